@@ -1,0 +1,95 @@
+/** All that the runtime knows of sources and sinks. `wiring.ts` and `worker.ts` supply the real ones. */
+import type { JournalledMessage, RawMessage } from '../storage/entries.js';
+import type { OutputRecord } from '../storage/output-records.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { BrokerSpec, SinkSpec, SourceSpec } from '../workflow/spec.js';
+
+/** A live source's way into the journal. */
+export interface Inlet {
+  /** Copies the message into the journal's next batch. It is not yet safe to acknowledge. */
+  append(message: RawMessage): void;
+  /**
+   * Resolves, in call order, once all that was appended is on disk; only then may the source acknowledge. It waits
+   * while the journal is full, which is how the runtime pushes back. If it rejects, acknowledge nothing.
+   * Pass `urgent` when the sender can send no more until it is acknowledged, so that the journal does not linger.
+   */
+  stored(urgent?: boolean): Promise<void>;
+  /** Say `true` once subscribed, and `false`, with the cause, while not. */
+  connected(up: boolean, problem?: string): void;
+}
+
+/** A source with no end. The runtime calls `start` once, then `stop` once. */
+export interface LiveSource {
+  kind: 'live';
+  /** Resolves without waiting for a remote peer, and reconnects by itself. Rejects if retrying cannot help. */
+  start(inlet: Inlet): Promise<void>;
+  /** Takes no more messages, acknowledges those stored, and disconnects. */
+  stop(): Promise<void>;
+}
+
+export interface Block {
+  messages: RawMessage[];
+  /** Where reading resumes after this block. It is journalled in the same write as the messages. */
+  position: string;
+}
+
+/** A source that ends. Blocks are cut by content alone, so that results do not depend on read speed. */
+export interface FiniteSource {
+  kind: 'finite';
+  read(position: string | undefined): AsyncIterable<Block>;
+}
+
+export type Source = LiveSource | FiniteSource;
+
+/**
+ * The runtime calls `open`, then `write` with one batch at a time, then `close`. After any rejection it calls
+ * `close`, backs off, and starts again with a new sink from the first record whose `write` had not resolved.
+ * A mark is the sink's own note of how far it got. It is stored with the outbox's cursor, which may lag in a crash.
+ */
+export interface Sink {
+  /** Takes the stored mark. The mark that it returns is stored before the first write. */
+  open(mark: string | undefined): Promise<string | undefined>;
+  /** Resolves, with a new mark, once the destination has every record. */
+  write(records: OutputRecord[]): Promise<string | undefined>;
+  /** May be called during `open` or `write`, which must then settle soon. */
+  close(): Promise<void>;
+}
+
+export interface ConnectorContext {
+  workflow: string;
+  /** The source's or sink's name. */
+  name: string;
+  /** Made once per data directory, so that client ids are stable and differ between installations. */
+  instanceId: string;
+  broker: BrokerSpec;
+  log: Logger;
+}
+
+/** Used on the main thread. HTTP sources have no connector: the API feeds them. */
+export interface Connectors {
+  source(spec: Exclude<SourceSpec, { type: 'http' }>, context: ConnectorContext): Source;
+  sink(spec: SinkSpec, context: ConnectorContext): Sink;
+}
+
+export interface DecodeOutput {
+  /** `time` is the event time in epoch milliseconds. */
+  record(value: unknown, time: number): void;
+  /** The message is sound but holds no record, such as a door event. */
+  skip(reason: string): void;
+}
+
+/** A pure function of the message. A throw makes the whole message a dead letter. */
+export type Decoder = (message: JournalledMessage, output: DecodeOutput) => void;
+
+/** Pure functions of the record. A throw makes the record a dead letter. */
+export interface Encoder {
+  /** Where it goes within the sink, such as a topic; empty if the sink has one place. */
+  route(value: unknown): string;
+  payload(value: unknown): string | Uint8Array;
+}
+
+/** Used on worker threads. */
+export interface Codecs {
+  decoder(spec: SourceSpec): Decoder;
+  encoder(spec: SinkSpec): Encoder;
+}

@@ -1,0 +1,118 @@
+/** A running runtime, as the API, the command line and an embedding program see it. */
+import type { Problem } from '../errors.js';
+import type { RawMessage, SourceActivity } from '../storage/entries.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
+import type { Bundle } from './modules/bundle.js';
+
+export interface RuntimeOptions {
+  /** Paths of workflow files, or workflows already loaded. */
+  workflows: (string | WorkflowSpec)[];
+  dataDir: string;
+  /** The most worker threads that one workflow may use. Left out: the number of cores. */
+  workers?: number;
+  log?: Logger;
+}
+
+export interface Runtime {
+  /** The name may be left out when one workflow runs. */
+  workflow(name?: string): WorkflowHandle;
+  status(): RuntimeStatus;
+  /** Resolves once every source is finite, processed and delivered. Rejects if a workflow cannot go on. */
+  readonly finished: Promise<void>;
+  /** Stops the sources, processes the journal, checkpoints, and gives the sinks a while to deliver. */
+  stop(): Promise<void>;
+}
+
+/** A file on the runtime's machine, a built-in service, or a module compiled elsewhere. */
+export type ServiceCode = { file: string } | { use: string } | { bundle: Bundle };
+
+export interface DeployOptions {
+  /** Left out: the running version's. */
+  params?: Record<string, unknown>;
+  resetState?: boolean;
+}
+
+/** Changes resolve once they are live, and reject with a ContraflowError if they are refused. */
+export interface WorkflowHandle {
+  readonly name: string;
+  status(): WorkflowStatus;
+  source(name: string): SourceSpec;
+  /** Feeds an HTTP source. Resolves once the messages are on disk. */
+  ingest(source: string, messages: RawMessage[]): Promise<void>;
+  deploy(service: string, code: ServiceCode, options?: DeployOptions): Promise<ChangeResult>;
+  scale(service: string, replicas: number | 'auto'): Promise<ChangeResult>;
+}
+
+export interface ChangeResult {
+  revision: number;
+  /** The first journal entry that the new plan handles. */
+  seq: number;
+  /** What changed, a line each. */
+  summary: string[];
+  pausedMs: number;
+  warnings: Problem[];
+}
+
+export interface RuntimeStatus {
+  /** Every source of every workflow is subscribed. */
+  ready: boolean;
+  workflows: WorkflowStatus[];
+}
+
+export interface WorkflowStatus {
+  name: string;
+  state: 'running' | 'recovering' | 'stopping' | 'finished' | 'failed';
+  ready: boolean;
+  revision: number;
+  workers: number;
+  /** Messages in the journal that have not yet passed the whole graph. */
+  backlog: number;
+  deadLetters: number;
+  sources: SourceStatus[];
+  services: ServiceStatus[];
+  sinks: SinkStatus[];
+}
+
+/** Counts run from the workflow's first start. */
+export interface NodeCounts {
+  in: number;
+  out: number;
+  /** Records in, a second, over the last few seconds. */
+  rate: number;
+  /** By reason. Skipped records are only counted; dead letters are also kept. */
+  skipped: Record<string, number>;
+  deadLetters: Record<string, number>;
+}
+
+export interface SourceStatus extends NodeCounts {
+  name: string;
+  type: string;
+  connected: boolean;
+  activity: SourceActivity;
+  problem?: string;
+  pending: number;
+}
+
+export interface ServiceStatus extends NodeCounts {
+  name: string;
+  version: string;
+  from: string[];
+  replicas: number;
+  /** The worker that hosts each replica. */
+  placement: number[];
+  /** Records still to come from the backlog, estimated from the share of messages that has reached it so far. */
+  pending: number;
+  keys: number;
+  /** The share of its replicas' time that is in use, from 0 to 1. */
+  load: number;
+}
+
+/** `out` counts records delivered, and `pending` those waiting in the outbox. */
+export interface SinkStatus extends NodeCounts {
+  name: string;
+  type: string;
+  from: string[];
+  pending: number;
+  problem?: string;
+}

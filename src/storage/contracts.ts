@@ -1,0 +1,103 @@
+/** What the runtime asks of one workflow's folder on disk. */
+import type { EntryKind, RawMessage } from './entries.js';
+import type { EncodedRecords, OutputRecord } from './output-records.js';
+
+export interface EntryRange {
+  /** The sequence number of the first entry. The first entry ever is 1. */
+  first: number;
+  count: number;
+  /** Read them with an EntryCursor. They may be shared: never alter or transfer them. */
+  bytes: Buffer;
+}
+
+export interface Journal {
+  /** The last sequence number given out, and the last that is on disk; 0 if none. */
+  readonly appended: number;
+  readonly synced: number;
+  /** Starts a group commit by itself. Entries appended in one synchronous run reach disk together or not at all. */
+  append(kind: EntryKind, source: number, message: RawMessage): number;
+  /** Resolves, in call order, once all appended so far is on disk. `urgent` skips the wait for a fuller batch. */
+  sync(urgent?: boolean): Promise<void>;
+  /** Calls the listener whenever `synced` rises. Returns the way to stop that. */
+  onSynced(listener: () => void): () => void;
+  /** Synced entries from exactly `from`, at least one and at most about a megabyte. `from` is at most `synced`. */
+  read(from: number): Promise<EntryRange>;
+  /** Deletes whole segments that hold nothing after `through`. */
+  trim(through: number): Promise<void>;
+}
+
+export interface OutboxCursor {
+  /** How many records have ever been delivered. */
+  delivered: number;
+  mark?: string;
+}
+
+export interface Outbox {
+  /** It holds all output of journal entries up to this one. Replay drops output up to here. */
+  readonly through: number;
+  /** How many records were ever appended, and how many of those are on disk. */
+  readonly appended: number;
+  readonly synced: number;
+  readonly cursor: OutboxCursor;
+  /** Adds the whole output of the entries up to `through`, and starts a group commit by itself. */
+  append(through: number, records: EncodedRecords): void;
+  sync(): Promise<void>;
+  onSynced(listener: () => void): () => void;
+  /** Synced records, counted from 0: at least one and at most about a megabyte. `from` is below `synced`. */
+  read(from: number): Promise<OutputRecord[]>;
+  /** Moves the cursor at once. It is saved within a second and at close, and delivered segments are then deleted. */
+  advance(cursor: OutboxCursor): void;
+  saveCursor(): Promise<void>;
+}
+
+export interface Checkpoint {
+  /** The state includes every journal entry up to this one. */
+  seq: number;
+  /** The coordinator's own bookkeeping, as JSON. */
+  summary: string;
+}
+
+export interface CheckpointChanges extends Checkpoint {
+  /** State rows, applied in order. A table is the state of one service, from its start or its last reset. */
+  changes: { table: number; rows: Uint8Array }[];
+  /** Every other table is deleted. */
+  tables: number[];
+}
+
+export interface CheckpointStore {
+  latest(): Promise<Checkpoint | undefined>;
+  /** The state rows of these key groups, in a buffer that may be transferred. */
+  rows(table: number, groups: number[]): Promise<Uint8Array>;
+  /** One transaction, on disk when it resolves. */
+  commit(changes: CheckpointChanges): Promise<void>;
+}
+
+/** Small named JSON documents, such as plans and bundles. A write is atomic, and on disk when it resolves. */
+export interface DocumentStore {
+  names(): Promise<string[]>;
+  get<T>(name: string): Promise<T | undefined>;
+  put(name: string, document: unknown): Promise<void>;
+  delete(name: string): Promise<void>;
+}
+
+export interface WorkflowStorage {
+  readonly journal: Journal;
+  readonly checkpoints: CheckpointStore;
+  readonly plans: DocumentStore;
+  readonly bundles: DocumentStore;
+  /** Opens or creates it. The same name gives the same object. */
+  outbox(name: string): Promise<Outbox>;
+  deleteOutbox(name: string): Promise<void>;
+  /** Syncs and closes everything. */
+  close(): Promise<void>;
+}
+
+export interface DataDirectory {
+  readonly path: string;
+  /** Random, and made when the directory is. */
+  readonly instanceId: string;
+  /** `onFailure` is told of a write that failed in the background. Nothing after it counts as synced. */
+  workflow(name: string, onFailure: (error: Error) => void): Promise<WorkflowStorage>;
+  /** Gives up the lock. */
+  close(): Promise<void>;
+}

@@ -1,0 +1,111 @@
+/**
+ * Journal entries lie end to end, and cross to the workers in this same form:
+ * kind u8, flags u8, source u32, line u32, arrival f64, then topic and payload, each behind a u32 length.
+ */
+import { asBuffer, type ByteWriter } from './byte-writer.js';
+
+export const EntryKind = { message: 0, tick: 1, retry: 2 } as const;
+export type EntryKind = (typeof EntryKind)[keyof typeof EntryKind];
+
+export interface RawMessage {
+  topic?: string | Uint8Array;
+  payload: string | Uint8Array;
+  /** Left out: now. A capture supplies its own. */
+  arrival?: number;
+  retained?: boolean;
+  /** The line of a file on which it starts. */
+  line?: number;
+  /** Why the source could not frame it, such as a broken CSV row. It becomes a dead letter. */
+  fault?: string;
+}
+
+/** A view that is valid only during the call that it is passed to. */
+export interface JournalledMessage {
+  readonly arrival: number;
+  readonly retained: boolean;
+  topic(): string;
+  payload(): Buffer;
+  /** The payload as UTF-8. */
+  text(): string;
+}
+
+/** `idle`: connected, and silent for its idle timeout. `offline`: disconnected for that long. */
+export type SourceActivity = 'active' | 'idle' | 'offline' | 'ended';
+
+/** The payload of a tick entry, as JSON. Every tick lists every source, by id. */
+export interface Tick {
+  wall: number;
+  sources: Record<number, { activity: SourceActivity; position?: string }>;
+}
+
+const HEADER = 18;
+const RETAINED = 1;
+const FAULT = 2;
+
+export function writeEntry(out: ByteWriter, kind: EntryKind, source: number, message: RawMessage, now: number): void {
+  const at = out.claim(HEADER);
+  out.buffer[at] = kind;
+  out.buffer[at + 1] = (message.retained ? RETAINED : 0) | (message.fault === undefined ? 0 : FAULT);
+  out.buffer.writeUInt32LE(source, at + 2);
+  out.buffer.writeUInt32LE(message.line ?? 0, at + 6);
+  out.buffer.writeDoubleLE(message.arrival ?? now, at + 10);
+  out.field(message.fault ?? message.topic ?? '');
+  out.field(message.payload);
+}
+
+/** Walks entries with no object for each. */
+export class EntryCursor implements JournalledMessage {
+  /** The current entry's bytes are `start` up to `end`. */
+  start = 0;
+  end = 0;
+  private payloadStart = 0;
+  private readonly bytes: Buffer;
+
+  constructor(bytes: Uint8Array) {
+    this.bytes = asBuffer(bytes);
+  }
+
+  next(): boolean {
+    if (this.end >= this.bytes.length) return false;
+    this.start = this.end;
+    this.payloadStart = this.start + HEADER + 8 + this.bytes.readUInt32LE(this.start + HEADER);
+    this.end = this.payloadStart + this.bytes.readUInt32LE(this.payloadStart - 4);
+    return true;
+  }
+
+  get kind(): EntryKind {
+    return this.bytes[this.start] as EntryKind;
+  }
+
+  get retained(): boolean {
+    return (this.bytes[this.start + 1] & RETAINED) !== 0;
+  }
+
+  get fault(): string | undefined {
+    return this.bytes[this.start + 1] & FAULT ? this.topic() : undefined;
+  }
+
+  get source(): number {
+    return this.bytes.readUInt32LE(this.start + 2);
+  }
+
+  get line(): number {
+    return this.bytes.readUInt32LE(this.start + 6);
+  }
+
+  get arrival(): number {
+    return this.bytes.readDoubleLE(this.start + 10);
+  }
+
+  topic(): string {
+    return this.bytes.toString('utf8', this.start + HEADER + 4, this.payloadStart - 4);
+  }
+
+  payload(): Buffer {
+    return this.bytes.subarray(this.payloadStart, this.end);
+  }
+
+  text(): string {
+    return this.bytes.toString('utf8', this.payloadStart, this.end);
+  }
+}
