@@ -1,0 +1,105 @@
+/** Topic patterns, which sources subscribe to, and topic templates, which sinks fill. Both write a field as `{name}`. */
+
+const SHARED = /^\$share\/[^/]*\//;
+const FIELD_LEVEL = /^\{([^{}]+)\}$/;
+const MAX_TOPIC_BYTES = 65_535;
+
+export type TopicFields = Record<string, string>;
+
+/** The filter to subscribe to: each `{name}` level becomes `+`. */
+export function toMqttFilter(pattern: string): string {
+  return pattern
+    .split('/')
+    .map((level) => (FIELD_LEVEL.test(level) ? '+' : level))
+    .join('/');
+}
+
+/** Gives the fields of the first pattern that matches, or `undefined` if none does. */
+export function topicMatcher(patterns: string[]): (topic: string) => TopicFields | undefined {
+  const compiled = patterns.map(compile);
+  return (topic) => {
+    for (const { expression, names } of compiled) {
+      const match = expression.exec(topic);
+      if (!match) continue;
+      const fields: TopicFields = {};
+      for (let i = 0; i < names.length; i++) fields[names[i]] = match[i + 1];
+      return fields;
+    }
+    return undefined;
+  };
+}
+
+function compile(pattern: string): { expression: RegExp; names: string[] } {
+  const levels = pattern.replace(SHARED, '').split('/');
+  const names: string[] = [];
+  // A filter that starts with a wildcard does not match the broker's own `$` topics.
+  const guard = /^[+#]$/.test(toMqttFilter(levels[0])) ? '(?!\\$)' : '';
+  let end = '$';
+  if (levels.at(-1) === '#') {
+    levels.pop();
+    end = levels.length > 0 ? '(?:/|$)' : '';
+  }
+  const parts = levels.map((level) => {
+    const name = FIELD_LEVEL.exec(level)?.[1];
+    if (name === undefined) return level === '+' ? '[^/]*' : level.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+    names.push(name);
+    return '([^/]*)';
+  });
+  return { expression: new RegExp(`^${guard}${parts.join('/')}${end}`), names };
+}
+
+export function topicPatternProblem(pattern: string): string | undefined {
+  const general = topicProblem(pattern);
+  if (general) return general;
+  if (pattern.startsWith('$share/') && !/^\$share\/[^/+#{}]+\/./.test(pattern)) {
+    return 'a shared subscription is written $share/GROUP/TOPIC, with no wildcard in the group';
+  }
+  const levels = pattern.replace(SHARED, '').split('/');
+  const names = new Set<string>();
+  for (const [index, level] of levels.entries()) {
+    const name = FIELD_LEVEL.exec(level)?.[1];
+    if (name !== undefined) {
+      if (!/^[\p{L}\p{N}_-]+$/u.test(name) || name === '__proto__') {
+        return `"${level}" is no field name: use letters, digits, "_" and "-"`;
+      }
+      if (names.has(name)) return `the field ${level} appears twice`;
+      names.add(name);
+    } else if (/[{}]/.test(level)) {
+      return `a field must be a whole level, as in fleet/{vehicle}/data, but found "${level}"`;
+    } else if (level.includes('#') && (level !== '#' || index < levels.length - 1)) {
+      return '"#" must be a whole level, and the last';
+    } else if (level.includes('+') && level !== '+') {
+      return `"+" must be a whole level, but found "${level}"`;
+    }
+  }
+  return undefined;
+}
+
+/** Literal text at even indexes, field paths at odd ones. */
+export function splitTopicTemplate(template: string): string[] {
+  return template.split(/\{([^{}]*)\}/);
+}
+
+export function topicTemplateProblem(template: string): string | undefined {
+  const general = topicProblem(template);
+  if (general) return general;
+  for (const [index, part] of splitTopicTemplate(template).entries()) {
+    if (index % 2 === 1) {
+      if (part.split('.').some((step) => step === '' || step !== step.trim())) {
+        return `"{${part}}" names no field: write it as {vehicle} or {position.cell}`;
+      }
+    } else if (/[{}]/.test(part)) {
+      return 'a brace has no partner: write a field as {vehicle}';
+    } else if (/[+#]/.test(part)) {
+      return 'a topic to publish to cannot hold the wildcards "+" and "#"; write a field as {vehicle}';
+    }
+  }
+  return undefined;
+}
+
+function topicProblem(topic: string): string | undefined {
+  if (topic === '') return 'a topic cannot be empty';
+  if (/\p{Cc}/u.test(topic)) return 'a topic cannot hold control characters, such as a line break';
+  if (Buffer.byteLength(topic) > MAX_TOPIC_BYTES) return `a topic cannot be longer than ${MAX_TOPIC_BYTES} bytes`;
+  return undefined;
+}
