@@ -1,0 +1,126 @@
+import type { Problem } from '../errors.js';
+import type { EdgeSpec } from './spec.js';
+import { suggestOrList } from './suggest.js';
+
+/** Where a value stands in a workflow, such as `['services', 'odometer', 'from', 0]`. */
+export type Path = (string | number)[];
+export type PathProblem = Problem & { path: Path };
+
+/** As much of a `WorkflowSpec` as its shape depends on. */
+export interface Graph {
+  sources: Record<string, unknown>;
+  services: Record<string, { from: EdgeSpec[] }>;
+  sinks: Record<string, { from: EdgeSpec[] }>;
+}
+
+export const NODE_KINDS = { sources: 'source', services: 'service', sinks: 'sink' } as const;
+export const SECTIONS = ['sources', 'services', 'sinks'] as const;
+
+/** Service names, each after the services that it reads; among those that are ready, the first written goes first. */
+export function topologicalOrder(graph: Graph): string[] {
+  const waiting = new Set(Object.keys(graph.services));
+  const order: string[] = [];
+  while (waiting.size > 0) {
+    const ready = [...waiting].find((name) => !inputsOf(graph, name).some((input) => waiting.has(input)));
+    if (ready === undefined) throw new Error(`There is a cycle among the services ${[...waiting].join(', ')}`);
+    waiting.delete(ready);
+    order.push(ready);
+  }
+  return order;
+}
+
+/** Every source and service whose records can reach the node. */
+export function ancestors(graph: Graph, node: string): Set<string> {
+  return reachable(node, (name) => inputsOf(graph, name));
+}
+
+/** Every service and sink that the node's records can reach. */
+export function descendants(graph: Graph, node: string): Set<string> {
+  return reachable(node, (name) => readersOf(graph, name));
+}
+
+export function inputsOf({ services, sinks }: Graph, node: string): string[] {
+  const reader = [services, sinks].find((nodes) => Object.hasOwn(nodes, node))?.[node];
+  return reader?.from.map((edge) => edge.node) ?? [];
+}
+
+export function readersOf({ services, sinks }: Graph, node: string): string[] {
+  return [...Object.entries(services), ...Object.entries(sinks)]
+    .filter(([, { from }]) => from.some((edge) => edge.node === node))
+    .map(([name]) => name);
+}
+
+export function graphProblems(graph: Graph): PathProblem[] {
+  return [...nameProblems(graph), ...edgeProblems(graph), ...cycleProblems(graph)];
+}
+
+function reachable(start: string, next: (name: string) => string[]): Set<string> {
+  const found = new Set(next(start));
+  for (const name of found) for (const further of next(name)) found.add(further);
+  return found;
+}
+
+function* nameProblems(graph: Graph): Generator<PathProblem> {
+  const kinds = new Map<string, string>();
+  for (const section of SECTIONS) {
+    for (const name of Object.keys(graph[section])) {
+      const path = [section, name];
+      const kind = NODE_KINDS[section];
+      if (!/^[A-Za-z][\w-]*$/.test(name)) {
+        const hint = 'A name starts with a letter and holds only letters (a to z), digits, "-" and "_".';
+        yield { path, message: `"${name}" cannot be the name of a ${kind}`, hint };
+      } else if (name in Object.prototype) {
+        yield { path, message: `the name "${name}" is reserved`, hint: `Rename the ${kind}.` };
+      } else if (kinds.has(name)) {
+        const hint = 'Sources, services and sinks share one set of names; rename one of the two.';
+        yield { path, message: `the ${kind} "${name}" has the same name as a ${kinds.get(name)}`, hint };
+      } else kinds.set(name, kind);
+    }
+  }
+}
+
+function* edgeProblems(graph: Graph): Generator<PathProblem> {
+  const producers = [...Object.keys(graph.sources), ...Object.keys(graph.services)];
+  for (const section of ['services', 'sinks'] as const) {
+    for (const [name, { from }] of Object.entries(graph[section])) {
+      const reader = `the ${NODE_KINDS[section]} "${name}"`;
+      const others = producers.filter((producer) => producer !== name);
+      for (const [index, { node }] of from.entries()) {
+        const path = [section, name, 'from', index];
+        if (from.findIndex((edge) => edge.node === node) < index) {
+          yield { path, message: `${reader} reads "${node}" twice`, hint: 'List each input once.' };
+        } else if (producers.includes(node)) {
+        } else if (Object.hasOwn(graph.sinks, node)) {
+          const hint = 'A sink has no output; read the source or service that feeds it.';
+          yield { path, message: `${reader} reads "${node}", which is a sink`, hint };
+        } else {
+          const message = `${reader} reads "${node}", but no source or service has that name`;
+          const hint = node.includes(',') ? `Write several inputs as a list: [${node}]` : suggestOrList(node, others);
+          yield { path, message, hint };
+        }
+      }
+    }
+  }
+}
+
+function cycleProblems(graph: Graph): PathProblem[] {
+  const problems: PathProblem[] = [];
+  const done = new Set<string>();
+  const visit = (name: string, trail: string[]): void => {
+    if (done.has(name)) return;
+    for (const reader of readersOf(graph, name)) {
+      if (!Object.hasOwn(graph.services, reader)) continue;
+      const start = trail.indexOf(reader);
+      if (start < 0) visit(reader, [...trail, reader]);
+      else
+        problems.push({
+          path: ['services', reader, 'from', inputsOf(graph, reader).indexOf(name)],
+          message: `the services form a cycle: ${[...trail.slice(start), reader].join(' -> ')}`,
+          hint: `Records flow one way; take "${name}" out of the inputs of "${reader}", or cut another link.`,
+        });
+    }
+    done.add(name);
+  };
+  for (const name of Object.keys(graph.services)) if (!Object.hasOwn(graph.sources, name)) visit(name, [name]);
+  return problems;
+}

@@ -1,0 +1,28 @@
+import { distance } from 'fastest-levenshtein';
+
+/** A sentence naming the candidate that `word` is probably a slip for, if one is near enough. */
+export function didYouMean(word: string, candidates: Iterable<string>): string | undefined {
+  const typed = fold(word);
+  let best: string | undefined;
+  let least = Math.max(1, Math.floor(typed.length / 3)) + 1;
+  for (const candidate of candidates) {
+    const slips = slipsBetween(typed, fold(candidate));
+    if (slips < least) [best, least] = [candidate, slips];
+  }
+  return best === undefined ? undefined : `Did you mean "${best}"?`;
+}
+
+/** The near candidate if there is one, else all of them. */
+export function suggestOrList(word: string, candidates: readonly string[]): string | undefined {
+  return didYouMean(word, candidates) ?? (candidates.length > 0 ? `Choose from: ${candidates.join(', ')}.` : undefined);
+}
+
+function fold(word: string): string {
+  return word.toLowerCase().replace(/[-_\s]/g, '');
+}
+
+function slipsBetween(a: string, b: string): number {
+  const edits = distance(a, b);
+  // Two letters typed in the wrong order are one slip, though they take two edits.
+  return edits === 2 && [...a].sort().join('') === [...b].sort().join('') ? 1 : edits;
+}
