@@ -1,0 +1,25 @@
+/** Lets async code wait for some state to hold. Whoever changes that state calls `notify`. */
+export class Condition {
+  private readonly waiters = new Set<() => void>();
+
+  notify(): void {
+    for (const waiter of this.waiters) waiter();
+  }
+
+  /** Resolves once `holds` is true, or after `limitMs`, and leaves no timer behind. */
+  until(holds: () => boolean, limitMs = Number.POSITIVE_INFINITY): Promise<void> {
+    if (holds()) return Promise.resolve();
+    return new Promise((resolve) => {
+      const finish = (): void => {
+        clearTimeout(timer);
+        this.waiters.delete(waiter);
+        resolve();
+      };
+      const waiter = (): void => {
+        if (holds()) finish();
+      };
+      const timer = Number.isFinite(limitMs) ? setTimeout(finish, Math.max(0, limitMs)) : undefined;
+      this.waiters.add(waiter);
+    });
+  }
+}

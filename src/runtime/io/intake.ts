@@ -1,0 +1,242 @@
+/** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and file positions. */
+import { isDeepStrictEqual } from 'node:util';
+import { ContraflowError, messageOf } from '../../errors.js';
+import type { Journal } from '../../storage/contracts.js';
+import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
+import type { SourceSpec } from '../../workflow/spec.js';
+import type { ConnectorContext, Connectors } from '../connectors.js';
+import { FileFeed, type FileProgress } from './file-feed.js';
+import { httpSource, LiveFeed } from './live-feed.js';
+import { Stamper } from './stamper.js';
+
+const BUSY_TICK_MS = 250;
+const BEATS_PER_QUIET_TICK = 4;
+const MAX_UNPROCESSED = 30_000;
+
+export interface IntakeOptions {
+  journal: Journal;
+  connectors: Connectors;
+  context: (name: string) => ConnectorContext;
+  /** The last tick in the journal, processed or not, with every field that it was written with. */
+  lastTick: Tick | undefined;
+  /** How many journal entries are not yet processed. */
+  unprocessed: () => number;
+  onFailure: (error: Error) => void;
+}
+
+export interface IntakeSource {
+  id: number;
+  name: string;
+  spec: SourceSpec;
+}
+
+export interface IntakeStatus {
+  connected: boolean;
+  activity: SourceActivity;
+  problem?: string;
+}
+
+interface Slot extends IntakeSource {
+  feed: LiveFeed | FileFeed;
+}
+
+export class Intake {
+  /** Resolves once every source is finite and the tick that ends the last of them is on disk. */
+  readonly ended: Promise<void>;
+  private resolveEnded: () => void = () => {};
+  private readonly stamper: Stamper;
+  private readonly counts = new Map<number, { arrived: number }>();
+  /** By rising id, which is the order in which files take turns. */
+  private slots: Slot[] = [];
+  private turn: number | undefined;
+  private timer: NodeJS.Timeout | undefined;
+  private quietBeats = 0;
+  private unticked = false;
+  private changes: Promise<void> = Promise.resolve();
+  private changing = false;
+  private failed = false;
+  private endSyncing = false;
+  private stopping: Promise<void> | undefined;
+
+  constructor(private readonly options: IntakeOptions) {
+    this.stamper = new Stamper(options.journal, options.lastTick);
+    this.turn = this.stamper.lastTick?.turn;
+    this.ended = new Promise((resolve) => {
+      this.resolveEnded = resolve;
+    });
+  }
+
+  get ready(): boolean {
+    return !this.stopping && this.slots.length > 0 && this.slots.every(({ feed }) => feed.up);
+  }
+
+  /** A source whose start fails stays listed, with its problem, and the next call tries it again. */
+  setSources(sources: IntakeSource[]): Promise<void> {
+    const change = this.changes.then(() => this.change(sources));
+    this.changes = change.catch(() => {});
+    return change;
+  }
+
+  async ingest(id: number, messages: RawMessage[]): Promise<void> {
+    if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
+    const slot = this.slot(id);
+    if (slot?.spec.type !== 'http' || !(slot.feed instanceof LiveFeed)) {
+      throw new ContraflowError('NOT_FOUND', `${slot ? `"${slot.name}"` : `Source ${id}`} is not an HTTP source.`);
+    }
+    if (!slot.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${slot.name}" is being changed.`);
+    for (const message of messages) slot.feed.append(message);
+    await slot.feed.stored(true);
+  }
+
+  progressed(): void {
+    this.readFiles();
+  }
+
+  arrived(id: number): number {
+    return this.counts.get(id)?.arrived ?? 0;
+  }
+
+  status(id: number): IntakeStatus {
+    const feed = this.slot(id)?.feed;
+    if (!feed) return { connected: false, activity: this.stamper.lastTick?.sources[id]?.activity ?? 'active' };
+    return { connected: feed.up, activity: feed.activity(), ...(feed.problem && { problem: feed.problem }) };
+  }
+
+  stop(): Promise<void> {
+    this.stopping ??= this.changes.then(async () => {
+      clearInterval(this.timer);
+      await this.stopFeeds(this.slots);
+      if (this.unticked) this.guarded(() => this.tick());
+      await this.options.journal.sync(true);
+    });
+    return this.stopping;
+  }
+
+  private slot(id: number): Slot | undefined {
+    return this.slots.find((slot) => slot.id === id);
+  }
+
+  private async change(sources: IntakeSource[]): Promise<void> {
+    if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
+    // Connectors are made first, so that one that refuses its settings leaves everything running as it was.
+    const slots = sources.map((source) => this.slotFor(source)).sort((a, b) => a.id - b.id);
+    const added = slots.filter((slot) => !this.slots.includes(slot));
+    this.changing = true;
+    await this.stopFeeds(this.slots.filter((slot) => !slots.includes(slot)));
+    this.slots = slots;
+    const starts = await Promise.allSettled(added.map(({ feed }) => feed.start()));
+    this.changing = false;
+
+    // A source that is gone must stop holding the watermark back, even if no other tick is due.
+    const listed = Object.keys(this.stamper.lastTick?.sources ?? {});
+    if (listed.some((id) => !this.slot(Number(id)))) this.guarded(() => this.tick());
+    if (slots.some(({ feed }) => feed instanceof LiveFeed)) {
+      this.timer ??= setInterval(() => this.guarded(() => this.beat()), BUSY_TICK_MS);
+    } else {
+      clearInterval(this.timer);
+      this.timer = undefined;
+    }
+    for (const start of starts) if (start.status === 'rejected') throw start.reason;
+    this.readFiles();
+  }
+
+  private slotFor({ id, name, spec }: IntakeSource): Slot {
+    const old = this.slot(id);
+    if (old?.feed.running && old.name === name && isDeepStrictEqual(old.spec, spec)) return old;
+    const { connectors, context, journal } = this.options;
+    const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
+    const count = this.counts.get(id) ?? { arrived: 0 };
+    this.counts.set(id, count);
+    if (source.kind === 'finite') {
+      const progress: FileProgress | undefined =
+        !old || sameFile(old.spec, spec) ? this.stamper.lastTick?.sources[id] : undefined;
+      const feed = new FileFeed(
+        source,
+        progress,
+        () => this.readFiles(),
+        (error) => this.fail(error),
+      );
+      return { id, name, spec, feed };
+    }
+    const feed = new LiveFeed(source, spec.idleTimeout, journal, (message) => {
+      this.stamper.message(id, message);
+      count.arrived++;
+      this.unticked = true;
+    });
+    return { id, name, spec, feed };
+  }
+
+  private async stopFeeds(slots: Slot[]): Promise<void> {
+    const stops = slots.map(({ name, feed }) =>
+      feed.stop().catch((error) => {
+        this.options.context(name).log.warn({ problem: messageOf(error) }, 'The source did not stop cleanly');
+      }),
+    );
+    await Promise.all(stops);
+  }
+
+  private beat(): void {
+    const listed = this.stamper.lastTick?.sources;
+    const changed = this.slots.filter(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
+    if (this.unticked || changed.length > 0 || ++this.quietBeats >= BEATS_PER_QUIET_TICK) this.tick();
+  }
+
+  private tick(): void {
+    const sources: Tick['sources'] = {};
+    for (const { id, feed } of this.slots) {
+      sources[id] = { activity: feed.activity(), position: feed instanceof FileFeed ? feed.position : undefined };
+    }
+    this.stamper.tick(sources, this.turn);
+    this.unticked = false;
+    this.quietBeats = 0;
+  }
+
+  /** Journals blocks in strict turns, until the file whose turn it is has none ready or the backlog is long. */
+  private readFiles(): void {
+    this.guarded(() => {
+      while (!this.stopping && !this.changing) {
+        const unread = this.slots.filter(({ feed }) => feed instanceof FileFeed && !feed.exhausted);
+        const next = unread.find(({ id }) => this.turn === undefined || id > this.turn) ?? unread[0];
+        if (!(next?.feed instanceof FileFeed)) return this.endIfAllFinite();
+        if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
+        this.takeTurn(next.id, next.feed);
+      }
+    });
+  }
+
+  private takeTurn(id: number, feed: FileFeed): void {
+    const endedBefore = feed.ended;
+    const block = feed.take();
+    if (!block && endedBefore) return;
+    const messages = block?.messages ?? [];
+    for (const message of messages) this.stamper.message(id, message);
+    this.counts.set(id, { arrived: this.arrived(id) + messages.length });
+    this.turn = id;
+    this.tick();
+  }
+
+  private endIfAllFinite(): void {
+    if (this.timer || this.slots.length === 0 || this.endSyncing) return;
+    this.endSyncing = true;
+    this.options.journal.sync(true).then(this.resolveEnded, (error) => this.fail(error));
+  }
+
+  private guarded(append: () => void): void {
+    try {
+      if (!this.failed) append();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private fail(error: unknown): void {
+    if (this.failed) return;
+    this.failed = true;
+    this.options.onFailure(error instanceof Error ? error : new ContraflowError('SOURCE_FAILED', messageOf(error)));
+  }
+}
+
+/** A position means nothing in another file, or in the same bytes framed another way. */
+function sameFile(a: SourceSpec, b: SourceSpec): boolean {
+  return a.type === 'file' && b.type === 'file' && a.path === b.path && a.format === b.format;
+}

@@ -1,0 +1,88 @@
+import { messageOf } from '../../errors.js';
+import type { Journal } from '../../storage/contracts.js';
+import type { RawMessage, SourceActivity } from '../../storage/entries.js';
+import type { Inlet, LiveSource } from '../connectors.js';
+
+/** An HTTP source has nothing to connect to: it is up for as long as the API is. */
+export const httpSource: LiveSource = {
+  kind: 'live',
+  start: async (inlet) => inlet.connected(true),
+  stop: async () => {},
+};
+
+/** One run of a live source: its inlet, and whether it is active, idle or offline. */
+export class LiveFeed implements Inlet {
+  up = false;
+  problem: string | undefined;
+  /** Between a start that succeeded and the stop. */
+  running = false;
+  /** Set for each message and read at ticks, which spares each message a look at the clock. */
+  private heard = false;
+  /** When it was last heard, or last connected or disconnected, on the monotonic clock. */
+  private since = performance.now();
+  private waiting = 0;
+  private refusal: unknown;
+
+  constructor(
+    private readonly source: LiveSource,
+    private readonly idleTimeout: number,
+    private readonly journal: Journal,
+    private readonly write: (message: RawMessage) => void,
+  ) {}
+
+  async start(): Promise<void> {
+    this.since = performance.now();
+    try {
+      await this.source.start(this);
+      this.running = true;
+    } catch (error) {
+      this.connected(false, messageOf(error));
+      throw error;
+    }
+  }
+
+  async stop(): Promise<void> {
+    if (!this.running) return;
+    this.running = false;
+    await this.source.stop();
+  }
+
+  append(message: RawMessage): void {
+    this.heard = true;
+    try {
+      this.write(message);
+    } catch (error) {
+      // A throw would land in a socket's handler. Sources learn of it from `stored`, and acknowledge nothing more.
+      this.refusal ??= error;
+    }
+  }
+
+  async stored(urgent?: boolean): Promise<void> {
+    this.waiting++;
+    try {
+      await this.journal.sync(urgent);
+      if (this.refusal) throw this.refusal;
+    } finally {
+      this.waiting--;
+      // Time spent held back by the journal is not silence.
+      this.heard = true;
+    }
+  }
+
+  connected(up: boolean, problem?: string): void {
+    if (up !== this.up) this.since = performance.now();
+    this.up = up;
+    this.problem = up ? undefined : (problem ?? this.problem);
+  }
+
+  activity(): SourceActivity {
+    const now = performance.now();
+    if (this.heard || this.waiting > 0) {
+      this.heard = false;
+      this.since = now;
+      return 'active';
+    }
+    if (now - this.since < this.idleTimeout) return 'active';
+    return this.up ? 'idle' : 'offline';
+  }
+}

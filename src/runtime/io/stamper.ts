@@ -1,0 +1,35 @@
+import type { Journal } from '../../storage/contracts.js';
+import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
+
+/** A tick also names the file that had the last turn, so that a restart carries on in the same order. */
+export interface IntakeTick extends Tick {
+  turn?: number;
+}
+
+/** Appends entries under a wall clock that stands still, rather than go back, when the system clock is set back. */
+export class Stamper {
+  private latest: number;
+
+  constructor(
+    private readonly journal: Journal,
+    public lastTick: IntakeTick | undefined,
+  ) {
+    this.latest = lastTick?.wall ?? 0;
+  }
+
+  message(source: number, { topic, payload, arrival, retained, line, fault }: RawMessage): void {
+    const stamped = { topic, payload, arrival: arrival ?? this.now(), retained, line, fault };
+    this.journal.append(EntryKind.message, source, stamped);
+  }
+
+  tick(sources: Tick['sources'], turn: number | undefined): void {
+    const tick: IntakeTick = { wall: this.now(), sources, turn };
+    this.journal.append(EntryKind.tick, 0, { payload: JSON.stringify(tick), arrival: tick.wall });
+    this.lastTick = tick;
+  }
+
+  private now(): number {
+    this.latest = Math.max(this.latest, Date.now());
+    return this.latest;
+  }
+}
