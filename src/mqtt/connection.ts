@@ -1,0 +1,118 @@
+/** One MQTT connection, from CONNECT to its end. Whoever wants another dials again. */
+import { createHash } from 'node:crypto';
+import type { Duplex } from 'node:stream';
+import type { IClientOptions, IConnackPacket, MqttClient } from 'mqtt';
+import { ContraflowError, messageOf } from '../errors.js';
+import type { ConnectorContext } from '../runtime/connectors.js';
+import type { MqttConnectionSpec } from '../workflow/spec.js';
+import type { Endpoint } from './endpoint.js';
+import type { Wire } from './wire.js';
+
+export type ProtocolLevel = 4 | 5;
+
+export interface Connection<W extends Wire = Wire> {
+  client: MqttClient;
+  wire: W;
+  level: ProtocolLevel;
+  connack: IConnackPacket;
+  /** Resolves, with the cause, when the connection is gone. */
+  closed: Promise<string>;
+  /** Says goodbye after all that was written, and waits briefly for the broker to hang up. */
+  end(): Promise<void>;
+}
+
+export interface DialOptions<W extends Wire> extends Pick<MqttConnectionSpec, 'version' | 'keepalive'> {
+  clientId: string;
+  clean: boolean;
+  /** Sent on MQTT 5 only. */
+  properties?: IClientOptions['properties'];
+  wrap(socket: Duplex, level: ProtocolLevel): W;
+  /** Gives up connecting. It has no effect on a connection already made. */
+  signal?: AbortSignal;
+}
+
+const CONNECT_TIMEOUT_MS = 10_000;
+const GOODBYE_MS = 2000;
+/** "Unsupported protocol version", in 3.1.1 and in 5. */
+const VERSION_REFUSED = [1, 132];
+
+/** Twenty-three letters and digits: the most that every broker must accept. */
+export function stableClientId({ instanceId, workflow, name }: ConnectorContext): string {
+  const digest = createHash('sha256').update(JSON.stringify([instanceId, workflow, name]));
+  return `contraflow${digest.digest('hex').slice(0, 13)}`;
+}
+
+/** Rejects with UNREACHABLE, naming the broker and the cause. */
+export async function dial<W extends Wire>(endpoint: Endpoint, options: DialOptions<W>): Promise<Connection<W>> {
+  let result = await attempt(endpoint, options, options.version === '3.1.1' ? 4 : 5);
+  if ('problem' in result && result.versionInDoubt && !options.version) result = await attempt(endpoint, options, 4);
+  if (!('problem' in result)) return result;
+  throw new ContraflowError('UNREACHABLE', `Cannot connect to the broker at ${endpoint.label}: ${result.problem}`);
+}
+
+interface Failure {
+  problem: string;
+  versionInDoubt: boolean;
+}
+
+async function attempt<W extends Wire>(
+  endpoint: Endpoint,
+  options: DialOptions<W>,
+  level: ProtocolLevel,
+): Promise<Connection<W> | Failure> {
+  const { default: mqtt } = await import('mqtt');
+  if (options.signal?.aborted) return { problem: 'stopped', versionInDoubt: false };
+  let reached = false;
+  const socket = endpoint.open(() => {
+    reached = true;
+  });
+  const wire = options.wrap(socket, level);
+  const client = new mqtt.MqttClient(() => wire, {
+    protocolVersion: level,
+    clientId: options.clientId,
+    clean: options.clean,
+    username: endpoint.username,
+    password: endpoint.password,
+    keepalive: Math.min(Math.ceil(options.keepalive / 1000), 0xffff),
+    properties: level === 5 ? options.properties : undefined,
+    connectTimeout: CONNECT_TIMEOUT_MS,
+    reconnectPeriod: 0,
+    resubscribe: false,
+    // The cache is 65,536 buffers that are never freed.
+    writeCache: false,
+  });
+  let reasonCode: number | undefined;
+  client.on('error', (error) => {
+    if ('code' in error && typeof error.code === 'number') reasonCode ??= error.code;
+    wire.fail(error);
+  });
+  client.on('disconnect', (packet) => {
+    const reason = (mqtt.ReasonCodes as Record<number, string>)[packet.reasonCode ?? 0];
+    wire.fail(new Error(`the broker disconnected: ${reason || 'no reason given'}`));
+  });
+  const closed = new Promise<string>((resolve) => {
+    client.once('close', () => resolve(wire.problem ? describe(wire.problem) : 'the broker closed the connection'));
+  });
+  const abort = (): void => wire.fail(new Error('stopped'));
+  options.signal?.addEventListener('abort', abort);
+  const connack = await Promise.race([new Promise<IConnackPacket>((made) => client.once('connect', made)), closed]);
+  options.signal?.removeEventListener('abort', abort);
+  if (typeof connack === 'string') {
+    // Some older brokers hang up on a version that they do not know, rather than say so.
+    const versionInDoubt = reached && (reasonCode === undefined || VERSION_REFUSED.includes(reasonCode));
+    return { problem: connack, versionInDoubt };
+  }
+  const end = async (): Promise<void> => {
+    const deadline = setTimeout(abort, GOODBYE_MS);
+    // Not `client.end`, which waits without limit for messages in flight.
+    if (wire.writable) wire.end(Buffer.from([0xe0, 0]));
+    await closed;
+    clearTimeout(deadline);
+  };
+  return { client, wire, level, connack, closed, end };
+}
+
+/** A host with several addresses fails with one error for each, and no message of its own. */
+function describe(error: Error): string {
+  return messageOf(error instanceof AggregateError ? error.errors[0] : error).trim();
+}

@@ -1,0 +1,38 @@
+import { randomBytes } from 'node:crypto';
+import { asBuffer } from '../storage/byte-writer.js';
+import { dial } from './connection.js';
+import { resolveEndpoint } from './endpoint.js';
+import { PublishWindow } from './publish-window.js';
+import { Wire } from './wire.js';
+
+export interface PublisherOptions {
+  /** Left out: 1. */
+  qos?: 0 | 1;
+  username?: string;
+  password?: string;
+}
+
+/** It does not reconnect: once the connection is lost or a message is refused, both methods reject. */
+export interface Publisher {
+  /** Resolves when the window had room for the message. Await it before the next, to keep order and bound memory. */
+  publish(topic: string, payload: string | Uint8Array): Promise<void>;
+  /** Resolves when every message is acknowledged. It disconnects either way. */
+  end(): Promise<void>;
+}
+
+export async function connectPublisher(url: string, options: PublisherOptions = {}): Promise<Publisher> {
+  const { qos = 1, username, password } = options;
+  const endpoint = await resolveEndpoint({ url, username, password }, 'BAD_REQUEST');
+  const connection = await dial(endpoint, {
+    clientId: `contraflow${randomBytes(6).toString('hex')}`,
+    clean: true,
+    keepalive: 60_000,
+    wrap: (socket) => new Wire(socket),
+  });
+  const window = new PublishWindow(connection, endpoint.label, 'UNREACHABLE');
+  return {
+    publish: (topic, payload) =>
+      window.publish(topic, typeof payload === 'string' ? payload : asBuffer(payload), { qos }),
+    end: () => window.drained().finally(connection.end),
+  };
+}

@@ -1,0 +1,71 @@
+import { Duplex } from 'node:stream';
+
+const CLOSE_GRACE_MS = 1000;
+
+/**
+ * Stands between a socket and an MQTT library. What the library writes piecemeal leaves as one write, reading can be
+ * held back whatever the library does, and all that arrived before the peer hung up is still read.
+ */
+export class Wire extends Duplex {
+  /** Why the socket failed, if it did. */
+  problem: Error | undefined;
+  private readonly brakes = new Set<string>();
+
+  constructor(private readonly socket: Duplex) {
+    super({ writableHighWaterMark: 1 << 20 });
+    this.setMaxListeners(0);
+    socket.on('data', (chunk: Buffer) => {
+      if (!this.destroyed) this.receive(chunk);
+    });
+    socket.on('error', (error) => {
+      this.problem ??= error;
+    });
+    socket.on('end', () => this.push(null));
+    socket.on('close', () => this.push(null));
+    this.on('end', () => this.destroy());
+  }
+
+  /** The socket is read only while no brake is on. */
+  brake(reason: string, on: boolean): void {
+    if (on) this.brakes.add(reason);
+    else if (!this.brakes.delete(reason)) return;
+    if (this.brakes.size > 0 && !this.destroyed) this.socket.pause();
+    else this.socket.resume();
+  }
+
+  fail(problem: Error): void {
+    this.problem ??= problem;
+    this.destroy();
+  }
+
+  protected receive(chunk: Buffer): void {
+    if (!this.push(chunk)) this.brake('unread', true);
+  }
+
+  override _read(): void {
+    this.brake('unread', false);
+  }
+
+  override _writev(pieces: { chunk: Buffer }[], done: () => void): void {
+    if (this.socket.writable) this.socket.write(Buffer.concat(pieces.map(({ chunk }) => chunk)), () => done());
+    else done();
+  }
+
+  override _final(done: () => void): void {
+    this.hangUp();
+    done();
+  }
+
+  override _destroy(error: Error | null, done: (error: Error | null) => void): void {
+    if (this.problem) this.socket.destroy();
+    else this.hangUp();
+    done(error);
+  }
+
+  /** Reads on until the peer closes: closing over unread data resets the connection, which can drop our last writes. */
+  private hangUp(): void {
+    this.brakes.clear();
+    this.socket.end().resume();
+    setTimeout(() => this.socket.destroy(), CLOSE_GRACE_MS).unref();
+  }
+}
