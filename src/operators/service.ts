@@ -15,6 +15,15 @@ export interface KeyContext<P = Params> {
 // Method syntax lets a migration declare the type of the old value, which only its author knows.
 export type Migration = { migrate(old: unknown, fromVersion: string): unknown }['migrate'];
 
+/** State that every key sees. The records that feed it reach every replica, and do not enter the pipeline. */
+export interface Broadcast<P = Params> {
+  /** Which records feed it. Left out: those of the input that has its name. */
+  when?(record: unknown, context: KeyContext<P>): boolean;
+  seed(context: PipelineContext<P>): unknown;
+  /** Returns the new state, and leaves the old one as it is. */
+  reduce(state: unknown, record: unknown, context: KeyContext<P> & { time: number }): unknown;
+}
+
 export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   /** Shown in `status`. Migrations run when it changes. Left out: `1`. */
   version?: string | number;
@@ -26,6 +35,8 @@ export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   pipeline: (records$: Observable<In>, context: PipelineContext<P>) => Observable<Out>;
   /** By state name: turns the previous version's value into this version's. */
   migrate?: Record<string, Migration>;
+  /** By state name, for `withBroadcast`. It needs a `key`. */
+  broadcast?: Record<string, Broadcast<P>>;
   /** Lets values reach the output from timers and promises, and waives the guarantees for them. */
   untracked?: boolean;
 }

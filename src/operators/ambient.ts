@@ -1,0 +1,68 @@
+/**
+ * The rule: an operator touches state or awaits only within a turn, which is one record's (or one timer's) way through
+ * a pipeline. The replica sets the turn before it calls in, so plain values can flow through the pipe.
+ */
+
+/** One named state of one key. It is replaced, never altered, which is what makes a turn undoable. */
+export interface StateCell {
+  readonly value: unknown;
+  /** Ascending event times. */
+  readonly timers: readonly number[];
+  /** The event time at which the cell is deleted. */
+  readonly expires: number;
+}
+
+export interface TurnScope {
+  readonly key: string;
+  readonly input: string;
+  readonly watermark: number;
+  /** In a timer's turn, the watermark that the tick is advancing to. Infinity: the input has ended. */
+  readonly horizon: number;
+  /** The event time of the value now in the pipe. */
+  time: number;
+  read(name: string): StateCell | undefined;
+  write(name: string, cell: StateCell | undefined): void;
+  broadcast(name: string): unknown;
+  skip(reason: string): void;
+  divert(reason: string, value: unknown): void;
+  /** Keeps the turn open until the hold is resumed. */
+  hold(): Hold;
+}
+
+export interface Hold {
+  /** False once the turn has failed or been undone. */
+  readonly live: boolean;
+  /** Runs `step` in the turn again. Call it once, and never from within another turn. */
+  resume(step: () => void): void;
+}
+
+/** What operators tell the replica while its pipeline is built. */
+export interface ReplicaScope {
+  declareState(name: string, options: { expires: boolean; onTimer?: (time: number) => void }): void;
+  declareBroadcast(name: string): void;
+  declareConcurrency(concurrency: number): void;
+  waited(replicaMs: number): void;
+  /** A value reached the operator outside any turn. */
+  stray(operator: string, value: unknown): void;
+}
+
+interface Ambient {
+  turn: TurnScope | undefined;
+  building: ReplicaScope | undefined;
+}
+
+// Global, so that a program that holds two copies of this package still has one context.
+const slot: unique symbol = Symbol.for('contraflow.ambient');
+const globals = globalThis as { [slot]?: Ambient };
+globals[slot] ??= { turn: undefined, building: undefined };
+
+export const ambient: Ambient = globals[slot];
+
+export const NO_TIMERS: readonly number[] = Object.freeze([]);
+
+export function buildingReplica(operator: string): ReplicaScope {
+  if (ambient.building) return ambient.building;
+  throw new Error(
+    `${operator} must be applied in a service's pipeline itself, not inside mergeMap, defer or another callback`,
+  );
+}

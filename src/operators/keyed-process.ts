@@ -1,0 +1,133 @@
+import type { OperatorFunction } from 'rxjs';
+import { ambient, NO_TIMERS, type TurnScope } from './ambient.js';
+import { expiryOf, type StateOptions, timeToLive } from './time-to-live.js';
+import { type Downstream, trackedOperator } from './tracked-operator.js';
+
+export interface ProcessContext<State, Out> {
+  readonly key: string;
+  /** The record's event time, or the timer's time. */
+  readonly time: number;
+  /** The name of the input that the record came from; empty for a timer. */
+  readonly input: string;
+  /** The fleet's clock: every timer up to it has fired. */
+  readonly watermark: number;
+  /** The time that the fleet's clock is advancing to. For a record it equals `watermark`. */
+  readonly horizon: number;
+  /** The input has ended and every timer is firing. Timers that `onTimer` sets now are ignored. */
+  readonly ended: boolean;
+  /** Assign a new value to change it, or `undefined` to delete it. Never alter the old value. */
+  state: State | undefined;
+  /** This key's timers, ascending. */
+  readonly timers: readonly number[];
+  setTimer(time: number): void;
+  /** Left out: every timer of this state and key. */
+  clearTimer(time?: number): void;
+  /** `time` is the event time that later operators and services see. Left out: this context's. */
+  emit(value: Out, time?: number): void;
+  /** Counts a record that is dropped on purpose. */
+  skip(reason: string): void;
+  /** Sends a value to whatever reads `SERVICE.REASON`, or else to the dead letters. */
+  divert(reason: string, value: unknown): void;
+}
+
+export interface Process<In, State, Out> extends StateOptions {
+  onRecord(record: In, context: ProcessContext<State, Out>): void;
+  /** Called when the watermark reaches a timer, in order of time for each key. */
+  onTimer?(context: ProcessContext<State, Out>): void;
+}
+
+/** The general stateful operator: state and event-time timers for each key, and any number of outputs for each record. */
+export function keyedProcess<In, State, Out>(name: string, process: Process<In, State, Out>): OperatorFunction<In, Out> {
+  const ttl = timeToLive(process);
+  return trackedOperator('keyedProcess', (downstream, replica) => {
+    const onTimer = (): void => {
+      const step = new Step<State, Out>(name, ambient.turn as TurnScope, downstream, 'timer');
+      process.onTimer?.(step);
+      step.save(ttl);
+    };
+    replica.declareState(name, { expires: ttl < Infinity, onTimer: process.onTimer && onTimer });
+    return (record, turn) => {
+      const step = new Step<State, Out>(name, turn, downstream, process.onTimer ? 'record' : 'record without timers');
+      process.onRecord(record, step);
+      step.save(ttl);
+    };
+  });
+}
+
+class Step<State, Out> implements ProcessContext<State, Out> {
+  readonly time: number;
+  state: State | undefined;
+  timers: readonly number[];
+  private readonly stateBefore: unknown;
+  private readonly timersBefore: readonly number[];
+
+  constructor(
+    private readonly name: string,
+    private readonly turn: TurnScope,
+    private readonly downstream: Downstream<Out>,
+    private readonly cause: 'timer' | 'record' | 'record without timers',
+  ) {
+    const cell = turn.read(name);
+    this.time = turn.time;
+    this.stateBefore = this.state = cell?.value as State | undefined;
+    this.timersBefore = this.timers = cell?.timers ?? NO_TIMERS;
+  }
+
+  get key(): string {
+    return this.turn.key;
+  }
+
+  get input(): string {
+    return this.turn.input;
+  }
+
+  get watermark(): number {
+    return this.turn.watermark;
+  }
+
+  get horizon(): number {
+    return this.turn.horizon;
+  }
+
+  get ended(): boolean {
+    return this.turn.horizon === Infinity;
+  }
+
+  setTimer(time: number): void {
+    if (!Number.isFinite(time)) throw new RangeError(`a timer of '${this.name}' needs epoch milliseconds, not ${time}`);
+    if (this.cause === 'record without timers') throw new Error(`'${this.name}' sets a timer but has no onTimer`);
+    if (this.cause === 'timer') {
+      // Either would fire for ever.
+      if (this.ended) return;
+      if (time <= this.time) throw new RangeError(`onTimer of '${this.name}' must set a later time than its own`);
+    }
+    if (this.timers.includes(time)) return;
+    this.timers = this.timers.toSpliced(this.timers.findLastIndex((other) => other < time) + 1, 0, time);
+  }
+
+  clearTimer(time?: number): void {
+    this.timers = time === undefined ? NO_TIMERS : this.timers.filter((other) => other !== time);
+  }
+
+  emit(value: Out, time: number = this.time): void {
+    if (!Number.isFinite(time)) throw new RangeError(`'${this.name}' emitted the event time ${time}`);
+    this.turn.time = time;
+    this.downstream.next(value);
+    this.turn.time = this.time;
+  }
+
+  skip(reason: string): void {
+    this.turn.skip(reason);
+  }
+
+  divert(reason: string, value: unknown): void {
+    this.turn.divert(reason, value);
+  }
+
+  save(ttl: number): void {
+    const { state: value, timers, turn } = this;
+    if (value === this.stateBefore && timers === this.timersBefore) return;
+    const empty = value === undefined && timers.length === 0;
+    turn.write(this.name, empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) });
+  }
+}

@@ -1,0 +1,118 @@
+import type { OperatorFunction } from 'rxjs';
+import { type Duration, toMilliseconds } from '../duration.js';
+import type { Hold } from './ambient.js';
+import { trackedOperator } from './tracked-operator.js';
+
+export interface MapAsyncOptions {
+  /** Calls in progress at once, in each replica. Left out: 1. */
+  concurrency?: number;
+  /** A call that takes longer is aborted, and its record becomes a dead letter. Left out: 30 s. */
+  timeout?: Duration;
+}
+
+export interface CallContext {
+  /** Aborted at the timeout. */
+  readonly signal: AbortSignal;
+}
+
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+/** One value on its way through. They form a list in input order. */
+class Call<In> {
+  next: Call<In> | undefined;
+  settled = false;
+  failed = false;
+  result: unknown;
+
+  constructor(
+    readonly value: In,
+    readonly hold: Hold,
+  ) {}
+}
+
+// An AbortController costs more than the rest of a call, so it is made only for those who ask.
+class LazySignal implements CallContext {
+  private controller: AbortController | undefined;
+
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController();
+    return this.controller.signal;
+  }
+
+  abort(reason: Error): void {
+    this.controller ??= new AbortController();
+    this.controller.abort(reason);
+  }
+}
+
+/** `map` for a function that awaits. Results keep their input order, their key and their place in the journal. */
+export function mapAsync<In, Out>(
+  project: (value: In, context: CallContext) => PromiseLike<Out> | Out,
+  { concurrency = 1, timeout = 30_000 }: MapAsyncOptions = {},
+): OperatorFunction<In, Out> {
+  if (!Number.isInteger(concurrency) || concurrency < 1) {
+    throw new RangeError(`the concurrency of mapAsync must be a whole number from 1, not ${concurrency}`);
+  }
+  const timeoutMs = Math.min(toMilliseconds(timeout), LONGEST_TIMER);
+
+  return trackedOperator('mapAsync', (downstream, replica) => {
+    replica.declareConcurrency(concurrency);
+    let oldest: Call<In> | undefined;
+    let waiting: Call<In> | undefined;
+    let newest: Call<In> | undefined;
+    let running = 0;
+
+    function start(call: Call<In>): void {
+      const context = new LazySignal();
+      const began = performance.now();
+      const settle = (failed: boolean, result: unknown): void => {
+        if (call.settled) return;
+        clearTimeout(timer);
+        call.settled = true;
+        call.failed = failed;
+        call.result = result;
+        running--;
+        replica.waited((performance.now() - began) / concurrency);
+        startWaiting();
+        emitSettled();
+      };
+      const timer = setTimeout(() => {
+        const error = new Error(`mapAsync timed out after ${timeoutMs} ms`);
+        error.name = 'TimeoutError';
+        context.abort(error);
+        settle(true, error);
+      }, timeoutMs);
+      running++;
+      new Promise<Out>((resolve) => resolve(call.hold.live ? project(call.value, context) : (undefined as Out))).then(
+        (result) => settle(false, result),
+        (error) => settle(true, error),
+      );
+    }
+
+    function startWaiting(): void {
+      while (waiting && running < concurrency) {
+        const call = waiting;
+        waiting = call.next;
+        start(call);
+      }
+    }
+
+    function emitSettled(): void {
+      while (oldest?.settled) {
+        const { hold, failed, result } = oldest;
+        oldest = oldest.next;
+        if (!oldest) newest = undefined;
+        hold.resume(() => (failed ? downstream.error(result) : downstream.next(result as Out)));
+      }
+    }
+
+    return (value, turn) => {
+      const call = new Call(value, turn.hold());
+      if (newest) newest.next = call;
+      newest = call;
+      oldest ??= call;
+      waiting ??= call;
+      startWaiting();
+    };
+  });
+}
