@@ -109,3 +109,8 @@ export class EntryCursor implements JournalledMessage {
     return this.bytes.toString('utf8', this.payloadStart, this.end);
   }
 }
+
+export function entryEnd(bytes: Buffer, start: number): number {
+  const topicEnd = start + HEADER + 4 + bytes.readUInt32LE(start + HEADER);
+  return topicEnd + 4 + bytes.readUInt32LE(topicEnd);
+}

@@ -53,3 +53,7 @@ export function readOutputRecords(encoded: Uint8Array): OutputRecord[] {
   for (let at = 0; at < bytes.length; at = records[records.length - 1].end) records.push(new StoredRecord(bytes, at));
   return records;
 }
+
+export function outputRecordEnd(bytes: Buffer, start: number): number {
+  return new StoredRecord(bytes, start).end;
+}

@@ -1,0 +1,99 @@
+/** Every file operation of the logs and documents, so that a test can stand in a disk that fills or loses power. */
+import { chmod, mkdir, open, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
+
+export interface WritableFile {
+  write(bytes: Buffer, position: number): Promise<void>;
+  truncate(size: number): Promise<void>;
+  sync(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export const TEMPORARY_SUFFIX = '.tmp';
+
+/** A change to a folder is on disk when its call resolves; a write to an open file only after `sync`. */
+export const disk = {
+  list: (folder: string): Promise<string[]> => readdir(folder),
+  readAll: (path: string): Promise<Buffer> => readFile(path),
+  makePrivate: (folder: string): Promise<void> => chmod(folder, 0o700),
+
+  /** Gives fewer than `length` bytes only at the end of the file. */
+  async read(path: string, position: number, length: number): Promise<Buffer> {
+    const file = await open(path, 'r');
+    try {
+      const bytes = Buffer.allocUnsafeSlow(length);
+      let filled = 0;
+      while (filled < length) {
+        const { bytesRead } = await file.read(bytes, filled, length - filled, position + filled);
+        if (bytesRead === 0) break;
+        filled += bytesRead;
+      }
+      return bytes.subarray(0, filled);
+    } finally {
+      await file.close();
+    }
+  },
+
+  async open(path: string, flags: 'r+' | 'w'): Promise<WritableFile> {
+    const file = await open(path, flags, 0o600);
+    return {
+      async write(bytes: Buffer, position: number): Promise<void> {
+        for (let at = 0; at < bytes.length; ) {
+          at += (await file.write(bytes, at, bytes.length - at, position + at)).bytesWritten;
+        }
+      },
+      truncate: (size) => file.truncate(size),
+      sync: () => file.datasync(),
+      close: () => file.close(),
+    };
+  },
+
+  async makeFolder(path: string): Promise<void> {
+    const outermost = await mkdir(path, { recursive: true, mode: 0o700 });
+    if (outermost === undefined) return;
+    for (let made = path; made.length >= outermost.length; made = dirname(made)) await disk.syncFolder(dirname(made));
+  },
+
+  async syncFolder(path: string): Promise<void> {
+    if (process.platform === 'win32') return; // It cannot sync a folder.
+    const folder = await open(path, 'r');
+    await folder.sync().finally(() => folder.close());
+  },
+
+  async rename(from: string, to: string): Promise<void> {
+    await rename(from, to);
+    await disk.syncFolder(dirname(to));
+  },
+
+  async remove(path: string): Promise<void> {
+    await rm(path, { recursive: true, force: true });
+    await disk.syncFolder(dirname(path));
+  },
+};
+
+/** After a crash the file is either as it was or whole. */
+export async function writeAtomically(path: string, bytes: Buffer): Promise<void> {
+  const file = await disk.open(path + TEMPORARY_SUFFIX, 'w');
+  try {
+    await file.write(bytes, 0);
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+  await disk.rename(path + TEMPORARY_SUFFIX, path);
+}
+
+/** Creates the folder if need be, clears what a crash left half done, and lists the rest. */
+export async function prepareFolder(folder: string): Promise<string[]> {
+  await disk.makeFolder(folder);
+  const kept: string[] = [];
+  for (const name of await disk.list(folder)) {
+    if (name.endsWith(TEMPORARY_SUFFIX)) await disk.remove(`${folder}/${name}`);
+    else kept.push(name);
+  }
+  return kept;
+}
+
+export function isMissing(error: unknown): boolean {
+  return (error as NodeJS.ErrnoException).code === 'ENOENT';
+}

@@ -1,0 +1,81 @@
+import { join } from 'node:path';
+import type { DocumentStore } from './contracts.js';
+import { disk, isMissing, prepareFolder, writeAtomically } from './disk.js';
+import { checkFormat, damaged } from './failures.js';
+import { fromFileName, toFileName } from './file-names.js';
+import { TaskQueue } from './task-queue.js';
+
+const FORMAT = 1;
+const SUFFIX = '.json';
+
+interface Envelope<T> {
+  format: number;
+  name: string;
+  document: T;
+}
+
+export async function readDocument<T>(path: string): Promise<Envelope<T> | undefined> {
+  let envelope: Envelope<T> | null;
+  try {
+    envelope = JSON.parse((await disk.readAll(path)).toString());
+  } catch (error) {
+    if (isMissing(error)) return undefined;
+    // The parser's message quotes the text, which can hold credentials.
+    throw error instanceof SyntaxError ? damaged(path, 'it is not valid JSON') : error;
+  }
+  if (typeof envelope?.format !== 'number') throw damaged(path, 'it has no format number');
+  checkFormat(path, envelope.format, FORMAT);
+  if (envelope.document === undefined) throw damaged(path, 'it holds no document');
+  return envelope;
+}
+
+export function encodeDocument(name: string, document: unknown): Buffer {
+  return Buffer.from(`${JSON.stringify({ format: FORMAT, name, document: document ?? null })}\n`);
+}
+
+/** One JSON file for each document. */
+export class DocumentFolder implements DocumentStore {
+  private readonly queue: TaskQueue;
+
+  private constructor(private readonly folder: string) {
+    this.queue = new TaskQueue(folder);
+  }
+
+  static async open(folder: string): Promise<DocumentFolder> {
+    await prepareFolder(folder);
+    return new DocumentFolder(folder);
+  }
+
+  names(): Promise<string[]> {
+    return this.queue.run(async () => {
+      const names: string[] = [];
+      for (const file of await disk.list(this.folder)) {
+        if (!file.endsWith(SUFFIX) || file.startsWith('.')) continue;
+        const name = fromFileName(file.slice(0, -SUFFIX.length)) ?? (await readDocument(join(this.folder, file)))?.name;
+        if (name !== undefined) names.push(name);
+      }
+      return names.sort();
+    });
+  }
+
+  get<T>(name: string): Promise<T | undefined> {
+    return this.queue.run(async () => (await readDocument<T>(this.pathOf(name)))?.document);
+  }
+
+  async put(name: string, document: unknown): Promise<void> {
+    const bytes = encodeDocument(name, document);
+    await this.queue.run(() => writeAtomically(this.pathOf(name), bytes));
+  }
+
+  delete(name: string): Promise<void> {
+    return this.queue.run(() => disk.remove(this.pathOf(name)));
+  }
+
+  idle(): Promise<void> {
+    return this.queue.idle();
+  }
+
+  private pathOf(name: string): string {
+    return join(this.folder, toFileName(name) + SUFFIX);
+  }
+}

@@ -1,0 +1,137 @@
+/** An append-only log of numbered items, under both the journal and the outboxes. Only synced items can be read. */
+import { ByteWriter } from './byte-writer.js';
+import { alreadyClosed, damaged, storageFailure } from './failures.js';
+import { GroupCommit } from './group-commit.js';
+import { type ItemEnd, LogReader } from './log-reader.js';
+import { SegmentFiles } from './segment-files.js';
+import { encodeFrame, FRAME_HEADER, type Items, type LogPosition } from './segment-format.js';
+import { TaskQueue } from './task-queue.js';
+
+const SEGMENT_BYTES = 8 * 1024 * 1024;
+const CACHE_BYTES = 4 * 1024 * 1024;
+/** A staging buffer that a burst grew past this is given back. */
+const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
+
+export interface LogOptions {
+  itemEnd: ItemEnd;
+  onFailure: (error: Error) => void;
+  segmentBytes?: number;
+  cacheBytes?: number;
+}
+
+export class SegmentLog {
+  /** Write items here, then call `added` in the same synchronous run. */
+  staging = new ByteWriter();
+  appended: number;
+  mark: number;
+  /** What has been handed to the disk, synced or not. */
+  private framed: LogPosition;
+  private announced: number;
+  private closing: Promise<void> | undefined;
+  private readonly listeners = new Set<() => void>();
+  private readonly reader: LogReader;
+  private readonly commits: GroupCommit;
+  /** Keeps a trim from deleting a file under a read. */
+  private readonly queue: TaskQueue;
+
+  private constructor(
+    private readonly folder: string,
+    private readonly files: SegmentFiles,
+    options: LogOptions,
+  ) {
+    this.appended = files.end.count;
+    this.mark = files.end.mark;
+    this.framed = files.end;
+    this.announced = files.end.count;
+    this.queue = new TaskQueue(folder);
+    this.reader = new LogReader(files, options.itemEnd, options.cacheBytes ?? CACHE_BYTES);
+    this.commits = new GroupCommit(
+      () => this.commit(),
+      () => this.announce(),
+      options.onFailure,
+    );
+  }
+
+  static async open(folder: string, options: LogOptions): Promise<SegmentLog> {
+    return new SegmentLog(folder, await SegmentFiles.open(folder, options.segmentBytes ?? SEGMENT_BYTES), options);
+  }
+
+  get synced(): number {
+    return this.files.end.count;
+  }
+
+  /** A mark with no items waits for the next commit or `sync`: an idle outbox should not cost a sync an epoch. */
+  added(count: number, mark: number): void {
+    this.appended += count;
+    this.mark = mark;
+    // After a failure or a close these items never count as synced, and `sync` says why.
+    if (this.commits.failure) this.staging.length = 0;
+    else if (count > 0 && !this.closing) this.commits.request();
+  }
+
+  sync(urgent = false): Promise<void> {
+    if (this.appended !== this.framed.count || this.mark !== this.framed.mark) {
+      if (this.closing) return this.closing.then(() => Promise.reject(alreadyClosed(this.folder)));
+      this.commits.request();
+    }
+    if (urgent) this.commits.hurry();
+    return this.commits.settled();
+  }
+
+  onSynced(listener: () => void): () => void {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
+
+  async read(from: number): Promise<Items> {
+    if (!Number.isInteger(from) || from < 0 || from >= this.synced) {
+      throw new RangeError(`Item ${from} is not among the ${this.synced} synced items of ${this.folder}`);
+    }
+    if (from < this.files.trimmed) {
+      throw damaged(this.folder, `item ${from + 1} is needed, but its oldest is ${this.files.trimmed + 1}`);
+    }
+    return this.reader.fromMemory(from) ?? this.queue.run(() => this.reader.fromDisk(from));
+  }
+
+  /** Deletes whole segments that hold only the first `count` items. */
+  async trim(count: number): Promise<void> {
+    if (!this.closing) await this.queue.run(() => this.files.trim(count));
+  }
+
+  /** It does not repeat a failure that was reported before the call. */
+  close(): Promise<void> {
+    this.closing ??= this.finish();
+    return this.closing;
+  }
+
+  private async finish(): Promise<void> {
+    try {
+      if (!this.commits.failure) await this.sync(true);
+    } finally {
+      await this.queue.run(() => this.files.close());
+    }
+  }
+
+  private async commit(): Promise<void> {
+    const first = this.framed.count;
+    const end = { count: this.appended, mark: this.mark };
+    const count = end.count - first;
+    this.framed = end;
+    try {
+      const frame = encodeFrame({ first, count, mark: end.mark, bytes: this.staging.bytes() });
+      if (this.staging.buffer.length > KEPT_STAGING_BYTES) this.staging = new ByteWriter();
+      else this.staging.length = 0;
+      await this.files.commit(frame);
+      this.files.end = end;
+      this.reader.remember({ first, count, bytes: frame.subarray(FRAME_HEADER) });
+    } catch (error) {
+      throw storageFailure(this.folder, error);
+    }
+  }
+
+  private announce(): void {
+    if (this.announced === this.synced) return;
+    this.announced = this.synced;
+    for (const listener of this.listeners) listener();
+  }
+}
