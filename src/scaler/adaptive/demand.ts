@@ -1,0 +1,79 @@
+/** How many threads and replicas each stage would keep busy, and how many it could use at all. */
+import type { Layout } from '../../runtime/scaling.js';
+import { clamp, poolOf, replicaRange } from '../layouts.js';
+import type { ServiceModel, WorkflowModel } from '../model.js';
+
+/** A backlog should be gone in about this long. */
+const DRAIN_SECONDS = 5;
+/** What a record costs to pass from one thread to another. */
+const CROSSING_MS = 0.0012;
+/** Work leaves worker 0 only if it costs this many times its crossings in and out. */
+const WORTH_CROSSING = 8;
+/** A shorter call is not waiting for anything that more replicas could wait for side by side. */
+const SHORTEST_WAIT_MS = 1;
+
+/** Decoding is sized like a stateless service. No service can have this name. */
+export const DECODING = '';
+
+export interface Stage {
+  service: ServiceModel;
+  /** The worker of each replica now. */
+  pool: number[];
+  /** Records are coming but their cost is not known, so the pool is best left alone. */
+  unmeasured: boolean;
+  /** Whether another thread would gain more than the crossings cost. */
+  movable: boolean;
+  /** Threads that it would keep busy, and replicas that it would keep waiting. */
+  cpu: number;
+  waiting: number;
+  minReplicas: number;
+  maxReplicas: number;
+}
+
+export function stagesOf(model: WorkflowModel, layout: Layout): Stage[] {
+  const decoding: ServiceModel = {
+    ...model.decoding,
+    name: DECODING,
+    from: [],
+    keyed: false,
+    concurrency: 0,
+    codeRevision: 0,
+    selectivity: 1,
+    keys: 0,
+  };
+  const stages = [
+    stageOf(decoding, layout.decoders),
+    ...model.services.map((service) => stageOf(service, poolOf(layout, service.name))),
+  ];
+  // A workflow advances at its slowest stage, so no stage is sized for more than the others can pass.
+  const excess = Math.max(
+    1,
+    totalCpu(stages) / model.maxWorkers,
+    totalCpu(stages.filter(({ movable, minReplicas }) => !movable && minReplicas === 1)),
+    ...stages.map(({ cpu, waiting, maxReplicas }) => Math.max(cpu, waiting) / maxReplicas),
+  );
+  return stages.map((stage) => ({ ...stage, cpu: stage.cpu / excess, waiting: stage.waiting / excess }));
+}
+
+function stageOf(service: ServiceModel, pool: number[]): Stage {
+  const { rate, backlog, concurrency, selectivity, keyed, keys } = service;
+  const { cpuMs, waitMs } = service.cost ?? { cpuMs: 0, waitMs: 0 };
+  const callMs = waitMs * concurrency;
+  const inFlight = (rate * (cpuMs + callMs)) / 1000;
+  const perMs = (rate + Math.max(0, backlog - inFlight) / DRAIN_SECONDS) / 1000;
+  const { min, max } = replicaRange(service);
+  return {
+    service,
+    pool,
+    unmeasured: !service.cost && perMs > 0,
+    movable: cpuMs >= WORTH_CROSSING * CROSSING_MS * (1 + selectivity),
+    cpu: perMs * cpuMs,
+    waiting: callMs >= SHORTEST_WAIT_MS ? perMs * (waitMs + cpuMs / concurrency) : 0,
+    minReplicas: min,
+    maxReplicas: keyed && keys > 0 ? clamp(keys, min, max) : max,
+  };
+}
+
+function totalCpu(stages: Stage[]): number {
+  return stages.reduce((sum, { cpu }) => sum + cpu, 0);
+}
