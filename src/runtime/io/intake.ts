@@ -127,9 +127,9 @@ export class Intake {
     const starts = await Promise.allSettled(added.map(({ feed }) => feed.start()));
     this.changing = false;
 
-    // A source that is gone must stop holding the watermark back, even if no other tick is due.
-    const listed = Object.keys(this.stamper.lastTick?.sources ?? {});
-    if (listed.some((id) => !this.slot(Number(id)))) this.guarded(() => this.tick());
+    // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
+    const listed = Object.entries(this.stamper.lastTick?.sources ?? {});
+    if (listed.some(([id, { position }]) => this.outdated(Number(id), position))) this.guarded(() => this.tick());
     if (slots.some(({ feed }) => feed instanceof LiveFeed)) {
       this.timer ??= setInterval(() => this.guarded(() => this.beat()), BUSY_TICK_MS);
     } else {
@@ -138,6 +138,11 @@ export class Intake {
     }
     for (const start of starts) if (start.status === 'rejected') throw start.reason;
     this.readFiles();
+  }
+
+  private outdated(id: number, position: string | undefined): boolean {
+    const feed = this.slot(id)?.feed;
+    return !feed || (feed instanceof FileFeed && feed.position !== position);
   }
 
   private slotFor({ id, name, spec }: IntakeSource): Slot {

@@ -1,0 +1,124 @@
+import type { Layout, Measurements, ServiceShape, WorkflowShape } from '../../src/runtime/scaling.js';
+import { createScaler } from '../../src/scaler/live.js';
+
+export interface Task extends Partial<ServiceShape> {
+  name: string;
+  cpuMs?: number;
+  callMs?: number;
+  emits?: number;
+  keys?: number;
+}
+
+const STEP_MS = 10;
+
+/**
+ * A chain of services behind one queue, which shares no arithmetic with the scaler. The chain moves at the pace of
+ * its busiest thread or its fullest pool, and reports whole records only.
+ */
+export class QueueModel {
+  readonly scaler = createScaler();
+  readonly decisions: { second: number; layout: Layout; reason: string }[] = [];
+  layout: Layout;
+  decodeMs = 0.003;
+  /** Records left in a file, which is read up to 30,000 ahead. */
+  file: number | undefined;
+  private now = 0;
+  private seed = 1;
+  private nextArrival = 0;
+  private credit = 0;
+  private readonly source = { arrived: 0, in: 0, out: 0, cpuMs: 0, finite: false };
+  private readonly totals: Measurements['services'] = {};
+
+  constructor(
+    readonly tasks: Task[],
+    readonly maxWorkers = 4,
+  ) {
+    this.layout = this.scaler.layout(this.shape, undefined);
+  }
+
+  get shape(): WorkflowShape {
+    const services = this.tasks.map((task, index) => ({
+      name: task.name,
+      from: [this.tasks[index - 1]?.name ?? 'feed'],
+      keyed: task.keyed ?? false,
+      concurrency: task.concurrency ?? (task.callMs ? 1 : 0),
+      replicas: task.replicas,
+      codeRevision: task.codeRevision ?? 1,
+    }));
+    return { sources: ['feed'], services, maxWorkers: this.maxWorkers };
+  }
+
+  get backlog() {
+    return this.source.arrived - this.source.in;
+  }
+
+  get workers() {
+    return new Set([0, ...this.layout.decoders, ...Object.values(this.layout.pools).flat()]).size;
+  }
+
+  burst(records: number) {
+    this.source.arrived += records;
+  }
+
+  /** Poisson arrivals. Returns the decisions made meanwhile. */
+  run(seconds: number, perSecond = 0) {
+    const from = this.decisions.length;
+    for (let step = 0; step < (seconds * 1000) / STEP_MS; step++) {
+      this.now += STEP_MS;
+      this.arrive(perSecond);
+      this.work();
+      if (this.now % 500 === 0) this.observe();
+    }
+    return this.decisions.slice(from);
+  }
+
+  private arrive(perSecond: number) {
+    if (this.file !== undefined) {
+      const read = Math.min(this.file, 30_000 - this.backlog);
+      this.file -= read;
+      this.burst(read);
+      this.source.finite = true;
+    }
+    for (this.nextArrival -= (perSecond * STEP_MS) / 1000; this.nextArrival < 0; this.burst(1)) {
+      this.seed = (this.seed * 48271) % 2147483647;
+      this.nextArrival -= Math.log(this.seed / 2147483647);
+    }
+  }
+
+  private work() {
+    const threadMs = new Array(this.maxWorkers).fill(0);
+    for (const worker of this.layout.decoders) threadMs[worker] += this.decodeMs / this.layout.decoders.length;
+    let slowestMs = 0;
+    let share = 1;
+    for (const { name, cpuMs = 0.001, callMs = 0, concurrency = 1, emits = 1 } of this.tasks) {
+      const pool = this.layout.pools[name];
+      for (const worker of pool) threadMs[worker] += (share * cpuMs) / pool.length;
+      const atOnce = Math.min(pool.length * concurrency, Math.max(1, this.backlog * share));
+      slowestMs = Math.max(slowestMs, (share * callMs) / atOnce);
+      share *= emits;
+    }
+    this.credit = this.backlog > 0 ? this.credit + STEP_MS / Math.max(slowestMs, ...threadMs) : 0;
+    let records = Math.min(this.backlog, Math.floor(this.credit));
+    this.credit %= 1;
+    this.source.in += records;
+    this.source.out += records;
+    this.source.cpuMs += records * this.decodeMs;
+    for (const { name, cpuMs = 0.001, callMs = 0, concurrency = 1, emits = 1, keys = 0 } of this.tasks) {
+      this.totals[name] ??= { in: 0, out: 0, cpuMs: 0, waitMs: 0, keys };
+      const totals = this.totals[name];
+      totals.in += records;
+      totals.cpuMs += records * cpuMs;
+      totals.waitMs += (records * callMs) / concurrency;
+      records *= emits;
+      totals.out += records;
+    }
+  }
+
+  private observe() {
+    const measurements = structuredClone({ at: this.now, sources: { feed: this.source }, services: this.totals });
+    const decision = this.scaler.observe(this.shape, this.layout, measurements);
+    if (!decision) return;
+    this.layout = decision.layout;
+    this.decisions.push({ second: this.now / 1000, ...decision });
+  }
+}
