@@ -93,7 +93,7 @@ function* edgeProblems(graph: Graph): Generator<PathProblem> {
         } else if (Object.hasOwn(graph.sinks, node)) {
           const hint = 'A sink has no output; read the source or service that feeds it.';
           yield { path, message: `${reader} reads "${node}", which is a sink`, hint };
-        } else {
+        } else if (!producers.includes(node)) {
           const message = `${reader} reads "${node}", but no source or service has that name`;
           const hint = node.includes(',') ? `Write several inputs as a list: [${node}]` : suggestOrList(node, others);
           yield { path, message, hint };

@@ -1,0 +1,28 @@
+import { readFile } from 'node:fs/promises';
+import { ContraflowError, messageOf, type Problem } from '../errors.js';
+import type { Environment } from '../workflow/interpolate.js';
+import type { Reference } from '../workflow/outline.js';
+import { type ParsedWorkflow, parseWorkflow } from '../workflow/parse.js';
+import { unreadableFile } from './missing-file.js';
+import { unknownBuiltIn } from './modules/built-ins.js';
+
+/** Reads and validates a workflow file, and checks that the files and built-in services that it names exist. */
+export async function loadWorkflow(file: string, env: Environment = process.env): Promise<ParsedWorkflow> {
+  const bytes = await readFile(file).catch((cause: unknown) => {
+    const problem = unreadableFile(file, 'the workflow file') ?? `${file} cannot be read: ${messageOf(cause)}`;
+    throw new ContraflowError('WORKFLOW_INVALID', problem, { cause });
+  });
+  return parseWorkflow(bytes, { file, env, checkReference });
+}
+
+const ROLES = { module: 'the module', input: 'the source file', tls: 'the TLS file' };
+
+function checkReference({ kind, target }: Reference): Problem | undefined {
+  if (kind === 'output') return undefined;
+  if (kind === 'use') return unknownBuiltIn(target);
+  // Echoing it as a path would print a private key.
+  if (kind === 'tls' && target.includes('-----BEGIN')) {
+    return { message: 'a TLS setting takes the path of a PEM file, not its content', hint: 'Save it as a file.' };
+  }
+  return unreadableFile(target, ROLES[kind]);
+}

@@ -1,0 +1,106 @@
+import { realpathSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import type { BuildFailure, BuildOptions, Message, OutputFile, Plugin } from 'esbuild';
+import { ContraflowError, type Problem } from '../../errors.js';
+import { didYouMean } from '../../workflow/suggest.js';
+import { unreadableFile } from '../missing-file.js';
+import { builtInFile, unknownBuiltIn } from './built-ins.js';
+import type { Bundle } from './bundle.js';
+import { operatorWarnings } from './operator-warnings.js';
+import { ownLocation } from './own-location.js';
+
+export { builtInServices } from './built-ins.js';
+
+/** The packages that a bundle takes from the runtime. */
+const PROVIDED = ['contraflow', 'rxjs', 'rxjs/operators'];
+
+/** Bundles a service with all that it imports. Types are stripped, not checked. Throws MODULE_INVALID. */
+export async function compileService(code: { file: string } | { use: string }): Promise<Bundle> {
+  const file = 'use' in code ? builtInFile(code.use) : resolve(code.file);
+  const missing = 'use' in code ? unknownBuiltIn(code.use) : unreadableFile(file, 'the module');
+  if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: 'use' in code ? undefined : { file } });
+
+  const entry = realpathSync(file);
+  const { outputFiles, warnings } = await build(entry).catch((cause: Partial<BuildFailure>) => {
+    if (!cause.errors?.length) throw cause;
+    const problems = cause.errors.map((error) => problemOf(error, entry));
+    throw new ContraflowError('MODULE_INVALID', problems, { cause });
+  });
+  const output = (ending: string): string => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? '';
+  const compiled = { file, code: output('.cjs'), map: withAbsoluteSources(output('.cjs.map'), entry) };
+  return { ...compiled, warnings: [...warnings.map((each) => problemOf(each, entry)), ...operatorWarnings(compiled)] };
+}
+
+// esbuild's own `external` would also leave out every path below these packages, which the runtime does not provide.
+const provided: Plugin = {
+  name: 'provided',
+  setup(build): void {
+    build.onResolve({ filter: /^(contraflow|rxjs)(\/|$)/ }, ({ path }) => {
+      if (PROVIDED.includes(path)) return { path, external: true };
+      const notes = [{ text: `A service can import from ${PROVIDED.join(', ')}.` }];
+      return { errors: [{ text: `"${path}" is not available to a service`, notes }] };
+    });
+  },
+};
+
+function optionsFor(entry: string): BuildOptions & { write: false } {
+  return {
+    entryPoints: [entry],
+    absWorkingDir: dirname(entry),
+    outfile: join(dirname(entry), 'contraflow-bundle.cjs'),
+    write: false,
+    bundle: true,
+    platform: 'node',
+    format: 'cjs',
+    target: 'node20',
+    // Code from compileFunction has no loader for `import()`.
+    supported: { 'dynamic-import': false },
+    // Without it, a write to a frozen record would fail silently.
+    banner: { js: '"use strict";' },
+    sourcemap: 'external',
+    sourcesContent: false,
+    logLevel: 'silent',
+    plugins: [provided, ownLocation],
+  };
+}
+
+let building = 0;
+
+async function build(entry: string): Promise<{ outputFiles: OutputFile[]; warnings: Message[] }> {
+  const esbuild = await import('esbuild');
+  building++;
+  try {
+    return await esbuild.build(optionsFor(entry));
+  } finally {
+    // Its child process would stay resident between deployments; the next build starts a new one.
+    if (--building === 0) await esbuild.stop();
+  }
+}
+
+function withAbsoluteSources(json: string, entry: string): string {
+  const map = JSON.parse(json) as { sources: string[] };
+  const sources = map.sources.map((source) => {
+    const url = new URL(source, pathToFileURL(entry));
+    return url.protocol === 'file:' ? fileURLToPath(url) : source;
+  });
+  return JSON.stringify({ ...map, sources });
+}
+
+function problemOf({ text, location, notes }: Message, entry: string): Problem {
+  if (!location) return { message: text, place: { file: entry } };
+  const file = resolve(dirname(entry), location.file);
+  // esbuild counts columns in bytes, from 0.
+  const column = Buffer.from(location.lineText).subarray(0, location.column).toString().length + 1;
+  const place = { file, line: location.line, column };
+  if (text.startsWith('Top-level await')) {
+    const hint = 'Read files with readFileSync, or await inside mapAsync.';
+    return { place, message: 'a service cannot use await at the top level of a module', hint };
+  }
+  const unresolved = /^Could not resolve "(.*)"$/.exec(text)?.[1];
+  if (unresolved === undefined) return { place, message: text, hint: notes[0]?.text };
+  const hint = unresolved.startsWith('.')
+    ? unreadableFile(resolve(dirname(file), unresolved), 'the file')?.hint
+    : (didYouMean(unresolved, PROVIDED) ?? "Install the package in the module's folder, or in one above it.");
+  return { place, message: `cannot find "${unresolved}"`, hint };
+}

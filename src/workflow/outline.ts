@@ -1,0 +1,61 @@
+/** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
+import { type Graph, type Path, SECTIONS } from './graph.js';
+import { edge } from './schema/edges.js';
+import { isRecord } from './schema/values.js';
+import type { EdgeSpec } from './spec.js';
+
+export interface WrittenNode {
+  section: (typeof SECTIONS)[number];
+  name: string;
+  keys: Record<string, unknown>;
+}
+
+/** Something outside the workflow file that it names. */
+export interface Reference {
+  kind: 'module' | 'use' | 'input' | 'tls' | 'output';
+  /** An absolute path; for `use`, a name. */
+  target: string;
+  path: Path;
+}
+
+export function writtenNodes(data: unknown): WrittenNode[] {
+  return SECTIONS.flatMap((section) =>
+    Object.entries(recordOf(recordOf(data)[section])).map(([name, keys]) => ({ section, name, keys: recordOf(keys) })),
+  );
+}
+
+export function graphOf(nodes: WrittenNode[]): Graph {
+  const inputs = (from: unknown): EdgeSpec[] =>
+    [from ?? []].flat().map((item) => edge.safeParse(item).data ?? { node: '' });
+  const part = (wanted: WrittenNode['section']): Graph['services'] =>
+    Object.fromEntries(
+      nodes.filter(({ section }) => section === wanted).map(({ name, keys }) => [name, { from: inputs(keys.from) }]),
+    );
+  return { sources: part('sources'), services: part('services'), sinks: part('sinks') };
+}
+
+/** Makes the nodes' paths absolute, in place, and lists them. */
+export function resolveReferences(nodes: WrittenNode[], absolute: (path: string) => string): Reference[] {
+  const references: Reference[] = [];
+  const take = (kind: Reference['kind'], holder: Record<string, unknown>, at: Path, key: string): void => {
+    const written = holder[key];
+    if (typeof written !== 'string' || written === '') return;
+    const target = kind === 'use' ? written : absolute(written);
+    holder[key] = target;
+    references.push({ kind, target, path: [...at, key] });
+  };
+  for (const { section, name, keys } of nodes) {
+    if (section === 'services') {
+      take('module', keys, [section, name], 'module');
+      take('use', keys, [section, name], 'use');
+      continue;
+    }
+    take(section === 'sources' ? 'input' : 'output', keys, [section, name], 'path');
+    for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
+  }
+  return references;
+}
+
+function recordOf(value: unknown): Record<string, unknown> {
+  return isRecord(value) ? value : {};
+}

@@ -1,0 +1,98 @@
+import { basename, dirname, extname, resolve } from 'node:path';
+import type { z } from 'zod';
+import { ContraflowError, type Place, type Problem } from '../errors.js';
+import { clientIdClashes, fileClashes } from './clashes.js';
+import { WorkflowDocument } from './document.js';
+import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
+import type { Environment } from './interpolate.js';
+import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
+import { hintOf } from './schema/values.js';
+import { workflow } from './schema/workflow.js';
+import type { WorkflowSpec } from './spec.js';
+import { decodeText } from './text.js';
+
+export interface ParsedWorkflow {
+  spec: WorkflowSpec;
+  warnings: Problem[];
+  /** Where the key or list item at `path` was written; if it was not, the nearest one around it. */
+  placeOf(path: Path): Place;
+}
+
+export interface ParseOptions {
+  /** Named in problems. Paths in the workflow are relative to it. */
+  file: string;
+  env?: Environment;
+  /** Lets a caller that can see the disk add what is missing there to the other problems. */
+  checkReference?: (reference: Reference) => Problem | undefined;
+}
+
+/** Reads a YAML or JSON workflow. Throws WORKFLOW_INVALID with all that is wrong, in the order of the file. */
+export function parseWorkflow(text: string | Uint8Array, options: ParseOptions): ParsedWorkflow {
+  const { file, env = {}, checkReference } = options;
+  const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
+  const placed = ({ path, ...problem }: PathProblem): Problem => ({ place: document.placeOf(path), ...problem });
+
+  const nodes = writtenNodes(document.data);
+  const graph = graphOf(nodes);
+  const references = resolveReferences(nodes, (path) =>
+    /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path),
+  );
+  const result = workflow.safeParse(document.data ?? {});
+  const ofValues = (result.error?.issues ?? []).map(problemOfIssue);
+  const ofRelations = [
+    ...graphProblems(graph),
+    ...fileClashes(references, resolve(file)),
+    ...clientIdClashes(nodes),
+    ...references.flatMap((reference) => {
+      const problem = checkReference?.(reference);
+      return problem ? [{ ...problem, path: reference.path }] : [];
+    }),
+  ];
+  const problems = [...document.problems, ...firstOfEachValue([document.unreadable, ofValues, ofRelations])];
+  if (!result.success || problems.length > 0) {
+    throw new ContraflowError('WORKFLOW_INVALID', problems.map(placed).sort(byPlace));
+  }
+
+  const unread = Object.keys(graph.sources).filter((name) => readersOf(graph, name).length === 0);
+  return {
+    spec: { name: nameOfFile(file), ...result.data },
+    warnings: unread.map((name) => ({
+      place: document.placeOf(['sources', name]),
+      message: `nothing reads the source "${name}"`,
+      hint: 'Name it in the "from" of a service or sink.',
+    })),
+    placeOf: (path) => document.placeOf(path),
+  };
+}
+
+function problemOfIssue(issue: z.core.$ZodIssue): PathProblem {
+  const path = issue.path as Path;
+  const subject = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));
+  return { path, message: `${subject.join('') || 'a workflow'} ${issue.message}`, hint: hintOf(issue) };
+}
+
+/** Each stage of checking keeps quiet about the values that an earlier one refused. */
+function firstOfEachValue(stages: PathProblem[][]): PathProblem[] {
+  const valueAt = ({ path }: PathProblem): string => (path.at(-1) === 0 ? path.slice(0, -1) : path).join('\0');
+  const refused = new Set<string>();
+  return stages.flatMap((stage) => {
+    // A node's name and its keys have one path, and either may be at fault.
+    const fresh = stage.filter((problem) => problem.path.length === 2 || !refused.has(valueAt(problem)));
+    for (const problem of fresh) refused.add(valueAt(problem));
+    return fresh;
+  });
+}
+
+function byPlace({ place: a }: Problem, { place: b }: Problem): number {
+  return (a?.line ?? 0) - (b?.line ?? 0) || (a?.column ?? 0) - (b?.column ?? 0);
+}
+
+function nameOfFile(file: string): string {
+  const letters = basename(file, extname(file)).normalize('NFD').replace(/\p{M}/gu, '');
+  return (
+    letters
+      .replace(/[^\w-]+/g, '-')
+      .replace(/^[-_]+|-+$/g, '')
+      .slice(0, 100) || 'workflow'
+  );
+}

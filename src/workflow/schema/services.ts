@@ -1,0 +1,33 @@
+import { z } from 'zod';
+import type { ReplicaRange, ServiceSpec } from '../spec.js';
+import { edges } from './edges.js';
+import { choose, integer, isRecord, mapping, named, type Schema, text } from './values.js';
+
+/** A replica owns at least one key group, and there are this many. */
+export const MAX_REPLICAS = 128;
+
+const bound = integer(1, MAX_REPLICAS);
+const range = mapping({ min: bound.default(1), max: bound.default(MAX_REPLICAS) }, ({ min, max }, refuse) => {
+  if (Number(min) > Number(max)) refuse(`has a min (${min}) above its max (${max})`, 'Swap the two.');
+});
+const fixed = integer(1, MAX_REPLICAS, `a number from 1 to ${MAX_REPLICAS}, auto, or a range: { min: 1, max: 4 }`);
+
+const replicas = choose<ReplicaRange | undefined>((input) => {
+  if (typeof input === 'string' && input.toLowerCase() === 'auto') return z.transform(() => undefined);
+  return isRecord(input) ? range : fixed.transform((count) => ({ min: count, max: count }));
+});
+
+export const service: Schema<ServiceSpec> = mapping(
+  {
+    from: edges,
+    module: text('the path of a TypeScript or JavaScript file').optional(),
+    use: text('the name of a built-in service').optional(),
+    params: named(z.unknown(), 'a map of names and values').default(() => ({})),
+    replicas: replicas.optional(),
+  },
+  (given, refuse) => {
+    const hint = 'Give it either module: ./file.ts for your own code, or use: NAME for a built-in service.';
+    if (given.module && given.use) refuse('has both "module" and "use"', hint);
+    if (!given.module && !given.use) refuse('has neither "module" nor "use"', hint);
+  },
+).transform(({ replicas, ...rest }) => (replicas ? { ...rest, replicas } : rest));

@@ -1,0 +1,151 @@
+/** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
+import { z } from 'zod';
+import { toMilliseconds } from '../../duration.js';
+import type { Problem } from '../../errors.js';
+import type { Path } from '../graph.js';
+import { didYouMean, suggestOrList } from '../suggest.js';
+
+export type Schema<T> = z.ZodType<T, unknown>;
+/** Reports a fault of the value, or of a key inside it. Its message follows the key's name. */
+export type Refuse = (message: string, hint?: string, path?: Path) => never;
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+export function refuser(context: z.core.ParsePayload): Refuse {
+  return (message, hint, path = []) => {
+    context.issues.push({ code: 'custom', input: context.value, message, path, params: { hint } });
+    return z.NEVER;
+  };
+}
+
+export function hintOf(issue: z.core.$ZodIssue): Problem['hint'] {
+  return issue.code === 'custom' ? issue.params?.hint : undefined;
+}
+
+function mismatch(input: unknown, expected: string, refuse: Refuse): never {
+  if (input === undefined || input === null) return refuse('is missing', `Give it ${expected}.`);
+  const found = Array.isArray(input) ? 'a list' : isRecord(input) ? 'a map' : JSON.stringify(input);
+  return refuse(`cannot be ${found}`, `It takes ${expected}.`);
+}
+
+/** `read` gives undefined for text that is not what is `expected`. */
+export function scalar<T>(expected: string, read: (text: string, refuse: Refuse) => T | undefined): Schema<T> {
+  return z.transform((input: unknown, context) => {
+    const refuse = refuser(context);
+    return (typeof input === 'string' ? read(input, refuse) : undefined) ?? mismatch(input, expected, refuse);
+  });
+}
+
+export function text(expected = 'text', problemOf?: (text: string) => string | undefined): Schema<string> {
+  return scalar(expected, (value, refuse) => {
+    const problem = value === '' ? undefined : problemOf?.(value);
+    return problem ? refuse(`is not valid: ${problem}`) : value || undefined;
+  });
+}
+
+export function integer(min: number, max: number, expected = `a whole number from ${min} to ${max}`): Schema<number> {
+  return scalar(expected, (value) => {
+    const number = /^\s*\+?\d+(\.0+)?\s*$/.test(value) ? Number(value) : Number.NaN;
+    return number >= min && number <= max ? number : undefined;
+  });
+}
+
+export const flag: Schema<boolean> = scalar('true or false', (value) => {
+  if (/^(true|yes|on|1)$/i.test(value)) return true;
+  return /^(false|no|off|0)$/i.test(value) ? false : undefined;
+});
+
+export function duration(longest?: string): Schema<number> {
+  return scalar('a duration such as 250ms, 30s, 5m, 1h or 7d', (value, refuse) => {
+    if (Number(value) > 0) return refuse('needs a unit', `Write ${value}s for seconds or ${value}ms for milliseconds.`);
+    try {
+      const milliseconds = toMilliseconds(value);
+      if (longest && milliseconds > toMilliseconds(longest)) return refuse('is too long', `The most is ${longest}.`);
+      return milliseconds;
+    } catch {
+      return undefined;
+    }
+  });
+}
+
+export function oneOf<const T extends string>(choices: readonly T[]): Schema<T> {
+  return scalar(`one of ${choices.join(', ')}`, (value, refuse) => {
+    const choice = choices.find((candidate) => candidate === value.toLowerCase());
+    return choice ?? refuse(`cannot be "${value}"`, suggestOrList(value, choices));
+  });
+}
+
+/** Picks the schema from the input. Unlike a union, it reports the faults of the form that the user meant. */
+export function choose<T>(pick: (input: unknown, refuse: Refuse) => Schema<T>): Schema<T> {
+  return z.transform((input: unknown, context) => {
+    const refuse = refuser(context);
+    const result = pick(input, refuse).safeParse(input);
+    for (const issue of result.error?.issues ?? []) refuse(issue.message, hintOf(issue), issue.path as Path);
+    return result.data as T;
+  });
+}
+
+function wrong(expected: string): Schema<never> {
+  return z.transform((input: unknown, context) => mismatch(input, expected, refuser(context)));
+}
+
+/** One item stands for a list of one. */
+export function list<T>(item: Schema<T>): Schema<T[]> {
+  const single = item.transform((value) => [value]);
+  const several = z.array(item);
+  return choose((input, refuse) => {
+    if (Array.isArray(input) && input.length === 0) refuse('is an empty list', 'Give it at least one entry.');
+    return Array.isArray(input) ? several : single;
+  });
+}
+
+/** A map whose keys the user chooses. */
+export function named<T>(item: Schema<T>, expected: string): Schema<Record<string, T>> {
+  const record = z.record(z.string(), item);
+  return choose((input) => (isRecord(input) ? record : wrong(expected)));
+}
+
+/** What other tools call our keys. */
+const SYNONYMS: Record<string, string[]> = {
+  from: ['input', 'inputs', 'source', 'sources'],
+  url: ['broker', 'server', 'host', 'uri'],
+  path: ['file', 'filename'],
+  module: ['file', 'path', 'script'],
+  username: ['user'],
+  params: ['parameters', 'config', 'options'],
+  replicas: ['parallelism', 'instances'],
+  time: ['timestamp'],
+};
+
+/** A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written. */
+export function mapping<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  rules?: (given: Record<string, unknown>, refuse: Refuse) => void,
+): Schema<z.output<z.ZodObject<Shape>>> {
+  const keys = Object.keys(shape);
+  const filled = (input: unknown): Record<string, unknown> =>
+    Object.fromEntries(Object.entries(input as object).filter(([, value]) => value !== null && value !== ''));
+  const object = z.preprocess(filled, z.object(shape));
+  return choose((input, refuse) => {
+    if (!isRecord(input)) return wrong(`a map with the keys ${keys.join(', ')}`);
+    for (const key of Object.keys(input).filter((given) => !keys.includes(given))) {
+      const synonym = keys.find((known) => SYNONYMS[known]?.includes(key));
+      refuse('is not a known key', synonym ? didYouMean(synonym, keys) : suggestOrList(key, keys), [key]);
+    }
+    rules?.(filled(input), refuse);
+    return object;
+  });
+}
+
+/** A map whose `type` decides its other keys. */
+export function byType<T>(schemas: Record<string, Schema<T>>): Schema<T> {
+  const types = Object.keys(schemas);
+  const unknownType = z.object({ type: oneOf(types) }) as unknown as Schema<never>;
+  return choose((input) => {
+    if (!isRecord(input)) return wrong(`a map with a type (${types.join(', ')})`);
+    const type = String(input.type).toLowerCase();
+    return typeof input.type === 'string' && types.includes(type) ? schemas[type] : unknownType;
+  });
+}

@@ -1,0 +1,30 @@
+import type { WorkflowSpec } from '../spec.js';
+import { service } from './services.js';
+import { sink } from './sinks.js';
+import { source } from './sources.js';
+import { integer, isRecord, mapping, named, type Schema, scalar, text } from './values.js';
+
+// The name becomes a folder and a part of URLs.
+const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', (value) =>
+  /^[A-Za-z0-9][\w-]{0,99}$/.test(value) ? value : undefined,
+);
+
+const broker = mapping({
+  host: text('a host name or an IP address').default('127.0.0.1'),
+  port: integer(0, 65_535).default(1883),
+});
+
+const nodes = (kind: string): string => `a map with a name for each ${kind}, and its keys below that name`;
+
+export const workflow: Schema<Omit<WorkflowSpec, 'name'> & { name?: string }> = mapping(
+  {
+    name: name.optional(),
+    broker: broker.prefault({}),
+    sources: named(source, nodes('source')),
+    services: named(service, nodes('service')).prefault({}),
+    sinks: named(sink, nodes('sink')).prefault({}),
+  },
+  ({ sources }, refuse) => {
+    if (isRecord(sources) && Object.keys(sources).length === 0) refuse('is empty', 'Add a source.', ['sources']);
+  },
+);

@@ -1,0 +1,30 @@
+/** Prepares a workflow file's text for the YAML parser, keeping every character at its line and column. */
+
+/** UTF-8, or UTF-16 as Windows tools save it, with or without a byte order mark. */
+export function decodeText(bytes: Uint8Array): string {
+  const [first, second] = bytes;
+  if ((first === 0xff && second === 0xfe) || (first && second === 0)) return new TextDecoder('utf-16le').decode(bytes);
+  if ((first === 0xfe && second === 0xff) || (first === 0 && second)) return new TextDecoder('utf-16be').decode(bytes);
+  return new TextDecoder().decode(bytes);
+}
+
+// Unicode reserves these code points for a program's own use, so no real text holds them.
+const SYNTAX = '{},[]';
+const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
+
+/**
+ * Hides braces that YAML would take for a map: those of a variable, so that one can stand inside `{ ... }` or `[ ... ]`,
+ * and those that open a topic, so that the missing quotes are reported along with every other problem.
+ */
+export function mask(text: string): string {
+  const hide = (part: string): string => part.replace(/[{},[\]]/g, (char) => MASKS[SYNTAX.indexOf(char)]);
+  return text
+    .replace(/^\ufeff/, '')
+    .replace(/\r\n?/g, '\n')
+    .replace(/\$\{\w+(?::-[^{}\n"']*)?\}/g, hide)
+    .replace(/(?<=^ *topic: +)\{\w+\}|(?<=^ *- +)\{\w+\}(?=\/)/gm, hide);
+}
+
+export function unmask(text: string): string {
+  return text.replace(/[\ufdd0-\ufdd4]/g, (char) => SYNTAX[MASKS.indexOf(char)]);
+}
