@@ -1,0 +1,53 @@
+import { expect, test, vi } from 'vitest';
+import type { Sink } from '../../src/runtime/connectors.js';
+import { Delivery } from '../../src/runtime/io/delivery.js';
+import { silentLogger } from '../../src/telemetry/logger.js';
+import { until } from '../support/scratch.js';
+import { openStorage } from './storage.js';
+
+async function start(open: () => Sink) {
+  const outbox = await (await openStorage()).outbox('out');
+  // Two records, each an empty id and route and a one-letter payload.
+  const bytes = Buffer.from(['a', 'b'].map((letter) => `${'\0'.repeat(8)}\x01\0\0\0${letter}`).join(''));
+  outbox.append(1, { count: 2, bytes });
+  const warn = vi.fn();
+  return { outbox, warn, delivery: new Delivery({ outbox, open, log: { ...silentLogger, warn } }) };
+}
+
+const sink = (write: Sink['write']): Sink => ({ open: async (mark) => mark ?? 'opened', write, close: async () => {} });
+const into = (got: string[]) =>
+  sink(async (records) => {
+    got.push(...records.map(({ payload }) => String(payload)));
+    return 'written';
+  });
+const refusing = () => sink(() => Promise.reject(new Error('refused')));
+
+test('retries with a new sink, and logs the outage once', async () => {
+  const got: string[] = [];
+  let tries = 0;
+  const { delivery, outbox, warn } = await start(() => (++tries <= 3 ? refusing() : into(got)));
+  await delivery.drained();
+  await delivery.stop(1000);
+  expect([got, delivery.problem, warn.mock.calls.length]).toEqual([['a', 'b'], undefined, 1]);
+  expect(outbox.cursor).toEqual({ delivered: 2, mark: 'written' });
+});
+
+test.each([
+  ['fails', () => Promise.reject(new Error('refused'))],
+  ['hangs', () => new Promise<undefined>(() => {})],
+])('waiting records go to the replacement of a sink that %s', async (_how, behaviour) => {
+  const write = vi.fn(behaviour);
+  const { delivery } = await start(() => sink(write));
+  await until(() => write.mock.calls.length);
+  const got: string[] = [];
+  delivery.replace(() => into(got));
+  await delivery.stop(60_000);
+  expect(got).toEqual(['a', 'b']);
+});
+
+test('a stop does not wait for a failing sink, and keeps its records', async () => {
+  const { delivery, outbox } = await start(refusing);
+  await until(() => delivery.problem === 'refused');
+  await delivery.stop(3_600_000);
+  expect(outbox.cursor).toEqual({ delivered: 0, mark: 'opened' });
+});
