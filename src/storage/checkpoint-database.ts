@@ -3,6 +3,7 @@
  * A row's key is ROW, table f64 big-endian, group u8, PLAIN or HASHED, then the key or its SHA-256.
  */
 import { createHash } from 'node:crypto';
+import { statSync } from 'node:fs';
 import { open, type RootDatabase } from 'lmdb';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
@@ -17,6 +18,7 @@ const KEY_START = 11;
 const LONGEST_PLAIN_KEY = 400;
 const PAST_EVERY_GROUP = 255;
 const PAST_EVERY_TABLE = Buffer.from([ROW + 1]);
+const META_PAGES = 2;
 const DELETE_BATCH = 2000;
 
 function prefix(table: number, group: number): Buffer {
@@ -32,6 +34,13 @@ export class CheckpointDatabase {
   constructor(private readonly path: string) {
     // Overlapping sync would return from a commit before it is on disk.
     this.db = open({ path, noSubdir: true, encoding: 'binary', keyEncoding: 'binary', overlappingSync: false });
+    // Touching a mapped page past the end of the file would kill the whole process.
+    const stats = this.db.getStats() as Record<string, number>;
+    const pagesInUse = META_PAGES + stats.treeBranchPageCount + stats.treeLeafPageCount + stats.overflowPages;
+    if (statSync(path).size < pagesInUse * stats.pageSize) {
+      void this.db.close();
+      throw damaged(path, 'it is cut short');
+    }
   }
 
   latest(): Checkpoint | undefined {
