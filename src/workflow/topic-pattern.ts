@@ -2,7 +2,7 @@
 
 const SHARED = /^\$share\/[^/]*\//;
 const FIELD_LEVEL = /^\{([^{}]+)\}$/;
-const MAX_TOPIC_BYTES = 65_535;
+export const MAX_TOPIC_BYTES = 65_535;
 
 export type TopicFields = Record<string, string>;
 

@@ -1,0 +1,52 @@
+import { Packr } from 'msgpackr';
+import { messageOf } from '../errors.js';
+import type { Encoder } from '../runtime/connectors.js';
+import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
+import { toJson } from './json.js';
+import { topicFiller } from './topic-template.js';
+
+type Serializer = Encoder['payload'];
+
+const serializers: Record<PayloadFormat, () => Serializer> = {
+  json: () => toJson,
+  text: () => (value) => (typeof value === 'object' ? toJson(value) : String(value)),
+  msgpack: msgpackSerializer,
+};
+
+/** File and stdout sinks get JSON, and add the line ending themselves. */
+export function createEncoder(spec: SinkSpec): Encoder {
+  const serialize = serializers[spec.type === 'mqtt' ? spec.format : 'json']();
+  return {
+    route: spec.type === 'mqtt' ? topicFiller(spec.topic) : () => '',
+    payload(value) {
+      assertData(value);
+      return serialize(value);
+    },
+  };
+}
+
+function assertData(value: unknown): void {
+  if (value === undefined) throw new Error('The record is undefined; does a map() in the service lack a return?');
+  if (value instanceof Promise) throw new Error('The record is a promise; use mapAsync in place of an async map()');
+  if (typeof value === 'function' || typeof value === 'symbol') {
+    throw new Error(`The record is a ${typeof value}, but a sink takes plain data`);
+  }
+}
+
+function msgpackSerializer(): Serializer {
+  // Standard MessagePack only: other languages cannot read the library's own extensions.
+  const packr = new Packr({
+    useRecords: false,
+    variableMapSize: true,
+    encodeUndefinedAsNil: true,
+    largeBigIntToString: true,
+  });
+  return (value) => {
+    try {
+      return packr.pack(value);
+    } catch (error) {
+      const cause = error instanceof RangeError ? 'it is circular or too large' : messageOf(error);
+      throw new Error(`The record cannot be written as MessagePack: ${cause}`);
+    }
+  };
+}

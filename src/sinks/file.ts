@@ -1,0 +1,114 @@
+/**
+ * Appends NDJSON, and never truncates or overwrites. After a crash the outbox repeats the records that follow the
+ * stored mark, byte for byte, so the sink passes over those that the file holds and finishes a torn line.
+ */
+import type { Stats } from 'node:fs';
+import { type FileHandle, mkdir, open, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { crc32 } from 'node:zlib';
+import { ContraflowError, messageOf } from '../errors.js';
+import type { ConnectorContext, Sink } from '../runtime/connectors.js';
+import type { OutputRecord } from '../storage/output-records.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { FileSinkSpec } from '../workflow/spec.js';
+import { FileTail, readRange } from './file-tail.js';
+import { LF, toLines } from './ndjson.js';
+
+/** A mark is an offset and a checksum of this many bytes before it, which tells whether it is still the same file. */
+const FINGERPRINT_BYTES = 4096;
+
+export function createFileSink(spec: FileSinkSpec, context: ConnectorContext): Sink {
+  return new FileSink(spec.path, context.log);
+}
+
+class FileSink implements Sink {
+  private file: FileHandle | undefined;
+  private tail: FileTail | undefined;
+  private busy: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly path: string,
+    private readonly log: Logger,
+  ) {}
+
+  open(mark: string | undefined): Promise<string | undefined> {
+    return this.attempt(async () => {
+      const file = await this.openFile();
+      const stats = await file.stat();
+      if (!stats.isFile()) return undefined;
+      if (mark === undefined) return markAt(file, stats.size);
+      const offset = Number.parseInt(mark, 10);
+      const isSameFile = offset <= stats.size && (await markAt(file, offset)) === mark;
+      // A file that was rotated or emptied just before a crash starts with the records that are about to be repeated.
+      this.tail = new FileTail(file, isSameFile ? offset : 0, stats.size, isSameFile);
+      return mark;
+    });
+  }
+
+  write(records: OutputRecord[]): Promise<string | undefined> {
+    return this.attempt(async () => {
+      const { file, stats } = await this.currentFile();
+      const lines = toLines(records);
+      if (!stats.isFile()) return file.appendFile(lines).then(() => undefined);
+
+      const matched = (await this.tail?.match(lines)) ?? 0;
+      if (matched < lines.length) {
+        this.tail = undefined;
+        const finishesLine = matched > 0 && lines[matched - 1] !== LF;
+        if (!finishesLine && (await endsMidLine(file, stats.size))) await file.appendFile('\n');
+        await file.appendFile(lines.subarray(matched));
+      }
+      await file.datasync();
+      return markAt(file, this.tail?.offset ?? (await file.stat()).size);
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.busy;
+    await this.file?.close();
+    this.file = undefined;
+  }
+
+  /** Follows the path to a new file once the open one has been deleted or rotated away. */
+  private async currentFile(): Promise<{ file: FileHandle; stats: Stats }> {
+    if (!this.file) throw new Error('the sink is closed');
+    const [stats, named] = await Promise.all([this.file.stat(), stat(this.path).catch(() => undefined)]);
+    if (named?.ino === stats.ino && named.dev === stats.dev) return { file: this.file, stats };
+    this.log.info({ path: this.path }, 'The output file was moved or deleted; starting a new one');
+    await this.file.close();
+    this.tail = undefined;
+    const file = await this.openFile();
+    return { file, stats: await file.stat() };
+  }
+
+  private async openFile(): Promise<FileHandle> {
+    await mkdir(dirname(this.path), { recursive: true });
+    this.file = await open(this.path, 'a+');
+    await syncFolder(dirname(this.path));
+    return this.file;
+  }
+
+  private attempt<T>(work: () => Promise<T>): Promise<T> {
+    const result = work().catch((error: unknown) => {
+      const problem = { message: `Cannot write the file: ${messageOf(error)}`, place: { file: this.path } };
+      throw new ContraflowError('SINK_FAILED', problem, { cause: error });
+    });
+    this.busy = result.catch(() => {});
+    return result;
+  }
+}
+
+async function markAt(file: FileHandle, offset: number): Promise<string> {
+  return `${offset}:${crc32(await readRange(file, Math.max(0, offset - FINGERPRINT_BYTES), offset))}`;
+}
+
+async function endsMidLine(file: FileHandle, size: number): Promise<boolean> {
+  return size > 0 && ((await readRange(file, size - 1, size))[0] ?? LF) !== LF;
+}
+
+/** Makes a new file's name survive a power cut. Windows and some network disks cannot sync a folder. */
+async function syncFolder(path: string): Promise<void> {
+  const folder = await open(path, 'r').catch(() => undefined);
+  await folder?.sync().catch(() => {});
+  await folder?.close();
+}

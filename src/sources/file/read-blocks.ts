@@ -1,0 +1,51 @@
+import { ContraflowError, messageOf } from '../../errors.js';
+import type { Block } from '../../runtime/connectors.js';
+import type { Logger } from '../../telemetry/logger.js';
+import type { FileFormat } from '../../workflow/spec.js';
+import { captureFramer } from '../framing/capture.js';
+import type { Framer } from '../framing/framer.js';
+import { jsonFramer } from '../framing/json.js';
+import { lineFramer } from '../framing/lines.js';
+import { msgpackFramer } from '../framing/msgpack.js';
+import { BlockCutter } from './block-cutter.js';
+import { readContent } from './content.js';
+import { contentAfter, type Position, START } from './position.js';
+
+const framers: Record<FileFormat, () => Framer | Promise<Framer>> = {
+  ndjson: lineFramer,
+  text: lineFramer,
+  json: () => jsonFramer,
+  msgpack: () => msgpackFramer,
+  capture: () => captureFramer,
+  csv: async () => new (await import('../framing/csv.js')).CsvFramer(),
+};
+
+const causes: Record<string, string> = {
+  ENOENT: 'The file does not exist',
+  EISDIR: 'This is a folder, not a file',
+  EACCES: 'This user may not read the file',
+};
+
+export async function* readBlocks(
+  { path, format }: { path: string; format: FileFormat },
+  position: string | undefined,
+  log: Logger,
+): AsyncGenerator<Block> {
+  const isText = format !== 'msgpack';
+  let cutter: BlockCutter | undefined;
+  try {
+    const framer = await framers[format]();
+    const stored = position === undefined ? undefined : (JSON.parse(position) as Position);
+    const rest = stored && (await contentAfter(readContent(path, isText), stored));
+    if (stored && !rest) log.warn({ path }, 'The file was replaced since it was last read; reading it from the start');
+    cutter = new BlockCutter(framer, isText, stored && rest ? stored : START);
+    for await (const chunk of rest ?? readContent(path, isText)) yield* cutter.push(chunk, false);
+    yield* cutter.push(Buffer.alloc(0), true);
+    yield* cutter.flush();
+  } catch (error) {
+    if (cutter) yield* cutter.flush();
+    const known = causes[(error as NodeJS.ErrnoException).code ?? ''];
+    const place = { file: path, line: known ? undefined : cutter?.line };
+    throw new ContraflowError('SOURCE_FAILED', { message: known ?? messageOf(error), place }, { cause: error });
+  }
+}

@@ -1,0 +1,66 @@
+/** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
+import type { Frame, Framer } from './framer.js';
+import { isSpace, LF, lineContent, lineEnd } from './lines.js';
+
+/** `outside` lies before or between top-level arrays. */
+type Place = 'outside' | 'array' | 'lines';
+
+const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,:[]{}');
+
+export const jsonFramer: Framer<Place> = {
+  next(bytes, at, last, place = 'outside') {
+    const first = bytes[at];
+    if (isSpace(first) || (place === 'array' && first === COMMA)) return { end: at + 1 };
+    if (place === 'array') return first === CLOSE_LIST ? { end: at + 1, state: 'outside' } : item(bytes, at, last);
+    if (place === 'outside' && first === OPEN_LIST) return { end: at + 1, state: 'array' };
+    return topLevel(bytes, at, last);
+  },
+  resumesAtNextLine: (place) => place !== 'array',
+};
+
+function item(bytes: Buffer, at: number, last: boolean): Frame<Place> | undefined {
+  const value = scanValue(bytes, at);
+  if (value) return { end: value.end, message: { payload: bytes.subarray(at, value.end) } };
+  if (!last) return undefined;
+  return { end: bytes.length, message: { payload: bytes.subarray(at), fault: 'The JSON array is cut short' } };
+}
+
+function topLevel(bytes: Buffer, at: number, last: boolean): Frame<Place> | undefined {
+  let end = lineEnd(bytes, at, last);
+  if (end === undefined) return undefined;
+  let payload = lineContent(bytes, at, end) as Buffer;
+  if (bytes[at] === OPEN_OBJECT && payload[payload.length - 1] !== CLOSE_OBJECT) {
+    // Either an object that goes on over several lines, or a torn line, which must not swallow the next.
+    const value = scanValue(bytes, at);
+    if (!value && !last) return undefined;
+    if (value && value.end > end && (value.whole || payload.length === 1)) {
+      end = value.end;
+      payload = bytes.subarray(at, end);
+    }
+  }
+  return { end, message: { payload }, state: 'lines' };
+}
+
+/** Finds a value's end by its brackets. An object that starts where JSON allows none is taken as the next record. */
+function scanValue(bytes: Buffer, at: number): { end: number; whole: boolean } | undefined {
+  const open: number[] = [];
+  let previous = 0;
+  let whole = true;
+  for (let i = at; i < bytes.length; i++) {
+    const byte = bytes[i];
+    if (open.length === 0 && i > at && (byte === COMMA || byte === CLOSE_LIST || byte === LF)) return { end: i, whole };
+    if (byte === QUOTE) {
+      for (i++; i < bytes.length && bytes[i] !== QUOTE && bytes[i] !== LF; i++) if (bytes[i] === BACKSLASH) i++;
+      if (bytes[i] === LF) whole = false;
+    } else if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
+      const allowed = previous === COLON || previous === OPEN_LIST || (previous === COMMA && open.at(-1) === OPEN_LIST);
+      if (byte === OPEN_OBJECT && i > at && !allowed) return { end: i, whole: false };
+      open.push(byte);
+    } else if (byte === CLOSE_OBJECT || byte === CLOSE_LIST) {
+      open.pop();
+      if (open.length === 0) return { end: i + 1, whole };
+    }
+    if (!isSpace(byte)) previous = byte;
+  }
+  return undefined;
+}
