@@ -6,7 +6,7 @@ import { lineFramer } from './lines.js';
 const SPACE = 0x20;
 const readTimestamp = timestampReader();
 
-/** A line is `TIME TOPIC PAYLOAD`, as `mosquitto_sub -F '%I %t %p'` prints it. */
+/** A line is `TIME TOPIC PAYLOAD`, as `mosquitto_sub -F '%U %t %p'` prints it. */
 export const captureFramer: Framer<never> = lineFramer((line): RawMessage => {
   const timeEnd = line.indexOf(SPACE);
   const topicEnd = timeEnd < 0 ? -1 : findTopicEnd(line, timeEnd + 1);
