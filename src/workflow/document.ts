@@ -98,8 +98,12 @@ export class WorkflowDocument {
     const inParams = path[0] === 'services' && path[2] === 'params' && path.length > 3;
     if (typeof node.value !== 'string') {
       if (node.value === null) return null;
-      // A spec is JSON, which has no infinities.
-      return inParams && (typeof node.value === 'boolean' || Number.isFinite(node.value)) ? node.value : node.source;
+      if (!inParams) return node.source;
+      if (typeof node.value === 'number' && !Number.isFinite(node.value)) {
+        // A spec is stored as JSON, which has no infinities.
+        this.unreadable.push({ path, message: `a parameter cannot be ${node.source}`, hint: 'Use a finite number.' });
+      }
+      return node.value;
     }
     const written = unmask(node.value);
     const place = this.at(node);

@@ -10,7 +10,6 @@ export interface Syntax {
 const QUOTE_HINT = 'Put the value in quotes: YAML gives braces, ": ", " #" and a leading "@" or "*" a meaning.';
 const INDENT_HINT = 'Check that the keys of one map start in the same column, and that a space follows each colon.';
 const HINTS: Partial<Record<YAMLError['code'], string>> = {
-  TAB_AS_INDENT: 'Indent with spaces.',
   BAD_INDENT: `${INDENT_HINT} Is a bracket left open?`,
   BLOCK_AS_IMPLICIT_KEY: `${INDENT_HINT} A value that holds ": " needs quotes.`,
   MULTILINE_IMPLICIT_KEY: INDENT_HINT,
@@ -44,6 +43,7 @@ function explain({ code, message }: YAMLError, line: string): Problem {
   if (code === 'MULTIPLE_DOCS') {
     return { message: 'a second document starts here', hint: 'Give each workflow a file of its own.' };
   }
+  if (code === 'TAB_AS_INDENT') return { message: 'a tab cannot indent a line', hint: 'Indent with spaces.' };
   const needsQuotes = code === 'TAG_RESOLVE_FAILED' || /\{\w+\}/.test(line);
   const hint = needsQuotes ? QUOTE_HINT : (HINTS[code] ?? 'Check the quotes, brackets, commas and indentation here.');
   return { message: `bad syntax: ${unmask(message)}`, hint };
