@@ -67,7 +67,7 @@ async function attempt<W extends Wire>(
     reached = true;
   });
   const wire = options.wrap(socket, level);
-  const client = new mqtt.MqttClient(() => wire, {
+  const client = new mqtt.MqttClient(() => wire as Duplex as MqttClient['stream'], {
     protocolVersion: level,
     clientId: options.clientId,
     clean: options.clean,

@@ -1,0 +1,146 @@
+/** aedes acknowledges a message as soon as `authorizePublish` calls back, so that is where it is journalled. */
+import { once } from 'node:events';
+import { createServer, type Socket } from 'node:net';
+import type { Aedes, Client } from 'aedes';
+import { ContraflowError, messageOf } from '../errors.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { BrokerSpec } from '../workflow/spec.js';
+import { Intake, whenNotHeld } from './intake.js';
+import { Lane, type Publication } from './lane.js';
+import { Wire } from './wire.js';
+
+/** A client is no longer read while this much of its traffic waits for a journal. */
+const MAX_WAITING = 10_000;
+const MAX_WAITING_BYTES = 8 << 20;
+const NUDGE_MS = 200;
+
+export interface BrokerLease {
+  broker: EmbeddedBroker;
+  /** If it rejects, the lease is already released. */
+  ready: Promise<void>;
+  release(): Promise<void>;
+}
+
+const shared = new Map<string, { broker: EmbeddedBroker; ready: Promise<void>; users: number }>();
+let closing: Promise<unknown> = Promise.resolve();
+
+/** There is one broker for each address in a process. It runs while anyone holds a lease. */
+export function leaseEmbeddedBroker(spec: BrokerSpec, log: Logger): BrokerLease {
+  const address = `${spec.host}:${spec.port}`;
+  const broker = shared.get(address)?.broker ?? new EmbeddedBroker(spec, log);
+  const entry = shared.get(address) ?? { broker, ready: closing.then(() => broker.listen()), users: 0 };
+  shared.set(address, entry);
+  entry.users++;
+  let released = false;
+  const release = async (): Promise<void> => {
+    if (released) return;
+    released = true;
+    if (--entry.users > 0) return;
+    shared.delete(address);
+    closing = Promise.allSettled([closing, entry.ready]).then(() => broker.close());
+    await closing;
+  };
+  const ready = entry.ready.catch(async (error) => {
+    await release();
+    throw error;
+  });
+  return { broker, ready, release };
+}
+
+export class EmbeddedBroker {
+  readonly intake = new Intake();
+  /** Resolves once the sources that start along with the broker are attached. */
+  readonly started = new Promise<void>((resolve) => whenNotHeld(resolve));
+  private readonly server = createServer({ noDelay: true }, (socket) => this.accept(socket));
+  private readonly lanes = new WeakMap<Client, Lane>();
+  private readonly wires = new Set<Wire>();
+  private readonly waitingClients = new Set<Client>();
+  private aedes: Aedes | undefined;
+  private nudging: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly spec: BrokerSpec,
+    private readonly log: Logger,
+  ) {}
+
+  async listen(): Promise<void> {
+    const { Aedes } = await import('aedes');
+    this.aedes = await Aedes.createBroker({
+      // No limit: the queue behind it is unbounded and drained by recursion. Lanes bound the work instead.
+      concurrency: 0,
+      queueLimit: MAX_WAITING,
+      authorizePublish: (client, packet, done) => this.admit(client, packet, done),
+    });
+    this.aedes.on('clientError', ({ id }, error) => this.log.debug({ client: id }, messageOf(error)));
+    const { host, port } = this.spec;
+    try {
+      await once(this.server.listen(port, host), 'listening');
+    } catch (cause) {
+      const inUse = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE';
+      const problem = {
+        message: `The embedded broker cannot listen on ${host}:${port}: ${inUse ? 'the port is in use' : messageOf(cause)}.`,
+        hint: inUse
+          ? 'Choose another with `broker: { port: N }` in the workflow, or set `url` to use the broker already there.'
+          : 'Check `broker: { host, port }` in the workflow.',
+      };
+      throw new ContraflowError('LISTEN_FAILED', problem, { cause });
+    }
+    this.server.on('error', (error) => this.log.warn({}, `The embedded broker cannot accept: ${messageOf(error)}`));
+    this.nudging = setInterval(() => this.nudge(), NUDGE_MS).unref();
+    this.log.info({ host, port }, 'The embedded broker is listening');
+  }
+
+  /** Sends a message to the broker's clients, and not to sources. */
+  forward(message: Publication & { retain: boolean }, done: (error?: Error) => void): void {
+    this.aedes?.publish({ ...message, cmd: 'publish', qos: message.qos > 0 ? 1 : 0, dup: false }, done);
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.nudging);
+    this.server.close();
+    await new Promise<void>((resolve) => (this.aedes ? this.aedes.close(resolve) : resolve()));
+    for (const wire of this.wires) wire.destroy();
+  }
+
+  private accept(socket: Socket): void {
+    const wire = new Wire(socket);
+    const lane = new Lane(this.intake, true);
+    if (this.aedes) this.lanes.set(this.aedes.handle(wire), lane);
+    this.wires.add(wire);
+    wire.once('close', () => this.wires.delete(wire));
+  }
+
+  private admit(client: Client | null, message: Publication, done: (error?: Error) => void): void {
+    if (message.topic.startsWith('$SYS/')) {
+      done(new Error('$SYS/ topics are reserved'));
+      return;
+    }
+    // A will may have no client any more.
+    const lane = (client && this.lanes.get(client)) ?? new Lane(this.intake, true);
+    const wire = client?.conn as Wire | undefined;
+    lane.enter(message, (refusal) => {
+      if (!isFull(lane)) wire?.brake('journal', false);
+      done(refusal);
+    });
+    if (isFull(lane)) wire?.brake('journal', true);
+    if (client) this.waitingClients.add(client);
+  }
+
+  /**
+   * aedes reads nothing more from a client, not even a ping, until each of its publishes has passed. Every `resume`
+   * counts one of them off, so a client that waits on a full journal keeps its connection.
+   */
+  private nudge(): void {
+    for (const client of this.waitingClients) {
+      const lane = this.lanes.get(client);
+      if (!lane || lane.waiting === 0 || client.closed) this.waitingClients.delete(client);
+      else for (let left = lane.waiting; left > 0 && !isFull(lane); left--) (client as Resumable).resume();
+    }
+  }
+}
+
+type Resumable = Client & { resume(): void };
+
+function isFull(lane: Lane): boolean {
+  return lane.waiting >= MAX_WAITING || lane.waitingBytes >= MAX_WAITING_BYTES;
+}

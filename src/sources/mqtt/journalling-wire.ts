@@ -1,0 +1,117 @@
+/** No PUBACK leaves before its message is on disk. MQTT.js sees every frame but PUBLISH, so it never sends one. */
+import type { Duplex } from 'node:stream';
+import { messageOf } from '../../errors.js';
+import type { ProtocolLevel } from '../../mqtt/connection.js';
+import { SenderWindow } from '../../mqtt/sender-window.js';
+import { Wire } from '../../mqtt/wire.js';
+import type { Inlet } from '../../runtime/connectors.js';
+import { CONNACK, DUPLICATE, FrameSlicer, pubacks, RETAIN } from './frames.js';
+
+/** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
+const MAX_UNSTORED_BYTES = 16 << 20;
+/** What a waiting batch costs beside its bytes, so that a trickle of tiny ones is bounded too. */
+const BATCH_OVERHEAD = 512;
+const PACE_MS = 2;
+const BUSY_GAP_MS = 5;
+const LARGE_READ = 32 << 10;
+/** A sender with a window below this would stand idle during a pause. */
+const PACEABLE_WINDOW = 64;
+
+export class JournallingWire extends Wire {
+  /** Set before subscribing anew to a session that has had its retained messages. */
+  skipRetained = false;
+  /** Resolves when all that was taken is acknowledged, or never will be. */
+  settled: Promise<void> = Promise.resolve();
+  private readonly slicer: FrameSlicer;
+  private readonly window = new SenderWindow();
+  private taking = true;
+  private resumedSession = false;
+  private taken = 0;
+  private takenBytes = 0;
+  private packetIds: number[] = [];
+  private unstoredBytes = 0;
+  private lastRead = 0;
+
+  /** `vet` names the fault of a topic that only a subscription left over in a resumed session can have brought. */
+  constructor(
+    socket: Duplex,
+    level: ProtocolLevel,
+    private readonly inlet: Inlet,
+    private readonly vet: (topic: string) => string | undefined,
+  ) {
+    super(socket);
+    this.slicer = new FrameSlicer(level, {
+      publish: (topic, payload, packetId, flags) => this.takeMessage(topic, payload, packetId, flags),
+      control: (frame) => {
+        if (frame[0] >> 4 === CONNACK) this.resumedSession = (frame[2] & 1) === 1;
+        this.push(frame);
+      },
+    });
+  }
+
+  /** Later messages are left unacknowledged, for the broker to send again. */
+  stopTaking(): void {
+    this.taking = false;
+  }
+
+  /** Whether an answer to a ping may be stuck behind messages that we have not read. */
+  busyWithin(milliseconds: number): boolean {
+    return this.unstoredBytes > MAX_UNSTORED_BYTES || performance.now() - this.lastRead < milliseconds;
+  }
+
+  protected override receive(chunk: Buffer): void {
+    try {
+      this.slicer.feed(chunk);
+    } catch (error) {
+      this.fail(new Error(messageOf(error)));
+    }
+    if (this.taken > 0) this.acknowledgeWhenStored();
+    this.pace(chunk.length);
+  }
+
+  private takeMessage(topic: Buffer, payload: Buffer, packetId: number, flags: number): void {
+    if (!this.taking) return;
+    const retained = (flags & RETAIN) !== 0;
+    // One marked as a duplicate was never acknowledged, so it may not be in the journal.
+    if (!(retained && this.skipRetained && (flags & DUPLICATE) === 0)) {
+      const fault = this.resumedSession ? this.vet(topic.toString()) : undefined;
+      this.inlet.append({ topic, payload, retained, fault });
+    }
+    this.taken++;
+    this.takenBytes += topic.length + payload.length;
+    if (packetId === 0) return;
+    this.packetIds.push(packetId);
+    this.window.received();
+  }
+
+  private acknowledgeWhenStored(): void {
+    const { packetIds } = this;
+    const bytes = this.takenBytes + BATCH_OVERHEAD;
+    this.packetIds = [];
+    this.taken = this.takenBytes = 0;
+    this.account(bytes);
+    this.settled = this.inlet.stored(this.window.exhausted).then(
+      () => {
+        this.account(-bytes);
+        this.window.acknowledged(packetIds.length);
+        if (packetIds.length > 0 && this.writable) this.write(pubacks(packetIds));
+      },
+      (error) => this.fail(new Error(`cannot store messages: ${messageOf(error)}`)),
+    );
+  }
+
+  private account(bytes: number): void {
+    this.unstoredBytes += bytes;
+    this.brake('journal', this.unstoredBytes > MAX_UNSTORED_BYTES);
+  }
+
+  /** Under load, waking for each message costs more than handling it, so let them gather in the socket. */
+  private pace(bytesRead: number): void {
+    const busy = performance.now() - this.lastRead < BUSY_GAP_MS;
+    this.lastRead = performance.now();
+    const { peak, exhausted } = this.window;
+    if (!busy || bytesRead >= LARGE_READ || exhausted || (peak > 0 && peak < PACEABLE_WINDOW)) return;
+    this.brake('pace', true);
+    setTimeout(() => this.brake('pace', false), PACE_MS);
+  }
+}
