@@ -1,0 +1,101 @@
+import mqtt from 'mqtt';
+import { onTestFinished } from 'vitest';
+import { connectPublisher } from '../../src/mqtt/publisher.js';
+import { createMqttSink } from '../../src/sinks/mqtt.js';
+import { createMqttSource } from '../../src/sources/mqtt/index.js';
+import { silentLogger } from '../../src/telemetry/logger.js';
+import { until } from '../support/scratch.js';
+
+/** A journal in memory whose syncs the test can hold up. */
+export class FakeInlet {
+  messages = [];
+  problems = [];
+  up = false;
+  urgent = 0;
+  failure;
+  #gate = Promise.resolve();
+
+  get payloads() {
+    return this.messages.map(({ payload }) => payload);
+  }
+
+  append({ topic, payload, retained = false, fault }) {
+    this.messages.push({ topic: String(topic), payload: String(payload), retained, fault });
+  }
+
+  async stored(urgent) {
+    if (urgent) this.urgent++;
+    await this.#gate;
+    if (this.failure) throw this.failure;
+  }
+
+  connected(up, problem) {
+    this.up = up;
+    if (problem) this.problems.push(problem);
+  }
+
+  block() {
+    const gate = {};
+    this.#gate = new Promise((resolve) => Object.assign(gate, { resolve }));
+    onTestFinished(() => gate.resolve());
+    return gate.resolve;
+  }
+
+  received(count) {
+    return until(() => this.messages.length >= count, `${count} messages`);
+  }
+}
+
+const connection = { type: 'mqtt', format: 'json', qos: 1, keepalive: 60_000 };
+
+function context({ port = 0, workflow = 'fleet', name, log = silentLogger }) {
+  return { workflow, name, instanceId: 'test', broker: { host: '127.0.0.1', port }, log };
+}
+
+export async function startSource(spec, where = {}, inlet = new FakeInlet()) {
+  const source = createMqttSource(
+    { ...connection, topic: ['fleet/{vehicle}'], sessionExpiry: 60_000, ...spec },
+    context({ name: 'in', ...where }),
+  );
+  onTestFinished(() => source.stop());
+  await source.start(inlet);
+  return { source, inlet };
+}
+
+export async function subscribedSource(spec, where) {
+  const started = await startSource(spec, where);
+  await until(() => started.inlet.up || started.inlet.problems.length > 0);
+  if (!started.inlet.up) throw new Error(started.inlet.problems[0]);
+  return started;
+}
+
+export async function openSink(spec, where = {}) {
+  const sink = createMqttSink({ ...connection, retain: false, ...spec }, context({ name: 'out', ...where }));
+  onTestFinished(() => sink.close());
+  await sink.open(undefined);
+  return sink;
+}
+
+export const numbers = (count, from = 0) => Array.from({ length: count }, (_, index) => String(from + index));
+
+export const records = (payloads, route = 'fleet/1') =>
+  payloads.map((payload) => ({ id: `id-${payload}`, route, payload: Buffer.from(payload) }));
+
+export async function publishAll(url, payloads, options = {}) {
+  const publisher = await connectPublisher(url, options);
+  for (const payload of payloads) await publisher.publish(options.topic ?? 'fleet/1', payload);
+  await publisher.end();
+}
+
+/** A stock MQTT.js client, which shares no code with the connectors. */
+export async function plainClient(url, options = {}) {
+  const client = await mqtt.connectAsync(url, { reconnectPeriod: 0, ...options });
+  onTestFinished(() => client.endAsync(true));
+  const seen = { packets: [], acks: 0, pongs: 0 };
+  client.on('message', (_topic, _payload, packet) => seen.packets.push(packet));
+  client.on('packetreceive', ({ cmd }) => {
+    if (cmd === 'puback') seen.acks++;
+    if (cmd === 'pingresp') seen.pongs++;
+  });
+  return { client, seen, payloads: () => seen.packets.map(({ payload }) => String(payload)) };
+}
