@@ -35,6 +35,7 @@ test.each([
   ['\nconst ä = ;', /s\.ts:2:11: Unexpected/],
   ['\nawait 1; export default {};', /s\.ts:2:1: .*top level/],
   ["import { map } from 'rxsj'; map();", /s\.ts:1:21: cannot find "rxsj"\n.*"rxjs"/],
+  ['export default { pipeline() {}, broadcast: { a: { seed() {}, reduce() {} } } };', /^[^\n]*needs a "key"$/],
   ['export const service = {};', /no default export/],
   ['export default () => 1;', /is a function, not a service/],
   ['export default {\n  pipeline: 1,\n};', /s\.ts:2:3: .*"pipeline" must be a function/],

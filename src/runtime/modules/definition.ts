@@ -5,6 +5,8 @@ import { suggestOrList } from '../../workflow/suggest.js';
 const isFunction = (value: unknown): boolean => typeof value === 'function';
 const isObject = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
+const isBroadcast = (value: unknown): boolean =>
+  isObject(value) && [value.seed, value.reduce, value.when ?? value.seed].every(isFunction);
 
 /** Every key of a service. The type makes a key added to `ServiceDefinition` fail to compile until it is here. */
 const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: unknown): boolean }> = {
@@ -21,6 +23,10 @@ const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: u
   migrate: {
     expected: 'a function for each state name, such as { total: (old) => old }',
     accepts: (value) => isObject(value) && Object.values(value).every(isFunction),
+  },
+  broadcast: {
+    expected: 'a seed and a reduce function for each state name, such as { limits: { seed, reduce } }',
+    accepts: (value) => isObject(value) && Object.values(value).every(isBroadcast),
   },
   untracked: { expected: 'true or false', accepts: (value) => typeof value === 'boolean' },
 };
@@ -42,5 +48,7 @@ export function definitionProblems(exported: unknown): (Problem & { key?: string
     .map(([key, { expected }]) => ({ key, message: `the service's "${key}" must be ${expected}` }));
   const missing =
     exported.pipeline === undefined ? [{ message: 'the service has no pipeline', hint: EXPORT_HINT }] : [];
-  return [...unknown, ...wrong, ...missing];
+  const keyless = exported.broadcast !== undefined && exported.key === undefined;
+  const unmet = keyless ? [{ key: 'broadcast', message: 'a service with "broadcast" needs a "key"' }] : [];
+  return [...unknown, ...wrong, ...missing, ...unmet];
 }
