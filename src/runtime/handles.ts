@@ -3,6 +3,7 @@ import type { Problem } from '../errors.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
+import type { Tuning } from './coordinator/coordinator.js';
 import type { Bundle } from './modules/bundle.js';
 
 export interface RuntimeOptions {
@@ -12,6 +13,8 @@ export interface RuntimeOptions {
   /** The most worker threads that one workflow may use. Left out: the number of cores. */
   workers?: number;
   log?: Logger;
+  /** @internal */
+  tuning?: Tuning;
 }
 
 export interface Runtime {

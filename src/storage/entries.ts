@@ -35,6 +35,8 @@ export type SourceActivity = 'active' | 'idle' | 'offline' | 'ended';
 /** The payload of a tick entry, as JSON. Every tick lists every source, by id. */
 export interface Tick {
   wall: number;
+  /** The file source that was read last, so that files keep their turns across a restart. */
+  turn?: number;
   sources: Record<number, { activity: SourceActivity; position?: string }>;
 }
 

@@ -1,0 +1,36 @@
+import { ContraflowError } from '../../errors.js';
+import type { DocumentStore } from '../../storage/contracts.js';
+import { bundlesOf, type Plan } from '../../workflow/plan.js';
+import { type Bundle, bundleHash } from '../modules/bundle.js';
+
+/** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
+export class BundleShelf {
+  private readonly unstored = new Map<string, Bundle>();
+
+  constructor(private readonly documents?: DocumentStore) {}
+
+  add(bundle: Bundle): string {
+    const hash = bundleHash(bundle);
+    this.unstored.set(hash, bundle);
+    return hash;
+  }
+
+  async get(hash: string): Promise<Bundle> {
+    const bundle = this.unstored.get(hash) ?? (await this.documents?.get<Bundle>(hash));
+    if (bundle) return bundle;
+    const hint = 'Restore the data directory from a backup.';
+    throw new ContraflowError('STORAGE_CORRUPT', { message: `the stored bundle ${hash} is missing`, hint });
+  }
+
+  async store(plan: Plan): Promise<void> {
+    const needed = bundlesOf(plan).filter((hash) => this.unstored.has(hash));
+    await Promise.all(needed.map((hash) => this.documents?.put(hash, this.unstored.get(hash))));
+  }
+
+  /** Call it between changes. */
+  async keepOnly(plans: Plan[]): Promise<void> {
+    this.unstored.clear();
+    const needed = new Set(plans.flatMap(bundlesOf));
+    for (const hash of (await this.documents?.names()) ?? []) if (!needed.has(hash)) await this.documents?.delete(hash);
+  }
+}

@@ -1,0 +1,34 @@
+import { isDeepStrictEqual } from 'node:util';
+import { ContraflowError, formatProblem } from '../../errors.js';
+import type { Logger } from '../../telemetry/logger.js';
+import { blueprintOf } from '../../workflow/plan.js';
+import { diffPlans } from '../../workflow/plan-diff.js';
+import { mergeEdits } from '../../workflow/plan-merge.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
+import type { StoredPlan } from '../plan-log.js';
+import type { BundleShelf } from './bundle-shelf.js';
+import { compileBlueprint, propose } from './planner.js';
+
+/** The plan to store at a start, if the workflow file is new or was edited since it was last read. */
+export async function openingPlan(
+  spec: WorkflowSpec,
+  stored: StoredPlan | undefined,
+  shelf: BundleShelf,
+  log: Logger,
+): Promise<Omit<StoredPlan, 'seq'> | undefined> {
+  try {
+    const file = await compileBlueprint(spec, shelf);
+    if (stored && isDeepStrictEqual(file, stored.file)) return undefined;
+    const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
+    const { plan, warnings } = await propose(stored?.plan, wanted, shelf);
+    for (const warning of warnings) log.warn({}, formatProblem(warning));
+    for (const line of stored ? diffPlans(stored.plan, plan) : []) log.info({}, `Edited since the last run: ${line}`);
+    return { plan, file };
+  } catch (error) {
+    // A gateway that restarts unattended must not stay down for an edit that was never deployed.
+    const unattended = Object.values(spec.sources).some((source) => source.type !== 'file');
+    if (!stored || !unattended || !(error instanceof ContraflowError)) throw error;
+    log.error({ problem: error.message }, 'The edits since the last run are refused; the stored plan runs instead');
+    return undefined;
+  }
+}

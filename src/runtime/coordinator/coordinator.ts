@@ -1,0 +1,212 @@
+/**
+ * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
+ * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
+ */
+import { isDeepStrictEqual } from 'node:util';
+import type { Checkpoint } from '../../storage/contracts.js';
+import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
+import { assign, onlyResizesQueues } from '../assignment.js';
+import { Clock, type Watermarks } from '../clock.js';
+import type { Condition } from '../io/condition.js';
+import type { Bundle } from '../modules/bundle.js';
+import type { PlanLog } from '../plan-log.js';
+import type { Layout } from '../scaling.js';
+import { Crew, type Setup } from './crew.js';
+import { EpochCutter } from './epoch-cutter.js';
+import type { EpochStore } from './epoch-store.js';
+import { Flight } from './flight.js';
+import { Pacer } from './pacer.js';
+import { type EpochInFlight, Progress, summaryOf } from './progress.js';
+
+const MAX_EPOCHS = 64;
+const CHECKPOINT_MS = 5000;
+const QUIET_CHECKPOINT_MS = 60_000;
+
+/** Tests use these to vary what must not affect results. */
+export interface Tuning {
+  epochSize?: () => number;
+  checkpointMs?: number;
+}
+
+interface Staged {
+  setup: Setup;
+  layout: Layout;
+}
+
+export interface CoordinatorOptions {
+  store: EpochStore;
+  plans: PlanLog;
+  checkpoint: Checkpoint | undefined;
+  /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
+  changed: Condition;
+  tuning: Tuning;
+  bundle(hash: string): Promise<Bundle>;
+  layoutFor(plan: Plan, current: Layout | undefined): Layout;
+  progressed(): void;
+  checkpointed(seq: number): void;
+  workerDied(worker: number, error: Error): void;
+  storageFailed(error: Error): void;
+}
+
+/** Runs a workflow from a checkpoint until it is stopped. After a worker's death it is replaced, not repaired. */
+export class Coordinator {
+  readonly progress: Progress;
+  readonly crew: Crew;
+  /** Unset until the workers first have a plan. */
+  setup: Setup | undefined;
+  layout: Layout | undefined;
+  /** How long the last change left the workers with nothing to do. */
+  pausedMs = 0;
+  checkpointSeq: number;
+  private readonly cutter: EpochCutter;
+  private readonly flight: Flight;
+  private readonly clock: Clock;
+  private readonly pacer = new Pacer();
+  private readonly replayMarks: number[];
+  private watermarks: Watermarks = {};
+  private staged: Staged | undefined;
+  private drainedAt = 0;
+  private checkpointing: Promise<void> | 'in flight' | undefined;
+  private checkpointWanted = false;
+  private checkpointAt = performance.now();
+  private messagesSinceCheckpoint = 0;
+  private stopped = false;
+
+  constructor(private readonly options: CoordinatorOptions) {
+    const { store, checkpoint, bundle } = options;
+    this.progress = new Progress(checkpoint);
+    this.checkpointSeq = this.progress.seq;
+    this.cutter = new EpochCutter(store, this.progress.seq + 1);
+    this.clock = new Clock(summaryOf(checkpoint).clock);
+    this.replayMarks = store.outputMarks();
+    this.crew = new Crew({
+      store,
+      bundle,
+      listener: (worker) => ({
+        message: (message) => this.flight.hear(message),
+        died: (error) => options.workerDied(worker, error),
+      }),
+    });
+    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch));
+  }
+
+  /** The first entry not yet handed out. */
+  get position(): number {
+    return this.cutter.next;
+  }
+
+  /** A plan or layout is on its way in. */
+  get busy(): boolean {
+    return this.staged !== undefined || this.setup?.plan !== this.options.plans.latest;
+  }
+
+  /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
+  async run(): Promise<void> {
+    while (!this.stopped) {
+      await this.options.changed.until(() => this.stopped || this.nextStep() !== undefined);
+      if (!this.stopped) await this.nextStep()?.();
+    }
+  }
+
+  /** Starts the threads and sends the code that a plan will need, while the present one runs. Not while `busy`. */
+  async prepare(plan: Plan, layout = this.options.layoutFor(plan, this.layout)): Promise<void> {
+    const topology = topologyOf(plan);
+    const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
+    await this.crew.prepare(setup);
+    this.staged = { setup, layout };
+  }
+
+  /** Resolves once the workers are ready; the layout is in force when `busy` is over. */
+  async relayout(layout: Layout): Promise<void> {
+    const before = this.setup as Setup;
+    const after = { ...before, assignment: assign(before.topology, layout, before.assignment) };
+    await this.crew.prepare(after);
+    if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
+    else {
+      await this.crew.extend(before, after, { watermarks: this.watermarks, nextEpoch: 0 });
+      this.adopt(after, layout, false);
+    }
+    this.options.changed.notify();
+  }
+
+  requestCheckpoint(): void {
+    this.checkpointWanted = true;
+    this.options.changed.notify();
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    this.options.changed.notify();
+    await Promise.all([this.crew.stop(), this.checkpointing]);
+  }
+
+  private nextStep(): (() => Promise<void> | void) | undefined {
+    const { cutter, flight, setup } = this;
+    const { plans } = this.options;
+    const plan = plans.at(cutter.next);
+    if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
+      return flight.size === 0 ? () => this.install(plan) : undefined;
+    }
+    if (cutter.next >= plans.heldFrom || flight.size >= MAX_EPOCHS) return undefined;
+    if (cutter.hasEntries && flight.messages < this.pacer.limit) {
+      return cutter.loaded ? () => this.launch() : () => cutter.load();
+    }
+    return this.checkpointWanted && !this.checkpointing && !cutter.hasEntries ? () => this.launch() : undefined;
+  }
+
+  private async install(plan: Plan): Promise<void> {
+    const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
+    if (this.staged?.setup.plan !== plan) await this.prepare(plan);
+    const { setup, layout } = this.staged as Staged;
+    this.watermarks = this.clock.follow(plan, setup.topology);
+    await this.crew.install(this.setup, setup, { watermarks: this.watermarks, nextEpoch: this.flight.nextEpoch });
+    this.staged = undefined;
+    this.pausedMs = performance.now() - began;
+    this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
+  }
+
+  private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
+    this.setup = setup;
+    this.layout = layout;
+    this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
+    this.options.changed.notify();
+  }
+
+  private launch(): void {
+    const { plans, tuning } = this.options;
+    const { next } = this.cutter;
+    const limits = [...this.replayMarks.filter((mark) => mark >= next), plans.nextChangeAfter(next) - 1];
+    const cut = this.cutter.cut(tuning.epochSize?.() ?? this.pacer.epochSize, Math.min(plans.heldFrom - 1, ...limits));
+    this.messagesSinceCheckpoint += cut.messages;
+    const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
+    const due = this.checkpointWanted || performance.now() - this.checkpointAt >= interval;
+    const checkpoint = due && !this.checkpointing;
+    if (checkpoint) {
+      this.checkpointing = 'in flight';
+      this.checkpointWanted = false;
+      this.messagesSinceCheckpoint = 0;
+    }
+    this.flight.launch(cut, checkpoint, this.setup as Setup);
+  }
+
+  private land(epoch: EpochInFlight): void {
+    const { store, changed, storageFailed } = this.options;
+    const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
+    this.pacer.observe(epoch.messages, tallies);
+    const stored = store.commit(commit);
+    if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
+    else stored.catch(storageFailed);
+    if (this.flight.size === 0) this.drainedAt = performance.now();
+    this.options.progressed();
+    changed.notify();
+  }
+
+  private checkpointStored(seq: number): void {
+    this.checkpointing = undefined;
+    this.checkpointAt = performance.now();
+    this.checkpointSeq = seq;
+    this.options.checkpointed(seq);
+    this.options.changed.notify();
+  }
+}

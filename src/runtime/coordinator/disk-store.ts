@@ -1,0 +1,38 @@
+/** The order of durability: outboxes are synced, then the checkpoint is written, and only then is the journal trimmed. */
+import type { EntryRange, Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import type { EpochCommit, EpochStore } from './epoch-store.js';
+
+export class DiskStore implements EpochStore {
+  constructor(
+    private readonly storage: WorkflowStorage,
+    /** By sink id. It holds every sink of a plan before that plan is stored. */
+    private readonly outboxes: ReadonlyMap<number, Outbox>,
+  ) {}
+
+  get available(): number {
+    return this.storage.journal.synced;
+  }
+
+  read(from: number): Promise<EntryRange> {
+    return this.storage.journal.read(from);
+  }
+
+  outputMarks(): number[] {
+    return [...this.outboxes.values()].map((outbox) => outbox.through);
+  }
+
+  stateRows(table: number, groups: number[]): Promise<Uint8Array> {
+    return this.storage.checkpoints.rows(table, groups);
+  }
+
+  async commit({ last, outputs, checkpoint }: EpochCommit): Promise<void> {
+    for (const [id, records] of outputs) {
+      const outbox = this.outboxes.get(id) as Outbox;
+      if (last > outbox.through) outbox.append(last, records);
+    }
+    if (!checkpoint) return;
+    await Promise.all([...this.outboxes.values()].map((outbox) => outbox.sync()));
+    await this.storage.checkpoints.commit(checkpoint);
+    await this.storage.journal.trim(checkpoint.seq);
+  }
+}

@@ -1,0 +1,49 @@
+import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import type { EpochStore } from './epoch-store.js';
+
+export interface Cut {
+  first: number;
+  last: number;
+  messages: number;
+  /** A copy, which may be transferred. */
+  entries: Uint8Array<ArrayBuffer>;
+  tick?: Tick;
+}
+
+/** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
+export class EpochCutter {
+  private bytes: Uint8Array = new Uint8Array(0);
+
+  constructor(
+    private readonly store: EpochStore,
+    /** The first entry not yet cut. */
+    public next: number,
+  ) {}
+
+  get hasEntries(): boolean {
+    return this.next <= this.store.available;
+  }
+
+  get loaded(): boolean {
+    return this.bytes.length > 0;
+  }
+
+  async load(): Promise<void> {
+    this.bytes = (await this.store.read(this.next)).bytes;
+  }
+
+  cut(maxMessages: number, maxSeq: number): Cut {
+    const first = this.next;
+    const cursor = new EntryCursor(this.bytes);
+    let messages = 0;
+    let tick: Tick | undefined;
+    while (!tick && messages < maxMessages && this.next <= maxSeq && cursor.next()) {
+      this.next++;
+      if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
+      else messages++;
+    }
+    const entries = new Uint8Array(this.bytes.subarray(0, cursor.end));
+    this.bytes = this.bytes.subarray(cursor.end);
+    return { first, last: this.next - 1, messages, entries, tick };
+  }
+}

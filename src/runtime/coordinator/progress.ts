@@ -1,0 +1,82 @@
+import { ByteWriter } from '../../storage/byte-writer.js';
+import type { Checkpoint } from '../../storage/contracts.js';
+import type { Tick } from '../../storage/entries.js';
+import { writeOutputRecord } from '../../storage/output-records.js';
+import { tableOf } from '../../workflow/topology.js';
+import type { ClockState } from '../clock.js';
+import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
+import type { EpochReport } from '../worker/protocol.js';
+import type { Setup } from './crew.js';
+import type { Cut } from './epoch-cutter.js';
+import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
+
+/** What a checkpoint holds besides keyed state. */
+export interface Summary {
+  clock?: ClockState;
+  lastTick?: Tick;
+  /** By node id, since the workflow's first start. */
+  totals: Record<number, Tally>;
+}
+
+export interface EpochInFlight extends Omit<Cut, 'entries'> {
+  epoch: number;
+  checkpoint: boolean;
+  workers: number[];
+  reports: EpochReport[];
+  newest?: Record<number, number>;
+  /** In a checkpoint epoch, the clock as the epoch left it. */
+  clock?: ClockState;
+}
+
+export function summaryOf(checkpoint: Checkpoint | undefined): Summary {
+  return checkpoint ? (JSON.parse(checkpoint.summary) as Summary) : { totals: {} };
+}
+
+/** How far the whole graph has come. It takes finished epochs in order, and says what to store for each. */
+export class Progress {
+  /** The last entry that has passed the whole graph. */
+  seq: number;
+  readonly totals: Record<number, Tally>;
+  keys: Record<number, number> = {};
+  private lastTick: Tick | undefined;
+
+  constructor(checkpoint: Checkpoint | undefined) {
+    this.seq = checkpoint?.seq ?? 0;
+    ({ totals: this.totals, lastTick: this.lastTick } = summaryOf(checkpoint));
+  }
+
+  take(epoch: EpochInFlight, { plan, topology }: Setup): { commit: EpochCommit; tallies: Map<number, Tally> } {
+    const { first, last, reports } = epoch;
+    const commit: EpochCommit = { first, last, outputs: new Map() };
+    const tallies = new Map<number, Tally>();
+    this.seq = last;
+    this.lastTick = epoch.tick ?? this.lastTick;
+    this.keys = {};
+    for (const report of reports) {
+      for (const key in report.tallies) {
+        const id = Number(key);
+        tallies.set(id, addTally(tallies.get(id) ?? emptyTally(), report.tallies[id]));
+        this.totals[id] = addTally(this.totals[id] ?? emptyTally(), report.tallies[id]);
+        if (id in report.keys) this.keys[id] = (this.keys[id] ?? 0) + report.keys[id];
+        if (id in report.outputs) commit.outputs.set(id, report.outputs[id]);
+      }
+    }
+
+    const letters = reports.flatMap((report) => report.deadLetters);
+    if (letters.length > 0) {
+      const out = new ByteWriter();
+      for (const [id, json] of letters) writeOutputRecord(out, id, '', json);
+      commit.outputs.set(DEAD_LETTERS, { count: letters.length, bytes: out.bytes() });
+    }
+    if (epoch.checkpoint) {
+      const summary: Summary = { clock: epoch.clock, lastTick: this.lastTick, totals: this.totals };
+      commit.checkpoint = {
+        seq: last,
+        summary: JSON.stringify(summary),
+        changes: reports.flatMap((report) => report.changes),
+        tables: [...topology.values()].filter((node) => node.keyed).map((node) => tableOf(plan, node)),
+      };
+    }
+    return { commit, tallies };
+  }
+}

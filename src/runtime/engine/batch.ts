@@ -1,0 +1,162 @@
+import { pack, unpack } from './packing.js';
+import { pathId } from './path.js';
+
+const NO_NUMBERS = new Float64Array(0);
+
+/** A batch as it crosses threads. */
+export interface PackedBatch {
+  values: Uint8Array<ArrayBuffer>;
+  rows: Float64Array;
+  paths: Float64Array;
+  input: string | string[];
+}
+
+/** Records in path order. Times and paths lie in typed arrays beside the values, with no envelope for each record. */
+export class Batch {
+  values: unknown[] = [];
+  /** The input that the records came by, or one for each record. */
+  input: string | string[] = '';
+  /** Two numbers a record: its event time, and where its path ends. */
+  private rows: Float64Array = NO_NUMBERS;
+  private paths: Float64Array = NO_NUMBERS;
+  private pathsUsed = 0;
+
+  get length(): number {
+    return this.values.length;
+  }
+
+  time(row: number): number {
+    return this.rows[2 * row];
+  }
+
+  seq(row: number): number {
+    return this.paths[this.pathStart(row)];
+  }
+
+  id(row: number): string {
+    return pathId(this.paths, this.pathStart(row), this.pathEnd(row));
+  }
+
+  inputOf(row: number): string {
+    return typeof this.input === 'string' ? this.input : this.input[row];
+  }
+
+  /** Build a record's path with `step` and `follow`, then `push` the record. */
+  step(element: number): this {
+    if (this.pathsUsed === this.paths.length) this.paths = grown(this.paths);
+    this.paths[this.pathsUsed++] = element;
+    return this;
+  }
+
+  follow(parent: Batch, row: number): this {
+    for (let at = parent.pathStart(row), end = parent.pathEnd(row); at < end; at++) this.step(parent.paths[at]);
+    return this;
+  }
+
+  push(value: unknown, time: number): void {
+    const at = 2 * this.values.length;
+    if (at === this.rows.length) this.rows = grown(this.rows);
+    this.rows[at] = time;
+    this.rows[at + 1] = this.pathsUsed;
+    this.values.push(value);
+  }
+
+  copy(from: Batch, row: number): void {
+    this.follow(from, row).push(from.values[row], from.time(row));
+  }
+
+  truncate(length: number): void {
+    this.values.length = length;
+    this.pathsUsed = this.pathStart(length);
+  }
+
+  slice(start: number, end: number): Batch {
+    if (start === 0 && end === this.length) return this;
+    const part = new Batch();
+    for (let row = start; row < end; row++) part.copy(this, row);
+    part.input = typeof this.input === 'string' ? this.input : this.input.slice(start, end);
+    return part;
+  }
+
+  /** The same records, as seen through an input of that name. */
+  named(input: string): Batch {
+    return Batch.of(this.values, this.rows, this.paths, this.pathsUsed, input);
+  }
+
+  compare(row: number, other: Batch, otherRow: number): number {
+    const end = this.pathEnd(row);
+    const otherEnd = other.pathEnd(otherRow);
+    let at = this.pathStart(row);
+    let otherAt = other.pathStart(otherRow);
+    for (; at < end && otherAt < otherEnd; at++, otherAt++) {
+      if (this.paths[at] !== other.paths[otherAt]) return this.paths[at] - other.paths[otherAt];
+    }
+    return end - at - (otherEnd - otherAt);
+  }
+
+  pack(): PackedBatch {
+    return {
+      values: new Uint8Array(pack(this.values)),
+      rows: this.rows.slice(0, 2 * this.length),
+      paths: this.paths.slice(0, this.pathsUsed),
+      input: this.input,
+    };
+  }
+
+  static unpack({ values, rows, paths, input }: PackedBatch): Batch {
+    return Batch.of(unpack(values), rows, paths, paths.length, input);
+  }
+
+  /** Interleaves batches by path. */
+  static merge(all: Batch[]): Batch {
+    const batches = all.filter((batch) => batch.length > 0);
+    if (batches.length <= 1) return batches[0] ?? new Batch();
+    const merged = new Batch();
+    const inputs: string[] = [];
+    const next = batches.map(() => 0);
+    while (batches.length > 0) {
+      let least = 0;
+      for (let at = 1; at < batches.length; at++) {
+        if (batches[at].compare(next[at], batches[least], next[least]) < 0) least = at;
+      }
+      merged.copy(batches[least], next[least]);
+      inputs.push(batches[least].inputOf(next[least]));
+      if (++next[least] === batches[least].length) {
+        batches.splice(least, 1);
+        next.splice(least, 1);
+      }
+    }
+    merged.input = inputs;
+    return merged;
+  }
+
+  private static of(
+    values: unknown[],
+    rows: Float64Array,
+    paths: Float64Array,
+    pathsUsed: number,
+    input: string | string[],
+  ): Batch {
+    const batch = new Batch();
+    batch.values = values;
+    batch.rows = rows;
+    batch.paths = paths;
+    batch.pathsUsed = pathsUsed;
+    batch.input = input;
+    return batch;
+  }
+
+  private pathStart(row: number): number {
+    return row === 0 ? 0 : this.rows[2 * row - 1];
+  }
+
+  private pathEnd(row: number): number {
+    return this.rows[2 * row + 1];
+  }
+}
+
+function grown(numbers: Float64Array): Float64Array {
+  const larger = new Float64Array(Math.max(64, numbers.length * 4));
+  larger.set(numbers);
+  return larger;
+}

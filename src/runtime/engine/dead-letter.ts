@@ -1,0 +1,29 @@
+import { inspect } from 'node:util';
+import type { Place } from '../../errors.js';
+
+/** A message or record that could not be processed. It is stored as JSON. */
+export interface DeadLetter {
+  id: string;
+  /** The source, service or sink at which it failed. */
+  node: string;
+  reason: string;
+  error: string;
+  /** The line of code that threw, or the line of the file that would not decode. */
+  place?: Place;
+  version?: string;
+  /** Its event time; for a message, its arrival. */
+  time: number;
+  input?: string;
+  key?: string;
+  record?: unknown;
+  /** What arrived, if it did not decode. */
+  message?: { topic: string; payload: string; encoding: 'utf8' | 'base64' };
+}
+
+export function deadLetterJson(letter: DeadLetter): string {
+  try {
+    return JSON.stringify(letter);
+  } catch {
+    return JSON.stringify({ ...letter, record: inspect(letter.record, { depth: 8, breakLength: Infinity }) });
+  }
+}

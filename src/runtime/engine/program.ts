@@ -1,0 +1,85 @@
+import { messageOf, type Place } from '../../errors.js';
+import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
+import type { Cell } from './keyed-state.js';
+
+/** A service's definition, and the way from an error in it to a line of its source. */
+export interface LoadedModule {
+  definition: ServiceDefinition;
+  locate(error: unknown): Place | undefined;
+}
+
+export interface LoadedMigration {
+  fromVersion: string;
+  /** Loads its module only if a value needs it. */
+  migrationFor(state: string): Migration | undefined;
+}
+
+export const MAX_KEY_LENGTH = 4096;
+
+export class MigrationError extends Error {}
+
+/** One version of a service with its params: everything about it but its state and its subscriptions. */
+export class Program {
+  readonly definition: ServiceDefinition;
+  readonly version: string;
+  readonly params: Params;
+  readonly broadcasts: [string, Broadcast][];
+
+  constructor(
+    readonly name: string,
+    private readonly module: LoadedModule,
+    params: Params,
+    private readonly migrations: LoadedMigration[] = [],
+  ) {
+    this.definition = module.definition;
+    this.version = String(this.definition.version ?? 1);
+    this.params = this.definition.params?.(params) ?? params;
+    this.broadcasts = Object.entries(this.definition.broadcast ?? {});
+    if (this.broadcasts.length > 0 && !this.keyed) throw new Error('a service with `broadcast` needs a `key`');
+  }
+
+  get keyed(): boolean {
+    return this.definition.key !== undefined;
+  }
+
+  get stamp(): number {
+    return this.migrations.length;
+  }
+
+  keyOf(record: unknown, input: string): string {
+    const key: unknown = this.definition.key?.(record, { params: this.params, input });
+    if (typeof key === 'number' && !Number.isNaN(key)) return String(key);
+    if (typeof key !== 'string') throw new TypeError(`key() gave ${messageOf(key)}; it must give a string or a number`);
+    if (key.length > MAX_KEY_LENGTH) throw new RangeError(`key() gave over ${MAX_KEY_LENGTH} characters`);
+    // Half a surrogate pair would not survive storage as UTF-8.
+    return key.toWellFormed();
+  }
+
+  /** The broadcast state that the record feeds, if any. */
+  broadcastOf(record: unknown, input: string): [string, Broadcast] | undefined {
+    for (const entry of this.broadcasts) {
+      const [name, broadcast] = entry;
+      if (broadcast.when ? broadcast.when(record, { params: this.params, input }) : input === name) return entry;
+    }
+    return undefined;
+  }
+
+  /** Takes a cell through every migration since it was written. */
+  migrate(cell: Cell): Cell {
+    let { value } = cell;
+    for (const { fromVersion, migrationFor } of this.migrations.slice(cell.stamp)) {
+      try {
+        const migration = value === undefined ? undefined : migrationFor(cell.name);
+        if (migration) value = migration(value, fromVersion);
+      } catch (cause) {
+        const message = `migrating '${cell.name}' from version ${fromVersion}: ${messageOf(cause)}`;
+        throw new MigrationError(message, { cause });
+      }
+    }
+    return { name: cell.name, stamp: this.stamp, value, timers: cell.timers, expires: cell.expires };
+  }
+
+  locate(error: unknown): Place | undefined {
+    return this.module.locate(error instanceof MigrationError ? error.cause : error);
+  }
+}

@@ -1,0 +1,118 @@
+import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
+import { ambient, type ReplicaScope } from '../../operators/ambient.js';
+import { MAIN_OUTPUT } from './outcome.js';
+import type { Program } from './program.js';
+import type { Turn } from './turn.js';
+
+/** What left a pipeline outside any turn: output if the service is untracked, and otherwise a dead letter. */
+export interface Stray {
+  value?: unknown;
+  problem?: string;
+}
+
+export interface ReplicaListener {
+  waited(replicaMs: number): void;
+  stray(stray: Stray): void;
+}
+
+/** One subscription of a service's pipeline. It subscribes again after an error or a completion. */
+export class Replica implements ReplicaScope {
+  /** In pipeline order. */
+  readonly states = new Map<string, ((time: number) => void) | undefined>();
+  usesTimers = false;
+  concurrency = 0;
+  openTurns = 0;
+  private input = new Subject<unknown>();
+  private subscription = Subscription.EMPTY;
+  private readonly output$: Observable<unknown>;
+
+  constructor(
+    private readonly program: Program,
+    private readonly listener: ReplicaListener,
+  ) {
+    ambient.building = this;
+    try {
+      this.output$ = program.definition.pipeline(
+        defer(() => this.input),
+        { params: program.params },
+      );
+    } finally {
+      ambient.building = undefined;
+    }
+    if (!isObservable(this.output$)) throw new TypeError('pipeline() must return an Observable: records$.pipe(...)');
+  }
+
+  /** Starts the turn, or continues it with `step`. */
+  run(turn: Turn, step?: () => void): void {
+    if (this.subscription.closed) this.subscribe();
+    ambient.turn = turn;
+    try {
+      if (step) step();
+      else if (turn.firing) this.states.get(turn.firing.state)?.(turn.firing.time);
+      else if (this.subscription.closed) throw new Error('the pipeline ends as soon as it is subscribed');
+      else this.input.next(turn.value);
+    } catch (error) {
+      turn.failure ??= { error };
+    } finally {
+      ambient.turn = undefined;
+    }
+  }
+
+  /** Completes the input, so that whatever stock operators hold comes out. Calls `done` once the pipeline ends. */
+  flush(done: () => void): void {
+    const { input, subscription } = this;
+    this.input = new Subject();
+    this.subscription = Subscription.EMPTY;
+    input.complete();
+    subscription.add(done);
+  }
+
+  dispose(): void {
+    this.subscription.unsubscribe();
+  }
+
+  declareState(name: string, { expires, onTimer }: Parameters<ReplicaScope['declareState']>[1]): void {
+    if (typeof name !== 'string' || name === '') throw new TypeError('a stateful operator takes its name first');
+    if (!this.program.keyed) throw new Error(`the state '${name}' is kept by key, but the service has no \`key\``);
+    if (this.states.has(name) || this.program.broadcasts.some(([other]) => other === name)) {
+      throw new Error(`two states are named '${name}'; give each its own name`);
+    }
+    this.states.set(name, onTimer);
+    this.usesTimers ||= expires || onTimer !== undefined;
+  }
+
+  declareBroadcast(name: string): void {
+    if (!this.program.broadcasts.some(([other]) => other === name)) {
+      throw new Error(`the service declares no \`broadcast\` named '${name}'`);
+    }
+  }
+
+  declareConcurrency(concurrency: number): void {
+    this.concurrency += concurrency;
+  }
+
+  waited(replicaMs: number): void {
+    this.listener.waited(replicaMs);
+  }
+
+  stray(reached: string, value: unknown): void {
+    const problem =
+      `a value reached ${reached} outside its record's turn, from a promise or a timer (mergeMap, delay, bufferTime). ` +
+      'Use mapAsync to await, and a window or keyedProcess to wait';
+    this.listener.stray({ value, problem });
+  }
+
+  private subscribe(): void {
+    this.subscription = this.output$.subscribe({
+      next: (value) => {
+        if (ambient.turn) ambient.turn.divert(MAIN_OUTPUT, value);
+        else if (this.program.definition.untracked) this.listener.stray({ value });
+        else this.stray('the output', value);
+      },
+      error: (error) => {
+        if (ambient.turn) (ambient.turn as Turn).failure ??= { error };
+        else this.listener.stray({ problem: `the pipeline failed outside any record's turn: ${error}` });
+      },
+    });
+  }
+}

@@ -1,0 +1,225 @@
+import { BroadcastState } from './broadcast-state.js';
+import { collectOutcome, type Job } from './job.js';
+import { groupOf } from './key-groups.js';
+import { KeyLanes } from './key-lanes.js';
+import { type Cell, type KeyEntry, KeyedState } from './keyed-state.js';
+import type { Program } from './program.js';
+import { Replica, type Stray } from './replica.js';
+import { takeTimer } from './timers.js';
+import { type Firing, Turn, type TurnHost } from './turn.js';
+
+class OpenJob {
+  readonly records: Turn[] = [];
+  readonly timers: Turn[] = [];
+  /** Turns not yet committed. */
+  open = 0;
+  stage: 'waiting' | 'records' | 'timers' = 'waiting';
+  /** Keys that may have a timer left to fire, with the one fired last. */
+  readonly due: [KeyEntry, Firing | undefined][] = [];
+
+  constructor(
+    readonly job: Job,
+    private readonly state: KeyedState,
+  ) {}
+
+  committed(turn: Turn): void {
+    this.open--;
+    if (turn.replica) turn.replica.openTurns--;
+    if (turn.firing) this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
+  }
+}
+
+const FLUSH_PATIENCE_MS = 5000;
+
+/** The replicas of one service on one worker. It turns jobs into turns, and committed turns into outcomes. */
+export class Runner implements TurnHost {
+  /** Whether this worker answers for broadcast records, which every worker of the pool receives. */
+  leads = true;
+  private readonly replicas: Replica[] = [];
+  private active = 1;
+  /** For each key group, the replica that owns it. Left out: the first. */
+  private groups: ArrayLike<number> | undefined;
+  private readonly lanes: KeyLanes | undefined;
+  private readonly broadcasts: BroadcastState;
+  private readonly stateOrder: string[];
+  private jobs: OpenJob[] = [];
+  private advancing = false;
+  private cpuMs = 0;
+  private waitMs = 0;
+
+  constructor(
+    readonly program: Program,
+    private readonly onStray: (stray: Stray) => void,
+    readonly state: KeyedState = new KeyedState(),
+  ) {
+    this.resize(1);
+    this.stateOrder = [...this.replicas[0].states.keys()];
+    this.broadcasts = new BroadcastState(program, state);
+    if (program.keyed && this.concurrency > 0) this.lanes = new KeyLanes((turn) => turn.replica?.run(turn));
+  }
+
+  get concurrency(): number {
+    return this.replicas[0].concurrency;
+  }
+
+  get states(): string[] {
+    return [...this.stateOrder, ...this.program.broadcasts.map(([name]) => name)];
+  }
+
+  /** Spare replicas are kept, since they may have turns open. */
+  resize(replicas: number, groups?: ArrayLike<number>): void {
+    const listener = { stray: this.onStray, waited: (ms: number): void => void (this.waitMs += ms) };
+    while (this.replicas.length < replicas) this.replicas.push(new Replica(this.program, listener));
+    this.active = replicas;
+    this.groups = groups;
+  }
+
+  /** A keyed service finishes jobs in order; a stateless one in any order. */
+  submit(job: Job): void {
+    this.jobs.push(new OpenJob(job, this.state));
+    this.advance();
+  }
+
+  /** At the end of the input, with no job open: lets stock operators give up what they hold. */
+  async flush(): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    await Promise.race([
+      Promise.all(this.replicas.map((replica) => new Promise<void>((done) => replica.flush(done)))),
+      new Promise((giveUp) => {
+        timer = setTimeout(giveUp, FLUSH_PATIENCE_MS);
+      }),
+    ]);
+    clearTimeout(timer);
+  }
+
+  dispose(): void {
+    for (const replica of this.replicas) replica.dispose();
+  }
+
+  touching(turn: Turn, name: string): void {
+    this.lanes?.touching(turn, name);
+  }
+
+  broadcastValue(cells: readonly Cell[], name: string): unknown {
+    return this.broadcasts.value(cells, name);
+  }
+
+  resume(turn: Turn, step: () => void): void {
+    const began = performance.now();
+    turn.replica?.run(turn, step);
+    if (this.lanes) this.lanes.stepped(turn);
+    else this.settle(turn);
+    this.cpuMs += performance.now() - began;
+    if ((turn.owner as OpenJob).open === 0 || turn.firing) this.advance();
+  }
+
+  private advance(): void {
+    // A finished job's `done` may submit the next.
+    if (this.advancing) return;
+    this.advancing = true;
+    for (let finished = this.work(); finished; finished = this.work()) {
+      const began = performance.now();
+      const { job, records, timers } = finished;
+      const outcome = collectOutcome(job, this.program, records, timers);
+      outcome.tally.in = records.length;
+      outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
+      outcome.tally.waitMs = this.waitMs;
+      this.cpuMs = this.waitMs = 0;
+      this.jobs = this.jobs.filter((open) => open !== finished);
+      job.done(outcome);
+    }
+    this.advancing = false;
+  }
+
+  /** Does all that can be done now, up to the first job that finishes. */
+  private work(): OpenJob | undefined {
+    const began = performance.now();
+    let finished: OpenJob | undefined;
+    for (const open of this.jobs) {
+      const tick = this.replicas[0].usesTimers ? open.job.tick : undefined;
+      if (open.stage === 'waiting') this.startRecords(open);
+      const mayFinish = open === this.jobs[0] || !this.program.keyed;
+      if (mayFinish && tick && (open.open === 0 || open.stage === 'timers')) this.fireTimers(open, tick.watermark);
+      if (mayFinish && open.open === 0) finished = open;
+      if (finished || tick || open.job.exclusive) break;
+    }
+    this.cpuMs += performance.now() - began;
+    return finished;
+  }
+
+  private startRecords(open: OpenJob): void {
+    const { input, watermark } = open.job;
+    open.stage = 'records';
+    for (let row = 0; row < input.length; row++) {
+      const turn = new Turn(this, open, input.time(row), watermark);
+      turn.row = row;
+      turn.value = input.values[row];
+      turn.input = input.inputOf(row);
+      if (this.admit(turn)) {
+        open.records.push(turn);
+        this.start(turn, open);
+      } else if (this.leads) open.records.push(turn);
+    }
+  }
+
+  /** Finds the record's key. False if it is not for the pipeline: it fed a broadcast state, or it has no key. */
+  private admit(turn: Turn): boolean {
+    const { program } = this;
+    if (!program.keyed) return true;
+    try {
+      const broadcast = program.broadcastOf(turn.value, turn.input);
+      if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
+      else turn.key = program.keyOf(turn.value, turn.input);
+      return !broadcast;
+    } catch (error) {
+      turn.failure = { error };
+      return false;
+    }
+  }
+
+  private fireTimers(open: OpenJob, horizon: number): void {
+    if (open.stage === 'records') for (const entry of this.state.takeDue(horizon)) open.due.push([entry, undefined]);
+    open.stage = 'timers';
+    for (let next = open.due.pop(); next; next = open.due.pop()) {
+      const [entry, previous] = next;
+      const firing = takeTimer(this.state, entry, horizon, this.stateOrder, previous);
+      if (!firing) continue;
+      // The clock stands just before the timer, so that what it emits is not late for the operators after it.
+      const turn = new Turn(this, open, firing.time, Math.max(open.job.watermark, firing.orderTime - 1));
+      turn.key = entry.key;
+      turn.firing = firing;
+      turn.horizon = horizon;
+      open.timers.push(turn);
+      this.start(turn, open);
+    }
+  }
+
+  private start(turn: Turn, open: OpenJob): void {
+    const replica = this.replicaFor(turn);
+    turn.replica = replica;
+    turn.broadcastCells = this.state.broadcast.cells;
+    replica.openTurns++;
+    open.open++;
+    if (this.lanes) this.lanes.add(turn);
+    else {
+      replica.run(turn);
+      this.settle(turn);
+    }
+  }
+
+  private settle(turn: Turn): void {
+    if (turn.failure) turn.undo();
+    if (turn.holds === 0) turn.owner.committed(turn);
+  }
+
+  private replicaFor(turn: Turn): Replica {
+    const { replicas, active, groups } = this;
+    if (active === 1) return replicas[0];
+    if (groups) return replicas[groups[groupOf(turn.key)]];
+    let idlest = replicas[0];
+    for (let at = 1; at < active && idlest.openTurns > 0; at++) {
+      if (replicas[at].openTurns < idlest.openTurns) idlest = replicas[at];
+    }
+    return idlest;
+  }
+}

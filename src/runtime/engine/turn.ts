@@ -1,0 +1,146 @@
+/** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
+import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
+import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
+import type { Program } from './program.js';
+import type { Replica } from './replica.js';
+
+export interface Emission {
+  /** The output's name, or for a skip its reason. */
+  name: string;
+  kind: 'value' | 'skip';
+  value: unknown;
+  time: number;
+}
+
+export interface Firing {
+  state: string;
+  time: number;
+  /** Its place among the tick's timers: never before the key's previous timer, then by its index within the key. */
+  orderTime: number;
+  index: number;
+}
+
+/** The service, as a turn sees it. */
+export interface TurnHost {
+  readonly program: Program;
+  readonly state: KeyedState;
+  /** Called before a turn reads or writes the named state. */
+  touching(turn: Turn, name: string): void;
+  resume(turn: Turn, step: () => void): void;
+  broadcastValue(cells: readonly Cell[], name: string): unknown;
+}
+
+export class Turn implements TurnScope {
+  key = '';
+  input = '';
+  horizon: number;
+  time: number;
+  value: unknown;
+  /** Its row in the job's input, or else the timer that it fires. */
+  row = -1;
+  firing: Firing | undefined;
+  replica: Replica | undefined;
+  broadcastCells: readonly Cell[] | undefined;
+  emissions: Emission[] | undefined;
+  /** Set while other turns of its key may be open. */
+  touched: string[] | undefined;
+  failure: { error: unknown } | undefined;
+  holds = 0;
+  private attempt = 0;
+  private entry: KeyEntry | undefined;
+  private undoLog: { name: string; cell: Cell | undefined }[] | undefined;
+
+  constructor(
+    private readonly host: TurnHost,
+    /** Told once the turn is committed. */
+    readonly owner: { committed(turn: Turn): void },
+    readonly startTime: number,
+    readonly watermark: number,
+  ) {
+    this.time = startTime;
+    this.horizon = watermark;
+  }
+
+  get wrote(): boolean {
+    return this.undoLog !== undefined;
+  }
+
+  read(name: string): StateCell | undefined {
+    const { state, program } = this.host;
+    this.host.touching(this, name);
+    this.entry ??= state.get(this.key);
+    const cell = this.entry && findCell(this.entry.cells, name);
+    if (!cell || cell.stamp === program.stamp) return cell;
+    const migrated = program.migrate(cell);
+    this.write(name, migrated);
+    return migrated;
+  }
+
+  /** Follows a `read` of the same name. */
+  write(name: string, cell: StateCell | undefined): void {
+    const { state, program } = this.host;
+    this.entry ??= state.create(this.key);
+    const undo = { name, cell: findCell(this.entry.cells, name) };
+    if (this.undoLog) this.undoLog.push(undo);
+    else this.undoLog = [undo];
+    const stamp = program.stamp;
+    state.set(this.entry, name, cell && { name, stamp, value: cell.value, timers: cell.timers, expires: cell.expires });
+  }
+
+  broadcast(name: string): unknown {
+    return this.host.broadcastValue(this.broadcastCells ?? [], name);
+  }
+
+  skip(reason: string): void {
+    this.add({ name: reason, kind: 'skip', value: undefined, time: this.time });
+  }
+
+  divert(output: string, value: unknown): void {
+    this.add({ name: output, kind: 'value', value, time: this.time });
+  }
+
+  hold(): Hold {
+    this.holds++;
+    return new TurnHold(this, this.attempt, this.time);
+  }
+
+  isAttempt(attempt: number): boolean {
+    return attempt === this.attempt;
+  }
+
+  resume(step: () => void, time: number): void {
+    this.holds--;
+    this.time = time;
+    this.host.resume(this, step);
+  }
+
+  /** Takes back its writes and output, and disowns the calls that it awaits. */
+  undo(): void {
+    for (const { name, cell } of this.undoLog?.reverse() ?? []) this.host.state.set(this.entry as KeyEntry, name, cell);
+    this.undoLog = this.emissions = undefined;
+    this.holds = 0;
+    this.time = this.startTime;
+    this.attempt++;
+  }
+
+  private add(emission: Emission): void {
+    if (this.emissions) this.emissions.push(emission);
+    else this.emissions = [emission];
+  }
+}
+
+class TurnHold implements Hold {
+  constructor(
+    private readonly turn: Turn,
+    private readonly attempt: number,
+    private readonly time: number,
+  ) {}
+
+  get live(): boolean {
+    return this.turn.isAttempt(this.attempt);
+  }
+
+  resume(step: () => void): void {
+    if (this.live) this.turn.resume(step, this.time);
+  }
+}

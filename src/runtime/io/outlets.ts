@@ -1,0 +1,71 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { SinkSpec } from '../../workflow/spec.js';
+import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
+import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
+import { Delivery } from './delivery.js';
+
+type PlannedSink = Plan['retiredSinks'][number];
+
+function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
+  return [...Object.entries(spec.sinks).map(([name, sink]) => ({ id: ids[name], name, spec: sink })), ...retiredSinks];
+}
+
+const outboxName = ({ id, name }: PlannedSink): string => `${name}-${id}`;
+
+/** A workflow's outboxes, and the delivery of each. A removed sink goes on until it has delivered what it was given. */
+export class Outlets {
+  readonly outboxes = new Map<number, Outbox>();
+  private readonly deliveries = new Map<number, { delivery: Delivery; settings: unknown }>();
+
+  constructor(
+    private readonly storage: WorkflowStorage,
+    private readonly connectors: Connectors,
+    private readonly context: (name: string) => ConnectorContext,
+  ) {}
+
+  async open(plan: Plan): Promise<void> {
+    this.outboxes.set(DEAD_LETTERS, await this.storage.outbox('$dead-letters'));
+    for (const sink of sinksOf(plan)) this.outboxes.set(sink.id, await this.storage.outbox(outboxName(sink)));
+  }
+
+  /** Starts each sink of the plan, or moves it to its new settings. */
+  deliver(plan: Plan): void {
+    for (const { id, name, spec } of sinksOf(plan)) {
+      const outbox = this.outboxes.get(id);
+      if (!outbox) continue;
+      const context = this.context(name);
+      const open = (): Sink => this.connectors.sink(spec, context);
+      const settings = [{ ...spec, from: [] } satisfies SinkSpec, context.broker];
+      const running = this.deliveries.get(id);
+      if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
+      const delivery = running?.delivery ?? new Delivery({ outbox, open, log: context.log });
+      this.deliveries.set(id, { delivery, settings });
+    }
+  }
+
+  /** Deletes the empty outboxes of the sinks that this plan, the oldest that replay can need, had already removed. */
+  async dropRetired(oldest: Plan): Promise<void> {
+    for (const sink of oldest.retiredSinks) {
+      const outbox = this.outboxes.get(sink.id);
+      if (!outbox || outbox.cursor.delivered < outbox.appended) continue;
+      await this.deliveries.get(sink.id)?.delivery.stop(0);
+      this.deliveries.delete(sink.id);
+      this.outboxes.delete(sink.id);
+      await this.storage.deleteOutbox(outboxName(sink));
+    }
+  }
+
+  problem(id: number): string | undefined {
+    return this.deliveries.get(id)?.delivery.problem;
+  }
+
+  async drained(): Promise<void> {
+    await Promise.all([...this.deliveries.values()].map(({ delivery }) => delivery.drained()));
+  }
+
+  async stop(graceMs: number): Promise<void> {
+    await Promise.all([...this.deliveries.values()].map(({ delivery }) => delivery.stop(graceMs)));
+  }
+}

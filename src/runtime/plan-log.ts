@@ -1,0 +1,64 @@
+/** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
+import type { DocumentStore } from '../storage/contracts.js';
+import type { Blueprint, Plan } from '../workflow/plan.js';
+
+export interface StoredPlan {
+  /** The first journal entry that it handles. */
+  seq: number;
+  plan: Plan;
+  /** The workflow file as it was last read, to tell at a restart what was edited since. */
+  file: Blueprint;
+}
+
+const nameOf = (plan: Plan): string => String(plan.revision).padStart(10, '0');
+
+/** The plans that replay may still need, oldest first. */
+export class PlanLog {
+  /** Nothing from this entry on may be handed out, since a plan for it is being stored. */
+  heldFrom = Infinity;
+  heldAt = 0;
+
+  private constructor(
+    private readonly documents: DocumentStore,
+    readonly stored: StoredPlan[],
+  ) {}
+
+  static async open(documents: DocumentStore): Promise<PlanLog> {
+    const names = (await documents.names()).filter((name) => /^\d+$/.test(name)).sort();
+    const stored = await Promise.all(names.map((name) => documents.get<StoredPlan>(name)));
+    return new PlanLog(documents, stored as StoredPlan[]);
+  }
+
+  get last(): StoredPlan | undefined {
+    return this.stored.at(-1);
+  }
+
+  get latest(): Plan {
+    return (this.last as StoredPlan).plan;
+  }
+
+  at(seq: number): Plan {
+    return (this.stored.findLast((entry) => entry.seq <= seq) ?? this.stored[0]).plan;
+  }
+
+  nextChangeAfter(seq: number): number {
+    return this.stored.find((entry) => entry.seq > seq)?.seq ?? Infinity;
+  }
+
+  /** Holds the journal at the plan's position from the moment of the call. */
+  async append(entry: StoredPlan): Promise<void> {
+    this.heldFrom = entry.seq;
+    this.heldAt = performance.now();
+    // If the write fails the hold stays: the plan may be on disk all the same.
+    await this.documents.put(nameOf(entry.plan), entry);
+    this.stored.push(entry);
+    this.heldFrom = Infinity;
+  }
+
+  /** Forgets the plans that ended at or before the checkpoint. */
+  async prune(checkpointSeq: number): Promise<void> {
+    while (this.stored.length > 1 && this.stored[1].seq <= checkpointSeq) {
+      await this.documents.delete(nameOf((this.stored.shift() as StoredPlan).plan));
+    }
+  }
+}

@@ -1,0 +1,71 @@
+import { availableParallelism } from 'node:os';
+import { ContraflowError, formatProblem } from '../errors.js';
+import { openDataDirectory } from '../storage/data-directory.js';
+import { type Logger, silentLogger } from '../telemetry/logger.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import type { Runtime, RuntimeOptions, WorkflowHandle } from './handles.js';
+import { loadWorkflow } from './load-workflow.js';
+import { LiveWorkflow, named } from './workflow-handle.js';
+import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
+
+export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler'> {
+  /** Keeps shared brokers from acknowledging while sources attach or detach. Returns the release. */
+  holdBrokers(): () => void;
+}
+
+export async function createRuntime(options: RuntimeOptions, parts: Parts): Promise<Runtime> {
+  const { log = silentLogger, workers: maxWorkers = availableParallelism(), tuning = {} } = options;
+  const specs = await loadAll(options.workflows, log);
+  const directory = await openDataDirectory(options.dataDir);
+  const runs = specs.map(({ name }) => new WorkflowRun(name, { ...parts, directory, maxWorkers, tuning, log }));
+
+  const whileHeld = async (work: (run: WorkflowRun, index: number) => Promise<void>): Promise<void> => {
+    const release = parts.holdBrokers();
+    const ends = await Promise.allSettled(runs.map(work));
+    release();
+    for (const end of ends) if (end.status === 'rejected') throw end.reason;
+  };
+  let stopping: Promise<void> | undefined;
+  const stop = (): Promise<void> => {
+    stopping ??= whileHeld((run) => run.stop()).finally(() => directory.close());
+    return stopping;
+  };
+  try {
+    await whileHeld((run, index) => run.start(specs[index]));
+  } catch (error) {
+    await stop().catch(() => {});
+    throw error;
+  }
+
+  const handles = Object.fromEntries(runs.map((run): [string, WorkflowHandle] => [run.name, new LiveWorkflow(run)]));
+  const finished = Promise.all(runs.map((run) => run.finished)).then(() => {});
+  finished.catch(() => {});
+  return {
+    finished,
+    stop,
+    workflow(name) {
+      if (name !== undefined || runs.length === 1) return named('workflow', name ?? runs[0].name, handles);
+      const hint = `Name one with --workflow: ${Object.keys(handles).join(', ')}.`;
+      throw new ContraflowError('BAD_REQUEST', { message: 'several workflows are running', hint });
+    },
+    status() {
+      const workflows = runs.map((run) => run.status());
+      return { ready: workflows.every((workflow) => workflow.ready), workflows };
+    },
+  };
+}
+
+async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Promise<WorkflowSpec[]> {
+  const specs: WorkflowSpec[] = [];
+  for (const workflow of workflows) {
+    const { spec, warnings, placeOf } =
+      typeof workflow === 'string' ? await loadWorkflow(workflow) : { spec: workflow, warnings: [], placeOf: undefined };
+    if (specs.some(({ name }) => name === spec.name)) {
+      const problem = { message: `two workflows are named "${spec.name}"`, hint: 'Give each its own name.' };
+      throw new ContraflowError('WORKFLOW_INVALID', { ...problem, place: placeOf?.(['name']) });
+    }
+    for (const warning of warnings) log.warn({ workflow: spec.name }, formatProblem(warning));
+    specs.push(spec);
+  }
+  return specs;
+}

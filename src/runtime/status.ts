@@ -1,0 +1,107 @@
+import { ancestors } from '../workflow/graph.js';
+import type { Plan } from '../workflow/plan.js';
+import { edgeText } from '../workflow/plan-diff.js';
+import type { Coordinator } from './coordinator/coordinator.js';
+import { DEAD_LETTERS } from './coordinator/epoch-store.js';
+import type { Tally } from './engine/outcome.js';
+import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from './handles.js';
+import type { Intake } from './io/intake.js';
+import type { Outlets } from './io/outlets.js';
+import { tallyOf } from './measurements.js';
+
+const SAMPLES = 6;
+
+export interface StatusSources {
+  plan: Plan;
+  coordinator: Coordinator;
+  intake: Intake;
+  outlets: Outlets;
+  arrived(id: number): number;
+}
+
+interface Sample {
+  at: number;
+  totals: Record<number, Pick<Tally, 'in' | 'cpuMs' | 'waitMs'>>;
+}
+
+/** Puts a workflow's status together, and keeps the few samples that rates are taken over. */
+export class StatusBoard {
+  private readonly samples: Sample[] = [];
+
+  sample({ progress }: Coordinator): void {
+    const totals = Object.entries(progress.totals).map(([id, tally]) => [id, { ...tally }]);
+    this.samples.push({ at: performance.now(), totals: Object.fromEntries(totals) });
+    if (this.samples.length > SAMPLES) this.samples.shift();
+  }
+
+  status(state: WorkflowStatus['state'], from: StatusSources): WorkflowStatus {
+    const { plan, coordinator, intake, outlets } = from;
+    const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
+    return {
+      name: plan.spec.name,
+      state,
+      ready: intake.ready && state !== 'failed',
+      revision: plan.revision,
+      workers: coordinator.setup?.assignment.workers.length ?? 0,
+      backlog: sources.reduce((sum, source) => sum + source.pending, 0),
+      deadLetters: outlets.outboxes.get(DEAD_LETTERS)?.appended ?? 0,
+      sources,
+      services: Object.keys(plan.spec.services).map((name) => this.service(name, from, sources)),
+      sinks: Object.keys(plan.spec.sinks).map((name) => this.sink(name, from)),
+    };
+  }
+
+  private source(name: string, from: StatusSources): SourceStatus {
+    const id = from.plan.ids[name];
+    const counts = this.counts(name, from);
+    const pending = from.arrived(id) - counts.in;
+    return { name, type: from.plan.spec.sources[name].type, ...from.intake.status(id), ...counts, pending };
+  }
+
+  private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {
+    const { plan, coordinator } = from;
+    const id = plan.ids[name];
+    const counts = this.counts(name, from);
+    const placement = coordinator.setup?.assignment.pools[id]?.replicas ?? [];
+    const upstream = ancestors(plan.spec, name);
+    const feeding = sources.filter((source) => upstream.has(source.name));
+    const total = (field: 'in' | 'pending'): number => feeding.reduce((sum, source) => sum + source[field], 0);
+    const busyMs = Math.max(
+      this.perSecond(id, 'cpuMs', coordinator) / Math.max(1, new Set(placement).size),
+      this.perSecond(id, 'waitMs', coordinator) / Math.max(1, placement.length),
+    );
+    return {
+      name,
+      version: plan.deployments[name].version,
+      from: plan.spec.services[name].from.map(edgeText),
+      replicas: placement.length,
+      placement,
+      ...counts,
+      pending: Math.ceil(total('pending') * (counts.in > 0 && total('in') > 0 ? counts.in / total('in') : 1)),
+      keys: coordinator.progress.keys[id] ?? 0,
+      load: Math.min(1, Math.round(busyMs) / 1000),
+    };
+  }
+
+  private sink(name: string, from: StatusSources): SinkStatus {
+    const id = from.plan.ids[name];
+    const { type, from: edges } = from.plan.spec.sinks[name];
+    const outbox = from.outlets.outboxes.get(id);
+    const out = outbox?.cursor.delivered ?? 0;
+    const pending = (outbox?.appended ?? 0) - out;
+    return { name, type, from: edges.map(edgeText), ...this.counts(name, from), out, pending, problem: from.outlets.problem(id) };
+  }
+
+  private counts(name: string, { plan, coordinator }: StatusSources): NodeCounts {
+    const tally = tallyOf(plan, coordinator.progress, name);
+    const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', coordinator)) / 10;
+    return { in: tally.in, out: tally.out, rate, skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
+  }
+
+  private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', { progress }: Coordinator): number {
+    const [oldest] = this.samples;
+    if (!oldest) return 0;
+    const gained = (progress.totals[id]?.[field] ?? 0) - (oldest.totals[id]?.[field] ?? 0);
+    return Math.max(0, (1000 * gained) / Math.max(250, performance.now() - oldest.at));
+  }
+}

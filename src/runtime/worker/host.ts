@@ -1,0 +1,146 @@
+import type { Plan } from '../../workflow/plan.js';
+import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
+import type { Assignment } from '../assignment.js';
+import type { Watermarks } from '../clock.js';
+import type { Codecs } from '../connectors.js';
+import { Batch } from '../engine/batch.js';
+import { type DecodingSource, decodeEntries } from '../engine/decode.js';
+import type { Outcome } from '../engine/outcome.js';
+import type { ModuleLookup } from './programs.js';
+import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
+import { splitByKey } from './routing.js';
+import { Shares } from './shares.js';
+import { encodeForSink } from './sink-encoding.js';
+import { type Processor, Station } from './station.js';
+
+/** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
+export class Host {
+  readonly shares: Shares;
+  private plan!: Plan;
+  private assignment!: Assignment;
+  private topology: Topology = new Map();
+  private sources = new Map<number, DecodingSource>();
+  private stations = new Map<number, Station>();
+  /** With the number of its parts that are still to finish. */
+  private readonly reports = new Map<number, { report: EpochReport; open: number }>();
+
+  constructor(
+    private readonly worker: number,
+    private readonly links: Links,
+    private readonly codecs: Codecs,
+    modules: ModuleLookup,
+  ) {
+    const saved = (epoch: number, node: TopologyNode, rows: Uint8Array): void => {
+      this.reportOf(epoch).changes.push({ table: tableOf(this.plan, node), rows });
+    };
+    this.shares = new Shares({ worker, links, saved }, modules);
+  }
+
+  /** No epoch may be in flight here. */
+  install({ plan, assignment, watermarks, nextEpoch, state }: Installation): void {
+    this.plan = plan;
+    this.assignment = assignment;
+    this.topology = topologyOf(plan);
+    this.shares.install(plan, this.topology, assignment, state);
+    this.sources = new Map(
+      Object.entries(plan.spec.sources).map(([name, spec]) => [
+        plan.ids[name],
+        { name, spec, decode: this.codecs.decoder(spec) },
+      ]),
+    );
+    this.stations = new Map();
+    for (const node of this.topology.values()) {
+      if (!assignment.pools[node.id]?.stations.includes(this.worker)) continue;
+      const station = new Station({
+        senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.stations.length ?? 1), 0),
+        nextEpoch,
+        watermark: watermarks[node.id],
+        processor: isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node),
+        finished: (epoch, outcome) => this.pass(epoch, node.id, outcome),
+      });
+      this.stations.set(node.id, station);
+    }
+  }
+
+  /** Resizes stateless pools under the epochs in flight. */
+  resize(assignment: Assignment): void {
+    this.assignment = assignment;
+    this.shares.resize(assignment);
+  }
+
+  begin(header: EpochHeader): void {
+    const { epoch, first, entries } = header;
+    const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
+    const decoded = entries && decodeEntries(entries, first, this.sources);
+    header.entries = undefined;
+    this.reports.set(epoch, { report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
+    if (decoded) {
+      const heard = [...decoded].filter(([, { newest }]) => newest > -Infinity);
+      this.links.toMain({ type: 'decoded', epoch, newest: Object.fromEntries(heard.map(([id, d]) => [id, d.newest])) });
+    }
+    for (const station of this.stations.values()) station.begin(header);
+    for (const [id, { outcome }] of decoded ?? []) this.pass(epoch, id, outcome);
+    this.closePart(epoch);
+  }
+
+  tick(epoch: number, watermarks: Watermarks): void {
+    for (const [id, station] of this.stations) station.tick(epoch, watermarks[id]);
+  }
+
+  fromPeer(worker: number, message: ToPeer): void {
+    if (message.type !== 'batch') return this.shares.fromPeer(worker, message);
+    this.stations.get(message.node)?.receive(message.epoch, message.batch ? Batch.unpack(message.batch) : new Batch());
+  }
+
+  private sinkProcessor({ id, name }: TopologyNode): Processor {
+    const encoder = this.codecs.encoder(this.plan.spec.sinks[name]);
+    return {
+      process: ({ header, input }, done) => {
+        const [outcome, records] = encodeForSink(name, encoder, input);
+        if (records.count > 0) this.reportOf(header.epoch).outputs[id] = records;
+        done(outcome);
+      },
+    };
+  }
+
+  /** Reports a node's outcome, and passes its records on. */
+  private pass(epoch: number, id: number, outcome: Outcome): void {
+    const report = this.reportOf(epoch);
+    const node = this.topology.get(id);
+    report.tallies[id] = outcome.tally;
+    if (node?.keyed) report.keys[id] = this.shares.of(id).runner.state.size;
+    for (const letter of outcome.letters) report.deadLetters.push(letter);
+
+    const local: [Station | undefined, Batch][] = [];
+    for (const edge of node?.outputs ?? []) {
+      const { stations } = this.assignment.pools[edge.to];
+      for (const [index, batch] of this.split(edge, outcome.output(edge.output)).entries()) {
+        if (stations[index] === this.worker) local.push([this.stations.get(edge.to), batch]);
+        else {
+          const packed = batch.length > 0 ? batch.pack() : undefined;
+          this.links.toPeer(stations[index], { type: 'batch', epoch, node: edge.to, batch: packed });
+        }
+      }
+    }
+    // Last, so that the other workers start while this one runs.
+    for (const [station, batch] of local) station?.receive(epoch, batch);
+    this.closePart(epoch);
+  }
+
+  private split(edge: Edge, batch: Batch): Batch[] {
+    const pool = this.assignment.pools[edge.to];
+    if (pool.stations.length === 1) return [batch.named(edge.input)];
+    return splitByKey(batch, edge.input, this.shares.program(edge.to), pool);
+  }
+
+  private reportOf(epoch: number): EpochReport {
+    return (this.reports.get(epoch) as { report: EpochReport }).report;
+  }
+
+  private closePart(epoch: number): void {
+    const entry = this.reports.get(epoch);
+    if (!entry || --entry.open > 0) return;
+    this.reports.delete(epoch);
+    this.links.toMain({ type: 'finished', report: entry.report });
+  }
+}

@@ -1,0 +1,116 @@
+import type { TopologyNode } from '../../workflow/topology.js';
+import { type Pool, workerOfGroup } from '../assignment.js';
+import { Batch } from '../engine/batch.js';
+import type { KeyedState } from '../engine/keyed-state.js';
+import { Outcome } from '../engine/outcome.js';
+import { timerMark } from '../engine/path.js';
+import type { Program } from '../engine/program.js';
+import type { Stray } from '../engine/replica.js';
+import { Runner } from '../engine/runner.js';
+import type { Links, ToPeer } from './protocol.js';
+import type { Processor, StationEpoch } from './station.js';
+import { type Lane, WorkQueue } from './work-queue.js';
+
+export interface ShareContext {
+  worker: number;
+  links: Links;
+  /** Takes the rows that changed up to a checkpoint epoch. */
+  saved(epoch: number, node: TopologyNode, rows: Uint8Array): void;
+}
+
+/** One worker's share of a pool. It lasts as long as the service's code does, whatever else in the plan changes. */
+export class PoolShare implements Processor {
+  readonly runner: Runner;
+  private readonly queue: WorkQueue | undefined;
+  private readonly awayChunks = new Map<number, (outcome: Outcome) => void>();
+  private chunksSent = 0;
+  private strays: Stray[] = [];
+  private flushed = false;
+
+  constructor(
+    private readonly context: ShareContext,
+    private node: TopologyNode,
+    private pool: Pool,
+    program: Program,
+    state?: KeyedState,
+  ) {
+    this.runner = new Runner(program, (stray) => this.onStray(stray), state);
+    if (!node.keyed) this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
+  }
+
+  place(node: TopologyNode, pool: Pool): void {
+    this.node = node;
+    this.pool = pool;
+    if (this.queue) return this.queue.resize(pool.replicas);
+    const { worker } = this.context;
+    const local = pool.replicas.flatMap((host, replica) => (host === worker ? [replica] : []));
+    const owners = pool.groups?.map((replica) => local.indexOf(replica));
+    this.runner.resize(local.length, owners);
+    this.runner.leads = workerOfGroup(pool, 0) === worker;
+  }
+
+  process({ header, input, watermark, nextWatermark }: StationEpoch, done: (outcome: Outcome) => void): void {
+    const { runner, node } = this;
+    const finish = (outcome: Outcome): void => {
+      if (node.keyed && header.checkpoint) this.context.saved(header.epoch, node, runner.state.takeChanges(runner.leads));
+      if (nextWatermark === Infinity && !this.flushed) {
+        this.flushed = true;
+        void runner.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
+      } else done(this.withStrays(outcome, header.last, watermark));
+    };
+    if (this.queue) return this.queue.submit(input, watermark, finish);
+    const tick = nextWatermark === undefined ? undefined : { seq: header.last, watermark: nextWatermark };
+    runner.submit({ node, input, watermark, tick, exclusive: header.checkpoint, done: finish });
+  }
+
+  fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
+    if (message.type === 'stray') this.strays.push(message.stray);
+    else if (message.type === 'chunk') {
+      const { chunk, node, replicas, batch, watermark } = message;
+      this.runChunk(replicas, Batch.unpack(batch), watermark, (outcome) =>
+        this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() }),
+      );
+    } else {
+      const done = this.awayChunks.get(message.chunk);
+      this.awayChunks.delete(message.chunk);
+      done?.(Outcome.unpack(message.outcome));
+    }
+  }
+
+  private send({ worker, replicas }: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+    if (worker === this.context.worker) return this.runChunk(replicas, input, watermark, done);
+    const chunk = this.chunksSent++;
+    this.awayChunks.set(chunk, done);
+    const batch = input.pack();
+    this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, watermark, batch });
+  }
+
+  private runChunk(replicas: number, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+    this.runner.resize(replicas);
+    this.runner.submit({ node: this.node, input, watermark, done });
+  }
+
+  private onStray(stray: Stray): void {
+    if (this.pool.stations.includes(this.context.worker)) this.strays.push(stray);
+    else this.context.links.toPeer(this.pool.stations[0], { type: 'stray', node: this.node.id, stray });
+  }
+
+  /** Strays belong to no record, so they leave with whichever epoch ends next. */
+  private withStrays(outcome: Outcome, seq: number, watermark: number): Outcome {
+    const { node, runner } = this;
+    for (const [index, { value, problem }] of this.strays.entries()) {
+      const time = Math.max(watermark, 0);
+      if (problem === undefined) {
+        const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.worker, index];
+        path.reduce((batch, element) => batch.step(element), outcome.output()).push(value, time);
+        outcome.tally.out++;
+      } else {
+        const id = `${seq}-${node.id}s${this.context.worker}.${index}`;
+        const { version } = runner.program;
+        outcome.reject({ id, node: node.name, version, reason: 'untracked', error: problem, time, record: value });
+      }
+    }
+    this.strays = [];
+    return outcome;
+  }
+}

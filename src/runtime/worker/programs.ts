@@ -1,0 +1,28 @@
+import type { MigrationStep, Plan } from '../../workflow/plan.js';
+import type { TopologyNode } from '../../workflow/topology.js';
+import { dedupeStep } from '../engine/dedupe-step.js';
+import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
+
+/** Gives the module of a bundle, by hash. */
+export type ModuleLookup = (hash: string) => LoadedModule;
+
+/** Equal for two plans if the node's running pipelines can be kept from one to the other. */
+export function programIdentity(plan: Plan, { kind, name }: TopologyNode): string {
+  return JSON.stringify(kind === 'service' ? plan.deployments[name].codeRevision : plan.spec.sources[name]);
+}
+
+export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup): Program {
+  if (kind === 'service') {
+    const { bundle, migrations } = plan.deployments[name];
+    return new Program(name, modules(bundle), plan.spec.services[name].params, loadMigrations(migrations, modules));
+  }
+  const { dedupe, dedupeFor } = plan.spec.sources[name];
+  return new Program(name, { definition: dedupeStep(dedupe ?? [], dedupeFor), locate: () => undefined }, {});
+}
+
+export function loadMigrations(steps: MigrationStep[], modules: ModuleLookup): LoadedMigration[] {
+  return steps.map(({ bundle, fromVersion, states }) => ({
+    fromVersion,
+    migrationFor: (state) => (states.includes(state) ? modules(bundle).definition.migrate?.[state] : undefined),
+  }));
+}

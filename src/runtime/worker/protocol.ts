@@ -1,0 +1,57 @@
+/** Everything that crosses between the main thread and a worker, and between two workers. */
+import type { EncodedRecords } from '../../storage/output-records.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Assignment } from '../assignment.js';
+import type { Watermarks } from '../clock.js';
+import type { PackedBatch } from '../engine/batch.js';
+import type { PackedOutcome, Tally } from '../engine/outcome.js';
+import type { Stray } from '../engine/replica.js';
+
+export interface EpochHeader {
+  /** Counts up from one epoch to the next. */
+  epoch: number;
+  /** Its range of the journal. An epoch that only takes a checkpoint has `last` below `first`. */
+  first: number;
+  last: number;
+  /** Its last entry is a tick, and watermarks will follow. No other entry is. */
+  tick: boolean;
+  checkpoint: boolean;
+  /** Only for the worker that decodes it. */
+  entries?: Uint8Array;
+}
+
+export interface Installation {
+  plan: Plan;
+  assignment: Assignment;
+  watermarks: Watermarks;
+  nextEpoch: number;
+  /** State that this worker takes over. */
+  state: { table: number; rows: Uint8Array }[];
+}
+
+/** One worker's part in an epoch. */
+export interface EpochReport {
+  epoch: number;
+  /** By node id. */
+  tallies: Record<number, Tally>;
+  keys: Record<number, number>;
+  outputs: Record<number, EncodedRecords>;
+  deadLetters: [id: string, json: string][];
+  /** In a checkpoint epoch, the rows changed since the last. */
+  changes: { table: number; rows: Uint8Array }[];
+}
+
+export type ToMain =
+  | { type: 'decoded'; epoch: number; newest: Record<number, number> }
+  | { type: 'finished'; report: EpochReport };
+
+export type ToPeer =
+  | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }
+  | { type: 'chunk'; chunk: number; node: number; replicas: number; watermark: number; batch: PackedBatch }
+  | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
+  | { type: 'stray'; node: number; stray: Stray };
+
+export interface Links {
+  toMain(message: ToMain): void;
+  toPeer(worker: number, message: ToPeer): void;
+}

@@ -1,0 +1,27 @@
+import { messageOf } from '../../errors.js';
+import { ByteWriter } from '../../storage/byte-writer.js';
+import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
+import type { Encoder } from '../connectors.js';
+import type { Batch } from '../engine/batch.js';
+import { Outcome } from '../engine/outcome.js';
+
+/** Turns an epoch's records into what the sink's outbox stores, so that the main thread only moves bytes. */
+export function encodeForSink(name: string, encoder: Encoder, input: Batch): [Outcome, EncodedRecords] {
+  const began = performance.now();
+  const outcome = new Outcome();
+  const out = new ByteWriter(input.length * 192);
+  for (let row = 0; row < input.length; row++) {
+    const record = input.values[row];
+    const id = input.id(row);
+    try {
+      writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
+      outcome.tally.out++;
+    } catch (error) {
+      const origin = { id, node: name, time: input.time(row), input: input.inputOf(row) };
+      outcome.reject({ ...origin, reason: 'encode', error: messageOf(error), record });
+    }
+  }
+  outcome.tally.in = input.length;
+  outcome.tally.cpuMs = performance.now() - began;
+  return [outcome, { count: outcome.tally.out, bytes: out.bytes() }];
+}

@@ -1,0 +1,95 @@
+/** The rule: a node runs an epoch once every upstream has finished it, and passes epochs on in order. */
+import { Batch } from '../engine/batch.js';
+import type { Outcome } from '../engine/outcome.js';
+import type { EpochHeader } from './protocol.js';
+
+export interface StationEpoch {
+  header: EpochHeader;
+  input: Batch;
+  watermark: number;
+  /** Where the epoch's tick takes the watermark. */
+  nextWatermark?: number;
+}
+
+export interface Processor {
+  process(epoch: StationEpoch, done: (outcome: Outcome) => void): void;
+}
+
+interface Inbox {
+  header?: EpochHeader;
+  batches: Batch[];
+  nextWatermark?: number;
+  outcome?: Outcome;
+}
+
+export interface StationOptions {
+  /** How many batches make an epoch's input whole. */
+  senders: number;
+  nextEpoch: number;
+  /** Left out: it needs no watermarks. */
+  watermark?: number;
+  processor: Processor;
+  finished(epoch: number, outcome: Outcome): void;
+}
+
+/** One node's presence on one worker, for the life of one installed plan. */
+export class Station {
+  private readonly inboxes = new Map<number, Inbox>();
+  private nextToRun: number;
+  private nextToFinish: number;
+  private watermark: number;
+
+  constructor(private readonly options: StationOptions) {
+    this.nextToRun = this.nextToFinish = options.nextEpoch;
+    this.watermark = options.watermark ?? 0;
+  }
+
+  begin(header: EpochHeader): void {
+    this.inbox(header.epoch).header = header;
+    this.run();
+  }
+
+  receive(epoch: number, batch: Batch): void {
+    this.inbox(epoch).batches.push(batch);
+    this.run();
+  }
+
+  tick(epoch: number, watermark: number | undefined): void {
+    if (this.options.watermark === undefined) return;
+    this.inbox(epoch).nextWatermark = watermark;
+    this.run();
+  }
+
+  private inbox(epoch: number): Inbox {
+    let inbox = this.inboxes.get(epoch);
+    if (!inbox) {
+      inbox = { batches: [] };
+      this.inboxes.set(epoch, inbox);
+    }
+    return inbox;
+  }
+
+  private run(): void {
+    for (;;) {
+      const inbox = this.inboxes.get(this.nextToRun);
+      if (!inbox?.header || inbox.batches.length < this.options.senders) return;
+      const { header, nextWatermark } = inbox;
+      if (header.tick && this.options.watermark !== undefined && nextWatermark === undefined) return;
+      const { watermark } = this;
+      if (nextWatermark !== undefined && nextWatermark < Infinity) this.watermark = nextWatermark;
+      this.nextToRun++;
+      const input = Batch.merge(inbox.batches.splice(0));
+      this.options.processor.process({ header, input, watermark, nextWatermark }, (outcome) => {
+        inbox.outcome = outcome;
+        this.finish();
+      });
+    }
+  }
+
+  private finish(): void {
+    for (let done = this.inboxes.get(this.nextToFinish); done?.outcome; done = this.inboxes.get(this.nextToFinish)) {
+      this.inboxes.delete(this.nextToFinish);
+      this.options.finished(this.nextToFinish++, done.outcome);
+    }
+  }
+}

@@ -1,0 +1,87 @@
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../../errors.js';
+import { bundlesOf } from '../../workflow/plan.js';
+import type { Assignment } from '../assignment.js';
+import type { Watermarks } from '../clock.js';
+import type { Codecs } from '../connectors.js';
+import type { Bundle } from '../modules/bundle.js';
+import { Host } from './host.js';
+import { inspectService } from './inspect.js';
+import { ModuleCache } from './module-cache.js';
+import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+
+export interface ThreadData {
+  worker: number;
+}
+
+/** What the main thread can ask of a worker. Calls run in the order in which they were made. */
+export interface ThreadCalls {
+  connect(worker: number, port: MessagePort): void;
+  addBundles(bundles: Record<string, Bundle>): void;
+  inspect: typeof inspectService;
+  release(table: number, groups: number[]): Uint8Array;
+  install(installation: Installation): void;
+  resize(assignment: Assignment): void;
+  begin(header: EpochHeader): void;
+  tick(epoch: number, watermarks: Watermarks): void;
+}
+
+/** A call with no id wants no reply. */
+export interface Call {
+  id?: number;
+  method: keyof ThreadCalls;
+  args: unknown[];
+}
+
+export type Reply = { type: 'reply'; id: number; result?: unknown; error?: { code: ErrorCode; problems: Problem[] } };
+export type FromThread = ToMain | Reply;
+
+/** The bytes that were written for this message alone, and so can move instead of being copied. */
+function buffersOf(message: FromThread): ArrayBuffer[] {
+  const parts: unknown[] = message.type === 'reply' ? [message.result] : [];
+  if (message.type === 'finished') {
+    const { outputs, changes } = message.report;
+    parts.push(...Object.values(outputs).map(({ bytes }) => bytes), ...changes.map(({ rows }) => rows));
+  }
+  return parts.flatMap((part) => (part instanceof Uint8Array ? [part.buffer as ArrayBuffer] : []));
+}
+
+export function serveThread(codecs: Codecs): void {
+  const main = parentPort as MessagePort;
+  const { worker } = workerData as ThreadData;
+  const peers = new Map<number, MessagePort>();
+  const modules = new ModuleCache();
+  const post = (message: FromThread): void => main.postMessage(message, buffersOf(message));
+  const links: Links = { toMain: post, toPeer: (peer, message) => peers.get(peer)?.postMessage(message) };
+  const host = new Host(worker, links, codecs, (hash) => modules.get(hash));
+
+  const calls: ThreadCalls = {
+    connect(peer, port) {
+      peers.get(peer)?.close();
+      peers.set(peer, port);
+      port.on('message', (message: ToPeer) => host.fromPeer(peer, message));
+    },
+    addBundles: (bundles) => modules.add(bundles),
+    inspect: inspectService,
+    release: (table, groups) => host.shares.table(table)?.release(groups) ?? new Uint8Array(0),
+    install(installation) {
+      host.install(installation);
+      modules.keepOnly(bundlesOf(installation.plan));
+    },
+    resize: (assignment) => host.resize(assignment),
+    begin: (header) => host.begin(header),
+    tick: (epoch, watermarks) => host.tick(epoch, watermarks),
+  };
+
+  main.on('message', async ({ id, method, args }: Call) => {
+    const run = (): unknown => (calls[method] as (...args: unknown[]) => unknown)(...args);
+    if (id === undefined) return void run();
+    try {
+      post({ type: 'reply', id, result: await run() });
+    } catch (error) {
+      const { code, problems } =
+        error instanceof ContraflowError ? error : new ContraflowError('WORKER_FAILED', messageOf(error));
+      post({ type: 'reply', id, error: { code, problems } });
+    }
+  });
+}

@@ -1,0 +1,120 @@
+/** The rule: a stateless service's records wait here, not in a replica, so whichever replica is free takes the next. */
+import type { Batch } from '../engine/batch.js';
+import { Outcome } from '../engine/outcome.js';
+
+/** The replicas of the service on one worker. */
+export interface Lane {
+  worker: number;
+  replicas: number;
+  /** Records handed to it and not yet back. */
+  busy: number;
+  chunks: number;
+}
+
+interface Waiting {
+  input: Batch;
+  watermark: number;
+  /** The first row not yet handed out. */
+  next: number;
+  parts: Outcome[];
+  missing: number;
+  done(outcome: Outcome): void;
+}
+
+export type RunChunk = (lane: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void) => void;
+
+const CHUNK_MS = 10;
+
+export class WorkQueue {
+  private lanes: Lane[] = [];
+  private readonly waiting: Waiting[] = [];
+  private msPerRecord = CHUNK_MS;
+  private dispatching = false;
+
+  constructor(
+    private readonly worker: number,
+    private readonly concurrency: number,
+    private readonly run: RunChunk,
+  ) {}
+
+  /** Takes the worker of each replica. It applies to the records already waiting. */
+  resize(replicas: number[]): void {
+    this.lanes = [...new Set(replicas)].map((worker) => {
+      const lane = this.lanes.find((old) => old.worker === worker) ?? { worker, replicas: 0, busy: 0, chunks: 0 };
+      lane.replicas = replicas.filter((other) => other === worker).length;
+      return lane;
+    });
+    // Other workers are fed first, since a chunk that runs here blocks this thread.
+    this.lanes.sort((a, b) => Number(a.worker === this.worker) - Number(b.worker === this.worker));
+    this.dispatch();
+  }
+
+  /** `done` gets the output in input order. Submissions may finish in any order. */
+  submit(input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+    if (input.length === 0) return done(new Outcome());
+    this.waiting.push({ input, watermark, next: 0, parts: [], missing: input.length, done });
+    this.dispatch();
+  }
+
+  private dispatch(): void {
+    if (this.dispatching) return;
+    this.dispatching = true;
+    const began = performance.now();
+    while (this.waiting.length > 0) {
+      const lane = this.freestLane();
+      if (!lane) break;
+      this.handOut(lane, this.waiting[0]);
+      const blocked = lane.worker === this.worker && this.concurrency === 0;
+      if (blocked && this.waiting.length > 0 && (this.lanes.length > 1 || performance.now() - began > CHUNK_MS)) {
+        // Lets results and new replicas in before the next chunk.
+        setImmediate(() => {
+          this.dispatching = false;
+          this.dispatch();
+        });
+        return;
+      }
+    }
+    this.dispatching = false;
+  }
+
+  private freestLane(): Lane | undefined {
+    const free = this.lanes.filter((lane) => this.room(lane) > 0);
+    const use = (lane: Lane): number => lane.busy / lane.replicas;
+    if (this.concurrency > 0) return free.sort((a, b) => use(a) - use(b))[0];
+    // A second chunk keeps a worker busy while this one computes, unless it is the last and this one would sit idle.
+    const [{ input, next }] = this.waiting;
+    const plenty = this.waiting.length > 1 || input.length - next > this.chunkSize();
+    return free.find((lane) => lane.chunks === 0 || plenty);
+  }
+
+  private room(lane: Lane): number {
+    if (this.concurrency === 0) return lane.chunks < 2 ? this.chunkSize() : 0;
+    // A chunk comes back whole, so large pools take a little extra to keep their slots full meanwhile.
+    const slots = lane.replicas * this.concurrency;
+    const chunk = Math.ceil(slots / 16);
+    return lane.busy < slots + (chunk - 1) * 8 ? chunk : 0;
+  }
+
+  private chunkSize(): number {
+    return Math.max(1, Math.floor(CHUNK_MS / this.msPerRecord));
+  }
+
+  private handOut(lane: Lane, work: Waiting): void {
+    const size = Math.min(this.room(lane), work.input.length - work.next);
+    const input = work.input.slice(work.next, work.next + size);
+    const part = work.parts.length++;
+    work.next += size;
+    if (work.next === work.input.length) this.waiting.shift();
+    lane.busy += size;
+    lane.chunks++;
+    this.run(lane, input, work.watermark, (outcome) => {
+      lane.busy -= size;
+      lane.chunks--;
+      this.msPerRecord = Math.max(this.msPerRecord / 4, outcome.tally.cpuMs / size, 1e-4);
+      work.parts[part] = outcome;
+      work.missing -= size;
+      if (work.missing === 0) work.done(work.parts.reduce((whole, later) => whole.extend(later)));
+      this.dispatch();
+    });
+  }
+}

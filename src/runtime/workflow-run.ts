@@ -1,0 +1,254 @@
+import { ContraflowError, messageOf } from '../errors.js';
+import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { Plan } from '../workflow/plan.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import { BundleShelf } from './changes/bundle-shelf.js';
+import { openingPlan } from './changes/opening-plan.js';
+import type { ConnectorContext, Connectors } from './connectors.js';
+import type { Coordinator, Tuning } from './coordinator/coordinator.js';
+import { DiskStore } from './coordinator/disk-store.js';
+import type { WorkflowStatus } from './handles.js';
+import { Condition } from './io/condition.js';
+import { Intake } from './io/intake.js';
+import { readJournalTail } from './io/journal-tail.js';
+import { Outlets } from './io/outlets.js';
+import { measure, shapeOf } from './measurements.js';
+import { PlanLog, type StoredPlan } from './plan-log.js';
+import type { Scaler } from './scaling.js';
+import { StatusBoard } from './status.js';
+import { Supervisor } from './supervisor.js';
+
+const OBSERVE_MS = 500;
+const DRAIN_MS = 30_000;
+const DELIVER_MS = 10_000;
+
+export interface RunEnvironment {
+  directory: DataDirectory;
+  connectors: Connectors;
+  createScaler(): Scaler;
+  maxWorkers: number;
+  tuning: Tuning;
+  log: Logger;
+}
+
+/** One workflow from start to stop: it owns the storage, the connectors and the supervisor, and joins them. */
+export class WorkflowRun {
+  /** Settles once finite sources are processed and delivered, or the workflow fails. */
+  readonly finished: Promise<void>;
+  readonly log: Logger;
+  readonly changed = new Condition();
+  storage!: WorkflowStorage;
+  plans!: PlanLog;
+  shelf!: BundleShelf;
+  intake!: Intake;
+  outlets!: Outlets;
+  private supervisor!: Supervisor;
+  private phase: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
+  private settle!: { resolve(): void; reject(error: Error): void };
+  private arrivedBefore = new Map<number, number>();
+  private readonly board = new StatusBoard();
+  private readonly scalers = new WeakMap<Coordinator, Scaler>();
+  private queue: Promise<unknown> = Promise.resolve();
+  private queued = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    readonly name: string,
+    private readonly environment: RunEnvironment,
+  ) {
+    this.log = environment.log.child({ workflow: name });
+    this.finished = new Promise((resolve, reject) => {
+      this.settle = { resolve, reject };
+    });
+    this.finished.catch(() => {});
+  }
+
+  get coordinator(): Coordinator {
+    return this.supervisor.coordinator;
+  }
+
+  /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
+  get earliestChange(): number {
+    const stored = [...this.outlets.outboxes.values()].map((outbox) => outbox.through + 1);
+    return Math.max(this.plans.last?.seq ?? 1, ...stored);
+  }
+
+  async start(spec: WorkflowSpec): Promise<void> {
+    const { directory, connectors, tuning, maxWorkers } = this.environment;
+    const failed = (error: Error): void => this.fail(error);
+    const storage = await directory.workflow(this.name, failed);
+    const { journal, checkpoints } = storage;
+    this.storage = storage;
+    this.plans = await PlanLog.open(storage.plans);
+    this.shelf = new BundleShelf(storage.bundles);
+    this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
+    const [checkpoint, opening] = await Promise.all([
+      checkpoints.latest(),
+      openingPlan(spec, this.plans.last, this.shelf, this.log),
+    ]);
+    for (const { plan } of this.plans.stored) await this.outlets.open(plan);
+    if (opening) {
+      await this.makeRoomFor(opening.plan);
+      await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
+    }
+
+    const { lastTick, arrived } = await readJournalTail(journal, checkpoint);
+    this.arrivedBefore = arrived;
+    const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
+    const context = (name: string): ConnectorContext => this.contextOf(name);
+    this.intake = new Intake({ journal, connectors, context, lastTick, unprocessed, onFailure: failed });
+    this.supervisor = new Supervisor({
+      store: new DiskStore(storage, this.outlets.outboxes),
+      plans: this.plans,
+      changed: this.changed,
+      log: this.log,
+      checkpoints,
+      tuning,
+      failed,
+      bundle: (hash) => this.shelf.get(hash),
+      layoutFor: (plan, current) => this.scaler.layout(shapeOf(plan, maxWorkers), current),
+      progressed: () => this.intake.progressed(),
+      checkpointed: (seq) => void this.exclusively(() => this.tidy(seq)).catch(failed),
+    });
+    journal.onSynced(() => this.changed.notify());
+    await this.supervisor.start();
+    await this.until(() => this.coordinator.setup !== undefined);
+    await this.connect(this.plans.latest);
+    this.board.sample(this.coordinator);
+    this.timer = setInterval(() => this.observe(), OBSERVE_MS);
+    this.intake.ended.then(() => this.finish()).catch(failed);
+  }
+
+  status(): WorkflowStatus {
+    const { coordinator, intake, outlets } = this;
+    const state = this.phase === 'running' && this.supervisor.recovering ? 'recovering' : this.phase;
+    const arrived = (id: number): number => this.arrived(id);
+    return this.board.status(state, { plan: this.plans.latest, coordinator, intake, outlets, arrived });
+  }
+
+  /** Changes, rescales and housekeeping take turns. */
+  exclusively<T>(work: () => Promise<T>): Promise<T> {
+    this.queued++;
+    const result = this.queue.then(work).finally(() => this.queued--);
+    this.queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Waits for a state of the running workflow, and rejects if the workflow fails or stops first. */
+  async until(holds: () => boolean): Promise<void> {
+    const over = (): boolean => this.phase === 'failed' || this.phase === 'stopping';
+    await this.changed.until(() => over() || (!this.supervisor.recovering && holds()));
+    if (this.phase === 'failed') await this.finished;
+    if (over()) throw new ContraflowError('UNAVAILABLE', `The workflow "${this.name}" is stopping.`);
+  }
+
+  /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
+  async switchTo({ plan, file }: Omit<StoredPlan, 'seq'>): Promise<number> {
+    await this.makeRoomFor(plan);
+    const settled = (): boolean => !this.coordinator.busy && this.coordinator.position >= this.earliestChange;
+    for (let prepared: Coordinator | undefined; prepared !== this.coordinator || this.supervisor.recovering; ) {
+      await this.until(settled);
+      prepared = this.coordinator;
+      // A worker that dies meanwhile starts a recovery, after which this is tried again.
+      await prepared.prepare(plan).catch((error) => {
+        if (prepared === this.coordinator && !this.supervisor.recovering) throw error;
+      });
+    }
+    const seq = this.coordinator.position;
+    await this.plans.append({ seq, plan, file }).catch((error) => this.fail(error));
+    this.changed.notify();
+    await this.until(() => !this.coordinator.busy);
+    await this.connect(plan);
+    return seq;
+  }
+
+  async stop(): Promise<void> {
+    const healthy = this.phase !== 'failed' && this.timer !== undefined;
+    if (this.phase === 'running') this.phase = 'stopping';
+    clearInterval(this.timer);
+    this.changed.notify();
+    try {
+      await this.queue;
+      await this.intake?.stop();
+      if (healthy) await this.drain(DRAIN_MS);
+    } finally {
+      await this.supervisor?.stop();
+      await this.queue;
+      await this.outlets?.stop(DELIVER_MS);
+    }
+  }
+
+  private get scaler(): Scaler {
+    // Totals fall back in a recovery, so each coordinator has its own.
+    const scaler = this.scalers.get(this.coordinator) ?? this.environment.createScaler();
+    this.scalers.set(this.coordinator, scaler);
+    return scaler;
+  }
+
+  private arrived(id: number): number {
+    return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id);
+  }
+
+  private contextOf(name: string): ConnectorContext {
+    const { instanceId } = this.environment.directory;
+    const { broker } = this.plans.latest.spec;
+    return { workflow: this.name, name, instanceId, broker, log: this.log.child({ node: name }) };
+  }
+
+  private async makeRoomFor(plan: Plan): Promise<void> {
+    plan.retiredSinks = plan.retiredSinks.filter(({ id }) => this.outlets.outboxes.has(id));
+    await Promise.all([this.shelf.store(plan), this.outlets.open(plan)]);
+  }
+
+  private async connect(plan: Plan): Promise<void> {
+    const sources = Object.entries(plan.spec.sources).map(([name, spec]) => ({ id: plan.ids[name], name, spec }));
+    await this.intake.setSources(sources);
+    this.outlets.deliver(plan);
+  }
+
+  private observe(): void {
+    const { coordinator, plans } = this;
+    this.board.sample(coordinator);
+    if (this.queued > 0 || this.supervisor.recovering || coordinator.busy || !coordinator.layout) return;
+    const measurements = measure(plans.latest, coordinator.progress, (id) => this.arrived(id));
+    const shape = shapeOf(plans.latest, this.environment.maxWorkers);
+    const decision = this.scaler.observe(shape, coordinator.layout, measurements);
+    if (!decision) return;
+    this.log.info({}, decision.reason);
+    this.exclusively(() => coordinator.relayout(decision.layout)).catch((error) =>
+      this.log.warn({ problem: messageOf(error) }, 'A rescale was cut short'),
+    );
+  }
+
+  private async tidy(checkpointSeq: number): Promise<void> {
+    await this.plans.prune(checkpointSeq);
+    await this.shelf.keepOnly(this.plans.stored.map(({ plan }) => plan));
+    await this.outlets.dropRetired(this.plans.stored[0].plan);
+  }
+
+  /** Processes the journal and checkpoints. What is left at the time limit waits for the next start. */
+  private async drain(limitMs: number): Promise<void> {
+    const wait = (holds: () => boolean): Promise<void> =>
+      this.changed.until(() => this.phase === 'failed' || (!this.supervisor.recovering && holds()), limitMs);
+    await wait(() => this.coordinator.progress.seq >= this.storage.journal.synced);
+    const { coordinator } = this;
+    const { seq } = coordinator.progress;
+    if (coordinator.checkpointSeq < seq) coordinator.requestCheckpoint();
+    await wait(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= seq);
+  }
+
+  private async finish(): Promise<void> {
+    await this.drain(Infinity);
+    await this.outlets.drained();
+    if (this.phase === 'running') this.phase = 'finished';
+    this.settle.resolve();
+  }
+
+  private fail(error: Error): void {
+    if (this.phase === 'failed') return;
+    this.phase = 'failed';
+    this.settle.reject(error);
+    this.changed.notify();
+  }
+}

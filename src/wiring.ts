@@ -1,0 +1,35 @@
+/** Joins the runtime to the real connectors and scheduler. `worker.ts` does the same for worker threads. */
+import type { Connectors } from './runtime/connectors.js';
+import type { Runtime, RuntimeOptions } from './runtime/handles.js';
+import { createRuntime } from './runtime/runtime.js';
+import { createScaler } from './scaler/live.js';
+import { createFileSink } from './sinks/file.js';
+import { createMqttSink } from './sinks/mqtt.js';
+import { createStdoutSink } from './sinks/stdout.js';
+import { createFileSource } from './sources/file/index.js';
+import { createMqttSource, holdEmbeddedBrokers } from './sources/mqtt/index.js';
+
+export { ContraflowError, type ErrorCode, type Place, type Problem } from './errors.js';
+export { type CheckedWorkflow, checkWorkflow } from './runtime/check-workflow.js';
+export type * from './runtime/handles.js';
+export { loadWorkflow } from './runtime/load-workflow.js';
+export type * from './workflow/spec.js';
+
+const connectors: Connectors = {
+  source: (spec, context) => (spec.type === 'file' ? createFileSource(spec, context) : createMqttSource(spec, context)),
+  sink(spec, context) {
+    switch (spec.type) {
+      case 'mqtt':
+        return createMqttSink(spec, context);
+      case 'file':
+        return createFileSink(spec, context);
+      case 'stdout':
+        return createStdoutSink(spec, context);
+    }
+  },
+};
+
+/** Resolves once every workflow's workers are up and its sources are started. */
+export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
+  return createRuntime(options, { connectors, createScaler: () => createScaler(), holdBrokers: holdEmbeddedBrokers });
+}

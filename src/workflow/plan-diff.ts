@@ -1,0 +1,59 @@
+import { isDeepStrictEqual } from 'node:util';
+import { NODE_KINDS, SECTIONS } from './graph.js';
+import type { Plan } from './plan.js';
+import type { EdgeSpec, ReplicaRange } from './spec.js';
+
+/** What differs between two plans, a line each. It names settings but never shows them, as they may be secret. */
+export function diffPlans(before: Plan, after: Plan): string[] {
+  const lines: string[] = [];
+  if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
+  for (const section of SECTIONS) {
+    const [old, now] = [before.spec[section], after.spec[section]] as Record<string, object>[];
+    const kind = NODE_KINDS[section];
+    for (const name of Object.keys(old)) if (!(name in now)) lines.push(`remove ${kind} ${name}`);
+    for (const name of Object.keys(now)) {
+      const { from } = now[name] as { from?: EdgeSpec[] };
+      if (!(name in old)) {
+        lines.push(`add ${kind} ${name}${from ? `, reading ${edgesText(from)}` : ''}`);
+        continue;
+      }
+      const changes = settingChanges(old[name], now[name]);
+      if (section === 'services') changes.unshift(...codeChanges(before, after, name));
+      if (changes.length > 0) lines.push(`${kind} ${name}: ${changes.join('; ')}`);
+    }
+  }
+  return lines;
+}
+
+export function edgeText({ node }: EdgeSpec): string {
+  return node;
+}
+
+function edgesText(edges: EdgeSpec[]): string {
+  return edges.map(edgeText).join(', ');
+}
+
+function rangeText(range: ReplicaRange | undefined): string {
+  if (!range) return 'auto';
+  return range.min === range.max ? `${range.min}` : `${range.min} to ${range.max}`;
+}
+
+function codeChanges(before: Plan, after: Plan, name: string): string[] {
+  const [old, now] = [before.deployments[name], after.deployments[name]];
+  const changes: string[] = [];
+  if (old.version !== now.version) changes.push(`version ${old.version} -> ${now.version}`);
+  else if (old.bundle !== now.bundle) changes.push(`new code, still version ${now.version}`);
+  if (old.keyed && old.table !== now.table) changes.push('state reset');
+  return changes;
+}
+
+function settingChanges(before: object, after: object): string[] {
+  const [old, now] = [before, after] as Record<string, unknown>[];
+  return [...new Set([...Object.keys(old), ...Object.keys(now)])]
+    .filter((key) => key !== 'module' && key !== 'use' && !isDeepStrictEqual(old[key], now[key]))
+    .map((key) => {
+      if (key === 'from') return `reads ${edgesText(old.from as EdgeSpec[])} -> ${edgesText(now.from as EdgeSpec[])}`;
+      if (key !== 'replicas') return `new ${key}`;
+      return `replicas ${rangeText(old.replicas as ReplicaRange)} -> ${rangeText(now.replicas as ReplicaRange)}`;
+    });
+}

@@ -1,0 +1,51 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Blueprint } from './plan.js';
+import type { ServiceSpec } from './spec.js';
+
+/**
+ * What runs after a restart: the live plan, with whatever was edited in the workflow file since it was last read.
+ * So a deployed version outlives a restart, and so does an edit.
+ */
+export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint): Blueprint {
+  const codeOf = ({ spec, bundles }: Blueprint): Record<string, Record<string, unknown>> =>
+    Object.fromEntries(
+      Object.entries(spec.services).map(([name, { module, use, ...settings }]) => [
+        name,
+        { ...settings, code: { module, use, bundle: bundles[name] } },
+      ]),
+    );
+  const [base, edited, running] = [lastRead, file, live].map((blueprint) => ({
+    ...blueprint.spec,
+    services: codeOf(blueprint),
+  }));
+  // Three levels: the workflow's sections, their nodes, and each node's settings.
+  const merged = merge(base, edited, running, 3) as typeof base;
+
+  const bundles: Record<string, string> = {};
+  const services: Record<string, ServiceSpec> = {};
+  for (const [name, { code, ...settings }] of Object.entries(merged.services)) {
+    const { bundle, ...origin } = code as { bundle: string };
+    bundles[name] = bundle;
+    services[name] = { ...settings, ...origin } as ServiceSpec;
+  }
+  return asStored({ spec: { ...merged, services }, bundles });
+}
+
+/** As it would read back from disk, so that an absent key and an undefined one compare equal. */
+export function asStored<T>(value: T): T {
+  return JSON.parse(JSON.stringify(value)) as T;
+}
+
+function merge(base: unknown, edited: unknown, running: unknown, levels: number): unknown {
+  if (isDeepStrictEqual(base, edited)) return running;
+  if (levels === 0 || !isTable(base) || !isTable(edited) || !isTable(running)) return edited;
+  // Settings of different connector types do not mix.
+  if (levels === 1 && edited.type !== running.type) return edited;
+  const keys = new Set([...Object.keys(edited), ...Object.keys(running)]);
+  const entries = [...keys].map((key) => [key, merge(base[key], edited[key], running[key], levels - 1)]);
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+function isTable(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}

@@ -1,0 +1,63 @@
+import type { SinkSpec, WorkflowSpec } from './spec.js';
+
+/** All that decides a workflow's results. Where it runs, and in how many replicas, is no part of it. */
+export interface Plan {
+  revision: number;
+  spec: WorkflowSpec;
+  /** Stored data refers to nodes by id. An id is never reused, even for the same name. */
+  ids: Record<string, number>;
+  nextId: number;
+  deployments: Record<string, Deployment>;
+  /** Sinks that were removed while their outboxes might hold records. */
+  retiredSinks: { id: number; name: string; spec: SinkSpec }[];
+}
+
+/** What a user asks for: a workflow, and the hash of each service's code. Every change is a new blueprint. */
+export interface Blueprint {
+  spec: WorkflowSpec;
+  bundles: Record<string, string>;
+}
+
+/** What loading a service's module showed. */
+export interface ServiceDescription {
+  version: string;
+  keyed: boolean;
+  /** How many records one replica awaits at once. */
+  concurrency: number;
+  states: string[];
+  /** The states for which it has a migration. */
+  migrates: string[];
+}
+
+export interface Deployment extends ServiceDescription {
+  /** The content hash of its bundle. */
+  bundle: string;
+  /** The plan revision that last changed its code, params or table. */
+  codeRevision: number;
+  /** Names its keyed state in the checkpoint. A reset takes a new table. */
+  table: number;
+  /** A state value is stamped with this list's length when written, and passes the later steps when next read. */
+  migrations: MigrationStep[];
+}
+
+export interface MigrationStep {
+  bundle: string;
+  fromVersion: string;
+  states: string[];
+}
+
+/** A source takes this many ids: one for itself, and one for each keyed step that it may have. */
+export const IDS_PER_SOURCE = 3;
+
+export function bundlesOf(plan: Plan): string[] {
+  const all = Object.values(plan.deployments).flatMap(({ bundle, migrations }) => [
+    bundle,
+    ...migrations.map((step) => step.bundle),
+  ]);
+  return [...new Set(all)];
+}
+
+export function blueprintOf({ spec, deployments }: Plan): Blueprint {
+  const bundles = Object.fromEntries(Object.entries(deployments).map(([name, { bundle }]) => [name, bundle]));
+  return { spec: structuredClone(spec), bundles };
+}

@@ -1,0 +1,74 @@
+import { topologicalOrder } from './graph.js';
+import type { Plan } from './plan.js';
+import type { EdgeSpec } from './spec.js';
+
+/** A keyed step that a source's records pass before any reader sees them. */
+export type SourceStep = 'dedupe';
+
+export interface Edge {
+  from: number;
+  to: number;
+  /** Which of the parent's outputs it carries; empty for the main one. */
+  output: string;
+  /** The name by which the child knows it. */
+  input: string;
+}
+
+export interface TopologyNode {
+  id: number;
+  /** A step has its source's name. */
+  name: string;
+  kind: 'source' | SourceStep | 'service' | 'sink';
+  /** The length of the longest way to it from a source. */
+  depth: number;
+  keyed: boolean;
+  inputs: Edge[];
+  outputs: Edge[];
+  sideOutputs: string[];
+  /** The ids of the sources whose records can reach it. */
+  sources: number[];
+}
+
+/** A plan as it is run: by id, parents first, with the steps of sources as nodes of their own. */
+export type Topology = Map<number, TopologyNode>;
+
+export function topologyOf({ spec, ids, deployments }: Plan): Topology {
+  const topology: Topology = new Map();
+  const lastNodeOf = new Map<string, TopologyNode>();
+
+  function add(id: number, name: string, kind: TopologyNode['kind'], keyed: boolean, from: EdgeSpec[]): void {
+    const node: TopologyNode = { id, name, kind, keyed, depth: 0, inputs: [], outputs: [], sideOutputs: [], sources: [] };
+    for (const written of from) {
+      const parent = lastNodeOf.get(written.node) as TopologyNode;
+      const edge: Edge = { from: parent.id, to: id, output: '', input: written.node };
+      node.inputs.push(edge);
+      parent.outputs.push(edge);
+      if (edge.output) parent.sideOutputs.push(edge.output);
+      node.depth = Math.max(node.depth, parent.depth + 1);
+      node.sources = [...new Set([...node.sources, ...parent.sources])];
+    }
+    if (kind === 'source') node.sources = [id];
+    topology.set(id, node);
+    lastNodeOf.set(name, node);
+  }
+
+  for (const [name, source] of Object.entries(spec.sources)) {
+    add(ids[name], name, 'source', false, []);
+    if (source.dedupe) add(ids[name] + 2, name, 'dedupe', true, [{ node: name }]);
+  }
+  for (const name of topologicalOrder(spec)) {
+    add(ids[name], name, 'service', deployments[name].keyed, spec.services[name].from);
+  }
+  for (const [name, sink] of Object.entries(spec.sinks)) add(ids[name], name, 'sink', false, sink.from);
+  return topology;
+}
+
+/** Services and steps: the nodes that have replicas. */
+export function isPooled({ kind }: TopologyNode): boolean {
+  return kind !== 'source' && kind !== 'sink';
+}
+
+/** The name of a keyed node's state in the checkpoint. */
+export function tableOf(plan: Plan, node: TopologyNode): number {
+  return node.kind === 'service' ? plan.deployments[node.name].table : node.id;
+}
