@@ -37,7 +37,10 @@ export interface Process<In, State, Out> extends StateOptions {
 }
 
 /** The general stateful operator: state and event-time timers for each key, and any number of outputs for each record. */
-export function keyedProcess<In, State, Out>(name: string, process: Process<In, State, Out>): OperatorFunction<In, Out> {
+export function keyedProcess<In, State, Out>(
+  name: string,
+  process: Process<In, State, Out>,
+): OperatorFunction<In, Out> {
   const ttl = timeToLive(process);
   return trackedOperator('keyedProcess', (downstream, replica) => {
     const onTimer = (): void => {

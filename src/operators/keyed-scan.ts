@@ -13,7 +13,8 @@ export function keyedScan<In, State>(
   seed: (key: string) => State,
   options: StateOptions = {},
 ): OperatorFunction<In, State> {
-  if (typeof seed !== 'function') throw new TypeError(`the seed of keyedScan('${name}') must be a function, like () => 0`);
+  if (typeof seed !== 'function')
+    throw new TypeError(`the seed of keyedScan('${name}') must be a function, like () => 0`);
   const ttl = timeToLive(options);
   return trackedOperator('keyedScan', (downstream, replica) => {
     replica.declareState(name, { expires: ttl < Infinity });

@@ -15,6 +15,10 @@ export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
   const { spec, warnings } = await loadWorkflow(file);
   const shelf = new BundleShelf();
   const proposal = await propose(undefined, await compileBlueprint(spec, shelf), shelf);
-  const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({ name, version, keyed }));
+  const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
+    name,
+    version,
+    keyed,
+  }));
   return { spec, services, warnings: [...warnings, ...proposal.warnings] };
 }

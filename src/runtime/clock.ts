@@ -42,7 +42,8 @@ export class Clock {
       this.state.sources[id] = sources[id] ?? { newest: NO_WATERMARK, heardAt: 0, watermark: NO_WATERMARK };
     }
     for (const node of [...topology.values()].filter(isPooled)) {
-      this.state.nodes[node.id] = nodes[node.id] ?? Math.min(...node.sources.map((id) => this.state.sources[id].watermark));
+      this.state.nodes[node.id] =
+        nodes[node.id] ?? Math.min(...node.sources.map((id) => this.state.sources[id].watermark));
     }
     return { ...this.state.nodes };
   }

@@ -59,7 +59,9 @@ async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Pro
   const specs: WorkflowSpec[] = [];
   for (const workflow of workflows) {
     const { spec, warnings, placeOf } =
-      typeof workflow === 'string' ? await loadWorkflow(workflow) : { spec: workflow, warnings: [], placeOf: undefined };
+      typeof workflow === 'string'
+        ? await loadWorkflow(workflow)
+        : { spec: workflow, warnings: [], placeOf: undefined };
     if (specs.some(({ name }) => name === spec.name)) {
       const problem = { message: `two workflows are named "${spec.name}"`, hint: 'Give each its own name.' };
       throw new ContraflowError('WORKFLOW_INVALID', { ...problem, place: placeOf?.(['name']) });

@@ -89,7 +89,15 @@ export class StatusBoard {
     const outbox = from.outlets.outboxes.get(id);
     const out = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - out;
-    return { name, type, from: edges.map(edgeText), ...this.counts(name, from), out, pending, problem: from.outlets.problem(id) };
+    return {
+      name,
+      type,
+      from: edges.map(edgeText),
+      ...this.counts(name, from),
+      out,
+      pending,
+      problem: from.outlets.problem(id),
+    };
   }
 
   private counts(name: string, { plan, coordinator }: StatusSources): NodeCounts {

@@ -27,7 +27,8 @@ export class Supervisor {
     const checkpoint = await checkpoints.latest();
     if (this.stopped) return;
     const died = (error: Error): void => {
-      if (this.coordinator === coordinator && !this.recovering && !this.stopped) this.recovery = this.recover(error).catch(failed);
+      if (this.coordinator === coordinator && !this.recovering && !this.stopped)
+        this.recovery = this.recover(error).catch(failed);
     };
     const coordinator: Coordinator = new Coordinator({
       ...this.options,
@@ -53,7 +54,8 @@ export class Supervisor {
     this.furthest = Math.max(this.furthest, seq);
     await this.coordinator.stop();
     if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
-    if (this.deaths >= MAX_DEATHS_IN_PLACE) throw new ContraflowError('WORKER_FAILED', `a worker keeps failing: ${error.message}`);
+    if (this.deaths >= MAX_DEATHS_IN_PLACE)
+      throw new ContraflowError('WORKER_FAILED', `a worker keeps failing: ${error.message}`);
     this.options.log.warn({ problem: error.message }, 'A worker died; recovering from the checkpoint');
     await this.start();
     this.options.changed.notify();

@@ -56,7 +56,8 @@ export class LiveWorkflow implements WorkflowHandle {
       throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${replicas}`);
     }
     return this.change({}, ({ spec }) => {
-      named('service', service, spec.services).replicas = replicas === 'auto' ? undefined : { min: replicas, max: replicas };
+      named('service', service, spec.services).replicas =
+        replicas === 'auto' ? undefined : { min: replicas, max: replicas };
     });
   }
 
@@ -72,7 +73,13 @@ export class LiveWorkflow implements WorkflowHandle {
       const summary = diffPlans(previous.plan, plan);
       for (const line of summary) run.log.info({ revision: plan.revision, seq }, line);
       for (const warning of warnings) run.log.warn({}, formatProblem(warning));
-      return { revision: plan.revision, seq, summary, pausedMs: Math.round(run.coordinator.pausedMs * 10) / 10, warnings };
+      return {
+        revision: plan.revision,
+        seq,
+        summary,
+        pausedMs: Math.round(run.coordinator.pausedMs * 10) / 10,
+        warnings,
+      };
     });
   }
 }

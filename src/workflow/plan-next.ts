@@ -44,13 +44,18 @@ export function nextPlan(
     const description = described[name] ?? (old as Deployment);
     const fresh = { ...description, bundle: bundles[name], codeRevision: revision };
     if (!old?.keyed || resetState.includes(name)) {
-      plan.deployments[name] = old && !described[name] && !old.keyed ? old : { ...fresh, table: take(1), migrations: [] };
+      plan.deployments[name] =
+        old && !described[name] && !old.keyed ? old : { ...fresh, table: take(1), migrations: [] };
     } else if (!described[name]) plan.deployments[name] = old;
     else {
       if (!description.keyed && old.states.length > 0) problems.push(losesKey(name));
       const migrates = description.version !== old.version && description.migrates.length > 0;
       const step = { bundle: bundles[name], fromVersion: old.version, states: description.migrates };
-      plan.deployments[name] = { ...fresh, table: old.table, migrations: [...old.migrations, ...(migrates ? [step] : [])] };
+      plan.deployments[name] = {
+        ...fresh,
+        table: old.table,
+        migrations: [...old.migrations, ...(migrates ? [step] : [])],
+      };
     }
   }
 
@@ -64,11 +69,18 @@ export function nextPlan(
 }
 
 /** A file source that names another file is another source: its position and its clock start afresh. */
-function isSameNode(a: WorkflowSpec, b: WorkflowSpec, section: 'sources' | 'services' | 'sinks', name: string): boolean {
+function isSameNode(
+  a: WorkflowSpec,
+  b: WorkflowSpec,
+  section: 'sources' | 'services' | 'sinks',
+  name: string,
+): boolean {
   if (!Object.hasOwn(a[section], name)) return false;
   if (section !== 'sources') return true;
   const [before, after] = [a.sources[name], b.sources[name]];
-  return before.type !== 'file' || after.type !== 'file' || (before.path === after.path && before.format === after.format);
+  return (
+    before.type !== 'file' || after.type !== 'file' || (before.path === after.path && before.format === after.format)
+  );
 }
 
 function losesKey(name: string): Problem {

@@ -37,7 +37,17 @@ export function topologyOf({ spec, ids, deployments }: Plan): Topology {
   const lastNodeOf = new Map<string, TopologyNode>();
 
   function add(id: number, name: string, kind: TopologyNode['kind'], keyed: boolean, from: EdgeSpec[]): void {
-    const node: TopologyNode = { id, name, kind, keyed, depth: 0, inputs: [], outputs: [], sideOutputs: [], sources: [] };
+    const node: TopologyNode = {
+      id,
+      name,
+      kind,
+      keyed,
+      depth: 0,
+      inputs: [],
+      outputs: [],
+      sideOutputs: [],
+      sources: [],
+    };
     for (const written of from) {
       const parent = lastNodeOf.get(written.node) as TopologyNode;
       const edge: Edge = { from: parent.id, to: id, output: '', input: written.node };

@@ -54,7 +54,10 @@ export async function propose(
 async function allOrProblems<T>(attempts: Promise<T>[]): Promise<T[]> {
   const errors = (await Promise.allSettled(attempts)).flatMap((end) => (end.status === 'rejected' ? [end.reason] : []));
   if (errors.length > 1 && errors.every((error) => error instanceof ContraflowError)) {
-    throw new ContraflowError(errors[0].code, errors.flatMap((error) => error.problems));
+    throw new ContraflowError(
+      errors[0].code,
+      errors.flatMap((error) => error.problems),
+    );
   }
   return Promise.all(attempts);
 }

@@ -27,7 +27,10 @@ export class SpareWorker {
       return await Promise.race([call(this.thread), deadline]);
     } catch (error) {
       if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
-      throw new ContraflowError('MODULE_INVALID', { message: `${doing}: ${messageOf(error)}`, place: { file: bundle.file } });
+      throw new ContraflowError('MODULE_INVALID', {
+        message: `${doing}: ${messageOf(error)}`,
+        place: { file: bundle.file },
+      });
     } finally {
       clearTimeout(timer);
     }

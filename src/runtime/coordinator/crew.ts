@@ -90,7 +90,12 @@ export class Crew {
     return member;
   }
 
-  private async installOn(worker: number, setup: Setup, position: Position, state: Installation['state']): Promise<void> {
+  private async installOn(
+    worker: number,
+    setup: Setup,
+    position: Position,
+    state: Installation['state'],
+  ): Promise<void> {
     const { plan, assignment } = setup;
     const member = this.members.get(worker) as Member;
     member.bundles = new Set(bundlesOf(plan));

@@ -2,8 +2,9 @@
  * The rule: keep about 100 ms of work in flight, and enough to feed every replica. That is the only backpressure, and
  * it is also what a change waits for.
  */
-import type { Topology } from '../../workflow/topology.js';
+
 import type { Plan } from '../../workflow/plan.js';
+import type { Topology } from '../../workflow/topology.js';
 import type { Assignment } from '../assignment.js';
 import type { Tally } from '../engine/outcome.js';
 

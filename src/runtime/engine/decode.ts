@@ -36,8 +36,14 @@ export class DecodedSource implements DecodeOutput {
   take(message: EntryCursor, seq: number): void {
     const { newest, source } = this;
     this.outcome.tally.in++;
-    if (!source) return this.reject(message, seq, 'source-removed', 'its source was removed while it waited');
-    if (message.fault !== undefined) return this.reject(message, seq, 'decode', message.fault);
+    if (!source) {
+      this.reject(message, seq, 'source-removed', 'its source was removed while it waited');
+      return;
+    }
+    if (message.fault !== undefined) {
+      this.reject(message, seq, 'decode', message.fault);
+      return;
+    }
     this.seq = seq;
     this.arrival = message.arrival;
     this.firstRow = this.batch.length;

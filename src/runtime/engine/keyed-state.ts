@@ -51,7 +51,9 @@ export class KeyEntry {
   bytes(): Uint8Array {
     if (this.packed) return this.packed;
     if (this.unpacked.length === 0) return DELETED;
-    return pack(this.unpacked.map((cell): PackedCell => [cell.name, cell.stamp, cell.value, cell.timers, cell.expires]));
+    return pack(
+      this.unpacked.map((cell): PackedCell => [cell.name, cell.stamp, cell.value, cell.timers, cell.expires]),
+    );
   }
 }
 

@@ -22,7 +22,8 @@ export async function readJournalTail(journal: Journal, checkpoint: Checkpoint |
     const { bytes, count } = await journal.read(next);
     for (const entry = new EntryCursor(bytes); entry.next(); ) {
       if (entry.kind === EntryKind.tick) tail.lastTick = JSON.parse(entry.text()) as Tick;
-      else if (entry.kind === EntryKind.message) tail.arrived.set(entry.source, (tail.arrived.get(entry.source) ?? 0) + 1);
+      else if (entry.kind === EntryKind.message)
+        tail.arrived.set(entry.source, (tail.arrived.get(entry.source) ?? 0) + 1);
     }
     next += count;
   }

@@ -88,7 +88,10 @@ export class Host {
   }
 
   fromPeer(worker: number, message: ToPeer): void {
-    if (message.type !== 'batch') return this.shares.fromPeer(worker, message);
+    if (message.type !== 'batch') {
+      this.shares.fromPeer(worker, message);
+      return;
+    }
     this.stations.get(message.node)?.receive(message.epoch, message.batch ? Batch.unpack(message.batch) : new Batch());
   }
 

@@ -17,7 +17,8 @@ export class ModuleCache {
   private readonly entries = new Map<string, { bundle: Bundle; module?: LoadedModule }>();
 
   add(bundles: Record<string, Bundle>): void {
-    for (const [hash, bundle] of Object.entries(bundles)) if (!this.entries.has(hash)) this.entries.set(hash, { bundle });
+    for (const [hash, bundle] of Object.entries(bundles))
+      if (!this.entries.has(hash)) this.entries.set(hash, { bundle });
   }
 
   get(hash: string): LoadedModule {

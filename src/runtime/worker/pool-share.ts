@@ -35,13 +35,17 @@ export class PoolShare implements Processor {
     state?: KeyedState,
   ) {
     this.runner = new Runner(program, (stray) => this.onStray(stray), state);
-    if (!node.keyed) this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
+    if (!node.keyed)
+      this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
   }
 
   place(node: TopologyNode, pool: Pool): void {
     this.node = node;
     this.pool = pool;
-    if (this.queue) return this.queue.resize(pool.replicas);
+    if (this.queue) {
+      this.queue.resize(pool.replicas);
+      return;
+    }
     const { worker } = this.context;
     const local = pool.replicas.flatMap((host, replica) => (host === worker ? [replica] : []));
     const owners = pool.groups?.map((replica) => local.indexOf(replica));
@@ -52,13 +56,17 @@ export class PoolShare implements Processor {
   process({ header, input, watermark, nextWatermark }: StationEpoch, done: (outcome: Outcome) => void): void {
     const { runner, node } = this;
     const finish = (outcome: Outcome): void => {
-      if (node.keyed && header.checkpoint) this.context.saved(header.epoch, node, runner.state.takeChanges(runner.leads));
+      if (node.keyed && header.checkpoint)
+        this.context.saved(header.epoch, node, runner.state.takeChanges(runner.leads));
       if (nextWatermark === Infinity && !this.flushed) {
         this.flushed = true;
         void runner.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
       } else done(this.withStrays(outcome, header.last, watermark));
     };
-    if (this.queue) return this.queue.submit(input, watermark, finish);
+    if (this.queue) {
+      this.queue.submit(input, watermark, finish);
+      return;
+    }
     const tick = nextWatermark === undefined ? undefined : { seq: header.last, watermark: nextWatermark };
     runner.submit({ node, input, watermark, tick, exclusive: header.checkpoint, done: finish });
   }
@@ -78,7 +86,10 @@ export class PoolShare implements Processor {
   }
 
   private send({ worker, replicas }: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
-    if (worker === this.context.worker) return this.runChunk(replicas, input, watermark, done);
+    if (worker === this.context.worker) {
+      this.runChunk(replicas, input, watermark, done);
+      return;
+    }
     const chunk = this.chunksSent++;
     this.awayChunks.set(chunk, done);
     const batch = input.pack();

@@ -42,8 +42,7 @@ export interface EpochReport {
 }
 
 export type ToMain =
-  | { type: 'decoded'; epoch: number; newest: Record<number, number> }
-  | { type: 'finished'; report: EpochReport };
+  { type: 'decoded'; epoch: number; newest: Record<number, number> } | { type: 'finished'; report: EpochReport };
 
 export type ToPeer =
   | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }

@@ -51,7 +51,10 @@ export class WorkQueue {
 
   /** `done` gets the output in input order. Submissions may finish in any order. */
   submit(input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
-    if (input.length === 0) return done(new Outcome());
+    if (input.length === 0) {
+      done(new Outcome());
+      return;
+    }
     this.waiting.push({ input, watermark, next: 0, parts: [], missing: input.length, done });
     this.dispatch();
   }
