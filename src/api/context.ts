@@ -1,0 +1,16 @@
+import type { FastifyInstance } from 'fastify';
+import type { Runtime } from '../runtime/handles.js';
+
+export interface ApiContext {
+  /** Throws UNAVAILABLE while the runtime is still starting. */
+  runtime(): Runtime;
+}
+
+/** A group of routes. Each needs the token unless it sets `config: { public: true }`. */
+export type Routes = (app: FastifyInstance, context: ApiContext) => void;
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    public?: boolean;
+  }
+}

@@ -1,0 +1,26 @@
+import type { FastifyReply } from 'fastify';
+import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../errors.js';
+import type { Logger } from '../telemetry/logger.js';
+
+/** `INTERNAL` marks a fault of the runtime itself. */
+export interface ErrorBody {
+  error: { code: ErrorCode | 'INTERNAL'; message: string; problems: Problem[] };
+}
+
+export function sendError(reply: FastifyReply, error: unknown, log: Logger): void {
+  const message = messageOf(error);
+  const send = (status: number, code: ErrorBody['error']['code'], problems: Problem[] = [{ message }]): void => {
+    reply.code(status).send({ error: { code, message, problems } } satisfies ErrorBody);
+  };
+  // Fastify's own refusals, such as a body that is too large, carry their status.
+  const status = (error as { statusCode?: number } | undefined)?.statusCode ?? 500;
+  if (error instanceof ContraflowError) {
+    if (error.code === 'UNAVAILABLE') reply.header('retry-after', '1');
+    send(errorCatalogue[error.code].status, error.code, error.problems);
+  } else if (status < 500) {
+    send(status, 'BAD_REQUEST');
+  } else {
+    log.error({ error, route: reply.request.routeOptions.url }, 'A request failed');
+    send(500, 'INTERNAL');
+  }
+}

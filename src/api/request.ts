@@ -1,0 +1,60 @@
+/** Bodies arrive as bytes whatever their content type, so that a plain `curl -d` works on every route. */
+import { promisify } from 'node:util';
+import { gunzip } from 'node:zlib';
+import type { FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import { ContraflowError, messageOf } from '../errors.js';
+import type { WorkflowHandle } from '../runtime/handles.js';
+import type { ApiContext } from './context.js';
+
+/** Holds for a body as sent, and again once it is unpacked. */
+export const BODY_LIMIT = 32 * 1024 * 1024;
+
+export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
+  const body = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
+  const encoding = request.headers['content-encoding']?.toLowerCase() ?? 'identity';
+  if (!['identity', 'gzip', 'x-gzip'].includes(encoding)) {
+    throw new ContraflowError('BAD_REQUEST', `Content-Encoding "${encoding}" is not supported; use gzip or none`);
+  }
+  const looksGzipped = body[0] === 0x1f && body[1] === 0x8b && body[2] === 0x08;
+  if (encoding === 'identity' && !looksGzipped) return body;
+  try {
+    return await promisify(gunzip)(body, { maxOutputLength: BODY_LIMIT });
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'ERR_BUFFER_TOO_LARGE') {
+      throw new ContraflowError('BAD_REQUEST', `The body is not valid gzip: ${messageOf(error)}`);
+    }
+    throw Object.assign(new Error(`The body unpacks to more than ${BODY_LIMIT / 2 ** 20} MiB`), { statusCode: 413 });
+  }
+}
+
+export async function jsonBody<T>(request: FastifyRequest, schema: z.ZodType<T>): Promise<T> {
+  const text = new TextDecoder().decode(await bodyBytes(request));
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (error) {
+    throw new ContraflowError('BAD_REQUEST', `The body is not JSON: ${messageOf(error)}`);
+  }
+  return validated('body', value, schema);
+}
+
+const workflowQuery = z.object({ workflow: z.string().optional() });
+
+/** The workflow that `?workflow=` names, or the only one. */
+export function chosenWorkflow(request: FastifyRequest, context: ApiContext): WorkflowHandle {
+  return context.runtime().workflow(workflowName(request));
+}
+
+export function workflowName(request: FastifyRequest): string | undefined {
+  return validated('query', request.query, workflowQuery).workflow;
+}
+
+function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  throw new ContraflowError(
+    'BAD_REQUEST',
+    result.error.issues.map(({ path, message }) => ({ message: `${[part, ...path].join('.')}: ${message}` })),
+  );
+}

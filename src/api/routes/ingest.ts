@@ -1,0 +1,18 @@
+import { ContraflowError } from '../../errors.js';
+import { splitIngestBody } from '../../sources/http.js';
+import type { Routes } from '../context.js';
+import { bodyBytes } from '../request.js';
+
+export const ingestRoutes: Routes = (app, context) => {
+  app.post<{ Params: { workflow: string; source: string } }>('/ingest/:workflow/:source', async (request, reply) => {
+    const { source } = request.params;
+    const workflow = context.runtime().workflow(request.params.workflow);
+    const spec = workflow.source(source);
+    if (spec.type !== 'http') {
+      throw new ContraflowError('BAD_REQUEST', `Source "${source}" has type ${spec.type}; only type http takes posts`);
+    }
+    const messages = splitIngestBody(await bodyBytes(request), spec, request.headers['content-type']);
+    await workflow.ingest(source, messages);
+    return reply.code(202).send({ accepted: messages.length });
+  });
+};

@@ -1,0 +1,18 @@
+import type { RuntimeStatus } from '../../runtime/handles.js';
+import { prometheusText } from '../../telemetry/prometheus.js';
+import type { Routes } from '../context.js';
+import { workflowName } from '../request.js';
+
+export const statusRoutes: Routes = (app, context) => {
+  app.get('/api/v1/status', async (request): Promise<RuntimeStatus> => {
+    const name = workflowName(request);
+    if (name === undefined) return context.runtime().status();
+    const workflow = context.runtime().workflow(name).status();
+    return { ready: workflow.ready, workflows: [workflow] };
+  });
+
+  app.get('/metrics', async (_request, reply) => {
+    const text = prometheusText(context.runtime().status());
+    return reply.type('text/plain; version=0.0.4; charset=utf-8').send(text);
+  });
+};

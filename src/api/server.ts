@@ -1,0 +1,94 @@
+import { type AddressInfo, isIPv6 } from 'node:net';
+import { type FastifyInstance, fastify } from 'fastify';
+import { ContraflowError, messageOf } from '../errors.js';
+import type { Runtime } from '../runtime/handles.js';
+import type { Logger } from '../telemetry/logger.js';
+import { requireToken } from './auth.js';
+import type { ApiContext, Routes } from './context.js';
+import { sendError } from './error-reply.js';
+import { BODY_LIMIT } from './request.js';
+import { healthRoutes } from './routes/health.js';
+import { ingestRoutes } from './routes/ingest.js';
+import { serviceRoutes } from './routes/services.js';
+import { statusRoutes } from './routes/status.js';
+
+const ROUTES: Routes[] = [healthRoutes, statusRoutes, ingestRoutes, serviceRoutes];
+const CLOSE_GRACE_MS = 2000;
+
+export interface ApiOptions {
+  host: string;
+  port: number;
+  /** Take any free port if `port` is in use. */
+  orFreePort?: boolean;
+  token: string;
+  log: Logger;
+}
+
+export interface Api {
+  /** Where a client on this machine reaches it. */
+  url: string;
+  /** Until this is called, /healthz answers 200 and the rest 503: recovery can take a while. */
+  serve(runtime: Runtime): void;
+  close(): Promise<void>;
+}
+
+export async function startApi(options: ApiOptions): Promise<Api> {
+  let served: Runtime | undefined;
+  const app = createApp(options, {
+    runtime: () => {
+      if (!served) throw new ContraflowError('UNAVAILABLE', 'The runtime is starting');
+      return served;
+    },
+  });
+  await listen(app, options);
+  return {
+    url: localUrl(app.server.address() as AddressInfo),
+    serve: (runtime) => {
+      served = runtime;
+    },
+    close: async () => {
+      // A client that never finishes its request must not hold up the exit.
+      const deadline = setTimeout(() => app.server.closeAllConnections(), CLOSE_GRACE_MS);
+      await app.close();
+      clearTimeout(deadline);
+    },
+  };
+}
+
+function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInstance {
+  const app = fastify({
+    bodyLimit: BODY_LIMIT,
+    requestTimeout: 300_000,
+    return503OnClosing: false,
+    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
+    frameworkErrors: (error, _request, reply) => sendError(reply, error, log),
+  });
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+  app.setErrorHandler((error, _request, reply) => sendError(reply, error, log));
+  app.setNotFoundHandler(async ({ method, url }) => {
+    throw new ContraflowError('NOT_FOUND', `There is no route ${method} ${url}`);
+  });
+  requireToken(app, token);
+  for (const routes of ROUTES) routes(app, context);
+  return app;
+}
+
+async function listen(app: FastifyInstance, options: ApiOptions): Promise<void> {
+  const { host, port } = options;
+  try {
+    await app.listen({ host, port });
+  } catch (error) {
+    const taken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
+    if (taken && options.orFreePort && port !== 0) return listen(app, { ...options, port: 0 });
+    throw new ContraflowError('LISTEN_FAILED', {
+      message: `The API cannot listen on ${host}:${port}: ${taken ? 'the port is in use' : messageOf(error)}`,
+      hint: taken ? 'Is another runtime up? Choose a port with --port N, or any free one with --port 0.' : undefined,
+    });
+  }
+}
+
+function localUrl({ address, port }: AddressInfo): string {
+  const host = { '0.0.0.0': '127.0.0.1', '::': '::1' }[address] ?? address;
+  return `http://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}

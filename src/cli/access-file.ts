@@ -1,0 +1,44 @@
+/** api.json in the data directory tells local clients where the runtime listens, and the token that it made. */
+import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { ContraflowError } from '../errors.js';
+
+export interface Access {
+  /** Absent once the runtime has stopped. */
+  url?: string;
+  /** Absent if it came from the environment. */
+  token?: string;
+}
+
+export const accessFile = (dataDir: string): string => join(dataDir, 'api.json');
+
+export function readAccess(dataDir: string): Access {
+  const file = accessFile(dataDir);
+  try {
+    const { url, token } = JSON.parse(readFileSync(file, 'utf8'));
+    return { url: typeof url === 'string' ? url : undefined, token: typeof token === 'string' ? token : undefined };
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === 'ENOENT' || code === 'ENOTDIR') return {};
+    if (code) throw error;
+    // The parser's own message would quote the token.
+    throw new ContraflowError('STORAGE_CORRUPT', {
+      message: 'This is not the JSON object that the runtime wrote',
+      place: { file },
+      hint: 'Delete it; the next start makes a new token.',
+    });
+  }
+}
+
+export function writeAccess(dataDir: string, access: Access): void {
+  const draft = `${accessFile(dataDir)}.new`;
+  // The mode applies only to a file that is created.
+  rmSync(draft, { force: true });
+  writeFileSync(draft, `${JSON.stringify(access, null, 2)}\n`, { mode: 0o600, flush: true });
+  renameSync(draft, accessFile(dataDir));
+}
+
+export function checkedToken(token: string): string {
+  if (/^[!-~]+$/.test(token.trim())) return token.trim();
+  throw new ContraflowError('BAD_REQUEST', 'A token must be ASCII letters, digits and punctuation, with no spaces');
+}

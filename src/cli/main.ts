@@ -1,0 +1,50 @@
+#!/usr/bin/env node
+/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { ContraflowError } from '../errors.js';
+import { packageFile } from '../package-root.js';
+import { checkCommand } from './commands/check.js';
+import { demoCommand } from './commands/demo.js';
+import { deployCommand } from './commands/deploy.js';
+import { publishCommand } from './commands/publish.js';
+import { runCommand } from './commands/run.js';
+import { scaleCommand } from './commands/scale.js';
+import { statusCommand } from './commands/status.js';
+import { flushOutput, printJson, printNote } from './output.js';
+
+const COMMANDS = [demoCommand, runCommand, checkCommand, statusCommand, deployCommand, scaleCommand, publishCommand];
+
+const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
+const program = new Command('contraflow')
+  .description(description)
+  .version(version)
+  .showHelpAfterError('Add --help for usage and an example.');
+for (const register of COMMANDS) register(program);
+
+let wantsJson = false;
+program.hook('preAction', (_program, command) => {
+  wantsJson = command.opts().json === true;
+});
+
+// A reader that has gone, as after `| head`, is no reason to crash in the middle of a drain.
+process.stderr.on('error', () => {});
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') process.exitCode = 1;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.exitCode = 1;
+  if (error instanceof ContraflowError) {
+    const { code, message, problems } = error;
+    if (wantsJson) printJson({ error: { code, message, problems } });
+    printNote(`error: ${message}`);
+  } else {
+    // The system's refusals, such as a folder that cannot be written, already name their cause and place.
+    printNote(`error: ${error instanceof Error ? ('syscall' in error ? error.message : error.stack) : error}`);
+  }
+}
+await flushOutput();
+process.exit();

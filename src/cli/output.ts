@@ -1,0 +1,58 @@
+/** All that commands print passes through here, so that no control character reaches the terminal raw. */
+import { formatProblem, type Problem } from '../errors.js';
+import type { ChangeResult } from '../runtime/handles.js';
+import { printable, printableLines } from '../telemetry/printable.js';
+
+/** A command's result, on stdout. */
+export function print(text: string): void {
+  process.stdout.write(`${printableLines(text)}\n`);
+}
+
+export function printJson(value: unknown): void {
+  print(JSON.stringify(value, null, 2));
+}
+
+/** Anything else, on stderr. */
+export function printNote(text: string): void {
+  process.stderr.write(`${printableLines(text)}\n`);
+}
+
+export function printWarnings(warnings: Problem[]): void {
+  for (const warning of new Set(warnings.map(formatProblem))) printNote(`warning: ${warning}`);
+}
+
+export function printChange(change: ChangeResult, json: boolean | undefined): void {
+  printWarnings(change.warnings);
+  const live = `Revision ${change.revision} is live from message ${change.seq}; paused ${change.pausedMs.toFixed(1)} ms.`;
+  if (json) printJson(change);
+  else print([...change.summary, live].join('\n'));
+}
+
+/** `process.exit` drops what a pipe has not yet taken. */
+export async function flushOutput(): Promise<void> {
+  const flush = (stream: NodeJS.WriteStream): Promise<unknown> => new Promise((done) => stream.write('', done));
+  await Promise.all([flush(process.stdout), flush(process.stderr)]);
+}
+
+const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ',');
+
+export function counted(count: number, noun: string): string {
+  return `${grouped(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** Lines of aligned columns. A column that holds numbers is set to the right. */
+export function table(header: string[], rows: (string | number)[][]): string[] {
+  const cells = [header, ...rows].map((row) =>
+    row.map((cell) => (typeof cell === 'number' ? grouped(cell) : printable(cell))),
+  );
+  const columns = header.map((_title, column) => ({
+    width: Math.max(...cells.map((row) => row[column].length)),
+    numeric: rows.some((row) => typeof row[column] === 'number'),
+  }));
+  return cells.map((row) =>
+    columns
+      .map(({ width, numeric }, column) => (numeric ? row[column].padStart(width) : row[column].padEnd(width)))
+      .join('  ')
+      .trimEnd(),
+  );
+}

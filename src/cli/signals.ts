@@ -1,0 +1,30 @@
+import { constants } from 'node:os';
+import { printNote } from './output.js';
+
+// npm passes on a Ctrl-C that the terminal has already delivered, so one key press can arrive twice.
+const ECHO_MS = 100;
+
+/** Aborts at the first SIGINT or SIGTERM. A second one ends the process at once. */
+export function stopSignal(): AbortSignal {
+  const controller = new AbortController();
+  let firstAt = 0;
+  for (const name of ['SIGINT', 'SIGTERM'] as const) {
+    process.on(name, () => {
+      if (!controller.signal.aborted) {
+        firstAt = performance.now();
+        controller.abort();
+      } else if (performance.now() - firstAt > ECHO_MS) {
+        printNote('Stopped without draining. The next start resumes from the journal.');
+        process.exit(128 + constants.signals[name]);
+      }
+    });
+  }
+  return controller.signal;
+}
+
+export function whenAborted(signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal.aborted) resolve();
+    else signal.addEventListener('abort', () => resolve(), { once: true });
+  });
+}

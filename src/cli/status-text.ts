@@ -1,0 +1,51 @@
+/** A workflow's status for people: live for `status`, and as totals at the end of a run. */
+import type { NodeCounts, WorkflowStatus } from '../runtime/handles.js';
+import { printable } from '../telemetry/printable.js';
+import { counted, table } from './output.js';
+
+type Node = NodeCounts & { name: string; pending: number; problem?: string };
+
+function nodesOf({ sources, services, sinks }: WorkflowStatus): [kind: string, node: Node][] {
+  return [
+    ...sources.map((node): [string, Node] => [`${node.type} source`, node]),
+    ...services.map((node): [string, Node] => [`service v${node.version}`, node]),
+    ...sinks.map((node): [string, Node] => [`${node.type} sink`, node]),
+  ];
+}
+
+export function statusLines(workflow: WorkflowStatus): string[] {
+  const { name, state, ready, revision, workers, backlog, deadLetters, services } = workflow;
+  const facts = [
+    state === 'running' && !ready ? 'waiting for its sources' : state,
+    `revision ${revision}`,
+    counted(workers, 'worker'),
+    `${counted(backlog, 'message')} waiting`,
+    counted(deadLetters, 'dead letter'),
+  ];
+  const rows = nodesOf(workflow).map(([kind, node]) => {
+    const service = services.find((candidate) => candidate === node);
+    const pool = service ? [service.replicas, service.load * 100, service.keys] : ['', '', ''];
+    return [node.name, kind, node.rate, node.in, node.out, node.pending, ...pool];
+  });
+  const header = ['NODE', 'KIND', 'RATE/S', 'IN', 'OUT', 'PENDING', 'REPLICAS', 'LOAD%', 'KEYS'];
+  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...remarks(workflow)];
+}
+
+export function summaryLines(workflow: WorkflowStatus): string[] {
+  const rows = nodesOf(workflow).map(([kind, node]) => [node.name, kind, node.in, node.out, node.pending]);
+  return [
+    `${workflow.name}: totals since its first start, with ${counted(workflow.deadLetters, 'dead letter')}`,
+    ...table(['NODE', 'KIND', 'IN', 'OUT', 'PENDING'], rows),
+    ...remarks(workflow),
+  ];
+}
+
+function remarks(workflow: WorkflowStatus): string[] {
+  return nodesOf(workflow).flatMap(([, { name, skipped, deadLetters, problem }]) =>
+    [
+      ...Object.entries(skipped).map(([reason, count]) => `${counted(count, 'record')} skipped (${reason})`),
+      ...Object.entries(deadLetters).map(([reason, count]) => `${counted(count, 'dead letter')} (${reason})`),
+      ...(problem ? [problem] : []),
+    ].map((remark) => printable(`${name}: ${remark}`)),
+  );
+}

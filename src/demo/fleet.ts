@@ -1,0 +1,106 @@
+/** A simulated fleet. It keeps no state: a fix follows from the options and the time, asked in any order. */
+import type { VehicleFix } from '../operators/vehicle-fix.js';
+import { draw } from './random.js';
+import { BLOCK_METRES, chooseRound, positionOn, type Round } from './road-grid.js';
+import { DEFAULT_RUSH, type RushHour, rushLevel, rushSoFar } from './rush-hour.js';
+
+export interface FleetOptions {
+  seed: number;
+  /** How many are on the road at the peak of the rush. Each reports once a second. */
+  vehicles: number;
+  /** When the simulation begins, in epoch milliseconds. */
+  start: number;
+  rush?: RushHour;
+  /** The share of the vehicles that drive outside the rush. With 1, the message rate is steady. */
+  quietShare?: number;
+}
+
+export interface Fleet {
+  /** The fixes from `from` up to but not including `to`, in order of time. Both are epoch milliseconds. */
+  fixesBetween(from: number, to: number): VehicleFix[];
+  /** 0 in quiet traffic, 1 at the peak of the rush. */
+  rushAt(time: number): number;
+}
+
+interface Vehicle {
+  index: number;
+  id: string;
+  round: Round;
+  cruise: number;
+  /** Seconds from one junction to the next, with the wait there. */
+  blockTime: number;
+  headStart: number;
+  /** The millisecond of each second at which it reports. */
+  phase: number;
+}
+
+// Metres a second squared.
+const GENTLE = 1.5;
+const HARSH = 7.5;
+const HARSH_STOP_SHARE = 0.04;
+const RUSH_SLOWDOWN = 0.3;
+
+export function createFleet({ seed, vehicles, start, rush = DEFAULT_RUSH, quietShare = 0.2 }: FleetOptions): Fleet {
+  const fleet = Array.from({ length: vehicles }, (_none, index) => createVehicle(seed, index));
+  fleet.sort((a, b) => a.phase - b.phase);
+
+  function fixOf(vehicle: Vehicle, elapsed: number): VehicleFix | undefined {
+    const at = elapsed / 1000;
+    const level = rushLevel(rush, at);
+    if (vehicle.index >= vehicles * (quietShare + (1 - quietShare) * level)) return undefined;
+    // Congestion slows the vehicle's own clock, which keeps its speed and its position in agreement.
+    const clock = vehicle.headStart + at - RUSH_SLOWDOWN * rushSoFar(rush, at);
+    const block = Math.floor(clock / vehicle.blockTime);
+    const braking = draw(seed, vehicle.index, 1, block) < HARSH_STOP_SHARE ? HARSH : GENTLE;
+    const { metres, speed } = driveBlock(vehicle.cruise, braking, clock - block * vehicle.blockTime);
+    const { lat, lon, heading } = positionOn(vehicle.round, block * BLOCK_METRES + metres);
+    return {
+      vehicle: vehicle.id,
+      time: start + elapsed,
+      lat: Math.round(lat * 1e6) / 1e6,
+      lon: Math.round(lon * 1e6) / 1e6,
+      speed: Math.round(speed * (1 - RUSH_SLOWDOWN * level) * 100) / 100,
+      heading,
+    };
+  }
+
+  return {
+    rushAt: (time) => rushLevel(rush, (time - start) / 1000),
+    fixesBetween(from, to) {
+      const fixes: VehicleFix[] = [];
+      for (let second = Math.max(0, Math.floor((from - start) / 1000)); start + second * 1000 < to; second++) {
+        for (const vehicle of fleet) {
+          const elapsed = second * 1000 + vehicle.phase;
+          const fix = start + elapsed >= from && start + elapsed < to ? fixOf(vehicle, elapsed) : undefined;
+          if (fix) fixes.push(fix);
+        }
+      }
+      return fixes;
+    },
+  };
+}
+
+function createVehicle(seed: number, index: number): Vehicle {
+  let draws = 0;
+  const random = (): number => draw(seed, index, 0, draws++);
+  const cruise = 10 + random() * 5;
+  return {
+    index,
+    id: `van-${String(index + 1).padStart(4, '0')}`,
+    round: chooseRound(random),
+    cruise,
+    blockTime: BLOCK_METRES / cruise + cruise / GENTLE + 1 + random() * 5,
+    headStart: random() * 3600,
+    phase: Math.floor(random() * 1000),
+  };
+}
+
+/** Pulls away from one junction, cruises, and brakes to a stop at the next. */
+function driveBlock(cruise: number, braking: number, seconds: number): { metres: number; speed: number } {
+  const cruisesAt = cruise / GENTLE;
+  if (seconds < cruisesAt) return { metres: (GENTLE * seconds ** 2) / 2, speed: GENTLE * seconds };
+  const brakesFor = cruise / braking;
+  const toStop = Math.max(0, BLOCK_METRES / cruise + (cruisesAt + brakesFor) / 2 - seconds);
+  if (toStop > brakesFor) return { metres: cruise * (seconds - cruisesAt / 2), speed: cruise };
+  return { metres: BLOCK_METRES - (braking * toStop ** 2) / 2, speed: braking * toStop };
+}
