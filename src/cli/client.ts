@@ -79,7 +79,10 @@ function localToken(dataDir: string, base: URL): string | undefined {
 function parseAddress(address: string): URL {
   const full = address.includes('://') ? address : `http://${address}`;
   if (/^https?:/i.test(full) && URL.canParse(full)) return new URL(full);
-  throw new ContraflowError('BAD_REQUEST', `"${address}" is not an address like http://${DEFAULT_HOST}:${DEFAULT_PORT}`);
+  throw new ContraflowError(
+    'BAD_REQUEST',
+    `"${address}" is not an address like http://${DEFAULT_HOST}:${DEFAULT_PORT}`,
+  );
 }
 
 interface Answer {

@@ -53,5 +53,8 @@ export function logLevelOption(): Option {
 /** Adds a command whose help ends with examples. */
 export function addCommand(program: Command, name: string, description: string, examples: string[]): Command {
   const lines = examples.map((example) => `  contraflow ${example}`);
-  return program.command(name).description(description).addHelpText('after', `\nExamples:\n${lines.join('\n')}`);
+  return program
+    .command(name)
+    .description(description)
+    .addHelpText('after', `\nExamples:\n${lines.join('\n')}`);
 }

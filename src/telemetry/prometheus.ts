@@ -62,7 +62,8 @@ export function prometheusText({ workflows }: RuntimeStatus): string {
     `# TYPE contraflow_${name} ${name.endsWith('_total') ? 'counter' : 'gauge'}`,
     ...workflows.flatMap((workflow) =>
       samples(workflow).map(
-        ([labels, value]) => `contraflow_${name}{${labelText({ workflow: workflow.name, ...labels })}} ${Number(value)}`,
+        ([labels, value]) =>
+          `contraflow_${name}{${labelText({ workflow: workflow.name, ...labels })}} ${Number(value)}`,
       ),
     ),
   ]);

@@ -28,7 +28,9 @@ it('deploys, refuses, scales and reports on a running workflow', async () => {
 
   expect((await run.cli(['scale', 'counter', '3'])).code).toBe(0);
   expect(JSON.parse((await run.cli(['status', '--json'])).stdout)).toMatchObject({
-    workflows: [{ name: 'fleet', services: [{ name: 'counter', version: '1', replicas: 3, in: 4, out: 4, pending: 0 }] }],
+    workflows: [
+      { name: 'fleet', services: [{ name: 'counter', version: '1', replicas: 3, in: 4, out: 4, pending: 0 }] },
+    ],
   });
   expect((await run.cli(['scale', 'counter', 'auto', '--workflow', 'fleet'])).code).toBe(0);
 

@@ -1,0 +1,124 @@
+/** The demo is an ordinary run of configs/demo.yaml, with a fleet and a screen attached to it over MQTT. */
+import { mkdtempSync, rmSync } from 'node:fs';
+import { type AddressInfo, createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { driveFleet } from '../../demo/drive.js';
+import { createFleet } from '../../demo/fleet.js';
+import { connectPublisher } from '../../mqtt/publisher.js';
+import { packageFile } from '../../package-root.js';
+import type { Runtime } from '../../runtime/handles.js';
+import { loadWorkflow } from '../../runtime/load-workflow.js';
+import { createLogger } from '../../telemetry/create-logger.js';
+import { DEFAULT_HOST, DEFAULT_PORT } from '../options.js';
+import { print } from '../output.js';
+import { serve } from '../serve.js';
+import { summaryLines } from '../status-text.js';
+import { watchResults } from './results.js';
+import { createScreen, type Screen } from './screen.js';
+
+// Each thread costs memory, and the demo's services wait far more than they compute.
+const WORKERS = 2;
+
+export interface DemoOptions {
+  duration?: number;
+  vehicles: number;
+  seed: number;
+  port?: number;
+  brokerPort?: number;
+  dataDir?: string;
+}
+
+export async function runDemo(options: DemoOptions, stopping: AbortSignal): Promise<void> {
+  const dataDir = options.dataDir === undefined ? temporaryFolder() : resolve(options.dataDir);
+  const { spec } = await loadWorkflow(packageFile('configs/demo.yaml'));
+  const { host } = spec.broker;
+  const port = options.brokerPort || (await freePort(host, options.brokerPort ?? spec.broker.port));
+  const screen = createScreen();
+  const { runtime, url, stop } = await serve({
+    workflows: [{ ...spec, broker: { ...spec.broker, port } }],
+    dataDir,
+    workers: WORKERS,
+    log: createLogger('warn', screen.log),
+    host: DEFAULT_HOST,
+    port: options.port ?? DEFAULT_PORT,
+    orFreePort: options.port === undefined,
+  });
+  const brokerUrl = `mqtt://${host}:${port}`;
+  screen.introduce([
+    `Contraflow demo: up to ${options.vehicles} vehicles publish to ${brokerUrl}. The API is at ${url}.`,
+    'A rush hour builds within the first minute: watch the pool of speed-limits grow. Ctrl-C stops.',
+    '',
+    'To swap harsh-braking for version 2 while it runs, paste this into a second terminal:',
+    '',
+    `  ${deployCommandLine(dataDir)}`,
+    '',
+  ]);
+  try {
+    await show(runtime, brokerUrl, screen, options, stopping);
+  } finally {
+    await stop();
+  }
+  print(['', ...summaryLines(runtime.workflow().status())].join('\n'));
+}
+
+async function show(
+  runtime: Runtime,
+  brokerUrl: string,
+  screen: Screen,
+  { seed, vehicles, duration }: DemoOptions,
+  stopping: AbortSignal,
+): Promise<void> {
+  const results = await watchResults(brokerUrl);
+  const publisher = await connectPublisher(brokerUrl);
+  const start = Date.now();
+  const fleet = createFleet({ seed, vehicles, start });
+  const draw = (): void =>
+    screen.draw({
+      seconds: (Date.now() - start) / 1000,
+      rush: fleet.rushAt(Date.now()),
+      workflow: runtime.workflow().status(),
+      newAlerts: results.takeAlerts(),
+      busiestCell: results.busiestCell(),
+    });
+  const redraw = setInterval(draw, 1000);
+  try {
+    const over = (): boolean => stopping.aborted || Date.now() - start >= (duration ?? Number.POSITIVE_INFINITY);
+    await Promise.race([driveFleet(fleet, publisher, over), runtime.finished]);
+    await publisher.end();
+  } finally {
+    clearInterval(redraw);
+    await results.close();
+  }
+}
+
+/** It depends on neither the other terminal's folder, nor its PATH, nor its environment. */
+function deployCommandLine(dataDir: string): string {
+  const version2 = packageFile('configs/services/harsh-braking-v2.ts');
+  const words = [process.execPath, packageFile('dist/cli.js'), 'deploy', 'harsh-braking', version2];
+  return [...words, '--data-dir', dataDir].map(shellWord).join(' ');
+}
+
+function shellWord(word: string, index: number): string {
+  // PowerShell and cmd disagree on how to call a quoted program.
+  if (process.platform === 'win32') return index === 0 ? 'node' : `"${word}"`;
+  return /^[\w./:@+-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`;
+}
+
+function temporaryFolder(): string {
+  const folder = mkdtempSync(join(tmpdir(), 'contraflow-demo-'));
+  process.on('exit', () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
+  return folder;
+}
+
+/** The wanted port if it can be had, or else any. */
+function freePort(host: string, wanted: number): Promise<number> {
+  return new Promise((found, failed) => {
+    const probe = createServer();
+    probe.on('error', (error) => (wanted === 0 ? failed(error) : found(freePort(host, 0))));
+    probe.listen(wanted, host, () => {
+      const { port } = probe.address() as AddressInfo;
+      probe.close(() => found(port));
+    });
+  });
+}

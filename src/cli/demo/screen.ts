@@ -1,0 +1,93 @@
+/** The demo's display: redrawn in place on a terminal, and plain lines in a pipe. */
+import type { WorkflowStatus } from '../../runtime/handles.js';
+import type { LogDestination } from '../../telemetry/create-logger.js';
+import { printable } from '../../telemetry/printable.js';
+import { counted, print, table } from '../output.js';
+
+const ALERTS_SHOWN = 4;
+const LONGEST_BAR = 12;
+
+export interface Frame {
+  seconds: number;
+  /** From 0 to 1. */
+  rush: number;
+  workflow: WorkflowStatus;
+  newAlerts: string[];
+  busiestCell?: string;
+}
+
+export interface Screen {
+  /** Text that stays above the frames, and is never redrawn, so that it can be selected. */
+  introduce(lines: string[]): void;
+  draw(frame: Frame): void;
+  log: LogDestination;
+}
+
+export function createScreen(): Screen {
+  const introduce = (lines: string[]): void => print(lines.join('\n'));
+  if (!process.stdout.isTTY || process.env.TERM === 'dumb') {
+    return { introduce, draw: (frame) => print(plainLines(frame).join('\n')), log: process.stderr };
+  }
+
+  let alerts: string[] = [];
+  let drawnRows = 0;
+  /** Moves up over the last frame and clears it, in the same write as what replaces it. */
+  const replaceFrame = (lines: string[]): void => {
+    const erase = drawnRows > 0 ? `\x1b[${drawnRows}F\x1b[J` : '';
+    process.stdout.write(erase + lines.map((line) => `${line}\n`).join(''));
+    drawnRows = lines.length;
+  };
+  return {
+    introduce,
+    draw(frame) {
+      alerts = [...alerts, ...frame.newAlerts].slice(-ALERTS_SHOWN);
+      // A line that wraps, or a frame taller than the window, could not be cleared.
+      const visible = frameLines(frame, alerts).slice(0, (process.stdout.rows || 24) - 1);
+      replaceFrame(visible.map((line) => line.slice(0, (process.stdout.columns || 80) - 1)));
+    },
+    log: {
+      isTTY: process.stderr.isTTY,
+      write(line) {
+        replaceFrame([]);
+        process.stderr.write(line);
+      },
+    },
+  };
+}
+
+function headline({ seconds, rush, workflow }: Frame): string {
+  const rate = Math.round(workflow.sources[0].rate);
+  const traffic = rush > 0.1 ? 'rush hour' : 'quiet';
+  return `${seconds.toFixed(0).padStart(3)} s  ${traffic.padEnd(9)}  ${rate} msg/s, ${workflow.backlog} waiting`;
+}
+
+function plainLines(frame: Frame): string[] {
+  const pools = frame.workflow.services.map(({ name, version, replicas }) => `${name} v${version} x${replicas}`);
+  const cell = frame.busiestCell ? `  busiest cell ${frame.busiestCell}` : '';
+  return [
+    printable(`${headline(frame)}  ${pools.join(', ')}${cell}`),
+    ...frame.newAlerts.map((line) => `alert ${line}`),
+  ];
+}
+
+function frameLines(frame: Frame, alerts: string[]): string[] {
+  const { services, deadLetters } = frame.workflow;
+  const rows = services.map((service) => [
+    service.name,
+    service.version,
+    service.rate,
+    service.in,
+    service.out,
+    service.load * 100,
+    `${'█'.repeat(Math.min(service.replicas, LONGEST_BAR))} ${service.replicas}`,
+  ]);
+  return [
+    `${headline(frame)}, ${counted(deadLetters, 'dead letter')}`,
+    '',
+    ...table(['SERVICE', 'VERSION', 'RATE/S', 'IN', 'OUT', 'LOAD%', 'REPLICAS'], rows),
+    '',
+    `Busiest cell: ${frame.busiestCell ?? 'none yet'}`,
+    `Alerts:${alerts.length === 0 ? ' none yet' : ''}`,
+    ...alerts.map((line) => `  ${line}`),
+  ];
+}

@@ -1,0 +1,35 @@
+import { exec } from 'node:child_process';
+import { existsSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { expect, it } from 'vitest';
+import { cli, spawnCli } from '../support/cli.js';
+import { scratch } from '../support/scratch.js';
+
+const anyPorts = ['--port', '0', '--broker-port', '0'];
+
+it('prints rates and alerts, and a command that swaps in version 2 from another shell', async () => {
+  const temporary = join(scratch({ "Ann's files/.keep": '' }), "Ann's files");
+  const demo = spawnCli(['demo', '--vehicles', '2500', ...anyPorts], { env: { TMPDIR: temporary } });
+  await demo.waitFor(() => /^alert .* braked at .*\)$/m.test(demo.output.stdout));
+
+  const [command] = /^ {2}.* deploy harsh-braking .*$/m.exec(demo.output.stdout) ?? [''];
+  const deployed = await promisify(exec)(command, { cwd: scratch(), env: {} });
+  expect(deployed.stdout).toContain('is live');
+  await demo.waitFor(() => /^alert .*, (severe|moderate)$/m.test(demo.output.stdout));
+  await demo.waitFor(() => /[1-9]\d* msg\/s.*harsh-braking v2 x\d.*speed-limits v1 x[2-9]/.test(demo.output.stdout));
+
+  const { code, stdout, stderr } = await demo.stop('SIGINT');
+  expect(code, stderr).toBe(0);
+  expect(stdout).toContain('with 0 dead letters');
+  expect(stdout).not.toContain('\u001b');
+  expect(readdirSync(temporary)).toEqual(['.keep']);
+});
+
+it('ends after --duration, and keeps a data directory that it was given', async () => {
+  const dataDir = scratch();
+  const { code, stdout, stderr } = await cli(['demo', '--duration', '300ms', '--data-dir', dataDir, ...anyPorts]);
+  expect(code, stderr).toBe(0);
+  expect(stdout).toMatch(/harsh-braking +service v1 +[1-9]/);
+  expect(existsSync(join(dataDir, 'api.json'))).toBe(true);
+});
