@@ -35,8 +35,8 @@ export default defineService({
       filter((fix) => fix.speed !== undefined),
       keyedScan(
         'braking',
-        (state: Braking, fix) => track(state, fix, params.threshold),
-        () => ({ deceleration: 0, streak: 0, count: 0 }),
+        (state, fix) => track(state, fix, params.threshold),
+        (): Braking => ({ deceleration: 0, streak: 0, count: 0 }),
       ),
       filter(({ streak }) => streak === 1),
       map(({ last, deceleration, count }) => ({

@@ -55,8 +55,8 @@ export default defineService({
       filter(({ lat, lon, speed }) => lat !== undefined && lon !== undefined && speed !== undefined),
       keyedScan(
         'period',
-        (cell: Cell, fix) => add(cell, fix, params.seconds * 1000),
-        () => ({}),
+        (cell, fix) => add(cell, fix, params.seconds * 1000),
+        (): Cell => ({}),
       ),
       map(({ closed }) => closed),
       filter((period) => period !== undefined),

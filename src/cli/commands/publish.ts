@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import { ContraflowError } from '../../errors.js';
-import type { RawMessage } from '../../storage/entries.js';
 import { addCommand, positiveNumber } from '../options.js';
 import { counted, print, printJson, printWarnings } from '../output.js';
 
 const MOST_WARNINGS = 10;
+// A broker would drop the connection at such a topic.
+const UNPUBLISHABLE = /^$|[#+\p{Cc}]/u;
 
 interface PublishOptions {
   url?: string;
@@ -50,14 +51,14 @@ async function publish(file: string, options: PublishOptions): Promise<void> {
   let published = 0;
   let skipped = 0;
   for await (const message of readCapture(file)) {
-    const fault = message.fault ?? unpublishable(String(message.topic ?? ''));
-    if (fault !== undefined) {
+    if ('fault' in message || UNPUBLISHABLE.test(message.topic)) {
+      const fault = 'fault' in message ? message.fault : `nothing can be published to "${message.topic}"`;
       if (++skipped <= MOST_WARNINGS) printWarnings([{ message: fault, place: { file, line: message.line } }]);
       continue;
     }
-    const early = started + dueAt(message, published) - performance.now();
+    const early = started + dueAt(message.time, published) - performance.now();
     if (early >= 1) await sleep(Math.min(early, 2 ** 31 - 1));
-    await publisher.publish(String(message.topic), message.payload);
+    await publisher.publish(message.topic, message.payload);
     published++;
   }
   await publisher.end();
@@ -69,18 +70,13 @@ async function publish(file: string, options: PublishOptions): Promise<void> {
   else print(`Published ${counted(published, 'message')} in ${seconds} s; skipped ${counted(skipped, 'line')}.`);
 }
 
-/** A broker would drop the connection at such a topic. */
-function unpublishable(topic: string): string | undefined {
-  return /^$|[#+\p{Cc}]/u.test(topic) ? `${JSON.stringify(topic)} is not a topic that can be published to` : undefined;
-}
-
 /** When a message is due, in milliseconds from the start, so that late timers do not add up. */
-function schedule({ fast, rate, speed }: PublishOptions): (message: RawMessage, index: number) => number {
+function schedule({ fast, rate, speed }: PublishOptions): (time: number, index: number) => number {
   if (fast) return () => 0;
-  if (rate !== undefined) return (_message, index) => (index * 1000) / rate;
+  if (rate !== undefined) return (_time, index) => (index * 1000) / rate;
   let first: number | undefined;
-  return ({ arrival }) => {
-    first ??= arrival;
-    return arrival === undefined || first === undefined ? 0 : (arrival - first) / speed;
+  return (time) => {
+    first ??= time;
+    return (time - first) / speed;
   };
 }
