@@ -68,7 +68,10 @@ export class Runner implements TurnHost {
 
   /** Spare replicas are kept, since they may have turns open. */
   resize(replicas: number, groups?: ArrayLike<number>): void {
-    const listener = { stray: this.onStray, waited: (ms: number): void => void (this.waitMs += ms) };
+    const waited = (ms: number): void => {
+      this.waitMs += ms;
+    };
+    const listener = { stray: this.onStray, waited };
     while (this.replicas.length < replicas) this.replicas.push(new Replica(this.program, listener));
     this.active = replicas;
     this.groups = groups;
