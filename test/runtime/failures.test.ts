@@ -1,0 +1,101 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { ndjson, readLines, runToEnd, start, storedDeadLetters } from '../support/runtime.js';
+import { scratch } from '../support/scratch.js';
+import { counter, oneService } from '../support/services.js';
+
+const FILE = '{ type: file, path: in.ndjson }';
+const service = (operators: string, extra = '') => `import { defineService, keyedScan, mapAsync } from 'contraflow';
+import { bufferTime, mergeMap } from 'rxjs';
+export default defineService({ pipeline: (in$) => in$.pipe(${operators}), ${extra} });`;
+
+test('a payload that does not decode and a record that throws become dead letters, and leave no state', async () => {
+  const folder = scratch({
+    'workflow.yaml': oneService(FILE),
+    'count.ts': counter(1, '', `map((fix) => { if (fix.bad) throw new Error('no good'); return fix; })`),
+    'in.ndjson': `{"vehicle":"a"}\n{"vehicle":\n{"vehicle":"a","bad":true}\n{"speed":1}\n{"vehicle":"a"}\n`,
+  });
+  const status = await runToEnd(folder);
+
+  expect(readLines(folder).map(({ n }) => n)).toEqual([1, 2]);
+  expect(status.sources[0]).toMatchObject({ in: 5, out: 4, deadLetters: { decode: 1 } });
+  expect(status.services[0]).toMatchObject({ in: 4, out: 2, pending: 0, deadLetters: { error: 2 } });
+  expect(await storedDeadLetters(folder)).toMatchObject([
+    { node: 'in', place: { file: join(folder, 'in.ndjson'), line: 2 }, message: { payload: '{"vehicle":' } },
+    { node: 'count', key: 'a', error: 'no good', place: { file: join(folder, 'count.ts'), line: 11 } },
+    { node: 'count', error: expect.stringContaining('key() gave undefined'), record: { speed: 1 } },
+  ]);
+});
+
+test('a version that does not compile or load is refused with its line, and the old one runs on', async () => {
+  const folder = scratch({
+    'workflow.yaml': oneService(),
+    'count.ts': counter(1),
+    'syntax.ts': 'export default {\n  pipeline: (,\n};',
+    'throws.ts': `const a = 1;\nthrow new Error('at load ' + a);`,
+  });
+  const { workflow, send, settled } = await start(folder);
+  await send([{ vehicle: 'a' }]);
+  await expect(workflow.deploy('count', { file: join(folder, 'syntax.ts') })).rejects.toThrow(/syntax\.ts:2:/);
+  await expect(workflow.deploy('count', { file: join(folder, 'throws.ts') })).rejects.toThrow(
+    /throws\.ts:2:.*at load 1/,
+  );
+  await expect(workflow.deploy('cuont', { file: join(folder, 'count.ts') })).rejects.toThrow(/Did you mean "count"/);
+  await send([{ vehicle: 'a' }]);
+  await settled();
+  expect(readLines(folder)).toMatchObject([
+    { n: 1, version: '1' },
+    { n: 2, version: '1' },
+  ]);
+});
+
+test('a call that times out is aborted, and the calls around it keep their order', async () => {
+  const call = `mapAsync((r, { signal }) => r.hang ? new Promise(() => { globalThis.signal = signal; }) : { ...r, aborted: globalThis.signal?.aborted }, { timeout: '30ms' })`;
+  const folder = scratch({
+    'workflow.yaml': oneService(FILE, ', replicas: 1'),
+    'count.ts': service(call),
+    'in.ndjson': ndjson([{ i: 0 }, { hang: true }, { i: 2 }]),
+  });
+  const status = await runToEnd(folder);
+  expect(readLines(folder)).toEqual([{ i: 0 }, { i: 2, aborted: true }]);
+  expect(status.services[0].deadLetters).toEqual({ timeout: 1 });
+});
+
+test.each([
+  ['mergeMap(async (r) => r)', 3],
+  ['bufferTime(60000)', 1],
+])('%s makes dead letters that name the operator to use', async (operator, letters) => {
+  const files = { 'workflow.yaml': oneService(FILE), 'in.ndjson': ndjson([{ i: 0 }, { i: 1 }, { i: 2 }]) };
+  const folder = scratch({ ...files, 'count.ts': service(operator) });
+  await runToEnd(folder);
+  expect(readLines(folder)).toEqual([]);
+  const expected = { reason: 'untracked', error: expect.stringContaining('Use mapAsync') };
+  expect(await storedDeadLetters(folder)).toMatchObject(Array(letters).fill(expected));
+
+  const waived = scratch({ ...files, 'count.ts': service(operator, 'untracked: true') });
+  await runToEnd(waived);
+  expect(readLines(waived).flat()).toEqual([{ i: 0 }, { i: 1 }, { i: 2 }]);
+});
+
+test.each([
+  [`keyedScan('n', (n) => n + 1, () => 0)`, '', /has no `key`/],
+  [`keyedScan('n', (n) => n, () => 0), keyedScan('n', (n) => n, () => 0)`, 'key: () => 1', /two states are named 'n'/],
+  [`keyedScan('n', (n) => n + 1, 0)`, 'key: () => 1', /must be a function/],
+])('%s is refused at the start, with its line', async (operators, extra, message) => {
+  const folder = scratch({ 'workflow.yaml': oneService(), 'count.ts': service(operators, extra) });
+  const error = await start(folder).catch((refusal) => refusal);
+  expect(error.message).toMatch(message);
+  expect(error.message).toMatch(/count\.ts:3:/);
+});
+
+test('a source drops what its dedupe fields have seen, and counts it', async () => {
+  const fixes = [1, 2, 1, 3, 2].map((i) => ({ vehicle: 'a', i }));
+  const folder = scratch({
+    'workflow.yaml': oneService('{ type: file, path: in.ndjson, dedupe: [vehicle, i] }'),
+    'count.ts': counter(1),
+    'in.ndjson': ndjson(fixes),
+  });
+  const status = await runToEnd(folder);
+  expect(readLines(folder).map(({ i }) => i)).toEqual([1, 2, 3]);
+  expect(status.sources[0]).toMatchObject({ in: 5, out: 3, skipped: { duplicate: 2 } });
+});
