@@ -4,7 +4,12 @@ import { defineConfig } from 'vitest/config';
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
 
 export default defineConfig({
-  resolve: { alias: [{ find: /^contraflow$/, replacement: source('index.ts') }] },
+  resolve: {
+    alias: [
+      { find: /^contraflow$/, replacement: source('index.ts') },
+      { find: /^contraflow\/testing$/, replacement: source('testing/index.ts') },
+    ],
+  },
   test: {
     globalSetup: 'test/support/build.ts',
     // Limits catch a hang; they are not speed checks.

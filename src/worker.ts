@@ -1,5 +1,4 @@
+import { codecs } from './codecs.js';
 import { serveThread } from './runtime/worker/thread.js';
-import { createEncoder } from './sinks/encoder.js';
-import { createDecoder } from './sources/decoder.js';
 
-serveThread({ decoder: createDecoder, encoder: createEncoder });
+serveThread(codecs);

@@ -1,4 +1,5 @@
 /** All that the runtime knows of sources and sinks. `wiring.ts` and `worker.ts` supply the real ones. */
+import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage, RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -91,5 +92,7 @@ export interface Encoder {
 /** Used on worker threads. */
 export interface Codecs {
   decoder(spec: SourceSpec): Decoder;
+  /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts. */
+  assembler(spec: SourceSpec): ServiceDefinition;
   encoder(spec: SinkSpec): Encoder;
 }

@@ -14,7 +14,7 @@ export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): Workfl
 }
 
 /** A node's totals. A source's take in those of its keyed steps. */
-export function tallyOf({ spec, ids }: Plan, { totals }: Progress, name: string): Tally {
+export function tallyOf({ spec, ids }: Plan, { totals }: Pick<Progress, 'totals'>, name: string): Tally {
   const own = totals[ids[name]] ?? emptyTally();
   if (!(name in spec.sources)) return own;
   const total = addTally(emptyTally(), own);

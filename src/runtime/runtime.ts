@@ -5,7 +5,8 @@ import { type Logger, silentLogger } from '../telemetry/logger.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from './handles.js';
 import { loadWorkflow } from './load-workflow.js';
-import { LiveWorkflow, named } from './workflow-handle.js';
+import { named } from './named.js';
+import { LiveWorkflow } from './workflow-handle.js';
 import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
 
 export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler'> {

@@ -4,19 +4,13 @@ import { type Blueprint, blueprintOf } from '../workflow/plan.js';
 import { diffPlans } from '../workflow/plan-diff.js';
 import type { PlanChoices } from '../workflow/plan-next.js';
 import type { SourceSpec } from '../workflow/spec.js';
-import { suggestOrList } from '../workflow/suggest.js';
 import { propose } from './changes/planner.js';
 import { KEY_GROUPS } from './engine/key-groups.js';
 import type { ChangeResult, DeployOptions, ServiceCode, WorkflowHandle, WorkflowStatus } from './handles.js';
 import { compileService } from './modules/compile.js';
+import { named } from './named.js';
 import type { StoredPlan } from './plan-log.js';
 import type { WorkflowRun } from './workflow-run.js';
-
-export function named<T>(kind: string, name: string, among: Record<string, T>): T {
-  if (Object.hasOwn(among, name)) return among[name];
-  const hint = suggestOrList(name, Object.keys(among));
-  throw new ContraflowError('NOT_FOUND', { message: `there is no ${kind} named "${name}"`, hint });
-}
 
 /** Every command edits a blueprint. They share one validation and one switch. */
 export class LiveWorkflow implements WorkflowHandle {

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { outputName } from './edges.js';
 import { NODE_KINDS, SECTIONS } from './graph.js';
 import type { Plan } from './plan.js';
 import type { EdgeSpec, ReplicaRange } from './spec.js';
@@ -25,8 +26,8 @@ export function diffPlans(before: Plan, after: Plan): string[] {
   return lines;
 }
 
-export function edgeText({ node }: EdgeSpec): string {
-  return node;
+export function edgeText(edge: EdgeSpec): string {
+  return edge.as === undefined ? outputName(edge) : `${outputName(edge)} as ${edge.as}`;
 }
 
 function edgesText(edges: EdgeSpec[]): string {

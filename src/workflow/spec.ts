@@ -19,6 +19,10 @@ export interface BrokerSpec {
 /** One entry of a `from` list. */
 export interface EdgeSpec {
   node: string;
+  /** A side output of that service, such as `late`. */
+  output?: string;
+  /** The name by which the reader knows this input. Left out: as it is written, such as `speeds.late`. */
+  as?: string;
 }
 
 export interface ReplicaRange {
@@ -41,6 +45,8 @@ export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture';
 
 interface SourceBase {
   profile?: string;
+  /** Set by a profile whose feed sends one field a message. */
+  assemble?: boolean;
   /** The event-time field. With neither this nor a profile, event time is arrival time. */
   time?: string;
   /** For timestamps that carry no zone. Left out: UTC. */

@@ -1,9 +1,10 @@
+import { inputName } from './edges.js';
 import { topologicalOrder } from './graph.js';
 import type { Plan } from './plan.js';
 import type { EdgeSpec } from './spec.js';
 
 /** A keyed step that a source's records pass before any reader sees them. */
-export type SourceStep = 'dedupe';
+export type SourceStep = 'assemble' | 'dedupe';
 
 export interface Edge {
   from: number;
@@ -50,7 +51,7 @@ export function topologyOf({ spec, ids, deployments }: Plan): Topology {
     };
     for (const written of from) {
       const parent = lastNodeOf.get(written.node) as TopologyNode;
-      const edge: Edge = { from: parent.id, to: id, output: '', input: written.node };
+      const edge: Edge = { from: parent.id, to: id, output: written.output ?? '', input: inputName(written) };
       node.inputs.push(edge);
       parent.outputs.push(edge);
       if (edge.output) parent.sideOutputs.push(edge.output);
@@ -64,6 +65,7 @@ export function topologyOf({ spec, ids, deployments }: Plan): Topology {
 
   for (const [name, source] of Object.entries(spec.sources)) {
     add(ids[name], name, 'source', false, []);
+    if (source.assemble) add(ids[name] + 1, name, 'assemble', true, [{ node: name }]);
     if (source.dedupe) add(ids[name] + 2, name, 'dedupe', true, [{ node: name }]);
   }
   for (const name of topologicalOrder(spec)) {

@@ -6,7 +6,7 @@ import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
 import { type DecodingSource, decodeEntries } from '../engine/decode.js';
 import type { Outcome } from '../engine/outcome.js';
-import type { ModuleLookup } from './programs.js';
+import { type ModuleLookup, programOf } from './programs.js';
 import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
 import { splitByKey } from './routing.js';
 import { Shares } from './shares.js';
@@ -33,7 +33,7 @@ export class Host {
     const saved = (epoch: number, node: TopologyNode, rows: Uint8Array): void => {
       this.reportOf(epoch).changes.push({ table: tableOf(this.plan, node), rows });
     };
-    this.shares = new Shares({ worker, links, saved }, modules);
+    this.shares = new Shares({ worker, links, saved }, (plan, node) => programOf(plan, node, modules, codecs));
   }
 
   /** No epoch may be in flight here. */

@@ -1,5 +1,6 @@
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
 import type { TopologyNode } from '../../workflow/topology.js';
+import type { Codecs } from '../connectors.js';
 import { dedupeStep } from '../engine/dedupe-step.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
 
@@ -11,13 +12,16 @@ export function programIdentity(plan: Plan, { kind, name }: TopologyNode): strin
   return JSON.stringify(kind === 'service' ? plan.deployments[name].codeRevision : plan.spec.sources[name]);
 }
 
-export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup): Program {
+export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;
+
+export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup, codecs: Codecs): Program {
   if (kind === 'service') {
     const { bundle, migrations } = plan.deployments[name];
     return new Program(name, modules(bundle), plan.spec.services[name].params, loadMigrations(migrations, modules));
   }
-  const { dedupe, dedupeFor } = plan.spec.sources[name];
-  return new Program(name, { definition: dedupeStep(dedupe ?? [], dedupeFor), locate: () => undefined }, {});
+  const source = plan.spec.sources[name];
+  const definition = kind === 'assemble' ? codecs.assembler(source) : dedupeStep(source.dedupe ?? [], source.dedupeFor);
+  return new Program(name, { definition, locate: () => undefined }, {});
 }
 
 export function loadMigrations(steps: MigrationStep[], modules: ModuleLookup): LoadedMigration[] {

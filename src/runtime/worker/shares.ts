@@ -4,7 +4,7 @@ import type { Assignment } from '../assignment.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Program } from '../engine/program.js';
 import { PoolShare, type ShareContext } from './pool-share.js';
-import { type ModuleLookup, programIdentity, programOf } from './programs.js';
+import { type ProgramFactory, programIdentity } from './programs.js';
 import type { Installation, ToPeer } from './protocol.js';
 
 interface Entry {
@@ -24,7 +24,7 @@ export class Shares {
 
   constructor(
     private readonly context: ShareContext,
-    private readonly modules: ModuleLookup,
+    private readonly programOf: ProgramFactory,
   ) {}
 
   install(plan: Plan, topology: Topology, assignment: Assignment, state: Installation['state']): void {
@@ -59,7 +59,7 @@ export class Shares {
 
   program(id: number): Program {
     const entry = this.entries.get(id) as Entry;
-    entry.program ??= programOf(this.plan, entry.node, this.modules);
+    entry.program ??= this.programOf(this.plan, entry.node);
     return entry.program;
   }
 

@@ -1,4 +1,5 @@
 import { ContraflowError } from '../../errors.js';
+import type { ServiceDefinition } from '../../operators/service.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { hfp } from './hfp.js';
 import type { Profile, ProfileFactory } from './profile.js';
@@ -14,4 +15,8 @@ export function createProfile(name: string, spec: SourceSpec): Profile {
     message: `There is no profile "${name}"`,
     hint: `The profiles are: ${profileNames.join(', ')}.`,
   });
+}
+
+export function createAssembler({ profile }: SourceSpec): ServiceDefinition {
+  throw new ContraflowError('WORKFLOW_INVALID', `The profile "${profile}" has nothing to assemble`);
 }

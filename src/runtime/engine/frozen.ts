@@ -1,0 +1,32 @@
+import { type Cell, type KeyEntry, KeyedState } from './keyed-state.js';
+
+const MUTATORS = ['set', 'add', 'delete', 'clear'];
+
+function refuse(): never {
+  throw new TypeError('Cannot alter a Map or Set that is a record or an old state; make a new one');
+}
+
+/** Makes code that alters a record or an old state throw. Too slow for live input, so only tests and trials use it. */
+export function deepFreeze<T>(value: T): T {
+  if (typeof value !== 'object' || value === null || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value;
+  const collection = value instanceof Map || value instanceof Set;
+  if (collection) {
+    for (const method of MUTATORS) if (method in value) Object.defineProperty(value, method, { value: refuse });
+  }
+  Object.freeze(value);
+  for (const part of collection ? value.values() : Object.values(value)) deepFreeze(part);
+  return value;
+}
+
+export class FrozenState extends KeyedState {
+  override get(key: string): KeyEntry | undefined {
+    const entry = super.get(key);
+    for (const cell of entry?.cells ?? []) deepFreeze(cell.value);
+    return entry;
+  }
+
+  override set(entry: KeyEntry, name: string, cell: Cell | undefined): void {
+    deepFreeze(cell?.value);
+    super.set(entry, name, cell);
+  }
+}

@@ -1,0 +1,144 @@
+import { type Duration, toMilliseconds } from '../duration.js';
+import type { Params, ServiceDefinition } from '../operators/service.js';
+import { NO_WATERMARK } from '../runtime/clock.js';
+import { Batch } from '../runtime/engine/batch.js';
+import type { DeadLetter } from '../runtime/engine/dead-letter.js';
+import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
+import { findCell } from '../runtime/engine/keyed-state.js';
+import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
+import { type LoadedMigration, Program } from '../runtime/engine/program.js';
+import type { Stray } from '../runtime/engine/replica.js';
+import { Runner } from '../runtime/engine/runner.js';
+
+export interface ServiceOptions {
+  params?: Params;
+  /** Side outputs that something would read, such as `late`. Values for any other become dead letters. */
+  sideOutputs?: string[];
+}
+
+export interface SendOptions {
+  /** Left out: `in`. */
+  input?: string;
+  /** The event time. Left out: the record's own `time` if that is a number, or else the clock's. */
+  time?: number;
+}
+
+/** Runs one service on the real engine, in this thread, with frozen values and a clock that moves only when told. */
+export class ServiceDriver<In, Out> {
+  /** All that it has emitted since the last `take`. */
+  output: Out[] = [];
+  readonly sideOutputs: Record<string, unknown[]> = {};
+  readonly deadLetters: DeadLetter[] = [];
+  readonly skipped: Record<string, number> = {};
+  private runner: Runner;
+  private watermark = NO_WATERMARK;
+  private newest = 0;
+  private seq = 0;
+  private readonly migrations: LoadedMigration[] = [];
+
+  constructor(
+    definition: ServiceDefinition,
+    private options: ServiceOptions,
+  ) {
+    for (const name of options.sideOutputs ?? []) this.sideOutputs[name] = [];
+    this.runner = this.start(definition, new FrozenState());
+  }
+
+  /** How many keys hold state or timers. */
+  get keys(): number {
+    this.runner.state.takeChanges(true);
+    return this.runner.state.size;
+  }
+
+  /** Resolves once the records are processed. It does not move the clock. */
+  async send(records: In | readonly In[], { input = 'in', time }: SendOptions = {}): Promise<void> {
+    const batch = new Batch();
+    batch.input = input;
+    for (const record of Array.isArray(records) ? records : [records]) {
+      const own = (record as { time?: unknown } | null)?.time;
+      const eventTime = time ?? (typeof own === 'number' ? own : Math.max(this.watermark, this.newest));
+      this.newest = Math.max(this.newest, eventTime);
+      batch.step(++this.seq).push(deepFreeze(structuredClone(record)), eventTime);
+    }
+    await this.run(batch, undefined);
+  }
+
+  /** Moves the fleet's clock to an event time, and fires the timers up to it. */
+  async advanceTo(time: number): Promise<void> {
+    await this.run(new Batch(), Math.max(time, this.watermark));
+  }
+
+  /** Moves the clock on from where it stands, or from the newest record if that is later. */
+  advanceBy(duration: Duration): Promise<void> {
+    return this.advanceTo(Math.max(this.watermark, this.newest) + toMilliseconds(duration));
+  }
+
+  /** Ends the input, as the end of a file does: every timer fires. */
+  async end(): Promise<void> {
+    await this.advanceTo(Infinity);
+    await this.runner.flush();
+  }
+
+  /** Gives the output so far, and forgets it. */
+  take(): Out[] {
+    return this.output.splice(0);
+  }
+
+  state(name: string, key: string): unknown {
+    const cell = findCell(this.runner.state.get(key)?.cells ?? [], name);
+    return cell && this.runner.program.migrate(cell).value;
+  }
+
+  /** Deploys another version over the same state. */
+  swap<P>(definition: ServiceDefinition<In, Out, P>, params = this.options.params): void {
+    const { version: fromVersion } = this.runner.program;
+    if (String(definition.version ?? 1) !== fromVersion) {
+      this.migrations.push({ fromVersion, migrationFor: (name) => definition.migrate?.[name] });
+    }
+    this.options = { ...this.options, params };
+    this.runner.dispose();
+    this.runner = this.start(definition as ServiceDefinition, this.runner.state);
+  }
+
+  /** Starts again from a checkpoint, so that only what the runtime stores survives. */
+  restart(): void {
+    const { state, program } = this.runner;
+    const restored = new FrozenState();
+    restored.load(state.copy(state.keys()));
+    this.runner.dispose();
+    this.runner = this.start(program.definition, restored);
+  }
+
+  private start(definition: ServiceDefinition, state: FrozenState): Runner {
+    const module = { definition, locate: (): undefined => undefined };
+    const program = new Program('service', module, this.options.params ?? {}, [...this.migrations]);
+    return new Runner(program, (stray) => this.onStray(stray), state);
+  }
+
+  private onStray({ value, problem }: Stray): void {
+    if (problem === undefined) this.output.push(value as Out);
+    else
+      this.deadLetters.push({ id: '', node: 'service', reason: 'untracked', error: problem, time: 0, record: value });
+  }
+
+  private async run(input: Batch, advanceTo: number | undefined): Promise<void> {
+    const node = { id: 1, depth: 1, sideOutputs: Object.keys(this.sideOutputs) };
+    const { watermark } = this;
+    const tick = advanceTo === undefined ? undefined : { seq: ++this.seq, watermark: advanceTo };
+    if (advanceTo !== undefined && advanceTo < Infinity) this.watermark = advanceTo;
+    const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, watermark, tick, done }));
+    for (const [name, { values }] of outcome.outputs) {
+      const kept: unknown[] = name === MAIN_OUTPUT ? this.output : this.sideOutputs[name];
+      for (const value of values) kept.push(value);
+    }
+    for (const [, json] of outcome.letters) this.deadLetters.push(JSON.parse(json) as DeadLetter);
+    for (const [reason, amount] of Object.entries(outcome.tally.skipped)) count(this.skipped, reason, amount);
+  }
+}
+
+export function testService<In, Out, P>(
+  definition: ServiceDefinition<In, Out, P>,
+  options: ServiceOptions = {},
+): ServiceDriver<In, Out> {
+  return new ServiceDriver(definition as ServiceDefinition, options);
+}
