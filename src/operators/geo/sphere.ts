@@ -1,0 +1,26 @@
+/** WGS 84 degrees. */
+export interface Point {
+  lat: number;
+  lon: number;
+}
+
+export const RADIANS = Math.PI / 180;
+const MEAN_EARTH_RADIUS_M = 6_371_008.8;
+
+/** Metres along the great circle. The sphere is within 0.6% of the WGS 84 ellipsoid. */
+export function distance(a: Point, b: Point): number {
+  const north = Math.sin(((b.lat - a.lat) * RADIANS) / 2);
+  const east = Math.sin(((b.lon - a.lon) * RADIANS) / 2);
+  const haversine = north * north + Math.cos(a.lat * RADIANS) * Math.cos(b.lat * RADIANS) * east * east;
+  return 2 * MEAN_EARTH_RADIUS_M * Math.asin(Math.sqrt(Math.min(1, haversine)));
+}
+
+/** The direction in which to leave `a` for `b`: degrees clockwise from north, from 0 to under 360. */
+export function bearing(a: Point, b: Point): number {
+  const from = a.lat * RADIANS;
+  const to = b.lat * RADIANS;
+  const across = (b.lon - a.lon) * RADIANS;
+  const east = Math.sin(across) * Math.cos(to);
+  const north = Math.cos(from) * Math.sin(to) - Math.sin(from) * Math.cos(to) * Math.cos(across);
+  return (Math.atan2(east, north) / RADIANS + 360) % 360;
+}

@@ -1,0 +1,2 @@
+export { type Param, param } from './param.js';
+export { type ParamsOf, paramSchema } from './param-schema.js';

@@ -1,0 +1,30 @@
+import { messageOf } from '../../errors.js';
+import { didYouMean } from '../../workflow/suggest.js';
+import type { Params } from '../service.js';
+import type { Param } from './param.js';
+
+export type ParamsOf<Shape extends Record<string, Param<unknown>>> = { [Name in keyof Shape]: ReturnType<Shape[Name]> };
+
+/** Makes a service's `params` function. It fills in defaults, and reports every fault at once. */
+export function paramSchema<Shape extends Record<string, Param<unknown>>>(
+  shape: Shape,
+): (given: Params) => ParamsOf<Shape> {
+  const names = Object.keys(shape);
+  const known = names.length > 0 ? `The parameters are ${names.join(', ')}.` : 'The service takes none.';
+  return (given) => {
+    const faults = Object.keys(given)
+      .filter((name) => !names.includes(name))
+      .map((name) => `there is no parameter "${name}". ${didYouMean(name, names) ?? known}`);
+    const params: Params = {};
+    for (const name of names) {
+      try {
+        // A key left empty in a workflow file counts as left out.
+        params[name] = shape[name](given[name] === null || given[name] === '' ? undefined : given[name]);
+      } catch (error) {
+        faults.push(`"${name}" ${messageOf(error)}`);
+      }
+    }
+    if (faults.length > 0) throw new TypeError(faults.join('\n  '));
+    return params as ParamsOf<Shape>;
+  };
+}
