@@ -1,5 +1,7 @@
 /** The rule: a watermark follows from the journal alone. It is worked out in journal order, and moves only at ticks. */
+
 import type { Tick } from '../storage/entries.js';
+import { usesArrivalTime } from '../workflow/arrival-time.js';
 import type { Plan } from '../workflow/plan.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { isPooled, type Topology } from '../workflow/topology.js';
@@ -66,7 +68,7 @@ export class Clock {
       const activity = tick.sources[id]?.activity ?? 'active';
       const source = sources[id];
       source.heardAt ||= tick.wall;
-      const byArrival = spec.type !== 'file' && spec.time === undefined && spec.profile === undefined;
+      const byArrival = spec.type !== 'file' && usesArrivalTime(spec);
       // A connected source that has gone quiet lets time pass, or its last windows would never close.
       const quiet = activity === 'idle' ? Math.max(0, tick.wall - source.heardAt - spec.idleTimeout) : 0;
       if (byArrival) source.watermark = tick.wall - 1;

@@ -3,9 +3,10 @@ import { messageOf } from '../errors.js';
 import type { DecodeOutput, Decoder } from '../runtime/connectors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
-import type { SourceSpec } from '../workflow/spec.js';
+import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
 import { eventTimeReader } from './event-time.js';
+import { fixMapper } from './fields/fix-mapper.js';
 import { payloadParser } from './payload.js';
 import { createProfile } from './profiles/index.js';
 
@@ -18,7 +19,7 @@ type ValueDecoder = (
 
 export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec.format);
-  const decodeValue = spec.profile === undefined ? plainDecoder(spec) : profileDecoder(spec, spec.profile);
+  const decodeValue = valueDecoder(spec);
   const patterns = spec.type === 'http' ? [] : (spec.topic ?? []);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
   // A broker has filtered by topic already; a capture holds whatever was recorded.
@@ -44,13 +45,30 @@ export function createDecoder(spec: SourceSpec): Decoder {
   };
 }
 
-function plainDecoder({ time, timezone }: SourceSpec): ValueDecoder {
-  const readTime = time === undefined ? undefined : eventTimeReader(time, timezone);
+function valueDecoder(spec: SourceSpec): ValueDecoder {
+  if (spec.profile !== undefined) return profileDecoder(spec, spec.profile);
+  return spec.fields ? mappingDecoder(spec, spec.fields) : plainDecoder(spec);
+}
+
+function plainDecoder(spec: SourceSpec): ValueDecoder {
+  const readTime = spec.time === undefined ? undefined : eventTimeReader(spec.time, spec);
   return (value, fields, message, output) => {
-    let record = value;
-    if (fields) record = isPlainRecord(value) ? Object.assign(value, fields) : { ...fields, value };
+    const record = withTopicFields(value, fields);
     output.record(record, readTime ? readTime(record) : message.arrival);
   };
+}
+
+function mappingDecoder(spec: SourceSpec, map: FieldMap): ValueDecoder {
+  const toFix = fixMapper({ ...map, time: map.time ?? (spec.time ? { from: spec.time } : undefined) }, spec);
+  return (value, fields, message, output) => {
+    const fix = toFix(withTopicFields(value, fields), message.arrival);
+    output.record(fix, fix.time);
+  };
+}
+
+function withTopicFields(value: unknown, fields: TopicFields | undefined): unknown {
+  if (!fields) return value;
+  return isPlainRecord(value) ? Object.assign(value, fields) : { ...fields, value };
 }
 
 function profileDecoder(spec: SourceSpec, name: string): ValueDecoder {

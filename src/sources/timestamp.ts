@@ -1,3 +1,5 @@
+import type { DateOrder } from '../workflow/spec.js';
+import { localDateAsIso } from './local-date.js';
 import { wallClockReader } from './timezone.js';
 
 /** Gives epoch milliseconds, or `undefined` for a value that is no timestamp. */
@@ -11,7 +13,7 @@ const DAYS_IN_MONTH = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
 export const TIMESTAMP_FORMS = 'ISO 8601, such as 2026-01-31T12:00:00Z, or epoch seconds, milliseconds or microseconds';
 
 /** `timezone` applies to timestamps that carry no zone; left out, they are UTC. */
-export function timestampReader(timezone?: string): TimestampReader {
+export function timestampReader(timezone?: string, dateOrder?: DateOrder): TimestampReader {
   const fromWallClock = timezone === undefined ? (wall: number): number => wall : wallClockReader(timezone);
   return (value) => {
     if (typeof value === 'number') return fromEpoch(value);
@@ -19,7 +21,9 @@ export function timestampReader(timezone?: string): TimestampReader {
       const text = value.trim();
       const parts = ISO.exec(text);
       if (parts) return fromIso(parts, fromWallClock);
-      return NUMBER.test(text) ? fromEpoch(Number(text)) : undefined;
+      if (NUMBER.test(text)) return fromEpoch(Number(text));
+      const local = ISO.exec(localDateAsIso(text, dateOrder) ?? '');
+      return local ? fromIso(local, fromWallClock) : undefined;
     }
     if (typeof value === 'bigint') return fromEpoch(Number(value));
     return value instanceof Date && !Number.isNaN(value.getTime()) ? value.getTime() : undefined;

@@ -17,6 +17,7 @@ import { ModuleCache } from '../runtime/worker/module-cache.js';
 import type { EpochReport, ToMain } from '../runtime/worker/protocol.js';
 import { ByteWriter } from '../storage/byte-writer.js';
 import { EntryKind, writeEntry } from '../storage/entries.js';
+import { usesArrivalTime } from '../workflow/arrival-time.js';
 import type { Plan, ServiceDescription } from '../workflow/plan.js';
 import { nextPlan } from '../workflow/plan-next.js';
 import type { SinkSpec } from '../workflow/spec.js';
@@ -60,8 +61,7 @@ export class WorkflowDriver {
 
   /** Each message is the payload as it would arrive: text, bytes, or a value to be sent as JSON. */
   send(source: string, messages: unknown, options: MessageOptions = {}): Promise<void> {
-    const { time, profile } = named('source', source, this.plan.spec.sources);
-    const arrival = time === undefined && profile === undefined ? this.now : Date.now();
+    const arrival = usesArrivalTime(named('source', source, this.plan.spec.sources)) ? this.now : Date.now();
     const all: unknown[] = Array.isArray(messages) ? messages : [messages];
     const entries = new ByteWriter();
     for (const message of all) {

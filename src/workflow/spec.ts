@@ -43,14 +43,43 @@ export interface ServiceSpec {
 export type PayloadFormat = 'json' | 'msgpack' | 'text';
 export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture';
 
+export type FixField =
+  | 'vehicle'
+  | 'time'
+  | 'lat'
+  | 'lon'
+  | 'speed'
+  | 'heading'
+  | 'acceleration'
+  | 'odometer'
+  | 'kind'
+  | 'route'
+  | 'ignition';
+
+export interface FieldSpec {
+  /** A name, a dotted path, or a column's index from 0. */
+  from: string;
+  /** A key of the field's `UNITS`. Left out: the unit of `VehicleFix`; for a time, any timestamp. */
+  unit?: string;
+}
+
+export type FieldMap = { vehicle: FieldSpec } & Partial<Record<FixField, FieldSpec>>;
+export type DateOrder = 'dmy' | 'mdy';
+
 interface SourceBase {
   profile?: string;
+  /** Makes a `VehicleFix` of a feed that has no profile. */
+  fields?: FieldMap;
   /** Set by a profile whose feed sends one field a message. */
   assemble?: boolean;
-  /** The event-time field. With neither this nor a profile, event time is arrival time. */
+  /** The event-time field. `usesArrivalTime` tells whether a source has none. */
   time?: string;
   /** For timestamps that carry no zone. Left out: UTC. */
   timezone?: string;
+  /** For dates such as 01/02/2026. Left out: those that could be either are refused. */
+  dateOrder?: DateOrder;
+  /** The decimal mark of numbers written as text. Left out: a point, or in CSV what the file shows. */
+  decimal?: '.' | ',';
   /** How far the watermark trails the newest event time. */
   lateness: number;
   /** An event time further than this ahead of arrival makes a dead letter. */
@@ -96,6 +125,10 @@ export interface FileSourceSpec extends SourceBase {
   path: string;
   /** For a capture: filters as in an MQTT source. */
   topic?: string[];
+  /** For CSV: whether a row names the columns. Left out: what the file shows. */
+  header?: boolean;
+  /** For CSV: one character. Left out: what the file shows. */
+  delimiter?: string;
 }
 
 export type SourceSpec = MqttSourceSpec | HttpSourceSpec | FileSourceSpec;

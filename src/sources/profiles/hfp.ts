@@ -9,7 +9,7 @@ const TOPIC = /(?:^|\/)hfp\/(?:v1|v2\/[^/]*)\/[^/]*\/[^/]*\/([^/]*)\/([^/]+\/[^/
 const EVENT = /^[A-Z]{2,8}$/;
 
 export const hfp: ProfileFactory = ({ timezone }) => {
-  const readTst = eventTimeReader('tst', timezone);
+  const readTst = eventTimeReader('tst', { timezone });
   const readTsi = eventTimeReader('tsi');
   return (payload, message) => {
     const report = isPlainRecord(payload) ? payload.VP : undefined;

@@ -1,8 +1,21 @@
 import type { FileFormat, SourceSpec } from '../spec.js';
 import { topicPatternProblem } from '../topic-pattern.js';
+import { fields, mapsByIndex } from './fields.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS, payloadFormat } from './mqtt.js';
-import { needsTopic, PROFILES } from './profiles.js';
-import { byType, duration, list, mapping, oneOf, type Schema, scalar, text } from './values.js';
+import { needsTopic, PROFILES, profileFacts } from './profiles.js';
+import {
+  byType,
+  duration,
+  flag,
+  isRecord,
+  list,
+  mapping,
+  oneOf,
+  type Refuse,
+  type Schema,
+  scalar,
+  text,
+} from './values.js';
 
 const EXTENSIONS: [RegExp, FileFormat][] = [
   [/\.(ndjson|jsonl)$/, 'ndjson'],
@@ -29,9 +42,29 @@ const timezone = scalar('a time zone such as Europe/Helsinki or UTC', (timeZone)
 const field = text('the name of a field');
 const topics = list(text('a topic filter such as "fleet/{vehicle}/telemetry"', topicPatternProblem));
 
+const MARKS = new Map(
+  Object.entries({ comma: ',', semicolon: ';', tab: '\t', '\\t': '\t', pipe: '|', space: ' ', point: '.', dot: '.' }),
+);
+const markOf = (written: string): string => MARKS.get(written.toLowerCase()) ?? written;
+
+const delimiter = scalar('one character in quotes, such as ";", or the word tab', (written) =>
+  /^[\t !#-~]$/.test(markOf(written)) ? markOf(written) : undefined,
+);
+const decimal = scalar('"." or ","', (written) => (['.', ','] as const).find((mark) => mark === markOf(written)));
+
+function commonRules(given: Record<string, unknown>, refuse: Refuse): void {
+  if (given.fields && given.profile) refuse('cannot go with a profile', 'Remove one of the two.', ['fields']);
+  if (given.time && isRecord(given.fields) && given.fields.time) {
+    refuse('is also set under fields', 'Remove one of the two.', ['time']);
+  }
+}
+
 const common = {
   profile: oneOf(Object.keys(PROFILES)).optional(),
+  fields: fields.optional(),
   time: field.optional(),
+  dateOrder: oneOf(['dmy', 'mdy']).optional(),
+  decimal: decimal.optional(),
   timezone: timezone.optional(),
   lateness: duration().prefault('5s'),
   maxAhead: duration().prefault('10m'),
@@ -50,14 +83,15 @@ const mqtt = mapping(
     ...common,
   },
   (given, refuse) => {
+    commonRules(given, refuse);
     mqttConnectionRules(given, refuse);
     if (given.topic !== undefined || !needsTopic(given.profile)) return;
     const hint = 'Give it a filter such as fleet/{vehicle}/telemetry. A lone "#" needs quotes, or it is a comment.';
     refuse('is missing', hint, ['topic']);
   },
-).transform((source) => ({ ...source, topic: [...(source.topic ?? PROFILES[source.profile ?? '']?.topic ?? [])] }));
+).transform((source) => ({ ...source, topic: [...(source.topic ?? profileFacts(source.profile)?.topic ?? [])] }));
 
-const http = mapping({ type: oneOf(['http']), format: payloadFormat, ...common });
+const http = mapping({ type: oneOf(['http']), format: payloadFormat, ...common }, commonRules);
 
 const file = mapping(
   {
@@ -65,14 +99,24 @@ const file = mapping(
     path: text('the path of a file'),
     format: oneOf([...PAYLOAD_FORMATS, 'ndjson', 'csv', 'capture']).optional(),
     topic: topics.optional(),
+    header: flag.optional(),
+    delimiter: delimiter.optional(),
     ...common,
   },
   (given, refuse) => {
     const format = String(given.format ?? formatOfFile(String(given.path))).toLowerCase();
+    commonRules(given, refuse);
+    for (const key of ['header', 'delimiter']) {
+      if (given[key] && format !== 'csv') refuse('applies only to CSV', 'Remove it, or set format: csv.', [key]);
+    }
     if (given.topic && format !== 'capture') {
       refuse('applies only to a capture', 'Remove it, or set format: capture.', ['topic']);
     }
   },
-).transform((source) => ({ ...source, format: source.format ?? formatOfFile(source.path) }));
+).transform((source) => {
+  const format = source.format ?? formatOfFile(source.path);
+  const implied = format === 'csv' && mapsByIndex(source.fields) ? { header: false } : {};
+  return { ...implied, ...source, format };
+});
 
 export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file });

@@ -1,0 +1,52 @@
+/** Values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable` on a bad one. */
+
+/** Its message completes "…, which". */
+export class Unreadable extends Error {}
+
+const NO_TEXT = /^(|#?n\/a|nan|null|\\n)$/i;
+// These can be an id or a route, but never a measurement.
+const NO_MEASUREMENT = /^(na|none|nil|undefined|unknown|-+)$/i;
+const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL_COMMA = /^[+-]?\d+,\d+$/;
+
+function isBlank(value: unknown): boolean {
+  return value == null || Number.isNaN(value) || (typeof value === 'string' && NO_TEXT.test(value.trim()));
+}
+
+export function isUnknown(value: unknown): boolean {
+  return isBlank(value) || (typeof value === 'string' && NO_MEASUREMENT.test(value.trim()));
+}
+
+export function toNumber(value: unknown, decimal?: '.' | ','): number | undefined {
+  if (Number.isFinite(value)) return value as number;
+  if (typeof value === 'bigint') return Number(value);
+  if (isUnknown(value)) return undefined;
+  const written = typeof value === 'string' ? value.trim().replace('−', '-') : '';
+  const text = decimal === ',' ? written.replace(',', '.') : written;
+  if (DECIMAL.test(text) && Number.isFinite(Number(text))) return Number(text);
+  const advice = DECIMAL_COMMA.test(text) ? '; if that is a decimal comma, set decimal: "," on the source' : '';
+  throw new Unreadable(`is no number${advice}`);
+}
+
+export function toText(value: unknown): string | undefined {
+  if (isBlank(value)) return undefined;
+  if (typeof value === 'object') throw new Unreadable('is neither text nor a number');
+  if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+    throw new Unreadable('has too many digits to be exact as a number; send it as text');
+  }
+  return String(value).trim();
+}
+
+export function toBoolean(value: unknown): boolean | undefined {
+  if (isUnknown(value)) return undefined;
+  const text = String(value).trim();
+  if (/^(true|t|yes|y|on|1(\.0+)?)$/i.test(text)) return true;
+  if (/^(false|f|no|n|off|0(\.0+)?)$/i.test(text)) return false;
+  throw new Unreadable('is none of true, false, yes, no, on, off, 1 and 0');
+}
+
+export function show(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value.slice(0, 60));
+  if (Array.isArray(value)) return 'a list';
+  return typeof value === 'object' && value !== null ? 'an object' : String(value);
+}
