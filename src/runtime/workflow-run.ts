@@ -21,6 +21,7 @@ import { Supervisor } from './supervisor.js';
 
 const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
+const LAST_CHECKPOINT_MS = 5000;
 const DELIVER_MS = 10_000;
 
 export interface RunEnvironment {
@@ -136,11 +137,11 @@ export class WorkflowRun {
   }
 
   /** Waits for a state of the running workflow, and rejects if the workflow fails or stops first. */
-  async until(holds: () => boolean): Promise<void> {
+  async until(holds: () => boolean, hint?: string): Promise<void> {
     const over = (): boolean => this.phase === 'failed' || this.phase === 'stopping';
     await this.changed.until(() => over() || (!this.supervisor.recovering && holds()));
     if (this.phase === 'failed') await this.finished;
-    if (over()) throw new ContraflowError('UNAVAILABLE', `The workflow "${this.name}" is stopping.`);
+    if (over()) throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
   }
 
   /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
@@ -151,14 +152,15 @@ export class WorkflowRun {
       await this.until(settled);
       prepared = this.coordinator;
       // A worker that dies meanwhile starts a recovery, after which this is tried again.
-      await prepared.prepare(plan).catch((error) => {
+      await this.unlessStopped(prepared.prepare(plan)).catch((error) => {
         if (prepared === this.coordinator && !this.supervisor.recovering) throw error;
       });
     }
     const seq = this.coordinator.position;
     await this.plans.append({ seq, plan, file }).catch((error) => this.fail(error));
     this.changed.notify();
-    await this.until(() => !this.coordinator.busy);
+    const stored = 'The change is stored, and applies from the next start.';
+    await this.until(() => !this.coordinator.busy, stored);
     await this.connect(plan);
     return seq;
   }
@@ -184,6 +186,17 @@ export class WorkflowRun {
     const scaler = this.scalers.get(this.coordinator) ?? this.environment.createScaler();
     this.scalers.set(this.coordinator, scaler);
     return scaler;
+  }
+
+  /** A stop waits for the change in progress, so that must not wait for a worker that may be blocked. */
+  private async unlessStopped(work: Promise<void>): Promise<void> {
+    let ended = false;
+    void Promise.allSettled([work]).then(() => {
+      ended = true;
+      this.changed.notify();
+    });
+    await this.until(() => ended);
+    await work;
   }
 
   private arrived(id: number): number {
@@ -229,8 +242,12 @@ export class WorkflowRun {
 
   /** Processes the journal and checkpoints. What is left at the time limit waits for the next start. */
   private async drain(limitMs: number): Promise<void> {
+    const deadline = performance.now() + limitMs;
     const wait = (holds: () => boolean): Promise<void> =>
-      this.changed.until(() => this.phase === 'failed' || (!this.supervisor.recovering && holds()), limitMs);
+      this.changed.until(
+        () => this.phase === 'failed' || (!this.supervisor.recovering && holds()),
+        Math.max(deadline - performance.now(), LAST_CHECKPOINT_MS),
+      );
     await wait(() => this.coordinator.progress.seq >= this.storage.journal.synced);
     const { coordinator } = this;
     const { seq } = coordinator.progress;

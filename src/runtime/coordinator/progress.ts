@@ -32,6 +32,11 @@ export function summaryOf(checkpoint: Checkpoint | undefined): Summary {
   return checkpoint ? (JSON.parse(checkpoint.summary) as Summary) : { totals: {} };
 }
 
+/** Workers report in any order. An id begins with its journal position. */
+function inJournalOrder([a]: [string, string], [b]: [string, string]): number {
+  return Number.parseInt(a, 10) - Number.parseInt(b, 10) || Number(a > b) - Number(a < b);
+}
+
 /** How far the whole graph has come. It takes finished epochs in order, and says what to store for each. */
 export class Progress {
   /** The last entry that has passed the whole graph. */
@@ -62,7 +67,7 @@ export class Progress {
       }
     }
 
-    const letters = reports.flatMap((report) => report.deadLetters);
+    const letters = reports.flatMap((report) => report.deadLetters).sort(inJournalOrder);
     if (letters.length > 0) {
       const out = new ByteWriter();
       for (const [id, json] of letters) writeOutputRecord(out, id, '', json);

@@ -60,7 +60,7 @@ export class PoolShare implements Processor {
         this.context.saved(header.epoch, node, runner.state.takeChanges(runner.leads));
       if (nextWatermark === Infinity && !this.flushed) {
         this.flushed = true;
-        void runner.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
+        void this.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
       } else done(this.withStrays(outcome, header.last, watermark));
     };
     if (this.queue) {
@@ -73,16 +73,33 @@ export class PoolShare implements Processor {
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
     if (message.type === 'stray') this.strays.push(message.stray);
-    else if (message.type === 'chunk') {
-      const { chunk, node, replicas, batch, watermark } = message;
-      this.runChunk(replicas, Batch.unpack(batch), watermark, (outcome) =>
-        this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() }),
-      );
-    } else {
+    else if (message.type === 'chunk-done') {
       const done = this.awayChunks.get(message.chunk);
       this.awayChunks.delete(message.chunk);
       done?.(Outcome.unpack(message.outcome));
+    } else {
+      const { chunk, node } = message;
+      const reply = (outcome: Outcome): void =>
+        this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
+      if (message.type === 'flush') void this.runner.flush().then(() => reply(new Outcome()));
+      else this.runChunk(message.replicas, Batch.unpack(message.batch), message.watermark, reply);
     }
+  }
+
+  /** A stateless service finishes epochs in any order, and has replicas on workers that see no epochs at all. */
+  private async flush(): Promise<void> {
+    await this.queue?.idle();
+    const { worker: here, links } = this.context;
+    const others = this.queue ? [...new Set(this.pool.replicas)].filter((worker) => worker !== here) : [];
+    const flushOn = (worker: number): Promise<Outcome> =>
+      new Promise((done) => links.toPeer(worker, { type: 'flush', chunk: this.expect(done), node: this.node.id }));
+    await Promise.all([...others.map(flushOn), this.runner.flush()]);
+  }
+
+  /** Numbers a request to another worker. */
+  private expect(done: (outcome: Outcome) => void): number {
+    this.awayChunks.set(this.chunksSent, done);
+    return this.chunksSent++;
   }
 
   private send({ worker, replicas }: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
@@ -90,8 +107,7 @@ export class PoolShare implements Processor {
       this.runChunk(replicas, input, watermark, done);
       return;
     }
-    const chunk = this.chunksSent++;
-    this.awayChunks.set(chunk, done);
+    const chunk = this.expect(done);
     const batch = input.pack();
     this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, watermark, batch });
   }

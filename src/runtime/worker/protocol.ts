@@ -47,6 +47,7 @@ export type ToMain =
 export type ToPeer =
   | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }
   | { type: 'chunk'; chunk: number; node: number; replicas: number; watermark: number; batch: PackedBatch }
+  | { type: 'flush'; chunk: number; node: number }
   | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
   | { type: 'stray'; node: number; stray: Stray };
 

@@ -30,6 +30,8 @@ export class WorkQueue {
   private readonly waiting: Waiting[] = [];
   private msPerRecord = CHUNK_MS;
   private dispatching = false;
+  private unfinished = 0;
+  private readonly awaitingIdle: (() => void)[] = [];
 
   constructor(
     private readonly worker: number,
@@ -55,8 +57,14 @@ export class WorkQueue {
       done(new Outcome());
       return;
     }
+    this.unfinished += input.length;
     this.waiting.push({ input, watermark, next: 0, parts: [], missing: input.length, done });
     this.dispatch();
+  }
+
+  /** Resolves once every submitted record has come back. */
+  async idle(): Promise<void> {
+    if (this.unfinished > 0) await new Promise<void>((resolve) => this.awaitingIdle.push(resolve));
   }
 
   private dispatch(): void {
@@ -116,6 +124,8 @@ export class WorkQueue {
       this.msPerRecord = Math.max(this.msPerRecord / 4, outcome.tally.cpuMs / size, 1e-4);
       work.parts[part] = outcome;
       work.missing -= size;
+      this.unfinished -= size;
+      if (this.unfinished === 0) for (const resolve of this.awaitingIdle.splice(0)) resolve();
       if (work.missing === 0) work.done(work.parts.reduce((whole, later) => whole.extend(later)));
       this.dispatch();
     });
