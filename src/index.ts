@@ -1,5 +1,6 @@
 export { type Duration, toMilliseconds } from './duration.js';
 export * from './operators/geo/index.js';
+export * from './operators/joins/index.js';
 export { keyedProcess, type Process, type ProcessContext } from './operators/keyed-process.js';
 export { keyedScan } from './operators/keyed-scan.js';
 export { type CallContext, type MapAsyncOptions, mapAsync } from './operators/map-async.js';
