@@ -3,19 +3,22 @@ import { ContraflowError, messageOf, type Problem } from '../errors.js';
 import type { Environment } from '../workflow/interpolate.js';
 import type { Reference } from '../workflow/outline.js';
 import { type ParsedWorkflow, parseWorkflow } from '../workflow/parse.js';
+import { inlineFiles } from './inline-files.js';
 import { unreadableFile } from './missing-file.js';
 import { unknownBuiltIn } from './modules/built-ins.js';
 
-/** Reads and validates a workflow file, and checks that the files and built-in services that it names exist. */
+/** Reads and validates a workflow file, checks that what it names exists, and reads the files in its params. */
 export async function loadWorkflow(file: string, env: Environment = process.env): Promise<ParsedWorkflow> {
   const bytes = await readFile(file).catch((cause: unknown) => {
     const problem = unreadableFile(file, 'the workflow file') ?? `${file} cannot be read: ${messageOf(cause)}`;
     throw new ContraflowError('WORKFLOW_INVALID', problem, { cause });
   });
-  return parseWorkflow(bytes, { file, env, checkReference });
+  const parsed = parseWorkflow(bytes, { file, env, checkReference });
+  await inlineFiles(parsed);
+  return parsed;
 }
 
-const ROLES = { module: 'the module', input: 'the source file', tls: 'the TLS file' };
+const ROLES = { module: 'the module', data: 'the data file', input: 'the source file', tls: 'the TLS file' };
 
 function checkReference({ kind, target }: Reference): Problem | undefined {
   if (kind === 'output') return undefined;

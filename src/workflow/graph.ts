@@ -1,4 +1,5 @@
 import type { Problem } from '../errors.js';
+import { outputName } from './edges.js';
 import type { EdgeSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
 
@@ -80,27 +81,38 @@ function* nameProblems(graph: Graph): Generator<PathProblem> {
 }
 
 function* edgeProblems(graph: Graph): Generator<PathProblem> {
-  const producers = [...Object.keys(graph.sources), ...Object.keys(graph.services)];
   for (const section of ['services', 'sinks'] as const) {
     for (const [name, { from }] of Object.entries(graph[section])) {
-      const reader = `the ${NODE_KINDS[section]} "${name}"`;
-      const others = producers.filter((producer) => producer !== name);
-      for (const [index, { node }] of from.entries()) {
-        const path = [section, name, 'from', index];
-        if (from.findIndex((edge) => edge.node === node) < index) {
-          yield { path, message: `${reader} reads "${node}" twice`, hint: 'List each input once.' };
-        } else if (producers.includes(node)) {
-        } else if (Object.hasOwn(graph.sinks, node)) {
-          const hint = 'A sink has no output; read the source or service that feeds it.';
-          yield { path, message: `${reader} reads "${node}", which is a sink`, hint };
-        } else if (!producers.includes(node)) {
-          const message = `${reader} reads "${node}", but no source or service has that name`;
-          const hint = node.includes(',') ? `Write several inputs as a list: [${node}]` : suggestOrList(node, others);
-          yield { path, message, hint };
-        }
+      for (const [index, edge] of from.entries()) {
+        const fault = originFault(graph, name, edge) ?? repeatFault(edge, from.slice(0, index));
+        if (!fault) continue;
+        const message = `the ${NODE_KINDS[section]} "${name}" reads ${fault.message}`;
+        yield { path: [section, name, 'from', index], message, hint: fault.hint };
       }
     }
   }
+}
+
+function originFault({ sources, services, sinks }: Graph, reader: string, edge: EdgeSpec): Problem | undefined {
+  const { node, output } = edge;
+  if (Object.hasOwn(services, node)) return undefined;
+  if (Object.hasOwn(sources, node)) {
+    if (output === undefined) return undefined;
+    const message = `"${outputName(edge)}", but "${node}" is a source, and only services have side outputs`;
+    return { message, hint: `Read "${node}" itself, or the "${output}" output of a service that reads it.` };
+  }
+  if (Object.hasOwn(sinks, node)) {
+    const hint = 'A sink has no output; read the source or service that feeds it.';
+    return { message: `"${node}", which is a sink`, hint };
+  }
+  const others = [...Object.keys(sources), ...Object.keys(services)].filter((name) => name !== reader);
+  const hint = node.includes(',') ? `Write several inputs as a list: [${node}]` : suggestOrList(node, others);
+  return { message: `"${node}", but no source or service has that name`, hint };
+}
+
+function repeatFault(edge: EdgeSpec, earlier: EdgeSpec[]): Problem | undefined {
+  if (!earlier.some((other) => outputName(other) === outputName(edge))) return undefined;
+  return { message: `"${outputName(edge)}" twice`, hint: 'List each input once.' };
 }
 
 function cycleProblems(graph: Graph): PathProblem[] {

@@ -1,4 +1,5 @@
 /** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
+import { fileParams } from './file-params.js';
 import { type Graph, type Path, SECTIONS } from './graph.js';
 import { edge } from './schema/edges.js';
 import { isRecord } from './schema/values.js';
@@ -12,7 +13,7 @@ export interface WrittenNode {
 
 /** Something outside the workflow file that it names. */
 export interface Reference {
-  kind: 'module' | 'use' | 'input' | 'tls' | 'output';
+  kind: 'module' | 'use' | 'data' | 'input' | 'tls' | 'output';
   /** An absolute path; for `use`, a name. */
   target: string;
   path: Path;
@@ -48,6 +49,7 @@ export function resolveReferences(nodes: WrittenNode[], absolute: (path: string)
     if (section === 'services') {
       take('module', keys, [section, name], 'module');
       take('use', keys, [section, name], 'use');
+      for (const { holder, path } of fileParams(keys.params)) take('data', holder, [section, name, ...path], '$file');
       continue;
     }
     take(section === 'sources' ? 'input' : 'output', keys, [section, name], 'path');
