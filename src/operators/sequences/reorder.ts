@@ -1,0 +1,23 @@
+import type { MonoTypeOperatorFunction } from 'rxjs';
+import type { Duration } from '../../duration.js';
+import { type ClockOptions, DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
+import { Settings } from '../windows/settings.js';
+
+/** Holds each record for `delay`, and emits a key's records in order of event time. Ties keep their order. */
+export function reorder<In>(name: string, options: ClockOptions & { delay: Duration }): MonoTypeOperatorFunction<In> {
+  const settings = new Settings('reorder', name);
+  const delay = settings.duration('delay', options.delay);
+  const idle = settings.duration('idle', options.idle ?? DEFAULT_IDLE_MS);
+  return holding<In, { record: In; time: number }, In>(name, settings.clock(options.clock), idle, {
+    delaysRecords: true,
+    due: (held) => held.time + delay,
+    add(waiting, record, clock, { time }, timers) {
+      if (time + delay <= clock) return undefined;
+      let at = waiting.length;
+      while (at > 0 && waiting[at - 1].time > time) at--;
+      timers?.setTimer(time + delay);
+      return waiting.toSpliced(at, 0, { record, time });
+    },
+    release: (held, outlet) => outlet.emit(held.record, held.time),
+  });
+}

@@ -1,0 +1,29 @@
+import type { Aggregate } from './aggregates.js';
+import type { AddToWindows, OpenWindow } from './time-window.js';
+
+/** Adds a record to each open window that covers it, among those that start at multiples of `hop` since the epoch. */
+export function alignedWindows<In, Acc>(
+  size: number,
+  hop: number,
+  aggregate: Aggregate<In, Acc, unknown>,
+  closesAt: (end: number) => number,
+): AddToWindows<In, Acc> {
+  return (before, record, clock, { time }, timers) => {
+    let windows: OpenWindow<Acc>[] | undefined;
+    let at = before.length - 1;
+    for (let start = Math.floor(time / hop) * hop; start + size > time; start -= hop) {
+      const end = start + size;
+      if (closesAt(end) <= clock) break;
+      windows ??= before.slice();
+      // Ends tie only after a swap has changed the size.
+      while (at >= 0 && (windows[at].end - end || windows[at].start - start) > 0) at--;
+      if (at >= 0 && windows[at].end === end && windows[at].start === start) {
+        windows[at] = { start, end, accumulator: aggregate.add(windows[at].accumulator, record, time) };
+      } else {
+        windows.splice(at + 1, 0, { start, end, accumulator: aggregate.add(aggregate.seed(), record, time) });
+        timers?.setTimer(closesAt(end));
+      }
+    }
+    return windows;
+  };
+}

@@ -1,0 +1,44 @@
+import type { OperatorFunction } from 'rxjs';
+import { keyedProcess } from '../keyed-process.js';
+import type { StateOptions } from '../time-to-live.js';
+import type { Aggregate } from './aggregates.js';
+import { Settings } from './settings.js';
+import type { OpenWindow, WindowResult } from './time-window.js';
+
+export interface CountWindowOptions<In, Acc, Out> extends StateOptions {
+  size: number;
+  /** A window starts every this many records. Left out: `size`. */
+  slide?: number;
+  aggregate: Aggregate<In, Acc, Out>;
+}
+
+type Filling<Acc> = OpenWindow<Acc> & { readonly count: number };
+
+/** One result for each `size` records of a key, in order of arrival. A window that never fills gives none. */
+export function countWindow<In, Acc, Out>(
+  name: string,
+  { size, slide = size, aggregate, ttl }: CountWindowOptions<In, Acc, Out>,
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('countWindow', name);
+  settings.aggregate(aggregate);
+  if (settings.count('size', size) < settings.count('slide', slide)) {
+    settings.refuse('slide is greater than size, so records would fall between windows');
+  }
+  return keyedProcess<In, readonly Filling<Acc>[], WindowResult<Out>>(name, {
+    ttl,
+    onRecord(record, context) {
+      const { time, key, state: before = [] } = context;
+      const opens = (before.at(-1)?.count ?? slide) >= slide;
+      const windows: Filling<Acc>[] = [];
+      for (let at = 0; at < before.length + Number(opens); at++) {
+        const window = before[at] ?? { start: time, end: time, count: 0, accumulator: aggregate.seed() };
+        const start = Math.min(window.start, time);
+        const end = Math.max(window.end, time + 1);
+        const accumulator = aggregate.add(window.accumulator, record, time);
+        if (window.count + 1 < size) windows.push({ start, end, count: window.count + 1, accumulator });
+        else context.emit({ key, start, end, value: aggregate.result(accumulator) }, end - 1);
+      }
+      context.state = windows.length > 0 ? windows : undefined;
+    },
+  });
+}

@@ -1,0 +1,138 @@
+/** The rule: an operator says what it holds and until when; only this file knows whose clock says that the time has come. */
+import type { OperatorFunction } from 'rxjs';
+import type { Duration } from '../../duration.js';
+import { keyedProcess, type Process, type ProcessContext } from '../keyed-process.js';
+
+export interface ClockOptions {
+  /** `fleet` (the default): the watermark. `key`: the newest event time of the key itself. */
+  clock?: 'fleet' | 'key';
+  /** On a key's clock: how long, on the fleet's clock, to keep waiting for a key that is overdue. Default `1m`. */
+  idle?: Duration;
+}
+
+export const DEFAULT_IDLE_MS = 60_000;
+
+export type Outlet<Out> = Pick<ProcessContext<unknown, Out>, 'key' | 'time' | 'ended' | 'emit' | 'skip'>;
+/** Given on the fleet's clock only, where each item has a timer at its due time. */
+export type Timers = Pick<ProcessContext<unknown, unknown>, 'setTimer' | 'clearTimer'> | undefined;
+
+export interface Holder<In, Item, Out> {
+  due(item: Item): number;
+  /** Gives the items in order of due time, or undefined for a late record. All that was due by `clock` has gone. */
+  add(
+    items: readonly Item[],
+    record: In,
+    clock: number,
+    outlet: Outlet<Out>,
+    timers: Timers,
+  ): readonly Item[] | undefined;
+  /** `atEnd`: it goes only because the input has ended. */
+  release(item: Item, outlet: Outlet<Out>, atEnd: boolean): void;
+  /** It holds records back from later operators, so it lets go of a silent key first, and is `idle` only to forget. */
+  delaysRecords?: boolean;
+}
+
+interface OwnClock<Item> {
+  items: readonly Item[];
+  newest: number;
+  /** When the key counts as silent, on the fleet's clock. Undefined once that has passed. */
+  deadline: number | undefined;
+}
+
+/** Either clock reads the other's state, since a swap may change the clock. */
+type Held<Item> = readonly Item[] | OwnClock<Item>;
+
+const NOTHING: readonly never[] = Object.freeze([]);
+/** A timer here fires only at the end of the input, once the operators before it have given up what they hold. */
+const END_OF_TIME = 8.64e15;
+
+function itemsOf<Item>(state: Held<Item> | undefined): readonly Item[] {
+  if (!state) return NOTHING;
+  return 'items' in state ? state.items : state;
+}
+
+function ownClockOf<Item>(state: Held<Item> | undefined): OwnClock<Item> | undefined {
+  return state && 'items' in state ? state : undefined;
+}
+
+function releaseDue<In, Item, Out>(
+  holder: Holder<In, Item, Out>,
+  items: readonly Item[],
+  clock: number,
+  outlet: Outlet<Out>,
+): readonly Item[] {
+  const atEnd = clock === Infinity && outlet.ended;
+  let gone = 0;
+  while (gone < items.length && holder.due(items[gone]) <= clock) holder.release(items[gone++], outlet, atEnd);
+  return gone === 0 ? items : items.slice(gone);
+}
+
+function forget(context: ProcessContext<unknown, unknown>): void {
+  context.state = undefined;
+  context.clearTimer();
+}
+
+function onFleetClock<In, Item, Out>(holder: Holder<In, Item, Out>): Process<In, Held<Item>, Out> {
+  return {
+    onRecord(record, context) {
+      const items = holder.add(itemsOf(context.state), record, context.watermark, context, context);
+      if (items) context.state = items;
+      else context.divert('late', record);
+    },
+    onTimer(context) {
+      const lastChance = context.ended && context.timers.length === 0;
+      const items = releaseDue(holder, itemsOf(context.state), lastChance ? Infinity : context.time, context);
+      if (items.length === 0) return forget(context);
+      context.state = items;
+      // It has one already, unless a swap changed the settings.
+      context.setTimer(holder.due(items[0]));
+    },
+  };
+}
+
+function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number): Process<In, Held<Item>, Out> {
+  const { delaysRecords } = holder;
+  const patience = delaysRecords ? 0 : idle;
+  const lastDue = (items: readonly Item[]): number => holder.due(items[items.length - 1]);
+  return {
+    onRecord(record, context) {
+      const newest = Math.max(ownClockOf(context.state)?.newest ?? -Infinity, context.time);
+      const open = releaseDue(holder, itemsOf(context.state), newest - 1, context);
+      const items = holder.add(open, record, newest - 1, context, undefined);
+      if (!items) return context.divert('late', record);
+      const deadline = lastDue(items) + Math.max(0, context.watermark - newest) + patience;
+      context.state = { items, newest, deadline };
+      // A timer that is too early moves itself on when it fires, which spares most records the work.
+      if (context.timers.length > 0 && context.timers[0] <= deadline) return;
+      context.clearTimer();
+      context.setTimer(deadline);
+      if (!delaysRecords) context.setTimer(END_OF_TIME);
+    },
+    onTimer(context) {
+      const own = ownClockOf(context.state);
+      if (context.ended) {
+        if (context.timers.includes(END_OF_TIME)) return;
+      } else if (own?.deadline !== undefined) {
+        if (own.deadline > context.time) return context.setTimer(own.deadline);
+        // The fleet's clock may have leapt while this key was in mid-upload, so it has until the clock next moves.
+        context.state = { ...own, deadline: undefined };
+        return context.setTimer(context.horizon + 1);
+      }
+      const items = itemsOf(context.state);
+      releaseDue(holder, items, Infinity, context);
+      forget(context);
+      if (!delaysRecords || context.ended || items.length === 0) return;
+      context.state = { items: NOTHING, newest: lastDue(items), deadline: undefined };
+      context.setTimer(context.horizon + Math.max(1, idle));
+    },
+  };
+}
+
+export function holding<In, Item, Out>(
+  name: string,
+  clock: 'fleet' | 'key',
+  idle: number,
+  holder: Holder<In, Item, Out>,
+): OperatorFunction<In, Out> {
+  return keyedProcess(name, clock === 'key' ? onKeyClock(holder, idle) : onFleetClock(holder));
+}

@@ -1,0 +1,15 @@
+import type { OperatorFunction } from 'rxjs';
+import type { Duration } from '../../duration.js';
+import { alignedWindows } from './aligned-windows.js';
+import { Settings } from './settings.js';
+import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
+
+/** One result for each key and each period of `size` in which it has records. */
+export function tumblingWindow<In, Acc, Out>(
+  name: string,
+  options: TimeWindowOptions<In, Acc, Out> & { size: Duration },
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('tumblingWindow', name);
+  const size = settings.duration('size', options.size, 1);
+  return timeWindow(name, settings, options, (closesAt) => alignedWindows(size, size, options.aggregate, closesAt));
+}
