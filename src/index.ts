@@ -5,7 +5,9 @@ export { keyedProcess, type Process, type ProcessContext } from './operators/key
 export { keyedScan } from './operators/keyed-scan.js';
 export { type CallContext, type MapAsyncOptions, mapAsync } from './operators/map-async.js';
 export * from './operators/params/index.js';
+export * from './operators/sequences/index.js';
 export * from './operators/service.js';
 export type { StateOptions } from './operators/time-to-live.js';
 export type { VehicleFix } from './operators/vehicle-fix.js';
+export * from './operators/windows/index.js';
 export { withBroadcast } from './operators/with-broadcast.js';
