@@ -1,2 +1,2 @@
 export { type Param, param } from './param.js';
-export { type ParamsOf, paramSchema } from './param-schema.js';
+export { type ParamSchema, type ParamsOf, paramSchema } from './param-schema.js';

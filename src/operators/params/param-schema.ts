@@ -5,13 +5,17 @@ import type { Param } from './param.js';
 
 export type ParamsOf<Shape extends Record<string, Param<unknown>>> = { [Name in keyof Shape]: ReturnType<Shape[Name]> };
 
+// With a bare function type, TypeScript would type the service's other callbacks before it had inferred the params.
+export interface ParamSchema<P> {
+  (given: Params): P;
+  readonly names: readonly string[];
+}
+
 /** Makes a service's `params` function. It fills in defaults, and reports every fault at once. */
-export function paramSchema<Shape extends Record<string, Param<unknown>>>(
-  shape: Shape,
-): (given: Params) => ParamsOf<Shape> {
+export function paramSchema<Shape extends Record<string, Param<unknown>>>(shape: Shape): ParamSchema<ParamsOf<Shape>> {
   const names = Object.keys(shape);
   const known = names.length > 0 ? `The parameters are ${names.join(', ')}.` : 'The service takes none.';
-  return (given) => {
+  const read = (given: Params): ParamsOf<Shape> => {
     const faults = Object.keys(given)
       .filter((name) => !names.includes(name))
       .map((name) => `there is no parameter "${name}". ${didYouMean(name, names) ?? known}`);
@@ -27,4 +31,5 @@ export function paramSchema<Shape extends Record<string, Param<unknown>>>(
     if (faults.length > 0) throw new TypeError(faults.join('\n  '));
     return params as ParamsOf<Shape>;
   };
+  return Object.assign(read, { names });
 }
