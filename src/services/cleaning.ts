@@ -6,16 +6,18 @@ import { possibleFixes, reachableFixes } from './fleet/plausible.js';
 
 const MEMORY = toMilliseconds('1h');
 
+const settings = paramSchema({
+  maxSpeedKmh: param.number({ default: 250, min: 1 }),
+  toleranceM: param.number({ default: 100, min: 0 }),
+  recoverAfter: param.number({ default: 3, min: 2, integer: true }),
+  delay: param.duration('15s', { min: '1ms' }),
+  deriveWithin: param.duration('5m'),
+});
+
 export default defineService({
   version: '1',
   key: vehicleOf,
-  params: paramSchema({
-    maxSpeedKmh: param.number({ default: 250, min: 1 }),
-    toleranceM: param.number({ default: 100, min: 0 }),
-    recoverAfter: param.number({ default: 3, min: 2, integer: true }),
-    delay: param.duration('15s', { min: '1ms' }),
-    deriveWithin: param.duration('5m'),
-  }),
+  params: settings,
   pipeline: (fixes$, { params }) => {
     const maxSpeed = params.maxSpeedKmh / KMH_PER_MPS;
     return fixes$.pipe(

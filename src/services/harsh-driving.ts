@@ -1,5 +1,5 @@
 // Raises one alert for each spell of hard braking or acceleration.
-import { defineService, type ParamsOf, param, paramSchema } from 'contraflow';
+import { defineService, param, paramSchema } from 'contraflow';
 import { type CleanFix, isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
 
@@ -33,14 +33,14 @@ interface Driving {
   spell?: Spell;
 }
 
-const shape = {
+const settings = paramSchema({
   braking: param.number({ default: 3, min: 0.1 }),
   acceleration: param.number({ default: 3, min: 0.1 }),
   window: param.duration('2s', { min: '100ms' }),
   maxGap: param.duration('5s', { min: '100ms' }),
   maxPlausible: param.number({ default: 12, min: 1 }),
   derivedSpeeds: param.boolean(false),
-};
+});
 
 const MEMORY_MS = 600_000;
 /** Timestamps jitter, so two intervals of a 1 Hz feed may fall just short of 2 s. */
@@ -67,7 +67,7 @@ function isDropout(previous: Moving, fix: Moving): boolean {
   return fix.speed === 0 && previous.speed > 2 && isPlaced(fix) && fix.lat === previous.lat && fix.lon === previous.lon;
 }
 
-function follower(params: ParamsOf<typeof shape>): Follower<Moving, Driving, HarshEvent> {
+function follower(params: ReturnType<typeof settings>): Follower<Moving, Driving, HarshEvent> {
   const isHarsh = (value: number): boolean => value <= -params.braking || value >= params.acceleration;
 
   function reportSparse(fix: Moving, report: Report<HarshEvent>): void {
@@ -118,7 +118,7 @@ function follower(params: ParamsOf<typeof shape>): Follower<Moving, Driving, Har
 export default defineService({
   version: '1',
   key: vehicleOf,
-  params: paramSchema(shape),
+  params: settings,
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
       usable(
