@@ -161,7 +161,8 @@ describe('framing', () => {
       for (const [framer, start] of [
         [jsonFramer, ''],
         [jsonFramer, '['],
-        [new CsvFramer(), 'a,b\n'],
+        [new CsvFramer({ header: true }), 'a,b\n'],
+        [new CsvFramer({ header: false }), '1,2\n'.repeat(199)],
       ]) {
         const bytes = Buffer.from(start + text);
         expect(plain(cut(framer, bytes, size))).toEqual(plain(cut(framer, bytes, 1000)));

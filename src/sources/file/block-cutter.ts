@@ -13,6 +13,8 @@ const SAMPLE_BYTES = 1024;
 
 export class BlockCutter {
   line: number;
+  /** Rows that held no record, by kind. */
+  readonly passed: Record<string, number> = {};
   private state: unknown;
   private bytes: Buffer = Buffer.alloc(0);
   /** The content offset of `bytes[0]`. */
@@ -52,6 +54,7 @@ export class BlockCutter {
       for (; newline >= 0 && newline < frame.end; newline = bytes.indexOf(LF, newline + 1)) this.line++;
       this.state = frame.state ?? this.state;
       this.at = frame.end;
+      if (frame.passed) this.count(frame.passed);
       if (!frame.message) continue;
       this.add(frame.message, line);
       if (this.messages.length === BLOCK_MESSAGES || this.blockBytes >= BLOCK_BYTES) yield* this.flush();
@@ -66,6 +69,11 @@ export class BlockCutter {
     this.blockBytes = 0;
     this.checksumMark();
     yield { messages, position: JSON.stringify(this.mark) };
+  }
+
+  private count(passed: Record<string, number>): void {
+    for (const [kind, rows] of Object.entries(passed))
+      if (rows > 0) this.passed[kind] = (this.passed[kind] ?? 0) + rows;
   }
 
   private add(message: RawMessage, line: number): void {

@@ -3,7 +3,8 @@ import type { Block } from '../../runtime/connectors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
 import { captureFramer } from '../framing/capture.js';
-import type { Framer } from '../framing/framer.js';
+import type { CsvSettings } from '../framing/csv-layout.js';
+import { type Framer, LineError } from '../framing/framer.js';
 import { jsonFramer } from '../framing/json.js';
 import { lineFramer } from '../framing/lines.js';
 import { msgpackFramer } from '../framing/msgpack.js';
@@ -11,13 +12,13 @@ import { BlockCutter } from './block-cutter.js';
 import { readContent } from './content.js';
 import { contentAfter, type Position, START } from './position.js';
 
-const framers: Record<FileFormat, () => Framer | Promise<Framer>> = {
-  ndjson: lineFramer,
-  text: lineFramer,
+const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Framer>> = {
+  ndjson: () => lineFramer(),
+  text: () => lineFramer(),
   json: () => jsonFramer,
   msgpack: () => msgpackFramer,
   capture: () => captureFramer,
-  csv: async () => new (await import('../framing/csv.js')).CsvFramer(),
+  csv: async (settings) => new (await import('../framing/csv.js')).CsvFramer(settings),
 };
 
 const causes: Record<string, string> = {
@@ -27,14 +28,14 @@ const causes: Record<string, string> = {
 };
 
 export async function* readBlocks(
-  { path, format }: { path: string; format: FileFormat },
+  { path, format, ...settings }: { path: string; format: FileFormat } & CsvSettings,
   position: string | undefined,
   log: Logger,
 ): AsyncGenerator<Block> {
   const isText = format !== 'msgpack';
   let cutter: BlockCutter | undefined;
   try {
-    const framer = await framers[format]();
+    const framer = await framers[format](settings);
     const stored = position === undefined ? undefined : (JSON.parse(position) as Position);
     const rest = stored && (await contentAfter(readContent(path, isText), stored));
     if (stored && !rest) log.warn({ path }, 'The file was replaced since it was last read; reading it from the start');
@@ -42,10 +43,13 @@ export async function* readBlocks(
     for await (const chunk of rest ?? readContent(path, isText)) yield* cutter.push(chunk, false);
     yield* cutter.push(Buffer.alloc(0), true);
     yield* cutter.flush();
+    if (Object.keys(cutter.passed).length > 0)
+      log.info({ path, ...cutter.passed }, 'Passed over rows that hold no record');
   } catch (error) {
     if (cutter) yield* cutter.flush();
     const known = causes[(error as NodeJS.ErrnoException).code ?? ''];
-    const place = { file: path, line: known ? undefined : cutter?.line };
+    const ahead = error instanceof LineError ? error.linesAhead : 0;
+    const place = { file: path, line: known || !cutter ? undefined : cutter.line + ahead };
     throw new ContraflowError('SOURCE_FAILED', { message: known ?? messageOf(error), place }, { cause: error });
   }
 }

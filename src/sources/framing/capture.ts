@@ -1,13 +1,16 @@
 import type { RawMessage } from '../../storage/entries.js';
 import { timestampReader } from '../timestamp.js';
+import { legibleBytes } from './encoding.js';
 import type { Framer } from './framer.js';
-import { lineFramer } from './lines.js';
+import { isSpace, lineFramer, withoutBom } from './lines.js';
 
 const SPACE = 0x20;
 const readTimestamp = timestampReader();
 
 /** A line is `TIME TOPIC PAYLOAD`, as `mosquitto_sub -F '%U %t %p'` prints it. */
-export const captureFramer: Framer<never> = lineFramer((line): RawMessage => {
+export const captureFramer: Framer<never> = lineFramer((written): RawMessage => {
+  let line = withoutBom(written);
+  while (isSpace(line[0])) line = line.subarray(1);
   const timeEnd = line.indexOf(SPACE);
   const topicEnd = timeEnd < 0 ? -1 : findTopicEnd(line, timeEnd + 1);
   if (topicEnd <= timeEnd + 1) {
@@ -18,7 +21,10 @@ export const captureFramer: Framer<never> = lineFramer((line): RawMessage => {
   if (arrival === undefined) {
     return { payload: line, fault: `A capture line starts with a receive time, but found "${time.slice(0, 60)}"` };
   }
-  return { arrival, topic: line.subarray(timeEnd + 1, topicEnd), payload: line.subarray(topicEnd + 1) };
+  const topic = legibleBytes(line.subarray(timeEnd + 1, topicEnd));
+  const payload = line.subarray(topicEnd + 1);
+  // Anything but JSON may be binary, and is left as it is.
+  return { arrival, topic, payload: payload[0] === 0x7b || payload[0] === 0x5b ? legibleBytes(payload) : payload };
 });
 
 /** Topics may hold spaces, so the start of a JSON object or array marks the payload. Failing that, the first space. */

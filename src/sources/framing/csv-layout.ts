@@ -1,38 +1,116 @@
-/** Works out a CSV file's dialect and columns from its first row. */
-import { numberJson, splitCells } from './csv-cells.js';
+/** Works out a CSV file's dialect and columns from its first rows. */
+
+import { columnNames, findTableStart } from './csv-header.js';
+import { type DecimalMark, type NumberStyle, numberStyles } from './csv-numbers.js';
+import { readRow } from './csv-rows.js';
+import { legibleText } from './encoding.js';
+import { LineError } from './framer.js';
+import { LF, lineEnd } from './lines.js';
+
+export interface CsvSettings {
+  header?: boolean;
+  delimiter?: string;
+  decimal?: DecimalMark;
+}
 
 export interface CsvLayout {
   delimiter: string;
-  /** Left out until the first row has been read. */
-  columns?: string[];
+  columns: string[];
+  hasHeader: boolean;
+  numbers: NumberStyle[];
 }
 
-const DELIMITERS = [',', ';', '\t', '|'];
-
-/** Excel's `sep=;` line. */
-export function declaredDelimiter(text: string): string | undefined {
-  return /^"?sep=(.)"?$/i.exec(text)?.[1];
+export interface Preamble {
+  /** Where the rows of data start. */
+  end: number;
+  titles: number;
+  emptyRows: number;
+  /** Left out if the sample holds no row. */
+  layout?: CsvLayout;
 }
 
-export function guessDelimiter(text: string): string {
-  const unquoted = text.replace(/"[^"]*"/g, '');
-  const counts = DELIMITERS.map((delimiter) => unquoted.split(delimiter).length);
-  return DELIMITERS[counts.indexOf(Math.max(...counts))];
+interface SampleRow {
+  start: number;
+  end: number;
+  cells: string[];
 }
 
-/** A first row of which a third is numbers is data. Its columns are then named by index, from 0. */
-export function readColumns(text: string, delimiter: string): { columns: string[]; isHeader: boolean } {
-  const cells = splitCells(text, delimiter);
-  if (!cells) throw new Error('The header row opens a quote and does not close it');
-  const numbers = cells.filter((cell) => numberJson(cell, delimiter) !== undefined).length;
-  if (numbers * 3 >= cells.filter(Boolean).length) {
-    return { columns: cells.map((_, index) => String(index)), isHeader: false };
+/** Of two that fit equally well the earlier wins, since commas also stand in numbers and text. */
+const DELIMITERS = ['\t', ';', '|', ','];
+const SAMPLE_LINES = 200;
+const SAMPLE_BYTES = 256 * 1024;
+const SEP_LINE = /^\s*"?sep=(.)"?[,;\t ]*\r?(?:\n|$)/i;
+
+/** Reads what comes before the data, or gives `undefined` if that takes more bytes. */
+export function readPreamble(bytes: Buffer, at: number, last: boolean, settings: CsvSettings): Preamble | undefined {
+  const sampleEnd = endOfSample(bytes, at, last);
+  if (sampleEnd === undefined) return undefined;
+  const sample = bytes.subarray(0, sampleEnd);
+  const declared = SEP_LINE.exec(sample.toString('latin1', at, at + 64));
+  const from = at + (declared?.[0].length ?? 0);
+  const delimiter = settings.delimiter ?? declared?.[1] ?? guessDelimiter(sample, from);
+  const all = sampleRows(sample, from, delimiter);
+  const rows = all.filter(({ cells }) => cells.length > 0);
+  if (rows.length === 0) return { end: sampleEnd, titles: 0, emptyRows: all.length };
+
+  const table = rows.map(({ cells }) => cells);
+  const { index, isHeader, doubt } = findTableStart(table, settings.header);
+  const first = rows[index];
+  if (doubt) {
+    const message = `This row may be a header or data: ${doubt}. Set "header: true" or "header: false" on the source`;
+    throw new LineError(message, sample.subarray(at, first.start).filter((byte) => byte === LF).length);
   }
-  const names = new Set<string>();
-  for (const [index, cell] of cells.entries()) {
-    let name = cell || String(index);
-    while (names.has(name)) name = `${name}_${index}`;
-    names.add(name);
+  const data = table.slice(isHeader ? index + 1 : index);
+  const columns = columnNames(isHeader ? first.cells : Array(commonWidth(data).width).fill(''));
+  const numbers = numberStyles(data, columns.length, delimiter, settings.decimal);
+  const end = isHeader ? first.end : first.start;
+  const emptyRows = all.filter((row) => row.end <= end && row.cells.length === 0).length;
+  return { end, titles: index, emptyRows, layout: { delimiter, columns, hasHeader: isHeader, numbers } };
+}
+
+function endOfSample(bytes: Buffer, at: number, last: boolean): number | undefined {
+  let end = lineEnd(bytes, at, last);
+  for (let lines = 1; end !== undefined && lines < SAMPLE_LINES; lines++) {
+    const next = lineEnd(bytes, end, last);
+    if ((next ?? bytes.length) - at > SAMPLE_BYTES) break;
+    end = next;
   }
-  return { columns: [...names], isHeader: true };
+  return end;
+}
+
+/** A line with a stray quote is split as if it had none, so that it cannot be taken for a title and dropped. */
+function sampleRows(sample: Buffer, from: number, delimiter: string): SampleRow[] {
+  const rows: SampleRow[] = [];
+  for (let start = from; start < sample.length; start = rows[rows.length - 1].end) {
+    const { end = sample.length, cells } = readRow(sample, start, true, delimiter) ?? {};
+    const unquoted = (): string[] => legibleText(sample.subarray(start, end)).replaceAll('"', '').split(delimiter);
+    rows.push({ start, end, cells: cells ?? unquoted().map((cell) => cell.trim()) });
+  }
+  return rows;
+}
+
+/** The one that cuts the most rows into the same number of cells. */
+function guessDelimiter(sample: Buffer, from: number): string {
+  const text = legibleText(sample.subarray(from)).replace(/"[^"\n]*"/g, 'x');
+  // Beside another delimiter, commas that all stand between digits are decimal marks.
+  const onlyDecimalCommas = (line: string): boolean => /[\t;|]/.test(line) && !/(?<!\d),|,(?!\d)/.test(line);
+  const lines = text.split('\n').filter((line) => /[^\s,;|]/.test(line));
+  const scores = DELIMITERS.map((delimiter) => {
+    const telling = delimiter === ',' ? lines.filter((line) => !onlyDecimalCommas(line)) : lines;
+    const rows = telling.map((line) => line.trim().split(delimiter)).filter((cells) => cells.length > 1);
+    return delimiter === '\t' ? lines.filter((line) => line.trim().includes('\t')).length : commonWidth(rows).rows;
+  });
+  const best = Math.max(...scores);
+  return best === 0 ? ',' : DELIMITERS[scores.indexOf(best)];
+}
+
+function commonWidth(rows: string[][]): { width: number; rows: number } {
+  const counts = new Map<number, number>();
+  let best = { width: 0, rows: 0 };
+  for (const { length } of rows) {
+    const count = (counts.get(length) ?? 0) + 1;
+    counts.set(length, count);
+    if (count > best.rows) best = { width: length, rows: count };
+  }
+  return best;
 }

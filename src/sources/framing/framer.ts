@@ -7,6 +7,18 @@ export interface Frame<State> {
   message?: RawMessage;
   /** Set when it changes. It is plain JSON, and is kept in a file's position. */
   state?: State;
+  /** Counts of the rows in it that hold no record, by kind. */
+  passed?: Record<string, number>;
+}
+
+/** A fault that lies some lines after the start of the frame. */
+export class LineError extends Error {
+  constructor(
+    message: string,
+    readonly linesAhead: number,
+  ) {
+    super(message);
+  }
 }
 
 export interface Framer<State = unknown> {

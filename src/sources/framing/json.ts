@@ -1,4 +1,5 @@
 /** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
+import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
 import { isSpace, LF, lineContent, lineEnd } from './lines.js';
 
@@ -20,7 +21,7 @@ export const jsonFramer: Framer<Place> = {
 
 function item(bytes: Buffer, at: number, last: boolean): Frame<Place> | undefined {
   const value = scanValue(bytes, at);
-  if (value) return { end: value.end, message: { payload: bytes.subarray(at, value.end) } };
+  if (value) return { end: value.end, message: { payload: legibleBytes(bytes.subarray(at, value.end)) } };
   if (!last) return undefined;
   return { end: bytes.length, message: { payload: bytes.subarray(at), fault: 'The JSON array is cut short' } };
 }
@@ -38,7 +39,7 @@ function topLevel(bytes: Buffer, at: number, last: boolean): Frame<Place> | unde
       payload = bytes.subarray(at, end);
     }
   }
-  return { end, message: { payload }, state: 'lines' };
+  return { end, message: { payload: legibleBytes(payload) }, state: 'lines' };
 }
 
 /** Finds a value's end by its brackets. An object that starts where JSON allows none is taken as the next record. */

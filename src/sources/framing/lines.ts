@@ -1,4 +1,5 @@
 import type { RawMessage } from '../../storage/entries.js';
+import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
 
 export const LF = 0x0a;
@@ -24,7 +25,7 @@ export function lineContent(bytes: Buffer, at: number, end: number): Buffer | un
 }
 
 /** One message for each line that is not blank. */
-export function lineFramer(toMessage = (line: Buffer): RawMessage => ({ payload: line })): Framer<never> {
+export function lineFramer(toMessage = (line: Buffer): RawMessage => ({ payload: legibleBytes(line) })): Framer<never> {
   return {
     next(bytes, at, last): Frame<never> | undefined {
       const end = lineEnd(bytes, at, last);
