@@ -4,6 +4,7 @@ import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
 import { createScaler } from './scaler/live.js';
 import { createFileSink } from './sinks/file.js';
+import { HttpSink } from './sinks/http/index.js';
 import { createMqttSink } from './sinks/mqtt.js';
 import { createStdoutSink } from './sinks/stdout.js';
 import { createFileSource } from './sources/file/index.js';
@@ -21,6 +22,8 @@ const connectors: Connectors = {
     switch (spec.type) {
       case 'mqtt':
         return createMqttSink(spec, context);
+      case 'http':
+        return new HttpSink(spec);
       case 'file':
         return createFileSink(spec, context);
       case 'stdout':

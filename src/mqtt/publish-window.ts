@@ -3,6 +3,8 @@ import { ContraflowError, type ErrorCode } from '../errors.js';
 import type { Connection } from './connection.js';
 
 const LARGEST_WINDOW = 1024;
+/** Topic name invalid, packet too large, payload format invalid: no retry of the same message can succeed. */
+const FINAL_REFUSALS: unknown[] = [0x90, 0x95, 0x99];
 
 /**
  * Publishes in order, with no more unacknowledged than the broker allows. After a refusal
@@ -23,14 +25,25 @@ export class PublishWindow {
     void connection.closed.then((cause) => this.fail(`Lost the connection to ${broker}: ${cause}`));
   }
 
-  /** Resolves once the message is on its way. Those sent in one turn of the event loop leave in one write. */
-  async publish(topic: string, payload: string | Buffer, options: IClientPublishOptions): Promise<void> {
+  /**
+   * Resolves once the message is on its way. Those sent in one turn of the event loop leave in one write.
+   * With `onRejected`, a message that the broker refuses for good goes there, and fails nothing.
+   */
+  async publish(
+    topic: string,
+    payload: string | Buffer,
+    options: IClientPublishOptions,
+    onRejected?: (cause: string) => void,
+  ): Promise<void> {
     while (this.inFlight >= this.size && !this.failure) await this.progress();
     if (this.failure) throw this.failure;
     this.inFlight++;
     this.connection.client.publish(topic, payload, options, (error) => {
       if (!error) this.inFlight--;
-      else if (!this.connection.wire.destroyed) this.fail(`${this.broker} refused "${topic}": ${error.message}`);
+      else if (onRejected && 'code' in error && FINAL_REFUSALS.includes(error.code)) {
+        this.inFlight--;
+        onRejected(`${this.broker} refused "${topic}": ${error.message}`);
+      } else if (!this.connection.wire.destroyed) this.fail(`${this.broker} refused "${topic}": ${error.message}`);
       this.wake();
     });
   }

@@ -42,16 +42,29 @@ export interface FiniteSource {
 
 export type Source = LiveSource | FiniteSource;
 
+/** What a sink may tell the runtime during one `write`. */
+export interface Receipt {
+  /**
+   * The destination will never take this record, so it becomes a dead letter once it is settled or the write resolves.
+   * `cause` is logged; `detail`, such as the destination's own words, goes only into the dead letter.
+   */
+  reject(record: OutputRecord, cause: string, detail?: string): void;
+  /** The write's first `count` records are delivered or rejected, and will not be written again. */
+  settled(count: number): Promise<void>;
+  /** Why a sink that retries by itself is getting no further. It shows in the status until the next progress. */
+  waiting(problem: string): void;
+}
+
 /**
  * The runtime calls `open`, then `write` with one batch at a time, then `close`. After any rejection it calls
- * `close`, backs off, and starts again with a new sink from the first record whose `write` had not resolved.
+ * `close`, backs off, and starts again with a new sink from the first record that was not settled or written.
  * A mark is the sink's own note of how far it got. It is stored with the outbox's cursor, which may lag in a crash.
  */
 export interface Sink {
   /** Takes the stored mark. The mark that it returns is stored before the first write. */
   open(mark: string | undefined): Promise<string | undefined>;
-  /** Resolves, with a new mark, once the destination has every record. */
-  write(records: OutputRecord[]): Promise<string | undefined>;
+  /** Resolves, with a new mark, once the destination has every record that was not rejected. */
+  write(records: OutputRecord[], receipt: Receipt): Promise<string | undefined>;
   /** May be called during `open` or `write`, which must then settle soon. */
   close(): Promise<void>;
 }

@@ -142,6 +142,21 @@ export interface MqttSinkSpec extends MqttConnectionSpec {
   retain: boolean;
 }
 
+export interface HttpSinkSpec {
+  type: 'http';
+  from: EdgeSpec[];
+  url: string;
+  method: 'POST' | 'PUT' | 'PATCH';
+  headers: Record<string, string>;
+  /** `record` sends one record a request. */
+  body: 'array' | 'ndjson' | 'record';
+  /** The most records in one request. */
+  batchSize: number;
+  /** Sends each record as `{ id, record }`, in place of listing the ids in a header. */
+  envelope: boolean;
+  timeout: number;
+}
+
 export interface FileSinkSpec {
   type: 'file';
   from: EdgeSpec[];
@@ -153,4 +168,4 @@ export interface StdoutSinkSpec {
   from: EdgeSpec[];
 }
 
-export type SinkSpec = MqttSinkSpec | FileSinkSpec | StdoutSinkSpec;
+export type SinkSpec = MqttSinkSpec | HttpSinkSpec | FileSinkSpec | StdoutSinkSpec;

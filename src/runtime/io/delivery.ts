@@ -1,9 +1,11 @@
 /** One outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
 import { messageOf } from '../../errors.js';
-import type { Outbox } from '../../storage/contracts.js';
+import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
+import type { OutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Sink } from '../connectors.js';
 import { Condition } from './condition.js';
+import type { Rejection } from './rejections.js';
 
 const FIRST_BACKOFF_MS = 100;
 const MAX_BACKOFF_MS = 5000;
@@ -11,10 +13,16 @@ const MAX_BACKOFF_MS = 5000;
 const SETTLE_MS = 500;
 /** How long a sink may take to close before it is left behind. */
 const CLOSE_MS = 2000;
+const REJECTION_WARNING_MS = 60_000;
+
+/** `rejected` counts those of the `delivered` records that became dead letters. */
+type Cursor = OutboxCursor & { rejected?: number };
 
 export interface DeliveryOptions {
   outbox: Outbox;
   open: () => Sink;
+  /** Resolves once they are on disk as dead letters. */
+  keep: (rejections: Rejection[]) => Promise<void>;
   log: Logger;
 }
 
@@ -37,18 +45,26 @@ export class Delivery {
   private readonly unsubscribe: () => void;
   private readonly running: Promise<void>;
   private open: () => Sink;
+  private readonly keep: DeliveryOptions['keep'];
+  private warnedAt = Number.NEGATIVE_INFINITY;
   private replaced = false;
   private backoffMs = 0;
   private closing = false;
   private stopping: Promise<void> | undefined;
   private deadline = Number.POSITIVE_INFINITY;
 
-  constructor({ outbox, open, log }: DeliveryOptions) {
+  constructor({ outbox, open, keep, log }: DeliveryOptions) {
+    this.keep = keep;
     this.outbox = outbox;
     this.open = open;
     this.log = log;
     this.unsubscribe = outbox.onSynced(() => this.changed.notify());
     this.running = this.run();
+  }
+
+  /** How many records the destination has ever refused for good. */
+  get rejected(): number {
+    return (this.outbox.cursor as Cursor).rejected ?? 0;
   }
 
   /** Records whose write has not resolved go to the new sink. */
@@ -112,7 +128,7 @@ export class Delivery {
       attempt.sink = this.open();
       const opened = await attempt.sink.open(outbox.cursor.mark);
       if (attempt.abandoned) return;
-      if (opened !== outbox.cursor.mark) outbox.advance({ delivered: outbox.cursor.delivered, mark: opened });
+      if (opened !== outbox.cursor.mark) outbox.advance({ ...outbox.cursor, mark: opened });
       await outbox.saveCursor();
       if (this.caughtUp && !attempt.retired) this.working();
       for (;;) {
@@ -121,10 +137,7 @@ export class Delivery {
         const from = outbox.cursor.delivered;
         const records = await outbox.read(from);
         if (attempt.retired) return;
-        const mark = await attempt.sink.write(records);
-        if (attempt.abandoned) return;
-        outbox.advance({ delivered: from + records.length, mark });
-        this.working();
+        await this.write(attempt, attempt.sink, from, records);
       }
     } catch (error) {
       if (!attempt.retired) this.failing(error);
@@ -132,6 +145,37 @@ export class Delivery {
       attempt.finished = true;
       this.changed.notify();
     }
+  }
+
+  private async write(attempt: Attempt, sink: Sink, from: number, records: OutputRecord[]): Promise<void> {
+    const rejections = new Map<OutputRecord, Rejection>();
+    let settled = 0;
+    const settle = async (count: number, mark: string | undefined): Promise<void> => {
+      if (attempt.abandoned) return;
+      const due = rejections.size
+        ? records.slice(settled, count).flatMap((record) => rejections.get(record) ?? [])
+        : [];
+      settled = count;
+      // The dead letter comes first, so a crash may repeat it but cannot lose it.
+      if (due.length > 0) await this.keep(due);
+      if (attempt.abandoned) return;
+      const cursor: Cursor = { ...this.outbox.cursor, delivered: from + count, mark };
+      if (due.length > 0) cursor.rejected = this.rejected + due.length;
+      this.outbox.advance(cursor);
+      if (due.length > 0) await this.outbox.saveCursor();
+      this.working();
+    };
+    const mark = await sink.write(records, {
+      reject: (record, cause, detail) => {
+        rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause });
+        this.warnOfRejection(cause);
+      },
+      settled: (count) => settle(count, this.outbox.cursor.mark),
+      waiting: (problem) => {
+        if (!attempt.retired) this.report(problem);
+      },
+    });
+    await settle(records.length, mark);
   }
 
   private async retire(attempt: Attempt): Promise<void> {
@@ -164,10 +208,20 @@ export class Delivery {
     this.changed.notify();
   }
 
-  private failing(error: unknown): void {
-    const problem = messageOf(error);
+  private warnOfRejection(problem: string): void {
+    if (performance.now() - this.warnedAt < REJECTION_WARNING_MS) return;
+    this.warnedAt = performance.now();
+    this.log.warn({ problem }, 'The destination refuses some records; they are kept as dead letters');
+  }
+
+  private report(problem: string): void {
     if (this.problem === undefined) this.log.warn({ problem }, 'The sink is failing; its records wait on disk');
     this.problem = problem;
+    this.changed.notify();
+  }
+
+  private failing(error: unknown): void {
+    this.report(messageOf(error));
     this.backoffMs = Math.min(MAX_BACKOFF_MS, Math.max(FIRST_BACKOFF_MS, this.backoffMs * 2));
   }
 }

@@ -5,6 +5,7 @@ import type { SinkSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { Delivery } from './delivery.js';
+import { keepRejections, type Rejection } from './rejections.js';
 
 type PlannedSink = Plan['retiredSinks'][number];
 
@@ -40,7 +41,9 @@ export class Outlets {
       const settings = [{ ...spec, from: [] } satisfies SinkSpec, context.broker];
       const running = this.deliveries.get(id);
       if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
-      const delivery = running?.delivery ?? new Delivery({ outbox, open, log: context.log });
+      const keep = (rejections: Rejection[]): Promise<void> =>
+        keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
+      const delivery = running?.delivery ?? new Delivery({ outbox, open, keep, log: context.log });
       this.deliveries.set(id, { delivery, settings });
     }
   }
@@ -59,6 +62,11 @@ export class Outlets {
 
   problem(id: number): string | undefined {
     return this.deliveries.get(id)?.delivery.problem;
+  }
+
+  /** How many of the records behind the sink's cursor became dead letters. */
+  rejected(id: number): number {
+    return this.deliveries.get(id)?.delivery.rejected ?? 0;
   }
 
   async drained(): Promise<void> {

@@ -1,6 +1,7 @@
 import type { SinkSpec } from '../spec.js';
 import { topicTemplateProblem } from '../topic-pattern.js';
 import { edges } from './edges.js';
+import { httpSink } from './http-sink.js';
 import { mqttConnection, mqttConnectionRules, payloadFormat } from './mqtt.js';
 import { byType, flag, mapping, oneOf, type Schema, text } from './values.js';
 
@@ -19,4 +20,4 @@ const mqtt = mapping(
 const file = mapping({ type: oneOf(['file']), from: edges, path: text('the path of a file') });
 const stdout = mapping({ type: oneOf(['stdout']), from: edges });
 
-export const sink: Schema<SinkSpec> = byType<SinkSpec>({ mqtt, file, stdout });
+export const sink: Schema<SinkSpec> = byType<SinkSpec>({ mqtt, http: httpSink, file, stdout });

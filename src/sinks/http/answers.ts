@@ -1,0 +1,40 @@
+/** What a server's answer means, in words that hold no secret. */
+import { STATUS_CODES } from 'node:http';
+import { unescape as percentDecode } from 'node:querystring';
+import type { HttpSinkSpec } from '../../workflow/spec.js';
+
+const EXCERPT_LENGTH = 300;
+/** Anything shorter is no secret, and hiding it would garble the text. */
+const SHORTEST_SECRET = 4;
+
+const HINTS: Record<number, string> = {
+  401: 'check the credentials in "headers" or "url"',
+  403: 'check the credentials in "headers" or "url"',
+  404: 'check "url"',
+  405: 'check "method"',
+  415: 'check "body"',
+  431: 'lower "batchSize", or set "envelope: true"',
+};
+
+/** Whether the status faults what was sent, rather than the server or the sink's settings. */
+export function faultsContent(status: number): boolean {
+  return status === 400 || status === 409 || status === 413 || status === 422;
+}
+
+export function describeStatus(origin: string, status: number): string {
+  const hint = status >= 300 && status < 400 ? 'redirects are not followed, so check "url"' : HINTS[status];
+  return `${origin} answered ${status} ${STATUS_CODES[status] ?? ''}`.trim() + (hint ? `; ${hint}` : '');
+}
+
+/** The start of an answer's body. Servers often quote the request, so its address and headers are hidden. */
+export function excerpt(text: string, spec: HttpSinkSpec): string {
+  const { username, password, pathname, search } = new URL(spec.url);
+  const written = [username, password, ...pathname.split('/'), ...search.split(/[?&=]/)];
+  const basic = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
+  const ofHeaders = Object.values(spec.headers).flatMap((value) => value.split(/[\s;,=]+/));
+  const secrets = [...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders]
+    .filter((secret) => secret.length >= SHORTEST_SECRET)
+    .sort((a, b) => b.length - a.length);
+  const hidden = secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), text);
+  return hidden.slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
+}

@@ -1,0 +1,68 @@
+/** No message here quotes the address or a header's value, since either may hold a secret. */
+import { z } from 'zod';
+import type { HttpSinkSpec } from '../spec.js';
+import { edges } from './edges.js';
+import { choose, duration, flag, integer, isRecord, mapping, named, oneOf, type Schema, scalar } from './values.js';
+
+const URL_FORM = 'an address such as https://host/path';
+const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const OWN_HEADERS = ['content-length', 'transfer-encoding', 'contraflow-ids'];
+
+const url = scalar(URL_FORM, (value, refuse) => {
+  const parsed = URL.canParse(value) ? new URL(value) : undefined;
+  if (!parsed || !/^https?:$/.test(parsed.protocol)) return refuse('is not an HTTP address', `It takes ${URL_FORM}.`);
+  try {
+    decodeURIComponent(`${parsed.username}:${parsed.password}`);
+  } catch {
+    return refuse('has a stray "%" in its user name or password', 'Write it as %25.');
+  }
+  return value.trim();
+});
+
+// A token read from a file often ends with a line feed.
+const headerValue = scalar('text', (value, refuse) =>
+  /^[\t -~]*$/.test(value.trim()) ? value.trim() : refuse('holds a line break or a character outside ASCII'),
+);
+
+const headers = choose((input, refuse): Schema<Record<string, string>> => {
+  if (!isRecord(input)) {
+    refuse('is not a map', `It takes ${HEADERS_FORM}.`);
+    return z.any();
+  }
+  const names = Object.keys(input);
+  if (!names.every((name) => HEADER_NAME.test(name))) {
+    refuse('holds a name that no header can have', `It takes ${HEADERS_FORM}, with a space after each colon.`);
+    return z.any();
+  }
+  for (const name of names.filter((given) => OWN_HEADERS.includes(given.toLowerCase()))) {
+    refuse('is set by the sink', 'Remove it.', [name]);
+  }
+  return named(headerValue, HEADERS_FORM);
+});
+
+const timeout = choose((input, refuse) => {
+  if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 30s.');
+  return duration('1h');
+});
+
+export const httpSink: Schema<HttpSinkSpec> = mapping(
+  {
+    type: oneOf(['http']),
+    from: edges,
+    url,
+    method: oneOf(['post', 'put', 'patch'])
+      .transform((method) => method.toUpperCase() as HttpSinkSpec['method'])
+      .prefault('post'),
+    headers: headers.prefault({}),
+    body: oneOf(['array', 'ndjson', 'record']).default('array'),
+    batchSize: integer(1, 10_000).prefault('100'),
+    envelope: flag.default(false),
+    timeout: timeout.prefault('30s'),
+  },
+  (given, refuse) => {
+    if (String(given.body).toLowerCase() === 'record' && Number(given.batchSize) > 1) {
+      refuse('has no effect with "body: record"', 'Remove it, or set body to array or ndjson.', ['batchSize']);
+    }
+  },
+);
