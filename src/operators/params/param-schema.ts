@@ -5,11 +5,8 @@ import type { Param } from './param.js';
 
 export type ParamsOf<Shape extends Record<string, Param<unknown>>> = { [Name in keyof Shape]: ReturnType<Shape[Name]> };
 
-// With a bare function type, TypeScript would type the service's other callbacks before it had inferred the params.
-export interface ParamSchema<P> {
-  (given: Params): P;
-  readonly names: readonly string[];
-}
+// An intersection, since with a plain function type TypeScript types `pipeline` before it has inferred the params.
+export type ParamSchema<P> = ((given: Params) => P) & { readonly names: readonly string[] };
 
 /** Makes a service's `params` function. It fills in defaults, and reports every fault at once. */
 export function paramSchema<Shape extends Record<string, Param<unknown>>>(shape: Shape): ParamSchema<ParamsOf<Shape>> {
