@@ -42,6 +42,8 @@ export interface ReplicaScope {
   declareBroadcast(name: string): void;
   declareConcurrency(concurrency: number): void;
   waited(replicaMs: number): void;
+  /** A change is waiting for the records in flight. */
+  readonly hurried: boolean;
   /** A value reached the operator outside any turn. */
   stray(operator: string, value: unknown): void;
 }

@@ -16,6 +16,11 @@ export interface CallContext {
 }
 
 const LONGEST_TIMER = 2 ** 31 - 1;
+const TIMEOUTS_OF_AN_OUTAGE = 3;
+
+function timeoutError(message: string): Error {
+  return Object.assign(new Error(message), { name: 'TimeoutError' });
+}
 
 /** One value on its way through. They form a list in input order. */
 class Call<In> {
@@ -61,6 +66,13 @@ export function mapAsync<In, Out>(
     let waiting: Call<In> | undefined;
     let newest: Call<In> | undefined;
     let running = 0;
+    let timeoutsInARow = 0;
+
+    // Were each queued record to wait out its timeout, the deployment that ends an outage could wait for hours.
+    function attempt(value: In, context: CallContext): PromiseLike<Out> | Out {
+      if (timeoutsInARow < TIMEOUTS_OF_AN_OUTAGE || !replica.hurried) return project(value, context);
+      throw timeoutError('mapAsync gave up: its calls were timing out, and a change was waiting');
+    }
 
     function start(call: Call<In>): void {
       const context = new LazySignal();
@@ -77,14 +89,17 @@ export function mapAsync<In, Out>(
         emitSettled();
       };
       const timer = setTimeout(() => {
-        const error = new Error(`mapAsync timed out after ${timeoutMs} ms`);
-        error.name = 'TimeoutError';
+        const error = timeoutError(`mapAsync timed out after ${timeoutMs} ms`);
+        timeoutsInARow++;
         context.abort(error);
         settle(true, error);
       }, timeoutMs);
       running++;
-      new Promise<Out>((resolve) => resolve(call.hold.live ? project(call.value, context) : (undefined as Out))).then(
-        (result) => settle(false, result),
+      new Promise<Out>((resolve) => resolve(call.hold.live ? attempt(call.value, context) : (undefined as Out))).then(
+        (result) => {
+          if (!call.settled && call.hold.live) timeoutsInARow = 0;
+          settle(false, result);
+        },
         (error) => settle(true, error),
       );
     }

@@ -7,7 +7,7 @@ export interface StoredPlan {
   seq: number;
   plan: Plan;
   /** The workflow file as it was last read, to tell at a restart what was edited since. */
-  file: Blueprint;
+  file: Blueprint & { folder?: string };
 }
 
 const nameOf = (plan: Plan): string => String(plan.revision).padStart(10, '0');

@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import { dirname, resolve } from 'node:path';
 import { ContraflowError, formatProblem } from '../errors.js';
 import { openDataDirectory } from '../storage/data-directory.js';
 import { type Logger, silentLogger } from '../telemetry/logger.js';
@@ -32,7 +33,7 @@ export async function createRuntime(options: RuntimeOptions, parts: Parts): Prom
     return stopping;
   };
   try {
-    await whileHeld((run, index) => run.start(specs[index]));
+    await whileHeld((run, index) => run.start(specs[index], folderOf(options.workflows[index])));
   } catch (error) {
     await stop().catch(() => {});
     throw error;
@@ -54,6 +55,10 @@ export async function createRuntime(options: RuntimeOptions, parts: Parts): Prom
       return { ready: workflows.every((workflow) => workflow.ready), workflows };
     },
   };
+}
+
+function folderOf(workflow: string | WorkflowSpec): string | undefined {
+  return typeof workflow === 'string' ? dirname(resolve(workflow)) : undefined;
 }
 
 async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Promise<WorkflowSpec[]> {

@@ -75,7 +75,7 @@ export class WorkflowRun {
     return Math.max(this.plans.last?.seq ?? 1, ...stored);
   }
 
-  async start(spec: WorkflowSpec): Promise<void> {
+  async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
     const { directory, connectors, tuning, maxWorkers } = this.environment;
     const failed = (error: Error): void => this.fail(error);
     const storage = await directory.workflow(this.name, failed);
@@ -86,7 +86,7 @@ export class WorkflowRun {
     this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
     const [checkpoint, opening] = await Promise.all([
       checkpoints.latest(),
-      openingPlan(spec, this.plans.last, this.shelf, this.log),
+      openingPlan(spec, folder, this.plans.last, this.shelf, this.log),
     ]);
     for (const { plan } of this.plans.stored) await this.outlets.open(plan);
     if (opening) {
@@ -157,6 +157,7 @@ export class WorkflowRun {
       });
     }
     const seq = this.coordinator.position;
+    this.coordinator.crew.hurry();
     await this.plans.append({ seq, plan, file }).catch((error) => this.fail(error));
     this.changed.notify();
     const stored = 'The change is stored, and applies from the next start.';

@@ -99,3 +99,18 @@ test('a source drops what its dedupe fields have seen, and counts it', async () 
   expect(readLines(folder).map(({ i }) => i)).toEqual([1, 2, 3]);
   expect(status.sources[0]).toMatchObject({ in: 5, out: 3, skipped: { duplicate: 2 } });
 });
+
+test('a deployment does not wait out the timeout of every record queued for a silent backend', async () => {
+  const call = `mapAsync((r) => (r.hang ? new Promise(() => {}) : r), { timeout: '500ms' })`;
+  const folder = scratch({
+    'workflow.yaml': oneService(undefined, ', replicas: 1'),
+    'count.ts': service(call),
+    'v2.ts': service(''),
+  });
+  const { workflow, send, settled, service: status } = await start(folder, { tuning: { epochSize: () => 5000 } });
+  await send(Array(2000).fill({ hang: true }));
+  await workflow.deploy('count', { file: join(folder, 'v2.ts') });
+  await send([{ hang: true }]);
+  await settled();
+  expect(status('count')).toMatchObject({ in: 2001, out: 1, deadLetters: { timeout: 2000 } });
+});

@@ -2,7 +2,7 @@ import { appendFileSync, cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ndjson, readLines, runToEnd, start } from '../support/runtime.js';
-import { scratch } from '../support/scratch.js';
+import { scratch, until } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';
 
 const seen = (folder: string) => readLines(folder).map(({ n, version }) => `${n}@${version}`);
@@ -116,4 +116,25 @@ test('several workflows share a process and nothing else', async () => {
   await runtime.stop();
   expect(seen(folder)).toEqual(['1@1', '2@1']);
   expect(readFileSync(join(folder, 'other.ndjson'), 'utf8')).toBe('{"vehicle":"a","n":1,"version":"1"}\n');
+});
+
+test('a project that is moved keeps its deployed version and its place in its files', async () => {
+  const workflow = oneService()
+    .replace('sources:', 'sources:\n  old: { type: file, path: in.ndjson }')
+    .replace('[in]', '[in, old]');
+  const files = {
+    'workflow.yaml': workflow,
+    'count.ts': counter(1),
+    'v2.ts': counter(2),
+    'in.ndjson': ndjson([{ vehicle: 'a' }]),
+  };
+  const folder = scratch(files);
+  const first = await start(folder);
+  await until(() => seen(folder).length === 1);
+  await first.workflow.deploy('count', { file: join(folder, 'v2.ts') });
+  await first.runtime.stop();
+  const moved = scratch();
+  cpSync(folder, moved, { recursive: true });
+  await sendOneAndStop(moved);
+  expect(seen(moved)).toEqual(['1@1', '2@2']);
 });

@@ -1,3 +1,4 @@
+import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem } from '../../errors.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -12,13 +13,15 @@ import { compileBlueprint, propose } from './planner.js';
 /** The plan to store at a start, if the workflow file is new or was edited since it was last read. */
 export async function openingPlan(
   spec: WorkflowSpec,
-  stored: StoredPlan | undefined,
+  folder: string | undefined,
+  last: StoredPlan | undefined,
   shelf: BundleShelf,
   log: Logger,
 ): Promise<Omit<StoredPlan, 'seq'> | undefined> {
+  const stored = last && movedTo(folder, last);
   try {
-    const file = await compileBlueprint(spec, shelf);
-    if (stored && isDeepStrictEqual(file, stored.file)) return undefined;
+    const file = { ...(await compileBlueprint(spec, shelf)), ...(folder && { folder }) };
+    if (isDeepStrictEqual(file, last?.file)) return undefined;
     const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
     const { plan, warnings } = await propose(stored?.plan, wanted, shelf);
     for (const warning of warnings) log.warn({}, formatProblem(warning));
@@ -31,4 +34,13 @@ export async function openingPlan(
     log.error({ problem: error.message }, 'The edits since the last run are refused; the stored plan runs instead');
     return undefined;
   }
+}
+
+/** Stored paths are absolute. If the workflow's folder has moved, those within it move too, and count as no edit. */
+function movedTo(folder: string | undefined, stored: StoredPlan): StoredPlan {
+  const before = stored.file.folder;
+  if (before === undefined || folder === undefined || before === folder) return stored;
+  return JSON.parse(JSON.stringify(stored), (_key, value: unknown) =>
+    typeof value === 'string' && value.startsWith(before + sep) ? folder + value.slice(before.length) : value,
+  ) as StoredPlan;
 }

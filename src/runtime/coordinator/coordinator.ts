@@ -162,6 +162,7 @@ export class Coordinator {
     this.watermarks = this.clock.follow(plan, setup.topology);
     await this.crew.install(this.setup, setup, { watermarks: this.watermarks, nextEpoch: this.flight.nextEpoch });
     this.staged = undefined;
+    if (plan !== this.options.plans.latest) this.crew.hurry();
     this.pausedMs = performance.now() - began;
     this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
   }

@@ -73,6 +73,10 @@ export class Crew {
     for (const worker of before.assignment.workers) this.thread(worker).tell('resize', [after.assignment]);
   }
 
+  hurry(): void {
+    for (const { thread } of this.members.values()) thread.tell('hurry', []);
+  }
+
   async stop(): Promise<void> {
     this.stopped = true;
     await Promise.all([...this.members.values()].map(({ thread }) => thread.stop()));

@@ -156,7 +156,7 @@ export class Batch {
 }
 
 function grown(numbers: Float64Array): Float64Array {
-  const larger = new Float64Array(Math.max(64, numbers.length * 4));
+  const larger = new Float64Array(Math.max(8, numbers.length * 8));
   larger.set(numbers);
   return larger;
 }

@@ -27,57 +27,63 @@ export interface Job {
 // Timers of one key take consecutive ranges of emission indexes.
 const EMISSIONS_PER_TIMER = 2 ** 24;
 
-/** Lays the committed turns' output out in path order. */
-export function collectOutcome(job: Job, program: Program, records: Turn[], timers: Turn[]): Outcome {
-  const outcome = new Outcome();
-  const { input, node } = job;
-  const hop = hopBase(node);
-  let row = 0;
-  const afterRecord: PathWriter = {
-    write: (output, index) => output.follow(input, row).step(hop + index),
-    id: (index) => `${input.id(row)}-${node.id}.${index}`,
-  };
-  for (const turn of records) {
-    row = turn.row;
-    collect(turn, afterRecord);
+/** Lays committed turns' output out in path order: records in the order of their rows, then timers. */
+export class OutcomeBuilder {
+  readonly outcome = new Outcome();
+  private readonly main = this.outcome.output();
+  private readonly hop: number;
+
+  constructor(
+    private readonly job: Job,
+    private readonly program: Program,
+  ) {
+    this.hop = hopBase(job.node);
   }
 
-  const fired = timers.map((turn) => ({ turn, firing: turn.firing as Firing, hash: hash52(turn.key) }));
-  fired.sort((a, b) => a.firing.orderTime - b.firing.orderTime || a.hash - b.hash || a.firing.index - b.firing.index);
-  for (const { turn, firing, hash } of fired) {
-    const path = (index: number): number[] => [
-      job.tick?.seq ?? 0,
-      timerMark(node),
-      firing.orderTime,
-      hash,
-      firing.index * EMISSIONS_PER_TIMER + index,
-    ];
-    collect(turn, {
-      write: (output, index) => path(index).reduce((batch, element) => batch.step(element), output),
-      id: (index) => pathId(path(index)),
-    });
+  addRecord(turn: Turn): void {
+    this.outcome.tally.in++;
+    this.add(turn, undefined);
   }
-  outcome.tally.out = outcome.output().length;
-  return outcome;
 
-  function collect(turn: Turn, path: PathWriter): void {
-    if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, path.id(0), program));
+  addTimers(turns: Turn[]): void {
+    const { node, tick } = this.job;
+    const fired = turns.map((turn) => ({ turn, firing: turn.firing as Firing, hash: hash52(turn.key) }));
+    fired.sort((a, b) => a.firing.orderTime - b.firing.orderTime || a.hash - b.hash || a.firing.index - b.firing.index);
+    for (const { turn, firing, hash } of fired) {
+      this.add(turn, [tick?.seq ?? 0, timerMark(node), firing.orderTime, hash, firing.index * EMISSIONS_PER_TIMER]);
+    }
+  }
+
+  /** `timerPath` is that of a timer's first emission. */
+  private add(turn: Turn, timerPath: number[] | undefined): void {
+    const { outcome, program, job } = this;
+    if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, 0), program));
+    if (!turn.emissions) return;
     let index = 0;
-    for (const { name, kind, value, time } of turn.emissions ?? []) {
+    for (const { name, kind, value, time } of turn.emissions) {
       if (kind === 'skip') count(outcome.tally.skipped, name);
-      else if (name === MAIN_OUTPUT || node.sideOutputs.includes(name)) {
-        path.write(outcome.output(name), index++).push(value, time);
+      else if (name === MAIN_OUTPUT || job.node.sideOutputs.includes(name)) {
+        const output = name === MAIN_OUTPUT ? this.main : outcome.output(name);
+        if (timerPath) for (const element of emissionOf(timerPath, index++)) output.step(element);
+        else output.follow(job.input, turn.row).step(this.hop + index++);
+        output.push(value, time);
+        if (name === MAIN_OUTPUT) outcome.tally.out++;
       } else {
         const error = `the record is ${name}, and nothing reads ${program.name}.${name}`;
-        outcome.reject({ ...letterOf(turn, path.id(index++), program), reason: name, error, time, record: value });
+        const letter = letterOf(turn, this.idOf(turn, timerPath, index++), program);
+        outcome.reject({ ...letter, reason: name, error, time, record: value });
       }
     }
   }
+
+  private idOf(turn: Turn, timerPath: number[] | undefined, index: number): string {
+    const { input, node } = this.job;
+    return timerPath ? pathId(emissionOf(timerPath, index)) : `${input.id(turn.row)}-${node.id}.${index}`;
+  }
 }
 
-interface PathWriter {
-  write(output: Batch, emissionIndex: number): Batch;
-  id(emissionIndex: number): string;
+function emissionOf(timerPath: number[], index: number): number[] {
+  return timerPath.with(4, timerPath[4] + index);
 }
 
 function letterOf(turn: Turn, id: string, program: Program): Omit<DeadLetter, 'reason' | 'error'> {

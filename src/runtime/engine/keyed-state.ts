@@ -66,6 +66,13 @@ export function findCell(cells: readonly Cell[], name: string): Cell | undefined
   return undefined;
 }
 
+function replaced(cells: readonly Cell[], name: string, cell: Cell | undefined): Cell[] {
+  const copy: Cell[] = [];
+  for (const other of cells) if (other.name !== name) copy.push(other);
+  if (cell) copy.push(cell);
+  return copy;
+}
+
 /** The key groups of one service that one worker owns. A swap hands it to the new version as it is. */
 export class KeyedState {
   readonly broadcast = new KeyEntry('', BROADCAST_GROUP);
@@ -96,7 +103,7 @@ export class KeyedState {
   set(entry: KeyEntry, name: string, cell: Cell | undefined): void {
     const cells = entry.cells;
     if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) entry.cells = [cell];
-    else entry.cells = cells.filter((other) => other.name !== name).concat(cell ?? []);
+    else entry.cells = replaced(cells, name, cell);
     this.unsaved.add(entry);
     if (cell) this.schedule(entry, dueOf(cell));
   }

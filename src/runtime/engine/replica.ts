@@ -10,6 +10,9 @@ export interface Stray {
   problem?: string;
 }
 
+/** Holds for the whole thread. */
+export const urgency = { hurried: false };
+
 export interface ReplicaListener {
   waited(replicaMs: number): void;
   stray(stray: Stray): void;
@@ -89,6 +92,10 @@ export class Replica implements ReplicaScope {
 
   declareConcurrency(concurrency: number): void {
     this.concurrency += concurrency;
+  }
+
+  get hurried(): boolean {
+    return urgency.hurried;
   }
 
   waited(replicaMs: number): void {

@@ -1,5 +1,5 @@
 import { BroadcastState } from './broadcast-state.js';
-import { collectOutcome, type Job } from './job.js';
+import { type Job, OutcomeBuilder } from './job.js';
 import { groupOf } from './key-groups.js';
 import { KeyLanes } from './key-lanes.js';
 import { type Cell, type KeyEntry, KeyedState } from './keyed-state.js';
@@ -9,6 +9,7 @@ import { takeTimer } from './timers.js';
 import { type Firing, Turn, type TurnHost } from './turn.js';
 
 class OpenJob {
+  /** Those that may await. Others are collected at once, so that they die young. */
   readonly records: Turn[] = [];
   readonly timers: Turn[] = [];
   /** Turns not yet committed. */
@@ -19,6 +20,7 @@ class OpenJob {
 
   constructor(
     readonly job: Job,
+    readonly builder: OutcomeBuilder,
     private readonly state: KeyedState,
   ) {}
 
@@ -79,7 +81,7 @@ export class Runner implements TurnHost {
 
   /** A keyed service finishes jobs in order; a stateless one in any order. */
   submit(job: Job): void {
-    this.jobs.push(new OpenJob(job, this.state));
+    this.jobs.push(new OpenJob(job, new OutcomeBuilder(job, this.program), this.state));
     this.advance();
   }
 
@@ -122,9 +124,10 @@ export class Runner implements TurnHost {
     this.advancing = true;
     for (let finished = this.work(); finished; finished = this.work()) {
       const began = performance.now();
-      const { job, records, timers } = finished;
-      const outcome = collectOutcome(job, this.program, records, timers);
-      outcome.tally.in = records.length;
+      const { job, builder, records, timers } = finished;
+      for (const turn of records) builder.addRecord(turn);
+      builder.addTimers(timers);
+      const { outcome } = builder;
       outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
       outcome.tally.waitMs = this.waitMs;
       this.cpuMs = this.waitMs = 0;
@@ -158,10 +161,10 @@ export class Runner implements TurnHost {
       turn.row = row;
       turn.value = input.values[row];
       turn.input = input.inputOf(row);
-      if (this.admit(turn)) {
-        open.records.push(turn);
-        this.start(turn, open);
-      } else if (this.leads) open.records.push(turn);
+      if (this.admit(turn)) this.start(turn, open);
+      else if (!this.leads) continue;
+      if (this.concurrency > 0) open.records.push(turn);
+      else open.builder.addRecord(turn);
     }
   }
 

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { basename } from 'node:path';
 import type { Problem } from '../../errors.js';
 
 /** A service compiled to one CommonJS module. It requires only `contraflow`, `rxjs` and Node's own modules. */
@@ -11,6 +12,11 @@ export interface Bundle {
   warnings: Problem[];
 }
 
+/** Leaves folders out, so that a project that is moved keeps its hashes. */
 export function bundleHash({ file, code, map }: Bundle): string {
-  return createHash('sha256').update(`${file}\0${code}\0${map}`).digest('hex').slice(0, 32);
+  const positions = /"mappings":\s*"([^"]*)"/.exec(map)?.[1];
+  return createHash('sha256')
+    .update(`${basename(file)}\0${code}\0${positions}`)
+    .digest('hex')
+    .slice(0, 32);
 }

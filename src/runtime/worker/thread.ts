@@ -4,6 +4,7 @@ import { bundlesOf } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
 import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
+import { urgency } from '../engine/replica.js';
 import type { Bundle } from '../modules/bundle.js';
 import { Host } from './host.js';
 import { inspectService } from './inspect.js';
@@ -21,6 +22,8 @@ export interface ThreadCalls {
   inspect: typeof inspectService;
   release(table: number, groups: number[]): Uint8Array;
   install(installation: Installation): void;
+  /** Lasts until the next plan is installed. */
+  hurry(): void;
   resize(assignment: Assignment): void;
   begin(header: EpochHeader): void;
   tick(epoch: number, watermarks: Watermarks): void;
@@ -65,8 +68,12 @@ export function serveThread(codecs: Codecs): void {
     inspect: inspectService,
     release: (table, groups) => host.shares.table(table)?.release(groups) ?? new Uint8Array(0),
     install(installation) {
+      urgency.hurried = false;
       host.install(installation);
       modules.keepOnly(bundlesOf(installation.plan));
+    },
+    hurry() {
+      urgency.hurried = true;
     },
     resize: (assignment) => host.resize(assignment),
     begin: (header) => host.begin(header),
