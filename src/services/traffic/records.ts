@@ -67,7 +67,7 @@ export interface Detection {
   length?: number;
   kind?: string;
   camera?: string;
-  /** Not known to be a probe: it counts towards the mix of classes, but not towards flow and density. */
+  /** A camera saw it and could not name it. */
   anonymous?: true;
 }
 

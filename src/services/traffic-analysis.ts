@@ -1,0 +1,116 @@
+// Edie's definitions over a region of road length L and duration T, in which vehicles travel d and spend t:
+// flow = d / LT, density = t / LT, speed = d / t.
+import { defineService, h3Centre, h3EdgeM, keyedProcess, param, paramSchema, withBroadcast } from 'contraflow';
+import { DIRECTIONS, resolutionOf } from './traffic/grid.js';
+import { rounded } from './traffic/numbers.js';
+import type { ClassifiedVehicle, Movement, RoadWeather, TrafficState } from './traffic/records.js';
+import { emptyTally, type Tally, withClass, withMovement } from './traffic/tally.js';
+import { HEAVY } from './traffic/vehicle-classes.js';
+import { type WeatherMap, weatherAt, withReport } from './traffic/weather-map.js';
+
+const schema = paramSchema({
+  window: param.duration('30s'),
+  penetration: param.number({ default: 1, min: 0.0001, max: 1 }),
+  roadLength: param.number({ default: 0, min: 0 }),
+});
+type Settings = ReturnType<typeof schema>;
+type Observation = Movement | ClassifiedVehicle;
+
+/** The mean length of a straight line across a hexagon (π × area / perimeter), in edges. */
+const MEAN_CHORD = (Math.PI * Math.sqrt(3)) / 4;
+
+function mixOf({ classes }: Tally): Pick<TrafficState, 'pcu' | 'heavyShare'> {
+  const known = classes.filter((vehicle) => vehicle.class !== 'unknown');
+  if (known.length === 0) return { pcu: 1, heavyShare: 0 };
+  return {
+    pcu: rounded(known.reduce((sum, { pcu }) => sum + pcu, 0) / known.length),
+    heavyShare: rounded(known.filter((vehicle) => HEAVY.includes(vehicle.class)).length / known.length),
+  };
+}
+
+function measure(cell: string, tally: Tally, { penetration, roadLength }: Settings): TrafficState[] {
+  const { start, end } = tally;
+  const length = roadLength || MEAN_CHORD * h3EdgeM(resolutionOf(cell));
+  const observed = length * ((end - start) / 1000) * penetration;
+  const centre = h3Centre(cell);
+  const { pcu, heavyShare } = mixOf(tally);
+  return DIRECTIONS.flatMap((direction): TrafficState | [] => {
+    const travel = tally.travel[direction];
+    if (!travel) return [];
+    const { metres, seconds, longestStop: stop } = travel;
+    const speed = metres / seconds;
+    return {
+      type: 'traffic',
+      cell,
+      direction,
+      lat: rounded(centre.lat, 6),
+      lon: rounded(centre.lon, 6),
+      start,
+      time: end,
+      vehicles: travel.vehicles.length,
+      metres: rounded(metres),
+      seconds: rounded(seconds, 3),
+      speed: rounded(speed),
+      speedDeviation: rounded(Math.sqrt(Math.max(0, travel.squares / seconds - speed ** 2))),
+      flow: rounded((3600 * metres) / observed),
+      density: rounded((1000 * seconds) / observed),
+      stoppedShare: rounded(travel.stoppedSeconds / seconds),
+      longestStop: stop && {
+        vehicle: stop.vehicle,
+        seconds: stop.stoppedFor,
+        lat: stop.lat,
+        lon: stop.lon,
+        time: stop.time,
+      },
+      pcu,
+      heavyShare,
+    };
+  });
+}
+
+export default defineService<Observation, TrafficState, Settings>({
+  version: '1',
+  params(given) {
+    const settings = schema(given);
+    if (settings.window < 1000) throw new Error(`window must be 1s or more, not ${settings.window}ms`);
+    return settings;
+  },
+  key({ type, cell }) {
+    if (type === 'movement' || type === 'vehicle-class') return cell;
+    throw new Error('this service reads what velocity-classification, vehicle-classification and road-weather emit');
+  },
+  broadcast: {
+    weather: {
+      when: (record) => (record as RoadWeather | null)?.type === 'road-weather',
+      seed: () => new Map(),
+      reduce: (map, report) => withReport(map as WeatherMap, report as RoadWeather),
+    },
+  },
+  pipeline: (observations$, { params }) =>
+    observations$.pipe(
+      keyedProcess<Observation, readonly Tally[], TrafficState>('tallies', {
+        onRecord(observation, context) {
+          const open = context.state ?? [];
+          const start = Math.floor(observation.time / params.window) * params.window;
+          const end = start + params.window;
+          if (end - 1 <= context.watermark) return context.divert('late', observation);
+          const index = open.findLastIndex((tally) => tally.end === end);
+          if (index < 0) context.setTimer(end - 1);
+          const before = index < 0 ? emptyTally(start, end) : open[index];
+          const after =
+            observation.type === 'movement' ? withMovement(before, observation) : withClass(before, observation);
+          context.state = index < 0 ? [...open, after] : open.with(index, after);
+        },
+        onTimer(context) {
+          const open = context.state ?? [];
+          const due = open.find((tally) => tally.end - 1 === context.time);
+          context.state = open.length > 1 ? open.filter((tally) => tally !== due) : undefined;
+          for (const state of due ? measure(context.key, due, params) : []) context.emit(state);
+        },
+      }),
+      withBroadcast('weather', (state, map: WeatherMap) => {
+        const weather = weatherAt(map, state, state.time);
+        return weather ? { ...state, weather } : state;
+      }),
+    ),
+});
