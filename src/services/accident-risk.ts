@@ -29,13 +29,15 @@ function factorsOf(
   };
 }
 
+const settings = paramSchema({
+  jamDensity: param.number({ default: 130, min: 1 }),
+  raisedFrom: param.number({ default: 35, min: 0, max: 100 }),
+  highFrom: param.number({ default: 60, min: 0, max: 100 }),
+});
+
 export default defineService({
   version: '1',
-  params: paramSchema({
-    jamDensity: param.number({ default: 130, min: 1 }),
-    raisedFrom: param.number({ default: 35, min: 0, max: 100 }),
-    highFrom: param.number({ default: 60, min: 0, max: 100 }),
-  }),
+  params: settings,
   key: (state: ModelledTraffic) => roadKey(state),
   pipeline: (states$, { params }) =>
     states$.pipe(

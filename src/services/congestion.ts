@@ -13,16 +13,18 @@ interface Recent {
   level: number;
 }
 
+const settings = paramSchema({
+  freeSpeed: param.number({ default: 13.9, min: 0.1 }),
+  slowBelow: param.number({ default: 0.67, min: 0, max: 1 }),
+  congestedBelow: param.number({ default: 0.4, min: 0, max: 1 }),
+  jammedBelow: param.number({ default: 0.2, min: 0, max: 1 }),
+  hysteresis: param.number({ default: 0.05, min: 0, max: 1 }),
+  halfLife: param.duration('1m'),
+});
+
 export default defineService({
   version: '1',
-  params: paramSchema({
-    freeSpeed: param.number({ default: 13.9, min: 0.1 }),
-    slowBelow: param.number({ default: 0.67, min: 0, max: 1 }),
-    congestedBelow: param.number({ default: 0.4, min: 0, max: 1 }),
-    jammedBelow: param.number({ default: 0.2, min: 0, max: 1 }),
-    hysteresis: param.number({ default: 0.05, min: 0, max: 1 }),
-    halfLife: param.duration('1m'),
-  }),
+  params: settings,
   key: (state: TrafficState) => roadKey(state),
   pipeline: (states$, { params }) => {
     const limits = [params.slowBelow, params.congestedBelow, params.jammedBelow];

@@ -27,9 +27,11 @@ function surfaceOf(lying: Road['fall'], roadTemperature: number | undefined, hum
   return lying.snow ? 'snow' : 'ice';
 }
 
+const settings = paramSchema({ driesIn: param.duration('1h'), frozenFor: param.duration('6h') });
+
 export default defineService({
   version: '1',
-  params: paramSchema({ driesIn: param.duration('1h'), frozenFor: param.duration('6h') }),
+  params: settings,
   key: (reading: WeatherReading) => reading.station ?? 'weather',
   pipeline: (readings$, { params }) =>
     readings$.pipe(

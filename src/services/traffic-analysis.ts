@@ -9,7 +9,7 @@ import { HEAVY } from './traffic/vehicle-classes.js';
 import { type WeatherMap, weatherAt, withReport } from './traffic/weather-map.js';
 
 const schema = paramSchema({
-  window: param.duration('30s'),
+  window: param.duration('30s', { min: '1s' }),
   penetration: param.number({ default: 1, min: 0.0001, max: 1 }),
   roadLength: param.number({ default: 0, min: 0 }),
 });
@@ -70,11 +70,7 @@ function measure(cell: string, tally: Tally, { penetration, roadLength }: Settin
 
 export default defineService<Observation, TrafficState, Settings>({
   version: '1',
-  params(given) {
-    const settings = schema(given);
-    if (settings.window < 1000) throw new Error(`window must be 1s or more, not ${settings.window}ms`);
-    return settings;
-  },
+  params: schema,
   key({ type, cell }) {
     if (type === 'movement' || type === 'vehicle-class') return cell;
     throw new Error('this service reads what velocity-classification, vehicle-classification and road-weather emit');

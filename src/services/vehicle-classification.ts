@@ -20,9 +20,11 @@ function weigh(known: Evidence, { kind, length }: Detection): Evidence {
   return length === undefined ? known : { ...known, lengthSum: known.lengthSum + length, lengths: known.lengths + 1 };
 }
 
+const settings = paramSchema({ repeat: param.duration('30s'), forgetAfter: param.duration('10m') });
+
 export default defineService({
   version: '1',
-  params: paramSchema({ repeat: param.duration('30s'), forgetAfter: param.duration('10m') }),
+  params: settings,
   key: requireDetection,
   pipeline: (detections$, { params }) =>
     detections$.pipe(

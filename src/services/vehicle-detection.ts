@@ -26,12 +26,14 @@ function describe(detection: Detection, seen: Sighting): Detection {
   return detection;
 }
 
+const settings = paramSchema({
+  resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13 }),
+  minConfidence: param.number({ default: 0.5, min: 0, max: 1 }),
+});
+
 export default defineService({
   version: '1',
-  params: paramSchema({
-    resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13 }),
-    minConfidence: param.number({ default: 0.5, min: 0, max: 1 }),
-  }),
+  params: settings,
   key: identify,
   pipeline: (sightings$, { params }) =>
     sightings$.pipe(
