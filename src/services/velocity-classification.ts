@@ -41,11 +41,10 @@ function travelled(last: Track, seen: Detection, straight: number, seconds: numb
   if (last.speed !== undefined && seen.speed !== undefined && seconds <= TRUST_SPEEDS_FOR_S) {
     return ((last.speed + seen.speed) / 2) * seconds;
   }
-  return last.stop && stillThere(last.stop, seen) && !seen.speed ? 0 : straight;
-}
-
-function stillThere(stop: NonNullable<Track['stop']>, seen: Detection): boolean {
-  return distance(stop, seen) < DRIFT_M;
+  if (!last.stop || seen.speed) return straight;
+  // What was taken for drift counts after all, once the vehicle has clearly left.
+  const away = distance(last.stop, seen);
+  return away < DRIFT_M ? 0 : away;
 }
 
 function bandOf(speed: number, { stoppedBelow, slowBelow, fastFrom }: Settings): SpeedBand {
@@ -75,7 +74,7 @@ export default defineService({
           const seconds = (seen.time - last.time) / 1000;
           const straight = distance(last, seen);
           const metres = travelled(last, seen, straight, seconds);
-          if (Math.max(straight - DRIFT_M, metres) > params.maxSpeed * seconds) {
+          if (Math.max(straight - DRIFT_M, (seen.speed ?? 0) * seconds) > params.maxSpeed * seconds) {
             context.state = trackAt(seen, statedDirection(seen));
             return context.skip('jump');
           }
