@@ -4,6 +4,7 @@ import type { Environment } from '../workflow/interpolate.js';
 import type { Reference } from '../workflow/outline.js';
 import { type ParsedWorkflow, parseWorkflow } from '../workflow/parse.js';
 import { inlineFiles } from './inline-files.js';
+import { embedProtoSchemas } from './load-proto.js';
 import { unreadableFile } from './missing-file.js';
 import { unknownBuiltIn } from './modules/built-ins.js';
 
@@ -15,10 +16,17 @@ export async function loadWorkflow(file: string, env: Environment = process.env)
   });
   const parsed = parseWorkflow(bytes, { file, env, checkReference });
   await inlineFiles(parsed);
+  await embedProtoSchemas(parsed);
   return parsed;
 }
 
-const ROLES = { module: 'the module', data: 'the data file', input: 'the source file', tls: 'the TLS file' };
+const ROLES = {
+  module: 'the module',
+  data: 'the data file',
+  input: 'the source file',
+  tls: 'the TLS file',
+  proto: 'the .proto file',
+};
 
 function checkReference({ kind, target }: Reference): Problem | undefined {
   if (kind === 'output') return undefined;

@@ -18,7 +18,7 @@ type ValueDecoder = (
 ) => void;
 
 export function createDecoder(spec: SourceSpec): Decoder {
-  const parse = payloadParser(spec.format);
+  const parse = payloadParser(spec);
   const decodeValue = valueDecoder(spec);
   const patterns = spec.type === 'http' ? [] : (spec.topic ?? []);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
@@ -74,8 +74,10 @@ function withTopicFields(value: unknown, fields: TopicFields | undefined): unkno
 function profileDecoder(spec: SourceSpec, name: string): ValueDecoder {
   const profile = createProfile(name, spec);
   return (value, fields, message, output) => {
-    const result = profile(value, message);
-    if ('skip' in result) output.skip(result.skip);
-    else output.record(fields ? { ...fields, ...result } : result, result.time);
+    const result = profile(value, message, fields);
+    for (const reading of Array.isArray(result) ? result : [result]) {
+      if ('skip' in reading) output.skip(reading.skip);
+      else output.record(fields ? { ...fields, ...reading } : reading, reading.time);
+    }
   };
 }

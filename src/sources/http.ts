@@ -8,6 +8,10 @@ import { isSpace, lineFramer, withoutBom } from './framing/lines.js';
 import { msgpackFramer } from './framing/msgpack.js';
 
 export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
+  if (spec.format === 'protobuf') {
+    if (body.length === 0) throw badRequest('The body is empty');
+    return [{ payload: body }];
+  }
   if (spec.format === 'msgpack') return splitMsgpack(body);
   if (contentType && /msgpack|multipart\//i.test(contentType)) {
     throw badRequest(`The body is ${contentType.split(';')[0]}, but the source's format is ${spec.format}`);

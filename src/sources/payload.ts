@@ -1,13 +1,20 @@
 import { C1, type Options, Unpackr } from 'msgpackr';
 import { messageOf } from '../errors.js';
 import type { JournalledMessage } from '../storage/entries.js';
-import type { FileFormat } from '../workflow/spec.js';
+import type { SourceSpec } from '../workflow/spec.js';
+import { GTFS_SCHEMA } from './profiles/gtfs-rt.js';
+import { protobufParser } from './protobuf.js';
 
 export type PayloadParser = (message: JournalledMessage) => unknown;
 
 /** File sources journal CSV rows and capture payloads as JSON. */
-export function payloadParser(format: FileFormat): PayloadParser {
-  if (format === 'text') return (message) => message.text();
+export function payloadParser({ format, assemble, schema, protoDefaults }: SourceSpec): PayloadParser {
+  if (format === 'protobuf') {
+    // Only the gtfs-rt profile may go without a .proto file.
+    const parse = protobufParser(schema ?? GTFS_SCHEMA, protoDefaults);
+    return (message) => parse(message.payload());
+  }
+  if (format === 'text' || assemble) return (message) => message.text();
   if (format === 'msgpack') return msgpackParser();
   return (message) => parseJson(message.text());
 }

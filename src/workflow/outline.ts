@@ -13,7 +13,7 @@ export interface WrittenNode {
 
 /** Something outside the workflow file that it names. */
 export interface Reference {
-  kind: 'module' | 'use' | 'data' | 'input' | 'tls' | 'output';
+  kind: 'module' | 'use' | 'data' | 'input' | 'tls' | 'proto' | 'output';
   /** An absolute path; for `use`, a name. */
   target: string;
   path: Path;
@@ -53,6 +53,7 @@ export function resolveReferences(nodes: WrittenNode[], absolute: (path: string)
       continue;
     }
     take(section === 'sources' ? 'input' : 'output', keys, [section, name], 'path');
+    if (section === 'sources') take('proto', keys, [section, name], 'proto');
     for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
   }
   return references;

@@ -66,12 +66,25 @@ export interface FieldSpec {
 export type FieldMap = { vehicle: FieldSpec } & Partial<Record<FixField, FieldSpec>>;
 export type DateOrder = 'dmy' | 'mdy';
 
+export interface ProtoSchema {
+  /** The full name of the type that each payload holds. */
+  message: string;
+  /** In the JSON form of protobufjs. */
+  types: object;
+}
+
 interface SourceBase {
   profile?: string;
   /** Makes a `VehicleFix` of a feed that has no profile. */
   fields?: FieldMap;
   /** Set by a profile whose feed sends one field a message. */
   assemble?: boolean;
+  /** For protobuf: the .proto file and the message in it, as written. Loading the workflow compiles them to `schema`. */
+  proto?: string;
+  message?: string;
+  schema?: ProtoSchema;
+  /** A plain proto3 field that was not sent is read as its zero value, and not as absent. */
+  protoDefaults?: boolean;
   /** The event-time field. `usesArrivalTime` tells whether a source has none. */
   time?: string;
   /** For timestamps that carry no zone. Left out: UTC. */
@@ -107,7 +120,7 @@ export interface MqttConnectionSpec {
 
 export interface MqttSourceSpec extends SourceBase, MqttConnectionSpec {
   type: 'mqtt';
-  format: PayloadFormat;
+  format: PayloadFormat | 'protobuf';
   /** Filters in which `{name}` is a `+` whose value becomes a field. */
   topic: string[];
   /** How long the broker keeps the session while the runtime is away; 0 is a clean session. */
@@ -116,7 +129,7 @@ export interface MqttSourceSpec extends SourceBase, MqttConnectionSpec {
 
 export interface HttpSourceSpec extends SourceBase {
   type: 'http';
-  format: PayloadFormat;
+  format: PayloadFormat | 'protobuf';
 }
 
 export interface FileSourceSpec extends SourceBase {

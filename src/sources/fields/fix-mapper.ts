@@ -53,7 +53,8 @@ function reader(name: FixField, { from, unit }: FieldSpec, notation: Notation): 
   };
 }
 
-function converter(name: FixField, unit: string | undefined, notation: Notation): Converter {
+/** Reads one value of a field, and gives it in the unit of `VehicleFix`. */
+export function converter(name: FixField, unit: string | undefined, notation: Notation): Converter {
   if (name === 'vehicle' || name === 'kind' || name === 'route') return toText;
   if (name === 'ignition') return toBoolean;
   if (name === 'time' && unit === undefined) {
@@ -66,8 +67,8 @@ function converter(name: FixField, unit: string | undefined, notation: Notation)
     const number = toNumber(value, notation.decimal);
     if (number === undefined) return undefined;
     if (name === 'time') return Math.round(number * factor);
-    // Dividing keeps round figures round: 36 km/h is 10 m/s exactly.
-    const result = factor < 1 ? number / (1 / factor) : number * factor;
+    // Rounding keeps round figures round: 36 km/h is 10 m/s exactly.
+    const result = factor === 1 ? number : Math.round(number * factor * 1e12) / 1e12;
     if (Math.abs(result) <= limit) return result;
     throw new Unreadable(`is not within ±${limit} degrees; check its unit, and that lat and lon are not swapped`);
   };

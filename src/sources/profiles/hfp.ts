@@ -2,7 +2,7 @@
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
 import { eventTimeReader } from '../event-time.js';
-import type { ProfileFactory } from './profile.js';
+import { NOT_A_POSITION, type ProfileFactory, wrongTopic } from './profile.js';
 
 // Journey type and temporal type, in v2 the event, then mode, operator and vehicle. A bridge may add a prefix.
 const TOPIC = /(?:^|\/)hfp\/(?:v1|v2\/[^/]*)\/[^/]*\/[^/]*\/([^/]*)\/([^/]+\/[^/]+)(?:\/([^/]*))?/;
@@ -14,15 +14,12 @@ export const hfp: ProfileFactory = ({ timezone }) => {
   return (payload, message) => {
     const report = isPlainRecord(payload) ? payload.VP : undefined;
     if (!isPlainRecord(report)) {
-      if (isEvent(payload)) return { skip: 'not a position' };
+      if (isEvent(payload)) return NOT_A_POSITION;
       throw new Error(`An HFP payload is {"VP": {…}} or an event such as {"DOO": {…}}; ${describeFields(payload)}`);
     }
     const topic = message.topic();
     const levels = TOPIC.exec(topic);
-    if (!levels) {
-      const found = topic === '' ? 'this message has no topic' : `the topic is "${topic}"`;
-      throw new Error(`The hfp profile reads the vehicle from a topic /hfp/v2/…/OPERATOR/VEHICLE/…, but ${found}`);
-    }
+    if (!levels) throw wrongTopic('hfp', '/hfp/v2/…/OPERATOR/VEHICLE/…', topic);
     const time = report.tst == null && report.tsi != null ? readTsi(report) : readTst(report);
     const fix: VehicleFix = { vehicle: levels[2], time };
     if (typeof report.lat === 'number' && typeof report.long === 'number') {

@@ -1,22 +1,39 @@
 import { ContraflowError } from '../../errors.js';
 import type { ServiceDefinition } from '../../operators/service.js';
+import { PROFILES, profileFacts } from '../../workflow/schema/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
+import { assembler } from './assembler.js';
+import { flespi } from './flespi.js';
+import { gtfsRealtime } from './gtfs-rt.js';
 import { hfp } from './hfp.js';
+import { owntracks } from './owntracks.js';
+import { ovms, teslamate } from './parts.js';
 import type { Profile, ProfileFactory } from './profile.js';
+import { teltonika } from './teltonika.js';
+import { traccar } from './traccar.js';
 
-const profiles = new Map<string, ProfileFactory>([['hfp', hfp]]);
+type ProfileName = keyof typeof PROFILES;
 
-export const profileNames: string[] = [...profiles.keys()];
+const factories: Record<ProfileName, ProfileFactory> = {
+  hfp,
+  owntracks,
+  traccar,
+  teltonika,
+  flespi,
+  teslamate,
+  ovms,
+  'gtfs-rt': gtfsRealtime,
+};
 
 export function createProfile(name: string, spec: SourceSpec): Profile {
-  const factory = profiles.get(name);
-  if (factory) return factory(spec);
+  if (Object.hasOwn(factories, name)) return factories[name as ProfileName](spec);
   throw new ContraflowError('WORKFLOW_INVALID', {
     message: `There is no profile "${name}"`,
-    hint: `The profiles are: ${profileNames.join(', ')}.`,
+    hint: `The profiles are: ${Object.keys(PROFILES).join(', ')}.`,
   });
 }
 
 export function createAssembler({ profile }: SourceSpec): ServiceDefinition {
+  if (profileFacts(profile)?.inParts) return assembler as ServiceDefinition;
   throw new ContraflowError('WORKFLOW_INVALID', `The profile "${profile}" has nothing to assemble`);
 }

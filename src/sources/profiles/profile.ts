@@ -1,8 +1,30 @@
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import type { JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
+import type { TopicFields } from '../../workflow/topic-pattern.js';
 
-/** Reads one parsed payload of a known feed. It skips a sound message that is no position, and throws on a bad one. */
-export type Profile = (payload: unknown, message: JournalledMessage) => VehicleFix | { skip: string };
+/** A fix, a part of one for the assembler, or the reason why a sound message is no position. */
+export type Reading = VehicleFix | { skip: string };
+
+/** Reads one parsed payload of a known feed, and throws on a bad one. */
+export type Profile = (payload: unknown, message: JournalledMessage, topicFields?: TopicFields) => Reading | Reading[];
 
 export type ProfileFactory = (spec: SourceSpec) => Profile;
+
+export const NOT_A_POSITION = { skip: 'not a position' };
+export const NO_GPS_FIX = { skip: 'no GPS fix' };
+
+export function wrongTopic(profile: string, form: string, topic: string): Error {
+  const found = topic === '' ? 'this message has no topic' : `the topic is "${topic}"`;
+  return new Error(`The ${profile} profile reads the vehicle from a topic ${form}, but ${found}`);
+}
+
+/** Trackers that have never seen a satellite report 0°, 0°. */
+export function isNullIsland({ lat, lon }: Pick<VehicleFix, 'lat' | 'lon'>): boolean {
+  return lat === 0 && lon === 0;
+}
+
+/** With no satellites, position and speed are stale or made up. The ignition still holds, as in a garage. */
+export function withoutGps({ lat: _lat, lon: _lon, speed: _speed, heading: _heading, ...rest }: VehicleFix): Reading {
+  return rest.ignition === undefined ? NO_GPS_FIX : rest;
+}

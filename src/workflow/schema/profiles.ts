@@ -1,23 +1,25 @@
 export interface ProfileFacts {
-  /** Where the feed is published, if that is fixed. */
-  topic?: string[];
-  /** Its messages carry no timestamp. */
-  untimed?: boolean;
+  /** Where the feed is usually published. */
+  topic: string[];
+  /** It sends one field a topic, as text with no timestamp, so its fixes must be assembled. */
+  inParts?: boolean;
+  /** Left out: JSON. */
+  format?: 'text' | 'protobuf';
 }
 
 /** The feeds that a source can name as its `profile`. */
 export const PROFILES = {
   hfp: { topic: ['/hfp/#'] },
+  owntracks: { topic: ['owntracks/+/+'] },
+  traccar: { topic: ['positions'] },
+  teltonika: { topic: ['+/data'] },
+  flespi: { topic: ['flespi/message/gw/devices/+'] },
+  teslamate: { topic: ['teslamate/cars/+/+'], inParts: true, format: 'text' },
+  ovms: { topic: ['ovms/+/+/metric/v/p/+', 'ovms/+/+/metric/v/e/on'], inParts: true, format: 'text' },
+  'gtfs-rt': { topic: ['/gtfsrt/vp/#'], format: 'protobuf' },
 } satisfies Record<string, ProfileFacts>;
 
 export function profileFacts(profile: unknown): ProfileFacts | undefined {
   const name = String(profile).toLowerCase();
   return Object.hasOwn(PROFILES, name) ? PROFILES[name as keyof typeof PROFILES] : undefined;
-}
-
-/** A misspelt profile is reported on its own, and not again as a missing topic. */
-export function needsTopic(profile: unknown): boolean {
-  if (profile === undefined) return true;
-  const known = profileFacts(profile);
-  return known !== undefined && known.topic === undefined;
 }

@@ -1,8 +1,8 @@
-import type { FileFormat, SourceSpec } from '../spec.js';
+import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
 import { topicPatternProblem } from '../topic-pattern.js';
 import { fields, mapsByIndex } from './fields.js';
-import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS, payloadFormat } from './mqtt.js';
-import { needsTopic, PROFILES, profileFacts } from './profiles.js';
+import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
+import { PROFILES, profileFacts } from './profiles.js';
 import {
   byType,
   duration,
@@ -73,25 +73,58 @@ const common = {
   dedupeFor: duration().prefault('2m'),
 };
 
+const payload = {
+  format: oneOf([...PAYLOAD_FORMATS, 'protobuf']).optional(),
+  proto: text('the path of a .proto file').optional(),
+  message: text('the name of a message in the .proto file').optional(),
+  protoDefaults: flag.optional(),
+};
+
+function payloadRules(given: Record<string, unknown>, refuse: Refuse): void {
+  const format = String(given.format ?? (given.proto ? 'protobuf' : '')).toLowerCase();
+  if (format === 'protobuf' && !given.proto && profileFacts(given.profile)?.format !== 'protobuf') {
+    refuse('is missing', 'The protobuf format needs the path of a .proto file.', ['proto']);
+  }
+  for (const key of ['proto', 'message', 'protoDefaults']) {
+    if (given[key] && format !== 'protobuf') refuse('applies only to protobuf', 'Set format: protobuf.', [key]);
+  }
+}
+
+type Implying = Partial<Pick<HttpSourceSpec, 'format' | 'profile' | 'proto'>>;
+
+function formatOfMessages({ format, proto, profile }: Implying): HttpSourceSpec['format'] {
+  return format ?? (proto ? 'protobuf' : (profileFacts(profile)?.format ?? 'json'));
+}
+
 const mqtt = mapping(
   {
     type: oneOf(['mqtt']),
     topic: topics.optional(),
-    format: payloadFormat,
+    ...payload,
     ...mqttConnection,
     sessionExpiry: duration('49710d').prefault('7d'),
     ...common,
   },
   (given, refuse) => {
     commonRules(given, refuse);
+    payloadRules(given, refuse);
     mqttConnectionRules(given, refuse);
-    if (given.topic !== undefined || !needsTopic(given.profile)) return;
+    if (given.topic !== undefined || given.profile !== undefined) return;
     const hint = 'Give it a filter such as fleet/{vehicle}/telemetry. A lone "#" needs quotes, or it is a comment.';
     refuse('is missing', hint, ['topic']);
   },
-).transform((source) => ({ ...source, topic: [...(source.topic ?? profileFacts(source.profile)?.topic ?? [])] }));
+).transform((source) => ({
+  ...source,
+  format: formatOfMessages(source),
+  topic: [...(source.topic ?? profileFacts(source.profile)?.topic ?? [])],
+}));
 
-const http = mapping({ type: oneOf(['http']), format: payloadFormat, ...common }, commonRules);
+const http = mapping({ type: oneOf(['http']), ...payload, ...common }, (given, refuse) => {
+  commonRules(given, refuse);
+  payloadRules(given, refuse);
+  if (profileFacts(given.profile)?.inParts)
+    refuse('needs topics', 'Use it on an MQTT source or a capture.', ['profile']);
+}).transform((source) => ({ ...source, format: formatOfMessages(source) }));
 
 const file = mapping(
   {
@@ -119,4 +152,6 @@ const file = mapping(
   return { ...implied, ...source, format };
 });
 
-export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file });
+export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file }).transform((spec) =>
+  profileFacts(spec?.profile)?.inParts ? { ...spec, assemble: true } : spec,
+);

@@ -1,0 +1,65 @@
+/** Makes one fix of each burst of parts, filled up with the vehicle's last known values. */
+import { keyedProcess, type ProcessContext } from '../../operators/keyed-process.js';
+import type { ServiceDefinition } from '../../operators/service.js';
+import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import type { Part, PartValues } from './parts.js';
+import { isNullIsland } from './profile.js';
+
+const QUIET_MS = 250;
+/** Latitude is sent first. Its longitude may be held up, or unchanged and so never sent. */
+const LONGITUDE_WAIT_MS = 2000;
+
+interface Assembly {
+  /** With the vehicle and the source's topic fields. */
+  known: PartValues & { vehicle: string };
+  burst?: { names: string[]; hasLat: boolean; hasLon: boolean; due: number };
+}
+
+type Context = ProcessContext<Assembly, VehicleFix>;
+
+function onRecord({ part, time, ...identity }: Part, context: Context): void {
+  const open = context.state?.burst;
+  // A field that comes again belongs to the next update.
+  if (open && (time > open.due || open.names.includes(part.name))) close(context, Math.min(time, open.due));
+  const known = { ...context.state?.known, ...identity, ...part.values };
+  const burst = context.state?.burst;
+  if (part.retained) {
+    context.state = { known, burst };
+    context.skip('retained');
+    return;
+  }
+  const hasLat = burst?.hasLat || 'lat' in part.values;
+  const hasLon = burst?.hasLon || 'lon' in part.values;
+  const due = time + (hasLat && !hasLon ? LONGITUDE_WAIT_MS : QUIET_MS);
+  context.state = { known, burst: { names: [...(burst?.names ?? []), part.name], hasLat, hasLon, due } };
+  context.clearTimer();
+  context.setTimer(due);
+}
+
+/** The fix takes the time at which its burst closed: with an earlier one it would be late for every window. */
+function close(context: Context, time: number): void {
+  const { known } = context.state as Assembly;
+  context.state = { known };
+  context.clearTimer();
+  const { vehicle, gpsLock, lat, lon, ...rest } = known;
+  const isPlaced = lat !== undefined && lon !== undefined && gpsLock !== false && !isNullIsland(known);
+  if (!isPlaced && rest.speed === undefined && rest.ignition === undefined) {
+    context.skip('no position yet');
+    return;
+  }
+  const values = Object.fromEntries(Object.entries(rest).filter(([, value]) => value !== undefined));
+  context.emit({ vehicle, time, ...(isPlaced && { lat, lon }), ...values }, time);
+}
+
+export const assembler: ServiceDefinition<Part, VehicleFix> = {
+  key: (part) => part.vehicle,
+  pipeline: (parts$) =>
+    parts$.pipe(
+      keyedProcess<Part, Assembly, VehicleFix>('assembly', {
+        // A parked car sends nothing for weeks, and then only what changed.
+        ttl: '30d',
+        onRecord,
+        onTimer: (context) => close(context, context.time),
+      }),
+    ),
+};

@@ -1,0 +1,84 @@
+/** Feeds that send one field a topic, on change and with no timestamp. Their messages become parts for the assembler. */
+import { messageOf } from '../../errors.js';
+import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import { isPlainRecord } from '../../workflow/field-reader.js';
+import { converter } from '../fields/fix-mapper.js';
+import { isUnknown, show, toBoolean, Unreadable } from '../fields/values.js';
+import { NOT_A_POSITION, type ProfileFactory, wrongTopic } from './profile.js';
+
+/** A value of `undefined` says that the field is no longer known. */
+export type PartValues = Omit<VehicleFix, 'vehicle' | 'time'> & { gpsLock?: boolean };
+
+export interface Part {
+  vehicle: string;
+  time: number;
+  part: { name: string; retained: boolean; values: PartValues };
+}
+
+type PartReader = (text: unknown) => PartValues;
+
+function number(field: 'lat' | 'lon' | 'speed' | 'heading' | 'odometer', unit?: string): PartReader {
+  const convert = converter(field, unit, {});
+  return (text) => ({ [field]: convert(text) });
+}
+
+const latitude = number('lat');
+const longitude = number('lon');
+
+function location(text: unknown): PartValues {
+  if (isUnknown(text)) return { lat: undefined, lon: undefined };
+  let point: unknown;
+  try {
+    point = JSON.parse(String(text));
+  } catch {
+    // Reported below.
+  }
+  if (!isPlainRecord(point)) throw new Unreadable('is not {"latitude": …, "longitude": …}');
+  return { ...latitude(point.latitude), ...longitude(point.longitude) };
+}
+
+/** `pattern` captures the vehicle and then the name of the part. */
+function partsProfile(
+  profile: string,
+  form: string,
+  pattern: RegExp,
+  readers: Record<string, PartReader>,
+): ProfileFactory {
+  return () => (text, message, topicFields) => {
+    const topic = message.topic();
+    const levels = pattern.exec(topic);
+    if (!levels) throw wrongTopic(profile, form, topic);
+    const [, vehicle, name] = levels;
+    if (!Object.hasOwn(readers, name)) return NOT_A_POSITION;
+    try {
+      const part = { name, retained: message.retained, values: readers[name](text) };
+      return { vehicle: topicFields?.vehicle ?? vehicle, time: message.arrival, part } satisfies Part;
+    } catch (error) {
+      throw new Error(`The topic ${topic} holds ${show(text)}, which ${messageOf(error)}`);
+    }
+  };
+}
+
+export const teslamate = partsProfile('teslamate', 'teslamate/cars/ID/FIELD', /(?:^|\/)cars\/([^/]+)\/(.+)$/, {
+  location,
+  latitude,
+  longitude,
+  speed: number('speed', 'km/h'),
+  heading: number('heading'),
+  odometer: number('odometer', 'km'),
+});
+
+export const ovms = partsProfile(
+  'ovms',
+  'ovms/USER/VEHICLE/metric/…',
+  /([^/]+\/[^/]+)\/((?:metric|event|notify|client)(?:\/.*)?)$/,
+  {
+    'metric/v/p/latitude': latitude,
+    'metric/v/p/longitude': longitude,
+    'metric/v/p/speed': number('speed', 'km/h'),
+    'metric/v/p/direction': number('heading'),
+    'metric/v/p/odometer': number('odometer', 'km'),
+    'metric/v/p/gpslock': (text) => ({ gpsLock: toBoolean(text) }),
+    'metric/v/e/on': (text) => ({ ignition: toBoolean(text) }),
+  },
+);
