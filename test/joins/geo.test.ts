@@ -97,6 +97,7 @@ test('zones come from any wrapper, are named, and share no border', () => {
 test.each([
   ['./zones.geojson', '$file'],
   [collection(feature({ type: 'Point', coordinates: [1, 2] }, { name: 'depot' })), 'feature 1 ("depot") is a Point'],
+  [polygon(box('0', 0, 1, 1)), 'must be numbers'],
   [feature(null), 'has no geometry'],
   [{ type: 'FeatureCollection' }, 'needs a list of features'],
   [{ type: 'Polygon', coordinates: box(0, 0, 1, 1) }, 'depth of its brackets'],

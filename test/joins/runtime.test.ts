@@ -151,3 +151,30 @@ test('the test kit runs a join with renamed inputs and a side output', async () 
   expect(driver.output('out')).toMatchObject([{ right: { time: NOON } }]);
   expect(driver.output('tardy')).toEqual([{ road: 1, time: NOON + 500 }]);
 });
+
+test('a service reads two outputs of one node, and two inputs under one name, across workers', async () => {
+  const service = (onRecord: string) => `
+import { defineService, keyedProcess } from 'contraflow';
+export default defineService({
+  key: ({ n }) => n,
+  pipeline: (all$) => all$.pipe(keyedProcess('step', { onRecord: (record, context) => ${onRecord} })),
+});`;
+  const records = Array.from({ length: 50 }, (_, n) => ({ n }));
+  const folder = scratch({
+    'in.ndjson': ndjson(records),
+    'split.ts': service("(record.n % 2 ? context.divert('odd', record) : context.emit(record))"),
+    'label.ts': service("context.emit(context.input + ' ' + record.n)"),
+    'workflow.yaml': `
+sources:
+  in: { type: file, path: in.ndjson }
+services:
+  split: { from: in, module: split.ts, replicas: 2 }
+  label: { from: [{ node: in, as: plain }, { node: split, as: plain }, split.odd], module: label.ts, replicas: 2 }
+sinks:
+  out: { from: label, type: file, path: out.ndjson }
+`,
+  });
+  await runToEnd(folder);
+  const expected = records.flatMap(({ n }) => [`plain ${n}`, `${n % 2 ? 'split.odd' : 'plain'} ${n}`]);
+  expect(readLines(folder).sort()).toEqual(expected.sort());
+});

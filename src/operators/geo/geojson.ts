@@ -57,7 +57,9 @@ function readRing(written: unknown, where: string): Ring {
     const [lon, lat] = Array.isArray(position) ? position : [];
     if (!Number.isFinite(lon) || !Number.isFinite(lat)) {
       const found = JSON.stringify(position)?.slice(0, 60);
-      throw new TypeError(`${where} has ${found} where [longitude, latitude] belongs; check the depth of its brackets`);
+      const misnested = !Array.isArray(position) || Array.isArray(lon);
+      const hint = misnested ? 'check the depth of its brackets' : 'both must be numbers, with no quotes';
+      throw new TypeError(`${where} has ${found} where [longitude, latitude] belongs; ${hint}`);
     }
     if (Math.abs(lon) > 360 || Math.abs(lat) > 90) {
       const hint =
