@@ -1,5 +1,7 @@
 import { defineService, h3Cell, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { begin, type Estimate, headingOf, predict, seePosition, seeVelocity, surprise } from './inserted/kalman.js';
+import { resolutionOf } from './traffic/grid.js';
+import { numberIn } from './traffic/numbers.js';
 import type { CameraSighting, Detection } from './traffic/records.js';
 
 export interface CorrectedDetection extends Detection {
@@ -15,6 +17,8 @@ interface Measurement extends Pick<Detection, 'time' | 'lat' | 'lon' | 'speed' |
 
 interface Track {
   estimate?: Estimate;
+  /** The vehicle reports for itself, so only its own fixes move the filter's clock. */
+  probe: boolean;
   /** Positions refused in a row. */
   outliers: number;
   /** Sightings wait for the detections to reach their time, since the camera input may run ahead. */
@@ -25,6 +29,8 @@ type Input = Detection | CameraSighting;
 type Context = ProcessContext<Track, Detection | CorrectedDetection>;
 type Settings = ReturnType<typeof params>;
 
+const NO_TRACK: Track = { probe: false, outliers: 0, waiting: [] };
+const NUMBERS = ['lat', 'lon', 'speed', 'heading', 'confidence'] as const;
 const MOST_WAITING = 32;
 const MOST_OUTLIERS = 2;
 /** Below this many m/s a vehicle stands, and its heading means nothing. */
@@ -63,8 +69,7 @@ function corrected(detection: Detection, estimate: Estimate, outlier: boolean, s
   // Noise alone gives a standing vehicle a speed and a heading; nor does one position give either.
   const moving = speed >= Math.max(STANDING, 2 * Math.sqrt(vv));
   const fused = detection.speed === undefined || vv <= settings.speedNoise ** 2;
-  // The second hex digit of a cell is its resolution.
-  const cell = h3Cell(estimate, Number.parseInt(detection.cell[1], 16));
+  const cell = h3Cell(estimate, resolutionOf(detection.cell));
   const result: CorrectedDetection = { ...detection, lat, lon, cell, accuracy: Math.sqrt(pp) };
   if (moving) result.heading = headingOf(estimate);
   if (moving && fused) result.speed = speed;
@@ -72,55 +77,73 @@ function corrected(detection: Detection, estimate: Estimate, outlier: boolean, s
   return result;
 }
 
-function onDetection(detection: Detection, track: Track, context: Context, settings: Settings): void {
+function onDetection(detection: Detection, known: Track, context: Context, settings: Settings): void {
   const { time, lat, lon, speed, heading, camera } = detection;
-  if (track.estimate && time < track.estimate.time) {
+  const probe = detection.source !== 'camera';
+  const seen = { time, lat, lon, speed, heading, camera, noise: probe ? settings.positionNoise : settings.cameraNoise };
+  if (known.probe && !probe) {
+    if (!whyUnwanted(known, seen)) context.state = withWaiting(known, seen);
     context.emit(detection);
     return;
   }
-  const due = track.waiting.filter((sighting) => sighting.time <= time);
-  // A detection made from a sighting is the same evidence, and must count once.
-  if (!due.some((sighting) => sighting.time === time && sighting.camera === camera)) {
-    const noise = detection.source === 'camera' ? settings.cameraNoise : settings.positionNoise;
-    due.push({ time, lat, lon, speed, heading, noise });
+  const old = known.estimate !== undefined && time < known.estimate.time;
+  if (old && known.probe === probe) {
+    context.emit(detection);
+    return;
   }
-  const rest = { ...track, waiting: track.waiting.filter((sighting) => sighting.time > time) };
-  const next = due.reduce((before, seen) => measure(before, seen, settings), rest);
+  const due = known.waiting.filter((sighting) => sighting.time <= time);
+  // A detection made from a sighting is the same evidence, and must count once.
+  if (probe || !due.some((sighting) => isSame(sighting, seen))) due.push(seen);
+  const waiting = known.waiting.filter((sighting) => sighting.time > time);
+  const track: Track = { ...(old ? NO_TRACK : known), probe, waiting };
+  const next = due.reduce((before, measurement) => measure(before, measurement, settings), track);
   context.state = next;
   context.emit(corrected(detection, next.estimate as Estimate, next.outliers > 0, settings));
 }
 
 function onSighting(sighting: CameraSighting, track: Track, context: Context, settings: Settings): void {
-  const { camera, lat, lon } = sighting;
-  const { time } = context;
-  const confidence = finite(sighting.confidence) ?? 1;
-  const repeated = track.waiting.some((other) => other.time === time && other.camera === camera);
-  if ((sighting.vehicle ?? sighting.track ?? undefined) === undefined) context.skip('no-identity');
-  else if (!(Math.abs(finite(lat) ?? 91) <= 90 && Math.abs(finite(lon) ?? 181) <= 180)) context.skip('no-position');
+  const [lat = Infinity, lon = Infinity, speed, heading, confidence = 1] = NUMBERS.map((field) =>
+    numberIn(sighting[field]),
+  );
+  const noise = settings.cameraNoise / Math.min(1, confidence);
+  const seen = { camera: String(sighting.camera), time: context.time, lat, lon, speed, heading, noise };
+  const unwanted = whyUnwanted(track, seen);
+  if (context.key === '') context.skip('no-identity');
+  else if (Math.abs(lat) > 90 || Math.abs(lon) > 180 || (lat === 0 && lon === 0)) context.skip('no-position');
   else if (confidence < settings.minConfidence) context.skip('low-confidence');
-  else if (repeated || (track.estimate && time <= track.estimate.time)) context.skip('superseded');
-  else if (track.waiting.length >= MOST_WAITING) context.skip('too-far-ahead');
-  else {
-    const noise = settings.cameraNoise / Math.min(1, confidence);
-    const seen = { camera, time, lat, lon, noise, speed: finite(sighting.speed), heading: finite(sighting.heading) };
-    context.state = { ...track, waiting: [...track.waiting, seen].sort((a, b) => a.time - b.time) };
-  }
+  else if (unwanted) context.skip(unwanted);
+  else context.state = withWaiting(track, seen);
 }
 
-function finite(value: unknown): number | undefined {
-  return Number.isFinite(value) ? (value as number) : undefined;
+function isSame(a: Measurement, b: Measurement): boolean {
+  return a.time === b.time && a.camera === b.camera;
+}
+
+function whyUnwanted({ estimate, waiting }: Track, seen: Measurement): string | undefined {
+  if ((estimate && seen.time <= estimate.time) || waiting.some((other) => isSame(other, seen))) return 'superseded';
+  return waiting.length < MOST_WAITING ? undefined : 'too-far-ahead';
+}
+
+function withWaiting(track: Track, seen: Measurement): Track {
+  return { ...track, waiting: [...track.waiting, seen].sort((a, b) => a.time - b.time) };
+}
+
+/** The id that vehicle-detection gives. */
+function trackOf({ vehicle, camera, track }: Partial<CameraSighting>): string {
+  if (String(vehicle ?? '') !== '') return String(vehicle);
+  return String(track ?? '') === '' ? '' : `${camera}/${track}`;
 }
 
 /** Emits each detection at the position that a Kalman filter gives, with camera sightings as further evidence. */
 export default defineService<Input, Detection | CorrectedDetection, Settings>({
   params,
-  key: (record) => record.vehicle ?? `${record.camera}/${(record as CameraSighting).track}`,
+  key: trackOf,
   pipeline: (records$, { params: settings }) =>
     records$.pipe(
       keyedProcess<Input, Track, Detection | CorrectedDetection>('track', {
         ttl: 2 * settings.maxGap,
         onRecord(record, context) {
-          const track = context.state ?? { outliers: 0, waiting: [] };
+          const track = context.state ?? NO_TRACK;
           if (isDetection(record)) onDetection(record, track, context, settings);
           else onSighting(record, track, context, settings);
         },

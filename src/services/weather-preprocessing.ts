@@ -1,5 +1,6 @@
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { type Conversion, conversion, unitsOf } from './inserted/units.js';
+import { numberIn } from './traffic/numbers.js';
 import type { WeatherReading } from './traffic/records.js';
 
 type Field = 'temperature' | 'roadTemperature' | 'precipitation' | 'humidity' | 'visibility';
@@ -53,11 +54,6 @@ function checksOf(settings: Settings): Check[] {
   ];
 }
 
-function numberOf(given: unknown): number {
-  if (typeof given === 'string') return Number(given);
-  return typeof given === 'number' ? given : Number.NaN;
-}
-
 function isSpike(sample: Sample, earlier: Sample[], step: number): boolean {
   const agrees = ({ value, time }: Sample): boolean =>
     Math.abs(sample.value - value) <= step * Math.max(1, Math.abs(sample.time - time) / STEP_PERIOD);
@@ -75,7 +71,7 @@ function clean(reading: WeatherReading, context: ProcessContext<Station, CleanWe
     delete result[field];
     if (String(given ?? '').trim() === '') continue;
     // Rounding keeps 32 °F from landing a hair to either side of freezing.
-    const value = Math.round(convert(numberOf(given)) * 1e6) / 1e6 + 0;
+    const value = Math.round(convert(numberIn(given) ?? Number.NaN) * 1e6) / 1e6 + 0;
     const [sample, earlier] = [{ value, time: context.time }, station[field] ?? []];
     if (Number.isNaN(value)) reject(field, 'not-a-number');
     else if (value < min || value > max) reject(field, 'out-of-range');
@@ -95,7 +91,7 @@ function clean(reading: WeatherReading, context: ProcessContext<Station, CleanWe
 /** Brings a station's readings to the units that road-weather takes, and takes out the values that cannot be right. */
 export default defineService<WeatherReading, CleanWeather, Settings>({
   params,
-  key: (reading) => reading.station,
+  key: (reading) => reading.station ?? 'weather',
   pipeline: (readings$, { params: settings }) => {
     const checks = checksOf(settings);
     return readings$.pipe(

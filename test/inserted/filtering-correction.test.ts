@@ -81,6 +81,13 @@ test('a sighting counts by its precision, once, and not before its time', async 
   expect((await run([seen, sighting(0, 0)])).skipped).toEqual({ superseded: 1 });
 });
 
+test('a camera that runs ahead does not stop the correction of a probe', async () => {
+  const ahead = (second: number) => detection(second, 900, 0, { source: 'camera', camera: 'c' });
+  const { output } = await run([ahead(40), detection(0, 0), ahead(41), detection(1, 10)], { acceleration: 3 });
+  expect(output[2]).toEqual(ahead(41));
+  expect(distance(output[3], at(0, 0))).toBeCloseTo((10 * 928) / 953, 3);
+});
+
 test('sightings that are of no use are counted', async () => {
   const faults = [{ confidence: 0.2 }, { lat: null }, { vehicle: undefined }];
   const { skipped } = await run(faults.map((fault) => sighting(0, 0, fault)));

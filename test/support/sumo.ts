@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import type { Point, VehicleFix } from 'contraflow';
+import type { SignalStatus } from '../../src/services/traffic/records.js';
 import { scratch } from './scratch.js';
 
 // A main street of four 800 m edges each way, one lane wide, through three signalled crossings.
@@ -15,7 +16,7 @@ const ROUTES = {
   south: ['top2', 'C0', 'bottom2'],
 };
 const DURATION = 1800;
-export const START = Date.UTC(2024, 4, 14, 7);
+const START = Date.UTC(2024, 4, 14, 7);
 
 export interface Scenario {
   seed: number;
@@ -37,6 +38,7 @@ export interface Edge {
 export interface Simulation {
   fixes: VehicleFix[];
   edges: Edge[];
+  signals: SignalStatus[];
   /** Where and when SUMO says that the car stood. */
   stop?: Point & { from: number; until: number };
 }
@@ -114,5 +116,15 @@ export async function simulate(scenario: Scenario): Promise<Simulation> {
     const standing = fixes.find((fix) => fix.vehicle === 'broken' && fix.time > instant(started)) as Point;
     return { lat: standing.lat, lon: standing.lon, from: instant(started), until: instant(ended) };
   });
-  return { fixes, edges, stop };
+  const phases: SignalStatus['phases'] = [
+    { name: 'main', directions: ['E', 'W'] },
+    { name: 'side', directions: ['N', 'S'] },
+  ];
+  const signals = MAIN.slice(1, -1).map((junction) => ({
+    junction,
+    time: START,
+    ...place(network.get(junction) ?? {}),
+    phases,
+  }));
+  return { fixes, edges, signals, stop };
 }
