@@ -54,8 +54,7 @@ test('weather in Fahrenheit gives ice, and a spike does not thaw it', async () =
   const readings = [28, 90, 28].map((roadTemperature, n) => ({ time: START + n * 60_000, roadTemperature }));
   await driver.send(
     'weather',
-    readings.map((reading) => ({ ...reading, temperature: 30, humidity: 98 })),
-    { topic: 'weather/w' },
+    readings.map((reading) => ({ ...reading, station: 'w', temperature: 30, humidity: 98 })),
   );
   expect(driver.output('road-weather')).toMatchObject(Array(3).fill({ station: 'w', surface: 'ice' }));
 });

@@ -8,6 +8,8 @@ import { scratch } from './scratch.js';
 /** configs/traffic.yaml with the given services added, or their keys replaced. */
 export function trafficWorkflow(changes: Record<string, object> = {}) {
   const spec = parse(readFileSync(new URL('../../configs/traffic.yaml', import.meta.url), 'utf8'));
+  // With no fields in the topics, each message names its own sender.
+  for (const name of Object.keys(spec.sources)) spec.sources[name].topic = name;
   for (const [name, change] of Object.entries(changes)) {
     spec.services[name] = { use: name, ...spec.services[name], ...change };
   }
