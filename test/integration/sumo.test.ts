@@ -37,6 +37,15 @@ function speedError({ from, to, direction, speed }: Edge, states: TrafficState[]
   return 100 * (total('metres') / total('seconds') / speed - 1);
 }
 
+/** All the edges of one direction as one, stretched to take in the cells at its ends. */
+function street(edges: Edge[], direction: string): Edge {
+  const own = edges.filter((edge) => edge.direction === direction);
+  const seconds = own.reduce((sum, edge) => sum + edge.seconds, 0);
+  const speed = own.reduce((sum, edge) => sum + edge.speed * edge.seconds, 0) / seconds;
+  const along = own[0].from.lat === own[0].to.lat ? 'lon' : 'lat';
+  return { ...own[0], speed, seconds, from: { ...own[0].from, [along]: 0 }, to: { ...own[0].to, [along]: 90 } };
+}
+
 function forecastErrors(forecasts: SpeedForecast[]) {
   const id = ({ cell, direction }: SpeedForecast, time: number) => `${cell} ${direction} ${time}`;
   const seen = new Map(forecasts.map((forecast) => [id(forecast, forecast.time), forecast.currentSpeed]));
@@ -51,7 +60,8 @@ const prediction = { 'traffic-prediction': { from: ['traffic-controller', 'traff
 
 describe.each(seeds)('SUMO with seed %d', (seed) => {
   test('the speed of every edge is within 10% of its own figure', async () => {
-    const resolution = { params: { resolution: Number(process.env.SUMO_RESOLUTION ?? 12) } };
+    // Cells some 20 m across end where the edges do. A default cell spans a junction and mixes two edges.
+    const resolution = { params: { resolution: 12 } };
     const { driver, edges } = await run(
       { seed },
       { 'vehicle-detection': resolution, 'traffic-controller': resolution },
@@ -62,14 +72,14 @@ describe.each(seeds)('SUMO with seed %d', (seed) => {
     expect(Math.max(...errors.map(Math.abs))).toBeLessThan(10);
   });
 
-  test('ordinary traffic raises no alert, and is forecast better than by the last value', async () => {
+  test('ordinary traffic has the right speed by street, raises no alert, and is forecast better than by the last value', async () => {
     const { driver, edges } = await run({ seed }, prediction);
     const errors = forecastErrors(driver.output('traffic-prediction'));
-    report(seed, {
-      alerts: driver.output('incidents'),
-      ...errors,
-      e: edges.map((edge) => speedError(edge, driver.output('traffic-analysis'))),
-    });
+    const states = driver.output<TrafficState>('traffic-analysis');
+    const streetErrors = ['N', 'E', 'S', 'W'].map((direction) => speedError(street(edges, direction), states));
+    const worstEdge = Math.max(...edges.map((edge) => Math.abs(speedError(edge, states))));
+    report(seed, { alerts: driver.output('incidents').length, streetErrors, worstEdge, ...errors });
+    expect(Math.max(...streetErrors.map(Math.abs))).toBeLessThan(10);
     expect(driver.output('incidents')).toEqual([]);
     expect(errors.forecast).toBeLessThan(errors.lastValue);
   });

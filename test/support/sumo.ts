@@ -31,6 +31,8 @@ export interface Edge {
   direction: string;
   /** SUMO's own space-mean speed over the whole run. */
   speed: number;
+  /** The time that all vehicles spent on it. */
+  seconds: number;
   from: Point;
   to: Point;
 }
@@ -107,10 +109,10 @@ export async function simulate(scenario: Scenario): Promise<Simulation> {
     else fixes.push({ vehicle: row.id, time, ...place(row), speed: Number(row.speed), heading: Number(row.angle) });
   }
   const network = new Map([...read('net.xml', 'edge|junction')].map((row) => [row.id, row]));
-  const edges = [...read('edges.xml', 'edge')].map(({ id, speed }) => {
+  const edges = [...read('edges.xml', 'edge')].map(({ id, speed, sampledSeconds }) => {
     const [from, to] = ['from', 'to'].map((end) => place(network.get(network.get(id)?.[end] ?? '') ?? {}));
     const direction = to.lat === from.lat ? (to.lon > from.lon ? 'E' : 'W') : to.lat > from.lat ? 'N' : 'S';
-    return { id, direction, speed: Number(speed), from, to };
+    return { id, direction, speed: Number(speed), seconds: Number(sampledSeconds), from, to };
   });
   const [stop] = [...read('stops.xml', 'stopinfo')].map(({ started, ended }) => {
     const standing = fixes.find((fix) => fix.vehicle === 'broken' && fix.time > instant(started)) as Point;
