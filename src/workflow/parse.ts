@@ -88,10 +88,13 @@ function byPlace({ place: a }: Problem, { place: b }: Problem): number {
 }
 
 function nameOfFile(file: string): string {
-  const letters = basename(file, extname(file)).normalize('NFD').replace(/\p{M}/gu, '');
+  const letters = basename(file, extname(file))
+    .normalize('NFD')
+    .replace(/(?<=[a-z])\p{M}+/giu, '')
+    .normalize();
   return (
     letters
-      .replace(/[^\w-]+/g, '-')
+      .replace(/[^\p{L}\p{M}\p{N}_-]+/gu, '-')
       .replace(/^[-_]+|-+$/g, '')
       .slice(0, 100) || 'workflow'
   );

@@ -18,11 +18,18 @@ const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
  */
 export function mask(text: string): string {
   const hide = (part: string): string => part.replace(/[{},[\]]/g, (char) => MASKS[SYNTAX.indexOf(char)]);
-  return text
-    .replace(/^\ufeff/, '')
-    .replace(/\r\n?/g, '\n')
+  return withoutJsonComments(text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n'))
     .replace(/\$\{\w+(?::-[^{}\n"']*)?\}/g, hide)
     .replace(/(?<=^ *topic: +)\{\w+\}|(?<=^ *- +)\{\w+\}(?=\/)/gm, hide);
+}
+
+/** Editors allow comments in JSON settings. One starts after a space or punctuation, which the `//` of a URL does not. */
+function withoutJsonComments(text: string): string {
+  if (!/^\s*(?:\{\s*(?:"|\/[/*])|\/[/*])/.test(text)) return text;
+  return text.replace(
+    /"(?:[^"\\\n]|\\.)*"|(?<=^|[\s,"{}[\]]|\d|true|false|null)(?:\/\/.*|\/\*[\s\S]*?\*\/)/g,
+    (part) => (part[0] === '"' ? part : part.replace(/./g, ' ')),
+  );
 }
 
 export function unmask(text: string): string {

@@ -6,7 +6,7 @@ import { integer, isRecord, mapping, named, type Schema, scalar, text } from './
 
 // The name becomes a folder and a part of URLs.
 const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', (value) =>
-  /^[A-Za-z0-9][\w-]{0,99}$/.test(value) ? value : undefined,
+  /^[\p{L}\p{N}][\p{L}\p{M}\p{N}_-]{0,99}$/u.test(value) ? value.normalize() : undefined,
 );
 
 const broker = mapping({
