@@ -3,8 +3,14 @@ import { ContraflowError, type ErrorCode } from '../errors.js';
 import type { Connection } from './connection.js';
 
 const LARGEST_WINDOW = 1024;
-/** Topic name invalid, packet too large, payload format invalid: no retry of the same message can succeed. */
-const FINAL_REFUSALS: unknown[] = [0x90, 0x95, 0x99];
+
+/** Why no retry of the same message can succeed, if that is so. */
+function finalRefusal({ code, message }: Error & { code?: unknown }): string | undefined {
+  if (code === 0x90) return 'the topic is not valid';
+  if (code === 0x99) return 'the payload is too large or not valid';
+  // MQTT.js checks the broker's limit itself, and gives that error no code.
+  return /packet size \d+ exceeds.*/.exec(message)?.[0];
+}
 
 /**
  * Publishes in order, with no more unacknowledged than the broker allows. After a refusal
@@ -27,22 +33,22 @@ export class PublishWindow {
 
   /**
    * Resolves once the message is on its way. Those sent in one turn of the event loop leave in one write.
-   * With `onRejected`, a message that the broker refuses for good goes there, and fails nothing.
+   * `onAnswer` hears of its acknowledgement, or of why the broker refuses it for good, which then fails nothing.
    */
   async publish(
     topic: string,
     payload: string | Buffer,
     options: IClientPublishOptions,
-    onRejected?: (cause: string) => void,
+    onAnswer?: (refusal?: string) => void,
   ): Promise<void> {
     while (this.inFlight >= this.size && !this.failure) await this.progress();
     if (this.failure) throw this.failure;
     this.inFlight++;
     this.connection.client.publish(topic, payload, options, (error) => {
-      if (!error) this.inFlight--;
-      else if (onRejected && 'code' in error && FINAL_REFUSALS.includes(error.code)) {
+      const refusal = error && onAnswer && finalRefusal(error);
+      if (!error || refusal) {
         this.inFlight--;
-        onRejected(`${this.broker} refused "${topic}": ${error.message}`);
+        onAnswer?.(refusal ? `${this.broker} refused "${topic}": ${refusal}` : undefined);
       } else if (!this.connection.wire.destroyed) this.fail(`${this.broker} refused "${topic}": ${error.message}`);
       this.wake();
     });

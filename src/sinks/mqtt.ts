@@ -4,19 +4,12 @@ import { resolveEndpoint } from '../mqtt/endpoint.js';
 import { PublishWindow } from '../mqtt/publish-window.js';
 import { Wire } from '../mqtt/wire.js';
 import type { ConnectorContext, Sink } from '../runtime/connectors.js';
-import type { OutputRecord } from '../storage/output-records.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
 import { EmbeddedSink } from './mqtt-embedded.js';
+import { SinkWire } from './mqtt-wire.js';
 
 export function createMqttSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
   return spec.url === undefined ? new EmbeddedSink(spec, context) : remoteSink(spec, context);
-}
-
-/** Of an MQTT 5 PUBLISH with the user property `id`. */
-function packetSize({ id, route, payload }: OutputRecord, qos: number): number {
-  const withLength = (size: number): number => size + Math.ceil(Math.log2(size + 1) / 7);
-  const properties = withLength(7 + Buffer.byteLength(id));
-  return 1 + withLength(2 + Buffer.byteLength(route) + 2 * qos + properties + payload.length);
 }
 
 /** One connection with a clean session: the outbox, not the client, remembers what is still to be sent. */
@@ -32,7 +25,7 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
         keepalive: spec.keepalive,
         clientId: spec.clientId ?? stableClientId(context),
         clean: true,
-        wrap: (socket) => new Wire(socket),
+        wrap: (socket, level) => (level === 5 ? new SinkWire(socket) : new Wire(socket)),
         signal: closing.signal,
       });
       if (closing.signal.aborted) await connection.end();
@@ -42,18 +35,22 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
     async write(records, receipt) {
       if (!window || closing.signal.aborted) throw new ContraflowError('SINK_FAILED', 'The sink is not open.');
       const { qos, retain } = spec;
-      const limit = connection?.connack.properties?.maximumPacketSize;
-      for (const record of records) {
-        const reject = (cause: string): void => receipt.reject(record, cause);
-        // The broker would hang up on it, each time that it was sent.
-        if (limit && packetSize(record, qos) > limit) {
-          reject(`The message takes ${packetSize(record, qos)} bytes, but the broker's limit is ${limit}`);
-          continue;
+      const answered = new Uint8Array(records.length + 1);
+      try {
+        for (const [index, record] of records.entries()) {
+          const properties = connection?.level === 5 ? { userProperties: { id: record.id } } : undefined;
+          await window.publish(record.route, record.payload, { qos, retain, properties }, (refusal) => {
+            answered[index] = 1;
+            if (refusal) receipt.reject(record, refusal);
+          });
         }
-        const properties = connection?.level === 5 ? { userProperties: { id: record.id } } : undefined;
-        await window.publish(record.route, record.payload, { qos, retain, properties }, reject);
+        await window.drained();
+      } catch (error) {
+        // A broker may hang up after a refusal, so the next connection must start past that record.
+        const settled = answered.indexOf(0);
+        if (settled > 0) await receipt.settled(settled);
+        throw error;
       }
-      await window.drained();
       return undefined;
     },
     async close() {
