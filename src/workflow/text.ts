@@ -18,7 +18,10 @@ const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
  */
 export function mask(text: string): string {
   const hide = (part: string): string => part.replace(/[{},[\]]/g, (char) => MASKS[SYNTAX.indexOf(char)]);
-  return withoutJsonComments(text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n'))
+  const lines = text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n');
+  // Text copied from a web page has no-break spaces in its indents and after its keys.
+  const spaced = lines.replace(/^[ \u00a0-]*(?:[\w-]+:[ \u00a0]+)?/gm, (start) => start.replaceAll('\u00a0', ' '));
+  return withoutJsonComments(spaced)
     .replace(/\$\{\w+(?::-[^{}\n"']*)?\}/g, hide)
     .replace(/(?<=^ *topic: +)\{\w+\}|(?<=^ *- +)\{\w+\}(?=\/)/gm, hide);
 }

@@ -94,3 +94,10 @@ it.each([
 ])('reads %s in Windows-1252', async (format, text) => {
   expect((await read(Buffer.from(text, 'latin1'), { format })).records).toEqual([{ id: 'ä€' }]);
 });
+
+it('reads an indented array that was saved as NDJSON', async () => {
+  expect(await read(JSON.stringify(RECORDS, null, 2), { format: 'ndjson' })).toMatchObject({
+    records: RECORDS,
+    dead: [],
+  });
+});

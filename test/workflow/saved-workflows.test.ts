@@ -18,3 +18,8 @@ it('takes names in any script', () => {
   expect(parseWorkflow(`name: Jyva\u0308skyla\u0308\n${SOURCES}`, { file: 'w.yaml' }).spec.name).toBe('Jyväskylä');
   expect(parseWorkflow(SOURCES, { file: '東京 バス.yaml' }).spec.name).toBe('東京-バス');
 });
+
+it('reads no-break spaces in indents and after keys', () => {
+  const text = 'sources:\n  in:\n    type: http'.replaceAll(' ', '\u00a0');
+  expect(parseWorkflow(text, { file: 'w.yaml' }).spec.sources.in.type).toBe('http');
+});

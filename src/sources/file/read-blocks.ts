@@ -5,7 +5,7 @@ import type { FileFormat } from '../../workflow/spec.js';
 import { captureFramer } from '../framing/capture.js';
 import type { CsvSettings } from '../framing/csv-layout.js';
 import { type Framer, LineError } from '../framing/framer.js';
-import { jsonFramer } from '../framing/json.js';
+import { jsonFramer, ndjsonFramer } from '../framing/json.js';
 import { lineFramer } from '../framing/lines.js';
 import { msgpackFramer } from '../framing/msgpack.js';
 import { BlockCutter } from './block-cutter.js';
@@ -13,7 +13,7 @@ import { readContent } from './content.js';
 import { contentAfter, type Position, START } from './position.js';
 
 const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Framer>> = {
-  ndjson: () => lineFramer(),
+  ndjson: () => ndjsonFramer,
   text: () => lineFramer(),
   json: () => jsonFramer,
   msgpack: () => msgpackFramer,

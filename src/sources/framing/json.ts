@@ -1,7 +1,7 @@
 /** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
 import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
-import { isSpace, LF, lineContent, lineEnd } from './lines.js';
+import { isSpace, LF, lineContent, lineEnd, lineFramer } from './lines.js';
 
 /** `outside` lies before or between top-level arrays. */
 type Place = 'outside' | 'array' | 'lines';
@@ -17,6 +17,20 @@ export const jsonFramer: Framer<Place> = {
     return topLevel(bytes, at, last);
   },
   resumesAtNextLine: (place) => place !== 'array',
+};
+
+const lines = lineFramer();
+
+/** One value a line, unless a `[` alone on the first line shows that the file is an array after all. */
+export const ndjsonFramer: Framer<Place> = {
+  next(bytes, at, last, place) {
+    if (place === 'array' || place === 'outside') return jsonFramer.next(bytes, at, last, place);
+    const frame = lines.next(bytes, at, last, undefined);
+    if (place === 'lines' || !frame?.message) return frame;
+    const opensArray = bytes.toString('latin1', at, Math.min(frame.end, at + 64)).trim() === '[';
+    return opensArray ? { end: frame.end, state: 'array' } : { ...frame, state: 'lines' };
+  },
+  resumesAtNextLine: jsonFramer.resumesAtNextLine,
 };
 
 function item(bytes: Buffer, at: number, last: boolean): Frame<Place> | undefined {
