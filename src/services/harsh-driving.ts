@@ -1,7 +1,7 @@
 // Raises one alert for each spell of hard braking or acceleration.
 import { defineService, param, paramSchema } from 'contraflow';
 import { type CleanFix, isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
-import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
+import { type Follower, followVehicle, type Report } from './fleet/follow-vehicle.js';
 
 export interface HarshEvent {
   type: 'harsh-braking' | 'harsh-acceleration';
@@ -30,6 +30,8 @@ interface Spell {
 interface Driving {
   /** Oldest first, reaching back one window. */
   recent: Sample[];
+  /** The last fix that had a speed. */
+  last: Moving;
   spell?: Spell;
 }
 
@@ -67,8 +69,22 @@ function isDropout(previous: Moving, fix: Moving): boolean {
   return fix.speed === 0 && previous.speed > 2 && isPlaced(fix) && fix.lat === previous.lat && fix.lon === previous.lon;
 }
 
-function follower(params: ReturnType<typeof settings>): Follower<Moving, Driving, HarshEvent> {
+function follower(params: ReturnType<typeof settings>): Follower<CleanFix, Driving, HarshEvent> {
   const isHarsh = (value: number): boolean => value <= -params.braking || value >= params.acceleration;
+
+  const hasSpeed = (fix: CleanFix): fix is Moving =>
+    Number.isFinite(fix.speed) && (params.derivedSpeeds || !fix.speedDerived);
+
+  function withoutSpeed(state: Driving | undefined, fix: CleanFix, report: Report<HarshEvent>): Driving | undefined {
+    report.skip('no measured speed');
+    if (!state?.spell) return state;
+    const { spell, last } = state;
+    // A receiver's last word before it loses its position is often a speed of 0.
+    const faded = last.speed === 0 && isPlaced(last) && !isPlaced(fix);
+    if (!faded && fix.time - last.time <= params.maxGap) return state;
+    if (!faded) report.emit(eventOf(spell));
+    return { recent: [], last };
+  }
 
   function reportSparse(fix: Moving, report: Report<HarshEvent>): void {
     const peak = fix.acceleration;
@@ -80,16 +96,19 @@ function follower(params: ReturnType<typeof settings>): Follower<Moving, Driving
 
   return {
     maxGap: (state) => (state?.spell ? params.maxGap : Math.max(MEMORY_MS, params.maxGap)),
-    lost({ spell }, _last, report) {
+    lost({ spell, last }, _last, report) {
       if (spell) report.emit(eventOf(spell));
-      return spell && { recent: [] };
+      return spell && { recent: [], last };
     },
-    step(state, fix, previous, report) {
+    step(state, fix, _previous, report) {
+      if (!hasSpeed(fix)) return withoutSpeed(state, fix, report);
+      const previous = state?.last;
       const sample = { time: fix.time, speed: fix.speed };
-      if (!state || !previous) return { recent: [sample] };
+      if (!state || !previous) return { recent: [sample], last: fix };
       if (fix.time - previous.time > params.maxGap) {
+        if (state.spell) report.emit(eventOf(state.spell));
         reportSparse(fix, report);
-        return { recent: [sample] };
+        return { recent: [sample], last: fix };
       }
 
       const { spell } = state;
@@ -99,7 +118,7 @@ function follower(params: ReturnType<typeof settings>): Follower<Moving, Driving
       if (rebounds || Math.abs(step) > params.maxPlausible || isDropout(previous, fix)) {
         if (spell && !rebounds) report.emit(eventOf(spell));
         report.skip('speed glitch');
-        return { recent: [] };
+        return { recent: [], last: fix };
       }
 
       const base = state.recent.findLastIndex(({ time }) => fix.time - time >= params.window * WINDOW_SLACK);
@@ -107,10 +126,12 @@ function follower(params: ReturnType<typeof settings>): Follower<Moving, Driving
       const value = base < 0 ? 0 : rate(recent[0], sample);
       if (spell && isHarsh(value) && value * spell.peak > 0) {
         const peak = Math.abs(value) > Math.abs(spell.peak) ? value : spell.peak;
-        return { recent, spell: { from: spell.from, to: fix, peak } };
+        return { recent, last: fix, spell: { from: spell.from, to: fix, peak } };
       }
       if (spell) report.emit(eventOf(spell));
-      return isHarsh(value) ? { recent, spell: { from: recent[0], to: fix, peak: value } } : { recent };
+      return isHarsh(value)
+        ? { recent, last: fix, spell: { from: recent[0], to: fix, peak: value } }
+        : { recent, last: fix };
     },
   };
 }
@@ -119,12 +140,5 @@ export default defineService({
   version: '1',
   key: vehicleOf,
   params: settings,
-  pipeline: (fixes$, { params }) =>
-    fixes$.pipe(
-      usable(
-        'no measured speed',
-        (fix: CleanFix): fix is Moving => Number.isFinite(fix.speed) && (params.derivedSpeeds || !fix.speedDerived),
-      ),
-      followVehicle('driving', follower(params)),
-    ),
+  pipeline: (fixes$, { params }) => fixes$.pipe(followVehicle('driving', follower(params))),
 });

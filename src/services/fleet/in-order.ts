@@ -34,7 +34,7 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
     }
     const rest = held.slice(count);
     context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES) };
-    const forgetAt = Math.max(times[times.length - 1], context.time) + ttl;
+    const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + ttl;
     wakeAt(rest.length > 0 ? rest.reduce((first, { due }) => Math.min(first, due), Infinity) : forgetAt, context);
   }
 

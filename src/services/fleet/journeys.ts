@@ -46,6 +46,8 @@ interface Progress {
 interface Parked extends Progress {
   phase: 'parked';
   arrival: Mark;
+  /** It was moving when first heard, so its arrival is still to come. */
+  rolling?: boolean;
 }
 
 interface Driving extends Progress {
@@ -70,6 +72,7 @@ const parkedAt = (arrival: Mark, last: Mark = arrival): Parked => ({
   metres: 0,
   topSpeed: 0,
 });
+const foundAt = (fix: Placed): Parked => ({ ...parkedAt(fix), rolling: (measuredSpeed(fix) ?? 0) >= STANDING_SPEED });
 
 export function journeys(settings: Settings): Follower<Placed, Journey, JourneyEvent> {
   const { minStop, stopRadiusM, minDistanceM, maxGap, forgetAfter } = settings;
@@ -108,7 +111,7 @@ export function journeys(settings: Settings): Follower<Placed, Journey, JourneyE
     const away = distance(stop.arrival, fix);
     if (away < Math.max(minDistanceM, stopRadiusM)) {
       const stays = stands(fix) || (measuredSpeed(fix) === undefined && away <= stopRadiusM);
-      return stays ? parkedAt(stop.arrival, fix) : stop;
+      return stays ? parkedAt(stop.rolling ? fix : stop.arrival, fix) : stop;
     }
     const { from, metres, topSpeed } = stop;
     reportStop(stop, fix.vehicle, report);
@@ -135,14 +138,14 @@ export function journeys(settings: Settings): Follower<Placed, Journey, JourneyE
       return undefined;
     },
     step(state, fix, previous, report) {
-      if (!state || !previous) return parkedAt(fix);
+      if (!state || !previous) return foundAt(fix);
       const leg = distance(previous, fix);
       const teleported = leg > minDistanceM + TELEPORT_SPEED * seconds(previous.time, fix.time);
       if (state.phase === 'parked' && (teleported || fix.time - previous.time > maxGap)) {
         // Trackers sleep while parked. If it wakes elsewhere, nothing is known of the way there.
         if (distance(state.arrival, fix) < minDistanceM) return parkedAt(state.arrival, fix);
         reportStop(state, fix.vehicle, report);
-        return parkedAt(fix);
+        return foundAt(fix);
       }
       const jitter = stands(previous) && stands(fix) && leg <= stopRadiusM;
       const metres = state.metres + (teleported || jitter ? 0 : leg);

@@ -1,0 +1,112 @@
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import cleaning from '../../src/services/cleaning.js';
+import { testService } from '../../src/testing/index.js';
+import { at, drive, fix, run, T0 } from './fleet-scenarios.js';
+
+const secondsOf = (fixes) => fixes.map(({ time }) => (time - T0) / 1000);
+
+describe('cleaning', () => {
+  it('orders fixes and drops repeats, as the fleet’s clock reaches them', async () => {
+    const driver = testService(cleaning);
+    await driver.send([2, 0, 1, 1, 4].map((second) => fix(second, second, 1)));
+    await driver.advanceTo(at(2));
+    expect(secondsOf(driver.take())).toEqual([0, 1, 2]);
+    await driver.send([fix(1, 1, 1), fix(1.5, 1, 1), fix(3, 3, 1)]);
+    await driver.advanceTo(at(4));
+    expect(secondsOf(driver.take())).toEqual([3, 4]);
+    expect(driver.skipped).toEqual({ duplicate: 2 });
+    expect(driver.deadLetters).toMatchObject([{ reason: 'late', record: { time: at(1.5) } }]);
+  });
+
+  it('orders a vehicle that is an hour behind the fleet on its own clock', async () => {
+    const driver = testService(cleaning);
+    await driver.advanceTo(at(3600));
+    await driver.send([3, 1, 2, 17].map((second) => fix(second, second, 1)));
+    expect(secondsOf(driver.take())).toEqual([1, 2]);
+    await driver.advanceTo(at(3615));
+    expect(secondsOf(driver.take())).toEqual([3, 17]);
+  });
+
+  it('counts each kind of wrong fix, and keeps one with no position', async () => {
+    const bare = { vehicle: 'van', time: at(6) };
+    const { output, skipped } = await run(cleaning, [
+      fix(0, 0, 10),
+      fix(1, 0, 10, { lat: 0, lon: 0 }),
+      fix(2, 0, 10, { lat: 91 }),
+      fix(3, 30, 114),
+      fix(4, 400_000, 10),
+      fix(5, 50, 10),
+      bare,
+    ]);
+    expect(output).toEqual([fix(0, 0, 10), fix(5, 50, 10), bare]);
+    expect(skipped).toEqual({
+      'position 0/0': 1,
+      'position off the globe': 1,
+      'impossible speed': 1,
+      'impossible jump': 1,
+    });
+  });
+
+  it('recovers when the first fix was the wrong one, and derives no speed from it', async () => {
+    const { output, skipped } = await run(cleaning, [fix(0, 400_000), ...[1, 2, 3, 4].map((s) => fix(s, s * 10))]);
+    expect(output.map(({ time, speed }) => [time, speed])).toEqual([
+      [at(0), undefined],
+      [at(3), 10],
+      [at(4), 10],
+    ]);
+    expect(skipped).toEqual({ 'impossible jump': 2 });
+  });
+
+  it('is not won over by wrong positions that disagree with each other', async () => {
+    const { output } = await run(
+      cleaning,
+      [0, 9000, 50_000, -7000, 40].map((metres, second) => fix(second, metres)),
+    );
+    expect(secondsOf(output)).toEqual([0, 4]);
+  });
+
+  it('derives a speed that is absent or -1, but not across a long gap', async () => {
+    const { output } = await run(cleaning, [
+      fix(0, 0),
+      fix(120, 1800),
+      fix(240, 2400, -1),
+      fix(241, 2405, 7),
+      fix(900, 3000),
+    ]);
+    expect(output.map(({ speed }) => speed)).toEqual([undefined, 15, 5, 7, undefined]);
+    expect(output.filter(({ speedDerived }) => speedDerived)).toHaveLength(2);
+  });
+
+  it('says what to do about a record that is no fix', async () => {
+    const { deadLetters } = await run(cleaning, [{ id: 7 }, { vehicle: 'van', time: '12:00' }]);
+    expect(deadLetters.map(({ error }) => error)).toEqual([
+      expect.stringMatching(/no "vehicle".*profile or fields/),
+      expect.stringMatching(/no "time"/),
+    ]);
+  });
+
+  it('forgets a vehicle that has gone', async () => {
+    const driver = testService(cleaning);
+    await driver.send(drive([[10, 5]]));
+    await driver.advanceBy('1m');
+    await driver.advanceBy('61m');
+    expect([driver.output.length, driver.keys]).toEqual([10, 0]);
+  });
+
+  it('accounts for every fix and emits rising times, whatever the order and the ticks', async () => {
+    const step = fc.record({ tick: fc.boolean(), second: fc.nat(100) });
+    const property = fc.asyncProperty(fc.array(step, { maxLength: 60, size: 'max' }), async (steps) => {
+      const driver = testService(cleaning);
+      for (const { tick, second } of steps)
+        await (tick ? driver.advanceTo(at(second)) : driver.send(fix(second, 0, 0)));
+      await driver.end();
+      const seconds = secondsOf(driver.output);
+      expect(seconds).toEqual([...new Set(seconds)].sort((a, b) => a - b));
+      expect(driver.deadLetters.filter(({ reason }) => reason !== 'late')).toEqual([]);
+      const dropped = (driver.skipped.duplicate ?? 0) + driver.deadLetters.length;
+      expect(seconds.length + dropped).toBe(steps.filter(({ tick }) => !tick).length);
+    });
+    await fc.assert(property, { seed: 3, numRuns: 60 });
+  });
+});
