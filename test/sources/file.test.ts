@@ -162,7 +162,8 @@ describe('framing', () => {
         [jsonFramer, ''],
         [jsonFramer, '['],
         [new CsvFramer({ header: true }), 'a,b\n'],
-        [new CsvFramer({ header: false }), '1,2\n'.repeat(199)],
+        // Past the lines that the layout is taken from.
+        [new CsvFramer({ header: false }), `1,2${'\n'.repeat(199)}`],
       ]) {
         const bytes = Buffer.from(start + text);
         expect(plain(cut(framer, bytes, size))).toEqual(plain(cut(framer, bytes, 1000)));
