@@ -10,7 +10,8 @@ const settings = paramSchema({
   slack: param.number({ default: 1, min: 0 }),
   threshold: param.number({ default: 5, min: 0.1 }),
   minVehicles: param.number({ default: 3, min: 1 }),
-  minSamples: param.number({ default: 6, min: 1 }),
+  // A baseline that has not seen several signal cycles takes an ordinary red light for a slowdown.
+  minSamples: param.number({ default: 20, min: 1 }),
   clearAfter: param.duration('5m'),
 });
 type Settings = ReturnType<typeof settings>;
