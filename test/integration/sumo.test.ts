@@ -7,7 +7,7 @@ import { rms } from '../support/noise.js';
 import { type Edge, type Scenario, type Simulation, simulate } from '../support/sumo.js';
 import { replay, trafficWorkflow } from '../support/traffic-workflow.js';
 
-const seeds = (process.env.SUMO_SEEDS ?? '11').split(',').map(Number);
+const seeds = (process.env.SUMO_SEEDS ?? '14').split(',').map(Number);
 const period = Number(process.env.SUMO_PERIOD ?? 2);
 
 function report(seed: number, figures: object) {
