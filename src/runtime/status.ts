@@ -7,6 +7,7 @@ import type { Tally } from './engine/outcome.js';
 import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from './handles.js';
 import type { Intake } from './io/intake.js';
 import type { Outlets } from './io/outlets.js';
+import { REJECTED } from './io/rejections.js';
 import { tallyOf } from './measurements.js';
 
 const SAMPLES = 6;
@@ -87,14 +88,17 @@ export class StatusBoard {
     const id = from.plan.ids[name];
     const { type, from: edges } = from.plan.spec.sinks[name];
     const outbox = from.outlets.outboxes.get(id);
-    const out = outbox?.cursor.delivered ?? 0;
-    const pending = (outbox?.appended ?? 0) - out;
+    const settled = outbox?.cursor.delivered ?? 0;
+    const pending = (outbox?.appended ?? 0) - settled;
+    const rejected = from.outlets.rejected(id);
+    const counts = this.counts(name, from);
+    if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
     return {
       name,
       type,
       from: edges.map(edgeText),
-      ...this.counts(name, from),
-      out,
+      ...counts,
+      out: settled - rejected,
       pending,
       problem: from.outlets.problem(id),
     };

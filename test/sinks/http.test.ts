@@ -150,7 +150,8 @@ describe('in the runtime', () => {
     await runToEnd(folder);
     const status = await runToEnd(folder);
     expect(delivered(server)).toEqual(values(300).filter(({ n }) => n !== 7 && n !== 250));
-    expect(status).toMatchObject({ deadLetters: 2, sinks: [{ in: 300, pending: 0 }] });
+    expect(status).toMatchObject({ deadLetters: 2, sinks: [{ in: 300, out: 298, pending: 0 }] });
+    expect(status.sinks[0].deadLetters).toEqual({ rejected: 2 });
     const error = `${server.url} answered 400 Bad Request: no good: /***?key=*** ***`;
     const letters = [7, 250].map((n) => ({ node: 'out', reason: 'rejected', error, record: { n } }));
     expect(await storedDeadLetters(folder)).toMatchObject(letters);
