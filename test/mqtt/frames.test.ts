@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { generate } from 'mqtt-packet';
 import { expect, test } from 'vitest';
-import { FrameSlicer, pubacks } from '../../src/sources/mqtt/frames.js';
+import { FrameSlicer, pubacks } from '../../src/mqtt/frames.js';
 
 function slice(level, chunks) {
   const seen = [];

@@ -1,5 +1,5 @@
 /** Reads MQTT frames straight from socket buffers. A PUBLISH costs two views and no packet object. */
-import type { ProtocolLevel } from '../../mqtt/connection.js';
+import type { ProtocolLevel } from '../mqtt/connection.js';
 
 export interface FrameHandler {
   /** `packetId` is 0 at QoS 0. The views are valid only during the call. */
