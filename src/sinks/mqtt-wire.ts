@@ -1,5 +1,5 @@
-import { Wire } from '../mqtt/wire.js';
 import { FrameSlicer } from '../mqtt/frames.js';
+import { Wire } from '../mqtt/wire.js';
 
 const PUBACK = 0x40;
 const PACKET_TOO_LARGE = 0x95;

@@ -2,10 +2,10 @@
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../errors.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
+import { CONNACK, DUPLICATE, FrameSlicer, pubacks, RETAIN } from '../../mqtt/frames.js';
 import { SenderWindow } from '../../mqtt/sender-window.js';
 import { Wire } from '../../mqtt/wire.js';
 import type { Inlet } from '../../runtime/connectors.js';
-import { CONNACK, DUPLICATE, FrameSlicer, pubacks, RETAIN } from '../../mqtt/frames.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
 const MAX_UNSTORED_BYTES = 16 << 20;
