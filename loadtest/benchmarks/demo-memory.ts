@@ -19,5 +19,7 @@ assert.match(demo.stdout, /with 0 dead letters/);
 const [, received, decoded] = /^vehicles +mqtt source +([\d,]+) +([\d,]+)/m.exec(demo.stdout) ?? [];
 assert.equal(decoded, received);
 assert.match(demo.stdout, /^alerts +mqtt sink +[1-9]/m);
+assert.match(demo.stdout, /^plans +mqtt sink +[1-9]/m);
+assert.match(demo.stdout, /[1-9]\d* congested/);
 report('received', Number(received.replaceAll(',', '')), 'messages');
 report('peak resident memory', (Number(/peak kB (\d+)/.exec(demo.stderr)?.[1]) * 1024) / 1e6, 'MB', { under: 200 });

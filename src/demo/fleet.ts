@@ -16,6 +16,7 @@ export interface FleetOptions {
 }
 
 export interface Fleet {
+  readonly start: number;
   /** The fixes from `from` up to but not including `to`, in order of time. Both are epoch milliseconds. */
   fixesBetween(from: number, to: number): VehicleFix[];
   /** 0 in quiet traffic, 1 at the peak of the rush. */
@@ -38,7 +39,7 @@ interface Vehicle {
 const GENTLE = 1.5;
 const HARSH = 7.5;
 const HARSH_STOP_SHARE = 0.04;
-const RUSH_SLOWDOWN = 0.3;
+const RUSH_SLOWDOWN = 0.55;
 
 export function createFleet({ seed, vehicles, start, rush = DEFAULT_RUSH, quietShare = 0.2 }: FleetOptions): Fleet {
   const fleet = Array.from({ length: vehicles }, (_none, index) => createVehicle(seed, index));
@@ -65,6 +66,7 @@ export function createFleet({ seed, vehicles, start, rush = DEFAULT_RUSH, quietS
   }
 
   return {
+    start,
     rushAt: (time) => rushLevel(rush, (time - start) / 1000),
     fixesBetween(from, to) {
       const fixes: VehicleFix[] = [];

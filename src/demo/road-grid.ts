@@ -35,10 +35,15 @@ export function positionOn({ west, south, width, height, clockwise }: Round, met
   const a = [along, first, first - along, 0][side];
   const b = [0, along, second, second - along][side];
   const [east, north] = clockwise ? [b, a] : [a, b];
+  const heading = (clockwise ? [0, 90, 180, 270] : [90, 0, 270, 180])[side];
+  return { ...junctionAt(west + east, south + north), heading };
+}
+
+/** The place that many blocks from the town's south-west corner. */
+export function junctionAt(east: number, north: number): { lat: number; lon: number } {
   const degrees = BLOCK_METRES / METRES_PER_DEGREE;
   return {
-    lat: SOUTH_WEST.lat + (south + north) * degrees,
-    lon: SOUTH_WEST.lon + ((west + east) * degrees) / Math.cos((SOUTH_WEST.lat * Math.PI) / 180),
-    heading: (clockwise ? [0, 90, 180, 270] : [90, 0, 270, 180])[side],
+    lat: SOUTH_WEST.lat + north * degrees,
+    lon: SOUTH_WEST.lon + (east * degrees) / Math.cos((SOUTH_WEST.lat * Math.PI) / 180),
   };
 }

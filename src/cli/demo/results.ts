@@ -2,12 +2,14 @@
 import { connectAsync } from 'mqtt';
 import { printable } from '../../telemetry/printable.js';
 
-const CELL_LIFETIME_MS = 10_000;
+const ROAD_LIFETIME_MS = 8000;
+const LEVELS = ['free', 'slow', 'congested', 'jammed'];
 
 export interface Results {
   /** The alerts since the last call, a line each. */
   takeAlerts(): string[];
-  busiestCell(): string | undefined;
+  /** How many roads, each one direction of a cell, are at each level of congestion. */
+  roads(): string | undefined;
   close(): Promise<void>;
 }
 
@@ -16,26 +18,24 @@ type Result = Record<string, unknown>;
 
 export async function watchResults(brokerUrl: string): Promise<Results> {
   const alerts: string[] = [];
-  const cells = new Map<string, { seenAt: number; report: Result }>();
+  const roads = new Map<string, { seenAt: number; level: unknown }>();
   const client = await connectAsync(brokerUrl, { reconnectPeriod: 0 });
   // A broker that goes away also stops the fleet, which reports it.
   client.on('error', () => {});
   client.on('message', (topic, payload) => {
     const result = parse(payload);
-    if (topic.startsWith('alerts/')) alerts.push(printable(alertLine(result) ?? `${topic} ${payload}`));
-    else cells.set(topic, { seenAt: Date.now(), report: result });
+    if (topic.startsWith('traffic/')) roads.set(topic, { seenAt: Date.now(), level: result.level });
+    else if (result.phase !== 'end') alerts.push(printable(alertLine(result) ?? `${topic} ${payload}`));
   });
-  await client.subscribeAsync(['alerts/#', 'traffic/#']);
+  await client.subscribeAsync(['alerts/#', 'incidents/#', 'traffic/#']);
 
   return {
     takeAlerts: () => alerts.splice(0),
-    busiestCell() {
-      let busiest: Result | undefined;
-      for (const [topic, { seenAt, report }] of cells) {
-        if (Date.now() - seenAt > CELL_LIFETIME_MS) cells.delete(topic);
-        else if (Number(report.vehicles) > Number(busiest?.vehicles ?? 0)) busiest = report;
-      }
-      return busiest && printable(`${busiest.cell}, ${busiest.vehiclesPerKm2} vehicles/km² at ${busiest.meanKmh} km/h`);
+    roads() {
+      for (const [topic, { seenAt }] of roads) if (Date.now() - seenAt > ROAD_LIFETIME_MS) roads.delete(topic);
+      const levels = [...roads.values()].map(({ level }) => level);
+      const counts = LEVELS.map((level) => `${levels.filter((other) => other === level).length} ${level}`);
+      return roads.size === 0 ? undefined : counts.join(', ');
     },
     close: () => client.endAsync(true),
   };
@@ -49,9 +49,20 @@ function parse(payload: Buffer): Result {
   }
 }
 
-function alertLine({ vehicle, time, deceleration, count, severity }: Result): string | undefined {
-  if (typeof deceleration !== 'number') return undefined;
+function alertLine({
+  type,
+  event,
+  vehicle,
+  time,
+  acceleration,
+  severity,
+  cell,
+  direction,
+}: Result): string | undefined {
   const clock = new Date(Number(time)).toTimeString().slice(0, 8);
+  if (type === 'traffic-alert') return `${clock} ${event} in cell ${cell}, heading ${direction}`;
+  if (typeof acceleration !== 'number') return undefined;
   const grade = severity === undefined ? '' : `, ${severity}`;
-  return `${clock} ${vehicle} braked at ${deceleration.toFixed(1)} m/s² (its alert no. ${count})${grade}`;
+  const did = acceleration < 0 ? 'braked' : 'sped up';
+  return `${clock} ${vehicle} ${did} at ${Math.abs(acceleration).toFixed(1)} m/s²${grade}`;
 }

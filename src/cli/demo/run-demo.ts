@@ -1,4 +1,4 @@
-/** The demo is an ordinary run of configs/demo.yaml, with a fleet and a screen attached to it over MQTT. */
+/** The demo is an ordinary run of configs/traffic.yaml and a few extras, with a town and a screen attached to it over MQTT. */
 import { mkdtempSync, rmSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
@@ -10,6 +10,7 @@ import { packageFile } from '../../package-root.js';
 import type { Runtime } from '../../runtime/handles.js';
 import { loadWorkflow } from '../../runtime/load-workflow.js';
 import { createLogger } from '../../telemetry/create-logger.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
 import { DEFAULT_HOST, DEFAULT_PORT } from '../options.js';
 import { print } from '../output.js';
 import { serve } from '../serve.js';
@@ -31,7 +32,7 @@ export interface DemoOptions {
 
 export async function runDemo(options: DemoOptions, stopping: AbortSignal): Promise<void> {
   const dataDir = options.dataDir === undefined ? temporaryFolder() : resolve(options.dataDir);
-  const { spec } = await loadWorkflow(packageFile('configs/demo.yaml'));
+  const spec = await demoWorkflow();
   const { host } = spec.broker;
   const port = options.brokerPort || (await freePort(host, options.brokerPort ?? spec.broker.port));
   const screen = createScreen();
@@ -47,9 +48,9 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
   const brokerUrl = `mqtt://${host}:${port}`;
   screen.introduce([
     `Contraflow demo: up to ${options.vehicles} vehicles publish to ${brokerUrl}. The API is at ${url}.`,
-    'A rush hour builds within the first minute: watch the pool of speed-limits grow. Ctrl-C stops.',
+    'A rush hour builds within the first minute: roads congest and the pool of speed-limits grows. Ctrl-C stops.',
     '',
-    'To swap harsh-braking for version 2 while it runs, paste this into a second terminal:',
+    'To swap harsh-driving for version 2 while it runs, paste this into a second terminal:',
     '',
     `  ${deployCommandLine(dataDir)}`,
     '',
@@ -60,6 +61,18 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
     await stop();
   }
   print(['', ...summaryLines(runtime.workflow().status())].join('\n'));
+}
+
+async function demoWorkflow(): Promise<WorkflowSpec> {
+  // A rush that lasts a minute needs shorter windows than a real one.
+  const env = { TRAFFIC_WINDOW: '5s', TRAFFIC_HALF_LIFE: '5s' };
+  const { spec: traffic } = await loadWorkflow(packageFile('configs/traffic.yaml'), env);
+  const { spec: extras } = await loadWorkflow(packageFile('configs/demo-extras.yaml'), env);
+  return {
+    ...traffic,
+    services: { ...traffic.services, ...extras.services },
+    sinks: { ...traffic.sinks, ...extras.sinks },
+  };
 }
 
 async function show(
@@ -79,7 +92,7 @@ async function show(
       rush: fleet.rushAt(Date.now()),
       workflow: runtime.workflow().status(),
       newAlerts: results.takeAlerts(),
-      busiestCell: results.busiestCell(),
+      roads: results.roads(),
     });
   const redraw = setInterval(draw, 1000);
   try {
@@ -94,8 +107,8 @@ async function show(
 
 /** It depends on neither the other terminal's folder, nor its PATH, nor its environment. */
 function deployCommandLine(dataDir: string): string {
-  const version2 = packageFile('configs/services/harsh-braking-v2.ts');
-  const words = [process.execPath, packageFile('dist/cli.js'), 'deploy', 'harsh-braking', version2];
+  const version2 = packageFile('configs/services/harsh-driving-v2.ts');
+  const words = [process.execPath, packageFile('dist/cli.js'), 'deploy', 'harsh-driving', version2];
   return [...words, '--data-dir', dataDir].map(shellWord).join(' ');
 }
 

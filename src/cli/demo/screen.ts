@@ -4,7 +4,7 @@ import type { LogDestination } from '../../telemetry/create-logger.js';
 import { printable } from '../../telemetry/printable.js';
 import { counted, print, table } from '../output.js';
 
-const ALERTS_SHOWN = 4;
+const ALERTS_SHOWN = 3;
 const LONGEST_BAR = 12;
 
 export interface Frame {
@@ -13,7 +13,7 @@ export interface Frame {
   rush: number;
   workflow: WorkflowStatus;
   newAlerts: string[];
-  busiestCell?: string;
+  roads?: string;
 }
 
 export interface Screen {
@@ -62,12 +62,11 @@ function headline({ seconds, rush, workflow }: Frame): string {
 }
 
 function plainLines(frame: Frame): string[] {
-  const pools = frame.workflow.services.map(({ name, version, replicas }) => `${name} v${version} x${replicas}`);
-  const cell = frame.busiestCell ? `  busiest cell ${frame.busiestCell}` : '';
-  return [
-    printable(`${headline(frame)}  ${pools.join(', ')}${cell}`),
-    ...frame.newAlerts.map((line) => `alert ${line}`),
-  ];
+  const pools = frame.workflow.services
+    .filter(({ version, replicas }) => replicas > 1 || version !== '1')
+    .map(({ name, version, replicas }) => `  ${name} v${version} x${replicas}`);
+  const roads = frame.roads ? `  roads: ${frame.roads}` : '';
+  return [printable(`${headline(frame)}${roads}${pools.join('')}`), ...frame.newAlerts.map((line) => `alert ${line}`)];
 }
 
 function frameLines(frame: Frame, alerts: string[]): string[] {
@@ -83,10 +82,8 @@ function frameLines(frame: Frame, alerts: string[]): string[] {
   ]);
   return [
     `${headline(frame)}, ${counted(deadLetters, 'dead letter')}`,
-    '',
+    `Roads: ${frame.roads ?? 'none measured yet'}`,
     ...table(['SERVICE', 'VERSION', 'RATE/S', 'IN', 'OUT', 'LOAD%', 'REPLICAS'], rows),
-    '',
-    `Busiest cell: ${frame.busiestCell ?? 'none yet'}`,
     `Alerts:${alerts.length === 0 ? ' none yet' : ''}`,
     ...alerts.map((line) => `  ${line}`),
   ];
