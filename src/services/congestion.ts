@@ -19,6 +19,7 @@ const settings = paramSchema({
   congestedBelow: param.number({ default: 0.4, min: 0, max: 1 }),
   jammedBelow: param.number({ default: 0.2, min: 0, max: 1 }),
   hysteresis: param.number({ default: 0.05, min: 0, max: 1 }),
+  minVehicles: param.number({ default: 2, min: 1 }),
   halfLife: param.duration('1m'),
 });
 
@@ -40,8 +41,10 @@ export default defineService({
           const seconds = before.seconds * kept + state.seconds;
           const freeSpeed = params.freeSpeed * (state.weather?.speedFactor ?? 1);
           const ratio = metres / seconds / freeSpeed;
+          // One vehicle at a red light is not a jam.
+          const worst = state.vehicles < params.minVehicles ? 0 : levelAt(ratio);
           // It worsens at a limit, and improves only once it is clear of it.
-          const level = Math.max(levelAt(ratio), Math.min(before.level, levelAt(ratio - params.hysteresis)));
+          const level = Math.max(worst, Math.min(before.level, levelAt(ratio - params.hysteresis)));
           context.state = { time, metres, seconds, level };
           context.emit({
             ...state,

@@ -15,7 +15,7 @@ const cell = latLngToCell(place.lat, place.lon, 9);
 /** The window of that number, with 100 s of driving in it. */
 function state(window: number, { speed = 10, ...more }: Record<string, unknown> = {}) {
   const start = MONDAY + window * 30_000;
-  const measures = { speed, metres: Number(speed) * 100, seconds: 100, flow: 0, density: 0, pcu: 1, heavyShare: 0 };
+  const measures = { speed, metres: Number(speed) * 100, seconds: 100, vehicles: 5, flow: 0, density: 0, pcu: 1, heavyShare: 0 };
   return {
     type: 'traffic',
     ...place,
@@ -64,6 +64,7 @@ it('congestion worsens at a limit, improves only beyond it, and allows for the w
   const driver = testService(congestion, { params: { freeSpeed: 10, halfLife: 0 } });
   await driver.send([9, 6, 3.9, 4.2, 4.6, 1].map((speed, window) => state(window, { speed })));
   await driver.send(state(6, { speed: 6, weather: { speedFactor: 0.75 } }));
+  await driver.send(state(7, { speed: 0, vehicles: 1 }));
   expect(driver.output.map(({ level }) => level)).toEqual([
     'free',
     'slow',
@@ -71,6 +72,7 @@ it('congestion worsens at a limit, improves only beyond it, and allows for the w
     'congested',
     'slow',
     'jammed',
+    'free',
     'free',
   ]);
 });

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { DemoOptions } from '../demo/run-demo.js';
 import { addCommand, DEFAULT_PORT, duration, portNumber, wholeNumber } from '../options.js';
@@ -16,6 +17,8 @@ export function demoCommand(program: Command): void {
     .option('--data-dir <dir>', 'keep state here (default: a temporary folder, removed at the end)')
     .action(async (options: DemoOptions) => {
       const stopping = stopSignal();
+      // At the demo's rates, a young generation that never grows costs little time and saves tens of megabytes.
+      setFlagsFromString('--semi-space-growth-factor=1');
       const { runDemo } = await import('../demo/run-demo.js');
       await runDemo(options, stopping);
     });

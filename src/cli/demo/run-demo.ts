@@ -19,7 +19,7 @@ import { watchResults } from './results.js';
 import { createScreen, type Screen } from './screen.js';
 
 // Each thread costs memory, and the demo's services wait far more than they compute.
-const WORKERS = 2;
+const WORKERS = 1;
 
 export interface DemoOptions {
   duration?: number;
