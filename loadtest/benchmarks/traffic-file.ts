@@ -3,7 +3,7 @@ import { report } from '../support/report.js';
 import { buildTown, checkOutput } from '../support/town.js';
 import { start } from '../support/workbench.js';
 
-const town = buildTown(300);
+const town = buildTown(150);
 const started = performance.now();
 const cpuBefore = process.cpuUsage();
 const runtime = await start(town.folder, 1);

@@ -20,7 +20,7 @@ function weigh(known: Evidence, { kind, length }: Detection): Evidence {
   return length === undefined ? known : { ...known, lengthSum: known.lengthSum + length, lengths: known.lengths + 1 };
 }
 
-const settings = paramSchema({ repeat: param.duration('30s'), forgetAfter: param.duration('10m') });
+const settings = paramSchema({ repeat: param.duration('30s'), forgetAfter: param.duration('5m') });
 
 export default defineService({
   version: '1',

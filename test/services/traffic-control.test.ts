@@ -15,7 +15,16 @@ const cell = latLngToCell(place.lat, place.lon, 9);
 /** The window of that number, with 100 s of driving in it. */
 function state(window: number, { speed = 10, ...more }: Record<string, unknown> = {}) {
   const start = MONDAY + window * 30_000;
-  const measures = { speed, metres: Number(speed) * 100, seconds: 100, vehicles: 5, flow: 0, density: 0, pcu: 1, heavyShare: 0 };
+  const measures = {
+    speed,
+    metres: Number(speed) * 100,
+    seconds: 100,
+    vehicles: 5,
+    flow: 0,
+    density: 0,
+    pcu: 1,
+    heavyShare: 0,
+  };
   return {
     type: 'traffic',
     ...place,

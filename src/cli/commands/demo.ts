@@ -17,8 +17,8 @@ export function demoCommand(program: Command): void {
     .option('--data-dir <dir>', 'keep state here (default: a temporary folder, removed at the end)')
     .action(async (options: DemoOptions) => {
       const stopping = stopSignal();
-      // At the demo's rates, a young generation that never grows costs little time and saves tens of megabytes.
-      setFlagsFromString('--semi-space-growth-factor=1');
+      // At the demo's rates, collecting garbage sooner is affordable, and saves tens of megabytes.
+      setFlagsFromString('--optimize-for-size');
       const { runDemo } = await import('../demo/run-demo.js');
       await runDemo(options, stopping);
     });
