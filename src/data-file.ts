@@ -3,8 +3,8 @@ import { readFile, stat } from 'node:fs/promises';
 import { extname } from 'node:path';
 import { parseDocument } from 'yaml';
 import { ContraflowError, messageOf } from './errors.js';
-import { CsvFramer } from './sources/framing/csv.js';
-import type { CsvLayout } from './sources/framing/csv-layout.js';
+import { CsvFramer } from './formats/csv.js';
+import type { CsvLayout } from './formats/csv-layout.js';
 import { decodeText } from './workflow/text.js';
 
 /** Every revision of the plan, and every worker, holds a copy. */

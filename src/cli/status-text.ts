@@ -37,7 +37,27 @@ export function summaryLines(workflow: WorkflowStatus): string[] {
     `${workflow.name}: totals since its first start, with ${counted(workflow.deadLetters, 'dead letter')}`,
     ...table(['NODE', 'KIND', 'IN', 'OUT', 'PENDING'], rows),
     ...remarks(workflow),
+    ...lateWarning(workflow),
   ];
+}
+
+/** Late records leave results that look whole and are not, so this comes last and stands apart. */
+function lateWarning({ sources, services }: WorkflowStatus): string[] {
+  const losses = services
+    .filter(({ deadLetters }) => deadLetters.late > 0)
+    .map(
+      ({ name, deadLetters, in: taken }) =>
+        `${counted(deadLetters.late, 'record')} of ${taken.toLocaleString('en-US')} in ${name}`,
+    );
+  if (losses.length === 0) return [];
+  const advice = sources.some(({ type }) => type === 'file')
+    ? [
+        'If a file is not sorted by time, set "lateness" on its source to the time that it spans, such as "lateness: 1d".',
+        'Then run it again with a new --data-dir, since this one remembers the file as read.',
+      ]
+    : ['Raise "lateness" on the source, or "allowedLateness" on a window, to the longest delay that you expect.'];
+  const warning = printable(`WARNING: the results leave out what came late: ${losses.join(', ')}.`);
+  return ['', warning, ...advice.map((line) => `  ${line}`)];
 }
 
 function remarks(workflow: WorkflowStatus): string[] {

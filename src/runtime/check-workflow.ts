@@ -1,8 +1,11 @@
-import type { Problem } from '../errors.js';
+import { stat } from 'node:fs/promises';
+import { ContraflowError, messageOf, type Problem } from '../errors.js';
+import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
 import { compileBlueprint, propose } from './changes/planner.js';
 import { loadWorkflow } from './load-workflow.js';
+import { placedBy } from './setting-problem.js';
 
 export interface CheckedWorkflow {
   spec: WorkflowSpec;
@@ -12,13 +15,31 @@ export interface CheckedWorkflow {
 
 /** All that a start would check, with no data directory and no connection. */
 export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
-  const { spec, warnings } = await loadWorkflow(file);
+  const parsed = await loadWorkflow(file);
+  const { spec, warnings, placeOf } = parsed;
+  await checkColumns(parsed);
   const shelf = new BundleShelf();
-  const proposal = await propose(undefined, await compileBlueprint(spec, shelf), shelf);
+  const proposal = await propose(undefined, await compileBlueprint(spec, shelf), shelf).catch(placedBy(placeOf));
   const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
     name,
     version,
     keyed,
   }));
   return { spec, services, warnings: [...warnings, ...proposal.warnings] };
+}
+
+async function checkColumns({ spec, placeOf }: ParsedWorkflow): Promise<void> {
+  const problems: Problem[] = [];
+  for (const [name, source] of Object.entries(spec.sources)) {
+    // Reading a pipe would use up its rows.
+    if (source.type !== 'file' || source.format !== 'csv' || !(await stat(source.path)).isFile()) continue;
+    const { layoutOfFile, missingColumns } = await import('../formats/csv-columns.js');
+    const layout = await layoutOfFile(source.path, source).catch((error: unknown) => {
+      problems.push({ message: `${source.path}: ${messageOf(error)}`, place: placeOf(['sources', name, 'path']) });
+    });
+    for (const { path, message } of layout ? missingColumns(source, layout) : []) {
+      problems.push({ message, place: placeOf(['sources', name, ...path]) });
+    }
+  }
+  if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);
 }

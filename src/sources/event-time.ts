@@ -1,6 +1,6 @@
+import { looseReader } from '../formats/loose-reader.js';
 import { describeFields } from '../workflow/field-reader.js';
 import type { SourceSpec } from '../workflow/spec.js';
-import { looseReader } from './fields/loose-reader.js';
 import { show, Unreadable } from './fields/values.js';
 import { TIMESTAMP_FORMS, timestampReader } from './timestamp.js';
 

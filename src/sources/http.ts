@@ -1,11 +1,11 @@
 /** Splits an ingest request into one message for each record, so that a bad record is one dead letter. */
 import { ContraflowError, messageOf } from '../errors.js';
+import { frameAll } from '../formats/framer.js';
+import { jsonFramer } from '../formats/json.js';
+import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
+import { msgpackFramer } from '../formats/msgpack.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';
-import { frameAll } from './framing/framer.js';
-import { jsonFramer } from './framing/json.js';
-import { isSpace, lineFramer, withoutBom } from './framing/lines.js';
-import { msgpackFramer } from './framing/msgpack.js';
 
 export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
   if (spec.format === 'protobuf') {

@@ -24,6 +24,8 @@ export interface Job {
   done(outcome: Outcome): void;
 }
 
+const LATE_ADVICE = 'to wait longer for such records, raise the source\'s "lateness" or a window\'s "allowedLateness"';
+
 // Timers of one key take consecutive ranges of emission indexes.
 const EMISSIONS_PER_TIMER = 2 ** 24;
 
@@ -69,7 +71,8 @@ export class OutcomeBuilder {
         output.push(value, time);
         if (name === MAIN_OUTPUT) outcome.tally.out++;
       } else {
-        const error = `the record is ${name}, and nothing reads ${program.name}.${name}`;
+        const unread = `the record is ${name}, and nothing reads ${program.name}.${name}`;
+        const error = name === 'late' ? `${unread}; ${LATE_ADVICE}` : unread;
         const letter = letterOf(turn, this.idOf(turn, timerPath, index++), program);
         outcome.reject({ ...letter, reason: name, error, time, record: value });
       }

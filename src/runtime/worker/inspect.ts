@@ -1,10 +1,14 @@
-import { ContraflowError, messageOf } from '../../errors.js';
+import { basename } from 'node:path';
+import { ContraflowError, messageOf, type Problem } from '../../errors.js';
+import { ParamError } from '../../operators/params/param-schema.js';
 import type { Params } from '../../operators/service.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import { Program } from '../engine/program.js';
 import { Runner } from '../engine/runner.js';
+import { builtInFile } from '../modules/built-ins.js';
 import type { Bundle } from '../modules/bundle.js';
 import { locateError } from '../modules/locate.js';
+import type { SettingProblem } from '../setting-problem.js';
 import { loadModule } from './module-cache.js';
 
 export function describeRunner({ program, concurrency, states }: Runner): ServiceDescription {
@@ -18,7 +22,18 @@ export function inspectService(name: string, bundle: Bundle, params: Params): Se
     return describeRunner(new Runner(new Program(name, loadModule(bundle), params), () => {}));
   } catch (error) {
     if (error instanceof ContraflowError) throw error;
-    const place = locateError(error, bundle) ?? { file: bundle.file };
-    throw new ContraflowError('MODULE_INVALID', { message: `the service "${name}": ${messageOf(error)}`, place });
+    throw new ContraflowError('MODULE_INVALID', problemsOf(error, name, bundle));
   }
+}
+
+/** A built-in can fail to load only for its params, and a line of its source would not help. */
+function problemsOf(error: unknown, service: string, bundle: Bundle): SettingProblem[] {
+  const isBuiltIn = bundle.file === builtInFile(basename(bundle.file, '.ts'));
+  const inModule = isBuiltIn ? {} : { place: locateError(error, bundle) ?? { file: bundle.file } };
+  const problem = (cause: string): Problem => ({ message: `the service "${service}": ${cause}`, ...inModule });
+  const params = ['services', service, 'params'];
+  if (error instanceof ParamError) {
+    return error.faults.map(({ name, message }) => ({ ...problem(message), setting: [...params, name] }));
+  }
+  return [{ ...problem(messageOf(error)), ...(isBuiltIn && { setting: params }) }];
 }

@@ -1,10 +1,11 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
+
+import { looseReader } from '../../formats/loose-reader.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { describeFields } from '../../workflow/field-reader.js';
 import type { FieldMap, FieldSpec, FixField, SourceSpec } from '../../workflow/spec.js';
 import { unitsOf } from '../../workflow/units.js';
 import { timeConverter } from '../event-time.js';
-import { looseReader } from './loose-reader.js';
 import { isUnknown, show, toBoolean, toNumber, toText, Unreadable } from './values.js';
 
 /** `arrival` is the time of a fix whose map has no `time`. */

@@ -1,8 +1,9 @@
 /** Frames chunks of content into blocks. Where a block ends follows from the content, never from the chunks. */
+
+import type { Frame, Framer } from '../../formats/framer.js';
+import { LF, lineEnd } from '../../formats/lines.js';
 import type { Block } from '../../runtime/connectors.js';
 import type { RawMessage } from '../../storage/entries.js';
-import type { Frame, Framer } from '../framing/framer.js';
-import { LF, lineEnd } from '../framing/lines.js';
 import { extendChecksum, type Position } from './position.js';
 
 const BLOCK_MESSAGES = 1000;

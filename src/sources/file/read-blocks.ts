@@ -1,15 +1,15 @@
 import { ContraflowError, messageOf } from '../../errors.js';
+import { readContent } from '../../formats/content.js';
+import type { CsvSettings } from '../../formats/csv-layout.js';
+import { type Framer, LineError } from '../../formats/framer.js';
+import { jsonFramer, ndjsonFramer } from '../../formats/json.js';
+import { lineFramer } from '../../formats/lines.js';
+import { msgpackFramer } from '../../formats/msgpack.js';
 import type { Block } from '../../runtime/connectors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
-import { captureFramer } from '../framing/capture.js';
-import type { CsvSettings } from '../framing/csv-layout.js';
-import { type Framer, LineError } from '../framing/framer.js';
-import { jsonFramer, ndjsonFramer } from '../framing/json.js';
-import { lineFramer } from '../framing/lines.js';
-import { msgpackFramer } from '../framing/msgpack.js';
 import { BlockCutter } from './block-cutter.js';
-import { readContent } from './content.js';
+import { captureFramer } from './capture-framer.js';
 import { contentAfter, type Position, START } from './position.js';
 
 const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Framer>> = {
@@ -18,7 +18,7 @@ const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Fr
   json: () => jsonFramer,
   msgpack: () => msgpackFramer,
   capture: () => captureFramer,
-  csv: async (settings) => new (await import('../framing/csv.js')).CsvFramer(settings),
+  csv: async (settings) => new (await import('../../formats/csv.js')).CsvFramer(settings),
 };
 
 const causes: Record<string, string> = {

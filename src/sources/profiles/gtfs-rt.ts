@@ -1,9 +1,9 @@
 /** GTFS Realtime vehicle positions, as protobuf or in its JSON form. */
 import { messageOf } from '../../errors.js';
+import { looseReader } from '../../formats/loose-reader.js';
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
 import type { ProtoSchema } from '../../workflow/spec.js';
 import { fixMapper } from '../fields/fix-mapper.js';
-import { looseReader } from '../fields/loose-reader.js';
 import { isNullIsland, NO_GPS_FIX, NOT_A_POSITION, type ProfileFactory, type Reading } from './profile.js';
 
 function messageType(fields: Record<string, [id: number, type: string, rule?: 'repeated']>): object {

@@ -1,5 +1,5 @@
 /** A framer finds where each record of a file or request body ends. It leaves decoding to the workers. */
-import type { RawMessage } from '../../storage/entries.js';
+import type { RawMessage } from '../storage/entries.js';
 
 export interface Frame<State> {
   end: number;

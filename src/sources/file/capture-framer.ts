@@ -1,8 +1,8 @@
+import { legibleBytes } from '../../formats/encoding.js';
+import type { Framer } from '../../formats/framer.js';
+import { isSpace, lineFramer, withoutBom } from '../../formats/lines.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { timestampReader } from '../timestamp.js';
-import { legibleBytes } from './encoding.js';
-import type { Framer } from './framer.js';
-import { isSpace, lineFramer, withoutBom } from './lines.js';
 
 const SPACE = 0x20;
 const readTimestamp = timestampReader();

@@ -1,9 +1,10 @@
 /** Turns each CSV row into a JSON object. */
-import type { RawMessage } from '../../storage/entries.js';
+import type { RawMessage } from '../storage/entries.js';
+import { type ColumnMapping, missingColumns } from './csv-columns.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
 import { AMBIGUOUS, numberJson } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
-import type { Frame, Framer } from './framer.js';
+import { type Frame, type Framer, LineError } from './framer.js';
 import { lineContent } from './lines.js';
 
 const BOOLEAN = /^(?:true|false)$/i;
@@ -11,13 +12,16 @@ const BOOLEAN = /^(?:true|false)$/i;
 export class CsvFramer implements Framer<CsvLayout> {
   private keys: string[] | undefined;
 
-  constructor(private readonly settings: CsvSettings = {}) {}
+  constructor(private readonly settings: CsvSettings & ColumnMapping = {}) {}
 
   next(bytes: Buffer, at: number, last: boolean, layout: CsvLayout | undefined): Frame<CsvLayout> | undefined {
     if (!layout) {
       const preamble = readPreamble(bytes, at, last, this.settings);
       if (!preamble) return undefined;
       const { end, titles, emptyRows } = preamble;
+      const missing = preamble.layout ? missingColumns(this.settings, preamble.layout) : [];
+      if (missing.length > 0)
+        throw new LineError(missing.map(({ message }) => message).join('\n  '), titles + emptyRows);
       return { end, state: preamble.layout, passed: { titleRows: titles, emptyRows } };
     }
     const row = readRow(bytes, at, last, layout.delimiter);

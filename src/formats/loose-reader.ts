@@ -1,4 +1,4 @@
-import { fieldReader } from '../../workflow/field-reader.js';
+import { fieldReader } from '../workflow/field-reader.js';
 
 const folded = new Map<string, string>();
 const MOST_NAMES_REMEMBERED = 1000;

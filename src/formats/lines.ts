@@ -1,4 +1,4 @@
-import type { RawMessage } from '../../storage/entries.js';
+import type { RawMessage } from '../storage/entries.js';
 import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
 

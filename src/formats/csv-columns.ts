@@ -1,0 +1,46 @@
+/** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
+import type { SourceSpec } from '../workflow/spec.js';
+import { didYouMean } from '../workflow/suggest.js';
+import { readContent } from './content.js';
+import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
+import { foldName } from './loose-reader.js';
+
+export type ColumnMapping = Pick<SourceSpec, 'fields' | 'time' | 'profile'>;
+
+export interface MissingColumn {
+  /** The setting that names it, from the source. */
+  path: string[];
+  message: string;
+}
+
+export function missingColumns({ fields, time, profile }: ColumnMapping, layout: CsvLayout): MissingColumn[] {
+  if (profile !== undefined) return [];
+  const wanted = Object.entries(fields ?? {}).map(([name, { from }]) => ({ path: ['fields', name], from }));
+  if (time !== undefined && !fields?.time) wanted.push({ path: ['time'], from: time });
+  const present = new Set(layout.columns.map(foldName));
+  return wanted
+    .filter(({ from }) => !present.has(foldName(from)))
+    .map(({ path, from }) => ({
+      path,
+      message: `${path.join('.')} names the column "${from}", which the file does not have. ${advice(from, layout)}`,
+    }));
+}
+
+/** Reads no further than the layout needs. */
+export async function layoutOfFile(path: string, settings: CsvSettings): Promise<CsvLayout | undefined> {
+  let bytes = Buffer.alloc(0);
+  for await (const chunk of readContent(path, true)) {
+    bytes = Buffer.concat([bytes, chunk]);
+    const preamble = readPreamble(bytes, 0, false, settings);
+    if (preamble) return preamble.layout;
+  }
+  return readPreamble(bytes, 0, true, settings)?.layout;
+}
+
+function advice(from: string, { columns, hasHeader }: CsvLayout): string {
+  if (!hasHeader) return `It is read as having no header, so its columns are 0 to ${columns.length - 1}.`;
+  // Headers often add a unit, as in "Speed (km/h)".
+  const longer = columns.filter((column) => foldName(column).startsWith(foldName(from)));
+  if (longer.length === 1) return `Did you mean "${longer[0]}"?`;
+  return didYouMean(from, columns) ?? `Its columns are ${columns.map((column) => `"${column}"`).join(', ')}.`;
+}
