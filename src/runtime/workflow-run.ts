@@ -9,6 +9,7 @@ import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
 import { DiskStore } from './coordinator/disk-store.js';
 import type { WorkflowStatus } from './handles.js';
+import { Probes } from './inspection/probes.js';
 import { Condition } from './io/condition.js';
 import { Intake } from './io/intake.js';
 import { readJournalTail } from './io/journal-tail.js';
@@ -39,6 +40,10 @@ export class WorkflowRun {
   readonly finished: Promise<void>;
   readonly log: Logger;
   readonly changed = new Condition();
+  readonly probes = new Probes(
+    () => this.coordinator,
+    (error) => this.log.warn({ problem: messageOf(error) }, 'A tap failed'),
+  );
   storage!: WorkflowStorage;
   plans!: PlanLog;
   shelf!: BundleShelf;
@@ -103,6 +108,7 @@ export class WorkflowRun {
       store: new DiskStore(storage, this.outlets.outboxes),
       plans: this.plans,
       changed: this.changed,
+      observer: this.probes.watchers,
       log: this.log,
       checkpoints,
       tuning,

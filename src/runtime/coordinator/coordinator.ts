@@ -15,7 +15,7 @@ import type { Layout } from '../scaling.js';
 import { Crew, type Setup } from './crew.js';
 import { EpochCutter } from './epoch-cutter.js';
 import type { EpochStore } from './epoch-store.js';
-import { Flight } from './flight.js';
+import { type EpochObserver, Flight } from './flight.js';
 import { Pacer } from './pacer.js';
 import { type EpochInFlight, Progress, summaryOf } from './progress.js';
 
@@ -41,6 +41,7 @@ export interface CoordinatorOptions {
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
   tuning: Tuning;
+  observer?: EpochObserver;
   bundle(hash: string): Promise<Bundle>;
   layoutFor(plan: Plan, current: Layout | undefined): Layout;
   progressed(): void;
@@ -61,7 +62,7 @@ export class Coordinator {
   checkpointSeq: number;
   private readonly cutter: EpochCutter;
   private readonly flight: Flight;
-  private readonly clock: Clock;
+  readonly clock: Clock;
   private readonly pacer = new Pacer();
   private readonly replayMarks: number[];
   private watermarks: Watermarks = {};
@@ -88,7 +89,7 @@ export class Coordinator {
         died: (error) => options.workerDied(worker, error),
       }),
     });
-    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch));
+    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer);
   }
 
   /** The first entry not yet handed out. */

@@ -1,8 +1,14 @@
 import type { Clock } from '../clock.js';
-import type { ToMain } from '../worker/protocol.js';
+import type { Outlet, ToMain } from '../worker/protocol.js';
 import type { Crew, Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
 import type { EpochInFlight } from './progress.js';
+
+export interface EpochObserver {
+  /** The outputs of which the next epoch is to bring back a copy. */
+  watched(setup: Setup): Outlet[] | undefined;
+  landed(epoch: EpochInFlight): void;
+}
 
 /** The epochs that the workers have and have not all finished. They land in the order in which they left. */
 export class Flight {
@@ -16,19 +22,22 @@ export class Flight {
     private readonly crew: Crew,
     private readonly clock: Clock,
     private readonly landed: (epoch: EpochInFlight) => void,
+    private readonly observer?: EpochObserver,
   ) {}
 
   get size(): number {
     return this.epochs.length;
   }
 
-  launch({ entries, ...cut }: Cut, checkpoint: boolean, { assignment }: Setup): void {
+  launch({ entries, ...cut }: Cut, checkpoint: boolean, setup: Setup): void {
+    const { assignment } = setup;
     const epoch = this.nextEpoch++;
     const decoder = assignment.decoders[epoch % assignment.decoders.length];
     const workers = [...new Set([decoder, ...Object.values(assignment.pools).flatMap((pool) => pool.stations)])];
     this.epochs.push({ ...cut, epoch, checkpoint, workers, reports: [] });
     this.messages += cut.messages;
-    const header = { epoch, first: cut.first, last: cut.last, tick: cut.tick !== undefined, checkpoint };
+    const watched = this.observer?.watched(setup);
+    const header = { epoch, first: cut.first, last: cut.last, tick: cut.tick !== undefined, checkpoint, watched };
     for (const worker of workers) {
       if (worker === decoder) this.crew.thread(worker).tell('begin', [{ ...header, entries }], [entries.buffer]);
       else this.crew.thread(worker).tell('begin', [header]);
@@ -43,6 +52,7 @@ export class Flight {
       const epoch = this.epochs.shift() as EpochInFlight;
       this.messages -= epoch.messages;
       this.landed(epoch);
+      this.observer?.landed(epoch);
     }
   }
 

@@ -5,7 +5,8 @@ import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
 import { type DecodingSource, decodeEntries } from '../engine/decode.js';
-import type { Outcome } from '../engine/outcome.js';
+import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
+import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
 import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
 import { splitByKey } from './routing.js';
@@ -16,13 +17,14 @@ import { type Processor, Station } from './station.js';
 /** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
 export class Host {
   readonly shares: Shares;
+  readonly probe = new Probe();
   private plan!: Plan;
   private assignment!: Assignment;
   private topology: Topology = new Map();
   private sources = new Map<number, DecodingSource>();
   private stations = new Map<number, Station>();
   /** With the number of its parts that are still to finish. */
-  private readonly reports = new Map<number, { report: EpochReport; open: number }>();
+  private readonly reports = new Map<number, { header: EpochHeader; report: EpochReport; open: number }>();
 
   constructor(
     private readonly worker: number,
@@ -42,6 +44,7 @@ export class Host {
     this.assignment = assignment;
     this.topology = topologyOf(plan);
     this.shares.install(plan, this.topology, assignment, state);
+    this.probe.keepOnly(this.topology);
     this.sources = new Map(
       Object.entries(plan.spec.sources).map(([name, spec]) => [
         plan.ids[name],
@@ -73,7 +76,7 @@ export class Host {
     const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
     const decoded = entries && decodeEntries(entries, first, this.sources);
     header.entries = undefined;
-    this.reports.set(epoch, { report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
+    this.reports.set(epoch, { header, report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
     if (decoded) {
       const heard = [...decoded].filter(([, { newest }]) => newest > -Infinity);
       this.links.toMain({ type: 'decoded', epoch, newest: Object.fromEntries(heard.map(([id, d]) => [id, d.newest])) });
@@ -99,6 +102,7 @@ export class Host {
     const encoder = this.codecs.encoder(this.plan.spec.sinks[name]);
     return {
       process: ({ header, input }, done) => {
+        this.note(header.epoch, id, MAIN_OUTPUT, input);
         const [outcome, records] = encodeForSink(name, encoder, input);
         if (records.count > 0) this.reportOf(header.epoch).outputs[id] = records;
         done(outcome);
@@ -113,6 +117,7 @@ export class Host {
     report.tallies[id] = outcome.tally;
     if (node?.keyed) report.keys[id] = this.shares.of(id).runner.state.size;
     for (const letter of outcome.letters) report.deadLetters.push(letter);
+    for (const [output, batch] of outcome.outputs) this.note(epoch, id, output, batch);
 
     const local: [Station | undefined, Batch][] = [];
     for (const edge of node?.outputs ?? []) {
@@ -134,6 +139,13 @@ export class Host {
     const pool = this.assignment.pools[edge.to];
     if (pool.stations.length === 1) return [batch.named(edge.input)];
     return splitByKey(batch, edge.input, this.shares.program(edge.to), pool);
+  }
+
+  private note(epoch: number, id: number, output: string, batch: Batch): void {
+    const sighting = this.probe.note(id, output, batch, this.reports.get(epoch)?.header.watched);
+    if (!sighting) return;
+    const report = this.reportOf(epoch);
+    report.sightings = [...(report.sightings ?? []), sighting];
   }
 
   private reportOf(epoch: number): EpochReport {

@@ -7,6 +7,18 @@ import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';
 import type { Stray } from '../engine/replica.js';
 
+/** One output of a node. The main one has no name. */
+export interface Outlet {
+  node: number;
+  output: string;
+}
+
+/** What a watched output gave on one worker in one epoch. The batch may hold fewer than were emitted. */
+export interface Sighting extends Outlet {
+  batch: PackedBatch | undefined;
+  emitted: number;
+}
+
 export interface EpochHeader {
   /** Counts up from one epoch to the next. */
   epoch: number;
@@ -18,6 +30,7 @@ export interface EpochHeader {
   checkpoint: boolean;
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
+  watched?: Outlet[];
 }
 
 export interface Installation {
@@ -37,6 +50,7 @@ export interface EpochReport {
   keys: Record<number, number>;
   outputs: Record<number, EncodedRecords>;
   deadLetters: [id: string, json: string][];
+  sightings?: Sighting[];
   /** In a checkpoint epoch, the rows changed since the last. */
   changes: { table: number; rows: Uint8Array }[];
 }

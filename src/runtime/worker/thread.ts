@@ -4,12 +4,15 @@ import { bundlesOf } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
 import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
+import type { PackedBatch } from '../engine/batch.js';
 import { urgency } from '../engine/replica.js';
+import type { KeyState } from '../inspection-types.js';
 import type { Bundle } from '../modules/bundle.js';
 import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
 import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+import { copyState, readKey } from './state-reading.js';
 
 export interface ThreadData {
   worker: number;
@@ -21,6 +24,9 @@ export interface ThreadCalls {
   addBundles(bundles: Record<string, Bundle>): void;
   inspect: typeof inspectService;
   release(table: number, groups: number[]): Uint8Array;
+  recent(node: number, output: string): PackedBatch | undefined;
+  copyState(table: number, keys: string[], others: number): Uint8Array;
+  readKey(node: number, key: string): KeyState['states'];
   install(installation: Installation): void;
   /** Lasts until the next plan is installed. */
   hurry(): void;
@@ -67,6 +73,9 @@ export function serveThread(codecs: Codecs): void {
     addBundles: (bundles) => modules.add(bundles),
     inspect: inspectService,
     release: (table, groups) => host.shares.table(table)?.release(groups) ?? new Uint8Array(0),
+    recent: (node, output) => host.probe.recent(node, output),
+    copyState: (table, keys, others) => copyState(host.shares.table(table), keys, others),
+    readKey: (node, key) => readKey(host.shares.of(node).runner.state, host.shares.program(node), key),
     install(installation) {
       urgency.hurried = false;
       host.install(installation);
