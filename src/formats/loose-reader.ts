@@ -9,7 +9,7 @@ export function foldName(name: string): string {
   if (result === undefined) {
     if (folded.size >= MOST_NAMES_REMEMBERED) folded.clear();
     result = name
-      .normalize('NFC')
+      .normalize('NFKC')
       .toLowerCase()
       .replace(/[\s_-]/g, '');
     folded.set(name, result);

@@ -39,6 +39,11 @@ describe("the README's first workflow", () => {
     expect(code).not.toBe(0);
   });
 
+  it('finds a column whose name was typed in full-width characters', async () => {
+    const cwd = scratch({ 'workflow.yaml': WORKFLOW, 'export.csv': HEADER.replace('ID', 'ＩＤ') + row(0) });
+    expect((await run(cwd)).stderr).toContain('with 0 dead letters');
+  });
+
   it("shows faults in a built-in's params at their lines of the workflow", async () => {
     const cwd = folder(
       WORKFLOW.replace('limitKmh: 80', 'zones: { $file: zones.json }').replace(
