@@ -4,6 +4,7 @@ import { edgeText } from '../workflow/plan-diff.js';
 import type { Coordinator } from './coordinator/coordinator.js';
 import { DEAD_LETTERS } from './coordinator/epoch-store.js';
 import type { Tally } from './engine/outcome.js';
+import { RETRIES } from './engine/retry.js';
 import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from './handles.js';
 import type { Intake } from './io/intake.js';
 import type { Outlets } from './io/outlets.js';
@@ -38,13 +39,14 @@ export class StatusBoard {
   status(state: WorkflowStatus['state'], from: StatusSources): WorkflowStatus {
     const { plan, coordinator, intake, outlets } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
+    const waitingRetries = from.arrived(RETRIES) - (coordinator.progress.totals[RETRIES]?.in ?? 0);
     return {
       name: plan.spec.name,
       state,
       ready: intake.ready && state !== 'failed',
       revision: plan.revision,
       workers: coordinator.setup?.assignment.workers.length ?? 0,
-      backlog: sources.reduce((sum, source) => sum + source.pending, 0),
+      backlog: sources.reduce((sum, source) => sum + source.pending, waitingRetries),
       deadLetters: outlets.outboxes.get(DEAD_LETTERS)?.appended ?? 0,
       sources,
       services: Object.keys(plan.spec.services).map((name) => this.service(name, from, sources)),

@@ -99,11 +99,11 @@ export class WorkflowRun {
       await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
     }
 
-    const { lastTick, arrived } = await readJournalTail(journal, checkpoint);
+    const { lastTick, arrived, retried } = await readJournalTail(journal, checkpoint);
     this.arrivedBefore = arrived;
     const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
     const context = (name: string): ConnectorContext => this.contextOf(name);
-    this.intake = new Intake({ journal, connectors, context, lastTick, unprocessed, onFailure: failed });
+    this.intake = new Intake({ journal, connectors, context, lastTick, retried, unprocessed, onFailure: failed });
     this.supervisor = new Supervisor({
       store: new DiskStore(storage, this.outlets.outboxes),
       plans: this.plans,

@@ -1,4 +1,6 @@
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import { listsRetriedLetters } from '../engine/retry.js';
+import type { Run } from '../number-set.js';
 import type { EpochStore } from './epoch-store.js';
 
 export interface Cut {
@@ -8,6 +10,8 @@ export interface Cut {
   /** A copy, which may be transferred. */
   entries: Uint8Array<ArrayBuffer>;
   tick?: Tick;
+  /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
+  retries?: { nodes: Set<number>; letters: Run[] };
 }
 
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
@@ -37,13 +41,22 @@ export class EpochCutter {
     const cursor = new EntryCursor(this.bytes);
     let messages = 0;
     let tick: Tick | undefined;
+    let retries: Cut['retries'];
     while (!tick && messages < maxMessages && this.next <= maxSeq && cursor.next()) {
       this.next++;
       if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
-      else messages++;
+      else if (cursor.kind === EntryKind.message) messages++;
+      else {
+        retries ??= { nodes: new Set(), letters: [] };
+        if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
+        else {
+          retries.nodes.add(cursor.source);
+          messages++;
+        }
+      }
     }
     const entries = new Uint8Array(this.bytes.subarray(0, cursor.end));
     this.bytes = this.bytes.subarray(cursor.end);
-    return { first, last: this.next - 1, messages, entries, tick };
+    return { first, last: this.next - 1, messages, entries, tick, retries };
   }
 }

@@ -37,7 +37,16 @@ export class Flight {
     this.epochs.push({ ...cut, epoch, checkpoint, workers, reports: [] });
     this.messages += cut.messages;
     const watched = this.observer?.watched(setup);
-    const header = { epoch, first: cut.first, last: cut.last, tick: cut.tick !== undefined, checkpoint, watched };
+    const retried = cut.retries && [...cut.retries.nodes];
+    const header = {
+      epoch,
+      first: cut.first,
+      last: cut.last,
+      tick: cut.tick !== undefined,
+      checkpoint,
+      watched,
+      retried,
+    };
     for (const worker of workers) {
       if (worker === decoder) this.crew.thread(worker).tell('begin', [{ ...header, entries }], [entries.buffer]);
       else this.crew.thread(worker).tell('begin', [header]);

@@ -5,6 +5,7 @@ import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
 import type { ClockState } from '../clock.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
+import { NumberSet, type Run } from '../number-set.js';
 import type { EpochReport } from '../worker/protocol.js';
 import type { Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
@@ -16,6 +17,8 @@ export interface Summary {
   lastTick?: Tick;
   /** By node id, since the workflow's first start. */
   totals: Record<number, Tally>;
+  /** The numbers of the dead letters that were retried. */
+  retried?: Run[];
 }
 
 export interface EpochInFlight extends Omit<Cut, 'entries'> {
@@ -44,10 +47,13 @@ export class Progress {
   readonly totals: Record<number, Tally>;
   keys: Record<number, number> = {};
   private lastTick: Tick | undefined;
+  private retried: NumberSet;
 
   constructor(checkpoint: Checkpoint | undefined) {
     this.seq = checkpoint?.seq ?? 0;
-    ({ totals: this.totals, lastTick: this.lastTick } = summaryOf(checkpoint));
+    const summary = summaryOf(checkpoint);
+    ({ totals: this.totals, lastTick: this.lastTick } = summary);
+    this.retried = new NumberSet(summary.retried);
   }
 
   take(epoch: EpochInFlight, { plan, topology }: Setup): { commit: EpochCommit; tallies: Map<number, Tally> } {
@@ -56,6 +62,7 @@ export class Progress {
     const tallies = new Map<number, Tally>();
     this.seq = last;
     this.lastTick = epoch.tick ?? this.lastTick;
+    if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
     this.keys = {};
     for (const report of reports) {
       for (const key in report.tallies) {
@@ -74,7 +81,12 @@ export class Progress {
       commit.outputs.set(DEAD_LETTERS, { count: letters.length, bytes: out.bytes() });
     }
     if (epoch.checkpoint) {
-      const summary: Summary = { clock: epoch.clock, lastTick: this.lastTick, totals: this.totals };
+      const summary: Summary = {
+        clock: epoch.clock,
+        lastTick: this.lastTick,
+        totals: this.totals,
+        retried: this.retried.runs,
+      };
       commit.checkpoint = {
         seq: last,
         summary: JSON.stringify(summary),

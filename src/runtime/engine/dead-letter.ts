@@ -18,12 +18,15 @@ export interface DeadLetter {
   record?: unknown;
   /** What arrived, if it did not decode. */
   message?: { topic: string; payload: string; encoding: 'utf8' | 'base64' };
+  /** Why it cannot be tried again, where the rest does not show that. */
+  noRetry?: string;
 }
 
 export function deadLetterJson(letter: DeadLetter): string {
   try {
     return JSON.stringify(letter);
   } catch {
-    return JSON.stringify({ ...letter, record: inspect(letter.record, { depth: 8, breakLength: Infinity }) });
+    const record = inspect(letter.record, { depth: 8, breakLength: Infinity });
+    return JSON.stringify({ ...letter, record, noRetry: 'its record is not JSON, so only a description was kept' });
   }
 }

@@ -6,6 +6,7 @@ import type { DecodeOutput, Decoder } from '../connectors.js';
 import type { Batch } from './batch.js';
 import { count, Outcome } from './outcome.js';
 import { hopBase } from './path.js';
+import type { RetriedRecords } from './retry.js';
 
 export interface DecodingSource {
   name: string;
@@ -86,6 +87,7 @@ export class DecodedSource implements DecodeOutput {
       place: spec?.type === 'file' ? { file: spec.path, line: message.line || undefined } : undefined,
       time: message.arrival,
       message: { topic, payload: bytes.toString(encoding), encoding },
+      ...(message.fault !== undefined && { noRetry: 'its source could not make a whole message of it' }),
     });
   }
 }
@@ -95,12 +97,14 @@ export function decodeEntries(
   entries: Uint8Array,
   first: number,
   sources: Map<number, DecodingSource>,
+  retries?: RetriedRecords,
 ): Map<number, DecodedSource> {
   const began = performance.now();
   const decoded = new Map([...sources].map(([id, source]) => [id, new DecodedSource(id, source)]));
   const cursor = new EntryCursor(entries);
   let messages = 0;
   for (let seq = first; cursor.next(); seq++) {
+    if (cursor.kind === EntryKind.retry) retries?.take(cursor, seq);
     if (cursor.kind !== EntryKind.message) continue;
     let source = decoded.get(cursor.source);
     if (!source) {

@@ -74,7 +74,10 @@ export class OutcomeBuilder {
         const unread = `the record is ${name}, and nothing reads ${program.name}.${name}`;
         const error = name === 'late' ? `${unread}; ${LATE_ADVICE}` : unread;
         const letter = letterOf(turn, this.idOf(turn, timerPath, index++), program);
-        outcome.reject({ ...letter, reason: name, error, time, record: value });
+        const made = value !== turn.value && {
+          noRetry: 'it is a value that the service made, not one that it was given',
+        };
+        outcome.reject({ ...letter, reason: name, error, time, record: value, ...made });
       }
     }
   }
@@ -102,5 +105,6 @@ function failureLetter(turn: Turn, error: unknown, id: string, program: Program)
     error: turn.firing ? `in a timer of '${turn.firing.state}': ${messageOf(error)}` : messageOf(error),
     place: program.locate(error),
     record: turn.value,
+    ...(turn.firing && { noRetry: 'it came from a timer, not from a record' }),
   };
 }

@@ -2,9 +2,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../errors.js';
 import type { Journal } from '../../storage/contracts.js';
-import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
+import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors } from '../connectors.js';
+import { RETRIES } from '../engine/retry.js';
+import type { RetryEntry } from '../inspection/retry-entry.js';
+import { NumberSet } from '../number-set.js';
 import { FileFeed, type FileProgress } from './file-feed.js';
 import { httpSource, LiveFeed } from './live-feed.js';
 import { Stamper } from './stamper.js';
@@ -19,6 +22,8 @@ export interface IntakeOptions {
   context: (name: string) => ConnectorContext;
   /** The last tick in the journal, processed or not, with every field that it was written with. */
   lastTick: Tick | undefined;
+  /** The dead letters that the journal has marked as retried. */
+  retried?: NumberSet;
   /** How many journal entries are not yet processed. */
   unprocessed: () => number;
   onFailure: (error: Error) => void;
@@ -43,6 +48,8 @@ interface Slot extends IntakeSource {
 export class Intake {
   /** Resolves once every source is finite and the tick that ends the last of them is on disk. */
   readonly ended: Promise<void>;
+  /** The numbers of the dead letters that were journalled again. */
+  retried: NumberSet;
   private resolveEnded: () => void = () => {};
   private readonly stamper: Stamper;
   private readonly counts = new Map<number, { arrived: number }>();
@@ -60,6 +67,7 @@ export class Intake {
 
   constructor(private readonly options: IntakeOptions) {
     this.stamper = new Stamper(options.journal, options.lastTick);
+    this.retried = options.retried ?? new NumberSet();
     this.turn = this.stamper.lastTick?.turn;
     this.ended = new Promise((resolve) => {
       this.resolveEnded = resolve;
@@ -88,6 +96,20 @@ export class Intake {
     await slot.feed.stored(true);
   }
 
+  /** The entries and the mark on their letters reach disk together or not at all. */
+  retry(entries: RetryEntry[], letters: NumberSet): Promise<void> {
+    if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
+    this.stamper.retriedLetters(letters);
+    this.retried = this.retried.with(letters.runs);
+    for (const { kind, node, message } of entries) {
+      if (kind === EntryKind.message) this.stamper.message(node, message);
+      else this.stamper.retry(node, message);
+      this.countOf(kind === EntryKind.message ? node : RETRIES).arrived++;
+    }
+    this.unticked = true;
+    return this.options.journal.sync(true);
+  }
+
   progressed(): void {
     this.readFiles();
   }
@@ -110,6 +132,12 @@ export class Intake {
       await this.options.journal.sync(true);
     });
     return this.stopping;
+  }
+
+  private countOf(id: number): { arrived: number } {
+    const count = this.counts.get(id) ?? { arrived: 0 };
+    this.counts.set(id, count);
+    return count;
   }
 
   private slot(id: number): Slot | undefined {
@@ -150,8 +178,7 @@ export class Intake {
     if (old?.feed.running && old.name === name && isDeepStrictEqual(old.spec, spec)) return old;
     const { connectors, context, journal } = this.options;
     const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
-    const count = this.counts.get(id) ?? { arrived: 0 };
-    this.counts.set(id, count);
+    const count = this.countOf(id);
     if (source.kind === 'finite') {
       const progress: FileProgress | undefined =
         !old || sameFile(old.spec, spec) ? this.stamper.lastTick?.sources[id] : undefined;
@@ -215,7 +242,7 @@ export class Intake {
     if (!block && endedBefore) return;
     const messages = block?.messages ?? [];
     for (const message of messages) this.stamper.message(id, message);
-    this.counts.set(id, { arrived: this.arrived(id) + messages.length });
+    this.countOf(id).arrived += messages.length;
     this.turn = id;
     this.tick();
   }

@@ -1,5 +1,7 @@
 import type { Journal } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
+import { RETRIES } from '../engine/retry.js';
+import type { NumberSet } from '../number-set.js';
 
 /** A tick also names the file that had the last turn, so that a restart carries on in the same order. */
 export interface IntakeTick extends Tick {
@@ -20,6 +22,14 @@ export class Stamper {
   message(source: number, { topic, payload, arrival, retained, line, fault }: RawMessage): void {
     const stamped = { topic, payload, arrival: arrival ?? this.now(), retained, line, fault };
     this.journal.append(EntryKind.message, source, stamped);
+  }
+
+  retry(node: number, { payload }: RawMessage): void {
+    this.journal.append(EntryKind.retry, node, { payload, arrival: this.now() });
+  }
+
+  retriedLetters({ runs }: NumberSet): void {
+    this.retry(RETRIES, { payload: JSON.stringify(runs) });
   }
 
   tick(sources: Tick['sources'], turn: number | undefined): void {

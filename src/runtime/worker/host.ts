@@ -6,6 +6,7 @@ import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
 import { type DecodingSource, decodeEntries } from '../engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
+import { RETRIES, RetriedRecords } from '../engine/retry.js';
 import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
 import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
@@ -74,14 +75,16 @@ export class Host {
   begin(header: EpochHeader): void {
     const { epoch, first, entries } = header;
     const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
-    const decoded = entries && decodeEntries(entries, first, this.sources);
+    const retries = entries && header.retried && new RetriedRecords(this.topology);
+    const decoded = entries && decodeEntries(entries, first, this.sources, retries);
     header.entries = undefined;
     this.reports.set(epoch, { header, report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
     if (decoded) {
       const heard = [...decoded].filter(([, { newest }]) => newest > -Infinity);
       this.links.toMain({ type: 'decoded', epoch, newest: Object.fromEntries(heard.map(([id, d]) => [id, d.newest])) });
     }
-    for (const station of this.stations.values()) station.begin(header);
+    for (const [id, station] of this.stations) station.begin(header, header.retried?.includes(id) ? 1 : 0);
+    if (retries) this.passRetries(epoch, retries);
     for (const [id, { outcome }] of decoded ?? []) this.pass(epoch, id, outcome);
     this.closePart(epoch);
   }
@@ -139,6 +142,23 @@ export class Host {
     const pool = this.assignment.pools[edge.to];
     if (pool.stations.length === 1) return [batch.named(edge.input)];
     return splitByKey(batch, edge.input, this.shares.program(edge.to), pool);
+  }
+
+  /** Every station of a retried node gets one batch, if only an empty one. */
+  private passRetries(epoch: number, { outcome, batches }: RetriedRecords): void {
+    const report = this.reportOf(epoch);
+    report.tallies[RETRIES] = outcome.tally;
+    for (const letter of outcome.letters) report.deadLetters.push(letter);
+    for (const [node, inputs] of batches) {
+      const parts = [...inputs].map(([input, batch]) =>
+        this.split({ from: RETRIES, to: node, output: '', input }, batch),
+      );
+      for (const [index, worker] of this.assignment.pools[node].stations.entries()) {
+        const batch = Batch.merge(parts.map((part) => part[index]));
+        if (worker === this.worker) this.stations.get(node)?.receive(epoch, batch);
+        else this.links.toPeer(worker, { type: 'batch', epoch, node, batch: batch.pack() });
+      }
+    }
   }
 
   private note(epoch: number, id: number, output: string, batch: Batch): void {

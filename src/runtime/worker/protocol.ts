@@ -31,6 +31,8 @@ export interface EpochHeader {
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
   watched?: Outlet[];
+  /** The nodes for which it holds retried records. Each gets one more batch, from the worker that decodes. */
+  retried?: number[];
 }
 
 export interface Installation {

@@ -3,7 +3,9 @@ import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import type { Encoder } from '../connectors.js';
 import type { Batch } from '../engine/batch.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
 import { Outcome } from '../engine/outcome.js';
+import { ENCODED_INPUT } from '../engine/retry.js';
 
 /** Turns an epoch's records into what the sink's outbox stores, so that the main thread only moves bytes. */
 export function encodeForSink(name: string, encoder: Encoder, input: Batch): [Outcome, EncodedRecords] {
@@ -14,7 +16,10 @@ export function encodeForSink(name: string, encoder: Encoder, input: Batch): [Ou
     const record = input.values[row];
     const id = input.id(row);
     try {
-      writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
+      if (input.inputOf(row) === ENCODED_INPUT) {
+        const { message } = record as Required<DeadLetter>;
+        writeOutputRecord(out, id, message.topic, Buffer.from(message.payload, message.encoding));
+      } else writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
       outcome.tally.out++;
     } catch (error) {
       const origin = { id, node: name, time: input.time(row), input: input.inputOf(row) };

@@ -18,6 +18,7 @@ export interface Processor {
 interface Inbox {
   header?: EpochHeader;
   batches: Batch[];
+  extraSenders: number;
   nextWatermark?: number;
   outcome?: Outcome;
 }
@@ -44,8 +45,9 @@ export class Station {
     this.watermark = options.watermark ?? 0;
   }
 
-  begin(header: EpochHeader): void {
-    this.inbox(header.epoch).header = header;
+  /** `extraSenders` send a batch in this epoch alone. */
+  begin(header: EpochHeader, extraSenders = 0): void {
+    Object.assign(this.inbox(header.epoch), { header, extraSenders });
     this.run();
   }
 
@@ -63,7 +65,7 @@ export class Station {
   private inbox(epoch: number): Inbox {
     let inbox = this.inboxes.get(epoch);
     if (!inbox) {
-      inbox = { batches: [] };
+      inbox = { batches: [], extraSenders: 0 };
       this.inboxes.set(epoch, inbox);
     }
     return inbox;
@@ -72,7 +74,7 @@ export class Station {
   private run(): void {
     for (;;) {
       const inbox = this.inboxes.get(this.nextToRun);
-      if (!inbox?.header || inbox.batches.length < this.options.senders) return;
+      if (!inbox?.header || inbox.batches.length < this.options.senders + inbox.extraSenders) return;
       const { header, nextWatermark } = inbox;
       if (header.tick && this.options.watermark !== undefined && nextWatermark === undefined) return;
       const { watermark } = this;

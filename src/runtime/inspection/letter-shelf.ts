@@ -1,0 +1,67 @@
+/** Finds dead letters in their outbox, with about a megabyte of them in memory at a time. */
+import { ContraflowError } from '../../errors.js';
+import type { Outbox } from '../../storage/contracts.js';
+import type { OutputRecord } from '../../storage/output-records.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
+import type { DeadLetterFilter, StoredDeadLetter } from '../inspection-types.js';
+import { NumberSet } from '../number-set.js';
+
+const DEFAULT_LIMIT = 100;
+
+export type NumberedLetter = Omit<StoredDeadLetter, 'retried'>;
+
+export class LetterShelf {
+  constructor(private readonly outbox: Outbox) {}
+
+  /** Those of the numbers that exist, or all. Only a letter on disk is sure to keep its number in a crash. */
+  async stored(numbers: number[] | undefined): Promise<NumberSet> {
+    const odd = numbers?.find((number) => !Number.isSafeInteger(number) || number < 1);
+    if (odd !== undefined) throw new ContraflowError('BAD_REQUEST', `dead letters count from 1; ${odd} is not one`);
+    await this.outbox.sync();
+    const { synced } = this.outbox;
+    return numbers ? NumberSet.of(numbers.filter((number) => number <= synced)) : new NumberSet([[1, synced]]);
+  }
+
+  async list(
+    { limit = DEFAULT_LIMIT, ...filter }: DeadLetterFilter & { limit?: number },
+    retried: NumberSet,
+  ): Promise<{ total: number; letters: StoredDeadLetter[] }> {
+    if (!(limit >= 0 && Math.floor(limit) === limit)) {
+      throw new ContraflowError('BAD_REQUEST', `limit must be a whole number from 0, not ${limit}`);
+    }
+    const stored = await this.stored(filter.numbers);
+    const candidates = filter.includeRetried ? stored : stored.without(retried);
+    const allMatch = filter.node === undefined && filter.reason === undefined;
+    const newest: NumberedLetter[] = [];
+    let matched = 0;
+    for await (const page of this.pages(allMatch ? candidates.highest(limit) : candidates, filter)) {
+      matched += page.length;
+      for (const letter of page) newest.push(letter);
+      newest.splice(0, newest.length - limit);
+    }
+    const letters = newest.map((letter) => ({ ...letter, retried: retried.has(letter.number) }));
+    return { total: allMatch ? candidates.size : matched, letters };
+  }
+
+  /** The letters with these numbers that match, oldest first. */
+  async *pages(numbers: NumberSet, { node, reason }: DeadLetterFilter): AsyncGenerator<NumberedLetter[]> {
+    let records: OutputRecord[] = [];
+    let firstRead = 1;
+    let page: NumberedLetter[] = [];
+    for (const [first, last] of numbers.runs) {
+      for (let number = first; number <= last; number++) {
+        if (number >= firstRead + records.length) {
+          if (page.length > 0) yield page;
+          page = [];
+          records = await this.outbox.read(number - 1);
+          firstRead = number;
+        }
+        const letter = JSON.parse(records[number - firstRead].payload.toString()) as DeadLetter;
+        if ((node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason) {
+          page.push({ number, ...letter });
+        }
+      }
+    }
+    if (page.length > 0) yield page;
+  }
+}

@@ -1,0 +1,68 @@
+/** From a dead letter to the journal entry that tries it again. */
+import { EntryKind, type RawMessage } from '../../storage/entries.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Topology, TopologyNode } from '../../workflow/topology.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
+import { ENCODED_INPUT, type Retry } from '../engine/retry.js';
+
+export interface RetryEntry {
+  kind: typeof EntryKind.message | typeof EntryKind.retry;
+  node: number;
+  message: RawMessage;
+}
+
+/** Gives the entry, or why there can be none. */
+export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: Topology): RetryEntry | string {
+  if (letter.reason === 'source-removed') return 'its source was removed';
+  const node = Object.hasOwn(ids, letter.node) ? topology.get(ids[letter.node]) : undefined;
+  if (!node) return `"${letter.node}" is no longer in the workflow`;
+  if (letter.noRetry) return letter.noRetry;
+  if (letter.reason === 'untracked') return 'it is a value that the service made, not one that it was given';
+
+  const { message } = letter;
+  if (message && node.kind === 'source') {
+    const payload = Buffer.from(message.payload, message.encoding);
+    // A capture has its own clock, which the present time would move far ahead.
+    const arrival = spec.sources[node.name].type === 'file' ? letter.time : undefined;
+    const raw = { topic: message.topic, payload, arrival, line: letter.place?.line };
+    return { kind: EntryKind.message, node: node.id, message: raw };
+  }
+  if (message && node.kind === 'sink') {
+    const record = message.encoding === 'utf8' ? jsonObject(message.payload) : undefined;
+    return record
+      ? recordEntry(node, '', letter.time, record)
+      : recordEntry(node, ENCODED_INPUT, letter.time, { message });
+  }
+  if (message) return `"${node.name}" is now a service, which takes no raw messages`;
+  if (letter.record === undefined) return 'it holds no record';
+  if (node.kind === 'sink') return recordEntry(node, '', letter.time, letter.record);
+
+  const target = node.kind === 'source' ? stepOf(letter, topology) : node;
+  if (!target) return `"${node.name}" no longer has the step at which it failed`;
+  const inputs = [...new Set(target.inputs.map(({ input }) => input))];
+  // A service inserted upstream renames the input.
+  const input = inputs.length === 1 ? inputs[0] : inputs.find((name) => name === letter.input);
+  if (input === undefined) return `"${node.name}" no longer has the input "${letter.input}"`;
+  return recordEntry(target, input, letter.time, letter.record);
+}
+
+function recordEntry({ id, name }: TopologyNode, input: string, time: number, record: unknown): RetryEntry {
+  const retry: Retry = { node: name, input, time, record };
+  return { kind: EntryKind.retry, node: id, message: { payload: JSON.stringify(retry) } };
+}
+
+/** A source's steps share its name. The last hop of a letter's id tells them apart. */
+function stepOf({ id, node }: DeadLetter, topology: Topology): TopologyNode | undefined {
+  const step = topology.get(Number(/-(\d+)\.\d+$/.exec(id)?.[1]));
+  return step?.name === node && step.kind !== 'source' ? step : undefined;
+}
+
+/** A refused message that still reads as a record is encoded anew, so that a corrected topic applies to it. */
+function jsonObject(text: string): unknown {
+  try {
+    const value: unknown = JSON.parse(text);
+    return typeof value === 'object' ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
