@@ -35,6 +35,10 @@ export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   pipeline: (records$: Observable<In>, context: PipelineContext<P>) => Observable<Out>;
   /** By state name: turns the previous version's value into this version's. */
   migrate?: Record<string, Migration>;
+  /** By state name: undoes `migrate` after a rollback. `fromVersion` is the version that runs again. */
+  revert?: Record<string, Migration>;
+  /** False skips the trial before a deploy, for a service whose calls must not be made twice. */
+  trial?: boolean;
   /** By state name, for `withBroadcast`. It needs a `key`. */
   broadcast?: Record<string, Broadcast<P>>;
   /** Lets values reach the output from timers and promises, and waives the guarantees for them. */

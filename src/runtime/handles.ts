@@ -1,10 +1,12 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
-import type { Problem } from '../errors.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
+import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
-import type { Bundle } from './modules/bundle.js';
+
+export type * from './change-types.js';
+export type * from './inspection-types.js';
 
 export interface RuntimeOptions {
   /** Paths of workflow files, or workflows already loaded. */
@@ -27,34 +29,12 @@ export interface Runtime {
   stop(): Promise<void>;
 }
 
-/** A file on the runtime's machine, a built-in service, or a module compiled elsewhere. */
-export type ServiceCode = { file: string } | { use: string } | { bundle: Bundle };
-
-export interface DeployOptions {
-  /** Left out: the running version's. */
-  params?: Record<string, unknown>;
-  resetState?: boolean;
-}
-
-/** Changes resolve once they are live, and reject with a ContraflowError if they are refused. */
-export interface WorkflowHandle {
+export interface WorkflowHandle extends WorkflowChanges {
   readonly name: string;
   status(): WorkflowStatus;
   source(name: string): SourceSpec;
   /** Feeds an HTTP source. Resolves once the messages are on disk. */
   ingest(source: string, messages: RawMessage[]): Promise<void>;
-  deploy(service: string, code: ServiceCode, options?: DeployOptions): Promise<ChangeResult>;
-  scale(service: string, replicas: number | 'auto'): Promise<ChangeResult>;
-}
-
-export interface ChangeResult {
-  revision: number;
-  /** The first journal entry that the new plan handles. */
-  seq: number;
-  /** What changed, a line each. */
-  summary: string[];
-  pausedMs: number;
-  warnings: Problem[];
 }
 
 export interface RuntimeStatus {

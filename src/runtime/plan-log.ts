@@ -55,6 +55,13 @@ export class PlanLog {
     this.heldFrom = Infinity;
   }
 
+  /** Notes a new reading of the workflow file that leaves the plan as it is. */
+  async refile(file: StoredPlan['file']): Promise<void> {
+    const last = this.last as StoredPlan;
+    await this.documents.put(nameOf(last.plan), { ...last, file });
+    last.file = file;
+  }
+
   /** Forgets the plans that ended at or before the checkpoint. */
   async prune(checkpointSeq: number): Promise<void> {
     while (this.stored.length > 1 && this.stored[1].seq <= checkpointSeq) {

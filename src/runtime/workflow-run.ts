@@ -4,6 +4,7 @@ import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
+import { History } from './changes/history.js';
 import { openingPlan } from './changes/opening-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
@@ -47,6 +48,7 @@ export class WorkflowRun {
   storage!: WorkflowStorage;
   plans!: PlanLog;
   shelf!: BundleShelf;
+  history!: History;
   intake!: Intake;
   outlets!: Outlets;
   private supervisor!: Supervisor;
@@ -87,6 +89,7 @@ export class WorkflowRun {
     const { journal, checkpoints } = storage;
     this.storage = storage;
     this.plans = await PlanLog.open(storage.plans);
+    this.history = await History.open(storage, this.log);
     this.shelf = new BundleShelf(storage.bundles);
     this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
     const [checkpoint, opening] = await Promise.all([

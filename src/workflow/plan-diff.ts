@@ -34,7 +34,7 @@ function edgesText(edges: EdgeSpec[]): string {
   return edges.map(edgeText).join(', ');
 }
 
-function rangeText(range: ReplicaRange | undefined): string {
+export function rangeText(range: ReplicaRange | undefined): string {
   if (!range) return 'auto';
   return range.min === range.max ? `${range.min}` : `${range.min} to ${range.max}`;
 }

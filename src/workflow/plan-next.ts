@@ -1,12 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../errors.js';
+import { hasWayBack, nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
-import { type Blueprint, type Deployment, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
+import { type Blueprint, blueprintOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
 import type { WorkflowSpec } from './spec.js';
 
 export interface PlanChoices {
   /** Services that start again with no state. */
   resetState?: string[];
+  /** Services that return to their previous version. */
+  rollBack?: string[];
+  /** Epoch milliseconds. */
+  now?: number;
 }
 
 /** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
@@ -18,14 +23,20 @@ export function changedServices(previous: Plan | undefined, { spec, bundles }: B
   );
 }
 
+export function refuseBrokenGraph(spec: WorkflowSpec): void {
+  const problems = graphProblems(spec).map(({ message, hint }) => ({ message, hint }));
+  if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
+}
+
 /** The one way to a new plan. `described` holds each of the changed services. */
 export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [] }: PlanChoices = {},
+  { resetState = [], rollBack = [], now }: PlanChoices = {},
 ): Plan {
-  const problems: Problem[] = graphProblems(spec).map(({ message, hint }) => ({ message, hint }));
+  refuseBrokenGraph(spec);
+  const problems: Problem[] = [];
   const revision = (previous?.revision ?? 0) + 1;
   const plan: Plan = { revision, spec, ids: {}, nextId: previous?.nextId ?? 1, deployments: {}, retiredSinks: [] };
   const take = (count: number): number => {
@@ -40,23 +51,18 @@ export function nextPlan(
   }
 
   for (const name of Object.keys(spec.services)) {
-    const old = previous?.deployments[name];
-    const description = described[name] ?? (old as Deployment);
-    const fresh = { ...description, bundle: bundles[name], codeRevision: revision };
-    if (!old?.keyed || resetState.includes(name)) {
-      plan.deployments[name] =
-        old && !described[name] && !old.keyed ? old : { ...fresh, table: take(1), migrations: [] };
-    } else if (!described[name]) plan.deployments[name] = old;
-    else {
-      if (!description.keyed && old.states.length > 0) problems.push(losesKey(name));
-      const migrates = description.version !== old.version && description.migrates.length > 0;
-      const step = { bundle: bundles[name], fromVersion: old.version, states: description.migrates };
-      plan.deployments[name] = {
-        ...fresh,
-        table: old.table,
-        migrations: [...old.migrations, ...(migrates ? [step] : [])],
-      };
-    }
+    const old = previous && Object.hasOwn(previous.deployments, name) ? previous.deployments[name] : undefined;
+    plan.deployments[name] = nextDeployment({
+      name,
+      revision,
+      now,
+      running: old && { deployment: old, spec: (previous as Plan).spec.services[name] },
+      loaded: described[name] && { ...described[name], bundle: bundles[name] },
+      reset: resetState.includes(name),
+      back: rollBack.includes(name),
+      newTable: () => take(1),
+      refuse: (problem) => problems.push(problem),
+    });
   }
 
   const removed = Object.entries(previous?.spec.sinks ?? {}).filter(([name]) => !(name in spec.sinks));
@@ -83,9 +89,15 @@ function isSameNode(
   );
 }
 
-function losesKey(name: string): Problem {
-  return {
-    message: `the new version of "${name}" has no key, so its state cannot carry over`,
-    hint: 'Give it a key, or pass --reset-state to drop the state.',
-  };
+/** The plan that undoes `failed` whole. Unlike a rollback it cannot be refused: state with no way back is dropped. */
+export function planBefore(failed: Plan, before: Plan): Plan {
+  const blueprint = blueprintOf(before);
+  const changed = changedServices(failed, blueprint);
+  const described: Record<string, ServiceDescription> = {};
+  for (const name of changed) {
+    const { version, keyed, concurrency, states, migrates, reverts } = before.deployments[name];
+    described[name] = { version, keyed, concurrency, states, migrates, reverts };
+  }
+  const resetState = changed.filter((name) => name in failed.deployments && !hasWayBack(failed.deployments[name]));
+  return nextPlan(failed, blueprint, described, { rollBack: changed, resetState });
 }

@@ -1,4 +1,4 @@
-import type { SinkSpec, WorkflowSpec } from './spec.js';
+import type { ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results. Where it runs, and in how many replicas, is no part of it. */
 export interface Plan {
@@ -27,6 +27,8 @@ export interface ServiceDescription {
   states: string[];
   /** The states for which it has a migration. */
   migrates: string[];
+  /** The states for which it has a way back. */
+  reverts?: string[];
 }
 
 export interface Deployment extends ServiceDescription {
@@ -38,20 +40,35 @@ export interface Deployment extends ServiceDescription {
   table: number;
   /** A state value is stamped with this list's length when written, and passes the later steps when next read. */
   migrations: MigrationStep[];
+  /** What a rollback returns to. A rollback clears it, so that a second one cannot bring the bad version back. */
+  previous?: PreviousVersion;
+  /** When its code or params last changed, in epoch milliseconds. Unset for a new service, and by a rollback. */
+  deployedAt?: number;
+}
+
+export interface PreviousVersion extends Pick<ServiceSpec, 'module' | 'use' | 'params'> {
+  bundle: string;
+  version: string;
+  table: number;
+  /** The length of its list of migrations. */
+  stamp: number;
 }
 
 export interface MigrationStep {
   bundle: string;
   fromVersion: string;
   states: string[];
+  /** It undoes the step before it, with the bundle's `revert`. */
+  back?: boolean;
 }
 
 /** A source takes this many ids: one for itself, and one for each keyed step that it may have. */
 export const IDS_PER_SOURCE = 3;
 
 export function bundlesOf(plan: Plan): string[] {
-  const all = Object.values(plan.deployments).flatMap(({ bundle, migrations }) => [
+  const all = Object.values(plan.deployments).flatMap(({ bundle, migrations, previous }) => [
     bundle,
+    ...(previous ? [previous.bundle] : []),
     ...migrations.map((step) => step.bundle),
   ]);
   return [...new Set(all)];

@@ -23,6 +23,10 @@ export interface EdgeSpec {
   output?: string;
   /** The name by which the reader knows this input. Left out: as it is written, such as `speeds.late`. */
   as?: string;
+  /** The part of the output that this reader takes, above 0 and at most 1. Left out: all of it. */
+  share?: number;
+  /** The field whose value decides which share a record falls in. Left out: `vehicle`. */
+  by?: string;
 }
 
 export interface ReplicaRange {

@@ -1,8 +1,12 @@
 import { ContraflowError, type Problem } from '../../errors.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
 import { asStored } from '../../workflow/plan-merge.js';
-import { changedServices, nextPlan, type PlanChoices } from '../../workflow/plan-next.js';
+import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
+import { stateWarnings } from '../../workflow/plan-effects.js';
+import type { TrialReport } from '../change-types.js';
+import type { Bundle } from '../modules/bundle.js';
+import type { WorkflowRun } from '../workflow-run.js';
 import { compileService } from '../modules/compile.js';
 import type { BundleShelf } from './bundle-shelf.js';
 import { onSpareWorker } from './spare-worker.js';
@@ -10,45 +14,54 @@ import { onSpareWorker } from './spare-worker.js';
 export interface Proposal {
   plan: Plan;
   warnings: Problem[];
+  trials: TrialReport[];
 }
 
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
-export async function compileBlueprint(spec: WorkflowSpec, shelf: BundleShelf): Promise<Blueprint> {
+export async function compileBlueprint(spec: WorkflowSpec, shelf: BundleShelf, given: Record<string, Bundle> = {}): Promise<Blueprint> {
   const compiled = await allOrProblems(
     Object.entries(spec.services).map(async ([name, { module, use }]) => {
-      const bundle = await compileService(use === undefined ? { file: module as string } : { use });
+      const code = use === undefined ? { file: module as string } : { use };
+      const bundle = Object.hasOwn(given, name) ? given[name] : await compileService(code);
       return [name, shelf.add(bundle)];
     }),
   );
   return asStored({ spec, bundles: Object.fromEntries(compiled) });
 }
 
-/** Loads what is new in the blueprint, away from the running graph, and makes the plan that would follow. */
+/** Loads and tries what is new in the blueprint, away from the running graph, and makes the plan that would follow. */
 export async function propose(
   previous: Plan | undefined,
   wanted: Blueprint,
   shelf: BundleShelf,
   choices?: PlanChoices,
+  live?: { run: WorkflowRun; trial: boolean },
 ): Promise<Proposal> {
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
   const warnings: Problem[] = [];
-  if (changed.length > 0) {
-    await onSpareWorker((spare) =>
-      allOrProblems(
-        changed.map(async (name) => {
-          const bundle = await shelf.get(blueprint.bundles[name]);
-          const { params } = blueprint.spec.services[name];
-          warnings.push(...bundle.warnings);
-          described[name] = await spare.run(bundle, `loading the service "${name}"`, (thread) =>
-            thread.call('inspect', [name, bundle, params]),
-          );
-        }),
-      ),
+  const trials: TrialReport[] = [];
+  const planned = (): Plan => nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
+  refuseBrokenGraph(blueprint.spec);
+  if (changed.length === 0) return { plan: planned(), warnings, trials };
+
+  return onSpareWorker(async (spare) => {
+    await allOrProblems(
+      changed.map(async (name) => {
+        const bundle = await shelf.get(blueprint.bundles[name]);
+        const { params } = blueprint.spec.services[name];
+        warnings.push(...bundle.warnings);
+        described[name] = await spare.run(bundle, `loading the service "${name}"`, (thread) =>
+          thread.call('inspect', [name, bundle, params]),
+        );
+      }),
     );
-  }
-  return { plan: nextPlan(previous, blueprint, described, choices), warnings };
+    const plan = planned();
+    if (previous) warnings.push(...stateWarnings(previous, plan));
+    //TRIALS
+    return { plan, warnings, trials };
+  });
 }
 
 async function allOrProblems<T>(attempts: Promise<T>[]): Promise<T[]> {

@@ -10,6 +10,8 @@ export interface LoadedModule {
 
 export interface LoadedMigration {
   fromVersion: string;
+  /** It undoes the step before it. */
+  back?: boolean;
   /** Loads its module only if a value needs it. */
   migrationFor(state: string): Migration | undefined;
 }
@@ -67,13 +69,16 @@ export class Program {
   /** Takes a cell through every migration since it was written. */
   migrate(cell: Cell): Cell {
     let { value } = cell;
-    for (const { fromVersion, migrationFor } of this.migrations.slice(cell.stamp)) {
+    const steps = this.migrations.slice(cell.stamp);
+    for (const [index, { fromVersion, back, migrationFor }] of steps.entries()) {
+      // A value that the withdrawn version never touched is already in the right shape.
+      if (steps[index + 1]?.back || (back && index > 0)) continue;
       try {
         const migration = value === undefined ? undefined : migrationFor(cell.name);
         if (migration) value = migration(value, fromVersion);
       } catch (cause) {
-        const message = `migrating '${cell.name}' from version ${fromVersion}: ${messageOf(cause)}`;
-        throw new MigrationError(message, { cause });
+        const doing = back ? `reverting '${cell.name}' to` : `migrating '${cell.name}' from`;
+        throw new MigrationError(`${doing} version ${fromVersion}: ${messageOf(cause)}`, { cause });
       }
     }
     return { name: cell.name, stamp: this.stamp, value, timers: cell.timers, expires: cell.expires };

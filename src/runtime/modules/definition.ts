@@ -24,6 +24,11 @@ const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: u
     expected: 'a function for each state name, such as { total: (old) => old }',
     accepts: (value) => isObject(value) && Object.values(value).every(isFunction),
   },
+  revert: {
+    expected: 'a function for each state name, such as { total: (value) => value }',
+    accepts: (value) => isObject(value) && Object.values(value).every(isFunction),
+  },
+  trial: { expected: 'true or false', accepts: (value) => typeof value === 'boolean' },
   broadcast: {
     expected: 'a seed and a reduce function for each state name, such as { limits: { seed, reduce } }',
     accepts: (value) => isObject(value) && Object.values(value).every(isBroadcast),

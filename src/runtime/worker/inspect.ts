@@ -13,7 +13,8 @@ import { loadModule } from './module-cache.js';
 
 export function describeRunner({ program, concurrency, states }: Runner): ServiceDescription {
   const { version, keyed, definition } = program;
-  return { version, keyed, concurrency, states, migrates: Object.keys(definition.migrate ?? {}) };
+  const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
+  return { version, keyed, concurrency, states, migrates, reverts };
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */

@@ -25,8 +25,10 @@ export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: Mod
 }
 
 export function loadMigrations(steps: MigrationStep[], modules: ModuleLookup): LoadedMigration[] {
-  return steps.map(({ bundle, fromVersion, states }) => ({
+  return steps.map(({ bundle, fromVersion, states, back }) => ({
     fromVersion,
-    migrationFor: (state) => (states.includes(state) ? modules(bundle).definition.migrate?.[state] : undefined),
+    back,
+    migrationFor: (state) =>
+      states.includes(state) ? modules(bundle).definition[back ? 'revert' : 'migrate']?.[state] : undefined,
   }));
 }

@@ -1,0 +1,87 @@
+/** The one way from an edit to a running plan: check, try, describe, switch, record. */
+import { isDeepStrictEqual } from 'node:util';
+import { ContraflowError, formatProblem, messageOf } from '../../errors.js';
+import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
+import { diffPlans } from '../../workflow/plan-diff.js';
+import { effectsOf } from '../../workflow/plan-effects.js';
+import { asStored } from '../../workflow/plan-merge.js';
+import type { PlanChoices } from '../../workflow/plan-next.js';
+import { withoutSecrets } from '../../workflow/secrets.js';
+import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
+import type { StoredPlan } from '../plan-log.js';
+import type { WorkflowRun } from '../workflow-run.js';
+import { propose } from './planner.js';
+import { putBack } from './put-back.js';
+
+/** Copies for a command to alter: what runs, and the workflow file as it was last read. */
+export interface Draft {
+  blueprint: Blueprint;
+  file: StoredPlan['file'];
+}
+
+export interface Change extends ChangeOptions, Omit<PlanChoices, 'now'> {
+  action: string;
+  /** Stands in the history if it is refused. */
+  intent: string;
+  /** Why the runtime makes it, if no user asked. */
+  reason?: string;
+  trial?: boolean;
+  windows?: OpenWindows;
+  edit(draft: Draft, running: Plan): void | Promise<void>;
+}
+
+/** Call it inside `run.exclusively`. */
+export async function makeChange(run: WorkflowRun, change: Change): Promise<ChangeResult> {
+  const { action, intent, reason, dryRun } = change;
+  const last = run.plans.last as StoredPlan;
+  const draft: Draft = { blueprint: blueprintOf(last.plan), file: structuredClone(last.file) };
+  const discreet = (text: string): string => withoutSecrets(text, [last.plan.spec, draft.blueprint.spec]);
+  try {
+    const result = await attempt(run, change, last, draft);
+    if (!result.applied) return result;
+    const { summary, revision, seq, pausedMs, warnings } = result;
+    const why = reason && { reason: discreet(reason) };
+    run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...why });
+    for (const line of summary) run.log.info({ revision, seq }, line);
+    for (const warning of warnings) run.log.warn({}, formatProblem(warning));
+    return result;
+  } catch (error) {
+    // A stop can cut short the wait for a change that is already stored.
+    const outcome = error instanceof ContraflowError && error.code === 'UNAVAILABLE' && run.plans.last !== last;
+    const why = discreet([reason, messageOf(error)].filter(Boolean).join('; '));
+    if (!dryRun) run.history.add({ action, outcome: outcome ? 'applied' : 'refused', summary: [intent], reason: why });
+    throw error;
+  }
+}
+
+async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft: Draft): Promise<ChangeResult> {
+  const { ifRevision, resetState, rollBack, trial = true, windows = 'flush' } = change;
+  const running = last.plan;
+  if (ifRevision !== undefined && ifRevision !== running.revision) {
+    throw new ContraflowError('CHANGE_REFUSED', {
+      message: `the change was made against revision ${ifRevision}, but revision ${running.revision} is running`,
+      hint: 'See in the history what changed since, and try again.',
+    });
+  }
+  await change.edit(draft, running);
+  const file = asStored(draft.file);
+  const choices = { resetState, rollBack };
+  const { plan, warnings, trials } = await propose(running, draft.blueprint, run.shelf, choices, { run, trial });
+  const summary = diffPlans(running, plan);
+  const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
+  const effects = effectsOf(running, plan, pools, windows === 'flush');
+  const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
+  const result: ChangeResult = { ...unapplied, summary, effects, trials, warnings };
+  if (change.dryRun) return result;
+  if (summary.length === 0) {
+    // The file may have caught up with what runs, and a restart must not take that for an edit.
+    if (!isDeepStrictEqual(file, last.file)) await run.plans.refile(file);
+    return result;
+  }
+
+  const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
+  const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
+  const seq = await run.switchTo(next).catch((error) => putBack(run, last, error));
+  const pausedMs = Math.round(run.coordinator.pausedMs * 10) / 10;
+  return { ...result, applied: true, revision: plan.revision, seq, pausedMs };
+}

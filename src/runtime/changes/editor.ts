@@ -1,0 +1,177 @@
+import { ContraflowError, type Problem } from '../../errors.js';
+import { insertService, removeService, setCode } from '../../workflow/edits.js';
+import { blueprintOf } from '../../workflow/plan.js';
+import type {
+  ApplyOptions,
+  ChangeResult,
+  DeployOptions,
+  ChangeOptions,
+  HistoryEntry,
+  InsertOptions,
+  RemoveOptions,
+  RollbackOptions,
+  ServiceCode,
+  ShadowOptions,
+  TrialReport,
+  WorkflowChanges,
+  WorkflowCode,
+} from '../change-types.js';
+import { named } from '../named.js';
+import type { WorkflowRun } from '../workflow-run.js';
+import { type Change, type Draft, makeChange } from './change.js';
+import { compileBlueprint, propose } from './planner.js';
+import { type CompiledCode, compileCode, edgesOf, rangeOf, readWorkflow, shelve } from './requests.js';
+import { rollbackChange } from './roll-back.js';
+import { shadowService } from './trial/index.js';
+
+interface Shadowed {
+  code: CompiledCode;
+  params: Record<string, unknown>;
+  /** The `codeRevision` of the version that it was compared with. */
+  against: number;
+}
+
+/** Every command edits a blueprint. They share one validation and one switch. */
+export class Editor implements WorkflowChanges {
+  private readonly shadowed = new Map<string, Shadowed>();
+
+  constructor(protected readonly run: WorkflowRun) {}
+
+  deploy(service: string, code: ServiceCode, options: DeployOptions = {}): Promise<ChangeResult> {
+    return this.change({
+      ...options,
+      action: 'deploy',
+      intent: `deploy service ${service}`,
+      resetState: options.resetState ? [service] : [],
+      edit: async (draft, { spec }) => {
+        const { params } = named('service', service, spec.services);
+        this.replaceCode(draft, service, await compileCode(code), options.params ?? params);
+      },
+    });
+  }
+
+  async shadow(service: string, given: ServiceCode, options: ShadowOptions): Promise<TrialReport> {
+    const { run } = this;
+    if (!(options.durationMs > 0 && options.durationMs < 2 ** 31)) {
+      throw new ContraflowError('BAD_REQUEST', 'a shadow must last more than 0 ms and less than 24 days');
+    }
+    const code = await compileCode(given);
+    const { report, candidate } = await run.exclusively(async () => {
+      const running = run.plans.latest;
+      const against = named('service', service, running.deployments).codeRevision;
+      const params = options.params ?? running.spec.services[service].params;
+      const blueprint = blueprintOf(running);
+      setCode(blueprint, service, shelve(run.shelf, code, params));
+      const { plan } = await propose(running, blueprint, run.shelf);
+      // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
+      const report = shadowService(run, running, plan, service, options.durationMs);
+      return { report, candidate: { code, params, against } };
+    });
+    this.shadowed.delete(service);
+    const result = await report;
+    this.shadowed.set(service, candidate);
+    return result;
+  }
+
+  promote(service: string, options: RollbackOptions = {}): Promise<ChangeResult> {
+    return this.change({
+      ...options,
+      action: 'promote',
+      intent: `promote service ${service}`,
+      resetState: options.resetState ? [service] : [],
+      edit: (draft, { deployments }) => {
+        const { codeRevision } = named('service', service, deployments);
+        const shadowed = this.shadowed.get(service);
+        if (shadowed?.against !== codeRevision) {
+          throw new ContraflowError('CHANGE_REFUSED', {
+            message: shadowed ? `"${service}" has changed since its shadow ran` : `no shadow of "${service}" has finished`,
+            hint: 'Deploy with --shadow, then promote.',
+          });
+        }
+        this.replaceCode(draft, service, shadowed.code, shadowed.params);
+      },
+    });
+  }
+
+  insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
+    const { params = {}, before = [] } = options;
+    return this.change({
+      ...options,
+      action: 'insert',
+      intent: `add service ${service}`,
+      edit: async ({ blueprint }, { spec }) => {
+        for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
+        const settings = { from: edgesOf(options.from), replicas: rangeOf(options.replicas) };
+        const compiled = shelve(this.run.shelf, await compileCode(code), params);
+        insertService(blueprint, service, { ...settings, ...compiled }, before);
+      },
+    });
+  }
+
+  remove(service: string, options: RemoveOptions = {}): Promise<ChangeResult> {
+    const { subtree, bypass } = options;
+    return this.change({
+      ...options,
+      action: 'remove',
+      intent: `remove service ${service}`,
+      edit({ blueprint }) {
+        if (subtree && bypass) throw new ContraflowError('BAD_REQUEST', 'pass --subtree or --bypass, not both');
+        named('service', service, blueprint.spec.services);
+        removeService(blueprint, service, subtree ? 'subtree' : bypass ? 'bypass' : 'leaf');
+      },
+    });
+  }
+
+  scale(service: string, replicas: number | 'auto', options: ChangeOptions = {}): Promise<ChangeResult> {
+    return this.change({
+      ...options,
+      action: 'scale',
+      intent: `scale service ${service} to ${replicas}`,
+      edit({ blueprint }) {
+        named('service', service, blueprint.spec.services).replicas = rangeOf(replicas);
+      },
+    });
+  }
+
+  rollback(service: string, options: RollbackOptions = {}): Promise<ChangeResult> {
+    return this.change(rollbackChange(service, options));
+  }
+
+  async apply(workflow: WorkflowCode, options: ApplyOptions = {}): Promise<ChangeResult> {
+    const { name, shelf } = this.run;
+    const fileWarnings: Problem[] = [];
+    const result = await this.change({
+      ...options,
+      action: 'apply',
+      intent: 'apply the workflow file',
+      async edit(draft) {
+        const { spec, bundles, warnings, folder = draft.file.folder } = await readWorkflow(workflow);
+        if (spec.name !== name) {
+          throw new ContraflowError('CHANGE_REFUSED', {
+            message: `the file is for the workflow "${spec.name}", but this is "${name}"`,
+            hint: 'The name says where state is stored, so a running workflow cannot change it.',
+          });
+        }
+        for (const service of options.resetState ?? []) named('service', service, spec.services);
+        fileWarnings.push(...warnings);
+        draft.blueprint = await compileBlueprint(spec, shelf, bundles);
+        draft.file = { ...draft.blueprint, folder };
+      },
+    });
+    return { ...result, warnings: [...fileWarnings, ...result.warnings] };
+  }
+
+  async history({ limit }: { limit?: number } = {}): Promise<HistoryEntry[]> {
+    return this.run.history.list(limit);
+  }
+
+  private change(change: Change): Promise<ChangeResult> {
+    return this.run.exclusively(() => makeChange(this.run, change));
+  }
+
+  private replaceCode({ blueprint, file }: Draft, service: string, code: CompiledCode, params: Shadowed['params']): void {
+    setCode(blueprint, service, shelve(this.run.shelf, code, params));
+    // The module was edited in place, and a restart must not take that edit for news.
+    if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];
+  }
+}

@@ -1,0 +1,37 @@
+import { messageOf } from '../../errors.js';
+import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
+import { type Logger, silentLogger } from '../../telemetry/logger.js';
+import type { HistoryEntry } from '../change-types.js';
+
+const DOCUMENT = 'history';
+const MAX_ENTRIES = 500;
+const MAX_REASON_LENGTH = 2000;
+
+/** The latest changes, applied or refused. No result depends on it, so its faults never stop a workflow. */
+export class History {
+  private constructor(
+    private readonly documents: DocumentStore,
+    private entries: HistoryEntry[],
+    private readonly log: Logger,
+  ) {}
+
+  static async open({ plans }: WorkflowStorage, log: Logger = silentLogger): Promise<History> {
+    const stored = await plans.get<HistoryEntry[]>(DOCUMENT).catch((error) => {
+      log.warn({ problem: messageOf(error) }, 'The history cannot be read, and starts afresh');
+    });
+    return new History(plans, Array.isArray(stored) ? stored : [], log);
+  }
+
+  add(entry: Omit<HistoryEntry, 'at'>): void {
+    const reason = entry.reason?.slice(0, MAX_REASON_LENGTH);
+    this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
+    this.documents
+      .put(DOCUMENT, this.entries)
+      .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
+  }
+
+  /** The last `limit` entries, oldest first. */
+  list(limit = MAX_ENTRIES): HistoryEntry[] {
+    return structuredClone(this.entries.slice(Math.max(this.entries.length - limit, 0)));
+  }
+}

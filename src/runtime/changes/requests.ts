@@ -1,0 +1,56 @@
+/** Turns what a caller passed into parts of a blueprint. */
+import { dirname, resolve } from 'node:path';
+import { ContraflowError, type Problem } from '../../errors.js';
+import type { Code } from '../../workflow/edits.js';
+import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
+import type { ServiceCode, WorkflowCode } from '../change-types.js';
+import { KEY_GROUPS } from '../engine/key-groups.js';
+import { loadWorkflow } from '../load-workflow.js';
+import type { Bundle } from '../modules/bundle.js';
+import { compileService } from '../modules/compile.js';
+import type { BundleShelf } from './bundle-shelf.js';
+
+export interface CompiledCode {
+  bundle: Bundle;
+  origin: Pick<Code, 'module' | 'use'>;
+}
+
+export async function compileCode(code: ServiceCode): Promise<CompiledCode> {
+  const bundle = 'bundle' in code ? code.bundle : await compileService(code);
+  return { bundle, origin: 'use' in code ? { use: code.use } : { module: bundle.file } };
+}
+
+/** The shelf is cleared between changes, so call it within one. */
+export function shelve(shelf: BundleShelf, { bundle, origin }: CompiledCode, params: Code['params']): Code {
+  return { ...origin, params, bundle: shelf.add(bundle) };
+}
+
+export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
+  if (replicas === undefined || replicas === 'auto') return undefined;
+  const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
+  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS) return { min, max };
+  const given = typeof replicas === 'object' ? `${min} to ${max}` : replicas;
+  throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
+}
+
+export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
+  if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
+  return from.map((written) => {
+    const edge = typeof written === 'string' ? { node: written } : written;
+    const [, node, output] = /^([^.]+)\.([^.]+)$/.exec(edge.node) ?? [];
+    return node && edge.output === undefined ? { ...edge, node, output } : edge;
+  });
+}
+
+export interface ReadWorkflow {
+  spec: WorkflowSpec;
+  bundles?: Record<string, Bundle>;
+  folder?: string;
+  warnings: Problem[];
+}
+
+export async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
+  if ('spec' in code) return { ...code, warnings: [] };
+  const { spec, warnings } = await loadWorkflow(code.file);
+  return { spec, warnings, folder: dirname(resolve(code.file)) };
+}

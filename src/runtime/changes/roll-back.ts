@@ -1,0 +1,37 @@
+import { ContraflowError } from '../../errors.js';
+import { setCode } from '../../workflow/edits.js';
+import type { ChangeResult, RollbackOptions } from '../change-types.js';
+import { named } from '../named.js';
+import type { WorkflowRun } from '../workflow-run.js';
+import { type Change, makeChange } from './change.js';
+
+/** It has no trial: the previous version has run, and the input that broke its successor must not bar the way back. */
+export function rollbackChange(service: string, { resetState, dryRun, ifRevision }: RollbackOptions): Change {
+  return {
+    action: 'rollback',
+    intent: `roll back service ${service}`,
+    dryRun,
+    ifRevision,
+    trial: false,
+    rollBack: [service],
+    resetState: resetState ? [service] : [],
+    edit({ blueprint }, running) {
+      const { previous, version } = named('service', service, running.deployments);
+      if (!previous) {
+        throw new ContraflowError('CHANGE_REFUSED', {
+          message: `"${service}" has no version before ${version} to return to`,
+          hint: 'A rollback undoes the last deploy, once. Deploy the version that you want.',
+        });
+      }
+      setCode(blueprint, service, previous);
+    },
+  };
+}
+
+/** The runtime's own rollback. Call it inside `run.exclusively`. */
+export function rollBack(run: WorkflowRun, service: string, reason: string): Promise<ChangeResult> {
+  const { previous, table } = named('service', service, run.plans.latest.deployments);
+  // After a reset, all the state there is was written by the failing version.
+  const change = rollbackChange(service, { resetState: previous?.table !== table });
+  return makeChange(run, { ...change, action: 'auto-rollback', reason });
+}

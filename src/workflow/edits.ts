@@ -1,0 +1,113 @@
+/** Each command as an edit of a blueprint, in place. Whether the result is a sound graph is for `nextPlan` to say. */
+import { ContraflowError } from '../errors.js';
+import { inputName, outputName } from './edges.js';
+import { descendants, readersOf } from './graph.js';
+import type { Blueprint } from './plan.js';
+import type { EdgeSpec, ServiceSpec, WorkflowSpec } from './spec.js';
+
+export interface Code extends Pick<ServiceSpec, 'module' | 'use' | 'params'> {
+  bundle: string;
+}
+
+export function setCode({ spec, bundles }: Blueprint, name: string, { module, use, params, bundle }: Code): void {
+  const { from, replicas } = spec.services[name];
+  spec.services[name] = { from, module, use, params, replicas };
+  bundles[name] = bundle;
+}
+
+/** Each of `before` reads the new service in place of the inputs that the two have in common. */
+export function insertService(
+  { spec, bundles }: Blueprint,
+  name: string,
+  { bundle, ...service }: Code & ServiceSpec,
+  before: string[],
+): void {
+  if (Object.hasOwn(spec.services, name)) {
+    refuse(`there is already a service named "${name}"`, 'Deploy to replace its code, or choose another name.');
+  }
+  const inputs = service.from.map(outputName);
+  for (const readerName of new Set(before)) {
+    const reader = readerOf(spec, readerName);
+    const moved = reader.from.filter((edge) => inputs.includes(outputName(edge)));
+    const [first] = moved;
+    if (!first) {
+      const hint = `It reads ${reader.from.map(outputName).join(', ')}; name one of those in --from.`;
+      refuse(`"${name}" cannot go before "${readerName}", which does not read ${inputs.join(' or ')}`, hint);
+    }
+    if (moved.some((edge) => !sameShare(edge, first))) {
+      refuse(`"${readerName}" takes different shares of the inputs that "${name}" would join`, BY_FILE);
+    }
+    const oneName = moved.every((edge) => inputName(edge) === inputName(first));
+    const edge = knownAs({ node: name, share: first.share, by: first.by }, oneName ? inputName(first) : name);
+    reader.from = reader.from.flatMap((old) => (old === first ? [edge] : moved.includes(old) ? [] : [old]));
+  }
+  // Not by assignment: a name such as __proto__ must reach the graph's check.
+  spec.services = { ...spec.services, [name]: service };
+  bundles[name] = bundle;
+}
+
+/** Sinks that are left with no input go too. */
+export function removeService(blueprint: Blueprint, name: string, mode: 'leaf' | 'subtree' | 'bypass'): void {
+  const { spec, bundles } = blueprint;
+  if (mode === 'bypass') for (const reader of readersOf(spec, name)) bypass(spec, name, reader);
+  const below = descendants(spec, name);
+  const services = Object.keys(spec.services).filter((other) => below.has(other));
+  const stays = (edge: EdgeSpec): boolean => edge.node !== name && !services.includes(edge.node);
+  const sinks = Object.keys(spec.sinks).filter((sink) => !spec.sinks[sink].from.some(stays));
+  if (mode === 'leaf' && services.length > 0) {
+    const going = [...services.map((other) => `service ${other}`), ...sinks.map((sink) => `sink ${sink}`)];
+    const hint = `Pass --subtree to remove them all, or --bypass to have its readers read what "${name}" reads.`;
+    refuse(`removing "${name}" would also remove ${going.join(', ')}`, hint);
+  }
+  for (const service of [name, ...services]) {
+    delete spec.services[service];
+    delete bundles[service];
+  }
+  for (const sink of sinks) delete spec.sinks[sink];
+  for (const sink of Object.values(spec.sinks)) sink.from = sink.from.filter(stays);
+}
+
+const BY_FILE = 'Write the edges that you want in the workflow file, and apply it.';
+
+function bypass(spec: WorkflowSpec, name: string, readerName: string): void {
+  const reader = readerOf(spec, readerName);
+  const inputs = spec.services[name].from;
+  const mainReaders = readersOf(spec, name).filter((other) =>
+    readerOf(spec, other).from.some((edge) => outputName(edge) === name),
+  );
+  const unclear = (input: EdgeSpec): never =>
+    refuse(`without "${name}", it is not clear which share of "${outputName(input)}" "${readerName}" takes`, BY_FILE);
+
+  const inPlaceOf = (edge: EdgeSpec): EdgeSpec[] =>
+    inputs.flatMap((input) => {
+      // Shares of one output never overlap, so two readers cannot inherit the same one.
+      if (input.share !== undefined && (edge.share !== undefined || mainReaders.length > 1)) unclear(input);
+      const { share, by } = input.share === undefined ? edge : input;
+      const direct = knownAs({ node: input.node, output: input.output, share, by }, inputName(edge));
+      const existing = reader.from.find((other) => outputName(other) === outputName(input));
+      if (existing && !sameShare(existing, direct)) unclear(input);
+      return existing ? [] : [direct];
+    });
+  // A side output has no counterpart upstream.
+  const from = reader.from.flatMap((edge) => (edge.node !== name ? [edge] : edge.output ? [] : inPlaceOf(edge)));
+  if (from.length === 0 && Object.hasOwn(spec.services, readerName)) {
+    refuse(`"${readerName}" reads only side outputs of "${name}", which a bypass cannot supply`, 'Remove it first.');
+  }
+  reader.from = from;
+}
+
+function readerOf({ services, sinks }: WorkflowSpec, name: string): { from: EdgeSpec[] } {
+  return Object.hasOwn(services, name) ? services[name] : sinks[name];
+}
+
+function knownAs(edge: EdgeSpec, input: string): EdgeSpec {
+  return input === outputName(edge) ? edge : { ...edge, as: input };
+}
+
+function sameShare(a: EdgeSpec, b: EdgeSpec): boolean {
+  return a.share === b.share && a.by === b.by;
+}
+
+function refuse(message: string, hint: string): never {
+  throw new ContraflowError('CHANGE_REFUSED', { message, hint });
+}
