@@ -3,9 +3,9 @@ import { insertService, removeService, setCode } from '../../workflow/edits.js';
 import { blueprintOf } from '../../workflow/plan.js';
 import type {
   ApplyOptions,
+  ChangeOptions,
   ChangeResult,
   DeployOptions,
-  ChangeOptions,
   HistoryEntry,
   InsertOptions,
   RemoveOptions,
@@ -22,7 +22,6 @@ import { type Change, type Draft, makeChange } from './change.js';
 import { compileBlueprint, propose } from './planner.js';
 import { type CompiledCode, compileCode, edgesOf, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
-import { shadowService } from './trial/index.js';
 
 interface Shadowed {
   code: CompiledCode;
@@ -64,7 +63,9 @@ export class Editor implements WorkflowChanges {
       setCode(blueprint, service, shelve(run.shelf, code, params));
       const { plan } = await propose(running, blueprint, run.shelf);
       // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
-      const report = shadowService(run, running, plan, service, options.durationMs);
+      const report = Promise.reject<TrialReport>(
+        new ContraflowError('UNAVAILABLE', `revision ${plan.revision} cannot be shadowed yet`),
+      );
       return { report, candidate: { code, params, against } };
     });
     this.shadowed.delete(service);
@@ -84,7 +85,9 @@ export class Editor implements WorkflowChanges {
         const shadowed = this.shadowed.get(service);
         if (shadowed?.against !== codeRevision) {
           throw new ContraflowError('CHANGE_REFUSED', {
-            message: shadowed ? `"${service}" has changed since its shadow ran` : `no shadow of "${service}" has finished`,
+            message: shadowed
+              ? `"${service}" has changed since its shadow ran`
+              : `no shadow of "${service}" has finished`,
             hint: 'Deploy with --shadow, then promote.',
           });
         }
@@ -169,7 +172,12 @@ export class Editor implements WorkflowChanges {
     return this.run.exclusively(() => makeChange(this.run, change));
   }
 
-  private replaceCode({ blueprint, file }: Draft, service: string, code: CompiledCode, params: Shadowed['params']): void {
+  private replaceCode(
+    { blueprint, file }: Draft,
+    service: string,
+    code: CompiledCode,
+    params: Shadowed['params'],
+  ): void {
     setCode(blueprint, service, shelve(this.run.shelf, code, params));
     // The module was edited in place, and a restart must not take that edit for news.
     if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];

@@ -1,13 +1,13 @@
 import { ContraflowError, type Problem } from '../../errors.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
+import { stateWarnings } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { stateWarnings } from '../../workflow/plan-effects.js';
 import type { TrialReport } from '../change-types.js';
 import type { Bundle } from '../modules/bundle.js';
-import type { WorkflowRun } from '../workflow-run.js';
 import { compileService } from '../modules/compile.js';
+import type { WorkflowRun } from '../workflow-run.js';
 import type { BundleShelf } from './bundle-shelf.js';
 import { onSpareWorker } from './spare-worker.js';
 
@@ -18,7 +18,11 @@ export interface Proposal {
 }
 
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
-export async function compileBlueprint(spec: WorkflowSpec, shelf: BundleShelf, given: Record<string, Bundle> = {}): Promise<Blueprint> {
+export async function compileBlueprint(
+  spec: WorkflowSpec,
+  shelf: BundleShelf,
+  given: Record<string, Bundle> = {},
+): Promise<Blueprint> {
   const compiled = await allOrProblems(
     Object.entries(spec.services).map(async ([name, { module, use }]) => {
       const code = use === undefined ? { file: module as string } : { use };
@@ -35,7 +39,7 @@ export async function propose(
   wanted: Blueprint,
   shelf: BundleShelf,
   choices?: PlanChoices,
-  live?: { run: WorkflowRun; trial: boolean },
+  _live?: { run: WorkflowRun; trial: boolean },
 ): Promise<Proposal> {
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);
@@ -59,7 +63,6 @@ export async function propose(
     );
     const plan = planned();
     if (previous) warnings.push(...stateWarnings(previous, plan));
-    //TRIALS
     return { plan, warnings, trials };
   });
 }

@@ -28,7 +28,8 @@ export function shelve(shelf: BundleShelf, { bundle, origin }: CompiledCode, par
 export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
   if (replicas === undefined || replicas === 'auto') return undefined;
   const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
-  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS) return { min, max };
+  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS)
+    return { min, max };
   const given = typeof replicas === 'object' ? `${min} to ${max}` : replicas;
   throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
 }
