@@ -59,6 +59,11 @@ export class Clock {
     }
   }
 
+  /** Watermarks that fire no timer. */
+  standstill(): Watermarks {
+    return Object.fromEntries(Object.keys(this.state.nodes).map((id) => [id, NO_WATERMARK]));
+  }
+
   tick(tick: Tick): Watermarks {
     const { sources, nodes } = this.state;
     const holding = new Set<number>();

@@ -14,6 +14,10 @@ export interface RuntimeOptions {
   dataDir: string;
   /** The most worker threads that one workflow may use. Left out: the number of cores. */
   workers?: number;
+  /** The heap limit of each worker. Left out: half the machine's memory, and at most 4,096. */
+  workerMemoryMb?: number;
+  /** How long a service may block its worker on one record. Left out: 10 s. */
+  stallMs?: number;
   log?: Logger;
   /** @internal */
   tuning?: Tuning;

@@ -6,6 +6,8 @@ export interface StoredPlan {
   /** The first journal entry that it handles. */
   seq: number;
   plan: Plan;
+  /** The ids of removed services whose timers all fire before it applies. */
+  flush?: number[];
   /** The workflow file as it was last read, to tell at a restart what was edited since. */
   file: Blueprint & { folder?: string };
 }
@@ -17,6 +19,7 @@ export class PlanLog {
   /** Nothing from this entry on may be handed out, since a plan for it is being stored. */
   heldFrom = Infinity;
   heldAt = 0;
+  private storing = false;
 
   private constructor(
     private readonly documents: DocumentStore,
@@ -45,14 +48,26 @@ export class PlanLog {
     return this.stored.find((entry) => entry.seq > seq)?.seq ?? Infinity;
   }
 
-  /** Holds the journal at the plan's position from the moment of the call. */
+  flushAfter(seq: number): number[] | undefined {
+    return this.stored.find((entry) => entry.seq === seq + 1 && entry.flush?.length)?.flush;
+  }
+
+  hold(seq: number): void {
+    if (this.heldFrom === Infinity) this.heldAt = performance.now();
+    this.heldFrom = seq;
+  }
+
+  release(): void {
+    if (!this.storing) this.heldFrom = Infinity;
+  }
+
+  /** Ends a hold. If the write fails the hold stays for good, since the plan may be on disk all the same. */
   async append(entry: StoredPlan): Promise<void> {
-    this.heldFrom = entry.seq;
-    this.heldAt = performance.now();
-    // If the write fails the hold stays: the plan may be on disk all the same.
+    this.storing = true;
     await this.documents.put(nameOf(entry.plan), entry);
     this.stored.push(entry);
-    this.heldFrom = Infinity;
+    this.storing = false;
+    this.release();
   }
 
   /** Notes a new reading of the workflow file that leaves the plan as it is. */

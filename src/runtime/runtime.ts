@@ -3,10 +3,12 @@ import { dirname, resolve } from 'node:path';
 import { ContraflowError, formatProblem } from '../errors.js';
 import { openDataDirectory } from '../storage/data-directory.js';
 import { type Logger, silentLogger } from '../telemetry/logger.js';
+import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from './handles.js';
 import { loadWorkflow } from './load-workflow.js';
 import { named } from './named.js';
+import { placedBy } from './setting-problem.js';
 import { LiveWorkflow } from './workflow-handle.js';
 import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
 
@@ -17,9 +19,12 @@ export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler
 
 export async function createRuntime(options: RuntimeOptions, parts: Parts): Promise<Runtime> {
   const { log = silentLogger, workers: maxWorkers = availableParallelism(), tuning = {} } = options;
-  const specs = await loadAll(options.workflows, log);
+  const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };
+  const loaded = await loadAll(options.workflows, log);
   const directory = await openDataDirectory(options.dataDir);
-  const runs = specs.map(({ name }) => new WorkflowRun(name, { ...parts, directory, maxWorkers, tuning, log }));
+  const runs = loaded.map(
+    ({ spec: { name } }) => new WorkflowRun(name, { ...parts, directory, maxWorkers, limits, tuning, log }),
+  );
 
   const whileHeld = async (work: (run: WorkflowRun, index: number) => Promise<void>): Promise<void> => {
     const release = parts.holdBrokers();
@@ -33,7 +38,9 @@ export async function createRuntime(options: RuntimeOptions, parts: Parts): Prom
     return stopping;
   };
   try {
-    await whileHeld((run, index) => run.start(specs[index], folderOf(options.workflows[index])));
+    await whileHeld((run, index) =>
+      run.start(loaded[index].spec, folderOf(options.workflows[index])).catch(placedBy(loaded[index].placeOf)),
+    );
   } catch (error) {
     await stop().catch(() => {});
     throw error;
@@ -61,19 +68,21 @@ function folderOf(workflow: string | WorkflowSpec): string | undefined {
   return typeof workflow === 'string' ? dirname(resolve(workflow)) : undefined;
 }
 
-async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Promise<WorkflowSpec[]> {
-  const specs: WorkflowSpec[] = [];
+type Loaded = Pick<ParsedWorkflow, 'spec'> & Partial<Pick<ParsedWorkflow, 'placeOf'>>;
+
+async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Promise<Loaded[]> {
+  const loaded: Loaded[] = [];
   for (const workflow of workflows) {
     const { spec, warnings, placeOf } =
       typeof workflow === 'string'
         ? await loadWorkflow(workflow)
         : { spec: workflow, warnings: [], placeOf: undefined };
-    if (specs.some(({ name }) => name === spec.name)) {
+    if (loaded.some((other) => other.spec.name === spec.name)) {
       const problem = { message: `two workflows are named "${spec.name}"`, hint: 'Give each its own name.' };
       throw new ContraflowError('WORKFLOW_INVALID', { ...problem, place: placeOf?.(['name']) });
     }
     for (const warning of warnings) log.warn({ workflow: spec.name }, formatProblem(warning));
-    specs.push(spec);
+    loaded.push({ spec, placeOf });
   }
-  return specs;
+  return loaded;
 }

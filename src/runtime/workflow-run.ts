@@ -6,6 +6,7 @@ import type { WorkflowSpec } from '../workflow/spec.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
 import { History } from './changes/history.js';
 import { openingPlan } from './changes/opening-plan.js';
+import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
 import { DiskStore } from './coordinator/disk-store.js';
@@ -20,17 +21,22 @@ import { PlanLog, type StoredPlan } from './plan-log.js';
 import type { Scaler } from './scaling.js';
 import { StatusBoard } from './status.js';
 import { Supervisor } from './supervisor.js';
+import { AutoRollback } from './watchdog/auto-rollback.js';
+import type { WorkerLimits } from './watchdog/stall-watch.js';
+import { Verdicts } from './watchdog/verdicts.js';
 
 const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
 const LAST_CHECKPOINT_MS = 5000;
 const DELIVER_MS = 10_000;
+const SWITCHES_PER_WORKER = 50;
 
 export interface RunEnvironment {
   directory: DataDirectory;
   connectors: Connectors;
   createScaler(): Scaler;
   maxWorkers: number;
+  limits: Partial<WorkerLimits>;
   tuning: Tuning;
   log: Logger;
 }
@@ -59,6 +65,8 @@ export class WorkflowRun {
   private readonly scalers = new WeakMap<Coordinator, Scaler>();
   private queue: Promise<unknown> = Promise.resolve();
   private queued = 0;
+  private switches = 0;
+  private verdicts!: Verdicts;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -76,6 +84,10 @@ export class WorkflowRun {
     return this.supervisor.coordinator;
   }
 
+  get recovering(): boolean {
+    return this.supervisor.recovering;
+  }
+
   /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
   get earliestChange(): number {
     const stored = [...this.outlets.outboxes.values()].map((outbox) => outbox.through + 1);
@@ -83,7 +95,7 @@ export class WorkflowRun {
   }
 
   async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
-    const { directory, connectors, tuning, maxWorkers } = this.environment;
+    const { directory, connectors, tuning, limits, maxWorkers } = this.environment;
     const failed = (error: Error): void => this.fail(error);
     const storage = await directory.workflow(this.name, failed);
     const { journal, checkpoints } = storage;
@@ -107,18 +119,28 @@ export class WorkflowRun {
     const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
     const context = (name: string): ConnectorContext => this.contextOf(name);
     this.intake = new Intake({ journal, connectors, context, lastTick, retried, unprocessed, onFailure: failed });
+    this.verdicts = await Verdicts.open(storage.plans);
+    const autoRollback = new AutoRollback(this, this.verdicts);
     this.supervisor = new Supervisor({
+      verdicts: this.verdicts,
+      limits,
       store: new DiskStore(storage, this.outlets.outboxes),
       plans: this.plans,
       changed: this.changed,
       observer: this.probes.watchers,
-      log: this.log,
       checkpoints,
       tuning,
       failed,
       bundle: (hash) => this.shelf.get(hash),
       layoutFor: (plan, current) => this.scaler.layout(shapeOf(plan, maxWorkers), current),
-      progressed: () => this.intake.progressed(),
+      progressed: () => {
+        this.intake.progressed();
+        autoRollback.observe();
+      },
+      recovered: (summary, reason) => {
+        this.log.warn({ reason }, `Watchdog: ${summary}`);
+        this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });
+      },
       checkpointed: (seq) => void this.exclusively(() => this.tidy(seq)).catch(failed),
     });
     journal.onSynced(() => this.changed.notify());
@@ -154,25 +176,23 @@ export class WorkflowRun {
   }
 
   /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
-  async switchTo({ plan, file }: Omit<StoredPlan, 'seq'>): Promise<number> {
-    await this.makeRoomFor(plan);
-    const settled = (): boolean => !this.coordinator.busy && this.coordinator.position >= this.earliestChange;
-    for (let prepared: Coordinator | undefined; prepared !== this.coordinator || this.supervisor.recovering; ) {
-      await this.until(settled);
-      prepared = this.coordinator;
-      // A worker that dies meanwhile starts a recovery, after which this is tried again.
-      await this.unlessStopped(prepared.prepare(plan)).catch((error) => {
-        if (prepared === this.coordinator && !this.supervisor.recovering) throw error;
-      });
-    }
-    const seq = this.coordinator.position;
-    this.coordinator.crew.hurry();
-    await this.plans.append({ seq, plan, file }).catch((error) => this.fail(error));
-    this.changed.notify();
-    const stored = 'The change is stored, and applies from the next start.';
-    await this.until(() => !this.coordinator.busy, stored);
-    await this.connect(plan);
+  async switchTo(next: Omit<StoredPlan, 'seq'>): Promise<number> {
+    await this.makeRoomFor(next.plan);
+    const seq = await switchPlan(this, next);
+    await this.connect(next.plan);
+    if (++this.switches % SWITCHES_PER_WORKER === 0) this.exclusively(() => this.recycle()).catch(() => {});
     return seq;
+  }
+
+  /** Hands out nothing new until the work is done or has stored a plan. Call it within `exclusively`. */
+  async paused<T>(work: () => Promise<T>): Promise<T> {
+    this.plans.hold(Math.max(this.coordinator.position, this.earliestChange));
+    try {
+      return await work();
+    } finally {
+      this.plans.release();
+      this.changed.notify();
+    }
   }
 
   async stop(): Promise<void> {
@@ -198,15 +218,14 @@ export class WorkflowRun {
     return scaler;
   }
 
-  /** A stop waits for the change in progress, so that must not wait for a worker that may be blocked. */
-  private async unlessStopped(work: Promise<void>): Promise<void> {
-    let ended = false;
-    void Promise.allSettled([work]).then(() => {
-      ended = true;
-      this.changed.notify();
+  private recycle(): Promise<void> {
+    return this.paused(async () => {
+      this.coordinator.requestCheckpoint();
+      const { coordinator } = this;
+      await this.until(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= coordinator.position - 1);
+      await this.supervisor.recycle();
+      await this.until(() => !this.coordinator.busy);
     });
-    await this.until(() => ended);
-    await work;
   }
 
   private arrived(id: number): number {
@@ -247,6 +266,10 @@ export class WorkflowRun {
   private async tidy(checkpointSeq: number): Promise<void> {
     await this.plans.prune(checkpointSeq);
     await this.shelf.keepOnly(this.plans.stored.map(({ plan }) => plan));
+    await this.verdicts.prune(
+      checkpointSeq,
+      this.plans.stored.map(({ plan }) => plan),
+    );
     await this.outlets.dropRetired(this.plans.stored[0].plan);
   }
 
@@ -272,7 +295,7 @@ export class WorkflowRun {
     this.settle.resolve();
   }
 
-  private fail(error: Error): void {
+  fail(error: Error): void {
     if (this.phase === 'failed') return;
     this.phase = 'failed';
     this.settle.reject(error);

@@ -55,7 +55,7 @@ describe("the README's first workflow", () => {
     expect(stderr).toMatch(new RegExp(`workflow.yaml:${lineOf('use: trips')}:\\d+: .*Did you mean "minStop"`));
     expect(stderr).toMatch(new RegExp(`workflow.yaml:${lineOf('use: speeding')}:\\d+: .*"zones" is not valid`));
     const ran = await run(cwd);
-    expect(ran.stderr).toContain('Did you mean "minStop"');
+    expect(ran.stderr).toContain(stderr);
     expect(ran.stderr).not.toContain('trips.ts');
   });
 

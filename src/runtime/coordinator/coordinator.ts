@@ -9,15 +9,15 @@ import { topologyOf } from '../../workflow/topology.js';
 import { assign, onlyResizesQueues } from '../assignment.js';
 import { Clock, type Watermarks } from '../clock.js';
 import type { Condition } from '../io/condition.js';
-import type { Bundle } from '../modules/bundle.js';
 import type { PlanLog } from '../plan-log.js';
 import type { Layout } from '../scaling.js';
-import { Crew, type Setup } from './crew.js';
+import type { ToMain } from '../worker/protocol.js';
+import { Crew, type CrewOptions, type Setup } from './crew.js';
 import { EpochCutter } from './epoch-cutter.js';
-import type { EpochStore } from './epoch-store.js';
 import { type EpochObserver, Flight } from './flight.js';
 import { Pacer } from './pacer.js';
 import { type EpochInFlight, Progress, summaryOf } from './progress.js';
+import type { Death } from './worker-thread.js';
 
 const MAX_EPOCHS = 64;
 const CHECKPOINT_MS = 5000;
@@ -34,19 +34,19 @@ interface Staged {
   layout: Layout;
 }
 
-export interface CoordinatorOptions {
-  store: EpochStore;
+export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
   plans: PlanLog;
   checkpoint: Checkpoint | undefined;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
   tuning: Tuning;
   observer?: EpochObserver;
-  bundle(hash: string): Promise<Bundle>;
+  /** Entries to run one at a time, to find the one that kills a worker. */
+  singly?: { from: number; through: number };
   layoutFor(plan: Plan, current: Layout | undefined): Layout;
   progressed(): void;
   checkpointed(seq: number): void;
-  workerDied(worker: number, error: Error): void;
+  workerDied(death: Death): void;
   storageFailed(error: Error): void;
 }
 
@@ -75,20 +75,14 @@ export class Coordinator {
   private stopped = false;
 
   constructor(private readonly options: CoordinatorOptions) {
-    const { store, checkpoint, bundle } = options;
+    const { store, checkpoint } = options;
     this.progress = new Progress(checkpoint);
     this.checkpointSeq = this.progress.seq;
     this.cutter = new EpochCutter(store, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
     this.replayMarks = store.outputMarks();
-    this.crew = new Crew({
-      store,
-      bundle,
-      listener: (worker) => ({
-        message: (message) => this.flight.hear(message),
-        died: (error) => options.workerDied(worker, error),
-      }),
-    });
+    const listener = { message: (message: ToMain): void => this.flight.hear(message), died: options.workerDied };
+    this.crew = new Crew({ ...options, listener });
     this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer);
   }
 
@@ -149,11 +143,17 @@ export class Coordinator {
     if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
       return flight.size === 0 ? () => this.install(plan) : undefined;
     }
-    if (cutter.next >= plans.heldFrom || flight.size >= MAX_EPOCHS) return undefined;
-    if (cutter.hasEntries && flight.messages < this.pacer.limit) {
+    if (flight.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
+    if (cutter.hasEntries && cutter.next < plans.heldFrom) {
+      if (flight.messages >= this.pacer.limit) return undefined;
       return cutter.loaded ? () => this.launch() : () => cutter.load();
     }
-    return this.checkpointWanted && !this.checkpointing && !cutter.hasEntries ? () => this.launch() : undefined;
+    return this.checkpointWanted && !this.checkpointing ? () => this.launch() : undefined;
+  }
+
+  private get singly(): boolean {
+    const { singly } = this.options;
+    return singly !== undefined && this.cutter.next >= singly.from && this.progress.seq < singly.through;
   }
 
   private async install(plan: Plan): Promise<void> {
@@ -176,10 +176,12 @@ export class Coordinator {
   }
 
   private launch(): void {
-    const { plans, tuning } = this.options;
+    const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
-    const limits = [...this.replayMarks.filter((mark) => mark >= next), plans.nextChangeAfter(next) - 1];
-    const cut = this.cutter.cut(tuning.epochSize?.() ?? this.pacer.epochSize, Math.min(plans.heldFrom - 1, ...limits));
+    const marks = [...this.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
+    const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
+    const cut = this.cutter.cut(size, Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)));
+    const flush = cut.last >= cut.first ? plans.flushAfter(cut.last) : undefined;
     this.messagesSinceCheckpoint += cut.messages;
     const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
     const due = this.checkpointWanted || performance.now() - this.checkpointAt >= interval;
@@ -189,7 +191,7 @@ export class Coordinator {
       this.checkpointWanted = false;
       this.messagesSinceCheckpoint = 0;
     }
-    this.flight.launch(cut, checkpoint, this.setup as Setup);
+    this.flight.launch({ ...cut, flush }, checkpoint, this.setup as Setup);
   }
 
   private land(epoch: EpochInFlight): void {

@@ -2,8 +2,10 @@ import { MessageChannel } from 'node:worker_threads';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, tableOf } from '../../workflow/topology.js';
 import { type Assignment, workerOfGroup } from '../assignment.js';
+import type { Skip } from '../engine/beacon.js';
 import { BROADCAST_GROUP, KEY_GROUPS } from '../engine/key-groups.js';
 import type { Bundle } from '../modules/bundle.js';
+import type { WorkerLimits } from '../watchdog/stall-watch.js';
 import type { Installation } from '../worker/protocol.js';
 import type { EpochStore } from './epoch-store.js';
 import { type ThreadListener, WorkerThread } from './worker-thread.js';
@@ -25,7 +27,9 @@ interface Member {
 export interface CrewOptions {
   store: EpochStore;
   bundle(hash: string): Promise<Bundle>;
-  listener(worker: number): ThreadListener;
+  listener: ThreadListener;
+  limits: Partial<WorkerLimits>;
+  skipsFor(plan: Plan): Skip[];
 }
 
 /** A workflow's worker threads: it starts and links them, and moves plans and state onto them. */
@@ -84,7 +88,10 @@ export class Crew {
 
   private start(worker: number): Member {
     if (this.stopped) throw new Error('The workers are stopped');
-    const member = { thread: new WorkerThread(worker, this.options.listener(worker)), bundles: new Set<string>() };
+    const member = {
+      thread: new WorkerThread(worker, this.options.listener, this.options.limits),
+      bundles: new Set<string>(),
+    };
     for (const [other, { thread }] of this.members) {
       const { port1, port2 } = new MessageChannel();
       thread.tell('connect', [worker, port1], [port1]);
@@ -104,6 +111,7 @@ export class Crew {
     const member = this.members.get(worker) as Member;
     member.bundles = new Set(bundlesOf(plan));
     const buffers = state.map(({ rows }) => rows.buffer as ArrayBuffer);
+    member.thread.tell('setSkips', [this.options.skipsFor(plan)]);
     await member.thread.call('install', [{ plan, assignment, ...position, state }], buffers);
   }
 

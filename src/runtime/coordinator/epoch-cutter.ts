@@ -12,6 +12,8 @@ export interface Cut {
   tick?: Tick;
   /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
   retries?: { nodes: Set<number>; letters: Run[] };
+  /** The nodes whose input ends with this epoch, because the next plan removes them. */
+  flush?: number[];
 }
 
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */

@@ -42,7 +42,8 @@ export class Flight {
       epoch,
       first: cut.first,
       last: cut.last,
-      tick: cut.tick !== undefined,
+      tick: (cut.tick ?? cut.flush) !== undefined,
+      flush: cut.flush !== undefined,
       checkpoint,
       watched,
       retried,
@@ -72,8 +73,9 @@ export class Flight {
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.newest; next = this.find(++this.nextToClock)) {
       this.clock.observe(next.newest);
-      if (next.tick) {
-        const watermarks = this.clock.tick(next.tick);
+      if (next.tick || next.flush) {
+        const watermarks = next.tick ? this.clock.tick(next.tick) : this.clock.standstill();
+        for (const node of next.flush ?? []) watermarks[node] = Infinity;
         for (const worker of next.workers) this.crew.thread(worker).tell('tick', [next.epoch, watermarks]);
       }
       if (next.checkpoint) next.clock = this.clock.snapshot();

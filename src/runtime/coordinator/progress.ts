@@ -4,6 +4,7 @@ import type { Tick } from '../../storage/entries.js';
 import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
 import type { ClockState } from '../clock.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { NumberSet, type Run } from '../number-set.js';
 import type { EpochReport } from '../worker/protocol.js';
@@ -48,12 +49,18 @@ export class Progress {
   keys: Record<number, number> = {};
   private lastTick: Tick | undefined;
   private retried: NumberSet;
+  private lastLetters: [id: string, json: string][] = [];
 
   constructor(checkpoint: Checkpoint | undefined) {
     this.seq = checkpoint?.seq ?? 0;
     const summary = summaryOf(checkpoint);
     ({ totals: this.totals, lastTick: this.lastTick } = summary);
     this.retried = new NumberSet(summary.retried);
+  }
+
+  lastFailureOf(node: string): DeadLetter | undefined {
+    const letters = this.lastLetters.map(([, json]) => JSON.parse(json) as DeadLetter);
+    return letters.findLast((letter) => letter.node === node && letter.reason !== 'late');
   }
 
   take(epoch: EpochInFlight, { plan, topology }: Setup): { commit: EpochCommit; tallies: Map<number, Tally> } {
@@ -76,6 +83,7 @@ export class Progress {
 
     const letters = reports.flatMap((report) => report.deadLetters).sort(inJournalOrder);
     if (letters.length > 0) {
+      this.lastLetters = letters.slice(-100);
       const out = new ByteWriter();
       for (const [id, json] of letters) writeOutputRecord(out, id, '', json);
       commit.outputs.set(DEAD_LETTERS, { count: letters.length, bytes: out.bytes() });

@@ -1,14 +1,30 @@
+import { randomUUID } from 'node:crypto';
+import { totalmem } from 'node:os';
 import { type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
+import { Beacon, type Sighting } from '../engine/beacon.js';
+import { type WorkerLimits, watchForStalls } from '../watchdog/stall-watch.js';
+import { stackOfThread } from '../watchdog/stuck-stack.js';
 import type { ToMain } from '../worker/protocol.js';
 import type { Call, FromThread, ThreadCalls, ThreadData } from '../worker/thread.js';
+
+export interface Death {
+  error: Error;
+  sighting?: Sighting;
+  /** The watchdog ended it. `stack` says where it was. */
+  stalled?: boolean;
+  stack?: string;
+}
 
 export interface ThreadListener {
   message(message: ToMain): void;
   /** It ended without being told to. */
-  died(error: Error): void;
+  died(death: Death): void;
 }
+
+const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(256, totalmem() / 2 ** 21)));
+const DEFAULT_STALL_MS = 10_000;
 
 type Args<M extends keyof ThreadCalls> = Parameters<ThreadCalls[M]>;
 type Result<M extends keyof ThreadCalls> = Awaited<ReturnType<ThreadCalls[M]>>;
@@ -20,19 +36,31 @@ export class WorkerThread {
   private calls = 0;
   private ended: Error | undefined;
 
-  constructor(worker: number, listener?: ThreadListener) {
-    const workerData: ThreadData = { worker };
+  private readonly name = `contraflow-${randomUUID()}`;
+  private readonly stopWatching: (() => void) | undefined;
+
+  /** With a listener, it is watched for stalls. */
+  constructor(worker: number, listener?: ThreadListener, limits: Partial<WorkerLimits> = {}) {
+    const { stallMs = DEFAULT_STALL_MS, memoryMb = DEFAULT_MEMORY_MB } = limits;
+    const workerData: ThreadData = { worker, beacon: Beacon.allocate() };
+    const beacon = new Beacon(workerData.beacon);
     this.thread = new Worker(packageFile('dist', 'worker.cjs'), {
+      name: this.name,
       workerData,
       execArgv: [],
       // Standard output belongs to the stdout sink, so what services print goes to standard error.
       stdout: true,
-      resourceLimits: { maxYoungGenerationSizeMb: 24 },
+      resourceLimits: { maxYoungGenerationSizeMb: 24, maxOldGenerationSizeMb: memoryMb },
     });
     this.thread.stdout.on('data', (text: Buffer) => process.stderr.write(text));
-    const died = (error: Error): void => {
-      if (this.end(error)) listener?.died(error);
+    const died = (error: Error, stall?: Omit<Death, 'error'>): void => {
+      if (this.end(error)) listener?.died({ error, sighting: beacon.read(), ...stall });
     };
+    const stalled = async (cause: string): Promise<void> => {
+      const sighting = beacon.read();
+      died(new ContraflowError('WORKER_FAILED', cause), { sighting, stalled: true, stack: await this.stack() });
+    };
+    if (listener) this.stopWatching = watchForStalls(beacon, { stallMs, memoryMb }, stalled);
     this.thread.on('error', (error) => died(new ContraflowError('WORKER_FAILED', messageOf(error), { cause: error })));
     this.thread.on('exit', (code) => died(new ContraflowError('WORKER_FAILED', `the worker exited with code ${code}`)));
     this.thread.on('message', (message: FromThread) => {
@@ -58,6 +86,11 @@ export class WorkerThread {
     });
   }
 
+  /** Where the thread is now, even in an endless loop. */
+  stack(): Promise<string | undefined> {
+    return stackOfThread(this.name);
+  }
+
   async stop(): Promise<void> {
     this.end(new ContraflowError('UNAVAILABLE', 'the worker was stopped'));
     await this.thread.terminate();
@@ -66,6 +99,7 @@ export class WorkerThread {
   private end(error: Error): boolean {
     if (this.ended) return false;
     this.ended = error;
+    this.stopWatching?.();
     for (const { reject } of this.waiting.values()) reject(error);
     this.waiting.clear();
     return true;

@@ -37,6 +37,14 @@ export class Batch {
     return pathId(this.paths, this.pathStart(row), this.pathEnd(row));
   }
 
+  /** Gives the path's length. */
+  copyPath(row: number, target: Float64Array, offset: number): number {
+    const start = this.pathStart(row);
+    const length = this.pathEnd(row) - start;
+    for (let at = 0; at < length; at++) target[offset + at] = this.paths[start + at];
+    return length;
+  }
+
   inputOf(row: number): string {
     return typeof this.input === 'string' ? this.input : this.input[row];
   }

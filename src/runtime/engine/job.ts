@@ -1,5 +1,6 @@
 import { messageOf } from '../../errors.js';
 import type { Batch } from './batch.js';
+import { WatchdogError } from './beacon.js';
 import type { DeadLetter } from './dead-letter.js';
 import { hash52 } from './key-groups.js';
 import { count, MAIN_OUTPUT, Outcome } from './outcome.js';
@@ -97,11 +98,16 @@ function letterOf(turn: Turn, id: string, program: Program): Omit<DeadLetter, 'r
   return { id, node, version, time: turn.startTime, input: turn.input, key: keyed ? turn.key : undefined };
 }
 
+function reasonOf(error: unknown): string {
+  if (error instanceof MigrationError) return 'migration';
+  if (error instanceof WatchdogError) return 'watchdog';
+  return error instanceof Error && error.name === 'TimeoutError' ? 'timeout' : 'error';
+}
+
 function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {
-  const timedOut = error instanceof Error && error.name === 'TimeoutError';
   return {
     ...letterOf(turn, id, program),
-    reason: error instanceof MigrationError ? 'migration' : timedOut ? 'timeout' : 'error',
+    reason: reasonOf(error),
     error: turn.firing ? `in a timer of '${turn.firing.state}': ${messageOf(error)}` : messageOf(error),
     place: program.locate(error),
     record: turn.value,

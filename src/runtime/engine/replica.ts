@@ -1,4 +1,5 @@
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
+import type { Place } from '../../errors.js';
 import { ambient, type ReplicaScope } from '../../operators/ambient.js';
 import { MAIN_OUTPUT } from './outcome.js';
 import type { Program } from './program.js';
@@ -8,6 +9,8 @@ import type { Turn } from './turn.js';
 export interface Stray {
   value?: unknown;
   problem?: string;
+  /** Set for an error that nothing caught. */
+  uncaught?: { place: Place | undefined };
 }
 
 /** Holds for the whole thread. */

@@ -1,35 +1,14 @@
+import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
 import { type Job, OutcomeBuilder } from './job.js';
 import { groupOf } from './key-groups.js';
 import { KeyLanes } from './key-lanes.js';
-import { type Cell, type KeyEntry, KeyedState } from './keyed-state.js';
+import { type Cell, KeyedState } from './keyed-state.js';
+import { OpenJob } from './open-job.js';
 import type { Program } from './program.js';
 import { Replica, type Stray } from './replica.js';
 import { takeTimer } from './timers.js';
-import { type Firing, Turn, type TurnHost } from './turn.js';
-
-class OpenJob {
-  /** Those that may await. Others are collected at once, so that they die young. */
-  readonly records: Turn[] = [];
-  readonly timers: Turn[] = [];
-  /** Turns not yet committed. */
-  open = 0;
-  stage: 'waiting' | 'records' | 'timers' = 'waiting';
-  /** Keys that may have a timer left to fire, with the one fired last. */
-  readonly due: [KeyEntry, Firing | undefined][] = [];
-
-  constructor(
-    readonly job: Job,
-    readonly builder: OutcomeBuilder,
-    private readonly state: KeyedState,
-  ) {}
-
-  committed(turn: Turn): void {
-    this.open--;
-    if (turn.replica) turn.replica.openTurns--;
-    if (turn.firing) this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
-  }
-}
+import { Turn, type TurnHost } from './turn.js';
 
 const FLUSH_PATIENCE_MS = 5000;
 
@@ -57,7 +36,7 @@ export class Runner implements TurnHost {
     this.resize(1);
     this.stateOrder = [...this.replicas[0].states.keys()];
     this.broadcasts = new BroadcastState(program, state);
-    if (program.keyed && this.concurrency > 0) this.lanes = new KeyLanes((turn) => turn.replica?.run(turn));
+    if (program.keyed && this.concurrency > 0) this.lanes = new KeyLanes((turn) => this.run(turn));
   }
 
   get concurrency(): number {
@@ -111,9 +90,10 @@ export class Runner implements TurnHost {
 
   resume(turn: Turn, step: () => void): void {
     const began = performance.now();
-    turn.replica?.run(turn, step);
+    this.run(turn, step);
     if (this.lanes) this.lanes.stepped(turn);
     else this.settle(turn);
+    beacon.leave();
     this.cpuMs += performance.now() - began;
     if ((turn.owner as OpenJob).open === 0 || turn.firing) this.advance();
   }
@@ -142,15 +122,27 @@ export class Runner implements TurnHost {
     const began = performance.now();
     let finished: OpenJob | undefined;
     for (const open of this.jobs) {
-      const tick = this.replicas[0].usesTimers ? open.job.tick : undefined;
+      const tick = this.tickOf(open.job);
       if (open.stage === 'waiting') this.startRecords(open);
       const mayFinish = open === this.jobs[0] || !this.program.keyed;
       if (mayFinish && tick && (open.open === 0 || open.stage === 'timers')) this.fireTimers(open, tick.watermark);
       if (mayFinish && open.open === 0) finished = open;
       if (finished || tick || open.job.exclusive) break;
     }
+    beacon.leave();
     this.cpuMs += performance.now() - began;
     return finished;
+  }
+
+  /** A version in quarantine leaves its timers for the next one. */
+  private tickOf({ node, tick }: Job): Job['tick'] {
+    return tick && this.replicas[0].usesTimers && !beacon.isQuarantined(node.id, tick.seq) ? tick : undefined;
+  }
+
+  private run(turn: Turn, step?: () => void): void {
+    const ruledOut = (turn.owner as OpenJob).announce(turn);
+    if (ruledOut) turn.failure = { error: ruledOut };
+    else turn.replica?.run(turn, step);
   }
 
   private startRecords(open: OpenJob): void {
@@ -161,7 +153,7 @@ export class Runner implements TurnHost {
       turn.row = row;
       turn.value = input.values[row];
       turn.input = input.inputOf(row);
-      if (this.admit(turn)) this.start(turn, open);
+      if (this.admit(turn, open)) this.start(turn, open);
       else if (!this.leads) continue;
       if (this.concurrency > 0) open.records.push(turn);
       else open.builder.addRecord(turn);
@@ -169,10 +161,12 @@ export class Runner implements TurnHost {
   }
 
   /** Finds the record's key. False if it is not for the pipeline: it fed a broadcast state, or it has no key. */
-  private admit(turn: Turn): boolean {
+  private admit(turn: Turn, open: OpenJob): boolean {
     const { program } = this;
-    if (!program.keyed) return true;
     try {
+      const ruledOut = open.announce(turn);
+      if (ruledOut) throw ruledOut;
+      if (!program.keyed) return true;
       const broadcast = program.broadcastOf(turn.value, turn.input);
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else turn.key = program.keyOf(turn.value, turn.input);
@@ -208,7 +202,9 @@ export class Runner implements TurnHost {
     open.open++;
     if (this.lanes) this.lanes.add(turn);
     else {
-      replica.run(turn);
+      // A record was announced when it was admitted.
+      if (turn.firing) this.run(turn);
+      else replica.run(turn);
       this.settle(turn);
     }
   }

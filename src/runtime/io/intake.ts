@@ -110,6 +110,10 @@ export class Intake {
     return this.options.journal.sync(true);
   }
 
+  tickNow(): void {
+    this.guarded(() => this.tick());
+  }
+
   progressed(): void {
     this.readFiles();
   }

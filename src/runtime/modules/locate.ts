@@ -5,8 +5,10 @@ import { isDependency, type Tracer, tracerOf } from './source-map.js';
 const known = new WeakMap<Bundle, { name: string; trace?: Tracer }>();
 const MAX_CAUSES = 5;
 
+export const SCRIPT_PREFIX = 'contraflow-service-';
+
 function entryOf(bundle: Bundle): { name: string; trace?: Tracer } {
-  const entry = known.get(bundle) ?? { name: `contraflow-service-${bundleHash(bundle)}` };
+  const entry = known.get(bundle) ?? { name: SCRIPT_PREFIX + bundleHash(bundle) };
   known.set(bundle, entry);
   return entry;
 }

@@ -141,7 +141,7 @@ export class Host {
   private split(edge: Edge, batch: Batch): Batch[] {
     const pool = this.assignment.pools[edge.to];
     if (pool.stations.length === 1) return [batch.named(edge.input)];
-    return splitByKey(batch, edge.input, this.shares.program(edge.to), pool);
+    return splitByKey(batch, edge, this.shares.program(edge.to), pool);
   }
 
   /** Every station of a retried node gets one batch, if only an empty one. */

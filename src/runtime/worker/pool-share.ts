@@ -1,6 +1,7 @@
 import type { TopologyNode } from '../../workflow/topology.js';
 import { type Pool, workerOfGroup } from '../assignment.js';
 import { Batch } from '../engine/batch.js';
+import { beacon } from '../engine/beacon.js';
 import type { KeyedState } from '../engine/keyed-state.js';
 import { Outcome } from '../engine/outcome.js';
 import { timerMark } from '../engine/path.js';
@@ -57,7 +58,11 @@ export class PoolShare implements Processor {
     const { runner, node } = this;
     const finish = (outcome: Outcome): void => {
       if (node.keyed && header.checkpoint)
-        this.context.saved(header.epoch, node, runner.state.takeChanges(runner.leads));
+        this.context.saved(
+          header.epoch,
+          node,
+          beacon.storing(() => runner.state.takeChanges(runner.leads)),
+        );
       if (nextWatermark === Infinity && !this.flushed) {
         this.flushed = true;
         void this.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
@@ -67,7 +72,9 @@ export class PoolShare implements Processor {
       this.queue.submit(input, watermark, finish);
       return;
     }
-    const tick = nextWatermark === undefined ? undefined : { seq: header.last, watermark: nextWatermark };
+    // A flush comes after all that the last entry caused, even if that entry is no tick.
+    const seq = header.last + (header.flush ? 0.5 : 0);
+    const tick = nextWatermark === undefined ? undefined : { seq, watermark: nextWatermark };
     runner.submit({ node, input, watermark, tick, exclusive: header.checkpoint, done: finish });
   }
 
@@ -117,7 +124,7 @@ export class PoolShare implements Processor {
     this.runner.submit({ node: this.node, input, watermark, done });
   }
 
-  private onStray(stray: Stray): void {
+  onStray(stray: Stray): void {
     if (this.pool.stations.includes(this.context.worker)) this.strays.push(stray);
     else this.context.links.toPeer(this.pool.stations[0], { type: 'stray', node: this.node.id, stray });
   }
@@ -125,7 +132,7 @@ export class PoolShare implements Processor {
   /** Strays belong to no record, so they leave with whichever epoch ends next. */
   private withStrays(outcome: Outcome, seq: number, watermark: number): Outcome {
     const { node, runner } = this;
-    for (const [index, { value, problem }] of this.strays.entries()) {
+    for (const [index, { value, problem, uncaught }] of this.strays.entries()) {
       const time = Math.max(watermark, 0);
       if (problem === undefined) {
         const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.worker, index];
@@ -134,7 +141,16 @@ export class PoolShare implements Processor {
       } else {
         const id = `${seq}-${node.id}s${this.context.worker}.${index}`;
         const { version } = runner.program;
-        outcome.reject({ id, node: node.name, version, reason: 'untracked', error: problem, time, record: value });
+        outcome.reject({
+          id,
+          node: node.name,
+          version,
+          reason: uncaught ? 'uncaught' : 'untracked',
+          error: problem,
+          place: uncaught?.place,
+          time,
+          record: value,
+        });
       }
     }
     this.strays = [];

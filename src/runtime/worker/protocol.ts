@@ -28,6 +28,8 @@ export interface EpochHeader {
   /** Its last entry is a tick, and watermarks will follow. No other entry is. */
   tick: boolean;
   checkpoint: boolean;
+  /** The next plan removes services, and the watermarks that follow end their input. */
+  flush?: boolean;
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
   watched?: Outlet[];

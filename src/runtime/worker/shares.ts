@@ -1,6 +1,8 @@
+import { messageOf } from '../../errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import type { Assignment } from '../assignment.js';
+import { beacon } from '../engine/beacon.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Program } from '../engine/program.js';
 import { PoolShare, type ShareContext } from './pool-share.js';
@@ -44,7 +46,7 @@ export class Shares {
       if (hosted && node.keyed) this.tables.set(table, tables.get(table) ?? new KeyedState());
     }
     for (const [id, { share }] of entries) if (share !== this.entries.get(id)?.share) share?.runner.dispose();
-    for (const { table, rows } of state) this.tables.get(table)?.load(rows);
+    for (const { table, rows } of state) beacon.storing(() => this.tables.get(table)?.load(rows));
     for (const [id, { node, share }] of this.entries) share?.place(node, assignment.pools[id]);
   }
 
@@ -72,6 +74,17 @@ export class Shares {
       entry.share.place(entry.node, pool);
     }
     return entry.share;
+  }
+
+  /** Makes an uncaught error a dead letter of the service whose code is on its stack, or else of the given node. */
+  blame(error: unknown, node?: number): boolean {
+    for (const [id, { share }] of this.entries) {
+      const place = share?.runner.program.locate(error);
+      if (!share || (!place && id !== node)) continue;
+      share.onStray({ problem: `uncaught: ${messageOf(error)}`, uncaught: { place } });
+      return true;
+    }
+    return false;
   }
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {

@@ -5,9 +5,11 @@ import type { Assignment } from '../assignment.js';
 import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import type { PackedBatch } from '../engine/batch.js';
+import { beacon, type Skip } from '../engine/beacon.js';
 import { urgency } from '../engine/replica.js';
 import type { KeyState } from '../inspection-types.js';
 import type { Bundle } from '../modules/bundle.js';
+import { containErrors, forbidExit } from './containment.js';
 import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
@@ -15,7 +17,9 @@ import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protoco
 import { copyState, readKey } from './state-reading.js';
 
 export interface ThreadData {
+  /** Negative for a spare worker. */
   worker: number;
+  beacon: SharedArrayBuffer;
 }
 
 /** What the main thread can ask of a worker. Calls run in the order in which they were made. */
@@ -27,6 +31,7 @@ export interface ThreadCalls {
   recent(node: number, output: string): PackedBatch | undefined;
   copyState(table: number, keys: string[], others: number): Uint8Array;
   readKey(node: number, key: string): KeyState['states'];
+  setSkips(skips: Skip[]): void;
   install(installation: Installation): void;
   /** Lasts until the next plan is installed. */
   hurry(): void;
@@ -57,12 +62,16 @@ function buffersOf(message: FromThread): ArrayBuffer[] {
 
 export function serveThread(codecs: Codecs): void {
   const main = parentPort as MessagePort;
-  const { worker } = workerData as ThreadData;
+  const { worker, beacon: memory } = workerData as ThreadData;
   const peers = new Map<number, MessagePort>();
   const modules = new ModuleCache();
   const post = (message: FromThread): void => main.postMessage(message, buffersOf(message));
   const links: Links = { toMain: post, toPeer: (peer, message) => peers.get(peer)?.postMessage(message) };
   const host = new Host(worker, links, codecs, (hash) => modules.get(hash));
+
+  beacon.attach(memory);
+  forbidExit();
+  if (worker >= 0) containErrors(host.shares);
 
   const calls: ThreadCalls = {
     connect(peer, port) {
@@ -72,7 +81,10 @@ export function serveThread(codecs: Codecs): void {
     },
     addBundles: (bundles) => modules.add(bundles),
     inspect: inspectService,
-    release: (table, groups) => host.shares.table(table)?.release(groups) ?? new Uint8Array(0),
+    release: (table, groups) => beacon.storing(() => host.shares.table(table)?.release(groups) ?? new Uint8Array(0)),
+    setSkips(skips) {
+      beacon.skips = skips;
+    },
     recent: (node, output) => host.probe.recent(node, output),
     copyState: (table, keys, others) => copyState(host.shares.table(table), keys, others),
     readKey: (node, key) => readKey(host.shares.of(node).runner.state, host.shares.program(node), key),

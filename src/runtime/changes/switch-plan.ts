@@ -1,0 +1,47 @@
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { StoredPlan } from '../plan-log.js';
+import type { WorkflowRun } from '../workflow-run.js';
+
+/** Prepares a plan, stores it at the next position not yet handed out, and gives that once the workers run it. */
+export async function switchPlan(run: WorkflowRun, next: Omit<StoredPlan, 'seq'>): Promise<number> {
+  const settled = (): boolean => !run.coordinator.busy && run.coordinator.position >= run.earliestChange;
+  const inCharge = (coordinator: Coordinator | undefined): boolean =>
+    coordinator === run.coordinator && !run.recovering;
+  for (let prepared: Coordinator | undefined; !inCharge(prepared); ) {
+    await run.until(settled);
+    prepared = run.coordinator;
+    // A worker that dies meanwhile starts a recovery, after which this is tried again.
+    await unlessStopped(run, prepared.prepare(next.plan)).catch((error) => {
+      if (inCharge(prepared)) throw error;
+    });
+  }
+
+  let seq = run.coordinator.position;
+  run.plans.hold(seq);
+  run.coordinator.crew.hurry();
+  try {
+    if (next.flush?.length) {
+      // Output belongs to an entry, so the old plan takes one more, and its flush goes with that.
+      if (run.storage.journal.appended < seq) run.intake.tickNow();
+      await run.storage.journal.sync(true);
+      seq++;
+    }
+    await run.plans.append({ ...next, seq });
+  } catch (error) {
+    run.fail(error as Error);
+  }
+  run.changed.notify();
+  await run.until(() => !run.coordinator.busy, 'The change is stored, and applies from the next start.');
+  return seq;
+}
+
+/** A stop waits for the change in progress, so that must not wait for a worker that may be blocked. */
+async function unlessStopped(run: WorkflowRun, work: Promise<void>): Promise<void> {
+  let ended = false;
+  void Promise.allSettled([work]).then(() => {
+    ended = true;
+    run.changed.notify();
+  });
+  await run.until(() => ended);
+  await work;
+}

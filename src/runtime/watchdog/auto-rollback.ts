@@ -1,0 +1,53 @@
+import { formatPlace, messageOf } from '../../errors.js';
+import { rollBack } from '../changes/roll-back.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import type { WorkflowRun } from '../workflow-run.js';
+import { Probation, type Regression } from './probation.js';
+import type { Verdicts } from './verdicts.js';
+
+/** Takes back a version that fails its probation or is in quarantine. It tries once for each version. */
+export class AutoRollback {
+  // Totals fall back in a recovery, so each coordinator has its own.
+  private readonly probations = new WeakMap<Coordinator, Probation>();
+  private readonly tried = new Map<string, number>();
+
+  constructor(
+    private readonly run: WorkflowRun,
+    private readonly verdicts: Verdicts,
+  ) {}
+
+  /** Call it after each epoch. */
+  observe(): void {
+    const { coordinator } = this.run;
+    const plan = coordinator.setup?.plan;
+    if (!plan) return;
+    const probation = this.probations.get(coordinator) ?? new Probation();
+    this.probations.set(coordinator, probation);
+    const regression = probation.observe(plan, coordinator.progress.totals);
+    if (regression)
+      this.takeBack({ ...regression, reason: `${regression.reason}${this.lastFailure(regression.service)}` });
+    for (const { node, id, codeRevision, why } of this.verdicts.of(plan)) {
+      const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
+      if (id === undefined && plan.deployments[service].previous) this.takeBack({ service, codeRevision, reason: why });
+    }
+  }
+
+  private lastFailure(service: string): string {
+    const letter = this.run.coordinator.progress.lastFailureOf(service);
+    return letter ? `: ${letter.place ? `${formatPlace(letter.place)}: ` : ''}${letter.error}` : '';
+  }
+
+  private takeBack({ service, codeRevision, reason }: Regression): void {
+    if (this.tried.get(service) === codeRevision) return;
+    this.tried.set(service, codeRevision);
+    const { run } = this;
+    run
+      .exclusively(async () => {
+        if (run.plans.latest.deployments[service]?.codeRevision !== codeRevision) return;
+        run.log.warn({ service, reason }, 'Rolling back');
+        // Records wait in the journal meanwhile, instead of failing.
+        await run.paused(() => rollBack(run, service, reason));
+      })
+      .catch((error) => run.log.error({ service, problem: messageOf(error) }, 'The version could not be rolled back'));
+  }
+}

@@ -1,0 +1,76 @@
+import type { Plan } from '../../workflow/plan.js';
+import type { Tally } from '../engine/outcome.js';
+
+const PROBATION_MS = 600_000;
+const WINDOW_MS = 2000;
+const WINDOW_RECORDS = 100;
+const LEAST_FAILURES = 10;
+/** Dead letters that are the code's fault, unlike late records. */
+const FAULTS = ['error', 'migration', 'timeout', 'untracked', 'uncaught', 'watchdog'];
+
+interface Counts {
+  records: number;
+  failures: number;
+}
+
+interface Watch {
+  codeRevision: number;
+  /** The share of records that failed before this version, and in this version's last full window. */
+  baseline: number;
+  lately: number;
+  windowStart: Counts;
+  windowAt: number;
+  seen: Counts;
+  judged: boolean;
+}
+
+export interface Regression {
+  service: string;
+  codeRevision: number;
+  reason: string;
+}
+
+const shareOf = ({ records, failures }: Counts, since: Counts = { records: 0, failures: 0 }): number =>
+  Math.min(1, (failures - since.failures) / Math.max(1, records - since.records));
+const percent = (share: number): string => `${Math.round(1000 * share) / 10}%`;
+
+/** Compares a new version's failures with its predecessor's, for a while after it goes live. */
+export class Probation {
+  private readonly watches = new Map<number, Watch>();
+
+  /** Takes the totals after each epoch, with the plan that the epoch ran under. Names each version once at most. */
+  observe(plan: Plan, totals: Record<number, Tally>): Regression | undefined {
+    const now = performance.now();
+    for (const [service, { codeRevision, deployedAt, version }] of Object.entries(plan.deployments)) {
+      const tally = totals[plan.ids[service]];
+      if (!tally) continue;
+      const seen = { records: tally.in, failures: FAULTS.reduce((sum, why) => sum + (tally.deadLetters[why] ?? 0), 0) };
+      const watch = this.watchOf(plan.ids[service], codeRevision, seen, now);
+      watch.seen = seen;
+      const { baseline, windowStart } = watch;
+      const share = shareOf(seen, windowStart);
+      const onProbation = deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS && !watch.judged;
+      const jumped = share > Math.min(2 * baseline + 0.05, (1 + baseline) / 2);
+      if (onProbation && jumped && seen.failures - windowStart.failures >= LEAST_FAILURES) {
+        watch.judged = true;
+        const reason = `version ${version} failed on ${percent(share)} of its records, against ${percent(baseline)} before`;
+        return { service, codeRevision, reason };
+      }
+      if (now - watch.windowAt >= WINDOW_MS && seen.records - windowStart.records >= WINDOW_RECORDS) {
+        Object.assign(watch, { lately: share, windowStart: seen, windowAt: now });
+      }
+    }
+    return undefined;
+  }
+
+  private watchOf(node: number, codeRevision: number, seen: Counts, now: number): Watch {
+    const old = this.watches.get(node);
+    if (old?.codeRevision === codeRevision) return old;
+    // The worst of the three, so that a partial fix is not rolled back to the version that it fixes.
+    const baseline = old ? Math.max(shareOf(old.seen), old.lately, shareOf(old.seen, old.windowStart)) : shareOf(seen);
+    const start = old?.seen ?? seen;
+    const watch = { codeRevision, baseline, lately: 0, windowStart: start, windowAt: now, seen, judged: false };
+    this.watches.set(node, watch);
+    return watch;
+  }
+}

@@ -1,0 +1,82 @@
+/** The rule: a worker's death costs one record, or if a version keeps causing them, that version. Both are stored. */
+import type { DocumentStore } from '../../storage/contracts.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Skip } from '../engine/beacon.js';
+
+const DOCUMENT = 'skips';
+const STRIKES = 3;
+const STRIKE_MEMORY_MS = 600_000;
+
+export interface Accusation {
+  service: string;
+  /** Left out if the service is known and the record is not. */
+  record?: { seq: number; id: string };
+  why: string;
+}
+
+export class Verdicts {
+  private strikes: { node: number; codeRevision: number; at: number }[] = [];
+
+  private constructor(
+    private readonly documents: DocumentStore,
+    private skips: Skip[],
+  ) {}
+
+  static async open(documents: DocumentStore): Promise<Verdicts> {
+    return new Verdicts(documents, (await documents.get<Skip[]>(DOCUMENT)) ?? []);
+  }
+
+  /** Those that concern the code that the plan runs. */
+  of(plan: Plan): Skip[] {
+    const running = Object.entries(plan.deployments).map(([name, { codeRevision }]) => [plan.ids[name], codeRevision]);
+    return this.skips.filter((skip) =>
+      running.some(([node, code]) => skip.node === node && skip.codeRevision === code),
+    );
+  }
+
+  quarantineOf(plan: Plan, service: string): Skip | undefined {
+    return this.of(plan).find((skip) => skip.node === plan.ids[service] && skip.id === undefined);
+  }
+
+  /**
+   * Stores what replay must leave out, and says what that is. `unfinished` is the first entry that had not passed the
+   * graph, and `replayed` the first that will be run again.
+   */
+  async convict(
+    plan: Plan,
+    { service, record, why }: Accusation,
+    unfinished: number,
+    replayed: number,
+  ): Promise<string> {
+    const version = { node: plan.ids[service], codeRevision: plan.deployments[service].codeRevision };
+    const now = performance.now();
+    this.strikes = [...this.strikes.filter(({ at }) => now - at < STRIKE_MEMORY_MS), { ...version, at: now }];
+    const strikes = this.strikes.filter(
+      (s) => s.node === version.node && s.codeRevision === version.codeRevision,
+    ).length;
+    let verdict = 'its worker was replaced';
+    if (strikes >= STRIKES) {
+      // If it struck from quarantine, the cause is a timer that an earlier record starts.
+      const seq = strikes > STRIKES ? replayed : Math.min(record?.seq ?? unfinished, unfinished);
+      this.skips.push({
+        ...version,
+        seq,
+        why: `this version is in quarantine, having stopped ${strikes} workers: ${why}`,
+      });
+      verdict = 'the version is in quarantine, and its records are dead letters until it is replaced';
+    } else if (record) {
+      this.skips.push({ ...version, ...record, why });
+      verdict = `the record ${record.id} is a dead letter`;
+    }
+    await this.documents.put(DOCUMENT, this.skips);
+    return verdict;
+  }
+
+  async prune(checkpointSeq: number, plans: Plan[]): Promise<void> {
+    const current = new Set(plans.flatMap((plan) => this.of(plan)));
+    const kept = this.skips.filter((skip) => current.has(skip) && (skip.id === undefined || skip.seq > checkpointSeq));
+    if (kept.length === this.skips.length) return;
+    this.skips = kept;
+    await this.documents.put(DOCUMENT, kept);
+  }
+}

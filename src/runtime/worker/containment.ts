@@ -1,0 +1,34 @@
+/** The rule: nothing that a service does outside its pipeline ends the worker. */
+import { packageFile } from '../../package-root.js';
+import { beacon } from '../engine/beacon.js';
+import { SCRIPT_PREFIX } from '../modules/locate.js';
+import type { Shares } from './shares.js';
+
+const BEAT_MS = 500;
+const realExit = process.exit;
+
+/** As an error, it fails one record and has a file and a line. */
+export function forbidExit(): void {
+  process.exit = (code): never => {
+    throw new Error(`the service called process.exit(${code ?? ''})`);
+  };
+  // Node itself calls it to end a worker whose error nobody handles.
+  process.on('uncaughtExceptionMonitor', () => {
+    if (process.listenerCount('uncaughtException') === 0) process.exit = realExit;
+  });
+}
+
+export function containErrors(shares: Shares): void {
+  setInterval(() => beacon.beat(), BEAT_MS);
+  const engine = packageFile('dist', 'worker.cjs');
+  process.on('uncaughtException', (error: unknown) => {
+    const stack = error instanceof Error ? (error.stack ?? '') : '';
+    if (shares.blame(error)) return;
+    // A timer or a socket of a version that has since been replaced.
+    if (stack.includes(SCRIPT_PREFIX)) return;
+    // With no frame of ours either, such as a socket's error, it is put down to the service that ran last.
+    if (!stack.includes(engine) && shares.blame(error, beacon.read().turn?.node ?? 0)) return;
+    process.exit = realExit;
+    throw error;
+  });
+}
