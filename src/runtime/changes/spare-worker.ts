@@ -1,38 +1,113 @@
-import { ContraflowError, messageOf } from '../../errors.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { WorkerThread } from '../coordinator/worker-thread.js';
 import type { Bundle } from '../modules/bundle.js';
+import { locateError } from '../modules/locate.js';
+import { placeInCode } from '../modules/place-in-code.js';
 
-const DEADLINE_MS = 20_000;
+const LOADING_MS = 20_000;
+const POLL_MS = 250;
 
-/** Runs code that is not yet trusted to finish on a thread of its own, which is ended afterwards. */
-export async function onSpareWorker<T>(work: (spare: SpareWorker) => Promise<T>): Promise<T> {
-  const thread = new WorkerThread(-1);
-  try {
-    return await work(new SpareWorker(thread));
-  } finally {
-    void thread.stop();
+/** The spare thread hung or died. If it was caught in a loop, `frames` says where. */
+export class Breakdown extends Error {
+  constructor(
+    message: string,
+    private readonly frames = '',
+  ) {
+    super(message);
+  }
+
+  /** Whether it was caught inside that bundle's code. */
+  isIn(bundle: Bundle): boolean {
+    return locateError({ stack: this.frames }, bundle) !== undefined;
+  }
+
+  problemIn(bundle: Bundle, doing: string): Problem {
+    const place = locateError({ stack: this.frames }, bundle) ?? placeInCode(bundle);
+    return { message: `${doing}: ${this.message}`, place };
   }
 }
 
+/** Runs code that is not yet trusted to finish on a thread of its own, which is ended afterwards. */
+export async function onSpareWorker<T>(work: (spare: SpareWorker) => Promise<T>): Promise<T> {
+  const spare = new SpareWorker();
+  try {
+    return await work(spare);
+  } finally {
+    spare.stop();
+  }
+}
+
+/** A thread that starts when it is first needed, and again after a breakdown. */
 export class SpareWorker {
-  constructor(private readonly thread: WorkerThread) {}
+  private current: { thread: WorkerThread; started: Promise<void> } | undefined;
+  private queue: Promise<unknown> = Promise.resolve();
+  private stopped = false;
 
   /** Blames the bundle if the thread hangs or dies. */
-  async run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread) => Promise<T>): Promise<T> {
+  run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread) => Promise<T>): Promise<T> {
+    return this.alone(() => this.watch(call, LOADING_MS)).catch((error) => {
+      throw error instanceof Breakdown ? new ContraflowError('MODULE_INVALID', error.problemIn(bundle, doing)) : error;
+    });
+  }
+
+  /** Users of the thread take turns, so that none is blamed for another's breakdown. */
+  alone<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.queue.then(work);
+    this.queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Rejects with a Breakdown if the thread dies, or if `progress` stands still for `limitMs`. */
+  async watch<T>(call: (thread: WorkerThread) => Promise<T>, limitMs: number, progress = (): number => 0): Promise<T> {
+    if (this.stopped) throw new ContraflowError('UNAVAILABLE', 'the spare worker was stopped');
+    this.current ??= startThread();
+    const { thread } = this.current;
+    await this.current.started;
     let timer: NodeJS.Timeout | undefined;
-    const deadline = new Promise<never>((_, reject) => {
-      timer = setTimeout(() => reject(new Error(`it did not finish in ${DEADLINE_MS / 1000} s`)), DEADLINE_MS);
+    const stalled = new Promise<undefined>((resolve) => {
+      // Counting polls, not time, keeps a pause of the whole process from looking like a stall.
+      let [seen, polls] = [progress(), 0];
+      timer = setInterval(() => {
+        polls = progress() === seen ? polls + 1 : 0;
+        seen = progress();
+        if (polls * POLL_MS >= limitMs) resolve(undefined);
+      }, POLL_MS);
     });
     try {
-      return await Promise.race([call(this.thread), deadline]);
+      const answer = await Promise.race([call(thread).then((result) => ({ result })), stalled]);
+      if (answer) return answer.result;
+      throw await diagnose(thread, limitMs);
     } catch (error) {
       if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
-      throw new ContraflowError('MODULE_INVALID', {
-        message: `${doing}: ${messageOf(error)}`,
-        place: { file: bundle.file },
-      });
+      this.discard();
+      if (error instanceof Breakdown) throw error;
+      const message = messageOf(error);
+      throw new Breakdown(/out of memory|memory limit/.test(message) ? 'it ran out of memory' : message);
     } finally {
-      clearTimeout(timer);
+      clearInterval(timer);
     }
   }
+
+  stop(): void {
+    this.stopped = true;
+    this.discard();
+  }
+
+  private discard(): void {
+    void this.current?.thread.stop();
+    this.current = undefined;
+  }
+}
+
+function startThread(): { thread: WorkerThread; started: Promise<void> } {
+  const thread = new WorkerThread(-1);
+  return { thread, started: thread.call('ping', []) };
+}
+
+async function diagnose(thread: WorkerThread, limitMs: number): Promise<Breakdown> {
+  const seconds = limitMs / 1000;
+  const answers = await Promise.race([thread.call('ping', []).then(() => true), sleep(POLL_MS, false)]);
+  if (answers) return new Breakdown(`it waited ${seconds} s for a call that did not finish`);
+  return new Breakdown(`it made no progress for ${seconds} s, as in an endless loop`, await thread.stack());
 }

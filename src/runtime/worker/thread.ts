@@ -14,6 +14,8 @@ import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
 import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+import { trialCalls } from './trial.js';
+import type { TrialCalls } from './trial-protocol.js';
 import { copyState, readKey } from './state-reading.js';
 
 export interface ThreadData {
@@ -23,7 +25,8 @@ export interface ThreadData {
 }
 
 /** What the main thread can ask of a worker. Calls run in the order in which they were made. */
-export interface ThreadCalls {
+export interface ThreadCalls extends TrialCalls {
+  ping(): void;
   connect(worker: number, port: MessagePort): void;
   addBundles(bundles: Record<string, Bundle>): void;
   inspect: typeof inspectService;
@@ -74,6 +77,8 @@ export function serveThread(codecs: Codecs): void {
   if (worker >= 0) containErrors(host.shares);
 
   const calls: ThreadCalls = {
+    ...trialCalls(),
+    ping: () => {},
     connect(peer, port) {
       peers.get(peer)?.close();
       peers.set(peer, port);

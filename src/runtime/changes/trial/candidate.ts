@@ -1,0 +1,93 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Plan } from '../../../workflow/plan.js';
+import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../../workflow/topology.js';
+import type { TrialReport, VersionFigures } from '../../change-types.js';
+import type { Feed, TrialSetup, VersionSetup } from '../../worker/trial-protocol.js';
+import type { WorkflowRun } from '../../workflow-run.js';
+
+/** A service as the next plan has it, and what the running workflow can offer to try it on. */
+export class Candidate {
+  /** The inputs that will carry what they carry now. */
+  readonly edges: Edge[];
+  /** The names of the others: today's records say nothing about theirs. */
+  readonly changedInputs: string[];
+  private readonly node: TopologyNode;
+  private readonly sharedInputs: string[];
+
+  constructor(
+    private readonly run: WorkflowRun,
+    private readonly previous: Plan,
+    private readonly next: Plan,
+    readonly service: string,
+  ) {
+    const [before, after] = [topologyOf(previous), topologyOf(next)];
+    this.node = after.get(next.ids[service]) as TopologyNode;
+    const { inputs } = this.node;
+    const steady = steadyNodes(previous, before, next, after);
+    this.edges = inputs.filter(({ from }) => steady.has(from));
+    this.changedInputs = inputs.filter(({ from }) => !steady.has(from)).map(({ input }) => input);
+    const read = before.get(previous.ids[service])?.inputs ?? [];
+    this.sharedInputs = inputs
+      .filter(({ from, output }) => read.some((edge) => edge.from === from && edge.output === output))
+      .map(({ input }) => input);
+  }
+
+  get keepsState(): boolean {
+    const [old, next] = [this.previous.deployments[this.service], this.next.deployments[this.service]];
+    return old?.keyed === true && next.keyed && old.table === next.table;
+  }
+
+  async setup(): Promise<TrialSetup> {
+    const { service, sharedInputs, keepsState } = this;
+    const old = service in this.previous.deployments ? versionIn(this.previous, service) : undefined;
+    const next = versionIn(this.next, service);
+    const hashes = [next, ...(old ? [old] : [])].flatMap((version) => [version, ...version.migrations]);
+    const fetched = hashes.map(async ({ bundle }) => [bundle, await this.run.shelf.get(bundle)] as const);
+    const { id, depth, sideOutputs } = this.node;
+    const bundles = Object.fromEntries(await Promise.all(fetched));
+    return { service, node: { id, depth, sideOutputs }, bundles, old, new: next, sharedInputs, keepsState };
+  }
+
+  recent(): Promise<Feed[]> {
+    const { probes } = this.run;
+    return Promise.all(this.edges.map(async (edge) => ({ edge, batches: await probes.recent(edge.from, edge.output) })));
+  }
+
+  async copyState(keys: string[], others: number): Promise<Uint8Array[]> {
+    const old = this.previous.deployments[this.service];
+    return old?.keyed ? this.run.probes.copyState(old.table, keys, others) : [];
+  }
+
+  emptyReport(): TrialReport {
+    const { service } = this;
+    const figures = ({ deployments }: Plan): VersionFigures => ({
+      version: deployments[service].version,
+      outputs: 0,
+      errors: 0,
+      microsecondsPerRecord: 0,
+      problems: [],
+    });
+    const old = service in this.previous.deployments && { old: figures(this.previous) };
+    return { service, records: 0, missed: 0, ...old, new: figures(this.next), differing: 0, differences: [] };
+  }
+}
+
+function versionIn({ deployments, spec }: Plan, service: string): VersionSetup {
+  const { bundle, migrations } = deployments[service];
+  return { bundle, migrations, params: spec.services[service].params };
+}
+
+/** The nodes that the change leaves alone, along with all that is upstream of them. */
+function steadyNodes(previous: Plan, before: Topology, next: Plan, after: Topology): Set<number> {
+  const identity = ({ spec, deployments }: Plan, { kind, name, inputs }: TopologyNode): unknown => [
+    kind === 'service' ? [deployments[name].bundle, spec.services[name].params] : spec.sources[name],
+    inputs.map(({ from, output, input }) => [from, output, input]),
+  ];
+  const steady = new Set<number>();
+  for (const [id, node] of after) {
+    const old = before.get(id);
+    const same = old && isDeepStrictEqual(identity(previous, old), identity(next, node));
+    if (same && node.inputs.every(({ from }) => steady.has(from))) steady.add(id);
+  }
+  return steady;
+}

@@ -1,0 +1,3 @@
+export { checkKey } from './check-key.js';
+export { shadowService } from './shadow.js';
+export { tryService } from './try-service.js';
