@@ -14,9 +14,9 @@ import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
 import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+import { copyState, readKey } from './state-reading.js';
 import { trialCalls } from './trial.js';
 import type { TrialCalls } from './trial-protocol.js';
-import { copyState, readKey } from './state-reading.js';
 
 export interface ThreadData {
   /** Negative for a spare worker. */

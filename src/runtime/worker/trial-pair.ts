@@ -1,7 +1,7 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../../errors.js';
-import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
+import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
 import type { TrialReport, VersionFigures } from '../change-types.js';
 import { NO_WATERMARK } from '../clock.js';
 import type { Batch } from '../engine/batch.js';
@@ -185,12 +185,17 @@ export class Pair {
     if (isDeepStrictEqual(old.outputs, result.outputs)) return;
     if (this.differing++ >= MAX_DIFFERENCES) return;
     const shown = ({ outputs }: Result): unknown[] => outputs.slice(0, MAX_OUTPUTS_SHOWN).map(printable);
-    this.differences.push({ ...(input !== undefined && { input: printable(input) }), old: shown(old), new: shown(result) });
+    this.differences.push({
+      ...(input !== undefined && { input: printable(input) }),
+      old: shown(old),
+      new: shown(result),
+    });
   }
 }
 
 function alteration({ message, place }: Problem): Problem {
-  const hint = 'Make a copy, as in { ...record, speed }: other services, and the undoing of a failure, use the original.';
+  const hint =
+    'Make a copy, as in { ...record, speed }: other services, and the undoing of a failure, use the original.';
   return { message: `the new version alters a record or an old state: ${message}`, place, hint };
 }
 

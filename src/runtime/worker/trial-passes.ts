@@ -15,7 +15,12 @@ export type PairFactory = (versions: Versions) => Pair;
 const deadline = (): number => performance.now() + PASS_MS;
 
 /** Gives the passes that were run, the one to report first. */
-export async function runPasses(versions: Versions, pair: PairFactory, sample: Batch, rows: Uint8Array[]): Promise<Pair[]> {
+export async function runPasses(
+  versions: Versions,
+  pair: PairFactory,
+  sample: Batch,
+  rows: Uint8Array[],
+): Promise<Pair[]> {
   const withoutKeys = (of: Versions): Pair => {
     const made = pair(of);
     made.load(rows, 'broadcast');
@@ -59,7 +64,8 @@ async function excuseRepeats(score: Score, control: Pair, sample: Batch): Promis
   const atFirst = structuredClone(control.recordScore.problems);
   await control.run(sample.slice(0, count), deadline());
   const repeats = control.recordScore.problems.filter((one) => !atFirst.some((other) => sameProblem(one, other)));
-  const atLine = (a: Problem, b: Problem): boolean => a.place?.file === b.place?.file && a.place?.line === b.place?.line;
+  const atLine = (a: Problem, b: Problem): boolean =>
+    a.place?.file === b.place?.file && a.place?.line === b.place?.line;
   const kept = score.problems.filter((problem) => !repeats.some((repeat) => atLine(problem, repeat)));
   if (kept.length === score.problems.length) return;
   score.problems = kept;

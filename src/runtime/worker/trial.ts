@@ -6,7 +6,14 @@ import { SCRIPT_PREFIX } from '../modules/locate.js';
 import { compareKeys, keyOfRow } from './trial-keys.js';
 import { Pair, type Versions } from './trial-pair.js';
 import { judge, runPasses } from './trial-passes.js';
-import { type Feed, type Findings, type KeyComparison, Pulse, type TrialCalls, type TrialSetup } from './trial-protocol.js';
+import {
+  type Feed,
+  type Findings,
+  type KeyComparison,
+  Pulse,
+  type TrialCalls,
+  type TrialSetup,
+} from './trial-protocol.js';
 import { Version } from './trial-version.js';
 
 const STRAYS_MS = 200;

@@ -50,7 +50,9 @@ export class Candidate {
 
   recent(): Promise<Feed[]> {
     const { probes } = this.run;
-    return Promise.all(this.edges.map(async (edge) => ({ edge, batches: await probes.recent(edge.from, edge.output) })));
+    return Promise.all(
+      this.edges.map(async (edge) => ({ edge, batches: await probes.recent(edge.from, edge.output) })),
+    );
   }
 
   async copyState(keys: string[], others: number): Promise<Uint8Array[]> {

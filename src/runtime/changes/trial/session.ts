@@ -37,7 +37,10 @@ export class TrialSession {
   static with<T>(spare: SpareWorker, setup: TrialSetup, work: (session: TrialSession) => Promise<T>): Promise<T> {
     return spare.alone(async () => {
       const session = new TrialSession(spare, setup);
-      session.allowed = await session.ask((thread) => thread.call('openTrial', [setup, session.pulse.buffer]), LOADING_MS);
+      session.allowed = await session.ask(
+        (thread) => thread.call('openTrial', [setup, session.pulse.buffer]),
+        LOADING_MS,
+      );
       const result = await work(session);
       await session.ask((thread) => thread.call('closeTrial', []));
       return result;
