@@ -1,9 +1,11 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
+
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
+import type { WorkflowInspection } from './inspection-types.js';
 
 export type * from './change-types.js';
 export type * from './inspection-types.js';
@@ -33,7 +35,7 @@ export interface Runtime {
   stop(): Promise<void>;
 }
 
-export interface WorkflowHandle extends WorkflowChanges {
+export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   readonly name: string;
   status(): WorkflowStatus;
   source(name: string): SourceSpec;

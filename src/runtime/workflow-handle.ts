@@ -2,9 +2,18 @@ import type { RawMessage } from '../storage/entries.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { Editor } from './changes/editor.js';
 import type { WorkflowHandle, WorkflowStatus } from './handles.js';
+import { Inspector } from './inspection/inspector.js';
+import type { WorkflowInspection } from './inspection-types.js';
 import { named } from './named.js';
 
 export class LiveWorkflow extends Editor implements WorkflowHandle {
+  private readonly inspector = new Inspector(this.run);
+  readonly tap: WorkflowInspection['tap'] = (node, listener) => this.inspector.tap(node, listener);
+  readonly state: WorkflowInspection['state'] = (service, key) => this.inspector.state(service, key);
+  readonly deadLetters: WorkflowInspection['deadLetters'] = (filter) => this.inspector.deadLetters(filter);
+  readonly retryDeadLetters: WorkflowInspection['retryDeadLetters'] = (filter) =>
+    this.inspector.retryDeadLetters(filter);
+
   get name(): string {
     return this.run.name;
   }
