@@ -1,5 +1,5 @@
 import type { Problem } from '../errors.js';
-import { outputName } from './edges.js';
+import { outputName, percent, type Reading, readings, SLOTS, sharedBy, slotsOf } from './edges.js';
 import type { EdgeSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
 
@@ -81,16 +81,37 @@ function* nameProblems(graph: Graph): Generator<PathProblem> {
 }
 
 function* edgeProblems(graph: Graph): Generator<PathProblem> {
-  for (const section of ['services', 'sinks'] as const) {
-    for (const [name, { from }] of Object.entries(graph[section])) {
-      for (const [index, edge] of from.entries()) {
-        const fault = originFault(graph, name, edge) ?? repeatFault(edge, from.slice(0, index));
-        if (!fault) continue;
-        const message = `the ${NODE_KINDS[section]} "${name}" reads ${fault.message}`;
-        yield { path: [section, name, 'from', index], message, hint: fault.hint };
-      }
-    }
+  const all = readings(graph);
+  for (const [at, { section, reader, index, edge }] of all.entries()) {
+    const fault =
+      originFault(graph, reader, edge) ??
+      repeatFault(edge, graph[section][reader].from.slice(0, index)) ??
+      shareFault(edge, all.slice(0, at));
+    if (!fault) continue;
+    const message = `the ${NODE_KINDS[section]} "${reader}" reads ${fault.message}`;
+    yield { path: [section, reader, 'from', index], message, hint: fault.hint };
   }
+}
+
+function shareFault(edge: EdgeSpec, earlier: Reading[]): Problem | undefined {
+  const output = outputName(edge);
+  if (edge.share === undefined) {
+    if (edge.by === undefined) return undefined;
+    return { message: `"${output}" by ${edge.by}, but has no share`, hint: 'Add one, such as share: 30%.' };
+  }
+  const part = `${percent(edge.share)} of "${output}"`;
+  if (!(slotsOf(edge) > 0 && edge.share <= 1)) return { message: part, hint: 'A share is above 0% and at most 100%.' };
+  const siblings = earlier.filter((other) => other.edge.share !== undefined && outputName(other.edge) === output);
+  const odd = siblings.find((other) => sharedBy(other.edge) !== sharedBy(edge));
+  if (odd) {
+    const message = `${part} by ${sharedBy(edge)}, but "${odd.reader}" shares it by ${sharedBy(odd.edge)}`;
+    return { message, hint: 'The readers that share an output must name the same field.' };
+  }
+  const slots = siblings.reduce((sum, other) => sum + slotsOf(other.edge), slotsOf(edge));
+  if (slots <= SLOTS) return undefined;
+  const others = siblings.map((other) => `"${other.reader}" takes ${percent(other.edge.share as number)}`);
+  const hint = `${others.join(', ')}. Lower a share, or leave it out to read a copy of everything.`;
+  return { message: `${part}, which brings its shares to ${percent(slots / SLOTS)}`, hint };
 }
 
 function originFault({ sources, services, sinks }: Graph, reader: string, edge: EdgeSpec): Problem | undefined {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { outputName } from './edges.js';
+import { outputName, percent, sharedBy } from './edges.js';
 import { NODE_KINDS, SECTIONS } from './graph.js';
 import type { Plan } from './plan.js';
 import type { EdgeSpec, ReplicaRange } from './spec.js';
@@ -27,7 +27,8 @@ export function diffPlans(before: Plan, after: Plan): string[] {
 }
 
 export function edgeText(edge: EdgeSpec): string {
-  return edge.as === undefined ? outputName(edge) : `${outputName(edge)} as ${edge.as}`;
+  const share = edge.share === undefined ? '' : ` (${percent(edge.share)} by ${sharedBy(edge)})`;
+  return `${outputName(edge)}${edge.as === undefined ? '' : ` as ${edge.as}`}${share}`;
 }
 
 function edgesText(edges: EdgeSpec[]): string {

@@ -1,4 +1,5 @@
 import type { Problem } from '../errors.js';
+import { untakenShares } from './partitions.js';
 import type { Deployment, Plan } from './plan.js';
 import { rangeText } from './plan-diff.js';
 
@@ -33,7 +34,7 @@ export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: bool
   for (const name of Object.keys(before.spec.sinks)) {
     if (!Object.hasOwn(after.spec.sinks, name)) lines.push(`${name}: delivers what waits in its outbox, then closes`);
   }
-  return lines;
+  return [...lines, ...untakenShares(before.spec, after.spec)];
 }
 
 /** State that the next plan keeps but no longer reads, and migrations that it will not run. */

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../errors.js';
 import { hasWayBack, nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
+import { nextPartitions } from './partitions.js';
 import { type Blueprint, blueprintOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
 import type { WorkflowSpec } from './spec.js';
 
@@ -65,6 +66,7 @@ export function nextPlan(
     });
   }
 
+  plan.partitions = nextPartitions(previous, spec);
   const removed = Object.entries(previous?.spec.sinks ?? {}).filter(([name]) => !(name in spec.sinks));
   plan.retiredSinks = [
     ...(previous?.retiredSinks ?? []),
@@ -99,5 +101,6 @@ export function planBefore(failed: Plan, before: Plan): Plan {
     described[name] = { version, keyed, concurrency, states, migrates, reverts };
   }
   const resetState = changed.filter((name) => name in failed.deployments && !hasWayBack(failed.deployments[name]));
-  return nextPlan(failed, blueprint, described, { rollBack: changed, resetState });
+  const plan = nextPlan(failed, blueprint, described, { rollBack: changed, resetState });
+  return { ...plan, partitions: before.partitions };
 }

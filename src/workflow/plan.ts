@@ -1,3 +1,4 @@
+import type { Partitions } from './partitions.js';
 import type { ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results. Where it runs, and in how many replicas, is no part of it. */
@@ -8,6 +9,8 @@ export interface Plan {
   ids: Record<string, number>;
   nextId: number;
   deployments: Record<string, Deployment>;
+  /** The slots of each edge that has a share. */
+  partitions?: Partitions;
   /** Sinks that were removed while their outboxes might hold records. */
   retiredSinks: { id: number; name: string; spec: SinkSpec }[];
 }

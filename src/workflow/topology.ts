@@ -1,5 +1,6 @@
-import { inputName } from './edges.js';
+import { inputName, sharedBy } from './edges.js';
 import { topologicalOrder } from './graph.js';
+import { type Partition, partitionKey } from './partitions.js';
 import type { Plan } from './plan.js';
 import type { EdgeSpec } from './spec.js';
 
@@ -13,6 +14,8 @@ export interface Edge {
   output: string;
   /** The name by which the child knows it. */
   input: string;
+  /** Left out: it carries every record. */
+  partition?: Partition & { by: string };
 }
 
 export interface TopologyNode {
@@ -33,7 +36,7 @@ export interface TopologyNode {
 /** A plan as it is run: by id, parents first, with the steps of sources as nodes of their own. */
 export type Topology = Map<number, TopologyNode>;
 
-export function topologyOf({ spec, ids, deployments }: Plan): Topology {
+export function topologyOf({ spec, ids, deployments, partitions }: Plan): Topology {
   const topology: Topology = new Map();
   const lastNodeOf = new Map<string, TopologyNode>();
 
@@ -52,6 +55,8 @@ export function topologyOf({ spec, ids, deployments }: Plan): Topology {
     for (const written of from) {
       const parent = lastNodeOf.get(written.node) as TopologyNode;
       const edge: Edge = { from: parent.id, to: id, output: written.output ?? '', input: inputName(written) };
+      const partition = partitions?.[partitionKey(name, written)];
+      if (partition) edge.partition = { ...partition, by: sharedBy(written) };
       node.inputs.push(edge);
       parent.outputs.push(edge);
       if (edge.output) parent.sideOutputs.push(edge.output);

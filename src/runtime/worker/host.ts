@@ -10,7 +10,7 @@ import { RETRIES, RetriedRecords } from '../engine/retry.js';
 import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
 import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
-import { splitByKey } from './routing.js';
+import { batchesByEdge, splitByKey } from './routing.js';
 import { Shares } from './shares.js';
 import { encodeForSink } from './sink-encoding.js';
 import { type Processor, Station } from './station.js';
@@ -123,9 +123,9 @@ export class Host {
     for (const [output, batch] of outcome.outputs) this.note(epoch, id, output, batch);
 
     const local: [Station | undefined, Batch][] = [];
-    for (const edge of node?.outputs ?? []) {
+    for (const [edge, carried] of batchesByEdge(node?.outputs ?? [], outcome)) {
       const { stations } = this.assignment.pools[edge.to];
-      for (const [index, batch] of this.split(edge, outcome.output(edge.output)).entries()) {
+      for (const [index, batch] of this.split(edge, carried).entries()) {
         if (stations[index] === this.worker) local.push([this.stations.get(edge.to), batch]);
         else {
           const packed = batch.length > 0 ? batch.pack() : undefined;

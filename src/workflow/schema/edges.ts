@@ -1,5 +1,5 @@
 import type { EdgeSpec } from '../spec.js';
-import { choose, isRecord, list, mapping, type Schema, text } from './values.js';
+import { choose, isRecord, list, mapping, type Schema, scalar, text } from './values.js';
 
 const output: Schema<EdgeSpec> = text('the name of a source or service', (written) =>
   written.includes('.') && !written.includes(',') && !/^[^.]+\.[^.]+$/.test(written)
@@ -11,10 +11,19 @@ const output: Schema<EdgeSpec> = text('the name of a source or service', (writte
   return side === undefined ? { node } : { node, output: side };
 });
 
-const renamed: Schema<EdgeSpec> = mapping({
+const share: Schema<number> = scalar('a part of the whole, such as 0.3 or 30%', (written) => {
+  const [, digits, sign] = /^\s*(\d*[.,]?\d+)\s*(%?)\s*$/.exec(written) ?? [];
+  // Shifted as text, so that 29% and 0.29 are the same number.
+  const part = Number(`${digits?.replace(',', '.')}e${sign ? -2 : 0}`);
+  return part > 0 && part <= 1 ? part : undefined;
+});
+
+const detailed: Schema<EdgeSpec> = mapping({
   node: output,
   as: text('the name by which the service knows this input').optional(),
-}).transform(({ node, as }) => (as === undefined ? node : { ...node, as }));
+  share: share.optional(),
+  by: text('the name of a field').optional(),
+}).transform(({ node, ...settings }) => ({ ...node, ...settings }));
 
-export const edge: Schema<EdgeSpec> = choose((input) => (isRecord(input) ? renamed : output));
+export const edge: Schema<EdgeSpec> = choose((input) => (isRecord(input) ? detailed : output));
 export const edges: Schema<EdgeSpec[]> = list(edge);
