@@ -11,7 +11,7 @@ import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.j
 import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import { propose } from './planner.js';
-import { putBack } from './put-back.js';
+import { checkWayBack, putBack } from './put-back.js';
 
 /** Copies for a command to alter: what runs, and the workflow file as it was last read. */
 export interface Draft {
@@ -47,9 +47,9 @@ export async function makeChange(run: WorkflowRun, change: Change): Promise<Chan
     return result;
   } catch (error) {
     // A stop can cut short the wait for a change that is already stored.
-    const outcome = error instanceof ContraflowError && error.code === 'UNAVAILABLE' && run.plans.last !== last;
+    const stored = error instanceof ContraflowError && error.code === 'UNAVAILABLE' && run.plans.last !== last;
     const why = discreet([reason, messageOf(error)].filter(Boolean).join('; '));
-    if (!dryRun) run.history.add({ action, outcome: outcome ? 'applied' : 'refused', summary: [intent], reason: why });
+    if (!dryRun) run.history.add({ action, outcome: stored ? 'applied' : 'refused', summary: [intent], reason: why });
     throw error;
   }
 }
@@ -79,6 +79,7 @@ async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft
     return result;
   }
 
+  await checkWayBack(running, plan);
   const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
   const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
   const seq = await run.switchTo(next).catch((error) => putBack(run, last, error));

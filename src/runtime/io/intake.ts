@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../errors.js';
 import type { Journal } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
-import type { SourceSpec } from '../../workflow/spec.js';
+import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors } from '../connectors.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../inspection/retry-entry.js';
@@ -43,6 +43,8 @@ export interface IntakeStatus {
 
 interface Slot extends IntakeSource {
   feed: LiveFeed | FileFeed;
+  /** Where it listens, if it uses the embedded broker. */
+  broker?: BrokerSpec;
 }
 
 export class Intake {
@@ -179,8 +181,9 @@ export class Intake {
 
   private slotFor({ id, name, spec }: IntakeSource): Slot {
     const old = this.slot(id);
-    if (old?.feed.running && old.name === name && isDeepStrictEqual(old.spec, spec)) return old;
     const { connectors, context, journal } = this.options;
+    const broker = spec.type === 'mqtt' && !spec.url ? context(name).broker : undefined;
+    if (old?.feed.running && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
     const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
     const count = this.countOf(id);
     if (source.kind === 'finite') {
@@ -199,7 +202,7 @@ export class Intake {
       count.arrived++;
       this.unticked = true;
     });
-    return { id, name, spec, feed };
+    return { id, name, spec, feed, broker };
   }
 
   private async stopFeeds(slots: Slot[]): Promise<void> {
