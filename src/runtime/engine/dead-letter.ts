@@ -22,6 +22,8 @@ export interface DeadLetter {
   noRetry?: string;
 }
 
+export const MADE_BY_SERVICE = 'it is a value that the service made, not one that it was given';
+
 export function deadLetterJson(letter: DeadLetter): string {
   try {
     return JSON.stringify(letter);

@@ -1,7 +1,7 @@
 import { messageOf } from '../../errors.js';
 import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
-import type { DeadLetter } from './dead-letter.js';
+import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
 import { hash52 } from './key-groups.js';
 import { count, MAIN_OUTPUT, Outcome } from './outcome.js';
 import { hopBase, type PathNode, pathId, timerMark } from './path.js';
@@ -75,9 +75,7 @@ export class OutcomeBuilder {
         const unread = `the record is ${name}, and nothing reads ${program.name}.${name}`;
         const error = name === 'late' ? `${unread}; ${LATE_ADVICE}` : unread;
         const letter = letterOf(turn, this.idOf(turn, timerPath, index++), program);
-        const made = value !== turn.value && {
-          noRetry: 'it is a value that the service made, not one that it was given',
-        };
+        const made = value !== turn.value && { noRetry: MADE_BY_SERVICE };
         outcome.reject({ ...letter, reason: name, error, time, record: value, ...made });
       }
     }

@@ -2,7 +2,7 @@
 import { EntryKind, type RawMessage } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
-import type { DeadLetter } from '../engine/dead-letter.js';
+import { type DeadLetter, MADE_BY_SERVICE } from '../engine/dead-letter.js';
 import { ENCODED_INPUT, type Retry } from '../engine/retry.js';
 
 export interface RetryEntry {
@@ -17,7 +17,7 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
   const node = Object.hasOwn(ids, letter.node) ? topology.get(ids[letter.node]) : undefined;
   if (!node) return `"${letter.node}" is no longer in the workflow`;
   if (letter.noRetry) return letter.noRetry;
-  if (letter.reason === 'untracked') return 'it is a value that the service made, not one that it was given';
+  if (letter.reason === 'untracked') return MADE_BY_SERVICE;
 
   const { message } = letter;
   if (message && node.kind === 'source') {
