@@ -39,11 +39,8 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
 
   const target = node.kind === 'source' ? stepOf(letter, topology) : node;
   if (!target) return `"${node.name}" no longer has the step at which it failed`;
-  const inputs = [...new Set(target.inputs.map(({ input }) => input))];
-  // A service inserted upstream renames the input.
-  const input = inputs.length === 1 ? inputs[0] : inputs.find((name) => name === letter.input);
-  if (input === undefined) return `"${node.name}" no longer has the input "${letter.input}"`;
-  return recordEntry(target, input, letter.time, letter.record);
+  // Under the name that it came by, even if that edge has gone: another input's name would misdescribe it.
+  return recordEntry(target, letter.input ?? '', letter.time, letter.record);
 }
 
 function recordEntry({ id, name }: TopologyNode, input: string, time: number, record: unknown): RetryEntry {
