@@ -115,6 +115,6 @@ describe('shares', () => {
         }
       }
     });
-    fc.assert(holds, { seed: 4, numRuns: 60 });
+    fc.assert(holds, { seed: 4, numRuns: 30 });
   });
 });

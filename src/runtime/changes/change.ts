@@ -66,7 +66,9 @@ async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft
   await change.edit(draft, running);
   const file = asStored(draft.file);
   const choices = { resetState, rollBack };
-  const { plan, warnings, trials } = await propose(running, draft.blueprint, run.shelf, choices, { run, trial });
+  // A previous version has run, and the input that broke its successor must not bar the way back.
+  const live = rollBack ? undefined : { run, trial };
+  const { plan, warnings, trials } = await propose(running, draft.blueprint, run.shelf, choices, live);
   const summary = diffPlans(running, plan);
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');

@@ -22,6 +22,7 @@ import { type Change, type Draft, makeChange } from './change.js';
 import { compileBlueprint, propose } from './planner.js';
 import { type CompiledCode, compileCode, edgesOf, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
+import { shadowService } from './trial/index.js';
 
 interface Shadowed {
   code: CompiledCode;
@@ -63,9 +64,7 @@ export class Editor implements WorkflowChanges {
       setCode(blueprint, service, shelve(run.shelf, code, params));
       const { plan } = await propose(running, blueprint, run.shelf);
       // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
-      const report = Promise.reject<TrialReport>(
-        new ContraflowError('UNAVAILABLE', `revision ${plan.revision} cannot be shadowed yet`),
-      );
+      const report = shadowService(run, running, plan, service, options.durationMs);
       return { report, candidate: { code, params, against } };
     });
     this.shadowed.delete(service);

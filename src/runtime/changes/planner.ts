@@ -10,6 +10,7 @@ import { compileService } from '../modules/compile.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import type { BundleShelf } from './bundle-shelf.js';
 import { onSpareWorker } from './spare-worker.js';
+import { checkKey, tryService } from './trial/index.js';
 
 export interface Proposal {
   plan: Plan;
@@ -39,7 +40,7 @@ export async function propose(
   wanted: Blueprint,
   shelf: BundleShelf,
   choices?: PlanChoices,
-  _live?: { run: WorkflowRun; trial: boolean },
+  live?: { run: WorkflowRun; trial: boolean },
 ): Promise<Proposal> {
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);
@@ -63,6 +64,14 @@ export async function propose(
     );
     const plan = planned();
     if (previous) warnings.push(...stateWarnings(previous, plan));
+    if (!previous || !live) return { plan, warnings, trials };
+    for (const name of changed) {
+      warnings.push(...(await checkKey(live.run, previous, plan, name, spare)));
+      if (!live.trial) continue;
+      const tried = await tryService(live.run, previous, plan, name, spare);
+      trials.push(tried.report);
+      warnings.push(...tried.warnings);
+    }
     return { plan, warnings, trials };
   });
 }

@@ -5,14 +5,12 @@ import { named } from '../named.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import { type Change, makeChange } from './change.js';
 
-/** It has no trial: the previous version has run, and the input that broke its successor must not bar the way back. */
 export function rollbackChange(service: string, { resetState, dryRun, ifRevision }: RollbackOptions): Change {
   return {
     action: 'rollback',
     intent: `roll back service ${service}`,
     dryRun,
     ifRevision,
-    trial: false,
     rollBack: [service],
     resetState: resetState ? [service] : [],
     edit({ blueprint }, running) {
