@@ -1,3 +1,4 @@
+import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { WorkerThread } from '../coordinator/worker-thread.js';
@@ -6,7 +7,11 @@ import { locateError } from '../modules/locate.js';
 import { placeInCode } from '../modules/place-in-code.js';
 
 const LOADING_MS = 20_000;
-const POLL_MS = 250;
+const POLL_MS = 50;
+const MAX_GROWTH_BYTES = Math.min(2 ** 29, totalmem() / 8);
+const PING_MS = 250;
+
+type Stall = 'time' | 'memory';
 
 /** The spare thread hung or died. If it was caught in a loop, `frames` says where. */
 export class Breakdown extends Error {
@@ -64,19 +69,12 @@ export class SpareWorker {
     this.current ??= startThread();
     const { thread } = this.current;
     await this.current.started;
-    let timer: NodeJS.Timeout | undefined;
-    const stalled = new Promise<undefined>((resolve) => {
-      // Counting polls, not time, keeps a pause of the whole process from looking like a stall.
-      let [seen, polls] = [progress(), 0];
-      timer = setInterval(() => {
-        polls = progress() === seen ? polls + 1 : 0;
-        seen = progress();
-        if (polls * POLL_MS >= limitMs) resolve(undefined);
-      }, POLL_MS);
-    });
+    const ended = new AbortController();
+    const stalled = standstill(progress, limitMs, ended.signal);
     try {
       const answer = await Promise.race([call(thread).then((result) => ({ result })), stalled]);
-      if (answer) return answer.result;
+      if (typeof answer === 'object') return answer.result;
+      if (answer === 'memory') throw new Breakdown('it kept taking memory', await thread.stack());
       throw await diagnose(thread, limitMs);
     } catch (error) {
       if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
@@ -85,7 +83,7 @@ export class SpareWorker {
       const message = messageOf(error);
       throw new Breakdown(/out of memory|memory limit/.test(message) ? 'it ran out of memory' : message);
     } finally {
-      clearInterval(timer);
+      ended.abort();
     }
   }
 
@@ -107,7 +105,22 @@ function startThread(): { thread: WorkerThread; started: Promise<void> } {
 
 async function diagnose(thread: WorkerThread, limitMs: number): Promise<Breakdown> {
   const seconds = limitMs / 1000;
-  const answers = await Promise.race([thread.call('ping', []).then(() => true), sleep(POLL_MS, false)]);
+  const answers = await Promise.race([thread.call('ping', []).then(() => true), sleep(PING_MS, false)]);
   if (answers) return new Breakdown(`it waited ${seconds} s for a call that did not finish`);
   return new Breakdown(`it made no progress for ${seconds} s, as in an endless loop`, await thread.stack());
+}
+
+/** Resolves once a thread has stood still too long, or has taken too much memory while standing still. */
+function standstill(progress: () => number, limitMs: number, signal: AbortSignal): Promise<Stall> {
+  return new Promise((resolve) => {
+    let [seen, polls, resident] = [progress(), 0, process.memoryUsage.rss()];
+    const timer = setInterval(() => {
+      if (progress() !== seen) [seen, polls, resident] = [progress(), 0, process.memoryUsage.rss()];
+      // Counting polls, not time, keeps a pause of the whole process from looking like a stall.
+      else if (++polls * POLL_MS >= limitMs) resolve('time');
+      // V8's own limit misses buffers, and tells nothing of where the thread was.
+      else if (process.memoryUsage.rss() - resident > MAX_GROWTH_BYTES) resolve('memory');
+    }, POLL_MS);
+    signal.addEventListener('abort', () => clearInterval(timer));
+  });
 }
