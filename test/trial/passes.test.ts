@@ -56,7 +56,7 @@ test('a running version that hangs in the trial does not bar its own fix', async
 test('a version is tried only on the share that its edge will carry', async () => {
   const { workflow, code, feed } = await running();
   await feed(Array.from({ length: 200 }, (_, i) => ({ vehicle: `v${i}` })));
-  const from = [{ node: 'in', mode: 'partition', share: 0.25, by: 'vehicle' }];
+  const from = [{ node: 'in', share: 0.25, by: 'vehicle' }];
   const { trials } = await workflow.insert('canary', code(service()), { from });
   await feed(Array.from({ length: 200 }, (_, i) => ({ vehicle: `v${i}` })));
   expect(trials[0].old).toBeUndefined();

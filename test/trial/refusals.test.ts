@@ -53,7 +53,7 @@ test('each bad version is refused at its line, with no message lost and the stat
 });
 
 test('a fault behind a filter for duplicates is found, though the state has seen the whole sample', async () => {
-  const before = "dedupe('seen', (fix) => fix.i, { within: '1h' })";
+  const before = "dedupe('seen', { by: (fix) => fix.i, within: '1h' })";
   const { deploy, feed } = await running(service({ version: 1, before }));
   await feed(fixes(50));
   await expect(deploy(service({ before, after: 'rx.map((total) => total.no.such)' }))).rejects.toThrow(/50 of 50/);
