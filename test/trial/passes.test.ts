@@ -5,7 +5,9 @@ test('healthy versions pass, with a report of how they differ', async () => {
   const picky = "rx.tap((fix) => { if (fix.i % 10 === 9) throw new Error('bad fix'); })";
   const { deploy, feed } = await running(service({ version: 1, before: picky }));
   const tryOut = (parts, options = {}) => deploy(service({ before: picky, ...parts }), { dryRun: true, ...options });
-  expect((await tryOut({})).warnings).toMatchObject([{ message: expect.stringContaining('not tried on records from "in"') }]);
+  expect((await tryOut({})).warnings).toMatchObject([
+    { message: expect.stringContaining('not tried on records from "in"') },
+  ]);
   await feed(fixes(50));
 
   const { trials, warnings } = await tryOut({ after: "rx.filter((total) => total.vehicle !== 'v0')" });

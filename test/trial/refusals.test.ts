@@ -2,7 +2,8 @@ import { expect, test } from 'vitest';
 import { readLines } from '../support/runtime.js';
 import { fixes, LINE, running, service } from './support.js';
 
-const holding = (value: string) => `keyedScan('total', (total) => ({ n: total.n + 1, held: ${value} }), () => ({ n: 0 }))`;
+const holding = (value: string) =>
+  `keyedScan('total', (total) => ({ n: total.n + 1, held: ${value} }), () => ({ n: 0 }))`;
 
 const BAD: [Parameters<typeof service>[0], RegExp, number][] = [
   [{ after: 'rx.map((total) => total.no.such)' }, /fails on 50 of 50 recent records/, LINE.after],
@@ -18,10 +19,17 @@ const BAD: [Parameters<typeof service>[0], RegExp, number][] = [
   [{ before: 'rx.tap((fix) => fix.i === 7 && process.exit(1))' }, /process\.exit/, LINE.before],
   [{ after: "rx.tap(async () => { throw new Error('adrift'); })" }, /nothing caught it: adrift/, LINE.after],
   [{ after: 'rx.tap(() => { for (;;); })' }, /endless loop/, LINE.after],
-  [{ after: 'rx.tap(() => { for (const all = []; ; ) all.push(new Array(1e6).fill(1)); })' }, /memory|loop/, LINE.after],
+  [
+    { after: 'rx.tap(() => { for (const all = []; ; ) all.push(new Array(1e6).fill(1)); })' },
+    /memory|loop/,
+    LINE.after,
+  ],
   [{ key: '(fix) => fix.route' }, /key of "count" has changed.*"v0" now has "r"/, LINE.key],
   [
-    { after: "keyedProcess('wait', { onRecord: (_, key) => key.setTimer(key.time + 60_000), onTimer: (key) => key.no.such })" },
+    {
+      after:
+        "keyedProcess('wait', { onRecord: (_, key) => key.setTimer(key.time + 60_000), onTimer: (key) => key.no.such })",
+    },
     /timers.*in a timer of 'wait'/,
     LINE.after,
   ],
@@ -41,7 +49,10 @@ test('each bad version is refused at its line, with no message lost and the stat
     expect(await refusal, JSON.stringify(parts)).toMatchObject({
       code: 'CHANGE_REFUSED',
       problems: expect.arrayContaining([
-        expect.objectContaining({ message: expect.stringMatching(message), place: expect.objectContaining({ file, line }) }),
+        expect.objectContaining({
+          message: expect.stringMatching(message),
+          place: expect.objectContaining({ file, line }),
+        }),
       ]),
     });
   }

@@ -16,13 +16,19 @@ test('a shadow compares versions on live input and stored state, reports faults,
     return report;
   }
 
-  const report = await shadow({ after: "rx.tap((total) => { if (total.vehicle === 'v0') throw new Error('no v0'); })" });
+  const report = await shadow({
+    after: "rx.tap((total) => { if (total.vehicle === 'v0') throw new Error('no v0'); })",
+  });
   const failed = report.records / 5;
   expect(failed).toBeGreaterThan(0);
   expect(report).toMatchObject({
     differing: failed,
     old: { version: '1', outputs: report.records, errors: 0 },
-    new: { version: '2', errors: failed, problems: [{ message: 'no v0', place: { file, line: LINE.after }, count: failed }] },
+    new: {
+      version: '2',
+      errors: failed,
+      problems: [{ message: 'no v0', place: { file, line: LINE.after }, count: failed }],
+    },
   });
   expect(report.differences[0].old[0].n).toBeGreaterThan(100);
 
