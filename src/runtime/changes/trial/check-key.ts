@@ -34,7 +34,7 @@ export async function checkKey(
 
   const unproven = keys.compared === 0 && (!keys.sameText || keys.paramsMatter);
   if (!(keys.changed || unproven) || !holdsKeys(await candidate.copyState([], 100))) return [];
-  const place = placeInCode(setup.bundles[setup.new.bundle], /^\s*key[:(,]/, /\bkey[:(,]/);
+  const place = placeInCode(setup.bundles[setup.new.bundle], /(?<=^\s*)key[:(,]/, /\bkey[:(,]/);
   if (keys.changed) {
     const example = `a record that had the key "${keys.changed.old}" now has "${keys.changed.new}"`;
     const message = `the key of "${service}" has changed, so its state cannot carry over: ${example}`;
