@@ -2,7 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
 import type { TrialReport } from '../change-types.js';
 import { Batch } from '../engine/batch.js';
+import { Outcome } from '../engine/outcome.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';
+import { batchesByEdge } from './routing.js';
 import { compareKeys, keyOfRow } from './trial-keys.js';
 import { Pair, type Versions } from './trial-pair.js';
 import { judge, runPasses } from './trial-passes.js';
@@ -52,7 +54,9 @@ class Trial {
   feed(feeds: Feed[], limitPerFeed: number): string[] {
     const all = Batch.merge(
       feeds.map(({ edge, batches }) => {
-        const taken = Batch.merge(batches.map(Batch.unpack));
+        const emitted = new Outcome();
+        emitted.outputs.set(edge.output, Batch.merge(batches.map(Batch.unpack)));
+        const [[, taken]] = batchesByEdge([edge], emitted);
         return taken.slice(Math.max(0, taken.length - limitPerFeed), taken.length).named(edge.input);
       }),
     );
