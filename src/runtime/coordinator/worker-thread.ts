@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { totalmem } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
@@ -25,6 +26,7 @@ export interface ThreadListener {
 
 const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(256, totalmem() / 2 ** 21)));
 const DEFAULT_STALL_MS = 10_000;
+const TERMINATE_MS = 2000;
 
 type Args<M extends keyof ThreadCalls> = Parameters<ThreadCalls[M]>;
 type Result<M extends keyof ThreadCalls> = Awaited<ReturnType<ThreadCalls[M]>>;
@@ -34,6 +36,7 @@ export class WorkerThread {
   private readonly thread: Worker;
   private readonly waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   private calls = 0;
+  private pausing: Promise<string | undefined> | undefined;
   private ended: Error | undefined;
 
   private readonly name = `contraflow-${randomUUID()}`;
@@ -88,12 +91,15 @@ export class WorkerThread {
 
   /** Where the thread is now, even in an endless loop. */
   stack(): Promise<string | undefined> {
-    return stackOfThread(this.name);
+    this.pausing = stackOfThread(this.name);
+    return this.pausing;
   }
 
   async stop(): Promise<void> {
     this.end(new ContraflowError('UNAVAILABLE', 'the worker was stopped'));
-    await this.thread.terminate();
+    await this.pausing;
+    // A thread that is blocked in a system call ends only when that returns.
+    await Promise.race([this.thread.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
   }
 
   private end(error: Error): boolean {

@@ -1,11 +1,12 @@
 import type { Debugger } from 'node:inspector';
 
-const PATIENCE_MS = 1500;
+const PATIENCE_MS = 3000;
+const STEPS = ['Debugger.enable', 'Debugger.pause', 'Debugger.resume'] as const;
 
 type WorkerEvent =
   | { method: 'Debugger.scriptParsed'; params: Debugger.ScriptParsedEventDataType }
   | { method: 'Debugger.paused'; params: Debugger.PausedEventDataType }
-  | { method?: undefined };
+  | { method?: 'Debugger.resumed' };
 
 /**
  * Where the worker thread of that name is now, as the text of a stack. It goes through an in-process inspector session,
@@ -18,23 +19,28 @@ export async function stackOfThread(name: string): Promise<string | undefined> {
   const scripts = new Map<string, string>();
   let timer: NodeJS.Timeout | undefined;
   session.connect();
-  const stack = await new Promise<string | undefined>((resolve) => {
-    timer = setTimeout(() => resolve(undefined), PATIENCE_MS);
+  let stack: string | undefined;
+  const ask = (sessionId: string, method: (typeof STEPS)[number]): void => {
+    const message = JSON.stringify({ id: STEPS.indexOf(method), method });
+    session.post('NodeWorker.sendMessageToWorker', { sessionId, message });
+  };
+  await new Promise<void>((resolve) => {
+    timer = setTimeout(resolve, PATIENCE_MS);
     session.on('NodeWorker.attachedToWorker', ({ params: { sessionId, workerInfo } }) => {
       if (!workerInfo.title.endsWith(name)) return;
-      for (const [id, method] of ['Debugger.enable', 'Debugger.pause'].entries()) {
-        session.post('NodeWorker.sendMessageToWorker', { sessionId, message: JSON.stringify({ id, method }) });
-      }
+      ask(sessionId, 'Debugger.enable');
+      ask(sessionId, 'Debugger.pause');
     });
     session.on('NodeWorker.receivedMessageFromWorker', ({ params }) => {
       const event = JSON.parse(params.message) as WorkerEvent;
       if (event.method === 'Debugger.scriptParsed') scripts.set(event.params.scriptId, event.params.url);
-      if (event.method !== 'Debugger.paused') return;
-      const frames = event.params.callFrames.map(
-        ({ location }) =>
-          `${scripts.get(location.scriptId)}:${location.lineNumber + 1}:${(location.columnNumber ?? 0) + 1}`,
-      );
-      resolve(frames.join('\n'));
+      else if (event.method === 'Debugger.resumed') resolve();
+      else if (event.method === 'Debugger.paused') {
+        const frames = event.params.callFrames.map(({ location }) => location);
+        stack = frames.map((at) => `${scripts.get(at.scriptId)}:${at.lineNumber + 1}:${(at.columnNumber ?? 0) + 1}`).join('\n');
+        // A thread that is still paused can never be terminated.
+        ask(params.sessionId, 'Debugger.resume');
+      }
     });
     session.post('NodeWorker.enable', { waitForDebuggerOnStart: false });
   });
