@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { readLines, start } from '../support/runtime.js';
-import { scratch } from '../support/scratch.js';
+import { scratch, until } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';
 
 const mark = `
@@ -9,10 +9,10 @@ import { map } from 'rxjs';
 export default { pipeline: (records$) => records$.pipe(map((record) => ({ ...record, marked: true }))) };`;
 
 const hourly = `
-import { count, tumblingWindow } from 'contraflow';
+import { aggregates, tumblingWindow } from 'contraflow';
 export default {
   key: (fix) => fix.vehicle,
-  pipeline: (fixes$) => fixes$.pipe(tumblingWindow('hour', { size: '1000d', aggregate: count() })),
+  pipeline: (fixes$) => fixes$.pipe(tumblingWindow('hour', { size: '1000d', aggregate: aggregates.count() })),
 };`;
 
 it('inserts and bypasses a service under load, while its reader keeps its state and the name of its input', async () => {
@@ -34,8 +34,7 @@ it('inserts and bypasses a service under load, while its reader keeps its state 
     { from: ['in'], before: ['count'] },
   );
   expect(inserted.summary).toEqual(['service count: reads in -> mark as in', 'add service mark, reading in']);
-  await next();
-  await settled();
+  await until(() => readLines(folder).some(({ marked }) => marked));
   await expect(workflow.remove('mark')).rejects.toThrow('would also remove service count, sink out');
   await workflow.remove('mark', { bypass: true });
   loading = false;
