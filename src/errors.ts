@@ -15,6 +15,7 @@ export const errorCatalogue = {
   STORAGE_CORRUPT: { status: 500, meaning: 'A stored file is damaged, or was written by a newer release.' },
   STORAGE_FAILED: { status: 507, meaning: 'The disk refused a write.' },
   WORKER_FAILED: { status: 500, meaning: 'A worker thread died and the workflow could not recover.' },
+  INTERNAL: { status: 500, meaning: 'A fault of the runtime itself; its log has the stack.' },
 } as const;
 
 export type ErrorCode = keyof typeof errorCatalogue;

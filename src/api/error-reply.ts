@@ -2,14 +2,13 @@ import type { FastifyReply } from 'fastify';
 import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../errors.js';
 import type { Logger } from '../telemetry/logger.js';
 
-/** `INTERNAL` marks a fault of the runtime itself. */
 export interface ErrorBody {
-  error: { code: ErrorCode | 'INTERNAL'; message: string; problems: Problem[] };
+  error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
 export function sendError(reply: FastifyReply, error: unknown, log: Logger): void {
   const message = messageOf(error);
-  const send = (status: number, code: ErrorBody['error']['code'], problems: Problem[] = [{ message }]): void => {
+  const send = (status: number, code: ErrorCode, problems: Problem[] = [{ message }]): void => {
     reply.code(status).send({ error: { code, message, problems } } satisfies ErrorBody);
   };
   // Fastify's own refusals, such as a body that is too large, carry their status.

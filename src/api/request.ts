@@ -28,18 +28,19 @@ export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
   }
 }
 
+/** No body counts as `{}`. */
 export async function jsonBody<T>(request: FastifyRequest, schema: z.ZodType<T>): Promise<T> {
   const text = new TextDecoder().decode(await bodyBytes(request));
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = text === '' ? {} : JSON.parse(text);
   } catch (error) {
     throw new ContraflowError('BAD_REQUEST', `The body is not JSON: ${messageOf(error)}`);
   }
   return validated('body', value, schema);
 }
 
-const workflowQuery = z.object({ workflow: z.string().optional() });
+export const workflowQuery = z.object({ workflow: z.string().optional() });
 
 /** The workflow that `?workflow=` names, or the only one. */
 export function chosenWorkflow(request: FastifyRequest, context: ApiContext): WorkflowHandle {
@@ -47,7 +48,11 @@ export function chosenWorkflow(request: FastifyRequest, context: ApiContext): Wo
 }
 
 export function workflowName(request: FastifyRequest): string | undefined {
-  return validated('query', request.query, workflowQuery).workflow;
+  return queryOf(request, workflowQuery).workflow;
+}
+
+export function queryOf<T>(request: FastifyRequest, schema: z.ZodType<T>): T {
+  return validated('query', request.query, schema);
 }
 
 function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {

@@ -6,13 +6,16 @@ import type { Logger } from '../telemetry/logger.js';
 import { requireToken } from './auth.js';
 import type { ApiContext, Routes } from './context.js';
 import { sendError } from './error-reply.js';
+import { readableJson } from './readable-json.js';
 import { BODY_LIMIT } from './request.js';
+import { changeRoutes } from './routes/changes.js';
 import { healthRoutes } from './routes/health.js';
 import { ingestRoutes } from './routes/ingest.js';
-import { serviceRoutes } from './routes/services.js';
+import { inspectionRoutes } from './routes/inspection.js';
 import { statusRoutes } from './routes/status.js';
+import { tapRoutes } from './routes/tap.js';
 
-const ROUTES: Routes[] = [healthRoutes, statusRoutes, ingestRoutes, serviceRoutes];
+const ROUTES: Routes[] = [healthRoutes, statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {
@@ -58,6 +61,7 @@ export async function startApi(options: ApiOptions): Promise<Api> {
 function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInstance {
   const app = fastify({
     bodyLimit: BODY_LIMIT,
+    // Limits how long a request takes to arrive. Its answer may take any time, as a shadow's or a tap's does.
     requestTimeout: 300_000,
     return503OnClosing: false,
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
@@ -65,6 +69,7 @@ function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInst
   });
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+  app.setReplySerializer(readableJson);
   app.setErrorHandler((error, _request, reply) => sendError(reply, error, log));
   app.setNotFoundHandler(async ({ method, url }) => {
     throw new ContraflowError('NOT_FOUND', `There is no route ${method} ${url}`);

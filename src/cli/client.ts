@@ -1,14 +1,12 @@
 /** How a command finds a running runtime and talks to it. */
-import type { IncomingMessage } from 'node:http';
-import { text } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import type { ErrorBody } from '../api/error-reply.js';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError } from '../errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
+import { call, stream } from './http.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';
 
-// A change may wait for a trial and for slow records; a read waits for nothing.
-const TIMEOUT_MS = { GET: 30_000, POST: 600_000 };
+// Only a read has a limit. A change waits for its turn, its trial and slow records, and a stream has no end.
+const READ_TIMEOUT_MS = 30_000;
 
 export interface ClientOptions {
   url?: string;
@@ -18,10 +16,14 @@ export interface ClientOptions {
   json?: boolean;
 }
 
+type Query = Record<string, string | number | boolean | string[] | undefined>;
+
 export interface Client {
   /** `path` is the segments after /api/v1. */
-  get<T>(path: string[]): Promise<T>;
+  get<T>(path: string[], query?: Query): Promise<T>;
   post<T>(path: string[], body: unknown): Promise<T>;
+  /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
+  stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>>;
 }
 
 export function withClientOptions(command: Command): Command {
@@ -35,13 +37,27 @@ export function withClientOptions(command: Command): Command {
 
 export function createClient(options: ClientOptions): Client {
   const { base, token } = locate(options);
-  const call = async <T>(method: 'GET' | 'POST', path: string[], body?: unknown): Promise<T> => {
+  const urlOf = (path: string[], query: Query = {}): URL => {
     const url = new URL(base);
     url.pathname = [base.pathname.replace(/\/$/, ''), 'api/v1', ...path.map(encodeURIComponent)].join('/');
-    if (options.workflow !== undefined) url.searchParams.set('workflow', options.workflow);
-    return interpret(url, await send(method, url, token, body)) as T;
+    for (const [name, values] of Object.entries({ ...query, workflow: options.workflow })) {
+      for (const value of [values ?? []].flat()) url.searchParams.append(name, String(value));
+    }
+    return url;
   };
-  return { get: (path) => call('GET', path), post: (path, body) => call('POST', path, body) };
+  return {
+    get: (path, query) => call({ url: urlOf(path, query), token, signal: AbortSignal.timeout(READ_TIMEOUT_MS) }),
+    post: (path, body) => call({ url: urlOf(path), token, body }),
+    stream: (path, query) => stream({ url: urlOf(path, query), token }),
+  };
+}
+
+/** The flags, but for the token, with which a further command reaches the same workflow. */
+export function sameTarget({ url, dataDir, workflow }: ClientOptions): string[] {
+  const quoted = (word: string): string => (/^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+  return Object.entries({ url, 'data-dir': dataDir, workflow }).flatMap(([flag, value]) =>
+    value ? [`--${flag}`, quoted(value)] : [],
+  );
 }
 
 /** What is typed wins over the environment, which wins over the default data directory. */
@@ -83,45 +99,4 @@ function parseAddress(address: string): URL {
     'BAD_REQUEST',
     `"${address}" is not an address like http://${DEFAULT_HOST}:${DEFAULT_PORT}`,
   );
-}
-
-interface Answer {
-  status: number;
-  body: string;
-}
-
-// Not fetch: it is slower to load, and refuses some ports that a runtime may be given.
-async function send(method: 'GET' | 'POST', url: URL, token: string, body: unknown): Promise<Answer> {
-  const { request } = url.protocol === 'https:' ? await import('node:https') : await import('node:http');
-  const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
-  const signal = AbortSignal.timeout(TIMEOUT_MS[method]);
-  try {
-    const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      request(url, { method, headers, signal }, resolve).on('error', reject).end(JSON.stringify(body));
-    });
-    return { status: response.statusCode ?? 0, body: await text(response) };
-  } catch (error) {
-    const refused = (error as NodeJS.ErrnoException).code === 'ECONNREFUSED';
-    const cause = refused ? 'connection refused' : signal.aborted ? 'timed out' : messageOf(error);
-    throw new ContraflowError('UNREACHABLE', {
-      message: `No runtime answers at ${url.origin}: ${cause}`,
-      hint: method === 'POST' && !refused ? 'The change may have been made; `contraflow status` tells.' : undefined,
-    });
-  }
-}
-
-function interpret(url: URL, { status, body }: Answer): unknown {
-  let value: Partial<ErrorBody> | undefined;
-  try {
-    value = JSON.parse(body);
-  } catch {
-    // Reported below, with every other answer that is not a runtime's.
-  }
-  if (value && status >= 200 && status < 300) return value;
-  if (!Array.isArray(value?.error?.problems)) {
-    throw new ContraflowError('UNREACHABLE', `What answers at ${url.origin} is not a runtime (HTTP ${status})`);
-  }
-  const { code, message, problems } = value.error;
-  if (code === 'INTERNAL') throw new ContraflowError('UNAVAILABLE', `The runtime failed; see its log: ${message}`);
-  throw new ContraflowError(code, problems);
 }

@@ -4,16 +4,42 @@ import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { ContraflowError } from '../errors.js';
 import { packageFile } from '../package-root.js';
+import { applyCommand } from './commands/apply.js';
 import { checkCommand } from './commands/check.js';
+import { deadLettersCommand } from './commands/dead-letters.js';
 import { demoCommand } from './commands/demo.js';
 import { deployCommand } from './commands/deploy.js';
+import { historyCommand } from './commands/history.js';
+import { insertCommand } from './commands/insert.js';
+import { promoteCommand } from './commands/promote.js';
 import { publishCommand } from './commands/publish.js';
+import { removeCommand } from './commands/remove.js';
+import { rollbackCommand } from './commands/rollback.js';
 import { runCommand } from './commands/run.js';
 import { scaleCommand } from './commands/scale.js';
+import { stateCommand } from './commands/state.js';
 import { statusCommand } from './commands/status.js';
+import { tapCommand } from './commands/tap.js';
 import { flushOutput, printJson, printNote } from './output.js';
 
-const COMMANDS = [demoCommand, runCommand, checkCommand, statusCommand, deployCommand, scaleCommand, publishCommand];
+const COMMANDS = [
+  demoCommand,
+  runCommand,
+  checkCommand,
+  deployCommand,
+  promoteCommand,
+  rollbackCommand,
+  insertCommand,
+  removeCommand,
+  scaleCommand,
+  applyCommand,
+  statusCommand,
+  historyCommand,
+  tapCommand,
+  stateCommand,
+  deadLettersCommand,
+  publishCommand,
+];
 
 const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
 const program = new Command('contraflow')

@@ -31,6 +31,19 @@ export function duration(text: string): number {
   }
 }
 
+export function positiveDuration(text: string): number {
+  const milliseconds = duration(text);
+  if (milliseconds >= 1 && milliseconds <= toMilliseconds('24d')) return milliseconds;
+  throw new InvalidArgumentError('Give a duration from 1ms to 24d.');
+}
+
+/** For a flag that takes `a,b`, and may be repeated. */
+export function nameList(text: string, earlier: string[] = []): string[] {
+  const names = text.split(/[\s,]+/).filter(Boolean);
+  if (names.length === 0) throw new InvalidArgumentError('Give a name, or several with commas between them.');
+  return [...earlier, ...names];
+}
+
 export function jsonObject(text: string): Record<string, unknown> {
   const example = `Give a JSON object in single quotes, like '{"threshold": 4}'.`;
   let value: unknown;

@@ -1,6 +1,5 @@
 /** All that commands print passes through here, so that no control character reaches the terminal raw. */
 import { formatProblem, type Problem } from '../errors.js';
-import type { ChangeResult } from '../runtime/handles.js';
 import { printable, printableLines } from '../telemetry/printable.js';
 
 /** A command's result, on stdout. */
@@ -21,23 +20,26 @@ export function printWarnings(warnings: Problem[]): void {
   for (const warning of new Set(warnings.map(formatProblem))) printNote(`warning: ${warning}`);
 }
 
-export function printChange(change: ChangeResult, json: boolean | undefined): void {
-  printWarnings(change.warnings);
-  const live = `Revision ${change.revision} is live from message ${change.seq}; paused ${change.pausedMs.toFixed(1)} ms.`;
-  if (json) printJson(change);
-  else print([...change.summary, live].join('\n'));
-}
-
 /** `process.exit` drops what a pipe has not yet taken. */
 export async function flushOutput(): Promise<void> {
   const flush = (stream: NodeJS.WriteStream): Promise<unknown> => new Promise((done) => stream.write('', done));
   await Promise.all([flush(process.stdout), flush(process.stderr)]);
 }
 
-const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ',');
+export const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ',');
 
 export function counted(count: number, noun: string): string {
   return `${grouped(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** Cut to fit on a line, and safe to show there. */
+export function shortened(text: string, length: number): string {
+  return printable(text.length > length ? `${text.slice(0, length - 1)}…` : text);
+}
+
+/** In UTC. A device's clock can give a number that is no date. */
+export function timeText(time: number): string {
+  return new Date(time).toJSON()?.replace('.000Z', 'Z') ?? String(time);
 }
 
 /** Lines of aligned columns. A column that holds numbers is set to the right. */

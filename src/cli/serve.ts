@@ -18,7 +18,7 @@ export interface Served {
 }
 
 export async function serve(options: ServeOptions): Promise<Served> {
-  const { workflows, dataDir, workers, log } = options;
+  const { workflows, dataDir, workers, workerMemoryMb, stallMs, log } = options;
   const token = checkedToken(options.token ?? readAccess(dataDir).token ?? randomBytes(24).toString('hex'));
   const kept = options.token === undefined ? token : undefined;
 
@@ -26,7 +26,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
   const api = await startApi({ ...options, token });
   let runtime: Runtime | undefined;
   try {
-    runtime = await startRuntime({ workflows, dataDir, workers, log });
+    runtime = await startRuntime({ workflows, dataDir, workers, workerMemoryMb, stallMs, log });
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
     writeAccess(dataDir, { url: api.url, token: kept });
   } catch (error) {

@@ -1,28 +1,45 @@
-import { resolve } from 'node:path';
-import type { Command } from 'commander';
-import type { ChangeResult, DeployOptions } from '../../runtime/handles.js';
-import { type ClientOptions, createClient, withClientOptions } from '../client.js';
-import { addCommand, jsonObject } from '../options.js';
-import { printChange } from '../output.js';
+import { type Command, Option } from 'commander';
+import type { TrialReport } from '../../runtime/change-types.js';
+import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
+import { createClient, sameTarget } from '../client.js';
+import { addCommand, positiveDuration } from '../options.js';
+import { print, printJson, printNote } from '../output.js';
+import { type CodeFlags, codeAndParams, withCodeOptions } from '../service-code.js';
+import { trialLines } from '../trial-text.js';
+
+interface DeployFlags extends ChangeFlags, CodeFlags {
+  resetState?: boolean;
+  shadow?: number;
+}
 
 export function deployCommand(program: Command): void {
   const command = addCommand(program, 'deploy', 'swap a running service for a new version, losing nothing', [
     'deploy odometer ./odometer-v2.ts',
+    'deploy odometer ./odometer-v2.ts --shadow 5m',
     `deploy harsh-braking ./harsh-braking.ts --params '{"threshold": 4}'`,
-  ])
-    .argument('<service>', 'the service to replace')
-    .argument('<file>', 'its new module, TypeScript or JavaScript')
+  ]).argument('<service>', 'the service to replace');
+  withCodeOptions(command, "replace the service's params (default: keep them)")
     .option('--reset-state', 'start the new version with no state')
-    .option('--params <json>', "replace the service's params (default: keep them)", jsonObject);
-  withClientOptions(command).action(deploy);
+    .addOption(
+      new Option('--shadow <duration>', 'only run it beside the live version for this long, and compare the two')
+        .argParser(positiveDuration)
+        .conflicts(['dryRun', 'ifRevision', 'resetState', 'trial']),
+    );
+  withChangeOptions(command).action(deploy);
 }
 
-async function deploy(service: string, file: string, options: ClientOptions & DeployOptions): Promise<void> {
-  const client = createClient(options);
-  // Compiled here, because the runtime may be on a machine that has neither the file nor its imports.
-  const { compileService } = await import('../../runtime/modules/compile.js');
-  const bundle = await compileService({ file: resolve(file) });
-  const { params, resetState } = options;
-  const change = await client.post<ChangeResult>(['services', service, 'deploy'], { bundle, params, resetState });
-  printChange(change, options.json);
+async function deploy(service: string, file: string | undefined, flags: DeployFlags): Promise<void> {
+  const code = await codeAndParams(file, flags);
+  const { trial, resetState, shadow: durationMs } = flags;
+  if (durationMs === undefined)
+    return sendChange(['services', service, 'deploy'], { ...code, trial, resetState }, flags);
+
+  const client = createClient(flags);
+  printNote(`Shadowing ${service} for ${durationMs / 1000} s. The new version's output is discarded.`);
+  const report = await client.post<TrialReport>(['services', service, 'shadow'], { ...code, durationMs });
+  if (flags.json) return printJson(report);
+  const promote = ['contraflow promote', service, ...sameTarget(flags)].join(' ');
+  print(
+    [...trialLines(report, 'Shadow'), '', 'Nothing was changed. To make this version live:', `  ${promote}`].join('\n'),
+  );
 }

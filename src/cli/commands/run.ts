@@ -7,23 +7,29 @@ import {
   DEFAULT_PORT,
   logLevelOption,
   portNumber,
+  positiveDuration,
   wholeNumber,
 } from '../options.js';
 import { printNote } from '../output.js';
 import { stopSignal, whenAborted } from '../signals.js';
 import { summaryLines } from '../status-text.js';
+import type { Watcher } from '../watch/watcher.js';
 
 interface RunOptions {
   port?: number;
   host: string;
   dataDir: string;
   workers?: number;
+  workerMemory?: number;
+  stallTimeout?: number;
+  watch?: boolean;
   logLevel: LogLevel;
 }
 
 export function runCommand(program: Command): void {
   addCommand(program, 'run', 'run workflows until stopped, or until their files are read', [
     'run fleet.yaml',
+    'run fleet.yaml --watch',
     'run fleet.yaml depots.yaml --data-dir /var/lib/contraflow --workers 4',
   ])
     .argument('<workflow...>', 'workflow files, YAML or JSON')
@@ -31,21 +37,29 @@ export function runCommand(program: Command): void {
     .option('--host <address>', 'where the API listens', DEFAULT_HOST)
     .option('--data-dir <dir>', 'where journals, state and the token are kept', DEFAULT_DATA_DIR)
     .option('--workers <n>', 'the most threads for one workflow (default: one a core)', wholeNumber(1))
+    .option('--worker-memory <mb>', 'the most heap for one worker thread, in MB', wholeNumber(32))
+    .option('--stall-timeout <duration>', 'how long a worker may be stuck before it is replaced', positiveDuration)
+    .option('--watch', 'apply a workflow whenever its file, a module or a data file is saved')
     .addOption(logLevelOption())
     .action(run);
 }
 
-async function run(files: string[], { port, host, dataDir, workers, logLevel }: RunOptions): Promise<void> {
+async function run(files: string[], options: RunOptions): Promise<void> {
+  const { port, host, dataDir, workers, logLevel } = options;
   const stopping = stopSignal();
   const [{ createLogger }, { serve }] = await Promise.all([
     import('../../telemetry/create-logger.js'),
     import('../serve.js'),
   ]);
   const log = createLogger(logLevel);
+  // Before the start, so that a save during a long recovery is not missed.
+  const watchers = options.watch ? await watchersOf(files) : [];
   const { runtime, url, stop } = await serve({
     workflows: files,
     dataDir,
     workers,
+    workerMemoryMb: options.workerMemory,
+    stallMs: options.stallTimeout,
     log,
     host,
     port: port ?? DEFAULT_PORT,
@@ -53,6 +67,8 @@ async function run(files: string[], { port, host, dataDir, workers, logLevel }: 
     token: process.env.CONTRAFLOW_TOKEN || undefined,
   });
   log.info({ url, dataDir }, 'The API is listening');
+  const names = runtime.status().workflows.map(({ name }) => name);
+  for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
 
   try {
     await Promise.race([runtime.finished, whenAborted(stopping)]);
@@ -64,6 +80,11 @@ async function run(files: string[], { port, host, dataDir, workers, logLevel }: 
   if (stopping.aborted) log.info({}, 'Draining; a second signal exits at once');
   await stop();
   printNote(runtime.status().workflows.flatMap(summaryLines).join('\n'));
+}
+
+async function watchersOf(files: string[]): Promise<Watcher[]> {
+  const { Watcher } = await import('../watch/watcher.js');
+  return Promise.all(files.map((file) => Watcher.open(file)));
 }
 
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */

@@ -1,8 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import type { ChangeResult } from '../../runtime/handles.js';
-import { type ClientOptions, createClient, withClientOptions } from '../client.js';
+import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { addCommand } from '../options.js';
-import { printChange } from '../output.js';
 
 export function scaleCommand(program: Command): void {
   const command = addCommand(program, 'scale', 'fix the size of a pool, or hand it back to the scheduler', [
@@ -11,10 +9,9 @@ export function scaleCommand(program: Command): void {
   ])
     .argument('<service>', 'the service to scale')
     .argument('<replicas>', 'a number, or auto', replicaCount);
-  withClientOptions(command).action(async (service: string, replicas: number | 'auto', options: ClientOptions) => {
-    const change = await createClient(options).post<ChangeResult>(['services', service, 'scale'], { replicas });
-    printChange(change, options.json);
-  });
+  withChangeOptions(command).action((service: string, replicas: number | 'auto', flags: ChangeFlags) =>
+    sendChange(['services', service, 'scale'], { replicas }, flags),
+  );
 }
 
 function replicaCount(text: string): number | 'auto' {

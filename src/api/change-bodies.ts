@@ -1,0 +1,106 @@
+/** What the routes that change a workflow accept. */
+import { isAbsolute } from 'node:path';
+import { z } from 'zod';
+import { ContraflowError } from '../errors.js';
+import type { ServiceCode } from '../runtime/change-types.js';
+import { edges } from '../workflow/schema/edges.js';
+import { MAX_REPLICAS } from '../workflow/schema/services.js';
+import { choose, type Schema } from '../workflow/schema/values.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+
+const problem = z.object({
+  message: z.string(),
+  place: z.object({ file: z.string(), line: z.number().optional(), column: z.number().optional() }).optional(),
+  hint: z.string().optional(),
+});
+const bundle = z.object({ file: z.string(), code: z.string(), map: z.string(), warnings: z.array(problem) });
+const file = z.string().refine(isAbsolute, "must be an absolute path on the runtime's machine");
+const params = z.record(z.string(), z.unknown());
+const flag = z.boolean().optional();
+const windows = z.enum(['flush', 'discard']).optional();
+
+const change = { dryRun: flag, ifRevision: z.int().min(0).optional() };
+const code = {
+  file: file.optional(),
+  use: z.string().optional(),
+  bundle: bundle.optional(),
+  params: params.optional(),
+};
+
+/** The schemas of workflow files read every scalar from text. */
+function asInWorkflowFile<T>(schema: Schema<T>): Schema<T> {
+  const asText = (_key: string, value: unknown): unknown => (typeof value === 'number' ? String(value) : value);
+  return z.preprocess((input) => JSON.parse(JSON.stringify(input ?? null), asText), schema);
+}
+
+const REPLICAS = `must be a whole number from 1 to ${MAX_REPLICAS}`;
+const count = z.int(REPLICAS).min(1, REPLICAS).max(MAX_REPLICAS, REPLICAS);
+const range = z
+  .strictObject({ min: count, max: count })
+  .refine(({ min, max }) => min <= max, 'has a min above its max');
+
+/** The outline of a loaded workflow. The runtime checks its graph and its services. */
+const from = z.array(z.looseObject({ node: z.string() }));
+const milliseconds = z.number('is missing; send the workflow as loadWorkflow gives it, or name its "file"');
+const spec = z.looseObject({
+  name: z.string(),
+  broker: z.looseObject({ host: z.string(), port: z.int() }),
+  sources: z.record(
+    z.string(),
+    z.looseObject({
+      type: z.string(),
+      format: z.string(),
+      lateness: milliseconds,
+      maxAhead: milliseconds,
+      idleTimeout: milliseconds,
+      dedupeFor: milliseconds,
+    }),
+  ),
+  services: z.record(z.string(), z.looseObject({ from, params, replicas: range.optional() })),
+  sinks: z.record(z.string(), z.looseObject({ type: z.string(), from })),
+}) as unknown as Schema<WorkflowSpec>;
+
+export const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
+// A timer cannot wait for longer.
+export const shadowBody = z.strictObject({
+  ...code,
+  durationMs: z
+    .number()
+    .positive()
+    .lt(2 ** 31),
+});
+export const versionBody = z.strictObject({ ...change, resetState: flag });
+export const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });
+export const scaleBody = z.strictObject({
+  ...change,
+  replicas: z.union([count, z.literal('auto')], `${REPLICAS}, or "auto"`),
+});
+export const insertBody = z.strictObject({
+  ...change,
+  ...code,
+  trial: flag,
+  from: asInWorkflowFile(edges),
+  before: z.array(z.string()).optional(),
+  replicas: choose<z.output<typeof range> | number>((input) => (typeof input === 'object' ? range : count)).optional(),
+});
+export const applyBody = z.strictObject({
+  ...change,
+  file: file.optional(),
+  spec: spec.optional(),
+  bundles: z.record(z.string(), bundle).optional(),
+  trial: flag,
+  resetState: z.array(z.string()).optional(),
+  windows,
+});
+
+type CodeFields = Partial<Record<'file' | 'use' | 'bundle', unknown>>;
+
+/** Parts a body into the service's code and the options. */
+export function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {
+  const { file, use, bundle, ...options } = body;
+  const given = Object.entries({ file, use, bundle }).filter(([, value]) => value !== undefined);
+  if (given.length !== 1) {
+    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use" and "bundle"');
+  }
+  return [Object.fromEntries(given) as ServiceCode, options];
+}

@@ -1,0 +1,23 @@
+import { inspect } from 'node:util';
+
+/** Records and state may hold what JSON would drop or refuse: maps, sets, big integers, NaN, even a cycle. */
+export function readableJson(value: unknown): string {
+  const ancestors: { given: unknown; shown: unknown }[] = [];
+  return JSON.stringify(value, function (this: unknown, _key, given: unknown): unknown {
+    const shown = showable(given);
+    if (typeof shown !== 'object' || shown === null) return shown;
+    while (ancestors.length > 0 && ancestors.at(-1)?.shown !== this) ancestors.pop();
+    if (ancestors.some((ancestor) => ancestor.given === given)) return '[Circular]';
+    ancestors.push({ given, shown });
+    return shown;
+  });
+}
+
+function showable(value: unknown): unknown {
+  if (typeof value === 'bigint' || (typeof value === 'number' && !Number.isFinite(value))) return String(value);
+  if (value instanceof Map) {
+    return Object.fromEntries([...value].map(([key, item]) => [typeof key === 'string' ? key : inspect(key), item]));
+  }
+  const isList = value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value);
+  return isList ? [...(value as Iterable<unknown>)] : value;
+}

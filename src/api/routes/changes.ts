@@ -1,0 +1,43 @@
+import type { z } from 'zod';
+import { ContraflowError } from '../../errors.js';
+import type { WorkflowHandle } from '../../runtime/handles.js';
+import {
+  applyBody,
+  deployBody,
+  insertBody,
+  removeBody,
+  scaleBody,
+  shadowBody,
+  splitCode,
+  versionBody,
+} from '../change-bodies.js';
+import type { Routes } from '../context.js';
+import { chosenWorkflow, jsonBody, workflowName } from '../request.js';
+
+export const changeRoutes: Routes = (app, context) => {
+  const verb = <Body>(
+    name: string,
+    schema: z.ZodType<Body>,
+    act: (workflow: WorkflowHandle, service: string, body: Body) => Promise<unknown>,
+  ): void => {
+    app.post<{ Params: { service: string } }>(`/api/v1/services/:service/${name}`, async (request) => {
+      const body = await jsonBody(request, schema);
+      return act(chosenWorkflow(request, context), request.params.service, body);
+    });
+  };
+  verb('deploy', deployBody, (workflow, service, body) => workflow.deploy(service, ...splitCode(body)));
+  verb('shadow', shadowBody, (workflow, service, body) => workflow.shadow(service, ...splitCode(body)));
+  verb('insert', insertBody, (workflow, service, body) => workflow.insert(service, ...splitCode(body)));
+  verb('promote', versionBody, (workflow, service, body) => workflow.promote(service, body));
+  verb('rollback', versionBody, (workflow, service, body) => workflow.rollback(service, body));
+  verb('remove', removeBody, (workflow, service, body) => workflow.remove(service, body));
+  verb('scale', scaleBody, (workflow, service, { replicas, ...rest }) => workflow.scale(service, replicas, rest));
+
+  app.post('/api/v1/apply', async (request) => {
+    const { file, spec, bundles, ...options } = await jsonBody(request, applyBody);
+    if (file && !spec && !bundles) return chosenWorkflow(request, context).apply({ file }, options);
+    if (file || !spec) throw new ContraflowError('BAD_REQUEST', 'body: give either "file", or "spec" and "bundles"');
+    const workflow = context.runtime().workflow(workflowName(request) ?? spec.name);
+    return workflow.apply({ spec, bundles }, options);
+  });
+};

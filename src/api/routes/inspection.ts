@@ -1,0 +1,49 @@
+import { z } from 'zod';
+import { ContraflowError } from '../../errors.js';
+import type { Routes } from '../context.js';
+import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js';
+
+const limit = z.coerce.number().int().min(1).optional();
+const where = { node: z.string().optional(), reason: z.string().optional() };
+
+const historyQuery = workflowQuery.extend({ limit }).strict();
+// In the query, because a key is a device's text: it may be empty, long, or "..".
+const stateQuery = workflowQuery.extend({ key: z.string() }).strict();
+const lettersQuery = workflowQuery.extend({ ...where, limit, includeRetried: z.stringbool().optional() }).strict();
+const retryBody = z.strictObject({
+  ...where,
+  numbers: z.array(z.int().min(1)).min(1).optional(),
+  all: z.literal(true).optional(),
+});
+
+export const inspectionRoutes: Routes = (app, context) => {
+  app.get('/api/v1/history', async (request) => {
+    const { limit } = queryOf(request, historyQuery);
+    return { history: await chosenWorkflow(request, context).history({ limit }) };
+  });
+
+  app.get<{ Params: { service: string } }>('/api/v1/services/:service/state', async (request) =>
+    chosenWorkflow(request, context).state(request.params.service, queryOf(request, stateQuery).key),
+  );
+
+  app.get('/api/v1/dead-letters', async (request) => {
+    const { node, reason, limit = 100, includeRetried } = queryOf(request, lettersQuery);
+    return chosenWorkflow(request, context).deadLetters({ node, reason, limit, includeRetried });
+  });
+
+  app.get<{ Params: { number: string } }>('/api/v1/dead-letters/:number', async (request) => {
+    const { number } = request.params;
+    const filter = { numbers: [Number(number)], includeRetried: true };
+    const found = /^\d+$/.test(number) ? await chosenWorkflow(request, context).deadLetters(filter) : undefined;
+    if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
+    return found.letters[0];
+  });
+
+  app.post('/api/v1/dead-letters/retry', async (request) => {
+    const { all, ...filter } = await jsonBody(request, retryBody);
+    if (!all && Object.keys(filter).length === 0) {
+      throw new ContraflowError('BAD_REQUEST', 'body: give "numbers", "node" or "reason", or else "all": true');
+    }
+    return chosenWorkflow(request, context).retryDeadLetters(filter);
+  });
+};

@@ -1,0 +1,68 @@
+import { Argument, type Command } from 'commander';
+import { ContraflowError } from '../../errors.js';
+import type { StoredDeadLetter, WorkflowInspection } from '../../runtime/inspection-types.js';
+import { type ClientOptions, createClient, withClientOptions } from '../client.js';
+import { letterLines, listLines, retryLines } from '../dead-letter-text.js';
+import { addCommand, wholeNumber } from '../options.js';
+import { print, printJson } from '../output.js';
+
+interface LetterFlags extends ClientOptions {
+  node?: string;
+  reason?: string;
+  all?: boolean;
+  limit: number;
+}
+
+type Answer<Method extends keyof WorkflowInspection> = Awaited<ReturnType<WorkflowInspection[Method]>>;
+
+const ACTIONS = { list, show, retry };
+
+export function deadLettersCommand(program: Command): void {
+  const number = (text: string, earlier: number[] = []): number[] => [...earlier, wholeNumber(1)(text)];
+  const command = addCommand(program, 'dead-letters', 'list, show or retry what could not be processed', [
+    'dead-letters --node odometer',
+    'dead-letters show 12',
+    'dead-letters retry 12 13',
+    'dead-letters retry --all',
+  ])
+    .addArgument(new Argument('[action]', 'what to do').choices(Object.keys(ACTIONS)).default('list'))
+    .argument('[numbers...]', 'which to show or retry, as the list numbers them', number)
+    .option('--node <name>', 'only those that failed at this source, service or sink')
+    .option('--reason <reason>', 'only those with this reason')
+    .option('--all', 'list: also those that were retried; retry: every one that waits')
+    .option('--limit <n>', 'list only the newest', wholeNumber(1), 20);
+  withClientOptions(command).action((action: keyof typeof ACTIONS, numbers: number[] | undefined, flags: LetterFlags) =>
+    ACTIONS[action](numbers ?? [], flags),
+  );
+}
+
+async function list(numbers: number[], flags: LetterFlags): Promise<void> {
+  if (numbers.length > 0) throw misuse(`list takes no numbers; to see one, write: dead-letters show ${numbers[0]}`);
+  const { node, reason, limit, all: includeRetried } = flags;
+  const query = { node, reason, limit, includeRetried };
+  const answer = await createClient(flags).get<Answer<'deadLetters'>>(['dead-letters'], query);
+  if (flags.json) printJson(answer);
+  else print(listLines(answer.letters, answer.total).join('\n'));
+}
+
+async function show(numbers: number[], flags: LetterFlags): Promise<void> {
+  if (numbers.length !== 1) throw misuse('show takes one number from the list, as in: dead-letters show 12');
+  const letter = await createClient(flags).get<StoredDeadLetter>(['dead-letters', String(numbers[0])]);
+  if (flags.json) printJson(letter);
+  else print(letterLines(letter).join('\n'));
+}
+
+async function retry(numbers: number[], flags: LetterFlags): Promise<void> {
+  const { node, reason, all } = flags;
+  if (numbers.length > 0 && all) throw misuse('retry takes numbers or --all, not both');
+  if (numbers.length === 0 && !all && !node && !reason) throw misuse('retry needs numbers, --node, --reason or --all');
+  const body = { node, reason, all, numbers: numbers.length > 0 ? numbers : undefined };
+  const answer = await createClient(flags).post<Answer<'retryDeadLetters'>>(['dead-letters', 'retry'], body);
+  if (answer.left.length > 0) process.exitCode = 1;
+  if (flags.json) printJson(answer);
+  else print(retryLines(answer.retried, answer.left).join('\n'));
+}
+
+function misuse(message: string): ContraflowError {
+  return new ContraflowError('BAD_REQUEST', message);
+}

@@ -1,0 +1,41 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import type { ReplicaRange } from '../../workflow/spec.js';
+import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
+import { addCommand, nameList } from '../options.js';
+import { type CodeFlags, codeAndParams, withCodeOptions } from '../service-code.js';
+
+interface InsertFlags extends ChangeFlags, CodeFlags {
+  from: string[];
+  before?: string[];
+  share?: string;
+  replicas?: ReplicaRange | 'auto';
+}
+
+export function insertCommand(program: Command): void {
+  const command = addCommand(program, 'insert', 'add a service to a running workflow', [
+    'insert smooth ./smooth.ts --from vehicles --before odometer',
+    'insert sample ./sample.ts --from vehicles --share 30%',
+    `insert zones geofence --from vehicles --params '{"zones": {"$file": "./zones.geojson"}}'`,
+  ]).argument('<service>', 'the name of the new service');
+  withCodeOptions(command, "the service's params")
+    .requiredOption('--from <nodes>', 'the sources and services that it reads, such as a,b.late', nameList)
+    .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
+    .option('--share <percent>', 'read only this share of each input, such as 30%')
+    .option('--replicas <n>', 'a number, a range such as 1-4, or auto (the default)', replicaRange);
+  withChangeOptions(command).action(insert);
+}
+
+async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
+  const { before, share, trial } = flags;
+  const from = flags.from.map((node) => (share === undefined ? node : { node, share }));
+  const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
+  const body = { ...(await codeAndParams(file, flags)), from, before, replicas, trial };
+  await sendChange(['services', service, 'insert'], body, flags);
+}
+
+function replicaRange(text: string): ReplicaRange | 'auto' {
+  if (text === 'auto') return text;
+  const [, min, max = min] = /^(\d+)(?:(?:-|\.\.)(\d+))?$/.exec(text) ?? [];
+  if (Number(min) >= 1 && Number(min) <= Number(max)) return { min: Number(min), max: Number(max) };
+  throw new InvalidArgumentError('Give a whole number from 1, a range such as 1-4, or auto.');
+}

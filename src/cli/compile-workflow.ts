@@ -1,0 +1,20 @@
+import type { Problem } from '../errors.js';
+import { loadWorkflow } from '../runtime/load-workflow.js';
+import type { Bundle } from '../runtime/modules/bundle.js';
+import { compileService } from '../runtime/modules/compile.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+
+export interface CompiledWorkflow {
+  spec: WorkflowSpec;
+  /** By service. Built-in services have none: the runtime uses its own. */
+  bundles: Record<string, Bundle>;
+  warnings: Problem[];
+}
+
+export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
+  const { spec, warnings } = await loadWorkflow(file);
+  const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>
+    module === undefined ? [] : [compileService({ file: module }).then((bundle) => [name, bundle] as const)],
+  );
+  return { spec, bundles: Object.fromEntries(await Promise.all(compiling)), warnings };
+}

@@ -1,0 +1,45 @@
+/** Code and data are read where the command runs, because the runtime's machine may have neither. */
+import { statSync } from 'node:fs';
+import { resolve } from 'node:path';
+import type { Command } from 'commander';
+import { ContraflowError } from '../errors.js';
+import type { CodeOptions, ServiceCode } from '../runtime/change-types.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import { jsonObject } from './options.js';
+
+export interface CodeFlags extends CodeOptions {
+  use?: string;
+}
+
+export function withCodeOptions(command: Command, paramsHelp: string): Command {
+  return command
+    .argument('[file]', 'its module, TypeScript or JavaScript, or the name of a built-in service')
+    .option('--use <name>', 'a built-in service, in place of a file')
+    .option('--params <json>', paramsHelp, jsonObject)
+    .option('--no-trial', 'do not try it on recent input first');
+}
+
+export async function codeAndParams(
+  file: string | undefined,
+  { use, params }: CodeFlags,
+): Promise<ServiceCode & Pick<CodeOptions, 'params'>> {
+  return { ...(await codeOf(file, use)), params: params && (await withFilesRead(params)) };
+}
+
+async function codeOf(file: string | undefined, use: string | undefined): Promise<ServiceCode> {
+  if (file === undefined && use !== undefined) return { use };
+  if (file === undefined || use !== undefined) {
+    throw new ContraflowError('BAD_REQUEST', "Give either a module's file, or --use NAME for a built-in service");
+  }
+  if (/^[\w-]+$/.test(file) && !statSync(file, { throwIfNoEntry: false })?.isFile()) return { use: file };
+  const { compileService } = await import('../runtime/modules/compile.js');
+  return { bundle: await compileService({ file: resolve(file) }) };
+}
+
+/** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
+async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
+  const { inlineFiles } = await import('../runtime/inline-files.js');
+  const services: WorkflowSpec['services'] = { service: { from: [], params } };
+  await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });
+  return services.service.params;
+}
