@@ -22,6 +22,9 @@ it('listens on loopback, and needs the token everywhere but the probes', async (
     ['POST', '/ingest/fleet/vehicles'],
     ['POST', '/api/v1/services/counter/deploy'],
     ['POST', '/api/v1/services/counter/scale'],
+    ['POST', '/api/v1/apply'],
+    ['GET', '/api/v1/nodes/counter/tap'],
+    ['GET', '/api/v1/dead-letters'],
   ]) {
     expect(await failure(await fetch(run.url + path, { method }))).toMatch(/^401 UNAUTHORIZED .*missing/);
     const wrong = await run.request(path, { method, headers: { authorization: `Bearer ${run.token}x` } });
@@ -69,7 +72,14 @@ sinks: { out: { from: [down], type: stdout } }`,
 
   expect(await failure(await run.request('/readyz'))).toMatch(/^503 UNAVAILABLE/);
   expect(await failure(await change('scale', { replicas: 0 }))).toMatch(/^400 BAD_REQUEST body.replicas: must be/);
-  expect(await failure(await change('scale', undefined))).toMatch(/^400 BAD_REQUEST .*not JSON/);
+  expect(await failure(await change('scale', undefined))).toMatch(/^400 BAD_REQUEST body.replicas: must be/);
+  const notJson = await run.request('/api/v1/services/counter/scale', { method: 'POST', body: 'replicas=2' });
+  expect(await failure(notJson)).toMatch(/^400 BAD_REQUEST .*not JSON/);
+  expect(await failure(await change('insert', { use: 'trips' }))).toMatch(/^400 BAD_REQUEST body.from: is missing/);
+  expect(await failure(await change('shadow', { use: 'trips' }))).toMatch(/^400 BAD_REQUEST body.durationMs/);
+  const apply = (body: unknown) => run.request('/api/v1/apply', { method: 'POST', body: JSON.stringify(body) });
+  expect(await failure(await apply({}))).toMatch(/^400 .*either "file"/);
+  expect(await failure(await apply({ spec: { name: 'fleet' } }))).toMatch(/^400 .*body.spec.sources/s);
   expect(await failure(await change('scale', { replicas: 2 }, ''))).toMatch(/^40[04] .*fleet.*other/s);
   expect(await failure(await change('deploy', { use: 'a', file: '/a.ts' }))).toMatch(/^400 .*exactly one/);
   expect(await failure(await change('deploy', { use: 'a', resetstate: true }))).toMatch(/^400 .*resetstate/);

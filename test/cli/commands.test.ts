@@ -1,30 +1,25 @@
 import { expect, it } from 'vitest';
-import { cli, parseLines, startRun } from '../support/cli.js';
+import { cli, startRun } from '../support/cli.js';
 import { freePort } from '../support/scratch.js';
-import { counter, project } from './fixtures.js';
+import { counter, project, send } from './fixtures.js';
 
 it('deploys, refuses, scales and reports on a running workflow', async () => {
   const { workflow } = project(undefined, { 'v2.ts': counter(2), 'broken.ts': '// a typo follows\nconst = 1;\n' });
   const run = await startRun([workflow]);
-  const send = async () => {
-    const before = parseLines(run.output.stdout).length;
-    await run.ingest('fleet', 'vehicles', [{ vehicle: 'a' }]);
-    return run.waitFor(() => parseLines(run.output.stdout)[before]);
-  };
-  expect(await send()).toEqual({ vehicle: 'a', n: 1, version: 1 });
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 1, version: 1 });
 
   const refused = await run.cli(['deploy', 'counter', 'broken.ts']);
   expect(refused.code).toBe(1);
   expect(refused.stderr).toContain('broken.ts:2:');
   expect(refused.stderr).not.toMatch(/^\s+at /m);
-  expect(await send()).toEqual({ vehicle: 'a', n: 2, version: 1 });
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 2, version: 1 });
 
   expect((await run.cli(['deploy', 'counter', 'v2.ts', '--params', '{"depot":7}'])).stdout).toContain('is live');
-  expect(await send()).toEqual({ vehicle: 'a', n: 3, version: 2, depot: 7 });
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 3, version: 2, depot: 7 });
 
   const reset = await run.cli(['deploy', 'counter', 'counter.ts', '--reset-state', '--json']);
   expect(JSON.parse(reset.stdout)).toMatchObject({ revision: expect.any(Number), warnings: [] });
-  expect(await send()).toEqual({ vehicle: 'a', n: 1, version: 1, depot: 7 });
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 1, version: 1, depot: 7 });
 
   expect((await run.cli(['scale', 'counter', '3'])).code).toBe(0);
   expect(JSON.parse((await run.cli(['status', '--json'])).stdout)).toMatchObject({
@@ -72,6 +67,11 @@ it.each([
   [['scale', 'counter', '0'], 'a whole number from 1, or auto'],
   [['deploy', 'counter', 'v2.ts', '--params', '[1]'], 'a JSON object'],
   [['run', 'fleet.yaml', '--port', '70000'], 'from 0 to 65535'],
+  [['run', 'fleet.yaml', '--stall-timeout', '0'], 'from 1ms'],
+  [['deploy', 'counter'], 'or --use NAME'],
+  [['deploy', 'counter', 'v2.ts', '--shadow', '1m', '--dry-run'], 'cannot be used with'],
+  [['tap', 'counter', '--where', 'speed>=3'], 'field=value'],
+  [['dead-letters', 'retry'], 'needs numbers'],
   [['stauts'], 'Did you mean status?'],
 ])('explains what is wrong with %j', async (args, explanation) => {
   expect(await cli(args)).toMatchObject({ code: 1, stderr: expect.stringContaining(explanation) });
@@ -81,5 +81,6 @@ it('has an example in the help of every command', async () => {
   const listed = (await cli(['--help'])).stdout.split('Commands:')[1].matchAll(/^ {2}(?!help)([\w-]+)/gm);
   const names = [...listed].map(([, name]) => name);
   expect(names).toContain('deploy');
-  for (const name of names) expect((await cli([name, '--help'])).stdout).toContain(`Examples:\n  contraflow ${name}`);
+  const helps = await Promise.all(names.map((name) => cli([name, '--help'])));
+  for (const [index, name] of names.entries()) expect(helps[index].stdout).toContain(`Examples:\n  contraflow ${name}`);
 });

@@ -8,6 +8,7 @@ interface InsertFlags extends ChangeFlags, CodeFlags {
   from: string[];
   before?: string[];
   share?: string;
+  by?: string;
   replicas?: ReplicaRange | 'auto';
 }
 
@@ -21,13 +22,14 @@ export function insertCommand(program: Command): void {
     .requiredOption('--from <nodes>', 'the sources and services that it reads, such as a,b.late', nameList)
     .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
     .option('--share <percent>', 'read only this share of each input, such as 30%')
+    .option('--by <field>', 'the field that decides which share a record falls in (default: vehicle)')
     .option('--replicas <n>', 'a number, a range such as 1-4, or auto (the default)', replicaRange);
   withChangeOptions(command).action(insert);
 }
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
-  const { before, share, trial } = flags;
-  const from = flags.from.map((node) => (share === undefined ? node : { node, share }));
+  const { before, share, by, trial } = flags;
+  const from = flags.from.map((node) => ({ node, share, by }));
   const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
   const body = { ...(await codeAndParams(file, flags)), from, before, replicas, trial };
   await sendChange(['services', service, 'insert'], body, flags);

@@ -37,8 +37,12 @@ export function runCommand(program: Command): void {
     .option('--host <address>', 'where the API listens', DEFAULT_HOST)
     .option('--data-dir <dir>', 'where journals, state and the token are kept', DEFAULT_DATA_DIR)
     .option('--workers <n>', 'the most threads for one workflow (default: one a core)', wholeNumber(1))
-    .option('--worker-memory <mb>', 'the most heap for one worker thread, in MB', wholeNumber(32))
-    .option('--stall-timeout <duration>', 'how long a worker may be stuck before it is replaced', positiveDuration)
+    .option(
+      '--worker-memory <mb>',
+      'the most heap for one worker thread, in MB (default: half the memory, up to 4096)',
+      wholeNumber(32),
+    )
+    .option('--stall-timeout <duration>', 'how long one record may block a worker (default: 10s)', positiveDuration)
     .option('--watch', 'apply a workflow whenever its file, a module or a data file is saved')
     .addOption(logLevelOption())
     .action(run);

@@ -12,7 +12,7 @@ export function stateCommand(program: Command): void {
   withClientOptions(command).action(async (service: string, key: string, flags: ClientOptions) => {
     const state = await createClient(flags).get<KeyState>(['services', service, 'state'], { key });
     if (flags.json) printJson(state);
-    else print(stateLines(state).join('\n') || printable(`${service} holds no state for the key "${key}".`));
+    else print(stateLines(state).join('\n'));
   });
 }
 
