@@ -103,7 +103,6 @@ it('applies an edited file to the workflow of that name, exactly as its dry run 
   await send(run);
   expect(await succeeds(run, 'apply', 'fleet.yaml')).toContain('Nothing differs');
 
-  // biome-ignore lint/suspicious/noTemplateCurlyInString: a workflow's own syntax
   writeFileSync(workflow, readFileSync(workflow, 'utf8').replace('./counter.ts', './v2.ts, params: { d: "${DEPOT}" }'));
   const apply = (...flags: string[]) => cli(['apply', 'fleet.yaml', ...flags], { cwd, env: { DEPOT: 'north' } });
   const dryRun = async () => {
