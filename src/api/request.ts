@@ -5,6 +5,7 @@ import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { ContraflowError, messageOf } from '../errors.js';
 import type { WorkflowHandle } from '../runtime/handles.js';
+import { hintOf } from '../workflow/schema/values.js';
 import type { ApiContext } from './context.js';
 
 /** Holds for a body as sent, and again once it is unpacked. */
@@ -60,6 +61,9 @@ function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
   if (result.success) return result.data;
   throw new ContraflowError(
     'BAD_REQUEST',
-    result.error.issues.map(({ path, message }) => ({ message: `${[part, ...path].join('.')}: ${message}` })),
+    result.error.issues.map((issue) => ({
+      message: `${[part, ...issue.path].join('.')}: ${issue.message}`,
+      hint: hintOf(issue),
+    })),
   );
 }

@@ -107,7 +107,7 @@ it('applies an edited file to the workflow of that name, exactly as its dry run 
   const apply = (...flags: string[]) => cli(['apply', 'fleet.yaml', ...flags], { cwd, env: { DEPOT: 'north' } });
   const dryRun = async () => {
     const { stdout } = await apply('--dry-run', '--reset-state', 'counter');
-    expect(stdout).toMatch(/^service counter: version 1 -> 2.*\n {2}.*state/);
+    expect(stdout).toMatch(/^service counter: version 1 -> 2.*state of 1 key is dropped/s);
     return (/--if-revision (\d+)/.exec(stdout) as RegExpExecArray)[1];
   };
   const stale = await dryRun();

@@ -72,6 +72,7 @@ it.each([
   [['deploy', 'counter', 'v2.ts', '--shadow', '1m', '--dry-run'], 'cannot be used with'],
   [['tap', 'counter', '--where', 'speed>=3'], 'field=value'],
   [['dead-letters', 'retry'], 'needs numbers'],
+  [['insert', 'a', 'trips', '--from', 'b', '--share', '30'], '--share cannot be "30"'],
   [['stauts'], 'Did you mean status?'],
 ])('explains what is wrong with %j', async (args, explanation) => {
   expect(await cli(args)).toMatchObject({ code: 1, stderr: expect.stringContaining(explanation) });

@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError } from 'commander';
+import { ContraflowError } from '../../errors.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { addCommand, nameList } from '../options.js';
@@ -28,11 +29,23 @@ export function insertCommand(program: Command): void {
 }
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
-  const { before, share, by, trial } = flags;
-  const from = flags.from.map((node) => ({ node, share, by }));
+  const { before, trial } = flags;
+  const from = await writtenEdges(flags);
   const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
   const body = { ...(await codeAndParams(file, flags)), from, before, replicas, trial };
   await sendChange(['services', service, 'insert'], body, flags);
+}
+
+/** Checked here too, so that a mistake is reported under the name of its flag. */
+async function writtenEdges({ from, share, by }: InsertFlags): Promise<object[]> {
+  const { edge } = await import('../../workflow/schema/edges.js');
+  const { hintOf } = await import('../../workflow/schema/values.js');
+  if (by !== undefined && share === undefined) throw new ContraflowError('BAD_REQUEST', '--by needs --share');
+  const written = from.map((node) => ({ node, share, by }));
+  const [issue] = written.flatMap((each) => edge.safeParse(each).error?.issues ?? []);
+  if (!issue) return written;
+  const flag = issue.path[0] === 'node' ? 'from' : String(issue.path[0]);
+  throw new ContraflowError('BAD_REQUEST', { message: `--${flag} ${issue.message}`, hint: hintOf(issue) });
 }
 
 function replicaRange(text: string): ReplicaRange | 'auto' {
