@@ -51,7 +51,7 @@ it('lists, shows and retries dead letters', async () => {
     run.waitFor(async () => (await (await run.request('/api/v1/dead-letters')).json()).total === count);
   await run.ingest('fleet', 'vehicles', [{ vehicle: HOSTILE }, { vehicle: 'b' }, { vehicle: 'c' }]);
   await stored(3);
-  await run.request('/ingest/fleet/vehicles', { method: 'POST', body: '{"cut\u001b' });
+  await run.request('/ingest/fleet/vehicles', { method: 'POST', body: '{"fine":1}\n{"cut\u001b' });
   await stored(4);
 
   const list = await succeeds(run, 'dead-letters');
@@ -73,8 +73,9 @@ it('lists, shows and retries dead letters', async () => {
   });
   const rest = await succeeds(run, 'dead-letters', 'retry', '--all', '--reason', newest.letters[0].reason);
   expect(rest).toBe('2 dead letters sent again.\n');
-  await run.waitFor(() => parseLines(run.output.stdout).length === 3);
-  expect(parseLines(run.output.stdout).map(({ vehicle }) => vehicle)).toEqual(['b', HOSTILE, 'c']);
+  await run.waitFor(() => parseLines(run.output.stdout).length === 4);
+  const [, ...retried] = parseLines(run.output.stdout);
+  expect(retried.map(({ vehicle }) => vehicle)).toEqual(['b', HOSTILE, 'c']);
   expect((await succeeds(run, 'dead-letters', '--all')).match(/\(retried\)/g)).toHaveLength(3);
   expect((await run.request('/api/v1/dead-letters/retry', { method: 'POST' })).status).toBe(400);
 });
