@@ -37,7 +37,9 @@ export async function stackOfThread(name: string): Promise<string | undefined> {
       else if (event.method === 'Debugger.resumed') resolve();
       else if (event.method === 'Debugger.paused') {
         const frames = event.params.callFrames.map(({ location }) => location);
-        stack = frames.map((at) => `${scripts.get(at.scriptId)}:${at.lineNumber + 1}:${(at.columnNumber ?? 0) + 1}`).join('\n');
+        stack = frames
+          .map((at) => `${scripts.get(at.scriptId)}:${at.lineNumber + 1}:${(at.columnNumber ?? 0) + 1}`)
+          .join('\n');
         // A thread that is still paused can never be terminated.
         ask(params.sessionId, 'Debugger.resume');
       }
