@@ -92,3 +92,17 @@ sinks: { out: { from: [down], type: stdout } }`,
     workflows: [{ name: 'fleet', services: [{ version: '2' }] }],
   });
 });
+
+it('delivers everything, and stops, while a tap is not read', async () => {
+  const run = await startRun([project().workflow]);
+  const unread = await run.request('/api/v1/nodes/vehicles/tap');
+  expect(unread.headers.get('content-type')).toBe('application/x-ndjson');
+  // More than the sockets' buffers hold.
+  const batch = Array(20).fill({ vehicle: 'a', padding: 'x'.repeat(50_000) });
+  for (let round = 1; round <= 20; round++) {
+    await run.ingest('fleet', 'vehicles', batch);
+    await run.waitFor(() => parseLines(run.output.stdout).length === round * batch.length);
+  }
+  expect((await run.stop()).code).toBe(0);
+  await unread.body?.cancel().catch(() => {});
+});

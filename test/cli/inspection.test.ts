@@ -18,8 +18,6 @@ it('taps a node and shows the state of a key', async () => {
     tap('vehicles', '--json'),
     tap('out'),
   ]);
-  // A tap reaches the workers with the next epoch.
-  while (!all.output.stdout || !interrupted.output.stdout) await send(run);
   for (const vehicle of [7, HOSTILE, 7, 7]) await send(run, { vehicle });
 
   expect(await chosen.exited).toMatchObject({ code: 0 });
@@ -27,6 +25,7 @@ it('taps a node and shows the state of a key', async () => {
   const seen = await all.waitFor(() => parseLines(all.output.stdout).find(({ value }) => value.vehicle === HOSTILE));
   expect(seen).toEqual({ id: expect.any(String), time: expect.any(Number), value: { vehicle: HOSTILE } });
   expect(all.output.stdout).not.toMatch(RAW_CONTROL);
+  await interrupted.waitFor(() => parseLines(interrupted.output.stdout).length === 4);
   expect((await interrupted.stop('SIGINT')).code).toBe(0);
   expect(await fails(run, 'tap', 'cuonter')).toContain('Did you mean "counter"');
 
