@@ -2,6 +2,7 @@
  * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
  * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
  */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Checkpoint } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -20,11 +21,13 @@ import { type EpochInFlight, Progress, summaryOf } from './progress.js';
 import type { Death } from './worker-thread.js';
 
 const MAX_EPOCHS = 64;
+const HOLD_BACK_MS = 5;
 const CHECKPOINT_MS = 5000;
 const QUIET_CHECKPOINT_MS = 60_000;
 
 /** Tests use these to vary what must not affect results. */
 export interface Tuning {
+  /** 0 holds the input back for a moment. */
   epochSize?: () => number;
   checkpointMs?: number;
 }
@@ -175,11 +178,12 @@ export class Coordinator {
     this.options.changed.notify();
   }
 
-  private launch(): void {
+  private launch(): Promise<void> | void {
     const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
     const marks = [...this.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
     const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
+    if (size === 0) return sleep(HOLD_BACK_MS);
     const cut = this.cutter.cut(size, Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)));
     const flush = cut.last >= cut.first ? plans.flushAfter(cut.last) : undefined;
     this.messagesSinceCheckpoint += cut.messages;

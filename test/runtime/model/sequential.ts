@@ -30,13 +30,17 @@ function compare(a: number[][], b: number[][]): number {
   return at < 0 ? left.length - right.length : left[at] - right[at];
 }
 
+export const NO_WATERMARK = -8.64e15;
+
 class Memory {
   totals = new Map<string, number>();
   gathered = new Map<string, { reading: Reading; due: number }>();
   shared = 0;
-  watermark = -8.64e15;
 
-  constructor(readonly age: number) {}
+  constructor(
+    readonly age: number,
+    public watermark: number,
+  ) {}
 }
 
 export class SequentialEvaluation {
@@ -45,6 +49,7 @@ export class SequentialEvaluation {
   private graph!: ModelGraph;
   private memories = new Map<string, Memory>();
   private born = 0;
+  private watermarks: Record<string, number> = {};
 
   constructor(graph: ModelGraph) {
     this.switchTo(graph);
@@ -53,7 +58,7 @@ export class SequentialEvaluation {
   switchTo(graph: ModelGraph) {
     this.graph = graph;
     this.memories = new Map(
-      graph.services.map(({ name }) => [name, this.memories.get(name) ?? new Memory(this.born++)]),
+      graph.services.map(({ name }) => [name, this.memories.get(name) ?? new Memory(this.born++, this.markOf(name))]),
     );
     for (const sink of Object.keys(graph.sinks)) this.outputs[sink] ??= [];
   }
@@ -63,13 +68,25 @@ export class SequentialEvaluation {
   }
 
   /** Takes each source's watermark; Infinity for one that has ended. */
-  tick(watermarks: Record<string, number>) {
-    this.evaluate(new Map(), watermarks);
+  tick(watermarks: Record<string, number>, flushed: string[] = []) {
+    this.watermarks = { ...watermarks };
+    this.evaluate(new Map(), ({ name }) => (flushed.includes(name) ? Infinity : this.markOf(name)));
   }
 
-  private evaluate(produced: Map<string, Item[]>, watermarks?: Record<string, number>) {
+  /** Fires every timer of these services, and no other. */
+  flush(services: string[]) {
+    this.evaluate(new Map(), ({ name }) => (services.includes(name) ? Infinity : undefined));
+  }
+
+  /** The lowest watermark among the sources upstream. */
+  private markOf(node: string): number {
+    const service = this.graph.services.find(({ name }) => name === node);
+    if (!service) return this.watermarks[node] ?? NO_WATERMARK;
+    return Math.min(...service.from.map((name) => this.markOf(name)));
+  }
+
+  private evaluate(produced: Map<string, Item[]>, advance?: (service: ModelService) => number | undefined) {
     const depths = new Map<string, number>();
-    const marks = new Map(Object.entries(watermarks ?? {}));
     const inputOf = (from: string[]) =>
       from.flatMap((name) => produced.get(name) ?? []).sort((a, b) => compare(a.path, b.path));
     for (const service of this.graph.services) {
@@ -83,15 +100,14 @@ export class SequentialEvaluation {
           path: [...item.path, [-depth, memory.age, index]],
         })),
       );
-      if (watermarks) {
-        const watermark = Math.min(...service.from.map((name) => marks.get(name) as number));
-        marks.set(service.name, watermark);
+      const watermark = advance?.(service);
+      if (watermark !== undefined) {
+        memory.watermark = Math.max(memory.watermark, watermark);
         for (const [key, { reading, due }] of memory.gathered) {
-          if (due > watermark) continue;
+          if (due > memory.watermark) continue;
           memory.gathered.delete(key);
           output.push({ reading, time: due, path: [[depth, memory.age, due, hash52(key)]] });
         }
-        memory.watermark = Math.max(memory.watermark, watermark);
       }
       produced.set(service.name, output);
     }
