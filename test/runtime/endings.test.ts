@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, writeFileSync } from 'node:fs';
+import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
@@ -59,7 +59,8 @@ async function held(wait: string) {
     join(folder, 'count.ts'),
     `import { existsSync, writeFileSync } from 'node:fs';${counter(1, '', step)}`,
   );
-  const running = await start(folder);
+  // The watchdog must not come to the rescue.
+  const running = await start(folder, { stallMs: 600_000 });
   const open = () => writeFileSync(gate, '');
   onTestFinished(open);
   await running.send([{ vehicle: 'a' }]);
@@ -71,18 +72,15 @@ test('a stop does not wait for a change that waits for a blocked worker', async 
   const { runtime, workflow, folder, open } = await held(
     'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20)',
   );
-  const bundles = () =>
-    readdirSync(join(folder, 'data'), { recursive: true }).filter((p) => /bundles.\w+(\.json)?$/.test(`${p}`));
   const deployed = workflow.deploy('count', { file: join(folder, 'v2.ts') });
-  await until(() => bundles().length === 2);
   // Nothing shows that the change has reached the worker. If it has not, it is refused all the same.
-  await sleep(200);
+  await sleep(1500);
   const stopped = runtime.stop();
   await expect(deployed).rejects.toThrow(/is stopping\.$/);
   open();
   await stopped;
   expect((await start(folder)).service('count')?.version).toBe('1');
-}, 15_000);
+});
 
 test('a change that a stop overtakes says that it is stored', async () => {
   const { runtime, workflow, folder, open } = await held('await new Promise((done) => setTimeout(done, 20))');

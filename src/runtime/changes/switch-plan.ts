@@ -1,6 +1,7 @@
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
+import { unlessStopped } from './unless-stopped.js';
 
 /** Prepares a plan, stores it at the next position not yet handed out, and gives that once the workers run it. */
 export async function switchPlan(run: WorkflowRun, next: Omit<StoredPlan, 'seq'>): Promise<number> {
@@ -33,15 +34,4 @@ export async function switchPlan(run: WorkflowRun, next: Omit<StoredPlan, 'seq'>
   run.changed.notify();
   await run.until(() => !run.coordinator.busy, 'The change is stored, and applies from the next start.');
   return seq;
-}
-
-/** A stop waits for the change in progress, so that must not wait for a worker that may be blocked. */
-async function unlessStopped(run: WorkflowRun, work: Promise<void>): Promise<void> {
-  let ended = false;
-  void Promise.allSettled([work]).then(() => {
-    ended = true;
-    run.changed.notify();
-  });
-  await run.until(() => ended);
-  await work;
 }

@@ -4,6 +4,7 @@ import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../.
 import type { TrialReport, VersionFigures } from '../../change-types.js';
 import type { Feed, TrialSetup, VersionSetup } from '../../worker/trial-protocol.js';
 import type { WorkflowRun } from '../../workflow-run.js';
+import { unlessStopped } from '../unless-stopped.js';
 
 /** A service as the next plan has it, and what the running workflow can offer to try it on. */
 export class Candidate {
@@ -51,13 +52,16 @@ export class Candidate {
   recent(): Promise<Feed[]> {
     const { probes } = this.run;
     return Promise.all(
-      this.edges.map(async (edge) => ({ edge, batches: await probes.recent(edge.from, edge.output) })),
+      this.edges.map(async (edge) => ({
+        edge,
+        batches: await unlessStopped(this.run, probes.recent(edge.from, edge.output)),
+      })),
     );
   }
 
   async copyState(keys: string[], others: number): Promise<Uint8Array[]> {
     const old = this.previous.deployments[this.service];
-    return old?.keyed ? this.run.probes.copyState(old.table, keys, others) : [];
+    return old?.keyed ? unlessStopped(this.run, this.run.probes.copyState(old.table, keys, others)) : [];
   }
 
   emptyReport(): TrialReport {
