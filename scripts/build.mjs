@@ -23,7 +23,11 @@ await Promise.all([
   }),
   build({
     ...common,
-    entryPoints: { worker: 'src/worker.ts', 'checkpoint-thread': 'src/storage/checkpoint-thread.ts' },
+    entryPoints: {
+      worker: 'src/worker.ts',
+      'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
+      'checkpoint-check': 'src/storage/checkpoint-check.ts',
+    },
     format: 'cjs',
     outExtension: { '.js': '.cjs' },
     external: ['lmdb', 'msgpackr'],

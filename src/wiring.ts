@@ -14,6 +14,9 @@ export { ContraflowError, type ErrorCode, type Place, type Problem } from './err
 export { type CheckedWorkflow, checkWorkflow } from './runtime/check-workflow.js';
 export type * from './runtime/handles.js';
 export { loadWorkflow } from './runtime/load-workflow.js';
+export type { BackupInfo } from './storage/backup/archive.js';
+export { type Restored, type RestoreOptions, restoreBackup } from './storage/backup/restore.js';
+export { backupStopped } from './storage/backup/stopped.js';
 export type * from './workflow/spec.js';
 
 const connectors: Connectors = {

@@ -8,6 +8,7 @@ import type { ApiContext, Routes } from './context.js';
 import { sendError } from './error-reply.js';
 import { readableJson } from './readable-json.js';
 import { BODY_LIMIT } from './request.js';
+import { backupRoutes } from './routes/backup.js';
 import { changeRoutes } from './routes/changes.js';
 import { healthRoutes } from './routes/health.js';
 import { ingestRoutes } from './routes/ingest.js';
@@ -15,7 +16,15 @@ import { inspectionRoutes } from './routes/inspection.js';
 import { statusRoutes } from './routes/status.js';
 import { tapRoutes } from './routes/tap.js';
 
-const ROUTES: Routes[] = [healthRoutes, statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes];
+const ROUTES: Routes[] = [
+  healthRoutes,
+  statusRoutes,
+  ingestRoutes,
+  changeRoutes,
+  inspectionRoutes,
+  tapRoutes,
+  backupRoutes,
+];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {

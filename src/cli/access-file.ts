@@ -2,6 +2,7 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ContraflowError } from '../errors.js';
+import { checkFormat } from '../storage/failures.js';
 
 export interface Access {
   /** Absent once the runtime has stopped. */
@@ -10,12 +11,15 @@ export interface Access {
   token?: string;
 }
 
+const FORMAT = 1;
+
 export const accessFile = (dataDir: string): string => join(dataDir, 'api.json');
 
 export function readAccess(dataDir: string): Access {
   const file = accessFile(dataDir);
   try {
-    const { url, token } = JSON.parse(readFileSync(file, 'utf8'));
+    const { format = FORMAT, url, token } = JSON.parse(readFileSync(file, 'utf8'));
+    checkFormat(file, format, FORMAT);
     return { url: typeof url === 'string' ? url : undefined, token: typeof token === 'string' ? token : undefined };
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
@@ -34,7 +38,7 @@ export function writeAccess(dataDir: string, access: Access): void {
   const draft = `${accessFile(dataDir)}.new`;
   // The mode applies only to a file that is created.
   rmSync(draft, { force: true });
-  writeFileSync(draft, `${JSON.stringify(access, null, 2)}\n`, { mode: 0o600, flush: true });
+  writeFileSync(draft, `${JSON.stringify({ format: FORMAT, ...access }, null, 2)}\n`, { mode: 0o600, flush: true });
   renameSync(draft, accessFile(dataDir));
 }
 

@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { ContraflowError } from '../errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
-import { call, stream } from './http.js';
+import { call, download, stream } from './http.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';
 
 // Only a read has a limit. A change waits for its turn, its trial and slow records, and a stream has no end.
@@ -24,6 +24,7 @@ export interface Client {
   post<T>(path: string[], body: unknown): Promise<T>;
   /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
   stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>>;
+  download(path: string[]): Promise<AsyncIterable<Buffer>>;
 }
 
 export function withClientOptions(command: Command): Command {
@@ -48,6 +49,7 @@ export function createClient(options: ClientOptions): Client {
   return {
     get: (path, query) => call({ url: urlOf(path, query), token, signal: AbortSignal.timeout(READ_TIMEOUT_MS) }),
     post: (path, body) => call({ url: urlOf(path), token, body }),
+    download: (path) => download({ url: urlOf(path), token, body: {} }),
     stream: (path, query) => stream({ url: urlOf(path, query), token }),
   };
 }

@@ -26,6 +26,21 @@ export async function stream<T>(request: Request): Promise<AsyncIterable<T>> {
   throw notARuntime(request, response);
 }
 
+export async function download(request: Request): Promise<AsyncIterable<Buffer>> {
+  const response = await send(request);
+  if (response.headers['content-type'] === 'application/octet-stream') return bytesOf(request, response);
+  await answerOf(request, response);
+  throw notARuntime(request, response);
+}
+
+async function* bytesOf({ url }: Request, response: IncomingMessage): AsyncIterable<Buffer> {
+  try {
+    yield* response;
+  } catch {
+    throw new ContraflowError('UNREACHABLE', `The answer from ${url.origin} broke off; see the runtime's log`);
+  }
+}
+
 // Not fetch: it is slower to load, gives up after five minutes, and refuses some ports that a runtime may be given.
 async function send(request: Request): Promise<IncomingMessage> {
   const { url, token, body, signal } = request;

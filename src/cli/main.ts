@@ -5,6 +5,7 @@ import { Command } from 'commander';
 import { ContraflowError } from '../errors.js';
 import { packageFile } from '../package-root.js';
 import { applyCommand } from './commands/apply.js';
+import { backupCommand } from './commands/backup.js';
 import { checkCommand } from './commands/check.js';
 import { deadLettersCommand } from './commands/dead-letters.js';
 import { demoCommand } from './commands/demo.js';
@@ -14,6 +15,7 @@ import { insertCommand } from './commands/insert.js';
 import { promoteCommand } from './commands/promote.js';
 import { publishCommand } from './commands/publish.js';
 import { removeCommand } from './commands/remove.js';
+import { restoreCommand } from './commands/restore.js';
 import { rollbackCommand } from './commands/rollback.js';
 import { runCommand } from './commands/run.js';
 import { scaleCommand } from './commands/scale.js';
@@ -38,6 +40,8 @@ const COMMANDS = [
   tapCommand,
   stateCommand,
   deadLettersCommand,
+  backupCommand,
+  restoreCommand,
   publishCommand,
 ];
 

@@ -1,5 +1,7 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
+import type { Readable } from 'node:stream';
+import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
@@ -41,6 +43,10 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   source(name: string): SourceSpec;
   /** Feeds an HTTP source. Resolves once the messages are on disk. */
   ingest(source: string, messages: RawMessage[]): Promise<void>;
+  /** Saves all that was acknowledged before the call, while the workflow runs on. */
+  backup(file: string): Promise<BackupInfo>;
+  /** The bytes of such a file. Read the stream to its end, or destroy it. */
+  backupStream(): Promise<Readable>;
 }
 
 export interface RuntimeStatus {

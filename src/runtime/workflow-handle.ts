@@ -1,3 +1,7 @@
+import type { Readable } from 'node:stream';
+import { messageOf } from '../errors.js';
+import type { BackupInfo } from '../storage/backup/archive.js';
+import { backupStream, saveBackup } from '../storage/backup/save.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { Editor } from './changes/editor.js';
@@ -20,6 +24,16 @@ export class LiveWorkflow extends Editor implements WorkflowHandle {
 
   status(): WorkflowStatus {
     return this.run.status();
+  }
+
+  backup(file: string): Promise<BackupInfo> {
+    return saveBackup(file, () => this.backupStream());
+  }
+
+  async backupStream(): Promise<Readable> {
+    const { run } = this;
+    const stream = await run.exclusively(() => backupStream(run.environment.directory, run.name));
+    return stream.on('error', (error) => run.log.error({ problem: messageOf(error) }, 'A backup failed'));
   }
 
   source(name: string): SourceSpec {

@@ -1,5 +1,6 @@
 import { ContraflowError, messageOf } from '../errors.js';
 import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
+import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
@@ -20,6 +21,7 @@ import { measure, shapeOf } from './measurements.js';
 import { PlanLog, type StoredPlan } from './plan-log.js';
 import type { Scaler } from './scaling.js';
 import { StatusBoard } from './status.js';
+import { checkStoredParts } from './stored-parts.js';
 import { Supervisor } from './supervisor.js';
 import { AutoRollback } from './watchdog/auto-rollback.js';
 import type { WorkerLimits } from './watchdog/stall-watch.js';
@@ -71,7 +73,7 @@ export class WorkflowRun {
 
   constructor(
     readonly name: string,
-    private readonly environment: RunEnvironment,
+    readonly environment: RunEnvironment,
   ) {
     this.log = environment.log.child({ workflow: name });
     this.finished = new Promise((resolve, reject) => {
@@ -108,6 +110,7 @@ export class WorkflowRun {
       checkpoints.latest(),
       openingPlan(spec, folder, this.plans.last, this.shelf, this.log),
     ]);
+    await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
     for (const { plan } of this.plans.stored) await this.outlets.open(plan);
     if (opening) {
       await this.makeRoomFor(opening.plan);

@@ -1,14 +1,17 @@
 /**
  * One workflow's checkpoint in LMDB. Every call blocks, so it runs only in the checkpoint thread.
  * A row's key is ROW, table f64 big-endian, group u8, PLAIN or HASHED, then the key or its SHA-256.
+ * Every value ends in a checksum of its key and itself. The head holds their sum, which shows a lost or stale row.
  */
 import { createHash } from 'node:crypto';
-import { statSync } from 'node:fs';
-import { open, type RootDatabase } from 'lmdb';
+import { crc32 } from 'node:zlib';
+import { ABORT, open, type RootDatabase } from 'lmdb';
+import { type ContraflowError, messageOf } from '../errors.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
-import { checkFormat, damaged } from './failures.js';
+import { checkFormat, damaged, storageFailure } from './failures.js';
 
+/** It also covers the summary, the state rows and their packed values. */
 const FORMAT = 1;
 const LATEST = Buffer.from([1]);
 const ROW = 2;
@@ -18,8 +21,26 @@ const KEY_START = 11;
 const LONGEST_PLAIN_KEY = 400;
 const PAST_EVERY_GROUP = 255;
 const PAST_EVERY_TABLE = Buffer.from([ROW + 1]);
-const META_PAGES = 2;
 const DELETE_BATCH = 2000;
+/** Format u32, seq f64, sum u32. The summary follows. */
+const HEAD = 16;
+const CHECKSUM = 4;
+const EVERY_GROUP = Array.from({ length: PAST_EVERY_GROUP }, (_, group) => group);
+const LMDB_DAMAGE = /MDB_(CORRUPTED|INVALID|PAGE_NOTFOUND|VERSION_MISMATCH|INCOMPATIBLE|CURSOR_FULL|BAD_TXN)/;
+
+export function databaseFailure(path: string, error: unknown): ContraflowError {
+  const cause = messageOf(error);
+  return LMDB_DAMAGE.test(cause) ? damaged(path, cause) : storageFailure(path, error);
+}
+
+const checksumIn = (stored: Buffer): number => stored.readUInt32LE(stored.length - CHECKSUM);
+
+function sealed(key: Buffer, content: Buffer): Buffer {
+  const stored = Buffer.allocUnsafe(content.length + CHECKSUM);
+  stored.set(content);
+  stored.writeUInt32LE(crc32(content, crc32(key)), content.length);
+  return stored;
+}
 
 function prefix(table: number, group: number): Buffer {
   const bytes = Buffer.alloc(KEY_START - 1, ROW);
@@ -30,48 +51,70 @@ function prefix(table: number, group: number): Buffer {
 
 export class CheckpointDatabase {
   private readonly db: RootDatabase<Buffer, Buffer>;
+  /** Of the checksums of all rows, during a commit. */
+  private sum = 0;
 
   constructor(private readonly path: string) {
     // Overlapping sync would return from a commit before it is on disk.
     this.db = open({ path, noSubdir: true, encoding: 'binary', keyEncoding: 'binary', overlappingSync: false });
-    // Touching a mapped page past the end of the file would kill the whole process.
-    const stats = this.db.getStats() as Record<string, number>;
-    const pagesInUse = META_PAGES + stats.treeBranchPageCount + stats.treeLeafPageCount + stats.overflowPages;
-    if (statSync(path).size < pagesInUse * stats.pageSize) {
-      void this.db.close();
-      throw damaged(path, 'it is cut short');
-    }
   }
 
   latest(): Checkpoint | undefined {
-    const stored = this.db.get(LATEST);
-    if (!stored) return undefined;
-    if (stored.length < 12) throw damaged(this.path, 'its summary is cut short');
-    checkFormat(this.path, stored.readUInt32LE(0), FORMAT);
-    return { seq: stored.readDoubleLE(4), summary: stored.toString('utf8', 12) };
+    const head = this.head();
+    return head && { seq: head.readDoubleLE(4), summary: head.toString('utf8', HEAD) };
   }
 
   rows(table: number, groups: number[]): Uint8Array {
     const out = new ByteWriter();
     for (const group of new Set(groups)) {
-      for (const { value } of this.db.getRange({ start: prefix(table, group), end: prefix(table, group + 1) })) {
-        const at = out.claim(value.length);
-        out.buffer.set(value, at);
+      for (const { key, value } of this.db.getRange({ start: prefix(table, group), end: prefix(table, group + 1) })) {
+        const row = this.unsealed(key, value);
+        const at = out.claim(row.length);
+        out.buffer.set(row, at);
       }
     }
     return out.bytes();
   }
 
+  /** The whole checkpoint, as the one commit that would make it. */
+  dump(): CheckpointChanges | undefined {
+    const latest = this.latest();
+    const tables = this.tables();
+    return (
+      latest && { ...latest, tables, changes: tables.map((table) => ({ table, rows: this.rows(table, EVERY_GROUP) })) }
+    );
+  }
+
+  /** Reads every row, and tries a write, which reads the list of free pages. It changes nothing. */
+  verify(): void {
+    const head = this.head();
+    let sum = 0;
+    let entries = head ? 1 : 0;
+    for (const { key, value } of this.db.getRange({ start: Buffer.from([ROW]) })) {
+      this.unsealed(key, value);
+      sum = (sum + checksumIn(value)) >>> 0;
+      entries++;
+    }
+    const { entryCount } = this.db.getStats() as { entryCount: number };
+    if (sum !== (head?.readUInt32LE(12) ?? 0) || entries !== entryCount) throw damaged(this.path, 'rows are missing');
+    this.db.transactionSync(() => {
+      this.db.putSync(LATEST, LATEST);
+      return ABORT;
+    });
+  }
+
   commit({ seq, summary, changes, tables }: CheckpointChanges): void {
-    const latest = Buffer.concat([Buffer.alloc(12), Buffer.from(summary)]);
-    latest.writeUInt32LE(FORMAT, 0);
-    latest.writeDoubleLE(seq, 4);
+    this.sum = this.head()?.readUInt32LE(12) ?? 0;
+    const head = Buffer.concat([Buffer.alloc(HEAD), Buffer.from(summary)]);
+    head.writeUInt32LE(FORMAT, 0);
+    head.writeDoubleLE(seq, 4);
     const kept = new Set(tables);
     // Unlike `transaction`, this rolls back when the callback throws.
     this.db.transactionSync(() => {
       for (const { table, rows } of changes) if (kept.has(table)) this.apply(table, asBuffer(rows));
       for (const table of this.tables()) if (!kept.has(table)) this.drop(table);
-      this.db.putSync(LATEST, latest);
+      head.writeUInt32LE(this.sum, 12);
+      this.db.putSync(LATEST, sealed(LATEST, head));
     });
   }
 
@@ -94,10 +137,39 @@ export class CheckpointDatabase {
       scratch.set(stored, KEY_START);
       const key = scratch.subarray(0, KEY_START + stored.length);
       rows[at + 1] = 0; // No longer unsaved.
-      if (end === keyEnd + 4) this.db.removeSync(key);
-      else this.db.putSync(key, rows.subarray(at, end));
+      if (end === keyEnd + 4) this.remove(key);
+      else this.put(key, sealed(key, rows.subarray(at, end)));
       at = end;
     }
+  }
+
+  private put(key: Buffer, stored: Buffer): void {
+    this.sum = (this.sum - this.checksumAt(key) + checksumIn(stored)) >>> 0;
+    this.db.putSync(key, stored);
+  }
+
+  private remove(key: Buffer): void {
+    this.sum = (this.sum - this.checksumAt(key)) >>> 0;
+    this.db.removeSync(key);
+  }
+
+  private checksumAt(key: Buffer): number {
+    const stored = this.db.getBinaryFast(key);
+    return stored ? checksumIn(stored) : 0;
+  }
+
+  private unsealed(key: Buffer, stored: Buffer): Buffer {
+    const content = stored.subarray(0, -CHECKSUM);
+    if (content.length > 0 && crc32(content, crc32(key)) === checksumIn(stored)) return content;
+    throw damaged(this.path, 'a stored value fails its checksum');
+  }
+
+  private head(): Buffer | undefined {
+    const stored = this.db.get(LATEST);
+    if (!stored) return undefined;
+    if (stored.length < HEAD) throw damaged(this.path, 'its summary is cut short');
+    checkFormat(this.path, stored.readUInt32LE(0), FORMAT);
+    return this.unsealed(LATEST, stored);
   }
 
   private tables(): number[] {
@@ -116,7 +188,7 @@ export class CheckpointDatabase {
     for (;;) {
       const keys = Array.from(this.db.getKeys({ ...range }), (key) => Buffer.from(key));
       if (keys.length === 0) return;
-      for (const key of keys) this.db.removeSync(key);
+      for (const key of keys) this.remove(key);
     }
   }
 }

@@ -5,6 +5,7 @@ export type CheckpointCall =
   | { type: 'latest' }
   | { type: 'rows'; table: number; groups: number[] }
   | { type: 'commit'; changes: CheckpointChanges }
+  | { type: 'dump' }
   | { type: 'close' };
 
 export interface CheckpointRequest {

@@ -1,20 +1,25 @@
 /** The entry point of the thread that holds every workflow's checkpoint database. */
+import { chmodSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { parentPort } from 'node:worker_threads';
-import { messageOf } from '../errors.js';
-import { CheckpointDatabase } from './checkpoint-database.js';
+import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
 import type { CheckpointReply, CheckpointRequest } from './checkpoint-protocol.js';
+import { vetCheckpoint } from './checkpoint-vetting.js';
 import { disk } from './disk.js';
-import { damaged, storageFailure } from './failures.js';
 
-const LMDB_DAMAGE = /MDB_(CORRUPTED|INVALID|PAGE_NOTFOUND|VERSION_MISMATCH)/;
 const databases = new Map<string, CheckpointDatabase>();
 
 async function databaseAt(path: string): Promise<CheckpointDatabase> {
   let database = databases.get(path);
   if (!database) {
+    const size = statSync(path, { throwIfNoEntry: false })?.size;
+    if (size) await vetCheckpoint(path, size);
     database = new CheckpointDatabase(path);
     databases.set(path, database);
+    if (!size) chmodSync(path, 0o600);
+    // LMDB does not sync a file that it creates, and an empty one beside a plan counts as damage.
+    const file = await disk.open(path, 'r+');
+    await file.sync().finally(() => file.close());
     await disk.syncFolder(dirname(path));
   }
   return database;
@@ -27,10 +32,9 @@ async function perform({ path, call }: CheckpointRequest): Promise<unknown> {
     return database?.close();
   }
   const database = await databaseAt(path);
-  // Whatever the call, this refuses a newer format.
-  const latest = database.latest();
   if (call.type === 'rows') return database.rows(call.table, call.groups);
-  return call.type === 'commit' ? database.commit(call.changes) : latest;
+  if (call.type === 'dump') return database.dump();
+  return call.type === 'commit' ? database.commit(call.changes) : database.latest();
 }
 
 async function answer(request: CheckpointRequest): Promise<void> {
@@ -40,8 +44,7 @@ async function answer(request: CheckpointRequest): Promise<void> {
     const transfer = result instanceof Uint8Array ? [result.buffer as ArrayBuffer] : [];
     parentPort?.postMessage({ id, result } satisfies CheckpointReply, transfer);
   } catch (error) {
-    const cause = messageOf(error);
-    const { code, problems } = LMDB_DAMAGE.test(cause) ? damaged(path, cause) : storageFailure(path, error);
+    const { code, problems } = databaseFailure(path, error);
     parentPort?.postMessage({ id, failure: { code, problems } } satisfies CheckpointReply);
   }
 }

@@ -1,4 +1,5 @@
 /** What the runtime asks of one workflow's folder on disk. */
+import type { Snapshot } from './backup/snapshot.js';
 import type { EntryKind, RawMessage } from './entries.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
 
@@ -98,6 +99,8 @@ export interface DataDirectory {
   readonly instanceId: string;
   /** `onFailure` is told of a write that failed in the background. Nothing after it counts as synced. */
   workflow(name: string, onFailure: (error: Error) => void): Promise<WorkflowStorage>;
+  /** A workflow's files as of now, whether it is open or not. No plan may be stored or pruned meanwhile. */
+  snapshot(name: string): Promise<Snapshot>;
   /** Gives up the lock. */
   close(): Promise<void>;
 }

@@ -1,13 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import { join, resolve } from 'node:path';
 import { ContraflowError } from '../errors.js';
+import { type Snapshot, takeSnapshot } from './backup/snapshot.js';
 import { CheckpointThread } from './checkpoints.js';
-import type { DataDirectory, WorkflowStorage } from './contracts.js';
+import type { CheckpointChanges, DataDirectory, WorkflowStorage } from './contracts.js';
 import { lockDirectory, type Unlock } from './directory-lock.js';
 import { disk, writeAtomically } from './disk.js';
 import { encodeDocument, readDocument } from './documents.js';
 import { alreadyClosed, damaged, storageFailure } from './failures.js';
-import { toFileName } from './file-names.js';
+import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, workflowPath } from './layout.js';
 import { finishAll, TaskQueue } from './task-queue.js';
 import { WorkflowFolder } from './workflow-folder.js';
 
@@ -20,7 +21,7 @@ export async function openDataDirectory(path: string): Promise<DataDirectory> {
     // A folder that holds other things keeps its mode; what is written inside is private anyway.
     if ((await disk.list(folder)).length === 0) await disk.makePrivate(folder).catch(ignoreIfNotOwner);
     unlock = await lockDirectory(folder);
-    return new LockedDirectory(folder, await loadInstanceId(join(folder, 'instance.json')), unlock);
+    return new LockedDirectory(folder, await loadInstanceId(join(folder, INSTANCE_FILE)), unlock);
   } catch (error) {
     await unlock?.();
     throw storageFailure(folder, error);
@@ -65,13 +66,27 @@ class LockedDirectory implements DataDirectory {
         throw new ContraflowError('DATA_DIR_IN_USE', `A workflow named "${name}" is already open in ${this.path}`);
       }
       await Promise.allSettled([earlier?.closing]);
-      const workflow = await WorkflowFolder.open(
-        join(this.path, 'workflows', toFileName(name)),
-        this.thread,
-        onFailure,
-      );
+      const folder = workflowPath(this.path, name);
+      await checkLayout(folder);
+      const workflow = await WorkflowFolder.open(folder, this.thread, onFailure);
       this.workflows.set(name, workflow);
       return workflow;
+    });
+  }
+
+  snapshot(name: string): Promise<Snapshot> {
+    if (this.closing) return Promise.reject(alreadyClosed(this.path));
+    const folder = workflowPath(this.path, name);
+    const path = join(folder, CHECKPOINT_FILE);
+    return this.queue.run(async () => {
+      await checkLayout(folder);
+      try {
+        return await takeSnapshot(folder, () =>
+          this.thread.call<CheckpointChanges | undefined>(path, { type: 'dump' }),
+        );
+      } finally {
+        if (!this.workflows.has(name)) await this.thread.call(path, { type: 'close' });
+      }
     });
   }
 

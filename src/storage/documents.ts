@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { crc32 } from 'node:zlib';
 import type { DocumentStore } from './contracts.js';
 import { disk, isMissing, prepareFolder, writeAtomically } from './disk.js';
 import { checkFormat, damaged } from './failures.js';
@@ -11,26 +12,39 @@ const SUFFIX = '.json';
 interface Envelope<T> {
   format: number;
   name: string;
+  checksum: number;
   document: T;
 }
 
+const checksumOf = (name: string, document: unknown): number => crc32(JSON.stringify([name, document]));
+
 export async function readDocument<T>(path: string): Promise<Envelope<T> | undefined> {
-  let envelope: Envelope<T> | null;
   try {
-    envelope = JSON.parse((await disk.readAll(path)).toString());
+    return decodeDocument<T>(path, await disk.readAll(path));
   } catch (error) {
     if (isMissing(error)) return undefined;
+    throw error;
+  }
+}
+
+export function decodeDocument<T>(path: string, bytes: Buffer): Envelope<T> {
+  let envelope: Envelope<T> | null;
+  try {
+    envelope = JSON.parse(bytes.toString());
+  } catch {
     // The parser's message quotes the text, which can hold credentials.
-    throw error instanceof SyntaxError ? damaged(path, 'it is not valid JSON') : error;
+    throw damaged(path, 'it is not valid JSON');
   }
   if (typeof envelope?.format !== 'number') throw damaged(path, 'it has no format number');
   checkFormat(path, envelope.format, FORMAT);
   if (envelope.document === undefined) throw damaged(path, 'it holds no document');
+  if (envelope.checksum !== checksumOf(envelope.name, envelope.document)) throw damaged(path, 'it fails its checksum');
   return envelope;
 }
 
-export function encodeDocument(name: string, document: unknown): Buffer {
-  return Buffer.from(`${JSON.stringify({ format: FORMAT, name, document: document ?? null })}\n`);
+export function encodeDocument(name: string, content: unknown): Buffer {
+  const document = content ?? null;
+  return Buffer.from(`${JSON.stringify({ format: FORMAT, name, checksum: checksumOf(name, document), document })}\n`);
 }
 
 /** One JSON file for each document. */

@@ -4,7 +4,7 @@ export function damaged(file: string, what: string): ContraflowError {
   return new ContraflowError('STORAGE_CORRUPT', {
     place: { file },
     message: `is damaged: ${what}`,
-    hint: 'Nothing was deleted. Restore the data directory from a copy, or move it aside to start empty.',
+    hint: "Nothing was deleted. Move the workflow's folder aside, then run `contraflow restore` on a backup, or start empty.",
   });
 }
 

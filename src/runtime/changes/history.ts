@@ -10,23 +10,29 @@ const MAX_REASON_LENGTH = 2000;
 /** The latest changes, applied or refused. No result depends on it, so its faults never stop a workflow. */
 export class History {
   private constructor(
-    private readonly documents: DocumentStore,
+    /** Left out if the stored history cannot be read, so that it is not overwritten. */
+    private readonly documents: DocumentStore | undefined,
     private entries: HistoryEntry[],
     private readonly log: Logger,
   ) {}
 
   static async open({ plans }: WorkflowStorage, log: Logger = silentLogger): Promise<History> {
-    const stored = await plans.get<HistoryEntry[]>(DOCUMENT).catch((error) => {
-      log.warn({ problem: messageOf(error) }, 'The history cannot be read, and starts afresh');
-    });
-    return new History(plans, Array.isArray(stored) ? stored : [], log);
+    try {
+      return new History(plans, (await plans.get<HistoryEntry[]>(DOCUMENT)) ?? [], log);
+    } catch (error) {
+      log.warn(
+        { problem: messageOf(error) },
+        'No history is saved until this file is moved aside and the workflow restarted',
+      );
+      return new History(undefined, [], log);
+    }
   }
 
   add(entry: Omit<HistoryEntry, 'at'>): void {
     const reason = entry.reason?.slice(0, MAX_REASON_LENGTH);
     this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
     this.documents
-      .put(DOCUMENT, this.entries)
+      ?.put(DOCUMENT, this.entries)
       .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
   }
 

@@ -1,4 +1,3 @@
-import { ContraflowError } from '../../errors.js';
 import type { Checkpoint, Journal } from '../../storage/contracts.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
 import { summaryOf } from '../coordinator/progress.js';
@@ -22,10 +21,6 @@ export async function readJournalTail(journal: Journal, checkpoint: Checkpoint |
     arrived: new Map(Object.entries(totals).map(([id, tally]) => [Number(id), tally.in])),
   };
   let next = (checkpoint?.seq ?? 0) + 1;
-  if (next - 1 > journal.synced) {
-    const message = `the journal ends at entry ${journal.synced}, but the checkpoint is at entry ${next - 1}`;
-    throw new ContraflowError('STORAGE_CORRUPT', { message, hint: 'Restore the data directory from a backup.' });
-  }
   while (next <= journal.synced) {
     const { bytes, count } = await journal.read(next);
     for (const entry = new EntryCursor(bytes); entry.next(); ) {

@@ -13,7 +13,8 @@ function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
   return [...Object.entries(spec.sinks).map(([name, sink]) => ({ id: ids[name], name, spec: sink })), ...retiredSinks];
 }
 
-const outboxName = ({ id, name }: PlannedSink): string => `${name}-${id}`;
+export const DEAD_LETTER_OUTBOX = '$dead-letters';
+export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): string => `${name}-${id}`;
 
 /** A workflow's outboxes, and the delivery of each. A removed sink goes on until it has delivered what it was given. */
 export class Outlets {
@@ -27,7 +28,7 @@ export class Outlets {
   ) {}
 
   async open(plan: Plan): Promise<void> {
-    this.outboxes.set(DEAD_LETTERS, await this.storage.outbox('$dead-letters'));
+    this.outboxes.set(DEAD_LETTERS, await this.storage.outbox(DEAD_LETTER_OUTBOX));
     for (const sink of sinksOf(plan)) this.outboxes.set(sink.id, await this.storage.outbox(outboxName(sink)));
   }
 
