@@ -1,4 +1,4 @@
-/** 500 deploys of a service that leaks a timer, a listener and a megabyte with each version. */
+/** 500 deploys of a service that leaks a timer, a listener and a megabyte with each version. Every tenth has a trial. */
 import assert from 'node:assert/strict';
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -44,7 +44,7 @@ const workflow = runtime.workflow();
 const main: Record<string, number>[] = [];
 for (let version = 1; version <= DEPLOYS; version++) {
   writeFileSync(join(folder, 'count.ts'), leaky(version));
-  await workflow.deploy('count', { file: join(folder, 'count.ts') });
+  await workflow.deploy('count', { file: join(folder, 'count.ts') }, { trial: version % 10 === 0 });
   await workflow.ingest('in', [{ payload: '{"vehicle":"bus"}' }]);
   await until(() => workflow.status().sinks[0].out === version, 'the new version to answer');
   const { heapUsed, rss } = process.memoryUsage();
