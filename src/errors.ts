@@ -5,6 +5,7 @@ export const errorCatalogue = {
   CHANGE_REFUSED: { status: 409, meaning: 'A live change would do harm; the running plan stays.' },
   NOT_FOUND: { status: 404, meaning: 'No workflow, node, key or route has that name.' },
   BAD_REQUEST: { status: 400, meaning: 'A command or request is malformed.' },
+  TOO_LARGE: { status: 413, meaning: 'A request is past a limit on its size.' },
   UNAUTHORIZED: { status: 401, meaning: 'The token is missing or wrong.' },
   UNREACHABLE: { status: 502, meaning: 'No runtime or broker answers at that address.' },
   UNAVAILABLE: { status: 503, meaning: 'The workflow is starting, stopping or full; try again.' },

@@ -1,17 +1,22 @@
 import type { FastifyReply } from 'fastify';
 import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../errors.js';
+import { inMib, MAX_BODY_BYTES } from '../limits.js';
 import type { Logger } from '../telemetry/logger.js';
 
 export interface ErrorBody {
   error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
-export function sendError(reply: FastifyReply, error: unknown, log: Logger): void {
+export function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {
+  const isTooLarge = (thrown as { code?: string } | undefined)?.code === 'FST_ERR_CTP_BODY_TOO_LARGE';
+  const error = isTooLarge
+    ? new ContraflowError('TOO_LARGE', `The body is larger than the limit of ${inMib(MAX_BODY_BYTES)}`)
+    : thrown;
   const message = messageOf(error);
   const send = (status: number, code: ErrorCode, problems: Problem[] = [{ message }]): void => {
     reply.code(status).send({ error: { code, message, problems } } satisfies ErrorBody);
   };
-  // Fastify's own refusals, such as a body that is too large, carry their status.
+  // Fastify's own refusals, such as of a malformed URL, carry their status.
   const status = (error as { statusCode?: number } | undefined)?.statusCode ?? 500;
   if (error instanceof ContraflowError) {
     if (error.code === 'UNAVAILABLE') reply.header('retry-after', '1');

@@ -1,15 +1,14 @@
 /** Bodies arrive as bytes whatever their content type, so that a plain `curl -d` works on every route. */
+
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { ContraflowError, messageOf } from '../errors.js';
+import { inMib, MAX_BODY_BYTES } from '../limits.js';
 import type { WorkflowHandle } from '../runtime/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
 import type { ApiContext } from './context.js';
-
-/** Holds for a body as sent, and again once it is unpacked. */
-export const BODY_LIMIT = 32 * 1024 * 1024;
 
 export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
   const body = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
@@ -20,12 +19,12 @@ export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
   const looksGzipped = body[0] === 0x1f && body[1] === 0x8b && body[2] === 0x08;
   if (encoding === 'identity' && !looksGzipped) return body;
   try {
-    return await promisify(gunzip)(body, { maxOutputLength: BODY_LIMIT });
+    return await promisify(gunzip)(body, { maxOutputLength: MAX_BODY_BYTES });
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code !== 'ERR_BUFFER_TOO_LARGE') {
       throw new ContraflowError('BAD_REQUEST', `The body is not valid gzip: ${messageOf(error)}`);
     }
-    throw Object.assign(new Error(`The body unpacks to more than ${BODY_LIMIT / 2 ** 20} MiB`), { statusCode: 413 });
+    throw new ContraflowError('TOO_LARGE', `The body unpacks to more than the limit of ${inMib(MAX_BODY_BYTES)}`);
   }
 }
 

@@ -1,13 +1,13 @@
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { type FastifyInstance, fastify } from 'fastify';
 import { ContraflowError, messageOf } from '../errors.js';
+import { MAX_BODY_BYTES } from '../limits.js';
 import type { Runtime } from '../runtime/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import { requireToken } from './auth.js';
 import type { ApiContext, Routes } from './context.js';
 import { sendError } from './error-reply.js';
 import { readableJson } from './readable-json.js';
-import { BODY_LIMIT } from './request.js';
 import { backupRoutes } from './routes/backup.js';
 import { changeRoutes } from './routes/changes.js';
 import { healthRoutes } from './routes/health.js';
@@ -69,7 +69,7 @@ export async function startApi(options: ApiOptions): Promise<Api> {
 
 function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInstance {
   const app = fastify({
-    bodyLimit: BODY_LIMIT,
+    bodyLimit: MAX_BODY_BYTES,
     // Limits how long a request takes to arrive. Its answer may take any time, as a shadow's or a tap's does.
     requestTimeout: 300_000,
     return503OnClosing: false,

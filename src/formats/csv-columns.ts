@@ -1,4 +1,5 @@
 /** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
+import { MAX_PAYLOAD_BYTES, tooLarge } from '../limits.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { didYouMean } from '../workflow/suggest.js';
 import { readContent } from './content.js';
@@ -33,6 +34,7 @@ export async function layoutOfFile(path: string, settings: CsvSettings): Promise
     bytes = Buffer.concat([bytes, chunk]);
     const preamble = readPreamble(bytes, 0, false, settings);
     if (preamble) return preamble.layout;
+    if (bytes.length > MAX_PAYLOAD_BYTES) throw new Error(tooLarge('The first row'));
   }
   return readPreamble(bytes, 0, true, settings)?.layout;
 }

@@ -14,13 +14,17 @@ export interface Row {
   cells?: string[];
 }
 
+const quotesPair = (text: string): boolean => text.split('"').length % 2 === 1;
+
 /** The row that starts at `at`, or `undefined` if that takes more bytes. */
 export function readRow(bytes: Buffer, at: number, last: boolean, delimiter: string): Row | undefined {
   const firstLineEnd = lineEnd(bytes, at, last);
   if (firstLineEnd === undefined) return undefined;
   const line = lineContent(bytes, at, firstLineEnd);
   const text = line ? legibleText(line) : '';
-  let cells = EMPTY_ROW.test(text) ? [] : splitCells(text, delimiter);
+  const looksEmpty = EMPTY_ROW.test(text);
+  // A quote alone may open a cell that starts with a line break.
+  let cells = looksEmpty && quotesPair(text) ? [] : splitCells(text, delimiter);
   let end = firstLineEnd;
   for (let lines = 1; !cells && lines < MAX_ROW_LINES; lines++) {
     const from = end;
@@ -30,8 +34,8 @@ export function readRow(bytes: Buffer, at: number, last: boolean, delimiter: str
     if (!bytes.subarray(from, end).includes('"')) continue;
     const joined = legibleText(bytes.subarray(at, end)).replaceAll('\r\n', '\n');
     // With an odd number of quotes the cell is still open, or the quote was a stray one.
-    if (joined.split('"').length % 2 === 1) cells = splitCells(joined.replace(/\n$/, ''), delimiter);
+    if (quotesPair(joined)) cells = splitCells(joined.replace(/\n$/, ''), delimiter);
   }
-  if (!cells) return { end: firstLineEnd, firstLineEnd };
+  if (!cells) return { end: firstLineEnd, firstLineEnd, cells: looksEmpty ? [] : undefined };
   return { end, firstLineEnd, cells: cells.some(Boolean) ? cells : [] };
 }

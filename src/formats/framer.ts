@@ -31,11 +31,11 @@ export interface Framer<State = unknown> {
   resumesAtNextLine(state: State | undefined): boolean;
 }
 
-/** Frames content that is all in memory. */
-export function frameAll<State>(framer: Framer<State>, bytes: Buffer): RawMessage[] {
+/** Frames content that is all in memory. It stops once it has `most` messages. */
+export function frameAll<State>(framer: Framer<State>, bytes: Buffer, most = Infinity): RawMessage[] {
   const messages: RawMessage[] = [];
   let state: State | undefined;
-  for (let at = 0; at < bytes.length; ) {
+  for (let at = 0; at < bytes.length && messages.length < most; ) {
     const frame = framer.next(bytes, at, true, state);
     if (!frame) break;
     if (frame.message) messages.push(frame.message);

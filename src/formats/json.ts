@@ -1,4 +1,5 @@
 /** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
+import { MAX_NESTING } from '../limits.js';
 import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
 import { isSpace, LF, lineContent, lineEnd, lineFramer } from './lines.js';
@@ -7,6 +8,9 @@ import { isSpace, LF, lineContent, lineEnd, lineFramer } from './lines.js';
 type Place = 'outside' | 'array' | 'lines';
 
 const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,:[]{}');
+
+/** Brackets deeper than this are only counted. */
+const DEEPEST = 2 * MAX_NESTING;
 
 export const jsonFramer: Framer<Place> = {
   next(bytes, at, last, place = 'outside') {
@@ -46,7 +50,8 @@ function topLevel(bytes: Buffer, at: number, last: boolean): Frame<Place> | unde
   let payload = lineContent(bytes, at, end) as Buffer;
   if (bytes[at] === OPEN_OBJECT && payload[payload.length - 1] !== CLOSE_OBJECT) {
     // Either an object that goes on over several lines, or a torn line, which must not swallow the next.
-    const value = scanValue(bytes, at);
+    // Giving up at some depth keeps a run of torn lines from each being scanned to the end of the content.
+    const value = scanValue(bytes, at, DEEPEST);
     if (!value && !last) return undefined;
     if (value && value.end > end && (value.whole || payload.length === 1)) {
       end = value.end;
@@ -57,23 +62,25 @@ function topLevel(bytes: Buffer, at: number, last: boolean): Frame<Place> | unde
 }
 
 /** Finds a value's end by its brackets. An object that starts where JSON allows none is taken as the next record. */
-function scanValue(bytes: Buffer, at: number): { end: number; whole: boolean } | undefined {
+function scanValue(bytes: Buffer, at: number, giveUpAt = Infinity): { end: number; whole: boolean } | undefined {
   const open: number[] = [];
+  let depth = 0;
   let previous = 0;
   let whole = true;
   for (let i = at; i < bytes.length; i++) {
     const byte = bytes[i];
-    if (open.length === 0 && i > at && (byte === COMMA || byte === CLOSE_LIST || byte === LF)) return { end: i, whole };
+    if (depth === 0 && i > at && (byte === COMMA || byte === CLOSE_LIST || byte === LF)) return { end: i, whole };
     if (byte === QUOTE) {
       for (i++; i < bytes.length && bytes[i] !== QUOTE && bytes[i] !== LF; i++) if (bytes[i] === BACKSLASH) i++;
       if (bytes[i] === LF) whole = false;
     } else if (byte === OPEN_OBJECT || byte === OPEN_LIST) {
-      const allowed = previous === COLON || previous === OPEN_LIST || (previous === COMMA && open.at(-1) === OPEN_LIST);
-      if (byte === OPEN_OBJECT && i > at && !allowed) return { end: i, whole: false };
-      open.push(byte);
+      const inList = open[depth - 1] !== OPEN_OBJECT && depth > 0;
+      const allowed = previous === COLON || previous === OPEN_LIST || (previous === COMMA && inList);
+      if ((byte === OPEN_OBJECT && i > at && !allowed) || depth === giveUpAt) return { end: i, whole: false };
+      if (depth < DEEPEST) open[depth] = byte;
+      depth++;
     } else if (byte === CLOSE_OBJECT || byte === CLOSE_LIST) {
-      open.pop();
-      if (open.length === 0) return { end: i + 1, whole };
+      if (--depth <= 0) return { end: i + 1, whole };
     }
     if (!isSpace(byte)) previous = byte;
   }

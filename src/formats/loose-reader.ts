@@ -2,6 +2,7 @@ import { fieldReader } from '../workflow/field-reader.js';
 
 const folded = new Map<string, string>();
 const MOST_NAMES_REMEMBERED = 1000;
+const LONGEST_NAME_REMEMBERED = 200;
 
 /** What is left of a name when letter case, spaces, hyphens and underscores do not count. */
 export function foldName(name: string): string {
@@ -12,7 +13,7 @@ export function foldName(name: string): string {
       .normalize('NFKC')
       .toLowerCase()
       .replace(/[\s_-]/g, '');
-    folded.set(name, result);
+    if (name.length <= LONGEST_NAME_REMEMBERED) folded.set(name, result);
   }
   return result;
 }

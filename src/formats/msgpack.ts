@@ -40,7 +40,7 @@ function valueEnd(bytes: Buffer, start: number): number | undefined {
   return at <= bytes.length ? at : undefined;
 }
 
-function readHead(bytes: Buffer, at: number): Head | undefined {
+export function readHead(bytes: Buffer, at: number): Head | undefined {
   if (at >= bytes.length) return undefined;
   const type = bytes[at];
   if (type < 0x80 || type >= 0xe0 || (type >= 0xc0 && type <= 0xc3)) return { size: 1, items: 0 };

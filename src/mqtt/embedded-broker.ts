@@ -1,13 +1,16 @@
 /** aedes acknowledges a message as soon as `authorizePublish` calls back, so that is where it is journalled. */
+
 import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
 import type { Aedes, Client } from 'aedes';
 import { ContraflowError, messageOf } from '../errors.js';
+import { tooLarge } from '../limits.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { BrokerSpec } from '../workflow/spec.js';
+import { ClippingWire, isStandIn } from './clipper.js';
 import { Intake, whenNotHeld } from './intake.js';
 import { Lane, type Publication } from './lane.js';
-import { Wire } from './wire.js';
+import type { Wire } from './wire.js';
 
 /** A client is no longer read while this much of its traffic waits for a journal. */
 const MAX_WAITING = 10_000;
@@ -103,7 +106,7 @@ export class EmbeddedBroker {
   }
 
   private accept(socket: Socket): void {
-    const wire = new Wire(socket);
+    const wire = new ClippingWire(socket, ({ message }) => this.log.warn({}, `A client was disconnected: ${message}`));
     const lane = new Lane(this.intake, true);
     if (this.aedes) this.lanes.set(this.aedes.handle(wire), lane);
     this.wires.add(wire);
@@ -120,10 +123,17 @@ export class EmbeddedBroker {
     const wire = client?.conn as Wire | undefined;
     lane.enter(message, (refusal) => {
       if (!isFull(lane)) wire?.brake('journal', false);
+      if (isStandIn(message.payload)) this.withhold(message);
       done(refusal);
     });
     if (isFull(lane)) wire?.brake('journal', true);
     if (client) this.waitingClients.add(client);
+  }
+
+  /** aedes forwards whatever it acknowledges, so a stand-in goes to a topic that no wildcard matches, and empty. */
+  private withhold(message: Publication): void {
+    this.log.warn({ topic: message.topic }, `${tooLarge('A message')}, and reaches no subscriber`);
+    Object.assign(message, { topic: '$contraflow/oversized', payload: Buffer.alloc(0), retain: false });
   }
 
   /**

@@ -11,15 +11,31 @@ export interface FrameHandler {
 export const RETAIN = 1;
 export const DUPLICATE = 8;
 export const CONNACK = 2;
-const PUBLISH = 3;
+export const PUBLISH = 3;
 const PUBACK = 4;
+
+export class VariableInteger {
+  /** Where the integer last read ends. */
+  end = 0;
+
+  /** Gives -1 if the integer runs past `limit`. */
+  read(bytes: Buffer, from: number, limit: number): number {
+    let value = 0;
+    for (let digit = 0; digit < 4; digit++) {
+      if (from + digit >= limit) return -1;
+      value |= (bytes[from + digit] & 127) << (7 * digit);
+      this.end = from + digit + 1;
+      if (bytes[from + digit] < 128) return value;
+    }
+    throw new Error('a packet has a malformed length');
+  }
+}
 
 export class FrameSlicer {
   /** The start of a frame, joined only once it is complete so that a large one is copied once. */
   private partial: Buffer[] = [];
   private missing = 0;
-  /** Where the integer last read ends. */
-  private cursor = 0;
+  private readonly integer = new VariableInteger();
 
   constructor(
     private readonly level: ProtocolLevel,
@@ -37,14 +53,14 @@ export class FrameSlicer {
       this.partial = [];
     }
     for (let start = 0; start < bytes.length; ) {
-      const length = this.variableInteger(bytes, start + 1, bytes.length);
-      const end = length < 0 ? bytes.length + 1 : this.cursor + length;
+      const length = this.integer.read(bytes, start + 1, bytes.length);
+      const end = length < 0 ? bytes.length + 1 : this.integer.end + length;
       if (end > bytes.length) {
         this.partial.push(bytes.subarray(start));
         this.missing = end - bytes.length;
         return;
       }
-      if (bytes[start] >> 4 === PUBLISH) this.slicePublish(bytes, bytes[start] & 15, this.cursor, end);
+      if (bytes[start] >> 4 === PUBLISH) this.slicePublish(bytes, bytes[start] & 15, this.integer.end, end);
       else this.handler.control(bytes.subarray(start, end));
       start = end;
     }
@@ -56,24 +72,12 @@ export class FrameSlicer {
     const topicEnd = body + 2 + ((bytes[body] << 8) | bytes[body + 1]);
     let payloadAt = topicEnd + qos * 2;
     if (this.level === 5) {
-      const properties = this.variableInteger(bytes, payloadAt, end);
-      payloadAt = properties < 0 ? end + 1 : this.cursor + properties;
+      const properties = this.integer.read(bytes, payloadAt, end);
+      payloadAt = properties < 0 ? end + 1 : this.integer.end + properties;
     }
     if (payloadAt > end) throw new Error('the broker sent a malformed PUBLISH');
     const packetId = qos === 0 ? 0 : bytes.readUInt16BE(topicEnd);
     this.handler.publish(bytes.subarray(body + 2, topicEnd), bytes.subarray(payloadAt, end), packetId, flags);
-  }
-
-  /** Gives -1 if the integer runs past `limit`. */
-  private variableInteger(bytes: Buffer, from: number, limit: number): number {
-    let value = 0;
-    for (let digit = 0; digit < 4; digit++) {
-      if (from + digit >= limit) return -1;
-      value |= (bytes[from + digit] & 127) << (7 * digit);
-      this.cursor = from + digit + 1;
-      if (bytes[from + digit] < 128) return value;
-    }
-    throw new Error('the broker sent a malformed length');
   }
 }
 

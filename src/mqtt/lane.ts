@@ -2,8 +2,10 @@
  * One publisher's way through the embedded broker. Its messages are journalled and then let pass in the order sent,
  * and none passes after one that was refused. Publishers do not wait for each other.
  */
+
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
+import { oversized } from './clipper.js';
 import { type Intake, isHeld, type Subscriber, whenNotHeld } from './intake.js';
 import { SenderWindow } from './sender-window.js';
 
@@ -70,7 +72,7 @@ export class Lane {
       entry.refusal = this.refusal;
       if (entry.refusal) continue;
       for (const subscriber of subscribers) {
-        subscriber.inlet.append({ topic, payload });
+        subscriber.inlet.append(oversized(topic, payload) ?? { topic, payload });
         takers.add(subscriber);
       }
     }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../errors.js';
 import { type BrokerLease, type EmbeddedBroker, leaseEmbeddedBroker } from '../mqtt/embedded-broker.js';
 import { Lane } from '../mqtt/lane.js';
-import type { ConnectorContext, Sink } from '../runtime/connectors.js';
+import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
 
@@ -29,11 +29,11 @@ export class EmbeddedSink implements Sink {
     return undefined;
   }
 
-  write(records: OutputRecord[]): Promise<undefined> {
+  write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
     return new Promise((resolve, reject) => {
       this.interrupt = () => reject(new ContraflowError('SINK_FAILED', 'The sink was closed.'));
       if (!this.lease || this.closed) this.interrupt();
-      else this.deliver(this.lease.broker, records).then(() => resolve(undefined), reject);
+      else this.deliver(this.lease.broker, records, receipt).then(() => resolve(undefined), reject);
     });
   }
 
@@ -43,9 +43,8 @@ export class EmbeddedSink implements Sink {
     await this.lease?.release();
   }
 
-  private async deliver(broker: EmbeddedBroker, records: OutputRecord[]): Promise<void> {
+  private async deliver(broker: EmbeddedBroker, records: OutputRecord[], receipt: Receipt): Promise<void> {
     await broker.started;
-    let reported: string | undefined;
     for (let next = 0; next < records.length && !this.closed; ) {
       // Later holds do not apply: a workflow that is stopping must still drain its output.
       const lane = new Lane(broker.intake, false);
@@ -54,8 +53,7 @@ export class EmbeddedSink implements Sink {
       const refusal = refusals.find(Boolean);
       next += refusal ? refusals.indexOf(refusal) : window.length;
       if (!refusal) continue;
-      if (refusal.message !== reported) this.context.log.warn({}, `Output is waiting: ${refusal.message}`);
-      reported = refusal.message;
+      receipt.waiting(refusal.message);
       await sleep(RETRY_MS);
     }
   }

@@ -1,6 +1,7 @@
 import type { Writable } from 'node:stream';
 import { ContraflowError } from '../errors.js';
 import type { ConnectorContext, Sink } from '../runtime/connectors.js';
+import { printableLines } from '../telemetry/printable.js';
 import type { StdoutSinkSpec } from '../workflow/spec.js';
 import { toLines } from './ndjson.js';
 
@@ -13,7 +14,7 @@ function ignoreError(): void {}
 export function createStdoutSink(
   _spec: StdoutSinkSpec,
   context: ConnectorContext,
-  output: Writable = process.stdout,
+  output: Writable & { isTTY?: boolean } = process.stdout,
 ): Sink {
   let isReaderGone = false;
   let abandonWrite: (() => void) | undefined;
@@ -28,16 +29,21 @@ export function createStdoutSink(
         const fail = (cause: string): void =>
           reject(new ContraflowError('SINK_FAILED', `Cannot write to standard output: ${cause}`));
         abandonWrite = () => fail('the sink closed while its reader was not reading');
-        output.write(toLines(records), (error?: NodeJS.ErrnoException | null) => {
-          abandonWrite = undefined;
-          if (error && !READER_GONE.includes(error.code ?? '')) return fail(error.message);
-          if (error) {
-            // As after `| head`. The reader cannot come back, so retrying would only keep the run from ending.
-            isReaderGone = true;
-            context.log.warn({ sink: context.name }, 'Standard output was closed; further records are discarded');
-          }
-          resolve(undefined);
-        });
+        const lines = toLines(records);
+        // JSON leaves some control characters as they are, and a terminal would obey them.
+        output.write(
+          output.isTTY ? printableLines(lines.toString()) : lines,
+          (error?: NodeJS.ErrnoException | null) => {
+            abandonWrite = undefined;
+            if (error && !READER_GONE.includes(error.code ?? '')) return fail(error.message);
+            if (error) {
+              // As after `| head`. The reader cannot come back, so retrying would only keep the run from ending.
+              isReaderGone = true;
+              context.log.warn({ sink: context.name }, 'Standard output was closed; further records are discarded');
+            }
+            resolve(undefined);
+          },
+        );
       }),
     async close() {
       abandonWrite?.();

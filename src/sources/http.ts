@@ -1,13 +1,43 @@
 /** Splits an ingest request into one message for each record, so that a bad record is one dead letter. */
+
 import { ContraflowError, messageOf } from '../errors.js';
-import { frameAll } from '../formats/framer.js';
+import { type Framer, frameAll } from '../formats/framer.js';
 import { jsonFramer } from '../formats/json.js';
+import { jsonLimitProblem } from '../formats/json-limits.js';
 import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
 import { msgpackFramer } from '../formats/msgpack.js';
+import {
+  inDigits,
+  MAX_PAYLOAD_BYTES,
+  MAX_PAYLOAD_VALUES,
+  MAX_RECORDS_PER_REQUEST,
+  SAMPLE_BYTES,
+  tooLarge,
+} from '../limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';
 
+/** A body whose first records are all unreadable is refused. Trying every one would stall the main thread. */
+const RECORDS_TRIED = 1000;
+
 export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
+  const messages = split(body, spec, contentType);
+  if (messages.length > MAX_RECORDS_PER_REQUEST) {
+    const limit = inDigits(MAX_RECORDS_PER_REQUEST);
+    throw new ContraflowError('TOO_LARGE', `The body holds more than the limit of ${limit} records; send it in parts`);
+  }
+  return messages.map((message) =>
+    message.payload.length > MAX_PAYLOAD_BYTES
+      ? { payload: message.payload.slice(0, SAMPLE_BYTES), fault: tooLarge('The record') }
+      : message,
+  );
+}
+
+function frame<State>(framer: Framer<State>, body: Buffer): RawMessage[] {
+  return frameAll(framer, body, MAX_RECORDS_PER_REQUEST + 1);
+}
+
+function split(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
   if (spec.format === 'protobuf') {
     if (body.length === 0) throw badRequest('The body is empty');
     return [{ payload: body }];
@@ -18,22 +48,37 @@ export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?
   }
   const text = withoutBom(body);
   if (text.every(isSpace)) throw badRequest('The body is empty');
-  return spec.format === 'text' ? frameAll(lineFramer(), text) : splitJson(text);
+  return spec.format === 'text' ? frame(lineFramer(), text) : splitJson(text);
 }
 
 function splitJson(body: Buffer): RawMessage[] {
-  const isObject = body.find((byte) => !isSpace(byte)) === 0x7b;
-  if (isObject && jsonProblem(body) === undefined) return [{ payload: body }];
-  const messages = frameAll(jsonFramer, body);
-  if (messages.some(({ payload, fault }) => fault === undefined && jsonProblem(payload) === undefined)) return messages;
-  const problem = jsonProblem(body);
+  const messages = frame(jsonFramer, body);
+  // One object over several lines, the first of which ends in a brace, is framed as lines.
+  if (messages.length > 1 && isOneObject(body)) return [{ payload: body }];
+  const isSound = ({ payload, fault }: RawMessage): boolean => fault === undefined && !syntaxProblem(payload);
+  if (messages.slice(0, RECORDS_TRIED).some(isSound)) return messages;
+  const problem = syntaxProblem(body);
   if (problem === undefined) return messages;
   throw badRequest(`The body is not a JSON object, a JSON array or NDJSON: ${problem}`);
 }
 
-function jsonProblem(payload: RawMessage['payload']): string | undefined {
+function isOneObject(body: Buffer): boolean {
+  if (body.length > MAX_PAYLOAD_BYTES || body.find((byte) => !isSpace(byte)) !== 0x7b) return false;
+  const text = body.toString();
+  // Short text is parsed at once: for NDJSON that fails at the second line, which is sooner than a scan ends.
+  return (text.length <= MAX_PAYLOAD_VALUES || !jsonLimitProblem(text)) && !parseProblem(text);
+}
+
+/** What is past a limit is not parsed here. It becomes a dead letter that names the limit. */
+function syntaxProblem(payload: RawMessage['payload']): string | undefined {
+  if (payload.length > MAX_PAYLOAD_BYTES) return undefined;
+  const text = payload.toString();
+  return jsonLimitProblem(text) ? undefined : parseProblem(text);
+}
+
+function parseProblem(text: string): string | undefined {
   try {
-    JSON.parse(payload.toString());
+    JSON.parse(text);
     return undefined;
   } catch (error) {
     return messageOf(error);
@@ -44,7 +89,7 @@ function splitMsgpack(body: Buffer): RawMessage[] {
   if (body.length === 0) throw badRequest('The body is empty');
   let messages: RawMessage[];
   try {
-    messages = frameAll(msgpackFramer, body);
+    messages = frame(msgpackFramer, body);
   } catch (error) {
     throw badRequest(messageOf(error));
   }

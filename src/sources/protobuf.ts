@@ -1,7 +1,9 @@
 /** Decodes protobuf messages into plain records, by a schema that the spec carries. */
+
 import { createRequire } from 'node:module';
 import type * as Protobuf from 'protobufjs';
 import { messageOf } from '../errors.js';
+import { TOO_DEEP } from '../limits.js';
 import type { ProtoSchema } from '../workflow/spec.js';
 
 type Fields = Record<string, unknown>;
@@ -56,6 +58,7 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
       if (bytes.length === 0) throw new Error('it is empty');
       return plainMessage(top, top.decode(bytes) as unknown as Fields);
     } catch (error) {
+      if (/max(imum)? (nesting )?depth/i.test(messageOf(error))) throw new Error(TOO_DEEP);
       const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
       throw new Error(`The payload is not a protobuf ${top.name}: ${cause}`);
     }

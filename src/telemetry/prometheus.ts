@@ -1,5 +1,7 @@
 /** A status snapshot in Prometheus's text format. */
+
 import type { NodeCounts, RuntimeStatus, ServiceStatus, WorkflowStatus } from '../runtime/handles.js';
+import { printableLines } from './printable.js';
 
 type Labels = Record<string, string>;
 type Sample = [labels: Labels, value: number | boolean];
@@ -72,6 +74,6 @@ export function prometheusText({ workflows }: RuntimeStatus): string {
 
 function labelText(labels: Labels): string {
   return Object.entries(labels)
-    .map(([name, value]) => `${name}="${value.replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`)
+    .map(([name, value]) => `${name}="${printableLines(value).replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`)
     .join(',');
 }

@@ -10,8 +10,7 @@ export interface Code extends Pick<ServiceSpec, 'module' | 'use' | 'params'> {
 }
 
 export function setCode({ spec, bundles }: Blueprint, name: string, { module, use, params, bundle }: Code): void {
-  const { from, replicas } = spec.services[name];
-  spec.services[name] = { from, module, use, params, replicas };
+  spec.services[name] = { ...spec.services[name], module, use, params };
   bundles[name] = bundle;
 }
 

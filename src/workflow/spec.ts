@@ -42,6 +42,8 @@ export interface ServiceSpec {
   params: Record<string, unknown>;
   /** A fixed number has `min` equal to `max`. Left out: the scheduler decides. */
   replicas?: ReplicaRange;
+  /** How many keys may hold state. Left out: `DEFAULT_MAX_KEYS`. */
+  maxKeys?: number;
 }
 
 export type PayloadFormat = 'json' | 'msgpack' | 'text';

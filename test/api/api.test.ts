@@ -49,7 +49,7 @@ it('ingests objects, arrays, NDJSON and gzip of any content type, and counts the
     expect([answer.status, await answer.json()]).toEqual([202, { accepted }]);
   }
   expect(await failure(await post(fix, gzip))).toMatch(/^400 BAD_REQUEST .*gzip/);
-  expect(await failure(await post(gzipSync(Buffer.alloc(33 * 2 ** 20)), gzip))).toMatch(/^413 BAD_REQUEST .*32 MiB/);
+  expect(await failure(await post(gzipSync(Buffer.alloc(33 * 2 ** 20)), gzip))).toMatch(/^413 TOO_LARGE .*32 MiB/);
   expect(await failure(await post(fix, {}, '/ingest/fleet/nobody'))).toMatch(/^404 NOT_FOUND .*nobody/);
 
   await run.waitFor(() => parseLines(run.output.stdout).length === 6);

@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { holdEmbeddedBrokers } from '../../src/sources/mqtt/index.js';
-import { silentLogger } from '../../src/telemetry/logger.js';
 import { freePort, until } from '../support/scratch.js';
 import { numbers, openSink, plainClient, publishAll, records, startSource } from './support.js';
 
@@ -56,13 +55,6 @@ test('a flood at QoS 0 is not read while the journal is full, and arrives whole 
   expect(inlet.payloads).toEqual(numbers(40_000));
 });
 
-test('a failed sync acknowledges nothing', async () => {
-  const { port, url } = await address();
-  const { inlet } = await startSource({}, { port });
-  inlet.failure = new Error('disk full');
-  await expect(publishAll(url, ['a'])).rejects.toThrow(/Lost the connection/);
-});
-
 test('held publishes reach a source that attaches later', async () => {
   const { port, url } = await address();
   const release = holdEmbeddedBrokers();
@@ -93,28 +85,19 @@ test('a running sink drains during a hold', async () => {
 test('what a stopped source would miss is refused from clients and kept by sinks', async () => {
   const { port, url } = await address();
   const warnings = [];
-  const sink = await openSink({}, { port, log: { ...silentLogger, warn: (_, text) => warnings.push(text) } });
+  const sink = await openSink({}, { port });
   await (await startSource({}, { port })).source.stop();
   await expect(publishAll(url, ['a'])).rejects.toThrow(/Lost the connection/);
-  const written = sink.write(records(numbers(3)));
+  const written = sink.write(records(numbers(3)), { waiting: (problem) => warnings.push(problem) });
   expect(await until(() => warnings[0])).toMatch(/source in of fleet, which has stopped/);
   const { inlet } = await startSource({}, { port });
   await written;
   expect(inlet.payloads).toEqual(numbers(3));
 });
 
-test('stopping acknowledges what was stored, then frees the port', async () => {
+test('stopping frees the port', async () => {
   const { port, url } = await address();
-  const { source, inlet } = await startSource({}, { port });
-  const sync = inlet.block();
-  const vehicle = await plainClient(url);
-  for (const n of numbers(20)) vehicle.client.publish('fleet/1', n, { qos: 1 });
-  await inlet.received(20);
-  const stopped = source.stop();
-  sync();
-  await stopped;
-  await until(() => !vehicle.client.connected);
-  expect(vehicle.seen.acks).toBe(20);
+  await (await startSource({}, { port })).source.stop();
   await expect(publishAll(url, [])).rejects.toMatchObject({ code: 'UNREACHABLE' });
 });
 

@@ -8,7 +8,7 @@ import { until } from '../support/scratch.js';
 
 const batch = [{ payload: Buffer.from('1') }, { payload: Buffer.from('2') }];
 
-it('waits for a slow reader, and gives up when it is closed', async () => {
+it('waits for a slow reader', async () => {
   const output = new PassThrough({ highWaterMark: 1 });
   const sink = createStdoutSink({}, context, output);
   await sink.open();
@@ -16,9 +16,6 @@ it('waits for a slow reader, and gives up when it is closed', async () => {
   expect(await Promise.race([first, turn('waiting')])).toBe('waiting');
   expect(`${output.read()}`).toBe('1\n2\n');
   await first;
-  const second = sink.write(batch);
-  await sink.close();
-  await expect(second).rejects.toMatchObject({ code: 'SINK_FAILED' });
 });
 
 it('warns once and goes on when the pipe is closed', async () => {

@@ -77,9 +77,9 @@ describe('broken input', () => {
     expect(dead.map(({ line }) => line)).toEqual([3, 5, 7]);
   });
 
-  it('passes over a line that is too long', async () => {
-    const { records, dead } = await read('ndjson', `1\n"${'x'.repeat(17 * 2 ** 20)}"\n2\n`);
-    expect([records, dead]).toEqual([[1, 2], [{ line: 2, reason: 'The record is larger than 16 MiB' }]]);
+  it('gives the line of a record that is too long', async () => {
+    const { dead } = await read('csv', `a,b\n1,2\n${'x'.repeat(17 * 2 ** 20)}\n3,4\n`);
+    expect(dead).toEqual([{ line: 3, reason: 'The record is larger than the limit of 16 MiB' }]);
   });
 
   it('delivers what a cut gzip file holds, then fails', async () => {

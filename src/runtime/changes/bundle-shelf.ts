@@ -1,7 +1,7 @@
 import { ContraflowError } from '../../errors.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
-import { type Bundle, bundleHash } from '../modules/bundle.js';
+import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
 
 /** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
 export class BundleShelf {
@@ -10,6 +10,7 @@ export class BundleShelf {
   constructor(private readonly documents?: DocumentStore) {}
 
   add(bundle: Bundle): string {
+    checkBundleSize(bundle);
     const hash = bundleHash(bundle);
     this.unstored.set(hash, bundle);
     return hash;

@@ -4,7 +4,7 @@ import { EntryCursor, EntryKind } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { DecodeOutput, Decoder } from '../connectors.js';
 import type { Batch } from './batch.js';
-import { count, Outcome } from './outcome.js';
+import { countSkip, Outcome } from './outcome.js';
 import { hopBase } from './path.js';
 import type { RetriedRecords } from './retry.js';
 
@@ -71,7 +71,7 @@ export class DecodedSource implements DecodeOutput {
   }
 
   skip(reason: string): void {
-    count(this.outcome.tally.skipped, reason);
+    countSkip(this.outcome.tally, reason);
   }
 
   private reject(message: EntryCursor, seq: number, reason: string, error: string): void {

@@ -3,9 +3,9 @@ import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
 import { hash52 } from './key-groups.js';
-import { count, MAIN_OUTPUT, Outcome } from './outcome.js';
+import { countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
 import { hopBase, type PathNode, pathId, timerMark } from './path.js';
-import { MigrationError, type Program } from './program.js';
+import { MaxKeysError, MigrationError, type Program } from './program.js';
 import type { Firing, Turn } from './turn.js';
 
 export interface JobNode extends PathNode {
@@ -64,7 +64,7 @@ export class OutcomeBuilder {
     if (!turn.emissions) return;
     let index = 0;
     for (const { name, kind, value, time } of turn.emissions) {
-      if (kind === 'skip') count(outcome.tally.skipped, name);
+      if (kind === 'skip') countSkip(outcome.tally, name);
       else if (name === MAIN_OUTPUT || job.node.sideOutputs.includes(name)) {
         const output = name === MAIN_OUTPUT ? this.main : outcome.output(name);
         if (timerPath) for (const element of emissionOf(timerPath, index++)) output.step(element);
@@ -98,6 +98,7 @@ function letterOf(turn: Turn, id: string, program: Program): Omit<DeadLetter, 'r
 
 function reasonOf(error: unknown): string {
   if (error instanceof MigrationError) return 'migration';
+  if (error instanceof MaxKeysError) return 'max-keys';
   if (error instanceof WatchdogError) return 'watchdog';
   return error instanceof Error && error.name === 'TimeoutError' ? 'timeout' : 'error';
 }

@@ -2,7 +2,7 @@ import TinyQueue from 'tinyqueue';
 import type { StateCell } from '../../operators/ambient.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
-import { BROADCAST_GROUP, groupOf } from './key-groups.js';
+import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from './key-groups.js';
 import { pack, unpack } from './packing.js';
 
 export interface Cell extends StateCell {
@@ -39,6 +39,10 @@ export class KeyEntry {
 
   set cells(cells: readonly Cell[]) {
     this.unpacked = cells;
+  }
+
+  get isEmpty(): boolean {
+    return !this.packed && this.unpacked.length === 0;
   }
 
   get due(): number {
@@ -78,6 +82,8 @@ export class KeyedState {
   readonly broadcast = new KeyEntry('', BROADCAST_GROUP);
   private readonly entries = new Map<string, KeyEntry>();
   private readonly unsaved = new Set<KeyEntry>();
+  /** The keys of each group that hold state. Emptied keys do not count, or checkpoints would sway `maxKeys`. */
+  private readonly held = new Int32Array(BROADCAST_GROUP + 1);
   // One item a key, not one a timer: a timer that every record postpones then costs nothing here.
   private readonly queue = new TinyQueue<{ time: number; entry: KeyEntry }>([], (a, b) => a.time - b.time);
 
@@ -93,6 +99,12 @@ export class KeyedState {
     return this.entries.keys();
   }
 
+  /** Each key group has an equal share of `maxKeys`, so the answer is the same wherever the groups are placed. */
+  hasRoomFor(key: string, maxKeys: number): boolean {
+    const share = Math.floor(maxKeys / KEY_GROUPS);
+    return this.entries.size < share || this.entries.get(key)?.isEmpty === false || this.held[groupOf(key)] < share;
+  }
+
   create(key: string): KeyEntry {
     const entry = new KeyEntry(key, groupOf(key));
     this.entries.set(key, entry);
@@ -104,6 +116,7 @@ export class KeyedState {
     const cells = entry.cells;
     if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) entry.cells = [cell];
     else entry.cells = replaced(cells, name, cell);
+    this.held[entry.group] += Math.sign(entry.cells.length) - Math.sign(cells.length);
     this.unsaved.add(entry);
     if (cell) this.schedule(entry, dueOf(cell));
   }
@@ -131,7 +144,7 @@ export class KeyedState {
     const out = new ByteWriter();
     for (const entry of this.unsaved) {
       if (entry !== this.broadcast || withBroadcast) this.write(out, entry);
-      if (entry !== this.broadcast && !entry.packed && entry.cells.length === 0) this.forget(entry);
+      if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
     }
     this.unsaved.clear();
     return out.bytes();
@@ -166,8 +179,12 @@ export class KeyedState {
   load(rows: Uint8Array): void {
     for (const { group, key, due, value, unsaved } of readStateRows(rows)) {
       const entry = group === BROADCAST_GROUP ? this.broadcast : new KeyEntry(key, group);
-      if (entry !== this.broadcast) this.entries.set(key, entry);
       if (value.length > 0) entry.packed = value;
+      if (entry !== this.broadcast) {
+        if (this.entries.get(key)?.isEmpty === false) this.held[group]--;
+        if (!entry.isEmpty) this.held[group]++;
+        this.entries.set(key, entry);
+      }
       if (unsaved) this.unsaved.add(entry);
       this.schedule(entry, due);
     }
@@ -179,6 +196,7 @@ export class KeyedState {
   }
 
   private forget(entry: KeyEntry): void {
+    if (!entry.isEmpty) this.held[entry.group]--;
     this.entries.delete(entry.key);
     entry.queuedAt = Infinity;
   }

@@ -1,3 +1,4 @@
+import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../limits.js';
 import { Batch, type PackedBatch } from './batch.js';
 import { type DeadLetter, deadLetterJson } from './dead-letter.js';
 
@@ -17,7 +18,16 @@ export function emptyTally(): Tally {
 }
 
 export function count(reasons: Record<string, number>, reason: string, amount = 1): void {
-  reasons[reason] = (Object.hasOwn(reasons, reason) ? reasons[reason] : 0) + amount;
+  if (Object.hasOwn(reasons, reason)) reasons[reason] += amount;
+  // Assignment would take `__proto__` for the prototype.
+  else Object.defineProperty(reasons, reason, { value: amount, enumerable: true, writable: true, configurable: true });
+}
+
+/** A reason may be made from device text, so their length and number are bounded. */
+export function countSkip({ skipped }: Tally, given: string, amount = 1): void {
+  const reason = Object.hasOwn(skipped, given) ? given : String(given).slice(0, MAX_REASON_LENGTH).toWellFormed();
+  const hasRoom = Object.hasOwn(skipped, reason) || Object.keys(skipped).length < MAX_SKIP_REASONS;
+  count(skipped, hasRoom ? reason : 'other', amount);
 }
 
 export function addTally(total: Tally, part: Tally): Tally {
@@ -25,7 +35,7 @@ export function addTally(total: Tally, part: Tally): Tally {
   total.out += part.out;
   total.cpuMs += part.cpuMs;
   total.waitMs += part.waitMs;
-  for (const reason in part.skipped) count(total.skipped, reason, part.skipped[reason]);
+  for (const reason in part.skipped) countSkip(total, reason, part.skipped[reason]);
   for (const reason in part.deadLetters) count(total.deadLetters, reason, part.deadLetters[reason]);
   return total;
 }

@@ -1,4 +1,5 @@
 import { messageOf, type Place } from '../../errors.js';
+import { inDigits, MAX_KEY_LENGTH } from '../../limits.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
 import type { Cell } from './keyed-state.js';
 
@@ -16,9 +17,15 @@ export interface LoadedMigration {
   migrationFor(state: string): Migration | undefined;
 }
 
-export const MAX_KEY_LENGTH = 4096;
-
 export class MigrationError extends Error {}
+
+export class MaxKeysError extends Error {
+  constructor(maxKeys: number) {
+    super(
+      `the key is new, and its share of the service's maxKeys (${inDigits(maxKeys)}) is used up; raise maxKeys, or let state expire with a ttl`,
+    );
+  }
+}
 
 /** One version of a service with its params: everything about it but its state and its subscriptions. */
 export class Program {
@@ -32,6 +39,7 @@ export class Program {
     private readonly module: LoadedModule,
     params: Params,
     private readonly migrations: LoadedMigration[] = [],
+    readonly maxKeys = Infinity,
   ) {
     this.definition = module.definition;
     this.version = String(this.definition.version ?? 1);
@@ -52,7 +60,8 @@ export class Program {
     const key: unknown = this.definition.key?.(record, { params: this.params, input });
     if (typeof key === 'number' && !Number.isNaN(key)) return String(key);
     if (typeof key !== 'string') throw new TypeError(`key() gave ${messageOf(key)}; it must give a string or a number`);
-    if (key.length > MAX_KEY_LENGTH) throw new RangeError(`key() gave over ${MAX_KEY_LENGTH} characters`);
+    if (key.length > MAX_KEY_LENGTH)
+      throw new RangeError(`key() gave more than the limit of ${inDigits(MAX_KEY_LENGTH)} characters`);
     // Half a surrogate pair would not survive storage as UTF-8.
     return key.toWellFormed();
   }

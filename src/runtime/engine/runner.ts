@@ -5,7 +5,7 @@ import { groupOf } from './key-groups.js';
 import { KeyLanes } from './key-lanes.js';
 import { type Cell, KeyedState } from './keyed-state.js';
 import { OpenJob } from './open-job.js';
-import type { Program } from './program.js';
+import { MaxKeysError, type Program } from './program.js';
 import { Replica, type Stray } from './replica.js';
 import { takeTimer } from './timers.js';
 import { Turn, type TurnHost } from './turn.js';
@@ -160,7 +160,7 @@ export class Runner implements TurnHost {
     }
   }
 
-  /** Finds the record's key. False if it is not for the pipeline: it fed a broadcast state, or it has no key. */
+  /** Finds the record's key. False if it is not for the pipeline: it fed a broadcast state, or has no key or no room. */
   private admit(turn: Turn, open: OpenJob): boolean {
     const { program } = this;
     try {
@@ -169,7 +169,10 @@ export class Runner implements TurnHost {
       if (!program.keyed) return true;
       const broadcast = program.broadcastOf(turn.value, turn.input);
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
-      else turn.key = program.keyOf(turn.value, turn.input);
+      else {
+        turn.key = program.keyOf(turn.value, turn.input);
+        if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
+      }
       return !broadcast;
     } catch (error) {
       turn.failure = { error };

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { basename } from 'node:path';
-import type { Problem } from '../../errors.js';
+import { ContraflowError, type Problem } from '../../errors.js';
+import { inMib, MAX_BUNDLE_BYTES } from '../../limits.js';
 
 /** A service compiled to one CommonJS module. It requires only `contraflow`, `rxjs` and Node's own modules. */
 export interface Bundle {
@@ -10,6 +11,15 @@ export interface Bundle {
   /** A source map as JSON, with absolute paths as its sources. */
   map: string;
   warnings: Problem[];
+}
+
+export function checkBundleSize({ file, code, map }: Omit<Bundle, 'warnings'>): void {
+  if (Buffer.byteLength(code) + Buffer.byteLength(map) <= MAX_BUNDLE_BYTES) return;
+  throw new ContraflowError('MODULE_INVALID', {
+    message: `the service and its imports come to more than the limit of ${inMib(MAX_BUNDLE_BYTES)}`,
+    place: { file },
+    hint: 'Pass large tables as params with $file, or read them from disk, in place of importing them.',
+  });
 }
 
 /** Leaves folders out, so that a project that is moved keeps its hashes. */

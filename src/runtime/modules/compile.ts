@@ -6,7 +6,7 @@ import { ContraflowError, type Problem } from '../../errors.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import { unreadableFile } from '../missing-file.js';
 import { builtInFile, unknownBuiltIn } from './built-ins.js';
-import type { Bundle } from './bundle.js';
+import { type Bundle, checkBundleSize } from './bundle.js';
 import { operatorWarnings } from './operator-warnings.js';
 import { ownLocation } from './own-location.js';
 
@@ -29,6 +29,7 @@ export async function compileService(code: { file: string } | { use: string }): 
   });
   const output = (ending: string): string => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? '';
   const compiled = { file, code: output('.cjs'), map: withAbsoluteSources(output('.cjs.map'), entry) };
+  checkBundleSize(compiled);
   return { ...compiled, warnings: [...warnings.map((each) => problemOf(each, entry)), ...operatorWarnings(compiled)] };
 }
 

@@ -1,3 +1,4 @@
+import { DEFAULT_MAX_KEYS } from '../../limits.js';
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
 import type { TopologyNode } from '../../workflow/topology.js';
 import type { Codecs } from '../connectors.js';
@@ -9,7 +10,8 @@ export type ModuleLookup = (hash: string) => LoadedModule;
 
 /** Equal for two plans if the node's running pipelines can be kept from one to the other. */
 export function programIdentity(plan: Plan, { kind, name }: TopologyNode): string {
-  return JSON.stringify(kind === 'service' ? plan.deployments[name].codeRevision : plan.spec.sources[name]);
+  if (kind !== 'service') return JSON.stringify(plan.spec.sources[name]);
+  return JSON.stringify([plan.deployments[name].codeRevision, plan.spec.services[name].maxKeys]);
 }
 
 export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;
@@ -17,7 +19,8 @@ export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;
 export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup, codecs: Codecs): Program {
   if (kind === 'service') {
     const { bundle, migrations } = plan.deployments[name];
-    return new Program(name, modules(bundle), plan.spec.services[name].params, loadMigrations(migrations, modules));
+    const { params, maxKeys = DEFAULT_MAX_KEYS } = plan.spec.services[name];
+    return new Program(name, modules(bundle), params, loadMigrations(migrations, modules), maxKeys);
   }
   const source = plan.spec.sources[name];
   const definition = kind === 'assemble' ? codecs.assembler(source) : dedupeStep(source.dedupe ?? [], source.dedupeFor);

@@ -2,15 +2,13 @@
 
 import type { Frame, Framer } from '../../formats/framer.js';
 import { LF, lineEnd } from '../../formats/lines.js';
+import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../limits.js';
 import type { Block } from '../../runtime/connectors.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { extendChecksum, type Position } from './position.js';
 
 const BLOCK_MESSAGES = 1000;
 const BLOCK_BYTES = 4 * 2 ** 20;
-const MAX_RECORD_MIB = 16;
-const MAX_RECORD_BYTES = MAX_RECORD_MIB * 2 ** 20;
-const SAMPLE_BYTES = 1024;
 
 export class BlockCutter {
   line: number;
@@ -91,8 +89,8 @@ export class BlockCutter {
     const { bytes, at } = this;
     if (!this.overlong) {
       const frame = this.framer.next(bytes, at, last, this.state);
-      if ((frame?.end ?? bytes.length) - at <= MAX_RECORD_BYTES) return frame;
-      const fault = `The record is larger than ${MAX_RECORD_MIB} MiB`;
+      if ((frame?.end ?? bytes.length) - at <= MAX_PAYLOAD_BYTES + '\r\n'.length) return frame;
+      const fault = tooLarge('The record');
       if (!this.framer.resumesAtNextLine(this.state)) throw new Error(fault);
       this.overlong = { payload: Buffer.from(bytes.subarray(at, at + SAMPLE_BYTES)), fault };
     }

@@ -1,6 +1,8 @@
 /** No PUBACK leaves before its message is on disk. MQTT.js sees every frame but PUBLISH, so it never sends one. */
+
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../errors.js';
+import { oversized, PacketClipper } from '../../mqtt/clipper.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
 import { CONNACK, DUPLICATE, FrameSlicer, pubacks, RETAIN } from '../../mqtt/frames.js';
 import { SenderWindow } from '../../mqtt/sender-window.js';
@@ -22,7 +24,7 @@ export class JournallingWire extends Wire {
   skipRetained = false;
   /** Resolves when all that was taken is acknowledged, or never will be. */
   settled: Promise<void> = Promise.resolve();
-  private readonly slicer: FrameSlicer;
+  private readonly clipper: PacketClipper;
   private readonly window = new SenderWindow();
   private taking = true;
   private resumedSession = false;
@@ -40,13 +42,14 @@ export class JournallingWire extends Wire {
     private readonly vet: (topic: string) => string | undefined,
   ) {
     super(socket);
-    this.slicer = new FrameSlicer(level, {
+    const slicer = new FrameSlicer(level, {
       publish: (topic, payload, packetId, flags) => this.takeMessage(topic, payload, packetId, flags),
       control: (frame) => {
         if (frame[0] >> 4 === CONNACK) this.resumedSession = (frame[2] & 1) === 1;
         this.push(frame);
       },
     });
+    this.clipper = new PacketClipper(level, (bytes) => slicer.feed(bytes));
   }
 
   /** Later messages are left unacknowledged, for the broker to send again. */
@@ -61,7 +64,7 @@ export class JournallingWire extends Wire {
 
   protected override receive(chunk: Buffer): void {
     try {
-      this.slicer.feed(chunk);
+      this.clipper.feed(chunk);
     } catch (error) {
       this.fail(new Error(messageOf(error)));
     }
@@ -75,7 +78,7 @@ export class JournallingWire extends Wire {
     // One marked as a duplicate was never acknowledged, so it may not be in the journal.
     if (!(retained && this.skipRetained && (flags & DUPLICATE) === 0)) {
       const fault = this.resumedSession ? this.vet(topic.toString()) : undefined;
-      this.inlet.append({ topic, payload, retained, fault });
+      this.inlet.append(oversized(topic, payload) ?? { topic, payload, retained, fault });
     }
     this.taken++;
     this.takenBytes += topic.length + payload.length;

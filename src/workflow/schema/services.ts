@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { HIGHEST_MAX_KEYS } from '../../limits.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';
 import { choose, integer, isRecord, mapping, named, type Schema, text } from './values.js';
@@ -24,6 +25,8 @@ export const service: Schema<ServiceSpec> = mapping(
     use: text('the name of a built-in service').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
     replicas: replicas.optional(),
+    // At least one for each key group.
+    maxKeys: integer(MAX_REPLICAS, HIGHEST_MAX_KEYS).optional(),
   },
   (given, refuse) => {
     const hint = 'Give it either module: ./file.ts for your own code, or use: NAME for a built-in service.';

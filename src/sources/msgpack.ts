@@ -1,0 +1,79 @@
+/** Decodes standard MessagePack. Lengths and nesting are checked first, because the library trusts them. */
+import { type Options, Unpackr } from 'msgpackr';
+import { messageOf } from '../errors.js';
+import { readHead } from '../formats/msgpack.js';
+import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
+
+const UNDERSCORE = 0x5f;
+/** The timestamp, and what some JavaScript libraries write for `undefined`. */
+const EXTENSIONS = [-1, 0];
+
+const options: Options = {
+  useRecords: false,
+  // The journal's buffer does not outlive the call.
+  copyBuffers: true,
+  // A number where that is exact, else a BigInt. The library's types lack this value.
+  int64AsType: 'auto' as Options['int64AsType'],
+};
+
+class PastLimit extends Error {}
+
+export function msgpackParser(): (bytes: Buffer) => unknown {
+  const asObjects = new Unpackr(options);
+  const asMaps = new Unpackr({ ...options, mapsAsObjects: false });
+  return (bytes) => {
+    if (bytes.length === 0) throw new Error('The payload is empty, but the source expects MessagePack');
+    try {
+      // In an object, the library renames the key `__proto__`.
+      return survey(bytes).mayHoldProto ? withObjects(asMaps.unpack(bytes)) : asObjects.unpack(bytes);
+    } catch (error) {
+      if (error instanceof PastLimit) throw error;
+      const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
+      throw new Error(`The payload is not valid MessagePack: ${cause}`);
+    }
+  };
+}
+
+/** Throws unless the bytes are one value within the limits. */
+function survey(bytes: Buffer): { mayHoldProto: boolean } {
+  /** The items still to come in each enclosing list or map. */
+  const outer: number[] = [];
+  let left = 1;
+  let values = 1;
+  let at = 0;
+  let mayHoldProto = false;
+  while (left > 0) {
+    const type = bytes[at];
+    const head = readHead(bytes, at);
+    if (!head || at + head.size + head.items > bytes.length) throw new Error('a length claims more than is there');
+    if (type >= 0xc1 && type <= 0xd8) checkType(bytes, at);
+    at += head.size;
+    left--;
+    if (head.size > 9 && bytes[at - 1] === UNDERSCORE) mayHoldProto = true;
+    if (head.items > 0) {
+      const isMap = type < 0x90 || type >= 0xde;
+      values += isMap ? head.items / 2 : head.items;
+      if (values > MAX_PAYLOAD_VALUES) throw new PastLimit(TOO_MANY_VALUES);
+      if (outer.push(left) > MAX_NESTING) throw new PastLimit(TOO_DEEP);
+      left = head.items;
+    }
+    while (left === 0 && outer.length > 0) left = outer.pop() as number;
+  }
+  if (at < bytes.length) throw new Error('more bytes follow its first value');
+  return { mayHoldProto };
+}
+
+/** The library's own extensions can refer to earlier values, and so build a cycle or a huge record from a few bytes. */
+function checkType(bytes: Buffer, at: number): void {
+  const type = bytes[at];
+  if (type === 0xc1) throw new Error('it holds the reserved byte 0xC1');
+  if (type < 0xd4 && (type < 0xc7 || type > 0xc9)) return;
+  const extension = bytes.readInt8(at + 1 + (type < 0xd4 ? 1 << (type - 0xc7) : 0));
+  if (!EXTENSIONS.includes(extension)) throw new Error(`it uses extension ${extension}, and only timestamps are read`);
+}
+
+function withObjects(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withObjects);
+  if (!(value instanceof Map)) return value;
+  return Object.fromEntries([...value].map(([key, item]) => [String(key), withObjects(item)]));
+}
