@@ -154,7 +154,8 @@ export class Runner implements TurnHost {
       turn.value = input.values[row];
       turn.input = input.inputOf(row);
       if (this.admit(turn, open)) this.start(turn, open);
-      else if (!this.leads) continue;
+      // A record that was refused for its key came to this worker alone.
+      else if (!this.leads && !(turn.failure?.error instanceof MaxKeysError)) continue;
       if (this.concurrency > 0) open.records.push(turn);
       else open.builder.addRecord(turn);
     }
