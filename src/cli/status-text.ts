@@ -1,5 +1,6 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 import type { NodeCounts, WorkflowStatus } from '../runtime/handles.js';
+import { sizeText } from '../sizes.js';
 import { printable } from '../telemetry/printable.js';
 import { counted, table } from './output.js';
 
@@ -28,7 +29,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     return [node.name, kind, node.rate, node.in, node.out, node.pending, ...pool];
   });
   const header = ['NODE', 'KIND', 'RATE/S', 'IN', 'OUT', 'PENDING', 'REPLICAS', 'LOAD%', 'KEYS'];
-  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...remarks(workflow)];
+  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...remarks(workflow), ...diskRemarks(workflow)];
 }
 
 export function summaryLines(workflow: WorkflowStatus): string[] {
@@ -37,6 +38,7 @@ export function summaryLines(workflow: WorkflowStatus): string[] {
     `${workflow.name}: totals since its first start, with ${counted(workflow.deadLetters, 'dead letter')}`,
     ...table(['NODE', 'KIND', 'IN', 'OUT', 'PENDING'], rows),
     ...remarks(workflow),
+    ...diskRemarks(workflow),
     ...lateWarning(workflow),
   ];
 }
@@ -58,6 +60,17 @@ function lateWarning({ sources, services }: WorkflowStatus): string[] {
     : ['Raise "lateness" on the source, or "allowedLateness" on a window, to the longest delay that you expect.'];
   const warning = printable(`WARNING: the results leave out what came late: ${losses.join(', ')}.`);
   return ['', warning, ...advice.map((line) => `  ${line}`)];
+}
+
+/** A store is worth a line once it is half full or has dropped something. */
+function diskRemarks({ storage }: WorkflowStatus): string[] {
+  const stores = storage.stores
+    .filter(({ bytes, budget, dropped }) => dropped > 0 || bytes >= budget / 2)
+    .map(({ kind, sink, bytes, budget, dropped }) => {
+      const loss = dropped > 0 ? `, ${counted(dropped, kind === 'journal' ? 'message' : 'record')} dropped` : '';
+      return `${sink ? `outbox of ${sink}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
+    });
+  return [...stores, ...storage.problems].map((remark) => printable(`storage: ${remark}`));
 }
 
 function remarks(workflow: WorkflowStatus): string[] {

@@ -63,10 +63,28 @@ export interface WorkflowStatus {
   workers: number;
   /** Messages in the journal that have not yet passed the whole graph. */
   backlog: number;
+  /** Those that are kept. */
   deadLetters: number;
+  storage: StorageStatus;
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
+}
+
+export interface StorageStatus {
+  stores: StoreUsage[];
+  /** Why sources or processing wait for space. Empty when they do not. */
+  problems: string[];
+}
+
+export interface StoreUsage {
+  kind: 'journal' | 'outbox' | 'dead-letters' | 'bundles';
+  /** Whose outbox it is. */
+  sink?: string;
+  bytes: number;
+  budget: number;
+  /** Messages or records given up to keep within the budget, since the workflow's first start. */
+  dropped: number;
 }
 
 /** Counts run from the workflow's first start. */

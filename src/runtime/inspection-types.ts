@@ -39,4 +39,6 @@ export interface WorkflowInspection {
   deadLetters(filter?: DeadLetterFilter & { limit?: number }): Promise<{ total: number; letters: StoredDeadLetter[] }>;
   /** Journals them again for the node at which they failed. Resolves once that is on disk. */
   retryDeadLetters(filter?: DeadLetterFilter): Promise<{ retried: number; left: { number: number; why: string }[] }>;
+  /** Deletes them all, retried or not. Their numbers are not used again. */
+  purgeDeadLetters(): Promise<{ purged: number }>;
 }

@@ -1,5 +1,6 @@
 /** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
 import type { DocumentStore } from '../storage/contracts.js';
+import { isDiskFull } from '../storage/disk-space.js';
 import type { Blueprint, Plan } from '../workflow/plan.js';
 
 export interface StoredPlan {
@@ -61,10 +62,17 @@ export class PlanLog {
     if (!this.storing) this.heldFrom = Infinity;
   }
 
-  /** Ends a hold. If the write fails the hold stays for good, since the plan may be on disk all the same. */
+  /** Ends a hold. If the write fails and the plan may be on disk all the same, the hold stays for good. */
   async append(entry: StoredPlan): Promise<void> {
     this.storing = true;
-    await this.documents.put(nameOf(entry.plan), entry);
+    try {
+      await this.documents.put(nameOf(entry.plan), entry);
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+      await this.documents.delete(nameOf(entry.plan));
+      this.storing = false;
+      throw error;
+    }
     this.stored.push(entry);
     this.storing = false;
     this.release();

@@ -18,6 +18,8 @@ export interface StatusSources {
   coordinator: Coordinator;
   intake: Intake;
   outlets: Outlets;
+  storage: WorkflowStatus['storage'];
+  /** Journalled, and not dropped. */
   arrived(id: number): number;
 }
 
@@ -40,6 +42,7 @@ export class StatusBoard {
     const { plan, coordinator, intake, outlets } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
     const waitingRetries = from.arrived(RETRIES) - (coordinator.progress.totals[RETRIES]?.in ?? 0);
+    const letters = outlets.outboxes.get(DEAD_LETTERS);
     return {
       name: plan.spec.name,
       state,
@@ -47,7 +50,8 @@ export class StatusBoard {
       revision: plan.revision,
       workers: coordinator.setup?.assignment.workers.length ?? 0,
       backlog: sources.reduce((sum, source) => sum + source.pending, waitingRetries),
-      deadLetters: outlets.outboxes.get(DEAD_LETTERS)?.appended ?? 0,
+      deadLetters: letters ? letters.appended - letters.cursor.delivered : 0,
+      storage: from.storage,
       sources,
       services: Object.keys(plan.spec.services).map((name) => this.service(name, from, sources)),
       sinks: Object.keys(plan.spec.sinks).map((name) => this.sink(name, from)),
@@ -100,7 +104,7 @@ export class StatusBoard {
       type,
       from: edges.map(edgeText),
       ...counts,
-      out: settled - rejected,
+      out: settled - rejected - (outbox?.cursor.dropped ?? 0),
       pending,
       problem: from.outlets.problem(id),
     };

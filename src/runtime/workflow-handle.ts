@@ -17,6 +17,7 @@ export class LiveWorkflow extends Editor implements WorkflowHandle {
   readonly deadLetters: WorkflowInspection['deadLetters'] = (filter) => this.inspector.deadLetters(filter);
   readonly retryDeadLetters: WorkflowInspection['retryDeadLetters'] = (filter) =>
     this.inspector.retryDeadLetters(filter);
+  readonly purgeDeadLetters: WorkflowInspection['purgeDeadLetters'] = () => this.inspector.purgeDeadLetters();
 
   get name(): string {
     return this.run.name;

@@ -1,5 +1,6 @@
 import { ContraflowError, messageOf } from '../errors.js';
 import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
+import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
 import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
@@ -11,8 +12,10 @@ import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
 import { DiskStore } from './coordinator/disk-store.js';
+import { drain } from './drain.js';
 import type { WorkflowStatus } from './handles.js';
 import { Probes } from './inspection/probes.js';
+import { Budgets } from './io/budgets.js';
 import { Condition } from './io/condition.js';
 import { Intake } from './io/intake.js';
 import { readJournalTail } from './io/journal-tail.js';
@@ -29,7 +32,6 @@ import { Verdicts } from './watchdog/verdicts.js';
 
 const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
-const LAST_CHECKPOINT_MS = 5000;
 const DELIVER_MS = 10_000;
 const SWITCHES_PER_WORKER = 50;
 
@@ -59,6 +61,9 @@ export class WorkflowRun {
   history!: History;
   intake!: Intake;
   outlets!: Outlets;
+  /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
+  broken = false;
+  private budgets!: Budgets;
   private supervisor!: Supervisor;
   private phase: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
   private settle!: { resolve(): void; reject(error: Error): void };
@@ -116,17 +121,35 @@ export class WorkflowRun {
       await this.makeRoomFor(opening.plan);
       await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
     }
+    await this.shelf.measure(this.plans.latest);
+    const relieved = (): void => {
+      this.intake.progressed();
+      this.changed.notify();
+    };
+    const { plans, outlets, log } = this;
+    const budgets = new Budgets({ storage, plans, outboxes: outlets.outboxes, log, relieved, failed });
+    this.budgets = budgets;
 
     const { lastTick, arrived, retried } = await readJournalTail(journal, checkpoint);
     this.arrivedBefore = arrived;
     const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
     const context = (name: string): ConnectorContext => this.contextOf(name);
-    this.intake = new Intake({ journal, connectors, context, lastTick, retried, unprocessed, onFailure: failed });
-    this.verdicts = await Verdicts.open(storage.plans);
+    this.intake = new Intake({
+      journal,
+      connectors,
+      context,
+      lastTick,
+      retried,
+      unprocessed,
+      budgets,
+      onFailure: failed,
+    });
+    this.verdicts = await Verdicts.open(storage.plans, storage.space);
     const autoRollback = new AutoRollback(this, this.verdicts);
     this.supervisor = new Supervisor({
       verdicts: this.verdicts,
       limits,
+      budgets,
       store: new DiskStore(storage, this.outlets.outboxes),
       plans: this.plans,
       changed: this.changed,
@@ -137,6 +160,7 @@ export class WorkflowRun {
       bundle: (hash) => this.shelf.get(hash),
       layoutFor: (plan, current) => this.scaler.layout(shapeOf(plan, maxWorkers), current),
       progressed: () => {
+        budgets.review(this.coordinator);
         this.intake.progressed();
         autoRollback.observe();
       },
@@ -144,10 +168,14 @@ export class WorkflowRun {
         this.log.warn({ reason }, `Watchdog: ${summary}`);
         this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });
       },
-      checkpointed: (seq) => void this.exclusively(() => this.tidy(seq)).catch(failed),
+      checkpointed: (seq) => {
+        budgets.review();
+        this.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(failed);
+      },
     });
     journal.onSynced(() => this.changed.notify());
     await this.supervisor.start();
+    budgets.review();
     await this.until(() => this.coordinator.setup !== undefined);
     await this.connect(this.plans.latest);
     this.board.sample(this.coordinator);
@@ -159,7 +187,16 @@ export class WorkflowRun {
     const { coordinator, intake, outlets } = this;
     const state = this.phase === 'running' && this.supervisor.recovering ? 'recovering' : this.phase;
     const arrived = (id: number): number => this.arrived(id);
-    return this.board.status(state, { plan: this.plans.latest, coordinator, intake, outlets, arrived });
+    const plan = this.plans.latest;
+    const dropped = Object.values(coordinator.progress.dropped).reduce((sum, count) => sum + count, 0);
+    const storage = this.budgets.status(dropped, this.shelf.bytesOf(plan));
+    return this.board.status(state, { plan, coordinator, intake, outlets, storage, arrived });
+  }
+
+  refuseIfDiskFull(outcome: string): void {
+    const { problem } = this.storage.space;
+    if (!problem) return;
+    throw new ContraflowError('STORAGE_FAILED', { message: `${outcome}: ${problem}`, hint: 'Free some space first.' });
   }
 
   /** Changes, rescales and housekeeping take turns. */
@@ -202,11 +239,12 @@ export class WorkflowRun {
     const healthy = this.phase !== 'failed' && this.timer !== undefined;
     if (this.phase === 'running') this.phase = 'stopping';
     clearInterval(this.timer);
+    this.storage?.space.giveUp();
     this.changed.notify();
     try {
       await this.queue;
-      await this.intake?.stop();
-      if (healthy) await this.drain(DRAIN_MS);
+      await this.intake?.stop().catch(unlessDiskFull);
+      if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
     } finally {
       await this.supervisor?.stop();
       await this.queue;
@@ -232,7 +270,7 @@ export class WorkflowRun {
   }
 
   private arrived(id: number): number {
-    return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id);
+    return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id) - (this.coordinator.progress.dropped[id] ?? 0);
   }
 
   private contextOf(name: string): ConnectorContext {
@@ -255,6 +293,8 @@ export class WorkflowRun {
   private observe(): void {
     const { coordinator, plans } = this;
     this.board.sample(coordinator);
+    this.budgets.review(coordinator);
+    void this.budgets.measureDisk();
     if (this.queued > 0 || this.supervisor.recovering || coordinator.busy || !coordinator.layout) return;
     const measurements = measure(plans.latest, coordinator.progress, (id) => this.arrived(id));
     const shape = shapeOf(plans.latest, this.environment.maxWorkers);
@@ -276,23 +316,8 @@ export class WorkflowRun {
     await this.outlets.dropRetired(this.plans.stored[0].plan);
   }
 
-  /** Processes the journal and checkpoints. What is left at the time limit waits for the next start. */
-  private async drain(limitMs: number): Promise<void> {
-    const deadline = performance.now() + limitMs;
-    const wait = (holds: () => boolean): Promise<void> =>
-      this.changed.until(
-        () => this.phase === 'failed' || (!this.supervisor.recovering && holds()),
-        Math.max(deadline - performance.now(), LAST_CHECKPOINT_MS),
-      );
-    await wait(() => this.coordinator.progress.seq >= this.storage.journal.synced);
-    const { coordinator } = this;
-    const { seq } = coordinator.progress;
-    if (coordinator.checkpointSeq < seq) coordinator.requestCheckpoint();
-    await wait(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= seq);
-  }
-
   private async finish(): Promise<void> {
-    await this.drain(Infinity);
+    await drain(this, Infinity);
     await this.outlets.drained();
     if (this.phase === 'running') this.phase = 'finished';
     this.settle.resolve();
@@ -300,8 +325,13 @@ export class WorkflowRun {
 
   fail(error: Error): void {
     if (this.phase === 'failed') return;
-    this.phase = 'failed';
-    this.settle.reject(error);
+    if (this.phase === 'stopping' && isDiskFull(error)) {
+      if (!this.broken) this.log.warn({ problem: error.message }, 'The disk is full; the next start finishes the work');
+    } else {
+      this.phase = 'failed';
+      this.settle.reject(error);
+    }
+    this.broken = true;
     this.changed.notify();
   }
 }

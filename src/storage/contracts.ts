@@ -1,5 +1,6 @@
 /** What the runtime asks of one workflow's folder on disk. */
 import type { Snapshot } from './backup/snapshot.js';
+import type { DiskSpace } from './disk-space.js';
 import type { EntryKind, RawMessage } from './entries.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
 
@@ -11,7 +12,15 @@ export interface EntryRange {
   bytes: Buffer;
 }
 
-export interface Journal {
+export interface LogUsage {
+  readonly bytes: number;
+  /** Its writes are waiting for room on the disk. */
+  readonly stalled: boolean;
+  /** Sizes its segments for this budget. Keeping to the budget is up to the caller. */
+  fit(budget: number): void;
+}
+
+export interface Journal extends LogUsage {
   /** The last sequence number given out, and the last that is on disk; 0 if none. */
   readonly appended: number;
   readonly synced: number;
@@ -25,15 +34,21 @@ export interface Journal {
   read(from: number): Promise<EntryRange>;
   /** Deletes whole segments that hold nothing after `through`. */
   trim(through: number): Promise<void>;
+  /** Whether that trim would delete anything. */
+  frees(through: number): boolean;
+  /** The entry to trim through, for the rest to fit in so many bytes. The newest segment always stays. */
+  excess(bytes: number): number;
 }
 
 export interface OutboxCursor {
-  /** How many records have ever been delivered. */
+  /** How many records have ever left: delivered, or else dropped or purged. */
   delivered: number;
+  /** How many of those were dropped to keep within the budget. */
+  dropped?: number;
   mark?: string;
 }
 
-export interface Outbox {
+export interface Outbox extends LogUsage {
   /** It holds all output of journal entries up to this one. Replay drops output up to here. */
   readonly through: number;
   /** How many records were ever appended, and how many of those are on disk. */
@@ -49,6 +64,10 @@ export interface Outbox {
   /** Moves the cursor at once. It is saved within a second and at close, and delivered segments are then deleted. */
   advance(cursor: OutboxCursor): void;
   saveCursor(): Promise<void>;
+  /** Moves the cursor past the oldest segments, and counts their records. Says whether there were any. */
+  dropOldest(keptBytes: number): boolean;
+  /** Deletes every synced record, and says how many there were. */
+  purge(): Promise<number>;
 }
 
 export interface Checkpoint {
@@ -86,6 +105,10 @@ export interface WorkflowStorage {
   readonly checkpoints: CheckpointStore;
   readonly plans: DocumentStore;
   readonly bundles: DocumentStore;
+  /** Logs and cursors wait here when the disk is full. Documents and checkpoints fail, unless their writer uses it. */
+  readonly space: DiskSpace;
+  /** In bytes, of the whole disk. */
+  room(): Promise<{ free: number; total: number }>;
   /** Opens or creates it. The same name gives the same object. */
   outbox(name: string): Promise<Outbox>;
   deleteOutbox(name: string): Promise<void>;

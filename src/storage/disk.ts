@@ -1,5 +1,5 @@
 /** Every file operation of the logs and documents, so that a test can stand in a disk that fills or loses power. */
-import { chmod, mkdir, open, readdir, readFile, rename, rm } from 'node:fs/promises';
+import { chmod, mkdir, open, readdir, readFile, rename, rm, stat, statfs } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export interface WritableFile {
@@ -15,7 +15,14 @@ export const TEMPORARY_SUFFIX = '.tmp';
 export const disk = {
   list: (folder: string): Promise<string[]> => readdir(folder),
   readAll: (path: string): Promise<Buffer> => readFile(path),
+  size: async (path: string): Promise<number> => (await stat(path)).size,
   makePrivate: (folder: string): Promise<void> => chmod(folder, 0o700),
+
+  /** In bytes, of the file system that holds the path. */
+  async room(path: string): Promise<{ free: number; total: number }> {
+    const { bavail, blocks, bsize } = await statfs(path);
+    return { free: bavail * bsize, total: blocks * bsize };
+  },
 
   /** Gives fewer than `length` bytes only at the end of the file. */
   async read(path: string, position: number, length: number): Promise<Buffer> {

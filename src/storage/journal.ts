@@ -1,21 +1,12 @@
 import type { EntryRange, Journal } from './contracts.js';
 import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries.js';
+import { LogOwner } from './log-owner.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 
 /** The entry with sequence number n is item n - 1 of the log. */
-export class DiskJournal implements Journal {
-  private constructor(private readonly log: SegmentLog) {}
-
+export class DiskJournal extends LogOwner implements Journal {
   static async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskJournal> {
     return new DiskJournal(await SegmentLog.open(folder, { ...options, itemEnd: entryEnd }));
-  }
-
-  get appended(): number {
-    return this.log.appended;
-  }
-
-  get synced(): number {
-    return this.log.synced;
   }
 
   append(kind: EntryKind, source: number, message: RawMessage): number {
@@ -36,13 +27,17 @@ export class DiskJournal implements Journal {
     return this.log.sync(urgent);
   }
 
-  onSynced(listener: () => void): () => void {
-    return this.log.onSynced(listener);
-  }
-
   async read(from: number): Promise<EntryRange> {
     const { count, bytes } = await this.log.read(from - 1);
     return { first: from, count, bytes };
+  }
+
+  frees(through: number): boolean {
+    return this.log.frees(through);
+  }
+
+  excess(bytes: number): number {
+    return this.log.excess(bytes);
   }
 
   trim(through: number): Promise<void> {

@@ -1,8 +1,9 @@
 import { join } from 'node:path';
 import type { Outbox, OutboxCursor } from './contracts.js';
-import { writeAtomically } from './disk.js';
-import { encodeDocument, readDocument } from './documents.js';
+import { CursorFile } from './cursor-file.js';
+import { readDocument } from './documents.js';
 import { damaged } from './failures.js';
+import { LogOwner } from './log-owner.js';
 import { type EncodedRecords, type OutputRecord, outputRecordEnd, readOutputRecords } from './output-records.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 import { TaskQueue } from './task-queue.js';
@@ -11,20 +12,21 @@ const CURSOR_FILE = 'cursor.json';
 const SAVE_DELAY_MS = 800;
 
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
-export class DiskOutbox implements Outbox {
+export class DiskOutbox extends LogOwner implements Outbox {
   private saved: OutboxCursor;
   private saveTimer: NodeJS.Timeout | undefined;
   private closing: Promise<void> | undefined;
   private readonly saves: TaskQueue;
 
   private constructor(
-    private readonly log: SegmentLog,
-    private readonly cursorPath: string,
+    log: SegmentLog,
+    private readonly cursorFile: CursorFile,
     public cursor: OutboxCursor,
     private readonly onFailure: (error: Error) => void,
   ) {
+    super(log);
     this.saved = cursor;
-    this.saves = new TaskQueue(cursorPath);
+    this.saves = new TaskQueue(cursorFile.path);
   }
 
   static async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskOutbox> {
@@ -36,19 +38,13 @@ export class DiskOutbox implements Outbox {
       await log.close();
       throw damaged(folder, `${cursor.delivered} records were delivered, but its log ends at ${log.synced}`);
     }
-    return new DiskOutbox(log, cursorPath, cursor, options.onFailure);
+    const cursorFile = new CursorFile(cursorPath);
+    await cursorFile.keepSpare();
+    return new DiskOutbox(log, cursorFile, cursor, options.onFailure);
   }
 
   get through(): number {
     return this.log.mark;
-  }
-
-  get appended(): number {
-    return this.log.appended;
-  }
-
-  get synced(): number {
-    return this.log.synced;
   }
 
   append(through: number, { count, bytes }: EncodedRecords): void {
@@ -63,10 +59,6 @@ export class DiskOutbox implements Outbox {
     return this.log.sync();
   }
 
-  onSynced(listener: () => void): () => void {
-    return this.log.onSynced(listener);
-  }
-
   async read(from: number): Promise<OutputRecord[]> {
     return readOutputRecords((await this.log.read(from)).bytes);
   }
@@ -77,17 +69,38 @@ export class DiskOutbox implements Outbox {
     this.saveTimer ??= setTimeout(() => this.saveCursor().catch(this.onFailure), SAVE_DELAY_MS).unref();
   }
 
+  dropOldest(keptBytes: number): boolean {
+    const { delivered, dropped = 0 } = this.cursor;
+    const next = this.log.excess(keptBytes);
+    if (next <= delivered) return false;
+    this.advance({ ...this.cursor, delivered: next, dropped: dropped + next - delivered });
+    return true;
+  }
+
+  async purge(): Promise<number> {
+    const { cursor, synced } = this;
+    this.advance({ ...cursor, delivered: synced });
+    // The older segments go first, since a new one needs room.
+    await this.saveCursor();
+    await this.log.seal();
+    await this.log.trim(synced);
+    return synced - cursor.delivered;
+  }
+
   saveCursor(): Promise<void> {
     clearTimeout(this.saveTimer);
     this.saveTimer = undefined;
     return this.saves.run(async () => {
-      const { cursor } = this;
-      if (cursor === this.saved) return;
-      // A saved cursor must never point past what is on disk.
-      if (cursor.delivered > this.log.synced) await this.log.sync();
-      await writeAtomically(this.cursorPath, encodeDocument('cursor', cursor));
-      this.saved = cursor;
-      await this.log.trim(cursor.delivered);
+      if (this.cursor === this.saved) return;
+      await this.log.space.persist(this.cursorFile.path, async () => {
+        const { cursor } = this;
+        // A saved cursor must never point past what is on disk.
+        if (cursor.delivered > this.log.synced) await this.log.sync();
+        await this.cursorFile.save(cursor, this.log.frees(cursor.delivered));
+        this.saved = cursor;
+      });
+      await this.log.trim(this.saved.delivered);
+      await this.cursorFile.keepSpare();
     });
   }
 

@@ -14,6 +14,7 @@ export interface Segment {
   path: string;
   ordinal: number;
   start: LogPosition;
+  bytes: number;
 }
 
 const SEGMENT_NAME = /^\d{12}\.log$/;
@@ -25,7 +26,7 @@ function segmentPath(folder: string, ordinal: number): string {
 async function createSegment(folder: string, ordinal: number, start: LogPosition): Promise<Segment> {
   const path = segmentPath(folder, ordinal);
   await writeAtomically(path, encodeSegmentHeader(start));
-  return { path, ordinal, start };
+  return { path, ordinal, start, bytes: SEGMENT_HEADER };
 }
 
 async function findSegments(folder: string): Promise<Segment[]> {
@@ -35,22 +36,27 @@ async function findSegments(folder: string): Promise<Segment[]> {
     const ordinal = Number.parseInt(names[0], 10) + segments.length;
     const path = segmentPath(folder, ordinal);
     if (path !== join(folder, name)) throw damaged(folder, `the segment ${path} is missing`);
-    segments.push({ path, ordinal, start: decodeSegmentHeader(path, await disk.read(path, 0, SEGMENT_HEADER)) });
+    const start = decodeSegmentHeader(path, await disk.read(path, 0, SEGMENT_HEADER));
+    segments.push({ path, ordinal, start, bytes: await disk.size(path) });
   }
   return segments;
 }
 
 /** The files of one log. The newest is never deleted: it carries the numbering. */
 export class SegmentFiles {
+  /** The size of all of them. */
+  bytes: number;
+
   private constructor(
     private readonly folder: string,
-    private readonly segmentBytes: number,
+    public segmentBytes: number,
     private readonly segments: Segment[],
     private file: WritableFile,
-    private size: number,
     /** What is on disk. */
     public end: LogPosition,
-  ) {}
+  ) {
+    this.bytes = segments.reduce((sum, segment) => sum + segment.bytes, 0);
+  }
 
   /** Cuts a torn tail. Older segments are checked as they are read, so a backlog does not slow a start. */
   static async open(folder: string, segmentBytes: number): Promise<SegmentFiles> {
@@ -72,7 +78,8 @@ export class SegmentFiles {
       await file.close();
       throw error;
     }
-    return new SegmentFiles(folder, segmentBytes, segments, file, size, end);
+    segments[segments.length - 1].bytes = size;
+    return new SegmentFiles(folder, segmentBytes, segments, file, end);
   }
 
   /** How many items have been trimmed away. */
@@ -84,18 +91,46 @@ export class SegmentFiles {
     return this.segments.findLast((segment) => segment.start.count <= item);
   }
 
-  /** One call at a time. The caller moves `end` once it has resolved. */
-  async commit(frame: Buffer): Promise<void> {
-    if (this.size >= this.segmentBytes) await this.startSegment();
-    await this.file.write(frame, this.size);
-    await this.file.sync();
-    this.size += frame.length;
+  /** The next commit starts a new segment. */
+  get newestIsFull(): boolean {
+    return this.newest.bytes >= this.segmentBytes;
+  }
+
+  /** Whether a trim to `count` would delete a segment. */
+  frees(count: number): boolean {
+    return this.segments.length > 1 && this.segments[1].start.count <= count;
+  }
+
+  /** The count to trim to, for the rest to fit in `bytes` or be the newest segment alone. */
+  excess(bytes: number): number {
+    let kept = 0;
+    for (let left = this.bytes; left > bytes && kept < this.segments.length - 1; kept++) {
+      left -= this.segments[kept].bytes;
+    }
+    return this.segments[kept].start.count;
+  }
+
+  /** One call at a time, and again with the same frame if it fails. The caller moves `end` once it has resolved. */
+  async commit(frame: Buffer, inNewSegment: boolean): Promise<void> {
+    if (this.newestIsFull || (inNewSegment && this.newest.bytes > SEGMENT_HEADER)) await this.startSegment();
+    const { newest, file } = this;
+    try {
+      await file.write(frame, newest.bytes);
+      await file.sync();
+    } catch (error) {
+      // The kernel may count pages as written that never were. If they stay, the next try writes over them.
+      await file.truncate(newest.bytes).catch(() => {});
+      throw error;
+    }
+    newest.bytes += frame.length;
+    this.bytes += frame.length;
   }
 
   /** Deletes the segments that hold only items below `count`, oldest first so that a crash leaves no gap. */
   async trim(count: number): Promise<void> {
-    while (this.segments.length > 1 && this.segments[1].start.count <= count) {
+    while (this.frees(count)) {
       await disk.remove(this.segments[0].path);
+      this.bytes -= this.segments[0].bytes;
       this.segments.shift();
     }
   }
@@ -104,11 +139,15 @@ export class SegmentFiles {
     return this.file.close();
   }
 
+  private get newest(): Segment {
+    return this.segments[this.segments.length - 1];
+  }
+
   private async startSegment(): Promise<void> {
-    const segment = await createSegment(this.folder, this.segments[this.segments.length - 1].ordinal + 1, this.end);
+    const segment = await createSegment(this.folder, this.newest.ordinal + 1, this.end);
     const full = this.file;
     this.file = await disk.open(segment.path, 'r+');
-    this.size = SEGMENT_HEADER;
+    this.bytes += segment.bytes;
     this.segments.push(segment);
     await full.close();
   }

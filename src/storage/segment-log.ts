@@ -1,5 +1,6 @@
 /** An append-only log of numbered items, under both the journal and the outboxes. Only synced items can be read. */
 import { ByteWriter } from './byte-writer.js';
+import { DiskSpace } from './disk-space.js';
 import { alreadyClosed, damaged, storageFailure } from './failures.js';
 import { GroupCommit } from './group-commit.js';
 import { type ItemEnd, LogReader } from './log-reader.js';
@@ -8,6 +9,8 @@ import { encodeFrame, FRAME_HEADER, type Items, type LogPosition } from './segme
 import { TaskQueue } from './task-queue.js';
 
 const SEGMENT_BYTES = 8 * 1024 * 1024;
+/** Space comes back a segment at a time, so a budget holds at least this many. */
+const SEGMENTS_PER_BUDGET = 8;
 const CACHE_BYTES = 4 * 1024 * 1024;
 /** A staging buffer that a burst grew past this is given back. */
 const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
@@ -15,6 +18,7 @@ const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
 export interface LogOptions {
   itemEnd: ItemEnd;
   onFailure: (error: Error) => void;
+  space?: DiskSpace;
   segmentBytes?: number;
   cacheBytes?: number;
 }
@@ -24,6 +28,8 @@ export class SegmentLog {
   staging = new ByteWriter();
   appended: number;
   mark: number;
+  readonly space: DiskSpace;
+  private newSegmentWanted = false;
   /** What has been handed to the disk, synced or not. */
   private framed: LogPosition;
   private announced: number;
@@ -39,6 +45,7 @@ export class SegmentLog {
     private readonly files: SegmentFiles,
     options: LogOptions,
   ) {
+    this.space = options.space ?? new DiskSpace();
     this.appended = files.end.count;
     this.mark = files.end.mark;
     this.framed = files.end;
@@ -58,6 +65,35 @@ export class SegmentLog {
 
   get synced(): number {
     return this.files.end.count;
+  }
+
+  /** On disk, or waiting for the next commit. */
+  get bytes(): number {
+    return this.files.bytes + this.staging.length;
+  }
+
+  get stalled(): boolean {
+    return this.space.waitsFor(this.folder);
+  }
+
+  fit(budget: number): void {
+    this.files.segmentBytes = Math.min(SEGMENT_BYTES, budget / SEGMENTS_PER_BUDGET);
+  }
+
+  frees(count: number): boolean {
+    return this.files.frees(count) || this.spent(count);
+  }
+
+  excess(bytes: number): number {
+    return this.files.excess(bytes);
+  }
+
+  /** Ends the newest segment, so that a trim can delete it. */
+  async seal(): Promise<void> {
+    if (this.closing) return;
+    this.newSegmentWanted = true;
+    this.commits.request();
+    await this.commits.settled();
   }
 
   /** A mark with no items waits for the next commit or `sync`: an idle outbox should not cost a sync an epoch. */
@@ -96,12 +132,20 @@ export class SegmentLog {
   /** Deletes whole segments that hold only the first `count` items. */
   async trim(count: number): Promise<void> {
     if (!this.closing) await this.queue.run(() => this.files.trim(count));
+    if (!this.spent(count) || this.space.problem) return;
+    // Nothing more may be written until it is gone, so no later commit can be counted on to end it.
+    await this.seal();
+    if (!this.closing) await this.queue.run(() => this.files.trim(count));
   }
 
   /** It does not repeat a failure that was reported before the call. */
   close(): Promise<void> {
     this.closing ??= this.finish();
     return this.closing;
+  }
+
+  private spent(count: number): boolean {
+    return count >= this.appended && this.files.newestIsFull;
   }
 
   private async finish(): Promise<void> {
@@ -117,11 +161,13 @@ export class SegmentLog {
     const end = { count: this.appended, mark: this.mark };
     const count = end.count - first;
     this.framed = end;
+    const { newSegmentWanted } = this;
+    this.newSegmentWanted = false;
     try {
       const frame = encodeFrame({ first, count, mark: end.mark, bytes: this.staging.bytes() });
       if (this.staging.buffer.length > KEPT_STAGING_BYTES) this.staging = new ByteWriter();
       else this.staging.length = 0;
-      await this.files.commit(frame);
+      await this.space.persist(this.folder, () => this.files.commit(frame, newSegmentWanted));
       this.files.end = end;
       this.reader.remember({ first, count, bytes: frame.subarray(FRAME_HEADER) });
     } catch (error) {

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { type CheckpointThread, DiskCheckpoints } from './checkpoints.js';
 import type { Outbox, WorkflowStorage } from './contracts.js';
 import { disk, isMissing, prepareFolder, TEMPORARY_SUFFIX } from './disk.js';
+import { DiskSpace, unlessDiskFull } from './disk-space.js';
 import { DocumentFolder } from './documents.js';
 import { alreadyClosed } from './failures.js';
 import { toFileName } from './file-names.js';
@@ -20,6 +21,7 @@ export class WorkflowFolder implements WorkflowStorage {
     readonly checkpoints: DiskCheckpoints,
     readonly plans: DocumentFolder,
     readonly bundles: DocumentFolder,
+    readonly space: DiskSpace,
     private readonly onFailure: (error: Error) => void,
   ) {
     this.queue = new TaskQueue(folder);
@@ -33,15 +35,21 @@ export class WorkflowFolder implements WorkflowStorage {
     await prepareFolder(join(folder, 'outboxes'));
     const plans = await DocumentFolder.open(join(folder, 'plans'));
     const bundles = await DocumentFolder.open(join(folder, 'bundles'));
-    const journal = await DiskJournal.open(join(folder, 'journal'), { onFailure });
+    const space = new DiskSpace();
+    const journal = await DiskJournal.open(join(folder, 'journal'), { onFailure, space });
     const checkpoints = new DiskCheckpoints(thread, join(folder, 'checkpoint.mdb'));
-    return new WorkflowFolder(folder, journal, checkpoints, plans, bundles, onFailure);
+    return new WorkflowFolder(folder, journal, checkpoints, plans, bundles, space, onFailure);
+  }
+
+  room(): Promise<{ free: number; total: number }> {
+    return disk.room(this.folder);
   }
 
   outbox(name: string): Promise<Outbox> {
     return this.whileOpen(async () => {
       const outbox =
-        this.outboxes.get(name) ?? (await DiskOutbox.open(this.outboxPath(name), { onFailure: this.onFailure }));
+        this.outboxes.get(name) ??
+        (await DiskOutbox.open(this.outboxPath(name), { onFailure: this.onFailure, space: this.space }));
       this.outboxes.set(name, outbox);
       return outbox;
     });
@@ -64,9 +72,14 @@ export class WorkflowFolder implements WorkflowStorage {
   }
 
   close(): Promise<void> {
+    this.space.giveUp();
     this.closing ??= this.queue.run(() => {
       const parts = [this.journal, ...this.outboxes.values(), this.checkpoints];
-      return finishAll([...parts.map((part) => part.close()), this.plans.idle(), this.bundles.idle()]);
+      return finishAll([
+        ...parts.map((part) => part.close().catch(unlessDiskFull)),
+        this.plans.idle(),
+        this.bundles.idle(),
+      ]);
     });
     return this.closing;
   }

@@ -33,6 +33,11 @@ function perService(field: keyof ServiceStatus & ('replicas' | 'keys' | 'load'))
   return ({ services }) => services.map((service) => [{ node: service.name }, service[field]]);
 }
 
+function perStore(field: 'bytes' | 'budget' | 'dropped'): Samples {
+  return ({ storage }) =>
+    storage.stores.map((store) => [{ store: store.kind, ...(store.sink && { node: store.sink }) }, store[field]]);
+}
+
 const METRICS: [name: string, help: string, samples: Samples][] = [
   ['workflow_ready', 'Whether every source is subscribed.', perWorkflow('ready')],
   ['workflow_revision', 'The revision of the running plan.', perWorkflow('revision')],
@@ -43,6 +48,14 @@ const METRICS: [name: string, help: string, samples: Samples][] = [
   ['records_pending', 'Records that wait for a node.', perNode('pending')],
   ['records_skipped_total', 'Records skipped, by reason.', perReason('skipped')],
   ['dead_letters_total', 'Records kept as dead letters, by reason.', perReason('deadLetters')],
+  ['storage_bytes', 'The size of a store on disk.', perStore('bytes')],
+  ['storage_budget_bytes', 'The budget of a store.', perStore('budget')],
+  ['storage_dropped_total', 'Records dropped to keep within a budget.', perStore('dropped')],
+  [
+    'storage_blocked',
+    'Whether sources or processing wait for space.',
+    ({ storage }) => [[{}, storage.problems.length > 0]],
+  ],
   ['service_replicas', 'The size of a pool.', perService('replicas')],
   ['service_keys', 'Keys that hold state.', perService('keys')],
   ['service_load', 'The share of replica time in use, from 0 to 1.', perService('load')],

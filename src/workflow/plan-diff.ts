@@ -8,6 +8,8 @@ import type { EdgeSpec, ReplicaRange } from './spec.js';
 export function diffPlans(before: Plan, after: Plan): string[] {
   const lines: string[] = [];
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
+  const budgets = settingChanges(before.spec.storage, after.spec.storage);
+  if (budgets.length > 0) lines.push(`storage: ${budgets.map((change) => `${change} budget`).join('; ')}`);
   for (const section of SECTIONS) {
     const [old, now] = [before.spec[section], after.spec[section]] as Record<string, object>[];
     const kind = NODE_KINDS[section];

@@ -6,9 +6,24 @@ export interface WorkflowSpec {
   name: string;
   /** Where the embedded broker listens, if a source or sink uses it. */
   broker: BrokerSpec;
+  storage: StorageSpec;
   sources: Record<string, SourceSpec>;
   services: Record<string, ServiceSpec>;
   sinks: Record<string, SinkSpec>;
+}
+
+/** Sizes are in bytes. */
+export interface Budget {
+  size: number;
+  whenFull: 'push-back' | 'drop-oldest';
+}
+
+export interface StorageSpec {
+  journal: Budget;
+  /** For each sink. */
+  outbox: Budget;
+  deadLetters: Budget;
+  bundles: number;
 }
 
 export interface BrokerSpec {

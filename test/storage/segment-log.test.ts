@@ -168,7 +168,7 @@ test('after a failed sync nothing more counts as synced, and the owner is told o
   let full = false;
   vi.spyOn(disk, 'open').mockImplementation(async (...args) => {
     const file = await openFile(...args);
-    return { ...file, sync: () => (full ? Promise.reject(new Error('ENOSPC: no space left')) : file.sync()) };
+    return { ...file, sync: () => (full ? Promise.reject(new Error('EIO: i/o error')) : file.sync()) };
   });
   const onFailure = vi.fn();
   const log = await open(scratch(), { onFailure, cacheBytes: 0 });
@@ -176,7 +176,7 @@ test('after a failed sync nothing more counts as synced, and the owner is told o
   full = true;
   await expect(add(log, ['unsure'])).rejects.toMatchObject({ code: 'STORAGE_FAILED' });
   full = false;
-  await expect(add(log, ['later'])).rejects.toThrow('ENOSPC');
+  await expect(add(log, ['later'])).rejects.toThrow('EIO');
   expect(await readAll(log)).toEqual(['kept']);
   expect(onFailure).toHaveBeenCalledTimes(1);
   await log.close();

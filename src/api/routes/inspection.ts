@@ -39,6 +39,8 @@ export const inspectionRoutes: Routes = (app, context) => {
     return found.letters[0];
   });
 
+  app.post('/api/v1/dead-letters/purge', async (request) => chosenWorkflow(request, context).purgeDeadLetters());
+
   app.post('/api/v1/dead-letters/retry', async (request) => {
     const { all, ...filter } = await jsonBody(request, retryBody);
     if (!all && Object.keys(filter).length === 0) {

@@ -4,7 +4,7 @@ import type { StoredDeadLetter, WorkflowInspection } from '../../runtime/inspect
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { letterLines, listLines, retryLines } from '../dead-letter-text.js';
 import { addCommand, wholeNumber } from '../options.js';
-import { print, printJson } from '../output.js';
+import { counted, print, printJson } from '../output.js';
 
 interface LetterFlags extends ClientOptions {
   node?: string;
@@ -15,21 +15,22 @@ interface LetterFlags extends ClientOptions {
 
 type Answer<Method extends keyof WorkflowInspection> = Awaited<ReturnType<WorkflowInspection[Method]>>;
 
-const ACTIONS = { list, show, retry };
+const ACTIONS = { list, show, retry, purge };
 
 export function deadLettersCommand(program: Command): void {
   const number = (text: string, earlier: number[] = []): number[] => [...earlier, wholeNumber(1)(text)];
-  const command = addCommand(program, 'dead-letters', 'list, show or retry what could not be processed', [
+  const command = addCommand(program, 'dead-letters', 'list, show, retry or purge what could not be processed', [
     'dead-letters --node odometer',
     'dead-letters show 12',
     'dead-letters retry 12 13',
     'dead-letters retry --all',
+    'dead-letters purge --all',
   ])
     .addArgument(new Argument('[action]', 'what to do').choices(Object.keys(ACTIONS)).default('list'))
     .argument('[numbers...]', 'which to show or retry, as the list numbers them', number)
     .option('--node <name>', 'only those that failed at this source, service or sink')
     .option('--reason <reason>', 'only those with this reason')
-    .option('--all', 'list: also those that were retried; retry: every one that waits')
+    .option('--all', 'list: also those that were retried; retry: every one that waits; purge: required')
     .option('--limit <n>', 'list only the newest', wholeNumber(1), 20);
   withClientOptions(command).action((action: keyof typeof ACTIONS, numbers: number[] | undefined, flags: LetterFlags) =>
     ACTIONS[action](numbers ?? [], flags),
@@ -61,6 +62,15 @@ async function retry(numbers: number[], flags: LetterFlags): Promise<void> {
   if (answer.left.length > 0) process.exitCode = 1;
   if (flags.json) printJson(answer);
   else print(retryLines(answer.retried, answer.left).join('\n'));
+}
+
+async function purge(numbers: number[], flags: LetterFlags): Promise<void> {
+  if (!flags.all || numbers.length > 0 || flags.node || flags.reason) {
+    throw misuse('purge deletes every dead letter and cannot pick some; write: dead-letters purge --all');
+  }
+  const answer = await createClient(flags).post<Answer<'purgeDeadLetters'>>(['dead-letters', 'purge'], {});
+  if (flags.json) printJson(answer);
+  else print(`Deleted ${counted(answer.purged, 'dead letter')}.`);
 }
 
 function misuse(message: string): ContraflowError {

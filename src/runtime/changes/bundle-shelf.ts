@@ -1,4 +1,5 @@
 import { ContraflowError } from '../../errors.js';
+import { sizeText } from '../../sizes.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
@@ -6,6 +7,7 @@ import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
 /** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
 export class BundleShelf {
   private readonly unstored = new Map<string, Bundle>();
+  private sizes = new Map<string, number>();
 
   constructor(private readonly documents?: DocumentStore) {}
 
@@ -23,8 +25,27 @@ export class BundleShelf {
     throw new ContraflowError('STORAGE_CORRUPT', { message: `the stored bundle ${hash} is missing`, hint });
   }
 
+  /** The size of the plan's bundles, once it has been measured. */
+  bytesOf(plan: Plan): number {
+    return [...new Set(bundlesOf(plan))].reduce((sum, hash) => sum + (this.sizes.get(hash) ?? 0), 0);
+  }
+
+  async measure(plan: Plan): Promise<void> {
+    for (const hash of bundlesOf(plan)) {
+      if (!this.sizes.has(hash)) this.sizes.set(hash, Buffer.byteLength(JSON.stringify(await this.get(hash))));
+    }
+  }
+
   async store(plan: Plan): Promise<void> {
     const needed = bundlesOf(plan).filter((hash) => this.unstored.has(hash));
+    await this.measure(plan);
+    const [bytes, budget] = [this.bytesOf(plan), plan.spec.storage.bundles];
+    if (needed.length > 0 && bytes > budget) {
+      throw new ContraflowError('CHANGE_REFUSED', {
+        message: `the services' code would take ${sizeText(bytes)}, over the budget of ${sizeText(budget)}`,
+        hint: 'Raise storage.bundles in the workflow file.',
+      });
+    }
     await Promise.all(needed.map((hash) => this.documents?.put(hash, this.unstored.get(hash))));
   }
 
@@ -32,6 +53,7 @@ export class BundleShelf {
   async keepOnly(plans: Plan[]): Promise<void> {
     this.unstored.clear();
     const needed = new Set(plans.flatMap(bundlesOf));
+    this.sizes = new Map([...this.sizes].filter(([hash]) => needed.has(hash)));
     for (const hash of (await this.documents?.names()) ?? []) if (!needed.has(hash)) await this.documents?.delete(hash);
   }
 }

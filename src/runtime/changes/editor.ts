@@ -167,7 +167,9 @@ export class Editor implements WorkflowChanges {
     return this.run.history.list(limit);
   }
 
-  private change(change: Change): Promise<ChangeResult> {
+  private async change(change: Change): Promise<ChangeResult> {
+    // Before its turn, since housekeeping ahead of it may be waiting for room.
+    if (!change.dryRun) this.run.refuseIfDiskFull('Nothing was changed');
     return this.run.exclusively(() => makeChange(this.run, change));
   }
 

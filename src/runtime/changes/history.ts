@@ -1,5 +1,6 @@
 import { messageOf } from '../../errors.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
+import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { HistoryEntry } from '../change-types.js';
 
@@ -12,27 +13,28 @@ export class History {
   private constructor(
     /** Left out if the stored history cannot be read, so that it is not overwritten. */
     private readonly documents: DocumentStore | undefined,
+    private readonly space: DiskSpace,
     private entries: HistoryEntry[],
     private readonly log: Logger,
   ) {}
 
-  static async open({ plans }: WorkflowStorage, log: Logger = silentLogger): Promise<History> {
+  static async open({ plans, space }: WorkflowStorage, log: Logger = silentLogger): Promise<History> {
     try {
-      return new History(plans, (await plans.get<HistoryEntry[]>(DOCUMENT)) ?? [], log);
+      return new History(plans, space, (await plans.get<HistoryEntry[]>(DOCUMENT)) ?? [], log);
     } catch (error) {
       log.warn(
         { problem: messageOf(error) },
         'No history is saved until this file is moved aside and the workflow restarted',
       );
-      return new History(undefined, [], log);
+      return new History(undefined, space, [], log);
     }
   }
 
   add(entry: Omit<HistoryEntry, 'at'>): void {
     const reason = entry.reason?.slice(0, MAX_REASON_LENGTH);
     this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
-    this.documents
-      ?.put(DOCUMENT, this.entries)
+    this.space
+      .persist('the history', async () => this.documents?.put(DOCUMENT, this.entries))
       .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
   }
 

@@ -1,3 +1,4 @@
+import { isDiskFull } from '../../storage/disk-space.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
@@ -29,6 +30,12 @@ export async function switchPlan(run: WorkflowRun, next: Omit<StoredPlan, 'seq'>
     }
     await run.plans.append({ ...next, seq });
   } catch (error) {
+    run.plans.release();
+    if (isDiskFull(error) && run.plans.heldFrom === Infinity) {
+      run.coordinator.abandon();
+      run.changed.notify();
+      throw error;
+    }
     run.fail(error as Error);
   }
   run.changed.notify();

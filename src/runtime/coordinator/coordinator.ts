@@ -16,6 +16,7 @@ import type { ToMain } from '../worker/protocol.js';
 import { Crew, type CrewOptions, type Setup } from './crew.js';
 import { EpochCutter } from './epoch-cutter.js';
 import { type EpochObserver, Flight } from './flight.js';
+import { surveyEntries } from './gap.js';
 import { Pacer } from './pacer.js';
 import { type EpochInFlight, Progress, summaryOf } from './progress.js';
 import type { Death } from './worker-thread.js';
@@ -43,6 +44,8 @@ export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
   tuning: Tuning;
+  /** Why no epoch may be handed out, and the last entry that a full journal gives up. */
+  budgets: { readonly epochProblem: string | undefined; readonly dropThrough: number };
   observer?: EpochObserver;
   /** Entries to run one at a time, to find the one that kills a worker. */
   singly?: { from: number; through: number };
@@ -75,6 +78,8 @@ export class Coordinator {
   private checkpointWanted = false;
   private checkpointAt = performance.now();
   private messagesSinceCheckpoint = 0;
+  /** A gap's checkpoint is not yet stored. */
+  private dropping = false;
   private stopped = false;
 
   constructor(private readonly options: CoordinatorOptions) {
@@ -97,6 +102,11 @@ export class Coordinator {
   /** A plan or layout is on its way in. */
   get busy(): boolean {
     return this.staged !== undefined || this.setup?.plan !== this.options.plans.latest;
+  }
+
+  /** There is no room for more output. */
+  get held(): boolean {
+    return !this.committed && this.options.budgets.epochProblem !== undefined;
   }
 
   /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
@@ -128,7 +138,13 @@ export class Coordinator {
     this.options.changed.notify();
   }
 
+  /** Takes back a `prepare` whose plan could not be stored. */
+  abandon(): void {
+    if (this.setup && this.layout) this.staged = { setup: this.setup, layout: this.layout };
+  }
+
   requestCheckpoint(): void {
+    if (this.checkpointWanted) return;
     this.checkpointWanted = true;
     this.options.changed.notify();
   }
@@ -141,17 +157,38 @@ export class Coordinator {
 
   private nextStep(): (() => Promise<void> | void) | undefined {
     const { cutter, flight, setup } = this;
-    const { plans } = this.options;
+    const { plans, budgets } = this.options;
     const plan = plans.at(cutter.next);
     if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
       return flight.size === 0 ? () => this.install(plan) : undefined;
     }
-    if (flight.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
-    if (cutter.hasEntries && cutter.next < plans.heldFrom) {
+    if (this.dropping || flight.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
+    if (this.mayDrop && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
+    if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
       if (flight.messages >= this.pacer.limit) return undefined;
       return cutter.loaded ? () => this.launch() : () => cutter.load();
     }
-    return this.checkpointWanted && !this.checkpointing ? () => this.launch() : undefined;
+    return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
+  }
+
+  /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
+  private get committed(): boolean {
+    const { next } = this.cutter;
+    return next < (this.options.plans.last?.seq ?? 0) || this.replayMarks.some((mark) => mark >= next);
+  }
+
+  private get mayDrop(): boolean {
+    return !this.checkpointing && !this.committed && this.options.plans.heldFrom === Infinity;
+  }
+
+  private async drop(through: number): Promise<void> {
+    const gap = await surveyEntries(this.options.store, this.cutter.next, through);
+    // A change may have claimed this position meanwhile.
+    if (this.stopped || !this.mayDrop || this.busy) return;
+    this.cutter.skipTo(through + 1);
+    this.dropping = true;
+    this.checkpointing = 'in flight';
+    this.flight.launch({ ...this.cutter.cut(0, through), gap }, true, this.setup as Setup);
   }
 
   private get singly(): boolean {
@@ -178,13 +215,16 @@ export class Coordinator {
     this.options.changed.notify();
   }
 
-  private launch(): Promise<void> | void {
+  private launch(most = Infinity): Promise<void> | void {
     const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
     const marks = [...this.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
     const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
     if (size === 0) return sleep(HOLD_BACK_MS);
-    const cut = this.cutter.cut(size, Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)));
+    const cut = this.cutter.cut(
+      Math.min(size, most),
+      Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)),
+    );
     const flush = cut.last >= cut.first ? plans.flushAfter(cut.last) : undefined;
     this.messagesSinceCheckpoint += cut.messages;
     const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
@@ -212,6 +252,7 @@ export class Coordinator {
 
   private checkpointStored(seq: number): void {
     this.checkpointing = undefined;
+    this.dropping = false;
     this.checkpointAt = performance.now();
     this.checkpointSeq = seq;
     this.options.checkpointed(seq);

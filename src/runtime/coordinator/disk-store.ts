@@ -32,7 +32,8 @@ export class DiskStore implements EpochStore {
     }
     if (!checkpoint) return;
     await Promise.all([...this.outboxes.values()].map((outbox) => outbox.sync()));
-    await this.storage.checkpoints.commit(checkpoint);
+    // The workers count these rows as saved, so no later checkpoint would bring them again.
+    await this.storage.space.persist('the checkpoint', () => this.storage.checkpoints.commit(checkpoint));
     await this.storage.journal.trim(checkpoint.seq);
   }
 }

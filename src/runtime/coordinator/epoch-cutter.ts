@@ -2,6 +2,7 @@ import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
 import { listsRetriedLetters } from '../engine/retry.js';
 import type { Run } from '../number-set.js';
 import type { EpochStore } from './epoch-store.js';
+import type { Gap } from './gap.js';
 
 export interface Cut {
   first: number;
@@ -14,6 +15,8 @@ export interface Cut {
   retries?: { nodes: Set<number>; letters: Run[] };
   /** The nodes whose input ends with this epoch, because the next plan removes them. */
   flush?: number[];
+  /** The entries just before it, which are dropped. */
+  gap?: Gap;
 }
 
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
@@ -36,6 +39,11 @@ export class EpochCutter {
 
   async load(): Promise<void> {
     this.bytes = (await this.store.read(this.next)).bytes;
+  }
+
+  skipTo(next: number): void {
+    this.next = next;
+    this.bytes = new Uint8Array(0);
   }
 
   cut(maxMessages: number, maxSeq: number): Cut {

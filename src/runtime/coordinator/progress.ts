@@ -11,6 +11,7 @@ import type { EpochReport } from '../worker/protocol.js';
 import type { Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
 import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
+import type { Gap } from './gap.js';
 
 /** What a checkpoint holds besides keyed state. */
 export interface Summary {
@@ -20,6 +21,8 @@ export interface Summary {
   totals: Record<number, Tally>;
   /** The numbers of the dead letters that were retried. */
   retried?: Run[];
+  /** By source id, the messages that were dropped from a full journal. */
+  dropped?: Record<number, number>;
 }
 
 export interface EpochInFlight extends Omit<Cut, 'entries'> {
@@ -46,6 +49,7 @@ export class Progress {
   /** The last entry that has passed the whole graph. */
   seq: number;
   readonly totals: Record<number, Tally>;
+  readonly dropped: Record<number, number>;
   keys: Record<number, number> = {};
   private lastTick: Tick | undefined;
   private retried: NumberSet;
@@ -55,6 +59,7 @@ export class Progress {
     this.seq = checkpoint?.seq ?? 0;
     const summary = summaryOf(checkpoint);
     ({ totals: this.totals, lastTick: this.lastTick } = summary);
+    this.dropped = summary.dropped ?? {};
     this.retried = new NumberSet(summary.retried);
   }
 
@@ -68,6 +73,7 @@ export class Progress {
     const commit: EpochCommit = { first, last, outputs: new Map() };
     const tallies = new Map<number, Tally>();
     this.seq = last;
+    if (epoch.gap) this.pass(epoch.gap);
     this.lastTick = epoch.tick ?? this.lastTick;
     if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
     this.keys = {};
@@ -77,7 +83,8 @@ export class Progress {
         tallies.set(id, addTally(tallies.get(id) ?? emptyTally(), report.tallies[id]));
         this.totals[id] = addTally(this.totals[id] ?? emptyTally(), report.tallies[id]);
         if (id in report.keys) this.keys[id] = (this.keys[id] ?? 0) + report.keys[id];
-        if (id in report.outputs) commit.outputs.set(id, report.outputs[id]);
+        // Until its checkpoint is stored a gap may yet be replayed, so no outbox may claim to cover it.
+        if (id in report.outputs && !epoch.gap) commit.outputs.set(id, report.outputs[id]);
       }
     }
 
@@ -94,6 +101,7 @@ export class Progress {
         lastTick: this.lastTick,
         totals: this.totals,
         retried: this.retried.runs,
+        dropped: this.dropped,
       };
       commit.checkpoint = {
         seq: last,
@@ -103,5 +111,11 @@ export class Progress {
       };
     }
     return { commit, tallies };
+  }
+
+  private pass({ messages, lastTick, letters }: Gap): void {
+    for (const [id, count] of messages) this.dropped[id] = (this.dropped[id] ?? 0) + count;
+    this.lastTick = lastTick ?? this.lastTick;
+    this.retried = this.retried.with(letters);
   }
 }

@@ -96,7 +96,17 @@ export class Inspector implements WorkflowInspection {
     return { retried, left: left.sort((a, b) => a.number - b.number) };
   }
 
+  async purgeDeadLetters(): ReturnType<WorkflowInspection['purgeDeadLetters']> {
+    await this.run.until(() => true);
+    if (!this.letters.stalled) await this.letters.sync();
+    return { purged: await this.letters.purge() };
+  }
+
+  private get letters(): Outbox {
+    return this.run.outlets.outboxes.get(DEAD_LETTERS) as Outbox;
+  }
+
   private get shelf(): LetterShelf {
-    return new LetterShelf(this.run.outlets.outboxes.get(DEAD_LETTERS) as Outbox);
+    return new LetterShelf(this.letters);
   }
 }

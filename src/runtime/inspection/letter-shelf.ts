@@ -17,9 +17,9 @@ export class LetterShelf {
   async stored(numbers: number[] | undefined): Promise<NumberSet> {
     const odd = numbers?.find((number) => !Number.isSafeInteger(number) || number < 1);
     if (odd !== undefined) throw new ContraflowError('BAD_REQUEST', `dead letters count from 1; ${odd} is not one`);
-    await this.outbox.sync();
-    const { synced } = this.outbox;
-    return numbers ? NumberSet.of(numbers.filter((number) => number <= synced)) : new NumberSet([[1, synced]]);
+    if (!this.outbox.stalled) await this.outbox.sync();
+    const kept = new NumberSet([[this.outbox.cursor.delivered + 1, this.outbox.synced]]);
+    return numbers ? NumberSet.of(numbers.filter((number) => kept.has(number))) : kept;
   }
 
   async list(
@@ -53,6 +53,8 @@ export class LetterShelf {
         if (number >= firstRead + records.length) {
           if (page.length > 0) yield page;
           page = [];
+          // It may have been dropped or purged since the listing began.
+          if (number <= this.outbox.cursor.delivered) continue;
           records = await this.outbox.read(number - 1);
           firstRead = number;
         }

@@ -1,6 +1,7 @@
 /** One outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
 import { messageOf } from '../../errors.js';
 import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
+import { unlessDiskFull } from '../../storage/disk-space.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Sink } from '../connectors.js';
@@ -103,7 +104,7 @@ export class Delivery {
     this.changed.notify();
     await this.running;
     this.unsubscribe();
-    await this.outbox.saveCursor();
+    await this.outbox.saveCursor().catch(unlessDiskFull);
   }
 
   private async run(): Promise<void> {
@@ -129,7 +130,8 @@ export class Delivery {
       const opened = await attempt.sink.open(outbox.cursor.mark);
       if (attempt.abandoned) return;
       if (opened !== outbox.cursor.mark) outbox.advance({ ...outbox.cursor, mark: opened });
-      await outbox.saveCursor();
+      // Only a mark must be stored first. Without one, delivery can go on, and so empty a full disk.
+      if (opened !== undefined) await outbox.saveCursor();
       if (this.caughtUp && !attempt.retired) this.working();
       for (;;) {
         await this.changed.until(() => attempt.retired || outbox.cursor.delivered < outbox.synced);
@@ -155,11 +157,15 @@ export class Delivery {
       const due = rejections.size
         ? records.slice(settled, count).flatMap((record) => rejections.get(record) ?? [])
         : [];
+      const start = from + settled;
       settled = count;
       // The dead letter comes first, so a crash may repeat it but cannot lose it.
       if (due.length > 0) await this.keep(due);
       if (attempt.abandoned) return;
-      const cursor: Cursor = { ...this.outbox.cursor, delivered: from + count, mark };
+      const { delivered, dropped } = this.outbox.cursor;
+      const cursor: Cursor = { ...this.outbox.cursor, delivered: Math.max(delivered, from + count), mark };
+      // Those that were dropped during the write have arrived after all.
+      if (dropped) cursor.dropped = dropped - Math.max(0, Math.min(delivered, from + count) - start);
       if (due.length > 0) cursor.rejected = this.rejected + due.length;
       this.outbox.advance(cursor);
       if (due.length > 0) await this.outbox.saveCursor();

@@ -8,7 +8,9 @@ import type { ConnectorContext, Connectors } from '../connectors.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../inspection/retry-entry.js';
 import { NumberSet } from '../number-set.js';
+import type { Budgets } from './budgets.js';
 import { FileFeed, type FileProgress } from './file-feed.js';
+import { Gate } from './gate.js';
 import { httpSource, LiveFeed } from './live-feed.js';
 import { Stamper } from './stamper.js';
 
@@ -26,6 +28,8 @@ export interface IntakeOptions {
   retried?: NumberSet;
   /** How many journal entries are not yet processed. */
   unprocessed: () => number;
+  /** Left out: there is always room. */
+  budgets?: Pick<Budgets, 'gate' | 'roomForFiles' | 'epochProblem'>;
   onFailure: (error: Error) => void;
 }
 
@@ -54,6 +58,7 @@ export class Intake {
   retried: NumberSet;
   private resolveEnded: () => void = () => {};
   private readonly stamper: Stamper;
+  private readonly gate: Gate;
   private readonly counts = new Map<number, { arrived: number }>();
   /** By rising id, which is the order in which files take turns. */
   private slots: Slot[] = [];
@@ -69,6 +74,7 @@ export class Intake {
 
   constructor(private readonly options: IntakeOptions) {
     this.stamper = new Stamper(options.journal, options.lastTick);
+    this.gate = options.budgets?.gate ?? new Gate();
     this.retried = options.retried ?? new NumberSet();
     this.turn = this.stamper.lastTick?.turn;
     this.ended = new Promise((resolve) => {
@@ -94,13 +100,14 @@ export class Intake {
       throw new ContraflowError('NOT_FOUND', `${slot ? `"${slot.name}"` : `Source ${id}`} is not an HTTP source.`);
     }
     if (!slot.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${slot.name}" is being changed.`);
-    for (const message of messages) slot.feed.append(message);
-    await slot.feed.stored(true);
+    await slot.feed.take(messages);
   }
 
   /** The entries and the mark on their letters reach disk together or not at all. */
   retry(entries: RetryEntry[], letters: NumberSet): Promise<void> {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
+    // Not the gate: dead letters may be what the journal is waiting for.
+    if (this.options.journal.stalled) this.gate.refuseIfClosed();
     this.stamper.retriedLetters(letters);
     this.retried = this.retried.with(letters.runs);
     for (const { kind, node, message } of entries) {
@@ -197,7 +204,7 @@ export class Intake {
       );
       return { id, name, spec, feed };
     }
-    const feed = new LiveFeed(source, spec.idleTimeout, journal, (message) => {
+    const feed = new LiveFeed(source, spec.idleTimeout, journal, this.gate, (message) => {
       this.stamper.message(id, message);
       count.arrived++;
       this.unticked = true;
@@ -215,9 +222,12 @@ export class Intake {
   }
 
   private beat(): void {
+    if (this.options.journal.stalled) return;
     const listed = this.stamper.lastTick?.sources;
     const changed = this.slots.filter(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
-    if (this.unticked || changed.length > 0 || ++this.quietBeats >= BEATS_PER_QUIET_TICK) this.tick();
+    // While nothing enters or leaves, ticks that only tell the time would grow the journal without end.
+    const jammed = this.gate.problem && this.options.budgets?.epochProblem;
+    if (this.unticked || changed.length > 0 || (!jammed && ++this.quietBeats >= BEATS_PER_QUIET_TICK)) this.tick();
   }
 
   private tick(): void {
@@ -238,6 +248,7 @@ export class Intake {
         const next = unread.find(({ id }) => this.turn === undefined || id > this.turn) ?? unread[0];
         if (!(next?.feed instanceof FileFeed)) return this.endIfAllFinite();
         if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
+        if (this.gate.review() || this.options.budgets?.roomForFiles === false) return;
         this.takeTurn(next.id, next.feed);
       }
     });

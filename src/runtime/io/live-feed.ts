@@ -2,6 +2,7 @@ import { messageOf } from '../../errors.js';
 import type { Journal } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
 import type { Inlet, LiveSource } from '../connectors.js';
+import type { Gate } from './gate.js';
 
 /** An HTTP source has nothing to connect to: it is up for as long as the API is. */
 export const httpSource: LiveSource = {
@@ -22,11 +23,13 @@ export class LiveFeed implements Inlet {
   private since = performance.now();
   private waiting = 0;
   private refusal: unknown;
+  private stopping = false;
 
   constructor(
     private readonly source: LiveSource,
     private readonly idleTimeout: number,
     private readonly journal: Journal,
+    private readonly gate: Gate,
     private readonly write: (message: RawMessage) => void,
   ) {}
 
@@ -44,6 +47,9 @@ export class LiveFeed implements Inlet {
   async stop(): Promise<void> {
     if (!this.running) return;
     this.running = false;
+    // What was held back is on disk, and would come a second time if it were left unacknowledged.
+    this.stopping = true;
+    this.gate.wake();
     await this.source.stop();
   }
 
@@ -57,11 +63,25 @@ export class LiveFeed implements Inlet {
     }
   }
 
-  async stored(urgent?: boolean): Promise<void> {
+  /** A source that cannot refuse is slowed by hearing late that its messages are stored. */
+  stored(urgent?: boolean): Promise<void> {
+    return this.awaitJournal(urgent, () => this.gate.passed(() => this.stopping));
+  }
+
+  /** Takes all of a request or, if the journal is full, none of it. */
+  take(messages: RawMessage[]): Promise<void> {
+    this.heard = true;
+    this.gate.refuseIfClosed();
+    for (const message of messages) this.append(message);
+    return this.awaitJournal(true);
+  }
+
+  private async awaitJournal(urgent: boolean | undefined, then?: () => Promise<void>): Promise<void> {
     this.waiting++;
     try {
       await this.journal.sync(urgent);
       if (this.refusal) throw this.refusal;
+      await then?.();
     } finally {
       this.waiting--;
       // Time spent held back by the journal is not silence.

@@ -1,5 +1,6 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version. Both are stored. */
 import type { DocumentStore } from '../../storage/contracts.js';
+import { DiskSpace } from '../../storage/disk-space.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Skip } from '../engine/beacon.js';
 
@@ -19,11 +20,12 @@ export class Verdicts {
 
   private constructor(
     private readonly documents: DocumentStore,
+    private readonly space: DiskSpace,
     private skips: Skip[],
   ) {}
 
-  static async open(documents: DocumentStore): Promise<Verdicts> {
-    return new Verdicts(documents, (await documents.get<Skip[]>(DOCUMENT)) ?? []);
+  static async open(documents: DocumentStore, space = new DiskSpace()): Promise<Verdicts> {
+    return new Verdicts(documents, space, (await documents.get<Skip[]>(DOCUMENT)) ?? []);
   }
 
   /** Those that concern the code that the plan runs. */
@@ -68,7 +70,7 @@ export class Verdicts {
       this.skips.push({ ...version, ...record, why });
       verdict = `the record ${record.id} is a dead letter`;
     }
-    await this.documents.put(DOCUMENT, this.skips);
+    await this.space.persist('the list of skipped records', () => this.documents.put(DOCUMENT, this.skips));
     return verdict;
   }
 

@@ -2,6 +2,7 @@ import type { WorkflowSpec } from '../spec.js';
 import { service } from './services.js';
 import { sink } from './sinks.js';
 import { source } from './sources.js';
+import { storage } from './storage.js';
 import { integer, isRecord, mapping, named, type Schema, scalar, text } from './values.js';
 
 // The name becomes a folder and a part of URLs.
@@ -20,6 +21,7 @@ export const workflow: Schema<Omit<WorkflowSpec, 'name'> & { name?: string }> = 
   {
     name: name.optional(),
     broker: broker.prefault({}),
+    storage: storage.prefault({}),
     sources: named(source, nodes('source')),
     services: named(service, nodes('service')).prefault({}),
     sinks: named(sink, nodes('sink')).prefault({}),

@@ -1,0 +1,158 @@
+/**
+ * Keeps a workflow's logs within their budgets. Pressure travels upstream: a full outbox stops epochs, and a full
+ * journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
+ */
+import { messageOf } from '../../errors.js';
+import { sizeText } from '../../sizes.js';
+import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import type { Logger } from '../../telemetry/logger.js';
+import type { Budget, StorageSpec } from '../../workflow/spec.js';
+import type { Coordinator } from '../coordinator/coordinator.js';
+import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
+import type { StorageStatus, StoreUsage } from '../handles.js';
+import type { PlanLog } from '../plan-log.js';
+import { Gate } from './gate.js';
+
+/** A drop goes down to this share of the budget, so that drops are few. */
+const AFTER_DROP = 0.75;
+/** Sources stop this short of a full disk, so that a backlog leaves room for its own output and checkpoint. */
+const RESERVE = { bytes: 64e6, share: 0.05 };
+const WARNING_MS = 60_000;
+
+export interface BudgetOptions {
+  storage: WorkflowStorage;
+  plans: PlanLog;
+  outboxes: ReadonlyMap<number, Outbox>;
+  log: Logger;
+  /** Epochs or sources may go on again. */
+  relieved(): void;
+  failed(error: Error): void;
+}
+
+interface Bounded {
+  name: string;
+  kind: 'outbox' | 'dead-letters';
+  outbox: Outbox;
+  budget: Budget;
+}
+
+export class Budgets {
+  readonly gate = new Gate(() => this.sourceProblem());
+  private nearlyFull = false;
+  private held = false;
+  private readonly warnedAt = new Map<string, number>();
+
+  constructor(private readonly options: BudgetOptions) {
+    options.storage.space.onChange = () => this.review();
+  }
+
+  /** Why no epoch may be handed out. */
+  get epochProblem(): string | undefined {
+    for (const { name, kind, outbox, budget } of this.bounded()) {
+      if (outbox.stalled) return this.options.storage.space.problem;
+      const waiting = outbox.cursor.delivered < outbox.appended;
+      if (budget.whenFull !== 'push-back' || outbox.bytes < budget.size || !waiting) continue;
+      const store = kind === 'outbox' ? `the outbox of "${name}" is` : 'the dead letters are';
+      return `${store} at the budget of ${sizeText(budget.size)}, so processing waits`;
+    }
+    return undefined;
+  }
+
+  /** A file keeps its own backlog, so it is never read so far ahead that something is dropped. */
+  get roomForFiles(): boolean {
+    const { size, whenFull } = this.spec.journal;
+    return !this.gate.problem && (whenFull === 'push-back' || this.options.storage.journal.bytes < size / 2);
+  }
+
+  /** The last journal entry to give up, or 0. */
+  get dropThrough(): number {
+    const { storage, plans } = this.options;
+    const { size, whenFull } = this.spec.journal;
+    if (whenFull !== 'drop-oldest' || storage.journal.bytes <= size) return 0;
+    const live = Object.values(plans.latest.spec.sources).some(({ type }) => type !== 'file');
+    return live ? storage.journal.excess(size * AFTER_DROP) : 0;
+  }
+
+  /** Call it whenever a log may have grown or shrunk. */
+  review(coordinator?: Coordinator): void {
+    const { storage, failed, relieved } = this.options;
+    const { journal } = storage;
+    journal.fit(this.spec.journal.size);
+    for (const { name, outbox, budget } of this.bounded()) {
+      outbox.fit(budget.size);
+      if (budget.whenFull !== 'drop-oldest' || outbox.bytes <= budget.size) continue;
+      if (!outbox.dropOldest(budget.size * AFTER_DROP)) continue;
+      this.warn(name, `The oldest records of ${name} are dropped, to keep within ${sizeText(budget.size)}`);
+      outbox.saveCursor().catch(failed);
+    }
+    const tight = this.nearlyFull || journal.stalled || journal.bytes >= this.spec.journal.size / 2;
+    if (coordinator && tight && journal.frees(coordinator.progress.seq)) coordinator.requestCheckpoint();
+    if (this.dropThrough > 0) this.warn('$journal', 'The journal is over its budget; its oldest messages are dropped');
+
+    const [sources, epochs] = [this.gate.review(), this.epochProblem];
+    if (sources) this.warn('$sources', `Pushing back: ${sources}`);
+    if (epochs) this.warn('$epochs', `Pushing back: ${epochs}`);
+    const wasHeld = this.held;
+    this.held = epochs !== undefined || !this.roomForFiles;
+    if (wasHeld) relieved();
+  }
+
+  async measureDisk(): Promise<void> {
+    try {
+      const { free, total } = await this.options.storage.room();
+      this.nearlyFull = free < Math.min(RESERVE.bytes, total * RESERVE.share);
+    } catch (error) {
+      this.options.log.debug({ problem: messageOf(error) }, 'The free space cannot be measured');
+    }
+  }
+
+  status(droppedMessages: number, bundleBytes: number): StorageStatus {
+    const { journal, space } = this.options.storage;
+    const stores: StoreUsage[] = [
+      { kind: 'journal', bytes: journal.bytes, budget: this.spec.journal.size, dropped: droppedMessages },
+      ...this.bounded().map(({ name, kind, outbox, budget }) => ({
+        kind,
+        ...(kind === 'outbox' && { sink: name }),
+        bytes: outbox.bytes,
+        budget: budget.size,
+        dropped: outbox.cursor.dropped ?? 0,
+      })),
+      { kind: 'bundles', bytes: bundleBytes, budget: this.spec.bundles, dropped: 0 },
+    ];
+    const problems = new Set([space.problem, this.epochProblem, this.sourceProblem()]);
+    return { stores, problems: [...problems].filter((problem) => problem !== undefined) };
+  }
+
+  private get spec(): StorageSpec {
+    return this.options.plans.latest.spec.storage;
+  }
+
+  /** A removed sink's outbox is left out: it no longer grows. */
+  private bounded(): Bounded[] {
+    const { plans, outboxes } = this.options;
+    const { spec, ids } = plans.latest;
+    const at = (id: number): Outbox => outboxes.get(id) as Outbox;
+    return [
+      ...Object.keys(spec.sinks).map(
+        (name): Bounded => ({ name, kind: 'outbox', outbox: at(ids[name]), budget: spec.storage.outbox }),
+      ),
+      { name: 'the dead letters', kind: 'dead-letters', outbox: at(DEAD_LETTERS), budget: spec.storage.deadLetters },
+    ];
+  }
+
+  private sourceProblem(): string | undefined {
+    const { journal, space } = this.options.storage;
+    if (space.problem) return space.problem;
+    if (this.nearlyFull) return 'the disk is full but for a small reserve, so sources wait';
+    const { size, whenFull } = this.spec.journal;
+    // A drop takes a checkpoint, and a flood can outrun that.
+    if (journal.bytes < (whenFull === 'push-back' ? size : 2 * size)) return undefined;
+    return `the journal is at its budget of ${sizeText(size)}, so sources wait`;
+  }
+
+  private warn(subject: string, message: string): void {
+    if (performance.now() - (this.warnedAt.get(subject) ?? Number.NEGATIVE_INFINITY) < WARNING_MS) return;
+    this.warnedAt.set(subject, performance.now());
+    this.options.log.warn({}, message);
+  }
+}
