@@ -1,3 +1,5 @@
+import { redact } from './redaction.js';
+
 /** Every kind of failure that a user can meet, with the HTTP status that the API gives it. */
 export const errorCatalogue = {
   WORKFLOW_INVALID: { status: 422, meaning: 'A workflow file cannot be read, or breaks a rule.' },
@@ -7,6 +9,8 @@ export const errorCatalogue = {
   BAD_REQUEST: { status: 400, meaning: 'A command or request is malformed.' },
   TOO_LARGE: { status: 413, meaning: 'A request is past a limit on its size.' },
   UNAUTHORIZED: { status: 401, meaning: 'The token is missing or wrong.' },
+  FORBIDDEN: { status: 403, meaning: 'The token is valid, but not for this route.' },
+  RATE_LIMITED: { status: 429, meaning: 'More requests came in a second than the limit allows.' },
   UNREACHABLE: { status: 502, meaning: 'No runtime or broker answers at that address.' },
   UNAVAILABLE: { status: 503, meaning: 'The workflow is starting, stopping or full; try again.' },
   SOURCE_FAILED: { status: 500, meaning: 'A source cannot be opened or read.' },
@@ -40,11 +44,15 @@ export class ContraflowError extends Error {
   readonly problems: Problem[];
 
   constructor(code: ErrorCode, problems: string | Problem | Problem[], options?: ErrorOptions) {
-    const list = typeof problems === 'string' ? [{ message: problems }] : [problems].flat();
+    const list = (typeof problems === 'string' ? [{ message: problems }] : [problems].flat()).map(withoutSecrets);
     super(list.map(formatProblem).join('\n'), options);
     this.code = code;
     this.problems = list;
   }
+}
+
+function withoutSecrets(problem: Problem): Problem {
+  return { ...problem, message: redact(problem.message), ...(problem.hint && { hint: redact(problem.hint) }) };
 }
 
 export function formatPlace({ file, line, column }: Place): string {

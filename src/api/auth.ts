@@ -1,21 +1,49 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import type { FastifyInstance } from 'fastify';
 import { ContraflowError } from '../errors.js';
+import { sameSecret } from '../listening.js';
+import type { RateLimit } from './rate-limit.js';
+import { ROLES, type Role, type Tokens } from './tokens.js';
 
-// Digests are of one length, so the comparison does not reveal the token's.
-const digest = (token: string): Buffer => createHash('sha256').update(token).digest();
+/** Who may use a route besides the full token. A route that is not listed needs the full token. */
+const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
+  'GET /healthz': 'anyone',
+  'GET /readyz': 'anyone',
+  'POST /ingest/:workflow/:source': 'ingest',
+  'GET /metrics': 'read',
+  'GET /api/v1/status': 'read',
+  'GET /api/v1/history': 'read',
+  'GET /api/v1/nodes/:node/tap': 'read',
+  'GET /api/v1/services/:service/state': 'read',
+  'GET /api/v1/dead-letters': 'read',
+  'GET /api/v1/dead-letters/:number': 'read',
+};
 
 /** Refuses a request before its body is read. */
-export function requireToken(app: FastifyInstance, token: string): void {
-  const expected = digest(token);
+export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLimit): void {
   app.addHook('onRequest', async (request, reply) => {
-    if (request.routeOptions.config.public) return;
+    const route = `${request.method === 'HEAD' ? 'GET' : request.method} ${request.routeOptions.url}`;
+    const needed = OPEN_TO[route] ?? 'full';
+    if (needed === 'anyone') return;
     const given = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? '')?.[1];
-    if (given !== undefined && timingSafeEqual(digest(given), expected)) return;
-    reply.header('www-authenticate', 'Bearer');
-    throw new ContraflowError('UNAUTHORIZED', {
-      message: given === undefined ? 'The header "Authorization: Bearer TOKEN" is missing' : 'The token is wrong',
-      hint: "Use the runtime's CONTRAFLOW_TOKEN, or else the token in api.json in its data directory.",
-    });
+    const [role] = given === undefined ? [] : ROLES.filter((candidate) => sameSecret(given, tokens[candidate]));
+
+    // Counted apart, so that neither strangers nor a flood of posts can use up the operator's share.
+    if (!limit.admits(`${role ?? 'stranger'} ${needed === 'ingest' ? 'posting' : 'other'}`)) {
+      reply.header('retry-after', '1');
+      throw new ContraflowError('RATE_LIMITED', {
+        message: `Too many requests${role ? '' : ' without a valid token'}: the limit is ${limit.perSecond} a second`,
+        hint: 'Send more messages in each request, or raise `run --rate-limit`.',
+      });
+    }
+    if (role === undefined) {
+      reply.header('www-authenticate', 'Bearer');
+      throw new ContraflowError('UNAUTHORIZED', {
+        message: given === undefined ? 'The header "Authorization: Bearer TOKEN" is missing' : 'The token is wrong',
+        hint: "Use the runtime's CONTRAFLOW_TOKEN, or else one that `contraflow token` shows on its machine.",
+      });
+    }
+    if (role === 'full' || role === needed || request.is404) return;
+    const enough = needed === 'full' ? 'full' : `${needed} or the full`;
+    throw new ContraflowError('FORBIDDEN', `This is the ${role} token, and ${route} needs the ${enough} token`);
   });
 }

@@ -44,7 +44,12 @@ const from = z.array(z.looseObject({ node: z.string() }));
 const milliseconds = z.number('is missing; send the workflow as loadWorkflow gives it, or name its "file"');
 const spec = z.looseObject({
   name: z.string(),
-  broker: z.looseObject({ host: z.string(), port: z.int() }),
+  broker: z.looseObject({
+    host: z.string(),
+    port: z.int(),
+    tls: z.object({ cert: file, key: file }).optional(),
+    users: z.record(z.string(), z.string().min(1)).optional(),
+  }),
   sources: z.record(
     z.string(),
     z.looseObject({

@@ -6,11 +6,5 @@ export interface ApiContext {
   runtime(): Runtime;
 }
 
-/** A group of routes. Each needs the token unless it sets `config: { public: true }`. */
+/** A group of routes. Each needs the full token unless auth.ts opens it to another. */
 export type Routes = (app: FastifyInstance, context: ApiContext) => void;
-
-declare module 'fastify' {
-  interface FastifyContextConfig {
-    public?: boolean;
-  }
-}

@@ -1,6 +1,7 @@
 import type { FastifyReply } from 'fastify';
 import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../errors.js';
 import { inMib, MAX_BODY_BYTES } from '../limits.js';
+import { redact } from '../redaction.js';
 import type { Logger } from '../telemetry/logger.js';
 
 export interface ErrorBody {
@@ -12,7 +13,7 @@ export function sendError(reply: FastifyReply, thrown: unknown, log: Logger): vo
   const error = isTooLarge
     ? new ContraflowError('TOO_LARGE', `The body is larger than the limit of ${inMib(MAX_BODY_BYTES)}`)
     : thrown;
-  const message = messageOf(error);
+  const message = redact(messageOf(error));
   const send = (status: number, code: ErrorCode, problems: Problem[] = [{ message }]): void => {
     reply.code(status).send({ error: { code, message, problems } } satisfies ErrorBody);
   };

@@ -1,10 +1,14 @@
 import { inspect } from 'node:util';
+import { redactInJson } from '../redaction.js';
 
-/** Records and state may hold what JSON would drop or refuse: maps, sets, big integers, NaN, even a cycle. */
+/**
+ * Every answer is written here, with secrets hidden. Records and state may hold what JSON would drop or refuse: maps,
+ * sets, big integers, NaN, even a cycle.
+ */
 export function readableJson(value: unknown): string {
   const ancestors: { given: unknown; shown: unknown }[] = [];
-  return JSON.stringify(value, function (this: unknown, _key, given: unknown): unknown {
-    const shown = showable(given);
+  return JSON.stringify(value, function (this: unknown, key, given: unknown): unknown {
+    const shown = redactInJson(key, showable(given));
     if (typeof shown !== 'object' || shown === null) return shown;
     while (ancestors.length > 0 && ancestors.at(-1)?.shown !== this) ancestors.pop();
     if (ancestors.some((ancestor) => ancestor.given === given)) return '[Circular]';

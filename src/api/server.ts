@@ -1,12 +1,16 @@
-import { type AddressInfo, isIPv6 } from 'node:net';
+import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { type FastifyInstance, fastify } from 'fastify';
 import { ContraflowError, messageOf } from '../errors.js';
 import { MAX_BODY_BYTES } from '../limits.js';
+import type { Identity } from '../listening.js';
+import { noteSecrets } from '../redaction.js';
 import type { Runtime } from '../runtime/handles.js';
 import type { Logger } from '../telemetry/logger.js';
-import { requireToken } from './auth.js';
+import { guardRoutes } from './auth.js';
 import type { ApiContext, Routes } from './context.js';
 import { sendError } from './error-reply.js';
+import { checkExposure } from './exposure.js';
+import { DEFAULT_RATE_LIMIT, RateLimit } from './rate-limit.js';
 import { readableJson } from './readable-json.js';
 import { backupRoutes } from './routes/backup.js';
 import { changeRoutes } from './routes/changes.js';
@@ -15,6 +19,7 @@ import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes } from './routes/inspection.js';
 import { statusRoutes } from './routes/status.js';
 import { tapRoutes } from './routes/tap.js';
+import type { Tokens } from './tokens.js';
 
 const ROUTES: Routes[] = [
   healthRoutes,
@@ -32,7 +37,11 @@ export interface ApiOptions {
   port: number;
   /** Take any free port if `port` is in use. */
   orFreePort?: boolean;
-  token: string;
+  tokens: Tokens;
+  /** The content of the PEM files. Left out: plain HTTP. */
+  identity?: Identity;
+  /** Requests a second for each token. */
+  rateLimit?: number;
   log: Logger;
 }
 
@@ -45,6 +54,10 @@ export interface Api {
 }
 
 export async function startApi(options: ApiOptions): Promise<Api> {
+  const { host, tokens, identity, log } = options;
+  noteSecrets(Object.values(tokens));
+  const warning = checkExposure(host, tokens, identity !== undefined);
+  if (warning) log.warn({}, warning);
   let served: Runtime | undefined;
   const app = createApp(options, {
     runtime: () => {
@@ -52,23 +65,30 @@ export async function startApi(options: ApiOptions): Promise<Api> {
       return served;
     },
   });
+  // Not the HTTP server's own list, which lacks connections that have not finished a TLS handshake.
+  const sockets = new Set<Socket>();
+  app.server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
   await listen(app, options);
   return {
-    url: localUrl(app.server.address() as AddressInfo),
+    url: localUrl(app.server.address() as AddressInfo, identity ? 'https' : 'http'),
     serve: (runtime) => {
       served = runtime;
     },
     close: async () => {
       // A client that never finishes its request must not hold up the exit.
-      const deadline = setTimeout(() => app.server.closeAllConnections(), CLOSE_GRACE_MS);
+      const deadline = setTimeout(() => {
+        for (const socket of sockets) socket.destroy();
+      }, CLOSE_GRACE_MS);
       await app.close();
       clearTimeout(deadline);
     },
   };
 }
 
-function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInstance {
+function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
+  const { tokens, identity, rateLimit = DEFAULT_RATE_LIMIT, log } = options;
   const app = fastify({
+    https: identity ?? null,
     bodyLimit: MAX_BODY_BYTES,
     // Limits how long a request takes to arrive. Its answer may take any time, as a shadow's or a tap's does.
     requestTimeout: 300_000,
@@ -83,7 +103,7 @@ function createApp({ token, log }: ApiOptions, context: ApiContext): FastifyInst
   app.setNotFoundHandler(async ({ method, url }) => {
     throw new ContraflowError('NOT_FOUND', `There is no route ${method} ${url}`);
   });
-  requireToken(app, token);
+  guardRoutes(app, tokens, new RateLimit(rateLimit));
   for (const routes of ROUTES) routes(app, context);
   return app;
 }
@@ -102,7 +122,7 @@ async function listen(app: FastifyInstance, options: ApiOptions): Promise<void> 
   }
 }
 
-function localUrl({ address, port }: AddressInfo): string {
+function localUrl({ address, port }: AddressInfo, scheme: string): string {
   const host = { '0.0.0.0': '127.0.0.1', '::': '::1' }[address] ?? address;
-  return `http://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  return `${scheme}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }

@@ -1,14 +1,23 @@
-/** api.json in the data directory tells local clients where the runtime listens, and the token that it made. */
+/** api.json in the data directory tells local clients where the runtime listens, and the tokens that it made. */
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import type { Tokens } from '../api/tokens.js';
 import { ContraflowError } from '../errors.js';
 import { checkFormat } from '../storage/failures.js';
 
 export interface Access {
   /** Absent once the runtime has stopped. */
   url?: string;
-  /** Absent if it came from the environment. */
+  /** What it serves at `url`, if that is https. */
+  certificate?: string;
+  /** Each is absent if it came from the environment. */
   token?: string;
+  readToken?: string;
+  ingestToken?: string;
+}
+
+export function keptTokens({ token, readToken, ingestToken }: Access): Partial<Tokens> {
+  return { full: token, read: readToken, ingest: ingestToken };
 }
 
 const FORMAT = 1;
@@ -18,9 +27,9 @@ export const accessFile = (dataDir: string): string => join(dataDir, 'api.json')
 export function readAccess(dataDir: string): Access {
   const file = accessFile(dataDir);
   try {
-    const { format = FORMAT, url, token } = JSON.parse(readFileSync(file, 'utf8'));
+    const { format = FORMAT, ...fields } = JSON.parse(readFileSync(file, 'utf8'));
     checkFormat(file, format, FORMAT);
-    return { url: typeof url === 'string' ? url : undefined, token: typeof token === 'string' ? token : undefined };
+    return Object.fromEntries(Object.entries(fields).filter(([, value]) => typeof value === 'string'));
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     if (code === 'ENOENT' || code === 'ENOTDIR') return {};
@@ -29,7 +38,7 @@ export function readAccess(dataDir: string): Access {
     throw new ContraflowError('STORAGE_CORRUPT', {
       message: 'This is not the JSON object that the runtime wrote',
       place: { file },
-      hint: 'Delete it; the next start makes a new token.',
+      hint: 'Delete it; the next start makes new tokens.',
     });
   }
 }

@@ -4,6 +4,7 @@ import { ContraflowError } from '../errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
 import { call, download, stream } from './http.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';
+import type { Trust } from './trust.js';
 
 // Only a read has a limit. A change waits for its turn, its trial and slow records, and a stream has no end.
 const READ_TIMEOUT_MS = 30_000;
@@ -11,6 +12,7 @@ const READ_TIMEOUT_MS = 30_000;
 export interface ClientOptions {
   url?: string;
   token?: string;
+  ca?: string;
   dataDir?: string;
   workflow?: string;
   json?: boolean;
@@ -31,6 +33,7 @@ export function withClientOptions(command: Command): Command {
   return command
     .option('--url <url>', "the runtime's address (or CONTRAFLOW_URL)")
     .option('--token <token>', "the runtime's token (or CONTRAFLOW_TOKEN)")
+    .option('--ca <file>', "the authority that signed the runtime's certificate (or CONTRAFLOW_CA)")
     .option('--data-dir <dir>', `where a local runtime keeps its address and token (default: ${DEFAULT_DATA_DIR})`)
     .option('--workflow <name>', 'which workflow, when several run')
     .option('--json', 'print the result as JSON');
@@ -38,6 +41,7 @@ export function withClientOptions(command: Command): Command {
 
 export function createClient(options: ClientOptions): Client {
   const { base, token } = locate(options);
+  const trust = trustFor(base, options);
   const urlOf = (path: string[], query: Query = {}): URL => {
     const url = new URL(base);
     url.pathname = [base.pathname.replace(/\/$/, ''), 'api/v1', ...path.map(encodeURIComponent)].join('/');
@@ -47,17 +51,17 @@ export function createClient(options: ClientOptions): Client {
     return url;
   };
   return {
-    get: (path, query) => call({ url: urlOf(path, query), token, signal: AbortSignal.timeout(READ_TIMEOUT_MS) }),
-    post: (path, body) => call({ url: urlOf(path), token, body }),
-    download: (path) => download({ url: urlOf(path), token, body: {} }),
-    stream: (path, query) => stream({ url: urlOf(path, query), token }),
+    get: (path, query) => call({ url: urlOf(path, query), token, trust, signal: AbortSignal.timeout(READ_TIMEOUT_MS) }),
+    post: (path, body) => call({ url: urlOf(path), token, trust, body }),
+    download: (path) => download({ url: urlOf(path), token, trust, body: {} }),
+    stream: (path, query) => stream({ url: urlOf(path, query), token, trust }),
   };
 }
 
 /** The flags, but for the token, with which a further command reaches the same workflow. */
-export function sameTarget({ url, dataDir, workflow }: ClientOptions): string[] {
+export function sameTarget({ url, ca, dataDir, workflow }: ClientOptions): string[] {
   const quoted = (word: string): string => (/^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
-  return Object.entries({ url, 'data-dir': dataDir, workflow }).flatMap(([flag, value]) =>
+  return Object.entries({ url, ca, 'data-dir': dataDir, workflow }).flatMap(([flag, value]) =>
     value ? [`--${flag}`, quoted(value)] : [],
   );
 }
@@ -86,6 +90,13 @@ function locate(options: ClientOptions): { base: URL; token: string } {
     });
   }
   return { base, token: checkedToken(token) };
+}
+
+function trustFor(base: URL, { ca, dataDir = DEFAULT_DATA_DIR }: ClientOptions): Trust {
+  if (ca !== undefined || base.protocol !== 'https:') return { ca };
+  const { url, certificate } = readAccess(dataDir);
+  const isLocal = url !== undefined && parseAddress(url).origin === base.origin;
+  return isLocal ? { pinned: certificate } : { ca: process.env.CONTRAFLOW_CA || undefined };
 }
 
 /** A token that nobody asked for by name never leaves this machine. */

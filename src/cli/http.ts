@@ -3,6 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import type { ErrorBody } from '../api/error-reply.js';
 import { ContraflowError, messageOf } from '../errors.js';
+import { type Trust, tlsOptions } from './trust.js';
 
 // Where no time limit applies, it is TCP that notices a machine that has gone.
 const KEEP_ALIVE_MS = 15_000;
@@ -10,6 +11,7 @@ const KEEP_ALIVE_MS = 15_000;
 export interface Request {
   url: URL;
   token: string;
+  trust?: Trust;
   /** Makes it a POST. */
   body?: unknown;
   signal?: AbortSignal;
@@ -45,10 +47,11 @@ async function* bytesOf({ url }: Request, response: IncomingMessage): AsyncItera
 async function send(request: Request): Promise<IncomingMessage> {
   const { url, token, body, signal } = request;
   const http = url.protocol === 'https:' ? await import('node:https') : await import('node:http');
+  const tls = await tlsOptions(request.trust ?? {});
   const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
   return new Promise((resolve, reject) => {
     http
-      .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal }, resolve)
+      .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal, ...tls }, resolve)
       .on('socket', (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
       .on('error', (error) => reject(unreachable(request, error)))
       .end(JSON.stringify(body));
@@ -86,10 +89,18 @@ async function* linesOf<T>(request: Request, response: IncomingMessage): AsyncIt
 function unreachable({ url, body, signal }: Request, error: unknown): ContraflowError {
   const { code = '' } = error as NodeJS.ErrnoException;
   const known: Record<string, string> = { ECONNREFUSED: 'connection refused', ECONNRESET: 'the connection was cut' };
+  if (/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code)) {
+    return new ContraflowError('UNREACHABLE', {
+      message: `The certificate of ${url.origin} is not trusted: ${messageOf(error)}`,
+      hint: 'Give its authority with --ca or CONTRAFLOW_CA, and use an address that the certificate names.',
+    });
+  }
+  if (code === 'EPROTO') return new ContraflowError('UNREACHABLE', `${url.origin} does not speak TLS; try http://`);
+  const schemeHint = code === 'ECONNRESET' && url.protocol === 'http:' ? 'If it has TLS, use https://.' : undefined;
   const mayBeMade = body !== undefined && code !== 'ECONNREFUSED';
   return new ContraflowError('UNREACHABLE', {
     message: `No runtime answers at ${url.origin}: ${signal?.aborted ? 'timed out' : (known[code] ?? messageOf(error))}`,
-    hint: mayBeMade ? 'The change may have been made; `contraflow history` tells.' : undefined,
+    hint: mayBeMade ? 'The change may have been made; `contraflow history` tells.' : schemeHint,
   });
 }
 

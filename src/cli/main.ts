@@ -1,5 +1,4 @@
 #!/usr/bin/env node
-/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { ContraflowError } from '../errors.js';
@@ -22,6 +21,8 @@ import { scaleCommand } from './commands/scale.js';
 import { stateCommand } from './commands/state.js';
 import { statusCommand } from './commands/status.js';
 import { tapCommand } from './commands/tap.js';
+/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
+import { tokenCommand } from './commands/token.js';
 import { flushOutput, printJson, printNote } from './output.js';
 
 const COMMANDS = [
@@ -42,6 +43,7 @@ const COMMANDS = [
   deadLettersCommand,
   backupCommand,
   restoreCommand,
+  tokenCommand,
   publishCommand,
 ];
 

@@ -1,19 +1,20 @@
-/** All that commands print passes through here, so that no control character reaches the terminal raw. */
+/** All that commands print passes through here, so that no secret and no raw control character reaches the terminal. */
 import { formatProblem, type Problem } from '../errors.js';
+import { redact, redactInJson } from '../redaction.js';
 import { printable, printableLines } from '../telemetry/printable.js';
 
 /** A command's result, on stdout. */
 export function print(text: string): void {
-  process.stdout.write(`${printableLines(text)}\n`);
+  process.stdout.write(`${printableLines(redact(text))}\n`);
 }
 
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, null, 2));
+  process.stdout.write(`${printableLines(JSON.stringify(value, redactInJson, 2))}\n`);
 }
 
 /** Anything else, on stderr. */
 export function printNote(text: string): void {
-  process.stderr.write(`${printableLines(text)}\n`);
+  process.stderr.write(`${printableLines(redact(text))}\n`);
 }
 
 export function printWarnings(warnings: Problem[]): void {

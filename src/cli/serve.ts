@@ -1,13 +1,18 @@
 /** A runtime with its API in front, as `run` and `demo` start it. */
-import { randomBytes } from 'node:crypto';
+import { randomBytes, X509Certificate } from 'node:crypto';
 import { type ApiOptions, startApi } from '../api/server.js';
+import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
+import { ContraflowError } from '../errors.js';
+import { type Identity, readIdentity } from '../listening.js';
 import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
 import { startRuntime } from '../wiring.js';
-import { checkedToken, readAccess, writeAccess } from './access-file.js';
+import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
 
-export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'token'> {
-  /** Left out: the one kept in the data directory, made at the first start. */
-  token?: string;
+export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens' | 'identity'> {
+  /** Each one left out is kept in the data directory, and made at the first start. */
+  tokens?: Partial<Tokens>;
+  /** The paths of the API's PEM files. */
+  tls?: Identity;
 }
 
 export interface Served {
@@ -19,16 +24,18 @@ export interface Served {
 
 export async function serve(options: ServeOptions): Promise<Served> {
   const { workflows, dataDir, workers, workerMemoryMb, stallMs, log } = options;
-  const token = checkedToken(options.token ?? readAccess(dataDir).token ?? randomBytes(24).toString('hex'));
-  const kept = options.token === undefined ? token : undefined;
+  const { tokens, kept } = chooseTokens(options.tokens ?? {}, dataDir);
+  const identity = options.tls && readIdentity(options.tls, '--tls-cert and --tls-key');
+  // Parsed, because the same file may also hold the private key.
+  const certificate = identity && new X509Certificate(identity.cert).toString();
 
   // The port comes first, so that a clash is reported before any source is read.
-  const api = await startApi({ ...options, token });
+  const api = await startApi({ ...options, tokens, identity });
   let runtime: Runtime | undefined;
   try {
     runtime = await startRuntime({ workflows, dataDir, workers, workerMemoryMb, stallMs, log });
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
-    writeAccess(dataDir, { url: api.url, token: kept });
+    writeAccess(dataDir, { url: api.url, certificate, ...kept });
   } catch (error) {
     await Promise.allSettled([runtime?.stop(), api.close()]);
     throw error;
@@ -38,10 +45,25 @@ export async function serve(options: ServeOptions): Promise<Served> {
   const stop = async (): Promise<void> => {
     try {
       await runtime.stop();
-      writeAccess(dataDir, { token: kept });
+      writeAccess(dataDir, kept);
     } finally {
       await api.close();
     }
   };
   return { runtime, url: api.url, stop };
+}
+
+function chooseTokens(given: Partial<Tokens>, dataDir: string): { tokens: Tokens; kept: Access } {
+  const stored = keptTokens(readAccess(dataDir));
+  const choose = (role: Role): string => checkedToken(given[role] ?? stored[role] ?? randomBytes(24).toString('hex'));
+  const tokens = { full: choose('full'), read: choose('read'), ingest: choose('ingest') };
+  const alike = ROLES.filter((role) => ROLES.some((other) => other !== role && tokens[other] === tokens[role]));
+  if (alike.length > 0) {
+    throw new ContraflowError('BAD_REQUEST', {
+      message: `The ${alike.join(' and ')} tokens are the same, so one would grant what the other does`,
+      hint: `Give ${alike.map((role) => TOKEN_VARIABLES[role]).join(' and ')} different values.`,
+    });
+  }
+  const own = (role: Role): string | undefined => (given[role] === undefined ? tokens[role] : undefined);
+  return { tokens, kept: { token: own('full'), readToken: own('read'), ingestToken: own('ingest') } };
 }

@@ -2,11 +2,12 @@
 
 import { once } from 'node:events';
 import { createServer, type Socket } from 'node:net';
-import type { Aedes, Client } from 'aedes';
+import { isDeepStrictEqual } from 'node:util';
+import type { Aedes, AuthenticateError, Client } from 'aedes';
 import { ContraflowError, messageOf } from '../errors.js';
 import { tooLarge } from '../limits.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { BrokerSpec } from '../workflow/spec.js';
+import type { BrokerGate } from './broker-gate.js';
 import { ClippingWire, isStandIn } from './clipper.js';
 import { Intake, whenNotHeld } from './intake.js';
 import { Lane, type Publication } from './lane.js';
@@ -16,39 +17,8 @@ import type { Wire } from './wire.js';
 const MAX_WAITING = 10_000;
 const MAX_WAITING_BYTES = 8 << 20;
 const NUDGE_MS = 200;
-
-export interface BrokerLease {
-  broker: EmbeddedBroker;
-  /** If it rejects, the lease is already released. */
-  ready: Promise<void>;
-  release(): Promise<void>;
-}
-
-const shared = new Map<string, { broker: EmbeddedBroker; ready: Promise<void>; users: number }>();
-let closing: Promise<unknown> = Promise.resolve();
-
-/** There is one broker for each address in a process. It runs while anyone holds a lease. */
-export function leaseEmbeddedBroker(spec: BrokerSpec, log: Logger): BrokerLease {
-  const address = `${spec.host}:${spec.port}`;
-  const broker = shared.get(address)?.broker ?? new EmbeddedBroker(spec, log);
-  const entry = shared.get(address) ?? { broker, ready: closing.then(() => broker.listen()), users: 0 };
-  shared.set(address, entry);
-  entry.users++;
-  let released = false;
-  const release = async (): Promise<void> => {
-    if (released) return;
-    released = true;
-    if (--entry.users > 0) return;
-    shared.delete(address);
-    closing = Promise.allSettled([closing, entry.ready]).then(() => broker.close());
-    await closing;
-  };
-  const ready = entry.ready.catch(async (error) => {
-    await release();
-    throw error;
-  });
-  return { broker, ready, release };
-}
+const REFUSAL_LOG_MS = 60_000;
+const BAD_CREDENTIALS = 4;
 
 export class EmbeddedBroker {
   readonly intake = new Intake();
@@ -58,11 +28,12 @@ export class EmbeddedBroker {
   private readonly lanes = new WeakMap<Client, Lane>();
   private readonly wires = new Set<Wire>();
   private readonly waitingClients = new Set<Client>();
+  private refusalLoggedAt = Number.NEGATIVE_INFINITY;
   private aedes: Aedes | undefined;
   private nudging: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly spec: BrokerSpec,
+    private gate: BrokerGate,
     private readonly log: Logger,
   ) {}
 
@@ -72,10 +43,11 @@ export class EmbeddedBroker {
       // No limit: the queue behind it is unbounded and drained by recursion. Lanes bound the work instead.
       concurrency: 0,
       queueLimit: MAX_WAITING,
+      authenticate: (_client, username, password, done) => this.authenticate(username, password, done),
       authorizePublish: (client, packet, done) => this.admit(client, packet, done),
     });
     this.aedes.on('clientError', ({ id }, error) => this.log.debug({ client: id }, messageOf(error)));
-    const { host, port } = this.spec;
+    const { host, port } = this.gate.spec;
     try {
       await once(this.server.listen(port, host), 'listening');
     } catch (cause) {
@@ -93,6 +65,13 @@ export class EmbeddedBroker {
     this.log.info({ host, port }, 'The embedded broker is listening');
   }
 
+  /** If the rules differ, every client must connect again under the new ones. */
+  guardWith(gate: BrokerGate): void {
+    const changed = !isDeepStrictEqual(gate.spec, this.gate.spec);
+    this.gate = gate;
+    if (changed) for (const wire of this.wires) wire.destroy();
+  }
+
   /** Sends a message to the broker's clients, and not to sources. */
   forward(message: Publication & { retain: boolean }, done: (error?: Error) => void): void {
     this.aedes?.publish({ ...message, cmd: 'publish', qos: message.qos > 0 ? 1 : 0, dup: false }, done);
@@ -106,11 +85,30 @@ export class EmbeddedBroker {
   }
 
   private accept(socket: Socket): void {
-    const wire = new ClippingWire(socket, ({ message }) => this.log.warn({}, `A client was disconnected: ${message}`));
+    const wire = new ClippingWire(this.gate.secure(socket), ({ message }) =>
+      this.log.warn({}, `A client was disconnected: ${message}`),
+    );
     const lane = new Lane(this.intake, true);
     if (this.aedes) this.lanes.set(this.aedes.handle(wire), lane);
     this.wires.add(wire);
     wire.once('close', () => this.wires.delete(wire));
+  }
+
+  private authenticate(
+    username: string | undefined,
+    password: Buffer | undefined,
+    done: (error: AuthenticateError | null, admitted: boolean) => void,
+  ): void {
+    if (this.gate.admits(username, password)) {
+      done(null, true);
+      return;
+    }
+    if (performance.now() - this.refusalLoggedAt >= REFUSAL_LOG_MS) {
+      this.refusalLoggedAt = performance.now();
+      // Without the name, where people also type their password.
+      this.log.warn({}, 'The embedded broker refused a wrong user name or password; this is logged once a minute');
+    }
+    done(Object.assign(new Error('wrong user name or password'), { returnCode: BAD_CREDENTIALS }), false);
   }
 
   private admit(client: Client | null, message: Publication, done: (error?: Error) => void): void {

@@ -10,6 +10,8 @@ export interface PublisherOptions {
   qos?: 0 | 1;
   username?: string;
   password?: string;
+  /** The path of a PEM file. */
+  ca?: string;
 }
 
 /** It does not reconnect: once the connection is lost or a message is refused, both methods reject. */
@@ -21,8 +23,8 @@ export interface Publisher {
 }
 
 export async function connectPublisher(url: string, options: PublisherOptions = {}): Promise<Publisher> {
-  const { qos = 1, username, password } = options;
-  const endpoint = await resolveEndpoint({ url, username, password }, 'BAD_REQUEST');
+  const { qos = 1, username, password, ca } = options;
+  const endpoint = await resolveEndpoint({ url, username, password, tls: ca ? { ca } : undefined }, 'BAD_REQUEST');
   const connection = await dial(endpoint, {
     clientId: `contraflow${randomBytes(6).toString('hex')}`,
     clean: true,

@@ -1,7 +1,9 @@
 /** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
+import { noteSecrets } from '../redaction.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import { isDiskFull } from '../storage/disk-space.js';
 import type { Blueprint, Plan } from '../workflow/plan.js';
+import { secretsOf } from '../workflow/secrets.js';
 
 export interface StoredPlan {
   /** The first journal entry that it handles. */
@@ -30,6 +32,7 @@ export class PlanLog {
   static async open(documents: DocumentStore): Promise<PlanLog> {
     const names = (await documents.names()).filter((name) => /^\d+$/.test(name)).sort();
     const stored = await Promise.all(names.map((name) => documents.get<StoredPlan>(name)));
+    for (const { plan } of stored as StoredPlan[]) noteSecrets(secretsOf(plan.spec));
     return new PlanLog(documents, stored as StoredPlan[]);
   }
 

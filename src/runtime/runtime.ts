@@ -1,9 +1,12 @@
 import { availableParallelism } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { ContraflowError, formatProblem } from '../errors.js';
+import { noteSecrets } from '../redaction.js';
 import { openDataDirectory } from '../storage/data-directory.js';
 import { type Logger, silentLogger } from '../telemetry/logger.js';
+import { redactingLogger } from '../telemetry/redacting-logger.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
+import { secretsOf } from '../workflow/secrets.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from './handles.js';
 import { loadWorkflow } from './load-workflow.js';
@@ -18,7 +21,8 @@ export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler
 }
 
 export async function createRuntime(options: RuntimeOptions, parts: Parts): Promise<Runtime> {
-  const { log = silentLogger, workers: maxWorkers = availableParallelism(), tuning = {} } = options;
+  const log = redactingLogger(options.log ?? silentLogger);
+  const { workers: maxWorkers = availableParallelism(), tuning = {} } = options;
   const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };
   const loaded = await loadAll(options.workflows, log);
   const directory = await openDataDirectory(options.dataDir);
@@ -77,6 +81,7 @@ async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Pro
       typeof workflow === 'string'
         ? await loadWorkflow(workflow)
         : { spec: workflow, warnings: [], placeOf: undefined };
+    noteSecrets(secretsOf(spec));
     if (loaded.some((other) => other.spec.name === spec.name)) {
       const problem = { message: `two workflows are named "${spec.name}"`, hint: 'Give each its own name.' };
       throw new ContraflowError('WORKFLOW_INVALID', { ...problem, place: placeOf?.(['name']) });

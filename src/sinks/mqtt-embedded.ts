@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../errors.js';
-import { type BrokerLease, type EmbeddedBroker, leaseEmbeddedBroker } from '../mqtt/embedded-broker.js';
+import { type BrokerLease, leaseEmbeddedBroker } from '../mqtt/broker-lease.js';
+import type { EmbeddedBroker } from '../mqtt/embedded-broker.js';
 import { Lane } from '../mqtt/lane.js';
 import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
 import type { OutputRecord } from '../storage/output-records.js';
@@ -24,7 +25,7 @@ export class EmbeddedSink implements Sink {
   ) {}
 
   async open(): Promise<undefined> {
-    this.lease = leaseEmbeddedBroker(this.context.broker, this.context.log);
+    this.lease = leaseEmbeddedBroker(this.context);
     await this.lease.ready;
     return undefined;
   }

@@ -2,6 +2,7 @@
 import { pino } from 'pino';
 import type { Logger } from './logger.js';
 import { printable, printableLines } from './printable.js';
+import { redactingLogger } from './redacting-logger.js';
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 
@@ -12,7 +13,7 @@ export interface LogDestination {
 }
 
 export function createLogger(level: LogLevel, destination: LogDestination = process.stderr): Logger {
-  return pino(
+  const log = pino(
     {
       level,
       base: null,
@@ -22,6 +23,7 @@ export function createLogger(level: LogLevel, destination: LogDestination = proc
     },
     { write: (json) => destination.write(`${destination.isTTY ? readable(json) : printable(json.trimEnd())}\n`) },
   );
+  return redactingLogger(log);
 }
 
 function readable(json: string): string {

@@ -7,6 +7,7 @@ import { isAlias, isMap, isNode, isScalar, isSeq, type Node, type Pair, type Sca
 import { ContraflowError, type Place } from '../errors.js';
 import type { Path, PathProblem } from './graph.js';
 import { type Environment, interpolate } from './interpolate.js';
+import { secretsAt } from './secrets.js';
 import { parseSyntax, type Syntax } from './syntax.js';
 import { unmask } from './text.js';
 
@@ -19,6 +20,8 @@ export class WorkflowDocument {
   readonly problems: PathProblem[] = [];
   /** Values that could not be read; anything more said about them would be noise. */
   readonly unreadable: PathProblem[] = [];
+  /** Found while reading, which alone knows what came from the environment. */
+  readonly secrets: string[] = [];
   private readonly offsets = new Map<string, number>();
   private readonly syntax: Syntax;
   private readonly env: Environment;
@@ -59,6 +62,8 @@ export class WorkflowDocument {
     if (!isAlias(node)) return node;
     const target = node.resolve(this.syntax.document);
     if (!target) {
+      // An unquoted password that starts with "*".
+      this.secrets.push(...secretsAt(path, node.source));
       const hint = `Define &${node.source} further up, or put the value in quotes.`;
       this.unreadable.push({ path, place: this.at(node), message: `no anchor is named "${node.source}"`, hint });
     }
@@ -112,7 +117,8 @@ export class WorkflowDocument {
       const message = 'a value that starts with "{" needs quotes, or YAML reads it as a map';
       this.unreadable.push({ path, place, message, hint: `Write "${written}"` });
     }
-    const { text, problems } = interpolate(written, this.env);
+    const { text, values, problems } = interpolate(written, this.env);
+    this.secrets.push(...secretsAt(path, text, values));
     if (text.includes('\ufffd')) {
       problems.push({ message: 'this value holds bytes that are not UTF-8', hint: 'Save the file as UTF-8.' });
     }

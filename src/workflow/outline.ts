@@ -35,8 +35,12 @@ export function graphOf(nodes: WrittenNode[]): Graph {
   return { sources: part('sources'), services: part('services'), sinks: part('sinks') };
 }
 
-/** Makes the nodes' paths absolute, in place, and lists them. */
-export function resolveReferences(nodes: WrittenNode[], absolute: (path: string) => string): Reference[] {
+/** Makes the workflow's paths absolute, in place, and lists them. */
+export function resolveReferences(
+  data: unknown,
+  nodes: WrittenNode[],
+  absolute: (path: string) => string,
+): Reference[] {
   const references: Reference[] = [];
   const take = (kind: Reference['kind'], holder: Record<string, unknown>, at: Path, key: string): void => {
     const written = holder[key];
@@ -56,6 +60,8 @@ export function resolveReferences(nodes: WrittenNode[], absolute: (path: string)
     if (section === 'sources') take('proto', keys, [section, name], 'proto');
     for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
   }
+  const brokerTls = recordOf(recordOf(recordOf(data).broker).tls);
+  for (const key of ['cert', 'key']) take('tls', brokerTls, ['broker', 'tls'], key);
   return references;
 }
 

@@ -1,6 +1,8 @@
 import { basename, dirname, extname, resolve } from 'node:path';
 import type { z } from 'zod';
 import { ContraflowError, type Place, type Problem } from '../errors.js';
+import { noteSecrets } from '../redaction.js';
+import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
 import { clientIdClashes, fileClashes } from './clashes.js';
 import { WorkflowDocument } from './document.js';
 import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
@@ -8,6 +10,7 @@ import type { Environment } from './interpolate.js';
 import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
 import { hintOf } from './schema/values.js';
 import { workflow } from './schema/workflow.js';
+import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
 import { decodeText } from './text.js';
 
@@ -30,16 +33,19 @@ export interface ParseOptions {
 export function parseWorkflow(text: string | Uint8Array, options: ParseOptions): ParsedWorkflow {
   const { file, env = {}, checkReference } = options;
   const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
+  noteSecrets([...document.secrets, ...secretsOf(document.data)]);
   const placed = ({ path, ...problem }: PathProblem): Problem => ({ place: document.placeOf(path), ...problem });
 
   const nodes = writtenNodes(document.data);
   const graph = graphOf(nodes);
-  const references = resolveReferences(nodes, (path) =>
+  const references = resolveReferences(document.data, nodes, (path) =>
     /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path),
   );
   const result = workflow.safeParse(document.data ?? {});
   const ofValues = (result.error?.issues ?? []).map(problemOfIssue);
+  const atBroker = (problem?: Problem): PathProblem[] => (problem ? [{ ...problem, path: ['broker', 'host'] }] : []);
   const ofRelations = [
+    ...atBroker(result.data && openBrokerProblem(result.data.broker)),
     ...graphProblems(graph),
     ...fileClashes(references, resolve(file)),
     ...clientIdClashes(nodes),
@@ -56,11 +62,14 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   const unread = Object.keys(graph.sources).filter((name) => readersOf(graph, name).length === 0);
   return {
     spec: { name: nameOfFile(file), ...result.data },
-    warnings: unread.map((name) => ({
-      place: document.placeOf(['sources', name]),
-      message: `nothing reads the source "${name}"`,
-      hint: 'Name it in the "from" of a service or sink.',
-    })),
+    warnings: [
+      ...atBroker(plainBrokerWarning(result.data.broker)).map(placed),
+      ...unread.map((name) => ({
+        place: document.placeOf(['sources', name]),
+        message: `nothing reads the source "${name}"`,
+        hint: 'Name it in the "from" of a service or sink.',
+      })),
+    ],
     placeOf: (path) => document.placeOf(path),
   };
 }

@@ -1,22 +1,68 @@
-import type { WorkflowSpec } from './spec.js';
+/** Which values of a workflow are secrets. */
+import { unescape as percentDecode } from 'node:querystring';
+import type { Path } from './graph.js';
 
-const SECRET_NAME = /pass|secret|token|key$|salt|auth|credential|^headers$/i;
-const URL_SECRETS = /^\w+:\/\/(?:[^/@:]*:([^/]*)@)?[^?]*(?:\?(.*))?$/;
-/** Anything shorter would also blank out line numbers and parts of words. */
-const SHORTEST = 4;
+const SECRET_WORD =
+  /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
+const PLAIN_HEADER = /^(?:content-(?:type|encoding|language)|accept.*|user-agent|cache-control|host)$/i;
+const URL_PARTS = /^\s*[a-z][\w+.-]*:\/\/(?:([^/?#]*)@)?[^/?#]*([^?#]*)(?:\?([^#]*))?/i;
+/** A value this long is taken for a key even where its name does not say so. Shorter ones are mostly plain words. */
+const KEY_LENGTH = 12;
 
-/** Blanks out the passwords, headers and secret-looking params of these workflows, which an error may have quoted. */
-export function withoutSecrets(text: string, specs: WorkflowSpec[]): string {
-  const nodes = specs.flatMap(({ sources, services, sinks }) => [sources, services, sinks].flatMap(Object.values));
-  return [...secretsIn(nodes, false)]
-    .filter((secret) => secret.length >= SHORTEST)
-    .sort((a, b) => b.length - a.length)
-    .reduce((rest, secret) => rest.replaceAll(secret, '***'), text);
+/** The secrets of a workflow, whether or not it is valid. */
+export function* secretsOf(value: unknown, path: Path = []): Generator<string> {
+  if (typeof value === 'string') yield* secretsAt(path, value);
+  else if (typeof value === 'object' && value !== null) {
+    for (const [name, inner] of Object.entries(value)) {
+      // Tables in params hold numbers by the million.
+      if (typeof inner !== 'number') yield* secretsOf(inner, [...path, name]);
+      else if (!Array.isArray(value) && isSecretName(name)) yield* secretsAt([...path, name], String(inner));
+    }
+  }
 }
 
-function* secretsIn(value: unknown, secret: boolean): Generator<string> {
-  if (typeof value === 'string') yield* secret ? [value] : (URL_SECRETS.exec(value)?.slice(1).filter(Boolean) ?? []);
-  else if (typeof value === 'object' && value !== null) {
-    for (const [name, inner] of Object.entries(value)) yield* secretsIn(inner, secret || SECRET_NAME.test(name));
-  }
+/** The secrets in one value. `variables` are the parts of it that came from the environment. */
+export function secretsAt(path: Path, text: string, variables: string[] = []): string[] {
+  const [section, , setting] = path;
+  const inUrl = urlSecrets(text, setting === 'url', variables);
+  if (!isSecret(path, text, variables.length > 0)) return inUrl;
+  // "Bearer TOKEN" and "a=1; b=2" are also quoted piecemeal.
+  const inHeader = section !== 'broker' && path.includes('headers') ? text.split(/[\s;,]+|=(?=[^=])/).slice(1) : [];
+  return [text.trim(), ...variables.map((value) => value.trim()), ...inHeader, ...inUrl];
+}
+
+function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
+  const [section, node, setting, ...inner] = path.map(String);
+  if (section === 'broker') return node === 'users';
+  const keyLike = fromEnvironment || text.length >= KEY_LENGTH;
+  if (setting === 'params')
+    return inner.some(isSecretName) || (inner.length === 1 && /key$/i.test(inner[0]) && keyLike);
+  if (setting !== 'headers') return setting === 'password';
+  const [header = ''] = inner;
+  return isSecretName(header) || /key$/i.test(header) || (keyLike && !PLAIN_HEADER.test(header));
+}
+
+/** By whole words, so that `apiToken` and `DB_PASS` count, and `passengers` does not. */
+function isSecretName(name: string): boolean {
+  const words = name.replace(/(?<=[a-z])(?=[A-Z])|[^A-Za-z]+/g, ' ');
+  return SECRET_WORD.test(words.toLowerCase());
+}
+
+/** In a connector's address the path counts too, since that is where webhooks keep their token. */
+function urlSecrets(text: string, ofConnector: boolean, variables: string[]): string[] {
+  const parts = URL_PARTS.exec(text);
+  if (!parts) return [];
+  const [, userInfo = '', path, query = ''] = parts;
+  const [user, ...rest] = userInfo.split(':');
+  const password = rest.join(':');
+  const basic = userInfo && Buffer.from(percentDecode(`${user}:${password}`)).toString('base64');
+  const inQuery = query.split('&').flatMap((pair) => {
+    const value = pair.slice(pair.indexOf('=') + 1);
+    const name = pair.slice(0, -value.length - 1);
+    return isSecretName(name) || /key$/i.test(name) || (ofConnector && value.length >= KEY_LENGTH) ? [value] : [];
+  });
+  const inPath = ofConnector ? path.split('/').filter((step) => step.length >= KEY_LENGTH && /[\dA-Z]/.test(step)) : [];
+  const filledIn = variables.filter((value) => [password, path, query].some((part) => part.includes(value)));
+  // A user name with no password is a token.
+  return [password || user, basic, ...inQuery, ...inPath, ...filledIn].flatMap((part) => [part, percentDecode(part)]);
 }

@@ -29,6 +29,10 @@ export interface StorageSpec {
 export interface BrokerSpec {
   host: string;
   port: number;
+  /** The paths of PEM files. Left out: plain TCP. */
+  tls?: { cert: string; key: string };
+  /** Passwords by user name. Left out: anyone may connect. */
+  users?: Record<string, string>;
 }
 
 /** One entry of a `from` list. */

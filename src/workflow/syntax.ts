@@ -46,5 +46,7 @@ function explain({ code, message }: YAMLError, line: string): Problem {
   if (code === 'TAB_AS_INDENT') return { message: 'a tab cannot indent a line', hint: 'Indent with spaces.' };
   const needsQuotes = code === 'TAG_RESOLVE_FAILED' || /\{\w+\}/.test(line);
   const hint = needsQuotes ? QUOTE_HINT : (HINTS[code] ?? 'Check the quotes, brackets, commas and indentation here.');
-  return { message: `bad syntax: ${unmask(message)}`, hint };
+  // The parser quotes the value after a colon, and an unquoted password is a common cause.
+  const cause = message.replace(/(?<=tag|characters|stream): .*|(?<=^The )!\S* (?=tag)/s, '');
+  return { message: `bad syntax: ${unmask(cause)}`, hint };
 }

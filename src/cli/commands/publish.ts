@@ -17,6 +17,7 @@ interface PublishOptions {
   qos: string;
   username?: string;
   password?: string;
+  ca?: string;
   json?: boolean;
 }
 
@@ -34,18 +35,19 @@ export function publishCommand(program: Command): void {
     .addOption(new Option('--qos <n>', 'the quality of service').choices(['0', '1']).default('1'))
     .addOption(new Option('--username <name>', 'for the broker').env('MQTT_USERNAME'))
     .addOption(new Option('--password <password>', 'for the broker').env('MQTT_PASSWORD'))
+    .option('--ca <file>', "the authority that signed the broker's certificate")
     .option('--json', 'print the result as JSON')
     .action(publish);
 }
 
 async function publish(file: string, options: PublishOptions): Promise<void> {
-  const { url = options.broker, username, password } = options;
+  const { url = options.broker, username, password, ca } = options;
   if (url === undefined) throw new ContraflowError('BAD_REQUEST', 'Name the broker, as in --url mqtt://127.0.0.1:1883');
   const [{ connectPublisher }, { readCapture }] = await Promise.all([
     import('../../mqtt/publisher.js'),
     import('../../sources/file/capture.js'),
   ]);
-  const publisher = await connectPublisher(url, { qos: options.qos === '0' ? 0 : 1, username, password });
+  const publisher = await connectPublisher(url, { qos: options.qos === '0' ? 0 : 1, username, password, ca });
   const dueAt = schedule(options);
   const started = performance.now();
   let published = 0;

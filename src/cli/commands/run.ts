@@ -1,4 +1,8 @@
 import type { Command } from 'commander';
+import { DEFAULT_RATE_LIMIT } from '../../api/rate-limit.js';
+import { ROLES, TOKEN_VARIABLES } from '../../api/tokens.js';
+import { ContraflowError } from '../../errors.js';
+import type { Identity } from '../../listening.js';
 import type { LogLevel } from '../../telemetry/create-logger.js';
 import {
   addCommand,
@@ -18,6 +22,9 @@ import type { Watcher } from '../watch/watcher.js';
 interface RunOptions {
   port?: number;
   host: string;
+  tlsCert?: string;
+  tlsKey?: string;
+  rateLimit: number;
   dataDir: string;
   workers?: number;
   workerMemory?: number;
@@ -35,7 +42,10 @@ export function runCommand(program: Command): void {
     .argument('<workflow...>', 'workflow files, YAML or JSON')
     .option('--port <n>', `the API's port; 0 takes a free one (default: ${DEFAULT_PORT})`, portNumber)
     .option('--host <address>', 'where the API listens', DEFAULT_HOST)
-    .option('--data-dir <dir>', 'where journals, state and the token are kept', DEFAULT_DATA_DIR)
+    .option('--tls-cert <file>', "the API's certificate, in PEM form; it then speaks only HTTPS")
+    .option('--tls-key <file>', "the certificate's private key")
+    .option('--rate-limit <n>', 'the most API requests a second for each token', wholeNumber(1), DEFAULT_RATE_LIMIT)
+    .option('--data-dir <dir>', 'where journals, state and the tokens are kept', DEFAULT_DATA_DIR)
     .option('--workers <n>', 'the most threads for one workflow (default: one a core)', wholeNumber(1))
     .option(
       '--worker-memory <mb>',
@@ -68,7 +78,9 @@ async function run(files: string[], options: RunOptions): Promise<void> {
     host,
     port: port ?? DEFAULT_PORT,
     orFreePort: port === undefined && (await readsOnlyFiles(files)),
-    token: process.env.CONTRAFLOW_TOKEN || undefined,
+    tokens: Object.fromEntries(ROLES.map((role) => [role, process.env[TOKEN_VARIABLES[role]] || undefined])),
+    tls: tlsFiles(options),
+    rateLimit: options.rateLimit,
   });
   log.info({ url, dataDir }, 'The API is listening');
   const names = runtime.status().workflows.map(({ name }) => name);
@@ -84,6 +96,12 @@ async function run(files: string[], options: RunOptions): Promise<void> {
   if (stopping.aborted) log.info({}, 'Draining; a second signal exits at once');
   await stop();
   printNote(runtime.status().workflows.flatMap(summaryLines).join('\n'));
+}
+
+function tlsFiles({ tlsCert: cert, tlsKey: key }: RunOptions): Identity | undefined {
+  if (cert === undefined && key === undefined) return undefined;
+  if (cert && key) return { cert, key };
+  throw new ContraflowError('BAD_REQUEST', 'TLS needs both --tls-cert and --tls-key');
 }
 
 async function watchersOf(files: string[]): Promise<Watcher[]> {

@@ -6,7 +6,6 @@ import { diffPlans } from '../../workflow/plan-diff.js';
 import { effectsOf } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import type { PlanChoices } from '../../workflow/plan-next.js';
-import { withoutSecrets } from '../../workflow/secrets.js';
 import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
 import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
@@ -35,20 +34,18 @@ export async function makeChange(run: WorkflowRun, change: Change): Promise<Chan
   const { action, intent, reason, dryRun } = change;
   const last = run.plans.last as StoredPlan;
   const draft: Draft = { blueprint: blueprintOf(last.plan), file: structuredClone(last.file) };
-  const discreet = (text: string): string => withoutSecrets(text, [last.plan.spec, draft.blueprint.spec]);
   try {
     const result = await attempt(run, change, last, draft);
     if (!result.applied) return result;
     const { summary, revision, seq, pausedMs, warnings } = result;
-    const why = reason && { reason: discreet(reason) };
-    run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...why });
+    run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...(reason && { reason }) });
     for (const line of summary) run.log.info({ revision, seq }, line);
     for (const warning of warnings) run.log.warn({}, formatProblem(warning));
     return result;
   } catch (error) {
     // A stop can cut short the wait for a change that is already stored.
     const stored = error instanceof ContraflowError && error.code === 'UNAVAILABLE' && run.plans.last !== last;
-    const why = discreet([reason, messageOf(error)].filter(Boolean).join('; '));
+    const why = [reason, messageOf(error)].filter(Boolean).join('; ');
     if (!dryRun) run.history.add({ action, outcome: stored ? 'applied' : 'refused', summary: [intent], reason: why });
     throw error;
   }

@@ -1,4 +1,5 @@
 import { messageOf } from '../../errors.js';
+import { redact } from '../../redaction.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
@@ -31,7 +32,7 @@ export class History {
   }
 
   add(entry: Omit<HistoryEntry, 'at'>): void {
-    const reason = entry.reason?.slice(0, MAX_REASON_LENGTH);
+    const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
     this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
     this.space
       .persist('the history', async () => this.documents?.put(DOCUMENT, this.entries))

@@ -1,8 +1,10 @@
 import { ContraflowError, type Problem } from '../../errors.js';
+import { noteSecrets } from '../../redaction.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
 import { stateWarnings } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
+import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { TrialReport } from '../change-types.js';
 import type { Bundle } from '../modules/bundle.js';
@@ -42,6 +44,7 @@ export async function propose(
   choices?: PlanChoices,
   live?: { run: WorkflowRun; trial: boolean },
 ): Promise<Proposal> {
+  noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};

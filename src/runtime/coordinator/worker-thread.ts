@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
+import { redact } from '../../redaction.js';
 import { Beacon, type Sighting } from '../engine/beacon.js';
 import { type WorkerLimits, watchForStalls } from '../watchdog/stall-watch.js';
 import { stackOfThread } from '../watchdog/stuck-stack.js';
@@ -53,9 +54,12 @@ export class WorkerThread {
       execArgv: [],
       // Standard output belongs to the stdout sink, so what services print goes to standard error.
       stdout: true,
+      stderr: true,
       resourceLimits: { maxYoungGenerationSizeMb: 24, maxOldGenerationSizeMb: memoryMb },
     });
-    this.thread.stdout.on('data', (text: Buffer) => process.stderr.write(text));
+    for (const printed of [this.thread.stdout, this.thread.stderr]) {
+      printed.setEncoding('utf8').on('data', (text: string) => process.stderr.write(redact(text)));
+    }
     const died = (error: Error, stall?: Omit<Death, 'error'>): void => {
       if (this.end(error)) listener?.died({ error, sighting: beacon.read(), ...stall });
     };

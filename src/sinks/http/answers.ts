@@ -1,11 +1,10 @@
 /** What a server's answer means, in words that hold no secret. */
 import { STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
+import { hider } from '../../redaction.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
 
 const EXCERPT_LENGTH = 300;
-/** Anything shorter is no secret, and hiding it would garble the text. */
-const SHORTEST_SECRET = 4;
 
 const HINTS: Record<number, string> = {
   401: 'check the credentials in "headers" or "url"',
@@ -32,9 +31,6 @@ export function excerpt(text: string, spec: HttpSinkSpec): string {
   const written = [username, password, ...pathname.split('/'), ...search.split(/[?&=]/)];
   const basic = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
   const ofHeaders = Object.values(spec.headers).flatMap((value) => value.split(/[\s;,=]+/));
-  const secrets = [...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders]
-    .filter((secret) => secret.length >= SHORTEST_SECRET)
-    .sort((a, b) => b.length - a.length);
-  const hidden = secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), text);
+  const hidden = hider([...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders])(text);
   return hidden.slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
 }

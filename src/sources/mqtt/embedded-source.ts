@@ -1,4 +1,4 @@
-import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/embedded-broker.js';
+import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker-lease.js';
 import type { ConnectorContext, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { topicMatcher } from '../../workflow/topic-pattern.js';
@@ -11,7 +11,7 @@ export function embeddedSource(spec: MqttSourceSpec, { broker, workflow, name, l
     kind: 'live',
     async start(inlet) {
       const matches = topicMatcher(spec.topic);
-      lease = leaseEmbeddedBroker(broker, log);
+      lease = leaseEmbeddedBroker({ workflow, broker, log });
       // Attached before the port opens, so that the first message finds it.
       detach = lease.broker.intake.attach({ workflow, name, matches, inlet });
       await lease.ready;

@@ -10,9 +10,17 @@ const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', 
   /^[\p{L}\p{N}][\p{L}\p{M}\p{N}_-]{0,99}$/u.test(value) ? value.normalize() : undefined,
 );
 
+const pemFile = text('the path of a PEM file');
+const users = named(text('a password'), 'a map such as { NAME: PASSWORD }').refine(
+  (given) => Object.keys(given).length > 0,
+  'is empty, so nobody could connect',
+);
+
 const broker = mapping({
   host: text('a host name or an IP address').default('127.0.0.1'),
   port: integer(0, 65_535).default(1883),
+  tls: mapping({ cert: pemFile, key: pemFile }).optional(),
+  users: users.optional(),
 });
 
 const nodes = (kind: string): string => `a map with a name for each ${kind}, and its keys below that name`;

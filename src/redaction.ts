@@ -1,0 +1,52 @@
+/**
+ * The one place where secrets are hidden. Whoever learns a secret notes it here, and every way out (errors, logs,
+ * history, API answers, the terminal) passes through here. A secret stays noted after a change has replaced it, since
+ * dead letters and logs may still quote it.
+ */
+
+/** Anything shorter would blank out line numbers and small words. */
+const SHORTEST = 4;
+/** Below this a secret is hidden only where it stands alone, and not inside a longer word. */
+const DISTINCTIVE = 8;
+
+const known = new Set<string>();
+let hideKnown: ((text: string) => string) | undefined;
+
+export function noteSecrets(secrets: Iterable<string>): void {
+  const before = known.size;
+  for (const secret of secrets) known.add(secret);
+  if (known.size > before) hideKnown = undefined;
+}
+
+export function redact(text: string): string {
+  hideKnown ??= hider(known);
+  return hideKnown(text);
+}
+
+/** A replacer for `JSON.stringify`. Redacting the finished JSON instead could break its syntax. */
+export function redactInJson(_key: string, value: unknown): unknown {
+  if (typeof value === 'string') return redact(value);
+  if (typeof value !== 'object' || value === null || Array.isArray(value) || known.size === 0) return value;
+  if (Object.keys(value).every((key) => redact(key) === key)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [redact(key), item]));
+}
+
+/** Hides these secrets as they are written, and as a URL or JSON would quote them. */
+export function hider(secrets: Iterable<string>): (text: string) => string {
+  const patterns = [...new Set([...secrets].filter(({ length }) => length >= SHORTEST).flatMap(spellings))]
+    .sort((a, b) => b.length - a.length)
+    .map((secret) => {
+      const literal = secret.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+      return secret.length < DISTINCTIVE ? `(?<![A-Za-z0-9])${literal}(?![A-Za-z0-9])` : literal;
+    });
+  if (patterns.length === 0) return (text) => text;
+  const pattern = new RegExp(patterns.join('|'), 'g');
+  return (text) => text.replace(pattern, '***');
+}
+
+function spellings(secret: string): string[] {
+  // The round trip mends a lone surrogate, at which encodeURIComponent throws.
+  const encoded = encodeURIComponent(Buffer.from(secret).toString());
+  const inForm = new URLSearchParams({ '': secret }).toString().slice(1);
+  return [secret, JSON.stringify(secret).slice(1, -1), encoded, inForm];
+}
