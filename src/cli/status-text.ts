@@ -39,6 +39,7 @@ export function summaryLines(workflow: WorkflowStatus): string[] {
     ...table(['NODE', 'KIND', 'IN', 'OUT', 'PENDING'], rows),
     ...remarks(workflow),
     ...diskRemarks(workflow),
+    ...(workflow.deadLetters > 0 ? ['`contraflow dead-letters` lists the dead letters while the workflow runs.'] : []),
     ...lateWarning(workflow),
   ];
 }
