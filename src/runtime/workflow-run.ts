@@ -91,6 +91,10 @@ export class WorkflowRun {
     return this.supervisor.coordinator;
   }
 
+  get workerMemoryMb(): number | undefined {
+    return this.environment.limits.memoryMb;
+  }
+
   get recovering(): boolean {
     return this.supervisor.recovering;
   }
@@ -108,6 +112,7 @@ export class WorkflowRun {
     const { journal, checkpoints } = storage;
     this.storage = storage;
     this.plans = await PlanLog.open(storage.plans);
+    const before = this.plans.last?.plan;
     this.history = await History.open(storage, this.log);
     this.shelf = new BundleShelf(storage.bundles);
     this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
@@ -178,6 +183,7 @@ export class WorkflowRun {
     budgets.review();
     await this.until(() => this.coordinator.setup !== undefined);
     await this.connect(this.plans.latest);
+    this.history.started(this.plans.latest, before);
     this.board.sample(this.coordinator);
     this.timer = setInterval(() => this.observe(), OBSERVE_MS);
     this.intake.ended.then(() => this.finish()).catch(failed);

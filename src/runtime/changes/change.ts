@@ -38,7 +38,7 @@ export async function makeChange(run: WorkflowRun, change: Change): Promise<Chan
     const result = await attempt(run, change, last, draft);
     if (!result.applied) return result;
     const { summary, revision, seq, pausedMs, warnings } = result;
-    run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...(reason && { reason }) });
+    await run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...(reason && { reason }) });
     for (const line of summary) run.log.info({ revision, seq }, line);
     for (const warning of warnings) run.log.warn({}, formatProblem(warning));
     return result;

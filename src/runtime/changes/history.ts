@@ -3,6 +3,8 @@ import { redact } from '../../redaction.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
+import type { Plan } from '../../workflow/plan.js';
+import { diffPlans } from '../../workflow/plan-diff.js';
 import type { HistoryEntry } from '../change-types.js';
 
 const DOCUMENT = 'history';
@@ -31,12 +33,19 @@ export class History {
     }
   }
 
-  add(entry: Omit<HistoryEntry, 'at'>): void {
+  /** Resolves once the entry is on disk, and never rejects. */
+  async add(entry: Omit<HistoryEntry, 'at'>): Promise<void> {
     const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
     this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
-    this.space
+    await this.space
       .persist('the history', async () => this.documents?.put(DOCUMENT, this.entries))
       .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
+  }
+
+  /** `before` is the plan that the last run ended with. Edits made to the file since then are listed. */
+  started(plan: Plan, before: Plan | undefined): void {
+    const summary = before ? ['restarted', ...diffPlans(before, plan)] : ['first start'];
+    this.add({ action: 'start', outcome: 'applied', summary, revision: plan.revision });
   }
 
   /** The last `limit` entries, oldest first. */

@@ -54,7 +54,7 @@ export async function propose(
   refuseBrokenGraph(blueprint.spec);
   if (changed.length === 0) return { plan: planned(), warnings, trials };
 
-  return onSpareWorker(async (spare) => {
+  return onSpareWorker(live?.run.workerMemoryMb, async (spare) => {
     await allOrProblems(
       changed.map(async (name) => {
         const bundle = await shelf.get(blueprint.bundles[name]);

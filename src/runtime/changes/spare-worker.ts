@@ -1,17 +1,14 @@
-import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { WorkerThread } from '../coordinator/worker-thread.js';
 import type { Bundle } from '../modules/bundle.js';
 import { locateError } from '../modules/locate.js';
 import { placeInCode } from '../modules/place-in-code.js';
+import { DEFAULT_MEMORY_MB, type Stall, watchProgress } from '../watchdog/stall-watch.js';
 
 const LOADING_MS = 20_000;
-const POLL_MS = 50;
-const MAX_GROWTH_BYTES = Math.min(2 ** 29, totalmem() / 8);
+const MAX_GROWTH_MB = 512;
 const PING_MS = 250;
-
-type Stall = 'time' | 'memory';
 
 /** The spare thread hung or died. If it was caught in a loop, `frames` says where. */
 export class Breakdown extends Error {
@@ -34,8 +31,11 @@ export class Breakdown extends Error {
 }
 
 /** Runs code that is not yet trusted to finish on a thread of its own, which is ended afterwards. */
-export async function onSpareWorker<T>(work: (spare: SpareWorker) => Promise<T>): Promise<T> {
-  const spare = new SpareWorker();
+export async function onSpareWorker<T>(
+  memoryMb: number | undefined,
+  work: (spare: SpareWorker) => Promise<T>,
+): Promise<T> {
+  const spare = new SpareWorker(memoryMb);
   try {
     return await work(spare);
   } finally {
@@ -48,6 +48,8 @@ export class SpareWorker {
   private current: { thread: WorkerThread; started: Promise<void> } | undefined;
   private queue: Promise<unknown> = Promise.resolve();
   private stopped = false;
+
+  constructor(private readonly memoryMb: number = DEFAULT_MEMORY_MB) {}
 
   /** Blames the bundle if the thread hangs or dies. */
   run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread) => Promise<T>): Promise<T> {
@@ -66,11 +68,14 @@ export class SpareWorker {
   /** Rejects with a Breakdown if the thread dies, or if `progress` stands still for `limitMs`. */
   async watch<T>(call: (thread: WorkerThread) => Promise<T>, limitMs: number, progress = (): number => 0): Promise<T> {
     if (this.stopped) throw new ContraflowError('UNAVAILABLE', 'the spare worker was stopped');
-    this.current ??= startThread();
+    this.current ??= startThread(this.memoryMb);
     const { thread } = this.current;
     await this.current.started;
-    const ended = new AbortController();
-    const stalled = standstill(progress, limitMs, ended.signal);
+    const growthMb = Math.min(MAX_GROWTH_MB, this.memoryMb / 4);
+    let stopWatching = (): void => {};
+    const stalled = new Promise<Stall>((resolve) => {
+      stopWatching = watchProgress(() => ({ progress: progress(), limitMs, growthMb }), resolve);
+    });
     try {
       const answer = await Promise.race([call(thread).then((result) => ({ result })), stalled]);
       if (typeof answer === 'object') return answer.result;
@@ -83,7 +88,7 @@ export class SpareWorker {
       const message = messageOf(error);
       throw new Breakdown(/out of memory|memory limit/.test(message) ? 'it ran out of memory' : message);
     } finally {
-      ended.abort();
+      stopWatching();
     }
   }
 
@@ -98,8 +103,8 @@ export class SpareWorker {
   }
 }
 
-function startThread(): { thread: WorkerThread; started: Promise<void> } {
-  const thread = new WorkerThread(-1);
+function startThread(memoryMb: number): { thread: WorkerThread; started: Promise<void> } {
+  const thread = new WorkerThread(-1, undefined, { memoryMb });
   return { thread, started: thread.call('ping', []) };
 }
 
@@ -108,19 +113,4 @@ async function diagnose(thread: WorkerThread, limitMs: number): Promise<Breakdow
   const answers = await Promise.race([thread.call('ping', []).then(() => true), sleep(PING_MS, false)]);
   if (answers) return new Breakdown(`it waited ${seconds} s for a call that did not finish`);
   return new Breakdown(`it made no progress for ${seconds} s, as in an endless loop`, await thread.stack());
-}
-
-/** Resolves once a thread has stood still too long, or has taken too much memory while standing still. */
-function standstill(progress: () => number, limitMs: number, signal: AbortSignal): Promise<Stall> {
-  return new Promise((resolve) => {
-    let [seen, polls, resident] = [progress(), 0, process.memoryUsage.rss()];
-    const timer = setInterval(() => {
-      if (progress() !== seen) [seen, polls, resident] = [progress(), 0, process.memoryUsage.rss()];
-      // Counting polls, not time, keeps a pause of the whole process from looking like a stall.
-      else if (++polls * POLL_MS >= limitMs) resolve('time');
-      // V8's own limit misses buffers, and tells nothing of where the thread was.
-      else if (process.memoryUsage.rss() - resident > MAX_GROWTH_BYTES) resolve('memory');
-    }, POLL_MS);
-    signal.addEventListener('abort', () => clearInterval(timer));
-  });
 }

@@ -1,12 +1,11 @@
 import { randomUUID } from 'node:crypto';
-import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
 import { redact } from '../../redaction.js';
 import { Beacon, type Sighting } from '../engine/beacon.js';
-import { type WorkerLimits, watchForStalls } from '../watchdog/stall-watch.js';
+import { DEFAULT_MEMORY_MB, type Stall, type WorkerLimits, watchForStalls } from '../watchdog/stall-watch.js';
 import { stackOfThread } from '../watchdog/stuck-stack.js';
 import type { ToMain } from '../worker/protocol.js';
 import type { Call, FromThread, ThreadCalls, ThreadData } from '../worker/thread.js';
@@ -15,7 +14,7 @@ export interface Death {
   error: Error;
   sighting?: Sighting;
   /** The watchdog ended it. `stack` says where it was. */
-  stalled?: boolean;
+  stalled?: Stall;
   stack?: string;
 }
 
@@ -25,7 +24,6 @@ export interface ThreadListener {
   died(death: Death): void;
 }
 
-const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(256, totalmem() / 2 ** 21)));
 const DEFAULT_STALL_MS = 10_000;
 const TERMINATE_MS = 2000;
 
@@ -63,9 +61,10 @@ export class WorkerThread {
     const died = (error: Error, stall?: Omit<Death, 'error'>): void => {
       if (this.end(error)) listener?.died({ error, sighting: beacon.read(), ...stall });
     };
-    const stalled = async (cause: string): Promise<void> => {
+    const stalled = async (stall: Stall): Promise<void> => {
+      const cause = stall === 'time' ? `it ran for ${stallMs / 1000} s without finishing` : 'it kept taking memory';
       const sighting = beacon.read();
-      died(new ContraflowError('WORKER_FAILED', cause), { sighting, stalled: true, stack: await this.stack() });
+      died(new ContraflowError('WORKER_FAILED', cause), { sighting, stalled: stall, stack: await this.stack() });
     };
     if (listener) this.stopWatching = watchForStalls(beacon, { stallMs, memoryMb }, stalled);
     this.thread.on('error', (error) => died(new ContraflowError('WORKER_FAILED', messageOf(error), { cause: error })));

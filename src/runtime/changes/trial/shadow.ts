@@ -81,7 +81,9 @@ export async function shadowService(
   }
 
   try {
-    await onSpareWorker((spare) => Promise.race([TrialSession.with(spare, setup, rounds), stopped]));
+    await onSpareWorker(run.workerMemoryMb, (spare) =>
+      Promise.race([TrialSession.with(spare, setup, rounds), stopped]),
+    );
   } catch (error) {
     if (error instanceof VersionBroke) {
       const figures = report[error.side] ?? report.new;
