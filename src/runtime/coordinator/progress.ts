@@ -51,6 +51,8 @@ export class Progress {
   readonly totals: Record<number, Tally>;
   readonly dropped: Record<number, number>;
   keys: Record<number, number> = {};
+  /** Whether the last epoch held retried dead letters. */
+  retrying = false;
   private lastTick: Tick | undefined;
   private retried: NumberSet;
   private lastLetters: [id: string, json: string][] = [];
@@ -76,6 +78,7 @@ export class Progress {
     if (epoch.gap) this.pass(epoch.gap);
     this.lastTick = epoch.tick ?? this.lastTick;
     if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
+    this.retrying = epoch.retries !== undefined;
     this.keys = {};
     for (const report of reports) {
       for (const key in report.tallies) {

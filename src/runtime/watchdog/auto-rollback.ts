@@ -23,7 +23,7 @@ export class AutoRollback {
     if (!plan) return;
     const probation = this.probations.get(coordinator) ?? new Probation();
     this.probations.set(coordinator, probation);
-    const regression = probation.observe(plan, coordinator.progress.totals);
+    const regression = probation.observe(plan, coordinator.progress.totals, coordinator.progress.retrying);
     if (regression)
       this.takeBack({ ...regression, reason: `${regression.reason}${this.lastFailure(regression.service)}` });
     for (const { node, id, codeRevision, why } of this.verdicts.of(plan)) {

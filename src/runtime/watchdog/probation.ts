@@ -1,4 +1,4 @@
-import type { Plan } from '../../workflow/plan.js';
+import type { Deployment, Plan } from '../../workflow/plan.js';
 import type { Tally } from '../engine/outcome.js';
 
 const PROBATION_MS = 600_000;
@@ -34,22 +34,34 @@ const shareOf = ({ records, failures }: Counts, since: Counts = { records: 0, fa
   Math.min(1, (failures - since.failures) / Math.max(1, records - since.records));
 const percent = (share: number): string => `${Math.round(1000 * share) / 10}%`;
 
+export function isOnProbation({ deployedAt }: Deployment): boolean {
+  return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
+}
+
 /** Compares a new version's failures with its predecessor's, for a while after it goes live. */
 export class Probation {
   private readonly watches = new Map<number, Watch>();
 
   /** Takes the totals after each epoch, with the plan that the epoch ran under. Names each version once at most. */
-  observe(plan: Plan, totals: Record<number, Tally>): Regression | undefined {
+  observe(plan: Plan, totals: Record<number, Tally>, retrying: boolean): Regression | undefined {
     const now = performance.now();
-    for (const [service, { codeRevision, deployedAt, version }] of Object.entries(plan.deployments)) {
+    for (const [service, deployment] of Object.entries(plan.deployments)) {
+      const { codeRevision, version } = deployment;
       const tally = totals[plan.ids[service]];
       if (!tally) continue;
       const seen = { records: tally.in, failures: FAULTS.reduce((sum, why) => sum + (tally.deadLetters[why] ?? 0), 0) };
       const watch = this.watchOf(plan.ids[service], codeRevision, seen, now);
+      // Retried records were picked for having failed, so they are no fair sample of the input.
+      if (retrying) {
+        watch.windowStart = {
+          records: watch.windowStart.records + seen.records - watch.seen.records,
+          failures: watch.windowStart.failures + seen.failures - watch.seen.failures,
+        };
+      }
       watch.seen = seen;
       const { baseline, windowStart } = watch;
       const share = shareOf(seen, windowStart);
-      const onProbation = deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS && !watch.judged;
+      const onProbation = isOnProbation(deployment) && !watch.judged;
       const jumped = share > Math.min(2 * baseline + 0.05, (1 + baseline) / 2);
       if (onProbation && jumped && seen.failures - windowStart.failures >= LEAST_FAILURES) {
         watch.judged = true;
@@ -69,7 +81,7 @@ export class Probation {
     // The worst of the three, so that a partial fix is not rolled back to the version that it fixes.
     const baseline = old ? Math.max(shareOf(old.seen), old.lately, shareOf(old.seen, old.windowStart)) : shareOf(seen);
     const start = old?.seen ?? seen;
-    const watch = { codeRevision, baseline, lately: 0, windowStart: start, windowAt: now, seen, judged: false };
+    const watch = { codeRevision, baseline, lately: 0, windowStart: start, windowAt: now, seen: start, judged: false };
     this.watches.set(node, watch);
     return watch;
   }

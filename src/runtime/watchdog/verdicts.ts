@@ -15,8 +15,16 @@ export interface Accusation {
   why: string;
 }
 
+interface Strike {
+  node: number;
+  codeRevision: number;
+  /** The supervisor's number for a run of deaths at the same entries, which count as one. */
+  incident: number;
+  at: number;
+}
+
 export class Verdicts {
-  private strikes: { node: number; codeRevision: number; at: number }[] = [];
+  private strikes: Strike[] = [];
 
   private constructor(
     private readonly documents: DocumentStore,
@@ -40,30 +48,34 @@ export class Verdicts {
     return this.of(plan).find((skip) => skip.node === plan.ids[service] && skip.id === undefined);
   }
 
+  /** Counts an incident against the service's version, and says whether that is one too many. */
+  strike(plan: Plan, service: string, incident: number): boolean {
+    const [node, { codeRevision }] = [plan.ids[service], plan.deployments[service]];
+    const now = performance.now();
+    const others = this.strikes.filter((old) => now - old.at < STRIKE_MEMORY_MS && old.incident !== incident);
+    this.strikes = [...others, { node, codeRevision, incident, at: now }];
+    return this.strikes.filter((one) => one.node === node && one.codeRevision === codeRevision).length >= STRIKES;
+  }
+
   /**
-   * Stores what replay must leave out, and says what that is. `unfinished` is the first entry that had not passed the
+   * Stores what replay must leave out, and says what that is. `unfinished` is the first entry that has never passed the
    * graph, and `replayed` the first that will be run again.
    */
   async convict(
     plan: Plan,
     { service, record, why }: Accusation,
-    unfinished: number,
-    replayed: number,
+    { incident, unfinished, replayed }: { incident: number; unfinished: number; replayed: number },
   ): Promise<string> {
     const version = { node: plan.ids[service], codeRevision: plan.deployments[service].codeRevision };
-    const now = performance.now();
-    this.strikes = [...this.strikes.filter(({ at }) => now - at < STRIKE_MEMORY_MS), { ...version, at: now }];
-    const strikes = this.strikes.filter(
-      (s) => s.node === version.node && s.codeRevision === version.codeRevision,
-    ).length;
     let verdict = 'its worker was replaced';
-    if (strikes >= STRIKES) {
+    const quarantined = this.quarantineOf(plan, service) !== undefined;
+    if (this.strike(plan, service, incident) || quarantined) {
       // If it struck from quarantine, the cause is a timer that an earlier record starts.
-      const seq = strikes > STRIKES ? replayed : Math.min(record?.seq ?? unfinished, unfinished);
+      const seq = quarantined ? replayed : Math.min(record?.seq ?? unfinished, unfinished);
       this.skips.push({
         ...version,
         seq,
-        why: `this version is in quarantine, having stopped ${strikes} workers: ${why}`,
+        why: `this version is in quarantine, having stopped ${STRIKES} workers: ${why}`,
       });
       verdict = 'the version is in quarantine, and its records are dead letters until it is replaced';
     } else if (record) {
