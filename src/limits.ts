@@ -15,6 +15,7 @@ export const MAX_RECORDS_PER_REQUEST = 500_000;
 export const MAX_NESTING = 100;
 /** An empty object takes one byte to send and some sixty to hold, so size alone does not bound memory. */
 export const MAX_PAYLOAD_VALUES = 2_000_000;
+export const MAX_CSV_CELLS = 250_000;
 export const MAX_KEY_LENGTH = 4096;
 export const DEFAULT_MAX_KEYS = 2_000_000;
 /** A Map holds no more than 2^24 entries. */
@@ -30,6 +31,7 @@ export const inDigits = (count: number): string => String(count).replace(/\B(?=(
 
 export const TOO_DEEP = `The payload is nested deeper than the limit of ${MAX_NESTING} levels`;
 export const TOO_MANY_VALUES = `The payload holds more than the limit of ${inDigits(MAX_PAYLOAD_VALUES)} values`;
+export const TOO_MANY_CELLS = `The row has more than the limit of ${inDigits(MAX_CSV_CELLS)} cells`;
 
 export function tooLarge(what: string): string {
   return `${what} is larger than the limit of ${inMib(MAX_PAYLOAD_BYTES)}`;

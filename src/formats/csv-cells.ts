@@ -1,7 +1,21 @@
 /** How one CSV row's text becomes cells. */
+
 import { parse } from 'csv-parse/sync';
+import { MAX_CSV_CELLS } from '../limits.js';
 
 const SIMPLY_QUOTED = /^"[^"]*"$/;
+
+/** Counts the delimiters outside quotes, since splitting is what takes the memory. */
+export function hasTooManyCells(text: string, delimiter: string): boolean {
+  if (text.length < MAX_CSV_CELLS) return false;
+  let cells = 1;
+  let quoted = false;
+  for (let at = 0; at < text.length && cells <= MAX_CSV_CELLS; at++) {
+    if (text[at] === '"') quoted = !quoted;
+    else if (!quoted && text.startsWith(delimiter, at)) cells++;
+  }
+  return cells > MAX_CSV_CELLS;
+}
 
 /** The trimmed cells, or `undefined` if the quotes do not pair up. */
 export function splitCells(text: string, delimiter: string): string[] | undefined {

@@ -1,5 +1,7 @@
 /** Works out a CSV file's dialect and columns from its first rows. */
 
+import { TOO_MANY_CELLS } from '../limits.js';
+import { hasTooManyCells } from './csv-cells.js';
 import { columnNames, findTableStart } from './csv-header.js';
 import { type DecimalMark, type NumberStyle, numberStyles } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
@@ -46,6 +48,10 @@ export function readPreamble(bytes: Buffer, at: number, last: boolean, settings:
   const sampleEnd = endOfSample(bytes, at, last);
   if (sampleEnd === undefined) return undefined;
   const sample = bytes.subarray(0, sampleEnd);
+  // Only the first line can take the sample past its size.
+  const firstLine = sample.toString('latin1', at, lineEnd(sample, at, true));
+  const candidates = settings.delimiter ? [settings.delimiter] : DELIMITERS;
+  if (candidates.some((candidate) => hasTooManyCells(firstLine, candidate))) throw new LineError(TOO_MANY_CELLS, 0);
   const declared = SEP_LINE.exec(sample.toString('latin1', at, at + 64));
   const from = at + (declared?.[0].length ?? 0);
   const delimiter = settings.delimiter ?? declared?.[1] ?? guessDelimiter(sample, from);

@@ -1,5 +1,5 @@
 /** Finds where a CSV row ends. Rows are found one by one, so that a stray quote costs only its own line. */
-import { splitCells } from './csv-cells.js';
+import { hasTooManyCells, splitCells } from './csv-cells.js';
 import { legibleText } from './encoding.js';
 import { lineContent, lineEnd } from './lines.js';
 
@@ -12,6 +12,8 @@ export interface Row {
   firstLineEnd: number;
   /** None in an empty row. Left out if a quote is not closed. */
   cells?: string[];
+  /** It has no `cells` because they are past the limit. */
+  tooWide?: boolean;
 }
 
 const quotesPair = (text: string): boolean => text.split('"').length % 2 === 1;
@@ -22,6 +24,7 @@ export function readRow(bytes: Buffer, at: number, last: boolean, delimiter: str
   if (firstLineEnd === undefined) return undefined;
   const line = lineContent(bytes, at, firstLineEnd);
   const text = line ? legibleText(line) : '';
+  if (hasTooManyCells(text, delimiter)) return { end: firstLineEnd, firstLineEnd, tooWide: true };
   const looksEmpty = EMPTY_ROW.test(text);
   // A quote alone may open a cell that starts with a line break.
   let cells = looksEmpty && quotesPair(text) ? [] : splitCells(text, delimiter);

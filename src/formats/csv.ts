@@ -1,4 +1,5 @@
 /** Turns each CSV row into a JSON object. */
+import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import { type ColumnMapping, missingColumns } from './csv-columns.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
@@ -32,6 +33,7 @@ export class CsvFramer implements Framer<CsvLayout> {
       end: until,
       message: { payload: lineContent(bytes, at, until) ?? '', fault },
     });
+    if (row.tooWide) return { end, message: { payload: bytes.subarray(at, at + SAMPLE_BYTES), fault: TOO_MANY_CELLS } };
     if (cells && fits(cells, layout)) {
       if (repeatsHeader(cells, layout)) return { end, passed: { repeatedHeaders: 1 } };
       const message = this.toMessage(cells, layout);

@@ -4,6 +4,7 @@ import { messageOf } from '../errors.js';
 import { readHead } from '../formats/msgpack.js';
 import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
 
+const SHORT_TEXT = 0b101;
 const UNDERSCORE = 0x5f;
 /** The timestamp, and what some JavaScript libraries write for `undefined`. */
 const EXTENSIONS = [-1, 0];
@@ -38,24 +39,29 @@ export function msgpackParser(): (bytes: Buffer) => unknown {
 function survey(bytes: Buffer): { mayHoldProto: boolean } {
   /** The items still to come in each enclosing list or map. */
   const outer: number[] = [];
+  const { length } = bytes;
   let left = 1;
   let values = 1;
   let at = 0;
   let mayHoldProto = false;
   while (left > 0) {
     const type = bytes[at];
-    const head = readHead(bytes, at);
-    if (!head || at + head.size + head.items > bytes.length) throw new Error('a length claims more than is there');
+    // Short text is most of a record, and needs no head.
+    const head = type >> 5 === SHORT_TEXT ? undefined : readHead(bytes, at);
+    const size = head ? head.size : 1 + (type & 31);
+    const items = head ? head.items : 0;
+    const isCut = (!head && type >> 5 !== SHORT_TEXT) || at + size + items > length;
+    if (isCut) throw new Error('a length claims more than is there');
     if (type >= 0xc1 && type <= 0xd8) checkType(bytes, at);
-    at += head.size;
+    at += size;
     left--;
-    if (head.size > 9 && bytes[at - 1] === UNDERSCORE) mayHoldProto = true;
-    if (head.items > 0) {
+    if (size > 9 && bytes[at - 1] === UNDERSCORE && bytes[at - 2] === UNDERSCORE) mayHoldProto = true;
+    if (items > 0) {
       const isMap = type < 0x90 || type >= 0xde;
-      values += isMap ? head.items / 2 : head.items;
+      values += isMap ? items / 2 : items;
       if (values > MAX_PAYLOAD_VALUES) throw new PastLimit(TOO_MANY_VALUES);
       if (outer.push(left) > MAX_NESTING) throw new PastLimit(TOO_DEEP);
-      left = head.items;
+      left = items;
     }
     while (left === 0 && outer.length > 0) left = outer.pop() as number;
   }

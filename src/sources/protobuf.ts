@@ -3,7 +3,7 @@
 import { createRequire } from 'node:module';
 import type * as Protobuf from 'protobufjs';
 import { messageOf } from '../errors.js';
-import { TOO_DEEP } from '../limits.js';
+import { MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
 import type { ProtoSchema } from '../workflow/spec.js';
 
 type Fields = Record<string, unknown>;
@@ -11,7 +11,9 @@ type Fields = Record<string, unknown>;
 /** `fillDefaults` reads a plain proto3 field that was not sent as its zero value. */
 export function protobufParser({ types, message }: ProtoSchema, fillDefaults = false): (bytes: Buffer) => unknown {
   // Decoders are made synchronously, and most workflows never need the library.
-  const { Root, Type, Enum, MapField, util } = createRequire(import.meta.url)('protobufjs/light.js') as typeof Protobuf;
+  const { Root, Type, Enum, MapField, Reader, util } = createRequire(import.meta.url)(
+    'protobufjs/light.js',
+  ) as typeof Protobuf;
   const root = Root.fromJSON(types as Protobuf.INamespace);
   root.resolveAll();
   const top = root.lookupType(message);
@@ -53,11 +55,27 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
     return Number.isSafeInteger(Number(digits)) ? Number(digits) : digits;
   }
 
+  /** Every field opens with a tag, so counting tags bounds what decoding builds. */
+  function countingReader(bytes: Buffer): Protobuf.Reader {
+    const reader = Reader.create(bytes);
+    const read = reader.tag.bind(reader);
+    let values = 0;
+    reader.tag = (): number => {
+      if (++values > MAX_PAYLOAD_VALUES) throw new Error(TOO_MANY_VALUES);
+      return read();
+    };
+    return reader;
+  }
+
   return (bytes) => {
     try {
       if (bytes.length === 0) throw new Error('it is empty');
-      return plainMessage(top, top.decode(bytes) as unknown as Fields);
+      return plainMessage(
+        top,
+        top.decode(bytes.length > MAX_PAYLOAD_VALUES ? countingReader(bytes) : bytes) as unknown as Fields,
+      );
     } catch (error) {
+      if (messageOf(error) === TOO_MANY_VALUES) throw error;
       if (/max(imum)? (nesting )?depth/i.test(messageOf(error))) throw new Error(TOO_DEEP);
       const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
       throw new Error(`The payload is not a protobuf ${top.name}: ${cause}`);

@@ -11,7 +11,9 @@ import { scratch } from '../support/scratch.js';
 const hex = (text: string) => Buffer.from(text, 'hex');
 const one = (spec, payload) => decode({ type: 'http', ...spec }, [{ payload }]);
 
-const { root } = protobuf.parse('syntax = "proto3"; message Node { Node next = 1; map<string, int32> tags = 2; }');
+const { root } = protobuf.parse(
+  'syntax = "proto3"; message Node { Node next = 1; map<string, int32> tags = 2; repeated Leaf all = 3; } message Leaf {}',
+);
 const proto = { format: 'protobuf', schema: { types: root.toJSON(), message: 'Node' } };
 function nestedProto(depth: number) {
   const writer = protobuf.Writer.create();
@@ -46,6 +48,8 @@ it.each([
 it('counts values before it builds them', () => {
   const list = Buffer.concat([hex('dd00300000'), Buffer.alloc(0x300000, 0x80)]);
   expect(one({ format: 'msgpack' }, list).dead[0].reason).toMatch(/limit of 2,000,000 values/);
+  expect(one(proto, Buffer.alloc(4_000_002, hex('1a00'))).dead[0].reason).toMatch(/limit of 2,000,000 values/);
+  expect(one(proto, Buffer.alloc(2_400_000, hex('1a00'))).records[0].all).toHaveLength(1_200_000);
   expect(one({}, `[${'0,'.repeat(2_000_000)}0]`).dead[0].reason).toMatch(/limit of 2,000,000 values/);
 });
 
@@ -67,6 +71,14 @@ it('reads __proto__ and constructor as ordinary keys in every format', async () 
     (await readFile(csv, { format: 'csv' })).records[0],
   ];
   expect(values.map((value) => JSON.stringify(value))).toEqual(Array(4).fill(json));
+});
+
+it('counts the cells of a CSV row, but not commas within one', async () => {
+  const read = (data) => readFile(join(scratch({ data }), 'data'), { format: 'csv' });
+  const wide = 'x,'.repeat(300_000);
+  const { records, dead } = await read(`a,b\n1,2\n${wide}\n3,"${wide}"\n`);
+  expect([records.map(({ a }) => a), dead]).toEqual([[1, 3], [{ line: 3, reason: limits.TOO_MANY_CELLS }]]);
+  await expect(read(`${wide}\n`)).rejects.toThrow(/limit of 250,000 cells/);
 });
 
 it('refuses a bundle past the limit', async () => {
