@@ -1,5 +1,5 @@
 /**
- * Appends NDJSON, and never truncates or overwrites. After a crash the outbox repeats the records that follow the
+ * Appends NDJSON, and takes back only lines whose sync failed. After a crash the outbox repeats the records that follow the
  * stored mark, byte for byte, so the sink passes over those that the file holds and finishes a torn line.
  */
 import type { Stats } from 'node:fs';
@@ -58,7 +58,11 @@ class FileSink implements Sink {
         if (!finishesLine && (await endsMidLine(file, stats.size))) await file.appendFile('\n');
         await file.appendFile(lines.subarray(matched));
       }
-      await file.datasync();
+      await file.datasync().catch(async (error) => {
+        // A second sync could report success for pages that the first one lost, so these lines are written again.
+        if (matched < lines.length) await file.truncate(stats.size - matched);
+        throw error;
+      });
       return markAt(file, this.tail?.offset ?? (await file.stat()).size);
     });
   }
