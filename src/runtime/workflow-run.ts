@@ -11,24 +11,23 @@ import { openingPlan } from './changes/opening-plan.js';
 import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
-import { DiskStore } from './coordinator/disk-store.js';
 import { drain } from './drain.js';
 import type { WorkflowStatus } from './handles.js';
+import { recycleWorkers } from './housekeeping.js';
 import { Probes } from './inspection/probes.js';
 import { Budgets } from './io/budgets.js';
 import { Condition } from './io/condition.js';
 import { Intake } from './io/intake.js';
 import { readJournalTail } from './io/journal-tail.js';
 import { Outlets } from './io/outlets.js';
-import { measure, shapeOf } from './measurements.js';
 import { PlanLog, type StoredPlan } from './plan-log.js';
+import { Rescaler } from './rescaler.js';
 import type { Scaler } from './scaling.js';
 import { StatusBoard } from './status.js';
 import { checkStoredParts } from './stored-parts.js';
-import { Supervisor } from './supervisor.js';
-import { AutoRollback } from './watchdog/auto-rollback.js';
+import { supervisorOf } from './supervise.js';
+import type { Supervisor } from './supervisor.js';
 import type { WorkerLimits } from './watchdog/stall-watch.js';
-import { Verdicts } from './watchdog/verdicts.js';
 
 const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
@@ -69,11 +68,10 @@ export class WorkflowRun {
   private settle!: { resolve(): void; reject(error: Error): void };
   private arrivedBefore = new Map<number, number>();
   private readonly board = new StatusBoard();
-  private readonly scalers = new WeakMap<Coordinator, Scaler>();
+  private readonly rescaler = new Rescaler(this);
   private queue: Promise<unknown> = Promise.resolve();
   private queued = 0;
   private switches = 0;
-  private verdicts!: Verdicts;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -106,7 +104,7 @@ export class WorkflowRun {
   }
 
   async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
-    const { directory, connectors, tuning, limits, maxWorkers } = this.environment;
+    const { directory, connectors } = this.environment;
     const failed = (error: Error): void => this.fail(error);
     const storage = await directory.workflow(this.name, failed);
     const { journal, checkpoints } = storage;
@@ -127,12 +125,12 @@ export class WorkflowRun {
       await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
     }
     await this.shelf.measure(this.plans.latest);
-    const relieved = (): void => {
+    const reviewed = (): void => {
       this.intake.progressed();
       this.changed.notify();
     };
     const { plans, outlets, log } = this;
-    const budgets = new Budgets({ storage, plans, outboxes: outlets.outboxes, log, relieved, failed });
+    const budgets = new Budgets({ storage, plans, outboxes: outlets.outboxes, log, reviewed, failed });
     this.budgets = budgets;
 
     const { lastTick, arrived, retried } = await readJournalTail(journal, checkpoint);
@@ -149,35 +147,7 @@ export class WorkflowRun {
       budgets,
       onFailure: failed,
     });
-    this.verdicts = await Verdicts.open(storage.plans, storage.space);
-    const autoRollback = new AutoRollback(this, this.verdicts);
-    this.supervisor = new Supervisor({
-      verdicts: this.verdicts,
-      limits,
-      budgets,
-      store: new DiskStore(storage, this.outlets.outboxes),
-      plans: this.plans,
-      changed: this.changed,
-      observer: this.probes.watchers,
-      checkpoints,
-      tuning,
-      failed,
-      bundle: (hash) => this.shelf.get(hash),
-      layoutFor: (plan, current) => this.scaler.layout(shapeOf(plan, maxWorkers), current),
-      progressed: () => {
-        budgets.review(this.coordinator);
-        this.intake.progressed();
-        autoRollback.observe();
-      },
-      recovered: (summary, reason) => {
-        this.log.warn({ reason }, `Watchdog: ${summary}`);
-        this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });
-      },
-      checkpointed: (seq) => {
-        budgets.review();
-        this.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(failed);
-      },
-    });
+    this.supervisor = await supervisorOf(this, budgets, this.rescaler);
     journal.onSynced(() => this.changed.notify());
     await this.supervisor.start();
     budgets.review();
@@ -226,7 +196,8 @@ export class WorkflowRun {
     await this.makeRoomFor(next.plan);
     const seq = await switchPlan(this, next);
     await this.connect(next.plan);
-    if (++this.switches % SWITCHES_PER_WORKER === 0) this.exclusively(() => this.recycle()).catch(() => {});
+    if (++this.switches % SWITCHES_PER_WORKER === 0)
+      this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});
     return seq;
   }
 
@@ -258,24 +229,8 @@ export class WorkflowRun {
     }
   }
 
-  private get scaler(): Scaler {
-    // Totals fall back in a recovery, so each coordinator has its own.
-    const scaler = this.scalers.get(this.coordinator) ?? this.environment.createScaler();
-    this.scalers.set(this.coordinator, scaler);
-    return scaler;
-  }
-
-  private recycle(): Promise<void> {
-    return this.paused(async () => {
-      this.coordinator.requestCheckpoint();
-      const { coordinator } = this;
-      await this.until(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= coordinator.position - 1);
-      await this.supervisor.recycle();
-      await this.until(() => !this.coordinator.busy);
-    });
-  }
-
-  private arrived(id: number): number {
+  /** How many of a source's messages were journalled and not dropped. */
+  arrived(id: number): number {
     return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id) - (this.coordinator.progress.dropped[id] ?? 0);
   }
 
@@ -297,29 +252,10 @@ export class WorkflowRun {
   }
 
   private observe(): void {
-    const { coordinator, plans } = this;
-    this.board.sample(coordinator);
-    this.budgets.review(coordinator);
+    this.board.sample(this.coordinator);
+    this.budgets.review(this.coordinator);
     void this.budgets.measureDisk();
-    if (this.queued > 0 || this.supervisor.recovering || coordinator.busy || !coordinator.layout) return;
-    const measurements = measure(plans.latest, coordinator.progress, (id) => this.arrived(id));
-    const shape = shapeOf(plans.latest, this.environment.maxWorkers);
-    const decision = this.scaler.observe(shape, coordinator.layout, measurements);
-    if (!decision) return;
-    this.log.info({}, decision.reason);
-    this.exclusively(() => coordinator.relayout(decision.layout)).catch((error) =>
-      this.log.warn({ problem: messageOf(error) }, 'A rescale was cut short'),
-    );
-  }
-
-  private async tidy(checkpointSeq: number): Promise<void> {
-    await this.plans.prune(checkpointSeq);
-    await this.shelf.keepOnly(this.plans.stored.map(({ plan }) => plan));
-    await this.verdicts.prune(
-      checkpointSeq,
-      this.plans.stored.map(({ plan }) => plan),
-    );
-    await this.outlets.dropRetired(this.plans.stored[0].plan);
+    if (this.queued === 0) this.rescaler.observe();
   }
 
   private async finish(): Promise<void> {

@@ -24,8 +24,8 @@ export interface BudgetOptions {
   plans: PlanLog;
   outboxes: ReadonlyMap<number, Outbox>;
   log: Logger;
-  /** Epochs or sources may go on again. */
-  relieved(): void;
+  /** Epochs and files that were waiting should look again. */
+  reviewed(): void;
   failed(error: Error): void;
 }
 
@@ -39,7 +39,6 @@ interface Bounded {
 export class Budgets {
   readonly gate = new Gate(() => this.sourceProblem());
   private nearlyFull = false;
-  private held = false;
   private readonly warnedAt = new Map<string, number>();
 
   constructor(private readonly options: BudgetOptions) {
@@ -75,7 +74,7 @@ export class Budgets {
 
   /** Call it whenever a log may have grown or shrunk. */
   review(coordinator?: Coordinator): void {
-    const { storage, failed, relieved } = this.options;
+    const { storage, failed, reviewed } = this.options;
     const { journal } = storage;
     journal.fit(this.spec.journal.size);
     for (const { name, outbox, budget } of this.bounded()) {
@@ -92,9 +91,7 @@ export class Budgets {
     const [sources, epochs] = [this.gate.review(), this.epochProblem];
     if (sources) this.warn('$sources', `Pushing back: ${sources}`);
     if (epochs) this.warn('$epochs', `Pushing back: ${epochs}`);
-    const wasHeld = this.held;
-    this.held = epochs !== undefined || !this.roomForFiles;
-    if (wasHeld) relieved();
+    reviewed();
   }
 
   async measureDisk(): Promise<void> {

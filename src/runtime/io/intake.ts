@@ -1,27 +1,30 @@
 /** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and file positions. */
-import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../errors.js';
-import type { Journal } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
-import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
-import type { ConnectorContext, Connectors } from '../connectors.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../inspection/retry-entry.js';
 import { NumberSet } from '../number-set.js';
 import type { Budgets } from './budgets.js';
-import { FileFeed, type FileProgress } from './file-feed.js';
+import type { FileFeed } from './file-feed.js';
 import { Gate } from './gate.js';
-import { httpSource, LiveFeed } from './live-feed.js';
+import { LiveFeed } from './live-feed.js';
+import {
+  type IntakeSource,
+  isOutdated,
+  nextFile,
+  type Slot,
+  type SlotParts,
+  slotFor,
+  stopFeeds,
+  tickSources,
+} from './slots.js';
 import { Stamper } from './stamper.js';
 
 const BUSY_TICK_MS = 250;
 const BEATS_PER_QUIET_TICK = 4;
 const MAX_UNPROCESSED = 30_000;
 
-export interface IntakeOptions {
-  journal: Journal;
-  connectors: Connectors;
-  context: (name: string) => ConnectorContext;
+export interface IntakeOptions extends SlotParts {
   /** The last tick in the journal, processed or not, with every field that it was written with. */
   lastTick: Tick | undefined;
   /** The dead letters that the journal has marked as retried. */
@@ -33,22 +36,10 @@ export interface IntakeOptions {
   onFailure: (error: Error) => void;
 }
 
-export interface IntakeSource {
-  id: number;
-  name: string;
-  spec: SourceSpec;
-}
-
 export interface IntakeStatus {
   connected: boolean;
   activity: SourceActivity;
   problem?: string;
-}
-
-interface Slot extends IntakeSource {
-  feed: LiveFeed | FileFeed;
-  /** Where it listens, if it uses the embedded broker. */
-  broker?: BrokerSpec;
 }
 
 export class Intake {
@@ -140,7 +131,7 @@ export class Intake {
   stop(): Promise<void> {
     this.stopping ??= this.changes.then(async () => {
       clearInterval(this.timer);
-      await this.stopFeeds(this.slots);
+      await stopFeeds(this.slots, this.options);
       if (this.unticked) this.guarded(() => this.tick());
       await this.options.journal.sync(true);
     });
@@ -163,14 +154,16 @@ export class Intake {
     const slots = sources.map((source) => this.slotFor(source)).sort((a, b) => a.id - b.id);
     const added = slots.filter((slot) => !this.slots.includes(slot));
     this.changing = true;
-    await this.stopFeeds(this.slots.filter((slot) => !slots.includes(slot)));
+    await stopFeeds(
+      this.slots.filter((slot) => !slots.includes(slot)),
+      this.options,
+    );
     this.slots = slots;
     const starts = await Promise.allSettled(added.map(({ feed }) => feed.start()));
     this.changing = false;
 
     // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
-    const listed = Object.entries(this.stamper.lastTick?.sources ?? {});
-    if (listed.some(([id, { position }]) => this.outdated(Number(id), position))) this.guarded(() => this.tick());
+    if (isOutdated(this.stamper.lastTick, slots)) this.tickNow();
     if (slots.some(({ feed }) => feed instanceof LiveFeed)) {
       this.timer ??= setInterval(() => this.guarded(() => this.beat()), BUSY_TICK_MS);
     } else {
@@ -181,44 +174,19 @@ export class Intake {
     this.readFiles();
   }
 
-  private outdated(id: number, position: string | undefined): boolean {
-    const feed = this.slot(id)?.feed;
-    return !feed || (feed instanceof FileFeed && feed.position !== position);
-  }
-
-  private slotFor({ id, name, spec }: IntakeSource): Slot {
-    const old = this.slot(id);
-    const { connectors, context, journal } = this.options;
-    const broker = spec.type === 'mqtt' && !spec.url ? context(name).broker : undefined;
-    if (old?.feed.running && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
-    const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
-    const count = this.countOf(id);
-    if (source.kind === 'finite') {
-      const progress: FileProgress | undefined =
-        !old || sameFile(old.spec, spec) ? this.stamper.lastTick?.sources[id] : undefined;
-      const feed = new FileFeed(
-        source,
-        progress,
-        () => this.readFiles(),
-        (error) => this.fail(error),
-      );
-      return { id, name, spec, feed };
-    }
-    const feed = new LiveFeed(source, spec.idleTimeout, journal, this.gate, (message) => {
-      this.stamper.message(id, message);
-      count.arrived++;
-      this.unticked = true;
+  private slotFor(source: IntakeSource): Slot {
+    const count = this.countOf(source.id);
+    return slotFor(source, this.slot(source.id), this.options, {
+      gate: this.gate,
+      lastTick: this.stamper.lastTick,
+      fetched: () => this.readFiles(),
+      failed: (error) => this.fail(error),
+      write: (message) => {
+        this.stamper.message(source.id, message);
+        count.arrived++;
+        this.unticked = true;
+      },
     });
-    return { id, name, spec, feed, broker };
-  }
-
-  private async stopFeeds(slots: Slot[]): Promise<void> {
-    const stops = slots.map(({ name, feed }) =>
-      feed.stop().catch((error) => {
-        this.options.context(name).log.warn({ problem: messageOf(error) }, 'The source did not stop cleanly');
-      }),
-    );
-    await Promise.all(stops);
   }
 
   private beat(): void {
@@ -231,11 +199,7 @@ export class Intake {
   }
 
   private tick(): void {
-    const sources: Tick['sources'] = {};
-    for (const { id, feed } of this.slots) {
-      sources[id] = { activity: feed.activity(), position: feed instanceof FileFeed ? feed.position : undefined };
-    }
-    this.stamper.tick(sources, this.turn);
+    this.stamper.tick(tickSources(this.slots), this.turn);
     this.unticked = false;
     this.quietBeats = 0;
   }
@@ -244,9 +208,8 @@ export class Intake {
   private readFiles(): void {
     this.guarded(() => {
       while (!this.stopping && !this.changing) {
-        const unread = this.slots.filter(({ feed }) => feed instanceof FileFeed && !feed.exhausted);
-        const next = unread.find(({ id }) => this.turn === undefined || id > this.turn) ?? unread[0];
-        if (!(next?.feed instanceof FileFeed)) return this.endIfAllFinite();
+        const next = nextFile(this.slots, this.turn);
+        if (!next) return this.endIfAllFinite();
         if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
         if (this.gate.review() || this.options.budgets?.roomForFiles === false) return;
         this.takeTurn(next.id, next.feed);
@@ -284,9 +247,4 @@ export class Intake {
     this.failed = true;
     this.options.onFailure(error instanceof Error ? error : new ContraflowError('SOURCE_FAILED', messageOf(error)));
   }
-}
-
-/** A position means nothing in another file, or in the same bytes framed another way. */
-function sameFile(a: SourceSpec, b: SourceSpec): boolean {
-  return a.type === 'file' && b.type === 'file' && a.path === b.path && a.format === b.format;
 }
