@@ -23,7 +23,7 @@ export interface Served {
 }
 
 export async function serve(options: ServeOptions): Promise<Served> {
-  const { workflows, dataDir, workers, workerMemoryMb, stallMs, log } = options;
+  const { workflows, dataDir, workers, workerMemoryMb, stallMs, tuning, log } = options;
   const { tokens, kept } = chooseTokens(options.tokens ?? {}, dataDir);
   const identity = options.tls && readIdentity(options.tls, '--tls-cert and --tls-key');
   // Parsed, because the same file may also hold the private key.
@@ -33,7 +33,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
   const api = await startApi({ ...options, tokens, identity });
   let runtime: Runtime | undefined;
   try {
-    runtime = await startRuntime({ workflows, dataDir, workers, workerMemoryMb, stallMs, log });
+    runtime = await startRuntime({ workflows, dataDir, workers, workerMemoryMb, stallMs, tuning, log });
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
     writeAccess(dataDir, { url: api.url, certificate, ...kept });
   } catch (error) {
