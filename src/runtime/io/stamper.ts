@@ -8,9 +8,13 @@ export interface IntakeTick extends Tick {
   turn?: number;
 }
 
-/** Appends entries under a wall clock that stands still, rather than go back, when the system clock is set back. */
+/** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
+const CATCH_UP_PACE = 0.9;
+
+/** Appends entries under a wall clock that never goes back: it runs slow until a clock that was set back meets it. */
 export class Stamper {
   private latest: number;
+  private readAt = performance.now();
 
   constructor(
     private readonly journal: Journal,
@@ -39,7 +43,9 @@ export class Stamper {
   }
 
   private now(): number {
-    this.latest = Math.max(this.latest, Date.now());
-    return this.latest;
+    const readAt = performance.now();
+    this.latest = Math.max(this.latest + (readAt - this.readAt) * CATCH_UP_PACE, Date.now());
+    this.readAt = readAt;
+    return Math.floor(this.latest);
   }
 }
