@@ -17,9 +17,15 @@ export default defineConfig({
     hookTimeout: 60_000,
     maxWorkers: 2,
     projects: [
-      { extends: true, test: { name: 'default', include: ['test/**/*.test.ts'], exclude: ['test/{integration,chaos}/**'] } },
+      {
+        extends: true,
+        test: { name: 'default', include: ['test/**/*.test.ts'], exclude: ['test/{integration,chaos}/**'] },
+      },
       { extends: true, test: { name: 'integration', include: ['test/integration/**/*.test.ts'] } },
-      { extends: true, test: { name: 'chaos', globalSetup: 'test/chaos/support/build-child.ts', include: ['test/chaos/**/*.test.ts'] } },
+      {
+        extends: true,
+        test: { name: 'chaos', globalSetup: 'test/chaos/support/build-child.ts', include: ['test/chaos/**/*.test.ts'] },
+      },
     ],
   },
 });

@@ -29,7 +29,9 @@ const MOMENTS: Record<string, (rig: Rig) => Promise<unknown>> = {
   },
 };
 
-test(`${KILLS} kills lose nothing and count nothing twice (seed ${SEED})`, { timeout: 120_000 + KILLS * 15_000 }, async () => {
+test(`${KILLS} kills lose nothing and count nothing twice (seed ${SEED})`, {
+  timeout: 120_000 + KILLS * 15_000,
+}, async () => {
   expect(KILLS, 'CHAOS_KILLS').toBeGreaterThan(0);
   const rig = await createRig({ eager: true });
   await rig.start();

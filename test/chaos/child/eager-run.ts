@@ -2,13 +2,16 @@
 import { serve } from '../../../src/cli/serve.js';
 import { createLogger } from '../../../src/telemetry/create-logger.js';
 
-const { runtime } = await serve({
+const log = createLogger('info');
+const { runtime, url } = await serve({
   workflows: ['workflow.yaml'],
   dataDir: 'data',
   host: '127.0.0.1',
   port: 0,
+  token: process.env.CONTRAFLOW_TOKEN,
   workers: 2,
-  log: createLogger('info'),
+  log,
   tuning: { checkpointMs: 300 },
 });
+log.info({ url }, 'The API is listening');
 await runtime.finished;

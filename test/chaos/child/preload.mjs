@@ -33,7 +33,10 @@ process.on('worker', (worker) => {
     commit = message.id;
     reached('checkpoint begun');
   };
-  worker.prependListener('message', (reply) => commit !== undefined && reply?.id === commit && reached('checkpoint done'));
+  worker.prependListener(
+    'message',
+    (reply) => commit !== undefined && reply?.id === commit && reached('checkpoint done'),
+  );
 });
 
 process.on('message', ({ crashWorker, ...changes }) => {

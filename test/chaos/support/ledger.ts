@@ -61,7 +61,9 @@ export class Ledger {
     for (const [sink, received] of Object.entries(this.received)) {
       for (const serial of new Set([...filed.keys(), ...received.keys()])) {
         if (isDeepStrictEqual(received.get(serial)?.output, filed.get(serial))) continue;
-        faults.push(`${sink} has ${JSON.stringify(received.get(serial))}, the file ${JSON.stringify(filed.get(serial))}`);
+        faults.push(
+          `${sink} has ${JSON.stringify(received.get(serial))}, the file ${JSON.stringify(filed.get(serial))}`,
+        );
       }
       const ids = new Set([...received.values()].map(({ id }) => id));
       if (ids.size < received.size) faults.push(`${sink}: different records share an id`);

@@ -9,7 +9,13 @@ import type { Ledger } from './ledger.js';
 /** A client whose session outlasts a restart of its broker. */
 export async function lastingClient(url: string, clientId: string) {
   const properties = { sessionExpiryInterval: 3600 };
-  const client = await connectAsync(url, { clientId, protocolVersion: 5, clean: false, reconnectPeriod: 100, properties });
+  const client = await connectAsync(url, {
+    clientId,
+    protocolVersion: 5,
+    clean: false,
+    reconnectPeriod: 100,
+    properties,
+  });
   client.on('error', () => {});
   onTestFinished(() => client.endAsync(true));
   return client;

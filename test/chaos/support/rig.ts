@@ -114,7 +114,9 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
     async flowing(sinks: ('mqtt' | 'http')[] = ['mqtt', 'http']) {
       const from = ledger.sent.length;
       const arrived = (sink: 'mqtt' | 'http', source: string) =>
-        ledger.sent.slice(from).some((sent) => sent.vehicle.startsWith(source) && ledger.received[sink].has(sent.serial));
+        ledger.sent
+          .slice(from)
+          .some((sent) => sent.vehicle.startsWith(source) && ledger.received[sink].has(sent.serial));
       await rig.subject.waitFor(() => sinks.every((sink) => arrived(sink, 'mqtt') && arrived(sink, 'http')));
     },
 
