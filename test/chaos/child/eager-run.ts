@@ -8,7 +8,7 @@ const { runtime, url } = await serve({
   dataDir: 'data',
   host: '127.0.0.1',
   port: 0,
-  token: process.env.CONTRAFLOW_TOKEN,
+  tokens: { full: process.env.CONTRAFLOW_TOKEN },
   workers: 2,
   log,
   tuning: { checkpointMs: 300 },
