@@ -29,7 +29,9 @@ test('beyond loopback the broker needs users, and warns without TLS', () => {
   expect(() => parse('{ host: 0.0.0.0, users: {} }')).toThrow('broker.users is empty');
   expect(() => parse('{ users: { vans: "" } }')).toThrow('broker.users.vans');
   expect(() => new BrokerGate({ host: '::', port: 1883 })).toThrow('no passwords');
-  expect(parse('{ host: 0.0.0.0, users: { vans: x } }').warnings).toMatchObject([{ hint: expect.stringContaining('tls') }]);
+  expect(parse('{ host: 0.0.0.0, users: { vans: x } }').warnings).toMatchObject([
+    { hint: expect.stringContaining('tls') },
+  ]);
   expect(parse('{ host: 0.0.0.0, users: { vans: x }, tls: { cert: c, key: k } }').warnings).toEqual([]);
 });
 

@@ -29,16 +29,12 @@ function breakSink(folder: string) {
 
 /** Sends so many in all, and tries again whatever is refused. */
 async function offer({ send }: Running, count: number) {
-<<<<<<< Updated upstream
-  for (let sent = 0; sent < count; sent += 10) await until(() => send(fixes(10, sent)).then(Boolean, () => true).then((refused) => !refused));
-=======
   for (let sent = 0; sent < count; sent += 10)
     await until(() =>
       send(fixes(10, sent))
         .then(Boolean, () => true)
         .then((refused) => !refused),
     );
->>>>>>> Stashed changes
 }
 
 test('a full outbox and journal push back, let a change and a stop through, and lose nothing', async () => {
@@ -105,14 +101,10 @@ test('messages dropped from the journal stay dropped, and counted, after a kill'
 });
 
 test('a file far larger than the journal is read whole, even if the journal may drop', async () => {
-<<<<<<< Updated upstream
-  const folder = project('journal: { size: 64kB, whenFull: drop-oldest }, outbox: 64kB', '{ type: file, path: in.ndjson }');
-=======
   const folder = project(
     'journal: { size: 64kB, whenFull: drop-oldest }, outbox: 64kB',
     '{ type: file, path: in.ndjson }',
   );
->>>>>>> Stashed changes
   writeFileSync(join(folder, 'in.ndjson'), ndjson(fixes(2000)));
   await runToEnd(folder, options);
   expect(readLines(folder).map(({ index }) => index)).toEqual(range(2000));
@@ -174,16 +166,11 @@ test("more undecodable messages than the sender's window and the dead letters' b
 test('the command line shows dead letters that push back, ingest answers 503, and a purge ends it', async () => {
   const folder = project('journal: 64kB, deadLetters: { size: 64kB, whenFull: push-back }');
   const run = await startRun([join(folder, 'workflow.yaml')], { args: ['--workers', '1'] });
-<<<<<<< Updated upstream
-  const post = () => run.request('/ingest/workflow/in', { method: 'POST', body: JSON.stringify(range(10).map(() => ({ PADDING }))) });
-  await until(async () => (await post()).status === 503 && (await run.status()).workflows[0].storage.problems.length === 2);
-=======
   const post = () =>
     run.request('/ingest/workflow/in', { method: 'POST', body: JSON.stringify(range(10).map(() => ({ PADDING }))) });
   await until(
     async () => (await post()).status === 503 && (await run.status()).workflows[0].storage.problems.length === 2,
   );
->>>>>>> Stashed changes
   const refused = await until(async () => [await post()].find(({ status }) => status === 503));
   expect(refused.headers.get('retry-after')).toBe('1');
   expect((await run.cli(['status'])).stdout).toContain('storage: the dead letters are at the budget of 64kB');
