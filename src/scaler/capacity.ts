@@ -1,0 +1,99 @@
+/** The arithmetic of a model: what a resource gives, what a service needs, and what an allocation costs. */
+import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from './contract.js';
+
+const TOLERANCE = 1e-9;
+
+export function siteOf(model: Model, name: string): Site | undefined {
+  return model.sites.find((site) => site.name === name);
+}
+
+export function offerOf(model: Model, { site, offer }: Resource): Offer | undefined {
+  return siteOf(model, site)?.offers.find(({ name }) => name === offer);
+}
+
+export function resourcesOf(allocation: Allocation, service: string): Resource[] {
+  return Object.hasOwn(allocation, service) ? allocation[service] : [];
+}
+
+/** Units a second. A service whose cost is not known yet is taken to keep up. */
+export function unitsOf(model: Model, { mi }: ServiceModel, { mips }: Offer): number {
+  if (!mi) return Infinity;
+  return model.wholeUnits ? Math.floor(mips / mi) : mips / mi;
+}
+
+export function capacityOf(model: Model, service: ServiceModel, resources: Resource[]): number {
+  return resources.reduce((sum, resource) => {
+    const offer = offerOf(model, resource);
+    return offer ? sum + unitsOf(model, service, offer) : sum;
+  }, 0);
+}
+
+/** Units a second that keep up with its input, with nothing to spare and no backlog cleared. */
+export function needOf(model: Model, { rate }: ServiceModel): number {
+  return model.wholeUnits ? Math.max(1, Math.ceil(rate - TOLERANCE)) : rate;
+}
+
+/** The same model, with each service's rate worked out from the sources down. */
+export function withRates(model: Model): Model {
+  const outputs = new Map(model.sources.map(({ name, rate }) => [name, rate]));
+  const services = model.services.map((service) => {
+    const rate = service.from.reduce((sum, { node, share }) => sum + share * (outputs.get(node) ?? 0), 0);
+    outputs.set(service.name, rate * service.gamma);
+    return { ...service, rate };
+  });
+  return { ...model, services };
+}
+
+export interface Costs {
+  resources: number;
+  egress: number;
+  /** The two together. */
+  centsPerSecond: number;
+}
+
+/** A pool that spans sites takes and gives its records at each in proportion to its resources there. */
+export function costOf(model: Model, allocation: Allocation): Costs {
+  const outputs = new Map(
+    model.sources.map(({ name, rate, unitMB, site }) => [name, { megabytes: rate * unitMB, at: new Map([[site, 1]]) }]),
+  );
+  let resources = 0;
+  let egress = 0;
+  for (const service of model.services) {
+    const pool = resourcesOf(allocation, service.name);
+    const at = new Map<string, number>();
+    for (const resource of pool) {
+      resources += offerOf(model, resource)?.centsPerSecond ?? 0;
+      at.set(resource.site, (at.get(resource.site) ?? 0) + 1 / pool.length);
+    }
+    for (const { node, share } of service.from) {
+      const parent = outputs.get(node);
+      if (!parent || pool.length === 0) continue;
+      for (const [site, part] of parent.at) {
+        const leaving = parent.megabytes * share * part * Math.max(0, 1 - (at.get(site) ?? 0));
+        egress += leaving * (siteOf(model, site)?.egressCentsPerMB ?? 0);
+      }
+    }
+    outputs.set(service.name, { megabytes: service.rate * service.gamma * service.unitMB, at });
+  }
+  return { resources, egress, centsPerSecond: resources + egress };
+}
+
+export interface Difference {
+  bought: (Resource & { service: string })[];
+  released: (Resource & { service: string })[];
+}
+
+/** A resource serves one service, so one that passes to another counts as released and bought. */
+export function differenceOf(before: Allocation, after: Allocation): Difference {
+  const difference: Difference = { bought: [], released: [] };
+  for (const service of new Set([...Object.keys(before), ...Object.keys(after)])) {
+    const left = [...resourcesOf(before, service)];
+    for (const resource of resourcesOf(after, service)) {
+      const kept = left.findIndex(({ site, offer }) => site === resource.site && offer === resource.offer);
+      if (kept >= 0) left.splice(kept, 1);
+      else difference.bought.push({ ...resource, service });
+    }
+    difference.released.push(...left.map((resource) => ({ ...resource, service })));
+  }
+  return difference;
+}
