@@ -1,6 +1,7 @@
 /** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
 import { fileParams } from './file-params.js';
 import { type Graph, type Path, SECTIONS } from './graph.js';
+import { isSchedulerModule } from './scheduling.js';
 import { edge } from './schema/edges.js';
 import { isRecord } from './schema/values.js';
 import type { EdgeSpec } from './spec.js';
@@ -60,6 +61,8 @@ export function resolveReferences(
     if (section === 'sources') take('proto', keys, [section, name], 'proto');
     for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
   }
+  const scheduling = recordOf(recordOf(data).scheduling);
+  if (isSchedulerModule(String(scheduling.scheduler))) take('module', scheduling, ['scheduling'], 'scheduler');
   const brokerTls = recordOf(recordOf(recordOf(data).broker).tls);
   for (const key of ['cert', 'key']) take('tls', brokerTls, ['broker', 'tls'], key);
   return references;

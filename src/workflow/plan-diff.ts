@@ -1,8 +1,10 @@
+import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { outputName, percent, sharedBy } from './edges.js';
 import { NODE_KINDS, SECTIONS } from './graph.js';
 import type { Plan } from './plan.js';
-import type { EdgeSpec, ReplicaRange } from './spec.js';
+import { schedulingOf } from './scheduling.js';
+import type { EdgeSpec, ReplicaRange, SchedulingSpec } from './spec.js';
 
 /** What differs between two plans, a line each. It names settings but never shows them, as they may be secret. */
 export function diffPlans(before: Plan, after: Plan): string[] {
@@ -10,6 +12,8 @@ export function diffPlans(before: Plan, after: Plan): string[] {
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
   const budgets = settingChanges(before.spec.storage, after.spec.storage);
   if (budgets.length > 0) lines.push(`storage: ${budgets.map((change) => `${change} budget`).join('; ')}`);
+  const scheduling = schedulingChanges(schedulingOf(before.spec), schedulingOf(after.spec));
+  if (scheduling.length > 0) lines.push(`scheduling: ${scheduling.join('; ')}`);
   for (const section of SECTIONS) {
     const [old, now] = [before.spec[section], after.spec[section]] as Record<string, object>[];
     const kind = NODE_KINDS[section];
@@ -48,6 +52,19 @@ function codeChanges(before: Plan, after: Plan, name: string): string[] {
   if (old.version !== now.version) changes.push(`version ${old.version} -> ${now.version}`);
   else if (old.bundle !== now.bundle) changes.push(`new code, still version ${now.version}`);
   if (old.keyed && old.table !== now.table) changes.push('state reset');
+  return changes;
+}
+
+function schedulingChanges(before: SchedulingSpec, after: SchedulingSpec): string[] {
+  // The order of the sites counts, as the first is home.
+  const settings = ({ scheduler, bundle, sites, ...rest }: SchedulingSpec): object => ({
+    ...rest,
+    sites: Object.entries(sites),
+  });
+  const changes = settingChanges(settings(before), settings(after));
+  const [old, now] = [before, after].map(({ scheduler }) => basename(scheduler));
+  if (old !== now) changes.unshift(`scheduler ${old} -> ${now}`);
+  else if (before.bundle?.code !== after.bundle?.code) changes.unshift(`new code in ${now}`);
   return changes;
 }
 

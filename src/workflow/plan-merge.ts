@@ -20,6 +20,8 @@ export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint
   }));
   // Three levels: the workflow's sections, their nodes, and each node's settings.
   const merged = merge(base, edited, running, 3) as typeof base;
+  // Its settings depend on each other, and no command changes one alone.
+  const scheduling = merge(base.scheduling, edited.scheduling, running.scheduling, 0) as typeof base.scheduling;
 
   const bundles: Record<string, string> = {};
   const services: Record<string, ServiceSpec> = {};
@@ -28,7 +30,7 @@ export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint
     bundles[name] = bundle;
     services[name] = { ...settings, ...origin } as ServiceSpec;
   }
-  return asStored({ spec: { ...merged, services }, bundles });
+  return asStored({ spec: { ...merged, scheduling, services }, bundles });
 }
 
 /** As it would read back from disk, so that an absent key and an undefined one compare equal. */

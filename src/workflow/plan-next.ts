@@ -4,6 +4,7 @@ import { hasWayBack, nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
 import { nextPartitions } from './partitions.js';
 import { type Blueprint, blueprintOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
+import { siteProblems } from './scheduling.js';
 import type { WorkflowSpec } from './spec.js';
 
 export interface PlanChoices {
@@ -25,7 +26,7 @@ export function changedServices(previous: Plan | undefined, { spec, bundles }: B
 }
 
 export function refuseBrokenGraph(spec: WorkflowSpec): void {
-  const problems = graphProblems(spec).map(({ message, hint }) => ({ message, hint }));
+  const problems = [...graphProblems(spec), ...siteProblems(spec)].map(({ message, hint }) => ({ message, hint }));
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
 }
 

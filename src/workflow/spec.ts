@@ -7,6 +7,8 @@ export interface WorkflowSpec {
   /** Where the embedded broker listens, if a source or sink uses it. */
   broker: BrokerSpec;
   storage: StorageSpec;
+  /** `schedulingOf` gives the defaults if it is left out. */
+  scheduling?: SchedulingSpec;
   sources: Record<string, SourceSpec>;
   services: Record<string, ServiceSpec>;
   sinks: Record<string, SinkSpec>;
@@ -24,6 +26,35 @@ export interface StorageSpec {
   outbox: Budget;
   deadLetters: Budget;
   bundles: number;
+}
+
+export interface SchedulingSpec {
+  /** The name of a built-in scheduler, or the path of a module. */
+  scheduler: string;
+  /** That module, once it is compiled. It is stored with the plan, so a later edit of the file changes nothing unasked. */
+  bundle?: { file: string; code: string; map: string };
+  params: Record<string, unknown>;
+  objective?: ObjectiveSpec;
+  /** The workflow's weight when capacity is short. */
+  priority: number;
+  policy: 'burst' | 'cost' | 'conserve' | 'resilience';
+  /** Cents a second. */
+  budget?: number;
+  /** The first is home. None: this machine alone. */
+  sites: Record<string, SiteSpec>;
+}
+
+/** The longest that a message may wait, or the fewest records a second that must be taken while any wait. */
+export type ObjectiveSpec = { lag: number; throughput?: undefined } | { throughput: number; lag?: undefined };
+
+export interface SiteSpec {
+  /** How many replicas it holds, for all workflows together. Left out: any number. */
+  slots?: number;
+  /** Cents a second for one replica. */
+  price: number;
+  boot: number;
+  /** Cents for each megabyte that leaves it. */
+  egress: number;
 }
 
 export interface BrokerSpec {
@@ -63,6 +94,8 @@ export interface ServiceSpec {
   replicas?: ReplicaRange;
   /** How many keys may hold state. Left out: `DEFAULT_MAX_KEYS`. */
   maxKeys?: number;
+  /** The site that it is pinned to. Left out: it is movable. */
+  site?: string;
 }
 
 export type PayloadFormat = 'json' | 'msgpack' | 'text';

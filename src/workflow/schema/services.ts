@@ -25,6 +25,7 @@ export const service: Schema<ServiceSpec> = mapping(
     use: text('the name of a built-in service').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
     replicas: replicas.optional(),
+    site: text('the name of a site').optional(),
     // At least one for each key group.
     maxKeys: integer(MAX_REPLICAS, HIGHEST_MAX_KEYS).optional(),
   },

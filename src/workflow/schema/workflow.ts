@@ -1,4 +1,5 @@
 import type { WorkflowSpec } from '../spec.js';
+import { scheduling } from './scheduling.js';
 import { service } from './services.js';
 import { sink } from './sinks.js';
 import { source } from './sources.js';
@@ -30,6 +31,7 @@ export const workflow: Schema<Omit<WorkflowSpec, 'name'> & { name?: string }> = 
     name: name.optional(),
     broker: broker.prefault({}),
     storage: storage.prefault({}),
+    scheduling: scheduling.optional(),
     sources: named(source, nodes('source')),
     services: named(service, nodes('service')).prefault({}),
     sinks: named(sink, nodes('sink')).prefault({}),

@@ -1,0 +1,58 @@
+/** What a workflow's `scheduling` block means when it is left out, and the rules that tie it to the services. */
+import type { PathProblem } from './graph.js';
+import type { SchedulingSpec, WorkflowSpec } from './spec.js';
+import { suggestOrList } from './suggest.js';
+
+export const BUILT_IN_SCHEDULERS = ['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'];
+
+/** The one site of a workflow that names none. */
+export const LOCAL_SITE = 'local';
+
+export const DEFAULT_SCHEDULING: SchedulingSpec = {
+  scheduler: 'adaptive',
+  params: {},
+  priority: 1,
+  policy: 'cost',
+  sites: {},
+};
+
+type Scheduled = Pick<WorkflowSpec, 'scheduling' | 'services'>;
+
+export function schedulingOf({ scheduling }: Pick<WorkflowSpec, 'scheduling'>): SchedulingSpec {
+  return scheduling ?? DEFAULT_SCHEDULING;
+}
+
+/** A path, and not the name of a built-in scheduler. */
+export function isSchedulerModule(scheduler: string): boolean {
+  return /[/\\.]/.test(scheduler);
+}
+
+/** Pins that name no site, and sites too small for the fewest replicas that the services may have. */
+export function siteProblems(spec: Scheduled): PathProblem[] {
+  const { sites } = schedulingOf(spec);
+  const names = Object.keys(sites);
+  const services = Object.entries(spec.services);
+  const fewest = (some: typeof services): number => some.reduce((sum, [, it]) => sum + (it.replicas?.min ?? 1), 0);
+  const problems: PathProblem[] = [];
+  for (const [name, { site }] of services) {
+    if (site === undefined || (names.length > 0 ? names : [LOCAL_SITE]).includes(site)) continue;
+    problems.push({
+      path: ['services', name, 'site'],
+      message: `the service "${name}" is pinned to "${site}", which is not a site`,
+      hint: suggestOrList(site, names) ?? 'Name it under scheduling.sites.',
+    });
+  }
+  const hint = 'Add slots, or ask for fewer replicas.';
+  for (const [name, { slots = Infinity }] of Object.entries(sites)) {
+    const pinned = fewest(services.filter(([, { site }]) => site === name));
+    if (pinned <= slots) continue;
+    const message = `the services pinned to "${name}" need ${pinned} slots, and it has ${slots}`;
+    problems.push({ path: ['scheduling', 'sites', name, 'slots'], message, hint });
+  }
+  const slots = Object.values(sites).reduce((sum, site) => sum + (site.slots ?? Infinity), 0);
+  if (problems.length === 0 && names.length > 0 && fewest(services) > slots) {
+    const message = `the services need ${fewest(services)} slots, and all sites together have ${slots}`;
+    problems.push({ path: ['scheduling', 'sites'], message, hint });
+  }
+  return problems;
+}
