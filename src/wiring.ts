@@ -2,7 +2,7 @@
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
-import { createScaler } from './scaler/live.js';
+import { createScaler } from './scaler/live/index.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
 import { createMqttSink } from './sinks/mqtt.js';

@@ -8,9 +8,11 @@ import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
 import type { WorkflowInspection } from './inspection-types.js';
+import type { MeasuredModel } from './scaling.js';
 
 export type * from './change-types.js';
 export type * from './inspection-types.js';
+export type { MeasuredModel };
 
 export interface RuntimeOptions {
   /** Paths of workflow files, or workflows already loaded. */
@@ -40,6 +42,8 @@ export interface Runtime {
 export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   readonly name: string;
   status(): WorkflowStatus;
+  /** What the workflow measures now, and the replicas that it holds. */
+  model(): MeasuredModel;
   source(name: string): SourceSpec;
   /** Feeds an HTTP source. Resolves once the messages are on disk. */
   ingest(source: string, messages: RawMessage[]): Promise<void>;

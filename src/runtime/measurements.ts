@@ -8,7 +8,9 @@ export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): Workfl
   const services = topologicalOrder(spec).map((name) => {
     const { from, replicas } = spec.services[name];
     const { keyed, concurrency, codeRevision } = deployments[name];
-    return { name, from: [...new Set(from.map((edge) => edge.node))], keyed, concurrency, replicas, codeRevision };
+    const shares = new Map<string, number>();
+    for (const { node, share = 1 } of from) shares.set(node, Math.min(1, (shares.get(node) ?? 0) + share));
+    return { name, from: [...shares.keys()], shares, keyed, concurrency, replicas, codeRevision };
   });
   return { sources: Object.keys(spec.sources), services, maxWorkers };
 }

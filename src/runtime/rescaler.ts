@@ -2,7 +2,7 @@ import { messageOf } from '../errors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Coordinator } from './coordinator/coordinator.js';
 import { measure, shapeOf } from './measurements.js';
-import type { Layout, Scaler } from './scaling.js';
+import type { Layout, MeasuredModel, Scaler } from './scaling.js';
 import type { WorkflowRun } from './workflow-run.js';
 
 /** Shows the scaler what a workflow measures, and carries out what it decides. */
@@ -13,6 +13,11 @@ export class Rescaler {
 
   layoutFor(plan: Plan, current: Layout | undefined): Layout {
     return this.scaler.layout(shapeOf(plan, this.run.environment.maxWorkers), current);
+  }
+
+  model(): MeasuredModel {
+    const { plans, environment, coordinator } = this.run;
+    return this.scaler.model(shapeOf(plans.latest, environment.maxWorkers), coordinator.layout);
   }
 
   /** Call it only while no change is waiting or under way. */

@@ -5,7 +5,7 @@ import { backupStream, saveBackup } from '../storage/backup/save.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { Editor } from './changes/editor.js';
-import type { WorkflowHandle, WorkflowStatus } from './handles.js';
+import type { MeasuredModel, WorkflowHandle, WorkflowStatus } from './handles.js';
 import { Inspector } from './inspection/inspector.js';
 import type { WorkflowInspection } from './inspection-types.js';
 import { named } from './named.js';
@@ -25,6 +25,10 @@ export class LiveWorkflow extends Editor implements WorkflowHandle {
 
   status(): WorkflowStatus {
     return this.run.status();
+  }
+
+  model(): MeasuredModel {
+    return this.run.rescaler.model();
   }
 
   backup(file: string): Promise<BackupInfo> {

@@ -68,7 +68,7 @@ export class WorkflowRun {
   private settle!: { resolve(): void; reject(error: Error): void };
   private arrivedBefore = new Map<number, number>();
   private readonly board = new StatusBoard();
-  private readonly rescaler = new Rescaler(this);
+  readonly rescaler = new Rescaler(this);
   private queue: Promise<unknown> = Promise.resolve();
   private queued = 0;
   private switches = 0;

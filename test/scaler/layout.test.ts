@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type { ServiceShape } from '../../src/runtime/scaling.js';
-import { createScaler } from '../../src/scaler/live.js';
-import type { Scheduler } from '../../src/scaler/scheduler.js';
+import { createScaler } from '../../src/scaler/live/index.js';
+import type { Scheduler } from '../../src/scaler/live/old-scheduler.js';
 import { QueueModel } from './queue-model.js';
 
 function shape(maxWorkers: number, ...services: (Partial<ServiceShape> & { name: string })[]) {

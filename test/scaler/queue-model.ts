@@ -1,5 +1,5 @@
 import type { Layout, Measurements, ServiceShape, WorkflowShape } from '../../src/runtime/scaling.js';
-import { createScaler } from '../../src/scaler/live.js';
+import { createScaler } from '../../src/scaler/live/index.js';
 
 export interface Task extends Partial<ServiceShape> {
   name: string;

@@ -11,6 +11,10 @@ export const statusRoutes: Routes = (app, context) => {
     return { ready: workflow.ready, workflows: [workflow] };
   });
 
+  app.get<{ Params: { name: string } }>('/api/v1/workflows/:name/model', async (request) =>
+    context.runtime().workflow(request.params.name).model(),
+  );
+
   app.get('/metrics', async (_request, reply) => {
     const text = prometheusText(context.runtime().status());
     return reply.type('text/plain; version=0.0.4; charset=utf-8').send(text);

@@ -1,7 +1,7 @@
 /** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
-import type { Measurements, ServiceShape, WorkflowShape } from '../runtime/scaling.js';
+import type { Measurements, ServiceShape, WorkflowShape } from '../../runtime/scaling.js';
+import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
 import { RateMeter, WorkMeter } from './meters.js';
-import type { Cost, Load, ServiceModel, WorkflowModel } from './model.js';
 
 /** A file with a backlog is offered at up to this multiple of the pace at which it is taken. */
 const FILE_SPEED_UP = 4;
@@ -12,12 +12,14 @@ interface SourceTrack {
   work: WorkMeter;
   backlog: number;
   finite: boolean;
+  recordBytes?: number;
 }
 
 interface ServiceTrack {
   codeRevision: number;
   work: WorkMeter;
   keys: number;
+  recordBytes?: number;
 }
 
 type Flow = Pick<Load, 'rate' | 'backlog'>;
@@ -41,6 +43,7 @@ export class Estimator {
       track.work.add(at, totals);
       track.backlog = Math.max(0, totals.arrived - totals.in);
       track.finite = totals.finite;
+      track.recordBytes = totals.recordBytes;
       processed += totals.in;
       backlog += track.backlog;
     }
@@ -51,10 +54,11 @@ export class Estimator {
       if (!track) continue;
       track.work.add(at, totals);
       track.keys = totals.keys;
+      track.recordBytes = totals.recordBytes;
     }
   }
 
-  model(shape: WorkflowShape): WorkflowModel {
+  model(shape: WorkflowShape): WorkflowLoad {
     this.follow(shape);
     const outputs = new Map<string, Flow>();
     const decoding: Load = { rate: 0, throughput: 0, backlog: 0 };
@@ -70,17 +74,26 @@ export class Estimator {
     }
     decoding.cost = { cpuMs: decoding.rate > 0 ? decodingMs / decoding.rate : 0, waitMs: 0 };
 
-    const services = shape.services.map((service): ServiceModel => {
-      const { work, keys } = this.services.get(service.name) as ServiceTrack;
-      const inputs = service.from.flatMap((parent) => outputs.get(parent) ?? []);
+    const services = shape.services.map((service): ServiceLoad => {
+      const { work, keys, recordBytes = 0 } = this.services.get(service.name) as ServiceTrack;
+      const inputs = service.from.map((parent): Flow => {
+        const { rate = 0, backlog = 0 } = outputs.get(parent) ?? {};
+        const share = service.shares?.get(parent) ?? 1;
+        return { rate: rate * share, backlog: backlog * share };
+      });
       const rate = inputs.reduce((sum, input) => sum + input.rate, 0);
       const backlog = inputs.reduce((sum, input) => sum + input.backlog, 0);
       const { selectivity } = work;
       outputs.set(service.name, { rate: rate * selectivity, backlog: backlog * selectivity });
       const cost = work.cost ?? this.costFromStall(service, backlog);
-      return { ...service, rate, throughput: work.throughput.perSecond, backlog, cost, selectivity, keys };
+      return { ...service, rate, throughput: work.throughput.perSecond, backlog, cost, selectivity, keys, recordBytes };
     });
-    return { at: this.at, maxWorkers: shape.maxWorkers, decoding, services };
+    const sources = [...this.sources].map(([name, { recordBytes = 0 }]) => ({
+      name,
+      rate: outputs.get(name)?.rate ?? 0,
+      recordBytes,
+    }));
+    return { at: this.at, maxWorkers: shape.maxWorkers, sources, decoding, services };
   }
 
   /** Very slow records report no cost until they finish, but together they have taken at least this long. */

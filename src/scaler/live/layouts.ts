@@ -1,6 +1,6 @@
 /** The rules that every layout obeys, whichever scheduler made it. */
-import type { Layout, ServiceShape } from '../runtime/scaling.js';
-import type { ReplicaRange } from '../workflow/spec.js';
+import type { Layout, ServiceShape } from '../../runtime/scaling.js';
+import type { ReplicaRange } from '../../workflow/spec.js';
 
 const KEY_GROUPS = 128;
 /** For a stateless pool with no stated range. */

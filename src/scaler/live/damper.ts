@@ -1,5 +1,5 @@
 /** Keeps noise from becoming change: a dead zone around each size, and a wait before acting on it. */
-import { clamp } from '../layouts.js';
+import { clamp } from './layouts.js';
 
 /** Shares of a pool's time. It grows above the first, shrinks if a smaller pool stays below the last. */
 export const GROW_ABOVE = 0.9;

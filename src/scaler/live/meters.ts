@@ -1,5 +1,5 @@
 /** Rates and costs from totals that only rise. */
-import type { Cost } from './model.js';
+import type { Cost } from './load.js';
 
 const SHORTEST_WINDOW_MS = 900;
 const LONGEST_WINDOW_MS = 10_000;

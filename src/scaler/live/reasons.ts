@@ -1,5 +1,5 @@
-import { hostsOf } from '../layouts.js';
 import { DECODING, type Stage } from './demand.js';
+import { hostsOf } from './layouts.js';
 
 function figure(value: number): number {
   return Number(value.toPrecision(3));

@@ -1,11 +1,19 @@
 /** Joins a scheduler to the running workflow: measures, asks the right plug-in point, and checks the answer. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Layout, Measurements, Scaler, ScalingDecision, WorkflowShape } from '../runtime/scaling.js';
-import { AdaptiveScheduler } from './adaptive/adaptive.js';
+import type {
+  Layout,
+  MeasuredModel,
+  Measurements,
+  Scaler,
+  ScalingDecision,
+  WorkflowShape,
+} from '../../runtime/scaling.js';
+import { AdaptiveScheduler } from './adaptive.js';
 import { Estimator } from './estimator.js';
 import { fit, poolOf } from './layouts.js';
-import { affectedBy, type WorkflowModel } from './model.js';
-import type { Scheduler } from './scheduler.js';
+import { affectedBy, type WorkflowLoad } from './load.js';
+import { LOCAL, modelOf, REPLICA } from './model.js';
+import type { Scheduler } from './old-scheduler.js';
 
 /** A cost or selectivity has changed once it is this many times, or this fraction of, what was last reported. */
 const CHANGE_FACTOR = 1.25;
@@ -41,7 +49,15 @@ class LiveScaler implements Scaler {
     return isDeepStrictEqual(layout, current) ? undefined : { layout, reason: decision.reason };
   }
 
-  private changedCosts(model: WorkflowModel): string[] {
+  model(shape: WorkflowShape, current: Layout | undefined): MeasuredModel {
+    const pools = shape.services.map(({ name }) => [
+      name,
+      poolOf(current, name).map(() => ({ site: LOCAL.name, offer: REPLICA })),
+    ]);
+    return { model: modelOf(this.estimator.model(shape)), allocation: Object.fromEntries(pools) };
+  }
+
+  private changedCosts(model: WorkflowLoad): string[] {
     const before = this.reported;
     const changed: string[] = [];
     this.reported = new Map();

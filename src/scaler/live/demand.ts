@@ -1,10 +1,10 @@
 /** How many threads and replicas each stage would keep busy, and how many it could use at all. */
 import type { Layout } from '../../runtime/scaling.js';
-import { clamp, poolOf, replicaRange } from '../layouts.js';
-import type { ServiceModel, WorkflowModel } from '../model.js';
+import { clamp, poolOf, replicaRange } from './layouts.js';
+import type { ServiceLoad, WorkflowLoad } from './load.js';
 
 /** A backlog should be gone in about this long. */
-const DRAIN_SECONDS = 5;
+export const DRAIN_SECONDS = 5;
 /** What a record costs to pass from one thread to another. */
 const CROSSING_MS = 0.0012;
 /** Work leaves worker 0 only if it costs this many times its crossings in and out. */
@@ -16,7 +16,7 @@ const SHORTEST_WAIT_MS = 1;
 export const DECODING = '';
 
 export interface Stage {
-  service: ServiceModel;
+  service: ServiceLoad;
   /** The worker of each replica now. */
   pool: number[];
   /** Records are coming but their cost is not known, so the pool is best left alone. */
@@ -30,8 +30,8 @@ export interface Stage {
   maxReplicas: number;
 }
 
-export function stagesOf(model: WorkflowModel, layout: Layout): Stage[] {
-  const decoding: ServiceModel = {
+export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
+  const decoding: ServiceLoad = {
     ...model.decoding,
     name: DECODING,
     from: [],
@@ -40,6 +40,7 @@ export function stagesOf(model: WorkflowModel, layout: Layout): Stage[] {
     codeRevision: 0,
     selectivity: 1,
     keys: 0,
+    recordBytes: 0,
   };
   const stages = [
     stageOf(decoding, layout.decoders),
@@ -55,7 +56,7 @@ export function stagesOf(model: WorkflowModel, layout: Layout): Stage[] {
   return stages.map((stage) => ({ ...stage, cpu: stage.cpu / excess, waiting: stage.waiting / excess }));
 }
 
-function stageOf(service: ServiceModel, pool: number[]): Stage {
+function stageOf(service: ServiceLoad, pool: number[]): Stage {
   const { rate, backlog, concurrency, selectivity, keyed, keys } = service;
   const { cpuMs, waitMs } = service.cost ?? { cpuMs: 0, waitMs: 0 };
   const callMs = waitMs * concurrency;

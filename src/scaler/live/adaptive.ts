@@ -1,11 +1,11 @@
 /** Sizes every pool in one step from rate, cost per record and backlog. */
 import { isDeepStrictEqual } from 'node:util';
 import type { Layout, ScalingDecision } from '../../runtime/scaling.js';
-import { fit, hostsOf, spread } from '../layouts.js';
-import type { WorkflowModel } from '../model.js';
-import type { Scheduler } from '../scheduler.js';
 import { Damper, GROW_ABOVE, patienceFor } from './damper.js';
 import { DECODING, type Stage, stagesOf } from './demand.js';
+import { fit, hostsOf, spread } from './layouts.js';
+import type { WorkflowLoad } from './load.js';
+import type { Scheduler } from './old-scheduler.js';
 import { Placement } from './placement.js';
 import { describeChange } from './reasons.js';
 
@@ -13,19 +13,19 @@ export class AdaptiveScheduler implements Scheduler {
   private readonly damper = new Damper();
 
   /** Starts small: growing takes a second or two, and a guess could cost workers that are never needed. */
-  plan(model: WorkflowModel): Layout {
+  plan(model: WorkflowLoad): Layout {
     return fit(model.services, model.maxWorkers, undefined);
   }
 
-  servicesAdded(model: WorkflowModel, current: Layout): Layout {
+  servicesAdded(model: WorkflowLoad, current: Layout): Layout {
     return fit(model.services, model.maxWorkers, current);
   }
 
-  costChanged(model: WorkflowModel, current: Layout): ScalingDecision | undefined {
+  costChanged(model: WorkflowLoad, current: Layout): ScalingDecision | undefined {
     return this.rateChanged(model, current);
   }
 
-  rateChanged(model: WorkflowModel, current: Layout): ScalingDecision | undefined {
+  rateChanged(model: WorkflowLoad, current: Layout): ScalingDecision | undefined {
     this.damper.advance(model.at);
     const stages = stagesOf(model, fit(model.services, model.maxWorkers, current));
     const placement = new Placement(stages, model.maxWorkers, this.damper);

@@ -1,5 +1,5 @@
-import type { Layout, ScalingDecision } from '../runtime/scaling.js';
-import type { WorkflowModel } from './model.js';
+import type { Layout, ScalingDecision } from '../../runtime/scaling.js';
+import type { WorkflowLoad } from './load.js';
 
 /**
  * The four decisions of a scaling policy. A scheduler does no I/O and reads no clock but `model.at`, so the same
@@ -8,11 +8,11 @@ import type { WorkflowModel } from './model.js';
  */
 export interface Scheduler {
   /** The layout at deployment, when nothing may be measured yet. */
-  plan(model: WorkflowModel): Layout;
+  plan(model: WorkflowLoad): Layout;
   /** Rates and backlogs never stand still, so this is asked at every measurement that shows no changed cost. */
-  rateChanged(model: WorkflowModel, current: Layout): ScalingDecision | undefined;
+  rateChanged(model: WorkflowLoad, current: Layout): ScalingDecision | undefined;
   /** A service's cost per record or selectivity was first measured, or has moved. */
-  costChanged(model: WorkflowModel, current: Layout, affected: string[]): ScalingDecision | undefined;
+  costChanged(model: WorkflowLoad, current: Layout, affected: string[]): ScalingDecision | undefined;
   /** `current` has no pool for the new services. */
-  servicesAdded(model: WorkflowModel, current: Layout, added: string[]): Layout;
+  servicesAdded(model: WorkflowLoad, current: Layout, added: string[]): Layout;
 }

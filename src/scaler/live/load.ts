@@ -1,5 +1,5 @@
 /** What a scheduler knows of a workflow. It is plain data, measured from a live run or made up by a simulator. */
-import type { ServiceShape } from '../runtime/scaling.js';
+import type { ServiceShape } from '../../runtime/scaling.js';
 
 export interface Load {
   /** Records a second that would reach it if nothing upstream held them back. */
@@ -19,24 +19,28 @@ export interface Cost {
   waitMs: number;
 }
 
-export interface ServiceModel extends ServiceShape, Load {
+export interface ServiceLoad extends ServiceShape, Load {
   /** Records out for each record in. */
   selectivity: number;
   keys: number;
+  /** The size of a record of its output. */
+  recordBytes: number;
 }
 
-export interface WorkflowModel {
+export interface WorkflowLoad {
   /** Milliseconds on any clock that only rises. */
   at: number;
   maxWorkers: number;
+  /** `rate` is of the records that each gives after decoding. */
+  sources: { name: string; rate: number; recordBytes: number }[];
   /** Of all sources together. */
   decoding: Load;
   /** In topological order. */
-  services: ServiceModel[];
+  services: ServiceLoad[];
 }
 
 /** The named services and all downstream of them, in topological order. */
-export function affectedBy(model: WorkflowModel, changed: string[]): string[] {
+export function affectedBy(model: WorkflowLoad, changed: string[]): string[] {
   const affected = new Set<string>();
   for (const { name, from } of model.services) {
     if (changed.includes(name) || from.some((parent) => affected.has(parent))) affected.add(name);

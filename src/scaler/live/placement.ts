@@ -1,7 +1,8 @@
 /** Which workers host each stage. Work stays on worker 0 until it has a reason to leave, and returns without one. */
-import { hostsOf } from '../layouts.js';
+
 import { AIM_AT, type Damper, GROW_ABOVE, patienceFor } from './damper.js';
 import { DECODING, type Stage } from './demand.js';
+import { hostsOf } from './layouts.js';
 
 /** Shares of one thread. */
 const HEAVY = 0.5;
