@@ -3,11 +3,12 @@ import { costOf, offerOf, resourcesOf, siteOf } from './capacity.js';
 import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from './contract.js';
 
 export function freeSlots(site: Site, allocation: Allocation): number {
+  if (site.slots === undefined) return Infinity;
   const held = Object.values(allocation).reduce(
     (sum, pool) => sum + pool.filter((it) => it.site === site.name).length,
     0,
   );
-  return (site.slots ?? Infinity) - held;
+  return site.slots - held;
 }
 
 /** Lower is better; later numbers break ties. */
