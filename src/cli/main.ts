@@ -12,6 +12,7 @@ import { deployCommand } from './commands/deploy.js';
 import { historyCommand } from './commands/history.js';
 import { insertCommand } from './commands/insert.js';
 import { promoteCommand, rollbackCommand } from './commands/known-version.js';
+import { planCommand } from './commands/plan.js';
 import { publishCommand } from './commands/publish.js';
 import { removeCommand } from './commands/remove.js';
 import { restoreCommand } from './commands/restore.js';
@@ -37,6 +38,7 @@ const COMMANDS = [
   applyCommand,
   statusCommand,
   historyCommand,
+  planCommand,
   tapCommand,
   stateCommand,
   deadLettersCommand,
