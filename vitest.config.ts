@@ -7,6 +7,7 @@ export default defineConfig({
   resolve: {
     alias: [
       { find: /^contraflow$/, replacement: source('index.ts') },
+      { find: /^contraflow\/scheduler$/, replacement: source('scaler/public.ts') },
       { find: /^contraflow\/testing$/, replacement: source('testing/index.ts') },
     ],
   },

@@ -13,6 +13,7 @@ await Promise.all([
     entryPoints: {
       index: 'src/index.ts',
       testing: 'src/testing/index.ts',
+      scheduler: 'src/scaler/public.ts',
       wiring: 'src/wiring.ts',
       cli: 'src/cli/main.ts',
     },
@@ -25,12 +26,13 @@ await Promise.all([
     ...common,
     entryPoints: {
       worker: 'src/worker.ts',
+      'scheduler-thread': 'src/scaler/live/scheduler-thread.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
       'checkpoint-check': 'src/storage/checkpoint-check.ts',
     },
     format: 'cjs',
     outExtension: { '.js': '.cjs' },
-    external: ['lmdb', 'msgpackr'],
+    external: ['lmdb', 'msgpackr', 'highs'],
     define: { 'import.meta.url': '__moduleUrl' },
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),

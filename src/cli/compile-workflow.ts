@@ -1,4 +1,5 @@
 import type { Problem } from '../errors.js';
+import { withSchedulerBundle } from '../runtime/changes/scheduler-code.js';
 import { loadWorkflow } from '../runtime/load-workflow.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { compileService } from '../runtime/modules/compile.js';
@@ -16,5 +17,6 @@ export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
   const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>
     module === undefined ? [] : [compileService({ file: module }).then((bundle) => [name, bundle] as const)],
   );
-  return { spec, bundles: Object.fromEntries(await Promise.all(compiling)), warnings };
+  const bundles = Object.fromEntries(await Promise.all(compiling));
+  return { spec: await withSchedulerBundle(spec), bundles, warnings };
 }

@@ -100,7 +100,8 @@ export class WorkflowDocument {
   }
 
   private readScalar(node: Scalar, path: Path): unknown {
-    const inParams = path[0] === 'services' && path[2] === 'params' && path.length > 3;
+    const depth = path[0] === 'services' ? 2 : path[0] === 'scheduling' ? 1 : -1;
+    const inParams = path[depth] === 'params' && path.length > depth + 1;
     if (typeof node.value !== 'string') {
       if (node.value === null) return null;
       if (!inParams) return node.source;

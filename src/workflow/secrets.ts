@@ -32,7 +32,8 @@ export function secretsAt(path: Path, text: string, variables: string[] = []): s
 }
 
 function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
-  const [section, node, setting, ...inner] = path.map(String);
+  // The scheduler's params are read as a service's are.
+  const [section, node, setting, ...inner] = (path[0] === 'scheduling' ? ['', ...path] : path).map(String);
   if (section === 'broker') return node === 'users';
   const keyLike = fromEnvironment || text.length >= KEY_LENGTH;
   if (setting === 'params')

@@ -18,7 +18,7 @@ export function watchedFiles(workflow: string): Set<string> {
 }
 
 /** Adds what only the compiler can find, such as an import through a path alias. */
-export function bundledFiles(bundles: Bundle[]): string[] {
+export function bundledFiles(bundles: Pick<Bundle, 'map'>[]): string[] {
   const sources = bundles.flatMap(({ map }) => (JSON.parse(map) as { sources: string[] }).sources);
   return sources.filter((source) => !source.includes(`${sep}node_modules${sep}`));
 }

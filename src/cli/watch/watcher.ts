@@ -60,7 +60,8 @@ export class Watcher {
   private async read(): Promise<CompiledWorkflow> {
     this.stamps = await stampsOf([...watchedFiles(this.file), ...this.bundled]);
     const compiled = await compileWorkflow(this.file);
-    this.bundled = bundledFiles(Object.values(compiled.bundles));
+    const scheduler = compiled.spec.scheduling?.bundle;
+    this.bundled = bundledFiles([...Object.values(compiled.bundles), ...(scheduler ? [scheduler] : [])]);
     this.stamps = { ...(await stampsOf(this.bundled)), ...this.stamps };
     return compiled;
   }

@@ -11,6 +11,7 @@ import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import type { BundleShelf } from './bundle-shelf.js';
+import { tryScheduler, withSchedulerBundle } from './scheduler-code.js';
 import { onSpareWorker } from './spare-worker.js';
 import { checkKey, tryService } from './trial/index.js';
 
@@ -33,7 +34,7 @@ export async function compileBlueprint(
       return [name, shelf.add(bundle)];
     }),
   );
-  return asStored({ spec, bundles: Object.fromEntries(compiled) });
+  return asStored({ spec: await withSchedulerBundle(spec), bundles: Object.fromEntries(compiled) });
 }
 
 /** Loads and tries what is new in the blueprint, away from the running graph, and makes the plan that would follow. */
@@ -52,6 +53,7 @@ export async function propose(
   const trials: TrialReport[] = [];
   const planned = (): Plan => nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
   refuseBrokenGraph(blueprint.spec);
+  await tryScheduler(previous?.spec, blueprint.spec);
   if (changed.length === 0) return { plan: planned(), warnings, trials };
 
   return onSpareWorker(live?.run.workerMemoryMb, async (spare) => {

@@ -12,40 +12,53 @@ import { ownLocation } from './own-location.js';
 
 export { builtInServices } from './built-ins.js';
 
-/** The packages that a bundle takes from the runtime. */
-const PROVIDED = ['contraflow', 'rxjs', 'rxjs/operators'];
+/** The packages that each kind of bundle takes from the runtime. */
+const PROVIDED = { service: ['contraflow', 'rxjs', 'rxjs/operators'], scheduler: ['contraflow/scheduler'] };
+
+type Kind = keyof typeof PROVIDED;
 
 /** Bundles a service with all that it imports. Types are stripped, not checked. Throws MODULE_INVALID. */
 export async function compileService(code: { file: string } | { use: string }): Promise<Bundle> {
   const file = 'use' in code ? builtInFile(code.use) : resolve(code.file);
   const missing = 'use' in code ? unknownBuiltIn(code.use) : unreadableFile(file, 'the module');
   if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: 'use' in code ? undefined : { file } });
+  const bundle = await compile(file, 'service');
+  return { ...bundle, warnings: [...bundle.warnings, ...operatorWarnings(bundle)] };
+}
 
+export async function compileScheduler(path: string): Promise<Bundle> {
+  const file = resolve(path);
+  const missing = unreadableFile(file, 'the scheduler');
+  if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: { file } });
+  return compile(file, 'scheduler');
+}
+
+async function compile(file: string, kind: Kind): Promise<Bundle> {
   const entry = realpathSync(file);
-  const { outputFiles, warnings } = await build(entry).catch((cause: Partial<BuildFailure>) => {
+  const { outputFiles, warnings } = await build(entry, kind).catch((cause: Partial<BuildFailure>) => {
     if (!cause.errors?.length) throw cause;
-    const problems = cause.errors.map((error) => problemOf(error, entry));
+    const problems = cause.errors.map((error) => problemOf(error, entry, kind));
     throw new ContraflowError('MODULE_INVALID', problems, { cause });
   });
   const output = (ending: string): string => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? '';
   const compiled = { file, code: output('.cjs'), map: withAbsoluteSources(output('.cjs.map'), entry) };
   checkBundleSize(compiled);
-  return { ...compiled, warnings: [...warnings.map((each) => problemOf(each, entry)), ...operatorWarnings(compiled)] };
+  return { ...compiled, warnings: warnings.map((each) => problemOf(each, entry, kind)) };
 }
 
 // esbuild's own `external` would also leave out every path below these packages, which the runtime does not provide.
-const provided: Plugin = {
+const provided = (kind: Kind): Plugin => ({
   name: 'provided',
   setup(build): void {
     build.onResolve({ filter: /^(contraflow|rxjs)(\/|$)/ }, ({ path }) => {
-      if (PROVIDED.includes(path)) return { path, external: true };
-      const notes = [{ text: `A service can import from ${PROVIDED.join(', ')}.` }];
-      return { errors: [{ text: `"${path}" is not available to a service`, notes }] };
+      if (PROVIDED[kind].includes(path)) return { path, external: true };
+      const notes = [{ text: `A ${kind} can import from ${PROVIDED[kind].join(', ')}.` }];
+      return { errors: [{ text: `"${path}" is not available to a ${kind}`, notes }] };
     });
   },
-};
+});
 
-function optionsFor(entry: string): BuildOptions & { write: false } {
+function optionsFor(entry: string, kind: Kind): BuildOptions & { write: false } {
   return {
     entryPoints: [entry],
     absWorkingDir: dirname(entry),
@@ -62,17 +75,17 @@ function optionsFor(entry: string): BuildOptions & { write: false } {
     sourcemap: 'external',
     sourcesContent: false,
     logLevel: 'silent',
-    plugins: [provided, ownLocation],
+    plugins: [provided(kind), ownLocation],
   };
 }
 
 let building = 0;
 
-async function build(entry: string): Promise<{ outputFiles: OutputFile[]; warnings: Message[] }> {
+async function build(entry: string, kind: Kind): Promise<{ outputFiles: OutputFile[]; warnings: Message[] }> {
   const esbuild = await import('esbuild');
   building++;
   try {
-    return await esbuild.build(optionsFor(entry));
+    return await esbuild.build(optionsFor(entry, kind));
   } finally {
     // Its child process would stay resident between deployments; the next build starts a new one.
     if (--building === 0) await esbuild.stop();
@@ -88,20 +101,20 @@ function withAbsoluteSources(json: string, entry: string): string {
   return JSON.stringify({ ...map, sources });
 }
 
-function problemOf({ text, location, notes }: Message, entry: string): Problem {
+function problemOf({ text, location, notes }: Message, entry: string, kind: Kind): Problem {
   if (!location) return { message: text, place: { file: entry } };
   const file = resolve(dirname(entry), location.file);
   // esbuild counts columns in bytes, from 0.
   const column = Buffer.from(location.lineText).subarray(0, location.column).toString().length + 1;
   const place = { file, line: location.line, column };
   if (text.startsWith('Top-level await')) {
-    const hint = 'Read files with readFileSync, or await inside mapAsync.';
-    return { place, message: 'a service cannot use await at the top level of a module', hint };
+    const hint = `Read files with readFileSync, or await inside ${kind === 'service' ? 'mapAsync' : 'a decision'}.`;
+    return { place, message: `a ${kind} cannot use await at the top level of a module`, hint };
   }
   const unresolved = /^Could not resolve "(.*)"$/.exec(text)?.[1];
   if (unresolved === undefined) return { place, message: text, hint: notes[0]?.text };
   const hint = unresolved.startsWith('.')
     ? unreadableFile(resolve(dirname(file), unresolved), 'the file')?.hint
-    : (didYouMean(unresolved, PROVIDED) ?? "Install the package in the module's folder, or in one above it.");
+    : (didYouMean(unresolved, PROVIDED[kind]) ?? "Install the package in the module's folder, or in one above it.");
   return { place, message: `cannot find "${unresolved}"`, hint };
 }

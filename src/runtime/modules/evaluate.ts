@@ -12,7 +12,7 @@ import { tracerOf } from './source-map.js';
  * runtime's copies. Nothing here holds on to the code, so a version is freed with its last replica.
  */
 export function evaluateBundle(bundle: Bundle, provided: Record<string, unknown>): ServiceDefinition {
-  const exports = run(bundle, provided);
+  const exports = runBundle(bundle, provided);
   // A CommonJS module may assign the service to `module.exports` itself.
   const exported = exports?.default ?? (exports?.__esModule || !exports?.pipeline ? undefined : exports);
   if (exported === undefined) {
@@ -27,7 +27,7 @@ export function evaluateBundle(bundle: Bundle, provided: Record<string, unknown>
   );
 }
 
-function run(bundle: Bundle, provided: Record<string, unknown>): Record<string, unknown> | undefined {
+export function runBundle(bundle: Bundle, provided: Record<string, unknown>): Record<string, unknown> | undefined {
   const module = { exports: {} };
   const require = (name: string): unknown => {
     if (Object.hasOwn(provided, name)) return provided[name];

@@ -6,13 +6,14 @@ const STEPS = ['Debugger.enable', 'Debugger.pause', 'Debugger.resume'] as const;
 type WorkerEvent =
   | { method: 'Debugger.scriptParsed'; params: Debugger.ScriptParsedEventDataType }
   | { method: 'Debugger.paused'; params: Debugger.PausedEventDataType }
-  | { method?: 'Debugger.resumed' };
+  | { method?: 'Debugger.resumed'; id?: number };
 
 /**
  * Where the worker thread of that name is now, as the text of a stack. It goes through an in-process inspector session,
  * which opens no port and can interrupt a loop. Undefined if the thread does not answer.
+ * An idle thread pauses only when it next runs code, which `wake` can make it do.
  */
-export async function stackOfThread(name: string): Promise<string | undefined> {
+export async function stackOfThread(name: string, wake?: () => void): Promise<string | undefined> {
   const inspector = await import('node:inspector').catch(() => undefined);
   if (!inspector) return undefined;
   const session = new inspector.Session();
@@ -35,6 +36,7 @@ export async function stackOfThread(name: string): Promise<string | undefined> {
       const event = JSON.parse(params.message) as WorkerEvent;
       if (event.method === 'Debugger.scriptParsed') scripts.set(event.params.scriptId, event.params.url);
       else if (event.method === 'Debugger.resumed') resolve();
+      else if (event.method === undefined && event.id === STEPS.indexOf('Debugger.pause')) wake?.();
       else if (event.method === 'Debugger.paused') {
         const frames = event.params.callFrames.map(({ location }) => location);
         stack = frames

@@ -1,0 +1,23 @@
+/** A user's scheduler travels inside the plan, compiled, and is loaded once before any plan may name it. */
+import { isDeepStrictEqual } from 'node:util';
+import { isSchedulerModule, schedulingOf } from '../../workflow/scheduling.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
+import { compileScheduler } from '../modules/compile.js';
+
+export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowSpec> {
+  const { scheduling } = spec;
+  if (!scheduling || scheduling.bundle || !isSchedulerModule(scheduling.scheduler)) return spec;
+  const { file, code, map } = await compileScheduler(scheduling.scheduler);
+  return { ...spec, scheduling: { ...scheduling, bundle: { file, code, map } } };
+}
+
+/** Throws if a new scheduler does not load, or refuses its params. */
+export async function tryScheduler(before: WorkflowSpec | undefined, after: WorkflowSpec): Promise<void> {
+  const [old, now] = [before ?? {}, after].map((spec) => {
+    const { scheduler, bundle, params } = schedulingOf(spec);
+    return { scheduler, bundle, params };
+  });
+  if (isDeepStrictEqual(old, now)) return;
+  const { openScheduler } = await import('../../scaler/live/load-scheduler.js');
+  await (await openScheduler(now.scheduler, now)).close();
+}

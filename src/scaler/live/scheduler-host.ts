@@ -1,0 +1,131 @@
+/** The rule: whatever a user's scheduler does, a call ends by its deadline, and a failed one leaves no thread behind. */
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
+import { ContraflowError, messageOf, type Problem } from '../../errors.js';
+import { packageFile } from '../../package-root.js';
+import { redact } from '../../redaction.js';
+import { locateError } from '../../runtime/modules/locate.js';
+import { placeInCode } from '../../runtime/modules/place-in-code.js';
+import { stackOfThread } from '../../runtime/watchdog/stuck-stack.js';
+import type { Decision } from '../contract.js';
+import { during, type Reply, type Request, type SchedulerSetup, type Step } from './scheduler-protocol.js';
+
+const DEADLINE_MS = 10_000;
+const MEMORY_MB = 256;
+const TERMINATE_MS = 2000;
+
+export interface SchedulerLimits {
+  /** For one decision. Loading has at least the default, as it includes the start of a thread. */
+  deadlineMs?: number;
+  memoryMb?: number;
+}
+
+interface Thread {
+  worker: Worker;
+  name: string;
+  step?: Step;
+  answer?: (reply: Reply) => void;
+  /** Why it can take no further request. */
+  fault?: Problem;
+}
+
+export class SchedulerHost {
+  private thread: Thread | undefined;
+  private turn: Promise<unknown> = Promise.resolve();
+  private closed = false;
+
+  constructor(
+    private readonly setup: SchedulerSetup,
+    private readonly limits: SchedulerLimits,
+  ) {}
+
+  /** Calls take turns. The thread has checked the answer, which is undefined only where the contract allows that. */
+  call(step: Step, ...args: unknown[]): Promise<Decision> {
+    const result = this.turn.then(() => this.attempt({ step, args }));
+    this.turn = result.catch(() => {});
+    return result;
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    this.thread?.answer?.({});
+    await this.turn;
+    await this.stop();
+  }
+
+  private async attempt(request: Request): Promise<Decision> {
+    let reply: Reply = {};
+    if (!this.thread && request.step !== 'load') reply = await this.ask({ step: 'load', args: [] });
+    if (!reply.problem) reply = await this.ask(request);
+    if (this.closed) throw new ContraflowError('UNAVAILABLE', 'the scheduler was closed');
+    if (!reply.problem) return reply.decision as Decision;
+    await this.stop();
+    const { bundle } = this.setup;
+    const written = request.step === 'load' ? [] : [new RegExp(`\\b${request.step}\\b`)];
+    const place = reply.problem.place ?? placeInCode(bundle, ...written, /_default\d* = /);
+    const code = request.step === 'load' ? 'MODULE_INVALID' : 'SCHEDULER_FAILED';
+    throw new ContraflowError(code, { ...reply.problem, place });
+  }
+
+  private async ask(request: Request): Promise<Reply> {
+    if (this.closed) return {};
+    this.thread ??= this.start();
+    const { thread } = this;
+    if (thread.fault) return { problem: thread.fault };
+    const { deadlineMs = DEADLINE_MS } = this.limits;
+    const limit = request.step === 'load' ? Math.max(deadlineMs, DEADLINE_MS) : deadlineMs;
+    let timer: NodeJS.Timeout | undefined;
+    const reply = await new Promise<Reply | 'late'>((resolve) => {
+      thread.worker.postMessage(request);
+      thread.step = request.step;
+      thread.answer = resolve;
+      // An answer that came while this thread was itself held up is read first.
+      timer = setTimeout(() => setImmediate(resolve, 'late'), limit);
+    });
+    clearTimeout(timer);
+    thread.step = thread.answer = undefined;
+    if (reply !== 'late') return reply;
+    const stack = await stackOfThread(thread.name, () => thread.worker.postMessage('wake'));
+    const message = `the scheduler failed ${during(request.step)}: it gave no answer within ${limit / 1000} s`;
+    const hint = 'Look for an endless loop, or a promise that never settles.';
+    return { problem: { message, hint, place: locateError({ stack }, this.setup.bundle) } };
+  }
+
+  private start(): Thread {
+    const { memoryMb = MEMORY_MB } = this.limits;
+    const name = `contraflow-scheduler-${randomUUID()}`;
+    const worker = new Worker(packageFile('dist', 'scheduler-thread.cjs'), {
+      name,
+      workerData: this.setup,
+      execArgv: [],
+      // Standard output belongs to the stdout sink, and to --json.
+      stdout: true,
+      stderr: true,
+      resourceLimits: { maxYoungGenerationSizeMb: 16, maxOldGenerationSizeMb: memoryMb },
+    });
+    for (const printed of [worker.stdout, worker.stderr]) {
+      printed.setEncoding('utf8').on('data', (text: string) => process.stderr.write(redact(text)));
+    }
+    const thread: Thread = { worker, name };
+    const heard = (reply: Reply): void => {
+      thread.fault ??= reply.problem;
+      thread.answer?.(reply);
+    };
+    const died = (cause: string): void =>
+      heard({ problem: { message: `the scheduler failed ${during(thread.step)}: ${cause}` } });
+    worker.on('message', heard);
+    worker.on('exit', (code) => died(`its thread ended with code ${code}`));
+    worker.on('error', (error: NodeJS.ErrnoException) =>
+      died(error.code === 'ERR_WORKER_OUT_OF_MEMORY' ? `it took more than ${memoryMb} MB of memory` : messageOf(error)),
+    );
+    return thread;
+  }
+
+  private async stop(): Promise<void> {
+    const worker = this.thread?.worker;
+    this.thread = undefined;
+    // A thread that is blocked in a system call ends only when that returns.
+    if (worker) await Promise.race([worker.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
+  }
+}

@@ -1,0 +1,42 @@
+/** `contraflow/scheduler`: what a user's scheduler imports. */
+import { ContraflowError } from '../errors.js';
+import { suggestOrList } from '../workflow/suggest.js';
+import type { Scheduler, SchedulerFactory, SchedulerOptions } from './contract.js';
+import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/index.js';
+
+export type { Costs, Difference } from './capacity.js';
+export {
+  capacityOf,
+  costOf,
+  differenceOf,
+  needOf,
+  offerOf,
+  resourcesOf,
+  siteOf,
+  unitsOf,
+  withRates,
+} from './capacity.js';
+export type * from './contract.js';
+export { faultOf } from './feasibility.js';
+export { freeSlots, inOrderOfPreference, nextResource } from './site-policy.js';
+export { SCHEDULER_NAMES };
+
+/** Gives a scheduler its types. Pass a function if it takes params or remembers anything. */
+export function defineScheduler(scheduler: SchedulerFactory | Scheduler): SchedulerFactory {
+  return typeof scheduler === 'function' ? scheduler : () => scheduler;
+}
+
+/** A built-in scheduler to wrap. Its four decisions are plain properties, so spreading it keeps them. */
+export function builtIn(name: string, { params = {}, seed = 1 }: Partial<SchedulerOptions> = {}): Scheduler {
+  const scheduler = builtInScheduler(name)?.({ params, seed });
+  if (!scheduler) {
+    const hint = suggestOrList(name, SCHEDULER_NAMES);
+    throw new ContraflowError('BAD_REQUEST', { message: `no built-in scheduler is called "${name}"`, hint });
+  }
+  return {
+    plan: (model) => scheduler.plan(model),
+    rateChanged: (...change) => scheduler.rateChanged(...change),
+    costChanged: (...change) => scheduler.costChanged(...change),
+    servicesAdded: (...change) => scheduler.servicesAdded(...change),
+  };
+}
