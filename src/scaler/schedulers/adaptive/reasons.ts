@@ -1,5 +1,6 @@
 /** The wording of decisions. */
 import type { Model, Resource, ServiceModel } from '../../contract.js';
+import type { Response } from './responses.js';
 
 const MOST_CLAUSES = 4;
 
@@ -29,4 +30,13 @@ export function describeResize(model: Model, service: ServiceModel, before: Reso
     ? `${figure(rate)} MB/s at ${figure(mi)} MI/MB`
     : `${figure(rate)} records/s at ${figure(mi * Math.max(1, concurrency))} ms each`;
   return `${name} ${change}${place} for ${load} with ${Math.round(backlog)} waiting`;
+}
+
+/** Such as "top up 2 pools and move 1 pool". */
+export function describeResponses(choice: Response[]): string {
+  const changes = choice.map(({ kind }) => kind).filter((kind) => kind !== 'keep');
+  const parts = [...new Set(changes)].map(
+    (kind) => `${kind} ${count(changes.filter((other) => other === kind).length, 'pool')}`,
+  );
+  return parts.length > 1 ? `${parts.slice(0, -1).join(', ')} and ${parts.at(-1)}` : parts.join('');
 }

@@ -1,0 +1,113 @@
+/** The cheapest resources of one site that meet one service's need: a covering knapsack. */
+import { needOf, unitsOf } from '../../capacity.js';
+import type { Model, Offer, ServiceModel } from '../../contract.js';
+
+/** Bounds on a table's size. Past them, the bulk of a need is met greedily and only the rest exactly. */
+const MOST_STEPS = 20_000;
+const MOST_CELLS = 400_000;
+const TIE = 1e-12;
+
+/** An offer's capacity in whole steps, and what choosing it is taken to cost. */
+interface Item {
+  offer: Offer;
+  steps: number;
+  weight: number;
+}
+
+/** Chains share their tails, so a table of them is as cheap as a table of numbers. */
+interface Chain {
+  weight: number;
+  size: number;
+  offer?: Offer;
+  rest?: Chain;
+}
+
+const EMPTY: Chain = { weight: 0, size: 0 };
+
+export class Covers {
+  private readonly need: number;
+  private readonly items: Item[];
+
+  constructor(model: Model, service: ServiceModel, offers: Offer[]) {
+    // Where units are not whole, capacities still are, counted in what divides every offer's MIPS.
+    const mips = offers.map((offer) => offer.mips);
+    const step = mips.every(Number.isInteger) ? mips.reduce(greatestDivisor, 0) : Math.min(...mips) / 100;
+    const { mi } = service;
+    const stepsOf = (offer: Offer): number => {
+      if (!mi) return 1;
+      return model.wholeUnits ? unitsOf(model, service, offer) : Math.floor(offer.mips / step + 1e-9);
+    };
+    const need = needOf(model, service);
+    this.need = mi ? Math.ceil((model.wholeUnits ? need : (need * mi) / step) - 1e-9) : 1;
+    this.items = offers
+      .map((offer) => ({ offer, steps: stepsOf(offer), weight: offer.centsPerSecond }))
+      .filter(({ steps }) => steps > 0);
+  }
+
+  get possible(): boolean {
+    return this.items.length > 0;
+  }
+
+  /** Keeps all of `kept`, may keep any of `held`, and buys the rest, each purchase weighing `markup` times its price. */
+  cheapest(kept: Offer[] = [], held: Offer[] = [], markup: (offer: Offer) => number = () => 1): Offer[] {
+    const forSale = this.items.map((item) => ({ ...item, weight: item.weight * markup(item.offer) }));
+    const spare = this.itemsOf(held);
+    const chosen = [...kept];
+    let need = this.itemsOf(kept).reduce((left, { steps }) => left - steps, this.need);
+    const best = forSale.reduce((a, b) => (b.weight * a.steps < a.weight * b.steps ? b : a));
+    while (need > MOST_STEPS || need * spare.length > MOST_CELLS) {
+      const { offer, steps } = spare.shift() ?? best;
+      chosen.push(offer);
+      need -= steps;
+    }
+    if (need <= 0) return chosen;
+    const table: (Chain | undefined)[] = [EMPTY];
+    for (let at = 1; at <= need; at++) for (const item of forSale) improve(table, at, table, item);
+    for (const item of spare) for (let at = need; at > 0; at--) improve(table, at, table, item);
+    return [...chosen, ...offersOf(table[need])];
+  }
+
+  /** For each size in the range, the cheapest cover of that size, if it is cheaper than every smaller one. */
+  bySize(min: number, max: number): Offer[][] {
+    const largest = Math.min(max, Math.max(min, this.cheapest().length));
+    if (largest * this.need > MOST_CELLS) {
+      const strongest = this.items.reduce((a, b) => (b.steps > a.steps ? b : a));
+      return [Array(Math.max(min, Math.ceil(this.need / strongest.steps))).fill(strongest.offer)];
+    }
+    const found: Chain[] = [];
+    let smaller: (Chain | undefined)[] = [EMPTY];
+    for (let size = 1; size <= largest; size++) {
+      const table: (Chain | undefined)[] = [];
+      for (let at = 0; at <= this.need; at++) for (const item of this.items) improve(table, at, smaller, item);
+      const cover = table[Math.max(0, this.need)];
+      if (cover && size >= min && cover.weight < (found.at(-1)?.weight ?? Infinity) - TIE) found.push(cover);
+      smaller = table;
+    }
+    return found.map(offersOf);
+  }
+
+  private itemsOf(offers: Offer[]): Item[] {
+    return offers.flatMap((offer) => this.items.find((item) => item.offer === offer) ?? []);
+  }
+}
+
+/** Of two covers that cost the same, the one of fewer resources wins. */
+function improve(table: (Chain | undefined)[], at: number, from: (Chain | undefined)[], item: Item): void {
+  const rest = from[Math.max(0, at - item.steps)];
+  if (!rest) return;
+  const weight = rest.weight + item.weight;
+  const old = table[at];
+  if (!old || weight < old.weight - TIE || (weight <= old.weight + TIE && rest.size + 1 < old.size)) {
+    table[at] = { weight, size: rest.size + 1, offer: item.offer, rest };
+  }
+}
+
+function offersOf(chain: Chain | undefined): Offer[] {
+  const offers: Offer[] = [];
+  for (let link = chain; link?.offer; link = link.rest) offers.push(link.offer);
+  return offers.sort((a, b) => b.mips - a.mips);
+}
+
+function greatestDivisor(a: number, b: number): number {
+  return b === 0 ? a : greatestDivisor(b, a % b);
+}

@@ -1,0 +1,114 @@
+/** Scheduling where rates and costs are known: the optimum at deployment, and the best-scoring response to a change. */
+import { ContraflowError, messageOf } from '../../../errors.js';
+import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
+import type { Allocation, Decision, Model } from '../../contract.js';
+import { overflowOf, type Placement, placementOf, scoreOf } from './placement.js';
+import { solve } from './program.js';
+import { count, describeResponses, figure } from './reasons.js';
+import { type Response, responsesOf } from './responses.js';
+import { search } from './search.js';
+
+export interface Settings {
+  /** How long a saving is expected to last. */
+  horizonSeconds: number;
+  /** For the solver; 0 does without it. */
+  timeLimitSeconds: number;
+}
+
+export async function planExactly(model: Model, settings: Settings): Promise<Decision> {
+  const { choice, how } = await optimise(placementFor(model, {}, Infinity), settings);
+  const allocation = withinBudget(model, allocationOf(model, choice));
+  const { resources, egress, centsPerSecond } = costOf(model, allocation);
+  const inputs = `${count(model.services.length, 'service')} on ${count(model.sites.length, 'site')}`;
+  const parts = `${figure(resources)} for ${count(Object.values(allocation).flat().length, 'resource')} and ${figure(egress)} for egress`;
+  return { allocation, reason: `${inputs} cost ${figure(centsPerSecond)} cents/s, ${parts}, ${how}.` };
+}
+
+export async function reviseExactly(
+  model: Model,
+  current: Allocation,
+  affected: string[],
+  settings: Settings,
+): Promise<Decision> {
+  const placement = placementFor(model, current, settings.horizonSeconds);
+  let choice = search(placement);
+  if (overflowOf(placement, choice) > 0) ({ choice } = await optimise(placement, settings));
+  // Sparing changes is a luxury that a tight budget does not allow.
+  if (costOf(model, allocationOf(model, choice)).centsPerSecond > (model.budget ?? Infinity)) {
+    ({ choice } = await optimise(placementFor(model, current, Infinity), settings));
+  }
+  const allocation = withinBudget(model, allocationOf(model, choice));
+  const { bought, released } = differenceOf(current, allocation);
+  const [before, after] = [current, allocation].map((it) => figure(costOf(model, it).centsPerSecond));
+  const ready = figure(Math.max(0, ...choice.map(({ readySeconds }) => readySeconds)));
+  const weighed = `of ${count(placement.responses.flat().length, 'response')} weighed`;
+  const outcome =
+    bought.length + released.length === 0
+      ? `keeping every pool is best, at ${after} cents/s`
+      : `the best is to ${describeResponses(choice)}, which buys ${bought.length} and releases ${released.length}, ` +
+        `is ready in ${ready} s and takes the cost from ${before} to ${after} cents/s`;
+  return { allocation, reason: `${describeChange(model, affected)}; ${weighed}, ${outcome}.` };
+}
+
+function describeChange(model: Model, affected: string[]): string {
+  const first = model.services.find(({ name }) => name === affected[0]);
+  if (!first) return 'No service has changed';
+  const cost = first.mi === undefined ? 'an unknown cost' : `${figure(first.mi)} each`;
+  const others = affected.length > 1 ? `, with ${count(affected.length - 1, 'more service')} affected` : '';
+  return `${first.name} now takes ${figure(first.rate)} units/s at ${cost}${others}`;
+}
+
+function placementFor(model: Model, current: Allocation, horizonSeconds: number): Placement {
+  const responses = model.services.map((service) => {
+    const found = responsesOf(model, service, resourcesOf(current, service.name), horizonSeconds);
+    if (found.length > 0) return found;
+    throw new ContraflowError('CHANGE_REFUSED', {
+      message: `No offers ${service.site ? `at ${service.site}` : 'at any site'} give ${service.name} the ${figure(needOf(model, service))} units/s that it needs at a cost of ${service.mi} each.`,
+      hint: 'Add a stronger offer, or allow it more resources or another site.',
+    });
+  });
+  return placementOf(model, responses);
+}
+
+/** The solver's answer if it proves one in time; otherwise the better of what it found and the search's. */
+async function optimise(placement: Placement, settings: Settings): Promise<{ choice: Response[]; how: string }> {
+  const candidates: Response[][] = [];
+  let proven = placement.responses.every(({ length }) => length === 1);
+  let excuse = `the solver's ${settings.timeLimitSeconds} s did not prove an optimum`;
+  if (!proven && settings.timeLimitSeconds > 0) {
+    try {
+      const solution = await solve(placement, settings.timeLimitSeconds);
+      if (solution.choice) candidates.push(solution.choice);
+      proven = solution.proven;
+    } catch (error) {
+      excuse = `the solver failed (${messageOf(error)})`;
+    }
+  }
+  if (!proven || candidates.length === 0) candidates.push(search(placement));
+  const [choice] = candidates
+    .filter((it) => overflowOf(placement, it) === 0)
+    .sort((a, b) => scoreOf(placement, a) - scoreOf(placement, b));
+  if (choice) return { choice, how: proven ? 'which is the optimum' : `the best found, as ${excuse}` };
+  throw new ContraflowError('CHANGE_REFUSED', {
+    message: proven ? "No plan fits the sites' slots." : `No plan that fits the sites' slots was found, and ${excuse}.`,
+    hint: proven ? 'Give a site more slots.' : 'Give a site more slots, or raise timeLimitSeconds.',
+  });
+}
+
+function allocationOf(model: Model, choice: Response[]): Allocation {
+  return Object.fromEntries(
+    choice.map(({ site, offers }, i) => [
+      model.services[i].name,
+      offers.map(({ name }) => ({ site: model.sites[site].name, offer: name })),
+    ]),
+  );
+}
+
+function withinBudget(model: Model, allocation: Allocation): Allocation {
+  const { centsPerSecond } = costOf(model, allocation);
+  if (centsPerSecond <= (model.budget ?? Infinity) + 1e-12) return allocation;
+  throw new ContraflowError('CHANGE_REFUSED', {
+    message: `The cheapest plan found costs ${Number(centsPerSecond.toPrecision(6))} cents/s, over the budget of ${model.budget}.`,
+    hint: 'Raise the budget, or lower the load.',
+  });
+}
