@@ -1,4 +1,5 @@
 import type { SchedulerFactory } from '../contract.js';
+import { adaptive } from './adaptive/index.js';
 import { baseline } from './baseline.js';
 import { fairShare } from './fair-share.js';
 import { genetic } from './genetic.js';
@@ -9,6 +10,7 @@ const BUILT_IN: Record<string, SchedulerFactory> = {
   'fair-share': fairShare,
   genetic,
   threshold,
+  adaptive,
 };
 
 export const SCHEDULER_NAMES: string[] = Object.keys(BUILT_IN);
