@@ -1,0 +1,105 @@
+/** Moves one workflow's units from its sources through its services, and measures them as the live runtime does. */
+import { withRates } from '../capacity.js';
+import type { Model, SourceModel } from '../contract.js';
+import { RateMeter } from '../live/meters.js';
+import type { Fleet } from './fleet.js';
+import { FluidStation } from './fluid-station.js';
+import type { Links } from './links.js';
+import type { Sample } from './results.js';
+import type { Arrivals } from './scenario.js';
+import type { Parcel, Station } from './station.js';
+import { TaskStation } from './task-station.js';
+
+export type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
+
+export class Dataflow {
+  private readonly stations = new Map<string, Station>();
+  private readonly meters = new Map<string, { total: number; meter: RateMeter }>();
+  /** For each source, how many units' worth of its rate must pass before its next task. */
+  private readonly untilNext = new Map<string, number>();
+
+  constructor(
+    private readonly arrivals: Arrivals,
+    private readonly links: Links,
+    private readonly random: () => number,
+  ) {}
+
+  advance(second: number, model: Model, fleet: Fleet): Flow {
+    const flow: Flow = { rate: 0, throughput: Infinity, backlog: 0, lagSeconds: 0, latencySeconds: 0 };
+    const outputs = new Map<string, { parcels: Parcel[]; gamma: number; unitMB: number; last?: number }>();
+    for (const source of model.sources) {
+      const parcels = this.emit(source, second);
+      outputs.set(source.name, { parcels, gamma: 1, unitMB: source.unitMB });
+      flow.rate += this.count(model, source.name, second, parcels);
+    }
+    const offered = model.sources.reduce((sum, { rate }) => sum + rate, 0);
+    for (const service of model.services) {
+      const [station, workers] = [this.stationOf(service.name), fleet.workersOf(service.name)];
+      for (const { node, share } of service.from) {
+        const parent = outputs.get(node);
+        if (!parent) continue;
+        if (service.rate > 0) parent.last = undefined;
+        for (const { units, site, born, at } of parent.parcels) {
+          const passed = units * parent.gamma * share;
+          if (passed > 0) station.receive({ units: passed, unitMB: parent.unitMB, site, born, at }, workers);
+        }
+      }
+      const parcels = station.serve(second, service, workers);
+      const finished = this.count(model, service.name, second, parcels);
+      const last = service.rate > 0 ? (finished * offered) / service.rate : undefined;
+      outputs.set(service.name, { parcels, gamma: service.gamma, unitMB: service.unitMB, last });
+      flow.backlog += station.backlog;
+      flow.lagSeconds = Math.max(flow.lagSeconds, second + 1 - station.oldest);
+      for (const { at, born } of parcels) flow.latencySeconds = Math.max(flow.latencySeconds, at - born);
+    }
+    for (const { last = Infinity } of outputs.values()) flow.throughput = Math.min(flow.throughput, last);
+    return flow.throughput === Infinity ? { ...flow, throughput: 0 } : flow;
+  }
+
+  /** What a scheduler would be told of a noisy model. */
+  measured(model: Model): Model {
+    const rateOf = (name: string): number => this.meters.get(name)?.meter.perSecond ?? 0;
+    return withRates({
+      ...model,
+      sources: model.sources.map((source) => ({ ...source, rate: rateOf(source.name) })),
+      services: model.services.map((service) => ({
+        ...service,
+        throughput: rateOf(service.name),
+        backlog: this.stationOf(service.name).backlog,
+      })),
+    });
+  }
+
+  private emit({ name, rate, site, unitMB }: SourceModel, second: number): Parcel[] {
+    if (this.arrivals === 'fluid') return [{ units: rate, unitMB, site, born: second, at: second }];
+    const gap = (): number => (this.arrivals === 'even' ? 1 : -Math.log(1 - this.random()));
+    const tasks: Parcel[] = [];
+    let next = this.untilNext.get(name) ?? (this.arrivals === 'even' ? 0 : gap());
+    for (; next < rate - 1e-9; next += gap()) {
+      const at = second + Math.max(0, next) / rate;
+      tasks.push({ units: 1, unitMB, site, born: at, at });
+    }
+    this.untilNext.set(name, next - rate);
+    return tasks;
+  }
+
+  private count({ noisy }: Model, node: string, second: number, parcels: Parcel[]): number {
+    const units = parcels.reduce((sum, parcel) => sum + parcel.units, 0);
+    if (!noisy) return units;
+    const track = this.meters.get(node) ?? { total: 0, meter: new RateMeter() };
+    if (!this.meters.has(node)) track.meter.add(second * 1000, 0);
+    this.meters.set(node, track);
+    track.total += units;
+    track.meter.add((second + 1) * 1000, track.total);
+    return units;
+  }
+
+  private stationOf(service: string): Station {
+    let station = this.stations.get(service);
+    if (!station) {
+      station = this.arrivals === 'fluid' ? new FluidStation(this.links) : new TaskStation(this.links);
+      this.stations.set(service, station);
+    }
+    return station;
+  }
+}
