@@ -24,6 +24,16 @@ async function running(files: Record<string, string>) {
   };
 }
 
+it('migrates a value once, even if the migration alters it and the record is then undone', async () => {
+  const migrate = 'migrate: { total: (total) => { total.n *= 100; return total; } }';
+  const fussy = "map((total) => { if (total.bad) throw new Error('bad'); return total; })";
+  const { workflow, code, counts, send } = await running({ 'v2.ts': counter(2, migrate, fussy) });
+  await counts('a');
+  await workflow.deploy('count', code('v2.ts'), { trial: false });
+  await send([{ vehicle: 'a', bad: true }]);
+  expect(await counts('a')).toEqual(['a 101 v2']);
+});
+
 it('chains migrations, and a rollback reverts only the values that passed the last one', async () => {
   const { workflow, runtime, folder, code, counts } = await running({
     'v2.ts': counter(2, 'migrate: { total: ({ n }) => ({ n: n * 10 }) }'),

@@ -37,6 +37,11 @@ export function unpack(bytes: Uint8Array): unknown[] {
   return bytes[0] === V8_TAG ? deserialize(bytes) : packr.unpack(asBuffer(bytes));
 }
 
+/** The value as another worker, or the next start, would get it. */
+export function copyOf(value: unknown): unknown {
+  return unpack(pack([value]))[0];
+}
+
 /** The value itself, or a copy of the parts of it that lead to a `Verbatim`. */
 function guarded(value: unknown, depth: number): unknown {
   if (!mayChange(value)) return value;

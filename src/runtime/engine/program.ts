@@ -2,6 +2,7 @@ import { messageOf, type Place } from '../../errors.js';
 import { inDigits, MAX_KEY_LENGTH } from '../../limits.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
 import type { Cell } from './keyed-state.js';
+import { copyOf } from './packing.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
 export interface LoadedModule {
@@ -75,7 +76,10 @@ export class Program {
     return undefined;
   }
 
-  /** Takes a cell through every migration since it was written. */
+  /**
+   * Takes a cell through every migration since it was written. Each gets a copy that it may alter:
+   * an undone turn puts the old cell back, and its value may also have been emitted.
+   */
   migrate(cell: Cell): Cell {
     let { value } = cell;
     const steps = this.migrations.slice(cell.stamp);
@@ -84,7 +88,7 @@ export class Program {
       if (steps[index + 1]?.back || (back && index > 0)) continue;
       try {
         const migration = value === undefined ? undefined : migrationFor(cell.name);
-        if (migration) value = migration(value, fromVersion);
+        if (migration) value = migration(copyOf(value), fromVersion);
       } catch (cause) {
         const doing = back ? `reverting '${cell.name}' to` : `migrating '${cell.name}' from`;
         throw new MigrationError(`${doing} version ${fromVersion}: ${messageOf(cause)}`, { cause });

@@ -20,8 +20,7 @@ export function copyState(state: KeyedState | undefined, keys: string[], others:
 export function readKey(state: KeyedState, program: Program, key: string): KeyState['states'] {
   const cells = (state.get(key)?.cells ?? []).map((cell) => {
     try {
-      // A migration may alter the value that it is given.
-      return cell.stamp === program.stamp ? cell : program.migrate(structuredClone(cell));
+      return cell.stamp === program.stamp ? cell : program.migrate(cell);
     } catch (error) {
       throw new ContraflowError('MODULE_INVALID', { message: messageOf(error), place: program.locate(error) });
     }

@@ -5,7 +5,7 @@ import { deepFreeze } from '../engine/frozen.js';
 import type { Job, JobNode } from '../engine/job.js';
 import type { Cell } from '../engine/keyed-state.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
-import { pack, unpack } from '../engine/packing.js';
+import { copyOf } from '../engine/packing.js';
 import { Program } from '../engine/program.js';
 import type { Stray } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
@@ -163,8 +163,4 @@ export class VersionRun {
     const escaped = name.replace(/\W/g, '\\$&');
     this.version.fault({ message, hint }, new RegExp(`["'\`]${escaped}["'\`]`), new RegExp(`\\b${escaped}:`));
   }
-}
-
-function copyOf(value: unknown): unknown {
-  return unpack(pack([value]))[0];
 }
