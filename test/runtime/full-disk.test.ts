@@ -84,7 +84,8 @@ test('a change whose plan finds no room is refused, and works later', async () =
   await send([bus]);
   await settled();
   expect(readLines(folder).map(({ n, version }) => `${n} v${version}`)).toEqual(['1 v1', '2 v2']);
-  expect((await workflow.history()).map(({ outcome }) => outcome)).toEqual(['refused', 'applied']);
+  const history = (await workflow.history()).map(({ action, outcome }) => `${action} ${outcome}`);
+  expect(history).toEqual(['start applied', 'deploy refused', 'deploy applied']);
 });
 
 test('a stop gets through a full disk, and the next start finishes the work', async () => {

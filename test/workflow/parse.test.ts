@@ -29,6 +29,12 @@ describe('a valid workflow', () => {
           dedupeFor: 120_000,
         },
       },
+      storage: {
+        journal: { size: 4e9, whenFull: 'push-back' },
+        outbox: { size: 4e9, whenFull: 'push-back' },
+        deadLetters: { size: 5e8, whenFull: 'drop-oldest' },
+        bundles: 5e8,
+      },
       services: {},
       sinks: { out: { type: 'stdout', from: [{ node: 'in' }] } },
     });
