@@ -13,6 +13,7 @@ const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/status': 'read',
   'GET /api/v1/workflows/:name/model': 'read',
   'GET /api/v1/history': 'read',
+  'GET /api/v1/graph': 'read',
   'GET /api/v1/nodes/:node/tap': 'read',
   'GET /api/v1/services/:service/state': 'read',
   'GET /api/v1/dead-letters': 'read',

@@ -3,6 +3,7 @@ import { isAbsolute } from 'node:path';
 import { z } from 'zod';
 import { ContraflowError } from '../errors.js';
 import type { ServiceCode } from '../runtime/change-types.js';
+import { SITE_POLICIES } from '../workflow/scheduling.js';
 import { edges } from '../workflow/schema/edges.js';
 import { MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';
@@ -42,8 +43,25 @@ const range = z
 /** The outline of a loaded workflow. The runtime checks its graph and its services. */
 const from = z.array(z.looseObject({ node: z.string() }));
 const milliseconds = z.number('is missing; send the workflow as loadWorkflow gives it, or name its "file"');
+const cents = z.number().min(0);
+const scheduling = z.object({
+  scheduler: z.string(),
+  bundle: bundle.omit({ warnings: true }).optional(),
+  params,
+  objective: z
+    .union([z.strictObject({ lag: milliseconds.positive() }), z.strictObject({ throughput: z.number().positive() })])
+    .optional(),
+  priority: z.number().positive(),
+  policy: z.enum(SITE_POLICIES),
+  budget: cents.optional(),
+  sites: z.record(
+    z.string(),
+    z.object({ slots: z.int().min(1).optional(), price: cents, boot: milliseconds.min(0), egress: cents }),
+  ),
+});
 const spec = z.looseObject({
   name: z.string(),
+  scheduling: scheduling.optional(),
   broker: z.looseObject({
     host: z.string(),
     port: z.int(),

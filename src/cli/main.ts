@@ -9,6 +9,7 @@ import { checkCommand } from './commands/check.js';
 import { deadLettersCommand } from './commands/dead-letters.js';
 import { demoCommand } from './commands/demo.js';
 import { deployCommand } from './commands/deploy.js';
+import { graphCommand } from './commands/graph.js';
 import { historyCommand } from './commands/history.js';
 import { insertCommand } from './commands/insert.js';
 import { promoteCommand, rollbackCommand } from './commands/known-version.js';
@@ -29,6 +30,7 @@ const COMMANDS = [
   demoCommand,
   runCommand,
   checkCommand,
+  graphCommand,
   deployCommand,
   promoteCommand,
   rollbackCommand,

@@ -4,6 +4,7 @@ import type { Readable } from 'node:stream';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
+import type { Diagram } from '../workflow/render/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
@@ -44,6 +45,8 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   status(): WorkflowStatus;
   /** What the workflow measures now, and the replicas that it holds. */
   model(): MeasuredModel;
+  /** The running graph, with each pool's present size. */
+  graph(): Diagram;
   source(name: string): SourceSpec;
   /** Feeds an HTTP source. Resolves once the messages are on disk. */
   ingest(source: string, messages: RawMessage[]): Promise<void>;

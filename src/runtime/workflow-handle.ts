@@ -3,6 +3,7 @@ import { messageOf } from '../errors.js';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import { backupStream, saveBackup } from '../storage/backup/save.js';
 import type { RawMessage } from '../storage/entries.js';
+import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { Editor } from './changes/editor.js';
 import type { MeasuredModel, WorkflowHandle, WorkflowStatus } from './handles.js';
@@ -39,6 +40,11 @@ export class LiveWorkflow extends Editor implements WorkflowHandle {
     const { run } = this;
     const stream = await run.exclusively(() => backupStream(run.environment.directory, run.name));
     return stream.on('error', (error) => run.log.error({ problem: messageOf(error) }, 'A backup failed'));
+  }
+
+  graph(): Diagram {
+    const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
+    return diagramOf(this.run.plans.latest.spec, Object.fromEntries(replicas));
   }
 
   source(name: string): SourceSpec {

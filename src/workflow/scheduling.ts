@@ -5,6 +5,8 @@ import { suggestOrList } from './suggest.js';
 
 export const BUILT_IN_SCHEDULERS = ['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'];
 
+export const SITE_POLICIES = ['burst', 'cost', 'conserve', 'resilience'] as const;
+
 /** The one site of a workflow that names none. */
 export const LOCAL_SITE = 'local';
 

@@ -17,6 +17,8 @@ const retryBody = z.strictObject({
 });
 
 export const inspectionRoutes: Routes = (app, context) => {
+  app.get('/api/v1/graph', async (request) => chosenWorkflow(request, context).graph());
+
   app.get('/api/v1/history', async (request) => {
     const { limit } = queryOf(request, historyQuery);
     return { history: await chosenWorkflow(request, context).history({ limit }) };

@@ -33,7 +33,7 @@ export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>):
     ([name, { type }]): DiagramNode => ({ name, kind: 'source', details: [type], from: [], replicas: 0 }),
   );
   const services = Object.entries(spec.services).map(([name, { from, replicas: range, site }]): DiagramNode => {
-    const size = `replicas: ${running ? running[name] : rangeText(range)}`;
+    const size = `replicas: ${running?.[name] ?? rangeText(range)}`;
     const details = site === undefined ? [size] : [size, `site: ${site}`];
     return { name, kind: 'service', details, from, replicas: running?.[name] ?? range?.min ?? 1 };
   });

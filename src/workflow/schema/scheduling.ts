@@ -1,6 +1,6 @@
 /** A workflow's `scheduling` block. */
 import { z } from 'zod';
-import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule } from '../scheduling.js';
+import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule, SITE_POLICIES } from '../scheduling.js';
 import type { ObjectiveSpec, SchedulingSpec, SiteSpec } from '../spec.js';
 import { suggestOrList } from '../suggest.js';
 import { choose, duration, integer, isRecord, mapping, named, oneOf, type Schema, scalar } from './values.js';
@@ -52,7 +52,7 @@ export const scheduling: Schema<SchedulingSpec> = mapping(
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
     objective: objective.optional(),
     priority: positive('a weight, such as 1 or 3,').default(DEFAULT_SCHEDULING.priority),
-    policy: oneOf(['burst', 'cost', 'conserve', 'resilience']).default(DEFAULT_SCHEDULING.policy),
+    policy: oneOf(SITE_POLICIES).default(DEFAULT_SCHEDULING.policy),
     budget: positive('a number of cents a second').optional(),
     sites: named(site, 'a map with a name for each site, and its keys below that name').default(() => ({})),
   },
