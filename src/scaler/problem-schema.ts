@@ -18,7 +18,10 @@ const name = text('a name');
 
 function listOf<T>(item: Schema<T>): Schema<T[]> {
   const [empty, filled] = [z.array(item), list(item)];
-  return choose((input) => (Array.isArray(input) && input.length === 0 ? empty : filled));
+  return choose<T[]>((input, refuse) => {
+    if (input === undefined) return z.transform(() => refuse('is missing', 'Give it a list.'));
+    return Array.isArray(input) && input.length === 0 ? empty : filled;
+  });
 }
 
 const offer = mapping({ name, mips: positive, centsPerSecond: amount, bootSeconds: amount.default(0) });

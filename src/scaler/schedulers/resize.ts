@@ -10,9 +10,11 @@ export function servicesNamed(model: Model, names: string[]): ServiceModel[] {
 
 /** Buys until every pool meets its demand. Pools take turns, so that scarce slots are shared. */
 export function cover(draft: Draft): void {
-  draft.meetLimits();
   const services = pinnedFirst(draft.model.services);
   const grow = (service: ServiceModel): boolean => draft.missing(service) > 0 && draft.buy(service);
+  // An exact plan fails if any pool is short, so the pinned take all that they need before the movable take a slot.
+  if (isExact(draft.model)) for (const service of services) while (service.site !== undefined && grow(service));
+  draft.meetLimits();
   for (let short = services; short.length > 0; ) short = short.filter(grow);
   if (!isExact(draft.model)) return;
   // A pool that is short with no room left starts again, with stronger offers or at another site.

@@ -45,7 +45,7 @@ it('takes a file of clouds alone as a catalogue', () => {
   expect(parseCatalogue(clouds, 'c.yaml')[0].offers).toEqual([
     { name: 's', mips: 5, centsPerSecond: 1, bootSeconds: 0 },
   ]);
-  expect(() => parseProblem(clouds, 'c.yaml')).toThrow(/services is missing/);
+  expect(() => parseProblem(clouds, 'c.yaml')).toThrow(/edges is missing/);
 });
 
 it.each([

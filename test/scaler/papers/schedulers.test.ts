@@ -41,6 +41,13 @@ describe('on a problem', () => {
     expect(allocation).toEqual({ x: at('b', 'xs'), y: at('b', 'xs') });
   });
 
+  it.each(PAPERS)('%s leaves scarce slots to the service that is pinned there', async (name) => {
+    const sites = [cloud('a', { slots: 4 }), cloud('b')];
+    const model = problem([service('x', { rate: 9 }), service('y', { rate: 60, site: 'a' })], { sites });
+    const { allocation } = await open(name).plan(model);
+    expect([faultOf(model, allocation), allocation.x[0].site]).toEqual([undefined, 'b']);
+  });
+
   it.each(PAPERS)('%s keeps to slots and to a largest pool', async (name) => {
     const sites = [cloud('a', { slots: 2 }), cloud('b')];
     const model = problem([service('x', { rate: 40, max: 3 }), service('y', { rate: 30, site: 'a' })], { sites });
