@@ -19,6 +19,7 @@ import { removeCommand } from './commands/remove.js';
 import { restoreCommand } from './commands/restore.js';
 import { runCommand } from './commands/run.js';
 import { scaleCommand } from './commands/scale.js';
+import { simulateCommand } from './commands/simulate.js';
 import { stateCommand } from './commands/state.js';
 import { statusCommand } from './commands/status.js';
 import { tapCommand } from './commands/tap.js';
@@ -41,6 +42,7 @@ const COMMANDS = [
   statusCommand,
   historyCommand,
   planCommand,
+  simulateCommand,
   tapCommand,
   stateCommand,
   deadLettersCommand,

@@ -77,7 +77,7 @@ async function measured(options: ClientOptions): Promise<LoadedModel> {
   return { name: names[0], model: { ...model, at: 0, services } };
 }
 
-async function readText(file: string): Promise<string> {
+export async function readText(file: string): Promise<string> {
   try {
     return decodeText(await readFile(file));
   } catch (error) {

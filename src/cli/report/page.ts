@@ -22,13 +22,15 @@ rect { fill: var(--c) } .grid { stroke: var(--rule) } line.limit { stroke: var(-
 ${[0, 1, 2, 3, 4, 5].map((index) => `.c${index} { --c: var(--c${index}) }`).join(' ')}
 `);
 
+export const PAGE_START = '<!doctype html><!-- A Contraflow report -->';
+
 export function page(title: string, body: Markup[]): string {
   const head = [
     html`<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">`,
     html`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">`,
     html`<title>${title}</title><style>${STYLE}</style>`,
   ];
-  return `${html`<!doctype html><html lang="en"><head>${head}</head><body><h1>${title}</h1>${body}</body></html>`.text}\n`;
+  return `${PAGE_START}${html`<html lang="en"><head>${head}</head><body><h1>${title}</h1>${body}</body></html>`.text}\n`;
 }
 
 export function chartGrid(charts: Markup[]): Markup {

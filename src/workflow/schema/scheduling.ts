@@ -27,7 +27,7 @@ const lag = choose((input, refuse) => {
   return duration();
 });
 
-const objective = mapping(
+export const objective = mapping(
   { lag: lag.optional(), throughput: positive('a number of records a second').optional() },
   (given, refuse) => {
     const hint = 'Give it one, such as { lag: 2s } or { throughput: 500 }.';
