@@ -7,7 +7,7 @@ import type { CheckpointChanges, DataDirectory, WorkflowStorage } from './contra
 import { lockDirectory, type Unlock } from './directory-lock.js';
 import { disk, writeAtomically } from './disk.js';
 import { encodeDocument, readDocument } from './documents.js';
-import { alreadyClosed, damaged, storageFailure } from './failures.js';
+import { alreadyClosed, Damage, damaged, storageFailure } from './failures.js';
 import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, workflowPath } from './layout.js';
 import { finishAll, TaskQueue } from './task-queue.js';
 import { WorkflowFolder } from './workflow-folder.js';
@@ -21,7 +21,7 @@ export async function openDataDirectory(path: string): Promise<DataDirectory> {
     // A folder that holds other things keeps its mode; what is written inside is private anyway.
     if ((await disk.list(folder)).length === 0) await disk.makePrivate(folder).catch(ignoreIfNotOwner);
     unlock = await lockDirectory(folder);
-    return new LockedDirectory(folder, await loadInstanceId(join(folder, INSTANCE_FILE)), unlock);
+    return new LockedDirectory(folder, await loadInstanceId(join(folder, INSTANCE_FILE)).catch(adviseOnLostId), unlock);
   } catch (error) {
     await unlock?.();
     throw storageFailure(folder, error);
@@ -42,6 +42,13 @@ async function loadInstanceId(path: string): Promise<string> {
   const id = randomBytes(6).toString('hex');
   await writeAtomically(path, encodeDocument('instance', { id }));
   return id;
+}
+
+/** The id belongs to no workflow, so the usual advice would give up their data for nothing. */
+function adviseOnLostId(error: unknown): never {
+  if (!(error instanceof Damage)) throw error;
+  const hint = 'Move this file aside. The workflows keep their data, but MQTT sessions without a clientId start anew.';
+  throw new Damage('STORAGE_CORRUPT', { ...error.problems[0], hint });
 }
 
 class LockedDirectory implements DataDirectory {

@@ -1,7 +1,10 @@
 import { ContraflowError, messageOf } from '../errors.js';
 
-export function damaged(file: string, what: string): ContraflowError {
-  return new ContraflowError('STORAGE_CORRUPT', {
+/** Unlike a file of a newer format, a damaged one is of use to no release. */
+export class Damage extends ContraflowError {}
+
+export function damaged(file: string, what: string): Damage {
+  return new Damage('STORAGE_CORRUPT', {
     place: { file },
     message: `is damaged: ${what}`,
     hint: "Nothing was deleted. Move the workflow's folder aside, then run `contraflow restore` on a backup, or start empty.",

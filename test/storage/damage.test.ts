@@ -2,6 +2,7 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, truncateSync, wri
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
+import { readDocument } from '../../src/storage/documents.js';
 import { backupStopped } from '../../src/wiring.js';
 import { start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
@@ -76,6 +77,30 @@ test('a missing, altered or mismatched part is refused by name, at every start',
   replace('CFLG', 'CFLH')(join(rotten, HOME, SEGMENT));
   await expect(backupStopped(join(rotten, 'backup'), { dataDir: join(rotten, 'data') })).rejects.toThrow(SEGMENT);
   expect(readdirSync(rotten).filter((name) => name.startsWith('backup'))).toEqual([]);
+});
+
+test('a damaged bundle is rebuilt if its source is unchanged, and refused if not', async () => {
+  const { copy } = await stopped();
+  const [same, edited] = [copy(), copy()];
+  const bundleIn = (folder) => join(folder, HOME, 'bundles', readdirSync(join(folder, HOME, 'bundles'))[0]);
+  const codeIn = async (folder) => (await readDocument<{ code: string }>(bundleIn(folder)))?.document.code;
+  const sound = await codeIn(same);
+  for (const folder of [same, edited]) replace('total', 'tutal')(bundleIn(folder));
+  await (await start(same, { workers: 1 })).runtime.stop();
+  expect(await codeIn(same)).toBe(sound);
+
+  writeFileSync(join(edited, 'count.ts'), counter(2));
+  await expect(start(edited, { workers: 1 })).rejects.toThrow(`${bundleIn(edited)}: is damaged`);
+});
+
+test('a damaged instance id costs no workflow its state', async () => {
+  const folder = (await stopped()).copy();
+  const path = join(folder, 'data/instance.json');
+  truncateSync(path, 0);
+  await expect(start(folder)).rejects.toThrow(/instance.json: is damaged.*Move this file aside/s);
+  remove(path);
+  const { workflow } = await start(folder, { workers: 1 });
+  expect((await workflow.state('count', 'bus-7')).states.total.value).toMatchObject({ n: 1 });
 });
 
 test('a checkpoint with a lost or garbled page is refused or read right, and never ends the process', async () => {

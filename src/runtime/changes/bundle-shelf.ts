@@ -1,6 +1,7 @@
 import { ContraflowError } from '../../errors.js';
 import { sizeText } from '../../sizes.js';
 import type { DocumentStore } from '../../storage/contracts.js';
+import { Damage } from '../../storage/failures.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
 
@@ -47,6 +48,21 @@ export class BundleShelf {
       });
     }
     await Promise.all(needed.map((hash) => this.documents?.put(hash, this.unstored.get(hash))));
+  }
+
+  /** Stores again those of the plan's bundles that are damaged or missing and were just compiled, and names them. */
+  async mend(plan: Plan): Promise<string[]> {
+    const mended: string[] = [];
+    for (const hash of new Set(bundlesOf(plan))) {
+      if (!this.documents || !this.unstored.has(hash)) continue;
+      const stored = await this.documents.get(hash).catch((error) => {
+        if (!(error instanceof Damage)) throw error;
+      });
+      if (stored) continue;
+      await this.documents.put(hash, this.unstored.get(hash));
+      mended.push(hash);
+    }
+    return mended;
   }
 
   /** Call it between changes. */

@@ -21,6 +21,9 @@ export async function openingPlan(
   const stored = last && movedTo(folder, last);
   try {
     const file = { ...(await compileBlueprint(spec, shelf)), ...(folder && { folder }) };
+    // The fresh copy would hide the damage until a backup, a trial or a worker's restart met it.
+    for (const bundle of last ? await shelf.mend(last.plan) : [])
+      log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');
     if (isDeepStrictEqual(file, last?.file)) return undefined;
     const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
     const { plan, warnings } = await propose(stored?.plan, wanted, shelf);
