@@ -26,7 +26,7 @@ export function schedulingOf({ scheduling }: Pick<WorkflowSpec, 'scheduling'>): 
 
 /** A path, and not the name of a built-in scheduler. */
 export function isSchedulerModule(scheduler: string): boolean {
-  return /[/\\.]/.test(scheduler);
+  return /[/\\]|\.\w+$/.test(scheduler);
 }
 
 /** Pins that name no site, and sites too small for the fewest replicas that the services may have. */

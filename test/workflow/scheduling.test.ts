@@ -40,6 +40,7 @@ test('a workflow can name every built-in scheduler', () => {
 
 test.each([
   ['{ scheduler: genetik }', '', /w\.yaml:3:\d+: scheduling.scheduler cannot be.*Did you mean "genetic"/s],
+  ['{ scheduler: threshold. }', '', /Did you mean "threshold"/],
   ['{ priorty: 2 }', '', /Did you mean "priority"/],
   ['{ priority: 0 }', '', /above 0/],
   ['{ budget: -1 }', '', /cents a second above 0/],
