@@ -51,3 +51,20 @@ it('prices a running workflow from a catalogue, and saves a problem that plans a
   expect(plan.centsPerSecond).toBeCloseTo(0.0045 * plan.services.counter.vms.length, 9);
   expect(JSON.parse((await cli(['plan', 'saved.json', ...flags], { cwd })).stdout).services).toEqual(plan.services);
 });
+
+it("plans with a user's module, and judges its answer", async () => {
+  const cwd = scratch({
+    'mine.ts': `export default ({ params }) => {
+  const plan = ({ services }) => ({
+    allocation: Object.fromEntries(services.map(({ name, site = 'cloud' }) =>
+      [name, [{ site, offer: site === 'depot' ? 'box' : params.offer }]])),
+    reason: 'One each.',
+  });
+  return { plan, rateChanged: plan, costChanged: plan, servicesAdded: plan };
+};`,
+  });
+  const plan = (offer: string) =>
+    cli(['plan', city, '--scheduler', './mine.ts', '--params', JSON.stringify({ offer })], { cwd });
+  expect((await plan('huge')).stdout).toMatch(/road-weather +1 +45 +cloud: 1 × huge/);
+  expect(await plan('small')).toMatchObject({ code: 1, stderr: expect.stringContaining('needs 11 units a second') });
+});

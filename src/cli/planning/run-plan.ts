@@ -3,9 +3,8 @@ import { ContraflowError } from '../../errors.js';
 import type { Model } from '../../scaler/contract.js';
 import { faultOf } from '../../scaler/feasibility.js';
 import { Framework } from '../../scaler/framework.js';
+import { openScheduler } from '../../scaler/live/load-scheduler.js';
 import { problemOf } from '../../scaler/problem.js';
-import { builtInScheduler, SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
-import { suggestOrList } from '../../workflow/suggest.js';
 import { print, printJson, printNote, printWarnings } from '../output.js';
 import { loadModel } from './load-model.js';
 import type { ModelOptions } from './model-options.js';
@@ -22,15 +21,10 @@ export interface PlanOptions extends ModelOptions {
 export async function runPlan(file: string | undefined, options: PlanOptions): Promise<void> {
   const { params = {}, seed, scale = 1 } = options;
   const { name, model } = await loadModel(file, options);
-  const factory = builtInScheduler(options.scheduler);
-  if (!factory) {
-    const hint = suggestOrList(options.scheduler, SCHEDULER_NAMES);
-    throw new ContraflowError('BAD_REQUEST', { message: `there is no scheduler "${options.scheduler}"`, hint });
-  }
-  const scheduler = factory({ params, seed });
   if (options.save !== undefined) await save(options.save, name, model, options.force);
+  const scheduler = await openScheduler(options.scheduler, { params, seed });
   const started = performance.now();
-  const decision = await new Framework(scheduler).revise(model, undefined);
+  const decision = await new Framework(scheduler).revise(model, undefined).finally(() => scheduler.close());
   const decisionMs = Math.round(performance.now() - started);
   const fault = faultOf(model, decision.allocation);
   if (fault) throw new ContraflowError('CHANGE_REFUSED', `${options.scheduler} found no feasible plan: ${fault}`);
