@@ -2,7 +2,10 @@
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
-import { createScaler } from './scaler/live/index.js';
+import { availableParallelism } from 'node:os';
+import { CapacityPool } from './scaler/live/capacity-pool.js';
+import { LiveScaler } from './scaler/live/index.js';
+import { openChosen } from './scaler/live/open.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
 import { createMqttSink } from './sinks/mqtt.js';
@@ -37,5 +40,6 @@ const connectors: Connectors = {
 
 /** Resolves once every workflow's workers are up and its sources are started. */
 export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
-  return createRuntime(options, { connectors, createScaler: () => createScaler(), holdBrokers: holdEmbeddedBrokers });
+  const pool = new CapacityPool(options.workers ?? availableParallelism());
+  return createRuntime(options, { connectors, createScaler: (workflow, notify) => new LiveScaler(pool.join(workflow), openChosen, notify), holdBrokers: holdEmbeddedBrokers });
 }

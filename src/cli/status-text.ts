@@ -3,6 +3,7 @@ import type { NodeCounts, WorkflowStatus } from '../runtime/handles.js';
 import { sizeText } from '../sizes.js';
 import { printable } from '../telemetry/printable.js';
 import { counted, table } from './output.js';
+import { schedulingLines } from './scheduling-text.js';
 
 type Node = NodeCounts & { name: string; pending: number; problem?: string };
 
@@ -29,7 +30,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     return [node.name, kind, node.rate, node.in, node.out, node.pending, ...pool];
   });
   const header = ['NODE', 'KIND', 'RATE/S', 'IN', 'OUT', 'PENDING', 'REPLICAS', 'LOAD%', 'KEYS'];
-  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...remarks(workflow), ...diskRemarks(workflow)];
+  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...schedulingLines(workflow), ...remarks(workflow), ...diskRemarks(workflow)];
 }
 
 export function summaryLines(workflow: WorkflowStatus): string[] {

@@ -96,6 +96,8 @@ export interface VersionFigures {
   outputs: number;
   errors: number;
   microsecondsPerRecord: number;
+  /** If it awaits: a call's duration divided by the concurrency. */
+  waitMsPerRecord?: number;
   /** A few of the distinct errors. */
   problems: { message: string; place?: Place; count: number }[];
 }
@@ -113,10 +115,29 @@ export interface TrialReport {
   differences: { input?: unknown; old: unknown[]; new: unknown[] }[];
 }
 
+/** What was measured of a pool that a decision changed. */
+export interface DecisionInput {
+  service: string;
+  rate: number;
+  /** Left out until a record has passed. */
+  msPerRecord?: number;
+  selectivity: number;
+  backlog: number;
+  replicasBefore: number;
+  replicasAfter: number;
+}
+
+export interface DecisionRecord {
+  /** Who was asked, and at which plug-in point. Left out if placement or a limit decided. */
+  scheduler?: string;
+  point?: string;
+  inputs: DecisionInput[];
+}
+
 export interface HistoryEntry {
   /** Epoch milliseconds. */
   at: number;
-  /** The command, or `start`, `auto-rollback`, `watchdog` or `rescale`. */
+  /** The command, or `start`, `auto-rollback`, `watchdog`, `rescale`, `scheduler` or `hot-key`. */
   action: string;
   outcome: 'applied' | 'refused';
   summary: string[];
@@ -125,4 +146,6 @@ export interface HistoryEntry {
   revision?: number;
   seq?: number;
   pausedMs?: number;
+  /** Of a `rescale`. */
+  decision?: DecisionRecord;
 }

@@ -9,17 +9,17 @@ import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
 import type { WorkflowInspection } from './inspection-types.js';
-import type { MeasuredModel } from './scaling.js';
+import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
 export type * from './change-types.js';
 export type * from './inspection-types.js';
-export type { MeasuredModel };
+export type { MeasuredModel, PoolStatus, SchedulingStatus };
 
 export interface RuntimeOptions {
   /** Paths of workflow files, or workflows already loaded. */
   workflows: (string | WorkflowSpec)[];
   dataDir: string;
-  /** The most worker threads that one workflow may use. Left out: the number of cores. */
+  /** The most worker threads that the workflows may use together. Left out: the number of cores. */
   workers?: number;
   /** The heap limit of each worker. Left out: half the machine's memory, and at most 4,096. */
   workerMemoryMb?: number;
@@ -73,6 +73,7 @@ export interface WorkflowStatus {
   /** Those that are kept. */
   deadLetters: number;
   storage: StorageStatus;
+  scheduling: SchedulingStatus;
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
@@ -114,7 +115,7 @@ export interface SourceStatus extends NodeCounts {
   pending: number;
 }
 
-export interface ServiceStatus extends NodeCounts {
+export interface ServiceStatus extends NodeCounts, PoolStatus {
   name: string;
   version: string;
   from: string[];

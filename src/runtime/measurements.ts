@@ -1,18 +1,21 @@
+import { availableParallelism } from 'node:os';
+import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
 import { topologicalOrder } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Progress } from './coordinator/progress.js';
 import { addTally, emptyTally, type Tally } from './engine/outcome.js';
-import type { Measurements, WorkflowShape } from './scaling.js';
+import type { Measurements, ServiceMeasurements, WorkflowShape } from './scaling.js';
 
 export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): WorkflowShape {
   const services = topologicalOrder(spec).map((name) => {
-    const { from, replicas } = spec.services[name];
+    const { from, replicas, site } = spec.services[name];
     const { keyed, concurrency, codeRevision } = deployments[name];
     const shares = new Map<string, number>();
     for (const { node, share = 1 } of from) shares.set(node, Math.min(1, (shares.get(node) ?? 0) + share));
-    return { name, from: [...shares.keys()], shares, keyed, concurrency, replicas, codeRevision };
+    return { name, from: [...shares.keys()], shares, site, keyed, concurrency, replicas, codeRevision };
   });
-  return { sources: Object.keys(spec.sources), services, maxWorkers };
+  const scheduling = spec.scheduling ?? DEFAULT_SCHEDULING;
+  return { sources: Object.keys(spec.sources), services, scheduling, maxWorkers, cores: availableParallelism() };
 }
 
 /** A node's totals. A source's take in those of its keyed steps. */
@@ -26,15 +29,25 @@ export function tallyOf({ spec, ids }: Plan, { totals }: Pick<Progress, 'totals'
   return total;
 }
 
-export function measure(plan: Plan, progress: Progress, arrived: (id: number) => number): Measurements {
-  const measurements: Measurements = { at: performance.now(), sources: {}, services: {} };
+/** `speedUp` makes time, and so every cost, that many times what it is. */
+export function measure(
+  plan: Plan,
+  progress: Progress,
+  arrived: (id: number) => number,
+  { at, speedUp }: { at: number; speedUp: number },
+): Measurements {
+  const totalsOf = (name: string): Pick<ServiceMeasurements, 'in' | 'out' | 'cpuMs' | 'waitMs' | 'recordBytes'> => {
+    const { in: taken, out, cpuMs, waitMs } = tallyOf(plan, progress, name);
+    const recordBytes = progress.samples.recordBytes.get(plan.ids[name]);
+    return { in: taken, out, cpuMs: cpuMs * speedUp, waitMs: waitMs * speedUp, recordBytes };
+  };
+  const measurements: Measurements = { at, sources: {}, services: {} };
   for (const [name, { type }] of Object.entries(plan.spec.sources)) {
-    const { in: taken, out, cpuMs } = tallyOf(plan, progress, name);
-    measurements.sources[name] = { arrived: arrived(plan.ids[name]), in: taken, out, cpuMs, finite: type === 'file' };
+    measurements.sources[name] = { ...totalsOf(name), arrived: arrived(plan.ids[name]), finite: type === 'file' };
   }
   for (const name of Object.keys(plan.spec.services)) {
-    const { in: taken, out, cpuMs, waitMs } = tallyOf(plan, progress, name);
-    measurements.services[name] = { in: taken, out, cpuMs, waitMs, keys: progress.keys[plan.ids[name]] ?? 0 };
+    const id = plan.ids[name];
+    measurements.services[name] = { ...totalsOf(name), keys: progress.keys[id] ?? 0, topKey: progress.samples.topKey(id) };
   }
   return measurements;
 }

@@ -1,6 +1,8 @@
 /** All that the runtime knows of scaling: it reports measurements and is told a layout. */
 import type { Allocation, Model } from '../scaler/contract.js';
-import type { ReplicaRange } from '../workflow/spec.js';
+import type { ObjectiveStatus } from '../scaler/live/objective.js';
+import type { ReplicaRange, SchedulingSpec } from '../workflow/spec.js';
+import type { DecisionRecord, TrialReport } from './change-types.js';
 
 /** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
 export interface Layout {
@@ -30,8 +32,19 @@ export interface WorkflowShape {
   sources: string[];
   /** In topological order. */
   services: ServiceShape[];
+  scheduling: SchedulingSpec;
   maxWorkers: number;
+  cores: number;
 }
+
+/** A service's most frequent key, and its share of the recent records. */
+export interface TopKey {
+  key: string;
+  share: number;
+}
+
+/** A top key that is too much for one replica. */
+export type HotKey = TopKey;
 
 /** Totals only ever rise, and count an epoch once it has passed the whole graph. */
 export interface SourceMeasurements {
@@ -55,6 +68,7 @@ export interface ServiceMeasurements {
   waitMs: number;
   /** How many keys hold state now. */
   keys: number;
+  topKey?: TopKey;
   recordBytes?: number;
 }
 
@@ -67,7 +81,39 @@ export interface Measurements {
 
 export interface ScalingDecision {
   layout: Layout;
+  /** A line for each pool that changes. Empty if none does. */
+  summary: string[];
   reason: string;
+  record: DecisionRecord;
+}
+
+/** Something that an operator should hear of, once. */
+export interface Notice {
+  action: 'scheduler' | 'hot-key';
+  summary: string;
+  reason: string;
+}
+
+export interface SchedulingStatus {
+  scheduler: string;
+  priority: number;
+  /** How the scheduler fails, while it does. */
+  problem?: string;
+  objective?: ObjectiveStatus;
+  /** Of replicas and egress, if the workflow names sites. */
+  centsPerSecond?: number;
+}
+
+export interface PoolStatus {
+  hotKey?: HotKey;
+  /** If the workflow names sites: its replicas at each, and how many of those do not count yet. */
+  sites?: Record<string, number>;
+  booting?: number;
+}
+
+export interface ScalerStatus {
+  scheduling: SchedulingStatus;
+  services: Record<string, PoolStatus>;
 }
 
 /** Plain JSON. A unit is a record, `mi` is milliseconds a record, and a resource is a replica. */
@@ -76,11 +122,17 @@ export interface MeasuredModel {
   allocation: Allocation;
 }
 
-/** One for each workflow. Both methods are synchronous and quick. */
+/** One for each workflow. */
 export interface Scaler {
-  /** The layout for a new or changed graph, within each service's replica range, moving as little as it can. */
+  /** Called about twice a second. */
+  record(shape: WorkflowShape, measurements: Measurements): void;
+  /** Asks the scheduler about what was last recorded. Never during a change. */
+  review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision>;
+  /** Asks it about a new or changed graph. Rejects only if a change names a scheduler that does not load. */
+  prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision>;
+  /** Asks nobody: the nearest layout within each service's replica range. */
   layout(shape: WorkflowShape, current: Layout | undefined): Layout;
-  /** Called about twice a second, except during a change. */
-  observe(shape: WorkflowShape, current: Layout, measurements: Measurements): ScalingDecision | undefined;
-  model(shape: WorkflowShape, current: Layout | undefined): MeasuredModel;
+  model(shape: WorkflowShape): MeasuredModel;
+  status(shape: WorkflowShape): ScalerStatus;
+  close(): Promise<void>;
 }

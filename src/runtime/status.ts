@@ -38,7 +38,7 @@ export class StatusBoard {
     if (this.samples.length > SAMPLES) this.samples.shift();
   }
 
-  status(state: WorkflowStatus['state'], from: StatusSources): WorkflowStatus {
+  status(state: WorkflowStatus['state'], from: StatusSources): Omit<WorkflowStatus, 'scheduling'> {
     const { plan, coordinator, intake, outlets } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
     const waitingRetries = from.arrived(RETRIES) - (coordinator.progress.totals[RETRIES]?.in ?? 0);

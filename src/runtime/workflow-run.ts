@@ -22,7 +22,7 @@ import { readJournalTail } from './io/journal-tail.js';
 import { Outlets } from './io/outlets.js';
 import { PlanLog, type StoredPlan } from './plan-log.js';
 import { Rescaler } from './rescaler.js';
-import type { Scaler } from './scaling.js';
+import type { Notice, Scaler } from './scaling.js';
 import { StatusBoard } from './status.js';
 import { checkStoredParts } from './stored-parts.js';
 import { supervisorOf } from './supervise.js';
@@ -37,7 +37,7 @@ const SWITCHES_PER_WORKER = 50;
 export interface RunEnvironment {
   directory: DataDirectory;
   connectors: Connectors;
-  createScaler(): Scaler;
+  createScaler(workflow: string, notify: (notice: Notice) => void): Scaler;
   maxWorkers: number;
   limits: Partial<WorkerLimits>;
   tuning: Tuning;
@@ -49,6 +49,7 @@ export class WorkflowRun {
   /** Settles once finite sources are processed and delivered, or the workflow fails. */
   readonly finished: Promise<void>;
   readonly log: Logger;
+  readonly rescaler: Rescaler;
   readonly changed = new Condition();
   readonly probes = new Probes(
     () => this.coordinator,
@@ -68,7 +69,6 @@ export class WorkflowRun {
   private settle!: { resolve(): void; reject(error: Error): void };
   private arrivedBefore = new Map<number, number>();
   private readonly board = new StatusBoard();
-  readonly rescaler = new Rescaler(this);
   private queue: Promise<unknown> = Promise.resolve();
   private queued = 0;
   private switches = 0;
@@ -79,6 +79,7 @@ export class WorkflowRun {
     readonly environment: RunEnvironment,
   ) {
     this.log = environment.log.child({ workflow: name });
+    this.rescaler = new Rescaler(this);
     this.finished = new Promise((resolve, reject) => {
       this.settle = { resolve, reject };
     });
@@ -95,6 +96,10 @@ export class WorkflowRun {
 
   get recovering(): boolean {
     return this.supervisor.recovering;
+  }
+
+  get ending(): boolean {
+    return this.phase === 'failed' || this.phase === 'stopping';
   }
 
   /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
@@ -147,6 +152,7 @@ export class WorkflowRun {
       budgets,
       onFailure: failed,
     });
+    const sizing = await this.rescaler.prepare(plans.latest);
     this.supervisor = await supervisorOf(this, budgets, this.rescaler);
     journal.onSynced(() => this.changed.notify());
     await this.supervisor.start();
@@ -154,8 +160,9 @@ export class WorkflowRun {
     await this.until(() => this.coordinator.setup !== undefined);
     await this.connect(this.plans.latest);
     this.history.started(this.plans.latest, before);
+    this.rescaler.record(sizing);
     this.board.sample(this.coordinator);
-    this.timer = setInterval(() => this.observe(), OBSERVE_MS);
+    this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
     this.intake.ended.then(() => this.finish()).catch(failed);
   }
 
@@ -166,7 +173,7 @@ export class WorkflowRun {
     const plan = this.plans.latest;
     const dropped = Object.values(coordinator.progress.dropped).reduce((sum, count) => sum + count, 0);
     const storage = this.budgets.status(dropped, this.shelf.bytesOf(plan));
-    return this.board.status(state, { plan, coordinator, intake, outlets, storage, arrived });
+    return this.rescaler.addTo(this.board.status(state, { plan, coordinator, intake, outlets, storage, arrived }));
   }
 
   refuseIfDiskFull(outcome: string): void {
@@ -185,10 +192,9 @@ export class WorkflowRun {
 
   /** Waits for a state of the running workflow, and rejects if the workflow fails or stops first. */
   async until(holds: () => boolean, hint?: string): Promise<void> {
-    const over = (): boolean => this.phase === 'failed' || this.phase === 'stopping';
-    await this.changed.until(() => over() || (!this.supervisor.recovering && holds()));
+    await this.changed.until(() => this.ending || (!this.supervisor.recovering && holds()));
     if (this.phase === 'failed') await this.finished;
-    if (over()) throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
+    if (this.ending) throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
   }
 
   /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
@@ -219,6 +225,7 @@ export class WorkflowRun {
     this.storage?.space.giveUp();
     this.changed.notify();
     try {
+      await this.rescaler.close();
       await this.queue;
       await this.intake?.stop().catch(unlessDiskFull);
       if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
@@ -226,6 +233,7 @@ export class WorkflowRun {
       await this.supervisor?.stop();
       await this.queue;
       await this.outlets?.stop(DELIVER_MS);
+      await this.history?.flush();
     }
   }
 
@@ -255,7 +263,7 @@ export class WorkflowRun {
     this.board.sample(this.coordinator);
     this.budgets.review(this.coordinator);
     void this.budgets.measureDisk();
-    if (this.queued === 0) this.rescaler.observe();
+    this.rescaler.observe(this.queued === 0);
   }
 
   private async finish(): Promise<void> {

@@ -81,7 +81,9 @@ async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft
   await checkWayBack(running, plan);
   const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
   const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
+  const sizing = await run.rescaler.prepare(plan, trials);
   const seq = await run.switchTo(next).catch((error) => putBack(run, last, error));
+  run.rescaler.record(sizing);
   const pausedMs = Math.round(run.coordinator.pausedMs * 10) / 10;
-  return { ...result, applied: true, revision: plan.revision, seq, pausedMs };
+  return { ...result, effects: [...effects, ...sizing.summary], applied: true, revision: plan.revision, seq, pausedMs };
 }

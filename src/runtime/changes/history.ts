@@ -9,10 +9,16 @@ import type { HistoryEntry } from '../change-types.js';
 
 const DOCUMENT = 'history';
 const MAX_ENTRIES = 500;
+/** The scaler's entries are counted apart, so that they never push a change out. */
+const SCALER_ACTIONS = ['rescale', 'scheduler', 'hot-key'];
+const MAX_OF_EACH_SCALER_ACTION = 200;
+const SAVE_NOTES_MS = 30_000;
 const MAX_REASON_LENGTH = 2000;
 
 /** The latest changes, applied or refused. No result depends on it, so its faults never stop a workflow. */
 export class History {
+  private unsaved: NodeJS.Timeout | undefined;
+
   private constructor(
     /** Left out if the stored history cannot be read, so that it is not overwritten. */
     private readonly documents: DocumentStore | undefined,
@@ -34,12 +40,19 @@ export class History {
   }
 
   /** Resolves once the entry is on disk, and never rejects. */
-  async add(entry: Omit<HistoryEntry, 'at'>): Promise<void> {
-    const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
-    this.entries = [...this.entries, { at: Date.now(), ...entry, ...(reason && { reason }) }].slice(-MAX_ENTRIES);
-    await this.space
-      .persist('the history', async () => this.documents?.put(DOCUMENT, this.entries))
-      .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
+  add(entry: Omit<HistoryEntry, 'at'>): Promise<void> {
+    this.append(entry);
+    return this.save();
+  }
+
+  /** For what the scaler does, which can be every second: it is saved a little later, with whatever follows it. */
+  note(entry: Omit<HistoryEntry, 'at'>): void {
+    this.append(entry);
+    this.unsaved ??= setTimeout(() => this.save(), SAVE_NOTES_MS).unref();
+  }
+
+  async flush(): Promise<void> {
+    if (this.unsaved) await this.save();
   }
 
   /** `before` is the plan that the last run ended with. Edits made to the file since then are listed. */
@@ -49,7 +62,24 @@ export class History {
   }
 
   /** The last `limit` entries, oldest first. */
-  list(limit = MAX_ENTRIES): HistoryEntry[] {
+  list(limit = Infinity): HistoryEntry[] {
     return structuredClone(this.entries.slice(Math.max(this.entries.length - limit, 0)));
+  }
+
+  private append(entry: Omit<HistoryEntry, 'at'>): void {
+    const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
+    const kindOf = ({ action }: Pick<HistoryEntry, 'action'>): number => SCALER_ACTIONS.indexOf(action);
+    const alike = this.entries.filter((other) => kindOf(other) === kindOf(entry));
+    const full = alike.length >= (kindOf(entry) < 0 ? MAX_ENTRIES : MAX_OF_EACH_SCALER_ACTION);
+    const kept = this.entries.filter((other) => !full || other !== alike[0]);
+    this.entries = [...kept, { at: Date.now(), ...entry, ...(reason && { reason }) }];
+  }
+
+  private async save(): Promise<void> {
+    clearTimeout(this.unsaved);
+    this.unsaved = undefined;
+    await this.space
+      .persist('the history', async () => this.documents?.put(DOCUMENT, this.entries))
+      .catch((error) => this.log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
   }
 }

@@ -31,6 +31,8 @@ export interface Tuning {
   /** 0 holds the input back for a moment. */
   epochSize?: () => number;
   checkpointMs?: number;
+  /** The scaler's clock runs this many times faster, so that a slow experiment can run in less time. */
+  speedUp?: number;
 }
 
 interface Staged {

@@ -12,6 +12,7 @@ import type { Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
 import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
 import type { Gap } from './gap.js';
+import { Samples } from './samples.js';
 
 /** What a checkpoint holds besides keyed state. */
 export interface Summary {
@@ -51,6 +52,7 @@ export class Progress {
   readonly totals: Record<number, Tally>;
   readonly dropped: Record<number, number>;
   keys: Record<number, number> = {};
+  readonly samples = new Samples();
   /** Whether the last epoch held retried dead letters. */
   retrying = false;
   private lastTick: Tick | undefined;
@@ -81,6 +83,7 @@ export class Progress {
     this.retrying = epoch.retries !== undefined;
     this.keys = {};
     for (const report of reports) {
+      this.samples.take(report);
       for (const key in report.tallies) {
         const id = Number(key);
         tallies.set(id, addTally(tallies.get(id) ?? emptyTally(), report.tallies[id]));

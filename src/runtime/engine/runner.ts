@@ -3,6 +3,7 @@ import { BroadcastState } from './broadcast-state.js';
 import { type Job, OutcomeBuilder } from './job.js';
 import { groupOf } from './key-groups.js';
 import { KeyLanes } from './key-lanes.js';
+import { KeySample } from './key-sample.js';
 import { type Cell, KeyedState } from './keyed-state.js';
 import { OpenJob } from './open-job.js';
 import { MaxKeysError, type Program } from './program.js';
@@ -16,6 +17,7 @@ const FLUSH_PATIENCE_MS = 5000;
 export class Runner implements TurnHost {
   /** Whether this worker answers for broadcast records, which every worker of the pool receives. */
   leads = true;
+  readonly keySample = new KeySample();
   private readonly replicas: Replica[] = [];
   private active = 1;
   /** For each key group, the replica that owns it. Left out: the first. */
@@ -172,6 +174,7 @@ export class Runner implements TurnHost {
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else {
         turn.key = program.keyOf(turn.value, turn.input);
+        this.keySample.note(turn.key);
         if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
       }
       return !broadcast;

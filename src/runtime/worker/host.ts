@@ -10,6 +10,7 @@ import { RETRIES, RetriedRecords } from '../engine/retry.js';
 import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
 import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
+import { RecordSizes } from './record-sizes.js';
 import { batchesByEdge, splitByKey } from './routing.js';
 import { Shares } from './shares.js';
 import { encodeForSink } from './sink-encoding.js';
@@ -19,6 +20,7 @@ import { type Processor, Station } from './station.js';
 export class Host {
   readonly shares: Shares;
   readonly probe = new Probe();
+  private readonly sizes = new RecordSizes();
   private plan!: Plan;
   private assignment!: Assignment;
   private topology: Topology = new Map();
@@ -119,6 +121,7 @@ export class Host {
     const node = this.topology.get(id);
     report.tallies[id] = outcome.tally;
     if (node?.keyed) report.keys[id] = this.shares.of(id).runner.state.size;
+    this.sample(report, id, outcome);
     for (const letter of outcome.letters) report.deadLetters.push(letter);
     for (const [output, batch] of outcome.outputs) this.note(epoch, id, output, batch);
 
@@ -136,6 +139,12 @@ export class Host {
     // Last, so that the other workers start while this one runs.
     for (const [station, batch] of local) station?.receive(epoch, batch);
     this.closePart(epoch);
+  }
+
+  private sample(report: EpochReport, node: number, { outputs }: Outcome): void {
+    const bytes = this.sizes.sample(node, outputs.get(MAIN_OUTPUT));
+    const keys = this.topology.get(node)?.keyed ? this.shares.of(node).runner.keySample.take() : undefined;
+    if (bytes !== undefined || keys) report.samples = [...(report.samples ?? []), { node, bytes, keys }];
   }
 
   private split(edge: Edge, batch: Batch): Batch[] {

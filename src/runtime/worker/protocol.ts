@@ -55,6 +55,8 @@ export interface EpochReport {
   outputs: Record<number, EncodedRecords>;
   deadLetters: [id: string, json: string][];
   sightings?: Sighting[];
+  /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
+  samples?: { node: number; bytes?: number; keys?: string[] }[];
   /** In a checkpoint epoch, the rows changed since the last. */
   changes: { table: number; rows: Uint8Array }[];
 }

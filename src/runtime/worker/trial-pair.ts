@@ -37,25 +37,27 @@ export class Score {
 }
 
 class Figures {
-  private readonly totals = { outputs: 0, errors: 0, cpuMs: 0 };
+  private readonly totals = { outputs: 0, errors: 0, cpuMs: 0, waitMs: 0 };
   private readonly problems: CountedProblem[] = [];
 
-  add({ outputs, failure, cpuMs }: Result): void {
+  add({ outputs, failure, cpuMs, waitMs }: Result): void {
     this.totals.outputs += outputs.length;
     this.totals.cpuMs += cpuMs;
+    this.totals.waitMs += waitMs;
     if (!failure) return;
     this.totals.errors++;
     countProblem(this.problems, { message: failure.message, place: failure.place });
   }
 
   of({ version, untrackedOutputs }: VersionRun, records: number): VersionFigures {
-    const { outputs, errors, cpuMs } = this.totals;
+    const { outputs, errors, cpuMs, waitMs } = this.totals;
     const problems = [...version.faults, ...this.problems];
     return {
       version: version.program.version,
       outputs: outputs + untrackedOutputs,
       errors: version.faults.reduce((sum, fault) => sum + fault.count, errors),
       microsecondsPerRecord: records === 0 ? 0 : Math.round((cpuMs * 10_000) / records) / 10,
+      ...(waitMs > 0 && records > 0 && { waitMsPerRecord: Math.round((waitMs * 1000) / records) / 1000 }),
       problems: problems.map(({ message, place, count }) => ({ message, place, count })),
     };
   }

@@ -41,6 +41,7 @@ export interface Result {
   outputs: unknown[];
   failure?: Problem & { reason: string };
   cpuMs: number;
+  waitMs: number;
 }
 
 /** One of the two versions in a trial. */
@@ -133,7 +134,7 @@ export class VersionRun {
   }
 
   private resultOf({ outputs, letters, tally }: Outcome): Result {
-    const result: Result = { outputs: [], cpuMs: Math.max(0, tally.cpuMs - this.state.checkMs) };
+    const result: Result = { outputs: [], cpuMs: Math.max(0, tally.cpuMs - this.state.checkMs), waitMs: tally.waitMs };
     this.state.checkMs = 0;
     for (const [name, { values }] of outputs) {
       for (const value of values) result.outputs.push(name === MAIN_OUTPUT ? value : { [name]: value });

@@ -1,5 +1,7 @@
 /** How many threads and replicas each stage would keep busy, and how many it could use at all. */
 import type { Layout } from '../../runtime/scaling.js';
+import { AIM_AT } from './damper.js';
+import { replicasBeside } from './hot-keys.js';
 import { clamp, poolOf, replicaRange } from './layouts.js';
 import type { ServiceLoad, WorkflowLoad } from './load.js';
 
@@ -23,11 +25,22 @@ export interface Stage {
   unmeasured: boolean;
   /** Whether another thread would gain more than the crossings cost. */
   movable: boolean;
+  /** It awaits calls, so that more replicas on one thread would make it faster. */
+  waits: boolean;
+  /** Some stage cannot pass all that is offered, and the figures below are for what it can. */
+  heldBack: boolean;
   /** Threads that it would keep busy, and replicas that it would keep waiting. */
   cpu: number;
   waiting: number;
   minReplicas: number;
   maxReplicas: number;
+}
+
+/** How many workers the load could use, were there no limit. */
+export function workersWanted({ services, decoding }: WorkflowLoad): number {
+  const stages = services.map((service) => stageOf(service, []));
+  const spread = stages.reduce((sum, { cpu, movable, maxReplicas }) => sum + Math.min(cpu, movable ? maxReplicas : 1), 0);
+  return Math.ceil((spread + (decoding.rate * (decoding.cost?.cpuMs ?? 0)) / 1000) / AIM_AT);
 }
 
 export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
@@ -53,11 +66,11 @@ export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
     totalCpu(stages.filter(({ movable, minReplicas }) => !movable && minReplicas === 1)),
     ...stages.map(({ cpu, waiting, maxReplicas }) => Math.max(cpu, waiting) / maxReplicas),
   );
-  return stages.map((stage) => ({ ...stage, cpu: stage.cpu / excess, waiting: stage.waiting / excess }));
+  return stages.map((stage) => ({ ...stage, heldBack: excess > 1, cpu: stage.cpu / excess, waiting: stage.waiting / excess }));
 }
 
 function stageOf(service: ServiceLoad, pool: number[]): Stage {
-  const { rate, backlog, concurrency, selectivity, keyed, keys } = service;
+  const { rate, backlog, concurrency, selectivity, keyed, keys, hotKey } = service;
   const { cpuMs, waitMs } = service.cost ?? { cpuMs: 0, waitMs: 0 };
   const callMs = waitMs * concurrency;
   const inFlight = (rate * (cpuMs + callMs)) / 1000;
@@ -68,10 +81,12 @@ function stageOf(service: ServiceLoad, pool: number[]): Stage {
     pool,
     unmeasured: !service.cost && perMs > 0,
     movable: cpuMs >= WORTH_CROSSING * CROSSING_MS * (1 + selectivity),
+    waits: service.cost ? callMs >= SHORTEST_WAIT_MS : concurrency > 0,
+    heldBack: false,
     cpu: perMs * cpuMs,
     waiting: callMs >= SHORTEST_WAIT_MS ? perMs * (waitMs + cpuMs / concurrency) : 0,
     minReplicas: min,
-    maxReplicas: keyed && keys > 0 ? clamp(keys, min, max) : max,
+    maxReplicas: clamp(Math.min(keyed && keys > 0 ? keys : max, hotKey ? replicasBeside(hotKey) : max), min, max),
   };
 }
 

@@ -1,5 +1,8 @@
 /** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
-import type { Measurements, ServiceShape, WorkflowShape } from '../../runtime/scaling.js';
+import type { TrialReport } from '../../runtime/change-types.js';
+import { hotKeyOf } from './hot-keys.js';
+import { expectedOf, type Figures } from './trial-figures.js';
+import type { HotKey, TopKey, Measurements, ServiceShape, WorkflowShape } from '../../runtime/scaling.js';
 import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
 import { RateMeter, WorkMeter } from './meters.js';
 
@@ -19,6 +22,8 @@ interface ServiceTrack {
   codeRevision: number;
   work: WorkMeter;
   keys: number;
+  topKey?: TopKey;
+  hotKey?: HotKey;
   recordBytes?: number;
 }
 
@@ -27,9 +32,26 @@ type Flow = Pick<Load, 'rate' | 'backlog'>;
 export class Estimator {
   private readonly sources = new Map<string, SourceTrack>();
   private readonly services = new Map<string, ServiceTrack>();
+  /** From the trials of the last change, by service. They stand in until a record has passed the new version. */
+  private expected = new Map<string, Figures & { codeRevision: number }>();
   private at = 0;
   private processed = -1;
   private movingAt = 0;
+
+  constructor(private readonly foundHot: (service: string, hotKey: HotKey) => void) {}
+
+  hotKeyOf(service: string): HotKey | undefined {
+    return this.services.get(service)?.hotKey;
+  }
+
+  /** Call it before `shape` runs, while the tracks are still those of the versions that it replaces. */
+  expect(shape: WorkflowShape, trials: TrialReport[]): void {
+    for (const { name, codeRevision } of shape.services) {
+      const trial = trials.find(({ service }) => service === name);
+      const figures = trial && expectedOf(trial, this.services.get(name)?.work);
+      if (figures) this.expected.set(name, { ...figures, codeRevision });
+    }
+  }
 
   record(shape: WorkflowShape, { at, sources, services }: Measurements): void {
     this.follow(shape);
@@ -53,13 +75,18 @@ export class Estimator {
       const track = this.services.get(name);
       if (!track) continue;
       track.work.add(at, totals);
-      track.keys = totals.keys;
-      track.recordBytes = totals.recordBytes;
+      Object.assign(track, { keys: totals.keys, topKey: totals.topKey, recordBytes: totals.recordBytes });
+    }
+    for (const service of this.load(shape).services) {
+      const track = this.services.get(service.name) as ServiceTrack;
+      const hotKey = hotKeyOf(service, track.hotKey);
+      if (hotKey && !track.hotKey) this.foundHot(service.name, hotKey);
+      track.hotKey = hotKey;
     }
   }
 
-  model(shape: WorkflowShape): WorkflowLoad {
-    this.follow(shape);
+  /** The shape may be one that does not run yet. */
+  load(shape: WorkflowShape): WorkflowLoad {
     const outputs = new Map<string, Flow>();
     const decoding: Load = { rate: 0, throughput: 0, backlog: 0 };
     let decodingMs = 0;
@@ -75,7 +102,9 @@ export class Estimator {
     decoding.cost = { cpuMs: decoding.rate > 0 ? decodingMs / decoding.rate : 0, waitMs: 0 };
 
     const services = shape.services.map((service): ServiceLoad => {
-      const { work, keys, recordBytes = 0 } = this.services.get(service.name) as ServiceTrack;
+      const track = this.services.get(service.name);
+      const { keys = 0, recordBytes = 0, topKey, hotKey } = track ?? {};
+      const { selectivity, cost: known } = this.figuresOf(service);
       const inputs = service.from.map((parent): Flow => {
         const { rate = 0, backlog = 0 } = outputs.get(parent) ?? {};
         const share = service.shares?.get(parent) ?? 1;
@@ -83,17 +112,23 @@ export class Estimator {
       });
       const rate = inputs.reduce((sum, input) => sum + input.rate, 0);
       const backlog = inputs.reduce((sum, input) => sum + input.backlog, 0);
-      const { selectivity } = work;
       outputs.set(service.name, { rate: rate * selectivity, backlog: backlog * selectivity });
-      const cost = work.cost ?? this.costFromStall(service, backlog);
-      return { ...service, rate, throughput: work.throughput.perSecond, backlog, cost, selectivity, keys, recordBytes };
+      const cost = known ?? this.costFromStall(service, backlog);
+      const throughput = track?.work.throughput.perSecond ?? 0;
+      return { ...service, rate, throughput, topKey, hotKey, backlog, cost, selectivity, keys, recordBytes };
     });
-    const sources = [...this.sources].map(([name, { recordBytes = 0 }]) => ({
+    const sources = shape.sources.map((name) => ({
       name,
       rate: outputs.get(name)?.rate ?? 0,
-      recordBytes,
+      recordBytes: this.sources.get(name)?.recordBytes ?? 0,
     }));
     return { at: this.at, maxWorkers: shape.maxWorkers, sources, decoding, services };
+  }
+
+  private figuresOf({ name, codeRevision }: ServiceShape): Figures {
+    const [track, expected] = [this.services.get(name), this.expected.get(name)];
+    if (track?.codeRevision === codeRevision && track.work.cost) return track.work;
+    return expected?.codeRevision === codeRevision ? expected : { selectivity: 1 };
   }
 
   /** Very slow records report no cost until they finish, but together they have taken at least this long. */

@@ -1,78 +1,156 @@
-/** Joins a scheduler to the running workflow: measures, asks the right plug-in point, and checks the answer. */
+/** Joins a scheduler to a running workflow: measurements to a model, its answer to an allocation, and that to a layout. */
 import { isDeepStrictEqual } from 'node:util';
+import type { TrialReport } from '../../runtime/change-types.js';
 import type {
   Layout,
   MeasuredModel,
   Measurements,
+  Notice,
   Scaler,
+  ScalerStatus,
   ScalingDecision,
   WorkflowShape,
 } from '../../runtime/scaling.js';
-import { AdaptiveScheduler } from './adaptive.js';
+import { costOf, differenceOf, resourcesOf } from '../capacity.js';
+import type { Allocation } from '../contract.js';
+import { Adviser, type Opener } from './adviser.js';
+import { arrange } from './arrange.js';
+import type { Claim } from './capacity-pool.js';
+import { Damper } from './damper.js';
+import { stagesOf, workersWanted } from './demand.js';
 import { Estimator } from './estimator.js';
-import { fit, poolOf } from './layouts.js';
-import { affectedBy, type WorkflowLoad } from './load.js';
-import { LOCAL, modelOf, REPLICA } from './model.js';
-import type { Scheduler } from './old-scheduler.js';
+import { admitting, Holdings, withinLimits } from './holdings.js';
+import { describeHotKey } from './hot-keys.js';
+import { LagMeter } from './lag.js';
+import { fit, workersOf } from './layouts.js';
+import { withLimits } from './limits.js';
+import { modelOf } from './model.js';
+import { ObjectiveTracker } from './objective.js';
+import { countBySite, describe } from './reasons.js';
+import { sitesOf, wishOf } from './share.js';
 
-/** A cost or selectivity has changed once it is this many times, or this fraction of, what was last reported. */
-const CHANGE_FACTOR = 1.25;
+const LIMITS = 'The pools were brought within the replicas, workers, slots and budget that they may now use.';
+const BOOTED = 'Replicas that were asked for earlier have booted.';
+const PLACED = 'The work was spread over the workers by the time that it takes on each.';
 
-export function createScaler(scheduler: Scheduler = new AdaptiveScheduler()): Scaler {
-  return new LiveScaler(scheduler);
-}
+export class LiveScaler implements Scaler {
+  private readonly estimator: Estimator;
+  private readonly adviser: Adviser;
+  private readonly holdings = new Holdings();
+  private readonly damper = new Damper();
+  private readonly lag = new LagMeter();
+  private readonly objective = new ObjectiveTracker();
+  private turn: Promise<unknown> = Promise.resolve();
 
-class LiveScaler implements Scaler {
-  private readonly estimator = new Estimator();
-  private reported = new Map<string, { ms: number; selectivity: number }>();
+  constructor(
+    private readonly claim: Claim,
+    open: Opener,
+    notify: (notice: Notice) => void,
+  ) {
+    this.adviser = new Adviser(open, notify);
+    this.estimator = new Estimator((service, hot) =>
+      notify({ action: 'hot-key', summary: `${service} has a hot key`, reason: describeHotKey(hot) }),
+    );
+  }
 
-  constructor(private readonly scheduler: Scheduler) {}
+  record(shape: WorkflowShape, measurements: Measurements): void {
+    this.estimator.record(shape, measurements);
+    this.objective.aimAt(shape.scheduling.objective);
+    this.objective.record(this.lag.read(measurements));
+  }
+
+  review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision> {
+    return this.inTurn(async () => {
+      await this.adviser.follow(shape.scheduling, false);
+      return this.decide(shape, current, false);
+    });
+  }
+
+  prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision> {
+    return this.inTurn(async () => {
+      await this.adviser.follow(shape.scheduling, current !== undefined);
+      this.estimator.expect(shape, trials);
+      return this.decide(shape, current, true);
+    });
+  }
 
   layout(shape: WorkflowShape, current: Layout | undefined): Layout {
-    const model = this.estimator.model(shape);
-    const added = shape.services.map(({ name }) => name).filter((name) => poolOf(current, name).length === 0);
-    let layout = current ?? this.scheduler.plan(model);
-    if (current && added.length > 0) layout = this.scheduler.servicesAdded(model, current, added);
-    return fit(shape.services, shape.maxWorkers, layout);
+    return fit(shape.services, Math.min(shape.maxWorkers, this.claim.ceiling().workers), current);
   }
 
-  observe(shape: WorkflowShape, current: Layout, measurements: Measurements): ScalingDecision | undefined {
-    this.estimator.record(shape, measurements);
-    const model = this.estimator.model(shape);
-    const changed = this.changedCosts(model);
-    const decision =
-      changed.length > 0
-        ? this.scheduler.costChanged(model, current, affectedBy(model, changed))
-        : this.scheduler.rateChanged(model, current);
-    if (!decision) return undefined;
-    const layout = fit(shape.services, shape.maxWorkers, decision.layout);
-    return isDeepStrictEqual(layout, current) ? undefined : { layout, reason: decision.reason };
+  model(shape: WorkflowShape): MeasuredModel {
+    const model = modelOf(this.estimator.load(shape), shape.scheduling, sitesOf(shape));
+    const held = this.holdings.allocation;
+    return { model, allocation: Object.fromEntries(model.services.map(({ name }) => [name, resourcesOf(held, name)])) };
   }
 
-  model(shape: WorkflowShape, current: Layout | undefined): MeasuredModel {
-    const pools = shape.services.map(({ name }) => [
-      name,
-      poolOf(current, name).map(() => ({ site: LOCAL.name, offer: REPLICA })),
-    ]);
-    return { model: modelOf(this.estimator.model(shape)), allocation: Object.fromEntries(pools) };
+  status(shape: WorkflowShape): ScalerStatus {
+    const { model, allocation } = this.model(shape);
+    const { scheduler, priority, objective: target } = shape.scheduling;
+    const { problem } = this.adviser;
+    this.objective.aimAt(target);
+    const objective = this.objective.status();
+    const services = model.services.map(({ name }): [string, ScalerStatus['services'][string]] => {
+      const hotKey = this.estimator.hotKeyOf(name);
+      const booting = allocation[name].length - this.holdings.ready(name, model.at);
+      return [name, { ...(hotKey && { hotKey }), ...(model.federated && { sites: countBySite(allocation[name]), booting }) }];
+    });
+    const cost = model.federated && { centsPerSecond: costOf(model, allocation).centsPerSecond };
+    return {
+      scheduling: { scheduler, priority, ...(problem && { problem }), ...(objective && { objective }), ...cost },
+      services: Object.fromEntries(services),
+    };
   }
 
-  private changedCosts(model: WorkflowLoad): string[] {
-    const before = this.reported;
-    const changed: string[] = [];
-    this.reported = new Map();
-    for (const { name, cost, selectivity } of model.services) {
-      if (!cost) continue;
-      const now = { ms: cost.cpuMs + cost.waitMs, selectivity };
-      const old = before.get(name);
-      const same = old && near(old.ms, now.ms) && near(old.selectivity, now.selectivity);
-      this.reported.set(name, same ? old : now);
-      if (!same) changed.push(name);
+  async close(): Promise<void> {
+    await this.adviser.close();
+    await this.turn;
+    this.claim.leave();
+  }
+
+  private inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.turn.then(work);
+    this.turn = result.catch(() => {});
+    return result;
+  }
+
+  private async decide(shape: WorkflowShape, current: Layout | undefined, ahead: boolean): Promise<ScalingDecision> {
+    const before = this.holdings.allocation;
+    const measured = this.estimator.load(shape);
+    const needed = workersWanted(measured);
+    this.claim.want(wishOf(shape, before, Math.max(needed, workersOf(current))));
+    const ceiling = this.claim.ceiling();
+    const load = { ...measured, maxWorkers: Math.min(shape.maxWorkers, ceiling.workers) };
+    const stages = stagesOf(load, fit(shape.services, load.maxWorkers, current));
+    const bounds = { threads: Math.min(load.maxWorkers, shape.cores), ahead };
+    const limited = withLimits(modelOf(load, shape.scheduling, sitesOf(shape, ceiling)), stages, before, bounds);
+    const kept = withinLimits(limited, before);
+    const model = admitting(limited, kept);
+
+    const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(before, name)));
+    const revision = await this.adviser.ask(model, current && deployed);
+    const after = revision?.allocation ?? kept;
+    this.holdings.adopt(model, after);
+    const sizes = model.services.map(({ name, min }) => [name, Math.max(min, this.holdings.ready(name, model.at))] as const);
+    this.damper.advance(model.at);
+    const layout = arrange(stages, new Map(sizes), load.maxWorkers, this.damper);
+    this.claim.want(wishOf(shape, after, Math.max(needed, workersOf(layout))));
+
+    // What a change itself forces on a pool is in that change's own entry.
+    const step = { before: ahead ? kept : before, after, layout, federated: model.federated };
+    const asRun = ahead || !current ? stages : stagesOf(load, current);
+    const { summary, inputs } = describe(asRun, step);
+    const { scheduler } = shape.scheduling;
+    if (revision && differ(kept, after)) {
+      return { layout, summary, reason: revision.reason, record: { scheduler, point: revision.point, inputs } };
     }
-    return changed;
+    const forced = !ahead && (differ(before, kept) || !isDeepStrictEqual(current, this.layout(shape, current)));
+    const booted = model.federated && inputs.some((input) => input.replicasAfter > input.replicasBefore);
+    return { layout, summary, reason: forced ? LIMITS : booted ? BOOTED : PLACED, record: { inputs } };
   }
 }
 
-function near(a: number, b: number): boolean {
-  return Math.max(a, b) <= Math.min(a, b) * CHANGE_FACTOR;
+function differ(before: Allocation, after: Allocation): boolean {
+  const { bought, released } = differenceOf(before, after);
+  return bought.length + released.length > 0;
 }

@@ -19,6 +19,10 @@ export function poolOf(layout: Layout | undefined, name: string): number[] {
   return layout && Object.hasOwn(layout.pools, name) ? layout.pools[name] : [];
 }
 
+export function workersOf(layout: Layout | undefined): number {
+  return hostsOf([0, ...(layout?.decoders ?? []), ...Object.values(layout?.pools ?? {}).flat()]).length;
+}
+
 export function hostsOf(pool: number[]): number[] {
   return [...new Set(pool)];
 }

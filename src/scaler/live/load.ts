@@ -1,5 +1,5 @@
-/** What a scheduler knows of a workflow. It is plain data, measured from a live run or made up by a simulator. */
-import type { ServiceShape } from '../../runtime/scaling.js';
+/** What is measured of a live workflow. It keeps computing apart from waiting, which placement needs and a scheduler does not. */
+import type { HotKey, ServiceShape, TopKey } from '../../runtime/scaling.js';
 
 export interface Load {
   /** Records a second that would reach it if nothing upstream held them back. */
@@ -23,6 +23,8 @@ export interface ServiceLoad extends ServiceShape, Load {
   /** Records out for each record in. */
   selectivity: number;
   keys: number;
+  topKey?: TopKey;
+  hotKey?: HotKey;
   /** The size of a record of its output. */
   recordBytes: number;
 }
@@ -39,11 +41,3 @@ export interface WorkflowLoad {
   services: ServiceLoad[];
 }
 
-/** The named services and all downstream of them, in topological order. */
-export function affectedBy(model: WorkflowLoad, changed: string[]): string[] {
-  const affected = new Set<string>();
-  for (const { name, from } of model.services) {
-    if (changed.includes(name) || from.some((parent) => affected.has(parent))) affected.add(name);
-  }
-  return [...affected];
-}

@@ -1,11 +1,12 @@
 /** What a live workflow measures, in the terms of the scheduler contract. */
+import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { Model, ServiceModel, Site } from '../contract.js';
 import { DRAIN_SECONDS } from './demand.js';
-import { replicaRange } from './layouts.js';
+import { clamp, replicaRange } from './layouts.js';
 import type { ServiceLoad, WorkflowLoad } from './load.js';
 
 export const REPLICA = 'replica';
-export const LOCAL: Site = {
+const LOCAL: Site = {
   name: 'local',
   offers: [{ name: REPLICA, mips: 1000, centsPerSecond: 0, bootSeconds: 0 }],
   egressCentsPerMB: 0,
@@ -14,17 +15,21 @@ const MB = 1e6;
 /** State is not weighed, since that would mean packing it. */
 const BYTES_PER_KEY = 250;
 
-export function modelOf({ at, sources, services }: WorkflowLoad): Model {
+/** With no `named` sites, this machine is the only one. */
+export function modelOf({ at, sources, services }: WorkflowLoad, scheduling: SchedulingSpec, named: Site[]): Model {
+  const { policy, budget, objective } = scheduling;
+  const sites = named.length > 0 ? named : [structuredClone(LOCAL)];
   return {
     at,
-    sites: [LOCAL],
-    sources: sources.map(({ name, rate, recordBytes }) => ({ name, rate, site: LOCAL.name, unitMB: recordBytes / MB })),
+    sites,
+    sources: sources.map(({ name, rate, recordBytes }) => ({ name, rate, site: sites[0].name, unitMB: recordBytes / MB })),
     services: services.map(serviceOf),
-    policy: 'burst',
-    drainSeconds: DRAIN_SECONDS,
+    policy,
+    ...(budget !== undefined && { budget }),
+    drainSeconds: clamp((objective?.lag ?? Infinity) / 1000, 1, DRAIN_SECONDS),
     wholeUnits: false,
     noisy: true,
-    federated: false,
+    federated: named.length > 0,
   };
 }
 

@@ -29,11 +29,6 @@ export class Placement {
     return this.hosts.get(stage) ?? [];
   }
 
-  /** The share of its time that a worker spends computing, at the pace the workflow really has. */
-  busy(worker: number): number {
-    return this.sum(worker, ({ service }) => (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000);
-  }
-
   resize(stage: Stage, threads: number): void {
     const hosts = this.of(stage);
     while (hosts.length < threads) hosts.push(this.emptiest(stage) as number);
@@ -77,16 +72,19 @@ export class Placement {
   }
 
   private load(worker: number): number {
-    return this.sum(worker, ({ cpu }) => cpu);
-  }
-
-  private sum(worker: number, threads: (stage: Stage) => number): number {
-    return this.tenants(worker).reduce((sum, stage) => sum + threads(stage) / this.of(stage).length, 0);
+    return this.tenants(worker).reduce((sum, stage) => sum + stage.cpu / this.of(stage).length, 0);
   }
 
   private tenants(worker: number): Stage[] {
     return [...this.hosts.keys()].filter((stage) => this.of(stage).includes(worker));
   }
+}
+
+/** The share of its time that a worker spends computing, at the pace the workflow really has. */
+export function busyShare(stages: Stage[], worker: number): number {
+  return stages
+    .filter(({ pool }) => pool.includes(worker))
+    .reduce((sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length, 0);
 }
 
 /** `margin` below 1 lowers the bar, so that a service near it does not go back and forth. */

@@ -1,0 +1,45 @@
+/** Tells a scheduler the most replicas that each service could use, which only the live layer knows. */
+import { resourcesOf } from '../capacity.js';
+import type { Allocation, Model } from '../contract.js';
+import { AIM_AT, GROW_ABOVE } from './damper.js';
+import type { Stage } from './demand.js';
+import { clamp } from './layouts.js';
+import { busyShare } from './placement.js';
+
+export interface Bounds {
+  /** Threads that can compute at once. */
+  threads: number;
+  /** A change is sized for records that have not come yet. */
+  ahead: boolean;
+}
+
+export function withLimits(model: Model, stages: Stage[], held: Allocation, bounds: Bounds): Model {
+  const services = model.services.map((service) => {
+    const stage = stages.find((it) => it.service.name === service.name) as Stage;
+    const size = resourcesOf(held, service.name).length;
+    const most = Math.min(ceilingOf(stage, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
+    return { ...service, max: clamp(most, service.min, service.max) };
+  });
+  return { ...model, services };
+}
+
+/** A larger pool is cut down to this. */
+function ceilingOf({ waits, service, maxReplicas }: Stage, { threads }: Bounds): number {
+  return Math.min(waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity);
+}
+
+/** Growth stops here, though a pool that is already larger need not shrink. */
+function worthGrowingTo(stage: Stage, stages: Stage[], { threads, ahead }: Bounds): number {
+  const { service, waits, movable, heldBack, cpu, waiting, pool, maxReplicas } = stage;
+  const limits = [maxReplicas];
+  if (!waits && service.cost && !movable) limits.push(1);
+  if (heldBack) limits.push(Math.ceil((cpu + waiting) / AIM_AT));
+  if (ahead) return Math.min(...limits);
+  limits.push(Math.ceil(service.backlog));
+  if (!waits) return Math.min(...limits);
+  const forComputing = movable ? Math.min(threads, Math.ceil(cpu / AIM_AT)) : 1;
+  // Calls look slow on a thread that has no time for them, and more replicas would make them look slower still.
+  const saturated = pool.every((worker) => busyShare(stages, worker) > GROW_ABOVE);
+  const forWaiting = saturated ? 0 : Math.ceil(service.backlog / service.concurrency);
+  return Math.min(...limits, Math.max(forComputing, forWaiting));
+}
