@@ -1,11 +1,11 @@
 /** Joins the runtime to the real connectors and scheduler. `worker.ts` does the same for worker threads. */
+
+import { availableParallelism } from 'node:os';
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
-import { availableParallelism } from 'node:os';
 import { CapacityPool } from './scaler/live/capacity-pool.js';
 import { LiveScaler } from './scaler/live/index.js';
-import { openChosen } from './scaler/live/open.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
 import { createMqttSink } from './sinks/mqtt.js';
@@ -41,5 +41,9 @@ const connectors: Connectors = {
 /** Resolves once every workflow's workers are up and its sources are started. */
 export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
   const pool = new CapacityPool(options.workers ?? availableParallelism());
-  return createRuntime(options, { connectors, createScaler: (workflow, notify) => new LiveScaler(pool.join(workflow), openChosen, notify), holdBrokers: holdEmbeddedBrokers });
+  return createRuntime(options, {
+    connectors,
+    createScaler: (workflow, notify) => new LiveScaler(pool.join(workflow), notify),
+    holdBrokers: holdEmbeddedBrokers,
+  });
 }

@@ -30,7 +30,13 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     return [node.name, kind, node.rate, node.in, node.out, node.pending, ...pool];
   });
   const header = ['NODE', 'KIND', 'RATE/S', 'IN', 'OUT', 'PENDING', 'REPLICAS', 'LOAD%', 'KEYS'];
-  return [`${name}: ${facts.join(', ')}`, ...table(header, rows), ...schedulingLines(workflow), ...remarks(workflow), ...diskRemarks(workflow)];
+  return [
+    `${name}: ${facts.join(', ')}`,
+    ...table(header, rows),
+    ...schedulingLines(workflow),
+    ...remarks(workflow),
+    ...diskRemarks(workflow),
+  ];
 }
 
 export function summaryLines(workflow: WorkflowStatus): string[] {

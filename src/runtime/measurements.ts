@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
-import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
 import { topologicalOrder } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
+import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
 import type { Progress } from './coordinator/progress.js';
 import { addTally, emptyTally, type Tally } from './engine/outcome.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from './scaling.js';
@@ -47,7 +47,11 @@ export function measure(
   }
   for (const name of Object.keys(plan.spec.services)) {
     const id = plan.ids[name];
-    measurements.services[name] = { ...totalsOf(name), keys: progress.keys[id] ?? 0, topKey: progress.samples.topKey(id) };
+    measurements.services[name] = {
+      ...totalsOf(name),
+      keys: progress.keys[id] ?? 0,
+      topKey: progress.samples.topKey(id),
+    };
   }
   return measurements;
 }

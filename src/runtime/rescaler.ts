@@ -31,7 +31,9 @@ export class Rescaler {
   }
 
   layoutFor(plan: Plan, current: Layout | undefined): Layout {
-    return this.planned?.plan === plan ? this.planned.layout : this.scaler.layout(this.shapeOf(plan), current ?? this.last);
+    return this.planned?.plan === plan
+      ? this.planned.layout
+      : this.scaler.layout(this.shapeOf(plan), current ?? this.last);
   }
 
   model(): MeasuredModel {
@@ -89,7 +91,12 @@ export class Rescaler {
 
   private report({ action, summary, reason }: Notice): void {
     this.run.log.warn({ reason }, `Scaler: ${summary}`);
-    this.run.history.note({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
+    this.run.history.note({
+      action,
+      outcome: action === 'scheduler' ? 'refused' : 'applied',
+      summary: [summary],
+      reason,
+    });
   }
 
   private shapeOf(plan: Plan): WorkflowShape {

@@ -128,7 +128,7 @@ export interface Scaler {
   record(shape: WorkflowShape, measurements: Measurements): void;
   /** Asks the scheduler about what was last recorded. Never during a change. */
   review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision>;
-  /** Asks it about a new or changed graph. Rejects only if a change names a scheduler that does not load. */
+  /** Asks it about a new or changed graph. Whatever the scheduler does, there is a layout. */
   prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision>;
   /** Asks nobody: the nearest layout within each service's replica range. */
   layout(shape: WorkflowShape, current: Layout | undefined): Layout;

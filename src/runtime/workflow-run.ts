@@ -194,7 +194,8 @@ export class WorkflowRun {
   async until(holds: () => boolean, hint?: string): Promise<void> {
     await this.changed.until(() => this.ending || (!this.supervisor.recovering && holds()));
     if (this.phase === 'failed') await this.finished;
-    if (this.ending) throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
+    if (this.ending)
+      throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
   }
 
   /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */

@@ -1,19 +1,28 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import type { ServiceShape } from '../../src/runtime/scaling.js';
-import { createScaler } from '../../src/scaler/live/index.js';
-import type { Scheduler } from '../../src/scaler/live/old-scheduler.js';
-import { QueueModel } from './queue-model.js';
+import type { Notice, ServiceShape } from '../../src/runtime/scaling.js';
+import type { Model, Scheduler } from '../../src/scaler/contract.js';
+import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
+import { createScaler, QueueModel } from './queue-model.js';
 
 function shape(maxWorkers: number, ...services: (Partial<ServiceShape> & { name: string })[]) {
   const defaults = { from: ['feed'], keyed: false, concurrency: 0, codeRevision: 1 };
-  return { sources: ['feed'], maxWorkers, services: services.map((service) => ({ ...defaults, ...service })) };
+  return {
+    sources: ['feed'],
+    maxWorkers,
+    cores: 64,
+    scheduling: DEFAULT_SCHEDULING,
+    services: services.map((service) => ({ ...defaults, ...service })),
+  };
 }
 
-test('a fixed pool is spread over the workers, and stays so when idle', () => {
-  const model = new QueueModel([{ name: 'count', keyed: true, replicas: { min: 4, max: 4 } }, { name: 'other' }], 2);
+test('a fixed pool is spread over the workers, and stays so when idle', async () => {
+  const model = await QueueModel.of(
+    [{ name: 'count', keyed: true, replicas: { min: 4, max: 4 } }, { name: 'other' }],
+    2,
+  );
   expect(model.layout).toEqual({ decoders: [0], pools: { count: [0, 1, 0, 1], other: [0] } });
-  expect(model.run(120, 1)).toEqual([]);
+  expect(await model.run(120, 1)).toEqual([]);
 });
 
 test('adding and removing services moves no other', () => {
@@ -40,27 +49,36 @@ test('any pool is brought within its range and the worker limit', () => {
   );
 });
 
-test('a scheduler is asked at its four points, and held to the ranges', () => {
+test('a scheduler is asked at its four points, and held to the ranges', async () => {
   const calls: string[] = [];
-  const greedy = { decoders: [0], pools: { a: [0, 0, 0, 9] } };
-  const note = (call: string) => {
+  const notices: Notice[] = [];
+  const pool = (size: number) => Array.from({ length: size }, () => ({ site: 'local', offer: 'replica' }));
+  const answer = (call: string, { services }: Model, size: number) => {
     calls.push(call);
-    return greedy;
+    return {
+      allocation: Object.fromEntries(services.map(({ name }) => [name, pool(name === 'a' ? size : 1)])),
+      reason: '',
+    };
   };
   const scheduler: Scheduler = {
-    plan: () => note('plan'),
-    servicesAdded: (_model, _current, added) => note(`added ${added}`),
-    rateChanged: () => ({ layout: note('rate'), reason: '' }),
-    costChanged: (_model, _current, affected) => ({ layout: note(`cost ${affected}`), reason: '' }),
+    plan: (model) => answer('plan', model, 2),
+    servicesAdded: (model, _current, affected) => answer(`added ${affected}`, model, 4),
+    rateChanged: (model) => answer('rate', model, 4),
+    costChanged: (model, _current, affected) => answer(`cost ${affected}`, model, 4),
   };
-  const scaler = createScaler(scheduler);
-  const a = { name: 'a', replicas: { min: 1, max: 2 } };
+  const scaler = createScaler(notices, async () => ({ ...scheduler, close: async () => {} }));
+  const a = { name: 'a', concurrency: 1, replicas: { min: 1, max: 2 } };
   const graph = shape(2, a, { name: 'b', from: ['a'] }, { name: 'c' });
-  const layout = scaler.layout(graph, scaler.layout(shape(2, a), undefined));
+  const first = await scaler.prepare(shape(2, a), undefined, []);
+  const { layout } = await scaler.prepare(graph, first.layout, []);
   expect(layout.pools).toEqual({ a: [0, 0], b: [0], c: [0] });
-  [0, 10, 20, 90].forEach((cpuMs, step) => {
-    const totals = { in: step, out: step, cpuMs, waitMs: 0, keys: 0 };
-    expect(scaler.observe(graph, layout, { at: step * 500, sources: {}, services: { a: totals } })).toBeUndefined();
-  });
-  expect(calls).toEqual(['plan', 'added b,c', 'rate', 'cost a,b', 'rate', 'cost a,b']);
+  for (const [step, waitMs] of [0, 10, 20, 90].entries()) {
+    const totals = { in: step, out: step, cpuMs: 0, waitMs, keys: 0 };
+    scaler.record(graph, { at: step * 500, sources: {}, services: { a: totals } });
+    expect(await scaler.review(graph, layout)).toMatchObject({ layout, summary: [] });
+  }
+  expect(calls).toEqual(['plan', 'added b,c', 'rate', 'cost a,b,c', 'rate', 'cost a,b,c']);
+  expect(notices).toMatchObject([
+    { reason: expect.stringMatching(/servicesAdded is infeasible: "a" may have at most 2/) },
+  ]);
 });

@@ -1,5 +1,16 @@
-import type { Layout, Measurements, ServiceShape, WorkflowShape } from '../../src/runtime/scaling.js';
-import { createScaler } from '../../src/scaler/live/index.js';
+import { isDeepStrictEqual } from 'node:util';
+import type {
+  Layout,
+  Measurements,
+  Notice,
+  ScalingDecision,
+  ServiceShape,
+  WorkflowShape,
+} from '../../src/runtime/scaling.js';
+import type { Opener } from '../../src/scaler/live/adviser.js';
+import { CapacityPool } from '../../src/scaler/live/capacity-pool.js';
+import { LiveScaler } from '../../src/scaler/live/index.js';
+import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 
 export interface Task extends Partial<ServiceShape> {
   name: string;
@@ -11,14 +22,19 @@ export interface Task extends Partial<ServiceShape> {
 
 const STEP_MS = 10;
 
+export const createScaler = (notices: Notice[] = [], open?: Opener) =>
+  new LiveScaler(new CapacityPool(64).join('test'), (notice) => notices.push(notice), open);
+
 /**
  * A chain of services behind one queue, which shares no arithmetic with the scaler. The chain moves at the pace of
  * its busiest thread or its fullest pool, and reports whole records only.
  */
 export class QueueModel {
   readonly scaler = createScaler();
-  readonly decisions: { second: number; layout: Layout; reason: string }[] = [];
-  layout: Layout;
+  readonly decisions: ({ second: number } & ScalingDecision)[] = [];
+  layout!: Layout;
+  cores = 64;
+  scheduling = DEFAULT_SCHEDULING;
   decodeMs = 0.003;
   /** Records left in a file, which is read up to 30,000 ahead. */
   file: number | undefined;
@@ -29,11 +45,15 @@ export class QueueModel {
   private readonly source = { arrived: 0, in: 0, out: 0, cpuMs: 0, finite: false };
   private readonly totals: Measurements['services'] = {};
 
-  constructor(
+  private constructor(
     readonly tasks: Task[],
-    readonly maxWorkers = 4,
-  ) {
-    this.layout = this.scaler.layout(this.shape, undefined);
+    readonly maxWorkers: number,
+  ) {}
+
+  static async of(tasks: Task[], maxWorkers = 4) {
+    const model = new QueueModel(tasks, maxWorkers);
+    model.layout = (await model.scaler.prepare(model.shape, undefined, [])).layout;
+    return model;
   }
 
   get shape(): WorkflowShape {
@@ -45,7 +65,7 @@ export class QueueModel {
       replicas: task.replicas,
       codeRevision: task.codeRevision ?? 1,
     }));
-    return { sources: ['feed'], services, maxWorkers: this.maxWorkers };
+    return { sources: ['feed'], services, maxWorkers: this.maxWorkers, cores: this.cores, scheduling: this.scheduling };
   }
 
   get backlog() {
@@ -61,13 +81,13 @@ export class QueueModel {
   }
 
   /** Poisson arrivals. Returns the decisions made meanwhile. */
-  run(seconds: number, perSecond = 0) {
+  async run(seconds: number, perSecond = 0) {
     const from = this.decisions.length;
     for (let step = 0; step < (seconds * 1000) / STEP_MS; step++) {
       this.now += STEP_MS;
       this.arrive(perSecond);
       this.work();
-      if (this.now % 500 === 0) this.observe();
+      if (this.now % 500 === 0) await this.observe();
     }
     return this.decisions.slice(from);
   }
@@ -114,10 +134,11 @@ export class QueueModel {
     }
   }
 
-  private observe() {
+  private async observe() {
     const measurements = structuredClone({ at: this.now, sources: { feed: this.source }, services: this.totals });
-    const decision = this.scaler.observe(this.shape, this.layout, measurements);
-    if (!decision) return;
+    this.scaler.record(this.shape, measurements);
+    const decision = await this.scaler.review(this.shape, this.layout);
+    if (isDeepStrictEqual(decision.layout, this.layout)) return;
     this.layout = decision.layout;
     this.decisions.push({ second: this.now / 1000, ...decision });
   }

@@ -3,9 +3,10 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
 import type { Notice } from '../../runtime/scaling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
-import type { Allocation, Model, Scheduler } from '../contract.js';
+import type { Allocation, Model } from '../contract.js';
 import { faultOf } from '../feasibility.js';
 import { Framework, type Revision } from '../framework.js';
+import { type OpenScheduler, openScheduler } from './load-scheduler.js';
 
 /** A module's own thread is given less, and says more. This is for whatever that misses. */
 const ANSWER_MS = 10_000;
@@ -13,31 +14,29 @@ const ANSWER_MS = 10_000;
 const RECOVERED_MS = 10_000;
 
 export type SchedulerChoice = Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>;
-export type ClosableScheduler = Scheduler & { close(): Promise<void> };
-export type Opener = (choice: SchedulerChoice) => Promise<ClosableScheduler>;
+export type Opener = (choice: SchedulerChoice) => Promise<OpenScheduler>;
 
 export class Adviser {
   /** What was wrong with its last answers. */
   problem: string | undefined;
   private choice: SchedulerChoice | undefined;
-  private open: { scheduler: ClosableScheduler; framework: Framework } | undefined;
+  private open: { scheduler: OpenScheduler; framework: Framework } | undefined;
   private failedAt = 0;
   private restUntil = 0;
   private closed = false;
   private abandon = (): void => {};
 
   constructor(
-    private readonly opener: Opener,
     private readonly notify: (notice: Notice) => void,
+    private readonly opener: Opener = (choice) => openScheduler(choice.scheduler, choice),
   ) {}
 
-  /** Opens another scheduler if the choice has changed. With `orRefuse`, one that does not load throws, and the old one stays. */
-  async follow({ scheduler, bundle, params }: SchedulerChoice, orRefuse: boolean): Promise<void> {
+  /** Opens another scheduler if the choice has changed. */
+  async follow({ scheduler, bundle, params }: SchedulerChoice): Promise<void> {
     const choice = { scheduler, bundle, params };
-    if (isDeepStrictEqual(choice, this.choice)) return;
+    if (this.closed || isDeepStrictEqual(choice, this.choice)) return;
     let problem: string | undefined;
     const opened = await this.opener(choice).catch((error) => {
-      if (orRefuse) throw error;
       problem = `it did not load: ${messageOf(error)}`;
     });
     await this.open?.scheduler.close();

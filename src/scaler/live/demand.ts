@@ -39,7 +39,10 @@ export interface Stage {
 /** How many workers the load could use, were there no limit. */
 export function workersWanted({ services, decoding }: WorkflowLoad): number {
   const stages = services.map((service) => stageOf(service, []));
-  const spread = stages.reduce((sum, { cpu, movable, maxReplicas }) => sum + Math.min(cpu, movable ? maxReplicas : 1), 0);
+  const spread = stages.reduce(
+    (sum, { cpu, movable, maxReplicas }) => sum + Math.min(cpu, movable ? maxReplicas : 1),
+    0,
+  );
   return Math.ceil((spread + (decoding.rate * (decoding.cost?.cpuMs ?? 0)) / 1000) / AIM_AT);
 }
 
@@ -66,7 +69,12 @@ export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
     totalCpu(stages.filter(({ movable, minReplicas }) => !movable && minReplicas === 1)),
     ...stages.map(({ cpu, waiting, maxReplicas }) => Math.max(cpu, waiting) / maxReplicas),
   );
-  return stages.map((stage) => ({ ...stage, heldBack: excess > 1, cpu: stage.cpu / excess, waiting: stage.waiting / excess }));
+  return stages.map((stage) => ({
+    ...stage,
+    heldBack: excess > 1,
+    cpu: stage.cpu / excess,
+    waiting: stage.waiting / excess,
+  }));
 }
 
 function stageOf(service: ServiceLoad, pool: number[]): Stage {

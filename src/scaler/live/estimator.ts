@@ -1,10 +1,10 @@
 /** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
 import type { TrialReport } from '../../runtime/change-types.js';
+import type { HotKey, Measurements, ServiceShape, TopKey, WorkflowShape } from '../../runtime/scaling.js';
 import { hotKeyOf } from './hot-keys.js';
-import { expectedOf, type Figures } from './trial-figures.js';
-import type { HotKey, TopKey, Measurements, ServiceShape, WorkflowShape } from '../../runtime/scaling.js';
 import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
 import { RateMeter, WorkMeter } from './meters.js';
+import { expectedOf, type Figures } from './trial-figures.js';
 
 /** A file with a backlog is offered at up to this multiple of the pace at which it is taken. */
 const FILE_SPEED_UP = 4;

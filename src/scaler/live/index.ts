@@ -44,10 +44,10 @@ export class LiveScaler implements Scaler {
 
   constructor(
     private readonly claim: Claim,
-    open: Opener,
     notify: (notice: Notice) => void,
+    open?: Opener,
   ) {
-    this.adviser = new Adviser(open, notify);
+    this.adviser = new Adviser(notify, open);
     this.estimator = new Estimator((service, hot) =>
       notify({ action: 'hot-key', summary: `${service} has a hot key`, reason: describeHotKey(hot) }),
     );
@@ -61,14 +61,14 @@ export class LiveScaler implements Scaler {
 
   review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision> {
     return this.inTurn(async () => {
-      await this.adviser.follow(shape.scheduling, false);
+      await this.adviser.follow(shape.scheduling);
       return this.decide(shape, current, false);
     });
   }
 
   prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision> {
     return this.inTurn(async () => {
-      await this.adviser.follow(shape.scheduling, current !== undefined);
+      await this.adviser.follow(shape.scheduling);
       this.estimator.expect(shape, trials);
       return this.decide(shape, current, true);
     });
@@ -93,7 +93,10 @@ export class LiveScaler implements Scaler {
     const services = model.services.map(({ name }): [string, ScalerStatus['services'][string]] => {
       const hotKey = this.estimator.hotKeyOf(name);
       const booting = allocation[name].length - this.holdings.ready(name, model.at);
-      return [name, { ...(hotKey && { hotKey }), ...(model.federated && { sites: countBySite(allocation[name]), booting }) }];
+      return [
+        name,
+        { ...(hotKey && { hotKey }), ...(model.federated && { sites: countBySite(allocation[name]), booting }) },
+      ];
     });
     const cost = model.federated && { centsPerSecond: costOf(model, allocation).centsPerSecond };
     return {
@@ -131,7 +134,9 @@ export class LiveScaler implements Scaler {
     const revision = await this.adviser.ask(model, current && deployed);
     const after = revision?.allocation ?? kept;
     this.holdings.adopt(model, after);
-    const sizes = model.services.map(({ name, min }) => [name, Math.max(min, this.holdings.ready(name, model.at))] as const);
+    const sizes = model.services.map(
+      ({ name, min }) => [name, Math.max(min, this.holdings.ready(name, model.at))] as const,
+    );
     this.damper.advance(model.at);
     const layout = arrange(stages, new Map(sizes), load.maxWorkers, this.damper);
     this.claim.want(wishOf(shape, after, Math.max(needed, workersOf(layout))));

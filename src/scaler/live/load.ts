@@ -40,4 +40,3 @@ export interface WorkflowLoad {
   /** In topological order. */
   services: ServiceLoad[];
 }
-

@@ -22,7 +22,12 @@ export function modelOf({ at, sources, services }: WorkflowLoad, scheduling: Sch
   return {
     at,
     sites,
-    sources: sources.map(({ name, rate, recordBytes }) => ({ name, rate, site: sites[0].name, unitMB: recordBytes / MB })),
+    sources: sources.map(({ name, rate, recordBytes }) => ({
+      name,
+      rate,
+      site: sites[0].name,
+      unitMB: recordBytes / MB,
+    })),
     services: services.map(serviceOf),
     policy,
     ...(budget !== undefined && { budget }),

@@ -84,7 +84,10 @@ export class Placement {
 export function busyShare(stages: Stage[], worker: number): number {
   return stages
     .filter(({ pool }) => pool.includes(worker))
-    .reduce((sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length, 0);
+    .reduce(
+      (sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length,
+      0,
+    );
 }
 
 /** `margin` below 1 lowers the bar, so that a service near it does not go back and forth. */
