@@ -9,7 +9,8 @@ import { Framework, type Revision } from '../framework.js';
 import { type OpenScheduler, openScheduler } from './load-scheduler.js';
 
 /** A module's own thread is given less, and says more. This is for whatever that misses. */
-const ANSWER_MS = 10_000;
+const ANSWER_MS = 20_000;
+const MODULE_ANSWER_MS = 3000;
 /** A scheduler that fails now and then has one problem, not many. */
 const RECOVERED_MS = 10_000;
 
@@ -28,7 +29,8 @@ export class Adviser {
 
   constructor(
     private readonly notify: (notice: Notice) => void,
-    private readonly opener: Opener = (choice) => openScheduler(choice.scheduler, choice),
+    private readonly opener: Opener = (choice) =>
+      openScheduler(choice.scheduler, { ...choice, deadlineMs: MODULE_ANSWER_MS }),
   ) {}
 
   /** Opens another scheduler if the choice has changed. */
