@@ -1,4 +1,4 @@
-/** A stateless 50 ms task whose rate jumps from 10 to 130 a second, which takes seven replicas or more. */
+/** A stateless 50 ms task whose rate jumps from 10 to 130 a second, which takes seven replicas or more, and falls again. */
 import assert from 'node:assert/strict';
 import { pace } from '../support/pace.js';
 import { report } from '../support/report.js';
@@ -24,23 +24,37 @@ const replicas = (): number => workflow.status().services[0].replicas;
 
 let index = 0;
 const send = (): unknown => workflow.ingest('in', [{ payload: JSON.stringify({ index: index++ }) }]);
-async function offer(rate: number, seconds: number): Promise<void> {
-  for (let second = 0; second < seconds; second++) {
-    await pace(rate, send, (sent) => sent === rate);
-    console.log(`  ${rate}/s: ${replicas()} replicas, ${workflow.status().backlog} waiting`);
-  }
+/** Gives the pool's size at the end of each second. */
+async function offer(rate: number, seconds: number): Promise<number[]> {
+  const sizes: number[] = [];
+  const first = index;
+  await pace(
+    rate,
+    () => {
+      send();
+      if ((index - first) % rate === 0) sizes.push(replicas());
+    },
+    () => sizes.length === seconds,
+  );
+  console.log(`  ${rate}/s: ${sizes.join(' ')}`);
+  return sizes;
 }
-await offer(10, 3);
-const quiet = replicas();
-await offer(130, 8);
-const busy = replicas();
+const quiet = await offer(10, 3);
+const busy = await offer(130, 35);
 const { backlog } = workflow.status();
+const fallen = await offer(10, 20);
 await runtime.stop();
 
 assert.deepEqual(
   readOutput(folder),
   Array.from({ length: index }, (_, index) => ({ index })),
 );
-report('at 10 a second', quiet, 'replicas', { under: 3 });
-report('at 130 a second', busy, 'replicas', { atLeast: 7 });
-report('backlog at the end', backlog, 'records', { under: 130 });
+const settled = busy.slice(15);
+const steps = settled.slice(1).map((size, second) => Math.sign(size - settled[second])).filter(Boolean);
+report('at 10 a second', Math.max(...quiet), 'replicas', { under: 3 });
+report('within 5 s of the step', Math.max(...busy.slice(0, 5)), 'replicas', { atLeast: 7 });
+report('settled, from 15 s on, at most', Math.max(...settled), 'replicas', { under: 15 });
+report('settled, at least', Math.min(...settled), 'replicas', { atLeast: 7 });
+report('turns from growing to shrinking or back', steps.filter((step, at) => at > 0 && step !== steps[at - 1]).length, 'times', { under: 1 });
+report('backlog before the fall', backlog, 'records', { under: 130 });
+report('20 s after the fall', fallen[fallen.length - 1], 'replicas', { under: 3 });

@@ -4,9 +4,9 @@ import { expect, test } from 'vitest';
 import { statusLines } from '../../src/cli/status-text.js';
 import { History } from '../../src/runtime/changes/history.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
-import { readLines, start } from '../support/runtime.js';
+import { readLines } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
-import { entries, FAST, numbered, oneTask, waiting, warnings } from './live-support.js';
+import { entries, FAST, numbered, oneTask, start, waiting, warnings } from './live-support.js';
 
 const scheduler = (plan: string, later = plan) => `
 const pools = (model, size) => ({
@@ -32,7 +32,7 @@ test.each([
   await send(numbered(20));
   await settled();
   expect(readLines(folder)).toEqual(numbered(20));
-  expect([service('task')!.replicas, service('extra')!.replicas]).toEqual([3, 1]);
+  expect([service('task').replicas, service('extra').replicas]).toEqual([3, 1]);
   expect(statusLines(workflow.status()).join('\n')).toMatch(/mine\.ts is failing/);
   expect(await entries(workflow, 'scheduler')).toMatchObject([{ reason: expect.stringMatching(problem) }]);
   expect(lines.filter((line) => line.includes('last good plan'))).toHaveLength(1);
@@ -51,15 +51,15 @@ test('a workflow starts though its scheduler cannot plan, and apply replaces tha
   });
 
   await applyWith('mine.ts', scheduler('return pools(model, 4);'));
-  expect(service('task')!.replicas).toBe(4);
+  expect(service('task').replicas).toBe(4);
   expect(workflow.status().scheduling.problem).toBeUndefined();
   expect((await entries(workflow, 'rescale')).at(-1)?.reason).toBe('Each gets 4.');
 
   await expect(applyWith('mine.ts', 'export default 7;')).rejects.toThrow(/mine\.ts/);
-  expect(service('task')!.replicas).toBe(4);
+  expect(service('task').replicas).toBe(4);
 
   await applyWith('workflow.yaml', oneTask({ scheduler: 'threshold' }));
-  await until(() => service('task')!.replicas === 1);
+  await until(() => service('task').replicas === 1);
   expect((await entries(workflow, 'rescale')).at(-1)?.decision?.scheduler).toBe('threshold');
 });
 

@@ -1,7 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { onTestFinished } from 'vitest';
-import type { WorkflowHandle } from '../../src/runtime/handles.js';
+import type { ServiceStatus, WorkflowHandle } from '../../src/runtime/handles.js';
 import { type Logger, silentLogger } from '../../src/telemetry/logger.js';
+import { start as startAny } from '../support/runtime.js';
+
+export async function start(...given: Parameters<typeof startAny>) {
+  const started = await startAny(...given);
+  return { ...started, service: (name: string) => started.service(name) as ServiceStatus };
+}
 
 /** The scaler's clock runs five times as fast, so that its waits cost the tests little. */
 export const FAST = { tuning: { speedUp: 5 } };

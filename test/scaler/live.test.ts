@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { statusLines } from '../../src/cli/status-text.js';
-import { readLines, start } from '../support/runtime.js';
+import { readLines } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
-import { entries, FAST, feed, numbered, oneTask, waiting, warnings } from './live-support.js';
+import { entries, FAST, feed, numbered, oneTask, start, waiting, warnings } from './live-support.js';
 
 test.each(['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'])(
   '%s grows a pool for its load, shrinks it afterwards, and says why',
@@ -14,10 +14,10 @@ test.each(['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'])(
     });
     const { workflow, service, settled } = await start(folder, { tuning: { speedUp: 10 } });
     const stop = feed(workflow, 100);
-    await until(() => service('task')!.replicas >= 4);
+    await until(() => service('task').replicas >= 4);
     const sent = await stop();
     await settled();
-    await until(() => service('task')!.replicas === 1);
+    await until(() => service('task').replicas === 1);
     expect(readLines(folder)).toEqual(numbered(sent));
     const [first] = await entries(workflow, 'rescale');
     expect(first).toMatchObject({
@@ -33,7 +33,7 @@ test('four very slow records and nothing else get no more than four replicas', a
   const { workflow, send, settled } = await start(folder, FAST);
   await send(numbered(4));
   await settled();
-  const sizes = (await entries(workflow, 'rescale')).map(({ decision }) => decision!.inputs[0].replicasAfter);
+  const sizes = (await entries(workflow, 'rescale')).map(({ decision }) => decision?.inputs[0].replicasAfter ?? 0);
   expect(Math.max(...sizes)).toBeGreaterThan(1);
   expect(Math.max(...sizes)).toBeLessThanOrEqual(4);
   expect(readLines(folder)).toEqual(numbered(4));
@@ -60,7 +60,7 @@ test('a hot key is reported once, and not scaled for', async () => {
   const { lines, log } = warnings();
   const { workflow, service } = await start(folder, { ...FAST, log });
   const stop = feed(workflow, 200, (index) => ({ vehicle: index % 5 ? 'bus-7' : `car-${index}` }));
-  await until(() => service('task')!.hotKey && service('task')!.in > 250);
+  await until(() => service('task').hotKey && service('task').in > 250);
   const status = workflow.status();
   await stop();
   expect(status.services[0].hotKey).toEqual({ key: 'bus-7', share: expect.closeTo(0.8, 0) });
@@ -82,17 +82,16 @@ test("a trial sizes the new version's pool, and the one below it, with the switc
     'slow.ts': waiting(200, { version: 2, copies: 20 }),
   });
   const { workflow, service } = await start(folder);
-  const stop = feed(workflow, 20);
-  await until(() => service('next')!.in >= 20 && workflow.model().model.services[1].mi);
-  await stop();
-  const before = { task: service('task')!.replicas, next: service('next')!.replicas };
-  // No record reaches the new version, so only the trial can tell what it costs.
+  feed(workflow, 20);
+  await until(() => service('next').in >= 20 && workflow.model().model.services[1].mi);
   const { effects } = await workflow.deploy('task', { file: join(folder, 'slow.ts') });
-  const { model } = workflow.model();
-  expect(model.services[0].mi).toBeGreaterThan(150);
-  expect(model.services[0].gamma).toBeCloseTo(20);
-  for (const name of ['task', 'next'] as const) {
-    expect(service(name)!.replicas).toBeGreaterThan(before[name]);
+  const history = await workflow.history();
+  const [task, next] = history[history.findIndex(({ action }) => action === 'deploy') - 1].decision?.inputs ?? [];
+  expect(task).toMatchObject({ service: 'task', selectivity: 20 });
+  expect(task.msPerRecord).toBeGreaterThan(100);
+  expect(next.rate / task.rate).toBeCloseTo(20, 0);
+  for (const { service: name, replicasBefore, replicasAfter } of [task, next]) {
+    expect(replicasAfter).toBeGreaterThan(replicasBefore);
     expect(effects).toContainEqual(expect.stringMatching(`^${name} grows from`));
   }
 });
@@ -102,15 +101,15 @@ test('a replica at a site costs its price at once, and counts only when it has b
   const folder = scratch({ 'workflow.yaml': oneTask({ sites, objective: { lag: '1s' } }), 'task.ts': waiting(40) });
   const { workflow, service } = await start(folder, FAST);
   feed(workflow, 100);
-  const booting = await until(() => service('task')!.booting === 2 && workflow.status());
+  const booting = await until(() => service('task').booting === 2 && workflow.status());
   expect(booting).toMatchObject({
     scheduling: { centsPerSecond: 1 },
     services: [{ replicas: 1, sites: { depot: 1, cloud: 2 } }],
   });
-  await until(() => service('task')!.replicas === 3);
+  await until(() => service('task').replicas === 3);
   const status = workflow.status();
   expect(status.scheduling.objective).toMatchObject({ target: { lag: 1000 }, met: false });
-  expect(status.scheduling.objective!.shareMet).toBeLessThan(1);
+  expect(status.scheduling.objective?.shareMet).toBeLessThan(1);
   expect(statusLines(status).join('\n')).toMatch(
     /objective: lag within 1 s, missed now.*\ncost: 1 cents a second\ntask: replicas 2 at cloud, 1 at depot/,
   );
