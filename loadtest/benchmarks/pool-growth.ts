@@ -50,11 +50,19 @@ assert.deepEqual(
   Array.from({ length: index }, (_, index) => ({ index })),
 );
 const settled = busy.slice(15);
-const steps = settled.slice(1).map((size, second) => Math.sign(size - settled[second])).filter(Boolean);
+const steps = settled
+  .slice(1)
+  .map((size, second) => Math.sign(size - settled[second]))
+  .filter(Boolean);
 report('at 10 a second', Math.max(...quiet), 'replicas', { under: 3 });
 report('within 5 s of the step', Math.max(...busy.slice(0, 5)), 'replicas', { atLeast: 7 });
 report('settled, from 15 s on, at most', Math.max(...settled), 'replicas', { under: 15 });
 report('settled, at least', Math.min(...settled), 'replicas', { atLeast: 7 });
-report('turns from growing to shrinking or back', steps.filter((step, at) => at > 0 && step !== steps[at - 1]).length, 'times', { under: 1 });
+report(
+  'turns from growing to shrinking or back',
+  steps.filter((step, at) => at > 0 && step !== steps[at - 1]).length,
+  'times',
+  { under: 1 },
+);
 report('backlog before the fall', backlog, 'records', { under: 130 });
 report('20 s after the fall', fallen[fallen.length - 1], 'replicas', { under: 3 });
