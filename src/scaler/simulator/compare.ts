@@ -68,7 +68,7 @@ async function naming<T>(label: string, work: () => Promise<T>): Promise<T> {
     return await work();
   } catch (error) {
     if (!(error instanceof ContraflowError)) throw error;
-    const problems = error.problems.map((problem) => ({ ...problem, message: `${label}: ${problem.message}` }));
+    const problems = error.problems.map((it) => (it.place ? it : { ...it, message: `${label}: ${it.message}` }));
     throw new ContraflowError(error.code, problems);
   }
 }

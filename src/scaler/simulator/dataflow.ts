@@ -56,6 +56,12 @@ export class Dataflow {
     return flow.throughput === Infinity ? { ...flow, throughput: 0 } : flow;
   }
 
+  /** Whether an unchanged workflow's next second is like its last, with no meter or shared link to tell otherwise. */
+  repeats({ noisy, sites }: Model, earlier: Flow[]): boolean {
+    if (noisy || this.arrivals !== 'fluid' || sites.some((site) => site.megabytesPerSecond)) return false;
+    return earlier.slice(-2).every(({ backlog }) => backlog === 0);
+  }
+
   /** What a scheduler would be told of a noisy model. */
   measured(model: Model): Model {
     const rateOf = (name: string): number => this.meters.get(name)?.meter.perSecond ?? 0;

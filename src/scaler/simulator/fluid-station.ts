@@ -24,7 +24,8 @@ export class FluidStation implements Station {
       const [first, last] = this.links.send(parcel.site, site, units * parcel.unitMB, parcel.at);
       const parts = Math.min(MOST_PARTS, Math.max(1, Math.ceil(last - first - DUST)));
       for (let part = 0; part < parts; part++) {
-        this.add({ ...parcel, site, units: units / parts, at: first + ((last - first) * part) / parts });
+        const at = first + ((last - first) * part) / parts;
+        this.add({ units: units / parts, unitMB: parcel.unitMB, site, born: parcel.born, at });
       }
     }
   }

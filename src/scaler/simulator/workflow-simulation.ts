@@ -22,6 +22,8 @@ export class WorkflowSimulation {
   private shape: Model;
   private truth: Model;
   private times = Number.NaN;
+  /** The last second at which the model or the working resources change, as far as is known. */
+  private stirredUntil = 0;
   private costs = { resources: 0, egress: 0, centsPerSecond: 0 };
 
   constructor(
@@ -65,6 +67,11 @@ export class WorkflowSimulation {
   }
 
   advance(second: number): void {
+    const last = this.samples.at(-1);
+    if (last && second > this.stirredUntil + 2 && this.dataflow.repeats(this.truth, this.samples)) {
+      this.samples.push({ ...last, second: second + 1 });
+      return;
+    }
     this.fleet.dropLeavers(second);
     const flow = this.dataflow.advance(second, this.truth, this.fleet);
     const { replicas, centsPerSecond } = this.fleet.bill();
@@ -112,6 +119,7 @@ export class WorkflowSimulation {
 
   private adopt(allocation: Allocation, second: number, cause: Cause, changed: boolean, tookSeconds = 0): void {
     const { bought, released, boot } = this.fleet.set(this.truth, allocation, second);
+    this.stirredUntil = Math.max(this.stirredUntil, second + boot);
     if (changed || bought + released > 0) this.costs = costOf(this.truth, allocation);
     if (bought + released > 0) this.tenancy.hold(allocation);
     else if (cause.point !== 'refused' && !this.workflow.changes?.some((change) => change.second === second)) return;
