@@ -1,6 +1,8 @@
 /** Ten times the sustainable rate for a minute must leave memory flat, and all of it must arrive afterwards. */
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { connectAsync } from 'mqtt';
 import { pace } from '../support/pace.js';
 import { percentile, report } from '../support/report.js';
@@ -38,8 +40,17 @@ await until(() => runtime.status().ready, 'the broker');
 const publisher = await connectAsync(`mqtt://127.0.0.1:${port}`);
 
 const total = RATE * SECONDS;
-const megabytes: number[] = [];
-const sampling = setInterval(() => megabytes.push(process.memoryUsage.rss() / 1e6), 1000);
+// Left alone, garbage rises and falls by more than the backlog weighs, and the result tells only when V8 last collected.
+setFlagsFromString('--expose-gc');
+const collectGarbage: () => void = runInNewContext('gc');
+const resident: number[] = [];
+const retained: number[] = [];
+const sampling = setInterval(() => {
+  collectGarbage();
+  const { rss, heapUsed, external } = process.memoryUsage();
+  resident.push(rss / 1e6);
+  retained.push((heapUsed + external) / 1e6);
+}, 1000);
 let index = 0;
 let acknowledged = 0;
 const publish = (): unknown =>
@@ -62,11 +73,13 @@ await runtime.stop();
 const expected = Array.from({ length: total }, (_, at) => ({ index: at }));
 assert.deepEqual(readOutput(folder), expected);
 
-const [early, late] = [megabytes.slice(15, 25), megabytes.slice(-10)].map((part) => percentile(part, 0.5));
+const early = (megabytes: number[]): number => percentile(megabytes.slice(15, 25), 0.5);
+const growth = (megabytes: number[]): number => percentile(megabytes.slice(-10), 0.5) - early(megabytes);
 report('offered', RATE, 'messages/s');
 report('processed under overload', processed / SECONDS, 'messages/s');
 report('backlog', backlog, 'messages');
 report('journal', storage.stores[0].bytes / 1e6, 'MB');
-report('resident memory at 20 s', early, 'MB');
-report('growth of resident memory from then to the end', late - early, 'MB', { under: 20 });
+report('resident memory at 20 s', early(resident), 'MB');
+report('growth of resident memory from then to the end', growth(resident), 'MB', { under: 20 });
+report('growth of the main heap and its buffers', growth(retained), 'MB', { under: 5 });
 report('catch-up', catchUpMs, 'ms');
