@@ -47,6 +47,7 @@ it.each([
   ['stpe', 'Did you mean "step"?'],
   ['step --scheduler adaptiv', 'Did you mean "adaptive"?'],
   ['step --params {"upper":3}', '"upper" in --params'],
+  ['federation --scale 1e9 --scheduler threshold', 'single tasks would wait at once'],
   ['p.json', 'simulate steady --problem'],
   ['s.yaml', 's.yaml:4:15: there is no service "wrok"'],
   ['remove-leaf --problem p.json', 'remove-leaf on p: this change needs'],

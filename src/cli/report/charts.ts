@@ -1,5 +1,4 @@
 /** Charts as inline SVG. Their colours come from the page's style sheet, so they follow its light or dark scheme. */
-import { shortened } from '../output.js';
 import { figure } from './figure.js';
 import { html, type Markup } from './markup.js';
 
@@ -73,8 +72,10 @@ export function barChart(title: string, bars: { name: string; value: number }[])
   const most = Math.max(...bars.map(({ value }) => value), 0) || 1;
   const rows = bars.map(({ name, value }, index) => {
     const [top, width] = [index * row + 4, Math.round((span * value) / most)];
+    // The end of a path says more than its start.
+    const label = name.length > 22 ? `…${name.slice(-21)}` : name;
     return [
-      html`<text x="${left - 8}" y="${top + 13}" text-anchor="end">${shortened(name, 26)}</text>`,
+      html`<text x="${left - 8}" y="${top + 13}" text-anchor="end">${label}</text>`,
       html`<rect class="c${index % COLOURS}" x="${left}" y="${top}" width="${width}" height="18" rx="2"/>`,
       html`<text x="${left + width + 6}" y="${top + 13}">${figure(value)}</text>`,
     ];

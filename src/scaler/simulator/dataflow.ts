@@ -8,7 +8,7 @@ import type { Links } from './links.js';
 import type { Sample } from './results.js';
 import type { Arrivals } from './scenario.js';
 import type { Parcel, Station } from './station.js';
-import { TaskStation } from './task-station.js';
+import { limitTasks, TaskStation } from './task-station.js';
 
 export type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
 
@@ -78,6 +78,7 @@ export class Dataflow {
 
   private emit({ name, rate, site, unitMB }: SourceModel, second: number): Parcel[] {
     if (this.arrivals === 'fluid') return [{ units: rate, unitMB, site, born: second, at: second }];
+    limitTasks(rate);
     const gap = (): number => (this.arrivals === 'even' ? 1 : -Math.log(1 - this.random()));
     const tasks: Parcel[] = [];
     let next = this.untilNext.get(name) ?? (this.arrivals === 'even' ? 0 : gap());

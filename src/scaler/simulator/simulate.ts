@@ -26,7 +26,7 @@ export async function simulate(
   const links = new Links(workflows.flatMap(({ model }) => model.sites));
   const random = seeded(seed);
   const running = workflows.map((workflow, index) => {
-    const tenancy = new Tenancy(pool.join(workflow.name), workflow.priority, workflow.model.sites);
+    const tenancy = new Tenancy(pool.join(workflow.name), workflow.priority, workflow.model);
     const dataflow = new Dataflow(arrivals, links, random);
     return new WorkflowSimulation(workflow, new Framework(schedulers[index]), dataflow, tenancy, clock);
   });

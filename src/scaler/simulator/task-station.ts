@@ -1,6 +1,18 @@
+import { ContraflowError } from '../../errors.js';
 import type { ServiceModel } from '../contract.js';
 import type { Links } from './links.js';
 import { enqueue, oldestOf, type Parcel, type Station, type Worker } from './station.js';
+
+const MOST_TASKS = 200_000;
+
+/** Each task is an object, so more than this would exhaust memory or patience. */
+export function limitTasks(count: number): void {
+  if (count <= MOST_TASKS) return;
+  throw new ContraflowError('BAD_REQUEST', {
+    message: `more than ${MOST_TASKS} single tasks would wait at once`,
+    hint: 'Lower the load, or use a scenario file with "arrivals: fluid".',
+  });
+}
 
 /** Input as single tasks. Each goes whole to the worker that is free first, which finishes it even if released. */
 export class TaskStation implements Station {
@@ -23,6 +35,7 @@ export class TaskStation implements Station {
   }
 
   receive(parcel: Parcel): void {
+    limitTasks(this.queue.length + parcel.units);
     for (this.remainder += parcel.units; this.remainder >= 1 - 1e-9; this.remainder--) {
       enqueue(this.queue, { ...parcel, units: 1 });
     }

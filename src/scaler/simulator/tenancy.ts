@@ -10,19 +10,19 @@ export class Tenancy {
   constructor(
     private readonly claim: Claim,
     private readonly priority: number,
-    sites: Site[],
+    model: Model,
   ) {
-    this.limited = sites.filter(({ slots }) => slots !== undefined);
-    this.hold({});
+    this.limited = model.sites.filter(({ slots }) => slots !== undefined);
+    this.hold(model, {});
   }
 
-  hold(allocation: Allocation): void {
+  hold({ services }: Model, allocation: Allocation): void {
     if (this.limited.length === 0) return;
     const held = Object.values(allocation).flat();
+    const needed = services.flatMap(({ name, min }) => resourcesOf(allocation, name).slice(0, min));
     const sites = this.limited.map(({ name, slots }) => {
       const wanted = held.filter(({ site }) => site === name).length;
-      // What is a pool's only home cannot be taken from it.
-      const least = Object.values(allocation).filter((pool) => pool[0]?.site === name).length;
+      const least = needed.filter(({ site }) => site === name).length;
       return [name, { slots, wanted, least }] as const;
     });
     this.claim.want({ priority: this.priority, workers: 1, sites: Object.fromEntries(sites) });

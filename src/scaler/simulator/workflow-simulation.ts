@@ -121,7 +121,7 @@ export class WorkflowSimulation {
     const { bought, released, boot } = this.fleet.set(this.truth, allocation, second);
     this.stirredUntil = Math.max(this.stirredUntil, second + boot);
     if (changed || bought + released > 0) this.costs = costOf(this.truth, allocation);
-    if (bought + released > 0) this.tenancy.hold(allocation);
+    if (bought + released > 0) this.tenancy.hold(this.truth, allocation);
     else if (cause.point !== 'refused' && !this.workflow.changes?.some((change) => change.second === second)) return;
     const response = bought > 0 && { responseSeconds: tookSeconds + boot };
     this.decisions.push({ second, ...cause, bought, released, ...response });

@@ -8,8 +8,13 @@ import { compare } from '../../../src/scaler/simulator/compare.js';
 import type { Experiment } from '../../../src/scaler/simulator/scenario.js';
 import { noRealData, realData } from '../../support/real-data.js';
 
+// A busy machine must not cut the solver short.
+const params = { adaptive: { timeLimitSeconds: 60 } };
 const run = async (experiments: Experiment[], schedulers: string[]) =>
-  compare(experiments, await contendersOf(schedulers), { seeds: [1], keepRuns: true });
+  compare(experiments, await contendersOf(schedulers, schedulers.includes('adaptive') ? params : {}), {
+    seeds: [1],
+    keepRuns: true,
+  });
 const subject = (file: string) => ({ name: file, model: parseProblem(readFileSync(file, 'utf8'), file) });
 
 describe('the changes', () => {
