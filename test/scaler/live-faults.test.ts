@@ -40,7 +40,7 @@ test.each([
 
 test('a workflow starts though its scheduler cannot plan, and apply replaces that scheduler', async () => {
   const folder = withScheduler(scheduler('throw new Error("no plan");'));
-  const { workflow, service } = await start(folder, FAST);
+  const { workflow, service, send } = await start(folder, FAST);
   const applyWith = (name: string, content: string) => {
     writeFileSync(join(folder, name), content);
     return workflow.apply({ file: join(folder, 'workflow.yaml') });
@@ -59,6 +59,8 @@ test('a workflow starts though its scheduler cannot plan, and apply replaces tha
   expect(service('task').replicas).toBe(4);
 
   await applyWith('workflow.yaml', oneTask({ scheduler: 'threshold' }));
+  // The rule releases a worker only once it knows what one can do.
+  await until(() => send(numbered(1)).then(() => workflow.model().model.services[0].mi));
   await until(() => service('task').replicas === 1);
   expect((await entries(workflow, 'rescale')).at(-1)?.decision?.scheduler).toBe('threshold');
 });
