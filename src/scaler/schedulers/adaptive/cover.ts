@@ -69,7 +69,9 @@ export class Covers {
 
   /** For each size in the range, the cheapest cover of that size, if it is cheaper than every smaller one. */
   bySize(min: number, max: number): Offer[][] {
-    const largest = Math.min(max, Math.max(min, this.cheapest().length));
+    const free = this.cheapest().length;
+    const weakest = Math.min(...this.items.map(({ steps }) => steps));
+    const largest = Math.min(max, free >= min ? free : Math.max(min, Math.ceil(this.need / weakest)));
     if (largest * this.need > MOST_CELLS) {
       const strongest = this.items.reduce((a, b) => (b.steps > a.steps ? b : a));
       return [Array(Math.max(min, Math.ceil(this.need / strongest.steps))).fill(strongest.offer)];

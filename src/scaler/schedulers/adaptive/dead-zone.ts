@@ -13,7 +13,7 @@ const MS_TO_MOVE_A_MEGABYTE = 20;
 /** A pool is resized for at most a tenth of its time. */
 const PAYBACK = 10;
 const MOST_REGRETS = 4;
-const REGRET_HALF_LIFE_MS = 120_000;
+const FORGET_A_REGRET_MS = 120_000;
 const MOST_SAMPLES = 1000;
 
 interface Sample {
@@ -32,9 +32,10 @@ export class DeadZone {
   private shrankAt: number | undefined;
   /** How often lately a shrink had to be undone. */
   private regrets = 0;
+  private regretsChangedAt = 0;
 
   observe(at: number, { rate, mi = 0 }: ServiceModel, flow: number): void {
-    this.regrets *= 0.5 ** (Math.max(0, at - this.at) / REGRET_HALF_LIFE_MS);
+    if (this.regrets > 0 && at - this.regretsChangedAt >= FORGET_A_REGRET_MS) this.addRegrets(-1, at);
     this.at = at;
     this.samples.push({ at, rate, work: rate * mi, flow });
     // Thinning the oldest keeps the reach of the history, however often it is fed.
@@ -78,10 +79,13 @@ export class DeadZone {
   }
 
   grew(shrinkAfterMs: number): void {
-    if (this.shrankAt !== undefined && this.at - this.shrankAt <= 3 * shrinkAfterMs) {
-      this.regrets = Math.min(MOST_REGRETS, this.regrets + 1);
-    }
+    if (this.shrankAt !== undefined && this.at - this.shrankAt <= 3 * shrinkAfterMs) this.addRegrets(1, this.at);
     this.shrankAt = undefined;
+  }
+
+  private addRegrets(change: number, at: number): void {
+    this.regrets = Math.min(MOST_REGRETS, this.regrets + change);
+    this.regretsChangedAt = at;
   }
 
   private last(ms: number): Sample[] | undefined {

@@ -63,8 +63,8 @@ function placementFor(model: Model, current: Allocation, horizonSeconds: number)
     const found = responsesOf(model, service, resourcesOf(current, service.name), horizonSeconds);
     if (found.length > 0) return found;
     throw new ContraflowError('CHANGE_REFUSED', {
-      message: `No offers ${service.site ? `at ${service.site}` : 'at any site'} give ${service.name} the ${figure(needOf(model, service))} units/s that it needs at a cost of ${service.mi} each.`,
-      hint: 'Add a stronger offer, or allow it more resources or another site.',
+      message: `No offers ${service.site ? `at ${service.site}` : 'at any site'} give ${service.name} the ${figure(needOf(model, service))} units/s that it needs at a cost of ${Math.round(service.mi ?? 0)} each.`,
+      hint: 'Add a stronger offer, or allow it more resources, more slots or another site.',
     });
   });
   return placementOf(model, responses);
