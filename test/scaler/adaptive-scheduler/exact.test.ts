@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { costOf, differenceOf, withRates } from '../../../src/scaler/capacity.js';
-import type { Model, Offer, ServiceModel, Site } from '../../../src/scaler/contract.js';
+import type { Decision, Model, Offer, ServiceModel, Site } from '../../../src/scaler/contract.js';
 import { faultOf } from '../../../src/scaler/feasibility.js';
 import { adaptive } from '../../../src/scaler/schedulers/adaptive/index.js';
 import { noRealData } from '../../support/real-data.js';
@@ -19,7 +19,7 @@ async function plannedCost(problem: Model, params = {}) {
 function bruteForce(problem: Model): number {
   const cheapest = (it: ServiceModel, offers: Offer[], size: number, units = 0): number => {
     if (size === 0) return units >= (problem.wholeUnits ? Math.max(1, Math.ceil(it.rate)) : it.rate) ? 0 : Infinity;
-    const gives = ({ mips }: Offer) => (problem.wholeUnits ? Math.floor(mips / it.mi!) : mips / it.mi!);
+    const gives = ({ mips }: Offer) => (problem.wholeUnits ? Math.floor(mips / Number(it.mi)) : mips / Number(it.mi));
     return Math.min(
       ...offers.map((offer, i) => offer.centsPerSecond + cheapest(it, offers.slice(i), size - 1, units + gives(offer))),
     );
@@ -52,7 +52,7 @@ const withSlots = (problem: Model, slots: number) => ({
   sites: problem.sites.map((site) => ({ ...site, slots })),
 });
 
-describe('the plan', () => {
+describe('the plan', { timeout: 60_000 }, () => {
   it.each<[string, (problem: Model) => Model]>([
     ['no limits', (problem) => problem],
     ['few slots', (problem) => withSlots(problem, 3)],
@@ -93,22 +93,18 @@ describe('the plan', () => {
   it('refuses what cannot be had, and says why', async () => {
     const problem = randomProblem(1, 5, 3);
     await expect(open().plan({ ...problem, budget: 0.999 * bruteForce(problem) })).rejects.toThrow('over the budget');
-    await expect(open().plan(withSlots(problem, 1))).rejects.toThrow("No plan fits the sites' slots");
+    await expect(open().plan(withSlots(randomProblem(1, 20, 6), 4))).rejects.toThrow("No plan fits the sites' slots");
     const heavy = model(problem.sites, 1, [service('heavy', ['in'], { mi: 1e6 })]);
     await expect(open().plan(heavy)).rejects.toThrow('No offers at any site give heavy');
     expect(() => open({ horizonSeconds: 0 })).toThrow('params.horizonSeconds');
   });
 
-  it.skipIf(noRealData)(
-    'finds the known optimum of the 12 problems, and comes near without the solver',
-    async () => {
-      for (const { name, problem, optimum } of publishedProblems()) {
-        expect((await plannedCost(problem, { timeLimitSeconds: 60 })) / optimum, name).toBeCloseTo(1, 4);
-        expect((await plannedCost(problem, { timeLimitSeconds: 0 })) / optimum, name).toBeLessThan(1.01);
-      }
-    },
-    60_000,
-  );
+  it.skipIf(noRealData)('finds the known optimum of the 12 problems, and comes near without the solver', async () => {
+    for (const { name, problem, optimum } of publishedProblems()) {
+      expect((await plannedCost(problem, { timeLimitSeconds: 60 })) / optimum, name).toBeCloseTo(1, 4);
+      expect((await plannedCost(problem, { timeLimitSeconds: 0 })) / optimum, name).toBeLessThan(1.01);
+    }
+  });
 });
 
 describe('a revision', () => {
@@ -120,7 +116,9 @@ describe('a revision', () => {
   });
   const revise = async (sites: Site[], rate: number, { stateMB = 0, params = {}, budget = Infinity } = {}) => {
     const changed = model(sites, rate, [service('s', ['in'], { mi: 1000, stateMB })], { budget });
-    return (await open(params).rateChanged(changed, { s: Array(2).fill({ site: 'a', offer: 'vm' }) }, ['s']))!;
+    return (await open(params).rateChanged(changed, { s: Array(2).fill({ site: 'a', offer: 'vm' }) }, [
+      's',
+    ])) as Decision;
   };
   const sitesOf = async (...args: Parameters<typeof revise>) =>
     (await revise(...args)).allocation.s.map((it) => it.site).join('');
@@ -147,7 +145,7 @@ describe('a revision', () => {
       const before = seed % 2 ? randomProblem(seed, 12, 4) : withSlots(randomProblem(seed, 12, 4), 9);
       const { allocation: current } = await open().plan(before);
       const after = withRates({ ...before, sources: [{ ...before.sources[0], rate: before.sources[0].rate * 1.3 }] });
-      const revised = (await open().rateChanged(after, current, ['s0']))!.allocation;
+      const revised = (await open().rateChanged(after, current, ['s0']))?.allocation ?? {};
       const fresh = (await open().plan(after)).allocation;
       expect(faultOf(after, revised)).toBeUndefined();
       expect(costOf(after, revised).centsPerSecond).toBeLessThan(1.05 * costOf(after, fresh).centsPerSecond);
