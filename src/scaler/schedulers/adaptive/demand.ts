@@ -9,6 +9,8 @@ export interface Demand {
   flow: number;
   /** Units that wait for it, here or upstream. */
   waiting: number;
+  /** Those of its own that no resource would have started on. */
+  queued: number;
   /** How long a resource keeps a unit. */
   holdSeconds: number;
   bootSeconds: number;
@@ -36,7 +38,7 @@ export function demandsOf(model: Model, current: Allocation): Demand[] {
     }
     const most = strongest > 0 ? strongest * service.max : 0;
     [rate, flow] = [Math.max(0, rate), Math.max(0, flow)];
-    demands.set(service.name, { service, rate, flow, waiting, holdSeconds, bootSeconds, most });
+    demands.set(service.name, { service, rate, flow, waiting, queued, holdSeconds, bootSeconds, most });
   }
   return [...demands.values()];
 }

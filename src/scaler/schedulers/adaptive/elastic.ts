@@ -6,8 +6,9 @@ import { type Demand, demandsOf } from './demand.js';
 import { Pools, type Target } from './pools.js';
 import { describeResize, sentence } from './reasons.js';
 
-/** A pool grows once all but this share of its room is used up. */
-const GROW_AT = 1 / 3;
+/** A queue counts once it would take this share of the drain time, and is more than this long of jitter leaves. */
+const LONG_QUEUE = 0.04;
+const JITTER_SECONDS = 1;
 
 export class Elastic {
   private zones = new Map<string, DeadZone>();
@@ -33,7 +34,7 @@ export class Elastic {
   }
 
   private targetOf(model: Model, current: Allocation, demand: Demand): Target {
-    const { service, rate, flow, waiting, holdSeconds, bootSeconds } = demand;
+    const { service, rate, flow, waiting, queued, holdSeconds, bootSeconds } = demand;
     const zone = this.zones.get(service.name) as DeadZone;
     zone.observe(model.at, service, flow);
     // Records are coming but their cost is not known, so the pool is best left alone.
@@ -43,18 +44,22 @@ export class Elastic {
       return { service, growTo: need, useful: Infinity, shrinkTo: need, need };
     }
     const pool = resourcesOf(current, service.name);
-    const room = zone.room();
-    const wanted = Math.max(rate * (1 + room), flow);
+    const room = zone.room(bootSeconds, model.drainSeconds);
+    const chance = rate * (1 - zone.credibleShare());
+    const wanted = Math.max((rate - chance) * (1 + room), flow - chance);
     if (pool.length === 0) return { service, growTo: wanted, useful: Infinity, shrinkTo: wanted, need: flow };
 
-    const short = capacityOf(model, service, pool) < Math.max(rate * (1 + room * GROW_AT), flow);
+    const capacity = capacityOf(model, service, pool);
+    const tolerance = zone.tolerance();
+    const queueing = queued > capacity * Math.max(model.drainSeconds * LONG_QUEUE, (tolerance - 1) * JITTER_SECONDS);
+    const short = flow - chance > capacity * (queueing ? 1 : tolerance);
     // A rate that has held for as long as a record takes proves that many records in flight; a burst proves nothing.
     const inFlight = zone.sustainedRate(1000 * holdSeconds) * holdSeconds;
     return {
       service,
       growTo: zone.mayGrow(short, service) ? wanted : 0,
       useful: Math.ceil(Math.max(waiting, inFlight) / Math.max(1, service.concurrency)),
-      shrinkTo: zone.peakFlow(zone.shrinkAfterMs(service, bootSeconds)) * (1 + room),
+      shrinkTo: Math.max(flow, zone.safeFlow(service, zone.shrinkAfterMs(service, bootSeconds))) * (1 + room),
       need: flow,
     };
   }
