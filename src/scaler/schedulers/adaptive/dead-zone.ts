@@ -5,7 +5,7 @@ import type { ServiceModel } from '../../contract.js';
 const LEAST_ROOM = 0.04;
 const ROOM_TO_BOOT = 0.15;
 const ROOM_A_REGRET = 0.02;
-const NOISE_SAMPLES = 15;
+const NOISE_SAMPLES = 40;
 const LEVEL_SAMPLES = 4;
 const SHRINK_AFTER_MS = 2000;
 /** Resizing a keyed pool pauses it, so that takes more evidence. */
@@ -87,6 +87,8 @@ export class DeadZone {
     const [short, long, tolerance] = [flowsOf(ms), flowsOf(DOUBT * ms), this.tolerance()];
     // State is moved once, not a little at a time.
     if (stateMB !== undefined) return Math.max(...short);
+    // After a regret, only a clear fall counts.
+    if (this.regrets > 0) return Math.max(...short) * tolerance;
     const mean = long.reduce((sum, flow) => sum + flow) / long.length;
     return Math.min(Math.max(...short) * tolerance, Math.max(mean, Math.max(...long) / tolerance));
   }
@@ -101,7 +103,8 @@ export class DeadZone {
   }
 
   grew(shrinkAfterMs: number): void {
-    if (this.shrankAt !== undefined && this.at - this.shrankAt <= REGRET_WITHIN_MS + shrinkAfterMs) this.addRegrets(1, this.at);
+    if (this.shrankAt !== undefined && this.at - this.shrankAt <= REGRET_WITHIN_MS + shrinkAfterMs)
+      this.addRegrets(1, this.at);
     this.shrankAt = undefined;
   }
 
