@@ -87,8 +87,6 @@ export class DeadZone {
     const [short, long, tolerance] = [flowsOf(ms), flowsOf(DOUBT * ms), this.tolerance()];
     // State is moved once, not a little at a time.
     if (stateMB !== undefined) return Math.max(...short);
-    // After a regret, only a clear fall counts.
-    if (this.regrets > 0) return Math.max(...short) * tolerance;
     const mean = long.reduce((sum, flow) => sum + flow) / long.length;
     return Math.min(Math.max(...short) * tolerance, Math.max(mean, Math.max(...long) / tolerance));
   }
