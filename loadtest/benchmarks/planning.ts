@@ -17,6 +17,7 @@ const problems: { problem: Model; optimum?: number }[] = [
 ];
 const plans: number[] = [];
 const revisions: number[] = [];
+const cpuTimes: number[] = [];
 for (const { problem, optimum } of problems) {
   const framework = new Framework(adaptive({ params: {}, seed: 1 }));
   let started = performance.now();
@@ -28,12 +29,17 @@ for (const { problem, optimum } of problems) {
   for (const factor of RATE_FACTORS) {
     const sources = problem.sources.map((source) => ({ ...source, rate: source.rate * factor }));
     const changed = withRates({ ...problem, sources });
+    const cpuBefore = process.cpuUsage();
     started = performance.now();
     ({ allocation } = await framework.revise(changed, allocation));
     revisions.push(performance.now() - started);
+    const { user, system } = process.cpuUsage(cpuBefore);
+    cpuTimes.push((user + system) / 1000);
     assert.equal(faultOf(changed, allocation), undefined);
   }
 }
 report(`slowest of ${plans.length} plans, loading the solver included`, Math.max(...plans), 'ms', { under: 2000 });
 report(`median of ${revisions.length} revisions of 100 services`, percentile(revisions, 0.5), 'ms');
+report('their median CPU time, on all threads', percentile(cpuTimes, 0.5), 'ms');
+report('their greatest CPU time', Math.max(...cpuTimes), 'ms');
 report('slowest revision', Math.max(...revisions), 'ms', { under: 50 });

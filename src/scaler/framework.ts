@@ -27,7 +27,7 @@ export class Framework {
 
   constructor(private readonly scheduler: Scheduler) {}
 
-  /** With no `current`, it plans the deployment. The revision's allocation holds every service of the model, and no other. */
+  /** With no `current`, it plans the deployment. The revision's allocation holds every service of the model, and any other that the scheduler named. */
   async revise(model: Model, current: Allocation | undefined): Promise<Revision> {
     const [point, changed] = current ? this.changeIn(model, current) : (['plan', namesOf(model.services)] as const);
     const affected = affectedBy(model, changed);
@@ -38,7 +38,7 @@ export class Framework {
     let decision: Decision | undefined;
     if (point === 'plan') decision = await this.scheduler.plan(model);
     else if (affected.length > 0) decision = await this.scheduler[point](model, kept, affected);
-    const allocation = whole(model, { ...kept, ...decision?.allocation });
+    const allocation = { ...kept, ...decision?.allocation };
     return { point, affected, allocation, reason: decision?.reason ?? 'No remaining pool needs to change.' };
   }
 

@@ -1,8 +1,9 @@
-import { readFileSync } from 'node:fs';
+import { appendFileSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { expect, it } from 'vitest';
-import { cli } from '../support/cli.js';
+import { cli, startRun } from '../support/cli.js';
 import { scratch } from '../support/scratch.js';
+import { project } from './fixtures.js';
 
 const PROBLEM = JSON.stringify({
   clouds: [
@@ -35,6 +36,26 @@ it('runs a scenario file, whose problem lies beside it, and replaces only its ow
   const report = readFileSync(join(cwd, 'r.html'), 'utf8');
   expect(report).toContain('The cost of work rises by 100%.');
   expect(report).not.toMatch(/<script|https?:/);
+});
+
+it('judges a running workflow by its own objective, unless it is given another', async () => {
+  const { workflow } = project();
+  appendFileSync(workflow, 'scheduling: { objective: { lag: 7s } }\n');
+  const run = await startRun([workflow]);
+  const objectiveWith = async (...flags: string[]) => {
+    const { stdout } = await run.cli([
+      'simulate',
+      'steady',
+      '--scheduler',
+      'adaptive',
+      '--seeds',
+      '1',
+      '--json',
+      ...flags,
+    ]);
+    return JSON.parse(stdout).results[0].outcomes[0].run.objective;
+  };
+  expect([await objectiveWith(), await objectiveWith('--lag', '3s')]).toEqual([{ lag: 7000 }, { lag: 3000 }]);
 });
 
 it('runs the example scenario', async () => {

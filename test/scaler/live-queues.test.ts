@@ -23,6 +23,19 @@ describe('a service that waits', () => {
     expect(model.layout.pools.task.length).toBeLessThanOrEqual(2);
   });
 
+  test.each([
+    [50, 38],
+    [50, 95],
+    [50, 138],
+    [500, 19],
+  ])('of %i ms holds still at a random %i a second, near the edge of a pool size', async (callMs, rate) => {
+    const model = await QueueModel.of([{ name: 'task', callMs }]);
+    await model.run(60, rate);
+    expect((await model.run(300, rate)).length).toBeLessThanOrEqual(2);
+    expect(model.layout.pools.task.length).toBeLessThanOrEqual(Math.ceil((1.4 * rate * callMs) / 1000));
+    expect(model.backlog).toBeLessThan(2 * rate);
+  });
+
   test('is resized in the same step as those downstream, by what it emits', async () => {
     const model = await QueueModel.of([
       { name: 'split', callMs: 20, emits: 3 },

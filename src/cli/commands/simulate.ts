@@ -15,7 +15,11 @@ export function simulateCommand(program: Command): void {
     .option('--live', 'run a trace on a running workflow, not on the built-in task')
     .option('--scheduler <names>', 'names or modules, with commas between them (default: all built in)', nameList)
     .option('--params <json>', "the scheduler's params; with several schedulers, under each one's name", jsonObject)
-    .option('--lag <time>', "the objective, in place of the scenario's (default: 2s)", positiveDuration)
+    .option(
+      '--lag <time>',
+      "the objective, in place of the scenario's or the workflow's (default: 2s)",
+      positiveDuration,
+    )
     .option('--seeds <n>', 'how many runs each figure is the mean of', wholeNumber(1, 1000), 10)
     .option('--seed <n>', 'the first seed', wholeNumber(0, 2 ** 31 - 1), 1)
     .option('--html <file>', 'also write a report with charts')

@@ -5,6 +5,7 @@ import { ContraflowError, messageOf } from '../../errors.js';
 import type { MeasuredModel, RuntimeStatus } from '../../runtime/handles.js';
 import type { Model, Site } from '../../scaler/contract.js';
 import { parseCatalogue, parseProblem } from '../../scaler/problem.js';
+import type { ObjectiveSpec } from '../../workflow/spec.js';
 import { decodeText } from '../../workflow/text.js';
 import { type ClientOptions, createClient } from '../client.js';
 import type { ModelOptions } from './model-options.js';
@@ -16,6 +17,8 @@ export interface LoadedModel {
   /** The file's, or the workflow's. */
   name: string;
   model: Model;
+  /** A running workflow's, if it states one. */
+  objective?: ObjectiveSpec;
 }
 
 export async function loadModel(file: string | undefined, options: ModelOptions): Promise<LoadedModel> {
@@ -23,7 +26,7 @@ export async function loadModel(file: string | undefined, options: ModelOptions)
   if (file !== undefined && (options.url ?? options.workflow ?? options.dataDir) !== undefined) {
     throw new ContraflowError('BAD_REQUEST', 'Give a problem file or a running workflow, not both');
   }
-  const { name, model } =
+  const { model, ...rest }: LoadedModel =
     file === undefined
       ? await measured(options)
       : { name: basename(file, extname(file)), model: parseProblem(await readText(file), file) };
@@ -31,7 +34,7 @@ export async function loadModel(file: string | undefined, options: ModelOptions)
     throw new ContraflowError('BAD_REQUEST', '--replica-mips applies only to measurements priced with --catalogue');
   }
   const sites = catalogue === undefined ? undefined : parseCatalogue(await readText(catalogue), catalogue);
-  return { name, model: scaled(sites ? movedTo(model, sites, replicaMips) : model, scale) };
+  return { ...rest, model: scaled(sites ? movedTo(model, sites, replicaMips) : model, scale) };
 }
 
 /** The same workflow, with `factor` times the input. */
@@ -66,7 +69,8 @@ function movedTo(model: Model, sites: Site[], replicaMips = REPLICA_MIPS): Model
 
 async function measured(options: ClientOptions): Promise<LoadedModel> {
   const client = createClient(options);
-  const names = (await client.get<RuntimeStatus>(['status'])).workflows.map(({ name }) => name);
+  const { workflows } = await client.get<RuntimeStatus>(['status']);
+  const names = workflows.map(({ name }) => name);
   if (names.length !== 1) {
     const hint = `Name one with --workflow: ${names.join(', ')}.`;
     throw new ContraflowError('BAD_REQUEST', { message: 'several workflows are running', hint });
@@ -74,7 +78,11 @@ async function measured(options: ClientOptions): Promise<LoadedModel> {
   const { model } = await client.get<MeasuredModel>(['workflows', names[0], 'model']);
   // A plan is for the steady state, not for the queue of this moment. JSON writes an unlimited `max` as null.
   const services = model.services.map((service) => ({ ...service, backlog: 0, max: service.max ?? Infinity }));
-  return { name: names[0], model: { ...model, at: 0, services } };
+  return {
+    name: names[0],
+    model: { ...model, at: 0, services },
+    objective: workflows[0].scheduling?.objective?.target,
+  };
 }
 
 export async function readText(file: string): Promise<string> {

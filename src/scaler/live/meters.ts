@@ -1,10 +1,16 @@
 /** Rates and costs from totals that only rise. */
+import { clamp } from './layouts.js';
 import type { Cost } from './load.js';
 
 const SHORTEST_WINDOW_MS = 900;
 const LONGEST_WINDOW_MS = 10_000;
 const ENOUGH_RECORDS = 50;
 const COST_MEMORY_MS = 2000;
+
+/** About how far a `RateMeter` looks back at that rate. */
+export function windowMsAt(perSecond: number): number {
+  return clamp((1000 * ENOUGH_RECORDS) / perSecond, SHORTEST_WINDOW_MS, LONGEST_WINDOW_MS);
+}
 
 /** Looks back a second at a busy stream, and further at a sparse one, where a second says little. */
 export class RateMeter {

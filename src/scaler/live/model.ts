@@ -1,5 +1,5 @@
 /** What a live workflow measures, in the terms of the scheduler contract. */
-import type { SchedulingSpec } from '../../workflow/spec.js';
+import type { ObjectiveSpec, SchedulingSpec } from '../../workflow/spec.js';
 import type { Model, ServiceModel, Site } from '../contract.js';
 import { DRAIN_SECONDS } from './demand.js';
 import { clamp, replicaRange } from './layouts.js';
@@ -31,11 +31,15 @@ export function modelOf({ at, sources, services }: WorkflowLoad, scheduling: Sch
     services: services.map(serviceOf),
     policy,
     ...(budget !== undefined && { budget }),
-    drainSeconds: clamp((objective?.lag ?? Infinity) / 1000, 1, DRAIN_SECONDS),
+    drainSeconds: drainSecondsFor(objective),
     wholeUnits: false,
     noisy: true,
     federated: named.length > 0,
   };
+}
+
+export function drainSecondsFor(objective: ObjectiveSpec | undefined): number {
+  return clamp((objective?.lag ?? Infinity) / 1000, 1, DRAIN_SECONDS);
 }
 
 function serviceOf(service: ServiceLoad): ServiceModel {

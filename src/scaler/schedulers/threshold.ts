@@ -33,7 +33,7 @@ export const threshold: SchedulerFactory = ({ params }) => {
       // What a pool does take never exceeds its input for long, so it is judged by what the rest could take.
       const throughput =
         service.mi === undefined ? service.throughput : capacityOf(draft.model, service, pool.slice(0, -1));
-      if (pool.length > fewestOf(service) && service.rate < throughput) pool.pop();
+      if (pool.length > fewestOf(service) && (service.rate === 0 || service.rate < throughput)) pool.pop();
     }
     for (const service of behind.sort((a, b) => pending(b) - pending(a))) draft.buy(service);
   };

@@ -1,6 +1,7 @@
 /** The experiments that have a name: the papers' own, and traces of load. */
 import type { ObjectiveSpec } from '../../workflow/spec.js';
 import type { Model, Site } from '../contract.js';
+import { drainSecondsFor } from '../live/model.js';
 import { seeded } from '../schedulers/genes.js';
 import { CHANGE_KINDS, CHANGES, type ChangeKind, scaled } from './changes.js';
 import type { Arrivals, Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
@@ -8,6 +9,8 @@ import type { Arrivals, Change, Experiment, Load, SimulatedWorkflow } from './sc
 export interface Subject {
   name: string;
   model: Model;
+  /** A running workflow's own. */
+  objective?: ObjectiveSpec;
 }
 
 export const DEFAULT_OBJECTIVE: ObjectiveSpec = { lag: 2000 };
@@ -26,7 +29,7 @@ function site(name: string, bootSeconds: number, more: Partial<Site> = {}): Site
 }
 
 /** One source and one stateless service, as the live runtime would measure them. */
-export function taskModel(taskMs: number, rate: number, sites: Site[]): Model {
+export function taskModel(taskMs: number, rate: number, sites: Site[], objective = DEFAULT_OBJECTIVE): Model {
   const limits = { concurrency: 1, min: 1, max: Infinity, backlog: 0, throughput: rate };
   const from = [{ node: 'tasks', share: 1 }];
   return {
@@ -35,15 +38,18 @@ export function taskModel(taskMs: number, rate: number, sites: Site[]): Model {
     sources: [{ name: 'tasks', rate, site: sites[0].name, unitMB: 0.001 }],
     services: [{ name: 'work', from, mi: taskMs, gamma: 1, unitMB: 0.001, rate, ...limits }],
     policy: 'burst',
-    drainSeconds: 10,
+    drainSeconds: drainSecondsFor(objective),
     wholeUnits: false,
     noisy: true,
     federated: sites.length > 1,
   };
 }
 
-function alone({ name, model }: Subject, more: Partial<SimulatedWorkflow> = {}): SimulatedWorkflow[] {
-  return [{ name, model, priority: 1, objective: DEFAULT_OBJECTIVE, ...more }];
+function alone(
+  { name, model, objective = DEFAULT_OBJECTIVE }: Subject,
+  more: Partial<SimulatedWorkflow> = {},
+): SimulatedWorkflow[] {
+  return [{ name, model, priority: 1, objective, ...more }];
 }
 
 export function steady(subject: Subject): Experiment {
@@ -98,9 +104,10 @@ export function trace(name: TraceName, subject?: Subject, scale = 1): Experiment
 export function federation(remote: boolean, scale = 1): Experiment {
   const far = { latencyMs: 50, megabytesPerSecond: 10 };
   const others = [site('remote-a', 2, { slots: 3, ...far }), site('remote-b', 2, { slots: 7, ...far })];
-  const model = taskModel(4000, scale / 1.5, [site('local', 0, { slots: 6 }), ...(remote ? others : [])]);
+  const objective = { lag: 8000 };
+  const model = taskModel(4000, scale / 1.5, [site('local', 0, { slots: 6 }), ...(remote ? others : [])], objective);
   const worker = { site: 'local', offer: 'replica' };
-  const stream = { model, priority: 1, objective: { lag: 8000 }, start: { work: [worker, worker] } };
+  const stream = { model, priority: 1, objective, start: { work: [worker, worker] } };
   const load = pairs(30, 1, 30, 1.5 / 0.7, 60, 1.5 / 0.7, 60, 1.5 / 3);
   const workflows = [
     { name: 'stream-0', ...stream, load },

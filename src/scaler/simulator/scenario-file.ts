@@ -28,7 +28,7 @@ const workflow = mapping({
   name: text().optional(),
   problem: text('the path of a problem file').optional(),
   priority: positive.default(1),
-  objective: objective.default(DEFAULT_OBJECTIVE),
+  objective: objective.optional(),
   load: list(mapping({ at: second, times: amount })).default([]),
   changes: list(choose<WrittenChange>((it) => (isRecord(it) && 'kind' in it ? drawnChange : statedChange))).default([]),
 });
@@ -67,8 +67,9 @@ export function parseScenario(content: string, file: string): ScenarioFile {
   if (!written || problems.length > 0) throw refusal(problems);
 
   const build = (subjects: Subject[], random: () => number): SimulatedWorkflow[] =>
-    written.workflows.map(({ name, priority, objective, load, changes }, index) => {
+    written.workflows.map(({ name, priority, load, changes, ...stated }, index) => {
       const { model } = subjects[index];
+      const objective = stated.objective ?? subjects[index].objective ?? DEFAULT_OBJECTIVE;
       const made: Change[] = [];
       for (const [at, change] of changes.entries()) {
         const fail = (message: string, hint?: string): ContraflowError =>

@@ -55,8 +55,7 @@ describe('a measured pool', () => {
     expect(sizes(140)).toEqual([1]);
   });
 
-  // Not met yet: it changes 12 times.
-  it.fails('holds still under heavy noise', async () => {
+  it('holds still under heavy noise', async () => {
     const sizes = await follow(300, () => 130, { jitter: 0.4 });
     expect(changesIn(sizes(60, 300))).toBeLessThanOrEqual(4);
   });

@@ -28,6 +28,13 @@ describe('the framework', () => {
     expect(next.allocation.x).toEqual(first.allocation.x);
   });
 
+  it('keeps a service that the scheduler made up, so that the answer is refused', async () => {
+    const model = live([service('x')]);
+    const plan = () => ({ allocation: { x: pool(1), ghost: pool(1) }, reason: 'A slip.' });
+    const { allocation } = await new Framework({ ...open('baseline'), plan }).revise(model, undefined);
+    expect(faultOf(model, allocation)).toBe('there is no service "ghost"');
+  });
+
   it('reports a measured cost once its drift adds up, and reviews every pool meanwhile', async () => {
     const framework = new Framework(open('baseline'));
     const { allocation } = await framework.revise(live(graph()), undefined);

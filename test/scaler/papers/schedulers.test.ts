@@ -112,6 +112,11 @@ describe('threshold', () => {
     expect([await size(2000, 10, 9), await size(3000, 3, 1)]).toEqual([4, 4]);
     expect([await size(4000, 2, 3.5), await size(5000, 2, 1)]).toEqual([4, 3]);
   });
+
+  it('shrinks an idle pool whose cost is not measured', async () => {
+    const idle = live([service('x', { mi: undefined, rate: 0, throughput: 0, backlog: 0 })]);
+    expect((await open('threshold').rateChanged(idle, { x: pool(4) }, ['x']))?.allocation.x).toEqual(pool(3));
+  });
 });
 
 it.each([

@@ -22,11 +22,16 @@ interface Chain {
   rest?: Chain;
 }
 
+/** The best cover of each need. */
+type Table = (Chain | undefined)[];
+
 const EMPTY: Chain = { weight: 0, size: 0 };
 
 export class Covers {
   private readonly need: number;
   private readonly items: Item[];
+  /** At list prices. One table answers every need up to its length. */
+  private listed: Table | undefined;
 
   constructor(model: Model, service: ServiceModel, offers: Offer[]) {
     // Where units are not whole, capacities still are, counted in what divides every offer's MIPS.
@@ -49,8 +54,8 @@ export class Covers {
   }
 
   /** Keeps all of `kept`, may keep any of `held`, and buys the rest, each purchase weighing `markup` times its price. */
-  cheapest(kept: Offer[] = [], held: Offer[] = [], markup: (offer: Offer) => number = () => 1): Offer[] {
-    const forSale = this.items.map((item) => ({ ...item, weight: item.weight * markup(item.offer) }));
+  cheapest(kept: Offer[] = [], held: Offer[] = [], markup?: (offer: Offer) => number): Offer[] {
+    const forSale = markup ? this.items.map((it) => ({ ...it, weight: it.weight * markup(it.offer) })) : this.items;
     const spare = this.itemsOf(held);
     const chosen = [...kept];
     let need = this.itemsOf(kept).reduce((left, { steps }) => left - steps, this.need);
@@ -61,8 +66,8 @@ export class Covers {
       need -= steps;
     }
     if (need <= 0) return chosen;
-    const table: (Chain | undefined)[] = [EMPTY];
-    for (let at = 1; at <= need; at++) for (const item of forSale) improve(table, at, table, item);
+    if (!markup && (this.listed?.length ?? 0) <= need) this.listed = tableOf(forSale, need);
+    const table = markup ? tableOf(forSale, need) : (this.listed as Table).slice(0, need + 1);
     for (const item of spare) for (let at = need; at > 0; at--) improve(table, at, table, item);
     return [...chosen, ...offersOf(table[need])];
   }
@@ -77,9 +82,9 @@ export class Covers {
       return [Array(Math.max(min, Math.ceil(this.need / strongest.steps))).fill(strongest.offer)];
     }
     const found: Chain[] = [];
-    let smaller: (Chain | undefined)[] = [EMPTY];
+    let smaller: Table = [EMPTY];
     for (let size = 1; size <= largest; size++) {
-      const table: (Chain | undefined)[] = [];
+      const table: Table = [];
       for (let at = 0; at <= this.need; at++) for (const item of this.items) improve(table, at, smaller, item);
       const cover = table[Math.max(0, this.need)];
       if (cover && size >= min && cover.weight < (found.at(-1)?.weight ?? Infinity) - TIE) found.push(cover);
@@ -93,15 +98,39 @@ export class Covers {
   }
 }
 
-/** Of two covers that cost the same, the one of fewer resources wins. */
-function improve(table: (Chain | undefined)[], at: number, from: (Chain | undefined)[], item: Item): void {
+/** Any number of each item. Most of a revision is spent here, so only the winner of each need gets a chain. */
+function tableOf(items: Item[], need: number): Table {
+  const table: Chain[] = [EMPTY];
+  for (let at = 1; at <= need; at++) {
+    let weight = Infinity;
+    let size = 0;
+    let winner = items[0];
+    for (let i = 0; i < items.length; i++) {
+      const item = items[i];
+      const rest = table[Math.max(0, at - item.steps)];
+      if (!beats(rest.weight + item.weight, rest.size + 1, weight, size)) continue;
+      weight = rest.weight + item.weight;
+      size = rest.size + 1;
+      winner = item;
+    }
+    table.push({ weight, size, offer: winner.offer, rest: table[Math.max(0, at - winner.steps)] });
+  }
+  return table;
+}
+
+function improve(table: Table, at: number, from: Table, item: Item): void {
   const rest = from[Math.max(0, at - item.steps)];
   if (!rest) return;
   const weight = rest.weight + item.weight;
   const old = table[at];
-  if (!old || weight < old.weight - TIE || (weight <= old.weight + TIE && rest.size + 1 < old.size)) {
+  if (!old || beats(weight, rest.size + 1, old.weight, old.size)) {
     table[at] = { weight, size: rest.size + 1, offer: item.offer, rest };
   }
+}
+
+/** Of two covers that cost the same, the one of fewer resources wins. */
+function beats(weight: number, size: number, oldWeight: number, oldSize: number): boolean {
+  return weight < oldWeight - TIE || (weight <= oldWeight + TIE && size < oldSize);
 }
 
 function offersOf(chain: Chain | undefined): Offer[] {

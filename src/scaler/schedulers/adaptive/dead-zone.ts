@@ -1,21 +1,28 @@
 /** One pool's recent past, and from it how much room the pool keeps and how long it waits before it changes. */
-import type { ServiceModel } from '../../contract.js';
+import type { Model, ServiceModel } from '../../contract.js';
+import { windowMsAt } from '../../live/meters.js';
+import type { Demand } from './demand.js';
+import { Readings } from './readings.js';
 
 /** Room to spare, as a share of the load. */
 const LEAST_ROOM = 0.04;
-const ROOM_TO_BOOT = 0.15;
+const ROOM_TO_BOOT = 0.1;
 const ROOM_A_REGRET = 0.02;
-const NOISE_SAMPLES = 40;
-const LEVEL_SAMPLES = 4;
-const SHRINK_AFTER_MS = 2000;
+/** A load that has held for this long keeps this many times its noise as further room, if it has that already. */
+const STEADY_AFTER_MS = 20_000;
+const STEADY_NOISES = 2;
+/** A queue counts once it is what this long of noise would leave, within these shares of the drain time. */
+const JITTER_SECONDS = 6;
+const SHORT_QUEUE = 0.04;
+const LONG_QUEUE = 0.5;
+/** How many standard errors a load must be over the capacity to count before a queue has formed. */
+const SURELY = 3;
 /** Resizing a keyed pool pauses it, so that takes more evidence. */
 const KEYED_GROW_AFTER_MS = 900;
 const KEYED_SHRINK_AFTER_MS = 30_000;
 const MS_TO_MOVE_A_MEGABYTE = 20;
 /** A pool is resized for at most a tenth of its time. */
 const PAYBACK = 10;
-/** A fall that could be chance must last this many times as long. */
-const DOUBT = 4;
 const REGRET_WITHIN_MS = 10_000;
 const MOST_REGRETS = 4;
 const FORGET_A_REGRET_MS = 120_000;
@@ -24,14 +31,15 @@ const MOST_SAMPLES = 1000;
 interface Sample {
   at: number;
   rate: number;
-  /** The rate times the cost, which is noisy if either is. */
+  /** The most work a second that it may have needed, its backlog included. */
   work: number;
-  /** Units a second that it needed, its backlog included. */
-  flow: number;
 }
 
 export class DeadZone {
   private samples: Sample[] = [];
+  /** Of the rate times the cost, which is noisy if either is. */
+  private readonly work = new Readings();
+  private cost = 1;
   private at = 0;
   private shortSince: number | undefined;
   private shrankAt: number | undefined;
@@ -39,10 +47,12 @@ export class DeadZone {
   private regrets = 0;
   private regretsChangedAt = 0;
 
-  observe(at: number, { rate, mi = 0 }: ServiceModel, flow: number): void {
+  observe({ at, sources }: Model, { service, rate, flow }: Demand): void {
     if (this.regrets > 0 && at - this.regretsChangedAt >= FORGET_A_REGRET_MS) this.addRegrets(-1, at);
     this.at = at;
-    this.samples.push({ at, rate, work: rate * mi, flow });
+    this.cost = service.mi || 1;
+    this.work.add(at, rate * this.cost, windowMsAt(Math.max(0, ...sources.map((source) => source.rate))));
+    this.samples.push({ at, rate: service.rate, work: this.work.level + (flow - rate) * this.cost });
     // Thinning the oldest keeps the reach of the history, however often it is fed.
     if (this.samples.length > MOST_SAMPLES) this.samples.splice(1, 1);
   }
@@ -53,18 +63,17 @@ export class DeadZone {
     return LEAST_ROOM + ROOM_TO_BOOT * slowness + ROOM_A_REGRET * this.regrets;
   }
 
-  /** How many times its mean a reading may be by chance. The median tells jitter from a step, which is one large jump. */
-  tolerance(): number {
-    const recent = this.samples.slice(-NOISE_SAMPLES - 1).map(({ work }) => work);
-    const jumps = recent.slice(1).map((work, i) => Math.abs(work - recent[i]) / (Math.max(work, recent[i]) || 1));
-    return 1 + (jumps.length < 3 ? 0 : 3 * jumps.sort((a, b) => a - b)[jumps.length >> 1]);
+  /** The rate without its noise. */
+  get rate(): number {
+    return this.work.level / this.cost;
   }
 
-  /** The part of the latest rate that is not chance: the recent mean over it, unless it has clearly risen. */
-  credibleShare(): number {
-    const rates = this.samples.slice(-LEVEL_SAMPLES).map(({ rate }) => rate);
-    const share = rates.reduce((sum, rate) => sum + rate) / rates.length / rates[rates.length - 1];
-    return share < 1 && share * this.tolerance() >= 1 ? share : 1;
+  /** Whether the capacity is too little, by more than chance would explain. */
+  exceeds(capacity: number, { rate, flow, queued }: Demand, drainSeconds: number): boolean {
+    const jitter = Math.max(SHORT_QUEUE * drainSeconds, JITTER_SECONDS * this.work.noise);
+    const queueing = queued > capacity * Math.min(jitter, LONG_QUEUE * drainSeconds);
+    const doubt = queueing ? 0 : (SURELY * this.work.error) / this.cost + queued / Math.max(0.1, drainSeconds);
+    return this.rate + flow - rate - doubt > capacity;
   }
 
   /** Whether the pool has been short for long enough to grow. */
@@ -75,20 +84,16 @@ export class DeadZone {
   }
 
   /** A release pays only if the lull outlasts getting the resource back and moving the state. */
-  shrinkAfterMs({ stateMB }: ServiceModel, bootSeconds: number): number {
-    const base =
-      stateMB === undefined ? SHRINK_AFTER_MS : KEYED_SHRINK_AFTER_MS + PAYBACK * MS_TO_MOVE_A_MEGABYTE * stateMB;
-    return Math.max(base, 1000 * bootSeconds) * 2 ** this.regrets;
+  shrinkAfterMs({ service: { stateMB }, bootSeconds }: Demand, drainSeconds: number): number {
+    const moveMs = stateMB === undefined ? 0 : KEYED_SHRINK_AFTER_MS + PAYBACK * MS_TO_MOVE_A_MEGABYTE * stateMB;
+    return Math.max(moveMs, 1000 * drainSeconds, 1000 * bootSeconds) * 2 ** this.regrets;
   }
 
-  /** The least flow that it is safe to shrink to, after a clear fall of that long or a slight one of longer. */
-  safeFlow({ stateMB }: ServiceModel, ms: number): number {
-    const flowsOf = (span: number): number[] => this.last(span)?.map(({ flow }) => flow) ?? [Infinity];
-    const [short, long, tolerance] = [flowsOf(ms), flowsOf(DOUBT * ms), this.tolerance()];
-    // State is moved once, not a little at a time.
-    if (stateMB !== undefined) return Math.max(...short);
-    const mean = long.reduce((sum, flow) => sum + flow) / long.length;
-    return Math.min(Math.max(...short) * tolerance, Math.max(mean, Math.max(...long) / tolerance));
+  /** The least flow that it is safe to shrink to. A pool is trimmed closely after a change, and then left alone. */
+  safeFlow(ms: number): number {
+    const peak = this.last(ms)?.reduce((most, { work }) => Math.max(most, work), 0) ?? Infinity;
+    const steady = this.at - this.work.steadySince >= Math.max(STEADY_AFTER_MS, 2 * ms);
+    return (peak / this.cost) * (1 + (steady ? STEADY_NOISES * this.work.noise : 0));
   }
 
   /** The rate that has held for that long. */
