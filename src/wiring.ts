@@ -1,6 +1,7 @@
 /** Joins the runtime to the real connectors and scheduler. `worker.ts` does the same for worker threads. */
 
 import { availableParallelism } from 'node:os';
+import type { NodeOptions } from './cluster/start-node.js';
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
@@ -8,6 +9,7 @@ import { CapacityPool } from './scaler/live/capacity-pool.js';
 import { LiveScaler } from './scaler/live/index.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
+import { createKafkaSink } from './sinks/kafka.js';
 import { createMqttSink } from './sinks/mqtt.js';
 import { createStdoutSink } from './sinks/stdout.js';
 import { createFileSource } from './sources/file/index.js';
@@ -21,6 +23,7 @@ export type { BackupInfo } from './storage/backup/archive.js';
 export { type Restored, type RestoreOptions, restoreBackup } from './storage/backup/restore.js';
 export { backupStopped } from './storage/backup/stopped.js';
 export type * from './workflow/spec.js';
+export type { NodeOptions };
 
 const connectors: Connectors = {
   source: (spec, context) => (spec.type === 'file' ? createFileSource(spec, context) : createMqttSource(spec, context)),
@@ -32,11 +35,19 @@ const connectors: Connectors = {
         return new HttpSink(spec);
       case 'file':
         return createFileSink(spec, context);
+      case 'kafka':
+        return createKafkaSink(spec, context);
       case 'stdout':
         return createStdoutSink(spec, context);
     }
   },
 };
+
+/** Runs one node of a workflow's cluster. Resolves once it has joined. */
+export async function startNode(options: NodeOptions): Promise<Runtime> {
+  const { createNode } = await import('./cluster/start-node.js');
+  return createNode(options, connectors);
+}
 
 /** Resolves once every workflow's workers are up and its sources are started. */
 export function startRuntime(options: RuntimeOptions): Promise<Runtime> {

@@ -13,6 +13,7 @@ import { graphCommand } from './commands/graph.js';
 import { historyCommand } from './commands/history.js';
 import { insertCommand } from './commands/insert.js';
 import { promoteCommand, rollbackCommand } from './commands/known-version.js';
+import { nodeCommand } from './commands/node.js';
 import { planCommand } from './commands/plan.js';
 import { publishCommand } from './commands/publish.js';
 import { removeCommand } from './commands/remove.js';
@@ -30,6 +31,7 @@ import { flushOutput, printJson, printNote } from './output.js';
 const COMMANDS = [
   demoCommand,
   runCommand,
+  nodeCommand,
   checkCommand,
   graphCommand,
   deployCommand,

@@ -5,7 +5,7 @@ import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js
 import { ContraflowError } from '../errors.js';
 import { type Identity, readIdentity } from '../listening.js';
 import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
-import { startRuntime } from '../wiring.js';
+import { type NodeOptions, startNode, startRuntime } from '../wiring.js';
 import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
 
 export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens' | 'identity'> {
@@ -13,6 +13,8 @@ export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptio
   tokens?: Partial<Tokens>;
   /** The paths of the API's PEM files. */
   tls?: Identity;
+  /** Runs the first workflow as a node of its cluster. */
+  cluster?: Pick<NodeOptions, 'node' | 'signal'>;
 }
 
 export interface Served {
@@ -33,7 +35,10 @@ export async function serve(options: ServeOptions): Promise<Served> {
   const api = await startApi({ ...options, tokens, identity });
   let runtime: Runtime | undefined;
   try {
-    runtime = await startRuntime({ workflows, dataDir, workers, workerMemoryMb, stallMs, tuning, log });
+    const shared = { dataDir, workers, workerMemoryMb, stallMs, tuning, log };
+    runtime = await (options.cluster
+      ? startNode({ ...shared, ...options.cluster, workflow: workflows[0] as string })
+      : startRuntime({ ...shared, workflows }));
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
     writeAccess(dataDir, { url: api.url, certificate, ...kept });
   } catch (error) {

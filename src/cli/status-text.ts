@@ -33,9 +33,28 @@ export function statusLines(workflow: WorkflowStatus): string[] {
   return [
     `${name}: ${facts.join(', ')}`,
     ...table(header, rows),
+    ...clusterLines(workflow),
     ...schedulingLines(workflow),
     ...remarks(workflow),
     ...diskRemarks(workflow),
+  ];
+}
+
+function clusterLines({ nodes, unheldTasks = [] }: WorkflowStatus): string[] {
+  if (!nodes) return [];
+  const rows = nodes.map(({ name, site, slots, workers, tasks, leads, leaving }) => [
+    name,
+    site,
+    slots,
+    workers,
+    tasks.length,
+    leaving ? 'leaving' : leads ? 'leads' : '',
+  ]);
+  return [
+    '',
+    ...table(['MACHINE', 'SITE', 'SLOTS', 'WORKERS', 'TASKS', ''], rows),
+    ...nodes.flatMap(({ name, problems }) => problems.map((problem) => printable(`${name}: ${problem}`))),
+    ...(unheldTasks.length > 0 ? [printable(`waiting for a node to take ${unheldTasks.join(', ')}`)] : []),
   ];
 }
 

@@ -3,7 +3,7 @@ import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage, RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { BrokerSpec, SinkSpec, SourceSpec } from '../workflow/spec.js';
+import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec } from '../workflow/spec.js';
 
 /** A live source's way into the journal. */
 export interface Inlet {
@@ -76,6 +76,8 @@ export interface ConnectorContext {
   /** Made once per data directory, so that client ids are stable and differ between installations. */
   instanceId: string;
   broker: BrokerSpec;
+  /** The `cluster` block's, for a Kafka connector with no brokers of its own. */
+  kafka?: KafkaConnectionSpec;
   log: Logger;
 }
 

@@ -74,9 +74,28 @@ export interface WorkflowStatus {
   deadLetters: number;
   storage: StorageStatus;
   scheduling: SchedulingStatus;
+  /** In a cluster. */
+  nodes?: NodeStatus[];
+  /** Tasks that no node has. The workflow waits for them. */
+  unheldTasks?: string[];
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
+}
+
+export interface NodeStatus {
+  name: string;
+  site: string;
+  slots: number;
+  /** Cents a second. */
+  price: number;
+  workers: number;
+  tasks: string[];
+  /** It runs the sequencer and the scheduler. */
+  leads: boolean;
+  /** It is handing its work over. */
+  leaving: boolean;
+  problems: string[];
 }
 
 export interface StorageStatus {

@@ -32,13 +32,13 @@ export function tallyOf({ spec, ids }: Plan, { totals }: Pick<Progress, 'totals'
 /** `speedUp` makes time, and so every cost, that many times what it is. */
 export function measure(
   plan: Plan,
-  progress: Progress,
+  progress: Pick<Progress, 'totals' | 'keys'> & Partial<Pick<Progress, 'samples'>>,
   arrived: (id: number) => number,
   { at, speedUp }: { at: number; speedUp: number },
 ): Measurements {
   const totalsOf = (name: string): Pick<ServiceMeasurements, 'in' | 'out' | 'cpuMs' | 'waitMs' | 'recordBytes'> => {
     const { in: taken, out, cpuMs, waitMs } = tallyOf(plan, progress, name);
-    const recordBytes = progress.samples.recordBytes.get(plan.ids[name]);
+    const recordBytes = progress.samples?.recordBytes.get(plan.ids[name]);
     return { in: taken, out, cpuMs: cpuMs * speedUp, waitMs: waitMs * speedUp, recordBytes };
   };
   const measurements: Measurements = { at, sources: {}, services: {} };
@@ -50,7 +50,7 @@ export function measure(
     measurements.services[name] = {
       ...totalsOf(name),
       keys: progress.keys[id] ?? 0,
-      topKey: progress.samples.topKey(id),
+      topKey: progress.samples?.topKey(id),
     };
   }
   return measurements;

@@ -1,8 +1,9 @@
+import type { Outbox } from '../storage/contracts.js';
 import { ancestors } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
 import { edgeText } from '../workflow/plan-diff.js';
-import type { Coordinator } from './coordinator/coordinator.js';
 import { DEAD_LETTERS } from './coordinator/epoch-store.js';
+import type { Progress } from './coordinator/progress.js';
 import type { Tally } from './engine/outcome.js';
 import { RETRIES } from './engine/retry.js';
 import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from './handles.js';
@@ -15,9 +16,13 @@ const SAMPLES = 6;
 
 export interface StatusSources {
   plan: Plan;
-  coordinator: Coordinator;
-  intake: Intake;
-  outlets: Outlets;
+  progress: Pick<Progress, 'totals' | 'keys'>;
+  workers: number;
+  /** The worker of each of a service's replicas. */
+  placement(id: number): number[];
+  intake: Pick<Intake, 'ready' | 'status'>;
+  outlets: Pick<Outlets, 'problem' | 'rejected'>;
+  outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
   arrived(id: number): number;
@@ -32,23 +37,23 @@ interface Sample {
 export class StatusBoard {
   private readonly samples: Sample[] = [];
 
-  sample({ progress }: Coordinator): void {
+  sample(progress: StatusSources['progress']): void {
     const totals = Object.entries(progress.totals).map(([id, tally]) => [id, { ...tally }]);
     this.samples.push({ at: performance.now(), totals: Object.fromEntries(totals) });
     if (this.samples.length > SAMPLES) this.samples.shift();
   }
 
   status(state: WorkflowStatus['state'], from: StatusSources): Omit<WorkflowStatus, 'scheduling'> {
-    const { plan, coordinator, intake, outlets } = from;
+    const { plan, progress, intake, workers } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
-    const waitingRetries = from.arrived(RETRIES) - (coordinator.progress.totals[RETRIES]?.in ?? 0);
-    const letters = outlets.outboxes.get(DEAD_LETTERS);
+    const waitingRetries = from.arrived(RETRIES) - (progress.totals[RETRIES]?.in ?? 0);
+    const letters = from.outbox(DEAD_LETTERS);
     return {
       name: plan.spec.name,
       state,
       ready: intake.ready && state !== 'failed',
       revision: plan.revision,
-      workers: coordinator.setup?.assignment.workers.length ?? 0,
+      workers,
       backlog: sources.reduce((sum, source) => sum + source.pending, waitingRetries),
       deadLetters: letters ? letters.appended - letters.cursor.delivered : 0,
       storage: from.storage,
@@ -66,16 +71,16 @@ export class StatusBoard {
   }
 
   private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {
-    const { plan, coordinator } = from;
+    const { plan, progress } = from;
     const id = plan.ids[name];
     const counts = this.counts(name, from);
-    const placement = coordinator.setup?.assignment.pools[id]?.replicas ?? [];
+    const placement = from.placement(id);
     const upstream = ancestors(plan.spec, name);
     const feeding = sources.filter((source) => upstream.has(source.name));
     const total = (field: 'in' | 'pending'): number => feeding.reduce((sum, source) => sum + source[field], 0);
     const busyMs = Math.max(
-      this.perSecond(id, 'cpuMs', coordinator) / Math.max(1, new Set(placement).size),
-      this.perSecond(id, 'waitMs', coordinator) / Math.max(1, placement.length),
+      this.perSecond(id, 'cpuMs', progress) / Math.max(1, new Set(placement).size),
+      this.perSecond(id, 'waitMs', progress) / Math.max(1, placement.length),
     );
     return {
       name,
@@ -85,7 +90,7 @@ export class StatusBoard {
       placement,
       ...counts,
       pending: Math.ceil(total('pending') * (counts.in > 0 && total('in') > 0 ? counts.in / total('in') : 1)),
-      keys: coordinator.progress.keys[id] ?? 0,
+      keys: progress.keys[id] ?? 0,
       load: Math.min(1, Math.round(busyMs) / 1000),
     };
   }
@@ -93,7 +98,7 @@ export class StatusBoard {
   private sink(name: string, from: StatusSources): SinkStatus {
     const id = from.plan.ids[name];
     const { type, from: edges } = from.plan.spec.sinks[name];
-    const outbox = from.outlets.outboxes.get(id);
+    const outbox = from.outbox(id);
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;
     const rejected = from.outlets.rejected(id);
@@ -110,13 +115,13 @@ export class StatusBoard {
     };
   }
 
-  private counts(name: string, { plan, coordinator }: StatusSources): NodeCounts {
-    const tally = tallyOf(plan, coordinator.progress, name);
-    const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', coordinator)) / 10;
+  private counts(name: string, { plan, progress }: StatusSources): NodeCounts {
+    const tally = tallyOf(plan, progress, name);
+    const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', progress)) / 10;
     return { in: tally.in, out: tally.out, rate, skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
   }
 
-  private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', { progress }: Coordinator): number {
+  private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', progress: StatusSources['progress']): number {
     const [oldest] = this.samples;
     if (!oldest) return 0;
     const gained = (progress.totals[id]?.[field] ?? 0) - (oldest.totals[id]?.[field] ?? 0);

@@ -10,8 +10,9 @@ import type { MeasuredModel, WorkflowHandle, WorkflowStatus } from './handles.js
 import { Inspector } from './inspection/inspector.js';
 import type { WorkflowInspection } from './inspection-types.js';
 import { named } from './named.js';
+import type { WorkflowRun } from './workflow-run.js';
 
-export class LiveWorkflow extends Editor implements WorkflowHandle {
+export class LiveWorkflow extends Editor<WorkflowRun> implements WorkflowHandle {
   private readonly inspector = new Inspector(this.run);
   readonly tap: WorkflowInspection['tap'] = (node, listener) => this.inspector.tap(node, listener);
   readonly state: WorkflowInspection['state'] = (service, key) => this.inspector.state(service, key);

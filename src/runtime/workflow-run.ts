@@ -5,7 +5,9 @@ import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
+import type { TrialReport } from './change-types.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
+import type { ChangeHost, NextPlan, Switched } from './changes/change-host.js';
 import { History } from './changes/history.js';
 import { openingPlan } from './changes/opening-plan.js';
 import { switchPlan } from './changes/switch-plan.js';
@@ -20,7 +22,7 @@ import { Condition } from './io/condition.js';
 import { Intake } from './io/intake.js';
 import { readJournalTail } from './io/journal-tail.js';
 import { Outlets } from './io/outlets.js';
-import { PlanLog, type StoredPlan } from './plan-log.js';
+import { PlanLog } from './plan-log.js';
 import { Rescaler } from './rescaler.js';
 import type { Notice, Scaler } from './scaling.js';
 import { StatusBoard } from './status.js';
@@ -45,7 +47,7 @@ export interface RunEnvironment {
 }
 
 /** One workflow from start to stop: it owns the storage, the connectors and the supervisor, and joins them. */
-export class WorkflowRun {
+export class WorkflowRun implements ChangeHost {
   /** Settles once finite sources are processed and delivered, or the workflow fails. */
   readonly finished: Promise<void>;
   readonly log: Logger;
@@ -63,6 +65,7 @@ export class WorkflowRun {
   outlets!: Outlets;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
   broken = false;
+  private kafka: WorkflowSpec['cluster'];
   private budgets!: Budgets;
   private supervisor!: Supervisor;
   private phase: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
@@ -114,6 +117,9 @@ export class WorkflowRun {
     const storage = await directory.workflow(this.name, failed);
     const { journal, checkpoints } = storage;
     this.storage = storage;
+    this.kafka = spec.cluster;
+    if (spec.cluster)
+      this.log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
     this.plans = await PlanLog.open(storage.plans);
     const before = this.plans.last?.plan;
     this.history = await History.open(storage, this.log);
@@ -161,7 +167,7 @@ export class WorkflowRun {
     await this.connect(this.plans.latest);
     this.history.started(this.plans.latest, before);
     this.rescaler.record(sizing);
-    this.board.sample(this.coordinator);
+    this.board.sample(this.coordinator.progress);
     this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
     this.intake.ended.then(() => this.finish()).catch(failed);
   }
@@ -173,7 +179,19 @@ export class WorkflowRun {
     const plan = this.plans.latest;
     const dropped = Object.values(coordinator.progress.dropped).reduce((sum, count) => sum + count, 0);
     const storage = this.budgets.status(dropped, this.shelf.bytesOf(plan));
-    return this.rescaler.addTo(this.board.status(state, { plan, coordinator, intake, outlets, storage, arrived }));
+    return this.rescaler.addTo(
+      this.board.status(state, {
+        plan,
+        intake,
+        outlets,
+        storage,
+        arrived,
+        progress: coordinator.progress,
+        workers: coordinator.setup?.assignment.workers.length ?? 0,
+        placement: (id) => coordinator.setup?.assignment.pools[id]?.replicas ?? [],
+        outbox: (id) => outlets.outboxes.get(id),
+      }),
+    );
   }
 
   refuseIfDiskFull(outcome: string): void {
@@ -199,13 +217,15 @@ export class WorkflowRun {
   }
 
   /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
-  async switchTo(next: Omit<StoredPlan, 'seq'>): Promise<number> {
+  async switchTo(next: NextPlan, trials?: TrialReport[]): Promise<Switched> {
+    const sizing = await this.rescaler.prepare(next.plan, trials);
     await this.makeRoomFor(next.plan);
     const seq = await switchPlan(this, next);
     await this.connect(next.plan);
     if (++this.switches % SWITCHES_PER_WORKER === 0)
       this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});
-    return seq;
+    this.rescaler.record(sizing);
+    return { seq, pausedMs: Math.round(this.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
   }
 
   /** Hands out nothing new until the work is done or has stored a plan. Call it within `exclusively`. */
@@ -246,7 +266,7 @@ export class WorkflowRun {
   private contextOf(name: string): ConnectorContext {
     const { instanceId } = this.environment.directory;
     const { broker } = this.plans.latest.spec;
-    return { workflow: this.name, name, instanceId, broker, log: this.log.child({ node: name }) };
+    return { workflow: this.name, name, instanceId, broker, kafka: this.kafka, log: this.log.child({ node: name }) };
   }
 
   private async makeRoomFor(plan: Plan): Promise<void> {
@@ -261,7 +281,7 @@ export class WorkflowRun {
   }
 
   private observe(): void {
-    this.board.sample(this.coordinator);
+    this.board.sample(this.coordinator.progress);
     this.budgets.review(this.coordinator);
     void this.budgets.measureDisk();
     this.rescaler.observe(this.queued === 0);

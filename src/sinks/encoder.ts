@@ -1,6 +1,7 @@
 import { Packr } from 'msgpackr';
 import { messageOf } from '../errors.js';
 import type { Encoder } from '../runtime/connectors.js';
+import { fieldReader } from '../workflow/field-reader.js';
 import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
 import { toJson } from './json.js';
 import { topicFiller } from './topic-template.js';
@@ -15,13 +16,24 @@ const serializers: Record<PayloadFormat, () => Serializer> = {
 
 /** File and stdout sinks get JSON, and add the line ending themselves. */
 export function createEncoder(spec: SinkSpec): Encoder {
-  const serialize = serializers[spec.type === 'mqtt' ? spec.format : 'json']();
+  const serialize = serializers['format' in spec ? spec.format : 'json']();
   return {
-    route: spec.type === 'mqtt' ? topicFiller(spec.topic) : () => '',
+    route: routeOf(spec),
     payload(value) {
       assertData(value);
       return serialize(value);
     },
+  };
+}
+
+function routeOf(spec: SinkSpec): Encoder['route'] {
+  if (spec.type === 'mqtt') return topicFiller(spec.topic);
+  if (spec.type !== 'kafka' || spec.key === undefined) return () => '';
+  const read = fieldReader(spec.key);
+  return (value) => {
+    const key = read(value);
+    if (typeof key === 'string' || typeof key === 'number' || typeof key === 'bigint') return String(key);
+    throw new Error(`The record's "${spec.key}" is not text or a number, so it cannot be the message's key`);
   };
 }
 

@@ -40,6 +40,11 @@ export interface Journal extends LogUsage {
   excess(bytes: number): number;
 }
 
+/** What sources need of a journal. */
+export interface JournalEnd extends Pick<Journal, 'stalled' | 'sync'> {
+  append(kind: EntryKind, source: number, message: RawMessage): void;
+}
+
 export interface OutboxCursor {
   /** How many records have ever left: delivered, or else dropped or purged. */
   delivered: number;

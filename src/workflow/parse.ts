@@ -62,8 +62,13 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   }
 
   const unread = Object.keys(graph.sources).filter((name) => readersOf(graph, name).length === 0);
+  const { name = nameOfFile(file), cluster, ...sections } = result.data;
   return {
-    spec: { name: nameOfFile(file), ...result.data },
+    spec: {
+      name,
+      ...sections,
+      ...(cluster && { cluster: { ...cluster, prefix: cluster.prefix ?? `contraflow.${name}` } }),
+    },
     warnings: [
       ...atBroker(plainBrokerWarning(result.data.broker)).map(placed),
       ...unread.map((name) => ({

@@ -1,5 +1,5 @@
 /** What a workflow's `scheduling` block means when it is left out, and the rules that tie it to the services. */
-import type { PathProblem } from './graph.js';
+import { type PathProblem, SECTIONS } from './graph.js';
 import type { SchedulingSpec, WorkflowSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
 
@@ -18,7 +18,7 @@ export const DEFAULT_SCHEDULING: SchedulingSpec = {
   sites: {},
 };
 
-type Scheduled = Pick<WorkflowSpec, 'scheduling' | 'services'>;
+type Scheduled = Pick<WorkflowSpec, 'scheduling' | 'services'> & Partial<Pick<WorkflowSpec, 'sources' | 'sinks'>>;
 
 export function schedulingOf({ scheduling }: Pick<WorkflowSpec, 'scheduling'>): SchedulingSpec {
   return scheduling ?? DEFAULT_SCHEDULING;
@@ -36,11 +36,14 @@ export function siteProblems(spec: Scheduled): PathProblem[] {
   const services = Object.entries(spec.services);
   const fewest = (some: typeof services): number => some.reduce((sum, [, it]) => sum + (it.replicas?.min ?? 1), 0);
   const problems: PathProblem[] = [];
-  for (const [name, { site }] of services) {
+  const pins = SECTIONS.flatMap((section) =>
+    Object.entries<{ site?: string }>(spec[section] ?? {}).map(([name, { site }]) => ({ section, name, site })),
+  );
+  for (const { section, name, site } of pins) {
     if (site === undefined || (names.length > 0 ? names : [LOCAL_SITE]).includes(site)) continue;
     problems.push({
-      path: ['services', name, 'site'],
-      message: `the service "${name}" is pinned to "${site}", which is not a site`,
+      path: [section, name, 'site'],
+      message: `the ${section.slice(0, -1)} "${name}" is pinned to "${site}", which is not a site`,
       hint: suggestOrList(site, names) ?? 'Name it under scheduling.sites.',
     });
   }

@@ -4,6 +4,7 @@ import type { Path } from './graph.js';
 
 const SECRET_WORD =
   /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
+const KAFKA_SECRET = /password|secret|passphrase|\.key\.pem$|oauthbearer\.config$/;
 const PLAIN_HEADER = /^(?:content-(?:type|encoding|language)|accept.*|user-agent|cache-control|host)$/i;
 const URL_PARTS = /^\s*[a-z][\w+.-]*:\/\/(?:([^/?#]*)@)?[^/?#]*([^?#]*)(?:\?([^#]*))?/i;
 /** A value this long is taken for a key even where its name does not say so. Shorter ones are mostly plain words. */
@@ -35,6 +36,7 @@ function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
   // The scheduler's params are read as a service's are.
   const [section, node, setting, ...inner] = (path[0] === 'scheduling' ? ['', ...path] : path).map(String);
   if (section === 'broker') return node === 'users';
+  if ((section === 'cluster' ? node : setting) === 'settings') return KAFKA_SECRET.test(String(path.at(-1)));
   const keyLike = fromEnvironment || text.length >= KEY_LENGTH;
   if (setting === 'params')
     return inner.some(isSecretName) || (inner.length === 1 && /key$/i.test(inner[0]) && keyLike);

@@ -9,9 +9,32 @@ export interface WorkflowSpec {
   storage: StorageSpec;
   /** `schedulingOf` gives the defaults if it is left out. */
   scheduling?: SchedulingSpec;
+  /** Each node reads it from its own file, so it is no part of a plan. */
+  cluster?: ClusterSpec;
   sources: Record<string, SourceSpec>;
   services: Record<string, ServiceSpec>;
   sinks: Record<string, SinkSpec>;
+}
+
+export interface KafkaConnectionSpec {
+  brokers: string[];
+  /** librdkafka's own, such as those for TLS and SASL. */
+  settings: Record<string, string>;
+}
+
+export interface ClusterSpec extends KafkaConnectionSpec {
+  /** Begins the name of each of its topics, groups and transactions. */
+  prefix: string;
+  partitions: number;
+  /** Left out: 3, or as many as there are brokers. */
+  replication?: number;
+  /** How long Kafka keeps the journal, outboxes and dead letters. */
+  retention: number;
+}
+
+/** In a cluster, only the nodes of that site connect to it. */
+interface Pinnable {
+  site?: string;
 }
 
 /** Sizes are in bytes. */
@@ -131,7 +154,7 @@ export interface ProtoSchema {
   types: object;
 }
 
-interface SourceBase {
+interface SourceBase extends Pinnable {
   profile?: string;
   /** Makes a `VehicleFix` of a feed that has no profile. */
   fields?: FieldMap;
@@ -204,7 +227,7 @@ export interface FileSourceSpec extends SourceBase {
 
 export type SourceSpec = MqttSourceSpec | HttpSourceSpec | FileSourceSpec;
 
-export interface MqttSinkSpec extends MqttConnectionSpec {
+export interface MqttSinkSpec extends MqttConnectionSpec, Pinnable {
   type: 'mqtt';
   from: EdgeSpec[];
   format: PayloadFormat;
@@ -213,7 +236,7 @@ export interface MqttSinkSpec extends MqttConnectionSpec {
   retain: boolean;
 }
 
-export interface HttpSinkSpec {
+export interface HttpSinkSpec extends Pinnable {
   type: 'http';
   from: EdgeSpec[];
   url: string;
@@ -228,15 +251,25 @@ export interface HttpSinkSpec {
   timeout: number;
 }
 
-export interface FileSinkSpec {
+export interface FileSinkSpec extends Pinnable {
   type: 'file';
   from: EdgeSpec[];
   path: string;
 }
 
-export interface StdoutSinkSpec {
+/** With no `brokers`, it is on the cluster's Kafka. */
+export interface KafkaSinkSpec extends Partial<KafkaConnectionSpec>, Pinnable {
+  type: 'kafka';
+  from: EdgeSpec[];
+  topic: string;
+  /** The field whose value is the message's key. Left out: it has none. */
+  key?: string;
+  format: PayloadFormat;
+}
+
+export interface StdoutSinkSpec extends Pinnable {
   type: 'stdout';
   from: EdgeSpec[];
 }
 
-export type SinkSpec = MqttSinkSpec | HttpSinkSpec | FileSinkSpec | StdoutSinkSpec;
+export type SinkSpec = MqttSinkSpec | HttpSinkSpec | FileSinkSpec | StdoutSinkSpec | KafkaSinkSpec;

@@ -7,15 +7,14 @@ import { effectsOf } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import type { PlanChoices } from '../../workflow/plan-next.js';
 import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
-import type { StoredPlan } from '../plan-log.js';
-import type { WorkflowRun } from '../workflow-run.js';
+import type { ChangeHost, NextPlan } from './change-host.js';
 import { propose } from './planner.js';
 import { checkWayBack, putBack } from './put-back.js';
 
 /** Copies for a command to alter: what runs, and the workflow file as it was last read. */
 export interface Draft {
   blueprint: Blueprint;
-  file: StoredPlan['file'];
+  file: NextPlan['file'];
 }
 
 export interface Change extends ChangeOptions, Omit<PlanChoices, 'now'> {
@@ -30,9 +29,9 @@ export interface Change extends ChangeOptions, Omit<PlanChoices, 'now'> {
 }
 
 /** Call it inside `run.exclusively`. */
-export async function makeChange(run: WorkflowRun, change: Change): Promise<ChangeResult> {
+export async function makeChange(run: ChangeHost, change: Change): Promise<ChangeResult> {
   const { action, intent, reason, dryRun } = change;
-  const last = run.plans.last as StoredPlan;
+  const last = run.plans.last as NextPlan;
   const draft: Draft = { blueprint: blueprintOf(last.plan), file: structuredClone(last.file) };
   try {
     const result = await attempt(run, change, last, draft);
@@ -51,7 +50,7 @@ export async function makeChange(run: WorkflowRun, change: Change): Promise<Chan
   }
 }
 
-async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft: Draft): Promise<ChangeResult> {
+async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: Draft): Promise<ChangeResult> {
   const { ifRevision, resetState, rollBack, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
@@ -81,9 +80,6 @@ async function attempt(run: WorkflowRun, change: Change, last: StoredPlan, draft
   await checkWayBack(running, plan);
   const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
   const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
-  const sizing = await run.rescaler.prepare(plan, trials);
-  const seq = await run.switchTo(next).catch((error) => putBack(run, last, error));
-  run.rescaler.record(sizing);
-  const pausedMs = Math.round(run.coordinator.pausedMs * 10) / 10;
-  return { ...result, effects: [...effects, ...sizing.summary], applied: true, revision: plan.revision, seq, pausedMs };
+  const { seq, pausedMs, sizing } = await run.switchTo(next, trials).catch((error) => putBack(run, last, error));
+  return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
 }

@@ -17,8 +17,8 @@ import type {
   WorkflowCode,
 } from '../change-types.js';
 import { named } from '../named.js';
-import type { WorkflowRun } from '../workflow-run.js';
 import { type Change, type Draft, makeChange } from './change.js';
+import type { ChangeHost } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
 import { type CompiledCode, compileCode, edgesOf, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
@@ -32,10 +32,10 @@ interface Shadowed {
 }
 
 /** Every command edits a blueprint. They share one validation and one switch. */
-export class Editor implements WorkflowChanges {
+export class Editor<Host extends ChangeHost> implements WorkflowChanges {
   private readonly shadowed = new Map<string, Shadowed>();
 
-  constructor(protected readonly run: WorkflowRun) {}
+  constructor(protected readonly run: Host) {}
 
   deploy(service: string, code: ServiceCode, options: DeployOptions = {}): Promise<ChangeResult> {
     return this.change({

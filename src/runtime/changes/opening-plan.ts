@@ -40,10 +40,10 @@ export async function openingPlan(
 }
 
 /** Stored paths are absolute. If the workflow's folder has moved, those within it move too, and count as no edit. */
-function movedTo(folder: string | undefined, stored: StoredPlan): StoredPlan {
+export function movedTo<T extends Pick<StoredPlan, 'file'>>(folder: string | undefined, stored: T): T {
   const before = stored.file.folder;
   if (before === undefined || folder === undefined || before === folder) return stored;
   return JSON.parse(JSON.stringify(stored), (_key, value: unknown) =>
     typeof value === 'string' && value.startsWith(before + sep) ? folder + value.slice(before.length) : value,
-  ) as StoredPlan;
+  ) as T;
 }

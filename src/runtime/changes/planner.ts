@@ -9,8 +9,8 @@ import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { TrialReport } from '../change-types.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
-import type { WorkflowRun } from '../workflow-run.js';
 import type { BundleShelf } from './bundle-shelf.js';
+import type { ChangeHost } from './change-host.js';
 import { tryScheduler, withSchedulerBundle } from './scheduler-code.js';
 import { onSpareWorker } from './spare-worker.js';
 import { checkKey, tryService } from './trial/index.js';
@@ -34,7 +34,10 @@ export async function compileBlueprint(
       return [name, shelf.add(bundle)];
     }),
   );
-  return asStored({ spec: await withSchedulerBundle(spec), bundles: Object.fromEntries(compiled) });
+  return asStored({
+    spec: { ...(await withSchedulerBundle(spec)), cluster: undefined },
+    bundles: Object.fromEntries(compiled),
+  });
 }
 
 /** Loads and tries what is new in the blueprint, away from the running graph, and makes the plan that would follow. */
@@ -43,7 +46,7 @@ export async function propose(
   wanted: Blueprint,
   shelf: BundleShelf,
   choices?: PlanChoices,
-  live?: { run: WorkflowRun; trial: boolean },
+  live?: { run: ChangeHost; trial: boolean },
 ): Promise<Proposal> {
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);

@@ -5,10 +5,9 @@ import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { planBefore } from '../../workflow/plan-next.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import type { StoredPlan } from '../plan-log.js';
-import type { WorkflowRun } from '../workflow-run.js';
+import type { ChangeHost, NextPlan } from './change-host.js';
 
-export async function putBack(run: WorkflowRun, before: StoredPlan, cause: unknown): Promise<never> {
+export async function putBack(run: ChangeHost, before: NextPlan, cause: unknown): Promise<never> {
   const stopping = cause instanceof ContraflowError && cause.code === 'UNAVAILABLE';
   if (run.plans.last === before || stopping || run.status().state === 'failed') throw cause;
   const plan = planBefore(run.plans.latest, before.plan);

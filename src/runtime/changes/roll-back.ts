@@ -2,8 +2,8 @@ import { ContraflowError } from '../../errors.js';
 import { setCode } from '../../workflow/edits.js';
 import type { ChangeResult, RollbackOptions } from '../change-types.js';
 import { named } from '../named.js';
-import type { WorkflowRun } from '../workflow-run.js';
 import { type Change, makeChange } from './change.js';
+import type { ChangeHost } from './change-host.js';
 
 export function rollbackChange(service: string, { resetState, dryRun, ifRevision }: RollbackOptions): Change {
   return {
@@ -27,7 +27,7 @@ export function rollbackChange(service: string, { resetState, dryRun, ifRevision
 }
 
 /** The runtime's own rollback. Call it inside `run.exclusively`. */
-export function rollBack(run: WorkflowRun, service: string, reason: string): Promise<ChangeResult> {
+export function rollBack(run: ChangeHost, service: string, reason: string): Promise<ChangeResult> {
   const { previous, table } = named('service', service, run.plans.latest.deployments);
   // After a reset, all the state there is was written by the failing version.
   const change = rollbackChange(service, { resetState: previous?.table !== table });

@@ -47,26 +47,33 @@ export class EpochCutter {
   }
 
   cut(maxMessages: number, maxSeq: number): Cut {
-    const first = this.next;
-    const cursor = new EntryCursor(this.bytes);
-    let messages = 0;
-    let tick: Tick | undefined;
-    let retries: Cut['retries'];
-    while (!tick && messages < maxMessages && this.next <= maxSeq && cursor.next()) {
-      this.next++;
-      if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
-      else if (cursor.kind === EntryKind.message) messages++;
+    const cut = cutEntries(this.bytes, this.next, maxMessages, maxSeq);
+    this.next = cut.last + 1;
+    this.bytes = this.bytes.subarray(cut.entries.length);
+    return cut;
+  }
+}
+
+/** The start of `bytes`, whose first entry has the number `first`. */
+export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number, maxSeq: number): Cut {
+  let next = first;
+  const cursor = new EntryCursor(bytes);
+  let messages = 0;
+  let tick: Tick | undefined;
+  let retries: Cut['retries'];
+  while (!tick && messages < maxMessages && next <= maxSeq && cursor.next()) {
+    next++;
+    if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
+    else if (cursor.kind === EntryKind.message) messages++;
+    else {
+      retries ??= { nodes: new Set(), letters: [] };
+      if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
       else {
-        retries ??= { nodes: new Set(), letters: [] };
-        if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
-        else {
-          retries.nodes.add(cursor.source);
-          messages++;
-        }
+        retries.nodes.add(cursor.source);
+        messages++;
       }
     }
-    const entries = new Uint8Array(this.bytes.subarray(0, cursor.end));
-    this.bytes = this.bytes.subarray(cursor.end);
-    return { first, last: this.next - 1, messages, entries, tick, retries };
   }
+  const entries = new Uint8Array(bytes.subarray(0, cursor.end));
+  return { first, last: next - 1, messages, entries, tick, retries };
 }

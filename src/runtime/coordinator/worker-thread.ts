@@ -27,11 +27,11 @@ export interface ThreadListener {
 const DEFAULT_STALL_MS = 10_000;
 const TERMINATE_MS = 2000;
 
-type Args<M extends keyof ThreadCalls> = Parameters<ThreadCalls[M]>;
-type Result<M extends keyof ThreadCalls> = Awaited<ReturnType<ThreadCalls[M]>>;
+type Args<F> = F extends (...args: infer A) => unknown ? A : never;
+type Result<F> = F extends (...args: never[]) => infer R ? Awaited<R> : never;
 
 /** The main thread's end of a worker. */
-export class WorkerThread {
+export class WorkerThread<Calls = ThreadCalls> {
   private readonly thread: Worker;
   private readonly waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   private calls = 0;
@@ -79,11 +79,15 @@ export class WorkerThread {
     });
   }
 
-  tell<M extends keyof ThreadCalls>(method: M, args: Args<M>, transfer: Transferable[] = []): void {
+  tell<M extends keyof Calls & string>(method: M, args: Args<Calls[M]>, transfer: Transferable[] = []): void {
     this.thread.postMessage({ method, args } satisfies Call, transfer);
   }
 
-  call<M extends keyof ThreadCalls>(method: M, args: Args<M>, transfer: Transferable[] = []): Promise<Result<M>> {
+  call<M extends keyof Calls & string>(
+    method: M,
+    args: Args<Calls[M]>,
+    transfer: Transferable[] = [],
+  ): Promise<Result<Calls[M]>> {
     return new Promise((resolve, reject) => {
       if (this.ended) return reject(this.ended);
       const id = this.calls++;

@@ -1,47 +1,21 @@
-import { ContraflowError } from '../../errors.js';
 import type { Outbox } from '../../storage/contracts.js';
-import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
+import { topologyOf } from '../../workflow/topology.js';
 import { workerOfGroup } from '../assignment.js';
 import type { Setup } from '../coordinator/crew.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { groupOf } from '../engine/key-groups.js';
-import { MAIN_OUTPUT } from '../engine/outcome.js';
 import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from '../inspection-types.js';
-import { named } from '../named.js';
 import { NumberSet } from '../number-set.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import { LetterShelf } from './letter-shelf.js';
+import { keyedService, stateFound, tapWatcher } from './requests.js';
 import { type RetryEntry, retryEntryOf } from './retry-entry.js';
-
-/** Readers of a source see the output of its last step. */
-function nodesByName(topology: Topology): Record<string, TopologyNode> {
-  return Object.fromEntries([...topology.values()].map((node) => [node.name, node]));
-}
 
 export class Inspector implements WorkflowInspection {
   constructor(private readonly run: WorkflowRun) {}
 
   tap(target: string, listener: (records: TappedRecord[], missed: number) => void): () => void {
-    const [name, ...rest] = target.split('.');
-    const output = rest.join('.');
-    const { sideOutputs, kind } = named('node', name, nodesByName(topologyOf(this.run.plans.latest)));
-    if (output !== MAIN_OUTPUT && !sideOutputs.includes(output)) {
-      const hint =
-        kind === 'service'
-          ? `What it diverts there is among the dead letters, with the reason "${output}".`
-          : 'Only services have side outputs.';
-      throw new ContraflowError('NOT_FOUND', { message: `nothing reads ${target}`, hint });
-    }
-    return this.run.probes.watchers.add({
-      outlet({ topology }) {
-        const node = [...topology.values()].findLast((candidate) => candidate.name === name);
-        return node && { node: node.id, output };
-      },
-      listener(batch, missed) {
-        const records = batch.values.map((value, row) => ({ id: batch.id(row), time: batch.time(row), value }));
-        listener(records, missed);
-      },
-    });
+    return this.run.probes.watchers.add(tapWatcher(this.run.plans.latest, target, listener));
   }
 
   async state(service: string, key: string): Promise<KeyState> {
@@ -51,15 +25,9 @@ export class Inspector implements WorkflowInspection {
     while (run.coordinator.busy);
     const { crew, setup } = run.coordinator;
     const { plan, assignment } = setup as Setup;
-    if (!named('service', service, plan.deployments).keyed) {
-      throw new ContraflowError('BAD_REQUEST', `the service "${service}" has no key, so it keeps no state`);
-    }
-    const id = plan.ids[service];
-    const states = await crew.thread(workerOfGroup(assignment.pools[id], groupOf(key))).call('readKey', [id, key]);
-    if (Object.keys(states).length === 0) {
-      throw new ContraflowError('NOT_FOUND', `the service "${service}" keeps no state for the key "${key}"`);
-    }
-    return { service, key, states };
+    const id = keyedService(plan, service);
+    const owner = crew.thread(workerOfGroup(assignment.pools[id], groupOf(key)));
+    return stateFound({ service, key, states: await owner.call('readKey', [id, key]) });
   }
 
   deadLetters(filter: DeadLetterFilter & { limit?: number } = {}): ReturnType<WorkflowInspection['deadLetters']> {

@@ -7,7 +7,7 @@ import type { Outlet } from '../worker/protocol.js';
 
 export interface Watcher {
   /** What it watches under this plan, if anything. */
-  outlet(setup: Setup): Outlet | undefined;
+  outlet(setup: Pick<Setup, 'topology'>): Outlet | undefined;
   listener(batch: Batch, missed: number): void;
 }
 

@@ -19,8 +19,13 @@ const REJECTION_WARNING_MS = 60_000;
 /** `rejected` counts those of the `delivered` records that became dead letters. */
 type Cursor = OutboxCursor & { rejected?: number };
 
+export type DeliveredOutbox = Pick<
+  Outbox,
+  'appended' | 'synced' | 'cursor' | 'onSynced' | 'read' | 'advance' | 'saveCursor'
+>;
+
 export interface DeliveryOptions {
-  outbox: Outbox;
+  outbox: DeliveredOutbox;
   open: () => Sink;
   /** Resolves once they are on disk as dead letters. */
   keep: (rejections: Rejection[]) => Promise<void>;
@@ -40,7 +45,7 @@ interface Attempt {
 export class Delivery {
   /** Why the sink is failing, until it works again. */
   problem: string | undefined;
-  private readonly outbox: Outbox;
+  private readonly outbox: DeliveredOutbox;
   private readonly log: Logger;
   private readonly changed = new Condition();
   private readonly unsubscribe: () => void;

@@ -73,6 +73,10 @@ export class Intake {
     });
   }
 
+  get lastTick(): Tick | undefined {
+    return this.stamper.lastTick;
+  }
+
   get ready(): boolean {
     return !this.stopping && this.slots.length > 0 && this.slots.every(({ feed }) => feed.up);
   }

@@ -1,5 +1,5 @@
 import { messageOf } from '../../errors.js';
-import type { Journal } from '../../storage/contracts.js';
+import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
 import type { Inlet, LiveSource } from '../connectors.js';
 import type { Gate } from './gate.js';
@@ -28,7 +28,7 @@ export class LiveFeed implements Inlet {
   constructor(
     private readonly source: LiveSource,
     private readonly idleTimeout: number,
-    private readonly journal: Journal,
+    private readonly journal: JournalEnd,
     private readonly gate: Gate,
     private readonly write: (message: RawMessage) => void,
   ) {}

@@ -7,9 +7,9 @@ import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { Delivery } from './delivery.js';
 import { keepRejections, type Rejection } from './rejections.js';
 
-type PlannedSink = Plan['retiredSinks'][number];
+export type PlannedSink = Plan['retiredSinks'][number];
 
-function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
+export function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
   return [...Object.entries(spec.sinks).map(([name, sink]) => ({ id: ids[name], name, spec: sink })), ...retiredSinks];
 }
 

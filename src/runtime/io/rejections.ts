@@ -12,13 +12,14 @@ export interface Rejection {
   error: string;
 }
 
+export function rejectionJson(node: string, { record, error }: Rejection): string {
+  return deadLetterJson({ id: record.id, node, reason: REJECTED, error, time: Date.now(), ...contentOf(record) });
+}
+
 /** Resolves once they are on disk. */
 export function keepRejections(deadLetters: Outbox, node: string, rejections: Rejection[]): Promise<void> {
   const out = new ByteWriter();
-  for (const { record, error } of rejections) {
-    const letter = { id: record.id, node, reason: REJECTED, error, time: Date.now(), ...contentOf(record) };
-    writeOutputRecord(out, record.id, '', deadLetterJson(letter));
-  }
+  for (const rejection of rejections) writeOutputRecord(out, rejection.record.id, '', rejectionJson(node, rejection));
   // They come from no journal entry, so the mark that replay goes by stays where it is.
   deadLetters.append(deadLetters.through, { count: rejections.length, bytes: out.bytes() });
   return deadLetters.sync();

@@ -1,7 +1,7 @@
 /** A slot is a source of the plan with the feed that runs it. */
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
-import type { Journal } from '../../storage/contracts.js';
+import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, Tick } from '../../storage/entries.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors } from '../connectors.js';
@@ -22,7 +22,7 @@ export interface Slot extends IntakeSource {
 }
 
 export interface SlotParts {
-  journal: Journal;
+  journal: JournalEnd;
   connectors: Connectors;
   context: (name: string) => ConnectorContext;
 }

@@ -1,4 +1,4 @@
-import type { Journal } from '../../storage/contracts.js';
+import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
 import type { NumberSet } from '../number-set.js';
@@ -17,7 +17,7 @@ export class Stamper {
   private readAt = performance.now();
 
   constructor(
-    private readonly journal: Journal,
+    private readonly journal: JournalEnd,
     public lastTick: IntakeTick | undefined,
   ) {
     this.latest = lastTick?.wall ?? 0;

@@ -18,7 +18,7 @@ export function forbidExit(): void {
   });
 }
 
-export function containErrors(shares: Shares): void {
+export function containErrors(shares: Pick<Shares, 'blame'>): void {
   setInterval(() => beacon.beat(), BEAT_MS);
   const engine = packageFile('dist', 'worker.cjs');
   process.on('uncaughtException', (error: unknown) => {

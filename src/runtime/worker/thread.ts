@@ -14,6 +14,7 @@ import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
 import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+import type { Shares } from './shares.js';
 import { copyState, readKey } from './state-reading.js';
 import { trialCalls } from './trial.js';
 import type { TrialCalls } from './trial-protocol.js';
@@ -46,7 +47,7 @@ export interface ThreadCalls extends TrialCalls {
 /** A call with no id wants no reply. */
 export interface Call {
   id?: number;
-  method: keyof ThreadCalls;
+  method: string;
   args: unknown[];
 }
 
@@ -63,7 +64,12 @@ function buffersOf(message: FromThread): ArrayBuffer[] {
   return parts.flatMap((part) => (part instanceof Uint8Array ? [part.buffer as ArrayBuffer] : []));
 }
 
-export function serveThread(codecs: Codecs): void {
+/** Further calls that a thread answers, and the way to put an uncaught error down to one of their services. */
+export interface Extension<Calls> extends Pick<Shares, 'blame'> {
+  calls: Calls;
+}
+
+export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codecs: Codecs) => Extension<object>): void {
   const main = parentPort as MessagePort;
   const { worker, beacon: memory } = workerData as ThreadData;
   const peers = new Map<number, MessagePort>();
@@ -72,11 +78,15 @@ export function serveThread(codecs: Codecs): void {
   const links: Links = { toMain: post, toPeer: (peer, message) => peers.get(peer)?.postMessage(message) };
   const host = new Host(worker, links, codecs, (hash) => modules.get(hash));
 
+  const extension = extend(modules, codecs);
+
   beacon.attach(memory);
   forbidExit();
-  if (worker >= 0) containErrors(host.shares);
+  if (worker >= 0)
+    containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
 
   const calls: ThreadCalls = {
+    ...extension.calls,
     ...trialCalls(),
     ping: () => {},
     connect(peer, port) {
@@ -107,7 +117,7 @@ export function serveThread(codecs: Codecs): void {
   };
 
   main.on('message', async ({ id, method, args }: Call) => {
-    const run = (): unknown => (calls[method] as (...args: unknown[]) => unknown)(...args);
+    const run = (): unknown => (calls[method as keyof ThreadCalls] as (...args: unknown[]) => unknown)(...args);
     if (id === undefined) return void run();
     try {
       post({ type: 'reply', id, result: await run() });

@@ -2,7 +2,19 @@
 import { z } from 'zod';
 import type { HttpSinkSpec } from '../spec.js';
 import { edges } from './edges.js';
-import { choose, duration, flag, integer, isRecord, mapping, named, oneOf, type Schema, scalar } from './values.js';
+import {
+  choose,
+  duration,
+  flag,
+  integer,
+  isRecord,
+  mapping,
+  named,
+  oneOf,
+  type Schema,
+  scalar,
+  site,
+} from './values.js';
 
 const URL_FORM = 'an address such as https://host/path';
 const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';
@@ -50,6 +62,7 @@ export const httpSink: Schema<HttpSinkSpec> = mapping(
   {
     type: oneOf(['http']),
     from: edges,
+    site,
     url,
     method: oneOf(['post', 'put', 'patch'])
       .transform((method) => method.toUpperCase() as HttpSinkSpec['method'])

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { HIGHEST_MAX_KEYS } from '../../limits.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';
-import { choose, integer, isRecord, mapping, named, type Schema, text } from './values.js';
+import { choose, integer, isRecord, mapping, named, type Schema, site, text } from './values.js';
 
 /** A replica owns at least one key group, and there are this many. */
 export const MAX_REPLICAS = 128;
@@ -25,7 +25,7 @@ export const service: Schema<ServiceSpec> = mapping(
     use: text('the name of a built-in service').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
     replicas: replicas.optional(),
-    site: text('the name of a site').optional(),
+    site,
     // At least one for each key group.
     maxKeys: integer(MAX_REPLICAS, HIGHEST_MAX_KEYS).optional(),
   },

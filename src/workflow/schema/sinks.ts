@@ -2,13 +2,15 @@ import type { SinkSpec } from '../spec.js';
 import { topicTemplateProblem } from '../topic-pattern.js';
 import { edges } from './edges.js';
 import { httpSink } from './http-sink.js';
+import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, payloadFormat } from './mqtt.js';
-import { byType, flag, mapping, oneOf, type Schema, text } from './values.js';
+import { byType, flag, mapping, oneOf, type Schema, site, text } from './values.js';
 
 const mqtt = mapping(
   {
     type: oneOf(['mqtt']),
     from: edges,
+    site,
     topic: text('a topic such as "results/{vehicle}"', topicTemplateProblem),
     format: payloadFormat,
     retain: flag.default(false),
@@ -17,7 +19,18 @@ const mqtt = mapping(
   mqttConnectionRules,
 );
 
-const file = mapping({ type: oneOf(['file']), from: edges, path: text('the path of a file') });
-const stdout = mapping({ type: oneOf(['stdout']), from: edges });
+const file = mapping({ type: oneOf(['file']), from: edges, site, path: text('the path of a file') });
+const stdout = mapping({ type: oneOf(['stdout']), from: edges, site });
 
-export const sink: Schema<SinkSpec> = byType<SinkSpec>({ mqtt, http: httpSink, file, stdout });
+const kafka = mapping({
+  type: oneOf(['kafka']),
+  from: edges,
+  site,
+  topic: topicName,
+  key: text('the name of a field').optional(),
+  format: payloadFormat,
+  brokers: brokers.optional(),
+  settings: settings.optional(),
+});
+
+export const sink: Schema<SinkSpec> = byType<SinkSpec>({ mqtt, http: httpSink, file, stdout, kafka });

@@ -14,6 +14,7 @@ import {
   type Refuse,
   type Schema,
   scalar,
+  site,
   text,
 } from './values.js';
 
@@ -60,6 +61,7 @@ function commonRules(given: Record<string, unknown>, refuse: Refuse): void {
 }
 
 const common = {
+  site,
   profile: oneOf(Object.keys(PROFILES)).optional(),
   fields: fields.optional(),
   time: field.optional(),

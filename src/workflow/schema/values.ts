@@ -45,6 +45,8 @@ export function text(expected = 'text', problemOf?: (text: string) => string | u
   });
 }
 
+export const site: Schema<string | undefined> = text('the name of a site').optional();
+
 export function integer(min: number, max: number, expected = `a whole number from ${min} to ${max}`): Schema<number> {
   return scalar(expected, (value) => {
     const number = /^\s*\+?\d+(\.0+)?\s*$/.test(value) ? Number(value) : Number.NaN;

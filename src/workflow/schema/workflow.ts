@@ -1,4 +1,6 @@
+import type { z } from 'zod';
 import type { WorkflowSpec } from '../spec.js';
+import { cluster } from './kafka.js';
 import { scheduling } from './scheduling.js';
 import { service } from './services.js';
 import { sink } from './sinks.js';
@@ -26,12 +28,16 @@ const broker = mapping({
 
 const nodes = (kind: string): string => `a map with a name for each ${kind}, and its keys below that name`;
 
-export const workflow: Schema<Omit<WorkflowSpec, 'name'> & { name?: string }> = mapping(
+/** Both names default to the file's. */
+type Written = Omit<WorkflowSpec, 'name' | 'cluster'> & { name?: string; cluster?: z.output<typeof cluster> };
+
+export const workflow: Schema<Written> = mapping(
   {
     name: name.optional(),
     broker: broker.prefault({}),
     storage: storage.prefault({}),
     scheduling: scheduling.optional(),
+    cluster: cluster.optional(),
     sources: named(source, nodes('source')),
     services: named(service, nodes('service')).prefault({}),
     sinks: named(sink, nodes('sink')).prefault({}),

@@ -3,7 +3,7 @@ import type { Plan } from '../../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../../workflow/topology.js';
 import type { TrialReport, VersionFigures } from '../../change-types.js';
 import type { Feed, TrialSetup, VersionSetup } from '../../worker/trial-protocol.js';
-import type { WorkflowRun } from '../../workflow-run.js';
+import type { ChangeHost } from '../change-host.js';
 import { unlessStopped } from '../unless-stopped.js';
 
 /** A service as the next plan has it, and what the running workflow can offer to try it on. */
@@ -16,7 +16,7 @@ export class Candidate {
   private readonly sharedInputs: string[];
 
   constructor(
-    private readonly run: WorkflowRun,
+    private readonly run: ChangeHost,
     private readonly previous: Plan,
     private readonly next: Plan,
     readonly service: string,

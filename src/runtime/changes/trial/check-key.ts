@@ -4,14 +4,14 @@ import type { Plan } from '../../../workflow/plan.js';
 import { BROADCAST_GROUP } from '../../engine/key-groups.js';
 import { placeInCode } from '../../modules/place-in-code.js';
 import type { KeyComparison } from '../../worker/trial-protocol.js';
-import type { WorkflowRun } from '../../workflow-run.js';
+import type { ChangeHost } from '../change-host.js';
 import type { SpareWorker } from '../spare-worker.js';
 import { Candidate } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBroke } from './session.js';
 
 /** Throws if records would no longer find the state that is kept for them. Gives warnings. */
 export async function checkKey(
-  run: WorkflowRun,
+  run: ChangeHost,
   previous: Plan,
   next: Plan,
   service: string,

@@ -6,7 +6,7 @@ import type { TrialReport } from '../../change-types.js';
 import type { PackedBatch } from '../../engine/batch.js';
 import { placeInCode } from '../../modules/place-in-code.js';
 import type { Feed } from '../../worker/trial-protocol.js';
-import type { WorkflowRun } from '../../workflow-run.js';
+import type { ChangeHost } from '../change-host.js';
 import { onSpareWorker } from '../spare-worker.js';
 import { Candidate } from './candidate.js';
 import { TrialSession, VersionBroke } from './session.js';
@@ -40,7 +40,7 @@ class Inbox {
 
 /** Runs a service's next version beside a copy of the running one on live input, and reports how they differ. */
 export async function shadowService(
-  run: WorkflowRun,
+  run: ChangeHost,
   previous: Plan,
   next: Plan,
   service: string,

@@ -2,7 +2,7 @@ import { ContraflowError, type Problem } from '../../../errors.js';
 import type { Plan } from '../../../workflow/plan.js';
 import type { TrialReport } from '../../change-types.js';
 import type { Findings, TrialSetup } from '../../worker/trial-protocol.js';
-import type { WorkflowRun } from '../../workflow-run.js';
+import type { ChangeHost } from '../change-host.js';
 import type { SpareWorker } from '../spare-worker.js';
 import { Candidate } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBroke } from './session.js';
@@ -11,7 +11,7 @@ const OTHER_KEYS = 1000;
 
 /** Runs a service's next version beside the running one on recent input, and throws if it would do harm. */
 export async function tryService(
-  run: WorkflowRun,
+  run: ChangeHost,
   previous: Plan,
   next: Plan,
   service: string,

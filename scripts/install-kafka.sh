@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Builds node-rdkafka and fetches Apache Kafka for the cluster tests, once, into a cache outside the checkout.
+# It needs a C++ compiler, make, Python, Java 17 and Maven.
+set -euo pipefail
+cache="${CONTRAFLOW_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/contraflow}"
+kafka=4.1.1
+jobs=$(getconf _NPROCESSORS_ONLN)
+
+build_client() {
+  mkdir -p "$cache/rdkafka" && cd "$cache/rdkafka"
+  node -e "require('node-rdkafka')" 2>/dev/null && return
+  echo '{ "private": true }' >package.json
+  npm install --ignore-scripts --no-audit --no-fund node-rdkafka@3
+  cd node_modules/node-rdkafka
+  # Its own build is serial, and breaks if it is not, so the C library is made first, on all cores.
+  ./configure --prefix="$PWD/build/deps" --libdir="$PWD/build/deps" --disable-debug-symbols
+  make -j"$jobs" -C deps/librdkafka libs
+  npm run install
+}
+
+fetch_broker() {
+  [[ -n "${KAFKA_BROKERS:-}" || -s "$cache/kafka-$kafka/classpath" ]] && return
+  mkdir -p "$cache/kafka-$kafka" && cd "$cache/kafka-$kafka"
+  cat >pom.xml <<POM
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>contraflow</groupId><artifactId>kafka</artifactId><version>1</version>
+  <dependencies>
+    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$kafka</version></dependency>
+  </dependencies>
+</project>
+POM
+  mvn -q -B org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath -Dmdep.outputFile=classpath
+}
+
+mkdir -p "$cache"
+echo "Preparing node-rdkafka and Kafka $kafka in $cache; the first time takes a few minutes"
+fetch_broker >"$cache/kafka.log" 2>&1 &
+fetching=$!
+build_client >"$cache/rdkafka.log" 2>&1 &
+wait $! || { tail -30 "$cache/rdkafka.log"; exit 1; }
+wait $fetching || { tail -30 "$cache/kafka.log"; exit 1; }

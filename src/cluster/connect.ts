@@ -1,0 +1,83 @@
+import { createHash } from 'node:crypto';
+import { Follower } from '../kafka/follower.js';
+import { Writer } from '../kafka/writers.js';
+import { movedTo } from '../runtime/changes/opening-plan.js';
+import type { Connectors } from '../runtime/connectors.js';
+import { Condition } from '../runtime/io/condition.js';
+import type { Logger } from '../telemetry/logger.js';
+import type { Plan } from '../workflow/plan.js';
+import type { ClusterSpec } from '../workflow/spec.js';
+import type { NodeContext, NodeIdentity } from './context.js';
+import { Control } from './control.js';
+import { ClusterProgress } from './progress.js';
+import { Roster } from './roster.js';
+import { Table } from './table.js';
+import { Topics } from './topics.js';
+
+export interface Connecting {
+  workflow: string;
+  spec: ClusterSpec;
+  identity: NodeIdentity;
+  /** The folder of this node's workflow file. */
+  folder: string | undefined;
+  connectors: Connectors;
+  log: Logger;
+  failed(error: unknown): void;
+}
+
+/** Makes the topics that every node needs, and reads the control topic to its end. */
+export async function connect({
+  workflow,
+  spec,
+  identity,
+  folder,
+  connectors,
+  log,
+  failed,
+}: Connecting): Promise<NodeContext> {
+  const topics = new Topics(spec);
+  await topics.createFor(Roster.zonesOf(identity));
+  const writer = await Writer.open(spec);
+  const follower = await Follower.open(spec, topics.name('nodes')).catch(async (error) => {
+    await writer.close();
+    throw error;
+  });
+  const changed = new Condition();
+  const control = new Control(new Table(topics.control, follower, writer, changed, failed));
+  const progress = new ClusterProgress(new Table(topics.progress, follower, writer, changed, failed));
+  let running: Plan | undefined;
+  const runningPlan = (): Plan | undefined => {
+    const published = control.plan(progress.sequencer?.revision ?? 0);
+    if (published && published.plan.revision !== running?.revision) running = movedTo(folder, published).plan;
+    return running;
+  };
+  // The same on every node, so that whichever reads a source resumes its session.
+  const instanceId = createHash('sha256').update(spec.prefix).digest('hex').slice(0, 16);
+  const connectorContext: NodeContext['connectorContext'] = (name) => {
+    const { broker } = (runningPlan() as Plan).spec;
+    return { workflow, name, instanceId, broker, kafka: spec, log: log.child({ node: name }) };
+  };
+  const context = {
+    identity,
+    spec,
+    topics,
+    follower,
+    writer,
+    control,
+    progress,
+    changed,
+    log,
+    connectors,
+    connectorContext,
+    runningPlan,
+  };
+  await control.table.catchUp().catch(async (error) => {
+    await disconnect(context);
+    throw error;
+  });
+  return context;
+}
+
+export async function disconnect({ follower, writer }: NodeContext): Promise<void> {
+  await Promise.allSettled([follower.close(), writer.close()]);
+}

@@ -1,0 +1,113 @@
+/** The rule: of two plans with one revision, the first in the control topic is the plan, on every node. */
+import { randomUUID } from 'node:crypto';
+import { noteSecrets } from '../redaction.js';
+import type { HistoryEntry } from '../runtime/change-types.js';
+import type { NextPlan } from '../runtime/changes/change-host.js';
+import { SCALER_ACTIONS } from '../runtime/changes/history.js';
+import type { Skip } from '../runtime/engine/beacon.js';
+import type { Bundle } from '../runtime/modules/bundle.js';
+import { bundlesOf, type Plan } from '../workflow/plan.js';
+import { secretsOf } from '../workflow/secrets.js';
+import type { Table } from './table.js';
+
+export type PublishedPlan = NextPlan;
+
+const MAX_HISTORY = 500;
+
+/** What the nodes have agreed on: plans with their code, the history, and the records that the watchdog ruled out. */
+export class Control {
+  private seenVersion = -1;
+  private winners = new Map<number, { key: string; value: PublishedPlan }>();
+
+  constructor(readonly table: Table) {}
+
+  /** Oldest first. */
+  get plans(): PublishedPlan[] {
+    return [...this.byRevision().values()].map(({ value }) => value);
+  }
+
+  get last(): PublishedPlan | undefined {
+    return this.plans.at(-1);
+  }
+
+  plan(revision: number): PublishedPlan | undefined {
+    return this.byRevision().get(revision)?.value;
+  }
+
+  bundle(hash: string): Bundle | undefined {
+    const key = this.table.keys('code/').findLast((candidate) => candidate.endsWith(hash));
+    return key === undefined ? undefined : this.table.get<Bundle>(key);
+  }
+
+  /** Says whether it won its revision. Each plan has its own copy of its code, so pruning one never harms another. */
+  async publish(published: PublishedPlan, bundle: (hash: string) => Promise<Bundle>): Promise<boolean> {
+    const { revision } = published.plan;
+    const id = `${revision}/${randomUUID()}`;
+    await Promise.all(
+      bundlesOf(published.plan).map(async (hash) => this.table.put(`code/${id}/${hash}`, await bundle(hash))),
+    );
+    await this.table.put(`plan/${id}`, published);
+    await this.table.catchUp();
+    return this.byRevision().get(revision)?.key === `plan/${id}`;
+  }
+
+  get history(): HistoryEntry[] {
+    return this.table.list<HistoryEntry>('history/').map(({ value }) => value);
+  }
+
+  record(entry: HistoryEntry): Promise<void> {
+    return this.table.put(`history/${randomUUID()}`, entry);
+  }
+
+  /** Those that concern the code that the plan runs. */
+  skipsFor(plan: Plan): Skip[] {
+    return this.table
+      .list<Skip>('skip/')
+      .map(({ value }) => value)
+      .filter((skip) => concerns(skip, plan));
+  }
+
+  ruleOut(skip: Skip): Promise<void> {
+    return this.table.put(`skip/${skip.node}/${skip.codeRevision}/${skip.id ?? 'all'}`, skip);
+  }
+
+  /** Forgets what came before the running plan. */
+  async prune(running: Plan): Promise<void> {
+    const { table } = this;
+    // Counted apart, so that the scaler's entries never push a change out.
+    const surplus = (ofScaler: boolean): string[] =>
+      table
+        .list<HistoryEntry>('history/')
+        .filter(({ value }) => SCALER_ACTIONS.includes(value.action) === ofScaler)
+        .slice(0, -MAX_HISTORY)
+        .map(({ key }) => key);
+    const stale = [
+      ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < running.revision),
+      ...table.list<Skip>('skip/').flatMap(({ key, value }) => (concerns(value, running) ? [] : [key])),
+      ...surplus(true),
+      ...surplus(false),
+    ];
+    // Newest first, so that a plan that lost its revision never outlasts the winner.
+    await Promise.all(stale.reverse().map((key) => table.put(key, undefined)));
+  }
+
+  private byRevision(): Map<number, { key: string; value: PublishedPlan }> {
+    if (this.seenVersion === this.table.version) return this.winners;
+    this.seenVersion = this.table.version;
+    const rows = this.table.list<PublishedPlan>('plan/');
+    rows.sort((a, b) => a.value.plan.revision - b.value.plan.revision || a.offset - b.offset);
+    this.winners = new Map();
+    for (const row of rows) {
+      if (this.winners.has(row.value.plan.revision)) continue;
+      this.winners.set(row.value.plan.revision, row);
+      noteSecrets(secretsOf(row.value.plan.spec));
+    }
+    return this.winners;
+  }
+}
+
+function concerns({ node, codeRevision }: Skip, { deployments, ids }: Plan): boolean {
+  return Object.entries(deployments).some(
+    ([name, running]) => ids[name] === node && running.codeRevision === codeRevision,
+  );
+}

@@ -1,0 +1,64 @@
+import { ContraflowError, messageOf } from '../../errors.js';
+import { RETRIES } from '../../runtime/engine/retry.js';
+import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
+import type { NumberSet } from '../../runtime/number-set.js';
+import { ByteWriter } from '../../storage/byte-writer.js';
+import { EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
+import type { NodeContext } from '../context.js';
+import { type ReaderSummary, stamped } from '../formats.js';
+import { readerKey } from '../progress.js';
+import { Chunks } from './kafka-journal.js';
+
+/** What any node may add to the journal: HTTP requests and retries. It opens no transaction that its death could leave. */
+export class FrontDoor {
+  private readonly unsaved = new Map<number, number>();
+  private arrived: ReaderSummary['arrived'] | undefined;
+  private readonly key: string;
+
+  constructor(private readonly context: NodeContext) {
+    this.key = readerKey(`node/${context.identity.name}`);
+  }
+
+  async ingest(source: number, messages: RawMessage[]): Promise<void> {
+    const chunks = new Chunks();
+    for (const message of messages) chunks.add(EntryKind.message, source, message);
+    await this.stored(
+      Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.context.writer.send(chunk))),
+    );
+    this.count(source, messages.length);
+  }
+
+  /** One Kafka message, so that the entries and the mark on their letters are stored together or not at all. */
+  async retry(entries: RetryEntry[], letters: NumberSet): Promise<void> {
+    const out = new ByteWriter();
+    writeEntry(out, EntryKind.retry, RETRIES, { payload: JSON.stringify(letters.runs) }, Date.now());
+    for (const { kind, node, message } of entries) writeEntry(out, kind, node, message, Date.now());
+    await this.stored(
+      this.context.writer.send({ topic: this.context.topics.journal, partition: 0, value: stamped(out.bytes()) }),
+    );
+    for (const { kind, node } of entries) this.count(kind === EntryKind.message ? node : RETRIES, 1);
+  }
+
+  /** The counts only serve the status, so they are saved now and then. */
+  async saveCounts(): Promise<void> {
+    if (this.unsaved.size === 0) return;
+    const { table } = this.context.progress;
+    if (!this.arrived) await table.catchUp();
+    this.arrived ??= { ...table.get<ReaderSummary>(this.key)?.arrived };
+    for (const [id, count] of this.unsaved) this.arrived[id] = (this.arrived[id] ?? 0) + count;
+    this.unsaved.clear();
+    await table.put(this.key, { arrived: this.arrived } satisfies ReaderSummary);
+  }
+
+  private count(id: number, messages: number): void {
+    this.unsaved.set(id, (this.unsaved.get(id) ?? 0) + messages);
+  }
+
+  private async stored(sent: Promise<unknown>): Promise<void> {
+    await sent.catch((cause) => {
+      throw new ContraflowError('UNAVAILABLE', `Kafka did not confirm it: ${messageOf(cause)}. Try again later.`, {
+        cause,
+      });
+    });
+  }
+}

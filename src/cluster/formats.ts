@@ -1,0 +1,130 @@
+/** What the nodes store in Kafka. docs/cluster-internals.md lists the topics. */
+import { ContraflowError } from '../errors.js';
+import type { KafkaMessage } from '../kafka/library.js';
+import type { Outgoing } from '../kafka/writers.js';
+import type { ClockState, Watermarks } from '../runtime/clock.js';
+import type { PackedBatch } from '../runtime/engine/batch.js';
+import type { Tally } from '../runtime/engine/outcome.js';
+import { pack, unpack } from '../runtime/engine/packing.js';
+import type { Run } from '../runtime/number-set.js';
+import type { Tick } from '../storage/entries.js';
+
+/** The first byte of every value. */
+export const FORMAT = 1;
+/** Well within any broker's limit on a message. */
+export const PIECE_BYTES = 900_000;
+
+const FIRST_PIECE = 1;
+const LAST_PIECE = 2;
+
+export function stamped(...parts: Uint8Array[]): Buffer {
+  return Buffer.concat([Buffer.of(FORMAT), ...parts]);
+}
+
+export function unstamped({ topic, partition, offset, value }: KafkaMessage): Buffer {
+  if (value?.[0] === FORMAT) return value.subarray(1);
+  throw new ContraflowError('STORAGE_CORRUPT', {
+    message: `the message at offset ${offset} of ${topic}, partition ${partition}, has format ${value?.[0]}, not ${FORMAT}`,
+    hint: 'If a newer release wrote it, upgrade this node. Nothing but Contraflow may write to its topics.',
+  });
+}
+
+export const jsonValue = (value: unknown): Buffer => stamped(Buffer.from(JSON.stringify(value)));
+export const readJson = <T>(message: KafkaMessage): T => JSON.parse(unstamped(message).toString()) as T;
+
+/** The marker that every task gets for every epoch. A change takes effect at the first with a new revision. */
+export interface Marker {
+  epoch: number;
+  first: number;
+  last: number;
+  revision: number;
+  /** The revision that ran before this one. */
+  follows: number;
+  watermarks: Watermarks;
+  /** Where the epoch's tick takes them. */
+  nextWatermarks?: Watermarks;
+  flush?: boolean;
+}
+
+export interface Addressed {
+  epoch: number;
+  node: number;
+  batch: PackedBatch;
+}
+
+/** All that one transaction sends to one task. */
+export interface Parcel {
+  markers: Marker[];
+  batches: Addressed[];
+  /** The sender has sent all of a stage's output up to and including an epoch. */
+  done: [stage: number, epoch: number][];
+}
+
+export function* piecesOf(parcel: Parcel, sender: string, topic: string, partition: number): Generator<Outgoing> {
+  const bytes = Buffer.from(pack([parcel]));
+  for (let at = 0; at < bytes.length; at += PIECE_BYTES) {
+    const flags = (at === 0 ? FIRST_PIECE : 0) | (at + PIECE_BYTES >= bytes.length ? LAST_PIECE : 0);
+    yield { topic, partition, key: sender, value: stamped(Buffer.of(flags), bytes.subarray(at, at + PIECE_BYTES)) };
+  }
+}
+
+export class ParcelReader {
+  private readonly open = new Map<string, { offset: number; pieces: Buffer[] }>();
+
+  /** Where the oldest parcel that is not yet whole begins. */
+  get oldestOffset(): number {
+    return Math.min(...[...this.open.values()].map(({ offset }) => offset));
+  }
+
+  add(message: KafkaMessage): { sender: string; offset: number; parcel: Parcel } | undefined {
+    const sender = String(message.key);
+    const bytes = unstamped(message);
+    if (bytes[0] & FIRST_PIECE) this.open.set(sender, { offset: message.offset, pieces: [] });
+    const parts = this.open.get(sender);
+    // A parcel that began before the committed offset is no longer needed.
+    if (!parts) return undefined;
+    parts.pieces.push(bytes.subarray(1));
+    if (!(bytes[0] & LAST_PIECE)) return undefined;
+    this.open.delete(sender);
+    return { sender, offset: parts.offset, parcel: unpack(Buffer.concat(parts.pieces))[0] as Parcel };
+  }
+}
+
+/** Each summary is written in the transaction that it describes. */
+export interface TaskSummary {
+  /** Where reading its inbox resumes. */
+  offset: number;
+  revision: number;
+  /** The last epoch that each of its stages has finished, and the least of those. */
+  stages: Record<number, number>;
+  through: number;
+  totals: Record<number, Tally>;
+  keys: Record<number, number>;
+}
+
+export interface SequencerSummary {
+  /** Where reading the journal resumes: a message, and how many of its bytes are done. */
+  offset: number;
+  skip: number;
+  /** The next entry, and the next epoch. */
+  seq: number;
+  epoch: number;
+  revision: number;
+  follows: number;
+  /** The first entry and epoch of this revision, and how long the graph drained for it. */
+  since: number;
+  sinceEpoch: number;
+  pausedMs: number;
+  clock?: ClockState;
+  /** By source: what its reader last said, and when that was and when a message last came. */
+  sources: Record<number, Tick['sources'][number] & { toldAt: number; heardAt: number }>;
+  wall: number;
+  totals: Record<number, Tally>;
+  retried: Run[];
+}
+
+export interface ReaderSummary {
+  lastTick?: Tick;
+  /** By source id. */
+  arrived: Record<number, number>;
+}

@@ -1,0 +1,81 @@
+import { ContraflowError, messageOf } from '../../errors.js';
+import type { ChangeHost } from '../../runtime/changes/change-host.js';
+import { NO_WATERMARK } from '../../runtime/clock.js';
+import { Batch, type PackedBatch } from '../../runtime/engine/batch.js';
+import { keyedService, stateFound } from '../../runtime/inspection/requests.js';
+import type { Watcher } from '../../runtime/inspection/watchers.js';
+import type { KeyState } from '../../runtime/inspection-types.js';
+import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
+import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
+import type { NodeContext } from '../context.js';
+import type { Talk } from '../talk.js';
+
+type Probes = ChangeHost['probes'];
+
+/** Reads from the workers of every node, without changing what they do. */
+export class ClusterProbes implements Probes {
+  private readonly watchers = new Map<Watcher, Outlet | undefined>();
+
+  /** `announce` tells the other nodes what this one now watches. */
+  constructor(
+    private readonly context: NodeContext,
+    private readonly talk: Talk,
+    private readonly announce: () => void,
+  ) {}
+
+  get watching(): Outlet[] {
+    const plan = this.watchers.size > 0 ? this.context.runningPlan() : undefined;
+    const topology = plan && topologyOf(plan);
+    for (const watcher of this.watchers.keys()) this.watchers.set(watcher, topology && watcher.outlet({ topology }));
+    return [...this.watchers.values()].filter((outlet) => outlet !== undefined);
+  }
+
+  add(watcher: Watcher): () => void {
+    this.watchers.set(watcher, undefined);
+    this.announce();
+    return () => void this.watchers.delete(watcher);
+  }
+
+  seen(sightings: Sighting[]): void {
+    for (const { node, output, batch, emitted } of sightings) {
+      for (const [watcher, outlet] of this.watchers) {
+        if (outlet?.node !== node || outlet.output !== output) continue;
+        try {
+          const records = batch ? Batch.unpack(batch) : new Batch();
+          watcher.listener(records, emitted - records.length);
+        } catch (error) {
+          this.context.log.warn({ problem: messageOf(error) }, 'A tap failed');
+        }
+      }
+    }
+  }
+
+  watch(node: number, output: string, listener: (batch: PackedBatch, missed: number) => void): () => void {
+    return this.add({ outlet: () => ({ node, output }), listener: (batch, missed) => listener(batch.pack(), missed) });
+  }
+
+  recent(node: number, output: string): Promise<PackedBatch[]> {
+    return this.talk.ask({ call: 'recentOutput', args: [node, output] });
+  }
+
+  async copyState(table: number, keys: string[], others: number): Promise<Uint8Array[]> {
+    const each = Math.ceil(others / this.context.spec.partitions);
+    const parts = await this.talk.ask<Uint8Array[]>({ call: 'copyRows', args: [table, keys, each] });
+    return parts.flat().filter((rows) => rows.length > 0);
+  }
+
+  watermark(node: number): number {
+    const clock = this.context.progress.sequencer?.clock;
+    return clock?.nodes[node] ?? clock?.sources[node]?.watermark ?? NO_WATERMARK;
+  }
+
+  async state(plan: Plan, service: string, key: string): Promise<KeyState> {
+    const [states] = await this.talk.ask<KeyState['states']>({
+      call: 'readState',
+      args: [keyedService(plan, service), key],
+    });
+    if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
+    return stateFound({ service, key, states });
+  }
+}

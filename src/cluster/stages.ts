@@ -1,0 +1,69 @@
+/** The rule: records cross Kafka wherever the key or the site may change, and nowhere else. It is pure. */
+import type { Plan } from '../workflow/plan.js';
+import type { KafkaSinkSpec, SinkSpec } from '../workflow/spec.js';
+import { type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
+
+/** A zone is the nodes that may run something: those of one site, or for what is not pinned, all. */
+export const ANYWHERE = '_any';
+
+export interface Stage {
+  /** That of its first node. */
+  id: number;
+  zone: string;
+  /** A keyed, spread or sink node, then the stateless services that follow it on the same thread. */
+  members: TopologyNode[];
+  /** Each is run by one task. A sink has a single partition, so that its records keep their order. */
+  partitions: number[];
+  /** Set if its first node is keyed. */
+  table?: number;
+  /** The stages that feed it. Sources belong to none. */
+  upstream: number[];
+}
+
+export type Stages = Map<number, Stage>;
+
+/** A task is one partition of all the stages of one zone. */
+export const taskName = (zone: string, partition: number): string => `${zone}.${partition}`;
+
+export const zoneOf = ({ site }: { site?: string }): string => site ?? ANYWHERE;
+
+export function cutIntoStages(plan: Plan, partitions: number): Stages {
+  const stages: Stages = new Map();
+  const stageOf = new Map<number, Stage>();
+  for (const node of topologyOf(plan).values()) {
+    if (node.kind === 'source') continue;
+    const zone = node.kind === 'service' ? zoneOf(plan.spec.services[node.name]) : ANYWHERE;
+    const parents = node.inputs.map(({ from }) => stageOf.get(from));
+    const [parent] = parents;
+    if (parent?.zone === zone && parents.length === 1 && followsItsParent(plan, node)) {
+      parent.members.push(node);
+      stageOf.set(node.id, parent);
+      continue;
+    }
+    const stage: Stage = {
+      id: node.id,
+      zone,
+      members: [node],
+      partitions: node.kind === 'sink' ? [node.id % partitions] : Array.from({ length: partitions }, (_, at) => at),
+      table: node.keyed ? tableOf(plan, node) : undefined,
+      upstream: [...new Set(parents.flatMap((stage) => stage?.id ?? []))],
+    };
+    stages.set(node.id, stage);
+    stageOf.set(node.id, stage);
+  }
+  return stages;
+}
+
+/** A service that waits, or was given replicas, is spread over all partitions, however few keys its parent has. */
+function followsItsParent({ spec, deployments }: Plan, { kind, keyed, name }: TopologyNode): boolean {
+  return kind === 'service' && !keyed && deployments[name].concurrency === 0 && !spec.services[name].replicas;
+}
+
+export function tasksOf(stages: Iterable<Stage>): string[] {
+  return [...new Set([...stages].flatMap(({ zone, partitions }) => partitions.map((at) => taskName(zone, at))))];
+}
+
+/** A sink on the cluster's own Kafka is written in its task's transaction, and so exactly once. */
+export function writesDirectly(sink: SinkSpec): sink is KafkaSinkSpec {
+  return sink.type === 'kafka' && sink.brokers === undefined;
+}

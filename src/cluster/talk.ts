@@ -1,0 +1,110 @@
+/** What nodes tell each other for the sake of those who look in. No result depends on it, so it may be lost. */
+import { randomUUID } from 'node:crypto';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../errors.js';
+import type { KafkaMessage } from '../kafka/library.js';
+import { pack, unpack } from '../runtime/engine/packing.js';
+import type { IntakeStatus } from '../runtime/io/intake.js';
+import type { Outlet, Sighting } from '../runtime/worker/protocol.js';
+import type { NodeContext, NodeIdentity } from './context.js';
+import { stamped, unstamped } from './formats.js';
+
+export const BEAT_MS = 1000;
+const SILENCE_MS = 5000;
+const ANSWER_MS = 3000;
+
+export interface NodeReport extends NodeIdentity {
+  /** It is handing its work over. */
+  leaving: boolean;
+  workers: number;
+  tasks: string[];
+  /** It runs the sequencer and the scheduler. */
+  leads: boolean;
+  problems: string[];
+  /** By node id, for what it runs. */
+  replicas: Record<number, number>;
+  sources: Record<number, IntakeStatus>;
+  sinkProblems: Record<number, string>;
+  watching: Outlet[];
+}
+
+export type Question =
+  | { call: 'recentOutput'; args: [node: number, output: string] }
+  | { call: 'copyRows'; args: [table: number, keys: string[], others: number] }
+  | { call: 'readState'; args: [node: number, key: string] };
+
+type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
+type Said =
+  { beat: NodeReport } | { gone: string } | { seen: Sighting[] } | { ask: Question; id: string } | { answer: Answer };
+
+export interface TalkListener {
+  /** One result for each worker. */
+  answer(question: Question): Promise<unknown[]>;
+  seen(sightings: Sighting[]): void;
+}
+
+export class Talk {
+  private readonly heard = new Map<string, { report: NodeReport; at: number }>();
+  private readonly answers = new Map<string, Answer[]>();
+
+  constructor(
+    private readonly context: NodeContext,
+    private readonly listener: TalkListener,
+  ) {}
+
+  async start(): Promise<void> {
+    const { follower, topics, log } = this.context;
+    const { high } = await follower.range(topics.talk, 0);
+    const failed = (error: unknown): void => log.warn({ problem: messageOf(error) }, 'The other nodes cannot be heard');
+    follower.follow({ topic: topics.talk, partition: 0, offset: high }, (message) => this.hear(message), failed);
+  }
+
+  /** Those heard lately, this one included. */
+  get nodes(): NodeReport[] {
+    for (const [name, { at }] of this.heard) if (performance.now() - at > SILENCE_MS) this.heard.delete(name);
+    return [...this.heard.values()].map(({ report }) => report).sort((a, b) => a.name.localeCompare(b.name));
+  }
+
+  async say(said: Said): Promise<void> {
+    const { writer, topics } = this.context;
+    await writer.send({ topic: topics.talk, partition: 0, value: stamped(pack([said])) }).catch(() => {});
+  }
+
+  /** The results of every node that answers in time. */
+  async ask<T>(question: Question): Promise<T[]> {
+    const id = randomUUID();
+    const answers: Answer[] = [];
+    const asked = [this.context.identity.name, ...this.nodes.map(({ name }) => name)];
+    this.answers.set(id, answers);
+    void this.say({ ask: question, id });
+    await this.context.changed.until(() => asked.every((name) => answers.some(({ node }) => node === name)), ANSWER_MS);
+    this.answers.delete(id);
+    for (const { error } of answers) if (error) throw new ContraflowError(error.code, error.problems);
+    return answers.flatMap(({ results }) => results.filter((result) => result !== undefined) as T[]);
+  }
+
+  private hear(message: KafkaMessage): void {
+    const [said] = unpack(unstamped(message)) as Said[];
+    if ('beat' in said) {
+      const isNew = !this.heard.has(said.beat.name);
+      this.heard.set(said.beat.name, { report: said.beat, at: performance.now() });
+      const own = this.heard.get(this.context.identity.name);
+      // So that a newcomer need not wait for the next beat to see the cluster.
+      if (isNew && own && own.report !== said.beat) void this.say({ beat: own.report });
+    } else if ('gone' in said) this.heard.delete(said.gone);
+    else if ('seen' in said) this.listener.seen(said.seen);
+    else if ('ask' in said) void this.answer(said.id, said.ask);
+    else if ('answer' in said) this.answers.get(said.answer.id)?.push(said.answer);
+    this.context.changed.notify();
+  }
+
+  private async answer(id: string, question: Question): Promise<void> {
+    const answer: Answer = { id, node: this.context.identity.name, results: [] };
+    try {
+      answer.results = await this.listener.answer(question);
+    } catch (error) {
+      if (error instanceof ContraflowError && error.code === 'MODULE_INVALID')
+        answer.error = { code: error.code, problems: error.problems };
+    }
+    await this.say({ answer });
+  }
+}

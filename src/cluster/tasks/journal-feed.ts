@@ -1,0 +1,63 @@
+import type { Following } from '../../kafka/follower.js';
+import type { KafkaMessage } from '../../kafka/library.js';
+import { type Cut, cutEntries } from '../../runtime/coordinator/epoch-cutter.js';
+import type { NodeContext } from '../context.js';
+import type { Shift } from '../duty.js';
+import { PIECE_BYTES, unstamped } from '../formats.js';
+
+const READ_AHEAD_BYTES = 16_000_000;
+
+/** The journal topic as entries. A message holds a run of them, so a position is an offset and a count of bytes. */
+export class JournalFeed {
+  private readonly chunks: { offset: number; bytes: Buffer }[] = [];
+  private buffered = 0;
+  private readonly following: Following;
+
+  constructor(
+    { follower, topics, changed }: NodeContext,
+    shift: Shift,
+    /** It is moved on as entries are cut. */
+    private readonly position: { offset: number; skip: number },
+  ) {
+    const take = (message: KafkaMessage): void => {
+      const bytes = unstamped(message);
+      this.chunks.push({ offset: message.offset, bytes });
+      this.buffered += bytes.length;
+      if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
+      changed.notify();
+    };
+    this.following = follower.follow(
+      { topic: topics.journal, partition: 0, offset: position.offset },
+      take,
+      shift.fail,
+    );
+    shift.defer(this.following.stop);
+  }
+
+  get hasEntries(): boolean {
+    return this.chunks.length > 0;
+  }
+
+  /** Up to a tick, so many messages, or about a megabyte. */
+  cut(first: number, maxMessages: number): Cut {
+    const parts: Cut[] = [];
+    const { position, chunks } = this;
+    let [next, messages, size] = [first, 0, 0];
+    while (chunks.length > 0 && messages < maxMessages && size < PIECE_BYTES && !parts.at(-1)?.tick) {
+      const { offset, bytes } = chunks[0];
+      const part = cutEntries(bytes.subarray(position.skip), next, maxMessages - messages, Infinity);
+      parts.push(part);
+      [next, messages, size] = [part.last + 1, messages + part.messages, size + part.entries.length];
+      Object.assign(position, { offset, skip: position.skip + part.entries.length });
+      if (position.skip < bytes.length) continue;
+      Object.assign(position, { offset: offset + 1, skip: 0 });
+      this.buffered -= bytes.length;
+      chunks.shift();
+    }
+    if (this.buffered < READ_AHEAD_BYTES / 2) this.following.pause(false);
+    const letters = parts.flatMap((part) => part.retries?.letters ?? []);
+    const entries = new Uint8Array(Buffer.concat(parts.map((part) => part.entries)));
+    const retries = parts.some((part) => part.retries) ? { nodes: new Set<number>(), letters } : undefined;
+    return { first, last: next - 1, messages, entries, tick: parts.at(-1)?.tick, retries };
+  }
+}

@@ -1,0 +1,194 @@
+/**
+ * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
+ * follows is ordered by those, so a cluster's results are those of one machine.
+ */
+import type { Transactor } from '../../kafka/writers.js';
+import { Clock } from '../../runtime/clock.js';
+import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
+import { NumberSet } from '../../runtime/number-set.js';
+import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
+import type { NodeContext } from '../context.js';
+import type { PublishedPlan } from '../control.js';
+import type { Shift } from '../duty.js';
+import type { Marker, SequencerSummary } from '../formats.js';
+import { SEQUENCER } from '../progress.js';
+import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
+import { takeOver } from '../take-over.js';
+import type { Seat, Workers } from '../workers.js';
+import { Dispatch } from './dispatch.js';
+import { JournalFeed } from './journal-feed.js';
+import { mergedTick } from './merged-tick.js';
+import { Window } from './window.js';
+
+/** Every round costs each task a transaction for each stage, so rounds are not made as short as they could be. */
+const ROUND_MS = 100;
+const MAX_ROUND_BYTES = 4_000_000;
+
+export interface SequencerHooks {
+  /** Nothing new is sent while this holds. */
+  held(): boolean;
+  /** How many messages the cluster's replicas could work on at once. */
+  appetite(plan: Plan): number;
+  /** All epochs under the plan are finished, and the next plan follows. */
+  drained(plan: Plan): void;
+}
+
+export async function runSequencer(
+  context: NodeContext,
+  workers: Workers,
+  hooks: SequencerHooks,
+  shift: Shift,
+): Promise<void> {
+  const transactor = await takeOver(context, SEQUENCER, shift);
+  await shift.during(context.control.table.catchUp());
+  await new Sequencer(context, workers.seat(shift), transactor, hooks, shift).run();
+}
+
+class Sequencer {
+  private readonly summary: SequencerSummary;
+  private readonly clock: Clock;
+  private readonly window = new Window(() => this.hooks.appetite(this.plan));
+  private readonly heard = new Set<number>();
+  private plan!: Plan;
+  private stages!: Stages;
+  private tasks: string[] = [];
+
+  constructor(
+    private readonly context: NodeContext,
+    private readonly seat: Seat,
+    private readonly transactor: Transactor,
+    private readonly hooks: SequencerHooks,
+    private readonly shift: Shift,
+  ) {
+    const start = {
+      offset: 0,
+      skip: 0,
+      seq: 1,
+      epoch: 0,
+      revision: 1,
+      follows: 0,
+      since: 1,
+      sinceEpoch: 0,
+      pausedMs: 0,
+    };
+    this.summary = structuredClone(context.progress.sequencer) ?? {
+      ...start,
+      sources: {},
+      wall: 0,
+      totals: {},
+      retried: [],
+    };
+    this.clock = new Clock(structuredClone(this.summary.clock));
+    this.follow(context.control.plan(this.summary.revision) as PublishedPlan);
+  }
+
+  async run(): Promise<void> {
+    const { context, shift, summary, window } = this;
+    await context.follower.refuseIfExpired({ topic: context.topics.journal, partition: 0, offset: summary.offset });
+    const feed = new JournalFeed(context, shift, summary);
+    await this.commit(this.dispatch());
+    // What the last holder left in flight is of unknown size.
+    await shift.until(() => shift.ending || this.drained);
+    const nextPlan = (): PublishedPlan | undefined => context.control.plan(summary.revision + 1);
+    const mayCut = (): boolean => {
+      window.finished(context.progress.through(this.tasks), performance.now());
+      return feed.hasEntries && window.room > 0 && !this.hooks.held();
+    };
+    while (!shift.ending) {
+      await shift.until(() => shift.ending || nextPlan() !== undefined || mayCut());
+      const [began, next] = [performance.now(), nextPlan()];
+      if (shift.ending) return;
+      if (next) await this.switchTo(next);
+      else await this.send(this.cutRound(feed));
+      await shift.until(() => shift.ending, began + ROUND_MS - performance.now());
+    }
+  }
+
+  private get drained(): boolean {
+    const { epoch, sinceEpoch } = this.summary;
+    return epoch === sinceEpoch || this.context.progress.through(this.tasks) >= epoch - 1;
+  }
+
+  private follow({ plan }: PublishedPlan): void {
+    this.plan = plan;
+    this.stages = cutIntoStages(plan, this.context.spec.partitions);
+    this.tasks = tasksOf(this.stages.values());
+    this.clock.follow(plan, topologyOf(plan));
+    this.seat.takePlan(plan);
+  }
+
+  private cutRound(feed: JournalFeed): Cut[] {
+    const { summary, window } = this;
+    const cuts: Cut[] = [];
+    for (let bytes = 0; feed.hasEntries && window.room > 0 && bytes < MAX_ROUND_BYTES; ) {
+      const cut = feed.cut(summary.seq, window.room);
+      window.sent(summary.epoch + cuts.length, cut.messages, performance.now());
+      summary.seq = cut.last + 1;
+      bytes += cut.entries.length;
+      cuts.push(cut);
+    }
+    return cuts;
+  }
+
+  private async send(cuts: Cut[]): Promise<void> {
+    const { summary, clock, heard } = this;
+    const epochs = cuts.map(({ first, entries }, at) => ({ epoch: summary.epoch + at, first, entries }));
+    const decoded = await this.shift.during(this.seat.decode(epochs));
+    const markers = cuts.map(({ first, last, tick, flush, retries }, at): Marker => {
+      const { revision, follows } = summary;
+      const marker = { epoch: summary.epoch++, first, last, revision, follows, watermarks: clock.snapshot().nodes };
+      clock.observe(decoded.newest[at]);
+      for (const id in decoded.newest[at]) heard.add(Number(id));
+      if (retries?.letters.length) summary.retried = new NumberSet(summary.retried).with(retries.letters).runs;
+      if (flush) return { ...marker, flush: true, nextWatermarks: { ...clock.standstill(), ...endOf(flush) } };
+      if (!tick) return marker;
+      const nextWatermarks = clock.tick(mergedTick(summary, tick, heard, this.plan));
+      heard.clear();
+      return { ...marker, nextWatermarks };
+    });
+    const dispatch = this.dispatch();
+    dispatch.add(decoded);
+    for (const parcel of dispatch.parcelsFor([...this.stages.values()])) parcel.markers = markers;
+    await this.commit(dispatch);
+  }
+
+  private async switchTo(next: PublishedPlan): Promise<void> {
+    const { summary, shift } = this;
+    const began = performance.now();
+    if (next.flush?.length) {
+      await this.send([
+        { first: summary.seq, last: summary.seq - 1, messages: 0, entries: new Uint8Array(0), flush: next.flush },
+      ]);
+    }
+    await shift.until(() => shift.ending || this.drained);
+    if (!this.drained) return;
+    this.hooks.drained(this.plan);
+    this.window.finished(Infinity, performance.now());
+    // A revision that ran no epoch was never seen by the tasks.
+    const follows = summary.epoch === summary.sinceEpoch ? summary.follows : summary.revision;
+    const pausedMs = Math.round(performance.now() - began);
+    Object.assign(summary, {
+      revision: next.plan.revision,
+      follows,
+      since: summary.seq,
+      sinceEpoch: summary.epoch,
+      pausedMs,
+    });
+    this.follow(next);
+    await this.commit(this.dispatch());
+  }
+
+  private dispatch(): Dispatch {
+    return new Dispatch(SEQUENCER, this.context.topics, this.stages, this.summary.totals);
+  }
+
+  private commit(dispatch: Dispatch): Promise<void> {
+    this.summary.clock = this.clock.snapshot();
+    return this.transactor.commit([...dispatch.all(), this.context.progress.table.message(SEQUENCER, this.summary)]);
+  }
+}
+
+function endOf(nodes: number[]): Record<number, number> {
+  return Object.fromEntries(nodes.map((node) => [node, Infinity]));
+}

@@ -1,0 +1,165 @@
+/** The Kafka topics of one workflow: their names and settings, and making them. */
+import { ContraflowError, messageOf } from '../errors.js';
+import { CALL_MS, openProducer, settingsOf } from '../kafka/connection.js';
+import { type Admin, called, type KafkaError, loadKafka, type Metadata } from '../kafka/library.js';
+import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
+import type { Plan } from '../workflow/plan.js';
+import type { ClusterSpec } from '../workflow/spec.js';
+import { cutIntoStages, writesDirectly } from './stages.js';
+
+const ALREADY_EXISTS = 36;
+const UNKNOWN_TOPIC = 3;
+const TALK_RETENTION_MS = 600_000;
+/** Only closed segments are compacted, so these bound what a node reads when it starts. */
+const COMPACTED = {
+  'cleanup.policy': 'compact',
+  'segment.bytes': String(16 * 2 ** 20),
+  'segment.ms': '600000',
+  'min.cleanable.dirty.ratio': '0.3',
+};
+
+interface Topic {
+  name: string;
+  partitions: number;
+  config: Record<string, string>;
+  /** The user's own, which is made with the broker's defaults if it is missing. */
+  foreign?: boolean;
+}
+
+export class Topics {
+  readonly control: string;
+  readonly progress: string;
+  readonly journal: string;
+  readonly letters: string;
+  readonly talk: string;
+
+  constructor(private readonly spec: ClusterSpec) {
+    this.control = this.name('control');
+    this.progress = this.name('progress');
+    this.journal = this.name('journal');
+    this.letters = this.name('dead-letters');
+    this.talk = this.name('talk');
+  }
+
+  /** Also names groups and transactions. */
+  name(suffix: string): string {
+    // The names of workflows and sites may hold letters that Kafka's may not.
+    return `${this.spec.prefix}.${suffix}`.replace(/[^\w.-]/gu, (letter) => `_${letter.codePointAt(0)?.toString(16)}`);
+  }
+
+  inbox(zone: string): string {
+    return this.name(`inbox.${zone}`);
+  }
+
+  /** It stays empty. A consumer group shares its partitions out, and with them the zone's tasks. */
+  tasks(zone: string): string {
+    return this.name(`tasks.${zone}`);
+  }
+
+  state(table: number): string {
+    return this.name(`state.${table}`);
+  }
+
+  outbox(sink: number): string {
+    return this.name(`outbox.${sink}`);
+  }
+
+  createFor(zones: string[]): Promise<void> {
+    return this.create([
+      ...[this.control, this.progress].map((name) => ({ name, partitions: 1, config: COMPACTED })),
+      ...[this.journal, this.letters].map((name) => this.log(name, 1)),
+      this.log(this.talk, 1, TALK_RETENTION_MS),
+      ...zones.map((zone) => this.log(this.tasks(zone), this.spec.partitions)),
+    ]);
+  }
+
+  createForPlan(plan: Plan): Promise<void> {
+    const { partitions } = this.spec;
+    const stages = [...cutIntoStages(plan, partitions).values()];
+    return this.create([
+      ...[...new Set(stages.map(({ zone }) => zone))].map((zone) => this.log(this.inbox(zone), partitions)),
+      ...stages.flatMap(({ table }) => (table ? [{ name: this.state(table), partitions, config: COMPACTED }] : [])),
+      ...Object.entries(plan.spec.sinks).map(([name, sink]) =>
+        writesDirectly(sink)
+          ? { name: sink.topic, partitions, config: {}, foreign: true }
+          : this.log(this.outbox(plan.ids[name]), 1),
+      ),
+    ]);
+  }
+
+  delete(name: string): Promise<void> {
+    return this.withAdmin((admin) =>
+      unless(
+        UNKNOWN_TOPIC,
+        called((done) => admin.deleteTopic(name, CALL_MS, done)),
+      ),
+    );
+  }
+
+  private log(name: string, partitions: number, retention = this.spec.retention): Topic {
+    return {
+      name,
+      partitions,
+      config: { 'cleanup.policy': 'delete', 'retention.ms': String(retention), 'retention.bytes': '-1' },
+    };
+  }
+
+  private async create(topics: Topic[]): Promise<void> {
+    const { brokers, topics: existing } = await this.metadata();
+    const replicas = this.spec.replication ?? Math.min(3, brokers.length);
+    const own = {
+      'max.message.bytes': String(MAX_MESSAGE_BYTES),
+      'min.insync.replicas': String(Math.min(2, replicas)),
+      'unclean.leader.election.enable': 'false',
+    };
+    const missing = topics.filter(({ name, partitions, foreign }) => {
+      const found = existing.find((topic) => topic.name === name)?.partitions.length;
+      if (found === undefined || found === partitions || foreign) return found === undefined;
+      throw new ContraflowError('KAFKA_FAILED', {
+        message: `the topic ${name} has ${found} partitions, where ${partitions} are expected`,
+        hint: 'cluster.partitions says where each key is stored, so it cannot change. Set it back, or choose a new prefix.',
+      });
+    });
+    if (missing.length === 0) return;
+    await this.withAdmin(async (admin) => {
+      for (const { name, partitions, config, foreign } of missing) {
+        const topic = {
+          topic: name,
+          num_partitions: partitions,
+          replication_factor: replicas,
+          config: foreign ? config : { ...own, ...config },
+        };
+        await unless(
+          ALREADY_EXISTS,
+          called((done) => admin.createTopic(topic, CALL_MS, done)),
+        ).catch((cause) => {
+          throw new ContraflowError('KAFKA_FAILED', `the topic ${name} cannot be made: ${messageOf(cause)}`, { cause });
+        });
+      }
+    });
+  }
+
+  private async metadata(): Promise<Metadata> {
+    const client = await openProducer(this.spec, {});
+    try {
+      return await called<Metadata>((done) => client.getMetadata({ allTopics: true, timeout: CALL_MS }, done));
+    } finally {
+      await called((done) => client.disconnect(0, done));
+    }
+  }
+
+  private async withAdmin(work: (admin: Admin) => Promise<void>): Promise<void> {
+    const admin = loadKafka().AdminClient.create(settingsOf(this.spec));
+    try {
+      await work(admin);
+    } finally {
+      admin.disconnect();
+    }
+  }
+}
+
+function unless(code: number, work: Promise<void>): Promise<void> {
+  return work.catch((error: KafkaError) => {
+    if (error.code !== code) throw error;
+  });
+}

@@ -1,0 +1,59 @@
+/** What a node's main thread asks of its workers. */
+import type { PackedBatch } from '../../runtime/engine/batch.js';
+import type { Tally } from '../../runtime/engine/outcome.js';
+import type { KeyState } from '../../runtime/inspection-types.js';
+import type { Bundle } from '../../runtime/modules/bundle.js';
+import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
+import type { EncodedRecords } from '../../storage/output-records.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Addressed, Marker } from '../formats.js';
+
+/** What some epochs gave. */
+export interface Yield {
+  batches: (Addressed & { partition: number })[];
+  tallies: Record<number, Tally>;
+  letters: [id: string, json: string][];
+  sightings: Sighting[];
+  /** From a sink's stage, by epoch. */
+  records: EncodedRecords[];
+}
+
+export interface StageWork {
+  /** Names one shift of a task, so that a new one finds nothing of the last. */
+  holder: string;
+  revision: number;
+  stage: number;
+  replicas: number;
+  watched: Outlet[];
+  epochs: { marker: Marker; batches: Addressed[] }[];
+}
+
+export interface StageResult extends Yield {
+  /** From a keyed stage: the rows that changed, and how many keys hold state. */
+  changes?: Uint8Array;
+  keys?: number;
+}
+
+export interface DecodeWork {
+  watched: Outlet[];
+  epochs: { epoch: number; first: number; entries: Uint8Array }[];
+}
+
+export interface DecodeResult extends Yield {
+  /** By epoch: each source's newest event time. */
+  newest: Record<number, number>[];
+}
+
+export interface StageCalls {
+  /** It does nothing if the thread has this plan or a later one. */
+  takePlan(plan: Plan, partitions: number, bundles: Record<string, Bundle>): void;
+  /** Moves a task to the thread's plan. Tables that it holds and that the plan keeps in its zone stay. */
+  takeTask(holder: string, zone: string, partition: number, state: { table: number; rows: Uint8Array }[]): void;
+  dropTask(holder: string): void;
+  decode(work: DecodeWork): DecodeResult;
+  runStage(work: StageWork): Promise<StageResult>;
+  recentOutput(node: number, output: string): PackedBatch | undefined;
+  copyRows(table: number, keys: string[], others: number): Uint8Array[];
+  /** Undefined if no task here owns the key. */
+  readState(node: number, key: string): KeyState['states'] | undefined;
+}

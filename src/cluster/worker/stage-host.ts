@@ -1,0 +1,161 @@
+import { ContraflowError } from '../../errors.js';
+import type { Codecs } from '../../runtime/connectors.js';
+import { Batch } from '../../runtime/engine/batch.js';
+import { beacon } from '../../runtime/engine/beacon.js';
+import { type DecodingSource, decodeEntries } from '../../runtime/engine/decode.js';
+import { groupOf } from '../../runtime/engine/key-groups.js';
+import { MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
+import { RETRIES, RetriedRecords } from '../../runtime/engine/retry.js';
+import type { ModuleCache } from '../../runtime/worker/module-cache.js';
+import type { PoolShare } from '../../runtime/worker/pool-share.js';
+import { Probe } from '../../runtime/worker/probe.js';
+import { batchesByEdge } from '../../runtime/worker/routing.js';
+import type { Shares } from '../../runtime/worker/shares.js';
+import { encodeForSink } from '../../runtime/worker/sink-encoding.js';
+import { copyState, readKey } from '../../runtime/worker/state-reading.js';
+import type { Extension } from '../../runtime/worker/thread.js';
+import { bundlesOf, type Plan } from '../../workflow/plan.js';
+import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
+import type { Marker } from '../formats.js';
+import { cutIntoStages, type Stage, type Stages } from '../stages.js';
+import { Harvest } from './harvest.js';
+import type { DecodeResult, DecodeWork, StageCalls, StageResult, StageWork } from './protocol.js';
+import { keyedPool, partitionOfGroup, Router } from './router.js';
+import { installShares, newShares, statelessPool } from './task-shares.js';
+
+interface Running {
+  plan: Plan;
+  topology: Topology;
+  stages: Stages;
+  partitions: number;
+  router: Router;
+  sources: Map<number, DecodingSource>;
+}
+
+/**
+ * One worker's part of a node's tasks. Each task has its own keyed pools. They share the stateless ones, so that a
+ * node's slots serve whichever task has work. One plan is enough: the cluster drains before it takes the next.
+ */
+export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<StageCalls> {
+  const sharesFor = (partition: number): Shares => newShares(partition, (hash) => modules.get(hash), codecs);
+  const stateless = sharesFor(0);
+  const tasks = new Map<string, { shares: Shares; zone: string; partition: number }>();
+  const probe = new Probe();
+  let running: Running;
+
+  function decode({ epochs, watched }: DecodeWork): DecodeResult {
+    const harvest = new Harvest(running.router, probe, watched);
+    const newest = epochs.map(({ epoch, first, entries }) => {
+      const retries = new RetriedRecords(running.topology);
+      const decoded = decodeEntries(entries, first, running.sources, retries);
+      for (const [id, { outcome }] of decoded) {
+        harvest.add(id, outcome);
+        const edges = running.topology.get(id)?.outputs ?? [];
+        for (const [edge, batch] of batchesByEdge(edges, outcome)) harvest.send(epoch, edge, batch);
+      }
+      harvest.add(RETRIES, retries.outcome);
+      for (const [to, inputs] of retries.batches) {
+        for (const [input, batch] of inputs) harvest.send(epoch, { to, input }, batch);
+      }
+      return Object.fromEntries([...decoded].flatMap(([id, { newest }]) => (newest > -Infinity ? [[id, newest]] : [])));
+    });
+    return { ...harvest.yield, newest };
+  }
+
+  async function runStage({ holder, revision, stage: id, replicas, watched, epochs }: StageWork): Promise<StageResult> {
+    const { plan, stages, partitions, router } = running;
+    const task = tasks.get(holder);
+    if (!task || plan.revision !== revision) throw new ContraflowError('UNAVAILABLE', 'the task has moved on');
+    const { members } = stages.get(id) as Stage;
+    const [head] = members;
+    const harvest = new Harvest(router, probe, watched);
+    const shareOf = (node: TopologyNode): PoolShare => (node.keyed ? task.shares : stateless).of(node.id);
+    if (head.kind !== 'sink')
+      shareOf(head).place(head, head.keyed ? keyedPool(partitions, replicas) : statelessPool(replicas));
+
+    const runEpoch = async ({ marker, batches }: StageWork['epochs'][number]): Promise<void> => {
+      const inputs = new Map(members.map((node): [number, Batch[]] => [node.id, []]));
+      for (const { node, batch } of batches) inputs.get(node)?.push(Batch.unpack(batch));
+      for (const node of members) {
+        const input = Batch.merge(inputs.get(node.id) as Batch[]);
+        const outcome =
+          node.kind === 'sink' ? encode(node, input, harvest) : await run(shareOf(node), node, input, marker);
+        harvest.add(node.id, outcome);
+        for (const [edge, batch] of batchesByEdge(node.outputs, outcome)) {
+          const chained = inputs.get(edge.to);
+          if (chained) chained.push(batch.named(edge.input));
+          else harvest.send(marker.epoch, edge, batch);
+        }
+      }
+    };
+    await Promise.all(epochs.map(runEpoch));
+    if (!head.keyed) return harvest.yield;
+    const { state } = shareOf(head).runner;
+    return { ...harvest.yield, changes: beacon.storing(() => state.takeChanges(true)), keys: state.size };
+  }
+
+  function encode({ id, name }: TopologyNode, input: Batch, harvest: Harvest): Outcome {
+    harvest.note(id, MAIN_OUTPUT, input);
+    const [outcome, { count, bytes }] = encodeForSink(name, codecs.encoder(running.plan.spec.sinks[name]), input);
+    if (count > 0) harvest.yield.records.push({ count, bytes: new Uint8Array(bytes) });
+    return outcome;
+  }
+
+  const calls: StageCalls = {
+    takePlan(plan, partitions, bundles) {
+      if (running && running.plan.revision >= plan.revision) return;
+      modules.add(bundles);
+      const topology = topologyOf(plan);
+      const stages = cutIntoStages(plan, partitions);
+      const router = new Router(stages, partitions, (node) => stateless.program(node));
+      const sources = Object.entries(plan.spec.sources).map(([name, spec]): [number, DecodingSource] => [
+        plan.ids[name],
+        { name, spec, decode: codecs.decoder(spec) },
+      ]);
+      running = { plan, topology, stages, partitions, router, sources: new Map(sources) };
+      installShares(stateless, plan, topology, (node) => (node.keyed ? undefined : statelessPool(1)));
+      modules.keepOnly(bundlesOf(plan));
+      probe.keepOnly(topology);
+    },
+    takeTask(holder, zone, partition, state) {
+      const { plan, topology, stages, partitions } = running;
+      const shares = tasks.get(holder)?.shares ?? sharesFor(partition);
+      tasks.set(holder, { shares, zone, partition });
+      const pool = keyedPool(partitions, 1);
+      installShares(
+        shares,
+        plan,
+        topology,
+        ({ id, keyed }) => (keyed && stages.get(id)?.zone === zone ? pool : undefined),
+        state,
+      );
+    },
+    dropTask(holder) {
+      const task = tasks.get(holder);
+      if (task) installShares(task.shares, running.plan, new Map(), () => undefined);
+      tasks.delete(holder);
+    },
+    decode,
+    runStage,
+    recentOutput: (node, output) => probe.recent(node, output),
+    copyRows: (table, keys, others) =>
+      [...tasks.values()].map(({ shares }) => new Uint8Array(copyState(shares.table(table), keys, others))),
+    readState(node, key) {
+      const { zone, table } = running?.stages.get(node) ?? {};
+      const partition = partitionOfGroup(groupOf(key), running?.partitions);
+      const owner = [...tasks.values()].find((task) => task.zone === zone && task.partition === partition);
+      const state = owner?.shares.table(table as number);
+      return state && readKey(state, stateless.program(node), key);
+    },
+  };
+  const everyShares = (): Shares[] => [...[...tasks.values()].map(({ shares }) => shares), stateless];
+  return { calls, blame: (error, node) => everyShares().some((shares) => shares.blame(error, node)) };
+}
+
+function run(share: PoolShare, { id }: TopologyNode, input: Batch, marker: Marker): Promise<Outcome> {
+  const { epoch, first, last, flush, watermarks, nextWatermarks } = marker;
+  const header = { epoch, first, last, flush, tick: nextWatermarks !== undefined, checkpoint: false };
+  return new Promise((done) =>
+    share.process({ header, input, watermark: watermarks[id], nextWatermark: nextWatermarks?.[id] }, done),
+  );
+}

@@ -1,0 +1,31 @@
+import type { Assignment, Pool } from '../../runtime/assignment.js';
+import type { Codecs } from '../../runtime/connectors.js';
+import { type ModuleLookup, programOf } from '../../runtime/worker/programs.js';
+import type { Installation } from '../../runtime/worker/protocol.js';
+import { Shares } from '../../runtime/worker/shares.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Topology, TopologyNode } from '../../workflow/topology.js';
+
+const ELSEWHERE: Pool = { replicas: [], stations: [] };
+
+/** Pools that are whole on one thread: what they send elsewhere goes through Kafka, and state is taken by the caller. */
+export function newShares(partition: number, modules: ModuleLookup, codecs: Codecs): Shares {
+  const links = { toMain() {}, toPeer() {} };
+  return new Shares({ worker: partition, links, saved() {} }, (plan, node) => programOf(plan, node, modules, codecs));
+}
+
+export function installShares(
+  shares: Shares,
+  plan: Plan,
+  topology: Topology,
+  poolOf: (node: TopologyNode) => Pool | undefined,
+  state: Installation['state'] = [],
+): void {
+  const pools = Object.fromEntries([...topology.values()].map((node) => [node.id, poolOf(node) ?? ELSEWHERE]));
+  const assignment: Assignment = { workers: [], decoders: [], pools };
+  shares.install(plan, topology, assignment, state);
+}
+
+export function statelessPool(replicas: number): Pool {
+  return { replicas: new Array(replicas).fill(0), stations: [0] };
+}

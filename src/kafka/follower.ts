@@ -1,0 +1,133 @@
+/** One consumer that reads many partitions, each for its own listener. Only committed messages are seen. */
+import { ContraflowError } from '../errors.js';
+import type { KafkaConnectionSpec } from '../workflow/spec.js';
+import { CALL_MS, openConsumer } from './connection.js';
+import { type Consumer, called, type KafkaMessage, type Position } from './library.js';
+
+export const BEGINNING = -2;
+export const END = -1;
+
+const BATCH = 2000;
+const QUICKEST_POLL_MS = 2;
+const SLOWEST_POLL_MS = 20;
+
+export interface Following {
+  /** A few messages may still arrive after a pause. */
+  pause(paused: boolean): void;
+  stop(): void;
+}
+
+interface Entry {
+  listener(message: KafkaMessage): void;
+  failed(error: unknown): void;
+}
+
+const keyOf = ({ topic, partition }: Position): string => `${partition} ${topic}`;
+
+/** It polls, because the library's flowing mode ends at the first error and tells nobody. */
+export class Follower {
+  private readonly entries = new Map<string, Entry>();
+  /** They wait for the poll under way, whose messages belong to the assignment before them. */
+  private edits: (() => void)[] = [];
+  private closed = false;
+  private readonly polling: Promise<void>;
+
+  private constructor(private readonly consumer: Consumer) {
+    this.polling = this.poll();
+  }
+
+  static async open(connection: KafkaConnectionSpec, group: string): Promise<Follower> {
+    const defaults = { 'fetch.wait.max.ms': 100, 'fetch.queue.backoff.ms': 5, 'queued.max.messages.kbytes': 8192 };
+    const needed = {
+      'group.id': group,
+      'isolation.level': 'read_committed',
+      'enable.auto.commit': false,
+      'auto.offset.reset': 'earliest',
+    };
+    const tuned = { defaults: { ...defaults, 'fetch.error.backoff.ms': 50 }, needed };
+    return new Follower(await openConsumer(connection, tuned));
+  }
+
+  /** A later call for the same partition takes it over. A listener that throws is stopped, and `failed` is told. */
+  follow(from: Required<Position>, listener: Entry['listener'], failed: Entry['failed']): Following {
+    const { consumer, entries } = this;
+    const key = keyOf(from);
+    const place = [{ topic: from.topic, partition: from.partition }];
+    let live = true;
+    let held = false;
+    const edit = (work: () => void): void =>
+      void this.edits.push(() => {
+        try {
+          work();
+        } catch (error) {
+          failed(error);
+        }
+      });
+    const stop = (): void => {
+      live = false;
+      edit(() => entries.get(key) === entry && entries.delete(key) && consumer.incrementalUnassign(place));
+    };
+    const entry: Entry = {
+      listener: (message) => live && listener(message),
+      failed(error) {
+        stop();
+        failed(error);
+      },
+    };
+    edit(() => {
+      if (entries.has(key)) consumer.incrementalUnassign(place);
+      entries.set(key, entry);
+      // A pause outlives its assignment.
+      consumer.resume(place);
+      consumer.incrementalAssign([from]);
+    });
+    const pause = (paused: boolean): void => {
+      if (paused === held) return;
+      held = paused;
+      edit(() => entries.get(key) === entry && (paused ? consumer.pause(place) : consumer.resume(place)));
+    };
+    return { pause, stop };
+  }
+
+  /** `high` stops at the first open transaction. */
+  async range(topic: string, partition: number): Promise<{ low: number; high: number }> {
+    const { lowOffset, highOffset } = await called<{ lowOffset: number; highOffset: number }>((done) =>
+      this.consumer.queryWatermarkOffsets(topic, partition, CALL_MS, done),
+    );
+    return { low: lowOffset, high: highOffset };
+  }
+
+  /** Kafka would skip ahead in silence. */
+  async refuseIfExpired({ topic, partition, offset }: Required<Position>): Promise<void> {
+    const { low } = await this.range(topic, partition);
+    if (low <= offset) return;
+    throw new ContraflowError('KAFKA_FAILED', {
+      message: `Kafka deleted offsets ${offset} to ${low - 1} of ${topic}, partition ${partition}, before they were read`,
+      hint: 'Raise cluster.retention. To start afresh, choose a new cluster.prefix.',
+    });
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    await this.polling;
+    await called((done) => this.consumer.disconnect(done));
+  }
+
+  private async poll(): Promise<void> {
+    for (let waitMs = 0; !this.closed; ) {
+      for (const edit of this.edits.splice(0)) edit();
+      // The library retries by itself whatever can be retried.
+      const messages = await called<KafkaMessage[]>((done) => this.consumer.consume(BATCH, done)).catch(() => []);
+      for (const message of messages) {
+        const entry = this.entries.get(keyOf(message));
+        try {
+          entry?.listener(message);
+        } catch (error) {
+          entry?.failed(error);
+        }
+      }
+      waitMs = messages.length > 0 ? QUICKEST_POLL_MS : Math.min(SLOWEST_POLL_MS, waitMs + 1);
+      if (messages.length < BATCH) await new Promise((resolve) => setTimeout(resolve, waitMs));
+    }
+  }
+}
