@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
+import { clientPath } from './test/cluster/support/broker.js';
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
 
@@ -20,12 +21,24 @@ export default defineConfig({
     projects: [
       {
         extends: true,
-        test: { name: 'default', include: ['test/**/*.test.ts'], exclude: ['test/{integration,chaos}/**'] },
+        test: { name: 'default', include: ['test/**/*.test.ts'], exclude: ['test/{integration,chaos,cluster}/**'] },
       },
       { extends: true, test: { name: 'integration', include: ['test/integration/**/*.test.ts'] } },
       {
         extends: true,
         test: { name: 'chaos', globalSetup: 'test/chaos/support/build-child.ts', include: ['test/chaos/**/*.test.ts'] },
+      },
+      {
+        extends: true,
+        test: {
+          name: 'cluster',
+          globalSetup: 'test/cluster/support/shared-broker.ts',
+          include: ['test/cluster/**/*.test.ts'],
+          env: { NODE_PATH: clientPath },
+          testTimeout: 300_000,
+          // Each file runs several nodes beside Kafka.
+          fileParallelism: false,
+        },
       },
     ],
   },

@@ -72,6 +72,8 @@ export function cli(args: string[], options?: CliOptions): Promise<CliResult> {
 export interface RunOptions extends CliOptions {
   /** Left out: .contraflow in `cwd`, which is itself the first workflow's folder if left out. */
   dataDir?: string;
+  /** Left out: run. */
+  command?: 'node';
   /** More flags for `run`. */
   args?: string[];
   /** False: return once the API answers, even if a source is not subscribed. */
@@ -95,10 +97,13 @@ export interface Run extends CliProcess {
 export async function startRun(workflowFiles: string[], options: RunOptions = {}): Promise<Run> {
   const { cwd = dirname(workflowFiles[0]), env, args = [], ready = true } = options;
   const dataDir = resolve(cwd, options.dataDir ?? '.contraflow');
-  const running = spawnCli(['run', ...workflowFiles, '--port', '0', '--data-dir', dataDir, ...args], {
-    cwd,
-    env: { ...env, CONTRAFLOW_LOG_LEVEL: env?.CONTRAFLOW_LOG_LEVEL ?? 'info' },
-  });
+  const running = spawnCli(
+    [options.command ?? 'run', ...workflowFiles, '--port', '0', '--data-dir', dataDir, ...args],
+    {
+      cwd,
+      env: { ...env, CONTRAFLOW_LOG_LEVEL: env?.CONTRAFLOW_LOG_LEVEL ?? 'info' },
+    },
+  );
   // From the log, because a killed run leaves its old address in the data directory.
   const [, url] = await running.waitFor(() => /"url":"([^"]+)".*The API is listening/.exec(running.output.stderr));
   const token = env?.CONTRAFLOW_TOKEN ?? JSON.parse(readFileSync(join(dataDir, 'api.json'), 'utf8')).token;
