@@ -28,9 +28,9 @@ function onFiles(): object {
   return { name: 'traffic', sources, services, sinks };
 }
 
-export function buildTown(seconds: number): Town {
+export function buildTown(seconds: number, vehicles = VEHICLES): Town {
   const folder = workbench({ 'workflow.json': JSON.stringify(onFiles()) });
-  const fleet = createFleet({ seed: 1, vehicles: VEHICLES, start: START, quietShare: 1 });
+  const fleet = createFleet({ seed: 1, vehicles, start: START, quietShare: 1 });
   const append = (source: string, records: object[]): void =>
     appendFileSync(join(folder, `${source}.ndjson`), records.map((record) => `${JSON.stringify(record)}\n`).join(''));
   for (const source of ['cameras', 'weather', 'traffic-lights']) writeFileSync(join(folder, `${source}.ndjson`), '');
@@ -45,7 +45,7 @@ export function buildTown(seconds: number): Town {
     append('vehicles', fixes);
     for (const { source, record } of roadsideReports(START, from, from + 1000, fixes)) append(source, [record]);
   }
-  return { folder, fixes: seconds * VEHICLES, vehicleSeconds: seconds * VEHICLES - trips.size };
+  return { folder, fixes: seconds * vehicles, vehicleSeconds: seconds * vehicles - trips.size };
 }
 
 /** Every second that a vehicle drove is in the output, once. */

@@ -121,6 +121,9 @@ export interface SequencerSummary {
   wall: number;
   totals: Record<number, Tally>;
   retried: Run[];
+  /** The tasks of this revision, and the part of `totals` that they may not have finished. */
+  tasks: string[];
+  rounds: { through: number; tallies: Record<number, Pick<Tally, 'in' | 'out'>> }[];
 }
 
 export interface ReaderSummary {

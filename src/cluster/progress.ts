@@ -35,12 +35,19 @@ export class ClusterProgress {
     return Math.min(...tasks.map((name) => this.task(name)?.through ?? -1));
   }
 
-  /** By node id, since the workflow's first start. */
+  /** By node id, since the workflow's first start. A source's count a message once it has passed the whole graph. */
   get totals(): Record<number, Tally> {
     const totals: Record<number, Tally> = {};
     for (const part of [this.sequencer, ...this.tasks]) {
       for (const [id, tally] of Object.entries(part?.totals ?? {})) {
         totals[Number(id)] = addTally(totals[Number(id)] ?? emptyTally(), tally);
+      }
+    }
+    const finished = this.through(this.sequencer?.tasks ?? []);
+    for (const { through, tallies } of this.sequencer?.rounds ?? []) {
+      for (const id in through > finished ? tallies : {}) {
+        totals[Number(id)].in -= tallies[Number(id)].in;
+        totals[Number(id)].out -= tallies[Number(id)].out;
       }
     }
     return totals;

@@ -65,7 +65,7 @@ test('any node takes records, changes and questions for the whole cluster', asyn
   const tap = spawnCli(['tap', 'count', '--json', '--url', b.url, `--token=${b.token}`]);
   while (new Set(tap.output.stdout.match(/bus-\d+/g)).size < vehicles.length) await round(c, 'v2');
 
-  const label = ({ n, version, stamped }: any) => `${n} v${version}${stamped ? ' stamped' : ''}`;
+  const label = ({ n, version, stamped }: Record<string, unknown>) => `${n} v${version}${stamped ? ' stamped' : ''}`;
   for (const [vehicle, seen] of expected) {
     expect(out.filter(({ key }) => key === vehicle).map(({ value }) => label(value))).toEqual(seen);
   }

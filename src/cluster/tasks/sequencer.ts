@@ -52,7 +52,6 @@ class Sequencer {
   private readonly heard = new Set<number>();
   private plan!: Plan;
   private stages!: Stages;
-  private tasks: string[] = [];
 
   constructor(
     private readonly context: NodeContext,
@@ -78,6 +77,8 @@ class Sequencer {
       wall: 0,
       totals: {},
       retried: [],
+      tasks: [],
+      rounds: [],
     };
     this.clock = new Clock(structuredClone(this.summary.clock));
     this.follow(context.control.plan(this.summary.revision) as PublishedPlan);
@@ -92,7 +93,7 @@ class Sequencer {
     await shift.until(() => shift.ending || this.drained);
     const nextPlan = (): PublishedPlan | undefined => context.control.plan(summary.revision + 1);
     const mayCut = (): boolean => {
-      window.finished(context.progress.through(this.tasks), performance.now());
+      window.finished(context.progress.through(this.summary.tasks), performance.now());
       return feed.hasEntries && window.room > 0 && !this.hooks.held();
     };
     while (!shift.ending) {
@@ -107,13 +108,13 @@ class Sequencer {
 
   private get drained(): boolean {
     const { epoch, sinceEpoch } = this.summary;
-    return epoch === sinceEpoch || this.context.progress.through(this.tasks) >= epoch - 1;
+    return epoch === sinceEpoch || this.context.progress.through(this.summary.tasks) >= epoch - 1;
   }
 
   private follow({ plan }: PublishedPlan): void {
     this.plan = plan;
     this.stages = cutIntoStages(plan, this.context.spec.partitions);
-    this.tasks = tasksOf(this.stages.values());
+    this.summary.tasks = tasksOf(this.stages.values());
     this.clock.follow(plan, topologyOf(plan));
     this.seat.takePlan(plan);
   }
@@ -149,6 +150,10 @@ class Sequencer {
     });
     const dispatch = this.dispatch();
     dispatch.add(decoded);
+    const finished = this.context.progress.through(summary.tasks);
+    const tallies = Object.entries(decoded.tallies).map(([id, tally]) => [id, { in: tally.in, out: tally.out }]);
+    summary.rounds = summary.rounds.filter(({ through }) => through > finished);
+    summary.rounds.push({ through: summary.epoch - 1, tallies: Object.fromEntries(tallies) });
     for (const parcel of dispatch.parcelsFor([...this.stages.values()])) parcel.markers = markers;
     await this.commit(dispatch);
   }
@@ -175,6 +180,7 @@ class Sequencer {
       sinceEpoch: summary.epoch,
       pausedMs,
     });
+    summary.rounds = [];
     this.follow(next);
     await this.commit(this.dispatch());
   }

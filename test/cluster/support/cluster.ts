@@ -10,7 +10,10 @@ import { clientPath } from './broker.js';
 export const rdkafka = () => createRequire(join(clientPath, 'index.js'))('node-rdkafka');
 
 /** A folder with the files and a workflow.json whose cluster block has a prefix of its own. */
-export function clusterProject(workflow: Record<string, any>, files: Record<string, string> = {}) {
+export function clusterProject(
+  workflow: { cluster?: object; [key: string]: unknown },
+  files: Record<string, string> = {},
+) {
   const prefix = `test-${randomUUID().slice(0, 8)}`;
   const cluster = { brokers: [inject('kafka')], prefix, ...workflow.cluster };
   const written = JSON.stringify({ name: 'fleet', ...workflow, cluster }).replaceAll('$PREFIX', prefix);
@@ -50,7 +53,7 @@ export interface Read {
   partition: number;
   key: string | undefined;
   id: string | undefined;
-  value: any;
+  value: ReturnType<typeof JSON.parse>;
 }
 
 /** A reader of its own, at read_committed. The list fills as records come, and the test's end closes it. */
