@@ -2,6 +2,7 @@
  * A workflow after validation: plain JSON data, with defaults filled in, durations in milliseconds and paths absolute.
  * Nodes keep the order in which they were written.
  */
+import type { ProviderSpec } from './provider-spec.js';
 export interface WorkflowSpec {
   name: string;
   /** Where the embedded broker listens, if a source or sink uses it. */
@@ -30,6 +31,8 @@ export interface ClusterSpec extends KafkaConnectionSpec {
   replication?: number;
   /** How long Kafka keeps the journal, outboxes and dead letters. */
   retention: number;
+  /** By site. A node takes them from its own file alone. */
+  providers?: Record<string, ProviderSpec>;
 }
 
 /** In a cluster, only the nodes of that site connect to it. */

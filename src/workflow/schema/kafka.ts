@@ -1,4 +1,5 @@
 import type { ClusterSpec } from '../spec.js';
+import { providers } from './providers.js';
 import { duration, integer, list, mapping, named, type Schema, scalar, text } from './values.js';
 
 const ADDRESS = 'an address such as kafka1:9092';
@@ -22,4 +23,5 @@ export const cluster: Schema<Omit<ClusterSpec, 'prefix'> & { prefix?: string }> 
   partitions: integer(1, 128).default(6),
   replication: integer(1, 9).optional(),
   retention: duration().prefault('7d'),
+  providers: providers.optional(),
 });
