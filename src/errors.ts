@@ -20,6 +20,7 @@ export const errorCatalogue = {
   STORAGE_CORRUPT: { status: 500, meaning: 'A stored file is damaged, or was written by a newer release.' },
   STORAGE_FAILED: { status: 507, meaning: 'The disk refused a write.' },
   KAFKA_FAILED: { status: 500, meaning: 'The Kafka client is missing, or Kafka refuses a setting or a topic.' },
+  PROVIDER_FAILED: { status: 500, meaning: 'A provider cannot start or stop the nodes of a site.' },
   WORKER_FAILED: { status: 500, meaning: 'A worker thread died and the workflow could not recover.' },
   SCHEDULER_FAILED: { status: 422, meaning: 'A scheduler threw, hung or gave an answer that cannot be used.' },
   INTERNAL: { status: 500, meaning: 'A fault of the runtime itself; its log has the stack.' },

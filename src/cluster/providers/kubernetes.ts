@@ -1,0 +1,104 @@
+/**
+ * Sets the replicas of a StatefulSet or Deployment whose pods are nodes, each under its pod's name.
+ * Kubernetes alone picks the pod to remove, and its SIGTERM is what drains that node, so the two cannot differ.
+ */
+import { dirname, resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { KubeConfig, RequestContext, ResponseContext } from '@kubernetes/client-node';
+import { type ContraflowError, messageOf } from '../../errors.js';
+import type { KubernetesProviderSpec } from '../../workflow/provider-spec.js';
+import { type Library, loadKubernetes, readKubeconfig, refusal } from './kubernetes-client.js';
+import type { CountingProvider, ProviderContext } from './provider.js';
+
+const ANSWER_MS = 10_000;
+const RETRY_MS = [100, 200, 400, 800];
+/** A conflict, and too many requests. */
+const PASSING = [409, 429];
+/** Kubernetes cuts the stem of a generated name to this length, and adds five characters of this alphabet. */
+const STEM_LENGTH = 58;
+const GENERATED = '[bcdfghjklmnpqrstvwxz2456789]';
+
+export class KubernetesProvider implements CountingProvider {
+  private readonly kind: 'StatefulSet' | 'Deployment';
+  private readonly name: string;
+
+  constructor(
+    private readonly spec: KubernetesProviderSpec,
+    private readonly context: ProviderContext,
+    private readonly answerMs: number = ANSWER_MS,
+  ) {
+    this.kind = spec.statefulSet ? 'StatefulSet' : 'Deployment';
+    this.name = (spec.statefulSet ?? spec.deployment) as string;
+  }
+
+  async scaleTo(count: number): Promise<void> {
+    const { spec, context } = this;
+    const library = await loadKubernetes();
+    // Read each time, so that a renewed credential needs no restart.
+    const file = spec.kubeconfig && resolve(dirname(context.workflowFile), spec.kubeconfig);
+    const config = readKubeconfig(library, file, spec.context);
+    const namespace = spec.namespace ?? config.getContextObject(config.currentContext)?.namespace ?? 'default';
+    for (let attempt = 0; ; attempt++) {
+      try {
+        return await this.patch(library, config, namespace, count);
+      } catch (error) {
+        const passing = error instanceof library.ApiException && PASSING.includes(error.code);
+        if (!passing || attempt === RETRY_MS.length) throw this.explain(library, config, namespace, error);
+        await sleep(RETRY_MS[attempt]);
+      }
+    }
+  }
+
+  owns(node: string): boolean {
+    const prefix = `${this.name}-`;
+    if (!node.startsWith(prefix.slice(0, STEM_LENGTH))) return false;
+    if (this.kind === 'StatefulSet') return node.startsWith(prefix) && /^\d+$/.test(node.slice(prefix.length));
+    // After the Deployment's name come the hash of its template, a dash, and the pod's own characters.
+    const rest = node.slice(Math.min(prefix.length, STEM_LENGTH));
+    const cut = node.length === STEM_LENGTH + 5 && new RegExp(`^${GENERATED}{5,15}$`).test(rest);
+    return cut || new RegExp(`^${GENERATED}{1,10}-${GENERATED}{5}$`).test(rest);
+  }
+
+  /** A merge patch names no version, so the API server itself settles a race with another writer. */
+  private async patch(library: Library, config: KubeConfig, namespace: string, replicas: number): Promise<void> {
+    const signal = AbortSignal.timeout(this.answerMs);
+    const prepare = {
+      pre(request: RequestContext) {
+        request.setHeaderParam('Content-Type', library.PatchStrategy.MergePatch);
+        request.setSignal(signal);
+        return new library.Observable(Promise.resolve(request));
+      },
+      post: (response: ResponseContext) => new library.Observable(Promise.resolve(response)),
+    };
+    const request = { name: this.name, namespace, body: { spec: { replicas } }, fieldManager: 'contraflow' };
+    await config
+      .makeApiClient(library.AppsV1Api)
+      [`patchNamespaced${this.kind}Scale`](request, { middleware: [prepare] });
+  }
+
+  private explain(library: Library, config: KubeConfig, namespace: string, error: unknown): ContraflowError {
+    const failed = `The ${this.kind} ${namespace}/${this.name} of the site "${this.context.site}" cannot be scaled`;
+    const api = `the Kubernetes API at ${config.getCurrentCluster()?.server}`;
+    if (!(error instanceof library.ApiException)) {
+      const silent = error instanceof Error && error.name === 'AbortError';
+      const cause = silent ? `no answer in ${this.answerMs / 1000} s` : messageOf(error).replace(/^.* reason: /, '');
+      return refusal(`${failed}: ${api} cannot be reached (${cause})`);
+    }
+    const hints: Record<number, string> = {
+      401: "The token or certificate is wrong or has expired. Renew the kubeconfig's user.",
+      403: `It needs the verb "patch" on ${this.kind.toLowerCase()}s/scale: see deploy/kubernetes/access.yaml.`,
+      404: 'Create it, or correct the name or "namespace" of the provider.',
+    };
+    return refusal(`${failed}: ${api} answered ${error.code}${reasonIn(error.body)}`, hints[error.code]);
+  }
+}
+
+/** The API server answers with a Status object; a proxy before it may answer with anything. */
+function reasonIn(body: unknown): string {
+  try {
+    const { message } = typeof body === 'string' ? JSON.parse(body) : body;
+    return typeof message === 'string' ? `, ${message}` : '';
+  } catch {
+    return '';
+  }
+}

@@ -1,0 +1,162 @@
+import { once } from 'node:events';
+import { createServer, type RequestListener } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { basename, dirname, join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { openProvider } from '../../src/cluster/providers/index.js';
+import { KubernetesProvider } from '../../src/cluster/providers/kubernetes.js';
+import { loadKubernetes } from '../../src/cluster/providers/kubernetes-client.js';
+import type { CountingProvider } from '../../src/cluster/providers/provider.js';
+import { silentLogger } from '../../src/telemetry/logger.js';
+import { scratch, until } from '../support/scratch.js';
+import { type Kubernetes, manifests, noKubernetes, startKubernetes } from './support/kubernetes.js';
+
+const name = 'contraflow-burst';
+const base = { type: 'kubernetes', slots: 16, timeout: 60_000 } as const;
+const contextAt = (folder: string) => ({
+  site: 'burst',
+  workflowFile: join(folder, 'fleet.yaml'),
+  dataDir: folder,
+  log: silentLogger,
+});
+/** It names the kubeconfig as a workflow beside it would. */
+const providerOf = (file: string, spec: object = { statefulSet: name }) =>
+  openProvider({ ...base, kubeconfig: basename(file), ...spec }, contextAt(dirname(file))) as CountingProvider;
+
+test('without the client, the error gives the command that installs it', async () => {
+  await expect(loadKubernetes([join(scratch(), 'index.js')])).rejects.toThrow('npm install @kubernetes/client-node@1');
+});
+
+describe.skipIf(noKubernetes)('on a real control plane', () => {
+  let kubernetes: Kubernetes;
+  beforeAll(async () => {
+    kubernetes = await startKubernetes();
+  }, 120_000);
+  afterAll(() => kubernetes?.stop());
+
+  /** The shipped manifests. RBAC takes a moment to learn of a new binding. */
+  const installExample = async () => {
+    const site = await kubernetes.install([...manifests('access.yaml'), ...manifests('nodes.yaml')]);
+    await until(() => succeeds(providerOf(site.kubeconfig).scaleTo(0)));
+    return site;
+  };
+  const succeeds = (call: Promise<void>) => call.then(() => true).catch(() => false);
+
+  test('it scales the example StatefulSet with the example Role, and knows its pods', async () => {
+    const { kubeconfig, podNames } = await installExample();
+    const provider = providerOf(kubeconfig);
+    for (const ordinals of [[0, 1, 2], [0], []]) {
+      await provider.scaleTo(ordinals.length);
+      await until(async () => (await podNames()).length === ordinals.length + 2);
+      const pods = await podNames();
+      expect(pods.filter((pod) => provider.owns(pod))).toEqual(ordinals.map((at) => `${name}-${at}`));
+      expect(pods.filter((pod) => !provider.owns(pod))).toEqual(['contraflow-home-0', 'contraflow-home-1']);
+    }
+    for (const other of [name, `${name}-eu-0`, `${name}-1-0`, `old-${name}-0`])
+      expect(provider.owns(other)).toBe(false);
+  });
+
+  test('it scales Deployments, and tells their pods apart even where Kubernetes cuts the names', async () => {
+    const names = ['edge', 'edge-west', 'a'.repeat(47), 'b'.repeat(52), 'c'.repeat(63)];
+    const [account, role, binding] = manifests('access.yaml');
+    role.rules[0] = { ...role.rules[0], resources: ['deployments/scale'], resourceNames: names };
+    const { template } = manifests('nodes.yaml')[2].spec;
+    const deployments = names.map((set) => ({
+      apiVersion: 'apps/v1',
+      kind: 'Deployment',
+      metadata: { name: set },
+      spec: {
+        replicas: 0,
+        selector: { matchLabels: { set } },
+        template: { ...template, metadata: { labels: { set } } },
+      },
+    }));
+    const { kubeconfig, pods } = await kubernetes.install([account, role, binding, ...deployments]);
+    const providers = names.map((deployment) => providerOf(kubeconfig, { deployment }));
+    await until(() => succeeds(providers[0].scaleTo(0)));
+    for (const count of [2, 1]) {
+      for (const provider of providers) await provider.scaleTo(count);
+      await until(async () => (await pods()).length === count * names.length);
+      for (const { metadata } of await pods()) {
+        const owners = names.filter((_, at) => providers[at].owns(metadata?.name as string));
+        expect(owners, metadata?.name).toEqual([metadata?.labels?.set]);
+      }
+    }
+  });
+
+  test('racing writers of the same object neither fail it nor lose their own changes', async () => {
+    const { kubeconfig, namespace } = await installExample();
+    const keys = Array.from({ length: 20 }, (_, at) => `note-${at}`);
+    const annotate = (key: string) =>
+      kubernetes.objects.patch({
+        apiVersion: 'apps/v1',
+        kind: 'StatefulSet',
+        metadata: { name, namespace, annotations: { [key]: 'kept' } },
+      });
+    const provider = providerOf(kubeconfig);
+    for (const count of [1, 2, 3, 4]) {
+      await Promise.all([provider.scaleTo(count), ...keys.slice(count * 5 - 5, count * 5).map(annotate)]);
+    }
+    const { spec, metadata } = await kubernetes.apps.readNamespacedStatefulSet({ name, namespace });
+    expect(spec?.replicas).toBe(4);
+    expect(Object.keys(metadata?.annotations ?? {}).sort()).toEqual(keys.sort());
+  });
+
+  test('a refusal names the object, the cause and the remedy', async () => {
+    const { kubeconfig, namespace } = await installExample();
+    const refused = (file: string, spec?: object) => expect(providerOf(file, spec).scaleTo(1)).rejects;
+    await refused(kubeconfig, { statefulSet: 'contraflow-home' }).toThrow(
+      /StatefulSet test-\w+\/contraflow-home of the site "burst".*403.*serviceaccount.*\n.*"patch" on statefulsets\/scale/,
+    );
+    await refused(kubeconfig, { statefulSet: name, namespace: 'other' }).toThrow(/other\/contraflow-burst.*403/);
+    await refused(kubernetes.kubeconfig('expired')).toThrow(/default\/contraflow-burst.*401.*\n.*has expired/);
+    await refused(kubernetes.kubeconfig('any', namespace, { 'certificate-authority': undefined })).toThrow(
+      /cannot be reached \(.*certificate/,
+    );
+    await refused(kubeconfig, { statefulSet: name, context: 'tset' }).toThrow(/no context "tset"\n.*one of: test/);
+    await kubernetes.apps.deleteNamespacedStatefulSet({ name, namespace });
+    await refused(kubeconfig).toThrow(/404.*"contraflow-burst" not found\n.*Create it/);
+  });
+});
+
+describe('with an API that misbehaves', () => {
+  const providerAt = async (listener: RequestListener, answerMs?: number) => {
+    const server = createServer(listener).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    const close = () => server.close().closeAllConnections();
+    onTestFinished(close);
+    const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+    const config = `clusters: [{ name: c, cluster: { server: "${url}", insecure-skip-tls-verify: true } }]
+contexts: [{ name: c, context: { cluster: c } }]
+current-context: c`;
+    const spec = { ...base, statefulSet: name, kubeconfig: 'config' };
+    return { provider: new KubernetesProvider(spec, contextAt(scratch({ config })), answerMs), close, url };
+  };
+
+  test('a conflict or a request to slow down is retried, five times in all', async () => {
+    const answers = [409, 429, 200, 409, 409, 409, 409, 409, 200];
+    const { provider } = await providerAt((_, response) =>
+      response.writeHead(answers.shift() as number, { 'content-type': 'application/json' }).end('{}'),
+    );
+    await provider.scaleTo(1);
+    expect(answers).toHaveLength(6);
+    await expect(provider.scaleTo(2)).rejects.toThrow('answered 409');
+    expect(answers).toEqual([200]);
+  });
+
+  test('one that is silent or gone is named', async () => {
+    const { provider, close, url } = await providerAt(() => {}, 500);
+    await expect(provider.scaleTo(1)).rejects.toThrow(`${url} cannot be reached (no answer in 0.5 s)`);
+    close();
+    await expect(provider.scaleTo(1)).rejects.toThrow(`${url} cannot be reached (connect ECONNREFUSED`);
+  });
+
+  test('a kubeconfig that is missing, empty or broken is named, and never quoted', async () => {
+    const folder = scratch({ empty: '', bare: 'kind: Config', broken: 'users:\n- user: { token: hunter2\n- name: x' });
+    for (const file of ['missing', 'empty', 'bare', 'broken'].map((each) => join(folder, each))) {
+      const error = await providerOf(file).scaleTo(1).catch(String);
+      expect(error).toContain(`The kubeconfig ${file} `);
+      expect(error).not.toContain('hunter2');
+    }
+  });
+});
