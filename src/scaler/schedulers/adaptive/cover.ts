@@ -55,7 +55,7 @@ export class Covers {
 
   /** Keeps all of `kept`, may keep any of `held`, and buys the rest, each purchase weighing `markup` times its price. */
   cheapest(kept: Offer[] = [], held: Offer[] = [], markup?: (offer: Offer) => number): Offer[] {
-    const forSale = markup ? this.items.map((it) => ({ ...it, weight: it.weight * markup(it.offer) })) : this.items;
+    const forSale = markup ? this.items.map(({ offer, steps, weight }) => ({ offer, steps, weight: weight * markup(offer) })) : this.items;
     const spare = this.itemsOf(held);
     const chosen = [...kept];
     let need = this.itemsOf(kept).reduce((left, { steps }) => left - steps, this.need);
@@ -94,7 +94,7 @@ export class Covers {
   }
 
   private itemsOf(offers: Offer[]): Item[] {
-    return offers.flatMap((offer) => this.items.find((item) => item.offer === offer) ?? []);
+    return offers.map((offer) => this.items.find((item) => item.offer === offer)).filter((item) => item !== undefined);
   }
 }
 

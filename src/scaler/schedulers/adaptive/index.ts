@@ -1,13 +1,12 @@
 /** The default scheduler: exact where rates and costs are known, elastic where they are measured or pools span sites. */
 import type { Allocation, Answer, Decision, Model, SchedulerFactory } from '../../contract.js';
 import { amount } from '../../problem-schema.js';
+import { isExact } from '../demand.js';
 import { readParams } from '../params.js';
 import { Elastic } from './elastic.js';
 import { planExactly, reviseExactly } from './exact.js';
 
 const PARAMS = { horizonSeconds: amount.default(3600), timeLimitSeconds: amount.default(1.5) };
-
-const isExact = ({ noisy, federated }: Model): boolean => !noisy && !federated;
 
 export const adaptive: SchedulerFactory = ({ params }) => {
   const settings = readParams('adaptive', params, PARAMS, ({ horizonSeconds }, refuse) => {

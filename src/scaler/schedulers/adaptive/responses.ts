@@ -20,10 +20,11 @@ export interface Response {
 
 /** Best first. An infinite horizon scores by price alone. */
 export function responsesOf(model: Model, service: ServiceModel, pool: Resource[], horizonSeconds: number): Response[] {
-  const held = pool.flatMap((resource) => offerOf(model, resource) ?? []);
+  const known = pool.filter((resource) => offerOf(model, resource));
+  const held = known.map((resource) => offerOf(model, resource) as Offer);
   const responses = model.sites.flatMap((site, index) => {
     if (site.name !== (service.site ?? site.name)) return [];
-    const here = pool.flatMap((resource) => (resource.site === site.name && offerOf(model, resource)) || []);
+    const here = held.filter((_, i) => known[i].site === site.name);
     const moves = here.length < pool.length;
     const moveSeconds = moves ? (service.stateMB ?? 0) / (site.megabytesPerSecond ?? Infinity) : 0;
     return coversAt(model, service, site, here, horizonSeconds).map((offers): Response => {
@@ -63,6 +64,7 @@ function priceOf(offers: Offer[]): number {
 }
 
 function without(offers: Offer[], taken: Offer[]): Offer[] {
+  if (taken.length === 0) return offers;
   const left = new Map<Offer, number>();
   for (const offer of taken) left.set(offer, (left.get(offer) ?? 0) + 1);
   return offers.filter((offer) => {
