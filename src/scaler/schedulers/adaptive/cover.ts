@@ -55,7 +55,9 @@ export class Covers {
 
   /** Keeps all of `kept`, may keep any of `held`, and buys the rest, each purchase weighing `markup` times its price. */
   cheapest(kept: Offer[] = [], held: Offer[] = [], markup?: (offer: Offer) => number): Offer[] {
-    const forSale = markup ? this.items.map(({ offer, steps, weight }) => ({ offer, steps, weight: weight * markup(offer) })) : this.items;
+    const forSale = markup
+      ? this.items.map(({ offer, steps, weight }) => ({ offer, steps, weight: weight * markup(offer) }))
+      : this.items;
     const spare = this.itemsOf(held);
     const chosen = [...kept];
     let need = this.itemsOf(kept).reduce((left, { steps }) => left - steps, this.need);
