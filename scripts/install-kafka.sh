@@ -19,7 +19,7 @@ build_client() {
 }
 
 fetch_broker() {
-  [[ -n "${KAFKA_BROKERS:-}" || -s "$cache/kafka-$kafka/classpath" ]] && return
+  [[ -s "$cache/kafka-$kafka/classpath" ]] && return
   mkdir -p "$cache/kafka-$kafka" && cd "$cache/kafka-$kafka"
   cat >pom.xml <<POM
 <project>

@@ -20,7 +20,7 @@ export interface Broker {
   stop(): Promise<void>;
 }
 
-function classpath(): string {
+export function classpath(): string {
   const newest = readdirSync(tools)
     .filter((name) => name.startsWith('kafka-'))
     .sort()

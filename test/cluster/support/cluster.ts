@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -33,7 +34,9 @@ export function clusterProject(
     nodes.push(node);
     return node;
   };
-  return { folder, prefix, brokers: cluster.brokers.join(','), start, nodes };
+  const write = (name: string, content: object) =>
+    writeFileSync(join(folder, name), JSON.stringify(content).replaceAll('$PREFIX', prefix));
+  return { write, folder, prefix, brokers: cluster.brokers.join(','), start, nodes };
 }
 
 export const statusOf = async (node: Run) => (await node.status()).workflows[0];
@@ -51,13 +54,18 @@ export function balanced(node: Run, count: number) {
 
 export interface Read {
   partition: number;
+  offset: number;
   key: string | undefined;
   id: string | undefined;
   value: ReturnType<typeof JSON.parse>;
 }
 
 /** A reader of its own, at read_committed. The list fills as records come, and the test's end closes it. */
-export async function readTopic(brokers: string, topic: string): Promise<Read[]> {
+export async function readTopic(
+  brokers: string,
+  topic: string,
+  parse: (text: string) => unknown = JSON.parse,
+): Promise<Read[]> {
   const settings = {
     'bootstrap.servers': brokers,
     'group.id': 'audit',
@@ -79,9 +87,9 @@ export async function readTopic(brokers: string, topic: string): Promise<Read[]>
   let closed = false;
   const reading = (async () => {
     while (!closed) {
-      for (const { partition, key, value, headers } of await call('consume', 100_000).catch(() => [])) {
+      for (const { partition, offset, key, value, headers } of await call('consume', 100_000).catch(() => [])) {
         const id = headers?.[0]?.['contraflow-id']?.toString();
-        records.push({ partition, key: key?.toString(), id, value: JSON.parse(value) });
+        records.push({ partition, offset, key: key?.toString(), id, value: parse(String(value)) });
       }
       await new Promise((resolve) => setTimeout(resolve, 50));
     }
