@@ -89,6 +89,8 @@ export interface Model {
   noisy: boolean;
   /** A pool may span sites, and `policy` places each new resource. Otherwise a service lives at one site. */
   federated: boolean;
+  /** It describes a change that is about to go live, with costs and selectivities from its trials. */
+  ahead?: boolean;
 }
 
 export interface Resource {

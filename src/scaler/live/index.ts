@@ -128,7 +128,7 @@ export class LiveScaler implements Scaler {
     const bounds = { threads: Math.min(load.maxWorkers, shape.cores), ahead };
     const limited = withLimits(modelOf(load, shape.scheduling, sitesOf(shape, ceiling)), stages, before, bounds);
     const kept = withinLimits(limited, before);
-    const model = admitting(limited, kept);
+    const model = { ...admitting(limited, kept), ...(ahead && { ahead }) };
 
     const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(before, name)));
     const revision = await this.adviser.ask(model, current && deployed);

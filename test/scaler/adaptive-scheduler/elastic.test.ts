@@ -85,6 +85,22 @@ describe('a measured pool', () => {
     }
   });
 
+  it("is sized by a trial's figures at once, with no queue, under noise, and with state", async () => {
+    const framework = open();
+    const chain = (mi: number, gamma: number) => [
+      service('a', ['in'], { mi, gamma }),
+      service('b', ['a'], { mi: 5, stateMB: 1 }),
+    ];
+    let allocation: Allocation = { a: replicas(1), b: replicas(1) };
+    for (let tick = 0; tick < 31; tick++) {
+      ({ allocation } = await framework.revise(live(tick % 2 ? 80 : 120, chain(5, 1), { at: 500 * tick }), allocation));
+    }
+    expect([allocation.a.length, allocation.b.length]).toEqual([1, 1]);
+    ({ allocation } = await framework.revise(live(100, chain(25, 7), { at: 15_500, ahead: true }), allocation));
+    // 100 a second at 25 ms keep 2.5 replicas busy, and 700 at 5 ms keep 3.5.
+    expect([allocation.a.length, allocation.b.length]).toEqual([3, 4]);
+  });
+
   it('is left alone until its cost is known', async () => {
     const { allocation } = await revise(live(100, [service('s', ['in'], { backlog: 500 })]), { s: replicas(3) });
     expect(allocation.s).toHaveLength(3);

@@ -17,6 +17,7 @@ const SHORT_QUEUE = 0.04;
 const LONG_QUEUE = 0.5;
 /** How many standard errors a load must be over the capacity to count before a queue has formed. */
 const SURELY = 3;
+const HEAVIER = 1.1;
 /** Resizing a keyed pool pauses it, so that takes more evidence. */
 const KEYED_GROW_AFTER_MS = 900;
 const KEYED_SHRINK_AFTER_MS = 30_000;
@@ -36,10 +37,14 @@ interface Sample {
 }
 
 export class DeadZone {
+  /** A change that is about to go live brings it more work, which needs no queue as evidence. */
+  forewarned = false;
   private samples: Sample[] = [];
   /** Of the rate times the cost, which is noisy if either is. */
   private readonly work = new Readings();
   private cost = 1;
+  /** Its work for each unit that enters the workflow, which the noise of arrivals leaves alone. */
+  private weight = 0;
   private at = 0;
   private shortSince: number | undefined;
   private shrankAt: number | undefined;
@@ -47,10 +52,14 @@ export class DeadZone {
   private regrets = 0;
   private regretsChangedAt = 0;
 
-  observe({ at, sources }: Model, { service, rate, flow }: Demand): void {
+  observe({ at, sources, ahead }: Model, { service, rate, flow }: Demand): void {
     if (this.regrets > 0 && at - this.regretsChangedAt >= FORGET_A_REGRET_MS) this.addRegrets(-1, at);
     this.at = at;
     this.cost = service.mi || 1;
+    const weight = (rate * (service.mi ?? 0)) / sources.reduce((sum, source) => sum + source.rate, 0) || 0;
+    this.forewarned = ahead === true && weight > this.weight * HEAVIER;
+    if (this.forewarned && this.weight > 0) this.work.rescale(weight / this.weight);
+    this.weight = weight;
     this.work.add(at, rate * this.cost, windowMsAt(Math.max(0, ...sources.map((source) => source.rate))));
     this.samples.push({ at, rate: service.rate, work: this.work.level + (flow - rate) * this.cost });
     // Thinning the oldest keeps the reach of the history, however often it is fed.

@@ -44,6 +44,7 @@ export class Elastic {
     const room = zone.room(bootSeconds, model.drainSeconds);
     const wanted = zone.rate + Math.max(zone.rate * room, flow - rate);
     if (pool.length === 0) return { service, growTo: wanted, useful: Infinity, shrinkTo: wanted, need: flow };
+    if (zone.forewarned) return { service, growTo: wanted, useful: Infinity, shrinkTo: undefined, need: flow };
 
     const short = zone.exceeds(capacityOf(model, service, pool), demand, model.drainSeconds);
     // A rate that has held for as long as a record takes proves that many records in flight; a burst proves nothing.

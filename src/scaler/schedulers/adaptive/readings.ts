@@ -39,6 +39,11 @@ export class Readings {
     this.plateau = moved ? { sum: recent, count: 1 } : { sum: sum + recent, count: count + 1 };
   }
 
+  /** What was read so far would have been this many times as much. */
+  rescale(factor: number): void {
+    for (const i of this.values.keys()) this.values[i] *= factor;
+  }
+
   /** The median jump tells jitter from a step, which is one large jump. */
   private measureNoise(): void {
     const { jumps } = this;
