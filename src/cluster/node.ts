@@ -12,7 +12,7 @@ import { ClusterProbes } from './inspection/probes.js';
 import { ClusterStatus } from './inspection/status.js';
 import { Leader } from './leader.js';
 import { Roster } from './roster.js';
-import { ClusterScaler } from './scaling/cluster-scaler.js';
+import { ClusterScaler, type ScalerSettings } from './scaling/cluster-scaler.js';
 import { cutIntoStages } from './stages.js';
 import { BEAT_MS, type NodeReport, Talk } from './talk.js';
 import { Workers } from './workers.js';
@@ -23,8 +23,9 @@ export interface NodeSettings {
   folder: string | undefined;
   workers: number;
   limits: Partial<WorkerLimits>;
-  /** Rejects if the node cannot go on. */
+  /** Rejects if the node cannot go on, and resolves if the scheduler releases it. */
   finished: Promise<void>;
+  scaling: ScalerSettings;
 }
 
 /** One node's part in one workflow, from start to stop. */
@@ -45,7 +46,7 @@ export class ClusterNode {
   constructor(
     readonly name: string,
     readonly context: NodeContext,
-    { folder, workers, limits, finished }: NodeSettings,
+    { folder, workers, limits, finished, scaling }: NodeSettings,
   ) {
     this.talk = new Talk(context, {
       answer: (question) => this.workers.answer(question),
@@ -65,7 +66,7 @@ export class ClusterNode {
     this.door = new FrontDoor(context);
     this.letters = new Letters(context, this.door);
     this.board = new ClusterStatus(context);
-    this.scaler = new ClusterScaler(this);
+    this.scaler = new ClusterScaler(this, scaling);
     const lead = (shift: Parameters<Leader['run']>[1]): Promise<void> =>
       new Leader(context, this.changes, this.talk).run(this.workers, shift);
     this.roster = new Roster(context, this.workers, lead, () => this.beat());
@@ -139,6 +140,7 @@ export class ClusterNode {
       ...context.identity,
       leaving: this.stopping,
       workers: workers.count,
+      maxWorkers: workers.most,
       tasks,
       leads,
       problems,

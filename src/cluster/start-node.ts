@@ -42,13 +42,14 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
       hint,
     });
   }
-  const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name });
+  const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name, machine: options.node?.name });
   for (const warning of warnings) log.warn({}, formatProblem(warning));
   // It holds only the tokens and the node's id.
   const directory = await openDataDirectory(options.dataDir);
   let failed: (error: unknown) => void = () => {};
-  const finished = new Promise<void>((_, reject) => {
-    failed = reject;
+  let released = (): void => {};
+  const finished = new Promise<void>((done, reject) => {
+    [released, failed] = [done, reject];
   });
   finished.catch(() => {});
 
@@ -70,6 +71,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
       folder,
       limits,
       finished,
+      scaling: { workflowFile: resolve(options.workflow), dataDir: options.dataDir, released },
       workers: options.workers ?? availableParallelism(),
     });
     if (context.control.last)

@@ -16,6 +16,7 @@ export interface NodeReport extends NodeIdentity {
   /** It is handing its work over. */
   leaving: boolean;
   workers: number;
+  maxWorkers: number;
   tasks: string[];
   /** It runs the sequencer and the scheduler. */
   leads: boolean;

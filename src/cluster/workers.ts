@@ -42,7 +42,7 @@ export class Workers {
   constructor(
     private readonly context: NodeContext,
     private readonly talk: Talk,
-    private readonly most: number,
+    readonly most: number,
     private readonly limits: Partial<WorkerLimits>,
   ) {
     this.watchdog = new Watchdog(context);

@@ -8,6 +8,7 @@ import { WorkflowDocument } from './document.js';
 import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
 import type { Environment } from './interpolate.js';
 import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
+import { providerProblems } from './provider-rules.js';
 import { siteProblems } from './scheduling.js';
 import { hintOf } from './schema/values.js';
 import { workflow } from './schema/workflow.js';
@@ -48,7 +49,7 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   const ofRelations = [
     ...atBroker(result.data && openBrokerProblem(result.data.broker)),
     ...graphProblems(graph),
-    ...(result.data ? siteProblems(result.data) : []),
+    ...(result.data ? [...siteProblems(result.data), ...providerProblems(result.data)] : []),
     ...fileClashes(references, resolve(file)),
     ...clientIdClashes(nodes),
     ...references.flatMap((reference) => {

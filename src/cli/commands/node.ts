@@ -1,6 +1,7 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import type { NodeIdentity } from '../../cluster/context.js';
 import { addCommand, wholeNumber } from '../options.js';
+import { parentSignal, tellParentJoined } from '../parent.js';
 import { type ServingOptions, serveUntilStopped, startServing, withServingOptions } from '../serving.js';
 import { stopSignal } from '../signals.js';
 
@@ -18,10 +19,12 @@ export function nodeCommand(program: Command): void {
     .option('--price <cents>', "what it costs a second (default: the site's price for each slot)", cents)
     .option('--pinned-only', 'take only what is pinned to its site')
     .action(async (workflow: string, options: ServingOptions & Partial<NodeIdentity>) => {
-      const signal = stopSignal();
+      const signal = AbortSignal.any([stopSignal(), parentSignal()]);
       const { name, site, slots, price, pinnedOnly } = options;
       const cluster = { node: { name, site, slots, price, pinnedOnly }, signal };
-      await serveUntilStopped(await startServing(options, { workflows: [workflow], cluster }), signal);
+      const served = await startServing(options, { workflows: [workflow], cluster });
+      tellParentJoined();
+      await serveUntilStopped(served, signal);
     });
 }
 

@@ -1,6 +1,6 @@
 /**
  * What starts and stops the nodes of one site. Only the leading node calls it, and the lead may pass to another node
- * between any two calls, so a provider must not need to remember them. It is opened when first needed. A call that
+ * between any two calls, so a provider must not need to remember them. Every node opens it as it starts. A call that
  * rejects is logged; if it was to add a node, that node is given up on and counted against the site.
  */
 import type { Logger } from '../../telemetry/logger.js';

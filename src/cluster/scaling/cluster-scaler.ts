@@ -1,38 +1,123 @@
+import { messageOf } from '../../errors.js';
 import type { WorkflowStatus } from '../../runtime/handles.js';
 import { measure, shapeOf } from '../../runtime/measurements.js';
-import type { MeasuredModel, WorkflowShape } from '../../runtime/scaling.js';
-import { CapacityPool } from '../../scaler/live/capacity-pool.js';
-import { LiveScaler } from '../../scaler/live/index.js';
+import type { MeasuredModel, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
+import { Estimator } from '../../scaler/live/estimator.js';
+import { admitting, withinLimits } from '../../scaler/live/holdings.js';
+import { LagMeter } from '../../scaler/live/lag.js';
+import { ObjectiveTracker } from '../../scaler/live/objective.js';
 import type { ClusterNode } from '../node.js';
+import { zoneOf } from '../stages.js';
+import { Agency, type Premises } from './agency.js';
+import { federatedModel } from './federated-model.js';
+import { isWanted, Ledger } from './ledger.js';
+import { serves, total } from './shares.js';
+import { Steering } from './steering.js';
 
-/** Measures the whole cluster, on every node. */
+/** Until it has been in touch for this long, a node may not have heard all the others. */
+const LISTEN_MS = 1500;
+
+export interface ScalerSettings extends Premises {
+  /** The scheduler has let this node go. */
+  released(): void;
+}
+
+/** Measures the whole cluster on every node, so that whichever takes the lead can steer at once. */
 export class ClusterScaler {
-  private readonly scaler: LiveScaler;
+  private readonly estimator = new Estimator(() => {});
+  private readonly lag = new LagMeter();
+  private readonly objective = new ObjectiveTracker();
+  private readonly ledger: Ledger;
+  private readonly agency: Agency;
+  private steering: Steering | undefined;
+  private reviewing = false;
+  private inTouchSince = Infinity;
 
-  constructor(private readonly node: ClusterNode) {
-    this.scaler = new LiveScaler(new CapacityPool(1).join(node.name), () => {});
+  constructor(
+    private readonly node: ClusterNode,
+    private readonly settings: ScalerSettings,
+  ) {
+    const { workflowFile, dataDir } = settings;
+    this.ledger = new Ledger(node.context.control.table);
+    this.agency = new Agency(node.context, this.ledger, { workflowFile, dataDir });
   }
 
   observe(): void {
-    const { progress } = this.node.context;
+    const { node, shape } = this;
+    const { progress, identity } = node.context;
     const { totals, keys, arrived } = progress;
-    const clock = { at: performance.now(), speedUp: 1 };
-    this.scaler.record(
-      this.shape,
-      measure(this.node.plan, { totals, keys }, (id) => arrived[id] ?? 0, clock),
-    );
+    const at = performance.now();
+    const measurements = measure(node.plan, { totals, keys }, (id) => arrived[id] ?? 0, { at, speedUp: 1 });
+    this.estimator.record(shape, measurements);
+    this.objective.aimAt(shape.scheduling.objective);
+    this.objective.record(this.lag.read(measurements));
+
+    const own = this.ledger.hire(identity.name);
+    if (own && !isWanted(own)) this.settings.released();
+    // A node that does not hear itself is cut off, and must not take the others for lost.
+    const inTouch = node.talk.nodes.some(({ name }) => name === identity.name);
+    this.inTouchSince = inTouch ? Math.min(this.inTouchSince, at) : Infinity;
+    if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.steer(shape);
+    else void this.resign();
   }
 
   model(): MeasuredModel {
-    return this.scaler.model(this.shape);
+    const { shape } = this;
+    const held = this.ledger.verdict?.allocation ?? {};
+    const supply = this.agency.supply(shape.scheduling, this.node.talk.nodes);
+    const model = federatedModel(this.estimator.load(shape), shape.scheduling, supply, held);
+    const allocation = structuredClone(withinLimits(model, held));
+    return { model: admitting(model, allocation), allocation };
   }
 
   addTo(status: Omit<WorkflowStatus, 'scheduling'>): WorkflowStatus {
-    return { ...status, scheduling: this.scaler.status(this.shape).scheduling };
+    const { plan, talk } = this.node;
+    const { nodes } = talk;
+    const { scheduler, priority, sites, objective: target } = this.shape.scheduling;
+    this.objective.aimAt(target);
+    const [objective, problem] = [this.objective.status(), this.ledger.verdict?.problem];
+    const starting = this.ledger.hires.filter(
+      (hire) => hire.state === 'starting' && !nodes.some(({ name }) => name === hire.name),
+    );
+    const centsPerSecond = total([...nodes, ...starting], ({ price }) => price);
+    const federated = Object.keys(sites).length > 0 || centsPerSecond > 0;
+    const poolOf = (service: string): PoolStatus => {
+      const counts = new Map<string, number>();
+      const add = (site: string, count = 0): unknown => count > 0 && counts.set(site, (counts.get(site) ?? 0) + count);
+      for (const { site, replicas } of nodes) add(site, replicas[plan.ids[service]]);
+      const coming = starting.filter((hire) => serves(hire, zoneOf(plan.spec.services[service])));
+      const replicasOn = ({ slots }: { slots: number }): number => (plan.deployments[service].concurrency ? slots : 1);
+      for (const hire of coming) add(hire.site, replicasOn(hire));
+      return { sites: Object.fromEntries([...counts].sort()), booting: total(coming, replicasOn) };
+    };
+    const scheduling = { scheduler, priority, ...(problem && { problem }), ...(objective && { objective }) };
+    if (!federated) return { ...status, scheduling };
+    const services = status.services.map((service) => ({ ...service, ...poolOf(service.name) }));
+    return { ...status, services, scheduling: { ...scheduling, centsPerSecond } };
   }
 
-  close(): Promise<void> {
-    return this.scaler.close();
+  async close(): Promise<void> {
+    await Promise.all([this.resign(), this.agency.close()]);
+  }
+
+  private steer(shape: WorkflowShape): void {
+    if (this.reviewing) return;
+    const { node, ledger, agency } = this;
+    const { log } = node.context;
+    this.steering ??= new Steering({ ledger, agency, log, record: (entry) => void node.changes.history.add(entry) });
+    this.reviewing = true;
+    this.steering
+      .review({ plan: node.plan, shape, load: this.estimator.load(shape), nodes: node.talk.nodes })
+      .catch((error) => this.steering && log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
+      .finally(() => {
+        this.reviewing = false;
+      });
+  }
+
+  private async resign(): Promise<void> {
+    const { steering } = this;
+    this.steering = undefined;
+    await steering?.close().catch(() => {});
   }
 
   private get shape(): WorkflowShape {

@@ -1,0 +1,142 @@
+/** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
+import { isDeepStrictEqual } from 'node:util';
+import type { DecisionInput, HistoryEntry } from '../../runtime/change-types.js';
+import type { WorkflowShape } from '../../runtime/scaling.js';
+import { differenceOf, resourcesOf } from '../../scaler/capacity.js';
+import type { Allocation, Model } from '../../scaler/contract.js';
+import type { Revision } from '../../scaler/framework.js';
+import { Adviser } from '../../scaler/live/adviser.js';
+import { admitting, withinLimits } from '../../scaler/live/holdings.js';
+import type { WorkflowLoad } from '../../scaler/live/load.js';
+import type { Plan } from '../../workflow/plan.js';
+import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
+import type { NodeReport } from '../talk.js';
+import { Crew, type CrewParts } from './crew.js';
+import { federatedModel, withUsefulSizes } from './federated-model.js';
+import type { Machine, Work } from './shares.js';
+import { needsOf, staff } from './staffing.js';
+import { declaredSites, type Supply } from './supply.js';
+
+/** A node is released once it has been spare for this long, or its site's boot time if that is longer. */
+const LINGER_MS = 3000;
+const FITTED = 'The nodes were fitted to the pools, pins, slots and budget.';
+
+export interface SteeringParts extends Omit<CrewParts, 'note'> {
+  record(entry: Omit<HistoryEntry, 'at'>): void;
+}
+
+export interface View {
+  plan: Plan;
+  shape: WorkflowShape;
+  load: WorkflowLoad;
+  nodes: NodeReport[];
+}
+
+export class Steering {
+  private readonly adviser: Adviser;
+  private readonly crew: Crew;
+  private spareSince = new Map<string, number>();
+  /** The allocation when nodes last changed, and the scheduler's latest change to it. */
+  private staffed: Allocation | undefined;
+  private cause: Revision | undefined;
+
+  constructor(private readonly parts: SteeringParts) {
+    const note = (action: string, summary: string, reason: string): void => {
+      parts.log.warn({ reason }, `Scaler: ${summary}`);
+      parts.record({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
+    };
+    this.adviser = new Adviser(({ action, summary, reason }) => note(action, summary, reason));
+    this.crew = new Crew({ ...parts, note: (summary, reason) => note('rescale', summary, reason) });
+  }
+
+  async review(view: View): Promise<void> {
+    const { plan, shape, nodes } = view;
+    const { scheduling } = shape;
+    await this.crew.review(nodes, declaredSites(scheduling));
+    const supply = this.parts.agency.supply(scheduling, nodes);
+    const { model, allocation } = await this.allocate(view, supply);
+    const workOf = (service: string): Work => {
+      const { concurrency, keyed } = plan.deployments[service];
+      return concurrency === 0 ? 'computes' : keyed ? 'waits by key' : 'waits';
+    };
+    const zones = [...Object.values(plan.spec.sources), ...Object.values(plan.spec.sinks)].map(zoneOf);
+    const wanted = staff(model, needsOf(model, allocation, workOf, zones), supply, scheduling.budget);
+    if (this.crew.calls.closed) return;
+
+    const summary: string[] = [];
+    for (const { name, site } of this.dueForRelease(shape, supply, wanted)) {
+      await this.crew.release(name);
+      summary.push(`releases ${name} at ${site}`);
+    }
+    for (const machine of wanted.filter((it) => supply.spare.includes(it))) {
+      summary.push(`starts ${await this.crew.hire(machine)} at ${machine.site}`);
+    }
+    this.crew.tally();
+    if (summary.length > 0) this.record(summary, scheduling.scheduler, model, allocation);
+  }
+
+  close(): Promise<void> {
+    this.crew.calls.closed = true;
+    return this.adviser.close();
+  }
+
+  private async allocate(
+    { plan, shape, load, nodes }: View,
+    supply: Supply,
+  ): Promise<{ model: Model; allocation: Allocation }> {
+    const { ledger } = this.parts;
+    await this.adviser.follow(shape.scheduling);
+    const stored = ledger.verdict;
+    const before = stored?.allocation ?? {};
+    this.staffed ??= before;
+    const limited = withUsefulSizes(federatedModel(load, shape.scheduling, supply, before), supply, before);
+    const kept = withinLimits(limited, before);
+    const model = admitting(limited, kept);
+    const held = nodes.flatMap(({ tasks }) => tasks);
+    // While a task has no node everything waits, and more replicas would not help.
+    const whole = tasksOf(cutIntoStages(plan, supply.partitions).values()).every((task) => held.includes(task));
+    const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(before, name)));
+    const revision = whole ? await this.adviser.ask(model, stored && deployed) : undefined;
+    const allocation = revision?.allocation ?? kept;
+    const { bought, released } = differenceOf(kept, allocation);
+    if (bought.length + released.length > 0) this.cause = revision;
+    const { problem } = this.adviser;
+    const verdict = { allocation, ...(problem && { problem }) };
+    // With nothing stored, the scheduler is still to be asked for its plan.
+    const due = (stored || whole) && !this.crew.calls.closed && !isDeepStrictEqual(verdict, stored);
+    if (due) await ledger.decide(verdict);
+    return { model, allocation };
+  }
+
+  private dueForRelease({ scheduling }: WorkflowShape, { hired, spare }: Supply, wanted: Machine[]): Machine[] {
+    const now = performance.now();
+    const surplus = hired.filter((machine) => !wanted.includes(machine));
+    this.spareSince = new Map(surplus.map(({ name }) => [name, this.spareSince.get(name) ?? now]));
+    // One that lingered beside a new one could break the budget.
+    if (wanted.some((machine) => spare.includes(machine))) return surplus;
+    const lingerMs = (site: string): number => Math.max(LINGER_MS, declaredSites(scheduling)[site]?.boot ?? 0);
+    return surplus.filter(({ name, site }) => now - (this.spareSince.get(name) ?? now) >= lingerMs(site));
+  }
+
+  private record(summary: string[], scheduler: string, model: Model, allocation: Allocation): void {
+    const { cause, staffed = {} } = this;
+    const inputs = model.services.map(
+      ({ name, rate, mi, gamma, backlog }): DecisionInput => ({
+        service: name,
+        rate: figure(rate),
+        ...(mi !== undefined && { msPerRecord: figure(mi) }),
+        selectivity: figure(gamma),
+        backlog: Math.round(backlog),
+        replicasBefore: resourcesOf(staffed, name).length,
+        replicasAfter: resourcesOf(allocation, name).length,
+      }),
+    );
+    const reason = cause?.reason ?? FITTED;
+    const decision = { ...(cause && { scheduler, point: cause.point }), inputs };
+    this.parts.log.info({ reason }, `The cluster ${summary.join(', ')}.`);
+    this.parts.record({ action: 'rescale', outcome: 'applied', summary, reason, decision });
+    [this.staffed, this.cause] = [allocation, undefined];
+  }
+}
+
+const figure = (value: number): number => Number(value.toPrecision(3));
