@@ -10,11 +10,14 @@ import { TaskQueue } from './task-queue.js';
 
 const CURSOR_FILE = 'cursor.json';
 const SAVE_DELAY_MS = 800;
+/** The delay doubles from here. Else a process that keeps dying young would repeat the same backlog in every life. */
+const FIRST_SAVE_DELAY_MS = 25;
 
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
 export class DiskOutbox extends LogOwner implements Outbox {
   private saved: OutboxCursor;
   private saveTimer: NodeJS.Timeout | undefined;
+  private saveDelayMs = FIRST_SAVE_DELAY_MS;
   private closing: Promise<void> | undefined;
   private readonly saves: TaskQueue;
 
@@ -66,7 +69,9 @@ export class DiskOutbox extends LogOwner implements Outbox {
   advance(cursor: OutboxCursor): void {
     if (this.closing) return;
     this.cursor = { ...cursor };
-    this.saveTimer ??= setTimeout(() => this.saveCursor().catch(this.onFailure), SAVE_DELAY_MS).unref();
+    if (this.saveTimer) return;
+    this.saveTimer = setTimeout(() => this.saveCursor().catch(this.onFailure), this.saveDelayMs).unref();
+    this.saveDelayMs = Math.min(SAVE_DELAY_MS, 2 * this.saveDelayMs);
   }
 
   dropOldest(keptBytes: number): boolean {
