@@ -1,3 +1,6 @@
+/** Up to this length, a loop over ASCII is quicker than a native call. */
+const SHORT_TEXT = 32;
+
 /** A growing buffer that owns its memory, so that the result can be transferred to another thread. */
 export class ByteWriter {
   buffer: Buffer;
@@ -21,13 +24,24 @@ export class ByteWriter {
     const start = this.length + 4;
     let size = content.length;
     if (!isText) this.buffer.set(content, start);
-    else if (size > 0) size = this.buffer.write(content, start);
+    else if (size > 0) size = this.text(content, start);
     this.buffer.writeUInt32LE(size, this.length);
     this.length = start + size;
   }
 
   bytes(): Buffer {
     return this.buffer.subarray(0, this.length);
+  }
+
+  private text(content: string, start: number): number {
+    const { buffer } = this;
+    if (content.length > SHORT_TEXT) return buffer.write(content, start);
+    for (let at = 0; at < content.length; at++) {
+      const code = content.charCodeAt(at);
+      if (code > 0x7f) return buffer.write(content, start);
+      buffer[start + at] = code;
+    }
+    return content.length;
   }
 
   private ensure(size: number): void {

@@ -7,6 +7,7 @@ import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { type ContraflowError, messageOf } from '../errors.js';
+import { BORROWED_BYTES } from './borrowed-bytes.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
 import { checkFormat, damaged, storageFailure } from './failures.js';
@@ -56,7 +57,7 @@ export class CheckpointDatabase {
 
   constructor(private readonly path: string) {
     // Overlapping sync would return from a commit before it is on disk.
-    this.db = open({ path, noSubdir: true, encoding: 'binary', keyEncoding: 'binary', overlappingSync: false });
+    this.db = open({ path, noSubdir: true, overlappingSync: false, ...BORROWED_BYTES });
   }
 
   latest(): Checkpoint | undefined {
@@ -165,7 +166,7 @@ export class CheckpointDatabase {
   }
 
   private head(): Buffer | undefined {
-    const stored = this.db.get(LATEST);
+    const stored = this.db.getBinary(LATEST);
     if (!stored) return undefined;
     if (stored.length < HEAD) throw damaged(this.path, 'its summary is cut short');
     checkFormat(this.path, stored.readUInt32LE(0), FORMAT);
@@ -175,9 +176,10 @@ export class CheckpointDatabase {
   private tables(): number[] {
     const tables: number[] = [];
     for (let start: Buffer = Buffer.from([ROW]); ; ) {
-      const [key] = [...this.db.getKeys({ start, end: PAST_EVERY_TABLE, limit: 1 })];
-      if (!key) return tables;
-      const table = asBuffer(key).readDoubleBE(1);
+      const [table] = Array.from(this.db.getKeys({ start, end: PAST_EVERY_TABLE, limit: 1 }), (key) =>
+        key.readDoubleBE(1),
+      );
+      if (table === undefined) return tables;
       tables.push(table);
       start = prefix(table, PAST_EVERY_GROUP);
     }

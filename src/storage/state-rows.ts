@@ -24,18 +24,34 @@ export function writeStateRow(out: ByteWriter, row: StateRow): void {
   out.field(row.value);
 }
 
+/** Where the key starts within a row. */
+export const KEY_OFFSET = 14;
+
+export const keyEndOf = (bytes: Buffer, at: number): number => at + KEY_OFFSET + bytes.readUInt32LE(at + 10);
+export const dueOfRow = (bytes: Buffer, at: number): number => bytes.readDoubleLE(at + 2);
+export const keyOfRow = (bytes: Buffer, at: number): string =>
+  bytes.toString('utf8', at + KEY_OFFSET, keyEndOf(bytes, at));
+export const valueSizeOf = (bytes: Buffer, at: number): number => bytes.readUInt32LE(keyEndOf(bytes, at));
+export const rowEndOf = (bytes: Buffer, at: number): number => keyEndOf(bytes, at) + 4 + valueSizeOf(bytes, at);
+
+/** Pass the key if it is known, which saves decoding it. */
+export function readStateRow(bytes: Buffer, at: number, key = keyOfRow(bytes, at)): StateRow {
+  const value = bytes.subarray(keyEndOf(bytes, at) + 4, rowEndOf(bytes, at));
+  return { group: bytes[at], unsaved: bytes[at + 1] === 1, due: dueOfRow(bytes, at), key, value };
+}
+
 export function* readStateRows(encoded: Uint8Array): Generator<StateRow> {
   const bytes = asBuffer(encoded);
-  for (let at = 0; at < bytes.length; ) {
-    const keyEnd = at + 14 + bytes.readUInt32LE(at + 10);
-    const end = keyEnd + 4 + bytes.readUInt32LE(keyEnd);
-    yield {
-      group: bytes[at],
-      unsaved: bytes[at + 1] === 1,
-      due: bytes.readDoubleLE(at + 2),
-      key: bytes.toString('utf8', at + 14, keyEnd),
-      value: bytes.subarray(keyEnd + 4, end),
-    };
-    at = end;
+  for (let at = 0; at < bytes.length; at = rowEndOf(bytes, at)) yield readStateRow(bytes, at);
+}
+
+/** Where the rows of each group start. */
+export function stateRowStarts(bytes: Buffer): Map<number, number[]> {
+  const groups = new Map<number, number[]>();
+  for (let at = 0; at < bytes.length; at = rowEndOf(bytes, at)) {
+    const starts = groups.get(bytes[at]);
+    if (starts) starts.push(at);
+    else groups.set(bytes[at], [at]);
   }
+  return groups;
 }

@@ -123,6 +123,7 @@ export class Coordinator {
   async prepare(plan: Plan, layout = this.options.layoutFor(plan, this.layout)): Promise<void> {
     const topology = topologyOf(plan);
     const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
+    if (!this.setup) this.crew.restore(setup);
     await this.crew.prepare(setup);
     this.staged = { setup, layout };
   }

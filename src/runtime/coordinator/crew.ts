@@ -35,6 +35,7 @@ export interface CrewOptions {
 /** A workflow's worker threads: it starts and links them, and moves plans and state onto them. */
 export class Crew {
   private readonly members = new Map<number, Member>();
+  private restoring: { setup: Setup; states: Promise<Installation['state'][]> } | undefined;
   private stopped = false;
 
   constructor(private readonly options: CrewOptions) {}
@@ -58,10 +59,18 @@ export class Crew {
     );
   }
 
+  /** Begins to read the checkpoint for the first `install`, so that the threads can start meanwhile. */
+  restore(setup: Setup): void {
+    this.restoring = { setup, states: this.gatherAll(undefined, setup) };
+    // The failure reaches `install`, unless the threads fail first.
+    this.restoring.states.catch(() => {});
+  }
+
   /** No epoch may be in flight. With no `before`, state comes from the checkpoint. */
   async install(before: Setup | undefined, after: Setup, position: Position): Promise<void> {
     const { workers } = after.assignment;
-    const states = await Promise.all(workers.map((worker) => this.gather(worker, before, after)));
+    const states = await (this.restoring?.setup === after ? this.restoring.states : this.gatherAll(before, after));
+    this.restoring = undefined;
     await Promise.all(workers.map((worker, index) => this.installOn(worker, after, position, states[index])));
     for (const [worker, { thread }] of this.members) {
       if (workers.includes(worker)) continue;
@@ -113,6 +122,10 @@ export class Crew {
     const buffers = state.map(({ rows }) => rows.buffer as ArrayBuffer);
     member.thread.tell('setSkips', [this.options.skipsFor(plan)]);
     await member.thread.call('install', [{ plan, assignment, ...position, state }], buffers);
+  }
+
+  private gatherAll(before: Setup | undefined, after: Setup): Promise<Installation['state'][]> {
+    return Promise.all(after.assignment.workers.map((worker) => this.gather(worker, before, after)));
   }
 
   /** The state that the worker is to own and does not yet hold. */

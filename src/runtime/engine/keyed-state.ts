@@ -1,74 +1,11 @@
 import TinyQueue from 'tinyqueue';
-import type { StateCell } from '../../operators/ambient.js';
-import { ByteWriter } from '../../storage/byte-writer.js';
-import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
+import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
+import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../../storage/state-rows.js';
+import { type Cell, dueOf, KeyEntry } from './key-entry.js';
 import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from './key-groups.js';
-import { pack, unpack } from './packing.js';
+import { PackedGroup } from './packed-group.js';
 
-export interface Cell extends StateCell {
-  readonly name: string;
-  /** How many of the service's migrations the value has already passed. */
-  readonly stamp: number;
-}
-
-type PackedCell = [name: string, stamp: number, value: unknown, timers: readonly number[], expires: number];
-
-const NO_CELLS: readonly Cell[] = [];
-const DELETED = new Uint8Array(0);
-
-/** All the state of one key. It stays packed, as it was loaded, until it is used. */
-export class KeyEntry {
-  /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
-  queuedAt = Infinity;
-  packed: Uint8Array | undefined;
-  private unpacked = NO_CELLS;
-
-  constructor(
-    readonly key: string,
-    readonly group: number,
-  ) {}
-
-  get cells(): readonly Cell[] {
-    if (this.packed) {
-      const cells = unpack(this.packed) as PackedCell[];
-      this.unpacked = cells.map(([name, stamp, value, timers, expires]) => ({ name, stamp, value, timers, expires }));
-      this.packed = undefined;
-    }
-    return this.unpacked;
-  }
-
-  set cells(cells: readonly Cell[]) {
-    this.unpacked = cells;
-  }
-
-  get isEmpty(): boolean {
-    return !this.packed && this.unpacked.length === 0;
-  }
-
-  get due(): number {
-    if (this.packed) return this.queuedAt;
-    let due = Infinity;
-    for (const cell of this.unpacked) due = Math.min(due, dueOf(cell));
-    return due;
-  }
-
-  bytes(): Uint8Array {
-    if (this.packed) return this.packed;
-    if (this.unpacked.length === 0) return DELETED;
-    return pack(
-      this.unpacked.map((cell): PackedCell => [cell.name, cell.stamp, cell.value, cell.timers, cell.expires]),
-    );
-  }
-}
-
-export function dueOf({ timers, expires }: StateCell): number {
-  return timers.length > 0 && timers[0] < expires ? timers[0] : expires;
-}
-
-export function findCell(cells: readonly Cell[], name: string): Cell | undefined {
-  for (const cell of cells) if (cell.name === name) return cell;
-  return undefined;
-}
+export { type Cell, dueOf, findCell, KeyEntry } from './key-entry.js';
 
 function replaced(cells: readonly Cell[], name: string, cell: Cell | undefined): Cell[] {
   const copy: Cell[] = [];
@@ -81,6 +18,9 @@ function replaced(cells: readonly Cell[], name: string, cell: Cell | undefined):
 export class KeyedState {
   readonly broadcast = new KeyEntry('', BROADCAST_GROUP);
   private readonly entries = new Map<string, KeyEntry>();
+  /** Loaded keys that nothing has used yet, by group. A key is here or in `entries`, never in both. */
+  private readonly unused = new Map<number, PackedGroup>();
+  private readonly entriesIn = new Int32Array(KEY_GROUPS);
   private readonly unsaved = new Set<KeyEntry>();
   /** The keys of each group that hold state. Emptied keys do not count, or checkpoints would sway `maxKeys`. */
   private readonly held = new Int32Array(BROADCAST_GROUP + 1);
@@ -88,26 +28,30 @@ export class KeyedState {
   private readonly queue = new TinyQueue<{ time: number; entry: KeyEntry }>([], (a, b) => a.time - b.time);
 
   get size(): number {
-    return this.entries.size;
+    let size = this.entries.size;
+    for (const packed of this.unused.values()) size += packed.size;
+    return size;
   }
 
   get(key: string): KeyEntry | undefined {
-    return this.entries.get(key);
+    return this.find(key);
   }
 
-  keys(): IterableIterator<string> {
-    return this.entries.keys();
+  *keys(): IterableIterator<string> {
+    yield* this.entries.keys();
+    for (const packed of this.unused.values()) yield* packed.keys();
   }
 
   /** Each key group has an equal share of `maxKeys`, so the answer is the same wherever the groups are placed. */
   hasRoomFor(key: string, maxKeys: number): boolean {
     const share = Math.floor(maxKeys / KEY_GROUPS);
-    return this.entries.size < share || this.entries.get(key)?.isEmpty === false || this.held[groupOf(key)] < share;
+    if (this.unused.size === 0 && this.entries.size < share) return true;
+    return this.find(key)?.isEmpty === false || this.held[groupOf(key)] < share;
   }
 
   create(key: string): KeyEntry {
     const entry = new KeyEntry(key, groupOf(key));
-    this.entries.set(key, entry);
+    this.enter(entry);
     return entry;
   }
 
@@ -129,6 +73,7 @@ export class KeyedState {
 
   /** Keys that may have a timer up to the watermark. The caller schedules each again when it has fired them. */
   takeDue(watermark: number): KeyEntry[] {
+    for (const packed of this.unused.values()) for (const row of packed.takeTimed(watermark)) this.admit(row);
     const due: KeyEntry[] = [];
     for (let next = this.queue.peek(); next && next.time <= watermark; next = this.queue.peek()) {
       this.queue.pop();
@@ -143,10 +88,11 @@ export class KeyedState {
   takeChanges(withBroadcast: boolean): Buffer {
     const out = new ByteWriter();
     for (const entry of this.unsaved) {
-      if (entry !== this.broadcast || withBroadcast) this.write(out, entry);
+      if (entry !== this.broadcast || withBroadcast) this.write(out, entry, true);
       if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
     }
     this.unsaved.clear();
+    for (const packed of this.unused.values()) packed.writeChanges(out);
     return out.bytes();
   }
 
@@ -158,9 +104,13 @@ export class KeyedState {
     if (leaving.size === 0) return out.bytes();
     for (const entry of this.entries.values()) {
       if (!leaving.has(entry.group)) continue;
-      this.write(out, entry);
-      this.unsaved.delete(entry);
+      this.write(out, entry, this.unsaved.delete(entry));
       this.forget(entry);
+    }
+    for (const group of leaving) {
+      this.unused.get(group)?.writeAll(out);
+      this.unused.delete(group);
+      this.held[group] = 0;
     }
     return out.bytes();
   }
@@ -170,34 +120,68 @@ export class KeyedState {
     const out = new ByteWriter();
     this.write(out, this.broadcast);
     for (const key of keys) {
-      const entry = this.entries.get(key);
+      const entry = this.find(key);
       if (entry) this.write(out, entry);
     }
     return out.bytes();
   }
 
+  /** A row replaces any earlier one of its key. */
   load(rows: Uint8Array): void {
-    for (const { group, key, due, value, unsaved } of readStateRows(rows)) {
-      const entry = group === BROADCAST_GROUP ? this.broadcast : new KeyEntry(key, group);
-      if (value.length > 0) entry.packed = value;
-      if (entry !== this.broadcast) {
-        if (this.entries.get(key)?.isEmpty === false) this.held[group]--;
-        if (!entry.isEmpty) this.held[group]++;
-        this.entries.set(key, entry);
+    const bytes = asBuffer(rows);
+    for (const [group, starts] of stateRowStarts(bytes)) {
+      if (group === BROADCAST_GROUP || this.entriesIn[group] > 0 || this.unused.has(group)) {
+        for (const start of starts) this.replace(readStateRow(bytes, start));
+        continue;
       }
-      if (unsaved) this.unsaved.add(entry);
-      this.schedule(entry, due);
+      const packed = new PackedGroup(bytes, starts);
+      for (const row of packed.takeDeleted()) this.admit(row);
+      this.held[group] = packed.size;
+      this.unused.set(group, packed);
     }
   }
 
-  private write(out: ByteWriter, entry: KeyEntry): void {
+  private find(key: string): KeyEntry | undefined {
+    const entry = this.entries.get(key);
+    if (entry || this.unused.size === 0) return entry;
+    const group = groupOf(key);
+    const packed = this.unused.get(group);
+    const row = packed?.take(key);
+    if (packed?.size === 0) this.unused.delete(group);
+    return row && this.admit(row);
+  }
+
+  private replace(row: StateRow): void {
+    if (row.group !== BROADCAST_GROUP) {
+      if (this.find(row.key)?.isEmpty === false) this.held[row.group]--;
+      if (row.value.length > 0) this.held[row.group]++;
+    }
+    this.admit(row);
+  }
+
+  /** Makes an entry of a row that `held` already counts. */
+  private admit({ group, key, due, value, unsaved }: StateRow): KeyEntry {
+    const entry = group === BROADCAST_GROUP ? this.broadcast : new KeyEntry(key, group);
+    if (value.length > 0) entry.packed = value;
+    if (entry !== this.broadcast) this.enter(entry);
+    if (unsaved) this.unsaved.add(entry);
+    this.schedule(entry, due);
+    return entry;
+  }
+
+  private enter(entry: KeyEntry): void {
+    const before = this.entries.size;
+    this.entriesIn[entry.group] += this.entries.set(entry.key, entry).size - before;
+  }
+
+  private write(out: ByteWriter, entry: KeyEntry, unsaved = this.unsaved.has(entry)): void {
     const { group, key, due } = entry;
-    writeStateRow(out, { group, key, due, value: entry.bytes(), unsaved: this.unsaved.has(entry) });
+    writeStateRow(out, { group, key, due, value: entry.bytes(), unsaved });
   }
 
   private forget(entry: KeyEntry): void {
     if (!entry.isEmpty) this.held[entry.group]--;
-    this.entries.delete(entry.key);
+    if (this.entries.delete(entry.key)) this.entriesIn[entry.group]--;
     entry.queuedAt = Infinity;
   }
 }

@@ -1,0 +1,67 @@
+import type { StateCell } from '../../operators/ambient.js';
+import { pack, unpack } from './packing.js';
+
+export interface Cell extends StateCell {
+  readonly name: string;
+  /** How many of the service's migrations the value has already passed. */
+  readonly stamp: number;
+}
+
+type PackedCell = [name: string, stamp: number, value: unknown, timers: readonly number[], expires: number];
+
+const NO_CELLS: readonly Cell[] = [];
+const DELETED = new Uint8Array(0);
+
+/** All the state of one key. It stays packed, as it was loaded, until it is used. */
+export class KeyEntry {
+  /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
+  queuedAt = Infinity;
+  packed: Uint8Array | undefined;
+  private unpacked = NO_CELLS;
+
+  constructor(
+    readonly key: string,
+    readonly group: number,
+  ) {}
+
+  get cells(): readonly Cell[] {
+    if (this.packed) {
+      const cells = unpack(this.packed) as PackedCell[];
+      this.unpacked = cells.map(([name, stamp, value, timers, expires]) => ({ name, stamp, value, timers, expires }));
+      this.packed = undefined;
+    }
+    return this.unpacked;
+  }
+
+  set cells(cells: readonly Cell[]) {
+    this.unpacked = cells;
+  }
+
+  get isEmpty(): boolean {
+    return !this.packed && this.unpacked.length === 0;
+  }
+
+  get due(): number {
+    if (this.packed) return this.queuedAt;
+    let due = Infinity;
+    for (const cell of this.unpacked) due = Math.min(due, dueOf(cell));
+    return due;
+  }
+
+  bytes(): Uint8Array {
+    if (this.packed) return this.packed;
+    if (this.unpacked.length === 0) return DELETED;
+    return pack(
+      this.unpacked.map((cell): PackedCell => [cell.name, cell.stamp, cell.value, cell.timers, cell.expires]),
+    );
+  }
+}
+
+export function dueOf({ timers, expires }: StateCell): number {
+  return timers.length > 0 && timers[0] < expires ? timers[0] : expires;
+}
+
+export function findCell(cells: readonly Cell[], name: string): Cell | undefined {
+  for (const cell of cells) if (cell.name === name) return cell;
+  return undefined;
+}
