@@ -122,9 +122,10 @@ class Sequencer {
   private cutRound(feed: JournalFeed): Cut[] {
     const { summary, window } = this;
     const cuts: Cut[] = [];
-    for (let bytes = 0; feed.hasEntries && window.room > 0 && bytes < MAX_ROUND_BYTES; ) {
-      const cut = feed.cut(summary.seq, window.room);
-      window.sent(summary.epoch + cuts.length, cut.messages, performance.now());
+    for (let bytes = 0, { room } = window; feed.hasEntries && room > 0 && !window.isFull && bytes < MAX_ROUND_BYTES; ) {
+      const cut = feed.cut(summary.seq, room);
+      room -= cut.messages;
+      window.sent(summary.epoch + cuts.length, cut.messages, feed.hasEntries, performance.now());
       summary.seq = cut.last + 1;
       bytes += cut.entries.length;
       cuts.push(cut);

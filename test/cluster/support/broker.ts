@@ -15,6 +15,7 @@ export const clientPath = join(tools, 'rdkafka', 'node_modules');
 
 export interface Broker {
   address: string;
+  readonly pid: number | undefined;
   /** Kills it and starts it again on the same data. */
   restart(): Promise<void>;
   stop(): Promise<void>;
@@ -101,6 +102,9 @@ export async function startKafka(settings: Record<string, string> = {}, protocol
   await launch();
   return {
     address: `127.0.0.1:${port}`,
+    get pid() {
+      return child.pid;
+    },
     restart: () => kill().then(launch),
     stop: () => kill().then(() => rmSync(folder, { recursive: true, force: true })),
   };

@@ -1,0 +1,67 @@
+/** The built command line as a process of its own, so that its CPU time is its alone. */
+import assert from 'node:assert/strict';
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { packageFile } from '../../src/package-root.js';
+import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/handles.js';
+import { freePort, until } from './workbench.js';
+
+const TOKEN = 'benchmark-token';
+
+export interface Served {
+  child: ChildProcess;
+  ingest(source: string, records: object[]): Promise<void>;
+  status(): Promise<WorkflowStatus>;
+  end(signal: NodeJS.Signals): Promise<unknown>;
+}
+
+/** `run` or `node`, on the folder's workflow.json. */
+export async function serve(command: string, folder: string, dataDir: string, args: string[] = []): Promise<Served> {
+  const port = await freePort();
+  const all = [
+    command,
+    join(folder, 'workflow.json'),
+    '--port',
+    `${port}`,
+    '--data-dir',
+    join(folder, dataDir),
+    ...args,
+  ];
+  const env = { ...process.env, CONTRAFLOW_TOKEN: TOKEN };
+  const child = spawn(process.execPath, [packageFile('dist', 'cli.js'), ...all], {
+    env,
+    stdio: ['ignore', 'ignore', 'pipe'],
+  });
+  process.on('exit', () => child.kill('SIGKILL'));
+  let log = '';
+  child.stderr.on('data', (text) => {
+    log += text;
+  });
+  await until(() => log.includes('The API is listening') || child.exitCode !== null, 'the API');
+  assert.equal(child.exitCode, null, log);
+  const request = (path: string, init?: RequestInit): Promise<Response> =>
+    fetch(`http://127.0.0.1:${port}${path}`, { ...init, headers: { authorization: `Bearer ${TOKEN}` } });
+  const status = async (): Promise<WorkflowStatus> =>
+    ((await (await request('/api/v1/status')).json()) as RuntimeStatus).workflows[0];
+  const { name } = await status();
+  return {
+    child,
+    status,
+    async ingest(source, records) {
+      const answer = await request(`/ingest/${name}/${source}`, { method: 'POST', body: JSON.stringify(records) });
+      assert.equal(answer.status, 202, await answer.text());
+    },
+    end(signal) {
+      child.kill(signal);
+      return once(child, 'exit');
+    },
+  };
+}
+
+/** User and system time of all of a process's threads. Linux only. */
+export function cpuMs(pid: number | undefined): number {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
+  return (Number(fields[11]) + Number(fields[12])) * 10;
+}
