@@ -9,6 +9,8 @@ import { loadKubernetes } from '../../src/cluster/providers/kubernetes-client.js
 import type { CountingProvider } from '../../src/cluster/providers/provider.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { scratch, until } from '../support/scratch.js';
+import { counter } from '../support/services.js';
+import { balanced, clusterProject, readTopic } from './support/cluster.js';
 import { type Kubernetes, manifests, noKubernetes, startKubernetes } from './support/kubernetes.js';
 
 const name = 'contraflow-burst';
@@ -22,6 +24,9 @@ const contextAt = (folder: string) => ({
 /** It names the kubeconfig as a workflow beside it would. */
 const providerOf = (file: string, spec: object = { statefulSet: name }) =>
   openProvider({ ...base, kubeconfig: basename(file), ...spec }, contextAt(dirname(file))) as CountingProvider;
+
+const lookUp = `import { defineService, mapAsync } from 'contraflow';
+export default defineService({ pipeline: (fixes$) => fixes$.pipe(mapAsync(async (fix) => fix, { concurrency: 1 })) });`;
 
 test('without the client, the error gives the command that installs it', async () => {
   await expect(loadKubernetes([join(scratch(), 'index.js')])).rejects.toThrow('npm install @kubernetes/client-node@1');
@@ -116,6 +121,68 @@ describe.skipIf(noKubernetes)('on a real control plane', () => {
     await refused(kubeconfig, { statefulSet: name, context: 'tset' }).toThrow(/no context "tset"\n.*one of: test/);
     await kubernetes.apps.deleteNamespacedStatefulSet({ name, namespace });
     await refused(kubeconfig).toThrow(/404.*"contraflow-burst" not found\n.*Create it/);
+  });
+
+  test('the scheduler gets a pod when a pool outgrows home, and gives it back with nothing lost', async () => {
+    const { kubeconfig, podNames } = await installExample();
+    const project = clusterProject(
+      {
+        cluster: {
+          partitions: 2,
+          providers: { burst: { type: 'kubernetes', statefulSet: name, slots: 2, kubeconfig } },
+        },
+        scheduling: { sites: { home: { slots: 2 }, burst: { slots: 2, price: 0.001 } } },
+        sources: { in: { type: 'http' } },
+        services: {
+          lookup: { from: ['in'], module: './look-up.ts', replicas: 1 },
+          count: { from: ['lookup'], module: './count.ts' },
+        },
+        sinks: { out: { from: ['count'], type: 'kafka', topic: '$PREFIX.out', key: 'vehicle' } },
+      },
+      { 'look-up.ts': lookUp, 'count.ts': counter(1) },
+    );
+    const home = await project.start('contraflow-home-0', ['--site', 'home', '--slots', '2']);
+    await balanced(home, 1);
+    const out = await readTopic(project.brokers, `${project.prefix}.out`);
+    const vehicles = Array.from({ length: 10 }, (_, at) => `bus-${at}`);
+    let rounds = 0;
+    const send = async () => {
+      await home.ingest(
+        'fleet',
+        'in',
+        vehicles.map((vehicle) => ({ vehicle })),
+      );
+      rounds++;
+    };
+    const scale = async (replicas: number) => {
+      const { code, stderr } = await home.cli(['scale', 'lookup', String(replicas)]);
+      expect(code, stderr).toBe(0);
+    };
+    const burstPods = async () => (await podNames()).filter((pod) => pod.startsWith(name));
+    await send();
+
+    // The test is the kubelet: it starts a node for the pod that appears, and sends SIGTERM when the pod goes.
+    await scale(3);
+    const pod = await home.waitFor(async () => (await burstPods())[0]);
+    const node = await project.start(pod, ['--site', 'burst', '--slots', '2']);
+    expect((await balanced(home, 2)).nodes).toMatchObject([{ name: `${name}-0`, site: 'burst' }, { site: 'home' }]);
+    await send();
+    await home.waitFor(() => out.length >= rounds * vehicles.length);
+    expect(await burstPods()).toEqual([pod]);
+
+    await scale(1);
+    await home.waitFor(async () => (await burstPods()).length === 0);
+    // Only Kubernetes ends it: had it left by itself, a kubelet would have started it again.
+    expect(node.child.exitCode).toBeNull();
+    await send();
+    const [{ code }] = await Promise.all([node.stop(), send()]);
+    expect(code).toBe(0);
+    await balanced(home, 1);
+    await send();
+    await home.waitFor(() => out.length >= rounds * vehicles.length);
+    for (const vehicle of vehicles) {
+      expect(out.filter(({ key }) => key === vehicle).map(({ value }) => value.n)).toEqual([1, 2, 3, 4, 5]);
+    }
   });
 });
 
