@@ -2,6 +2,7 @@
 
 import { availableParallelism } from 'node:os';
 import type { NodeOptions } from './cluster/start-node.js';
+import { checkKafkaConnectors } from './kafka/check.js';
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
@@ -9,10 +10,11 @@ import { CapacityPool } from './scaler/live/capacity-pool.js';
 import { LiveScaler } from './scaler/live/index.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
-import { createKafkaSink } from './sinks/kafka.js';
+import { KafkaSink } from './sinks/kafka/index.js';
 import { createMqttSink } from './sinks/mqtt.js';
 import { createStdoutSink } from './sinks/stdout.js';
 import { createFileSource } from './sources/file/index.js';
+import { KafkaSource } from './sources/kafka/index.js';
 import { createMqttSource, holdEmbeddedBrokers } from './sources/mqtt/index.js';
 
 export { ContraflowError, type ErrorCode, type Place, type Problem } from './errors.js';
@@ -26,7 +28,11 @@ export type * from './workflow/spec.js';
 export type { NodeOptions };
 
 const connectors: Connectors = {
-  source: (spec, context) => (spec.type === 'file' ? createFileSource(spec, context) : createMqttSource(spec, context)),
+  check: checkKafkaConnectors,
+  source(spec, context) {
+    if (spec.type === 'kafka') return new KafkaSource(spec, context);
+    return spec.type === 'file' ? createFileSource(spec, context) : createMqttSource(spec, context);
+  },
   sink(spec, context) {
     switch (spec.type) {
       case 'mqtt':
@@ -36,7 +42,7 @@ const connectors: Connectors = {
       case 'file':
         return createFileSink(spec, context);
       case 'kafka':
-        return createKafkaSink(spec, context);
+        return new KafkaSink(spec, context);
       case 'stdout':
         return createStdoutSink(spec, context);
     }

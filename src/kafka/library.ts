@@ -47,6 +47,9 @@ export interface Consumer extends Client {
   consume(count: number, done: Callback<KafkaMessage[]>): void;
   subscribe(topics: string[]): void;
   assignments(): Position[];
+  addListener(event: 'partition.eof', listener: (end: Required<Position>) => void): void;
+  /** As of the last fetch. */
+  getWatermarkOffsets(topic: string, partition: number): { lowOffset: number; highOffset: number };
   incrementalAssign(positions: Position[]): void;
   incrementalUnassign(positions: Position[]): void;
   pause(positions: Position[]): void;

@@ -22,7 +22,7 @@ export interface Outgoing {
   headers?: Record<string, string>[];
 }
 
-const DEFAULTS = {
+export const PRODUCER_DEFAULTS = {
   'linger.ms': 2,
   'compression.codec': 'lz4',
   'message.max.bytes': MAX_MESSAGE_BYTES,
@@ -50,7 +50,7 @@ export class Writer {
     const report = (error: KafkaError | null, { offset, opaque }: { offset: number; opaque: Waiting }): void =>
       error ? opaque.reject(error) : opaque.resolve(offset);
     const tuned = {
-      defaults: { ...DEFAULTS, 'message.timeout.ms': DELIVERY_MS },
+      defaults: { ...PRODUCER_DEFAULTS, 'message.timeout.ms': DELIVERY_MS },
       needed: { 'enable.idempotence': true },
     };
     return new Writer(await openProducer(connection, tuned, { dr_cb: report }));
@@ -96,7 +96,7 @@ export class Transactor {
 
   static async open(connection: KafkaConnectionSpec, id: string): Promise<Transactor> {
     const tuned = {
-      defaults: { ...DEFAULTS, 'transaction.timeout.ms': TRANSACTION_MS },
+      defaults: { ...PRODUCER_DEFAULTS, 'transaction.timeout.ms': TRANSACTION_MS },
       needed: { 'transactional.id': id },
     };
     const transactor = new Transactor(await openProducer(connection, tuned));

@@ -3,12 +3,17 @@ import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage, RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec } from '../workflow/spec.js';
+import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 
 /** A live source's way into the journal. */
 export interface Inlet {
   /** Copies the message into the journal's next batch. It is not yet safe to acknowledge. */
   append(message: RawMessage): void;
+  /**
+   * For a source that can resume: where it would, after all that it appended. Call it in the same synchronous run as
+   * those appends, and the position reaches the disk with them or not at all.
+   */
+  reached(position: string): void;
   /**
    * Resolves, in call order, once all that was appended is on disk; only then may the source acknowledge. It waits
    * while the journal is full, which is how the runtime pushes back. If it rejects, acknowledge nothing.
@@ -22,8 +27,11 @@ export interface Inlet {
 /** A source with no end. The runtime calls `start` once, then `stop` once. */
 export interface LiveSource {
   kind: 'live';
-  /** Resolves without waiting for a remote peer, and reconnects by itself. Rejects if retrying cannot help. */
-  start(inlet: Inlet): Promise<void>;
+  /**
+   * Resolves without waiting for a remote peer, and reconnects by itself. Rejects if retrying cannot help.
+   * `position` is the last that the journal has from this source.
+   */
+  start(inlet: Inlet, position?: string): Promise<void>;
   /** Takes no more messages, acknowledges those stored, and disconnects. */
   stop(): Promise<void>;
 }
@@ -85,6 +93,8 @@ export interface ConnectorContext {
 export interface Connectors {
   source(spec: Exclude<SourceSpec, { type: 'http' }>, context: ConnectorContext): Source;
   sink(spec: SinkSpec, context: ConnectorContext): Sink;
+  /** Throws if a connector of the workflow could never work here. */
+  check?(spec: WorkflowSpec): void;
 }
 
 export interface DecodeOutput {

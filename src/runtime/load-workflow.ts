@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { ContraflowError, messageOf, type Problem } from '../errors.js';
 import type { Environment } from '../workflow/interpolate.js';
@@ -28,12 +29,14 @@ const ROLES = {
   proto: 'the .proto file',
 };
 
-function checkReference({ kind, target }: Reference): Problem | undefined {
+function checkReference({ kind, target, path }: Reference): Problem | undefined {
   if (kind === 'output') return undefined;
   if (kind === 'use') return unknownBuiltIn(target);
   // Echoing it as a path would print a private key.
   if (kind === 'tls' && target.includes('-----BEGIN')) {
     return { message: 'a TLS setting takes the path of a PEM file, not its content', hint: 'Save it as a file.' };
   }
+  // It may be a folder of certificates.
+  if (path.at(-1) === 'ssl.ca.location' && existsSync(target)) return undefined;
   return unreadableFile(target, ROLES[kind]);
 }

@@ -113,6 +113,7 @@ export class WorkflowRun implements ChangeHost {
 
   async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
     const { directory, connectors } = this.environment;
+    connectors.check?.(spec);
     const failed = (error: Error): void => this.fail(error);
     const storage = await directory.workflow(this.name, failed);
     const { journal, checkpoints } = storage;

@@ -20,18 +20,20 @@ type ValueDecoder = (
 export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec);
   const decodeValue = valueDecoder(spec);
-  const patterns = spec.type === 'http' ? [] : (spec.topic ?? []);
+  const patterns = spec.type === 'http' || spec.type === 'kafka' ? [] : (spec.topic ?? []);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
   // A broker has filtered by topic already; a capture holds whatever was recorded.
   const mustMatch = spec.type === 'mqtt' ? hasFields : spec.format === 'capture' && patterns.length > 0;
   const match = mustMatch ? topicMatcher(patterns) : undefined;
   // Other sources split arrays before the journal, so what is still an array there is one record.
-  const splitsArrays = spec.type === 'mqtt' || spec.format === 'capture';
+  const splitsArrays = spec.type === 'mqtt' || spec.type === 'kafka' || spec.format === 'capture';
+  const keyField = spec.type === 'kafka' ? spec.key : undefined;
 
   return (message, output) => {
+    if (message.tombstone) return output.skip('tombstone');
     const matched = match?.(message.topic());
     if (match && !matched) return output.skip('other topic');
-    const fields = hasFields ? matched : undefined;
+    const fields = hasFields ? matched : keyAs(keyField, message);
     const value = parse(message);
     if (!splitsArrays || !Array.isArray(value)) return decodeValue(value, fields, message, output);
     if (value.length === 0) output.skip('empty array');
@@ -43,6 +45,13 @@ export function createDecoder(spec: SourceSpec): Decoder {
       }
     }
   };
+}
+
+/** A Kafka message's key is journalled as its topic. */
+function keyAs(field: string | undefined, message: JournalledMessage): TopicFields | undefined {
+  if (field === undefined) return undefined;
+  const key = message.topic();
+  return key === '' ? undefined : { [field]: key };
 }
 
 function valueDecoder(spec: SourceSpec): ValueDecoder {

@@ -13,6 +13,8 @@ export interface RawMessage {
   /** Left out: now. A capture supplies its own. */
   arrival?: number;
   retained?: boolean;
+  /** A Kafka message with no value, which is not the same as an empty one. */
+  tombstone?: boolean;
   /** The line of a file on which it starts. */
   line?: number;
   /** Why the source could not frame it, such as a broken CSV row. It becomes a dead letter. */
@@ -23,6 +25,7 @@ export interface RawMessage {
 export interface JournalledMessage {
   readonly arrival: number;
   readonly retained: boolean;
+  readonly tombstone?: boolean;
   topic(): string;
   payload(): Buffer;
   /** The payload as UTF-8. */
@@ -43,11 +46,13 @@ export interface Tick {
 const HEADER = 18;
 const RETAINED = 1;
 const FAULT = 2;
+const TOMBSTONE = 4;
 
 export function writeEntry(out: ByteWriter, kind: EntryKind, source: number, message: RawMessage, now: number): void {
   const at = out.claim(HEADER);
   out.buffer[at] = kind;
-  out.buffer[at + 1] = (message.retained ? RETAINED : 0) | (message.fault === undefined ? 0 : FAULT);
+  out.buffer[at + 1] =
+    (message.retained ? RETAINED : 0) | (message.fault === undefined ? 0 : FAULT) | (message.tombstone ? TOMBSTONE : 0);
   out.buffer.writeUInt32LE(source, at + 2);
   out.buffer.writeUInt32LE(message.line ?? 0, at + 6);
   out.buffer.writeDoubleLE(message.arrival ?? now, at + 10);
@@ -81,6 +86,10 @@ export class EntryCursor implements JournalledMessage {
 
   get retained(): boolean {
     return (this.bytes[this.start + 1] & RETAINED) !== 0;
+  }
+
+  get tombstone(): boolean {
+    return (this.bytes[this.start + 1] & TOMBSTONE) !== 0;
   }
 
   get fault(): string | undefined {

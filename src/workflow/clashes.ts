@@ -31,3 +31,14 @@ export function clientIdClashes(nodes: WrittenNode[]): PathProblem[] {
     return [{ path: [section, name, 'clientId'], message, hint: 'Give each its own, or leave clientId out.' }];
   });
 }
+
+export function kafkaWithoutBrokers(nodes: WrittenNode[], hasCluster: boolean): PathProblem[] {
+  if (hasCluster) return [];
+  return nodes
+    .filter(({ section, keys }) => section !== 'services' && /^kafka$/i.test(String(keys.type)) && !keys.brokers)
+    .map(({ section, name }) => ({
+      path: [section, name, 'brokers'],
+      message: `${section}.${name}.brokers is missing`,
+      hint: 'Give it an address such as kafka1:9092, or add a cluster block whose Kafka it then uses.',
+    }));
+}

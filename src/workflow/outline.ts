@@ -50,6 +50,14 @@ export function resolveReferences(
     holder[key] = target;
     references.push({ kind, target, path: [...at, key] });
   };
+  const takeKafkaFiles = (owner: unknown, at: Path): void => {
+    const settings = recordOf(recordOf(owner).settings);
+    for (const [key, value] of Object.entries(settings)) {
+      // "probe" asks librdkafka to find the system's certificates.
+      if (/^ssl\..+\.location$/.test(key) && value !== 'probe') take('tls', settings, [...at, 'settings'], key);
+    }
+  };
+  takeKafkaFiles(recordOf(data).cluster, ['cluster']);
   for (const { section, name, keys } of nodes) {
     if (section === 'services') {
       take('module', keys, [section, name], 'module');
@@ -59,6 +67,7 @@ export function resolveReferences(
     }
     take(section === 'sources' ? 'input' : 'output', keys, [section, name], 'path');
     if (section === 'sources') take('proto', keys, [section, name], 'proto');
+    takeKafkaFiles(keys, [section, name]);
     for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
   }
   const scheduling = recordOf(recordOf(data).scheduling);

@@ -3,14 +3,14 @@ import type { z } from 'zod';
 import { ContraflowError, type Place, type Problem } from '../errors.js';
 import { noteSecrets } from '../redaction.js';
 import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
-import { clientIdClashes, fileClashes } from './clashes.js';
+import { clientIdClashes, fileClashes, kafkaWithoutBrokers } from './clashes.js';
 import { WorkflowDocument } from './document.js';
 import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
 import type { Environment } from './interpolate.js';
 import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
 import { providerProblems } from './provider-rules.js';
 import { siteProblems } from './scheduling.js';
-import { hintOf } from './schema/values.js';
+import { hintOf, isRecord } from './schema/values.js';
 import { workflow } from './schema/workflow.js';
 import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
@@ -52,6 +52,7 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
     ...(result.data ? [...siteProblems(result.data), ...providerProblems(result.data)] : []),
     ...fileClashes(references, resolve(file)),
     ...clientIdClashes(nodes),
+    ...kafkaWithoutBrokers(nodes, isRecord(document.data) && Boolean(document.data.cluster)),
     ...references.flatMap((reference) => {
       const problem = checkReference?.(reference);
       return problem ? [{ ...problem, path: reference.path }] : [];

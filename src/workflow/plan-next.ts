@@ -87,6 +87,8 @@ function isSameNode(
   if (!Object.hasOwn(a[section], name)) return false;
   if (section !== 'sources') return true;
   const [before, after] = [a.sources[name], b.sources[name]];
+  // Neither could read the other's position.
+  if (before.type !== after.type && [before.type, after.type].includes('kafka')) return false;
   return (
     before.type !== 'file' || after.type !== 'file' || (before.path === after.path && before.format === after.format)
   );

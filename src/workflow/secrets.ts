@@ -4,7 +4,7 @@ import type { Path } from './graph.js';
 
 const SECRET_WORD =
   /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
-const KAFKA_SECRET = /password|secret|passphrase|\.key\.pem$|oauthbearer\.config$/;
+const KAFKA_SECRET = /password|secret|passphrase|\.key\.pem$|(?:oauthbearer|jaas)\.config$/;
 const PLAIN_HEADER = /^(?:content-(?:type|encoding|language)|accept.*|user-agent|cache-control|host)$/i;
 const URL_PARTS = /^\s*[a-z][\w+.-]*:\/\/(?:([^/?#]*)@)?[^/?#]*([^?#]*)(?:\?([^#]*))?/i;
 /** A value this long is taken for a key even where its name does not say so. Shorter ones are mostly plain words. */

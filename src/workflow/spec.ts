@@ -228,7 +228,18 @@ export interface FileSourceSpec extends SourceBase {
   delimiter?: string;
 }
 
-export type SourceSpec = MqttSourceSpec | HttpSourceSpec | FileSourceSpec;
+/** With no `brokers`, it is on the cluster's Kafka. */
+export interface KafkaSourceSpec extends SourceBase, Partial<KafkaConnectionSpec> {
+  type: 'kafka';
+  format: PayloadFormat | 'protobuf';
+  topic: string[];
+  /** Where it begins in a topic that it has never read. */
+  start: 'earliest' | 'latest';
+  /** The field that is given the message's key. */
+  key?: string;
+}
+
+export type SourceSpec = MqttSourceSpec | HttpSourceSpec | FileSourceSpec | KafkaSourceSpec;
 
 export interface MqttSinkSpec extends MqttConnectionSpec, Pinnable {
   type: 'mqtt';

@@ -20,11 +20,11 @@ export interface SinkHarness {
   /** A new sink for the same destination. */
   create(): Sink;
   /** The payloads that the destination has. */
-  received(): string[];
+  received(): string[] | Promise<string[]>;
   /** Makes the destination stop answering. The check tells whether a write has reached it since. */
-  hang?(): () => boolean;
+  hang?(): (() => boolean) | Promise<() => boolean>;
   /** Makes the destination fail. Call it before `create`. */
-  spoil(): void;
+  spoil(): unknown;
 }
 
 function specOf(sink: object) {

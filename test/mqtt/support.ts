@@ -13,6 +13,9 @@ export class FakeInlet {
   up = false;
   urgent = 0;
   failure;
+  position;
+  /** What a restart would be given. */
+  storedPosition;
   #gate = Promise.resolve();
 
   get payloads() {
@@ -23,10 +26,16 @@ export class FakeInlet {
     this.messages.push({ topic: String(topic), payload: String(payload), retained, fault });
   }
 
+  reached(position) {
+    this.position = position;
+  }
+
   async stored(urgent) {
+    const { position } = this;
     if (urgent) this.urgent++;
     await this.#gate;
     if (this.failure) throw this.failure;
+    this.storedPosition = position;
   }
 
   connected(up, problem) {

@@ -1,4 +1,4 @@
-/** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and file positions. */
+/** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and positions. */
 import { ContraflowError, messageOf } from '../../errors.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
@@ -183,6 +183,8 @@ export class Intake {
     return slotFor(source, this.slot(source.id), this.options, {
       gate: this.gate,
       lastTick: this.stamper.lastTick,
+      position: () => this.stamper.lastTick?.sources[source.id]?.position,
+      tick: () => this.tickNow(),
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
       write: (message) => {

@@ -11,10 +11,19 @@ export const httpSource: LiveSource = {
   stop: async () => {},
 };
 
+export interface LiveHooks {
+  gate: Gate;
+  write(message: RawMessage): void;
+  tick(): void;
+  /** The source's position in the newest tick. */
+  position(): string | undefined;
+}
+
 /** One run of a live source: its inlet, and whether it is active, idle or offline. */
 export class LiveFeed implements Inlet {
   up = false;
   problem: string | undefined;
+  position: string | undefined;
   /** Between a start that succeeded and the stop. */
   running = false;
   /** Set for each message and read at ticks, which spares each message a look at the clock. */
@@ -29,14 +38,15 @@ export class LiveFeed implements Inlet {
     private readonly source: LiveSource,
     private readonly idleTimeout: number,
     private readonly journal: JournalEnd,
-    private readonly gate: Gate,
-    private readonly write: (message: RawMessage) => void,
+    private readonly hooks: LiveHooks,
   ) {}
 
   async start(): Promise<void> {
     this.since = performance.now();
+    // Not sooner: the feed that this one replaces reads on until it is stopped.
+    this.position = this.hooks.position();
     try {
-      await this.source.start(this);
+      await this.source.start(this, this.position);
       this.running = true;
     } catch (error) {
       this.connected(false, messageOf(error));
@@ -49,29 +59,35 @@ export class LiveFeed implements Inlet {
     this.running = false;
     // What was held back is on disk, and would come a second time if it were left unacknowledged.
     this.stopping = true;
-    this.gate.wake();
+    this.hooks.gate.wake();
     await this.source.stop();
   }
 
   append(message: RawMessage): void {
     this.heard = true;
     try {
-      this.write(message);
+      this.hooks.write(message);
     } catch (error) {
       // A throw would land in a socket's handler. Sources learn of it from `stored`, and acknowledge nothing more.
       this.refusal ??= error;
     }
   }
 
+  reached(position: string): void {
+    if (this.refusal) return;
+    this.position = position;
+    this.hooks.tick();
+  }
+
   /** A source that cannot refuse is slowed by hearing late that its messages are stored. */
   stored(urgent?: boolean): Promise<void> {
-    return this.awaitJournal(urgent, () => this.gate.passed(() => this.stopping));
+    return this.awaitJournal(urgent, () => this.hooks.gate.passed(() => this.stopping));
   }
 
   /** Takes all of a request or, if the journal is full, none of it. */
   take(messages: RawMessage[]): Promise<void> {
     this.heard = true;
-    this.gate.refuseIfClosed();
+    this.hooks.gate.refuseIfClosed();
     for (const message of messages) this.append(message);
     return this.awaitJournal(true);
   }

@@ -2,12 +2,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
 import type { JournalEnd } from '../../storage/contracts.js';
-import type { RawMessage, Tick } from '../../storage/entries.js';
+import type { Tick } from '../../storage/entries.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors } from '../connectors.js';
 import { FileFeed } from './file-feed.js';
-import type { Gate } from './gate.js';
-import { httpSource, LiveFeed } from './live-feed.js';
+import { httpSource, LiveFeed, type LiveHooks } from './live-feed.js';
 
 export interface IntakeSource {
   id: number;
@@ -27,10 +26,8 @@ export interface SlotParts {
   context: (name: string) => ConnectorContext;
 }
 
-export interface FeedHooks {
-  gate: Gate;
+export interface FeedHooks extends LiveHooks {
   lastTick: Tick | undefined;
-  write(message: RawMessage): void;
   fetched(): void;
   failed(error: unknown): void;
 }
@@ -43,7 +40,7 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
   if (old?.feed.running && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
   const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
   if (source.kind === 'live') {
-    return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, hooks.gate, hooks.write) };
+    return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, hooks) };
   }
   const progress = !old || sameFile(old.spec, spec) ? hooks.lastTick?.sources[id] : undefined;
   return { ...wanted, feed: new FileFeed(source, progress, hooks.fetched, hooks.failed) };
@@ -62,7 +59,7 @@ export async function stopFeeds(slots: Slot[], { context }: SlotParts): Promise<
 export function tickSources(slots: Slot[]): Tick['sources'] {
   const sources: Tick['sources'] = {};
   for (const { id, feed } of slots) {
-    sources[id] = { activity: feed.activity(), position: feed instanceof FileFeed ? feed.position : undefined };
+    sources[id] = { activity: feed.activity(), position: feed.position };
   }
   return sources;
 }

@@ -22,15 +22,22 @@ const mqtt = mapping(
 const file = mapping({ type: oneOf(['file']), from: edges, site, path: text('the path of a file') });
 const stdout = mapping({ type: oneOf(['stdout']), from: edges, site });
 
-const kafka = mapping({
-  type: oneOf(['kafka']),
-  from: edges,
-  site,
-  topic: topicName,
-  key: text('the name of a field').optional(),
-  format: payloadFormat,
-  brokers: brokers.optional(),
-  settings: settings.optional(),
-});
+const kafka = mapping(
+  {
+    type: oneOf(['kafka']),
+    from: edges,
+    site,
+    topic: topicName,
+    key: text('the name of a field').optional(),
+    format: payloadFormat,
+    brokers: brokers.optional(),
+    settings: settings.optional(),
+  },
+  (given, refuse) => {
+    if (given.settings && !given.brokers) {
+      refuse('needs brokers beside it', "A sink on the cluster's Kafka takes the cluster's settings.", ['settings']);
+    }
+  },
+);
 
 export const sink: Schema<SinkSpec> = byType<SinkSpec>({ mqtt, http: httpSink, file, stdout, kafka });

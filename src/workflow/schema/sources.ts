@@ -1,6 +1,7 @@
 import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
 import { topicPatternProblem } from '../topic-pattern.js';
 import { fields, mapsByIndex } from './fields.js';
+import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
 import { PROFILES, profileFacts } from './profiles.js';
 import {
@@ -128,6 +129,23 @@ const http = mapping({ type: oneOf(['http']), ...payload, ...common }, (given, r
     refuse('needs topics', 'Use it on an MQTT source or a capture.', ['profile']);
 }).transform((source) => ({ ...source, format: formatOfMessages(source) }));
 
+const kafka = mapping(
+  {
+    type: oneOf(['kafka']),
+    topic: list(topicName),
+    start: oneOf(['earliest', 'latest']).default('earliest'),
+    key: field.optional(),
+    brokers: brokers.optional(),
+    settings: settings.optional(),
+    ...payload,
+    ...common,
+  },
+  (given, refuse) => {
+    commonRules(given, refuse);
+    payloadRules(given, refuse);
+  },
+).transform((source) => ({ ...source, format: formatOfMessages(source), topic: [...new Set(source.topic)] }));
+
 const file = mapping(
   {
     type: oneOf(['file']),
@@ -154,6 +172,6 @@ const file = mapping(
   return { ...implied, ...source, format };
 });
 
-export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file }).transform((spec) =>
+export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file, kafka }).transform((spec) =>
   profileFacts(spec?.profile)?.inParts ? { ...spec, assemble: true } : spec,
 );

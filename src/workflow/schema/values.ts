@@ -113,6 +113,8 @@ export function named<T>(item: Schema<T>, expected: string): Schema<Record<strin
 const SYNONYMS: Record<string, string[]> = {
   from: ['input', 'inputs', 'source', 'sources'],
   url: ['broker', 'server', 'host', 'uri'],
+  brokers: ['broker', 'url', 'servers', 'bootstrap.servers', 'bootstrapServers'],
+  start: ['offset', 'auto.offset.reset', 'fromBeginning'],
   path: ['file', 'filename'],
   module: ['file', 'path', 'script'],
   username: ['user'],

@@ -1,0 +1,59 @@
+import { settingsOf } from '../../kafka/connection.js';
+import { type KafkaError, loadKafka, type Producer } from '../../kafka/library.js';
+import { Session } from '../../kafka/session.js';
+import { ID_HEADER, PRODUCER_DEFAULTS } from '../../kafka/writers.js';
+import type { OutputRecord } from '../../storage/output-records.js';
+import type { KafkaConnectionSpec } from '../../workflow/spec.js';
+
+const POLL_MS = 2;
+
+/** With no time limit a message outlasts an outage in its place, and is not repeated. */
+const NEEDED = { 'enable.idempotence': true, 'message.timeout.ms': 0, 'delivery.report.only.error': false };
+/** A refused batch stops the producer, so that later records do not overtake it. */
+const IN_BATCHES = { 'enable.gapless.guarantee': true };
+/** Kafka refuses a batch whole, so only a batch of one tells which record is at fault. */
+const SINGLY = { 'enable.gapless.guarantee': false, 'batch.num.messages': 1, 'max.in.flight': 1 };
+
+type Answer = (error?: KafkaError) => void;
+
+/** One producer for one topic. */
+export class Sender {
+  readonly session: Session<Producer>;
+  /** When Kafka last answered for a record, on the monotonic clock. */
+  answeredAt = 0;
+  private polling: NodeJS.Timeout | undefined;
+
+  constructor(
+    connection: KafkaConnectionSpec,
+    private readonly topic: string,
+    readonly singly: boolean,
+  ) {
+    const needed = { ...NEEDED, ...(singly ? SINGLY : IN_BATCHES) };
+    const report = (error: KafkaError | null, { opaque }: { opaque: Answer }): void => {
+      this.answeredAt = performance.now();
+      opaque(error ?? undefined);
+    };
+    const settings = { ...settingsOf(connection, { defaults: PRODUCER_DEFAULTS, needed }), dr_cb: report };
+    const producer = new (loadKafka().Producer)(settings, {});
+    this.session = new Session(producer, connection.brokers, (done) => producer.disconnect(0, done));
+  }
+
+  /** Gives each record's error, if it has one. After a `close` it never settles. */
+  async send(records: OutputRecord[]): Promise<(KafkaError | undefined)[]> {
+    const { client } = this.session;
+    this.answeredAt = performance.now();
+    this.polling = setInterval(() => client.poll(), POLL_MS);
+    const sendOne = ({ id, route, payload }: OutputRecord): Promise<KafkaError | undefined> =>
+      new Promise<KafkaError | undefined>((answer) =>
+        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [{ [ID_HEADER]: id }]),
+      ).catch((error: KafkaError) => error);
+    const errors = await Promise.all(records.map(sendOne));
+    clearInterval(this.polling);
+    return errors;
+  }
+
+  close(): Promise<void> {
+    clearInterval(this.polling);
+    return this.session.close();
+  }
+}

@@ -1,0 +1,155 @@
+/** Exactly once: offsets are journalled with the messages, and Kafka is told nothing. */
+import { messageOf } from '../../errors.js';
+import { settingsOf } from '../../kafka/connection.js';
+import { type Consumer, type KafkaMessage, loadKafka, type Position } from '../../kafka/library.js';
+import { connectionOf, Session } from '../../kafka/session.js';
+import type { ConnectorContext, Inlet, LiveSource } from '../../runtime/connectors.js';
+import { Condition } from '../../runtime/io/condition.js';
+import type { KafkaSourceSpec } from '../../workflow/spec.js';
+import { Merger, sizeOf } from './merger.js';
+import { nameOf, Offsets, rawMessage } from './offsets.js';
+import { findPartitions } from './partitions.js';
+
+const BATCH = 2000;
+/** Each poll that brings something ends an epoch. */
+const POLL_MS = 20;
+const REVIEW_MS = 3000;
+const RETRY_MS = 500;
+/** Reading stops while this much waits to be stored. */
+const MAX_UNSTORED_BYTES = 256 * 1024;
+
+const DEFAULTS = { 'fetch.wait.max.ms': 100, 'fetch.queue.backoff.ms': 10, 'queued.max.messages.kbytes': 8192 };
+const NEEDED = { 'isolation.level': 'read_committed', 'enable.auto.commit': false, 'auto.offset.reset': 'earliest', 'enable.partition.eof': true };
+
+export class KafkaSource implements LiveSource {
+  readonly kind = 'live';
+  private readonly session: Session<Consumer>;
+  private readonly changed = new Condition();
+  private readonly merger: Merger;
+  private inlet!: Inlet;
+  private offsets!: Offsets;
+  private reading: Promise<void> | undefined;
+  private storing: Promise<void> | undefined;
+  private unstored = 0;
+  private refusal: string | undefined;
+  private stopped = false;
+
+  constructor(
+    private readonly spec: KafkaSourceSpec,
+    private readonly context: ConnectorContext,
+  ) {
+    const connection = connectionOf(spec, context.kafka);
+    // The library wants a group's name, though none is joined.
+    const defaults = { ...DEFAULTS, 'group.id': `contraflow.${context.workflow}.${context.name}` };
+    const consumer = new (loadKafka().KafkaConsumer)(settingsOf(connection, { defaults, needed: NEEDED }), {});
+    consumer.setDefaultConsumeTimeout(0);
+    this.merger = new Merger(consumer);
+    consumer.addListener('partition.eof', (end) => this.merger.ended(end));
+    this.session = new Session(consumer, connection.brokers, (done) => consumer.disconnect(done));
+  }
+
+  async start(inlet: Inlet, position?: string): Promise<void> {
+    this.inlet = inlet;
+    this.offsets = new Offsets(position);
+    await this.session.connect();
+    this.reading = this.read().catch((error) => this.fail(error));
+    void this.review();
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    this.changed.notify();
+    await this.reading;
+    await Promise.all([this.storing, this.session.close()]);
+  }
+
+  /** Notices new partitions, and a broker that has gone. */
+  private async review(): Promise<void> {
+    const { session, spec, offsets, merger } = this;
+    for (let told: string | undefined; !this.stopped; ) {
+      let problem = this.refusal;
+      this.refusal = undefined;
+      for (const topic of spec.topic) {
+        try {
+          const all = await findPartitions(session, topic, spec.start, offsets, () => this.journal(0));
+          const added = all.filter((place) => !merger.has(place));
+          if (added.length > 0 && !this.stopped) session.client.incrementalAssign(added);
+          for (const place of added) merger.open(place);
+        } catch (error) {
+          problem = messageOf(error);
+        }
+      }
+      if (this.stopped) return;
+      if (problem && problem !== told) this.context.log.warn({ problem }, 'The source cannot read; it keeps trying');
+      told = problem;
+      this.inlet.connected(problem === undefined, problem);
+      await this.changed.until(() => this.stopped, problem ? RETRY_MS : REVIEW_MS);
+    }
+  }
+
+  private async read(): Promise<void> {
+    const { session, changed, merger } = this;
+    for (let checkAt = 0; !this.stopped; ) {
+      const fetched = await session
+        .call<KafkaMessage[]>((done) => session.client.consume(BATCH, done))
+        .catch((error): KafkaMessage[] => {
+          this.refusal = `Kafka refuses to be read: ${messageOf(error)}`;
+          return [];
+        });
+      if (this.stopped) return;
+      for (const message of fetched) merger.add(message);
+      const messages = merger.release(BATCH);
+      if (messages.length > 0) this.journal(messages.reduce((bytes, message) => bytes + this.take(message), 0));
+      else if (fetched.length === 0 && performance.now() > checkAt) {
+        // No later message shows the gap in a partition that has lost them all.
+        if (merger.drained.filter((place) => this.reportDeleted(place)).length > 0) this.journal(0);
+        checkAt = performance.now() + RETRY_MS;
+      }
+      if (Math.max(fetched.length, messages.length) < BATCH) await changed.until(() => this.stopped, POLL_MS);
+      await changed.until(() => this.stopped || this.unstored < MAX_UNSTORED_BYTES);
+    }
+  }
+
+  private take(message: KafkaMessage): number {
+    const next = this.offsets.next(message) as number;
+    if (message.offset > next) this.reportDeleted(message, message.offset);
+    else if (message.offset < next) {
+      const problem = `${nameOf(message)} went back from offset ${next} to ${message.offset}`;
+      this.context.log.warn({ problem }, 'A topic was made anew or cut short, and is read from its start');
+    }
+    this.inlet.append(rawMessage(message));
+    this.offsets.move(message, message.offset + 1);
+    return sizeOf(message);
+  }
+
+  /** Transactions and compaction leave gaps too, but not below the partition's oldest offset. */
+  private reportDeleted(place: Position, before = Infinity): boolean {
+    const next = this.offsets.next(place) as number;
+    const end = Math.min(before, this.session.client.getWatermarkOffsets(place.topic, place.partition).lowOffset);
+    if (!(end > next)) return false;
+    const fault = `Kafka deleted offsets ${next} to ${end - 1} of ${nameOf(place)}, before they were read`;
+    this.context.log.error({ problem: fault }, 'Messages are lost; raise the retention of the topic');
+    this.inlet.append({ payload: '', fault });
+    this.offsets.move(place, end);
+    return true;
+  }
+
+  private journal(bytes: number): void {
+    if (this.stopped) return;
+    this.inlet.reached(this.offsets.position);
+    this.unstored += bytes;
+    this.storing = this.inlet.stored(this.unstored >= MAX_UNSTORED_BYTES).then(
+      () => {
+        this.unstored -= bytes;
+        this.changed.notify();
+      },
+      (error) => this.fail(error),
+    );
+  }
+
+  private fail(error: unknown): void {
+    this.stopped = true;
+    this.changed.notify();
+    this.inlet.connected(false, messageOf(error));
+  }
+}
