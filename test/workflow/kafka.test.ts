@@ -26,7 +26,10 @@ describe('a Kafka connector', () => {
   it('finds TLS files beside the workflow, and hides passwords', () => {
     const own = '    settings: { ssl.ca.location: probe, ssl.key.location: k.pem, sasl.password: open-sesame }\n';
     const spec = parse(`${SOURCE}${own}cluster: { brokers: k, settings: { ssl.ca.location: ../ca.pem } }`);
-    expect(spec.sources.in.settings).toMatchObject({ 'ssl.ca.location': 'probe', 'ssl.key.location': '/srv/fleet/k.pem' });
+    expect(spec.sources.in.settings).toMatchObject({
+      'ssl.ca.location': 'probe',
+      'ssl.key.location': '/srv/fleet/k.pem',
+    });
     expect(spec.cluster.settings).toEqual({ 'ssl.ca.location': '/srv/ca.pem' });
     expect(redact('with open-sesame')).toBe('with ***');
   });

@@ -5,8 +5,8 @@ import type { OutputRecord } from '../../storage/output-records.js';
 import type { KafkaConnectionSpec, KafkaSinkSpec } from '../../workflow/spec.js';
 import { Sender } from './sender.js';
 
-/** Kafka's codes for a message that is too large, a batch that is, and a record that breaks the topic's rules. */
-const REFUSED = [10, 18, 87];
+/** By its words, because the library drops the code of a delivery's error. */
+const REFUSED = /message size too large|larger than configured server segment|failed to validate record/i;
 /** A handshake may take longer than one call may wait. */
 const TRIES_TO_OPEN = 3;
 const QUIET_MS = 3000;
@@ -66,7 +66,7 @@ export class KafkaSink implements Sink {
 
   private async sendSingly(records: OutputRecord[], receipt: Receipt): Promise<void> {
     const errors = await (await this.senderFor(true)).send(records);
-    const failure = errors.find((error) => error && !REFUSED.includes(error.code));
+    const failure = errors.find((error) => error && !REFUSED.test(error.message));
     if (failure) throw new Error(`Kafka takes no records for "${this.spec.topic}": ${failure.message}`);
     for (const [at, error] of errors.entries()) {
       if (error) receipt.reject(records[at], `Kafka refuses it for "${this.spec.topic}": ${error.message}`);

@@ -19,7 +19,12 @@ const RETRY_MS = 500;
 const MAX_UNSTORED_BYTES = 256 * 1024;
 
 const DEFAULTS = { 'fetch.wait.max.ms': 100, 'fetch.queue.backoff.ms': 10, 'queued.max.messages.kbytes': 8192 };
-const NEEDED = { 'isolation.level': 'read_committed', 'enable.auto.commit': false, 'auto.offset.reset': 'earliest', 'enable.partition.eof': true };
+const NEEDED = {
+  'isolation.level': 'read_committed',
+  'enable.auto.commit': false,
+  'auto.offset.reset': 'earliest',
+  'enable.partition.eof': true,
+};
 
 export class KafkaSource implements LiveSource {
   readonly kind = 'live';
