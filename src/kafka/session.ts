@@ -7,8 +7,8 @@ import type { KafkaConnectionSpec } from '../workflow/spec.js';
 import { type Callback, type Client, called, type KafkaError, type Metadata } from './library.js';
 
 const WAIT_MS = 1000;
-/** librdkafka's codes for a failed TLS handshake and a failed login. */
-const TELLING = [-181, -169];
+/** A failed login or TLS handshake, by its words, because the library drops the code of an event. */
+const TELLING = /authentication|ssl/i;
 
 /** Calls that wait for a broker take turns, so that any number of dead brokers holds one thread. */
 let lane: Promise<unknown> = Promise.resolve();
@@ -31,7 +31,7 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
     private readonly disconnect: (done: Callback) => void,
   ) {
     client.on('event.error', (error) => {
-      if (TELLING.includes(error.code)) this.cause = error;
+      if (TELLING.test(error.message)) this.cause = error;
     });
   }
 
