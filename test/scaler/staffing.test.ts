@@ -1,0 +1,50 @@
+import { expect, test } from 'vitest';
+import { type Machine, worthOf } from '../../src/cluster/scaling/shares.js';
+import { type Need, staff } from '../../src/cluster/scaling/staffing.js';
+import { spareAt } from '../../src/cluster/scaling/supply.js';
+import { ANYWHERE } from '../../src/cluster/stages.js';
+import type { Model } from '../../src/scaler/contract.js';
+
+const machine = (site: string, price = 0, slots = 4): Machine => ({ name: '', site, slots, maxWorkers: 2, price });
+const some = (count: number, site: string, price = 0) => Array.from({ length: count }, () => machine(site, price));
+const site = (name: string, centsPerSecond: number, bootSeconds: number) => ({
+  name,
+  offers: [{ name: 'replica', mips: 1000, centsPerSecond, bootSeconds }],
+  egressCentsPerMB: 0,
+});
+const need = (replicas: number, zone = ANYWHERE): Need => ({ zone, work: 'waits', replicas, pool: [] });
+
+function sitesFor(needs: Need[], { budget = Infinity, policy = 'cost', hired = [] as Machine[] } = {}) {
+  const model = { sites: [site('home', 0, 0), site('slow', 1, 60), site('dear', 2, 5)], services: [], policy };
+  const spare = [...some(6, 'dear', 8), ...some(2, 'slow', 4)];
+  const supply = { partitions: 6, fixed: [machine('home')], hired, spare, failures: {} };
+  return staff(model as unknown as Model, needs, supply, budget).map((it) => it.site);
+}
+
+test('nodes are worth what the weakest with the most tasks can do', () => {
+  const worth = (machines: Machine[]) => worthOf(machines, ANYWHERE, 'waits', 6);
+  expect([0, 1, 2, 3, 4, 5, 6, 7].map((count) => worth(some(count, 'home')))).toEqual([0, 4, 8, 12, 12, 12, 24, 24]);
+  expect(worth([machine('home', 0, 16), machine('home', 0, 1)])).toBe(2);
+  expect(worth([machine('home'), { ...machine('edge'), pinnedOnly: true }])).toBe(4);
+  // Three tasks on two threads: the thread with two has a third of the work.
+  expect(worthOf(some(2, 'home'), ANYWHERE, 'computes', 6)).toBe(3);
+});
+
+test('only nodes that gain something are started, in the order of the policy', () => {
+  expect(sitesFor([need(4)])).toEqual([]);
+  expect(sitesFor([need(9)])).toEqual(['slow', 'slow']);
+  expect(sitesFor([need(9)], { policy: 'burst' })).toEqual(['dear', 'dear']);
+  expect(sitesFor([need(1000)])).toEqual(['slow', 'slow', 'dear', 'dear', 'dear']);
+  expect(sitesFor([need(5)], { hired: [machine('dear', 8)] })).toEqual(['dear']);
+});
+
+test('the budget buys whole nodes that help, and never refuses a pinned service its first', () => {
+  expect(sitesFor([need(1000)], { budget: 7 })).toEqual(['slow']);
+  expect(sitesFor([need(1000)], { budget: 31 })).toEqual(['slow', 'slow']);
+  expect(sitesFor([need(9, 'dear'), need(9)], { budget: 1 })).toEqual(['dear']);
+});
+
+test("a site's slots count the nodes that were started by hand", () => {
+  const declared = { slots: 15, price: 0, boot: 0, egress: 0 };
+  expect(spareAt(machine('home'), declared, [machine('home'), machine('other')], 6)).toHaveLength(2);
+});
