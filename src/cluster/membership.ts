@@ -1,8 +1,10 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { openConsumer } from '../kafka/connection.js';
 import { type Consumer, called } from '../kafka/library.js';
 import type { NodeContext } from './context.js';
 
 const POLL_MS = 100;
+const LEAVE_MS = 2000;
 
 /** A node's place in one zone's consumer group. Kafka decides who is alive, and who has which partition. */
 export class Membership {
@@ -32,6 +34,9 @@ export class Membership {
   }
 
   async leave(): Promise<void> {
+    // A client that closes while it has partitions says no goodbye, and its tasks would wait out the session.
+    this.consumer.unsubscribe();
+    for (let ms = 0; ms < LEAVE_MS && this.consumer.assignments().length > 0; ms += POLL_MS) await sleep(POLL_MS);
     this.left = true;
     await this.polling;
     this.partitions = [];
@@ -50,7 +55,7 @@ export class Membership {
         this.partitions = now;
         this.changed();
       }
-      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      await sleep(POLL_MS);
     }
   }
 }

@@ -46,6 +46,7 @@ export interface Consumer extends Client {
   setDefaultConsumeTimeout(ms: number): void;
   consume(count: number, done: Callback<KafkaMessage[]>): void;
   subscribe(topics: string[]): void;
+  unsubscribe(): void;
   assignments(): Position[];
   addListener(event: 'partition.eof', listener: (end: Required<Position>) => void): void;
   /** As of the last fetch. */
