@@ -79,7 +79,9 @@ await kafka.stop();
 for (const [remote, samples] of runs.entries()) {
   const lags = samples.map(({ lagSeconds }) => lagSeconds);
   const everyFifth = samples.filter((_, second) => second % 5 === 0);
-  console.log(`  ${remote ? 'federated' : 'local only'}, on ${[...new Set(samples.flatMap(({ sites }) => sites))].join(', ')}`);
+  console.log(
+    `  ${remote ? 'federated' : 'local only'}, on ${[...new Set(samples.flatMap(({ sites }) => sites))].join(', ')}`,
+  );
   console.log(`    nodes every 5 s: ${everyFifth.map(({ nodes }) => nodes).join(' ')}`);
   console.log(`    lag every 5 s: ${everyFifth.map(({ lagSeconds }) => lagSeconds.toFixed(0)).join(' ')}`);
   report('  longest lag', Math.max(...lags), 's', remote ? { under: LAG_SECONDS } : { atLeast: LAG_SECONDS });

@@ -145,6 +145,7 @@ export class ClusterNode {
       leads,
       problems,
       replicas: Object.fromEntries(replicas),
+      recordBytes: { ...workers.recordBytes },
       sources: { ...sources },
       sinkProblems: { ...sinkProblems },
       watching: this.probes.watching,

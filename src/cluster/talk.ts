@@ -23,6 +23,7 @@ export interface NodeReport extends NodeIdentity {
   problems: string[];
   /** By node id, for what it runs. */
   replicas: Record<number, number>;
+  recordBytes: Record<number, number>;
   sources: Record<number, IntakeStatus>;
   sinkProblems: Record<number, string>;
   watching: Outlet[];

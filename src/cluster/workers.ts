@@ -36,6 +36,7 @@ interface Worker {
 
 /** A node's worker threads, which start and stop with its tasks. */
 export class Workers {
+  readonly recordBytes: Record<number, number> = {};
   private workers: Worker[] = [];
   private readonly watchdog: Watchdog;
 
@@ -62,6 +63,7 @@ export class Workers {
     const { thread } = worker;
     const shown = <T extends Yield>(result: T): T => {
       if (result.sightings.length > 0) void this.talk.say({ seen: result.sightings });
+      Object.assign(this.recordBytes, result.recordBytes);
       return result;
     };
     return {

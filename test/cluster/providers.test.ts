@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { packageFile } from '../../src/package-root.js';
 import type { HistoryEntry } from '../../src/runtime/change-types.js';
+import type { Model } from '../../src/scaler/contract.js';
 import type { Run } from '../support/cli.js';
 import { balanced, clusterProject, readTopic, statusOf } from './support/cluster.js';
 
@@ -56,10 +57,14 @@ test('a pool bursts within its budget, past a site whose node never comes up, an
   const busy = await balanced(home, 2);
   expect(busy.scheduling).toMatchObject({ centsPerSecond: 1, objective: { met: false } });
   expect(busy.services[0].sites).toEqual({ cloud: 1, home: 1 });
-  const { model } = (await (await home.request('/api/v1/workflows/fleet/model')).json()) as { model: object };
+  const { model } = (await (await home.request('/api/v1/workflows/fleet/model')).json()) as { model: Model };
   expect(model).toMatchObject({ federated: true, sites: [{ name: 'home' }, { failures: 1 }, { failures: 0 }] });
-  const planned = await home.cli(['plan', '--json']);
-  expect(planned.code, planned.stderr).toBe(0);
+  expect(model.services[0].unitMB).toBeGreaterThan(0);
+  const asked = await Promise.all([
+    home.cli(['plan']),
+    home.cli(['simulate', 'steady', '--seeds=1', '--scheduler=adaptive']),
+  ]);
+  for (const { code, stderr } of asked) expect(code, stderr).toBe(0);
 
   await home.waitFor(async () => out.length >= sent && (await statusOf(home)).nodes?.length === 1);
   await home.waitFor(() => readdirSync(join(home.dataDir, 'nodes')).length === 0);

@@ -10,12 +10,17 @@ const some = (count: number, site: string, price = 0) => Array.from({ length: co
 const site = (name: string, centsPerSecond: number, bootSeconds: number) => ({
   name,
   offers: [{ name: 'replica', mips: 1000, centsPerSecond, bootSeconds }],
-  egressCentsPerMB: 0,
+  egressCentsPerMB: 1,
 });
 const need = (replicas: number, zone = ANYWHERE): Need => ({ zone, work: 'waits', replicas, pool: [] });
 
-function sitesFor(needs: Need[], { budget = Infinity, policy = 'cost', hired = [] as Machine[] } = {}) {
-  const model = { sites: [site('home', 0, 0), site('slow', 1, 60), site('dear', 2, 5)], services: [], policy };
+function sitesFor(needs: Need[], { budget = Infinity, policy = 'cost', hired = [] as Machine[], rate = 0 } = {}) {
+  const model = {
+    sites: [site('home', 0, 0), site('slow', 1, 60), site('dear', 2, 5)],
+    policy,
+    sources: [{ name: 'in', site: 'home', rate, unitMB: 1 }],
+    services: [{ name: 'work', from: [{ node: 'in', share: 1 }], rate, gamma: 1, unitMB: 1 }],
+  };
   const spare = [...some(6, 'dear', 8), ...some(2, 'slow', 4)];
   const supply = { partitions: 6, fixed: [machine('home')], hired, spare, failures: {} };
   return staff(model as unknown as Model, needs, supply, budget).map((it) => it.site);
@@ -41,6 +46,9 @@ test('only nodes that gain something are started, in the order of the policy', (
 test('the budget buys whole nodes that help, and never refuses a pinned service its first', () => {
   expect(sitesFor([need(1000)], { budget: 7 })).toEqual(['slow']);
   expect(sitesFor([need(1000)], { budget: 31 })).toEqual(['slow', 'slow']);
+  // Two nodes cost 8, and two thirds of the 6 MB a second then leave home.
+  expect(sitesFor([need(1000)], { budget: 12, rate: 6 })).toEqual(['slow', 'slow']);
+  expect(sitesFor([need(1000)], { budget: 11.9, rate: 6 })).toEqual(['slow']);
   expect(sitesFor([need(9, 'dear'), need(9)], { budget: 1 })).toEqual(['dear']);
 });
 

@@ -1,4 +1,5 @@
 import { messageOf } from '../../errors.js';
+import { Samples } from '../../runtime/coordinator/samples.js';
 import type { WorkflowStatus } from '../../runtime/handles.js';
 import { measure, shapeOf } from '../../runtime/measurements.js';
 import type { MeasuredModel, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
@@ -8,8 +9,9 @@ import { LagMeter } from '../../scaler/live/lag.js';
 import { ObjectiveTracker } from '../../scaler/live/objective.js';
 import type { ClusterNode } from '../node.js';
 import { zoneOf } from '../stages.js';
+import type { NodeReport } from '../talk.js';
 import { Agency, type Premises } from './agency.js';
-import { federatedModel } from './federated-model.js';
+import { costOfRunning, federatedModel } from './federated-model.js';
 import { isWanted, Ledger } from './ledger.js';
 import { serves, total } from './shares.js';
 import { Steering } from './steering.js';
@@ -47,7 +49,12 @@ export class ClusterScaler {
     const { progress, identity } = node.context;
     const { totals, keys, arrived } = progress;
     const at = performance.now();
-    const measurements = measure(node.plan, { totals, keys }, (id) => arrived[id] ?? 0, { at, speedUp: 1 });
+    const measurements = measure(
+      node.plan,
+      { totals, keys, samples: samplesOf(node.talk.nodes) },
+      (id) => arrived[id] ?? 0,
+      { at, speedUp: 1 },
+    );
     this.estimator.record(shape, measurements);
     this.objective.aimAt(shape.scheduling.objective);
     this.objective.record(this.lag.read(measurements));
@@ -65,7 +72,7 @@ export class ClusterScaler {
     const { shape } = this;
     const held = this.ledger.verdict?.allocation ?? {};
     const supply = this.agency.supply(shape.scheduling, this.node.talk.nodes);
-    const model = federatedModel(this.estimator.load(shape), shape.scheduling, supply, held);
+    const model = federatedModel(this.estimator.load(shape), this.node.plan.spec, supply, held);
     const allocation = structuredClone(withinLimits(model, held));
     return { model: admitting(model, allocation), allocation };
   }
@@ -79,7 +86,7 @@ export class ClusterScaler {
     const starting = this.ledger.hires.filter(
       (hire) => hire.state === 'starting' && !nodes.some(({ name }) => name === hire.name),
     );
-    const centsPerSecond = total([...nodes, ...starting], ({ price }) => price);
+    const centsPerSecond = costOfRunning(this.model().model, [...nodes, ...starting]);
     const federated = Object.keys(sites).length > 0 || centsPerSecond > 0;
     const poolOf = (service: string): PoolStatus => {
       const counts = new Map<string, number>();
@@ -123,4 +130,14 @@ export class ClusterScaler {
   private get shape(): WorkflowShape {
     return shapeOf(this.node.plan, 1);
   }
+}
+
+/** A record's size is the mean of the latest that each node has weighed. */
+function samplesOf(nodes: NodeReport[]): Samples {
+  const samples = new Samples();
+  for (const id of new Set(nodes.flatMap(({ recordBytes }) => Object.keys(recordBytes).map(Number)))) {
+    const sizes = nodes.flatMap(({ recordBytes }) => recordBytes[id] ?? []);
+    samples.recordBytes.set(id, total(sizes, (size) => size) / sizes.length);
+  }
+  return samples;
 }

@@ -1,10 +1,11 @@
 /** A cluster's measurements and nodes, in the terms of the scheduler contract. */
-import { resourcesOf } from '../../scaler/capacity.js';
+import { costOf, resourcesOf } from '../../scaler/capacity.js';
 import type { Allocation, Model, ServiceModel, Site } from '../../scaler/contract.js';
 import { clamp } from '../../scaler/live/layouts.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import { modelOf, REPLICA } from '../../scaler/live/model.js';
-import type { SchedulingSpec } from '../../workflow/spec.js';
+import { schedulingOf } from '../../workflow/scheduling.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
 import { zoneOf } from '../stages.js';
 import { type Machine, serves, total } from './shares.js';
 import { declaredSites, type Supply } from './supply.js';
@@ -16,12 +17,8 @@ const MOST_ROOM = 2;
  * A node's slot holds one replica of each service, and a model's holds one in all. So the replicas that ride along
  * with a site's largest pool are added to its slots, and their price to the budget.
  */
-export function federatedModel(
-  load: WorkflowLoad,
-  scheduling: SchedulingSpec,
-  supply: Supply,
-  held: Allocation,
-): Model {
+export function federatedModel(load: WorkflowLoad, spec: WorkflowSpec, supply: Supply, held: Allocation): Model {
+  const scheduling = schedulingOf(spec);
   let ridersCost = 0;
   const sites = Object.entries(declaredSites(scheduling)).map(([name, { price, boot, egress }]): Site => {
     const there = machinesOf(supply).filter(({ site }) => site === name);
@@ -41,6 +38,7 @@ export function federatedModel(
     };
   });
   const model = modelOf(load, scheduling, sites);
+  for (const source of model.sources) source.site = spec.sources[source.name].site ?? source.site;
   return model.budget === undefined ? model : { ...model, budget: model.budget + ridersCost };
 }
 
@@ -61,6 +59,15 @@ export function withUsefulSizes(model: Model, supply: Supply, held: Allocation):
     return { ...service, max: clamp(useful, service.min, reach(service)) };
   });
   return { ...model, services };
+}
+
+/** Cents a second: the machines' prices, and the egress when each has an equal share of its zones' work. */
+export function costOfRunning(model: Model, machines: Machine[]): number {
+  const spread = model.services.map((service) => [
+    service.name,
+    machines.filter((machine) => serves(machine, zoneOf(service))).map(({ site }) => ({ site, offer: REPLICA })),
+  ]);
+  return total(machines, ({ price }) => price) + costOf(model, Object.fromEntries(spread)).egress;
 }
 
 function machinesOf({ fixed, hired, spare }: Supply): Machine[] {

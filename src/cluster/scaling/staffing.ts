@@ -4,6 +4,7 @@ import type { Allocation, Model, Resource } from '../../scaler/contract.js';
 import { REPLICA } from '../../scaler/live/model.js';
 import { inOrderOfPreference } from '../../scaler/site-policy.js';
 import { ANYWHERE, zoneOf } from '../stages.js';
+import { costOfRunning } from './federated-model.js';
 import { type Machine, serves, total, type Work, worthOf } from './shares.js';
 import type { Supply } from './supply.js';
 
@@ -39,7 +40,7 @@ export function needsOf(
   return [...pools, ...threads].sort((a, b) => movable(a) - movable(b) || b.replicas - a.replicas);
 }
 
-/** Of the hired and spare machines, the fewest that meet each need, or come closest. `budget` is for all nodes. */
+/** Of the hired and spare machines, the fewest that meet each need, or come closest. `budget` is for all nodes and their egress. */
 export function staff(model: Model, needs: Need[], supply: Supply, budget = Infinity): Machine[] {
   const { fixed, hired, spare, partitions } = supply;
   let chosen: Machine[] = [];
@@ -47,13 +48,11 @@ export function staff(model: Model, needs: Need[], supply: Supply, budget = Infi
     const trial = [...fixed, ...chosen];
     const worth = (): number => Math.min(need.replicas, worthOf(trial, need.zone, need.work, partitions));
     const hosts = (): number => trial.filter((machine) => serves(machine, need.zone)).length;
+    const affordable = (machine: Machine): boolean =>
+      costOfRunning(model, [...trial, machine]) <= Math.max(budget, costOfRunning(model, trial)) + TOLERANCE;
     // A zone's first node comes before the budget, as a service's minimum does on one machine.
     const usable = (machine: Machine): boolean =>
-      !trial.includes(machine) &&
-      serves(machine, need.zone) &&
-      (hosts() === 0 ||
-        machine.price === 0 ||
-        total(trial, ({ price }) => price) + machine.price <= budget + TOLERANCE);
+      !trial.includes(machine) && serves(machine, need.zone) && (hosts() === 0 || affordable(machine));
     // A node may gain nothing until another follows it, as the fourth and fifth do of six partitions.
     for (let best = worth(); best < need.replicas && hosts() < partitions; ) {
       const next = hired.find(usable) ?? preferred(model, need, trial, spare.filter(usable));

@@ -89,7 +89,7 @@ export class Steering {
     const stored = ledger.verdict;
     const before = stored?.allocation ?? {};
     this.staffed ??= before;
-    const limited = withUsefulSizes(federatedModel(load, shape.scheduling, supply, before), supply, before);
+    const limited = withUsefulSizes(federatedModel(load, plan.spec, supply, before), supply, before);
     const kept = withinLimits(limited, before);
     const model = admitting(limited, kept);
     const held = nodes.flatMap(({ tasks }) => tasks);

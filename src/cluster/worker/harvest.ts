@@ -1,24 +1,28 @@
 import type { Batch } from '../../runtime/engine/batch.js';
-import { addTally, emptyTally, type Outcome } from '../../runtime/engine/outcome.js';
+import { addTally, emptyTally, MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
 import type { Probe } from '../../runtime/worker/probe.js';
 import type { Outlet } from '../../runtime/worker/protocol.js';
+import type { RecordSizes } from '../../runtime/worker/record-sizes.js';
 import type { Edge } from '../../workflow/topology.js';
 import type { Yield } from './protocol.js';
 import type { Router } from './router.js';
 
 /** Gathers what one call gives, in the form in which it leaves the thread. */
 export class Harvest {
-  readonly yield: Yield = { batches: [], tallies: {}, letters: [], sightings: [], records: [] };
+  readonly yield: Yield = { batches: [], tallies: {}, letters: [], sightings: [], recordBytes: {}, records: [] };
 
   constructor(
     private readonly router: Router,
     private readonly probe: Probe,
     private readonly watched: Outlet[],
+    private readonly sizes: RecordSizes,
   ) {}
 
   add(node: number, outcome: Outcome): void {
     const { tallies, letters } = this.yield;
     tallies[node] = addTally(tallies[node] ?? emptyTally(), outcome.tally);
+    const bytes = this.sizes.sample(node, outcome.outputs.get(MAIN_OUTPUT));
+    if (bytes !== undefined) this.yield.recordBytes[node] = bytes;
     for (const letter of outcome.letters) letters.push(letter);
     for (const [output, batch] of outcome.outputs) this.note(node, output, batch);
   }

@@ -14,6 +14,8 @@ export interface Yield {
   tallies: Record<number, Tally>;
   letters: [id: string, json: string][];
   sightings: Sighting[];
+  /** By node id: the packed size of a record of its output, now and then. */
+  recordBytes: Record<number, number>;
   /** From a sink's stage, by epoch. */
   records: EncodedRecords[];
 }

@@ -9,6 +9,7 @@ import { RETRIES, RetriedRecords } from '../../runtime/engine/retry.js';
 import type { ModuleCache } from '../../runtime/worker/module-cache.js';
 import type { PoolShare } from '../../runtime/worker/pool-share.js';
 import { Probe } from '../../runtime/worker/probe.js';
+import { RecordSizes } from '../../runtime/worker/record-sizes.js';
 import { batchesByEdge } from '../../runtime/worker/routing.js';
 import type { Shares } from '../../runtime/worker/shares.js';
 import { encodeForSink } from '../../runtime/worker/sink-encoding.js';
@@ -41,10 +42,11 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
   const stateless = sharesFor(0);
   const tasks = new Map<string, { shares: Shares; zone: string; partition: number }>();
   const probe = new Probe();
+  const sizes = new RecordSizes();
   let running: Running;
 
   function decode({ epochs, watched }: DecodeWork): DecodeResult {
-    const harvest = new Harvest(running.router, probe, watched);
+    const harvest = new Harvest(running.router, probe, watched, sizes);
     const newest = epochs.map(({ epoch, first, entries }) => {
       const retries = new RetriedRecords(running.topology);
       const decoded = decodeEntries(entries, first, running.sources, retries);
@@ -68,7 +70,7 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     if (!task || plan.revision !== revision) throw new ContraflowError('UNAVAILABLE', 'the task has moved on');
     const { members } = stages.get(id) as Stage;
     const [head] = members;
-    const harvest = new Harvest(router, probe, watched);
+    const harvest = new Harvest(router, probe, watched, sizes);
     const shareOf = (node: TopologyNode): PoolShare => (node.keyed ? task.shares : stateless).of(node.id);
     if (head.kind !== 'sink')
       shareOf(head).place(head, head.keyed ? keyedPool(partitions, replicas) : statelessPool(replicas));
