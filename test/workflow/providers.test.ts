@@ -11,7 +11,7 @@ ${providers}
 scheduling: { sites: { home: , cloud: { slots: 8 } } }
 sources: { in: { type: http } }
 sinks: { out: { from: [in], type: stdout } }`;
-    return (await cli(['validate', 'fleet.yaml'], { cwd: scratch({ 'fleet.yaml': file }) })).stderr;
+    return (await cli(['check', 'fleet.yaml'], { cwd: scratch({ 'fleet.yaml': file }) })).stderr;
   };
   const relations = await validate('    clod: { type: process }\n    cloud: { type: process }');
   expect(relations).toMatch(/fleet.yaml:4.*"clod", which is not a site/);

@@ -36,9 +36,8 @@ export class Steering {
   private readonly adviser: Adviser;
   private readonly crew: Crew;
   private spareSince = new Map<string, number>();
-  /** The allocation when nodes last changed, and the scheduler's latest change to it. */
-  private staffed: Allocation | undefined;
-  private cause: Revision | undefined;
+  /** The scheduler's latest change, until the nodes fit it. */
+  private cause: (Revision & { before: Allocation }) | undefined;
 
   constructor(private readonly parts: SteeringParts) {
     const note = (action: string, summary: string, reason: string): void => {
@@ -73,6 +72,7 @@ export class Steering {
     }
     this.crew.tally();
     if (summary.length > 0) this.record(summary, scheduling.scheduler, model, allocation);
+    if (this.spareSince.size === 0) this.cause = undefined;
   }
 
   close(): Promise<void> {
@@ -88,7 +88,6 @@ export class Steering {
     await this.adviser.follow(shape.scheduling);
     const stored = ledger.verdict;
     const before = stored?.allocation ?? {};
-    this.staffed ??= before;
     const limited = withUsefulSizes(federatedModel(load, plan.spec, supply, before), supply, before);
     const kept = withinLimits(limited, before);
     const model = admitting(limited, kept);
@@ -99,7 +98,7 @@ export class Steering {
     const revision = whole ? await this.adviser.ask(model, stored && deployed) : undefined;
     const allocation = revision?.allocation ?? kept;
     const { bought, released } = differenceOf(kept, allocation);
-    if (bought.length + released.length > 0) this.cause = revision;
+    if (revision && bought.length + released.length > 0) this.cause = { ...revision, before: kept };
     const { problem } = this.adviser;
     const verdict = { allocation, ...(problem && { problem }) };
     // With nothing stored, the scheduler is still to be asked for its plan.
@@ -119,7 +118,7 @@ export class Steering {
   }
 
   private record(summary: string[], scheduler: string, model: Model, allocation: Allocation): void {
-    const { cause, staffed = {} } = this;
+    const { cause } = this;
     const inputs = model.services.map(
       ({ name, rate, mi, gamma, backlog }): DecisionInput => ({
         service: name,
@@ -127,7 +126,7 @@ export class Steering {
         ...(mi !== undefined && { msPerRecord: figure(mi) }),
         selectivity: figure(gamma),
         backlog: Math.round(backlog),
-        replicasBefore: resourcesOf(staffed, name).length,
+        replicasBefore: resourcesOf(cause?.before ?? allocation, name).length,
         replicasAfter: resourcesOf(allocation, name).length,
       }),
     );
@@ -135,7 +134,6 @@ export class Steering {
     const decision = { ...(cause && { scheduler, point: cause.point }), inputs };
     this.parts.log.info({ reason }, `The cluster ${summary.join(', ')}.`);
     this.parts.record({ action: 'rescale', outcome: 'applied', summary, reason, decision });
-    [this.staffed, this.cause] = [allocation, undefined];
   }
 }
 
