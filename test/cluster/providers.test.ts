@@ -69,7 +69,9 @@ test('a pool bursts within its budget, past a site whose node never comes up, an
   await home.waitFor(async () => out.length >= sent && (await statusOf(home)).nodes?.length === 1);
   await home.waitFor(() => readdirSync(join(home.dataDir, 'nodes')).length === 0);
   expect(numbers(out)).toEqual(tasks(sent).map(({ n }) => n));
-  const failed = readFileSync(join(project.folder, 'stopped'), 'utf8').trim();
+  // A new leader may repeat a stop.
+  const [failed, ...others] = new Set(readFileSync(join(project.folder, 'stopped'), 'utf8').trim().split('\n'));
+  expect(others).toEqual([]);
   const hired = busy.nodes?.find(({ site }) => site === 'cloud')?.name;
   expect(await lines(home)).toEqual([
     `starts ${failed} at cheap`,
@@ -119,7 +121,7 @@ test('a pinned service gets a node at its site by command, which outlasts its le
   await balanced(second, 2);
   const removed = await second.cli(['remove', 'quick', '--bypass']);
   expect(removed.code, removed.stderr).toBe(0);
-  await second.waitFor(() => has('stopped'));
+  await second.waitFor(() => has('stopped') && read('stopped'));
   expect(read('stopped')).toBe(edge?.name);
   expect(await lines(second)).toEqual([`starts ${edge?.name} at edge`, `releases ${edge?.name} at edge`]);
   expect((await statusOf(second)).nodes).toMatchObject([{ name: 'second' }]);
