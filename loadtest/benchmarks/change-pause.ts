@@ -45,7 +45,11 @@ async function measure(keys: number): Promise<Record<'quiet' | 'swaps' | 'rescal
       'in',
       Array.from({ length }, () => ({ payload: `{"vehicle":"bus-${sent++ % keys}"}` })),
     );
-  while (sent < keys) await send(10_000);
+  while (sent < keys) {
+    await send(10_000);
+    // In steps, since one wait for a million keys outlasts `until` on a busy machine.
+    await until(() => workflow.status().sinks[0].out >= sent - 50_000, 'the keys to be counted');
+  }
   await until(() => workflow.status().sinks[0].out === keys, 'every key to have state');
 
   const writes: number[] = [];
