@@ -70,6 +70,10 @@ export interface WorkflowStatus {
   workers: number;
   /** Messages in the journal that have not yet passed the whole graph. */
   backlog: number;
+  /** How long the oldest of those has waited; 0 with none. */
+  lagMs?: number;
+  /** From arrival to passing the whole graph, over the last few seconds. Left out if nothing passed in that time. */
+  latencyMs?: { p50: number; p99: number };
   /** Those that are kept. */
   deadLetters: number;
   storage: StorageStatus;
