@@ -5,17 +5,32 @@ set -euo pipefail
 cache="${CONTRAFLOW_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/contraflow}"
 kafka=4.1.1
 jobs=$(getconf _NPROCESSORS_ONLN)
+library_flags=(--disable-debug-symbols)
+addon_flags=
+# --quick leaves out optimisation: good for tests, but not for benchmarks. A run without it builds again.
+if [[ "${1:-}" == --quick ]]; then
+  library_flags+=(--disable-optimization)
+  addon_flags=-O0
+fi
 
 build_client() {
   mkdir -p "$cache/rdkafka" && cd "$cache/rdkafka"
-  node -e "require('node-rdkafka')" 2>/dev/null && return
+  [[ -n "$addon_flags" || ! -e unoptimised ]] && node -e "require('node-rdkafka')" 2>/dev/null && return
+  rm -rf node_modules librdkafka unoptimised
+  [[ -z "$addon_flags" ]] || touch unoptimised
   echo '{ "private": true }' >package.json
   npm install --ignore-scripts --no-audit --no-fund node-rdkafka@3
-  cd node_modules/node-rdkafka
-  # Its own build is serial, and breaks if it is not, so the C library is made first, on all cores.
-  ./configure --prefix="$PWD/build/deps" --libdir="$PWD/build/deps" --disable-debug-symbols
-  make -j"$jobs" -C deps/librdkafka libs
-  npm run install
+  # Its own install compiles the C library on one core, with optimisation, even if that is already built.
+  # So the same sources are built here, once, and the add-on links to them as if they were the system's.
+  local prefix="$PWD/librdkafka"
+  cd node_modules/node-rdkafka/deps/librdkafka
+  ./configure --prefix="$prefix" "${library_flags[@]}"
+  make -j"$jobs" libs
+  make install-subdirs
+  cd ../..
+  BUILD_LIBRDKAFKA=0 JOBS="$jobs" CXXFLAGS="-I$prefix/include/librdkafka $addon_flags" \
+    LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib" npm run install
+  cd "$cache/rdkafka" && node -e "require('node-rdkafka')"
 }
 
 fetch_broker() {

@@ -5,7 +5,7 @@ import type { RateLimit } from './rate-limit.js';
 import { ROLES, type Role, type Tokens } from './tokens.js';
 
 /** Who may use a route besides the full token. A route that is not listed needs the full token. */
-const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
+export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /healthz': 'anyone',
   'GET /readyz': 'anyone',
   'POST /ingest/:workflow/:source': 'ingest',
@@ -14,6 +14,7 @@ const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/workflows/:name/model': 'read',
   'GET /api/v1/history': 'read',
   'GET /api/v1/graph': 'read',
+  'GET /api/v1/openapi.json': 'read',
   'GET /api/v1/nodes/:node/tap': 'read',
   'GET /api/v1/services/:service/state': 'read',
   'GET /api/v1/dead-letters': 'read',

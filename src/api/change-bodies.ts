@@ -9,7 +9,7 @@ import { MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 
-const problem = z.object({
+export const problem = z.object({
   message: z.string(),
   place: z.object({ file: z.string(), line: z.number().optional(), column: z.number().optional() }).optional(),
   hint: z.string().optional(),
@@ -104,7 +104,9 @@ export const insertBody = z.strictObject({
   trial: flag,
   from: asInWorkflowFile(edges),
   before: z.array(z.string()).optional(),
-  replicas: choose<z.output<typeof range> | number>((input) => (typeof input === 'object' ? range : count)).optional(),
+  replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
+    typeof input === 'object' ? range : count,
+  ).optional(),
 });
 export const applyBody = z.strictObject({
   ...change,

@@ -40,7 +40,9 @@ export async function jsonBody<T>(request: FastifyRequest, schema: z.ZodType<T>)
   return validated('body', value, schema);
 }
 
-export const workflowQuery = z.object({ workflow: z.string().optional() });
+export const workflowQuery = z.object({
+  workflow: z.string().optional().describe('Its name, if several workflows run'),
+});
 
 /** The workflow that `?workflow=` names, or the only one. */
 export function chosenWorkflow(request: FastifyRequest, context: ApiContext): WorkflowHandle {

@@ -17,11 +17,14 @@ import { changeRoutes } from './routes/changes.js';
 import { healthRoutes } from './routes/health.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes } from './routes/inspection.js';
+import { openApiRoutes } from './routes/openapi.js';
 import { statusRoutes } from './routes/status.js';
 import { tapRoutes } from './routes/tap.js';
 import type { Tokens } from './tokens.js';
 
 const ROUTES: Routes[] = [
+  // First, so that it sees the others being added.
+  openApiRoutes,
   healthRoutes,
   statusRoutes,
   ingestRoutes,

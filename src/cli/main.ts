@@ -11,6 +11,7 @@ import { demoCommand } from './commands/demo.js';
 import { deployCommand } from './commands/deploy.js';
 import { graphCommand } from './commands/graph.js';
 import { historyCommand } from './commands/history.js';
+import { initCommand } from './commands/init.js';
 import { insertCommand } from './commands/insert.js';
 import { promoteCommand, rollbackCommand } from './commands/known-version.js';
 import { nodeCommand } from './commands/node.js';
@@ -20,6 +21,7 @@ import { removeCommand } from './commands/remove.js';
 import { restoreCommand } from './commands/restore.js';
 import { runCommand } from './commands/run.js';
 import { scaleCommand } from './commands/scale.js';
+import { schemaCommand } from './commands/schema.js';
 import { simulateCommand } from './commands/simulate.js';
 import { stateCommand } from './commands/state.js';
 import { statusCommand } from './commands/status.js';
@@ -30,9 +32,11 @@ import { flushOutput, printJson, printNote } from './output.js';
 
 const COMMANDS = [
   demoCommand,
+  initCommand,
   runCommand,
   nodeCommand,
   checkCommand,
+  schemaCommand,
   graphCommand,
   deployCommand,
   promoteCommand,

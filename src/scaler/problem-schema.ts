@@ -1,6 +1,6 @@
 /** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
 import { z } from 'zod';
-import { choose, flag, integer, list, mapping, oneOf, type Schema, scalar, text } from '../workflow/schema/values.js';
+import { flag, integer, list, mapping, oneOf, picked, type Schema, scalar, text } from '../workflow/schema/values.js';
 
 export function number(expected: string, allows: (value: number) => boolean): Schema<number> {
   return scalar(expected, (written) => {
@@ -18,7 +18,7 @@ const name = text('a name');
 
 function listOf<T>(item: Schema<T>): Schema<T[]> {
   const [empty, filled] = [z.array(item), list(item)];
-  return choose<T[]>((input, refuse) => {
+  return picked<T[]>((input, refuse) => {
     if (input === undefined) return z.transform(() => refuse('is missing', 'Give it a list.'));
     return Array.isArray(input) && input.length === 0 ? empty : filled;
   });
@@ -57,7 +57,7 @@ const service = mapping({
 });
 
 const edgeItems = z.tuple([name, name, amount.default(1)]);
-const edge = choose<[string, string, number]>((input, refuse) => {
+const edge = picked<[string, string, number]>((input, refuse) => {
   if (Array.isArray(input) && (input.length === 2 || input.length === 3)) return edgeItems;
   return z.transform(() => refuse('is not an edge', 'Write ["from", "to"], or ["from", "to", share].'));
 });

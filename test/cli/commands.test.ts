@@ -83,5 +83,9 @@ it('has an example in the help of every command', async () => {
   const names = [...listed].map(([, name]) => name);
   expect(names).toContain('deploy');
   const helps = await Promise.all(names.map((name) => cli([name, '--help'])));
-  for (const [index, name] of names.entries()) expect(helps[index].stdout).toContain(`Examples:\n  contraflow ${name}`);
+  for (const [index, name] of names.entries()) {
+    const [usage, examples] = helps[index].stdout.split('Examples:');
+    expect(examples).toContain(`  contraflow ${name}`);
+    for (const flag of examples.match(/ --[\w-]+/g) ?? []) expect(usage, name).toMatch(new RegExp(`${flag}\\s`));
+  }
 });

@@ -47,6 +47,21 @@ describe.skipIf(noKubernetes)('on a real control plane', () => {
   };
   const succeeds = (call: Promise<void>) => call.then(() => true).catch(() => false);
 
+  test('the gateway manifests give one pod, with a disk of its own, behind the service', async () => {
+    const { core, objects } = kubernetes;
+    const namespace = 'gateway';
+    await core.createNamespace({
+      body: { metadata: { name: namespace, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } } },
+    });
+    const specs = manifests('gateway.yaml');
+    for (const spec of specs) await objects.create({ ...spec, metadata: { ...spec.metadata, namespace } });
+    const { selector = {} } = (await core.readNamespacedService({ namespace, name: 'contraflow-gateway' })).spec ?? {};
+    const pod = await until(async () => (await core.listNamespacedPod({ namespace })).items[0]);
+    expect(pod.metadata).toMatchObject({ name: 'contraflow-gateway-0', labels: selector });
+    const claims = (await core.listNamespacedPersistentVolumeClaim({ namespace })).items;
+    expect(claims.map(({ metadata }) => metadata?.name)).toEqual(['data-contraflow-gateway-0']);
+  });
+
   test('it scales the example StatefulSet with the example Role, and knows its pods', async () => {
     const { kubeconfig, podNames } = await installExample();
     const provider = providerOf(kubeconfig);

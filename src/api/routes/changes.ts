@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import { ContraflowError } from '../../errors.js';
 import type { WorkflowHandle } from '../../runtime/handles.js';
+import { about } from '../about.js';
 import {
   applyBody,
   deployBody,
@@ -14,13 +15,24 @@ import {
 import type { Routes } from '../context.js';
 import { chosenWorkflow, jsonBody, workflowName } from '../request.js';
 
+const SUMMARIES = {
+  deploy: 'Swaps a service for the code in "file", "use" or "bundle"',
+  shadow: 'Runs a version beside the live one, and reports how they differ',
+  insert: 'Adds a service with the code in "file", "use" or "bundle"',
+  promote: 'Deploys the version that was shadowed',
+  rollback: 'Returns a service to its previous version',
+  remove: 'Removes a service',
+  scale: "Sets the size of a service's pool",
+};
+
 export const changeRoutes: Routes = (app, context) => {
   const verb = <Body>(
-    name: string,
+    name: keyof typeof SUMMARIES,
     schema: z.ZodType<Body>,
     act: (workflow: WorkflowHandle, service: string, body: Body) => Promise<unknown>,
   ): void => {
-    app.post<{ Params: { service: string } }>(`/api/v1/services/:service/${name}`, async (request) => {
+    const described = about(SUMMARIES[name], { body: schema });
+    app.post<{ Params: { service: string } }>(`/api/v1/services/:service/${name}`, described, async (request) => {
       const body = await jsonBody(request, schema);
       return act(chosenWorkflow(request, context), request.params.service, body);
     });
@@ -33,7 +45,7 @@ export const changeRoutes: Routes = (app, context) => {
   verb('remove', removeBody, (workflow, service, body) => workflow.remove(service, body));
   verb('scale', scaleBody, (workflow, service, { replicas, ...rest }) => workflow.scale(service, replicas, rest));
 
-  app.post('/api/v1/apply', async (request) => {
+  app.post('/api/v1/apply', about('Makes a workflow match a file or a spec', { body: applyBody }), async (request) => {
     const { file, spec, bundles, ...options } = await jsonBody(request, applyBody);
     if (file && !spec && !bundles) return chosenWorkflow(request, context).apply({ file }, options);
     if (file || !spec) throw new ContraflowError('BAD_REQUEST', 'body: give either "file", or "spec" and "bundles"');

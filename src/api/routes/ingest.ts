@@ -1,10 +1,14 @@
 import { ContraflowError } from '../../errors.js';
 import { splitIngestBody } from '../../sources/http.js';
+import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { bodyBytes } from '../request.js';
 
+type Params = { workflow: string; source: string };
+const described = about('Stores messages for an HTTP source', { body: 'messages', status: 202 });
+
 export const ingestRoutes: Routes = (app, context) => {
-  app.post<{ Params: { workflow: string; source: string } }>('/ingest/:workflow/:source', async (request, reply) => {
+  app.post<{ Params: Params }>('/ingest/:workflow/:source', described, async (request, reply) => {
     const { source } = request.params;
     const workflow = context.runtime().workflow(request.params.workflow);
     const spec = workflow.source(source);

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { ContraflowError } from '../../errors.js';
+import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js';
 
@@ -17,33 +18,43 @@ const retryBody = z.strictObject({
 });
 
 export const inspectionRoutes: Routes = (app, context) => {
-  app.get('/api/v1/graph', async (request) => chosenWorkflow(request, context).graph());
+  app.get('/api/v1/graph', about('Gives the running graph'), async (request) =>
+    chosenWorkflow(request, context).graph(),
+  );
 
-  app.get('/api/v1/history', async (request) => {
+  app.get('/api/v1/history', about('Lists past changes', { query: historyQuery }), async (request) => {
     const { limit } = queryOf(request, historyQuery);
     return { history: await chosenWorkflow(request, context).history({ limit }) };
   });
 
-  app.get<{ Params: { service: string } }>('/api/v1/services/:service/state', async (request) =>
-    chosenWorkflow(request, context).state(request.params.service, queryOf(request, stateQuery).key),
+  app.get<{ Params: { service: string } }>(
+    '/api/v1/services/:service/state',
+    about("Gives one key's state", { query: stateQuery }),
+    async (request) => chosenWorkflow(request, context).state(request.params.service, queryOf(request, stateQuery).key),
   );
 
-  app.get('/api/v1/dead-letters', async (request) => {
+  app.get('/api/v1/dead-letters', about('Lists dead letters', { query: lettersQuery }), async (request) => {
     const { node, reason, limit = 100, includeRetried } = queryOf(request, lettersQuery);
     return chosenWorkflow(request, context).deadLetters({ node, reason, limit, includeRetried });
   });
 
-  app.get<{ Params: { number: string } }>('/api/v1/dead-letters/:number', async (request) => {
-    const { number } = request.params;
-    const filter = { numbers: [Number(number)], includeRetried: true };
-    const found = /^\d+$/.test(number) ? await chosenWorkflow(request, context).deadLetters(filter) : undefined;
-    if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
-    return found.letters[0];
-  });
+  app.get<{ Params: { number: string } }>(
+    '/api/v1/dead-letters/:number',
+    about('Gives one dead letter'),
+    async (request) => {
+      const { number } = request.params;
+      const filter = { numbers: [Number(number)], includeRetried: true };
+      const found = /^\d+$/.test(number) ? await chosenWorkflow(request, context).deadLetters(filter) : undefined;
+      if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
+      return found.letters[0];
+    },
+  );
 
-  app.post('/api/v1/dead-letters/purge', async (request) => chosenWorkflow(request, context).purgeDeadLetters());
+  app.post('/api/v1/dead-letters/purge', about('Deletes the dead letters'), async (request) =>
+    chosenWorkflow(request, context).purgeDeadLetters(),
+  );
 
-  app.post('/api/v1/dead-letters/retry', async (request) => {
+  app.post('/api/v1/dead-letters/retry', about('Retries dead letters', { body: retryBody }), async (request) => {
     const { all, ...filter } = await jsonBody(request, retryBody);
     if (!all && Object.keys(filter).length === 0) {
       throw new ContraflowError('BAD_REQUEST', 'body: give "numbers", "node" or "reason", or else "all": true');

@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { z } from 'zod';
+import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { chosenWorkflow, queryOf, workflowQuery } from '../request.js';
 import { TapStream } from '../tap-stream.js';
@@ -11,6 +12,11 @@ const tapQuery = workflowQuery
     where: z.preprocess((given) => [given].flat(), z.array(condition)).default([]),
   })
   .strict();
+
+const options = {
+  ...about('Streams the records that leave a node', { query: tapQuery, answers: 'application/x-ndjson' }),
+  exposeHeadRoute: false,
+};
 
 const KEEP_ALIVE_MS = 15_000;
 
@@ -24,7 +30,7 @@ export const tapRoutes: Routes = (app, context) => {
     }
   });
 
-  app.get<{ Params: { node: string } }>('/api/v1/nodes/:node/tap', { exposeHeadRoute: false }, (request, reply) => {
+  app.get<{ Params: { node: string } }>('/api/v1/nodes/:node/tap', options, (request, reply) => {
     const response = reply.raw;
     const stream = new TapStream(response, queryOf(request, tapQuery));
     const stop = chosenWorkflow(request, context).tap(request.params.node, (records, missed) =>

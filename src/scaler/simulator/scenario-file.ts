@@ -4,7 +4,7 @@ import { ContraflowError } from '../../errors.js';
 import { WorkflowDocument } from '../../workflow/document.js';
 import type { Path, PathProblem } from '../../workflow/graph.js';
 import { objective } from '../../workflow/schema/scheduling.js';
-import { choose, duration, hintOf, isRecord, list, mapping, oneOf, text } from '../../workflow/schema/values.js';
+import { duration, hintOf, isRecord, list, mapping, oneOf, picked, text } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { amount, number } from '../problem-schema.js';
 import { seeded } from '../schedulers/genes.js';
@@ -30,7 +30,7 @@ const workflow = mapping({
   priority: positive.default(1),
   objective: objective.optional(),
   load: list(mapping({ at: second, times: amount })).default([]),
-  changes: list(choose<WrittenChange>((it) => (isRecord(it) && 'kind' in it ? drawnChange : statedChange))).default([]),
+  changes: list(picked<WrittenChange>((it) => (isRecord(it) && 'kind' in it ? drawnChange : statedChange))).default([]),
 });
 const schema = mapping({
   description: text().default(''),

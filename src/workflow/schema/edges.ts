@@ -25,5 +25,5 @@ const detailed: Schema<EdgeSpec> = mapping({
   by: text('the name of a field').optional(),
 }).transform(({ node, ...settings }) => ({ ...node, ...settings }));
 
-export const edge: Schema<EdgeSpec> = choose((input) => (isRecord(input) ? detailed : output));
+export const edge: Schema<EdgeSpec> = choose([output, detailed], (input) => (isRecord(input) ? detailed : output));
 export const edges: Schema<EdgeSpec[]> = list(edge);

@@ -18,7 +18,7 @@ function unitOf(field: FixField): Schema<string> {
 function mapped(field: FixField): Schema<FieldSpec> {
   const short = from.transform((name) => ({ from: name }));
   const long = mapping({ from, unit: unitOf(field).optional() });
-  return choose<FieldSpec>((input) => (isRecord(input) ? long : short));
+  return choose<FieldSpec>([short, long], (input) => (isRecord(input) ? long : short));
 }
 
 export const fields: Schema<FieldMap> = mapping(

@@ -37,7 +37,8 @@ const headerValue = scalar('text', (value, refuse) =>
   /^[\t -~]*$/.test(value.trim()) ? value.trim() : refuse('holds a line break or a character outside ASCII'),
 );
 
-const headers = choose((input, refuse): Schema<Record<string, string>> => {
+const headerMap = named(headerValue, HEADERS_FORM);
+const headers = choose([headerMap], (input, refuse): Schema<Record<string, string>> => {
   if (!isRecord(input)) {
     refuse('is not a map', `It takes ${HEADERS_FORM}.`);
     return z.any();
@@ -50,10 +51,10 @@ const headers = choose((input, refuse): Schema<Record<string, string>> => {
   for (const name of names.filter((given) => OWN_HEADERS.includes(given.toLowerCase()))) {
     refuse('is set by the sink', 'Remove it.', [name]);
   }
-  return named(headerValue, HEADERS_FORM);
+  return headerMap;
 });
 
-const timeout = choose((input, refuse) => {
+const timeout = choose([duration()], (input, refuse) => {
   if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 30s.');
   return duration('1h');
 });

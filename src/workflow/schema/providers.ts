@@ -2,7 +2,7 @@
 import type { ProviderSpec } from '../provider-spec.js';
 import { byType, choose, duration, integer, mapping, named, oneOf, type Schema, scalar, text } from './values.js';
 
-const timeout = choose((input, refuse) => {
+const timeout = choose([duration()], (input, refuse) => {
   if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 2m.');
   return duration('1h');
 });

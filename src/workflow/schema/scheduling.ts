@@ -22,7 +22,7 @@ const scheduler = scalar('the name of a built-in scheduler, or the path of a mod
   return name ?? refuse(`cannot be "${value}"`, hint);
 });
 
-const lag = choose((input, refuse) => {
+const lag = choose([duration()], (input, refuse) => {
   if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 2s.');
   return duration();
 });

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { HIGHEST_MAX_KEYS } from '../../limits.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';
-import { choose, integer, isRecord, mapping, named, type Schema, site, text } from './values.js';
+import { choose, integer, isRecord, mapping, named, oneOf, type Schema, site, text } from './values.js';
 
 /** A replica owns at least one key group, and there are this many. */
 export const MAX_REPLICAS = 128;
@@ -13,7 +13,7 @@ const range = mapping({ min: bound.default(1), max: bound.default(MAX_REPLICAS) 
 });
 const fixed = integer(1, MAX_REPLICAS, `a number from 1 to ${MAX_REPLICAS}, auto, or a range: { min: 1, max: 4 }`);
 
-const replicas = choose<ReplicaRange | undefined>((input) => {
+const replicas = choose<ReplicaRange | undefined>([fixed, oneOf(['auto']), range], (input) => {
   if (typeof input === 'string' && input.toLowerCase() === 'auto') return z.transform(() => undefined);
   return isRecord(input) ? range : fixed.transform((count) => ({ min: count, max: count }));
 });

@@ -20,7 +20,7 @@ function budget(defaultSize: string, policy: Budget['whenFull']): Schema<Budget>
     whenFull: oneOf(['push-back', 'drop-oldest']).default(policy),
   });
   const short = size.transform((bytes): Budget => ({ size: bytes, whenFull: policy }));
-  return choose((input) => (isRecord(input) ? whole : short)).prefault({});
+  return choose([short, whole], (input) => (isRecord(input) ? whole : short)).prefault({});
 }
 
 export const storage: Schema<StorageSpec> = mapping({

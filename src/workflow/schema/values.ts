@@ -4,6 +4,8 @@ import { toMilliseconds } from '../../duration.js';
 import type { Problem } from '../../errors.js';
 import type { Path } from '../graph.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
+import { withForm } from './form.js';
+import { SYNONYMS } from './synonyms.js';
 
 export type Schema<T> = z.ZodType<T, unknown>;
 /** Reports a fault of the value, or of a key inside it. Its message follows the key's name. */
@@ -32,10 +34,11 @@ function mismatch(input: unknown, expected: string, refuse: Refuse): never {
 
 /** `read` gives undefined for text that is not what is `expected`. */
 export function scalar<T>(expected: string, read: (text: string, refuse: Refuse) => T | undefined): Schema<T> {
-  return z.transform((input: unknown, context) => {
+  const schema = z.transform((input: unknown, context) => {
     const refuse = refuser(context);
     return (typeof input === 'string' ? read(input, refuse) : undefined) ?? mismatch(input, expected, refuse);
   });
+  return withForm(schema, { kind: 'text', expected });
 }
 
 export function text(expected = 'text', problemOf?: (text: string) => string | undefined): Schema<string> {
@@ -48,19 +51,22 @@ export function text(expected = 'text', problemOf?: (text: string) => string | u
 export const site: Schema<string | undefined> = text('the name of a site').optional();
 
 export function integer(min: number, max: number, expected = `a whole number from ${min} to ${max}`): Schema<number> {
-  return scalar(expected, (value) => {
+  const schema = scalar(expected, (value) => {
     const number = /^\s*\+?\d+(\.0+)?\s*$/.test(value) ? Number(value) : Number.NaN;
     return number >= min && number <= max ? number : undefined;
   });
+  return withForm(schema, { kind: 'integer', expected, min, max });
 }
 
 export const flag: Schema<boolean> = scalar('true or false', (value) => {
   if (/^(true|yes|on|1)$/i.test(value)) return true;
   return /^(false|no|off|0)$/i.test(value) ? false : undefined;
 });
+withForm(flag, { kind: 'flag', expected: 'true or false' });
 
 export function duration(longest?: string): Schema<number> {
-  return scalar('a duration such as 250ms, 30s, 5m, 1h or 7d', (value, refuse) => {
+  const expected = 'a duration such as 250ms, 30s, 5m, 1h or 7d';
+  const schema = scalar(expected, (value, refuse) => {
     if (Number(value) > 0) return refuse('needs a unit', `Write ${value}s for seconds or ${value}ms for milliseconds.`);
     try {
       const milliseconds = toMilliseconds(value);
@@ -70,17 +76,24 @@ export function duration(longest?: string): Schema<number> {
       return undefined;
     }
   });
+  return withForm(schema, { kind: 'duration', expected });
 }
 
 export function oneOf<const T extends string>(choices: readonly T[]): Schema<T> {
-  return scalar(`one of ${choices.join(', ')}`, (value, refuse) => {
+  const schema = scalar(`one of ${choices.join(', ')}`, (value, refuse) => {
     const choice = choices.find((candidate) => candidate === value.toLowerCase());
     return choice ?? refuse(`cannot be "${value}"`, suggestOrList(value, choices));
   });
+  return withForm(schema, { kind: 'choice', choices });
 }
 
-/** Picks the schema from the input. Unlike a union, it reports the faults of the form that the user meant. */
-export function choose<T>(pick: (input: unknown, refuse: Refuse) => Schema<T>): Schema<T> {
+/** Picks one of `options` from the input. Unlike a union, it reports the faults of the form that the user meant. */
+export function choose<T>(options: z.ZodType[], pick: (input: unknown, refuse: Refuse) => Schema<T>): Schema<T> {
+  return withForm(picked(pick), { kind: 'either', options });
+}
+
+/** The same, for what has no JSON Schema or states its own form. */
+export function picked<T>(pick: (input: unknown, refuse: Refuse) => Schema<T>): Schema<T> {
   return z.transform((input: unknown, context) => {
     const refuse = refuser(context);
     const result = pick(input, refuse).safeParse(input);
@@ -97,31 +110,19 @@ function wrong(expected: string): Schema<never> {
 export function list<T>(item: Schema<T>): Schema<T[]> {
   const single = item.transform((value) => [value]);
   const several = z.array(item);
-  return choose((input, refuse) => {
+  const schema = picked((input, refuse) => {
     if (Array.isArray(input) && input.length === 0) refuse('is an empty list', 'Give it at least one entry.');
     return Array.isArray(input) ? several : single;
   });
+  return withForm(schema, { kind: 'list', item });
 }
 
 /** A map whose keys the user chooses. */
 export function named<T>(item: Schema<T>, expected: string): Schema<Record<string, T>> {
   const record = z.record(z.string(), item);
-  return choose((input) => (isRecord(input) ? record : wrong(expected)));
+  const schema = picked((input) => (isRecord(input) ? record : wrong(expected)));
+  return withForm(schema, { kind: 'named', item });
 }
-
-/** What other tools call our keys. */
-const SYNONYMS: Record<string, string[]> = {
-  from: ['input', 'inputs', 'source', 'sources'],
-  url: ['broker', 'server', 'host', 'uri'],
-  brokers: ['broker', 'url', 'servers', 'bootstrap.servers', 'bootstrapServers'],
-  start: ['offset', 'auto.offset.reset', 'fromBeginning'],
-  path: ['file', 'filename'],
-  module: ['file', 'path', 'script'],
-  username: ['user'],
-  params: ['parameters', 'config', 'options'],
-  replicas: ['parallelism', 'instances'],
-  time: ['timestamp'],
-};
 
 /** A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written. */
 export function mapping<Shape extends z.ZodRawShape>(
@@ -132,7 +133,7 @@ export function mapping<Shape extends z.ZodRawShape>(
   const filled = (input: unknown): Record<string, unknown> =>
     Object.fromEntries(Object.entries(input as object).filter(([, value]) => value !== null && value !== ''));
   const object = z.preprocess(filled, z.object(shape));
-  return choose((input, refuse) => {
+  const schema = picked((input, refuse) => {
     if (!isRecord(input)) return wrong(`a map with the keys ${keys.join(', ')}`);
     for (const key of Object.keys(input).filter((given) => !keys.includes(given))) {
       const synonym = keys.find((known) => SYNONYMS[known]?.includes(key));
@@ -141,15 +142,17 @@ export function mapping<Shape extends z.ZodRawShape>(
     rules?.(filled(input), refuse);
     return object;
   });
+  return withForm(schema, { kind: 'mapping', shape });
 }
 
 /** A map whose `type` decides its other keys. */
 export function byType<T>(schemas: Record<string, Schema<T>>): Schema<T> {
   const types = Object.keys(schemas);
   const unknownType = z.object({ type: oneOf(types) }) as unknown as Schema<never>;
-  return choose((input) => {
+  const schema = picked((input) => {
     if (!isRecord(input)) return wrong(`a map with a type (${types.join(', ')})`);
     const type = String(input.type).toLowerCase();
     return typeof input.type === 'string' && types.includes(type) ? schemas[type] : unknownType;
   });
+  return withForm(schema, { kind: 'byType', schemas });
 }

@@ -1,0 +1,104 @@
+/** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
+import { readFileSync } from 'node:fs';
+import { z } from 'zod';
+import { errorCatalogue } from '../errors.js';
+import { packageFile } from '../package-root.js';
+import { formOf } from '../workflow/schema/form.js';
+import { type JsonSchema, jsonSchemaOf } from '../workflow/schema/json-schema.js';
+import type { About } from './about.js';
+import { OPEN_TO } from './auth.js';
+import { problem } from './change-bodies.js';
+import { workflowQuery } from './request.js';
+
+export interface Route {
+  method: string;
+  url: string;
+  about?: About;
+}
+
+const failure = z.object({
+  error: z.object({ code: z.enum(Object.keys(errorCatalogue)), message: z.string(), problems: z.array(problem) }),
+});
+
+const MESSAGES = {
+  required: true,
+  description: "In the source's format. For JSON: an object, an array or NDJSON.",
+  content: {
+    'application/json': { schema: { type: ['object', 'array'] } },
+    'application/x-ndjson': {},
+    'application/octet-stream': {},
+  },
+};
+
+export function openApiDocument(routes: Route[]): object {
+  const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
+  const paths: Record<string, object> = {};
+  for (const route of routes) {
+    const path = route.url.replace(/:(\w+)/g, '{$1}').replace('*', '{path}');
+    paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route, path) };
+  }
+  return {
+    openapi: '3.1.0',
+    info: { title: 'Contraflow', version, description },
+    paths,
+    components: {
+      securitySchemes: { token: { type: 'http', scheme: 'bearer', description: '`contraflow token` shows them.' } },
+      responses: { Failure: { description: 'Refused or failed', content: asJson(inputOf(failure)) } },
+    },
+  };
+}
+
+function operationOf({ method, url, about }: Route, path: string): object {
+  const usualQuery = url.startsWith('/api/v1/') ? workflowQuery : null;
+  const { summary, query = usualQuery, body, answers = 'application/json', status = 200 } = about ?? ({} as About);
+  const role = OPEN_TO[`${method} ${url}`] ?? 'full';
+  const inPath = [...path.matchAll(/\{(\w+)\}/g)].map(([, name]) => name);
+  const words = path
+    .replace('/api/v1', '')
+    .replace(/\{(\w+)\}$/, 'by-$1')
+    .replace(/\{\w+\}/g, '')
+    .match(/\w+/g) ?? ['root'];
+  return {
+    operationId: method.toLowerCase() + words.map((word) => word[0].toUpperCase() + word.slice(1)).join(''),
+    summary,
+    description:
+      role === 'anyone' ? 'Needs no token.' : `Needs the ${role === 'full' ? '' : `${role} or the `}full token.`,
+    security: role === 'anyone' ? [] : [{ token: [] }],
+    parameters: [
+      ...inPath.map((name) => ({ name, in: 'path', required: true, schema: { type: 'string' } })),
+      ...(query ? queryParameters(query) : []),
+    ],
+    requestBody:
+      body === 'messages'
+        ? MESSAGES
+        : body && { required: !body.safeParse({}).success, content: asJson(inputOf(body)) },
+    responses: {
+      [status]: { description: 'Success', content: { [answers]: {} } },
+      default: { $ref: '#/components/responses/Failure' },
+    },
+  };
+}
+
+function queryParameters(query: z.ZodType): object[] {
+  const { properties = {}, required = [] } = inputOf(query) as { properties?: object; required?: string[] };
+  return Object.entries(properties).map(([name, schema]) => ({
+    name,
+    in: 'query',
+    required: required.includes(name),
+    schema,
+  }));
+}
+
+const asJson = (schema: JsonSchema): object => ({ 'application/json': { schema } });
+
+function inputOf(schema: z.ZodType): JsonSchema {
+  const { $schema: _, ...json } = z.toJSONSchema(schema, {
+    io: 'input',
+    // To zod, the parts that come from workflow files are opaque transforms.
+    unrepresentable: 'any',
+    override: ({ zodSchema, jsonSchema }) => {
+      if (formOf(zodSchema)) Object.assign(jsonSchema, jsonSchemaOf(zodSchema));
+    },
+  });
+  return json;
+}
