@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { errorCatalogue } from '../errors.js';
 import { packageFile } from '../package-root.js';
 import { formOf } from '../workflow/schema/form.js';
-import { type JsonSchema, jsonSchemaOf } from '../workflow/schema/json-schema.js';
+import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
 import type { About } from './about.js';
 import { OPEN_TO } from './auth.js';
 import { problem } from './change-bodies.js';
@@ -98,6 +98,7 @@ function inputOf(schema: z.ZodType): JsonSchema {
     unrepresentable: 'any',
     override: ({ zodSchema, jsonSchema }) => {
       if (formOf(zodSchema)) Object.assign(jsonSchema, jsonSchemaOf(zodSchema));
+      if (zodSchema instanceof z.ZodObject) jsonSchema.required = requiredKeys(zodSchema.shape);
     },
   });
   return json;

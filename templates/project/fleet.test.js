@@ -11,13 +11,10 @@ test('the odometer adds up the distance of each vehicle', async () => {
   await fleet.send('vehicles', { time, lat: 60.001, lon: 25 }, { topic: 'fleet/van-1/telemetry' });
 
   // A thousandth of a degree of latitude is 111 m.
-  assert.deepEqual(
-    fleet.output('odometer').map(({ vehicle, metres }) => [vehicle, metres]),
-    [
-      ['van-1', 0],
-      ['van-2', 0],
-      ['van-1', 111],
-    ],
-  );
+  assert.deepEqual(fleet.output('odometer'), [
+    { vehicle: 'van-1', metres: 0 },
+    { vehicle: 'van-2', metres: 0 },
+    { vehicle: 'van-1', metres: 111 },
+  ]);
   assert.deepEqual(fleet.deadLetters, []);
 });

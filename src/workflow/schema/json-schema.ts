@@ -78,8 +78,12 @@ function ofForm(form: Form, path: string[]): JsonSchema {
   }
 }
 
+export function requiredKeys(shape: z.ZodRawShape): string[] {
+  return Object.keys(shape).filter((key) => !z.safeParse(shape[key], undefined).success);
+}
+
 function ofMapping(shape: z.ZodRawShape, path: string[]): JsonSchema {
-  const required = Object.keys(shape).filter((key) => !z.safeParse(shape[key], undefined).success);
+  const required = requiredKeys(shape);
   const properties = Object.entries(shape).map(([key, part]) => {
     const value = jsonSchemaOf(part, [...path, key]);
     const { defaultValue } = part._zod.def as { defaultValue?: unknown };
