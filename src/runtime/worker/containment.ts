@@ -21,13 +21,19 @@ export function forbidExit(): void {
 export function containErrors(shares: Pick<Shares, 'blame'>): void {
   setInterval(() => beacon.beat(), BEAT_MS);
   const engine = packageFile('dist', 'worker.cjs');
+  const justSeen = new Set<unknown>();
   process.on('uncaughtException', (error: unknown) => {
+    // In a worker, Node 24 reports an error in a timer twice.
+    if (justSeen.has(error)) return;
+    justSeen.add(error);
+    setImmediate(() => justSeen.delete(error));
     const stack = error instanceof Error ? (error.stack ?? '') : '';
     if (shares.blame(error)) return;
     // A timer or a socket of a version that has since been replaced.
     if (stack.includes(SCRIPT_PREFIX)) return;
     // With no frame of ours either, such as a socket's error, it is put down to the service that ran last.
     if (!stack.includes(engine) && shares.blame(error, beacon.read().turn?.node ?? 0)) return;
+    justSeen.delete(error);
     process.exit = realExit;
     throw error;
   });
