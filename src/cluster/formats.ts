@@ -1,4 +1,5 @@
 /** What the nodes store in Kafka. docs/cluster-internals.md lists the topics. */
+import type { Traced } from '../telemetry/visits.js';
 import { ContraflowError } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
@@ -13,6 +14,9 @@ import type { Tick } from '../storage/entries.js';
 export const FORMAT = 1;
 /** Well within any broker's limit on a message. */
 export const PIECE_BYTES = 900_000;
+
+/** A header of a journal message: JSON, with an entry's byte offset, `traceparent` and source for each that is traced. */
+export const TRACED_HEADER = 'contraflow-traced';
 
 const FIRST_PIECE = 1;
 const LAST_PIECE = 2;
@@ -44,6 +48,7 @@ export interface Marker {
   /** Where the epoch's tick takes them. */
   nextWatermarks?: Watermarks;
   flush?: boolean;
+  traced?: Traced;
 }
 
 export interface Addressed {

@@ -27,6 +27,7 @@ export class Leader implements SequencerHooks {
     private readonly context: NodeContext,
     private readonly changes: ClusterChanges,
     private readonly talk: Talk,
+    readonly timed: SequencerHooks['timed'],
   ) {}
 
   async run(workers: Workers, shift: Shift): Promise<void> {

@@ -1,3 +1,4 @@
+import type { TimingStatus } from '../telemetry/timing.js';
 import { messageOf } from '../errors.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
@@ -42,6 +43,7 @@ export class ClusterNode {
   private timer: NodeJS.Timeout | undefined;
   private lastBeat = { text: '', at: 0 };
   private stopping = false;
+  private readTiming: (() => TimingStatus) | undefined;
 
   constructor(
     readonly name: string,
@@ -68,7 +70,9 @@ export class ClusterNode {
     this.board = new ClusterStatus(context);
     this.scaler = new ClusterScaler(this, scaling);
     const lead = (shift: Parameters<Leader['run']>[1]): Promise<void> =>
-      new Leader(context, this.changes, this.talk).run(this.workers, shift);
+      new Leader(context, this.changes, this.talk, (read) => {
+ this.readTiming = read;
+ }).run(this.workers, shift);
     this.roster = new Roster(context, this.workers, lead, () => this.beat());
   }
 
@@ -117,7 +121,7 @@ export class ClusterNode {
   /** Tells the others at once of any change, and otherwise once a second. */
   private beat(): void {
     const [report, at] = [this.report(), performance.now()];
-    const text = JSON.stringify(report);
+    const text = JSON.stringify({ ...report, timing: undefined });
     const due = at - this.lastBeat.at >= BEAT_MS - REVIEW_MS / 2;
     if (due || text !== this.lastBeat.text) void this.talk.say({ beat: report });
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
@@ -143,6 +147,7 @@ export class ClusterNode {
       maxWorkers: workers.most,
       tasks,
       leads,
+      timing: leads ? this.readTiming?.() : undefined,
       problems,
       replicas: Object.fromEntries(replicas),
       recordBytes: { ...workers.recordBytes },

@@ -1,4 +1,6 @@
 /** What nodes tell each other for the sake of those who look in. No result depends on it, so it may be lost. */
+import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
+import type { TimingStatus } from '../telemetry/timing.js';
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
@@ -20,6 +22,8 @@ export interface NodeReport extends NodeIdentity {
   tasks: string[];
   /** It runs the sequencer and the scheduler. */
   leads: boolean;
+  /** From the node that leads. */
+  timing?: TimingStatus;
   problems: string[];
   /** By node id, for what it runs. */
   replicas: Record<number, number>;
@@ -36,7 +40,7 @@ export type Question =
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
 type Said =
-  { beat: NodeReport } | { gone: string } | { seen: Sighting[] } | { ask: Question; id: string } | { answer: Answer };
+  { beat: NodeReport } | { gone: string } | { seen: Sighting[] } | { traced: ExpectedDelivery[] } | { ask: Question; id: string } | { answer: Answer };
 
 export interface TalkListener {
   /** One result for each worker. */
@@ -94,6 +98,7 @@ export class Talk {
       if (isNew && own && own.report !== said.beat) void this.say({ beat: own.report });
     } else if ('gone' in said) this.heard.delete(said.gone);
     else if ('seen' in said) this.listener.seen(said.seen);
+    else if ('traced' in said) said.traced.forEach(expectDelivery);
     else if ('ask' in said) void this.answer(said.id, said.ask);
     else if ('answer' in said) this.answers.get(said.answer.id)?.push(said.answer);
     this.context.changed.notify();

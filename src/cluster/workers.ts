@@ -1,3 +1,4 @@
+import { reportVisits } from '../telemetry/visits.js';
 import { type Death, WorkerThread } from '../runtime/coordinator/worker-thread.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
@@ -63,6 +64,10 @@ export class Workers {
     const { thread } = worker;
     const shown = <T extends Yield>(result: T): T => {
       if (result.sightings.length > 0) void this.talk.say({ seen: result.sightings });
+      const where = { 'contraflow.cluster.node': this.context.identity.name };
+      const traced = reportVisits(worker.plan?.spec.name ?? '', result.visits, where);
+      // The sink may run on any node.
+      if (traced.length > 0) void this.talk.say({ traced });
       Object.assign(this.recordBytes, result.recordBytes);
       return result;
     };

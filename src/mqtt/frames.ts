@@ -1,9 +1,11 @@
 /** Reads MQTT frames straight from socket buffers. A PUBLISH costs two views and no packet object. */
+import { traceparentIn } from './user-property.js';
+import { sampling } from '../telemetry/sampling.js';
 import type { ProtocolLevel } from '../mqtt/connection.js';
 
 export interface FrameHandler {
   /** `packetId` is 0 at QoS 0. The views are valid only during the call. */
-  publish(topic: Buffer, payload: Buffer, packetId: number, flags: number): void;
+  publish(topic: Buffer, payload: Buffer, packetId: number, flags: number, traceparent?: string): void;
   /** Any other frame, whole. */
   control(frame: Buffer): void;
 }
@@ -71,13 +73,15 @@ export class FrameSlicer {
     if (qos > 1) throw new Error('the broker sent QoS 2, which was not subscribed to');
     const topicEnd = body + 2 + ((bytes[body] << 8) | bytes[body + 1]);
     let payloadAt = topicEnd + qos * 2;
+    let traceparent: string | undefined;
     if (this.level === 5) {
       const properties = this.integer.read(bytes, payloadAt, end);
       payloadAt = properties < 0 ? end + 1 : this.integer.end + properties;
+      if (properties > 0 && sampling.open) traceparent = traceparentIn(bytes.subarray(this.integer.end, payloadAt));
     }
     if (payloadAt > end) throw new Error('the broker sent a malformed PUBLISH');
     const packetId = qos === 0 ? 0 : bytes.readUInt16BE(topicEnd);
-    this.handler.publish(bytes.subarray(body + 2, topicEnd), bytes.subarray(payloadAt, end), packetId, flags);
+    this.handler.publish(bytes.subarray(body + 2, topicEnd), bytes.subarray(payloadAt, end), packetId, flags, traceparent);
   }
 }
 

@@ -1,5 +1,6 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
+import type { TimingStatus } from '../telemetry/timing.js';
 import type { Readable } from 'node:stream';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
@@ -62,7 +63,7 @@ export interface RuntimeStatus {
   workflows: WorkflowStatus[];
 }
 
-export interface WorkflowStatus {
+export interface WorkflowStatus extends TimingStatus {
   name: string;
   state: 'running' | 'recovering' | 'stopping' | 'finished' | 'failed';
   ready: boolean;
@@ -70,10 +71,6 @@ export interface WorkflowStatus {
   workers: number;
   /** Messages in the journal that have not yet passed the whole graph. */
   backlog: number;
-  /** How long the oldest of those has waited; 0 with none. */
-  lagMs?: number;
-  /** From arrival to passing the whole graph, over the last few seconds. Left out if nothing passed in that time. */
-  latencyMs?: { p50: number; p99: number };
   /** Those that are kept. */
   deadLetters: number;
   storage: StorageStatus;

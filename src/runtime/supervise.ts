@@ -23,6 +23,7 @@ export async function supervisorOf(run: WorkflowRun, budgets: Budgets, rescaler:
     limits: environment.limits,
     tuning: environment.tuning,
     store: new DiskStore(storage, run.outlets.outboxes),
+    telemetry: run.telemetry,
     observer: run.probes.watchers,
     checkpoints: storage.checkpoints,
     bundle: (hash) => run.shelf.get(hash),

@@ -1,3 +1,4 @@
+import { EpochTelemetry } from './epoch-telemetry.js';
 import { ContraflowError, messageOf } from '../errors.js';
 import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
 import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
@@ -52,6 +53,7 @@ export class WorkflowRun implements ChangeHost {
   readonly finished: Promise<void>;
   readonly log: Logger;
   readonly rescaler: Rescaler;
+  readonly telemetry: EpochTelemetry;
   readonly changed = new Condition();
   readonly probes = new Probes(
     () => this.coordinator,
@@ -82,6 +84,7 @@ export class WorkflowRun implements ChangeHost {
     readonly environment: RunEnvironment,
   ) {
     this.log = environment.log.child({ workflow: name });
+    this.telemetry = new EpochTelemetry(name);
     this.rescaler = new Rescaler(this);
     this.finished = new Promise((resolve, reject) => {
       this.settle = { resolve, reject };
@@ -157,6 +160,7 @@ export class WorkflowRun implements ChangeHost {
       retried,
       unprocessed,
       budgets,
+      traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),
       onFailure: failed,
     });
     const sizing = await this.rescaler.prepare(plans.latest);
@@ -180,7 +184,7 @@ export class WorkflowRun implements ChangeHost {
     const plan = this.plans.latest;
     const dropped = Object.values(coordinator.progress.dropped).reduce((sum, count) => sum + count, 0);
     const storage = this.budgets.status(dropped, this.shelf.bytesOf(plan));
-    return this.rescaler.addTo(
+    const status = this.rescaler.addTo(
       this.board.status(state, {
         plan,
         intake,
@@ -193,6 +197,8 @@ export class WorkflowRun implements ChangeHost {
         outbox: (id) => outlets.outboxes.get(id),
       }),
     );
+    const waiting = status.backlog > 0 && coordinator.position <= this.storage.journal.synced;
+    return { ...status, ...this.telemetry.timing.status(waiting) };
   }
 
   refuseIfDiskFull(outcome: string): void {

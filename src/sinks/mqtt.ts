@@ -38,7 +38,8 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
       const answered = new Uint8Array(records.length + 1);
       try {
         for (const [index, record] of records.entries()) {
-          const properties = connection?.level === 5 ? { userProperties: { id: record.id } } : undefined;
+          const { traceparent } = record;
+          const properties = connection?.level === 5 ? { userProperties: { id: record.id, ...(traceparent && { traceparent }) } } : undefined;
           await window.publish(record.route, record.payload, { qos, retain, properties }, (refusal) => {
             answered[index] = 1;
             if (refusal) receipt.reject(record, refusal);

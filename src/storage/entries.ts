@@ -19,6 +19,8 @@ export interface RawMessage {
   line?: number;
   /** Why the source could not frame it, such as a broken CSV row. It becomes a dead letter. */
   fault?: string;
+  /** The trace that it belongs to. It is not part of the entry. */
+  traceparent?: string;
 }
 
 /** A view that is valid only during the call that it is passed to. */

@@ -6,6 +6,8 @@ export interface OutputRecord {
   readonly id: string;
   readonly route: string;
   readonly payload: Buffer;
+  /** Set at delivery if its message is traced, for the sink to pass on. It is not stored. */
+  traceparent?: string;
 }
 
 export interface EncodedRecords {

@@ -16,6 +16,8 @@ export const ingestRoutes: Routes = (app, context) => {
       throw new ContraflowError('BAD_REQUEST', `Source "${source}" has type ${spec.type}; only type http takes posts`);
     }
     const messages = splitIngestBody(await bodyBytes(request), spec, request.headers['content-type']);
+    const { traceparent } = request.headers;
+    if (typeof traceparent === 'string') for (const message of messages) message.traceparent = traceparent;
     await workflow.ingest(source, messages);
     return reply.code(202).send({ accepted: messages.length });
   });

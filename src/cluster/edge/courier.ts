@@ -43,7 +43,8 @@ export async function runCourier(
     );
   };
   const outbox = new KafkaOutbox(context, id, shift);
-  const delivery = new Delivery({ outbox, open, keep, log: context.connectorContext(name).log });
+  const { log, workflow } = context.connectorContext(name);
+  const delivery = new Delivery({ outbox, open, keep, log, name: { workflow, sink: name } });
   let graceMs = 0;
   shift.defer(() => {
     delete problems[id];

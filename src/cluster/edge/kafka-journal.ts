@@ -1,15 +1,17 @@
+import type { Traced } from '../../telemetry/visits.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { type EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
-import { PIECE_BYTES, stamped } from '../formats.js';
+import { PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */
 const LINGER_MS = 20;
 
 /** Entries in the form that a disk journal has, a run of them in each message. */
 export class Chunks {
-  private readonly full: Buffer[] = [];
+  private readonly full: Pick<Outgoing, 'value' | 'headers'>[] = [];
+  private traced: Traced = [];
   private out = new ByteWriter();
 
   get isEmpty(): boolean {
@@ -17,17 +19,20 @@ export class Chunks {
   }
 
   add(kind: EntryKind, source: number, message: RawMessage): void {
+    if (message.traceparent) this.traced.push([this.out.length, message.traceparent, source]);
     writeEntry(this.out, kind, source, message, Date.now());
     if (this.out.length >= PIECE_BYTES) this.close();
   }
 
   take(topic: string): Outgoing[] {
     if (this.out.length > 0) this.close();
-    return this.full.splice(0).map((value) => ({ topic, partition: 0, value }));
+    return this.full.splice(0).map((chunk) => ({ topic, partition: 0, ...chunk }));
   }
 
   private close(): void {
-    this.full.push(stamped(this.out.bytes()));
+    const headers = this.traced.length > 0 ? [{ [TRACED_HEADER]: JSON.stringify(this.traced) }] : undefined;
+    this.full.push({ value: stamped(this.out.bytes()), headers });
+    this.traced = [];
     this.out = new ByteWriter();
   }
 }

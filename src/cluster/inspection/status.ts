@@ -58,7 +58,8 @@ export class ClusterStatus {
       storage: { stores: [], problems: [] },
       arrived: (id) => Math.max(arrived[id] ?? 0, totals[id]?.in ?? 0),
     });
-    return { ...status, nodes: reports.map(nodeStatus), unheldTasks: unheld };
+    const timing = reports.find((report) => report.timing)?.timing;
+    return { ...status, ...timing, nodes: reports.map(nodeStatus), unheldTasks: unheld };
   }
 }
 

@@ -1,15 +1,17 @@
+import { EntryCursor } from '../../storage/entries.js';
+import type { Traced } from '../../telemetry/visits.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import { type Cut, cutEntries } from '../../runtime/coordinator/epoch-cutter.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
-import { PIECE_BYTES, unstamped } from '../formats.js';
+import { PIECE_BYTES, TRACED_HEADER, unstamped } from '../formats.js';
 
 const READ_AHEAD_BYTES = 16_000_000;
 
 /** The journal topic as entries. A message holds a run of them, so a position is an offset and a count of bytes. */
 export class JournalFeed {
-  private readonly chunks: { offset: number; bytes: Buffer }[] = [];
+  private readonly chunks: { offset: number; bytes: Buffer; traced: Traced }[] = [];
   private buffered = 0;
   private readonly following: Following;
 
@@ -21,7 +23,8 @@ export class JournalFeed {
   ) {
     const take = (message: KafkaMessage): void => {
       const bytes = unstamped(message);
-      this.chunks.push({ offset: message.offset, bytes });
+      const header = message.headers?.find((it) => TRACED_HEADER in it)?.[TRACED_HEADER];
+      this.chunks.push({ offset: message.offset, bytes, traced: header ? JSON.parse(header.toString()) : [] });
       this.buffered += bytes.length;
       if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
       changed.notify();
@@ -41,12 +44,14 @@ export class JournalFeed {
   /** Up to a tick, so many messages, or about a megabyte. */
   cut(first: number, maxMessages: number): Cut {
     const parts: Cut[] = [];
+    const traced: Traced = [];
     const { position, chunks } = this;
     let [next, messages, size] = [first, 0, 0];
     while (chunks.length > 0 && messages < maxMessages && size < PIECE_BYTES && !parts.at(-1)?.tick) {
       const { offset, bytes } = chunks[0];
       const part = cutEntries(bytes.subarray(position.skip), next, maxMessages - messages, Infinity);
       parts.push(part);
+      traced.push(...tracedIn(part, chunks[0].traced, position.skip));
       [next, messages, size] = [part.last + 1, messages + part.messages, size + part.entries.length];
       Object.assign(position, { offset, skip: position.skip + part.entries.length });
       if (position.skip < bytes.length) continue;
@@ -58,6 +63,19 @@ export class JournalFeed {
     const letters = parts.flatMap((part) => part.retries?.letters ?? []);
     const entries = new Uint8Array(Buffer.concat(parts.map((part) => part.entries)));
     const retries = parts.some((part) => part.retries) ? { nodes: new Set<number>(), letters } : undefined;
-    return { first, last: next - 1, messages, entries, tick: parts.at(-1)?.tick, retries };
+    const arrivals = parts.flatMap((part) => part.arrivals ?? []);
+    return { first, last: next - 1, messages, entries, tick: parts.at(-1)?.tick, retries, arrivals, traced };
   }
+}
+
+/** From byte offsets in a message, of which `part` begins at `skip`, to places in the journal. */
+function tracedIn(part: Cut, byOffset: Traced, skip: number): Traced {
+  const cursor = new EntryCursor(part.entries);
+  let seq = part.first - 1;
+  return byOffset
+    .filter(([offset]) => offset >= skip && offset < skip + part.entries.length)
+    .map(([offset, ...rest]) => {
+      while (cursor.end <= offset - skip && cursor.next()) seq++;
+      return [seq, ...rest];
+    });
 }

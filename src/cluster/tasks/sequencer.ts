@@ -2,6 +2,7 @@
  * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
+import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Transactor } from '../../kafka/writers.js';
 import { Clock } from '../../runtime/clock.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
@@ -32,6 +33,8 @@ export interface SequencerHooks {
   appetite(plan: Plan): number;
   /** All epochs under the plan are finished, and the next plan follows. */
   drained(plan: Plan): void;
+  /** Gives the node a way to read lag and latency, for as long as it has the sequencer. */
+  timed(read: () => TimingStatus): void;
 }
 
 export async function runSequencer(
@@ -49,6 +52,7 @@ class Sequencer {
   private readonly summary: SequencerSummary;
   private readonly clock: Clock;
   private readonly window = new Window(() => this.hooks.appetite(this.plan));
+  private readonly timing = new Timing();
   private readonly heard = new Set<number>();
   private plan!: Plan;
   private stages!: Stages;
@@ -88,12 +92,15 @@ class Sequencer {
     const { context, shift, summary, window } = this;
     await context.follower.refuseIfExpired({ topic: context.topics.journal, partition: 0, offset: summary.offset });
     const feed = new JournalFeed(context, shift, summary);
+    this.hooks.timed(() => this.timing.status(feed.hasEntries && (window.room === 0 || this.hooks.held())));
     await this.commit(this.dispatch());
     // What the last holder left in flight is of unknown size.
     await shift.until(() => shift.ending || this.drained);
     const nextPlan = (): PublishedPlan | undefined => context.control.plan(summary.revision + 1);
     const mayCut = (): boolean => {
-      window.finished(context.progress.through(this.summary.tasks), performance.now());
+      const through = context.progress.through(this.summary.tasks);
+      window.finished(through, performance.now());
+      this.timing.landed(through);
       return feed.hasEntries && window.room > 0 && !this.hooks.held();
     };
     while (!shift.ending) {
@@ -126,6 +133,7 @@ class Sequencer {
       const cut = feed.cut(summary.seq, room);
       room -= cut.messages;
       window.sent(summary.epoch + cuts.length, cut.messages, feed.hasEntries, performance.now());
+      this.timing.launched(summary.epoch + cuts.length, cut);
       summary.seq = cut.last + 1;
       bytes += cut.entries.length;
       cuts.push(cut);
@@ -135,11 +143,12 @@ class Sequencer {
 
   private async send(cuts: Cut[]): Promise<void> {
     const { summary, clock, heard } = this;
-    const epochs = cuts.map(({ first, entries }, at) => ({ epoch: summary.epoch + at, first, entries }));
+    const epochs = cuts.map(({ first, entries, traced }, at) => ({ epoch: summary.epoch + at, first, entries, traced }));
     const decoded = await this.shift.during(this.seat.decode(epochs));
-    const markers = cuts.map(({ first, last, tick, flush, retries }, at): Marker => {
+    const markers = cuts.map(({ first, last, tick, flush, retries, traced }, at): Marker => {
       const { revision, follows } = summary;
-      const marker = { epoch: summary.epoch++, first, last, revision, follows, watermarks: clock.snapshot().nodes };
+      const marker: Marker = { epoch: summary.epoch++, first, last, revision, follows, watermarks: clock.snapshot().nodes };
+      if (traced?.length) marker.traced = traced;
       clock.observe(decoded.newest[at]);
       for (const id in decoded.newest[at]) heard.add(Number(id));
       if (retries?.letters.length) summary.retried = new NumberSet(summary.retried).with(retries.letters).runs;
@@ -171,6 +180,7 @@ class Sequencer {
     if (!this.drained) return;
     this.hooks.drained(this.plan);
     this.window.finished(Infinity, performance.now());
+    this.timing.landed(Infinity);
     // A revision that ran no epoch was never seen by the tasks.
     const follows = summary.epoch === summary.sinceEpoch ? summary.follows : summary.revision;
     const pausedMs = Math.round(performance.now() - began);

@@ -1,4 +1,5 @@
 /** What a node's main thread asks of its workers. */
+import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
 import type { KeyState } from '../../runtime/inspection-types.js';
@@ -14,6 +15,7 @@ export interface Yield {
   tallies: Record<number, Tally>;
   letters: [id: string, json: string][];
   sightings: Sighting[];
+  visits: Visit[];
   /** By node id: the packed size of a record of its output, now and then. */
   recordBytes: Record<number, number>;
   /** From a sink's stage, by epoch. */
@@ -38,7 +40,7 @@ export interface StageResult extends Yield {
 
 export interface DecodeWork {
   watched: Outlet[];
-  epochs: { epoch: number; first: number; entries: Uint8Array }[];
+  epochs: { epoch: number; first: number; entries: Uint8Array; traced?: Traced }[];
 }
 
 export interface DecodeResult extends Yield {

@@ -1,3 +1,5 @@
+import { preciseNow } from '../../telemetry/tracing.js';
+import { decodeVisits, timeVisits } from '../../runtime/worker/visit-timer.js';
 import { ContraflowError } from '../../errors.js';
 import type { Codecs } from '../../runtime/connectors.js';
 import { Batch } from '../../runtime/engine/batch.js';
@@ -47,9 +49,11 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
 
   function decode({ epochs, watched }: DecodeWork): DecodeResult {
     const harvest = new Harvest(running.router, probe, watched, sizes);
-    const newest = epochs.map(({ epoch, first, entries }) => {
+    const newest = epochs.map(({ epoch, first, entries, traced = [] }) => {
+      const began = preciseNow();
       const retries = new RetriedRecords(running.topology);
       const decoded = decodeEntries(entries, first, running.sources, retries);
+      harvest.yield.visits.push(...decodeVisits(traced, running.sources, decoded, began));
       for (const [id, { outcome }] of decoded) {
         harvest.add(id, outcome);
         const edges = running.topology.get(id)?.outputs ?? [];
@@ -80,8 +84,10 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
       for (const { node, batch } of batches) inputs.get(node)?.push(Batch.unpack(batch));
       for (const node of members) {
         const input = Batch.merge(inputs.get(node.id) as Batch[]);
+        const visits = marker.traced && timeVisits(marker.traced, node, input);
         const outcome =
           node.kind === 'sink' ? encode(node, input, harvest) : await run(shareOf(node), node, input, marker);
+        if (visits) harvest.yield.visits.push(...visits(outcome));
         harvest.add(node.id, outcome);
         for (const [edge, batch] of batchesByEdge(node.outputs, outcome)) {
           const chained = inputs.get(edge.to);

@@ -1,4 +1,5 @@
 /** The one way from an edit to a running plan: check, try, describe, switch, record. */
+import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../errors.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
@@ -34,7 +35,13 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
   const last = run.plans.last as NextPlan;
   const draft: Draft = { blueprint: blueprintOf(last.plan), file: structuredClone(last.file) };
   try {
-    const result = await attempt(run, change, last, draft);
+    const attributes = {
+      'contraflow.workflow': run.name,
+      'contraflow.change.intent': intent,
+      'contraflow.change.dry_run': dryRun === true,
+      'contraflow.change.from_revision': last.plan.revision,
+    };
+    const result = await inSpan(`change ${action}`, { attributes }, (span) => attempt(run, change, last, draft, span));
     if (!result.applied) return result;
     const { summary, revision, seq, pausedMs, warnings } = result;
     await run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...(reason && { reason }) });
@@ -50,7 +57,7 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
   }
 }
 
-async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: Draft): Promise<ChangeResult> {
+async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: Draft, span: Span): Promise<ChangeResult> {
   const { ifRevision, resetState, rollBack, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
@@ -59,12 +66,12 @@ async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: D
       hint: 'See in the history what changed since, and try again.',
     });
   }
-  await change.edit(draft, running);
+  await inStep(span, 'compile', () => change.edit(draft, running));
   const file = asStored(draft.file);
   const choices = { resetState, rollBack };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial };
-  const { plan, warnings, trials } = await propose(running, draft.blueprint, run.shelf, choices, live);
+  const { plan, warnings, trials } = await inStep(span, 'trial', () => propose(running, draft.blueprint, run.shelf, choices, live));
   const summary = diffPlans(running, plan);
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
@@ -80,6 +87,6 @@ async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: D
   await checkWayBack(running, plan);
   const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
   const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
-  const { seq, pausedMs, sizing } = await run.switchTo(next, trials).catch((error) => putBack(run, last, error));
+  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch((error) => putBack(run, last, error));
   return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
 }

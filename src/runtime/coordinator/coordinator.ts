@@ -2,6 +2,7 @@
  * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
  * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
  */
+import type { EpochTelemetry } from '../epoch-telemetry.js';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Checkpoint } from '../../storage/contracts.js';
@@ -49,6 +50,7 @@ export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
   /** Why no epoch may be handed out, and the last entry that a full journal gives up. */
   budgets: { readonly epochProblem: string | undefined; readonly dropThrough: number };
   observer?: EpochObserver;
+  telemetry?: EpochTelemetry;
   /** Entries to run one at a time, to find the one that kills a worker. */
   singly?: { from: number; through: number };
   layoutFor(plan: Plan, current: Layout | undefined): Layout;
@@ -93,7 +95,7 @@ export class Coordinator {
     this.replayMarks = store.outputMarks();
     const listener = { message: (message: ToMain): void => this.flight.hear(message), died: options.workerDied };
     this.crew = new Crew({ ...options, listener });
-    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer);
+    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer, options.telemetry);
   }
 
   /** The first entry not yet handed out. */

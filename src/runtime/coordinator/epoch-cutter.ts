@@ -1,8 +1,13 @@
+import type { Traced } from '../../telemetry/visits.js';
+import type { Arrivals } from '../../telemetry/timing.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
 import { listsRetriedLetters } from '../engine/retry.js';
 import type { Run } from '../number-set.js';
 import type { EpochStore } from './epoch-store.js';
 import type { Gap } from './gap.js';
+
+/** Past its first few messages, an epoch has one in this many timed. */
+const TIMED_ONE_IN = 16;
 
 export interface Cut {
   first: number;
@@ -11,6 +16,10 @@ export interface Cut {
   /** A copy, which may be transferred. */
   entries: Uint8Array<ArrayBuffer>;
   tick?: Tick;
+  /** A sample of when its messages arrived. */
+  arrivals?: Arrivals[];
+  /** In a cluster, where the journal says which messages are traced. */
+  traced?: Traced;
   /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
   retries?: { nodes: Set<number>; letters: Run[] };
   /** The nodes whose input ends with this epoch, because the next plan removes them. */
@@ -61,11 +70,15 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
   let messages = 0;
   let tick: Tick | undefined;
   let retries: Cut['retries'];
+  const arrivals: Arrivals[] = [];
   while (!tick && messages < maxMessages && next <= maxSeq && cursor.next()) {
     next++;
     if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
-    else if (cursor.kind === EntryKind.message) messages++;
-    else {
+    else if (cursor.kind === EntryKind.message) {
+      if (arrivals.length < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0) arrivals.push({ at: cursor.arrival, count: 1 });
+      else arrivals[arrivals.length - 1].count++;
+      messages++;
+    } else {
       retries ??= { nodes: new Set(), letters: [] };
       if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
       else {
@@ -75,5 +88,5 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
     }
   }
   const entries = new Uint8Array(bytes.subarray(0, cursor.end));
-  return { first, last: next - 1, messages, entries, tick, retries };
+  return { first, last: next - 1, messages, entries, tick, retries, arrivals };
 }

@@ -1,3 +1,4 @@
+import type { EpochTelemetry } from '../epoch-telemetry.js';
 import type { Clock } from '../clock.js';
 import type { Outlet, ToMain } from '../worker/protocol.js';
 import type { Crew, Setup } from './crew.js';
@@ -23,6 +24,7 @@ export class Flight {
     private readonly clock: Clock,
     private readonly landed: (epoch: EpochInFlight) => void,
     private readonly observer?: EpochObserver,
+    private readonly telemetry?: EpochTelemetry,
   ) {}
 
   get size(): number {
@@ -47,6 +49,7 @@ export class Flight {
       checkpoint,
       watched,
       retried,
+      traced: this.telemetry?.launched(epoch, cut),
     };
     for (const worker of workers) {
       if (worker === decoder) this.crew.thread(worker).tell('begin', [{ ...header, entries }], [entries.buffer]);
@@ -61,6 +64,7 @@ export class Flight {
     while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].workers.length) {
       const epoch = this.epochs.shift() as EpochInFlight;
       this.messages -= epoch.messages;
+      this.telemetry?.landed(epoch);
       this.landed(epoch);
       this.observer?.landed(epoch);
     }

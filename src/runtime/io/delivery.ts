@@ -1,4 +1,5 @@
 /** One outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
+import { traceDelivery } from '../../telemetry/deliveries.js';
 import { messageOf } from '../../errors.js';
 import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
 import { unlessDiskFull } from '../../storage/disk-space.js';
@@ -30,6 +31,8 @@ export interface DeliveryOptions {
   /** Resolves once they are on disk as dead letters. */
   keep: (rejections: Rejection[]) => Promise<void>;
   log: Logger;
+  /** Left out: its writes are not traced. */
+  name?: { workflow: string; sink: string };
 }
 
 /** The life of one sink object. */
@@ -52,6 +55,7 @@ export class Delivery {
   private readonly running: Promise<void>;
   private open: () => Sink;
   private readonly keep: DeliveryOptions['keep'];
+  private readonly name: DeliveryOptions['name'];
   private warnedAt = Number.NEGATIVE_INFINITY;
   private replaced = false;
   private backoffMs = 0;
@@ -59,7 +63,8 @@ export class Delivery {
   private stopping: Promise<void> | undefined;
   private deadline = Number.POSITIVE_INFINITY;
 
-  constructor({ outbox, open, keep, log }: DeliveryOptions) {
+  constructor({ outbox, open, keep, log, name }: DeliveryOptions) {
+    this.name = name;
     this.keep = keep;
     this.outbox = outbox;
     this.open = open;
@@ -144,7 +149,8 @@ export class Delivery {
         const from = outbox.cursor.delivered;
         const records = await outbox.read(from);
         if (attempt.retired) return;
-        await this.write(attempt, attempt.sink, from, records);
+        const write = (): Promise<void> => this.write(attempt, attempt.sink as Sink, from, records);
+        await (this.name ? traceDelivery(this.name, records, write) : write());
       }
     } catch (error) {
       if (!attempt.retired) this.failing(error);

@@ -1,4 +1,5 @@
 /** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and positions. */
+import { sampling } from '../../telemetry/sampling.js';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
@@ -33,6 +34,8 @@ export interface IntakeOptions extends SlotParts {
   unprocessed: () => number;
   /** Left out: there is always room. */
   budgets?: Pick<Budgets, 'gate' | 'roomForFiles' | 'epochProblem'>;
+  /** The message just journalled is traced. */
+  traced?: (traceparent: string, source: number) => void;
   onFailure: (error: Error) => void;
 }
 
@@ -188,11 +191,17 @@ export class Intake {
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
       write: (message) => {
-        this.stamper.message(source.id, message);
+        this.write(source, message);
         count.arrived++;
         this.unticked = true;
       },
     });
+  }
+
+  private write({ id, name }: IntakeSource, message: RawMessage): void {
+    const traceparent = sampling.open ? sampling.admit(() => this.options.context(name), message.traceparent) : undefined;
+    this.stamper.message(id, message, traceparent);
+    if (traceparent) this.options.traced?.(traceparent, id);
   }
 
   private beat(): void {
@@ -228,7 +237,8 @@ export class Intake {
     const block = feed.take();
     if (!block && endedBefore) return;
     const messages = block?.messages ?? [];
-    for (const message of messages) this.stamper.message(id, message);
+    const slot = this.slot(id) as Slot;
+    for (const message of messages) this.write(slot, message);
     this.countOf(id).arrived += messages.length;
     this.turn = id;
     this.tick();

@@ -1,3 +1,5 @@
+import { preciseNow } from '../../telemetry/tracing.js';
+import { decodeVisits, timeVisits } from './visit-timer.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import type { Assignment } from '../assignment.js';
@@ -61,7 +63,7 @@ export class Host {
         senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.stations.length ?? 1), 0),
         nextEpoch,
         watermark: watermarks[node.id],
-        processor: isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node),
+        processor: this.timed(node, isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node)),
         finished: (epoch, outcome) => this.pass(epoch, node.id, outcome),
       });
       this.stations.set(node.id, station);
@@ -75,11 +77,13 @@ export class Host {
   }
 
   begin(header: EpochHeader): void {
-    const { epoch, first, entries } = header;
+    const { epoch, first, entries, traced } = header;
+    const began = traced ? preciseNow() : 0;
     const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
     const retries = entries && header.retried && new RetriedRecords(this.topology);
     const decoded = entries && decodeEntries(entries, first, this.sources, retries);
     header.entries = undefined;
+    if (traced && decoded) report.visits = decodeVisits(traced, this.sources, decoded, began);
     this.reports.set(epoch, { header, report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
     if (decoded) {
       const heard = [...decoded].filter(([, { newest }]) => newest > -Infinity);
@@ -101,6 +105,21 @@ export class Host {
       return;
     }
     this.stations.get(message.node)?.receive(message.epoch, message.batch ? Batch.unpack(message.batch) : new Batch());
+  }
+
+  private timed(node: TopologyNode, processor: Processor): Processor {
+    return {
+      process: (epoch, done) => {
+        const { header, input } = epoch;
+        if (!header.traced) return processor.process(epoch, done);
+        const visits = timeVisits(header.traced, node, input);
+        processor.process(epoch, (outcome) => {
+          const report = this.reportOf(header.epoch);
+          report.visits = [...(report.visits ?? []), ...visits(outcome)];
+          done(outcome);
+        });
+      },
+    };
   }
 
   private sinkProcessor({ id, name }: TopologyNode): Processor {

@@ -1,4 +1,5 @@
 /** Everything that crosses between the main thread and a worker, and between two workers. */
+import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
@@ -33,6 +34,7 @@ export interface EpochHeader {
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
   watched?: Outlet[];
+  traced?: Traced;
   /** The nodes for which it holds retried records. Each gets one more batch, from the worker that decodes. */
   retried?: number[];
 }
@@ -55,6 +57,7 @@ export interface EpochReport {
   outputs: Record<number, EncodedRecords>;
   deadLetters: [id: string, json: string][];
   sightings?: Sighting[];
+  visits?: Visit[];
   /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
   samples?: { node: number; bytes?: number; keys?: string[] }[];
   /** In a checkpoint epoch, the rows changed since the last. */

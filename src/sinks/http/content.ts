@@ -28,5 +28,7 @@ export function contentOf(batch: OutputRecord[], { body, envelope }: HttpSinkSpe
     'content-type': body === 'ndjson' ? 'application/x-ndjson' : 'application/json',
   };
   if (!envelope) headers['contraflow-ids'] = batch.map(headerId).join(',');
+  const traceparent = batch.find((record) => record.traceparent)?.traceparent;
+  if (traceparent) headers.traceparent = traceparent;
   return { headers, body: Buffer.from(text) };
 }

@@ -43,9 +43,9 @@ export class Sender {
     const { client } = this.session;
     this.answeredAt = performance.now();
     this.polling = setInterval(() => client.poll(), POLL_MS);
-    const sendOne = ({ id, route, payload }: OutputRecord): Promise<KafkaError | undefined> =>
+    const sendOne = ({ id, route, payload, traceparent }: OutputRecord): Promise<KafkaError | undefined> =>
       new Promise<KafkaError | undefined>((answer) =>
-        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [{ [ID_HEADER]: id }]),
+        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [{ [ID_HEADER]: id }, ...(traceparent ? [{ traceparent }] : [])]),
       ).catch((error: KafkaError) => error);
     const errors = await Promise.all(records.map(sendOne));
     clearInterval(this.polling);

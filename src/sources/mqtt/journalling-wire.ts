@@ -43,7 +43,7 @@ export class JournallingWire extends Wire {
   ) {
     super(socket);
     const slicer = new FrameSlicer(level, {
-      publish: (topic, payload, packetId, flags) => this.takeMessage(topic, payload, packetId, flags),
+      publish: (topic, payload, packetId, flags, traceparent) => this.takeMessage(topic, payload, packetId, flags, traceparent),
       control: (frame) => {
         if (frame[0] >> 4 === CONNACK) this.resumedSession = (frame[2] & 1) === 1;
         this.push(frame);
@@ -72,13 +72,13 @@ export class JournallingWire extends Wire {
     this.pace(chunk.length);
   }
 
-  private takeMessage(topic: Buffer, payload: Buffer, packetId: number, flags: number): void {
+  private takeMessage(topic: Buffer, payload: Buffer, packetId: number, flags: number, traceparent?: string): void {
     if (!this.taking) return;
     const retained = (flags & RETAIN) !== 0;
     // One marked as a duplicate was never acknowledged, so it may not be in the journal.
     if (!(retained && this.skipRetained && (flags & DUPLICATE) === 0)) {
       const fault = this.resumedSession ? this.vet(topic.toString()) : undefined;
-      this.inlet.append(oversized(topic, payload) ?? { topic, payload, retained, fault });
+      this.inlet.append(oversized(topic, payload) ?? { topic, payload, retained, fault, traceparent });
     }
     this.taken++;
     this.takenBytes += topic.length + payload.length;
