@@ -1,4 +1,5 @@
 /** A runtime with its API in front, as `run` and `demo` start it. */
+import { startTelemetry, type Telemetry } from '../telemetry/start.js';
 import { randomBytes, X509Certificate } from 'node:crypto';
 import { type ApiOptions, startApi } from '../api/server.js';
 import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
@@ -34,7 +35,9 @@ export async function serve(options: ServeOptions): Promise<Served> {
   // The port comes first, so that a clash is reported before any source is read.
   const api = await startApi({ ...options, tokens, identity });
   let runtime: Runtime | undefined;
+  let telemetry: Telemetry | undefined;
   try {
+    telemetry = await startTelemetry(() => runtime?.status(), log);
     const shared = { dataDir, workers, workerMemoryMb, stallMs, tuning, log };
     runtime = await (options.cluster
       ? startNode({ ...shared, ...options.cluster, workflow: workflows[0] as string })
@@ -42,7 +45,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
     writeAccess(dataDir, { url: api.url, certificate, ...kept });
   } catch (error) {
-    await Promise.allSettled([runtime?.stop(), api.close()]);
+    await Promise.allSettled([runtime?.stop(), api.close(), telemetry?.stop()]);
     throw error;
   }
   api.serve(runtime);
@@ -52,7 +55,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
       await runtime.stop();
       writeAccess(dataDir, kept);
     } finally {
-      await api.close();
+      await Promise.all([api.close(), telemetry?.stop()]);
     }
   };
   return { runtime, url: api.url, stop };

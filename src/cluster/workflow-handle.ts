@@ -46,7 +46,7 @@ export class ClusterWorkflow extends Editor<ClusterChanges> implements WorkflowH
   async ingest(source: string, messages: RawMessage[]): Promise<void> {
     if (this.source(source).type !== 'http')
       throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
-    await this.node.door.ingest(this.node.plan.ids[source], messages);
+    await this.node.door.ingest(this.node.plan.ids[source], source, messages);
   }
 
   backup(): Promise<never> {

@@ -16,7 +16,7 @@ export interface SpanOptions {
 export interface Span {
   /** Left out if the span is not sampled. */
   traceparent?: string;
-  end(outcome?: { at?: number; error?: string; attributes?: Attributes }): void;
+  end(outcome?: { at?: number; error?: string }): void;
 }
 
 export type Tracer = (name: string, options: SpanOptions) => Span;

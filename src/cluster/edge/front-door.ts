@@ -1,3 +1,5 @@
+import type { ConnectorContext } from '../../runtime/connectors.js';
+import { sampling } from '../../telemetry/sampling.js';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
@@ -19,9 +21,13 @@ export class FrontDoor {
     this.key = readerKey(`node/${context.identity.name}`);
   }
 
-  async ingest(source: number, messages: RawMessage[]): Promise<void> {
+  async ingest(source: number, name: string, messages: RawMessage[]): Promise<void> {
     const chunks = new Chunks();
-    for (const message of messages) chunks.add(EntryKind.message, source, message);
+    const where = (): ConnectorContext => this.context.connectorContext(name);
+    for (const message of messages) {
+      const traceparent = sampling.open ? sampling.admit(where, message.traceparent) : undefined;
+      chunks.add(EntryKind.message, source, traceparent === message.traceparent ? message : { ...message, traceparent });
+    }
     await this.stored(
       Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.context.writer.send(chunk))),
     );

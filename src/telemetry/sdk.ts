@@ -1,0 +1,102 @@
+/** The OpenTelemetry SDK, behind the runtime's own `Tracer`. Only `start.ts` may load it. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { DiagLogLevel, diag, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
+import { parseTraceParent, setGlobalErrorHandler } from '@opentelemetry/core';
+import {
+  defaultResource,
+  envDetector,
+  hostDetector,
+  resourceFromAttributes,
+  serviceInstanceIdDetector,
+} from '@opentelemetry/resources';
+import { NodeSDK } from '@opentelemetry/sdk-node';
+import { messageOf } from '../errors.js';
+import type { RuntimeStatus } from '../runtime/handles.js';
+import type { Logger } from './logger.js';
+import { metricReader } from './otlp-metrics.js';
+import { sampling } from './sampling.js';
+import type { Telemetry, TelemetrySettings } from './start.js';
+import { preciseNow, setTracer, type Tracer } from './tracing.js';
+
+const FLUSH_MS = 2000;
+/** Failures that come closer together than this are one outage. */
+const OUTAGE_GAP_MS = 600_000;
+const KINDS = { consumer: SpanKind.CONSUMER, producer: SpanKind.PRODUCER };
+
+export async function startSdk(
+  { traces, metrics, traceRate }: TelemetrySettings,
+  status: () => RuntimeStatus | undefined,
+  log: Logger,
+): Promise<Telemetry> {
+  const failed = logOnce(log);
+  const metricReaders = metrics ? [await metricReader(metrics, status)] : [];
+  // With it the SDK would log to stdout, which belongs to the stdout sink.
+  delete process.env.OTEL_LOG_LEVEL;
+  const sdk = new NodeSDK({
+    resource: defaultResource().merge(resourceFromAttributes({ 'service.name': 'contraflow' })),
+    // Not the process detector, which would send the command line.
+    resourceDetectors: process.env.OTEL_NODE_RESOURCE_DETECTORS
+      ? undefined
+      : [serviceInstanceIdDetector, hostDetector, envDetector],
+    contextManager: null,
+    textMapPropagator: null,
+    logRecordProcessors: [],
+    metricReaders,
+    spanProcessors: traces ? undefined : [],
+  });
+  const quiet = (message: string): void => log.debug({}, `OpenTelemetry: ${message}`);
+  const warn = (message: string): void => log.warn({}, `OpenTelemetry: ${message}`);
+  const levels = { error: warn, warn, info: quiet, debug: quiet, verbose: quiet };
+  diag.setLogger(levels, DiagLogLevel.WARN);
+  sdk.start();
+  // What it says at the start is about settings. Later it would repeat itself at every export.
+  diag.setLogger({ ...levels, error: failed, warn: quiet }, { logLevel: DiagLogLevel.WARN, suppressOverrideMessage: true });
+  setGlobalErrorHandler(failed);
+  if (traces) setTracer(sdkTracer());
+  const stopSampling = sampling.start(traces ? traceRate : 0);
+  log.info({ traces, metrics }, 'Sending telemetry by OTLP');
+
+  return {
+    async stop() {
+      stopSampling();
+      setTracer(undefined);
+      const late = sleep(FLUSH_MS, 'the collector did not answer', { ref: false });
+      const problem = await Promise.race([sdk.shutdown().catch(messageOf), late]);
+      if (problem !== undefined) failed(problem);
+    },
+  };
+}
+
+function logOnce(log: Logger): (error: unknown) => void {
+  let failedAt = -Infinity;
+  return (error) => {
+    if (performance.now() - failedAt > OUTAGE_GAP_MS) {
+      log.warn({ problem: messageOf(error) }, 'Telemetry cannot be sent, and is dropped until it can');
+    }
+    failedAt = performance.now();
+  };
+}
+
+function sdkTracer(): Tracer {
+  const tracer = trace.getTracer('contraflow');
+  let offset = 0;
+  const wallTime = (at = preciseNow()): number => {
+    // Only a step of the wall clock is followed, so that rounding cannot reorder spans.
+    const now = Date.now() - preciseNow();
+    if (Math.abs(now - offset) > 50) offset = now;
+    return at + offset;
+  };
+  return (name, { parent, kind, attributes, start }) => {
+    const remote = parent === undefined ? null : parseTraceParent(parent);
+    const context = remote ? trace.setSpanContext(ROOT_CONTEXT, { ...remote, isRemote: true }) : ROOT_CONTEXT;
+    const span = tracer.startSpan(name, { kind: kind && KINDS[kind], attributes, startTime: wallTime(start) }, context);
+    const { traceId, spanId } = span.spanContext();
+    return {
+      traceparent: span.isRecording() ? `00-${traceId}-${spanId}-01` : undefined,
+      end({ at, error } = {}) {
+        if (error !== undefined) span.setStatus({ code: SpanStatusCode.ERROR, message: error });
+        span.end(wallTime(at));
+      },
+    };
+  };
+}

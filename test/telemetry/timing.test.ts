@@ -1,0 +1,51 @@
+import { expect, it } from 'vitest';
+import { cutEntries } from '../../src/runtime/coordinator/epoch-cutter.js';
+import { ByteWriter } from '../../src/storage/byte-writer.js';
+import { EntryKind, writeEntry } from '../../src/storage/entries.js';
+import { settingsFrom } from '../../src/telemetry/start.js';
+import { Timing } from '../../src/telemetry/timing.js';
+
+it('gives lag and latency from a sample of arrivals, and counts a replayed epoch once', () => {
+  const out = new ByteWriter();
+  for (let at = 1; at <= 1000; at++) writeEntry(out, EntryKind.message, 1, { payload: '' }, at);
+  const cut = cutEntries(out.bytes(), 1, Infinity, Infinity);
+  let now = 2000;
+  const timing = new Timing(() => now);
+  timing.launched(0, cut);
+  expect(timing.status(false).lagMs).toBe(1999);
+  timing.landed(0);
+  timing.launched(0, cut);
+  timing.landed(0);
+  const { lagMs, latencyMs, latencyHistogram } = timing.status(false);
+  expect(lagMs).toBe(0);
+  expect(Math.abs(latencyMs.p50 / 1500 - 1)).toBeLessThan(0.04);
+  expect(Math.abs(latencyMs.p99 / 1990 - 1)).toBeLessThan(0.04);
+  expect(latencyHistogram.counts.filter(Boolean)).toEqual([1000]);
+  now = 9000;
+  expect(timing.status(true).latencyMs).toBeUndefined();
+  expect(timing.status(true).lagMs).toBeGreaterThanOrEqual(8000);
+});
+
+it("does not take a capture's old arrival times for latency", () => {
+  const timing = new Timing(() => 50_100);
+  timing.launched(0, { last: 1, tick: { wall: 50_000 } });
+  timing.launched(1, { last: 2, arrivals: [{ at: 7, count: 1 }] });
+  expect(timing.status(false).lagMs).toBe(100);
+});
+
+it('sends only the signals that are asked for, and refuses settings that would send them elsewhere', () => {
+  const endpoint = { OTEL_EXPORTER_OTLP_ENDPOINT: 'http://127.0.0.1:4318' };
+  expect(settingsFrom({ OTEL_SERVICE_NAME: 'x', OTEL_EXPORTER_OTLP_ENDPOINT: ' ' })).toBeUndefined();
+  expect(settingsFrom({ ...endpoint, OTEL_SDK_DISABLED: 'TRUE' })).toBeUndefined();
+  const tracesOnly = { traces: 'http/protobuf', traceRate: 10 };
+  expect(settingsFrom({ OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: 'http://127.0.0.1:1/t' })).toEqual(tracesOnly);
+  expect(settingsFrom({ ...endpoint, OTEL_METRICS_EXPORTER: 'none' })).toEqual(tracesOnly);
+  for (const [name, value] of Object.entries({
+    OTEL_EXPORTER_OTLP_ENDPOINT: 'collector:4318',
+    OTEL_EXPORTER_OTLP_PROTOCOL: 'http',
+    OTEL_TRACES_EXPORTER: 'console',
+    CONTRAFLOW_TRACE_RATE: 'all',
+  })) {
+    expect(() => settingsFrom({ ...endpoint, [name]: value })).toThrow(`${name} must be`);
+  }
+});
