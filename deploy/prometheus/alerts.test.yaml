@@ -25,52 +25,52 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: critical, job: contraflow, instance: a }
-            exp_annotations: { summary: 'a does not answer' }
+            exp_annotations: { summary: "a does not answer" }
       - alertname: ContraflowSourceDisconnected
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: critical, workflow: fleet, node: vehicles }
-            exp_annotations: { summary: 'Source vehicles of fleet is disconnected' }
+            exp_annotations: { summary: "Source vehicles of fleet is disconnected" }
       - alertname: ContraflowLagging
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet }
-            exp_annotations: { summary: 'fleet is 90 s behind' }
+            exp_annotations: { summary: "fleet is 90 s behind" }
       - alertname: ContraflowSlow
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet }
-            exp_annotations: { summary: 'Over 1% of the messages of fleet take more than 5 s' }
+            exp_annotations: { summary: "Over 1% of the messages of fleet take more than 5 s" }
       - alertname: ContraflowObjectiveMissed
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet }
-            exp_annotations: { summary: 'fleet misses its objective' }
+            exp_annotations: { summary: "fleet misses its objective" }
       - alertname: ContraflowDeadLetters
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet, node: trips }
-            exp_annotations: { summary: 'Over 1% of the records at trips become dead letters' }
+            exp_annotations: { summary: "Over 1% of the records at trips become dead letters" }
       - alertname: ContraflowSinkFailing
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet, node: out }
-            exp_annotations: { summary: 'Sink out of fleet cannot deliver' }
+            exp_annotations: { summary: "Sink out of fleet cannot deliver" }
       - alertname: ContraflowStorageFilling
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: warning, workflow: fleet, store: journal }
-            exp_annotations: { summary: 'The journal of fleet is over 80% of its budget' }
+            exp_annotations: { summary: "The journal of fleet is over 80% of its budget" }
       - alertname: ContraflowStorageBlocked
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: critical, workflow: fleet }
-            exp_annotations: { summary: 'fleet waits for disk space' }
+            exp_annotations: { summary: "fleet waits for disk space" }
       - alertname: ContraflowTasksUnheld
         eval_time: 15m
         exp_alerts:
           - exp_labels: { severity: critical, workflow: fleet }
-            exp_annotations: { summary: 'fleet has tasks that no node runs' }
+            exp_annotations: { summary: "fleet has tasks that no node runs" }
   - name: a healthy workflow and a short spike fire nothing
     interval: 1m
     input_series:

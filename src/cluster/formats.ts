@@ -1,5 +1,5 @@
 /** What the nodes store in Kafka. docs/cluster-internals.md lists the topics. */
-import type { Traced } from '../telemetry/visits.js';
+
 import { ContraflowError } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
@@ -9,6 +9,7 @@ import type { Tally } from '../runtime/engine/outcome.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { Run } from '../runtime/number-set.js';
 import type { Tick } from '../storage/entries.js';
+import type { Traced } from '../telemetry/visits.js';
 
 /** The first byte of every value. */
 export const FORMAT = 1;

@@ -1,7 +1,7 @@
-import type { TimingStatus } from '../telemetry/timing.js';
 import { messageOf } from '../errors.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
+import type { TimingStatus } from '../telemetry/timing.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { ClusterChanges } from './changes.js';
@@ -71,8 +71,8 @@ export class ClusterNode {
     this.scaler = new ClusterScaler(this, scaling);
     const lead = (shift: Parameters<Leader['run']>[1]): Promise<void> =>
       new Leader(context, this.changes, this.talk, (read) => {
- this.readTiming = read;
- }).run(this.workers, shift);
+        this.readTiming = read;
+      }).run(this.workers, shift);
     this.roster = new Roster(context, this.workers, lead, () => this.beat());
   }
 

@@ -1,12 +1,13 @@
 /** What nodes tell each other for the sake of those who look in. No result depends on it, so it may be lost. */
-import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
-import type { TimingStatus } from '../telemetry/timing.js';
+
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
 import type { Outlet, Sighting } from '../runtime/worker/protocol.js';
+import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
+import type { TimingStatus } from '../telemetry/timing.js';
 import type { NodeContext, NodeIdentity } from './context.js';
 import { stamped, unstamped } from './formats.js';
 
@@ -40,7 +41,12 @@ export type Question =
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
 type Said =
-  { beat: NodeReport } | { gone: string } | { seen: Sighting[] } | { traced: ExpectedDelivery[] } | { ask: Question; id: string } | { answer: Answer };
+  | { beat: NodeReport }
+  | { gone: string }
+  | { seen: Sighting[] }
+  | { traced: ExpectedDelivery[] }
+  | { ask: Question; id: string }
+  | { answer: Answer };
 
 export interface TalkListener {
   /** One result for each worker. */

@@ -1,9 +1,9 @@
-import { reportVisits } from '../telemetry/visits.js';
 import { type Death, WorkerThread } from '../runtime/coordinator/worker-thread.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
 import type { Outlet } from '../runtime/worker/protocol.js';
 import type { ThreadCalls } from '../runtime/worker/thread.js';
+import { reportVisits } from '../telemetry/visits.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';

@@ -1,7 +1,8 @@
 /** Reads MQTT frames straight from socket buffers. A PUBLISH costs two views and no packet object. */
-import { traceparentIn } from './user-property.js';
-import { sampling } from '../telemetry/sampling.js';
+
 import type { ProtocolLevel } from '../mqtt/connection.js';
+import { sampling } from '../telemetry/sampling.js';
+import { traceparentIn } from './user-property.js';
 
 export interface FrameHandler {
   /** `packetId` is 0 at QoS 0. The views are valid only during the call. */
@@ -81,7 +82,13 @@ export class FrameSlicer {
     }
     if (payloadAt > end) throw new Error('the broker sent a malformed PUBLISH');
     const packetId = qos === 0 ? 0 : bytes.readUInt16BE(topicEnd);
-    this.handler.publish(bytes.subarray(body + 2, topicEnd), bytes.subarray(payloadAt, end), packetId, flags, traceparent);
+    this.handler.publish(
+      bytes.subarray(body + 2, topicEnd),
+      bytes.subarray(payloadAt, end),
+      packetId,
+      flags,
+      traceparent,
+    );
   }
 }
 

@@ -1,10 +1,10 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
-import type { TimingStatus } from '../telemetry/timing.js';
 import type { Readable } from 'node:stream';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
+import type { TimingStatus } from '../telemetry/timing.js';
 import type { Diagram } from '../workflow/render/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';

@@ -1,4 +1,3 @@
-import { EpochTelemetry } from './epoch-telemetry.js';
 import { ContraflowError, messageOf } from '../errors.js';
 import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
 import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
@@ -15,6 +14,7 @@ import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
 import { drain } from './drain.js';
+import { EpochTelemetry } from './epoch-telemetry.js';
 import type { WorkflowStatus } from './handles.js';
 import { recycleWorkers } from './housekeeping.js';
 import { Probes } from './inspection/probes.js';

@@ -39,7 +39,10 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
       try {
         for (const [index, record] of records.entries()) {
           const { traceparent } = record;
-          const properties = connection?.level === 5 ? { userProperties: { id: record.id, ...(traceparent && { traceparent }) } } : undefined;
+          const properties =
+            connection?.level === 5
+              ? { userProperties: { id: record.id, ...(traceparent && { traceparent }) } }
+              : undefined;
           await window.publish(record.route, record.payload, { qos, retain, properties }, (refusal) => {
             answered[index] = 1;
             if (refusal) receipt.reject(record, refusal);

@@ -46,16 +46,36 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
   ['workflow_revision', 'The revision of the running plan.', perWorkflow('revision')],
   ['workflow_workers', 'Worker threads in use.', perWorkflow('workers')],
   ['workflow_backlog', 'Journalled messages that have not passed the whole graph.', perWorkflow('backlog')],
-  ['workflow_running', 'Whether it is running, not recovering, stopping or failed.', one(({ state }) => state === 'running')],
-  ['workflow_lag_seconds', 'How long the oldest message of the backlog has waited.', one(({ lagMs }) => lagMs && lagMs / 1000)],
+  [
+    'workflow_running',
+    'Whether it is running, not recovering, stopping or failed.',
+    one(({ state }) => state === 'running'),
+  ],
+  [
+    'workflow_lag_seconds',
+    'How long the oldest message of the backlog has waited.',
+    one(({ lagMs }) => lagMs && lagMs / 1000),
+  ],
   ['workflow_dead_letters', 'Dead letters that are kept.', perWorkflow('deadLetters')],
   ['objective_met', 'Whether the objective is met now.', one(({ scheduling }) => scheduling.objective?.met)],
-  ['objective_missed_seconds_total', 'Time for which the objective was missed.', one(({ scheduling }) => scheduling.objective?.secondsMissed)],
+  [
+    'objective_missed_seconds_total',
+    'Time for which the objective was missed.',
+    one(({ scheduling }) => scheduling.objective?.secondsMissed),
+  ],
   ['scheduler_failing', 'Whether the scheduler is failing.', one(({ scheduling }) => scheduling.problem !== undefined)],
   ['cluster_nodes', 'Nodes in the cluster.', one(({ nodes }) => nodes?.length)],
   ['cluster_unheld_tasks', 'Tasks that no node has.', one(({ unheldTasks }) => unheldTasks?.length)],
-  ['cluster_node_tasks', 'Tasks that a node of the cluster has.', ({ nodes = [] }) => nodes.map(({ name, site, tasks }) => [{ cluster_node: name, site }, tasks.length])],
-  ['sink_failing', 'Whether a sink cannot deliver.', ({ sinks }) => sinks.map(({ name, problem }) => [{ node: name }, problem !== undefined])],
+  [
+    'cluster_node_tasks',
+    'Tasks that a node of the cluster has.',
+    ({ nodes = [] }) => nodes.map(({ name, site, tasks }) => [{ cluster_node: name, site }, tasks.length]),
+  ],
+  [
+    'sink_failing',
+    'Whether a sink cannot deliver.',
+    ({ sinks }) => sinks.map(({ name, problem }) => [{ node: name }, problem !== undefined]),
+  ],
   ['records_in_total', 'Records that a node has taken.', perNode('in')],
   ['records_out_total', 'Records that a node has emitted or delivered.', perNode('out')],
   ['records_pending', 'Records that wait for a node.', perNode('pending')],
@@ -88,7 +108,11 @@ const OF_PROCESS: [name: string, help: string, value: () => number][] = [
   ['cpu_seconds_total', 'CPU time of all threads.', () => (process.cpuUsage().user + process.cpuUsage().system) / 1e6],
   ['resident_memory_bytes', 'Resident memory of all threads.', () => process.memoryUsage.rss()],
   ['start_time_seconds', 'When the process started, in Unix time.', () => Math.round(performance.timeOrigin / 1000)],
-  ['main_thread_busy_seconds_total', 'Time for which the thread that does I/O was busy.', () => performance.eventLoopUtilization().active / 1000],
+  [
+    'main_thread_busy_seconds_total',
+    'Time for which the thread that does I/O was busy.',
+    () => performance.eventLoopUtilization().active / 1000,
+  ],
 ];
 
 export interface Buckets {
@@ -108,7 +132,9 @@ export function metricsOf({ workflows }: RuntimeStatus): Metric[] {
     name: `contraflow_${name}`,
     help,
     type: name.endsWith('_total') ? 'counter' : 'gauge',
-    points: samples.flatMap(([labels, value]): [Labels, number][] => (value === undefined ? [] : [[labels, Number(value)]])),
+    points: samples.flatMap(([labels, value]): [Labels, number][] =>
+      value === undefined ? [] : [[labels, Number(value)]],
+    ),
   });
   const ofAll = (samples: Samples): Sample[] =>
     workflows.flatMap((it) => samples(it).map(([labels, value]): Sample => [{ workflow: it.name, ...labels }, value]));

@@ -28,7 +28,9 @@ export async function metricReader(
   const producer: MetricProducer = {
     async collect() {
       const endTime = millisToHrTime(Date.now());
-      const metrics = metricsOf(status() ?? { ready: false, workflows: [] }).map((it) => dataOf(it, startTime, endTime));
+      const metrics = metricsOf(status() ?? { ready: false, workflows: [] }).map((it) =>
+        dataOf(it, startTime, endTime),
+      );
       const scopeMetrics = [{ scope: { name: 'contraflow' }, metrics }];
       return { resourceMetrics: { resource: emptyResource(), scopeMetrics }, errors: [] };
     },

@@ -50,7 +50,10 @@ export async function startSdk(
   diag.setLogger(levels, DiagLogLevel.WARN);
   sdk.start();
   // What it says at the start is about settings. Later it would repeat itself at every export.
-  diag.setLogger({ ...levels, error: failed, warn: quiet }, { logLevel: DiagLogLevel.WARN, suppressOverrideMessage: true });
+  diag.setLogger(
+    { ...levels, error: failed, warn: quiet },
+    { logLevel: DiagLogLevel.WARN, suppressOverrideMessage: true },
+  );
   setGlobalErrorHandler(failed);
   if (traces) setTracer(sdkTracer());
   const stopSampling = sampling.start(traces ? traceRate : 0);

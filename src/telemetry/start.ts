@@ -36,7 +36,8 @@ export function settingsFrom(env: NodeJS.ProcessEnv): TelemetrySettings | undefi
   const [traces, metrics] = [protocolOf(env, 'TRACES'), protocolOf(env, 'METRICS')];
   if (!traces && !metrics) return undefined;
   const traceRate = Number(read(env, 'CONTRAFLOW_TRACE_RATE') ?? DEFAULT_TRACE_RATE);
-  if (Number.isInteger(traceRate) && traceRate >= 0 && traceRate <= MAX_TRACE_RATE) return { traces, metrics, traceRate };
+  if (Number.isInteger(traceRate) && traceRate >= 0 && traceRate <= MAX_TRACE_RATE)
+    return { traces, metrics, traceRate };
   throw refusal(env, 'CONTRAFLOW_TRACE_RATE', `a whole number from 0 to ${MAX_TRACE_RATE}`);
 }
 

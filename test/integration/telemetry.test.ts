@@ -29,7 +29,11 @@ function workflowOf(source: object, sink: object) {
 }
 
 const post = (run, record: unknown, parent: string) =>
-  run.request('/ingest/fleet/vehicles', { method: 'POST', body: JSON.stringify(record), headers: { traceparent: parent } });
+  run.request('/ingest/fleet/vehicles', {
+    method: 'POST',
+    body: JSON.stringify(record),
+    headers: { traceparent: parent },
+  });
 
 function stop(run, signal = 'SIGTERM') {
   run.child.kill(signal);
@@ -65,7 +69,9 @@ it('follows HTTP messages across workers to the sink, traces changes, and flushe
 
   const spans = collector.spans();
   const traceOf = (id: string) =>
-    spans.filter((it) => it.traceId === id).sort((a, b) => Number(BigInt(a.startTimeUnixNano) - BigInt(b.startTimeUnixNano)));
+    spans
+      .filter((it) => it.traceId === id)
+      .sort((a, b) => Number(BigInt(a.startTimeUnixNano) - BigInt(b.startTimeUnixNano)));
   const names = (list) => list.map(({ name }) => name);
   for (let n = 0; n < 6; n++) {
     const [first, ...rest] = traceOf(traceId(n));
@@ -87,7 +93,11 @@ it('follows HTTP messages across workers to the sink, traces changes, and flushe
   expect(names(metrics)).toEqual([...text.matchAll(/^# TYPE (\S+)/gm)].map(([, name]) => name));
   expect(metrics.find(({ name }) => name === 'contraflow_latency_seconds').histogram.dataPoints[0].count).toBe(9);
   for (const { path, headers, body } of collector.requests.filter(({ path }) => path !== '/sink')) {
-    expect([path, headers['x-key'], body.includes('bus-')]).toEqual([expect.stringMatching(/traces|metrics/), 'k1', false]);
+    expect([path, headers['x-key'], body.includes('bus-')]).toEqual([
+      expect.stringMatching(/traces|metrics/),
+      'k1',
+      false,
+    ]);
   }
 });
 
@@ -107,11 +117,16 @@ it('continues and passes on MQTT 5 traces, caps a fleet that samples everything,
   });
   await client.subscribeAsync('out', { qos: 1 });
   const publish = (n: number) =>
-    client.publishAsync('in', '{"vehicle":"a"}', { qos: 1, properties: { userProperties: { depot: 'x', traceparent: traceparent(n) } } });
+    client.publishAsync('in', '{"vehicle":"a"}', {
+      qos: 1,
+      properties: { userProperties: { depot: 'x', traceparent: traceparent(n) } },
+    });
   await Promise.all(Array.from({ length: 500 }, (_, n) => publish(n)));
   await until(() => heard.size === 500 && collector.spans().some(({ name }) => name === 'deliver out'));
   expect(heard.get(1)).toContain(traceId(0));
-  expect([...heard.values()].filter(Boolean).length).toBeLessThanOrEqual(2 * Math.ceil((performance.now() - began) / 1000));
+  expect([...heard.values()].filter(Boolean).length).toBeLessThanOrEqual(
+    2 * Math.ceil((performance.now() - began) / 1000),
+  );
 
   await stop(run, 'SIGKILL');
   const again = await startRun([workflow]);
@@ -122,10 +137,14 @@ it('continues and passes on MQTT 5 traces, caps a fleet that samples everything,
 
 it('speaks protobuf by default and gRPC if asked, and obeys the sampler', async () => {
   const collector = await startCollector();
-  const run = await startRun([project().workflow], { env: { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_TRACES_SAMPLER: 'always_off' } });
+  const run = await startRun([project().workflow], {
+    env: { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_TRACES_SAMPLER: 'always_off' },
+  });
   await send(run);
   await stop(run);
-  expect(collector.requests.map(({ path, headers }) => [path, headers['content-type']])).toEqual([['/v1/metrics', 'application/x-protobuf']]);
+  expect(collector.requests.map(({ path, headers }) => [path, headers['content-type']])).toEqual([
+    ['/v1/metrics', 'application/x-protobuf'],
+  ]);
 
   const calls = [];
   const server = createServer((request, response) => {
@@ -137,7 +156,10 @@ it('speaks protobuf by default and gRPC if asked, and obeys the sampler', async 
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
   onTestFinished(() => void server.close());
-  const env = { OTEL_EXPORTER_OTLP_ENDPOINT: `http://127.0.0.1:${server.address().port}`, OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc' };
+  const env = {
+    OTEL_EXPORTER_OTLP_ENDPOINT: `http://127.0.0.1:${server.address().port}`,
+    OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc',
+  };
   const second = await startRun([project().workflow], { env });
   await send(second);
   await stop(second);
@@ -157,7 +179,9 @@ it('runs on with a dead collector, and says so once, in JSON', async () => {
   for (let n = 1; n <= 5; n++) expect((await send(run)).n).toBe(n);
   const { code, stdout, stderr } = await stop(run);
   expect([code, parseLines(stdout).length]).toEqual([0, 5]);
-  expect(parseLines(stderr).filter(({ level }) => level !== 'info')).toMatchObject([{ level: 'warn', msg: expect.stringContaining('Telemetry') }]);
+  expect(parseLines(stderr).filter(({ level }) => level !== 'info')).toMatchObject([
+    { level: 'warn', msg: expect.stringContaining('Telemetry') },
+  ]);
 });
 
 it('has alert rules that pass their tests and name only metrics that exist', () => {

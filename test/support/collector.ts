@@ -25,7 +25,11 @@ export async function startCollector() {
       sent('/v1/traces')
         .flatMap((it) => it.resourceSpans)
         .flatMap(({ resource, scopeSpans }) =>
-          scopeSpans[0].spans.map((it) => ({ ...it, attributes: flat(it.attributes), resource: flat(resource.attributes) })),
+          scopeSpans[0].spans.map((it) => ({
+            ...it,
+            attributes: flat(it.attributes),
+            resource: flat(resource.attributes),
+          })),
         ),
     metrics: () => sent('/v1/metrics').at(-1)?.resourceMetrics[0].scopeMetrics[0].metrics,
   };

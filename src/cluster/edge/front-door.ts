@@ -1,11 +1,11 @@
-import type { ConnectorContext } from '../../runtime/connectors.js';
-import { sampling } from '../../telemetry/sampling.js';
 import { ContraflowError, messageOf } from '../../errors.js';
+import type { ConnectorContext } from '../../runtime/connectors.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
 import type { NumberSet } from '../../runtime/number-set.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
+import { sampling } from '../../telemetry/sampling.js';
 import type { NodeContext } from '../context.js';
 import { type ReaderSummary, stamped } from '../formats.js';
 import { readerKey } from '../progress.js';
@@ -26,7 +26,11 @@ export class FrontDoor {
     const where = (): ConnectorContext => this.context.connectorContext(name);
     for (const message of messages) {
       const traceparent = sampling.open ? sampling.admit(where, message.traceparent) : undefined;
-      chunks.add(EntryKind.message, source, traceparent === message.traceparent ? message : { ...message, traceparent });
+      chunks.add(
+        EntryKind.message,
+        source,
+        traceparent === message.traceparent ? message : { ...message, traceparent },
+      );
     }
     await this.stored(
       Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.context.writer.send(chunk))),

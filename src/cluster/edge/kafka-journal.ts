@@ -1,8 +1,8 @@
-import type { Traced } from '../../telemetry/visits.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { type EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
+import type { Traced } from '../../telemetry/visits.js';
 import { PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */

@@ -59,7 +59,13 @@ export class ClusterStatus {
       arrived: (id) => Math.max(arrived[id] ?? 0, totals[id]?.in ?? 0),
     });
     const timing = reports.find((report) => report.timing)?.timing;
-    return { ...status, ...timing, ...(status.backlog === 0 && { lagMs: 0 }), nodes: reports.map(nodeStatus), unheldTasks: unheld };
+    return {
+      ...status,
+      ...timing,
+      ...(status.backlog === 0 && { lagMs: 0 }),
+      nodes: reports.map(nodeStatus),
+      unheldTasks: unheld,
+    };
   }
 }
 

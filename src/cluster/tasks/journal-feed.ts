@@ -1,8 +1,8 @@
-import { EntryCursor } from '../../storage/entries.js';
-import type { Traced } from '../../telemetry/visits.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import { type Cut, cutEntries } from '../../runtime/coordinator/epoch-cutter.js';
+import { EntryCursor } from '../../storage/entries.js';
+import type { Traced } from '../../telemetry/visits.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
 import { PIECE_BYTES, TRACED_HEADER, unstamped } from '../formats.js';

@@ -2,11 +2,12 @@
  * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
-import { Timing, type TimingStatus } from '../../telemetry/timing.js';
+
 import type { Transactor } from '../../kafka/writers.js';
 import { Clock } from '../../runtime/clock.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
 import { NumberSet } from '../../runtime/number-set.js';
+import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
@@ -143,11 +144,23 @@ class Sequencer {
 
   private async send(cuts: Cut[]): Promise<void> {
     const { summary, clock, heard } = this;
-    const epochs = cuts.map(({ first, entries, traced }, at) => ({ epoch: summary.epoch + at, first, entries, traced }));
+    const epochs = cuts.map(({ first, entries, traced }, at) => ({
+      epoch: summary.epoch + at,
+      first,
+      entries,
+      traced,
+    }));
     const decoded = await this.shift.during(this.seat.decode(epochs));
     const markers = cuts.map(({ first, last, tick, flush, retries, traced }, at): Marker => {
       const { revision, follows } = summary;
-      const marker: Marker = { epoch: summary.epoch++, first, last, revision, follows, watermarks: clock.snapshot().nodes };
+      const marker: Marker = {
+        epoch: summary.epoch++,
+        first,
+        last,
+        revision,
+        follows,
+        watermarks: clock.snapshot().nodes,
+      };
       if (traced?.length) marker.traced = traced;
       clock.observe(decoded.newest[at]);
       for (const id in decoded.newest[at]) heard.add(Number(id));

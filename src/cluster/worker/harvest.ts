@@ -9,7 +9,15 @@ import type { Router } from './router.js';
 
 /** Gathers what one call gives, in the form in which it leaves the thread. */
 export class Harvest {
-  readonly yield: Yield = { batches: [], tallies: {}, letters: [], sightings: [], visits: [], recordBytes: {}, records: [] };
+  readonly yield: Yield = {
+    batches: [],
+    tallies: {},
+    letters: [],
+    sightings: [],
+    visits: [],
+    recordBytes: {},
+    records: [],
+  };
 
   constructor(
     private readonly router: Router,

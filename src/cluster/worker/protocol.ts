@@ -1,11 +1,12 @@
 /** What a node's main thread asks of its workers. */
-import type { Traced, Visit } from '../../telemetry/visits.js';
+
 import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
 import type { KeyState } from '../../runtime/inspection-types.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
+import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Addressed, Marker } from '../formats.js';
 

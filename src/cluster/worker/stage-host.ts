@@ -1,5 +1,3 @@
-import { preciseNow } from '../../telemetry/tracing.js';
-import { decodeVisits, timeVisits } from '../../runtime/worker/visit-timer.js';
 import { ContraflowError } from '../../errors.js';
 import type { Codecs } from '../../runtime/connectors.js';
 import { Batch } from '../../runtime/engine/batch.js';
@@ -17,6 +15,8 @@ import type { Shares } from '../../runtime/worker/shares.js';
 import { encodeForSink } from '../../runtime/worker/sink-encoding.js';
 import { copyState, readKey } from '../../runtime/worker/state-reading.js';
 import type { Extension } from '../../runtime/worker/thread.js';
+import { decodeVisits, timeVisits } from '../../runtime/worker/visit-timer.js';
+import { preciseNow } from '../../telemetry/tracing.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import type { Marker } from '../formats.js';

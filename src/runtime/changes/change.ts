@@ -1,7 +1,8 @@
 /** The one way from an edit to a running plan: check, try, describe, switch, record. */
-import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
+
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../errors.js';
+import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
 import { effectsOf } from '../../workflow/plan-effects.js';
@@ -57,7 +58,13 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
   }
 }
 
-async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: Draft, span: Span): Promise<ChangeResult> {
+async function attempt(
+  run: ChangeHost,
+  change: Change,
+  last: NextPlan,
+  draft: Draft,
+  span: Span,
+): Promise<ChangeResult> {
   const { ifRevision, resetState, rollBack, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
@@ -71,7 +78,9 @@ async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: D
   const choices = { resetState, rollBack };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial };
-  const { plan, warnings, trials } = await inStep(span, 'trial', () => propose(running, draft.blueprint, run.shelf, choices, live));
+  const { plan, warnings, trials } = await inStep(span, 'trial', () =>
+    propose(running, draft.blueprint, run.shelf, choices, live),
+  );
   const summary = diffPlans(running, plan);
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
@@ -87,6 +96,8 @@ async function attempt(run: ChangeHost, change: Change, last: NextPlan, draft: D
   await checkWayBack(running, plan);
   const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
   const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
-  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch((error) => putBack(run, last, error));
+  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch((error) =>
+    putBack(run, last, error),
+  );
   return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
 }

@@ -2,7 +2,7 @@
  * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
  * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
  */
-import type { EpochTelemetry } from '../epoch-telemetry.js';
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Checkpoint } from '../../storage/contracts.js';
@@ -10,6 +10,7 @@ import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import { assign, onlyResizesQueues } from '../assignment.js';
 import { Clock, type Watermarks } from '../clock.js';
+import type { EpochTelemetry } from '../epoch-telemetry.js';
 import type { Condition } from '../io/condition.js';
 import type { PlanLog } from '../plan-log.js';
 import type { Layout } from '../scaling.js';

@@ -1,6 +1,6 @@
-import type { Traced } from '../../telemetry/visits.js';
-import type { Arrivals } from '../../telemetry/timing.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import type { Arrivals } from '../../telemetry/timing.js';
+import type { Traced } from '../../telemetry/visits.js';
 import { listsRetriedLetters } from '../engine/retry.js';
 import type { Run } from '../number-set.js';
 import type { EpochStore } from './epoch-store.js';
@@ -75,7 +75,8 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
     next++;
     if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
     else if (cursor.kind === EntryKind.message) {
-      if (arrivals.length < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0) arrivals.push({ at: cursor.arrival, count: 1 });
+      if (arrivals.length < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0)
+        arrivals.push({ at: cursor.arrival, count: 1 });
       else arrivals[arrivals.length - 1].count++;
       messages++;
     } else {

@@ -1,5 +1,5 @@
-import type { EpochTelemetry } from '../epoch-telemetry.js';
 import type { Clock } from '../clock.js';
+import type { EpochTelemetry } from '../epoch-telemetry.js';
 import type { Outlet, ToMain } from '../worker/protocol.js';
 import type { Crew, Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';

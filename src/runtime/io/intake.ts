@@ -1,7 +1,8 @@
 /** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and positions. */
-import { sampling } from '../../telemetry/sampling.js';
+
 import { ContraflowError, messageOf } from '../../errors.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
+import { sampling } from '../../telemetry/sampling.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../inspection/retry-entry.js';
 import { NumberSet } from '../number-set.js';
@@ -199,7 +200,9 @@ export class Intake {
   }
 
   private write({ id, name }: IntakeSource, message: RawMessage): void {
-    const traceparent = sampling.open ? sampling.admit(() => this.options.context(name), message.traceparent) : undefined;
+    const traceparent = sampling.open
+      ? sampling.admit(() => this.options.context(name), message.traceparent)
+      : undefined;
     this.stamper.message(id, message, traceparent);
     if (traceparent) this.options.traced?.(traceparent, id);
   }

@@ -44,7 +44,9 @@ export class Outlets {
       if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
       const keep = (rejections: Rejection[]): Promise<void> =>
         keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
-      const delivery = running?.delivery ?? new Delivery({ outbox, open, keep, log: context.log, name: { workflow: context.workflow, sink: name } });
+      const delivery =
+        running?.delivery ??
+        new Delivery({ outbox, open, keep, log: context.log, name: { workflow: context.workflow, sink: name } });
       this.deliveries.set(id, { delivery, settings });
     }
   }

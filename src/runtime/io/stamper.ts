@@ -23,7 +23,11 @@ export class Stamper {
     this.latest = lastTick?.wall ?? 0;
   }
 
-  message(source: number, { topic, payload, arrival, retained, tombstone, line, fault }: RawMessage, traceparent?: string): void {
+  message(
+    source: number,
+    { topic, payload, arrival, retained, tombstone, line, fault }: RawMessage,
+    traceparent?: string,
+  ): void {
     const stamped = { topic, payload, arrival: arrival ?? this.now(), retained, tombstone, line, fault, traceparent };
     this.journal.append(EntryKind.message, source, stamped);
   }

@@ -1,5 +1,4 @@
 import { preciseNow } from '../../telemetry/tracing.js';
-import { decodeVisits, timeVisits } from './visit-timer.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import type { Assignment } from '../assignment.js';
@@ -17,6 +16,7 @@ import { batchesByEdge, splitByKey } from './routing.js';
 import { Shares } from './shares.js';
 import { encodeForSink } from './sink-encoding.js';
 import { type Processor, Station } from './station.js';
+import { decodeVisits, timeVisits } from './visit-timer.js';
 
 /** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
 export class Host {

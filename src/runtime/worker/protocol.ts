@@ -1,6 +1,7 @@
 /** Everything that crosses between the main thread and a worker, and between two workers. */
-import type { Traced, Visit } from '../../telemetry/visits.js';
+
 import type { EncodedRecords } from '../../storage/output-records.js';
+import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
 import type { Watermarks } from '../clock.js';

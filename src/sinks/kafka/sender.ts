@@ -45,7 +45,10 @@ export class Sender {
     this.polling = setInterval(() => client.poll(), POLL_MS);
     const sendOne = ({ id, route, payload, traceparent }: OutputRecord): Promise<KafkaError | undefined> =>
       new Promise<KafkaError | undefined>((answer) =>
-        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [{ [ID_HEADER]: id }, ...(traceparent ? [{ traceparent }] : [])]),
+        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [
+          { [ID_HEADER]: id },
+          ...(traceparent ? [{ traceparent }] : []),
+        ]),
       ).catch((error: KafkaError) => error);
     const errors = await Promise.all(records.map(sendOne));
     clearInterval(this.polling);

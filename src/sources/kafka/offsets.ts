@@ -1,8 +1,9 @@
 /** Where a Kafka source is in each partition, and what each message becomes in the journal. */
-import { sampling } from '../../telemetry/sampling.js';
+
 import type { KafkaMessage, Position } from '../../kafka/library.js';
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../limits.js';
 import type { RawMessage } from '../../storage/entries.js';
+import { sampling } from '../../telemetry/sampling.js';
 
 export class Offsets {
   /** By topic and partition, the next offset to read. A topic that was found missing has no partitions. */
@@ -40,7 +41,9 @@ export const nameOf = ({ topic, partition }: Position): string => `"${topic}", p
 export function rawMessage(message: KafkaMessage): RawMessage {
   const { key, value, offset } = message;
   if (!value) return { topic: key ?? '', payload: '', tombstone: true };
-  const traceparent = sampling.open ? message.headers?.find((header) => header.traceparent)?.traceparent.toString() : undefined;
+  const traceparent = sampling.open
+    ? message.headers?.find((header) => header.traceparent)?.traceparent.toString()
+    : undefined;
   if (value.length <= MAX_PAYLOAD_BYTES) return { topic: key ?? '', payload: value, traceparent };
   const fault = tooLarge(`The message at offset ${offset} of ${nameOf(message)},`);
   return { payload: value.subarray(0, SAMPLE_BYTES), fault };

@@ -43,7 +43,8 @@ export class JournallingWire extends Wire {
   ) {
     super(socket);
     const slicer = new FrameSlicer(level, {
-      publish: (topic, payload, packetId, flags, traceparent) => this.takeMessage(topic, payload, packetId, flags, traceparent),
+      publish: (topic, payload, packetId, flags, traceparent) =>
+        this.takeMessage(topic, payload, packetId, flags, traceparent),
       control: (frame) => {
         if (frame[0] >> 4 === CONNACK) this.resumedSession = (frame[2] & 1) === 1;
         this.push(frame);
