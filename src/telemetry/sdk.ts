@@ -38,7 +38,8 @@ export async function startSdk(
     resourceDetectors: process.env.OTEL_NODE_RESOURCE_DETECTORS
       ? undefined
       : [serviceInstanceIdDetector, hostDetector, envDetector],
-    contextManager: null,
+    // Null turns it off, though the type does not say so. It would slow every promise.
+    contextManager: null as unknown as undefined,
     textMapPropagator: null,
     logRecordProcessors: [],
     metricReaders,

@@ -35,11 +35,6 @@ const post = (run, record: unknown, parent: string) =>
     headers: { traceparent: parent },
   });
 
-function stop(run, signal = 'SIGTERM') {
-  run.child.kill(signal);
-  return run.exited;
-}
-
 it('follows HTTP messages across workers to the sink, traces changes, and flushes at a stop', async () => {
   const collector = await startCollector();
   const workflow = workflowOf({ type: 'http' }, { type: 'http', url: `${collector.url}/sink`, body: 'record' });
@@ -65,7 +60,7 @@ it('follows HTTP messages across workers to the sink, traces changes, and flushe
   expect(text).toContain('contraflow_latency_seconds_count{workflow="fleet"} 9\n');
   writeFileSync(join(workflow, '../counter.ts'), counter(2));
   await succeeds(run, 'deploy', 'counter', 'counter.ts');
-  expect((await stop(run)).code).toBe(0);
+  expect((await run.stop()).code).toBe(0);
 
   const spans = collector.spans();
   const traceOf = (id: string) =>
@@ -128,7 +123,7 @@ it('continues and passes on MQTT 5 traces, caps a fleet that samples everything,
     2 * Math.ceil((performance.now() - began) / 1000),
   );
 
-  await stop(run, 'SIGKILL');
+  await run.kill();
   const again = await startRun([workflow]);
   await publish(500);
   await until(() => heard.has(501));
@@ -141,7 +136,7 @@ it('speaks protobuf by default and gRPC if asked, and obeys the sampler', async 
     env: { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_TRACES_SAMPLER: 'always_off' },
   });
   await send(run);
-  await stop(run);
+  await run.stop();
   expect(collector.requests.map(({ path, headers }) => [path, headers['content-type']])).toEqual([
     ['/v1/metrics', 'application/x-protobuf'],
   ]);
@@ -162,7 +157,7 @@ it('speaks protobuf by default and gRPC if asked, and obeys the sampler', async 
   };
   const second = await startRun([project().workflow], { env });
   await send(second);
-  await stop(second);
+  await second.stop();
   expect(calls.sort()).toEqual(['MetricsService/Export', 'TraceService/Export']);
 });
 
@@ -177,7 +172,7 @@ it('runs on with a dead collector, and says so once, in JSON', async () => {
   const run = await startRun([project().workflow], { env });
   await run.waitFor(() => run.output.stderr.includes('Telemetry cannot be sent'));
   for (let n = 1; n <= 5; n++) expect((await send(run)).n).toBe(n);
-  const { code, stdout, stderr } = await stop(run);
+  const { code, stdout, stderr } = await run.stop();
   expect([code, parseLines(stdout).length]).toEqual([0, 5]);
   expect(parseLines(stderr).filter(({ level }) => level !== 'info')).toMatchObject([
     { level: 'warn', msg: expect.stringContaining('Telemetry') },

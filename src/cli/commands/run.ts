@@ -28,7 +28,10 @@ async function run(files: string[], options: ServingOptions & { watch?: boolean 
   const names = runtime.status().workflows.map(({ name }) => name);
   for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
   await serveUntilStopped(served, stopping);
-  printNote(runtime.status().workflows.flatMap(summaryLines).join('\n'));
+  const totals = runtime.status().workflows.flatMap(summaryLines);
+  // A service's stderr goes to a log collector, which expects JSON on every line.
+  if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
+  else printNote(totals.join('\n'));
 }
 
 async function watchersOf(files: string[]): Promise<Watcher[]> {

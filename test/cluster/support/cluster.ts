@@ -20,12 +20,12 @@ export function clusterProject(
   const written = JSON.stringify({ name: 'fleet', ...workflow, cluster }).replaceAll('$PREFIX', prefix);
   const folder = scratch({ ...files, 'workflow.json': written });
   const nodes: Run[] = [];
-  const start = async (name: string, args: string[] = []) => {
+  const start = async (name: string, args: string[] = [], env = {}) => {
     const node = await startRun([join(folder, 'workflow.json')], {
       command: 'node',
       dataDir: `data-${name}`,
       args: ['--name', name, '--workers', '1', ...args],
-      env: { NODE_PATH: clientPath },
+      env: { NODE_PATH: clientPath, ...env },
       ready: false,
     });
     onTestFinished(({ task }) => {

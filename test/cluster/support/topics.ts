@@ -45,8 +45,14 @@ export async function testTopic(settings: object = { 'bootstrap.servers': inject
       await call(producer, 'connect', { topic: name, allTopics: false });
       clients.push(producer);
       return {
-        send: (value: string | null, key?: string, partition: number | null = null, time?: number) =>
-          producer.produce(name, partition, value === null ? null : Buffer.from(value), key, time),
+        send: (
+          value: string | null,
+          key?: string,
+          partition: number | null = null,
+          time?: number,
+          headers?: object[],
+        ) =>
+          producer.produce(name, partition, value === null ? null : Buffer.from(value), key, time, undefined, headers),
         call: (method: string, ...args: unknown[]) => call(producer, method, ...args),
         flush: () => call(producer, 'flush', 30_000),
       };
