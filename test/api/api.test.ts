@@ -56,7 +56,8 @@ it('ingests objects, arrays, NDJSON and gzip of any content type, and counts the
   const metrics = await (await run.request('/metrics')).text();
   expect(metrics).toContain('contraflow_records_in_total{workflow="fleet",node="counter",kind="service"} 6\n');
   expect(metrics).toMatch(/^contraflow_dead_letters_total\{.*node="vehicles".*\} 1$/m);
-  for (const line of metrics.trimEnd().split('\n')) expect(line).toMatch(/^# (HELP|TYPE) |^(\w+\{.+\}|contraflow_process_\w+) [\d.e-]+$/);
+  for (const line of metrics.trimEnd().split('\n'))
+    expect(line).toMatch(/^# (HELP|TYPE) |^(\w+\{.+\}|contraflow_process_\w+) [\d.e-]+$/);
 });
 
 it('validates changes, and picks a workflow among several', async () => {
