@@ -1,0 +1,51 @@
+import type { VNode } from 'preact';
+import type { ChangeResult, TrialReport, VersionFigures } from '../../src/runtime/handles.js';
+import { amount, counted, duration } from '../format.js';
+import { Json, Problems, Table } from '../parts.js';
+
+export function Report({ report }: { report: TrialReport }): VNode {
+  const { records, missed, old, differing, differences } = report;
+  const row = (label: string, { version, outputs, errors, microsecondsPerRecord }: VersionFigures): string[] => [
+    `${label} v${version}`,
+    amount(outputs),
+    amount(errors),
+    `${amount(microsecondsPerRecord)} µs`,
+  ];
+  if (records === 0) return <p class="muted">No records came to try it on.</p>;
+  return (
+    <div class="stack">
+      <p>
+        Tried on {counted(records, 'record')}
+        {missed > 0 && `, with no time for ${amount(missed)} more`}.{old && ` Output differed for ${amount(differing)}.`}
+      </p>
+      <Table
+        head={['Version', 'Outputs', 'Errors', 'Each record']}
+        rows={[...(old ? [row('running', old)] : []), row('new', report.new)]}
+      />
+      <Problems problems={report.new.problems.map((each) => ({ ...each, message: `${each.message} (×${each.count})` }))} />
+      {differences.length > 0 && (
+        <details>
+          <summary>Examples of differences</summary>
+          <Json value={differences} />
+        </details>
+      )}
+    </div>
+  );
+}
+
+export function Outcome({ result }: { result: ChangeResult }): VNode {
+  const { applied, revision, pausedMs, summary, effects, trials, warnings } = result;
+  const preview = summary.length > 0 ? 'Preview: nothing has changed yet' : 'This would change nothing';
+  return (
+    <div class={applied ? 'outcome stack applied' : 'outcome stack'} role="status">
+      <h3>{applied ? `Live as revision ${revision}, after a pause of ${duration(pausedMs)}` : preview}</h3>
+      <ul>
+        {[...summary, ...effects].map((line) => (
+          <li key={line}>{line}</li>
+        ))}
+      </ul>
+      {!applied && trials.map((report) => <Report key={report.service} report={report} />)}
+      <Problems mild problems={warnings} />
+    </div>
+  );
+}

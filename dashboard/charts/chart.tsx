@@ -1,0 +1,78 @@
+import type { VNode } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import type uPlot from 'uplot';
+import type { Sample } from '../../src/api/dashboard/types.js';
+import type { HistoryEntry } from '../../src/runtime/handles.js';
+import { clock } from '../format.js';
+import { Explanation, toneOf } from '../panels/history.js';
+import { Key } from '../parts.js';
+import type { Theme } from '../theme.js';
+import { type ChartSpec, columnsOf, createPlot, HEIGHT, INSET, spanOf } from './plot.js';
+
+interface Props {
+  spec: ChartSpec;
+  samples: Sample[];
+  marks: HistoryEntry[];
+  theme: Theme;
+}
+
+export function Chart({ spec, samples, marks, theme }: Props): VNode {
+  const holder = useRef<HTMLDivElement>(null);
+  const [plot, setPlot] = useState<uPlot>();
+  const [pointed, setPointed] = useState<number>();
+  const [explained, setExplained] = useState<HistoryEntry>();
+  useEffect(() => {
+    const target = holder.current as HTMLElement;
+    const made = createPlot(spec, target, setPointed);
+    const resizing = new ResizeObserver(() => made.setSize({ width: target.clientWidth, height: HEIGHT }));
+    resizing.observe(target);
+    setPlot(made);
+    return () => {
+      resizing.disconnect();
+      made.destroy();
+    };
+  }, [theme]);
+  useEffect(() => plot?.setData(columnsOf(spec, samples)), [plot, samples]);
+
+  const shown = samples.at(pointed ?? -1);
+  const [start, end] = spanOf(samples.map(({ at }) => at));
+  const visible = marks.filter(({ at }) => at >= start && at <= end);
+  return (
+    <section class="card chart" aria-label={spec.title}>
+      <h2>
+        {spec.title} {pointed !== undefined && shown && <time>at {clock(shown.at)}</time>}
+      </h2>
+      <p class="readings">
+        {spec.series.map(({ field, label, tone }) => (
+          <span key={field}>
+            <b>{shown?.[field] === undefined ? '–' : spec.format(shown[field])}</b> <Key tone={tone}>{label}</Key>
+          </span>
+        ))}
+      </p>
+      <div class="plot">
+        <div ref={holder} />
+        <div class="marks" style={{ left: `${INSET.left}px`, right: `${INSET.right}px` }}>
+          {visible.map((entry) => (
+            <button
+              key={`${entry.at} ${entry.summary}`}
+              type="button"
+              class={`mark ${toneOf(entry)}`}
+              style={{ left: `${((entry.at - start) / (end - start)) * 100}%` }}
+              tabIndex={spec.steps && visible.slice(-5).includes(entry) ? 0 : -1}
+              aria-label={`${entry.action} at ${clock(entry.at)}: ${entry.summary.join('; ')}`}
+              onMouseEnter={() => setExplained(entry)}
+              onFocus={() => setExplained(entry)}
+              onMouseLeave={() => setExplained(undefined)}
+              onBlur={() => setExplained(undefined)}
+            />
+          ))}
+        </div>
+      </div>
+      {explained && visible.some(({ at }) => at === explained.at) && (
+        <div class="card popover" role="tooltip">
+          <Explanation entry={explained} />
+        </div>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,24 @@
+const compact = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
+
+export function amount(value: number): string {
+  if (value >= 10_000) return compact.format(value).replace('K', 'k');
+  return value.toLocaleString('en-US', { maximumFractionDigits: value < 10 ? 1 : 0 });
+}
+
+export function duration(ms: number): string {
+  if (ms < 1000) return `${amount(ms)} ms`;
+  if (ms < 120_000) return `${amount(ms / 1000)} s`;
+  return ms < 7_200_000 ? `${amount(ms / 60_000)} min` : `${amount(ms / 3_600_000)} h`;
+}
+
+export const percent = (share: number): string => `${Math.round(share * 100)}%`;
+export const counted = (count: number, noun: string): string => `${amount(count)} ${noun}${count === 1 ? '' : 's'}`;
+export const clock = (at: number): string => new Date(at).toTimeString().slice(0, 8);
+export const shortened = (text: string, most: number): string =>
+  text.length > most ? `${text.slice(0, most - 1)}…` : text;
+
+export function moment(at: number): string {
+  const date = new Date(at);
+  if (date.toDateString() === new Date().toDateString()) return clock(at);
+  return `${date.toLocaleDateString(undefined, { dateStyle: 'medium' })} ${clock(at)}`;
+}

@@ -1,0 +1,74 @@
+import type { VNode } from 'preact';
+import { useMemo } from 'preact/hooks';
+import type { Change } from '../changes/requests.js';
+import { amount, percent } from '../format.js';
+import type { Live } from '../live.js';
+import { busiest, edgeRate } from './figures.js';
+import { draw, edgeId } from './layout.js';
+import { GraphNode } from './node.js';
+
+/** Below the first, text is too small to read, and the graph scrolls. */
+const SCALES = { least: 0.72, most: 1.15 };
+
+interface Props {
+  live: Live;
+  selected?: string;
+  onSelect(name: string): void;
+  onChange?(change: Change): void;
+}
+
+export function Graph({ live: { graph, status, outRates }, selected, onSelect, onChange }: Props): VNode {
+  const shape = JSON.stringify(graph.nodes.map(({ name, from }) => [name, from]));
+  const { width, height, boxes, edges } = useMemo(() => draw(graph), [shape]);
+  const figures = new Map([...status.sources, ...status.services, ...status.sinks].map((node) => [node.name, node]));
+  const top = busiest(status);
+  const size = {
+    minWidth: `${width * SCALES.least}px`,
+    minHeight: `${height * SCALES.least}px`,
+    maxWidth: `${width * SCALES.most}px`,
+    maxHeight: `${height * SCALES.most}px`,
+  };
+  return (
+    <section class="card graph" aria-label="Graph">
+      <header>
+        <h2>Graph</h2>
+        <span class={top?.limits ? 'note limits' : 'note'}>
+          {top
+            ? `${top.limits ? 'Bottleneck' : 'No bottleneck. Busiest'}: ${top.service.name}, at ${percent(top.service.load)} load`
+            : 'No bottleneck'}
+        </span>
+        {onChange && (
+          <button type="button" onClick={() => onChange({ verb: 'insert', service: selected ?? '' })}>
+            Insert a service
+          </button>
+        )}
+      </header>
+      <div class="canvas">
+        <svg viewBox={`0 0 ${width} ${height}`} style={size} aria-label="Records flow from top to bottom">
+          {graph.nodes.flatMap((reader) =>
+            reader.from.map((edge, index) => {
+              const drawn = edges.get(edgeId(reader.name, index));
+              const rate = edgeRate(edge, reader, figures.get(reader.name)?.rate ?? 0, outRates);
+              const near = selected === reader.name || selected === edge.node;
+              return (
+                <g key={edgeId(reader.name, index)} class={`edge${rate ? '' : ' idle'}${near ? ' near' : ''}`}>
+                  <path d={drawn?.path} stroke-width={1 + Math.min(2.5, Math.log10(1 + (rate ?? 0)) * 0.6)} />
+                  <text {...drawn?.label}>
+                    {[edge.output, rate !== undefined && `${amount(rate)}/s`].filter(Boolean).join(' ')}
+                  </text>
+                </g>
+              );
+            }),
+          )}
+          {graph.nodes.map(({ name, kind }) => {
+            const [box, node] = [boxes.get(name), figures.get(name)];
+            const limits = !!top?.limits && top.service.name === name;
+            return (
+              box && node && <GraphNode key={name} {...{ box, node, kind, limits, onSelect }} selected={name === selected} />
+            );
+          })}
+        </svg>
+      </div>
+    </section>
+  );
+}

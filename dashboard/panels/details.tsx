@@ -1,0 +1,55 @@
+import type { VNode } from 'preact';
+import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/handles.js';
+import { VERBS } from '../changes/requests.js';
+import { amount, percent } from '../format.js';
+import { Empty, Problems } from '../parts.js';
+import type { PanelProps } from './inspector.js';
+
+type Fact = [label: string, value: string];
+
+export function Details({ live: { status }, selected, onChange }: PanelProps): VNode {
+  const node = [...status.sources, ...status.services, ...status.sinks].find(({ name }) => name === selected);
+  if (!node) return <Empty title="Nothing is selected">Choose a source, service or sink in the graph.</Empty>;
+  return (
+    <div class="stack">
+      <div class="toolbar">
+        <h3>{node.name}</h3>
+        {onChange &&
+          'load' in node &&
+          (['deploy', 'rollback', 'scale', 'remove'] as const).map((verb) => (
+            <button key={verb} type="button" onClick={() => onChange({ verb, service: node.name })}>
+              {VERBS[verb]}
+            </button>
+          ))}
+      </div>
+      {'problem' in node && node.problem && <Problems problems={[{ message: node.problem }]} />}
+      <dl>
+        {factsOf(node).map(([label, value]) => (
+          <div key={label}>
+            <dt>{label}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+      </dl>
+    </div>
+  );
+}
+
+function factsOf(node: SourceStatus | ServiceStatus | SinkStatus): Fact[] {
+  const each = (counts: Record<string, number>, label: string): Fact[] =>
+    Object.entries(counts).map(([name, count]) => [`${label} ${name}`, amount(count)]);
+  const facts: Fact[] = [
+    ['Rate', `${amount(node.rate)}/s`],
+    ['In', amount(node.in)],
+    ['Out', amount(node.out)],
+    ['Waiting', amount(node.pending)],
+  ];
+  if ('load' in node) {
+    const { version, replicas, booting, load, keys, sites = {}, hotKey } = node;
+    facts.push(['Version', version], ['Replicas', `${replicas}${booting ? ` (${booting} booting)` : ''}`]);
+    facts.push(['Load', percent(load)], ['Keys', amount(keys)], ...each(sites, 'Replicas at'));
+    if (hotKey) facts.push(['Hot key', `${hotKey.key}, ${percent(hotKey.share)}`]);
+  } else facts.push(['Type', node.type]);
+  if ('connected' in node) facts.push(['Connected', node.connected ? 'yes' : 'no']);
+  return [...facts, ...each(node.skipped, 'Skipped:'), ...each(node.deadLetters, 'Dead letters:')];
+}

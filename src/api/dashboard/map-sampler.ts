@@ -1,0 +1,117 @@
+/** Feeds the map from taps that take turns to rest, so its cost does not grow with the rate. */
+import { ContraflowError } from '../../errors.js';
+import type { TappedRecord, WorkflowHandle } from '../../runtime/handles.js';
+import { Recent } from './recent.js';
+import { alertIn, cellIn, vehicleIn } from './shapes.js';
+import type { Alert, Cell, MapUpdate, Vehicle } from './types.js';
+
+/** Records a second taken from a node, by the best that it has given. */
+const ALLOWANCE = { vehicles: 500, events: 200, nothing: 10 };
+const SMALLEST_TURN = 50;
+const LONGEST_REST_MS = 30_000;
+/** Sampling ends this long after the last request. */
+const LEASE_MS = 6000;
+
+interface Feed {
+  name: string;
+  isSource: boolean;
+  gives: keyof typeof ALLOWANCE;
+  /** Ends its tap or its rest. */
+  stop(): void;
+}
+
+export class MapSampler {
+  private readonly feeds = new Map<string, Feed>();
+  private readonly vehicles = new Recent<Vehicle>(2000);
+  private readonly cells = new Recent<Cell>(2000);
+  private readonly alerts = new Recent<Alert>(50);
+  private readonly lease: NodeJS.Timeout;
+  /** Starts at the time, so that a page's cursor from an earlier sampler is behind this one's. */
+  private cursor = Date.now();
+
+  constructor(
+    private readonly workflow: Pick<WorkflowHandle, 'graph' | 'tap'>,
+    private readonly closed: () => void,
+  ) {
+    this.lease = setTimeout(() => this.close(), LEASE_MS).unref();
+  }
+
+  read(after: number): MapUpdate {
+    this.lease.refresh();
+    this.followGraph();
+    const cursor = this.cursor;
+    this.cursor = Math.max(cursor + 1, Date.now());
+    const { vehicles, cells, alerts } = this;
+    return { cursor, vehicles: vehicles.after(after), cells: cells.after(after), alerts: alerts.after(after) };
+  }
+
+  close(): void {
+    clearTimeout(this.lease);
+    for (const feed of this.feeds.values()) feed.stop();
+    this.closed();
+  }
+
+  private followGraph(): void {
+    const nodes = this.workflow.graph().nodes.filter(({ kind }) => kind !== 'sink');
+    for (const feed of this.feeds.values()) {
+      if (nodes.some(({ name }) => name === feed.name)) continue;
+      feed.stop();
+      this.feeds.delete(feed.name);
+    }
+    for (const { name, kind } of nodes) {
+      if (this.feeds.has(name)) continue;
+      const feed: Feed = { name, isSource: kind === 'source', gives: 'nothing', stop: () => {} };
+      this.feeds.set(name, feed);
+      this.takeTurn(feed);
+    }
+  }
+
+  private takeTurn(feed: Feed): void {
+    const started = performance.now();
+    let taken = 0;
+    try {
+      feed.stop = this.workflow.tap(feed.name, (records) => {
+        for (const record of records.slice(-ALLOWANCE.vehicles)) this.note(feed, record);
+        taken += records.length;
+        const allowance = ALLOWANCE[feed.gives];
+        if (taken < Math.max(SMALLEST_TURN, allowance / 2)) return;
+        feed.stop();
+        // By a random factor, or a fleet that reports each second would always show the same vehicles.
+        const dueMs = ((taken * 1000) / allowance) * (0.75 + Math.random() / 2);
+        const restMs = Math.min(LONGEST_REST_MS, Math.max(0, dueMs - (performance.now() - started)));
+        const rest = setTimeout(() => this.takeTurn(feed), restMs).unref();
+        feed.stop = () => clearTimeout(rest);
+      });
+    } catch (error) {
+      // The node was removed during its rest, or the workflow is stopping. The next request looks again.
+      if (!(error instanceof ContraflowError)) throw error;
+      this.feeds.delete(feed.name);
+    }
+  }
+
+  private note(feed: Feed, { id, time, value }: TappedRecord): void {
+    if (typeof value !== 'object' || value === null) return;
+    const record = value as Record<string, unknown>;
+    const [cell, alert] = [cellIn(record), alertIn(record)];
+    if (cell) this.cells.set(`${cell.cell} ${cell.direction}`, cell, this.cursor);
+    const vehicle = this.givesVehicles(feed) && (feed.isSource || !alert) ? vehicleIn(record) : undefined;
+    if (vehicle) this.vehicles.set(vehicle.id, vehicle, this.cursor);
+    if (alert) {
+      const last = alert.vehicle === undefined ? undefined : this.vehicles.get(alert.vehicle);
+      this.alerts.set(id, { lat: last?.lat, lon: last?.lon, ...alert, node: feed.name, time }, this.cursor);
+    }
+    if (vehicle) feed.gives = 'vehicles';
+    else if (cell || alert) feed.gives = feed.gives === 'vehicles' ? 'vehicles' : 'events';
+  }
+
+  /** Services mostly repeat their sources' positions, so one is used only if nothing else has any. */
+  private givesVehicles(feed: Feed): boolean {
+    if (feed.isSource) return true;
+    for (const other of this.feeds.values()) {
+      if (other === feed || other.gives !== 'vehicles') continue;
+      if (feed.gives === 'vehicles') feed.gives = 'nothing';
+      return false;
+    }
+    return true;
+  }
+}

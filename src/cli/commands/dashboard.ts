@@ -1,0 +1,42 @@
+import type { Command } from 'commander';
+import { signInLink } from '../../api/dashboard/page.js';
+import { TOKEN_VARIABLES } from '../../api/tokens.js';
+import { ContraflowError } from '../../errors.js';
+import { accessFile, keptTokens, readAccess } from '../access-file.js';
+import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
+import { print, printJson } from '../output.js';
+
+interface DashboardFlags {
+  readOnly?: boolean;
+  dataDir: string;
+  json?: boolean;
+}
+
+export function dashboardCommand(program: Command): void {
+  addCommand(program, 'dashboard', 'print a link that signs in to the dashboard', ['dashboard', 'dashboard --read-only'])
+    .option('--read-only', 'a link that can look but change nothing')
+    .option('--data-dir <dir>', "the runtime's data directory", DEFAULT_DATA_DIR)
+    .option('--json', 'print the result as JSON')
+    .action(printLink);
+}
+
+function printLink({ readOnly, dataDir, json }: DashboardFlags): void {
+  const access = readAccess(dataDir);
+  if (!access.url) {
+    throw new ContraflowError('NOT_FOUND', {
+      message: `${accessFile(dataDir)} names no running runtime`,
+      hint: 'Start one with `contraflow run`, or give its --data-dir.',
+    });
+  }
+  const role = readOnly ? 'read' : 'full';
+  const token = keptTokens(access)[role] ?? process.env[TOKEN_VARIABLES[role]];
+  if (!token) {
+    throw new ContraflowError('NOT_FOUND', {
+      message: `The runtime took its ${role} token from ${TOKEN_VARIABLES[role]}, which is not set here`,
+      hint: `Set it, or open ${access.url} and paste the token.`,
+    });
+  }
+  const link = signInLink(access.url, token);
+  if (json) printJson({ link });
+  else print(link);
+}
