@@ -14,7 +14,9 @@ export async function buildDashboard(root) {
     loader: { '.html': 'copy', '.svg': 'copy', '.png': 'dataurl' },
     metafile: true,
   });
-  const folders = Object.keys(metafile.inputs).flatMap((file) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? []);
+  const folders = Object.keys(metafile.inputs).flatMap(
+    (file) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
+  );
   const notices = [...new Set(folders)].flatMap((folder) =>
     readdirSync(`${root}${folder}`)
       .filter((file) => /^(licen[cs]e|notice)/i.test(file))

@@ -2,12 +2,14 @@
 import { chmodSync, rmSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { buildDashboard } from './build-dashboard.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const common = { absWorkingDir: root, bundle: true, platform: 'node', target: 'node20', outdir: 'dist' };
 
 rmSync(`${root}dist/chunks`, { recursive: true, force: true });
 await Promise.all([
+  buildDashboard(root),
   build({
     ...common,
     entryPoints: {

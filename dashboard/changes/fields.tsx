@@ -37,7 +37,13 @@ function InsertFields({ live: { graph, settings }, after }: { live: Live; after:
     graph.nodes
       .filter(({ kind }) => kind !== except)
       .map((node) => (
-        <Tick key={node.name} name={name} label={node.name} value={node.name} on={name === 'from' && node.name === after} />
+        <Tick
+          key={node.name}
+          name={name}
+          label={node.name}
+          value={node.name}
+          on={name === 'from' && node.name === after}
+        />
       ));
   return (
     <>

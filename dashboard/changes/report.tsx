@@ -16,13 +16,16 @@ export function Report({ report }: { report: TrialReport }): VNode {
     <div class="stack">
       <p>
         Tried on {counted(records, 'record')}
-        {missed > 0 && `, with no time for ${amount(missed)} more`}.{old && ` Output differed for ${amount(differing)}.`}
+        {missed > 0 && `, with no time for ${amount(missed)} more`}.
+        {old && ` Output differed for ${amount(differing)}.`}
       </p>
       <Table
         head={['Version', 'Outputs', 'Errors', 'Each record']}
         rows={[...(old ? [row('running', old)] : []), row('new', report.new)]}
       />
-      <Problems problems={report.new.problems.map((each) => ({ ...each, message: `${each.message} (×${each.count})` }))} />
+      <Problems
+        problems={report.new.problems.map((each) => ({ ...each, message: `${each.message} (×${each.count})` }))}
+      />
       {differences.length > 0 && (
         <details>
           <summary>Examples of differences</summary>

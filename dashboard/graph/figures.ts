@@ -6,7 +6,10 @@ const SATURATED = 0.85;
 const BEHIND_MS = 2000;
 
 /** The busiest service, and whether it holds the workflow back. */
-export function busiest({ services, lagMs = 0 }: WorkflowStatus): { service: ServiceStatus; limits: boolean } | undefined {
+export function busiest({
+  services,
+  lagMs = 0,
+}: WorkflowStatus): { service: ServiceStatus; limits: boolean } | undefined {
   const [service] = services.toSorted((a, b) => b.load - a.load);
   if (!service || service.load < 0.05) return undefined;
   return { service, limits: service.load >= SATURATED || (lagMs > BEHIND_MS && service.load >= 0.5) };

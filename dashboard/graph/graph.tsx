@@ -64,7 +64,8 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
             const [box, node] = [boxes.get(name), figures.get(name)];
             const limits = !!top?.limits && top.service.name === name;
             return (
-              box && node && <GraphNode key={name} {...{ box, node, kind, limits, onSelect }} selected={name === selected} />
+              box &&
+              node && <GraphNode key={name} {...{ box, node, kind, limits, onSelect }} selected={name === selected} />
             );
           })}
         </svg>

@@ -32,7 +32,8 @@ export class MapView {
     map.attributionControl.setPrefix(false);
     L.control.zoom({ position: 'bottomright' }).addTo(map);
     L.control.scale({ imperial: false }).addTo(map);
-    if (tiles) L.tileLayer(tiles.url, { maxZoom: 19, attribution: plain(tiles.attribution ?? '').innerHTML }).addTo(map);
+    if (tiles)
+      L.tileLayer(tiles.url, { maxZoom: 19, attribution: plain(tiles.attribution ?? '').innerHTML }).addTo(map);
     else addGraticule(map);
     map.setView([30, 0], 1).addLayer(this.drawn);
     const takeOver = (): void => {
@@ -49,7 +50,11 @@ export class MapView {
     this.drawVehicles();
     this.drawAlerts();
     const track = this.followed === undefined ? undefined : this.scene.vehicles.get(this.followed);
-    if (track) this.label.setLatLng([track.lat, track.lon]).setContent(plain(describe(track))).addTo(this.map);
+    if (track)
+      this.label
+        .setLatLng([track.lat, track.lon])
+        .setContent(plain(describe(track)))
+        .addTo(this.map);
     else this.label.remove();
     if (this.fitting) this.fit();
   }

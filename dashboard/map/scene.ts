@@ -21,7 +21,8 @@ export class Scene {
       renew(this.vehicles, vehicle.id, { ...vehicle, seenAt, trail: [...trail, [vehicle.lat, vehicle.lon]] });
     }
     for (const cell of cells) renew(this.cells, `${cell.cell} ${cell.direction}`, { ...cell, seenAt });
-    for (const alert of alerts) renew(this.alerts, `${alert.what} ${alert.vehicle} ${alert.time}`, { ...alert, seenAt });
+    for (const alert of alerts)
+      renew(this.alerts, `${alert.what} ${alert.vehicle} ${alert.time}`, { ...alert, seenAt });
     prune(this.vehicles, MOST.vehicles, seenAt - LIFETIME_MS.vehicle);
     prune(this.cells, MOST.cells, seenAt - LIFETIME_MS.cell);
     prune(this.alerts, MOST.alerts, seenAt - LIFETIME_MS.alert);

@@ -43,7 +43,10 @@ export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VN
         )}
       </div>
       <Problems problems={(error ?? retry.error)?.problems} />
-      <Problems mild problems={retry.value?.left.slice(0, 5).map(({ number, why }) => ({ message: `#${number}: ${why}` }))} />
+      <Problems
+        mild
+        problems={retry.value?.left.slice(0, 5).map(({ number, why }) => ({ message: `#${number}: ${why}` }))}
+      />
       {total === 0 && <Empty title="No dead letters">A record that fails is kept here, to be retried.</Empty>}
       <div class="rows">
         {letters.toReversed().map(({ number, node, reason, error, place, time, record, message, noRetry }) => (

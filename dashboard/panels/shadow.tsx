@@ -26,7 +26,11 @@ export function Shadow({ api, live: { status, settings }, selected, onChange }: 
             <button type="button" onClick={task.clear}>
               New shadow
             </button>
-            <button type="button" class="primary" onClick={() => onChange?.({ verb: 'promote', service: report.service })}>
+            <button
+              type="button"
+              class="primary"
+              onClick={() => onChange?.({ verb: 'promote', service: report.service })}
+            >
               Promote
             </button>
           </div>

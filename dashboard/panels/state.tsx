@@ -22,7 +22,9 @@ export function StateLookup({ api, live: { status }, selected }: PanelProps): VN
         <button type="submit">Look up</button>
       </form>
       <Problems problems={task.error?.problems} mild={task.error?.status === 404} />
-      {!task.value && !task.error && <Empty title="Look up a key">See what a service remembers of a vehicle or cell.</Empty>}
+      {!task.value && !task.error && (
+        <Empty title="Look up a key">See what a service remembers of a vehicle or cell.</Empty>
+      )}
       {Object.entries(task.value?.states ?? {}).map(([name, { value, timers, expires }]) => (
         <div key={name}>
           <h3>{name}</h3>

@@ -30,11 +30,16 @@ export function Tap({ api, live: { graph }, selected }: PanelProps): VNode {
       if (!signal.aborted) throw error;
     }
   };
-  const sideOutputs = graph.nodes.flatMap(({ from }) => from.flatMap(({ node, output }) => (output ? `${node}.${output}` : [])));
+  const sideOutputs = graph.nodes.flatMap(({ from }) =>
+    from.flatMap(({ node, output }) => (output ? `${node}.${output}` : [])),
+  );
   const nodes = [...new Set([...graph.nodes.map(({ name }) => name), ...sideOutputs])];
   return (
     <div class="stack">
-      <form class="toolbar" onSubmit={submitted((form) => (task.busy ? running.current?.abort() : task.run(() => listen(form))))}>
+      <form
+        class="toolbar"
+        onSubmit={submitted((form) => (task.busy ? running.current?.abort() : task.run(() => listen(form))))}
+      >
         <Choice label="Node" name="node" options={nodes} chosen={selected} />
         <label>
           Where

@@ -1,4 +1,4 @@
-import type { FastifyInstance } from 'fastify';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { ContraflowError } from '../errors.js';
 import { sameSecret } from '../listening.js';
 import type { RateLimit } from './rate-limit.js';
@@ -8,6 +8,11 @@ import { ROLES, type Role, type Tokens } from './tokens.js';
 export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /healthz': 'anyone',
   'GET /readyz': 'anyone',
+  'GET /': 'anyone',
+  'GET /dashboard/:file': 'anyone',
+  'GET /api/v1/dashboard/settings': 'read',
+  'GET /api/v1/dashboard/overview': 'read',
+  'GET /api/v1/dashboard/map': 'read',
   'POST /ingest/:workflow/:source': 'ingest',
   'GET /metrics': 'read',
   'GET /api/v1/status': 'read',
@@ -20,6 +25,9 @@ export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/dead-letters': 'read',
   'GET /api/v1/dead-letters/:number': 'read',
 };
+
+/** The kind of token that each admitted request carries. */
+export const callerRoles = new WeakMap<FastifyRequest, Role>();
 
 /** Refuses a request before its body is read. */
 export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLimit): void {
@@ -45,6 +53,7 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
         hint: "Use the runtime's CONTRAFLOW_TOKEN, or else one that `contraflow token` shows on its machine.",
       });
     }
+    callerRoles.set(request, role);
     if (role === 'full' || role === needed || request.is404) return;
     const enough = needed === 'full' ? 'full' : `${needed} or the full`;
     throw new ContraflowError('FORBIDDEN', `This is the ${role} token, and ${route} needs the ${enough} token`);

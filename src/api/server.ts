@@ -14,6 +14,8 @@ import { DEFAULT_RATE_LIMIT, RateLimit } from './rate-limit.js';
 import { readableJson } from './readable-json.js';
 import { backupRoutes } from './routes/backup.js';
 import { changeRoutes } from './routes/changes.js';
+import { dashboardRoutes } from './routes/dashboard.js';
+import { dashboardFileRoutes } from './routes/dashboard-files.js';
 import { healthRoutes } from './routes/health.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes } from './routes/inspection.js';
@@ -32,6 +34,8 @@ const ROUTES: Routes[] = [
   inspectionRoutes,
   tapRoutes,
   backupRoutes,
+  dashboardRoutes,
+  dashboardFileRoutes,
 ];
 const CLOSE_GRACE_MS = 2000;
 

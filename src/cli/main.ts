@@ -6,6 +6,8 @@ import { packageFile } from '../package-root.js';
 import { applyCommand } from './commands/apply.js';
 import { backupCommand } from './commands/backup.js';
 import { checkCommand } from './commands/check.js';
+/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
+import { dashboardCommand } from './commands/dashboard.js';
 import { deadLettersCommand } from './commands/dead-letters.js';
 import { demoCommand } from './commands/demo.js';
 import { deployCommand } from './commands/deploy.js';
@@ -26,7 +28,6 @@ import { simulateCommand } from './commands/simulate.js';
 import { stateCommand } from './commands/state.js';
 import { statusCommand } from './commands/status.js';
 import { tapCommand } from './commands/tap.js';
-/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
 import { tokenCommand } from './commands/token.js';
 import { flushOutput, printJson, printNote } from './output.js';
 
@@ -54,6 +55,7 @@ const COMMANDS = [
   deadLettersCommand,
   backupCommand,
   restoreCommand,
+  dashboardCommand,
   tokenCommand,
   publishCommand,
 ];

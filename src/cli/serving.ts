@@ -73,6 +73,7 @@ export async function startServing(
     rateLimit,
   });
   log.info({ url: served.url, dataDir }, 'The API is listening');
+  log.info({ dashboard: `${served.url}/` }, '`contraflow dashboard` prints a link that signs in');
   return { ...served, log };
 }
 

@@ -1,23 +1,27 @@
 import { createReadStream } from 'node:fs';
+import type { FastifyReply } from 'fastify';
+import { ContraflowError } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
 import type { Routes } from '../context.js';
 import { pageHeaders, tilesOf } from '../dashboard/page.js';
 
-const FILES = [
-  ['/', 'index.html', 'text/html'],
-  ['/dashboard/app.js', 'app.js', 'text/javascript'],
-  ['/dashboard/app.css', 'app.css', 'text/css'],
-  ['/dashboard/icon.svg', 'icon.svg', 'image/svg+xml'],
-];
+const TYPES = new Map([
+  ['index.html', 'text/html'],
+  ['app.js', 'text/javascript'],
+  ['app.css', 'text/css'],
+  ['icon.svg', 'image/svg+xml'],
+]);
 
 export const dashboardFileRoutes: Routes = (app) => {
   const headers = pageHeaders(tilesOf(process.env));
-  for (const [path, file, type] of FILES) {
-    app.get(path, (_request, reply) =>
-      reply
-        .headers(headers)
-        .type(`${type}; charset=utf-8`)
-        .send(createReadStream(packageFile('dist', 'dashboard', file))),
-    );
-  }
+  const send = (reply: FastifyReply, file: string): FastifyReply => {
+    if (!TYPES.has(file)) throw new ContraflowError('NOT_FOUND', `The dashboard has no file "${file}"`);
+    const content = createReadStream(packageFile('dist', 'dashboard', file));
+    return reply
+      .headers(headers)
+      .type(`${TYPES.get(file)}; charset=utf-8`)
+      .send(content);
+  };
+  app.get('/', (_request, reply) => send(reply, 'index.html'));
+  app.get<{ Params: { file: string } }>('/dashboard/:file', (request, reply) => send(reply, request.params.file));
 };

@@ -13,7 +13,10 @@ interface DashboardFlags {
 }
 
 export function dashboardCommand(program: Command): void {
-  addCommand(program, 'dashboard', 'print a link that signs in to the dashboard', ['dashboard', 'dashboard --read-only'])
+  addCommand(program, 'dashboard', 'print a link that signs in to the dashboard', [
+    'dashboard',
+    'dashboard --read-only',
+  ])
     .option('--read-only', 'a link that can look but change nothing')
     .option('--data-dir <dir>', "the runtime's data directory", DEFAULT_DATA_DIR)
     .option('--json', 'print the result as JSON')

@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { signInLink } from '../../api/dashboard/page.js';
 import { driveFleet } from '../../demo/drive.js';
 import { createFleet } from '../../demo/fleet.js';
 import { connectPublisher } from '../../mqtt/publisher.js';
@@ -11,6 +12,7 @@ import type { Runtime } from '../../runtime/handles.js';
 import { loadWorkflow } from '../../runtime/load-workflow.js';
 import { createLogger } from '../../telemetry/create-logger.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
+import { readAccess } from '../access-file.js';
 import { DEFAULT_HOST, DEFAULT_PORT } from '../options.js';
 import { print } from '../output.js';
 import { serve } from '../serve.js';
@@ -49,6 +51,8 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
   screen.introduce([
     `Contraflow demo: up to ${options.vehicles} vehicles publish to ${brokerUrl}. The API is at ${url}.`,
     'A rush hour builds within the first minute: roads congest and the pool of speed-limits grows. Ctrl-C stops.',
+    '',
+    `Dashboard: ${signInLink(url, readAccess(dataDir).token as string)}`,
     '',
     'To swap harsh-driving for version 2 while it runs, paste this into a second terminal:',
     '',
