@@ -21,9 +21,13 @@ export default defineConfig({
     projects: [
       {
         extends: true,
-        test: { name: 'default', include: ['test/**/*.test.ts'], exclude: ['test/{integration,chaos,cluster}/**'] },
+        test: {
+          name: 'default',
+          include: ['test/**/*.test.ts'],
+          exclude: ['test/{integration,browser,chaos,cluster}/**'],
+        },
       },
-      { extends: true, test: { name: 'integration', include: ['test/integration/**/*.test.ts'] } },
+      { extends: true, test: { name: 'integration', include: ['test/{integration,browser}/**/*.test.ts'] } },
       {
         extends: true,
         test: { name: 'chaos', globalSetup: 'test/chaos/support/build-child.ts', include: ['test/chaos/**/*.test.ts'] },

@@ -2,7 +2,7 @@ const compact = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSig
 
 export function amount(value: number): string {
   if (value >= 10_000) return compact.format(value).replace('K', 'k');
-  return value.toLocaleString('en-US', { maximumFractionDigits: value < 10 ? 1 : 0 });
+  return value.toLocaleString('en-US', { maximumFractionDigits: value < 0.1 ? 2 : value < 10 ? 1 : 0 });
 }
 
 export function duration(ms: number): string {

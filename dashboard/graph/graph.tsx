@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { useMemo } from 'preact/hooks';
+import { useEffect, useMemo, useRef } from 'preact/hooks';
 import type { Change } from '../changes/requests.js';
 import { amount, percent } from '../format.js';
 import type { Live } from '../live.js';
@@ -22,6 +22,12 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
   const { width, height, boxes, edges } = useMemo(() => draw(graph), [shape]);
   const figures = new Map([...status.sources, ...status.services, ...status.sinks].map((node) => [node.name, node]));
   const top = busiest(status);
+  const canvas = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    // In a narrow window the graph scrolls, and its middle says more than its edge.
+    const { scrollWidth = 0, clientWidth = 0 } = canvas.current ?? {};
+    canvas.current?.scrollTo((scrollWidth - clientWidth) / 2, 0);
+  }, []);
   const size = {
     minWidth: `${width * SCALES.least}px`,
     minHeight: `${height * SCALES.least}px`,
@@ -43,7 +49,7 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
           </button>
         )}
       </header>
-      <div class="canvas">
+      <div class="canvas" ref={canvas}>
         <svg viewBox={`0 0 ${width} ${height}`} style={size} aria-label="Records flow from top to bottom">
           {graph.nodes.flatMap((reader) =>
             reader.from.map((edge, index) => {

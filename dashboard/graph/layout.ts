@@ -17,8 +17,8 @@ export interface Drawing {
 export const edgeId = (reader: string, index: number): string => `${reader} ${index}`;
 
 function sizeOf({ kind, name }: DiagramNode): Pick<Box, 'width' | 'height'> {
-  if (kind === 'service') return { width: 164, height: 56 };
-  return { width: Math.max(84, Math.min(name.length, 22) * 7 + 26), height: 36 };
+  if (kind === 'service') return { width: Math.max(156, Math.min(name.length, 28) * 6.5 + 22), height: 56 };
+  return { width: Math.max(84, Math.min(name.length, 22) * 7.5 + 30), height: 36 };
 }
 
 export function draw({ nodes }: Diagram): Drawing {

@@ -98,7 +98,7 @@ export class MapView {
     const color = colour('accent');
     const trails = tracks.map(({ trail }) => trail);
     L.polyline(trails, { color, weight: 1.5, opacity: 0.25, interactive: false }).addTo(this.drawn);
-    const radius = tracks.length > 200 ? 1.8 : 4;
+    const radius = Math.max(1.6, Math.min(4.5, 30 / Math.sqrt(tracks.length)));
     for (const track of tracks) {
       const fillOpacity = Date.now() - track.seenAt < FRESH_MS ? 0.9 : 0.3;
       this.add(L.circleMarker([track.lat, track.lon], { color, radius, stroke: false, fillOpacity }), describe(track));

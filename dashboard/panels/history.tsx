@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { DecisionInput, HistoryEntry } from '../../src/runtime/handles.js';
-import { amount, duration, moment } from '../format.js';
+import { amount, counted, duration, moment } from '../format.js';
 import { Empty } from '../parts.js';
 import type { PanelProps } from './inspector.js';
 
@@ -15,19 +15,26 @@ function measured({ service, rate, msPerRecord, backlog }: DecisionInput): strin
   return `${service} had ${amount(rate)}/s${cost}, ${amount(backlog)} waiting`;
 }
 
+function resizing({ service, replicasBefore, replicasAfter }: DecisionInput): string {
+  return `${service} from ${replicasBefore} to ${counted(replicasAfter, 'replica')}`;
+}
+
 export function Explanation({ entry }: { entry: HistoryEntry }): VNode {
   const { at, action, outcome, summary, reason, decision, revision, pausedMs } = entry;
+  const inputs = decision?.inputs ?? [];
+  const resized = inputs.length > 0 && inputs.every((input) => input.replicasBefore !== input.replicasAfter);
   const facts = [
-    ...(decision?.inputs.map(measured) ?? []),
+    // The default scheduler's reason already gives these.
+    ...(reason?.includes('records/s') ? [] : inputs.map(measured)),
     revision !== undefined && `revision ${revision}`,
     pausedMs !== undefined && `paused ${duration(pausedMs)}`,
   ].filter(Boolean);
   return (
     <div class="entry">
       <span class={`pill ${toneOf(entry)}`}>{outcome === 'refused' ? `${action} refused` : action}</span>
-      <strong>{summary.join('; ')}</strong>
+      <strong title={summary.join('\n')}>{(resized ? inputs.map(resizing) : summary).join('; ')}</strong>
       <time>{moment(at)}</time>
-      {reason && <p>{reason}</p>}
+      {reason && <p class="muted">{reason}</p>}
       {facts.length > 0 && <p class="muted">{facts.join(' · ')}</p>}
     </div>
   );

@@ -14,6 +14,7 @@ export interface Served {
   child: ChildProcess;
   ingest(source: string, records: object[]): Promise<void>;
   status(): Promise<WorkflowStatus>;
+  get<T>(path: string): Promise<T>;
   end(signal: NodeJS.Signals): Promise<unknown>;
 }
 
@@ -49,6 +50,7 @@ export async function serve(command: string, folder: string, dataDir: string, ar
   return {
     child,
     status,
+    get: async <T>(path: string) => (await request(path)).json() as Promise<T>,
     async ingest(source, records) {
       const answer = await request(`/ingest/${name}/${source}`, { method: 'POST', body: JSON.stringify(records) });
       assert.equal(answer.status, 202, await answer.text());

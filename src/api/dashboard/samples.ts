@@ -6,6 +6,8 @@ export const SAMPLE_MS = 1000;
 const KEPT = 900;
 /** Counts move an epoch at a time, so a rate over one sample would jump about. */
 const RATE_SAMPLES = 3;
+/** A window emits in bursts, so an edge's rate is taken over the first of these spans in which anything passed. */
+const EDGE_SAMPLES = [10, 60];
 
 interface Totals {
   at: number;
@@ -15,7 +17,7 @@ interface Totals {
 }
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
-const rounded = (value: number): number => Math.round(value * 10) / 10;
+const rounded = (value: number): number => Math.round(value * 100) / 100;
 
 export class Samples {
   outRates: Record<string, number> = {};
@@ -26,18 +28,24 @@ export class Samples {
     const passed = sum(sources.map((source) => source.in));
     const arrived = passed + sum(sources.map(({ pending }) => pending));
     const out = new Map([...sources, ...services].map((node) => [node.name, node.out]));
-    const [before] = this.totals;
-    this.totals.push({ at, arrived, passed, out });
-    if (this.totals.length > RATE_SAMPLES) this.totals.shift();
-    if (!before || at <= before.at) return;
+    const { totals } = this;
+    if (at <= (totals.at(-1)?.at ?? 0)) totals.length = 0;
+    totals.push({ at, arrived, passed, out });
+    if (totals.length > Math.max(...EDGE_SAMPLES) + 1) totals.shift();
+    if (totals.length === 1) return;
 
-    // A recovery sets counts back to the last checkpoint.
-    const rate = (now: number, then = now): number => rounded((Math.max(0, now - then) * 1000) / (at - before.at));
-    this.outRates = Object.fromEntries([...out].map(([name, count]) => [name, rate(count, before.out.get(name))]));
+    const rate = (span: number, count: (totals: Totals) => number | undefined): number => {
+      const [then, now] = [totals.at(-1 - span) ?? totals[0], totals[totals.length - 1]];
+      // A recovery sets counts back to the last checkpoint.
+      return rounded((Math.max(0, (count(now) ?? 0) - (count(then) ?? 0)) * 1000) / (at - then.at));
+    };
+    const outRate = (name: string): number =>
+      EDGE_SAMPLES.map((span) => rate(span, (each) => each.out.get(name))).find(Boolean) ?? 0;
+    this.outRates = Object.fromEntries([...out.keys()].map((name) => [name, outRate(name)]));
     this.ring.push({
       at,
-      input: rate(arrived, before.arrived),
-      throughput: rate(passed, before.passed),
+      input: rate(RATE_SAMPLES, (each) => each.arrived),
+      throughput: rate(RATE_SAMPLES, (each) => each.passed),
       lagMs,
       ...latencyMs,
       replicas: sum(services.map(({ replicas }) => replicas)),

@@ -2,6 +2,7 @@ import { createReadStream } from 'node:fs';
 import type { FastifyReply } from 'fastify';
 import { ContraflowError } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
+import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { pageHeaders, tilesOf } from '../dashboard/page.js';
 
@@ -22,6 +23,10 @@ export const dashboardFileRoutes: Routes = (app) => {
       .type(`${TYPES.get(file)}; charset=utf-8`)
       .send(content);
   };
-  app.get('/', (_request, reply) => send(reply, 'index.html'));
-  app.get<{ Params: { file: string } }>('/dashboard/:file', (request, reply) => send(reply, request.params.file));
+  app.get('/', about('Gives the dashboard', { answers: 'text/html' }), (_request, reply) => send(reply, 'index.html'));
+  app.get<{ Params: { file: string } }>(
+    '/dashboard/:file',
+    about('Gives a file of the dashboard', { answers: '*/*' }),
+    (request, reply) => send(reply, request.params.file),
+  );
 };

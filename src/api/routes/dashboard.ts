@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { ContraflowError } from '../../errors.js';
 import { builtInServices } from '../../runtime/modules/built-ins.js';
+import { about } from '../about.js';
 import { callerRoles } from '../auth.js';
 import type { Routes } from '../context.js';
 import { MapSampler } from '../dashboard/map-sampler.js';
@@ -41,6 +42,7 @@ export const dashboardRoutes: Routes = (app, context) => {
 
   app.get(
     '/api/v1/dashboard/settings',
+    about("Gives the dashboard the token's kind and the runtime's settings", { query: null }),
     async (request): Promise<Settings> => ({
       role: callerRoles.get(request) ?? 'read',
       builtIns: builtInServices(),
@@ -48,28 +50,36 @@ export const dashboardRoutes: Routes = (app, context) => {
     }),
   );
 
-  app.get('/api/v1/dashboard/overview', async (request): Promise<Overview> => {
-    const { workflow: name, after, changedAt } = queryOf(request, overviewQuery);
-    const { workflows } = context.runtime().status();
-    const workflow = context.runtime().workflow(name ?? workflows[0].name);
-    const [newest] = await workflow.history({ limit: 1 });
-    const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
-    const past = pasts.get(workflow.name);
-    return {
-      workflows: workflows.map(({ name, state }) => ({ name, state })),
-      status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
-      graph: workflow.graph(),
-      outRates: past?.outRates ?? {},
-      samples: past?.after(after) ?? [],
-      history,
-    };
-  });
+  app.get(
+    '/api/v1/dashboard/overview',
+    about('Gives the dashboard status, samples and history', { query: overviewQuery }),
+    async (request): Promise<Overview> => {
+      const { workflow: name, after, changedAt } = queryOf(request, overviewQuery);
+      const { workflows } = context.runtime().status();
+      const workflow = context.runtime().workflow(name ?? workflows[0].name);
+      const [newest] = await workflow.history({ limit: 1 });
+      const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
+      const past = pasts.get(workflow.name);
+      return {
+        workflows: workflows.map(({ name, state }) => ({ name, state })),
+        status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
+        graph: workflow.graph(),
+        outRates: past?.outRates ?? {},
+        samples: past?.after(after) ?? [],
+        history,
+      };
+    },
+  );
 
-  app.get('/api/v1/dashboard/map', async (request): Promise<MapUpdate> => {
-    const { after } = queryOf(request, mapQuery);
-    const workflow = chosenWorkflow(request, context);
-    const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
-    samplers.set(workflow.name, sampler);
-    return sampler.read(after);
-  });
+  app.get(
+    '/api/v1/dashboard/map',
+    about('Gives the dashboard sampled vehicles, cells and alerts', { query: mapQuery }),
+    async (request): Promise<MapUpdate> => {
+      const { after } = queryOf(request, mapQuery);
+      const workflow = chosenWorkflow(request, context);
+      const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
+      samplers.set(workflow.name, sampler);
+      return sampler.read(after);
+    },
+  );
 };

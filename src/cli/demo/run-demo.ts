@@ -52,13 +52,13 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
     `Contraflow demo: up to ${options.vehicles} vehicles publish to ${brokerUrl}. The API is at ${url}.`,
     'A rush hour builds within the first minute: roads congest and the pool of speed-limits grows. Ctrl-C stops.',
     '',
-    `Dashboard: ${signInLink(url, readAccess(dataDir).token as string)}`,
-    '',
     'To swap harsh-driving for version 2 while it runs, paste this into a second terminal:',
     '',
     `  ${deployCommandLine(dataDir)}`,
     '',
   ]);
+  // Not through `print`, which would hide the token.
+  process.stdout.write(`Dashboard: ${signInLink(url, readAccess(dataDir).token as string)}\n\n`);
   try {
     await show(runtime, brokerUrl, screen, options, stopping);
   } finally {
