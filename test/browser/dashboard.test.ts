@@ -79,7 +79,7 @@ it('shows device text as text on the map, in taps, state and dead letters', asyn
   await see(page, 'No dead letters');
 
   await page.getByRole('tab', { name: 'Dead letters' }).press('ArrowLeft');
-  await page.getByLabel('Key').fill('van');
+  await page.getByLabel('Key', { exact: true }).fill('van');
   await press(page, 'Look up');
   await see(page, '"n": 2');
 });
