@@ -5,6 +5,7 @@ import { KafkaSink } from '../../src/sinks/kafka/index.js';
 import { sinkSuite } from '../conformance/sink-suite.js';
 import { numbers, records } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
+import { traceparent } from '../support/collector.js';
 import { freePort, until } from '../support/scratch.js';
 import { testTopic } from './support/topics.js';
 
@@ -26,6 +27,16 @@ describe('the Kafka sink', () => {
       hang: () => topic.remove().then(() => () => true),
       spoil: topic.remove,
     };
+  });
+
+  it("passes on a traced record's traceparent", async () => {
+    const topic = await testTopic();
+    await topic.create();
+    const sink = sinkFor(topic.name);
+    await sink.open();
+    const [plain, traced] = records(['1', '2']);
+    await sink.write([plain, { ...traced, traceparent: traceparent(1) }], newReceipt());
+    expect((await topic.read()).map((message) => message.traceparent)).toEqual([undefined, traceparent(1)]);
   });
 
   it('rejects only the records that are too large, and keeps the order of each key', async () => {

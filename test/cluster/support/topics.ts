@@ -71,6 +71,7 @@ export async function testTopic(settings: object = { 'bootstrap.servers': inject
         value: String(value),
         partition,
         id: headers?.[0]['contraflow-id']?.toString(),
+        traceparent: headers?.[1]?.traceparent?.toString(),
       }));
     },
   };
