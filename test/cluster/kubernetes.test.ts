@@ -53,6 +53,8 @@ describe.skipIf(noKubernetes)('on a real control plane', () => {
     await core.createNamespace({
       body: { metadata: { name: namespace, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } } },
     });
+    // The controller that makes this account is not running.
+    await core.createNamespacedServiceAccount({ namespace, body: { metadata: { name: 'default' } } });
     const specs = manifests('gateway.yaml');
     for (const spec of specs) await objects.create({ ...spec, metadata: { ...spec.metadata, namespace } });
     const { selector = {} } = (await core.readNamespacedService({ namespace, name: 'contraflow-gateway' })).spec ?? {};
