@@ -30,8 +30,8 @@ export class MapView {
     const map = L.map(element, { preferCanvas: true, zoomControl: false, zoomSnap: 0.25, maxZoom: 19 });
     this.map = map;
     map.attributionControl.setPrefix(false);
+    L.control.scale({ imperial: false, position: 'bottomright' }).addTo(map);
     L.control.zoom({ position: 'bottomright' }).addTo(map);
-    L.control.scale({ imperial: false }).addTo(map);
     if (tiles)
       L.tileLayer(tiles.url, { maxZoom: 19, attribution: plain(tiles.attribution ?? '').innerHTML }).addTo(map);
     else addGraticule(map);

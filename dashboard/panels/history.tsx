@@ -32,7 +32,9 @@ export function Explanation({ entry }: { entry: HistoryEntry }): VNode {
   return (
     <div class="entry">
       <span class={`pill ${toneOf(entry)}`}>{outcome === 'refused' ? `${action} refused` : action}</span>
-      <strong title={summary.join('\n')}>{(resized ? inputs.map(resizing) : summary).join('; ')}</strong>
+      <strong title={summary.join('\n')}>
+        {(resized ? inputs.map(resizing) : summary).join('; ').replaceAll(' -> ', ' → ')}
+      </strong>
       <time>{moment(at)}</time>
       {reason && <p class="muted">{reason}</p>}
       {facts.length > 0 && <p class="muted">{facts.join(' · ')}</p>}

@@ -113,7 +113,7 @@ it('previews each change, and applies it from the keyboard', async () => {
     .getByRole('region', { name: 'Replicas' })
     .getByRole('button', { name: /^deploy at/ })
     .focus();
-  await page.getByRole('tooltip').getByText('version 1 -> 2').waitFor();
+  await page.getByRole('tooltip').getByText('version 1 → 2').waitFor();
 
   await press(page, 'Roll back');
   await previewAndApply();
@@ -177,6 +177,18 @@ it('signs a reader in, shows tiles and each workflow, and says when the runtime 
   expect(await page.getByText(/^(Deploy|Insert a service|Shadow|Remove)$/).count()).toBe(0);
   expect(await until(() => tiles[0])).toMatch(/^\/\d+\/\d+\/\d+\.png$/);
   expect(await page.locator('.leaflet-control-attribution').textContent()).toBe(MARKUP);
+
+  // A cluster's status differs only by these fields.
+  await page.route('**/overview?*', async (route) => {
+    const json = await (await route.fetch()).json();
+    json.status.nodes = [
+      { name: 'edge-1', site: 'depot', slots: 4, workers: 2, tasks: ['a'], leads: true, problems: [] },
+    ];
+    await route.fulfill({ json });
+  });
+  await tab(page, 'Machines');
+  await page.getByRole('row', { name: 'edge-1 depot 4 2 1 leads' }).waitFor();
+  await page.unrouteAll({ behavior: 'wait' });
 
   await press(page, 'depot');
   await press(page, 'Dark theme');

@@ -1,5 +1,4 @@
 /** Feeds the map from taps that take turns to rest, so its cost does not grow with the rate. */
-import { ContraflowError } from '../../errors.js';
 import type { TappedRecord, WorkflowHandle } from '../../runtime/handles.js';
 import { Recent } from './recent.js';
 import { alertIn, cellIn, vehicleIn } from './shapes.js';
@@ -82,9 +81,8 @@ export class MapSampler {
         const rest = setTimeout(() => this.takeTurn(feed), restMs).unref();
         feed.stop = () => clearTimeout(rest);
       });
-    } catch (error) {
+    } catch {
       // The node was removed during its rest, or the workflow is stopping. The next request looks again.
-      if (!(error instanceof ContraflowError)) throw error;
       this.feeds.delete(feed.name);
     }
   }

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { ContraflowError } from '../../errors.js';
 import { builtInServices } from '../../runtime/modules/built-ins.js';
 import { about } from '../about.js';
 import { callerRoles } from '../auth.js';
@@ -26,9 +25,8 @@ export const dashboardRoutes: Routes = (app, context) => {
         if (!pasts.has(status.name)) pasts.set(status.name, new Samples());
         pasts.get(status.name)?.add(status, Date.now());
       }
-    } catch (error) {
-      // A runtime that is starting has nothing to sample.
-      if (!(error instanceof ContraflowError)) throw error;
+    } catch {
+      // A runtime that is starting has no status. Any other fault shows on the routes, and must not end the process.
     }
   };
   let timer: NodeJS.Timeout | undefined;
