@@ -12,6 +12,7 @@ import type { Logger } from '../telemetry/logger.js';
 import { Turns } from '../turns.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { NodeContext } from './context.js';
+import { refuseReroutedSinks } from './stages.js';
 
 const TRIES = 5;
 const SWITCH_MS = 120_000;
@@ -120,6 +121,7 @@ export class ClusterChanges implements ChangeHost {
   async switchTo(next: NextPlan): Promise<Switched> {
     const { control, topics, progress } = this.context;
     const { revision } = next.plan;
+    refuseReroutedSinks(this.plans.latest, next.plan);
     await this.shelf.store(next.plan);
     await topics.createForPlan(next.plan);
     this.overtaken = !(await this.reached(control.publish(next, (hash): Promise<Bundle> => this.shelf.get(hash))));

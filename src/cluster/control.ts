@@ -48,7 +48,10 @@ export class Control {
     );
     await this.table.put(`plan/${id}`, published);
     await this.table.catchUp();
-    return this.byRevision().get(revision)?.key === `plan/${id}`;
+    // Not by its own revision alone: a node that stalled may find that the winner has been pruned since.
+    return (
+      this.table.list<PublishedPlan>('plan/').find(({ value }) => value.plan.revision >= revision)?.key === `plan/${id}`
+    );
   }
 
   get history(): HistoryEntry[] {

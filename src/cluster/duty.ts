@@ -35,14 +35,20 @@ export class Shift {
   }
 
   /** Waits for the work, unless the shift is over first. */
-  async during<T>(work: Promise<T>): Promise<T> {
+  async during<T>(work: Promise<T>, isMoot = (): boolean => false): Promise<T> {
     let settled = false;
     void Promise.allSettled([work]).then(() => {
       settled = true;
       this.changed.notify();
     });
-    await this.until(() => settled);
+    await this.until(() => settled || isMoot());
+    if (!settled) throw new Error('cancelled');
     return work;
+  }
+
+  /** For work that only prepares: a shift that is ending has nothing of it to finish. */
+  unlessEnding<T>(work: Promise<T>): Promise<T> {
+    return this.during(work, () => this.ending);
   }
 
   async cleanUp(): Promise<void> {

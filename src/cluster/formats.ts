@@ -15,6 +15,8 @@ import type { Traced } from '../telemetry/visits.js';
 export const FORMAT = 1;
 /** Well within any broker's limit on a message. */
 export const PIECE_BYTES = 900_000;
+/** The most that one journal entry, outbox record or dead letter takes. With a piece before it, it fits a message. */
+export const MAX_ITEM_BYTES = 7_000_000;
 
 /** A header of a journal message: JSON, with an entry's byte offset, `traceparent` and source for each that is traced. */
 export const TRACED_HEADER = 'contraflow-traced';
@@ -134,6 +136,8 @@ export interface SequencerSummary {
 
 export interface ReaderSummary {
   lastTick?: Tick;
+  /** By source id, also for those that have moved on: the last position, and under which plan it was read. */
+  positions?: Record<number, Tick['sources'][number] & { revision: number }>;
   /** By source id. */
   arrived: Record<number, number>;
 }

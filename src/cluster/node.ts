@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
@@ -19,6 +20,7 @@ import { BEAT_MS, type NodeReport, Talk } from './talk.js';
 import { Workers } from './workers.js';
 
 const REVIEW_MS = 250;
+const GOODBYE_MS = 2000;
 
 export interface NodeSettings {
   folder: string | undefined;
@@ -105,7 +107,8 @@ export class ClusterNode {
     this.context.changed.notify();
     await Promise.all([this.changes.idle(), this.scaler.close(), this.roster.leave()]);
     clearInterval(this.timer);
-    await Promise.allSettled([this.door.saveCounts(), this.talk.say({ gone: this.context.identity.name })]);
+    const said = Promise.allSettled([this.door.saveCounts(), this.talk.say({ gone: this.context.identity.name })]);
+    await Promise.race([said, sleep(GOODBYE_MS, undefined, { ref: false })]);
     await disconnect(this.context);
   }
 

@@ -1,4 +1,5 @@
 /** The rule: records cross Kafka wherever the key or the site may change, and nowhere else. It is pure. */
+import { ContraflowError } from '../errors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { KafkaSinkSpec, SinkSpec } from '../workflow/spec.js';
 import { type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
@@ -66,4 +67,16 @@ export function tasksOf(stages: Iterable<Stage>): string[] {
 /** A sink on the cluster's own Kafka is written in its task's transaction, and so exactly once. */
 export function writesDirectly(sink: SinkSpec): sink is KafkaSinkSpec {
   return sink.type === 'kafka' && sink.brokers === undefined;
+}
+
+/** A sink that is written directly has no delivery, so what its outbox still held would never leave. */
+export function refuseReroutedSinks(before: Plan, next: Plan): void {
+  for (const [name, sink] of Object.entries(next.spec.sinks)) {
+    if (before.ids[name] !== next.ids[name] || writesDirectly(before.spec.sinks[name]) === writesDirectly(sink))
+      continue;
+    throw new ContraflowError('CHANGE_REFUSED', {
+      message: `the sink "${name}" cannot move ${writesDirectly(sink) ? 'onto' : 'off'} the cluster's own Kafka`,
+      hint: 'Give it a new name. The old sink then delivers what it has, and ends.',
+    });
+  }
 }

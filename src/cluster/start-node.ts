@@ -2,7 +2,7 @@ import { availableParallelism, hostname } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, formatProblem, messageOf } from '../errors.js';
-import { checkKafkaConnectors } from '../kafka/check.js';
+import { checkKafka } from '../kafka/check.js';
 import { noteSecrets } from '../redaction.js';
 import type { Connectors } from '../runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
@@ -43,7 +43,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
       hint,
     });
   }
-  checkKafkaConnectors(spec, placeOf);
+  checkKafka(spec, placeOf);
   const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name, machine: options.node?.name });
   for (const warning of warnings) log.warn({}, formatProblem(warning));
   // It holds only the tokens and the node's id.

@@ -1,4 +1,4 @@
-import { Transactor } from '../kafka/writers.js';
+import { Transactor } from '../kafka/transactor.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';
 
@@ -8,8 +8,9 @@ export async function takeOver(
   work: string,
   shift: Shift,
 ): Promise<Transactor> {
-  const transactor = await Transactor.open(spec, topics.name(work));
+  const transactor = new Transactor(spec, topics.name(work), () => shift.ending || shift.cancelled);
   shift.defer(() => transactor.close());
-  await shift.during(progress.table.catchUp());
+  await shift.unlessEnding(transactor.fence());
+  await shift.unlessEnding(progress.table.catchUp());
   return transactor;
 }

@@ -1,7 +1,7 @@
 /** The Kafka topics of one workflow: their names and settings, and making them. */
 import { ContraflowError, messageOf } from '../errors.js';
-import { CALL_MS, openProducer, settingsOf } from '../kafka/connection.js';
-import { type Admin, called, type KafkaError, loadKafka, type Metadata } from '../kafka/library.js';
+import { CALL_MS, producerSession, settingsOf } from '../kafka/connection.js';
+import { type Admin, called, type KafkaError, loadKafka } from '../kafka/library.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
@@ -105,16 +105,16 @@ export class Topics {
   }
 
   private async create(topics: Topic[]): Promise<void> {
-    const { brokers, topics: existing } = await this.metadata();
-    const replicas = this.spec.replication ?? Math.min(3, brokers.length);
+    const { brokers, found: existing } = await this.survey(topics);
+    const replicas = this.spec.replication ?? Math.min(3, brokers);
     const own = {
       'max.message.bytes': String(MAX_MESSAGE_BYTES),
       'min.insync.replicas': String(Math.min(2, replicas)),
       'unclean.leader.election.enable': 'false',
     };
-    const missing = topics.filter(({ name, partitions, foreign }) => {
-      const found = existing.find((topic) => topic.name === name)?.partitions.length;
-      if (found === undefined || found === partitions || foreign) return found === undefined;
+    const missing = topics.filter(({ name, partitions, foreign }, at) => {
+      const found = existing[at];
+      if (found === 0 || found === partitions || foreign) return found === 0;
       throw new ContraflowError('KAFKA_FAILED', {
         message: `the topic ${name} has ${found} partitions, where ${partitions} are expected`,
         hint: 'cluster.partitions says where each key is stored, so it cannot change. Set it back, or choose a new prefix.',
@@ -132,19 +132,26 @@ export class Topics {
         await unless(
           ALREADY_EXISTS,
           called((done) => admin.createTopic(topic, CALL_MS, done)),
-        ).catch((cause) => {
-          throw new ContraflowError('KAFKA_FAILED', `the topic ${name} cannot be made: ${messageOf(cause)}`, { cause });
+        ).catch((cause: KafkaError) => {
+          // The client's own codes are negative. They tell of a Kafka that is slow or away, and not of a refusal.
+          const code = cause.code < 0 ? 'UNREACHABLE' : 'KAFKA_FAILED';
+          throw new ContraflowError(code, `the topic ${name} cannot be made: ${messageOf(cause)}`, { cause });
         });
       }
     });
   }
 
-  private async metadata(): Promise<Metadata> {
-    const client = await openProducer(this.spec, {});
+  /** How many brokers there are, and how many partitions each topic has. */
+  private async survey(topics: Topic[]): Promise<{ brokers: number; found: number[] }> {
+    const session = producerSession(this.spec, { needed: { 'allow.auto.create.topics': false } }, CALL_MS);
     try {
-      return await called<Metadata>((done) => client.getMetadata({ allTopics: true, timeout: CALL_MS }, done));
+      const brokers = await session.reach();
+      return {
+        brokers,
+        found: await Promise.all(topics.map(async ({ name }) => (await session.partitions(name)).length)),
+      };
     } finally {
-      await called((done) => client.disconnect(0, done));
+      await session.close();
     }
   }
 

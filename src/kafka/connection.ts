@@ -1,13 +1,21 @@
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError } from '../errors.js';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
-import { type Client, type Consumer, called, loadKafka, type Producer, type Settings } from './library.js';
+import { type Client, type Consumer, type DeliveryReport, loadKafka, type Producer, type Settings } from './library.js';
+import { Session } from './session.js';
 
+/** How long a node waits for Kafka before it starts a piece of work again. */
 export const CALL_MS = 5000;
 
 /** `needed` are settings that the guarantees rest on, so the user's cannot replace them. */
 export interface Tuned {
   defaults?: Settings;
   needed?: Settings;
+}
+
+export function connectionOf(own: Partial<KafkaConnectionSpec>, cluster?: KafkaConnectionSpec): KafkaConnectionSpec {
+  if (own.brokers) return { brokers: own.brokers, settings: own.settings ?? {} };
+  if (cluster) return { brokers: cluster.brokers, settings: { ...cluster.settings, ...own.settings } };
+  throw new ContraflowError('KAFKA_FAILED', 'It has no brokers, and the workflow was started with no cluster block');
 }
 
 export function settingsOf({ brokers, settings }: KafkaConnectionSpec, { defaults, needed }: Tuned = {}): Settings {
@@ -26,34 +34,28 @@ export function settingsOf({ brokers, settings }: KafkaConnectionSpec, { default
   };
 }
 
-export function openConsumer(connection: KafkaConnectionSpec, tuned: Tuned): Promise<Consumer> {
-  return open(connection, () => {
-    const consumer = new (loadKafka().KafkaConsumer)(settingsOf(connection, tuned), {});
-    // A wait would hold one of libuv's four threads.
-    consumer.setDefaultConsumeTimeout(0);
-    return consumer;
+export function consumerSession(connection: KafkaConnectionSpec, tuned: Tuned, patienceMs = 0): Session<Consumer> {
+  const consumer = new (loadKafka().KafkaConsumer)(settingsOf(connection, tuned), {});
+  // A wait would hold one of libuv's four threads.
+  consumer.setDefaultConsumeTimeout(0);
+  return new Session(consumer, connection.brokers, (done) => consumer.disconnect(done), patienceMs);
+}
+
+export function producerSession(
+  connection: KafkaConnectionSpec,
+  { report, ...tuned }: Tuned & { report?: DeliveryReport },
+  patienceMs = 0,
+): Session<Producer> {
+  const settings = { ...settingsOf(connection, tuned), ...(report && { dr_cb: report }) };
+  const producer = new (loadKafka().Producer)(settings, {});
+  return new Session(producer, connection.brokers, (done) => producer.disconnect(0, done), patienceMs);
+}
+
+/** The session once a broker has answered. If none does, it is closed. */
+export async function reached<T extends Omit<Client, 'disconnect'>>(session: Session<T>): Promise<Session<T>> {
+  await session.reach().catch(async (error) => {
+    await session.close();
+    throw error;
   });
-}
-
-export function openProducer(connection: KafkaConnectionSpec, tuned: Tuned, callbacks = {}): Promise<Producer> {
-  return open(connection, () => new (loadKafka().Producer)({ ...settingsOf(connection, tuned), ...callbacks }, {}));
-}
-
-/** A refused setting is KAFKA_FAILED. A broker that does not answer is UNREACHABLE, and worth another try. */
-async function open<T extends Omit<Client, 'disconnect'>>(connection: KafkaConnectionSpec, make: () => T): Promise<T> {
-  let client: T;
-  try {
-    client = make();
-  } catch (cause) {
-    if (cause instanceof ContraflowError) throw cause;
-    throw new ContraflowError('KAFKA_FAILED', `Kafka's settings are refused: ${messageOf(cause)}`, { cause });
-  }
-  try {
-    await called((done) => client.connect({ timeout: CALL_MS }, (error) => done(error)));
-    return client;
-  } catch (cause) {
-    const message = `Kafka at ${connection.brokers.join(', ')} does not answer: ${messageOf(cause)}`;
-    const hint = 'Check the address, and that the TLS and SASL settings are those that the broker expects.';
-    throw new ContraflowError('UNREACHABLE', { message, hint }, { cause });
-  }
+  return session;
 }

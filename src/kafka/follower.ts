@@ -1,11 +1,11 @@
 /** One consumer that reads many partitions, each for its own listener. Only committed messages are seen. */
 import { ContraflowError } from '../errors.js';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
-import { CALL_MS, openConsumer } from './connection.js';
-import { type Consumer, called, type KafkaMessage, type Position } from './library.js';
+import { CALL_MS, consumerSession, reached } from './connection.js';
+import type { Consumer, KafkaMessage, Position } from './library.js';
+import type { Session } from './session.js';
 
 export const BEGINNING = -2;
-export const END = -1;
 
 const BATCH = 2000;
 const QUICKEST_POLL_MS = 2;
@@ -32,7 +32,7 @@ export class Follower {
   private closed = false;
   private readonly polling: Promise<void>;
 
-  private constructor(private readonly consumer: Consumer) {
+  private constructor(private readonly session: Session<Consumer>) {
     this.polling = this.poll();
   }
 
@@ -45,12 +45,12 @@ export class Follower {
       'auto.offset.reset': 'earliest',
     };
     const tuned = { defaults: { ...defaults, 'fetch.error.backoff.ms': 50 }, needed };
-    return new Follower(await openConsumer(connection, tuned));
+    return new Follower(await reached(consumerSession(connection, tuned, CALL_MS)));
   }
 
   /** A later call for the same partition takes it over. A listener that throws is stopped, and `failed` is told. */
   follow(from: Required<Position>, listener: Entry['listener'], failed: Entry['failed']): Following {
-    const { consumer, entries } = this;
+    const [{ entries }, consumer] = [this, this.session.client];
     const key = keyOf(from);
     const place = [{ topic: from.topic, partition: from.partition }];
     let live = true;
@@ -91,16 +91,15 @@ export class Follower {
 
   /** `high` stops at the first open transaction. */
   async range(topic: string, partition: number): Promise<{ low: number; high: number }> {
-    const { lowOffset, highOffset } = await called<{ lowOffset: number; highOffset: number }>((done) =>
-      this.consumer.queryWatermarkOffsets(topic, partition, CALL_MS, done),
-    );
+    const { lowOffset, highOffset } = await this.session.range(topic, partition);
     return { low: lowOffset, high: highOffset };
   }
 
   /** Kafka would skip ahead in silence. */
   async refuseIfExpired({ topic, partition, offset }: Required<Position>): Promise<void> {
     const { low } = await this.range(topic, partition);
-    if (low <= offset) return;
+    // What follows the last message that was read may be only the mark that ended its transaction.
+    if (low <= offset + 1) return;
     throw new ContraflowError('KAFKA_FAILED', {
       message: `Kafka deleted offsets ${offset} to ${low - 1} of ${topic}, partition ${partition}, before they were read`,
       hint: 'Raise cluster.retention. To start afresh, choose a new cluster.prefix.',
@@ -110,14 +109,17 @@ export class Follower {
   async close(): Promise<void> {
     this.closed = true;
     await this.polling;
-    await called((done) => this.consumer.disconnect(done));
+    await this.session.close();
   }
 
   private async poll(): Promise<void> {
+    const { session } = this;
     for (let waitMs = 0; !this.closed; ) {
       for (const edit of this.edits.splice(0)) edit();
       // The library retries by itself whatever can be retried.
-      const messages = await called<KafkaMessage[]>((done) => this.consumer.consume(BATCH, done)).catch(() => []);
+      const messages = await session
+        .call<KafkaMessage[]>((done) => session.client.consume(BATCH, done))
+        .catch(() => []);
       for (const message of messages) {
         const entry = this.entries.get(keyOf(message));
         try {

@@ -8,7 +8,12 @@ export type Callback<T = void> = (error: KafkaError | null | undefined, result: 
 
 export interface KafkaError extends Error {
   code: number;
+  /** Of a transaction's call: the same call may be made again, and carries on. */
+  isRetriable?: boolean;
 }
+
+/** `opaque` is whatever was produced with the message. */
+export type DeliveryReport = (error: KafkaError | null, report: { offset: number; opaque: never }) => void;
 
 export interface Position {
   topic: string;

@@ -1,23 +1,20 @@
 /**
- * A connector's client. The library runs each call that waits on one of libuv's four threads, which the journal needs
+ * A client of Kafka. The library runs each call that waits on one of libuv's four threads, which the journal needs
  * too, and it frees a client under a call that is still running. A session guards against both.
  */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../errors.js';
-import type { KafkaConnectionSpec } from '../workflow/spec.js';
+import { Turns } from '../turns.js';
 import { type Callback, type Client, called, type KafkaError, type Metadata } from './library.js';
 
-const WAIT_MS = 1000;
+/** The longest that one call holds a thread. */
+export const WAIT_MS = 1000;
+const AGAIN_MS = 50;
 /** A failed login or TLS handshake, by its words, because the library drops the code of an event. */
 const TELLING = /authentication|ssl/i;
 
 /** Calls that wait for a broker take turns, so that any number of dead brokers holds one thread. */
-let lane: Promise<unknown> = Promise.resolve();
-
-export function connectionOf(own: Partial<KafkaConnectionSpec>, cluster?: KafkaConnectionSpec): KafkaConnectionSpec {
-  if (own.brokers) return { brokers: own.brokers, settings: own.settings ?? {} };
-  if (cluster) return { brokers: cluster.brokers, settings: { ...cluster.settings, ...own.settings } };
-  throw new ContraflowError('KAFKA_FAILED', 'It has no brokers, and the workflow was started with no cluster block');
-}
+const lane = new Turns();
 
 export class Session<T extends Omit<Client, 'disconnect'>> {
   private readonly running = new Set<Promise<unknown>>();
@@ -29,6 +26,8 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
     readonly client: T,
     private readonly brokers: string[],
     private readonly disconnect: (done: Callback) => void,
+    /** For how long a question that fails is asked again. */
+    private readonly patienceMs = 0,
   ) {
     client.on('event.error', (error) => {
       if (TELLING.test(error.message)) this.cause = error;
@@ -48,7 +47,18 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
     return this.connecting;
   }
 
-  /** For a call that does not wait for a broker. */
+  /** Resolves once a broker has answered, with how many there are. */
+  async reach(): Promise<number> {
+    await this.connect();
+    try {
+      return (await this.metadata()).brokers.length;
+    } catch (cause) {
+      const hint = 'Check the address, and that the TLS and SASL settings are those that the broker expects.';
+      throw new ContraflowError('UNREACHABLE', { message: messageOf(cause), hint }, { cause });
+    }
+  }
+
+  /** For a call that does not wait for a broker, or that cannot wait its turn. */
   call<R>(make: (done: Callback<R>) => void): Promise<R> {
     if (this.closing) return Promise.reject(new Error('The client is closed'));
     const call = called(make).finally(() => this.running.delete(call));
@@ -58,9 +68,7 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
 
   /** None if the topic is missing, or hidden from this user. */
   async partitions(topic: string): Promise<number[]> {
-    const { topics } = await this.ask<Metadata>((done) =>
-      this.client.getMetadata({ topic, allTopics: false, timeout: WAIT_MS }, done),
-    );
+    const { topics } = await this.metadata(topic);
     return topics.find(({ name }) => name === topic)?.partitions.map(({ id }) => id) ?? [];
   }
 
@@ -78,15 +86,22 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
     return this.closing;
   }
 
+  private metadata(topic?: string): Promise<Metadata> {
+    return this.ask((done) =>
+      this.client.getMetadata({ ...(topic && { topic }), allTopics: false, timeout: WAIT_MS }, done),
+    );
+  }
+
   private async ask<R>(make: (done: Callback<R>) => void): Promise<R> {
-    const answer = lane.then(() => this.call(make));
-    lane = answer.catch(() => {});
-    try {
-      const result = await answer;
-      this.cause = undefined;
-      return result;
-    } catch (error) {
-      throw new Error(`Kafka at ${this.brokers.join(', ')} does not answer: ${messageOf(this.cause ?? error)}`);
+    for (const deadline = performance.now() + this.patienceMs; ; await sleep(AGAIN_MS)) {
+      try {
+        const result = await lane.run(() => this.call(make));
+        this.cause = undefined;
+        return result;
+      } catch (error) {
+        if (!this.closing && performance.now() < deadline) continue;
+        throw new Error(`Kafka at ${this.brokers.join(', ')} does not answer: ${messageOf(this.cause ?? error)}`);
+      }
     }
   }
 }

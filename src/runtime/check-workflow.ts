@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { ContraflowError, messageOf, type Problem } from '../errors.js';
-import { checkKafkaConnectors } from '../kafka/check.js';
+import { checkKafka } from '../kafka/check.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
@@ -18,7 +18,7 @@ export interface CheckedWorkflow {
 export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
   const parsed = await loadWorkflow(file);
   const { spec, warnings, placeOf } = parsed;
-  checkKafkaConnectors(spec, placeOf);
+  checkKafka(spec, placeOf);
   await checkColumns(parsed);
   const shelf = new BundleShelf();
   const proposal = await propose(undefined, await compileBlueprint(spec, shelf), shelf).catch(placedBy(placeOf));

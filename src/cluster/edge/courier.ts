@@ -8,7 +8,7 @@ import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
 import { writesDirectly, zoneOf } from '../stages.js';
-import { letterMessage } from '../tasks/dispatch.js';
+import { letterMessage } from '../tasks/letter-message.js';
 import { KafkaOutbox } from './kafka-outbox.js';
 
 const SAVE_MS = 500;
@@ -30,7 +30,7 @@ export async function runCourier(
   shift: Shift,
 ): Promise<void> {
   const { progress, writer, topics, connectors } = context;
-  await shift.during(progress.table.catchUp());
+  await shift.unlessEnding(progress.table.catchUp());
   const settings = (): PlannedSink['spec'] => {
     const { spec } = sinksOf(context.runningPlan() as Plan).find((sink) => sink.id === id) as PlannedSink;
     return { ...spec, from: [] };

@@ -1,4 +1,5 @@
 import { ContraflowError, messageOf } from '../../errors.js';
+import type { Outgoing } from '../../kafka/writers.js';
 import type { ConnectorContext } from '../../runtime/connectors.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
@@ -11,17 +12,24 @@ import { type ReaderSummary, stamped } from '../formats.js';
 import { readerKey } from '../progress.js';
 import { Chunks } from './kafka-journal.js';
 
+/** Requests wait in memory for Kafka, so more than this are turned away. */
+const MAX_WAITING_BYTES = 64_000_000;
+
 /** What any node may add to the journal: HTTP requests and retries. It opens no transaction that its death could leave. */
 export class FrontDoor {
   private readonly unsaved = new Map<number, number>();
   private arrived: ReaderSummary['arrived'] | undefined;
   private readonly key: string;
+  private waitingBytes = 0;
 
   constructor(private readonly context: NodeContext) {
     this.key = readerKey(`node/${context.identity.name}`);
   }
 
   async ingest(source: number, name: string, messages: RawMessage[]): Promise<void> {
+    if (this.waitingBytes > MAX_WAITING_BYTES) {
+      throw new ContraflowError('UNAVAILABLE', 'Nothing was taken: Kafka is behind. Try again later.');
+    }
     const chunks = new Chunks();
     const where = (): ConnectorContext => this.context.connectorContext(name);
     for (const message of messages) {
@@ -33,7 +41,7 @@ export class FrontDoor {
       );
     }
     await this.stored(
-      Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.context.writer.send(chunk))),
+      Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.send(chunk))),
     );
     this.count(source, messages.length);
   }
@@ -58,6 +66,14 @@ export class FrontDoor {
     for (const [id, count] of this.unsaved) this.arrived[id] = (this.arrived[id] ?? 0) + count;
     this.unsaved.clear();
     await table.put(this.key, { arrived: this.arrived } satisfies ReaderSummary);
+  }
+
+  private async send(chunk: Outgoing): Promise<void> {
+    const bytes = chunk.value?.length ?? 0;
+    this.waitingBytes += bytes;
+    await this.context.writer.send(chunk).finally(() => {
+      this.waitingBytes -= bytes;
+    });
   }
 
   private count(id: number, messages: number): void {

@@ -1,12 +1,23 @@
 import type { Outgoing } from '../../kafka/writers.js';
+import { inDigits, SAMPLE_BYTES } from '../../limits.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
-import { type EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
+import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
+import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 import type { Traced } from '../../telemetry/visits.js';
-import { PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */
 const LINGER_MS = 20;
+
+/** A message that Kafka would refuse at every try becomes a dead letter, as one over the usual limit does. */
+function fitted(message: RawMessage): RawMessage {
+  const { payload, topic } = message;
+  // A character takes three bytes at most, which spares most messages a count.
+  if (payload.length * 3 <= MAX_ITEM_BYTES || Buffer.byteLength(payload) <= MAX_ITEM_BYTES) return message;
+  const what = topic?.length ? `The message on "${Buffer.from(topic)}"` : 'The message';
+  const fault = `${what} is larger than a cluster's limit of ${inDigits(MAX_ITEM_BYTES)} bytes`;
+  return { ...message, payload: payload.slice(0, SAMPLE_BYTES), fault };
+}
 
 /** Entries in the form that a disk journal has, a run of them in each message. */
 export class Chunks {
@@ -20,7 +31,7 @@ export class Chunks {
 
   add(kind: EntryKind, source: number, message: RawMessage): void {
     if (message.traceparent) this.traced.push([this.out.length, message.traceparent, source]);
-    writeEntry(this.out, kind, source, message, Date.now());
+    writeEntry(this.out, kind, source, fitted(message), Date.now());
     if (this.out.length >= PIECE_BYTES) this.close();
   }
 
@@ -37,6 +48,12 @@ export class Chunks {
   }
 }
 
+export interface JournalHooks {
+  ticked(tick: Tick): void;
+  commit(messages: Outgoing[]): Promise<void>;
+  failed(error: unknown): void;
+}
+
 /** The journal as a reader sees it. Each batch is one transaction, and `sync` resolves once Kafka has it. */
 export class KafkaJournal implements JournalEnd {
   readonly stalled = false;
@@ -47,12 +64,12 @@ export class KafkaJournal implements JournalEnd {
 
   constructor(
     private readonly topic: string,
-    private readonly commit: (messages: Outgoing[]) => Promise<void>,
-    private readonly failed: (error: unknown) => void,
+    private readonly hooks: JournalHooks,
   ) {}
 
   append(kind: EntryKind, source: number, message: RawMessage): void {
     this.chunks.add(kind, source, message);
+    if (kind === EntryKind.tick) this.hooks.ticked(JSON.parse(String(message.payload)) as Tick);
     if (this.next) return;
     const lingered = new Promise<void>((resolve) => {
       const timer = setTimeout(resolve, LINGER_MS);
@@ -60,10 +77,10 @@ export class KafkaJournal implements JournalEnd {
     });
     this.next = Promise.all([this.last, lingered]).then(() => {
       this.next = undefined;
-      return this.commit(this.chunks.take(this.topic));
+      return this.hooks.commit(this.chunks.take(this.topic));
     });
     this.last = this.next;
-    this.last.catch(this.failed);
+    this.last.catch(this.hooks.failed);
   }
 
   sync(urgent?: boolean): Promise<void> {

@@ -5,8 +5,10 @@ import type { OutboxCursor } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
+import { sessionMs } from '../membership.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
 import { readOutboxMessage } from '../tasks/sink-output.js';
+import { holdLease } from './lease.js';
 
 const READ_AHEAD_BYTES = 8_000_000;
 const WRITE_BYTES = 1_000_000;
@@ -20,12 +22,15 @@ export class KafkaOutbox implements DeliveredOutbox {
   private buffered = 0;
   private readonly listeners = new Set<() => void>();
   private readonly following: Following;
+  private readonly checkLease: () => void;
 
   constructor(
     private readonly context: NodeContext,
     private readonly sink: number,
     shift: Shift,
   ) {
+    // Kafka counts from the last heartbeat, which came a little before the node stopped.
+    this.checkLease = holdLease(shift, sessionMs(context.spec) * 0.75);
     this.cursor = this.saved = context.progress.cursor(sink);
     this.synced = this.cursor.delivered;
     const from = { topic: context.topics.outbox(sink), partition: 0, offset: this.cursor.offset };
@@ -43,6 +48,7 @@ export class KafkaOutbox implements DeliveredOutbox {
   }
 
   async read(from: number): Promise<OutputRecord[]> {
+    this.checkLease();
     let bytes = 0;
     return this.chunks.flatMap((chunk) => {
       if (bytes >= WRITE_BYTES) return [];
@@ -66,6 +72,7 @@ export class KafkaOutbox implements DeliveredOutbox {
   async saveCursor(): Promise<void> {
     const { cursor } = this;
     if (cursor === this.saved) return;
+    this.checkLease();
     await this.context.progress.table.put(cursorKey(this.sink), cursor);
     this.saved = cursor;
   }

@@ -9,6 +9,7 @@ import { readerKey } from '../progress.js';
 import { zoneOf } from '../stages.js';
 import { takeOver } from '../take-over.js';
 import { KafkaJournal } from './kafka-journal.js';
+import { Positions } from './positions.js';
 
 const REVIEW_MS = 100;
 const RESTART_MS = 5000;
@@ -28,28 +29,35 @@ export async function runReader(
 ): Promise<void> {
   const { progress, topics, connectors } = context;
   const transactor = await takeOver(context, `reader.${zone}`, shift);
-  const stored = progress.table.get<ReaderSummary>(readerKey(zone)) ?? { arrived: {} };
+  // With a stale plan it would read a source that has moved away.
+  await shift.unlessEnding(context.control.table.catchUp());
+  const stored = (): ReaderSummary | undefined => progress.table.get(readerKey(zone));
+  const { lastTick, arrived: before = {} } = stored() ?? {};
+  const positions = new Positions(context, zone, shift);
   let sources: IntakeSource[] = [];
-  const arrived = { ...stored.arrived };
-  const count = (): ReaderSummary['arrived'] => {
-    for (const { id } of sources) arrived[id] = (stored.arrived[id] ?? 0) + intake.arrived(id);
-    return arrived;
-  };
-  const journal = new KafkaJournal(
-    topics.journal,
-    (messages) => {
-      const summary: ReaderSummary = { lastTick: intake.lastTick, arrived: count() };
+  const everRead = new Set<number>();
+  const arrived = (id: number): number => (before[id] ?? 0) + intake.arrived(id);
+  const journal = new KafkaJournal(topics.journal, {
+    ticked: (tick) => positions.note(tick),
+    failed: shift.fail,
+    commit(messages) {
+      const counts = { ...before, ...Object.fromEntries([...everRead].map((id) => [id, arrived(id)])) };
+      const summary: ReaderSummary = { lastTick: intake.lastTick, positions: positions.bySource, arrived: counts };
       return transactor.commit([...messages, progress.table.message(readerKey(zone), summary)]);
     },
-    shift.fail,
-  );
-  const unprocessed = (): number =>
-    sources.reduce((sum, { id }) => sum + count()[id] - (progress.sequencer?.totals[id]?.in ?? 0), 0);
+  });
+  const unprocessed = (): number => {
+    const everywhere = progress.arrived;
+    const uncommitted = (id: number): number => arrived(id) - (stored()?.arrived[id] ?? 0);
+    const decoded = (id: number): number => progress.sequencer?.totals[id]?.in ?? 0;
+    return sources.reduce((sum, { id }) => sum + (everywhere[id] ?? 0) + uncommitted(id) - decoded(id), 0);
+  };
   const intake: Intake = new Intake({
     journal,
     connectors,
     context: context.connectorContext,
-    lastTick: stored.lastTick,
+    // Another site may have read on since, so positions come with the sources.
+    lastTick: lastTick && { ...lastTick, sources: {} },
     unprocessed,
     onFailure: shift.fail,
   });
@@ -63,9 +71,13 @@ export async function runReader(
     const plan = context.runningPlan();
     if (plan && (plan.revision !== revision || performance.now() > retryAt)) {
       [revision, retryAt] = [plan.revision, Infinity];
+      const wanted = sourcesIn(plan, zone);
+      for (const { id } of wanted) {
+        if (!sources.some((held) => held.id === id)) await positions.takeUp(id, revision);
+        everRead.add(id);
+      }
       for (const { id } of sources) delete statuses[id];
-      count();
-      sources = sourcesIn(plan, zone);
+      sources = wanted.map((source) => ({ ...source, resume: positions.bySource[source.id] }));
       // One source that cannot start must not stop the others. Its problem shows in the status.
       await intake.setSources(sources).catch(() => {
         retryAt = performance.now() + RESTART_MS;

@@ -1,18 +1,15 @@
 /** From what a worker gave to the Kafka messages of one transaction. */
 import type { Outgoing } from '../../kafka/writers.js';
 import { addTally, emptyTally, type Tally } from '../../runtime/engine/outcome.js';
-import { type Parcel, piecesOf, stamped } from '../formats.js';
+import { type Parcel, piecesOf } from '../formats.js';
 import { type Stage, type Stages, taskName } from '../stages.js';
 import type { Topics } from '../topics.js';
 import type { Yield } from '../worker/protocol.js';
-
-export function letterMessage(topics: Topics, json: string): Outgoing {
-  return { topic: topics.letters, partition: 0, value: stamped(Buffer.from(json)) };
-}
+import { letterMessage } from './letter-message.js';
 
 /** Gives each task at most one parcel, however many stages and epochs the transaction covers. */
 export class Dispatch {
-  readonly messages: Outgoing[] = [];
+  private readonly messages: Outgoing[] = [];
   private readonly parcels = new Map<string, { zone: string; partition: number; parcel: Parcel }>();
   private readonly stageOf = new Map<number, Stage>();
 
@@ -38,6 +35,10 @@ export class Dispatch {
       this.totals[Number(id)] = addTally(this.totals[Number(id)] ?? emptyTally(), tally);
     }
     for (const [, json] of letters) this.messages.push(letterMessage(this.topics, json));
+  }
+
+  store(messages: Iterable<Outgoing>): void {
+    for (const message of messages) this.messages.push(message);
   }
 
   all(): Outgoing[] {

@@ -8,11 +8,15 @@ import type { Shift } from '../duty.js';
 import { PIECE_BYTES, TRACED_HEADER, unstamped } from '../formats.js';
 
 const READ_AHEAD_BYTES = 16_000_000;
+/** The marks of transactions leave small gaps between offsets. */
+const USUAL_GAP = 16;
 
 /** The journal topic as entries. A message holds a run of them, so a position is an offset and a count of bytes. */
 export class JournalFeed {
   private readonly chunks: { offset: number; bytes: Buffer; traced: Traced }[] = [];
   private buffered = 0;
+  /** How many large gaps may yet turn out to be retention's doing. */
+  private doubts = 0;
   private readonly following: Following;
 
   constructor(
@@ -21,7 +25,16 @@ export class JournalFeed {
     /** It is moved on as entries are cut. */
     private readonly position: { offset: number; skip: number },
   ) {
+    let expected = position.offset;
     const take = (message: KafkaMessage): void => {
+      if (message.offset > expected + USUAL_GAP) {
+        this.doubts++;
+        follower.refuseIfExpired({ topic: topics.journal, partition: 0, offset: expected }).then(() => {
+          this.doubts--;
+          changed.notify();
+        }, shift.fail);
+      }
+      expected = message.offset + 1;
       const bytes = unstamped(message);
       const header = message.headers?.find((it) => TRACED_HEADER in it)?.[TRACED_HEADER];
       this.chunks.push({ offset: message.offset, bytes, traced: header ? JSON.parse(header.toString()) : [] });
@@ -38,7 +51,7 @@ export class JournalFeed {
   }
 
   get hasEntries(): boolean {
-    return this.chunks.length > 0;
+    return this.chunks.length > 0 && this.doubts === 0;
   }
 
   /** Up to a tick, so many messages, or about a megabyte. */

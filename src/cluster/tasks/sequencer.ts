@@ -2,25 +2,21 @@
  * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
-
-import type { Transactor } from '../../kafka/writers.js';
-import { Clock } from '../../runtime/clock.js';
+import type { Transactor } from '../../kafka/transactor.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
-import { NumberSet } from '../../runtime/number-set.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
-import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
 import type { PublishedPlan } from '../control.js';
 import type { Shift } from '../duty.js';
-import type { Marker, SequencerSummary } from '../formats.js';
+import type { SequencerSummary } from '../formats.js';
 import { SEQUENCER } from '../progress.js';
 import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
 import { takeOver } from '../take-over.js';
 import type { Seat, Workers } from '../workers.js';
 import { Dispatch } from './dispatch.js';
 import { JournalFeed } from './journal-feed.js';
-import { mergedTick } from './merged-tick.js';
+import { firstSummary, Marking } from './marking.js';
 import { Window } from './window.js';
 
 /** Every round costs each task a transaction for each stage, so rounds are not made as short as they could be. */
@@ -45,16 +41,15 @@ export async function runSequencer(
   shift: Shift,
 ): Promise<void> {
   const transactor = await takeOver(context, SEQUENCER, shift);
-  await shift.during(context.control.table.catchUp());
+  await shift.unlessEnding(context.control.table.catchUp());
   await new Sequencer(context, workers.seat(shift), transactor, hooks, shift).run();
 }
 
 class Sequencer {
   private readonly summary: SequencerSummary;
-  private readonly clock: Clock;
+  private readonly marking: Marking;
   private readonly window = new Window(() => this.hooks.appetite(this.plan));
   private readonly timing = new Timing();
-  private readonly heard = new Set<number>();
   private plan!: Plan;
   private stages!: Stages;
 
@@ -65,27 +60,8 @@ class Sequencer {
     private readonly hooks: SequencerHooks,
     private readonly shift: Shift,
   ) {
-    const start = {
-      offset: 0,
-      skip: 0,
-      seq: 1,
-      epoch: 0,
-      revision: 1,
-      follows: 0,
-      since: 1,
-      sinceEpoch: 0,
-      pausedMs: 0,
-    };
-    this.summary = structuredClone(context.progress.sequencer) ?? {
-      ...start,
-      sources: {},
-      wall: 0,
-      totals: {},
-      retried: [],
-      tasks: [],
-      rounds: [],
-    };
-    this.clock = new Clock(structuredClone(this.summary.clock));
+    this.summary = structuredClone(context.progress.sequencer) ?? firstSummary();
+    this.marking = new Marking(this.summary);
     this.follow(context.control.plan(this.summary.revision) as PublishedPlan);
   }
 
@@ -123,7 +99,7 @@ class Sequencer {
     this.plan = plan;
     this.stages = cutIntoStages(plan, this.context.spec.partitions);
     this.summary.tasks = tasksOf(this.stages.values());
-    this.clock.follow(plan, topologyOf(plan));
+    this.marking.follow(plan);
     this.seat.takePlan(plan);
   }
 
@@ -143,34 +119,10 @@ class Sequencer {
   }
 
   private async send(cuts: Cut[]): Promise<void> {
-    const { summary, clock, heard } = this;
-    const epochs = cuts.map(({ first, entries, traced }, at) => ({
-      epoch: summary.epoch + at,
-      first,
-      entries,
-      traced,
-    }));
+    const { summary } = this;
+    const epochs = cuts.map(({ first, entries, traced }, at) => ({ epoch: summary.epoch + at, first, entries, traced }));
     const decoded = await this.shift.during(this.seat.decode(epochs));
-    const markers = cuts.map(({ first, last, tick, flush, retries, traced }, at): Marker => {
-      const { revision, follows } = summary;
-      const marker: Marker = {
-        epoch: summary.epoch++,
-        first,
-        last,
-        revision,
-        follows,
-        watermarks: clock.snapshot().nodes,
-      };
-      if (traced?.length) marker.traced = traced;
-      clock.observe(decoded.newest[at]);
-      for (const id in decoded.newest[at]) heard.add(Number(id));
-      if (retries?.letters.length) summary.retried = new NumberSet(summary.retried).with(retries.letters).runs;
-      if (flush) return { ...marker, flush: true, nextWatermarks: { ...clock.standstill(), ...endOf(flush) } };
-      if (!tick) return marker;
-      const nextWatermarks = clock.tick(mergedTick(summary, tick, heard, this.plan));
-      heard.clear();
-      return { ...marker, nextWatermarks };
-    });
+    const markers = cuts.map((cut, at) => this.marking.markerFor(cut, decoded.newest[at]));
     const dispatch = this.dispatch();
     dispatch.add(decoded);
     const finished = this.context.progress.through(summary.tasks);
@@ -214,11 +166,7 @@ class Sequencer {
   }
 
   private commit(dispatch: Dispatch): Promise<void> {
-    this.summary.clock = this.clock.snapshot();
+    this.marking.save();
     return this.transactor.commit([...dispatch.all(), this.context.progress.table.message(SEQUENCER, this.summary)]);
   }
-}
-
-function endOf(nodes: number[]): Record<number, number> {
-  return Object.fromEntries(nodes.map((node) => [node, Infinity]));
 }

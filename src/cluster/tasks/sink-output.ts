@@ -11,10 +11,10 @@ import {
   readOutputRecords,
 } from '../../storage/output-records.js';
 import type { Plan } from '../../workflow/plan.js';
-import { PIECE_BYTES, stamped, unstamped } from '../formats.js';
+import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, unstamped } from '../formats.js';
 import { writesDirectly } from '../stages.js';
 import type { Topics } from '../topics.js';
-import { letterMessage } from './dispatch.js';
+import { letterMessage } from './letter-message.js';
 
 /** Kafka's usual limit. A message that the broker refused would fail its transaction at every try. */
 const MAX_DIRECT_BYTES = 1_000_000;
@@ -29,32 +29,37 @@ export function* sinkMessages(
 ): Generator<Outgoing> {
   const sink = plan.spec.sinks[name];
   const bytes = asBuffer(Buffer.concat(parts.map((part) => part.bytes)));
-  if (!writesDirectly(sink)) {
-    const first = total.out - parts.reduce((sum, part) => sum + part.count, 0);
-    yield* outboxMessages(topics.outbox(plan.ids[name]), first, bytes);
-    return;
-  }
-  for (const record of readOutputRecords(bytes)) {
-    const { id, route, payload } = record;
-    if (payload.length + route.length < MAX_DIRECT_BYTES) {
-      yield { topic: sink.topic, key: route || undefined, value: payload, headers: [{ [ID_HEADER]: id }] };
-      continue;
-    }
+  const refuse = (record: OutputRecord, limit: number): Outgoing => {
     total.out--;
     count(total.deadLetters, REJECTED);
-    yield letterMessage(topics, rejectionJson(name, { record, error: `it is larger than ${MAX_DIRECT_BYTES} bytes` }));
+    return letterMessage(topics, rejectionJson(name, { record, error: `it is larger than ${limit} bytes` }));
+  };
+  if (writesDirectly(sink)) {
+    for (const record of readOutputRecords(bytes)) {
+      const { id, route, payload } = record;
+      yield payload.length + Buffer.byteLength(route) < MAX_DIRECT_BYTES
+        ? { topic: sink.topic, key: route || undefined, value: payload, headers: [{ [ID_HEADER]: id }] }
+        : refuse(record, MAX_DIRECT_BYTES);
+    }
+    return;
   }
-}
 
-/** Each message holds the number of its first record, then whole records. */
-function* outboxMessages(topic: string, first: number, bytes: Buffer): Generator<Outgoing> {
-  for (let start = 0, next = first; start < bytes.length; ) {
+  // Each message holds the number of its first record, then whole records.
+  let next = total.out - parts.reduce((sum, part) => sum + part.count, 0);
+  for (let start = 0, end = 0; start < bytes.length; start = end) {
     const number = Buffer.allocUnsafe(8);
     number.writeDoubleLE(next);
-    let end = start;
-    for (; end < bytes.length && end - start < PIECE_BYTES; next++) end = outputRecordEnd(bytes, end);
-    yield { topic, partition: 0, value: stamped(number, bytes.subarray(start, end)) };
-    start = end;
+    for (; end < bytes.length && end - start < PIECE_BYTES; next++) {
+      const after = outputRecordEnd(bytes, end);
+      if (after - end > MAX_ITEM_BYTES) break;
+      end = after;
+    }
+    if (end > start) {
+      yield { topic: topics.outbox(plan.ids[name]), partition: 0, value: stamped(number, bytes.subarray(start, end)) };
+    } else {
+      end = outputRecordEnd(bytes, start);
+      yield refuse(readOutputRecords(bytes.subarray(start, end))[0], MAX_ITEM_BYTES);
+    }
   }
 }
 

@@ -187,7 +187,7 @@ export class Intake {
     return slotFor(source, this.slot(source.id), this.options, {
       gate: this.gate,
       lastTick: this.stamper.lastTick,
-      position: () => this.stamper.lastTick?.sources[source.id]?.position,
+      position: () => (this.stamper.lastTick?.sources[source.id] ?? source.resume)?.position,
       tick: () => this.tickNow(),
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),

@@ -12,6 +12,8 @@ export interface IntakeSource {
   id: number;
   name: string;
   spec: SourceSpec;
+  /** Where to go on from, if the last tick does not list it. */
+  resume?: Tick['sources'][number];
 }
 
 export interface Slot extends IntakeSource {
@@ -42,7 +44,7 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
   if (source.kind === 'live') {
     return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, hooks) };
   }
-  const progress = !old || sameFile(old.spec, spec) ? hooks.lastTick?.sources[id] : undefined;
+  const progress = !old || sameFile(old.spec, spec) ? (hooks.lastTick?.sources[id] ?? wanted.resume) : undefined;
   return { ...wanted, feed: new FileFeed(source, progress, hooks.fetched, hooks.failed) };
 }
 

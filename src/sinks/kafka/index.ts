@@ -1,5 +1,6 @@
 import { ContraflowError, messageOf } from '../../errors.js';
-import { connectionOf, missingTopic } from '../../kafka/session.js';
+import { connectionOf } from '../../kafka/connection.js';
+import { missingTopic } from '../../kafka/session.js';
 import type { ConnectorContext, Receipt, Sink } from '../../runtime/connectors.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { KafkaConnectionSpec, KafkaSinkSpec } from '../../workflow/spec.js';

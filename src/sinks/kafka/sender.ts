@@ -1,6 +1,6 @@
-import { settingsOf } from '../../kafka/connection.js';
-import { type KafkaError, loadKafka, type Producer } from '../../kafka/library.js';
-import { Session } from '../../kafka/session.js';
+import { producerSession } from '../../kafka/connection.js';
+import type { KafkaError, Producer } from '../../kafka/library.js';
+import type { Session } from '../../kafka/session.js';
 import { ID_HEADER, PRODUCER_DEFAULTS } from '../../kafka/writers.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { KafkaConnectionSpec } from '../../workflow/spec.js';
@@ -33,9 +33,7 @@ export class Sender {
       this.answeredAt = performance.now();
       opaque(error ?? undefined);
     };
-    const settings = { ...settingsOf(connection, { defaults: PRODUCER_DEFAULTS, needed }), dr_cb: report };
-    const producer = new (loadKafka().Producer)(settings, {});
-    this.session = new Session(producer, connection.brokers, (done) => producer.disconnect(0, done));
+    this.session = producerSession(connection, { defaults: PRODUCER_DEFAULTS, needed, report });
   }
 
   /** Gives each record's error, if it has one. After a `close` it never settles. */

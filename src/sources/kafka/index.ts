@@ -1,8 +1,8 @@
 /** Exactly once: offsets are journalled with the messages, and Kafka is told nothing. */
 import { messageOf } from '../../errors.js';
-import { settingsOf } from '../../kafka/connection.js';
-import { type Consumer, type KafkaMessage, loadKafka, type Position } from '../../kafka/library.js';
-import { connectionOf, Session } from '../../kafka/session.js';
+import { connectionOf, consumerSession } from '../../kafka/connection.js';
+import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
+import type { Session } from '../../kafka/session.js';
 import type { ConnectorContext, Inlet, LiveSource } from '../../runtime/connectors.js';
 import { Condition } from '../../runtime/io/condition.js';
 import type { KafkaSourceSpec } from '../../workflow/spec.js';
@@ -46,11 +46,10 @@ export class KafkaSource implements LiveSource {
     const connection = connectionOf(spec, context.kafka);
     // The library wants a group's name, though none is joined.
     const defaults = { ...DEFAULTS, 'group.id': `contraflow.${context.workflow}.${context.name}` };
-    const consumer = new (loadKafka().KafkaConsumer)(settingsOf(connection, { defaults, needed: NEEDED }), {});
-    consumer.setDefaultConsumeTimeout(0);
+    this.session = consumerSession(connection, { defaults, needed: NEEDED });
+    const consumer = this.session.client;
     this.merger = new Merger(consumer);
     consumer.addListener('partition.eof', (end) => this.merger.ended(end));
-    this.session = new Session(consumer, connection.brokers, (done) => consumer.disconnect(done));
   }
 
   async start(inlet: Inlet, position?: string): Promise<void> {
