@@ -40,8 +40,6 @@ export default defineConfig({
           include: ['test/cluster/**/*.test.ts'],
           env: { NODE_PATH: clientPath },
           testTimeout: 300_000,
-          // Each file runs several nodes beside Kafka.
-          fileParallelism: false,
         },
       },
     ],

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import type { Run } from '../support/cli.js';
 import { startMosquitto } from '../support/mosquitto.js';
 import { startKafka } from './support/broker.js';
-import { balanced, clusterProject, readTopic, statusOf } from './support/cluster.js';
+import { balanced, clusterProject, readTopic, statusOf, succeeds } from './support/cluster.js';
 
 const VEHICLES = 50;
 
@@ -33,7 +33,7 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
   onTestFinished(async () => void (await Promise.all([kafka.stop(), broker.stop()])));
   const project = clusterProject(
     {
-      cluster: { brokers: [kafka.address], partitions: 4 },
+      cluster: { brokers: [kafka.address], partitions: 4, settings: { 'session.timeout.ms': 3000 } },
       sources: { in: { type: 'mqtt', url: broker.url, topic: 'fleet', dedupe: ['serial'], dedupeFor: '1h' } },
       services: { tally: { from: ['in'], module: './v1.ts' }, depots: { from: ['tally'], module: './depots.ts' } },
       sinks: { out: { from: ['depots'], type: 'kafka', topic: '$PREFIX.out', key: 'vehicle' } },
@@ -68,10 +68,7 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
     nodes.delete(name);
     return [name, leader] as const;
   };
-  const change = async (...args: string[]) => {
-    const { code, stderr } = await some().cli(args);
-    expect(code, stderr).toBe(0);
-  };
+  const change = (...args: string[]) => succeeds(some(), ...args);
 
   await flowing();
   await (await takeLeader())[1].kill();
@@ -108,4 +105,8 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
   // Each change took effect at one position, for all keys.
   const graphs = bySerial.map(({ version, stamped }) => `v${version}${stamped ? ' stamped' : ''}`);
   expect(graphs.filter((graph, at) => graph !== graphs[at - 1])).toEqual(['v1', 'v2', 'v2 stamped', 'v2']);
+
+  await kafka.stop();
+  const stopped = await Promise.all([...nodes.values()].map((node) => node.stop()));
+  expect(stopped.map(({ code }) => code)).toEqual([0, 0, 0]);
 });

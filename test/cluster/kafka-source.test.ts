@@ -7,7 +7,7 @@ import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { readRecords, startRun } from '../support/cli.js';
 import { scratch, until } from '../support/scratch.js';
-import { clusterProject, readTopic, statusOf } from './support/cluster.js';
+import { clusterProject, readTopic, statusOf, succeeds } from './support/cluster.js';
 import { testTopic } from './support/topics.js';
 
 async function started(topic: string, { start = 'earliest', position = undefined, inlet = new FakeInlet() } = {}) {
@@ -131,22 +131,34 @@ describe('the Kafka source', () => {
     expect(written().sort(byVehicle)).toEqual(sent.sort(byVehicle));
   });
 
-  it("resumes from a cluster's journal after its reader is killed", async () => {
+  it("resumes from a cluster's journal after its reader is killed, and at another site", async () => {
     const { topic, send } = await filled(2);
     const out = await testTopic();
     await out.create();
-    const { start, brokers } = clusterProject({
+    const readAt = (site: string) => ({
       cluster: { partitions: 1 },
-      sources: { in: { type: 'kafka', topic: topic.name } },
+      scheduling: { sites: { cloud: {}, gateway: {} } },
+      sources: { in: { type: 'kafka', topic: topic.name, site } },
       sinks: { out: { from: 'in', type: 'kafka', topic: out.name } },
     });
+    const { start, brokers, write } = clusterProject(readAt('cloud'));
     const read = await readTopic(brokers, out.name);
-    for (const from of [0, 500]) {
+    let sent = 0;
+    const flowing = () => {
+      const from = sent;
       for (const number of numbers(500, from)) send(number, number);
-      const node = await start('a');
-      await node.waitFor(() => read.filter(({ value }) => value >= from).length >= 500);
-      await node.kill();
+      sent += 500;
+      return until(() => read.filter(({ value }) => value >= from).length >= 500);
+    };
+    const first = await start('a');
+    await flowing();
+    await first.kill();
+    const [node] = await Promise.all([start('a'), start('g', ['--site', 'gateway', '--pinned-only']), flowing()]);
+    for (const site of ['gateway', 'cloud']) {
+      write('moved.json', readAt(site));
+      await Promise.all([succeeds(node, 'apply', 'moved.json'), flowing()]);
+      await flowing();
     }
-    expect(read.map(({ value }) => value).sort((a, b) => a - b)).toEqual(numbers(1000).map(Number));
+    expect(read.map(({ value }) => value).sort((a, b) => a - b)).toEqual(numbers(sent).map(Number));
   });
 });

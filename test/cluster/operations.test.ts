@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { readRecords, spawnCli } from '../support/cli.js';
 import { counter } from '../support/services.js';
-import { balanced, clusterProject, readTopic, statusOf } from './support/cluster.js';
+import { balanced, clusterProject, readTopic, statusOf, succeeds } from './support/cluster.js';
 
 const picky = "map((total) => { if (total.bad) throw new Error('bad fix'); return total; })";
 const stamp = `import { defineService } from 'contraflow';
@@ -37,22 +37,17 @@ test('any node takes records, changes and questions for the whole cluster', asyn
     for (const seen of expected.values()) seen.push(`${seen.length + 1} ${label}`);
     await node.waitFor(() => out.length >= [...expected.values()].flat().length);
   };
-  const json = async (node: typeof a, ...args: string[]) => {
-    const { stdout, stderr, code } = await node.cli([...args, '--json']);
-    expect(code, stderr).toBe(0);
-    return JSON.parse(stdout);
-  };
 
   await round(a, 'v1');
   await round(b, 'v1');
   await b.ingest('fleet', 'in', [{ vehicle: 'van', bad: true }]);
   await a.waitFor(async () => (await statusOf(a)).deadLetters === 1);
-  expect((await json(a, 'dead-letters')).letters).toMatchObject([{ node: 'count', error: 'bad fix' }]);
-  for (const node of [a, b]) expect((await json(node, 'state', 'count', 'bus-7')).states.total.value.n).toBe(2);
+  expect((await succeeds(a, 'dead-letters')).letters).toMatchObject([{ node: 'count', error: 'bad fix' }]);
+  for (const node of [a, b]) expect((await succeeds(node, 'state', 'count', 'bus-7')).states.total.value.n).toBe(2);
 
-  expect((await json(b, 'deploy', 'count', 'v2.ts')).trials[0].records).toBeGreaterThan(0);
+  expect((await succeeds(b, 'deploy', 'count', 'v2.ts')).trials[0].records).toBeGreaterThan(0);
   await round(a, 'v2');
-  await json(a, 'insert', 'stamp', 'stamp.ts', '--from', 'in', '--before', 'count');
+  await succeeds(a, 'insert', 'stamp', 'stamp.ts', '--from', 'in', '--before', 'count');
   await round(b, 'v2 stamped');
 
   // Its file still says version 1, and it must not bring that back.
@@ -61,7 +56,7 @@ test('any node takes records, changes and questions for the whole cluster', asyn
   await balanced(c, 3);
   await round(c, 'v2 stamped');
   expect((await a.stop()).code).toBe(0);
-  await json(c, 'remove', 'stamp', '--bypass');
+  await succeeds(c, 'remove', 'stamp', '--bypass');
   const tap = spawnCli(['tap', 'count', '--json', '--url', b.url, `--token=${b.token}`]);
   while (new Set(tap.output.stdout.match(/bus-\d+/g)).size < vehicles.length) await round(c, 'v2');
 
@@ -69,9 +64,9 @@ test('any node takes records, changes and questions for the whole cluster', asyn
   for (const [vehicle, seen] of expected) {
     expect(out.filter(({ key }) => key === vehicle).map(({ value }) => label(value))).toEqual(seen);
   }
-  expect(await json(b, 'dead-letters', 'retry', '--all')).toEqual({ retried: 1, left: [] });
+  expect(await succeeds(b, 'dead-letters', 'retry', '--all')).toEqual({ retried: 1, left: [] });
   await b.waitFor(() => out.some(({ key }) => key === 'van'));
-  expect((await json(c, 'dead-letters')).total).toBe(0);
+  expect((await succeeds(c, 'dead-letters')).total).toBe(0);
   await b.waitFor(() => readRecords(join(project.folder, 'out.ndjson')).length >= out.length);
   expect(readRecords(join(project.folder, 'out.ndjson'))).toHaveLength(out.length);
 

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { cli, type Run } from '../support/cli.js';
 import { counter } from '../support/services.js';
 import { classpath, clientPath } from './support/broker.js';
-import { balanced, clusterProject, readTopic, statusOf } from './support/cluster.js';
+import { balanced, clusterProject, readTopic, statusOf, succeeds } from './support/cluster.js';
 
 const counting = (service = {}) => ({
   cluster: { partitions: 2 },
@@ -16,10 +16,6 @@ const counting = (service = {}) => ({
 });
 const fixes = (count: number, extra = {}) =>
   Array.from({ length: count }, (_, at) => ({ vehicle: `bus-${at}`, ...extra }));
-const succeeds = async (node: Run, ...args: string[]) => {
-  const { code, stderr } = await node.cli(args);
-  expect(code, stderr).toBe(0);
-};
 
 test('state comes back from a topic that Kafka has compacted, and follows its service to another site', async () => {
   const scheduling = { sites: { cloud: {}, gateway: {} } };
@@ -60,8 +56,7 @@ test('state comes back from a topic that Kafka has compacted, and follows its se
     project.start('g', ['--site', 'gateway', '--pinned-only']),
   ]);
   await round(second);
-  const cluster = { brokers: project.brokers, prefix: project.prefix, partitions: 2 };
-  project.write('moved.json', { name: 'fleet', ...counting({ site: 'gateway' }), cluster, scheduling });
+  project.write('moved.json', { ...counting({ site: 'gateway' }), scheduling });
   await succeeds(second, 'apply', 'moved.json');
   await round(gateway);
   const { nodes } = await balanced(gateway, 2);
@@ -70,11 +65,7 @@ test('state comes back from a topic that Kafka has compacted, and follows its se
   for (const { vehicle } of fixes(10))
     expect(out.filter(({ key }) => key === vehicle).map(({ value }) => value.n)).toEqual(counts);
 
-  project.write('more.json', {
-    name: 'fleet',
-    ...counting(),
-    cluster: { ...cluster, partitions: 3 },
-  });
+  project.write('more.json', { ...counting(), cluster: { partitions: 3 } });
   const refused = await cli(['node', join(project.folder, 'more.json'), '--port', '0'], {
     env: { NODE_PATH: clientPath },
   });

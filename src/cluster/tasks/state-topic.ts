@@ -14,9 +14,10 @@ export async function restoreTable(context: NodeContext, log: StateLog, shift: S
   const barrier = Buffer.concat([Buffer.of(BARRIER), Buffer.from(randomUUID())]);
   let whole = false;
   const take = (message: KafkaMessage): void => {
-    if (!barrier.equals(message.key as Buffer)) return log.read(message);
-    whole = true;
-    context.changed.notify();
+    if (barrier.equals(message.key as Buffer)) {
+      whole = true;
+      context.changed.notify();
+    } else log.read(message);
   };
   await shift.unlessEnding(context.writer.send({ topic, partition, key: barrier, value: null }));
   const following = context.follower.follow({ topic, partition, offset: BEGINNING }, take, shift.fail);

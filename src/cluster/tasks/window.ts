@@ -10,10 +10,12 @@ const ROUNDS_A_WINDOW = 4;
 export class Window {
   private limit = 0;
   private messages = 0;
-  private readonly epochs: { epoch: number; messages: number; crowded: boolean; sentAt: number }[] = [];
+  private readonly epochs: { epoch: number; messages: number; crowded: boolean; sentAt: number; inFlight: number }[] =
+    [];
   /** The quickest that an epoch with messages has been lately: what hops and one record cost with no queue. */
   private baseMs = Infinity;
-  private cutAt = 0;
+  /** The late epoch that last made the window smaller. */
+  private cut = { at: 0, tookMs: Infinity, inFlight: 0, inVain: false };
 
   /** `floor` is how many messages the replicas could work on at once. */
   constructor(private readonly floor: () => number) {}
@@ -31,24 +33,28 @@ export class Window {
 
   /** `crowded`: more was waiting, so a larger window would be used. */
   sent(epoch: number, messages: number, crowded: boolean, now: number): void {
-    this.epochs.push({ epoch, messages, crowded, sentAt: now });
     this.messages += messages;
+    this.epochs.push({ epoch, messages, crowded, sentAt: now, inFlight: this.messages });
   }
 
   finished(through: number, now: number): void {
     while (this.epochs.length > 0 && this.epochs[0].epoch <= through) {
-      const { messages, crowded, sentAt } = this.epochs.shift() as Window['epochs'][number];
+      const { messages, crowded, sentAt, inFlight } = this.epochs.shift() as Window['epochs'][number];
       this.messages -= messages;
       if (messages === 0) continue;
       const tookMs = now - sentAt;
       this.baseMs = Math.min(this.baseMs, tookMs);
-      if (tookMs <= TARGET_MS + this.baseMs) {
+      if (tookMs <= this.baseMs + Math.max(TARGET_MS, this.baseMs)) {
+        if (sentAt > this.cut.at) this.cut.inFlight = 0;
         if (crowded) this.limit = Math.min(MAX_MESSAGES, Math.max(this.limit, 2 * this.floor()) + messages);
-      } else if (sentAt > this.cutAt) {
+      } else if (sentAt > this.cut.at) {
+        // If twice less work was no quicker, the delay is not a queue's: a hop or a service has become slower for good.
+        const inVain = inFlight <= 0.8 * this.cut.inFlight && tookMs >= 0.95 * this.cut.tookMs;
+        if (inVain) this.baseMs *= 1.25;
+        if ((inVain && this.cut.inVain) || inFlight <= 2 * this.floor())
+          this.baseMs = Math.max(this.baseMs, tookMs - TARGET_MS / 2);
         this.limit = Math.floor(this.limit * 0.7);
-        // A service may have become slower for good.
-        this.baseMs *= 1.25;
-        this.cutAt = now;
+        this.cut = { at: now, tookMs, inFlight, inVain };
       }
     }
   }

@@ -59,6 +59,7 @@ export async function startKafka(settings: Record<string, string> = {}, protocol
     'transaction.state.log.min.isr': '1',
     'transaction.state.log.num.partitions': '1',
     'group.initial.rebalance.delay.ms': '0',
+    'group.min.session.timeout.ms': '1000',
     'log.cleaner.backoff.ms': '1000',
     'log.cleaner.dedupe.buffer.size': '16000000',
     'broker.session.timeout.ms': '4000',

@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { inject, onTestFinished } from 'vitest';
+import { expect, inject, onTestFinished } from 'vitest';
 import { type Run, startRun } from '../../support/cli.js';
 import { scratch, until } from '../../support/scratch.js';
 import { clientPath } from './broker.js';
@@ -16,9 +16,13 @@ export function clusterProject(
   files: Record<string, string> = {},
 ) {
   const prefix = `test-${randomUUID().slice(0, 8)}`;
-  const cluster = { brokers: [inject('kafka')], prefix, ...workflow.cluster };
-  const written = JSON.stringify({ name: 'fleet', ...workflow, cluster }).replaceAll('$PREFIX', prefix);
-  const folder = scratch({ ...files, 'workflow.json': written });
+  const brokers = [inject('kafka')];
+  const text = (content: typeof workflow) =>
+    JSON.stringify({ name: 'fleet', ...content, cluster: { brokers, prefix, ...content.cluster } }).replaceAll(
+      '$PREFIX',
+      prefix,
+    );
+  const folder = scratch({ ...files, 'workflow.json': text(workflow) });
   const nodes: Run[] = [];
   const start = async (name: string, args: string[] = [], env = {}) => {
     const node = await startRun([join(folder, 'workflow.json')], {
@@ -34,12 +38,18 @@ export function clusterProject(
     nodes.push(node);
     return node;
   };
-  const write = (name: string, content: object) =>
-    writeFileSync(join(folder, name), JSON.stringify(content).replaceAll('$PREFIX', prefix));
-  return { write, folder, prefix, brokers: cluster.brokers.join(','), start, nodes };
+  const write = (name: string, content: typeof workflow) => writeFileSync(join(folder, name), text(content));
+  return { write, folder, prefix, brokers: { brokers, ...workflow.cluster }.brokers.join(','), start, nodes };
 }
 
 export const statusOf = async (node: Run) => (await node.status()).workflows[0];
+
+/** Runs a command that must succeed, and gives its JSON. */
+export async function succeeds(node: Run, ...args: string[]) {
+  const { stdout, stderr, code } = await node.cli([...args, '--json']);
+  expect(code, stderr).toBe(0);
+  return JSON.parse(stdout);
+}
 
 /** Waits until there are so many nodes, each with a task, and every source is subscribed. */
 export function balanced(node: Run, count: number) {
