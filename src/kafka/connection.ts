@@ -34,8 +34,25 @@ export function settingsOf({ brokers, settings }: KafkaConnectionSpec, { default
   };
 }
 
+/** librdkafka keeps these by topic, and node-rdkafka drops them in silence unless they are passed apart. */
+const OF_TOPICS = [
+  'acks',
+  'auto.offset.reset',
+  'compression.level',
+  'delivery.timeout.ms',
+  'message.timeout.ms',
+  'partitioner',
+  'request.required.acks',
+  'request.timeout.ms',
+];
+
+function forTopics(settings: Settings): Settings {
+  return Object.fromEntries(Object.entries(settings).filter(([key]) => OF_TOPICS.includes(key)));
+}
+
 export function consumerSession(connection: KafkaConnectionSpec, tuned: Tuned, patienceMs = 0): Session<Consumer> {
-  const consumer = new (loadKafka().KafkaConsumer)(settingsOf(connection, tuned), {});
+  const settings = settingsOf(connection, tuned);
+  const consumer = new (loadKafka().KafkaConsumer)(settings, forTopics(settings));
   // A wait would hold one of libuv's four threads.
   consumer.setDefaultConsumeTimeout(0);
   return new Session(consumer, connection.brokers, (done) => consumer.disconnect(done), patienceMs);
@@ -46,8 +63,8 @@ export function producerSession(
   { report, ...tuned }: Tuned & { report?: DeliveryReport },
   patienceMs = 0,
 ): Session<Producer> {
-  const settings = { ...settingsOf(connection, tuned), ...(report && { dr_cb: report }) };
-  const producer = new (loadKafka().Producer)(settings, {});
+  const settings = settingsOf(connection, tuned);
+  const producer = new (loadKafka().Producer)({ ...settings, ...(report && { dr_cb: report }) }, forTopics(settings));
   return new Session(producer, connection.brokers, (done) => producer.disconnect(0, done), patienceMs);
 }
 

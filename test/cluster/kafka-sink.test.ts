@@ -61,6 +61,17 @@ describe('the Kafka sink', () => {
     expect(new Set(read.map(({ key, partition }) => `${key} ${partition}`)).size).toBe(7);
   });
 
+  it("gives a key the partition that Kafka's Java client would", async () => {
+    const murmur2 = { 21: -973932308, abc: 479470107, foobar: -790332482, 'a-little-bit-long-string': -985981536 };
+    const topic = await testTopic();
+    await topic.create(7);
+    const sink = sinkFor(topic.name);
+    await sink.open();
+    await sink.write(Object.keys(murmur2).flatMap((key) => records(['1'], key)), newReceipt());
+    const expected = Object.entries(murmur2).map(([key, hash]) => [key, (hash & 0x7fffffff) % 7]);
+    expect((await topic.read()).map(({ key, partition }) => [key, partition]).sort()).toEqual(expected.sort());
+  });
+
   it('rejects a record with no key for a compacted topic', async () => {
     const topic = await testTopic();
     await topic.create(1, { 'cleanup.policy': 'compact' });
