@@ -67,7 +67,10 @@ describe('the Kafka sink', () => {
     await topic.create(7);
     const sink = sinkFor(topic.name);
     await sink.open();
-    await sink.write(Object.keys(murmur2).flatMap((key) => records(['1'], key)), newReceipt());
+    await sink.write(
+      Object.keys(murmur2).flatMap((key) => records(['1'], key)),
+      newReceipt(),
+    );
     const expected = Object.entries(murmur2).map(([key, hash]) => [key, (hash & 0x7fffffff) % 7]);
     expect((await topic.read()).map(({ key, partition }) => [key, partition]).sort()).toEqual(expected.sort());
   });

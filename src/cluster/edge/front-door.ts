@@ -40,9 +40,7 @@ export class FrontDoor {
         traceparent === message.traceparent ? message : { ...message, traceparent },
       );
     }
-    await this.stored(
-      Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.send(chunk))),
-    );
+    await this.stored(Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.send(chunk))));
     this.count(source, messages.length);
   }
 

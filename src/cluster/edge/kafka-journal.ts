@@ -3,8 +3,8 @@ import { inDigits, SAMPLE_BYTES } from '../../limits.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
-import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 import type { Traced } from '../../telemetry/visits.js';
+import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */
 const LINGER_MS = 20;

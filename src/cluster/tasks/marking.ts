@@ -32,7 +32,14 @@ export class Marking {
   markerFor({ first, last, tick, flush, retries, traced }: Cut, newest: Record<number, number>): Marker {
     const { summary, clock, heard } = this;
     const { revision, follows } = summary;
-    const marker: Marker = { epoch: summary.epoch++, first, last, revision, follows, watermarks: clock.snapshot().nodes };
+    const marker: Marker = {
+      epoch: summary.epoch++,
+      first,
+      last,
+      revision,
+      follows,
+      watermarks: clock.snapshot().nodes,
+    };
     if (traced?.length) marker.traced = traced;
     clock.observe(newest);
     for (const id in newest) heard.add(Number(id));

@@ -120,7 +120,12 @@ class Sequencer {
 
   private async send(cuts: Cut[]): Promise<void> {
     const { summary } = this;
-    const epochs = cuts.map(({ first, entries, traced }, at) => ({ epoch: summary.epoch + at, first, entries, traced }));
+    const epochs = cuts.map(({ first, entries, traced }, at) => ({
+      epoch: summary.epoch + at,
+      first,
+      entries,
+      traced,
+    }));
     const decoded = await this.shift.during(this.seat.decode(epochs));
     const markers = cuts.map((cut, at) => this.marking.markerFor(cut, decoded.newest[at]));
     const dispatch = this.dispatch();
