@@ -16,6 +16,8 @@ const REVIEW_MS = 200;
 const TIDY_MS = 60_000;
 /** How long after a retry its failures may still be counted. */
 const RETRY_MS = 3000;
+/** Where nothing waits, a message costs far less than its hops, and a window that began with a few would be slow to grow. */
+const COMPUTING_APPETITE = 128;
 
 export class Leader implements SequencerHooks {
   private readonly probation = new Probation();
@@ -43,6 +45,7 @@ export class Leader implements SequencerHooks {
   }
 
   appetite({ deployments, ids }: Plan): number {
+    if (Object.values(deployments).every(({ concurrency }) => concurrency === 0)) return COMPUTING_APPETITE;
     const { nodes } = this.talk;
     const slots = Object.entries(deployments).map(([name, { concurrency }]) =>
       nodes.reduce((sum, { replicas }) => sum + (replicas[ids[name]] ?? 0) * concurrency, 0),
