@@ -6,6 +6,8 @@ import type { OutputRecord } from '../../storage/output-records.js';
 import type { KafkaConnectionSpec } from '../../workflow/spec.js';
 
 const POLL_MS = 2;
+/** How long a producer that a refusal has stopped may take to answer for its other records. */
+const LAST_ANSWER_MS = 3000;
 
 /** With no time limit a message outlasts an outage in its place, and is not repeated. */
 const NEEDED = { 'enable.idempotence': true, 'message.timeout.ms': 0, 'delivery.report.only.error': false };
@@ -21,6 +23,7 @@ export class Sender {
   readonly session: Session<Producer>;
   /** When Kafka last answered for a record, on the monotonic clock. */
   answeredAt = 0;
+  private stoppedBy: KafkaError | undefined;
   private polling: NodeJS.Timeout | undefined;
 
   constructor(
@@ -31,6 +34,7 @@ export class Sender {
     const needed = { ...NEEDED, ...(singly ? SINGLY : IN_BATCHES) };
     const report = (error: KafkaError | null, { opaque }: { opaque: Answer }): void => {
       this.answeredAt = performance.now();
+      if (error && !singly) this.stoppedBy = error;
       opaque(error ?? undefined);
     };
     this.session = producerSession(connection, { defaults: PRODUCER_DEFAULTS, needed, report });
@@ -40,14 +44,20 @@ export class Sender {
   async send(records: OutputRecord[]): Promise<(KafkaError | undefined)[]> {
     const { client } = this.session;
     this.answeredAt = performance.now();
-    this.polling = setInterval(() => client.poll(), POLL_MS);
+    const answers: Answer[] = [];
+    this.polling = setInterval(() => {
+      client.poll();
+      if (!this.stoppedBy || performance.now() - this.answeredAt < LAST_ANSWER_MS) return;
+      for (const answer of answers) answer(this.stoppedBy);
+    }, POLL_MS);
     const sendOne = ({ id, route, payload, traceparent }: OutputRecord): Promise<KafkaError | undefined> =>
-      new Promise<KafkaError | undefined>((answer) =>
+      new Promise<KafkaError | undefined>((answer) => {
+        answers.push(answer);
         client.produce(this.topic, null, payload, route || undefined, undefined, answer, [
           { [ID_HEADER]: id },
           ...(traceparent ? [{ traceparent }] : []),
-        ]),
-      ).catch((error: KafkaError) => error);
+        ]);
+      }).catch((error: KafkaError) => error);
     const errors = await Promise.all(records.map(sendOne));
     clearInterval(this.polling);
     return errors;
