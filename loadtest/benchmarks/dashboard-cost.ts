@@ -6,11 +6,11 @@ import { cpuMs, serve } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
-const RATE = 20_000;
-const POSTS_A_SECOND = 20;
+const RATE = 5000;
+const POSTS_A_SECOND = 10;
 const VEHICLES = 2000;
 const SPELL_SECONDS = 4;
-const PAIRS = Number(process.env.DASHBOARD_PAIRS ?? 12);
+const PAIRS = Number(process.env.DASHBOARD_PAIRS ?? 7);
 /** The map's sampling outlasts the last request by this long. */
 const LINGER_SECONDS = 6;
 
@@ -66,6 +66,8 @@ async function spell(seconds: number, looking: boolean): Promise<number> {
     await runtime.ingest('vans', Array.from({ length: RATE / POSTS_A_SECOND }, fix));
     await sleep(Math.max(0, started + ((post + 1) * 1000) / POSTS_A_SECOND - performance.now()));
   }
+  // What a busy machine leaves over must not count towards the next spell.
+  while ((await processed()) < sent) await sleep(200);
   const count = (await processed()) - countBefore;
   return ((cpuMs(runtime.child.pid) - cpuBefore) * 1000) / count;
 }
