@@ -31,7 +31,7 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
       containers:
         - name: node
-          image: contraflow-fleet:1 # your own: see docs/kubernetes.md
+          image: contraflow-fleet:1 # your own: see docs/cluster.md
           workingDir: /app
           # With no shell or npx between, SIGTERM reaches the node.
           command: [node_modules/.bin/contraflow]
@@ -83,7 +83,7 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
       containers:
         - name: node
-          image: contraflow-fleet:1 # your own: see docs/kubernetes.md
+          image: contraflow-fleet:1 # your own: see docs/cluster.md
           workingDir: /app
           # With no shell or npx between, SIGTERM reaches the node.
           command: [node_modules/.bin/contraflow]

@@ -1,4 +1,4 @@
-/** What the nodes store in Kafka. docs/cluster-internals.md lists the topics. */
+/** What the nodes store in Kafka. docs/architecture.md lists the topics. */
 
 import { ContraflowError } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';

@@ -1,4 +1,4 @@
-// The figures of docs/accuracy.md. SUMO_SEEDS=1,2,3 picks the runs, and SUMO_PERIOD the seconds between fixes.
+// The figures of docs/traffic-services.md. SUMO_SEEDS=1,2,3 picks the runs, and SUMO_PERIOD the seconds between fixes.
 import { distance } from 'contraflow';
 import { describe, expect, test } from 'vitest';
 import type { TrafficAlert, TrafficState } from '../../src/services/traffic/records.js';

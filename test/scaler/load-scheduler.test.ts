@@ -117,7 +117,7 @@ test('the example keeps its spare replicas as the rate rises and falls', async (
 });
 
 test("the manual's example wraps a built-in scheduler", async () => {
-  const [, code] = /```ts\n(.*?)```/s.exec(readFileSync('docs/custom-scheduler.md', 'utf8'));
+  const [, code] = /```ts\n(.*?)```/s.exec(readFileSync('docs/schedulers.md', 'utf8'));
   const [wrapped, plain] = [await open(written(code)), await open('adaptive')];
   const { allocation } = await wrapped.plan(modelAt(130));
   expect(allocation).toEqual((await plain.plan(modelAt(130))).allocation);

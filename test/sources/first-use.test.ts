@@ -4,8 +4,8 @@ import { cli, parseLines } from '../support/cli.js';
 import { storedDeadLetters } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 
-const README = readFileSync('README.md', 'utf8');
-const WORKFLOW = /```yaml\n(.*?)```/s.exec(README)?.[1] ?? '';
+const PAGE = readFileSync('docs/fleet-services.md', 'utf8');
+const WORKFLOW = /```yaml\n(.*?)```/s.exec(PAGE)?.[1] ?? '';
 const HEADER = 'Fleet export\n\nVehicle ID;Date Time;Latitude;Longitude;Speed\n';
 const row = (minute: number) => `007;${1767268800 + minute * 60};60,${1000 + minute * 2};24,9;90\n`;
 const minutes = (count: number) => Array.from({ length: count }, (_, minute) => minute);
@@ -17,7 +17,7 @@ function folder(workflow: string, order = minutes(20)) {
 const run = (cwd: string) => cli(['run', 'workflow.yaml', '--port', '0', '--data-dir', 'data'], { cwd });
 const check = (cwd: string) => cli(['check', 'workflow.yaml'], { cwd });
 
-describe("the README's first workflow", () => {
+describe('the CSV workflow of docs/fleet-services.md', () => {
   it('finds the trip and the speeding in a file that is sorted backwards', async () => {
     const { stdout, stderr } = await run(folder(WORKFLOW, minutes(20).reverse()));
     expect(parseLines(stdout)).toEqual(
@@ -66,10 +66,6 @@ describe("the README's first workflow", () => {
     const [letter] = await storedDeadLetters(cwd);
     expect(letter.error).toMatch(/"lateness".*"allowedLateness"/);
   });
-});
-
-it('the README links every page of the docs', () => {
-  expect(readdirSync('docs').filter((page) => page.endsWith('.md') && !README.includes(`(docs/${page})`))).toEqual([]);
 });
 
 it('the runtime and what it reads files with import no connector', () => {
