@@ -19,7 +19,13 @@ export interface Served {
 }
 
 /** `run` or `node`, on the folder's workflow.json. */
-export async function serve(command: string, folder: string, dataDir: string, args: string[] = []): Promise<Served> {
+export async function serve(
+  command: string,
+  folder: string,
+  dataDir: string,
+  args: string[] = [],
+  nodeArgs: string[] = [],
+): Promise<Served> {
   const port = await freePort();
   const all = [
     command,
@@ -31,7 +37,7 @@ export async function serve(command: string, folder: string, dataDir: string, ar
     ...args,
   ];
   const env = { ...process.env, CONTRAFLOW_TOKEN: TOKEN };
-  const child = spawn(process.execPath, [packageFile('dist', 'cli.js'), ...all], {
+  const child = spawn(process.execPath, [...nodeArgs, packageFile('dist', 'cli.js'), ...all], {
     env,
     stdio: ['ignore', 'ignore', 'pipe'],
   });

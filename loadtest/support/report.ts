@@ -1,6 +1,8 @@
 export type Target = { atLeast: number } | { under: number };
 
-const format = (value: number): string => Math.round(value).toLocaleString('en-US');
+/** Small figures, such as ratios, keep three digits. */
+const format = (value: number): string =>
+  value.toLocaleString('en-US', Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 
 /** Prints a figure. A missed target makes the benchmark exit non-zero. */
 export function report(label: string, value: number, unit: string, target?: Target): void {
