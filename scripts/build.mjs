@@ -1,14 +1,29 @@
 // Bundles the entry points into dist/. Each thread starts from one file, which halves its start time.
-import { chmodSync, rmSync } from 'node:fs';
+import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import { buildDashboard } from './build-dashboard.mjs';
+import { licencesOf } from './licences.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
-const common = { absWorkingDir: root, bundle: true, platform: 'node', target: 'node20', outdir: 'dist' };
+const common = {
+  absWorkingDir: root,
+  bundle: true,
+  platform: 'node',
+  target: 'node20',
+  outdir: 'dist',
+  metafile: true,
+};
+
+// Node reads these from hundreds of small files, which slows every start. The rest stay in node_modules.
+const BUNDLED = ['aedes', 'commander', 'fastify', 'mqtt', 'ws', 'yaml', 'zod'];
+// Fastify asks for these only to compile JSON Schemas and to inject requests.
+const NEVER_LOADED = ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-compiler', 'light-my-request'];
+const { dependencies, peerDependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));
+const notBundled = Object.keys({ ...dependencies, ...peerDependencies }).filter((name) => !BUNDLED.includes(name));
 
 rmSync(`${root}dist/chunks`, { recursive: true, force: true });
-await Promise.all([
+const [, ...builds] = await Promise.all([
   buildDashboard(root),
   build({
     ...common,
@@ -20,7 +35,10 @@ await Promise.all([
       cli: 'src/cli/main.ts',
     },
     format: 'esm',
-    packages: 'external',
+    external: [...notBundled, ...NEVER_LOADED],
+    banner: {
+      js: "import { createRequire as __createRequire } from 'node:module';const require = __createRequire(import.meta.url);",
+    },
     splitting: true,
     chunkNames: 'chunks/[name]-[hash]',
   }),
@@ -39,4 +57,5 @@ await Promise.all([
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),
 ]);
+writeFileSync(`${root}dist/licences.txt`, licencesOf(root, ...builds));
 chmodSync(`${root}dist/cli.js`, 0o755);

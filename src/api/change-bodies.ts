@@ -1,6 +1,6 @@
 /** What the routes that change a workflow accept. */
 import { isAbsolute } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ContraflowError } from '../errors.js';
 import type { ServiceCode } from '../runtime/change-types.js';
 import { SITE_POLICIES } from '../workflow/scheduling.js';

@@ -1,6 +1,6 @@
 /** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
 import { readFileSync } from 'node:fs';
-import { z } from 'zod';
+import * as z from 'zod';
 import { errorCatalogue } from '../errors.js';
 import { packageFile } from '../package-root.js';
 import { formOf } from '../workflow/schema/form.js';

@@ -3,7 +3,7 @@
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyRequest } from 'fastify';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ContraflowError, messageOf } from '../errors.js';
 import { inMib, MAX_BODY_BYTES } from '../limits.js';
 import type { WorkflowHandle } from '../runtime/handles.js';

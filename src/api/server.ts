@@ -100,6 +100,8 @@ function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
     // Limits how long a request takes to arrive. Its answer may take any time, as a shadow's or a tap's does.
     requestTimeout: 300_000,
     return503OnClosing: false,
+    // Bodies are checked with zod, so the compilers that Fastify would load for JSON Schema are left out.
+    schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
     frameworkErrors: (error, _request, reply) => sendError(reply, error, log),
   });
@@ -113,6 +115,10 @@ function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
   guardRoutes(app, tokens, new RateLimit(rateLimit));
   for (const routes of ROUTES) routes(app, context);
   return app;
+}
+
+function noCompiler(): never {
+  throw new Error('A route has a JSON Schema, which nothing here compiles');
 }
 
 async function listen(app: FastifyInstance, options: ApiOptions): Promise<void> {

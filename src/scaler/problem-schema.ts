@@ -1,5 +1,5 @@
 /** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { flag, integer, list, mapping, oneOf, picked, type Schema, scalar, text } from '../workflow/schema/values.js';
 
 export function number(expected: string, allows: (value: number) => boolean): Schema<number> {

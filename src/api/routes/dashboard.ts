@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { builtInServices } from '../../runtime/modules/built-ins.js';
 import { about } from '../about.js';
 import { callerRoles } from '../auth.js';

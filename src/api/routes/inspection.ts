@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { ContraflowError } from '../../errors.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';

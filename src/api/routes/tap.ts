@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import { z } from 'zod';
+import * as z from 'zod';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { chosenWorkflow, queryOf, workflowQuery } from '../request.js';

@@ -1,5 +1,5 @@
 /** No message here quotes the address or a header's value, since either may hold a secret. */
-import { z } from 'zod';
+import * as z from 'zod';
 import type { HttpSinkSpec } from '../spec.js';
 import { edges } from './edges.js';
 import {

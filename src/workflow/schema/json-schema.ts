@@ -1,5 +1,5 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Form, formOf } from './form.js';
 import { meaningOf } from './meanings.js';
 import { workflow } from './workflow.js';

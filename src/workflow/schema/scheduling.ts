@@ -1,5 +1,5 @@
 /** A workflow's `scheduling` block. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule, SITE_POLICIES } from '../scheduling.js';
 import type { ObjectiveSpec, SchedulingSpec, SiteSpec } from '../spec.js';
 import { suggestOrList } from '../suggest.js';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { HIGHEST_MAX_KEYS } from '../../limits.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';

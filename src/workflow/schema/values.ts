@@ -1,5 +1,5 @@
 /** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { toMilliseconds } from '../../duration.js';
 import type { Problem } from '../../errors.js';
 import type { Path } from '../graph.js';
