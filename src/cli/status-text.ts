@@ -22,6 +22,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     `revision ${revision}`,
     counted(workers, 'worker'),
     `${counted(backlog, 'message')} waiting`,
+    ...timingFacts(workflow),
     counted(deadLetters, 'dead letter'),
   ];
   const rows = nodesOf(workflow).map(([kind, node]) => {
@@ -37,6 +38,14 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     ...schedulingLines(workflow),
     ...remarks(workflow),
     ...diskRemarks(workflow),
+  ];
+}
+
+function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
+  const time = (ms: number): string => (ms < 999.5 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+  return [
+    ...(lagMs === undefined ? [] : [`lag ${time(lagMs)}`]),
+    ...(latencyMs ? [`latency ${time(latencyMs.p50)} (p99 ${time(latencyMs.p99)})`] : []),
   ];
 }
 

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../errors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { TrialReport } from './change-types.js';
+import { furtherReason } from './changes/further-reason.js';
 import type { WorkflowStatus } from './handles.js';
 import { measure, shapeOf } from './measurements.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from './scaling.js';
@@ -67,7 +68,7 @@ export class Rescaler {
 
   record({ summary, reason, record }: ScalingDecision): void {
     if (summary.length === 0) return;
-    this.run.log.info({ reason }, `${summary.join('; ')}.`);
+    this.run.log.info({ reason: furtherReason({ summary, reason }) }, `${summary.join('; ')}.`);
     this.run.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
   }
 

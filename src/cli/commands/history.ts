@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { HistoryEntry } from '../../runtime/change-types.js';
+import { furtherReason } from '../../runtime/changes/further-reason.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
 import { print, printJson, table, timeText } from '../output.js';
@@ -26,7 +27,7 @@ function rowsOf({
   seq,
   pausedMs,
 }: HistoryEntry): (string | number)[][] {
-  const why = outcome === 'refused' ? `refused: ${reason}` : reason;
+  const why = outcome === 'refused' ? `refused: ${reason}` : furtherReason({ summary, reason });
   const [first = '', ...rest] = [...summary, ...(why?.split('\n') ?? [])];
   const paused = pausedMs === undefined ? '' : `${pausedMs.toFixed(1)} ms`;
   return [
