@@ -1,0 +1,108 @@
+/** From the flags of `loadtest` to a checked test, and from its result to the terminal. */
+import { ContraflowError } from '../../errors.js';
+import { MOST_MESSAGES } from '../../loadtest/messages.js';
+import { type LoadTest, runLoadTest } from '../../loadtest/run.js';
+import { type Shape, scheduleOf } from '../../loadtest/shapes.js';
+import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
+import { noteSecrets } from '../../redaction.js';
+import type { ChangeResult, RuntimeStatus } from '../../runtime/handles.js';
+import type { ConnectorList } from '../../workflow/connector-list.js';
+import { secretsOf } from '../../workflow/secrets.js';
+import { type Client, type ClientOptions, createClient, locate } from '../client.js';
+import { print, printJson, printNote } from '../output.js';
+import { progressBar } from '../report/progress-bar.js';
+import { reportFile } from '../report/report-file.js';
+import { codeAndParams } from '../service-code.js';
+import { stopSignal } from '../signals.js';
+import { htmlReport } from './html-report.js';
+import { planLines, progressLabel, resultLines } from './summary.js';
+
+export interface LoadtestFlags extends ClientOptions, TargetChoices {
+  rate: number;
+  duration?: number;
+  shape: Shape;
+  baseRate?: number;
+  vehicles: number;
+  connections?: number;
+  flatOut?: boolean;
+  warmUp?: number;
+  patience?: number;
+  deploy?: string;
+  deployAt?: number;
+  username?: string;
+  password?: string;
+  brokerCa?: string;
+  html?: string;
+  force?: boolean;
+}
+
+function refuseIf(isWrong: unknown, message: string): void {
+  if (isWrong) throw new ContraflowError('BAD_REQUEST', message);
+}
+
+export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
+  const { username, password, brokerCa: ca, warmUp: warmUpMs = 0, patience: patienceMs = 30_000 } = flags;
+  noteSecrets(secretsOf({ sources: { flags: { url: flags.broker, password } } }));
+  const load = loadOf(flags);
+  const writeReport = flags.html === undefined ? undefined : await reportFile(flags.html, flags.force);
+  const { base, token } = locate(flags);
+  checkAim('runtime', base, flags);
+  const target = chooseTarget(await createClient(flags).get<ConnectorList>(['connectors']), base, flags);
+  checkSuits(target, flags);
+  const client = createClient({ ...flags, workflow: target.workflow });
+  const status = async () => (await client.get<RuntimeStatus>(['status'])).workflows[0];
+  const source = (await status()).sources.find(({ name }) => name === target.source.name);
+  if (source?.type === 'mqtt' && !source.connected) {
+    throw new ContraflowError('UNAVAILABLE', `The source "${source.name}" is not connected; see \`contraflow status\``);
+  }
+  const deploy = await deployOf(flags, load.durationMs, client);
+
+  const plan = planLines(target, load);
+  printNote(plan.join('\n'));
+  const bar = progressBar();
+  const result = await runLoadTest({
+    ...{ target, load, warmUpMs, patienceMs, token, deploy, status },
+    marksRequired: flags.audit === 'results',
+    credentials: { username, password, ca },
+    onSample: (sample) => bar.show((1000 * sample.second) / load.durationMs, progressLabel(sample)),
+    stop: stopSignal(),
+  }).finally(bar.clear);
+
+  if (flags.json) printJson({ ...result, load });
+  else print(resultLines(result).join('\n'));
+  if (!result.passed) process.exitCode = 1;
+  await writeReport?.(htmlReport(plan[0], result));
+  if (writeReport) printNote(`Wrote ${flags.html}`);
+}
+
+function loadOf(flags: LoadtestFlags): LoadTest['load'] {
+  const { shape, rate, vehicles, baseRate = rate / 5, duration: durationMs = 10_000 } = flags;
+  const { connections = 10, flatOut = false, warmUp = 0, deployAt = 0 } = flags;
+  const load = { shape, rate, baseRate, durationMs, vehicles, connections, flatOut };
+  refuseIf(baseRate > rate, '--base-rate is above --rate, which is the peak');
+  refuseIf(flags.baseRate !== undefined && shape === 'constant', '--base-rate needs --shape step, ramp or spike');
+  refuseIf(warmUp >= durationMs, '--warm-up is a part of --duration, and must be shorter');
+  refuseIf(deployAt >= durationMs, '--deploy-at must fall within --duration');
+  refuseIf(flags.deployAt !== undefined && !flags.deploy, '--deploy-at needs --deploy SERVICE=FILE');
+  refuseIf(scheduleOf(load).total > MOST_MESSAGES, 'One test audits at most a billion messages; shorten --duration');
+  return load;
+}
+
+function checkSuits({ input, source }: Target, { shape, topic, flatOut, connections }: LoadtestFlags): void {
+  const has = `"${source.name}" has type ${source.type}; choose another with --source`;
+  if (input.type === 'http') refuseIf(shape !== 'constant' || topic, `--shape and --topic are for MQTT, and ${has}`);
+  else refuseIf(flatOut || connections, `--flat-out and --connections are for HTTP, and ${has}`);
+}
+
+/** It is compiled and checked now, so that neither costs the run any time nor fails halfway through it. */
+async function deployOf(flags: LoadtestFlags, durationMs: number, client: Client): Promise<LoadTest['deploy']> {
+  if (flags.deploy === undefined) return undefined;
+  const [, service, file] = /^([^=]+)=(.+)$/.exec(flags.deploy) ?? [];
+  refuseIf(!file, 'Write --deploy SERVICE=FILE, as in --deploy relay=./relay-v2.ts');
+  const code = await codeAndParams(file, {});
+  const post = (more?: object): Promise<ChangeResult> =>
+    client.post(['services', service, 'deploy'], { ...code, ...more });
+  const { summary } = await post({ dryRun: true, trial: false });
+  refuseIf(summary.length === 0, `"${service}" already runs ${file}, so nothing would be swapped`);
+  return { service, atMs: flags.deployAt ?? durationMs / 2, make: post };
+}

@@ -1,0 +1,147 @@
+/** One load test: listen, send, wait for the stragglers, audit. */
+import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../errors.js';
+import type { ChangeResult, WorkflowStatus } from '../runtime/handles.js';
+import { type Audit, audit } from './audit.js';
+import type { Credentials } from './broker-link.js';
+import { httpSender } from './http-load.js';
+import { type Latency, Ledger } from './ledger.js';
+import { markReader, now } from './messages.js';
+import { mqttSender, type Sender } from './mqtt-load.js';
+import { Observer, type Sample } from './observer.js';
+import { type ResultReader, readFileEnd, readTopic } from './results.js';
+import { type Load, scheduleOf } from './shapes.js';
+import type { Target } from './target.js';
+
+export interface LoadTest {
+  target: Target;
+  load: Load & { vehicles: number; connections: number; flatOut: boolean };
+  warmUpMs: number;
+  patienceMs: number;
+  marksRequired: boolean;
+  token: string;
+  credentials: Credentials;
+  deploy?: { service: string; atMs: number; make(): Promise<ChangeResult> };
+  status(): Promise<WorkflowStatus>;
+  onSample(sample: Sample): void;
+  /** Ends the sending early. What was sent is still audited. */
+  stop: AbortSignal;
+}
+
+export interface LoadTestResult extends Audit {
+  passed: boolean;
+  run: string;
+  workflow: string;
+  source: string;
+  seconds: number;
+  sent: number;
+  acknowledged: number;
+  /** Acknowledged messages a second. */
+  rate: number;
+  processed: number;
+  results: number;
+  latency: { toAcknowledgement?: Latency; toResult?: Latency };
+  deploy?: { service: string; second: number; revision: number; pausedMs: number };
+  timeline: Sample[];
+}
+
+const SAMPLE_MS = 500;
+/** How long nothing must have come before a missing result counts as lost. */
+const SILENCE_MS = 3000;
+
+export async function runLoadTest(test: LoadTest): Promise<LoadTestResult> {
+  const { target, load, credentials } = test;
+  const { input, results } = target;
+  const run = randomBytes(6).toString('hex');
+  const fleet = { run, vehicles: load.vehicles, timeField: target.source.timeField };
+  const ledger = new Ledger();
+  const readMark = markReader(run, (serial, due) => ledger.arrive(serial, due));
+  let reader: ResultReader | undefined;
+  let sender: Sender | undefined;
+  try {
+    if (results?.type === 'file') reader = readFileEnd(results.path, readMark);
+    else if (results) {
+      // A password that was given for one broker is not shown to another.
+      const isOther = input.type === 'mqtt' && input.broker !== results.broker;
+      reader = await readTopic(results, isOther ? {} : credentials, readMark);
+    }
+    const [rate, limitMs] = [load.flatOut ? undefined : load.rate, load.durationMs + test.patienceMs];
+    sender = await (input.type === 'mqtt'
+      ? mqttSender(input, { fleet, schedule: scheduleOf(load), credentials, limitMs }, ledger)
+      : httpSender(input.url, { ...load, fleet, rate, token: test.token }, ledger));
+    return { run, ...(await measure(test, ledger, sender, reader)) };
+  } finally {
+    await Promise.all([sender?.close(), reader?.close()]);
+  }
+}
+
+async function measure(
+  test: LoadTest,
+  ledger: Ledger,
+  sender: Sender,
+  reader: ResultReader | undefined,
+): Promise<Omit<LoadTestResult, 'run'>> {
+  const observer = new Observer(test.target, ledger, await test.status());
+  const { start } = observer;
+  ledger.warmFrom = start + test.warmUpMs;
+  const problems = new Set<string>();
+  const note = (what: string) => (error: unknown) => void problems.add(`${what}: ${messageOf(error)}`);
+  let [busy, seconds] = [true, 0];
+  const sending = sender.send(start, test.stop).finally(() => {
+    seconds = Math.round(now() - start) / 1000;
+  });
+  const deploying = deployInTime(test, start).catch(note('The deploy failed'));
+  void Promise.allSettled([sending, deploying]).then(() => (busy = false));
+
+  let [progress, progressAt] = [0, start];
+  for (;;) {
+    await sleep(SAMPLE_MS);
+    test.onSample(observer.sample(await test.status().catch(note('The runtime gave no status'))));
+    const reached = ledger.arrived + ledger.repeated + Math.min(observer.processed, ledger.acknowledged);
+    if (busy || reached > progress) [progress, progressAt] = [reached, now()];
+    else if (isOver(ledger, observer, now() - progressAt, test.patienceMs)) break;
+  }
+
+  const sent = await sending;
+  const verdict = audit(ledger, observer, test.marksRequired ? 'required' : reader ? 'tried' : 'none');
+  if (reader?.problem) problems.add(`Results could no longer be read: ${reader.problem}.`);
+  const allProblems = [...sent.problems, ...problems, ...verdict.problems];
+  // With a rate, autocannon is through with each second's share early in that second.
+  if (!test.stop.aborted && sent.problems.length === 0) seconds = Math.max(seconds, test.load.durationMs / 1000);
+  return {
+    passed: allProblems.length === 0,
+    workflow: test.target.workflow,
+    source: test.target.source.name,
+    seconds,
+    sent: ledger.sent,
+    acknowledged: ledger.acknowledged,
+    rate: Math.round(ledger.acknowledged / Math.max(seconds, 0.001)),
+    processed: observer.processed,
+    results: ledger.arrived,
+    ...verdict,
+    problems: allProblems,
+    notes: [...(test.stop.aborted ? ['The test was stopped early.'] : []), ...sent.notes, ...verdict.notes],
+    latency: { toAcknowledgement: ledger.toAcknowledgement.overall(), toResult: ledger.toResult.overall() },
+    deploy: await deploying,
+    timeline: observer.timeline,
+  };
+}
+
+function isOver(ledger: Ledger, { waiting, processed }: Observer, quietMs: number, patienceMs: number): boolean {
+  const allCame = ledger.arrived > 0 && ledger.missing === 0;
+  const allTaken = ledger.arrived === 0 && processed >= ledger.acknowledged;
+  if (quietMs >= patienceMs) return true;
+  // Other senders may keep the runtime busy for ever.
+  if (waiting > 0) return allCame && quietMs >= SILENCE_MS;
+  return allCame || quietMs >= (allTaken ? 2 * SAMPLE_MS : SILENCE_MS);
+}
+
+async function deployInTime({ deploy, stop }: LoadTest, start: number): Promise<LoadTestResult['deploy']> {
+  if (!deploy) return undefined;
+  await sleep(deploy.atMs, undefined, { signal: stop }).catch(() => {});
+  if (stop.aborted) return undefined;
+  const { revision, pausedMs, applied } = await deploy.make();
+  if (!applied) throw new Error(`"${deploy.service}" already runs that code, so nothing was swapped.`);
+  return { service: deploy.service, second: Math.round(now() - start) / 1000, revision, pausedMs };
+}
