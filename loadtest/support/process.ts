@@ -12,6 +12,8 @@ const TOKEN = 'benchmark-token';
 
 export interface Served {
   child: ChildProcess;
+  url: string;
+  token: string;
   ingest(source: string, records: object[]): Promise<void>;
   status(): Promise<WorkflowStatus>;
   get<T>(path: string): Promise<T>;
@@ -55,6 +57,8 @@ export async function serve(
   const { name } = await status();
   return {
     child,
+    url: `http://127.0.0.1:${port}`,
+    token: TOKEN,
     status,
     get: async <T>(path: string) => (await request(path)).json() as Promise<T>,
     async ingest(source, records) {

@@ -67,7 +67,7 @@ export function sameTarget({ url, ca, dataDir, workflow }: ClientOptions): strin
 }
 
 /** What is typed wins over the environment, which wins over the default data directory. */
-function locate(options: ClientOptions): { base: URL; token: string } {
+export function locate(options: ClientOptions): { base: URL; token: string } {
   const dataDir = options.dataDir ?? DEFAULT_DATA_DIR;
   const named = options.dataDir !== undefined;
   const choose = (field: 'url' | 'token', variable: string | undefined): string | undefined =>

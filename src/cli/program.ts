@@ -14,6 +14,7 @@ import { historyCommand } from './commands/history.js';
 import { initCommand } from './commands/init.js';
 import { insertCommand } from './commands/insert.js';
 import { promoteCommand, rollbackCommand } from './commands/known-version.js';
+import { loadtestCommand } from './commands/loadtest.js';
 import { nodeCommand } from './commands/node.js';
 import { planCommand } from './commands/plan.js';
 import { publishCommand } from './commands/publish.js';
@@ -55,6 +56,7 @@ const COMMANDS = [
   dashboardCommand,
   tokenCommand,
   publishCommand,
+  loadtestCommand,
 ];
 
 export function createProgram(): Command {

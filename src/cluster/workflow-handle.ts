@@ -4,6 +4,7 @@ import type { MeasuredModel, WorkflowHandle, WorkflowInspection, WorkflowStatus 
 import { tapWatcher } from '../runtime/inspection/requests.js';
 import { named } from '../runtime/named.js';
 import type { RawMessage } from '../storage/entries.js';
+import { type ConnectorList, connectorsOf } from '../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import type { ClusterChanges } from './changes.js';
@@ -37,6 +38,10 @@ export class ClusterWorkflow extends Editor<ClusterChanges> implements WorkflowH
   graph(): Diagram {
     const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
     return diagramOf(this.node.plan.spec, Object.fromEntries(replicas));
+  }
+
+  connectors(): ConnectorList {
+    return connectorsOf(this.node.plan.spec);
   }
 
   source(name: string): SourceSpec {

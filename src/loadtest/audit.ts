@@ -30,7 +30,8 @@ export function audit(ledger: Ledger, counts: Counts, reading: Reading): Audit {
       ? `gave no result; the first have the serials ${ledger.firstMissing(5).join(', ')}`
       : 'were not processed or were dropped';
     problems.push(`${lost} acknowledged messages ${fate}.`);
-    if (waiting > 0) notes.push(`The runtime still holds ${waiting} records, so they may only be late; see --patience.`);
+    if (waiting > 0)
+      notes.push(`The runtime still holds ${waiting} records, so they may only be late; see --patience.`);
     else if (counts.processed < ledger.acknowledged) {
       notes.push(`The source took only ${counts.processed}. Check the topic, and the broker's queue limit and rights.`);
     } else if (byResults) notes.push('If the workflow filters or aggregates on purpose, use --audit counts.');

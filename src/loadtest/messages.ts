@@ -87,7 +87,8 @@ export function publishTemplate(pattern: string, fleet: Fleet): { template: Temp
   const [topic, payload] = [topicParts(pattern, fleet), payloadParts(fleet)];
   const [topicLength, payloadLength] = [topic, payload].map((parts) => new Template(parts).bytes.length);
   const head = [0x32];
-  for (let rest = topicLength + payloadLength + 4; rest > 0; rest >>= 7) head.push((rest & 127) | (rest > 127 ? 128 : 0));
+  for (let rest = topicLength + payloadLength + 4; rest > 0; rest >>= 7)
+    head.push((rest & 127) | (rest > 127 ? 128 : 0));
   head.push(topicLength >> 8, topicLength & 255);
   const template = new Template([Buffer.from(head), ...topic, Buffer.alloc(2), ...payload]);
   return { template, idAt: head.length + topicLength };

@@ -5,6 +5,7 @@ import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { TimingStatus } from '../telemetry/timing.js';
+import type { ConnectorList } from '../workflow/connector-list.js';
 import type { Diagram } from '../workflow/render/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
@@ -48,6 +49,7 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   model(): MeasuredModel;
   /** The running graph, with each pool's present size. */
   graph(): Diagram;
+  connectors(): ConnectorList;
   source(name: string): SourceSpec;
   /** Feeds an HTTP source. Resolves once the messages are on disk. */
   ingest(source: string, messages: RawMessage[]): Promise<void>;

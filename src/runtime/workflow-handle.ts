@@ -3,6 +3,7 @@ import { messageOf } from '../errors.js';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import { backupStream, saveBackup } from '../storage/backup/save.js';
 import type { RawMessage } from '../storage/entries.js';
+import { type ConnectorList, connectorsOf } from '../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { Editor } from './changes/editor.js';
@@ -46,6 +47,10 @@ export class LiveWorkflow extends Editor<WorkflowRun> implements WorkflowHandle 
   graph(): Diagram {
     const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
     return diagramOf(this.run.plans.latest.spec, Object.fromEntries(replicas));
+  }
+
+  connectors(): ConnectorList {
+    return connectorsOf(this.run.plans.latest.spec);
   }
 
   source(name: string): SourceSpec {

@@ -22,6 +22,10 @@ export const inspectionRoutes: Routes = (app, context) => {
     chosenWorkflow(request, context).graph(),
   );
 
+  app.get('/api/v1/connectors', about('Gives the brokers, topics and files of sources and sinks'), async (request) =>
+    chosenWorkflow(request, context).connectors(),
+  );
+
   app.get('/api/v1/history', about('Lists past changes', { query: historyQuery }), async (request) => {
     const { limit } = queryOf(request, historyQuery);
     return { history: await chosenWorkflow(request, context).history({ limit }) };

@@ -14,7 +14,8 @@ export function htmlReport(plan: string, result: LoadTestResult): string {
   const chart = (title: string, series: Series[]): Markup => lineChart({ title, xLabel: 'seconds', series });
   const stages = (['sent', 'acknowledged', 'processed', 'results'] as const).slice(0, by === 'results' ? 4 : 3);
   const rates = stages.map((stage) => line(stage, (sample) => sample[stage]));
-  const [end, timed] = by === 'results' ? (['result', 'toResult'] as const) : (['acknowledgement', 'toAcknowledgement'] as const);
+  const [end, timed] =
+    by === 'results' ? (['result', 'toResult'] as const) : (['acknowledgement', 'toAcknowledgement'] as const);
   const latencies = (['p50', 'p99', 'max'] as const).map((rank) => line(rank, (sample) => sample[timed]?.[rank]));
   const services = [...new Set(timeline.flatMap(({ replicas }) => Object.keys(replicas)))];
   const pools = services.map((name) => line(name, ({ replicas }) => replicas[name]));
