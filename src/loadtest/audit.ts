@@ -36,6 +36,9 @@ export function audit(ledger: Ledger, counts: Counts, reading: Reading): Audit {
       notes.push(`The source took only ${counts.processed}. Check the topic, and the broker's queue limit and rights.`);
     } else if (byResults) notes.push('If the workflow filters or aggregates on purpose, use --audit counts.');
   }
+  const unanswered = ledger.sent - ledger.acknowledged;
+  if (unanswered > 0)
+    notes.push(`${unanswered} messages were refused or still under way at the end; none counts as lost.`);
   if (ledger.repeated > 0) problems.push(`${ledger.repeated} results were repeats.`);
   if (deadLetters > 0) {
     (byResults ? notes : problems).push(`${deadLetters} records became dead letters; see \`contraflow dead-letters\`.`);
