@@ -7,6 +7,7 @@ import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
 import { CapacityPool } from './scaler/live/capacity-pool.js';
+import { checkScheduler } from './scaler/live/check-scheduler.js';
 import { LiveScaler } from './scaler/live/index.js';
 import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
@@ -17,8 +18,8 @@ import { createFileSource } from './sources/file/index.js';
 import { KafkaSource } from './sources/kafka/index.js';
 import { createMqttSource, holdEmbeddedBrokers } from './sources/mqtt/index.js';
 
+export { type CheckedWorkflow, checkWorkflow } from './check-workflow.js';
 export { ContraflowError, type ErrorCode, type Place, type Problem } from './errors.js';
-export { type CheckedWorkflow, checkWorkflow } from './runtime/check-workflow.js';
 export type * from './runtime/handles.js';
 export { loadWorkflow } from './runtime/load-workflow.js';
 export type { BackupInfo } from './storage/backup/archive.js';
@@ -61,6 +62,7 @@ export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
   return createRuntime(options, {
     connectors,
     createScaler: (workflow, notify) => new LiveScaler(pool.join(workflow), notify),
+    checkScheduler,
     holdBrokers: holdEmbeddedBrokers,
   });
 }

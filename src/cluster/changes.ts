@@ -4,9 +4,11 @@ import { redact } from '../redaction.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import type { ChangeHost, NextPlan, Switched } from '../runtime/changes/change-host.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
+import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
 import type { Condition } from '../runtime/io/condition.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
+import { checkScheduler } from '../scaler/live/check-scheduler.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import type { Logger } from '../telemetry/logger.js';
 import { Turns } from '../turns.js';
@@ -25,6 +27,7 @@ export interface ChangeParts extends Pick<ChangeHost, 'name' | 'probes' | 'worke
 
 export class ClusterChanges implements ChangeHost {
   readonly shelf: BundleShelf;
+  readonly checkScheduler = checkScheduler;
   readonly log: Logger;
   readonly changed: Condition;
   readonly name: string;
@@ -78,6 +81,7 @@ export class ClusterChanges implements ChangeHost {
     const { folder } = this.parts;
     if (control.last) return;
     const file = { ...(await compileBlueprint(spec, this.shelf)), ...(folder && { folder }) };
+    await tryScheduler(checkScheduler, undefined, file.spec);
     const { plan, warnings } = await propose(undefined, file, this.shelf);
     for (const { message } of warnings) log.warn({}, message);
     await topics.createForPlan(plan);

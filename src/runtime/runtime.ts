@@ -15,7 +15,7 @@ import { placedBy } from './setting-problem.js';
 import { LiveWorkflow } from './workflow-handle.js';
 import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
 
-export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler'> {
+export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler' | 'checkScheduler'> {
   /** Keeps shared brokers from acknowledging while sources attach or detach. Returns the release. */
   holdBrokers(): () => void;
 }

@@ -122,6 +122,9 @@ export interface MeasuredModel {
   allocation: Allocation;
 }
 
+/** Throws if the scheduler does not load, or refuses its params. */
+export type SchedulerCheck = (choice: Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>) => Promise<void>;
+
 /** One for each workflow. */
 export interface Scaler {
   /** Called about twice a second. */

@@ -3,6 +3,7 @@ import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
 import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
 import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
+import { Turns } from '../turns.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { TrialReport } from './change-types.js';
@@ -25,7 +26,7 @@ import { readJournalTail } from './io/journal-tail.js';
 import { Outlets } from './io/outlets.js';
 import { PlanLog } from './plan-log.js';
 import { Rescaler } from './rescaler.js';
-import type { Notice, Scaler } from './scaling.js';
+import type { Notice, Scaler, SchedulerCheck } from './scaling.js';
 import { StatusBoard } from './status.js';
 import { checkStoredParts } from './stored-parts.js';
 import { supervisorOf } from './supervise.js';
@@ -41,6 +42,7 @@ export interface RunEnvironment {
   directory: DataDirectory;
   connectors: Connectors;
   createScaler(workflow: string, notify: (notice: Notice) => void): Scaler;
+  checkScheduler: SchedulerCheck;
   maxWorkers: number;
   limits: Partial<WorkerLimits>;
   tuning: Tuning;
@@ -74,7 +76,7 @@ export class WorkflowRun implements ChangeHost {
   private settle!: { resolve(): void; reject(error: Error): void };
   private arrivedBefore = new Map<number, number>();
   private readonly board = new StatusBoard();
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
   private queued = 0;
   private switches = 0;
   private timer: NodeJS.Timeout | undefined;
@@ -98,6 +100,10 @@ export class WorkflowRun implements ChangeHost {
 
   get workerMemoryMb(): number | undefined {
     return this.environment.limits.memoryMb;
+  }
+
+  get checkScheduler(): SchedulerCheck {
+    return this.environment.checkScheduler;
   }
 
   get recovering(): boolean {
@@ -131,7 +137,7 @@ export class WorkflowRun implements ChangeHost {
     this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
     const [checkpoint, opening] = await Promise.all([
       checkpoints.latest(),
-      openingPlan(spec, folder, this.plans.last, this.shelf, this.log),
+      openingPlan(spec, folder, this.plans.last, this),
     ]);
     await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
     for (const { plan } of this.plans.stored) await this.outlets.open(plan);
@@ -210,9 +216,7 @@ export class WorkflowRun implements ChangeHost {
   /** Changes, rescales and housekeeping take turns. */
   exclusively<T>(work: () => Promise<T>): Promise<T> {
     this.queued++;
-    const result = this.queue.then(work).finally(() => this.queued--);
-    this.queue = result.catch(() => {});
-    return result;
+    return this.turns.run(() => work().finally(() => this.queued--));
   }
 
   /** Waits for a state of the running workflow, and rejects if the workflow fails or stops first. */
@@ -254,12 +258,12 @@ export class WorkflowRun implements ChangeHost {
     this.changed.notify();
     try {
       await this.rescaler.close();
-      await this.queue;
+      await this.turns.idle();
       await this.intake?.stop().catch(unlessDiskFull);
       if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
     } finally {
       await this.supervisor?.stop();
-      await this.queue;
+      await this.turns.idle();
       await this.outlets?.stop(DELIVER_MS);
       await this.history?.flush();
     }

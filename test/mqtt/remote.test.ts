@@ -40,7 +40,7 @@ test('acknowledgements wait for the sync while the connection stays up', async (
 
 test('QoS 0 is left unread under push-back, without losing the connection', async () => {
   const { url, seen } = await outsideBroker();
-  const { inlet } = await subscribedSource({ url, qos: 0, keepalive: 1000 });
+  const { inlet } = await subscribedSource({ url, qos: 0, keepalive: 2000 });
   const sync = inlet.block();
   const published = publishAll(url, Array(40).fill('x'.repeat(1 << 20)));
   await inlet.received(16);

@@ -5,6 +5,7 @@ import type { WorkflowStatus } from '../handles.js';
 import type { Probes } from '../inspection/probes.js';
 import type { Condition } from '../io/condition.js';
 import type { StoredPlan } from '../plan-log.js';
+import type { SchedulerCheck } from '../scaling.js';
 import type { BundleShelf } from './bundle-shelf.js';
 
 export type NextPlan = Omit<StoredPlan, 'seq'>;
@@ -34,6 +35,7 @@ export interface ChangeHost {
   };
   readonly probes: Pick<Probes, 'recent' | 'watch' | 'copyState' | 'watermark'>;
   readonly workerMemoryMb: number | undefined;
+  readonly checkScheduler: SchedulerCheck;
   readonly changed: Condition;
   readonly finished: Promise<void>;
   status(): WorkflowStatus;

@@ -12,6 +12,7 @@ import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.j
 import type { ChangeHost, NextPlan } from './change-host.js';
 import { propose } from './planner.js';
 import { checkWayBack, putBack } from './put-back.js';
+import { tryScheduler } from './scheduler-code.js';
 
 /** Copies for a command to alter: what runs, and the workflow file as it was last read. */
 export interface Draft {
@@ -75,6 +76,7 @@ async function attempt(
   }
   await inStep(span, 'compile', () => change.edit(draft, running));
   const file = asStored(draft.file);
+  await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec);
   const choices = { resetState, rollBack };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial };

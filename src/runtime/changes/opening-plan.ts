@@ -1,22 +1,21 @@
 import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem } from '../../errors.js';
-import type { Logger } from '../../telemetry/logger.js';
 import { blueprintOf } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
 import { mergeEdits } from '../../workflow/plan-merge.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { StoredPlan } from '../plan-log.js';
-import type { BundleShelf } from './bundle-shelf.js';
+import type { ChangeHost } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
+import { tryScheduler } from './scheduler-code.js';
 
 /** The plan to store at a start, if the workflow file is new or was edited since it was last read. */
 export async function openingPlan(
   spec: WorkflowSpec,
   folder: string | undefined,
   last: StoredPlan | undefined,
-  shelf: BundleShelf,
-  log: Logger,
+  { shelf, log, checkScheduler }: Pick<ChangeHost, 'shelf' | 'log' | 'checkScheduler'>,
 ): Promise<Omit<StoredPlan, 'seq'> | undefined> {
   const stored = last && movedTo(folder, last);
   try {
@@ -26,6 +25,7 @@ export async function openingPlan(
       log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');
     if (isDeepStrictEqual(file, last?.file)) return undefined;
     const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
+    await tryScheduler(checkScheduler, stored?.plan.spec, wanted.spec);
     const { plan, warnings } = await propose(stored?.plan, wanted, shelf);
     for (const warning of warnings) log.warn({}, formatProblem(warning));
     for (const line of stored ? diffPlans(stored.plan, plan) : []) log.info({}, `Edited since the last run: ${line}`);

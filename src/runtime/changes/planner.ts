@@ -11,7 +11,7 @@ import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type { BundleShelf } from './bundle-shelf.js';
 import type { ChangeHost } from './change-host.js';
-import { tryScheduler, withSchedulerBundle } from './scheduler-code.js';
+import { withSchedulerBundle } from './scheduler-code.js';
 import { onSpareWorker } from './spare-worker.js';
 import { checkKey, tryService } from './trial/index.js';
 
@@ -56,7 +56,6 @@ export async function propose(
   const trials: TrialReport[] = [];
   const planned = (): Plan => nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
   refuseBrokenGraph(blueprint.spec);
-  await tryScheduler(previous?.spec, blueprint.spec);
   if (changed.length === 0) return { plan: planned(), warnings, trials };
 
   return onSpareWorker(live?.run.workerMemoryMb, async (spare) => {

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { isSchedulerModule, schedulingOf } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { compileScheduler } from '../modules/compile.js';
+import type { SchedulerCheck } from '../scaling.js';
 
 export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowSpec> {
   const { scheduling } = spec;
@@ -12,12 +13,14 @@ export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowS
 }
 
 /** Throws if a new scheduler does not load, or refuses its params. */
-export async function tryScheduler(before: WorkflowSpec | undefined, after: WorkflowSpec): Promise<void> {
+export async function tryScheduler(
+  check: SchedulerCheck,
+  before: WorkflowSpec | undefined,
+  after: WorkflowSpec,
+): Promise<void> {
   const [old, now] = [before ?? {}, after].map((spec) => {
     const { scheduler, bundle, params } = schedulingOf(spec);
     return { scheduler, bundle, params };
   });
-  if (isDeepStrictEqual(old, now)) return;
-  const { openScheduler } = await import('../../scaler/live/load-scheduler.js');
-  await (await openScheduler(now.scheduler, now)).close();
+  if (!isDeepStrictEqual(old, now)) await check(now);
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../errors.js';
+import { Turns } from '../../turns.js';
 import { WorkerThread } from '../coordinator/worker-thread.js';
 import type { Bundle } from '../modules/bundle.js';
 import { locateError } from '../modules/locate.js';
@@ -46,7 +47,7 @@ export async function onSpareWorker<T>(
 /** A thread that starts when it is first needed, and again after a breakdown. */
 export class SpareWorker {
   private current: { thread: WorkerThread; started: Promise<void> } | undefined;
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
   private stopped = false;
 
   constructor(private readonly memoryMb: number = DEFAULT_MEMORY_MB) {}
@@ -60,9 +61,7 @@ export class SpareWorker {
 
   /** Users of the thread take turns, so that none is blamed for another's breakdown. */
   alone<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.queue.then(work);
-    this.queue = result.catch(() => {});
-    return result;
+    return this.turns.run(work);
   }
 
   /** Rejects with a Breakdown if the thread dies, or if `progress` stands still for `limitMs`. */

@@ -3,6 +3,7 @@
 import { ContraflowError, messageOf } from '../../errors.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
+import { Turns } from '../../turns.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../inspection/retry-entry.js';
 import { NumberSet } from '../number-set.js';
@@ -61,7 +62,7 @@ export class Intake {
   private timer: NodeJS.Timeout | undefined;
   private quietBeats = 0;
   private unticked = false;
-  private changes: Promise<void> = Promise.resolve();
+  private readonly changes = new Turns();
   private changing = false;
   private failed = false;
   private endSyncing = false;
@@ -87,9 +88,7 @@ export class Intake {
 
   /** A source whose start fails stays listed, with its problem, and the next call tries it again. */
   setSources(sources: IntakeSource[]): Promise<void> {
-    const change = this.changes.then(() => this.change(sources));
-    this.changes = change.catch(() => {});
-    return change;
+    return this.changes.run(() => this.change(sources));
   }
 
   async ingest(id: number, messages: RawMessage[]): Promise<void> {
@@ -137,7 +136,7 @@ export class Intake {
   }
 
   stop(): Promise<void> {
-    this.stopping ??= this.changes.then(async () => {
+    this.stopping ??= this.changes.run(async () => {
       clearInterval(this.timer);
       await stopFeeds(this.slots, this.options);
       if (this.unticked) this.guarded(() => this.tick());

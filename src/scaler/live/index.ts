@@ -1,4 +1,5 @@
 /** Joins a scheduler to a running workflow: measurements to a model, its answer to an allocation, and that to a layout. */
+
 import { isDeepStrictEqual } from 'node:util';
 import type { TrialReport } from '../../runtime/change-types.js';
 import type {
@@ -11,6 +12,7 @@ import type {
   ScalingDecision,
   WorkflowShape,
 } from '../../runtime/scaling.js';
+import { Turns } from '../../turns.js';
 import { costOf, differenceOf, resourcesOf } from '../capacity.js';
 import type { Allocation } from '../contract.js';
 import { Adviser, type Opener } from './adviser.js';
@@ -40,7 +42,7 @@ export class LiveScaler implements Scaler {
   private readonly damper = new Damper();
   private readonly lag = new LagMeter();
   private readonly objective = new ObjectiveTracker();
-  private turn: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
 
   constructor(
     private readonly claim: Claim,
@@ -60,14 +62,14 @@ export class LiveScaler implements Scaler {
   }
 
   review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision> {
-    return this.inTurn(async () => {
+    return this.turns.run(async () => {
       await this.adviser.follow(shape.scheduling);
       return this.decide(shape, current, false);
     });
   }
 
   prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision> {
-    return this.inTurn(async () => {
+    return this.turns.run(async () => {
       await this.adviser.follow(shape.scheduling);
       this.estimator.expect(shape, trials);
       return this.decide(shape, current, true);
@@ -107,14 +109,8 @@ export class LiveScaler implements Scaler {
 
   async close(): Promise<void> {
     await this.adviser.close();
-    await this.turn;
+    await this.turns.idle();
     this.claim.leave();
-  }
-
-  private inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.turn.then(work);
-    this.turn = result.catch(() => {});
-    return result;
   }
 
   private async decide(shape: WorkflowShape, current: Layout | undefined, ahead: boolean): Promise<ScalingDecision> {

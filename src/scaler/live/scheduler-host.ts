@@ -1,4 +1,5 @@
 /** The rule: whatever a user's scheduler does, a call ends by its deadline, and a failed one leaves no thread behind. */
+
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
@@ -8,6 +9,7 @@ import { redact } from '../../redaction.js';
 import { locateError } from '../../runtime/modules/locate.js';
 import { placeInCode } from '../../runtime/modules/place-in-code.js';
 import { stackOfThread } from '../../runtime/watchdog/stuck-stack.js';
+import { Turns } from '../../turns.js';
 import type { Decision } from '../contract.js';
 import { during, type Reply, type Request, type SchedulerSetup, type Step } from './scheduler-protocol.js';
 
@@ -32,7 +34,7 @@ interface Thread {
 
 export class SchedulerHost {
   private thread: Thread | undefined;
-  private turn: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
   private closed = false;
 
   constructor(
@@ -42,15 +44,13 @@ export class SchedulerHost {
 
   /** Calls take turns. The thread has checked the answer, which is undefined only where the contract allows that. */
   call(step: Step, ...args: unknown[]): Promise<Decision> {
-    const result = this.turn.then(() => this.attempt({ step, args }));
-    this.turn = result.catch(() => {});
-    return result;
+    return this.turns.run(() => this.attempt({ step, args }));
   }
 
   async close(): Promise<void> {
     this.closed = true;
     this.thread?.answer?.({});
-    await this.turn;
+    await this.turns.idle();
     await this.stop();
   }
 
