@@ -1,9 +1,10 @@
 /** The built command line as a process of its own, so that its CPU time is its alone. */
 import assert from 'node:assert/strict';
-import { type ChildProcess, spawn } from 'node:child_process';
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { packageFile } from '../../src/package-root.js';
 import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/handles.js';
 import { freePort, until } from './workbench.js';
@@ -17,6 +18,8 @@ export interface Served {
   ingest(source: string, records: object[]): Promise<void>;
   status(): Promise<WorkflowStatus>;
   get<T>(path: string): Promise<T>;
+  /** Runs a command such as `deploy` against it. */
+  command(...words: string[]): Promise<unknown>;
   end(signal: NodeJS.Signals): Promise<unknown>;
 }
 
@@ -65,6 +68,12 @@ export async function serve(
       const answer = await request(`/ingest/${name}/${source}`, { method: 'POST', body: JSON.stringify(records) });
       assert.equal(answer.status, 202, await answer.text());
     },
+    command: (...words) =>
+      promisify(execFile)(
+        process.execPath,
+        [packageFile('dist', 'cli.js'), ...words, '--url', `http://127.0.0.1:${port}`],
+        { env },
+      ),
     end(signal) {
       child.kill(signal);
       return once(child, 'exit');
