@@ -39,8 +39,12 @@ test('every registered route admits only the tokens meant for it', async () => {
       const { status } = await ask(url + route.replace(/:\w+/g, '1'), token, method);
       verdicts.push(status === 401 || status === 403 ? status : 'in');
     }
-    const reads = method !== 'POST' && /(metrics|status|history|tap|state|dead-letters(\/:number)?)$/.test(route);
-    const expected = /^\/(healthz|readyz)$/.test(route)
+    const reads =
+      method !== 'POST' &&
+      /(metrics|status|history|tap|state|model|graph|openapi\.json|dashboard\/(settings|overview|map)|dead-letters(\/:number)?)$/.test(
+        route,
+      );
+    const expected = /^\/(healthz|readyz|dashboard\/:file)?$/.test(route)
       ? Array(5).fill('in')
       : [401, 401, route.startsWith('/ingest/') ? 'in' : 403, reads ? 'in' : 403, 'in'];
     expect(verdicts, `${method} ${route}`).toEqual(expected);
