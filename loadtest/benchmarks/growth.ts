@@ -4,8 +4,9 @@
  */
 import { contraflow } from '../peers/contraflow.js';
 import { jobs } from '../peers/jobs.js';
-import { alternate, type Engine, meanCpu, startRig, withRigs } from '../peers/rig.js';
+import { alternate, type Engine, startRig, withRigs } from '../peers/rig.js';
 import { number } from '../peers/settings.js';
+import { cpuMs } from '../support/process.js';
 import { report } from '../support/report.js';
 
 const VEHICLES = number('BENCH_VEHICLES', 10_000);
@@ -33,8 +34,13 @@ await withRigs(starts, async (rigs) => {
   // Enough for nine in ten of the larger fleet to have state.
   await alternate(rigs.slice(0, 2), 1, VEHICLES * 24, RATE * 5);
   await rigs[2].run(VEHICLES * 5, RATE);
+  // Waiting time counts too, since the checkpoint of one turn may fall in another's.
+  const before = rigs.map(({ pid }) => cpuMs(pid));
   const spells = await alternate(rigs, ROUNDS, RATE * SECONDS, RATE);
-  const costs = shapes.map(({ services }, index) => meanCpu(spells[index]) / services);
+  const costs = shapes.map(({ services }, index) => {
+    const records = spells[index].reduce((sum, { count }) => sum + count, 0);
+    return (1000 * (cpuMs(rigs[index].pid) - before[index])) / records / services;
+  });
   for (const [index, { vehicles, services }] of shapes.entries()) {
     report(
       `${vehicles.toLocaleString('en-US')} vehicles, ${services} services`,

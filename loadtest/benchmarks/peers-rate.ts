@@ -12,8 +12,8 @@ import { report } from '../support/report.js';
 const FIRST_RATE = number('BENCH_RATES', 20_000);
 const SECONDS = number('BENCH_SECONDS', 3);
 const ROUNDS = number('BENCH_ROUNDS', 6);
-/** A rate is held if the last result comes within this share of the spell after the last fix was due. */
-const SLACK = 0.05;
+/** A rate is held if the last result comes within this time after the last fix was due. */
+const SLACK_SECONDS = 0.25;
 
 /** Doubles or halves until the limit lies between two rates, and then closes in on it. */
 function nextRate({ held, missed }: { held: number; missed: number }): number {
@@ -29,7 +29,7 @@ await withRigs(starts, async (rigs) => {
     for (const search of searches) {
       const rate = nextRate(search);
       const { count, seconds } = await search.rig.run(rate * SECONDS, rate);
-      search[seconds <= (count / rate) * (1 + SLACK) ? 'held' : 'missed'] = rate;
+      search[seconds <= count / rate + SLACK_SECONDS ? 'held' : 'missed'] = rate;
     }
   }
   for (const { rig, held, missed } of searches) {

@@ -4,6 +4,7 @@
  * - Synchronous delivery between nodes, which spares a turn of the event loop for each message.
  * - One wire from each node and `return` instead of `node.send`, so that no message is cloned.
  * - The MQTT node parses the JSON, and one Function node does the job, with its state in a Map in memory context.
+ * - The heavy loop is defined once, in On Start. In the node's body it runs several times slower.
  * - MQTT 5 with a persistent session. The node sends no Receive Maximum, so rig.ts widens the broker's window instead.
  */
 import { execFileSync } from 'node:child_process';
@@ -65,11 +66,14 @@ const functions: Record<JobName, { func: string; initialize?: string }> = {
       return closed;`,
   },
   heavy: {
+    initialize: `
+      context.set('hash', (x) => {
+        for (let round = 0; round < ${HEAVY_ROUNDS}; round++) { x ^= x << 13; x ^= x >>> 17; x ^= x << 5; }
+        return x >>> 0;
+      });`,
     func: `
       const { seq } = msg.payload;
-      let x = seq + 1;
-      for (let round = 0; round < ${HEAVY_ROUNDS}; round++) { x ^= x << 13; x ^= x >>> 17; x ^= x << 5; }
-      const digest = x >>> 0;
+      const digest = context.get('hash')(seq + 1);
       return digest % 100 === 0 ? { payload: { seq, digest } } : null;`,
   },
 };
