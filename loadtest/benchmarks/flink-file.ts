@@ -48,7 +48,8 @@ const contraflow: Engine = (job, input, output) => {
       sinks: { out: { from: ['job'], type: 'file', path: join(output, 'out.ndjson') } },
     }),
   });
-  const flags = PROFILE ? ['--cpu-prof', `--cpu-prof-dir=${resolve(PROFILE)}`] : [];
+  const preload = packageFile('loadtest', 'support', 'profile-threads.cjs');
+  const flags = PROFILE ? ['--cpu-prof', `--cpu-prof-dir=${resolve(PROFILE)}`, '--require', preload] : [];
   const args = [packageFile('dist', 'cli.js'), 'run', 'workflow.json', '--port=0', '--workers=1', '--data-dir=data'];
   const run = promisify(execFile)(process.execPath, [...flags, ...args], { cwd });
   process.on('exit', () => run.child.kill('SIGKILL'));
