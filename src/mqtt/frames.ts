@@ -15,7 +15,7 @@ export const RETAIN = 1;
 export const DUPLICATE = 8;
 export const CONNACK = 2;
 export const PUBLISH = 3;
-const PUBACK = 4;
+export const PUBACK = 4;
 
 export class VariableInteger {
   /** Where the integer last read ends. */

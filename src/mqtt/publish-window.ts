@@ -1,16 +1,20 @@
-import type { IClientPublishOptions } from 'mqtt';
 import { ContraflowError, type ErrorCode } from '../errors.js';
 import type { Connection } from './connection.js';
+import type { Publication, PublishingWire } from './publishing-wire.js';
 
 const LARGEST_WINDOW = 1024;
 
-/** Why no retry of the same message can succeed, if that is so. */
-function finalRefusal({ code, message }: Error & { code?: unknown }): string | undefined {
-  if (code === 0x90) return 'the topic is not valid';
-  if (code === 0x99) return 'the payload is too large or not valid';
-  // MQTT.js checks the broker's limit itself, and gives that error no code.
-  return /packet size \d+ exceeds.*/.exec(message)?.[0];
-}
+const FIRST_FAILURE = 0x80;
+
+/** Why no retry of the same message can succeed. Mosquitto uses 149, though MQTT 5 does not allow it in a PUBACK. */
+const FINAL_REFUSALS: Record<number, string | undefined> = {
+  144: 'the topic is not valid',
+  149: 'the payload is too large or not valid',
+  153: 'the payload is too large or not valid',
+};
+const FAILURES: Record<number, string | undefined> = { 135: 'Not authorized', 151: 'Quota exceeded' };
+
+type OnAnswer = (refusal?: string) => void;
 
 /**
  * Publishes in order, with no more unacknowledged than the broker allows. After a refusal
@@ -19,15 +23,18 @@ function finalRefusal({ code, message }: Error & { code?: unknown }): string | u
 export class PublishWindow {
   private readonly size: number;
   private inFlight = 0;
+  private lastPacketId = 0;
+  private readonly unanswered = new Map<number, { topic: string; onAnswer: OnAnswer | undefined }>();
   private failure: ContraflowError | undefined;
   private waiters: (() => void)[] = [];
 
   constructor(
-    private readonly connection: Connection,
+    private readonly connection: Connection<PublishingWire>,
     private readonly broker: string,
     private readonly code: ErrorCode,
   ) {
     this.size = Math.min(connection.connack.properties?.receiveMaximum ?? LARGEST_WINDOW, LARGEST_WINDOW);
+    connection.wire.onPuback = (packetId, reason) => this.hear(packetId, reason);
     void connection.closed.then((cause) => this.fail(`Lost the connection to ${broker}: ${cause}`));
   }
 
@@ -35,23 +42,18 @@ export class PublishWindow {
    * Resolves once the message is on its way. Those sent in one turn of the event loop leave in one write.
    * `onAnswer` hears of its acknowledgement, or of why the broker refuses it for good, which then fails nothing.
    */
-  async publish(
-    topic: string,
-    payload: string | Buffer,
-    options: IClientPublishOptions,
-    onAnswer?: (refusal?: string) => void,
-  ): Promise<void> {
+  async publish(message: Publication, onAnswer?: OnAnswer): Promise<void> {
     while (this.inFlight >= this.size && !this.failure) await this.progress();
     if (this.failure) throw this.failure;
+    const { topic, qos } = message;
+    const { wire, connack } = this.connection;
+    do this.lastPacketId = (this.lastPacketId % 0xffff) + 1;
+    while (this.unanswered.has(this.lastPacketId));
+    const written = qos === 0 ? (): void => this.settle(topic, onAnswer) : undefined;
+    const refusal = wire.publish(message, this.lastPacketId, connack.properties?.maximumPacketSize, written);
     this.inFlight++;
-    this.connection.client.publish(topic, payload, options, (error) => {
-      const refusal = error && onAnswer && finalRefusal(error);
-      if (!error || refusal) {
-        this.inFlight--;
-        onAnswer?.(refusal ? `${this.broker} refused "${topic}": ${refusal}` : undefined);
-      } else if (!this.connection.wire.destroyed) this.fail(`${this.broker} refused "${topic}": ${error.message}`);
-      this.wake();
-    });
+    if (refusal) this.settle(topic, onAnswer, refusal);
+    else if (qos > 0) this.unanswered.set(this.lastPacketId, { topic, onAnswer });
   }
 
   /** Resolves once everything is acknowledged or, at QoS 0, written. */
@@ -59,6 +61,25 @@ export class PublishWindow {
     while (this.inFlight > 0) {
       if (this.failure) throw this.failure;
       await this.progress();
+    }
+  }
+
+  private hear(packetId: number, reason: number): void {
+    const sent = this.unanswered.get(packetId);
+    if (!sent) return;
+    this.unanswered.delete(packetId);
+    if (reason < FIRST_FAILURE || FINAL_REFUSALS[reason])
+      this.settle(sent.topic, sent.onAnswer, FINAL_REFUSALS[reason]);
+    else this.fail(`${this.broker} refused "${sent.topic}": ${FAILURES[reason] ?? `reason code ${reason}`}`);
+  }
+
+  private settle(topic: string, onAnswer: OnAnswer | undefined, cause?: string): void {
+    const refusal = cause && `${this.broker} refused "${topic}": ${cause}`;
+    if (refusal && !onAnswer) this.fail(refusal);
+    else {
+      this.inFlight--;
+      onAnswer?.(refusal);
+      this.wake();
     }
   }
 

@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { asBuffer } from '../storage/byte-writer.js';
 import { dial } from './connection.js';
 import { resolveEndpoint } from './endpoint.js';
 import { PublishWindow } from './publish-window.js';
-import { Wire } from './wire.js';
+import { PublishingWire } from './publishing-wire.js';
 
 export interface PublisherOptions {
   /** Left out: 1. */
@@ -29,12 +28,11 @@ export async function connectPublisher(url: string, options: PublisherOptions = 
     clientId: `contraflow${randomBytes(6).toString('hex')}`,
     clean: true,
     keepalive: 60_000,
-    wrap: (socket) => new Wire(socket),
+    wrap: (socket, level) => new PublishingWire(socket, level),
   });
   const window = new PublishWindow(connection, endpoint.label, 'UNREACHABLE');
   return {
-    publish: (topic, payload) =>
-      window.publish(topic, typeof payload === 'string' ? payload : asBuffer(payload), { qos }),
+    publish: (topic, payload) => window.publish({ topic, payload, qos }),
     end: () => window.drained().finally(connection.end),
   };
 }

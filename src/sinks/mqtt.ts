@@ -2,11 +2,10 @@ import { ContraflowError } from '../errors.js';
 import { type Connection, dial, stableClientId } from '../mqtt/connection.js';
 import { resolveEndpoint } from '../mqtt/endpoint.js';
 import { PublishWindow } from '../mqtt/publish-window.js';
-import { Wire } from '../mqtt/wire.js';
+import { PublishingWire } from '../mqtt/publishing-wire.js';
 import type { ConnectorContext, Sink } from '../runtime/connectors.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
 import { EmbeddedSink } from './mqtt-embedded.js';
-import { SinkWire } from './mqtt-wire.js';
 
 export function createMqttSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
   return spec.url === undefined ? new EmbeddedSink(spec, context) : remoteSink(spec, context);
@@ -15,7 +14,7 @@ export function createMqttSink(spec: MqttSinkSpec, context: ConnectorContext): S
 /** One connection with a clean session: the outbox, not the client, remembers what is still to be sent. */
 function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
   const closing = new AbortController();
-  let connection: Connection | undefined;
+  let connection: Connection<PublishingWire> | undefined;
   let window: PublishWindow | undefined;
   return {
     async open() {
@@ -25,7 +24,7 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
         keepalive: spec.keepalive,
         clientId: spec.clientId ?? stableClientId(context),
         clean: true,
-        wrap: (socket, level) => (level === 5 ? new SinkWire(socket) : new Wire(socket)),
+        wrap: (socket, level) => new PublishingWire(socket, level),
         signal: closing.signal,
       });
       if (closing.signal.aborted) await connection.end();
@@ -38,12 +37,9 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
       const answered = new Uint8Array(records.length + 1);
       try {
         for (const [index, record] of records.entries()) {
-          const { traceparent } = record;
-          const properties =
-            connection?.level === 5
-              ? { userProperties: { id: record.id, ...(traceparent && { traceparent }) } }
-              : undefined;
-          await window.publish(record.route, record.payload, { qos, retain, properties }, (refusal) => {
+          const { id, route: topic, payload, traceparent } = record;
+          const userProperties = traceparent ? ['id', id, 'traceparent', traceparent] : ['id', id];
+          await window.publish({ topic, payload, qos, retain, userProperties }, (refusal) => {
             answered[index] = 1;
             if (refusal) receipt.reject(record, refusal);
           });

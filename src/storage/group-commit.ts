@@ -1,6 +1,3 @@
-/** A sync costs about 0.4 ms of CPU whatever it carries, so under load they start at least this far apart. */
-const SPACING_MS = 4;
-
 class Batch {
   resolve!: () => void;
   reject!: (error: Error) => void;
@@ -28,6 +25,8 @@ export class GroupCommit {
     private readonly commit: () => Promise<void>,
     private readonly onCommitted: () => void,
     private readonly onFailure: (error: Error) => void,
+    /** A sync costs about 0.4 ms of CPU whatever it carries, so under load they start at least this far apart. */
+    private readonly spacingMs: number,
   ) {}
 
   /** Asks for a commit that starts after now. */
@@ -54,7 +53,7 @@ export class GroupCommit {
   }
 
   private schedule(): void {
-    const wait = this.urgent ? 0 : this.lastStart + SPACING_MS - performance.now();
+    const wait = this.urgent ? 0 : this.lastStart + this.spacingMs - performance.now();
     if (wait > 0) this.timer = setTimeout(() => this.start(), Math.ceil(wait));
     else setImmediate(() => this.start());
   }

@@ -11,6 +11,7 @@ import { TaskQueue } from './task-queue.js';
 const SEGMENT_BYTES = 8 * 1024 * 1024;
 /** Space comes back a segment at a time, so a budget holds at least this many. */
 const SEGMENTS_PER_BUDGET = 8;
+const SPACING_MS = 4;
 const CACHE_BYTES = 4 * 1024 * 1024;
 /** A staging buffer that a burst grew past this is given back. */
 const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
@@ -21,6 +22,7 @@ export interface LogOptions {
   space?: DiskSpace;
   segmentBytes?: number;
   cacheBytes?: number;
+  spacingMs?: number;
 }
 
 export class SegmentLog {
@@ -56,6 +58,7 @@ export class SegmentLog {
       () => this.commit(),
       () => this.announce(),
       options.onFailure,
+      options.spacingMs ?? SPACING_MS,
     );
   }
 

@@ -98,10 +98,19 @@ export class JournallingWire extends Wire {
       () => {
         this.account(-bytes);
         this.window.acknowledged(packetIds.length);
-        if (packetIds.length > 0 && this.writable) this.write(pubacks(packetIds));
+        if (packetIds.length > 0 && this.writable) this.acknowledge(packetIds);
       },
       (error) => this.fail(new Error(`cannot store messages: ${messageOf(error)}`)),
     );
+  }
+
+  /** One sync answers several reads, and their acknowledgements leave in one write. */
+  private acknowledge(packetIds: number[]): void {
+    if (!this.writableCorked) {
+      this.cork();
+      process.nextTick(() => this.uncork());
+    }
+    this.write(pubacks(packetIds));
   }
 
   private account(bytes: number): void {

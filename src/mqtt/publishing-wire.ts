@@ -1,0 +1,112 @@
+/** Writes PUBLISH frames and reads PUBACKs itself, at a fraction of the cost of packet objects. MQTT.js does the rest. */
+import type { Duplex } from 'node:stream';
+import { ByteWriter } from '../storage/byte-writer.js';
+import type { ProtocolLevel } from './connection.js';
+import { FrameSlicer, PUBACK, PUBLISH, RETAIN } from './frames.js';
+import { Wire } from './wire.js';
+
+const USER_PROPERTY = 0x26;
+const MAX_TEXT_BYTES = 0xffff;
+const LARGEST_PACKET = 268_435_460;
+
+export interface Publication {
+  topic: string;
+  payload: string | Uint8Array;
+  qos: 0 | 1;
+  retain?: boolean;
+  /** Names and values in turn. MQTT 3.1.1 carries none. */
+  userProperties?: string[];
+}
+
+const integerSize = (value: number): number => (value < 0x80 ? 1 : value < 0x4000 ? 2 : value < 0x200000 ? 3 : 4);
+
+function writeInteger(buffer: Buffer, value: number, at: number): number {
+  const end = at + integerSize(value);
+  for (let index = at, left = value; index < end; index++, left >>>= 7)
+    buffer[index] = (left & 127) | (index < end - 1 ? 128 : 0);
+  return end;
+}
+
+function writeText(buffer: Buffer, text: string, at: number): number {
+  const size = buffer.write(text, at + 2);
+  return buffer.writeUInt16BE(size, at) + size;
+}
+
+export class PublishingWire extends Wire {
+  /** `reason` is 0 on MQTT 3.1.1. */
+  onPuback: (packetId: number, reason: number) => void = () => {};
+  private readonly slicer: FrameSlicer;
+  private out: ByteWriter | undefined;
+  private afterWrite: (() => void)[] = [];
+
+  constructor(
+    socket: Duplex,
+    private readonly level: ProtocolLevel,
+  ) {
+    super(socket);
+    // It subscribes to nothing, so no PUBLISH arrives.
+    this.slicer = new FrameSlicer(level, { publish: () => {}, control: (frame) => this.sort(frame) });
+  }
+
+  /** Those sent in one turn of the event loop leave in one write. Gives the reason if it cannot be sent at all. */
+  publish(message: Publication, packetId: number, largest = LARGEST_PACKET, written?: () => void): string | undefined {
+    const { topic, payload, qos, retain, userProperties = [] } = message;
+    const topicSize = Buffer.byteLength(topic);
+    if (topicSize > MAX_TEXT_BYTES) return `the topic is longer than ${MAX_TEXT_BYTES} bytes`;
+    const propertiesSize = userProperties.reduce(
+      (sum, text) => sum + 2 + Buffer.byteLength(text),
+      userProperties.length / 2,
+    );
+    const payloadSize = typeof payload === 'string' ? Buffer.byteLength(payload) : payload.length;
+    const length =
+      2 + topicSize + 2 * qos + (this.level === 5 ? integerSize(propertiesSize) + propertiesSize : 0) + payloadSize;
+    const size = 1 + integerSize(length) + length;
+    if (size > largest) return `packet size ${size} exceeds the broker's maximum of ${largest} bytes`;
+
+    if (!this.out) process.nextTick(() => this.flush());
+    this.out ??= new ByteWriter(4096);
+    let at = this.out.claim(size);
+    const { buffer } = this.out;
+    buffer[at] = (PUBLISH << 4) | (qos << 1) | (retain ? RETAIN : 0);
+    at = writeText(buffer, topic, writeInteger(buffer, length, at + 1));
+    if (qos > 0) at = buffer.writeUInt16BE(packetId, at);
+    if (this.level === 5) {
+      at = writeInteger(buffer, propertiesSize, at);
+      for (let index = 0; index < userProperties.length; index++) {
+        if (index % 2 === 0) buffer[at++] = USER_PROPERTY;
+        at = writeText(buffer, userProperties[index], at);
+      }
+    }
+    if (typeof payload === 'string') buffer.write(payload, at);
+    else buffer.set(payload, at);
+    if (written) this.afterWrite.push(written);
+    return undefined;
+  }
+
+  protected override receive(chunk: Buffer): void {
+    try {
+      this.slicer.feed(chunk);
+    } catch (error) {
+      this.fail(error as Error);
+    }
+  }
+
+  private sort(frame: Buffer): void {
+    if (frame[0] >> 4 !== PUBACK) {
+      super.receive(frame);
+      return;
+    }
+    // The last byte of the length is below 0x80.
+    const body = frame.findIndex((byte, at) => at > 0 && byte < 0x80) + 1;
+    this.onPuback(frame.readUInt16BE(body), frame[body + 2] ?? 0);
+  }
+
+  private flush(): void {
+    const { out, afterWrite } = this;
+    [this.out, this.afterWrite] = [undefined, []];
+    if (!out || !this.writable) return;
+    this.write(out.bytes(), (error) => {
+      if (!error) for (const written of afterWrite) written();
+    });
+  }
+}
