@@ -11,9 +11,9 @@ import { report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
 const RATE = 10_000;
-const [WARM_UP_S, MEASURED_S] = [5, 10];
+const [WARM_UP_S, MEASURED_S] = [10, 10];
 
-const broker = await startMosquitto();
+const broker = await startMosquitto({ config: ['max_inflight_messages 65000'] });
 try {
   const { url } = broker;
   const folder = workbench({

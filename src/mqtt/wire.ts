@@ -2,6 +2,12 @@ import { Duplex } from 'node:stream';
 
 const CLOSE_GRACE_MS = 1000;
 
+interface ReadHandle {
+  reading?: boolean;
+  readStart?(): void;
+  readStop?(): void;
+}
+
 /**
  * Stands between a socket and an MQTT library. What the library writes piecemeal leaves as one write, reading can be
  * held back whatever the library does, and all that arrived before the peer hung up is still read.
@@ -31,6 +37,20 @@ export class Wire extends Duplex {
     else if (!this.brakes.delete(reason)) return;
     if (this.brakes.size > 0 && !this.destroyed) this.socket.pause();
     else this.socket.resume();
+  }
+
+  /**
+   * Leaves what arrives in the kernel for a while. A paused socket would still wake for each segment until its own
+   * buffer is full, so this stops the handle under it, as Node's HTTP server does.
+   */
+  rest(milliseconds: number): void {
+    const handle = (): ReadHandle | undefined => (this.socket as { _handle?: ReadHandle })._handle;
+    if (handle()?.readStop) handle()?.readStop?.();
+    else this.brake('rest', true);
+    setTimeout(() => {
+      if (handle()?.reading) handle()?.readStart?.();
+      this.brake('rest', false);
+    }, milliseconds);
   }
 
   fail(problem: Error): void {

@@ -4,7 +4,7 @@ import { LogOwner } from './log-owner.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 
 /** Each batch costs a sync, an epoch and their wake-ups, so this sets a busy workflow's cost and most of its latency. */
-const SPACING_MS = 10;
+const SPACING_MS = 7;
 
 /** The entry with sequence number n is item n - 1 of the log. */
 export class DiskJournal extends LogOwner implements Journal {

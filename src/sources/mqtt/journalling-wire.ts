@@ -13,8 +13,9 @@ import type { Inlet } from '../../runtime/connectors.js';
 const MAX_UNSTORED_BYTES = 16 << 20;
 /** What a waiting batch costs beside its bytes, so that a trickle of tiny ones is bounded too. */
 const BATCH_OVERHEAD = 512;
-const PACE_MS = 2;
-const BUSY_GAP_MS = 5;
+/** Just over the journal's spacing, so that each read is synced at once. */
+const PACE_MS = 8;
+const BUSY_GAP_MS = 15;
 const LARGE_READ = 32 << 10;
 /** A sender with a window below this would stand idle during a pause. */
 const PACEABLE_WINDOW = 64;
@@ -124,7 +125,6 @@ export class JournallingWire extends Wire {
     this.lastRead = performance.now();
     const { peak, exhausted } = this.window;
     if (!busy || bytesRead >= LARGE_READ || exhausted || (peak > 0 && peak < PACEABLE_WINDOW)) return;
-    this.brake('pace', true);
-    setTimeout(() => this.brake('pace', false), PACE_MS);
+    this.rest(PACE_MS);
   }
 }
