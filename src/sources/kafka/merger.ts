@@ -67,7 +67,8 @@ export class Merger {
     const lanes = [...this.lanes.values()];
     const holding = lanes.filter(({ bytes }) => bytes > 0);
     if (holding.length === 0) return [];
-    const oldest = new TinyQueue(holding, (a, b) => a.messages[a.head].timestamp - b.messages[b.head].timestamp);
+    // The queue takes its array over, and a lane that it empties must still be resumed below.
+    const oldest = new TinyQueue([...holding], (a, b) => a.messages[a.head].timestamp - b.messages[b.head].timestamp);
     const released: KafkaMessage[] = [];
     let waiting = lanes.filter((lane) => lane.bytes === 0 && this.awaited(lane, now)).length > 0;
     while (!waiting && released.length < limit && oldest.length > 0) {
