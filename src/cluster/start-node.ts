@@ -102,8 +102,8 @@ function identityOf(spec: WorkflowSpec, given: Partial<NodeIdentity>, instanceId
   const sites: Record<string, { price: number }> =
     Object.keys(declared).length > 0 ? declared : { [LOCAL_SITE]: { price: 0 } };
   const { site = Object.keys(sites)[0], slots = DEFAULT_SLOTS, pinnedOnly = false } = given;
-  const { price = slots * named('site', site, sites).price, name = `${hostname()}-${instanceId.slice(0, 6)}` } = given;
-  named('site', site, sites);
+  const { price: slotPrice } = named('site', site, sites);
+  const { price = slots * slotPrice, name = `${hostname()}-${instanceId.slice(0, 6)}` } = given;
   return { name, site, slots, price, pinnedOnly };
 }
 

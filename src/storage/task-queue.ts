@@ -1,22 +1,20 @@
+import { Turns } from '../turns.js';
 import { storageFailure } from './failures.js';
 
 /** Runs the operations on one path one at a time, in call order, and names that path when one fails. */
-export class TaskQueue {
-  private last: Promise<unknown> = Promise.resolve();
-
-  constructor(private readonly path: string) {}
-
-  run<T>(task: () => Promise<T>): Promise<T> {
-    const result = this.last.then(task).catch((error: unknown) => {
-      throw storageFailure(this.path, error);
-    });
-    const forget = (): void => {};
-    this.last = result.then(forget, forget);
-    return result;
+export class TaskQueue extends Turns {
+  constructor(private readonly path: string) {
+    super();
   }
 
-  async idle(): Promise<void> {
-    await this.last;
+  override run<T>(task: () => Promise<T>): Promise<T> {
+    return super.run(async () => {
+      try {
+        return await task();
+      } catch (error) {
+        throw storageFailure(this.path, error);
+      }
+    });
   }
 }
 
