@@ -41,16 +41,27 @@ export const disk = {
     }
   },
 
-  async open(path: string, flags: 'r+' | 'w'): Promise<WritableFile> {
-    const file = await open(path, flags, 0o600);
+  /** `rs+` is for a file that is synced after every write: on Linux, both then take one trip to the thread pool. */
+  async open(path: string, flags: 'r+' | 'rs+' | 'w'): Promise<WritableFile> {
+    // On macOS only an explicit sync empties the drive's cache.
+    const writesThrough = flags === 'rs+' && process.platform === 'linux';
+    const file = await open(path, flags === 'rs+' && !writesThrough ? 'r+' : flags, 0o600);
+    let owesSync = true;
     return {
       async write(bytes: Buffer, position: number): Promise<void> {
+        owesSync ||= !writesThrough;
         for (let at = 0; at < bytes.length; ) {
           at += (await file.write(bytes, at, bytes.length - at, position + at)).bytesWritten;
         }
       },
-      truncate: (size) => file.truncate(size),
-      sync: () => file.datasync(),
+      truncate(size: number): Promise<void> {
+        owesSync = true;
+        return file.truncate(size);
+      },
+      async sync(): Promise<void> {
+        if (owesSync) await file.datasync();
+        owesSync = false;
+      },
       close: () => file.close(),
     };
   },

@@ -68,7 +68,7 @@ export class SegmentFiles {
     const last = frames.at(-1);
     const end = last ? { count: last.first + last.count, mark: last.mark } : start;
     if (!isTornTail(bytes, size, end.count)) throw damaged(path, `the frame at byte ${size} fails its checksum`);
-    const file = await disk.open(path, 'r+');
+    const file = await disk.open(path, 'rs+');
     try {
       if (size < bytes.length) await file.truncate(size);
       // A killed process may have left its last frame, or the file's name, in the page cache only.
@@ -146,7 +146,7 @@ export class SegmentFiles {
   private async startSegment(): Promise<void> {
     const segment = await createSegment(this.folder, this.newest.ordinal + 1, this.end);
     const full = this.file;
-    this.file = await disk.open(segment.path, 'r+');
+    this.file = await disk.open(segment.path, 'rs+');
     this.bytes += segment.bytes;
     this.segments.push(segment);
     await full.close();

@@ -1,4 +1,14 @@
-import { readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import {
+  constants,
+  existsSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterEach, expect, test, vi } from 'vitest';
@@ -181,3 +191,20 @@ test('after a failed sync nothing more counts as synced, and the owner is told o
   expect(onFailure).toHaveBeenCalledTimes(1);
   await log.close();
 });
+
+test.runIf(process.platform === 'linux')(
+  'a file whose syncs are left out is one that the kernel syncs at each write',
+  async () => {
+    const folder = scratch();
+    const log = await open(folder, { segmentBytes: 100 });
+    for (const item of ['a'.repeat(200), 'b']) {
+      await add(log, [item]);
+      const isNewest = (fd) =>
+        existsSync(`/proc/self/fd/${fd}`) && readlinkSync(`/proc/self/fd/${fd}`) === segments(folder).at(-1);
+      const info = readFileSync(`/proc/self/fdinfo/${readdirSync('/proc/self/fd').find(isNewest)}`, 'utf8');
+      expect(Number.parseInt(/flags:\s*(\d+)/.exec(info)[1], 8) & constants.O_DSYNC).toBe(constants.O_DSYNC);
+    }
+    expect(segments(folder)).toHaveLength(2);
+    await log.close();
+  },
+);

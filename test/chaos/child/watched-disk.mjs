@@ -37,7 +37,7 @@ export function watchDisk({ root, reached, isFull }) {
   }
   const naming = (path) => trace({ type: 'named', path: resolve(path), before: keep(path) });
 
-  function watchFile(handle, path) {
+  function watchFile(handle, path, writesThrough) {
     const file = keep(path);
     const area = areaOf(path);
     for (const name of ['write', 'appendFile', 'writeFile']) {
@@ -51,6 +51,7 @@ export function watchDisk({ root, reached, isFull }) {
         }
         const result = await write(bytes, ...rest);
         reached(`${area} written`);
+        if (writesThrough) await handle.datasync();
         return result;
       };
     }
@@ -72,8 +73,8 @@ export function watchDisk({ root, reached, isFull }) {
   fs.promises.open = async (path, flags = 'r', mode) => {
     if (!isWatched(path)) return open(path, flags, mode);
     if (flags !== 'r' && !fs.existsSync(path)) naming(path);
-    const handle = await open(path, flags, mode);
-    if (flags !== 'r') watchFile(handle, path);
+    const handle = await open(path, flags === 'rs+' ? 'r+' : flags, mode);
+    if (flags !== 'r') watchFile(handle, path, flags === 'rs+');
     else handle.sync = async () => void trace({ type: 'folder synced', path: resolve(path) });
     return handle;
   };
