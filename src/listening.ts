@@ -1,5 +1,5 @@
 /** What the API and the embedded broker share in guarding a port. */
-import { createHash, timingSafeEqual } from 'node:crypto';
+import { timingSafeEqual } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { BlockList, isIPv6 } from 'node:net';
 import { createSecureContext } from 'node:tls';
@@ -20,10 +20,10 @@ export function isLoopback(host: string): boolean {
   return host.toLowerCase() === 'localhost' || loopback.check(host, isIPv6(host) ? 'ipv6' : 'ipv4');
 }
 
-/** Compares digests, which are of one length, so that the time taken tells nothing about the secret. */
-export function sameSecret(given: string | Buffer, expected: string): boolean {
-  const digest = (secret: string | Buffer): Buffer => createHash('sha256').update(secret).digest();
-  return timingSafeEqual(digest(given), digest(expected));
+/** It compares as many bytes whatever it is given, so that the time taken tells nothing about the secret's content. */
+export function sameSecret(given: Buffer, secret: Buffer): boolean {
+  const sameLength = given.length === secret.length;
+  return timingSafeEqual(sameLength ? given : secret, secret) && sameLength;
 }
 
 /** Reads a certificate and its key, and checks that they belong together. `settings` says where the user named them. */

@@ -10,7 +10,7 @@ import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
 const CONNECTIONS = 100;
-const [ROUNDS, SPELL_S] = [3, 2.5];
+const [WARM_UPS, ROUNDS, SPELL_S] = [2, 7, 3];
 const PATH = '/ingest/ingest/posts';
 const BODY = JSON.stringify({ vehicle: 'bus-42', lat: 60.170_321, lon: 24.941_234, speed: 11.4, heading: 270 });
 
@@ -53,19 +53,21 @@ async function spell(url: string): Promise<{ accepted: number; rate: number }> {
 
 const rounds: { ours: number; theirs: number }[] = [];
 let accepted = 0;
-for (let round = 0; round <= ROUNDS; round++) {
+for (let round = 0; round < WARM_UPS + ROUNDS; round++) {
   const ours = await spell(runtime.url);
   accepted += ours.accepted;
   // A backlog would take CPU from the other's turn.
   while ((await runtime.status()).backlog > 0) await sleep(50);
   const theirs = await spell(bareUrl);
-  // The first round warms both up.
-  if (round > 0) rounds.push({ ours: ours.rate, theirs: theirs.rate });
+  if (round >= WARM_UPS) rounds.push({ ours: ours.rate, theirs: theirs.rate });
 }
 
 // Requests that are under way when a spell ends are stored, but their answers are not counted.
 const uncounted = (await runtime.status()).services[0].in - accepted;
-assert.ok(uncounted >= 0 && uncounted <= CONNECTIONS * (ROUNDS + 1), `${uncounted} more processed than accepted`);
+assert.ok(
+  uncounted >= 0 && uncounted <= CONNECTIONS * (WARM_UPS + ROUNDS),
+  `${uncounted} more processed than accepted`,
+);
 bare.kill();
 await runtime.end('SIGKILL');
 

@@ -1,4 +1,4 @@
-import type { FastifyInstance, FastifyRequest } from 'fastify';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { ContraflowError } from '../errors.js';
 import { sameSecret } from '../listening.js';
 import type { RateLimit } from './rate-limit.js';
@@ -26,17 +26,21 @@ export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/dead-letters/:number': 'read',
 };
 
-/** The kind of token that each admitted request carries. */
+/** The kind of token that each admitted request carries, but for posts of messages. */
 export const callerRoles = new WeakMap<FastifyRequest, Role>();
 
 /** Refuses a request before its body is read. */
 export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLimit): void {
-  app.addHook('onRequest', async (request, reply) => {
+  const secrets = ROLES.map((role) => ({ role, secret: Buffer.from(tokens[role]) }));
+  const roleOf = (token: Buffer): Role | undefined =>
+    secrets.filter(({ secret }) => sameSecret(token, secret))[0]?.role;
+
+  const admit = (request: FastifyRequest, reply: FastifyReply): void => {
     const route = `${request.method === 'HEAD' ? 'GET' : request.method} ${request.routeOptions.url}`;
     const needed = OPEN_TO[route] ?? 'full';
     if (needed === 'anyone') return;
     const given = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? '')?.[1];
-    const [role] = given === undefined ? [] : ROLES.filter((candidate) => sameSecret(given, tokens[candidate]));
+    const role = given === undefined ? undefined : roleOf(Buffer.from(given));
 
     // Counted apart, so that neither strangers nor a flood of posts can use up the operator's share.
     if (!limit.admits(`${role ?? 'stranger'} ${needed === 'ingest' ? 'posting' : 'other'}`)) {
@@ -53,9 +57,14 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
         hint: "Use the runtime's CONTRAFLOW_TOKEN, or else one that `contraflow token` shows on its machine.",
       });
     }
-    callerRoles.set(request, role);
+    if (needed !== 'ingest') callerRoles.set(request, role);
     if (role === 'full' || role === needed || request.is404) return;
     const enough = needed === 'full' ? 'full' : `${needed} or the full`;
     throw new ContraflowError('FORBIDDEN', `This is the ${role} token, and ${route} needs the ${enough} token`);
+  };
+  // Not async, which spares each request a promise.
+  app.addHook('onRequest', (request, reply, done) => {
+    admit(request, reply);
+    done();
   });
 }

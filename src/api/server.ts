@@ -106,7 +106,10 @@ function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
     frameworkErrors: (error, _request, reply) => sendError(reply, error, log),
   });
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+  // Fastify remembers its choice of parser only for a type that is named.
+  for (const type of ['application/json', '*']) {
+    app.addContentTypeParser(type, { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
+  }
   app.setReplySerializer(readableJson);
   app.setErrorHandler((error, _request, reply) => sendError(reply, error, log));
   app.setNotFoundHandler(async ({ method, url }) => {

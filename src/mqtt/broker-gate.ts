@@ -29,6 +29,6 @@ export class BrokerGate {
     if (!this.users) return true;
     const expected = this.users.get(username ?? '');
     // Compared for an unknown user too, so that the time taken does not tell which names exist.
-    return sameSecret(password ?? '', expected ?? '') && Boolean(expected);
+    return sameSecret(password ?? Buffer.alloc(0), Buffer.from(expected ?? '')) && Boolean(expected);
   }
 }

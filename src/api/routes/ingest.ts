@@ -19,6 +19,8 @@ export const ingestRoutes: Routes = (app, context) => {
     const { traceparent } = request.headers;
     if (typeof traceparent === 'string') for (const message of messages) message.traceparent = traceparent;
     await workflow.ingest(source, messages);
-    return reply.code(202).send({ accepted: messages.length });
+    // Written out, since a count has nothing that the usual serializer would hide or mend.
+    reply.code(202).type('application/json; charset=utf-8');
+    return `{"accepted":${messages.length}}`;
   });
 };
