@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import type { RawMessage } from '../storage/entries.js';
 import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
@@ -24,14 +25,26 @@ export function lineContent(bytes: Buffer, at: number, end: number): Buffer | un
   return undefined;
 }
 
+/** Whether a chunk is all UTF-8, which spares each of its lines the check. */
+const soundChunks = new WeakMap<Buffer, boolean>();
+
+function asLegible(line: Buffer, chunk: Buffer): RawMessage {
+  let isSound = soundChunks.get(chunk);
+  if (isSound === undefined) {
+    isSound = isUtf8(chunk);
+    soundChunks.set(chunk, isSound);
+  }
+  return { payload: isSound ? line : legibleBytes(line) };
+}
+
 /** One message for each line that is not blank. */
-export function lineFramer(toMessage = (line: Buffer): RawMessage => ({ payload: legibleBytes(line) })): Framer<never> {
+export function lineFramer(toMessage = asLegible): Framer<never> {
   return {
     next(bytes, at, last): Frame<never> | undefined {
       const end = lineEnd(bytes, at, last);
       if (end === undefined) return undefined;
       const line = lineContent(bytes, at, end);
-      return { end, message: line && toMessage(line) };
+      return { end, message: line && toMessage(line, bytes) };
     },
     resumesAtNextLine: () => true,
   };

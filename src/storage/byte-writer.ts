@@ -25,7 +25,7 @@ export class ByteWriter {
     let size = content.length;
     if (!isText) this.buffer.set(content, start);
     else if (size > 0) size = this.text(content, start);
-    this.buffer.writeUInt32LE(size, this.length);
+    writeU32(this.buffer, size, this.length);
     this.length = start + size;
   }
 
@@ -50,6 +50,14 @@ export class ByteWriter {
     this.buffer.copy(larger, 0, 0, this.length);
     this.buffer = larger;
   }
+}
+
+/** Buffer's own methods check their arguments, which costs more than the work. The caller keeps within the bytes. */
+function writeU32(bytes: Uint8Array, value: number, at: number): void {
+  bytes[at] = value;
+  bytes[at + 1] = value >>> 8;
+  bytes[at + 2] = value >>> 16;
+  bytes[at + 3] = value >>> 24;
 }
 
 /** A Buffer that crossed threads arrives as a plain Uint8Array. */

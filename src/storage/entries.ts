@@ -69,16 +69,18 @@ export class EntryCursor implements JournalledMessage {
   end = 0;
   private payloadStart = 0;
   private readonly bytes: Buffer;
+  private readonly numbers: DataView;
 
   constructor(bytes: Uint8Array) {
     this.bytes = asBuffer(bytes);
+    this.numbers = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength);
   }
 
   next(): boolean {
     if (this.end >= this.bytes.length) return false;
     this.start = this.end;
-    this.payloadStart = this.start + HEADER + 8 + this.bytes.readUInt32LE(this.start + HEADER);
-    this.end = this.payloadStart + this.bytes.readUInt32LE(this.payloadStart - 4);
+    this.payloadStart = this.start + HEADER + 8 + this.numbers.getUint32(this.start + HEADER, true);
+    this.end = this.payloadStart + this.numbers.getUint32(this.payloadStart - 4, true);
     return true;
   }
 
@@ -99,15 +101,15 @@ export class EntryCursor implements JournalledMessage {
   }
 
   get source(): number {
-    return this.bytes.readUInt32LE(this.start + 2);
+    return this.numbers.getUint32(this.start + 2, true);
   }
 
   get line(): number {
-    return this.bytes.readUInt32LE(this.start + 6);
+    return this.numbers.getUint32(this.start + 6, true);
   }
 
   get arrival(): number {
-    return this.bytes.readDoubleLE(this.start + 10);
+    return this.numbers.getFloat64(this.start + 10, true);
   }
 
   topic(): string {

@@ -2,6 +2,8 @@ import { pack, unpack } from './packing.js';
 import { pathId } from './path.js';
 
 const NO_NUMBERS = new Float64Array(0);
+const FIRST_NUMBERS = 32;
+const SLAB_NUMBERS = 4096;
 
 /** A batch as it crosses threads. */
 export interface PackedBatch {
@@ -164,7 +166,18 @@ export class Batch {
 }
 
 function grown(numbers: Float64Array): Float64Array {
-  const larger = new Float64Array(Math.max(8, numbers.length * 8));
+  const larger = allocate(Math.max(FIRST_NUMBERS, numbers.length * 4));
   larger.set(numbers);
   return larger;
+}
+
+let slab = NO_NUMBERS;
+let slabUsed = 0;
+
+/** A buffer of its own costs a small batch more than its records do, so those share slabs. */
+function allocate(length: number): Float64Array {
+  if (length > SLAB_NUMBERS / 4) return new Float64Array(length);
+  if (slabUsed + length > slab.length) [slab, slabUsed] = [new Float64Array(SLAB_NUMBERS), 0];
+  slabUsed += length;
+  return slab.subarray(slabUsed - length, slabUsed);
 }

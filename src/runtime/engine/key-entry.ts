@@ -17,6 +17,8 @@ export class KeyEntry {
   /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
   queuedAt = Infinity;
   packed: Uint8Array | undefined;
+  /** It has changed since the last checkpoint. */
+  unsaved = false;
   private unpacked = NO_CELLS;
 
   constructor(

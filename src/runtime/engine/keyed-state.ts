@@ -21,7 +21,8 @@ export class KeyedState {
   /** Loaded keys that nothing has used yet, by group. A key is here or in `entries`, never in both. */
   private readonly unused = new Map<number, PackedGroup>();
   private readonly entriesIn = new Int32Array(KEY_GROUPS);
-  private readonly unsaved = new Set<KeyEntry>();
+  /** In the order of their first change. One that has since been released is no longer `unsaved`. */
+  private changed: KeyEntry[] = [];
   /** The keys of each group that hold state. Emptied keys do not count, or checkpoints would sway `maxKeys`. */
   private readonly held = new Int32Array(BROADCAST_GROUP + 1);
   // One item a key, not one a timer: a timer that every record postpones then costs nothing here.
@@ -61,7 +62,7 @@ export class KeyedState {
     if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) entry.cells = [cell];
     else entry.cells = replaced(cells, name, cell);
     this.held[entry.group] += Math.sign(entry.cells.length) - Math.sign(cells.length);
-    this.unsaved.add(entry);
+    this.noteChange(entry);
     if (cell) this.schedule(entry, dueOf(cell));
   }
 
@@ -87,11 +88,13 @@ export class KeyedState {
   /** The rows changed since the last call. No turn may be open. */
   takeChanges(withBroadcast: boolean): Buffer {
     const out = new ByteWriter();
-    for (const entry of this.unsaved) {
-      if (entry !== this.broadcast || withBroadcast) this.write(out, entry, true);
+    for (const entry of this.changed) {
+      if (!entry.unsaved) continue;
+      if (entry !== this.broadcast || withBroadcast) this.write(out, entry);
+      entry.unsaved = false;
       if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
     }
-    this.unsaved.clear();
+    this.changed = [];
     for (const packed of this.unused.values()) packed.writeChanges(out);
     return out.bytes();
   }
@@ -104,7 +107,8 @@ export class KeyedState {
     if (leaving.size === 0) return out.bytes();
     for (const entry of this.entries.values()) {
       if (!leaving.has(entry.group)) continue;
-      this.write(out, entry, this.unsaved.delete(entry));
+      this.write(out, entry);
+      entry.unsaved = false;
       this.forget(entry);
     }
     for (const group of leaving) {
@@ -164,7 +168,7 @@ export class KeyedState {
     const entry = group === BROADCAST_GROUP ? this.broadcast : new KeyEntry(key, group);
     if (value.length > 0) entry.packed = value;
     if (entry !== this.broadcast) this.enter(entry);
-    if (unsaved) this.unsaved.add(entry);
+    if (unsaved) this.noteChange(entry);
     this.schedule(entry, due);
     return entry;
   }
@@ -174,8 +178,13 @@ export class KeyedState {
     this.entriesIn[entry.group] += this.entries.set(entry.key, entry).size - before;
   }
 
-  private write(out: ByteWriter, entry: KeyEntry, unsaved = this.unsaved.has(entry)): void {
-    const { group, key, due } = entry;
+  private noteChange(entry: KeyEntry): void {
+    if (!entry.unsaved) this.changed.push(entry);
+    entry.unsaved = true;
+  }
+
+  private write(out: ByteWriter, entry: KeyEntry): void {
+    const { group, key, due, unsaved } = entry;
     writeStateRow(out, { group, key, due, value: entry.bytes(), unsaved });
   }
 

@@ -20,6 +20,12 @@ export interface Firing {
   index: number;
 }
 
+interface Write {
+  name: string;
+  replaced: Cell | undefined;
+  previous: Write | undefined;
+}
+
 /** The service, as a turn sees it. */
 export interface TurnHost {
   readonly program: Program;
@@ -48,7 +54,7 @@ export class Turn implements TurnScope {
   holds = 0;
   private attempt = 0;
   private entry: KeyEntry | undefined;
-  private undoLog: { name: string; cell: Cell | undefined }[] | undefined;
+  private lastWrite: Write | undefined;
 
   constructor(
     private readonly host: TurnHost,
@@ -62,7 +68,7 @@ export class Turn implements TurnScope {
   }
 
   get wrote(): boolean {
-    return this.undoLog !== undefined;
+    return this.lastWrite !== undefined;
   }
 
   read(name: string): StateCell | undefined {
@@ -80,9 +86,7 @@ export class Turn implements TurnScope {
   write(name: string, cell: StateCell | undefined): void {
     const { state, program } = this.host;
     this.entry ??= state.create(this.key);
-    const undo = { name, cell: findCell(this.entry.cells, name) };
-    if (this.undoLog) this.undoLog.push(undo);
-    else this.undoLog = [undo];
+    this.lastWrite = { name, replaced: findCell(this.entry.cells, name), previous: this.lastWrite };
     const stamp = program.stamp;
     state.set(this.entry, name, cell && { name, stamp, value: cell.value, timers: cell.timers, expires: cell.expires });
   }
@@ -116,8 +120,10 @@ export class Turn implements TurnScope {
 
   /** Takes back its writes and output, and disowns the calls that it awaits. */
   undo(): void {
-    for (const { name, cell } of this.undoLog?.reverse() ?? []) this.host.state.set(this.entry as KeyEntry, name, cell);
-    this.undoLog = this.emissions = undefined;
+    for (let write = this.lastWrite; write; write = write.previous) {
+      this.host.state.set(this.entry as KeyEntry, write.name, write.replaced);
+    }
+    this.lastWrite = this.emissions = undefined;
     this.holds = 0;
     this.time = this.startTime;
     this.attempt++;

@@ -3,11 +3,6 @@ import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js'
 import { RETRIES } from '../engine/retry.js';
 import type { NumberSet } from '../number-set.js';
 
-/** A tick also names the file that had the last turn, so that a restart carries on in the same order. */
-export interface IntakeTick extends Tick {
-  turn?: number;
-}
-
 /** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
 const CATCH_UP_PACE = 0.9;
 
@@ -15,10 +10,11 @@ const CATCH_UP_PACE = 0.9;
 export class Stamper {
   private latest: number;
   private readAt = performance.now();
+  private wall = 0;
 
   constructor(
     private readonly journal: JournalEnd,
-    public lastTick: IntakeTick | undefined,
+    public lastTick: Tick | undefined,
   ) {
     this.latest = lastTick?.wall ?? 0;
   }
@@ -41,15 +37,19 @@ export class Stamper {
   }
 
   tick(sources: Tick['sources'], turn: number | undefined): void {
-    const tick: IntakeTick = { wall: this.now(), sources, turn };
+    const tick: Tick = { wall: this.now(), sources, turn };
     this.journal.append(EntryKind.tick, 0, { payload: JSON.stringify(tick), arrival: tick.wall });
     this.lastTick = tick;
   }
 
   private now(): number {
-    const readAt = performance.now();
-    this.latest = Math.max(this.latest + (readAt - this.readAt) * CATCH_UP_PACE, Date.now());
-    this.readAt = readAt;
+    const wall = Date.now();
+    if (wall !== this.wall) {
+      const readAt = performance.now();
+      this.latest = Math.max(this.latest + (readAt - this.readAt) * CATCH_UP_PACE, wall);
+      this.readAt = readAt;
+      this.wall = wall;
+    }
     return Math.floor(this.latest);
   }
 }
