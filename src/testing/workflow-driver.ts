@@ -105,8 +105,8 @@ export class WorkflowDriver {
   }
 
   private hear(message: ToMain): void {
+    this.now = Math.max(this.now, ...Object.values(message.newest ?? {}));
     if (message.type === 'finished') this.finished(message.report);
-    else if (message.type === 'decoded') this.now = Math.max(this.now, ...Object.values(message.newest));
   }
 
   private run(entries: Uint8Array, count: number, watermark: number | undefined): Promise<void> {

@@ -24,6 +24,8 @@ import { type EpochInFlight, Progress, summaryOf } from './progress.js';
 import type { Death } from './worker-thread.js';
 
 const MAX_EPOCHS = 64;
+/** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
+const WAITING_TICKS_PER_DECODER = 2;
 const HOLD_BACK_MS = 5;
 const CHECKPOINT_MS = 5000;
 const QUIET_CHECKPOINT_MS = 60_000;
@@ -94,7 +96,7 @@ export class Coordinator {
     this.cutter = new EpochCutter(store, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
     this.replayMarks = store.outputMarks();
-    const listener = { message: (message: ToMain): void => this.flight.hear(message), died: options.workerDied };
+    const listener = { message: (message: ToMain): void => this.hear(message), died: options.workerDied };
     this.crew = new Crew({ ...options, listener });
     this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer, options.telemetry);
   }
@@ -117,8 +119,8 @@ export class Coordinator {
   /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
   async run(): Promise<void> {
     while (!this.stopped) {
-      await this.options.changed.until(() => this.stopped || this.nextStep() !== undefined);
-      if (!this.stopped) await this.nextStep()?.();
+      const step = this.nextStep();
+      await (step ? step() : this.options.changed.until(() => this.stopped || this.nextStep() !== undefined));
     }
   }
 
@@ -172,6 +174,7 @@ export class Coordinator {
     if (this.mayDrop && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
     if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
       if (flight.messages >= this.pacer.limit) return undefined;
+      if (flight.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
       return cutter.loaded ? () => this.launch() : () => cutter.load();
     }
     return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
@@ -231,7 +234,7 @@ export class Coordinator {
       Math.min(size, most),
       Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)),
     );
-    const flush = cut.last >= cut.first ? plans.flushAfter(cut.last) : undefined;
+    if (cut.last >= cut.first) cut.flush = plans.flushAfter(cut.last);
     this.messagesSinceCheckpoint += cut.messages;
     const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
     const due = this.checkpointWanted || performance.now() - this.checkpointAt >= interval;
@@ -241,11 +244,16 @@ export class Coordinator {
       this.checkpointWanted = false;
       this.messagesSinceCheckpoint = 0;
     }
-    this.flight.launch({ ...cut, flush }, checkpoint, this.setup as Setup);
+    this.flight.launch(cut, checkpoint, this.setup as Setup);
+  }
+
+  private hear(message: ToMain): void {
+    this.flight.hear(message);
+    this.options.changed.notify();
   }
 
   private land(epoch: EpochInFlight): void {
-    const { store, changed, storageFailed } = this.options;
+    const { store, storageFailed } = this.options;
     const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
     this.pacer.observe(epoch.messages, tallies);
     const stored = store.commit(commit);
@@ -253,7 +261,6 @@ export class Coordinator {
     else stored.catch(storageFailed);
     if (this.flight.size === 0) this.drainedAt = performance.now();
     this.options.progressed();
-    changed.notify();
   }
 
   private checkpointStored(seq: number): void {

@@ -71,13 +71,17 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
   let tick: Tick | undefined;
   let retries: Cut['retries'];
   const arrivals: Arrivals[] = [];
+  let timed: Arrivals | undefined;
   while (!tick && messages < maxMessages && next <= maxSeq && cursor.next()) {
     next++;
     if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
     else if (cursor.kind === EntryKind.message) {
-      if (arrivals.length < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0)
-        arrivals.push({ at: cursor.arrival, count: 1 });
-      else arrivals[arrivals.length - 1].count++;
+      const isTimed = messages < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0;
+      if (!timed || (isTimed && cursor.arrival !== timed.at)) {
+        timed = { at: cursor.arrival, count: 0 };
+        arrivals.push(timed);
+      }
+      timed.count++;
       messages++;
     } else {
       retries ??= { nodes: new Set(), letters: [] };
@@ -89,5 +93,5 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
     }
   }
   const entries = new Uint8Array(bytes.subarray(0, cursor.end));
-  return { first, last: next - 1, messages, entries, tick, retries, arrivals };
+  return { first, last: next - 1, messages, entries, tick, retries, arrivals, flush: undefined };
 }

@@ -1,6 +1,6 @@
 import type { Clock } from '../clock.js';
 import type { EpochTelemetry } from '../epoch-telemetry.js';
-import type { Outlet, ToMain } from '../worker/protocol.js';
+import type { EpochHeader, Outlet, ToMain } from '../worker/protocol.js';
 import type { Crew, Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
 import type { EpochInFlight } from './progress.js';
@@ -18,6 +18,8 @@ export class Flight {
   private readonly epochs: EpochInFlight[] = [];
   /** The first epoch whose event times the clock has yet to see. */
   private nextToClock = 0;
+  private ticksLaunched = 0;
+  private ticksClocked = 0;
 
   constructor(
     private readonly crew: Crew,
@@ -31,35 +33,39 @@ export class Flight {
     return this.epochs.length;
   }
 
-  launch({ entries, ...cut }: Cut, checkpoint: boolean, setup: Setup): void {
-    const { assignment } = setup;
+  /** How many ticks wait for their epochs to be decoded. */
+  get waitingTicks(): number {
+    return this.ticksLaunched - this.ticksClocked;
+  }
+
+  launch(cut: Cut, checkpoint: boolean, setup: Setup): void {
+    const { first, last, messages, entries, tick, retries, flush, gap } = cut;
+    const { decoders, pools } = setup.assignment;
     const epoch = this.nextEpoch++;
-    const decoder = assignment.decoders[epoch % assignment.decoders.length];
-    const workers = [...new Set([decoder, ...Object.values(assignment.pools).flatMap((pool) => pool.stations)])];
-    this.epochs.push({ ...cut, epoch, checkpoint, workers, reports: [] });
-    this.messages += cut.messages;
+    const decoder = decoders[epoch % decoders.length];
+    const workers = [decoder];
+    for (const id in pools)
+      for (const worker of pools[id].stations) if (!workers.includes(worker)) workers.push(worker);
+    this.epochs.push({ epoch, first, last, messages, tick, retries, flush, gap, checkpoint, workers, reports: [] });
+    this.messages += messages;
+    if (tick) this.ticksLaunched++;
+    // Each field costs its copying between threads, even if it is undefined.
+    const header: EpochHeader = { epoch, first, last, tick: (tick ?? flush) !== undefined, checkpoint };
     const watched = this.observer?.watched(setup);
-    const retried = cut.retries && [...cut.retries.nodes];
-    const header = {
-      epoch,
-      first: cut.first,
-      last: cut.last,
-      tick: (cut.tick ?? cut.flush) !== undefined,
-      flush: cut.flush !== undefined,
-      checkpoint,
-      watched,
-      retried,
-      traced: this.telemetry?.launched(epoch, cut),
-    };
-    for (const worker of workers) {
-      if (worker === decoder) this.crew.thread(worker).tell('begin', [{ ...header, entries }], [entries.buffer]);
-      else this.crew.thread(worker).tell('begin', [header]);
-    }
+    const traced = this.telemetry?.launched(epoch, cut);
+    if (flush) header.flush = true;
+    if (watched) header.watched = watched;
+    if (retries) header.retried = [...retries.nodes];
+    if (traced) header.traced = traced;
+    for (let at = 1; at < workers.length; at++) this.crew.thread(workers[at]).tell('begin', [header]);
+    header.entries = entries;
+    this.crew.thread(decoder).tell('begin', [header], [entries.buffer]);
   }
 
   hear(message: ToMain): void {
-    if (message.type === 'decoded') this.find(message.epoch).newest = message.newest;
-    else this.find(message.report.epoch).reports.push(message.report);
+    const heard = this.find(message.type === 'decoded' ? message.epoch : message.report.epoch);
+    if (message.newest) heard.newest = message.newest;
+    if (message.type === 'finished') heard.reports.push(message.report);
     this.advanceClock();
     while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].workers.length) {
       const epoch = this.epochs.shift() as EpochInFlight;
@@ -77,6 +83,7 @@ export class Flight {
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.newest; next = this.find(++this.nextToClock)) {
       this.clock.observe(next.newest);
+      if (next.tick) this.ticksClocked++;
       if (next.tick || next.flush) {
         const watermarks = next.tick ? this.clock.tick(next.tick) : this.clock.standstill();
         for (const node of next.flush ?? []) watermarks[node] = Infinity;

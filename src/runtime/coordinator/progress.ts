@@ -26,7 +26,7 @@ export interface Summary {
   dropped?: Record<number, number>;
 }
 
-export interface EpochInFlight extends Omit<Cut, 'entries'> {
+export interface EpochInFlight extends Omit<Cut, 'entries' | 'arrivals' | 'traced'> {
   epoch: number;
   checkpoint: boolean;
   workers: number[];

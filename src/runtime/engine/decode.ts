@@ -100,7 +100,8 @@ export function decodeEntries(
   retries?: RetriedRecords,
 ): Map<number, DecodedSource> {
   const began = performance.now();
-  const decoded = new Map([...sources].map(([id, source]) => [id, new DecodedSource(id, source)]));
+  const decoded = new Map<number, DecodedSource>();
+  for (const [id, source] of sources) decoded.set(id, new DecodedSource(id, source));
   const cursor = new EntryCursor(entries);
   let messages = 0;
   for (let seq = first; cursor.next(); seq++) {
@@ -120,4 +121,11 @@ export function decodeEntries(
     outcome.tally.cpuMs = msPerMessage * outcome.tally.in;
   }
   return decoded;
+}
+
+/** The newest event time of each source that gave a record. */
+export function newestOf(decoded: Map<number, DecodedSource>): Record<number, number> {
+  const times: Record<number, number> = {};
+  for (const [id, { newest }] of decoded) if (newest > -Infinity) times[id] = newest;
+  return times;
 }

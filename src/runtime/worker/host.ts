@@ -5,18 +5,27 @@ import type { Assignment } from '../assignment.js';
 import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
-import { type DecodingSource, decodeEntries } from '../engine/decode.js';
+import { type DecodingSource, decodeEntries, newestOf } from '../engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../engine/retry.js';
 import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
-import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
+import type { EpochHeader, EpochReport, Installation, Links, Newest, ToPeer } from './protocol.js';
 import { RecordSizes } from './record-sizes.js';
 import { batchesByEdge, splitByKey } from './routing.js';
 import { Shares } from './shares.js';
 import { encodeForSink } from './sink-encoding.js';
 import { type Processor, Station } from './station.js';
 import { decodeVisits, timeVisits } from './visit-timer.js';
+
+interface OpenEpoch {
+  header: EpochHeader;
+  report: EpochReport;
+  /** How many of its parts are still to finish. */
+  parts: number;
+  /** Until the main thread is told. */
+  newest: Newest | undefined;
+}
 
 /** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
 export class Host {
@@ -28,8 +37,7 @@ export class Host {
   private topology: Topology = new Map();
   private sources = new Map<number, DecodingSource>();
   private stations = new Map<number, Station>();
-  /** With the number of its parts that are still to finish. */
-  private readonly reports = new Map<number, { header: EpochHeader; report: EpochReport; open: number }>();
+  private readonly epochs = new Map<number, OpenEpoch>();
 
   constructor(
     private readonly worker: number,
@@ -84,15 +92,16 @@ export class Host {
     const decoded = entries && decodeEntries(entries, first, this.sources, retries);
     header.entries = undefined;
     if (traced && decoded) report.visits = decodeVisits(traced, this.sources, decoded, began);
-    this.reports.set(epoch, { header, report, open: this.stations.size + (decoded?.size ?? 0) + 1 });
-    if (decoded) {
-      const heard = [...decoded].filter(([, { newest }]) => newest > -Infinity);
-      this.links.toMain({ type: 'decoded', epoch, newest: Object.fromEntries(heard.map(([id, d]) => [id, d.newest])) });
-    }
+    const parts = this.stations.size + (decoded?.size ?? 0) + 1;
+    const open: OpenEpoch = { header, report, parts, newest: decoded && newestOf(decoded) };
+    this.epochs.set(epoch, open);
+    // Unless something waits for them, the times go with the report, which spares the main thread a wake-up.
+    if (header.tick || this.assignment.workers.length > 1) this.tellNewest(open);
     for (const [id, station] of this.stations) station.begin(header, header.retried?.includes(id) ? 1 : 0);
     if (retries) this.passRetries(epoch, retries);
     for (const [id, { outcome }] of decoded ?? []) this.pass(epoch, id, outcome);
     this.closePart(epoch);
+    if (open.parts > 0) this.tellNewest(open);
   }
 
   tick(epoch: number, watermarks: Watermarks): void {
@@ -190,20 +199,25 @@ export class Host {
   }
 
   private note(epoch: number, id: number, output: string, batch: Batch): void {
-    const sighting = this.probe.note(id, output, batch, this.reports.get(epoch)?.header.watched);
+    const sighting = this.probe.note(id, output, batch, this.epochs.get(epoch)?.header.watched);
     if (!sighting) return;
     const report = this.reportOf(epoch);
     report.sightings = [...(report.sightings ?? []), sighting];
   }
 
   private reportOf(epoch: number): EpochReport {
-    return (this.reports.get(epoch) as { report: EpochReport }).report;
+    return (this.epochs.get(epoch) as OpenEpoch).report;
+  }
+
+  private tellNewest(open: OpenEpoch): void {
+    if (open.newest) this.links.toMain({ type: 'decoded', epoch: open.header.epoch, newest: open.newest });
+    open.newest = undefined;
   }
 
   private closePart(epoch: number): void {
-    const entry = this.reports.get(epoch);
-    if (!entry || --entry.open > 0) return;
-    this.reports.delete(epoch);
-    this.links.toMain({ type: 'finished', report: entry.report });
+    const open = this.epochs.get(epoch);
+    if (!open || --open.parts > 0) return;
+    this.epochs.delete(epoch);
+    this.links.toMain({ type: 'finished', report: open.report, newest: open.newest });
   }
 }

@@ -65,8 +65,11 @@ export interface EpochReport {
   changes: { table: number; rows: Uint8Array }[];
 }
 
+/** By source id, the newest event time in an epoch. The worker that decodes it sends this once, with either message. */
+export type Newest = Record<number, number>;
+
 export type ToMain =
-  { type: 'decoded'; epoch: number; newest: Record<number, number> } | { type: 'finished'; report: EpochReport };
+  { type: 'decoded'; epoch: number; newest: Newest } | { type: 'finished'; report: EpochReport; newest?: Newest };
 
 export type ToPeer =
   | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }
