@@ -19,6 +19,8 @@ interface Listener {
 }
 
 const PUBACK_HEADER = 0x40;
+/** A wake-up for each packet would take the cores from what is measured. Latency reads up to this much too high. */
+const GATHER_MS = 1;
 
 class SlicingWire extends Wire {
   private readonly slicer: FrameSlicer;
@@ -45,6 +47,7 @@ class SlicingWire extends Wire {
       this.fail(error as Error);
     }
     if (this.toAcknowledge.length > 0 && this.writable) this.write(pubacks(this.toAcknowledge.splice(0)));
+    this.rest(GATHER_MS);
   }
 }
 

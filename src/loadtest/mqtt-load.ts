@@ -32,12 +32,9 @@ export async function mqttSender(address: MqttAddress, load: FleetLoad, ledger: 
   const serialOf = new Int32Array(PACKET_IDS + 1).fill(FREE);
   const idOf = (serial: number): number => (serial % PACKET_IDS) + 1;
   let start = 0;
-  let paced = true;
   const acknowledged = (id: number): void => {
     if (serialOf[id] !== FREE) ledger.acknowledge(serialOf[id], start + schedule.dueAt(serialOf[id]));
     serialOf[id] = FREE;
-    // Read once a turn of the loop below: a wake-up for each acknowledgement would cost more than all the rest.
-    link.wire.brake('pace', paced);
   };
   // On MQTT 5 a broker may allow only 20 in flight, a limit that a fleet of many connections would never meet.
   const link = await linkTo(address.broker, load.credentials, { acknowledged }, '3.1.1');
@@ -69,9 +66,7 @@ export async function mqttSender(address: MqttAddress, load: FleetLoad, ledger: 
         if (stop.aborted) deadline = Math.min(deadline, now() + LAST_ANSWERS_MS);
         else if (link.wire.writable) sendDue();
         await sleep(1);
-        link.wire.brake('pace', false);
       }
-      paced = false;
       if (cut) return { problems: [`The connection to the broker was lost: ${cut}.`], notes: [] };
       const behind = stop.aborted ? 0 : schedule.total - ledger.acknowledged;
       const problem = `The broker did not keep up: ${behind} of ${schedule.total} messages were not acknowledged in time.`;

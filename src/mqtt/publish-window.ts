@@ -38,12 +38,21 @@ export class PublishWindow {
     void connection.closed.then((cause) => this.fail(`Lost the connection to ${broker}: ${cause}`));
   }
 
+  get isFull(): boolean {
+    return this.inFlight >= this.size && !this.failure;
+  }
+
+  /** Resolves once the message is on its way. */
+  async publish(message: Publication, onAnswer?: OnAnswer): Promise<void> {
+    while (this.isFull) await this.progress();
+    this.send(message, onAnswer);
+  }
+
   /**
-   * Resolves once the message is on its way. Those sent in one turn of the event loop leave in one write.
+   * Not while `isFull`. Those sent in one turn of the event loop leave in one write.
    * `onAnswer` hears of its acknowledgement, or of why the broker refuses it for good, which then fails nothing.
    */
-  async publish(message: Publication, onAnswer?: OnAnswer): Promise<void> {
-    while (this.inFlight >= this.size && !this.failure) await this.progress();
+  send(message: Publication, onAnswer?: OnAnswer): void {
     if (this.failure) throw this.failure;
     const { topic, qos } = message;
     const { wire, connack } = this.connection;

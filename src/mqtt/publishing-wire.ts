@@ -8,6 +8,9 @@ import { Wire } from './wire.js';
 const USER_PROPERTY = 0x26;
 const MAX_TEXT_BYTES = 0xffff;
 const LARGEST_PACKET = 268_435_460;
+/** Brokers write each PUBACK apart, so those of a run this long are left to gather. Mosquitto's own window is 20. */
+const LONG_RUN = 32;
+const GATHER_MS = 1;
 
 export interface Publication {
   topic: string;
@@ -38,6 +41,9 @@ export class PublishingWire extends Wire {
   private readonly slicer: FrameSlicer;
   private out: ByteWriter | undefined;
   private afterWrite: (() => void)[] = [];
+  private unanswered = 0;
+  /** The most that were unanswered at once since none were. */
+  private run = 0;
 
   constructor(
     socket: Duplex,
@@ -80,6 +86,8 @@ export class PublishingWire extends Wire {
     if (typeof payload === 'string') buffer.write(payload, at);
     else buffer.set(payload, at);
     if (written) this.afterWrite.push(written);
+    this.unanswered += qos;
+    this.run = Math.max(this.run, this.unanswered);
     return undefined;
   }
 
@@ -89,6 +97,8 @@ export class PublishingWire extends Wire {
     } catch (error) {
       this.fail(error as Error);
     }
+    if (this.unanswered <= 0) this.run = this.unanswered = 0;
+    else if (this.run >= LONG_RUN) this.rest(GATHER_MS);
   }
 
   private sort(frame: Buffer): void {
@@ -96,6 +106,7 @@ export class PublishingWire extends Wire {
       super.receive(frame);
       return;
     }
+    this.unanswered--;
     // The last byte of the length is below 0x80.
     const body = frame.findIndex((byte, at) => at > 0 && byte < 0x80) + 1;
     this.onPuback(frame.readUInt16BE(body), frame[body + 2] ?? 0);

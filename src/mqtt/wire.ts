@@ -8,6 +8,9 @@ interface ReadHandle {
   readStop?(): void;
 }
 
+/** By the length of their rest. They wake together, so that one sync serves all the sources of a journal. */
+const resters = new Map<number, Wire[]>();
+
 /**
  * Stands between a socket and an MQTT library. What the library writes piecemeal leaves as one write, reading can be
  * held back whatever the library does, and all that arrived before the peer hung up is still read.
@@ -16,6 +19,7 @@ export class Wire extends Duplex {
   /** Why the socket failed, if it did. */
   problem: Error | undefined;
   private readonly brakes = new Set<string>();
+  private resting = false;
 
   constructor(private readonly socket: Duplex) {
     super({ writableHighWaterMark: 1 << 20 });
@@ -44,13 +48,16 @@ export class Wire extends Duplex {
    * buffer is full, so this stops the handle under it, as Node's HTTP server does.
    */
   rest(milliseconds: number): void {
-    const handle = (): ReadHandle | undefined => (this.socket as { _handle?: ReadHandle })._handle;
-    if (handle()?.readStop) handle()?.readStop?.();
+    if (this.resting) return;
+    this.resting = true;
+    if (this.handle?.readStop) this.handle.readStop();
     else this.brake('rest', true);
-    setTimeout(() => {
-      if (handle()?.reading) handle()?.readStart?.();
-      this.brake('rest', false);
-    }, milliseconds);
+    const others = resters.get(milliseconds);
+    if (others) others.push(this);
+    else {
+      resters.set(milliseconds, [this]);
+      setTimeout(Wire.endRest, milliseconds, milliseconds);
+    }
   }
 
   fail(problem: Error): void {
@@ -66,9 +73,13 @@ export class Wire extends Duplex {
     this.brake('unread', false);
   }
 
-  override _writev(pieces: { chunk: Buffer }[], done: () => void): void {
-    if (this.socket.writable) this.socket.write(Buffer.concat(pieces.map(({ chunk }) => chunk)), () => done());
+  override _write(chunk: Buffer, _encoding: BufferEncoding, done: () => void): void {
+    if (this.socket.writable) this.socket.write(chunk, () => done());
     else done();
+  }
+
+  override _writev(pieces: { chunk: Buffer }[], done: () => void): void {
+    this._write(Buffer.concat(pieces.map(({ chunk }) => chunk)), 'binary', done);
   }
 
   override _final(done: () => void): void {
@@ -80,6 +91,20 @@ export class Wire extends Duplex {
     if (this.problem) this.socket.destroy();
     else this.hangUp();
     done(error);
+  }
+
+  private get handle(): ReadHandle | undefined {
+    return (this.socket as { _handle?: ReadHandle })._handle;
+  }
+
+  private static endRest(milliseconds: number): void {
+    const wires = resters.get(milliseconds) ?? [];
+    resters.delete(milliseconds);
+    for (const wire of wires) {
+      wire.resting = false;
+      if (wire.handle?.reading) wire.handle.readStart?.();
+      wire.brake('rest', false);
+    }
   }
 
   /** Reads on until the peer closes: closing over unread data resets the connection, which can drop our last writes. */

@@ -39,10 +39,13 @@ function remoteSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
         for (const [index, record] of records.entries()) {
           const { id, route: topic, payload, traceparent } = record;
           const userProperties = traceparent ? ['id', id, 'traceparent', traceparent] : ['id', id];
-          await window.publish({ topic, payload, qos, retain, userProperties }, (refusal) => {
+          const message = { topic, payload, qos, retain, userProperties };
+          const onAnswer = (refusal?: string): void => {
             answered[index] = 1;
             if (refusal) receipt.reject(record, refusal);
-          });
+          };
+          if (window.isFull) await window.publish(message, onAnswer);
+          else window.send(message, onAnswer);
         }
         await window.drained();
       } catch (error) {
