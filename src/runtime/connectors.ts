@@ -20,6 +20,8 @@ export interface Inlet {
    * Pass `urgent` when the sender can send no more until it is acknowledged, so that the journal does not linger.
    */
   stored(urgent?: boolean): Promise<void>;
+  /** How many milliseconds the journal lingers. A source may leave its input unread for as long, and then be urgent. */
+  readonly syncInterval: number;
   /** Say `true` once subscribed, and `false`, with the cause, while not. */
   connected(up: boolean, problem?: string): void;
 }

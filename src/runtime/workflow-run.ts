@@ -232,6 +232,7 @@ export class WorkflowRun implements ChangeHost {
     const sizing = await this.rescaler.prepare(next.plan, trials);
     await this.makeRoomFor(next.plan);
     const seq = await switchPlan(this, next);
+    this.budgets.review();
     await this.connect(next.plan);
     if (++this.switches % SWITCHES_PER_WORKER === 0)
       this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});

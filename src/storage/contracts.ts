@@ -24,6 +24,8 @@ export interface Journal extends LogUsage {
   /** The last sequence number given out, and the last that is on disk; 0 if none. */
   readonly appended: number;
   readonly synced: number;
+  /** The least time between commits, in milliseconds. Each costs a sync and an epoch, so it trades latency for CPU. */
+  syncInterval: number;
   /** Starts a group commit by itself. Entries appended in one synchronous run reach disk together or not at all. */
   append(kind: EntryKind, source: number, message: RawMessage): number;
   /** Resolves, in call order, once all appended so far is on disk. `urgent` skips the wait for a fuller batch. */
@@ -41,7 +43,7 @@ export interface Journal extends LogUsage {
 }
 
 /** What sources need of a journal. */
-export interface JournalEnd extends Pick<Journal, 'stalled' | 'sync'> {
+export interface JournalEnd extends Pick<Journal, 'stalled' | 'sync' | 'syncInterval'> {
   append(kind: EntryKind, source: number, message: RawMessage): void;
 }
 

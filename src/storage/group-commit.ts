@@ -26,7 +26,7 @@ export class GroupCommit {
     private readonly onCommitted: () => void,
     private readonly onFailure: (error: Error) => void,
     /** A sync costs about 0.4 ms of CPU whatever it carries, so under load they start at least this far apart. */
-    private readonly spacingMs: number,
+    public spacingMs: number,
   ) {}
 
   /** Asks for a commit that starts after now. */

@@ -3,13 +3,18 @@ import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries
 import { LogOwner } from './log-owner.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 
-/** Each batch costs a sync, an epoch and their wake-ups, so this sets a busy workflow's cost and most of its latency. */
-const SPACING_MS = 7;
-
 /** The entry with sequence number n is item n - 1 of the log. */
 export class DiskJournal extends LogOwner implements Journal {
   static async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskJournal> {
-    return new DiskJournal(await SegmentLog.open(folder, { spacingMs: SPACING_MS, ...options, itemEnd: entryEnd }));
+    return new DiskJournal(await SegmentLog.open(folder, { ...options, itemEnd: entryEnd }));
+  }
+
+  get syncInterval(): number {
+    return this.log.spacingMs;
+  }
+
+  set syncInterval(milliseconds: number) {
+    this.log.spacingMs = milliseconds;
   }
 
   append(kind: EntryKind, source: number, message: RawMessage): number {

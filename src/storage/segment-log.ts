@@ -22,7 +22,6 @@ export interface LogOptions {
   space?: DiskSpace;
   segmentBytes?: number;
   cacheBytes?: number;
-  spacingMs?: number;
 }
 
 export class SegmentLog {
@@ -58,7 +57,7 @@ export class SegmentLog {
       () => this.commit(),
       () => this.announce(),
       options.onFailure,
-      options.spacingMs ?? SPACING_MS,
+      SPACING_MS,
     );
   }
 
@@ -77,6 +76,14 @@ export class SegmentLog {
 
   get stalled(): boolean {
     return this.space.waitsFor(this.folder);
+  }
+
+  get spacingMs(): number {
+    return this.commits.spacingMs;
+  }
+
+  set spacingMs(milliseconds: number) {
+    this.commits.spacingMs = milliseconds;
   }
 
   fit(budget: number): void {

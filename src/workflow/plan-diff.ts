@@ -10,8 +10,10 @@ import type { EdgeSpec, ReplicaRange, SchedulingSpec } from './spec.js';
 export function diffPlans(before: Plan, after: Plan): string[] {
   const lines: string[] = [];
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
-  const budgets = settingChanges(before.spec.storage, after.spec.storage);
-  if (budgets.length > 0) lines.push(`storage: ${budgets.map((change) => `${change} budget`).join('; ')}`);
+  const storage = settingChanges(before.spec.storage, after.spec.storage).map((change) =>
+    change.endsWith('syncInterval') ? change : `${change} budget`,
+  );
+  if (storage.length > 0) lines.push(`storage: ${storage.join('; ')}`);
   const scheduling = schedulingChanges(schedulingOf(before.spec), schedulingOf(after.spec));
   if (scheduling.length > 0) lines.push(`scheduling: ${scheduling.join('; ')}`);
   for (const section of SECTIONS) {

@@ -52,6 +52,8 @@ export interface StorageSpec {
   outbox: Budget;
   deadLetters: Budget;
   bundles: number;
+  /** How long messages gather for one sync of the journal, in milliseconds. */
+  syncInterval: number;
 }
 
 export interface SchedulingSpec {

@@ -12,6 +12,7 @@ export class FakeInlet {
   problems = [];
   up = false;
   urgent = 0;
+  syncInterval = 8;
   failure;
   position;
   /** What a restart would be given. */

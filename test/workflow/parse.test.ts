@@ -34,6 +34,7 @@ describe('a valid workflow', () => {
         outbox: { size: 4e9, whenFull: 'push-back' },
         deadLetters: { size: 5e8, whenFull: 'drop-oldest' },
         bundles: 5e8,
+        syncInterval: 8,
       },
       services: {},
       sinks: { out: { type: 'stdout', from: [{ node: 'in' }] } },

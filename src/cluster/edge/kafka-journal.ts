@@ -57,6 +57,7 @@ export interface JournalHooks {
 /** The journal as a reader sees it. Each batch is one transaction, and `sync` resolves once Kafka has it. */
 export class KafkaJournal implements JournalEnd {
   readonly stalled = false;
+  readonly syncInterval = LINGER_MS;
   private readonly chunks = new Chunks();
   private next: Promise<void> | undefined;
   private last: Promise<void> = Promise.resolve();

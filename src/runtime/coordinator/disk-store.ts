@@ -1,8 +1,11 @@
 /** The order of durability: outboxes are synced, then the checkpoint is written, and only then is the journal trimmed. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { EntryRange, Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { EpochCommit, EpochStore } from './epoch-store.js';
 
 export class DiskStore implements EpochStore {
+  private caughtUpAt = -Infinity;
+
   constructor(
     private readonly storage: WorkflowStorage,
     /** By sink id. It holds every sink of a plan before that plan is stored. */
@@ -13,8 +16,14 @@ export class DiskStore implements EpochStore {
     return this.storage.journal.synced;
   }
 
-  read(from: number): Promise<EntryRange> {
-    return this.storage.journal.read(from);
+  /** Senders that wait for each answer bring many small syncs. Once caught up, it lets those gather into one epoch. */
+  async read(from: number): Promise<EntryRange> {
+    const { journal } = this.storage;
+    const wait = this.caughtUpAt + journal.syncInterval / 2 - performance.now();
+    if (wait > 0) await sleep(wait);
+    const range = await journal.read(from);
+    if (from + range.count > journal.synced) this.caughtUpAt = performance.now();
+    return range;
   }
 
   outputMarks(): number[] {

@@ -6,6 +6,7 @@ import { messageOf } from '../../errors.js';
 import { sizeText } from '../../sizes.js';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';
+import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
@@ -39,6 +40,7 @@ interface Bounded {
 export class Budgets {
   readonly gate = new Gate(() => this.sourceProblem());
   private nearlyFull = false;
+  private boundedBy: { plan: Plan; stores: Bounded[] } | undefined;
   private readonly warnedAt = new Map<string, number>();
 
   constructor(private readonly options: BudgetOptions) {
@@ -77,6 +79,7 @@ export class Budgets {
     const { storage, failed, reviewed } = this.options;
     const { journal } = storage;
     journal.fit(this.spec.journal.size);
+    journal.syncInterval = this.spec.syncInterval;
     for (const { name, outbox, budget } of this.bounded()) {
       outbox.fit(budget.size);
       if (budget.whenFull !== 'drop-oldest' || outbox.bytes <= budget.size) continue;
@@ -127,14 +130,18 @@ export class Budgets {
   /** A removed sink's outbox is left out: it no longer grows. */
   private bounded(): Bounded[] {
     const { plans, outboxes } = this.options;
-    const { spec, ids } = plans.latest;
+    const plan = plans.latest;
+    if (this.boundedBy?.plan === plan) return this.boundedBy.stores;
+    const { spec, ids } = plan;
     const at = (id: number): Outbox => outboxes.get(id) as Outbox;
-    return [
+    const stores: Bounded[] = [
       ...Object.keys(spec.sinks).map(
         (name): Bounded => ({ name, kind: 'outbox', outbox: at(ids[name]), budget: spec.storage.outbox }),
       ),
       { name: 'the dead letters', kind: 'dead-letters', outbox: at(DEAD_LETTERS), budget: spec.storage.deadLetters },
     ];
+    this.boundedBy = { plan, stores };
+    return stores;
   }
 
   private sourceProblem(): string | undefined {

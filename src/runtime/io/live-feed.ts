@@ -41,6 +41,10 @@ export class LiveFeed implements Inlet {
     private readonly hooks: LiveHooks,
   ) {}
 
+  get syncInterval(): number {
+    return this.journal.syncInterval;
+  }
+
   async start(): Promise<void> {
     this.since = performance.now();
     // Not sooner: the feed that this one replaces reads on until it is stopped.

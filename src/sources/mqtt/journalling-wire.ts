@@ -13,12 +13,8 @@ import type { Inlet } from '../../runtime/connectors.js';
 const MAX_UNSTORED_BYTES = 16 << 20;
 /** What a waiting batch costs beside its bytes, so that a trickle of tiny ones is bounded too. */
 const BATCH_OVERHEAD = 512;
-/** Just over the journal's spacing, so that each read is synced at once. */
-const PACE_MS = 8;
-const BUSY_GAP_MS = 15;
-const LARGE_READ = 32 << 10;
-/** A sender with a window below this would stand idle during a pause. */
-const PACEABLE_WINDOW = 64;
+/** Node reads 64 KB at a time, so after this much there is probably more. */
+const LARGE_READ = 60 << 10;
 
 export class JournallingWire extends Wire {
   /** Set before subscribing anew to a session that has had its retained messages. */
@@ -34,6 +30,8 @@ export class JournallingWire extends Wire {
   private packetIds: number[] = [];
   private unstoredBytes = 0;
   private lastRead = 0;
+  /** What is read next has gathered during a rest, and need not wait for a fuller batch. */
+  private rested = false;
 
   /** `vet` names the fault of a topic that only a subscription left over in a resumed session can have brought. */
   constructor(
@@ -95,7 +93,7 @@ export class JournallingWire extends Wire {
     this.packetIds = [];
     this.taken = this.takenBytes = 0;
     this.account(bytes);
-    this.settled = this.inlet.stored(this.window.exhausted).then(
+    this.settled = this.inlet.stored(this.rested || this.window.exhausted).then(
       () => {
         this.account(-bytes);
         this.window.acknowledged(packetIds.length);
@@ -121,10 +119,11 @@ export class JournallingWire extends Wire {
 
   /** Under load, waking for each message costs more than handling it, so let them gather in the socket. */
   private pace(bytesRead: number): void {
-    const busy = performance.now() - this.lastRead < BUSY_GAP_MS;
-    this.lastRead = performance.now();
-    const { peak, exhausted } = this.window;
-    if (!busy || bytesRead >= LARGE_READ || exhausted || (peak > 0 && peak < PACEABLE_WINDOW)) return;
-    this.rest(PACE_MS);
+    const now = performance.now();
+    const { syncInterval } = this.inlet;
+    const busy = now - this.lastRead < 2 * syncInterval;
+    this.lastRead = now;
+    this.rested = busy && bytesRead < LARGE_READ && this.window.hasRoom;
+    if (this.rested) this.rest(syncInterval);
   }
 }

@@ -4,13 +4,13 @@ import type { HttpSinkSpec } from '../spec.js';
 import { edges } from './edges.js';
 import {
   choose,
-  duration,
   flag,
   integer,
   isRecord,
   mapping,
   named,
   oneOf,
+  positiveDuration,
   type Schema,
   scalar,
   site,
@@ -54,10 +54,7 @@ const headers = choose([headerMap], (input, refuse): Schema<Record<string, strin
   return headerMap;
 });
 
-const timeout = choose([duration()], (input, refuse) => {
-  if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 30s.');
-  return duration('1h');
-});
+const timeout = positiveDuration('30s', '1h');
 
 export const httpSink: Schema<HttpSinkSpec> = mapping(
   {

@@ -5,11 +5,12 @@ const MEANINGS: Record<string, string> = {
   'broker.host': 'Where it listens.',
   'broker.port': 'The port that it listens on.',
   'broker.users': 'Who may connect, each with a password.',
-  storage: 'How much disk the workflow may take.',
+  storage: 'How much disk the workflow may take, and how often it syncs.',
   journal: 'The budget for messages that have come in.',
   outbox: 'The budget for records that wait for a sink.',
   deadLetters: 'The budget for what failed.',
   bundles: 'The budget for the code of past versions.',
+  syncInterval: 'How long messages gather for one sync. Longer saves CPU and disk writes, and adds latency.',
   size: 'The most that is kept.',
   whenFull: 'Whether to refuse what is new, or drop what is oldest.',
 

@@ -1,11 +1,8 @@
 /** The `providers` of a workflow's `cluster` block. */
 import type { ProviderSpec } from '../provider-spec.js';
-import { byType, choose, duration, integer, mapping, named, oneOf, type Schema, scalar, text } from './values.js';
+import { byType, integer, mapping, named, oneOf, positiveDuration, type Schema, scalar, text } from './values.js';
 
-const timeout = choose([duration()], (input, refuse) => {
-  if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 2m.');
-  return duration('1h');
-});
+const timeout = positiveDuration('2m', '1h');
 
 const shared = { slots: integer(1, 100_000).default(16), timeout: timeout.prefault('2m') };
 

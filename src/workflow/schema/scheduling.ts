@@ -3,7 +3,7 @@ import * as z from 'zod';
 import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule, SITE_POLICIES } from '../scheduling.js';
 import type { ObjectiveSpec, SchedulingSpec, SiteSpec } from '../spec.js';
 import { suggestOrList } from '../suggest.js';
-import { choose, duration, integer, isRecord, mapping, named, oneOf, type Schema, scalar } from './values.js';
+import { duration, integer, isRecord, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
 
 function amount(expected: string, allows: (number: number) => boolean): Schema<number> {
   return scalar(expected, (value) => {
@@ -22,10 +22,7 @@ const scheduler = scalar('the name of a built-in scheduler, or the path of a mod
   return name ?? refuse(`cannot be "${value}"`, hint);
 });
 
-const lag = choose([duration()], (input, refuse) => {
-  if (duration().safeParse(input).data === 0) refuse('cannot be 0', 'Give it a duration such as 2s.');
-  return duration();
-});
+const lag = positiveDuration('2s');
 
 export const objective = mapping(
   { lag: lag.optional(), throughput: positive('a number of records a second').optional() },

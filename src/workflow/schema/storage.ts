@@ -1,6 +1,6 @@
 import { BYTES_IN } from '../../sizes.js';
 import type { Budget, StorageSpec } from '../spec.js';
-import { choose, isRecord, mapping, oneOf, type Schema, scalar } from './values.js';
+import { choose, isRecord, mapping, oneOf, positiveDuration, type Schema, scalar } from './values.js';
 
 const SMALLEST = 64_000;
 
@@ -28,4 +28,5 @@ export const storage: Schema<StorageSpec> = mapping({
   outbox: budget('4GB', 'push-back'),
   deadLetters: budget('500MB', 'drop-oldest'),
   bundles: size.prefault('500MB'),
+  syncInterval: positiveDuration('8ms', '250ms').prefault('8ms'),
 });

@@ -79,6 +79,13 @@ export function duration(longest?: string): Schema<number> {
   return withForm(schema, { kind: 'duration', expected });
 }
 
+export function positiveDuration(example: string, longest?: string): Schema<number> {
+  return choose([duration()], (input, refuse) => {
+    if (duration().safeParse(input).data === 0) refuse('cannot be 0', `Give it a duration such as ${example}.`);
+    return duration(longest);
+  });
+}
+
 export function oneOf<const T extends string>(choices: readonly T[]): Schema<T> {
   const schema = scalar(`one of ${choices.join(', ')}`, (value, refuse) => {
     const choice = choices.find((candidate) => candidate === value.toLowerCase());

@@ -1,0 +1,49 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connectAsync } from 'mqtt';
+import { expect, onTestFinished, test } from 'vitest';
+import { readLines, start } from '../support/runtime.js';
+import { freePort, scratch } from '../support/scratch.js';
+import { counter, oneService } from '../support/services.js';
+
+/** Each frame of the journal is one sync: 32 bytes that start with the size of what follows them. */
+function syncs(folder) {
+  const [segment] = readdirSync(folder, { recursive: true }).filter((name) => /journal.*\.log$/.test(name));
+  const bytes = readFileSync(join(folder, segment));
+  let frames = 0;
+  for (let at = 28; at + 32 <= bytes.length; at += 32 + bytes.readUInt32LE(at)) frames++;
+  return frames;
+}
+
+test('a longer syncInterval applies live, and gathers the messages of many devices into few syncs', async () => {
+  const port = await freePort();
+  const workflow = `broker: { port: ${port} }\n${oneService("{ type: mqtt, topic: 'fleet/{vehicle}' }")}`;
+  const folder = scratch({ 'workflow.yaml': workflow, 'count.ts': counter(1) });
+  const running = await start(folder, { workers: 1 });
+  const file = join(folder, 'workflow.yaml');
+  writeFileSync(file, `storage: { syncInterval: 250ms }\n${workflow}`);
+  expect((await running.workflow.apply({ file })).summary).toEqual(['storage: new syncInterval']);
+
+  const devices = await Promise.all(Array.from({ length: 40 }, () => connectAsync(`mqtt://127.0.0.1:${port}`)));
+  onTestFinished(() => Promise.all(devices.map((device) => device.endAsync(true))));
+  const [began, before] = [performance.now(), syncs(folder)];
+  const acknowledged = [];
+  for (const [index, device] of devices.entries()) {
+    acknowledged.push(device.publishAsync(`fleet/${index}`, '{}', { qos: 1 }));
+    await sleep(20);
+  }
+  await Promise.all(acknowledged);
+  expect(syncs(folder) - before).toBeLessThanOrEqual(2 + (performance.now() - began) / 250);
+  await running.settled();
+  expect(new Set(readLines(folder).map(({ vehicle }) => vehicle)).size).toBe(40);
+});
+
+test.each([
+  ['0ms', /syncInterval.*cannot be 0/],
+  ['50', /syncInterval.*needs a unit/],
+  ['1s', /syncInterval.*too long.*250ms/s],
+])('a syncInterval of %s is refused', async (value, problem) => {
+  const workflow = `storage: { syncInterval: ${value} }\n${oneService()}`;
+  await expect(start(scratch({ 'workflow.yaml': workflow, 'count.ts': counter(1) }))).rejects.toThrow(problem);
+});
