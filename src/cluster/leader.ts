@@ -1,18 +1,22 @@
 /** What the node that has the sequencer does besides: it takes back bad versions, and clears away what is past. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
 import { rollBack } from '../runtime/changes/roll-back.js';
+import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { RETRIES } from '../runtime/engine/retry.js';
-import { Probation, type Regression } from '../runtime/watchdog/probation.js';
+import { Probation, quarantined, type Regression, withExample } from '../runtime/watchdog/probation.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterChanges } from './changes.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';
+import type { Letters } from './inspection/letters.js';
 import { cutIntoStages } from './stages.js';
 import type { Talk } from './talk.js';
 import { runSequencer, type SequencerHooks } from './tasks/sequencer.js';
 import type { Workers } from './workers.js';
 
 const REVIEW_MS = 200;
+const EXAMPLE_MS = 3000;
 const TIDY_MS = 60_000;
 /** How long after a retry its failures may still be counted. */
 const RETRY_MS = 3000;
@@ -22,13 +26,14 @@ const COMPUTING_APPETITE = 128;
 export class Leader implements SequencerHooks {
   private readonly probation = new Probation();
   private readonly tried = new Map<string, number>();
-  private rollingBack = false;
+  private rollbacks = 0;
   private retries = { count: 0, at: -Infinity };
 
   constructor(
     private readonly context: NodeContext,
     private readonly changes: ClusterChanges,
     private readonly talk: Talk,
+    private readonly letters: Letters,
     readonly timed: SequencerHooks['timed'],
   ) {}
 
@@ -41,7 +46,7 @@ export class Leader implements SequencerHooks {
 
   /** Records wait in the journal during a rollback, instead of failing. */
   held(): boolean {
-    return this.rollingBack;
+    return this.rollbacks > 0;
   }
 
   appetite({ deployments, ids }: Plan): number {
@@ -54,32 +59,43 @@ export class Leader implements SequencerHooks {
   }
 
   drained(plan: Plan): void {
-    this.probation.observe(plan, this.context.progress.totals, false);
+    this.judge(plan);
   }
 
   private review(): void {
-    const { control, progress } = this.context;
     const plan = this.context.runningPlan();
     if (!plan) return;
-    const { totals } = progress;
+    this.judge(plan);
+    for (const version of quarantined(plan, this.context.control.skipsFor(plan))) this.takeBack(version);
+  }
+
+  private judge(plan: Plan): void {
+    const { totals } = this.context.progress;
     const count = totals[RETRIES]?.in ?? 0;
     if (count !== this.retries.count) this.retries = { count, at: performance.now() };
     const regression = this.probation.observe(plan, totals, performance.now() - this.retries.at < RETRY_MS);
-    if (regression) this.takeBack(regression);
-    for (const { node, id, codeRevision, why } of control.skipsFor(plan)) {
-      const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
-      if (id === undefined && plan.deployments[service].previous) this.takeBack({ service, codeRevision, reason: why });
-    }
+    if (regression) this.takeBack(regression, () => this.lastFailureOf(regression.service));
   }
 
-  private takeBack({ service, codeRevision, reason }: Regression): void {
+  /** Processing waits meanwhile, so a long topic is given up on. */
+  private lastFailureOf(node: string): Promise<DeadLetter | undefined> {
+    const found = this.letters.list({ node }).then(
+      ({ letters }) => letters.findLast(({ reason }) => reason !== 'late'),
+      () => undefined,
+    );
+    return Promise.race([found, sleep(EXAMPLE_MS, undefined, { ref: false })]);
+  }
+
+  private takeBack(regression: Regression, example?: () => Promise<DeadLetter | undefined>): void {
+    const { service, codeRevision } = regression;
     if (this.tried.get(service) === codeRevision) return;
     this.tried.set(service, codeRevision);
     const { changes, context } = this;
-    this.rollingBack = true;
+    this.rollbacks++;
     changes
       .exclusively(async () => {
         if (changes.plans.latest.deployments[service]?.codeRevision !== codeRevision) return;
+        const { reason } = withExample(regression, await example?.());
         context.log.warn({ service, reason }, 'Rolling back');
         await rollBack(changes, service, reason);
       })
@@ -87,7 +103,7 @@ export class Leader implements SequencerHooks {
         context.log.error({ service, problem: messageOf(error) }, 'The version could not be rolled back'),
       )
       .finally(() => {
-        this.rollingBack = false;
+        this.rollbacks--;
         context.changed.notify();
       });
   }

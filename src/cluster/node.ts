@@ -72,13 +72,13 @@ export class ClusterNode {
     this.board = new ClusterStatus(context);
     this.scaler = new ClusterScaler(this, scaling);
     const lead = (shift: Parameters<Leader['run']>[1]): Promise<void> =>
-      new Leader(context, this.changes, this.talk, (read) => {
+      new Leader(context, this.changes, this.talk, this.letters, (read) => {
         this.readTiming = read;
       }).run(this.workers, shift);
     this.roster = new Roster(context, this.workers, lead, () => this.beat());
   }
 
-  /** The one that runs, or before any has, the first. */
+  /** The one that runs, or before any has, the newest. */
   get plan(): Plan {
     return this.context.runningPlan() ?? this.changes.plans.latest;
   }

@@ -1,8 +1,8 @@
-import { formatPlace, messageOf } from '../../errors.js';
+import { messageOf } from '../../errors.js';
 import { rollBack } from '../changes/roll-back.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { WorkflowRun } from '../workflow-run.js';
-import { Probation, type Regression } from './probation.js';
+import { Probation, quarantined, type Regression, withExample } from './probation.js';
 import type { Verdicts } from './verdicts.js';
 
 /** Takes back a version that fails its probation or is in quarantine. It tries once for each version. */
@@ -24,17 +24,8 @@ export class AutoRollback {
     const probation = this.probations.get(coordinator) ?? new Probation();
     this.probations.set(coordinator, probation);
     const regression = probation.observe(plan, coordinator.progress.totals, coordinator.progress.retrying);
-    if (regression)
-      this.takeBack({ ...regression, reason: `${regression.reason}${this.lastFailure(regression.service)}` });
-    for (const { node, id, codeRevision, why } of this.verdicts.of(plan)) {
-      const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
-      if (id === undefined && plan.deployments[service].previous) this.takeBack({ service, codeRevision, reason: why });
-    }
-  }
-
-  private lastFailure(service: string): string {
-    const letter = this.run.coordinator.progress.lastFailureOf(service);
-    return letter ? `: ${letter.place ? `${formatPlace(letter.place)}: ` : ''}${letter.error}` : '';
+    if (regression) this.takeBack(withExample(regression, coordinator.progress.lastFailureOf(regression.service)));
+    for (const version of quarantined(plan, this.verdicts.of(plan))) this.takeBack(version);
   }
 
   private takeBack({ service, codeRevision, reason }: Regression): void {

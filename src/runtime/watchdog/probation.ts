@@ -1,4 +1,7 @@
+import { formatPlace } from '../../errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
+import type { Skip } from '../engine/beacon.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Tally } from '../engine/outcome.js';
 
 const PROBATION_MS = 600_000;
@@ -36,6 +39,21 @@ const percent = (share: number): string => `${Math.round(1000 * share) / 10}%`;
 
 export function isOnProbation({ deployedAt }: Deployment): boolean {
   return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
+}
+
+/** Adds the place and the error of one of the version's failures to the reason. */
+export function withExample(regression: Regression, letter: DeadLetter | undefined): Regression {
+  if (!letter) return regression;
+  const place = letter.place ? `${formatPlace(letter.place)}: ` : '';
+  return { ...regression, reason: `${regression.reason}: ${place}${letter.error}` };
+}
+
+/** The versions in quarantine that have one to return to. */
+export function quarantined(plan: Plan, skips: Skip[]): Regression[] {
+  return skips.flatMap(({ node, id, codeRevision, why }) => {
+    const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
+    return id === undefined && plan.deployments[service].previous ? [{ service, codeRevision, reason: why }] : [];
+  });
 }
 
 /** Compares a new version's failures with its predecessor's, for a while after it goes live. */
