@@ -1,8 +1,8 @@
 /** A change is checked and tried on the node that was asked, and reaches the others through the control topic. */
-import { ContraflowError, messageOf } from '../errors.js';
-import { redact } from '../redaction.js';
+import { ContraflowError, formatProblem, messageOf } from '../errors.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import type { ChangeHost, NextPlan, Switched } from '../runtime/changes/change-host.js';
+import { dated } from '../runtime/changes/history.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
@@ -65,10 +65,10 @@ export class ClusterChanges implements ChangeHost {
     const { control, log } = this.context;
     return {
       list: (limit = Infinity) => (limit > 0 ? structuredClone(control.history.slice(-limit)) : []),
-      add: async ({ reason, ...entry }) => {
+      add: async (entry) => {
         if (this.overtaken) return;
         await control
-          .record({ at: Date.now(), ...entry, ...(reason && { reason: redact(reason) }) })
+          .record(dated(entry))
           .then(() => control.table.catchUp())
           .catch((error) => log.warn({ problem: messageOf(error) }, 'The history cannot be saved'));
       },
@@ -83,7 +83,7 @@ export class ClusterChanges implements ChangeHost {
     const file = { ...(await compileBlueprint(spec, this.shelf)), ...(folder && { folder }) };
     await tryScheduler(checkScheduler, undefined, file.spec);
     const { plan, warnings } = await propose(undefined, file, this.shelf);
-    for (const { message } of warnings) log.warn({}, message);
+    for (const warning of warnings) log.warn({}, formatProblem(warning));
     await topics.createForPlan(plan);
     if (!(await control.publish({ plan, file }, (hash) => this.shelf.get(hash)))) return;
     await this.history.add({ action: 'start', outcome: 'applied', summary: ['first start'], revision: 1 });
@@ -147,7 +147,7 @@ export class ClusterChanges implements ChangeHost {
   private reached<T>(work: Promise<T>): Promise<T> {
     return work.catch((cause) => {
       if (cause instanceof ContraflowError) throw cause;
-      const hint = 'See in the history whether the change was made, and try again.';
+      const hint = 'It may have been made all the same. See whether the revision in `contraflow status` has risen.';
       throw new ContraflowError(
         'UNAVAILABLE',
         { message: `Kafka did not confirm it: ${messageOf(cause)}`, hint },

@@ -3,34 +3,31 @@ import { randomUUID } from 'node:crypto';
 import { noteSecrets } from '../redaction.js';
 import type { HistoryEntry } from '../runtime/change-types.js';
 import type { NextPlan } from '../runtime/changes/change-host.js';
-import { SCALER_ACTIONS } from '../runtime/changes/history.js';
+import { MAX_ENTRIES, SCALER_ACTIONS } from '../runtime/changes/history.js';
 import type { Skip } from '../runtime/engine/beacon.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
+import { concerns } from '../runtime/watchdog/verdicts.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { secretsOf } from '../workflow/secrets.js';
 import type { Table } from './table.js';
 
-export type PublishedPlan = NextPlan;
-
-const MAX_HISTORY = 500;
-
 /** What the nodes have agreed on: plans with their code, the history, and the records that the watchdog ruled out. */
 export class Control {
   private seenVersion = -1;
-  private winners = new Map<number, { key: string; value: PublishedPlan }>();
+  private winners = new Map<number, { key: string; value: NextPlan }>();
 
   constructor(readonly table: Table) {}
 
   /** Oldest first. */
-  get plans(): PublishedPlan[] {
+  get plans(): NextPlan[] {
     return [...this.byRevision().values()].map(({ value }) => value);
   }
 
-  get last(): PublishedPlan | undefined {
+  get last(): NextPlan | undefined {
     return this.plans.at(-1);
   }
 
-  plan(revision: number): PublishedPlan | undefined {
+  plan(revision: number): NextPlan | undefined {
     return this.byRevision().get(revision)?.value;
   }
 
@@ -40,7 +37,7 @@ export class Control {
   }
 
   /** Says whether it won its revision. Each plan has its own copy of its code, so pruning one never harms another. */
-  async publish(published: PublishedPlan, bundle: (hash: string) => Promise<Bundle>): Promise<boolean> {
+  async publish(published: NextPlan, bundle: (hash: string) => Promise<Bundle>): Promise<boolean> {
     const { revision } = published.plan;
     const id = `${revision}/${randomUUID()}`;
     await Promise.all(
@@ -50,7 +47,7 @@ export class Control {
     await this.table.catchUp();
     // Not by its own revision alone: a node that stalled may find that the winner has been pruned since.
     return (
-      this.table.list<PublishedPlan>('plan/').find(({ value }) => value.plan.revision >= revision)?.key === `plan/${id}`
+      this.table.list<NextPlan>('plan/').find(({ value }) => value.plan.revision >= revision)?.key === `plan/${id}`
     );
   }
 
@@ -82,7 +79,7 @@ export class Control {
       table
         .list<HistoryEntry>('history/')
         .filter(({ value }) => SCALER_ACTIONS.includes(value.action) === ofScaler)
-        .slice(0, -MAX_HISTORY)
+        .slice(0, -MAX_ENTRIES)
         .map(({ key }) => key);
     const stale = [
       ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < running.revision),
@@ -94,10 +91,10 @@ export class Control {
     await Promise.all(stale.reverse().map((key) => table.put(key, undefined)));
   }
 
-  private byRevision(): Map<number, { key: string; value: PublishedPlan }> {
+  private byRevision(): Map<number, { key: string; value: NextPlan }> {
     if (this.seenVersion === this.table.version) return this.winners;
     this.seenVersion = this.table.version;
-    const rows = this.table.list<PublishedPlan>('plan/');
+    const rows = this.table.list<NextPlan>('plan/');
     rows.sort((a, b) => a.value.plan.revision - b.value.plan.revision || a.offset - b.offset);
     this.winners = new Map();
     for (const row of rows) {
@@ -107,10 +104,4 @@ export class Control {
     }
     return this.winners;
   }
-}
-
-function concerns({ node, codeRevision }: Skip, { deployments, ids }: Plan): boolean {
-  return Object.entries(deployments).some(
-    ([name, running]) => ids[name] === node && running.codeRevision === codeRevision,
-  );
 }

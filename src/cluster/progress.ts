@@ -35,7 +35,7 @@ export class ClusterProgress {
     return Math.min(...tasks.map((name) => this.task(name)?.through ?? -1));
   }
 
-  /** By node id, since the workflow's first start. A source's count a message once it has passed the whole graph. */
+  /** By node id, since the workflow's first start. A source's totals count a message once it has passed the whole graph. */
   get totals(): Record<number, Tally> {
     const totals: Record<number, Tally> = {};
     for (const part of [this.sequencer, ...this.tasks]) {

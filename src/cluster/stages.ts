@@ -28,7 +28,18 @@ export const taskName = (zone: string, partition: number): string => `${zone}.${
 
 export const zoneOf = ({ site }: { site?: string }): string => site ?? ANYWHERE;
 
+const known = new WeakMap<Plan, { partitions: number; stages: Stages }>();
+
+/** The result is shared: never alter it. */
 export function cutIntoStages(plan: Plan, partitions: number): Stages {
+  const entry = known.get(plan);
+  if (entry?.partitions === partitions) return entry.stages;
+  const stages = cut(plan, partitions);
+  known.set(plan, { partitions, stages });
+  return stages;
+}
+
+function cut(plan: Plan, partitions: number): Stages {
   const stages: Stages = new Map();
   const stageOf = new Map<number, Stage>();
   for (const node of topologyOf(plan).values()) {

@@ -12,7 +12,7 @@ import { placedBy } from '../runtime/setting-problem.js';
 import { openDataDirectory } from '../storage/data-directory.js';
 import { silentLogger } from '../telemetry/logger.js';
 import { redactingLogger } from '../telemetry/redacting-logger.js';
-import { LOCAL_SITE, schedulingOf } from '../workflow/scheduling.js';
+import { declaredSites, schedulingOf } from '../workflow/scheduling.js';
 import { secretsOf } from '../workflow/secrets.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { type Connecting, connect } from './connect.js';
@@ -98,9 +98,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
 }
 
 function identityOf(spec: WorkflowSpec, given: Partial<NodeIdentity>, instanceId: string): NodeIdentity {
-  const declared = schedulingOf(spec).sites;
-  const sites: Record<string, { price: number }> =
-    Object.keys(declared).length > 0 ? declared : { [LOCAL_SITE]: { price: 0 } };
+  const sites = declaredSites(schedulingOf(spec));
   const { site = Object.keys(sites)[0], slots = DEFAULT_SLOTS, pinnedOnly = false } = given;
   const { price: slotPrice } = named('site', site, sites);
   const { price = slots * slotPrice, name = `${hostname()}-${instanceId.slice(0, 6)}` } = given;

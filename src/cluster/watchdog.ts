@@ -1,14 +1,13 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version, on every node. */
 import { formatPlace, messageOf } from '../errors.js';
+import { dated } from '../runtime/changes/history.js';
 import type { Death } from '../runtime/coordinator/worker-thread.js';
 import { Phase } from '../runtime/engine/beacon.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { locateError, scriptName } from '../runtime/modules/locate.js';
+import { IN_QUARANTINE, quarantineReason, STRIKE_MEMORY_MS, STRIKES } from '../runtime/watchdog/verdicts.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
-
-const STRIKES = 3;
-const STRIKE_MEMORY_MS = 600_000;
 
 export class Watchdog {
   private strikes: { node: number; codeRevision: number; id: string | undefined; at: number }[] = [];
@@ -29,7 +28,7 @@ export class Watchdog {
     const verdict = plan && service && (await this.convict(plan, service, turn, stalled === 'time', why));
     const summary = verdict ? `service ${service}: ${verdict}` : `a worker of ${identity.name} was replaced`;
     log.warn({ reason: why }, `Watchdog: ${summary}`);
-    await control.record({ at: Date.now(), action: 'watchdog', outcome: 'applied', summary: [summary], reason: why });
+    await control.record(dated({ action: 'watchdog', outcome: 'applied', summary: [summary], reason: why }));
     await control.table.catchUp();
   }
 
@@ -51,12 +50,8 @@ export class Watchdog {
     if (!again) this.strikes.push({ ...version, id: turn?.id, at });
     if (!again && earlier.length + 1 >= STRIKES) {
       // Committed epochs never run again, so it may cover the journal from its start.
-      await control.ruleOut({
-        ...version,
-        seq: 0,
-        why: `this version is in quarantine, having stopped ${STRIKES} workers: ${why}`,
-      });
-      return 'the version is in quarantine, and its records are dead letters until it is replaced';
+      await control.ruleOut({ ...version, seq: 0, why: quarantineReason(why) });
+      return IN_QUARANTINE;
     }
     // A stall within a turn is that record's doing. A crash may be chance, so it must happen twice.
     if (!turn || !(stalled || again)) return undefined;

@@ -1,17 +1,14 @@
 import { ContraflowError } from '../errors.js';
-import { Editor } from '../runtime/changes/editor.js';
-import type { MeasuredModel, WorkflowHandle, WorkflowInspection, WorkflowStatus } from '../runtime/handles.js';
+import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/handles.js';
 import { tapWatcher } from '../runtime/inspection/requests.js';
-import { named } from '../runtime/named.js';
+import { SharedHandle } from '../runtime/shared-handle.js';
 import type { RawMessage } from '../storage/entries.js';
-import { type ConnectorList, connectorsOf } from '../workflow/connector-list.js';
-import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
-import type { SourceSpec } from '../workflow/spec.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
 import type { ClusterChanges } from './changes.js';
 import type { ClusterNode } from './node.js';
 
 /** The whole cluster's workflow, through any one of its nodes. */
-export class ClusterWorkflow extends Editor<ClusterChanges> implements WorkflowHandle {
+export class ClusterWorkflow extends SharedHandle<ClusterChanges> implements WorkflowHandle {
   readonly tap: WorkflowInspection['tap'] = (target, listener) =>
     this.node.probes.add(tapWatcher(this.node.plan, target, listener));
   readonly state: WorkflowInspection['state'] = (service, key) => this.node.probes.state(this.node.plan, service, key);
@@ -23,29 +20,12 @@ export class ClusterWorkflow extends Editor<ClusterChanges> implements WorkflowH
     super(node.changes);
   }
 
-  get name(): string {
-    return this.node.name;
-  }
-
-  status(): WorkflowStatus {
-    return this.node.status();
+  protected get spec(): WorkflowSpec {
+    return this.node.plan.spec;
   }
 
   model(): MeasuredModel {
     return this.node.scaler.model();
-  }
-
-  graph(): Diagram {
-    const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
-    return diagramOf(this.node.plan.spec, Object.fromEntries(replicas));
-  }
-
-  connectors(): ConnectorList {
-    return connectorsOf(this.node.plan.spec);
-  }
-
-  source(name: string): SourceSpec {
-    return named('source', name, this.node.plan.spec.sources);
   }
 
   async ingest(source: string, messages: RawMessage[]): Promise<void> {

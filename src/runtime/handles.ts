@@ -142,7 +142,7 @@ export interface ServiceStatus extends NodeCounts, PoolStatus {
   version: string;
   from: string[];
   replicas: number;
-  /** The worker that hosts each replica. */
+  /** The worker that hosts each replica; in a cluster, the node's index in `nodes`. */
   placement: number[];
   /** Records still to come from the backlog, estimated from the share of messages that has reached it so far. */
   pending: number;

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { topologicalOrder } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
-import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
+import { schedulingOf } from '../workflow/scheduling.js';
 import type { Progress } from './coordinator/progress.js';
 import { addTally, emptyTally, type Tally } from './engine/outcome.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from './scaling.js';
@@ -14,7 +14,7 @@ export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): Workfl
     for (const { node, share = 1 } of from) shares.set(node, Math.min(1, (shares.get(node) ?? 0) + share));
     return { name, from: [...shares.keys()], shares, site, keyed, concurrency, replicas, codeRevision };
   });
-  const scheduling = spec.scheduling ?? DEFAULT_SCHEDULING;
+  const scheduling = schedulingOf(spec);
   return { sources: Object.keys(spec.sources), services, scheduling, maxWorkers, cores: availableParallelism() };
 }
 

@@ -3,17 +3,14 @@ import { messageOf } from '../errors.js';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import { backupStream, saveBackup } from '../storage/backup/save.js';
 import type { RawMessage } from '../storage/entries.js';
-import { type ConnectorList, connectorsOf } from '../workflow/connector-list.js';
-import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
-import type { SourceSpec } from '../workflow/spec.js';
-import { Editor } from './changes/editor.js';
-import type { MeasuredModel, WorkflowHandle, WorkflowStatus } from './handles.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import type { MeasuredModel, WorkflowHandle } from './handles.js';
 import { Inspector } from './inspection/inspector.js';
 import type { WorkflowInspection } from './inspection-types.js';
-import { named } from './named.js';
+import { SharedHandle } from './shared-handle.js';
 import type { WorkflowRun } from './workflow-run.js';
 
-export class LiveWorkflow extends Editor<WorkflowRun> implements WorkflowHandle {
+export class LiveWorkflow extends SharedHandle<WorkflowRun> implements WorkflowHandle {
   private readonly inspector = new Inspector(this.run);
   readonly tap: WorkflowInspection['tap'] = (node, listener) => this.inspector.tap(node, listener);
   readonly state: WorkflowInspection['state'] = (service, key) => this.inspector.state(service, key);
@@ -22,12 +19,8 @@ export class LiveWorkflow extends Editor<WorkflowRun> implements WorkflowHandle 
     this.inspector.retryDeadLetters(filter);
   readonly purgeDeadLetters: WorkflowInspection['purgeDeadLetters'] = () => this.inspector.purgeDeadLetters();
 
-  get name(): string {
-    return this.run.name;
-  }
-
-  status(): WorkflowStatus {
-    return this.run.status();
+  protected get spec(): WorkflowSpec {
+    return this.run.plans.latest.spec;
   }
 
   model(): MeasuredModel {
@@ -42,19 +35,6 @@ export class LiveWorkflow extends Editor<WorkflowRun> implements WorkflowHandle 
     const { run } = this;
     const stream = await run.exclusively(() => backupStream(run.environment.directory, run.name));
     return stream.on('error', (error) => run.log.error({ problem: messageOf(error) }, 'A backup failed'));
-  }
-
-  graph(): Diagram {
-    const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
-    return diagramOf(this.run.plans.latest.spec, Object.fromEntries(replicas));
-  }
-
-  connectors(): ConnectorList {
-    return connectorsOf(this.run.plans.latest.spec);
-  }
-
-  source(name: string): SourceSpec {
-    return named('source', name, this.run.plans.latest.spec.sources);
   }
 
   async ingest(source: string, messages: RawMessage[]): Promise<void> {

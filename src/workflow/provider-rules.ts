@@ -1,5 +1,5 @@
 import type { PathProblem } from './graph.js';
-import { LOCAL_SITE, schedulingOf } from './scheduling.js';
+import { declaredSites, schedulingOf } from './scheduling.js';
 import type { ClusterSpec, WorkflowSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
 
@@ -8,7 +8,7 @@ type Provided = Pick<WorkflowSpec, 'scheduling'> & { cluster?: Pick<ClusterSpec,
 /** Providers for what is not a site, and those whose nodes are too large for their site. */
 export function providerProblems(spec: Provided): PathProblem[] {
   const { sites } = schedulingOf(spec);
-  const names = Object.keys(sites).length > 0 ? Object.keys(sites) : [LOCAL_SITE];
+  const names = Object.keys(declaredSites(schedulingOf(spec)));
   return Object.entries(spec.cluster?.providers ?? {}).flatMap(([site, { slots }]): PathProblem[] => {
     const path = ['cluster', 'providers', site];
     if (!names.includes(site)) {

@@ -1,6 +1,6 @@
 /** What a workflow's `scheduling` block means when it is left out, and the rules that tie it to the services. */
 import { type PathProblem, SECTIONS } from './graph.js';
-import type { SchedulingSpec, WorkflowSpec } from './spec.js';
+import type { SchedulingSpec, SiteSpec, WorkflowSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
 
 export const BUILT_IN_SCHEDULERS = ['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'];
@@ -24,6 +24,11 @@ export function schedulingOf({ scheduling }: Pick<WorkflowSpec, 'scheduling'>): 
   return scheduling ?? DEFAULT_SCHEDULING;
 }
 
+/** Those that it names, or else the local one. */
+export function declaredSites({ sites }: SchedulingSpec): Record<string, SiteSpec> {
+  return Object.keys(sites).length > 0 ? sites : { [LOCAL_SITE]: { price: 0, boot: 0, egress: 0 } };
+}
+
 /** A path, and not the name of a built-in scheduler. */
 export function isSchedulerModule(scheduler: string): boolean {
   return /[/\\]|\.\w+$/.test(scheduler);
@@ -40,7 +45,7 @@ export function siteProblems(spec: Scheduled): PathProblem[] {
     Object.entries<{ site?: string }>(spec[section] ?? {}).map(([name, { site }]) => ({ section, name, site })),
   );
   for (const { section, name, site } of pins) {
-    if (site === undefined || (names.length > 0 ? names : [LOCAL_SITE]).includes(site)) continue;
+    if (site === undefined || Object.hasOwn(declaredSites(schedulingOf(spec)), site)) continue;
     problems.push({
       path: [section, name, 'site'],
       message: `the ${section.slice(0, -1)} "${name}" is pinned to "${site}", which is not a site`,

@@ -105,5 +105,5 @@ test('an endless loop costs one record, a failing version is rolled back, and ra
   ]);
   const status = await statusOf(a);
   expect(status.services.map(({ name }) => name).sort()).toEqual(['count', 'left', 'right']);
-  expect((await b.cli(['history'])).stdout).toMatch(/watchdog.*auto-rollback/s);
+  expect((await b.cli(['history'])).stdout).toMatch(/watchdog.*auto-rollback.*v2\.ts:\d+.*broken/s);
 });

@@ -38,7 +38,7 @@ export const inspectionRoutes: Routes = (app, context) => {
   );
 
   app.get('/api/v1/dead-letters', about('Lists dead letters', { query: lettersQuery }), async (request) => {
-    const { node, reason, limit = 100, includeRetried } = queryOf(request, lettersQuery);
+    const { node, reason, limit, includeRetried } = queryOf(request, lettersQuery);
     return chosenWorkflow(request, context).deadLetters({ node, reason, limit, includeRetried });
   });
 

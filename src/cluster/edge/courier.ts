@@ -31,12 +31,13 @@ export async function runCourier(
 ): Promise<void> {
   const { progress, writer, topics, connectors } = context;
   await shift.unlessEnding(progress.table.catchUp());
-  const settings = (): PlannedSink['spec'] => {
-    const { spec } = sinksOf(context.runningPlan() as Plan).find((sink) => sink.id === id) as PlannedSink;
-    return { ...spec, from: [] };
+  const settings = (): { spec: PlannedSink['spec']; broker: Plan['spec']['broker'] } => {
+    const plan = context.runningPlan() as Plan;
+    const { spec } = sinksOf(plan).find((sink) => sink.id === id) as PlannedSink;
+    return { spec: { ...spec, from: [] }, broker: plan.spec.broker };
   };
-  let spec = settings();
-  const open = (): Sink => connectors.sink(spec, context.connectorContext(name));
+  let current = settings();
+  const open = (): Sink => connectors.sink(current.spec, context.connectorContext(name));
   const keep = async (rejections: Rejection[]): Promise<void> => {
     await Promise.all(
       rejections.map((rejection) => writer.send(letterMessage(topics, rejectionJson(name, rejection)))),
@@ -54,8 +55,8 @@ export async function runCourier(
     await shift.until(() => shift.ending, SAVE_MS);
     if (delivery.problem) problems[id] = delivery.problem;
     else delete problems[id];
-    if (!isDeepStrictEqual(spec, settings())) {
-      spec = settings();
+    if (!isDeepStrictEqual(current, settings())) {
+      current = settings();
       delivery.replace(open);
     }
     // It is saved at the next round if Kafka is away.

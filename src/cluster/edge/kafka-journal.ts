@@ -25,10 +25,6 @@ export class Chunks {
   private traced: Traced = [];
   private out = new ByteWriter();
 
-  get isEmpty(): boolean {
-    return this.out.length === 0 && this.full.length === 0;
-  }
-
   add(kind: EntryKind, source: number, message: RawMessage): void {
     if (message.traceparent) this.traced.push([this.out.length, message.traceparent, source]);
     writeEntry(this.out, kind, source, fitted(message), Date.now());

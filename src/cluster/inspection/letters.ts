@@ -3,7 +3,7 @@ import { ContraflowError } from '../../errors.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { DeadLetter } from '../../runtime/engine/dead-letter.js';
-import type { NumberedLetter } from '../../runtime/inspection/letter-shelf.js';
+import { DEFAULT_LIMIT, matches, type NumberedLetter } from '../../runtime/inspection/letter-shelf.js';
 import { type RetryEntry, retryEntryOf } from '../../runtime/inspection/retry-entry.js';
 import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/inspection-types.js';
 import { NumberSet } from '../../runtime/number-set.js';
@@ -14,7 +14,6 @@ import type { NodeContext } from '../context.js';
 import type { FrontDoor } from '../edge/front-door.js';
 import { PIECE_BYTES, readJson } from '../formats.js';
 
-const DEFAULT_LIMIT = 100;
 const READ_MS = 60_000;
 const PURGED = 'letters-purged';
 
@@ -106,7 +105,7 @@ export class Letters {
 
   /** Visits the letters that match, oldest first, up to an empty message of its own. Gives that message's offset. */
   private async scan(
-    { node, reason, numbers, includeRetried }: DeadLetterFilter,
+    { numbers, includeRetried, ...filter }: DeadLetterFilter,
     visit: (letter: NumberedLetter) => void,
   ): Promise<number> {
     const { writer, follower, topics, changed } = this.context;
@@ -128,8 +127,7 @@ export class Letters {
       )
         return;
       const letter = readJson<DeadLetter>(message);
-      if ((node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason)
-        visit({ number, ...letter });
+      if (matches(letter, filter)) visit({ number, ...letter });
     };
     const offset = purgedLetters(this.context).offset || BEGINNING;
     const following = follower.follow({ topic: topics.letters, partition: 0, offset }, take, finish);

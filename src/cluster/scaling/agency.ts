@@ -1,11 +1,12 @@
 import type { ProviderSpec } from '../../workflow/provider-spec.js';
+import { declaredSites } from '../../workflow/scheduling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { NodeContext } from '../context.js';
 import { openProvider } from '../providers/index.js';
 import type { CountingProvider, Provider, ProviderContext } from '../providers/provider.js';
 import type { NodeReport } from '../talk.js';
 import { isWanted, type Ledger } from './ledger.js';
-import { declaredSites, machineOf, type Supply, spareAt } from './supply.js';
+import { machineOf, type Supply, spareAt } from './supply.js';
 
 export type Premises = Pick<ProviderContext, 'workflowFile' | 'dataDir'>;
 

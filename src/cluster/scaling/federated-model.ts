@@ -4,11 +4,11 @@ import type { Allocation, Model, ServiceModel, Site } from '../../scaler/contrac
 import { clamp } from '../../scaler/live/layouts.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import { modelOf, REPLICA } from '../../scaler/live/model.js';
-import { schedulingOf } from '../../workflow/scheduling.js';
+import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { zoneOf } from '../stages.js';
 import { type Machine, serves, total } from './shares.js';
-import { declaredSites, type Supply } from './supply.js';
+import type { Supply } from './supply.js';
 
 /** No pool grows to more than this many times the replicas that it would keep busy. */
 const MOST_ROOM = 2;

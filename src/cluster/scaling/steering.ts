@@ -9,13 +9,14 @@ import { Adviser } from '../../scaler/live/adviser.js';
 import { admitting, withinLimits } from '../../scaler/live/holdings.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import type { Plan } from '../../workflow/plan.js';
+import { declaredSites } from '../../workflow/scheduling.js';
 import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
 import type { NodeReport } from '../talk.js';
 import { Crew, type CrewParts } from './crew.js';
 import { federatedModel, withUsefulSizes } from './federated-model.js';
 import type { Machine, Work } from './shares.js';
 import { needsOf, staff } from './staffing.js';
-import { declaredSites, type Supply } from './supply.js';
+import type { Supply } from './supply.js';
 
 /** A node is released once it has been spare for this long, or its site's boot time if that is longer. */
 const LINGER_MS = 3000;

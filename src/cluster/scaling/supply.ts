@@ -1,6 +1,5 @@
 import type { ProviderSpec } from '../../workflow/provider-spec.js';
-import { LOCAL_SITE } from '../../workflow/scheduling.js';
-import type { SchedulingSpec, SiteSpec } from '../../workflow/spec.js';
+import type { SiteSpec } from '../../workflow/spec.js';
 import { type Machine, total } from './shares.js';
 
 /** The nodes that a cluster has, and those that it could get. */
@@ -13,10 +12,6 @@ export interface Supply {
   /** What the providers could add within their sites' slots. They have no names yet. */
   spare: Machine[];
   failures: Record<string, number>;
-}
-
-export function declaredSites({ sites }: SchedulingSpec): Record<string, SiteSpec> {
-  return Object.keys(sites).length > 0 ? sites : { [LOCAL_SITE]: { price: 0, boot: 0, egress: 0 } };
 }
 
 export function machineOf(site: string, provider: ProviderSpec, { price }: SiteSpec): Machine {

@@ -3,11 +3,11 @@
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
 import type { Transactor } from '../../kafka/transactor.js';
+import type { NextPlan } from '../../runtime/changes/change-host.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
-import type { PublishedPlan } from '../control.js';
 import type { Shift } from '../duty.js';
 import type { SequencerSummary } from '../formats.js';
 import { SEQUENCER } from '../progress.js';
@@ -62,7 +62,7 @@ class Sequencer {
   ) {
     this.summary = structuredClone(context.progress.sequencer) ?? firstSummary();
     this.marking = new Marking(this.summary);
-    this.follow(context.control.plan(this.summary.revision) as PublishedPlan);
+    this.follow(context.control.plan(this.summary.revision) as NextPlan);
   }
 
   async run(): Promise<void> {
@@ -73,7 +73,7 @@ class Sequencer {
     await this.commit(this.dispatch());
     // What the last holder left in flight is of unknown size.
     await shift.until(() => shift.ending || this.drained);
-    const nextPlan = (): PublishedPlan | undefined => context.control.plan(summary.revision + 1);
+    const nextPlan = (): NextPlan | undefined => context.control.plan(summary.revision + 1);
     const mayCut = (): boolean => {
       const through = context.progress.through(this.summary.tasks);
       window.finished(through, performance.now());
@@ -95,7 +95,7 @@ class Sequencer {
     return epoch === sinceEpoch || this.context.progress.through(this.summary.tasks) >= epoch - 1;
   }
 
-  private follow({ plan }: PublishedPlan): void {
+  private follow({ plan }: NextPlan): void {
     this.plan = plan;
     this.stages = cutIntoStages(plan, this.context.spec.partitions);
     this.summary.tasks = tasksOf(this.stages.values());
@@ -138,7 +138,7 @@ class Sequencer {
     await this.commit(dispatch);
   }
 
-  private async switchTo(next: PublishedPlan): Promise<void> {
+  private async switchTo(next: NextPlan): Promise<void> {
     const { summary, shift } = this;
     const began = performance.now();
     if (next.flush?.length) {

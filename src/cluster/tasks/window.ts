@@ -48,7 +48,7 @@ export class Window {
         if (sentAt > this.cut.at) this.cut.inFlight = 0;
         if (crowded) this.limit = Math.min(MAX_MESSAGES, Math.max(this.limit, 2 * this.floor()) + messages);
       } else if (sentAt > this.cut.at) {
-        // If twice less work was no quicker, the delay is not a queue's: a hop or a service has become slower for good.
+        // If two cuts in a row made it no quicker, the delay is not a queue's: a hop or a service has become slower for good.
         const inVain = inFlight <= 0.8 * this.cut.inFlight && tookMs >= 0.95 * this.cut.tookMs;
         if (inVain) this.baseMs *= 1.25;
         if ((inVain && this.cut.inVain) || inFlight <= 2 * this.floor())

@@ -28,7 +28,7 @@ export class BundleShelf {
 
   /** The size of the plan's bundles, once it has been measured. */
   bytesOf(plan: Plan): number {
-    return [...new Set(bundlesOf(plan))].reduce((sum, hash) => sum + (this.sizes.get(hash) ?? 0), 0);
+    return bundlesOf(plan).reduce((sum, hash) => sum + (this.sizes.get(hash) ?? 0), 0);
   }
 
   async measure(plan: Plan): Promise<void> {
@@ -53,7 +53,7 @@ export class BundleShelf {
   /** Stores again those of the plan's bundles that are damaged or missing and were just compiled, and names them. */
   async mend(plan: Plan): Promise<string[]> {
     const mended: string[] = [];
-    for (const hash of new Set(bundlesOf(plan))) {
+    for (const hash of bundlesOf(plan)) {
       if (!this.documents || !this.unstored.has(hash)) continue;
       const stored = await this.documents.get(hash).catch((error) => {
         if (!(error instanceof Damage)) throw error;

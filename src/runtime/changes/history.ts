@@ -8,12 +8,18 @@ import { diffPlans } from '../../workflow/plan-diff.js';
 import type { HistoryEntry } from '../change-types.js';
 
 const DOCUMENT = 'history';
-const MAX_ENTRIES = 500;
+export const MAX_ENTRIES = 500;
 /** The scaler's entries are counted apart, so that they never push a change out. */
 export const SCALER_ACTIONS = ['rescale', 'scheduler', 'hot-key'];
 const MAX_OF_EACH_SCALER_ACTION = 200;
 const SAVE_NOTES_MS = 30_000;
 const MAX_REASON_LENGTH = 2000;
+
+/** An entry as it is stored: with its time, and its reason redacted and bounded. */
+export function dated(entry: Omit<HistoryEntry, 'at'>): HistoryEntry {
+  const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
+  return { at: Date.now(), ...entry, ...(reason && { reason }) };
+}
 
 /** The latest changes, applied or refused. No result depends on it, so its faults never stop a workflow. */
 export class History {
@@ -67,12 +73,11 @@ export class History {
   }
 
   private append(entry: Omit<HistoryEntry, 'at'>): void {
-    const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
     const kindOf = ({ action }: Pick<HistoryEntry, 'action'>): number => SCALER_ACTIONS.indexOf(action);
     const alike = this.entries.filter((other) => kindOf(other) === kindOf(entry));
     const full = alike.length >= (kindOf(entry) < 0 ? MAX_ENTRIES : MAX_OF_EACH_SCALER_ACTION);
     const kept = this.entries.filter((other) => !full || other !== alike[0]);
-    this.entries = [...kept, { at: Date.now(), ...entry, ...(reason && { reason }) }];
+    this.entries = [...kept, dated(entry)];
   }
 
   private async save(): Promise<void> {

@@ -6,7 +6,7 @@ import { diffPlans } from '../../workflow/plan-diff.js';
 import { mergeEdits } from '../../workflow/plan-merge.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { StoredPlan } from '../plan-log.js';
-import type { ChangeHost } from './change-host.js';
+import type { ChangeHost, NextPlan } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
 import { tryScheduler } from './scheduler-code.js';
 
@@ -16,7 +16,7 @@ export async function openingPlan(
   folder: string | undefined,
   last: StoredPlan | undefined,
   { shelf, log, checkScheduler }: Pick<ChangeHost, 'shelf' | 'log' | 'checkScheduler'>,
-): Promise<Omit<StoredPlan, 'seq'> | undefined> {
+): Promise<NextPlan | undefined> {
   const stored = last && movedTo(folder, last);
   try {
     const file = { ...(await compileBlueprint(spec, shelf)), ...(folder && { folder }) };

@@ -1,11 +1,11 @@
 import { isDiskFull } from '../../storage/disk-space.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
-import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
+import type { NextPlan } from './change-host.js';
 import { unlessStopped } from './unless-stopped.js';
 
 /** Prepares a plan, stores it at the next position not yet handed out, and gives that once the workers run it. */
-export async function switchPlan(run: WorkflowRun, next: Omit<StoredPlan, 'seq'>): Promise<number> {
+export async function switchPlan(run: WorkflowRun, next: NextPlan): Promise<number> {
   const settled = (): boolean => !run.coordinator.busy && run.coordinator.position >= run.earliestChange;
   const inCharge = (coordinator: Coordinator | undefined): boolean =>
     coordinator === run.coordinator && !run.recovering;

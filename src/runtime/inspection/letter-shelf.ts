@@ -6,7 +6,11 @@ import type { DeadLetter } from '../engine/dead-letter.js';
 import type { DeadLetterFilter, StoredDeadLetter } from '../inspection-types.js';
 import { NumberSet } from '../number-set.js';
 
-const DEFAULT_LIMIT = 100;
+export const DEFAULT_LIMIT = 100;
+
+export function matches(letter: DeadLetter, { node, reason }: DeadLetterFilter): boolean {
+  return (node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason;
+}
 
 export type NumberedLetter = Omit<StoredDeadLetter, 'retried'>;
 
@@ -44,7 +48,7 @@ export class LetterShelf {
   }
 
   /** The letters with these numbers that match, oldest first. */
-  async *pages(numbers: NumberSet, { node, reason }: DeadLetterFilter): AsyncGenerator<NumberedLetter[]> {
+  async *pages(numbers: NumberSet, filter: DeadLetterFilter): AsyncGenerator<NumberedLetter[]> {
     let records: OutputRecord[] = [];
     let firstRead = 1;
     let page: NumberedLetter[] = [];
@@ -59,9 +63,7 @@ export class LetterShelf {
           firstRead = number;
         }
         const letter = JSON.parse(records[number - firstRead].payload.toString()) as DeadLetter;
-        if ((node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason) {
-          page.push({ number, ...letter });
-        }
+        if (matches(letter, filter)) page.push({ number, ...letter });
       }
     }
     if (page.length > 0) yield page;

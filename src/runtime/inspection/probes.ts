@@ -14,7 +14,7 @@ export class Probes {
 
   constructor(
     private readonly coordinator: () => Coordinator,
-    listenerFailed: (error: unknown) => void = () => {},
+    listenerFailed: (error: unknown) => void,
   ) {
     this.watchers = new Watchers(listenerFailed);
   }

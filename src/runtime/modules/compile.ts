@@ -10,8 +10,6 @@ import { type Bundle, checkBundleSize } from './bundle.js';
 import { operatorWarnings } from './operator-warnings.js';
 import { ownLocation } from './own-location.js';
 
-export { builtInServices } from './built-ins.js';
-
 /** The packages that each kind of bundle takes from the runtime. */
 const PROVIDED = { service: ['contraflow', 'rxjs', 'rxjs/operators'], scheduler: ['contraflow/scheduler'] };
 

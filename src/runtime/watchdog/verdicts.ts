@@ -1,12 +1,23 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version. Both are stored. */
 import type { DocumentStore } from '../../storage/contracts.js';
-import { DiskSpace } from '../../storage/disk-space.js';
+import type { DiskSpace } from '../../storage/disk-space.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Skip } from '../engine/beacon.js';
 
 const DOCUMENT = 'skips';
-const STRIKES = 3;
-const STRIKE_MEMORY_MS = 600_000;
+export const STRIKES = 3;
+export const STRIKE_MEMORY_MS = 600_000;
+
+export const IN_QUARANTINE = 'the version is in quarantine, and its records are dead letters until it is replaced';
+export const quarantineReason = (why: string): string =>
+  `this version is in quarantine, having stopped ${STRIKES} workers: ${why}`;
+
+/** Whether it is about code that the plan runs. */
+export function concerns({ node, codeRevision }: Skip, { deployments, ids }: Plan): boolean {
+  return Object.entries(deployments).some(
+    ([name, running]) => ids[name] === node && running.codeRevision === codeRevision,
+  );
+}
 
 export interface Accusation {
   service: string;
@@ -32,16 +43,12 @@ export class Verdicts {
     private skips: Skip[],
   ) {}
 
-  static async open(documents: DocumentStore, space = new DiskSpace()): Promise<Verdicts> {
+  static async open(documents: DocumentStore, space: DiskSpace): Promise<Verdicts> {
     return new Verdicts(documents, space, (await documents.get<Skip[]>(DOCUMENT)) ?? []);
   }
 
-  /** Those that concern the code that the plan runs. */
   of(plan: Plan): Skip[] {
-    const running = Object.entries(plan.deployments).map(([name, { codeRevision }]) => [plan.ids[name], codeRevision]);
-    return this.skips.filter((skip) =>
-      running.some(([node, code]) => skip.node === node && skip.codeRevision === code),
-    );
+    return this.skips.filter((skip) => concerns(skip, plan));
   }
 
   quarantineOf(plan: Plan, service: string): Skip | undefined {
@@ -72,12 +79,8 @@ export class Verdicts {
     if (this.strike(plan, service, incident) || quarantined) {
       // If it struck from quarantine, the cause is a timer that an earlier record starts.
       const seq = quarantined ? replayed : Math.min(record?.seq ?? unfinished, unfinished);
-      this.skips.push({
-        ...version,
-        seq,
-        why: `this version is in quarantine, having stopped ${STRIKES} workers: ${why}`,
-      });
-      verdict = 'the version is in quarantine, and its records are dead letters until it is replaced';
+      this.skips.push({ ...version, seq, why: quarantineReason(why) });
+      verdict = IN_QUARANTINE;
     } else if (record) {
       this.skips.push({ ...version, ...record, why });
       verdict = `the record ${record.id} is a dead letter`;
