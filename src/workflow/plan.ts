@@ -1,7 +1,7 @@
 import type { Partitions } from './partitions.js';
 import type { ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
-/** All that decides a workflow's results. Where it runs, and in how many replicas, is no part of it. */
+/** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
 export interface Plan {
   revision: number;
   spec: WorkflowSpec;

@@ -1,0 +1,103 @@
+import type { KafkaConnectionSpec, MqttConnectionSpec, PayloadFormat, Pinnable } from './connection-spec.js';
+
+export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture';
+
+export type FixField =
+  | 'vehicle'
+  | 'time'
+  | 'lat'
+  | 'lon'
+  | 'speed'
+  | 'heading'
+  | 'acceleration'
+  | 'odometer'
+  | 'kind'
+  | 'route'
+  | 'ignition';
+
+export interface FieldSpec {
+  /** A name, a dotted path, or a column's index from 0. */
+  from: string;
+  /** A key of the field's `UNITS`. Left out: the unit of `VehicleFix`; for a time, any timestamp. */
+  unit?: string;
+}
+
+export type FieldMap = { vehicle: FieldSpec } & Partial<Record<FixField, FieldSpec>>;
+export type DateOrder = 'dmy' | 'mdy';
+
+export interface ProtoSchema {
+  /** The full name of the type that each payload holds. */
+  message: string;
+  /** In the JSON form of protobufjs. */
+  types: object;
+}
+
+interface SourceBase extends Pinnable {
+  profile?: string;
+  /** Makes a `VehicleFix` of a feed that has no profile. */
+  fields?: FieldMap;
+  /** Set by a profile whose feed sends one field a message. */
+  assemble?: boolean;
+  /** For protobuf: the path of the .proto file, and the message in it. Loading the workflow compiles them to `schema`. */
+  proto?: string;
+  message?: string;
+  schema?: ProtoSchema;
+  /** A plain proto3 field that was not sent is read as its zero value, and not as absent. */
+  protoDefaults?: boolean;
+  /** The event-time field. `usesArrivalTime` tells whether a source has none. */
+  time?: string;
+  /** For timestamps that carry no zone. Left out: UTC. */
+  timezone?: string;
+  /** For dates such as 01/02/2026. Left out: those that could be either are refused. */
+  dateOrder?: DateOrder;
+  /** The decimal mark of numbers written as text. Left out: a point, or in CSV what the file shows. */
+  decimal?: '.' | ',';
+  /** How far the watermark trails the newest event time. */
+  lateness: number;
+  /** An event time further than this ahead of arrival makes a dead letter. */
+  maxAhead: number;
+  /** After this long with no message, the source stops holding the watermark back. */
+  idleTimeout: number;
+  dedupe?: string[];
+  /** How long `dedupe` remembers a message. */
+  dedupeFor: number;
+}
+
+export interface MqttSourceSpec extends SourceBase, MqttConnectionSpec {
+  type: 'mqtt';
+  format: PayloadFormat | 'protobuf';
+  /** Filters in which `{name}` is a `+` whose value becomes a field. */
+  topic: string[];
+  /** How long the broker keeps the session while the runtime is away; 0 is a clean session. */
+  sessionExpiry: number;
+}
+
+export interface HttpSourceSpec extends SourceBase {
+  type: 'http';
+  format: PayloadFormat | 'protobuf';
+}
+
+export interface FileSourceSpec extends SourceBase {
+  type: 'file';
+  format: FileFormat;
+  path: string;
+  /** For a capture: filters as in an MQTT source. */
+  topic?: string[];
+  /** For CSV: whether a row names the columns. Left out: what the file shows. */
+  header?: boolean;
+  /** For CSV: one character. Left out: what the file shows. */
+  delimiter?: string;
+}
+
+/** With no `brokers`, it is on the cluster's Kafka. */
+export interface KafkaSourceSpec extends SourceBase, Partial<KafkaConnectionSpec> {
+  type: 'kafka';
+  format: PayloadFormat | 'protobuf';
+  topic: string[];
+  /** Where it begins in a topic that it has never read. */
+  start: 'earliest' | 'latest';
+  /** The field that is given the message's key. */
+  key?: string;
+}
+
+export type SourceSpec = MqttSourceSpec | HttpSourceSpec | FileSourceSpec | KafkaSourceSpec;
