@@ -61,7 +61,7 @@ export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
   const pool = new CapacityPool(options.workers ?? availableParallelism());
   return createRuntime(options, {
     connectors,
-    createScaler: (workflow, notify) => new LiveScaler(pool.join(workflow), notify),
+    createScaler: (notify) => new LiveScaler(pool.join(), notify),
     checkScheduler,
     holdBrokers: holdEmbeddedBrokers,
   });

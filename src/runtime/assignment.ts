@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { KEY_GROUPS } from '../key-groups.js';
 import { isPooled, type Topology } from '../workflow/topology.js';
-import { KEY_GROUPS } from './engine/key-groups.js';
 import type { Layout } from './scaling.js';
 
 export interface Pool {

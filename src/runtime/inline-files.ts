@@ -1,8 +1,8 @@
 import { readDataFile } from '../data-file.js';
 import { ContraflowError, messageOf, type Problem } from '../errors.js';
+import { isRecord } from '../workflow/field-reader.js';
 import { type FileParam, fileParams } from '../workflow/file-params.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
-import { isRecord } from '../workflow/schema/values.js';
 
 /** Replaces each `{ $file: PATH }` by the file's content. It becomes part of the plan, so a replay sees the same data. */
 export async function inlineFiles({ spec, placeOf }: ParsedWorkflow): Promise<void> {

@@ -19,7 +19,7 @@ export class Rescaler {
   private began: number | undefined;
 
   constructor(private readonly run: WorkflowRun) {
-    this.scaler = run.environment.createScaler(run.name, (notice) => this.report(notice));
+    this.scaler = run.environment.createScaler((notice) => this.report(notice));
   }
 
   /** Asks the scheduler about a plan that is about to run. Pass the answer to `record` once it does. */

@@ -41,7 +41,7 @@ const SWITCHES_PER_WORKER = 50;
 export interface RunEnvironment {
   directory: DataDirectory;
   connectors: Connectors;
-  createScaler(workflow: string, notify: (notice: Notice) => void): Scaler;
+  createScaler(notify: (notice: Notice) => void): Scaler;
   checkScheduler: SchedulerCheck;
   maxWorkers: number;
   limits: Partial<WorkerLimits>;

@@ -97,3 +97,5 @@ export function differenceOf(before: Allocation, after: Allocation): Difference 
   }
   return difference;
 }
+
+export const isExact = (model: Model): boolean => !model.noisy && !model.federated;

@@ -1,5 +1,5 @@
 /** Judges a scheduler's answer, which may come from a user's module and so be anything. */
-import { capacityOf, costOf, needOf, offerOf, resourcesOf, siteOf } from './capacity.js';
+import { capacityOf, costOf, isExact, needOf, offerOf, resourcesOf, siteOf } from './capacity.js';
 import type { Allocation, Model, Resource, ServiceModel } from './contract.js';
 import { freeSlots } from './site-policy.js';
 
@@ -40,7 +40,7 @@ function poolFault(model: Model, service: ServiceModel, pool: Resource[]): strin
   }
   if (pool.length < service.min) return `must have at least ${service.min} resource(s), but has ${pool.length}`;
   if (pool.length > service.max) return `may have at most ${service.max} resource(s), but has ${pool.length}`;
-  if (model.noisy || model.federated) return undefined;
+  if (!isExact(model)) return undefined;
   const [need, capacity] = [needOf(model, service), capacityOf(model, service, pool)];
   if (capacity >= need - TOLERANCE) return undefined;
   return `needs ${rounded(need)} units a second, but its resources give ${rounded(capacity)}`;

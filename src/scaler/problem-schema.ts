@@ -1,17 +1,9 @@
 /** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
 import * as z from 'zod';
-import { flag, integer, list, mapping, oneOf, picked, type Schema, scalar, text } from '../workflow/schema/values.js';
+import { SITE_POLICIES } from '../workflow/scheduling.js';
+import { amount, positive } from '../workflow/schema/numbers.js';
+import { flag, integer, list, mapping, oneOf, picked, type Schema, text } from '../workflow/schema/values.js';
 
-export function number(expected: string, allows: (value: number) => boolean): Schema<number> {
-  return scalar(expected, (written) => {
-    const value = written.trim() === '' ? Number.NaN : Number(written);
-    return Number.isFinite(value) && allows(value) ? value : undefined;
-  });
-}
-
-export const amount = number('a number from 0', (value) => value >= 0);
-export const fraction = number('a number from 0 to 1', (value) => value >= 0 && value <= 1);
-const positive = number('a number above 0', (value) => value > 0);
 const count = (least: number): Schema<number> =>
   integer(least, Number.MAX_SAFE_INTEGER, `a whole number from ${least}`);
 const name = text('a name');
@@ -24,7 +16,7 @@ function listOf<T>(item: Schema<T>): Schema<T[]> {
   });
 }
 
-const offer = mapping({ name, mips: positive, centsPerSecond: amount, bootSeconds: amount.default(0) });
+const offer = mapping({ name, mips: positive(), centsPerSecond: amount, bootSeconds: amount.default(0) });
 
 const cloud = mapping({
   name,
@@ -32,12 +24,18 @@ const cloud = mapping({
   egressCentsPerMB: amount.default(0),
   slots: count(0).optional(),
   failures: count(0).optional(),
-  megabytesPerSecond: positive.optional(),
+  megabytesPerSecond: positive().optional(),
   latencyMs: amount.optional(),
 });
 
 export const SERVICE_DEFAULTS = { unitMB: 1, backlog: 0, concurrency: 1, min: 1, max: Infinity };
-export const MODEL_DEFAULTS = { policy: 'cost', drainSeconds: 10, wholeUnits: true, noisy: false, federated: false };
+export const MODEL_DEFAULTS = {
+  policy: 'cost' as const,
+  drainSeconds: 10,
+  wholeUnits: true,
+  noisy: false,
+  federated: false,
+};
 
 const source = mapping({ id: name, rate: amount, cloud: name, unitMB: amount.default(SERVICE_DEFAULTS.unitMB) });
 
@@ -50,7 +48,7 @@ const service = mapping({
   rate: amount.optional(),
   throughput: amount.optional(),
   backlog: amount.default(SERVICE_DEFAULTS.backlog),
-  concurrency: positive.default(SERVICE_DEFAULTS.concurrency),
+  concurrency: positive().default(SERVICE_DEFAULTS.concurrency),
   min: count(0).default(SERVICE_DEFAULTS.min),
   max: count(1).default(SERVICE_DEFAULTS.max),
   stateMB: amount.optional(),
@@ -68,9 +66,9 @@ export const problemSchema = mapping({
   sources: listOf(source),
   services: listOf(service),
   edges: listOf(edge),
-  policy: oneOf(['burst', 'cost', 'conserve', 'resilience']).default('cost'),
+  policy: oneOf(SITE_POLICIES).default(MODEL_DEFAULTS.policy),
   budget: amount.optional(),
-  drainSeconds: positive.default(MODEL_DEFAULTS.drainSeconds),
+  drainSeconds: positive().default(MODEL_DEFAULTS.drainSeconds),
   wholeUnits: flag.default(MODEL_DEFAULTS.wholeUnits),
   noisy: flag.default(MODEL_DEFAULTS.noisy),
   federated: flag.default(MODEL_DEFAULTS.federated),

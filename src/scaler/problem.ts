@@ -1,8 +1,7 @@
 /** Reads a problem file into a model, and writes any model as one. */
 import { ContraflowError } from '../errors.js';
 import { WorkflowDocument } from '../workflow/document.js';
-import type { Path, PathProblem } from '../workflow/graph.js';
-import { hintOf } from '../workflow/schema/values.js';
+import { problemOfIssue } from '../workflow/schema/values.js';
 import { withRates } from './capacity.js';
 import type { Model, ServiceModel, Site } from './contract.js';
 import { brokenRules, inTopologicalOrder } from './problem-rules.js';
@@ -24,16 +23,12 @@ function read(text: string, file: string, fallback: object): WrittenProblem {
   const document = new WorkflowDocument(text, file, {});
   const data = document.data ?? {};
   const result = problemSchema.safeParse(data.constructor === Object ? { ...fallback, ...data } : data);
-  const ofValues = (result.error?.issues ?? []).map((issue): PathProblem => {
-    const path = issue.path as Path;
-    const subject = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));
-    return { path, message: `${subject.join('') || 'a problem'} ${issue.message}`, hint: hintOf(issue) };
-  });
+  const ofValues = (result.error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a problem'));
   const problems = [...document.problems, ...document.unreadable, ...ofValues];
   if (result.success) problems.push(...brokenRules(result.data));
   if (result.success && problems.length === 0) return result.data;
-  const placed = problems.map(({ path, ...problem }) => ({ place: document.placeOf(path), ...problem }));
-  placed.sort((a, b) => (a.place.line ?? 0) - (b.place.line ?? 0));
+  const placed = problems.map(document.placed);
+  placed.sort((a, b) => (a.place?.line ?? 0) - (b.place?.line ?? 0));
   throw new ContraflowError('WORKFLOW_INVALID', placed.slice(0, MOST_PROBLEMS));
 }
 

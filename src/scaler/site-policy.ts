@@ -61,3 +61,13 @@ export function inOrderOfPreference(model: Model, pool: Resource[]): Resource[] 
   };
   return [...pool].sort((a, b) => compare(rankOf(a), rankOf(b)));
 }
+
+/** The allocation less the newest resource at the site of the largest pool that can spare one, if any can. */
+export function withOneFewer({ services }: Model, allocation: Allocation, site: Site): Allocation | undefined {
+  const isThere = (resource: Resource): boolean => resource.site === site.name;
+  const [largest] = services
+    .map(({ name, min }) => ({ name, min, pool: resourcesOf(allocation, name) }))
+    .filter(({ min, pool }) => pool.length > min && pool.some(isThere))
+    .sort((a, b) => b.pool.length - a.pool.length);
+  return largest && { ...allocation, [largest.name]: largest.pool.toSpliced(largest.pool.findLastIndex(isThere), 1) };
+}

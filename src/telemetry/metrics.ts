@@ -14,7 +14,7 @@ function nodesOf({ sources, services, sinks }: WorkflowStatus): [Labels, Node][]
 }
 
 function perWorkflow(field: 'ready' | 'revision' | 'workers' | 'backlog' | 'deadLetters'): Samples {
-  return (workflow) => [[{}, workflow[field]]];
+  return one((workflow) => workflow[field]);
 }
 
 function perNode(field: 'in' | 'out' | 'pending'): Samples {
@@ -87,7 +87,7 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
   [
     'storage_blocked',
     'Whether sources or processing wait for space.',
-    ({ storage }) => [[{}, storage.problems.length > 0]],
+    one(({ storage }) => storage.problems.length > 0),
   ],
   ['service_replicas', 'The size of a pool.', perService('replicas')],
   ['service_keys', 'Keys that hold state.', perService('keys')],

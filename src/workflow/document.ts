@@ -4,7 +4,7 @@
  * zeros and a port may come from the environment.
  */
 import { isAlias, isMap, isNode, isScalar, isSeq, type Node, type Pair, type Scalar, type YAMLMap } from 'yaml';
-import { ContraflowError, type Place } from '../errors.js';
+import { ContraflowError, type Place, type Problem } from '../errors.js';
 import type { Path, PathProblem } from './graph.js';
 import { type Environment, interpolate } from './interpolate.js';
 import { secretsAt } from './secrets.js';
@@ -26,6 +26,7 @@ export class WorkflowDocument {
   private readonly syntax: Syntax;
   private readonly env: Environment;
   private values = 0;
+  readonly placed = ({ path, ...problem }: PathProblem): Problem => ({ place: this.placeOf(path), ...problem });
 
   constructor(text: string, file: string, env: Environment) {
     this.syntax = parseSyntax(text, file);

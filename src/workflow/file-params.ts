@@ -1,5 +1,5 @@
+import { isRecord } from './field-reader.js';
 import type { Path } from './graph.js';
-import { isRecord } from './schema/values.js';
 
 export interface FileParam {
   /** The map that holds the key `$file`. */

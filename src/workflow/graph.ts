@@ -40,7 +40,7 @@ export function descendants(graph: Graph, node: string): Set<string> {
   return reachable(node, (name) => readersOf(graph, name));
 }
 
-export function inputsOf({ services, sinks }: Graph, node: string): string[] {
+function inputsOf({ services, sinks }: Graph, node: string): string[] {
   const reader = [services, sinks].find((nodes) => Object.hasOwn(nodes, node))?.[node];
   return reader?.from.map((edge) => edge.node) ?? [];
 }

@@ -1,9 +1,10 @@
 /** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
+
+import { isRecord } from './field-reader.js';
 import { fileParams } from './file-params.js';
 import { type Graph, type Path, SECTIONS } from './graph.js';
 import { isSchedulerModule } from './scheduling.js';
 import { edge } from './schema/edges.js';
-import { isRecord } from './schema/values.js';
 import type { EdgeSpec } from './spec.js';
 
 export interface WrittenNode {

@@ -1,16 +1,16 @@
 import { basename, dirname, extname, resolve } from 'node:path';
-import type { z } from 'zod';
 import { ContraflowError, type Place, type Problem } from '../errors.js';
 import { noteSecrets } from '../redaction.js';
 import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
 import { clientIdClashes, fileClashes, kafkaWithoutBrokers } from './clashes.js';
 import { WorkflowDocument } from './document.js';
+import { isRecord } from './field-reader.js';
 import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
 import type { Environment } from './interpolate.js';
 import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
 import { providerProblems } from './provider-rules.js';
 import { siteProblems } from './scheduling.js';
-import { hintOf, isRecord } from './schema/values.js';
+import { problemOfIssue } from './schema/values.js';
 import { workflow } from './schema/workflow.js';
 import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
@@ -36,7 +36,7 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   const { file, env = {}, checkReference } = options;
   const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
   noteSecrets([...document.secrets, ...secretsOf(document.data)]);
-  const placed = ({ path, ...problem }: PathProblem): Problem => ({ place: document.placeOf(path), ...problem });
+  const { placed } = document;
 
   const nodes = writtenNodes(document.data);
   const graph = graphOf(nodes);
@@ -44,7 +44,7 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
     /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path),
   );
   const result = workflow.safeParse(document.data ?? {});
-  const ofValues = (result.error?.issues ?? []).map(problemOfIssue);
+  const ofValues = (result.error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a workflow'));
   const atBroker = (problem?: Problem): PathProblem[] => (problem ? [{ ...problem, path: ['broker', 'host'] }] : []);
   const ofRelations = [
     ...atBroker(result.data && openBrokerProblem(result.data.broker)),
@@ -81,12 +81,6 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
     ],
     placeOf: (path) => document.placeOf(path),
   };
-}
-
-function problemOfIssue(issue: z.core.$ZodIssue): PathProblem {
-  const path = issue.path as Path;
-  const subject = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));
-  return { path, message: `${subject.join('') || 'a workflow'} ${issue.message}`, hint: hintOf(issue) };
 }
 
 /** Each stage of checking keeps quiet about the values that an earlier one refused. */

@@ -1,4 +1,5 @@
 import type { Problem } from '../errors.js';
+import { counted } from '../phrases.js';
 import { untakenShares } from './partitions.js';
 import type { Deployment, Plan } from './plan.js';
 import { rangeText } from './plan-diff.js';
@@ -7,8 +8,6 @@ import { rangeText } from './plan-diff.js';
 export type Pools = Record<string, { replicas: number; keys: number } | undefined>;
 
 const quoted = (states: string[]): string => states.map((state) => `'${state}'`).join(', ');
-const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
-
 /** What going from one plan to the other does to pools, state and outboxes, a line each. */
 export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: boolean): string[] {
   const lines: string[] = [];

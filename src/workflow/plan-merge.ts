@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { isRecord } from './field-reader.js';
 import type { Blueprint } from './plan.js';
 import type { ServiceSpec } from './spec.js';
 
@@ -40,14 +41,10 @@ export function asStored<T>(value: T): T {
 
 function merge(base: unknown, edited: unknown, running: unknown, levels: number): unknown {
   if (isDeepStrictEqual(base, edited)) return running;
-  if (levels === 0 || !isTable(base) || !isTable(edited) || !isTable(running)) return edited;
+  if (levels === 0 || !isRecord(base) || !isRecord(edited) || !isRecord(running)) return edited;
   // Settings of different connector types do not mix.
   if (levels === 1 && edited.type !== running.type) return edited;
   const keys = new Set([...Object.keys(edited), ...Object.keys(running)]);
   const entries = [...keys].map((key) => [key, merge(base[key], edited[key], running[key], levels - 1)]);
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
-}
-
-function isTable(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }

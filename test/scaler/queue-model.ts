@@ -23,7 +23,7 @@ export interface Task extends Partial<ServiceShape> {
 const STEP_MS = 10;
 
 export const createScaler = (notices: Notice[] = [], open?: Opener) =>
-  new LiveScaler(new CapacityPool(64).join('test'), (notice) => notices.push(notice), open);
+  new LiveScaler(new CapacityPool(64).join(), (notice) => notices.push(notice), open);
 
 /**
  * A chain of services behind one queue, which shares no arithmetic with the scaler. The chain moves at the pace of

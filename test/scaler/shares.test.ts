@@ -83,7 +83,7 @@ describe('the division rule', () => {
 describe('the capacity pool', () => {
   test('lends idle workers, takes them back, and frees those of a workflow that leaves', () => {
     const pool = new CapacityPool(8);
-    const [bulk, alerts] = [pool.join('bulk'), pool.join('alerts')];
+    const [bulk, alerts] = [pool.join(), pool.join()];
     expect(bulk.want({ priority: 1, workers: 50 }).workers).toBe(7);
     expect(alerts.ceiling().workers).toBe(4);
     expect(alerts.want({ priority: 3, workers: 50 }).workers).toBe(6);
@@ -95,14 +95,14 @@ describe('the capacity pool', () => {
 
   test('an odd worker stays with the workflow that has it', () => {
     const pool = new CapacityPool(3);
-    const [first, second] = [pool.join('first'), pool.join('second')];
+    const [first, second] = [pool.join(), pool.join()];
     second.want({ priority: 1, workers: 9 });
     expect([first.want({ priority: 1, workers: 9 }).workers, second.granted().workers]).toEqual([1, 2]);
   });
 
   test('shares each site by its least declared size, and honours what a workflow cannot run without', () => {
     const pool = new CapacityPool(2);
-    const [a, b] = [pool.join('a'), pool.join('b')];
+    const [a, b] = [pool.join(), pool.join()];
     a.want({ priority: 9, workers: 1, sites: { depot: { slots: 10, wanted: 9 }, cloud: { wanted: 40 } } });
     b.want({ priority: 1, workers: 1, sites: { depot: { slots: 6, wanted: 4, least: 2 } } });
     expect([a.granted().slots, b.granted().slots]).toEqual([{ depot: 4, cloud: 40 }, { depot: 2 }]);

@@ -3,8 +3,8 @@ import { ContraflowError } from '../../errors.js';
 import { openScheduler } from '../../scaler/live/load-scheduler.js';
 import { SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
 import type { Contender } from '../../scaler/simulator/compare.js';
+import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
-import { isRecord } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 
 /** These draw nothing at random, so one plan serves every seed. */

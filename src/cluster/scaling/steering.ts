@@ -1,5 +1,6 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
+import { figure } from '../../phrases.js';
 import type { DecisionInput, HistoryEntry } from '../../runtime/change-types.js';
 import type { WorkflowShape } from '../../runtime/scaling.js';
 import { differenceOf, resourcesOf } from '../../scaler/capacity.js';
@@ -137,5 +138,3 @@ export class Steering {
     this.parts.record({ action: 'rescale', outcome: 'applied', summary, reason, decision });
   }
 }
-
-const figure = (value: number): number => Number(value.toPrecision(3));

@@ -1,6 +1,6 @@
+import { KEY_GROUPS } from '../../key-groups.js';
 import type { Pool } from '../../runtime/assignment.js';
 import type { Batch } from '../../runtime/engine/batch.js';
-import { KEY_GROUPS } from '../../runtime/engine/key-groups.js';
 import type { Program } from '../../runtime/engine/program.js';
 import { splitByKey } from '../../runtime/worker/routing.js';
 import type { Edge } from '../../workflow/topology.js';

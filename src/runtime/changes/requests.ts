@@ -1,10 +1,10 @@
 /** Turns what a caller passed into parts of a blueprint. */
 import { dirname, resolve } from 'node:path';
 import { ContraflowError, type Problem } from '../../errors.js';
+import { KEY_GROUPS } from '../../key-groups.js';
 import type { Code } from '../../workflow/edits.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import type { ServiceCode, WorkflowCode } from '../change-types.js';
-import { KEY_GROUPS } from '../engine/key-groups.js';
 import { loadWorkflow } from '../load-workflow.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';

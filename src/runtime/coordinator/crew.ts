@@ -1,9 +1,10 @@
 import { MessageChannel } from 'node:worker_threads';
+import { KEY_GROUPS } from '../../key-groups.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, tableOf } from '../../workflow/topology.js';
 import { type Assignment, workerOfGroup } from '../assignment.js';
 import type { Skip } from '../engine/beacon.js';
-import { BROADCAST_GROUP, KEY_GROUPS } from '../engine/key-groups.js';
+import { BROADCAST_GROUP } from '../engine/key-groups.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { WorkerLimits } from '../watchdog/stall-watch.js';
 import type { Installation } from '../worker/protocol.js';

@@ -1,4 +1,4 @@
-export const KEY_GROUPS = 128;
+import { KEY_GROUPS } from '../../key-groups.js';
 
 /** Holds broadcast state. Every worker of a pool has a copy, and the owner of group 0 saves it. */
 export const BROADCAST_GROUP = KEY_GROUPS;

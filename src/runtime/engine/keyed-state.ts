@@ -1,8 +1,9 @@
 import TinyQueue from 'tinyqueue';
+import { KEY_GROUPS } from '../../key-groups.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../../storage/state-rows.js';
 import { type Cell, dueOf, KeyEntry } from './key-entry.js';
-import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from './key-groups.js';
+import { BROADCAST_GROUP, groupOf } from './key-groups.js';
 import { PackedGroup } from './packed-group.js';
 
 export { type Cell, dueOf, findCell, KeyEntry } from './key-entry.js';

@@ -1,12 +1,11 @@
 import type { Problem } from '../../errors.js';
 import type { ServiceDefinition } from '../../operators/service.js';
+import { isRecord } from '../../workflow/field-reader.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 
 const isFunction = (value: unknown): boolean => typeof value === 'function';
-const isObject = (value: unknown): value is Record<string, unknown> =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
 const isBroadcast = (value: unknown): boolean =>
-  isObject(value) && [value.seed, value.reduce, value.when ?? value.seed].every(isFunction);
+  isRecord(value) && [value.seed, value.reduce, value.when ?? value.seed].every(isFunction);
 
 /** Every key of a service. The type makes a key added to `ServiceDefinition` fail to compile until it is here. */
 const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: unknown): boolean }> = {
@@ -22,16 +21,16 @@ const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: u
   },
   migrate: {
     expected: 'a function for each state name, such as { total: (old) => old }',
-    accepts: (value) => isObject(value) && Object.values(value).every(isFunction),
+    accepts: (value) => isRecord(value) && Object.values(value).every(isFunction),
   },
   revert: {
     expected: 'a function for each state name, such as { total: (value) => value }',
-    accepts: (value) => isObject(value) && Object.values(value).every(isFunction),
+    accepts: (value) => isRecord(value) && Object.values(value).every(isFunction),
   },
   trial: { expected: 'true or false', accepts: (value) => typeof value === 'boolean' },
   broadcast: {
     expected: 'a seed and a reduce function for each state name, such as { limits: { seed, reduce } }',
-    accepts: (value) => isObject(value) && Object.values(value).every(isBroadcast),
+    accepts: (value) => isRecord(value) && Object.values(value).every(isBroadcast),
   },
   untracked: { expected: 'true or false', accepts: (value) => typeof value === 'boolean' },
 };
@@ -40,7 +39,7 @@ export const EXPORT_HINT = 'Write: export default defineService({ pipeline: (rec
 
 /** What keeps a module's default export from being a service, with the key at fault if there is one. */
 export function definitionProblems(exported: unknown): (Problem & { key?: string })[] {
-  if (!isObject(exported)) {
+  if (!isRecord(exported)) {
     const found = exported === null ? 'null' : Array.isArray(exported) ? 'an array' : `a ${typeof exported}`;
     return [{ message: `the default export is ${found}, not a service`, hint: EXPORT_HINT }];
   }

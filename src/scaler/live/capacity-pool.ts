@@ -24,9 +24,8 @@ export interface Grant {
   slots: Record<string, number>;
 }
 
-/** One workflow's part. It shrinks when others ask for theirs, so read it at each measurement. */
+/** One workflow's part. It shrinks when others ask for theirs, so read `ceiling` at each measurement. */
 export interface Claim {
-  readonly workflow: string;
   /** Replaces the last wish, and answers what is granted now. */
   want(wish: Wish): Grant;
   granted(): Grant;
@@ -45,12 +44,11 @@ export class CapacityPool {
 
   constructor(readonly workers: number) {}
 
-  join(workflow: string): Claim {
+  join(): Claim {
     const member: Member = { wish: { priority: 1, workers: 1 }, grant: { workers: 1, slots: {} } };
     this.members.add(member);
     this.redivide();
     return {
-      workflow,
       want: (wish) => {
         member.wish = structuredClone(wish);
         this.redivide();

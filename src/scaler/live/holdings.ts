@@ -1,7 +1,7 @@
 /** The replicas that a workflow holds, where, and from when each of them counts. */
 import { costOf, offerOf, resourcesOf } from '../capacity.js';
-import type { Allocation, Model, Resource } from '../contract.js';
-import { freeSlots, inOrderOfPreference, nextResource } from '../site-policy.js';
+import type { Allocation, Model, Resource, Site } from '../contract.js';
+import { freeSlots, inOrderOfPreference, nextResource, withOneFewer } from '../site-policy.js';
 import { REPLICA } from './model.js';
 
 interface Holding extends Resource {
@@ -50,20 +50,18 @@ export function withinLimits(model: Model, wanted: Allocation): Allocation {
     while (pool.length < service.min) pool.push(nextResource(model, allocation, service) ?? home);
   }
 
-  const release = (matches: (resource: Resource) => boolean): boolean => {
-    const [largest] = model.services
-      .filter(({ name, min }) => allocation[name].length > min && allocation[name].some(matches))
-      .map(({ name }) => allocation[name])
-      .sort((a, b) => b.length - a.length);
-    return largest?.splice(largest.findLastIndex(matches), 1) !== undefined;
+  const release = (site: Site): boolean => {
+    const fewer = withOneFewer(model, allocation, site);
+    Object.assign(allocation, fewer);
+    return fewer !== undefined;
   };
   for (const site of model.sites) {
-    while (freeSlots(site, allocation) < 0 && release((it) => it.site === site.name));
+    while (freeSlots(site, allocation) < 0 && release(site));
   }
   const overBudget = (): boolean => costOf(model, allocation).centsPerSecond > (model.budget ?? Infinity);
   const priced = model.sites.filter(({ offers }) => offers[0].centsPerSecond > 0);
   for (const site of priced.sort((a, b) => b.offers[0].centsPerSecond - a.offers[0].centsPerSecond)) {
-    while (overBudget() && release((it) => it.site === site.name));
+    while (overBudget() && release(site));
   }
   return allocation;
 }

@@ -1,13 +1,11 @@
 /** The rules that every layout obeys, whichever scheduler made it. */
+
+import { KEY_GROUPS } from '../../key-groups.js';
 import type { Layout, ServiceShape } from '../../runtime/scaling.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 
-const KEY_GROUPS = 128;
-/** For a stateless pool with no stated range. */
-const DEFAULT_MAX_REPLICAS = 128;
-
-export function replicaRange({ replicas, keyed }: ServiceShape): ReplicaRange {
-  const max = Math.min(replicas?.max ?? DEFAULT_MAX_REPLICAS, keyed ? KEY_GROUPS : Number.POSITIVE_INFINITY);
+export function replicaRange({ replicas }: ServiceShape): ReplicaRange {
+  const max = Math.min(replicas?.max ?? KEY_GROUPS, KEY_GROUPS);
   return { min: Math.min(replicas?.min ?? 1, max), max };
 }
 

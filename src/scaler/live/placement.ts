@@ -36,13 +36,13 @@ export class Placement {
   }
 
   /** Moves a service off a worker that it should not share, or back to worker 0 once it is light. */
-  settle(stage: Stage, resized: boolean): void {
+  settle(stage: Stage, grown: boolean): void {
     const { name, keyed } = stage.service;
     if (name === DECODING || stage.unmeasured) return;
     const hosts = this.of(stage);
     const move = this.betterHost(stage);
-    // A pool that is changing anyway moves in the same step.
-    if (move && (this.damper.lasted(`move ${name}`, true, MOVE_AFTER_MS) || resized)) {
+    // A pool that is growing anyway moves in the same step.
+    if (move && (this.damper.lasted(`move ${name}`, true, MOVE_AFTER_MS) || grown)) {
       hosts[hosts.indexOf(move.from)] = move.to;
       return;
     }

@@ -1,5 +1,6 @@
 /** A decision in words and figures, for the log and the history. */
 import { isDeepStrictEqual } from 'node:util';
+import { figure } from '../../phrases.js';
 import type { DecisionInput } from '../../runtime/change-types.js';
 import type { Layout } from '../../runtime/scaling.js';
 import { resourcesOf } from '../capacity.js';
@@ -61,8 +62,4 @@ function moveText(before: number[], after: number[], decoding: boolean): string 
   const place = `worker${hosts.length > 1 ? 's' : ''} ${hosts.join(', ')}`;
   if (decoding || after.length === before.length) return `moves to ${place}`;
   return `${after.length > before.length ? 'grows' : 'shrinks'} from ${before.length} to ${after.length} on ${place}`;
-}
-
-function figure(value: number): number {
-  return Number(value.toPrecision(3));
 }

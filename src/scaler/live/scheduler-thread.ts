@@ -3,6 +3,7 @@ import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { runBundle } from '../../runtime/modules/evaluate.js';
 import { locateError } from '../../runtime/modules/locate.js';
+import { isRecord } from '../../workflow/field-reader.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import type { Decision, Resource, Scheduler } from '../contract.js';
 import * as provided from '../public.js';
@@ -16,10 +17,6 @@ const port = parentPort as MessagePort;
 const { bundle, options } = workerData as SchedulerSetup;
 let scheduler: Scheduler;
 let current: Step | undefined;
-
-function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
 
 function refuse(message: string, hint: string): never {
   throw new ContraflowError('MODULE_INVALID', { message, hint });

@@ -9,8 +9,6 @@ const SHRINK_TO = 1.25;
 const TOLERANCE = 1e-9;
 const LARGEST_POOL = 2000;
 
-export const isExact = (model: Model): boolean => !model.noisy && !model.federated;
-
 /** Units that no resource has started on. */
 export function pendingOf({ backlog, concurrency }: ServiceModel, resources: number): number {
   return Math.max(0, backlog - resources * concurrency);

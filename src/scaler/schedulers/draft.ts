@@ -1,8 +1,8 @@
 /** An allocation being revised. It keeps to pins, pool limits, slots and the budget, whatever a scheduler prefers. */
-import { capacityOf, costOf, offerOf, resourcesOf, unitsOf } from '../capacity.js';
+import { capacityOf, costOf, isExact, offerOf, resourcesOf, unitsOf } from '../capacity.js';
 import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../contract.js';
 import { freeSlots, inOrderOfPreference, nextResource } from '../site-policy.js';
-import { demandOf, isExact, least, reserveOf, strongest, usableOffers, usableSites } from './demand.js';
+import { demandOf, least, reserveOf, strongest, usableOffers, usableSites } from './demand.js';
 
 export interface Purchase {
   model: Model;

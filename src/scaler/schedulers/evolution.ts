@@ -1,6 +1,7 @@
 /** A genetic algorithm with random immigrants. The paper gives its settings; the operators are ours. */
 import type { Allocation, Model, Site } from '../contract.js';
-import { anyOf, type Gene, geneDrawer, seeded } from './genes.js';
+import { anyOf, seeded } from '../random.js';
+import { type Gene, geneDrawer } from './genes.js';
 
 export interface Evolution {
   population: number;

@@ -1,6 +1,7 @@
 /** A gene is one service's site and resources. Every gene that is drawn covers its service, if any can. */
 import { unitsOf } from '../capacity.js';
 import type { Model, Offer, ServiceModel, Site } from '../contract.js';
+import { anyOf, type Random } from '../random.js';
 import { demandOf, least, strongest, usableOffers, usableSites } from './demand.js';
 import { fewestOf } from './draft.js';
 
@@ -11,21 +12,6 @@ export interface Gene {
   /** Whether the service's `max` left it short. */
   short: boolean;
 }
-
-export type Random = () => number;
-
-/** A Weyl sequence through MurmurHash3's finaliser. */
-export function seeded(seed: number): Random {
-  let state = seed | 0;
-  return () => {
-    state = (state + 0x9e3779b9) | 0;
-    let bits = Math.imul(state ^ (state >>> 16), 0x85ebca6b);
-    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
-    return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
-  };
-}
-
-export const anyOf = <T>(items: T[], random: Random): T => items[Math.floor(random() * items.length)];
 
 /** Draws genes for one service: at the wished site if it may run there, else at any. */
 export function geneDrawer(model: Model, service: ServiceModel, random: Random): (wish?: Site) => Gene {

@@ -1,8 +1,9 @@
 /** OT of Barika et al.: a genetic algorithm at deployment, and greedy changes at run time. */
+
+import { fraction } from '../../workflow/schema/numbers.js';
 import { integer } from '../../workflow/schema/values.js';
 import { capacityOf, costOf, unitsOf } from '../capacity.js';
 import type { Allocation, Decision, Model, Offer, SchedulerFactory, ServiceModel, Site } from '../contract.js';
-import { fraction } from '../problem-schema.js';
 import { demandOf, least, reserveOf, strongest, usableOffers } from './demand.js';
 import { Draft, fewestOf, type Purchase, type Taste } from './draft.js';
 import { evolve } from './evolution.js';

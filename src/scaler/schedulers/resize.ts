@@ -1,7 +1,6 @@
 /** The response that the papers' schedulers share: release what is spare, then buy what is missing. */
-import { differenceOf, resourcesOf } from '../capacity.js';
+import { differenceOf, isExact, resourcesOf } from '../capacity.js';
 import type { Allocation, Decision, Model, Scheduler, ServiceModel } from '../contract.js';
-import { isExact } from './demand.js';
 import { Draft, pinnedFirst, type Taste } from './draft.js';
 
 export function servicesNamed(model: Model, names: string[]): ServiceModel[] {

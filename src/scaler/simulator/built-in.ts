@@ -2,7 +2,7 @@
 import type { ObjectiveSpec } from '../../workflow/spec.js';
 import type { Model, Site } from '../contract.js';
 import { drainSecondsFor } from '../live/model.js';
-import { seeded } from '../schedulers/genes.js';
+import { seeded } from '../random.js';
 import { CHANGE_KINDS, CHANGES, type ChangeKind, scaled } from './changes.js';
 import type { Arrivals, Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
 

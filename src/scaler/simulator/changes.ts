@@ -3,9 +3,9 @@ import { ContraflowError } from '../../errors.js';
 import { withRates } from '../capacity.js';
 import type { Input, Model, ServiceModel } from '../contract.js';
 import { affectedBy } from '../framework.js';
+import { anyOf, type Random } from '../random.js';
 import type { Change } from './scenario.js';
 
-type Random = () => number;
 type Made = Omit<Change, 'second'>;
 
 /** The paper's cap on the cost of a megabyte. */
@@ -23,7 +23,7 @@ export function scaled(model: Model, times: number): Model {
 
 function pick<T>(items: T[], random: Random, what: string): T {
   if (items.length === 0) throw new ContraflowError('BAD_REQUEST', `this change needs ${what}, and there is none`);
-  return items[Math.floor(random() * items.length)];
+  return anyOf(items, random);
 }
 
 export function multiplied(model: Model, name: string, field: 'mi' | 'gamma', times: number): Made {

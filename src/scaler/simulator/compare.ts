@@ -1,5 +1,6 @@
 /** Runs experiments under several schedulers and seeds. For one seed, every scheduler meets the same changes and tasks. */
 import { ContraflowError } from '../../errors.js';
+import { isExact } from '../capacity.js';
 import type { Decision, Model, Scheduler } from '../contract.js';
 import { type ExperimentResult, meanTotals, type Outcome, type WorkflowRun } from './results.js';
 import type { Experiment, Scenario } from './scenario.js';
@@ -76,7 +77,7 @@ async function naming<T>(label: string, work: () => Promise<T>): Promise<T> {
 /** Planning takes most of a run's time, and eleven scenarios start from the same problem. */
 function planningOnce(scheduler: Scheduler, plans: Map<string, Decision>, planKey: string): Scheduler {
   const plan = async (model: Model): Promise<Decision> => {
-    if (model.noisy || model.federated) return scheduler.plan(model);
+    if (!isExact(model)) return scheduler.plan(model);
     const key = `${planKey} ${JSON.stringify(model)}`;
     const decision = plans.get(key) ?? (await scheduler.plan(model));
     plans.set(key, decision);

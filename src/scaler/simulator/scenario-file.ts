@@ -2,22 +2,22 @@
 import type { z } from 'zod';
 import { ContraflowError } from '../../errors.js';
 import { WorkflowDocument } from '../../workflow/document.js';
-import type { Path, PathProblem } from '../../workflow/graph.js';
+import { isRecord } from '../../workflow/field-reader.js';
+import type { PathProblem } from '../../workflow/graph.js';
+import { amount, positive } from '../../workflow/schema/numbers.js';
 import { objective } from '../../workflow/schema/scheduling.js';
-import { duration, hintOf, isRecord, list, mapping, oneOf, picked, text } from '../../workflow/schema/values.js';
+import { duration, list, mapping, oneOf, picked, problemOfIssue, text } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { amount, number } from '../problem-schema.js';
-import { seeded } from '../schedulers/genes.js';
+import { seeded } from '../random.js';
 import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './built-in.js';
 import { CHANGE_KINDS, CHANGES, multiplied, scaled } from './changes.js';
 import type { Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
 
-const positive = number('a number above 0', (value) => value > 0);
 const second = duration('1d').transform((milliseconds) => Math.round(milliseconds / 1000));
 
 const drawnChange = mapping({ at: second, kind: oneOf(CHANGE_KINDS) });
 const statedChange = mapping(
-  { at: second, service: text('the name of a service'), cost: positive.optional(), output: amount.optional() },
+  { at: second, service: text('the name of a service'), cost: positive().optional(), output: amount.optional() },
   (given, refuse) => {
     if (!given.cost && !given.output) refuse('changes nothing', 'Give it "cost" or "output", such as cost: 2.');
   },
@@ -27,7 +27,7 @@ type WrittenChange = z.output<typeof drawnChange> | z.output<typeof statedChange
 const workflow = mapping({
   name: text().optional(),
   problem: text('the path of a problem file').optional(),
-  priority: positive.default(1),
+  priority: positive().default(1),
   objective: objective.optional(),
   load: list(mapping({ at: second, times: amount })).default([]),
   changes: list(picked<WrittenChange>((it) => (isRecord(it) && 'kind' in it ? drawnChange : statedChange))).default([]),
@@ -49,20 +49,14 @@ export interface ScenarioFile {
 /** Throws WORKFLOW_INVALID with all that is wrong. */
 export function parseScenario(content: string, file: string): ScenarioFile {
   const document = new WorkflowDocument(content, file, {});
-  const refusal = (problems: PathProblem[]): ContraflowError => {
-    const placed = problems.map(({ path, ...problem }) => ({ place: document.placeOf(path), ...problem }));
-    return new ContraflowError('WORKFLOW_INVALID', placed);
-  };
+  const refusal = (problems: PathProblem[]): ContraflowError =>
+    new ContraflowError('WORKFLOW_INVALID', problems.map(document.placed));
   if (isRecord(document.data) && 'services' in document.data) {
     const hint = `Simulate a problem file with: contraflow simulate steady --problem FILE. Run a workflow file first, and leave --problem out.`;
     throw refusal([{ path: [], message: 'this describes services, so it is not a scenario', hint }]);
   }
   const { data: written, error } = schema.safeParse(document.data ?? {});
-  const ofValues = (error?.issues ?? []).map((issue): PathProblem => {
-    const subject = issue.path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`)).join('');
-    const message = `${subject.slice(1) || 'a scenario'} ${issue.message}`;
-    return { path: issue.path as Path, message, hint: hintOf(issue) };
-  });
+  const ofValues = (error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a scenario'));
   const problems = [...document.problems, ...document.unreadable, ...ofValues, ...(written ? mistimed(written) : [])];
   if (!written || problems.length > 0) throw refusal(problems);
 

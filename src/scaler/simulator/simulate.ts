@@ -2,7 +2,7 @@
 import type { Scheduler } from '../contract.js';
 import { Framework } from '../framework.js';
 import { CapacityPool } from '../live/capacity-pool.js';
-import { seeded } from '../schedulers/genes.js';
+import { seeded } from '../random.js';
 import { Dataflow } from './dataflow.js';
 import { Links } from './links.js';
 import type { WorkflowRun } from './results.js';
@@ -26,7 +26,7 @@ export async function simulate(
   const links = new Links(workflows.flatMap(({ model }) => model.sites));
   const random = seeded(seed);
   const running = workflows.map((workflow, index) => {
-    const tenancy = new Tenancy(pool.join(workflow.name), workflow.priority, workflow.model);
+    const tenancy = new Tenancy(pool.join(), workflow.priority, workflow.model);
     const dataflow = new Dataflow(arrivals, links, random);
     return new WorkflowSimulation(workflow, new Framework(schedulers[index]), dataflow, tenancy, clock);
   });

@@ -2,7 +2,7 @@
 import { resourcesOf } from '../capacity.js';
 import type { Allocation, Model, Site } from '../contract.js';
 import type { Claim } from '../live/capacity-pool.js';
-import { freeSlots } from '../site-policy.js';
+import { freeSlots, withOneFewer } from '../site-policy.js';
 
 export class Tenancy {
   private readonly limited: Site[];
@@ -42,13 +42,9 @@ export class Tenancy {
     let kept = allocation;
     for (const site of this.narrowed(model).sites) {
       while (freeSlots(site, kept) < 0) {
-        const [largest] = model.services
-          .map(({ name, min }) => ({ name, min, pool: resourcesOf(kept, name) }))
-          .filter(({ min, pool }) => pool.length > min && pool.some((it) => it.site === site.name))
-          .sort((a, b) => b.pool.length - a.pool.length);
-        if (!largest) break;
-        const newest = largest.pool.findLastIndex((it) => it.site === site.name);
-        kept = { ...kept, [largest.name]: largest.pool.toSpliced(newest, 1) };
+        const fewer = withOneFewer(model, kept, site);
+        if (!fewer) break;
+        kept = fewer;
       }
     }
     return kept === allocation ? undefined : kept;

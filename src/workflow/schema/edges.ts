@@ -1,5 +1,6 @@
+import { isRecord } from '../field-reader.js';
 import type { EdgeSpec } from '../spec.js';
-import { choose, isRecord, list, mapping, type Schema, scalar, text } from './values.js';
+import { choose, list, mapping, type Schema, scalar, text } from './values.js';
 
 const output: Schema<EdgeSpec> = text('the name of a source or service', (written) =>
   written.includes('.') && !written.includes(',') && !/^[^.]+\.[^.]+$/.test(written)

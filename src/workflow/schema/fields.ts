@@ -1,8 +1,10 @@
 /** A source's `fields`: where each field of a `VehicleFix` is found, and in which unit. */
+
+import { isRecord } from '../field-reader.js';
 import type { FieldMap, FieldSpec, FixField } from '../spec.js';
 import { suggestOrList } from '../suggest.js';
 import { unitName, unitsOf } from '../units.js';
-import { choose, isRecord, mapping, type Schema, scalar, text } from './values.js';
+import { choose, mapping, type Schema, scalar, text } from './values.js';
 
 const from = text('a name, a dotted path or a column number from 0');
 

@@ -1,20 +1,9 @@
 /** No message here quotes the address or a header's value, since either may hold a secret. */
 import * as z from 'zod';
+import { isRecord } from '../field-reader.js';
 import type { HttpSinkSpec } from '../spec.js';
 import { edges } from './edges.js';
-import {
-  choose,
-  flag,
-  integer,
-  isRecord,
-  mapping,
-  named,
-  oneOf,
-  positiveDuration,
-  type Schema,
-  scalar,
-  site,
-} from './values.js';
+import { choose, flag, integer, mapping, named, oneOf, positiveDuration, type Schema, scalar, site } from './values.js';
 
 const URL_FORM = 'an address such as https://host/path';
 const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';

@@ -1,3 +1,4 @@
+import { KEY_GROUPS } from '../../key-groups.js';
 import type { ClusterSpec } from '../spec.js';
 import { providers } from './providers.js';
 import { duration, integer, list, mapping, named, type Schema, scalar, text } from './values.js';
@@ -20,7 +21,7 @@ export const cluster: Schema<Omit<ClusterSpec, 'prefix'> & { prefix?: string }> 
   brokers,
   settings: settings.default(() => ({})),
   prefix: topicName.optional(),
-  partitions: integer(1, 128).default(6),
+  partitions: integer(1, KEY_GROUPS).default(6),
   replication: integer(1, 9).optional(),
   retention: duration().prefault('7d'),
   providers: providers.optional(),

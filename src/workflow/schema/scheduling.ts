@@ -1,19 +1,13 @@
 /** A workflow's `scheduling` block. */
 import * as z from 'zod';
+import { isRecord } from '../field-reader.js';
 import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule, SITE_POLICIES } from '../scheduling.js';
 import type { ObjectiveSpec, SchedulingSpec, SiteSpec } from '../spec.js';
 import { suggestOrList } from '../suggest.js';
-import { duration, integer, isRecord, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
+import { number, positive } from './numbers.js';
+import { duration, integer, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
 
-function amount(expected: string, allows: (number: number) => boolean): Schema<number> {
-  return scalar(expected, (value) => {
-    const number = /^\s*\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(value) ? Number(value) : Number.NaN;
-    return Number.isFinite(number) && allows(number) ? number : undefined;
-  });
-}
-
-const positive = (expected: string): Schema<number> => amount(`${expected} above 0`, (number) => number > 0);
-const price = (unit: string): Schema<number> => amount(`a number of cents ${unit}, such as 0.002`, () => true);
+const price = (unit: string): Schema<number> => number(`a number of cents ${unit}, such as 0.002`);
 
 const scheduler = scalar('the name of a built-in scheduler, or the path of a module', (value, refuse) => {
   if (isSchedulerModule(value)) return value;

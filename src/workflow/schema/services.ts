@@ -1,11 +1,13 @@
 import * as z from 'zod';
+import { KEY_GROUPS } from '../../key-groups.js';
 import { HIGHEST_MAX_KEYS } from '../../limits.js';
+import { isRecord } from '../field-reader.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';
-import { choose, integer, isRecord, mapping, named, oneOf, type Schema, site, text } from './values.js';
+import { choose, integer, mapping, named, oneOf, type Schema, site, text } from './values.js';
 
-/** A replica owns at least one key group, and there are this many. */
-export const MAX_REPLICAS = 128;
+/** A replica owns at least one key group. */
+export const MAX_REPLICAS = KEY_GROUPS;
 
 const bound = integer(1, MAX_REPLICAS);
 const range = mapping({ min: bound.default(1), max: bound.default(MAX_REPLICAS) }, ({ min, max }, refuse) => {

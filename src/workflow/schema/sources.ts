@@ -1,3 +1,4 @@
+import { isRecord } from '../field-reader.js';
 import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
 import { topicPatternProblem } from '../topic-pattern.js';
 import { fields, mapsByIndex } from './fields.js';
@@ -8,7 +9,6 @@ import {
   byType,
   duration,
   flag,
-  isRecord,
   list,
   mapping,
   oneOf,

@@ -1,6 +1,7 @@
 import { BYTES_IN } from '../../sizes.js';
+import { isRecord } from '../field-reader.js';
 import type { Budget, StorageSpec } from '../spec.js';
-import { choose, isRecord, mapping, oneOf, positiveDuration, type Schema, scalar } from './values.js';
+import { choose, mapping, oneOf, positiveDuration, type Schema, scalar } from './values.js';
 
 const SMALLEST = 64_000;
 

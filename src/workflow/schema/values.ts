@@ -2,7 +2,8 @@
 import * as z from 'zod';
 import { toMilliseconds } from '../../duration.js';
 import type { Problem } from '../../errors.js';
-import type { Path } from '../graph.js';
+import { isRecord } from '../field-reader.js';
+import type { Path, PathProblem } from '../graph.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
 import { withForm } from './form.js';
 import { SYNONYMS } from './synonyms.js';
@@ -11,11 +12,7 @@ export type Schema<T> = z.ZodType<T, unknown>;
 /** Reports a fault of the value, or of a key inside it. Its message follows the key's name. */
 export type Refuse = (message: string, hint?: string, path?: Path) => never;
 
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-export function refuser(context: z.core.ParsePayload): Refuse {
+function refuser(context: z.core.ParsePayload): Refuse {
   return (message, hint, path = []) => {
     context.issues.push({ code: 'custom', input: context.value, message, path, params: { hint } });
     return z.NEVER;
@@ -162,4 +159,11 @@ export function byType<T>(schemas: Record<string, Schema<T>>): Schema<T> {
     return typeof input.type === 'string' && types.includes(type) ? schemas[type] : unknownType;
   });
   return withForm(schema, { kind: 'byType', schemas });
+}
+
+/** `whole` names what the file is, for a fault of all of it. */
+export function problemOfIssue(issue: z.core.$ZodIssue, whole: string): PathProblem {
+  const path = issue.path as Path;
+  const subject = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));
+  return { path, message: `${subject.join('') || whole} ${issue.message}`, hint: hintOf(issue) };
 }

@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import { isRecord } from '../field-reader.js';
 import type { WorkflowSpec } from '../spec.js';
 import { cluster } from './kafka.js';
 import { scheduling } from './scheduling.js';
@@ -6,7 +7,7 @@ import { service } from './services.js';
 import { sink } from './sinks.js';
 import { source } from './sources.js';
 import { storage } from './storage.js';
-import { integer, isRecord, mapping, named, type Schema, scalar, text } from './values.js';
+import { integer, mapping, named, type Schema, scalar, text } from './values.js';
 
 // The name becomes a folder and a part of URLs.
 const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', (value) =>

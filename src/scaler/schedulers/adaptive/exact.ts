@@ -1,10 +1,11 @@
 /** Scheduling where rates and costs are known: the optimum at deployment, and the best-scoring response to a change. */
 import { ContraflowError, messageOf } from '../../../errors.js';
+import { counted, figure } from '../../../phrases.js';
 import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
 import type { Allocation, Decision, Model } from '../../contract.js';
 import { overflowOf, type Placement, placementOf, scoreOf } from './placement.js';
 import { solve } from './program.js';
-import { count, describeResponses, figure } from './reasons.js';
+import { describeResponses } from './reasons.js';
 import { type Response, responsesOf } from './responses.js';
 import { search } from './search.js';
 
@@ -19,8 +20,8 @@ export async function planExactly(model: Model, settings: Settings): Promise<Dec
   const { choice, how } = await optimise(placementFor(model, {}, Infinity), settings);
   const allocation = withinBudget(model, allocationOf(model, choice));
   const { resources, egress, centsPerSecond } = costOf(model, allocation);
-  const inputs = `${count(model.services.length, 'service')} on ${count(model.sites.length, 'site')}`;
-  const parts = `${figure(resources)} for ${count(Object.values(allocation).flat().length, 'resource')} and ${figure(egress)} for egress`;
+  const inputs = `${counted(model.services.length, 'service')} on ${counted(model.sites.length, 'site')}`;
+  const parts = `${figure(resources)} for ${counted(Object.values(allocation).flat().length, 'resource')} and ${figure(egress)} for egress`;
   return { allocation, reason: `${inputs} cost ${figure(centsPerSecond)} cents/s, ${parts}, ${how}.` };
 }
 
@@ -41,7 +42,7 @@ export async function reviseExactly(
   const { bought, released } = differenceOf(current, allocation);
   const [before, after] = [current, allocation].map((it) => figure(costOf(model, it).centsPerSecond));
   const ready = figure(Math.max(0, ...choice.map(({ readySeconds }) => readySeconds)));
-  const weighed = `of ${count(placement.responses.flat().length, 'response')} weighed`;
+  const weighed = `of ${counted(placement.responses.flat().length, 'response')} weighed`;
   const outcome =
     bought.length + released.length === 0
       ? `keeping every pool is best, at ${after} cents/s`
@@ -54,7 +55,7 @@ function describeChange(model: Model, affected: string[]): string {
   const first = model.services.find(({ name }) => name === affected[0]);
   if (!first) return 'No service has changed';
   const cost = first.mi === undefined ? 'an unknown cost' : `${figure(first.mi)} each`;
-  const others = affected.length > 1 ? `, with ${count(affected.length - 1, 'more service')} affected` : '';
+  const others = affected.length > 1 ? `, with ${counted(affected.length - 1, 'more service')} affected` : '';
   return `${first.name} now takes ${figure(first.rate)} units/s at ${cost}${others}`;
 }
 

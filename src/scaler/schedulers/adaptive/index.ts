@@ -1,7 +1,8 @@
 /** The default scheduler: exact where rates and costs are known, elastic where they are measured or pools span sites. */
+
+import { amount } from '../../../workflow/schema/numbers.js';
+import { isExact } from '../../capacity.js';
 import type { Allocation, Answer, Decision, Model, SchedulerFactory } from '../../contract.js';
-import { amount } from '../../problem-schema.js';
-import { isExact } from '../demand.js';
 import { readParams } from '../params.js';
 import { Elastic } from './elastic.js';
 import { planExactly, reviseExactly } from './exact.js';

@@ -1,20 +1,14 @@
 /** The wording of decisions. */
+
+import { counted, figure } from '../../../phrases.js';
 import type { Model, Resource, ServiceModel } from '../../contract.js';
 import type { Response } from './responses.js';
 
 const MOST_CLAUSES = 4;
 
-export function figure(value: number): number {
-  return Number(value.toPrecision(3));
-}
-
-export function count(number: number, noun: string): string {
-  return `${number} ${noun}${number === 1 ? '' : 's'}`;
-}
-
 export function sentence(clauses: string[]): string {
   const rest = clauses.length - MOST_CLAUSES;
-  return `${[...clauses.slice(0, MOST_CLAUSES), ...(rest > 0 ? [`and ${count(rest, 'more pool')}`] : [])].join('; ')}.`;
+  return `${[...clauses.slice(0, MOST_CLAUSES), ...(rest > 0 ? [`and ${counted(rest, 'more pool')}`] : [])].join('; ')}.`;
 }
 
 /** One clause that says what happens to a pool, and on what evidence. */
@@ -36,7 +30,7 @@ export function describeResize(model: Model, service: ServiceModel, before: Reso
 export function describeResponses(choice: Response[]): string {
   const changes = choice.map(({ kind }) => kind).filter((kind) => kind !== 'keep');
   const parts = [...new Set(changes)].map(
-    (kind) => `${kind} ${count(changes.filter((other) => other === kind).length, 'pool')}`,
+    (kind) => `${kind} ${counted(changes.filter((other) => other === kind).length, 'pool')}`,
   );
   return parts.length > 1 ? `${parts.slice(0, -1).join(', ')} and ${parts.at(-1)}` : parts.join('');
 }
