@@ -34,7 +34,7 @@ export function openApiDocument(routes: Route[]): object {
   const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
   const paths: Record<string, object> = {};
   for (const route of routes) {
-    const path = route.url.replace(/:(\w+)/g, '{$1}').replace('*', '{path}');
+    const path = route.url.replace(/:(\w+)/g, '{$1}');
     paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route, path) };
   }
   return {

@@ -4,6 +4,7 @@ import { ContraflowError } from '../errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
 import { call, download, stream } from './http.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';
+import { shellWord } from './output.js';
 import type { Trust } from './trust.js';
 
 // Only a read has a limit. A change waits for its turn, its trial and slow records, and a stream has no end.
@@ -60,9 +61,8 @@ export function createClient(options: ClientOptions): Client {
 
 /** The flags, but for the token, with which a further command reaches the same workflow. */
 export function sameTarget({ url, ca, dataDir, workflow }: ClientOptions): string[] {
-  const quoted = (word: string): string => (/^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
   return Object.entries({ url, ca, 'data-dir': dataDir, workflow }).flatMap(([flag, value]) =>
-    value ? [`--${flag}`, quoted(value)] : [],
+    value ? [`--${flag}`, shellWord(value)] : [],
   );
 }
 

@@ -97,7 +97,7 @@ function unreachable({ url, body, signal }: Request, error: unknown): Contraflow
   }
   if (code === 'EPROTO') return new ContraflowError('UNREACHABLE', `${url.origin} does not speak TLS; try http://`);
   const schemeHint = code === 'ECONNRESET' && url.protocol === 'http:' ? 'If it has TLS, use https://.' : undefined;
-  const mayBeMade = body !== undefined && code !== 'ECONNREFUSED';
+  const mayBeMade = body !== undefined && code !== 'ECONNREFUSED' && !/\/(backup|shadow)$/.test(url.pathname);
   return new ContraflowError('UNREACHABLE', {
     message: `No runtime answers at ${url.origin}: ${signal?.aborted ? 'timed out' : (known[code] ?? messageOf(error))}`,
     hint: mayBeMade ? 'The change may have been made; `contraflow history` tells.' : schemeHint,

@@ -59,3 +59,9 @@ export function table(header: string[], rows: (string | number)[][]): string[] {
       .trimEnd(),
   );
 }
+
+/** A word of a command that the user is shown, and may paste into a shell. */
+export function shellWord(word: string): string {
+  if (/^[\w./:@+-]+$/.test(word)) return word;
+  return process.platform === 'win32' ? `"${word}"` : `'${word.replaceAll("'", String.raw`'\''`)}'`;
+}

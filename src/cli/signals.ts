@@ -5,7 +5,9 @@ import { printNote } from './output.js';
 const ECHO_MS = 100;
 
 /** Aborts at the first SIGINT or SIGTERM. A second one ends the process at once. */
-export function stopSignal(): AbortSignal {
+export function stopSignal(
+  farewell = 'Stopped without draining. The next start resumes from the journal.',
+): AbortSignal {
   const controller = new AbortController();
   let firstAt = 0;
   for (const name of ['SIGINT', 'SIGTERM'] as const) {
@@ -14,7 +16,7 @@ export function stopSignal(): AbortSignal {
         firstAt = performance.now();
         controller.abort();
       } else if (performance.now() - firstAt > ECHO_MS) {
-        printNote('Stopped without draining. The next start resumes from the journal.');
+        printNote(farewell);
         process.exit(128 + constants.signals[name]);
       }
     });

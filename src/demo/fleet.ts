@@ -2,7 +2,7 @@
 import type { VehicleFix } from '../operators/vehicle-fix.js';
 import { draw } from './random.js';
 import { BLOCK_METRES, chooseRound, positionOn, type Round } from './road-grid.js';
-import { DEFAULT_RUSH, type RushHour, rushLevel, rushSoFar } from './rush-hour.js';
+import { DEFAULT_RUSH, rushLevel, rushSoFar } from './rush-hour.js';
 
 export interface FleetOptions {
   seed: number;
@@ -10,7 +10,6 @@ export interface FleetOptions {
   vehicles: number;
   /** When the simulation begins, in epoch milliseconds. */
   start: number;
-  rush?: RushHour;
   /** The share of the vehicles that drive outside the rush. With 1, the message rate is steady. */
   quietShare?: number;
 }
@@ -41,16 +40,16 @@ const HARSH = 7.5;
 const HARSH_STOP_SHARE = 0.04;
 const RUSH_SLOWDOWN = 0.55;
 
-export function createFleet({ seed, vehicles, start, rush = DEFAULT_RUSH, quietShare = 0.2 }: FleetOptions): Fleet {
+export function createFleet({ seed, vehicles, start, quietShare = 0.2 }: FleetOptions): Fleet {
   const fleet = Array.from({ length: vehicles }, (_none, index) => createVehicle(seed, index));
   fleet.sort((a, b) => a.phase - b.phase);
 
   function fixOf(vehicle: Vehicle, elapsed: number): VehicleFix | undefined {
     const at = elapsed / 1000;
-    const level = rushLevel(rush, at);
+    const level = rushLevel(DEFAULT_RUSH, at);
     if (vehicle.index >= vehicles * (quietShare + (1 - quietShare) * level)) return undefined;
     // Congestion slows the vehicle's own clock, which keeps its speed and its position in agreement.
-    const clock = vehicle.headStart + at - RUSH_SLOWDOWN * rushSoFar(rush, at);
+    const clock = vehicle.headStart + at - RUSH_SLOWDOWN * rushSoFar(DEFAULT_RUSH, at);
     const block = Math.floor(clock / vehicle.blockTime);
     const braking = draw(seed, vehicle.index, 1, block) < HARSH_STOP_SHARE ? HARSH : GENTLE;
     const { metres, speed } = driveBlock(vehicle.cruise, braking, clock - block * vehicle.blockTime);
@@ -67,7 +66,7 @@ export function createFleet({ seed, vehicles, start, rush = DEFAULT_RUSH, quietS
 
   return {
     start,
-    rushAt: (time) => rushLevel(rush, (time - start) / 1000),
+    rushAt: (time) => rushLevel(DEFAULT_RUSH, (time - start) / 1000),
     fixesBetween(from, to) {
       const fixes: VehicleFix[] = [];
       for (let second = Math.max(0, Math.floor((from - start) / 1000)); start + second * 1000 < to; second++) {

@@ -32,7 +32,7 @@ function fractionOf(digits: string): { whole: string; mark: DecimalMark; rest: s
 const unsigned = (cell: string): string => cell.replace(/^[-+\u2212]/, '');
 
 /** The decimal mark, if the cell can be read in one way only. */
-export function markShownBy(cell: string): DecimalMark | undefined {
+function markShownBy(cell: string): DecimalMark | undefined {
   return NUMERAL.test(cell) && !EITHER.test(cell) ? fractionOf(unsigned(cell))?.mark : undefined;
 }
 

@@ -2,6 +2,7 @@
 import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import { type ColumnMapping, missingColumns } from './csv-columns.js';
+import { columnNames } from './csv-header.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
 import { AMBIGUOUS, numberJson } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
@@ -70,7 +71,9 @@ function fits(cells: string[], { columns, hasHeader }: CsvLayout): boolean {
 }
 
 function repeatsHeader(cells: string[], { columns, hasHeader }: CsvLayout): boolean {
-  return hasHeader && columns.every((name, index) => (cells[index] || String(index)) === name);
+  // The first cell rules most rows out.
+  if (!hasHeader || columnNames(cells.slice(0, 1))[0] !== columns[0]) return false;
+  return columnNames(columns.map((_, index) => cells[index] ?? '')).every((name, index) => name === columns[index]);
 }
 
 function widthFault(count: number, { columns, delimiter, hasHeader }: CsvLayout): string {

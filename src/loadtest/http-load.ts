@@ -12,6 +12,9 @@ interface HttpLoad {
   durationMs: number;
 }
 
+/** The rate limit, and a full journal. Any other refusal is a fault. */
+const PUSH_BACK = [429, 503];
+
 type Posted = { serial: number; due: number };
 
 export async function httpSender(url: string, load: HttpLoad, ledger: Ledger): Promise<Sender> {
@@ -50,11 +53,14 @@ export async function httpSender(url: string, load: HttpLoad, ledger: Ledger): P
         // Without `bailout` it would dial a runtime that has gone in a tight loop.
         const cannon = autocannon({ ...options, bailout: 10 * load.connections }, (error, result) => {
           if (error) return reject(error);
-          const notes = [...refusals].map(
-            ([status, count]) =>
-              `${count} requests were refused with HTTP ${status}${status === 429 ? '; raise `run --rate-limit`' : ''}.`,
-          );
+          const notes: string[] = [];
           const problems = result.errors > 0 ? [`${result.errors} requests timed out or lost their connection.`] : [];
+          for (const [status, count] of refusals) {
+            const advice = status === 429 ? '; raise `run --rate-limit`' : '';
+            (PUSH_BACK.includes(status) ? notes : problems).push(
+              `${count} requests were refused with HTTP ${status}${advice}.`,
+            );
+          }
           resolve({ problems, notes });
         });
         if (stop.aborted) cannon.stop();

@@ -49,7 +49,7 @@ export class Template {
 
 const vehicleName = ({ vehicles }: Fleet): Part[] => ['loadtest-', { width: 7, value: (serial) => serial % vehicles }];
 
-/** Each vehicle drives north at 10 m/s, which is 0.09 millionths of a degree a millisecond. */
+/** Each vehicle drives north at 10 m/s, or 0.09 millionths of a degree a millisecond. The digits wrap after 2.6 hours. */
 export function payloadParts(fleet: Fleet): Part[] {
   const { run, vehicles, timeField = 'time' } = fleet;
   const start = now();
@@ -72,7 +72,7 @@ export function payloadParts(fleet: Fleet): Part[] {
 }
 
 /** The vehicle's name goes in `{vehicle}`, or else in the last wildcard. */
-export function topicParts(pattern: string, fleet: Fleet): Part[] {
+function topicParts(pattern: string, fleet: Fleet): Part[] {
   const levels = pattern.replace(/^\$share\/[^/]*\//, '').split('/');
   const open = levels.map((level) => /^[+#]$/.test(toMqttFilter(level)));
   const named = levels.includes('{vehicle}') ? levels.indexOf('{vehicle}') : open.lastIndexOf(true);

@@ -18,7 +18,9 @@ export interface LoadTest {
   target: Target;
   load: Load & { vehicles: number; connections: number; flatOut: boolean };
   warmUpMs: number;
+  /** How long to wait while no result comes: with a backlog in the runtime, and with none. */
   patienceMs: number;
+  silenceMs: number;
   marksRequired: boolean;
   token: string;
   credentials: Credentials;
@@ -47,8 +49,8 @@ export interface LoadTestResult extends Audit {
 }
 
 const SAMPLE_MS = 500;
-/** How long nothing must have come before a missing result counts as lost. */
-const SILENCE_MS = 3000;
+/** How long repeats may take to follow the last result. */
+const SETTLE_MS = 3000;
 
 export async function runLoadTest(test: LoadTest): Promise<LoadTestResult> {
   const { target, load, credentials } = test;
@@ -91,7 +93,15 @@ async function measure(
   const sending = sender.send(start, test.stop).finally(() => {
     seconds = Math.round(now() - start) / 1000;
   });
-  const deploying = deployInTime(test, start).catch(note('The deploy failed'));
+  // A swap lasts, so a test that has already failed makes none.
+  const broken = new AbortController();
+  sending.then(
+    (sent) => sent.problems.length > 0 && broken.abort(),
+    () => broken.abort(),
+  );
+  const deploying = deployInTime(test.deploy, start, AbortSignal.any([test.stop, broken.signal])).catch(
+    note('The deploy failed'),
+  );
   void Promise.allSettled([sending, deploying]).then(() => (busy = false));
 
   let [progress, progressAt] = [0, start];
@@ -100,7 +110,7 @@ async function measure(
     test.onSample(observer.sample(await test.status().catch(note('The runtime gave no status'))));
     const reached = ledger.arrived + ledger.repeated + Math.min(observer.processed, ledger.acknowledged);
     if (busy || reached > progress) [progress, progressAt] = [reached, now()];
-    else if (isOver(ledger, observer, now() - progressAt, test.patienceMs)) break;
+    else if (isOver(ledger, observer, now() - progressAt, test)) break;
   }
 
   const sent = await sending;
@@ -128,16 +138,20 @@ async function measure(
   };
 }
 
-function isOver(ledger: Ledger, { waiting, processed }: Observer, quietMs: number, patienceMs: number): boolean {
+function isOver(ledger: Ledger, { waiting, processed }: Observer, quietMs: number, test: LoadTest): boolean {
   const allCame = ledger.arrived > 0 && ledger.missing === 0;
   const allTaken = ledger.arrived === 0 && processed >= ledger.acknowledged;
-  if (quietMs >= patienceMs) return true;
+  if (quietMs >= test.patienceMs) return true;
   // Other senders may keep the runtime busy for ever.
-  if (waiting > 0) return allCame && quietMs >= SILENCE_MS;
-  return allCame || quietMs >= (allTaken ? 2 * SAMPLE_MS : SILENCE_MS);
+  if (waiting > 0) return allCame && quietMs >= SETTLE_MS;
+  return allCame || quietMs >= (allTaken ? 2 * SAMPLE_MS : test.silenceMs);
 }
 
-async function deployInTime({ deploy, stop }: LoadTest, start: number): Promise<LoadTestResult['deploy']> {
+async function deployInTime(
+  deploy: LoadTest['deploy'],
+  start: number,
+  stop: AbortSignal,
+): Promise<LoadTestResult['deploy']> {
   if (!deploy) return undefined;
   await sleep(deploy.atMs, undefined, { signal: stop }).catch(() => {});
   if (stop.aborted) return undefined;

@@ -7,7 +7,7 @@ import type { Direction, Measures, SignalPlan, SignalStatus } from './traffic/re
 import { webster } from './traffic/webster.js';
 
 const schema = paramSchema({
-  resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13 }),
+  resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13, integer: true }),
   saturationFlow: param.number({ default: 1800, min: 1 }),
   lostTime: param.duration('4s'),
   minGreen: param.duration('7s'),

@@ -27,7 +27,7 @@ function describe(detection: Detection, seen: Sighting): Detection {
 }
 
 const settings = paramSchema({
-  resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13 }),
+  resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13, integer: true }),
   minConfidence: param.number({ default: 0.5, min: 0, max: 1 }),
 });
 

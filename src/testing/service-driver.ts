@@ -19,7 +19,7 @@ export interface ServiceOptions {
 export interface SendOptions {
   /** Left out: `in`. */
   input?: string;
-  /** The event time. Left out: the record's own `time` if that is a number, or else the clock's. */
+  /** The event time. Left out: the record's own `time` if that is a number, or else just after the clock's. */
   time?: number;
 }
 
@@ -56,7 +56,7 @@ export class ServiceDriver<In, Out> {
     batch.input = input;
     for (const record of Array.isArray(records) ? records : [records]) {
       const own = (record as { time?: unknown } | null)?.time;
-      const eventTime = time ?? (typeof own === 'number' ? own : Math.max(this.watermark, this.newest));
+      const eventTime = time ?? (typeof own === 'number' ? own : Math.max(this.watermark + 1, this.newest));
       this.newest = Math.max(this.newest, eventTime);
       batch.step(++this.seq).push(deepFreeze(structuredClone(record)), eventTime);
     }

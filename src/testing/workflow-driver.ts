@@ -26,7 +26,7 @@ import { isPooled, topologyOf } from '../workflow/topology.js';
 export interface MessageOptions {
   topic?: string;
   retained?: boolean;
-  /** Left out: the real time for a source that reads event times, and otherwise the clock's. */
+  /** Left out: the real time for a source that reads event times, and otherwise just after the clock's. */
   arrival?: number;
 }
 
@@ -45,6 +45,7 @@ export class WorkflowDriver {
   private epoch = 0;
   private seq = 0;
   private now = 0;
+  private watermark = NO_WATERMARK;
 
   constructor(
     private readonly plan: Plan,
@@ -61,7 +62,8 @@ export class WorkflowDriver {
 
   /** Each message is the payload as it would arrive: text, bytes, or a value to be sent as JSON. */
   send(source: string, messages: unknown, options: MessageOptions = {}): Promise<void> {
-    const arrival = usesArrivalTime(named('source', source, this.plan.spec.sources)) ? this.now : Date.now();
+    const spec = named('source', source, this.plan.spec.sources);
+    const arrival = usesArrivalTime(spec) ? Math.max(this.now, this.watermark + 1) : Date.now();
     const all: unknown[] = Array.isArray(messages) ? messages : [messages];
     const entries = new ByteWriter();
     for (const message of all) {
@@ -73,8 +75,10 @@ export class WorkflowDriver {
 
   /** Moves the fleet's clock to an event time, and fires the timers up to it. */
   advanceTo(time: number): Promise<void> {
-    if (time < Infinity) this.now = Math.max(this.now, time);
-    return this.run(new Uint8Array(0), 1, time);
+    if (time === Infinity) return this.run(new Uint8Array(0), 1, time);
+    this.now = Math.max(this.now, time);
+    this.watermark = Math.max(this.watermark, time);
+    return this.run(new Uint8Array(0), 1, this.watermark);
   }
 
   /** Moves the clock on from where it stands, or from the newest record if that is later. */

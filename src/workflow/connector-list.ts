@@ -41,7 +41,7 @@ export function connectorsOf(spec: WorkflowSpec): ConnectorList {
       ...connector(name, source),
       format: source.format,
       profile: source.profile,
-      timeField: source.time ?? source.fields?.time?.from,
+      timeField: source.fields?.time?.from ?? source.time,
     })),
     sinks: Object.entries(spec.sinks).map(([name, sink]) => ({
       ...connector(name, sink),

@@ -32,7 +32,7 @@ it('is valid OpenAPI 3.1', async () => {
 it('describes every registered route', () => {
   const described = operations
     .filter(({ summary }) => summary)
-    .map(({ method, path }) => `${method.toUpperCase()} ${path.replace('{path}', '*').replace(/\{(\w+)\}/g, ':$1')}`);
+    .map(({ method, path }) => `${method.toUpperCase()} ${path.replace(/\{(\w+)\}/g, ':$1')}`);
   expect(registered).toContain('POST /api/v1/services/:service/deploy');
   const routes = registered.filter((route) => !route.startsWith('HEAD'));
   expect(described.sort(), 'Give each route `about(...)` from src/api/about.ts').toEqual(routes.sort());

@@ -2,7 +2,8 @@ import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { expect, it } from 'vitest';
 import { readRecords, startRun } from '../support/cli.js';
-import { freePort, scratch } from '../support/scratch.js';
+import { startPlainBroker } from '../support/plain-broker.js';
+import { freePort, scratch, until } from '../support/scratch.js';
 
 const service = (operator: string) => `
   import { defineService } from 'contraflow';
@@ -58,4 +59,28 @@ it('catches a service that drops or doubles, and falls back on counts where the 
   expect(unmarked.stdout).toContain("falls back on the runtime's own counts");
   expect(unmarked.stdout).toMatch(/100 +100 +\d+ +100 +- +0 +-/);
   expect(unmarked.code).toBe(0);
+});
+
+it('makes no swap once its broker is gone, and refuses a sink that it would not read', async () => {
+  const broker = await startPlainBroker();
+  const folder = scratch({
+    'first.ts': service('map((fix) => fix)'),
+    'next.ts': service('map((fix) => ({ ...fix }))'),
+    'flow.json': JSON.stringify({
+      name: 'flow',
+      sources: { a: { type: 'mqtt', url: broker.url, topic: 'a/{vehicle}' } },
+      services: { pass: { from: ['a'], module: './first.ts' } },
+      sinks: { out: { from: ['pass'], type: 'file', path: 'out.ndjson' } },
+    }),
+  });
+  const run = await startRun(['flow.json'], { cwd: folder });
+  await until(async () => (await run.status()).ready);
+  const unread = await run.cli(['loadtest', '--audit', 'counts', '--sink', 'out']);
+  expect([unread.code, unread.stderr]).toEqual([1, expect.stringContaining('--audit counts reads no results')]);
+
+  const test = run.cli('loadtest --rate 50 --duration 1h --patience 1 --deploy pass=next.ts --json'.split(' '));
+  await until(async () => (await run.status()).workflows[0].services[0].in > 0);
+  await broker.stop();
+  expect(JSON.parse((await test).stdout).problems[0]).toContain('The connection to the broker was lost');
+  expect((await run.status()).workflows[0].revision).toBe(1);
 });

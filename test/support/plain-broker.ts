@@ -12,9 +12,10 @@ export async function startPlainBroker() {
   };
   const server = createServer((socket: Socket) => broker.handle(socket));
   await new Promise<void>((done) => server.listen(0, '127.0.0.1', done));
-  onTestFinished(async () => {
+  const stop = async () => {
     await new Promise<void>((done) => broker.close(done));
     server.close();
-  });
-  return { url: `mqtt://127.0.0.1:${(server.address() as { port: number }).port}`, received };
+  };
+  onTestFinished(stop);
+  return { url: `mqtt://127.0.0.1:${(server.address() as { port: number }).port}`, received, stop };
 }

@@ -77,3 +77,25 @@ test('a workflow runs from payloads to sinks with no broker', async () => {
   expect(driver.output('in')).toHaveLength(2);
   expect(driver.counts('in')).toMatchObject({ in: 3, out: 2, deadLetters: { decode: 1 } });
 });
+
+test('the clock never goes back, and a record with no time is not late for it', async () => {
+  const clock = `
+    import { defineService, keyedProcess } from 'contraflow';
+    export default defineService({
+      key: () => 'all',
+      pipeline: (records$) => records$.pipe(keyedProcess('clock', { onRecord: (_, it) => it.emit({ time: it.time, watermark: it.watermark }) })),
+    });`;
+  const workflow = await testWorkflow(
+    join(scratch({ 'workflow.yaml': oneService(), 'count.ts': clock }), 'workflow.yaml'),
+  );
+  const tell = keyedProcess('clock', {
+    onRecord: (_record, it) => it.emit({ time: it.time, watermark: it.watermark }),
+  });
+  const service = testService(defineService({ key: () => 'all', pipeline: (records$) => records$.pipe(tell) }));
+  for (const driver of [workflow, service]) {
+    await driver.advanceTo(60_000);
+    await driver.advanceTo(1000);
+  }
+  await Promise.all([workflow.send('in', {}), service.send({})]);
+  expect([...workflow.output('out'), ...service.output]).toEqual(Array(2).fill({ time: 60_001, watermark: 60_000 }));
+});

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { addCommand } from '../options.js';
-import { print, printJson } from '../output.js';
+import { print, printJson, shellWord } from '../output.js';
 
 export function initCommand(program: Command): void {
   addCommand(program, 'init', 'start a project: a workflow, a service and its test', ['init my-fleet'])
@@ -13,7 +13,7 @@ async function init(dir: string, { json }: { json?: boolean }): Promise<void> {
   const { createProject } = await import('../init/create-project.js');
   const project = createProject(dir);
   if (json) return printJson(project);
-  const enter = project.folder === process.cwd() ? [] : [`cd ${/^[\w./-]+$/.test(dir) ? dir : `"${dir}"`}`];
+  const enter = project.folder === process.cwd() ? [] : [`cd ${shellWord(dir)}`];
   const indented = (lines: string[]): string => lines.map((line) => `  ${line}`).join('\n');
   print(`Made a project in ${project.folder}:\n${indented(project.files)}\n`);
   print(`Next:\n${indented([...enter, 'npm install', 'npm test', 'npm start'])}`);

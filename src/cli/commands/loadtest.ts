@@ -24,7 +24,11 @@ export function loadtestCommand(program: Command): void {
     .option('--connections <n>', 'HTTP: how many connections (default: 10)', wholeNumber(1, 10_000))
     .addOption(new Option('--flat-out', 'HTTP: send as fast as answers come').conflicts('rate'))
     .option('--warm-up <time>', "leave the run's first part out of the latency figures", duration)
-    .option('--patience <time>', 'how long to wait for stragglers while none comes (default: 30s)', positiveDuration)
+    .option(
+      '--patience <time>',
+      'how long to wait while no result comes (default: 30s with a backlog, else 3s)',
+      positiveDuration,
+    )
     .option('--deploy <service=file>', 'swap a service during the run; the new version stays')
     .option('--deploy-at <time>', 'when (default: halfway)', duration)
     .option('--source <name>', 'the source to load (default: the first of type mqtt or http)')

@@ -14,7 +14,7 @@ import { createLogger } from '../../telemetry/create-logger.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { readAccess } from '../access-file.js';
 import { DEFAULT_HOST, DEFAULT_PORT } from '../options.js';
-import { print } from '../output.js';
+import { print, shellWord } from '../output.js';
 import { serve } from '../serve.js';
 import { summaryLines } from '../status-text.js';
 import { watchResults } from './results.js';
@@ -112,14 +112,10 @@ async function show(
 /** It depends on neither the other terminal's folder, nor its PATH, nor its environment. */
 function deployCommandLine(dataDir: string): string {
   const version2 = packageFile('configs/services/harsh-driving-v2.ts');
-  const words = [process.execPath, packageFile('dist/cli.js'), 'deploy', 'harsh-driving', version2];
-  return [...words, '--data-dir', dataDir].map(shellWord).join(' ');
-}
-
-function shellWord(word: string, index: number): string {
   // PowerShell and cmd disagree on how to call a quoted program.
-  if (process.platform === 'win32') return index === 0 ? 'node' : `"${word}"`;
-  return /^[\w./:@+-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`;
+  const node = process.platform === 'win32' ? 'node' : process.execPath;
+  const words = [node, packageFile('dist/cli.js'), 'deploy', 'harsh-driving', version2];
+  return [...words, '--data-dir', dataDir].map(shellWord).join(' ');
 }
 
 function temporaryFolder(): string {

@@ -62,10 +62,11 @@ export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
   const bar = progressBar();
   const result = await runLoadTest({
     ...{ target, load, warmUpMs, patienceMs, token, deploy, status },
+    silenceMs: flags.patience ?? 3000,
     marksRequired: flags.audit === 'results',
     credentials: { username, password, ca },
     onSample: (sample) => bar.show((1000 * sample.second) / load.durationMs, progressLabel(sample)),
-    stop: stopSignal(),
+    stop: stopSignal('Stopped without an audit.'),
   }).finally(bar.clear);
 
   if (flags.json) printJson({ ...result, load });
@@ -84,6 +85,10 @@ function loadOf(flags: LoadtestFlags): LoadTest['load'] {
   refuseIf(warmUp >= durationMs, '--warm-up is a part of --duration, and must be shorter');
   refuseIf(deployAt >= durationMs, '--deploy-at must fall within --duration');
   refuseIf(flags.deployAt !== undefined && !flags.deploy, '--deploy-at needs --deploy SERVICE=FILE');
+  refuseIf(
+    flags.audit === 'counts' && (flags.sink ?? flags.resultsTopic ?? flags.resultsFile),
+    '--audit counts reads no results; leave out --sink, --results-topic and --results-file',
+  );
   refuseIf(scheduleOf(load).total > MOST_MESSAGES, 'One test audits at most a billion messages; shorten --duration');
   return load;
 }
@@ -94,7 +99,7 @@ function checkSuits({ input, source }: Target, { shape, topic, flatOut, connecti
   else refuseIf(flatOut || connections, `--flat-out and --connections are for HTTP, and ${has}`);
 }
 
-/** It is compiled and checked now, so that neither costs the run any time nor fails halfway through it. */
+/** It is compiled and checked before the run. Only its trial, which needs recent input, falls within the run. */
 async function deployOf(flags: LoadtestFlags, durationMs: number, client: Client): Promise<LoadTest['deploy']> {
   if (flags.deploy === undefined) return undefined;
   const [, service, file] = /^([^=]+)=(.+)$/.exec(flags.deploy) ?? [];

@@ -4,7 +4,7 @@ export interface Point {
   lon: number;
 }
 
-export const RADIANS = Math.PI / 180;
+const RADIANS = Math.PI / 180;
 const MEAN_EARTH_RADIUS_M = 6_371_008.8;
 
 /** Metres along the great circle. The sphere is within 0.6% of the WGS 84 ellipsoid. */

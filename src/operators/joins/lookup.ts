@@ -1,4 +1,5 @@
 import { map, type OperatorFunction } from 'rxjs';
+import { foldName } from '../../formats/loose-reader.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 
 type Fields = Record<string, unknown>;
@@ -57,8 +58,7 @@ function indexRows(rows: Fields[], column: string | undefined, needs: readonly s
 }
 
 function headerFor(name: string, headers: string[]): string {
-  const fold = (text: string): string => text.toLowerCase().replace(/[-_\s]/g, '');
-  const header = headers.includes(name) ? name : headers.find((other) => fold(other) === fold(name));
+  const header = headers.includes(name) ? name : headers.find((other) => foldName(other) === foldName(name));
   if (header !== undefined) return header;
   throw new TypeError(`the lookup table has no column "${name}". ${suggestOrList(name, headers) ?? ''}`.trim());
 }

@@ -1,4 +1,5 @@
 import { type Duration, toMilliseconds } from '../../duration.js';
+import { messageOf } from '../../errors.js';
 
 /**
  * Reads one parameter, which is `undefined` if it was left out. What it throws is shown after the parameter's name,
@@ -94,7 +95,7 @@ function data<T = unknown>(read: (given: unknown) => T = (given) => given as T):
     try {
       return read(given);
     } catch (cause) {
-      throw new TypeError(`is not valid: ${cause instanceof Error ? cause.message : cause}`, { cause });
+      throw new TypeError(`is not valid: ${messageOf(cause)}`, { cause });
     }
   });
 }

@@ -30,7 +30,7 @@ export function webster(ratios: number[], { lostTime: lostEach, minGreen, minCyc
 }
 
 /** In proportion to the ratios. A phase that would get less than `least` gets that, and the others share the rest. */
-export function splitGreen(total: number, ratios: number[], least: number): number[] {
+function splitGreen(total: number, ratios: number[], least: number): number[] {
   if (sum(ratios) === 0) return ratios.map(() => total / ratios.length);
   let left = total;
   let weight = sum(ratios);
