@@ -1,7 +1,8 @@
 /** Stream 0 of the federation experiment on real nodes: with its three local slots alone, and with two remote sites. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { kafkaOrSkip, startBenchNode, untilStatus } from '../support/kafka.js';
+import { kafkaOrSkip, untilStatus } from '../support/kafka.js';
+import { serve } from '../support/process.js';
 import { report } from '../support/report.js';
 import { readOutput, workbench } from '../support/workbench.js';
 
@@ -36,7 +37,7 @@ async function run(remote: boolean) {
       const work = (task) => new Promise((resolve) => setTimeout(resolve, ${TASK_MS}, task));
       export default defineService({ pipeline: (tasks$) => tasks$.pipe(mapAsync(work)) });`,
   });
-  const local = await startBenchNode(folder, 'local', ['--slots=3', '--workers=1']);
+  const local = await serve('node', folder, 'data', ['--name=local', '--slots=3', '--workers=1']);
   await untilStatus(local, ({ state, ready }) => ready && state === 'running', 'the tasks to be taken');
 
   const sentAt: number[] = [];
@@ -52,7 +53,7 @@ async function run(remote: boolean) {
     const [began, posts] = [performance.now(), [] as Promise<void>[]];
     for (let at = 0; at < PHASE_MS * INTERVALS_MS.length; at += INTERVALS_MS[Math.floor(at / PHASE_MS)]) {
       await sleep(began + at - performance.now());
-      posts.push(local.ingest('stream', 'tasks', [{ n: sentAt.push(performance.now()) - 1 }]));
+      posts.push(local.ingest('tasks', [{ n: sentAt.push(performance.now()) - 1 }]));
     }
     await Promise.all(posts);
   };
@@ -65,7 +66,7 @@ async function run(remote: boolean) {
   }
   await sent;
   await untilStatus(local, () => readOutput(folder).length >= sentAt.length, 'the last task');
-  await local.stop();
+  await local.end('SIGTERM');
   const done = readOutput<{ n: number }>(folder).map(({ n }) => n);
   assert.deepEqual(
     done.sort((a, b) => a - b),

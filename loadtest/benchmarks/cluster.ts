@@ -1,18 +1,14 @@
 /** What more nodes gain for a pool that waits, how long a failover takes, and what Kafka adds to a message's cost. */
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { clientPath, startKafka } from '../../test/cluster/support/broker.js';
+import { kafkaOrSkip } from '../support/kafka.js';
 import { cpuMs, type Served, serve } from '../support/process.js';
 import { report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
-if (!existsSync(clientPath)) {
-  console.log('  skipped: run scripts/install-kafka.sh first');
-  process.exit(0);
-}
-process.env.NODE_PATH = clientPath;
-const kafka = await startKafka();
+const kafka = await kafkaOrSkip();
+
+const kafkaMs = (): number => (kafka.pid ? cpuMs(kafka.pid) : Number.NaN);
 
 const waits = `import { defineService, mapAsync } from 'contraflow';
   const lookUp = (fix) => new Promise((resolve) => setTimeout(resolve, 100, fix));
@@ -26,7 +22,7 @@ const counts = `import { defineService, keyedScan } from 'contraflow';
 function project(name: string, service: string): string {
   const workflow = {
     name,
-    cluster: { brokers: [kafka.address] },
+    cluster: kafka.cluster(),
     sources: { in: { type: 'http' } },
     services: { step: { from: ['in'], module: './step.ts' } },
     sinks: { out: { from: ['step'], type: 'kafka', topic: name, key: 'vehicle' } },
@@ -107,9 +103,9 @@ async function costOf(command: 'run' | 'node'): Promise<[own: number, kafka: num
     await eventually(async () => (await delivered(node)) === sent, 250);
   };
   await send(5);
-  const before = [cpuMs(node.child.pid), cpuMs(kafka.pid)];
+  const before = [cpuMs(node.child.pid), kafkaMs()];
   await send(15);
-  const [own, broker] = [cpuMs(node.child.pid) - before[0], cpuMs(kafka.pid) - before[1]];
+  const [own, broker] = [cpuMs(node.child.pid) - before[0], kafkaMs() - before[1]];
   await node.end('SIGTERM');
   return [own / 150, broker / 150];
 }

@@ -5,18 +5,19 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { appendFileSync, existsSync, rmSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { packageFile } from '../../src/package-root.js';
 import { type Flink, flinkOrSkip } from '../peers/flink/cluster.js';
 import { bytesWritten, committedLines, outputFolder } from '../peers/flink/output.js';
 import { canonical, fixAt, fixes, type JobName, jobs } from '../peers/jobs.js';
-import { cpuMs } from '../support/process.js';
+import { number } from '../peers/settings.js';
+import { cpuMs, profilerArgs } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
-const RECORDS = Number(process.env.BENCH_RECORDS ?? 1_500_000);
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
+const RECORDS = number('BENCH_RECORDS', 1_500_000);
+const ROUNDS = number('BENCH_ROUNDS', 3);
 const PROFILE = process.env.BENCH_PROFILE;
 const CHECKED_RECORDS: Record<JobName, number> = { filter: 25_000, count: 25_000, window: 25_000, heavy: 1000 };
 /** The part of a run that counts. Before it the engine starts and warms up, and after it the last windows close early. */
@@ -48,10 +49,8 @@ const contraflow: Engine = (job, input, output) => {
       sinks: { out: { from: ['job'], type: 'file', path: join(output, 'out.ndjson') } },
     }),
   });
-  const preload = packageFile('loadtest', 'support', 'profile-threads.cjs');
-  const flags = PROFILE ? ['--cpu-prof', `--cpu-prof-dir=${resolve(PROFILE)}`, '--require', preload] : [];
   const args = [packageFile('dist', 'cli.js'), 'run', 'workflow.json', '--port=0', '--workers=1', '--data-dir=data'];
-  const run = promisify(execFile)(process.execPath, [...flags, ...args], { cwd });
+  const run = promisify(execFile)(process.execPath, [...profilerArgs(), ...args], { cwd });
   process.on('exit', () => run.child.kill('SIGKILL'));
   return { pid: run.child.pid, done: run.then(() => rmSync(cwd, { recursive: true })) };
 };

@@ -9,15 +9,16 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { flinkOrSkip } from '../peers/flink/cluster.js';
 import { bytesWritten, committedLines, outputFolder } from '../peers/flink/output.js';
+import { number } from '../peers/settings.js';
 import { serve } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { until, workbench } from '../support/workbench.js';
 
-const KEYS = Number(process.env.BENCH_KEYS ?? 100_000);
-const RATE = Number(process.env.BENCH_RATE ?? 10_000);
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 5);
+const KEYS = number('BENCH_KEYS', 100_000);
+const RATE = number('BENCH_RATE', 10_000);
+const ROUNDS = number('BENCH_ROUNDS', 5);
 /** Upgrades that are not counted, since the code that does them is still cold. */
-const WARM_UPS = Number(process.env.BENCH_WARM_UPS ?? 2);
+const WARM_UPS = number('BENCH_WARM_UPS', 2);
 const SEND_EVERY_MS = 3;
 const LARGEST_REQUEST = 10_000;
 const LONGEST_LINE_BYTES = 64;

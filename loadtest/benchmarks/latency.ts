@@ -11,7 +11,8 @@ import { report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
 const RATE = 10_000;
-const [WARM_UP_S, MEASURED_S] = [10, 10];
+/** A checkpoint comes every 5 s, and the first few run before V8 has compiled their code. */
+const [WARM_UP_S, MEASURED_S] = [30, 30];
 
 const broker = await startMosquitto({ config: ['max_inflight_messages 65000'] });
 try {

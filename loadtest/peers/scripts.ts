@@ -1,6 +1,7 @@
 /** The peers that are a single script. */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { packageFile } from '../../src/package-root.js';
+import { workbench } from '../support/workbench.js';
 import { HEAVY_ROUNDS, WINDOW_MS } from './jobs.js';
 import type { Engine } from './rig.js';
 
@@ -14,6 +15,12 @@ export const plainScript: Engine = {
   name: 'script',
   start: (job, port) =>
     spawnScript(packageFile('loadtest', 'peers', 'plain-script.mjs'), [port, job, WINDOW_MS, HEAVY_ROUNDS]),
+};
+
+/** Shows what syncing and a worker cost by themselves. It runs only the keyed count. */
+export const durableSketch: Engine = {
+  name: 'sketch',
+  start: (_job, port) => spawnScript(packageFile('loadtest', 'peers', 'durable-sketch.mjs'), [port, workbench({})]),
 };
 
 /** Shows what the broker and the generator can do when the subscriber costs next to nothing. */

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { packageFile } from '../../src/package-root.js';
 import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/handles.js';
@@ -20,17 +20,19 @@ export interface Served {
   get<T>(path: string): Promise<T>;
   /** Runs a command such as `deploy` against it. */
   command(...words: string[]): Promise<unknown>;
-  end(signal: NodeJS.Signals): Promise<unknown>;
+  end(signal: NodeJS.Signals): Promise<void>;
+}
+
+/** Node's flags for a profile of each thread, if BENCH_PROFILE names a folder for them. */
+export function profilerArgs(): string[] {
+  const folder = process.env.BENCH_PROFILE;
+  if (!folder) return [];
+  const preload = packageFile('loadtest', 'support', 'profile-threads.cjs');
+  return ['--cpu-prof', `--cpu-prof-dir=${resolve(folder)}`, '--require', preload];
 }
 
 /** `run` or `node`, on the folder's workflow.json. */
-export async function serve(
-  command: string,
-  folder: string,
-  dataDir: string,
-  args: string[] = [],
-  nodeArgs: string[] = [],
-): Promise<Served> {
+export async function serve(command: string, folder: string, dataDir: string, args: string[] = []): Promise<Served> {
   const port = await freePort();
   const all = [
     command,
@@ -42,10 +44,11 @@ export async function serve(
     ...args,
   ];
   const env = { ...process.env, CONTRAFLOW_TOKEN: TOKEN };
-  const child = spawn(process.execPath, [...nodeArgs, packageFile('dist', 'cli.js'), ...all], {
+  const child = spawn(process.execPath, [...profilerArgs(), packageFile('dist', 'cli.js'), ...all], {
     env,
-    stdio: ['ignore', 'ignore', 'pipe'],
+    stdio: ['ignore', 'pipe', 'pipe'],
   });
+  child.stdout.resume();
   process.on('exit', () => child.kill('SIGKILL'));
   let log = '';
   child.stderr.on('data', (text) => {
@@ -74,9 +77,8 @@ export async function serve(
         [packageFile('dist', 'cli.js'), ...words, '--url', `http://127.0.0.1:${port}`],
         { env },
       ),
-    end(signal) {
-      child.kill(signal);
-      return once(child, 'exit');
+    async end(signal) {
+      if (child.kill(signal)) await once(child, 'exit');
     },
   };
 }
