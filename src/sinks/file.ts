@@ -8,6 +8,7 @@ import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../errors.js';
 import type { ConnectorContext, Sink } from '../runtime/connectors.js';
+import { disk } from '../storage/disk.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { FileSinkSpec } from '../workflow/spec.js';
@@ -88,7 +89,8 @@ class FileSink implements Sink {
   private async openFile(): Promise<FileHandle> {
     await mkdir(dirname(this.path), { recursive: true });
     this.file = await open(this.path, 'a+');
-    await syncFolder(dirname(this.path));
+    // It makes a new file's name survive a power cut. Some network disks cannot sync a folder.
+    await disk.syncFolder(dirname(this.path)).catch(() => {});
     return this.file;
   }
 
@@ -108,11 +110,4 @@ async function markAt(file: FileHandle, offset: number): Promise<string> {
 
 async function endsMidLine(file: FileHandle, size: number): Promise<boolean> {
   return size > 0 && ((await readRange(file, size - 1, size))[0] ?? LF) !== LF;
-}
-
-/** Makes a new file's name survive a power cut. Windows and some network disks cannot sync a folder. */
-async function syncFolder(path: string): Promise<void> {
-  const folder = await open(path, 'r').catch(() => undefined);
-  await folder?.sync().catch(() => {});
-  await folder?.close();
 }

@@ -130,6 +130,7 @@ describe('CSV', () => {
 
   it('loses no column to a repeated name, and no row to a missing header', async () => {
     expect((await read('csv', 'a,a,\n1,2,3')).records).toEqual([{ a: 1, a_1: 2, 2: 3 }]);
+    expect((await read('csv', 'a  b,c,c\n1,2,3\na  b,c,c')).records).toEqual([{ 'a b': 1, c: 2, c_2: 3 }]);
     expect((await read('csv', 'bus,60.5')).records).toEqual([{ 0: 'bus', 1: 60.5 }]);
   });
 });
