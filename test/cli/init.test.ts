@@ -11,7 +11,7 @@ it("makes a valid project that holds its own Contraflow, and keeps the folder's 
   const folder = join(cwd, 'My Fleet');
   expect(await cli(['init', 'My Fleet'], { cwd })).toMatchObject({
     code: 0,
-    stdout: expect.stringContaining('cd "My Fleet"'),
+    stdout: expect.stringContaining("cd 'My Fleet'"),
   });
   expect(readFileSync(join(folder, 'README.md'), 'utf8')).toBe('mine');
   expect(readFileSync(join(folder, '.gitignore'), 'utf8')).toContain('.contraflow');
