@@ -3,6 +3,7 @@ import type { Connection } from './connection.js';
 import type { Publication, PublishingWire } from './publishing-wire.js';
 
 const LARGEST_WINDOW = 1024;
+const PACKET_IDS = 4 * LARGEST_WINDOW;
 
 const FIRST_FAILURE = 0x80;
 
@@ -15,6 +16,7 @@ const FINAL_REFUSALS: Record<number, string | undefined> = {
 const FAILURES: Record<number, string | undefined> = { 135: 'Not authorized', 151: 'Quota exceeded' };
 
 type OnAnswer = (refusal?: string) => void;
+type Sent = { topic: string; onAnswer: OnAnswer | undefined };
 
 /**
  * Publishes in order, with no more unacknowledged than the broker allows. After a refusal
@@ -24,7 +26,8 @@ export class PublishWindow {
   private readonly size: number;
   private inFlight = 0;
   private lastPacketId = 0;
-  private readonly unanswered = new Map<number, { topic: string; onAnswer: OnAnswer | undefined }>();
+  /** By packet id. A busy Map leaves dead tables in the old generation, and they keep their messages alive. */
+  private readonly unanswered = new Array<Sent | undefined>(PACKET_IDS + 1).fill(undefined);
   private failure: ContraflowError | undefined;
   private waiters: (() => void)[] = [];
 
@@ -56,13 +59,13 @@ export class PublishWindow {
     if (this.failure) throw this.failure;
     const { topic, qos } = message;
     const { wire, connack } = this.connection;
-    do this.lastPacketId = (this.lastPacketId % 0xffff) + 1;
-    while (this.unanswered.has(this.lastPacketId));
+    do this.lastPacketId = (this.lastPacketId % PACKET_IDS) + 1;
+    while (this.unanswered[this.lastPacketId]);
     const written = qos === 0 ? (): void => this.settle(topic, onAnswer) : undefined;
     const refusal = wire.publish(message, this.lastPacketId, connack.properties?.maximumPacketSize, written);
     this.inFlight++;
     if (refusal) this.settle(topic, onAnswer, refusal);
-    else if (qos > 0) this.unanswered.set(this.lastPacketId, { topic, onAnswer });
+    else if (qos > 0) this.unanswered[this.lastPacketId] = { topic, onAnswer };
   }
 
   /** Resolves once everything is acknowledged or, at QoS 0, written. */
@@ -74,9 +77,9 @@ export class PublishWindow {
   }
 
   private hear(packetId: number, reason: number): void {
-    const sent = this.unanswered.get(packetId);
+    const sent = this.unanswered[packetId];
     if (!sent) return;
-    this.unanswered.delete(packetId);
+    this.unanswered[packetId] = undefined;
     if (reason < FIRST_FAILURE || FINAL_REFUSALS[reason])
       this.settle(sent.topic, sent.onAnswer, FINAL_REFUSALS[reason]);
     else this.fail(`${this.broker} refused "${sent.topic}": ${FAILURES[reason] ?? `reason code ${reason}`}`);
