@@ -2,6 +2,7 @@
 import { chmodSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { parentPort } from 'node:worker_threads';
+import { runInBackground } from '../background.js';
 import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
 import type { CheckpointReply, CheckpointRequest } from './checkpoint-protocol.js';
 import { vetCheckpoint } from './checkpoint-vetting.js';
@@ -49,6 +50,7 @@ async function answer(request: CheckpointRequest): Promise<void> {
   }
 }
 
+runInBackground();
 let last = Promise.resolve();
 parentPort?.on('message', (request: CheckpointRequest) => {
   last = last.then(() => answer(request));

@@ -1,4 +1,5 @@
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { runInBackground } from '../../background.js';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../../errors.js';
 import { bundlesOf } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
@@ -82,6 +83,7 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
 
   beacon.attach(memory);
   forbidExit();
+  if (worker < 0) runInBackground();
   if (worker >= 0)
     containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
 
