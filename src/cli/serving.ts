@@ -6,6 +6,7 @@ import { ContraflowError } from '../errors.js';
 import type { Identity } from '../listening.js';
 import type { LogLevel } from '../telemetry/create-logger.js';
 import type { Logger } from '../telemetry/logger.js';
+import { tuneGarbageCollection } from './garbage.js';
 import {
   DEFAULT_DATA_DIR,
   DEFAULT_HOST,
@@ -58,6 +59,8 @@ export async function startServing(
     import('../telemetry/create-logger.js'),
     import('./serve.js'),
   ]);
+  // Not sooner: once a flag has changed, Node's own modules load without their compiled cache.
+  tuneGarbageCollection();
   const log = createLogger(options.logLevel);
   const served = await serve({
     ...what,
