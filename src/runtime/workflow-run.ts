@@ -1,5 +1,5 @@
 import { ContraflowError, messageOf } from '../errors.js';
-import type { DataDirectory, WorkflowStorage } from '../storage/contracts.js';
+import type { Checkpoint, DataDirectory, WorkflowStorage } from '../storage/contracts.js';
 import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
 import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -26,6 +26,7 @@ import { readJournalTail } from './io/journal-tail.js';
 import { Outlets } from './io/outlets.js';
 import { PlanLog } from './plan-log.js';
 import { Rescaler } from './rescaler.js';
+import { statusOf } from './run-status.js';
 import type { Notice, Scaler, SchedulerCheck } from './scaling.js';
 import { StatusBoard } from './status.js';
 import { checkStoredParts } from './stored-parts.js';
@@ -121,31 +122,12 @@ export class WorkflowRun implements ChangeHost {
   }
 
   async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
-    const { directory, connectors } = this.environment;
+    const { connectors } = this.environment;
     connectors.check?.(spec);
+    const { checkpoint, before } = await this.openStorage(spec, folder);
+    const { storage } = this;
+    const { journal } = storage;
     const failed = (error: Error): void => this.fail(error);
-    const storage = await directory.workflow(this.name, failed);
-    const { journal, checkpoints } = storage;
-    this.storage = storage;
-    this.kafka = spec.cluster;
-    if (spec.cluster)
-      this.log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
-    this.plans = await PlanLog.open(storage.plans);
-    const before = this.plans.last?.plan;
-    this.history = await History.open(storage, this.log);
-    this.shelf = new BundleShelf(storage.bundles);
-    this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
-    const [checkpoint, opening] = await Promise.all([
-      checkpoints.latest(),
-      openingPlan(spec, folder, this.plans.last, this),
-    ]);
-    await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
-    for (const { plan } of this.plans.stored) await this.outlets.open(plan);
-    if (opening) {
-      await this.makeRoomFor(opening.plan);
-      await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
-    }
-    await this.shelf.measure(this.plans.latest);
     const reviewed = (): void => {
       this.intake.progressed();
       this.changed.notify();
@@ -184,27 +166,8 @@ export class WorkflowRun implements ChangeHost {
   }
 
   status(): WorkflowStatus {
-    const { coordinator, intake, outlets } = this;
     const state = this.phase === 'running' && this.supervisor.recovering ? 'recovering' : this.phase;
-    const arrived = (id: number): number => this.arrived(id);
-    const plan = this.plans.latest;
-    const dropped = Object.values(coordinator.progress.dropped).reduce((sum, count) => sum + count, 0);
-    const storage = this.budgets.status(dropped, this.shelf.bytesOf(plan));
-    const status = this.rescaler.addTo(
-      this.board.status(state, {
-        plan,
-        intake,
-        outlets,
-        storage,
-        arrived,
-        progress: coordinator.progress,
-        workers: coordinator.setup?.assignment.workers.length ?? 0,
-        placement: (id) => coordinator.setup?.assignment.pools[id]?.replicas ?? [],
-        outbox: (id) => outlets.outboxes.get(id),
-      }),
-    );
-    const waiting = status.backlog > 0 && coordinator.position <= this.storage.journal.synced;
-    return { ...status, ...this.telemetry.timing.status(waiting) };
+    return statusOf(this, state, this.board, this.budgets);
   }
 
   refuseIfDiskFull(outcome: string): void {
@@ -273,6 +236,36 @@ export class WorkflowRun implements ChangeHost {
   /** How many of a source's messages were journalled and not dropped. */
   arrived(id: number): number {
     return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id) - (this.coordinator.progress.dropped[id] ?? 0);
+  }
+
+  /** Opens what is stored, and stores the plan that the file now asks for. `before` is the one that the last run ended with. */
+  private async openStorage(
+    spec: WorkflowSpec,
+    folder: string | undefined,
+  ): Promise<{ checkpoint?: Checkpoint; before?: Plan }> {
+    const { directory, connectors } = this.environment;
+    const storage = await directory.workflow(this.name, (error) => this.fail(error));
+    this.storage = storage;
+    this.kafka = spec.cluster;
+    if (spec.cluster)
+      this.log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
+    this.plans = await PlanLog.open(storage.plans);
+    const before = this.plans.last?.plan;
+    this.history = await History.open(storage, this.log);
+    this.shelf = new BundleShelf(storage.bundles);
+    this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
+    const [checkpoint, opening] = await Promise.all([
+      storage.checkpoints.latest(),
+      openingPlan(spec, folder, this.plans.last, this),
+    ]);
+    await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
+    for (const { plan } of this.plans.stored) await this.outlets.open(plan);
+    if (opening) {
+      await this.makeRoomFor(opening.plan);
+      await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
+    }
+    await this.shelf.measure(this.plans.latest);
+    return { checkpoint, before };
   }
 
   private contextOf(name: string): ConnectorContext {

@@ -1,3 +1,5 @@
+import { clamp } from '../traffic/numbers.js';
+
 /**
  * The next speed is `level + persistence * (speed - level) + signal * push`: it returns towards the usual level, and
  * shifts by what a change of signal plan implies. Both weights are fitted by least squares as the windows arrive.
@@ -54,11 +56,7 @@ export function learn(before: Forecaster | undefined, seen: Observation, memory:
 export function forecast({ last, sums }: Forecaster, steps: number): { speed: number; persistence: number } {
   const [gg, pp, gy, py] = [sums.gg + 1, sums.pp + 1, sums.gy + PRIOR, sums.py + PRIOR];
   const determinant = gg * pp - sums.gp ** 2;
-  const persistence = toUnit((gy * pp - py * sums.gp) / determinant);
-  const signal = toUnit((py * gg - gy * sums.gp) / determinant);
+  const persistence = clamp((gy * pp - py * sums.gp) / determinant, 0, 1);
+  const signal = clamp((py * gg - gy * sums.gp) / determinant, 0, 1);
   return { speed: Math.max(0, last.level + persistence ** steps * last.gap + signal * last.push), persistence };
-}
-
-function toUnit(value: number): number {
-  return Math.min(1, Math.max(0, value));
 }
