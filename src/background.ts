@@ -1,7 +1,7 @@
 import { getPriority, setPriority } from 'node:os';
 
-/** Still about a tenth of a core that others are using. */
-const STEPS = 10;
+/** It keeps a third of a contested core. With less, a trial's deadlines and figures would mislead on a busy machine. */
+const STEPS = 3;
 const LOWEST = 19;
 
 /** Lets the threads that carry messages go before this one. Only Linux keeps a priority for each thread. */
