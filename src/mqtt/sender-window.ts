@@ -5,6 +5,8 @@ const NARROW_WINDOW = 64;
 const CALM_MESSAGES = 200;
 /** A sender that goes on this soon after an acknowledgement was probably waiting for it. */
 const PROMPT_MS = 5;
+/** So was one that has this many unanswered, however far away it is. */
+const BURST = 8;
 
 /**
  * Guesses how many messages a sender leaves unacknowledged before it stops to wait. MQTT does not tell the receiver,
@@ -31,11 +33,15 @@ export class SenderWindow {
 
   /** The sender would probably go on sending while it is not read. */
   get hasRoom(): boolean {
-    return !this.exhausted && (this.peak >= NARROW_WINDOW || this.sinceFull >= CALM_MESSAGES);
+    return !this.full && (this.peak >= NARROW_WINDOW || this.sinceFull >= CALM_MESSAGES);
   }
 
   /** The sender is probably waiting for us. A device that reports now and then is not, or each would cost a sync. */
   get exhausted(): boolean {
-    return this.prompt && this.unacknowledged > 0 && this.unacknowledged === this.peak && this.peak <= SMALL_WINDOW;
+    return this.full && (this.prompt || this.peak >= BURST);
+  }
+
+  private get full(): boolean {
+    return this.unacknowledged > 0 && this.unacknowledged === this.peak && this.peak <= SMALL_WINDOW;
   }
 }

@@ -44,20 +44,22 @@ export class Wire extends Duplex {
   }
 
   /**
-   * Leaves what arrives in the kernel for a while. A paused socket would still wake for each segment until its own
-   * buffer is full, so this stops the handle under it, as Node's HTTP server does.
+   * Leaves what arrives in the kernel for a while, and says whether it can. A paused socket would still wake for each
+   * segment until its own buffer is full, so this stops the handle under it, as Node's HTTP server does. A WebSocket
+   * has none, and a pause would let only one frame through each time.
    */
-  rest(milliseconds: number): void {
-    if (this.resting) return;
+  rest(milliseconds: number): boolean {
+    if (this.resting) return true;
+    if (!this.handle?.readStop) return false;
+    this.handle.readStop();
     this.resting = true;
-    if (this.handle?.readStop) this.handle.readStop();
-    else this.brake('rest', true);
     const others = resters.get(milliseconds);
     if (others) others.push(this);
     else {
       resters.set(milliseconds, [this]);
       setTimeout(Wire.endRest, milliseconds, milliseconds);
     }
+    return true;
   }
 
   fail(problem: Error): void {
@@ -103,7 +105,6 @@ export class Wire extends Duplex {
     for (const wire of wires) {
       wire.resting = false;
       if (wire.handle?.reading) wire.handle.readStart?.();
-      wire.brake('rest', false);
     }
   }
 

@@ -84,6 +84,26 @@ test.each([false, true])('TLS checks the certificate (WebSocket: %s)', async (we
   await expectRoundTrip({ url, tls: { ca: tls.cert } });
 });
 
+test.each([
+  ['a WebSocket', { webSocket: true }, 65_000, 1000],
+  ['TLS', { secure: true }, 65_000, 1000],
+  ['a window of 100', {}, 100, 10],
+])('pacing does not hold back a backlog that comes through %s', async (_, { webSocket, secure }, window, size) => {
+  const tls = secure ? certificate() : undefined;
+  const { url } = await mosquitto({ tls, webSocket, config: [`max_inflight_messages ${window}`] });
+  const spec = { url, version: '3.1.1', ...(tls && { tls: { ca: tls.cert } }) };
+  const { inlet } = await subscribedSource(spec);
+  inlet.syncInterval = 250;
+  const payloads = numbers(20_000).map((number) => number.padEnd(size));
+  const sink = await openSink(spec);
+  // A burst shows that the broker's window is wide, and a trickle then starts the pacing.
+  await sink.write(records(payloads.slice(0, 200)));
+  for (let sent = 200; sent < 1000; sent += 10) await sink.write(records(payloads.slice(sent, sent + 10)));
+  await sink.write(records(payloads.slice(1000)));
+  await inlet.received(payloads.length);
+  expect(inlet.payloads).toEqual(payloads);
+});
+
 test('a client certificate, in files as Windows saves them', async () => {
   const [server, client] = [certificate(), certificate()];
   const { url } = await mosquitto({ tls: { ...server, ca: client.cert } });

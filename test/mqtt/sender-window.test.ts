@@ -35,3 +35,8 @@ test('a sender may be left unread once it has long stayed within its window, unt
   expect(burst(window, 20, 1).at(-1)).toBe('waits');
   expect(burst(window, 5, 1)).toEqual(Array(5).fill('unsure'));
 });
+
+test.each([20, 100])('a full window of %i is answered urgently, however late it is read', (size) => {
+  const window = new SenderWindow();
+  for (let round = 0; round < 10; round++) expect(burst(window, size, 250).at(-1)).toBe('waits');
+});

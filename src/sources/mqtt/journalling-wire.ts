@@ -13,7 +13,7 @@ import type { Inlet } from '../../runtime/connectors.js';
 const MAX_UNSTORED_BYTES = 16 << 20;
 /** What a waiting batch costs beside its bytes, so that a trickle of tiny ones is bounded too. */
 const BATCH_OVERHEAD = 512;
-/** Node reads 64 KB at a time, so after this much there is probably more. */
+/** After this much at once, the socket's buffer may have been holding the sender back. */
 const LARGE_READ = 60 << 10;
 
 export class JournallingWire extends Wire {
@@ -30,6 +30,7 @@ export class JournallingWire extends Wire {
   private packetIds: number[] = [];
   private unstoredBytes = 0;
   private lastRead = 0;
+  private bytesInTurn = 0;
   /** What is read next has gathered during a rest, and need not wait for a fuller batch. */
   private rested = false;
 
@@ -69,7 +70,9 @@ export class JournallingWire extends Wire {
       this.fail(new Error(messageOf(error)));
     }
     if (this.taken > 0) this.acknowledgeWhenStored();
-    this.pace(chunk.length);
+    // TLS hands one read over in several chunks, so the turn's are judged together.
+    if (this.bytesInTurn === 0) setImmediate(() => this.pace());
+    this.bytesInTurn += chunk.length;
   }
 
   private takeMessage(topic: Buffer, payload: Buffer, packetId: number, flags: number, traceparent?: string): void {
@@ -118,12 +121,12 @@ export class JournallingWire extends Wire {
   }
 
   /** Under load, waking for each message costs more than handling it, so let them gather in the socket. */
-  private pace(bytesRead: number): void {
+  private pace(): void {
     const now = performance.now();
     const { syncInterval } = this.inlet;
     const busy = now - this.lastRead < 2 * syncInterval;
     this.lastRead = now;
-    this.rested = busy && bytesRead < LARGE_READ && this.window.hasRoom;
-    if (this.rested) this.rest(syncInterval);
+    this.rested = busy && this.bytesInTurn < LARGE_READ && this.window.hasRoom && this.rest(syncInterval);
+    this.bytesInTurn = 0;
   }
 }
