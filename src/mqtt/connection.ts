@@ -44,15 +44,32 @@ export function stableClientId({ instanceId, workflow, name }: ConnectorContext)
 
 /** Rejects with UNREACHABLE, naming the broker and the cause. */
 export async function dial<W extends Wire>(endpoint: Endpoint, options: DialOptions<W>): Promise<Connection<W>> {
-  let result = await attempt(endpoint, options, options.version === '3.1.1' ? 4 : 5);
-  if ('problem' in result && result.versionInDoubt && !options.version) result = await attempt(endpoint, options, 4);
+  const result = await (options.version
+    ? attempt(endpoint, options, options.version === '5' ? 5 : 4)
+    : negotiate(endpoint, options));
   if (!('problem' in result)) return result;
   throw new ContraflowError('UNREACHABLE', `Cannot connect to the broker at ${endpoint.label}: ${result.problem}`);
 }
 
 interface Failure {
   problem: string;
-  versionInDoubt: boolean;
+  /** Why the version may be the cause. Some older brokers hang up on one that they do not know, rather than say so. */
+  doubt?: 'refused' | 'hung up';
+}
+
+async function negotiate<W extends Wire>(
+  endpoint: Endpoint,
+  options: DialOptions<W>,
+  seenUp = false,
+): Promise<Connection<W> | Failure> {
+  const newer = await attempt(endpoint, options, 5);
+  if (!('problem' in newer) || !newer.doubt) return newer;
+  const older = await attempt(endpoint, options, 4);
+  // A lasting session is kept as it is: ending it now would have its first messages sent twice.
+  if ('problem' in older || newer.doubt === 'refused' || seenUp || !options.clean) return older;
+  // A broker that is only just starting hangs up too, and on 3.1.1 a sink's records would go without their ids.
+  await older.end();
+  return negotiate(endpoint, options, true);
 }
 
 async function attempt<W extends Wire>(
@@ -61,7 +78,7 @@ async function attempt<W extends Wire>(
   level: ProtocolLevel,
 ): Promise<Connection<W> | Failure> {
   const { default: mqtt } = await import('mqtt');
-  if (options.signal?.aborted) return { problem: 'stopped', versionInDoubt: false };
+  if (options.signal?.aborted) return { problem: 'stopped' };
   let reached = false;
   const socket = endpoint.open(() => {
     reached = true;
@@ -98,9 +115,8 @@ async function attempt<W extends Wire>(
   const connack = await Promise.race([new Promise<IConnackPacket>((made) => client.once('connect', made)), closed]);
   options.signal?.removeEventListener('abort', abort);
   if (typeof connack === 'string') {
-    // Some older brokers hang up on a version that they do not know, rather than say so.
-    const versionInDoubt = reached && (reasonCode === undefined || VERSION_REFUSED.includes(reasonCode));
-    return { problem: connack, versionInDoubt };
+    if (reasonCode === undefined) return { problem: connack, doubt: reached ? 'hung up' : undefined };
+    return { problem: connack, doubt: VERSION_REFUSED.includes(reasonCode) ? 'refused' : undefined };
   }
   const end = async (): Promise<void> => {
     const deadline = setTimeout(abort, GOODBYE_MS);

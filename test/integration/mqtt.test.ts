@@ -1,6 +1,9 @@
 import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { numbers, openSink, plainClient, publishAll, records, subscribedSource } from '../mqtt/support.js';
 import { startMosquitto } from '../support/mosquitto.js';
@@ -112,6 +115,29 @@ test('a client certificate, in files as Windows saves them', async () => {
     writeFileSync(file, `\ufeff${readFileSync(file, 'utf8').replaceAll('\n', '\r\n')}`);
   }
   await expectRoundTrip({ url, tls }, 10);
+});
+
+test.each([
+  ['once, as it starts', (_level, count) => count === 1, 'id-7'],
+  ['on MQTT 5 every time', (level) => level === 5, undefined],
+])('a sink takes the newest version that works with a broker that hangs up %s', async (_, hangsUp, id) => {
+  const { url, port } = await mosquitto();
+  let count = 0;
+  const front = createServer((near) =>
+    near.once('data', (hello) => {
+      if (hangsUp(hello[hello.indexOf('MQTT') + 4], ++count)) return near.destroy();
+      const far = connect(port, '127.0.0.1');
+      far.write(hello);
+      pipeline(near, far, near, () => {});
+    }),
+  );
+  await once(front.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void front.close());
+  const { client, seen } = await plainClient(url, { protocolVersion: 5 });
+  await client.subscribeAsync('#', { qos: 1 });
+  await (await openSink({ url: `mqtt://127.0.0.1:${front.address().port}` })).write(records(['7']));
+  const { payload, properties } = await until(() => seen.packets[0]);
+  expect([String(payload), properties?.userProperties?.id]).toEqual(['7', id]);
 });
 
 test('a sink sends record ids and keeps within the Receive Maximum', async () => {
