@@ -8,6 +8,7 @@ import { rangeText } from './plan-diff.js';
 export type Pools = Record<string, { replicas: number; keys: number } | undefined>;
 
 const quoted = (states: string[]): string => states.map((state) => `'${state}'`).join(', ');
+
 /** What going from one plan to the other does to pools, state and outboxes, a line each. */
 export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: boolean): string[] {
   const lines: string[] = [];

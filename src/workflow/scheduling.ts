@@ -44,8 +44,9 @@ export function siteProblems(spec: Scheduled): PathProblem[] {
   const pins = SECTIONS.flatMap((section) =>
     Object.entries<{ site?: string }>(spec[section] ?? {}).map(([name, { site }]) => ({ section, name, site })),
   );
+  const pinnable = declaredSites(schedulingOf(spec));
   for (const { section, name, site } of pins) {
-    if (site === undefined || Object.hasOwn(declaredSites(schedulingOf(spec)), site)) continue;
+    if (site === undefined || Object.hasOwn(pinnable, site)) continue;
     problems.push({
       path: [section, name, 'site'],
       message: `the ${section.slice(0, -1)} "${name}" is pinned to "${site}", which is not a site`,

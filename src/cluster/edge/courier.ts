@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Sink } from '../../runtime/connectors.js';
 import { Delivery } from '../../runtime/io/delivery.js';
-import { type PlannedSink, sinksOf } from '../../runtime/io/outlets.js';
+import { type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/outlets.js';
 import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
@@ -31,10 +31,10 @@ export async function runCourier(
 ): Promise<void> {
   const { progress, writer, topics, connectors } = context;
   await shift.unlessEnding(progress.table.catchUp());
-  const settings = (): { spec: PlannedSink['spec']; broker: Plan['spec']['broker'] } => {
+  const settings = (): ReturnType<typeof sinkSettings> => {
     const plan = context.runningPlan() as Plan;
     const { spec } = sinksOf(plan).find((sink) => sink.id === id) as PlannedSink;
-    return { spec: { ...spec, from: [] }, broker: plan.spec.broker };
+    return sinkSettings(spec, plan.spec.broker);
   };
   let current = settings();
   const open = (): Sink => connectors.sink(current.spec, context.connectorContext(name));

@@ -93,5 +93,5 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
     }
   }
   const entries = new Uint8Array(bytes.subarray(0, cursor.end));
-  return { first, last: next - 1, messages, entries, tick, retries, arrivals, flush: undefined };
+  return { first, last: next - 1, messages, entries, tick, retries, arrivals };
 }

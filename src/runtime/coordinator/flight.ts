@@ -15,11 +15,11 @@ export interface EpochObserver {
 export class Flight {
   nextEpoch = 0;
   messages = 0;
+  /** How many ticks wait for their epochs to be decoded. */
+  waitingTicks = 0;
   private readonly epochs: EpochInFlight[] = [];
   /** The first epoch whose event times the clock has yet to see. */
   private nextToClock = 0;
-  private ticksLaunched = 0;
-  private ticksClocked = 0;
 
   constructor(
     private readonly crew: Crew,
@@ -33,11 +33,6 @@ export class Flight {
     return this.epochs.length;
   }
 
-  /** How many ticks wait for their epochs to be decoded. */
-  get waitingTicks(): number {
-    return this.ticksLaunched - this.ticksClocked;
-  }
-
   launch(cut: Cut, checkpoint: boolean, setup: Setup): void {
     const { first, last, messages, entries, tick, retries, flush, gap } = cut;
     const { decoders, pools } = setup.assignment;
@@ -48,7 +43,7 @@ export class Flight {
       for (const worker of pools[id].stations) if (!workers.includes(worker)) workers.push(worker);
     this.epochs.push({ epoch, first, last, messages, tick, retries, flush, gap, checkpoint, workers, reports: [] });
     this.messages += messages;
-    if (tick) this.ticksLaunched++;
+    if (tick) this.waitingTicks++;
     // Each field costs its copying between threads, even if it is undefined.
     const header: EpochHeader = { epoch, first, last, tick: (tick ?? flush) !== undefined, checkpoint };
     const watched = this.observer?.watched(setup);
@@ -83,7 +78,7 @@ export class Flight {
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.newest; next = this.find(++this.nextToClock)) {
       this.clock.observe(next.newest);
-      if (next.tick) this.ticksClocked++;
+      if (next.tick) this.waitingTicks--;
       if (next.tick || next.flush) {
         const watermarks = next.tick ? this.clock.tick(next.tick) : this.clock.standstill();
         for (const node of next.flush ?? []) watermarks[node] = Infinity;

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { SinkSpec } from '../../workflow/spec.js';
+import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { Delivery } from './delivery.js';
@@ -11,6 +11,11 @@ export type PlannedSink = Plan['retiredSinks'][number];
 
 export function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
   return [...Object.entries(spec.sinks).map(([name, sink]) => ({ id: ids[name], name, spec: sink })), ...retiredSinks];
+}
+
+/** A sink is opened anew when these change. What it reads is no concern of its connection. */
+export function sinkSettings(spec: SinkSpec, broker: BrokerSpec): { spec: SinkSpec; broker: BrokerSpec } {
+  return { spec: { ...spec, from: [] }, broker };
 }
 
 export const DEAD_LETTER_OUTBOX = '$dead-letters';
@@ -39,7 +44,7 @@ export class Outlets {
       if (!outbox) continue;
       const context = this.context(name);
       const open = (): Sink => this.connectors.sink(spec, context);
-      const settings = [{ ...spec, from: [] } satisfies SinkSpec, context.broker];
+      const settings = sinkSettings(spec, context.broker);
       const running = this.deliveries.get(id);
       if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
       const keep = (rejections: Rejection[]): Promise<void> =>

@@ -84,8 +84,7 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
   beacon.attach(memory);
   forbidExit();
   if (worker < 0) runInBackground();
-  if (worker >= 0)
-    containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
+  else containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
 
   const calls: ThreadCalls = {
     ...extension.calls,
