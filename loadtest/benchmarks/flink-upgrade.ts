@@ -18,7 +18,7 @@ const KEYS = number('BENCH_KEYS', 100_000);
 const RATE = number('BENCH_RATE', 10_000);
 const ROUNDS = number('BENCH_ROUNDS', 5);
 /** Upgrades that are not counted, since the code that does them is still cold. */
-const WARM_UPS = number('BENCH_WARM_UPS', 2);
+const WARM_UPS = Number(process.env.BENCH_WARM_UPS ?? 2);
 const SEND_EVERY_MS = 3;
 const LARGEST_REQUEST = 10_000;
 const LONGEST_LINE_BYTES = 64;

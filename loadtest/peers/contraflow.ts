@@ -1,3 +1,4 @@
+/** `contraflow run` with its defaults: each fix is synced to the journal before it is acknowledged. */
 import { serve } from '../support/process.js';
 import { workbench } from '../support/workbench.js';
 import { jobs } from './jobs.js';

@@ -1,3 +1,4 @@
+/** A real Kafka, for the benchmarks of a cluster. */
 import { randomUUID } from 'node:crypto';
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
