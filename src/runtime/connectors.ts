@@ -106,8 +106,20 @@ export interface DecodeOutput {
   skip(reason: string): void;
 }
 
-/** A pure function of the message. A throw makes the whole message a dead letter. */
-export type Decoder = (message: JournalledMessage, output: DecodeOutput) => void;
+/** The items of an array, or the entities of a feed. */
+export interface MessageParts {
+  noun: string;
+  count: number;
+  /** A payload of the same form that holds only these parts. */
+  payload(indexes: number[]): Buffer;
+}
+
+/** A pure function of the message. After a throw each of its parts is decoded alone, or else it is a dead letter. */
+export interface Decoder {
+  (message: JournalledMessage, output: DecodeOutput): void;
+  /** Undefined unless the message has two parts or more. */
+  split?(message: JournalledMessage): MessageParts | undefined;
+}
 
 /** Pure functions of the record. A throw makes the record a dead letter. */
 export interface Encoder {

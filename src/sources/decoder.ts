@@ -1,5 +1,4 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
-import { messageOf } from '../errors.js';
 import type { DecodeOutput, Decoder } from '../runtime/connectors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
@@ -7,6 +6,7 @@ import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
 import { eventTimeReader } from './event-time.js';
 import { fixMapper } from './fields/fix-mapper.js';
+import { messageSplitter } from './message-parts.js';
 import { payloadParser } from './payload.js';
 import { createProfile } from './profiles/index.js';
 
@@ -29,7 +29,7 @@ export function createDecoder(spec: SourceSpec): Decoder {
   const splitsArrays = spec.type === 'mqtt' || spec.type === 'kafka' || spec.format === 'capture';
   const keyField = spec.type === 'kafka' ? spec.key : undefined;
 
-  return (message, output) => {
+  const decode: Decoder = (message, output) => {
     if (message.tombstone) return output.skip('tombstone');
     const matched = match?.(message.topic());
     if (match && !matched) return output.skip('other topic');
@@ -37,14 +37,10 @@ export function createDecoder(spec: SourceSpec): Decoder {
     const value = parse(message);
     if (!splitsArrays || !Array.isArray(value)) return decodeValue(value, fields, message, output);
     if (value.length === 0) output.skip('empty array');
-    for (const [index, item] of value.entries()) {
-      try {
-        decodeValue(item, fields, message, output);
-      } catch (error) {
-        throw new Error(`Item ${index + 1} of ${value.length}: ${messageOf(error)}`);
-      }
-    }
+    for (const item of value) decodeValue(item, fields, message, output);
   };
+  decode.split = messageSplitter(spec, splitsArrays, parse);
+  return decode;
 }
 
 /** A Kafka message's key is journalled as its topic. */

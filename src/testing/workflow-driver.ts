@@ -4,7 +4,7 @@ import { assign } from '../runtime/assignment.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import { NO_WATERMARK, type Watermarks } from '../runtime/clock.js';
-import type { Codecs } from '../runtime/connectors.js';
+import type { Codecs, Decoder } from '../runtime/connectors.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
 import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
@@ -136,11 +136,13 @@ export class WorkflowDriver {
       ...codecs,
       decoder(spec) {
         const decode = codecs.decoder(spec);
-        return (message, output) =>
+        const frozen: Decoder = (message, output) =>
           decode(message, {
             record: (value, time) => output.record(deepFreeze(value), time),
             skip: (why) => output.skip(why),
           });
+        frozen.split = decode.split;
+        return frozen;
       },
       encoder: (spec) => {
         const { route, payload } = codecs.encoder(spec);

@@ -67,7 +67,7 @@ describe('the decoder', () => {
     [{}, pack({ a: 1 }), /looks binary/],
     [{ format: 'msgpack' }, '{"a":1}', /looks like JSON/],
     [{ time: 'ts' }, '{"tst":1}', /no time field "ts"; its fields are tst/],
-    [{ time: 'ts' }, '[{"ts":1},{"ts":"soon"}]', /Item 2 of 2: The time field "ts" holds "soon"/],
+    [{ time: 'ts' }, '{"ts":"soon"}', /The time field "ts" holds "soon"/],
     [{ profile: 'hfp' }, '{"lat":1}', /An HFP payload is/],
     [{ profile: 'hfp' }, '{"VP":{}}', /the topic is "a"/],
   ])('names the cause for %j and %j', (spec, payload, cause) => {

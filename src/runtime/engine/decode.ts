@@ -1,9 +1,10 @@
 import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../../errors.js';
-import { EntryCursor, EntryKind } from '../../storage/entries.js';
+import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { DecodeOutput, Decoder } from '../connectors.js';
+import type { DecodeOutput, Decoder, MessageParts } from '../connectors.js';
 import type { Batch } from './batch.js';
+import { beacon } from './beacon.js';
 import { countSkip, Outcome } from './outcome.js';
 import { hopBase } from './path.js';
 import type { RetriedRecords } from './retry.js';
@@ -16,6 +17,14 @@ export interface DecodingSource {
 
 class TooFarAhead extends Error {}
 
+interface Failure {
+  reason: 'decode' | 'future' | 'source-removed';
+  error: string;
+}
+
+/** Past this many bad parts of one message, the rest share a letter for each reason. */
+const MOST_PART_LETTERS = 1000;
+
 /** One source's share of an epoch. */
 export class DecodedSource implements DecodeOutput {
   readonly outcome = new Outcome();
@@ -26,6 +35,9 @@ export class DecodedSource implements DecodeOutput {
   private seq = 0;
   private arrival = 0;
   private firstRow = 0;
+  private partLetters = 0;
+  /** Counted only if the message or part in hand decodes to its end. */
+  private readonly skips: string[] = [];
 
   constructor(
     private readonly id: number,
@@ -35,25 +47,18 @@ export class DecodedSource implements DecodeOutput {
   }
 
   take(message: EntryCursor, seq: number): void {
-    const { newest, source } = this;
+    const { source } = this;
+    const { fault } = message;
     this.outcome.tally.in++;
-    if (!source) {
-      this.reject(message, seq, 'source-removed', 'its source was removed while it waited');
-      return;
-    }
-    if (message.fault !== undefined) {
-      this.reject(message, seq, 'decode', message.fault);
-      return;
-    }
     this.seq = seq;
     this.arrival = message.arrival;
     this.firstRow = this.batch.length;
-    try {
-      source.decode(message, this);
-    } catch (error) {
-      this.batch.truncate(this.firstRow);
-      this.newest = newest;
-      this.reject(message, seq, error instanceof TooFarAhead ? 'future' : 'decode', messageOf(error));
+    this.partLetters = 0;
+    if (!source) this.reject(message, { reason: 'source-removed', error: 'its source was removed while it waited' });
+    else if (fault !== undefined) this.reject(message, { reason: 'decode', error: fault });
+    else {
+      const failure = this.decode(source.decode, message, message, '');
+      if (failure) this.reject(message, failure);
     }
   }
 
@@ -71,16 +76,55 @@ export class DecodedSource implements DecodeOutput {
   }
 
   skip(reason: string): void {
-    countSkip(this.outcome.tally, reason);
+    this.skips.push(reason);
   }
 
-  private reject(message: EntryCursor, seq: number, reason: string, error: string): void {
+  /** Decodes an entry, or the part of it that `place` names. Gives the failure of one that has no parts. */
+  private decode(decoder: Decoder, entry: EntryCursor, message: JournalledMessage, place: string): Failure | undefined {
+    const { newest, batch, skips } = this;
+    const rows = batch.length;
+    try {
+      decoder(message, this);
+      if (skips.length > 0) for (const reason of skips.splice(0)) countSkip(this.outcome.tally, reason);
+      return undefined;
+    } catch (error) {
+      batch.truncate(rows);
+      this.newest = newest;
+      skips.length = 0;
+      const parts = decoder.split?.(message);
+      if (!parts)
+        return { reason: error instanceof TooFarAhead ? 'future' : 'decode', error: place + messageOf(error) };
+      this.decodeParts(decoder, entry, parts, place);
+      return undefined;
+    }
+  }
+
+  /** A bad part's letter holds a message of that part alone, so its retry repeats no other. */
+  private decodeParts(decoder: Decoder, entry: EntryCursor, parts: MessageParts, place: string): void {
+    const shared = new Map<string, { first: Failure; indexes: number[] }>();
+    const [{ arrival, retained }, topic] = [entry, entry.topic()];
+    for (let index = 0; index < parts.count; index++) {
+      beacon.beat();
+      const payload = parts.payload([index]);
+      const part = { arrival, retained, topic: () => topic, payload: () => payload, text: () => payload.toString() };
+      const failure = this.decode(decoder, entry, part, `${place}${parts.noun} ${index + 1} of ${parts.count}: `);
+      if (!failure) continue;
+      if (this.partLetters++ < MOST_PART_LETTERS) this.reject(entry, failure, payload);
+      else if (shared.has(failure.reason)) shared.get(failure.reason)?.indexes.push(index);
+      else shared.set(failure.reason, { first: failure, indexes: [index] });
+    }
+    for (const { first, indexes } of shared.values()) {
+      const more = indexes.length > 1 ? `; this letter holds ${indexes.length - 1} more that failed` : '';
+      this.reject(entry, { ...first, error: first.error + more }, parts.payload(indexes));
+    }
+  }
+
+  private reject(message: EntryCursor, { reason, error }: Failure, bytes = message.payload()): void {
     const spec = this.source?.spec;
-    const bytes = message.payload();
     const encoding = isUtf8(bytes) ? 'utf8' : 'base64';
     const topic = message.fault === undefined ? message.topic() : '';
     this.outcome.reject({
-      id: `${seq}`,
+      id: `${this.seq}`,
       node: this.source?.name ?? `#${this.id}`,
       reason,
       error,

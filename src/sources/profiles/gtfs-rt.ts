@@ -1,5 +1,4 @@
 /** GTFS Realtime vehicle positions, as protobuf or in its JSON form. */
-import { messageOf } from '../../errors.js';
 import { looseReader } from '../../formats/loose-reader.js';
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
 import type { ProtoSchema } from '../../workflow/spec.js';
@@ -77,12 +76,6 @@ export const gtfsRealtime: ProfileFactory = (spec) => {
     const entities: unknown[] = Array.isArray(payload.entity) ? payload.entity : [];
     if (entities.length === 0) return NOT_A_POSITION;
     const feedTime = readFeedTime(payload);
-    return entities.map((entity, index) => {
-      try {
-        return readEntity(entity, feedTime, arrival);
-      } catch (error) {
-        throw new Error(`Entity ${index + 1} of ${entities.length}: ${messageOf(error)}`);
-      }
-    });
+    return entities.map((entity) => readEntity(entity, feedTime, arrival));
   };
 };
