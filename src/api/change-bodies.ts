@@ -59,6 +59,9 @@ const scheduling = z.object({
     z.object({ slots: z.int().min(1).optional(), price: cents, boot: milliseconds.min(0), egress: cents }),
   ),
 });
+const password = z.string().min(1);
+const filters = z.array(z.string()).optional();
+const brokerUser = z.strictObject({ password, publish: filters, subscribe: filters });
 const spec = z.looseObject({
   name: z.string(),
   scheduling: scheduling.optional(),
@@ -66,7 +69,7 @@ const spec = z.looseObject({
     host: z.string(),
     port: z.int(),
     tls: z.object({ cert: file, key: file }).optional(),
-    users: z.record(z.string(), z.string().min(1)).optional(),
+    users: z.record(z.string(), z.union([password, brokerUser])).optional(),
   }),
   sources: z.record(
     z.string(),

@@ -16,7 +16,11 @@ export class BrokerGate {
     const problem = openBrokerProblem(spec);
     if (problem) throw new ContraflowError('LISTEN_FAILED', problem);
     this.secureContext = spec.tls && createSecureContext(readIdentity(spec.tls, 'broker.tls'));
-    this.users = spec.users && new Map(Object.entries(spec.users));
+    this.users =
+      spec.users &&
+      new Map(
+        Object.entries(spec.users).map(([name, user]) => [name, typeof user === 'string' ? user : user.password]),
+      );
   }
 
   /** Each connection is wrapped by itself, so that a live change can turn TLS on with the port kept open. */

@@ -1,8 +1,5 @@
 import { describeFields, fieldReader } from '../workflow/field-reader.js';
-import { MAX_TOPIC_BYTES, splitTopicTemplate } from '../workflow/topic-pattern.js';
-
-// What would add a level, act as a wildcard, reach the broker's `$` topics, or make a broker drop the connection.
-const UNSAFE = /^\$|[%/+#\p{Cc}\p{Noncharacter_Code_Point}]/gu;
+import { MAX_TOPIC_BYTES, splitTopicTemplate, toTopicLevel } from '../workflow/topic-pattern.js';
 
 /** Fills `{field}` from the record. Values are percent-encoded where needed, so that each stays one level. */
 export function topicFiller(template: string): (record: unknown) => string {
@@ -22,7 +19,7 @@ function levelReader(path: string): (record: unknown) => string {
   const read = fieldReader(path);
   return (record) => {
     const value = read(record);
-    if (typeof value === 'string') return value.toWellFormed().replace(UNSAFE, encodeURIComponent);
+    if (typeof value === 'string') return toTopicLevel(value);
     if (typeof value === 'number') return String(value).replace('+', '');
     if (typeof value === 'boolean' || typeof value === 'bigint') return String(value);
     if (value === undefined) {

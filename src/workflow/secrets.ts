@@ -35,7 +35,7 @@ export function secretsAt(path: Path, text: string, variables: string[] = []): s
 function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
   // The scheduler's params are read as a service's are.
   const [section, node, setting, ...inner] = (path[0] === 'scheduling' ? ['', ...path] : path).map(String);
-  if (section === 'broker') return node === 'users';
+  if (section === 'broker') return node === 'users' && (inner.length === 0 || inner[0] === 'password');
   if ((section === 'cluster' ? node : setting) === 'settings') return KAFKA_SECRET.test(String(path.at(-1)));
   const keyLike = fromEnvironment || text.length >= KEY_LENGTH;
   if (setting === 'params')

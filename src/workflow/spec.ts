@@ -88,8 +88,17 @@ export interface BrokerSpec {
   port: number;
   /** The paths of PEM files. Left out: plain TCP. */
   tls?: { cert: string; key: string };
-  /** Passwords by user name. Left out: anyone may connect. */
-  users?: Record<string, string>;
+  /** By name. Text is the user's password. Left out: anyone may connect, publish and subscribe. */
+  users?: Record<string, string | BrokerUser>;
+}
+
+/** In its filters, `{user}` stands for the user's name. */
+export interface BrokerUser {
+  password: string;
+  /** Left out: where a source listens and no sink publishes. */
+  publish?: string[];
+  /** Left out: nothing. */
+  subscribe?: string[];
 }
 
 /** One entry of a `from` list. */

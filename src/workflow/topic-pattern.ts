@@ -2,6 +2,8 @@
 
 const SHARED = /^\$share\/[^/]*\//;
 const FIELD_LEVEL = /^\{([^{}]+)\}$/;
+// What would add a level, act as a wildcard, reach the broker's `$` topics, or make a broker drop the connection.
+const UNSAFE = /^\$|[%/+#\p{Cc}\p{Noncharacter_Code_Point}]/gu;
 export const MAX_TOPIC_BYTES = 65_535;
 
 export type TopicFields = Record<string, string>;
@@ -73,6 +75,23 @@ export function topicPatternProblem(pattern: string): string | undefined {
     }
   }
   return undefined;
+}
+
+/** Percent-encodes what would not stay within one level of a topic. */
+export function toTopicLevel(value: string): string {
+  return value.toWellFormed().replace(UNSAFE, encodeURIComponent);
+}
+
+/** A filter of a broker's user, with each `{user}` filled in. No name can act as a wildcard or reach another's level. */
+export function filterForUser(filter: string, user: string): string {
+  return filter.replaceAll('{user}', () => toTopicLevel(user));
+}
+
+export function userFilterProblem(filter: string): string | undefined {
+  const filled = filterForUser(filter, 'user');
+  if (/[{}]/.test(filled)) return 'its only field is {user}; write "+" for any one level';
+  if (filter.startsWith('$share/')) return 'the embedded broker has no shared subscriptions';
+  return topicPatternProblem(filled);
 }
 
 /** Literal text at even indexes, field paths at odd ones. */

@@ -8,7 +8,8 @@ export type Form =
   | { kind: 'integer'; expected: string; min: number; max: number }
   | { kind: 'choice'; choices: readonly string[] }
   | { kind: 'either'; options: Part[] }
-  | { kind: 'list' | 'named'; item: Part }
+  | { kind: 'list'; item: Part; mayBeEmpty?: boolean }
+  | { kind: 'named'; item: Part }
   | { kind: 'mapping'; shape: z.ZodRawShape }
   | { kind: 'byType'; schemas: Record<string, Part> };
 

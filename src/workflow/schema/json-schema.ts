@@ -65,7 +65,8 @@ function ofForm(form: Form, path: string[]): JsonSchema {
     }
     case 'list': {
       const item = jsonSchemaOf(form.item, path);
-      return { description: 'Takes one entry or a list.', anyOf: [item, { type: 'array', minItems: 1, items: item }] };
+      const minItems = form.mayBeEmpty ? 0 : 1;
+      return { description: 'Takes one entry or a list.', anyOf: [item, { type: 'array', minItems, items: item }] };
     }
     case 'named': {
       const item = jsonSchemaOf(form.item, path);

@@ -1,31 +1,19 @@
 import type { z } from 'zod';
 import { isRecord } from '../field-reader.js';
 import type { WorkflowSpec } from '../spec.js';
+import { broker } from './broker.js';
 import { cluster } from './kafka.js';
 import { scheduling } from './scheduling.js';
 import { service } from './services.js';
 import { sink } from './sinks.js';
 import { source } from './sources.js';
 import { storage } from './storage.js';
-import { integer, mapping, named, type Schema, scalar, text } from './values.js';
+import { mapping, named, type Schema, scalar } from './values.js';
 
 // The name becomes a folder and a part of URLs.
 const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', (value) =>
   /^[\p{L}\p{N}][\p{L}\p{M}\p{N}_-]{0,99}$/u.test(value) ? value.normalize() : undefined,
 );
-
-const pemFile = text('the path of a PEM file');
-const users = named(text('a password'), 'a map such as { NAME: PASSWORD }').refine(
-  (given) => Object.keys(given).length > 0,
-  'is empty, so nobody could connect',
-);
-
-const broker = mapping({
-  host: text('a host name or an IP address').default('127.0.0.1'),
-  port: integer(0, 65_535).default(1883),
-  tls: mapping({ cert: pemFile, key: pemFile }).optional(),
-  users: users.optional(),
-});
 
 const nodes = (kind: string): string => `a map with a name for each ${kind}, and its keys below that name`;
 
