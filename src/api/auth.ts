@@ -29,6 +29,12 @@ export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
 /** The kind of token that each admitted request carries, but for posts of messages. */
 export const callerRoles = new WeakMap<FastifyRequest, Role>();
 
+/** The password of Basic authentication, which holds a token. The user name is the sender's own affair. */
+export function basicPassword({ headers }: FastifyRequest): string | undefined {
+  const encoded = /^Basic +(.+)$/i.exec(headers.authorization ?? '')?.[1];
+  return encoded && /:(.*)/.exec(Buffer.from(encoded, 'base64').toString())?.[1];
+}
+
 /** Refuses a request before its body is read. */
 export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLimit): void {
   const secrets = ROLES.map((role) => ({ role, secret: Buffer.from(tokens[role]) }));
@@ -39,7 +45,10 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
     const route = `${request.method === 'HEAD' ? 'GET' : request.method} ${request.routeOptions.url}`;
     const needed = OPEN_TO[route] ?? 'full';
     if (needed === 'anyone') return;
-    const given = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? '')?.[1];
+    // A browser adds the Basic credentials that it has cached to requests that any page makes. Its posts have an Origin.
+    const takesBasic = needed === 'ingest' && request.headers.origin === undefined;
+    const bearer = /^Bearer +(.+)$/i.exec(request.headers.authorization ?? '')?.[1];
+    const given = bearer ?? (takesBasic ? basicPassword(request) : undefined);
     const role = given === undefined ? undefined : roleOf(Buffer.from(given));
 
     // Counted apart, so that neither strangers nor a flood of posts can use up the operator's share.
@@ -51,7 +60,8 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
       });
     }
     if (role === undefined) {
-      reply.header('www-authenticate', 'Bearer');
+      // Some clients send a password only after this challenge.
+      reply.header('www-authenticate', takesBasic ? ['Bearer', 'Basic realm="ingest", charset="UTF-8"'] : 'Bearer');
       throw new ContraflowError('UNAUTHORIZED', {
         message: given === undefined ? 'The header "Authorization: Bearer TOKEN" is missing' : 'The token is wrong',
         hint: "Use the runtime's CONTRAFLOW_TOKEN, or else one that `contraflow token` shows on its machine.",

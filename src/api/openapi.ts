@@ -42,7 +42,10 @@ export function openApiDocument(routes: Route[]): object {
     info: { title: 'Contraflow', version, description },
     paths,
     components: {
-      securitySchemes: { token: { type: 'http', scheme: 'bearer', description: '`contraflow token` shows them.' } },
+      securitySchemes: {
+        token: { type: 'http', scheme: 'bearer', description: '`contraflow token` shows them.' },
+        basic: { type: 'http', scheme: 'basic', description: 'Any user name, with a token as the password.' },
+      },
       responses: { Failure: { description: 'Refused or failed', content: asJson(inputOf(failure)) } },
     },
   };
@@ -63,7 +66,7 @@ function operationOf({ method, url, about }: Route, path: string): object {
     summary,
     description:
       role === 'anyone' ? 'Needs no token.' : `Needs the ${role === 'full' ? '' : `${role} or the `}full token.`,
-    security: role === 'anyone' ? [] : [{ token: [] }],
+    security: role === 'anyone' ? [] : [{ token: [] }, ...(role === 'ingest' ? [{ basic: [] }] : [])],
     parameters: [
       ...inPath.map((name) => ({ name, in: 'path', required: true, schema: { type: 'string' } })),
       ...(query ? queryParameters(query) : []),

@@ -1,4 +1,5 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { checkExposure } from '../../src/api/exposure.js';
@@ -6,6 +7,7 @@ import { RateLimit } from '../../src/api/rate-limit.js';
 import { startApi } from '../../src/api/server.js';
 import { isLoopback } from '../../src/listening.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
+import { startRuntime } from '../../src/wiring.js';
 import { cli, startRun } from '../support/cli.js';
 import { scratch, until } from '../support/scratch.js';
 
@@ -14,6 +16,8 @@ const WORKFLOW = { 'w.yaml': 'sources: { in: { type: http } }\nsinks: { out: { f
 
 const ask = (url, token, method = 'GET', body = undefined) =>
   fetch(url, { method, body, headers: token ? { authorization: `Bearer ${token}` } : {} });
+
+const basic = (user, password) => `Basic ${btoa(`${user}:${password}`)}`;
 
 /** The API with no runtime behind it, and one route that the guard has never heard of. */
 async function bareApi(options = {}) {
@@ -50,6 +54,55 @@ test('every registered route admits only the tokens meant for it', async () => {
     expect(verdicts, `${method} ${route}`).toEqual(expected);
   }
   expect((await ask(`${url}/nothing`)).status).toBe(401);
+});
+
+test('Basic authentication opens ingest alone, and not to a browser', async () => {
+  const { url, routes } = await bareApi();
+  const send = (method, route, password, more = {}) =>
+    fetch(url + route.replace(/:\w+/g, '1'), { method, headers: { authorization: basic('a', password), ...more } });
+  const guarded = routes.filter(([, route]) => !/^\/(healthz|readyz|ingest.*|dashboard\/:file)?$/.test(route));
+  expect(guarded.length).toBeGreaterThan(20);
+  for (const [method, route] of guarded) {
+    const { status, headers } = await send(method, route, tokens.full);
+    expect([status, headers.get('www-authenticate')], `${method} ${route}`).toEqual([401, 'Bearer']);
+  }
+  const post = async (password, more) => {
+    const { status, headers } = await send('POST', '/ingest/w/in', password, more);
+    return [status, headers.get('www-authenticate')];
+  };
+  // 503 is from the route itself, which has no runtime behind it.
+  expect(await post(tokens.ingest)).toEqual([503, null]);
+  expect(await post(tokens.read)).toEqual([403, null]);
+  expect(await post('wrong')).toEqual([401, expect.stringContaining('Basic realm=')]);
+  expect(await post(tokens.ingest, { origin: 'https://example.org' })).toEqual([401, 'Bearer']);
+});
+
+test('OwnTracks posts as its apps do, and each position gets its vehicle', async () => {
+  const folder = scratch({
+    'w.yaml': `sources: { phones: { type: http, profile: owntracks } }
+sinks: { out: { from: phones, type: file, path: out.ndjson } }`,
+  });
+  const runtime = await startRuntime({ workflows: [join(folder, 'w.yaml')], dataDir: scratch(), workers: 1 });
+  onTestFinished(() => runtime.stop());
+  const api = await startApi({ host: '127.0.0.1', port: 0, tokens, log: silentLogger });
+  onTestFinished(() => api.close());
+  api.serve(runtime);
+  const fix = (more) => JSON.stringify({ _type: 'location', tst: 1735732800, lat: 60.17, lon: 24.94, ...more });
+  const named = { 'x-limit-u': 'bo', 'x-limit-d': 'bike' };
+  for (const [body, more, query = ''] of [
+    [fix({ topic: 'owntracks/ann/van' }), named],
+    ['', named],
+    [JSON.stringify({ _type: 'status' }), named],
+    [fix(), named],
+    [fix(), {}, '?u=cy&d=car'],
+  ]) {
+    const headers = { authorization: basic('ann', tokens.ingest), 'content-type': 'application/json', ...more };
+    const answer = await fetch(`${api.url}/ingest/w/phones${query}`, { method: 'POST', body, headers });
+    expect([answer.status, await answer.json()]).toEqual([202, []]);
+  }
+  await runtime.stop();
+  const lines = readFileSync(join(folder, 'out.ndjson'), 'utf8').trim().split('\n');
+  expect(lines.map((line) => JSON.parse(line).vehicle).sort()).toEqual(['ann/van', 'bo/bike', 'cy/car']);
 });
 
 test('the rate limit refills evenly, and saves up no more than a second', () => {

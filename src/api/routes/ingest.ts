@@ -1,7 +1,9 @@
 import { ContraflowError } from '../../errors.js';
 import { splitIngestBody } from '../../sources/http.js';
 import { about } from '../about.js';
+import { basicPassword } from '../auth.js';
 import type { Routes } from '../context.js';
+import { OWNTRACKS_ANSWER, splitOwnTracksPost } from '../owntracks-post.js';
 import { bodyBytes } from '../request.js';
 
 type Params = { workflow: string; source: string };
@@ -15,12 +17,16 @@ export const ingestRoutes: Routes = (app, context) => {
     if (spec.type !== 'http') {
       throw new ContraflowError('BAD_REQUEST', `Source "${source}" has type ${spec.type}; only type http takes posts`);
     }
-    const messages = splitIngestBody(await bodyBytes(request), spec, request.headers['content-type']);
+    const body = await bodyBytes(request);
+    const fromApp = spec.profile === 'owntracks' && basicPassword(request) !== undefined;
+    const messages = fromApp
+      ? splitOwnTracksPost(body, spec, request)
+      : splitIngestBody(body, spec, request.headers['content-type']);
     const { traceparent } = request.headers;
     if (typeof traceparent === 'string') for (const message of messages) message.traceparent = traceparent;
     await workflow.ingest(source, messages);
     // Written out, since a count has nothing that the usual serializer would hide or mend.
     reply.code(202).type('application/json; charset=utf-8');
-    return `{"accepted":${messages.length}}`;
+    return fromApp ? OWNTRACKS_ANSWER : `{"accepted":${messages.length}}`;
   });
 };
