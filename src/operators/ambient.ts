@@ -2,12 +2,13 @@
  * The rule: an operator touches state or awaits only within a turn, which is one record's (or one timer's) way through
  * a pipeline. The replica sets the turn before it calls in, so plain values can flow through the pipe.
  */
+import type { List } from './list.js';
 
 /** One named state of one key. It is replaced, never altered, which is what makes a turn undoable. */
 export interface StateCell {
   readonly value: unknown;
   /** Ascending event times. */
-  readonly timers: readonly number[];
+  readonly timers: List<number>;
   /** The event time at which the cell is deleted. */
   readonly expires: number;
 }

@@ -1,5 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import { ambient, NO_TIMERS, type TurnScope } from './ambient.js';
+import { countWhile, inserted, isArray, itemAt, type List, replaced, toArray } from './list.js';
 import { expiryOf, type StateOptions, timeToLive } from './time-to-live.js';
 import { type Downstream, trackedOperator } from './tracked-operator.js';
 
@@ -19,6 +20,8 @@ export interface ProcessContext<State, Out> {
   state: State | undefined;
   /** This key's timers, ascending. */
   readonly timers: readonly number[];
+  /** The first of `timers`, at a cost that does not grow with their number. */
+  readonly nextTimer: number | undefined;
   setTimer(time: number): void;
   /** Left out: every timer of this state and key. */
   clearTimer(time?: number): void;
@@ -60,9 +63,9 @@ export function keyedProcess<In, State, Out>(
 class Step<State, Out> implements ProcessContext<State, Out> {
   readonly time: number;
   state: State | undefined;
-  timers: readonly number[];
+  private times: List<number>;
   private readonly stateBefore: unknown;
-  private readonly timersBefore: readonly number[];
+  private readonly timesBefore: List<number>;
 
   constructor(
     private readonly name: string,
@@ -73,7 +76,7 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     const cell = turn.read(name);
     this.time = turn.time;
     this.stateBefore = this.state = cell?.value as State | undefined;
-    this.timersBefore = this.timers = cell?.timers ?? NO_TIMERS;
+    this.timesBefore = this.times = cell?.timers ?? NO_TIMERS;
   }
 
   get key(): string {
@@ -96,6 +99,14 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     return this.turn.horizon === Infinity;
   }
 
+  get timers(): readonly number[] {
+    return isArray(this.times) ? this.times : toArray(this.times);
+  }
+
+  get nextTimer(): number | undefined {
+    return itemAt(this.times, 0);
+  }
+
   setTimer(time: number): void {
     if (!Number.isFinite(time)) throw new RangeError(`a timer of '${this.name}' needs epoch milliseconds, not ${time}`);
     if (this.cause === 'record without timers') throw new Error(`'${this.name}' sets a timer but has no onTimer`);
@@ -104,12 +115,16 @@ class Step<State, Out> implements ProcessContext<State, Out> {
       if (this.ended) return;
       if (time <= this.time) throw new RangeError(`onTimer of '${this.name}' must set a later time than its own`);
     }
-    if (this.timers.includes(time)) return;
-    this.timers = this.timers.toSpliced(this.timers.findLastIndex((other) => other < time) + 1, 0, time);
+    const at = countWhile(this.times, (other) => other < time);
+    if (itemAt(this.times, at) !== time) this.times = inserted(this.times, at, time);
   }
 
   clearTimer(time?: number): void {
-    this.timers = time === undefined ? NO_TIMERS : this.timers.filter((other) => other !== time);
+    if (time === undefined) this.times = NO_TIMERS;
+    else {
+      const at = countWhile(this.times, (other) => other < time);
+      this.times = replaced(this.times, at, itemAt(this.times, at) === time ? at + 1 : at);
+    }
   }
 
   emit(value: Out, time: number = this.time): void {
@@ -128,8 +143,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   }
 
   save(ttl: number): void {
-    const { state: value, timers, turn } = this;
-    if (value === this.stateBefore && timers === this.timersBefore) return;
+    const { state: value, times: timers, turn } = this;
+    if (value === this.stateBefore && timers === this.timesBefore) return;
     const empty = value === undefined && timers.length === 0;
     turn.write(this.name, empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) });
   }

@@ -6,6 +6,7 @@ import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
 import { findCell } from '../runtime/engine/keyed-state.js';
 import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
+import { copyOf } from '../runtime/engine/packing.js';
 import { type LoadedMigration, Program } from '../runtime/engine/program.js';
 import type { Stray } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
@@ -86,7 +87,7 @@ export class ServiceDriver<In, Out> {
 
   state(name: string, key: string): unknown {
     const cell = findCell(this.runner.state.get(key)?.cells ?? [], name);
-    return cell && this.runner.program.migrate(cell).value;
+    return cell && copyOf(this.runner.program.migrate(cell).value);
   }
 
   /** Deploys another version over the same state. */

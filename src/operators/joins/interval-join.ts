@@ -1,11 +1,12 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../../duration.js';
 import { keyedProcess } from '../keyed-process.js';
+import { countWhile, type List, replaced, toArray } from '../list.js';
 import {
   countUpTo,
   type Held,
   hold,
-  inserted,
+  insertedByTime,
   type Joined,
   type JoinOptions,
   limitOf,
@@ -13,6 +14,7 @@ import {
   type SideName,
   type Sides,
   sideReader,
+  timeAt,
 } from './sides.js';
 
 const OUTER = ['left', 'right', 'full'] as const;
@@ -59,7 +61,7 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
   // How far past its own time a record of each side can find a partner.
   const reach = { left: toMilliseconds(after ?? 0), right: toMilliseconds(before ?? 0) };
   const dueOf = ({ left, right }: Sides<Candidate>): number =>
-    Math.min((left[0]?.time ?? Infinity) + reach.left, (right[0]?.time ?? Infinity) + reach.right);
+    Math.min(timeAt(left, 0) + reach.left, timeAt(right, 0) + reach.right);
   const result = (key: string, time: number, side: SideName, record: unknown, partner: unknown): Result =>
     side === 'left' ? { key, time, left: record, right: partner } : { key, time, left: partner, right: record };
 
@@ -70,34 +72,33 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       if (time <= context.watermark) return context.divert('late', record);
       if (state[side].length >= limit) return context.divert('overflow', record);
       const other = side === 'left' ? 'right' : 'left';
-      const others: readonly Candidate[] = state[other];
+      let others: List<Candidate> = state[other];
+      const start = countWhile(others, (partner) => partner.time + reach[other] < time);
       const end = countUpTo(others, time + reach[side]);
-      let start = end;
-      while (start > 0 && others[start - 1].time + reach[other] >= time) start--;
-      let marked: Candidate[] | undefined;
-      for (let index = start; index < end; index++) {
-        const partner = others[index];
+      const partners = toArray(others, start, end);
+      for (const partner of partners) {
         const later = Math.max(time, partner.time);
         context.emit(result(key, later, side, record, partner.record), later);
-        if (partner.matched) continue;
-        marked ??= [...others];
-        marked[index] = { ...partner, matched: true };
       }
-      const own = inserted(state[side], { time, record, matched: end > start });
-      const sides = { ...state, [side]: own, [other]: marked ?? others };
+      if (partners.some(({ matched }) => !matched)) {
+        const marked = partners.map((partner) => (partner.matched ? partner : { ...partner, matched: true }));
+        others = replaced(others, start, end, marked);
+      }
+      const own = insertedByTime(state[side], { time, record, matched: end > start });
+      const sides = { ...state, [side]: own, [other]: others };
       hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
-      const sides: Record<SideName, readonly Candidate[]> = { ...(context.state ?? NOTHING_HELD) };
+      const sides: Record<SideName, List<Candidate>> = { ...(context.state ?? NOTHING_HELD) };
       const alone: Result[] = [];
       for (const side of ['left', 'right'] as const) {
-        const expired = sides[side].findLastIndex(({ time }) => time + reach[side] <= context.horizon) + 1;
-        for (const { time, record, matched } of sides[side].slice(0, expired)) {
+        const expired = countWhile(sides[side], ({ time }) => time + reach[side] <= context.horizon);
+        for (const { time, record, matched } of toArray(sides[side], 0, expired)) {
           if (matched) continue;
           if (outer !== side && outer !== 'full') context.skip('unmatched');
           else alone.push(result(context.key, time + reach[side], side, record, undefined));
         }
-        sides[side] = sides[side].slice(expired);
+        sides[side] = replaced(sides[side], 0, expired);
       }
       for (const each of alone.sort((a, b) => a.time - b.time)) context.emit(each, each.time);
       hold(context, sides, dueOf(sides));

@@ -1,17 +1,19 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../../duration.js';
 import { keyedProcess } from '../keyed-process.js';
+import { countWhile, itemAt, replaced, toArray } from '../list.js';
 import {
   countUpTo,
   type Held,
   hold,
-  inserted,
+  insertedByTime,
   type Joined,
   type JoinOptions,
   limitOf,
   NOTHING_HELD,
   type Sides,
   sideReader,
+  timeAt,
 } from './sides.js';
 
 export interface LatestJoinOptions extends JoinOptions {
@@ -33,7 +35,7 @@ export function latestJoin<Left, Right>(
   const limit = limitOf(name, options);
   // The first of: a left record is ready, the oldest right one is superseded, or it is too old.
   const dueOf = ({ left, right }: Sides<Held>): number =>
-    Math.min(left[0]?.time ?? Infinity, right[1]?.time ?? Infinity, (right[0]?.time ?? Infinity) + maxAge);
+    Math.min(timeAt(left, 0), timeAt(right, 1), timeAt(right, 0) + maxAge);
 
   return keyedProcess<Left | Right, Sides<Held>, Joined<Left, Right | undefined>>(name, {
     onRecord(record, context) {
@@ -42,21 +44,22 @@ export function latestJoin<Left, Right>(
       // A right record behind the clock still serves the left records to come.
       if ((side === 'left' ? time : time + maxAge) <= watermark) return context.divert('late', record);
       if (state[side].length >= limit) return context.divert('overflow', record);
-      const sides = { ...state, [side]: inserted(state[side], { time, record }) };
+      const sides = { ...state, [side]: insertedByTime(state[side], { time, record }) };
       hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
       const { key, horizon, state: { left, right } = NOTHING_HELD } = context;
       const ready = countUpTo(left, horizon);
-      for (const { time, record } of left.slice(0, ready)) {
-        const latest: Held | undefined = right[countUpTo(right, time) - 1];
+      for (const { time, record } of toArray(left, 0, ready)) {
+        const latest: Held | undefined = itemAt(right, countUpTo(right, time) - 1);
         const match = latest && time <= latest.time + maxAge ? (latest.record as Right) : undefined;
         context.emit({ key, time, left: record as Left, right: match }, time);
       }
       // The right side outlasts the end of a file, which may have grown by the next start.
       if (context.ended) return hold(context, { left: [], right }, Infinity);
-      const current = right.slice(Math.max(0, countUpTo(right, horizon) - 1));
-      const sides = { left: left.slice(ready), right: current.filter(({ time }) => time + maxAge > horizon) };
+      const tooOld = countWhile(right, ({ time }) => time + maxAge <= horizon);
+      const gone = Math.max(tooOld, countUpTo(right, horizon) - 1);
+      const sides = { left: replaced(left, 0, ready), right: replaced(right, 0, gone) };
       hold(context, sides, dueOf(sides));
     },
   });

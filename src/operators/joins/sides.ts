@@ -1,5 +1,6 @@
 /** What the two joins share: telling their sides apart, and holding records in order of event time. */
 import type { ProcessContext } from '../keyed-process.js';
+import { countWhile, inserted, itemAt, type List } from '../list.js';
 
 /** The name of an input, or a test of the record. */
 export type Side = string | ((record: never) => boolean);
@@ -24,7 +25,7 @@ export interface Held {
 }
 
 export type SideName = 'left' | 'right';
-export type Sides<Item> = Readonly<Record<SideName, readonly Item[]>>;
+export type Sides<Item> = Readonly<Record<SideName, List<Item>>>;
 
 export const NOTHING_HELD: Sides<never> = { left: [], right: [] };
 
@@ -51,24 +52,23 @@ export function limitOf(name: string, { limit = 10_000 }: JoinOptions): number {
 }
 
 /** How many items have a time up to `time`, which is also where the next one of that time belongs. */
-export function countUpTo(items: readonly Held[], time: number): number {
-  let [low, high] = [0, items.length];
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (items[middle].time <= time) low = middle + 1;
-    else high = middle;
-  }
-  return low;
+export function countUpTo(items: List<Held>, time: number): number {
+  return countWhile(items, (item) => item.time <= time);
 }
 
-export function inserted<Item extends Held>(items: readonly Item[], item: Item): Item[] {
-  return items.toSpliced(countUpTo(items, item.time), 0, item);
+/** Infinity past the last item. */
+export function timeAt(items: List<Held>, index: number): number {
+  return index < items.length ? itemAt(items, index).time : Infinity;
+}
+
+export function insertedByTime<Item extends Held>(items: List<Item>, item: Item): List<Item> {
+  return inserted(items, countUpTo(items, item.time), item);
 }
 
 /** Stores both sides with a single timer, so that a key costs one firing for each move of the clock. */
 export function hold<Item, Out>(context: ProcessContext<Sides<Item>, Out>, sides: Sides<Item>, due: number): void {
   context.state = sides.left.length + sides.right.length > 0 ? sides : undefined;
-  if (context.timers[0] === due) return;
+  if (context.nextTimer === due) return;
   context.clearTimer();
   if (due < Infinity) context.setTimer(due);
 }

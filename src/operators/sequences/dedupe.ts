@@ -1,5 +1,6 @@
 import type { MonoTypeOperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
+import { inserted, isArray, type List, toArray } from '../list.js';
 import { DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
 import { Settings } from '../windows/settings.js';
 
@@ -10,24 +11,47 @@ export interface DedupeOptions<In> {
   within: Duration;
 }
 
+interface Seen {
+  id: unknown;
+  since: number;
+}
+
+const MOST_SCANNED = 64;
+const identities = new WeakMap<List<Seen>, Set<unknown>>();
+
+/** Only the two ends of the list change, so each part between them is indexed once. */
+function includes(seen: List<Seen>, id: unknown): boolean {
+  if (isArray(seen)) return seen.length > MOST_SCANNED ? indexOf(seen).has(id) : seen.some((one) => one.id === id);
+  const last = seen.parts.length - 1;
+  return seen.parts.some((part, at) => (at === 0 || at === last ? includes(part, id) : indexOf(part).has(id)));
+}
+
+function indexOf(seen: List<Seen>): Set<unknown> {
+  let index = identities.get(seen);
+  if (!index) {
+    index = new Set(toArray(seen).map(({ id }) => id));
+    identities.set(seen, index);
+  }
+  return index;
+}
+
 /** Passes the first of each identity, and counts the rest as skipped with the reason `duplicate`. */
 export function dedupe<In>(name: string, options: DedupeOptions<In>): MonoTypeOperatorFunction<In> {
   const settings = new Settings('dedupe', name);
   settings.callback('by', options.by);
   const within = settings.duration('within', options.within);
-  return holding<In, { id: unknown; since: number }, In>(name, 'key', DEFAULT_IDLE_MS, {
+  return holding<In, Seen, In>(name, 'key', DEFAULT_IDLE_MS, {
     due: (seen) => seen.since + within,
     add(seen, record, clock, outlet) {
       const given = options.by(record) ?? settings.refuse('by gave nothing for this record');
       const id = typeof given === 'object' ? JSON.stringify(given) : given;
-      for (let at = seen.length - 1; at >= 0; at--) {
-        if (seen[at].id !== id) continue;
+      if (!Number.isNaN(id) && includes(seen, id)) {
         outlet.skip('duplicate');
         return seen;
       }
       outlet.emit(record);
       // From the key's newest time, so that an old record is remembered as long as a fresh one.
-      return seen.toSpliced(seen.length, 0, { id, since: clock + 1 });
+      return inserted(seen, seen.length, { id, since: clock + 1 });
     },
     release() {},
   });

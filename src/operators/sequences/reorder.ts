@@ -1,5 +1,6 @@
 import type { MonoTypeOperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
+import { countWhile, inserted } from '../list.js';
 import { type ClockOptions, DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
 import { Settings } from '../windows/settings.js';
 
@@ -13,10 +14,9 @@ export function reorder<In>(name: string, options: ClockOptions & { delay: Durat
     due: (held) => held.time + delay,
     add(waiting, record, clock, { time }, timers) {
       if (time + delay <= clock) return undefined;
-      let at = waiting.length;
-      while (at > 0 && waiting[at - 1].time > time) at--;
+      const at = countWhile(waiting, (held) => held.time <= time);
       timers?.setTimer(time + delay);
-      return waiting.toSpliced(at, 0, { record, time });
+      return inserted(waiting, at, { record, time });
     },
     release: (held, outlet) => outlet.emit(held.record, held.time),
   });

@@ -1,5 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
+import { itemAt } from '../list.js';
 import { DEFAULT_IDLE_MS, holding, type Outlet } from '../windows/holding.js';
 import { Settings } from '../windows/settings.js';
 
@@ -63,7 +64,8 @@ export function sustained<In>(name: string, options: SustainedOptions<In>): Oper
 
   return holding<In, Run<In>, SustainedEvent<In>>(name, 'key', DEFAULT_IDLE_MS, {
     due: (run) => run.last + maxGap,
-    add: (runs, record, clock, outlet) => (outlet.time <= clock ? undefined : [advance(runs[0], record, outlet)]),
+    add: (runs, record, clock, outlet) =>
+      outlet.time <= clock ? undefined : [advance(itemAt(runs, 0), record, outlet)],
     release({ last, since = last, ending }, outlet, atEnd) {
       if (!ending) return;
       const cause = atEnd ? 'endOfInput' : 'gap';

@@ -1,3 +1,5 @@
+import { concatenated, inserted, isArray, isBranch, type List, toArray } from '../list.js';
+
 /** An incremental summary. `add` and `merge` return a new accumulator and leave the old ones as they are. */
 export interface Aggregate<In, Acc, Out> {
   seed(): Acc;
@@ -6,6 +8,11 @@ export interface Aggregate<In, Acc, Out> {
   /** Joins two sessions. */
   merge(earlier: Acc, later: Acc): Acc;
   result(accumulator: Acc): Out;
+}
+
+/** A user's `result` in place of that of `collect` gets an array, however long the list. */
+export function resultOf<Acc, Out>(aggregate: Aggregate<never, Acc, Out>, accumulator: Acc): Out {
+  return aggregate.result(isBranch(accumulator) ? (toArray(accumulator) as Acc) : accumulator);
 }
 
 type Reading = number | null | undefined;
@@ -88,8 +95,13 @@ function last<In>(): Aggregate<In, Stamped<In>, In> {
   return byTime((time, kept) => time >= kept);
 }
 
-function collect<In>(): Aggregate<In, readonly In[], readonly In[]> {
-  return { seed: () => [], add: (all, record) => [...all, record], merge: (a, b) => [...a, ...b], result: same };
+function collect<In>(): Aggregate<In, List<In>, readonly In[]> {
+  return {
+    seed: () => [],
+    add: (all, record) => inserted(all, all.length, record),
+    merge: concatenated,
+    result: (all) => (isArray(all) ? all : toArray(all)),
+  };
 }
 
 type ByName = Record<string, unknown>;
@@ -114,7 +126,7 @@ function combine<In, Results>(
       return after;
     },
     merge: (a, b) => each((entry) => entry.part.merge(own(a, entry), own(b, entry))),
-    result: (all) => each((entry) => entry.part.result(own(all, entry))) as Results,
+    result: (all) => each((entry) => resultOf(entry.part, own(all, entry))) as Results,
   };
 }
 

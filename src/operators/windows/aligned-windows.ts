@@ -1,3 +1,4 @@
+import { countWhile, replaced, toArray } from '../list.js';
 import type { Aggregate } from './aggregates.js';
 import type { AddToWindows, OpenWindow } from './time-window.js';
 
@@ -9,12 +10,15 @@ export function alignedWindows<In, Acc>(
   closesAt: (end: number) => number,
 ): AddToWindows<In, Acc> {
   return (before, record, clock, { time }, timers) => {
+    const lastStart = Math.floor(time / hop) * hop;
+    const from = countWhile(before, ({ end }) => end <= time);
+    const to = countWhile(before, ({ end }) => end <= lastStart + size);
     let windows: OpenWindow<Acc>[] | undefined;
-    let at = before.length - 1;
-    for (let start = Math.floor(time / hop) * hop; start + size > time; start -= hop) {
+    let at = to - from - 1;
+    for (let start = lastStart; start + size > time; start -= hop) {
       const end = start + size;
       if (closesAt(end) <= clock) break;
-      windows ??= before.slice();
+      windows ??= toArray(before, from, to);
       // Ends tie only after a swap has changed the size.
       while (at >= 0 && (windows[at].end - end || windows[at].start - start) > 0) at--;
       if (at >= 0 && windows[at].end === end && windows[at].start === start) {
@@ -24,6 +28,6 @@ export function alignedWindows<In, Acc>(
         timers?.setTimer(closesAt(end));
       }
     }
-    return windows;
+    return windows && replaced(before, from, to, windows);
   };
 }

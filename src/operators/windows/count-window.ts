@@ -1,7 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
 import type { StateOptions } from '../time-to-live.js';
-import type { Aggregate } from './aggregates.js';
+import { type Aggregate, resultOf } from './aggregates.js';
 import { Settings } from './settings.js';
 import type { OpenWindow, WindowResult } from './time-window.js';
 
@@ -36,7 +36,7 @@ export function countWindow<In, Acc, Out>(
         const end = Math.max(window.end, time + 1);
         const accumulator = aggregate.add(window.accumulator, record, time);
         if (window.count + 1 < size) windows.push({ start, end, count: window.count + 1, accumulator });
-        else context.emit({ key, start, end, value: aggregate.result(accumulator) }, end - 1);
+        else context.emit({ key, start, end, value: resultOf(aggregate, accumulator) }, end - 1);
       }
       context.state = windows.length > 0 ? windows : undefined;
     },

@@ -2,6 +2,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
 import { keyedProcess, type Process, type ProcessContext } from '../keyed-process.js';
+import { EMPTY_LIST, itemAt, type List, replaced } from '../list.js';
 
 export interface ClockOptions {
   /** `fleet` (the default): the watermark. `key`: the newest event time of the key itself. */
@@ -19,13 +20,7 @@ export type Timers = Pick<ProcessContext<unknown, unknown>, 'setTimer' | 'clearT
 export interface Holder<In, Item, Out> {
   due(item: Item): number;
   /** Gives the items in order of due time, or undefined for a late record. All that was due by `clock` has gone. */
-  add(
-    items: readonly Item[],
-    record: In,
-    clock: number,
-    outlet: Outlet<Out>,
-    timers: Timers,
-  ): readonly Item[] | undefined;
+  add(items: List<Item>, record: In, clock: number, outlet: Outlet<Out>, timers: Timers): List<Item> | undefined;
   /** `atEnd`: it goes only because the input has ended. */
   release(item: Item, outlet: Outlet<Out>, atEnd: boolean): void;
   /** It holds records back from later operators, so it lets go of a silent key first, and is `idle` only to forget. */
@@ -33,21 +28,20 @@ export interface Holder<In, Item, Out> {
 }
 
 interface OwnClock<Item> {
-  items: readonly Item[];
+  items: List<Item>;
   newest: number;
   /** When the key counts as silent, on the fleet's clock. Undefined once that has passed. */
   deadline: number | undefined;
 }
 
 /** Either clock reads the other's state, since a swap may change the clock. */
-type Held<Item> = readonly Item[] | OwnClock<Item>;
+type Held<Item> = List<Item> | OwnClock<Item>;
 
-const NOTHING: readonly never[] = Object.freeze([]);
 /** A timer here fires only at the end of the input, once the operators before it have given up what they hold. */
 const END_OF_TIME = 8.64e15;
 
-function itemsOf<Item>(state: Held<Item> | undefined): readonly Item[] {
-  if (!state) return NOTHING;
+function itemsOf<Item>(state: Held<Item> | undefined): List<Item> {
+  if (!state) return EMPTY_LIST;
   return 'items' in state ? state.items : state;
 }
 
@@ -57,14 +51,15 @@ function ownClockOf<Item>(state: Held<Item> | undefined): OwnClock<Item> | undef
 
 function releaseDue<In, Item, Out>(
   holder: Holder<In, Item, Out>,
-  items: readonly Item[],
+  items: List<Item>,
   clock: number,
   outlet: Outlet<Out>,
-): readonly Item[] {
+): List<Item> {
   const atEnd = clock === Infinity && outlet.ended;
   let gone = 0;
-  while (gone < items.length && holder.due(items[gone]) <= clock) holder.release(items[gone++], outlet, atEnd);
-  return gone === 0 ? items : items.slice(gone);
+  while (gone < items.length && holder.due(itemAt(items, gone)) <= clock)
+    holder.release(itemAt(items, gone++), outlet, atEnd);
+  return replaced(items, 0, gone);
 }
 
 function forget(context: ProcessContext<unknown, unknown>): void {
@@ -80,12 +75,12 @@ function onFleetClock<In, Item, Out>(holder: Holder<In, Item, Out>): Process<In,
       else context.divert('late', record);
     },
     onTimer(context) {
-      const lastChance = context.ended && context.timers.length === 0;
+      const lastChance = context.ended && context.nextTimer === undefined;
       const items = releaseDue(holder, itemsOf(context.state), lastChance ? Infinity : context.time, context);
       if (items.length === 0) return forget(context);
       context.state = items;
       // It has one already, unless a swap changed the settings.
-      context.setTimer(holder.due(items[0]));
+      context.setTimer(holder.due(itemAt(items, 0)));
     },
   };
 }
@@ -93,7 +88,7 @@ function onFleetClock<In, Item, Out>(holder: Holder<In, Item, Out>): Process<In,
 function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number): Process<In, Held<Item>, Out> {
   const { delaysRecords } = holder;
   const patience = delaysRecords ? 0 : idle;
-  const lastDue = (items: readonly Item[]): number => holder.due(items[items.length - 1]);
+  const lastDue = (items: List<Item>): number => holder.due(itemAt(items, items.length - 1));
   return {
     onRecord(record, context) {
       const newest = Math.max(ownClockOf(context.state)?.newest ?? -Infinity, context.time);
@@ -103,7 +98,7 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
       const deadline = lastDue(items) + Math.max(0, context.watermark - newest) + patience;
       context.state = { items, newest, deadline };
       // A timer that is too early moves itself on when it fires, which spares most records the work.
-      if (context.timers.length > 0 && context.timers[0] <= deadline) return;
+      if ((context.nextTimer ?? Infinity) <= deadline) return;
       context.clearTimer();
       context.setTimer(deadline);
       if (!delaysRecords) context.setTimer(END_OF_TIME);
@@ -122,7 +117,7 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
       releaseDue(holder, items, Infinity, context);
       forget(context);
       if (!delaysRecords || context.ended || items.length === 0) return;
-      context.state = { items: NOTHING, newest: lastDue(items), deadline: undefined };
+      context.state = { items: EMPTY_LIST, newest: lastDue(items), deadline: undefined };
       context.setTimer(context.horizon + Math.max(1, idle));
     },
   };

@@ -1,5 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
+import { countWhile, replaced, toArray } from '../list.js';
 import { Settings } from './settings.js';
 import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
@@ -12,22 +13,24 @@ export function sessionWindow<In, Acc, Out>(
   const gap = settings.duration('gap', options.gap, 1);
   const { aggregate } = options;
   return timeWindow(name, settings, options, (closesAt) => (sessions, record, clock, { time }, timers) => {
-    let to = sessions.length;
-    while (to > 0 && sessions[to - 1].start >= time + gap) to--;
-    let from = to;
-    while (from > 0 && sessions[from - 1].end > time) from--;
-    const joined = from < to ? sessions[from] : undefined;
+    const to = countWhile(sessions, ({ start }) => start < time + gap);
+    const from = Math.min(
+      to,
+      countWhile(sessions, ({ end }) => end <= time),
+    );
+    const touched = toArray(sessions, from, to);
+    const joined = touched.at(0);
     // Behind the clock and outside every open session, it might belong to one that has closed.
     if (closesAt(time + 1) <= clock && !(joined && joined.start <= time)) return undefined;
 
     let accumulator = aggregate.add(joined ? joined.accumulator : aggregate.seed(), record, time);
     let end = time + gap;
-    for (let at = from; at < to; at++) {
-      if (at > from) accumulator = aggregate.merge(accumulator, sessions[at].accumulator);
-      end = Math.max(end, sessions[at].end);
-      timers?.clearTimer(closesAt(sessions[at].end));
+    for (const session of touched) {
+      if (session !== joined) accumulator = aggregate.merge(accumulator, session.accumulator);
+      end = Math.max(end, session.end);
+      timers?.clearTimer(closesAt(session.end));
     }
     timers?.setTimer(closesAt(end));
-    return sessions.toSpliced(from, to - from, { start: Math.min(time, joined?.start ?? time), end, accumulator });
+    return replaced(sessions, from, to, [{ start: Math.min(time, joined?.start ?? time), end, accumulator }]);
   });
 }

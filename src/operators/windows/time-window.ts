@@ -1,6 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
-import type { Aggregate } from './aggregates.js';
+import { type Aggregate, resultOf } from './aggregates.js';
 import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding } from './holding.js';
 import type { Settings } from './settings.js';
 
@@ -40,7 +40,7 @@ export function timeWindow<In, Acc, Out>(
     due: (window) => closesAt(window.end),
     add: assign(closesAt),
     release({ start, end, accumulator }, outlet) {
-      outlet.emit({ key: outlet.key, start, end, value: aggregate.result(accumulator) }, end - 1);
+      outlet.emit({ key: outlet.key, start, end, value: resultOf(aggregate, accumulator) }, end - 1);
     },
   });
 }

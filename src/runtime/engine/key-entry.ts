@@ -1,4 +1,5 @@
 import type { StateCell } from '../../operators/ambient.js';
+import { itemAt, type List } from '../../operators/list.js';
 import { pack, unpack } from './packing.js';
 
 export interface Cell extends StateCell {
@@ -7,7 +8,7 @@ export interface Cell extends StateCell {
   readonly stamp: number;
 }
 
-type PackedCell = [name: string, stamp: number, value: unknown, timers: readonly number[], expires: number];
+type PackedCell = [name: string, stamp: number, value: unknown, timers: List<number>, expires: number];
 
 const NO_CELLS: readonly Cell[] = [];
 const DELETED = new Uint8Array(0);
@@ -60,7 +61,7 @@ export class KeyEntry {
 }
 
 export function dueOf({ timers, expires }: StateCell): number {
-  return timers.length > 0 && timers[0] < expires ? timers[0] : expires;
+  return timers.length > 0 ? Math.min(itemAt(timers, 0), expires) : expires;
 }
 
 export function findCell(cells: readonly Cell[], name: string): Cell | undefined {

@@ -30,6 +30,7 @@ export class OpenJob {
   }
 
   committed(turn: Turn): void {
+    turn.commit();
     this.open--;
     if (turn.replica) turn.replica.openTurns--;
     if (turn.firing) this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);

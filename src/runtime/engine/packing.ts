@@ -2,6 +2,7 @@
 import { deserialize, serialize } from 'node:v8';
 import { addExtension, Packr } from 'msgpackr';
 import { MAX_NESTING } from '../../limits.js';
+import { isBranch, toArray } from '../../operators/list.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 
 const packr = new Packr({ moreTypes: true, copyBuffers: true });
@@ -42,12 +43,13 @@ export function copyOf(value: unknown): unknown {
   return unpack(pack([value]))[0];
 }
 
-/** The value itself, or a copy of the parts of it that lead to a `Verbatim`. */
+/** The value itself, or a copy of the parts of it that lead to a `Verbatim` or a long list. */
 function guarded(value: unknown, depth: number): unknown {
   if (!mayChange(value)) return value;
   if (typeof value !== 'object') return new Verbatim(value);
   if (depth > DEEPEST) throw new RangeError('too deep');
   if (Array.isArray(value)) return guardedList(value, depth + 1);
+  if (isBranch(value)) return guardedList(toArray(value), depth + 1);
   if (ArrayBuffer.isView(value)) return value;
   if (value instanceof Map || value instanceof Set) {
     const items = [...value];

@@ -1,3 +1,4 @@
+import { itemAt, replaced } from '../../operators/list.js';
 import { type Cell, dueOf, type KeyEntry, type KeyedState } from './keyed-state.js';
 import type { Firing } from './turn.js';
 
@@ -17,7 +18,7 @@ export function takeTimer(
     let time = Infinity;
     for (const cell of entry.cells) {
       // The end of the input fires every timer but expires nothing, since a file may yet grow.
-      const due = watermark === Infinity ? (cell.timers[0] ?? Infinity) : dueOf(cell);
+      const due = watermark === Infinity ? (itemAt(cell.timers, 0) ?? Infinity) : dueOf(cell);
       const tied = first && due === time && stateOrder.indexOf(cell.name) < stateOrder.indexOf(first.name);
       if (due < time || tied) {
         first = cell;
@@ -28,11 +29,11 @@ export function takeTimer(
       state.schedule(entry, entry.due);
       return undefined;
     }
-    if (first.timers[0] !== time) {
+    if (itemAt(first.timers, 0) !== time) {
       state.set(entry, first.name, undefined);
       continue;
     }
-    const timers = first.timers.slice(1);
+    const timers = replaced(first.timers, 0, 1);
     state.set(entry, first.name, first.value === undefined && timers.length === 0 ? undefined : { ...first, timers });
     const orderTime = Math.max(time, previous?.orderTime ?? time);
     return { state: first.name, time, orderTime, index: previous ? previous.index + 1 : 0 };

@@ -129,6 +129,11 @@ export class Turn implements TurnScope {
     this.attempt++;
   }
 
+  /** It is kept until its job ends, and must not keep the old state alive for as long. */
+  commit(): void {
+    this.lastWrite = this.broadcastCells = undefined;
+  }
+
   private add(emission: Emission): void {
     if (this.emissions) this.emissions.push(emission);
     else this.emissions = [emission];

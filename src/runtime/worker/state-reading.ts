@@ -1,6 +1,8 @@
 /** Reads keyed state for those who look in, and leaves it as it was. */
 import { ContraflowError, messageOf } from '../../errors.js';
+import { toArray } from '../../operators/list.js';
 import type { KeyedState } from '../engine/keyed-state.js';
+import { copyOf } from '../engine/packing.js';
 import type { Program } from '../engine/program.js';
 import type { KeyState } from '../inspection-types.js';
 
@@ -28,7 +30,7 @@ export function readKey(state: KeyedState, program: Program, key: string): KeySt
   return Object.fromEntries(
     cells.map(({ name, value, timers, expires }) => [
       name,
-      { value, timers: [...timers], ...(expires < Infinity && { expires }) },
+      { value: copyOf(value), timers: toArray(timers), ...(expires < Infinity && { expires }) },
     ]),
   );
 }

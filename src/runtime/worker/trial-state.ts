@@ -1,3 +1,4 @@
+import { isBranch } from '../../operators/list.js';
 import { deepFreeze } from '../engine/frozen.js';
 import { type Cell, type KeyEntry, KeyedState } from '../engine/keyed-state.js';
 
@@ -58,7 +59,8 @@ export class CheckedState extends TrialState {
     if (typeof value !== 'object' || value === null || this.plain.has(value)) return undefined;
     if (ArrayBuffer.isView(value) || value instanceof ArrayBuffer) return undefined;
     if (within.has(value)) return 'a cycle';
-    if (!PLAIN.has(Object.getPrototypeOf(value))) return `an instance of ${value.constructor?.name || 'a class'}`;
+    if (!PLAIN.has(Object.getPrototypeOf(value)) && !isBranch(value))
+      return `an instance of ${value.constructor?.name || 'a class'}`;
     within.add(value);
     const parts = value instanceof Map ? [...value].flat() : value instanceof Set ? value : Object.values(value);
     for (const part of parts) {
