@@ -55,12 +55,14 @@ export type Source = LiveSource | FiniteSource;
 /** What a sink may tell the runtime during one `write`. */
 export interface Receipt {
   /**
-   * The destination will never take this record, so it becomes a dead letter once it is settled or the write resolves.
-   * `cause` is logged; `detail`, such as the destination's own words, goes only into the dead letter.
+   * The destination refuses this record. It becomes a dead letter if the destination takes others; if it refuses them
+   * all, it is down and the records wait. `detail` is the destination's own words, with secrets hidden.
    */
   reject(record: OutputRecord, cause: string, detail?: string): void;
-  /** The write's first `count` records are delivered or rejected, and will not be written again. */
+  /** The write's first `count` records are delivered or rejected. */
   settled(count: number): Promise<void>;
+  /** While it holds, which it may after `settled`, send no more. Settle what is on its way, and resolve the write. */
+  readonly halted: boolean;
   /** Why a sink that retries by itself is getting no further. It shows in the status until the next progress. */
   waiting(problem: string): void;
 }
@@ -73,7 +75,7 @@ export interface Receipt {
 export interface Sink {
   /** Takes the stored mark. The mark that it returns is stored before the first write. */
   open(mark: string | undefined): Promise<string | undefined>;
-  /** Resolves, with a new mark, once the destination has every record that was not rejected. */
+  /** Resolves, with a new mark, once the destination has every record that was not rejected, or it is halted. */
   write(records: OutputRecord[], receipt: Receipt): Promise<string | undefined>;
   /** May be called during `open` or `write`, which must then settle soon. */
   close(): Promise<void>;

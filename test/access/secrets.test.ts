@@ -29,8 +29,15 @@ export default defineService({
 });`;
 
 test('no secret shows in anything that a run, its commands or its routes print', async () => {
+  let bad: unknown;
   const echo = createServer((request, response) => {
-    response.writeHead(request.url.startsWith('/rejects') ? 400 : 401).end(request.url + request.rawHeaders);
+    let status = 401;
+    if (request.url.startsWith('/rejects')) {
+      const ids = request.headers['contraflow-ids'].split(',');
+      bad ??= ids[0];
+      status = ids.includes(bad) ? 400 : 200;
+    }
+    response.writeHead(status).end(request.url + request.rawHeaders);
   });
   await once(echo.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void echo.close().closeAllConnections());
@@ -62,7 +69,7 @@ sinks:
   const run = await startRun([join(cwd, 'w.yaml')], { env, ready: false });
   const get = async (path) => (await run.request(path)).text();
   const tap = await run.request('/api/v1/nodes/careless/tap?count=1');
-  await run.ingest('w', 'in', [{ vehicle: 'a' }, { vehicle: 'b', fail: true }]);
+  await run.ingest('w', 'in', [{ vehicle: 'a' }, { vehicle: 'b', fail: true }, { vehicle: 'c' }]);
   await until(async () => JSON.parse(await get('/api/v1/dead-letters')).letters.length === 2);
   await until(async () => /ECONNREFUSED.*response: 401.*answered 401/.test(await get('/api/v1/status')));
 

@@ -77,7 +77,7 @@ test('records that a server refused are sent again, page after page, and made va
   const server = createServer(async (request, response) => {
     const body = JSON.parse(Buffer.concat(await request.toArray()).toString());
     if (status === 200) received.push(...body);
-    response.writeHead(status).end();
+    response.writeHead(body.some(({ padding }) => padding) ? status : 200).end();
   });
   await new Promise<void>((listening) => server.listen(0, '127.0.0.1', listening));
   onTestFinished(() => void server.close());
@@ -107,7 +107,7 @@ export default defineService({
   const { workflow, send, settled } = await start(folder);
   // Together they are several reads of the outbox.
   const records = Array.from({ length: 30 }, (_, at) => ({ at, padding: 'x'.repeat(100_000) }));
-  await send(records);
+  await send([...records, { accepted: true }]);
   await settled();
   await send([{ kind: 'made' }, { kind: 'timer' }]);
   await until(() => workflow.status().deadLetters === 32);

@@ -1,5 +1,7 @@
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { HttpSink } from '../../src/sinks/http/index.js';
 import { retryDelay } from '../../src/sinks/http/retry.js';
@@ -88,6 +90,32 @@ describe('failures', () => {
     expect(receipt.reject).not.toHaveBeenCalled();
   });
 
+  it.each([409, 413])('waits out a %i that has Retry-After', async (status) => {
+    const server = await receiver((_request, response) =>
+      server.requests.length <= 3 ? response.setHeader('retry-after', '0') && status : 200,
+    );
+    const { write, receipt } = await open({ url: server.url });
+    await write(1);
+    expect([delivered(server), receipt.reject.mock.calls]).toEqual([values(1), []]);
+    expect(receipt.waiting).toHaveBeenCalledWith(expect.stringContaining(`answered ${status}`));
+  });
+
+  it.each([
+    ['413', 413, undefined],
+    ['413 with Retry-After', 413, '0'],
+    ['431', 431, undefined],
+    ['no answer in time', undefined, undefined],
+  ])('halves a batch that always gets %s', async (_what, status, retryAfter) => {
+    const server = await receiver(({ body }, response) => {
+      if (retryAfter) response.setHeader('retry-after', retryAfter);
+      return JSON.parse(body).length > 2 ? status : 200;
+    });
+    const { write, receipt } = await open({ url: server.url, timeout: '300ms' });
+    await write(4);
+    expect([...new Set(delivered(server).map(({ n }) => n))]).toEqual([0, 1, 2, 3]);
+    expect(receipt.reject).not.toHaveBeenCalled();
+  });
+
   it('outlasts a server that is down, and then silent', async () => {
     const port = await freePort();
     const { write, receipt } = await open({ url: `http://127.0.0.1:${port}`, timeout: '300ms' });
@@ -155,6 +183,51 @@ describe('in the runtime', () => {
     const error = `${server.url} answered 400 Bad Request: no good: /***?key=*** ***`;
     const letters = [7, 250].map((n) => ({ node: 'out', reason: 'rejected', error, record: { n } }));
     expect(await storedDeadLetters(folder)).toMatchObject(letters);
+  });
+
+  it.each(['is mended', 'is given other settings'])(
+    'keeps all records through a restart while the server refuses everything, until it %s',
+    async (how) => {
+      let [mending, mended] = [false, false];
+      const server = await receiver(({ method, body }) => {
+        // At a try of the first record, and so not in the moment in which another can overtake it.
+        mended ||= mending && body === '[{"n":0}]';
+        return mended || method === 'PUT' ? 200 : 400;
+      });
+      const folder = scratch({ 'workflow.yaml': workflowOf(secretly(server)) });
+      const warn = vi.fn();
+      const log = { ...silentLogger, warn, child: () => log };
+      const first = await start(folder, { log });
+      await first.send(values(300));
+      const problem = await until(() => first.workflow.status().sinks[0].problem);
+      const answer = `${server.url} answered 400 Bad Request: no good: /***?key=*** ***`;
+      expect(problem).toBe(`The destination refuses every record: ${answer}`);
+      expect(warn.mock.calls).toEqual([[{ problem }, expect.stringContaining('wait on disk')]]);
+      await first.runtime.stop();
+
+      const { workflow, settled } = await start(folder);
+      await until(() => workflow.status().sinks[0].problem);
+      expect(workflow.status()).toMatchObject({ deadLetters: 0, sinks: [{ out: 0, pending: 300 }] });
+      if (how === 'is mended') mending = true;
+      else {
+        writeFileSync(join(folder, 'workflow.yaml'), workflowOf({ ...secretly(server), method: 'PUT' }));
+        await workflow.apply({ file: join(folder, 'workflow.yaml') });
+      }
+      await settled();
+      expect(delivered(server)).toEqual(values(300));
+      expect(workflow.status()).toMatchObject({ deadLetters: 0, sinks: [{ out: 300, problem: undefined }] });
+    },
+  );
+
+  it('finishes a file whose first and last records are refused', async () => {
+    const server = await receiver(({ body }) => (/:(0|8|9)}/.test(body) ? 422 : 200));
+    const folder = scratch({
+      'workflow.yaml': workflowOf({ url: server.url }, { type: 'file', path: 'in.ndjson' }),
+      'in.ndjson': ndjson(values(10)),
+    });
+    await runToEnd(folder);
+    expect(delivered(server)).toEqual(values(8).slice(1));
+    expect((await storedDeadLetters(folder)).map(({ record }) => record.n)).toEqual([0, 8, 9]);
   });
 
   it('keeps records through a 401 and a restart, repeats none, and shows no secret', async () => {

@@ -8,6 +8,7 @@ import { traceDelivery } from '../../telemetry/deliveries.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Sink } from '../connectors.js';
 import { Condition } from './condition.js';
+import { RefusedRun, type Verdict } from './refused-run.js';
 import type { Rejection } from './rejections.js';
 
 const FIRST_BACKOFF_MS = 100;
@@ -16,7 +17,9 @@ const MAX_BACKOFF_MS = 5000;
 const SETTLE_MS = 500;
 /** How long a sink may take to close before it is left behind. */
 const CLOSE_MS = 2000;
-const REJECTION_WARNING_MS = 60_000;
+const WARNING_MS = 60_000;
+/** So many records are offered at once after a refused one, unless longer runs of bad ones have been seen. */
+const FIRST_OFFERS = 2;
 
 /** `rejected` counts those of the `delivered` records that became dead letters. */
 type Cursor = OutboxCursor & { rejected?: number };
@@ -58,6 +61,12 @@ export class Delivery {
   private readonly keep: DeliveryOptions['keep'];
   private readonly name: DeliveryOptions['name'];
   private warnedAt = Number.NEGATIVE_INFINITY;
+  private logged: { problem: string; at: number } | undefined;
+  private acceptedAt = Number.NEGATIVE_INFINITY;
+  private refused: RefusedRun | undefined;
+  private verdict: Extract<Verdict, { kind: 'working' }> | undefined;
+  private firstOffers = FIRST_OFFERS;
+  private inputEnded = false;
   private replaced = false;
   private backoffMs = 0;
   private closing = false;
@@ -86,8 +95,9 @@ export class Delivery {
     this.changed.notify();
   }
 
-  /** Resolves once all that was appended before the call is delivered; never, if delivery is stopped short of that. */
+  /** For when no more will be appended. Resolves once all is delivered; never, if delivery is stopped short of that. */
   drained(): Promise<void> {
+    this.inputEnded = true;
     const target = this.outbox.appended;
     return this.changed.until(() => this.outbox.cursor.delivered >= target);
   }
@@ -123,7 +133,8 @@ export class Delivery {
     while (!this.closing) {
       if (this.replaced) {
         this.replaced = false;
-        this.problem = undefined;
+        this.problem = this.logged = this.refused = this.verdict = undefined;
+        this.acceptedAt = Number.NEGATIVE_INFINITY;
         this.backoffMs = 0;
       }
       const attempt: Attempt = { retired: false, abandoned: false, finished: false };
@@ -148,10 +159,8 @@ export class Delivery {
         await this.changed.until(() => attempt.retired || outbox.cursor.delivered < outbox.synced);
         if (attempt.retired) return;
         const from = outbox.cursor.delivered;
-        const records = await outbox.read(from);
-        if (attempt.retired) return;
-        const write = (): Promise<void> => this.write(attempt, attempt.sink as Sink, from, records);
-        await (this.name ? traceDelivery(this.name, records, write) : write());
+        if (this.refused?.first === from) await this.judge(attempt, this.refused);
+        else await this.write(attempt, from);
       }
     } catch (error) {
       if (!attempt.retired) this.failing(error);
@@ -161,39 +170,110 @@ export class Delivery {
     }
   }
 
-  private async write(attempt: Attempt, sink: Sink, from: number, records: OutputRecord[]): Promise<void> {
+  /** A refused record is bad if a later one is accepted. The cursor stops before those that the write ends with. */
+  private async write(attempt: Attempt, from: number): Promise<void> {
+    if (this.verdict && this.verdict.end <= from) this.verdict = undefined;
+    const read = await this.outbox.read(from);
+    if (attempt.retired) return;
+    const records = this.verdict ? read.slice(0, this.verdict.end - from) : read;
     const rejections = new Map<OutputRecord, Rejection>();
-    let settled = 0;
-    const settle = async (count: number, mark: string | undefined): Promise<void> => {
-      if (attempt.abandoned) return;
-      const due = rejections.size
-        ? records.slice(settled, count).flatMap((record) => rejections.get(record) ?? [])
-        : [];
-      const start = from + settled;
+    let [passed, settled] = [0, 0];
+    const settle = async (count: number, mark = this.outbox.cursor.mark): Promise<void> => {
+      if (count === settled) return;
+      let accepted = count;
+      while (accepted > settled && rejections.has(records[accepted - 1])) accepted--;
+      const anyAccepted = accepted > settled;
       settled = count;
-      // The dead letter comes first, so a crash may repeat it but cannot lose it.
-      if (due.length > 0) await this.keep(due);
       if (attempt.abandoned) return;
-      const { delivered, dropped } = this.outbox.cursor;
-      const cursor: Cursor = { ...this.outbox.cursor, delivered: Math.max(delivered, from + count), mark };
-      // Those that were dropped during the write have arrived after all.
-      if (dropped) cursor.dropped = dropped - Math.max(0, Math.min(delivered, from + count) - start);
-      if (due.length > 0) cursor.rejected = this.rejected + due.length;
-      this.outbox.advance(cursor);
-      if (due.length > 0) await this.outbox.saveCursor();
-      this.working();
+      if (anyAccepted) this.accepted();
+      else if (!this.verdict) return;
+      const [start, end] = [passed, this.verdict ? count : accepted];
+      passed = end;
+      const bad = rejections.size ? records.slice(start, end).flatMap((record) => rejections.get(record) ?? []) : [];
+      const overtaker = this.verdict?.endDelivered && this.verdict.end === from + end ? 1 : 0;
+      await this.advance(attempt, from + start, from + end + overtaker, bad, mark);
     };
-    const mark = await sink.write(records, {
-      reject: (record, cause, detail) => {
-        rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause });
-        this.warnOfRejection(cause);
+    const halted = (): boolean => passed < settled;
+    const mark = await this.send(attempt, records, rejections, { settle, halted });
+    if (!halted()) await settle(records.length, mark);
+    if (!halted() || attempt.abandoned) return;
+    const rejection = rejections.get(records[passed]) as Rejection;
+    this.refused = new RefusedRun(from + passed, from + settled, rejection, this.acceptedAt, this.firstOffers);
+  }
+
+  private async judge(attempt: Attempt, run: RefusedRun): Promise<void> {
+    const { outbox, changed } = this;
+    const verdict = await run.judge({
+      available: () => outbox.synced,
+      atEnd: () => this.inputEnded && outbox.cursor.delivered > this.rejected + (outbox.cursor.dropped ?? 0),
+      interrupted: () => attempt.retired || outbox.cursor.delivered !== run.first,
+      read: (from) => outbox.read(from),
+      offer: async (record) => {
+        const rejections = new Map<OutputRecord, Rejection>();
+        await this.send(attempt, [record], rejections);
+        return rejections.get(record);
       },
-      settled: (count) => settle(count, this.outbox.cursor.mark),
-      waiting: (problem) => {
-        if (!attempt.retired) this.report(problem);
-      },
+      waiting: (problem, down) => this.report(problem, down),
+      until: (holds, limitMs) => changed.until(holds, limitMs),
     });
-    await settle(records.length, mark);
+    if (!verdict || attempt.abandoned) return;
+    this.refused = undefined;
+    if (verdict.kind === 'mended') {
+      this.accepted();
+      await this.advance(attempt, run.first, run.first + 1, [], outbox.cursor.mark);
+      return;
+    }
+    if (verdict.endDelivered) this.accepted();
+    this.verdict = verdict;
+    this.firstOffers = Math.max(this.firstOffers, verdict.end - run.first);
+  }
+
+  private async send(
+    attempt: Attempt,
+    records: OutputRecord[],
+    rejections: Map<OutputRecord, Rejection>,
+    progress?: { settle(count: number): Promise<void>; halted(): boolean },
+  ): Promise<string | undefined> {
+    let mark: string | undefined;
+    const write = async (): Promise<void> => {
+      mark = await (attempt.sink as Sink).write(records, {
+        settled: async (count) => progress?.settle(count),
+        get halted() {
+          return progress?.halted() ?? false;
+        },
+        reject: (record, cause, detail) =>
+          rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause }),
+        waiting: (problem) => {
+          if (!attempt.retired) this.report(problem);
+        },
+      });
+    };
+    await (this.name ? traceDelivery(this.name, records, write) : write());
+    return mark;
+  }
+
+  /** Moves the cursor over the records from `start` to `end`, of which the `bad` become dead letters. */
+  private async advance(attempt: Attempt, start: number, end: number, bad: Rejection[], mark?: string): Promise<void> {
+    if (bad.length > 0) {
+      this.warnOfRejection(bad[0].error);
+      // The dead letter comes first, so a crash may repeat it but cannot lose it.
+      await this.keep(bad);
+      if (attempt.abandoned) return;
+    }
+    const { delivered, dropped } = this.outbox.cursor;
+    const cursor: Cursor = { ...this.outbox.cursor, delivered: Math.max(delivered, end), mark };
+    // Those that were dropped during the write have arrived after all.
+    if (dropped) cursor.dropped = dropped - Math.max(0, Math.min(delivered, end) - start);
+    if (bad.length > 0) cursor.rejected = this.rejected + bad.length;
+    this.outbox.advance(cursor);
+    if (bad.length > 0) await this.outbox.saveCursor();
+    this.working();
+  }
+
+  /** It ends a verdict: that run was refused in an outage, and the record that overtook it is sent again in its place. */
+  private accepted(): void {
+    this.acceptedAt = performance.now();
+    this.verdict = undefined;
   }
 
   private async retire(attempt: Attempt): Promise<void> {
@@ -220,20 +300,25 @@ export class Delivery {
   }
 
   private working(): void {
-    if (this.problem !== undefined) this.log.info({}, 'The sink works again');
-    this.problem = undefined;
+    if (this.logged) this.log.info({}, 'The sink works again');
+    this.problem = this.logged = undefined;
     this.backoffMs = 0;
     this.changed.notify();
   }
 
   private warnOfRejection(problem: string): void {
-    if (performance.now() - this.warnedAt < REJECTION_WARNING_MS) return;
+    if (performance.now() - this.warnedAt < WARNING_MS) return;
     this.warnedAt = performance.now();
     this.log.warn({ problem }, 'The destination refuses some records; they are kept as dead letters');
   }
 
-  private report(problem: string): void {
-    if (this.problem === undefined) this.log.warn({ problem }, 'The sink is failing; its records wait on disk');
+  /** An outage is logged once, and again when its cause changes. */
+  private report(problem: string, log = true): void {
+    const { logged } = this;
+    if (log && (!logged || (logged.problem !== problem && performance.now() - logged.at > WARNING_MS))) {
+      this.log.warn({ problem }, 'The sink is failing; its records wait on disk');
+      this.logged = { problem, at: performance.now() };
+    }
     this.problem = problem;
     this.changed.notify();
   }

@@ -3,6 +3,7 @@ import { STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
 import { hider } from '../../redaction.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
+import type { Answer } from './client.js';
 
 const EXCERPT_LENGTH = 300;
 
@@ -12,12 +13,14 @@ const HINTS: Record<number, string> = {
   404: 'check "url"',
   405: 'check "method"',
   415: 'check "body"',
-  431: 'lower "batchSize", or set "envelope: true"',
 };
 
-/** Whether the status faults what was sent, rather than the server or the sink's settings. */
-export function faultsContent(status: number): boolean {
-  return status === 400 || status === 409 || status === 413 || status === 422;
+/** Whether the answer faults what was sent, rather than the server or the sink's settings. */
+export function faultsContent({ status, headers }: Answer): boolean {
+  // With this header the server says that the condition will pass.
+  if (status === 409 || status === 413) return headers['retry-after'] === undefined;
+  // The records' ids make the headers long.
+  return status === 400 || status === 422 || status === 431;
 }
 
 export function describeStatus(origin: string, status: number): string {

@@ -17,6 +17,8 @@ export interface Content {
 
 const KEPT_BYTES = 4096;
 
+export class NoAnswer extends Error {}
+
 export class HttpClient {
   readonly origin: string;
 
@@ -40,12 +42,13 @@ export class HttpClient {
     return new Promise((resolve, reject) => {
       const headers = { 'user-agent': 'contraflow', ...content.headers, ...this.spec.headers };
       const outgoing = request(this.url, { method, headers, agent: this.agent, signal });
-      const timer = setTimeout(() => outgoing.destroy(new Error(`no answer within ${timeout} ms`)), timeout);
+      const timer = setTimeout(() => outgoing.destroy(new NoAnswer(`no answer within ${timeout} ms`)), timeout);
       let answered = false;
       outgoing.on('close', () => clearTimeout(timer));
       outgoing.on('error', (error) => {
         if (answered) return;
         if (wasStale(outgoing, error)) return resolve(this.send(content, signal));
+        if (error instanceof NoAnswer) return reject(error);
         // A host with several addresses fails with one error for each, and no message of its own.
         reject(new Error(messageOf(error instanceof AggregateError ? error.errors[0] : error).trim()));
       });

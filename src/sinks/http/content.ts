@@ -9,8 +9,8 @@ const MAX_IDS_BYTES = 4096;
 const headerId = ({ id }: OutputRecord): string => id.replace(/[^!-~]+|[,%]/g, encodeURIComponent);
 
 /** The records from `from` on that go in one request: at least one. */
-export function nextBatch(records: OutputRecord[], from: number, spec: HttpSinkSpec): OutputRecord[] {
-  const batch = records.slice(from, from + (spec.body === 'record' ? 1 : spec.batchSize));
+export function nextBatch(records: OutputRecord[], from: number, most: number, spec: HttpSinkSpec): OutputRecord[] {
+  const batch = records.slice(from, from + (spec.body === 'record' ? 1 : most));
   if (spec.envelope) return batch;
   let bytes = 0;
   return batch.filter((record, index) => {

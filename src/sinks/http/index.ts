@@ -8,17 +8,24 @@ import type { Receipt, Sink } from '../../runtime/connectors.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
 import { describeStatus, excerpt, faultsContent } from './answers.js';
-import { type Answer, HttpClient } from './client.js';
+import { type Answer, HttpClient, NoAnswer } from './client.js';
 import { contentOf, nextBatch } from './content.js';
 import { retryDelay } from './retry.js';
+
+/** A batch that times out, or is too large for the moment, this many times is halved. */
+const TRIES_AT_ONE_SIZE = 2;
 
 const succeeded = ({ status }: Answer): boolean => status >= 200 && status < 300;
 
 export class HttpSink implements Sink {
   private readonly closing = new AbortController();
   private client: HttpClient | undefined;
+  /** Below `batchSize` while the link or the server is too slow for that many. */
+  private batchSize: number;
 
-  constructor(private readonly spec: HttpSinkSpec) {}
+  constructor(private readonly spec: HttpSinkSpec) {
+    this.batchSize = spec.batchSize;
+  }
 
   async open(): Promise<undefined> {
     this.client = await HttpClient.create(this.spec);
@@ -29,15 +36,16 @@ export class HttpSink implements Sink {
     const { client, spec } = this;
     if (!client) throw new ContraflowError('SINK_FAILED', 'The sink is not open.');
     const halves: OutputRecord[][] = [];
-    for (let settled = 0; settled < records.length; ) {
-      const batch = halves.pop() ?? nextBatch(records, settled, spec);
+    for (let settled = 0; settled < records.length && !receipt.halted; ) {
+      const batch = halves.pop() ?? nextBatch(records, settled, this.batchSize, spec);
       const answer = await this.finalAnswer(client, batch, receipt);
+      if (!answer || (!succeeded(answer) && batch.length > 1)) {
+        const middle = batch.length >> 1;
+        halves.push(batch.slice(middle), batch.slice(0, middle));
+        if (!answer) this.batchSize = middle;
+        continue;
+      }
       if (!succeeded(answer)) {
-        if (batch.length > 1) {
-          const middle = batch.length >> 1;
-          halves.push(batch.slice(middle), batch.slice(0, middle));
-          continue;
-        }
         receipt.reject(batch[0], describeStatus(client.origin, answer.status), excerpt(answer.text, spec));
       }
       settled += batch.length;
@@ -51,17 +59,24 @@ export class HttpSink implements Sink {
     this.client?.close();
   }
 
-  /** Tries until the server takes the batch or faults its content. */
-  private async finalAnswer(client: HttpClient, batch: OutputRecord[], receipt: Receipt): Promise<Answer> {
+  /** Tries until the server takes the batch or faults its content. Gives nothing if a smaller one may do better. */
+  private async finalAnswer(client: HttpClient, batch: OutputRecord[], receipt: Receipt): Promise<Answer | undefined> {
     const { signal } = this.closing;
     const content = contentOf(batch, this.spec);
-    for (let failures = 1; !signal.aborted; failures++) {
+    for (let failures = 1, ofSize = 0; !signal.aborted; failures++) {
+      if (ofSize === TRIES_AT_ONE_SIZE && batch.length > 1) return undefined;
       let answer: Answer | undefined;
       try {
+        const sentAt = performance.now();
         answer = await client.send(content, signal);
-        if (succeeded(answer) || faultsContent(answer.status)) return answer;
+        if (succeeded(answer) && batch.length >= this.batchSize && performance.now() - sentAt < this.spec.timeout / 4) {
+          this.batchSize = Math.min(this.spec.batchSize, 2 * this.batchSize);
+        }
+        if (succeeded(answer) || faultsContent(answer)) return answer;
+        if (answer.status === 413) ofSize++;
         receipt.waiting(describeStatus(client.origin, answer.status));
       } catch (error) {
+        if (error instanceof NoAnswer) ofSize++;
         if (!signal.aborted) receipt.waiting(`The request to ${client.origin} failed: ${messageOf(error)}`);
       }
       await sleep(retryDelay(failures, answer?.headers), undefined, { signal }).catch(() => {});

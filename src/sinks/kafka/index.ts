@@ -7,16 +7,24 @@ import type { KafkaConnectionSpec, KafkaSinkSpec } from '../../workflow/spec.js'
 import { Sender } from './sender.js';
 
 /** By its words, because the library drops the code of a delivery's error. */
-const REFUSED = /message size too large|larger than configured server segment|failed to validate record/i;
+const TOO_LARGE = /message size too large|larger than configured server segment/i;
+const INVALID = /failed to validate record/i;
 /** A handshake may take longer than one call may wait. */
 const TRIES_TO_OPEN = 3;
 const QUIET_MS = 3000;
+/** librdkafka's own `batch.size`. */
+const BATCH_BYTES = 1_000_000;
+/** After a refusal another is likely, so this many records must pass singly before batches are used again. */
+const SINGLY_AFTER_REFUSAL = 100;
+/** So many are handed to the client at a time when they go singly. */
+const SLICE = 32;
 
 export class KafkaSink implements Sink {
   private readonly connection: KafkaConnectionSpec;
   private sender: Sender | undefined;
-  /** Whether the last write had a record refused, which makes another likely. */
-  private wary = false;
+  /** It shrinks until the topic takes a full batch. */
+  private batchBytes: number;
+  private singlyFor = 0;
   private closed = false;
   private interrupt: (error: Error) => void = () => {};
 
@@ -25,11 +33,12 @@ export class KafkaSink implements Sink {
     context: ConnectorContext,
   ) {
     this.connection = connectionOf(spec, context.kafka);
+    this.batchBytes = Number(this.connection.settings?.['batch.size'] ?? BATCH_BYTES);
   }
 
   open(): Promise<undefined> {
     return this.untilClosed(async () => {
-      const { session } = await this.senderFor(false);
+      const { session } = await this.senderFor(this.batchBytes);
       for (let tries = 1; ; tries++) {
         const partitions = await session.partitions(this.spec.topic).catch((error) => {
           if (tries === TRIES_TO_OPEN || this.closed) throw error;
@@ -48,8 +57,14 @@ export class KafkaSink implements Sink {
       receipt.waiting(`Kafka at ${this.connection.brokers.join(', ')} takes no records for "${this.spec.topic}"`);
     }, QUIET_MS / 3);
     return this.untilClosed(async () => {
-      const left = this.wary ? records : await this.sendInBatches(records);
-      if (left.length > 0) await this.sendSingly(left, receipt);
+      for (let left = records; left.length > 0 && !receipt.halted; ) {
+        if (this.singlyFor <= 0) left = await this.sendInBatches(left);
+        else {
+          await this.sendSingly(left.slice(0, SLICE), receipt);
+          left = left.slice(SLICE);
+          await receipt.settled(left.length > 0 ? records.indexOf(left[0]) : records.length);
+        }
+      }
     }).finally(() => clearInterval(watch));
   }
 
@@ -59,26 +74,33 @@ export class KafkaSink implements Sink {
     await this.sender?.close();
   }
 
-  /** Gives those that failed. */
+  /** Gives those that failed, and chooses how they are sent next. */
   private async sendInBatches(records: OutputRecord[]): Promise<OutputRecord[]> {
-    const errors = await (await this.senderFor(false)).send(records);
-    return records.filter((_, at) => errors[at]);
+    const errors = await (await this.senderFor(this.batchBytes)).send(records);
+    const failed = records.filter((_, at) => errors[at]);
+    if (failed.length === 0) return failed;
+    const smaller = Math.floor(this.batchBytes / 4);
+    const tooLarge = errors.some((error) => error && TOO_LARGE.test(error.message));
+    if (tooLarge && failed.length > 1 && failed.every(({ id, payload }) => id.length + payload.length < smaller)) {
+      this.batchBytes = smaller;
+    } else this.singlyFor = failed.length;
+    return failed;
   }
 
   private async sendSingly(records: OutputRecord[], receipt: Receipt): Promise<void> {
-    const errors = await (await this.senderFor(true)).send(records);
-    const failure = errors.find((error) => error && !REFUSED.test(error.message));
+    const errors = await (await this.senderFor('singly')).send(records);
+    const failure = errors.find((error) => error && !TOO_LARGE.test(error.message) && !INVALID.test(error.message));
     if (failure) throw new Error(`Kafka takes no records for "${this.spec.topic}": ${failure.message}`);
     for (const [at, error] of errors.entries()) {
       if (error) receipt.reject(records[at], `Kafka refuses it for "${this.spec.topic}": ${error.message}`);
     }
-    this.wary = errors.some(Boolean);
+    this.singlyFor = errors.some(Boolean) ? SINGLY_AFTER_REFUSAL : this.singlyFor - records.length;
   }
 
-  private async senderFor(singly: boolean): Promise<Sender> {
-    if (this.sender?.singly !== singly) {
+  private async senderFor(batch: Sender['batch']): Promise<Sender> {
+    if (this.sender?.batch !== batch) {
       if (this.sender) await this.sender.close();
-      if (!this.closed) this.sender = new Sender(this.connection, this.spec.topic, singly);
+      if (!this.closed) this.sender = new Sender(this.connection, this.spec.topic, batch);
     }
     await this.sender?.session.connect();
     if (this.closed || !this.sender) throw new Error('The sink was closed');

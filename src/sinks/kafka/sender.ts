@@ -29,9 +29,11 @@ export class Sender {
   constructor(
     connection: KafkaConnectionSpec,
     private readonly topic: string,
-    readonly singly: boolean,
+    /** The most bytes in a batch, or one record in each. */
+    readonly batch: number | 'singly',
   ) {
-    const needed = { ...NEEDED, ...(singly ? SINGLY : IN_BATCHES) };
+    const singly = batch === 'singly';
+    const needed = { ...NEEDED, ...(singly ? SINGLY : { ...IN_BATCHES, 'batch.size': batch }) };
     const report = (error: KafkaError | null, { opaque }: { opaque: Answer }): void => {
       this.answeredAt = performance.now();
       if (error && !singly) this.stoppedBy = error;
