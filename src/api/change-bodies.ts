@@ -3,10 +3,10 @@ import { isAbsolute } from 'node:path';
 import * as z from 'zod';
 import { ContraflowError } from '../errors.js';
 import type { ServiceCode } from '../runtime/change-types.js';
-import { SITE_POLICIES } from '../workflow/scheduling.js';
 import { edges } from '../workflow/schema/edges.js';
 import { MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';
+import { writtenEdges } from '../workflow/schema/written.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 
 export const problem = z.object({
@@ -28,62 +28,18 @@ const code = {
   params: params.optional(),
 };
 
-/** The schemas of workflow files read every scalar from text. */
-function asInWorkflowFile<T>(schema: Schema<T>): Schema<T> {
-  const asText = (_key: string, value: unknown): unknown => (typeof value === 'number' ? String(value) : value);
-  return z.preprocess((input) => JSON.parse(JSON.stringify(input ?? null), asText), schema);
-}
-
 const REPLICAS = `must be a whole number from 1 to ${MAX_REPLICAS}`;
 const count = z.int(REPLICAS).min(1, REPLICAS).max(MAX_REPLICAS, REPLICAS);
 const range = z
   .strictObject({ min: count, max: count })
   .refine(({ min, max }) => min <= max, 'has a min above its max');
 
-/** The outline of a loaded workflow. The runtime checks its graph and its services. */
-const from = z.array(z.looseObject({ node: z.string() }));
-const milliseconds = z.number('is missing; send the workflow as loadWorkflow gives it, or name its "file"');
-const cents = z.number().min(0);
-const scheduling = z.object({
-  scheduler: z.string(),
-  bundle: bundle.omit({ warnings: true }).optional(),
-  params,
-  objective: z
-    .union([z.strictObject({ lag: milliseconds.positive() }), z.strictObject({ throughput: z.number().positive() })])
-    .optional(),
-  priority: z.number().positive(),
-  policy: z.enum(SITE_POLICIES),
-  budget: cents.optional(),
-  sites: z.record(
-    z.string(),
-    z.object({ slots: z.int().min(1).optional(), price: cents, boot: milliseconds.min(0), egress: cents }),
-  ),
-});
-const password = z.string().min(1);
-const filters = z.array(z.string()).optional();
-const brokerUser = z.strictObject({ password, publish: filters, subscribe: filters });
+/** The outline of a loaded workflow. The runtime checks the rest, as it checks a file. */
+const nodes = z.record(z.string(), z.looseObject({}));
 const spec = z.looseObject({
   name: z.string(),
-  scheduling: scheduling.optional(),
-  broker: z.looseObject({
-    host: z.string(),
-    port: z.int(),
-    tls: z.object({ cert: file, key: file }).optional(),
-    users: z.record(z.string(), z.union([password, brokerUser])).optional(),
-  }),
-  sources: z.record(
-    z.string(),
-    z.looseObject({
-      type: z.string(),
-      format: z.string(),
-      lateness: milliseconds,
-      maxAhead: milliseconds,
-      idleTimeout: milliseconds,
-      dedupeFor: milliseconds,
-    }),
-  ),
-  services: z.record(z.string(), z.looseObject({ from, params, replicas: range.optional() })),
-  sinks: z.record(z.string(), z.looseObject({ type: z.string(), from })),
+  scheduling: z.looseObject({ bundle: bundle.omit({ warnings: true }).optional() }).optional(),
+  sources: nodes,
 }) as unknown as Schema<WorkflowSpec>;
 
 export const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
@@ -105,7 +61,7 @@ export const insertBody = z.strictObject({
   ...change,
   ...code,
   trial: flag,
-  from: asInWorkflowFile(edges),
+  from: z.preprocess(writtenEdges, edges),
   before: z.array(z.string()).optional(),
   replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
     typeof input === 'object' ? range : count,

@@ -37,7 +37,7 @@ async function codeOf(file: string | undefined, use: string | undefined): Promis
 }
 
 /** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
-async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
+export async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
   const { inlineFiles } = await import('../runtime/inline-files.js');
   const services: WorkflowSpec['services'] = { service: { from: [], params } };
   await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });

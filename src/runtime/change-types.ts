@@ -17,7 +17,7 @@ export interface ChangeOptions {
 }
 
 export interface CodeOptions {
-  /** Left out: the running version's. */
+  /** They are merged by name into the running version's, and `null` unsets one. */
   params?: Record<string, unknown>;
   /** False skips the trial, as `trial: false` in a service does. */
   trial?: boolean;
@@ -62,7 +62,8 @@ export interface ApplyOptions extends ChangeOptions, Pick<CodeOptions, 'trial'> 
 
 /** Changes take turns. Each resolves once it is live, and rejects with a ContraflowError if it is refused. */
 export interface WorkflowChanges {
-  deploy(service: string, code: ServiceCode, options?: DeployOptions): Promise<ChangeResult>;
+  /** With no code, the running code takes the params. */
+  deploy(service: string, code: ServiceCode | undefined, options?: DeployOptions): Promise<ChangeResult>;
   /** Runs a version beside the live one for a while, with its output discarded. */
   shadow(service: string, code: ServiceCode, options: ShadowOptions): Promise<TrialReport>;
   /** Deploys the version that was last shadowed. */

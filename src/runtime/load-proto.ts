@@ -4,16 +4,38 @@ import { dirname, join } from 'node:path';
 import type Protobuf from 'protobufjs';
 import { ContraflowError, messageOf, type Place, type Problem } from '../errors.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
+import type { ProtoSchema, WorkflowSpec } from '../workflow/spec.js';
 import { suggestOrList } from '../workflow/suggest.js';
 import { decodeText } from '../workflow/text.js';
 
-export async function embedProtoSchemas({ spec, placeOf }: ParsedWorkflow): Promise<void> {
+/** A source that `compiled` has a schema for keeps it, since its .proto file may be on another machine. */
+export async function embedProtoSchemas(
+  { spec, placeOf }: Pick<ParsedWorkflow, 'spec'> & Partial<ParsedWorkflow>,
+  compiled?: WorkflowSpec,
+): Promise<void> {
   for (const [name, source] of Object.entries(spec.sources)) {
     if (source.proto === undefined) continue;
     const library = (await import('protobufjs')).default;
+    const schema = compiled?.sources[name].schema;
+    if (schema) {
+      source.schema = checked(library, schema, name);
+      continue;
+    }
     const root = new ProtoFiles(library).compile(source.proto);
-    const message = chooseMessage(library, root, source.message, placeOf(['sources', name, 'message']));
+    const message = chooseMessage(library, root, source.message, placeOf?.(['sources', name, 'message']));
     source.schema = { message, types: JSON.parse(JSON.stringify(root)) };
+  }
+}
+
+function checked(library: typeof Protobuf, schema: ProtoSchema, source: string): ProtoSchema {
+  try {
+    const root = library.Root.fromJSON(schema.types);
+    root.resolveAll();
+    root.lookupType(schema.message);
+    return schema;
+  } catch (error) {
+    const hint = 'Leave it out, and it is compiled from the .proto file.';
+    return refuse({ message: `sources.${source}.schema is not valid: ${messageOf(error)}`, hint });
   }
 }
 
@@ -100,7 +122,7 @@ function chooseMessage(
   library: typeof Protobuf,
   root: Protobuf.Root,
   wanted: string | undefined,
-  place: Place,
+  place: Place | undefined,
 ): string {
   const namesIn = (space: Protobuf.NamespaceBase): string[] =>
     space.nestedArray.flatMap((item) => [

@@ -3,7 +3,8 @@ import { readFile } from 'node:fs/promises';
 import { ContraflowError, messageOf, type Problem } from '../errors.js';
 import type { Environment } from '../workflow/interpolate.js';
 import type { Reference } from '../workflow/outline.js';
-import { type ParsedWorkflow, parseWorkflow } from '../workflow/parse.js';
+import { type ParsedWorkflow, parseSpec, parseWorkflow } from '../workflow/parse.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
 import { inlineFiles } from './inline-files.js';
 import { embedProtoSchemas } from './load-proto.js';
 import { unreadableFile } from './missing-file.js';
@@ -19,6 +20,23 @@ export async function loadWorkflow(file: string, env: Environment = process.env)
   await inlineFiles(parsed);
   await embedProtoSchemas(parsed);
   return parsed;
+}
+
+/** Checks a spec as `loadWorkflow` checks a file. Its code and its .proto files may have been compiled elsewhere. */
+export async function loadSpec(given: WorkflowSpec): Promise<WorkflowSpec> {
+  const spec = parseSpec(given, (reference) => {
+    const [section, name] = reference.path;
+    const isConnector = section === 'sources' || section === 'sinks';
+    // Only the nodes of its site open the files of a pinned connector.
+    const elsewhere = given.cluster && (section === 'cluster' || (isConnector && given[section][name].site));
+    return (reference.kind === 'input' || reference.kind === 'tls') && !elsewhere
+      ? checkReference(reference)
+      : undefined;
+  });
+  const { bundle } = given.scheduling ?? {};
+  if (bundle && spec.scheduling) spec.scheduling.bundle = bundle;
+  await embedProtoSchemas({ spec }, given);
+  return spec;
 }
 
 const ROLES = {

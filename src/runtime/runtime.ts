@@ -9,7 +9,7 @@ import type { ParsedWorkflow } from '../workflow/parse.js';
 import { secretsOf } from '../workflow/secrets.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from './handles.js';
-import { loadWorkflow } from './load-workflow.js';
+import { loadSpec, loadWorkflow } from './load-workflow.js';
 import { named } from './named.js';
 import { placedBy } from './setting-problem.js';
 import { LiveWorkflow } from './workflow-handle.js';
@@ -80,7 +80,7 @@ async function loadAll(workflows: RuntimeOptions['workflows'], log: Logger): Pro
     const { spec, warnings, placeOf } =
       typeof workflow === 'string'
         ? await loadWorkflow(workflow)
-        : { spec: workflow, warnings: [], placeOf: undefined };
+        : { spec: await loadSpec(workflow), warnings: [], placeOf: undefined };
     noteSecrets(secretsOf(spec));
     if (loaded.some((other) => other.spec.name === spec.name)) {
       const problem = { message: `two workflows are named "${spec.name}"`, hint: 'Give each its own name.' };

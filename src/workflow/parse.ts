@@ -12,6 +12,7 @@ import { providerProblems } from './provider-rules.js';
 import { siteProblems } from './scheduling.js';
 import { problemOfIssue } from './schema/values.js';
 import { workflow } from './schema/workflow.js';
+import { asWritten } from './schema/written.js';
 import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
 import { decodeText } from './text.js';
@@ -38,41 +39,17 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   noteSecrets([...document.secrets, ...secretsOf(document.data)]);
   const { placed } = document;
 
-  const nodes = writtenNodes(document.data);
-  const graph = graphOf(nodes);
-  const references = resolveReferences(document.data, nodes, (path) =>
-    /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path),
-  );
-  const result = workflow.safeParse(document.data ?? {});
-  const ofValues = (result.error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a workflow'));
-  const atBroker = (problem?: Problem): PathProblem[] => (problem ? [{ ...problem, path: ['broker', 'host'] }] : []);
-  const ofRelations = [
-    ...atBroker(result.data && openBrokerProblem(result.data.broker)),
-    ...graphProblems(graph),
-    ...(result.data ? [...siteProblems(result.data), ...providerProblems(result.data)] : []),
-    ...fileClashes(references, resolve(file)),
-    ...clientIdClashes(nodes),
-    ...kafkaWithoutBrokers(nodes, isRecord(document.data) && Boolean(document.data.cluster)),
-    ...references.flatMap((reference) => {
-      const problem = checkReference?.(reference);
-      return problem ? [{ ...problem, path: reference.path }] : [];
-    }),
-  ];
-  const problems = [...document.problems, ...firstOfEachValue([document.unreadable, ofValues, ofRelations])];
-  if (!result.success || problems.length > 0) {
-    throw new ContraflowError('WORKFLOW_INVALID', problems.map(placed).sort(byPlace));
-  }
+  const absolute = (path: string): string =>
+    /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path);
+  const { spec, stages } = validate(document.data, { name: nameOfFile(file), file, absolute, checkReference });
+  const problems = [...document.problems, ...firstOfEachValue([document.unreadable, ...stages])];
+  if (!spec || problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.map(placed).sort(byPlace));
 
-  const unread = Object.keys(graph.sources).filter((name) => readersOf(graph, name).length === 0);
-  const { name = nameOfFile(file), cluster, ...sections } = result.data;
+  const unread = Object.keys(spec.sources).filter((name) => readersOf(spec, name).length === 0);
   return {
-    spec: {
-      name,
-      ...sections,
-      ...(cluster && { cluster: { ...cluster, prefix: cluster.prefix ?? `contraflow.${name}` } }),
-    },
+    spec,
     warnings: [
-      ...atBroker(plainBrokerWarning(result.data.broker)).map(placed),
+      ...atBroker(plainBrokerWarning(spec.broker)).map(placed),
       ...unread.map((name) => ({
         place: document.placeOf(['sources', name]),
         message: `nothing reads the source "${name}"`,
@@ -81,6 +58,51 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
     ],
     placeOf: (path) => document.placeOf(path),
   };
+}
+
+/** Checks a spec that a program made by the rules for a file, and gives it with its defaults filled in. */
+export function parseSpec(given: unknown, checkReference?: ParseOptions['checkReference']): WorkflowSpec {
+  noteSecrets(secretsOf(given));
+  const { spec, stages } = validate(asWritten(given), { name: 'workflow', absolute: resolve, checkReference });
+  const problems = firstOfEachValue(stages).map(({ message, hint }) => ({ message, hint }));
+  if (!spec || problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);
+  return spec;
+}
+
+interface Origin extends Partial<Pick<ParseOptions, 'file' | 'checkReference'>> {
+  /** For a workflow that gives none. */
+  name: string;
+  absolute(path: string): string;
+}
+
+/** Gives the faults of single values, then those between values. The spec is sound only if there are none. */
+function validate(data: unknown, origin: Origin): { spec?: WorkflowSpec; stages: PathProblem[][] } {
+  const nodes = writtenNodes(data);
+  const graph = graphOf(nodes);
+  const references = resolveReferences(data, nodes, origin.absolute);
+  const result = workflow.safeParse(data ?? {});
+  const ofValues = (result.error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a workflow'));
+  const ofRelations = [
+    ...atBroker(result.data && openBrokerProblem(result.data.broker)),
+    ...graphProblems(graph),
+    ...(result.data ? [...siteProblems(result.data), ...providerProblems(result.data)] : []),
+    ...fileClashes(references, origin.file ? resolve(origin.file) : ''),
+    ...clientIdClashes(nodes),
+    ...kafkaWithoutBrokers(nodes, isRecord(data) && Boolean(data.cluster)),
+    ...references.flatMap((reference) => {
+      const problem = origin.checkReference?.(reference);
+      return problem ? [{ ...problem, path: reference.path }] : [];
+    }),
+  ];
+  const stages = [ofValues, ofRelations];
+  if (!result.success) return { stages };
+  const { name = origin.name, cluster, ...sections } = result.data;
+  const withPrefix = cluster && { cluster: { ...cluster, prefix: cluster.prefix ?? `contraflow.${name}` } };
+  return { spec: { name, ...sections, ...withPrefix }, stages };
+}
+
+function atBroker(problem: Problem | undefined): PathProblem[] {
+  return problem ? [{ ...problem, path: ['broker', 'host'] }] : [];
 }
 
 /** Each stage of checking keeps quiet about the values that an earlier one refused. */

@@ -19,10 +19,7 @@ export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint
     ...blueprint.spec,
     services: codeOf(blueprint),
   }));
-  // Three levels: the workflow's sections, their nodes, and each node's settings.
-  const merged = merge(base, edited, running, 3) as typeof base;
-  // Its settings depend on each other, and no command changes one alone.
-  const scheduling = merge(base.scheduling, edited.scheduling, running.scheduling, 0) as typeof base.scheduling;
+  const merged = merge(base, edited, running, []) as typeof base;
 
   const bundles: Record<string, string> = {};
   const services: Record<string, ServiceSpec> = {};
@@ -31,7 +28,7 @@ export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint
     bundles[name] = bundle;
     services[name] = { ...settings, ...origin } as ServiceSpec;
   }
-  return asStored({ spec: { ...merged, scheduling, services }, bundles });
+  return asStored({ spec: { ...merged, services }, bundles });
 }
 
 /** As it would read back from disk, so that an absent key and an undefined one compare equal. */
@@ -39,12 +36,19 @@ export function asStored<T>(value: T): T {
   return JSON.parse(JSON.stringify(value)) as T;
 }
 
-function merge(base: unknown, edited: unknown, running: unknown, levels: number): unknown {
+/** Sections, their nodes and each node's settings are merged, and so are a service's params, by name. */
+function isMerged([section, , setting, ...deeper]: string[]): boolean {
+  // The scheduling settings depend on each other, and no command changes one alone.
+  if (section === 'scheduling') return false;
+  return setting === undefined || (section === 'services' && setting === 'params' && deeper.length === 0);
+}
+
+function merge(base: unknown, edited: unknown, running: unknown, path: string[]): unknown {
   if (isDeepStrictEqual(base, edited)) return running;
-  if (levels === 0 || !isRecord(base) || !isRecord(edited) || !isRecord(running)) return edited;
+  if (!isMerged(path) || !isRecord(base) || !isRecord(edited) || !isRecord(running)) return edited;
   // Settings of different connector types do not mix.
-  if (levels === 1 && edited.type !== running.type) return edited;
+  if (path.length === 2 && edited.type !== running.type) return edited;
   const keys = new Set([...Object.keys(edited), ...Object.keys(running)]);
-  const entries = [...keys].map((key) => [key, merge(base[key], edited[key], running[key], levels - 1)]);
+  const entries = [...keys].map((key) => [key, merge(base[key], edited[key], running[key], [...path, key])]);
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }

@@ -37,7 +37,10 @@ export const changeRoutes: Routes = (app, context) => {
       return act(chosenWorkflow(request, context), request.params.service, body);
     });
   };
-  verb('deploy', deployBody, (workflow, service, body) => workflow.deploy(service, ...splitCode(body)));
+  verb('deploy', deployBody, (workflow, service, body) => {
+    const onlyParams = body.params && (body.file ?? body.use ?? body.bundle) === undefined;
+    return onlyParams ? workflow.deploy(service, undefined, body) : workflow.deploy(service, ...splitCode(body));
+  });
   verb('shadow', shadowBody, (workflow, service, body) => workflow.shadow(service, ...splitCode(body)));
   verb('insert', insertBody, (workflow, service, body) => workflow.insert(service, ...splitCode(body)));
   verb('promote', versionBody, (workflow, service, body) => workflow.promote(service, body));

@@ -4,7 +4,7 @@ import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { createClient, sameTarget } from '../client.js';
 import { addCommand, positiveDuration } from '../options.js';
 import { print, printJson, printNote } from '../output.js';
-import { type CodeFlags, codeAndParams, withCodeOptions } from '../service-code.js';
+import { type CodeFlags, codeAndParams, withCodeOptions, withFilesRead } from '../service-code.js';
 import { trialLines } from '../trial-text.js';
 
 interface DeployFlags extends ChangeFlags, CodeFlags {
@@ -16,9 +16,9 @@ export function deployCommand(program: Command): void {
   const command = addCommand(program, 'deploy', 'swap a running service for a new version, losing nothing', [
     'deploy odometer ./odometer-v2.ts',
     'deploy odometer ./odometer-v2.ts --shadow 5m',
-    `deploy harsh-braking ./harsh-braking.ts --params '{"threshold": 4}'`,
+    `deploy harsh-braking --params '{"threshold": 4}'`,
   ]).argument('<service>', 'the service to replace');
-  withCodeOptions(command, "replace the service's params (default: keep them)")
+  withCodeOptions(command, 'params to set; the others stay, and null unsets one')
     .option('--reset-state', 'start the new version with no state')
     .addOption(
       new Option('--shadow <duration>', 'only run it beside the live version for this long, and compare the two')
@@ -29,8 +29,9 @@ export function deployCommand(program: Command): void {
 }
 
 async function deploy(service: string, file: string | undefined, flags: DeployFlags): Promise<void> {
-  const code = await codeAndParams(file, flags);
-  const { trial, resetState, shadow: durationMs } = flags;
+  const { trial, resetState, shadow: durationMs, use, params } = flags;
+  const onlyParams = params && (file ?? use ?? durationMs) === undefined;
+  const code = onlyParams ? { params: await withFilesRead(params) } : await codeAndParams(file, flags);
   if (durationMs === undefined)
     return sendChange(['services', service, 'deploy'], { ...code, trial, resetState }, flags);
 

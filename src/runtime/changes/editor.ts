@@ -20,7 +20,16 @@ import { named } from '../named.js';
 import { type Change, type Draft, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
-import { type CompiledCode, compileCode, edgesOf, rangeOf, readWorkflow, shelve } from './requests.js';
+import {
+  boundsOf,
+  type CompiledCode,
+  compileCode,
+  edgesOf,
+  mergeParams,
+  rangeOf,
+  readWorkflow,
+  shelve,
+} from './requests.js';
 import { rollbackChange } from './roll-back.js';
 import { shadowService } from './trial/index.js';
 
@@ -37,15 +46,17 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
 
   constructor(protected readonly run: Host) {}
 
-  deploy(service: string, code: ServiceCode, options: DeployOptions = {}): Promise<ChangeResult> {
+  deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
     return this.change({
       ...options,
       action: 'deploy',
       intent: `deploy service ${service}`,
       resetState: options.resetState ? [service] : [],
-      edit: async (draft, { spec }) => {
-        const { params } = named('service', service, spec.services);
-        this.replaceCode(draft, service, await compileCode(code), options.params ?? params);
+      edit: async (draft) => {
+        const running = named('service', service, draft.blueprint.spec.services);
+        const params = mergeParams(running.params, options.params);
+        if (code) this.replaceCode(draft, service, await compileCode(code), params);
+        else running.params = params;
       },
     });
   }
@@ -59,7 +70,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
     const { report, candidate } = await run.exclusively(async () => {
       const running = run.plans.latest;
       const against = named('service', service, running.deployments).codeRevision;
-      const params = options.params ?? running.spec.services[service].params;
+      const params = mergeParams(running.spec.services[service].params, options.params);
       const blueprint = blueprintOf(running);
       setCode(blueprint, service, shelve(run.shelf, code, params));
       const { plan } = await propose(running, blueprint, run.shelf);
@@ -129,8 +140,9 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       ...options,
       action: 'scale',
       intent: `scale service ${service} to ${replicas}`,
-      edit({ blueprint }) {
-        named('service', service, blueprint.spec.services).replicas = rangeOf(replicas);
+      edit({ blueprint, file }) {
+        const pool = named('service', service, blueprint.spec.services);
+        pool.replicas = rangeOf(replicas) ?? boundsOf(pool.replicas) ?? boundsOf(file.spec.services[service]?.replicas);
       },
     });
   }

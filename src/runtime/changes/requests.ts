@@ -3,9 +3,12 @@ import { dirname, resolve } from 'node:path';
 import { ContraflowError, type Problem } from '../../errors.js';
 import { KEY_GROUPS } from '../../key-groups.js';
 import type { Code } from '../../workflow/edits.js';
+import { edges } from '../../workflow/schema/edges.js';
+import { problemOfIssue } from '../../workflow/schema/values.js';
+import { writtenEdges } from '../../workflow/schema/written.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import type { ServiceCode, WorkflowCode } from '../change-types.js';
-import { loadWorkflow } from '../load-workflow.js';
+import { loadSpec, loadWorkflow } from '../load-workflow.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type { BundleShelf } from './bundle-shelf.js';
@@ -34,13 +37,24 @@ export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): R
   throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
 }
 
+/** What is given replaces the param of that name, whole, and `null` unsets it. */
+export function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
+  const set = Object.entries(given).filter(([, value]) => value !== undefined);
+  const merged = Object.entries({ ...running, ...Object.fromEntries(set) });
+  return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
+}
+
+/** The range, if it leaves the scheduler a choice. */
+export function boundsOf(range: ReplicaRange | undefined): ReplicaRange | undefined {
+  return range && range.min < range.max ? range : undefined;
+}
+
 export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
   if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
-  return from.map((written) => {
-    const edge = typeof written === 'string' ? { node: written } : written;
-    const [, node, output] = /^([^.]+)\.([^.]+)$/.exec(edge.node) ?? [];
-    return node && edge.output === undefined ? { ...edge, node, output } : edge;
-  });
+  const { data, error } = edges.safeParse(writtenEdges(from));
+  if (data) return data;
+  const problems = error.issues.map((issue) => problemOfIssue({ ...issue, path: ['from', ...issue.path] }, 'from'));
+  throw new ContraflowError('BAD_REQUEST', problems);
 }
 
 export interface ReadWorkflow {
@@ -51,7 +65,7 @@ export interface ReadWorkflow {
 }
 
 export async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
-  if ('spec' in code) return { ...code, warnings: [] };
+  if ('spec' in code) return { spec: await loadSpec(code.spec), bundles: code.bundles, warnings: [] };
   const { spec, warnings } = await loadWorkflow(code.file);
   return { spec, warnings, folder: dirname(resolve(code.file)) };
 }

@@ -1,0 +1,29 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { start } from '../support/runtime.js';
+import { scratch } from '../support/scratch.js';
+import { counter } from '../support/services.js';
+
+/** Runs a workflow in a folder of its own, with the means to edit its files, apply it and restart it. */
+export async function project(text: string, files: Record<string, string> = {}) {
+  const folder = scratch({ 'workflow.yaml': text, 'count.ts': counter(1), ...files });
+  const file = join(folder, 'workflow.yaml');
+  const save = (name: string, content: string) => writeFileSync(join(folder, name), content);
+  const run = {
+    ...(await start(folder)),
+    folder,
+    file,
+    save,
+    code: (name: string) => ({ file: join(folder, name) }),
+    apply(edited: string, options = {}) {
+      save('workflow.yaml', edited);
+      return run.workflow.apply({ file }, options);
+    },
+    async restart(whileStopped = () => {}) {
+      await run.runtime.stop();
+      whileStopped();
+      Object.assign(run, await start(folder));
+    },
+  };
+  return run;
+}
