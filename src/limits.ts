@@ -13,6 +13,8 @@ export const MAX_BODY_BYTES = 32 * MIB;
 export const MAX_RECORDS_PER_REQUEST = 500_000;
 /** Also the fixed limit of protobuf's own libraries. */
 export const MAX_NESTING = 100;
+/** Of a record that a service emits, and of its state. Packing and JSON recurse, and overflow the stack at a few thousand. */
+export const MAX_VALUE_NESTING = 1000;
 /** An empty object takes one byte to send and some sixty to hold, so size alone does not bound memory. */
 export const MAX_PAYLOAD_VALUES = 2_000_000;
 export const MAX_CSV_CELLS = 250_000;

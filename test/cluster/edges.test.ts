@@ -47,7 +47,7 @@ test('what is too large for Kafka, or cannot be packed, is a dead letter, and la
     { node: 'in', error: "The message is larger than a cluster's limit of 7,000,000 bytes" },
     { node: 'hoard', noRetry: expect.stringContaining('only its start was kept') },
     { node: 'file', reason: 'rejected', error: 'it is larger than 7000000 bytes' },
-    { node: 'file', reason: 'encode', error: expect.stringContaining('not plain data') },
+    { node: 'hoard', reason: 'error', error: 'the emitted record holds a symbol at .odd, which cannot be stored' },
   ]);
   await second.waitFor(async () => (await statusOf(second)).sinks[0].out === 2);
   expect(await succeeds(second, 'dead-letters', 'purge', '--all')).toEqual({ purged: 4 });

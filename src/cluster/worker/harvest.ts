@@ -1,7 +1,5 @@
-import { messageOf } from '../../errors.js';
-import { Batch } from '../../runtime/engine/batch.js';
-import { addTally, emptyTally, MAIN_OUTPUT, Outcome } from '../../runtime/engine/outcome.js';
-import { pack } from '../../runtime/engine/packing.js';
+import type { Batch } from '../../runtime/engine/batch.js';
+import { addTally, emptyTally, MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
 import type { Probe } from '../../runtime/worker/probe.js';
 import type { Outlet } from '../../runtime/worker/protocol.js';
 import type { RecordSizes } from '../../runtime/worker/record-sizes.js';
@@ -43,33 +41,8 @@ export class Harvest {
   }
 
   send(epoch: number, edge: Pick<Edge, 'to' | 'input'>, batch: Batch): void {
-    const packed = (records: Batch): Yield['batches'] =>
-      this.router
-        .split(edge, records)
-        .map(([partition, part]) => ({ epoch, node: edge.to, partition, batch: part.pack() }));
-    try {
-      this.yield.batches.push(...packed(batch));
-    } catch {
-      this.yield.batches.push(...packed(this.packable(edge, batch)));
+    for (const [partition, part] of this.router.split(edge, batch)) {
+      this.yield.batches.push({ epoch, node: edge.to, partition, batch: part.pack() });
     }
-  }
-
-  /** The others become dead letters of the node that was to take them. */
-  private packable({ to, input }: Pick<Edge, 'to' | 'input'>, batch: Batch): Batch {
-    const [kept, refused] = [new Batch(), new Outcome()];
-    for (let row = 0; row < batch.length; row++) {
-      const record = batch.values[row];
-      try {
-        pack([record]);
-        kept.copy(batch, row);
-      } catch (cause) {
-        const origin = { id: batch.id(row), node: this.router.nameOf(to), time: batch.time(row), input };
-        const error = `the record is not plain data, so it cannot pass through Kafka: ${messageOf(cause)}`;
-        refused.reject({ ...origin, reason: 'encode', error, record });
-        refused.tally.in++;
-      }
-    }
-    this.add(to, refused);
-    return kept;
   }
 }

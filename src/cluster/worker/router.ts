@@ -37,10 +37,6 @@ export class Router {
     for (const stage of stages.values()) for (const { id } of stage.members) this.stageOf.set(id, stage);
   }
 
-  nameOf(node: number): string {
-    return this.stageOf.get(node)?.members.find(({ id }) => id === node)?.name as string;
-  }
-
   split(edge: Pick<Edge, 'to' | 'input'>, batch: Batch): [partition: number, Batch][] {
     if (batch.length === 0) return [];
     const { id, table, partitions } = this.stageOf.get(edge.to) as Stage;

@@ -29,6 +29,7 @@ export class BroadcastState {
     const { program, state } = this;
     const context = { params: program.params, input, time };
     const value = broadcast.reduce(this.value(state.broadcast.cells, name), record, context);
+    state.check(name, value, findCell(state.broadcast.cells, name)?.value);
     state.set(state.broadcast, name, { name, stamp: program.stamp, value, timers: NO_TIMERS, expires: Infinity });
   }
 }

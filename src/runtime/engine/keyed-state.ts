@@ -5,6 +5,7 @@ import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../.
 import { type Cell, dueOf, KeyEntry } from './key-entry.js';
 import { BROADCAST_GROUP, groupOf } from './key-groups.js';
 import { PackedGroup } from './packed-group.js';
+import { stateProblem } from './plain-data.js';
 
 export { type Cell, dueOf, findCell, KeyEntry } from './key-entry.js';
 
@@ -55,6 +56,12 @@ export class KeyedState {
     const entry = new KeyEntry(key, groupOf(key));
     this.enter(entry);
     return entry;
+  }
+
+  /** Throws unless a checkpoint would bring the value back as it is. `old` is the value that it replaces. */
+  check(name: string, value: unknown, old?: unknown): void {
+    const problem = stateProblem(name, value, old);
+    if (problem) throw new TypeError(problem);
   }
 
   /** An emptied key stays until the next checkpoint has recorded that it is gone. */

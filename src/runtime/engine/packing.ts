@@ -1,15 +1,15 @@
 /** The rule: plain data unpacks exactly as it was, so that results do not depend on placement or on restarts. */
 import { deserialize, serialize } from 'node:v8';
 import { addExtension, Packr } from 'msgpackr';
-import { MAX_NESTING } from '../../limits.js';
+import { MAX_VALUE_NESTING } from '../../limits.js';
 import { isBranch, toArray } from '../../operators/list.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 
 const packr = new Packr({ moreTypes: true, copyBuffers: true });
 // V8's format opens with this byte. In msgpack it is the number -1, and only arrays are packed here.
 const V8_TAG = 0xff;
-/** Above what any payload decodes to. What is deeper is most likely a cycle. */
-const DEEPEST = 4 * MAX_NESTING;
+/** Above what a turn may store, where a Map takes two levels. What is deeper is a cycle. */
+const DEEPEST = 3 * MAX_VALUE_NESTING;
 const MINUS_ZERO = Buffer.of(0);
 
 /** A value that msgpackr would alter: -0, half a surrogate pair, or an object with that or `__proto__` as a key. */

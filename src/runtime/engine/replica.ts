@@ -1,7 +1,9 @@
+import { inspect } from 'node:util';
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
-import type { Place } from '../../errors.js';
+import { messageOf, type Place } from '../../errors.js';
 import { ambient, type ReplicaScope } from '../../operators/ambient.js';
 import { MAIN_OUTPUT } from './outcome.js';
+import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
 
@@ -109,14 +111,32 @@ export class Replica implements ReplicaScope {
     const problem =
       `a value reached ${reached} outside its record's turn, from a promise or a timer (mergeMap, delay, bufferTime). ` +
       'Use mapAsync to await, and a window or keyedProcess to wait';
-    this.listener.stray({ value, problem });
+    this.emitStray(value, problem);
+  }
+
+  private emitStray(given: unknown, problem?: string): void {
+    let stray: Stray;
+    try {
+      stray = { value: plainRecord(given), problem };
+    } catch (error) {
+      stray = { value: inspect(given), problem: problem ?? messageOf(error) };
+    }
+    this.listener.stray(stray);
+  }
+
+  private emit(turn: Turn, value: unknown): void {
+    try {
+      turn.divert(MAIN_OUTPUT, value);
+    } catch (error) {
+      turn.failure ??= { error };
+    }
   }
 
   private subscribe(): void {
     this.subscription = this.output$.subscribe({
       next: (value) => {
-        if (ambient.turn) ambient.turn.divert(MAIN_OUTPUT, value);
-        else if (this.program.definition.untracked) this.listener.stray({ value });
+        if (ambient.turn) this.emit(ambient.turn as Turn, value);
+        else if (this.program.definition.untracked) this.emitStray(value);
         else this.stray('the output', value);
       },
       error: (error) => {

@@ -1,6 +1,7 @@
 /** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
+import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import type { Replica } from './replica.js';
 
@@ -55,6 +56,8 @@ export class Turn implements TurnScope {
   private attempt = 0;
   private entry: KeyEntry | undefined;
   private lastWrite: Write | undefined;
+  /** The state that it wrote last, which `keyedScan` goes on to emit. */
+  private checked: unknown;
 
   constructor(
     private readonly host: TurnHost,
@@ -85,8 +88,11 @@ export class Turn implements TurnScope {
   /** Follows a `read` of the same name. */
   write(name: string, cell: StateCell | undefined): void {
     const { state, program } = this.host;
+    const replaced = this.entry && findCell(this.entry.cells, name);
+    state.check(name, cell?.value, replaced?.value);
+    this.checked = cell?.value;
     this.entry ??= state.create(this.key);
-    this.lastWrite = { name, replaced: findCell(this.entry.cells, name), previous: this.lastWrite };
+    this.lastWrite = { name, replaced, previous: this.lastWrite };
     const stamp = program.stamp;
     state.set(this.entry, name, cell && { name, stamp, value: cell.value, timers: cell.timers, expires: cell.expires });
   }
@@ -100,7 +106,12 @@ export class Turn implements TurnScope {
   }
 
   divert(output: string, value: unknown): void {
-    this.add({ name: output, kind: 'value', value, time: this.time });
+    this.add({
+      name: output,
+      kind: 'value',
+      value: value === this.checked ? value : plainRecord(value),
+      time: this.time,
+    });
   }
 
   hold(): Hold {
@@ -131,7 +142,7 @@ export class Turn implements TurnScope {
 
   /** It is kept until its job ends, and must not keep the old state alive for as long. */
   commit(): void {
-    this.lastWrite = this.broadcastCells = undefined;
+    this.lastWrite = this.broadcastCells = this.checked = undefined;
   }
 
   private add(emission: Emission): void {

@@ -12,11 +12,6 @@ export class RecordSizes {
     const now = performance.now();
     if (now - (this.weighedAt.get(node) ?? -Infinity) < EVERY_MS) return undefined;
     this.weighedAt.set(node, now);
-    try {
-      return pack([output.values[0]]).length;
-    } catch {
-      // A record that cannot be packed is dealt with where it has to be.
-      return undefined;
-    }
+    return pack([output.values[0]]).length;
   }
 }

@@ -1,8 +1,6 @@
-import { isBranch } from '../../operators/list.js';
+import { messageOf } from '../../errors.js';
 import { deepFreeze } from '../engine/frozen.js';
-import { type Cell, type KeyEntry, KeyedState } from '../engine/keyed-state.js';
-
-const PLAIN = new Set<unknown>([null, ...[Object, Array, Map, Set, Date, RegExp].map((kind) => kind.prototype)]);
+import { type KeyEntry, KeyedState } from '../engine/keyed-state.js';
 
 /** Fires the timers of one key at a time, so that a trial can compare them and stop when its time is up. */
 export class TrialState extends KeyedState {
@@ -22,9 +20,7 @@ export class TrialState extends KeyedState {
 
 /** Freezes every value, and reports those that a checkpoint would not bring back as they are. */
 export class CheckedState extends TrialState {
-  private readonly plain = new WeakSet<object>();
-
-  constructor(private readonly onFlaw: (state: string, flaw: string) => void) {
+  constructor(private readonly onFlaw: (state: string, problem: string) => void) {
     super();
   }
 
@@ -36,39 +32,20 @@ export class CheckedState extends TrialState {
     return entry;
   }
 
-  override set(entry: KeyEntry, name: string, cell: Cell | undefined): void {
-    if (cell) this.check(cell);
-    super.set(entry, name, cell);
-  }
-
   override load(rows: Uint8Array): void {
     super.load(rows);
     for (const cell of this.broadcast.cells) deepFreeze(cell.value);
   }
 
-  check({ name, value }: Cell): void {
-    const began = performance.now();
-    const flaw = this.flawOf(value, new Set());
-    if (flaw) this.onFlaw(name, flaw);
-    else deepFreeze(value);
-    this.checkMs += performance.now() - began;
-  }
-
-  private flawOf(value: unknown, within: Set<object>): string | undefined {
-    if (typeof value === 'function' || typeof value === 'symbol') return `a ${typeof value}`;
-    if (typeof value !== 'object' || value === null || this.plain.has(value)) return undefined;
-    if (ArrayBuffer.isView(value) || value instanceof ArrayBuffer) return undefined;
-    if (within.has(value)) return 'a cycle';
-    if (!PLAIN.has(Object.getPrototypeOf(value)) && !isBranch(value))
-      return `an instance of ${value.constructor?.name || 'a class'}`;
-    within.add(value);
-    const parts = value instanceof Map ? [...value].flat() : value instanceof Set ? value : Object.values(value);
-    for (const part of parts) {
-      const flaw = this.flawOf(part, within);
-      if (flaw) return flaw;
+  override check(name: string, value: unknown, old?: unknown): void {
+    try {
+      super.check(name, value, old);
+    } catch (error) {
+      this.onFlaw(name, messageOf(error));
+      throw error;
     }
-    within.delete(value);
-    this.plain.add(value);
-    return undefined;
+    const began = performance.now();
+    deepFreeze(value);
+    this.checkMs += performance.now() - began;
   }
 }

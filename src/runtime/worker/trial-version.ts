@@ -89,7 +89,8 @@ export class VersionRun {
     private readonly node: JobNode,
   ) {
     version.pulse.beat(version.side);
-    this.state = version.side === 'new' ? new CheckedState((name, flaw) => this.onFlaw(name, flaw)) : new TrialState();
+    this.state =
+      version.side === 'new' ? new CheckedState((name, problem) => this.onFlaw(name, problem)) : new TrialState();
     this.runner = new Runner(version.program, (stray) => this.onStray(stray), this.state);
   }
 
@@ -113,7 +114,7 @@ export class VersionRun {
     pulse.beat(side);
     try {
       const migrated = program.migrate(cell);
-      if (this.state instanceof CheckedState) this.state.check(migrated);
+      if (this.state instanceof CheckedState) this.state.check(migrated.name, migrated.value);
       return undefined;
     } catch (error) {
       return { message: messageOf(error), place: program.locate(error) };
@@ -158,8 +159,7 @@ export class VersionRun {
     }
   }
 
-  private onFlaw(name: string, flaw: string): void {
-    const message = `the state '${name}' holds ${flaw}, which would not survive a restart`;
+  private onFlaw(name: string, message: string): void {
     const hint = 'Keep state as plain data: objects, arrays, Maps, Sets, Dates, strings and numbers.';
     const escaped = name.replace(/\W/g, '\\$&');
     this.version.fault({ message, hint }, new RegExp(`["'\`]${escaped}["'\`]`), new RegExp(`\\b${escaped}:`));
