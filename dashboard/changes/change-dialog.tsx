@@ -16,7 +16,7 @@ interface Props {
   onClose(): void;
 }
 
-/** Applies only what was previewed: an edit discards the preview, and so does another change to the workflow. */
+/** Applies only what was previewed: an edit of the form, of the code's file or of the workflow needs a new preview. */
 export function ChangeDialog({ api, live, change, onClose }: Props): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const task = useTask<ChangeResult>();
@@ -27,7 +27,7 @@ export function ChangeDialog({ api, live, change, onClose }: Props): VNode {
     if (busy) return;
     if (result?.applied) dialog.current?.close();
     else {
-      const stage = previewed ? { ifRevision: result.revision } : { dryRun: true };
+      const stage = previewed ? { ifRevision: result.revision, ifDigest: result.digest } : { dryRun: true };
       void task.run(() => {
         const { service, body } = requestOf(change, form);
         return api.post(servicePath(service, change.verb), { ...body, ...stage });

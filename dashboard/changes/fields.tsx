@@ -78,11 +78,11 @@ export function ChangeFields({ change: { verb, service }, live }: { change: Chan
     return (
       <>
         <label>
-          Its readers
+          What reads it
           <select name="readers">
-            <option value="bypass">read its inputs instead</option>
-            <option value="subtree">are removed too</option>
-            <option value="">must not depend on it</option>
+            <option value="">Refuse if a service reads it</option>
+            <option value="subtree">Remove all that is downstream too</option>
+            <option value="bypass">Bypass: its readers and sinks get its raw input</option>
           </select>
         </label>
         <Tick name="discard" label="Discard its open windows instead of flushing them" />

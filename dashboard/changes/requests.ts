@@ -14,6 +14,8 @@ export interface Change {
   verb: keyof typeof VERBS;
   /** For an insert, the node that the new service reads at first. */
   service: string;
+  /** For a promotion, the id in the report on the page. */
+  shadow?: string;
 }
 
 const text = (form: FormData, name: string): string => String(form.get(name) ?? '').trim();
@@ -27,7 +29,7 @@ export function codeIn(form: FormData): object {
   }
 }
 
-export function requestOf({ verb, service }: Change, form: FormData): { service: string; body: object } {
+export function requestOf({ verb, service, shadow }: Change, form: FormData): { service: string; body: object } {
   const resetState = form.has('resetState') || undefined;
   switch (verb) {
     case 'deploy':
@@ -45,6 +47,6 @@ export function requestOf({ verb, service }: Change, form: FormData): { service:
       return { service, body: { windows, ...(readers && { [readers]: true }) } };
     }
     default:
-      return { service, body: { resetState } };
+      return { service, body: { resetState, shadow } };
   }
 }

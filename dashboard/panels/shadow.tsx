@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { TrialReport } from '../../src/runtime/handles.js';
+import type { ShadowReport } from '../../src/runtime/handles.js';
 import { servicePath } from '../api.js';
 import { CodeFields } from '../changes/fields.js';
 import { Report } from '../changes/report.js';
@@ -9,10 +9,10 @@ import { Choice, Empty, Problems } from '../parts.js';
 import type { PanelProps } from './inspector.js';
 
 export function Shadow({ api, live: { status, settings }, selected, onChange }: PanelProps): VNode {
-  const task = useTask<TrialReport>();
+  const task = useTask<ShadowReport>();
   const { value: report } = task;
   if (status.services.length === 0) return <Empty title="Nothing to shadow">This workflow has no services.</Empty>;
-  const shadow = (form: FormData): Promise<TrialReport> =>
+  const shadow = (form: FormData): Promise<ShadowReport> =>
     api.post(servicePath(String(form.get('service')), 'shadow'), {
       ...codeIn(form),
       durationMs: Number(form.get('seconds')) * 1000,
@@ -29,7 +29,7 @@ export function Shadow({ api, live: { status, settings }, selected, onChange }: 
             <button
               type="button"
               class="primary"
-              onClick={() => onChange?.({ verb: 'promote', service: report.service })}
+              onClick={() => onChange?.({ verb: 'promote', service: report.service, shadow: report.id })}
             >
               Promote
             </button>

@@ -20,7 +20,7 @@ const params = z.record(z.string(), z.unknown());
 const flag = z.boolean().optional();
 const windows = z.enum(['flush', 'discard']).optional();
 
-const change = { dryRun: flag, ifRevision: z.int().min(0).optional() };
+const change = { dryRun: flag, ifRevision: z.int().min(0).optional(), ifDigest: z.string().optional() };
 const code = {
   file: file.optional(),
   use: z.string().optional(),
@@ -52,6 +52,7 @@ export const shadowBody = z.strictObject({
     .lt(2 ** 31),
 });
 export const versionBody = z.strictObject({ ...change, resetState: flag });
+export const promoteBody = versionBody.extend({ shadow: z.string().optional() });
 export const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });
 export const scaleBody = z.strictObject({
   ...change,

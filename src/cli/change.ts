@@ -14,7 +14,8 @@ export function withChangeOptions(command: Command): Command {
   return withClientOptions(
     command
       .option('--dry-run', 'check the change and show its effects, without making it')
-      .option('--if-revision <n>', 'refuse unless this is still the running revision', wholeNumber(0)),
+      .option('--if-revision <n>', 'refuse unless this is still the running revision', wholeNumber(0))
+      .option('--if-digest <digest>', 'refuse unless this is the change for which a dry run printed that digest'),
   );
 }
 
@@ -29,15 +30,15 @@ export function openWindows({ flush, discard }: WindowFlags): OpenWindows | unde
 }
 
 export async function sendChange(path: string[], body: object, flags: ChangeFlags): Promise<void> {
-  const { dryRun, ifRevision } = flags;
-  const change = await createClient(flags).post<ChangeResult>(path, { ...body, dryRun, ifRevision });
+  const { dryRun, ifRevision, ifDigest } = flags;
+  const change = await createClient(flags).post<ChangeResult>(path, { ...body, dryRun, ifRevision, ifDigest });
   printWarnings(change.warnings);
   if (flags.json) printJson(change);
   else print(changeLines(change, dryRun).map(printable).join('\n'));
 }
 
 function changeLines(change: ChangeResult, dryRun: boolean | undefined): string[] {
-  const { applied, revision, seq, summary, effects, trials, pausedMs } = change;
+  const { applied, revision, digest, seq, summary, effects, trials, pausedMs } = change;
   if (!applied && summary.length === 0) return [`Nothing differs from revision ${revision}, which runs on.`];
   return [
     ...summary,
@@ -45,6 +46,6 @@ function changeLines(change: ChangeResult, dryRun: boolean | undefined): string[
     ...trials.flatMap((trial) => (dryRun ? ['', ...trialLines(trial, 'Trial'), ''] : [trialLine(trial, 'Trial')])),
     applied
       ? `Revision ${revision} is live from message ${seq}; paused ${pausedMs.toFixed(1)} ms.`
-      : `Nothing was changed. To make exactly this change, replace --dry-run with --if-revision ${revision}.`,
+      : `Nothing was changed. To make exactly this change, replace --dry-run with --if-revision ${revision} --if-digest ${digest}`,
   ];
 }

@@ -14,6 +14,8 @@ export interface ChangeOptions {
   dryRun?: boolean;
   /** Refuses the change unless this is still the running revision. */
   ifRevision?: number;
+  /** Refuses the change unless it is the one for which a dry run gave this `digest`. */
+  ifDigest?: string;
 }
 
 export interface CodeOptions {
@@ -54,6 +56,11 @@ export interface RollbackOptions extends ChangeOptions {
   resetState?: boolean;
 }
 
+export interface PromoteOptions extends RollbackOptions {
+  /** The `id` of a shadow's report. It may be left out if only one version has been shadowed. */
+  shadow?: string;
+}
+
 export interface ApplyOptions extends ChangeOptions, Pick<CodeOptions, 'trial'> {
   /** The services that may lose their state. */
   resetState?: string[];
@@ -65,9 +72,9 @@ export interface WorkflowChanges {
   /** With no code, the running code takes the params. */
   deploy(service: string, code: ServiceCode | undefined, options?: DeployOptions): Promise<ChangeResult>;
   /** Runs a version beside the live one for a while, with its output discarded. */
-  shadow(service: string, code: ServiceCode, options: ShadowOptions): Promise<TrialReport>;
-  /** Deploys the version that was last shadowed. */
-  promote(service: string, options?: RollbackOptions): Promise<ChangeResult>;
+  shadow(service: string, code: ServiceCode, options: ShadowOptions): Promise<ShadowReport>;
+  /** Deploys the version that was shadowed. */
+  promote(service: string, options?: PromoteOptions): Promise<ChangeResult>;
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult>;
   remove(service: string, options?: RemoveOptions): Promise<ChangeResult>;
   scale(service: string, replicas: number | 'auto', options?: ChangeOptions): Promise<ChangeResult>;
@@ -83,6 +90,8 @@ export interface ChangeResult {
   revision: number;
   /** The first journal entry that the new plan handles. */
   seq: number;
+  /** Stands for the code and settings that the change leads to. */
+  digest: string;
   /** What changed, a line each. */
   summary: string[];
   /** What that does to pools and state, a line each. */
@@ -114,6 +123,11 @@ export interface TrialReport {
   /** How many records or timers gave different output, and a few of them. */
   differing: number;
   differences: { input?: unknown; old: unknown[]; new: unknown[] }[];
+}
+
+export interface ShadowReport extends TrialReport {
+  /** Names this version to `promote`. */
+  id: string;
 }
 
 /** What was measured of a pool that a decision changed. */

@@ -107,6 +107,13 @@ it('previews each change, and applies it from the keyboard', async () => {
   await press(page, 'Preview');
   await see(page, /bad\.ts:1:7/);
   await dialog.getByLabel('Code').fill(join(cwd, 'v2.ts'));
+  await press(page, 'Preview');
+  await see(page, 'nothing has changed yet');
+  writeFileSync(join(cwd, 'v2.ts'), counter(3));
+  await press(page, 'Apply');
+  await see(page, 'not the change that was previewed');
+  expect(await services()).toMatchObject([{ version: '1' }]);
+  writeFileSync(join(cwd, 'v2.ts'), counter(2));
   await previewAndApply();
   await page.getByRole('button', { name: /^counter v2/ }).waitFor();
   await page
@@ -128,6 +135,8 @@ it('previews each change, and applies it from the keyboard', async () => {
   await press(page, 'Run shadow');
   await feedUntil(page, [{ vehicle: 'van' }], 'Shadow of counter');
   await see(page, 'Output differed for 0');
+  writeFileSync(join(cwd, 'v3.ts'), counter(3));
+  expect((await run.cli(['deploy', 'counter', join(cwd, 'v3.ts'), '--shadow', '1ms'])).code).toBe(0);
   await press(page, 'Promote');
   await previewAndApply();
 
@@ -149,6 +158,13 @@ it('previews each change, and applies it from the keyboard', async () => {
     .waitFor();
   await previewAndApply();
   expect(await services()).toHaveLength(1);
+
+  await page.getByRole('button', { name: /^counter v2/ }).press('Enter');
+  await press(page, 'Remove');
+  await press(page, 'Preview');
+  await see(page, 'nothing has changed yet');
+  expect(await dialog.getByRole('status').innerText()).toMatch(/sink out/);
+  expect(await dialog.getByRole('status').innerText()).not.toMatch(/vans/);
 });
 
 it('signs a reader in, shows tiles and each workflow, and says when the runtime is gone', async () => {

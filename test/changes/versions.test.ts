@@ -90,6 +90,24 @@ it('reports orphaned state and keeps it for a rollback, and drops state only whe
   expect(await counts('a')).toEqual(['a 1 v1']);
 });
 
+it('promotes the shadow that is named, and guesses only when there is one', async () => {
+  const { workflow, code, counts } = await running({ 'v2.ts': counter(2), 'v3.ts': counter(3) });
+  const shadow = async (file: string) => (await workflow.shadow('count', code(file), { durationMs: 1 })).id;
+  const mine = await shadow('v2.ts');
+  expect(await shadow('v2.ts')).toBe(mine);
+  expect((await workflow.promote('count', { dryRun: true })).summary[0]).toContain('version 1 -> 2');
+  const theirs = await shadow('v3.ts');
+  await expect(workflow.promote('count')).rejects.toThrow(new RegExp(`${theirs} \\(version 3.*${mine} \\(version 2`));
+  await expect(workflow.promote('count', { shadow: 'other' })).rejects.toThrow('has no shadow "other"');
+  await workflow.promote('count', { shadow: mine });
+  expect(await counts('a')).toEqual(['a 1 v2']);
+
+  // Whoever saw version 3 must not get a version that was shadowed later.
+  await expect(workflow.promote('count', { shadow: theirs })).rejects.toThrow('has changed since its shadow ran');
+  await shadow('v2.ts');
+  await expect(workflow.promote('count')).rejects.toThrow('2 versions of "count"');
+});
+
 it('promotes what was shadowed, unless the service has changed, and refuses a stale change', async () => {
   const { workflow, code, counts } = await running({ 'v2.ts': counter(2), 'v3.ts': counter(3) });
   await expect(workflow.promote('count')).rejects.toThrow('no shadow of "count" has finished');

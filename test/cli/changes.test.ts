@@ -27,10 +27,15 @@ it('shadows, promotes and rolls back a version, and keeps the history', async ()
   expect(report).toMatch(/^Shadow of counter: \d+ records?, .*[1-9]\d* with different output, 0 errors/);
   expect(report).toMatch(/^old v1 .* µs\nnew v2 .* µs$/m);
   expect(report).toMatch(/in {3}\{"vehicle":"a"\}\n +old .*"version":1\}\n +new .*"version":2\}/);
-  expect(report).toContain(`contraflow promote counter --url ${run.url}\n`);
+  const [, id] = /--shadow (\w+)/.exec(report) as RegExpExecArray;
+  expect(report).toContain(`contraflow promote counter --shadow ${id} --url ${run.url}\n`);
   expect(report).not.toContain(run.token);
 
-  await succeeds(run, 'promote', 'counter');
+  await succeeds(run, 'deploy', 'counter', 'throws.ts', '--shadow', '1ms');
+  expect(await fails(run, 'promote', 'counter')).toMatch(
+    new RegExp(`2 versions .*${id} \\(version 2 of .*--shadow`, 's'),
+  );
+  await succeeds(run, 'promote', 'counter', '--shadow', id);
   expect(await send(run)).toEqual({ vehicle: 'a', n: ++n, version: 2 });
   await fails(run, 'rollback', 'counter', '--if-revision', '1');
   const back = JSON.parse(await succeeds(run, 'rollback', 'counter', '--json'));
@@ -108,14 +113,18 @@ it('applies an edited file to the workflow of that name, exactly as its dry run 
   const dryRun = async () => {
     const { stdout } = await apply('--dry-run', '--reset-state', 'counter');
     expect(stdout).toMatch(/^service counter: version 1 -> 2.*state of 1 key is dropped/s);
-    return (/--if-revision (\d+)/.exec(stdout) as RegExpExecArray)[1];
+    return (/--if-revision \d+ --if-digest \w+/.exec(stdout) as RegExpExecArray)[0].split(' ');
   };
   const stale = await dryRun();
   expect(await send(run)).toEqual({ vehicle: 'a', n: 2, version: 1 });
   await succeeds(run, 'scale', 'counter', '2', '--workflow', 'fleet');
-  const refused = await apply('--if-revision', stale, '--json');
+  const refused = await apply(...stale, '--json');
   expect(JSON.parse(refused.stdout).error.code).toBe('CHANGE_REFUSED');
 
-  expect((await apply('--if-revision', await dryRun(), '--reset-state', 'counter')).stdout).toContain('is live');
+  const seen = await dryRun();
+  writeFileSync(join(cwd, 'v2.ts'), counter(3));
+  expect((await apply(...seen, '--reset-state', 'counter')).stderr).toContain('not the change that was previewed');
+  writeFileSync(join(cwd, 'v2.ts'), counter(2));
+  expect((await apply(...seen, '--reset-state', 'counter')).stdout).toContain('is live');
   expect(await send(run)).toEqual({ vehicle: 'a', n: 1, version: 2, d: 'north' });
 });

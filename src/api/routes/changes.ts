@@ -6,6 +6,7 @@ import {
   applyBody,
   deployBody,
   insertBody,
+  promoteBody,
   removeBody,
   scaleBody,
   shadowBody,
@@ -19,7 +20,7 @@ const SUMMARIES = {
   deploy: 'Swaps a service for the code in "file", "use" or "bundle"',
   shadow: 'Runs a version beside the live one, and reports how they differ',
   insert: 'Adds a service with the code in "file", "use" or "bundle"',
-  promote: 'Deploys the version that was shadowed',
+  promote: 'Deploys the version whose shadow gave the id in "shadow"',
   rollback: 'Returns a service to its previous version',
   remove: 'Removes a service',
   scale: "Sets the size of a service's pool",
@@ -43,7 +44,7 @@ export const changeRoutes: Routes = (app, context) => {
   });
   verb('shadow', shadowBody, (workflow, service, body) => workflow.shadow(service, ...splitCode(body)));
   verb('insert', insertBody, (workflow, service, body) => workflow.insert(service, ...splitCode(body)));
-  verb('promote', versionBody, (workflow, service, body) => workflow.promote(service, body));
+  verb('promote', promoteBody, (workflow, service, body) => workflow.promote(service, body));
   verb('rollback', versionBody, (workflow, service, body) => workflow.rollback(service, body));
   verb('remove', removeBody, (workflow, service, body) => workflow.remove(service, body));
   verb('scale', scaleBody, (workflow, service, { replicas, ...rest }) => workflow.scale(service, replicas, rest));

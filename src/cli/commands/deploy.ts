@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { TrialReport } from '../../runtime/change-types.js';
+import type { ShadowReport } from '../../runtime/change-types.js';
 import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { createClient, sameTarget } from '../client.js';
 import { addCommand, positiveDuration } from '../options.js';
@@ -23,7 +23,7 @@ export function deployCommand(program: Command): void {
     .addOption(
       new Option('--shadow <duration>', 'only run it beside the live version for this long, and compare the two')
         .argParser(positiveDuration)
-        .conflicts(['dryRun', 'ifRevision', 'resetState', 'trial']),
+        .conflicts(['dryRun', 'ifRevision', 'ifDigest', 'resetState', 'trial']),
     );
   withChangeOptions(command).action(deploy);
 }
@@ -37,9 +37,9 @@ async function deploy(service: string, file: string | undefined, flags: DeployFl
 
   const client = createClient(flags);
   printNote(`Shadowing ${service} for ${durationMs / 1000} s. The new version's output is discarded.`);
-  const report = await client.post<TrialReport>(['services', service, 'shadow'], { ...code, durationMs });
+  const report = await client.post<ShadowReport>(['services', service, 'shadow'], { ...code, durationMs });
   if (flags.json) return printJson(report);
-  const promote = ['contraflow promote', service, ...sameTarget(flags)].join(' ');
+  const promote = ['contraflow promote', service, '--shadow', report.id, ...sameTarget(flags)].join(' ');
   print(
     [...trialLines(report, 'Shadow'), '', 'Nothing was changed. To make this version live:', `  ${promote}`].join('\n'),
   );

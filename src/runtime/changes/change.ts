@@ -1,5 +1,6 @@
 /** The one way from an edit to a running plan: check, try, describe, switch, record. */
 
+import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../errors.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
@@ -75,6 +76,13 @@ async function attempt(
     });
   }
   await inStep(span, 'compile', () => change.edit(draft, running));
+  const digest = digestOf(draft.blueprint, resetState, windows);
+  if (change.ifDigest !== undefined && change.ifDigest !== digest) {
+    throw new ContraflowError('CHANGE_REFUSED', {
+      message: 'this is not the change that was previewed: its code or settings have been edited since',
+      hint: 'Preview it again, or make another dry run.',
+    });
+  }
   const file = asStored(draft.file);
   await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec);
   const choices = { resetState, rollBack };
@@ -87,7 +95,7 @@ async function attempt(
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
   const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
-  const result: ChangeResult = { ...unapplied, summary, effects, trials, warnings };
+  const result: ChangeResult = { ...unapplied, digest, summary, effects, trials, warnings };
   if (change.dryRun) return result;
   if (summary.length === 0) {
     // The file may have caught up with what runs, and a restart must not take that for an edit.
@@ -102,4 +110,11 @@ async function attempt(
     putBack(run, last, error),
   );
   return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
+}
+
+function digestOf({ spec, bundles }: Blueprint, resetState: string[] = [], windows: OpenWindows): string {
+  return createHash('sha256')
+    .update(JSON.stringify([spec, bundles, resetState, windows]))
+    .digest('hex')
+    .slice(0, 12);
 }

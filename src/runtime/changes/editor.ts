@@ -8,11 +8,12 @@ import type {
   DeployOptions,
   HistoryEntry,
   InsertOptions,
+  PromoteOptions,
   RemoveOptions,
   RollbackOptions,
   ServiceCode,
   ShadowOptions,
-  TrialReport,
+  ShadowReport,
   WorkflowChanges,
   WorkflowCode,
 } from '../change-types.js';
@@ -31,20 +32,14 @@ import {
   shelve,
 } from './requests.js';
 import { rollbackChange } from './roll-back.js';
-import { shadowService } from './trial/index.js';
-
-interface Shadowed {
-  code: CompiledCode;
-  params: Record<string, unknown>;
-  /** The `codeRevision` of the version that it was compared with. */
-  against: number;
-}
+import { FinishedShadows, shadowService } from './trial/index.js';
 
 /** Every command edits a blueprint. They share one validation and one switch. */
 export class Editor<Host extends ChangeHost> implements WorkflowChanges {
-  private readonly shadowed = new Map<string, Shadowed>();
-
-  constructor(protected readonly run: Host) {}
+  constructor(
+    protected readonly run: Host,
+    private readonly shadows: FinishedShadows = new FinishedShadows(),
+  ) {}
 
   deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
     return this.change({
@@ -61,49 +56,42 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
     });
   }
 
-  async shadow(service: string, given: ServiceCode, options: ShadowOptions): Promise<TrialReport> {
+  async shadow(service: string, given: ServiceCode, options: ShadowOptions): Promise<ShadowReport> {
     const { run } = this;
-    if (!(options.durationMs > 0 && options.durationMs < 2 ** 31)) {
+    const { durationMs, params = {} } = options;
+    if (!(durationMs > 0 && durationMs < 2 ** 31)) {
       throw new ContraflowError('BAD_REQUEST', 'a shadow must last more than 0 ms and less than 24 days');
     }
     const code = await compileCode(given);
-    const { report, candidate } = await run.exclusively(async () => {
+    const { ended, against } = await run.exclusively(async () => {
       const running = run.plans.latest;
       const against = named('service', service, running.deployments).codeRevision;
-      const params = mergeParams(running.spec.services[service].params, options.params);
       const blueprint = blueprintOf(running);
-      setCode(blueprint, service, shelve(run.shelf, code, params));
+      setCode(blueprint, service, shelve(run.shelf, code, mergeParams(running.spec.services[service].params, params)));
       const { plan } = await propose(running, blueprint, run.shelf);
       // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
-      const report = shadowService(run, running, plan, service, options.durationMs);
-      return { report, candidate: { code, params, against } };
+      return { ended: shadowService(run, running, plan, service, durationMs), against };
     });
-    this.shadowed.delete(service);
-    const result = await report;
-    this.shadowed.set(service, candidate);
-    return result;
+    const report = await ended;
+    const { version } = report.new;
+    return { id: await this.shadows.add({ service, code, params, version, against }, run.plans.latest), ...report };
   }
 
-  promote(service: string, options: RollbackOptions = {}): Promise<ChangeResult> {
-    return this.change({
+  async promote(service: string, options: PromoteOptions = {}): Promise<ChangeResult> {
+    let { shadow } = options;
+    const result = await this.change({
       ...options,
       action: 'promote',
       intent: `promote service ${service}`,
       resetState: options.resetState ? [service] : [],
-      edit: (draft, { deployments }) => {
-        const { codeRevision } = named('service', service, deployments);
-        const shadowed = this.shadowed.get(service);
-        if (shadowed?.against !== codeRevision) {
-          throw new ContraflowError('CHANGE_REFUSED', {
-            message: shadowed
-              ? `"${service}" has changed since its shadow ran`
-              : `no shadow of "${service}" has finished`,
-            hint: 'Deploy with --shadow, then promote.',
-          });
-        }
-        this.replaceCode(draft, service, shadowed.code, shadowed.params);
+      edit: (draft, { deployments, spec }) => {
+        const { id, code, params } = this.shadows.choose(service, shadow, named('service', service, deployments));
+        shadow = id;
+        this.replaceCode(draft, service, code, mergeParams(spec.services[service].params, params));
       },
     });
+    if (shadow && !options.dryRun) await this.shadows.forget(shadow);
+    return result;
   }
 
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
@@ -189,7 +177,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
     { blueprint, file }: Draft,
     service: string,
     code: CompiledCode,
-    params: Shadowed['params'],
+    params: Record<string, unknown>,
   ): void {
     setCode(blueprint, service, shelve(this.run.shelf, code, params));
     // The module was edited in place, and a restart must not take that edit for news.
