@@ -6,7 +6,7 @@ import type { Connectors } from '../runtime/connectors.js';
 import { Condition } from '../runtime/io/condition.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
-import type { ClusterSpec } from '../workflow/spec.js';
+import type { ClusterSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { NodeContext, NodeIdentity } from './context.js';
 import { Control } from './control.js';
 import { ClusterProgress } from './progress.js';
@@ -20,6 +20,7 @@ export interface Connecting {
   identity: NodeIdentity;
   /** The folder of this node's workflow file. */
   folder: string | undefined;
+  dataDir?: string;
   connectors: Connectors;
   log: Logger;
   failed(error: unknown): void;
@@ -31,6 +32,7 @@ export async function connect({
   spec,
   identity,
   folder,
+  dataDir,
   connectors,
   log,
   failed,
@@ -53,9 +55,10 @@ export async function connect({
   };
   // The same on every node, so that whichever reads a source resumes its session.
   const instanceId = createHash('sha256').update(spec.prefix).digest('hex').slice(0, 16);
+  const currentSpec = (): WorkflowSpec => (runningPlan() as Plan).spec;
   const connectorContext: NodeContext['connectorContext'] = (name) => {
-    const { broker } = (runningPlan() as Plan).spec;
-    return { workflow, name, instanceId, broker, kafka: spec, log: log.child({ node: name }) };
+    const { broker } = currentSpec();
+    return { workflow, name, instanceId, broker, dataDir, currentSpec, kafka: spec, log: log.child({ node: name }) };
   };
   const context = {
     identity,

@@ -46,7 +46,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
   checkKafka(spec, placeOf);
   const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name, machine: options.node?.name });
   for (const warning of warnings) log.warn({}, formatProblem(warning));
-  // It holds only the tokens and the node's id.
+  // It holds only the tokens, the node's id, and the sessions of an embedded broker.
   const directory = await openDataDirectory(options.dataDir);
   let failed: (error: unknown) => void = () => {};
   let released = (): void => {};
@@ -65,7 +65,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
     const folder = dirname(resolve(options.workflow));
     const identity = identityOf(spec, options.node ?? {}, directory.instanceId);
     const context = await patiently(
-      { workflow: spec.name, spec: spec.cluster, identity, folder, connectors, log, failed },
+      { workflow: spec.name, spec: spec.cluster, identity, folder, dataDir: directory.path, connectors, log, failed },
       options.signal,
     );
     const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };

@@ -88,6 +88,10 @@ export interface ConnectorContext {
   /** Made once per data directory, so that client ids are stable and differ between installations. */
   instanceId: string;
   broker: BrokerSpec;
+  /** Where the embedded broker stores its sessions. Left out: it has them only in memory. */
+  dataDir?: string;
+  /** The workflow as it stands, which may have changed since this connector was made. */
+  currentSpec?(): WorkflowSpec;
   /** The `cluster` block's, for a Kafka connector with no brokers of its own. */
   kafka?: KafkaConnectionSpec;
   log: Logger;

@@ -269,9 +269,11 @@ export class WorkflowRun implements ChangeHost {
   }
 
   private contextOf(name: string): ConnectorContext {
-    const { instanceId } = this.environment.directory;
-    const { broker } = this.plans.latest.spec;
-    return { workflow: this.name, name, instanceId, broker, kafka: this.kafka, log: this.log.child({ node: name }) };
+    const { instanceId, path: dataDir } = this.environment.directory;
+    const currentSpec = (): WorkflowSpec => this.plans.latest.spec;
+    const { broker } = currentSpec();
+    const log = this.log.child({ node: name });
+    return { workflow: this.name, name, instanceId, broker, dataDir, currentSpec, kafka: this.kafka, log };
   }
 
   private async makeRoomFor(plan: Plan): Promise<void> {

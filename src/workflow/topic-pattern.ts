@@ -16,6 +16,11 @@ export function toMqttFilter(pattern: string): string {
     .join('/');
 }
 
+/** The filter that a pattern amounts to, without the group of a shared subscription. */
+export function plainFilter(pattern: string): string {
+  return toMqttFilter(pattern.replace(SHARED, ''));
+}
+
 /** Gives the fields of the first pattern that matches, or `undefined` if none does. */
 export function topicMatcher(patterns: string[]): (topic: string) => TopicFields | undefined {
   const compiled = patterns.map(compile);
@@ -43,11 +48,15 @@ function compile(pattern: string): { expression: RegExp; names: string[] } {
   }
   const parts = levels.map((level) => {
     const name = FIELD_LEVEL.exec(level)?.[1];
-    if (name === undefined) return level === '+' ? '[^/]*' : level.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+    if (name === undefined) return level === '+' ? '[^/]*' : literally(level);
     names.push(name);
     return '([^/]*)';
   });
   return { expression: new RegExp(`^${guard}${parts.join('/')}${end}`), names };
+}
+
+function literally(text: string): string {
+  return text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
 }
 
 export function topicPatternProblem(pattern: string): string | undefined {
@@ -97,6 +106,12 @@ export function userFilterProblem(filter: string): string | undefined {
 /** Literal text at even indexes, field paths at odd ones. */
 export function splitTopicTemplate(template: string): string[] {
   return template.split(/\{([^{}]*)\}/);
+}
+
+/** Matches every topic that the template can give. All from a level's first field to its last may be any text. */
+export function templateMatcher(template: string): RegExp {
+  const texts = template.split(/\{[^{}]*\}(?:[^/{}]*\{[^{}]*\})*/);
+  return new RegExp(`^${texts.map(literally).join('[^/]*')}$`);
 }
 
 export function topicTemplateProblem(template: string): string | undefined {
