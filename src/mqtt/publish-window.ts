@@ -1,106 +1,151 @@
-import { ContraflowError, type ErrorCode } from '../errors.js';
 import type { Connection } from './connection.js';
 import type { Publication, PublishingWire } from './publishing-wire.js';
+import { FIRST_FAILURE, type Refusal, refusalOf } from './reason-codes.js';
 
 const LARGEST_WINDOW = 1024;
 const PACKET_IDS = 4 * LARGEST_WINDOW;
+/** At QoS 0 a ping follows this many bytes, so that answers keep coming over a slow link. */
+const BYTES_PER_PING = 8192;
+/** A large message is given the time that it takes at this speed, which is that of a GSM call. */
+const SLOWEST_BYTES_PER_MS = 1;
+/** An acknowledgement is overdue after this long. If later messages have had theirs, it is not coming. */
+const OVERDUE_MS = 5000;
 
-const FIRST_FAILURE = 0x80;
-
-/** Why no retry of the same message can succeed. Mosquitto uses 149, though MQTT 5 does not allow it in a PUBACK. */
-const FINAL_REFUSALS: Record<number, string | undefined> = {
-  144: 'the topic is not valid',
-  149: 'the payload is too large or not valid',
-  153: 'the payload is too large or not valid',
-};
-const FAILURES: Record<number, string | undefined> = { 135: 'Not authorized', 151: 'Quota exceeded' };
-
-type OnAnswer = (refusal?: string) => void;
-type Sent = { topic: string; onAnswer: OnAnswer | undefined };
+type OnAnswer = (refusal?: Refusal) => void;
+type Sent = { number: number; onAnswer: OnAnswer };
 
 /**
- * Publishes in order, with no more unacknowledged than the broker allows. After a refusal
- * or a lost connection every call rejects, so a message is never taken for delivered.
+ * Publishes in order, with no more unacknowledged than the broker allows, and keeps the connection alive. Any answer
+ * shows that the link works, so a ping may wait behind the window. A broker reads packets in order, so at QoS 0 the
+ * answer to a ping acknowledges the messages before it.
  */
 export class PublishWindow {
-  private readonly size: number;
-  private inFlight = 0;
+  readonly qos: 0 | 1;
+  readonly size: number;
+  inFlight = 0;
+  /** How many it has written. */
+  sent = 0;
+  /** Why the connection is gone. What was in flight gets no answer. */
+  loss: Refusal | undefined;
+  /** It gave the connection up itself, for want of an acknowledgement. */
+  timedOut = false;
   private lastPacketId = 0;
   /** By packet id. A busy Map leaves dead tables in the old generation, and they keep their messages alive. */
   private readonly unanswered = new Array<Sent | undefined>(PACKET_IDS + 1).fill(undefined);
-  private failure: ContraflowError | undefined;
+  private latestAnswered = 0;
+  /** For each unanswered ping, the messages that it acknowledges. */
+  private readonly pings: Sent[][] = [];
+  private unpinged: Sent[] = [];
+  private unpingedBytes = 0;
+  private largestInFlight = 0;
+  /** Counted in ticks, so that a pause of this process is not held against the broker. */
+  private readonly msSince = { write: 0, answer: 0, acknowledgement: 0 };
   private waiters: (() => void)[] = [];
 
   constructor(
     private readonly connection: Connection<PublishingWire>,
-    private readonly broker: string,
-    private readonly code: ErrorCode,
+    /** Lowered to the broker's Maximum QoS. */
+    qos: 0 | 1,
+    /** For how long no acknowledgement may come before the connection is given up. Left out: for ever. */
+    private readonly patienceMs?: () => number,
   ) {
-    this.size = Math.min(connection.connack.properties?.receiveMaximum ?? LARGEST_WINDOW, LARGEST_WINDOW);
-    connection.wire.onPuback = (packetId, reason) => this.hear(packetId, reason);
-    void connection.closed.then((cause) => this.fail(`Lost the connection to ${broker}: ${cause}`));
+    const { client, wire, connack, closed } = connection;
+    const { maximumQoS, receiveMaximum = LARGEST_WINDOW } = connack.properties ?? {};
+    this.qos = maximumQoS === 0 ? 0 : qos;
+    this.size = this.qos === 0 ? LARGEST_WINDOW : Math.min(receiveMaximum, LARGEST_WINDOW);
+    wire.onPuback = (packetId, reason) => this.hear(packetId, reason);
+    wire.onPingResponse = () => {
+      this.msSince.answer = 0;
+      for (const sent of this.pings.shift() ?? []) this.settle(sent);
+    };
+    // The library sees neither these messages nor their answers.
+    client.keepaliveManager?.destroy();
+    const keepaliveMs = 1000 * client.keepalive || Number.POSITIVE_INFINITY;
+    const tickMs = Math.min(1000, keepaliveMs / 4);
+    const ticks = setInterval(() => this.tick(tickMs, keepaliveMs), tickMs);
+    void closed.then((cause) => {
+      clearInterval(ticks);
+      // MQTT 3.1.1 can refuse a message only by hanging up.
+      const fault = wire.disconnectReason === undefined ? 'unknown' : refusalOf(wire.disconnectReason).fault;
+      this.loss = { fault, cause };
+      this.wake();
+    });
   }
 
-  get isFull(): boolean {
-    return this.inFlight >= this.size && !this.failure;
+  get isOverdue(): boolean {
+    return this.msSince.acknowledgement > OVERDUE_MS + this.transferMs;
   }
 
-  /** Resolves once the message is on its way. */
-  async publish(message: Publication, onAnswer?: OnAnswer): Promise<void> {
-    while (this.isFull) await this.progress();
-    this.send(message, onAnswer);
-  }
-
-  /**
-   * Not while `isFull`. Those sent in one turn of the event loop leave in one write.
-   * `onAnswer` hears of its acknowledgement, or of why the broker refuses it for good, which then fails nothing.
-   */
-  send(message: Publication, onAnswer?: OnAnswer): void {
-    if (this.failure) throw this.failure;
-    const { topic, qos } = message;
+  /** Only with its `qos`, and while `inFlight` is below `size`. Those sent in one turn of the event loop leave in one write. */
+  send(message: Publication, onAnswer: OnAnswer): void {
     const { wire, connack } = this.connection;
     do this.lastPacketId = (this.lastPacketId % PACKET_IDS) + 1;
     while (this.unanswered[this.lastPacketId]);
-    const written = qos === 0 ? (): void => this.settle(topic, onAnswer) : undefined;
-    const refusal = wire.publish(message, this.lastPacketId, connack.properties?.maximumPacketSize, written);
+    const cause = wire.publish(message, this.lastPacketId, connack.properties?.maximumPacketSize);
+    if (cause) {
+      onAnswer({ fault: 'message', cause });
+      return;
+    }
+    const bytes = message.topic.length + message.payload.length;
+    const sent = { number: ++this.sent, onAnswer };
     this.inFlight++;
-    if (refusal) this.settle(topic, onAnswer, refusal);
-    else if (qos > 0) this.unanswered[this.lastPacketId] = { topic, onAnswer };
+    this.msSince.write = 0;
+    this.largestInFlight = Math.max(this.largestInFlight, bytes);
+    if (this.qos > 0) this.unanswered[this.lastPacketId] = sent;
+    else {
+      this.unpinged.push(sent);
+      this.unpingedBytes += bytes;
+      if (this.unpingedBytes >= BYTES_PER_PING) this.ping();
+    }
   }
 
-  /** Resolves once everything is acknowledged or, at QoS 0, written. */
-  async drained(): Promise<void> {
-    while (this.inFlight > 0) {
-      if (this.failure) throw this.failure;
-      await this.progress();
-    }
+  /** Resolves after an answer, when the connection is lost, or within a second. */
+  progress(): Promise<void> {
+    if (this.loss) return Promise.resolve();
+    if (this.unpinged.length > 0) this.ping();
+    return new Promise((resolve) => this.waiters.push(resolve));
+  }
+
+  private get transferMs(): number {
+    return this.largestInFlight / SLOWEST_BYTES_PER_MS;
+  }
+
+  private ping(): void {
+    this.connection.wire.ping();
+    this.pings.push(this.unpinged);
+    this.unpinged = [];
+    this.unpingedBytes = this.msSince.write = 0;
+  }
+
+  private tick(tickMs: number, keepaliveMs: number): void {
+    const { msSince, connection } = this;
+    msSince.write += tickMs;
+    msSince.answer = this.pings.length > 0 ? msSince.answer + tickMs : 0;
+    msSince.acknowledgement = this.inFlight > 0 ? msSince.acknowledgement + tickMs : 0;
+    const skipped = this.latestAnswered > this.sent - this.inFlight;
+    const longestMs = this.patienceMs?.() ?? Number.POSITIVE_INFINITY;
+    const patienceMs = skipped && this.patienceMs ? Math.min(longestMs, OVERDUE_MS) : longestMs;
+    if (msSince.acknowledgement > patienceMs + this.transferMs) {
+      this.timedOut = true;
+      connection.wire.fail(new Error(`a message was not acknowledged within ${patienceMs / 1000} s`));
+    } else if (msSince.answer > keepaliveMs + this.transferMs) {
+      connection.wire.fail(new Error(`a ping was not answered within ${keepaliveMs / 1000} s`));
+    } else if (msSince.write >= keepaliveMs - tickMs) this.ping();
+    this.wake();
   }
 
   private hear(packetId: number, reason: number): void {
     const sent = this.unanswered[packetId];
     if (!sent) return;
     this.unanswered[packetId] = undefined;
-    if (reason < FIRST_FAILURE || FINAL_REFUSALS[reason])
-      this.settle(sent.topic, sent.onAnswer, FINAL_REFUSALS[reason]);
-    else this.fail(`${this.broker} refused "${sent.topic}": ${FAILURES[reason] ?? `reason code ${reason}`}`);
+    this.settle(sent, reason < FIRST_FAILURE ? undefined : refusalOf(reason));
   }
 
-  private settle(topic: string, onAnswer: OnAnswer | undefined, cause?: string): void {
-    const refusal = cause && `${this.broker} refused "${topic}": ${cause}`;
-    if (refusal && !onAnswer) this.fail(refusal);
-    else {
-      this.inFlight--;
-      onAnswer?.(refusal);
-      this.wake();
-    }
-  }
-
-  private progress(): Promise<void> {
-    return new Promise((resolve) => this.waiters.push(resolve));
-  }
-
-  private fail(message: string): void {
-    this.failure ??= new ContraflowError(this.code, message);
+  private settle({ number, onAnswer }: Sent, refusal?: Refusal): void {
+    this.msSince.answer = this.msSince.acknowledgement = 0;
+    this.latestAnswered = Math.max(this.latestAnswered, number);
+    if (--this.inFlight === 0) this.largestInFlight = 0;
+    onAnswer(refusal);
     this.wake();
   }
 

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { ContraflowError } from '../errors.js';
 import { dial } from './connection.js';
 import { resolveEndpoint } from './endpoint.js';
 import { PublishWindow } from './publish-window.js';
@@ -30,9 +31,23 @@ export async function connectPublisher(url: string, options: PublisherOptions = 
     keepalive: 60_000,
     wrap: (socket, level) => new PublishingWire(socket, level),
   });
-  const window = new PublishWindow(connection, endpoint.label, 'UNREACHABLE');
+  const window = new PublishWindow(connection, qos);
+  let refused: string | undefined;
+  const check = (): void => {
+    const problem = refused ?? (window.loss && `Lost the connection to ${endpoint.label}: ${window.loss.cause}`);
+    if (problem) throw new ContraflowError('UNREACHABLE', problem);
+  };
+  const drain = async (): Promise<void> => {
+    for (; window.inFlight > 0; await window.progress()) check();
+    if (refused) check();
+  };
   return {
-    publish: (topic, payload) => window.publish({ topic, payload, qos }),
-    end: () => window.drained().finally(connection.end),
+    async publish(topic, payload) {
+      for (check(); window.inFlight >= window.size; check()) await window.progress();
+      window.send({ topic, payload, qos: window.qos }, (refusal) => {
+        refused ??= refusal && `${endpoint.label} refused "${topic}": ${refusal.cause}`;
+      });
+    },
+    end: () => drain().finally(connection.end),
   };
 }

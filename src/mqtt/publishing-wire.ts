@@ -1,10 +1,13 @@
-/** Writes PUBLISH frames and reads PUBACKs itself, at a fraction of the cost of packet objects. MQTT.js does the rest. */
+/** Writes publishes and pings and reads their answers, at a fraction of the cost of packet objects. MQTT.js does the rest. */
 import type { Duplex } from 'node:stream';
 import { ByteWriter } from '../storage/byte-writer.js';
 import type { ProtocolLevel } from './connection.js';
 import { FrameSlicer, PUBACK, PUBLISH, RETAIN } from './frames.js';
 import { Wire } from './wire.js';
 
+const PINGREQ = 12;
+const PINGRESP = 13;
+const DISCONNECT = 14;
 const USER_PROPERTY = 0x26;
 const MAX_TEXT_BYTES = 0xffff;
 const LARGEST_PACKET = 268_435_460;
@@ -38,9 +41,11 @@ function writeText(buffer: Buffer, text: string, at: number): number {
 export class PublishingWire extends Wire {
   /** `reason` is 0 on MQTT 3.1.1. */
   onPuback: (packetId: number, reason: number) => void = () => {};
+  onPingResponse: () => void = () => {};
+  /** The code in the broker's DISCONNECT, if it sent one. */
+  disconnectReason: number | undefined;
   private readonly slicer: FrameSlicer;
   private out: ByteWriter | undefined;
-  private afterWrite: (() => void)[] = [];
   private unanswered = 0;
   /** The most that were unanswered at once since none were. */
   private run = 0;
@@ -55,7 +60,7 @@ export class PublishingWire extends Wire {
   }
 
   /** Those sent in one turn of the event loop leave in one write. Gives the reason if it cannot be sent at all. */
-  publish(message: Publication, packetId: number, largest = LARGEST_PACKET, written?: () => void): string | undefined {
+  publish(message: Publication, packetId: number, largest = LARGEST_PACKET): string | undefined {
     const { topic, payload, qos, retain, userProperties = [] } = message;
     const topicSize = Buffer.byteLength(topic);
     if (topicSize > MAX_TEXT_BYTES) return `the topic is longer than ${MAX_TEXT_BYTES} bytes`;
@@ -69,10 +74,9 @@ export class PublishingWire extends Wire {
     const size = 1 + integerSize(length) + length;
     if (size > largest) return `packet size ${size} exceeds the broker's maximum of ${largest} bytes`;
 
-    if (!this.out) process.nextTick(() => this.flush());
-    this.out ??= new ByteWriter(4096);
-    let at = this.out.claim(size);
-    const { buffer } = this.out;
+    const out = this.writer();
+    let at = out.claim(size);
+    const { buffer } = out;
     buffer[at] = (PUBLISH << 4) | (qos << 1) | (retain ? RETAIN : 0);
     at = writeText(buffer, topic, writeInteger(buffer, length, at + 1));
     if (qos > 0) at = buffer.writeUInt16BE(packetId, at);
@@ -85,10 +89,15 @@ export class PublishingWire extends Wire {
     }
     if (typeof payload === 'string') buffer.write(payload, at);
     else buffer.set(payload, at);
-    if (written) this.afterWrite.push(written);
     this.unanswered += qos;
     this.run = Math.max(this.run, this.unanswered);
     return undefined;
+  }
+
+  ping(): void {
+    const out = this.writer();
+    const at = out.claim(2);
+    out.buffer.writeUInt16BE(PINGREQ << 12, at);
   }
 
   protected override receive(chunk: Buffer): void {
@@ -102,22 +111,28 @@ export class PublishingWire extends Wire {
   }
 
   private sort(frame: Buffer): void {
-    if (frame[0] >> 4 !== PUBACK) {
-      super.receive(frame);
-      return;
-    }
-    this.unanswered--;
+    const type = frame[0] >> 4;
     // The last byte of the length is below 0x80.
     const body = frame.findIndex((byte, at) => at > 0 && byte < 0x80) + 1;
-    this.onPuback(frame.readUInt16BE(body), frame[body + 2] ?? 0);
+    if (type === PUBACK) {
+      this.unanswered--;
+      this.onPuback(frame.readUInt16BE(body), frame[body + 2] ?? 0);
+    } else if (type === PINGRESP) this.onPingResponse();
+    else {
+      if (type === DISCONNECT) this.disconnectReason = frame[body] ?? 0;
+      super.receive(frame);
+    }
+  }
+
+  private writer(): ByteWriter {
+    if (!this.out) process.nextTick(() => this.flush());
+    this.out ??= new ByteWriter(4096);
+    return this.out;
   }
 
   private flush(): void {
-    const { out, afterWrite } = this;
-    [this.out, this.afterWrite] = [undefined, []];
-    if (!out || !this.writable) return;
-    this.write(out.bytes(), (error) => {
-      if (!error) for (const written of afterWrite) written();
-    });
+    const { out } = this;
+    this.out = undefined;
+    if (out && this.writable) this.write(out.bytes());
   }
 }

@@ -150,11 +150,14 @@ test('a sink sends record ids and keeps within the Receive Maximum', async () =>
   expect(ids).toEqual(numbers(300).map((n) => `id-${n}`));
 });
 
-test('a write fails if the broker refuses a record, or is gone', async () => {
+test('a write names a record that the broker refuses, outlasts its restart, and fails while it is gone', async () => {
   const broker = await mosquitto({ acl: 'topic readwrite fleet/#\n' });
   const refused = await openSink({ url: broker.url });
-  await expect(refused.write(records(['a'], 'closed'))).rejects.toThrow(/refused "closed".*Not authorized/);
+  const causes = [];
+  await refused.write(records(['a'], 'closed'), { reject: (_, cause) => causes.push(cause), settled: async () => {} });
+  expect(causes).toEqual([expect.stringMatching(/refused "closed".*Not authorized/)]);
   const sink = await openSink({ url: broker.url }, { name: 'other' });
   await broker.restart();
-  await expect(sink.write(records(['a']))).rejects.toThrow(/Lost the connection/);
+  await sink.write(records(['a']));
+  await broker.restart(() => expect(sink.write(records(['b']))).rejects.toThrow(/Cannot connect/));
 });

@@ -1,5 +1,5 @@
 import mqtt from 'mqtt';
-import { onTestFinished } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import { connectPublisher } from '../../src/mqtt/publisher.js';
 import { createMqttSink } from '../../src/sinks/mqtt.js';
 import { createMqttSource } from '../../src/sources/mqtt/index.js';
@@ -83,7 +83,12 @@ export async function openSink(spec, where = {}) {
   const sink = createMqttSink({ ...connection, retain: false, ...spec }, context({ name: 'out', ...where }));
   onTestFinished(() => sink.close());
   await sink.open(undefined);
-  return sink;
+  const strict = {
+    reject: (_record, cause) => expect.unreachable(cause),
+    settled: async () => {},
+    waiting: () => {},
+  };
+  return { write: (batch, receipt = strict) => sink.write(batch, receipt), close: () => sink.close() };
 }
 
 export const numbers = (count, from = 0) => Array.from({ length: count }, (_, index) => String(from + index));
