@@ -21,15 +21,20 @@ const shared = new Map<string, { broker: EmbeddedBroker; ready: Promise<void>; h
 let closing: Promise<unknown> = Promise.resolve();
 
 /** The newest lease sets the users and TLS, which is how a live change reaches a broker that stays up. */
-export function leaseEmbeddedBroker(context: Pick<ConnectorContext, 'workflow' | 'broker' | 'log'>): BrokerLease {
-  const { workflow, broker: spec, log } = context;
+export function leaseEmbeddedBroker(context: ConnectorContext): BrokerLease {
+  const { workflow, broker: spec, dataDir, currentSpec, log } = context;
   const address = `${spec.host}:${spec.port}`;
   const holder = { workflow, gate: new BrokerGate(spec) };
   const broker = shared.get(address)?.broker ?? new EmbeddedBroker(holder.gate, log);
-  const entry = shared.get(address) ?? { broker, ready: closing.then(() => broker.listen()), holders: new Set() };
+  const entry = shared.get(address) ?? {
+    broker,
+    ready: closing.then(() => broker.listen(dataDir)),
+    holders: new Set(),
+  };
   for (const other of entry.holders) checkAgreement(address, holder, other);
   shared.set(address, entry);
   entry.holders.add(holder);
+  if (currentSpec) broker.intake.follow(workflow, currentSpec);
   broker.guardWith(holder.gate);
   const release = async (): Promise<void> => {
     if (!entry.holders.delete(holder) || entry.holders.size > 0) return;

@@ -3,12 +3,10 @@
  * with the same topic and id, so that it is journalled as a dead letter and acknowledged like any other.
  */
 import { randomBytes } from 'node:crypto';
-import type { Duplex } from 'node:stream';
 import { inMib, MAX_CONTROL_PACKET_BYTES, MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { ProtocolLevel } from './connection.js';
 import { PUBLISH, VariableInteger } from './frames.js';
-import { Wire } from './wire.js';
 
 /** Room for the longest topic, and as much again for properties. */
 const HEAD_BYTES = 128 * 1024;
@@ -38,9 +36,14 @@ export class PacketClipper {
   private clipped: { first: number; head: Buffer; filled: number } | undefined;
 
   constructor(
-    private readonly level: ProtocolLevel,
+    /** A server sets it once it has read the CONNECT. */
+    public level: ProtocolLevel,
     private readonly pass: (bytes: Buffer) => void,
   ) {}
+
+  get heldBytes(): number {
+    return this.clipped ? HEAD_BYTES : 0;
+  }
 
   /** Throws on a malformed length or an oversized packet of another kind; the stream cannot be read after that. */
   feed(chunk: Buffer): void {
@@ -101,26 +104,5 @@ export class PacketClipper {
     const digits = [body.length & 127, (body.length >> 7) & 127, body.length >> 14].slice(0, body.length >> 14 ? 3 : 2);
     const length = digits.map((digit, index) => (index < digits.length - 1 ? digit | 128 : digit));
     return Buffer.concat([Buffer.from([first, ...length]), body]);
-  }
-}
-
-/** A client's connection to the embedded broker, which speaks MQTT 3.1.1. */
-export class ClippingWire extends Wire {
-  private readonly clipper = new PacketClipper(4, (bytes) => super.receive(bytes));
-
-  constructor(
-    socket: Duplex,
-    private readonly onRefusal: (problem: Error) => void,
-  ) {
-    super(socket);
-  }
-
-  protected override receive(chunk: Buffer): void {
-    try {
-      this.clipper.feed(chunk);
-    } catch (error) {
-      this.onRefusal(error as Error);
-      this.fail(error as Error);
-    }
   }
 }

@@ -1,53 +1,56 @@
-/** aedes acknowledges a message as soon as `authorizePublish` calls back, so that is where it is journalled. */
+/**
+ * The embedded broker: its port and its connections. What a client publishes goes through a `Lane` into the journals
+ * of the sources that want it. Only then is it acknowledged, and given to the `Router` for subscribers.
+ */
 
 import { once } from 'node:events';
-import { createServer, type Socket } from 'node:net';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import type { Aedes, AuthenticateError, Client } from 'aedes';
 import { ContraflowError, messageOf } from '../errors.js';
-import { tooLarge } from '../limits.js';
+import { inMib, MAX_CONNECTIONS_BYTES } from '../limits.js';
+import { toFileName } from '../storage/file-names.js';
 import type { Logger } from '../telemetry/logger.js';
+import { BrokerClient, type ClientHost } from './broker-client.js';
+import { ClientFault, REASON } from './broker-codes.js';
 import type { BrokerGate } from './broker-gate.js';
-import { ClippingWire, isStandIn } from './clipper.js';
+import { ClientLog } from './broker-log.js';
+import { Router } from './broker-router.js';
+import type { Session } from './broker-session.js';
 import { Intake, whenNotHeld } from './intake.js';
-import { Lane, type Publication } from './lane.js';
-import type { Wire } from './wire.js';
+import { Lane } from './lane.js';
 
-/** A client is no longer read while this much of its traffic waits for a journal. */
-const MAX_WAITING = 10_000;
-const MAX_WAITING_BYTES = 8 << 20;
-const NUDGE_MS = 200;
-const REFUSAL_LOG_MS = 60_000;
-const BAD_CREDENTIALS = 4;
+/** Finds the dead connections of clients that ask for no keepalive. */
+const TCP_KEEPALIVE_MS = 300_000;
 
-export class EmbeddedBroker {
+export class EmbeddedBroker implements ClientHost {
   readonly intake = new Intake();
+  readonly router: Router;
+  readonly log: ClientLog;
   /** Resolves once the sources that start along with the broker are attached. */
   readonly started = new Promise<void>((resolve) => whenNotHeld(resolve));
-  private readonly server = createServer({ noDelay: true }, (socket) => this.accept(socket));
-  private readonly lanes = new WeakMap<Client, Lane>();
-  private readonly wires = new Set<Wire>();
-  private readonly waitingClients = new Set<Client>();
-  private refusalLoggedAt = Number.NEGATIVE_INFINITY;
-  private aedes: Aedes | undefined;
-  private nudging: NodeJS.Timeout | undefined;
+  private readonly clients = new Set<BrokerClient>();
+  private readonly server = createServer(
+    { noDelay: true, keepAlive: true, keepAliveInitialDelay: TCP_KEEPALIVE_MS },
+    (socket) => this.clients.add(new BrokerClient(this.gate.secure(socket), this)),
+  );
+  private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    private gate: BrokerGate,
-    private readonly log: Logger,
-  ) {}
+    public gate: BrokerGate,
+    private readonly logger: Logger,
+  ) {
+    this.log = new ClientLog(logger);
+    this.router = new Router(gate, this.log);
+  }
 
-  async listen(): Promise<void> {
-    const { Aedes } = await import('aedes');
-    this.aedes = await Aedes.createBroker({
-      // No limit: the queue behind it is unbounded and drained by recursion. Lanes bound the work instead.
-      concurrency: 0,
-      queueLimit: MAX_WAITING,
-      authenticate: (_client, username, password, done) => this.authenticate(username, password, done),
-      authorizePublish: (client, packet, done) => this.admit(client, packet, done),
-    });
-    this.aedes.on('clientError', ({ id }, error) => this.log.debug({ client: id }, messageOf(error)));
+  get busy(): boolean {
+    return this.intake.full;
+  }
+
+  async listen(dataDir: string | undefined): Promise<void> {
     const { host, port } = this.gate.spec;
+    if (dataDir) await this.router.keepIn(join(dataDir, 'brokers', toFileName(`${host}:${port}`)), this.logger);
     try {
       await once(this.server.listen(port, host), 'listening');
     } catch (cause) {
@@ -60,95 +63,62 @@ export class EmbeddedBroker {
       };
       throw new ContraflowError('LISTEN_FAILED', problem, { cause });
     }
-    this.server.on('error', (error) => this.log.warn({}, `The embedded broker cannot accept: ${messageOf(error)}`));
-    this.nudging = setInterval(() => this.nudge(), NUDGE_MS).unref();
-    this.log.info({ host, port }, 'The embedded broker is listening');
+    this.server.on('error', (error) => this.logger.warn({}, `The embedded broker cannot accept: ${messageOf(error)}`));
+    this.timer = setInterval(() => this.passSecond(), 1000).unref();
+    this.logger.info({ host, port }, 'The embedded broker is listening');
   }
 
-  /** If the rules differ, every client must connect again under the new ones. */
+  /** A client stays connected unless TLS or its password has changed, or it loses a subscription. */
   guardWith(gate: BrokerGate): void {
-    const changed = !isDeepStrictEqual(gate.spec, this.gate.spec);
+    const before = this.gate;
     this.gate = gate;
-    if (changed) for (const wire of this.wires) wire.destroy();
+    if (isDeepStrictEqual(gate.spec, before.spec)) return;
+    const sameTls = isDeepStrictEqual(gate.spec.tls, before.spec.tls);
+    for (const client of this.clients) {
+      if (!sameTls) client.close(REASON.shuttingDown);
+      else if (client.session && !gate.samePassword(client.session.user, before)) client.close(REASON.notAuthorized);
+    }
+    this.router.guardWith(gate);
   }
 
-  /** Sends a message to the broker's clients, and not to sources. */
-  forward(message: Publication & { retain: boolean }, done: (error?: Error) => void): void {
-    this.aedes?.publish({ ...message, cmd: 'publish', qos: message.qos > 0 ? 1 : 0, dup: false }, done);
+  laneFor({ facts }: Session): Lane {
+    const permits = (topic: string): boolean => {
+      const refusal = this.gate.publishRefusal(facts.user, topic, this.intake);
+      if (refusal) this.log.warn(facts, `The embedded broker refused a message on "${topic}": ${refusal}`);
+      return !refusal;
+    };
+    return new Lane(this.intake, { permits });
+  }
+
+  closed(client: BrokerClient): void {
+    this.clients.delete(client);
   }
 
   async close(): Promise<void> {
-    clearInterval(this.nudging);
+    clearInterval(this.timer);
     this.server.close();
-    await new Promise<void>((resolve) => (this.aedes ? this.aedes.close(resolve) : resolve()));
-    for (const wire of this.wires) wire.destroy();
+    const stored = this.router.close();
+    for (const client of this.clients) client.close(REASON.shuttingDown);
+    await stored;
   }
 
-  private accept(socket: Socket): void {
-    const wire = new ClippingWire(this.gate.secure(socket), ({ message }) =>
-      this.log.warn({}, `A client was disconnected: ${message}`),
-    );
-    const lane = new Lane(this.intake, true);
-    if (this.aedes) this.lanes.set(this.aedes.handle(wire), lane);
-    this.wires.add(wire);
-    wire.once('close', () => this.wires.delete(wire));
-  }
-
-  private authenticate(
-    username: string | undefined,
-    password: Buffer | undefined,
-    done: (error: AuthenticateError | null, admitted: boolean) => void,
-  ): void {
-    if (this.gate.admits(username, password)) {
-      done(null, true);
-      return;
+  private passSecond(): void {
+    let bytes = 0;
+    for (const client of this.clients) {
+      client.passSecond();
+      bytes += client.size;
     }
-    if (performance.now() - this.refusalLoggedAt >= REFUSAL_LOG_MS) {
-      this.refusalLoggedAt = performance.now();
-      // Without the name, where people also type their password.
-      this.log.warn({}, 'The embedded broker refused a wrong user name or password; this is logged once a minute');
-    }
-    done(Object.assign(new Error('wrong user name or password'), { returnCode: BAD_CREDENTIALS }), false);
+    if (bytes > MAX_CONNECTIONS_BYTES) this.shed(bytes - MAX_CONNECTIONS_BYTES);
+    this.router.passSecond();
   }
 
-  private admit(client: Client | null, message: Publication, done: (error?: Error) => void): void {
-    if (message.topic.startsWith('$SYS/')) {
-      done(new Error('$SYS/ topics are reserved'));
-      return;
-    }
-    // A will may have no client any more.
-    const lane = (client && this.lanes.get(client)) ?? new Lane(this.intake, true);
-    const wire = client?.conn as Wire | undefined;
-    lane.enter(message, (refusal) => {
-      if (!isFull(lane)) wire?.brake('journal', false);
-      if (isStandIn(message.payload)) this.withhold(message);
-      done(refusal);
-    });
-    if (isFull(lane)) wire?.brake('journal', true);
-    if (client) this.waitingClients.add(client);
-  }
-
-  /** aedes forwards whatever it acknowledges, so a stand-in goes to a topic that no wildcard matches, and empty. */
-  private withhold(message: Publication): void {
-    this.log.warn({ topic: message.topic }, `${tooLarge('A message')}, and reaches no subscriber`);
-    Object.assign(message, { topic: '$contraflow/oversized', payload: Buffer.alloc(0), retain: false });
-  }
-
-  /**
-   * aedes reads nothing more from a client, not even a ping, until each of its publishes has passed. Every `resume`
-   * counts one of them off, so a client that waits on a full journal keeps its connection.
-   */
-  private nudge(): void {
-    for (const client of this.waitingClients) {
-      const lane = this.lanes.get(client);
-      if (!lane || lane.waiting === 0 || client.closed) this.waitingClients.delete(client);
-      else for (let left = lane.waiting; left > 0 && !isFull(lane); left--) (client as Resumable).resume();
+  private shed(bytes: number): void {
+    const cause = `connections hold more than the limit of ${inMib(MAX_CONNECTIONS_BYTES)}, and this one the most`;
+    let left = bytes;
+    for (const client of [...this.clients].sort((a, b) => b.size - a.size)) {
+      if (left <= 0) return;
+      left -= client.size;
+      client.refuse(new ClientFault(REASON.quotaExceeded, cause));
     }
   }
-}
-
-type Resumable = Client & { resume(): void };
-
-function isFull(lane: Lane): boolean {
-  return lane.waiting >= MAX_WAITING || lane.waitingBytes >= MAX_WAITING_BYTES;
 }

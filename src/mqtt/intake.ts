@@ -1,10 +1,19 @@
 /** Decides which journals a message at the embedded broker belongs in, and when that cannot yet be known. */
 import type { Inlet } from '../runtime/connectors.js';
+import { Condition } from '../runtime/io/condition.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import { plainFilter, templateMatcher, topicMatcher } from '../workflow/topic-pattern.js';
 import { briefly } from './briefly.js';
+import type { WorkflowTopics } from './broker-gate.js';
+
+/** With this much waiting for journals, no client adds to what it has waiting, and no other is let in. */
+const MAX_WAITING_BYTES = 64 << 20;
+const REATTACH_MS = 10_000;
 
 export interface Subscriber {
   workflow: string;
   name: string;
+  filters: string[];
   matches(topic: string): unknown;
   inlet: Inlet;
 }
@@ -38,21 +47,58 @@ export function whenNotHeld(resume: () => void): void {
   else resume();
 }
 
-export class Intake {
+/** What a workflow has on the broker. A source is listed whether or not it runs. */
+interface Topics {
+  plan?: WorkflowSpec;
+  sources: Map<string, Pick<Subscriber, 'filters' | 'matches'>>;
+  sinks: RegExp[];
+}
+
+export class Intake implements WorkflowTopics {
+  /** Of all lanes together. */
+  waitingBytes = 0;
   /** Each source, with the acknowledgements that wait on its journal. */
   private readonly attached = new Map<Subscriber, Set<Promise<void>>>();
-  private stopped: Omit<Subscriber, 'inlet'>[] = [];
+  private readonly workflows = new Map<string, Topics>();
+  private readonly plans = new Map<string, () => WorkflowSpec>();
+  private readonly changed = new Condition();
+
+  get full(): boolean {
+    return this.waitingBytes >= MAX_WAITING_BYTES;
+  }
 
   /** The function that it returns detaches, and resolves once what the source took is acknowledged. */
   attach(subscriber: Subscriber): () => Promise<void> {
-    const { workflow, name, matches } = subscriber;
+    const { workflow, name, filters, matches } = subscriber;
     const pending = new Set<Promise<void>>();
-    this.stopped = this.stopped.filter((old) => old.workflow !== workflow || old.name !== name);
+    const topics = this.workflows.get(workflow) ?? { sources: new Map(), sinks: [] };
+    this.workflows.set(workflow, topics);
+    topics.sources.set(name, { filters, matches });
     this.attached.set(subscriber, pending);
+    this.changed.notify();
     return async () => {
-      if (this.attached.delete(subscriber)) this.stopped.push({ workflow, name, matches });
+      this.attached.delete(subscriber);
       await briefly(Promise.all(pending));
     };
+  }
+
+  /** Resolves once the source is attached again, or has had time to. */
+  reattached(workflow: string, name: string): Promise<void> {
+    const isIt = (other: Subscriber): boolean => other.workflow === workflow && other.name === name;
+    return this.changed.until(() => [...this.attached.keys()].some(isIt), REATTACH_MS);
+  }
+
+  /** The plan tells of sources and sinks that have yet to start, or run on another node. */
+  follow(workflow: string, plan: () => WorkflowSpec): void {
+    this.plans.set(workflow, plan);
+  }
+
+  /** Call it before asking about a batch of messages. */
+  followPlans(): void {
+    for (const [workflow, planOf] of this.plans) {
+      const plan = planOf();
+      if (this.workflows.get(workflow)?.plan !== plan) this.workflows.set(workflow, topicsOf(plan));
+    }
   }
 
   subscribersOf(topic: string): Subscriber[] {
@@ -63,10 +109,28 @@ export class Intake {
 
   /** Refuses a message that a stopped source would miss, unless another source of its workflow has taken over. */
   refusal(topic: string, takers: Subscriber[]): Error | undefined {
-    const missing = this.stopped.find(
-      (old) => old.matches(topic) && !takers.some((taker) => taker.workflow === old.workflow),
+    for (const [workflow, { sources }] of this.workflows) {
+      if (takers.some((taker) => taker.workflow === workflow)) continue;
+      for (const [name, { matches }] of sources) {
+        if (matches(topic)) return new Error(`"${topic}" is for source ${name} of ${workflow}, which has stopped`);
+      }
+    }
+    return undefined;
+  }
+
+  sourceFilters(): string[] {
+    return [...this.workflows.values()].flatMap(({ sources }) =>
+      [...sources.values()].flatMap(({ filters }) => filters),
     );
-    return missing && new Error(`"${topic}" is for source ${missing.name} of ${missing.workflow}, which has stopped`);
+  }
+
+  hasSource(topic: string): boolean {
+    return this.subscribersOf(topic).length > 0 || this.refusal(topic, []) !== undefined;
+  }
+
+  hasSink(topic: string): boolean {
+    for (const { sinks } of this.workflows.values()) if (sinks.some((sink) => sink.test(topic))) return true;
+    return false;
   }
 
   track(subscriber: Subscriber, acknowledged: Promise<void>): void {
@@ -74,4 +138,19 @@ export class Intake {
     pending?.add(acknowledged);
     void acknowledged.then(() => pending?.delete(acknowledged));
   }
+}
+
+export function sourceTopics(patterns: string[]): Pick<Subscriber, 'filters' | 'matches'> {
+  return { filters: patterns.map(plainFilter), matches: topicMatcher(patterns) };
+}
+
+function topicsOf(plan: WorkflowSpec): Topics {
+  const topics: Topics = { plan, sources: new Map(), sinks: [] };
+  for (const [name, source] of Object.entries(plan.sources)) {
+    if (source.type === 'mqtt' && !source.url) topics.sources.set(name, sourceTopics(source.topic));
+  }
+  for (const sink of Object.values(plan.sinks)) {
+    if (sink.type === 'mqtt' && !sink.url) topics.sinks.push(templateMatcher(sink.topic));
+  }
+  return topics;
 }

@@ -1,30 +1,37 @@
 /**
  * One publisher's way through the embedded broker. Its messages are journalled and then let pass in the order sent,
- * and none passes after one that was refused. Publishers do not wait for each other.
+ * and none passes after one that could not be stored. Publishers do not wait for each other.
  */
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
+import { type Publication, sizeOf } from './broker-message.js';
 import { oversized } from './clipper.js';
 import { type Intake, isHeld, type Subscriber, whenNotHeld } from './intake.js';
 import { SenderWindow } from './sender-window.js';
 
-export interface Publication {
-  topic: string;
-  payload: string | Buffer;
-  qos: number;
+/** A client is not read while this much of its traffic waits for a journal. */
+const MAX_WAITING_BYTES = 8 << 20;
+/** What a waiting message takes beside its bytes. */
+const ENTRY_OVERHEAD = 400;
+
+/** A message that is `forbidden` is dropped. After an error, its sender must keep it and all that follow. */
+export type Outcome = 'taken' | 'forbidden' | Error;
+
+/** A client of the broker, as opposed to a sink. */
+export interface LaneClient {
+  permits(topic: string): boolean;
 }
 
 interface Waiting {
-  message: Publication;
-  done(refusal?: Error): void;
-  refusal?: Error;
+  message?: Publication;
+  size: number;
+  done(outcome: Outcome): void;
+  outcome?: Outcome;
 }
 
 export class Lane {
-  /** Messages that have entered and not passed, and their size. */
-  waiting = 0;
-  waitingBytes = 0;
+  private waitingBytes = 0;
   private readonly window = new SenderWindow();
   private entered: Waiting[] = [];
   private refusal: Error | undefined;
@@ -33,20 +40,33 @@ export class Lane {
 
   constructor(
     private readonly intake: Intake,
-    private readonly obeysHolds: boolean,
+    private readonly client?: LaneClient,
   ) {}
+
+  get full(): boolean {
+    return this.waitingBytes >= MAX_WAITING_BYTES || (this.waitingBytes > 0 && this.intake.full);
+  }
 
   /** Calls `done` once the message is in the journal of every source that wants it. */
   enter(message: Publication, done: Waiting['done']): void {
-    this.waiting++;
-    this.waitingBytes += message.payload.length;
     if (message.qos > 0) this.window.received();
+    this.wait({ message, size: sizeOf(message) + ENTRY_OVERHEAD, done });
+  }
+
+  /** Calls `done` once all that has entered has passed. */
+  behind(done: () => void): void {
+    this.wait({ size: ENTRY_OVERHEAD, done: (outcome) => outcome instanceof Error || done() });
+  }
+
+  private wait(entry: Waiting): void {
+    this.count(entry.size);
     // All that one read of the socket brought is journalled together.
-    if (this.entered.push({ message, done }) === 1) queueMicrotask(() => this.journal());
+    if (this.entered.push(entry) === 1) queueMicrotask(() => this.journal());
   }
 
   private journal(): void {
-    if (this.obeysHolds && isHeld()) {
+    // Holds do not apply to a sink: a workflow that is stopping must still drain its output.
+    if (this.client && isHeld()) {
       whenNotHeld(() => this.journal());
       return;
     }
@@ -65,28 +85,36 @@ export class Lane {
   }
 
   private async store(batch: Waiting[], takers: Set<Subscriber>): Promise<undefined> {
-    for (const entry of batch) {
-      const { topic, payload, qos } = entry.message;
-      const subscribers = this.intake.subscribersOf(topic);
-      if (qos > 0) this.refusal ??= this.intake.refusal(topic, subscribers);
-      entry.refusal = this.refusal;
-      if (entry.refusal) continue;
-      for (const subscriber of subscribers) {
-        subscriber.inlet.append(oversized(topic, payload) ?? { topic, payload });
-        takers.add(subscriber);
-      }
-    }
+    this.intake.followPlans();
+    for (const entry of batch) entry.outcome = entry.message ? this.append(entry.message, takers) : this.refusal;
     await Promise.all([...takers].map(({ inlet }) => inlet.stored(this.window.exhausted)));
     return undefined;
   }
 
-  private pass({ message, done, refusal = this.storageFailure }: Waiting): void {
-    this.waiting--;
-    this.waitingBytes -= message.payload.length;
-    if (message.qos > 0) this.window.acknowledged(1);
-    // aedes forwards QoS 1 a turn later, and drops a message that a newer one overtakes, so QoS 0 waits a turn too.
-    // A refusal closes the connection, which must not cut off the acknowledgements before it.
-    if (refusal || message.qos === 0) setImmediate(done, refusal);
-    else done();
+  /** Gives the outcome, if it does not depend on the journals. */
+  private append({ topic, payload, qos, properties }: Publication, takers: Set<Subscriber>): Outcome | undefined {
+    if (this.refusal) return this.refusal;
+    if (this.client && !this.client.permits(topic)) return 'forbidden';
+    const subscribers = this.intake.subscribersOf(topic);
+    if (qos > 0) this.refusal = this.intake.refusal(topic, subscribers);
+    if (this.refusal) return this.refusal;
+    const parent = properties?.userProperties?.traceparent;
+    const traceparent = typeof parent === 'string' ? parent : undefined;
+    for (const subscriber of subscribers) {
+      subscriber.inlet.append(oversized(topic, payload) ?? { topic, payload, traceparent });
+      takers.add(subscriber);
+    }
+    return undefined;
+  }
+
+  private pass({ message, size, done, outcome }: Waiting): void {
+    this.count(-size);
+    if (message && message.qos > 0) this.window.acknowledged(1);
+    done(this.storageFailure ?? outcome ?? 'taken');
+  }
+
+  private count(bytes: number): void {
+    this.waitingBytes += bytes;
+    this.intake.waitingBytes += bytes;
   }
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../errors.js';
 import { type BrokerLease, leaseEmbeddedBroker } from '../mqtt/broker-lease.js';
+import type { Publication } from '../mqtt/broker-message.js';
 import type { EmbeddedBroker } from '../mqtt/embedded-broker.js';
 import { Lane } from '../mqtt/lane.js';
 import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
@@ -47,28 +48,21 @@ export class EmbeddedSink implements Sink {
   private async deliver(broker: EmbeddedBroker, records: OutputRecord[], receipt: Receipt): Promise<void> {
     await broker.started;
     for (let next = 0; next < records.length && !this.closed; ) {
-      // Later holds do not apply: a workflow that is stopping must still drain its output.
-      const lane = new Lane(broker.intake, false);
-      const window = records.slice(next, next + WINDOW);
-      const refusals = await Promise.all(window.map((record) => this.publish(broker, lane, record)));
-      const refusal = refusals.find(Boolean);
-      next += refusal ? refusals.indexOf(refusal) : window.length;
+      const lane = new Lane(broker.intake);
+      const window = records.slice(next, next + WINDOW).map((record) => this.publicationOf(record));
+      const outcomes = await Promise.all(window.map((message) => new Promise((done) => lane.enter(message, done))));
+      const refusal = outcomes.find((outcome) => outcome instanceof Error);
+      const taken = refusal ? window.slice(0, outcomes.indexOf(refusal)) : window;
+      await broker.router.deliver(taken);
+      next += taken.length;
       if (!refusal) continue;
       receipt.waiting(refusal.message);
       await sleep(RETRY_MS);
     }
   }
 
-  private publish(broker: EmbeddedBroker, lane: Lane, record: OutputRecord): Promise<Error | undefined> {
+  private publicationOf({ id, route: topic, payload, traceparent }: OutputRecord): Publication {
     const { qos, retain } = this.spec;
-    // A copy, since the broker may keep it long after the outbox's buffer is done with.
-    const message = { topic: record.route, payload: Buffer.from(record.payload), qos, retain };
-    return new Promise((resolve) => {
-      lane.enter(message, (refusal) => {
-        if (refusal) resolve(refusal);
-        // A turn for each, or aedes would drop a message that another sink's overtakes.
-        else setImmediate(() => broker.forward(message, resolve));
-      });
-    });
+    return { topic, payload, qos, retain, properties: { userProperties: traceparent ? { id, traceparent } : { id } } };
   }
 }

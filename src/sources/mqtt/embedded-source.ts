@@ -1,25 +1,40 @@
+import { isDeepStrictEqual } from 'node:util';
 import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker-lease.js';
+import { holdEmbeddedBrokers, sourceTopics } from '../../mqtt/intake.js';
 import type { ConnectorContext, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
-import { topicMatcher } from '../../workflow/topic-pattern.js';
 
 /** Takes messages from the embedded broker as they come in, with no client in between. */
-export function embeddedSource(spec: MqttSourceSpec, { broker, workflow, name, log }: ConnectorContext): LiveSource {
-  let lease: BrokerLease | undefined;
-  let detach: (() => Promise<void>) | undefined;
+export function embeddedSource(spec: MqttSourceSpec, context: ConnectorContext): LiveSource {
+  const { workflow, name } = context;
+  let attached: { lease: BrokerLease; detach(): Promise<void> } | undefined;
   return {
     kind: 'live',
     async start(inlet) {
-      const matches = topicMatcher(spec.topic);
-      lease = leaseEmbeddedBroker({ workflow, broker, log });
+      const lease = leaseEmbeddedBroker(context);
       // Attached before the port opens, so that the first message finds it.
-      detach = lease.broker.intake.attach({ workflow, name, matches, inlet });
+      attached = { lease, detach: lease.broker.intake.attach({ workflow, name, ...sourceTopics(spec.topic), inlet }) };
       await lease.ready;
       inlet.connected(true);
     },
     async stop() {
-      await detach?.();
-      await lease?.release();
+      if (!attached) return;
+      const { lease, detach } = attached;
+      attached = undefined;
+      const detached = detach();
+      if (!restartsOnSameBroker(spec, context)) return detached.then(lease.release);
+      // Clients stay connected, and what they publish meanwhile waits for the source's new settings.
+      const resume = holdEmbeddedBrokers();
+      void lease.broker.intake.reattached(workflow, name).then(resume).then(lease.release);
+      return detached;
     },
   };
+}
+
+function restartsOnSameBroker(spec: MqttSourceSpec, { name, broker, currentSpec }: ConnectorContext): boolean {
+  const now = currentSpec?.();
+  const next = now?.sources[name];
+  if (!now || next?.type !== 'mqtt' || next.url || next.site !== spec.site) return false;
+  const sameAddress = now.broker.host === broker.host && now.broker.port === broker.port;
+  return sameAddress && !isDeepStrictEqual([next, now.broker], [spec, broker]);
 }

@@ -1,0 +1,106 @@
+/** What the embedded broker keeps for one client: its subscriptions, and the messages that wait for it. */
+import type { Message } from './broker-message.js';
+
+/** MQTT 5's session expiry for "never", which is also what a lasting session has on 3.1.1. */
+export const NEVER_EXPIRES = 0xffff_ffff;
+
+const SESSION_OVERHEAD = 1024;
+/** What one level of a filter takes in the tree of subscriptions. */
+const LEVEL_OVERHEAD = 512;
+
+export interface SessionFacts {
+  /** Left out on a broker with no users. */
+  user?: string;
+  clientId: string;
+  /** The client gave no id, so it may come back under another. */
+  assignedId?: boolean;
+  /** In seconds after the client leaves. With 0 the session is clean, and with more it is lasting. */
+  expiry: number;
+  /** It was clean, and the broker's own stop cut it off. It queues for a while, until its client subscribes again. */
+  interrupted?: boolean;
+}
+
+export interface Subscription {
+  qos: 0 | 1;
+  noLocal?: boolean;
+  retainAsPublished?: boolean;
+}
+
+export interface Queued {
+  message: Message;
+  qos: 0 | 1;
+  retain: boolean;
+  /** It is in the broker's store. */
+  stored: boolean;
+  /** The client may have it already. */
+  sent: boolean;
+}
+
+export interface Will {
+  delaySeconds: number;
+  size: number;
+  publish(): void;
+}
+
+/** The connection of a session's client. */
+export interface SessionClient {
+  /** Sends what the session has queued. */
+  wake(): void;
+  /** Resolves once all that is queued by now has been sent, or the client is gone or takes nothing. */
+  sent(): Promise<void>;
+  close(reasonCode: number): void;
+}
+
+export function subscriptionSize(filter: string): number {
+  return 4 * filter.length + LEVEL_OVERHEAD * filter.split('/').length;
+}
+
+export class Session {
+  client: SessionClient | undefined;
+  /** Set while the client is gone and its will waits for its delay. */
+  will: Will | undefined;
+  offlineSeconds = 0;
+  /** It is in the broker's store. */
+  stored = false;
+  readonly subscriptions = new Map<string, Subscription>();
+  subscriptionBytes = 0;
+  /** By number. The numbers lie from `oldest` up to `next`, with gaps. */
+  readonly queue = new Map<number, Queued>();
+  queuedBytes = 0;
+  oldest = 0;
+  next = 0;
+
+  constructor(
+    readonly id: number,
+    public facts: SessionFacts,
+  ) {}
+
+  get user(): string | undefined {
+    return this.facts.user;
+  }
+
+  get lasting(): boolean {
+    return this.facts.expiry > 0;
+  }
+
+  /** Roughly the memory that it takes, without its queue. */
+  get size(): number {
+    return SESSION_OVERHEAD + 4 * this.facts.clientId.length + this.subscriptionBytes + (this.will?.size ?? 0);
+  }
+
+  put(number: number, queued: Queued): void {
+    this.oldest = this.queue.size === 0 ? number : Math.min(this.oldest, number);
+    this.next = Math.max(this.next, number + 1);
+    this.queue.set(number, queued);
+    this.queuedBytes += queued.message.size;
+  }
+
+  take(number: number): Queued | undefined {
+    const queued = this.queue.get(number);
+    if (!queued) return undefined;
+    this.queue.delete(number);
+    this.queuedBytes -= queued.message.size;
+    while (this.oldest < this.next && !this.queue.has(this.oldest)) this.oldest++;
+    return queued;
+  }
+}
