@@ -9,10 +9,9 @@ import type { Tally } from '../runtime/engine/outcome.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { Run } from '../runtime/number-set.js';
 import type { Tick } from '../storage/entries.js';
+import { FORMAT } from '../storage/format.js';
 import type { Traced } from '../telemetry/visits.js';
 
-/** The first byte of every value. */
-export const FORMAT = 1;
 /** Well within any broker's limit on a message. */
 export const PIECE_BYTES = 900_000;
 /** The most that one journal entry, outbox record or dead letter takes. With a piece before it, it fits a message. */
@@ -24,14 +23,15 @@ export const TRACED_HEADER = 'contraflow-traced';
 const FIRST_PIECE = 1;
 const LAST_PIECE = 2;
 
+/** Every value starts with its format. */
 export function stamped(...parts: Uint8Array[]): Buffer {
   return Buffer.concat([Buffer.of(FORMAT), ...parts]);
 }
 
 export function unstamped({ topic, partition, offset, value }: KafkaMessage): Buffer {
-  if (value?.[0] === FORMAT) return value.subarray(1);
+  if (value && value[0] >= 1 && value[0] <= FORMAT) return value.subarray(1);
   throw new ContraflowError('STORAGE_CORRUPT', {
-    message: `the message at offset ${offset} of ${topic}, partition ${partition}, has format ${value?.[0]}, not ${FORMAT}`,
+    message: `the message at offset ${offset} of ${topic}, partition ${partition}, has format ${value?.[0]}, and this release reads only up to format ${FORMAT}`,
     hint: 'If a newer release wrote it, upgrade this node. Nothing but Contraflow may write to its topics.',
   });
 }

@@ -11,9 +11,8 @@ import { BORROWED_BYTES } from './borrowed-bytes.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
 import { checkFormat, damaged, storageFailure } from './failures.js';
+import { FORMAT } from './format.js';
 
-/** It also covers the summary, the state rows and their packed values. */
-const FORMAT = 1;
 const LATEST = Buffer.from([1]);
 const ROW = 2;
 const PLAIN = 0;

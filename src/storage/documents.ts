@@ -4,9 +4,9 @@ import type { DocumentStore } from './contracts.js';
 import { disk, isMissing, prepareFolder, writeAtomically } from './disk.js';
 import { checkFormat, damaged } from './failures.js';
 import { fromFileName, toFileName } from './file-names.js';
+import { FORMAT } from './format.js';
 import { TaskQueue } from './task-queue.js';
 
-const FORMAT = 1;
 const SUFFIX = '.json';
 
 interface Envelope<T> {

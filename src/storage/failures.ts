@@ -15,7 +15,7 @@ export function checkFormat(file: string, found: number, supported: number): voi
   if (found <= supported) return;
   throw new ContraflowError('STORAGE_CORRUPT', {
     place: { file },
-    message: `has format ${found}, and this release reads only format ${supported}`,
+    message: `has format ${found}, and this release reads only up to format ${supported}`,
     hint: 'Nothing was deleted. Run the newer release that wrote it, or choose another --data-dir.',
   });
 }

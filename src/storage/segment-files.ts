@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { disk, prepareFolder, type WritableFile, writeAtomically } from './disk.js';
 import { damaged } from './failures.js';
+import { FORMAT } from './format.js';
 import {
   decodeFrames,
   decodeSegmentHeader,
@@ -13,6 +14,7 @@ import {
 export interface Segment {
   path: string;
   ordinal: number;
+  format: number;
   start: LogPosition;
   bytes: number;
 }
@@ -26,7 +28,7 @@ function segmentPath(folder: string, ordinal: number): string {
 async function createSegment(folder: string, ordinal: number, start: LogPosition): Promise<Segment> {
   const path = segmentPath(folder, ordinal);
   await writeAtomically(path, encodeSegmentHeader(start));
-  return { path, ordinal, start, bytes: SEGMENT_HEADER };
+  return { path, ordinal, format: FORMAT, start, bytes: SEGMENT_HEADER };
 }
 
 async function findSegments(folder: string): Promise<Segment[]> {
@@ -36,8 +38,8 @@ async function findSegments(folder: string): Promise<Segment[]> {
     const ordinal = Number.parseInt(names[0], 10) + segments.length;
     const path = segmentPath(folder, ordinal);
     if (path !== join(folder, name)) throw damaged(folder, `the segment ${path} is missing`);
-    const start = decodeSegmentHeader(path, await disk.read(path, 0, SEGMENT_HEADER));
-    segments.push({ path, ordinal, start, bytes: await disk.size(path) });
+    const { format, ...start } = decodeSegmentHeader(path, await disk.read(path, 0, SEGMENT_HEADER));
+    segments.push({ path, ordinal, format, start, bytes: await disk.size(path) });
   }
   return segments;
 }
@@ -112,7 +114,9 @@ export class SegmentFiles {
 
   /** One call at a time, and again with the same frame if it fails. The caller moves `end` once it has resolved. */
   async commit(frame: Buffer, inNewSegment: boolean): Promise<void> {
-    if (this.newestIsFull || (inNewSegment && this.newest.bytes > SEGMENT_HEADER)) await this.startSegment();
+    // An earlier release would misread a new frame behind its own header.
+    const closed = this.newestIsFull || this.newest.format < FORMAT;
+    if (closed || (inNewSegment && this.newest.bytes > SEGMENT_HEADER)) await this.startSegment();
     const { newest, file } = this;
     try {
       await file.write(frame, newest.bytes);

@@ -4,9 +4,9 @@
  */
 import { crc32 } from 'node:zlib';
 import { checkFormat, damaged } from './failures.js';
+import { FORMAT } from './format.js';
 
 const MAGIC = 'CFLG';
-const FORMAT = 1;
 /** Magic, format u32, count f64, mark f64, checksum u32. */
 export const SEGMENT_HEADER = 28;
 /** Payload size u32, count u32, first f64, mark f64, payload checksum u32, header checksum u32. */
@@ -17,6 +17,10 @@ export interface LogPosition {
   count: number;
   /** A number of the owner's that is committed along with the items. */
   mark: number;
+}
+
+export interface SegmentHeader extends LogPosition {
+  format: number;
 }
 
 export interface Items {
@@ -40,13 +44,14 @@ export function encodeSegmentHeader({ count, mark }: LogPosition): Buffer {
   return header;
 }
 
-export function decodeSegmentHeader(path: string, bytes: Buffer): LogPosition {
+export function decodeSegmentHeader(path: string, bytes: Buffer): SegmentHeader {
   if (bytes.length < SEGMENT_HEADER || bytes.toString('latin1', 0, 4) !== MAGIC) {
     throw damaged(path, 'it does not start with a segment header');
   }
-  checkFormat(path, bytes.readUInt32LE(4), FORMAT);
+  const format = bytes.readUInt32LE(4);
+  checkFormat(path, format, FORMAT);
   if (crc32(bytes.subarray(0, 24)) !== bytes.readUInt32LE(24)) throw damaged(path, 'its header fails its checksum');
-  return { count: bytes.readDoubleLE(8), mark: bytes.readDoubleLE(16) };
+  return { format, count: bytes.readDoubleLE(8), mark: bytes.readDoubleLE(16) };
 }
 
 export function encodeFrame({ first, count, mark, bytes }: Frame): Buffer {

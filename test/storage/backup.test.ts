@@ -122,7 +122,7 @@ test('a damaged backup is refused and leaves nothing; a sound one keeps its sess
     });
     expect(existsSync(dataDir)).toBe(false);
   }
-  writeFileSync(bad, flipped(4));
+  writeFileSync(bad, flipped(5));
   await expect(restoreBackup(bad, { dataDir })).rejects.toThrow('newer release');
 
   const instance = (name) => readFileSync(join(folder, name, 'instance.json'), 'utf8');

@@ -84,7 +84,7 @@ test('any name is safe, and files are private', async () => {
 });
 
 test.each([
-  ['{"format":2,"document":1}', 'newer release'],
+  ['{"format":3,"document":1}', 'newer release'],
   ['{"format":1,"docu', 'not valid JSON'],
 ])('the document %s is refused', async (text, reason) => {
   const { storage } = await open(scratch({ 'workflows/fleet/plans/p.json': text }));

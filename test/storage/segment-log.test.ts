@@ -10,6 +10,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
+import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
 import { afterEach, expect, test, vi } from 'vitest';
 import { disk } from '../../src/storage/disk.js';
@@ -131,12 +132,31 @@ test('a flipped byte anywhere before the last frame is refused, and the file is 
   }
 });
 
+test.each([[[]], [['a', 'b']]])('a segment of format 1 that holds %j is read, and never added to', async (items) => {
+  const folder = await written([items]);
+  const [old] = segments(folder);
+  const bytes = readFileSync(old);
+  bytes.writeUInt32LE(1, 4);
+  bytes.writeUInt32LE(crc32(bytes.subarray(0, 24)), 24);
+  writeFileSync(old, bytes);
+
+  const log = await open(folder);
+  add(log, ['c']);
+  await log.close();
+
+  expect(readFileSync(old)).toEqual(bytes);
+  expect(segments(folder).map((path) => readFileSync(path).readUInt32LE(4))).toEqual([1, 2]);
+  const reopened = await open(folder);
+  expect(await readAll(reopened)).toEqual([...items, 'c']);
+  await reopened.close();
+});
+
 test('a newer format, a cut header, a cut older segment and a missing segment are each refused', async () => {
   const folder = await written([['a'], ['b'], ['c']], { segmentBytes: 40 });
   const [first, second, third] = segments(folder);
   const sound = readFileSync(third);
-  writeFileSync(third, Buffer.from(sound).fill(2, 4, 5));
-  await expect(open(folder)).rejects.toThrow(/has format 2.*\n.*newer release/);
+  writeFileSync(third, Buffer.from(sound).fill(3, 4, 5));
+  await expect(open(folder)).rejects.toThrow(/has format 3.*\n.*newer release/);
   writeFileSync(third, sound.subarray(0, 27));
   await expect(open(folder)).rejects.toThrow(`${third}: is damaged`);
   writeFileSync(third, sound);

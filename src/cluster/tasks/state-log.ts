@@ -2,8 +2,9 @@
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
+import { FORMAT } from '../../storage/format.js';
 import { readStateRows, type StateRow, writeStateRow } from '../../storage/state-rows.js';
-import { FORMAT, MAX_ITEM_BYTES, stamped, unstamped } from '../formats.js';
+import { MAX_ITEM_BYTES, stamped, unstamped } from '../formats.js';
 
 /** No key group has this number. It begins the keys of the further pieces of a value too large for one message. */
 const PIECE = 254;

@@ -5,9 +5,9 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../../errors.js';
+import { FORMAT } from '../format.js';
 
 export const MAGIC = 'CFBK';
-const FORMAT = 1;
 const MANIFEST = 'manifest';
 
 export interface Manifest {
@@ -104,7 +104,7 @@ class ArchiveReader {
     }
     const format = bytes.readUInt32LE(4);
     if (format > FORMAT) {
-      const message = `has format ${format}, and this release reads only format ${FORMAT}`;
+      const message = `has format ${format}, and this release reads only up to format ${FORMAT}`;
       throw this.refusal(message, 'Restore it with the newer release that wrote it.');
     }
     this.sum = crc32(bytes);
