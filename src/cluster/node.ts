@@ -115,6 +115,7 @@ export class ClusterNode {
   private review(): void {
     try {
       this.roster.review();
+      this.workers.hurry();
       this.beat();
     } catch (error) {
       this.context.log.error({ problem: messageOf(error) }, "The cluster's state cannot be read");

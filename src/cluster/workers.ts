@@ -5,6 +5,7 @@ import type { Outlet } from '../runtime/worker/protocol.js';
 import type { ThreadCalls } from '../runtime/worker/thread.js';
 import { reportVisits } from '../telemetry/visits.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
+import { replacedServices } from '../workflow/plan-next.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';
 import type { Stage } from './stages.js';
@@ -33,6 +34,8 @@ interface Worker {
   plans: number;
   /** The version of the control table that its skips are from. */
   skipsAt: number;
+  /** The newest revision that it has been told of. */
+  hurriedFor?: number;
 }
 
 /** A node's worker threads, which start and stop with its tasks. */
@@ -92,6 +95,11 @@ export class Workers {
     }, 0);
   }
 
+  /** Tells the workers of a plan that waits for their records, so that they give up calls that hang. */
+  hurry(): void {
+    for (const worker of this.workers) this.hurryOne(worker);
+  }
+
   answer({ call, args }: Question): Promise<unknown[]> {
     const busy = this.workers.filter(({ plan }) => plan);
     return Promise.all(busy.map(({ thread }) => thread.call(call, args)));
@@ -131,7 +139,15 @@ export class Workers {
     const { control, spec } = this.context;
     const bundles = Object.fromEntries(bundlesOf(plan).map((hash) => [hash, control.bundle(hash) as Bundle]));
     worker.thread.tell('takePlan', [plan, spec.partitions, bundles]);
-    Object.assign(worker, { plan, skipsAt: -1 });
+    Object.assign(worker, { plan, skipsAt: -1, hurriedFor: 0 });
+    this.hurryOne(worker);
+  }
+
+  private hurryOne(worker: Worker): void {
+    const latest = this.context.control.last?.plan;
+    if (!worker.plan || !latest || worker.hurriedFor === latest.revision) return;
+    worker.hurriedFor = latest.revision;
+    worker.thread.tell('hurry', [replacedServices(worker.plan, latest)]);
   }
 
   private sendSkips(worker: Worker, plan: Plan): void {

@@ -37,14 +37,20 @@ export interface Hold {
   resume(step: () => void): void;
 }
 
+/** How long a change that waits for the records in flight lets a call run. */
+export interface CallPatience {
+  answered(tookMs: number): void;
+  /** Infinity if no change is waiting. */
+  limitMs(afterTimeout: boolean): number;
+}
+
 /** What operators tell the replica while its pipeline is built. */
 export interface ReplicaScope {
   declareState(name: string, options: { expires: boolean; onTimer?: (time: number) => void }): void;
   declareBroadcast(name: string): void;
   declareConcurrency(concurrency: number): void;
   waited(replicaMs: number): void;
-  /** A change is waiting for the records in flight. */
-  readonly hurried: boolean;
+  readonly patience: CallPatience;
   /** A value reached the operator outside any turn. */
   stray(operator: string, value: unknown): void;
 }

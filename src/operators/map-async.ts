@@ -11,11 +11,12 @@ export interface MapAsyncOptions {
 }
 
 export interface CallContext {
-  /** Aborted at the timeout. */
+  /** Aborted at the timeout, or when the call hangs while a change is waiting. */
   readonly signal: AbortSignal;
 }
 
-const LONGEST_TIMER = 2 ** 31 - 1;
+/** How often a call in progress looks whether a change is waiting for it. */
+const REVIEW_MS = 250;
 const TIMEOUTS_OF_AN_OUTAGE = 3;
 
 function timeoutError(message: string): Error {
@@ -58,10 +59,11 @@ export function mapAsync<In, Out>(
   if (!Number.isInteger(concurrency) || concurrency < 1) {
     throw new RangeError(`the concurrency of mapAsync must be a whole number from 1, not ${concurrency}`);
   }
-  const timeoutMs = Math.min(toMilliseconds(timeout), LONGEST_TIMER);
+  const timeoutMs = toMilliseconds(timeout);
 
   return trackedOperator('mapAsync', (downstream, replica) => {
     replica.declareConcurrency(concurrency);
+    const { patience } = replica;
     let oldest: Call<In> | undefined;
     let waiting: Call<In> | undefined;
     let newest: Call<In> | undefined;
@@ -70,7 +72,7 @@ export function mapAsync<In, Out>(
 
     // Were each queued record to wait out its timeout, the deployment that ends an outage could wait for hours.
     function attempt(value: In, context: CallContext): PromiseLike<Out> | Out {
-      if (timeoutsInARow < TIMEOUTS_OF_AN_OUTAGE || !replica.hurried) return project(value, context);
+      if (timeoutsInARow < TIMEOUTS_OF_AN_OUTAGE || patience.limitMs(true) === Infinity) return project(value, context);
       throw timeoutError('mapAsync gave up: its calls were timing out, and a change was waiting');
     }
 
@@ -84,16 +86,29 @@ export function mapAsync<In, Out>(
         call.failed = failed;
         call.result = result;
         running--;
-        replica.waited((performance.now() - began) / concurrency);
+        const tookMs = performance.now() - began;
+        if (!failed) patience.answered(tookMs);
+        replica.waited(tookMs / concurrency);
         startWaiting();
         emitSettled();
       };
-      const timer = setTimeout(() => {
-        const error = timeoutError(`mapAsync timed out after ${timeoutMs} ms`);
+      const review = (ranMs: number): void => {
+        if (ranMs < Math.min(timeoutMs, patience.limitMs(timeoutsInARow > 0))) {
+          const nextMs = Math.min(ranMs + REVIEW_MS, timeoutMs);
+          timer = setTimeout(review, nextMs - ranMs, nextMs);
+          return;
+        }
+        const error = timeoutError(
+          ranMs < timeoutMs
+            ? `mapAsync gave up after ${ranMs} ms: its call hung, and a change was waiting`
+            : `mapAsync timed out after ${timeoutMs} ms`,
+        );
         timeoutsInARow++;
         context.abort(error);
         settle(true, error);
-      }, timeoutMs);
+      };
+      const firstMs = Math.min(REVIEW_MS, timeoutMs);
+      let timer = setTimeout(review, firstMs, firstMs);
       running++;
       new Promise<Out>((resolve) => resolve(call.hold.live ? attempt(call.value, context) : (undefined as Out))).then(
         (result) => {

@@ -25,6 +25,14 @@ export function changedServices(previous: Plan | undefined, { spec, bundles }: B
   );
 }
 
+/** The services whose running version ends by `latest`. It gives no list if that is no later plan. */
+export function replacedServices(running: Plan, latest: Plan): string[] | undefined {
+  if (latest.revision <= running.revision) return undefined;
+  return Object.keys(running.deployments).filter(
+    (name) => latest.deployments[name]?.codeRevision !== running.deployments[name].codeRevision,
+  );
+}
+
 export function refuseBrokenGraph(spec: WorkflowSpec): void {
   const problems = [...graphProblems(spec), ...siteProblems(spec)].map(({ message, hint }) => ({ message, hint }));
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);

@@ -27,3 +27,20 @@ export async function project(text: string, files: Record<string, string> = {}) 
   };
   return run;
 }
+
+/**
+ * A counter whose call hangs for a record that names a file in `until`, until that file exists, and takes `ms` for
+ * others. Each call leaves the file that `called` names. Its timeout outlasts any test.
+ */
+export const caller = (version: number) =>
+  `import { existsSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+${counter(
+  version,
+  '',
+  `mapAsync(async (fix) => {
+    if (fix.called) writeFileSync(fix.called, '');
+    await (fix.until && !existsSync(fix.until) ? new Promise(() => {}) : sleep(fix.ms ?? 0));
+    return fix;
+  }, { timeout: '1h' })`,
+)}`;

@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Transactor } from '../../kafka/transactor.js';
+import { HUNG_MS } from '../../runtime/drain.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
@@ -69,7 +70,11 @@ class Task {
     const finished = (): boolean => this.lanes.some((lane) => lane.hasFinished);
     const over = (): boolean => shift.ending && this.lanes.every((lane) => lane.isIdle);
     while (!over()) {
-      await shift.until(() => outdated() || finished() || over());
+      const { ending } = shift;
+      const due = (): boolean => outdated() || finished() || over() || shift.ending !== ending;
+      await shift.until(due, ending ? HUNG_MS : Infinity);
+      // The next holder of the task runs its open epochs again.
+      if (ending && !due()) return;
       if (finished()) await this.commit();
       else if (outdated() && !over()) await this.adopt(inbox.oldest as Marker);
     }

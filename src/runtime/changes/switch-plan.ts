@@ -6,21 +6,34 @@ import { unlessStopped } from './unless-stopped.js';
 
 /** Prepares a plan, stores it at the next position not yet handed out, and gives that once the workers run it. */
 export async function switchPlan(run: WorkflowRun, next: NextPlan): Promise<number> {
+  try {
+    await prepare(run, next);
+    return await store(run, next);
+  } finally {
+    run.coordinator.hurryFor(undefined);
+  }
+}
+
+async function prepare(run: WorkflowRun, next: NextPlan): Promise<void> {
   const settled = (): boolean => !run.coordinator.busy && run.coordinator.position >= run.earliestChange;
   const inCharge = (coordinator: Coordinator | undefined): boolean =>
     coordinator === run.coordinator && !run.recovering;
   for (let prepared: Coordinator | undefined; !inCharge(prepared); ) {
-    await run.until(settled);
     prepared = run.coordinator;
+    // From here on, since a rescale may be waiting for the same records.
+    prepared.hurryFor(next.plan);
+    await run.until(() => !inCharge(prepared) || settled());
+    if (!inCharge(prepared)) continue;
     // A worker that dies meanwhile starts a recovery, after which this is tried again.
     await unlessStopped(run, prepared.prepare(next.plan)).catch((error) => {
       if (inCharge(prepared)) throw error;
     });
   }
+}
 
+async function store(run: WorkflowRun, next: NextPlan): Promise<number> {
   let seq = run.coordinator.position;
   run.plans.hold(seq);
-  run.coordinator.crew.hurry();
   try {
     if (next.flush?.length) {
       // Output belongs to an entry, so the old plan takes one more, and its flush goes with that.

@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Checkpoint } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
+import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
 import { assign, onlyResizesQueues } from '../assignment.js';
 import { Clock, type Watermarks } from '../clock.js';
@@ -80,6 +81,7 @@ export class Coordinator {
   private readonly replayMarks: number[];
   private watermarks: Watermarks = {};
   private staged: Staged | undefined;
+  private awaited: Plan | undefined;
   private drainedAt = 0;
   private checkpointing: Promise<void> | 'in flight' | undefined;
   private checkpointWanted = false;
@@ -144,6 +146,12 @@ export class Coordinator {
       this.adopt(after, layout, false);
     }
     this.options.changed.notify();
+  }
+
+  /** Calls that hang are given up while this plan, or a stored one, waits for the records in flight. */
+  hurryFor(awaited: Plan | undefined): void {
+    this.awaited = awaited;
+    if (this.setup) this.crew.hurry(replacedServices(this.setup.plan, awaited ?? this.options.plans.latest));
   }
 
   /** Takes back a `prepare` whose plan could not be stored. */
@@ -212,7 +220,6 @@ export class Coordinator {
     this.watermarks = this.clock.follow(plan, setup.topology);
     await this.crew.install(this.setup, setup, { watermarks: this.watermarks, nextEpoch: this.flight.nextEpoch });
     this.staged = undefined;
-    if (plan !== this.options.plans.latest) this.crew.hurry();
     this.pausedMs = performance.now() - began;
     this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
   }
@@ -221,6 +228,7 @@ export class Coordinator {
     this.setup = setup;
     this.layout = layout;
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
+    this.hurryFor(this.awaited);
     this.options.changed.notify();
   }
 

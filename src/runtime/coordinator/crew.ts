@@ -87,8 +87,8 @@ export class Crew {
     for (const worker of before.assignment.workers) this.thread(worker).tell('resize', [after.assignment]);
   }
 
-  hurry(): void {
-    for (const { thread } of this.members.values()) thread.tell('hurry', []);
+  hurry(replaced: string[] | undefined): void {
+    for (const { thread } of this.members.values()) thread.tell('hurry', [replaced]);
   }
 
   async stop(): Promise<void> {

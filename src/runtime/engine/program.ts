@@ -3,6 +3,7 @@ import { inDigits, MAX_KEY_LENGTH } from '../../limits.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
 import type { Cell } from './keyed-state.js';
 import { copyOf } from './packing.js';
+import { Patience } from './patience.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
 export interface LoadedModule {
@@ -34,6 +35,7 @@ export class Program {
   readonly version: string;
   readonly params: Params;
   readonly broadcasts: [string, Broadcast][];
+  readonly patience: Patience;
 
   constructor(
     readonly name: string,
@@ -43,6 +45,7 @@ export class Program {
     readonly maxKeys = Infinity,
   ) {
     this.definition = module.definition;
+    this.patience = new Patience(name);
     this.version = String(this.definition.version ?? 1);
     this.params = this.definition.params?.(params) ?? params;
     this.broadcasts = Object.entries(this.definition.broadcast ?? {});

@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
 import { messageOf, type Place } from '../../errors.js';
-import { ambient, type ReplicaScope } from '../../operators/ambient.js';
+import { ambient, type CallPatience, type ReplicaScope } from '../../operators/ambient.js';
 import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
@@ -14,9 +14,6 @@ export interface Stray {
   /** Set for an error that nothing caught. */
   uncaught?: { place: Place | undefined };
 }
-
-/** Holds for the whole thread. */
-export const urgency = { hurried: false };
 
 export interface ReplicaListener {
   waited(replicaMs: number): void;
@@ -99,8 +96,8 @@ export class Replica implements ReplicaScope {
     this.concurrency += concurrency;
   }
 
-  get hurried(): boolean {
-    return urgency.hurried;
+  get patience(): CallPatience {
+    return this.program.patience;
   }
 
   waited(replicaMs: number): void {

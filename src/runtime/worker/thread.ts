@@ -7,7 +7,7 @@ import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { beacon, type Skip } from '../engine/beacon.js';
-import { urgency } from '../engine/replica.js';
+import { urgency } from '../engine/patience.js';
 import type { KeyState } from '../inspection-types.js';
 import type { Bundle } from '../modules/bundle.js';
 import { containErrors, forbidExit } from './containment.js';
@@ -38,8 +38,8 @@ export interface ThreadCalls extends TrialCalls {
   readKey(node: number, key: string): KeyState['states'];
   setSkips(skips: Skip[]): void;
   install(installation: Installation): void;
-  /** Lasts until the next plan is installed. */
-  hurry(): void;
+  /** Names the services that a waiting change replaces or removes. With no list, no change is waiting. */
+  hurry(replaced: string[] | undefined): void;
   resize(assignment: Assignment): void;
   begin(header: EpochHeader): void;
   tick(epoch: number, watermarks: Watermarks): void;
@@ -105,12 +105,11 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
     copyState: (table, keys, others) => copyState(host.shares.table(table), keys, others),
     readKey: (node, key) => readKey(host.shares.of(node).runner.state, host.shares.program(node), key),
     install(installation) {
-      urgency.hurried = false;
       host.install(installation);
       modules.keepOnly(bundlesOf(installation.plan));
     },
-    hurry() {
-      urgency.hurried = true;
+    hurry(replaced) {
+      urgency.replaced = replaced;
     },
     resize: (assignment) => host.resize(assignment),
     begin: (header) => host.begin(header),
