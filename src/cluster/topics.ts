@@ -1,7 +1,7 @@
 /** The Kafka topics of one workflow: their names and settings, and making them. */
 import { ContraflowError, messageOf } from '../errors.js';
 import { CALL_MS, producerSession, settingsOf } from '../kafka/connection.js';
-import { type Admin, called, type KafkaError, loadKafka } from '../kafka/library.js';
+import { type Admin, called, type KafkaError, loadKafka, type NewTopic } from '../kafka/library.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
@@ -9,14 +9,29 @@ import { cutIntoStages, writesDirectly } from './stages.js';
 
 const ALREADY_EXISTS = 36;
 const UNKNOWN_TOPIC = 3;
+/** INVALID_CONFIG and POLICY_VIOLATION. */
+const SETTINGS_REFUSED = [40, 44];
+/** An admin client first has to connect, which over a slow link with TLS and SASL takes many round trips. */
+const ADMIN_MS = 30_000;
 const TALK_RETENTION_MS = 600_000;
 /** Only closed segments are compacted, so these bound what a node reads when it starts. */
 const COMPACTED = {
   'cleanup.policy': 'compact',
-  'segment.bytes': String(16 * 2 ** 20),
+  // The least that Confluent Cloud allows.
+  'segment.bytes': String(50 * 2 ** 20),
   'segment.ms': '600000',
   'min.cleanable.dirty.ratio': '0.3',
 };
+
+/**
+ * A managed Kafka bounds some settings and keeps others to itself, each in its own way. While it refuses a topic, these
+ * are left to it, a row at a time. Nothing that says what is kept, or for how long, is among them.
+ */
+const DISPENSABLE = [
+  ['min.cleanable.dirty.ratio', 'segment.ms'],
+  ['segment.bytes', 'unclean.leader.election.enable'],
+  ['min.insync.replicas'],
+];
 
 interface Topic {
   name: string;
@@ -91,7 +106,7 @@ export class Topics {
     return this.withAdmin((admin) =>
       unless(
         UNKNOWN_TOPIC,
-        called((done) => admin.deleteTopic(name, CALL_MS, done)),
+        called((done) => admin.deleteTopic(name, ADMIN_MS, done)),
       ),
     );
   }
@@ -129,10 +144,7 @@ export class Topics {
           replication_factor: replicas,
           config: foreign ? config : { ...own, ...config },
         };
-        await unless(
-          ALREADY_EXISTS,
-          called((done) => admin.createTopic(topic, CALL_MS, done)),
-        ).catch((cause: KafkaError) => {
+        await unless(ALREADY_EXISTS, createTopic(admin, topic)).catch((cause: KafkaError) => {
           // The client's own codes are negative. They tell of a Kafka that is slow or away, and not of a refusal.
           const code = cause.code < 0 ? 'UNREACHABLE' : 'KAFKA_FAILED';
           throw new ContraflowError(code, `the topic ${name} cannot be made: ${messageOf(cause)}`, { cause });
@@ -162,6 +174,17 @@ export class Topics {
     } finally {
       admin.disconnect();
     }
+  }
+}
+
+async function createTopic(admin: Admin, topic: NewTopic, dispensable = DISPENSABLE): Promise<void> {
+  try {
+    await called((done) => admin.createTopic(topic, ADMIN_MS, done));
+  } catch (error) {
+    const [dropped, ...rest] = dispensable;
+    if (!dropped || !SETTINGS_REFUSED.includes((error as KafkaError).code)) throw error;
+    const config = Object.fromEntries(Object.entries(topic.config).filter(([key]) => !dropped.includes(key)));
+    await createTopic(admin, { ...topic, config }, rest);
   }
 }
 
