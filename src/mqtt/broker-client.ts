@@ -56,7 +56,7 @@ export class BrokerClient implements SessionClient {
       heard: () => {
         this.silentSeconds = 0;
       },
-      written: () => this.connected?.sender.written(),
+      writing: () => this.connected?.sender.writing(),
     });
     this.wire.once('close', () => this.lost());
   }

@@ -1,4 +1,5 @@
 /** MQTT's own topic filters, in which braces mean nothing. */
+import { MAX_TOPIC_BYTES } from '../workflow/topic-pattern.js';
 
 export function isValidFilter(filter: string): boolean {
   const levels = filter.split('/');
@@ -7,8 +8,9 @@ export function isValidFilter(filter: string): boolean {
   return filter !== '' && levels.every(isSound);
 }
 
+/** Bytes that were not UTF-8 grow when they are decoded, so a topic that came in a packet may not fit in one. */
 export function isValidTopic(topic: string): boolean {
-  return topic !== '' && !/[+#\0]/.test(topic);
+  return topic !== '' && !/[+#\0]/.test(topic) && Buffer.byteLength(topic) <= MAX_TOPIC_BYTES;
 }
 
 /** Whether `filter` matches every topic that `inner` does. A topic is a filter that matches only itself. */

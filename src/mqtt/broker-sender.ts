@@ -9,8 +9,13 @@ import type { PacketWire } from './broker-wire.js';
 
 const PACKET_IDS = 0xffff;
 const MAX_IN_FLIGHT = 10_000;
-/** Sinks wait for a subscriber that is slow, but not for one that has taken nothing for this long. */
-const STUCK_SECONDS = 2;
+/**
+ * Sinks wait for a subscriber that is slow, but not for one that has taken nothing for a while. They are more patient
+ * once its queue is long, since it would soon lose messages, and a slow reader frees its socket's buffer in rare steps.
+ */
+const PATIENCE_SECONDS = 2;
+const LONG_PATIENCE_SECONDS = 30;
+const LONG_QUEUE_BYTES = 8 << 20;
 
 export class QueueSender {
   /** The number of the next message to send. */
@@ -61,16 +66,20 @@ export class QueueSender {
     this.send();
   }
 
-  written(): void {
-    const before = this.writtenUpTo;
-    if (this.wire.unwrittenBytes === 0) this.writtenUpTo = this.next;
-    if (this.writtenUpTo > before) this.idleSeconds = 0;
-    this.send();
+  /** Call it when all that was sent goes to the socket, and what it returns when the kernel has taken that. */
+  writing(): () => void {
+    const upTo = this.next;
+    return () => {
+      if (upTo > this.writtenUpTo) [this.writtenUpTo, this.idleSeconds] = [upTo, 0];
+      this.send();
+    };
   }
 
   sent(): Promise<void> {
-    const target = this.session.next;
-    return this.progress.until(() => this.writtenUpTo >= target || this.idleSeconds > STUCK_SECONDS || this.stopped);
+    const { session } = this;
+    const target = session.next;
+    const patience = session.queuedBytes < LONG_QUEUE_BYTES ? PATIENCE_SECONDS : LONG_PATIENCE_SECONDS;
+    return this.progress.until(() => this.writtenUpTo >= target || this.idleSeconds > patience || this.stopped);
   }
 
   passSecond(): void {

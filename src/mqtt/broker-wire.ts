@@ -22,8 +22,8 @@ export interface PacketHandler {
   fault(fault: ClientFault): void;
   /** Bytes have arrived. */
   heard(): void;
-  /** The kernel has taken what was sent. */
-  written(): void;
+  /** All that was sent goes to the socket. What this returns is called when the kernel has taken it. */
+  writing(): (() => void) | undefined;
 }
 
 export class PacketWire extends Wire {
@@ -114,6 +114,6 @@ export class PacketWire extends Wire {
     const { outgoing } = this;
     [this.outgoing, this.outgoingBytes] = [[], 0];
     if (outgoing.length === 0 || !this.writable) return;
-    this.write(outgoing.length === 1 ? outgoing[0] : Buffer.concat(outgoing), () => this.handler.written());
+    this.write(outgoing.length === 1 ? outgoing[0] : Buffer.concat(outgoing), this.handler.writing());
   }
 }

@@ -8,7 +8,8 @@ import type { WorkflowTopics } from './broker-gate.js';
 
 /** With this much waiting for journals, no client adds to what it has waiting, and no other is let in. */
 const MAX_WAITING_BYTES = 64 << 20;
-const REATTACH_MS = 10_000;
+/** How long messages wait for a source that is about to start, before those that it would miss are refused. */
+const START_MS = 15_000;
 
 export interface Subscriber {
   workflow: string;
@@ -61,6 +62,8 @@ export class Intake implements WorkflowTopics {
   private readonly attached = new Map<Subscriber, Set<Promise<void>>>();
   private readonly workflows = new Map<string, Topics>();
   private readonly plans = new Map<string, () => WorkflowSpec>();
+  /** The sources that are about to start, each with the timer that gives up on it. */
+  private readonly expected = new Map<string, NodeJS.Timeout>();
   private readonly changed = new Condition();
 
   get full(): boolean {
@@ -75,17 +78,26 @@ export class Intake implements WorkflowTopics {
     this.workflows.set(workflow, topics);
     topics.sources.set(name, { filters, matches });
     this.attached.set(subscriber, pending);
-    this.changed.notify();
+    this.stopExpecting(`${workflow}/${name}`);
     return async () => {
       this.attached.delete(subscriber);
       await briefly(Promise.all(pending));
     };
   }
 
-  /** Resolves once the source is attached again, or has had time to. */
-  reattached(workflow: string, name: string): Promise<void> {
-    const isIt = (other: Subscriber): boolean => other.workflow === workflow && other.name === name;
-    return this.changed.until(() => [...this.attached.keys()].some(isIt), REATTACH_MS);
+  /** What clients publish waits until this source is attached, or has had time to. */
+  expect(workflow: string, name: string): void {
+    const key = `${workflow}/${name}`;
+    clearTimeout(this.expected.get(key));
+    this.expected.set(key, setTimeout(() => this.stopExpecting(key), START_MS).unref());
+  }
+
+  get expectsSource(): boolean {
+    return this.expected.size > 0;
+  }
+
+  sourcesAttached(): Promise<void> {
+    return this.changed.until(() => !this.expectsSource);
   }
 
   /** The plan tells of sources and sinks that have yet to start, or run on another node. */
@@ -97,7 +109,11 @@ export class Intake implements WorkflowTopics {
   followPlans(): void {
     for (const [workflow, planOf] of this.plans) {
       const plan = planOf();
-      if (this.workflows.get(workflow)?.plan !== plan) this.workflows.set(workflow, topicsOf(plan));
+      const before = this.workflows.get(workflow);
+      if (before?.plan === plan) continue;
+      const topics = topicsOf(plan);
+      this.workflows.set(workflow, topics);
+      for (const name of topics.sources.keys()) if (!before?.sources.has(name)) this.expect(workflow, name);
     }
   }
 
@@ -137,6 +153,12 @@ export class Intake implements WorkflowTopics {
     const pending = this.attached.get(subscriber);
     pending?.add(acknowledged);
     void acknowledged.then(() => pending?.delete(acknowledged));
+  }
+
+  private stopExpecting(key: string): void {
+    clearTimeout(this.expected.get(key));
+    this.expected.delete(key);
+    this.changed.notify();
   }
 }
 

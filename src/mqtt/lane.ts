@@ -70,6 +70,11 @@ export class Lane {
       whenNotHeld(() => this.journal());
       return;
     }
+    this.intake.followPlans();
+    if (this.client && this.intake.expectsSource) {
+      void this.intake.sourcesAttached().then(() => this.journal());
+      return;
+    }
     const batch = this.entered;
     this.entered = [];
     const takers = new Set<Subscriber>();
@@ -85,7 +90,6 @@ export class Lane {
   }
 
   private async store(batch: Waiting[], takers: Set<Subscriber>): Promise<undefined> {
-    this.intake.followPlans();
     for (const entry of batch) entry.outcome = entry.message ? this.append(entry.message, takers) : this.refusal;
     await Promise.all([...takers].map(({ inlet }) => inlet.stored(this.window.exhausted)));
     return undefined;

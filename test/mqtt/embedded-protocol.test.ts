@@ -1,9 +1,10 @@
 import { connect } from 'node:net';
 import fc from 'fast-check';
+import { generate } from 'mqtt-packet';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { covers, FilterTree } from '../../src/mqtt/broker-filters.js';
 import { topicMatcher } from '../../src/workflow/topic-pattern.js';
-import { until } from '../support/scratch.js';
+import { scratch, until } from '../support/scratch.js';
 import { LASTING, scriptedClient, startBroker } from './embedded-support.js';
 import { numbers, plainClient, records } from './support.js';
 
@@ -199,6 +200,44 @@ test('a subscriber that takes nothing holds a sink up only briefly, and a slow o
   for (const at of [0, 1, 2])
     slow.send({ cmd: 'puback', messageId: (await until(() => slow.of('publish')[at])).messageId });
   expect(slow.payloads()).toEqual(numbers(3));
+});
+
+test('a port that a sink opened first, as in a cluster, loses nothing that is for the source', async () => {
+  const { port, source, inlet } = await startBroker({ sourceLate: true });
+  const client = await scriptedClient(port);
+  client.send({ ...publish, payload: '0' }, { ...publish, payload: '1', qos: 1, messageId: 1 });
+  await client.ping();
+  expect(client.of('puback')).toEqual([]);
+  await source.start(inlet);
+  await until(() => client.of('puback')[0]);
+  expect(inlet.payloads).toEqual(numbers(2));
+});
+
+test('mangled packets cost only their own connection', async () => {
+  const { port } = await startBroker({ dataDir: scratch() });
+  const watcher = await scriptedClient(port, { clientId: 'watcher', ...LASTING });
+  await watcher.subscribe('#');
+  const properties = { userProperties: { a: 'b' }, messageExpiryInterval: 99, correlationData: Buffer.from('c') };
+  const sound = Buffer.concat(
+    [
+      { cmd: 'connect', clientId: 'c', protocolVersion: 5, ...LASTING, will: { topic: 'w', payload: 'x', properties } },
+      { ...publish, qos: 2, messageId: 1, retain: true, properties },
+      { cmd: 'pubrel', messageId: 1, reasonCode: 0 },
+      { cmd: 'subscribe', messageId: 2, subscriptions: [{ topic: 'fleet/+', qos: 1 }] },
+      { cmd: 'unsubscribe', messageId: 3, unsubscriptions: ['fleet/+'] },
+    ].map((packet) => generate(packet, { protocolVersion: 5 })),
+  );
+  const edits = fc.array(fc.tuple(fc.nat(sound.length - 1), fc.nat(255)), { minLength: 1, maxLength: 3 });
+  for (const sample of fc.sample(edits, { seed: 1, numRuns: 300 })) {
+    const bytes = Buffer.from(sound);
+    for (const [at, value] of sample) bytes[at] = value;
+    await connect(port, '127.0.0.1').end(bytes).toArray();
+  }
+  const notText = await scriptedClient(port, { clientId: 'other' });
+  const answer = await notText.ask({ ...publish, topic: Buffer.alloc(60_000, 0xff) }, 'disconnect');
+  expect(answer.reasonCode).toBe(0x90);
+  await (await scriptedClient(port)).publish('fleet/1', 'last');
+  await until(() => watcher.payloads().includes('last'));
 });
 
 test('filters match and cover as the matcher of sources does', () => {

@@ -16,7 +16,13 @@ export function warningLog() {
 }
 
 /** A broker with a source on `fleet/#` and a sink on `out/…`, and no runtime behind them. */
-export async function startBroker({ users = undefined, dataDir = undefined, port = 0, retain = false } = {}) {
+export async function startBroker({
+  users = undefined,
+  dataDir = undefined,
+  port = 0,
+  retain = false,
+  sourceLate = false,
+} = {}) {
   const broker = { port: port || (await freePort()), users };
   const text = JSON.stringify({
     broker,
@@ -34,9 +40,9 @@ export async function startBroker({ users = undefined, dataDir = undefined, port
     await sink.close();
   };
   onTestFinished(stop);
-  await source.start(inlet);
+  if (!sourceLate) await source.start(inlet);
   await sink.open(undefined);
-  return { port: broker.port, url: `mqtt://127.0.0.1:${broker.port}`, inlet, sink, warnings, stop };
+  return { port: broker.port, url: `mqtt://127.0.0.1:${broker.port}`, inlet, source, sink, warnings, stop };
 }
 
 /** A client that sends exactly the packets that a test gives it, and answers nothing by itself. */

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker-lease.js';
-import { holdEmbeddedBrokers, sourceTopics } from '../../mqtt/intake.js';
+import { sourceTopics } from '../../mqtt/intake.js';
 import type { ConnectorContext, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 
@@ -24,8 +24,8 @@ export function embeddedSource(spec: MqttSourceSpec, context: ConnectorContext):
       const detached = detach();
       if (!restartsOnSameBroker(spec, context)) return detached.then(lease.release);
       // Clients stay connected, and what they publish meanwhile waits for the source's new settings.
-      const resume = holdEmbeddedBrokers();
-      void lease.broker.intake.reattached(workflow, name).then(resume).then(lease.release);
+      lease.broker.intake.expect(workflow, name);
+      void lease.broker.intake.sourcesAttached().then(lease.release);
       return detached;
     },
   };
