@@ -45,10 +45,11 @@ function factsOf(node: SourceStatus | ServiceStatus | SinkStatus): Fact[] {
     ['Waiting', amount(node.pending)],
   ];
   if ('load' in node) {
-    const { version, replicas, booting, load, keys, sites = {}, hotKey } = node;
+    const { version, replicas, booting, load, keys, sites = {}, hotKey, outsideLimit } = node;
     facts.push(['Version', version], ['Replicas', `${replicas}${booting ? ` (${booting} booting)` : ''}`]);
     facts.push(['Load', percent(load)], ['Keys', amount(keys)], ...each(sites, 'Replicas at'));
     if (hotKey) facts.push(['Hot key', `${hotKey.key}, ${percent(hotKey.share)}`]);
+    if (outsideLimit) facts.push(['Limit outside', `${amount(outsideLimit.perSecond)}/s`]);
   } else facts.push(['Type', node.type]);
   if ('connected' in node) facts.push(['Connected', node.connected ? 'yes' : 'no']);
   return [...facts, ...each(node.skipped, 'Skipped:'), ...each(node.deadLetters, 'Dead letters:')];

@@ -6,7 +6,7 @@ import type { PanelProps } from './inspector.js';
 
 export function toneOf({ action, outcome }: HistoryEntry): string {
   if (outcome === 'refused' || action === 'auto-rollback' || action === 'watchdog') return 'bad';
-  if (action === 'scheduler' || action === 'hot-key') return 'warn';
+  if (['scheduler', 'hot-key', 'outside-limit'].includes(action)) return 'warn';
   return action === 'rescale' || action === 'start' ? 'routine' : 'change';
 }
 

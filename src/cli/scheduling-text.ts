@@ -1,4 +1,5 @@
 /** The scaler's part of `status`. A workflow with no `scheduling` block and no trouble has none. */
+import { counted, figure } from '../phrases.js';
 import type { SchedulingStatus, WorkflowStatus } from '../runtime/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
@@ -10,9 +11,15 @@ export function schedulingLines({ scheduling, services }: WorkflowStatus): strin
   else if (scheduler !== DEFAULT_SCHEDULING.scheduler) lines.push(`scheduler: ${scheduler}`);
   if (objective) lines.push(objectiveLine(objective));
   if (centsPerSecond !== undefined) lines.push(`cost: ${Number(centsPerSecond.toPrecision(3))} cents a second`);
-  for (const { name, sites, booting, hotKey } of services) {
+  for (const { name, sites, booting, hotKey, outsideLimit } of services) {
     const places = Object.entries(sites ?? {}).map(([site, count]) => `${count} at ${site}`);
     if (sites) lines.push(`${name}: replicas ${places.join(', ')}${booting ? ` (${booting} booting)` : ''}`);
+    if (outsideLimit) {
+      const serves = `what it calls serves about ${figure(outsideLimit.perSecond)} records/s`;
+      lines.push(
+        `${name}: the limit is outside: ${serves}; more than ${counted(outsideLimit.replicas, 'replica')} would not help`,
+      );
+    }
     if (!hotKey) continue;
     const share = `${Math.round(hotKey.share * 100)}% of the records`;
     lines.push(`${name}: the hot key ${JSON.stringify(hotKey.key)} has ${share}; more replicas would not help`);

@@ -152,7 +152,7 @@ export interface DecisionRecord {
 export interface HistoryEntry {
   /** Epoch milliseconds. */
   at: number;
-  /** The command, or `start`, `auto-rollback`, `watchdog`, `rescale`, `scheduler` or `hot-key`. */
+  /** The command, or `start`, `auto-rollback`, `watchdog`, `rescale`, `scheduler`, `hot-key` or `outside-limit`. */
   action: string;
   outcome: 'applied' | 'refused';
   summary: string[];

@@ -46,6 +46,12 @@ export interface TopKey {
 /** A top key that is too much for one replica. */
 export type HotKey = TopKey;
 
+/** What a service calls serves no more than this, so its pool is held at that size. */
+export interface OutsideLimit {
+  replicas: number;
+  perSecond: number;
+}
+
 /** Totals only ever rise, and count an epoch once it has passed the whole graph. */
 export interface SourceMeasurements {
   /** Messages journalled, and how many of those were processed. The difference is the backlog. */
@@ -89,7 +95,7 @@ export interface ScalingDecision {
 
 /** Something that an operator should hear of, once. */
 export interface Notice {
-  action: 'scheduler' | 'hot-key';
+  action: 'scheduler' | 'hot-key' | 'outside-limit';
   summary: string;
   reason: string;
 }
@@ -106,6 +112,7 @@ export interface SchedulingStatus {
 
 export interface PoolStatus {
   hotKey?: HotKey;
+  outsideLimit?: OutsideLimit;
   /** If the workflow names sites: its replicas at each, and how many of those do not count yet. */
   sites?: Record<string, number>;
   booting?: number;

@@ -18,6 +18,10 @@ export interface Task extends Partial<ServiceShape> {
   callMs?: number;
   emits?: number;
   keys?: number;
+  /** How many calls the outside serves at once. The others queue there, and that counts as their time. */
+  connections?: number;
+  /** Calls take a random time, exponentially distributed about `callMs`. */
+  random?: boolean;
 }
 
 const STEP_MS = 10;
@@ -30,7 +34,8 @@ export const createScaler = (notices: Notice[] = [], open?: Opener) =>
  * its busiest thread or its fullest pool, and reports whole records only.
  */
 export class QueueModel {
-  readonly scaler = createScaler();
+  readonly notices: Notice[] = [];
+  readonly scaler = createScaler(this.notices);
   readonly decisions: ({ second: number } & ScalingDecision)[] = [];
   layout!: Layout;
   cores = 64;
@@ -42,6 +47,7 @@ export class QueueModel {
   private seed = 1;
   private nextArrival = 0;
   private credit = 0;
+  private nextEffort = 1;
   private readonly source = { arrived: 0, in: 0, out: 0, cpuMs: 0, finite: false };
   private readonly totals: Measurements['services'] = {};
 
@@ -50,8 +56,9 @@ export class QueueModel {
     readonly maxWorkers: number,
   ) {}
 
-  static async of(tasks: Task[], maxWorkers = 4) {
+  static async of(tasks: Task[], maxWorkers = 4, scheduling = DEFAULT_SCHEDULING) {
     const model = new QueueModel(tasks, maxWorkers);
+    model.scheduling = scheduling;
     model.layout = (await model.scaler.prepare(model.shape, undefined, [])).layout;
     return model;
   }
@@ -70,6 +77,10 @@ export class QueueModel {
 
   get backlog() {
     return this.source.arrived - this.source.in;
+  }
+
+  get finished() {
+    return this.source.in;
   }
 
   get workers() {
@@ -100,9 +111,13 @@ export class QueueModel {
       this.source.finite = true;
     }
     for (this.nextArrival -= (perSecond * STEP_MS) / 1000; this.nextArrival < 0; this.burst(1)) {
-      this.seed = (this.seed * 48271) % 2147483647;
-      this.nextArrival -= Math.log(this.seed / 2147483647);
+      this.nextArrival += this.exponential();
     }
+  }
+
+  private exponential() {
+    this.seed = (this.seed * 48271) % 2147483647;
+    return -Math.log(this.seed / 2147483647);
   }
 
   private work() {
@@ -110,16 +125,17 @@ export class QueueModel {
     for (const worker of this.layout.decoders) threadMs[worker] += this.decodeMs / this.layout.decoders.length;
     let slowestMs = 0;
     let share = 1;
-    for (const { name, cpuMs = 0.001, callMs = 0, concurrency = 1, emits = 1 } of this.tasks) {
+    const queueing = new Map<string, number>();
+    for (const { name, cpuMs = 0.001, callMs = 0, concurrency = 1, emits = 1, connections = Infinity } of this.tasks) {
       const pool = this.layout.pools[name];
       for (const worker of pool) threadMs[worker] += (share * cpuMs) / pool.length;
       const atOnce = Math.min(pool.length * concurrency, Math.max(1, this.backlog * share));
-      slowestMs = Math.max(slowestMs, (share * callMs) / atOnce);
+      slowestMs = Math.max(slowestMs, (share * callMs) / Math.min(atOnce, connections));
+      queueing.set(name, Math.max(1, atOnce / connections));
       share *= emits;
     }
     this.credit = this.backlog > 0 ? this.credit + STEP_MS / Math.max(slowestMs, ...threadMs) : 0;
-    let records = Math.min(this.backlog, Math.floor(this.credit));
-    this.credit %= 1;
+    let { records, effort } = this.finish();
     this.source.in += records;
     this.source.out += records;
     this.source.cpuMs += records * this.decodeMs;
@@ -128,10 +144,26 @@ export class QueueModel {
       const totals = this.totals[name];
       totals.in += records;
       totals.cpuMs += records * cpuMs;
-      totals.waitMs += (records * callMs) / concurrency;
+      totals.waitMs += (records * effort * callMs * (queueing.get(name) as number)) / concurrency;
       records *= emits;
       totals.out += records;
     }
+  }
+
+  /** Spends the credit on whole records. `effort` is what they took on average, where 1 is usual. */
+  private finish() {
+    if (!this.tasks.some(({ random }) => random)) {
+      const records = Math.min(this.backlog, Math.floor(this.credit));
+      this.credit %= 1;
+      return { records, effort: 1 };
+    }
+    let [records, spent] = [0, 0];
+    for (; records < this.backlog && this.credit >= this.nextEffort; records++) {
+      this.credit -= this.nextEffort;
+      spent += this.nextEffort;
+      this.nextEffort = this.exponential();
+    }
+    return { records, effort: spent / Math.max(1, records) };
   }
 
   private async observe() {

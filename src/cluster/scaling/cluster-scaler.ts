@@ -2,7 +2,7 @@ import { messageOf } from '../../errors.js';
 import { Samples } from '../../runtime/coordinator/samples.js';
 import type { WorkflowStatus } from '../../runtime/handles.js';
 import { measure, shapeOf } from '../../runtime/measurements.js';
-import type { MeasuredModel, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
+import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
 import { Estimator } from '../../scaler/live/estimator.js';
 import { admitting, withinLimits } from '../../scaler/live/holdings.js';
 import { LagMeter } from '../../scaler/live/lag.js';
@@ -64,7 +64,7 @@ export class ClusterScaler {
     // A node that does not hear itself is cut off, and must not take the others for lost.
     const inTouch = node.talk.nodes.some(({ name }) => name === identity.name);
     this.inTouchSince = inTouch ? Math.min(this.inTouchSince, at) : Infinity;
-    if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.steer(shape);
+    if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.steer(shape, measurements);
     else void this.resign();
   }
 
@@ -98,23 +98,25 @@ export class ClusterScaler {
       return { sites: Object.fromEntries([...counts].sort()), booting: total(coming, replicasOn) };
     };
     const scheduling = { scheduler, priority, ...(problem && { problem }), ...(objective && { objective }) };
-    if (!federated) return { ...status, scheduling };
-    const services = status.services.map((service) => ({ ...service, ...poolOf(service.name) }));
-    return { ...status, services, scheduling: { ...scheduling, centsPerSecond } };
+    const services = status.services.map((service) => {
+      const outsideLimit = this.ledger.outsideLimitOf(service.name);
+      return { ...service, ...(outsideLimit && { outsideLimit }), ...(federated && poolOf(service.name)) };
+    });
+    return { ...status, services, scheduling: { ...scheduling, ...(federated && { centsPerSecond }) } };
   }
 
   async close(): Promise<void> {
     await Promise.all([this.resign(), this.agency.close()]);
   }
 
-  private steer(shape: WorkflowShape): void {
+  private steer(shape: WorkflowShape, measurements: Measurements): void {
     if (this.reviewing) return;
     const { node, ledger, agency } = this;
     const { log } = node.context;
     this.steering ??= new Steering({ ledger, agency, log, record: (entry) => void node.changes.history.add(entry) });
     this.reviewing = true;
     this.steering
-      .review({ plan: node.plan, shape, load: this.estimator.load(shape), nodes: node.talk.nodes })
+      .review({ plan: node.plan, shape, load: this.estimator.load(shape), measurements, nodes: node.talk.nodes })
       .catch((error) => this.steering && log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
       .finally(() => {
         this.reviewing = false;

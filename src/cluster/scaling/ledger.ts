@@ -1,4 +1,5 @@
 /** What the scheduler has asked for. It is kept in the control table, so every node shows it and any may take the lead. */
+import type { OutsideLimit } from '../../runtime/scaling.js';
 import type { Allocation } from '../../scaler/contract.js';
 import type { Table } from '../table.js';
 import type { Machine } from './shares.js';
@@ -22,6 +23,9 @@ export interface Verdict {
   allocation: Allocation;
   /** How the scheduler fails, while it does. */
   problem?: string;
+  /** By service: the most replicas that the nodes may run together, and the limit outside that was found. */
+  ceilings?: Record<string, number>;
+  outsideLimits?: Record<string, OutsideLimit>;
 }
 
 export const isWanted = ({ state }: Hire): boolean => state === 'starting' || state === 'up';
@@ -43,6 +47,16 @@ export class Ledger {
 
   get verdict(): Verdict | undefined {
     return this.table.get(VERDICT);
+  }
+
+  ceilingOf(service: string): number {
+    const { ceilings = {} } = this.verdict ?? {};
+    return Object.hasOwn(ceilings, service) ? ceilings[service] : Infinity;
+  }
+
+  outsideLimitOf(service: string): OutsideLimit | undefined {
+    const { outsideLimits = {} } = this.verdict ?? {};
+    return Object.hasOwn(outsideLimits, service) ? outsideLimits[service] : undefined;
   }
 
   failuresAt(site: string): number[] {

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../phrases.js';
 import type { DecisionInput, HistoryEntry } from '../../runtime/change-types.js';
-import type { WorkflowShape } from '../../runtime/scaling.js';
+import type { Measurements, Notice, WorkflowShape } from '../../runtime/scaling.js';
 import { differenceOf, resourcesOf } from '../../scaler/capacity.js';
 import type { Allocation, Model } from '../../scaler/contract.js';
 import type { Revision } from '../../scaler/framework.js';
@@ -15,6 +15,7 @@ import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
 import type { NodeReport } from '../talk.js';
 import { Crew, type CrewParts } from './crew.js';
 import { federatedModel, withUsefulSizes } from './federated-model.js';
+import { Restraint } from './restraint.js';
 import type { Machine, Work } from './shares.js';
 import { needsOf, staff } from './staffing.js';
 import type { Supply } from './supply.js';
@@ -31,12 +32,14 @@ export interface View {
   plan: Plan;
   shape: WorkflowShape;
   load: WorkflowLoad;
+  measurements: Measurements;
   nodes: NodeReport[];
 }
 
 export class Steering {
   private readonly adviser: Adviser;
   private readonly crew: Crew;
+  private readonly restraint: Restraint;
   private spareSince = new Map<string, number>();
   /** The scheduler's latest change, until the nodes fit it. */
   private cause: (Revision & { before: Allocation }) | undefined;
@@ -46,13 +49,16 @@ export class Steering {
       parts.log.warn({ reason }, `Scaler: ${summary}`);
       parts.record({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
     };
-    this.adviser = new Adviser(({ action, summary, reason }) => note(action, summary, reason));
+    const notify = ({ action, summary, reason }: Notice): void => note(action, summary, reason);
+    this.adviser = new Adviser(notify);
+    this.restraint = new Restraint(notify);
     this.crew = new Crew({ ...parts, note: (summary, reason) => note('rescale', summary, reason) });
   }
 
   async review(view: View): Promise<void> {
     const { plan, shape, nodes } = view;
     const { scheduling } = shape;
+    this.restraint.record(view);
     await this.crew.review(nodes, declaredSites(scheduling));
     const supply = this.parts.agency.supply(scheduling, nodes);
     const { model, allocation } = await this.allocate(view, supply);
@@ -90,7 +96,8 @@ export class Steering {
     await this.adviser.follow(shape.scheduling);
     const stored = ledger.verdict;
     const before = stored?.allocation ?? {};
-    const limited = withUsefulSizes(federatedModel(load, plan.spec, supply, before), supply, before);
+    const offered = this.restraint.limit(federatedModel(load, plan.spec, supply, before), before);
+    const limited = withUsefulSizes(offered, supply, before);
     const kept = withinLimits(limited, before);
     const model = admitting(limited, kept);
     const held = nodes.flatMap(({ tasks }) => tasks);
@@ -102,7 +109,7 @@ export class Steering {
     const { bought, released } = differenceOf(kept, allocation);
     if (revision && bought.length + released.length > 0) this.cause = { ...revision, before: kept };
     const { problem } = this.adviser;
-    const verdict = { allocation, ...(problem && { problem }) };
+    const verdict = { allocation, ...(problem && { problem }), ...this.restraint.verdict };
     // With nothing stored, the scheduler is still to be asked for its plan.
     const due = (stored || whole) && !this.crew.calls.closed && !isDeepStrictEqual(verdict, stored);
     if (due) await ledger.decide(verdict);

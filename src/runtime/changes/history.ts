@@ -10,7 +10,7 @@ import type { HistoryEntry } from '../change-types.js';
 const DOCUMENT = 'history';
 export const MAX_ENTRIES = 500;
 /** The scaler's entries are counted apart, so that they never push a change out. */
-export const SCALER_ACTIONS = ['rescale', 'scheduler', 'hot-key'];
+export const SCALER_ACTIONS = ['rescale', 'scheduler', 'hot-key', 'outside-limit'];
 const MAX_OF_EACH_SCALER_ACTION = 200;
 const SAVE_NOTES_MS = 30_000;
 const MAX_REASON_LENGTH = 2000;

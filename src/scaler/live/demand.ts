@@ -12,7 +12,7 @@ const CROSSING_MS = 0.0012;
 /** Work leaves worker 0 only if it costs this many times its crossings in and out. */
 const WORTH_CROSSING = 8;
 /** A shorter call is not waiting for anything that more replicas could wait for side by side. */
-const SHORTEST_WAIT_MS = 1;
+export const SHORTEST_WAIT_MS = 1;
 
 /** Decoding is sized like a stateless service. No service can have this name. */
 export const DECODING = '';
@@ -78,12 +78,13 @@ export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
 }
 
 function stageOf(service: ServiceLoad, pool: number[]): Stage {
-  const { rate, backlog, concurrency, selectivity, keyed, keys, hotKey } = service;
+  const { rate, backlog, concurrency, selectivity, keyed, keys, hotKey, ceiling = Infinity } = service;
   const { cpuMs, waitMs } = service.cost ?? { cpuMs: 0, waitMs: 0 };
   const callMs = waitMs * concurrency;
   const inFlight = (rate * (cpuMs + callMs)) / 1000;
   const perMs = (rate + Math.max(0, backlog - inFlight) / DRAIN_SECONDS) / 1000;
   const { min, max } = replicaRange(service);
+  const byKeys = Math.min(keyed && keys > 0 ? keys : max, hotKey ? replicasBeside(hotKey) : max);
   return {
     service,
     pool,
@@ -94,7 +95,7 @@ function stageOf(service: ServiceLoad, pool: number[]): Stage {
     cpu: perMs * cpuMs,
     waiting: callMs >= SHORTEST_WAIT_MS ? perMs * (waitMs + cpuMs / concurrency) : 0,
     minReplicas: min,
-    maxReplicas: clamp(Math.min(keyed && keys > 0 ? keys : max, hotKey ? replicasBeside(hotKey) : max), min, max),
+    maxReplicas: clamp(Math.min(byKeys, ceiling), min, max),
   };
 }
 

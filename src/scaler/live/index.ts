@@ -19,30 +19,36 @@ import { Adviser, type Opener } from './adviser.js';
 import { arrange } from './arrange.js';
 import type { Claim } from './capacity-pool.js';
 import { Damper } from './damper.js';
-import { stagesOf, workersWanted } from './demand.js';
+import { type Stage, stagesOf, workersWanted } from './demand.js';
 import { Estimator } from './estimator.js';
 import { admitting, Holdings, withinLimits } from './holdings.js';
 import { describeHotKey } from './hot-keys.js';
 import { LagMeter } from './lag.js';
 import { fit, workersOf } from './layouts.js';
-import { withLimits } from './limits.js';
+import { isCrowded, withLimits } from './limits.js';
 import { modelOf } from './model.js';
 import { ObjectiveTracker } from './objective.js';
+import { OutsideLimits } from './outside-limits.js';
 import { countBySite, describe } from './reasons.js';
 import { sitesOf, wishOf } from './share.js';
 
 const LIMITS = 'The pools were brought within the replicas, workers, slots and budget that they may now use.';
+const QUEUEING =
+  'Calls got slower and no more were finished, as they do behind a limit outside, so replicas are given back.';
 const BOOTED = 'Replicas that were asked for earlier have booted.';
 const PLACED = 'The work was spread over the workers by the time that it takes on each.';
 
 export class LiveScaler implements Scaler {
   private readonly estimator: Estimator;
   private readonly adviser: Adviser;
+  private readonly outside: OutsideLimits;
   private readonly holdings = new Holdings();
   private readonly damper = new Damper();
   private readonly lag = new LagMeter();
   private readonly objective = new ObjectiveTracker();
   private readonly turns = new Turns();
+  /** As of the last decision. */
+  private stages: Stage[] = [];
 
   constructor(
     private readonly claim: Claim,
@@ -50,13 +56,19 @@ export class LiveScaler implements Scaler {
     open?: Opener,
   ) {
     this.adviser = new Adviser(notify, open);
+    this.outside = new OutsideLimits({ paceMs: 950, wary: false }, notify);
     this.estimator = new Estimator((service, hot) =>
       notify({ action: 'hot-key', summary: `${service} has a hot key`, reason: describeHotKey(hot) }),
     );
   }
 
   record(shape: WorkflowShape, measurements: Measurements): void {
+    const { stages } = this;
     this.estimator.record(shape, measurements);
+    this.outside.record(this.estimator.load(shape), measurements, (name) => {
+      const stage = stages.find(({ service }) => service.name === name);
+      return { replicas: stage?.pool.length ?? 1, crowded: stage !== undefined && isCrowded(stage, stages) };
+    });
     this.objective.aimAt(shape.scheduling.objective);
     this.objective.record(this.lag.read(measurements));
   }
@@ -94,10 +106,15 @@ export class LiveScaler implements Scaler {
     const objective = this.objective.status();
     const services = model.services.map(({ name }): [string, ScalerStatus['services'][string]] => {
       const hotKey = this.estimator.hotKeyOf(name);
+      const outsideLimit = this.outside.of(name)?.limit;
       const booting = allocation[name].length - this.holdings.ready(name, model.at);
       return [
         name,
-        { ...(hotKey && { hotKey }), ...(model.federated && { sites: countBySite(allocation[name]), booting }) },
+        {
+          ...(hotKey && { hotKey }),
+          ...(outsideLimit && { outsideLimit }),
+          ...(model.federated && { sites: countBySite(allocation[name]), booting }),
+        },
       ];
     });
     const cost = model.federated && { centsPerSecond: costOf(model, allocation).centsPerSecond };
@@ -115,12 +132,13 @@ export class LiveScaler implements Scaler {
 
   private async decide(shape: WorkflowShape, current: Layout | undefined, ahead: boolean): Promise<ScalingDecision> {
     const before = this.holdings.allocation;
-    const measured = this.estimator.load(shape);
+    const measured = this.outside.addTo(this.estimator.load(shape));
     const needed = workersWanted(measured);
     this.claim.want(wishOf(shape, before, Math.max(needed, workersOf(current))));
     const ceiling = this.claim.ceiling();
     const load = { ...measured, maxWorkers: Math.min(shape.maxWorkers, ceiling.workers) };
     const stages = stagesOf(load, fit(shape.services, load.maxWorkers, current));
+    this.stages = stages;
     const bounds = { threads: Math.min(load.maxWorkers, shape.cores), ahead };
     const limited = withLimits(modelOf(load, shape.scheduling, sitesOf(shape, ceiling)), stages, before, bounds);
     const kept = withinLimits(limited, before);
@@ -147,7 +165,9 @@ export class LiveScaler implements Scaler {
     }
     const forced = !ahead && (differ(before, kept) || !isDeepStrictEqual(current, this.layout(shape, current)));
     const booted = model.federated && inputs.some((input) => input.replicasAfter > input.replicasBefore);
-    return { layout, summary, reason: forced ? LIMITS : booted ? BOOTED : PLACED, record: { inputs } };
+    const queueing = load.services.some(({ name, ceiling = Infinity }) => resourcesOf(before, name).length > ceiling);
+    const reason = queueing ? QUEUEING : forced ? LIMITS : booted ? BOOTED : PLACED;
+    return { layout, summary, reason, record: { inputs } };
   }
 }
 

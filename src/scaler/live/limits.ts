@@ -25,12 +25,12 @@ export function withLimits(model: Model, stages: Stage[], held: Allocation, boun
 
 /** A larger pool is cut down to this. */
 function ceilingOf({ waits, service, maxReplicas }: Stage, { threads }: Bounds): number {
-  return Math.min(waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity);
+  return Math.min(waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity, service.ceiling ?? Infinity);
 }
 
 /** Growth stops here, though a pool that is already larger need not shrink. */
 function worthGrowingTo(stage: Stage, stages: Stage[], { threads, ahead }: Bounds): number {
-  const { service, waits, movable, heldBack, cpu, waiting, pool, maxReplicas } = stage;
+  const { service, waits, movable, heldBack, cpu, waiting, maxReplicas } = stage;
   const limits = [maxReplicas];
   if (!waits && service.cost && !movable) limits.push(1);
   if (heldBack) limits.push(Math.ceil((cpu + waiting) / AIM_AT));
@@ -38,8 +38,13 @@ function worthGrowingTo(stage: Stage, stages: Stage[], { threads, ahead }: Bound
   limits.push(Math.ceil(service.backlog));
   if (!waits) return Math.min(...limits);
   const forComputing = movable ? Math.min(threads, Math.ceil(cpu / AIM_AT)) : 1;
-  // Calls look slow on a thread that has no time for them, and more replicas would make them look slower still.
-  const saturated = pool.every((worker) => busyShare(stages, worker) > GROW_ABOVE);
-  const forWaiting = saturated ? 0 : Math.ceil(service.backlog / service.concurrency);
+  const forWaiting = isCrowded(stage, stages)
+    ? 0
+    : Math.min(Math.ceil(service.backlog / service.concurrency), service.growthStop ?? Infinity);
   return Math.min(...limits, Math.max(forComputing, forWaiting));
+}
+
+/** Calls look slow on a thread that has no time for them, and more replicas would make them look slower still. */
+export function isCrowded({ pool }: Stage, stages: Stage[]): boolean {
+  return pool.every((worker) => busyShare(stages, worker) > GROW_ABOVE);
 }

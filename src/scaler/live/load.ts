@@ -25,6 +25,9 @@ export interface ServiceLoad extends ServiceShape, Load {
   keys: number;
   topKey?: TopKey;
   hotKey?: HotKey;
+  /** From the search for a limit outside: the most replicas that it may keep, and that it may grow to. */
+  ceiling?: number;
+  growthStop?: number;
   /** The size of a record of its output. */
   recordBytes: number;
 }
