@@ -73,7 +73,11 @@ export class SpareWorker {
     const growthMb = Math.min(MAX_GROWTH_MB, this.memoryMb / 4);
     let stopWatching = (): void => {};
     const stalled = new Promise<Stall>((resolve) => {
-      stopWatching = watchProgress(() => ({ progress: progress(), limitMs, growthMb }), resolve);
+      stopWatching = watchProgress(
+        () => ({ progress: progress(), limitMs, growthMb }),
+        () => thread.memory(),
+        resolve,
+      );
     });
     try {
       const answer = await Promise.race([call(thread).then((result) => ({ result })), stalled]);

@@ -4,9 +4,10 @@ import { type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { packageFile } from '../../package-root.js';
 import { redact } from '../../redaction.js';
+import { Turns } from '../../turns.js';
 import { Beacon, type Sighting } from '../engine/beacon.js';
 import { DEFAULT_MEMORY_MB, type Stall, type WorkerLimits, watchForStalls } from '../watchdog/stall-watch.js';
-import { stackOfThread } from '../watchdog/stuck-stack.js';
+import { memoryOfThread, stackOfThread } from '../watchdog/stuck-stack.js';
 import type { ToMain } from '../worker/protocol.js';
 import type { Call, FromThread, ThreadCalls, ThreadData } from '../worker/thread.js';
 
@@ -35,7 +36,8 @@ export class WorkerThread<Calls = ThreadCalls> {
   private readonly thread: Worker;
   private readonly waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   private calls = 0;
-  private pausing: Promise<string | undefined> | undefined;
+  /** Questions through the inspector. One that is being answered would swallow a termination. */
+  private readonly inspections = new Turns();
   private ended: Error | undefined;
 
   private readonly name = `contraflow-${randomUUID()}`;
@@ -66,7 +68,7 @@ export class WorkerThread<Calls = ThreadCalls> {
       const sighting = beacon.read();
       died(new ContraflowError('WORKER_FAILED', cause), { sighting, stalled: stall, stack: await this.stack() });
     };
-    if (listener) this.stopWatching = watchForStalls(beacon, { stallMs, memoryMb }, stalled);
+    if (listener) this.stopWatching = watchForStalls(beacon, { stallMs, memoryMb }, () => this.memory(), stalled);
     this.thread.on('error', (error) => died(new ContraflowError('WORKER_FAILED', messageOf(error), { cause: error })));
     this.thread.on('exit', (code) => died(new ContraflowError('WORKER_FAILED', `the worker exited with code ${code}`)));
     this.thread.on('message', (message: FromThread) => {
@@ -98,13 +100,17 @@ export class WorkerThread<Calls = ThreadCalls> {
 
   /** Where the thread is now, even in an endless loop. */
   stack(): Promise<string | undefined> {
-    this.pausing = stackOfThread(this.name);
-    return this.pausing;
+    return this.inspections.run(() => stackOfThread(this.name));
+  }
+
+  /** The bytes of its own heap and buffers, even in an endless loop. */
+  memory(): Promise<number | undefined> {
+    return this.inspections.run(() => memoryOfThread(this.name));
   }
 
   async stop(): Promise<void> {
     this.end(new ContraflowError('UNAVAILABLE', 'the worker was stopped'));
-    await this.pausing;
+    await this.inspections.run(async () => {});
     // A thread that is blocked in a system call ends only when that returns.
     await Promise.race([this.thread.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
   }
