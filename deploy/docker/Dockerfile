@@ -7,8 +7,14 @@ COPY vendor vendor
 RUN npm ci --omit=dev
 
 FROM node:24-bookworm-slim
+# The Kafka client links to the libraries that it found in the full image, and trusts the system's authorities.
+RUN apt-get update \
+  && apt-get install -y --no-install-recommends ca-certificates libcurl4 libsasl2-2 libssl3 libzstd1 \
+  && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
 COPY --from=install /app/node_modules node_modules
+# A library that is missing fails the build, and not the first connection.
+RUN test ! -d node_modules/node-rdkafka || node -e "require('node-rdkafka')"
 COPY . .
 # A workflow that does not load fails the build. Drop this line if it reads variables that have no default.
 RUN node_modules/.bin/contraflow check fleet.yaml

@@ -1,8 +1,9 @@
-import { availableParallelism, hostname } from 'node:os';
+import { hostname } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, formatProblem, messageOf } from '../errors.js';
 import { checkKafka } from '../kafka/check.js';
+import { usableCores } from '../machine.js';
 import { noteSecrets } from '../redaction.js';
 import type { Connectors } from '../runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
@@ -74,7 +75,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
       limits,
       finished,
       scaling: { workflowFile: resolve(options.workflow), dataDir: options.dataDir, released },
-      workers: options.workers ?? availableParallelism(),
+      workers: options.workers ?? usableCores(),
     });
     if (context.control.last)
       log.info({}, "This node runs the cluster's plan; `contraflow apply` changes it to that of a file");

@@ -1,4 +1,4 @@
-import { availableParallelism } from 'node:os';
+import { usableCores } from '../machine.js';
 import { topologicalOrder } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
 import { schedulingOf } from '../workflow/scheduling.js';
@@ -15,7 +15,7 @@ export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): Workfl
     return { name, from: [...shares.keys()], shares, site, keyed, concurrency, replicas, codeRevision };
   });
   const scheduling = schedulingOf(spec);
-  return { sources: Object.keys(spec.sources), services, scheduling, maxWorkers, cores: availableParallelism() };
+  return { sources: Object.keys(spec.sources), services, scheduling, maxWorkers, cores: usableCores() };
 }
 
 /** A node's totals. A source's take in those of its keyed steps. */

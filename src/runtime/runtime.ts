@@ -1,6 +1,6 @@
-import { availableParallelism } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { ContraflowError, formatProblem } from '../errors.js';
+import { usableCores } from '../machine.js';
 import { noteSecrets } from '../redaction.js';
 import { openDataDirectory } from '../storage/data-directory.js';
 import { type Logger, silentLogger } from '../telemetry/logger.js';
@@ -22,7 +22,7 @@ export interface Parts extends Pick<RunEnvironment, 'connectors' | 'createScaler
 
 export async function createRuntime(options: RuntimeOptions, parts: Parts): Promise<Runtime> {
   const log = redactingLogger(options.log ?? silentLogger);
-  const { workers: maxWorkers = availableParallelism(), tuning = {} } = options;
+  const { workers: maxWorkers = usableCores(), tuning = {} } = options;
   const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };
   const loaded = await loadAll(options.workflows, log);
   const directory = await openDataDirectory(options.dataDir);

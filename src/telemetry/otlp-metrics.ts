@@ -12,6 +12,8 @@ import type { RuntimeStatus } from '../runtime/handles.js';
 import { type Metric, metricsOf } from './metrics.js';
 import type { Protocol } from './start.js';
 
+/** A longer timer would fire at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const EXPORTERS = {
   'http/protobuf': () => import('@opentelemetry/exporter-metrics-otlp-proto'),
   'http/json': () => import('@opentelemetry/exporter-metrics-otlp-http'),
@@ -46,7 +48,7 @@ export async function metricReader(
 
 function positive(variable: string): number | undefined {
   const value = getNumberFromEnv(variable);
-  return value !== undefined && value > 0 ? value : undefined;
+  return value !== undefined && value > 0 ? Math.min(value, LONGEST_TIMER_MS) : undefined;
 }
 
 function dataOf(metric: Metric, startTime: HrTime, endTime: HrTime): MetricData {

@@ -15,12 +15,13 @@ import type { RuntimeStatus } from '../runtime/handles.js';
 import type { Logger } from './logger.js';
 import { metricReader } from './otlp-metrics.js';
 import { sampling } from './sampling.js';
-import type { Telemetry, TelemetrySettings } from './start.js';
+import type { Protocol, Telemetry, TelemetrySettings } from './start.js';
 import { preciseNow, setTracer, type Tracer } from './tracing.js';
 
 const FLUSH_MS = 2000;
 /** Failures that come closer together than this are one outage. */
 const OUTAGE_GAP_MS = 600_000;
+const CHOICES = /^OTEL_(TRACES_SAMPLER|EXPORTER_OTLP_\w*COMPRESSION)$/;
 const KINDS = { consumer: SpanKind.CONSUMER, producer: SpanKind.PRODUCER };
 
 export async function startSdk(
@@ -29,9 +30,12 @@ export async function startSdk(
   log: Logger,
 ): Promise<Telemetry> {
   const failed = logOnce(log);
+  const quiet = (message: string): void => log.debug({}, `OpenTelemetry: ${message}`);
+  const warn = (message: string): void => log.warn({}, `OpenTelemetry: ${message}`);
+  const levels = { error: warn, warn, info: quiet, debug: quiet, verbose: quiet };
+  diag.setLogger(levels, DiagLogLevel.WARN);
+  prepareVariables(traces);
   const metricReaders = metrics ? [await metricReader(metrics, status)] : [];
-  // With it the SDK would log to stdout, which belongs to the stdout sink.
-  delete process.env.OTEL_LOG_LEVEL;
   const sdk = new NodeSDK({
     resource: defaultResource().merge(resourceFromAttributes({ 'service.name': 'contraflow' })),
     // Not the process detector, which would send the command line.
@@ -45,10 +49,6 @@ export async function startSdk(
     metricReaders,
     spanProcessors: traces ? undefined : [],
   });
-  const quiet = (message: string): void => log.debug({}, `OpenTelemetry: ${message}`);
-  const warn = (message: string): void => log.warn({}, `OpenTelemetry: ${message}`);
-  const levels = { error: warn, warn, info: quiet, debug: quiet, verbose: quiet };
-  diag.setLogger(levels, DiagLogLevel.WARN);
   sdk.start();
   // What it says at the start is about settings. Later it would repeat itself at every export.
   diag.setLogger(
@@ -69,6 +69,15 @@ export async function startSdk(
       if (problem !== undefined) failed(problem);
     },
   };
+}
+
+/** The SDK reads these itself, and only in lower case. */
+function prepareVariables(traces: Protocol | undefined): void {
+  const { env } = process;
+  // With this, or a `console` exporter, the SDK would write to stdout, which belongs to the stdout sink.
+  delete env.OTEL_LOG_LEVEL;
+  if (traces) Object.assign(env, { OTEL_TRACES_EXPORTER: 'otlp', OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: traces });
+  for (const name of Object.keys(env).filter((it) => CHOICES.test(it))) env[name] = env[name]?.trim().toLowerCase();
 }
 
 function logOnce(log: Logger): (error: unknown) => void {

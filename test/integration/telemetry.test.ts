@@ -161,6 +161,33 @@ it('speaks protobuf by default and gRPC if asked, and obeys the sampler', async 
   expect(calls.sort()).toEqual(['MetricsService/Export', 'TraceService/Export']);
 });
 
+it('runs on whatever the exporter variables say, and keeps stdout for its sink', async () => {
+  const collector = await startCollector();
+  const env = {
+    ...collector.env,
+    OTEL_TRACES_EXPORTER: 'Console, OTLP',
+    OTEL_METRICS_EXPORTER: 'prometheus',
+    OTEL_LOGS_EXPORTER: 'console',
+    OTEL_EXPORTER_OTLP_PROTOCOL: 'HTTP/JSON',
+    OTEL_TRACES_SAMPLER: 'ALWAYS_ON',
+  };
+  const run = await startRun([project().workflow], { env });
+  await send(run);
+  const { code, stdout, stderr } = await run.stop();
+  expect([code, parseLines(stdout).length]).toEqual([0, 1]);
+  expect(collector.spans().length).toBeGreaterThan(0);
+  expect(collector.metrics()).toBeUndefined();
+  expect(parseLines(stderr).flatMap(({ level, msg }) => (level === 'info' ? [] : [msg]))).toEqual([
+    expect.stringContaining('"Console" in OTEL_TRACES_EXPORTER is ignored'),
+    expect.stringContaining('"prometheus" in OTEL_METRICS_EXPORTER is ignored'),
+  ]);
+
+  // The SDK throws at this port.
+  const broken = { OTEL_EXPORTER_OTLP_ENDPOINT: '127.0.0.1:port', OTEL_EXPORTER_OTLP_PROTOCOL: 'grpc' };
+  const second = await startRun([project().workflow], { env: broken });
+  expect(await second.stop()).toMatchObject({ code: 0, stderr: expect.stringContaining('No telemetry is sent') });
+});
+
 it('runs on with a dead collector, and says so once, in JSON', async () => {
   const env = {
     OTEL_EXPORTER_OTLP_ENDPOINT: `http://127.0.0.1:${await freePort()}`,

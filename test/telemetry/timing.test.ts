@@ -2,7 +2,6 @@ import { expect, it } from 'vitest';
 import { cutEntries } from '../../src/runtime/coordinator/epoch-cutter.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { EntryKind, writeEntry } from '../../src/storage/entries.js';
-import { settingsFrom } from '../../src/telemetry/start.js';
 import { Timing } from '../../src/telemetry/timing.js';
 
 it('gives lag and latency from a sample of arrivals, and counts a replayed epoch once', () => {
@@ -31,21 +30,4 @@ it("does not take a capture's old arrival times for latency", () => {
   timing.launched(0, { last: 1, tick: { wall: 50_000 } });
   timing.launched(1, { last: 2, arrivals: [{ at: 7, count: 1 }] });
   expect(timing.status(false).lagMs).toBe(100);
-});
-
-it('sends only the signals that are asked for, and refuses settings that would send them elsewhere', () => {
-  const endpoint = { OTEL_EXPORTER_OTLP_ENDPOINT: 'http://127.0.0.1:4318' };
-  expect(settingsFrom({ OTEL_SERVICE_NAME: 'x', OTEL_EXPORTER_OTLP_ENDPOINT: ' ' })).toBeUndefined();
-  expect(settingsFrom({ ...endpoint, OTEL_SDK_DISABLED: 'TRUE' })).toBeUndefined();
-  const tracesOnly = { traces: 'http/protobuf', traceRate: 10 };
-  expect(settingsFrom({ OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: 'http://127.0.0.1:1/t' })).toEqual(tracesOnly);
-  expect(settingsFrom({ ...endpoint, OTEL_METRICS_EXPORTER: 'none' })).toEqual(tracesOnly);
-  for (const [name, value] of Object.entries({
-    OTEL_EXPORTER_OTLP_ENDPOINT: 'collector:4318',
-    OTEL_EXPORTER_OTLP_PROTOCOL: 'http',
-    OTEL_TRACES_EXPORTER: 'console',
-    CONTRAFLOW_TRACE_RATE: 'all',
-  })) {
-    expect(() => settingsFrom({ ...endpoint, [name]: value })).toThrow(`${name} must be`);
-  }
 });

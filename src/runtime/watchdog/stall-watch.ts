@@ -1,10 +1,10 @@
-import { totalmem } from 'node:os';
+import { usableMemoryMb } from '../../machine.js';
 import { type Beacon, Phase } from '../engine/beacon.js';
 
 const LOOK_MS = 50;
 const GRACE_BETWEEN_TURNS_MS = 1000;
 
-export const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(256, totalmem() / 2 ** 21)));
+export const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(32, usableMemoryMb() / 2)));
 
 export interface WorkerLimits {
   /** How long a worker may run with no sign of progress. */
