@@ -55,6 +55,10 @@ export class ClusterChanges implements ChangeHost {
     this.shelf = new BundleShelf(published);
   }
 
+  get connectors(): ChangeHost['connectors'] {
+    return this.context.connectors;
+  }
+
   get plans(): ChangeHost['plans'] {
     const last = this.base ?? (this.context.control.last as NextPlan);
     // A node's file counts only when it founds the cluster or is applied, so no later start compares it.

@@ -4,6 +4,7 @@ import type { DocumentStore } from '../storage/contracts.js';
 import { isDiskFull } from '../storage/disk-space.js';
 import type { Blueprint, Plan } from '../workflow/plan.js';
 import { secretsOf } from '../workflow/secrets.js';
+import type { Refusals } from './changes/refusals.js';
 
 export interface StoredPlan {
   /** The first journal entry that it handles. */
@@ -11,8 +12,8 @@ export interface StoredPlan {
   plan: Plan;
   /** The ids of removed services whose timers all fire before it applies. */
   flush?: number[];
-  /** The workflow file as it was last read, to tell at a restart what was edited since. */
-  file: Blueprint & { folder?: string };
+  /** The workflow file as it was last read, to tell at a restart what was edited since, and what of that was refused. */
+  file: Blueprint & { folder?: string; refused?: Refusals };
 }
 
 const nameOf = (plan: Plan): string => String(plan.revision).padStart(10, '0');
@@ -65,8 +66,8 @@ export class PlanLog {
     if (!this.storing) this.heldFrom = Infinity;
   }
 
-  /** Ends a hold. If the write fails and the plan may be on disk all the same, the hold stays for good. */
-  async append(entry: StoredPlan): Promise<void> {
+  /** It replaces any plan of that revision. If it fails and the plan may be on disk all the same, a hold stays for good. */
+  async write(entry: StoredPlan): Promise<void> {
     this.storing = true;
     try {
       await this.documents.put(nameOf(entry.plan), entry);
@@ -76,6 +77,10 @@ export class PlanLog {
       this.storing = false;
       throw error;
     }
+  }
+
+  /** Lets a written plan run, and ends the hold. */
+  adopt(entry: StoredPlan): void {
     this.stored.push(entry);
     this.storing = false;
     this.release();

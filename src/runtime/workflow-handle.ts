@@ -20,7 +20,7 @@ export class LiveWorkflow extends SharedHandle<WorkflowRun> implements WorkflowH
   readonly purgeDeadLetters: WorkflowInspection['purgeDeadLetters'] = () => this.inspector.purgeDeadLetters();
 
   protected get spec(): WorkflowSpec {
-    return this.run.plans.latest.spec;
+    return this.run.connected.spec;
   }
 
   model(): MeasuredModel {
@@ -39,6 +39,6 @@ export class LiveWorkflow extends SharedHandle<WorkflowRun> implements WorkflowH
 
   async ingest(source: string, messages: RawMessage[]): Promise<void> {
     this.source(source);
-    await this.run.intake.ingest(this.run.plans.latest.ids[source], messages);
+    await this.run.intake.ingest(this.run.connected.ids[source], messages);
   }
 }

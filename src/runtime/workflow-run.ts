@@ -1,16 +1,18 @@
 import { ContraflowError, messageOf } from '../errors.js';
 import type { Checkpoint, DataDirectory, WorkflowStorage } from '../storage/contracts.js';
 import { isDiskFull, unlessDiskFull } from '../storage/disk-space.js';
+import type { Tick } from '../storage/entries.js';
 import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
 import { Turns } from '../turns.js';
 import type { Plan } from '../workflow/plan.js';
+import { sourcesOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { TrialReport } from './change-types.js';
 import { BundleShelf } from './changes/bundle-shelf.js';
 import type { ChangeHost, NextPlan, Switched } from './changes/change-host.js';
 import { History } from './changes/history.js';
-import { openingPlan } from './changes/opening-plan.js';
+import { openingPlan, storeOpeningPlan } from './changes/opening-plan.js';
 import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
@@ -68,6 +70,8 @@ export class WorkflowRun implements ChangeHost {
   history!: History;
   intake!: Intake;
   outlets!: Outlets;
+  /** The plan whose sources run. During a change it is ahead of the workers'. */
+  connected!: Plan;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
   broken = false;
   private kafka: WorkflowSpec['cluster'];
@@ -105,6 +109,10 @@ export class WorkflowRun implements ChangeHost {
 
   get checkScheduler(): SchedulerCheck {
     return this.environment.checkScheduler;
+  }
+
+  get connectors(): Connectors {
+    return this.environment.connectors;
   }
 
   get recovering(): boolean {
@@ -157,7 +165,8 @@ export class WorkflowRun implements ChangeHost {
     await this.supervisor.start();
     budgets.review();
     await this.until(() => this.coordinator.setup !== undefined);
-    await this.connect(this.plans.latest);
+    await this.startSources(this.plans.latest);
+    this.outlets.deliver(this.plans.latest);
     this.history.started(this.plans.latest, before);
     this.rescaler.record(sizing);
     this.board.sample(this.coordinator.progress);
@@ -196,11 +205,17 @@ export class WorkflowRun implements ChangeHost {
     await this.makeRoomFor(next.plan);
     const seq = await switchPlan(this, next);
     this.budgets.review();
-    await this.connect(next.plan);
+    this.outlets.deliver(next.plan);
     if (++this.switches % SWITCHES_PER_WORKER === 0)
       this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});
     this.rescaler.record(sizing);
     return { seq, pausedMs: Math.round(this.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
+  }
+
+  /** `positions` are for the sources that the last tick does not list. */
+  startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
+    this.connected = plan;
+    return this.intake.setSources(sourcesOf(plan).map((source) => ({ ...source, resume: positions[source.id] })));
   }
 
   /** Hands out nothing new until the work is done or has stored a plan. Call it within `exclusively`. */
@@ -262,15 +277,16 @@ export class WorkflowRun implements ChangeHost {
     for (const { plan } of this.plans.stored) await this.outlets.open(plan);
     if (opening) {
       await this.makeRoomFor(opening.plan);
-      await this.plans.append({ ...opening, seq: Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1) });
+      await storeOpeningPlan(this, opening, Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1));
     }
+    this.connected = this.plans.latest;
     await this.shelf.measure(this.plans.latest);
     return { checkpoint, before };
   }
 
   private contextOf(name: string): ConnectorContext {
     const { instanceId, path: dataDir } = this.environment.directory;
-    const currentSpec = (): WorkflowSpec => this.plans.latest.spec;
+    const currentSpec = (): WorkflowSpec => this.connected.spec;
     const { broker } = currentSpec();
     const log = this.log.child({ node: name });
     return { workflow: this.name, name, instanceId, broker, dataDir, currentSpec, kafka: this.kafka, log };
@@ -279,12 +295,6 @@ export class WorkflowRun implements ChangeHost {
   private async makeRoomFor(plan: Plan): Promise<void> {
     plan.retiredSinks = plan.retiredSinks.filter(({ id }) => this.outlets.outboxes.has(id));
     await Promise.all([this.shelf.store(plan), this.outlets.open(plan)]);
-  }
-
-  private async connect(plan: Plan): Promise<void> {
-    const sources = Object.entries(plan.spec.sources).map(([name, spec]) => ({ id: plan.ids[name], name, spec }));
-    await this.intake.setSources(sources);
-    this.outlets.deliver(plan);
   }
 
   private observe(): void {

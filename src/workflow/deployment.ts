@@ -45,11 +45,6 @@ export function nextDeployment(change: Succession): Deployment {
   return { ...loaded, codeRevision, ...state, previous, deployedAt: change.now };
 }
 
-/** Whether the previous version can take the state over. */
-export function hasWayBack(deployment: Deployment): boolean {
-  return deployment.previous?.table === deployment.table && oneWayStates(deployment).length === 0;
-}
-
 function oneWayStates({ migrations, previous, reverts = [] }: Deployment): string[] {
   const step = previous && migrations.at(previous.stamp);
   return step?.states.filter((state) => !reverts.includes(state)) ?? [];

@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../errors.js';
-import { hasWayBack, nextDeployment } from './deployment.js';
+import { nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
 import { nextPartitions } from './partitions.js';
-import { type Blueprint, blueprintOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
+import { type Blueprint, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
 import { siteProblems } from './scheduling.js';
+import { nextSourceHistory, successorsOf } from './source-revisions.js';
 import type { WorkflowSpec } from './spec.js';
 
 export interface PlanChoices {
@@ -14,6 +15,8 @@ export interface PlanChoices {
   rollBack?: string[];
   /** Epoch milliseconds. */
   now?: number;
+  /** Every message that arrived before this time is processed. */
+  decodedUntil?: number;
 }
 
 /** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
@@ -33,6 +36,11 @@ export function replacedServices(running: Plan, latest: Plan): string[] | undefi
   );
 }
 
+export function removedIds(running: Plan, next: Plan): number[] {
+  const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(next.deployments, name));
+  return removed.map((name) => running.ids[name]);
+}
+
 export function refuseBrokenGraph(spec: WorkflowSpec): void {
   const problems = [...graphProblems(spec), ...siteProblems(spec)].map(({ message, hint }) => ({ message, hint }));
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
@@ -43,7 +51,7 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], now }: PlanChoices = {},
+  { resetState = [], rollBack = [], now, decodedUntil }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];
@@ -55,8 +63,8 @@ export function nextPlan(
   };
   for (const section of ['sources', 'services', 'sinks'] as const) {
     for (const name of Object.keys(spec[section])) {
-      const kept = previous && isSameNode(previous.spec, spec, section, name);
-      plan.ids[name] = kept ? previous.ids[name] : take(section === 'sources' ? IDS_PER_SOURCE : 1);
+      const former = previous && formerName(previous.spec, spec, section, name);
+      plan.ids[name] = former ? previous.ids[former] : take(section === 'sources' ? IDS_PER_SOURCE : 1);
     }
   }
 
@@ -75,23 +83,30 @@ export function nextPlan(
     });
   }
 
+  if (previous) Object.assign(plan, nextSourceHistory(previous, plan, now ?? 0, decodedUntil));
   plan.partitions = nextPartitions(previous, spec);
-  const removed = Object.entries(previous?.spec.sinks ?? {}).filter(([name]) => !(name in spec.sinks));
-  plan.retiredSinks = [
-    ...(previous?.retiredSinks ?? []),
-    ...removed.map(([name, sink]) => ({ id: (previous as Plan).ids[name], name, spec: sink })),
-  ];
+  if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
   return plan;
 }
 
+function retiredSinks(previous: Plan, { sinks }: WorkflowSpec): Plan['retiredSinks'] {
+  const removed = Object.entries(previous.spec.sinks).filter(([name]) => !(name in sinks));
+  return [...previous.retiredSinks, ...removed.map(([name, spec]) => ({ id: previous.ids[name], name, spec }))];
+}
+
+type Section = 'sources' | 'services' | 'sinks';
+
+/** The name that the node had, unless it is new. A source that is only renamed goes on from its position. */
+function formerName(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: string): string | undefined {
+  if (isSameNode(a, b, section, name)) return name;
+  if (section !== 'sources') return undefined;
+  const [former] = [...successorsOf(a, b)].find(([, successor]) => successor === name) ?? [];
+  return former && isDeepStrictEqual(a.sources[former], b.sources[name]) ? former : undefined;
+}
+
 /** A file source that names another file is another source: its position and its clock start afresh. */
-function isSameNode(
-  a: WorkflowSpec,
-  b: WorkflowSpec,
-  section: 'sources' | 'services' | 'sinks',
-  name: string,
-): boolean {
+function isSameNode(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: string): boolean {
   if (!Object.hasOwn(a[section], name)) return false;
   if (section !== 'sources') return true;
   const [before, after] = [a.sources[name], b.sources[name]];
@@ -102,16 +117,15 @@ function isSameNode(
   );
 }
 
-/** The plan that undoes `failed` whole. Unlike a rollback it cannot be refused: state with no way back is dropped. */
-export function planBefore(failed: Plan, before: Plan): Plan {
-  const blueprint = blueprintOf(before);
-  const changed = changedServices(failed, blueprint);
-  const described: Record<string, ServiceDescription> = {};
-  for (const name of changed) {
-    const { version, keyed, concurrency, states, migrates, reverts } = before.deployments[name];
-    described[name] = { version, keyed, concurrency, states, migrates, reverts };
-  }
-  const resetState = changed.filter((name) => name in failed.deployments && !hasWayBack(failed.deployments[name]));
-  const plan = nextPlan(failed, blueprint, described, { rollBack: changed, resetState });
-  return { ...plan, partitions: before.partitions };
+/** The plan that takes the place of `failed`, under which no epoch has run. Some messages may have arrived under it. */
+export function planBefore(failed: Plan, before: Plan, now: number): Plan {
+  const { sourceRevisions, earlierSources } = nextSourceHistory(failed, before, now);
+  return {
+    ...before,
+    revision: failed.revision,
+    nextId: failed.nextId,
+    sourceRevisions: { ...before.sourceRevisions, ...sourceRevisions },
+    earlierSources,
+    retiredSinks: retiredSinks({ ...failed, retiredSinks: before.retiredSinks }, before.spec),
+  };
 }

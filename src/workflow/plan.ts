@@ -1,4 +1,5 @@
 import type { Partitions } from './partitions.js';
+import type { EarlierSource } from './source-revisions.js';
 import type { ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
@@ -11,6 +12,10 @@ export interface Plan {
   deployments: Record<string, Deployment>;
   /** The slots of each edge that has a share. */
   partitions?: Partitions;
+  /** By source id, the revision that its messages are journalled under. Left out: 0. */
+  sourceRevisions?: Record<number, number>;
+  /** The revisions that were replaced or removed while the journal might hold their messages. */
+  earlierSources?: EarlierSource[];
   /** Sinks that were removed while their outboxes might hold records. */
   retiredSinks: { id: number; name: string; spec: SinkSpec }[];
 }

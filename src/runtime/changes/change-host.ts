@@ -1,6 +1,7 @@
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { HistoryEntry, TrialReport } from '../change-types.js';
+import type { Connectors } from '../connectors.js';
 import type { WorkflowStatus } from '../handles.js';
 import type { Probes } from '../inspection/probes.js';
 import type { Condition } from '../io/condition.js';
@@ -35,6 +36,7 @@ export interface ChangeHost {
   };
   readonly probes: Pick<Probes, 'recent' | 'watch' | 'copyState' | 'watermark'>;
   readonly workerMemoryMb: number | undefined;
+  readonly connectors: Pick<Connectors, 'check'>;
   readonly checkScheduler: SchedulerCheck;
   readonly changed: Condition;
   readonly finished: Promise<void>;

@@ -8,12 +8,15 @@ import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
 import { effectsOf } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
-import type { PlanChoices } from '../../workflow/plan-next.js';
+import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
 import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
 import type { ChangeHost, NextPlan } from './change-host.js';
 import { propose } from './planner.js';
-import { checkWayBack, putBack } from './put-back.js';
+import { type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
 import { tryScheduler } from './scheduler-code.js';
+
+/** A node of a cluster may journal under a source's earlier revision for a moment after a change. */
+const STRAGGLER_MS = 3_600_000;
 
 /** Copies for a command to alter: what runs, and the workflow file as it was last read. */
 export interface Draft {
@@ -21,7 +24,7 @@ export interface Draft {
   file: NextPlan['file'];
 }
 
-export interface Change extends ChangeOptions, Omit<PlanChoices, 'now'> {
+export interface Change extends ChangeOptions, Omit<PlanChoices, 'now' | 'decodedUntil'> {
   action: string;
   /** Stands in the history if it is refused. */
   intent: string;
@@ -85,9 +88,16 @@ async function attempt(
   }
   const file = asStored(draft.file);
   await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec);
-  const choices = { resetState, rollBack };
+  const choices = {
+    resetState,
+    rollBack,
+    ...(run.status().backlog === 0 && { decodedUntil: Date.now() - STRAGGLER_MS }),
+  };
+  const ofFile = change.action === 'apply';
+  const refused = (service: string): Promise<void> =>
+    remember(run, withVersion(file.refused, service, asStored(draft.blueprint), blueprintOf(running), ofFile));
   // A previous version has run, and the input that broke its successor must not bar the way back.
-  const live = rollBack ? undefined : { run, trial };
+  const live = rollBack ? undefined : { run, trial, refused };
   const { plan, warnings, trials } = await inStep(span, 'trial', () =>
     propose(running, draft.blueprint, run.shelf, choices, live),
   );
@@ -103,11 +113,20 @@ async function attempt(
     return result;
   }
 
-  await checkWayBack(running, plan);
-  const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(plan.deployments, name));
-  const next = { plan, file, flush: windows === 'flush' ? removed.map((name) => running.ids[name]) : [] };
-  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch((error) =>
-    putBack(run, last, error),
+  const refusals = refusalsAfter(file.refused, running, plan, rollBack);
+  const flush = windows === 'flush' ? removedIds(running, plan) : [];
+  const next = {
+    plan,
+    file: asStored({ ...file, refused: ofFile ? { versions: refusals.versions } : refusals }),
+    flush,
+  };
+  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch(
+    async (error) => {
+      if (ofFile && error instanceof ContraflowError && error.code === 'CHANGE_REFUSED') {
+        await remember(run, withFile(file.refused, file));
+      }
+      throw error;
+    },
   );
   return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
 }
@@ -117,4 +136,20 @@ function digestOf({ spec, bundles }: Blueprint, resetState: string[] = [], windo
     .update(JSON.stringify([spec, bundles, resetState, windows]))
     .digest('hex')
     .slice(0, 12);
+}
+
+/** A version that is rolled back counts as refused, and one that a command makes live does not. */
+function refusalsAfter(refusals: Refusals | undefined, running: Plan, next: Plan, rollBack: string[] = []): Refusals {
+  const [before, after] = [running, next].map(blueprintOf);
+  return rollBack.reduce(
+    (sofar, service) => withVersion(sofar, service, before, after),
+    withoutVersions(refusals, after, changedServices(running, after)),
+  );
+}
+
+/** It never rejects, so that the caller hears of the refusal itself. */
+async function remember(run: ChangeHost, refused: Refusals): Promise<void> {
+  await run.plans
+    .refile({ ...(run.plans.last as NextPlan).file, refused })
+    .catch((error) => run.log.warn({ problem: messageOf(error) }, 'A refusal cannot be stored'));
 }

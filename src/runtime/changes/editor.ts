@@ -140,7 +140,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
   }
 
   async apply(workflow: WorkflowCode, options: ApplyOptions = {}): Promise<ChangeResult> {
-    const { name, shelf } = this.run;
+    const { name, shelf, connectors } = this.run;
     const fileWarnings: Problem[] = [];
     const result = await this.change({
       ...options,
@@ -155,9 +155,10 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
           });
         }
         for (const service of options.resetState ?? []) named('service', service, spec.services);
+        connectors.check?.(spec);
         fileWarnings.push(...warnings);
         draft.blueprint = await compileBlueprint(spec, shelf, bundles);
-        draft.file = { ...draft.blueprint, folder };
+        draft.file = { ...draft.file, ...draft.blueprint, folder };
       },
     });
     return { ...result, warnings: [...fileWarnings, ...result.warnings] };

@@ -21,6 +21,13 @@ export interface Proposal {
   trials: TrialReport[];
 }
 
+export interface LiveCheck {
+  run: ChangeHost;
+  trial: boolean;
+  /** Told of a service whose version its records, or its state, speak against. */
+  refused(service: string): Promise<void>;
+}
+
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
 export async function compileBlueprint(
   spec: WorkflowSpec,
@@ -46,7 +53,7 @@ export async function propose(
   wanted: Blueprint,
   shelf: BundleShelf,
   choices?: PlanChoices,
-  live?: { run: ChangeHost; trial: boolean },
+  live?: LiveCheck,
 ): Promise<Proposal> {
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
@@ -73,9 +80,13 @@ export async function propose(
     if (previous) warnings.push(...stateWarnings(previous, plan));
     if (!previous || !live) return { plan, warnings, trials };
     for (const name of changed) {
-      warnings.push(...(await checkKey(live.run, previous, plan, name, spare)));
+      const blame = async (error: unknown): Promise<never> => {
+        if (error instanceof ContraflowError && error.code !== 'UNAVAILABLE') await live.refused(name);
+        throw error;
+      };
+      warnings.push(...(await checkKey(live.run, previous, plan, name, spare).catch(blame)));
       if (!live.trial) continue;
-      const tried = await tryService(live.run, previous, plan, name, spare);
+      const tried = await tryService(live.run, previous, plan, name, spare).catch(blame);
       trials.push(tried.report);
       warnings.push(...tried.warnings);
     }

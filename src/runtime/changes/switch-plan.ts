@@ -1,5 +1,9 @@
+/** The rule: no epoch runs under a plan until its sources have started, so a plan that is put back has done no harm. */
+import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { isDiskFull } from '../../storage/disk-space.js';
+import { planBefore } from '../../workflow/plan-next.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
+import type { StoredPlan } from '../plan-log.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import type { NextPlan } from './change-host.js';
 import { unlessStopped } from './unless-stopped.js';
@@ -8,7 +12,11 @@ import { unlessStopped } from './unless-stopped.js';
 export async function switchPlan(run: WorkflowRun, next: NextPlan): Promise<number> {
   try {
     await prepare(run, next);
-    return await store(run, next);
+    const { seq, refusal } = await store(run, next);
+    run.changed.notify();
+    await run.until(() => !run.coordinator.busy, 'The change is stored, and applies from the next start.');
+    if (refusal) throw refusal;
+    return seq;
   } finally {
     run.coordinator.hurryFor(undefined);
   }
@@ -31,27 +39,52 @@ async function prepare(run: WorkflowRun, next: NextPlan): Promise<void> {
   }
 }
 
-async function store(run: WorkflowRun, next: NextPlan): Promise<number> {
+async function store(run: WorkflowRun, next: NextPlan): Promise<{ seq: number; refusal?: Error }> {
+  const { plans, intake } = run;
+  const before = plans.last as StoredPlan;
   let seq = run.coordinator.position;
-  run.plans.hold(seq);
+  let refusal: Error | undefined;
+  plans.hold(seq);
   try {
     if (next.flush?.length) {
       // Output belongs to an entry, so the old plan takes one more, and its flush goes with that.
-      if (run.storage.journal.appended < seq) run.intake.tickNow();
+      if (run.storage.journal.appended < seq) intake.tickNow();
       await run.storage.journal.sync(true);
       seq++;
     }
-    await run.plans.append({ ...next, seq });
+    await plans.write({ ...next, seq });
+    // Ticks forget the positions of the sources that the plan removes.
+    const positions = intake.lastTick?.sources;
+    const failure = await run.startSources(next.plan).then(
+      () => undefined,
+      (cause: unknown) => ({ cause }),
+    );
+    if (!failure) plans.adopt({ ...next, seq });
+    else {
+      const putBack = { plan: planBefore(next.plan, before.plan, Date.now()), file: before.file, seq };
+      refusal = refusalOf(failure.cause, putBack);
+      await plans.write(putBack);
+      // One that cannot start again has its problem in the status.
+      await run.startSources(putBack.plan, positions).catch(() => {});
+      plans.adopt(putBack);
+    }
   } catch (error) {
-    run.plans.release();
-    if (isDiskFull(error) && run.plans.heldFrom === Infinity) {
+    plans.release();
+    if (isDiskFull(error) && plans.heldFrom === Infinity) {
+      if (refusal) await run.startSources(before.plan).catch(() => {});
       run.coordinator.abandon();
       run.changed.notify();
       throw error;
     }
     run.fail(error as Error);
   }
-  run.changed.notify();
-  await run.until(() => !run.coordinator.busy, 'The change is stored, and applies from the next start.');
-  return seq;
+  return { seq, refusal };
+}
+
+function refusalOf(cause: unknown, { plan }: StoredPlan): Error {
+  const problems: Problem[] = [
+    ...(cause instanceof ContraflowError ? cause.problems : [{ message: messageOf(cause) }]),
+    { message: `the previous plan is running again, as revision ${plan.revision}` },
+  ];
+  return new ContraflowError('CHANGE_REFUSED', problems, { cause });
 }
