@@ -3,11 +3,12 @@
 import { ContraflowError } from '../errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
-import type { ClockState, Watermarks } from '../runtime/clock.js';
 import type { PackedBatch } from '../runtime/engine/batch.js';
 import type { Tally } from '../runtime/engine/outcome.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { Run } from '../runtime/number-set.js';
+import type { ClockState } from '../runtime/time/clock.js';
+import { type NodeTime, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';
 import { FORMAT } from '../storage/format.js';
 import type { Traced } from '../telemetry/visits.js';
@@ -39,6 +40,14 @@ export function unstamped({ topic, partition, offset, value }: KafkaMessage): Bu
 export const jsonValue = (value: unknown): Buffer => stamped(Buffer.from(JSON.stringify(value)));
 export const readJson = <T>(message: KafkaMessage): T => JSON.parse(unstamped(message).toString()) as T;
 
+/** By node id. Format 1 has only the watermark. */
+type MarkedTimes = Record<number, NodeTime | number>;
+
+export function markedTime(times: MarkedTimes, node: number): NodeTime {
+  const time = times[node];
+  return typeof time === 'number' ? timeAt(time) : time;
+}
+
 /** The marker that every task gets for every epoch. A change takes effect at the first with a new revision. */
 export interface Marker {
   epoch: number;
@@ -47,9 +56,9 @@ export interface Marker {
   revision: number;
   /** The revision that ran before this one. */
   follows: number;
-  watermarks: Watermarks;
+  watermarks: MarkedTimes;
   /** Where the epoch's tick takes them. */
-  nextWatermarks?: Watermarks;
+  nextWatermarks?: MarkedTimes;
   flush?: boolean;
   traced?: Traced;
 }

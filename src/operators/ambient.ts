@@ -17,8 +17,12 @@ export interface TurnScope {
   readonly key: string;
   readonly input: string;
   readonly watermark: number;
-  /** In a timer's turn, the watermark that the tick is advancing to. Infinity: the input has ended. */
+  /** In a timer's turn, the time that the tick fires timers up to. Infinity: the input has ended. */
   readonly horizon: number;
+  /** The part of the horizon that is not provisional. */
+  readonly earned: number;
+  readonly present: number;
+  listened(from: number, to: number): number;
   /** The event time of the value now in the pipe. */
   time: number;
   read(name: string): StateCell | undefined;

@@ -10,10 +10,16 @@ export interface ProcessContext<State, Out> {
   readonly time: number;
   /** The name of the input that the record came from; empty for a timer. */
   readonly input: string;
-  /** The fleet's clock: every timer up to it has fired. */
+  /** The fleet's clock, as far as data has moved it. A record behind it is late. */
   readonly watermark: number;
   /** The time that the fleet's clock is advancing to. For a record it equals `watermark`. */
   readonly horizon: number;
+  /** How much of `horizon` data has earned. A later timer fires because the source is quiet, so records may yet come. */
+  readonly earned: number;
+  /** A record that is dated later than this is ahead of its time, as a rule because its sender's clock is wrong. */
+  readonly present: number;
+  /** How many milliseconds have passed between two event times, less those in which the senders could not be heard. */
+  listened(from: number, to: number): number;
   /** The input has ended and every timer is firing. Timers that `onTimer` sets now are ignored. */
   readonly ended: boolean;
   /** Assign a new value to change it, or `undefined` to delete it. Never alter the old value. */
@@ -37,6 +43,11 @@ export interface Process<In, State, Out> extends StateOptions {
   onRecord(record: In, context: ProcessContext<State, Out>): void;
   /** Called when the watermark reaches a timer, in order of time for each key. */
   onTimer?(context: ProcessContext<State, Out>): void;
+}
+
+/** When to look again at what is kept since a provisional timer at `since`. The waits double, so a long silence is cheap. */
+export function recheckTime({ horizon }: Pick<ProcessContext<unknown, unknown>, 'horizon'>, since: number): number {
+  return horizon + Math.max(1000, horizon - since);
 }
 
 /** The general stateful operator: state and event-time timers for each key, and any number of outputs for each record. */
@@ -93,6 +104,18 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   get horizon(): number {
     return this.turn.horizon;
+  }
+
+  get earned(): number {
+    return this.turn.earned;
+  }
+
+  get present(): number {
+    return this.turn.present;
+  }
+
+  listened(from: number, to: number): number {
+    return this.turn.listened(from, to);
   }
 
   get ended(): boolean {

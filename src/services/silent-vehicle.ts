@@ -29,6 +29,7 @@ function eventOf(type: SilenceEvent['type'], time: number, lastSeen: number, fix
 function follower(params: ReturnType<typeof settings>): Follower<VehicleFix, 'heard' | 'silent', SilenceEvent> {
   return {
     maxGap: (state) => params.after + (state === 'silent' ? params.forgetAfter : 0),
+    excusesOutages: true,
     lost(state, last, report, ended) {
       // The end of a file says nothing about a vehicle.
       if (state === 'silent' || ended) return undefined;

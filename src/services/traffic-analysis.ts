@@ -15,6 +15,8 @@ const schema = paramSchema({
 });
 type Settings = ReturnType<typeof schema>;
 type Observation = Movement | ClassifiedVehicle;
+/** `given`: its result left while the source was quiet, and it is kept in case more of its records come. */
+type OpenTally = Tally & { given?: boolean };
 
 /** The mean length of a straight line across a hexagon (π × area / perimeter), in edges. */
 const MEAN_CHORD = (Math.PI * Math.sqrt(3)) / 4;
@@ -84,23 +86,30 @@ export default defineService<Observation, TrafficState, Settings>({
   },
   pipeline: (observations$, { params }) =>
     observations$.pipe(
-      keyedProcess<Observation, readonly Tally[], TrafficState>('tallies', {
+      keyedProcess<Observation, readonly OpenTally[], TrafficState>('tallies', {
         onRecord(observation, context) {
           const open = context.state ?? [];
           const start = Math.floor(observation.time / params.window) * params.window;
           const end = start + params.window;
           if (end - 1 <= context.watermark) return context.divert('late', observation);
           const index = open.findLastIndex((tally) => tally.end === end);
-          if (index < 0) context.setTimer(end - 1);
-          const before = index < 0 ? emptyTally(start, end) : open[index];
+          const kept: OpenTally = index < 0 ? emptyTally(start, end) : open[index];
+          if (index < 0 || kept.given) context.setTimer(end - 1);
+          const before = kept.given ? { ...kept, given: false } : kept;
           const after =
             observation.type === 'movement' ? withMovement(before, observation) : withClass(before, observation);
           context.state = index < 0 ? [...open, after] : open.with(index, after);
         },
         onTimer(context) {
-          const open = context.state ?? [];
-          const due = open.find((tally) => tally.end - 1 === context.time);
-          context.state = open.length > 1 ? open.filter((tally) => tally !== due) : undefined;
+          const { time, horizon, earned, state: open = [] } = context;
+          const due = open.find((tally) => tally.end - 1 === time && !tally.given);
+          const kept = open
+            .map((tally) => (tally === due ? { ...tally, given: true } : tally))
+            .filter((tally) => !tally.given || tally.end - 1 > earned);
+          context.state = kept.length > 0 ? kept : undefined;
+          if (kept.length > 0 && context.nextTimer === undefined) {
+            context.setTimer(horizon + Math.max(params.window, horizon - kept[0].end));
+          }
           for (const state of due ? measure(context.key, due, params) : []) context.emit(state);
         },
       }),

@@ -42,8 +42,12 @@ export interface Tick {
   wall: number;
   /** The file source that was read last, so that files keep their turns across a restart. */
   turn?: number;
-  sources: Record<number, { activity: SourceActivity; position?: string }>;
+  /** `unlinked`: for some of the time since the last tick, the source had no link to its senders. */
+  sources: Record<number, { activity: SourceActivity; position?: string; unlinked?: true }>;
 }
+
+/** Ticks come every second, so a longer gap means that the runtime stood still, or that its clock was set forward. */
+export const LONGEST_TICK_GAP_MS = 5000;
 
 const HEADER = 18;
 const RETAINED = 1;

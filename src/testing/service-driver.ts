@@ -1,6 +1,5 @@
 import { type Duration, toMilliseconds } from '../duration.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
-import { NO_WATERMARK } from '../runtime/clock.js';
 import { Batch } from '../runtime/engine/batch.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
@@ -10,6 +9,7 @@ import { copyOf } from '../runtime/engine/packing.js';
 import { type LoadedMigration, Program } from '../runtime/engine/program.js';
 import type { Stray } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
+import { NO_WATERMARK, type NodeTime, timeAt } from '../runtime/time/node-time.js';
 
 export interface ServiceOptions {
   params?: Params;
@@ -66,7 +66,12 @@ export class ServiceDriver<In, Out> {
 
   /** Moves the fleet's clock to an event time, and fires the timers up to it. */
   async advanceTo(time: number): Promise<void> {
-    await this.run(new Batch(), Math.max(time, this.watermark));
+    await this.run(new Batch(), timeAt(Math.max(time, this.watermark)));
+  }
+
+  /** Fires the timers up to an event time as a quiet source does: provisionally, so that no record becomes late. */
+  async idleUntil(time: number): Promise<void> {
+    await this.run(new Batch(), { ...timeAt(this.watermark), horizon: Math.max(time, this.watermark) });
   }
 
   /** Moves the clock on from where it stands, or from the newest record if that is later. */
@@ -122,11 +127,11 @@ export class ServiceDriver<In, Out> {
       this.deadLetters.push({ id: '', node: 'service', reason: 'untracked', error: problem, time: 0, record: value });
   }
 
-  private async run(input: Batch, advanceTo: number | undefined): Promise<void> {
+  private async run(input: Batch, time: NodeTime | undefined): Promise<void> {
     const node = { id: 1, depth: 1, sideOutputs: Object.keys(this.sideOutputs) };
     const { watermark } = this;
-    const tick = advanceTo === undefined ? undefined : { seq: ++this.seq, watermark: advanceTo };
-    if (advanceTo !== undefined && advanceTo < Infinity) this.watermark = advanceTo;
+    const tick = time && { seq: ++this.seq, watermark: time.horizon, time };
+    if (time && time.horizon < Infinity) this.watermark = time.watermark;
     const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, watermark, tick, done }));
     for (const [name, { values }] of outcome.outputs) {
       const kept: unknown[] = name === MAIN_OUTPUT ? this.output : this.sideOutputs[name];

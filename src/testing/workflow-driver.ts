@@ -3,7 +3,6 @@ import { type Duration, toMilliseconds } from '../duration.js';
 import { assign } from '../runtime/assignment.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
-import { NO_WATERMARK, type Watermarks } from '../runtime/clock.js';
 import type { Codecs, Decoder } from '../runtime/connectors.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
@@ -11,6 +10,8 @@ import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
 import { loadWorkflow } from '../runtime/load-workflow.js';
 import { tallyOf } from '../runtime/measurements.js';
 import { named } from '../runtime/named.js';
+import { Clock } from '../runtime/time/clock.js';
+import { NO_WATERMARK, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
 import { Host } from '../runtime/worker/host.js';
 import { inspectService } from '../runtime/worker/inspect.js';
 import { ModuleCache } from '../runtime/worker/module-cache.js';
@@ -37,6 +38,8 @@ const probeName = (node: string): string => `probe:${node}`;
 export class WorkflowDriver {
   readonly deadLetters: DeadLetter[] = [];
   private readonly host: Host;
+  /** It only judges records from the future: the test moves time itself. */
+  private readonly clock = new Clock();
   private readonly recorded = new Map<SinkSpec, unknown[]>();
   private readonly totals: Record<number, Tally> = {};
   private readonly pooled: number[];
@@ -45,6 +48,8 @@ export class WorkflowDriver {
   private epoch = 0;
   private seq = 0;
   private now = 0;
+  /** Among the messages in hand. */
+  private newestSent = -Infinity;
   private watermark = NO_WATERMARK;
 
   constructor(
@@ -56,8 +61,9 @@ export class WorkflowDriver {
     const assignment = assign(topology, { decoders: [0], pools }, undefined);
     const links = { toMain: (message: ToMain): void => this.hear(message), toPeer: (): void => {} };
     this.pooled = [...topology.values()].filter(isPooled).map(({ id }) => id);
+    this.clock.follow(plan, topology);
     this.host = new Host(0, links, this.recordingCodecs(), (hash) => modules.get(hash));
-    this.host.install({ plan, assignment, watermarks: this.everywhere(NO_WATERMARK), nextEpoch: 0, state: [] });
+    this.host.install({ plan, assignment, times: this.everywhere(NO_WATERMARK), nextEpoch: 0, state: [] });
   }
 
   /** Each message is the payload as it would arrive: text, bytes, or a value to be sent as JSON. */
@@ -104,13 +110,15 @@ export class WorkflowDriver {
     return { in: taken, out, skipped, deadLetters };
   }
 
-  private everywhere(watermark: number): Watermarks {
-    return Object.fromEntries(this.pooled.map((id) => [id, watermark]));
+  private everywhere(watermark: number): NodeTimes {
+    return Object.fromEntries(this.pooled.map((id) => [id, timeAt(watermark)]));
   }
 
   private hear(message: ToMain): void {
-    this.now = Math.max(this.now, ...Object.values(message.newest ?? {}));
+    const refused = this.clock.observe(message.eventTimes ?? {});
+    if (refused.length > 0) this.newestSent = -Infinity;
     if (message.type === 'finished') this.finished(message.report);
+    else this.host.admit(message.epoch, refused);
   }
 
   private run(entries: Uint8Array, count: number, watermark: number | undefined): Promise<void> {
@@ -122,6 +130,7 @@ export class WorkflowDriver {
         this.host.begin({ ...header, tick: watermark !== undefined });
         if (watermark !== undefined) this.host.tick(header.epoch, this.everywhere(watermark));
       });
+      this.now = Math.max(this.now, this.newestSent);
       for (const [id, tally] of Object.entries(report.tallies)) {
         this.totals[Number(id)] = addTally(this.totals[Number(id)] ?? emptyTally(), tally);
       }
@@ -134,11 +143,14 @@ export class WorkflowDriver {
   private recordingCodecs(): Codecs {
     return {
       ...codecs,
-      decoder(spec) {
+      decoder: (spec) => {
         const decode = codecs.decoder(spec);
         const frozen: Decoder = (message, output) =>
           decode(message, {
-            record: (value, time) => output.record(deepFreeze(value), time),
+            record: (value, time) => {
+              output.record(deepFreeze(value), time);
+              this.newestSent = Math.max(this.newestSent, time);
+            },
             skip: (why) => output.skip(why),
           });
         frozen.split = decode.split;

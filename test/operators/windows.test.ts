@@ -127,7 +127,7 @@ test('count windows are slices of the arrivals of each key', () =>
     RUNS,
   ));
 
-test('a vehicle in mid-upload outlasts a leap of the fleet clock, and is flushed and forgotten once silent', async () => {
+test('a vehicle in mid-upload outlasts a leap of the fleet clock, and is flushed once silent and forgotten a day later', async () => {
   const driver = drive(tumblingWindow('w', { size: '1m', aggregate: count(), clock: 'key' }));
   const day = 86_400_000;
   await driver.send(fix(1000));
@@ -139,6 +139,8 @@ test('a vehicle in mid-upload outlasts a leap of the fleet clock, and is flushed
   driver.restart();
   await driver.advanceTo(day + 120_000);
   expect(driver.take()).toEqual([{ key: 'a', start: 60_000, end: 120_000, value: 1 }]);
+  await driver.advanceTo(2 * day + 120_000);
+  expect(driver.take()).toEqual([]);
   expect(driver.keys).toBe(0);
 });
 

@@ -1,10 +1,10 @@
 import { ContraflowError, messageOf } from '../../errors.js';
 import type { ChangeHost } from '../../runtime/changes/change-host.js';
-import { NO_WATERMARK } from '../../runtime/clock.js';
 import { Batch, type PackedBatch } from '../../runtime/engine/batch.js';
 import { keyedService, stateFound } from '../../runtime/inspection/requests.js';
 import type { Watcher } from '../../runtime/inspection/watchers.js';
 import type { KeyState } from '../../runtime/inspection-types.js';
+import { NO_WATERMARK } from '../../runtime/time/node-time.js';
 import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';

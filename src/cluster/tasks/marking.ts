@@ -1,6 +1,7 @@
-import { Clock } from '../../runtime/clock.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
 import { NumberSet } from '../../runtime/number-set.js';
+import { Clock } from '../../runtime/time/clock.js';
+import type { EpochTimes } from '../../runtime/time/event-times.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { Marker, SequencerSummary } from '../formats.js';
@@ -28,8 +29,8 @@ export class Marking {
     this.clock.follow(plan, topologyOf(plan));
   }
 
-  /** `newest` is each source's newest event time in the cut. */
-  markerFor({ first, last, tick, flush, retries, traced }: Cut, newest: Record<number, number>): Marker {
+  /** `refused` has the ids of the cut's early records that are to be dead letters. */
+  mark({ first, last, tick, flush, retries, traced }: Cut, times: EpochTimes): { marker: Marker; refused: string[] } {
     const { summary, clock, heard } = this;
     const { revision, follows } = summary;
     const marker: Marker = {
@@ -38,20 +39,18 @@ export class Marking {
       last,
       revision,
       follows,
-      watermarks: clock.snapshot().nodes,
+      watermarks: clock.now(),
     };
     if (traced?.length) marker.traced = traced;
-    clock.observe(newest);
-    for (const id in newest) heard.add(Number(id));
+    const refused = clock.observe(times);
+    for (const id in times) heard.add(Number(id));
     if (retries?.letters.length) summary.retried = new NumberSet(summary.retried).with(retries.letters).runs;
-    if (flush) {
-      const ends = Object.fromEntries(flush.map((node) => [node, Infinity]));
-      return { ...marker, flush: true, nextWatermarks: { ...clock.standstill(), ...ends } };
+    if (flush) Object.assign(marker, { flush: true, nextWatermarks: clock.advance(undefined, flush) });
+    else if (tick) {
+      marker.nextWatermarks = clock.advance(mergedTick(summary, tick, heard, this.plan));
+      heard.clear();
     }
-    if (!tick) return marker;
-    const nextWatermarks = clock.tick(mergedTick(summary, tick, heard, this.plan));
-    heard.clear();
-    return { ...marker, nextWatermarks };
+    return { marker, refused };
   }
 
   save(): void {

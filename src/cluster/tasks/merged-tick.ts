@@ -29,7 +29,7 @@ export function mergedTick(
     if (type === 'http') activity = wall - source.heardAt < idleTimeout ? 'active' : 'idle';
     // A site that is cut off must not hold the others' windows open. A file's reader is silent only while it waits.
     else if (type !== 'file' && wall - source.toldAt > idleTimeout + QUIET_TICK_MS) activity = 'offline';
-    merged.sources[id] = { activity };
+    merged.sources[id] = told?.unlinked ? { activity, unlinked: true } : { activity };
   }
   Object.assign(known, { sources, wall });
   return merged;

@@ -5,6 +5,7 @@
 import type { Transactor } from '../../kafka/transactor.js';
 import type { NextPlan } from '../../runtime/changes/change-host.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
+import { hasEarly } from '../../runtime/time/event-times.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
@@ -126,8 +127,13 @@ class Sequencer {
       entries,
       traced,
     }));
-    const decoded = await this.shift.during(this.seat.decode(epochs));
-    const markers = cuts.map((cut, at) => this.marking.markerFor(cut, decoded.newest[at]));
+    let decoded = await this.shift.during(this.seat.decode(epochs));
+    const marked = cuts.map((cut, at) => this.marking.mark(cut, decoded.eventTimes[at]));
+    const markers = marked.map(({ marker }) => marker);
+    if (decoded.eventTimes.some(hasEarly)) {
+      const judged = epochs.map((epoch, at) => ({ ...epoch, refused: marked[at].refused }));
+      decoded = await this.shift.during(this.seat.decode(judged));
+    }
     const dispatch = this.dispatch();
     dispatch.add(decoded);
     const finished = this.context.progress.through(summary.tasks);

@@ -4,6 +4,7 @@ import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
 import type { KeyState } from '../../runtime/inspection-types.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
+import type { EpochTimes } from '../../runtime/time/event-times.js';
 import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
@@ -41,12 +42,14 @@ export interface StageResult extends Yield {
 
 export interface DecodeWork {
   watched: Outlet[];
-  epochs: { epoch: number; first: number; entries: Uint8Array; traced?: Traced }[];
+  /** `refused` has the ids of the early records that the clock has refused. */
+  epochs: { epoch: number; first: number; entries: Uint8Array; traced?: Traced; refused?: string[] }[];
 }
 
+/** It has nothing but the times if there are early records that the clock has yet to judge. */
 export interface DecodeResult extends Yield {
-  /** By epoch: each source's newest event time. */
-  newest: Record<number, number>[];
+  /** By epoch. */
+  eventTimes: EpochTimes[];
 }
 
 export interface StageCalls {

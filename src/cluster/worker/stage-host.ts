@@ -2,10 +2,11 @@ import { ContraflowError } from '../../errors.js';
 import type { Codecs } from '../../runtime/connectors.js';
 import { Batch } from '../../runtime/engine/batch.js';
 import { beacon } from '../../runtime/engine/beacon.js';
-import { type DecodingSource, decodeEntries } from '../../runtime/engine/decode.js';
+import { type DecodingSource, decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
 import { groupOf } from '../../runtime/engine/key-groups.js';
 import { MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../../runtime/engine/retry.js';
+import { hasEarly } from '../../runtime/time/event-times.js';
 import type { ModuleCache } from '../../runtime/worker/module-cache.js';
 import type { PoolShare } from '../../runtime/worker/pool-share.js';
 import { Probe } from '../../runtime/worker/probe.js';
@@ -19,7 +20,7 @@ import { decodeVisits, timeVisits } from '../../runtime/worker/visit-timer.js';
 import { preciseNow } from '../../telemetry/tracing.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
-import type { Marker } from '../formats.js';
+import { type Marker, markedTime } from '../formats.js';
 import { cutIntoStages, type Stage, type Stages } from '../stages.js';
 import { Harvest } from './harvest.js';
 import type { DecodeResult, DecodeWork, StageCalls, StageResult, StageWork } from './protocol.js';
@@ -49,11 +50,16 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
 
   function decode({ epochs, watched }: DecodeWork): DecodeResult {
     const harvest = new Harvest(running.router, probe, watched, sizes);
-    const newest = epochs.map(({ epoch, first, entries, traced = [] }) => {
+    const all = epochs.map(({ epoch, first, entries, traced = [], refused }) => {
       const began = preciseNow();
       const retries = new RetriedRecords(running.topology);
-      const decoded = decodeEntries(entries, first, running.sources, retries);
-      harvest.yield.visits.push(...decodeVisits(traced, running.sources, decoded, began));
+      const decoded = decodeEntries(entries, first, running.sources, retries, new Set(refused));
+      return { epoch, decoded, retries, visits: decodeVisits(traced, running.sources, decoded, began) };
+    });
+    const eventTimes = all.map(({ decoded }) => eventTimesOf(decoded));
+    if (eventTimes.some((times, at) => hasEarly(times) && !epochs[at].refused)) return { ...harvest.yield, eventTimes };
+    for (const { epoch, decoded, retries, visits } of all) {
+      harvest.yield.visits.push(...visits);
       for (const [id, { outcome }] of decoded) {
         harvest.add(id, outcome);
         const edges = running.topology.get(id)?.outputs ?? [];
@@ -63,9 +69,8 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
       for (const [to, inputs] of retries.batches) {
         for (const [input, batch] of inputs) harvest.send(epoch, { to, input }, batch);
       }
-      return Object.fromEntries([...decoded].flatMap(([id, { newest }]) => (newest > -Infinity ? [[id, newest]] : [])));
-    });
-    return { ...harvest.yield, newest };
+    }
+    return { ...harvest.yield, eventTimes };
   }
 
   async function runStage({ holder, revision, stage: id, replicas, watched, epochs }: StageWork): Promise<StageResult> {
@@ -163,7 +168,6 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
 function run(share: PoolShare, { id }: TopologyNode, input: Batch, marker: Marker): Promise<Outcome> {
   const { epoch, first, last, flush, watermarks, nextWatermarks } = marker;
   const header = { epoch, first, last, flush, tick: nextWatermarks !== undefined, checkpoint: false };
-  return new Promise((done) =>
-    share.process({ header, input, watermark: watermarks[id], nextWatermark: nextWatermarks?.[id] }, done),
-  );
+  const nextTime = nextWatermarks && markedTime(nextWatermarks, id);
+  return new Promise((done) => share.process({ header, input, time: markedTime(watermarks, id), nextTime }, done));
 }

@@ -1,6 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../../duration.js';
-import { keyedProcess } from '../keyed-process.js';
+import { keyedProcess, recheckTime } from '../keyed-process.js';
 import { countWhile, type List, replaced, toArray } from '../list.js';
 import {
   countUpTo,
@@ -32,6 +32,9 @@ export interface IntervalJoinOptions extends JoinOptions {
 interface Candidate extends Held {
   readonly matched: boolean;
 }
+
+/** `flushed`: how far a provisional timer has looked. What is kept from before it does not count towards the limit. */
+type Candidates = Sides<Candidate> & { readonly flushed?: number };
 
 type Result = Joined<unknown, unknown>;
 
@@ -65,12 +68,14 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
   const result = (key: string, time: number, side: SideName, record: unknown, partner: unknown): Result =>
     side === 'left' ? { key, time, left: record, right: partner } : { key, time, left: partner, right: record };
 
-  return keyedProcess<unknown, Sides<Candidate>, Result>(name, {
+  return keyedProcess<unknown, Candidates, Result>(name, {
     onRecord(record, context) {
-      const { key, time, state = NOTHING_HELD } = context;
+      const { key, time } = context;
+      const state: Candidates = context.state ?? NOTHING_HELD;
       const side = sideOf(record, context.input);
       if (time <= context.watermark) return context.divert('late', record);
-      if (state[side].length >= limit) return context.divert('overflow', record);
+      const kept = state.flushed === undefined ? 0 : countUpTo(state[side], state.flushed - reach[side]);
+      if (state[side].length - kept >= limit) return context.divert('overflow', record);
       const other = side === 'left' ? 'right' : 'left';
       let others: List<Candidate> = state[other];
       const start = countWhile(others, (partner) => partner.time + reach[other] < time);
@@ -80,28 +85,39 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
         const later = Math.max(time, partner.time);
         context.emit(result(key, later, side, record, partner.record), later);
       }
-      if (partners.some(({ matched }) => !matched)) {
-        const marked = partners.map((partner) => (partner.matched ? partner : { ...partner, matched: true }));
-        others = replaced(others, start, end, marked);
-      }
+      if (partners.some(({ matched }) => !matched)) others = replaced(others, start, end, partners.map(asMatched));
       const own = insertedByTime(state[side], { time, record, matched: end > start });
       const sides = { ...state, [side]: own, [other]: others };
       hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
-      const sides: Record<SideName, List<Candidate>> = { ...(context.state ?? NOTHING_HELD) };
+      const { key, horizon, earned } = context;
+      const { left, right } = context.state ?? NOTHING_HELD;
+      const sides: Record<SideName, List<Candidate>> = { left, right };
       const alone: Result[] = [];
+      let next = Infinity;
       for (const side of ['left', 'right'] as const) {
-        const expired = countWhile(sides[side], ({ time }) => time + reach[side] <= context.horizon);
-        for (const { time, record, matched } of toArray(sides[side], 0, expired)) {
+        const emitted = outer === side || outer === 'full';
+        const expired = countUpTo(sides[side], earned - reach[side]);
+        const due = countUpTo(sides[side], horizon - reach[side]);
+        const ending = toArray(sides[side], 0, emitted ? due : expired);
+        for (const { time, record, matched } of ending) {
           if (matched) continue;
-          if (outer !== side && outer !== 'full') context.skip('unmatched');
-          else alone.push(result(context.key, time + reach[side], side, record, undefined));
+          if (emitted) alone.push(result(key, time + reach[side], side, record, undefined));
+          else context.skip('unmatched');
         }
-        sides[side] = replaced(sides[side], 0, expired);
+        next = Math.min(next, timeAt(sides[side], due) + reach[side]);
+        // Those that only silence has ended stay for a partner that may yet come, but are not emitted alone again.
+        sides[side] = replaced(sides[side], 0, ending.length, ending.slice(expired).map(asMatched));
       }
       for (const each of alone.sort((a, b) => a.time - b.time)) context.emit(each, each.time);
-      hold(context, sides, dueOf(sides));
+      const oldest = dueOf(sides);
+      if (oldest >= next) hold(context, sides, next);
+      else hold(context, { ...sides, flushed: horizon }, Math.min(next, recheckTime(context, oldest)));
     },
   });
+}
+
+function asMatched(candidate: Candidate): Candidate {
+  return candidate.matched ? candidate : { ...candidate, matched: true };
 }

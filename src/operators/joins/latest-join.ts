@@ -1,6 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../../duration.js';
-import { keyedProcess } from '../keyed-process.js';
+import { keyedProcess, recheckTime } from '../keyed-process.js';
 import { countWhile, itemAt, replaced, toArray } from '../list.js';
 import {
   countUpTo,
@@ -48,7 +48,7 @@ export function latestJoin<Left, Right>(
       hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
-      const { key, horizon, state: { left, right } = NOTHING_HELD } = context;
+      const { key, horizon, earned, state: { left, right } = NOTHING_HELD } = context;
       const ready = countUpTo(left, horizon);
       for (const { time, record } of toArray(left, 0, ready)) {
         const latest: Held | undefined = itemAt(right, countUpTo(right, time) - 1);
@@ -57,10 +57,12 @@ export function latestJoin<Left, Right>(
       }
       // The right side outlasts the end of a file, which may have grown by the next start.
       if (context.ended) return hold(context, { left: [], right }, Infinity);
-      const tooOld = countWhile(right, ({ time }) => time + maxAge <= horizon);
-      const gone = Math.max(tooOld, countUpTo(right, horizon) - 1);
+      // Only data ends a right record: after a silence, left records may yet come that need it.
+      const tooOld = countWhile(right, ({ time }) => time + maxAge <= earned);
+      const gone = Math.max(tooOld, countUpTo(right, earned) - 1);
       const sides = { left: replaced(left, 0, ready), right: replaced(right, 0, gone) };
-      hold(context, sides, dueOf(sides));
+      const due = dueOf(sides);
+      hold(context, sides, due > horizon ? due : Math.min(timeAt(sides.left, 0), recheckTime(context, due)));
     },
   });
 }

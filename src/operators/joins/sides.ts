@@ -66,7 +66,11 @@ export function insertedByTime<Item extends Held>(items: List<Item>, item: Item)
 }
 
 /** Stores both sides with a single timer, so that a key costs one firing for each move of the clock. */
-export function hold<Item, Out>(context: ProcessContext<Sides<Item>, Out>, sides: Sides<Item>, due: number): void {
+export function hold<Both extends Sides<unknown>, Out>(
+  context: ProcessContext<Both, Out>,
+  sides: NoInfer<Both>,
+  due: number,
+): void {
   context.state = sides.left.length + sides.right.length > 0 ? sides : undefined;
   if (context.nextTimer === due) return;
   context.clearTimer();

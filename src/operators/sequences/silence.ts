@@ -40,27 +40,34 @@ export function silence<In>(name: string, options: SilenceOptions): OperatorFunc
       const { key, time, state: watch } = context;
       // A key that uploads old records is not silent.
       const silentAt = Math.max(time, context.watermark) + after;
-      if (watch && (watch.silentAt === undefined || watch.silentAt < time)) {
-        // In a file, a whole silence can pass between two moves of the clock.
+      // In a file, a whole silence can pass between two moves of the clock.
+      const missed = watch?.silentAt !== undefined && context.listened(watch.silentAt - after, time) > after;
+      if (watch && (watch.silentAt === undefined || missed)) {
         if (watch.silentAt !== undefined) report(context, watch, watch.silentAt);
         context.emit({ key, phase: 'back', lastSeen: watch.lastSeen, time, last: record });
         context.clearTimer();
       }
+      // A record from the future counts as the newest only until the next one.
       context.state =
-        watch && time < watch.lastSeen
+        watch && time < watch.lastSeen && watch.lastSeen <= context.present
           ? { ...watch, silentAt: Math.max(silentAt, watch.silentAt ?? silentAt) }
           : { last: record, lastSeen: time, silentAt };
-      if (context.timers.length === 0) context.setTimer(silentAt);
+      if ((context.nextTimer ?? Infinity) <= (context.state.silentAt as number)) return;
+      context.clearTimer();
+      context.setTimer(silentAt);
     },
     onTimer(context) {
-      const { time, state: watch } = context;
-      if (context.ended || watch?.silentAt === undefined) context.state = undefined;
-      else if (watch.silentAt > time) context.setTimer(watch.silentAt);
-      else {
-        report(context, watch, time);
-        context.state = { ...watch, silentAt: undefined };
-        context.setTimer(time + ttl);
+      const { time, horizon, state: watch } = context;
+      if (context.ended || watch?.silentAt === undefined) {
+        context.state = undefined;
+        return;
       }
+      if (watch.silentAt > time) return context.setTimer(watch.silentAt);
+      const remaining = after - context.listened(watch.silentAt - after, horizon);
+      if (remaining > 0) return context.setTimer(horizon + Math.ceil(remaining));
+      report(context, watch, time);
+      context.state = { ...watch, silentAt: undefined };
+      context.setTimer(time + ttl);
     },
   });
 }

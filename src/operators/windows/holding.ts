@@ -1,8 +1,8 @@
 /** The rule: an operator says what it holds and until when; only this file knows whose clock says that the time has come. */
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
-import { keyedProcess, type Process, type ProcessContext } from '../keyed-process.js';
-import { EMPTY_LIST, itemAt, type List, replaced } from '../list.js';
+import { keyedProcess, type Process, type ProcessContext, recheckTime } from '../keyed-process.js';
+import { countWhile, EMPTY_LIST, itemAt, type List, replaced, toArray } from '../list.js';
 
 export interface ClockOptions {
   /** `fleet` (the default): the watermark. `key`: the newest event time of the key itself. */
@@ -23,6 +23,11 @@ export interface Holder<In, Item, Out> {
   add(items: List<Item>, record: In, clock: number, outlet: Outlet<Out>, timers: Timers): List<Item> | undefined;
   /** `atEnd`: it goes only because the input has ended. */
   release(item: Item, outlet: Outlet<Out>, atEnd: boolean): void;
+  /**
+   * Gives the result of an item for which records may yet come, and returns what to keep for them: the item itself
+   * if it has nothing new to give. Left out: the item is released.
+   */
+  flush?(item: Item, outlet: Outlet<Out>): Item;
   /** It holds records back from later operators, so it lets go of a silent key first, and is `idle` only to forget. */
   delaysRecords?: boolean;
 }
@@ -32,6 +37,8 @@ interface OwnClock<Item> {
   newest: number;
   /** When the key counts as silent, on the fleet's clock. Undefined once that has passed. */
   deadline: number | undefined;
+  /** Its last record was ahead of its time. */
+  ahead?: true;
 }
 
 /** Either clock reads the other's state, since a swap may change the clock. */
@@ -39,6 +46,8 @@ type Held<Item> = List<Item> | OwnClock<Item>;
 
 /** A timer here fires only at the end of the input, once the operators before it have given up what they hold. */
 const END_OF_TIME = 8.64e15;
+/** How long a silent key's flushed items wait for the rest of their records. */
+const FLUSHED_KEY_MS = 86_400_000;
 
 function itemsOf<Item>(state: Held<Item> | undefined): List<Item> {
   if (!state) return EMPTY_LIST;
@@ -62,6 +71,18 @@ function releaseDue<In, Item, Out>(
   return replaced(items, 0, gone);
 }
 
+/** The same list if none of those items had anything new to give. */
+function flushed<In, Item, Out>(
+  holder: Holder<In, Item, Out>,
+  items: List<Item>,
+  [from, to]: [number, number],
+  outlet: Outlet<Out>,
+): List<Item> {
+  const before = toArray(items, from, to);
+  const after = before.map((item) => holder.flush?.(item, outlet) ?? item);
+  return after.some((item, at) => item !== before[at]) ? replaced(items, from, to, after) : items;
+}
+
 function forget(context: ProcessContext<unknown, unknown>): void {
   context.state = undefined;
   context.clearTimer();
@@ -75,12 +96,16 @@ function onFleetClock<In, Item, Out>(holder: Holder<In, Item, Out>): Process<In,
       else context.divert('late', record);
     },
     onTimer(context) {
-      const lastChance = context.ended && context.nextTimer === undefined;
-      const items = releaseDue(holder, itemsOf(context.state), lastChance ? Infinity : context.time, context);
+      const clock = context.ended && context.nextTimer === undefined ? Infinity : context.time;
+      const final = holder.flush ? Math.min(clock, context.earned) : clock;
+      const items = releaseDue(holder, itemsOf(context.state), final, context);
       if (items.length === 0) return forget(context);
-      context.state = items;
-      // It has one already, unless a swap changed the settings.
-      context.setTimer(holder.due(itemAt(items, 0)));
+      const earlier = countWhile(items, (item) => holder.due(item) < clock);
+      const due = countWhile(items, (item) => holder.due(item) <= clock);
+      context.state = flushed(holder, items, [earlier, due], context);
+      // The next has a timer already, unless a swap changed the settings.
+      if (due < items.length) context.setTimer(holder.due(itemAt(items, due)));
+      else if (context.nextTimer === undefined) context.setTimer(recheckTime(context, holder.due(itemAt(items, 0))));
     },
   };
 }
@@ -91,12 +116,16 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
   const lastDue = (items: List<Item>): number => holder.due(itemAt(items, items.length - 1));
   return {
     onRecord(record, context) {
-      const newest = Math.max(ownClockOf(context.state)?.newest ?? -Infinity, context.time);
+      const own = ownClockOf(context.state);
+      const ahead = context.time > context.present;
+      // One record from the future must not make the key's next ones late. A second shows that its clock is fast.
+      const newest =
+        ahead && !own?.ahead ? (own?.newest ?? context.watermark) : Math.max(own?.newest ?? -Infinity, context.time);
       const open = releaseDue(holder, itemsOf(context.state), newest - 1, context);
       const items = holder.add(open, record, newest - 1, context, undefined);
       if (!items) return context.divert('late', record);
-      const deadline = lastDue(items) + Math.max(0, context.watermark - newest) + patience;
-      context.state = { items, newest, deadline };
+      const deadline = lastDue(items) + Math.max(0, context.watermark - Math.max(newest, context.time)) + patience;
+      context.state = ahead ? { items, newest, deadline, ahead } : { items, newest, deadline };
       // A timer that is too early moves itself on when it fires, which spares most records the work.
       if ((context.nextTimer ?? Infinity) <= deadline) return;
       context.clearTimer();
@@ -114,6 +143,12 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
         return context.setTimer(context.horizon + 1);
       }
       const items = itemsOf(context.state);
+      const kept = context.ended ? items : flushed(holder, items, [0, items.length], context);
+      if (kept !== items) {
+        // Its clock starts afresh, since it may come back with a backlog that is older than its last record.
+        context.state = { items: kept, newest: -Infinity, deadline: undefined };
+        return context.setTimer(context.horizon + FLUSHED_KEY_MS);
+      }
       releaseDue(holder, items, Infinity, context);
       forget(context);
       if (!delaysRecords || context.ended || items.length === 0) return;

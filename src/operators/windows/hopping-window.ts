@@ -17,5 +17,5 @@ export function hoppingWindow<In, Acc, Out>(
   const hop = settings.duration('hop', options.hop, 1);
   if (hop > size) settings.refuse('hop is longer than size, so records would fall between windows');
   if (size > hop * MOST_OVERLAP) settings.refuse(`a hop of ${hop} ms puts each record in over ${MOST_OVERLAP} windows`);
-  return timeWindow(name, settings, options, (closesAt) => alignedWindows(size, hop, options.aggregate, closesAt));
+  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
 }

@@ -2,7 +2,7 @@ import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
 import { countWhile, replaced, toArray } from '../list.js';
 import { Settings } from './settings.js';
-import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
+import { openWindow, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
 /** One result for each run of records less than `gap` apart. A session ends `gap` after its last record. */
 export function sessionWindow<In, Acc, Out>(
@@ -11,8 +11,7 @@ export function sessionWindow<In, Acc, Out>(
 ): OperatorFunction<In, WindowResult<Out>> {
   const settings = new Settings('sessionWindow', name);
   const gap = settings.duration('gap', options.gap, 1);
-  const { aggregate } = options;
-  return timeWindow(name, settings, options, (closesAt) => (sessions, record, clock, { time }, timers) => {
+  return timeWindow(name, settings, options, (aggregate, closesAt) => (sessions, record, clock, { time }, timers) => {
     const to = countWhile(sessions, ({ start }) => start < time + gap);
     const from = Math.min(
       to,
@@ -31,6 +30,7 @@ export function sessionWindow<In, Acc, Out>(
       timers?.clearTimer(closesAt(session.end));
     }
     timers?.setTimer(closesAt(end));
-    return replaced(sessions, from, to, [{ start: Math.min(time, joined?.start ?? time), end, accumulator }]);
+    const revises = touched.some(({ given }) => given !== undefined);
+    return replaced(sessions, from, to, [openWindow(Math.min(time, joined?.start ?? time), end, accumulator, revises)]);
   });
 }

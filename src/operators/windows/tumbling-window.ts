@@ -11,5 +11,5 @@ export function tumblingWindow<In, Acc, Out>(
 ): OperatorFunction<In, WindowResult<Out>> {
   const settings = new Settings('tumblingWindow', name);
   const size = settings.duration('size', options.size, 1);
-  return timeWindow(name, settings, options, (closesAt) => alignedWindows(size, size, options.aggregate, closesAt));
+  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, size, aggregate, closesAt));
 }

@@ -10,11 +10,12 @@ import type { Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
 import { assign, onlyResizesQueues } from '../assignment.js';
-import { Clock, type Watermarks } from '../clock.js';
 import type { EpochTelemetry } from '../epoch-telemetry.js';
 import type { Condition } from '../io/condition.js';
 import type { PlanLog } from '../plan-log.js';
 import type { Layout } from '../scaling.js';
+import { Clock } from '../time/clock.js';
+import type { NodeTimes } from '../time/node-time.js';
 import type { ToMain } from '../worker/protocol.js';
 import { Crew, type CrewOptions, type Setup } from './crew.js';
 import { EpochCutter } from './epoch-cutter.js';
@@ -79,7 +80,7 @@ export class Coordinator {
   readonly clock: Clock;
   private readonly pacer = new Pacer();
   private readonly replayMarks: number[];
-  private watermarks: Watermarks = {};
+  private times: NodeTimes = {};
   private staged: Staged | undefined;
   private awaited: Plan | undefined;
   private drainedAt = 0;
@@ -142,7 +143,7 @@ export class Coordinator {
     await this.crew.prepare(after);
     if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
     else {
-      await this.crew.extend(before, after, { watermarks: this.watermarks, nextEpoch: 0 });
+      await this.crew.extend(before, after, { times: this.times, nextEpoch: 0 });
       this.adopt(after, layout, false);
     }
     this.options.changed.notify();
@@ -217,8 +218,9 @@ export class Coordinator {
     const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
     if (this.staged?.setup.plan !== plan) await this.prepare(plan);
     const { setup, layout } = this.staged as Staged;
-    this.watermarks = this.clock.follow(plan, setup.topology);
-    await this.crew.install(this.setup, setup, { watermarks: this.watermarks, nextEpoch: this.flight.nextEpoch });
+    this.clock.follow(plan, setup.topology);
+    this.times = this.clock.now();
+    await this.crew.install(this.setup, setup, { times: this.times, nextEpoch: this.flight.nextEpoch });
     this.staged = undefined;
     this.pausedMs = performance.now() - began;
     this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));

@@ -18,7 +18,7 @@ export interface Setup {
   assignment: Assignment;
 }
 
-type Position = Pick<Installation, 'watermarks' | 'nextEpoch'>;
+type Position = Pick<Installation, 'times' | 'nextEpoch'>;
 
 interface Member {
   thread: WorkerThread;

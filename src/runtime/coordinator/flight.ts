@@ -1,5 +1,6 @@
-import type { Clock } from '../clock.js';
 import type { EpochTelemetry } from '../epoch-telemetry.js';
+import type { Clock } from '../time/clock.js';
+import { hasEarly } from '../time/event-times.js';
 import type { EpochHeader, Outlet, ToMain } from '../worker/protocol.js';
 import type { Crew, Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
@@ -59,7 +60,7 @@ export class Flight {
 
   hear(message: ToMain): void {
     const heard = this.find(message.type === 'decoded' ? message.epoch : message.report.epoch);
-    if (message.newest) heard.newest = message.newest;
+    if (message.eventTimes) heard.eventTimes = message.eventTimes;
     if (message.type === 'finished') heard.reports.push(message.report);
     this.advanceClock();
     while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].workers.length) {
@@ -76,13 +77,13 @@ export class Flight {
   }
 
   private advanceClock(): void {
-    for (let next = this.find(this.nextToClock); next?.newest; next = this.find(++this.nextToClock)) {
-      this.clock.observe(next.newest);
+    for (let next = this.find(this.nextToClock); next?.eventTimes; next = this.find(++this.nextToClock)) {
+      const refused = this.clock.observe(next.eventTimes);
+      if (hasEarly(next.eventTimes)) this.crew.thread(next.workers[0]).tell('admit', [next.epoch, refused]);
       if (next.tick) this.waitingTicks--;
       if (next.tick || next.flush) {
-        const watermarks = next.tick ? this.clock.tick(next.tick) : this.clock.standstill();
-        for (const node of next.flush ?? []) watermarks[node] = Infinity;
-        for (const worker of next.workers) this.crew.thread(worker).tell('tick', [next.epoch, watermarks]);
+        const times = this.clock.advance(next.tick, next.flush);
+        for (const worker of next.workers) this.crew.thread(worker).tell('tick', [next.epoch, times]);
       }
       if (next.checkpoint) next.clock = this.clock.snapshot();
     }

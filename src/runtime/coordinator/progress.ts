@@ -3,10 +3,11 @@ import type { Checkpoint } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
 import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
-import type { ClockState } from '../clock.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { NumberSet, type Run } from '../number-set.js';
+import type { ClockState } from '../time/clock.js';
+import type { EpochTimes } from '../time/event-times.js';
 import type { EpochReport } from '../worker/protocol.js';
 import type { Setup } from './crew.js';
 import type { Cut } from './epoch-cutter.js';
@@ -29,9 +30,10 @@ export interface Summary {
 export interface EpochInFlight extends Omit<Cut, 'entries' | 'arrivals' | 'traced'> {
   epoch: number;
   checkpoint: boolean;
+  /** The first of them decodes it. */
   workers: number[];
   reports: EpochReport[];
-  newest?: Record<number, number>;
+  eventTimes?: EpochTimes;
   /** In a checkpoint epoch, the clock as the epoch left it. */
   clock?: ClockState;
 }

@@ -3,6 +3,7 @@ import { messageOf } from '../../errors.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { DecodeOutput, Decoder, MessageParts } from '../connectors.js';
+import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/event-times.js';
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
 import { countSkip, Outcome } from './outcome.js';
@@ -28,8 +29,7 @@ const MOST_PART_LETTERS = 1000;
 /** One source's share of an epoch. */
 export class DecodedSource implements DecodeOutput {
   readonly outcome = new Outcome();
-  /** The newest event time among its records. */
-  newest = -Infinity;
+  private readonly early: EarlyRecord[] = [];
   private readonly batch: Batch = this.outcome.output();
   private readonly hop: number;
   private seq = 0;
@@ -42,8 +42,13 @@ export class DecodedSource implements DecodeOutput {
   constructor(
     private readonly id: number,
     private readonly source: DecodingSource | undefined,
+    private readonly refused: ReadonlySet<string> | undefined,
   ) {
     this.hop = hopBase({ id, depth: 0 });
+  }
+
+  get eventTimes(): EventTimes | undefined {
+    return this.source && this.batch.length > 0 ? sampleTimes(this.batch, this.source.spec, this.early) : undefined;
   }
 
   take(message: EntryCursor, seq: number): void {
@@ -65,11 +70,13 @@ export class DecodedSource implements DecodeOutput {
   record(value: unknown, time: number): void {
     const ahead = time - this.arrival;
     if (!(ahead <= (this.source as DecodingSource).spec.maxAhead)) {
-      throw new TooFarAhead(
-        `its time is ${Math.round(ahead / 1000)} s ahead of its arrival, which is more than the source's maxAhead`,
-      );
+      if (!Number.isFinite(time) || this.refused?.has(earlyId(this.seq, time))) {
+        throw new TooFarAhead(
+          `its time is ${Math.round(ahead / 1000)} s ahead of its arrival, and more than the source's maxAhead ahead of most other senders`,
+        );
+      }
+      this.early.push({ row: this.batch.length, seq: this.seq });
     }
-    if (time > this.newest) this.newest = time;
     const index = this.batch.length - this.firstRow;
     this.batch.step(this.seq).step(this.hop + index);
     this.batch.push(value, time);
@@ -81,15 +88,16 @@ export class DecodedSource implements DecodeOutput {
 
   /** Decodes an entry, or the part of it that `place` names. Gives the failure of one that has no parts. */
   private decode(decoder: Decoder, entry: EntryCursor, message: JournalledMessage, place: string): Failure | undefined {
-    const { newest, batch, skips } = this;
+    const { early, batch, skips } = this;
     const rows = batch.length;
+    const earlyRows = early.length;
     try {
       decoder(message, this);
       if (skips.length > 0) for (const reason of skips.splice(0)) countSkip(this.outcome.tally, reason);
       return undefined;
     } catch (error) {
       batch.truncate(rows);
-      this.newest = newest;
+      early.length = earlyRows;
       skips.length = 0;
       const parts = decoder.split?.(message);
       if (!parts)
@@ -136,16 +144,20 @@ export class DecodedSource implements DecodeOutput {
   }
 }
 
-/** Decodes a range of the journal. Every source gets an outcome, by id, even if it had no message. */
+/**
+ * Decodes a range of the journal. Every source gets an outcome, by id, even if it had no message. Early records pass
+ * at first; if the clock then refuses some, the range is decoded again with their ids.
+ */
 export function decodeEntries(
   entries: Uint8Array,
   first: number,
   sources: Map<number, DecodingSource>,
   retries?: RetriedRecords,
+  refused?: ReadonlySet<string>,
 ): Map<number, DecodedSource> {
   const began = performance.now();
   const decoded = new Map<number, DecodedSource>();
-  for (const [id, source] of sources) decoded.set(id, new DecodedSource(id, source));
+  for (const [id, source] of sources) decoded.set(id, new DecodedSource(id, source, refused));
   const cursor = new EntryCursor(entries);
   let messages = 0;
   for (let seq = first; cursor.next(); seq++) {
@@ -153,7 +165,7 @@ export function decodeEntries(
     if (cursor.kind !== EntryKind.message) continue;
     let source = decoded.get(cursor.source);
     if (!source) {
-      source = new DecodedSource(cursor.source, undefined);
+      source = new DecodedSource(cursor.source, undefined, refused);
       decoded.set(cursor.source, source);
     }
     source.take(cursor, seq);
@@ -167,9 +179,8 @@ export function decodeEntries(
   return decoded;
 }
 
-/** The newest event time of each source that gave a record. */
-export function newestOf(decoded: Map<number, DecodedSource>): Record<number, number> {
-  const times: Record<number, number> = {};
-  for (const [id, { newest }] of decoded) if (newest > -Infinity) times[id] = newest;
+export function eventTimesOf(decoded: Map<number, DecodedSource>): EpochTimes {
+  const times: EpochTimes = {};
+  for (const [id, { eventTimes }] of decoded) if (eventTimes) times[id] = eventTimes;
   return times;
 }

@@ -1,4 +1,5 @@
 import { messageOf } from '../../errors.js';
+import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
@@ -18,8 +19,9 @@ export interface Job {
   node: JobNode;
   input: Batch;
   watermark: number;
+  time?: NodeTime;
   /** The tick that ends the epoch. */
-  tick?: { seq: number; watermark: number };
+  tick?: { seq: number; watermark: number; time?: NodeTime };
   /** No later job starts until this one is done, so `done` sees the state exactly as this job left it. */
   exclusive?: boolean;
   done(outcome: Outcome): void;

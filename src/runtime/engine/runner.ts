@@ -1,3 +1,4 @@
+import { type NodeTime, timeAt } from '../time/node-time.js';
 import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
 import { type Job, OutcomeBuilder } from './job.js';
@@ -127,7 +128,8 @@ export class Runner implements TurnHost {
       const tick = this.tickOf(open.job);
       if (open.stage === 'waiting') this.startRecords(open);
       const mayFinish = open === this.jobs[0] || !this.program.keyed;
-      if (mayFinish && tick && (open.open === 0 || open.stage === 'timers')) this.fireTimers(open, tick.watermark);
+      if (mayFinish && tick && (open.open === 0 || open.stage === 'timers'))
+        this.fireTimers(open, tick.time ?? timeAt(tick.watermark));
       if (mayFinish && open.open === 0) finished = open;
       if (finished || tick || open.job.exclusive) break;
     }
@@ -148,10 +150,10 @@ export class Runner implements TurnHost {
   }
 
   private startRecords(open: OpenJob): void {
-    const { input, watermark } = open.job;
+    const { input, watermark, time = timeAt(watermark) } = open.job;
     open.stage = 'records';
     for (let row = 0; row < input.length; row++) {
-      const turn = new Turn(this, open, input.time(row), watermark);
+      const turn = new Turn(this, open, input.time(row), time);
       turn.row = row;
       turn.value = input.values[row];
       turn.input = input.inputOf(row);
@@ -184,18 +186,24 @@ export class Runner implements TurnHost {
     }
   }
 
-  private fireTimers(open: OpenJob, horizon: number): void {
+  private fireTimers(open: OpenJob, next: NodeTime): void {
+    const { horizon, watermark } = next;
     if (open.stage === 'records') for (const entry of this.state.takeDue(horizon)) open.due.push([entry, undefined]);
     open.stage = 'timers';
-    for (let next = open.due.pop(); next; next = open.due.pop()) {
-      const [entry, previous] = next;
+    for (let due = open.due.pop(); due; due = open.due.pop()) {
+      const [entry, previous] = due;
       const firing = takeTimer(this.state, entry, horizon, this.stateOrder, previous);
       if (!firing) continue;
+      // At the end of the input, the timers that its last records had reached fire as at any other tick.
+      const ended = horizon === Infinity && firing.orderTime > watermark;
+      const earned = ended ? Infinity : watermark;
       // The clock stands just before the timer, so that what it emits is not late for the operators after it.
-      const turn = new Turn(this, open, firing.time, Math.max(open.job.watermark, firing.orderTime - 1));
+      const standing = Math.min(earned, Math.max(open.job.watermark, firing.orderTime - 1));
+      const turn = new Turn(this, open, firing.time, next, standing);
       turn.key = entry.key;
       turn.firing = firing;
-      turn.horizon = horizon;
+      turn.earned = earned;
+      turn.horizon = horizon === Infinity ? earned : horizon;
       open.timers.push(turn);
       this.start(turn, open);
     }

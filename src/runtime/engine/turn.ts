@@ -1,5 +1,6 @@
 /** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
+import { listened, type NodeTime } from '../time/node-time.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
@@ -41,6 +42,7 @@ export class Turn implements TurnScope {
   key = '';
   input = '';
   horizon: number;
+  earned: number;
   time: number;
   value: unknown;
   /** Its row in the job's input, or else the timer that it fires. */
@@ -64,10 +66,19 @@ export class Turn implements TurnScope {
     /** Told once the turn is committed. */
     readonly owner: { committed(turn: Turn): void },
     readonly startTime: number,
-    readonly watermark: number,
+    private readonly clock: NodeTime,
+    readonly watermark: number = clock.watermark,
   ) {
     this.time = startTime;
-    this.horizon = watermark;
+    this.horizon = this.earned = watermark;
+  }
+
+  get present(): number {
+    return this.clock.present;
+  }
+
+  listened(from: number, to: number): number {
+    return listened(this.clock, from, to);
   }
 
   get wrote(): boolean {

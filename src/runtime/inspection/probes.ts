@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { NO_WATERMARK } from '../clock.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { WorkerThread } from '../coordinator/worker-thread.js';
 import type { PackedBatch } from '../engine/batch.js';
+import { NO_WATERMARK } from '../time/node-time.js';
 import { Watchers } from './watchers.js';
 
 const SETTLE_TRIES = 200;

@@ -2,15 +2,16 @@ import { preciseNow } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import type { Assignment } from '../assignment.js';
-import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
-import { type DecodingSource, decodeEntries, newestOf } from '../engine/decode.js';
+import { type DecodedSource, type DecodingSource, decodeEntries, eventTimesOf } from '../engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../engine/retry.js';
+import { type EpochTimes, hasEarly } from '../time/event-times.js';
+import type { NodeTimes } from '../time/node-time.js';
 import { Probe } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
-import type { EpochHeader, EpochReport, Installation, Links, Newest, ToPeer } from './protocol.js';
+import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
 import { RecordSizes } from './record-sizes.js';
 import { batchesByEdge, splitByKey } from './routing.js';
 import { Shares } from './shares.js';
@@ -24,7 +25,14 @@ interface OpenEpoch {
   /** How many of its parts are still to finish. */
   parts: number;
   /** Until the main thread is told. */
-  newest: Newest | undefined;
+  eventTimes: EpochTimes | undefined;
+  /** Passes the decoded records on, once the clock has judged the early ones. */
+  admit?: (refused: string[]) => void;
+}
+
+interface Decoded {
+  sources: Map<number, DecodedSource>;
+  retries: RetriedRecords | undefined;
 }
 
 /** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
@@ -52,7 +60,7 @@ export class Host {
   }
 
   /** No epoch may be in flight here. */
-  install({ plan, assignment, watermarks, nextEpoch, state }: Installation): void {
+  install({ plan, assignment, times, nextEpoch, state }: Installation): void {
     this.plan = plan;
     this.assignment = assignment;
     this.topology = topologyOf(plan);
@@ -70,7 +78,7 @@ export class Host {
       const station = new Station({
         senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.stations.length ?? 1), 0),
         nextEpoch,
-        watermark: watermarks[node.id],
+        time: times[node.id],
         processor: this.timed(node, isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node)),
         finished: (epoch, outcome) => this.pass(epoch, node.id, outcome),
       });
@@ -85,27 +93,22 @@ export class Host {
   }
 
   begin(header: EpochHeader): void {
-    const { epoch, first, entries, traced } = header;
-    const began = traced ? preciseNow() : 0;
-    const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
-    const retries = entries && header.retried && new RetriedRecords(this.topology);
-    const decoded = entries && decodeEntries(entries, first, this.sources, retries);
+    const { epoch, entries } = header;
     header.entries = undefined;
-    if (traced && decoded) report.visits = decodeVisits(traced, this.sources, decoded, began);
-    const parts = this.stations.size + (decoded?.size ?? 0) + 1;
-    const open: OpenEpoch = { header, report, parts, newest: decoded && newestOf(decoded) };
+    const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
+    const open: OpenEpoch = { header, report, parts: this.stations.size + 1, eventTimes: undefined };
     this.epochs.set(epoch, open);
-    // Unless something waits for them, the times go with the report, which spares the main thread a wake-up.
-    if (header.tick || this.assignment.workers.length > 1) this.tellNewest(open);
     for (const [id, station] of this.stations) station.begin(header, header.retried?.includes(id) ? 1 : 0);
-    if (retries) this.passRetries(epoch, retries);
-    for (const [id, { outcome }] of decoded ?? []) this.pass(epoch, id, outcome);
-    this.closePart(epoch);
-    if (open.parts > 0) this.tellNewest(open);
+    if (entries) this.takeEntries(open, entries);
+    else this.closePart(epoch);
   }
 
-  tick(epoch: number, watermarks: Watermarks): void {
-    for (const [id, station] of this.stations) station.tick(epoch, watermarks[id]);
+  admit(epoch: number, refused: string[]): void {
+    this.epochs.get(epoch)?.admit?.(refused);
+  }
+
+  tick(epoch: number, times: NodeTimes): void {
+    for (const [id, station] of this.stations) station.tick(epoch, times[id]);
   }
 
   fromPeer(worker: number, message: ToPeer): void {
@@ -114,6 +117,36 @@ export class Host {
       return;
     }
     this.stations.get(message.node)?.receive(message.epoch, message.batch ? Batch.unpack(message.batch) : new Batch());
+  }
+
+  private takeEntries(open: OpenEpoch, entries: Uint8Array): void {
+    const first = this.decode(open, entries);
+    open.eventTimes = eventTimesOf(first.sources);
+    const early = hasEarly(open.eventTimes);
+    if (early) {
+      open.admit = (refused) =>
+        this.passDecoded(open, refused.length > 0 ? this.decode(open, entries, new Set(refused)) : first);
+    }
+    // Unless something waits for them, the times go with the report, which spares the main thread a wake-up.
+    if (early || open.header.tick || this.assignment.workers.length > 1) this.tellEventTimes(open);
+    if (!early) this.passDecoded(open, first);
+    if (open.parts > 0) this.tellEventTimes(open);
+  }
+
+  private decode({ header, report }: OpenEpoch, entries: Uint8Array, refused?: Set<string>): Decoded {
+    const began = header.traced ? preciseNow() : 0;
+    const retries = header.retried && new RetriedRecords(this.topology);
+    const sources = decodeEntries(entries, header.first, this.sources, retries, refused);
+    if (header.traced) report.visits = decodeVisits(header.traced, this.sources, sources, began);
+    return { sources, retries };
+  }
+
+  private passDecoded(open: OpenEpoch, { sources, retries }: Decoded): void {
+    const { epoch } = open.header;
+    open.parts += sources.size;
+    if (retries) this.passRetries(epoch, retries);
+    for (const [id, { outcome }] of sources) this.pass(epoch, id, outcome);
+    this.closePart(epoch);
   }
 
   private timed(node: TopologyNode, processor: Processor): Processor {
@@ -209,15 +242,16 @@ export class Host {
     return (this.epochs.get(epoch) as OpenEpoch).report;
   }
 
-  private tellNewest(open: OpenEpoch): void {
-    if (open.newest) this.links.toMain({ type: 'decoded', epoch: open.header.epoch, newest: open.newest });
-    open.newest = undefined;
+  private tellEventTimes(open: OpenEpoch): void {
+    const { header, eventTimes } = open;
+    open.eventTimes = undefined;
+    if (eventTimes) this.links.toMain({ type: 'decoded', epoch: header.epoch, eventTimes });
   }
 
   private closePart(epoch: number): void {
     const open = this.epochs.get(epoch);
     if (!open || --open.parts > 0) return;
     this.epochs.delete(epoch);
-    this.links.toMain({ type: 'finished', report: open.report, newest: open.newest });
+    this.links.toMain({ type: 'finished', report: open.report, eventTimes: open.eventTimes });
   }
 }

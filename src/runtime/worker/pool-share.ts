@@ -8,6 +8,7 @@ import { timerMark } from '../engine/path.js';
 import type { Program } from '../engine/program.js';
 import type { Stray } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
+import { NO_WATERMARK } from '../time/node-time.js';
 import type { Links, ToPeer } from './protocol.js';
 import type { Processor, StationEpoch } from './station.js';
 import { type Lane, WorkQueue } from './work-queue.js';
@@ -54,7 +55,8 @@ export class PoolShare implements Processor {
     this.runner.leads = workerOfGroup(pool, 0) === worker;
   }
 
-  process({ header, input, watermark, nextWatermark }: StationEpoch, done: (outcome: Outcome) => void): void {
+  process({ header, input, time, nextTime }: StationEpoch, done: (outcome: Outcome) => void): void {
+    const { watermark } = time;
     const { runner, node } = this;
     const finish = (outcome: Outcome): void => {
       if (node.keyed && header.checkpoint)
@@ -63,19 +65,19 @@ export class PoolShare implements Processor {
           node,
           beacon.storing(() => runner.state.takeChanges(runner.leads)),
         );
-      if (nextWatermark === Infinity && !this.flushed) {
+      if (nextTime?.horizon === Infinity && !this.flushed) {
         this.flushed = true;
         void this.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
       } else done(this.withStrays(outcome, header.last, watermark));
     };
     if (this.queue) {
-      this.queue.submit(input, watermark, finish);
+      this.queue.submit(input, finish);
       return;
     }
     // A flush comes after all that the last entry caused, even if that entry is no tick.
     const seq = header.last + (header.flush ? 0.5 : 0);
-    const tick = nextWatermark === undefined ? undefined : { seq, watermark: nextWatermark };
-    runner.submit({ node, input, watermark, tick, exclusive: header.checkpoint, done: finish });
+    const tick = nextTime && { seq, watermark: nextTime.horizon, time: nextTime };
+    runner.submit({ node, input, watermark, time, tick, exclusive: header.checkpoint, done: finish });
   }
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
@@ -89,7 +91,7 @@ export class PoolShare implements Processor {
       const reply = (outcome: Outcome): void =>
         this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
       if (message.type === 'flush') void this.runner.flush().then(() => reply(new Outcome()));
-      else this.runChunk(message.replicas, Batch.unpack(message.batch), message.watermark, reply);
+      else this.runChunk(message.replicas, Batch.unpack(message.batch), reply);
     }
   }
 
@@ -109,19 +111,19 @@ export class PoolShare implements Processor {
     return this.chunksSent++;
   }
 
-  private send({ worker, replicas }: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+  private send({ worker, replicas }: Lane, input: Batch, done: (outcome: Outcome) => void): void {
     if (worker === this.context.worker) {
-      this.runChunk(replicas, input, watermark, done);
+      this.runChunk(replicas, input, done);
       return;
     }
     const chunk = this.expect(done);
     const batch = input.pack();
-    this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, watermark, batch });
+    this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch });
   }
 
-  private runChunk(replicas: number, input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+  private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void): void {
     this.runner.resize(replicas);
-    this.runner.submit({ node: this.node, input, watermark, done });
+    this.runner.submit({ node: this.node, input, watermark: NO_WATERMARK, done });
   }
 
   onStray(stray: Stray): void {

@@ -4,10 +4,11 @@ import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
-import type { Watermarks } from '../clock.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';
 import type { Stray } from '../engine/replica.js';
+import type { EpochTimes } from '../time/event-times.js';
+import type { NodeTimes } from '../time/node-time.js';
 
 /** One output of a node. The main one has no name. */
 export interface Outlet {
@@ -27,10 +28,10 @@ export interface EpochHeader {
   /** Its range of the journal. An epoch that only takes a checkpoint has `last` below `first`. */
   first: number;
   last: number;
-  /** Its last entry is a tick, and watermarks will follow. No other entry is. */
+  /** Its last entry is a tick, and the nodes' times will follow. No other entry is. */
   tick: boolean;
   checkpoint: boolean;
-  /** The next plan removes services, and the watermarks that follow end their input. */
+  /** The next plan removes services, and the times that follow end their input. */
   flush?: boolean;
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
@@ -43,7 +44,7 @@ export interface EpochHeader {
 export interface Installation {
   plan: Plan;
   assignment: Assignment;
-  watermarks: Watermarks;
+  times: NodeTimes;
   nextEpoch: number;
   /** State that this worker takes over. */
   state: { table: number; rows: Uint8Array }[];
@@ -65,15 +66,14 @@ export interface EpochReport {
   changes: { table: number; rows: Uint8Array }[];
 }
 
-/** By source id, the newest event time in an epoch. The worker that decodes it sends this once, with either message. */
-export type Newest = Record<number, number>;
-
+/** The worker that decodes an epoch sends its event times once, with either message. */
 export type ToMain =
-  { type: 'decoded'; epoch: number; newest: Newest } | { type: 'finished'; report: EpochReport; newest?: Newest };
+  | { type: 'decoded'; epoch: number; eventTimes: EpochTimes }
+  | { type: 'finished'; report: EpochReport; eventTimes?: EpochTimes };
 
 export type ToPeer =
   | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }
-  | { type: 'chunk'; chunk: number; node: number; replicas: number; watermark: number; batch: PackedBatch }
+  | { type: 'chunk'; chunk: number; node: number; replicas: number; batch: PackedBatch }
   | { type: 'flush'; chunk: number; node: number }
   | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
   | { type: 'stray'; node: number; stray: Stray };

@@ -1,14 +1,15 @@
 /** The rule: a node runs an epoch once every upstream has finished it, and passes epochs on in order. */
 import { Batch } from '../engine/batch.js';
 import type { Outcome } from '../engine/outcome.js';
+import { NO_TIME, type NodeTime } from '../time/node-time.js';
 import type { EpochHeader } from './protocol.js';
 
 export interface StationEpoch {
   header: EpochHeader;
   input: Batch;
-  watermark: number;
-  /** Where the epoch's tick takes the watermark. */
-  nextWatermark?: number;
+  time: NodeTime;
+  /** Where the epoch's tick takes it. */
+  nextTime?: NodeTime;
 }
 
 export interface Processor {
@@ -19,7 +20,7 @@ interface Inbox {
   header?: EpochHeader;
   batches: Batch[];
   extraSenders: number;
-  nextWatermark?: number;
+  nextTime?: NodeTime;
   outcome?: Outcome;
 }
 
@@ -27,8 +28,8 @@ export interface StationOptions {
   /** How many batches make an epoch's input whole. */
   senders: number;
   nextEpoch: number;
-  /** Left out: it needs no watermarks. */
-  watermark?: number;
+  /** Left out: it needs no ticks. */
+  time?: NodeTime;
   processor: Processor;
   finished(epoch: number, outcome: Outcome): void;
 }
@@ -38,11 +39,11 @@ export class Station {
   private readonly inboxes = new Map<number, Inbox>();
   private nextToRun: number;
   private nextToFinish: number;
-  private watermark: number;
+  private time: NodeTime;
 
   constructor(private readonly options: StationOptions) {
     this.nextToRun = this.nextToFinish = options.nextEpoch;
-    this.watermark = options.watermark ?? 0;
+    this.time = options.time ?? NO_TIME;
   }
 
   /** `extraSenders` send a batch in this epoch alone. */
@@ -56,9 +57,9 @@ export class Station {
     this.run();
   }
 
-  tick(epoch: number, watermark: number | undefined): void {
-    if (this.options.watermark === undefined) return;
-    this.inbox(epoch).nextWatermark = watermark;
+  tick(epoch: number, time: NodeTime | undefined): void {
+    if (!this.options.time) return;
+    this.inbox(epoch).nextTime = time;
     this.run();
   }
 
@@ -75,13 +76,13 @@ export class Station {
     for (;;) {
       const inbox = this.inboxes.get(this.nextToRun);
       if (!inbox?.header || inbox.batches.length < this.options.senders + inbox.extraSenders) return;
-      const { header, nextWatermark } = inbox;
-      if (header.tick && this.options.watermark !== undefined && nextWatermark === undefined) return;
-      const { watermark } = this;
-      if (nextWatermark !== undefined && nextWatermark < Infinity) this.watermark = nextWatermark;
+      const { header, nextTime } = inbox;
+      if (header.tick && this.options.time && !nextTime) return;
+      const { time } = this;
+      if (nextTime && nextTime.horizon < Infinity) this.time = nextTime;
       this.nextToRun++;
       const input = Batch.merge(inbox.batches.splice(0));
-      this.options.processor.process({ header, input, watermark, nextWatermark }, (outcome) => {
+      this.options.processor.process({ header, input, time, nextTime }, (outcome) => {
         inbox.outcome = outcome;
         this.finish();
       });

@@ -3,13 +3,13 @@ import { runInBackground } from '../../background.js';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../../errors.js';
 import { bundlesOf } from '../../workflow/plan.js';
 import type { Assignment } from '../assignment.js';
-import type { Watermarks } from '../clock.js';
 import type { Codecs } from '../connectors.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { beacon, type Skip } from '../engine/beacon.js';
 import { urgency } from '../engine/patience.js';
 import type { KeyState } from '../inspection-types.js';
 import type { Bundle } from '../modules/bundle.js';
+import type { NodeTimes } from '../time/node-time.js';
 import { containErrors, forbidExit } from './containment.js';
 import { Host } from './host.js';
 import { inspectService } from './inspect.js';
@@ -42,7 +42,9 @@ export interface ThreadCalls extends TrialCalls {
   hurry(replaced: string[] | undefined): void;
   resize(assignment: Assignment): void;
   begin(header: EpochHeader): void;
-  tick(epoch: number, watermarks: Watermarks): void;
+  /** Answers an epoch that has early records with the ids of those that are refused. */
+  admit(epoch: number, refused: string[]): void;
+  tick(epoch: number, times: NodeTimes): void;
 }
 
 /** A call with no id wants no reply. */
@@ -113,7 +115,8 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
     },
     resize: (assignment) => host.resize(assignment),
     begin: (header) => host.begin(header),
-    tick: (epoch, watermarks) => host.tick(epoch, watermarks),
+    admit: (epoch, refused) => host.admit(epoch, refused),
+    tick: (epoch, times) => host.tick(epoch, times),
   };
 
   main.on('message', async ({ id, method, args }: Call) => {

@@ -13,7 +13,6 @@ export interface Lane {
 
 interface Waiting {
   input: Batch;
-  watermark: number;
   /** The first row not yet handed out. */
   next: number;
   parts: Outcome[];
@@ -21,7 +20,7 @@ interface Waiting {
   done(outcome: Outcome): void;
 }
 
-export type RunChunk = (lane: Lane, input: Batch, watermark: number, done: (outcome: Outcome) => void) => void;
+export type RunChunk = (lane: Lane, input: Batch, done: (outcome: Outcome) => void) => void;
 
 const CHUNK_MS = 10;
 
@@ -52,13 +51,13 @@ export class WorkQueue {
   }
 
   /** `done` gets the output in input order. Submissions may finish in any order. */
-  submit(input: Batch, watermark: number, done: (outcome: Outcome) => void): void {
+  submit(input: Batch, done: (outcome: Outcome) => void): void {
     if (input.length === 0) {
       done(new Outcome());
       return;
     }
     this.unfinished += input.length;
-    this.waiting.push({ input, watermark, next: 0, parts: [], missing: input.length, done });
+    this.waiting.push({ input, next: 0, parts: [], missing: input.length, done });
     this.dispatch();
   }
 
@@ -118,7 +117,7 @@ export class WorkQueue {
     if (work.next === work.input.length) this.waiting.shift();
     lane.busy += size;
     lane.chunks++;
-    this.run(lane, input, work.watermark, (outcome) => {
+    this.run(lane, input, (outcome) => {
       lane.busy -= size;
       lane.chunks--;
       this.msPerRecord = Math.max(this.msPerRecord / 4, outcome.tally.cpuMs / size, 1e-4);

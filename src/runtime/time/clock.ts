@@ -1,0 +1,133 @@
+/** The rule: time follows from the journal alone. It is worked out in journal order, and moves only at ticks. */
+
+import type { Tick } from '../../storage/entries.js';
+import type { Plan } from '../../workflow/plan.js';
+import { isPooled, type Topology, type TopologyNode } from '../../workflow/topology.js';
+import type { EpochTimes } from './event-times.js';
+import { FileClock } from './file-clock.js';
+import { FIRST_LIVE_STATE, LiveClock } from './live-clock.js';
+import { joined, NO_MORE_INPUT, NO_TIME, type NodeTime, type NodeTimes, type Span } from './node-time.js';
+import { FIRST_SOURCE_STATE, type SourceClock, type SourceState } from './source-clock.js';
+
+/** While its other sources send, a service waits no longer than this, in event time, for one that is cut off. */
+const LONGEST_ABSENCE_MS = 3_600_000;
+
+export interface ClockState {
+  /** Format 1 has only some of the fields. */
+  sources: Record<number, Partial<SourceState>>;
+  /** Each node's watermark. */
+  nodes: Record<number, number>;
+}
+
+export class Clock {
+  private sources = new Map<number, SourceClock>();
+  private nodes: TopologyNode[] = [];
+
+  constructor(private state: ClockState = { sources: {}, nodes: {} }) {}
+
+  snapshot(): ClockState {
+    return structuredClone(this.state);
+  }
+
+  /** A new node starts at the watermark of its sources. */
+  follow(plan: Plan, topology: Topology): void {
+    const before = this.state;
+    this.state = { sources: {}, nodes: {} };
+    this.sources = new Map();
+    for (const [name, spec] of Object.entries(plan.spec.sources)) {
+      const id = plan.ids[name];
+      const known = before.sources[id];
+      const clock =
+        spec.type === 'file'
+          ? new FileClock(spec, { ...structuredClone(FIRST_SOURCE_STATE), ...known })
+          : new LiveClock(spec, { ...structuredClone(FIRST_LIVE_STATE), ...known });
+      this.sources.set(id, clock);
+      this.state.sources[id] = clock.state;
+    }
+    this.nodes = [...topology.values()].filter(isPooled);
+    for (const node of this.nodes) {
+      this.state.nodes[node.id] = before.nodes[node.id] ?? least(this.upstreamOf(node), 'watermark');
+    }
+  }
+
+  /** The time for the records of the next epoch. */
+  now(): NodeTimes {
+    return this.byNode((node) => this.timeOf(node));
+  }
+
+  /** Takes an epoch's event times, and gives the ids of the early records that are refused. */
+  observe(times: EpochTimes): string[] {
+    return Object.entries(times).flatMap(([id, sample]) => this.sources.get(Number(id))?.observe(sample) ?? []);
+  }
+
+  /** Where an epoch takes time: it may end in a tick, and may end the input of nodes that are about to be removed. */
+  advance(tick: Tick | undefined, ending: number[] = []): NodeTimes {
+    const times = tick ? this.tick(tick) : this.byNode(() => NO_TIME);
+    for (const node of ending) times[node] = NO_MORE_INPUT;
+    return times;
+  }
+
+  private tick(tick: Tick): NodeTimes {
+    const wereOpen = new Set([...this.sources.values()].filter(isOpen));
+    const wentBack = new Set<SourceClock>();
+    for (const [id, clock] of this.sources) {
+      // A source that the tick does not list was added since, and has yet to be heard.
+      if (clock.tick(tick.wall, tick.sources[id] ?? { activity: 'active' })) wentBack.add(clock);
+    }
+    const { nodes } = this.state;
+    return this.byNode((node) => {
+      const upstream = this.upstreamOf(node);
+      const open = upstream.filter(isOpen);
+      if (open.length === 0) {
+        // The end is not remembered: a file may have grown by the next start.
+        const reached = upstream.filter((clock) => wereOpen.has(clock)).map(({ state }) => state.horizon);
+        return { ...this.timeOf(node), watermark: Math.max(nodes[node.id], ...reached), horizon: Infinity };
+      }
+      const leading = open.filter((clock) => clock.leads);
+      const earned =
+        earnedBy(
+          leading,
+          open.filter((clock) => clock.awaited),
+        ) ?? nodes[node.id];
+      nodes[node.id] = open.some((clock) => wentBack.has(clock)) ? earned : Math.max(nodes[node.id], earned);
+      const horizon =
+        leading.length > 0 ? least(leading, 'horizon') : Math.max(...open.map(({ state }) => state.horizon));
+      return { ...this.timeOf(node), horizon: Math.max(nodes[node.id], horizon) };
+    });
+  }
+
+  private timeOf(node: TopologyNode): NodeTime {
+    const upstream = this.upstreamOf(node);
+    const watermark = this.state.nodes[node.id];
+    const outages = upstream.flatMap((clock): Span[] => {
+      const othersSend = upstream.some((other) => other !== clock && other.state.activity === 'active');
+      const longest = othersSend && clock.state.activity !== 'active' ? LONGEST_ABSENCE_MS : Infinity;
+      return clock.state.outages.map(([from, to]) => [from, Math.min(to, from + longest)]);
+    });
+    const present = Math.max(...upstream.map(({ state }) => state.present));
+    return { watermark, horizon: watermark, present, outages: joined(outages) };
+  }
+
+  private upstreamOf(node: TopologyNode): SourceClock[] {
+    return node.sources.map((id) => this.sources.get(id) as SourceClock);
+  }
+
+  private byNode(timeOf: (node: TopologyNode) => NodeTime): NodeTimes {
+    const times: NodeTimes = {};
+    for (const node of this.nodes) times[node.id] = timeOf(node);
+    return times;
+  }
+}
+
+const isOpen = ({ state }: SourceClock): boolean => state.activity !== 'ended';
+
+function least(clocks: SourceClock[], mark: 'watermark' | 'horizon'): number {
+  return Math.min(...clocks.map(({ state }) => state[mark]));
+}
+
+/** Undefined if no source sends or is waited for. */
+function earnedBy(leading: SourceClock[], awaited: SourceClock[]): number | undefined {
+  if (leading.length === 0) return awaited.length > 0 ? least(awaited, 'watermark') : undefined;
+  const sent = least(leading, 'watermark');
+  return Math.min(sent, Math.max(least(awaited, 'watermark'), sent - LONGEST_ABSENCE_MS));
+}

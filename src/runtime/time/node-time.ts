@@ -1,0 +1,52 @@
+/** What a service knows of time during one epoch. */
+
+/** Earlier than any date, and later than any. Unlike the infinities, they survive JSON. */
+export const NO_WATERMARK = -8.64e15;
+export const END_OF_TIME = 8.64e15;
+
+/** From one event time up to another. */
+export type Span = readonly [from: number, to: number];
+
+export interface NodeTime {
+  /** The event time up to which data has shown the input to be complete. A record behind it is late. */
+  readonly watermark: number;
+  /** Timers fire up to here. What lies past the watermark is provisional. Infinity: the input has ended. */
+  readonly horizon: number;
+  /** A record that is dated later than this is ahead of its time. */
+  readonly present: number;
+  /** When the senders could not be heard, in order and with no overlap. */
+  readonly outages: readonly Span[];
+}
+
+/** By node id. */
+export type NodeTimes = Record<number, NodeTime>;
+
+const NO_OUTAGES: readonly Span[] = [];
+
+/** A clock that stands at this time, with nothing in doubt. At Infinity, the input has ended. */
+export function timeAt(horizon: number): NodeTime {
+  return { watermark: horizon < Infinity ? horizon : NO_WATERMARK, horizon, present: END_OF_TIME, outages: NO_OUTAGES };
+}
+
+/** It fires no timer and makes no record late. */
+export const NO_TIME: NodeTime = timeAt(NO_WATERMARK);
+export const NO_MORE_INPUT: NodeTime = timeAt(Infinity);
+
+/** How much of the time between two event times has passed with the senders within hearing. */
+export function listened({ present, outages }: NodeTime, from: number, to: number): number {
+  const end = Math.min(to, present);
+  let heard = end - from;
+  for (const [down, up] of outages) heard -= Math.max(0, Math.min(end, up) - Math.max(from, down));
+  return Math.max(0, heard);
+}
+
+/** The same time, in order and with overlapping spans joined. */
+export function joined(spans: readonly Span[]): Span[] {
+  const result: Span[] = [];
+  for (const span of spans.toSorted(([a], [b]) => a - b)) {
+    const last = result.at(-1);
+    if (last && span[0] <= last[1]) result[result.length - 1] = [last[0], Math.max(last[1], span[1])];
+    else if (span[1] > span[0]) result.push(span);
+  }
+  return result;
+}

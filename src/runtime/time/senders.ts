@@ -1,0 +1,69 @@
+/** The rule: one sender cannot move the clock for the others. This is what the senders at large say the time is. */
+import { lastOfEach, type Stamp, UNNAMED } from './event-times.js';
+import { NO_WATERMARK } from './node-time.js';
+import { SAMPLED_SENDERS, TOLERANCE_MS } from './source-clock.js';
+
+/** A sender's last record, and the wall time at which it came. */
+export type Heard = readonly [sender: number, time: number, at: number];
+
+const REMEMBERED_MS = 600_000;
+/** A sender that is this far behind the clock is stuck or uploading, and has no say in how far the clock may go. */
+const STALE_MS = 60_000;
+/** How long the others have to contradict a sender that leaps ahead of them. */
+const CONTRADICTION_MS = 2000;
+/** So many vehicles do not leap in time, or fall silent, all at once. */
+const CROWD = 10;
+const TOGETHER_MS = 10_000;
+
+const offsetOf = ([, time, at]: Heard): number => time - at;
+const ascending = (senders: readonly Heard[]): number[] => senders.map(offsetOf).sort((a, b) => a - b);
+const isCrowd = (senders: readonly Heard[]): boolean => senders.filter(([id]) => id !== UNNAMED).length >= CROWD;
+
+export function withStamps(senders: readonly Heard[], stamps: readonly Stamp[], at: number): Heard[] {
+  const remembered = senders.filter((heard) => at - heard[2] <= REMEMBERED_MS);
+  return lastOfEach([...remembered, ...stamps.map(([sender, time]): Heard => [sender, time, at])], SAMPLED_SENDERS);
+}
+
+/** More than half of them are ahead of the gateway's clock. */
+export function mostAreAhead(senders: readonly Heard[]): boolean {
+  return ascending(senders)[(senders.length - 1) >> 1] > TOLERANCE_MS;
+}
+
+/** A crowd was sending up to the moment `at`, and none of it since. That is a lost link, not as many faults. */
+export function stoppedTogether(senders: readonly Heard[], at: number): boolean {
+  return isCrowd(senders.filter((heard) => at - heard[2] <= TOGETHER_MS));
+}
+
+export interface Consensus {
+  /** How far the senders' clocks are ahead of the gateway's. */
+  offset: number;
+  /** The newest event time that is believed, and a later one that is only likely. */
+  newest: number;
+  likely: number;
+}
+
+/** `newest` is what was believed before. Unless `gatewayIsBehind`, no time past a record's arrival is. */
+export function consensusOf(
+  senders: readonly Heard[],
+  newest: number,
+  wall: number,
+  gatewayIsBehind: boolean,
+): Consensus {
+  const current = ascending(senders.filter(([, time]) => time >= newest - STALE_MS));
+  const offset = current[current.length >> 1] ?? 0;
+  const result: Consensus = { offset, newest, likely: NO_WATERMARK };
+  const isAhead = (heard: Heard): boolean => !gatewayIsBehind && offsetOf(heard) > 0;
+  const believed = (heard: Heard): boolean =>
+    Math.abs(offsetOf(heard)) <= TOLERANCE_MS || (!isAhead(heard) && offsetOf(heard) <= offset + TOLERANCE_MS);
+  // A record from the future shows only that time has come as far as its arrival.
+  const timeOf = (heard: Heard): number => (isAhead(heard) ? heard[2] + Math.min(0, offset) : heard[1]);
+
+  const agreeing = senders.filter(believed);
+  for (const heard of agreeing) result.newest = Math.max(result.newest, timeOf(heard));
+  const last = senders.at(-1);
+  if (!last || believed(last) || wall - (agreeing.at(-1)?.[2] ?? wall) < CONTRADICTION_MS) return result;
+  // One sender has leapt, and the others have said nothing since.
+  if (isAhead(last) || isCrowd(senders)) result.likely = timeOf(last);
+  else result.newest = Math.max(result.newest, timeOf(last));
+  return result;
+}

@@ -1,0 +1,100 @@
+/** What the clocks of a file and of a live source share: their state, and the judging of early records. */
+import type { SourceActivity, Tick } from '../../storage/entries.js';
+import type { SourceSpec } from '../../workflow/spec.js';
+import { type EventTimes, earlyId, lastOfEach, type Stamp, sampleSize } from './event-times.js';
+import { END_OF_TIME, NO_WATERMARK, type Span } from './node-time.js';
+
+/** Clocks that differ by no more than this agree. */
+export const TOLERANCE_MS = 5000;
+/** So many senders, those heard last, stand for all. */
+export const SAMPLED_SENDERS = 64;
+
+/** It is stored with each checkpoint, so it is plain JSON. */
+export interface SourceState {
+  /** The newest event time that is believed. */
+  newest: number;
+  watermark: number;
+  horizon: number;
+  present: number;
+  outages: Span[];
+  activity: SourceActivity;
+  /** The last records before the next tick, and how many there are in all. */
+  stamps: Stamp[];
+  records: number;
+  /** The time of the last early record since the tick that was let through. */
+  admitted?: number;
+}
+
+export const FIRST_SOURCE_STATE: SourceState = {
+  newest: NO_WATERMARK,
+  watermark: NO_WATERMARK,
+  horizon: NO_WATERMARK,
+  present: END_OF_TIME,
+  outages: [],
+  activity: 'active',
+  stamps: [],
+  records: 0,
+};
+
+export abstract class SourceClock<State extends SourceState = SourceState> {
+  constructor(
+    protected readonly spec: SourceSpec,
+    readonly state: State,
+  ) {}
+
+  /** Its horizon holds back that of the services which read it. */
+  abstract get leads(): boolean;
+
+  /** It is silent, but a backlog may yet come from it. */
+  abstract get awaited(): boolean;
+
+  /** Moves the clock. True if its watermark had been wrong, and has gone back. */
+  abstract tick(wall: number, source: Tick['sources'][number]): boolean;
+
+  /** Those whose word counts against an early record, oldest first. */
+  protected abstract witnesses(): readonly Stamp[];
+
+  /** Takes an epoch's records, and gives the ids of the early ones that are refused. */
+  observe({ records, stamps, early = [] }: EventTimes): string[] {
+    const refused: string[] = [];
+    let noted = 0;
+    for (const { row, seq } of early) {
+      this.note(stamps.subarray(2 * noted, 2 * row));
+      noted = row;
+      const time = stamps[2 * row + 1];
+      if (!this.admits(time)) refused.push(earlyId(seq, time));
+    }
+    this.note(stamps.subarray(2 * noted));
+    this.state.records += records;
+    return refused;
+  }
+
+  /** The records since the last tick. */
+  protected takeStamps(): Stamp[] {
+    const stamps = this.stamps;
+    Object.assign(this.state, { stamps: [], records: 0, admitted: undefined });
+    return stamps;
+  }
+
+  protected get stamps(): Stamp[] {
+    return this.state.stamps.slice(-sampleSize(this.spec));
+  }
+
+  private note(stamps: Float64Array): void {
+    const { state } = this;
+    for (let at = 0; at < stamps.length; at += 2) state.stamps.push([stamps[at], stamps[at + 1]]);
+    if (state.stamps.length > 2 * sampleSize(this.spec)) state.stamps = this.stamps;
+  }
+
+  /** Arrival time alone convicts no record, since it may be the gateway's clock that is wrong. */
+  private admits(time: number): boolean {
+    const { state, spec } = this;
+    if (time > (state.admitted ?? NO_WATERMARK) + spec.maxAhead) {
+      const senders = lastOfEach(this.witnesses(), SAMPLED_SENDERS);
+      const against = senders.filter(([, other]) => time > other + spec.maxAhead);
+      if (2 * against.length > senders.length) return false;
+    }
+    state.admitted = time;
+    return true;
+  }
+}
