@@ -82,7 +82,13 @@ export class Topics {
   createFor(zones: string[]): Promise<void> {
     return this.create([
       ...[this.control, this.progress].map((name) => ({ name, partitions: 1, config: COMPACTED })),
-      ...[this.journal, this.letters].map((name) => this.log(name, 1)),
+      this.log(this.journal, 1),
+      // A readable letter has a key of its own, so it stays. The others share one, and go after the retention.
+      {
+        name: this.letters,
+        partitions: 1,
+        config: { ...COMPACTED, 'min.compaction.lag.ms': String(this.spec.retention) },
+      },
       this.log(this.talk, 1, TALK_RETENTION_MS),
       ...zones.map((zone) => this.log(this.tasks(zone), this.spec.partitions)),
     ]);

@@ -14,6 +14,7 @@ export async function supervisorOf(run: WorkflowRun, budgets: Budgets, rescaler:
   const failed = (error: Error): void => run.fail(error);
   const verdicts = await Verdicts.open(storage.plans, storage.space);
   const autoRollback = new AutoRollback(run, verdicts);
+  budgets.keepLetters({ numbers: () => run.intake.retried, stored: () => storage.journal.sync() });
   return new Supervisor({
     verdicts,
     budgets,

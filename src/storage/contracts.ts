@@ -50,7 +50,7 @@ export interface JournalEnd extends Pick<Journal, 'stalled' | 'sync' | 'syncInte
 export interface OutboxCursor {
   /** How many records have ever left: delivered, or else dropped or purged. */
   delivered: number;
-  /** How many of those were dropped to keep within the budget. */
+  /** How many were dropped to keep within the budget: of those, or of dead letters that were never appended. */
   dropped?: number;
   mark?: string;
 }
@@ -62,6 +62,8 @@ export interface Outbox extends LogUsage {
   readonly appended: number;
   readonly synced: number;
   readonly cursor: OutboxCursor;
+  /** If set, only the records that it gives are appended. */
+  admit?: (records: EncodedRecords) => EncodedRecords;
   /** Adds the whole output of the entries up to `through`, and starts a group commit by itself. */
   append(through: number, records: EncodedRecords): void;
   sync(): Promise<void>;
@@ -71,6 +73,8 @@ export interface Outbox extends LogUsage {
   /** Moves the cursor at once. It is saved within a second and at close, and delivered segments are then deleted. */
   advance(cursor: OutboxCursor): void;
   saveCursor(): Promise<void>;
+  /** How many records must have left, for the rest to fit in so many bytes. The newest segment always stays. */
+  excess(bytes: number): number;
   /** Moves the cursor past the oldest segments, and counts their records. Says whether there were any. */
   dropOldest(keptBytes: number): boolean;
   /** Deletes every synced record, and says how many there were. */

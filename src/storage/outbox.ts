@@ -15,6 +15,7 @@ const FIRST_SAVE_DELAY_MS = 25;
 
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
 export class DiskOutbox extends LogOwner implements Outbox {
+  admit: Outbox['admit'];
   private saved: OutboxCursor;
   private saveTimer: NodeJS.Timeout | undefined;
   private saveDelayMs = FIRST_SAVE_DELAY_MS;
@@ -50,7 +51,8 @@ export class DiskOutbox extends LogOwner implements Outbox {
     return this.log.mark;
   }
 
-  append(through: number, { count, bytes }: EncodedRecords): void {
+  append(through: number, records: EncodedRecords): void {
+    const { count, bytes } = this.admit?.(records) ?? records;
     const { staging } = this.log;
     const at = staging.claim(bytes.length);
     staging.buffer.set(bytes, at);
@@ -74,9 +76,13 @@ export class DiskOutbox extends LogOwner implements Outbox {
     this.saveDelayMs = Math.min(SAVE_DELAY_MS, 2 * this.saveDelayMs);
   }
 
+  excess(bytes: number): number {
+    return this.log.excess(bytes);
+  }
+
   dropOldest(keptBytes: number): boolean {
     const { delivered, dropped = 0 } = this.cursor;
-    const next = this.log.excess(keptBytes);
+    const next = this.excess(keptBytes);
     if (next <= delivered) return false;
     this.advance({ ...this.cursor, delivered: next, dropped: dropped + next - delivered });
     return true;

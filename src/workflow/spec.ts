@@ -41,7 +41,8 @@ export interface ClusterSpec extends KafkaConnectionSpec {
 /** Sizes are in bytes. */
 export interface Budget {
   size: number;
-  whenFull: 'push-back' | 'drop-oldest';
+  /** `drop-unreadable` is for dead letters only. */
+  whenFull: 'push-back' | 'drop-oldest' | 'drop-unreadable';
 }
 
 export interface StorageSpec {

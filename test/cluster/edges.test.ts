@@ -45,7 +45,7 @@ test('what is too large for Kafka, or cannot be packed, is a dead letter, and la
   const { letters } = await succeeds(second, 'dead-letters');
   expect(letters.sort((a, b) => Number.parseInt(a.id, 10) - Number.parseInt(b.id, 10))).toMatchObject([
     { node: 'in', error: "The message is larger than a cluster's limit of 7,000,000 bytes" },
-    { node: 'hoard', noRetry: expect.stringContaining('only its start was kept') },
+    { node: 'hoard', error: 'e'.repeat(1024), record: { vehicle: 'bus', fail: 9e6 } },
     { node: 'file', reason: 'rejected', error: 'it is larger than 7000000 bytes' },
     { node: 'hoard', reason: 'error', error: 'the emitted record holds a symbol at .odd, which cannot be stored' },
   ]);

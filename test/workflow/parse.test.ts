@@ -32,7 +32,7 @@ describe('a valid workflow', () => {
       storage: {
         journal: { size: 4e9, whenFull: 'push-back' },
         outbox: { size: 4e9, whenFull: 'push-back' },
-        deadLetters: { size: 5e8, whenFull: 'drop-oldest' },
+        deadLetters: { size: 4e9, whenFull: 'drop-unreadable' },
         bundles: 5e8,
         syncInterval: 8,
       },

@@ -2,7 +2,7 @@
 import { ContraflowError } from '../../errors.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
-import type { DeadLetter } from '../../runtime/engine/dead-letter.js';
+import { parseDeadLetter } from '../../runtime/engine/dead-letter.js';
 import { DEFAULT_LIMIT, matches, type NumberedLetter } from '../../runtime/inspection/letter-shelf.js';
 import { type RetryEntry, retryEntryOf } from '../../runtime/inspection/retry-entry.js';
 import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/inspection-types.js';
@@ -12,12 +12,14 @@ import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
 import type { FrontDoor } from '../edge/front-door.js';
-import { PIECE_BYTES, readJson } from '../formats.js';
+import { PIECE_BYTES, unstamped } from '../formats.js';
+import { EXPENDABLE } from '../tasks/letter-message.js';
 
 const READ_MS = 60_000;
+const DELETED_AT_ONCE = 10_000;
 const PURGED = 'letters-purged';
 
-/** Letters before `offset` are hidden until Kafka's retention deletes them. */
+/** Letters before `offset` are hidden until Kafka's compaction deletes them. */
 interface Purged {
   offset: number;
   count: number;
@@ -90,9 +92,18 @@ export class Letters {
 
   purge(): ReturnType<WorkflowInspection['purgeDeadLetters']> {
     return this.turns.run(async () => {
-      const { table } = this.context.control;
+      const { control, writer, topics } = this.context;
+      const { table } = control;
+      const keys: string[] = [];
       let purged = 0;
-      const offset = await this.scan({ includeRetried: true }, () => purged++);
+      const offset = await this.scan({ includeRetried: true }, (_, key) => {
+        purged++;
+        if (key && key.toString() !== EXPENDABLE) keys.push(key.toString());
+      });
+      while (keys.length > 0) {
+        const some = keys.splice(-DELETED_AT_ONCE);
+        await Promise.all(some.map((key) => writer.send({ topic: topics.letters, partition: 0, key, value: null })));
+      }
       await table.put(PURGED, { offset, count: purgedLetters(this.context).count + purged } satisfies Purged);
       await table.catchUp();
       return { purged };
@@ -106,10 +117,10 @@ export class Letters {
   /** Visits the letters that match, oldest first, up to an empty message of its own. Gives that message's offset. */
   private async scan(
     { numbers, includeRetried, ...filter }: DeadLetterFilter,
-    visit: (letter: NumberedLetter) => void,
+    visit: (letter: NumberedLetter, key: Buffer | null) => void,
   ): Promise<number> {
     const { writer, follower, topics, changed } = this.context;
-    const end = await writer.send({ topic: topics.letters, partition: 0, value: null });
+    const end = await writer.send({ topic: topics.letters, partition: 0, key: EXPENDABLE, value: null });
     const { retried } = this;
     let outcome: 'read' | Error | undefined;
     const finish = (how: unknown): void => {
@@ -126,8 +137,8 @@ export class Letters {
         (!includeRetried && retried.has(number))
       )
         return;
-      const letter = readJson<DeadLetter>(message);
-      if (matches(letter, filter)) visit({ number, ...letter });
+      const letter = parseDeadLetter(unstamped(message).toString());
+      if (matches(letter, filter)) visit({ number, ...letter }, message.key);
     };
     const offset = purgedLetters(this.context).offset || BEGINNING;
     const following = follower.follow({ topic: topics.letters, partition: 0, offset }, take, finish);

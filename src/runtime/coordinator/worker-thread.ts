@@ -110,7 +110,7 @@ export class WorkerThread<Calls = ThreadCalls> {
 
   async stop(): Promise<void> {
     this.end(new ContraflowError('UNAVAILABLE', 'the worker was stopped'));
-    await this.inspections.run(async () => {});
+    await this.inspections.idle();
     // A thread that is blocked in a system call ends only when that returns.
     await Promise.race([this.thread.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
   }

@@ -1,5 +1,6 @@
-import { inspect } from 'node:util';
+import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../errors.js';
+import { pack, unpack } from './packing.js';
 
 /** A message or record that could not be processed. It is stored as JSON. */
 export interface DeadLetter {
@@ -24,11 +25,45 @@ export interface DeadLetter {
 
 export const MADE_BY_SERVICE = 'it is a value that the service made, not one that it was given';
 
+/** JSON of a letter or a retry. A record that JSON would alter, such as one with a Date, is packed instead. */
+export function jsonWithRecord(holder: { record?: unknown }): string {
+  const { record, ...rest } = holder;
+  if (record === undefined || survivesJson(record)) return JSON.stringify(holder);
+  return JSON.stringify({ ...rest, packed: pack([record]).toString('base64') });
+}
+
+export function parseWithRecord<Holder extends { record?: unknown }>(json: string): Holder {
+  const { packed, ...holder } = JSON.parse(json) as { packed?: string };
+  return (packed === undefined ? holder : { ...holder, record: unpack(Buffer.from(packed, 'base64'))[0] }) as Holder;
+}
+
+function survivesJson(record: unknown): boolean {
+  try {
+    return isDeepStrictEqual(JSON.parse(JSON.stringify(record)), record);
+  } catch {
+    return false;
+  }
+}
+
 export function deadLetterJson(letter: DeadLetter): string {
   try {
-    return JSON.stringify(letter);
+    return jsonWithRecord(letter);
   } catch {
     const record = inspect(letter.record, { depth: 8, breakLength: Infinity });
-    return JSON.stringify({ ...letter, record, noRetry: 'its record is not JSON, so only a description was kept' });
+    return JSON.stringify({
+      ...letter,
+      record,
+      noRetry: 'the service altered its record, so only a description was kept',
+    });
   }
+}
+
+export const parseDeadLetter: (json: string) => DeadLetter = parseWithRecord;
+
+/** Whether a stored letter holds nothing that was ever read as a record. */
+export function isUnreadable(json: Buffer | string): boolean {
+  // Most letters are spared the parsing.
+  if (!json.includes('"reason":"decode"') && !json.includes('"reason":"uncaught"')) return false;
+  const { reason, message } = JSON.parse(json.toString()) as DeadLetter;
+  return reason === 'uncaught' || (reason === 'decode' && message !== undefined);
 }

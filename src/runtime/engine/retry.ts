@@ -5,6 +5,7 @@
 import { type EntryCursor, EntryKind } from '../../storage/entries.js';
 import type { Topology } from '../../workflow/topology.js';
 import { Batch } from './batch.js';
+import { parseWithRecord } from './dead-letter.js';
 import { Outcome } from './outcome.js';
 
 /** Retried records are counted like the messages of a source, under an id that no node has. */
@@ -13,7 +14,7 @@ export const RETRIES = 0;
 /** The input by which a sink takes a dead letter's `message`, to send as it is. No edge can have this name. */
 export const ENCODED_INPUT = '\0encoded';
 
-/** The payload of a retry entry, as JSON. */
+/** The payload of a retry entry, as `jsonWithRecord` writes it. */
 export interface Retry {
   /** The node's name, for the dead letter that this becomes if the node has gone. */
   node: string;
@@ -36,7 +37,7 @@ export class RetriedRecords {
 
   take(entry: EntryCursor, seq: number): void {
     if (listsRetriedLetters(entry)) return;
-    const { node, input, time, record } = JSON.parse(entry.text()) as Retry;
+    const { node, input, time, record } = parseWithRecord<Retry>(entry.text());
     this.outcome.tally.in++;
     if (!this.topology.has(entry.source)) {
       const content = input === ENCODED_INPUT ? (record as object) : { input, record };

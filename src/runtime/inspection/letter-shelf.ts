@@ -2,7 +2,7 @@
 import { ContraflowError } from '../../errors.js';
 import type { Outbox } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import type { DeadLetter } from '../engine/dead-letter.js';
+import { type DeadLetter, parseDeadLetter } from '../engine/dead-letter.js';
 import type { DeadLetterFilter, StoredDeadLetter } from '../inspection-types.js';
 import { NumberSet } from '../number-set.js';
 
@@ -62,7 +62,7 @@ export class LetterShelf {
           records = await this.outbox.read(number - 1);
           firstRead = number;
         }
-        const letter = JSON.parse(records[number - firstRead].payload.toString()) as DeadLetter;
+        const letter = parseDeadLetter(records[number - firstRead].payload.toString());
         if (matches(letter, filter)) page.push({ number, ...letter });
       }
     }

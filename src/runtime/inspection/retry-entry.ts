@@ -2,7 +2,7 @@
 import { EntryKind, type RawMessage } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
-import { type DeadLetter, MADE_BY_SERVICE } from '../engine/dead-letter.js';
+import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE } from '../engine/dead-letter.js';
 import { ENCODED_INPUT, type Retry } from '../engine/retry.js';
 
 export interface RetryEntry {
@@ -34,7 +34,8 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
       : recordEntry(node, ENCODED_INPUT, letter.time, { message });
   }
   if (message) return `"${node.name}" is now a service, which takes no raw messages`;
-  if (letter.record === undefined) return 'it holds no record';
+  // The record that came by an input may itself be `undefined`.
+  if (letter.record === undefined && letter.input === undefined) return 'it holds no record';
   if (node.kind === 'sink') return recordEntry(node, '', letter.time, letter.record);
 
   const target = node.kind === 'source' ? stepOf(letter, topology) : node;
@@ -45,7 +46,7 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
 
 function recordEntry({ id, name }: TopologyNode, input: string, time: number, record: unknown): RetryEntry {
   const retry: Retry = { node: name, input, time, record };
-  return { kind: EntryKind.retry, node: id, message: { payload: JSON.stringify(retry) } };
+  return { kind: EntryKind.retry, node: id, message: { payload: jsonWithRecord(retry) } };
 }
 
 /** A source's steps share its name. The last hop of a letter's id tells them apart. */

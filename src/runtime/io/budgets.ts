@@ -13,12 +13,15 @@ import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import type { StorageStatus, StoreUsage } from '../handles.js';
 import type { PlanLog } from '../plan-log.js';
 import { Gate } from './gate.js';
+import { LetterKeeper, type RetriedLetters, UNREADABLE_SHARE } from './letter-keeper.js';
 
 /** A drop goes down to this share of the budget, so that drops are few. */
 const AFTER_DROP = 0.75;
 /** Sources stop this short of a full disk, so that a backlog leaves room for its own output and checkpoint. */
 const RESERVE = { bytes: 64e6, share: 0.05 };
 const WARNING_MS = 60_000;
+const UNREADABLE_LEFT_OUT =
+  'Unreadable messages are counted and not kept, until the dead letters that are stored are retried or purged';
 
 export interface BudgetOptions {
   storage: WorkflowStorage;
@@ -40,6 +43,7 @@ interface Bounded {
 export class Budgets {
   readonly gate = new Gate(() => this.sourceProblem());
   private nearlyFull = false;
+  private letters!: LetterKeeper;
   private boundedBy: { plan: Plan; stores: Bounded[] } | undefined;
   private readonly warnedAt = new Map<string, number>();
 
@@ -47,14 +51,29 @@ export class Budgets {
     options.storage.space.onChange = () => this.review();
   }
 
+  /** Call it before the first epoch. */
+  keepLetters(retried: RetriedLetters): void {
+    const outbox = this.options.outboxes.get(DEAD_LETTERS) as Outbox;
+    this.letters = new LetterKeeper(outbox, retried);
+    // Under another policy it sees them too, since a change may bring this one.
+    outbox.admit = (letters) => {
+      const { size, whenFull } = this.spec.deadLetters;
+      const admitted = this.letters.admit(letters, whenFull === 'drop-unreadable' ? size : Infinity);
+      if (admitted.count < letters.count) this.warn('$unreadable', UNREADABLE_LEFT_OUT);
+      return admitted;
+    };
+  }
+
   /** Why no epoch may be handed out. */
   get epochProblem(): string | undefined {
     for (const { name, kind, outbox, budget } of this.bounded()) {
       if (outbox.stalled) return this.options.storage.space.problem;
       const waiting = outbox.cursor.delivered < outbox.appended;
-      if (budget.whenFull !== 'push-back' || outbox.bytes < budget.size || !waiting) continue;
-      const store = kind === 'outbox' ? `the outbox of "${name}" is` : 'the dead letters are';
-      return `${store} at the budget of ${sizeText(budget.size)}, so processing waits`;
+      if (budget.whenFull === 'drop-oldest' || outbox.bytes < budget.size || !waiting) continue;
+      const problem = `at the budget of ${sizeText(budget.size)}, so processing waits`;
+      if (kind === 'outbox') return `the outbox of "${name}" is ${problem}`;
+      if (budget.whenFull === 'push-back') return `the dead letters are ${problem}`;
+      if (this.letters.waitingBytes >= budget.size) return `the dead letters are ${problem}; retry or purge them`;
     }
     return undefined;
   }
@@ -81,6 +100,10 @@ export class Budgets {
     journal.fit(this.spec.journal.size);
     journal.syncInterval = this.spec.syncInterval;
     for (const { name, outbox, budget } of this.bounded()) {
+      if (budget.whenFull === 'drop-unreadable') {
+        this.reviewLetters(outbox, budget.size * UNREADABLE_SHARE);
+        continue;
+      }
       outbox.fit(budget.size);
       if (budget.whenFull !== 'drop-oldest' || outbox.bytes <= budget.size) continue;
       if (!outbox.dropOldest(budget.size * AFTER_DROP)) continue;
@@ -121,6 +144,20 @@ export class Budgets {
     ];
     const problems = new Set([space.problem, this.epochProblem, this.sourceProblem()]);
     return { stores, problems: [...problems].filter((problem) => problem !== undefined) };
+  }
+
+  private reviewLetters(outbox: Outbox, share: number): void {
+    outbox.fit(share);
+    if (outbox.bytes <= share) return;
+    const { dropped } = outbox.cursor;
+    if (this.letters.dropOldest(share * AFTER_DROP)) outbox.saveCursor().catch(this.options.failed);
+    if ((outbox.cursor.dropped ?? 0) > (dropped ?? 0)) {
+      this.warn('$letters', `The oldest unreadable dead letters are dropped, to keep within ${sizeText(share)}`);
+    }
+    this.letters.search().then(
+      (passed) => passed && this.review(),
+      (error) => this.warn('$search', `The dead letters cannot be searched: ${messageOf(error)}`),
+    );
   }
 
   private get spec(): StorageSpec {

@@ -15,7 +15,7 @@ const MEANINGS: Record<string, string> = {
   bundles: 'The budget for the code of past versions.',
   syncInterval: 'How long messages gather for one sync. Longer saves CPU and disk writes, and adds latency.',
   size: 'The most that is kept.',
-  whenFull: 'Whether to refuse what is new, or drop what is oldest.',
+  whenFull: 'Whether to refuse what is new, drop what is oldest, or drop only dead letters that are unreadable.',
 
   sources: 'Where messages come from, by name.',
   services: 'What processes them, by name.',

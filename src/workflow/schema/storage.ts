@@ -18,7 +18,7 @@ const size = scalar('a size such as 500MB or 2GB', (value, refuse) => {
 function budget(defaultSize: string, policy: Budget['whenFull']): Schema<Budget> {
   const whole = mapping({
     size: size.prefault(defaultSize),
-    whenFull: oneOf(['push-back', 'drop-oldest']).default(policy),
+    whenFull: oneOf([...new Set<Budget['whenFull']>(['push-back', 'drop-oldest', policy])]).default(policy),
   });
   const short = size.transform((bytes): Budget => ({ size: bytes, whenFull: policy }));
   return choose([short, whole], (input) => (isRecord(input) ? whole : short)).prefault({});
@@ -27,7 +27,7 @@ function budget(defaultSize: string, policy: Budget['whenFull']): Schema<Budget>
 export const storage: Schema<StorageSpec> = mapping({
   journal: budget('4GB', 'push-back'),
   outbox: budget('4GB', 'push-back'),
-  deadLetters: budget('500MB', 'drop-oldest'),
+  deadLetters: budget('4GB', 'drop-unreadable'),
   bundles: size.prefault('500MB'),
   syncInterval: positiveDuration('8ms', '250ms').prefault('8ms'),
 });
