@@ -13,6 +13,7 @@ import { createFileSink } from './sinks/file.js';
 import { HttpSink } from './sinks/http/index.js';
 import { KafkaSink } from './sinks/kafka/index.js';
 import { createMqttSink } from './sinks/mqtt.js';
+import { rerouting } from './sinks/reroute.js';
 import { createStdoutSink } from './sinks/stdout.js';
 import { createFileSource } from './sources/file/index.js';
 import { KafkaSource } from './sources/kafka/index.js';
@@ -37,13 +38,13 @@ const connectors: Connectors = {
   sink(spec, context) {
     switch (spec.type) {
       case 'mqtt':
-        return createMqttSink(spec, context);
+        return rerouting(spec, createMqttSink(spec, context));
       case 'http':
         return new HttpSink(spec);
       case 'file':
         return createFileSink(spec, context);
       case 'kafka':
-        return new KafkaSink(spec, context);
+        return rerouting(spec, new KafkaSink(spec, context));
       case 'stdout':
         return createStdoutSink(spec, context);
     }

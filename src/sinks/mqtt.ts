@@ -17,6 +17,8 @@ const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 1000;
 /** Shorter pauses are ordinary pacing by a quota, and no problem. */
 const REPORTED_PAUSE_MS = 800;
+/** Mosquitto hangs up after each refusal. Past this many in a row, the pause before a new connection grows. */
+const QUICK_REFUSALS = 100;
 /** A record that fails alone this many times, for no given reason, is refused. */
 const TRIES = 3;
 const LONGEST_PATIENCE_MS = 30_000;
@@ -51,6 +53,7 @@ class RemoteSink implements Sink {
   private limit = FIRST_LIMIT;
   private singlyUntil = 0;
   private pauseMs = 0;
+  private refusedInARow = 0;
   /** Each doubles the wait for the next acknowledgement, as a broker may be holding them back until it has room. */
   private timeouts = 0;
 
@@ -127,9 +130,11 @@ class RemoteSink implements Sink {
         const userProperties = traceparent ? ['id', id, 'traceparent', traceparent] : ['id', id];
         window.send({ topic, payload, qos: window.qos, retain: this.retain, userProperties }, (answer) => {
           if (!answer) this.accept(write, index);
-          else if (answer.fault === 'message') this.reject(write, index, answer);
-          else refusal ??= answer;
-          if (!answer || answer.fault === 'message') this.pauseMs = this.timeouts = 0;
+          else if (answer.fault !== 'message') refusal ??= answer;
+          else {
+            this.reject(write, index, answer);
+            if (this.refusedInARow < QUICK_REFUSALS) this.pauseMs = 0;
+          }
         });
       }
       if (window.inFlight > 0) await window.progress();
@@ -153,7 +158,9 @@ class RemoteSink implements Sink {
       this.reject(write, settled, refusal);
       await this.settle(write);
     } else {
-      if (lost ? fault === 'unknown' : this.pauseMs >= REPORTED_PAUSE_MS) receipt.waiting(problem);
+      // A hang-up after a refusal must not hide that refusal.
+      if (lost ? fault === 'unknown' && this.refusedInARow === 0 : this.pauseMs >= REPORTED_PAUSE_MS)
+        receipt.waiting(problem);
       // What the broker retains must be the newest, so records that got ahead are sent again.
       for (let at = settled; this.retain && at < records.length; at++)
         if (states[at] === ACCEPTED) states[at] = WAITING;
@@ -163,11 +170,13 @@ class RemoteSink implements Sink {
 
   private accept({ states }: Write, index: number): void {
     states[index] = ACCEPTED;
+    this.pauseMs = this.timeouts = this.refusedInARow = 0;
     if (this.limit > 1 || performance.now() > this.singlyUntil) this.limit++;
   }
 
   private reject({ records, receipt, states }: Write, index: number, refusal: Refusal): void {
     states[index] = REJECTED;
+    this.refusedInARow++;
     receipt.reject(records[index], this.describe(records[index], refusal));
   }
 

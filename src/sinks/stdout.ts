@@ -13,10 +13,9 @@ function ignoreError(): void {}
 /** Writes NDJSON. A write resolves once the reader has room for it, so a slow reader leaves the rest in the outbox. */
 export function createStdoutSink(
   _spec: StdoutSinkSpec,
-  context: ConnectorContext,
+  _context: ConnectorContext,
   output: Writable & { isTTY?: boolean } = process.stdout,
 ): Sink {
-  let isReaderGone = false;
   let abandonWrite: (() => void) | undefined;
   return {
     async open() {
@@ -25,7 +24,6 @@ export function createStdoutSink(
     },
     write: (records) =>
       new Promise((resolve, reject) => {
-        if (isReaderGone) return resolve(undefined);
         const fail = (cause: string): void =>
           reject(new ContraflowError('SINK_FAILED', `Cannot write to standard output: ${cause}`));
         abandonWrite = () => fail('the sink closed while its reader was not reading');
@@ -35,13 +33,8 @@ export function createStdoutSink(
           output.isTTY ? printableLines(lines.toString()) : lines,
           (error?: NodeJS.ErrnoException | null) => {
             abandonWrite = undefined;
-            if (error && !READER_GONE.includes(error.code ?? '')) return fail(error.message);
-            if (error) {
-              // As after `| head`. The reader cannot come back, so retrying would only keep the run from ending.
-              isReaderGone = true;
-              context.log.warn({ sink: context.name }, 'Standard output was closed; further records are discarded');
-            }
-            resolve(undefined);
+            if (error) fail(READER_GONE.includes(error.code ?? '') ? 'its reader has closed it' : error.message);
+            else resolve(undefined);
           },
         );
       }),

@@ -1,7 +1,9 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { plainClient } from '../mqtt/support.js';
+import { numbers, plainClient } from '../mqtt/support.js';
 import { startMosquitto } from '../support/mosquitto.js';
-import { ndjson, runToEnd, storedDeadLetters } from '../support/runtime.js';
+import { ndjson, runToEnd, start, storedDeadLetters } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
 
 test.each(['max_packet_size 300', 'message_size_limit 280'])('records over %s become dead letters', async (limit) => {
@@ -28,3 +30,25 @@ test.each(['max_packet_size 300', 'message_size_limit 280'])('records over %s be
   const delivered = limit.startsWith('message_size_limit') ? [...new Set(received)] : received;
   expect([...delivered.slice(0, -1), ...rejected, 'last']).toEqual(texts);
 });
+
+test.each(['json', 'msgpack'])(
+  '%s records wait while their topic is forbidden, and follow a new one',
+  async (format) => {
+    const broker = await startMosquitto({ acl: 'topic readwrite open/#\n' });
+    onTestFinished(() => broker.stop());
+    const { client, seen } = await plainClient(broker.url);
+    await client.subscribeAsync('open/#', { qos: 1 });
+    const to = (topic) => `
+    sources: { in: { type: http } }
+    sinks: { out: { from: in, type: mqtt, url: "${broker.url}", topic: "${topic}", format: ${format} } }`;
+    const folder = scratch({ 'workflow.yaml': to('closed/{n}') });
+    const { workflow, send } = await start(folder, { workers: 1 });
+    await send(numbers(100).map((n) => ({ n })));
+    await until(() => /refuses every record.*Not authorized/.test(workflow.status().sinks[0].problem));
+    writeFileSync(join(folder, 'workflow.yaml'), to('open/{n}'));
+    await workflow.apply({ file: join(folder, 'workflow.yaml') });
+    await until(() => seen.packets.length >= 100);
+    expect(seen.packets.map(({ topic }) => topic)).toEqual(numbers(100).map((n) => `open/${n}`));
+    expect(workflow.status().deadLetters).toBe(0);
+  },
+);

@@ -23,11 +23,16 @@ async function run(files: string[], options: ServingOptions & { watch?: boolean 
   // Before the start, so that a save during a long recovery is not missed.
   const watchers = options.watch ? await watchersOf(files) : [];
   const orFreePort = options.port === undefined && (await readsOnlyFiles(files));
+  // As after `| head`. A batch job could never finish, so it stops, and its records wait for the next run.
+  const unread = new AbortController();
+  process.stdout.once('error', async () => {
+    if (await readsOnlyFiles(files).catch(() => false)) unread.abort();
+  });
   const served = await startServing(options, { workflows: files, orFreePort });
   const { runtime, log } = served;
   const names = runtime.status().workflows.map(({ name }) => name);
   for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
-  await serveUntilStopped(served, stopping);
+  await serveUntilStopped(served, AbortSignal.any([stopping, unread.signal]));
   const totals = runtime.status().workflows.flatMap(summaryLines);
   // A service's stderr goes to a log collector, which expects JSON on every line.
   if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
