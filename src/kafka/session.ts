@@ -5,10 +5,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../errors.js';
 import { Turns } from '../turns.js';
-import { type Callback, type Client, called, type KafkaError, type Metadata } from './library.js';
+import { type Callback, type Client, called, type KafkaError, type Metadata, type Producer } from './library.js';
 
-/** The longest that one call holds a thread. */
+/** How long one call holds a thread. For a question, it doubles while a broker is connected but answers later. */
 export const WAIT_MS = 1000;
+const LONGEST_WAIT_MS = 4000;
+/** A first answer takes two connections, each up to eight round trips with TLS and SASL. */
+const FIRST_ANSWER_MS = 30_000;
+const TIMED_OUT = -185;
 const AGAIN_MS = 50;
 /** A failed login or TLS handshake, by its words, because the library drops the code of an event. */
 const TELLING = /authentication|ssl/i;
@@ -21,15 +25,19 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
   private connecting: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
   private cause: KafkaError | undefined;
+  /** It has had neither an answer nor a failed connection. */
+  private starting = true;
+  private waitMs = WAIT_MS;
 
   constructor(
     readonly client: T,
     private readonly brokers: string[],
     private readonly disconnect: (done: Callback) => void,
-    /** For how long a question that fails is asked again. */
+    /** For how long a question that fails is asked again, once the session is past its start. */
     private readonly patienceMs = 0,
   ) {
     client.on('event.error', (error) => {
+      this.starting = false;
       if (TELLING.test(error.message)) this.cause = error;
     });
   }
@@ -73,7 +81,7 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
   }
 
   range(topic: string, partition: number): Promise<{ lowOffset: number; highOffset: number }> {
-    return this.ask((done) => this.client.queryWatermarkOffsets(topic, partition, WAIT_MS, done));
+    return this.ask((done) => this.client.queryWatermarkOffsets(topic, partition, this.waitMs, done));
   }
 
   close(): Promise<void> {
@@ -88,21 +96,33 @@ export class Session<T extends Omit<Client, 'disconnect'>> {
 
   private metadata(topic?: string): Promise<Metadata> {
     return this.ask((done) =>
-      this.client.getMetadata({ ...(topic && { topic }), allTopics: false, timeout: WAIT_MS }, done),
+      this.client.getMetadata({ ...(topic && { topic }), allTopics: false, timeout: this.waitMs }, done),
     );
   }
 
   private async ask<R>(make: (done: Callback<R>) => void): Promise<R> {
-    for (const deadline = performance.now() + this.patienceMs; ; await sleep(AGAIN_MS)) {
+    for (const began = performance.now(); ; await sleep(AGAIN_MS)) {
       try {
         const result = await lane.run(() => this.call(make));
         this.cause = undefined;
+        this.starting = false;
         return result;
       } catch (error) {
-        if (!this.closing && performance.now() < deadline) continue;
+        if (!this.closing && this.asksAgain(error as KafkaError, performance.now() - began)) continue;
         throw new Error(`Kafka at ${this.brokers.join(', ')} does not answer: ${messageOf(this.cause ?? error)}`);
       }
     }
+  }
+
+  private asksAgain({ code }: KafkaError, afterMs: number): boolean {
+    // This is when a producer tells of a failed connection or login.
+    (this.client as Partial<Producer>).poll?.();
+    if (code !== TIMED_OUT) this.waitMs = WAIT_MS;
+    else if (this.waitMs < LONGEST_WAIT_MS) {
+      this.waitMs *= 2;
+      return true;
+    }
+    return afterMs < (this.starting ? FIRST_ANSWER_MS : this.patienceMs);
   }
 }
 

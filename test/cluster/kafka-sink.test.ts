@@ -6,7 +6,8 @@ import { sinkSuite } from '../conformance/sink-suite.js';
 import { numbers, records } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { traceparent } from '../support/collector.js';
-import { freePort, until } from '../support/scratch.js';
+import { start } from '../support/runtime.js';
+import { freePort, scratch, until } from '../support/scratch.js';
 import { testTopic } from './support/topics.js';
 
 function sinkFor(topic: string, address = inject('kafka')) {
@@ -59,6 +60,35 @@ describe('the Kafka sink', () => {
     const read = await topic.read();
     expect(read.map(({ id, key }) => ({ id, key })).sort(byKey)).toEqual(kept.sort(byKey));
     expect(new Set(read.map(({ key, partition }) => `${key} ${partition}`)).size).toBe(7);
+  });
+
+  it('shrinks its batches to the limit of the topic, and rejects nothing', async () => {
+    const topic = await testTopic();
+    await topic.create(1, { 'max.message.bytes': '100000' });
+    const [sink, receipt] = [sinkFor(topic.name), newReceipt()];
+    await sink.open();
+    const all = records(numbers(900)).map((record) => ({ ...record, payload: Buffer.from(noise(1000)) }));
+    await sink.write(all, receipt);
+    expect((await topic.read()).map(({ id }) => id)).toEqual(all.map(({ id }) => id));
+    // It settles on the way only when records go singly.
+    expect([receipt.reject.mock.calls, receipt.settled.mock.calls]).toEqual([[], []]);
+  });
+
+  it('keeps its records while a topic refuses them all, and delivers them once it is mended', async () => {
+    const topic = await testTopic();
+    await topic.create(1, { 'cleanup.policy': 'compact' });
+    const text = `
+      sources: { in: { type: http } }
+      sinks: { out: { from: in, type: kafka, brokers: "${inject('kafka')}", topic: ${topic.name} } }`;
+    const folder = scratch({ 'workflow.yaml': text });
+    const { workflow, send, settled } = await start(folder, { workers: 1 });
+    await send(numbers(200).map((n) => ({ n })));
+    await until(() => /refuses every record.*validate record/.test(workflow.status().sinks[0].problem));
+    await topic.remove();
+    await topic.create();
+    await settled();
+    expect((await topic.read()).map(({ value }) => JSON.parse(value).n)).toEqual(numbers(200));
+    expect(workflow.status().deadLetters).toBe(0);
   });
 
   it("gives a key the partition that Kafka's Java client would", async () => {

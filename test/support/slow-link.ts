@@ -4,6 +4,8 @@ import { onTestFinished } from 'vitest';
 
 export interface SlowLinkOptions {
   roundTripMs?: number;
+  /** How many round trips a new connection takes before its first byte leaves. TCP needs one. */
+  handshakes?: number;
   /** Towards the server. */
   bytesPerSecond?: number;
   /** Changes what the server sends, in place. */
@@ -13,10 +15,11 @@ export interface SlowLinkOptions {
 const SEGMENT_BYTES = 500;
 
 /** A loopback TCP proxy that buffers without limit, as a mobile network nearly does. */
-export async function slowLink(port: number, { roundTripMs = 0, bytesPerSecond, edit }: SlowLinkOptions) {
+export async function slowLink(port: number, options: SlowLinkOptions) {
+  const { roundTripMs = 0, handshakes = 1, bytesPerSecond, edit } = options;
   const sockets: Socket[] = [];
   function carry(from: Socket, to: Socket, speed = Infinity, change?: SlowLinkOptions['edit']) {
-    let freeAt = 0;
+    let freeAt = performance.now() + handshakes * roundTripMs;
     let queue = Promise.resolve();
     const later = (bytes: number, act: () => void) => {
       freeAt = Math.max(freeAt, performance.now()) + (1000 * bytes) / speed;

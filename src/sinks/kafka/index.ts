@@ -9,8 +9,6 @@ import { Sender } from './sender.js';
 /** By its words, because the library drops the code of a delivery's error. */
 const TOO_LARGE = /message size too large|larger than configured server segment/i;
 const INVALID = /failed to validate record/i;
-/** A handshake may take longer than one call may wait. */
-const TRIES_TO_OPEN = 3;
 const QUIET_MS = 3000;
 /** librdkafka's own `batch.size`. */
 const BATCH_BYTES = 1_000_000;
@@ -39,15 +37,7 @@ export class KafkaSink implements Sink {
   open(): Promise<undefined> {
     return this.untilClosed(async () => {
       const { session } = await this.senderFor(this.batchBytes);
-      for (let tries = 1; ; tries++) {
-        const partitions = await session.partitions(this.spec.topic).catch((error) => {
-          if (tries === TRIES_TO_OPEN || this.closed) throw error;
-          // This is when the client tells of a failed login.
-          session.client.poll();
-        });
-        if (partitions?.length === 0) throw new Error(missingTopic(this.spec.topic));
-        if (partitions) return;
-      }
+      if ((await session.partitions(this.spec.topic)).length === 0) throw new Error(missingTopic(this.spec.topic));
     });
   }
 
