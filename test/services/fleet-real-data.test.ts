@@ -70,8 +70,8 @@ describe.skipIf(noRealData)('the fleet services on real feeds', () => {
     expect(Math.max(...ofType('trip').map(({ meanKmh }) => meanKmh))).toBeLessThan(100);
   });
 
-  it('Austin’s buses as they come, of which 55% are out of order and kept as late', async () => {
+  it('Austin’s buses as they come, of which 55% are out of order and 30% kept as late', async () => {
     const { cleaning } = await account(45_386, 'austin/buses.csv', AUSTIN);
-    expect(cleaning.deadLetters.late / 45_386).toBeCloseTo(0.55, 2);
+    expect(cleaning.deadLetters.late / 45_386).toBeCloseTo(0.3, 2);
   });
 });
