@@ -1,8 +1,8 @@
 /** Joins the runtime to the real connectors and scheduler. `worker.ts` does the same for worker threads. */
 
-import { availableParallelism } from 'node:os';
 import type { NodeOptions } from './cluster/start-node.js';
 import { checkKafkaConnectors } from './kafka/check.js';
+import { usableCores } from './machine.js';
 import type { Connectors } from './runtime/connectors.js';
 import type { Runtime, RuntimeOptions } from './runtime/handles.js';
 import { createRuntime } from './runtime/runtime.js';
@@ -59,7 +59,7 @@ export async function startNode(options: NodeOptions): Promise<Runtime> {
 
 /** Resolves once every workflow's workers are up and its sources are started. */
 export function startRuntime(options: RuntimeOptions): Promise<Runtime> {
-  const pool = new CapacityPool(options.workers ?? availableParallelism());
+  const pool = new CapacityPool(options.workers ?? usableCores());
   return createRuntime(options, {
     connectors,
     createScaler: (notify) => new LiveScaler(pool.join(), notify),

@@ -8,6 +8,7 @@ import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { replacedServices } from '../workflow/plan-next.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';
+import { Ledger } from './scaling/ledger.js';
 import type { Stage } from './stages.js';
 import type { Question, Talk } from './talk.js';
 import { Watchdog } from './watchdog.js';
@@ -43,6 +44,7 @@ export class Workers {
   readonly recordBytes: Record<number, number> = {};
   private workers: Worker[] = [];
   private readonly watchdog: Watchdog;
+  private readonly ledger: Ledger;
 
   constructor(
     private readonly context: NodeContext,
@@ -51,6 +53,7 @@ export class Workers {
     private readonly limits: Partial<WorkerLimits>,
   ) {
     this.watchdog = new Watchdog(context);
+    this.ledger = new Ledger(context.control.table);
   }
 
   get count(): number {
@@ -120,7 +123,7 @@ export class Workers {
     const { identity, spec: cluster } = this.context;
     const hosts = this.workers.filter((other) => tasksIn(other, zone) > 0);
     const tasks = hosts.reduce((sum, host) => sum + tasksIn(host, zone), 0);
-    const most = spec.services[name].replicas?.max ?? Infinity;
+    const most = Math.min(spec.services[name].replicas?.max ?? Infinity, this.ledger.ceilingOf(name));
     const onNode = Math.min(identity.slots, Math.ceil((most * tasks) / cluster.partitions));
     const share =
       table === undefined ? Math.ceil((onNode - hosts.indexOf(worker)) / hosts.length) : Math.floor(onNode / tasks);

@@ -1,5 +1,4 @@
 /** One consumer that reads many partitions, each for its own listener. Only committed messages are seen. */
-import { ContraflowError } from '../errors.js';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
 import { CALL_MS, consumerSession, reached } from './connection.js';
 import type { Consumer, KafkaMessage, Position } from './library.js';
@@ -15,6 +14,14 @@ export interface Following {
   /** A few messages may still arrive after a pause. */
   pause(paused: boolean): void;
   stop(): void;
+}
+
+/** Offsets of one partition, both included. */
+export interface Deleted {
+  topic: string;
+  partition: number;
+  first: number;
+  last: number;
 }
 
 interface Entry {
@@ -95,15 +102,18 @@ export class Follower {
     return { low: lowOffset, high: highOffset };
   }
 
-  /** Kafka would skip ahead in silence. */
-  async refuseIfExpired({ topic, partition, offset }: Required<Position>): Promise<void> {
+  /** What Kafka has deleted from that position on. Reading would skip it in silence. */
+  async deletedFrom({ topic, partition, offset }: Required<Position>): Promise<Deleted | undefined> {
     const { low } = await this.range(topic, partition);
-    // What follows the last message that was read may be only the mark that ended its transaction.
-    if (low <= offset + 1) return;
-    throw new ContraflowError('KAFKA_FAILED', {
-      message: `Kafka deleted offsets ${offset} to ${low - 1} of ${topic}, partition ${partition}, before they were read`,
-      hint: 'Raise cluster.retention. To start afresh, choose a new cluster.prefix.',
-    });
+    return low > offset ? { topic, partition, first: offset, last: low - 1 } : undefined;
+  }
+
+  /** The same for the offsets that a message has skipped, by what came with it. Transactions leave holes too. */
+  deletedBefore({ topic, partition, offset }: KafkaMessage, expected: number): Deleted | undefined {
+    // What follows a message may be only the mark that ended its transaction.
+    if (offset <= expected + 1) return undefined;
+    const end = Math.min(offset, this.session.client.getWatermarkOffsets(topic, partition).lowOffset);
+    return end > expected + 1 ? { topic, partition, first: expected, last: end - 1 } : undefined;
   }
 
   async close(): Promise<void> {

@@ -4,6 +4,7 @@ import type { IntakeStatus } from '../../runtime/io/intake.js';
 import { StatusBoard, type StatusSources } from '../../runtime/status.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
+import { gapsOf } from '../gaps.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
 import { cutIntoStages, tasksOf, writesDirectly } from '../stages.js';
 import type { NodeReport } from '../talk.js';
@@ -24,6 +25,7 @@ export class ClusterStatus {
   status(plan: Plan, reports: NodeReport[], state: WorkflowStatus['state']): Omit<WorkflowStatus, 'scheduling'> {
     const { progress, spec } = this.context;
     const { totals, keys, arrived } = progress;
+    const gaps = gapsOf(this.context);
     const held = reports.flatMap(({ tasks }) => tasks);
     const unheld = tasksOf(cutIntoStages(plan, spec.partitions).values()).filter((task) => !held.includes(task));
     const source = (id: number): IntakeStatus => reports.find(({ sources }) => id in sources)?.sources[id] ?? UNREAD;
@@ -36,7 +38,7 @@ export class ClusterStatus {
         const rejected = progress.table.list<SinkCursor>(cursorKey('')).map(({ value }) => value.rejected ?? 0);
         const letters = [...Object.values(totals).flatMap((tally) => Object.values(tally.deadLetters)), ...rejected];
         return {
-          appended: letters.reduce((sum, count) => sum + count, 0),
+          appended: letters.reduce((sum, count) => sum + count, gaps.count),
           cursor: { delivered: purgedLetters(this.context).count },
         };
       }

@@ -1,43 +1,42 @@
-import type { Following } from '../../kafka/follower.js';
+import type { Deleted, Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
+import type { Outgoing } from '../../kafka/writers.js';
 import { type Cut, cutEntries } from '../../runtime/coordinator/epoch-cutter.js';
 import { EntryCursor } from '../../storage/entries.js';
 import type { Traced } from '../../telemetry/visits.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
 import { PIECE_BYTES, TRACED_HEADER, unstamped } from '../formats.js';
+import { EXPIRED, reportGap } from '../gaps.js';
 
 const READ_AHEAD_BYTES = 16_000_000;
-/** The marks of transactions leave small gaps between offsets. */
-const USUAL_GAP = 16;
 
 /** The journal topic as entries. A message holds a run of them, so a position is an offset and a count of bytes. */
 export class JournalFeed {
-  private readonly chunks: { offset: number; bytes: Buffer; traced: Traced }[] = [];
+  private readonly chunks: { offset: number; bytes: Buffer; traced: Traced; deleted?: Deleted }[] = [];
   private buffered = 0;
-  /** How many large gaps may yet turn out to be retention's doing. */
-  private doubts = 0;
+  private readonly reports: Outgoing[] = [];
   private readonly following: Following;
 
   constructor(
-    { follower, topics, changed }: NodeContext,
+    private readonly context: NodeContext,
     shift: Shift,
     /** It is moved on as entries are cut. */
     private readonly position: { offset: number; skip: number },
   ) {
+    const { follower, topics, changed } = context;
     let expected = position.offset;
+    // A position within a message shows that it was one, and not a transaction's mark.
+    const restOf = ({ topic, partition, offset }: KafkaMessage): Deleted | undefined =>
+      position.skip > 0 && expected === position.offset && offset > expected
+        ? { topic, partition, first: expected, last: offset - 1 }
+        : undefined;
     const take = (message: KafkaMessage): void => {
-      if (message.offset > expected + USUAL_GAP) {
-        this.doubts++;
-        follower.refuseIfExpired({ topic: topics.journal, partition: 0, offset: expected }).then(() => {
-          this.doubts--;
-          changed.notify();
-        }, shift.fail);
-      }
+      const deleted = follower.deletedBefore(message, expected) ?? restOf(message);
       expected = message.offset + 1;
       const bytes = unstamped(message);
       const header = message.headers?.find((it) => TRACED_HEADER in it)?.[TRACED_HEADER];
-      this.chunks.push({ offset: message.offset, bytes, traced: header ? JSON.parse(header.toString()) : [] });
+      this.chunks.push({ offset: message.offset, bytes, traced: header ? JSON.parse(header.toString()) : [], deleted });
       this.buffered += bytes.length;
       if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
       changed.notify();
@@ -51,7 +50,12 @@ export class JournalFeed {
   }
 
   get hasEntries(): boolean {
-    return this.chunks.length > 0 && this.doubts === 0;
+    return this.chunks.length > 0;
+  }
+
+  /** Of the gaps that cutting has passed. They are committed with the position. */
+  takeReports(): Outgoing[] {
+    return this.reports.splice(0);
   }
 
   /** Up to a tick, so many messages, or about a megabyte. */
@@ -61,7 +65,13 @@ export class JournalFeed {
     const { position, chunks } = this;
     let [next, messages, size] = [first, 0, 0];
     while (chunks.length > 0 && messages < maxMessages && size < PIECE_BYTES && !parts.at(-1)?.tick) {
-      const { offset, bytes } = chunks[0];
+      const { offset, bytes, deleted } = chunks[0];
+      if (deleted) {
+        const held = `messages that were never processed, which their sources count as skipped (${EXPIRED})`;
+        this.reports.push(...reportGap(this.context, { ...deleted, node: 'journal', held }));
+        chunks[0].deleted = undefined;
+        position.skip = 0;
+      }
       const part = cutEntries(bytes.subarray(position.skip), next, maxMessages - messages, Infinity);
       parts.push(part);
       traced.push(...tracedIn(part, chunks[0].traced, position.skip));

@@ -3,6 +3,7 @@
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
 import type { Transactor } from '../../kafka/transactor.js';
+import type { Outgoing } from '../../kafka/writers.js';
 import type { NextPlan } from '../../runtime/changes/change-host.js';
 import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
 import { hasEarly } from '../../runtime/time/event-times.js';
@@ -18,6 +19,7 @@ import type { Seat, Workers } from '../workers.js';
 import { Dispatch } from './dispatch.js';
 import { JournalFeed } from './journal-feed.js';
 import { firstSummary, Marking } from './marking.js';
+import { recountAfterGaps } from './recount.js';
 import { Window } from './window.js';
 
 /** Every round costs each task a transaction for each stage, so rounds are not made as short as they could be. */
@@ -68,7 +70,7 @@ class Sequencer {
 
   async run(): Promise<void> {
     const { context, shift, summary, window } = this;
-    await context.follower.refuseIfExpired({ topic: context.topics.journal, partition: 0, offset: summary.offset });
+    recountAfterGaps(context, summary.totals, shift).catch(shift.fail);
     const feed = new JournalFeed(context, shift, summary);
     this.hooks.timed(() => this.timing.status(feed.hasEntries && (window.room === 0 || this.hooks.held())));
     await this.commit(this.dispatch());
@@ -86,7 +88,7 @@ class Sequencer {
       const [began, next] = [performance.now(), nextPlan()];
       if (shift.ending) return;
       if (next) await this.switchTo(next);
-      else await this.send(this.cutRound(feed));
+      else await this.send(this.cutRound(feed), feed.takeReports());
       await shift.until(() => shift.ending, began + ROUND_MS - performance.now());
     }
   }
@@ -119,7 +121,7 @@ class Sequencer {
     return cuts;
   }
 
-  private async send(cuts: Cut[]): Promise<void> {
+  private async send(cuts: Cut[], reports: Outgoing[] = []): Promise<void> {
     const { summary } = this;
     const epochs = cuts.map(({ first, entries, traced }, at) => ({
       epoch: summary.epoch + at,
@@ -136,6 +138,7 @@ class Sequencer {
     }
     const dispatch = this.dispatch();
     dispatch.add(decoded);
+    dispatch.store(reports);
     const finished = this.context.progress.through(summary.tasks);
     const tallies = Object.entries(decoded.tallies).map(([id, tally]) => [id, { in: tally.in, out: tally.out }]);
     summary.rounds = summary.rounds.filter(({ through }) => through > finished);

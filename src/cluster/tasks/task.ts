@@ -1,12 +1,13 @@
 /** The rule: a task's changed state, its output and its place in its inbox are committed in one transaction. */
 import { randomUUID } from 'node:crypto';
-import type { KafkaMessage } from '../../kafka/library.js';
+import type { Deleted } from '../../kafka/follower.js';
+import type { KafkaMessage, Position } from '../../kafka/library.js';
 import type { Transactor } from '../../kafka/transactor.js';
 import { HUNG_MS } from '../../runtime/drain.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
-import { type Marker, ParcelReader, type TaskSummary } from '../formats.js';
+import { type Marker, ParcelReader, piecesOf, type SequencerSummary, type TaskSummary } from '../formats.js';
 import { taskKey } from '../progress.js';
 import { cutIntoStages, type Stages, taskName } from '../stages.js';
 import { takeOver } from '../take-over.js';
@@ -14,10 +15,12 @@ import type { Seat, Workers } from '../workers.js';
 import { Dispatch } from './dispatch.js';
 import { Inbox } from './inbox.js';
 import { Lane } from './lane.js';
+import { passOver } from './lost-epochs.js';
 import { StateLog } from './state-log.js';
 import { restoreTable } from './state-topic.js';
 
 const OVERDUE_MS = 10_000;
+const OVERTAKEN = "Kafka's retention has overtaken its reading";
 
 export async function runTask(
   context: NodeContext,
@@ -37,6 +40,7 @@ class Task {
   private readonly inbox: Inbox;
   private readonly parcels = new ParcelReader();
   private readThrough: number;
+  private heardItselfAt = -1;
   private plan: Plan | undefined;
   private stages: Stages = new Map();
   private lanes: Lane[] = [];
@@ -57,38 +61,70 @@ class Task {
   }
 
   async run(): Promise<void> {
-    const { shift, context, inbox, partition } = this;
-    const from = { topic: context.topics.inbox(this.zone), partition, offset: this.summary.offset };
-    shift.defer(context.follower.follow(from, (message) => this.read(message), shift.fail).stop);
+    const { shift, context, inbox } = this;
     shift.defer(() => this.seat.thread.tell('dropTask', [this.holder]));
-    if (this.owesEpochs) {
-      // Its place is otherwise no sign of a loss, since a task that had no stages may have read nothing for long.
-      await shift.until(() => shift.ending || inbox.oldest !== undefined, OVERDUE_MS);
-      if (!shift.ending && !inbox.oldest) await shift.unlessEnding(context.follower.refuseIfExpired(from));
-    }
+    const { sequencer } = context.progress;
+    const owes = sequencer !== undefined && this.owesEpochs(sequencer);
+    // A new task's inbox may not be served yet.
+    const begun = owes || this.summary.offset > 0;
+    const deleted = begun && (await shift.unlessEnding(context.follower.deletedFrom(this.unread)));
+    if (deleted) this.readThrough = deleted.last;
+    shift.defer(context.follower.follow(this.unread, (message) => this.read(message), shift.fail).stop);
+    // A gap alone is no sign of a loss, since a task that had no stages may have read nothing for long.
+    if (deleted && owes) await this.passOverLost(deleted, sequencer);
     const outdated = (): boolean => inbox.oldest !== undefined && inbox.oldest.revision !== this.plan?.revision;
     const finished = (): boolean => this.lanes.some((lane) => lane.hasFinished);
     const over = (): boolean => shift.ending && this.lanes.every((lane) => lane.isIdle);
     while (!over()) {
       const { ending } = shift;
       const due = (): boolean => outdated() || finished() || over() || shift.ending !== ending;
-      await shift.until(due, ending ? HUNG_MS : Infinity);
+      await shift.until(due, ending ? HUNG_MS : OVERDUE_MS);
       // The next holder of the task runs its open epochs again.
       if (ending && !due()) return;
-      if (finished()) await this.commit();
+      if (!due()) await this.checkOverdue();
+      else if (finished()) await this.commit();
       else if (outdated() && !over()) await this.adopt(inbox.oldest as Marker);
     }
   }
 
-  private get owesEpochs(): boolean {
-    const { tasks, epoch = 0, sinceEpoch = 0 } = this.context.progress.sequencer ?? {};
-    return tasks?.includes(this.name) === true && epoch > Math.max(sinceEpoch, this.summary.through + 1);
+  private get unread(): Required<Position> {
+    return { topic: this.context.topics.inbox(this.zone), partition: this.partition, offset: this.readThrough + 1 };
+  }
+
+  private owesEpochs({ tasks, epoch, sinceEpoch }: SequencerSummary): boolean {
+    return tasks.includes(this.name) && epoch > Math.max(sinceEpoch, this.summary.through + 1);
+  }
+
+  private async passOverLost(deleted: Deleted, sequencer: SequencerSummary): Promise<void> {
+    const { context, shift, summary, inbox, name, zone } = this;
+    const { topic, partition } = deleted;
+    // Once an empty parcel of its own has come back, it has read every marker that is left.
+    const { high } = await shift.unlessEnding(context.follower.range(topic, partition));
+    await this.transactor.commit(piecesOf({ markers: [], batches: [], done: [] }, name, topic, partition));
+    const planOf = (): Plan | undefined => context.control.plan(sequencer.revision)?.plan;
+    await shift.until(() => this.heardItselfAt >= high && planOf() !== undefined);
+    const through = (inbox.oldest?.epoch ?? sequencer.epoch) - 1;
+    if (through < Math.max(sequencer.sinceEpoch, summary.through + 1)) return;
+    const messages = passOver(context, summary, { zone, deleted, sequencer, plan: planOf() as Plan, through });
+    inbox.finish(summary.through);
+    await this.transactor.commit([...messages, context.progress.table.message(taskKey(name), summary)]);
+  }
+
+  /** With nothing after a gap, no message would show it. */
+  private async checkOverdue(): Promise<void> {
+    const { follower, progress } = this.context;
+    if (!progress.sequencer || !this.owesEpochs(progress.sequencer)) return;
+    const deleted = await follower.deletedFrom(this.unread).catch(() => undefined);
+    // The offset after a parcel is its transaction's mark.
+    if (deleted && deleted.last > this.unread.offset) throw new Error(OVERTAKEN);
   }
 
   private read(message: KafkaMessage): void {
+    if (this.context.follower.deletedBefore(message, this.readThrough + 1)) throw new Error(OVERTAKEN);
     this.readThrough = message.offset;
     const whole = this.parcels.add(message);
     if (!whole) return;
+    if (whole.sender === this.name) this.heardItselfAt = whole.offset;
     this.inbox.add(whole.sender, whole.offset, whole.parcel);
     this.startReady();
     this.context.changed.notify();
