@@ -1,7 +1,7 @@
 /** What the node that has the sequencer does besides: it takes back bad versions, and clears away what is past. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
-import { rollBack } from '../runtime/changes/roll-back.js';
+import { endProbation, rollBack } from '../runtime/changes/roll-back.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { RETRIES } from '../runtime/engine/retry.js';
 import { Probation, quarantined, type Regression, withExample } from '../runtime/watchdog/probation.js';
@@ -75,6 +75,7 @@ export class Leader implements SequencerHooks {
     if (count !== this.retries.count) this.retries = { count, at: performance.now() };
     const regression = this.probation.observe(plan, totals, performance.now() - this.retries.at < RETRY_MS);
     if (regression) this.takeBack(regression, () => this.lastFailureOf(regression.service));
+    for (const version of this.probation.takePassed()) void endProbation(this.changes, version);
   }
 
   /** Processing waits meanwhile, so a long topic is given up on. */

@@ -16,6 +16,8 @@ export interface Succession {
   reset: boolean;
   /** It is a rollback. */
   back: boolean;
+  /** The running version has passed its probation. */
+  proved: boolean;
   newTable(): number;
   refuse(problem: Problem): void;
 }
@@ -25,7 +27,11 @@ export function nextDeployment(change: Succession): Deployment {
   const empty = (): Pick<Deployment, 'table' | 'migrations'> => ({ table: change.newTable(), migrations: [] });
   if (!running) return { ...(loaded as Code), codeRevision, ...empty() };
   const old = running.deployment;
-  if (!loaded) return reset && old.keyed ? { ...old, codeRevision, ...empty() } : old;
+  if (!loaded) {
+    const { keeps: _, ...withoutKept } = old;
+    if (reset && old.keyed) return { ...withoutKept, codeRevision, ...empty() };
+    return change.proved ? withoutKept : old;
+  }
 
   // A stateless version had no state to return to.
   const afresh = reset || !old.keyed || (back && !loaded.keyed);
@@ -42,7 +48,9 @@ export function nextDeployment(change: Succession): Deployment {
     table: old.table,
     stamp: old.migrations.length,
   };
-  return { ...loaded, codeRevision, ...state, previous, deployedAt: change.now };
+  const deployment = { ...loaded, codeRevision, ...state, previous, deployedAt: change.now };
+  const keeps = oneWayStates(deployment);
+  return keeps.length > 0 ? { ...deployment, keeps } : deployment;
 }
 
 function oneWayStates({ migrations, previous, reverts = [] }: Deployment): string[] {
@@ -73,9 +81,9 @@ function stepsBack(old: Deployment, code: Code, { name, refuse }: Succession): M
   const step = old.migrations.at(stamp);
   if (!step) return [];
   const oneWay = oneWayStates(old).map((state) => `'${state}'`);
-  if (oneWay.length > 0) {
+  if (oneWay.length > 0 && !old.keeps) {
     const message = `version ${old.version} of "${name}" migrates ${oneWay.join(', ')}, and has no "revert" to undo that`;
-    refuse({ message, hint });
+    refuse({ message: `${message} now that its probation is over`, hint });
   }
-  return [{ ...step, states: old.reverts ?? [], back: true }];
+  return [{ ...step, states: old.reverts ?? [], back: true, ...(old.keeps && { restores: old.keeps }) }];
 }

@@ -53,6 +53,9 @@ function codeChanges(before: Plan, after: Plan, name: string): string[] {
   const changes: string[] = [];
   if (old.version !== now.version) changes.push(`version ${old.version} -> ${now.version}`);
   else if (old.bundle !== now.bundle) changes.push(`new code, still version ${now.version}`);
+  if (old.keeps && !now.keeps && old.codeRevision === now.codeRevision) {
+    changes.push(`version ${now.version} has passed its probation`);
+  }
   if (old.keyed && old.table !== now.table) changes.push('state reset');
   return changes;
 }

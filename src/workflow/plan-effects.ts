@@ -71,6 +71,8 @@ function stateEffects(old: Deployment, now: Deployment, keys: string): string[] 
   const added = now.states.filter((state) => !old.states.includes(state));
   const groups: [string[], string][] = [
     [step?.states ?? [], `${step?.back ? 'reverted' : 'migrated'} as each key is next used`],
+    [step?.restores ?? [], `back as it was before version ${old.version}, whose updates to it are undone`],
+    [now.keeps ?? [], 'its present values are kept for a rollback until the probation is over'],
     [orphansOf(old, now), 'kept, but no longer used'],
     [added, 'not used by the running version'],
   ];

@@ -13,6 +13,8 @@ export interface PlanChoices {
   resetState?: string[];
   /** Services that return to their previous version. */
   rollBack?: string[];
+  /** Services whose version has passed its probation. */
+  proved?: string[];
   /** Epoch milliseconds. */
   now?: number;
   /** Every message that arrived before this time is processed. */
@@ -51,7 +53,7 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], now, decodedUntil }: PlanChoices = {},
+  { resetState = [], rollBack = [], proved = [], now, decodedUntil }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];
@@ -78,6 +80,7 @@ export function nextPlan(
       loaded: described[name] && { ...described[name], bundle: bundles[name] },
       reset: resetState.includes(name),
       back: rollBack.includes(name),
+      proved: proved.includes(name),
       newTable: () => take(1),
       refuse: (problem) => problems.push(problem),
     });

@@ -50,6 +50,8 @@ export interface Deployment extends ServiceDescription {
   migrations: MigrationStep[];
   /** What a rollback returns to. A rollback clears it, so that a second one cannot bring the bad version back. */
   previous?: PreviousVersion;
+  /** The states that it migrates with no `revert`. Their earlier values are kept until it has passed its probation. */
+  keeps?: string[];
   /** When its code or params last changed, in epoch milliseconds. Unset for a new service, and by a rollback. */
   deployedAt?: number;
 }
@@ -68,6 +70,8 @@ export interface MigrationStep {
   states: string[];
   /** It undoes the step before it, with the bundle's `revert`. */
   back?: boolean;
+  /** The states for which it does so with the values that were kept. */
+  restores?: string[];
 }
 
 /** A source takes this many ids: one for itself, and one for each keyed step that it may have. */

@@ -47,7 +47,6 @@ it('chains migrations, and a rollback reverts only the values that passed the la
   await counts('abc');
   await workflow.deploy('count', code('v2.ts'));
   expect(await counts('a')).toEqual(['a 11 v2']);
-  await expect(workflow.rollback('count')).rejects.toThrow(`migrates 'total', and has no "revert"`);
 
   await workflow.deploy('count', code('v3.ts'));
   expect(await counts('b')).toEqual(['b 1011 v3']);
@@ -62,7 +61,6 @@ it('chains migrations, and a rollback reverts only the values that passed the la
   const history = (await again.workflow.history()).filter(({ action }) => ['deploy', 'rollback'].includes(action));
   expect(history.map(({ action, outcome, revision }) => [action, outcome, revision])).toEqual([
     ['deploy', 'applied', 2],
-    ['rollback', 'refused', undefined],
     ['deploy', 'applied', 3],
     ['rollback', 'applied', 4],
     ['rollback', 'refused', undefined],

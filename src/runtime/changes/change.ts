@@ -70,7 +70,7 @@ async function attempt(
   draft: Draft,
   span: Span,
 ): Promise<ChangeResult> {
-  const { ifRevision, resetState, rollBack, trial = true, windows = 'flush' } = change;
+  const { ifRevision, resetState, rollBack, proved, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
     throw new ContraflowError('CHANGE_REFUSED', {
@@ -89,6 +89,7 @@ async function attempt(
   const file = asStored(draft.file);
   await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec);
   const choices = {
+    proved,
     resetState,
     rollBack,
     ...(run.status().backlog === 0 && { decodedUntil: Date.now() - STRAGGLER_MS }),

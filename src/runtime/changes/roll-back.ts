@@ -1,7 +1,8 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../errors.js';
 import { setCode } from '../../workflow/edits.js';
 import type { ChangeResult, RollbackOptions } from '../change-types.js';
 import { named } from '../named.js';
+import type { Version } from '../watchdog/probation.js';
 import { type Change, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';
 
@@ -32,4 +33,15 @@ export function rollBack(run: ChangeHost, service: string, reason: string): Prom
   // After a reset, all the state there is was written by the failing version.
   const change = rollbackChange(service, { resetState: previous?.table !== table });
   return makeChange(run, { ...change, action: 'auto-rollback', reason });
+}
+
+/** Lets go of the values that were kept for a rollback of this version. It never rejects. */
+export async function endProbation(run: ChangeHost, { service, codeRevision }: Version): Promise<void> {
+  const change = { action: 'probation', intent: `end the probation of service ${service}`, proved: [service] };
+  await run
+    .exclusively(async () => {
+      if (run.plans.latest.deployments[service]?.codeRevision === codeRevision)
+        await makeChange(run, { ...change, edit() {} });
+    })
+    .catch((error) => run.log.warn({ service, problem: messageOf(error) }, 'The probation could not be ended'));
 }

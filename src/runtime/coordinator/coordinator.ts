@@ -231,6 +231,7 @@ export class Coordinator {
     this.layout = layout;
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
     this.hurryFor(this.awaited);
+    this.options.progressed();
     this.options.changed.notify();
   }
 

@@ -16,7 +16,7 @@ export class BroadcastState {
   value(cells: readonly Cell[], name: string): unknown {
     const { program, seeds, migrated } = this;
     const cell = findCell(cells, name);
-    if (!cell) {
+    if (!cell || program.isWithdrawn(cell)) {
       if (!seeds.has(name)) seeds.set(name, program.definition.broadcast?.[name].seed({ params: program.params }));
       return seeds.get(name);
     }
@@ -29,7 +29,9 @@ export class BroadcastState {
     const { program, state } = this;
     const context = { params: program.params, input, time };
     const value = broadcast.reduce(this.value(state.broadcast.cells, name), record, context);
-    state.check(name, value, findCell(state.broadcast.cells, name)?.value);
-    state.set(state.broadcast, name, { name, stamp: program.stamp, value, timers: NO_TIMERS, expires: Infinity });
+    const replaced = findCell(state.broadcast.cells, name);
+    state.check(name, value, replaced?.value);
+    const kept = program.keptOf(replaced);
+    state.set(state.broadcast, name, { name, stamp: program.stamp, value, timers: NO_TIMERS, expires: Infinity, kept });
   }
 }

@@ -6,9 +6,11 @@ export interface Cell extends StateCell {
   readonly name: string;
   /** How many of the service's migrations the value has already passed. */
   readonly stamp: number;
+  /** The value as the previous version left it, while a version that cannot revert it is on probation. */
+  readonly kept?: unknown;
 }
 
-type PackedCell = [name: string, stamp: number, value: unknown, timers: List<number>, expires: number];
+type PackedCell = [name: string, stamp: number, value: unknown, timers: List<number>, expires: number, kept?: unknown];
 
 const NO_CELLS: readonly Cell[] = [];
 const DELETED = new Uint8Array(0);
@@ -30,7 +32,14 @@ export class KeyEntry {
   get cells(): readonly Cell[] {
     if (this.packed) {
       const cells = unpack(this.packed) as PackedCell[];
-      this.unpacked = cells.map(([name, stamp, value, timers, expires]) => ({ name, stamp, value, timers, expires }));
+      this.unpacked = cells.map(([name, stamp, value, timers, expires, kept]) => ({
+        name,
+        stamp,
+        value,
+        timers,
+        expires,
+        kept,
+      }));
       this.packed = undefined;
     }
     return this.unpacked;
@@ -54,10 +63,12 @@ export class KeyEntry {
   bytes(): Uint8Array {
     if (this.packed) return this.packed;
     if (this.unpacked.length === 0) return DELETED;
-    return pack(
-      this.unpacked.map((cell): PackedCell => [cell.name, cell.stamp, cell.value, cell.timers, cell.expires]),
-    );
+    return pack(this.unpacked.map(packedCell));
   }
+}
+
+function packedCell({ name, stamp, value, timers, expires, kept }: Cell): PackedCell {
+  return kept === undefined ? [name, stamp, value, timers, expires] : [name, stamp, value, timers, expires, kept];
 }
 
 export function dueOf({ timers, expires }: StateCell): number {

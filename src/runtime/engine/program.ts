@@ -15,6 +15,8 @@ export interface LoadedMigration {
   fromVersion: string;
   /** It undoes the step before it. */
   back?: boolean;
+  /** The states for which it does so by going back to the value that was kept. */
+  restores?: string[];
   /** Loads its module only if a value needs it. */
   migrationFor(state: string): Migration | undefined;
 }
@@ -36,6 +38,8 @@ export class Program {
   readonly params: Params;
   readonly broadcasts: [string, Broadcast][];
   readonly patience: Patience;
+  /** The states whose values from before its migration are kept. The list empties while it runs. */
+  keeps: string[] = [];
 
   constructor(
     readonly name: string,
@@ -79,16 +83,31 @@ export class Program {
     return undefined;
   }
 
-  /**
-   * Takes a cell through every migration since it was written. Each gets a copy that it may alter:
-   * an undone turn puts the old cell back, and its value may also have been emitted.
-   */
+  /** Takes a cell through every migration since it was written. */
   migrate(cell: Cell): Cell {
+    const { name, timers, expires } = cell;
+    return { name, stamp: this.stamp, value: this.convert(cell, this.stamp), timers, expires };
+  }
+
+  /** What to keep for a rollback when this version writes over the cell. */
+  keptOf(cell: Cell | undefined): unknown {
+    if (this.keeps.length === 0 || !cell || !this.keeps.includes(cell.name)) return undefined;
+    return cell.stamp === this.stamp ? cell.kept : this.convert(cell, this.stamp - 1);
+  }
+
+  /** A version that was rolled back made it from nothing, so there is no value to go back to. It counts as absent. */
+  isWithdrawn({ name, stamp, kept }: Cell): boolean {
+    return stamp < this.stamp && kept === undefined && this.migrations[stamp].restores?.includes(name) === true;
+  }
+
+  /** Each migration gets a copy that it may alter: an undone turn puts the old cell back, and its value may have been emitted. */
+  private convert(cell: Cell, stamp: number): unknown {
     let { value } = cell;
-    const steps = this.migrations.slice(cell.stamp);
-    for (const [index, { fromVersion, back, migrationFor }] of steps.entries()) {
+    const steps = this.migrations.slice(cell.stamp, stamp);
+    for (const [index, { fromVersion, back, restores, migrationFor }] of steps.entries()) {
       // A value that the withdrawn version never touched is already in the right shape.
       if (steps[index + 1]?.back || (back && index > 0)) continue;
+      if (restores?.includes(cell.name)) value = cell.kept;
       try {
         const migration = value === undefined ? undefined : migrationFor(cell.name);
         if (migration) value = migration(copyOf(value), fromVersion);
@@ -97,7 +116,7 @@ export class Program {
         throw new MigrationError(`${doing} version ${fromVersion}: ${messageOf(cause)}`, { cause });
       }
     }
-    return { name: cell.name, stamp: this.stamp, value, timers: cell.timers, expires: cell.expires };
+    return value;
   }
 
   locate(error: unknown): Place | undefined {

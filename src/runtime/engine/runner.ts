@@ -192,7 +192,7 @@ export class Runner implements TurnHost {
     open.stage = 'timers';
     for (let due = open.due.pop(); due; due = open.due.pop()) {
       const [entry, previous] = due;
-      const firing = takeTimer(this.state, entry, horizon, this.stateOrder, previous);
+      const firing = takeTimer(this.state, entry, horizon, this.stateOrder, previous, this.program);
       if (!firing) continue;
       // At the end of the input, the timers that its last records had reached fire as at any other tick.
       const ended = horizon === Infinity && firing.orderTime > watermark;

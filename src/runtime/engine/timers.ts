@@ -1,5 +1,6 @@
 import { itemAt, replaced } from '../../operators/list.js';
 import { type Cell, dueOf, type KeyEntry, type KeyedState } from './keyed-state.js';
+import type { Program } from './program.js';
 import type { Firing } from './turn.js';
 
 /**
@@ -12,6 +13,7 @@ export function takeTimer(
   watermark: number,
   stateOrder: string[],
   previous: Firing | undefined,
+  program: Pick<Program, 'isWithdrawn'>,
 ): Firing | undefined {
   for (;;) {
     let first: Cell | undefined;
@@ -29,7 +31,7 @@ export function takeTimer(
       state.schedule(entry, entry.due);
       return undefined;
     }
-    if (itemAt(first.timers, 0) !== time) {
+    if (itemAt(first.timers, 0) !== time || program.isWithdrawn(first)) {
       state.set(entry, first.name, undefined);
       continue;
     }

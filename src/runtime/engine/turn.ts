@@ -91,7 +91,7 @@ export class Turn implements TurnScope {
     this.entry ??= state.get(this.key);
     const cell = this.entry && findCell(this.entry.cells, name);
     if (!cell || cell.stamp === program.stamp) return cell;
-    const migrated = program.migrate(cell);
+    const migrated = program.isWithdrawn(cell) ? undefined : program.migrate(cell);
     this.write(name, migrated);
     return migrated;
   }
@@ -104,8 +104,19 @@ export class Turn implements TurnScope {
     this.checked = cell?.value;
     this.entry ??= state.create(this.key);
     this.lastWrite = { name, replaced, previous: this.lastWrite };
-    const stamp = program.stamp;
-    state.set(this.entry, name, cell && { name, stamp, value: cell.value, timers: cell.timers, expires: cell.expires });
+    const { stamp } = program;
+    state.set(
+      this.entry,
+      name,
+      cell && {
+        name,
+        stamp,
+        value: cell.value,
+        timers: cell.timers,
+        expires: cell.expires,
+        kept: program.keptOf(replaced),
+      },
+    );
   }
 
   broadcast(name: string): unknown {

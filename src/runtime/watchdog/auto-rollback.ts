@@ -1,5 +1,5 @@
 import { messageOf } from '../../errors.js';
-import { rollBack } from '../changes/roll-back.js';
+import { endProbation, rollBack } from '../changes/roll-back.js';
 import type { Coordinator } from '../coordinator/coordinator.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import { Probation, quarantined, type Regression, withExample } from './probation.js';
@@ -16,7 +16,7 @@ export class AutoRollback {
     private readonly verdicts: Verdicts,
   ) {}
 
-  /** Call it after each epoch. */
+  /** Call it after each epoch, and when the workers have taken a plan. */
   observe(): void {
     const { coordinator } = this.run;
     const plan = coordinator.setup?.plan;
@@ -25,6 +25,7 @@ export class AutoRollback {
     this.probations.set(coordinator, probation);
     const regression = probation.observe(plan, coordinator.progress.totals, coordinator.progress.retrying);
     if (regression) this.takeBack(withExample(regression, coordinator.progress.lastFailureOf(regression.service)));
+    for (const version of probation.takePassed()) void endProbation(this.run, version);
     for (const version of quarantined(plan, this.verdicts.of(plan))) this.takeBack(version);
   }
 

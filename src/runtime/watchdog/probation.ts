@@ -2,7 +2,7 @@ import { formatPlace } from '../../errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
 import type { Skip } from '../engine/beacon.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
-import type { Tally } from '../engine/outcome.js';
+import { emptyTally, type Tally } from '../engine/outcome.js';
 
 const PROBATION_MS = 600_000;
 const WINDOW_MS = 2000;
@@ -24,12 +24,16 @@ interface Watch {
   windowStart: Counts;
   windowAt: number;
   seen: Counts;
-  judged: boolean;
+  /** `early`: it has yet to pass a full window. `over`: it failed, passed, or was never on probation. */
+  probation: 'early' | 'running' | 'over';
 }
 
-export interface Regression {
+export interface Version {
   service: string;
   codeRevision: number;
+}
+
+export interface Regression extends Version {
   reason: string;
 }
 
@@ -37,7 +41,11 @@ const shareOf = ({ records, failures }: Counts, since: Counts = { records: 0, fa
   Math.min(1, (failures - since.failures) / Math.max(1, records - since.records));
 const percent = (share: number): string => `${Math.round(1000 * share) / 10}%`;
 
-export function isOnProbation({ deployedAt }: Deployment): boolean {
+export function isOnProbation(deployment: Deployment): boolean {
+  return deployment.keeps !== undefined || isRecent(deployment);
+}
+
+function isRecent({ deployedAt }: Deployment): boolean {
   return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
 }
 
@@ -56,19 +64,19 @@ export function quarantined(plan: Plan, skips: Skip[]): Regression[] {
   });
 }
 
-/** Compares a new version's failures with its predecessor's, for a while after it goes live. */
+/** Compares a new version's failures with its predecessor's, until it has run for a while and on enough records. */
 export class Probation {
   private readonly watches = new Map<number, Watch>();
+  private readonly passed: Version[] = [];
 
   /** Takes the totals after each epoch, with the plan that the epoch ran under. Names each version once at most. */
   observe(plan: Plan, totals: Record<number, Tally>, retrying: boolean): Regression | undefined {
     const now = performance.now();
     for (const [service, deployment] of Object.entries(plan.deployments)) {
       const { codeRevision, version } = deployment;
-      const tally = totals[plan.ids[service]];
-      if (!tally) continue;
+      const tally = totals[plan.ids[service]] ?? emptyTally();
       const seen = { records: tally.in, failures: FAULTS.reduce((sum, why) => sum + (tally.deadLetters[why] ?? 0), 0) };
-      const watch = this.watchOf(plan.ids[service], codeRevision, seen, now);
+      const watch = this.watchOf(plan.ids[service], deployment, seen, now);
       // Retried records were picked for having failed, so they are no fair sample of the input.
       if (retrying) {
         watch.windowStart = {
@@ -79,27 +87,46 @@ export class Probation {
       watch.seen = seen;
       const { baseline, windowStart } = watch;
       const share = shareOf(seen, windowStart);
-      const onProbation = isOnProbation(deployment) && !watch.judged;
+      if (watch.probation === 'running' && !isRecent(deployment)) {
+        watch.probation = 'over';
+        if (deployment.keeps) this.passed.push({ service, codeRevision });
+      }
       const jumped = share > Math.min(2 * baseline + 0.05, (1 + baseline) / 2);
-      if (onProbation && jumped && seen.failures - windowStart.failures >= LEAST_FAILURES) {
-        watch.judged = true;
+      if (watch.probation !== 'over' && jumped && seen.failures - windowStart.failures >= LEAST_FAILURES) {
+        watch.probation = 'over';
         const reason = `version ${version} failed on ${percent(share)} of its records, against ${percent(baseline)} before`;
         return { service, codeRevision, reason };
       }
       if (now - watch.windowAt >= WINDOW_MS && seen.records - windowStart.records >= WINDOW_RECORDS) {
         Object.assign(watch, { lately: share, windowStart: seen, windowAt: now });
+        if (watch.probation === 'early') watch.probation = 'running';
       }
     }
     return undefined;
   }
 
-  private watchOf(node: number, codeRevision: number, seen: Counts, now: number): Watch {
+  /** The versions that have passed since the last call, and for which earlier values are kept. */
+  takePassed(): Version[] {
+    return this.passed.splice(0);
+  }
+
+  private watchOf(node: number, deployment: Deployment, seen: Counts, now: number): Watch {
+    const { codeRevision } = deployment;
     const old = this.watches.get(node);
     if (old?.codeRevision === codeRevision) return old;
     // The worst of the three, so that a partial fix is not rolled back to the version that it fixes.
     const baseline = old ? Math.max(shareOf(old.seen), old.lately, shareOf(old.seen, old.windowStart)) : shareOf(seen);
     const start = old?.seen ?? seen;
-    const watch = { codeRevision, baseline, lately: 0, windowStart: start, windowAt: now, seen: start, judged: false };
+    const probation = isOnProbation(deployment) ? 'early' : 'over';
+    const watch: Watch = {
+      codeRevision,
+      baseline,
+      lately: 0,
+      windowStart: start,
+      windowAt: now,
+      seen: start,
+      probation,
+    };
     this.watches.set(node, watch);
     return watch;
   }

@@ -28,9 +28,10 @@ export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: Mod
 }
 
 export function loadMigrations(steps: MigrationStep[], modules: ModuleLookup): LoadedMigration[] {
-  return steps.map(({ bundle, fromVersion, states, back }) => ({
+  return steps.map(({ bundle, fromVersion, states, back, restores }) => ({
     fromVersion,
     back,
+    restores,
     migrationFor: (state) =>
       states.includes(state) ? modules(bundle).definition[back ? 'revert' : 'migrate']?.[state] : undefined,
   }));

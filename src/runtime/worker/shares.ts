@@ -42,6 +42,7 @@ export class Shares {
       const old = entries.get(node.id);
       const kept = old?.identity === identity ? old : undefined;
       this.entries.set(node.id, { node, identity, program: kept?.program, share: hosted ? kept?.share : undefined });
+      if (kept?.program) kept.program.keeps = keptStates(plan, node);
       const table = tableOf(plan, node);
       if (hosted && node.keyed) this.tables.set(table, tables.get(table) ?? new KeyedState());
     }
@@ -61,7 +62,9 @@ export class Shares {
 
   program(id: number): Program {
     const entry = this.entries.get(id) as Entry;
-    entry.program ??= this.programOf(this.plan, entry.node);
+    entry.program ??= Object.assign(this.programOf(this.plan, entry.node), {
+      keeps: keptStates(this.plan, entry.node),
+    });
     return entry.program;
   }
 
@@ -92,4 +95,8 @@ export class Shares {
     if (message.type === 'stray') this.entries.get(message.node)?.share?.fromPeer(worker, message);
     else this.of(message.node).fromPeer(worker, message);
   }
+}
+
+function keptStates({ deployments }: Plan, { kind, name }: TopologyNode): string[] {
+  return (kind === 'service' && deployments[name].keeps) || [];
 }

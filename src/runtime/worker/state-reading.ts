@@ -20,7 +20,8 @@ export function copyState(state: KeyedState | undefined, keys: string[], others:
 
 /** A key's states as the running version would read them. */
 export function readKey(state: KeyedState, program: Program, key: string): KeyState['states'] {
-  const cells = (state.get(key)?.cells ?? []).map((cell) => {
+  const held = (state.get(key)?.cells ?? []).filter((cell) => !program.isWithdrawn(cell));
+  const cells = held.map((cell) => {
     try {
       return cell.stamp === program.stamp ? cell : program.migrate(cell);
     } catch (error) {
