@@ -29,7 +29,12 @@ export interface TurnScope {
   write(name: string, cell: StateCell | undefined): void;
   broadcast(name: string): unknown;
   skip(reason: string): void;
-  divert(reason: string, value: unknown): void;
+  /** `from` names the state whose operator was given this very value, so that a retry can give it again. */
+  divert(reason: string, value: unknown, from?: string): void;
+  /** Passes on a value that the named state held. If it fails further on, it alone becomes a dead letter. */
+  release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void;
+  /** Makes the value a dead letter, and the turn goes on. */
+  reject(value: unknown, error: unknown): void;
   /** Keeps the turn open until the hold is resumed. */
   hold(): Hold;
 }
@@ -48,9 +53,17 @@ export interface CallPatience {
   limitMs(afterTimeout: boolean): number;
 }
 
+/** The ways into the operator that keeps a state, other than down the pipe. */
+export interface StateOperator {
+  onTimer?(time: number): void;
+  /** These two take a retried dead letter: as the operator's input, or as its output. */
+  before?(value: unknown): void;
+  after?(value: unknown): void;
+}
+
 /** What operators tell the replica while its pipeline is built. */
 export interface ReplicaScope {
-  declareState(name: string, options: { expires: boolean; onTimer?: (time: number) => void }): void;
+  declareState(name: string, options: StateOperator & { expires: boolean }): void;
   declareBroadcast(name: string): void;
   declareConcurrency(concurrency: number): void;
   waited(replicaMs: number): void;

@@ -40,6 +40,8 @@ export interface ProcessContext<State, Out> {
 }
 
 export interface Process<In, State, Out> extends StateOptions {
+  /** What `onRecord` emits, other than its record, comes of earlier records. If it fails further on, it fails alone. */
+  emitsHeld?: boolean;
   onRecord(record: In, context: ProcessContext<State, Out>): void;
   /** Called when the watermark reaches a timer, in order of time for each key. */
   onTimer?(context: ProcessContext<State, Out>): void;
@@ -62,18 +64,30 @@ export function keyedProcess<In, State, Out>(
       process.onTimer?.(step);
       step.save(ttl);
     };
-    replica.declareState(name, { expires: ttl < Infinity, onTimer: process.onTimer && onTimer });
-    return (record, turn) => {
+    const onRecord = (record: In, turn: TurnScope): void => {
       const step = new Step<State, Out>(name, turn, downstream, process.onTimer ? 'record' : 'record without timers');
+      step.record = record;
+      step.emitsHeld = process.emitsHeld === true;
       process.onRecord(record, step);
       step.save(ttl);
     };
+    replica.declareState(name, {
+      expires: ttl < Infinity,
+      onTimer: process.onTimer && onTimer,
+      before: (record) => onRecord(record as In, ambient.turn as TurnScope),
+      after: (value) => downstream.next(value as Out),
+    });
+    return onRecord;
   });
 }
+
+const NO_RECORD = Symbol('no record');
 
 class Step<State, Out> implements ProcessContext<State, Out> {
   readonly time: number;
   state: State | undefined;
+  record: unknown = NO_RECORD;
+  emitsHeld = true;
   private times: List<number>;
   private readonly stateBefore: unknown;
   private readonly timesBefore: List<number>;
@@ -153,7 +167,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   emit(value: Out, time: number = this.time): void {
     if (!Number.isFinite(time)) throw new RangeError(`'${this.name}' emitted the event time ${time}`);
     this.turn.time = time;
-    this.downstream.next(value);
+    if (this.emitsHeld && value !== this.record) this.turn.release(this.name, value, this.downstream);
+    else this.downstream.next(value);
     this.turn.time = this.time;
   }
 
@@ -162,7 +177,7 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   }
 
   divert(reason: string, value: unknown): void {
-    this.turn.divert(reason, value);
+    this.turn.divert(reason, value, value === this.record ? this.name : undefined);
   }
 
   save(ttl: number): void {

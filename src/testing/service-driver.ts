@@ -1,7 +1,7 @@
 import { type Duration, toMilliseconds } from '../duration.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
-import type { DeadLetter } from '../runtime/engine/dead-letter.js';
+import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
 import { findCell } from '../runtime/engine/keyed-state.js';
 import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
@@ -137,7 +137,7 @@ export class ServiceDriver<In, Out> {
       const kept: unknown[] = name === MAIN_OUTPUT ? this.output : this.sideOutputs[name];
       for (const value of values) kept.push(value);
     }
-    for (const [, json] of outcome.letters) this.deadLetters.push(JSON.parse(json) as DeadLetter);
+    for (const [, json] of outcome.letters) this.deadLetters.push(parseDeadLetter(json));
     for (const [reason, amount] of Object.entries(outcome.tally.skipped)) count(this.skipped, reason, amount);
   }
 }

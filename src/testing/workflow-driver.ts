@@ -4,7 +4,7 @@ import { assign } from '../runtime/assignment.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import type { Codecs, Decoder } from '../runtime/connectors.js';
-import type { DeadLetter } from '../runtime/engine/dead-letter.js';
+import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
 import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
 import { loadWorkflow } from '../runtime/load-workflow.js';
@@ -134,7 +134,7 @@ export class WorkflowDriver {
       for (const [id, tally] of Object.entries(report.tallies)) {
         this.totals[Number(id)] = addTally(this.totals[Number(id)] ?? emptyTally(), tally);
       }
-      for (const [, json] of report.deadLetters) this.deadLetters.push(JSON.parse(json) as DeadLetter);
+      for (const [, json] of report.deadLetters) this.deadLetters.push(parseDeadLetter(json));
     });
     this.running = result;
     return result;

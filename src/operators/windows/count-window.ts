@@ -1,9 +1,9 @@
 import type { OperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
 import type { StateOptions } from '../time-to-live.js';
-import { type Aggregate, resultOf } from './aggregates.js';
+import type { Aggregate } from './aggregates.js';
 import { Settings } from './settings.js';
-import type { OpenWindow, WindowResult } from './time-window.js';
+import { emitResult, type OpenWindow, type WindowResult } from './time-window.js';
 
 export interface CountWindowOptions<In, Acc, Out> extends StateOptions {
   size: number;
@@ -26,8 +26,9 @@ export function countWindow<In, Acc, Out>(
   }
   return keyedProcess<In, readonly Filling<Acc>[], WindowResult<Out>>(name, {
     ttl,
+    emitsHeld: true,
     onRecord(record, context) {
-      const { time, key, state: before = [] } = context;
+      const { time, state: before = [] } = context;
       const opens = (before.at(-1)?.count ?? slide) >= slide;
       const windows: Filling<Acc>[] = [];
       for (let at = 0; at < before.length + Number(opens); at++) {
@@ -36,7 +37,7 @@ export function countWindow<In, Acc, Out>(
         const end = Math.max(window.end, time + 1);
         const accumulator = aggregate.add(window.accumulator, record, time);
         if (window.count + 1 < size) windows.push({ start, end, count: window.count + 1, accumulator });
-        else context.emit({ key, start, end, value: resultOf(aggregate, accumulator) }, end - 1);
+        else emitResult(context, { start, end, accumulator }, aggregate);
       }
       context.state = windows.length > 0 ? windows : undefined;
     },

@@ -115,6 +115,7 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
   const patience = delaysRecords ? 0 : idle;
   const lastDue = (items: List<Item>): number => holder.due(itemAt(items, items.length - 1));
   return {
+    emitsHeld: true,
     onRecord(record, context) {
       const own = ownClockOf(context.state);
       const ahead = context.time > context.present;

@@ -1,6 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../duration.js';
-import type { Aggregate } from './aggregates.js';
+import { ambient } from '../ambient.js';
+import { type Aggregate, resultOf } from './aggregates.js';
 import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding, type Outlet } from './holding.js';
 import { takingRevisions } from './revisions.js';
 import type { Settings } from './settings.js';
@@ -36,6 +37,23 @@ export function openWindow(start: number, end: number, accumulator: unknown, rev
   return revises ? { start, end, accumulator, given: 'outdated' } : { start, end, accumulator };
 }
 
+/** If the aggregate throws, the window becomes a dead letter. Kept, it would hold up its key's later windows. */
+export function emitResult<Acc, Out>(
+  outlet: Outlet<WindowResult<Out>>,
+  { start, end, accumulator }: OpenWindow<Acc>,
+  aggregate: Aggregate<never, Acc, Out>,
+  revised = false,
+): void {
+  let result: WindowResult<Out>;
+  try {
+    result = { key: outlet.key, start, end, value: resultOf(aggregate, accumulator) };
+  } catch (error) {
+    ambient.turn?.reject({ start, end, accumulator }, error);
+    return;
+  }
+  outlet.emit(revised ? { ...result, revised } : result, end - 1);
+}
+
 /** What the time windows share. They differ in `assign`, which is told when a window with a given end closes. */
 export function timeWindow<In, Acc, Out>(
   name: string,
@@ -49,8 +67,7 @@ export function timeWindow<In, Acc, Out>(
   const closesAt = (end: number): number => end - 1 + lateness;
   const release = ({ start, end, accumulator, given }: OpenWindow, outlet: Outlet<WindowResult<Out>>): void => {
     if (given === 'whole') return;
-    const result = { key: outlet.key, start, end, value: summary.result(accumulator) };
-    outlet.emit(given ? { ...result, revised: true } : result, end - 1);
+    emitResult(outlet, { start, end, accumulator }, summary, given !== undefined);
   };
   return holding<In, OpenWindow, WindowResult<Out>>(name, settings.clock(clock), settings.duration('idle', idle), {
     due: (window) => closesAt(window.end),

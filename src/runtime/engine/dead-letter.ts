@@ -2,6 +2,12 @@ import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../errors.js';
 import { pack, unpack } from './packing.js';
 
+/** Just before or just after the operator that keeps the state. */
+export interface Stage {
+  state: string;
+  side: 'before' | 'after';
+}
+
 /** A message or record that could not be processed. It is stored as JSON. */
 export interface DeadLetter {
   id: string;
@@ -17,6 +23,8 @@ export interface DeadLetter {
   input?: string;
   key?: string;
   record?: unknown;
+  /** Where in the service's pipeline its record was, if not at the start. A retry goes on from there. */
+  stage?: Stage;
   /** What arrived, if it did not decode. */
   message?: { topic: string; payload: string; encoding: 'utf8' | 'base64' };
   /** Why it cannot be tried again, where the rest does not show that. */
@@ -53,7 +61,7 @@ export function deadLetterJson(letter: DeadLetter): string {
     return JSON.stringify({
       ...letter,
       record,
-      noRetry: 'the service altered its record, so only a description was kept',
+      noRetry: 'its record cannot be stored, so only a description was kept',
     });
   }
 }

@@ -65,9 +65,12 @@ export class OutcomeBuilder {
     if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, 0), program));
     if (!turn.emissions) return;
     let index = 0;
-    for (const { name, kind, value, time } of turn.emissions) {
+    for (const { name, kind, value, time, error: cause, stage } of turn.emissions) {
       if (kind === 'skip') countSkip(outcome.tally, name);
-      else if (name === MAIN_OUTPUT || job.node.sideOutputs.includes(name)) {
+      else if (kind === 'failure') {
+        const letter = failureLetter(turn, cause, this.idOf(turn, timerPath, index++), program);
+        outcome.reject({ ...letter, time, record: value, stage, noRetry: stage ? undefined : MADE_BY_SERVICE });
+      } else if (name === MAIN_OUTPUT || job.node.sideOutputs.includes(name)) {
         const output = name === MAIN_OUTPUT ? this.main : outcome.output(name);
         if (timerPath) for (const element of emissionOf(timerPath, index++)) output.step(element);
         else output.follow(job.input, turn.row).step(this.hop + index++);
@@ -77,7 +80,7 @@ export class OutcomeBuilder {
         const unread = `the record is ${name}, and nothing reads ${program.name}.${name}`;
         const error = name === 'late' ? `${unread}; ${LATE_ADVICE}` : unread;
         const letter = letterOf(turn, this.idOf(turn, timerPath, index++), program);
-        const made = value !== turn.value && { noRetry: MADE_BY_SERVICE };
+        const made = value !== turn.value && (stage ? { stage } : { noRetry: MADE_BY_SERVICE });
         outcome.reject({ ...letter, reason: name, error, time, record: value, ...made });
       }
     }
@@ -95,7 +98,8 @@ function emissionOf(timerPath: number[], index: number): number[] {
 
 function letterOf(turn: Turn, id: string, program: Program): Omit<DeadLetter, 'reason' | 'error'> {
   const { name: node, version, keyed } = program;
-  return { id, node, version, time: turn.startTime, input: turn.input, key: keyed ? turn.key : undefined };
+  const { startTime: time, input, key, stage } = turn;
+  return { id, node, version, time, input, key: keyed || stage ? key : undefined, stage };
 }
 
 function reasonOf(error: unknown): string {

@@ -69,18 +69,19 @@ export class KeyLanes {
 
   private undoIfFailed(turn: Turn, lane: Lane): void {
     if (!turn.failure) return;
-    if (turn.wrote) {
+    if (turn.wrote || turn.failure.release) {
       lane.cautious = true;
       this.undoAfter(turn, lane);
     }
     turn.undo();
+    if (turn.spareRest()) lane.started--;
   }
 
   private undoAfter(turn: Turn, lane: Lane): void {
     while (lane.turns[lane.started - 1] !== turn) {
       const later = lane.turns[--lane.started];
       later.undo();
-      later.failure = later.touched = undefined;
+      later.forgetFailures();
     }
   }
 }

@@ -4,6 +4,7 @@ import type { Broadcast, Migration, Params, ServiceDefinition } from '../../oper
 import type { Cell } from './keyed-state.js';
 import { copyOf } from './packing.js';
 import { Patience } from './patience.js';
+import { STAGED_INPUT, type StagedRecord } from './retry.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
 export interface LoadedModule {
@@ -65,6 +66,7 @@ export class Program {
   }
 
   keyOf(record: unknown, input: string): string {
+    if (input === STAGED_INPUT) return (record as StagedRecord).key;
     const key: unknown = this.definition.key?.(record, { params: this.params, input });
     if (typeof key === 'number' && !Number.isNaN(key)) return String(key);
     if (typeof key !== 'string') throw new TypeError(`key() gave ${messageOf(key)}; it must give a string or a number`);
@@ -76,6 +78,7 @@ export class Program {
 
   /** The broadcast state that the record feeds, if any. */
   broadcastOf(record: unknown, input: string): [string, Broadcast] | undefined {
+    if (input === STAGED_INPUT) return undefined;
     for (const entry of this.broadcasts) {
       const [name, broadcast] = entry;
       if (broadcast.when ? broadcast.when(record, { params: this.params, input }) : input === name) return entry;

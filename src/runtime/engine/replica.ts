@@ -1,7 +1,8 @@
 import { inspect } from 'node:util';
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
 import { messageOf, type Place } from '../../errors.js';
-import { ambient, type CallPatience, type ReplicaScope } from '../../operators/ambient.js';
+import { ambient, type CallPatience, type ReplicaScope, type StateOperator } from '../../operators/ambient.js';
+import type { Stage } from './dead-letter.js';
 import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
@@ -23,7 +24,7 @@ export interface ReplicaListener {
 /** One subscription of a service's pipeline. It subscribes again after an error or a completion. */
 export class Replica implements ReplicaScope {
   /** In pipeline order. */
-  readonly states = new Map<string, ((time: number) => void) | undefined>();
+  readonly states = new Map<string, StateOperator>();
   usesTimers = false;
   concurrency = 0;
   openTurns = 0;
@@ -53,11 +54,12 @@ export class Replica implements ReplicaScope {
     ambient.turn = turn;
     try {
       if (step) step();
-      else if (turn.firing) this.states.get(turn.firing.state)?.(turn.firing.time);
+      else if (turn.firing) this.states.get(turn.firing.state)?.onTimer?.(turn.firing.time);
       else if (this.subscription.closed) throw new Error('the pipeline ends as soon as it is subscribed');
+      else if (turn.stage) this.enterAt(turn.stage, turn.value);
       else this.input.next(turn.value);
     } catch (error) {
-      turn.failure ??= { error };
+      turn.fail(error);
     } finally {
       ambient.turn = undefined;
     }
@@ -76,14 +78,14 @@ export class Replica implements ReplicaScope {
     this.subscription.unsubscribe();
   }
 
-  declareState(name: string, { expires, onTimer }: Parameters<ReplicaScope['declareState']>[1]): void {
+  declareState(name: string, { expires, ...operator }: Parameters<ReplicaScope['declareState']>[1]): void {
     if (typeof name !== 'string' || name === '') throw new TypeError('a stateful operator takes its name first');
     if (!this.program.keyed) throw new Error(`the state '${name}' is kept by key, but the service has no \`key\``);
     if (this.states.has(name) || this.program.broadcasts.some(([other]) => other === name)) {
       throw new Error(`two states are named '${name}'; give each its own name`);
     }
-    this.states.set(name, onTimer);
-    this.usesTimers ||= expires || onTimer !== undefined;
+    this.states.set(name, operator);
+    this.usesTimers ||= expires || operator.onTimer !== undefined;
   }
 
   declareBroadcast(name: string): void {
@@ -111,6 +113,12 @@ export class Replica implements ReplicaScope {
     this.emitStray(value, problem);
   }
 
+  private enterAt({ state, side }: Stage, value: unknown): void {
+    const enter = this.states.get(state)?.[side];
+    if (!enter) throw new Error(`the retry belongs ${side} the operator named '${state}', which this version lacks`);
+    enter(value);
+  }
+
   private emitStray(given: unknown, problem?: string): void {
     let stray: Stray;
     try {
@@ -125,7 +133,7 @@ export class Replica implements ReplicaScope {
     try {
       turn.divert(MAIN_OUTPUT, value);
     } catch (error) {
-      turn.failure ??= { error };
+      turn.fail(error);
     }
   }
 
@@ -137,7 +145,7 @@ export class Replica implements ReplicaScope {
         else this.stray('the output', value);
       },
       error: (error) => {
-        if (ambient.turn) (ambient.turn as Turn).failure ??= { error };
+        if (ambient.turn) (ambient.turn as Turn).fail(error);
         else this.listener.stray({ problem: `the pipeline failed outside any record's turn: ${error}` });
       },
     });

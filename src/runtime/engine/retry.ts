@@ -5,7 +5,7 @@
 import { type EntryCursor, EntryKind } from '../../storage/entries.js';
 import type { Topology } from '../../workflow/topology.js';
 import { Batch } from './batch.js';
-import { parseWithRecord } from './dead-letter.js';
+import { type DeadLetter, parseWithRecord } from './dead-letter.js';
 import { Outcome } from './outcome.js';
 
 /** Retried records are counted like the messages of a source, under an id that no node has. */
@@ -13,6 +13,11 @@ export const RETRIES = 0;
 
 /** The input by which a sink takes a dead letter's `message`, to send as it is. No edge can have this name. */
 export const ENCODED_INPUT = '\0encoded';
+
+/** The input by which a service takes a `StagedRecord`. */
+export const STAGED_INPUT = '\0staged';
+
+export type StagedRecord = Required<Pick<DeadLetter, 'key' | 'input' | 'stage' | 'record'>>;
 
 /** The payload of a retry entry, as `jsonWithRecord` writes it. */
 export interface Retry {
@@ -40,7 +45,7 @@ export class RetriedRecords {
     const { node, input, time, record } = parseWithRecord<Retry>(entry.text());
     this.outcome.tally.in++;
     if (!this.topology.has(entry.source)) {
-      const content = input === ENCODED_INPUT ? (record as object) : { input, record };
+      const content = input === ENCODED_INPUT || input === STAGED_INPUT ? (record as object) : { input, record };
       const error = `"${node}" was removed while this retry waited`;
       this.outcome.reject({ id: `${seq}`, node, reason: 'node-removed', error, time, ...content });
       return;

@@ -9,6 +9,7 @@ import { type Cell, KeyedState } from './keyed-state.js';
 import { OpenJob } from './open-job.js';
 import { MaxKeysError, type Program } from './program.js';
 import { Replica, type Stray } from './replica.js';
+import { STAGED_INPUT, type StagedRecord } from './retry.js';
 import { takeTimer } from './timers.js';
 import { Turn, type TurnHost } from './turn.js';
 
@@ -168,14 +169,18 @@ export class Runner implements TurnHost {
   /** Finds the record's key. False if it is not for the pipeline: it fed a broadcast state, or has no key or no room. */
   private admit(turn: Turn, open: OpenJob): boolean {
     const { program } = this;
+    const { value, input } = turn;
+    if (input === STAGED_INPUT) {
+      ({ record: turn.value, input: turn.input, stage: turn.stage, key: turn.key } = value as StagedRecord);
+    }
     try {
       const ruledOut = open.announce(turn);
       if (ruledOut) throw ruledOut;
       if (!program.keyed) return true;
-      const broadcast = program.broadcastOf(turn.value, turn.input);
+      const broadcast = program.broadcastOf(value, input);
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else {
-        turn.key = program.keyOf(turn.value, turn.input);
+        turn.key = program.keyOf(value, input);
         this.keySample.note(turn.key);
         if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
       }
@@ -226,6 +231,10 @@ export class Runner implements TurnHost {
 
   private settle(turn: Turn): void {
     if (turn.failure) turn.undo();
+    while (turn.spareRest()) {
+      this.run(turn);
+      if (turn.failure) turn.undo();
+    }
     if (turn.holds === 0) turn.owner.committed(turn);
   }
 

@@ -1,17 +1,22 @@
 /** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
 import { listened, type NodeTime } from '../time/node-time.js';
+import type { Stage } from './dead-letter.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
+import { FailedReleases, type Release } from './releases.js';
 import type { Replica } from './replica.js';
 
 export interface Emission {
   /** The output's name, or for a skip its reason. */
   name: string;
-  kind: 'value' | 'skip';
+  kind: 'value' | 'skip' | 'failure';
   value: unknown;
   time: number;
+  error?: unknown;
+  /** Where a retry of it would enter the pipeline. */
+  stage?: Stage;
 }
 
 export interface Firing {
@@ -48,14 +53,20 @@ export class Turn implements TurnScope {
   /** Its row in the job's input, or else the timer that it fires. */
   row = -1;
   firing: Firing | undefined;
+  /** Set for a retry that enters the pipeline part of the way along. */
+  stage: Stage | undefined;
   replica: Replica | undefined;
   broadcastCells: readonly Cell[] | undefined;
   emissions: Emission[] | undefined;
   /** Set while other turns of its key may be open. */
   touched: string[] | undefined;
-  failure: { error: unknown } | undefined;
+  failure: { error: unknown; release?: Release } | undefined;
   holds = 0;
   private attempt = 0;
+  /** The released value that is now in the pipe, and how many the turn itself has released. */
+  private releasing: Release | undefined;
+  private released = 0;
+  private failedReleases: FailedReleases | undefined;
   private entry: KeyEntry | undefined;
   private lastWrite: Write | undefined;
   /** The state that it wrote last, which `keyedScan` goes on to emit. */
@@ -127,26 +138,63 @@ export class Turn implements TurnScope {
     this.add({ name: reason, kind: 'skip', value: undefined, time: this.time });
   }
 
-  divert(output: string, value: unknown): void {
+  divert(output: string, value: unknown, from?: string): void {
     this.add({
       name: output,
       kind: 'value',
       value: value === this.checked ? value : plainRecord(value),
       time: this.time,
+      stage: from === undefined ? undefined : { state: from, side: 'before' },
     });
+  }
+
+  release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void {
+    const outer = this.releasing;
+    const release = { path: outer ? [...outer.path, outer.released++] : [this.released++], released: 0 };
+    const failed = this.failedReleases?.of(release);
+    if (failed) {
+      this.reject(value, failed.error, { state, side: 'after' });
+      return;
+    }
+    this.releasing = release;
+    downstream.next(value);
+    this.releasing = outer;
+  }
+
+  reject(value: unknown, error: unknown, stage?: Stage): void {
+    this.add({ name: '', kind: 'failure', value, time: this.time, error, stage });
+  }
+
+  fail(error: unknown): void {
+    this.failure ??= { error, release: this.releasing };
+  }
+
+  /** After a failure and its undoing: whether that was a released value's, and so the turn is to run again. */
+  spareRest(): boolean {
+    if (!this.failure?.release) return false;
+    this.failedReleases ??= new FailedReleases();
+    this.failedReleases.add(this.failure.release, this.failure.error);
+    this.failure = this.touched = undefined;
+    return true;
+  }
+
+  /** It is to run again on other state, where other values may fail. */
+  forgetFailures(): void {
+    this.failure = this.touched = this.failedReleases = undefined;
   }
 
   hold(): Hold {
     this.holds++;
-    return new TurnHold(this, this.attempt, this.time);
+    return new TurnHold(this, this.attempt, this.time, this.releasing);
   }
 
   isAttempt(attempt: number): boolean {
     return attempt === this.attempt;
   }
 
-  resume(step: () => void, time: number): void {
+  resume(step: () => void, time: number, releasing: Release | undefined): void {
     this.holds--;
+    this.releasing = releasing;
     this.time = time;
     this.host.resume(this, step);
   }
@@ -156,8 +204,8 @@ export class Turn implements TurnScope {
     for (let write = this.lastWrite; write; write = write.previous) {
       this.host.state.set(this.entry as KeyEntry, write.name, write.replaced);
     }
-    this.lastWrite = this.emissions = undefined;
-    this.holds = 0;
+    this.lastWrite = this.emissions = this.releasing = undefined;
+    this.holds = this.released = 0;
     this.time = this.startTime;
     this.attempt++;
   }
@@ -178,6 +226,7 @@ class TurnHold implements Hold {
     private readonly turn: Turn,
     private readonly attempt: number,
     private readonly time: number,
+    private readonly releasing: Release | undefined,
   ) {}
 
   get live(): boolean {
@@ -185,6 +234,6 @@ class TurnHold implements Hold {
   }
 
   resume(step: () => void): void {
-    if (this.live) this.turn.resume(step, this.time);
+    if (this.live) this.turn.resume(step, this.time, this.releasing);
   }
 }

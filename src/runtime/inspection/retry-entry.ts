@@ -3,7 +3,7 @@ import { EntryKind, type RawMessage } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
 import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE } from '../engine/dead-letter.js';
-import { ENCODED_INPUT, type Retry } from '../engine/retry.js';
+import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/retry.js';
 
 export interface RetryEntry {
   kind: typeof EntryKind.message | typeof EntryKind.retry;
@@ -40,6 +40,10 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
 
   const target = node.kind === 'source' ? stepOf(letter, topology) : node;
   if (!target) return `"${node.name}" no longer has the step at which it failed`;
+  if (letter.stage) {
+    const { key = '', input = '', stage, record } = letter;
+    return recordEntry(target, STAGED_INPUT, letter.time, { key, input, stage, record } satisfies StagedRecord);
+  }
   // Under the name that it came by, even if that edge has gone: another input's name would misdescribe it.
   return recordEntry(target, letter.input ?? '', letter.time, letter.record);
 }
