@@ -54,9 +54,9 @@ interface SourceBase extends Pinnable {
   decimal?: '.' | ',';
   /** How far the watermark trails the newest event time. */
   lateness: number;
-  /** An event time further than this ahead of arrival makes a dead letter. */
+  /** An event time this far ahead of arrival, and of most senders, makes a dead letter. */
   maxAhead: number;
-  /** After this long with no message, the source stops holding the watermark back. */
+  /** After this long with no message, the source's windows close provisionally. */
   idleTimeout: number;
   dedupe?: string[];
   /** How long `dedupe` remembers a message. */
