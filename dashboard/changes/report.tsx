@@ -4,20 +4,23 @@ import { amount, counted, duration } from '../format.js';
 import { Json, Problems, Table } from '../parts.js';
 
 export function Report({ report }: { report: TrialReport }): VNode {
-  const { records, missed, old, differing, differences } = report;
+  const { records, missed, old, differing, differences, notTried } = report;
   const row = (label: string, { version, outputs, errors, microsecondsPerRecord }: VersionFigures): string[] => [
     `${label} v${version}`,
     amount(outputs),
     amount(errors),
     `${amount(microsecondsPerRecord)} µs`,
   ];
-  if (records === 0) return <p class="muted">No records came to try it on.</p>;
+  if (notTried?.side === 'new') return <p>It was not tried, because {notTried.reason}.</p>;
+  const alone = notTried && ` The running version was not tried, because ${notTried.reason}.`;
+  if (records === 0) return <p class="muted">No records came to try it on.{alone}</p>;
   return (
     <div class="stack">
       <p>
         Tried on {counted(records, 'record')}
         {missed > 0 && `, with no time for ${amount(missed)} more`}.
         {old && ` Output differed for ${amount(differing)}.`}
+        {alone}
       </p>
       <Table
         head={['Version', 'Outputs', 'Errors', 'Each record']}

@@ -7,13 +7,16 @@ const VALUE_LENGTH = 300;
 
 type Kind = 'Trial' | 'Shadow';
 
-export function trialLine({ service, records, missed, old, new: next, differing }: TrialReport, kind: Kind): string {
-  if (records === 0) return `${kind} of ${service}: there was no input to try it on.`;
+export function trialLine(report: TrialReport, kind: Kind): string {
+  const { service, records, missed, old, new: next, differing, notTried } = report;
+  if (notTried?.side === 'new') return `${kind} of ${service}: not tried, because ${notTried.reason}.`;
+  const alone = notTried ? ` The running version was not tried, because ${notTried.reason}.` : '';
+  if (records === 0) return `${kind} of ${service}: there was no input to try it on.${alone}`;
   const facts = [counted(records, 'record')];
   if (missed > 0) facts.push(`${grouped(missed)} more left out`);
   if (old) facts.push(`${grouped(differing)} with different output`);
   facts.push(counted(next.errors, 'error'));
-  return `${kind} of ${service}: ${facts.join(', ')}.`;
+  return `${kind} of ${service}: ${facts.join(', ')}.${alone}`;
 }
 
 export function trialLines(report: TrialReport, kind: Kind): string[] {

@@ -37,7 +37,7 @@ export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   migrate?: Record<string, Migration>;
   /** By state name: undoes `migrate` after a rollback. `fromVersion` is the version that runs again. */
   revert?: Record<string, Migration>;
-  /** False skips the trial before a deploy, for a service whose calls must not be made twice. */
+  /** True lets trials and shadows reach the outside world, and false skips them. Left out: they end at such a call. */
   trial?: boolean;
   /** By state name, for `withBroadcast`. It needs a `key`. */
   broadcast?: Record<string, Broadcast<P>>;

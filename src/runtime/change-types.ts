@@ -112,12 +112,22 @@ export interface VersionFigures {
   problems: { message: string; place?: Place; count: number }[];
 }
 
+/** A version that a trial or a shadow left out. With the new one left out, nothing was run. */
+export interface NotTried {
+  side: 'old' | 'new';
+  /** Such as "it calls fetch". */
+  reason: string;
+  place?: Place;
+  hint?: string;
+}
+
 export interface TrialReport {
   service: string;
+  notTried?: NotTried;
   /** Input records that both versions were given, and those that a shadow had no time for. */
   records: number;
   missed: number;
-  /** Left out for a new service. */
+  /** Left out for a new service, and if the running version was not tried. */
   old?: VersionFigures;
   new: VersionFigures;
   /** How many records or timers gave different output, and a few of them. */

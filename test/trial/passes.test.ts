@@ -15,7 +15,7 @@ test('healthy versions pass, with a report of how they differ', async () => {
   expect(trials).toMatchObject([
     { records: 50, differing: 10, old: { outputs: 45, errors: 5 }, new: { outputs: 35, errors: 5 } },
   ]);
-  expect(trials[0].differences[0]).toEqual({ input: fixes(1)[0], old: [{ n: 11, vehicle: 'v0' }], new: [] });
+  expect(trials[0].differences[0]).toEqual({ input: fixes(1)[0], old: [{ n: 1, vehicle: 'v0' }], new: [] });
 
   const once = await tryOut({ before: "rx.tap((fix) => { if (fix.i === 3) throw new Error('once'); })" });
   expect(once.warnings).toMatchObject([{ message: expect.stringMatching(/fails on 1 of .*once/) }]);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { readLines } from '../support/runtime.js';
+import { readLines, start } from '../support/runtime.js';
 import { fixes, LINE, running, service } from './support.js';
 
 const holding = (value: string) =>
@@ -78,4 +78,14 @@ test('with no record to compare keys on, a key that is written differently needs
   const rewritten = service({ key: '(fix) => fix.id' });
   await expect(deploy(rewritten, { trial: false })).rejects.toThrow(/written differently[\s\S]*--reset-state/);
   expect((await deploy(rewritten, { trial: false, resetState: true })).applied).toBe(true);
+});
+
+test('with no record to compare keys on, so does a change to a param that the key reads', async () => {
+  const first = service({ version: 1, key: "(fix, { params }) => fix[params.by ?? 'vehicle']" });
+  const { folder, feed, runtime } = await running(first);
+  await feed(fixes(10));
+  await runtime.stop();
+  const { workflow } = await start(folder);
+  await expect(workflow.deploy('count', undefined, { params: { by: 'route' } })).rejects.toThrow('reads params');
+  expect((await workflow.deploy('count', undefined, { params: { limit: 1 } })).applied).toBe(true);
 });

@@ -6,10 +6,14 @@ import type { Watcher } from '../../runtime/inspection/watchers.js';
 import type { KeyState } from '../../runtime/inspection-types.js';
 import { NO_WATERMARK } from '../../runtime/time/node-time.js';
 import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
+import type { Recording } from '../../runtime/worker/recorder.js';
+import type { StateCopy } from '../../runtime/worker/state-reading.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
 import type { Talk } from '../talk.js';
+
+const PASSING_MS = 2000;
 
 type Probes = ChangeHost['probes'];
 
@@ -59,10 +63,18 @@ export class ClusterProbes implements Probes {
     return this.talk.ask({ call: 'recentOutput', args: [node, output] });
   }
 
-  async copyState(table: number, keys: string[], others: number): Promise<Uint8Array[]> {
-    const each = Math.ceil(others / this.context.spec.partitions);
-    const parts = await this.talk.ask<Uint8Array[]>({ call: 'copyRows', args: [table, keys, each] });
-    return parts.flat().filter((rows) => rows.length > 0);
+  async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
+    return (await this.talk.ask<StateCopy[]>({ call: 'copyRows', args: [table, keys, others] })).flat();
+  }
+
+  async recordings(table: number): Promise<Recording[]> {
+    return (await this.talk.ask<Recording[]>({ call: 'taskRecordings', args: [table] })).flat();
+  }
+
+  async passed(): Promise<void> {
+    const { progress, changed } = this.context;
+    const { tasks = [], epoch = 0 } = progress.sequencer ?? {};
+    await changed.until(() => progress.through(tasks) >= epoch - 1, PASSING_MS);
   }
 
   watermark(node: number): number {

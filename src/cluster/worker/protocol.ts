@@ -6,6 +6,8 @@ import type { KeyState } from '../../runtime/inspection-types.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { EpochTimes } from '../../runtime/time/event-times.js';
 import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
+import type { Recording } from '../../runtime/worker/recorder.js';
+import type { StateCopy } from '../../runtime/worker/state-reading.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -61,7 +63,8 @@ export interface StageCalls {
   decode(work: DecodeWork): DecodeResult;
   runStage(work: StageWork): Promise<StageResult>;
   recentOutput(node: number, output: string): PackedBatch | undefined;
-  copyRows(table: number, keys: string[], others: number): Uint8Array[];
+  copyRows(table: number, keys: string[], others: number): StateCopy[];
+  taskRecordings(table: number): Recording[];
   /** Undefined if no task here owns the key. */
   readState(node: number, key: string): KeyState['states'] | undefined;
 }

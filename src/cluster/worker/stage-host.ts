@@ -11,6 +11,7 @@ import type { ModuleCache } from '../../runtime/worker/module-cache.js';
 import type { PoolShare } from '../../runtime/worker/pool-share.js';
 import { Probe } from '../../runtime/worker/probe.js';
 import { RecordSizes } from '../../runtime/worker/record-sizes.js';
+import type { Recorder } from '../../runtime/worker/recorder.js';
 import { batchesByEdge } from '../../runtime/worker/routing.js';
 import type { Shares } from '../../runtime/worker/shares.js';
 import { encodeForSink } from '../../runtime/worker/sink-encoding.js';
@@ -114,6 +115,9 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     return outcome;
   }
 
+  const recordersOf = (table: number): Recorder[] =>
+    [...tasks.values()].flatMap(({ shares }) => shares.recorder(table) ?? []);
+
   const calls: StageCalls = {
     takePlan(plan, partitions, bundles) {
       if (running && running.plan.revision >= plan.revision) return;
@@ -151,8 +155,8 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     decode,
     runStage,
     recentOutput: (node, output) => probe.recent(node, output),
-    copyRows: (table, keys, others) =>
-      [...tasks.values()].map(({ shares }) => new Uint8Array(copyState(shares.table(table), keys, others))),
+    copyRows: (table, keys, others) => recordersOf(table).map((recorder) => copyState(recorder, keys, others)),
+    taskRecordings: (table) => recordersOf(table).flatMap((recorder) => recorder.recordings()),
     readState(node, key) {
       const { zone, table } = running?.stages.get(node) ?? {};
       const partition = partitionOfGroup(groupOf(key), running?.partitions);

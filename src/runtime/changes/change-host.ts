@@ -34,7 +34,7 @@ export interface ChangeHost {
     add(entry: Omit<HistoryEntry, 'at'>): Promise<void>;
     list(limit?: number): HistoryEntry[];
   };
-  readonly probes: Pick<Probes, 'recent' | 'watch' | 'copyState' | 'watermark'>;
+  readonly probes: Pick<Probes, 'recent' | 'watch' | 'copyState' | 'recordings' | 'passed' | 'watermark'>;
   readonly workerMemoryMb: number | undefined;
   readonly connectors: Pick<Connectors, 'check'>;
   readonly checkScheduler: SchedulerCheck;

@@ -92,6 +92,7 @@ async function attempt(
     proved,
     resetState,
     rollBack,
+    preview: change.dryRun,
     ...(run.status().backlog === 0 && { decodedUntil: Date.now() - STRAGGLER_MS }),
   };
   const ofFile = change.action === 'apply';

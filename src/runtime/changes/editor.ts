@@ -68,7 +68,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       const against = named('service', service, running.deployments).codeRevision;
       const blueprint = blueprintOf(running);
       setCode(blueprint, service, shelve(run.shelf, code, mergeParams(running.spec.services[service].params, params)));
-      const { plan } = await propose(running, blueprint, run.shelf);
+      const { plan } = await propose(running, blueprint, run.shelf, { preview: true });
       // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
       return { ended: shadowService(run, running, plan, service, durationMs), against };
     });

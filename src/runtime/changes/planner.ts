@@ -13,7 +13,7 @@ import type { BundleShelf } from './bundle-shelf.js';
 import type { ChangeHost } from './change-host.js';
 import { withSchedulerBundle } from './scheduler-code.js';
 import { onSpareWorker } from './spare-worker.js';
-import { checkKey, tryService } from './trial/index.js';
+import { checkKey, type Loading, loadService, tryService } from './trial/index.js';
 
 export interface Proposal {
   plan: Plan;
@@ -52,7 +52,7 @@ export async function propose(
   previous: Plan | undefined,
   wanted: Blueprint,
   shelf: BundleShelf,
-  choices?: PlanChoices,
+  choices?: PlanChoices & Partial<Pick<Loading, 'preview'>>,
   live?: LiveCheck,
 ): Promise<Proposal> {
   noteSecrets(secretsOf(wanted.spec));
@@ -71,9 +71,10 @@ export async function propose(
         const bundle = await shelf.get(blueprint.bundles[name]);
         const { params } = blueprint.spec.services[name];
         warnings.push(...bundle.warnings);
-        described[name] = await spare.run(bundle, `loading the service "${name}"`, (thread) =>
-          thread.call('inspect', [name, bundle, params]),
-        );
+        const running = previous?.deployments[name];
+        const loaded = await loadService(spare, { name, bundle, params, running, preview: choices?.preview === true });
+        described[name] = loaded.description;
+        warnings.push(...loaded.warnings);
       }),
     );
     const plan = planned();

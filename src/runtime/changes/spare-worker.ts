@@ -50,7 +50,7 @@ export class SpareWorker {
   private readonly turns = new Turns();
   private stopped = false;
 
-  constructor(private readonly memoryMb: number = DEFAULT_MEMORY_MB) {}
+  constructor(readonly memoryMb: number = DEFAULT_MEMORY_MB) {}
 
   /** Blames the bundle if the thread hangs or dies. */
   run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread) => Promise<T>): Promise<T> {
@@ -100,7 +100,8 @@ export class SpareWorker {
     this.discard();
   }
 
-  private discard(): void {
+  /** The next call starts a new thread. */
+  discard(): void {
     void this.current?.thread.stop();
     this.current = undefined;
   }

@@ -1,4 +1,5 @@
 import { type NodeTime, timeAt } from '../time/node-time.js';
+import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
 import { type Job, OutcomeBuilder } from './job.js';
@@ -20,6 +21,8 @@ export class Runner implements TurnHost {
   /** Whether this worker answers for broadcast records, which every worker of the pool receives. */
   leads = true;
   readonly keySample = new KeySample();
+  /** Told of each record of a keyed service before it runs. One with no key feeds a broadcast state. */
+  recorder: { record(key: string | undefined, input: Batch, row: number, watermark: number): void } | undefined;
   private readonly replicas: Replica[] = [];
   private active = 1;
   /** For each key group, the replica that owns it. Left out: the first. */
@@ -178,9 +181,11 @@ export class Runner implements TurnHost {
       if (ruledOut) throw ruledOut;
       if (!program.keyed) return true;
       const broadcast = program.broadcastOf(value, input);
+      if (!broadcast) turn.key = program.keyOf(value, input);
+      if (!turn.stage)
+        this.recorder?.record(broadcast ? undefined : turn.key, open.job.input, turn.row, turn.watermark);
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else {
-        turn.key = program.keyOf(value, input);
         this.keySample.note(turn.key);
         if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
       }

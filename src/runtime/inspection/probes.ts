@@ -3,6 +3,8 @@ import type { Coordinator } from '../coordinator/coordinator.js';
 import type { WorkerThread } from '../coordinator/worker-thread.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { NO_WATERMARK } from '../time/node-time.js';
+import type { Recording } from '../worker/recorder.js';
+import type { StateCopy } from '../worker/state-reading.js';
 import { Watchers } from './watchers.js';
 
 const SETTLE_TRIES = 200;
@@ -34,12 +36,20 @@ export class Probes {
   }
 
   /** State rows of these keys, of the broadcast state, and of up to `others` further keys. */
-  async copyState(table: number, keys: string[], others: number): Promise<Uint8Array[]> {
-    const { setup } = this.coordinator();
-    const service = Object.entries(setup?.plan.deployments ?? {}).find(([, deployed]) => deployed.table === table);
-    const holders = (service && setup?.assignment.pools[setup.plan.ids[service[0]]].stations.length) ?? 1;
-    const parts = await this.askAll((thread) => thread.call('copyState', [table, keys, Math.floor(others / holders)]));
-    return parts.filter((rows) => rows.length > 0);
+  async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
+    const parts = await this.askAll((thread) => thread.call('copyState', [table, keys, others]));
+    return parts.filter((part) => part !== undefined);
+  }
+
+  /** Recent records of some of a service's keys, with the state that they met. */
+  async recordings(table: number): Promise<Recording[]> {
+    return (await this.askAll((thread) => thread.call('recordings', [table]))).flat();
+  }
+
+  /** Resolves once the records that are under way have passed the graph, or after a short wait for them. */
+  async passed(): Promise<void> {
+    const last = this.coordinator().position - 1;
+    for (let tries = 0; this.watchers.seen < last && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
   }
 
   watermark(nodeId: number): number {

@@ -14,7 +14,7 @@ export interface Watcher {
 export class Watchers implements EpochObserver {
   private readonly watchers = new Map<Watcher, Outlet | undefined>();
   /** The last entry that has landed. A recovery runs those up to it again. */
-  private seen = 0;
+  seen = 0;
 
   constructor(private readonly failed: (error: unknown) => void) {}
 

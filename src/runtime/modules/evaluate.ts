@@ -5,14 +5,15 @@ import type { ServiceDefinition } from '../../operators/service.js';
 import type { Bundle } from './bundle.js';
 import { definitionProblems, EXPORT_HINT } from './definition.js';
 import { locateError, scriptName } from './locate.js';
+import type { Seal } from './seal.js';
 import { tracerOf } from './source-map.js';
 
 /**
  * Runs a bundle's top level and gives its service. `provided` maps `contraflow`, `rxjs` and `rxjs/operators` to the
  * runtime's copies. Nothing here holds on to the code, so a version is freed with its last replica.
  */
-export function evaluateBundle(bundle: Bundle, provided: Record<string, unknown>): ServiceDefinition {
-  const exports = runBundle(bundle, provided);
+export function evaluateBundle(bundle: Bundle, provided: Record<string, unknown>, seal?: Seal): ServiceDefinition {
+  const exports = runBundle(bundle, provided, seal);
   // A CommonJS module may assign the service to `module.exports` itself.
   const exported = exports?.default ?? (exports?.__esModule || !exports?.pipeline ? undefined : exports);
   if (exported === undefined) {
@@ -27,11 +28,15 @@ export function evaluateBundle(bundle: Bundle, provided: Record<string, unknown>
   );
 }
 
-export function runBundle(bundle: Bundle, provided: Record<string, unknown>): Record<string, unknown> | undefined {
+export function runBundle(
+  bundle: Bundle,
+  provided: Record<string, unknown>,
+  seal?: Seal,
+): Record<string, unknown> | undefined {
   const module = { exports: {} };
   const require = (name: string): unknown => {
     if (Object.hasOwn(provided, name)) return provided[name];
-    if (isBuiltin(name)) return createRequire(bundle.file)(name);
+    if (isBuiltin(name)) return seal ? seal.builtIn(name) : createRequire(bundle.file)(name);
     throw new Error(`"${name}" was not bundled with the service; import it by a name that is written out`);
   };
   try {

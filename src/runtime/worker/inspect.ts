@@ -3,7 +3,7 @@ import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { ParamError } from '../../operators/params/param-schema.js';
 import type { Params } from '../../operators/service.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
-import { Program } from '../engine/program.js';
+import { type LoadedModule, Program } from '../engine/program.js';
 import { Runner } from '../engine/runner.js';
 import { builtInFile } from '../modules/built-ins.js';
 import type { Bundle } from '../modules/bundle.js';
@@ -18,9 +18,14 @@ export function describeRunner({ program, concurrency, states }: Runner): Servic
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */
-export function inspectService(name: string, bundle: Bundle, params: Params): ServiceDescription {
+export function inspectService(
+  name: string,
+  bundle: Bundle,
+  params: Params,
+  load = (): LoadedModule => loadModule(bundle),
+): ServiceDescription {
   try {
-    return describeRunner(new Runner(new Program(name, loadModule(bundle), params), () => {}));
+    return describeRunner(new Runner(new Program(name, load(), params), () => {}));
   } catch (error) {
     if (error instanceof ContraflowError) throw error;
     throw new ContraflowError('MODULE_INVALID', problemsOf(error, name, bundle));

@@ -5,16 +5,19 @@ import type { LoadedModule } from '../engine/program.js';
 import type { Bundle } from '../modules/bundle.js';
 import { evaluateBundle } from '../modules/evaluate.js';
 import { locateError } from '../modules/locate.js';
+import type { Seal } from '../modules/seal.js';
 
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
 
-export function loadModule(bundle: Bundle): LoadedModule {
-  return { definition: evaluateBundle(bundle, PROVIDED), locate: (error) => locateError(error, bundle) };
+export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
+  return { definition: evaluateBundle(bundle, PROVIDED, seal), locate: (error) => locateError(error, bundle) };
 }
 
 /** Bundles by content hash. Each is evaluated when first asked for. */
 export class ModuleCache {
   private readonly entries = new Map<string, { bundle: Bundle; module?: LoadedModule }>();
+
+  constructor(private readonly load: (bundle: Bundle, hash: string) => LoadedModule = (bundle) => loadModule(bundle)) {}
 
   add(bundles: Record<string, Bundle>): void {
     for (const [hash, bundle] of Object.entries(bundles))
@@ -24,7 +27,7 @@ export class ModuleCache {
   get(hash: string): LoadedModule {
     const entry = this.entries.get(hash);
     if (!entry) throw new Error(`The bundle ${hash} was not sent to this worker`);
-    entry.module ??= loadModule(entry.bundle);
+    entry.module ??= this.load(entry.bundle, hash);
     return entry.module;
   }
 

@@ -10,6 +10,7 @@ import type { Stray } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 import type { Links, ToPeer } from './protocol.js';
+import type { Recorder } from './recorder.js';
 import type { Processor, StationEpoch } from './station.js';
 import { type Lane, WorkQueue } from './work-queue.js';
 
@@ -35,8 +36,10 @@ export class PoolShare implements Processor {
     private pool: Pool,
     program: Program,
     state?: KeyedState,
+    private readonly recorder?: Recorder,
   ) {
     this.runner = new Runner(program, (stray) => this.onStray(stray), state);
+    this.runner.recorder = recorder;
     if (!node.keyed)
       this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
   }
@@ -77,6 +80,7 @@ export class PoolShare implements Processor {
     // A flush comes after all that the last entry caused, even if that entry is no tick.
     const seq = header.last + (header.flush ? 0.5 : 0);
     const tick = nextTime && { seq, watermark: nextTime.horizon, time: nextTime };
+    if (input.length > 0) this.recorder?.prepare();
     runner.submit({ node, input, watermark, time, tick, exclusive: header.checkpoint, done: finish });
   }
 

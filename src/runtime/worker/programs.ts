@@ -1,6 +1,6 @@
 import { DEFAULT_MAX_KEYS } from '../../limits.js';
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
-import type { TopologyNode } from '../../workflow/topology.js';
+import type { Topology, TopologyNode } from '../../workflow/topology.js';
 import type { Codecs } from '../connectors.js';
 import { dedupeStep } from '../engine/dedupe-step.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
@@ -12,6 +12,13 @@ export type ModuleLookup = (hash: string) => LoadedModule;
 export function programIdentity(plan: Plan, { kind, name }: TopologyNode): string {
   if (kind !== 'service') return JSON.stringify(plan.spec.sources[name]);
   return JSON.stringify([plan.deployments[name].codeRevision, plan.spec.services[name].maxKeys]);
+}
+
+/** Equal for two plans if the node gets the same records under both. */
+export function upstreamIdentity(plan: Plan, topology: Topology, { inputs }: TopologyNode): string {
+  const upstream = new Set(inputs.map(({ from }) => topology.get(from) as TopologyNode));
+  for (const node of upstream) for (const { from } of node.inputs) upstream.add(topology.get(from) as TopologyNode);
+  return JSON.stringify([inputs, [...upstream].map((node) => [programIdentity(plan, node), node.inputs])]);
 }
 
 export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;

@@ -6,8 +6,9 @@ import { beacon } from '../engine/beacon.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Program } from '../engine/program.js';
 import { PoolShare, type ShareContext } from './pool-share.js';
-import { type ProgramFactory, programIdentity } from './programs.js';
+import { type ProgramFactory, programIdentity, upstreamIdentity } from './programs.js';
 import type { Installation, ToPeer } from './protocol.js';
+import { Recorder } from './recorder.js';
 
 interface Entry {
   node: TopologyNode;
@@ -23,6 +24,7 @@ export class Shares {
   private assignment!: Assignment;
   private entries = new Map<number, Entry>();
   private tables = new Map<number, KeyedState>();
+  private readonly recorders = new WeakMap<KeyedState, Recorder>();
 
   constructor(
     private readonly context: ShareContext,
@@ -46,6 +48,13 @@ export class Shares {
       const table = tableOf(plan, node);
       if (hosted && node.keyed) this.tables.set(table, tables.get(table) ?? new KeyedState());
     }
+    for (const { node, identity } of this.entries.values()) {
+      const state = node.kind === 'service' && node.keyed && this.tables.get(tableOf(plan, node));
+      if (!state) continue;
+      const recorder = this.recorders.get(state) ?? new Recorder(state);
+      this.recorders.set(state, recorder);
+      recorder.place(assignment.pools[node.id].stations.length, upstreamIdentity(plan, topology, node), identity);
+    }
     for (const [id, { share }] of entries) if (share !== this.entries.get(id)?.share) share?.runner.dispose();
     for (const { table, rows } of state) beacon.storing(() => this.tables.get(table)?.load(rows));
     for (const [id, { node, share }] of this.entries) share?.place(node, assignment.pools[id]);
@@ -58,6 +67,12 @@ export class Shares {
 
   table(table: number): KeyedState | undefined {
     return this.tables.get(table);
+  }
+
+  /** Undefined unless a part of that service's state is here. */
+  recorder(table: number): Recorder | undefined {
+    const state = this.tables.get(table);
+    return state && this.recorders.get(state);
   }
 
   program(id: number): Program {
@@ -73,7 +88,8 @@ export class Shares {
     if (!entry.share) {
       const pool = this.assignment.pools[id];
       const state = this.tables.get(tableOf(this.plan, entry.node));
-      entry.share = new PoolShare(this.context, entry.node, pool, this.program(id), state);
+      const recorder = state && this.recorders.get(state);
+      entry.share = new PoolShare(this.context, entry.node, pool, this.program(id), state, recorder);
       entry.share.place(entry.node, pool);
     }
     return entry.share;

@@ -15,8 +15,9 @@ import { Host } from './host.js';
 import { inspectService } from './inspect.js';
 import { ModuleCache } from './module-cache.js';
 import type { EpochHeader, Installation, Links, ToMain, ToPeer } from './protocol.js';
+import type { Recording } from './recorder.js';
 import type { Shares } from './shares.js';
-import { copyState, readKey } from './state-reading.js';
+import { copyState, readKey, type StateCopy } from './state-reading.js';
 import { trialCalls } from './trial.js';
 import type { TrialCalls } from './trial-protocol.js';
 
@@ -34,7 +35,8 @@ export interface ThreadCalls extends TrialCalls {
   inspect: typeof inspectService;
   release(table: number, groups: number[]): Uint8Array;
   recent(node: number, output: string): PackedBatch | undefined;
-  copyState(table: number, keys: string[], others: number): Uint8Array;
+  copyState(table: number, keys: string[], others: number): StateCopy | undefined;
+  recordings(table: number): Recording[];
   readKey(node: number, key: string): KeyState['states'];
   setSkips(skips: Skip[]): void;
   install(installation: Installation): void;
@@ -104,7 +106,11 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
       beacon.skips = skips;
     },
     recent: (node, output) => host.probe.recent(node, output),
-    copyState: (table, keys, others) => copyState(host.shares.table(table), keys, others),
+    copyState(table, keys, others) {
+      const recorder = host.shares.recorder(table);
+      return recorder && copyState(recorder, keys, others);
+    },
+    recordings: (table) => host.shares.recorder(table)?.recordings() ?? [],
     readKey: (node, key) => readKey(host.shares.of(node).runner.state, host.shares.program(node), key),
     install(installation) {
       host.install(installation);

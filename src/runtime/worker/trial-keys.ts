@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { Params } from '../../operators/service.js';
 import type { Batch } from '../engine/batch.js';
 import type { KeyComparison } from './trial-protocol.js';
 import type { Version } from './trial-version.js';
@@ -17,16 +18,24 @@ export function keyOfRow({ program, pulse, side }: Version, batch: Batch, row: n
 
 export function compareKeys(old: Version, next: Version, sample: Batch, inputs: string[]): KeyComparison {
   const text = keyText(next);
-  const paramsMatter = /\bparams\b/.test(text) && !isDeepStrictEqual(old.program.params, next.program.params);
+  const [before, after] = [old, next].map(({ program }) => paramsReadBy(text, program.params));
+  const paramsMatter = !isDeepStrictEqual(before, after);
   const comparison: KeyComparison = { compared: 0, sameText: text === keyText(old), paramsMatter };
   for (let row = 0; row < sample.length && !comparison.changed; row++) {
     if (!inputs.includes(sample.inputOf(row))) continue;
-    const [before, after] = [keyOfRow(old, sample, row), keyOfRow(next, sample, row)];
-    if (before === undefined || after === undefined) continue;
+    const [was, is] = [keyOfRow(old, sample, row), keyOfRow(next, sample, row)];
+    if (was === undefined || is === undefined) continue;
     comparison.compared++;
-    if (before !== after) comparison.changed = { old: before, new: after };
+    if (was !== is) comparison.changed = { old: was, new: is };
   }
   return comparison;
+}
+
+/** Each that the text names as `params.NAME`, or all of them where it passes them on. */
+function paramsReadBy(text: string, params: Params): unknown[] {
+  // The function's own `{ params }` is no use of them.
+  const uses = text.replace(/^([^)]*)\bparams\b(?!:)/, '$1').matchAll(/\bparams\b(?:\.(\w+))?/g);
+  return [...uses].map(([, name]) => (name === undefined ? params : params[name]));
 }
 
 /** Leaves out the name of the record's parameter, which the compiler may change. */

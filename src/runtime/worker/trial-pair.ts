@@ -49,12 +49,12 @@ class Figures {
     countProblem(this.problems, { message: failure.message, place: failure.place });
   }
 
-  of({ version, untrackedOutputs }: VersionRun, records: number): VersionFigures {
+  of(version: Version, runs: VersionRun[], records: number): VersionFigures {
     const { outputs, errors, cpuMs, waitMs } = this.totals;
     const problems = [...version.faults, ...this.problems];
     return {
       version: version.program.version,
-      outputs: outputs + untrackedOutputs,
+      outputs: runs.reduce((sum, run) => sum + (run.version === version ? run.untrackedOutputs : 0), outputs),
       errors: version.faults.reduce((sum, fault) => sum + fault.count, errors),
       microsecondsPerRecord: records === 0 ? 0 : Math.round((cpuMs * 10_000) / records) / 10,
       ...(waitMs > 0 && records > 0 && { waitMsPerRecord: Math.round((waitMs * 1000) / records) / 1000 }),
@@ -65,24 +65,36 @@ class Figures {
 
 /** Both versions, each on its own copy of one state, given the same records and compared one by one. */
 export class Pair {
-  readonly old: VersionRun | undefined;
-  readonly new: VersionRun;
+  old: VersionRun | undefined;
+  new!: VersionRun;
   readonly recordScore = new Score();
   readonly timerScore = new Score();
   watermark = NO_WATERMARK;
   records = 0;
+  /** Records that there was no time for. */
+  missed = 0;
   private readonly figures = { old: new Figures(), new: new Figures() };
   private readonly differences: TrialReport['differences'] = [];
+  /** Earlier ones are not ended, since their timers may yet give a stray value. */
+  private readonly runs: VersionRun[] = [];
   private differing = 0;
   private waveSize = 1;
   private waves = 0;
 
   constructor(
-    versions: Versions,
+    private readonly versions: Versions,
     private readonly setup: TrialSetup,
   ) {
+    this.restart();
+  }
+
+  /** Goes on from empty state, and keeps the figures. */
+  restart(): void {
+    const { versions, setup } = this;
     this.old = versions.old && new VersionRun(versions.old, setup.node);
     this.new = new VersionRun(versions.new, setup.node);
+    this.runs.push(...(this.old ? [this.old, this.new] : [this.new]));
+    this.watermark = NO_WATERMARK;
   }
 
   load(copies: Uint8Array[], only?: 'broadcast' | 'keys'): void {
@@ -146,21 +158,20 @@ export class Pair {
   }
 
   report(): TrialReport {
-    const { records, differing, differences, figures } = this;
+    const { records, missed, differing, differences, figures, runs } = this;
     return {
       service: this.setup.service,
       records,
-      missed: 0,
-      ...(this.old && { old: figures.old.of(this.old, records) }),
-      new: figures.new.of(this.new, records),
+      missed,
+      ...(this.old && { old: figures.old.of(this.old.version, runs, records) }),
+      new: figures.new.of(this.new.version, runs, records),
       differing,
       differences,
     };
   }
 
   dispose(): void {
-    this.old?.runner.dispose();
-    this.new.runner.dispose();
+    for (const { runner } of this.runs) runner.dispose();
   }
 
   private async wave(input: Batch, rows: number[]): Promise<void> {

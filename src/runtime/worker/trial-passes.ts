@@ -1,61 +1,49 @@
-/** The sample is older than the state, so no single pass over it is fair. Each pass here answers one question. */
+/** The replay gives the report. The other passes look only for failures on state that the running version wrote. */
 import type { Problem } from '../../errors.js';
-import type { Batch } from '../engine/batch.js';
+import { Batch } from '../engine/batch.js';
 import type { Pair, Score, Versions } from './trial-pair.js';
 import type { Findings } from './trial-protocol.js';
+import { deadline, replay, type Sample, TIMERS_PER_KEY } from './trial-replay.js';
 import { sameProblem } from './trial-version.js';
 
-const PASS_MS = 1000;
-const TIMERS_PER_KEY = 3;
 const FEW_FAILURES = 3;
 const CLEAR_SHARE = 0.05;
 
 export type PairFactory = (versions: Versions) => Pair;
 
-const deadline = (): number => performance.now() + PASS_MS;
-
 /** Gives the passes that were run, the one to report first. */
-export async function runPasses(
-  versions: Versions,
-  pair: PairFactory,
-  sample: Batch,
-  rows: Uint8Array[],
-): Promise<Pair[]> {
+export async function runPasses(versions: Versions, pair: PairFactory, sample: Sample): Promise<Pair[]> {
+  const { newest, rows } = sample;
   const withoutKeys = (of: Versions): Pair => {
     const made = pair(of);
     made.load(rows, 'broadcast');
     return made;
   };
-  const onCopy = pair(versions);
-  onCopy.load(rows);
-  const hasState = onCopy.new.state.size > 0;
-  onCopy.migrate([...onCopy.new.state.keys()], deadline());
-  if (versions.new.faults.length > 0) return [onCopy];
-  const tried = await onCopy.run(sample, deadline());
-  await onCopy.fire(Infinity, TIMERS_PER_KEY, deadline());
-  const failures = onCopy.recordScore.onlyNew;
+  const today = pair(versions);
+  today.load(rows);
+  today.migrate([...today.new.state.keys()], deadline());
+  if (versions.new.faults.length > 0) return [today];
+
+  const replayed = pair(versions);
+  await replay(replayed, sample);
+  if (today.new.state.size === 0) return [replayed];
+
   // A version that used up its time has been exercised.
-  if (!hasState || sample.length === 0 || (tried < sample.length && failures === 0)) return [onCopy];
-
-  // To the copy, the sample may be duplicates that never reach the new code.
-  const onEmpty = withoutKeys(versions);
-  const fresh = await onEmpty.run(sample, deadline());
-  await onEmpty.fire(Infinity, TIMERS_PER_KEY, deadline());
-  if (failures > onEmpty.recordScore.onlyNew) {
-    await excuseRepeats(onCopy.recordScore, withoutKeys({ new: versions.new }), sample.slice(0, fresh));
+  const again = replayed.records < newest.length ? new Batch() : newest;
+  const tried = await today.run(again, deadline());
+  await today.fire(Infinity, TIMERS_PER_KEY, deadline());
+  if (today.recordScore.onlyNew > 0) {
+    await excuseRepeats(today.recordScore, withoutKeys({ new: versions.new }), again.slice(0, tried));
   }
-  const telling = onCopy.recordScore.onlyNew === failures && onCopy.report().new.outputs > 0;
-  const passes = telling ? [onCopy, onEmpty] : [onEmpty, onCopy];
-  if (!versions.old || fresh < sample.length) return passes;
+  if (!versions.old) return [replayed, today];
 
-  // Only a swap half-way shows the new code unseen records on state that the old code wrote.
-  const half = sample.length >> 1;
+  // To today's state, the records may be duplicates that never reach the new code.
   const [before, after] = [withoutKeys(versions), pair(versions)];
-  const reached = await before.run(sample.slice(0, half), deadline());
+  const reached = await before.run(again.slice(0, again.length >> 1), deadline());
   const written = before.old?.state;
   if (written) after.load([written.copy(written.keys())]);
-  await after.run(sample.slice(reached, sample.length), deadline());
-  return [...passes, after];
+  await after.run(again.slice(reached, again.length), deadline());
+  return [replayed, today, after];
 }
 
 /** Takes out the failures that the version also has when it meets records twice on state of its own. */

@@ -1,14 +1,19 @@
 /** What the main thread and a spare worker say to each other during a trial or a shadow. */
 import type { Problem } from '../../errors.js';
 import type { Params } from '../../operators/service.js';
-import type { MigrationStep } from '../../workflow/plan.js';
+import type { MigrationStep, ServiceDescription } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
-import type { TrialReport } from '../change-types.js';
+import type { NotTried, TrialReport } from '../change-types.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { JobNode } from '../engine/job.js';
 import type { Bundle } from '../modules/bundle.js';
+import type { Reach } from '../modules/seal.js';
+import type { Recording } from './recorder.js';
+import type { StateCopy } from './state-reading.js';
 
-export type Side = 'old' | 'new';
+export const OPT_IN_HINT = 'If such calls may be made more than once, set `trial: true` in its definition.';
+
+export type Side = NotTried['side'];
 
 export interface VersionSetup {
   bundle: string;
@@ -26,6 +31,10 @@ export interface TrialSetup {
   sharedInputs: string[];
   /** Whether the new version inherits the old one's state. */
   keepsState: boolean;
+  /** The bundles that may reach the outside world. */
+  unsealed: string[];
+  /** Only the key functions will be called. */
+  keysOnly?: boolean;
 }
 
 /** What one parent emitted, before the edge has taken its share. */
@@ -43,21 +52,43 @@ export interface Findings {
 export interface KeyComparison {
   /** How many records both key functions gave a key for. */
   compared: number;
+  /** A key function tried to reach the outside world, so none was compared. */
+  reachedOut?: boolean;
   changed?: { old: string; new: string };
   sameText: boolean;
   /** The key function reads params, and they differ. */
   paramsMatter: boolean;
 }
 
+export interface SealedInspection {
+  /** Left out if the module does not load while it is sealed. */
+  description?: ServiceDescription;
+  /** What its top level tried to do. */
+  reach?: Reach;
+  optedIn: boolean;
+}
+
+/** Why a trial cannot go on: a version may not be run, or bundles that it has sealed have `trial: true`. */
+export type Halt = NotTried | { optedIn: string[] };
+export type Halting<T> = { result: T } | { halt: Halt };
+
+export interface ShadowRound {
+  /** The state of keys that the shadow does not have yet. */
+  copies: StateCopy[];
+  watermark: number;
+  last: boolean;
+}
+
 export interface TrialCalls {
-  /** Loads both versions. False if the new one has opted out of trials. */
-  openTrial(setup: TrialSetup, pulse: SharedArrayBuffer): boolean;
+  inspectSealed(name: string, bundle: Bundle, params: Params): SealedInspection;
+  /** Loads both versions. */
+  openTrial(setup: TrialSetup, pulse: SharedArrayBuffer): Promise<Halting<void>>;
   /** Replaces the input in hand, and gives those of its keys whose state has not been asked for yet. */
   feedTrial(feeds: Feed[], limitPerFeed: number): string[];
   compareKeys(): KeyComparison;
-  runTrial(rows: Uint8Array[]): Promise<Findings>;
+  runTrial(copies: StateCopy[], recordings: Recording[]): Promise<Halting<Findings>>;
   /** Runs the input in hand, then the timers up to the watermark. Gives the report so far. */
-  runShadow(rows: Uint8Array[], watermark: number, last: boolean): Promise<TrialReport>;
+  runShadow(round: ShadowRound): Promise<Halting<TrialReport>>;
   closeTrial(): void;
 }
 

@@ -13,6 +13,7 @@ import type { Bundle } from '../modules/bundle.js';
 import { placeInCode } from '../modules/place-in-code.js';
 import { ModuleCache } from './module-cache.js';
 import { loadMigrations } from './programs.js';
+import type { TrialModules } from './trial-modules.js';
 import type { Pulse, Side, TrialSetup, VersionSetup } from './trial-protocol.js';
 import { CheckedState, TrialState } from './trial-state.js';
 
@@ -57,10 +58,11 @@ export class Version {
     { service, bundles }: TrialSetup,
     { bundle, params, migrations }: VersionSetup,
     readonly pulse: Pulse,
+    { load }: TrialModules,
   ) {
     pulse.beat(side);
     // Each has its own modules, or two versions that differ only in params would share their variables.
-    const modules = new ModuleCache();
+    const modules = new ModuleCache(load);
     modules.add(bundles);
     const steps = loadMigrations(migrations, (hash) => modules.get(hash));
     this.bundle = bundles[bundle];

@@ -1,11 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
+import { readStateRows } from '../../storage/state-rows.js';
 import type { TrialReport } from '../change-types.js';
 import { Batch } from '../engine/batch.js';
+import { BROADCAST_GROUP } from '../engine/key-groups.js';
 import { Outcome } from '../engine/outcome.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';
+import type { Recording } from './recorder.js';
 import { batchesByEdge } from './routing.js';
+import type { StateCopy } from './state-reading.js';
 import { compareKeys, keyOfRow } from './trial-keys.js';
+import { inspectSealed, TrialModules } from './trial-modules.js';
 import { Pair, type Versions } from './trial-pair.js';
 import { judge, runPasses } from './trial-passes.js';
 import {
@@ -13,9 +18,11 @@ import {
   type Findings,
   type KeyComparison,
   Pulse,
+  type ShadowRound,
   type TrialCalls,
   type TrialSetup,
 } from './trial-protocol.js';
+import { rowsOf } from './trial-replay.js';
 import { Version } from './trial-version.js';
 
 const STRAYS_MS = 200;
@@ -26,21 +33,26 @@ const MAX_SHADOW_KEYS = 100_000;
 /** A trial or a shadow of one service, on a spare worker. */
 class Trial {
   readonly versions: Versions;
-  private readonly running: Version | undefined;
   private readonly pairs: Pair[] = [];
   private readonly keys = new Set<string>();
   private input = new Batch();
-  private unmigrated: string[] = [];
+  /** Undefined stands for the broadcast state. */
+  private inputKeys: (string | undefined)[] = [];
+  /** For each key of a shadow, the newest journal entry that its copy had seen. */
+  private readonly copied = new Map<string | undefined, { seq: number; atStart: boolean }>();
   private missed = 0;
 
   constructor(
     private readonly setup: TrialSetup,
     private readonly pulse: Pulse,
+    private readonly modules: TrialModules,
   ) {
-    this.running = setup.old && new Version('old', setup, setup.old, pulse);
-    // A version that opted out has side effects, so only its key function is ever called.
-    const old = this.running?.program.definition.trial === false ? undefined : this.running;
-    this.versions = { old, new: new Version('new', setup, setup.new, pulse) };
+    const old = setup.old && new Version('old', setup, setup.old, pulse, modules);
+    this.versions = { old, new: new Version('new', setup, setup.new, pulse, modules) };
+    for (const { side, bundle, program } of old ? [old, this.versions.new] : [this.versions.new]) {
+      if (program.definition.trial === false) modules.optOut(side, bundle);
+    }
+    if (setup.keysOnly) modules.forgetLoading();
     // It stays after the trial, so that what a version left running does not end the worker under its next user.
     process.on('uncaughtException', this.onUncaught);
     process.setMaxListeners(0);
@@ -60,44 +72,54 @@ class Trial {
         return taken.slice(Math.max(0, taken.length - limitPerFeed), taken.length).named(edge.input);
       }),
     );
-    const inputs: string[] = [];
-    this.input = new Batch();
-    this.input.input = inputs;
-    this.unmigrated = [];
-    for (let row = 0; row < all.length; row++) {
+    const fresh: string[] = [];
+    this.inputKeys = [];
+    this.input = rowsOf(all, (row) => {
       const keys = [this.versions.new, this.versions.old].map((version) => version && keyOfRow(version, all, row));
       const unseen = [...new Set(keys)].filter((key): key is string => key !== undefined && !this.keys.has(key));
       if (unseen.length > 0 && this.keys.size >= MAX_SHADOW_KEYS) {
         this.missed++;
-        continue;
+        return false;
       }
       for (const key of unseen) this.keys.add(key);
-      this.unmigrated.push(...unseen);
-      this.input.copy(all, row);
-      inputs.push(all.inputOf(row));
-    }
-    return this.unmigrated;
+      fresh.push(...unseen);
+      this.inputKeys.push(keys[1] ?? keys[0]);
+      return true;
+    });
+    return fresh;
   }
 
   compareKeys(): KeyComparison {
-    return compareKeys(this.running as Version, this.versions.new, this.input, this.setup.sharedInputs);
+    const found = compareKeys(this.versions.old as Version, this.versions.new, this.input, this.setup.sharedInputs);
+    return this.modules.halt ? { ...found, compared: 0, changed: undefined, reachedOut: true } : found;
   }
 
-  async run(rows: Uint8Array[]): Promise<Findings> {
-    const passes = await runPasses(this.versions, (versions) => this.pair(versions), this.input, rows);
+  async run(copies: StateCopy[], recordings: Recording[]): Promise<Findings> {
+    const sample = { newest: this.input, rows: copies.map(({ rows }) => rows), recordings };
+    const passes = await runPasses(this.versions, (versions) => this.pair(versions), sample);
     await this.awaitStrays(passes[0]);
     return judge(passes);
   }
 
-  async shadow(rows: Uint8Array[], watermark: number, last: boolean): Promise<TrialReport> {
+  async shadow({ copies, watermark, last }: ShadowRound): Promise<TrialReport> {
+    const deadline = (): number => performance.now() + SHADOW_ROUND_MS;
     const first = this.pairs.length === 0;
     const pair = first ? this.pair(this.versions) : this.pairs[0];
+    if (first && watermark < Infinity) pair.watermark = watermark;
     // From then on, each version keeps its own broadcast state.
+    const rows = copies.map(({ rows }) => rows);
     pair.load(rows, first ? undefined : 'keys');
-    if (first || this.unmigrated.length > 0) pair.migrate(this.unmigrated, performance.now() + SHADOW_ROUND_MS);
-    const done = await pair.run(this.input, performance.now() + SHADOW_ROUND_MS);
-    this.missed += this.input.length - done;
-    if (watermark > pair.watermark) await pair.fire(watermark, Infinity, performance.now() + SHADOW_ROUND_MS);
+    const copied = this.noteCopies(copies, first);
+    if (first || copied.length > 0) pair.migrate(copied, deadline());
+    const input = rowsOf(this.input, (row) => {
+      const copy = this.copied.get(this.inputKeys[row]);
+      const seen = copy !== undefined && this.input.seq(row) <= copy.seq;
+      if (seen && !copy.atStart) this.missed++;
+      return !seen;
+    });
+    const done = await pair.run(input, deadline());
+    this.missed += input.length - done;
+    if (watermark > pair.watermark) await pair.fire(watermark, Infinity, deadline());
     if (watermark < Infinity) pair.watermark = Math.max(pair.watermark, watermark);
     if (last) await this.awaitStrays(pair);
     return { ...pair.report(), missed: this.missed };
@@ -105,6 +127,22 @@ class Trial {
 
   close(): void {
     for (const pair of this.pairs.splice(0)) pair.dispose();
+  }
+
+  /** Gives their keys. */
+  private noteCopies(copies: StateCopy[], atStart: boolean): string[] {
+    const keys: string[] = [];
+    for (const { rows, seq } of copies) {
+      const position = { seq, atStart };
+      for (const { group, key } of readStateRows(rows)) {
+        if (group !== BROADCAST_GROUP) {
+          keys.push(key);
+          this.keys.add(key);
+          this.copied.set(key, position);
+        } else if (atStart) this.copied.set(undefined, position);
+      }
+    }
+    return keys;
   }
 
   private pair(versions: Versions): Pair {
@@ -142,15 +180,19 @@ class Trial {
 
 export function trialCalls(): TrialCalls {
   let trial: Trial;
+  let modules: TrialModules;
   return {
+    inspectSealed,
     openTrial(setup, pulse) {
-      trial = new Trial(setup, new Pulse(pulse));
-      return trial.versions.new.program.definition.trial !== false;
+      modules = new TrialModules(setup);
+      return modules.unlessHalted(() => {
+        trial = new Trial(setup, new Pulse(pulse), modules);
+      });
     },
     feedTrial: (feeds, limitPerFeed) => trial.feed(feeds, limitPerFeed),
     compareKeys: () => trial.compareKeys(),
-    runTrial: (rows) => trial.run(rows),
-    runShadow: (rows, watermark, last) => trial.shadow(rows, watermark, last),
+    runTrial: (copies, recordings) => modules.unlessHalted(() => trial.run(copies, recordings)),
+    runShadow: (round) => modules.unlessHalted(() => trial.shadow(round)),
     closeTrial: () => trial.close(),
   };
 }

@@ -2,6 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Plan } from '../../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../../workflow/topology.js';
 import type { TrialReport, VersionFigures } from '../../change-types.js';
+import type { Recording } from '../../worker/recorder.js';
+import type { StateCopy } from '../../worker/state-reading.js';
 import type { Feed, TrialSetup, VersionSetup } from '../../worker/trial-protocol.js';
 import type { ChangeHost } from '../change-host.js';
 import { unlessStopped } from '../unless-stopped.js';
@@ -14,6 +16,7 @@ export class Candidate {
   readonly changedInputs: string[];
   private readonly node: TopologyNode;
   private readonly sharedInputs: string[];
+  private readonly sameInputs: boolean;
 
   constructor(
     private readonly run: ChangeHost,
@@ -28,6 +31,7 @@ export class Candidate {
     this.edges = inputs.filter(({ from }) => steady.has(from));
     this.changedInputs = inputs.filter(({ from }) => !steady.has(from)).map(({ input }) => input);
     const read = before.get(previous.ids[service])?.inputs ?? [];
+    this.sameInputs = this.changedInputs.length === 0 && isDeepStrictEqual(read, inputs);
     this.sharedInputs = inputs
       .filter(({ from, output }) => read.some((edge) => edge.from === from && edge.output === output))
       .map(({ input }) => input);
@@ -46,7 +50,16 @@ export class Candidate {
     const fetched = hashes.map(async ({ bundle }) => [bundle, await this.run.shelf.get(bundle)] as const);
     const { id, depth, sideOutputs } = this.node;
     const bundles = Object.fromEntries(await Promise.all(fetched));
-    return { service, node: { id, depth, sideOutputs }, bundles, old, new: next, sharedInputs, keepsState };
+    return {
+      service,
+      node: { id, depth, sideOutputs },
+      bundles,
+      old,
+      new: next,
+      sharedInputs,
+      keepsState,
+      unsealed: [],
+    };
   }
 
   recent(): Promise<Feed[]> {
@@ -59,9 +72,15 @@ export class Candidate {
     );
   }
 
-  async copyState(keys: string[], others: number): Promise<Uint8Array[]> {
+  async copyState(keys: string[], others: number): Promise<StateCopy[]> {
     const old = this.previous.deployments[this.service];
     return old?.keyed ? unlessStopped(this.run, this.run.probes.copyState(old.table, keys, others)) : [];
+  }
+
+  /** None if the service will get other records than it has had. */
+  async recordings(): Promise<Recording[]> {
+    const old = this.previous.deployments[this.service];
+    return old?.keyed && this.sameInputs ? unlessStopped(this.run, this.run.probes.recordings(old.table)) : [];
   }
 
   emptyReport(): TrialReport {

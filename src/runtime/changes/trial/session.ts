@@ -1,6 +1,7 @@
 import { ContraflowError, messageOf, type Problem } from '../../../errors.js';
+import type { NotTried } from '../../change-types.js';
 import type { WorkerThread } from '../../coordinator/worker-thread.js';
-import { Pulse, type Side, type TrialSetup } from '../../worker/trial-protocol.js';
+import { type Halting, Pulse, type Side, type TrialSetup } from '../../worker/trial-protocol.js';
 import { Breakdown, type SpareWorker } from '../spare-worker.js';
 
 const STALL_MS = 5000;
@@ -23,10 +24,21 @@ export class VersionBroke extends Error {
   }
 }
 
-/** The main thread's end of a trial. Its calls reject with VersionBroke. */
+/** One of the two versions may not be run. */
+export class VersionBarred extends Error {
+  constructor(readonly notTried: NotTried) {
+    super(notTried.reason);
+  }
+}
+
+class OptedIn extends Error {
+  constructor(readonly bundles: string[]) {
+    super('a sealed module has `trial: true`');
+  }
+}
+
+/** The main thread's end of a trial. Its calls reject with VersionBroke or VersionBarred. */
 export class TrialSession {
-  /** False if the new version has `trial: false`. */
-  allowed = true;
   private readonly pulse = new Pulse();
 
   private constructor(
@@ -34,17 +46,25 @@ export class TrialSession {
     private readonly setup: TrialSetup,
   ) {}
 
-  static with<T>(spare: SpareWorker, setup: TrialSetup, work: (session: TrialSession) => Promise<T>): Promise<T> {
-    return spare.alone(async () => {
-      const session = new TrialSession(spare, setup);
-      session.allowed = await session.ask(
-        (thread) => thread.call('openTrial', [setup, session.pulse.buffer]),
-        LOADING_MS,
-      );
-      const result = await work(session);
-      await session.ask((thread) => thread.call('closeTrial', []));
-      return result;
-    });
+  /** It starts again if a module turns out to have `trial: true`, and adds that to the setup. */
+  static async with<T>(spare: SpareWorker, setup: TrialSetup, work: (session: TrialSession) => Promise<T>): Promise<T> {
+    for (;;) {
+      try {
+        return await spare.alone(() => new TrialSession(spare, setup).open(work));
+      } catch (error) {
+        if (!(error instanceof OptedIn)) throw error;
+        setup.unsealed.push(...error.bundles);
+      }
+    }
+  }
+
+  /** For a call that runs the versions. */
+  async run<T>(call: (thread: WorkerThread) => Promise<Halting<T>>, limitMs?: number): Promise<T> {
+    const answer = await this.ask(call, limitMs);
+    if ('result' in answer) return answer.result;
+    // What was halted may still be running.
+    this.spare.discard();
+    throw 'optedIn' in answer.halt ? new OptedIn(answer.halt.optedIn) : new VersionBarred(answer.halt);
   }
 
   async ask<T>(call: (thread: WorkerThread) => Promise<T>, limitMs = STALL_MS): Promise<T> {
@@ -62,6 +82,19 @@ export class TrialSession {
       const side = !error.isIn(bundles[pulse.side]) && error.isIn(bundles[other]) ? other : pulse.side;
       const doing = `trying the ${side === 'old' ? 'running' : 'new'} version of "${setup.service}"`;
       throw new VersionBroke(side, error.problemIn(bundles[side], doing));
+    }
+  }
+
+  private async open<T>(work: (session: TrialSession) => Promise<T>): Promise<T> {
+    const { spare, setup, pulse } = this;
+    try {
+      await this.run((thread) => thread.call('openTrial', [setup, pulse.buffer]), LOADING_MS);
+      const result = await work(this);
+      await this.ask((thread) => thread.call('closeTrial', []));
+      return result;
+    } finally {
+      // A sealed module must not find a connection that another left in a global.
+      if (setup.unsealed.length > 0) spare.discard();
     }
   }
 }

@@ -4,15 +4,17 @@ import type { Plan } from '../../../workflow/plan.js';
 import type { Edge } from '../../../workflow/topology.js';
 import type { TrialReport } from '../../change-types.js';
 import type { PackedBatch } from '../../engine/batch.js';
-import { placeInCode } from '../../modules/place-in-code.js';
-import type { Feed } from '../../worker/trial-protocol.js';
+import type { Feed, ShadowRound } from '../../worker/trial-protocol.js';
 import type { ChangeHost } from '../change-host.js';
-import { onSpareWorker } from '../spare-worker.js';
+import { onSpareWorker, type SpareWorker } from '../spare-worker.js';
+import { unlessStopped } from '../unless-stopped.js';
 import { Candidate } from './candidate.js';
-import { TrialSession, VersionBroke } from './session.js';
+import { TrialSession, VersionBarred, VersionBroke } from './session.js';
 
 const ROUND_MS = 50;
 const MAX_WAITING = 10_000;
+/** The state of further keys is copied when they appear. */
+const FIRST_KEYS = 10_000;
 
 /** Live input that waits for the spare worker. What does not fit is counted. */
 class Inbox {
@@ -61,30 +63,56 @@ export async function shadowService(
     finished = true;
   });
 
+  let start: ShadowRound | undefined;
+  /** The input of the round in progress. */
+  let feeds: Feed[] = [];
+  let end: number | undefined;
+  const watermark = (): number => run.probes.watermark(next.ids[service]);
+
+  async function firstRound(): Promise<ShadowRound> {
+    // Records that were under way before the watch began must be in the copy.
+    await unlessStopped(run, run.probes.passed());
+    return { watermark: watermark(), copies: await candidate.copyState([], FIRST_KEYS), last: false };
+  }
+
   async function rounds(session: TrialSession): Promise<void> {
-    if (!session.allowed) {
-      const message = `"${service}" has \`trial: false\`, so it cannot be shadowed: its side effects would happen twice`;
-      const place = placeInCode(setup.bundles[setup.new.bundle], /\btrial:/);
-      throw new ContraflowError('CHANGE_REFUSED', { message, place });
-    }
-    const end = performance.now() + durationMs;
-    for (let first = true, last = false; !last && !over; first = false) {
+    // A second session goes on from the first one's start, unless that had got beyond it.
+    const first = start ?? (await firstRound());
+    start = first;
+    const whole = first.copies.every((copy) => copy.whole);
+    end ??= performance.now() + durationMs;
+    report = await session.run((thread) => thread.call('runShadow', [first]));
+    for (let last = false; !last && !over; ) {
       // Read before the wait, so that the records from before this watermark have arrived when it is applied.
-      const watermark = run.probes.watermark(next.ids[service]);
+      const reached = watermark();
       await sleep(ROUND_MS);
       last = finished || performance.now() >= end;
-      const feeds = inbox.take();
+      if (feeds.length === 0) feeds = inbox.take();
       const keys = await session.ask((thread) => thread.call('feedTrial', [feeds, Infinity]));
-      const rows = first || keys.length > 0 ? await candidate.copyState(keys, 0) : [];
-      report = await session.ask((thread) => thread.call('runShadow', [rows, watermark, last]));
+      const copies = !whole && keys.length > 0 ? await candidate.copyState(keys, 0) : [];
+      report = await session.run((thread) => thread.call('runShadow', [{ copies, watermark: reached, last }]));
+      if (feeds.length > 0) start = undefined;
+      feeds = [];
     }
   }
 
+  const leftOut: Pick<TrialReport, 'notTried'> = {};
+  const sessions = (spare: SpareWorker): Promise<void> =>
+    TrialSession.with(spare, setup, rounds).catch((error) => {
+      if (!(error instanceof VersionBarred) || error.notTried.side === 'new') throw error;
+      leftOut.notTried = { ...error.notTried, hint: 'The new version ran alone.' };
+      return TrialSession.with(spare, { ...setup, old: undefined }, rounds);
+    });
+
   try {
-    await onSpareWorker(run.workerMemoryMb, (spare) =>
-      Promise.race([TrialSession.with(spare, setup, rounds), stopped]),
-    );
+    start = await firstRound();
+    await onSpareWorker(run.workerMemoryMb, (spare) => Promise.race([sessions(spare), stopped]));
   } catch (error) {
+    if (error instanceof VersionBarred) {
+      const { reason, place, hint } = error.notTried;
+      const message = `the new version of "${service}" was not tried, and cannot be shadowed, because ${reason}`;
+      throw new ContraflowError('CHANGE_REFUSED', { message, place, hint });
+    }
     if (error instanceof VersionBroke) {
       const figures = report[error.side] ?? report.new;
       figures.errors++;
@@ -95,5 +123,5 @@ export async function shadowService(
     run.changed.notify();
     for (const stop of unwatch) stop();
   }
-  return { ...report, missed: report.missed + inbox.missed };
+  return { ...report, ...leftOut, missed: report.missed + inbox.missed };
 }

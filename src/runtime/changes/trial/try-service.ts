@@ -1,13 +1,14 @@
 import { ContraflowError, type Problem } from '../../../errors.js';
 import type { Plan } from '../../../workflow/plan.js';
-import type { TrialReport } from '../../change-types.js';
+import type { NotTried, TrialReport } from '../../change-types.js';
 import type { Findings, TrialSetup } from '../../worker/trial-protocol.js';
 import type { ChangeHost } from '../change-host.js';
 import type { SpareWorker } from '../spare-worker.js';
 import { Candidate } from './candidate.js';
-import { SAMPLE_SIZE, TrialSession, VersionBroke } from './session.js';
+import { SAMPLE_SIZE, TrialSession, VersionBarred, VersionBroke } from './session.js';
 
 const OTHER_KEYS = 1000;
+const ALONE = 'The new version was tried alone.';
 
 /** Runs a service's next version beside the running one on recent input, and throws if it would do harm. */
 export async function tryService(
@@ -18,7 +19,7 @@ export async function tryService(
   spare: SpareWorker,
 ): Promise<{ report: TrialReport; warnings: Problem[] }> {
   const candidate = new Candidate(run, previous, next, service);
-  const [setup, feeds] = await Promise.all([candidate.setup(), candidate.recent()]);
+  const [setup, feeds, recordings] = await Promise.all([candidate.setup(), candidate.recent(), candidate.recordings()]);
   const silent = feeds.filter(({ batches }) => batches.every(({ rows }) => rows.length === 0));
   const untried = (input: string, why: string): Problem => ({
     message: `"${service}" was not tried on records from "${input}", which ${why}`,
@@ -28,24 +29,33 @@ export async function tryService(
     ...silent.map(({ edge }) => untried(edge.input, 'has emitted nothing lately')),
   ];
 
-  const attempt = (versions: TrialSetup): Promise<Findings | undefined> =>
+  const attempt = (versions: TrialSetup): Promise<Findings> =>
     TrialSession.with(spare, versions, async (session) => {
-      if (!session.allowed) return undefined;
       const keys = await session.ask((thread) => thread.call('feedTrial', [feeds, SAMPLE_SIZE]));
-      const rows = await candidate.copyState(keys, OTHER_KEYS);
-      return session.ask((thread) => thread.call('runTrial', [rows]));
+      const copies = await candidate.copyState(keys, OTHER_KEYS);
+      return session.run((thread) => thread.call('runTrial', [copies, recordings]));
     });
-  const findings = await attempt(setup)
-    .catch((error) => {
-      if (!(error instanceof VersionBroke) || error.side === 'new') throw error;
+  const leftOut: Pick<TrialReport, 'notTried'> = {};
+  try {
+    const findings = await attempt(setup).catch((error) => {
       // The new version may be the very fix for this.
-      warnings.push({ ...error.problem, hint: 'The new version was tried alone.' });
+      if (error instanceof VersionBroke && error.side === 'old') warnings.push({ ...error.problem, hint: ALONE });
+      else if (error instanceof VersionBarred && error.notTried.side === 'old') {
+        leftOut.notTried = { ...error.notTried, hint: ALONE };
+        warnings.push(warningOf(service, leftOut.notTried));
+      } else throw error;
       return attempt({ ...setup, old: undefined });
-    })
-    .catch((error) => {
-      throw error instanceof VersionBroke ? error.refusal() : error;
     });
-  if (!findings) return { report: candidate.emptyReport(), warnings: [] };
-  if (findings.refusals.length > 0) throw new ContraflowError('CHANGE_REFUSED', findings.refusals);
-  return { report: findings.report, warnings: [...warnings, ...findings.warnings] };
+    if (findings.refusals.length > 0) throw new ContraflowError('CHANGE_REFUSED', findings.refusals);
+    return { report: { ...findings.report, ...leftOut }, warnings: [...warnings, ...findings.warnings] };
+  } catch (error) {
+    if (!(error instanceof VersionBarred)) throw error instanceof VersionBroke ? error.refusal() : error;
+    const { notTried } = error;
+    return { report: { ...candidate.emptyReport(), notTried }, warnings: [warningOf(service, notTried)] };
+  }
+}
+
+function warningOf(service: string, { side, reason, place, hint }: NotTried): Problem {
+  const version = side === 'old' ? 'running' : 'new';
+  return { message: `the ${version} version of "${service}" was not tried, because ${reason}`, place, hint };
 }
