@@ -2,6 +2,7 @@ import type { Outbox } from '../storage/contracts.js';
 import { ancestors } from '../workflow/graph.js';
 import type { Plan } from '../workflow/plan.js';
 import { edgeText } from '../workflow/plan-diff.js';
+import { formerSourceIds } from '../workflow/source-revisions.js';
 import { DEAD_LETTERS } from './coordinator/epoch-store.js';
 import type { Progress } from './coordinator/progress.js';
 import type { Tally } from './engine/outcome.js';
@@ -46,7 +47,7 @@ export class StatusBoard {
   status(state: WorkflowStatus['state'], from: StatusSources): Omit<WorkflowStatus, 'scheduling'> {
     const { plan, progress, intake, workers } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
-    const waitingRetries = from.arrived(RETRIES) - (progress.totals[RETRIES]?.in ?? 0);
+    const unowned = [RETRIES, ...formerSourceIds(plan)].map((id) => from.arrived(id) - (progress.totals[id]?.in ?? 0));
     const letters = from.outbox(DEAD_LETTERS);
     return {
       name: plan.spec.name,
@@ -54,7 +55,7 @@ export class StatusBoard {
       ready: intake.ready && state !== 'failed',
       revision: plan.revision,
       workers,
-      backlog: sources.reduce((sum, source) => sum + source.pending, waitingRetries),
+      backlog: [...sources.map(({ pending }) => pending), ...unowned].reduce((sum, count) => sum + count, 0),
       deadLetters: letters ? letters.appended - letters.cursor.delivered : 0,
       storage: from.storage,
       sources,

@@ -7,7 +7,7 @@ import type { Plan } from './plan.js';
 import type { SourceSpec, WorkflowSpec } from './spec.js';
 
 /** An entry has one byte for the revision, so the numbers go round. */
-const REVISIONS = 256;
+export const REVISIONS = 256;
 
 /** None of them can hold a credential. */
 const DECODING_KEYS = [
@@ -50,6 +50,18 @@ export function sourcesOf(plan: Plan): { id: number; revision: number; name: str
     const id = plan.ids[name];
     return { id, revision: revisionOf(plan, id), name, spec };
   });
+}
+
+/** Whether some of the source's records, if only those that wait in the journal, are parts to be assembled. */
+export function hasParts({ spec, earlierSources = [] }: Plan, source: string): boolean {
+  const earlier = earlierSources.filter(({ name }) => name === source).map(({ settings }) => settings);
+  return [spec.sources[source], ...earlier].some(({ assemble }) => assemble);
+}
+
+/** The ids under which the journal may hold messages, though no source of the plan has them. */
+export function formerSourceIds({ ids, earlierSources = [] }: Plan): number[] {
+  const present = Object.values(ids);
+  return [...new Set(earlierSources.map(({ id }) => id))].filter((id) => !present.includes(id));
 }
 
 /** By the name of each source that `after` lacks, the new source that reads the same feed or stands where it stood. */

@@ -2,6 +2,7 @@ import { inputName, sharedBy } from './edges.js';
 import { topologicalOrder } from './graph.js';
 import { type Partition, partitionKey } from './partitions.js';
 import type { Plan } from './plan.js';
+import { hasParts } from './source-revisions.js';
 import type { EdgeSpec } from './spec.js';
 
 /** A keyed step that a source's records pass before any reader sees them. */
@@ -36,7 +37,8 @@ export interface TopologyNode {
 /** A plan as it is run: by id, parents first, with the steps of sources as nodes of their own. */
 export type Topology = Map<number, TopologyNode>;
 
-export function topologyOf({ spec, ids, deployments, partitions }: Plan): Topology {
+export function topologyOf(plan: Plan): Topology {
+  const { spec, ids, deployments, partitions } = plan;
   const topology: Topology = new Map();
   const lastNodeOf = new Map<string, TopologyNode>();
 
@@ -70,7 +72,7 @@ export function topologyOf({ spec, ids, deployments, partitions }: Plan): Topolo
 
   for (const [name, source] of Object.entries(spec.sources)) {
     add(ids[name], name, 'source', false, []);
-    if (source.assemble) add(ids[name] + 1, name, 'assemble', true, [{ node: name }]);
+    if (hasParts(plan, name)) add(ids[name] + 1, name, 'assemble', true, [{ node: name }]);
     if (source.dedupe) add(ids[name] + 2, name, 'dedupe', true, [{ node: name }]);
   }
   for (const name of topologicalOrder(spec)) {

@@ -5,12 +5,12 @@ import { scratch } from '../support/scratch.js';
 import { counter } from '../support/services.js';
 
 /** Runs a workflow in a folder of its own, with the means to edit its files, apply it and restart it. */
-export async function project(text: string, files: Record<string, string> = {}) {
+export async function project(text: string, files: Record<string, string> = {}, options = {}) {
   const folder = scratch({ 'workflow.yaml': text, 'count.ts': counter(1), ...files });
   const file = join(folder, 'workflow.yaml');
   const save = (name: string, content: string) => writeFileSync(join(folder, name), content);
   const run = {
-    ...(await start(folder)),
+    ...(await start(folder, options)),
     folder,
     file,
     save,

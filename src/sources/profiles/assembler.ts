@@ -2,6 +2,7 @@
 import { keyedProcess, type ProcessContext } from '../../operators/keyed-process.js';
 import type { ServiceDefinition } from '../../operators/service.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import { isPlainRecord } from '../../workflow/field-reader.js';
 import type { Part, PartValues } from './parts.js';
 import { isNullIsland } from './profile.js';
 
@@ -15,9 +16,19 @@ interface Assembly {
   burst?: { names: string[]; hasLat: boolean; hasLon: boolean; due: number };
 }
 
-type Context = ProcessContext<Assembly, VehicleFix>;
+type Context = ProcessContext<Assembly, unknown>;
 
-function onRecord({ part, time, ...identity }: Part, context: Context): void {
+/** After a change of profile, the source's backlog holds whole records too. They pass as they are. */
+function isPart(record: unknown): record is Part {
+  return isPlainRecord(record) && isPlainRecord(record.part) && 'retained' in record.part && 'values' in record.part;
+}
+
+function onRecord(record: unknown, context: Context): void {
+  if (isPart(record)) onPart(record, context);
+  else context.emit(record);
+}
+
+function onPart({ part, time, ...identity }: Part, context: Context): void {
   const open = context.state?.burst;
   // A field that comes again belongs to the next update.
   if (open && (time > open.due || open.names.includes(part.name))) close(context, Math.min(time, open.due));
@@ -48,14 +59,14 @@ function close(context: Context, time: number): void {
     return;
   }
   const values = Object.fromEntries(Object.entries(rest).filter(([, value]) => value !== undefined));
-  context.emit({ vehicle, time, ...(isPlaced && { lat, lon }), ...values }, time);
+  context.emit({ vehicle, time, ...(isPlaced && { lat, lon }), ...values } satisfies VehicleFix, time);
 }
 
-export const assembler: ServiceDefinition<Part, VehicleFix> = {
-  key: (part) => part.vehicle,
+export const assembler: ServiceDefinition<unknown, unknown> = {
+  key: (record) => (isPart(record) ? record.vehicle : ''),
   pipeline: (parts$) =>
     parts$.pipe(
-      keyedProcess<Part, Assembly, VehicleFix>('assembly', {
+      keyedProcess<unknown, Assembly, unknown>('assembly', {
         // A parked car sends nothing for weeks, and then only what changed.
         ttl: '30d',
         onRecord,
