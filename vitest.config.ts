@@ -4,6 +4,9 @@ import { clientPath } from './test/cluster/support/broker.js';
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
 
+// Tests reach only loopback, so they and the processes that they start must not use this machine's proxy.
+for (const name of Object.keys(process.env)) if (/^(https?|all|no)_proxy$/i.test(name)) delete process.env[name];
+
 export default defineConfig({
   resolve: {
     alias: [

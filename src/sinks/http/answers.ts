@@ -1,9 +1,15 @@
 /** What a server's answer means, in words that hold no secret. */
-import { STATUS_CODES } from 'node:http';
+import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
-import { hider } from '../../redaction.js';
+import { hider, redact } from '../../redaction.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
-import type { Answer } from './client.js';
+
+export interface Answer {
+  status: number;
+  headers: IncomingHttpHeaders;
+  /** The start of the body. */
+  text: string;
+}
 
 const EXCERPT_LENGTH = 300;
 
@@ -12,6 +18,7 @@ const HINTS: Record<number, string> = {
   403: 'check the credentials in "headers" or "url"',
   404: 'check "url"',
   405: 'check "method"',
+  407: 'check the credentials in HTTP_PROXY or HTTPS_PROXY',
   415: 'check "body"',
 };
 
@@ -23,9 +30,9 @@ export function faultsContent({ status, headers }: Answer): boolean {
   return status === 400 || status === 422 || status === 431;
 }
 
-export function describeStatus(origin: string, status: number): string {
+export function describeStatus(server: string, status: number): string {
   const hint = status >= 300 && status < 400 ? 'redirects are not followed, so check "url"' : HINTS[status];
-  return `${origin} answered ${status} ${STATUS_CODES[status] ?? ''}`.trim() + (hint ? `; ${hint}` : '');
+  return `${server} answered ${status} ${STATUS_CODES[status] ?? ''}`.trim() + (hint ? `; ${hint}` : '');
 }
 
 /** The start of an answer's body. Servers often quote the request, so its address and headers are hidden. */
@@ -34,6 +41,6 @@ export function excerpt(text: string, spec: HttpSinkSpec): string {
   const written = [username, password, ...pathname.split('/'), ...search.split(/[?&=]/)];
   const basic = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
   const ofHeaders = Object.values(spec.headers).flatMap((value) => value.split(/[\s;,=]+/));
-  const hidden = hider([...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders])(text);
+  const hidden = hider([...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders])(redact(text));
   return hidden.slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
 }

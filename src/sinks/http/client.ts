@@ -1,14 +1,9 @@
 /** Requests to one address, over a connection that is kept open. Only its origin is ever named: the rest may be secret. */
-import { Agent, type ClientRequest, type IncomingHttpHeaders, request } from 'node:http';
+import { Agent, type ClientRequest, request } from 'node:http';
 import { messageOf } from '../../errors.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
-
-export interface Answer {
-  status: number;
-  headers: IncomingHttpHeaders;
-  /** The start of the body. */
-  text: string;
-}
+import { type Answer, describeStatus } from './answers.js';
+import { proxyAgent, proxyFor } from './proxy.js';
 
 export interface Content {
   headers: Record<string, string>;
@@ -20,35 +15,48 @@ const KEPT_BYTES = 4096;
 export class NoAnswer extends Error {}
 
 export class HttpClient {
-  readonly origin: string;
-
   private constructor(
     private readonly spec: HttpSinkSpec,
     private readonly url: URL,
     private readonly agent: Agent,
-  ) {
-    this.origin = url.origin;
-  }
+    private readonly signal: AbortSignal,
+    /** For messages. */
+    readonly name: string,
+  ) {}
 
-  static async create(spec: HttpSinkSpec): Promise<HttpClient> {
+  /** `signal` ends its requests. */
+  static async create(spec: HttpSinkSpec, signal: AbortSignal): Promise<HttpClient> {
     const url = new URL(spec.url);
+    const proxy = proxyFor(url);
+    if (proxy) {
+      const agent = await proxyAgent(url, proxy, spec.timeout, signal);
+      return new HttpClient(spec, url, agent, signal, `${url.origin} (through the proxy ${proxy.origin})`);
+    }
     const AgentClass = url.protocol === 'https:' ? (await import('node:https')).Agent : Agent;
-    return new HttpClient(spec, url, new AgentClass({ keepAlive: true }));
+    return new HttpClient(spec, url, new AgentClass({ keepAlive: true }), signal, url.origin);
   }
 
   /** Rejects if no answer comes. */
-  send(content: Content, signal: AbortSignal): Promise<Answer> {
+  send(content: Content): Promise<Answer> {
     const { method, timeout } = this.spec;
     return new Promise((resolve, reject) => {
       const headers = { 'user-agent': 'contraflow', ...content.headers, ...this.spec.headers };
-      const outgoing = request(this.url, { method, headers, agent: this.agent, signal });
-      const timer = setTimeout(() => outgoing.destroy(new NoAnswer(`no answer within ${timeout} ms`)), timeout);
+      const outgoing = request(this.url, { method, headers, agent: this.agent, signal: this.signal });
       let answered = false;
+      // A request that a proxy has not yet given a socket reports no error of its own.
+      const giveUp = (error: Error): void => {
+        if (!answered) reject(error);
+        outgoing.destroy(error);
+      };
+      const timer = setTimeout(() => giveUp(new NoAnswer(`no answer within ${timeout} ms`)), timeout);
+      outgoing.on('proxyConnect', ({ statusCode = 200 }: { statusCode?: number }) => {
+        if (statusCode !== 200) giveUp(new Error(describeStatus('the proxy', statusCode)));
+      });
       outgoing.on('close', () => clearTimeout(timer));
       outgoing.on('error', (error) => {
         if (answered) return;
-        if (wasStale(outgoing, error)) return resolve(this.send(content, signal));
-        if (error instanceof NoAnswer) return reject(error);
+        clearTimeout(timer);
+        if (wasStale(outgoing, error)) return resolve(this.send(content));
         // A host with several addresses fails with one error for each, and no message of its own.
         reject(new Error(messageOf(error instanceof AggregateError ? error.errors[0] : error).trim()));
       });

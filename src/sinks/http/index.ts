@@ -7,8 +7,8 @@ import { ContraflowError, messageOf } from '../../errors.js';
 import type { Receipt, Sink } from '../../runtime/connectors.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
-import { describeStatus, excerpt, faultsContent } from './answers.js';
-import { type Answer, HttpClient, NoAnswer } from './client.js';
+import { type Answer, describeStatus, excerpt, faultsContent } from './answers.js';
+import { HttpClient, NoAnswer } from './client.js';
 import { contentOf, nextBatch } from './content.js';
 import { retryDelay } from './retry.js';
 
@@ -28,7 +28,7 @@ export class HttpSink implements Sink {
   }
 
   async open(): Promise<undefined> {
-    this.client = await HttpClient.create(this.spec);
+    this.client = await HttpClient.create(this.spec, this.closing.signal);
     return undefined;
   }
 
@@ -46,7 +46,7 @@ export class HttpSink implements Sink {
         continue;
       }
       if (!succeeded(answer)) {
-        receipt.reject(batch[0], describeStatus(client.origin, answer.status), excerpt(answer.text, spec));
+        receipt.reject(batch[0], describeStatus(client.name, answer.status), excerpt(answer.text, spec));
       }
       settled += batch.length;
       await receipt.settled(settled);
@@ -68,16 +68,16 @@ export class HttpSink implements Sink {
       let answer: Answer | undefined;
       try {
         const sentAt = performance.now();
-        answer = await client.send(content, signal);
+        answer = await client.send(content);
         if (succeeded(answer) && batch.length >= this.batchSize && performance.now() - sentAt < this.spec.timeout / 4) {
           this.batchSize = Math.min(this.spec.batchSize, 2 * this.batchSize);
         }
         if (succeeded(answer) || faultsContent(answer)) return answer;
         if (answer.status === 413) ofSize++;
-        receipt.waiting(describeStatus(client.origin, answer.status));
+        receipt.waiting(describeStatus(client.name, answer.status));
       } catch (error) {
         if (error instanceof NoAnswer) ofSize++;
-        if (!signal.aborted) receipt.waiting(`The request to ${client.origin} failed: ${messageOf(error)}`);
+        if (!signal.aborted) receipt.waiting(`The request to ${client.name} failed: ${messageOf(error)}`);
       }
       await sleep(retryDelay(failures, answer?.headers), undefined, { signal }).catch(() => {});
     }
