@@ -1,7 +1,7 @@
 import type { Codecs } from './runtime/connectors.js';
 import { createEncoder } from './sinks/encoder.js';
 import { createDecoder } from './sources/decoder.js';
-import { createAssembler } from './sources/profiles/index.js';
+import { assembler } from './sources/profiles/assembler.js';
 
 /** The real formats and profiles, for worker threads and the test kit. */
-export const codecs: Codecs = { decoder: createDecoder, assembler: createAssembler, encoder: createEncoder };
+export const codecs: Codecs = { decoder: createDecoder, assembler: () => assembler, encoder: createEncoder };

@@ -1,8 +1,6 @@
 import { ContraflowError } from '../../errors.js';
-import type { ServiceDefinition } from '../../operators/service.js';
-import { PROFILES, profileFacts } from '../../workflow/schema/profiles.js';
+import { PROFILES } from '../../workflow/schema/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import { assembler } from './assembler.js';
 import { flespi } from './flespi.js';
 import { gtfsRealtime } from './gtfs-rt.js';
 import { hfp } from './hfp.js';
@@ -31,9 +29,4 @@ export function createProfile(name: string, spec: SourceSpec): Profile {
     message: `There is no profile "${name}"`,
     hint: `The profiles are: ${Object.keys(PROFILES).join(', ')}.`,
   });
-}
-
-export function createAssembler({ profile }: SourceSpec): ServiceDefinition {
-  if (profileFacts(profile)?.inParts) return assembler as ServiceDefinition;
-  throw new ContraflowError('WORKFLOW_INVALID', `The profile "${profile}" has nothing to assemble`);
 }
