@@ -43,7 +43,7 @@ export async function runCourier(
       rejections.map((rejection) => writer.send(letterMessage(topics, rejectionJson(name, rejection)))),
     );
   };
-  const outbox = new KafkaOutbox(context, id, shift);
+  const outbox = new KafkaOutbox(context, { id, name }, shift);
   const { log, workflow } = context.connectorContext(name);
   const delivery = new Delivery({ outbox, open, keep, log, name: { workflow, sink: name } });
   let graceMs = 0;
@@ -59,7 +59,8 @@ export async function runCourier(
       current = settings();
       delivery.replace(open);
     }
-    // It is saved at the next round if Kafka is away.
+    // These are done at a later round if Kafka is away.
+    await shift.during(outbox.checkEmptied().catch(() => {}));
     await shift.during(outbox.saveCursor().catch(() => {}));
   }
   graceMs = DELIVER_MS;

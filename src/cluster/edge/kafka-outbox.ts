@@ -1,10 +1,14 @@
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
+import type { Outgoing } from '../../kafka/writers.js';
+import { counted } from '../../phrases.js';
 import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
+import type { PlannedSink } from '../../runtime/io/outlets.js';
 import type { OutboxCursor } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
+import { reportGap } from '../gaps.js';
 import { sessionMs } from '../membership.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
 import { readOutboxMessage } from '../tasks/sink-output.js';
@@ -12,6 +16,7 @@ import { holdLease } from './lease.js';
 
 const READ_AHEAD_BYTES = 8_000_000;
 const WRITE_BYTES = 1_000_000;
+const CHECK_MS = 10_000;
 
 /** A sink's outbox topic. It holds a few megabytes from where delivery last read, and goes back for what it let go. */
 export class KafkaOutbox implements DeliveredOutbox {
@@ -24,16 +29,19 @@ export class KafkaOutbox implements DeliveredOutbox {
   private held = { from: 0, end: 0 };
   private readonly listeners = new Set<() => void>();
   private following: Following;
+  /** Of gaps, until they are stored. */
+  private readonly reports: Outgoing[] = [];
+  private checkedAt = -Infinity;
   private readonly checkLease: () => void;
 
   constructor(
     private readonly context: NodeContext,
-    private readonly sink: number,
+    private readonly sink: Pick<PlannedSink, 'id' | 'name'>,
     private readonly shift: Shift,
   ) {
     // Kafka counts from the last heartbeat, which came a little before the node stopped.
     this.checkLease = holdLease(shift, sessionMs(context.spec) * 0.75);
-    this.cursor = this.saved = context.progress.cursor(sink);
+    this.cursor = this.saved = context.progress.cursor(sink.id);
     this.synced = this.cursor.delivered;
     this.following = this.followFromCursor();
     shift.defer(() => this.following.stop());
@@ -84,15 +92,32 @@ export class KafkaOutbox implements DeliveredOutbox {
     const { cursor } = this;
     if (cursor === this.saved) return;
     this.checkLease();
-    await this.context.progress.table.put(cursorKey(this.sink), cursor);
+    // They come first, so a crash may repeat a report but cannot lose it.
+    for (const report of this.reports.splice(0)) {
+      await this.context.writer.send(report).catch((error) => {
+        this.shift.fail(error);
+        throw error;
+      });
+    }
+    await this.context.progress.table.put(cursorKey(this.sink.id), cursor);
     this.saved = cursor;
+  }
+
+  /** With no output after a gap, no message would show it. Call it now and then. */
+  async checkEmptied(): Promise<void> {
+    const { follower, progress, topics } = this.context;
+    const written = progress.totals[this.sink.id]?.out ?? 0;
+    if (this.held.end >= written || performance.now() - this.checkedAt < CHECK_MS) return;
+    this.checkedAt = performance.now();
+    const { low, high } = await follower.range(topics.outbox(this.sink.id), 0);
+    if (low >= high && this.held.end < written) this.passGap(written, low);
   }
 
   private followFromCursor(): Following {
     const { context, cursor } = this;
     this.chunks.length = this.buffered = 0;
     this.held = { from: cursor.delivered, end: cursor.delivered };
-    const from = { topic: context.topics.outbox(this.sink), partition: 0, offset: cursor.offset };
+    const from = { topic: context.topics.outbox(this.sink.id), partition: 0, offset: cursor.offset };
     return context.follower.follow(from, (message) => this.take(message), this.shift.fail);
   }
 
@@ -107,21 +132,22 @@ export class KafkaOutbox implements DeliveredOutbox {
     if (this.buffered < READ_AHEAD_BYTES / 2) this.following.pause(false);
   }
 
+  /** Kafka's retention took the records before `next`, whose message is at `offset` or later. */
+  private passGap(next: number, offset: number): void {
+    const { context, cursor, sink } = this;
+    const dropped = next - cursor.delivered;
+    const deleted = { topic: context.topics.outbox(sink.id), partition: 0, first: cursor.offset, last: offset - 1 };
+    const held = `${counted(dropped, 'record')} that "${sink.name}" had not delivered`;
+    this.reports.push(...reportGap(context, { ...deleted, node: sink.name, held }));
+    this.advance({ ...cursor, delivered: next, dropped: (cursor.dropped ?? 0) + dropped });
+    this.cursor.offset = offset;
+    this.held.end = next;
+    this.synced = Math.max(this.synced, next);
+  }
+
   private take(message: KafkaMessage): void {
     const { first, records } = readOutboxMessage(message);
-    if (first > this.held.end) {
-      // Kafka's retention took them while the sink was down.
-      const dropped = first - this.held.end;
-      this.context.log.warn(
-        { dropped },
-        "Records were in a sink's outbox for longer than cluster.retention, and are gone",
-      );
-      this.advance({
-        ...this.cursor,
-        delivered: first,
-        dropped: (this.cursor.dropped ?? 0) + first - this.cursor.delivered,
-      });
-    }
+    if (first > this.held.end) this.passGap(first, message.offset);
     const bytes = message.value?.length ?? 0;
     this.chunks.push({ offset: message.offset, first, records, bytes });
     this.held.end = Math.max(this.held.end, first + records.length);
