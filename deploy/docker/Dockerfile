@@ -16,8 +16,6 @@ COPY --from=install /app/node_modules node_modules
 # A library that is missing fails the build, and not the first connection.
 RUN test ! -d node_modules/node-rdkafka || node -e "require('node-rdkafka')"
 COPY . .
-# A workflow that does not load fails the build. Drop this line if it reads variables that have no default.
-RUN node_modules/.bin/contraflow check fleet.yaml
 RUN install -d -o 1000 -g 1000 -m 700 /data
 USER 1000:1000
 VOLUME /data
