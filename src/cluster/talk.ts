@@ -13,7 +13,8 @@ import { stamped, unstamped } from './formats.js';
 
 export const BEAT_MS = 1000;
 const SILENCE_MS = 5000;
-const ANSWER_MS = 3000;
+/** A question and its answer take four trips to Kafka, which may be far away. */
+const ANSWER_MS = 10_000;
 
 export interface NodeReport extends NodeIdentity {
   /** It is handing its work over. */
@@ -89,7 +90,10 @@ export class Talk {
     const asked = [this.context.identity.name, ...this.nodes.map(({ name }) => name)];
     this.answers.set(id, answers);
     void this.say({ ask: question, id });
-    await this.context.changed.until(() => asked.every((name) => answers.some(({ node }) => node === name)), ANSWER_MS);
+    const awaited = (name: string): boolean =>
+      !answers.some(({ node }) => node === name) &&
+      (name === asked[0] || this.nodes.some((node) => node.name === name));
+    await this.context.changed.until(() => !asked.some(awaited), ANSWER_MS);
     this.answers.delete(id);
     for (const { error } of answers) if (error) throw new ContraflowError(error.code, error.problems);
     return answers.flatMap(({ results }) => results.filter((result) => result !== undefined) as T[]);
