@@ -1,12 +1,18 @@
 /** Topic patterns, which sources subscribe to, and topic templates, which sinks fill. Both write a field as `{name}`. */
 
-const SHARED = /^\$share\/[^/]*\//;
+/** `$queue/` is EMQX's shared subscription with no group. */
+const SHARED = /^\$(?:share\/[^/]*|queue)\//;
 const FIELD_LEVEL = /^\{([^{}]+)\}$/;
 // What would add a level, act as a wildcard, reach the broker's `$` topics, or make a broker drop the connection.
 const UNSAFE = /^\$|[%/+#\p{Cc}\p{Noncharacter_Code_Point}]/gu;
 export const MAX_TOPIC_BYTES = 65_535;
 
 export type TopicFields = Record<string, string>;
+
+/** What marks a filter as shared, and is no part of the topics that it matches. Empty if it is not shared. */
+export function sharePrefixOf(filter: string): string {
+  return SHARED.exec(filter)?.[0] ?? '';
+}
 
 /** The filter to subscribe to: each `{name}` level becomes `+`. */
 export function toMqttFilter(pattern: string): string {
@@ -65,6 +71,7 @@ export function topicPatternProblem(pattern: string): string | undefined {
   if (pattern.startsWith('$share/') && !/^\$share\/[^/+#{}]+\/./.test(pattern)) {
     return 'a shared subscription is written $share/GROUP/TOPIC, with no wildcard in the group';
   }
+  if (pattern === '$queue/') return 'a queue subscription is written $queue/TOPIC';
   const levels = pattern.replace(SHARED, '').split('/');
   const names = new Set<string>();
   for (const [index, level] of levels.entries()) {
