@@ -8,6 +8,7 @@ export const errorCatalogue = {
   NOT_FOUND: { status: 404, meaning: 'No workflow, node, key or route has that name.' },
   BAD_REQUEST: { status: 400, meaning: 'A command or request is malformed.' },
   TOO_LARGE: { status: 413, meaning: 'A request is past a limit on its size.' },
+  KEY_REUSED: { status: 422, meaning: 'An Idempotency-Key came again with another body.' },
   UNAUTHORIZED: { status: 401, meaning: 'The token is missing or wrong.' },
   FORBIDDEN: { status: 403, meaning: 'The token is valid, but not for this route.' },
   RATE_LIMITED: { status: 429, meaning: 'More requests came in a second than the limit allows.' },

@@ -30,6 +30,10 @@ export const DEFAULT_MAX_KEYS = 2_000_000;
 export const HIGHEST_MAX_KEYS = 16_000_000;
 export const MAX_SKIP_REASONS = 200;
 export const MAX_REASON_LENGTH = 200;
+/** What each source remembers, to know a repeat: packets of one MQTT session, sessions, and `Idempotency-Key`s. */
+export const MAX_REMEMBERED_PACKETS = 32_768;
+export const MAX_REMEMBERED_SENDERS = 100_000;
+export const MAX_REMEMBERED_REQUESTS = 100_000;
 /** Code and source map together. It leaves room in a request's body for the escapes of JSON. */
 export const MAX_BUNDLE_BYTES = 24 * MIB;
 

@@ -47,6 +47,11 @@ export async function connect({
   const changed = new Condition();
   const control = new Control(new Table(topics.control, follower, writer, changed, failed));
   const progress = new ClusterProgress(new Table(topics.progress, follower, writer, changed, failed));
+  let notesTable: Table | undefined;
+  const notes = (): Table => {
+    notesTable ??= new Table(topics.notes, follower, writer, changed, failed);
+    return notesTable;
+  };
   let running: Plan | undefined;
   const runningPlan = (): Plan | undefined => {
     const published = control.plan(progress.sequencer?.revision ?? 0);
@@ -68,6 +73,7 @@ export async function connect({
     writer,
     control,
     progress,
+    notes,
     changed,
     log,
     connectors,

@@ -7,6 +7,7 @@ import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
 import type { Control } from './control.js';
 import type { ClusterProgress } from './progress.js';
+import type { Table } from './table.js';
 import type { Topics } from './topics.js';
 
 /** What a node says of itself when it starts. */
@@ -30,6 +31,8 @@ export interface NodeContext {
   writer: Writer;
   control: Control;
   progress: ClusterProgress;
+  /** Sources' notes, which a node reads only once it is a reader. */
+  notes(): Table;
   /** Notified whenever anything is read from Kafka, or some work of this node ends. */
   changed: Condition;
   log: Logger;

@@ -21,6 +21,17 @@ export const MAX_ITEM_BYTES = 7_000_000;
 /** A header of a journal message: JSON, with an entry's byte offset, `traceparent` and source for each that is traced. */
 export const TRACED_HEADER = 'contraflow-traced';
 
+/** A header of a journal message that came with an `Idempotency-Key`: a `RequestMark` as JSON. */
+export const REQUEST_HEADER = 'contraflow-request';
+
+export interface RequestMark {
+  /** Offsets in the requests topic: of the key's first claim, and of a later one that its writer made. */
+  number: number;
+  lost?: number;
+  source: number;
+  messages: number;
+}
+
 const FIRST_PIECE = 1;
 const LAST_PIECE = 2;
 
@@ -138,6 +149,9 @@ export interface SequencerSummary {
   wall: number;
   totals: Record<number, Tally>;
   retried: Run[];
+  /** The numbers of the requests that have passed, and by source id how many messages their repeats held. */
+  requests?: Run[];
+  repeats?: Record<number, number>;
   /** The tasks of this revision, and the part of `totals` that they may not have finished. */
   tasks: string[];
   rounds: { through: number; tallies: Record<number, Pick<Tally, 'in' | 'out'>> }[];

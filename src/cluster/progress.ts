@@ -60,7 +60,10 @@ export class ClusterProgress {
 
   /** Messages journalled, by source id. */
   get arrived(): Record<number, number> {
-    return sum(this.table.list<ReaderSummary>(readerKey('')).map(({ value }) => value.arrived));
+    const arrived = sum(this.table.list<ReaderSummary>(readerKey('')).map(({ value }) => value.arrived));
+    const { repeats = {} } = this.sequencer ?? {};
+    for (const id in arrived) arrived[id] -= repeats[id] ?? 0;
+    return arrived;
   }
 
   private get tasks(): TaskSummary[] {

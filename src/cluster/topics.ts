@@ -44,6 +44,8 @@ interface Topic {
 export class Topics {
   readonly control: string;
   readonly progress: string;
+  readonly notes: string;
+  readonly requests: string;
   readonly journal: string;
   readonly letters: string;
   readonly talk: string;
@@ -51,6 +53,8 @@ export class Topics {
   constructor(private readonly spec: ClusterSpec) {
     this.control = this.name('control');
     this.progress = this.name('progress');
+    this.notes = this.name('notes');
+    this.requests = this.name('requests');
     this.journal = this.name('journal');
     this.letters = this.name('dead-letters');
     this.talk = this.name('talk');
@@ -81,8 +85,9 @@ export class Topics {
 
   createFor(zones: string[]): Promise<void> {
     return this.create([
-      ...[this.control, this.progress].map((name) => ({ name, partitions: 1, config: COMPACTED })),
+      ...[this.control, this.progress, this.notes].map((name) => ({ name, partitions: 1, config: COMPACTED })),
       this.log(this.journal, 1),
+      this.log(this.requests, 1),
       // A readable letter has a key of its own, so it stays. The others share one, and go after the retention.
       {
         name: this.letters,

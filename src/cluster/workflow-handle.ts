@@ -1,6 +1,7 @@
 import { ContraflowError } from '../errors.js';
 import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/handles.js';
 import { tapWatcher } from '../runtime/inspection/requests.js';
+import type { RequestKey } from '../runtime/io/once/request-keys.js';
 import { SharedHandle } from '../runtime/shared-handle.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
@@ -28,10 +29,10 @@ export class ClusterWorkflow extends SharedHandle<ClusterChanges> implements Wor
     return this.node.scaler.model();
   }
 
-  async ingest(source: string, messages: RawMessage[]): Promise<void> {
+  async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.source(source).type !== 'http')
       throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
-    await this.node.door.ingest(this.node.plan.ids[source], source, messages);
+    await this.node.door.ingest(this.node.plan.ids[source], source, messages, key);
   }
 
   backup(): Promise<never> {

@@ -65,9 +65,8 @@ async function negotiate<W extends Wire>(
   const newer = await attempt(endpoint, options, 5);
   if (!('problem' in newer) || !newer.doubt) return newer;
   const older = await attempt(endpoint, options, 4);
-  // A lasting session is kept as it is: ending it now would have its first messages sent twice.
-  if ('problem' in older || newer.doubt === 'refused' || seenUp || !options.clean) return older;
-  // A broker that is only just starting hangs up too, and on 3.1.1 a sink's records would go without their ids.
+  if ('problem' in older || newer.doubt === 'refused' || seenUp) return older;
+  // A broker that is only just starting hangs up too, and 3.1.1 has no record ids, session expiry or Receive Maximum.
   await older.end();
   return negotiate(endpoint, options, true);
 }

@@ -16,6 +16,9 @@ export const DUPLICATE = 8;
 export const CONNACK = 2;
 export const PUBLISH = 3;
 export const PUBACK = 4;
+export const SUBACK = 9;
+export const UNSUBACK = 11;
+export const PINGRESP = 13;
 
 export class VariableInteger {
   /** Where the integer last read ends. */

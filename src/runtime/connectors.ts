@@ -5,10 +5,35 @@ import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 
+/** An MQTT PUBLISH of QoS 1 or 2. */
+export interface Packet {
+  id: number;
+  duplicate: boolean;
+  topic: string | Uint8Array;
+  payload: string | Uint8Array;
+}
+
+/** One connection of an MQTT session. */
+export interface SenderLink {
+  /**
+   * Appends the message, if there is one, unless the packet is a redelivery of one that the journal has. Call the
+   * inlet's `stored` in the same synchronous run, and acknowledge either kind when that resolves.
+   */
+  receive(packet: Packet, message: RawMessage | undefined): void;
+  /** The sender has shown that it has the acknowledgement of this packet id, and so of all before it. */
+  confirm(id: number): void;
+  close(): void;
+}
+
 /** A live source's way into the journal. */
 export interface Inlet {
   /** Copies the message into the journal's next batch. It is not yet safe to acknowledge. */
   append(message: RawMessage): void;
+  /** For a sender that repeats what was not acknowledged. Unless it has `resumed`, its earlier packets are forgotten. */
+  sender(name: string, resumed: boolean): SenderLink;
+  /** What the source wants to know at its next start, whatever its settings are by then. It is stored as messages are. */
+  get note(): string | undefined;
+  set note(text: string);
   /**
    * For a source that can resume: where it would, after all that it appended. Call it in the same synchronous run as
    * those appends, and the position reaches the disk with them or not at all.
@@ -22,7 +47,7 @@ export interface Inlet {
   stored(urgent?: boolean): Promise<void>;
   /** How many milliseconds the journal lingers. A source may leave its input unread for as long, and then be urgent. */
   readonly syncInterval: number;
-  /** Say `true` once subscribed, and `false`, with the cause, while not. */
+  /** Say `true` once subscribed, with what falls short if anything does, and `false`, with the cause, while not. */
   connected(up: boolean, problem?: string): void;
 }
 

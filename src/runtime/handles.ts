@@ -11,6 +11,7 @@ import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
 import type { WorkflowInspection } from './inspection-types.js';
+import type { RequestKey } from './io/once/request-keys.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
 export type * from './change-types.js';
@@ -51,8 +52,8 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   graph(): Diagram;
   connectors(): ConnectorList;
   source(name: string): SourceSpec;
-  /** Feeds an HTTP source. Resolves once the messages are on disk. */
-  ingest(source: string, messages: RawMessage[]): Promise<void>;
+  /** Feeds an HTTP source. Resolves once the messages are on disk, which a repeat's already are. */
+  ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void>;
   /** Saves all that was acknowledged before the call, while the workflow runs on. */
   backup(file: string): Promise<BackupInfo>;
   /** The bytes of such a file. Read the stream to its end, or destroy it. */

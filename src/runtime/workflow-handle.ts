@@ -7,6 +7,7 @@ import type { WorkflowSpec } from '../workflow/spec.js';
 import type { MeasuredModel, WorkflowHandle } from './handles.js';
 import { Inspector } from './inspection/inspector.js';
 import type { WorkflowInspection } from './inspection-types.js';
+import type { RequestKey } from './io/once/request-keys.js';
 import { SharedHandle } from './shared-handle.js';
 import type { WorkflowRun } from './workflow-run.js';
 
@@ -37,8 +38,8 @@ export class LiveWorkflow extends SharedHandle<WorkflowRun> implements WorkflowH
     return stream.on('error', (error) => run.log.error({ problem: messageOf(error) }, 'A backup failed'));
   }
 
-  async ingest(source: string, messages: RawMessage[]): Promise<void> {
+  async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     this.source(source);
-    await this.run.intake.ingest(this.run.connected.ids[source], messages);
+    await this.run.intake.ingest(this.run.connected.ids[source], messages, key);
   }
 }

@@ -144,7 +144,7 @@ export class WorkflowRun implements ChangeHost {
     const budgets = new Budgets({ storage, plans, outboxes: outlets.outboxes, log, reviewed, failed });
     this.budgets = budgets;
 
-    const { lastTick, arrived, retried } = await readJournalTail(journal, checkpoint);
+    const { lastTick, arrived, retried, notes } = await readJournalTail(storage, checkpoint);
     this.arrivedBefore = arrived;
     const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
     const context = (name: string): ConnectorContext => this.contextOf(name);
@@ -154,6 +154,7 @@ export class WorkflowRun implements ChangeHost {
       context,
       lastTick,
       retried,
+      notes,
       unprocessed,
       budgets,
       traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),

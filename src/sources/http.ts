@@ -1,5 +1,6 @@
 /** Splits an ingest request into one message for each record, so that a bad record is one dead letter. */
 
+import { createHash } from 'node:crypto';
 import { ContraflowError, messageOf } from '../errors.js';
 import { type Framer, frameAll } from '../formats/framer.js';
 import { jsonFramer } from '../formats/json.js';
@@ -14,6 +15,7 @@ import {
   SAMPLE_BYTES,
   tooLarge,
 } from '../limits.js';
+import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/request-keys.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';
 
@@ -31,6 +33,21 @@ export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?
       ? { payload: message.payload.slice(0, SAMPLE_BYTES), fault: tooLarge('The record') }
       : message,
   );
+}
+
+/** The header is a quoted string by its specification, and many clients send it bare. A key holds for one source. */
+export function requestKeyOf(
+  header: string | string[] | undefined,
+  source: string,
+  body: Buffer,
+): RequestKey | undefined {
+  if (header === undefined) return undefined;
+  const key = String(header).replace(/^"(.*)"$/, '$1');
+  if (key === '')
+    throw badRequest('The Idempotency-Key header is empty; give it a value such as a UUID, or leave it out');
+  const digest = (content: string | Buffer, bytes: number): string =>
+    createHash('sha256').update(content).digest().toString('hex', 0, bytes);
+  return { key: digest(JSON.stringify([source, key]), KEY_BYTES), body: digest(body, BODY_BYTES) };
 }
 
 function frame<State>(framer: Framer<State>, body: Buffer): RawMessage[] {

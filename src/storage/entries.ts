@@ -4,7 +4,8 @@
  */
 import { asBuffer, type ByteWriter } from './byte-writer.js';
 
-export const EntryKind = { message: 0, tick: 1, retry: 2 } as const;
+/** A note's topic is its key, and its payload its value. See `notes.ts`. */
+export const EntryKind = { message: 0, tick: 1, retry: 2, note: 3 } as const;
 export type EntryKind = (typeof EntryKind)[keyof typeof EntryKind];
 
 export interface RawMessage {

@@ -44,14 +44,14 @@ describe.each(['3.1.1', '5'])('MQTT %s', (version) => {
     await first.source.stop();
     await published;
     await publishAll(url, numbers(100, 5000));
-    const second = await subscribedSource({ url, version });
+    const second = await subscribedSource({ url, version }, {}, first.inlet);
     await publishAll(url, ['last']);
     await until(() => second.inlet.payloads.includes('last'));
-    expect([...first.inlet.payloads, ...second.inlet.payloads]).toEqual(['kept', ...numbers(5100), 'last']);
+    expect(second.inlet.payloads).toEqual(['kept', ...numbers(5100), 'last']);
     expect(first.inlet.messages.slice(0, 2).map(({ retained }) => retained)).toEqual([true, false]);
   });
 
-  test('what was not stored comes again after the broker restarts', async () => {
+  test('what was not acknowledged comes again after the broker restarts, and is stored once', async () => {
     const broker = await mosquitto();
     const { inlet } = await subscribedSource({ url: broker.url, version });
     const sync = inlet.block();
@@ -60,10 +60,11 @@ describe.each(['3.1.1', '5'])('MQTT %s', (version) => {
     await inlet.received(window);
     expect(inlet.urgent).toBeGreaterThan(0);
     await broker.restart(() => until(() => !inlet.up));
-    expect(inlet.messages.splice(0)).toHaveLength(window);
+    expect(inlet.messages).toHaveLength(window);
     sync();
-    await inlet.received(500);
-    expect(inlet.payloads).toEqual(numbers(500));
+    await publishAll(broker.url, ['500']);
+    await until(() => inlet.payloads.includes('500'));
+    expect(inlet.payloads).toEqual(numbers(501));
   });
 
   test('a password works from the URL or a setting, and a wrong one is reported but not shown', async () => {

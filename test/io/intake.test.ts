@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import type { ConnectorContext, Connectors, Inlet, Source } from '../../src/runtime/connectors.js';
 import { Intake } from '../../src/runtime/io/intake.js';
+import { notesFrom } from '../../src/runtime/io/once/source-notes.js';
 import type { Journal } from '../../src/storage/contracts.js';
 import { EntryCursor, EntryKind, type Tick } from '../../src/storage/entries.js';
 import type { SourceSpec } from '../../src/workflow/spec.js';
@@ -29,6 +30,7 @@ async function start(journal: Journal, sources: (Source | undefined)[], unproces
     context: (name) => ({ name }) as ConnectorContext,
     lastTick: (await contents(journal)).ticks.at(-1),
     unprocessed,
+    notes: notesFrom(new Map(), journal),
     onFailure: (error) => expect.unreachable(error.message),
   });
   const spec = (source?: Source) => ({ type: source ? 'file' : 'http', idleTimeout: 100 }) as SourceSpec;

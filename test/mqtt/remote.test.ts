@@ -76,13 +76,16 @@ test('a refused subscription is reported', async () => {
   await expect(subscribedSource({ url })).rejects.toThrow(/refused the subscription to "fleet\/\+"/);
 });
 
-test('a topic left over in the session is marked as a fault', async () => {
+test('a removed topic is unsubscribed, and what was queued for it is marked as a fault', async () => {
   const { url } = await outsideBroker();
-  await (await subscribedSource({ url })).source.stop();
-  const { inlet } = await subscribedSource({ url, topic: ['buses/#'] });
+  const { source, inlet } = await subscribedSource({ url });
+  await source.stop();
+  await publishAll(url, ['queued']);
+  await subscribedSource({ url, topic: ['buses/#'] }, {}, inlet);
   await publishAll(url, ['old']);
   await publishAll(url, ['new'], { topic: 'buses/1' });
   await inlet.received(2);
+  expect(inlet.payloads).toEqual(['queued', 'new']);
   expect(inlet.messages.map(({ fault }) => fault)).toEqual([expect.stringMatching(/clientId/), undefined]);
 });
 

@@ -1,6 +1,7 @@
 import mqtt from 'mqtt';
 import { expect, onTestFinished } from 'vitest';
 import { connectPublisher } from '../../src/mqtt/publisher.js';
+import { Senders } from '../../src/runtime/io/once/senders.js';
 import { createMqttSink } from '../../src/sinks/mqtt.js';
 import { createMqttSource } from '../../src/sources/mqtt/index.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
@@ -17,6 +18,8 @@ export class FakeInlet {
   position;
   /** What a restart would be given. */
   storedPosition;
+  note;
+  #senders = new Senders(new Map(), () => {});
   #gate = Promise.resolve();
 
   get payloads() {
@@ -27,12 +30,20 @@ export class FakeInlet {
     this.messages.push({ topic: String(topic), payload: String(payload), retained, fault });
   }
 
+  sender(name, resumed) {
+    return this.#senders.open(name, resumed, (message) => {
+      this.append(message);
+      return true;
+    });
+  }
+
   reached(position) {
     this.position = position;
   }
 
   async stored(urgent) {
     const { position } = this;
+    this.#senders.save();
     if (urgent) this.urgent++;
     await this.#gate;
     if (this.failure) throw this.failure;
@@ -72,8 +83,9 @@ export async function startSource(spec, where = {}, inlet = new FakeInlet()) {
   return { source, inlet };
 }
 
-export async function subscribedSource(spec, where) {
-  const started = await startSource(spec, where);
+export async function subscribedSource(spec, where, inlet = new FakeInlet()) {
+  inlet.up = false;
+  const started = await startSource(spec, where, inlet);
   await until(() => started.inlet.up || started.inlet.problems.length > 0);
   if (!started.inlet.up) throw new Error(started.inlet.problems[0]);
   return started;

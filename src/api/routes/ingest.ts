@@ -1,5 +1,5 @@
 import { ContraflowError } from '../../errors.js';
-import { splitIngestBody } from '../../sources/http.js';
+import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
 import { about } from '../about.js';
 import { basicPassword } from '../auth.js';
 import type { Routes } from '../context.js';
@@ -24,7 +24,7 @@ export const ingestRoutes: Routes = (app, context) => {
       : splitIngestBody(body, spec, request.headers['content-type']);
     const { traceparent } = request.headers;
     if (typeof traceparent === 'string') for (const message of messages) message.traceparent = traceparent;
-    await workflow.ingest(source, messages);
+    await workflow.ingest(source, messages, requestKeyOf(request.headers['idempotency-key'], source, body));
     // Written out, since a count has nothing that the usual serializer would hide or mend.
     reply.code(202).type('application/json; charset=utf-8');
     return fromApp ? OWNTRACKS_ANSWER : `{"accepted":${messages.length}}`;

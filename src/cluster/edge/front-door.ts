@@ -1,36 +1,58 @@
 import { ContraflowError, messageOf } from '../../errors.js';
-import type { Outgoing } from '../../kafka/writers.js';
+import { Transactor } from '../../kafka/transactor.js';
 import type { ConnectorContext } from '../../runtime/connectors.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
-import type { NumberSet } from '../../runtime/number-set.js';
+import type { RequestKey } from '../../runtime/io/once/request-keys.js';
+import { NumberSet } from '../../runtime/number-set.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
+import { Turns } from '../../turns.js';
 import type { NodeContext } from '../context.js';
-import { type ReaderSummary, stamped } from '../formats.js';
+import {
+  MAX_ITEM_BYTES,
+  PIECE_BYTES,
+  REQUEST_HEADER,
+  type ReaderSummary,
+  type RequestMark,
+  stamped,
+} from '../formats.js';
 import { readerKey } from '../progress.js';
-import { Chunks } from './kafka-journal.js';
+import { Claims } from './claims.js';
+import { type Chunk, Chunks } from './kafka-journal.js';
 
 /** Requests wait in memory for Kafka, so more than this are turned away. */
 const MAX_WAITING_BYTES = 64_000_000;
+/** More than an entry takes besides its payload. */
+const ENTRY_OVERHEAD = 32;
 
-/** What any node may add to the journal: HTTP requests and retries. It opens no transaction that its death could leave. */
+/**
+ * What any node may add to the journal: HTTP requests and retries. Each is one Kafka message if it fits, since a
+ * transaction that the node's death left open would hold the workflow up.
+ */
 export class FrontDoor {
   private readonly unsaved = new Map<number, number>();
   private arrived: ReaderSummary['arrived'] | undefined;
   private readonly key: string;
   private waitingBytes = 0;
+  private readonly claims: Claims;
+  private readonly transactions = new Turns();
 
   constructor(private readonly context: NodeContext) {
     this.key = readerKey(`node/${context.identity.name}`);
+    this.claims = new Claims(context);
   }
 
-  async ingest(source: number, name: string, messages: RawMessage[]): Promise<void> {
+  async ingest(source: number, name: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.waitingBytes > MAX_WAITING_BYTES) {
       throw new ContraflowError('UNAVAILABLE', 'Nothing was taken: Kafka is behind. Try again later.');
     }
-    const chunks = new Chunks();
+    const size = messages.reduce(
+      (sum, { payload, topic = '', fault = topic }) => sum + Buffer.byteLength(payload) + fault.length + ENTRY_OVERHEAD,
+      0,
+    );
+    const chunks = new Chunks(size <= MAX_ITEM_BYTES ? Infinity : PIECE_BYTES);
     const where = (): ConnectorContext => this.context.connectorContext(name);
     for (const message of messages) {
       const traceparent = sampling.open ? sampling.admit(where, message.traceparent) : undefined;
@@ -40,8 +62,10 @@ export class FrontDoor {
         traceparent === message.traceparent ? message : { ...message, traceparent },
       );
     }
-    await this.stored(Promise.all(chunks.take(this.context.topics.journal).map((chunk) => this.send(chunk))));
-    this.count(source, messages.length);
+    this.waitingBytes += size;
+    await this.stored(this.send(source, chunks.take(this.context.topics.journal), key)).finally(() => {
+      this.waitingBytes -= size;
+    });
   }
 
   /** One Kafka message, so that the entries and the mark on their letters are stored together or not at all. */
@@ -66,12 +90,35 @@ export class FrontDoor {
     await table.put(this.key, { arrived: this.arrived } satisfies ReaderSummary);
   }
 
-  private async send(chunk: Outgoing): Promise<void> {
-    const bytes = chunk.value?.length ?? 0;
-    this.waitingBytes += bytes;
-    await this.context.writer.send(chunk).finally(() => {
-      this.waitingBytes -= bytes;
+  private async send(source: number, all: Chunk[], key: RequestKey | undefined): Promise<void> {
+    const chunks = key ? await this.marked(source, all, key) : all;
+    if (chunks.length === 1) await this.context.writer.send(chunks[0]);
+    else if (chunks.length > 1) await this.transactions.run(() => this.commit(chunks));
+    for (const { entries } of chunks) this.count(source, entries);
+  }
+
+  /** Each chunk has a number of its own, as those of two nodes can interleave. Those known to have passed are left out. */
+  private async marked(source: number, chunks: Chunk[], { key, body }: RequestKey): Promise<Chunk[]> {
+    const claims = [await this.claims.claim({ key, body })];
+    const rest = chunks.slice(1).map((_, at) => this.claims.claim({ key: `${key}/${at + 1}`, body }));
+    claims.push(...(await Promise.all(rest)));
+    const passed = new NumberSet(this.context.progress.sequencer?.requests);
+    return chunks.flatMap((chunk, at) => {
+      if (passed.has(claims[at].number)) return [];
+      const mark: RequestMark = { ...claims[at], source, messages: chunk.entries };
+      return { ...chunk, headers: [...(chunk.headers ?? []), { [REQUEST_HEADER]: JSON.stringify(mark) }] };
     });
+  }
+
+  private async commit(chunks: Chunk[]): Promise<void> {
+    const { spec, topics, identity } = this.context;
+    const transactor = new Transactor(spec, topics.name(`ingest.${identity.name}`), () => true);
+    try {
+      await transactor.fence();
+      await transactor.commit(chunks);
+    } finally {
+      await transactor.close();
+    }
   }
 
   private count(id: number, messages: number): void {
@@ -80,6 +127,7 @@ export class FrontDoor {
 
   private async stored(sent: Promise<unknown>): Promise<void> {
     await sent.catch((cause) => {
+      if (cause instanceof ContraflowError && cause.code === 'KEY_REUSED') throw cause;
       throw new ContraflowError('UNAVAILABLE', `Kafka did not confirm it: ${messageOf(cause)}. Try again later.`, {
         cause,
       });

@@ -3,6 +3,7 @@ import { inDigits, SAMPLE_BYTES } from '../../limits.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
+import type { NoteChanges } from '../../storage/notes.js';
 import type { Traced } from '../../telemetry/visits.js';
 import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
@@ -19,26 +20,34 @@ function fitted(message: RawMessage): RawMessage {
   return { ...message, payload: payload.slice(0, SAMPLE_BYTES), fault };
 }
 
+export type Chunk = Outgoing & { entries: number };
+
 /** Entries in the form that a disk journal has, a run of them in each message. */
 export class Chunks {
-  private readonly full: Pick<Outgoing, 'value' | 'headers'>[] = [];
+  private readonly full: (Pick<Outgoing, 'value' | 'headers'> & { entries: number })[] = [];
+  private entries = 0;
   private traced: Traced = [];
   private out = new ByteWriter();
+
+  /** A message ends once it is this large. */
+  constructor(private readonly pieceBytes = PIECE_BYTES) {}
 
   add(kind: EntryKind, source: number, message: RawMessage): void {
     if (message.traceparent) this.traced.push([this.out.length, message.traceparent, source]);
     writeEntry(this.out, kind, source, fitted(message), Date.now());
-    if (this.out.length >= PIECE_BYTES) this.close();
+    this.entries++;
+    if (this.out.length >= this.pieceBytes) this.close();
   }
 
-  take(topic: string): Outgoing[] {
+  take(topic: string): Chunk[] {
     if (this.out.length > 0) this.close();
     return this.full.splice(0).map((chunk) => ({ topic, partition: 0, ...chunk }));
   }
 
   private close(): void {
     const headers = this.traced.length > 0 ? [{ [TRACED_HEADER]: JSON.stringify(this.traced) }] : undefined;
-    this.full.push({ value: stamped(this.out.bytes()), headers });
+    this.full.push({ value: stamped(this.out.bytes()), headers, entries: this.entries });
+    this.entries = 0;
     this.traced = [];
     this.out = new ByteWriter();
   }
@@ -46,7 +55,7 @@ export class Chunks {
 
 export interface JournalHooks {
   ticked(tick: Tick): void;
-  commit(messages: Outgoing[]): Promise<void>;
+  commit(messages: Outgoing[], notes: NoteChanges): Promise<void>;
   failed(error: unknown): void;
 }
 
@@ -55,6 +64,7 @@ export class KafkaJournal implements JournalEnd {
   readonly stalled = false;
   readonly syncInterval = LINGER_MS;
   private readonly chunks = new Chunks();
+  private notes: NoteChanges = new Map();
   private next: Promise<void> | undefined;
   private last: Promise<void> = Promise.resolve();
   private hurry: () => void = () => {};
@@ -65,7 +75,8 @@ export class KafkaJournal implements JournalEnd {
   ) {}
 
   append(kind: EntryKind, source: number, message: RawMessage): void {
-    this.chunks.add(kind, source, message);
+    if (kind === EntryKind.note) this.notes.set(String(message.topic), Buffer.from(message.payload));
+    else this.chunks.add(kind, source, message);
     if (kind === EntryKind.tick) this.hooks.ticked(JSON.parse(String(message.payload)) as Tick);
     if (this.next) return;
     const lingered = new Promise<void>((resolve) => {
@@ -74,7 +85,9 @@ export class KafkaJournal implements JournalEnd {
     });
     this.next = Promise.all([this.last, lingered]).then(() => {
       this.next = undefined;
-      return this.hooks.commit(this.chunks.take(this.topic));
+      const { notes } = this;
+      this.notes = new Map();
+      return this.hooks.commit(this.chunks.take(this.topic), notes);
     });
     this.last = this.next;
     this.last.catch(this.hooks.failed);

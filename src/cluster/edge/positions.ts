@@ -38,7 +38,7 @@ export class Positions {
 
   note({ sources }: Tick): void {
     for (const [id, revision] of this.since) {
-      if (sources[id]?.position !== undefined) this.bySource[id] = { ...sources[id], revision };
+      if (sources[id]) this.bySource[id] = { ...sources[id], revision };
     }
   }
 }

@@ -10,6 +10,7 @@ import { zoneOf } from '../stages.js';
 import { takeOver } from '../take-over.js';
 import { KafkaJournal } from './kafka-journal.js';
 import { Positions } from './positions.js';
+import { ReaderNotes } from './reader-notes.js';
 
 const REVIEW_MS = 100;
 const RESTART_MS = 5000;
@@ -40,12 +41,17 @@ export async function runReader(
   const journal = new KafkaJournal(topics.journal, {
     ticked: (tick) => positions.note(tick),
     failed: shift.fail,
-    commit(messages) {
+    commit(messages, changed) {
       const counts = { ...before, ...Object.fromEntries([...everRead].map((id) => [id, arrived(id)])) };
       const summary: ReaderSummary = { lastTick: intake.lastTick, positions: positions.bySource, arrived: counts };
-      return transactor.commit([...messages, progress.table.message(readerKey(zone), summary)]);
+      return transactor.commit([
+        ...messages,
+        ...notes.messages(changed),
+        progress.table.message(readerKey(zone), summary),
+      ]);
     },
   });
+  const notes: ReaderNotes = new ReaderNotes(context.notes(), journal);
   const unprocessed = (): number => {
     const everywhere = progress.arrived;
     const uncommitted = (id: number): number => arrived(id) - (stored()?.arrived[id] ?? 0);
@@ -59,6 +65,7 @@ export async function runReader(
     // Another site may have read on since, so positions come with the sources.
     lastTick: lastTick && { ...lastTick, sources: {} },
     unprocessed,
+    notes: (name) => notes.of(name),
     onFailure: shift.fail,
   });
   shift.defer(() => {
@@ -72,8 +79,9 @@ export async function runReader(
     if (plan && (plan.revision !== revision || performance.now() > retryAt)) {
       [revision, retryAt] = [plan.revision, Infinity];
       const wanted = sourcesIn(plan, zone);
-      for (const { id } of wanted) {
+      for (const { id, name } of wanted) {
         if (!sources.some((held) => held.id === id)) await positions.takeUp(id, revision);
+        if (!sources.some((held) => held.name === name)) await shift.unlessEnding(notes.takeUp(name));
         everRead.add(id);
       }
       for (const { id } of sources) delete statuses[id];

@@ -6,14 +6,21 @@ import { EntryCursor } from '../../storage/entries.js';
 import type { Traced } from '../../telemetry/visits.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
-import { PIECE_BYTES, TRACED_HEADER, unstamped } from '../formats.js';
+import { PIECE_BYTES, type RequestMark, type SequencerSummary, TRACED_HEADER, unstamped } from '../formats.js';
 import { EXPIRED, reportGap } from '../gaps.js';
+import { isRepeat, requestMarkOf } from './repeats.js';
 
 const READ_AHEAD_BYTES = 16_000_000;
 
 /** The journal topic as entries. A message holds a run of them, so a position is an offset and a count of bytes. */
 export class JournalFeed {
-  private readonly chunks: { offset: number; bytes: Buffer; traced: Traced; deleted?: Deleted }[] = [];
+  private readonly chunks: {
+    offset: number;
+    bytes: Buffer;
+    traced: Traced;
+    deleted?: Deleted;
+    request?: RequestMark;
+  }[] = [];
   private buffered = 0;
   private readonly reports: Outgoing[] = [];
   private readonly following: Following;
@@ -22,7 +29,7 @@ export class JournalFeed {
     private readonly context: NodeContext,
     shift: Shift,
     /** It is moved on as entries are cut. */
-    private readonly position: { offset: number; skip: number },
+    private readonly position: Pick<SequencerSummary, 'offset' | 'skip' | 'requests' | 'repeats'>,
   ) {
     const { follower, topics, changed } = context;
     let expected = position.offset;
@@ -36,7 +43,13 @@ export class JournalFeed {
       expected = message.offset + 1;
       const bytes = unstamped(message);
       const header = message.headers?.find((it) => TRACED_HEADER in it)?.[TRACED_HEADER];
-      this.chunks.push({ offset: message.offset, bytes, traced: header ? JSON.parse(header.toString()) : [], deleted });
+      this.chunks.push({
+        offset: message.offset,
+        bytes,
+        request: requestMarkOf(message),
+        traced: header ? JSON.parse(header.toString()) : [],
+        deleted,
+      });
       this.buffered += bytes.length;
       if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
       changed.notify();
@@ -65,13 +78,14 @@ export class JournalFeed {
     const { position, chunks } = this;
     let [next, messages, size] = [first, 0, 0];
     while (chunks.length > 0 && messages < maxMessages && size < PIECE_BYTES && !parts.at(-1)?.tick) {
-      const { offset, bytes, deleted } = chunks[0];
+      const { offset, bytes, deleted, request } = chunks[0];
       if (deleted) {
         const held = `messages that were never processed, which their sources count as skipped (${EXPIRED})`;
         this.reports.push(...reportGap(this.context, { ...deleted, node: 'journal', held }));
         chunks[0].deleted = undefined;
         position.skip = 0;
       }
+      if (request && position.skip === 0 && isRepeat(position, request)) position.skip = bytes.length;
       const part = cutEntries(bytes.subarray(position.skip), next, maxMessages - messages, Infinity);
       parts.push(part);
       traced.push(...tracedIn(part, chunks[0].traced, position.skip));

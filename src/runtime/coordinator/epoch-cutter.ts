@@ -1,4 +1,5 @@
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import { type NoteChanges, withNote } from '../../storage/notes.js';
 import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/visits.js';
 import { listsRetriedLetters } from '../engine/retry.js';
@@ -22,6 +23,7 @@ export interface Cut {
   traced?: Traced;
   /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
   retries?: { nodes: Set<number>; letters: Run[] };
+  notes?: NoteChanges;
   /** The nodes whose input ends with this epoch, because the next plan removes them. */
   flush?: number[];
   /** The entries just before it, which are dropped. */
@@ -70,6 +72,7 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
   let messages = 0;
   let tick: Tick | undefined;
   let retries: Cut['retries'];
+  let notes: Cut['notes'];
   const arrivals: Arrivals[] = [];
   let timed: Arrivals | undefined;
   while (!tick && messages < maxMessages && next <= maxSeq && cursor.next()) {
@@ -83,7 +86,8 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
       }
       timed.count++;
       messages++;
-    } else {
+    } else if (cursor.kind === EntryKind.note) notes = withNote(notes, cursor);
+    else {
       retries ??= { nodes: new Set(), letters: [] };
       if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
       else {
@@ -93,5 +97,5 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
     }
   }
   const entries = new Uint8Array(bytes.subarray(0, cursor.end));
-  return { first, last: next - 1, messages, entries, tick, retries, arrivals };
+  return { first, last: next - 1, messages, entries, tick, retries, notes, arrivals };
 }

@@ -35,14 +35,27 @@ export class Flight {
   }
 
   launch(cut: Cut, checkpoint: boolean, setup: Setup): void {
-    const { first, last, messages, entries, tick, retries, flush, gap } = cut;
+    const { first, last, messages, entries, tick, retries, notes, flush, gap } = cut;
     const { decoders, pools } = setup.assignment;
     const epoch = this.nextEpoch++;
     const decoder = decoders[epoch % decoders.length];
     const workers = [decoder];
     for (const id in pools)
       for (const worker of pools[id].stations) if (!workers.includes(worker)) workers.push(worker);
-    this.epochs.push({ epoch, first, last, messages, tick, retries, flush, gap, checkpoint, workers, reports: [] });
+    this.epochs.push({
+      epoch,
+      first,
+      last,
+      messages,
+      tick,
+      retries,
+      notes,
+      flush,
+      gap,
+      checkpoint,
+      workers,
+      reports: [],
+    });
     this.messages += messages;
     if (tick) this.waitingTicks++;
     // Each field costs its copying between threads, even if it is undefined.

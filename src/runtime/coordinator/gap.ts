@@ -3,6 +3,7 @@
  * So a replay either starts after the gap, or finds that nothing was dropped and nothing later has had an effect.
  */
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import { type NoteChanges, withNote } from '../../storage/notes.js';
 import { listsRetriedLetters, RETRIES } from '../engine/retry.js';
 import type { Run } from '../number-set.js';
 import type { EpochStore } from './epoch-store.js';
@@ -14,6 +15,7 @@ export interface Gap {
   lastTick?: Tick;
   /** The dead letters that it marks as retried. */
   letters: Run[];
+  notes?: NoteChanges;
 }
 
 export async function surveyEntries(store: Pick<EpochStore, 'read'>, from: number, through: number): Promise<Gap> {
@@ -22,6 +24,7 @@ export async function surveyEntries(store: Pick<EpochStore, 'read'>, from: numbe
     const entry = new EntryCursor((await store.read(next)).bytes);
     for (; next <= through && entry.next(); next++) {
       if (entry.kind === EntryKind.tick) gap.lastTick = JSON.parse(entry.text()) as Tick;
+      else if (entry.kind === EntryKind.note) gap.notes = withNote(gap.notes, entry);
       else if (listsRetriedLetters(entry)) gap.letters = gap.letters.concat(JSON.parse(entry.text()) as Run[]);
       else {
         const source = entry.kind === EntryKind.retry ? RETRIES : entry.source;

@@ -1,6 +1,7 @@
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Checkpoint } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
+import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/notes.js';
 import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
@@ -59,6 +60,8 @@ export class Progress {
   retrying = false;
   private lastTick: Tick | undefined;
   private retried: NumberSet;
+  /** Since the last checkpoint. */
+  private readonly notes: NoteChanges = new Map();
   private lastLetters: [id: string, json: string][] = [];
 
   constructor(checkpoint: Checkpoint | undefined) {
@@ -81,6 +84,7 @@ export class Progress {
     this.seq = last;
     if (epoch.gap) this.pass(epoch.gap);
     this.lastTick = epoch.tick ?? this.lastTick;
+    this.takeNotes(epoch.notes);
     if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
     this.retrying = epoch.retries !== undefined;
     this.keys = {};
@@ -114,14 +118,23 @@ export class Progress {
       commit.checkpoint = {
         seq: last,
         summary: JSON.stringify(summary),
-        changes: reports.flatMap((report) => report.changes),
-        tables: [...topology.values()].filter((node) => node.keyed).map((node) => tableOf(plan, node)),
+        changes: [noteRows(this.notes), ...reports.flatMap((report) => report.changes)],
+        tables: [
+          NOTES_TABLE,
+          ...[...topology.values()].filter((node) => node.keyed).map((node) => tableOf(plan, node)),
+        ],
       };
+      this.notes.clear();
     }
     return { commit, tallies };
   }
 
-  private pass({ messages, lastTick, letters }: Gap): void {
+  private takeNotes(notes: NoteChanges | undefined): void {
+    if (notes) for (const [key, value] of notes) this.notes.set(key, value);
+  }
+
+  private pass({ messages, lastTick, letters, notes }: Gap): void {
+    this.takeNotes(notes);
     for (const [id, count] of messages) this.dropped[id] = (this.dropped[id] ?? 0) + count;
     this.lastTick = lastTick ?? this.lastTick;
     this.retried = this.retried.with(letters);

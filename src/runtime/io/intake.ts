@@ -11,6 +11,7 @@ import type { Budgets } from './budgets.js';
 import type { FileFeed } from './file-feed.js';
 import { Gate } from './gate.js';
 import { LiveFeed } from './live-feed.js';
+import type { RequestKey } from './once/request-keys.js';
 import {
   type IntakeSource,
   isOutdated,
@@ -91,14 +92,14 @@ export class Intake {
     return this.changes.run(() => this.change(sources));
   }
 
-  async ingest(id: number, messages: RawMessage[]): Promise<void> {
+  async ingest(id: number, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
     const slot = this.slot(id);
     if (slot?.spec.type !== 'http' || !(slot.feed instanceof LiveFeed)) {
       throw new ContraflowError('NOT_FOUND', `${slot ? `"${slot.name}"` : `Source ${id}`} is not an HTTP source.`);
     }
     if (!slot.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${slot.name}" is being changed.`);
-    await slot.feed.take(messages);
+    await slot.feed.take(messages, key);
   }
 
   /** The entries and the mark on their letters reach disk together or not at all. */

@@ -1,8 +1,10 @@
-import type { Checkpoint, Journal } from '../../storage/contracts.js';
+import type { Checkpoint, WorkflowStorage } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
+import { readNotes } from '../../storage/notes.js';
 import { surveyEntries } from '../coordinator/gap.js';
 import { summaryOf } from '../coordinator/progress.js';
 import { NumberSet } from '../number-set.js';
+import { notesFrom, type SourceNotes } from './once/source-notes.js';
 
 export interface JournalTail {
   lastTick: Tick | undefined;
@@ -10,10 +12,14 @@ export interface JournalTail {
   arrived: Map<number, number>;
   /** The numbers of the dead letters that were ever retried. */
   retried: NumberSet;
+  notes: (source: string) => SourceNotes;
 }
 
 /** Reads what the journal holds past the checkpoint, to learn where the sources had got to. */
-export async function readJournalTail(journal: Journal, checkpoint: Checkpoint | undefined): Promise<JournalTail> {
+export async function readJournalTail(
+  { journal, checkpoints }: WorkflowStorage,
+  checkpoint: Checkpoint | undefined,
+): Promise<JournalTail> {
   const { totals, dropped = {}, lastTick, retried } = summaryOf(checkpoint);
   const next = (checkpoint?.seq ?? 0) + 1;
   const tail = await surveyEntries(journal, next, journal.synced);
@@ -21,5 +27,6 @@ export async function readJournalTail(journal: Journal, checkpoint: Checkpoint |
   const add = (id: string, count: number): unknown => arrived.set(Number(id), (arrived.get(Number(id)) ?? 0) + count);
   for (const [id, tally] of Object.entries(totals)) add(id, tally.in);
   for (const [id, count] of Object.entries(dropped)) add(id, count);
-  return { lastTick: tail.lastTick ?? lastTick, arrived, retried: new NumberSet(retried).with(tail.letters) };
+  const notes = notesFrom(await readNotes(checkpoints, tail.notes), journal);
+  return { notes, lastTick: tail.lastTick ?? lastTick, arrived, retried: new NumberSet(retried).with(tail.letters) };
 }

@@ -1,8 +1,10 @@
 import { messageOf } from '../../errors.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
-import type { Inlet, LiveSource } from '../connectors.js';
+import type { Inlet, LiveSource, SenderLink } from '../connectors.js';
 import type { Gate } from './gate.js';
+import type { RequestKey } from './once/request-keys.js';
+import type { SourceNotes } from './once/source-notes.js';
 
 /** An HTTP source has nothing to connect to: it is up for as long as the API is. */
 export const httpSource: LiveSource = {
@@ -38,6 +40,7 @@ export class LiveFeed implements Inlet {
     private readonly source: LiveSource,
     private readonly idleTimeout: number,
     private readonly journal: JournalEnd,
+    private readonly notes: SourceNotes,
     private readonly hooks: LiveHooks,
   ) {}
 
@@ -77,6 +80,21 @@ export class LiveFeed implements Inlet {
     }
   }
 
+  sender(name: string, resumed: boolean): SenderLink {
+    return this.notes.senders.open(name, resumed, (message) => {
+      this.append(message);
+      return !this.refusal;
+    });
+  }
+
+  get note(): string | undefined {
+    return this.notes.own;
+  }
+
+  set note(text: string) {
+    this.notes.own = text;
+  }
+
   reached(position: string): void {
     if (this.refusal) return;
     this.position = position;
@@ -85,14 +103,18 @@ export class LiveFeed implements Inlet {
 
   /** A source that cannot refuse is slowed by hearing late that its messages are stored. */
   stored(urgent?: boolean): Promise<void> {
+    this.notes.senders.save();
     return this.awaitJournal(urgent, () => this.hooks.gate.passed(() => this.stopping));
   }
 
   /** Takes all of a request or, if the journal is full, none of it. */
-  take(messages: RawMessage[]): Promise<void> {
+  take(messages: RawMessage[], key?: RequestKey): Promise<void> {
     this.heard = true;
+    // The first request may still be on its way to the disk.
+    if (key && this.notes.requests.has(key)) return this.awaitJournal(true);
     this.hooks.gate.refuseIfClosed();
     for (const message of messages) this.append(message);
+    if (key && !this.refusal) this.notes.requests.add(key);
     return this.awaitJournal(true);
   }
 
@@ -112,7 +134,7 @@ export class LiveFeed implements Inlet {
   connected(up: boolean, problem?: string): void {
     if (up !== this.up) this.since = performance.now();
     this.up = up;
-    this.problem = up ? undefined : (problem ?? this.problem);
+    this.problem = up ? problem : (problem ?? this.problem);
   }
 
   activity(): SourceActivity {

@@ -7,6 +7,7 @@ import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors } from '../connectors.js';
 import { FileFeed } from './file-feed.js';
 import { httpSource, LiveFeed, type LiveHooks } from './live-feed.js';
+import type { SourceNotes } from './once/source-notes.js';
 
 export interface IntakeSource {
   id: number;
@@ -26,6 +27,7 @@ export interface SlotParts {
   journal: JournalEnd;
   connectors: Connectors;
   context: (name: string) => ConnectorContext;
+  notes: (name: string) => SourceNotes;
 }
 
 export interface FeedHooks extends LiveHooks {
@@ -42,7 +44,7 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
   if (old?.feed.running && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
   const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
   if (source.kind === 'live') {
-    return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, hooks) };
+    return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };
   }
   const progress = !old || sameFile(old.spec, spec) ? (hooks.lastTick?.sources[id] ?? wanted.resume) : undefined;
   return { ...wanted, feed: new FileFeed(source, progress, hooks.fetched, hooks.failed) };

@@ -1,13 +1,26 @@
 /** No PUBACK leaves before its message is on disk. MQTT.js sees every frame but PUBLISH, so it never sends one. */
 
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
-import { oversized, PacketClipper } from '../../mqtt/clipper.js';
+import { SAMPLE_BYTES } from '../../limits.js';
+import { isStandIn, oversized, PacketClipper } from '../../mqtt/clipper.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
-import { CONNACK, DUPLICATE, FrameSlicer, pubacks, RETAIN } from '../../mqtt/frames.js';
+import {
+  CONNACK,
+  DUPLICATE,
+  FrameSlicer,
+  PINGRESP,
+  pubacks,
+  RETAIN,
+  SUBACK,
+  UNSUBACK,
+  VariableInteger,
+} from '../../mqtt/frames.js';
 import { SenderWindow } from '../../mqtt/sender-window.js';
 import { Wire } from '../../mqtt/wire.js';
-import type { Inlet } from '../../runtime/connectors.js';
+import type { Inlet, SenderLink } from '../../runtime/connectors.js';
+import { CopyFilter } from './copy-filter.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
 const MAX_UNSTORED_BYTES = 16 << 20;
@@ -15,14 +28,32 @@ const MAX_UNSTORED_BYTES = 16 << 20;
 const BATCH_OVERHEAD = 512;
 /** After this much at once, the socket's buffer may have been holding the sender back. */
 const LARGE_READ = 60 << 10;
+/** How long nothing must come for the broker's queue to count as empty, and how long that is waited for. */
+const QUIET_MS = 100;
+const CATCH_UP_MS = 2000;
+
+type Matcher = (topic: string) => unknown;
+
+/** The source's side of a connection. */
+export interface Session {
+  /** The broker has accepted the connection. */
+  begin(resumed: boolean): SenderLink;
+  /** For a topic that the source does not list: its fault, or `false` if its messages are only to be acknowledged. */
+  vet(topic: Buffer, resumed: boolean): string | false | undefined;
+}
 
 export class JournallingWire extends Wire {
-  /** Set before subscribing anew to a session that has had its retained messages. */
-  skipRetained = false;
+  /** Set before subscribing anew, to the topics whose retained messages the session has had. */
+  skipRetained: Matcher | undefined;
+  /** How many messages have come, and whether any had RETAIN set. */
+  received = 0;
+  sawRetained = false;
   /** Resolves when all that was taken is acknowledged, or never will be. */
   settled: Promise<void> = Promise.resolve();
   private readonly clipper: PacketClipper;
   private readonly window = new SenderWindow();
+  private link: SenderLink | undefined;
+  private copies: CopyFilter | undefined;
   private taking = true;
   private resumedSession = false;
   private taken = 0;
@@ -33,24 +64,48 @@ export class JournallingWire extends Wire {
   private bytesInTurn = 0;
   /** What is read next has gathered during a rest, and need not wait for a fuller batch. */
   private rested = false;
+  private lastPacketId = 0;
+  private unansweredPings = 0;
+  /** The last packet, if the only unanswered ping followed its acknowledgement. */
+  private acknowledgedBeforePing = 0;
 
-  /** `vet` names the fault of a topic that only a subscription left over in a resumed session can have brought. */
   constructor(
     socket: Duplex,
     level: ProtocolLevel,
     private readonly inlet: Inlet,
-    private readonly vet: (topic: string) => string | undefined,
+    private readonly session: Session,
   ) {
     super(socket);
     const slicer = new FrameSlicer(level, {
       publish: (topic, payload, packetId, flags, traceparent) =>
         this.takeMessage(topic, payload, packetId, flags, traceparent),
       control: (frame) => {
-        if (frame[0] >> 4 === CONNACK) this.resumedSession = (frame[2] & 1) === 1;
+        this.noteControl(frame);
         this.push(frame);
       },
     });
     this.clipper = new PacketClipper(level, (bytes) => slicer.feed(bytes));
+    this.once('close', () => this.link?.close());
+  }
+
+  /** Resolves once the broker seems to have nothing queued, or after a while if messages keep coming. */
+  async caughtUp(): Promise<void> {
+    for (let waited = 0; waited < CATCH_UP_MS && !this.destroyed; waited += QUIET_MS) {
+      const [before, idle] = [this.received, this.unstoredBytes === 0];
+      await sleep(QUIET_MS);
+      if (idle && this.received === before) return;
+    }
+  }
+
+  /** Call it before asking for new filters and the end of old ones, where both match some topics. */
+  expectCopies(matches: Matcher, unsubscribes: number): void {
+    this.copies = new CopyFilter(matches, unsubscribes);
+  }
+
+  /** A broker that answers a ping has read the acknowledgements before it. */
+  pinged(): void {
+    const alone = this.unansweredPings++ === 0;
+    this.acknowledgedBeforePing = alone && this.unstoredBytes === 0 ? this.lastPacketId : 0;
   }
 
   /** Later messages are left unacknowledged, for the broker to send again. */
@@ -75,17 +130,46 @@ export class JournallingWire extends Wire {
     this.bytesInTurn += chunk.length;
   }
 
+  private noteControl(frame: Buffer): void {
+    const type = frame[0] >> 4;
+    if (type === CONNACK) {
+      const length = new VariableInteger();
+      length.read(frame, 1, frame.length);
+      this.resumedSession = (frame[length.end] & 1) === 1;
+      if (frame[length.end + 1] === 0) this.link = this.session.begin(this.resumedSession);
+    } else if (type === PINGRESP) {
+      this.unansweredPings--;
+      if (this.acknowledgedBeforePing !== 0) this.link?.confirm(this.acknowledgedBeforePing);
+    } else if (type === SUBACK) this.copies?.subscribed();
+    else if (type === UNSUBACK && this.copies?.unsubscribed()) this.copies = undefined;
+  }
+
   private takeMessage(topic: Buffer, payload: Buffer, packetId: number, flags: number, traceparent?: string): void {
     if (!this.taking) return;
+    if (!this.link) throw new Error('the broker sent a PUBLISH before it accepted the connection');
     const retained = (flags & RETAIN) !== 0;
-    // One marked as a duplicate was never acknowledged, so it may not be in the journal.
-    if (!(retained && this.skipRetained && (flags & DUPLICATE) === 0)) {
-      const fault = this.resumedSession ? this.vet(topic.toString()) : undefined;
-      this.inlet.append(oversized(topic, payload) ?? { topic, payload, retained, fault, traceparent });
-    }
+    const duplicate = (flags & DUPLICATE) !== 0;
+    const fault = this.session.vet(topic, this.resumedSession);
+    // One marked as a duplicate was sent before this subscription, so the link judges it.
+    const had =
+      (retained && !duplicate && this.skipRetained?.(topic.toString())) || this.copies?.isCopy(topic, payload);
+    const message =
+      had || fault === false
+        ? undefined
+        : (oversized(topic, payload) ?? { topic, payload, retained, fault, traceparent });
+    this.sawRetained ||= retained;
+    this.received++;
     this.taken++;
     this.takenBytes += topic.length + payload.length;
-    if (packetId === 0) return;
+    if (packetId === 0) {
+      if (message) this.inlet.append(message);
+      return;
+    }
+    // A stand-in's mark differs from one process to the next.
+    const content = isStandIn(payload) ? payload.subarray(-SAMPLE_BYTES) : payload;
+    this.link.receive({ id: packetId, duplicate, topic, payload: content }, message);
+    this.lastPacketId = packetId;
+    this.acknowledgedBeforePing = 0;
     this.packetIds.push(packetId);
     this.window.received();
   }

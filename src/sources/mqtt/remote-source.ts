@@ -1,20 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
+import { MAX_REMEMBERED_PACKETS } from '../../limits.js';
 import { briefly } from '../../mqtt/briefly.js';
 import { type Connection, dial, stableClientId } from '../../mqtt/connection.js';
 import { type Endpoint, resolveEndpoint } from '../../mqtt/endpoint.js';
 import type { ConnectorContext, Inlet, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
-import { toMqttFilter, topicMatcher } from '../../workflow/topic-pattern.js';
-import { JournallingWire } from './journalling-wire.js';
+import { JournallingWire, type Session } from './journalling-wire.js';
+import { Subscriptions } from './subscriptions.js';
 
-const RECEIVE_MAXIMUM = 32_768;
 const FIRST_RETRY_MS = 200;
 const LAST_RETRY_MS = 10_000;
-const RETAINED_IF_NEW = 1;
-const LEFT_OVER =
-  "The topic matches none of the source's: the broker's session still holds an earlier subscription. " +
-  'Set a new `clientId` to start a fresh session.';
 
 /** Subscribes at an outside broker, and connects again for as long as it runs. */
 export class RemoteSource implements LiveSource {
@@ -22,7 +18,7 @@ export class RemoteSource implements LiveSource {
   private readonly stopping = new AbortController();
   private running: Promise<void> | undefined;
   private connection: Connection<JournallingWire> | undefined;
-  private subscribed = false;
+  private shortfall: string | undefined;
 
   constructor(
     private readonly spec: MqttSourceSpec,
@@ -59,52 +55,49 @@ export class RemoteSource implements LiveSource {
 
   /** Runs one connection, and gives the reason that it ended. */
   private async serve(endpoint: Endpoint, inlet: Inlet): Promise<string> {
-    const { spec } = this;
-    const matches = topicMatcher(spec.topic);
-    const vet = (topic: string): string | undefined => (matches(topic) ? undefined : LEFT_OVER);
+    const { spec, context } = this;
+    const clientId = spec.clientId ?? stableClientId(context);
+    const subscriptions = new Subscriptions(spec, clientId, endpoint.label, inlet, context.log);
+    const session: Session = {
+      vet: (topic, resumed) => subscriptions.vet(topic, resumed),
+      begin(resumed) {
+        if (!resumed) subscriptions.sessionBegan();
+        return inlet.sender(clientId, resumed);
+      },
+    };
+    const expiry = Math.min(Math.ceil(spec.sessionExpiry / 1000), 0xffffffff);
     const connection = await dial(endpoint, {
       version: spec.version,
       keepalive: spec.keepalive,
-      clientId: spec.clientId ?? stableClientId(this.context),
-      clean: spec.sessionExpiry === 0,
-      properties: {
-        receiveMaximum: RECEIVE_MAXIMUM,
-        sessionExpiryInterval: Math.min(Math.ceil(spec.sessionExpiry / 1000), 0xffffffff),
-      },
-      wrap: (socket, level) => new JournallingWire(socket, level, inlet, vet),
+      clientId,
+      clean: expiry === 0,
+      properties: { receiveMaximum: MAX_REMEMBERED_PACKETS, sessionExpiryInterval: expiry },
+      wrap: (socket, level) => new JournallingWire(socket, level, inlet, session),
       signal: this.stopping.signal,
     });
     this.connection = connection;
     if (this.stopping.signal.aborted) await this.hangUp();
-    keepAliveWhileBusy(connection);
+    watchPings(connection);
     const lost = connection.closed.then((cause) => `Lost the connection to ${endpoint.label}: ${cause}`);
-    const problem = await Promise.race([this.subscribe(connection, endpoint), lost]);
+    const downgrade = await Promise.race([subscriptions.establish(connection), lost]).catch((error) => {
+      if (connection.wire.destroyed) return lost;
+      throw error;
+    });
     if (connection.wire.destroyed) return lost;
-    if (problem) return problem;
-    inlet.connected(true);
+    const kept = connection.connack.properties?.sessionExpiryInterval ?? expiry;
+    const shortened =
+      kept < expiry &&
+      `${endpoint.label} keeps the session for only ${kept} s, and not ${expiry} s, so a longer stop loses messages`;
+    this.report([downgrade, shortened].filter(Boolean).join('; ') || undefined, inlet);
     return lost;
   }
 
-  /** A session from before this start may have other topics, so only one that we subscribed is trusted. */
-  private async subscribe(connection: Connection<JournallingWire>, endpoint: Endpoint): Promise<string | undefined> {
-    const { client, connack, level, wire } = connection;
-    if (this.subscribed && !connack.sessionPresent) {
-      this.subscribed = false;
-      if (this.spec.sessionExpiry > 0) {
-        this.context.log.warn({ broker: endpoint.label }, 'The broker lost the session, and any messages queued in it');
-      }
+  private report(shortfall: string | undefined, inlet: Inlet): void {
+    if (shortfall && shortfall !== this.shortfall) {
+      this.context.log.warn({ problem: shortfall }, 'The broker grants less than the source asks for');
     }
-    if (this.subscribed) return undefined;
-    wire.skipRetained = level === 4 && connack.sessionPresent;
-    for (const filter of new Set(this.spec.topic.map(toMqttFilter))) {
-      try {
-        await client.subscribeAsync(filter, { qos: this.spec.qos, rh: RETAINED_IF_NEW });
-      } catch (error) {
-        return `${endpoint.label} refused the subscription to "${filter}": ${messageOf(error)}`;
-      }
-    }
-    this.subscribed = true;
-    return undefined;
+    this.shortfall = shortfall;
+    inlet.connected(true, shortfall);
   }
 
   private async hangUp(): Promise<void> {
@@ -117,8 +110,9 @@ export class RemoteSource implements LiveSource {
 }
 
 /** MQTT.js gives up when a ping goes unanswered, but the answer may only be waiting behind a backlog. */
-function keepAliveWhileBusy({ client, wire, closed }: Connection<JournallingWire>): void {
+function watchPings({ client, wire, closed }: Connection<JournallingWire>): void {
   if (client.keepalive === 0) return;
+  client.on('packetsend', ({ cmd }) => cmd === 'pingreq' && wire.pinged());
   const period = client.keepalive * 500;
   const timer = setInterval(() => {
     if (!wire.writable || !wire.busyWithin(period)) return;

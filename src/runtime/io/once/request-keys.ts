@@ -1,0 +1,62 @@
+import { ContraflowError } from '../../../errors.js';
+import { MAX_REMEMBERED_REQUESTS } from '../../../limits.js';
+import { NoteList, type WriteNote } from './note-list.js';
+
+const PREFIX = 'request/';
+export const KEY_BYTES = 16;
+export const BODY_BYTES = 8;
+
+/** Digests of a request's `Idempotency-Key` and of its body, in hex. */
+export interface RequestKey {
+  key: string;
+  body: string;
+}
+
+export function keyReused(): ContraflowError {
+  return new ContraflowError('KEY_REUSED', {
+    message: 'Nothing was taken: this Idempotency-Key has been used with another body.',
+    hint: 'Give each new request a key of its own, and repeat a request byte for byte.',
+  });
+}
+
+/** The keys of the last requests that one HTTP source has stored. */
+export class RequestKeys {
+  private readonly list: NoteList;
+  /** By key, the request's number in the list. */
+  private readonly numbers = new Map<string, number>();
+
+  constructor(notes: ReadonlyMap<string, Buffer>, write: WriteNote) {
+    const pages = [...notes]
+      .filter(([key]) => key.startsWith(PREFIX))
+      .map(([key, page]): [number, Buffer] => [Number(key.slice(PREFIX.length)), page]);
+    this.list = new NoteList(PREFIX, KEY_BYTES + BODY_BYTES, write, pages);
+    for (let number = this.list.first; number < this.list.end; number++) this.numbers.set(this.keyOf(number), number);
+  }
+
+  /** Throws if the key came with another body. */
+  has({ key, body }: RequestKey): boolean {
+    const number = this.numbers.get(key);
+    if (number === undefined) return false;
+    const at = this.list.offsetOf(number) + KEY_BYTES;
+    if (this.list.bytes.toString('hex', at, at + BODY_BYTES) !== body) throw keyReused();
+    return true;
+  }
+
+  /** Call it in the same synchronous run as the request's appends. */
+  add({ key, body }: RequestKey): void {
+    const { list } = this;
+    this.numbers.set(key, list.end);
+    const at = list.add();
+    list.bytes.write(key + body, at, 'hex');
+    list.save();
+    if (list.oldestPage.leaves < MAX_REMEMBERED_REQUESTS) return;
+    const { first } = list;
+    list.dropOldestPage();
+    for (let number = first; number < list.first; number++) this.numbers.delete(this.keyOf(number));
+  }
+
+  private keyOf(number: number): string {
+    const at = this.list.offsetOf(number);
+    return this.list.bytes.toString('hex', at, at + KEY_BYTES);
+  }
+}
