@@ -3,7 +3,7 @@ import { ContraflowError, type Problem } from '../errors.js';
 import { nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
 import { nextPartitions } from './partitions.js';
-import { type Blueprint, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
+import { type Blueprint, boundsOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
 import { siteProblems } from './scheduling.js';
 import { nextSourceHistory, successorsOf } from './source-revisions.js';
 import type { WorkflowSpec } from './spec.js';
@@ -87,10 +87,19 @@ export function nextPlan(
   }
 
   if (previous) Object.assign(plan, nextSourceHistory(previous, plan, now ?? 0, decodedUntil));
+  plan.bounds = nextBounds(previous, spec);
   plan.partitions = nextPartitions(previous, spec);
   if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
   return plan;
+}
+
+function nextBounds(previous: Plan | undefined, { services }: WorkflowSpec): Plan['bounds'] {
+  const bounds = Object.entries(services).map(([name, { replicas }]) => [
+    name,
+    replicas && (boundsOf(replicas) ?? previous?.bounds?.[name]),
+  ]);
+  return Object.fromEntries(bounds.filter(([, range]) => range));
 }
 
 function retiredSinks(previous: Plan, { sinks }: WorkflowSpec): Plan['retiredSinks'] {

@@ -1,6 +1,6 @@
 import type { Partitions } from './partitions.js';
 import type { EarlierSource } from './source-revisions.js';
-import type { ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
+import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
 export interface Plan {
@@ -12,6 +12,8 @@ export interface Plan {
   deployments: Record<string, Deployment>;
   /** The slots of each edge that has a share. */
   partitions?: Partitions;
+  /** By service, the last range that left the scheduler a choice. It outlasts a fixed size. */
+  bounds?: Record<string, ReplicaRange>;
   /** By source id, the revision that its messages are journalled under. Left out: 0. */
   sourceRevisions?: Record<number, number>;
   /** The revisions that were replaced or removed while the journal might hold their messages. */
@@ -76,6 +78,11 @@ export interface MigrationStep {
 
 /** A source takes this many ids: one for itself, and one for each keyed step that it may have. */
 export const IDS_PER_SOURCE = 3;
+
+/** The range, if it leaves the scheduler a choice. */
+export function boundsOf(range: ReplicaRange | undefined): ReplicaRange | undefined {
+  return range && range.min < range.max ? range : undefined;
+}
 
 export function bundlesOf(plan: Plan): string[] {
   const all = Object.values(plan.deployments).flatMap(({ bundle, migrations, previous }) => [

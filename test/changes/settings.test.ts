@@ -39,6 +39,9 @@ it("hands a pool back to the scheduler within the file's bounds", async () => {
   expect(await scale('auto')).toEqual(['service count: replicas 1 -> 2 to 3']);
   await run.apply(oneService(undefined, ', replicas: 2'));
   expect(await scale('auto')).toEqual(['service count: replicas 2 -> auto']);
+  await run.workflow.insert('more', run.code('count.ts'), { from: ['in'], replicas: { min: 1, max: 4 } });
+  await run.workflow.scale('more', 2);
+  expect((await run.workflow.scale('more', 'auto')).summary).toEqual(['service more: replicas 2 -> 1 to 4']);
 });
 
 it('refuses a spec for all that it refuses in a file, and stores nothing of it', async () => {

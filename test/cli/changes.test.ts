@@ -59,15 +59,17 @@ it('inserts and removes services', async () => {
   await succeeds(run, ...insert, '{"depots":{"$file":"depots.csv"}}');
   expect(await send(run)).toEqual({ vehicle: 'a', n: 1, version: 1, depot: 'north' });
   expect((await services())[1]).toMatchObject({ name: 'depot', replicas: 2 });
+  expect(await succeeds(run, 'deploy', 'depot', '--params', '{"unit":"km"}')).toContain('depot: new params');
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 2, version: 1, depot: 'north' });
 
   expect(await fails(run, 'remove', 'counter')).toMatch(/service depot, sink out.*--subtree/s);
   await succeeds(run, 'remove', 'depot', '--bypass');
-  expect(await send(run)).toEqual({ vehicle: 'a', n: 2, version: 1 });
+  expect(await send(run)).toEqual({ vehicle: 'a', n: 3, version: 1 });
 
   await succeeds(run, 'insert', 'sample', 'counter.ts', '--from', 'vehicles', '--share', '30%');
   const fleet = Array.from({ length: 1000 }, (_, index) => ({ vehicle: `v${index}` }));
   await run.ingest('fleet', 'vehicles', fleet);
-  await run.waitFor(() => parseLines(run.output.stdout).length === 1002);
+  await run.waitFor(() => parseLines(run.output.stdout).length === 1003);
   expect(Math.abs((await services())[1].in - 300)).toBeLessThan(60);
 
   expect(await fails(run, 'insert', 'trips', 'tripz', '--from', 'vehicles')).toContain('Did you mean "trips"');

@@ -1,6 +1,6 @@
 import { ContraflowError, type Problem } from '../../errors.js';
 import { insertService, removeService, setCode } from '../../workflow/edits.js';
-import { blueprintOf } from '../../workflow/plan.js';
+import { blueprintOf, boundsOf } from '../../workflow/plan.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -21,16 +21,7 @@ import { named } from '../named.js';
 import { type Change, type Draft, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
-import {
-  boundsOf,
-  type CompiledCode,
-  compileCode,
-  edgesOf,
-  mergeParams,
-  rangeOf,
-  readWorkflow,
-  shelve,
-} from './requests.js';
+import { type CompiledCode, compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
 import { FinishedShadows, shadowService } from './trial/index.js';
 
@@ -128,9 +119,10 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       ...options,
       action: 'scale',
       intent: `scale service ${service} to ${replicas}`,
-      edit({ blueprint, file }) {
+      edit({ blueprint, file }, { bounds }) {
         const pool = named('service', service, blueprint.spec.services);
-        pool.replicas = rangeOf(replicas) ?? boundsOf(pool.replicas) ?? boundsOf(file.spec.services[service]?.replicas);
+        const written = file.spec.services[service];
+        pool.replicas = rangeOf(replicas) ?? (written ? boundsOf(written.replicas) : bounds?.[service]);
       },
     });
   }

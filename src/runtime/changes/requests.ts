@@ -44,11 +44,6 @@ export function mergeParams(running: Code['params'], given: Code['params'] = {})
   return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
 }
 
-/** The range, if it leaves the scheduler a choice. */
-export function boundsOf(range: ReplicaRange | undefined): ReplicaRange | undefined {
-  return range && range.min < range.max ? range : undefined;
-}
-
 export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
   if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
   const { data, error } = edges.safeParse(writtenEdges(from));
