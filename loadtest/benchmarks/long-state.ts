@@ -7,7 +7,7 @@ import { report } from '../support/report.js';
 import { readOutput, workbench } from '../support/workbench.js';
 
 const RECORDS = 72_000;
-const SIDES = 'left: (r) => r.t % 2000 > 0, right: (r) => r.t % 2000 === 0, limit: 1e6';
+const SIDES = 'left: (r) => r.t % 2000 > 0, right: (r) => r.t % 2000 === 0';
 /** Each with the number of results that it gives for a number of records. */
 const OPERATORS: Record<string, [code: string, results: (records: number) => number]> = {
   windows: [`c.tumblingWindow('s', { size: '1s', aggregate: c.aggregates.count() })`, (n) => n],

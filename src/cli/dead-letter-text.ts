@@ -25,7 +25,7 @@ export function listLines(letters: StoredDeadLetter[], total: number): string[] 
 }
 
 export function letterLines(letter: StoredDeadLetter): string[] {
-  const { number, retried, node, version, reason, error, place, time, id, input, key, message, record } = letter;
+  const { number, retried, node, version, reason, error, place, time, id, input, key, stage, message, record } = letter;
   const fields = {
     node: version === undefined ? node : `${node} v${version}`,
     reason,
@@ -35,6 +35,7 @@ export function letterLines(letter: StoredDeadLetter): string[] {
     id,
     input,
     key,
+    stage: stage && `${stage.side} '${stage.state}'`,
     topic: message?.topic || undefined,
     [message?.encoding === 'base64' ? 'base64' : 'payload']: message?.payload,
   };

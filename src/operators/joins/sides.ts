@@ -8,7 +8,7 @@ export type Side = string | ((record: never) => boolean);
 export interface JoinOptions {
   left: Side;
   right: Side;
-  /** The most records that a key holds on each side; more go to the side output `overflow`. Left out: 10,000. */
+  /** The most records that a key holds on each side; more go to the side output `overflow`. Left out: 1,000,000. */
   limit?: number;
 }
 
@@ -46,7 +46,7 @@ export function sideReader(name: string, options: JoinOptions): (record: unknown
   };
 }
 
-export function limitOf(name: string, { limit = 10_000 }: JoinOptions): number {
+export function limitOf(name: string, { limit = 1_000_000 }: JoinOptions): number {
   if (limit >= 1) return limit;
   throw new RangeError(`the limit of the join '${name}' must be 1 or more, not ${limit}`);
 }
