@@ -7,6 +7,7 @@ import { Condition } from '../runtime/io/condition.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec, WorkflowSpec } from '../workflow/spec.js';
+import { ClusterClock } from './cluster-clock.js';
 import type { NodeContext, NodeIdentity } from './context.js';
 import { Control } from './control.js';
 import { ClusterProgress } from './progress.js';
@@ -75,6 +76,7 @@ export async function connect({
     progress,
     notes,
     changed,
+    clock: new ClusterClock(log),
     log,
     connectors,
     connectorContext,

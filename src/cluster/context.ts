@@ -5,6 +5,7 @@ import type { Condition } from '../runtime/io/condition.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
+import type { ClusterClock } from './cluster-clock.js';
 import type { Control } from './control.js';
 import type { ClusterProgress } from './progress.js';
 import type { Table } from './table.js';
@@ -35,6 +36,7 @@ export interface NodeContext {
   notes(): Table;
   /** Notified whenever anything is read from Kafka, or some work of this node ends. */
   changed: Condition;
+  clock: ClusterClock;
   log: Logger;
   connectors: Connectors;
   connectorContext(name: string): ConnectorContext;

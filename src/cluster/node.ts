@@ -127,7 +127,7 @@ export class ClusterNode {
     const [report, at] = [this.report(), performance.now()];
     const text = JSON.stringify({ ...report, timing: undefined });
     const due = at - this.lastBeat.at >= BEAT_MS - REVIEW_MS / 2;
-    if (due || text !== this.lastBeat.text) void this.talk.say({ beat: report });
+    if (due || text !== this.lastBeat.text) void this.talk.say({ beat: report, sentAt: Date.now() });
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
     this.board.sample();

@@ -1,4 +1,4 @@
-/** What nodes tell each other for the sake of those who look in. No result depends on it, so it may be lost. */
+/** What nodes tell each other for the sake of those who look in, and the time. It may be lost, at no cost to any record. */
 
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../errors.js';
@@ -43,7 +43,7 @@ export type Question =
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
 type Said =
-  | { beat: NodeReport }
+  | { beat: NodeReport; sentAt: number }
   | { gone: string }
   | { seen: Sighting[] }
   | { traced: ExpectedDelivery[] }
@@ -104,9 +104,10 @@ export class Talk {
     if ('beat' in said) {
       const isNew = !this.heard.has(said.beat.name);
       this.heard.set(said.beat.name, { report: said.beat, at: performance.now() });
+      if (said.beat.leads) this.context.clock.hear(said.beat.name, said.sentAt);
       const own = this.heard.get(this.context.identity.name);
       // So that a newcomer need not wait for the next beat to see the cluster.
-      if (isNew && own && own.report !== said.beat) void this.say({ beat: own.report });
+      if (isNew && own && own.report !== said.beat) void this.say({ beat: own.report, sentAt: Date.now() });
     } else if ('gone' in said) this.heard.delete(said.gone);
     else if ('seen' in said) this.listener.seen(said.seen);
     else if ('traced' in said) said.traced.forEach(expectDelivery);

@@ -59,6 +59,8 @@ export interface LiveSource {
    * `position` is the last that the journal has from this source.
    */
   start(inlet: Inlet, position?: string): Promise<void>;
+  /** It is connected, but its peer has stopped answering, so its silence says nothing about the senders. */
+  readonly unanswered?: boolean;
   /** Takes no more messages, acknowledges those stored, and disconnects. */
   stop(): Promise<void>;
 }

@@ -117,6 +117,11 @@ export class EntryCursor implements JournalledMessage {
     return this.numbers.getFloat64(this.start + 10, true);
   }
 
+  /** Only for a copy: the journal's own bytes may be shared. */
+  set arrival(time: number) {
+    this.numbers.setFloat64(this.start + 10, time, true);
+  }
+
   topic(): string {
     return this.bytes.toString('utf8', this.start + HEADER + 4, this.payloadStart - 4);
   }

@@ -127,12 +127,12 @@ export class ServiceDriver<In, Out> {
       this.deadLetters.push({ id: '', node: 'service', reason: 'untracked', error: problem, time: 0, record: value });
   }
 
-  private async run(input: Batch, time: NodeTime | undefined): Promise<void> {
+  private async run(input: Batch, next: NodeTime | undefined): Promise<void> {
     const node = { id: 1, depth: 1, sideOutputs: Object.keys(this.sideOutputs) };
-    const { watermark } = this;
-    const tick = time && { seq: ++this.seq, watermark: time.horizon, time };
-    if (time && time.horizon < Infinity) this.watermark = time.watermark;
-    const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, watermark, tick, done }));
+    const time = timeAt(this.watermark);
+    const tick = next && { seq: ++this.seq, time: next };
+    if (next && next.horizon < Infinity) this.watermark = next.watermark;
+    const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, time, tick, done }));
     for (const [name, { values }] of outcome.outputs) {
       const kept: unknown[] = name === MAIN_OUTPUT ? this.output : this.sideOutputs[name];
       for (const value of values) kept.push(value);

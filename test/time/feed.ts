@@ -55,9 +55,8 @@ export function feed(operators: Record<string, OperatorFunction<never, unknown>>
       runner.submit({
         node,
         input,
-        watermark: time.watermark,
         time,
-        tick: next && { ...next, watermark: next.time.horizon },
+        tick: next,
         done,
       });
     }

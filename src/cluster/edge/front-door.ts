@@ -54,13 +54,10 @@ export class FrontDoor {
     );
     const chunks = new Chunks(size <= MAX_ITEM_BYTES ? Infinity : PIECE_BYTES);
     const where = (): ConnectorContext => this.context.connectorContext(name);
+    const arrival = Math.round(this.context.clock.now());
     for (const message of messages) {
       const traceparent = sampling.open ? sampling.admit(where, message.traceparent) : undefined;
-      chunks.add(
-        EntryKind.message,
-        source,
-        traceparent === message.traceparent ? message : { ...message, traceparent },
-      );
+      chunks.add(EntryKind.message, source, { arrival, ...message, traceparent });
     }
     this.waitingBytes += size;
     await this.stored(this.send(source, chunks.take(this.context.topics.journal), key)).finally(() => {
@@ -71,8 +68,9 @@ export class FrontDoor {
   /** One Kafka message, so that the entries and the mark on their letters are stored together or not at all. */
   async retry(entries: RetryEntry[], letters: NumberSet): Promise<void> {
     const out = new ByteWriter();
-    writeEntry(out, EntryKind.retry, RETRIES, { payload: JSON.stringify(letters.runs) }, Date.now());
-    for (const { kind, node, message } of entries) writeEntry(out, kind, node, message, Date.now());
+    const now = Math.round(this.context.clock.now());
+    writeEntry(out, EntryKind.retry, RETRIES, { payload: JSON.stringify(letters.runs) }, now);
+    for (const { kind, node, message } of entries) writeEntry(out, kind, node, message, now);
     await this.stored(
       this.context.writer.send({ topic: this.context.topics.journal, partition: 0, value: stamped(out.bytes()) }),
     );

@@ -65,6 +65,7 @@ export async function runReader(
     // Another site may have read on since, so positions come with the sources.
     lastTick: lastTick && { ...lastTick, sources: {} },
     unprocessed,
+    now: () => context.clock.now(),
     notes: (name) => notes.of(name),
     onFailure: shift.fail,
   });

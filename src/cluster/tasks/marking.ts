@@ -2,6 +2,7 @@ import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
 import { NumberSet } from '../../runtime/number-set.js';
 import { Clock } from '../../runtime/time/clock.js';
 import type { EpochTimes } from '../../runtime/time/event-times.js';
+import { EntryCursor, EntryKind } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { Marker, SequencerSummary } from '../formats.js';
@@ -27,6 +28,21 @@ export class Marking {
   follow(plan: Plan): void {
     this.plan = plan;
     this.clock.follow(plan, topologyOf(plan));
+  }
+
+  /** Any node may write a message just behind a tick that it has not seen, and on arrival time that would be late. */
+  raiseArrivals(cuts: Cut[]): void {
+    const { spec, ids } = this.plan;
+    const live = new Set(
+      Object.keys(spec.sources).flatMap((name) => (spec.sources[name].type === 'file' ? [] : ids[name])),
+    );
+    let { wall } = this.summary;
+    for (const { entries, tick } of cuts) {
+      for (const entry = new EntryCursor(entries); entry.next(); ) {
+        if (entry.arrival < wall && entry.kind === EntryKind.message && live.has(entry.source)) entry.arrival = wall;
+      }
+      wall = Math.max(wall, tick?.wall ?? 0);
+    }
   }
 
   /** `refused` has the ids of the cut's early records that are to be dead letters. */

@@ -123,6 +123,7 @@ class Sequencer {
 
   private async send(cuts: Cut[], reports: Outgoing[] = []): Promise<void> {
     const { summary } = this;
+    this.marking.raiseArrivals(cuts);
     const epochs = cuts.map(({ first, entries, traced }, at) => ({
       epoch: summary.epoch + at,
       first,

@@ -18,10 +18,9 @@ export interface JobNode extends PathNode {
 export interface Job {
   node: JobNode;
   input: Batch;
-  watermark: number;
-  time?: NodeTime;
+  time: NodeTime;
   /** The tick that ends the epoch. */
-  tick?: { seq: number; watermark: number; time?: NodeTime };
+  tick?: { seq: number; time: NodeTime };
   /** No later job starts until this one is done, so `done` sees the state exactly as this job left it. */
   exclusive?: boolean;
   done(outcome: Outcome): void;

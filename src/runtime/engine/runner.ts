@@ -1,4 +1,4 @@
-import { type NodeTime, timeAt } from '../time/node-time.js';
+import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
@@ -132,8 +132,7 @@ export class Runner implements TurnHost {
       const tick = this.tickOf(open.job);
       if (open.stage === 'waiting') this.startRecords(open);
       const mayFinish = open === this.jobs[0] || !this.program.keyed;
-      if (mayFinish && tick && (open.open === 0 || open.stage === 'timers'))
-        this.fireTimers(open, tick.time ?? timeAt(tick.watermark));
+      if (mayFinish && tick && (open.open === 0 || open.stage === 'timers')) this.fireTimers(open, tick.time);
       if (mayFinish && open.open === 0) finished = open;
       if (finished || tick || open.job.exclusive) break;
     }
@@ -154,7 +153,7 @@ export class Runner implements TurnHost {
   }
 
   private startRecords(open: OpenJob): void {
-    const { input, watermark, time = timeAt(watermark) } = open.job;
+    const { input, time } = open.job;
     open.stage = 'records';
     for (let row = 0; row < input.length; row++) {
       const turn = new Turn(this, open, input.time(row), time);
@@ -208,7 +207,7 @@ export class Runner implements TurnHost {
       const ended = horizon === Infinity && firing.orderTime > watermark;
       const earned = ended ? Infinity : watermark;
       // The clock stands just before the timer, so that what it emits is not late for the operators after it.
-      const standing = Math.min(earned, Math.max(open.job.watermark, firing.orderTime - 1));
+      const standing = Math.min(earned, Math.max(open.job.time.watermark, firing.orderTime - 1));
       const turn = new Turn(this, open, firing.time, next, standing);
       turn.key = entry.key;
       turn.firing = firing;

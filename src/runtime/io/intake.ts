@@ -39,6 +39,8 @@ export interface IntakeOptions extends SlotParts {
   budgets?: Pick<Budgets, 'gate' | 'roomForFiles' | 'epochProblem'>;
   /** The message just journalled is traced. */
   traced?: (traceparent: string, source: number) => void;
+  /** Left out: the system's clock. */
+  now?: () => number;
   onFailure: (error: Error) => void;
 }
 
@@ -70,7 +72,7 @@ export class Intake {
   private stopping: Promise<void> | undefined;
 
   constructor(private readonly options: IntakeOptions) {
-    this.stamper = new Stamper(options.journal, options.lastTick);
+    this.stamper = new Stamper(options.journal, options.lastTick, options.now);
     this.gate = options.budgets?.gate ?? new Gate();
     this.retried = options.retried ?? new NumberSet();
     this.turn = this.stamper.lastTick?.turn;
@@ -192,6 +194,7 @@ export class Intake {
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
       write: (message) => {
+        if (this.stamper.tickIsOverdue) this.tick();
         this.write(source, message);
         count.arrived++;
         this.unticked = true;

@@ -32,6 +32,9 @@ export class LiveFeed implements Inlet {
   private heard = false;
   /** When it was last heard, or last connected or disconnected, on the monotonic clock. */
   private since = performance.now();
+  /** It has been without a link since the last tick. */
+  private wasDown = true;
+  private ticked = false;
   private waiting = 0;
   private refusal: unknown;
   private stopping = false;
@@ -71,6 +74,8 @@ export class LiveFeed implements Inlet {
   }
 
   append(message: RawMessage): void {
+    // The clock must know of the time without a link before it meets the records that follow it.
+    if (!this.ticked) this.hooks.tick();
     this.heard = true;
     try {
       this.hooks.write(message);
@@ -134,6 +139,7 @@ export class LiveFeed implements Inlet {
   connected(up: boolean, problem?: string): void {
     if (up !== this.up) this.since = performance.now();
     this.up = up;
+    this.wasDown ||= !up;
     this.problem = up ? problem : (problem ?? this.problem);
   }
 
@@ -145,6 +151,18 @@ export class LiveFeed implements Inlet {
       return 'active';
     }
     if (now - this.since < this.idleTimeout) return 'active';
-    return this.up ? 'idle' : 'offline';
+    return this.linked ? 'idle' : 'offline';
+  }
+
+  /** For a tick: whether it has been without a link since the last. */
+  takeUnlinked(): boolean {
+    const unlinked = this.wasDown || !this.linked;
+    this.wasDown = !this.linked;
+    this.ticked = true;
+    return unlinked;
+  }
+
+  private get linked(): boolean {
+    return this.up && !this.source.unanswered;
   }
 }

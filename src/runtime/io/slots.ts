@@ -64,6 +64,7 @@ export function tickSources(slots: Slot[]): Tick['sources'] {
   const sources: Tick['sources'] = {};
   for (const { id, feed } of slots) {
     sources[id] = { activity: feed.activity(), position: feed.position };
+    if (feed instanceof LiveFeed && feed.takeUnlinked()) sources[id].unlinked = true;
   }
   return sources;
 }

@@ -1,5 +1,5 @@
 import type { JournalEnd } from '../../storage/contracts.js';
-import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
+import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
 import type { NumberSet } from '../number-set.js';
 
@@ -15,8 +15,14 @@ export class Stamper {
   constructor(
     private readonly journal: JournalEnd,
     public lastTick: Tick | undefined,
+    private readonly systemTime: () => number = () => Date.now(),
   ) {
     this.latest = lastTick?.wall ?? 0;
+  }
+
+  /** The runtime has stood still, or its clock has been set forward, since the last tick. */
+  get tickIsOverdue(): boolean {
+    return this.now() - (this.lastTick?.wall ?? 0) > LONGEST_TICK_GAP_MS;
   }
 
   message(
@@ -43,7 +49,7 @@ export class Stamper {
   }
 
   private now(): number {
-    const wall = Date.now();
+    const wall = this.systemTime();
     if (wall !== this.wall) {
       const readAt = performance.now();
       this.latest = Math.max(this.latest + (readAt - this.readAt) * CATCH_UP_PACE, wall);

@@ -109,7 +109,12 @@ export class LiveClock extends SourceClock<LiveState> {
     const direct = spec.type === 'http' || (spec.type === 'mqtt' && !spec.url);
     const afterLoss = Math.min(this.patience, Math.max(2 * away, direct ? RETURN_MS : 0));
     const watermark = at + (state.interrupted === 'lost' ? afterLoss : horizon);
-    state.wait = { horizon: at + horizon, watermark: Math.max(watermark, state.wait?.watermark ?? 0), records: 0 };
+    const before = state.wait ?? { horizon: 0, watermark: 0, records: 0 };
+    state.wait = {
+      ...before,
+      horizon: Math.max(before.horizon, at + horizon),
+      watermark: Math.max(before.watermark, watermark),
+    };
   }
 
   private gatewayIsBehind(wall: number): boolean {

@@ -8,7 +8,7 @@ import { timerMark } from '../engine/path.js';
 import type { Program } from '../engine/program.js';
 import type { Stray } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
-import { NO_WATERMARK } from '../time/node-time.js';
+import { NO_TIME } from '../time/node-time.js';
 import type { Links, ToPeer } from './protocol.js';
 import type { Recorder } from './recorder.js';
 import type { Processor, StationEpoch } from './station.js';
@@ -79,9 +79,9 @@ export class PoolShare implements Processor {
     }
     // A flush comes after all that the last entry caused, even if that entry is no tick.
     const seq = header.last + (header.flush ? 0.5 : 0);
-    const tick = nextTime && { seq, watermark: nextTime.horizon, time: nextTime };
+    const tick = nextTime && { seq, time: nextTime };
     if (input.length > 0) this.recorder?.prepare();
-    runner.submit({ node, input, watermark, time, tick, exclusive: header.checkpoint, done: finish });
+    runner.submit({ node, input, time, tick, exclusive: header.checkpoint, done: finish });
   }
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
@@ -127,7 +127,7 @@ export class PoolShare implements Processor {
 
   private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void): void {
     this.runner.resize(replicas);
-    this.runner.submit({ node: this.node, input, watermark: NO_WATERMARK, done });
+    this.runner.submit({ node: this.node, input, time: NO_TIME, done });
   }
 
   onStray(stray: Stray): void {

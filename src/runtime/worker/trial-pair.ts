@@ -3,10 +3,10 @@ import type { Problem } from '../../errors.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
 import type { TrialReport, VersionFigures } from '../change-types.js';
-import { NO_WATERMARK } from '../clock.js';
 import type { Batch } from '../engine/batch.js';
 import { BROADCAST_GROUP } from '../engine/key-groups.js';
 import type { Cell } from '../engine/keyed-state.js';
+import { NO_WATERMARK } from '../time/node-time.js';
 import type { TrialSetup } from './trial-protocol.js';
 import { type CountedProblem, countProblem, type Result, type Version, VersionRun } from './trial-version.js';
 

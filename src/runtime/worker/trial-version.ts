@@ -11,6 +11,7 @@ import type { Stray } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import type { Bundle } from '../modules/bundle.js';
 import { placeInCode } from '../modules/place-in-code.js';
+import { timeAt } from '../time/node-time.js';
 import { ModuleCache } from './module-cache.js';
 import { loadMigrations } from './programs.js';
 import type { TrialModules } from './trial-modules.js';
@@ -101,12 +102,12 @@ export class VersionRun {
     const input = new Batch();
     input.input = from.inputOf(row);
     input.follow(from, row).push(this.version.side === 'new' ? deepFreeze(value) : copyOf(value), from.time(row));
-    return this.submit({ input, watermark });
+    return this.submit({ input, time: timeAt(watermark) });
   }
 
   timers(key: string, watermark: number, until: number): Promise<Result> {
     this.state.firing = key;
-    return this.submit({ input: new Batch(), watermark, tick: { seq: 0, watermark: until } });
+    return this.submit({ input: new Batch(), time: timeAt(watermark), tick: { seq: 0, time: timeAt(until) } });
   }
 
   /** Migrates without storing, and gives what went wrong. */

@@ -66,6 +66,7 @@ export class JournallingWire extends Wire {
   private rested = false;
   private lastPacketId = 0;
   private unansweredPings = 0;
+  private pingedAt = 0;
   /** The last packet, if the only unanswered ping followed its acknowledgement. */
   private acknowledgedBeforePing = 0;
 
@@ -105,7 +106,15 @@ export class JournallingWire extends Wire {
   /** A broker that answers a ping has read the acknowledgements before it. */
   pinged(): void {
     const alone = this.unansweredPings++ === 0;
+    if (alone) this.pingedAt = performance.now();
     this.acknowledgedBeforePing = alone && this.unstoredBytes === 0 ? this.lastPacketId : 0;
+  }
+
+  /** A ping has waited this long for its answer, and nothing else has come meanwhile. */
+  unansweredFor(milliseconds: number): boolean {
+    return (
+      this.unansweredPings > 0 && performance.now() - this.pingedAt >= milliseconds && !this.busyWithin(milliseconds)
+    );
   }
 
   /** Later messages are left unacknowledged, for the broker to send again. */

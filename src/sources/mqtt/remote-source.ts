@@ -11,6 +11,7 @@ import { Subscriptions } from './subscriptions.js';
 
 const FIRST_RETRY_MS = 200;
 const LAST_RETRY_MS = 10_000;
+const SHORTEST_PROBE_MS = 250;
 
 /** Subscribes at an outside broker, and connects again for as long as it runs. */
 export class RemoteSource implements LiveSource {
@@ -24,6 +25,15 @@ export class RemoteSource implements LiveSource {
     private readonly spec: MqttSourceSpec,
     private readonly context: ConnectorContext,
   ) {}
+
+  get unanswered(): boolean {
+    return this.connection?.wire.unansweredFor(this.probeInterval) ?? false;
+  }
+
+  /** Short enough for a half-open link to show before the source would count as idle. */
+  private get probeInterval(): number {
+    return Math.max(SHORTEST_PROBE_MS, this.spec.idleTimeout / 4);
+  }
 
   async start(inlet: Inlet): Promise<void> {
     const endpoint = await resolveEndpoint(this.spec, 'SOURCE_FAILED');
@@ -78,6 +88,7 @@ export class RemoteSource implements LiveSource {
     this.connection = connection;
     if (this.stopping.signal.aborted) await this.hangUp();
     watchPings(connection);
+    probeWhileQuiet(connection, this.probeInterval);
     const lost = connection.closed.then((cause) => `Lost the connection to ${endpoint.label}: ${cause}`);
     const downgrade = await Promise.race([subscriptions.establish(connection), lost]).catch((error) => {
       if (connection.wire.destroyed) return lost;
@@ -119,5 +130,17 @@ function watchPings({ client, wire, closed }: Connection<JournallingWire>): void
     client.sendPing();
     client.reschedulePing(true);
   }, period);
+  void closed.then(() => clearInterval(timer));
+}
+
+/** An answer to a ping tells a quiet feed from a half-open link. */
+function probeWhileQuiet({ client, wire, closed }: Connection<JournallingWire>, interval: number): void {
+  if (client.keepalive === 0) return;
+  const timer = setInterval(
+    () => {
+      if (wire.writable && !wire.busyWithin(interval) && !wire.unansweredFor(0)) client.sendPing();
+    },
+    Math.min(interval, client.keepalive * 1000),
+  );
   void closed.then(() => clearInterval(timer));
 }

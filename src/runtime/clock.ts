@@ -1,1 +1,0 @@
-export { NO_WATERMARK } from './time/node-time.js';
