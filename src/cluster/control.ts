@@ -4,6 +4,7 @@ import { noteSecrets } from '../redaction.js';
 import type { HistoryEntry } from '../runtime/change-types.js';
 import type { NextPlan } from '../runtime/changes/change-host.js';
 import { MAX_ENTRIES, SCALER_ACTIONS } from '../runtime/changes/history.js';
+import type { FinishedShadow, ShadowStore } from '../runtime/changes/trial/finished-shadows.js';
 import type { Skip } from '../runtime/engine/beacon.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { concerns } from '../runtime/watchdog/verdicts.js';
@@ -58,6 +59,12 @@ export class Control {
   record(entry: HistoryEntry): Promise<void> {
     return this.table.put(`history/${randomUUID()}`, entry);
   }
+
+  /** So that any node can promote a version that another has shadowed. */
+  readonly shadows: ShadowStore = {
+    list: () => this.table.list<FinishedShadow>('shadow/').map(({ value }) => value),
+    put: (id, shadow) => this.table.put(`shadow/${id}`, shadow),
+  };
 
   /** Those that concern the code that the plan runs. */
   skipsFor(plan: Plan): Skip[] {

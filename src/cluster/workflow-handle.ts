@@ -1,4 +1,5 @@
 import { ContraflowError } from '../errors.js';
+import { FinishedShadows } from '../runtime/changes/trial/index.js';
 import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/handles.js';
 import { tapWatcher } from '../runtime/inspection/requests.js';
 import type { RequestKey } from '../runtime/io/once/request-keys.js';
@@ -18,7 +19,7 @@ export class ClusterWorkflow extends SharedHandle<ClusterChanges> implements Wor
   readonly purgeDeadLetters: WorkflowInspection['purgeDeadLetters'] = () => this.node.letters.purge();
 
   constructor(private readonly node: ClusterNode) {
-    super(node.changes);
+    super(node.changes, new FinishedShadows(node.context.control.shadows));
   }
 
   protected get spec(): WorkflowSpec {
