@@ -9,8 +9,8 @@ export const SAMPLE_BYTES = 1024;
 /** Any MQTT packet but a PUBLISH. */
 export const MAX_CONTROL_PACKET_BYTES = MIB;
 /** What the embedded broker holds in memory: for all its clients together, but for one client's subscriptions. */
-export const MAX_QUEUED_BYTES = 64 * MIB;
-export const MAX_OFFLINE_SESSION_BYTES = 64 * MIB;
+export const MAX_QUEUED_BYTES = 32 * MIB;
+export const MAX_OFFLINE_SESSION_BYTES = 32 * MIB;
 export const MAX_RETAINED_BYTES = 32 * MIB;
 export const MAX_CONNECTIONS_BYTES = 256 * MIB;
 export const MAX_SUBSCRIPTION_BYTES = 2 * MIB;

@@ -1,17 +1,18 @@
 /** One connection to the embedded broker, in MQTT 3.1, 3.1.1 or 5: from its CONNECT to its end. */
-import { randomUUID } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import type { IConnectPacket, IDisconnectPacket, IPublishPacket, ISubscribePacket, Packet } from 'mqtt-packet';
+import { MAX_REMEMBERED_PACKETS } from '../limits.js';
 import { ClientFault, REASON, RETURN_CODE } from './broker-codes.js';
 import type { BrokerGate } from './broker-gate.js';
+import { SenderLinks } from './broker-links.js';
 import type { ClientLog } from './broker-log.js';
 import { type Publication, toMessage } from './broker-message.js';
 import { publicationOf } from './broker-publication.js';
 import type { Router } from './broker-router.js';
 import { QueueSender } from './broker-sender.js';
-import { NEVER_EXPIRES, type Session, type SessionClient, type Will } from './broker-session.js';
+import { assignId, NEVER_EXPIRES, type Session, type SessionClient, type Will } from './broker-session.js';
 import { PacketWire } from './broker-wire.js';
-import type { Lane, Outcome } from './lane.js';
+import type { Append, Lane, Outcome } from './lane.js';
 
 const CONNECT_SECONDS = 30;
 const CONNECTION_OVERHEAD = 2048;
@@ -30,6 +31,7 @@ export interface ClientHost {
 interface Connected {
   session: Session;
   lane: Lane;
+  links: SenderLinks;
   sender: QueueSender;
   keepalive: number;
   /** The size of its CONNECT, which the parser keeps. */
@@ -135,8 +137,12 @@ export class BrokerClient implements SessionClient {
     this.wire.finish();
     this.host.closed(this);
     if (!this.connected) return;
-    const { session, sender, will } = this.connected;
+    const { session, lane, links, sender, will } = this.connected;
     sender.stop();
+    lane.behind(
+      () => {},
+      () => links.close(),
+    );
     this.host.router.sessions.leave(session, will);
   }
 
@@ -161,14 +167,14 @@ export class BrokerClient implements SessionClient {
     wire.level = packet.protocolVersion === 5 ? 5 : 4;
     const { user } = this.admit(packet);
     const will = packet.will && publicationOf(packet.will);
-    const assignedId = packet.clientId === '' || undefined;
-    const clientId = assignedId ? randomUUID() : packet.clientId;
+    const clientId = packet.clientId || assignId();
     const expiry = wire.level === 5 ? Number(properties?.sessionExpiryInterval) || 0 : clean ? 0 : NEVER_EXPIRES;
     const { sessions } = host.router;
-    const { session, resumed } = sessions.open({ user, clientId, assignedId, expiry }, clean);
+    const { session, resumed } = sessions.open({ user, clientId, expiry }, clean);
     const lane = host.laneFor(session);
     const sender = new QueueSender(session, wire, sessions.queues, host.log, properties);
-    this.connected = { session, lane, sender, keepalive, connectBytes: packet.length ?? 0 };
+    const links = new SenderLinks(session.facts);
+    this.connected = { session, lane, links, sender, keepalive, connectBytes: packet.length ?? 0 };
     if (will) {
       const delaySeconds = Number(packet.will?.properties?.willDelayInterval) || 0;
       this.connected.will = willOf(will, delaySeconds, lane, host.router, session);
@@ -182,7 +188,8 @@ export class BrokerClient implements SessionClient {
       properties: {
         sharedSubscriptionAvailable: false,
         subscriptionIdentifiersAvailable: false,
-        ...(assignedId && { assignedClientIdentifier: clientId }),
+        receiveMaximum: MAX_REMEMBERED_PACKETS,
+        ...(packet.clientId === '' && { assignedClientIdentifier: clientId }),
       },
     });
     sender.send();
@@ -203,18 +210,21 @@ export class BrokerClient implements SessionClient {
     return admitted;
   }
 
-  private publish({ session, lane }: Connected, packet: IPublishPacket): void {
-    const { qos, messageId = 0 } = packet;
+  private publish({ session, lane, links }: Connected, packet: IPublishPacket): void {
+    const { qos, dup, topic, messageId = 0 } = packet;
     if (qos > 0 && messageId <= 0) throw new ClientFault(REASON.protocolError, 'a PUBLISH has no packet id');
     const publication = publicationOf(packet);
+    if (qos > 0) links.saw(messageId);
     if (qos === 2 && this.unreleased.has(messageId)) {
       lane.behind(() => this.wire.send({ cmd: 'pubrec', messageId, reasonCode: REASON.success }));
     } else {
       if (qos === 2) this.unreleased.add(messageId);
-      lane.enter(publication, (outcome) => {
+      const done = (outcome: Outcome): void => {
         if (outcome === 'taken') this.host.router.forward(publication, session);
         this.answer(lane, packet, outcome);
-      });
+      };
+      const appendOnce: Append = (source, message) => links.receive(source, messageId, dup, topic, message);
+      lane.enter(publication, done, qos > 0 ? appendOnce : undefined);
     }
     if (lane.full) this.wire.brake('journal', true);
   }
@@ -233,16 +243,20 @@ export class BrokerClient implements SessionClient {
   }
 
   /** An id that is unknown was received before a restart or on an earlier connection, so that is a success too. */
-  private release({ lane }: Connected, messageId: number): void {
+  private release({ lane, links }: Connected, messageId: number): void {
     this.unreleased.delete(messageId);
-    lane.behind(() => this.wire.send({ cmd: 'pubcomp', messageId, reasonCode: REASON.success }));
+    lane.behind(
+      () => this.wire.send({ cmd: 'pubcomp', messageId, reasonCode: REASON.success }),
+      (sources) => links.release(messageId, sources),
+    );
     if (lane.full) this.wire.brake('journal', true);
   }
 
-  private subscribe({ session }: Connected, { messageId, subscriptions, properties }: ISubscribePacket): void {
+  private subscribe({ session, links }: Connected, { messageId, subscriptions, properties }: ISubscribePacket): void {
     if (properties?.subscriptionIdentifier !== undefined) {
       throw new ClientFault(REASON.noSubscriptionIdentifiers, 'it uses subscription identifiers');
     }
+    links.saw(messageId as number);
     this.host.router.subscribe(session, subscriptions, (codes) => {
       const granted = this.wire.level === 5 ? codes : codes.map((code) => Math.min(code, REASON.unspecified));
       this.wire.send({ cmd: 'suback', messageId, granted });

@@ -1,9 +1,11 @@
 /** What the embedded broker keeps for one client: its subscriptions, and the messages that wait for it. */
+import { randomUUID } from 'node:crypto';
 import type { Message } from './broker-message.js';
 
 /** MQTT 5's session expiry for "never", which is also what a lasting session has on 3.1.1. */
 export const NEVER_EXPIRES = 0xffff_ffff;
 
+const ASSIGNED_ID_PREFIX = 'contraflow-assigned-';
 const SESSION_OVERHEAD = 1024;
 /** What one level of a filter takes in the tree of subscriptions. */
 const LEVEL_OVERHEAD = 512;
@@ -12,8 +14,6 @@ export interface SessionFacts {
   /** Left out on a broker with no users. */
   user?: string;
   clientId: string;
-  /** The client gave no id, so it may come back under another. */
-  assignedId?: boolean;
   /** In seconds after the client leaves. With 0 the session is clean, and with more it is lasting. */
   expiry: number;
   /** It was clean, and the broker's own stop cut it off. It queues for a while, until its client subscribes again. */
@@ -49,6 +49,15 @@ export interface SessionClient {
   /** Resolves once all that is queued by now has been sent, or the client is gone or takes nothing. */
   sent(): Promise<void>;
   close(reasonCode: number): void;
+}
+
+export function assignId(): string {
+  return ASSIGNED_ID_PREFIX + randomUUID();
+}
+
+/** Its client began with no id. Some come back with the one that they were given, and some again with none. */
+export function hasAssignedId({ clientId }: SessionFacts): boolean {
+  return clientId.startsWith(ASSIGNED_ID_PREFIX);
 }
 
 export function subscriptionSize(filter: string): number {

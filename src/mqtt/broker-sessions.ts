@@ -6,6 +6,7 @@ import type { ClientLog } from './broker-log.js';
 import { AFTER_TRIM, ofHeaviestUser, type Publication, toMessage } from './broker-message.js';
 import { Queues, type Recipient } from './broker-queues.js';
 import {
+  hasAssignedId,
   NEVER_EXPIRES,
   Session,
   type SessionFacts,
@@ -108,7 +109,7 @@ export class Sessions {
     const wasItsOwn = ({ facts }: Session): boolean =>
       Boolean(facts.interrupted) &&
       facts.user === session.user &&
-      (facts.assignedId || facts.clientId === session.facts.clientId);
+      (hasAssignedId(facts) || facts.clientId === session.facts.clientId);
     const old = [...this.filters.keysOf(filter)].find(wasItsOwn);
     if (!old) return;
     for (const [number, { message, qos, retain }] of [...old.queue].sort(([a], [b]) => a - b)) {

@@ -117,6 +117,10 @@ export class Intake implements WorkflowTopics {
     }
   }
 
+  get subscribers(): Subscriber[] {
+    return [...this.attached.keys()];
+  }
+
   subscribersOf(topic: string): Subscriber[] {
     const found: Subscriber[] = [];
     for (const subscriber of this.attached.keys()) if (subscriber.matches(topic)) found.push(subscriber);

@@ -5,6 +5,7 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
+import type { RawMessage } from '../storage/entries.js';
 import { type Publication, sizeOf } from './broker-message.js';
 import { oversized } from './clipper.js';
 import { type Intake, isHeld, type Subscriber, whenNotHeld } from './intake.js';
@@ -23,8 +24,16 @@ export interface LaneClient {
   permits(topic: string): boolean;
 }
 
+/** Gives a message to one source's journal. */
+export type Append = (subscriber: Subscriber, message: RawMessage) => void;
+
+const plainAppend: Append = ({ inlet }, message) => inlet.append(message);
+
 interface Waiting {
   message?: Publication;
+  append?: Append;
+  /** In place of a message. It gives the sources whose journals it has written to. */
+  step?(subscribers: Subscriber[]): Subscriber[] | undefined;
   size: number;
   done(outcome: Outcome): void;
   outcome?: Outcome;
@@ -48,14 +57,14 @@ export class Lane {
   }
 
   /** Calls `done` once the message is in the journal of every source that wants it. */
-  enter(message: Publication, done: Waiting['done']): void {
+  enter(message: Publication, done: Waiting['done'], append?: Append): void {
     if (message.qos > 0) this.window.received();
-    this.wait({ message, size: sizeOf(message) + ENTRY_OVERHEAD, done });
+    this.wait({ message, append, size: sizeOf(message) + ENTRY_OVERHEAD, done });
   }
 
-  /** Calls `done` once all that has entered has passed. */
-  behind(done: () => void): void {
-    this.wait({ size: ENTRY_OVERHEAD, done: (outcome) => outcome instanceof Error || done() });
+  /** Takes `step` once all that has entered is in the journals, and calls `done` once that has passed. */
+  behind(done: () => void, step?: Waiting['step']): void {
+    this.wait({ step, size: ENTRY_OVERHEAD, done: (outcome) => outcome instanceof Error || done() });
   }
 
   private wait(entry: Waiting): void {
@@ -90,13 +99,20 @@ export class Lane {
   }
 
   private async store(batch: Waiting[], takers: Set<Subscriber>): Promise<undefined> {
-    for (const entry of batch) entry.outcome = entry.message ? this.append(entry.message, takers) : this.refusal;
+    for (const entry of batch) {
+      for (const taker of entry.step?.(this.intake.subscribers) ?? []) takers.add(taker);
+      entry.outcome = entry.message ? this.append(entry.message, entry.append ?? plainAppend, takers) : this.refusal;
+    }
     await Promise.all([...takers].map(({ inlet }) => inlet.stored(this.window.exhausted)));
     return undefined;
   }
 
   /** Gives the outcome, if it does not depend on the journals. */
-  private append({ topic, payload, qos, properties }: Publication, takers: Set<Subscriber>): Outcome | undefined {
+  private append(
+    { topic, payload, qos, properties }: Publication,
+    append: Append,
+    takers: Set<Subscriber>,
+  ): Outcome | undefined {
     if (this.refusal) return this.refusal;
     if (this.client && !this.client.permits(topic)) return 'forbidden';
     const subscribers = this.intake.subscribersOf(topic);
@@ -105,7 +121,7 @@ export class Lane {
     const parent = properties?.userProperties?.traceparent;
     const traceparent = typeof parent === 'string' ? parent : undefined;
     for (const subscriber of subscribers) {
-      subscriber.inlet.append(oversized(topic, payload) ?? { topic, payload, traceparent });
+      append(subscriber, oversized(topic, payload) ?? { topic, payload, traceparent });
       takers.add(subscriber);
     }
     return undefined;

@@ -94,7 +94,7 @@ test('an offline session keeps the newest messages within the limit, and crowds 
   }
   await sink.write(records(['early'], 'out/back'));
   for (const n of numbers(100)) await sink.write([{ id: n, route: 'out/gone', payload: Buffer.from(n.padEnd(MIB)) }]);
-  expect(warnings).toEqual([expect.stringMatching(/drops the oldest messages.*64 MiB/)]);
+  expect(warnings).toEqual([expect.stringMatching(/drops the oldest messages.*32 MiB/)]);
 
   const back = await scriptedClient(port, visit('back'));
   await back.ping();
@@ -102,8 +102,8 @@ test('an offline session keeps the newest messages within the limit, and crowds 
   const { seen } = await plainClient(url, visit('gone'));
   const kept = () => seen.packets.map(({ payload }) => payload.toString('utf8', 0, 2));
   await until(() => kept().includes('99'));
-  expect(kept().length).toBeGreaterThan(50);
-  expect(kept().length).toBeLessThan(64);
+  expect(kept().length).toBeGreaterThan(25);
+  expect(kept().length).toBeLessThan(32);
   expect(kept()).toEqual(numbers(kept().length, 100 - kept().length));
 });
 
@@ -120,9 +120,9 @@ test('offline sessions are bounded, and those that end are the oldest of the use
   const { session: subscriber } = open('vans', 'subscriber');
   router.subscribe(subscriber, [{ topic: 'out/#', qos: 1 }], () => {});
   router.sessions.leave(subscriber);
-  for (const id of numbers(80_000)) router.sessions.leave(open('vans', id).session);
-  expect(router.sessions.all().length).toBeLessThan(65_536);
-  const resumed = [open('other', 'c'), open('vans', 'subscriber'), open('vans', '79999'), open('vans', '0')];
+  for (const id of numbers(40_000)) router.sessions.leave(open('vans', id).session);
+  expect(router.sessions.all().length).toBeLessThan(32_768);
+  const resumed = [open('other', 'c'), open('vans', 'subscriber'), open('vans', '39999'), open('vans', '0')];
   expect(resumed.map((each) => each.resumed)).toEqual([true, true, true, false]);
   expect(warnings).toEqual([expect.stringContaining('ends the oldest offline sessions')]);
 });
