@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { holdLease } from '../../src/cluster/edge/lease.js';
 import { ParcelReader, piecesOf, readJson } from '../../src/cluster/formats.js';
+import { letterMessage } from '../../src/cluster/tasks/letter-message.js';
 import { readOutboxMessage, sinkMessages } from '../../src/cluster/tasks/sink-output.js';
 import { StateLog } from '../../src/cluster/tasks/state-log.js';
 import { Topics } from '../../src/cluster/topics.js';
@@ -77,6 +78,17 @@ it("numbers an outbox's records without gaps around one that is too large", () =
   expect(of(topics.letters).map(readJson)).toMatchObject([{ id: 'id-3' }, { id: 'id-4' }]);
   expect(total).toMatchObject({ out: 104, deadLetters: { rejected: 2 } });
   expect(largest(messages)).toBeLessThan(MAX_MESSAGE_BYTES);
+});
+
+it('gives a readable dead letter a key of its own, so that compaction deletes only the unreadable', () => {
+  const message = { topic: '', payload: '{', encoding: 'utf8' };
+  const [junk, readable] = [
+    { reason: 'decode', message },
+    { reason: 'error', record: { reason: 'decode' } },
+  ];
+  const letters = [junk, readable, junk, readable, { reason: 'future', message }];
+  const keys = letters.map((letter) => letterMessage({ letters: 'letters' }, JSON.stringify(letter)).key);
+  expect(keys.map((key) => keys.indexOf(key))).toEqual([0, 1, 0, 3, 4]);
 });
 
 it('lets a lease lapse for good once the node has stood still', () => {

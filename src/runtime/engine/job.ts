@@ -4,7 +4,7 @@ import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
 import { hash52 } from './key-groups.js';
-import { countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
+import { addTally, countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
 import { hopBase, type PathNode, pathId, timerMark } from './path.js';
 import { MaxKeysError, MigrationError, type Program } from './program.js';
 import type { Firing, Turn } from './turn.js';
@@ -33,9 +33,12 @@ const EMISSIONS_PER_TIMER = 2 ** 24;
 
 /** Lays committed turns' output out in path order: records in the order of their rows, then timers. */
 export class OutcomeBuilder {
-  readonly outcome = new Outcome();
+  private readonly outcome = new Outcome();
   private readonly main = this.outcome.output();
   private readonly hop: number;
+  /** What timers gave, in the order of their firing, which is key by key. */
+  private timed: Outcome | undefined;
+  private readonly timedLetters: { path: number[]; letter: Outcome['letters'][number] }[] = [];
 
   constructor(
     private readonly job: Job,
@@ -46,21 +49,37 @@ export class OutcomeBuilder {
 
   addRecord(turn: Turn): void {
     this.outcome.tally.in++;
-    this.add(turn, undefined);
+    this.add(this.outcome, turn, undefined);
   }
 
-  addTimers(turns: Turn[]): void {
+  /** A tick may fire a great many, so each turn is taken apart as it commits, and none is kept. */
+  addTimer(turn: Turn): void {
     const { node, tick } = this.job;
-    const fired = turns.map((turn) => ({ turn, firing: turn.firing as Firing, hash: hash52(turn.key) }));
-    fired.sort((a, b) => a.firing.orderTime - b.firing.orderTime || a.hash - b.hash || a.firing.index - b.firing.index);
-    for (const { turn, firing, hash } of fired) {
-      this.add(turn, [tick?.seq ?? 0, timerMark(node), firing.orderTime, hash, firing.index * EMISSIONS_PER_TIMER]);
+    const { orderTime, index } = turn.firing as Firing;
+    const path = [tick?.seq ?? 0, timerMark(node), orderTime, hash52(turn.key), index * EMISSIONS_PER_TIMER];
+    this.timed ??= new Outcome();
+    this.add(this.timed, turn, path);
+    for (const letter of this.timed.letters.splice(0)) this.timedLetters.push({ path, letter });
+  }
+
+  /** Call it once, after the last record and timer. */
+  finish(): Outcome {
+    const { outcome, timed } = this;
+    if (!timed) return outcome;
+    for (const [name, batch] of timed.outputs) {
+      const output = outcome.output(name);
+      const rows = Array.from(batch.values.keys()).sort((a, b) => batch.compare(a, batch, b));
+      for (const row of rows) output.copy(batch, row);
     }
+    this.timedLetters.sort(({ path: a }, { path: b }) => a[2] - b[2] || a[3] - b[3] || a[4] - b[4]);
+    for (const { letter } of this.timedLetters) outcome.letters.push(letter);
+    addTally(outcome.tally, timed.tally);
+    return outcome;
   }
 
   /** `timerPath` is that of a timer's first emission. */
-  private add(turn: Turn, timerPath: number[] | undefined): void {
-    const { outcome, program, job } = this;
+  private add(outcome: Outcome, turn: Turn, timerPath: number[] | undefined): void {
+    const { program, job } = this;
     if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, 0), program));
     if (!turn.emissions) return;
     let index = 0;
@@ -70,7 +89,7 @@ export class OutcomeBuilder {
         const letter = failureLetter(turn, cause, this.idOf(turn, timerPath, index++), program);
         outcome.reject({ ...letter, time, record: value, stage, noRetry: stage ? undefined : MADE_BY_SERVICE });
       } else if (name === MAIN_OUTPUT || job.node.sideOutputs.includes(name)) {
-        const output = name === MAIN_OUTPUT ? this.main : outcome.output(name);
+        const output = name === MAIN_OUTPUT && !timerPath ? this.main : outcome.output(name);
         if (timerPath) for (const element of emissionOf(timerPath, index++)) output.step(element);
         else output.follow(job.input, turn.row).step(this.hop + index++);
         output.push(value, time);

@@ -9,7 +9,6 @@ import type { Firing, Turn } from './turn.js';
 export class OpenJob {
   /** Those that may await. Others are collected at once, so that they die young. */
   readonly records: Turn[] = [];
-  readonly timers: Turn[] = [];
   /** Turns not yet committed. */
   open = 0;
   stage: 'waiting' | 'records' | 'timers' = 'waiting';
@@ -33,6 +32,8 @@ export class OpenJob {
     turn.commit();
     this.open--;
     if (turn.replica) turn.replica.openTurns--;
-    if (turn.firing) this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
+    if (!turn.firing) return;
+    this.builder.addTimer(turn);
+    this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
   }
 }

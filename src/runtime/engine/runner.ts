@@ -111,10 +111,9 @@ export class Runner implements TurnHost {
     this.advancing = true;
     for (let finished = this.work(); finished; finished = this.work()) {
       const began = performance.now();
-      const { job, builder, records, timers } = finished;
+      const { job, builder, records } = finished;
       for (const turn of records) builder.addRecord(turn);
-      builder.addTimers(timers);
-      const { outcome } = builder;
+      const outcome = builder.finish();
       outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
       outcome.tally.waitMs = this.waitMs;
       this.cpuMs = this.waitMs = 0;
@@ -213,7 +212,6 @@ export class Runner implements TurnHost {
       turn.firing = firing;
       turn.earned = earned;
       turn.horizon = horizon === Infinity ? earned : horizon;
-      open.timers.push(turn);
       this.start(turn, open);
     }
   }
