@@ -1,5 +1,5 @@
 # Passes every record through a keyed service, so that `contraflow loadtest` can audit each one. See docs/load-testing.md.
-# To measure your own broker in place of the embedded one, give `vehicles` and `results` its `url`.
+# To measure your own broker in place of the embedded one, give `vehicles` and `results` its `url`, and add --live.
 name: loadtest
 
 broker:

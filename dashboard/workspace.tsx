@@ -43,11 +43,20 @@ export function Workspace({ api: anyWorkflow, live, theme }: { api: Api; live: L
   );
 }
 
-function problemsOf({ sources, sinks, storage, scheduling, nodes = [], unheldTasks = [] }: WorkflowStatus): string[] {
+function problemsOf({
+  sources,
+  sinks,
+  storage,
+  scheduling,
+  nodes = [],
+  unheldTasks = [],
+  gaps = [],
+}: WorkflowStatus): string[] {
   return [
     ...[...sources, ...sinks].flatMap(({ name, problem }) => (problem ? [`${name}: ${problem}`] : [])),
     ...storage.problems.map((problem) => `Storage: ${problem}`),
     ...(scheduling.problem ? [`The scheduler is failing: ${scheduling.problem}`] : []),
+    ...gaps.map((gap) => `Lost: ${gap}`),
     ...nodes.flatMap(({ name, problems }) => problems.map((problem) => `${name}: ${problem}`)),
     ...(unheldTasks.length > 0 ? [`Waiting for a machine to take ${unheldTasks.join(', ')}`] : []),
   ];

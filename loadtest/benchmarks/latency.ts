@@ -31,7 +31,15 @@ try {
     await new Promise((resolve) => setTimeout(resolve, 100));
   }
   const flags = `--rate ${RATE} --duration ${WARM_UP_S + MEASURED_S} --warm-up ${WARM_UP_S} --patience 5 --audit results`;
-  const args = [packageFile('dist', 'cli.js'), 'loadtest', '--json', '--url', runtime.url, ...flags.split(' ')];
+  const args = [
+    packageFile('dist', 'cli.js'),
+    'loadtest',
+    '--live',
+    '--json',
+    '--url',
+    runtime.url,
+    ...flags.split(' '),
+  ];
   const env = { ...process.env, CONTRAFLOW_TOKEN: runtime.token };
   const output = await text(spawn(process.execPath, args, { env, stdio: ['ignore', 'pipe', 'ignore'] }).stdout);
   await runtime.end('SIGKILL');

@@ -49,7 +49,7 @@ function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
   ];
 }
 
-function clusterLines({ nodes, unheldTasks = [] }: WorkflowStatus): string[] {
+function clusterLines({ nodes, unheldTasks = [], gaps = [] }: WorkflowStatus): string[] {
   if (!nodes) return [];
   const rows = nodes.map(({ name, site, slots, workers, tasks, leads, leaving }) => [
     name,
@@ -63,6 +63,7 @@ function clusterLines({ nodes, unheldTasks = [] }: WorkflowStatus): string[] {
     '',
     ...table(['MACHINE', 'SITE', 'SLOTS', 'WORKERS', 'TASKS', ''], rows),
     ...nodes.flatMap(({ name, problems }) => problems.map((problem) => printable(`${name}: ${problem}`))),
+    ...gaps.map((gap) => printable(`lost: ${gap}`)),
     ...(unheldTasks.length > 0 ? [printable(`waiting for a node to take ${unheldTasks.join(', ')}`)] : []),
   ];
 }

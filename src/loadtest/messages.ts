@@ -1,5 +1,5 @@
 /** A test's messages are all of one length: each is a copy of one template, with its own digits written in. */
-import { toMqttFilter } from '../workflow/topic-pattern.js';
+import { sharePrefixOf, toMqttFilter } from '../workflow/topic-pattern.js';
 
 export interface Fleet {
   run: string;
@@ -73,7 +73,7 @@ export function payloadParts(fleet: Fleet): Part[] {
 
 /** The vehicle's name goes in `{vehicle}`, or else in the last wildcard. */
 function topicParts(pattern: string, fleet: Fleet): Part[] {
-  const levels = pattern.replace(/^\$share\/[^/]*\//, '').split('/');
+  const levels = pattern.slice(sharePrefixOf(pattern).length).split('/');
   const open = levels.map((level) => /^[+#]$/.test(toMqttFilter(level)));
   const named = levels.includes('{vehicle}') ? levels.indexOf('{vehicle}') : open.lastIndexOf(true);
   return levels.flatMap((level, index) => [

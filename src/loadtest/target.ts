@@ -77,7 +77,7 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
   return { workflow: list.workflow, source, input, results: results(), sinks: sinks.map(({ name }) => name) };
 }
 
-function chooseSource({ workflow, sources }: ConnectorList, choices: TargetChoices): SourceConnector {
+export function chooseSource({ workflow, sources }: ConnectorList, choices: TargetChoices): SourceConnector {
   const live = sources.filter(({ type }) => type === 'mqtt' || type === 'http');
   const source = choices.source ? live.find(({ name }) => name === choices.source) : live[0];
   if (!source) {

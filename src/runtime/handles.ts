@@ -12,6 +12,7 @@ import type { WorkflowChanges } from './change-types.js';
 import type { Tuning } from './coordinator/coordinator.js';
 import type { WorkflowInspection } from './inspection-types.js';
 import type { RequestKey } from './io/once/request-keys.js';
+import type { Bundle } from './modules/bundle.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
 export type * from './change-types.js';
@@ -52,12 +53,20 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   graph(): Diagram;
   connectors(): ConnectorList;
   source(name: string): SourceSpec;
+  /** What `loadtest` runs in place of the workflow, to load that source. */
+  scratchCopy(source: string): Promise<ScratchCopy>;
   /** Feeds an HTTP source. Resolves once the messages are on disk, which a repeat's already are. */
   ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void>;
   /** Saves all that was acknowledged before the call, while the workflow runs on. */
   backup(file: string): Promise<BackupInfo>;
   /** The bytes of such a file. Read the stream to its end, or destroy it. */
   backupStream(): Promise<Readable>;
+}
+
+/** The running graph and code, with no address and no secret. The paths of its sinks are relative. */
+export interface ScratchCopy {
+  spec: WorkflowSpec;
+  bundles: Record<string, Bundle>;
 }
 
 export interface RuntimeStatus {
@@ -82,6 +91,8 @@ export interface WorkflowStatus extends TimingStatus {
   nodes?: NodeStatus[];
   /** Tasks that no node has. The workflow waits for them. */
   unheldTasks?: string[];
+  /** The latest of what Kafka's retention deleted before it was read. */
+  gaps?: string[];
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];

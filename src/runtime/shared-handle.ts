@@ -1,9 +1,10 @@
 import { type ConnectorList, connectorsOf } from '../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../workflow/render/diagram.js';
+import { scratchCopyOf } from '../workflow/scratch-copy.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
 import type { ChangeHost } from './changes/change-host.js';
 import { Editor } from './changes/editor.js';
-import type { WorkflowStatus } from './handles.js';
+import type { ScratchCopy, WorkflowStatus } from './handles.js';
 import { named } from './named.js';
 
 /** What a workflow's handle does alike on one machine and in a cluster. */
@@ -25,6 +26,16 @@ export abstract class SharedHandle<Host extends ChangeHost> extends Editor<Host>
 
   connectors(): ConnectorList {
     return connectorsOf(this.spec);
+  }
+
+  async scratchCopy(source: string): Promise<ScratchCopy> {
+    const { spec, deployments } = this.run.plans.latest;
+    const code = Object.entries(deployments).map(async ([name, { bundle }]) => [
+      name,
+      await this.run.shelf.get(bundle),
+    ]);
+    const bundles = Object.fromEntries(await Promise.all(code));
+    return { spec: scratchCopyOf(spec, named('source', source, spec.sources)), bundles };
   }
 
   source(name: string): SourceSpec {

@@ -51,7 +51,7 @@ export function connectorsOf(spec: WorkflowSpec): ConnectorList {
   };
 }
 
-function brokerOf({ url }: MqttConnectionSpec, { broker }: WorkflowSpec): string | undefined {
+export function brokerOf({ url }: MqttConnectionSpec, { broker }: WorkflowSpec): string | undefined {
   if (url) return URL.canParse(url) ? `${new URL(url).protocol}//${new URL(url).host}` : undefined;
   const host = broker.host.includes(':') ? `[${broker.host}]` : broker.host;
   return `${broker.tls ? 'mqtts' : 'mqtt'}://${host}:${broker.port}`;

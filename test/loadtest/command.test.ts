@@ -15,7 +15,7 @@ it('measures the shipped workflow over MQTT across a deploy, and over HTTP', asy
   const cwd = scratch({ 'next.ts': relay.replace("version: '1'", "version: '2'") });
   const env = { LOADTEST_BROKER_PORT: `${await freePort()}` };
   const run = await startRun([resolve('configs/loadtest.yaml')], { cwd, env });
-  const flags = '--shape ramp --base-rate 100 --rate 300 --duration 1 --vehicles 7 --deploy relay=next.ts';
+  const flags = '--live --shape ramp --base-rate 100 --rate 300 --duration 1 --vehicles 7 --deploy relay=next.ts';
   const mqtt = await run.cli(['loadtest', ...flags.split(' '), '--html', 'load.html', '--json']);
   expect(mqtt.stderr).toContain('The test records enter the real state of "loadtest" and reach its sinks (results)');
   const result = JSON.parse(mqtt.stdout);
@@ -26,7 +26,10 @@ it('measures the shipped workflow over MQTT across a deploy, and over HTTP', asy
   expect((await run.status()).workflows[0].services[0]).toMatchObject({ in: 200, version: '2' });
   expect(readFileSync(join(cwd, 'load.html'), 'utf8')).toMatch(/Messages a second.*Latency to the result.*Replicas/s);
 
-  const http = await run.cli(['loadtest', ...'--source posts --rate 20 --connections 4 --duration 1'.split(' ')]);
+  const http = await run.cli([
+    'loadtest',
+    ...'--live --source posts --rate 20 --connections 4 --duration 1'.split(' '),
+  ]);
   expect(http.stdout).toMatch(/to result.*Passed: each acknowledged message gave one result/s);
   expect(http.code).toBe(0);
 });
@@ -47,7 +50,8 @@ it('catches a service that drops or doubles, and falls back on counts where the 
     }),
   });
   const run = await startRun([join(folder, 'flow.json')]);
-  const load = (flags: string) => run.cli(`loadtest --rate 200 --duration 500ms --vehicles 10 ${flags}`.split(' '));
+  const load = (flags: string) =>
+    run.cli(`loadtest --live --rate 200 --duration 500ms --vehicles 10 ${flags}`.split(' '));
   const [faulty, unmarked] = await Promise.all([load('--source a --json'), load('--source b')]);
 
   const result = JSON.parse(faulty.stdout);
@@ -78,7 +82,7 @@ it('makes no swap once its broker is gone, and refuses a sink that it would not 
   const unread = await run.cli(['loadtest', '--audit', 'counts', '--sink', 'out']);
   expect([unread.code, unread.stderr]).toEqual([1, expect.stringContaining('--audit counts reads no results')]);
 
-  const test = run.cli('loadtest --rate 50 --duration 1h --patience 1 --deploy pass=next.ts --json'.split(' '));
+  const test = run.cli('loadtest --live --rate 50 --duration 1h --patience 1 --deploy pass=next.ts --json'.split(' '));
   await until(async () => (await run.status()).workflows[0].services[0].in > 0);
   await broker.stop();
   expect(JSON.parse((await test).stdout).problems[0]).toContain('The connection to the broker was lost');

@@ -7,6 +7,7 @@ import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js'
 const limit = z.coerce.number().int().min(1).optional();
 const where = { node: z.string().optional(), reason: z.string().optional() };
 
+const copyQuery = workflowQuery.extend({ source: z.string() }).strict();
 const historyQuery = workflowQuery.extend({ limit }).strict();
 // In the query, because a key is a device's text: it may be empty, long, or "..".
 const stateQuery = workflowQuery.extend({ key: z.string() }).strict();
@@ -25,6 +26,13 @@ export const inspectionRoutes: Routes = (app, context) => {
   app.get('/api/v1/connectors', about('Gives the brokers, topics and files of sources and sinks'), async (request) =>
     chosenWorkflow(request, context).connectors(),
   );
+
+  const copy = about('Gives the graph and code with no way in or out, for a load test', { query: copyQuery });
+  app.get('/api/v1/scratch-copy', copy, async (request, reply) => {
+    const made = await chosenWorkflow(request, context).scratchCopy(queryOf(request, copyQuery).source);
+    // As text, since hiding secrets in an answer could break its code. Its settings hold none.
+    return reply.type('application/json').send(JSON.stringify(made));
+  });
 
   app.get('/api/v1/history', about('Lists past changes', { query: historyQuery }), async (request) => {
     const { limit } = queryOf(request, historyQuery);

@@ -3,15 +3,20 @@ import { withClientOptions } from '../client.js';
 import type { LoadtestFlags } from '../loadtest/run-loadtest.js';
 import { addCommand, duration, positiveDuration, wholeNumber } from '../options.js';
 
+/** `loadtest` starts its scratch copy with this. It is not for people. */
+export const COPY_COMMAND = 'loadtest-copy';
+
 export function loadtestCommand(program: Command): void {
-  const about = 'load a running workflow and audit loss, repeats and latency; the records enter its real state';
+  const about = 'load a scratch copy of a running workflow, and audit loss, repeats and latency';
   const command = addCommand(program, 'loadtest', about, [
     'run configs/loadtest.yaml    # in another terminal: a workflow that passes records through',
     'loadtest --rate 2000 --duration 30s --html load.html',
     'loadtest --shape ramp --rate 20000 --vehicles 50000',
     'loadtest --deploy relay=./relay-v2.ts',
     'loadtest --source posts --flat-out --connections 100',
+    'loadtest --live    # the workflow itself, with its broker and its sinks',
   ])
+    .option('--live', 'load the workflow itself: the test records stay in its state, and reach its sinks')
     .option('--rate <n>', 'messages a second, at the peak', wholeNumber(1, 1_000_000), 1000)
     .option('--duration <time>', 'how long to send (default: 10s)', positiveDuration)
     .addOption(
@@ -29,11 +34,11 @@ export function loadtestCommand(program: Command): void {
       'how long to wait while no result comes (default: 30s with a backlog, else 3s)',
       positiveDuration,
     )
-    .option('--deploy <service=file>', 'swap a service during the run; the new version stays')
+    .option('--deploy <service=file>', 'swap a service during the run; with --live the new version stays')
     .option('--deploy-at <time>', 'when (default: halfway)', duration)
     .option('--source <name>', 'the source to load (default: the first of type mqtt or http)')
     .option('--topic <pattern>', "where to publish (default: the source's first topic)")
-    .option('--broker <url>', "the broker (default: the source's)")
+    .option('--broker <url>', "with --live: the broker (default: the source's)")
     .addOption(new Option('--username <name>', 'for the broker').env('MQTT_USERNAME'))
     .addOption(new Option('--password <password>', 'for the broker').env('MQTT_PASSWORD'))
     .option('--broker-ca <file>', "the authority that signed the broker's certificate")
@@ -51,5 +56,9 @@ export function loadtestCommand(program: Command): void {
   withClientOptions(command).action(async (flags: LoadtestFlags) => {
     const { runLoadtest } = await import('../loadtest/run-loadtest.js');
     await runLoadtest(flags);
+  });
+  program.command(`${COPY_COMMAND} <folder>`, { hidden: true }).action(async (folder: string) => {
+    const { runCopy } = await import('../loadtest/copy-process.js');
+    await runCopy(folder);
   });
 }

@@ -1,7 +1,7 @@
 /** From the flags of `loadtest` to a checked test, and from its result to the terminal. */
 import { ContraflowError } from '../../errors.js';
 import { MOST_MESSAGES } from '../../loadtest/messages.js';
-import { type LoadTest, runLoadTest } from '../../loadtest/run.js';
+import { type LoadTest, type LoadTestResult, runLoadTest } from '../../loadtest/run.js';
 import { type Shape, scheduleOf } from '../../loadtest/shapes.js';
 import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
 import { noteSecrets } from '../../redaction.js';
@@ -15,9 +15,11 @@ import { reportFile } from '../report/report-file.js';
 import { codeAndParams } from '../service-code.js';
 import { stopSignal } from '../signals.js';
 import { htmlReport } from './html-report.js';
+import { withScratchCopy } from './scratch-copy.js';
 import { planLines, progressLabel, resultLines } from './summary.js';
 
 export interface LoadtestFlags extends ClientOptions, TargetChoices {
+  live?: boolean;
   rate: number;
   duration?: number;
   shape: Shape;
@@ -41,12 +43,31 @@ function refuseIf(isWrong: unknown, message: string): void {
 }
 
 export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
-  const { username, password, brokerCa: ca, warmUp: warmUpMs = 0, patience: patienceMs = 30_000 } = flags;
-  noteSecrets(secretsOf({ sources: { flags: { url: flags.broker, password } } }));
+  noteSecrets(secretsOf({ sources: { flags: { url: flags.broker, password: flags.password } } }));
   const load = loadOf(flags);
   const writeReport = flags.html === undefined ? undefined : await reportFile(flags.html, flags.force);
+  checkAim('runtime', locate(flags).base, flags);
+  if (flags.broker && !flags.live) printNote('--broker is not used, since a scratch copy has a broker of its own.');
+  const stop = stopSignal('Stopped without an audit.');
+  const anonymous = { username: undefined, password: undefined, brokerCa: undefined };
+  const { title, result } = await (flags.live
+    ? test(flags, load, stop)
+    : withScratchCopy(flags, stop, (aim) => test({ ...flags, ...aim, ...anonymous }, load, stop)));
+
+  if (flags.json) printJson({ ...result, load, live: flags.live === true });
+  else print(resultLines(result).join('\n'));
+  if (!result.passed) process.exitCode = 1;
+  await writeReport?.(htmlReport(title, result));
+  if (writeReport) printNote(`Wrote ${flags.html}`);
+}
+
+async function test(
+  flags: LoadtestFlags,
+  load: LoadTest['load'],
+  stop: AbortSignal,
+): Promise<{ title: string; result: LoadTestResult }> {
+  const { username, password, brokerCa: ca, warmUp: warmUpMs = 0, patience: patienceMs = 30_000 } = flags;
   const { base, token } = locate(flags);
-  checkAim('runtime', base, flags);
   const target = chooseTarget(await createClient(flags).get<ConnectorList>(['connectors']), base, flags);
   checkSuits(target, flags);
   const client = createClient({ ...flags, workflow: target.workflow });
@@ -57,7 +78,7 @@ export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
   }
   const deploy = await deployOf(flags, load.durationMs, client);
 
-  const plan = planLines(target, load);
+  const plan = planLines(target, load, flags.live === true);
   printNote(plan.join('\n'));
   const bar = progressBar();
   const result = await runLoadTest({
@@ -66,14 +87,9 @@ export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
     marksRequired: flags.audit === 'results',
     credentials: { username, password, ca },
     onSample: (sample) => bar.show((1000 * sample.second) / load.durationMs, progressLabel(sample)),
-    stop: stopSignal('Stopped without an audit.'),
+    stop,
   }).finally(bar.clear);
-
-  if (flags.json) printJson({ ...result, load });
-  else print(resultLines(result).join('\n'));
-  if (!result.passed) process.exitCode = 1;
-  await writeReport?.(htmlReport(plan[0], result));
-  if (writeReport) printNote(`Wrote ${flags.html}`);
+  return { title: plan[0], result };
 }
 
 function loadOf(flags: LoadtestFlags): LoadTest['load'] {

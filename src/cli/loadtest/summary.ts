@@ -8,7 +8,11 @@ import { figure } from '../report/figure.js';
 
 type Table = [header: string[], rows: (string | number)[][]];
 
-export function planLines({ workflow, input, results, sinks }: Target, load: LoadTest['load']): string[] {
+export function planLines(
+  { workflow, input, results, sinks }: Target,
+  load: LoadTest['load'],
+  live: boolean,
+): string[] {
   const shaped = load.shape === 'constant' ? '' : `a ${load.shape} from ${grouped(load.baseRate)} to `;
   const pace = load.flatOut ? 'flat out' : `${shaped}${grouped(load.rate)} messages a second`;
   const to = input.type === 'mqtt' ? `${input.topic} at ${input.broker}` : input.url;
@@ -17,7 +21,9 @@ export function planLines({ workflow, input, results, sinks }: Target, load: Loa
   return [
     `Sending ${pace} for ${figure(load.durationMs / 1000)} s, from ${counted(load.vehicles, 'vehicle')}, to ${to}.`,
     ...(from ? [`Reading results from ${from}.`] : []),
-    `The test records enter the real state of "${workflow}"${reach}. Nothing removes them afterwards.`,
+    live
+      ? `The test records enter the real state of "${workflow}"${reach}. Nothing removes them afterwards.`
+      : `This is a scratch copy of "${workflow}" on this machine, with a broker and sinks of its own. --live loads the real one.`,
   ];
 }
 

@@ -67,6 +67,7 @@ export class ClusterStatus {
       ...(status.backlog === 0 && { lagMs: 0 }),
       nodes: reports.map(nodeStatus),
       unheldTasks: unheld,
+      gaps: gaps.latest,
     };
   }
 }

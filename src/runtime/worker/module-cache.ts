@@ -3,6 +3,7 @@ import * as rxjsOperators from 'rxjs/operators';
 import * as contraflow from '../../index.js';
 import type { LoadedModule } from '../engine/program.js';
 import type { Bundle } from '../modules/bundle.js';
+import { loadConfined } from '../modules/confinement.js';
 import { evaluateBundle } from '../modules/evaluate.js';
 import { locateError } from '../modules/locate.js';
 import type { Seal } from '../modules/seal.js';
@@ -10,7 +11,11 @@ import type { Seal } from '../modules/seal.js';
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
 
 export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
-  return { definition: evaluateBundle(bundle, PROVIDED, seal), locate: (error) => locateError(error, bundle) };
+  const evaluate = (within?: Seal): LoadedModule['definition'] => evaluateBundle(bundle, PROVIDED, within);
+  return {
+    definition: seal ? evaluate(seal) : loadConfined(bundle, evaluate),
+    locate: (error) => locateError(error, bundle),
+  };
 }
 
 /** Bundles by content hash. Each is evaluated when first asked for. */

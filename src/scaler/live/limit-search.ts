@@ -159,8 +159,8 @@ export class LimitSearch {
       this.release();
     } else if (state.is !== 'slow' || pace.busy * APART <= state.since.busy) {
       this.enter({ is: 'slow', since: pace, renewed: false });
-    } else if (!state.renewed && hasFallen(pace, state.since)) {
-      // The calls became slower part of the way through that pace.
+    } else if (!state.renewed && (hasFallen(pace, state.since) || (this.settings.wary && this.pacesBehind === 2))) {
+      // The calls became slower, or a burst filled idle replicas, part of the way through that pace.
       this.enter({ ...state, since: pace, renewed: true });
     } else if (pace.busy >= state.since.busy * APART) {
       if (gains(state.since, pace)) this.accept(pace);

@@ -1,0 +1,81 @@
+/** Runs a scratch copy of a live workflow for the length of a load test. */
+import { fork } from 'node:child_process';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { ContraflowError } from '../../errors.js';
+import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
+import { packageFile } from '../../package-root.js';
+import type { ScratchCopy } from '../../runtime/handles.js';
+import type { ConnectorList } from '../../workflow/connector-list.js';
+import { readAccess } from '../access-file.js';
+import { type ClientOptions, createClient, locate } from '../client.js';
+import { COPY_COMMAND } from '../commands/loadtest.js';
+import { DEFAULT_DATA_DIR } from '../options.js';
+import type { FromCopy } from './copy-process.js';
+
+type Aim = ClientOptions & TargetChoices;
+
+/**
+ * Gives `work` the flags that aim the same test at the copy. It rejects at once if a service reaches for the outside
+ * world, or if the copy ends. `stop` gives up a copy that has not started.
+ */
+export async function withScratchCopy<T>(flags: Aim, stop: AbortSignal, work: (aim: Aim) => Promise<T>): Promise<T> {
+  const live = await createClient(flags).get<ConnectorList>(['connectors']);
+  const choices = choicesFor(live, flags);
+  const copy = await createClient({ ...flags, workflow: live.workflow }).get<ScratchCopy>(['scratch-copy'], {
+    source: choices.source,
+  });
+  const folder = mkdtempSync(join(parentFolder(flags), 'contraflow-loadtest-'));
+  // In a process of its own, as the live one is, and in its own group, so that Ctrl-C leaves it running for the audit.
+  const child = fork(packageFile('dist', 'cli.js'), [COPY_COMMAND, folder], {
+    execArgv: [],
+    detached: true,
+    env: { ...process.env, OTEL_SDK_DISABLED: 'true' },
+    stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+  });
+  const ended = new Promise((done) => child.once('exit', done).once('error', done));
+  let started = false;
+  try {
+    return await new Promise<T>((finish, fail) => {
+      const giveUp = (message: string): void => fail(new ContraflowError('UNAVAILABLE', message));
+      const stopped = (): unknown => started || giveUp('Stopped before the test began');
+      stop.addEventListener('abort', stopped);
+      if (stop.aborted) stopped();
+      void ended.then(() => giveUp("The scratch copy's process has ended"));
+      child.on('message', (message: FromCopy) => {
+        if ('problems' in message) return fail(new ContraflowError('BAD_REQUEST', message.problems));
+        started = true;
+        const address = { url: message.url, token: readAccess(folder).token, dataDir: folder, ca: undefined };
+        work({ ...choices, ...address }).then(finish, fail);
+      });
+      child.send(copy);
+    });
+  } finally {
+    child.kill('SIGKILL');
+    await ended;
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+/** The copy has more sources to load and sinks to read than the live workflow, so the choice is made by the live one. */
+function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
+  const { name: source } = chooseSource(live, flags);
+  const chosen = { source, broker: undefined, resultsFile: undefined };
+  const sinks = live.sinks.filter(({ sources }) => sources.includes(source));
+  if (flags.resultsFile) {
+    const sink = sinks.find(({ path }) => path === resolve(flags.resultsFile as string));
+    if (sink) return { ...chosen, sink: sink.name };
+    const message = `No sink of "${source}" writes ${flags.resultsFile}, so a scratch copy does not either`;
+    throw new ContraflowError('BAD_REQUEST', { message, hint: 'Name a sink with --sink, or add --live.' });
+  }
+  const sink = flags.sink ?? sinks.find(({ type }) => type === 'mqtt' || type === 'file')?.name;
+  const byCounts = !sink && !flags.resultsTopic && flags.audit !== 'results';
+  return { ...chosen, sink, audit: byCounts ? 'counts' : flags.audit };
+}
+
+/** Every acknowledgement waits for the disk, so the copy shares the live workflow's where it can. */
+function parentFolder(flags: Aim): string {
+  const { dataDir = DEFAULT_DATA_DIR } = flags;
+  return readAccess(dataDir).url === locate(flags).base.origin ? resolve(dataDir) : tmpdir();
+}
