@@ -4,4 +4,4 @@ import { createDecoder } from './sources/decoder.js';
 import { assembler } from './sources/profiles/assembler.js';
 
 /** The real formats and profiles, for worker threads and the test kit. */
-export const codecs: Codecs = { decoder: createDecoder, assembler: () => assembler, encoder: createEncoder };
+export const codecs: Codecs = { decoder: createDecoder, assembler, encoder: createEncoder };

@@ -5,6 +5,7 @@ import { tapWatcher } from '../runtime/inspection/requests.js';
 import type { RequestKey } from '../runtime/io/once/request-keys.js';
 import { SharedHandle } from '../runtime/shared-handle.js';
 import type { RawMessage } from '../storage/entries.js';
+import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { ClusterChanges } from './changes.js';
 import type { ClusterNode } from './node.js';
@@ -33,7 +34,10 @@ export class ClusterWorkflow extends SharedHandle<ClusterChanges> implements Wor
   async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.source(source).type !== 'http')
       throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
-    await this.node.door.ingest(this.node.plan.ids[source], source, messages, key);
+    const { plan, door } = this.node;
+    const revision = revisionOf(plan, plan.ids[source]);
+    const stamped = messages.map((message) => ({ ...message, revision }));
+    await door.ingest(plan.ids[source], source, stamped, key);
   }
 
   backup(): Promise<never> {

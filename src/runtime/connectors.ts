@@ -165,6 +165,6 @@ export interface Encoder {
 export interface Codecs {
   decoder(spec: SourceSpec): Decoder;
   /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts. */
-  assembler(spec: SourceSpec): ServiceDefinition;
+  assembler: ServiceDefinition;
   encoder(spec: SinkSpec): Encoder;
 }

@@ -1,6 +1,6 @@
 /**
  * Journal entries lie end to end, and cross to the workers in this same form:
- * kind u8, flags u8, source u32, line u32, arrival f64, then topic and payload, each behind a u32 length.
+ * kind u8, flags u8, source u24, its revision u8, line u32, arrival f64, then topic and payload, each behind a u32 length.
  */
 import { asBuffer, type ByteWriter } from './byte-writer.js';
 
@@ -16,6 +16,8 @@ export interface RawMessage {
   retained?: boolean;
   /** A Kafka message with no value, which is not the same as an empty one. */
   tombstone?: boolean;
+  /** Which settings of its source it arrived under. Left out: the first. */
+  revision?: number;
   /** The line of a file on which it starts. */
   line?: number;
   /** Why the source could not frame it, such as a broken CSV row. It becomes a dead letter. */
@@ -60,7 +62,8 @@ export function writeEntry(out: ByteWriter, kind: EntryKind, source: number, mes
   out.buffer[at] = kind;
   out.buffer[at + 1] =
     (message.retained ? RETAINED : 0) | (message.fault === undefined ? 0 : FAULT) | (message.tombstone ? TOMBSTONE : 0);
-  out.buffer.writeUInt32LE(source, at + 2);
+  out.buffer.writeUIntLE(source, at + 2, 3);
+  out.buffer[at + 5] = message.revision ?? 0;
   out.buffer.writeUInt32LE(message.line ?? 0, at + 6);
   out.buffer.writeDoubleLE(message.arrival ?? now, at + 10);
   out.field(message.fault ?? message.topic ?? '');
@@ -106,7 +109,11 @@ export class EntryCursor implements JournalledMessage {
   }
 
   get source(): number {
-    return this.numbers.getUint32(this.start + 2, true);
+    return this.numbers.getUint32(this.start + 2, true) & 0xffffff;
+  }
+
+  get revision(): number {
+    return this.bytes[this.start + 5];
   }
 
   get line(): number {

@@ -4,6 +4,7 @@ import type { OperatorFunction } from 'rxjs';
 import { codecs } from '../../src/codecs.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { decodeEntries, eventTimesOf } from '../../src/runtime/engine/decode.js';
+import { Decoders } from '../../src/runtime/engine/decoders.js';
 import type { Outcome } from '../../src/runtime/engine/outcome.js';
 import { Program } from '../../src/runtime/engine/program.js';
 import { Runner } from '../../src/runtime/engine/runner.js';
@@ -28,12 +29,7 @@ export function feed(operators: Record<string, OperatorFunction<never, unknown>>
   const plan = planOf({ sources, services: { keyed: { from } }, sinks: { out: { from: ['keyed'], type: 'stdout' } } });
   const topology = topologyOf(plan);
   const node = { id: plan.ids.keyed, depth: 1, sideOutputs: [] };
-  const decoders = new Map(
-    Object.entries(plan.spec.sources).map(([name, spec]) => [
-      plan.ids[name],
-      { name, spec, decode: codecs.decoder(spec) },
-    ]),
-  );
+  const decoders = new Decoders(plan, codecs);
   const runners = Object.entries(operators).map(([name, operator]) => {
     const definition = defineService({ key: (fix: Fix) => fix.vehicle, pipeline: (fixes$) => fixes$.pipe(operator) });
     return [name, new Runner(new Program(name, { definition, locate: () => undefined }, {}, []), () => {})] as const;

@@ -13,11 +13,12 @@ export const ingestRoutes: Routes = (app, context) => {
   app.post<{ Params: Params }>('/ingest/:workflow/:source', described, async (request, reply) => {
     const { source } = request.params;
     const workflow = context.runtime().workflow(request.params.workflow);
+    // First, so that no change comes between the settings that split it and those that it is stored under.
+    const body = await bodyBytes(request);
     const spec = workflow.source(source);
     if (spec.type !== 'http') {
       throw new ContraflowError('BAD_REQUEST', `Source "${source}" has type ${spec.type}; only type http takes posts`);
     }
-    const body = await bodyBytes(request);
     const fromApp = spec.profile === 'owntracks' && basicPassword(request) !== undefined;
     const messages = fromApp
       ? splitOwnTracksPost(body, spec, request)

@@ -2,6 +2,7 @@
 import { Intake, type IntakeStatus } from '../../runtime/io/intake.js';
 import type { IntakeSource } from '../../runtime/io/slots.js';
 import type { Plan } from '../../workflow/plan.js';
+import { sourcesOf } from '../../workflow/source-revisions.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';
 import type { ReaderSummary } from '../formats.js';
@@ -15,10 +16,8 @@ import { ReaderNotes } from './reader-notes.js';
 const REVIEW_MS = 100;
 const RESTART_MS = 5000;
 
-export function sourcesIn({ spec, ids }: Plan, zone: string): IntakeSource[] {
-  return Object.entries(spec.sources)
-    .filter(([, source]) => zoneOf(source) === zone)
-    .map(([name, source]) => ({ id: ids[name], name, spec: source }));
+export function sourcesIn(plan: Plan, zone: string): IntakeSource[] {
+  return sourcesOf(plan).filter(({ spec }) => zoneOf(spec) === zone);
 }
 
 /** It keeps `statuses` up to date for its sources. */

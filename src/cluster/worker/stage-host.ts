@@ -2,7 +2,8 @@ import { ContraflowError } from '../../errors.js';
 import type { Codecs } from '../../runtime/connectors.js';
 import { Batch } from '../../runtime/engine/batch.js';
 import { beacon } from '../../runtime/engine/beacon.js';
-import { type DecodingSource, decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
+import { decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
+import { Decoders } from '../../runtime/engine/decoders.js';
 import { groupOf } from '../../runtime/engine/key-groups.js';
 import { MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../../runtime/engine/retry.js';
@@ -34,7 +35,7 @@ interface Running {
   stages: Stages;
   partitions: number;
   router: Router;
-  sources: Map<number, DecodingSource>;
+  decoders: Decoders;
 }
 
 /**
@@ -54,8 +55,8 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     const all = epochs.map(({ epoch, first, entries, traced = [], refused }) => {
       const began = preciseNow();
       const retries = new RetriedRecords(running.topology);
-      const decoded = decodeEntries(entries, first, running.sources, retries, new Set(refused));
-      return { epoch, decoded, retries, visits: decodeVisits(traced, running.sources, decoded, began) };
+      const decoded = decodeEntries(entries, first, running.decoders, retries, new Set(refused));
+      return { epoch, decoded, retries, visits: decodeVisits(traced, running.decoders.sources, decoded, began) };
     });
     const eventTimes = all.map(({ decoded }) => eventTimesOf(decoded));
     if (eventTimes.some((times, at) => hasEarly(times) && !epochs[at].refused)) return { ...harvest.yield, eventTimes };
@@ -125,11 +126,7 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
       const topology = topologyOf(plan);
       const stages = cutIntoStages(plan, partitions);
       const router = new Router(stages, partitions, (node) => stateless.program(node));
-      const sources = Object.entries(plan.spec.sources).map(([name, spec]): [number, DecodingSource] => [
-        plan.ids[name],
-        { name, spec, decode: codecs.decoder(spec) },
-      ]);
-      running = { plan, topology, stages, partitions, router, sources: new Map(sources) };
+      running = { plan, topology, stages, partitions, router, decoders: new Decoders(plan, codecs) };
       installShares(stateless, plan, topology, (node) => (node.keyed ? undefined : statelessPool(1)));
       modules.keepOnly(bundlesOf(plan));
       probe.keepOnly(topology);

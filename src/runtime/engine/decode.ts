@@ -1,20 +1,14 @@
 import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../../errors.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
-import type { SourceSpec } from '../../workflow/spec.js';
 import type { DecodeOutput, Decoder, MessageParts } from '../connectors.js';
 import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/event-times.js';
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
+import type { Decoders, DecodingSource } from './decoders.js';
 import { countSkip, Outcome } from './outcome.js';
 import { hopBase } from './path.js';
 import type { RetriedRecords } from './retry.js';
-
-export interface DecodingSource {
-  name: string;
-  spec: SourceSpec;
-  decode: Decoder;
-}
 
 class TooFarAhead extends Error {}
 
@@ -32,6 +26,8 @@ export class DecodedSource implements DecodeOutput {
   private readonly early: EarlyRecord[] = [];
   private readonly batch: Batch = this.outcome.output();
   private readonly hop: number;
+  /** The settings under which the message in hand arrived. */
+  private received: DecodingSource | undefined;
   private seq = 0;
   private arrival = 0;
   private firstRow = 0;
@@ -51,25 +47,25 @@ export class DecodedSource implements DecodeOutput {
     return this.source && this.batch.length > 0 ? sampleTimes(this.batch, this.source.spec, this.early) : undefined;
   }
 
-  take(message: EntryCursor, seq: number): void {
-    const { source } = this;
+  take(message: EntryCursor, seq: number, received = this.source): void {
     const { fault } = message;
-    this.outcome.tally.in++;
+    this.received = received;
     this.seq = seq;
     this.arrival = message.arrival;
     this.firstRow = this.batch.length;
     this.partLetters = 0;
-    if (!source) this.reject(message, { reason: 'source-removed', error: 'its source was removed while it waited' });
+    if (!this.source || !received)
+      this.reject(message, { reason: 'source-removed', error: 'its source was removed while it waited' });
     else if (fault !== undefined) this.reject(message, { reason: 'decode', error: fault });
     else {
-      const failure = this.decode(source.decode, message, message, '');
+      const failure = this.decode(received.decode, message, message, '');
       if (failure) this.reject(message, failure);
     }
   }
 
   record(value: unknown, time: number): void {
     const ahead = time - this.arrival;
-    if (!(ahead <= (this.source as DecodingSource).spec.maxAhead)) {
+    if (!(ahead <= (this.received as DecodingSource).spec.maxAhead)) {
       if (!Number.isFinite(time) || this.refused?.has(earlyId(this.seq, time))) {
         throw new TooFarAhead(
           `its time is ${Math.round(ahead / 1000)} s ahead of its arrival, and more than the source's maxAhead ahead of most other senders`,
@@ -128,12 +124,12 @@ export class DecodedSource implements DecodeOutput {
   }
 
   private reject(message: EntryCursor, { reason, error }: Failure, bytes = message.payload()): void {
-    const spec = this.source?.spec;
+    const spec = this.received?.spec;
     const encoding = isUtf8(bytes) ? 'utf8' : 'base64';
     const topic = message.fault === undefined ? message.topic() : '';
     this.outcome.reject({
       id: `${this.seq}`,
-      node: this.source?.name ?? `#${this.id}`,
+      node: this.received?.name ?? `#${this.id}`,
       reason,
       error,
       place: spec?.type === 'file' ? { file: spec.path, line: message.line || undefined } : undefined,
@@ -151,24 +147,32 @@ export class DecodedSource implements DecodeOutput {
 export function decodeEntries(
   entries: Uint8Array,
   first: number,
-  sources: Map<number, DecodingSource>,
+  decoders: Decoders,
   retries?: RetriedRecords,
   refused?: ReadonlySet<string>,
 ): Map<number, DecodedSource> {
   const began = performance.now();
   const decoded = new Map<number, DecodedSource>();
-  for (const [id, source] of sources) decoded.set(id, new DecodedSource(id, source, refused));
+  for (const [id, source] of decoders.sources) decoded.set(id, new DecodedSource(id, source, refused));
+  const shareOf = (id: number): DecodedSource => {
+    let share = decoded.get(id);
+    if (!share) {
+      share = new DecodedSource(id, undefined, refused);
+      decoded.set(id, share);
+    }
+    return share;
+  };
   const cursor = new EntryCursor(entries);
   let messages = 0;
   for (let seq = first; cursor.next(); seq++) {
     if (cursor.kind === EntryKind.retry) retries?.take(cursor, seq);
     if (cursor.kind !== EntryKind.message) continue;
-    let source = decoded.get(cursor.source);
-    if (!source) {
-      source = new DecodedSource(cursor.source, undefined, refused);
-      decoded.set(cursor.source, source);
-    }
-    source.take(cursor, seq);
+    const id = cursor.source;
+    const counted = shareOf(id);
+    const earlier = decoders.earlier(id, cursor.revision);
+    // It is counted where it arrived, even if another source takes it.
+    counted.outcome.tally.in++;
+    (earlier?.heir === undefined ? counted : shareOf(earlier.heir)).take(cursor, seq, earlier);
     messages++;
   }
   const msPerMessage = (performance.now() - began) / Math.max(1, messages);

@@ -1,6 +1,9 @@
 /** From a dead letter to the journal entry that tries it again. */
 import { EntryKind, type RawMessage } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
+import { revisionOf } from '../../workflow/source-revisions.js';
+import type { SourceSpec } from '../../workflow/spec.js';
+import { topicMatcher } from '../../workflow/topic-pattern.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
 import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE } from '../engine/dead-letter.js';
 import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/retry.js';
@@ -12,8 +15,11 @@ export interface RetryEntry {
 }
 
 /** Gives the entry, or why there can be none. */
-export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: Topology): RetryEntry | string {
-  if (letter.reason === 'source-removed') return 'its source was removed';
+export function retryEntryOf(letter: DeadLetter, plan: Plan, topology: Topology): RetryEntry | string {
+  const { spec, ids } = plan;
+  if (letter.reason === 'source-removed' && !Object.hasOwn(spec.sources, letter.node)) {
+    return `its source was removed; add a source named "${letter.node}" first`;
+  }
   const node = Object.hasOwn(ids, letter.node) ? topology.get(ids[letter.node]) : undefined;
   if (!node) return `"${letter.node}" is no longer in the workflow`;
   if (letter.noRetry) return letter.noRetry;
@@ -21,10 +27,17 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
 
   const { message } = letter;
   if (message && node.kind === 'source') {
+    if (!takesTopic(spec.sources[node.name], message.topic)) return `"${node.name}" does not read its topic`;
     const payload = Buffer.from(message.payload, message.encoding);
     // A capture has its own clock, which the present time would move far ahead.
     const arrival = spec.sources[node.name].type === 'file' ? letter.time : undefined;
-    const raw = { topic: message.topic, payload, arrival, line: letter.place?.line };
+    const raw = {
+      topic: message.topic,
+      payload,
+      arrival,
+      line: letter.place?.line,
+      revision: revisionOf(plan, node.id),
+    };
     return { kind: EntryKind.message, node: node.id, message: raw };
   }
   if (message && node.kind === 'sink') {
@@ -46,6 +59,12 @@ export function retryEntryOf(letter: DeadLetter, { spec, ids }: Plan, topology: 
   }
   // Under the name that it came by, even if that edge has gone: another input's name would misdescribe it.
   return recordEntry(target, letter.input ?? '', letter.time, letter.record);
+}
+
+/** A message on another topic would be skipped, and its letter gone. */
+function takesTopic(source: SourceSpec, topic: string): boolean {
+  const patterns = source.type === 'mqtt' || source.type === 'file' ? source.topic : undefined;
+  return !patterns || topicMatcher(patterns)(topic) !== undefined;
 }
 
 function recordEntry({ id, name }: TopologyNode, input: string, time: number, record: unknown): RetryEntry {

@@ -112,7 +112,7 @@ export class Intake {
     this.stamper.retriedLetters(letters);
     this.retried = this.retried.with(letters.runs);
     for (const { kind, node, message } of entries) {
-      if (kind === EntryKind.message) this.stamper.message(node, message);
+      if (kind === EntryKind.message) this.stamper.message({ id: node, revision: message.revision }, message);
       else this.stamper.retry(node, message);
       this.countOf(kind === EntryKind.message ? node : RETRIES).arrived++;
     }
@@ -202,11 +202,12 @@ export class Intake {
     });
   }
 
-  private write({ id, name }: IntakeSource, message: RawMessage): void {
+  private write(source: IntakeSource, message: RawMessage): void {
+    const { id, name } = source;
     const traceparent = sampling.open
       ? sampling.admit(() => this.options.context(name), message.traceparent)
       : undefined;
-    this.stamper.message(id, message, traceparent);
+    this.stamper.message(source, message, traceparent);
     if (traceparent) this.options.traced?.(traceparent, id);
   }
 

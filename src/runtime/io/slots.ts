@@ -11,6 +11,7 @@ import type { SourceNotes } from './once/source-notes.js';
 
 export interface IntakeSource {
   id: number;
+  revision?: number;
   name: string;
   spec: SourceSpec;
   /** Where to go on from, if the last tick does not list it. */
@@ -41,7 +42,8 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
   const { id, name, spec } = wanted;
   const { connectors, context, journal } = parts;
   const broker = spec.type === 'mqtt' && !spec.url ? context(name).broker : undefined;
-  if (old?.feed.running && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
+  const same = old?.feed.running && old.revision === wanted.revision;
+  if (same && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
   const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
   if (source.kind === 'live') {
     return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };

@@ -26,12 +26,22 @@ export class Stamper {
   }
 
   message(
-    source: number,
+    { id, revision }: { id: number; revision?: number },
     { topic, payload, arrival, retained, tombstone, line, fault }: RawMessage,
     traceparent?: string,
   ): void {
-    const stamped = { topic, payload, arrival: arrival ?? this.now(), retained, tombstone, line, fault, traceparent };
-    this.journal.append(EntryKind.message, source, stamped);
+    const stamped = {
+      topic,
+      payload,
+      arrival: arrival ?? this.now(),
+      retained,
+      tombstone,
+      line,
+      fault,
+      revision,
+      traceparent,
+    };
+    this.journal.append(EntryKind.message, id, stamped);
   }
 
   retry(node: number, { payload }: RawMessage): void {

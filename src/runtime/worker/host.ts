@@ -4,7 +4,8 @@ import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topolog
 import type { Assignment } from '../assignment.js';
 import type { Codecs } from '../connectors.js';
 import { Batch } from '../engine/batch.js';
-import { type DecodedSource, type DecodingSource, decodeEntries, eventTimesOf } from '../engine/decode.js';
+import { type DecodedSource, decodeEntries, eventTimesOf } from '../engine/decode.js';
+import { Decoders } from '../engine/decoders.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../engine/retry.js';
 import { type EpochTimes, hasEarly } from '../time/event-times.js';
@@ -43,7 +44,7 @@ export class Host {
   private plan!: Plan;
   private assignment!: Assignment;
   private topology: Topology = new Map();
-  private sources = new Map<number, DecodingSource>();
+  private decoders!: Decoders;
   private stations = new Map<number, Station>();
   private readonly epochs = new Map<number, OpenEpoch>();
 
@@ -66,12 +67,7 @@ export class Host {
     this.topology = topologyOf(plan);
     this.shares.install(plan, this.topology, assignment, state);
     this.probe.keepOnly(this.topology);
-    this.sources = new Map(
-      Object.entries(plan.spec.sources).map(([name, spec]) => [
-        plan.ids[name],
-        { name, spec, decode: this.codecs.decoder(spec) },
-      ]),
-    );
+    this.decoders = new Decoders(plan, this.codecs);
     this.stations = new Map();
     for (const node of this.topology.values()) {
       if (!assignment.pools[node.id]?.stations.includes(this.worker)) continue;
@@ -136,8 +132,8 @@ export class Host {
   private decode({ header, report }: OpenEpoch, entries: Uint8Array, refused?: Set<string>): Decoded {
     const began = header.traced ? preciseNow() : 0;
     const retries = header.retried && new RetriedRecords(this.topology);
-    const sources = decodeEntries(entries, header.first, this.sources, retries, refused);
-    if (header.traced) report.visits = decodeVisits(header.traced, this.sources, sources, began);
+    const sources = decodeEntries(entries, header.first, this.decoders, retries, refused);
+    if (header.traced) report.visits = decodeVisits(header.traced, this.decoders.sources, sources, began);
     return { sources, retries };
   }
 
