@@ -13,7 +13,8 @@ import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
 import type { Talk } from '../talk.js';
 
-const PASSING_MS = 2000;
+const PASSING_MS = 10_000;
+const NO_NODE = -1;
 
 type Probes = ChangeHost['probes'];
 
@@ -73,6 +74,12 @@ export class ClusterProbes implements Probes {
 
   async passed(): Promise<void> {
     const { progress, changed } = this.context;
+    // A node that answers any question has heard what this one watches.
+    await this.recent(NO_NODE, '');
+    await progress.table.catchUp();
+    // The sequencer may have decoded a round before that, and not yet committed it.
+    const before = progress.sequencer?.epoch;
+    await changed.until(() => progress.sequencer?.epoch !== before, PASSING_MS);
     const { tasks = [], epoch = 0 } = progress.sequencer ?? {};
     await changed.until(() => progress.through(tasks) >= epoch - 1, PASSING_MS);
   }

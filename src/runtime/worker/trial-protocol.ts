@@ -13,6 +13,9 @@ import type { StateCopy } from './state-reading.js';
 
 export const OPT_IN_HINT = 'If such calls may be made more than once, set `trial: true` in its definition.';
 
+/** How many records may wait for a shadow, on each side of the thread's border. */
+export const MAX_WAITING = 10_000;
+
 export type Side = NotTried['side'];
 
 export interface VersionSetup {

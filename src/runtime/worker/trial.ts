@@ -1,9 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
-import { readStateRows } from '../../storage/state-rows.js';
 import type { TrialReport } from '../change-types.js';
 import { Batch } from '../engine/batch.js';
-import { BROADCAST_GROUP } from '../engine/key-groups.js';
 import { Outcome } from '../engine/outcome.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';
 import type { Recording } from './recorder.js';
@@ -23,23 +21,21 @@ import {
   type TrialSetup,
 } from './trial-protocol.js';
 import { rowsOf } from './trial-replay.js';
+import { type RowKey, Shadow } from './trial-shadow.js';
 import { Version } from './trial-version.js';
 
 const STRAYS_MS = 200;
 const SILENT_STRAYS_MS = 1500;
-const SHADOW_ROUND_MS = 500;
 const MAX_SHADOW_KEYS = 100_000;
 
 /** A trial or a shadow of one service, on a spare worker. */
 class Trial {
-  readonly versions: Versions;
+  private readonly versions: Versions;
   private readonly pairs: Pair[] = [];
   private readonly keys = new Set<string>();
   private input = new Batch();
-  /** Undefined stands for the broadcast state. */
-  private inputKeys: (string | undefined)[] = [];
-  /** For each key of a shadow, the newest journal entry that its copy had seen. */
-  private readonly copied = new Map<string | undefined, { seq: number; atStart: boolean }>();
+  private inputKeys: RowKey[] = [];
+  private shadow: Shadow | undefined;
   private missed = 0;
 
   constructor(
@@ -76,7 +72,9 @@ class Trial {
     this.inputKeys = [];
     this.input = rowsOf(all, (row) => {
       const keys = [this.versions.new, this.versions.old].map((version) => version && keyOfRow(version, all, row));
-      const unseen = [...new Set(keys)].filter((key): key is string => key !== undefined && !this.keys.has(key));
+      const unseen = [...new Set(keys)].filter(
+        (key): key is string => key !== undefined && !this.keys.has(key) && !this.shadow?.copied.has(key),
+      );
       if (unseen.length > 0 && this.keys.size >= MAX_SHADOW_KEYS) {
         this.missed++;
         return false;
@@ -101,48 +99,16 @@ class Trial {
     return judge(passes);
   }
 
-  async shadow({ copies, watermark, last }: ShadowRound): Promise<TrialReport> {
-    const deadline = (): number => performance.now() + SHADOW_ROUND_MS;
-    const first = this.pairs.length === 0;
-    const pair = first ? this.pair(this.versions) : this.pairs[0];
-    if (first && watermark < Infinity) pair.watermark = watermark;
-    // From then on, each version keeps its own broadcast state.
-    const rows = copies.map(({ rows }) => rows);
-    pair.load(rows, first ? undefined : 'keys');
-    const copied = this.noteCopies(copies, first);
-    if (first || copied.length > 0) pair.migrate(copied, deadline());
-    const input = rowsOf(this.input, (row) => {
-      const copy = this.copied.get(this.inputKeys[row]);
-      const seen = copy !== undefined && this.input.seq(row) <= copy.seq;
-      if (seen && !copy.atStart) this.missed++;
-      return !seen;
-    });
-    const done = await pair.run(input, deadline());
-    this.missed += input.length - done;
-    if (watermark > pair.watermark) await pair.fire(watermark, Infinity, deadline());
-    if (watermark < Infinity) pair.watermark = Math.max(pair.watermark, watermark);
-    if (last) await this.awaitStrays(pair);
-    return { ...pair.report(), missed: this.missed };
+  async shadowRound(round: ShadowRound): Promise<TrialReport> {
+    this.shadow ??= new Shadow(this.pair(this.versions));
+    const { shadow } = this;
+    await shadow.round(round, this.input, this.inputKeys);
+    if (round.last) await this.awaitStrays(shadow.pair);
+    return { ...shadow.pair.report(), missed: this.missed + shadow.missed };
   }
 
   close(): void {
     for (const pair of this.pairs.splice(0)) pair.dispose();
-  }
-
-  /** Gives their keys. */
-  private noteCopies(copies: StateCopy[], atStart: boolean): string[] {
-    const keys: string[] = [];
-    for (const { rows, seq } of copies) {
-      const position = { seq, atStart };
-      for (const { group, key } of readStateRows(rows)) {
-        if (group !== BROADCAST_GROUP) {
-          keys.push(key);
-          this.keys.add(key);
-          this.copied.set(key, position);
-        } else if (atStart) this.copied.set(undefined, position);
-      }
-    }
-    return keys;
   }
 
   private pair(versions: Versions): Pair {
@@ -192,7 +158,7 @@ export function trialCalls(): TrialCalls {
     feedTrial: (feeds, limitPerFeed) => trial.feed(feeds, limitPerFeed),
     compareKeys: () => trial.compareKeys(),
     runTrial: (copies, recordings) => modules.unlessHalted(() => trial.run(copies, recordings)),
-    runShadow: (round) => modules.unlessHalted(() => trial.shadow(round)),
+    runShadow: (round) => modules.unlessHalted(() => trial.shadowRound(round)),
     closeTrial: () => trial.close(),
   };
 }

@@ -4,7 +4,7 @@ import type { Plan } from '../../../workflow/plan.js';
 import type { Edge } from '../../../workflow/topology.js';
 import type { TrialReport } from '../../change-types.js';
 import type { PackedBatch } from '../../engine/batch.js';
-import type { Feed, ShadowRound } from '../../worker/trial-protocol.js';
+import { type Feed, MAX_WAITING, type ShadowRound } from '../../worker/trial-protocol.js';
 import type { ChangeHost } from '../change-host.js';
 import { onSpareWorker, type SpareWorker } from '../spare-worker.js';
 import { unlessStopped } from '../unless-stopped.js';
@@ -12,7 +12,6 @@ import { Candidate } from './candidate.js';
 import { TrialSession, VersionBarred, VersionBroke } from './session.js';
 
 const ROUND_MS = 50;
-const MAX_WAITING = 10_000;
 /** The state of further keys is copied when they appear. */
 const FIRST_KEYS = 10_000;
 
