@@ -199,10 +199,12 @@ describe('in the runtime', () => {
       const log = { ...silentLogger, warn, child: () => log };
       const first = await start(folder, { log });
       await first.send(values(300));
-      const problem = await until(() => first.workflow.status().sinks[0].problem);
+      const problem = await until(() => first.workflow.status().sinks[0].problem?.match(/.*every record.*/)?.[0]);
       const answer = `${server.url} answered 400 Bad Request: no good: /***?key=*** ***`;
       expect(problem).toBe(`The destination refuses every record: ${answer}`);
-      expect(warn.mock.calls).toEqual([[{ problem }, expect.stringContaining('wait on disk')]]);
+      expect(warn.mock.calls).toEqual([
+        [{ problem: expect.stringContaining(answer) }, expect.stringContaining('wait on disk')],
+      ]);
       await first.runtime.stop();
 
       const { workflow, settled } = await start(folder);

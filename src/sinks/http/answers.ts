@@ -41,6 +41,7 @@ export function excerpt(text: string, spec: HttpSinkSpec): string {
   const written = [username, password, ...pathname.split('/'), ...search.split(/[?&=]/)];
   const basic = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
   const ofHeaders = Object.values(spec.headers).flatMap((value) => value.split(/[\s;,=]+/));
-  const hidden = hider([...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders])(redact(text));
-  return hidden.slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
+  const hidden = hider([...written, ...written.map((part) => percentDecode(part)), basic, ...ofHeaders])(text);
+  // Before the cut, which could leave the start of a secret.
+  return redact(hidden).slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
 }
