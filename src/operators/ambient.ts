@@ -19,6 +19,8 @@ export interface TurnScope {
   readonly watermark: number;
   /** In a timer's turn, the time that the tick fires timers up to. Infinity: the input has ended. */
   readonly horizon: number;
+  /** Every timer up to here has fired, if only provisionally. */
+  readonly fired: number;
   /** The part of the horizon that is not provisional. */
   readonly earned: number;
   readonly present: number;

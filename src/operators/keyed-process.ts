@@ -12,7 +12,7 @@ export interface ProcessContext<State, Out> {
   readonly input: string;
   /** The fleet's clock, as far as data has moved it. A record behind it is late. */
   readonly watermark: number;
-  /** The time that the fleet's clock is advancing to. For a record it equals `watermark`. */
+  /** For a timer, the time that timers are firing up to; for a record, the time that they have fired up to. */
   readonly horizon: number;
   /** How much of `horizon` data has earned. A later timer fires because the source is quiet, so records may yet come. */
   readonly earned: number;

@@ -11,5 +11,5 @@ export function timeToLive({ ttl }: StateOptions): number {
 }
 
 export function expiryOf(turn: TurnScope, ttl: number): number {
-  return Math.max(turn.time, turn.watermark) + ttl;
+  return Math.max(turn.time, turn.fired) + ttl;
 }

@@ -244,6 +244,14 @@ test('a source that is cut off loses nothing to another that goes on', () => {
   expect([rig.letters, lastResults(rig.output.windows)]).toEqual([[], countsOf(rig.sent, 10_000)]);
 });
 
+test('a vehicle whose clock is slow is not silent while a second source holds the watermark back', () => {
+  const rig = feed({ silence: silence('silence', { after: '1m' }) }, { in: HTTP, other: HTTP });
+  rig.send([{ vehicle: 'station', time: NOON }], 'other');
+  rig.drive(1, fleet(3));
+  rig.drive(280, fleet(3), () => rig.send([{ vehicle: 'slow', time: rig.now - 113_000 }]));
+  expect(rig.output.silence.map(({ key }) => key)).toEqual(['station']);
+});
+
 test('a record behind what data has earned is still late', () => {
   const rig = feed({ windows: tens('fleet') });
   rig.drive(60, fleet(3));

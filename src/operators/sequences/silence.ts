@@ -39,7 +39,7 @@ export function silence<In>(name: string, options: SilenceOptions): OperatorFunc
     onRecord(record, context) {
       const { key, time, state: watch } = context;
       // A key that uploads old records is not silent.
-      const silentAt = Math.max(time, context.watermark) + after;
+      const silentAt = Math.max(time, context.horizon) + after;
       // In a file, a whole silence can pass between two moves of the clock.
       const missed = watch?.silentAt !== undefined && context.listened(watch.silentAt - after, time) > after;
       if (watch && (watch.silentAt === undefined || missed)) {

@@ -125,7 +125,7 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
       const open = releaseDue(holder, itemsOf(context.state), newest - 1, context);
       const items = holder.add(open, record, newest - 1, context, undefined);
       if (!items) return context.divert('late', record);
-      const deadline = lastDue(items) + Math.max(0, context.watermark - Math.max(newest, context.time)) + patience;
+      const deadline = lastDue(items) + Math.max(0, context.horizon - Math.max(newest, context.time)) + patience;
       context.state = ahead ? { items, newest, deadline, ahead } : { items, newest, deadline };
       // A timer that is too early moves itself on when it fires, which spares most records the work.
       if ((context.nextTimer ?? Infinity) <= deadline) return;

@@ -21,7 +21,7 @@ export function dedupeStep(fields: string[], rememberMs: number): ServiceDefinit
           onRecord(record, context) {
             if (context.state) return context.skip('duplicate');
             context.state = 'seen';
-            context.setTimer(Math.max(context.time, context.watermark) + rememberMs);
+            context.setTimer(Math.max(context.time, context.horizon) + rememberMs);
             context.emit(record);
           },
           onTimer(context) {

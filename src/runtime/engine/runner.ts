@@ -211,6 +211,7 @@ export class Runner implements TurnHost {
       turn.key = entry.key;
       turn.firing = firing;
       turn.earned = earned;
+      turn.fired = Math.max(open.job.time.horizon, standing);
       turn.horizon = horizon === Infinity ? earned : horizon;
       this.start(turn, open);
     }

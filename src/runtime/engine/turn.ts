@@ -48,6 +48,7 @@ export class Turn implements TurnScope {
   input = '';
   horizon: number;
   earned: number;
+  fired: number;
   time: number;
   value: unknown;
   /** Its row in the job's input, or else the timer that it fires. */
@@ -81,7 +82,8 @@ export class Turn implements TurnScope {
     readonly watermark: number = clock.watermark,
   ) {
     this.time = startTime;
-    this.horizon = this.earned = watermark;
+    this.earned = watermark;
+    this.horizon = this.fired = clock.horizon;
   }
 
   get present(): number {

@@ -90,9 +90,7 @@ export class Clock {
           open.filter((clock) => clock.awaited),
         ) ?? nodes[node.id];
       nodes[node.id] = open.some((clock) => wentBack.has(clock)) ? earned : Math.max(nodes[node.id], earned);
-      const horizon =
-        leading.length > 0 ? least(leading, 'horizon') : Math.max(...open.map(({ state }) => state.horizon));
-      return { ...this.timeOf(node), horizon: Math.max(nodes[node.id], horizon) };
+      return this.timeOf(node);
     });
   }
 
@@ -105,7 +103,10 @@ export class Clock {
       return clock.state.outages.map(([from, to]) => [from, Math.min(to, from + longest)]);
     });
     const present = Math.max(...upstream.map(({ state }) => state.present));
-    return { watermark, horizon: watermark, present, outages: joined(outages) };
+    const open = upstream.filter(isOpen);
+    const leading = open.filter((clock) => clock.leads);
+    const reached = leading.length > 0 ? [least(leading, 'horizon')] : open.map(({ state }) => state.horizon);
+    return { watermark, horizon: Math.max(watermark, ...reached), present, outages: joined(outages) };
   }
 
   private upstreamOf(node: TopologyNode): SourceClock[] {

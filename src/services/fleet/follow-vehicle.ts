@@ -56,12 +56,12 @@ export function followVehicle<Fix extends VehicleFix, State, Out>(
     return state && silence <= follower.maxGap(state) ? { ...known, state } : undefined;
   }
 
-  function follow(before: Known | undefined, fix: Fix, context: Context): Known {
+  function follow(before: Known | undefined, fix: Fix, context: Context, now = context.horizon): Known {
     const since = before?.last.time ?? fix.time;
     const gap = follower.excusesOutages ? context.listened(since, fix.time) : fix.time - since;
     const known = before && afterSilence(before, gap, context);
     const state = follower.step(known?.state, fix, known?.last, context);
-    return { last: fix, heard: Math.max(fix.time, context.watermark), state };
+    return { last: fix, heard: Math.max(fix.time, now), state };
   }
 
   function keep(known: Known | undefined, context: Context, deadline = known && known.heard + gapOf(known)): void {
@@ -79,14 +79,14 @@ export function followVehicle<Fix extends VehicleFix, State, Out>(
       if (known?.early && fix.time > known.early.time) known = follow(known, known.early, context);
       else if (known?.early) context.skip('ahead of its time');
       else if (known && fix.time > context.present + EARLY_MS && known.heard <= context.present) {
-        return keep({ ...known, heard: Math.max(known.heard, context.watermark), early: fix }, context);
+        return keep({ ...known, heard: Math.max(known.heard, context.horizon), early: fix }, context);
       }
       keep(follow(known, fix, context), context);
     },
     onTimer(context) {
       const { time, horizon, ended, state: before } = context;
       if (!before) return;
-      const heard = before.early && before.early.time <= horizon ? follow(before, before.early, context) : before;
+      const heard = before.early && before.early.time <= horizon ? follow(before, before.early, context, time) : before;
       const known = afterSilence(heard, ended ? Infinity : context.listened(heard.heard, time), context);
       if (!known || known.heard + gapOf(known) > time) return keep(known, context);
       // An outage has taken up some of the wait.
