@@ -1,4 +1,5 @@
 /** All that the runtime knows of scaling: it reports measurements and is told a layout. */
+import type { Problem } from '../errors.js';
 import type { Allocation, Model } from '../scaler/contract.js';
 import type { ObjectiveStatus } from '../scaler/live/objective.js';
 import type { ReplicaRange, SchedulingSpec } from '../workflow/spec.js';
@@ -129,8 +130,11 @@ export interface MeasuredModel {
   allocation: Allocation;
 }
 
-/** Throws if the scheduler does not load, or refuses its params. */
-export type SchedulerCheck = (choice: Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>) => Promise<void>;
+/** Throws if the scheduler does not load, or refuses its params. A preview seals it, and may give a warning. */
+export type SchedulerCheck = (
+  choice: Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>,
+  preview: boolean,
+) => Promise<Problem[]>;
 
 /** One for each workflow. */
 export interface Scaler {

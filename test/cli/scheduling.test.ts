@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { cli, startRun } from '../support/cli.js';
@@ -31,6 +31,14 @@ test("apply sees an edit of the scheduler's code, swaps no service, and refuses 
   const change = { summary: ['scheduling: new code in mine.ts'], effects: [], trials: [] };
   expect(await apply('--dry-run')).toMatchObject({ ...change, applied: false });
   expect(await apply()).toMatchObject({ ...change, applied: true, revision: 2 });
+  writeFileSync(
+    join(folder, 'mine.ts'),
+    `require('node:fs').writeFileSync(__dirname + '/mark', '');${scheduler('baseline')}`,
+  );
+  expect((await apply('--dry-run')).warnings).toMatchObject([
+    { message: 'the scheduler was not loaded in full, because it calls fs.writeFileSync', place: { line: 1 } },
+  ]);
+  expect(existsSync(join(folder, 'mark'))).toBe(false);
   writeFileSync(join(folder, 'mine.ts'), scheduler('none'));
   expect((await apply()).error.code).toBe('MODULE_INVALID');
   expect((await run.status()).workflows[0].revision).toBe(2);

@@ -1,5 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 import { oneService } from '../support/services.js';
@@ -61,7 +62,7 @@ export function shadowing({ workflow, code, feed }: Awaited<ReturnType<typeof ru
         over = true;
       };
       report.then(end, end);
-      for (; !over; shadow.sent += 5) await feed(fixes(5, shadow.sent));
+      for (; !over; shadow.sent += 5) await Promise.all([feed(fixes(5, shadow.sent)), sleep(30)]);
       return (await report).records > 0 ? report : shadow.of(text, durationMs * 2);
     },
   };

@@ -87,7 +87,7 @@ async function attempt(
     });
   }
   const file = asStored(draft.file);
-  await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec);
+  const ofScheduler = await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec, change.dryRun);
   const choices = {
     proved,
     resetState,
@@ -107,7 +107,14 @@ async function attempt(
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
   const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
-  const result: ChangeResult = { ...unapplied, digest, summary, effects, trials, warnings };
+  const result: ChangeResult = {
+    ...unapplied,
+    digest,
+    summary,
+    effects,
+    trials,
+    warnings: [...ofScheduler, ...warnings],
+  };
   if (change.dryRun) return result;
   if (summary.length === 0) {
     // The file may have caught up with what runs, and a restart must not take that for an edit.

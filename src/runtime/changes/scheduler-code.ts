@@ -1,5 +1,6 @@
 /** A user's scheduler travels inside the plan, compiled, and is loaded once before any plan may name it. */
 import { isDeepStrictEqual } from 'node:util';
+import type { Problem } from '../../errors.js';
 import { isSchedulerModule, schedulingOf } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { compileScheduler } from '../modules/compile.js';
@@ -12,15 +13,16 @@ export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowS
   return { ...spec, scheduling: { ...scheduling, bundle: { file, code, map } } };
 }
 
-/** Throws if a new scheduler does not load, or refuses its params. */
+/** Throws if a new scheduler does not load, or refuses its params. Gives warnings. */
 export async function tryScheduler(
   check: SchedulerCheck,
   before: WorkflowSpec | undefined,
   after: WorkflowSpec,
-): Promise<void> {
+  preview = false,
+): Promise<Problem[]> {
   const [old, now] = [before ?? {}, after].map((spec) => {
     const { scheduler, bundle, params } = schedulingOf(spec);
     return { scheduler, bundle, params };
   });
-  if (!isDeepStrictEqual(old, now)) await check(now);
+  return isDeepStrictEqual(old, now) ? [] : check(now, preview);
 }

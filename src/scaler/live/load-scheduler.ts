@@ -1,6 +1,7 @@
 /** Opens a scheduler by name or path. A built-in one runs in place; a user's runs on a thread of its own. */
 
 import { compileScheduler } from '../../runtime/modules/compile.js';
+import type { Reach } from '../../runtime/modules/seal.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { Scheduler, SchedulerOptions } from '../contract.js';
@@ -10,9 +11,13 @@ import { SchedulerHost, type SchedulerLimits } from './scheduler-host.js';
 export interface OpenOptions extends Partial<SchedulerOptions>, SchedulerLimits {
   /** The module as a plan stores it. Left out: it is compiled from the path. */
   bundle?: SchedulingSpec['bundle'];
+  /** Its loading ends where it would reach the outside world. */
+  sealed?: boolean;
 }
 
 export interface OpenScheduler extends Scheduler {
+  /** What ended the loading of a sealed one. */
+  reach?: Reach;
   close(): Promise<void>;
 }
 
@@ -25,9 +30,10 @@ export async function openScheduler(nameOrPath: string, options: OpenOptions = {
   if (!isSchedulerModule(nameOrPath)) return { ...builtIn(nameOrPath, { params, seed }), close: async () => {} };
 
   const bundle = options.bundle ? { ...options.bundle, warnings: [] } : await compileScheduler(nameOrPath);
-  const host = new SchedulerHost({ bundle, options: { params, seed } }, options);
+  const host = new SchedulerHost({ bundle, options: { params, seed }, sealed: options.sealed }, options);
   await host.call('load');
   return {
+    reach: host.reach,
     plan: (model) => host.call('plan', model),
     rateChanged: (...change) => host.call('rateChanged', ...change),
     costChanged: (...change) => host.call('costChanged', ...change),

@@ -8,6 +8,7 @@ import { packageFile } from '../../package-root.js';
 import { redact } from '../../redaction.js';
 import { locateError } from '../../runtime/modules/locate.js';
 import { placeInCode } from '../../runtime/modules/place-in-code.js';
+import type { Reach } from '../../runtime/modules/seal.js';
 import { stackOfThread } from '../../runtime/watchdog/stuck-stack.js';
 import { Turns } from '../../turns.js';
 import type { Decision } from '../contract.js';
@@ -33,6 +34,8 @@ interface Thread {
 }
 
 export class SchedulerHost {
+  /** What a sealed scheduler tried to do. */
+  reach: Reach | undefined;
   private thread: Thread | undefined;
   private readonly turns = new Turns();
   private closed = false;
@@ -110,6 +113,7 @@ export class SchedulerHost {
     const thread: Thread = { worker, name };
     const heard = (reply: Reply): void => {
       thread.fault ??= reply.problem;
+      if (!reply.problem) this.reach ??= reply.reach;
       thread.answer?.(reply);
     };
     const died = (cause: string): void =>

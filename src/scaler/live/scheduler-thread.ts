@@ -3,6 +3,7 @@ import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { ContraflowError, messageOf, type Problem } from '../../errors.js';
 import { runBundle } from '../../runtime/modules/evaluate.js';
 import { locateError } from '../../runtime/modules/locate.js';
+import { sealOf } from '../../runtime/modules/seal.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import type { Decision, Resource, Scheduler } from '../contract.js';
@@ -14,7 +15,7 @@ const EXPORT_HINT = `Write: export default defineScheduler(() => ({ ${POINTS.joi
 const ANSWER_HINT = 'Return { allocation: { SERVICE: [{ site, offer }] }, reason: "One sentence." }.';
 
 const port = parentPort as MessagePort;
-const { bundle, options } = workerData as SchedulerSetup;
+const { bundle, options, sealed } = workerData as SchedulerSetup;
 let scheduler: Scheduler;
 let current: Step | undefined;
 
@@ -23,7 +24,9 @@ function refuse(message: string, hint: string): never {
 }
 
 async function load(): Promise<Scheduler> {
-  const exports = runBundle(bundle, { 'contraflow/scheduler': provided });
+  const seal = sealed ? sealOf(bundle) : undefined;
+  seal?.onNextReach((reach) => port.postMessage({ reach } satisfies Reply));
+  const exports = runBundle(bundle, { 'contraflow/scheduler': provided }, seal);
   const exported = exports?.default ?? (exports?.__esModule ? undefined : exports);
   if (exported === undefined) refuse('the module has no default export', EXPORT_HINT);
   const made: unknown = await (typeof exported === 'function' ? exported(options) : exported);
