@@ -24,6 +24,12 @@ const MOMENTS: Record<string, (rig: Rig) => Promise<unknown>> = {
     await sleep(random(300));
     await rig.subject.inject({ trap: { step: 'checkpoint begun', afterMs: random(5) } });
   },
+  async 'with acknowledgements lost'(rig) {
+    await rig.start();
+    rig.input.proxy.loseAcknowledgements();
+    await sleep(100 + random(800));
+    await rig.subject.stop();
+  },
   async 'in recovery'(rig) {
     rig.spawn({ trap: { step: 'journal opened', afterMs: random(400) } });
   },

@@ -29,6 +29,29 @@ test('both MQTT connections go half-open', async () => {
   await rig.audit();
 });
 
+test('acknowledgements are lost before a broker restarts, a link breaks and a clean stop', async () => {
+  const rig = await createRig({ eager: true });
+  const { input } = rig;
+  const breaks = [
+    () => input.restart(),
+    async () => input.proxy.cut(),
+    async () => {
+      expect(await rig.subject.stop('SIGTERM')).toBe(0);
+      await rig.start();
+    },
+  ];
+  await rig.start();
+  for (const breakOff of breaks) {
+    await rig.flowing();
+    input.proxy.loseAcknowledgements();
+    const from = rig.ledger.sent.length;
+    rig.publish(2);
+    await rig.subject.waitFor(() => rig.ledger.received.http.has(from));
+    await breakOff();
+  }
+  await rig.audit();
+});
+
 test('a sink that hangs holds up neither the others nor a swap', async () => {
   const rig = await createRig();
   await rig.start();

@@ -5,13 +5,14 @@ import { expect, onTestFinished } from 'vitest';
 import { readRecords } from '../../support/cli.js';
 import { startMosquitto } from '../../support/mosquitto.js';
 import { scratch, until } from '../../support/scratch.js';
-import { Ledger } from './ledger.js';
+import { Ledger, type Message } from './ledger.js';
 import { startProxy } from './proxy.js';
 import { lastingClient, receiveHttp, receiveMqtt } from './receivers.js';
 import { type Faults, type Subject, spawnSubject } from './subject.js';
 
 const BEAT_MS = 25;
 const PER_BEAT = 3;
+const MQTT_SOURCES = ['mqtt5', 'mqtt3'];
 
 const tally = (version: number) => `
   import { defineService, keyedScan } from 'contraflow';
@@ -41,11 +42,12 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
   const workflow = {
     name: 'chaos',
     sources: {
-      broker: { type: 'mqtt', url: input.proxy.url, topic: 'in/+', dedupe: 'serial', keepalive },
-      // No dedupe, and no message is posted twice: nothing here could hide one that is replayed twice.
+      // No source has `dedupe`, which would hide a message that is stored or replayed twice.
+      mqtt5: { type: 'mqtt', url: input.proxy.url, topic: 'mqtt5/+', version: '5', keepalive },
+      mqtt3: { type: 'mqtt', url: input.proxy.url, topic: 'mqtt3/+', version: '3.1.1', keepalive },
       posts: { type: 'http' },
     },
-    services: { tally: { from: ['broker', 'posts'], module: './v1.ts', replicas: 2 } },
+    services: { tally: { from: [...MQTT_SOURCES, 'posts'], module: './v1.ts', replicas: 2 } },
     sinks: {
       mqtt: { from: 'tally', type: 'mqtt', url: output.proxy.url, topic: 'out/{vehicle}', keepalive },
       http: { from: 'tally', type: 'http', url: http.url, envelope: true, timeout: '2s' },
@@ -56,14 +58,18 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
   let versions = 1;
   let unconfirmed = 0;
   let posting = false;
+  let posts = 0;
+  /** A request with an Idempotency-Key is sent again until it is answered twice. */
+  let keyed: { key: string; messages: Message[]; answers: number } | undefined;
   let traffic: NodeJS.Timeout | undefined;
   onTestFinished(() => clearInterval(traffic));
 
   function publish(count: number) {
     for (let index = 0; index < count; index++) {
-      const message = ledger.next('mqtt');
+      const source = MQTT_SOURCES[index % MQTT_SOURCES.length];
+      const message = ledger.next(source);
       unconfirmed++;
-      publisher.publish(`in/${message.vehicle}`, JSON.stringify(message), { qos: 1 }, (error) => {
+      publisher.publish(`${source}/${message.vehicle}`, JSON.stringify(message), { qos: 1 }, (error) => {
         unconfirmed--;
         if (!error) ledger.acknowledged.add(message.serial);
       });
@@ -73,9 +79,15 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
   async function post(count: number) {
     if (posting || !rig.subject.alive || !rig.subject.url) return;
     posting = true;
-    const messages = Array.from({ length: count }, () => ({ ...ledger.next('http'), padding: rig.padding }));
-    const answer = await rig.subject.request('/ingest/chaos/posts', messages).catch(() => undefined);
-    if (answer?.status === 202) for (const { serial } of messages) ledger.acknowledged.add(serial);
+    const messages =
+      keyed?.messages ?? Array.from({ length: count }, () => ({ ...ledger.next('http'), padding: rig.padding }));
+    if (!keyed && posts++ % 2 === 0) keyed = { key: `request-${posts}`, messages, answers: 0 };
+    const headers = keyed && { 'idempotency-key': keyed.key };
+    const answer = await rig.subject.request('/ingest/chaos/posts', messages, headers).catch(() => undefined);
+    if (answer?.status === 202) {
+      for (const { serial } of messages) ledger.acknowledged.add(serial);
+      if (keyed && ++keyed.answers === 2) keyed = undefined;
+    }
     await answer?.text().catch(() => {});
     posting = false;
   }
@@ -117,7 +129,9 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
         ledger.sent
           .slice(from)
           .some((sent) => sent.vehicle.startsWith(source) && ledger.received[sink].has(sent.serial));
-      await rig.subject.waitFor(() => sinks.every((sink) => arrived(sink, 'mqtt') && arrived(sink, 'http')));
+      await rig.subject.waitFor(() =>
+        sinks.every((sink) => [...MQTT_SOURCES, 'http'].every((source) => arrived(sink, source))),
+      );
     },
 
     /** Ends the traffic, lets everything arrive, and holds the result against the ledger. */
@@ -125,13 +139,16 @@ export async function createRig({ eager = false, keepalive = '30s' } = {}) {
       await rig.flowing();
       clearInterval(traffic);
       await until(() => unconfirmed === 0 && !posting);
+      while (keyed) await post(0);
       // Each queues behind all else from its source, so whatever is missing after them is lost.
       const from = ledger.sent.length;
-      publish(1);
+      publish(MQTT_SOURCES.length);
       await post(1);
       const { subject } = rig;
       const sinks = Object.values(ledger.received);
-      await subject.waitFor(() => sinks.every((received) => received.has(from) && received.has(from + 1)));
+      await subject.waitFor(() =>
+        sinks.every((received) => ledger.sent.slice(from).every(({ serial }) => received.has(serial))),
+      );
       await subject.waitFor(async () => (await subject.status()).sinks.every(({ pending }) => pending === 0));
       expect(ledger.audit(readRecords(join(folder, 'out.ndjson'))).slice(0, 10)).toEqual([]);
       expect((await subject.status()).deadLetters).toBe(0);

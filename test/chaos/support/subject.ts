@@ -47,9 +47,9 @@ export function spawnSubject(folder: string, eager: boolean, faults: Faults) {
       child.send(changes);
       await Promise.race([once(child, 'message'), exited]);
     },
-    request(path: string, body?: unknown) {
+    request(path: string, body?: unknown, headers = {}) {
       const post = body === undefined ? {} : { method: 'POST', body: JSON.stringify(body) };
-      return fetch(subject.url + path, { ...post, headers: { authorization: `Bearer ${TOKEN}` } });
+      return fetch(subject.url + path, { ...post, headers: { ...headers, authorization: `Bearer ${TOKEN}` } });
     },
     async status(): Promise<WorkflowStatus> {
       return (await (await subject.request('/api/v1/status')).json()).workflows[0];
