@@ -34,7 +34,7 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
   const project = clusterProject(
     {
       cluster: { brokers: [kafka.address], partitions: 4, settings: { 'session.timeout.ms': 3000 } },
-      sources: { in: { type: 'mqtt', url: broker.url, topic: 'fleet', dedupe: ['serial'], dedupeFor: '1h' } },
+      sources: { in: { type: 'mqtt', url: broker.url, topic: 'fleet' } },
       services: { tally: { from: ['in'], module: './v1.ts' }, depots: { from: ['tally'], module: './depots.ts' } },
       sinks: { out: { from: ['depots'], type: 'kafka', topic: '$PREFIX.out', key: 'vehicle' } },
     },
