@@ -70,6 +70,7 @@ function operationOf({ method, url, about }: Route, path: string): object {
     parameters: [
       ...inPath.map((name) => ({ name, in: 'path', required: true, schema: { type: 'string' } })),
       ...(query ? queryParameters(query) : []),
+      ...(body === 'messages' ? [{ name: 'Idempotency-Key', in: 'header', schema: { type: 'string' } }] : []),
     ],
     requestBody:
       body === 'messages'

@@ -1,9 +1,13 @@
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MAX_REMEMBERED_REQUESTS } from '../../src/limits.js';
 import { RequestKeys } from '../../src/runtime/io/once/request-keys.js';
+import { requestKeyOf } from '../../src/sources/http.js';
 import { type Run, readRecords, startRun } from '../support/cli.js';
-import { scratch } from '../support/scratch.js';
+import { start } from '../support/runtime.js';
+import { scratch, until } from '../support/scratch.js';
+import { counter, oneService } from '../support/services.js';
 
 async function post(run: Run, key: string | undefined, body: unknown, source = 'in') {
   const headers = key === undefined ? {} : { 'Idempotency-Key': key };
@@ -20,15 +24,15 @@ test('a request with an Idempotency-Key is stored once, across a kill and a clea
       sinks: { out: { from: ['in', 'other'], type: 'file', path: 'out.ndjson' } },
     }),
   });
-  const start = () => startRun([join(folder, 'workflow.yaml')], { args: ['--workers', '1'] });
+  const begin = () => startRun([join(folder, 'workflow.yaml')], { args: ['--workers', '1'] });
   const pair = [{ n: 1 }, { n: 2 }];
-  let run = await start();
+  let run = await begin();
   const together = await Promise.all(Array.from({ length: 10 }, () => post(run, 'a', pair)));
   expect(together).toEqual(Array(10).fill([202, 2]));
   expect(await post(run, '', pair)).toEqual([400, 'BAD_REQUEST']);
   for (const stop of [() => run.kill(), () => run.stop()]) {
     await stop();
-    run = await start();
+    run = await begin();
     expect(await post(run, '"a"', pair)).toEqual([202, 2]);
     expect(await post(run, 'a', { n: 9 })).toEqual([422, 'KEY_REUSED']);
   }
@@ -38,6 +42,26 @@ test('a request with an Idempotency-Key is stored once, across a kill and a clea
   await post(run, undefined, { n: 4 });
   await run.stop();
   expect(readRecords(join(folder, 'out.ndjson')).map(({ n }) => n)).toEqual([1, 2, 1, 2, 3, 4, 4]);
+});
+
+test('keys outlast the dropping of their messages from a full journal', async () => {
+  const storage = 'storage: { journal: { size: 100kB, whenFull: drop-oldest }, outbox: 64kB }';
+  const folder = scratch({ 'workflow.yaml': `${storage}\n${oneService()}`, 'count.ts': counter(1) });
+  // The sink cannot write, so the outbox fills and then the journal.
+  mkdirSync(join(folder, 'out.ndjson'));
+  const messages = Array(10).fill({ payload: JSON.stringify({ vehicle: 'bus', padding: 'x'.repeat(1000) }) });
+  const keys = Array.from({ length: 50 }, (_, n) => String(n));
+  const send = ({ workflow }, key: string, body: string) =>
+    workflow.ingest('in', messages, requestKeyOf(key, 'in', Buffer.from(body))).then(
+      () => 'taken',
+      ({ code }) => code,
+    );
+  const first = await start(folder, { workers: 1 });
+  for (const key of keys) await until(async () => (await send(first, key, 'a')) === 'taken');
+  await until(() => first.workflow.status().storage.stores.some(({ kind, dropped }) => kind === 'journal' && dropped));
+  await first.runtime.stop();
+  const second = await start(folder, { workers: 1 });
+  expect(await Promise.all(keys.map((key) => send(second, key, 'b')))).toEqual(keys.map(() => 'KEY_REUSED'));
 });
 
 test('the newest keys are remembered, in bounded notes', () => {

@@ -30,7 +30,7 @@ test('both MQTT connections go half-open', async () => {
 });
 
 test('acknowledgements are lost before a broker restarts, a link breaks and a clean stop', async () => {
-  const rig = await createRig({ eager: true });
+  const rig = await createRig();
   const { input } = rig;
   const breaks = [
     () => input.restart(),

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connectAsync } from 'mqtt';
 import { expect, onTestFinished, test } from 'vitest';
+import { startProxy } from '../chaos/support/proxy.js';
 import type { Run } from '../support/cli.js';
 import { startMosquitto } from '../support/mosquitto.js';
 import { startKafka } from './support/broker.js';
@@ -31,10 +32,11 @@ export default defineService({
 test('nothing is lost or repeated while nodes die, freeze and join, Kafka restarts and the graph changes', async () => {
   const [kafka, broker] = await Promise.all([startKafka(), startMosquitto()]);
   onTestFinished(async () => void (await Promise.all([kafka.stop(), broker.stop()])));
+  const proxy = await startProxy(broker.port);
   const project = clusterProject(
     {
       cluster: { brokers: [kafka.address], partitions: 4, settings: { 'session.timeout.ms': 3000 } },
-      sources: { in: { type: 'mqtt', url: broker.url, topic: 'fleet' } },
+      sources: { in: { type: 'mqtt', url: proxy.url, topic: 'fleet' } },
       services: { tally: { from: ['in'], module: './v1.ts' }, depots: { from: ['tally'], module: './depots.ts' } },
       sinks: { out: { from: ['depots'], type: 'kafka', topic: '$PREFIX.out', key: 'vehicle' } },
     },
@@ -70,6 +72,9 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
   };
   const change = (...args: string[]) => succeeds(some(), ...args);
 
+  await flowing();
+  // So that the next reader is sent what this one has journalled.
+  proxy.loseAcknowledgements();
   await flowing();
   await (await takeLeader())[1].kill();
   await change('deploy', 'tally', 'v2.ts');

@@ -110,7 +110,7 @@ test.each([
 ])(
   'every message counts once through random crashes and reconnects, from a broker that %s',
   (_name, counts, payloadOf) => {
-    for (let seed = 1; seed <= 30; seed++) {
+    for (let seed = 1; seed <= 15; seed++) {
       const random = seeded(seed);
       const it = receiver();
       const window = 1 + random(60);

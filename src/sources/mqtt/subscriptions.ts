@@ -3,7 +3,7 @@
  * so the source keeps a note of them, and writes it before it asks for a change.
  */
 import { createHash } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { finished } from 'node:stream/promises';
 import { messageOf } from '../../errors.js';
 import type { Connection } from '../../mqtt/connection.js';
 import type { Inlet } from '../../runtime/connectors.js';
@@ -14,8 +14,9 @@ import { toMqttFilter, topicMatcher } from '../../workflow/topic-pattern.js';
 import type { JournallingWire } from './journalling-wire.js';
 
 const RETAINED_IF_NEW = 1;
-/** A session that has sent nothing for this long has no queue, and may have no subscriptions. */
+/** By when a resumed session's queue has come: if it has sent nothing, and if it has. */
 const SILENT_MS = 1000;
+const BUSY_MS = 60_000;
 const LEFT_OVER =
   "The topic matches none of the source's: the broker queued it for a subscription that the source once had. " +
   'If more keep coming, set a new `clientId` to start a fresh session.';
@@ -81,7 +82,7 @@ export class Subscriptions {
     const unchanged = qos === this.spec.qos && broker === this.session.broker && sameSet(filters, this.filters);
     // On 3.1.1, subscribing again brings the retained messages again, and they look like queued ones.
     if (unchanged && connection.level === 4) {
-      this.subscribeIfSilent(connection).catch((error) => connection.wire.fail(error));
+      this.subscribeAfterQueue(connection).catch((error) => connection.wire.fail(error));
       return undefined;
     }
     if (!unchanged) {
@@ -105,10 +106,12 @@ export class Subscriptions {
     this.inlet.note = JSON.stringify({ ...this.session, ...held } satisfies SessionNote);
   }
 
-  /** The note can be wrong: the broker may have begun an empty session for a connection that we never saw succeed. */
-  private async subscribeIfSilent(connection: Connection<JournallingWire>): Promise<void> {
-    await sleep(SILENT_MS, undefined, { ref: false });
-    if (connection.wire.received === 0 && connection.wire.writable) await this.change(connection, this.filters, []);
+  /** The note can be wrong: it may come from a backup, and the broker may have gone back to an old save. */
+  private async subscribeAfterQueue(connection: Connection<JournallingWire>): Promise<void> {
+    const { wire } = connection;
+    await sleepUnlessClosed(wire, SILENT_MS);
+    if (wire.received > 0) await sleepUnlessClosed(wire, BUSY_MS);
+    if (wire.writable && !wire.sawRetained) await this.change(connection, this.filters, []);
   }
 
   /** Gives a filter that was granted a lower QoS. Old filters go only after the new are there, so nothing is missed. */
@@ -144,6 +147,10 @@ export class Subscriptions {
     const listed = this.spec.topic.some((pattern) => toMqttFilter(pattern) === filter);
     return listed ? '' : ', which stands for topics of the source that overlap';
   }
+}
+
+function sleepUnlessClosed(wire: JournallingWire, milliseconds: number): Promise<void> {
+  return finished(wire, { signal: AbortSignal.timeout(milliseconds) }).catch(() => {});
 }
 
 function sameSet(a: string[], b: string[]): boolean {

@@ -45,7 +45,7 @@ const MEANINGS: Record<string, string> = {
   lateness: 'How far the watermark trails the newest event time.',
   maxAhead: 'A record this far ahead of its arrival, and of most senders, is a dead letter.',
   idleTimeout: 'Once a source has been silent for this long, its windows close.',
-  dedupe: 'The fields that identify a repeated message.',
+  dedupe: 'The fields that identify a record which its sender publishes twice.',
   dedupeFor: 'How long dedupe remembers.',
   header: 'Whether a CSV row names the columns. Left out: detected.',
   delimiter: 'What parts CSV cells. Left out: detected.',

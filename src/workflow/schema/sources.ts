@@ -1,5 +1,6 @@
 import { isRecord } from '../field-reader.js';
 import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
+import { sharedOverlapProblem } from '../topic-filters.js';
 import { topicPatternProblem } from '../topic-pattern.js';
 import { fields, mapsByIndex } from './fields.js';
 import { brokers, settings, topicName } from './kafka.js';
@@ -112,6 +113,8 @@ const mqtt = mapping(
     commonRules(given, refuse);
     payloadRules(given, refuse);
     mqttConnectionRules(given, refuse);
+    const overlap = sharedOverlapProblem(given.topic ?? []);
+    if (overlap) refuse(overlap, 'Give both the same $share/GROUP/, or neither.', ['topic']);
     if (given.topic !== undefined || given.profile !== undefined) return;
     const hint = 'Give it a filter such as fleet/{vehicle}/telemetry. A lone "#" needs quotes, or it is a comment.';
     refuse('is missing', hint, ['topic']);
