@@ -23,6 +23,22 @@ export function redact(text: string): string {
   return hideKnown(text);
 }
 
+/** Unlike `redact`, it also knows a short secret, where that is the whole value. */
+export function holdsSecret(value: string | number): boolean {
+  const text = String(value).trim();
+  return text !== '' && (known.has(text) || (typeof value === 'string' && redact(value) !== value));
+}
+
+/** For a command that hands a workflow to a runtime, which cannot see what came from a variable. */
+export function notedSecrets(): string[] {
+  return [...known];
+}
+
+/** An entry of the history, with the secrets in its texts hidden. */
+export function redactEntry<Entry extends { summary: string[]; reason?: string }>(entry: Entry): Entry {
+  return { ...entry, summary: entry.summary.map(redact), ...(entry.reason && { reason: redact(entry.reason) }) };
+}
+
 /** A replacer for `JSON.stringify`. Redacting the finished JSON instead could break its syntax. */
 export function redactInJson(_key: string, value: unknown): unknown {
   if (typeof value === 'string') return redact(value);

@@ -73,6 +73,7 @@ export const applyBody = z.strictObject({
   file: file.optional(),
   spec: spec.optional(),
   bundles: z.record(z.string(), bundle).optional(),
+  secrets: z.array(z.string()).optional(),
   trial: flag,
   resetState: z.array(z.string()).optional(),
   windows,

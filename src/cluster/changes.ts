@@ -103,7 +103,7 @@ export class ClusterChanges implements ChangeHost {
   exclusively<T>(work: () => Promise<T>): Promise<T> {
     return this.turns.run(async () => {
       for (let tries = 1; ; tries++) {
-        await this.reached(this.context.control.table.catchUp());
+        await this.reached(this.context.control.catchUp());
         this.base = this.context.control.last;
         try {
           return await work();

@@ -12,8 +12,10 @@ import type { NodeContext, NodeIdentity } from './context.js';
 import { Control } from './control.js';
 import { ClusterProgress } from './progress.js';
 import { Roster } from './roster.js';
+import type { SecretSources } from './secrets.js';
 import { Table } from './table.js';
 import { Topics } from './topics.js';
+import { leaveFormat1 } from './upgrade.js';
 
 export interface Connecting {
   workflow: string;
@@ -22,6 +24,7 @@ export interface Connecting {
   /** The folder of this node's workflow file. */
   folder: string | undefined;
   dataDir?: string;
+  secrets: SecretSources;
   connectors: Connectors;
   log: Logger;
   failed(error: unknown): void;
@@ -34,6 +37,7 @@ export async function connect({
   identity,
   folder,
   dataDir,
+  secrets,
   connectors,
   log,
   failed,
@@ -46,16 +50,18 @@ export async function connect({
     throw error;
   });
   const changed = new Condition();
-  const control = new Control(new Table(topics.control, follower, writer, changed, failed));
   const progress = new ClusterProgress(new Table(topics.progress, follower, writer, changed, failed));
   let notesTable: Table | undefined;
   const notes = (): Table => {
     notesTable ??= new Table(topics.notes, follower, writer, changed, failed);
     return notesTable;
   };
+  const runningRevision = (): number => progress.sequencer?.revision ?? 0;
+  const table = new Table(topics.control, follower, writer, changed, failed);
+  const control = new Control(table, secrets, { changed, log, runningRevision });
   let running: Plan | undefined;
   const runningPlan = (): Plan | undefined => {
-    const published = control.plan(progress.sequencer?.revision ?? 0);
+    const published = control.plan(runningRevision());
     if (published && published.plan.revision !== running?.revision) running = movedTo(folder, published).plan;
     return running;
   };
@@ -82,10 +88,14 @@ export async function connect({
     connectorContext,
     runningPlan,
   };
-  await control.table.catchUp().catch(async (error) => {
+  try {
+    await table.catchUp();
+    await leaveFormat1(context);
+    await control.catchUp();
+  } catch (error) {
     await disconnect(context);
     throw error;
-  });
+  }
   return context;
 }
 

@@ -1,6 +1,4 @@
-/** The rule: of two plans with one revision, the first in the control topic is the plan, on every node. */
 import { randomUUID } from 'node:crypto';
-import { noteSecrets } from '../redaction.js';
 import type { HistoryEntry } from '../runtime/change-types.js';
 import type { NextPlan } from '../runtime/changes/change-host.js';
 import { MAX_ENTRIES, SCALER_ACTIONS } from '../runtime/changes/history.js';
@@ -9,19 +7,34 @@ import type { Skip } from '../runtime/engine/beacon.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { concerns } from '../runtime/watchdog/verdicts.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
-import { secretsOf } from '../workflow/secrets.js';
+import { openPart, sealPart, sealPlan } from '../workflow/sealed-plan.js';
+import { type PlanContext, PublishedPlans } from './published-plans.js';
+import { ClusterSecrets, type SecretSources } from './secrets.js';
 import type { Table } from './table.js';
 
 /** What the nodes have agreed on: plans with their code, the history, and the records that the watchdog ruled out. */
 export class Control {
-  private seenVersion = -1;
-  private winners = new Map<number, { key: string; value: NextPlan }>();
+  readonly secrets: ClusterSecrets;
+  private readonly published: PublishedPlans;
 
-  constructor(readonly table: Table) {}
+  constructor(
+    readonly table: Table,
+    sources: SecretSources,
+    context: PlanContext,
+  ) {
+    this.secrets = new ClusterSecrets(table, sources, context.changed, context.log);
+    this.published = new PublishedPlans(table, this.secrets, context);
+  }
+
+  /** Resolves once this node has every plan that was published before the call, with its secrets. */
+  async catchUp(): Promise<void> {
+    await this.table.catchUp();
+    await this.published.complete();
+  }
 
   /** Oldest first. */
   get plans(): NextPlan[] {
-    return [...this.byRevision().values()].map(({ value }) => value);
+    return this.published.list();
   }
 
   get last(): NextPlan | undefined {
@@ -29,7 +42,7 @@ export class Control {
   }
 
   plan(revision: number): NextPlan | undefined {
-    return this.byRevision().get(revision)?.value;
+    return this.plans.find(({ plan }) => plan.revision === revision);
   }
 
   bundle(hash: string): Bundle | undefined {
@@ -44,8 +57,8 @@ export class Control {
     await Promise.all(
       bundlesOf(published.plan).map(async (hash) => this.table.put(`code/${id}/${hash}`, await bundle(hash))),
     );
-    await this.table.put(`plan/${id}`, published);
-    await this.table.catchUp();
+    await this.table.put(`plan/${id}`, sealPlan(published, this.secrets.key));
+    await this.catchUp();
     // Not by its own revision alone: a node that stalled may find that the winner has been pruned since.
     return (
       this.table.list<NextPlan>('plan/').find(({ value }) => value.plan.revision >= revision)?.key === `plan/${id}`
@@ -62,8 +75,12 @@ export class Control {
 
   /** So that any node can promote a version that another has shadowed. */
   readonly shadows: ShadowStore = {
-    list: () => this.table.list<FinishedShadow>('shadow/').map(({ value }) => value),
-    put: (id, shadow) => this.table.put(`shadow/${id}`, shadow),
+    list: () =>
+      this.table
+        .list<FinishedShadow>('shadow/')
+        .map(({ value }) => openPart(value, ['services', value.service], this.secrets.open)),
+    put: (id, shadow) =>
+      this.table.put(`shadow/${id}`, shadow && sealPart(shadow, ['services', shadow.service], this.secrets.key)),
   };
 
   /** Those that concern the code that the plan runs. */
@@ -91,24 +108,11 @@ export class Control {
     const stale = [
       ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < running.revision),
       ...table.list<Skip>('skip/').flatMap(({ key, value }) => (concerns(value, running) ? [] : [key])),
+      ...this.secrets.stale(),
       ...surplus(true),
       ...surplus(false),
     ];
     // Newest first, so that a plan that lost its revision never outlasts the winner.
     await Promise.all(stale.reverse().map((key) => table.put(key, undefined)));
-  }
-
-  private byRevision(): Map<number, { key: string; value: NextPlan }> {
-    if (this.seenVersion === this.table.version) return this.winners;
-    this.seenVersion = this.table.version;
-    const rows = this.table.list<NextPlan>('plan/');
-    rows.sort((a, b) => a.value.plan.revision - b.value.plan.revision || a.offset - b.offset);
-    this.winners = new Map();
-    for (const row of rows) {
-      if (this.winners.has(row.value.plan.revision)) continue;
-      this.winners.set(row.value.plan.revision, row);
-      noteSecrets(secretsOf(row.value.plan.spec));
-    }
-    return this.winners;
   }
 }

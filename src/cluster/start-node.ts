@@ -47,7 +47,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
   checkKafka(spec, placeOf);
   const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name, machine: options.node?.name });
   for (const warning of warnings) log.warn({}, formatProblem(warning));
-  // It holds only the tokens, the node's id, and the sessions of an embedded broker.
+  // It holds only the tokens, the node's id, the keys to the plans' secrets, and the sessions of an embedded broker.
   const directory = await openDataDirectory(options.dataDir);
   let failed: (error: unknown) => void = () => {};
   let released = (): void => {};
@@ -65,8 +65,19 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
   try {
     const folder = dirname(resolve(options.workflow));
     const identity = identityOf(spec, options.node ?? {}, directory.instanceId);
+    const secrets = { keys: directory.keys, file: spec };
     const context = await patiently(
-      { workflow: spec.name, spec: spec.cluster, identity, folder, dataDir: directory.path, connectors, log, failed },
+      {
+        workflow: spec.name,
+        spec: spec.cluster,
+        identity,
+        folder,
+        dataDir: directory.path,
+        secrets,
+        connectors,
+        log,
+        failed,
+      },
       options.signal,
     );
     const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { BEGINNING, type Follower } from '../kafka/follower.js';
+import { BEGINNING, type Follower, type Following } from '../kafka/follower.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing, Writer } from '../kafka/writers.js';
 import type { Condition } from '../runtime/io/condition.js';
@@ -20,6 +20,8 @@ export class Table {
   version = 0;
   private readonly rows = new Map<string, { message: KafkaMessage; value?: unknown }>();
   private readonly barriers = new Set<string>();
+  private readonly listeners: ((key: string) => void)[] = [];
+  private readonly following: Following;
 
   constructor(
     readonly topic: string,
@@ -28,7 +30,20 @@ export class Table {
     private readonly changed: Condition,
     failed: (error: unknown) => void,
   ) {
-    follower.follow({ topic, partition: 0, offset: BEGINNING }, (message) => this.take(message), failed);
+    this.following = follower.follow(
+      { topic, partition: 0, offset: BEGINNING },
+      (message) => this.take(message),
+      failed,
+    );
+  }
+
+  /** The listener is told each key that is written or deleted from here on. */
+  watch(listener: (key: string) => void): void {
+    this.listeners.push(listener);
+  }
+
+  close(): void {
+    this.following.stop();
   }
 
   /** The value is shared: never alter it. */
@@ -60,15 +75,15 @@ export class Table {
     await this.writer.send(this.message(key, value));
   }
 
-  /** Resolves once this copy holds all that was committed before the call. */
-  async catchUp(): Promise<void> {
+  /** Resolves once this copy holds all that was committed before the call, or once `isMoot` holds. */
+  async catchUp(isMoot = (): boolean => false): Promise<void> {
     const mark = randomUUID();
     this.barriers.add(mark);
     try {
       // A deletion, so that compaction clears it away, under a key of its own, so that no other barrier replaces it.
       await this.put(`${BARRIER}/${mark}`, undefined);
-      await this.changed.until(() => !this.barriers.has(mark), CATCH_UP_MS);
-      if (this.barriers.has(mark)) throw new Error(`the topic ${this.topic} could not be read to its end`);
+      await this.changed.until(() => !this.barriers.has(mark) || isMoot(), CATCH_UP_MS);
+      if (this.barriers.has(mark) && !isMoot()) throw new Error(`the topic ${this.topic} could not be read to its end`);
     } finally {
       this.barriers.delete(mark);
     }
@@ -81,6 +96,7 @@ export class Table {
       this.rows.delete(key);
       if (message.value) this.rows.set(key, { message });
       this.version++;
+      for (const listener of this.listeners) listener(key);
     }
     this.changed.notify();
   }

@@ -1,4 +1,5 @@
 /** The Kafka topics of one workflow: their names and settings, and making them. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../errors.js';
 import { CALL_MS, producerSession, settingsOf } from '../kafka/connection.js';
 import { type Admin, called, type KafkaError, loadKafka, type NewTopic } from '../kafka/library.js';
@@ -43,6 +44,8 @@ interface Topic {
 
 export class Topics {
   readonly control: string;
+  /** The control topic of format 1. */
+  readonly formerControl: string;
   readonly progress: string;
   readonly notes: string;
   readonly requests: string;
@@ -51,7 +54,8 @@ export class Topics {
   readonly talk: string;
 
   constructor(private readonly spec: ClusterSpec) {
-    this.control = this.name('control');
+    this.control = this.name('control-2');
+    this.formerControl = this.name('control');
     this.progress = this.name('progress');
     this.notes = this.name('notes');
     this.requests = this.name('requests');
@@ -113,6 +117,19 @@ export class Topics {
     ]);
   }
 
+  async exists(name: string): Promise<boolean> {
+    return (await this.survey([{ name }])).found[0] > 0;
+  }
+
+  /** Leaves an empty topic in its place. */
+  async replaceFormerControl(): Promise<void> {
+    const name = this.formerControl;
+    await this.delete(name);
+    // A broker may list a deleted topic for a moment longer, and it would then not be made.
+    for (let tries = 0; tries < 50 && (await this.exists(name)); tries++) await sleep(100);
+    await this.create([{ name, partitions: 1, config: COMPACTED }]);
+  }
+
   delete(name: string): Promise<void> {
     return this.withAdmin((admin) =>
       unless(
@@ -165,7 +182,7 @@ export class Topics {
   }
 
   /** How many brokers there are, and how many partitions each topic has. */
-  private async survey(topics: Topic[]): Promise<{ brokers: number; found: number[] }> {
+  private async survey(topics: Pick<Topic, 'name'>[]): Promise<{ brokers: number; found: number[] }> {
     const session = producerSession(this.spec, { needed: { 'allow.auto.create.topics': false } }, CALL_MS);
     try {
       const brokers = await session.reach();

@@ -1,9 +1,10 @@
 /** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
-import { noteSecrets } from '../redaction.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import { isDiskFull } from '../storage/disk-space.js';
+import type { Keyring } from '../storage/keyring.js';
+import { PlanDocuments } from '../storage/plan-documents.js';
 import type { Blueprint, Plan } from '../workflow/plan.js';
-import { secretsOf } from '../workflow/secrets.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Refusals } from './changes/refusals.js';
 
 export interface StoredPlan {
@@ -16,8 +17,6 @@ export interface StoredPlan {
   file: Blueprint & { folder?: string; refused?: Refusals };
 }
 
-const nameOf = (plan: Plan): string => String(plan.revision).padStart(10, '0');
-
 /** The plans that replay may still need, oldest first. */
 export class PlanLog {
   /** Nothing from this entry on may be handed out, since a plan for it is being stored. */
@@ -26,15 +25,14 @@ export class PlanLog {
   private storing = false;
 
   private constructor(
-    private readonly documents: DocumentStore,
+    private readonly documents: PlanDocuments<StoredPlan>,
     readonly stored: StoredPlan[],
   ) {}
 
-  static async open(documents: DocumentStore): Promise<PlanLog> {
-    const names = (await documents.names()).filter((name) => /^\d+$/.test(name)).sort();
-    const stored = await Promise.all(names.map((name) => documents.get<StoredPlan>(name)));
-    for (const { plan } of stored as StoredPlan[]) noteSecrets(secretsOf(plan.spec));
-    return new PlanLog(documents, stored as StoredPlan[]);
+  /** `file` gives the secrets whose key is lost. */
+  static async open(store: DocumentStore, keys: Keyring, file: WorkflowSpec): Promise<PlanLog> {
+    const documents = new PlanDocuments<StoredPlan>(store, keys);
+    return new PlanLog(documents, await documents.load(file));
   }
 
   get last(): StoredPlan | undefined {
@@ -70,10 +68,10 @@ export class PlanLog {
   async write(entry: StoredPlan): Promise<void> {
     this.storing = true;
     try {
-      await this.documents.put(nameOf(entry.plan), entry);
+      await this.documents.put(entry);
     } catch (error) {
       if (!isDiskFull(error)) throw error;
-      await this.documents.delete(nameOf(entry.plan));
+      await this.documents.delete(entry);
       this.storing = false;
       throw error;
     }
@@ -89,14 +87,14 @@ export class PlanLog {
   /** Notes a new reading of the workflow file that leaves the plan as it is. */
   async refile(file: StoredPlan['file']): Promise<void> {
     const last = this.last as StoredPlan;
-    await this.documents.put(nameOf(last.plan), { ...last, file });
+    await this.documents.put({ ...last, file });
     last.file = file;
   }
 
   /** Forgets the plans that ended at or before the checkpoint. */
   async prune(checkpointSeq: number): Promise<void> {
     while (this.stored.length > 1 && this.stored[1].seq <= checkpointSeq) {
-      await this.documents.delete(nameOf((this.stored.shift() as StoredPlan).plan));
+      await this.documents.delete(this.stored.shift() as StoredPlan);
     }
   }
 }

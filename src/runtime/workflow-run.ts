@@ -6,6 +6,7 @@ import { workflowPath } from '../storage/layout.js';
 import type { Logger } from '../telemetry/logger.js';
 import { Turns } from '../turns.js';
 import type { Plan } from '../workflow/plan.js';
+import { missingFrom, refuseMissing } from '../workflow/sealed-plan.js';
 import { sourcesOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { TrialReport } from './change-types.js';
@@ -265,7 +266,7 @@ export class WorkflowRun implements ChangeHost {
     this.kafka = spec.cluster;
     if (spec.cluster)
       this.log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
-    this.plans = await PlanLog.open(storage.plans);
+    this.plans = await PlanLog.open(storage.plans, directory.keys, spec);
     const before = this.plans.last?.plan;
     this.history = await History.open(storage, this.log);
     this.shelf = new BundleShelf(storage.bundles);
@@ -274,6 +275,8 @@ export class WorkflowRun implements ChangeHost {
       storage.checkpoints.latest(),
       openingPlan(spec, folder, this.plans.last, this),
     ]);
+    const toRun = [...this.plans.stored, ...(opening ? [opening] : [])].map(({ plan }) => plan);
+    refuseMissing('WORKFLOW_INVALID', missingFrom(toRun));
     await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
     for (const { plan } of this.plans.stored) await this.outlets.open(plan);
     if (opening) {

@@ -2,6 +2,7 @@
 import type { Snapshot } from './backup/snapshot.js';
 import type { DiskSpace } from './disk-space.js';
 import type { EntryKind, RawMessage } from './entries.js';
+import type { Keyring } from './keyring.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
 
 export interface EntryRange {
@@ -131,6 +132,7 @@ export interface DataDirectory {
   readonly path: string;
   /** Random, and made when the directory is. */
   readonly instanceId: string;
+  readonly keys: Keyring;
   /** `onFailure` is told of a write that failed in the background. Nothing after it counts as synced. */
   workflow(name: string, onFailure: (error: Error) => void): Promise<WorkflowStorage>;
   /** A workflow's files as of now, whether it is open or not. No plan may be stored or pruned meanwhile. */

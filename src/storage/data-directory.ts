@@ -8,6 +8,7 @@ import { lockDirectory, type Unlock } from './directory-lock.js';
 import { disk, writeAtomically } from './disk.js';
 import { encodeDocument, readDocument } from './documents.js';
 import { alreadyClosed, Damage, damaged, storageFailure } from './failures.js';
+import { Keyring } from './keyring.js';
 import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, workflowPath } from './layout.js';
 import { finishAll, TaskQueue } from './task-queue.js';
 import { WorkflowFolder } from './workflow-folder.js';
@@ -21,7 +22,8 @@ export async function openDataDirectory(path: string): Promise<DataDirectory> {
     // A folder that holds other things keeps its mode; what is written inside is private anyway.
     if ((await disk.list(folder)).length === 0) await disk.makePrivate(folder).catch(ignoreIfNotOwner);
     unlock = await lockDirectory(folder);
-    return new LockedDirectory(folder, await loadInstanceId(join(folder, INSTANCE_FILE)).catch(adviseOnLostId), unlock);
+    const instanceId = await loadInstanceId(join(folder, INSTANCE_FILE)).catch(adviseOnLostId);
+    return new LockedDirectory(folder, instanceId, await Keyring.open(folder), unlock);
   } catch (error) {
     await unlock?.();
     throw storageFailure(folder, error);
@@ -60,6 +62,7 @@ class LockedDirectory implements DataDirectory {
   constructor(
     readonly path: string,
     readonly instanceId: string,
+    readonly keys: Keyring,
     private readonly unlock: Unlock,
   ) {
     this.queue = new TaskQueue(path);

@@ -3,16 +3,21 @@ import { didYouMean } from './suggest.js';
 
 export type Environment = Record<string, string | undefined>;
 
+export interface Variable {
+  name: string;
+  value: string;
+}
+
 interface Interpolated {
   text: string;
   /** What the variables held, and what only looks like a variable: either may be part of a secret. */
-  values: string[];
+  values: Variable[];
   problems: Problem[];
 }
 
 /** Fills in environment variables. What a variable holds is taken as it is, and not searched for further variables. */
 export function interpolate(text: string, env: Environment): Interpolated {
-  const values: string[] = [];
+  const values: Variable[] = [];
   const problems: Problem[] = [];
   const filled = text.replace(/\$\$\{|\$\{([^{}]*(?:\{[^{}]*\}[^{}]*)*)\}|\$\{/g, (whole, inside?: string) => {
     if (whole === '$${') return '${';
@@ -20,7 +25,7 @@ export function interpolate(text: string, env: Environment): Interpolated {
     if (name === undefined) {
       const hint = `Write \${NAME} or \${NAME:-default}; for a literal "\${", write "$\${".`;
       problems.push({ message: `"${whole}" is not a reference to an environment variable`, hint });
-      values.push(whole);
+      values.push({ name: '', value: whole });
       return whole;
     }
     const value = Object.hasOwn(env, name) ? env[name] : undefined;
@@ -30,7 +35,7 @@ export function interpolate(text: string, env: Environment): Interpolated {
       values.push(...nested.values);
       return nested.text;
     }
-    if (value) values.push(value);
+    if (value) values.push({ name, value });
     if (value !== undefined) return value;
     const defined = Object.keys(env).filter((key) => env[key] !== undefined);
     const hint = didYouMean(name, defined) ?? `Set it, or give a default: \${${name}:-value}`;

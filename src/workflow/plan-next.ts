@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../errors.js';
 import { nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
+import { withNewTag } from './id-tags.js';
 import { nextPartitions } from './partitions.js';
 import { type Blueprint, boundsOf, IDS_PER_SOURCE, type Plan, type ServiceDescription } from './plan.js';
 import { siteProblems } from './scheduling.js';
@@ -88,6 +89,7 @@ export function nextPlan(
 
   if (previous) Object.assign(plan, nextSourceHistory(previous, plan, now ?? 0, decodedUntil));
   plan.bounds = nextBounds(previous, spec);
+  plan.idTags = previous ? previous.idTags : withNewTag([], 1);
   plan.partitions = nextPartitions(previous, spec);
   if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);

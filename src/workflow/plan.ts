@@ -1,3 +1,4 @@
+import type { IdTag } from './id-tags.js';
 import type { Partitions } from './partitions.js';
 import type { EarlierSource } from './source-revisions.js';
 import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
@@ -18,6 +19,8 @@ export interface Plan {
   sourceRevisions?: Record<number, number>;
   /** The revisions that were replaced or removed while the journal might hold their messages. */
   earlierSources?: EarlierSource[];
+  /** What the ids of records end in, oldest first. */
+  idTags?: IdTag[];
   /** Sinks that were removed while their outboxes might hold records. */
   retiredSinks: { id: number; name: string; spec: SinkSpec }[];
 }

@@ -1,6 +1,7 @@
 /** Which values of a workflow are secrets. */
 import { unescape as percentDecode } from 'node:querystring';
 import type { Path } from './graph.js';
+import type { Variable } from './interpolate.js';
 
 const SECRET_WORD =
   /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
@@ -9,6 +10,11 @@ const PLAIN_HEADER = /^(?:content-(?:type|encoding|language)|accept.*|user-agent
 const URL_PARTS = /^\s*[a-z][\w+.-]*:\/\/(?:([^/?#]*)@)?[^/?#]*([^?#]*)(?:\?([^#]*))?/i;
 /** A value this long is taken for a key even where its name does not say so. Shorter ones are mostly plain words. */
 const KEY_LENGTH = 12;
+/** Some brokers take a token as the user's name. */
+const TOKEN_AS_NAME = /^(?=.*\d)(?=.*[a-z])(?:\w+ )?[a-z\d]{20,}$/i;
+/** As in a database's connection string, or a key's PEM text. */
+const WITHIN_TEXT = /\b(?:password|pwd|secret)\s*=\s*([^\s;&]+)|PRIVATE KEY-----\s+(\S+)/gi;
+const SETTINGS_WITH_SECRETS = ['params', 'url', 'username', 'password', 'clientId', 'headers', 'settings'];
 
 /** The secrets of a workflow, whether or not it is valid. */
 export function* secretsOf(value: unknown, path: Path = []): Generator<string> {
@@ -22,14 +28,25 @@ export function* secretsOf(value: unknown, path: Path = []): Generator<string> {
   }
 }
 
-/** The secrets in one value. `variables` are the parts of it that came from the environment. */
-export function secretsAt(path: Path, text: string, variables: string[] = []): string[] {
+/** Names, edges and paths hold none, even where a password happens to be the same word. */
+export function mayHoldSecrets([section, node, setting]: Path): boolean {
+  if (section === 'broker') return node === 'users';
+  return SETTINGS_WITH_SECRETS.includes(String(section === 'scheduling' ? node : setting));
+}
+
+/** The secrets in one value. `filled` are the parts of it that came from the environment. */
+export function secretsAt(path: Path, text: string, filled: Variable[] = []): string[] {
   const [section, , setting] = path;
-  const inUrl = urlSecrets(text, setting === 'url', variables);
-  if (!isSecret(path, text, variables.length > 0)) return inUrl;
+  const variables = filled.map(({ value }) => value);
+  const within = urlSecrets(text, setting === 'url', variables);
+  if (mayHoldSecrets(path)) {
+    for (const { name, value } of filled) if (isSecretVariable(name, value)) within.push(value);
+    for (const [, password, key] of text.matchAll(WITHIN_TEXT)) within.push(password ?? key);
+  }
+  if (!isSecret(path, text, variables.length > 0)) return within;
   // "Bearer TOKEN" and "a=1; b=2" are also quoted piecemeal.
   const inHeader = section !== 'broker' && path.includes('headers') ? text.split(/[\s;,]+|=(?=[^=])/).slice(1) : [];
-  return [text.trim(), ...variables.map((value) => value.trim()), ...inHeader, ...inUrl];
+  return [text.trim(), ...variables.map((value) => value.trim()), ...inHeader, ...within];
 }
 
 function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
@@ -40,9 +57,14 @@ function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {
   const keyLike = fromEnvironment || text.length >= KEY_LENGTH;
   if (setting === 'params')
     return inner.some(isSecretName) || (inner.length === 1 && /key$/i.test(inner[0]) && keyLike);
+  if (setting === 'username') return TOKEN_AS_NAME.test(text);
   if (setting !== 'headers') return setting === 'password';
   const [header = ''] = inner;
   return isSecretName(header) || /key$/i.test(header) || (keyLike && !PLAIN_HEADER.test(header));
+}
+
+function isSecretVariable(name: string, value: string): boolean {
+  return isSecretName(name) || (/key$/i.test(name) && value.length >= KEY_LENGTH);
 }
 
 /** By whole words, so that `apiToken` and `DB_PASS` count, and `passengers` does not. */
@@ -67,5 +89,6 @@ function urlSecrets(text: string, ofConnector: boolean, variables: string[]): st
   const inPath = ofConnector ? path.split('/').filter((step) => step.length >= KEY_LENGTH && /[\dA-Z]/.test(step)) : [];
   const filledIn = variables.filter((value) => [password, path, query].some((part) => part.includes(value)));
   // A user name with no password is a token.
-  return [password || user, basic, ...inQuery, ...inPath, ...filledIn].flatMap((part) => [part, percentDecode(part)]);
+  const secrets = [password || user, basic, ...inQuery, ...inPath, ...filledIn];
+  return secrets.flatMap((part) => [part, percentDecode(part)]);
 }

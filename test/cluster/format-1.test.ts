@@ -1,12 +1,15 @@
 import { expect, test } from 'vitest';
-import { expectToCarryOn } from '../compatibility/support.js';
+import { ANY_SECRET, expectToCarryOn } from '../compatibility/support.js';
 import { startRun } from '../support/cli.js';
 import { clientPath } from './support/broker.js';
 import { balanced } from './support/cluster.js';
 import { openClusterFixture } from './support/format-1.js';
+import { textOfTopics } from './support/topic-text.js';
 
 test('upgraded nodes take over the topics of format 1, and carry on with nothing lost', async () => {
   const fixture = await openClusterFixture();
+  const topics = () => textOfTopics(fixture.brokers, fixture.prefix);
+  expect((await topics()).control).toMatch(ANY_SECRET);
   const start = (name: string) =>
     startRun([fixture.file], {
       command: 'node',
@@ -18,4 +21,9 @@ test('upgraded nodes take over the topics of format 1, and carry on with nothing
   expect((await balanced(node, 2)).revision).toBe(3);
 
   await expectToCarryOn(node, fixture);
+
+  const after = await topics();
+  expect(Object.keys(after).filter((name) => ANY_SECRET.test(after[name]))).toEqual([]);
+  // A node of that release reads this as a plan of a newer format, and stops.
+  expect(after.control).toContain('plan/moved \u0002');
 });

@@ -1,12 +1,19 @@
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { cli, startRun } from '../support/cli.js';
-import { expectToCarryOn, openFixture, releasedIds } from './support.js';
+import { filesMatching } from '../support/stored-bytes.js';
+import { ANY_SECRET, expectToCarryOn, openFixture, releasedIds } from './support.js';
 
 test.each(['data-directory', 'backup'])('the %s of format 1 opens, and carries on with nothing lost', async (name) => {
   const fixture = await openFixture(name);
   const { folder, file, receiver } = fixture;
-  if (name === 'backup') expect(await cli(['restore', 'fleet.backup'], { cwd: folder })).toMatchObject({ code: 0 });
+  const dataDir = join(folder, '.contraflow');
+  expect(filesMatching(ANY_SECRET, folder)).not.toEqual([]);
+  const command = name === 'backup' ? ['restore', 'fleet.backup'] : ['backup', 'new.backup'];
+  expect(await cli(command, { cwd: folder })).toMatchObject({ code: 0 });
+  expect(filesMatching(ANY_SECRET, name === 'backup' ? dataDir : join(folder, 'new.backup'))).toEqual([]);
   const run = await startRun([file], { env: receiver.env, args: ['--workers', '1'] });
+  expect(filesMatching(ANY_SECRET, dataDir)).toEqual([]);
 
   await expectToCarryOn(run, fixture);
 

@@ -20,6 +20,9 @@ export async function openFixture(name: string) {
   return { folder, file: join(folder, 'workflow.yaml'), receiver };
 }
 
+/** The fixtures' secrets, and the receiver's login as a header has it. */
+export const ANY_SECRET = new RegExp([...Object.values(SECRETS), btoa(`depot:${SECRETS.receiver}`)].join('|'));
+
 /** The ids that the release gave to the counts of the stored fixes. */
 export const releasedIds = () => readFileSync(fixture('count-ids.txt'), 'utf8').trim().split('\n');
 
@@ -54,8 +57,6 @@ function expectedEvents() {
     'key-minute': minutes,
     ordered: settled.map(({ vehicle, time }) => ({ vehicle, time })),
     laden: settled.map(({ vehicle, time }) => ({ vehicle, time, kg: kgAt(vehicle, time) })),
-    silent: [{ vehicle: 'van-3', lastSeen: at(140), time: at(260) }],
-    back: [{ vehicle: 'van-3', lastSeen: at(140), time: at(500) }],
     'trip-start': VANS.map((vehicle) => ({ vehicle, time: at(0) })),
     trip: VANS.map((vehicle) => ({ vehicle, ...trip, durationS: vehicle === 'van-3' ? 500 : 400 })),
   };
@@ -66,6 +67,10 @@ const byVehicle = (records) => records.toSorted((a, b) => a.vehicle.localeCompar
 /** Sends the rest of the feed to a runtime that has opened a fixture, and checks all that the two have given. */
 export async function expectToCarryOn(run: Run, { folder, receiver }: Awaited<ReturnType<typeof openFixture>>) {
   const get = async (path: string) => (await run.request(`/api/v1/${path}`)).json();
+  // The time since the kill is an outage, which puts this alert off. So it is the watch that must have survived.
+  const watch = await run.waitFor(async () => (await get('services/quiet/state?key=van-3')).states?.quiet);
+  expect(watch).toMatchObject({ value: { lastSeen: at(140), silentAt: at(260) }, timers: [expect.any(Number)] });
+
   for (let second = PARTS.unsent; second < PARTS.end; second += 30) {
     const batches = { loads: loads(second, second + 30), vans: fixes(second, second + 30) };
     for (const [source, records] of Object.entries(batches))
@@ -83,6 +88,7 @@ export async function expectToCarryOn(run: Run, { folder, receiver }: Awaited<Re
   await run.waitFor(() => Object.entries(expected).every(([type, { length }]) => given(type).length >= length));
   for (const [type, records] of Object.entries(expected))
     expect(byVehicle(given(type)), type).toMatchObject(byVehicle(records));
+  expect(given('silent').filter(({ vehicle }) => vehicle !== 'van-3')).toEqual([]);
   expect(counts()).toMatchObject(expected.count);
   expect(new Set(receiver.events.map(({ id }) => id)).size).toBe(receiver.events.length);
 

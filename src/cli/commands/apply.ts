@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { notedSecrets } from '../../redaction.js';
 import type { ApplyOptions } from '../../runtime/change-types.js';
 import {
   type ChangeFlags,
@@ -27,5 +28,6 @@ async function apply(file: string, flags: ChangeFlags & WindowFlags & ApplyOptio
   const { spec, bundles, warnings } = await compileWorkflow(file);
   printWarnings(warnings);
   const { resetState, trial } = flags;
-  await sendChange(['apply'], { spec, bundles, resetState, trial, windows: openWindows(flags) }, flags);
+  const body = { spec, bundles, secrets: notedSecrets(), resetState, trial, windows: openWindows(flags) };
+  await sendChange(['apply'], body, flags);
 }

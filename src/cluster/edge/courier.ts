@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Sink } from '../../runtime/connectors.js';
 import { Delivery } from '../../runtime/io/delivery.js';
-import { type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/outlets.js';
+import { openSink, type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/outlets.js';
 import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
@@ -37,7 +37,7 @@ export async function runCourier(
     return sinkSettings(spec, plan.spec.broker);
   };
   let current = settings();
-  const open = (): Sink => connectors.sink(current.spec, context.connectorContext(name));
+  const open = (): Sink => openSink(connectors, current.spec, context.connectorContext(name));
   const keep = async (rejections: Rejection[]): Promise<void> => {
     await Promise.all(
       rejections.map((rejection) => writer.send(letterMessage(topics, rejectionJson(name, rejection)))),

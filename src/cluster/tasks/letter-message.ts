@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Outgoing } from '../../kafka/writers.js';
 import { inDigits, SAMPLE_BYTES } from '../../limits.js';
-import { type DeadLetter, isUnreadable } from '../../runtime/engine/dead-letter.js';
+import { type DeadLetter, isUnreadable, withoutSecrets } from '../../runtime/engine/dead-letter.js';
 import { MAX_ITEM_BYTES, stamped } from '../formats.js';
 import type { Topics } from '../topics.js';
 
@@ -11,7 +11,8 @@ export const EXPENDABLE = 'expendable';
 const fits = (json: string): boolean => Buffer.byteLength(json) <= MAX_ITEM_BYTES;
 const start = (text: string): string => text.slice(0, SAMPLE_BYTES);
 
-export function letterMessage(topics: Pick<Topics, 'letters'>, json: string): Outgoing {
+export function letterMessage(topics: Pick<Topics, 'letters'>, letter: string): Outgoing {
+  const json = withoutSecrets(letter);
   const key = isUnreadable(json) ? EXPENDABLE : randomUUID();
   return { topic: topics.letters, partition: 0, key, value: stamped(Buffer.from(fits(json) ? json : shortened(json))) };
 }

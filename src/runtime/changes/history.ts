@@ -1,5 +1,5 @@
 import { messageOf } from '../../errors.js';
-import { redact } from '../../redaction.js';
+import { redactEntry } from '../../redaction.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
@@ -15,10 +15,10 @@ const MAX_OF_EACH_SCALER_ACTION = 200;
 const SAVE_NOTES_MS = 30_000;
 const MAX_REASON_LENGTH = 2000;
 
-/** An entry as it is stored: with its time, and its reason redacted and bounded. */
+/** An entry as it is stored: with its time, with no secret, and with its reason bounded. */
 export function dated(entry: Omit<HistoryEntry, 'at'>): HistoryEntry {
-  const reason = entry.reason && redact(entry.reason).slice(0, MAX_REASON_LENGTH);
-  return { at: Date.now(), ...entry, ...(reason && { reason }) };
+  const { reason, ...rest } = redactEntry(entry);
+  return { at: Date.now(), ...rest, ...(reason && { reason: reason.slice(0, MAX_REASON_LENGTH) }) };
 }
 
 /** The latest changes, applied or refused. No result depends on it, so its faults never stop a workflow. */
@@ -35,7 +35,7 @@ export class History {
 
   static async open({ plans, space }: WorkflowStorage, log: Logger = silentLogger): Promise<History> {
     try {
-      return new History(plans, space, (await plans.get<HistoryEntry[]>(DOCUMENT)) ?? [], log);
+      return new History(plans, space, (await plans.get<HistoryEntry[]>(DOCUMENT))?.map(redactEntry) ?? [], log);
     } catch (error) {
       log.warn(
         { problem: messageOf(error) },

@@ -4,6 +4,7 @@ import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js
 import { stateWarnings } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
+import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { TrialReport } from '../change-types.js';
@@ -55,6 +56,7 @@ export async function propose(
   choices?: PlanChoices & Partial<Pick<Loading, 'preview'>>,
   live?: LiveCheck,
 ): Promise<Proposal> {
+  refuseMissing('CHANGE_REFUSED', sealedIn(wanted.spec));
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);

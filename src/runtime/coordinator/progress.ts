@@ -4,7 +4,7 @@ import type { Tick } from '../../storage/entries.js';
 import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/notes.js';
 import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
-import type { DeadLetter } from '../engine/dead-letter.js';
+import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { NumberSet, type Run } from '../number-set.js';
 import type { ClockState } from '../time/clock.js';
@@ -104,7 +104,7 @@ export class Progress {
     if (letters.length > 0) {
       this.lastLetters = letters.slice(-100);
       const out = new ByteWriter();
-      for (const [id, json] of letters) writeOutputRecord(out, id, '', json);
+      for (const [id, json] of letters) writeOutputRecord(out, id, '', withoutSecrets(json));
       commit.outputs.set(DEAD_LETTERS, { count: letters.length, bytes: out.bytes() });
     }
     if (epoch.checkpoint) {

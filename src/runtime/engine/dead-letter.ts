@@ -1,5 +1,6 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../errors.js';
+import { redact } from '../../redaction.js';
 import { pack, unpack } from './packing.js';
 
 /** Just before or just after the operator that keeps the state. */
@@ -64,6 +65,13 @@ export function deadLetterJson(letter: DeadLetter): string {
       noRetry: 'its record cannot be stored, so only a description was kept',
     });
   }
+}
+
+/** For the main thread, which knows the secrets. An error may quote one; the record must stay as it is for a retry. */
+export function withoutSecrets(json: string): string {
+  if (redact(json) === json) return json;
+  const letter = JSON.parse(json) as DeadLetter;
+  return JSON.stringify({ ...letter, error: redact(letter.error) });
 }
 
 export const parseDeadLetter: (json: string) => DeadLetter = parseWithRecord;

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
+import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
@@ -16,6 +17,12 @@ export function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
 /** A sink is opened anew when these change. What it reads is no concern of its connection. */
 export function sinkSettings(spec: SinkSpec, broker: BrokerSpec): { spec: SinkSpec; broker: BrokerSpec } {
   return { spec: { ...spec, from: [] }, broker };
+}
+
+/** A removed sink whose secret is missing keeps its records, and says so. */
+export function openSink(connectors: Connectors, spec: SinkSpec, context: ConnectorContext): Sink {
+  refuseMissing('SINK_FAILED', sealedIn(spec, ['sinks', context.name]));
+  return connectors.sink(spec, context);
 }
 
 export const DEAD_LETTER_OUTBOX = '$dead-letters';
@@ -43,7 +50,7 @@ export class Outlets {
       const outbox = this.outboxes.get(id);
       if (!outbox) continue;
       const context = this.context(name);
-      const open = (): Sink => this.connectors.sink(spec, context);
+      const open = (): Sink => openSink(this.connectors, spec, context);
       const settings = sinkSettings(spec, context.broker);
       const running = this.deliveries.get(id);
       if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);

@@ -1,5 +1,6 @@
 /** Keeps the records that a destination refused for good, as dead letters. */
 import { isUtf8 } from 'node:buffer';
+import { redact } from '../../redaction.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Outbox } from '../../storage/contracts.js';
 import { type OutputRecord, writeOutputRecord } from '../../storage/output-records.js';
@@ -13,7 +14,14 @@ export interface Rejection {
 }
 
 export function rejectionJson(node: string, { record, error }: Rejection): string {
-  return deadLetterJson({ id: record.id, node, reason: REJECTED, error, time: Date.now(), ...contentOf(record) });
+  return deadLetterJson({
+    id: record.id,
+    node,
+    reason: REJECTED,
+    error: redact(error),
+    time: Date.now(),
+    ...contentOf(record),
+  });
 }
 
 /** Resolves once they are on disk. */

@@ -1,6 +1,7 @@
 import { messageOf } from '../../errors.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
+import { type IdTag, taggedId } from '../../workflow/id-tags.js';
 import type { Encoder } from '../connectors.js';
 import type { Batch } from '../engine/batch.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
@@ -8,13 +9,18 @@ import { Outcome } from '../engine/outcome.js';
 import { ENCODED_INPUT } from '../engine/retry.js';
 
 /** Turns an epoch's records into what the sink's outbox stores, so that the main thread only moves bytes. */
-export function encodeForSink(name: string, encoder: Encoder, input: Batch): [Outcome, EncodedRecords] {
+export function encodeForSink(
+  name: string,
+  encoder: Encoder,
+  input: Batch,
+  tags: IdTag[] = [],
+): [Outcome, EncodedRecords] {
   const began = performance.now();
   const outcome = new Outcome();
   const out = new ByteWriter(input.length * 192);
   for (let row = 0; row < input.length; row++) {
     const record = input.values[row];
-    const id = input.id(row);
+    const id = taggedId(input.id(row), tags);
     try {
       if (input.inputOf(row) === ENCODED_INPUT) {
         const { message } = record as Required<DeadLetter>;
@@ -22,7 +28,7 @@ export function encodeForSink(name: string, encoder: Encoder, input: Batch): [Ou
       } else writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
       outcome.tally.out++;
     } catch (error) {
-      const origin = { id, node: name, time: input.time(row), input: input.inputOf(row) };
+      const origin = { id: input.id(row), node: name, time: input.time(row), input: input.inputOf(row) };
       outcome.reject({ ...origin, reason: 'encode', error: messageOf(error), record });
     }
   }

@@ -5,12 +5,15 @@ import { ContraflowError, messageOf } from '../../errors.js';
 import type { DataDirectory } from '../contracts.js';
 import { disk, TEMPORARY_SUFFIX } from '../disk.js';
 import { type BackupInfo, encodeArchive, MAGIC, readArchive } from './archive.js';
+import { scrubbed } from './scrub.js';
 
 /** Resolves once the content is fixed, however slowly it is then read. */
 export async function backupStream(directory: DataDirectory, workflow: string): Promise<Readable> {
   const manifest = { workflow, instanceId: directory.instanceId, takenAt: Date.now() };
   const snapshot = await directory.snapshot(workflow);
-  const stream = Readable.from(encodeArchive(manifest, snapshot.parts()), { objectMode: false });
+  const stream = Readable.from(encodeArchive(manifest, scrubbed(snapshot.parts(), directory.keys)), {
+    objectMode: false,
+  });
   return stream.once('close', () => void snapshot.release());
 }
 

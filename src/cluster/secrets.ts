@@ -1,0 +1,104 @@
+/**
+ * The secrets of a cluster's plans. A node asks the others for a key that it lacks. If none has it, as when all have new
+ * disks, it takes the secrets from its own file, and stores them under its own key for the nodes that follow.
+ */
+import type { Condition } from '../runtime/io/condition.js';
+import type { Keyring } from '../storage/keyring.js';
+import type { Logger } from '../telemetry/logger.js';
+import { type Opener, openPlan, type PlanWithFile, sealedIn, withoutKey } from '../workflow/sealed-plan.js';
+import { asSealed, type Sealed, type SealingKey } from '../workflow/sealed-value.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import { KeyExchange } from './key-exchange.js';
+import type { Table } from './table.js';
+
+/** By the id of a value whose key is lost, that value sealed anew. */
+const RESEALED = 'resealed/';
+
+export interface SecretSources {
+  keys: Keyring;
+  /** This node's workflow file. */
+  file: WorkflowSpec;
+}
+
+export class ClusterSecrets {
+  /** The one to seal with. It follows the plans, so that a change needs no new exchange. */
+  key: SealingKey;
+  private readonly exchange: KeyExchange;
+  /** The keys that no node gave when it was last asked. */
+  private readonly lost = new Set<string>();
+
+  constructor(
+    private readonly table: Table,
+    private readonly sources: SecretSources,
+    changed: Condition,
+    private readonly log: Logger,
+  ) {
+    this.key = sources.keys.first;
+    this.exchange = new KeyExchange(table, sources.keys, changed);
+  }
+
+  /** With the keys that this node has. */
+  readonly open: Opener = (stored) => {
+    for (const sealed of this.formsOf(stored)) {
+      const key = this.sources.keys.get(sealed.keyName);
+      if (!key) continue;
+      this.key = key;
+      return key.open(sealed);
+    }
+    return undefined;
+  };
+
+  /** The keys to ask for next: one for each value that this node cannot open. */
+  lacking(stored: PlanWithFile, tried = this.lost): string[] {
+    const names = sealedIn(stored)
+      .map((sealed) => this.formsOf(sealed).map(({ keyName }) => keyName))
+      .filter((forms) => !forms.some((name) => this.sources.keys.get(name)))
+      .flatMap((forms) => forms.find((name) => !tried.has(name)) ?? []);
+    return [...new Set(names)];
+  }
+
+  /** Opens all that can be found. `again` also asks for the keys that were given up on. */
+  async find<Stored extends PlanWithFile>(stored: Stored, again: boolean): Promise<Stored> {
+    const { table, lost, sources } = this;
+    const tried = new Set(again ? [] : lost);
+    // Another node may seal the values anew while this one waits, under a key that is then worth asking for.
+    for (;;) {
+      const names = this.lacking(stored, tried);
+      if (names.length === 0) break;
+      await Promise.all(names.map((name) => this.exchange.ask(name)));
+      for (const name of names) {
+        tried.add(name);
+        if (!sources.keys.get(name)) lost.add(name);
+      }
+    }
+    const recover = withoutKey(stored, sources.file, process.env);
+    const resealed = new Map<string, { setting: string; text: string }>();
+    const opened = openPlan(stored, (sealed, path) => {
+      const known = this.open(sealed, path);
+      const [secret, setting] = [known ?? recover(sealed, path), path.join('.')];
+      if (known === undefined && secret !== undefined)
+        resealed.set(sealed.id, { setting, text: this.key.seal(secret, setting) });
+      return secret;
+    });
+    if (resealed.size === 0) return opened;
+    const settings = [...new Set([...resealed.values()].map(({ setting }) => setting))];
+    this.log.warn(
+      { settings },
+      "No node has the key of these secrets, so the cluster takes them from this node's file",
+    );
+    await Promise.all([...resealed].map(([id, { text }]) => table.put(RESEALED + id, text)));
+    await table.catchUp();
+    return opened;
+  }
+
+  /** The rows that no plan needs. */
+  stale(): string[] {
+    const needed = new Set(sealedIn(this.table.list('plan/')).map(({ id }) => RESEALED + id));
+    return [...this.table.keys(RESEALED).filter((row) => !needed.has(row)), ...this.exchange.leftOver];
+  }
+
+  private formsOf(sealed: Sealed): Sealed[] {
+    const resealed = asSealed(this.table.get(RESEALED + sealed.id));
+    return resealed ? [resealed, sealed] : [sealed];
+  }
+}
