@@ -4,8 +4,9 @@ import { aggregates, countWindow, mapAsync, reorder, tumblingWindow } from 'cont
 import { map, pipe } from 'rxjs';
 import { expect, test } from 'vitest';
 import { drive, fix } from '../operators/drive.js';
-import { readLines, start } from '../support/runtime.js';
+import { ndjson, readLines, start } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
+import { oneService } from '../support/services.js';
 
 const range = (count: number) => Array.from({ length: count }, (_, at) => at);
 const refusing = (isBad) => (value) => {
@@ -87,4 +88,22 @@ sinks:
   expect(await workflow.retryDeadLetters()).toEqual({ retried: 16, left: [] });
   await settled();
   expect(readLines(folder)).toEqual(buses.flatMap((bus) => [30, 100].map((sum) => ({ bus, sum }))));
+});
+
+test('a held record that hangs its worker costs only itself, and one worker', async () => {
+  const folder = scratch({
+    'in.ndjson': ndjson(range(6).map((at) => ({ at, time: 1_700_000_000_000 + at }))),
+    'workflow.yaml': oneService('{ type: file, path: in.ndjson, time: time }'),
+    'count.ts': `import { reorder } from 'contraflow';
+      import { tap } from 'rxjs';
+      export default { key: () => 'bus', pipeline: (records$) =>
+        records$.pipe(reorder('held', { delay: '1m' }), tap(({ at }) => { while (at === 2); })) };`,
+  });
+  const { runtime, workflow } = await start(folder, { workers: 1, stallMs: 2500 });
+  await runtime.finished;
+  expect(readLines(folder).map(({ at }) => at)).toEqual([0, 1, 3, 4, 5]);
+  expect((await workflow.deadLetters()).letters).toMatchObject([
+    { reason: 'watchdog', record: { at: 2 }, stage: { state: 'held', side: 'after' } },
+  ]);
+  expect((await workflow.history()).filter(({ action }) => action === 'watchdog')).toHaveLength(1);
 });

@@ -9,8 +9,12 @@ const BEATS = 0;
 const PHASE = 1;
 const NODE = 2;
 const PATH_LENGTH = 3;
-const PATH = 4;
+const RELEASING = 4;
+const PATH = 5;
 const LONGEST_PATH = 1100;
+
+/** Ends the id of a turn that was passing on a held value. Only such values are then ruled out, and not the turn. */
+const HELD = '/held';
 
 export const Phase = { between: 0, inTurn: 1, storing: 2 } as const;
 
@@ -34,6 +38,8 @@ export interface Sighting {
 
 export class Beacon {
   skips: Skip[] = [];
+  /** The error to fail the held values with that this turn lets go, if they must not be run. */
+  heldRuledOut: WatchdogError | undefined;
   private cells: Float64Array;
 
   constructor(memory: SharedArrayBuffer = Beacon.allocate()) {
@@ -62,6 +68,10 @@ export class Beacon {
     return this.enter(node, path.length);
   }
 
+  releasing(isReleasing: boolean): void {
+    this.cells[RELEASING] = Number(isReleasing);
+  }
+
   leave(): void {
     this.cells[PHASE] = Phase.between;
   }
@@ -83,7 +93,8 @@ export class Beacon {
 
   read(): Sighting {
     const { cells } = this;
-    const turn = cells[NODE] > 0 ? { node: cells[NODE], seq: cells[PATH], id: this.id() } : undefined;
+    const held = cells[RELEASING] ? HELD : '';
+    const turn = cells[NODE] > 0 ? { node: cells[NODE], seq: cells[PATH], id: this.id() + held } : undefined;
     return { beats: cells[BEATS], phase: cells[PHASE], turn };
   }
 
@@ -97,10 +108,13 @@ export class Beacon {
     cells[PHASE] = Phase.inTurn;
     cells[NODE] = node;
     cells[PATH_LENGTH] = pathLength;
+    cells[RELEASING] = 0;
+    this.heldRuledOut = undefined;
     for (const { node: skipped, seq, id, why } of this.skips) {
       if (skipped !== node) continue;
       if (id === undefined ? cells[PATH] >= seq : cells[PATH] === seq && id === this.id())
         return new WatchdogError(why);
+      if (cells[PATH] === seq && id === this.id() + HELD) this.heldRuledOut = new WatchdogError(why);
     }
     return undefined;
   }

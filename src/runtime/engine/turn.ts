@@ -1,6 +1,7 @@
 /** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
 import { listened, type NodeTime } from '../time/node-time.js';
+import { beacon } from './beacon.js';
 import type { Stage } from './dead-letter.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
@@ -153,14 +154,16 @@ export class Turn implements TurnScope {
   release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void {
     const outer = this.releasing;
     const release = { path: outer ? [...outer.path, outer.released++] : [this.released++], released: 0 };
-    const failed = this.failedReleases?.of(release);
+    const failed = beacon.heldRuledOut ? { error: beacon.heldRuledOut } : this.failedReleases?.of(release);
     if (failed) {
       this.reject(value, failed.error, { state, side: 'after' });
       return;
     }
     this.releasing = release;
+    beacon.releasing(true);
     downstream.next(value);
     this.releasing = outer;
+    beacon.releasing(outer !== undefined);
   }
 
   reject(value: unknown, error: unknown, stage?: Stage): void {
@@ -198,7 +201,10 @@ export class Turn implements TurnScope {
     this.holds--;
     this.releasing = releasing;
     this.time = time;
-    this.host.resume(this, step);
+    this.host.resume(this, () => {
+      beacon.releasing(releasing !== undefined);
+      step();
+    });
   }
 
   /** Takes back its writes and output, and disowns the calls that it awaits. */
