@@ -4,7 +4,7 @@ import type { RawMessage } from '../storage/entries.js';
 import { hasAssignedId, type SessionFacts } from './broker-session.js';
 import type { Subscriber } from './intake.js';
 
-/** A client with no id has a link for each topic, and is followed on this many. */
+/** A client with no id, such as mosquitto_pub, is known only by its topics. It is followed on this many. */
 const MAX_LINKS = 64;
 
 export class SenderLinks {
@@ -22,9 +22,8 @@ export class SenderLinks {
   }
 
   receive(subscriber: Subscriber, id: number, duplicate: boolean, topic: string, message: RawMessage): void {
-    // A program that is run again numbers its packets from 1, and may send all that it sent before. A client with no
-    // id, such as mosquitto_pub, is known only by its topic. Either is the same sender only if it starts with a repeat.
-    const resumed = duplicate || (!this.anonymous && this.firstId !== 1);
+    // A program that is run again numbers its packets from 1, and may send all that it sent before.
+    const resumed = duplicate || this.firstId !== 1;
     const link = this.linkTo(subscriber, this.anonymous ? topic : '', resumed);
     if (link) link.receive({ id, duplicate, topic, payload: message.payload }, message);
     else subscriber.inlet.append(message);

@@ -29,6 +29,8 @@ export interface SenderLink {
 export interface Inlet {
   /** Copies the message into the journal's next batch. It is not yet safe to acknowledge. */
   append(message: RawMessage): void;
+  /** Appends the message, unless the source has lately had it under this id. */
+  appendOnce(id: string, message: RawMessage): void;
   /** For a sender that repeats what was not acknowledged. Unless it has `resumed`, its earlier packets are forgotten. */
   sender(name: string, resumed: boolean): SenderLink;
   /** What the source wants to know at its next start, whatever its settings are by then. It is stored as messages are. */

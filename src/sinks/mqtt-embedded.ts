@@ -3,7 +3,7 @@ import { ContraflowError } from '../errors.js';
 import { type BrokerLease, leaseEmbeddedBroker } from '../mqtt/broker-lease.js';
 import type { Publication } from '../mqtt/broker-message.js';
 import type { EmbeddedBroker } from '../mqtt/embedded-broker.js';
-import { Lane } from '../mqtt/lane.js';
+import { type Append, Lane } from '../mqtt/lane.js';
 import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
@@ -49,16 +49,25 @@ export class EmbeddedSink implements Sink {
     await broker.started;
     for (let next = 0; next < records.length && !this.closed; ) {
       const lane = new Lane(broker.intake);
-      const window = records.slice(next, next + WINDOW).map((record) => this.publicationOf(record));
-      const outcomes = await Promise.all(window.map((message) => new Promise((done) => lane.enter(message, done))));
+      const window = records.slice(next, next + WINDOW);
+      const messages = window.map((record) => this.publicationOf(record));
+      const outcomes = await Promise.all(
+        window.map((record, at) => new Promise((done) => lane.enter(messages[at], done, this.appendOnce(record)))),
+      );
       const refusal = outcomes.find((outcome) => outcome instanceof Error);
-      const taken = refusal ? window.slice(0, outcomes.indexOf(refusal)) : window;
+      const taken = refusal ? messages.slice(0, outcomes.indexOf(refusal)) : messages;
       await broker.router.deliver(taken);
       next += taken.length;
       if (!refusal) continue;
       receipt.waiting(refusal.message);
       await sleep(RETRY_MS);
     }
+  }
+
+  /** After a crash the outbox repeats records, which a source on the same broker must not count again. */
+  private appendOnce({ id }: OutputRecord): Append {
+    const { workflow, name } = this.context;
+    return ({ inlet }, message) => inlet.appendOnce(`${workflow}/${name}/${id}`, message);
   }
 
   private publicationOf({ id, route: topic, payload, traceparent }: OutputRecord): Publication {

@@ -30,6 +30,13 @@ test.each([
   expect(inlet.messages.length).toBe(7);
 });
 
+test.each(['c', ''])('the client "%s" may send a new message ahead of its repeats', async (clientId) => {
+  const { port, inlet } = await startBroker();
+  await visit(port, { clientId }, first(1), first(2));
+  await visit(port, { clientId }, first(4), again(1), again(2), again(3), again(4));
+  expect(inlet.messages.length).toBe(4);
+});
+
 test('a client that comes back under its assigned id counts once, beside another with no id', async () => {
   const { port, inlet } = await startBroker();
   const { connack } = await visit(port, { clientId: '' }, first(1), first(2));

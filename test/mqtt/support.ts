@@ -30,6 +30,10 @@ export class FakeInlet {
     this.messages.push({ topic: String(topic), payload: String(payload), retained, fault });
   }
 
+  appendOnce(_id, message) {
+    this.append(message);
+  }
+
   sender(name, resumed) {
     return this.#senders.open(name, resumed, (message) => {
       this.append(message);

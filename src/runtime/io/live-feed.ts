@@ -3,7 +3,7 @@ import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
 import type { Inlet, LiveSource, SenderLink } from '../connectors.js';
 import type { Gate } from './gate.js';
-import type { RequestKey } from './once/request-keys.js';
+import { messageKey, type RequestKey } from './once/request-keys.js';
 import type { SourceNotes } from './once/source-notes.js';
 
 /** An HTTP source has nothing to connect to: it is up for as long as the API is. */
@@ -83,6 +83,13 @@ export class LiveFeed implements Inlet {
       // A throw would land in a socket's handler. Sources learn of it from `stored`, and acknowledge nothing more.
       this.refusal ??= error;
     }
+  }
+
+  appendOnce(id: string, message: RawMessage): void {
+    const key = messageKey(id, message);
+    if (this.notes.requests.has(key)) return;
+    this.append(message);
+    if (!this.refusal) this.notes.requests.add(key);
   }
 
   sender(name: string, resumed: boolean): SenderLink {

@@ -33,7 +33,7 @@ interface Held {
 export class RedeliveryFilter implements SenderLink {
   /** Until the first new packet, any may be a redelivery. */
   private opening = true;
-  /** The first of the session's packets that came over this connection. */
+  /** The first of the session's packets that may come again outside a run. */
   private from: number;
   /** The packet that would continue the run. */
   private next = -1;
@@ -62,6 +62,8 @@ export class RedeliveryFilter implements SenderLink {
     }
     if (this.opening && this.held.length === 0 && this.startsRun(packet, digest, message)) return;
     if (this.opening) this.endOpening();
+    // Mosquitto's client library and Paho can send a new packet ahead of their repeats, if they had no CONNACK yet.
+    if (!duplicate) this.from = Math.min(this.from, this.session.confirmed);
     this.take(id, digest, message);
   }
 

@@ -1,5 +1,7 @@
+import { createHash } from 'node:crypto';
 import { ContraflowError } from '../../../errors.js';
 import { MAX_REMEMBERED_REQUESTS } from '../../../limits.js';
+import type { RawMessage } from '../../../storage/entries.js';
 import { NoteList, type WriteNote } from './note-list.js';
 
 const PREFIX = 'request/';
@@ -12,6 +14,12 @@ export interface RequestKey {
   body: string;
 }
 
+/** For a single message with an id. Its content is part of the key, so another message under that id is a new one. */
+export function messageKey(id: string, { topic = '', payload }: RawMessage): RequestKey {
+  const digest = createHash('sha256').update(`${id}\0`).update(topic).update('\0').update(payload).digest();
+  return { key: digest.toString('hex', 0, KEY_BYTES), body: digest.toString('hex', KEY_BYTES, KEY_BYTES + BODY_BYTES) };
+}
+
 export function keyReused(): ContraflowError {
   return new ContraflowError('KEY_REUSED', {
     message: 'Nothing was taken: this Idempotency-Key has been used with another body.',
@@ -19,7 +27,7 @@ export function keyReused(): ContraflowError {
   });
 }
 
-/** The keys of the last requests that one HTTP source has stored. */
+/** The keys of the last requests, or messages with an id, that one source has stored. */
 export class RequestKeys {
   private readonly list: NoteList;
   /** By key, the request's number in the list. */
