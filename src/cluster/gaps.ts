@@ -37,7 +37,7 @@ export function reportGap({ topics, progress, log }: NodeContext, gap: Gap): Out
   ];
 }
 
-/** How many there have ever been, and the latest of those whose dead letters Kafka still keeps. */
+/** How many there have ever been, and the latest within one `retention`. */
 export function gapsOf({ progress, spec }: NodeContext): { count: number; latest: string[] } {
   const rows = progress.table.list<GapRow>(GAP).map(({ value }) => value);
   const recent = rows.filter(({ at }) => Date.now() - at < spec.retention).slice(-MOST_SHOWN);

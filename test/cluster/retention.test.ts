@@ -43,8 +43,8 @@ const lettersOf = async (node: Run) => (await succeeds(node, 'dead-letters')).le
 const rangeTo = (end: number, topic: string, partition = 0) =>
   expect.stringMatching(`^Kafka deleted offsets \\d+ to ${end - 1} of ${topic}, partition ${partition}, `);
 
-test('a journal and inboxes that expire are reported, and counting goes on from the state', async () => {
-  const project = clusterProject(
+const pinnedCounter = () =>
+  clusterProject(
     {
       cluster: { partitions: 2 },
       scheduling: { sites: { home: {}, edge: {} } },
@@ -54,9 +54,18 @@ test('a journal and inboxes that expire are reported, and counting goes on from 
     },
     { 'v1.ts': counter(1) },
   );
+type Project = ReturnType<typeof pinnedCounter>;
+const startEdge = (project: Project) => project.start('edge', ['--site', 'edge', '--pinned-only']);
+
+async function fixesInInboxes({ brokers, prefix }: Project) {
+  const parcels = await readTopic(brokers, `${prefix}.inbox.edge`, (text) => text.split('bus-').length - 1);
+  return () => parcels.reduce((sum, { value }) => sum + value, 0);
+}
+
+test('a journal and inboxes that expire are reported, and counting goes on from the state', async () => {
+  const project = pinnedCounter();
   const { brokers, prefix } = project;
-  const startEdge = () => project.start('edge', ['--site', 'edge', '--pinned-only']);
-  const [first, edge] = await Promise.all([project.start('home'), startEdge()]);
+  const [first, edge] = await Promise.all([project.start('home'), startEdge(project)]);
   await balanced(first, 2);
   const out = await readTopic(brokers, `${prefix}.out`);
   await first.ingest('fleet', 'in', fixes(20));
@@ -65,13 +74,13 @@ test('a journal and inboxes that expire are reported, and counting goes on from 
   // With no node for the service, a few hundred of these reach its inboxes and the rest wait in the journal.
   await edge.stop();
   await first.ingest('fleet', 'in', fixes(2000));
-  const parcels = await readTopic(brokers, `${prefix}.inbox.edge`, (text) => text.split('bus-').length - 1);
-  await first.waitFor(() => parcels.reduce((sum, { value }) => sum + value, 0) > 20);
+  const sequenced = await fixesInInboxes(project);
+  await first.waitFor(() => sequenced() > 20);
   await first.stop();
   const journalEnd = await expire(brokers, `${prefix}.journal`);
   const inboxEnds = [await expire(brokers, `${prefix}.inbox.edge`), await expire(brokers, `${prefix}.inbox.edge`, 1)];
 
-  const [home] = await Promise.all([project.start('home'), startEdge()]);
+  const [home] = await Promise.all([project.start('home'), startEdge(project)]);
   await home.ingest('fleet', 'in', fixes(10));
   await home.waitFor(() => out.length === 30);
   for (const { vehicle } of fixes(10)) {
@@ -89,6 +98,28 @@ test('a journal and inboxes that expire are reported, and counting goes on from 
   expect(status.sources[0].skipped).toEqual({ expired: 2000 - inInboxes });
   expect((await home.cli(['status'])).stdout).toContain(letters[0].error);
   expect(home.output.stderr).toContain(letters[0].error);
+});
+
+test('a task runs the epochs that are left after a gap in its inbox', async () => {
+  const project = pinnedCounter();
+  const { brokers, prefix } = project;
+  const [home, edge] = await Promise.all([project.start('home'), startEdge(project)]);
+  await balanced(home, 2);
+  const out = await readTopic(brokers, `${prefix}.out`);
+  const inInboxes = await fixesInInboxes(project);
+  await home.ingest('fleet', 'in', fixes(10));
+  await home.waitFor(() => out.length === 10);
+
+  await edge.stop();
+  await home.ingest('fleet', 'in', fixes(10));
+  await home.waitFor(() => inInboxes() === 20);
+  for (const partition of [0, 1]) await expire(brokers, `${prefix}.inbox.edge`, partition);
+  await home.ingest('fleet', 'in', fixes(10));
+  await home.waitFor(() => inInboxes() === 30);
+  await startEdge(project);
+  await home.waitFor(() => out.length === 20);
+  expect(out.slice(10).map(({ value }) => value.n)).toEqual(Array(10).fill(2));
+  expect((await lettersOf(home)).map(({ node }) => node).sort()).toEqual(['task edge.0', 'task edge.1']);
 });
 
 test("an outbox that expires is reported with no further output, and the sink's next records arrive", async () => {

@@ -59,6 +59,16 @@ describe('behind a pool of two connections', () => {
     expect(told(model)).toEqual(['task is limited from outside']);
   });
 
+  test('the service below gives back what it took for records that cannot pass, and hides no lifting', async () => {
+    const model = await QueueModel.of([{ ...DATABASE }, { name: 'next', callMs: 50 }]);
+    await expectSettled(model, 1500);
+    // It keeps 8 busy.
+    expect(model.layout.pools.next.length).toBeLessThan(30);
+    model.tasks[0].connections = 1000;
+    await model.run(20, 1500);
+    expect(model.layout.pools.next).toHaveLength(128);
+  });
+
   test('slow calls never queue for long enough to time out', async () => {
     const model = await QueueModel.of([{ ...DATABASE, callMs: 1000 }]);
     await model.run(20, 0.5);

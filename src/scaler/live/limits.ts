@@ -6,6 +6,9 @@ import type { Stage } from './demand.js';
 import { clamp } from './layouts.js';
 import { busyShare } from './placement.js';
 
+/** Enough for the neighbour to try twice its replicas. */
+const SPARE = 2;
+
 export interface Bounds {
   /** Threads that can compute at once. */
   threads: number;
@@ -17,15 +20,23 @@ export function withLimits(model: Model, stages: Stage[], held: Allocation, boun
   const services = model.services.map((service) => {
     const stage = stages.find((it) => it.service.name === service.name) as Stage;
     const size = resourcesOf(held, service.name).length;
-    const most = Math.min(ceilingOf(stage, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
+    const most = Math.min(ceilingOf(stage, stages, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
     return { ...service, max: clamp(most, service.min, service.max) };
   });
   return { ...model, services };
 }
 
 /** A larger pool is cut down to this. */
-function ceilingOf({ waits, service, maxReplicas }: Stage, { threads }: Bounds): number {
-  return Math.min(waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity, service.ceiling ?? Infinity);
+function ceilingOf(stage: Stage, stages: Stage[], { threads }: Bounds): number {
+  const { waits, service, maxReplicas, heldBack, cpu, waiting } = stage;
+  const limits = [waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity, service.ceiling ?? Infinity];
+  // It grew for records that a neighbour's limit outside will not let through.
+  const besideLimit = stages.some((other) => other !== stage && other.service.ceiling !== undefined);
+  if (waits && service.cost && heldBack && besideLimit) {
+    const busy = Math.max(cpu + waiting, (service.throughput * service.cost.waitMs) / 1000);
+    limits.push(Math.ceil((SPARE * busy) / AIM_AT));
+  }
+  return Math.min(...limits);
 }
 
 /** Growth stops here, though a pool that is already larger need not shrink. */
