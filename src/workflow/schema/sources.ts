@@ -113,7 +113,7 @@ const mqtt = mapping(
     commonRules(given, refuse);
     payloadRules(given, refuse);
     mqttConnectionRules(given, refuse);
-    const overlap = sharedOverlapProblem(given.topic ?? []);
+    const overlap = sharedOverlapProblem(topics.safeParse(given.topic).data ?? []);
     if (overlap) refuse(overlap, 'Give both the same $share/GROUP/, or neither.', ['topic']);
     if (given.topic !== undefined || given.profile !== undefined) return;
     const hint = 'Give it a filter such as fleet/{vehicle}/telemetry. A lone "#" needs quotes, or it is a comment.';
