@@ -2,8 +2,9 @@ import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from '
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { backupStopped, restoreBackup } from '../../src/wiring.js';
+import { startReceiver } from '../compatibility/receiver.mjs';
 import { cli, readRecords, startRun } from '../support/cli.js';
 import { readLines, start } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
@@ -130,4 +131,32 @@ test('a damaged backup is refused and leaves nothing; a sound one keeps its sess
   expect(instance('copy')).toBe(instance('data'));
   expect((await restoreBackup(file, { dataDir: join(folder, 'trial'), newSessions: true })).sameSessions).toBe(false);
   expect(instance('trial')).not.toBe(instance('data'));
+});
+
+test('a restored copy repeats the ids of undelivered records, and gives new records ids that the original never gave', async () => {
+  const receiver = await startReceiver(() => (down ? 503 : 200));
+  onTestFinished(receiver.close);
+  let down = true;
+  const project = {
+    'workflow.yaml': `sources: { in: { type: http } }
+sinks: { out: { from: in, type: http, url: "http://${receiver.env.RECEIVER}/weights", envelope: true } }`,
+  };
+  const carryOn = async ({ send, runtime }, name: string) => {
+    down = false;
+    await send([{ name }]);
+    await until(() => receiver.weights.at(-1)?.record.name === name);
+    await runtime.stop();
+  };
+  const original = await start(scratch(project), { workers: 1 });
+  await original.send([{ name: 'waiting' }]);
+  const backup = await buffer(await original.workflow.backupStream());
+  await carryOn(original, 'original');
+  for (const name of ['first copy', 'second copy']) {
+    const copy = scratch({ ...project, backup });
+    await restoreBackup(join(copy, 'backup'), { dataDir: join(copy, 'data') });
+    await carryOn(await start(copy, { workers: 1 }), name);
+  }
+  const byId = new Map(receiver.weights.map(({ id, record }) => [id, record.name]));
+  expect([...byId.values()]).toEqual(['waiting', 'original', 'first copy', 'second copy']);
+  expect(receiver.weights.filter(({ record }) => record.name === 'waiting')).toHaveLength(3);
 });

@@ -111,7 +111,8 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
 
   function encode({ id, name }: TopologyNode, input: Batch, harvest: Harvest): Outcome {
     harvest.note(id, MAIN_OUTPUT, input);
-    const [outcome, { count, bytes }] = encodeForSink(name, codecs.encoder(running.plan.spec.sinks[name]), input);
+    const { spec, idTags } = running.plan;
+    const [outcome, { count, bytes }] = encodeForSink(name, codecs.encoder(spec.sinks[name]), input, idTags);
     if (count > 0) harvest.yield.records.push({ count, bytes: new Uint8Array(bytes) });
     return outcome;
   }

@@ -165,7 +165,7 @@ export class Host {
     return {
       process: ({ header, input }, done) => {
         this.note(header.epoch, id, MAIN_OUTPUT, input);
-        const [outcome, records] = encodeForSink(name, encoder, input);
+        const [outcome, records] = encodeForSink(name, encoder, input, this.plan.idTags);
         if (records.count > 0) this.reportOf(header.epoch).outputs[id] = records;
         done(outcome);
       },

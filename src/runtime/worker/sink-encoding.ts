@@ -13,14 +13,14 @@ export function encodeForSink(
   name: string,
   encoder: Encoder,
   input: Batch,
-  tags: IdTag[] = [],
+  tags: IdTag[] | undefined,
 ): [Outcome, EncodedRecords] {
   const began = performance.now();
   const outcome = new Outcome();
   const out = new ByteWriter(input.length * 192);
   for (let row = 0; row < input.length; row++) {
     const record = input.values[row];
-    const id = taggedId(input.id(row), tags);
+    const id = taggedId(input.id(row), tags ?? []);
     try {
       if (input.inputOf(row) === ENCODED_INPUT) {
         const { message } = record as Required<DeadLetter>;
