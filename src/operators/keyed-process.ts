@@ -117,7 +117,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   }
 
   get horizon(): number {
-    return this.turn.horizon;
+    // A record that an earlier operator's timer emits comes part of the way through the tick.
+    return this.cause === 'timer' ? this.turn.horizon : this.turn.fired;
   }
 
   get earned(): number {

@@ -14,7 +14,7 @@ import { throttle } from '../support/throttle.js';
 const START = Date.UTC(2026, 0, 5, 7);
 const VEHICLES = 30;
 const SECONDS = 300;
-const BEFORE_THE_CHANGE = 7000;
+const BEFORE_THE_CHANGE = 10_000;
 const AFTER_ANALYSIS = ['congestion', 'traffic-controller', 'traffic-modelling', 'event-alerts', 'accident-risk'];
 
 const projectFile = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
