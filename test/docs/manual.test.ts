@@ -58,7 +58,11 @@ it('validates every workflow, and every part of one', () => {
 });
 
 it('names only commands and flags that exist', () => {
-  const { commands } = createProgram();
+  const program = createProgram();
+  const commands = program
+    .createHelp()
+    .visibleCommands(program)
+    .filter((command) => command.name() !== 'help');
   const texts = [
     ...blocks('sh').map(({ file, code }) => ({ file, code: code.replace(/\\\n| #.*/g, '') })),
     ...files.flatMap((file) => [...proseOf(file).matchAll(/`([^`]+)`/g)].map(([, code]) => ({ file, code }))),

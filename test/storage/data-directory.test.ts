@@ -107,5 +107,5 @@ test.each(['data', 'long'.repeat(40)])('a directory is held until its process is
   holder.kill('SIGKILL');
   await once(holder, 'exit');
   await (await openDataDirectory(folder)).close();
-  expect(readdirSync(folder)).toEqual(['instance.json']);
+  expect(readdirSync(folder)).toEqual(['instance.json', 'keys']);
 });
