@@ -10,12 +10,21 @@ const SHORTEST = 4;
 const DISTINCTIVE = 8;
 
 const known = new Set<string>();
+const variables = new Set<string>();
 let hideKnown: ((text: string) => string) | undefined;
+let hideAll: ((text: string) => string) | undefined;
 
 export function noteSecrets(secrets: Iterable<string>): void {
   const before = known.size;
   for (const secret of secrets) known.add(secret);
-  if (known.size > before) hideKnown = undefined;
+  if (known.size > before) hideKnown = hideAll = undefined;
+}
+
+/** Values from the environment that may be secrets under any name. They are shown, but never stored in the clear. */
+export function noteVariables(values: Iterable<string>): void {
+  const before = variables.size;
+  for (const value of values) variables.add(value);
+  if (variables.size > before) hideAll = undefined;
 }
 
 export function redact(text: string): string {
@@ -23,20 +32,28 @@ export function redact(text: string): string {
   return hideKnown(text);
 }
 
-/** Unlike `redact`, it also knows a short secret, where that is the whole value. */
+/** For text that goes to disk, and so into backups. */
+export function redactStored(text: string): string {
+  hideAll ??= hider([...known, ...variables]);
+  return hideAll(text);
+}
+
+/** Unlike `redactStored`, it also knows a short secret, where that is the whole value. */
 export function holdsSecret(value: string | number): boolean {
   const text = String(value).trim();
-  return text !== '' && (known.has(text) || (typeof value === 'string' && redact(value) !== value));
+  const isNoted = known.has(text) || variables.has(text);
+  return text !== '' && (isNoted || (typeof value === 'string' && redactStored(value) !== value));
 }
 
 /** For a command that hands a workflow to a runtime, which cannot see what came from a variable. */
-export function notedSecrets(): string[] {
-  return [...known];
+export function noted(): { secrets: string[]; variables: string[] } {
+  return { secrets: [...known], variables: [...variables] };
 }
 
 /** An entry of the history, with the secrets in its texts hidden. */
 export function redactEntry<Entry extends { summary: string[]; reason?: string }>(entry: Entry): Entry {
-  return { ...entry, summary: entry.summary.map(redact), ...(entry.reason && { reason: redact(entry.reason) }) };
+  const { summary, reason } = entry;
+  return { ...entry, summary: summary.map(redactStored), ...(reason && { reason: redactStored(reason) }) };
 }
 
 /** A replacer for `JSON.stringify`. Redacting the finished JSON instead could break its syntax. */

@@ -74,6 +74,7 @@ export const applyBody = z.strictObject({
   spec: spec.optional(),
   bundles: z.record(z.string(), bundle).optional(),
   secrets: z.array(z.string()).optional(),
+  variables: z.array(z.string()).optional(),
   trial: flag,
   resetState: z.array(z.string()).optional(),
   windows,

@@ -2,9 +2,10 @@
 import { join } from 'node:path';
 import { ContraflowError } from '../errors.js';
 import type { Checkpoint, WorkflowStorage } from '../storage/contracts.js';
+import { DEAD_LETTER_OUTBOX } from '../storage/contracts.js';
 import { damaged } from '../storage/failures.js';
 import { CHECKPOINT_FILE, isSegment, listIfThere, missingPart, outboxPath } from '../storage/layout.js';
-import { DEAD_LETTER_OUTBOX, outboxName } from './io/outlets.js';
+import { outboxName } from './io/outlets.js';
 import type { StoredPlan } from './plan-log.js';
 
 export async function checkStoredParts(

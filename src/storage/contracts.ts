@@ -5,6 +5,8 @@ import type { EntryKind, RawMessage } from './entries.js';
 import type { Keyring } from './keyring.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
 
+export const DEAD_LETTER_OUTBOX = '$dead-letters';
+
 export interface EntryRange {
   /** The sequence number of the first entry. The first entry ever is 1. */
   first: number;

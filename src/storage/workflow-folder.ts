@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { type CheckpointThread, DiskCheckpoints } from './checkpoints.js';
-import type { Outbox, WorkflowStorage } from './contracts.js';
+import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from './contracts.js';
 import { disk, isMissing, prepareFolder, TEMPORARY_SUFFIX } from './disk.js';
 import { DiskSpace, unlessDiskFull } from './disk-space.js';
 import { DocumentFolder } from './documents.js';
@@ -8,6 +8,7 @@ import { alreadyClosed } from './failures.js';
 import { toFileName } from './file-names.js';
 import { DiskJournal } from './journal.js';
 import { DiskOutbox } from './outbox.js';
+import { scrubLetters } from './scrub-letters.js';
 import { finishAll, TaskQueue } from './task-queue.js';
 
 export class WorkflowFolder implements WorkflowStorage {
@@ -47,9 +48,10 @@ export class WorkflowFolder implements WorkflowStorage {
 
   outbox(name: string): Promise<Outbox> {
     return this.whileOpen(async () => {
-      const outbox =
-        this.outboxes.get(name) ??
-        (await DiskOutbox.open(this.outboxPath(name), { onFailure: this.onFailure, space: this.space }));
+      const opened = this.outboxes.get(name);
+      if (opened) return opened;
+      if (name === DEAD_LETTER_OUTBOX) await scrubLetters(this.outboxPath(name));
+      const outbox = await DiskOutbox.open(this.outboxPath(name), { onFailure: this.onFailure, space: this.space });
       this.outboxes.set(name, outbox);
       return outbox;
     });

@@ -7,7 +7,7 @@ import { isAlias, isMap, isNode, isScalar, isSeq, type Node, type Pair, type Sca
 import { ContraflowError, type Place, type Problem } from '../errors.js';
 import type { Path, PathProblem } from './graph.js';
 import { type Environment, interpolate } from './interpolate.js';
-import { secretsAt } from './secrets.js';
+import { possibleSecrets, secretsAt } from './secrets.js';
 import { parseSyntax, type Syntax } from './syntax.js';
 import { unmask } from './text.js';
 
@@ -22,6 +22,7 @@ export class WorkflowDocument {
   readonly unreadable: PathProblem[] = [];
   /** Found while reading, which alone knows what came from the environment. */
   readonly secrets: string[] = [];
+  readonly variables: string[] = [];
   private readonly offsets = new Map<string, number>();
   private readonly syntax: Syntax;
   private readonly env: Environment;
@@ -121,6 +122,7 @@ export class WorkflowDocument {
     }
     const { text, values, problems } = interpolate(written, this.env);
     this.secrets.push(...secretsAt(path, text, values));
+    if (inParams) this.variables.push(...possibleSecrets(path, values));
     if (text.includes('\ufffd')) {
       problems.push({ message: 'this value holds bytes that are not UTF-8', hint: 'Save the file as UTF-8.' });
     }

@@ -1,6 +1,6 @@
 import { basename, dirname, extname, resolve } from 'node:path';
 import { ContraflowError, type Place, type Problem } from '../errors.js';
-import { noteSecrets } from '../redaction.js';
+import { noteSecrets, noteVariables } from '../redaction.js';
 import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
 import { clientIdClashes, fileClashes, kafkaWithoutBrokers } from './clashes.js';
 import { WorkflowDocument } from './document.js';
@@ -37,6 +37,7 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
   const { file, env = {}, checkReference } = options;
   const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
   noteSecrets([...document.secrets, ...secretsOf(document.data)]);
+  noteVariables(document.variables);
   const { placed } = document;
 
   const absolute = (path: string): string =>

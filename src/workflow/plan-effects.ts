@@ -41,7 +41,13 @@ export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: bool
 export function stateWarnings(before: Plan, after: Plan): Problem[] {
   return Object.entries(after.deployments).flatMap(([name, now]) => {
     const old = before.deployments[name];
-    if (old?.table !== now.table || old.codeRevision === now.codeRevision || !now.previous) return [];
+    if (old?.table !== now.table || old.codeRevision === now.codeRevision) return [];
+    const restored = now.migrations.at(old.migrations.length)?.restores ?? [];
+    if (restored.length > 0) {
+      const message = `the state ${quoted(restored)} of "${name}" is back as it was before version ${old.version}, whose updates to it are undone`;
+      return [{ message, hint: 'A version with a `revert` keeps its updates through a rollback.' }];
+    }
+    if (!now.previous) return [];
     const warnings: Problem[] = [];
     const orphans = orphansOf(old, now);
     if (orphans.length > 0) {

@@ -4,7 +4,7 @@
  * found stays sealed, and is refused only by what would use it.
  */
 import { ContraflowError, type ErrorCode } from '../errors.js';
-import { holdsSecret, noteSecrets } from '../redaction.js';
+import { holdsSecret, noteSecrets, noteVariables } from '../redaction.js';
 import type { Path } from './graph.js';
 import type { Environment } from './interpolate.js';
 import type { Blueprint, Plan } from './plan.js';
@@ -73,7 +73,7 @@ export function openPart<Part>(part: Part, path: Path, open: Opener): Part {
   });
   noteSecrets(secretsOf(opened, path));
   // Such a one was known by the variable that it came from, and must not be stored in the clear next time.
-  noteSecrets(found.filter((secret) => !holdsSecret(secret)).map(String));
+  noteVariables(found.filter((secret) => !holdsSecret(secret)).map(String));
   return opened;
 }
 

@@ -4,7 +4,7 @@ import type { Path } from './graph.js';
 import type { Variable } from './interpolate.js';
 
 const SECRET_WORD =
-  /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
+  /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pgpass|pw|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;
 const KAFKA_SECRET = /password|secret|passphrase|\.key\.pem$|(?:oauthbearer|jaas)\.config$/;
 const PLAIN_HEADER = /^(?:content-(?:type|encoding|language)|accept.*|user-agent|cache-control|host)$/i;
 const URL_PARTS = /^\s*[a-z][\w+.-]*:\/\/(?:([^/?#]*)@)?[^/?#]*([^?#]*)(?:\?([^#]*))?/i;
@@ -14,6 +14,7 @@ const KEY_LENGTH = 12;
 const TOKEN_AS_NAME = /^(?=.*\d)(?=.*[a-z])(?:\w+ )?[a-z\d]{20,}$/i;
 /** As in a database's connection string, or a key's PEM text. */
 const WITHIN_TEXT = /\b(?:password|pwd|secret)\s*=\s*([^\s;&]+)|PRIVATE KEY-----\s+(\S+)/gi;
+const QUANTITY = /^(?:true|false|-?[\d.]{1,6}(?:ms|[smhd%])?)$/i;
 const SETTINGS_WITH_SECRETS = ['params', 'url', 'username', 'password', 'clientId', 'headers', 'settings'];
 
 /** The secrets of a workflow, whether or not it is valid. */
@@ -47,6 +48,12 @@ export function secretsAt(path: Path, text: string, filled: Variable[] = []): st
   // "Bearer TOKEN" and "a=1; b=2" are also quoted piecemeal.
   const inHeader = section !== 'broker' && path.includes('headers') ? text.split(/[\s;,]+|=(?=[^=])/).slice(1) : [];
   return [text.trim(), ...variables.map((value) => value.trim()), ...inHeader, ...within];
+}
+
+/** Only a service knows what its params mean, so any text that a variable puts there may be a secret. */
+export function possibleSecrets(path: Path, filled: Variable[]): string[] {
+  if (path.includes('$file')) return [];
+  return filled.map(({ value }) => value.trim()).filter((value) => !QUANTITY.test(value));
 }
 
 function isSecret(path: Path, text: string, fromEnvironment: boolean): boolean {

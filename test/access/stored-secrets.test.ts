@@ -4,8 +4,12 @@ import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { crc32 } from 'node:zlib';
 import { expect, onTestFinished, test } from 'vitest';
+import { noteSecrets } from '../../src/redaction.js';
+import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
+import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { PlanDocuments } from '../../src/storage/plan-documents.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { nextPlan } from '../../src/workflow/plan-next.js';
@@ -34,9 +38,17 @@ services:
       pem: "-----BEGIN PRIVATE KEY-----\\ncanary9\\n-----END PRIVATE KEY-----"
       list: [{ token: canary-10, secret: 48151623 }]
       depot: north
+      jdbc: "jdbc:oracle:thin:u/\${G1}@h"
+      notify: "\${CHANNEL}"
 sinks:
   h: { from: s, type: http, url: "https://h/\${HOOK}", headers: { Authorization: Bearer canary-11 } }`;
-  const env = { A: 'canary-12', DEPOT_PASSWORD: 'canary-13', HOOK: 'canary' };
+  const env = {
+    A: 'canary-12',
+    DEPOT_PASSWORD: 'canary-13',
+    HOOK: 'canary',
+    G1: 'Canary14',
+    CHANNEL: 'https://h/T0/Canary15',
+  };
   const { spec } = JSON.parse(JSON.stringify(parseWorkflow(text, { file: 'w.yaml', env })));
   const file = { spec, bundles: { s: 'code' } };
   const described = { s: { version: '1', keyed: false, concurrency: 0, states: [], migrates: [] } };
@@ -47,7 +59,7 @@ sinks:
     const { plans } = await directory.workflow('w', expect.unreachable);
     await work(new PlanDocuments(plans, directory.keys));
     await directory.close();
-    expect(filesMatching(/canary|48151623|q~z/, dataDir)).toEqual([]);
+    expect(filesMatching(/canary|48151623|q~z/i, dataDir)).toEqual([]);
     expect(filesMatching(/"depot":"north"/, dataDir)).toHaveLength(1);
   };
 
@@ -64,6 +76,35 @@ sinks:
     rmSync(join(dataDir, 'kept'), { recursive: true });
     expect(await plans.load(spec)).toEqual([stored]);
   });
+});
+
+test('a dead letter of format 1 loses the secret in its error, and nothing else', async () => {
+  const dataDir = scratch();
+  const letters = async (work) => {
+    const directory = await openDataDirectory(dataDir);
+    await work(await (await directory.workflow('w', expect.unreachable)).outbox('$dead-letters'));
+    await directory.close();
+  };
+  const record = { name: 'pöytä' };
+  await letters(async (outbox) => {
+    const out = new ByteWriter();
+    for (const id of ['1', '2'])
+      writeOutputRecord(out, id, '', JSON.stringify({ error: 'ei käy: "canary-ö"', record }));
+    outbox.append(1, { count: 2, bytes: out.bytes() });
+    await outbox.sync();
+  });
+  const [path] = filesMatching(CANARY, dataDir);
+  const segment = readFileSync(path);
+  segment.writeUInt32LE(1, 4);
+  segment.writeUInt32LE(crc32(segment.subarray(0, 24)), 24);
+  writeFileSync(path, segment);
+
+  noteSecrets(['canary-ö']);
+  await letters(async (outbox) => {
+    const read = (await outbox.read(0)).map(({ payload }) => JSON.parse(payload.toString()));
+    expect(read).toEqual(Array(2).fill({ error: expect.stringMatching(/^ei käy: "\*\*\*" *$/), record }));
+  });
+  expect(filesMatching(CANARY, dataDir)).toEqual([]);
 });
 
 const SIGNER = `import { createHash } from 'node:crypto';

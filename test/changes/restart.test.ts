@@ -32,6 +32,26 @@ it('keeps a refused version out of a restart, and takes the other edits and the 
   expect(await run.count()).toBe('3 v3');
 });
 
+it('knows a refused version by its code, whatever comments were added since', async () => {
+  const run = await running();
+  await run.count();
+  run.save('count.ts', broken);
+  await expect(run.workflow.deploy('count', run.code('count.ts'))).rejects.toThrow('broken');
+  await run.restart(() => run.save('count.ts', `// To be mended.\n${broken}`));
+  expect(await run.count()).toBe('2 v1');
+});
+
+it('keeps a key that was edited between two runs from leaving its state behind', async () => {
+  const run = await running();
+  await run.count();
+  const rekeyed = counter(2).replace(/key: .*/, 'key: (fix) => `bus-${fix.vehicle}`,');
+  await run.restart(() => run.save('count.ts', rekeyed));
+  expect(await run.count()).toBe('2 v1');
+  await run.workflow.deploy('count', run.code('count.ts'), { resetState: true });
+  await run.restart();
+  expect(await run.count()).toBe('1 v2');
+});
+
 it('keeps all of a refused file out of a restart, and takes all of it once it is mended', async () => {
   const run = await running();
   await run.count();

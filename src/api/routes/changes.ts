@@ -1,6 +1,6 @@
 import type { z } from 'zod';
 import { ContraflowError } from '../../errors.js';
-import { noteSecrets } from '../../redaction.js';
+import { noteSecrets, noteVariables } from '../../redaction.js';
 import type { WorkflowHandle } from '../../runtime/handles.js';
 import { about } from '../about.js';
 import {
@@ -51,8 +51,9 @@ export const changeRoutes: Routes = (app, context) => {
   verb('scale', scaleBody, (workflow, service, { replicas, ...rest }) => workflow.scale(service, replicas, rest));
 
   app.post('/api/v1/apply', about('Makes a workflow match a file or a spec', { body: applyBody }), async (request) => {
-    const { file, spec, bundles, secrets = [], ...options } = await jsonBody(request, applyBody);
+    const { file, spec, bundles, secrets = [], variables = [], ...options } = await jsonBody(request, applyBody);
     noteSecrets(secrets);
+    noteVariables(variables);
     if (file && !spec && !bundles) return chosenWorkflow(request, context).apply({ file }, options);
     if (file || !spec) throw new ContraflowError('BAD_REQUEST', 'body: give either "file", or "spec" and "bundles"');
     const workflow = context.runtime().workflow(workflowName(request) ?? spec.name);

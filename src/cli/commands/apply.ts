@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { notedSecrets } from '../../redaction.js';
+import { noted } from '../../redaction.js';
 import type { ApplyOptions } from '../../runtime/change-types.js';
 import {
   type ChangeFlags,
@@ -28,6 +28,6 @@ async function apply(file: string, flags: ChangeFlags & WindowFlags & ApplyOptio
   const { spec, bundles, warnings } = await compileWorkflow(file);
   printWarnings(warnings);
   const { resetState, trial } = flags;
-  const body = { spec, bundles, secrets: notedSecrets(), resetState, trial, windows: openWindows(flags) };
+  const body = { spec, bundles, ...noted(), resetState, trial, windows: openWindows(flags) };
   await sendChange(['apply'], body, flags);
 }

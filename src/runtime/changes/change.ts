@@ -12,7 +12,7 @@ import { changedServices, type PlanChoices, removedIds } from '../../workflow/pl
 import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
 import type { ChangeHost, NextPlan } from './change-host.js';
 import { propose } from './planner.js';
-import { type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
+import { byCode, type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
 import { tryScheduler } from './scheduler-code.js';
 
 /** A node of a cluster may journal under a source's earlier revision for a moment after a change. */
@@ -96,8 +96,10 @@ async function attempt(
     ...(run.status().backlog === 0 && { decodedUntil: Date.now() - STRAGGLER_MS }),
   };
   const ofFile = change.action === 'apply';
-  const refused = (service: string): Promise<void> =>
-    remember(run, withVersion(file.refused, service, asStored(draft.blueprint), blueprintOf(running), ofFile));
+  const refused = async (service: string): Promise<void> => {
+    const [bad, good] = await Promise.all([asStored(draft.blueprint), blueprintOf(running)].map(byCode(run.shelf)));
+    await remember(run, withVersion(file.refused, service, bad, good, ofFile));
+  };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial, refused };
   const { plan, warnings, trials } = await inStep(span, 'trial', () =>
@@ -122,7 +124,7 @@ async function attempt(
     return result;
   }
 
-  const refusals = refusalsAfter(file.refused, running, plan, rollBack);
+  const refusals = await refusalsAfter(run, file.refused, running, plan, rollBack);
   const flush = windows === 'flush' ? removedIds(running, plan) : [];
   const next = {
     plan,
@@ -148,11 +150,17 @@ function digestOf({ spec, bundles }: Blueprint, resetState: string[] = [], windo
 }
 
 /** A version that is rolled back counts as refused, and one that a command makes live does not. */
-function refusalsAfter(refusals: Refusals | undefined, running: Plan, next: Plan, rollBack: string[] = []): Refusals {
-  const [before, after] = [running, next].map(blueprintOf);
+async function refusalsAfter(
+  { shelf }: ChangeHost,
+  refusals: Refusals | undefined,
+  running: Plan,
+  next: Plan,
+  rollBack: string[] = [],
+): Promise<Refusals> {
+  const [before, after] = await Promise.all([running, next].map(blueprintOf).map(byCode(shelf)));
   return rollBack.reduce(
     (sofar, service) => withVersion(sofar, service, before, after),
-    withoutVersions(refusals, after, changedServices(running, after)),
+    withoutVersions(refusals, after, changedServices(running, blueprintOf(next))),
   );
 }
 

@@ -31,11 +31,11 @@ export async function openingPlan(
       log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');
     if (isDeepStrictEqual(file, last?.file)) return undefined;
     const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
-    for (const service of stored ? holdBack(refused, file, wanted, stored.plan) : []) {
+    for (const service of stored ? await holdBack(refused, file, wanted, stored.plan, shelf) : []) {
       log.error({ service }, 'The version in its file was refused or rolled back; the stored one runs instead');
     }
     await tryScheduler(checkScheduler, stored?.plan.spec, wanted.spec);
-    const { plan, warnings } = await propose(stored?.plan, wanted, shelf);
+    const { plan, warnings } = await propose(stored?.plan, wanted, shelf, { atStart: true });
     for (const warning of warnings) log.warn({}, formatProblem(warning));
     for (const line of stored ? diffPlans(stored.plan, plan) : []) log.info({}, `Edited since the last run: ${line}`);
     const holdsState = Object.entries(stored?.plan.deployments ?? {}).some(

@@ -14,7 +14,7 @@ import type { BundleShelf } from './bundle-shelf.js';
 import type { ChangeHost } from './change-host.js';
 import { withSchedulerBundle } from './scheduler-code.js';
 import { onSpareWorker } from './spare-worker.js';
-import { checkKey, type Loading, loadService, tryService } from './trial/index.js';
+import { checkKey, checkKeyAtStart, type Loading, loadService, tryService } from './trial/index.js';
 
 export interface Proposal {
   plan: Plan;
@@ -53,7 +53,7 @@ export async function propose(
   previous: Plan | undefined,
   wanted: Blueprint,
   shelf: BundleShelf,
-  choices?: PlanChoices & Partial<Pick<Loading, 'preview'>>,
+  choices?: PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean },
   live?: LiveCheck,
 ): Promise<Proposal> {
   refuseMissing('CHANGE_REFUSED', sealedIn(wanted.spec));
@@ -81,6 +81,8 @@ export async function propose(
     );
     const plan = planned();
     if (previous) warnings.push(...stateWarnings(previous, plan));
+    for (const name of previous && choices?.atStart ? changed : [])
+      warnings.push(...(await checkKeyAtStart(shelf, previous as Plan, plan, name, spare)));
     if (!previous || !live) return { plan, warnings, trials };
     for (const name of changed) {
       const blame = async (error: unknown): Promise<never> => {

@@ -8,6 +8,7 @@ import { setCode } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { changedServices } from '../../workflow/plan-next.js';
 import { secretsOf } from '../../workflow/secrets.js';
+import type { BundleShelf } from './bundle-shelf.js';
 
 const MOST_VERSIONS = 50;
 const HINT = 'Mend it, or use `contraflow apply` to try it again.';
@@ -24,6 +25,14 @@ export interface Refusals {
   versions?: RefusedVersion[];
   /** The digest of a workflow file that was put back. */
   file?: string;
+}
+
+/** Refusals take blueprints in this form. A bundle's own hash also changes with a comment that moves its lines. */
+export function byCode(shelf: BundleShelf): (blueprint: Blueprint) => Promise<Blueprint> {
+  return async ({ spec, bundles }) => {
+    const entries = Object.entries(bundles).map(async ([name, bundle]) => [name, hash((await shelf.get(bundle)).code)]);
+    return { spec, bundles: Object.fromEntries(await Promise.all(entries)) };
+  };
 }
 
 /** Adds the version that `refused` has of a service. `good` is what runs in its place. */
@@ -55,13 +64,21 @@ export function withoutVersions(refusals: Refusals | undefined, blueprint: Bluep
  * Gives `wanted` the running version in place of each that was refused, and names those services. It throws if the
  * other edits cannot go without them.
  */
-export function holdBack(refusals: Refusals | undefined, file: Blueprint, wanted: Blueprint, running: Plan): string[] {
+export async function holdBack(
+  refusals: Refusals | undefined,
+  file: Blueprint,
+  wanted: Blueprint,
+  running: Plan,
+  shelf: BundleShelf,
+): Promise<string[]> {
   if (refusals?.file === fileDigest(file)) {
     throw new ContraflowError('CHANGE_REFUSED', { message: 'this workflow file was refused before', hint: HINT });
   }
+  if (!refusals?.versions?.length) return [];
   const { spec, bundles } = blueprintOf(running);
+  const code = await byCode(shelf)(wanted);
   return changedServices(running, wanted).filter((name) => {
-    const refusal = refusals?.versions?.find((version) => matches(version, wanted, name));
+    const refusal = refusals.versions?.find((version) => matches(version, code, name));
     if (!refusal) return false;
     if (refusal.withFile || !Object.hasOwn(bundles, name)) {
       const message = `this version of "${name}" was refused before`;
@@ -94,5 +111,9 @@ function digest(value: unknown, spec: Blueprint['spec']): string {
     const isScalar = typeof inner === 'string' || typeof inner === 'number';
     return isScalar && secrets.some((secret) => String(inner).includes(secret)) ? '' : inner;
   });
+  return hash(text);
+}
+
+function hash(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 32);
 }

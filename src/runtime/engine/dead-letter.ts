@@ -1,6 +1,6 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../errors.js';
-import { redact } from '../../redaction.js';
+import { redactStored } from '../../redaction.js';
 import { pack, unpack } from './packing.js';
 
 /** Just before or just after the operator that keeps the state. */
@@ -69,9 +69,9 @@ export function deadLetterJson(letter: DeadLetter): string {
 
 /** For the main thread, which knows the secrets. An error may quote one; the record must stay as it is for a retry. */
 export function withoutSecrets(json: string): string {
-  if (redact(json) === json) return json;
+  if (redactStored(json) === json) return json;
   const letter = JSON.parse(json) as DeadLetter;
-  return JSON.stringify({ ...letter, error: redact(letter.error) });
+  return JSON.stringify({ ...letter, error: redactStored(letter.error) });
 }
 
 export const parseDeadLetter: (json: string) => DeadLetter = parseWithRecord;

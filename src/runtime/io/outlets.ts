@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
@@ -25,7 +25,6 @@ export function openSink(connectors: Connectors, spec: SinkSpec, context: Connec
   return connectors.sink(spec, context);
 }
 
-export const DEAD_LETTER_OUTBOX = '$dead-letters';
 export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): string => `${name}-${id}`;
 
 /** A workflow's outboxes, and the delivery of each. A removed sink goes on until it has delivered what it was given. */

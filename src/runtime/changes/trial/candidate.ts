@@ -5,6 +5,7 @@ import type { TrialReport, VersionFigures } from '../../change-types.js';
 import type { Recording } from '../../worker/recorder.js';
 import type { StateCopy } from '../../worker/state-reading.js';
 import type { Feed, TrialSetup, VersionSetup } from '../../worker/trial-protocol.js';
+import type { BundleShelf } from '../bundle-shelf.js';
 import type { ChangeHost } from '../change-host.js';
 import { unlessStopped } from '../unless-stopped.js';
 
@@ -14,8 +15,6 @@ export class Candidate {
   readonly edges: Edge[];
   /** The names of the others: today's records say nothing about theirs. */
   readonly changedInputs: string[];
-  private readonly node: TopologyNode;
-  private readonly sharedInputs: string[];
   private readonly sameInputs: boolean;
 
   constructor(
@@ -25,41 +24,20 @@ export class Candidate {
     readonly service: string,
   ) {
     const [before, after] = [topologyOf(previous), topologyOf(next)];
-    this.node = after.get(next.ids[service]) as TopologyNode;
-    const { inputs } = this.node;
+    const { inputs } = after.get(next.ids[service]) as TopologyNode;
     const steady = steadyNodes(previous, before, next, after);
     this.edges = inputs.filter(({ from }) => steady.has(from));
     this.changedInputs = inputs.filter(({ from }) => !steady.has(from)).map(({ input }) => input);
     const read = before.get(previous.ids[service])?.inputs ?? [];
     this.sameInputs = this.changedInputs.length === 0 && isDeepStrictEqual(read, inputs);
-    this.sharedInputs = inputs
-      .filter(({ from, output }) => read.some((edge) => edge.from === from && edge.output === output))
-      .map(({ input }) => input);
   }
 
   get keepsState(): boolean {
-    const [old, next] = [this.previous.deployments[this.service], this.next.deployments[this.service]];
-    return old?.keyed === true && next.keyed && old.table === next.table;
+    return keepsState(this.previous, this.next, this.service);
   }
 
-  async setup(): Promise<TrialSetup> {
-    const { service, sharedInputs, keepsState } = this;
-    const old = service in this.previous.deployments ? versionIn(this.previous, service) : undefined;
-    const next = versionIn(this.next, service);
-    const hashes = [next, ...(old ? [old] : [])].flatMap((version) => [version, ...version.migrations]);
-    const fetched = hashes.map(async ({ bundle }) => [bundle, await this.run.shelf.get(bundle)] as const);
-    const { id, depth, sideOutputs } = this.node;
-    const bundles = Object.fromEntries(await Promise.all(fetched));
-    return {
-      service,
-      node: { id, depth, sideOutputs },
-      bundles,
-      old,
-      new: next,
-      sharedInputs,
-      keepsState,
-      unsealed: [],
-    };
+  setup(): Promise<TrialSetup> {
+    return trialSetup(this.run.shelf, this.previous, this.next, this.service);
   }
 
   recent(): Promise<Feed[]> {
@@ -95,6 +73,31 @@ export class Candidate {
     const old = service in this.previous.deployments && { old: figures(this.previous) };
     return { service, records: 0, missed: 0, ...old, new: figures(this.next), differing: 0, differences: [] };
   }
+}
+
+export function keepsState(previous: Plan, next: Plan, service: string): boolean {
+  const [old, now] = [previous.deployments[service], next.deployments[service]];
+  return old?.keyed === true && now.keyed && old.table === now.table;
+}
+
+export async function trialSetup(shelf: BundleShelf, previous: Plan, next: Plan, service: string): Promise<TrialSetup> {
+  const old = service in previous.deployments ? versionIn(previous, service) : undefined;
+  const now = versionIn(next, service);
+  const hashes = [now, ...(old ? [old] : [])].flatMap((version) => [version, ...version.migrations]);
+  const fetched = hashes.map(async ({ bundle }) => [bundle, await shelf.get(bundle)] as const);
+  const { id, depth, sideOutputs, inputs } = topologyOf(next).get(next.ids[service]) as TopologyNode;
+  const read = topologyOf(previous).get(previous.ids[service])?.inputs ?? [];
+  const shared = inputs.filter(({ from, output }) => read.some((edge) => edge.from === from && edge.output === output));
+  return {
+    service,
+    node: { id, depth, sideOutputs },
+    bundles: Object.fromEntries(await Promise.all(fetched)),
+    old,
+    new: now,
+    sharedInputs: shared.map(({ input }) => input),
+    keepsState: keepsState(previous, next, service),
+    unsealed: [],
+  };
 }
 
 function versionIn({ deployments, spec }: Plan, service: string): VersionSetup {

@@ -1,4 +1,4 @@
-export { checkKey } from './check-key.js';
+export { checkKey, checkKeyAtStart } from './check-key.js';
 export { FinishedShadows } from './finished-shadows.js';
 export { type Loading, loadService } from './load-service.js';
 export { shadowService } from './shadow.js';
