@@ -63,7 +63,7 @@ async function runFleet(disturbed: boolean) {
   // Order is promised for each vehicle.
   const inOrder = (name: string) => read(name).sort((a, b) => a.vehicle.localeCompare(b.vehicle));
   return {
-    fixes: inOrder('fixes.ndjson').filter(({ vehicle }) => !vehicle.endsWith('9999')),
+    fixes: inOrder('fixes.ndjson').filter(({ vehicle }) => vehicle !== '0012/09999'),
     events: read('events.ndjson')
       .map((event) => JSON.stringify(event))
       .sort(),
