@@ -32,12 +32,12 @@ test("segments are no smaller than Confluent Cloud's minimum", async () => {
 });
 
 test.each([40, 44])('tuning that a Kafka refuses with error %i is left to it', async (code) => {
-  const config = await createUnder((key) => /^(cleanup|retention|max\.message)/.test(key), code);
+  const config = await createUnder((key) => /^(cleanup|retention|min\.compaction|max\.message)/.test(key), code);
   expect(config).toEqual({ 'cleanup.policy': 'compact', 'max.message.bytes': '8000000' });
 });
 
 test('a setting that the data rests on is never given up', async () => {
   await expect(createUnder((key) => key !== 'cleanup.policy')).rejects.toThrow(
-    /control cannot be made: cleanup.policy is not allowed/,
+    /control-2 cannot be made: cleanup.policy is not allowed/,
   );
 });
