@@ -5,6 +5,8 @@ export interface VehicleFix {
   time: number;
   lat?: number;
   lon?: number;
+  /** Metres: how far off the position may be, as the tracker says. */
+  accuracy?: number;
   /** Metres a second. */
   speed?: number;
   /** Degrees clockwise from north. */
