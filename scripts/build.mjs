@@ -16,7 +16,7 @@ const common = {
 };
 
 // Node reads these from hundreds of small files, which slows every start. The rest stay in node_modules.
-const BUNDLED = ['commander', 'fastify', 'mqtt', 'mqtt-packet', 'ws', 'yaml', 'zod'];
+const BUNDLED = ['@exodus/bytes', 'commander', 'fastify', 'mqtt', 'mqtt-packet', 'ws', 'yaml', 'zod'];
 // Fastify asks for these only to compile JSON Schemas and to inject requests.
 const NEVER_LOADED = ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-compiler', 'light-my-request'];
 const { dependencies, peerDependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));

@@ -1,11 +1,10 @@
-import { isUtf8 } from 'node:buffer';
 import { readFile, stat } from 'node:fs/promises';
 import { extname } from 'node:path';
 import { parseDocument } from 'yaml';
+import { decodeText } from './encoding.js';
 import { ContraflowError, messageOf } from './errors.js';
 import { CsvFramer } from './formats/csv.js';
 import type { CsvLayout } from './formats/csv-layout.js';
-import { decodeText } from './workflow/text.js';
 
 /** Every revision of the plan, and every worker, holds a copy. */
 const MAX_MEGABYTES = 32;
@@ -31,7 +30,7 @@ export async function readDataFile(file: string): Promise<unknown> {
   if ((await stat(file)).size > MAX_MEGABYTES * 2 ** 20) {
     throw new Error(`${file} is over ${MAX_MEGABYTES} MB, the most that $file reads`);
   }
-  const text = textOf(await readFile(file)).replace(/\r\n?/g, '\n');
+  const text = decodeText(await readFile(file)).replace(/\r\n?/g, '\n');
   const refuse: Refuse = (message, offset) => {
     const line = offset === undefined ? undefined : text.slice(0, offset).split('\n').length;
     throw new ContraflowError('WORKFLOW_INVALID', { message, place: { file, line } });
@@ -39,11 +38,6 @@ export async function readDataFile(file: string): Promise<unknown> {
   if (text.trim() === '') refuse('the file is empty');
   // A plan is stored as JSON, and must compare equal to itself when it is read back.
   return JSON.parse(JSON.stringify(read(text, refuse)));
-}
-
-function textOf(bytes: Buffer): string {
-  const isCodePage = !isUtf8(bytes) && !bytes.includes(0);
-  return isCodePage ? new TextDecoder('windows-1252').decode(bytes) : decodeText(bytes);
 }
 
 function readJson(text: string, refuse: Refuse): unknown {

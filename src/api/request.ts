@@ -4,6 +4,7 @@ import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyRequest } from 'fastify';
 import * as z from 'zod';
+import { decodeText } from '../encoding.js';
 import { ContraflowError, messageOf } from '../errors.js';
 import { inMib, MAX_BODY_BYTES } from '../limits.js';
 import type { WorkflowHandle } from '../runtime/handles.js';
@@ -30,7 +31,7 @@ export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
 
 /** No body counts as `{}`. */
 export async function jsonBody<T>(request: FastifyRequest, schema: z.ZodType<T>): Promise<T> {
-  const text = new TextDecoder().decode(await bodyBytes(request));
+  const text = decodeText(await bodyBytes(request));
   let value: unknown;
   try {
     value = text === '' ? {} : JSON.parse(text);

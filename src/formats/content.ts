@@ -1,6 +1,7 @@
 /** A file's content as framers want it: unzipped and, if it is text, in UTF-8 with line feeds and no BOM. */
 import { createReadStream } from 'node:fs';
 import { createGunzip } from 'node:zlib';
+import { utf16Recoder } from '../encoding.js';
 import { CR, LF, withoutBom } from './lines.js';
 
 type Chunks = AsyncIterable<Buffer>;
@@ -72,21 +73,13 @@ async function* asUtf8(head: Buffer, chunks: Chunks): AsyncGenerator<Buffer> {
   const start = head.toString('latin1', 0, 4);
   if (start === 'PK\x03\x04') throw new Error('This is a zip archive or a spreadsheet; unpack it, or save it as CSV');
   if (start === '\xd0\xcf\x11\xe0') throw new Error('This is an Excel workbook; save it as CSV');
-  const encoding = utf16Of(head);
-  const decoder = encoding && new TextDecoder(encoding);
+  const recode = utf16Recoder(head);
   let isFirst = true;
   for await (const chunk of chunks) {
-    if (decoder) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+    if (recode) yield recode(chunk);
     else yield isFirst ? withoutBom(chunk) : chunk;
     isFirst = false;
   }
-}
-
-/** By its byte order mark or, with none, by the zero byte in each of the first two characters. */
-function utf16Of([a, b, c, d]: Buffer): string | undefined {
-  if ((a === 0xff && b === 0xfe) || (a && b === 0 && c && d === 0)) return 'utf-16le';
-  if ((a === 0xfe && b === 0xff) || (a === 0 && b && c === 0 && d)) return 'utf-16be';
-  return undefined;
 }
 
 /** Some spreadsheets on macOS end lines with a carriage return alone. */

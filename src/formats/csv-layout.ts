@@ -1,11 +1,11 @@
 /** Works out a CSV file's dialect and columns from its first rows. */
 
+import { legibleText } from '../encoding.js';
 import { TOO_MANY_CELLS } from '../limits.js';
 import { hasTooManyCells } from './csv-cells.js';
 import { columnNames, findTableStart } from './csv-header.js';
 import { type DecimalMark, type NumberStyle, numberStyles } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
-import { legibleText } from './encoding.js';
 import { LineError } from './framer.js';
 import { LF, lineEnd } from './lines.js';
 

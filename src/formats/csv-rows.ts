@@ -1,6 +1,7 @@
 /** Finds where a CSV row ends. Rows are found one by one, so that a stray quote costs only its own line. */
+
+import { legibleText } from '../encoding.js';
 import { hasTooManyCells, splitCells } from './csv-cells.js';
-import { legibleText } from './encoding.js';
 import { lineContent, lineEnd } from './lines.js';
 
 /** A quoted cell that runs on for more lines than this is taken to be a stray quote. */

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
+import { legibleBytes } from '../encoding.js';
 import type { RawMessage } from '../storage/entries.js';
-import { legibleBytes } from './encoding.js';
 import type { Frame, Framer } from './framer.js';
 
 export const LF = 0x0a;

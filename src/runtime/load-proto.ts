@@ -2,11 +2,11 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type Protobuf from 'protobufjs';
+import { decodeText } from '../encoding.js';
 import { ContraflowError, messageOf, type Place, type Problem } from '../errors.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { ProtoSchema, WorkflowSpec } from '../workflow/spec.js';
 import { suggestOrList } from '../workflow/suggest.js';
-import { decodeText } from '../workflow/text.js';
 
 /** A source that `compiled` has a schema for keeps it, since its .proto file may be on another machine. */
 export async function embedProtoSchemas(

@@ -1,4 +1,5 @@
 import { basename, dirname, extname, resolve } from 'node:path';
+import { decodeText } from '../encoding.js';
 import { ContraflowError, type Place, type Problem } from '../errors.js';
 import { noteSecrets, noteVariables } from '../redaction.js';
 import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
@@ -15,7 +16,6 @@ import { workflow } from './schema/workflow.js';
 import { asWritten } from './schema/written.js';
 import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
-import { decodeText } from './text.js';
 
 export interface ParsedWorkflow {
   spec: WorkflowSpec;

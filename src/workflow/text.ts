@@ -1,13 +1,5 @@
 /** Prepares a workflow file's text for the YAML parser, keeping every character at its line and column. */
 
-/** UTF-8, or UTF-16 as Windows tools save it, with or without a byte order mark. */
-export function decodeText(bytes: Uint8Array): string {
-  const [first, second] = bytes;
-  if ((first === 0xff && second === 0xfe) || (first && second === 0)) return new TextDecoder('utf-16le').decode(bytes);
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second)) return new TextDecoder('utf-16be').decode(bytes);
-  return new TextDecoder().decode(bytes);
-}
-
 // Unicode reserves these code points for a program's own use, so no real text holds them.
 const SYNTAX = '{},[]';
 const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';

@@ -54,6 +54,15 @@ test.each([
   expect(params).toEqual({ deep: [rows] });
 });
 
+test.each([
+  ['t.csv', 'toll,note\n5 \x80,\x93A\x94\n'],
+  ['t.json', '[{"toll":"5 \x80","note":"\x93A\x94"}]'],
+  ['t.yaml', '- { toll: 5 \x80, note: \x93A\x94 }'],
+])('$$file reads %s in Windows-1252', async (name, text) => {
+  const { params } = await load({ params: `{ t: {$file: ./${name}} }` }, { [name]: Buffer.from(text, 'latin1') });
+  expect(params).toEqual({ t: [{ toll: '5 €', note: '“A”' }] });
+});
+
 test('a file can hold all of the params', async () => {
   expect((await load({ params: '{ $file: p.yaml }' }, { 'p.yaml': 'limit: 5' })).params).toEqual({ limit: 5 });
 });

@@ -45,6 +45,7 @@ describe('a valid workflow', () => {
     ['a BOM and CRLF', Buffer.from(`\ufeff${PLAIN.replaceAll('\n', '\r\n')}`)],
     ['UTF-16LE', Buffer.from(`\ufeff${PLAIN}`, 'utf16le')],
     ['UTF-16BE', Buffer.from(`\ufeff${PLAIN}`, 'utf16le').swap16()],
+    ['UTF-16 with no BOM', Buffer.from(PLAIN, 'utf16le')],
     ['merge keys', `x-a: &a { type: mqtt, topic: other }\n${PLAIN.replace('type: mqtt', '<<: *a')}`],
     [
       'JSON',
@@ -52,6 +53,11 @@ describe('a valid workflow', () => {
     ],
   ])('reads the same with %s', (_name, text) => {
     expect(parse(text).spec).toEqual(parse(PLAIN).spec);
+  });
+
+  test('reads Windows-1252', () => {
+    const text = Buffer.from(PLAIN.replace('fleet/', 'T\xf6\x80/'), 'latin1');
+    expect(parse(text).spec.sources.in).toMatchObject({ topic: ['Tö€/{vehicle}'] });
   });
 
   test('takes values from the environment without reading them as YAML', () => {

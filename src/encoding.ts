@@ -1,0 +1,35 @@
+/** Turns the bytes of every file that a user brings into text: UTF-8, UTF-16, or else Windows-1252. */
+import { isUtf8 } from 'node:buffer';
+// Node's own TextDecoder reads Windows-1252 as Latin-1 in some releases, and so loses € and curly quotes.
+import { getBOMEncoding, legacyHookDecode, TextDecoder } from '@exodus/bytes/encoding-lite.js';
+
+/** With no byte order mark, UTF-16 shows by the zero byte in each of its first two characters. */
+function encodingOf(bytes: Uint8Array): string {
+  const [a, b, c, d] = bytes;
+  if (a && b === 0 && c && d === 0) return 'utf-16le';
+  if (a === 0 && b && c === 0 && d) return 'utf-16be';
+  return getBOMEncoding(bytes) ?? (isUtf8(bytes) ? 'utf-8' : 'windows-1252');
+}
+
+/** A whole file, less its byte order mark. */
+export function decodeText(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes, encodingOf(bytes));
+}
+
+/** One record. Each is judged alone, since a file may be plain ASCII for its first million rows. */
+export function legibleText(bytes: Buffer): string {
+  const text = bytes.toString();
+  return text.includes('\ufffd') ? decodeText(bytes) : text;
+}
+
+export function legibleBytes(bytes: Buffer): Buffer {
+  return isUtf8(bytes) ? bytes : Buffer.from(decodeText(bytes));
+}
+
+/** Recodes the chunks of a UTF-16 file, whose lines cannot be found in its bytes. Undefined for any other file. */
+export function utf16Recoder(head: Buffer): ((chunk: Buffer) => Buffer) | undefined {
+  const encoding = encodingOf(head);
+  if (!encoding.startsWith('utf-16')) return undefined;
+  const decoder = new TextDecoder(encoding);
+  return (chunk) => Buffer.from(decoder.decode(chunk, { stream: true }));
+}
