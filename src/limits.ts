@@ -30,6 +30,9 @@ export const DEFAULT_MAX_KEYS = 2_000_000;
 export const HIGHEST_MAX_KEYS = 16_000_000;
 export const MAX_SKIP_REASONS = 200;
 export const MAX_REASON_LENGTH = 200;
+/** Of one node's warnings, and again of the causes of its dead letters. */
+export const MAX_FINDINGS = 20;
+export const MAX_FINDING_LENGTH = 500;
 /** What each source remembers, to know a repeat: packets of one MQTT session, sessions, and `Idempotency-Key`s. */
 export const MAX_REMEMBERED_PACKETS = 32_768;
 export const MAX_REMEMBERED_SENDERS = 100_000;

@@ -111,11 +111,12 @@ function diskRemarks({ storage }: WorkflowStatus): string[] {
 }
 
 function remarks(workflow: WorkflowStatus): string[] {
-  return nodesOf(workflow).flatMap(([, { name, skipped, deadLetters, problem }]) =>
+  return nodesOf(workflow).flatMap(([, { name, skipped, deadLetters, problem, warnings = [] }]) =>
     [
       ...Object.entries(skipped).map(([reason, count]) => `${counted(count, 'record')} skipped (${reason})`),
       ...Object.entries(deadLetters).map(([reason, count]) => `${counted(count, 'dead letter')} (${reason})`),
       ...(problem ? [problem] : []),
+      ...warnings.map((warning) => `warning: ${warning}`),
     ].map((remark) => printable(`${name}: ${remark}`)),
   );
 }

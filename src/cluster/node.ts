@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../errors.js';
+import { FindingsLog } from '../runtime/findings-log.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
 import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
 import type { TimingStatus } from '../telemetry/timing.js';
@@ -42,6 +43,7 @@ export class ClusterNode {
   private readonly workers: Workers;
   private readonly roster: Roster;
   private readonly board: ClusterStatus;
+  private readonly findings: FindingsLog;
   private timer: NodeJS.Timeout | undefined;
   private lastBeat = { text: '', at: 0 };
   private stopping = false;
@@ -70,6 +72,7 @@ export class ClusterNode {
     this.door = new FrontDoor(context);
     this.letters = new Letters(context, this.door);
     this.board = new ClusterStatus(context);
+    this.findings = new FindingsLog(context.log);
     this.scaler = new ClusterScaler(this, scaling);
     const lead = (shift: Parameters<Leader['run']>[1]): Promise<void> =>
       new Leader(context, this.changes, this.talk, this.letters, (read) => {
@@ -131,6 +134,7 @@ export class ClusterNode {
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
     this.board.sample();
+    this.findings.review(this.plan, this.context.progress.totals);
     this.door.saveCounts().catch(() => {});
     if (!this.stopping) this.scaler.observe();
   }

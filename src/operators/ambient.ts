@@ -31,6 +31,7 @@ export interface TurnScope {
   write(name: string, cell: StateCell | undefined): void;
   broadcast(name: string): unknown;
   skip(reason: string): void;
+  warn(message: string): void;
   /** `from` names the state whose operator was given this very value, so that a retry can give it again. */
   divert(reason: string, value: unknown, from?: string): void;
   /** Passes on a value that the named state held. If it fails further on, it alone becomes a dead letter. */

@@ -35,6 +35,8 @@ export interface ProcessContext<State, Out> {
   emit(value: Out, time?: number): void;
   /** Counts a record that is dropped on purpose. */
   skip(reason: string): void;
+  /** Tells the user something, in the log, the status and the report of a run. Each distinct message is told once. */
+  warn(message: string): void;
   /** Sends a value to whatever reads `SERVICE.REASON`, or else to the dead letters. */
   divert(reason: string, value: unknown): void;
 }
@@ -175,6 +177,10 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   skip(reason: string): void {
     this.turn.skip(reason);
+  }
+
+  warn(message: string): void {
+    this.turn.warn(message);
   }
 
   divert(reason: string, value: unknown): void {

@@ -1,6 +1,7 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
 import type { Readable } from 'node:stream';
+import type { Place } from '../errors.js';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -129,8 +130,23 @@ export interface StoreUsage {
   dropped: number;
 }
 
+/** Dead letters that failed in the same way. The error and the place are the first one's. */
+export interface Cause {
+  reason: string;
+  error: string;
+  place?: Place;
+  count: number;
+}
+
+/** What a node has found since its code or its way of decoding last changed. Each is left out if it is empty. */
+export interface NodeFindings {
+  warnings?: string[];
+  /** The first of them, oldest first. */
+  causes?: Cause[];
+}
+
 /** Counts run from the workflow's first start. */
-export interface NodeCounts {
+export interface NodeCounts extends NodeFindings {
   in: number;
   out: number;
   /** Records in, a second, over the last few seconds. */

@@ -12,6 +12,7 @@ import type { Intake } from './io/intake.js';
 import type { Outlets } from './io/outlets.js';
 import { REJECTED } from './io/rejections.js';
 import { tallyOf } from './measurements.js';
+import { shownFindings } from './node-findings.js';
 
 const SAMPLES = 6;
 
@@ -119,7 +120,8 @@ export class StatusBoard {
   private counts(name: string, { plan, progress }: StatusSources): NodeCounts {
     const tally = tallyOf(plan, progress, name);
     const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', progress)) / 10;
-    return { in: tally.in, out: tally.out, rate, skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
+    const reasons = { skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
+    return { in: tally.in, out: tally.out, rate, ...reasons, ...shownFindings(plan, progress.totals, name) };
   }
 
   private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', progress: StatusSources['progress']): number {

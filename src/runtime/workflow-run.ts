@@ -19,6 +19,7 @@ import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
 import { drain } from './drain.js';
 import { EpochTelemetry } from './epoch-telemetry.js';
+import { FindingsLog } from './findings-log.js';
 import type { WorkflowStatus } from './handles.js';
 import { recycleWorkers } from './housekeeping.js';
 import { Probes } from './inspection/probes.js';
@@ -82,6 +83,7 @@ export class WorkflowRun implements ChangeHost {
   private settle!: { resolve(): void; reject(error: Error): void };
   private arrivedBefore = new Map<number, number>();
   private readonly board = new StatusBoard();
+  private readonly findings: FindingsLog;
   private readonly turns = new Turns();
   private queued = 0;
   private switches = 0;
@@ -92,6 +94,7 @@ export class WorkflowRun implements ChangeHost {
     readonly environment: RunEnvironment,
   ) {
     this.log = environment.log.child({ workflow: name });
+    this.findings = new FindingsLog(this.log);
     this.telemetry = new EpochTelemetry(name);
     this.rescaler = new Rescaler(this);
     this.finished = new Promise((resolve, reject) => {
@@ -242,6 +245,7 @@ export class WorkflowRun implements ChangeHost {
       await this.turns.idle();
       await this.intake?.stop().catch(unlessDiskFull);
       if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
+      if (healthy) this.logFindings();
     } finally {
       await this.supervisor?.stop();
       await this.turns.idle();
@@ -306,6 +310,12 @@ export class WorkflowRun implements ChangeHost {
     this.budgets.review(this.coordinator);
     void this.budgets.measureDisk();
     this.rescaler.observe(this.queued === 0);
+    // In a recovery the totals fall back for a while, and what was logged would be logged again.
+    if (!this.recovering) this.logFindings();
+  }
+
+  private logFindings(): void {
+    this.findings.review(this.plans.latest, this.coordinator.progress.totals);
   }
 
   private async finish(): Promise<void> {

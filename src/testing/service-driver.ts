@@ -2,6 +2,7 @@ import { type Duration, toMilliseconds } from '../duration.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
+import { addFinding, type HasFindings, isWarning } from '../runtime/engine/findings.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
 import { findCell } from '../runtime/engine/keyed-state.js';
 import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
@@ -31,6 +32,7 @@ export class ServiceDriver<In, Out> {
   readonly sideOutputs: Record<string, unknown[]> = {};
   readonly deadLetters: DeadLetter[] = [];
   readonly skipped: Record<string, number> = {};
+  private readonly told: HasFindings = {};
   private runner: Runner;
   private watermark = NO_WATERMARK;
   private newest = 0;
@@ -43,6 +45,11 @@ export class ServiceDriver<In, Out> {
   ) {
     for (const name of options.sideOutputs ?? []) this.sideOutputs[name] = [];
     this.runner = this.start(definition, new FrozenState());
+  }
+
+  /** Each distinct message that it has given to `context.warn`. */
+  get warnings(): string[] {
+    return (this.told.findings ?? []).filter(isWarning).map(({ message }) => message);
   }
 
   /** How many keys hold state or timers. */
@@ -139,6 +146,7 @@ export class ServiceDriver<In, Out> {
     }
     for (const [, json] of outcome.letters) this.deadLetters.push(parseDeadLetter(json));
     for (const [reason, amount] of Object.entries(outcome.tally.skipped)) count(this.skipped, reason, amount);
+    for (const finding of outcome.tally.findings ?? []) addFinding(this.told, finding);
   }
 }
 

@@ -99,3 +99,19 @@ test('the clock never goes back, and a record with no time is not late for it', 
   await Promise.all([workflow.send('in', {}), service.send({})]);
   expect([...workflow.output('out'), ...service.output]).toEqual(Array(2).fill({ time: 60_001, watermark: 60_000 }));
 });
+
+test('warnings are kept once each, up to a limit, and not for a record that fails', async () => {
+  const doubt = keyedProcess<Fix, never, never>('doubt', {
+    onRecord(fix, context) {
+      context.warn(`odd ${fix.vehicle}`);
+      if (fix.vehicle === 'bad') throw new Error('no');
+    },
+  });
+  const driver = testService(defineService({ key, pipeline: (fixes$) => fixes$.pipe(doubt) }));
+  const send = (vehicles: string[]) => driver.send(vehicles.map((vehicle) => ({ vehicle, time: 0 })));
+  await send(['a', 'bad', 'a', 'b']);
+  await send(['a']);
+  expect(driver.warnings).toEqual(['odd a', 'odd b']);
+  await send(Array.from({ length: 50 }, (_, index) => `v${index}`));
+  expect(driver.warnings).toHaveLength(20);
+});

@@ -1,6 +1,8 @@
 /** From what a worker gave to the Kafka messages of one transaction. */
 import type { Outgoing } from '../../kafka/writers.js';
-import { addTally, emptyTally, type Tally } from '../../runtime/engine/outcome.js';
+import type { Tally } from '../../runtime/engine/outcome.js';
+import { addReported } from '../../runtime/node-findings.js';
+import type { Plan } from '../../workflow/plan.js';
 import { type Parcel, piecesOf } from '../formats.js';
 import { type Stage, type Stages, taskName } from '../stages.js';
 import type { Topics } from '../topics.js';
@@ -27,12 +29,12 @@ export class Dispatch {
     return new Set(stages.flatMap(({ zone, partitions }) => partitions.map((at) => this.parcelFor(zone, at))));
   }
 
-  add({ batches, tallies, letters }: Yield): void {
+  add({ batches, tallies, letters }: Yield, plan: Plan): void {
     for (const { partition, ...addressed } of batches) {
       this.parcelFor((this.stageOf.get(addressed.node) as Stage).zone, partition).batches.push(addressed);
     }
     for (const [id, tally] of Object.entries(tallies)) {
-      this.totals[Number(id)] = addTally(this.totals[Number(id)] ?? emptyTally(), tally);
+      addReported(this.totals, Number(id), tally, plan);
     }
     for (const [, json] of letters) this.messages.push(letterMessage(this.topics, json));
   }

@@ -59,7 +59,7 @@ export class Lane {
     const finished = calls.splice(0, open < 0 ? calls.length : open);
     if (finished.length === 0) return;
     const results = finished.map((call) => call.result as StageResult);
-    for (const result of results) dispatch.add(result);
+    for (const result of results) dispatch.add(result, plan);
     const { through } = finished[finished.length - 1];
     summary.stages[id] = through;
     const readers = [...stages.values()].filter(({ upstream }) => upstream.includes(id));

@@ -138,7 +138,7 @@ class Sequencer {
       decoded = await this.shift.during(this.seat.decode(judged));
     }
     const dispatch = this.dispatch();
-    dispatch.add(decoded);
+    dispatch.add(decoded, this.plan);
     dispatch.store(reports);
     const finished = this.context.progress.through(summary.tasks);
     const tallies = Object.entries(decoded.tallies).map(([id, tally]) => [id, { in: tally.in, out: tally.out }]);

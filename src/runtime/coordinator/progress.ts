@@ -6,6 +6,7 @@ import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
+import { addReported } from '../node-findings.js';
 import { NumberSet, type Run } from '../number-set.js';
 import type { ClockState } from '../time/clock.js';
 import type { EpochTimes } from '../time/event-times.js';
@@ -93,7 +94,7 @@ export class Progress {
       for (const key in report.tallies) {
         const id = Number(key);
         tallies.set(id, addTally(tallies.get(id) ?? emptyTally(), report.tallies[id]));
-        this.totals[id] = addTally(this.totals[id] ?? emptyTally(), report.tallies[id]);
+        addReported(this.totals, id, report.tallies[id], plan);
         if (id in report.keys) this.keys[id] = (this.keys[id] ?? 0) + report.keys[id];
         // Until its checkpoint is stored a gap may yet be replayed, so no outbox may claim to cover it.
         if (id in report.outputs && !epoch.gap) commit.outputs.set(id, report.outputs[id]);

@@ -3,6 +3,7 @@ import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
+import { noteWarning } from './findings.js';
 import { hash52 } from './key-groups.js';
 import { addTally, countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
 import { hopBase, type PathNode, pathId, timerMark } from './path.js';
@@ -85,6 +86,7 @@ export class OutcomeBuilder {
     let index = 0;
     for (const { name, kind, value, time, error: cause, stage } of turn.emissions) {
       if (kind === 'skip') countSkip(outcome.tally, name);
+      else if (kind === 'warning') noteWarning(outcome.tally, name);
       else if (kind === 'failure') {
         const letter = failureLetter(turn, cause, this.idOf(turn, timerPath, index++), program);
         outcome.reject({ ...letter, time, record: value, stage, noRetry: stage ? undefined : MADE_BY_SERVICE });

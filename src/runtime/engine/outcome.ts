@@ -1,10 +1,11 @@
 import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../limits.js';
 import { Batch, type PackedBatch } from './batch.js';
 import { type DeadLetter, deadLetterJson } from './dead-letter.js';
+import { addFinding, type HasFindings, noteCause } from './findings.js';
 
 export const MAIN_OUTPUT = '';
 
-export interface Tally {
+export interface Tally extends HasFindings {
   in: number;
   out: number;
   cpuMs: number;
@@ -37,6 +38,7 @@ export function addTally(total: Tally, part: Tally): Tally {
   total.waitMs += part.waitMs;
   for (const reason in part.skipped) countSkip(total, reason, part.skipped[reason]);
   for (const reason in part.deadLetters) count(total.deadLetters, reason, part.deadLetters[reason]);
+  if (part.findings) for (const finding of part.findings) addFinding(total, finding);
   return total;
 }
 
@@ -65,6 +67,7 @@ export class Outcome {
   reject(letter: DeadLetter): void {
     this.letters.push([letter.id, deadLetterJson(letter)]);
     count(this.tally.deadLetters, letter.reason);
+    noteCause(this.tally, letter);
   }
 
   /** Appends the outcome of later input. */

@@ -10,9 +10,9 @@ import { FailedReleases, type Release } from './releases.js';
 import type { Replica } from './replica.js';
 
 export interface Emission {
-  /** The output's name, or for a skip its reason. */
+  /** The output's name, a skip's reason, or a warning's message. */
   name: string;
-  kind: 'value' | 'skip' | 'failure';
+  kind: 'value' | 'skip' | 'warning' | 'failure';
   value: unknown;
   time: number;
   error?: unknown;
@@ -139,6 +139,10 @@ export class Turn implements TurnScope {
 
   skip(reason: string): void {
     this.add({ name: reason, kind: 'skip', value: undefined, time: this.time });
+  }
+
+  warn(message: string): void {
+    this.add({ name: message, kind: 'warning', value: undefined, time: this.time });
   }
 
   divert(output: string, value: unknown, from?: string): void {

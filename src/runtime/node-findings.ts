@@ -1,0 +1,46 @@
+/** The rule: findings belong to the revision of a node that made them, so they go once its user has mended it. */
+import type { Plan } from '../workflow/plan.js';
+import { revisionOf } from '../workflow/source-revisions.js';
+import { type Finding, isWarning, storable } from './engine/findings.js';
+import { addTally, emptyTally, type Tally } from './engine/outcome.js';
+import type { NodeFindings } from './handles.js';
+
+type Totals = Record<number, Tally>;
+
+function revisionOfNode(plan: Plan, id: number): number {
+  const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === id);
+  return service === undefined ? revisionOf(plan, id) : plan.deployments[service].codeRevision;
+}
+
+/** Adds what a worker reported under `plan` to the totals that are stored. */
+export function addReported(totals: Totals, id: number, reported: Tally, plan: Plan): void {
+  totals[id] ??= emptyTally();
+  const total = totals[id];
+  if (!reported.findings && !total.findings) addTally(total, reported);
+  else {
+    const revision = revisionOfNode(plan, id);
+    total.findings = total.findings?.filter((finding) => finding.revision === revision);
+    addTally(total, { ...reported, findings: reported.findings?.map((finding) => storable(finding, revision)) });
+  }
+}
+
+/** A source's take in those of its keyed steps. */
+function findingsOf(plan: Plan, totals: Totals, name: string): Finding[] {
+  const own = plan.ids[name];
+  const ids = Object.hasOwn(plan.spec.sources, name) ? [own, own + 1, own + 2] : [own];
+  return ids.flatMap(
+    (id) => totals[id]?.findings?.filter(({ revision }) => revision === revisionOfNode(plan, id)) ?? [],
+  );
+}
+
+/** As a status shows them. */
+export function shownFindings(plan: Plan, totals: Totals, name: string): NodeFindings {
+  const findings = findingsOf(plan, totals, name);
+  const warnings = [...new Set(findings.filter(isWarning).map(({ message }) => message))];
+  const causes = findings
+    .toSorted((a, b) => a.seq - b.seq)
+    .flatMap(({ reason, message: error, place, count }) =>
+      reason === undefined ? [] : [{ reason, error, ...(place && { place }), count }],
+    );
+  return { ...(warnings.length > 0 && { warnings }), ...(causes.length > 0 && { causes }) };
+}
