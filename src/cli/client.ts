@@ -66,6 +66,12 @@ export function sameTarget({ url, ca, dataDir, workflow }: ClientOptions): strin
   );
 }
 
+/** The data directory that a command means, unless it was given an address. */
+export function localDataDir({ url, dataDir }: ClientOptions): string | undefined {
+  if (url) return undefined;
+  return dataDir ?? (process.env.CONTRAFLOW_URL ? undefined : DEFAULT_DATA_DIR);
+}
+
 /** What is typed wins over the environment, which wins over the default data directory. */
 export function locate(options: ClientOptions): { base: URL; token: string } {
   const dataDir = options.dataDir ?? DEFAULT_DATA_DIR;

@@ -42,3 +42,6 @@ export interface WorkflowInspection {
   /** Deletes them all, retried or not. Their numbers are not used again. */
   purgeDeadLetters(): Promise<{ purged: number }>;
 }
+
+/** The part that needs no running workflow. */
+export type LetterInspection = Pick<WorkflowInspection, 'deadLetters' | 'retryDeadLetters' | 'purgeDeadLetters'>;

@@ -7,7 +7,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdir, realpath, rm, symlink } from 'node:fs/promises';
 import { connect, createServer, type Server } from 'node:net';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { ContraflowError } from '../errors.js';
 
 const SOCKET_NAME = /^lock-(\d+)-[0-9a-f]+\.sock$/;
@@ -31,7 +31,7 @@ async function listen(address: string): Promise<Server> {
 }
 
 function stop(server: Server): Promise<void> {
-  return new Promise((resolve) => server.close(() => resolve()));
+  return new Promise((done) => server.close(() => done()));
 }
 
 async function isHeld(address: string): Promise<boolean> {
@@ -69,19 +69,36 @@ async function lockWithSocket(folder: string, shortPath: string): Promise<Unlock
   return unlock;
 }
 
-async function lockWithPipe(folder: string): Promise<Unlock> {
+async function pipeOf(folder: string): Promise<string> {
   const digest = createHash('sha256').update(await realpath(folder));
-  const server = await listen(`\\\\.\\pipe\\contraflow-${digest.digest('hex')}`).catch((error) => {
+  return `\\\\.\\pipe\\contraflow-${digest.digest('hex')}`;
+}
+
+async function lockWithPipe(folder: string): Promise<Unlock> {
+  const server = await listen(await pipeOf(folder)).catch((error) => {
     throw error.code === 'EADDRINUSE' ? inUse(folder, 'another process') : error;
   });
   return () => stop(server);
 }
 
-export async function lockDirectory(folder: string): Promise<Unlock> {
-  if (process.platform === 'win32') return lockWithPipe(folder);
-  if (Buffer.byteLength(folder) <= LONGEST_FOLDER) return lockWithSocket(folder, folder);
+async function byShortPath<T>(folder: string, use: (shortPath: string) => Promise<T>): Promise<T> {
+  if (Buffer.byteLength(folder) <= LONGEST_FOLDER) return use(folder);
   // Not tmpdir(), which can itself be too long.
   const link = `/tmp/contraflow-${randomBytes(8).toString('hex')}`;
   await symlink(folder, link);
-  return lockWithSocket(folder, link).finally(() => rm(link, { force: true }));
+  return use(link).finally(() => rm(link, { force: true }));
+}
+
+export function lockDirectory(folder: string): Promise<Unlock> {
+  if (process.platform === 'win32') return lockWithPipe(folder);
+  return byShortPath(folder, (shortPath) => lockWithSocket(folder, shortPath));
+}
+
+/** Whether a process holds it now. It writes nothing there. */
+export async function isLocked(folder: string): Promise<boolean> {
+  if (process.platform === 'win32') return isHeld(await pipeOf(folder));
+  const sockets = (await readdir(folder)).filter((name) => SOCKET_NAME.test(name));
+  return byShortPath(resolve(folder), async (shortPath) =>
+    (await Promise.all(sockets.map((name) => isHeld(join(shortPath, name))))).includes(true),
+  );
 }

@@ -15,9 +15,8 @@ export class PlanDocuments<Stored extends PlanWithFile> {
 
   /** Oldest first. Any that holds a secret in the clear, or under a key that is lost, is written again. */
   async load(file: WorkflowSpec): Promise<Stored[]> {
-    const { documents, keys } = this;
-    const names = (await documents.names()).filter((name) => /^\d+$/.test(name)).sort();
-    const found = (await Promise.all(names.map((name) => documents.get<Stored>(name)))) as Stored[];
+    const { keys } = this;
+    const found = await this.sealed();
     const plans = found.map((stored) => {
       const recover = withoutKey(stored, file, process.env);
       return openPlan(stored, (sealed, path) => keys.open(sealed) ?? recover(sealed, path));
@@ -28,11 +27,21 @@ export class PlanDocuments<Stored extends PlanWithFile> {
     return plans;
   }
 
+  /** Oldest first, with nothing written. A secret whose key is lost stays sealed. */
+  async read(): Promise<Stored[]> {
+    return (await this.sealed()).map((stored) => openPlan(stored, this.keys.open));
+  }
+
   put(stored: Stored): Promise<void> {
     return this.documents.put(nameOf(stored), sealPlan(stored, this.keys.first));
   }
 
   delete(stored: Stored): Promise<void> {
     return this.documents.delete(nameOf(stored));
+  }
+
+  private async sealed(): Promise<Stored[]> {
+    const names = (await this.documents.names()).filter((name) => /^\d+$/.test(name)).sort();
+    return (await Promise.all(names.map((name) => this.documents.get<Stored>(name)))) as Stored[];
   }
 }

@@ -45,6 +45,8 @@ export function revisionOf({ sourceRevisions }: SourceHistory, id: number): numb
   return sourceRevisions?.[id] ?? 0;
 }
 
+export const nextRevision = (revision: number): number => (revision + 1) % REVISIONS;
+
 export function sourcesOf(plan: Plan): { id: number; revision: number; name: string; spec: SourceSpec }[] {
   return Object.entries(plan.spec.sources).map(([name, spec]) => {
     const id = plan.ids[name];
@@ -107,7 +109,7 @@ export function nextSourceHistory(
       sourceRevisions[id] = revision;
       continue;
     }
-    if (stays) sourceRevisions[id] = (revision + 1) % REVISIONS;
+    if (stays) sourceRevisions[id] = nextRevision(revision);
     earlierSources = earlierSources.filter((earlier) => earlier.id !== id || earlier.revision !== sourceRevisions[id]);
     earlierSources.push({ id, revision, name, settings, replacedAt: now });
   }

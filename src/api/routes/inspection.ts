@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { ContraflowError } from '../../errors.js';
+import { oneLetter } from '../../runtime/inspection/requests.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js';
@@ -53,13 +54,7 @@ export const inspectionRoutes: Routes = (app, context) => {
   app.get<{ Params: { number: string } }>(
     '/api/v1/dead-letters/:number',
     about('Gives one dead letter'),
-    async (request) => {
-      const { number } = request.params;
-      const filter = { numbers: [Number(number)], includeRetried: true };
-      const found = /^\d+$/.test(number) ? await chosenWorkflow(request, context).deadLetters(filter) : undefined;
-      if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
-      return found.letters[0];
-    },
+    async (request) => oneLetter(chosenWorkflow(request, context), request.params.number),
   );
 
   app.post('/api/v1/dead-letters/purge', about('Deletes the dead letters'), async (request) =>

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { ContraflowError } from '../../errors.js';
 import type { BackupInfo } from '../../storage/backup/archive.js';
-import { type ClientOptions, createClient, withClientOptions } from '../client.js';
-import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
+import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
+import { addCommand } from '../options.js';
 import { counted, print, printJson } from '../output.js';
 
 export function backupCommand(program: Command): void {
@@ -22,12 +22,13 @@ export function backupCommand(program: Command): void {
 
 /** Undefined if it is for a runtime to answer. */
 async function fromStopped(file: string, flags: ClientOptions): Promise<BackupInfo | undefined> {
-  const { url, dataDir = DEFAULT_DATA_DIR, workflow } = flags;
-  if (url || (flags.dataDir === undefined && process.env.CONTRAFLOW_URL)) return undefined;
-  const { backupStopped, storedWorkflows } = await import('../../storage/backup/stopped.js');
+  const dataDir = localDataDir(flags);
+  if (dataDir === undefined) return undefined;
+  const { backupStopped } = await import('../../storage/backup/stopped.js');
+  const { storedWorkflows } = await import('../../storage/stored-workflows.js');
   if (flags.dataDir === undefined && (await storedWorkflows(dataDir)).length === 0) return undefined;
   try {
-    return await backupStopped(file, { dataDir, workflow });
+    return await backupStopped(file, { dataDir, workflow: flags.workflow });
   } catch (error) {
     if (error instanceof ContraflowError && error.code === 'DATA_DIR_IN_USE') return undefined;
     throw error;

@@ -1,5 +1,5 @@
 import type { Plan } from '../../workflow/plan.js';
-import { type EarlierSource, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
+import { type EarlierSource, nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { Codecs, Decoder } from '../connectors.js';
 
@@ -31,6 +31,11 @@ export class Decoders {
     for (const source of plan.earlierSources ?? []) {
       const isBack = this.sources.has(source.id) && revisionOf(plan, source.id) === source.revision;
       if (!isBack) this.replaced.set(source.id * REVISIONS + source.revision, { source });
+    }
+    // A retry made while stopped names the next revision, which a source that was then renamed or removed never got.
+    for (const source of (plan.earlierSources ?? []).filter(({ id }) => !this.sources.has(id))) {
+      const next = source.id * REVISIONS + nextRevision(source.revision);
+      if (!this.replaced.has(next)) this.replaced.set(next, { source });
     }
   }
 

@@ -1,15 +1,12 @@
 import type { Outbox } from '../../storage/contracts.js';
-import { topologyOf } from '../../workflow/topology.js';
 import { workerOfGroup } from '../assignment.js';
 import type { Setup } from '../coordinator/crew.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { groupOf } from '../engine/key-groups.js';
 import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from '../inspection-types.js';
-import { NumberSet } from '../number-set.js';
 import type { WorkflowRun } from '../workflow-run.js';
 import { LetterShelf } from './letter-shelf.js';
 import { keyedService, stateFound, tapWatcher } from './requests.js';
-import { type RetryEntry, retryEntryOf } from './retry-entry.js';
 
 export class Inspector implements WorkflowInspection {
   constructor(private readonly run: WorkflowRun) {}
@@ -35,33 +32,13 @@ export class Inspector implements WorkflowInspection {
   }
 
   async retryDeadLetters(filter: DeadLetterFilter = {}): ReturnType<WorkflowInspection['retryDeadLetters']> {
-    const { run, shelf } = this;
-    const { intake } = run;
+    const { run } = this;
     await run.until(() => true);
-    const stored = await shelf.stored(filter.numbers);
-    const left = [...new Set(filter.numbers)]
-      .filter((number) => !stored.has(number))
-      .map((number) => ({ number, why: 'there is no dead letter with this number' }));
-    const reportsRetried = filter.numbers !== undefined || filter.includeRetried;
-    let retried = 0;
-    for await (const page of shelf.pages(reportsRetried ? stored : stored.without(intake.retried), filter)) {
-      // Nothing is awaited between the check and the mark, so two calls cannot both take a letter.
-      const plan = run.plans.latest;
-      const topology = topologyOf(plan);
-      const entries: RetryEntry[] = [];
-      const numbers: number[] = [];
-      for (const { number, ...letter } of page) {
-        const entry = intake.retried.has(number) ? 'it was already retried' : retryEntryOf(letter, plan, topology);
-        if (typeof entry === 'string') left.push({ number, why: entry });
-        else {
-          entries.push(entry);
-          numbers.push(number);
-        }
-      }
-      if (entries.length > 0) await intake.retry(entries, NumberSet.of(numbers));
-      retried += entries.length;
-    }
-    return { retried, left: left.sort((a, b) => a.number - b.number) };
+    return this.shelf.retry(filter, {
+      plan: () => run.plans.latest,
+      retried: () => run.intake.retried,
+      send: (entries, letters) => run.intake.retry(entries, letters),
+    });
   }
 
   async purgeDeadLetters(): ReturnType<WorkflowInspection['purgeDeadLetters']> {

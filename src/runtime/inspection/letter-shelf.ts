@@ -1,10 +1,13 @@
-/** Finds dead letters in their outbox, with about a megabyte of them in memory at a time. */
+/** Lists and retries the dead letters in their outbox, with about a megabyte of them in memory at a time. */
 import { ContraflowError } from '../../errors.js';
 import type { Outbox } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
+import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
 import { type DeadLetter, parseDeadLetter } from '../engine/dead-letter.js';
-import type { DeadLetterFilter, StoredDeadLetter } from '../inspection-types.js';
+import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../inspection-types.js';
 import { NumberSet } from '../number-set.js';
+import { type RetryEntry, retryEntryOf } from './retry-entry.js';
 
 export const DEFAULT_LIMIT = 100;
 
@@ -13,6 +16,14 @@ export function matches(letter: DeadLetter, { node, reason }: DeadLetterFilter):
 }
 
 export type NumberedLetter = Omit<StoredDeadLetter, 'retried'>;
+
+/** The workflow that takes retries, as it stands at each call. */
+export interface RetryTarget {
+  plan(): Plan;
+  retried(): NumberSet;
+  /** Marks the letters at once, and resolves when the entries are on disk. */
+  send(entries: RetryEntry[], letters: NumberSet): Promise<void>;
+}
 
 export class LetterShelf {
   constructor(private readonly outbox: Outbox) {}
@@ -45,6 +56,33 @@ export class LetterShelf {
     }
     const letters = newest.map((letter) => ({ ...letter, retried: retried.has(letter.number) }));
     return { total: allMatch ? candidates.size : matched, letters };
+  }
+
+  async retry(filter: DeadLetterFilter, target: RetryTarget): ReturnType<LetterInspection['retryDeadLetters']> {
+    const stored = await this.stored(filter.numbers);
+    const left = [...new Set(filter.numbers)]
+      .filter((number) => !stored.has(number))
+      .map((number) => ({ number, why: 'there is no dead letter with this number' }));
+    const reportsRetried = filter.numbers !== undefined || filter.includeRetried;
+    let retried = 0;
+    for await (const page of this.pages(reportsRetried ? stored : stored.without(target.retried()), filter)) {
+      // Nothing is awaited between the check and the mark, so two calls cannot both take a letter.
+      const plan = target.plan();
+      const topology = topologyOf(plan);
+      const entries: RetryEntry[] = [];
+      const numbers: number[] = [];
+      for (const { number, ...letter } of page) {
+        const entry = target.retried().has(number) ? 'it was already retried' : retryEntryOf(letter, plan, topology);
+        if (typeof entry === 'string') left.push({ number, why: entry });
+        else {
+          entries.push(entry);
+          numbers.push(number);
+        }
+      }
+      if (entries.length > 0) await target.send(entries, NumberSet.of(numbers));
+      retried += entries.length;
+    }
+    return { retried, left: left.sort((a, b) => a.number - b.number) };
   }
 
   /** The letters with these numbers that match, oldest first. */

@@ -3,7 +3,7 @@ import { ContraflowError } from '../../errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
-import type { KeyState, TappedRecord } from '../inspection-types.js';
+import type { KeyState, LetterInspection, StoredDeadLetter, TappedRecord } from '../inspection-types.js';
 import { named } from '../named.js';
 import type { Watcher } from './watchers.js';
 
@@ -45,4 +45,12 @@ export function keyedService(plan: Plan, service: string): number {
 export function stateFound(state: KeyState): KeyState {
   if (Object.keys(state.states).length > 0) return state;
   throw new ContraflowError('NOT_FOUND', `the service "${state.service}" keeps no state for the key "${state.key}"`);
+}
+
+/** Retried or not. `number` is as it was typed. */
+export async function oneLetter(letters: LetterInspection, number: string): Promise<StoredDeadLetter> {
+  const filter = { numbers: [Number(number)], includeRetried: true };
+  const found = /^\d+$/.test(number) ? await letters.deadLetters(filter) : undefined;
+  if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
+  return found.letters[0];
 }

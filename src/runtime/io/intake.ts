@@ -109,13 +109,9 @@ export class Intake {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
     // Not the gate: dead letters may be what the journal is waiting for.
     if (this.options.journal.stalled) this.gate.refuseIfClosed();
-    this.stamper.retriedLetters(letters);
+    this.stamper.retries(entries, letters);
     this.retried = this.retried.with(letters.runs);
-    for (const { kind, node, message } of entries) {
-      if (kind === EntryKind.message) this.stamper.message({ id: node, revision: message.revision }, message);
-      else this.stamper.retry(node, message);
-      this.countOf(kind === EntryKind.message ? node : RETRIES).arrived++;
-    }
+    for (const { kind, node } of entries) this.countOf(kind === EntryKind.message ? node : RETRIES).arrived++;
     this.unticked = true;
     return this.options.journal.sync(true);
   }

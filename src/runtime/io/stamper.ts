@@ -1,6 +1,7 @@
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
+import type { RetryEntry } from '../inspection/retry-entry.js';
 import type { NumberSet } from '../number-set.js';
 
 /** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
@@ -44,18 +45,23 @@ export class Stamper {
     this.journal.append(EntryKind.message, id, stamped);
   }
 
-  retry(node: number, { payload }: RawMessage): void {
-    this.journal.append(EntryKind.retry, node, { payload, arrival: this.now() });
-  }
-
-  retriedLetters({ runs }: NumberSet): void {
+  /** The entries that try dead letters again, behind the mark on those letters. */
+  retries(entries: RetryEntry[], { runs }: NumberSet): void {
     this.retry(RETRIES, { payload: JSON.stringify(runs) });
+    for (const { kind, node, message } of entries) {
+      if (kind === EntryKind.message) this.message({ id: node, revision: message.revision }, message);
+      else this.retry(node, message);
+    }
   }
 
   tick(sources: Tick['sources'], turn: number | undefined): void {
     const tick: Tick = { wall: this.now(), sources, turn };
     this.journal.append(EntryKind.tick, 0, { payload: JSON.stringify(tick), arrival: tick.wall });
     this.lastTick = tick;
+  }
+
+  private retry(node: number, { payload }: RawMessage): void {
+    this.journal.append(EntryKind.retry, node, { payload, arrival: this.now() });
   }
 
   private now(): number {

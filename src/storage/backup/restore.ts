@@ -11,9 +11,9 @@ import { storageFailure } from '../failures.js';
 import { DiskJournal } from '../journal.js';
 import type { Keyring } from '../keyring.js';
 import { CHECKPOINT_FILE, INSTANCE_FILE, listIfThere, workflowPath } from '../layout.js';
+import { storedWorkflows } from '../stored-workflows.js';
 import { type BackupInfo, CHECKPOINT_PART, type Part, readArchive, STATE_PART } from './archive.js';
 import { edited, PLAN_PART, scrubbed } from './scrub.js';
-import { storedWorkflows } from './stopped.js';
 
 export interface RestoreOptions {
   dataDir: string;
