@@ -2,7 +2,8 @@
 import type { NodeCounts, WorkflowStatus } from '../runtime/handles.js';
 import { sizeText } from '../sizes.js';
 import { printable } from '../telemetry/printable.js';
-import { counted, table } from './output.js';
+import { causeLines, letterAdvice, verdictLines } from './cause-text.js';
+import { counted, grouped, table } from './output.js';
 import { schedulingLines } from './scheduling-text.js';
 
 type Node = NodeCounts & { name: string; pending: number; problem?: string };
@@ -38,6 +39,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     ...schedulingLines(workflow),
     ...remarks(workflow),
     ...diskRemarks(workflow),
+    ...causeLines(workflow),
   ];
 }
 
@@ -68,19 +70,24 @@ function clusterLines({ nodes, unheldTasks = [], gaps = [] }: WorkflowStatus): s
   ];
 }
 
-export function summaryLines(workflow: WorkflowStatus): string[] {
+/** `target` has the flags with which another command finds this workflow. Left out: its data is not kept. */
+export function summaryLines(workflow: WorkflowStatus, target?: string[]): string[] {
   const rows = nodesOf(workflow).map(([kind, node]) => [node.name, kind, node.in, node.out, node.pending]);
+  const retried = workflow.retriedLetters ? `, ${grouped(workflow.retriedLetters)} of them retried` : '';
   return [
-    `${workflow.name}: totals since its first start, with ${counted(workflow.deadLetters, 'dead letter')}`,
+    `${workflow.name}: totals since its first start, with ${counted(workflow.deadLetters, 'dead letter')}${retried}`,
     ...table(['NODE', 'KIND', 'IN', 'OUT', 'PENDING'], rows),
     ...remarks(workflow),
     ...diskRemarks(workflow),
-    ...(workflow.deadLetters > 0 ? ['`contraflow dead-letters` lists the dead letters while the workflow runs.'] : []),
+    // Late records have their own warning.
+    ...causeLines(workflow, 'late'),
+    ...(target ? letterAdvice(workflow, target) : []),
     ...lateWarning(workflow),
+    ...verdictLines(workflow),
   ];
 }
 
-/** Late records leave results that look whole and are not, so this comes last and stands apart. */
+/** Late records leave results that look whole and are not, so this stands apart. */
 function lateWarning({ sources, services }: WorkflowStatus): string[] {
   const losses = services
     .filter(({ deadLetters }) => deadLetters.late > 0)

@@ -134,7 +134,7 @@ export class ClusterNode {
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
     this.board.sample();
-    this.findings.review(this.plan, this.context.progress.totals);
+    this.findings.review(this.status());
     this.door.saveCounts().catch(() => {});
     if (!this.stopping) this.scaler.observe();
   }

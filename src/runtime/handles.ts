@@ -86,6 +86,8 @@ export interface WorkflowStatus extends TimingStatus {
   backlog: number;
   /** Those that are kept. */
   deadLetters: number;
+  /** How many of those have been retried. A cluster does not say. */
+  retriedLetters?: number;
   storage: StorageStatus;
   scheduling: SchedulingStatus;
   /** In a cluster. */
@@ -94,9 +96,25 @@ export interface WorkflowStatus extends TimingStatus {
   unheldTasks?: string[];
   /** The latest of what Kafka's retention deleted before it was read. */
   gaps?: string[];
+  /** Once a workflow of files has finished. */
+  verdict?: RunVerdict;
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
+}
+
+export interface RunVerdict {
+  /** No source gave a record, or failures let none past a source or service. */
+  failed: boolean;
+  barren: BarrenNode[];
+  /** Earlier runs had read all that the files hold. */
+  nothingNew: boolean;
+}
+
+/** A source that gave no record, or a service at which every record failed. */
+export interface BarrenNode {
+  node: string;
+  why: 'failed' | 'skipped' | 'empty';
 }
 
 export interface NodeStatus {

@@ -25,7 +25,7 @@ export function addReported(totals: Totals, id: number, reported: Tally, plan: P
 }
 
 /** A source's take in those of its keyed steps. */
-function findingsOf(plan: Plan, totals: Totals, name: string): Finding[] {
+export function findingsOf(plan: Plan, totals: Totals, name: string): Finding[] {
   const own = plan.ids[name];
   const ids = Object.hasOwn(plan.spec.sources, name) ? [own, own + 1, own + 2] : [own];
   return ids.flatMap(
@@ -34,8 +34,7 @@ function findingsOf(plan: Plan, totals: Totals, name: string): Finding[] {
 }
 
 /** As a status shows them. */
-export function shownFindings(plan: Plan, totals: Totals, name: string): NodeFindings {
-  const findings = findingsOf(plan, totals, name);
+export function shownFindings(findings: Finding[]): NodeFindings {
   const warnings = [...new Set(findings.filter(isWarning).map(({ message }) => message))];
   const causes = findings
     .toSorted((a, b) => a.seq - b.seq)

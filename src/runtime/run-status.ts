@@ -1,5 +1,8 @@
+import { DEAD_LETTERS } from './coordinator/epoch-store.js';
 import type { WorkflowStatus } from './handles.js';
 import type { Budgets } from './io/budgets.js';
+import { NumberSet } from './number-set.js';
+import { verdictOf } from './run-verdict.js';
 import type { StatusBoard } from './status.js';
 import type { WorkflowRun } from './workflow-run.js';
 
@@ -28,5 +31,9 @@ export function statusOf(
     }),
   );
   const waiting = status.backlog > 0 && coordinator.position <= run.storage.journal.synced;
-  return { ...status, ...run.telemetry.timing.status(waiting) };
+  const verdict = state === 'finished' && { verdict: verdictOf(plan, progress.totals, run.totalsAtStart) };
+  const letters = outlets.outboxes.get(DEAD_LETTERS);
+  const kept = new NumberSet(letters && [[letters.cursor.delivered + 1, letters.appended]]);
+  const retriedLetters = kept.size - kept.without(intake.retried).size;
+  return { ...status, retriedLetters, ...run.telemetry.timing.status(waiting), ...verdict };
 }

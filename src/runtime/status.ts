@@ -5,6 +5,7 @@ import { edgeText } from '../workflow/plan-diff.js';
 import { formerSourceIds } from '../workflow/source-revisions.js';
 import { DEAD_LETTERS } from './coordinator/epoch-store.js';
 import type { Progress } from './coordinator/progress.js';
+import type { Finding } from './engine/findings.js';
 import type { Tally } from './engine/outcome.js';
 import { RETRIES } from './engine/retry.js';
 import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from './handles.js';
@@ -12,7 +13,7 @@ import type { Intake } from './io/intake.js';
 import type { Outlets } from './io/outlets.js';
 import { REJECTED } from './io/rejections.js';
 import { tallyOf } from './measurements.js';
-import { shownFindings } from './node-findings.js';
+import { findingsOf, shownFindings } from './node-findings.js';
 
 const SAMPLES = 6;
 
@@ -23,7 +24,7 @@ export interface StatusSources {
   /** The worker of each of a service's replicas. */
   placement(id: number): number[];
   intake: Pick<Intake, 'ready' | 'status'>;
-  outlets: Pick<Outlets, 'problem' | 'rejected'>;
+  outlets: Pick<Outlets, 'problem' | 'rejected'> & Partial<Pick<Outlets, 'refusals'>>;
   outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
@@ -104,7 +105,7 @@ export class StatusBoard {
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;
     const rejected = from.outlets.rejected(id);
-    const counts = this.counts(name, from);
+    const counts = this.counts(name, from, from.outlets.refusals?.(id));
     if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
     return {
       name,
@@ -117,11 +118,17 @@ export class StatusBoard {
     };
   }
 
-  private counts(name: string, { plan, progress }: StatusSources): NodeCounts {
+  private counts(name: string, { plan, progress }: StatusSources, more: Finding[] = []): NodeCounts {
     const tally = tallyOf(plan, progress, name);
     const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', progress)) / 10;
     const reasons = { skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
-    return { in: tally.in, out: tally.out, rate, ...reasons, ...shownFindings(plan, progress.totals, name) };
+    return {
+      in: tally.in,
+      out: tally.out,
+      rate,
+      ...reasons,
+      ...shownFindings([...findingsOf(plan, progress.totals, name), ...more]),
+    };
   }
 
   private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', progress: StatusSources['progress']): number {

@@ -17,6 +17,7 @@ import { openingPlan, storeOpeningPlan } from './changes/opening-plan.js';
 import { switchPlan } from './changes/switch-plan.js';
 import type { ConnectorContext, Connectors } from './connectors.js';
 import type { Coordinator, Tuning } from './coordinator/coordinator.js';
+import { type Summary, summaryOf } from './coordinator/progress.js';
 import { drain } from './drain.js';
 import { EpochTelemetry } from './epoch-telemetry.js';
 import { FindingsLog } from './findings-log.js';
@@ -76,6 +77,7 @@ export class WorkflowRun implements ChangeHost {
   connected!: Plan;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
   broken = false;
+  totalsAtStart: Summary['totals'] = {};
   private kafka: WorkflowSpec['cluster'];
   private budgets!: Budgets;
   private supervisor!: Supervisor;
@@ -150,6 +152,7 @@ export class WorkflowRun implements ChangeHost {
 
     const { lastTick, arrived, retried, notes } = await readJournalTail(storage, checkpoint);
     this.arrivedBefore = arrived;
+    this.totalsAtStart = summaryOf(checkpoint).totals;
     const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
     const context = (name: string): ConnectorContext => this.contextOf(name);
     this.intake = new Intake({
@@ -245,7 +248,7 @@ export class WorkflowRun implements ChangeHost {
       await this.turns.idle();
       await this.intake?.stop().catch(unlessDiskFull);
       if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
-      if (healthy) this.logFindings();
+      if (healthy) this.findings.review(this.status());
     } finally {
       await this.supervisor?.stop();
       await this.turns.idle();
@@ -311,11 +314,7 @@ export class WorkflowRun implements ChangeHost {
     void this.budgets.measureDisk();
     this.rescaler.observe(this.queued === 0);
     // In a recovery the totals fall back for a while, and what was logged would be logged again.
-    if (!this.recovering) this.logFindings();
-  }
-
-  private logFindings(): void {
-    this.findings.review(this.plans.latest, this.coordinator.progress.totals);
+    if (!this.recovering) this.findings.review(this.status());
   }
 
   private async finish(): Promise<void> {

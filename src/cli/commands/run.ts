@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { localDataDir, sameTarget } from '../client.js';
 import { addCommand } from '../options.js';
 import { printNote } from '../output.js';
 import { type ServingOptions, serveUntilStopped, startServing, withServingOptions } from '../serving.js';
@@ -33,10 +34,21 @@ async function run(files: string[], options: ServingOptions & { watch?: boolean 
   const names = runtime.status().workflows.map(({ name }) => name);
   for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
   await serveUntilStopped(served, AbortSignal.any([stopping, unread.signal]));
-  const totals = runtime.status().workflows.flatMap(summaryLines);
+  const { workflows } = runtime.status();
+  const targetOf = await targets(options.dataDir);
+  const totals = workflows.flatMap((workflow) => summaryLines(workflow, targetOf(workflow.name)));
+  if (!stopping.aborted && workflows.some(({ verdict }) => verdict?.failed)) process.exitCode = 1;
   // A service's stderr goes to a log collector, which expects JSON on every line.
   if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
   else printNote(totals.join('\n'));
+}
+
+/** Gives the fewest flags with which a later command finds a workflow of the data directory. */
+async function targets(dataDir: string): Promise<(workflow: string) => string[]> {
+  const { storedWorkflows } = await import('../../storage/stored-workflows.js');
+  const isAlone = (await storedWorkflows(dataDir)).length === 1;
+  const isFound = localDataDir({}) === dataDir;
+  return (workflow) => sameTarget({ dataDir: isFound ? undefined : dataDir, workflow: isAlone ? undefined : workflow });
 }
 
 async function watchersOf(files: string[]): Promise<Watcher[]> {

@@ -5,8 +5,9 @@ import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
 import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
 import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
+import { type Finding, type HasFindings, noteCause, storable } from '../engine/findings.js';
 import { Delivery } from './delivery.js';
-import { keepRejections, type Rejection } from './rejections.js';
+import { keepRejections, REJECTED, type Rejection } from './rejections.js';
 
 export type PlannedSink = Plan['retiredSinks'][number];
 
@@ -31,6 +32,7 @@ export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): stri
 export class Outlets {
   readonly outboxes = new Map<number, Outbox>();
   private readonly deliveries = new Map<number, { delivery: Delivery; settings: unknown }>();
+  private readonly refused = new Map<number, HasFindings>();
 
   constructor(
     private readonly storage: WorkflowStorage,
@@ -53,8 +55,12 @@ export class Outlets {
       const settings = sinkSettings(spec, context.broker);
       const running = this.deliveries.get(id);
       if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
-      const keep = (rejections: Rejection[]): Promise<void> =>
-        keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
+      const keep = (rejections: Rejection[]): Promise<void> => {
+        const causes = this.refused.get(id) ?? {};
+        this.refused.set(id, causes);
+        for (const { record, error } of rejections) noteCause(causes, { id: record.id, reason: REJECTED, error });
+        return keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
+      };
       const delivery =
         running?.delivery ??
         new Delivery({ outbox, open, keep, log: context.log, name: { workflow: context.workflow, sink: name } });
@@ -81,6 +87,11 @@ export class Outlets {
   /** How many of the records behind the sink's cursor became dead letters. */
   rejected(id: number): number {
     return this.deliveries.get(id)?.delivery.rejected ?? 0;
+  }
+
+  /** Why its destination has refused records in this run. No tally has these, since they come after the outbox. */
+  refusals(id: number): Finding[] {
+    return this.refused.get(id)?.findings?.map((finding) => storable(finding, 0)) ?? [];
   }
 
   async drained(): Promise<void> {
