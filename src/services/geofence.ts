@@ -1,32 +1,10 @@
 // Reports vehicles entering, staying in and leaving zones, which may change while it runs.
-import { defineService, param, paramSchema, withBroadcast, zoneIndex } from 'contraflow';
-import { type CleanFix, isPlaced, type Placed, seconds, vehicleOf } from './fleet/fix.js';
-import { type Follower, followVehicle, usable } from './fleet/follow-vehicle.js';
-import { applyUpdate, noUpdates, type ZoneUpdates, zonesAt } from './fleet/zone-updates.js';
-
-export interface GeofenceEvent {
-  type: 'geofence-enter' | 'geofence-dwell' | 'geofence-exit';
-  vehicle: string;
-  time: number;
-  lat: number;
-  lon: number;
-  zone: string;
-  start: number;
-  durationS: number;
-  /** On entering: it was already inside when first heard. */
-  initial?: true;
-}
-
-interface Visit {
-  zone: string;
-  start: number;
-  lastInside: number;
-  dwelt: boolean;
-  /** The first fix outside, while the exit is not yet sure. */
-  left?: Located;
-}
-
-type Located = Pick<Placed, 'vehicle' | 'time' | 'lat' | 'lon'> & { zones: string[] };
+import { defineService, distance, param, paramSchema, withBroadcast, zoneIndex } from 'contraflow';
+import { between, type CleanFix, isPlaced, type Mark, markOf, NOISE_M, vehicleOf } from './fleet/fix.js';
+import { followVehicle, HEARD, type Heard, usable } from './fleet/follow-vehicle.js';
+import { type JudgedFix, judgeMotion } from './fleet/motion.js';
+import { type Located, type Point, zoneVisits } from './fleet/visits.js';
+import { applyUpdate, noUpdates, type ZonesInForce, type ZoneUpdates, zonesInForce } from './fleet/zone-updates.js';
 
 const settings = paramSchema({
   zones: param.data(zoneIndex),
@@ -35,53 +13,56 @@ const settings = paramSchema({
   forgetAfter: param.duration('4d', { min: '1s' }),
 });
 
-function eventOf(type: GeofenceEvent['type'], { zone, start }: Visit, fix: Located): GeofenceEvent {
-  const { vehicle, time, lat, lon } = fix;
-  return { type, vehicle, time, lat, lon, zone, start, durationS: seconds(start, time) };
+const DRIFT_M = 100;
+
+function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
+  const { vehicle, cameFrom, moving } = fix;
+  const here = { vehicle, ...markOf(fix), zones: zones.idsAt(fix), swapped: zones.swappedAt(fix) };
+  if (!cameFrom) return here;
+  const leg = distance(cameFrom, fix);
+  const zonesBefore = zones.idsAt(cameFrom);
+  const borders =
+    leg > NOISE_M ? bordersOnTheWay({ vehicle, ...cameFrom, zones: zonesBefore }, here, zones) : undefined;
+  return { ...here, zonesBefore, borders, mayBeDrift: !moving && leg <= DRIFT_M };
 }
 
-function follower(params: ReturnType<typeof settings>): Follower<Located, Visit[], GeofenceEvent> {
+function bordersOnTheWay(from: Point, to: Point, zones: ZonesInForce): Point[] | undefined {
+  const shares = zones.crossings(from, to);
+  // A straight line may cut a corner of a zone that the vehicle never left.
+  const stayed = from.zones.filter((zone) => to.zones.includes(zone));
+  const borders = shares.map((share, at) => ({
+    vehicle: to.vehicle,
+    time: Math.round(from.time + share * (to.time - from.time)),
+    ...between(from, to, share),
+    zones: [...stayed, ...zones.idsAt(between(from, to, (share + (shares[at + 1] ?? 1)) / 2))],
+  }));
+  const isUnseen = (zone: string): boolean => !from.zones.includes(zone) && !to.zones.includes(zone);
+  return borders.some((border) => border.zones.some(isUnseen)) ? borders : undefined;
+}
+
+/** Version 1 kept a list of visits, each with its first fix outside. */
+function withWaitingFixes(followed: { state?: { left?: Located }[] }): unknown {
+  const outside = new Map(followed.state?.flatMap(({ left }) => (left ? [[left.time, left] as const] : [])));
+  const waiting = [...outside.values()].sort((a, b) => a.time - b.time);
   return {
-    maxGap: (visits) => (visits?.some(({ left }) => left) ? params.exitAfter : params.forgetAfter),
-    lost(visits, _last, report) {
-      const leaving = visits.filter(({ left }) => left);
-      for (const visit of leaving) report.emit(eventOf('geofence-exit', visit, visit.left as Located));
-      return leaving.length > 0 ? visits.filter(({ left }) => !left) : undefined;
-    },
-    step(before, fix, previous, report) {
-      const visits: Visit[] = [];
-      for (const visit of before ?? []) {
-        const { zone, start, dwelt, left = fix } = visit;
-        if (fix.zones.includes(zone)) {
-          const dwells = !dwelt && fix.time - start >= params.dwell;
-          if (dwells) report.emit(eventOf('geofence-dwell', visit, fix));
-          visits.push({ zone, start, lastInside: fix.time, dwelt: dwelt || dwells });
-        } else if (fix.time - visit.lastInside < params.exitAfter) visits.push({ ...visit, left });
-        else report.emit(eventOf('geofence-exit', visit, left));
-      }
-      for (const zone of fix.zones) {
-        if (visits.some((visit) => visit.zone === zone)) continue;
-        const visit = { zone, start: fix.time, lastInside: fix.time, dwelt: false };
-        visits.push(visit);
-        report.emit({ ...eventOf('geofence-enter', visit, fix), ...(!previous && { initial: true }) });
-      }
-      return visits;
-    },
+    ...followed,
+    state: followed.state && { visits: followed.state.map(({ left, ...visit }) => visit), waiting },
   };
 }
 
 export default defineService({
-  version: '1',
+  version: '2',
   key: vehicleOf,
   params: settings,
+  migrate: { visits: withWaitingFixes },
   broadcast: { zones: { seed: noUpdates, reduce: (updates, message) => applyUpdate(updates as ZoneUpdates, message) } },
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
       usable('no position', isPlaced<CleanFix>),
-      withBroadcast('zones', ({ vehicle, time, lat, lon }, updates: ZoneUpdates): Located => {
-        const zones = zonesAt({ lat, lon }, params.zones, updates).map(({ id }) => id);
-        return { vehicle, time, lat, lon, zones };
-      }),
-      followVehicle('visits', follower(params)),
+      judgeMotion(),
+      withBroadcast('zones', (fix, updates: ZoneUpdates): Located | Heard =>
+        fix !== HEARD && isPlaced(fix) ? locate(fix, zonesInForce(params.zones, updates)) : HEARD,
+      ),
+      followVehicle('visits', zoneVisits(params)),
     ),
 });

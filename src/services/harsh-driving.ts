@@ -1,7 +1,8 @@
 // Raises one alert for each spell of hard braking or acceleration.
 import { defineService, param, paramSchema } from 'contraflow';
-import { type CleanFix, isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
+import { isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report } from './fleet/follow-vehicle.js';
+import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
 export interface HarshEvent {
   type: 'harsh-braking' | 'harsh-acceleration';
@@ -18,7 +19,7 @@ export interface HarshEvent {
   basis: 'speeds' | 'reported';
 }
 
-type Moving = CleanFix & { speed: number };
+type Moving = JudgedFix & { speed: number };
 type Sample = Pick<Moving, 'time' | 'speed'>;
 
 interface Spell {
@@ -69,13 +70,13 @@ function isDropout(previous: Moving, fix: Moving): boolean {
   return fix.speed === 0 && previous.speed > 2 && isPlaced(fix) && fix.lat === previous.lat && fix.lon === previous.lon;
 }
 
-function follower(params: ReturnType<typeof settings>): Follower<CleanFix, Driving, HarshEvent> {
+function follower(params: ReturnType<typeof settings>): Follower<JudgedFix, Driving, HarshEvent> {
   const isHarsh = (value: number): boolean => value <= -params.braking || value >= params.acceleration;
 
-  const hasSpeed = (fix: CleanFix): fix is Moving =>
+  const hasSpeed = (fix: JudgedFix): fix is Moving =>
     Number.isFinite(fix.speed) && (params.derivedSpeeds || !fix.speedDerived);
 
-  function withoutSpeed(state: Driving | undefined, fix: CleanFix, report: Report<HarshEvent>): Driving | undefined {
+  function withoutSpeed(state: Driving | undefined, fix: JudgedFix, report: Report<HarshEvent>): Driving | undefined {
     report.skip('no measured speed');
     if (!state?.spell) return state;
     const { spell, last } = state;
@@ -115,7 +116,7 @@ function follower(params: ReturnType<typeof settings>): Follower<CleanFix, Drivi
       // Over a second at least, or the noise of a 10 Hz feed would pass for a glitch.
       const step = (fix.speed - previous.speed) / Math.max(1, seconds(previous.time, fix.time));
       const rebounds = spell !== undefined && isHarsh(step) && step * spell.peak < 0;
-      if (rebounds || Math.abs(step) > params.maxPlausible || isDropout(previous, fix)) {
+      if (rebounds || fix.speedResumed || Math.abs(step) > params.maxPlausible || isDropout(previous, fix)) {
         if (spell && !rebounds) report.emit(eventOf(spell));
         report.skip('speed glitch');
         return { recent: [], last: fix };
@@ -140,5 +141,5 @@ export default defineService({
   version: '1',
   key: vehicleOf,
   params: settings,
-  pipeline: (fixes$, { params }) => fixes$.pipe(followVehicle('driving', follower(params))),
+  pipeline: (fixes$, { params }) => fixes$.pipe(judgeMotion(), followVehicle('driving', follower(params))),
 });

@@ -1,7 +1,8 @@
 // Reports a vehicle that stands for long with its engine on.
 import { defineService, distance, param, paramSchema } from 'contraflow';
-import { type CleanFix, isPlaced, placeOf, STANDING_SPEED, seconds, vehicleOf } from './fleet/fix.js';
+import { type CleanFix, isPlaced, placeOf, seconds, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
+import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
 export interface IdlingEvent {
   type: 'idling-start' | 'idling-end';
@@ -44,7 +45,7 @@ function end(spell: Spell | undefined, last: CleanFix | undefined, report: Repor
   if (spell?.reported && last) report.emit(eventOf('idling-end', spell, last));
 }
 
-function follower(params: ReturnType<typeof settings>): Follower<CleanFix, Engine, IdlingEvent> {
+function follower(params: ReturnType<typeof settings>): Follower<JudgedFix, Engine, IdlingEvent> {
   const strayed = ({ first }: Spell, fix: CleanFix): boolean =>
     isPlaced(first) && isPlaced(fix) && distance(first, fix) > params.radiusM;
 
@@ -56,9 +57,7 @@ function follower(params: ReturnType<typeof settings>): Follower<CleanFix, Engin
     },
     step(state, fix, previous, report) {
       const ignition = fix.ignition ?? state?.ignition;
-      // A derived speed is mostly noise at rest, so there the radius decides alone.
-      const moves = !fix.speedDerived && (fix.speed ?? 0) >= STANDING_SPEED;
-      const idles = !moves && (ignition ?? !params.requireIgnition);
+      const idles = !fix.moving && (ignition ?? !params.requireIgnition);
       let spell = state?.spell;
       if (spell && (!idles || strayed(spell, fix))) spell = end(spell, previous, report);
       if (!idles) return { ignition };
@@ -82,8 +81,9 @@ export default defineService({
     fixes$.pipe(
       usable(
         'no position or speed',
-        (fix: CleanFix): fix is CleanFix => isPlaced(fix) || fix.speed !== undefined || fix.ignition === false,
+        (fix: CleanFix): fix is CleanFix => isPlaced(fix) || fix.speed !== undefined || fix.ignition !== undefined,
       ),
+      judgeMotion(params.radiusM),
       followVehicle('idling', follower(params)),
     ),
 });

@@ -1,7 +1,8 @@
 // Reports when a vehicle goes over the limit of the zone that it is in, and when it is back under it.
 import { defineService, param, paramSchema } from 'contraflow';
-import { type CleanFix, isPlaced, placeOf, seconds, toKmh, vehicleOf } from './fleet/fix.js';
+import { type CleanFix, isPlaced, placeOf, seconds, swapWarning, toKmh, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
+import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 import { type Limit, readSpeedZones } from './fleet/speed-zones.js';
 
 export interface SpeedingEvent extends Limit {
@@ -24,8 +25,6 @@ interface Spell {
   reported: boolean;
 }
 
-type Moving = CleanFix & { speed: number };
-
 const settings = paramSchema({
   limitKmh: param.number({ default: 100, min: 1 }),
   toleranceKmh: param.number({ default: 5, min: 0 }),
@@ -34,23 +33,26 @@ const settings = paramSchema({
   zones: param.data(readSpeedZones),
 });
 
-function eventOf(type: SpeedingEvent['type'], { limit, start, maxKmh }: Spell, fix: Moving): SpeedingEvent {
+function eventOf(type: SpeedingEvent['type'], { limit, start, maxKmh }: Spell, fix: JudgedFix): SpeedingEvent {
   const { vehicle, time } = fix;
   return { type, vehicle, time, ...placeOf(fix), ...limit, start, durationS: seconds(start, time), maxKmh };
 }
 
-function end(spell: Spell, last: Moving, report: Report<SpeedingEvent>): undefined {
+function end(spell: Spell, last: JudgedFix, report: Report<SpeedingEvent>): undefined {
   if (spell.reported) report.emit(eventOf('speeding-end', spell, last));
 }
 
-function follower(params: ReturnType<typeof settings>): Follower<Moving, Spell, SpeedingEvent> {
+function follower(params: ReturnType<typeof settings>): Follower<JudgedFix, Spell, SpeedingEvent> {
   const elsewhere: Limit = { limitKmh: params.limitKmh };
   return {
     maxGap: () => params.maxGap,
     lost: end,
     step(state, fix, previous, report) {
+      if (fix.speed === undefined) return state;
+      const swapped = isPlaced(fix) ? params.zones?.swappedAt(fix)[0] : undefined;
+      if (swapped) report.warn(swapWarning(swapped.id));
       // In a tunnel, the limit that was last known holds.
-      const limit = (isPlaced(fix) ? params.zones?.(fix) : state?.limit) ?? elsewhere;
+      const limit = (isPlaced(fix) ? params.zones?.limitAt(fix) : state?.limit) ?? elsewhere;
       const kmh = toKmh(fix.speed);
       let spell = state;
       if (spell && previous) {
@@ -73,7 +75,8 @@ export default defineService({
   params: settings,
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
-      usable('no speed', (fix: CleanFix): fix is Moving => Number.isFinite(fix.speed)),
+      usable('no speed', (fix: CleanFix): fix is CleanFix => Number.isFinite(fix.speed)),
+      judgeMotion(),
       followVehicle('speeding', follower(params)),
     ),
 });

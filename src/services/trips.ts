@@ -3,6 +3,7 @@ import { defineService, param, paramSchema } from 'contraflow';
 import { type CleanFix, isPlaced, vehicleOf } from './fleet/fix.js';
 import { followVehicle, usable } from './fleet/follow-vehicle.js';
 import { journeys } from './fleet/journeys.js';
+import { judgeMotion } from './fleet/motion.js';
 
 const settings = paramSchema({
   minStop: param.duration('5m', { min: '1s' }),
@@ -17,5 +18,9 @@ export default defineService({
   key: vehicleOf,
   params: settings,
   pipeline: (fixes$, { params }) =>
-    fixes$.pipe(usable('no position', isPlaced<CleanFix>), followVehicle('journey', journeys(params))),
+    fixes$.pipe(
+      usable('no position', (fix: CleanFix): fix is CleanFix => isPlaced(fix) || fix.ignition !== undefined),
+      judgeMotion(params.stopRadiusM),
+      followVehicle('journey', journeys(params)),
+    ),
 });

@@ -24,3 +24,15 @@ export function bearing(a: Point, b: Point): number {
   const north = Math.cos(from) * Math.sin(to) - Math.sin(from) * Math.cos(to) * Math.cos(across);
   return (Math.atan2(east, north) / RADIANS + 360) % 360;
 }
+
+/** The corners of a polygon that keeps within a quarter of a metre of a circle. */
+export function circle(centre: Point, radiusM: number): Point[] {
+  const count = Math.max(16, Math.ceil(Math.PI * Math.sqrt(2 * radiusM)));
+  const [lat, arc] = [centre.lat * RADIANS, radiusM / MEAN_EARTH_RADIUS_M];
+  return Array.from({ length: count }, (_, corner) => {
+    const heading = (2 * Math.PI * corner) / count;
+    const sinLat = Math.sin(lat) * Math.cos(arc) + Math.cos(lat) * Math.sin(arc) * Math.cos(heading);
+    const east = Math.atan2(Math.sin(heading) * Math.sin(arc) * Math.cos(lat), Math.cos(arc) - Math.sin(lat) * sinLat);
+    return { lat: Math.asin(sinLat) / RADIANS, lon: centre.lon + east / RADIANS };
+  });
+}

@@ -5,10 +5,11 @@
 import { keyedProcess, type ProcessContext, type VehicleFix } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
 
-export interface Report<Out> {
-  emit(result: Out): void;
-  skip(reason: string): void;
-}
+export type Report<Out> = Pick<ProcessContext<unknown, Out>, 'emit' | 'skip' | 'warn'>;
+
+/** Stands in for a fix that an earlier step holds back, so that its vehicle does not count as silent. */
+export const HEARD = 'heard';
+export type Heard = typeof HEARD;
 
 export interface Follower<Fix, State, Out> {
   /** `previous` is absent for a vehicle that is new or was lost. */
@@ -43,7 +44,7 @@ export function usable<In, Fix extends In>(reason: string, test: (fix: In) => fi
 export function followVehicle<Fix extends VehicleFix, State, Out>(
   name: string,
   follower: Follower<Fix, State, Out>,
-): OperatorFunction<Fix, Out> {
+): OperatorFunction<Fix | Heard, Out> {
   type Known = Followed<Fix, State>;
   type Context = ProcessContext<Known, Out>;
 
@@ -72,9 +73,12 @@ export function followVehicle<Fix extends VehicleFix, State, Out>(
     context.setTimer(deadline);
   }
 
-  return keyedProcess<Fix, Known, Out>(name, {
+  return keyedProcess<Fix | Heard, Known, Out>(name, {
     onRecord(fix, context) {
       let { state: known } = context;
+      if (fix === HEARD) {
+        return keep(known && { ...known, heard: Math.max(known.heard, context.time, context.horizon) }, context);
+      }
       if (known && (fix.time <= known.last.time || fix.time === known.early?.time)) return context.skip('out of order');
       if (known?.early && fix.time > known.early.time) known = follow(known, known.early, context);
       else if (known?.early) context.skip('ahead of its time');

@@ -16,6 +16,10 @@ interface Queue {
   held: Held[];
   /** The times of the last fixes to leave, which tell a repeat from a late fix. */
   gone: number[];
+  /** The last word on it among those. */
+  ignition?: boolean;
+  /** On the fleet's clock. */
+  pausedUntil?: number;
 }
 
 type Context = ProcessContext<Queue, VehicleFix>;
@@ -26,42 +30,70 @@ const MOST_HELD = 4096;
 
 /** `delay` is the wait of a fix that is already behind the fleet's clock. */
 export function inOrder(name: string, delay: number, ttl: number): OperatorFunction<VehicleFix, VehicleFix> {
-  function release({ held, gone }: Queue, count: number, context: Context): void {
+  function release(queue: Queue, count: number, context: Context): void {
+    const { held, gone } = queue;
     const times = [...gone];
     for (const { fix } of held.slice(0, count)) {
       context.emit(fix, fix.time);
       times.push(fix.time);
     }
     const rest = held.slice(count);
-    context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES) };
+    const ignition =
+      held.slice(0, count).findLast(({ fix }) => fix.ignition !== undefined)?.fix.ignition ?? queue.ignition;
+    context.state = { ...queue, held: rest, gone: times.slice(-REMEMBERED_TIMES), ignition };
     const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + ttl;
     wakeAt(rest.length > 0 ? rest.reduce((first, { due }) => Math.min(first, due), Infinity) : forgetAt, context);
   }
 
-  return keyedProcess<VehicleFix, Queue, VehicleFix>(name, {
-    onRecord(fix, context) {
-      const { held, gone } = context.state ?? EMPTY;
-      const before = held.findLastIndex((other) => other.fix.time <= fix.time);
-      if (held[before]?.fix.time === fix.time) return context.skip('duplicate');
-      if (fix.time <= (gone.at(-1) ?? -Infinity)) {
-        return gone.includes(fix.time) ? context.skip('duplicate') : context.divert('late', fix);
-      }
-      const behind = fix.time <= context.watermark;
-      const due = behind ? context.watermark + delay : fix.time;
-      const queue = { held: held.toSpliced(before + 1, 0, { fix, due }), gone };
-      const overtaken = behind ? queue.held.findLastIndex((other) => other.fix.time <= fix.time - delay) + 1 : 0;
-      const leaving = Math.max(overtaken, queue.held.length - MOST_HELD);
-      if (leaving > 0) return release(queue, leaving, context);
+  function add(fix: VehicleFix, context: Context): void {
+    const state = context.state ?? EMPTY;
+    const { held, gone } = state;
+    const before = held.findLastIndex((other) => other.fix.time <= fix.time);
+    if (held[before]?.fix.time === fix.time) {
+      context.state = { ...state, held: held.with(before, { ...held[before], fix: merged(held[before].fix, fix) }) };
+      context.skip('duplicate');
+      return;
+    }
+    if (fix.time <= (gone.at(-1) ?? -Infinity)) {
+      const { vehicle, time, ignition = state.ignition } = fix;
+      // Its twin has left, so the news of the ignition follows on its own.
+      if (time === gone.at(-1) && ignition !== state.ignition) add({ vehicle, time: time + 1, ignition }, context);
+      else if (gone.includes(time)) context.skip('duplicate');
+      else context.divert('late', fix);
+      return;
+    }
+    const behind = fix.time <= context.watermark;
+    const due = behind ? context.watermark + delay : fix.time;
+    const all = held.toSpliced(before + 1, 0, { fix, due });
+    // It fills a gap, as a backlog does. More may follow, so nothing leaves until the upload has paused.
+    const isBacklog = behind && before + 1 < held.length;
+    const queue = { ...state, held: all, ...(isBacklog && { pausedUntil: due }) };
+    const overtaken = behind ? all.findLastIndex((other) => other.fix.time <= fix.time - delay) + 1 : 0;
+    const leaving = Math.max(overtaken, all.length - MOST_HELD);
+    if (leaving > 0) release(queue, leaving, context);
+    else {
       context.state = queue;
-      if (due < (context.timers[0] ?? Infinity)) wakeAt(due, context);
-    },
+      if (due < (context.nextTimer ?? Infinity)) wakeAt(due, context);
+    }
+  }
+
+  return keyedProcess<VehicleFix, Queue, VehicleFix>(name, {
+    onRecord: add,
     onTimer(context) {
       const queue = context.state ?? EMPTY;
       // Forgotten by a timer, as a time to live could take fixes that still wait.
       if (queue.held.length === 0) context.state = undefined;
+      else if (queue.pausedUntil !== undefined && queue.pausedUntil > context.horizon)
+        wakeAt(queue.pausedUntil, context);
       else release(queue, queue.held.findLastIndex(({ due }) => due <= context.horizon) + 1, context);
     },
   });
+}
+
+/** Trackers send an event, such as the ignition going off, with the time of the fix before. It adds to that fix. */
+function merged(first: VehicleFix, second: VehicleFix): VehicleFix {
+  const { lat, lon, accuracy, speed, heading, ...sensors } = second;
+  return { ...second, ...first, ...sensors };
 }
 
 function wakeAt(time: number, context: Context): void {

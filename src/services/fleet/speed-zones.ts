@@ -1,4 +1,4 @@
-import { type Zone, zoneIndex } from 'contraflow';
+import { type Point, type Zone, type ZoneIndex, zoneIndex } from 'contraflow';
 import { round } from './fix.js';
 
 export interface Limit {
@@ -19,13 +19,17 @@ function limitOf({ id, properties }: Zone): Limit {
   throw new TypeError(`zone "${id}" ${found}; give it a property such as "limitKmh": 50 or "maxspeed": "30 mph"`);
 }
 
-/** Gives the way to look up a point's limit. Where zones overlap, the lowest holds. */
-export function readSpeedZones(geojson: unknown): (point: { lat: number; lon: number }) => Limit | undefined {
-  const index = zoneIndex(geojson);
-  const limits = new Map(index.zones.map((zone) => [zone, limitOf(zone)]));
-  return (point) =>
-    index
-      .at(point)
+export interface SpeedZones extends Pick<ZoneIndex, 'swappedAt'> {
+  /** Where zones overlap, the lowest holds. */
+  limitAt(point: Point): Limit | undefined;
+}
+
+export function readSpeedZones(geojson: unknown): SpeedZones {
+  const { zones, at, swappedAt } = zoneIndex(geojson);
+  const limits = new Map(zones.map((zone) => [zone, limitOf(zone)]));
+  const limitAt = (point: Point): Limit | undefined =>
+    at(point)
       .map((zone) => limits.get(zone) as Limit)
       .sort((a, b) => a.limitKmh - b.limitKmh)[0];
+  return { limitAt, swappedAt };
 }

@@ -1,5 +1,5 @@
 /** Only the updates are stored, so that a change to the zones in `params` still takes effect under them. */
-import { type Zone, type ZoneIndex, zoneIndex } from 'contraflow';
+import { type Point, type Zone, type ZoneIndex, zoneIndex } from 'contraflow';
 
 interface Feature {
   type: 'Feature';
@@ -42,12 +42,21 @@ export function applyUpdate(updates: ZoneUpdates, message: unknown): ZoneUpdates
   return { ...updates, changed: { ...updates.changed, features }, overridden: new Set(updates.overridden).add(id) };
 }
 
-export function zonesAt(
-  point: { lat: number; lon: number },
-  given: ZoneIndex | undefined,
-  updates: ZoneUpdates,
-): Zone[] {
-  const base = (updates.all ? zoneIndex(updates.all) : given)?.at(point) ?? [];
-  if (updates.overridden.size === 0) return base;
-  return [...base.filter(({ id }) => !updates.overridden.has(id)), ...zoneIndex(updates.changed).at(point)];
+export interface ZonesInForce extends Pick<ZoneIndex, 'crossings'> {
+  idsAt(point: Point): string[];
+  swappedAt(point: Point): string | undefined;
+}
+
+export function zonesInForce(given: ZoneIndex | undefined, { all, changed, overridden }: ZoneUpdates): ZonesInForce {
+  const base = all ? zoneIndex(all) : given;
+  const added = overridden.size > 0 ? zoneIndex(changed) : undefined;
+  const ids = (find: (index: ZoneIndex) => Zone[]): string[] =>
+    [...(base ? find(base).filter(({ id }) => !overridden.has(id)) : []), ...(added ? find(added) : [])].map(
+      ({ id }) => id,
+    );
+  return {
+    idsAt: (point) => ids((index) => index.at(point)),
+    swappedAt: (point) => ids((index) => index.swappedAt(point))[0],
+    crossings: (from, to) => [base, added].flatMap((index) => index?.crossings(from, to) ?? []).sort((a, b) => a - b),
+  };
 }

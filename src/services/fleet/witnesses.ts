@@ -1,0 +1,178 @@
+/**
+ * Cross-checks of one fix against those around it. Each takes the waiting fixes, and gives them back with the first
+ * put right, or gives `undefined` if that takes a later fix. A fix whose witnesses agree never waits.
+ */
+import { distance } from 'contraflow';
+import { between, type CleanFix, isPlaced, type Mark, NOISE_M, STANDING_SPEED, seconds, unplaced } from './fix.js';
+
+export interface Sighting extends CleanFix {
+  /** The other witnesses speak against its speed. */
+  outvoted?: true;
+}
+
+/** What is believed of the fixes so far. */
+export interface Past {
+  time: number;
+  speed?: number;
+  place?: Mark;
+  ignition?: boolean;
+  /** A speed that the tracker repeats although the positions say otherwise. */
+  stuck?: number;
+}
+
+/** `final`: no later fix is to be waited for. */
+export type Check = (past: Past | undefined, fixes: Sighting[], final: boolean) => Sighting[] | undefined;
+
+/** A shorter way than this proves nothing against a speed. */
+export const PROOF_M = 50;
+/** An ignition that is on again this soon was never off. */
+export const BOUNCE_MS = 60_000;
+
+/** Metres a second at which a position must change from one fix to the next. */
+const ROLLING_SPEED = 2;
+/** With no fix before it to go by, only a speed that could raise an alert is worth a wait. */
+const FIRST_DOUBT_SPEED = 25;
+const LONGEST_FREEZE_MS = 900_000;
+/** In a longer time, a way out and back may be an errand. */
+const LONGEST_STRAY_S = 300;
+const DENSE_S = 5;
+/** Times the seconds squared: the metres that speeding up and slowing down at 1.6 m/s² add to a leg. */
+const SPURT = 0.4;
+
+/** All speeds of a vehicle at rest are one claim. */
+export const claimOf = (speed: number): number => (speed < STANDING_SPEED ? 0 : speed);
+
+/** How far, in metres a second, a true speed can be from all that is known this many seconds before and after it. */
+export const leeway = (secs: number): number => 3 + 1.7 * Math.sqrt(secs);
+
+export function measuredSpeed(past: Past | undefined, { speed, speedDerived, outvoted }: Sighting): number | undefined {
+  return speed === undefined || speedDerived || outvoted || claimOf(speed) === past?.stuck ? undefined : speed;
+}
+
+export function pace(from: CleanFix | Mark | undefined, to: CleanFix | Mark): number | undefined {
+  return from && isPlaced(from) && isPlaced(to) ? distance(from, to) / seconds(from.time, to.time) : undefined;
+}
+
+const known = (...speeds: (number | undefined)[]): number[] => speeds.filter((speed) => speed !== undefined);
+const mean = (a: number, b: number): number => (a + b) / 2;
+const outvote = (fix: Sighting): Sighting => ({ ...fix, outvoted: true });
+const isAt = (place: Mark, fix: Sighting): boolean => fix.lat === place.lat && fix.lon === place.lon;
+
+/** One speed that neither the speeds around it nor the ground covered bear out. */
+export const speedSpike: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  const speed = measuredSpeed(past, fix);
+  if (speed === undefined) return fixes;
+  const before = known(past?.speed, pace(past?.place, fix));
+  const excess = (others: number[]): number => Math.max(speed - Math.max(...others), Math.min(...others) - speed);
+  const margin = past ? leeway(seconds(past.time, fix.time)) : 0;
+  if (before.length > 0 ? excess(before) <= margin : speed < FIRST_DOUBT_SPEED) return fixes;
+
+  const next = fixes.find((other) => other !== fix && (other.speed !== undefined || isPlaced(other)));
+  if (!next && !final) return undefined;
+  const isSpike = next
+    ? excess([...before, ...known(measuredSpeed(past, next), pace(fix, next))]) >
+      Math.max(margin, leeway(seconds(fix.time, next.time)))
+    : before.length > 1 && excess(before) > 2 * margin;
+  return isSpike ? fixes.with(0, outvote(fix)) : fixes;
+};
+
+/** A speed that falls to 0 and stays there, while the vehicle goes on. On a dense feed that would pass for braking. */
+export const falseHalt: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  const stands = (one: Sighting): boolean => (measuredSpeed(past, one) ?? Infinity) < STANDING_SPEED;
+  const isAbrupt = past && (past.speed ?? 0) > 2 * ROLLING_SPEED && seconds(past.time, fix.time) <= DENSE_S;
+  if (!isAbrupt || !stands(fix) || !isPlaced(fix)) return fixes;
+  const proof = fixes.find((other) => !stands(other) || seconds(fix.time, other.time) >= DENSE_S);
+  if (!proof) return final ? fixes : undefined;
+  const goesOn = stands(proof) && isPlaced(proof) && distance(fix, proof) > NOISE_M;
+  return goesOn ? fixes.with(0, outvote(fix)) : fixes;
+};
+
+/**
+ * The same position again, at speed. Only the next new position tells which is stale. If it catches up, the frozen
+ * fixes are spread along the way there. If it does not, the vehicle stood.
+ */
+export const frozenPosition: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  const place = past?.place;
+  if (!place || !isAt(place, fix) || (measuredSpeed(past, fix) ?? 0) < ROLLING_SPEED) return fixes;
+  const next = fixes.find((other): other is Sighting & Mark => isPlaced(other) && !isAt(place, other));
+  const run = next ? fixes.slice(0, fixes.indexOf(next)) : fixes;
+  const last = run[run.length - 1];
+  const mend = (change: (one: Sighting, at: number) => Sighting): Sighting[] =>
+    fixes.map((one, at) => (at < run.length ? change(one, at) : one));
+  const least = travelled(past, run, Math.min)[run.length - 1];
+  const isLively = new Set(known(...run.map(({ speed }) => speed))).size > 2;
+
+  if (next) {
+    const way = travelled(past, [...run, next], mean);
+    const [claimed, covered] = [way[run.length], distance(place, next)];
+    const lastLeg = Math.max(last.speed ?? 0, next.speed ?? 0) * seconds(last.time, next.time);
+    if (covered > 1.2 * lastLeg + NOISE_M && (isLively || covered > 0.6 * claimed)) {
+      return mend((one, at) => ({ ...one, ...between(place, next, way[at] / claimed) }));
+    }
+  } else {
+    const hasHalted = least < PROOF_M && (last.speed ?? Infinity) < ROLLING_SPEED;
+    const isOff = !isLively && last.ignition === false && (last.speed ?? 0) >= ROLLING_SPEED;
+    if (!final && !hasHalted && !isOff && last.time - fix.time < LONGEST_FREEZE_MS) return undefined;
+    if (isLively && least >= PROOF_M) return mend(unplaced);
+  }
+  return least < PROOF_M ? fixes : mend((one) => ((one.speed ?? 0) < ROLLING_SPEED ? one : outvote(one)));
+};
+
+/** The metres up to each fix, by the speed that `overLeg` makes of those at a leg's two ends. */
+function travelled(past: Past, fixes: Sighting[], overLeg: (from: number, to: number) => number): number[] {
+  let [{ time, speed = 0 }, metres] = [past, 0];
+  return fixes.map((fix) => {
+    metres += overLeg(speed, fix.speed ?? speed) * seconds(time, fix.time);
+    [time, speed] = [fix.time, fix.speed ?? speed];
+    return metres;
+  });
+}
+
+/** One position off the way, where the speeds account for the straight line past it and not for the detour. */
+export const strayPosition: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  const place = past?.place;
+  if (!place || !isPlaced(fix)) return fixes;
+  const secs = seconds(place.time, fix.time);
+  const before = past.speed ?? 0;
+  const speed = measuredSpeed(past, fix) ?? before;
+  const isSteady = (other: number): boolean => Math.abs(other - speed) <= leeway(0) + 0.2 * speed;
+  const leg = distance(place, fix);
+  const surplus = leg - 1.05 * Math.max(before, speed) * secs - NOISE_M;
+  // A vehicle that changes its speed may also have been faster in between.
+  const isBeyondReach = surplus > SPURT * secs * secs;
+  if (secs > LONGEST_STRAY_S || !(isBeyondReach || (surplus > 0 && isSteady(before)))) return fixes;
+
+  const next = fixes.find((other): other is Sighting & Mark => other !== fix && isPlaced(other));
+  if (!next) return final || seconds(fix.time, fixes[fixes.length - 1].time) > LONGEST_STRAY_S ? fixes : undefined;
+  const after = measuredSpeed(past, next) ?? speed;
+  if (!isBeyondReach && !isSteady(after) && speed >= STANDING_SPEED) return fixes;
+  const claimed = (pick: (a: number, b: number) => number): number =>
+    pick(before, speed) * secs + pick(speed, after) * seconds(fix.time, next.time);
+  const direct = distance(place, next);
+  const fits = direct >= 0.9 * claimed(Math.min) - NOISE_M && direct <= 1.1 * claimed(Math.max) + NOISE_M;
+  if (!fits || leg + distance(fix, next) <= Math.max(direct, claimed(mean)) + PROOF_M) return fixes;
+  return fixes.with(0, { ...fix, ...between(place, next, (mean(before, speed) * secs) / claimed(mean) || 0) });
+};
+
+/** An ignition that goes off with no position. One that comes while it is still off shows where that was. */
+export const placeOfSwitchOff: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  if (fix.ignition !== false || past?.ignition === false || !past?.place || isPlaced(fix)) return fixes;
+  const proof = fixes.find((other) => other.ignition || isPlaced(other) || other.time - fix.time > 2 * BOUNCE_MS);
+  if (!proof) return final ? fixes : undefined;
+  const stands = !proof.ignition && (measuredSpeed(past, proof) ?? 0) < STANDING_SPEED;
+  return stands && isPlaced(proof) ? fixes.with(0, { ...fix, lat: proof.lat, lon: proof.lon }) : fixes;
+};
+
+/** An ignition that goes off and straight on again, as with a loose wire or a stall. */
+export const ignitionBounce: Check = (past, fixes, final) => {
+  const [fix] = fixes;
+  if (fix.ignition !== false || past?.ignition === false) return fixes;
+  const proof = fixes.find(({ time, ignition }) => ignition === true || time - fix.time >= BOUNCE_MS);
+  if (!proof) return final || !past ? fixes : undefined;
+  return proof.ignition && proof.time - fix.time <= BOUNCE_MS ? fixes.with(0, { ...fix, ignition: true }) : fixes;
+};
