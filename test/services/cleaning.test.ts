@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import cleaning from '../../src/services/cleaning.js';
 import { testService } from '../../src/testing/index.js';
-import { at, drive, fix, run, T0 } from './fleet-scenarios.js';
+import { at, drive, fix, latAt, run, T0 } from './fleet-scenarios.js';
 
 const secondsOf = (fixes) => fixes.map(({ time }) => (time - T0) / 1000);
 
@@ -76,6 +76,60 @@ describe('cleaning', () => {
     ]);
     expect(output.map(({ speed }) => speed)).toEqual([undefined, 15, 5, 7, undefined]);
     expect(output.filter(({ speedDerived }) => speedDerived)).toHaveLength(2);
+  });
+
+  it('keeps what a fix of the same time adds, also when its twin has left', async () => {
+    const driver = testService(cleaning);
+    await driver.send([fix(0, 0, 10, { door: 'shut' }), fix(0, 7, 0, { ignition: true, door: 'open' }), fix(9, 50, 0)]);
+    await driver.advanceTo(at(20));
+    await driver.send([fix(9, 50, 0, { ignition: false }), fix(9, 50, 0, { ignition: false })]);
+    await driver.end();
+    expect(driver.output).toEqual([
+      fix(0, 0, 10, { ignition: true, door: 'open' }),
+      fix(9, 50, 0),
+      { vehicle: 'van', time: at(9) + 1, ignition: false },
+    ]);
+  });
+
+  it.each([
+    ['oldest', 1],
+    ['newest', 1],
+    ['oldest', 4],
+  ])('keeps a backlog that follows the current fix, %s first, one in %i s', async (first, pace) => {
+    const stored = drive([[600, 10]], 30);
+    const driver = testService(cleaning);
+    await driver.send(fix(600, 6000, 10));
+    for (const [index, one] of (first === 'oldest' ? stored : stored.toReversed()).entries()) {
+      await driver.advanceTo(at(595 + (index + 1) * pace));
+      await driver.send(one);
+    }
+    await driver.advanceBy('16s');
+    expect([driver.output, driver.deadLetters]).toEqual([[...stored, fix(600, 6000, 10)], []]);
+  });
+
+  it('withholds a coarse position, unless there is no better one and it shows a move', async () => {
+    const coarse = (second, metres) => fix(second, metres, 0, { accuracy: 1000 });
+    const { output } = await run(cleaning, [
+      coarse(0, 900),
+      fix(10, 0, 0, { accuracy: 8 }),
+      coarse(200, 3000),
+      coarse(400, 1900),
+      coarse(600, 9000),
+    ]);
+    expect(output.map(({ time, lat, accuracy }) => [time, lat, accuracy])).toEqual([
+      [at(0), undefined, 1000],
+      [at(10), latAt(0), 8],
+      [at(200), undefined, 1000],
+      [at(400), undefined, 1000],
+      [at(600), latAt(9000), 1000],
+    ]);
+  });
+
+  it('takes a position that catches up after a freeze for no jump', async () => {
+    const fixes = drive([[100, 20]]).map((one, second) =>
+      second > 10 && second < 90 ? { ...one, lat: latAt(200) } : one,
+    );
+    expect((await run(cleaning, fixes)).output).toEqual(fixes);
   });
 
   it('says what to do about a record that is no fix', async () => {

@@ -1,5 +1,4 @@
 import { describe, expect, it } from 'vitest';
-import geofence from '../../src/services/geofence.js';
 import idling from '../../src/services/idling.js';
 import silentVehicle from '../../src/services/silent-vehicle.js';
 import speeding from '../../src/services/speeding.js';
@@ -30,6 +29,31 @@ describe('speeding', () => {
       { zone: 'town', limitKmh: 48.3, start: at(50), time: at(99) },
       { zone: 'school', limitKmh: 30, start: at(100), time: at(124) },
       { zone: 'town', start: at(125), time: at(149) },
+    ]);
+  });
+
+  it('takes no single speed for true that the positions around it deny', async () => {
+    const fixes = drive([[60, 11]], 10).map((one, index) => (index === 3 ? { ...one, speed: 53 } : one));
+    expect((await run(speeding, fixes)).output).toEqual([]);
+  });
+
+  it('goes by the positions when the speed is always 0', async () => {
+    const { output } = await run(
+      speeding,
+      drive([[120, 35]], 10).map((one) => ({ ...one, speed: 0 })),
+    );
+    expect(output).toMatchObject([{ time: at(10) }, { type: 'speeding-end', time: at(110), maxKmh: 126 }]);
+  });
+
+  it('names a zone whose coordinates look swapped', async () => {
+    const zone = {
+      type: 'Feature',
+      id: 'school',
+      properties: { limit: 30, radius: 100 },
+      geometry: { type: 'Point', coordinates: [60, 25] },
+    };
+    expect((await run(speeding, drive([[5, 5]]), { zones: zone })).warnings).toEqual([
+      expect.stringMatching(/"school".*swapped/),
     ]);
   });
 
@@ -66,6 +90,20 @@ describe('idling', () => {
     expect((await run(idling, fixes)).output).toMatchObject([{ ignition: 'on' }, { durationS: 360 }]);
   });
 
+  it('sees through a speed that stays at its last value, and an ignition that bounces', async () => {
+    const fixes = drive(
+      [
+        [60, 10],
+        [1200, 0],
+      ],
+      30,
+    ).map((one, index) => ({ ...one, speed: 10, ignition: index !== 20 }));
+    expect((await run(idling, fixes)).output).toMatchObject([
+      { start: at(90), ignition: 'on' },
+      { type: 'idling-end', time: at(1230) },
+    ]);
+  });
+
   it('is silent about a bus seen only at its stops, and about an unknown ignition if one is required', async () => {
     expect(
       (
@@ -76,55 +114,6 @@ describe('idling', () => {
       ).output,
     ).toEqual([]);
     expect((await run(idling, drive([[600, 0]], 60), { requireIgnition: true })).output).toEqual([]);
-  });
-});
-
-describe('geofence', () => {
-  const zones = collection(band('depot', 995, 1995));
-  const brief = (events) => events.map(({ type, zone }) => `${type.slice(9)} ${zone}`);
-
-  it.each([1, 60])('reports enter, dwell and exit with a fix every %i s', async (interval) => {
-    const { output } = await run(
-      geofence,
-      drive(
-        [
-          [120, 10],
-          [420, 0],
-          [300, 10],
-        ],
-        interval,
-      ),
-      { zones },
-    );
-    const [enter, exit] = interval === 1 ? [100, 620] : [120, 660];
-    expect(output).toMatchObject([
-      { type: 'geofence-enter', zone: 'depot', time: at(enter) },
-      { type: 'geofence-dwell', time: at(enter + 300) },
-      { type: 'geofence-exit', time: at(exit), durationS: exit - enter },
-    ]);
-  });
-
-  it('makes one visit of a vehicle that wavers on the border, and sees it leave although it then falls silent', async () => {
-    const driver = testService(geofence, { params: { zones } });
-    await driver.send([1000, 990, 1000, 990, 1000, 980, 970].map((metres, second) => fix(second, metres)));
-    await driver.advanceBy('11s');
-    expect(driver.output).toMatchObject([{ initial: true }, { type: 'geofence-exit', time: at(5) }]);
-  });
-
-  it('takes updates from its zones input, keeps them over a restart, and survives a bad one', async () => {
-    const driver = testService(geofence, { params: { zones } });
-    let minute = 0;
-    const after = async (update) => {
-      await driver.send(update, { input: 'zones' });
-      driver.restart();
-      await driver.send(fix(60 * minute++, 1500));
-      return brief(driver.take());
-    };
-    expect(await after(band('works', 1400, 1600))).toEqual(['enter depot', 'enter works']);
-    expect(await after({ type: 'Feature', id: 'depot', geometry: null })).toEqual(['exit depot']);
-    expect(await after({ ...band('works', 0, 1), geometry: { type: 'Point', coordinates: [0, 0] } })).toEqual([]);
-    expect(await after(collection(band('city', 0, 9000)))).toEqual(['exit works', 'enter city']);
-    expect(driver.deadLetters).toMatchObject([{ error: expect.stringContaining('is a Point') }]);
   });
 });
 

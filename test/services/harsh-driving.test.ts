@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import harshDriving from '../../src/services/harsh-driving.js';
 import { testService } from '../../src/testing/index.js';
-import { at, atSpeeds, fix, run } from './fleet-scenarios.js';
+import { at, atSpeeds, drive, fix, run } from './fleet-scenarios.js';
 
 const hardStop = [20, 20, 20, 15, 10, 5, 0, 0, 0];
 
@@ -26,6 +26,11 @@ describe('harsh-driving', () => {
     ['a fall that no brake gives', atSpeeds([20, 20, 20, 0, 0, 0])],
     ['a frozen position with speed 0', [fix(0, 0, 9), fix(1, 9, 9), fix(2, 18, 9), fix(3, 18, 0), fix(4, 18, 0)]],
     ['a speed of 0 as the position fades', [...atSpeeds([8, 8, 8, 0]), { vehicle: 'van', time: at(4) }]],
+    ['a speed that dies on the way', drive([[20, 9]]).map((one, second) => (second < 5 ? one : { ...one, speed: 0 }))],
+    [
+      'a stale speed that catches up',
+      atSpeeds([15, 15, 13, 11, 9, 7, 7, 7, 7]).map((one, second) => (second < 7 ? { ...one, speed: 15 } : one)),
+    ],
     ['unknown speeds', [fix(0, 0, 10), fix(1, 10, 10), fix(2, 20), fix(3, 30), fix(4, 40, 10)]],
     ['derived speeds', atSpeeds(hardStop).map((one) => ({ ...one, speedDerived: true }))],
   ])('is silent about %s', async (_, fixes) => {

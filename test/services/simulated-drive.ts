@@ -119,8 +119,13 @@ export const FAULTS: Record<string, (fixes: Fix[], random: Random) => Fix[]> = {
     some(fixes, random, (fix) => ({ ...displaced(fix, within(random, 300, 2000), random() * 7), accuracy: 2500 })),
   'a spell of coarse positions': (fixes, random) =>
     spell(fixes, random, 60, (fix) => ({ ...displaced(fix, within(random, 100, 600), random() * 7), accuracy: 800 })),
+  // At the fix of an arrival, nothing tells a stray from the end of the way.
   'a stray position': (fixes, random) =>
-    some(fixes, random, (fix) => displaced(fix, fix.ignition ? 1500 : within(random, 80, 900), random() * 7)),
+    some(fixes, random, (fix) =>
+      fix.speed === 0 && fixes[fixes.indexOf(fix) - 1].speed > 0
+        ? fix
+        : displaced(fix, fix.ignition ? 1500 : within(random, 80, 900), random() * 7),
+    ),
   'a position that freezes and catches up': (fixes, random) =>
     spell(fixes, random, within(random, 10, 400), (fix, { lat, lon }) => ({ ...fix, lat, lon })),
   'a backlog after the current fix': (fixes, random) => {

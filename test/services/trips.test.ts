@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest';
+import cleaning from '../../src/services/cleaning.js';
 import trips from '../../src/services/trips.js';
 import { testService } from '../../src/testing/index.js';
 import { at, drive, fix, run } from './fleet-scenarios.js';
@@ -67,6 +68,62 @@ describe('trips', () => {
       { type: 'trip-start', time: at(30_000) },
       { type: 'trip', distanceM: 600, endedBy: 'end of input' },
     ]);
+  });
+
+  it('ends a trip and a stop by an ignition that comes with no position', async () => {
+    const bare = (second, ignition) => ({ vehicle: 'van', time: at(second), ignition });
+    const on = (second, metres) => fix(second, metres, 10, { ignition: true });
+    const { output } = await run(trips, [
+      on(0, 0),
+      on(30, 300),
+      on(60, 600),
+      bare(80, false),
+      bare(680, true),
+      on(690, 700),
+      on(720, 1000),
+    ]);
+    expect(output).toMatchObject([
+      { type: 'trip-start' },
+      { type: 'trip', time: at(80), distanceM: 600, endedBy: 'ignition off' },
+      { type: 'stop', start: at(80), durationS: 600 },
+      { type: 'trip-start', time: at(680) },
+      { type: 'trip', distanceM: 400 },
+    ]);
+  });
+
+  it('reports a trip a minute after the ignition went off, if the tracker then sleeps', async () => {
+    const driver = testService(trips);
+    await driver.send([...drive([[100, 10]]), fix(100, 1000, 0, { ignition: false })]);
+    await driver.advanceBy('61s');
+    expect(driver.output).toMatchObject([{ type: 'trip-start' }, { time: at(100), endedBy: 'ignition off' }]);
+  });
+
+  it('makes no trip of a way that is covered at speed 0 with the ignition off', async () => {
+    const ferry = drive([[600, 8]], 30).map((one) => ({ ...one, speed: 0, ignition: false }));
+    expect((await run(trips, ferry)).output).toEqual([]);
+  });
+
+  it.each([
+    [1, 250],
+    [30, 250],
+    [30, 90],
+  ])(
+    'averages no more than cleaning allows after a freeze at speed 0, every %i s, at most %i km/h',
+    async (interval, maxSpeedKmh) => {
+      for (const frozenFor of [20, 60, 200, 360, 600]) {
+        const fixes = drive([[frozenFor + 150, 20]], interval).map((one) =>
+          one.time < at(frozenFor) ? { ...one, lat: 60, speed: 0 } : one,
+        );
+        const { output } = await run(trips, (await run(cleaning, fixes, { maxSpeedKmh })).output);
+        const found = output.filter(({ type }) => type === 'trip');
+        expect(found).toHaveLength(1);
+        expect(found[0].meanKmh).toBeLessThanOrEqual(maxSpeedKmh);
+      }
+    },
+  );
+
+  it('measures a train, once its speeds are past the default limit', async () => {
+    expect((await run(trips, drive([[601, 85]], 10))).output[1]).toMatchObject({ distanceM: 51_000, meanKmh: 306 });
   });
 
   it('keeps the trip of a vehicle far behind the fleet whole, closes it when the signal is lost, and forgets', async () => {

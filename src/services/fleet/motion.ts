@@ -12,6 +12,7 @@ import {
   falseHalt,
   frozenPosition,
   ignitionBounce,
+  LONG_GAP_S,
   leeway,
   measuredSpeed,
   type Past,
@@ -175,6 +176,8 @@ function checkSteadySpeed(
   const secs = seconds(steady.time, fix.time);
   const [claimed, covered] = [claim * secs, distance(steady, fix)];
   if (secs < 5 || Math.max(claimed, covered) <= PROOF_M) return { stuck, steady };
+  // In a long gap it may have stopped and set off again.
+  if (secs > LONG_GAP_S && claim > 0 && covered > PROOF_M) return { stuck, steady: afresh };
   // Bends shorten the straight line, and a timestamp may be a second off.
   const agrees = Math.abs(claimed - covered) <= 0.2 * claimed + claim + 10;
   return { stuck: agrees && !fix.outvoted ? undefined : claim, steady: afresh };

@@ -25,6 +25,8 @@ export type Check = (past: Past | undefined, fixes: Sighting[], final: boolean) 
 
 /** A shorter way than this proves nothing against a speed. */
 export const PROOF_M = 50;
+/** In a longer time between two fixes, a vehicle may have stopped, or run an errand. */
+export const LONG_GAP_S = 300;
 /** An ignition that is on again this soon was never off. */
 export const BOUNCE_MS = 60_000;
 
@@ -33,9 +35,7 @@ const ROLLING_SPEED = 2;
 /** With no fix before it to go by, only a speed that could raise an alert is worth a wait. */
 const FIRST_DOUBT_SPEED = 25;
 const LONGEST_FREEZE_MS = 900_000;
-/** In a longer time, a way out and back may be an errand. */
-const LONGEST_STRAY_S = 300;
-const DENSE_S = 5;
+const [DENSE_S, SPARSE_S] = [5, 60];
 /** Times the seconds squared: the metres that speeding up and slowing down at 1.6 m/s² add to a leg. */
 const SPURT = 0.4;
 
@@ -141,20 +141,26 @@ export const strayPosition: Check = (past, fixes, final) => {
   const speed = measuredSpeed(past, fix) ?? before;
   const isSteady = (other: number): boolean => Math.abs(other - speed) <= leeway(0) + 0.2 * speed;
   const leg = distance(place, fix);
-  const surplus = leg - 1.05 * Math.max(before, speed) * secs - NOISE_M;
-  // A vehicle that changes its speed may also have been faster in between.
-  const isBeyondReach = surplus > SPURT * secs * secs;
-  if (secs > LONGEST_STRAY_S || !(isBeyondReach || (surplus > 0 && isSteady(before)))) return fixes;
+  const surplus = (metres: number, other: number, over: number): number =>
+    metres - 1.05 * Math.max(other, speed) * over - NOISE_M;
+  if (surplus(leg, before, secs) <= 0 || secs > (isSteady(before) ? LONG_GAP_S : SPARSE_S)) return fixes;
 
   const next = fixes.find((other): other is Sighting & Mark => other !== fix && isPlaced(other));
-  if (!next) return final || seconds(fix.time, fixes[fixes.length - 1].time) > LONGEST_STRAY_S ? fixes : undefined;
-  const after = measuredSpeed(past, next) ?? speed;
-  if (!isBeyondReach && !isSteady(after) && speed >= STANDING_SPEED) return fixes;
+  if (!next) return final || seconds(fix.time, fixes[fixes.length - 1].time) > LONG_GAP_S ? fixes : undefined;
+  const [after, legAfter, secsAfter] = [
+    measuredSpeed(past, next) ?? speed,
+    distance(fix, next),
+    seconds(fix.time, next.time),
+  ];
+  // A vehicle that changes its speed may also have been faster in between.
+  const isBeyondReach =
+    surplus(leg, before, secs) > SPURT * secs ** 2 || surplus(legAfter, after, secsAfter) > SPURT * secsAfter ** 2;
+  if (!isBeyondReach && !(isSteady(before) && (isSteady(after) || speed < STANDING_SPEED))) return fixes;
   const claimed = (pick: (a: number, b: number) => number): number =>
-    pick(before, speed) * secs + pick(speed, after) * seconds(fix.time, next.time);
+    pick(before, speed) * secs + pick(speed, after) * secsAfter;
   const direct = distance(place, next);
   const fits = direct >= 0.9 * claimed(Math.min) - NOISE_M && direct <= 1.1 * claimed(Math.max) + NOISE_M;
-  if (!fits || leg + distance(fix, next) <= Math.max(direct, claimed(mean)) + PROOF_M) return fixes;
+  if (!fits || leg + legAfter <= Math.max(direct, claimed(mean)) + PROOF_M) return fixes;
   return fixes.with(0, { ...fix, ...between(place, next, (mean(before, speed) * secs) / claimed(mean) || 0) });
 };
 
