@@ -5,6 +5,7 @@ import { decodeText } from './encoding.js';
 import { ContraflowError, messageOf } from './errors.js';
 import { CsvFramer } from './formats/csv.js';
 import type { CsvLayout } from './formats/csv-layout.js';
+import { exactInteger, parseExactJson } from './formats/exact-json.js';
 
 /** Every revision of the plan, and every worker, holds a copy. */
 const MAX_MEGABYTES = 32;
@@ -42,7 +43,7 @@ export async function readDataFile(file: string): Promise<unknown> {
 
 function readJson(text: string, refuse: Refuse): unknown {
   try {
-    return JSON.parse(text);
+    return parseExactJson(text);
   } catch (error) {
     const message = messageOf(error);
     const position = /at position (\d+)/.exec(message)?.[1];
@@ -55,9 +56,10 @@ function readJson(text: string, refuse: Refuse): unknown {
 }
 
 function readYaml(text: string, refuse: Refuse): unknown {
-  const document = parseDocument(text, { prettyErrors: false, merge: true });
+  const document = parseDocument(text, { prettyErrors: false, merge: true, intAsBigInt: true });
   const [error] = document.errors;
-  return error ? refuse(`bad YAML: ${error.message}`, error.pos[0]) : document.toJS();
+  const exact = (_key: unknown, value: unknown): unknown => (typeof value === 'bigint' ? exactInteger(value) : value);
+  return error ? refuse(`bad YAML: ${error.message}`, error.pos[0]) : document.toJS({ reviver: exact });
 }
 
 /** Reads rows as a file source does, so that an id is the same value in a table as in a feed. */

@@ -1,10 +1,12 @@
 /** Decodes standard MessagePack. Lengths and nesting are checked first, because the library trusts them. */
 import { type Options, Unpackr } from 'msgpackr';
 import { messageOf } from '../errors.js';
+import { exactInteger } from '../formats/exact-json.js';
 import { readHead } from '../formats/msgpack.js';
 import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
 
 const SHORT_TEXT = 0b101;
+const [UINT_64, INT_64] = [0xcf, 0xd3];
 const UNDERSCORE = 0x5f;
 /** The timestamp, and what some JavaScript libraries write for `undefined`. */
 const EXTENSIONS = [-1, 0];
@@ -13,20 +15,18 @@ const options: Options = {
   useRecords: false,
   // The journal's buffer does not outlive the call.
   copyBuffers: true,
-  // A number where that is exact, else a BigInt. The library's types lack this value.
-  int64AsType: 'auto' as Options['int64AsType'],
+  int64AsType: 'number',
 };
 
 class PastLimit extends Error {}
 
 export function msgpackParser(): (bytes: Buffer) => unknown {
   const asObjects = new Unpackr(options);
-  const asMaps = new Unpackr({ ...options, mapsAsObjects: false });
+  const asMaps = new Unpackr({ ...options, mapsAsObjects: false, int64AsType: 'bigint' });
   return (bytes) => {
     if (bytes.length === 0) throw new Error('The payload is empty, but the source expects MessagePack');
     try {
-      // In an object, the library renames the key `__proto__`.
-      return survey(bytes).mayHoldProto ? withObjects(asMaps.unpack(bytes)) : asObjects.unpack(bytes);
+      return survey(bytes).needsCare ? withObjects(asMaps.unpack(bytes)) : asObjects.unpack(bytes);
     } catch (error) {
       if (error instanceof PastLimit) throw error;
       const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
@@ -35,15 +35,18 @@ export function msgpackParser(): (bytes: Buffer) => unknown {
   };
 }
 
-/** Throws unless the bytes are one value within the limits. */
-function survey(bytes: Buffer): { mayHoldProto: boolean } {
+/**
+ * Throws unless the bytes are one value within the limits. They need care if they may hold an integer beyond 2^53, or the
+ * key `__proto__`, which the library renames in an object.
+ */
+function survey(bytes: Buffer): { needsCare: boolean } {
   /** The items still to come in each enclosing list or map. */
   const outer: number[] = [];
   const { length } = bytes;
   let left = 1;
   let values = 1;
   let at = 0;
-  let mayHoldProto = false;
+  let needsCare = false;
   while (left > 0) {
     const type = bytes[at];
     // Short text is most of a record, and needs no head.
@@ -53,9 +56,10 @@ function survey(bytes: Buffer): { mayHoldProto: boolean } {
     const isCut = (!head && type >> 5 !== SHORT_TEXT) || at + size + items > length;
     if (isCut) throw new Error('a length claims more than is there');
     if (type >= 0xc1 && type <= 0xd8) checkType(bytes, at);
+    if ((type === UINT_64 || type === INT_64) && bytes.readUInt16BE(at + 1) >= 0x20) needsCare = true;
     at += size;
     left--;
-    if (size > 9 && bytes[at - 1] === UNDERSCORE && bytes[at - 2] === UNDERSCORE) mayHoldProto = true;
+    if (size > 9 && bytes[at - 1] === UNDERSCORE && bytes[at - 2] === UNDERSCORE) needsCare = true;
     if (items > 0) {
       const isMap = type < 0x90 || type >= 0xde;
       values += isMap ? items / 2 : items;
@@ -66,7 +70,7 @@ function survey(bytes: Buffer): { mayHoldProto: boolean } {
     while (left === 0 && outer.length > 0) left = outer.pop() as number;
   }
   if (at < bytes.length) throw new Error('more bytes follow its first value');
-  return { mayHoldProto };
+  return { needsCare };
 }
 
 /** The library's own extensions can refer to earlier values, and so build a cycle or a huge record from a few bytes. */
@@ -79,6 +83,7 @@ function checkType(bytes: Buffer, at: number): void {
 }
 
 function withObjects(value: unknown): unknown {
+  if (typeof value === 'bigint') return exactInteger(value);
   if (Array.isArray(value)) return value.map(withObjects);
   if (!(value instanceof Map)) return value;
   return Object.fromEntries([...value].map(([key, item]) => [String(key), withObjects(item)]));

@@ -63,6 +63,14 @@ test.each([
   expect(params).toEqual({ t: [{ toll: '5 €', note: '“A”' }] });
 });
 
+test.each([
+  ['t.json', '[{"id":1790000000000000001,"n":2}]'],
+  ['t.yaml', '- { id: 1790000000000000001, n: 2 }'],
+])('$$file keeps a long id in %s exact, as a feed does', async (name, text) => {
+  const { params } = await load({ params: `{ t: {$file: ./${name}} }` }, { [name]: text });
+  expect(params).toEqual({ t: [{ id: '1790000000000000001', n: 2 }] });
+});
+
 test('a file can hold all of the params', async () => {
   expect((await load({ params: '{ $file: p.yaml }' }, { 'p.yaml': 'limit: 5' })).params).toEqual({ limit: 5 });
 });

@@ -49,9 +49,9 @@ describe('the decoder', () => {
     expect(mqtt({ format: 'text' }, 'a', 'on')).toMatchObject({ records: ['on'], times: [NOW] });
   });
 
-  it('reads 64-bit MessagePack integers as numbers where that is exact', () => {
+  it('reads 64-bit MessagePack integers as numbers where that is exact, and otherwise as text', () => {
     const { records } = mqtt({ format: 'msgpack' }, 'a', pack({ t: BigInt(NOON), id: 2n ** 60n }));
-    expect(records).toEqual([{ t: NOON, id: 2n ** 60n }]);
+    expect(records).toEqual([{ t: NOON, id: '1152921504606846976' }]);
   });
 
   it('counts what holds no record as skipped', () => {
