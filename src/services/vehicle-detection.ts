@@ -12,6 +12,21 @@ function identify({ vehicle, camera, track, time }: Sighting): string {
   return `${camera}/${track ?? time}`;
 }
 
+/** What a detection sets itself, or has no use for. */
+const NO_SENSORS = new Set([
+  ...['type', 'source', 'vehicle', 'time', 'lat', 'lon', 'cell', 'speed', 'heading', 'length', 'kind', 'camera'],
+  ...['anonymous', 'track', 'confidence', 'accuracy', 'acceleration', 'odometer', 'route', 'ignition', 'speedDerived'],
+]);
+
+/** A probe's own sensors, such as its fuel level, stay with it. */
+function withSensors(detection: Detection, seen: Sighting): Detection {
+  for (const name in seen) {
+    if (NO_SENSORS.has(name) || name in Object.prototype) continue;
+    (detection as unknown as Record<string, unknown>)[name] = seen[name as keyof Sighting];
+  }
+  return detection;
+}
+
 function describe(detection: Detection, seen: Sighting): Detection {
   const speed = numberIn(seen.speed);
   const heading = numberIn(seen.heading);
@@ -20,7 +35,7 @@ function describe(detection: Detection, seen: Sighting): Detection {
   if (heading !== undefined && heading >= 0 && heading <= 360) detection.heading = heading;
   if (length !== undefined && length > 0) detection.length = length;
   if (typeof seen.kind === 'string') detection.kind = seen.kind;
-  if (seen.camera === undefined) return detection;
+  if (seen.camera === undefined) return withSensors(detection, seen);
   detection.camera = String(seen.camera);
   if (detection.vehicle !== String(seen.vehicle)) detection.anonymous = true;
   return detection;
