@@ -2,6 +2,7 @@
 
 import { parse } from 'csv-parse/sync';
 import { MAX_CSV_CELLS } from '../limits.js';
+import { trimmed } from './spaces.js';
 
 const SIMPLY_QUOTED = /^"[^"]*"$/;
 
@@ -22,9 +23,9 @@ export function splitCells(text: string, delimiter: string): string[] | undefine
   // Starting csv-parse costs more than splitting a row, so it gets only the rows whose quotes matter.
   const cells = text.split(delimiter);
   for (let i = 0; i < cells.length; i++) {
-    const cell = cells[i].trim();
+    const cell = trimmed(cells[i]);
     if (cell[0] !== '"') cells[i] = cell;
-    else if (SIMPLY_QUOTED.test(cell)) cells[i] = cell.slice(1, -1).trim();
+    else if (SIMPLY_QUOTED.test(cell)) cells[i] = trimmed(cell.slice(1, -1));
     else return parseQuoted(text, delimiter);
   }
   return cells;
@@ -33,7 +34,7 @@ export function splitCells(text: string, delimiter: string): string[] | undefine
 function parseQuoted(text: string, delimiter: string): string[] | undefined {
   try {
     const rows = parse(text, { delimiter, record_delimiter: '\n', relax_quotes: true, trim: delimiter.trim() !== '' });
-    return rows.length === 1 ? rows[0].map((cell) => cell.trim()) : undefined;
+    return rows.length === 1 ? rows[0].map(trimmed) : undefined;
   } catch {
     return undefined;
   }

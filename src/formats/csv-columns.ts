@@ -1,6 +1,7 @@
 /** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
 import { MAX_PAYLOAD_BYTES, tooLarge } from '../limits.js';
-import type { SourceSpec } from '../workflow/spec.js';
+import { pathsOf, timeFieldOf } from '../workflow/field-spec.js';
+import type { FieldSpec, SourceSpec } from '../workflow/spec.js';
 import { didYouMean } from '../workflow/suggest.js';
 import { readContent } from './content.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
@@ -16,8 +17,9 @@ export interface MissingColumn {
 
 export function missingColumns({ fields, time, profile }: ColumnMapping, layout: CsvLayout): MissingColumn[] {
   if (profile !== undefined) return [];
-  const wanted = Object.entries(fields ?? {}).map(([name, { from }]) => ({ path: ['fields', name], from }));
-  if (time !== undefined && !fields?.time) wanted.push({ path: ['time'], from: time });
+  const named = (path: string[], field: FieldSpec = {}) => pathsOf(field).map((from) => ({ path, from }));
+  const wanted = Object.entries(fields ?? {}).flatMap(([name, field]) => named(['fields', name], field));
+  if (!fields?.time) wanted.push(...named(['time'], timeFieldOf({ time })));
   const present = new Set(layout.columns.map(foldName));
   return wanted
     .filter(({ from }) => !present.has(foldName(from)))
@@ -25,6 +27,13 @@ export function missingColumns({ fields, time, profile }: ColumnMapping, layout:
       path,
       message: `${path.join('.')} names the column "${from}", which the file does not have. ${advice(from, layout)}`,
     }));
+}
+
+/** The column that holds the time alone, if it shows fractions and so may hold a spreadsheet's serial numbers; else -1. */
+export function fractionalTimeColumn(mapping: ColumnMapping, { columns, numbers }: CsvLayout): number {
+  const { from, unit } = timeFieldOf(mapping) ?? {};
+  if (typeof from !== 'string' || unit !== undefined) return -1;
+  return columns.findIndex((name, index) => foldName(name) === foldName(from) && numbers[index].hasFractions);
 }
 
 /** Reads no further than the layout needs. */

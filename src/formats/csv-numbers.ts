@@ -8,6 +8,8 @@ export interface NumberStyle {
   certain?: DecimalMark;
   /** Shown by the rest of the file. That is enough to read a fraction, but not to multiply by a thousand. */
   likely?: DecimalMark;
+  /** Some of the column's first values have a fraction. */
+  hasFractions?: true;
   /** A value such as `1,5` is a list. */
   commaIsText?: boolean;
 }
@@ -85,7 +87,8 @@ export function numberStyles(rows: string[][], width: number, delimiter: string,
   const commaIsText = set ? set === '.' : delimiter === ',' && inFile.includes('.');
   return shown.map((marks) => {
     const own = unanimous(marks);
-    return { certain: own === ',' && commaIsText ? set : (own ?? set), likely, commaIsText };
+    const certain = own === ',' && commaIsText ? set : (own ?? set);
+    return { certain, likely, commaIsText, ...(marks.length > 0 && { hasFractions: true }) };
   });
 }
 

@@ -1,7 +1,7 @@
 /** Turns each CSV row into a JSON object. */
 import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../limits.js';
 import type { RawMessage } from '../storage/entries.js';
-import { type ColumnMapping, missingColumns } from './csv-columns.js';
+import { type ColumnMapping, fractionalTimeColumn, missingColumns } from './csv-columns.js';
 import { columnNames } from './csv-header.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
 import { AMBIGUOUS, numberJson } from './csv-numbers.js';
@@ -10,9 +10,11 @@ import { type Frame, type Framer, LineError } from './framer.js';
 import { lineContent } from './lines.js';
 
 const BOOLEAN = /^(?:true|false)$/i;
+const WHOLE_SERIAL = /^[3-5]\d{4}$/;
 
 export class CsvFramer implements Framer<CsvLayout> {
   private keys: string[] | undefined;
+  private timeColumn: number | undefined;
 
   constructor(private readonly settings: CsvSettings & ColumnMapping = {}) {}
 
@@ -48,13 +50,16 @@ export class CsvFramer implements Framer<CsvLayout> {
     return layout !== undefined;
   }
 
-  private toMessage(cells: string[], { columns, numbers }: CsvLayout): RawMessage {
+  private toMessage(cells: string[], layout: CsvLayout): RawMessage {
+    const { columns, numbers } = layout;
+    this.timeColumn ??= fractionalTimeColumn(this.settings, layout);
     this.keys ??= columns.map((name) => `${JSON.stringify(name)}:`);
     let json = '';
     for (let i = 0; i < cells.length; i++) {
       const cell = cells[i];
       if (cell === '') continue;
-      const number = numberJson(cell, numbers[i]);
+      // A serial number for midnight has no fraction, and only its column tells it from a count of seconds.
+      const number = i === this.timeColumn && WHOLE_SERIAL.test(cell) ? `"${cell}.0"` : numberJson(cell, numbers[i]);
       if (number === AMBIGUOUS) return { payload: '', fault: markFault(cell, columns[i]) };
       const value = number ?? (BOOLEAN.test(cell) ? cell.toLowerCase() : JSON.stringify(cell));
       json += (json === '' ? '' : ',') + this.keys[i] + value;

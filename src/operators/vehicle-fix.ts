@@ -1,5 +1,10 @@
-/** One position report, whatever feed it came from. An unknown value is absent, never 0. */
-export interface VehicleFix {
+/**
+ * One position report, whatever feed it came from. An unknown value is absent, never 0. `Sensors` are the other names
+ * under the source's `fields`, as in `VehicleFix<{ cargoC: number }>`; any of them may be absent too.
+ */
+export type VehicleFix<Sensors = unknown> = FixFields & Partial<Sensors>;
+
+export interface FixFields {
   vehicle: string;
   /** Epoch milliseconds. */
   time: number;

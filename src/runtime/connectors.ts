@@ -166,7 +166,7 @@ export interface Encoder {
 /** Used on worker threads. */
 export interface Codecs {
   decoder(spec: SourceSpec): Decoder;
-  /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts. */
-  assembler: ServiceDefinition;
+  /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts, and drops repeats. */
+  assembler(spec: SourceSpec): ServiceDefinition;
   encoder(spec: SinkSpec): Encoder;
 }

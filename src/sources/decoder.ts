@@ -1,7 +1,10 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
+
+import { trimmed } from '../formats/spaces.js';
 import type { DecodeOutput, Decoder } from '../runtime/connectors.js';
 import type { JournalledMessage } from '../storage/entries.js';
-import { isPlainRecord } from '../workflow/field-reader.js';
+import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
+import { timeFieldOf } from '../workflow/field-spec.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
 import { eventTimeReader } from './event-time.js';
@@ -56,17 +59,21 @@ function valueDecoder(spec: SourceSpec): ValueDecoder {
 }
 
 function plainDecoder(spec: SourceSpec): ValueDecoder {
-  const readTime = spec.time === undefined ? undefined : eventTimeReader(spec.time, spec);
+  const time = timeFieldOf(spec);
+  const readTime = time && eventTimeReader(time, spec);
   return (value, fields, message, output) => {
     const record = withTopicFields(value, fields);
-    output.record(record, readTime ? readTime(record) : message.arrival);
+    // A record that is a fix already needs no map, but its id must still be one key.
+    if (isRecord(record) && typeof record.vehicle === 'string') record.vehicle = trimmed(record.vehicle);
+    output.record(record, readTime ? readTime(record, message.arrival) : message.arrival);
   };
 }
 
 function mappingDecoder(spec: SourceSpec, map: FieldMap): ValueDecoder {
-  const toFix = fixMapper({ ...map, time: map.time ?? (spec.time ? { from: spec.time } : undefined) }, spec);
+  const time = timeFieldOf(spec);
+  const toFix = fixMapper(time ? { ...map, time } : map, spec);
   return (value, fields, message, output) => {
-    const fix = toFix(withTopicFields(value, fields), message.arrival);
+    const fix = toFix(withTopicFields(value, fields), message.arrival, map.vehicle ? undefined : message.topic());
     output.record(fix, fix.time);
   };
 }

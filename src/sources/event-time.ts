@@ -1,37 +1,151 @@
+/** Reads a record's time, from one field or from a date and a clock. */
 import { looseReader } from '../formats/loose-reader.js';
+import { trimmed } from '../formats/spaces.js';
 import { describeFields } from '../workflow/field-reader.js';
-import type { SourceSpec } from '../workflow/spec.js';
-import { show, Unreadable } from './fields/values.js';
-import { TIMESTAMP_FORMS, timestampReader } from './timestamp.js';
+import { pathsOf } from '../workflow/field-spec.js';
+import type { FieldSpec } from '../workflow/spec.js';
+import { isUnknown, show, toNumber, Unreadable } from './fields/values.js';
+import type { YearOf } from './local-date.js';
+import {
+  bareNumberReader,
+  countReader,
+  fromDayFraction,
+  fromSerial,
+  isSerial,
+  type TimeNotation,
+} from './numeric-time.js';
+import { dateTextReader, NO_TIMESTAMP } from './timestamp.js';
 
-type TimeNotation = Pick<SourceSpec, 'timezone' | 'dateOrder'>;
+/** Gives epoch milliseconds, or `undefined` for an unknown value. Throws `Unreadable` with the way out. */
+export type TimeConverter = (value: unknown, arrival: number) => number | undefined;
+type Notation = TimeNotation & { type?: string; format?: string };
 
-/** Gives a timestamp as epoch milliseconds, or throws `Unreadable` with the way out. */
-export function timeConverter({ timezone, dateOrder }: TimeNotation): (value: unknown) => number {
-  const read = timestampReader(timezone, dateOrder);
-  const orders = (['dmy', 'mdy'] as const).map((order) => timestampReader(undefined, order));
-  return (value) => {
-    const time = read(value);
-    if (time !== undefined) return time;
-    if (orders.every((readAs) => readAs(value) === undefined)) {
-      throw new Unreadable(`is no timestamp; use ${TIMESTAMP_FORMS}`);
-    }
-    if (dateOrder) throw new Unreadable(`is no date in the source's dateOrder, ${dateOrder}`);
-    throw new Unreadable('may have the day or the month first; set dateOrder: dmy or dateOrder: mdy on the source');
+const DAY = 86_400_000;
+/** Outside these years lie other calendars, and what programs write for "no date". */
+const [EARLIEST, LATEST] = [Date.UTC(1901, 0), Date.UTC(2200, 0)];
+const NUMERAL = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$/i;
+/** Databases and spreadsheets fill in the half that a column lacks. */
+const MIDNIGHT = /[T ]+(?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:?00)?|12:00(?::00)?\s?AM)$/i;
+const DUMMY_DATE = /^\d+[-/.]\d+[-/.]\d+[T ]+(?=\d\d?:)/;
+
+/** For two fields, the value is the list of both. */
+export function timeConverter(field: FieldSpec, notation: Notation): TimeConverter {
+  const convert = pathsOf(field).length === 2 ? pairConverter(field, notation) : singleConverter(field, notation);
+  return (value, arrival) => {
+    const time = convert(value, arrival);
+    if (time === undefined || (time >= EARLIEST && time < LATEST) || (notation.madeUpTimes && time >= 0)) return time;
+    const year = new Date(time).getUTCFullYear();
+    const found = Number.isNaN(year) ? 'is beyond any calendar' : `would be in the year ${year}`;
+    throw new Unreadable(field.unit ? `${found}; check its unit, ${field.unit}` : found);
   };
 }
 
-/** Reads a record's time field as epoch milliseconds, and throws if it is missing or unreadable. */
-export function eventTimeReader(path: string, notation: TimeNotation = {}): (record: unknown) => number {
-  const readField = looseReader(path);
-  const toTime = timeConverter(notation);
-  return (record) => {
-    const value = readField(record);
-    if (value === undefined) throw new Error(`The record has no time field "${path}"; ${describeFields(record)}`);
+function singleConverter(field: FieldSpec, notation: Notation): TimeConverter {
+  if (field.unit !== undefined) {
+    const fromCount = countReader(field, notation);
+    return (value) => {
+      const count = toNumber(value, field.unit === 'serial' ? ',' : notation.decimal);
+      return count === undefined ? undefined : fromCount(count);
+    };
+  }
+  const fromNumber = bareNumberReader(notation);
+  const fromText = dateTextReader(notation.timezone, notation.dateOrder);
+  // A file may be read years after it was written.
+  const arrivesFresh = notation.type !== 'file' || notation.format === 'capture';
+  let arrived = 0;
+  const recentYear: YearOf = (month, day) => {
+    const year = new Date(arrived + 2 * DAY).getUTCFullYear();
+    return Date.UTC(year, month - 1, day) <= arrived + 2 * DAY ? year : year - 1;
+  };
+  const { year } = field;
+  const yearOf = year === undefined ? (arrivesFresh ? recentYear : undefined) : (): number => year;
+  return (value, arrival) => {
+    if (typeof value === 'number' && !Number.isNaN(value)) return fromNumber(value);
+    if (typeof value === 'string') {
+      const text = trimmed(value);
+      const digits = NUMERAL.test(text) ? text.replace(',', '.') : undefined;
+      if (digits !== undefined) return fromNumber(Number(digits), digits);
+      arrived = arrival;
+      const time = fromText(text, yearOf);
+      if (time !== undefined) return time;
+    }
+    if (value instanceof Date && !Number.isNaN(value.getTime())) return value.getTime();
+    if (isUnknown(value)) return undefined;
+    throw new Unreadable(NO_TIMESTAMP);
+  };
+}
+
+function pairConverter({ unit, year }: FieldSpec, notation: Notation): TimeConverter {
+  const convert = singleConverter({ year }, notation);
+  return (value, arrival) => {
+    const [date, clock] = value as unknown[];
+    if (isUnknown(date) || isUnknown(clock)) return undefined;
+    return convert(`${dateText(date)} ${clockText(clock, unit)}`, arrival);
+  };
+}
+
+const isoOf = (time: number): string => new Date(time).toISOString();
+
+function dateText(date: unknown): string {
+  const text = date instanceof Date ? isoOf(date.getTime()) : trimmed(String(date));
+  if (!NUMERAL.test(text)) return text.replace(MIDNIGHT, '');
+  const number = Number(text.replace(',', '.'));
+  if (isSerial(number) && text[0] !== '0') return isoOf(fromSerial(Math.floor(number))).slice(0, 10);
+  if (/^(19|20)\d\d(0\d|1[0-2])\d\d$/.test(text)) return text;
+  // The source's dateOrder reads the rest. A number has lost its first zero.
+  return text.padStart(text.length + (text.length % 2), '0').replace(/^(\d\d)(\d\d)(\d\d|\d{4})$/, '$1/$2/$3');
+}
+
+function clockText(clock: unknown, unit: string | undefined): string {
+  const text = trimmed(String(clock));
+  if (!NUMERAL.test(text)) return text.replace(DUMMY_DATE, '');
+  const number = Number(text.replace(',', '.'));
+  const [whole, fraction] = text.split(/[.,]/);
+  const isFraction = unit === undefined && whole === '0';
+  if (isFraction || unit === 's' || unit === 'ms') {
+    const since = isFraction ? fromDayFraction(number) : Math.round(unit === 's' ? number * 1000 : number);
+    if (since >= 0 && since < DAY) return isoOf(since).slice(11, 23);
+    throw new Unreadable('has a clock that is not within one day');
+  }
+  if (unit === 'hhmm') return whole.padStart(4, '0');
+  if (unit === 'hhmmss' || /^(\d\d|\d)[0-5]\d[0-5]\d$/.test(whole)) {
+    return `${whole.padStart(6, '0')}.${fraction ?? 0}`;
+  }
+  throw new Unreadable(
+    'has a clock that can be read in several ways; write time: { from: [DATE, CLOCK], unit: hhmmss }, or hhmm, or s or ms since midnight',
+  );
+}
+
+/** The value that a field's `from` names, or the list of its two values. */
+export function valueReader(field: FieldSpec): (record: unknown) => unknown {
+  const [first, second] = pathsOf(field).map((path) => looseReader(path));
+  return second ? (record) => [first(record), second(record)] : first;
+}
+
+/** Says what a field holds and why that cannot be read. Advice gets the field's own name, so that it can be copied. */
+export function faultOf(field: FieldSpec, value: unknown, { message }: Unreadable): string {
+  const paths = pathsOf(field);
+  const held = paths.length === 2 ? (value as unknown[]).map(show).join(' and ') : show(value);
+  const advice = message.replace(/\[DATE, CLOCK\]|FIELD/g, () => (paths[1] ? `[${paths.join(', ')}]` : paths[0]));
+  return `holds ${held}, which ${advice}`;
+}
+
+/** Reads a record's time as epoch milliseconds, and throws if it is missing or unreadable. */
+export function eventTimeReader(field: FieldSpec, notation: Notation): (record: unknown, arrival: number) => number {
+  const read = valueReader(field);
+  const toTime = timeConverter(field, notation);
+  const paths = pathsOf(field);
+  return (record, arrival) => {
+    const value = read(record);
     try {
-      return toTime(value);
+      const time = toTime(value, arrival);
+      if (time !== undefined) return time;
+      const missing = paths.find((path) => looseReader(path)(record) === undefined);
+      if (missing === undefined) throw new Unreadable(NO_TIMESTAMP);
+      throw new Error(`The record has no time field "${missing}"; ${describeFields(record)}`);
     } catch (error) {
-      throw new Error(`The time field "${path}" holds ${show(value)}, which ${(error as Unreadable).message}`);
+      if (!(error instanceof Unreadable)) throw error;
+      throw new Error(`The time field "${paths.join('" with "')}" ${faultOf(field, value, error)}`);
     }
   };
 }

@@ -1,34 +1,71 @@
-/** Rewrites the dates that spreadsheets and logs use as ISO 8601. */
+/** Rewrites the dates that spreadsheets, languages and logs write as ISO 8601. */
 import type { DateOrder } from '../workflow/spec.js';
+import { Unreadable } from './fields/values.js';
+
+export interface LocalDate {
+  /** With no zone. The calendar may lack its day. */
+  iso: string;
+  /** All that follows the clock, which is empty or should name a zone. */
+  zone: string;
+}
+
+/** Gives the year of a date that has none, as in syslog. */
+export type YearOf = (month: number, day: number) => number;
 
 const MONTHS = 'january february march april may june july august september october november december'.split(' ');
-const WEEKDAY = /^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? /i;
-const YEAR_FIRST = /^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)(.*)$/;
-const YEAR_LAST = /^(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)$/;
-const DAY_THEN_NAME = /^(\d\d?)[-/ ]([a-z]{3,9})[-/ ](\d{4})(.*)$/i;
-const NAME_THEN_DAY = /^([a-z]{3,9}) (\d\d?),? (\d{4})(.*)$/i;
-const COMPACT = /^(\d{4})(\d\d)(\d\d)[T ](\d\d)(\d\d)(\d\d.*)$/i;
-const CLOCK = /^(?:T|,? )(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:(?:GMT|UTC)(?=[+-]))?(.*)$/i;
+const WEEKDAY = /^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? /i;
+const YEAR_FIRST = /^(\d{4})[-/.:](\d\d?)[-/.:](\d\d?)(?!\d)(.*)$/;
+const THREE_NUMBERS = /^(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)$/;
+const DAY_THEN_NAME = /^(\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?([a-z]{3,9})[.,]?[-/ ]?(\d{4}|\d\d(?![\d:.]))(.*)$/i;
+const NAME_THEN_DAY = /^([a-z]{3,9})\.?[-/ ](\d\d?)(?:st|nd|rd|th)?,?[-/ ](\d{4})(.*)$/i;
+const YEAR_THEN_NAME = /^(\d{4})[-/ ]([a-z]{3,9})[-/ ](\d\d?)(?!\d)(.*)$/i;
+/** As in C's asctime. The year, if there is one, stands somewhere after the clock. */
+const CLOCK_BEFORE_YEAR = /^(?:([a-z]{3,9}) (\d\d?)|(\d\d?) ([a-z]{3,9}))( \d\d?:\d\d.*?)(?: (\d{4})( .*)?)?$/i;
+const CLOCK_FIRST = /^(\d\d?:\d\d[\d:.]*(?: ?[ap]m)?),? (.*\d{4}|[\d/.-]{6,10})$/i;
+const COMPACT = /^(\d{4})(\d\d)(\d\d)(?:([T _-].*)|(\d{6}\D.*))$/i;
+const COMPACT_CLOCK = /^[T _-](\d\d)(\d\d)(\d\d(?:[.,]\d+)?)?(?!\d)() ?(.*)$/i;
+const CLOCK =
+  /^(?:[T_:,-]|,? (?:at |- )?)(\d\d?)(?:[:.]|-(?=\d\d-))(\d\d)(?:(?:[:.]|(?<=-\d\d)-)(\d\d(?:[.,]\d+|:\d{3})?))? ?(?:([ap])\.? ?m\b\.?)? ?(.*)$/i;
 
-/** Gives `undefined` for text that is no such date, and for one whose day and month cannot be told apart. */
-export function localDateAsIso(written: string, order?: DateOrder): string | undefined {
-  const text = written.replace(/\s+/g, ' ').replace(WEEKDAY, '');
-  let parts = COMPACT.exec(text);
-  if (parts) return iso(parts[1], +parts[2], +parts[3], ` ${parts.slice(4).join(':')}`);
+/** Gives `undefined` for text that is no such date. Throws for one whose day and month cannot be told apart. */
+export function localDate(written: string, order: DateOrder | undefined, yearOf: YearOf): LocalDate | undefined {
+  const bare = written[0] === '[' && written.endsWith(']') ? written.slice(1, -1) : written;
+  const text = bare.replace(/\s+/g, ' ').replace(WEEKDAY, '');
+  let parts = THREE_NUMBERS.exec(text);
+  if (parts) return ofThreeNumbers(parts, order);
   parts = YEAR_FIRST.exec(text);
-  if (parts) return iso(parts[1], +parts[2], +parts[3], parts[4]);
+  if (parts) return dated(parts[1], +parts[2], +parts[3], parts[4]);
+  parts = COMPACT.exec(text);
+  if (parts) return dated(parts[1], +parts[2], +parts[3], parts[4] ?? ` ${parts[5]}`);
+  parts = CLOCK_BEFORE_YEAR.exec(text);
+  if (parts) {
+    const [month, day] = [monthOf(parts[1] ?? parts[4]), +(parts[2] ?? parts[3])];
+    if (month === 0) return undefined;
+    return dated(parts[6] ?? String(yearOf(month, day)), month, day, parts[5] + (parts[7] ?? ''));
+  }
   parts = DAY_THEN_NAME.exec(text);
-  if (parts) return iso(parts[3], monthOf(parts[2]), +parts[1], parts[4]);
+  if (parts) return dated(parts[3], monthOf(parts[2]), +parts[1], parts[4]);
   parts = NAME_THEN_DAY.exec(text);
-  if (parts) return iso(parts[3], monthOf(parts[1]), +parts[2], parts[4]);
-  parts = YEAR_LAST.exec(text);
-  if (!parts) return undefined;
-  const [, first, separator, second, year, clock] = parts;
+  if (parts) return dated(parts[3], monthOf(parts[1]), +parts[2], parts[4]);
+  parts = YEAR_THEN_NAME.exec(text);
+  if (parts) return dated(parts[1], monthOf(parts[2]), +parts[3], parts[4]);
+  parts = CLOCK_FIRST.exec(text);
+  return parts && !parts[2].includes(':') ? localDate(`${parts[2]} ${parts[1]}`, order, yearOf) : undefined;
+}
+
+function ofThreeNumbers([, first, separator, second, last, clock]: string[], order?: DateOrder): LocalDate | undefined {
+  const hasFullYear = last.length === 4;
+  const stated = order === 'ymd' && hasFullYear ? undefined : order;
   // With a two-digit year, any of the three numbers could be the year.
-  const known = order ?? (year.length === 4 ? evidentOrder(+first, +second, separator) : undefined);
-  if (known === undefined) return undefined;
-  const [day, month] = known === 'dmy' ? [first, second] : [second, first];
-  return iso(year.padStart(4, '20'), +month, +day, clock);
+  const known = stated ?? (hasFullYear ? evidentOrder(+first, +second, separator) : undefined);
+  if (known === undefined) {
+    const choices = hasFullYear ? ['day or the month', 'dmy or'] : ['day, the month or the year', 'dmy, ymd or'];
+    throw new Unreadable(`may have the ${choices[0]} first; set dateOrder: ${choices[1]} dateOrder: mdy on the source`);
+  }
+  const [year, month, day] =
+    known === 'dmy' ? [last, second, first] : known === 'mdy' ? [last, first, second] : [first, second, last];
+  if (stated && +month > 12) throw new Unreadable(`is no date in the source's dateOrder, ${stated}`);
+  return dated(year, +month, +day, clock);
 }
 
 function evidentOrder(first: number, second: number, separator: string): DateOrder | undefined {
@@ -41,13 +78,17 @@ function monthOf(name: string): number {
   return MONTHS.findIndex((month) => month.startsWith(name.toLowerCase())) + 1;
 }
 
-function iso(year: string, month: number, day: number, clock: string): string | undefined {
-  const date = `${year}-${String(month).padStart(2, '0')}-${String(day).padStart(2, '0')}`;
-  if (clock === '') return date;
-  const parts = CLOCK.exec(clock);
+const twoDigits = (number: number): string => String(number).padStart(2, '0');
+
+function dated(year: string, month: number, day: number, clock: string): LocalDate | undefined {
+  // POSIX's rule for two digits.
+  const fullYear = year.length === 4 ? year : +year + (+year < 69 ? 2000 : 1900);
+  const date = `${fullYear}-${twoDigits(month)}-${twoDigits(day)}`;
+  if (clock === '') return { iso: date, zone: '' };
+  const parts = CLOCK.exec(clock) ?? COMPACT_CLOCK.exec(clock);
   if (!parts) return undefined;
   const [, hours, minutes, seconds = '00', half, zone] = parts;
   if (half && +hours > 12) return undefined;
-  const hour = half ? (+hours % 12) + (half.toLowerCase() === 'pm' ? 12 : 0) : +hours;
-  return `${date}T${hour}:${minutes}:${seconds}${zone}`;
+  const hour = half ? (+hours % 12) + (half.toLowerCase() === 'p' ? 12 : 0) : +hours;
+  return { iso: `${date}T${hour}:${minutes}:${seconds.replace(':', '.')}`, zone };
 }

@@ -10,6 +10,7 @@ import { MAX_RECORDS_PER_REQUEST } from '../limits.js';
 import type { MessageParts } from '../runtime/connectors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
+import { profileFacts } from '../workflow/schema/profiles.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import type { PayloadParser } from './payload.js';
 
@@ -22,7 +23,7 @@ const ENTITY_TAG = (2 << 3) | 2;
 
 export function messageSplitter(spec: SourceSpec, splitsArrays: boolean, parse: PayloadParser): Splitter {
   const isFeed = spec.profile === 'gtfs-rt';
-  if (spec.format === 'text' || spec.assemble) return () => undefined;
+  if (spec.format === 'text' || profileFacts(spec.profile)?.inParts) return () => undefined;
   if (spec.format === 'protobuf') return (message) => (isFeed ? protobufEntities(message.payload()) : undefined);
   const isMsgpack = spec.format === 'msgpack';
   const items = isMsgpack ? msgpackItems : jsonItems;

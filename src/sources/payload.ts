@@ -1,6 +1,8 @@
 import { messageOf } from '../errors.js';
+import { parseExactJson } from '../formats/exact-json.js';
 import { jsonLimitProblem } from '../formats/json-limits.js';
 import type { JournalledMessage } from '../storage/entries.js';
+import { profileFacts } from '../workflow/schema/profiles.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { msgpackParser } from './msgpack.js';
 import { GTFS_SCHEMA } from './profiles/gtfs-rt.js';
@@ -9,13 +11,13 @@ import { protobufParser } from './protobuf.js';
 export type PayloadParser = (message: JournalledMessage) => unknown;
 
 /** File sources journal CSV rows and capture payloads as JSON. */
-export function payloadParser({ format, assemble, schema, protoDefaults }: SourceSpec): PayloadParser {
+export function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): PayloadParser {
   if (format === 'protobuf') {
     // Only the gtfs-rt profile may go without a .proto file.
     const parse = protobufParser(schema ?? GTFS_SCHEMA, protoDefaults);
     return (message) => parse(message.payload());
   }
-  if (format === 'text' || assemble) return (message) => message.text();
+  if (format === 'text' || profileFacts(profile)?.inParts) return (message) => message.text();
   if (format === 'msgpack') {
     const parse = msgpackParser();
     return (message) => parse(message.payload());
@@ -27,7 +29,7 @@ function parseJson(text: string): unknown {
   const problem = jsonLimitProblem(text);
   if (problem) throw new Error(problem);
   try {
-    return JSON.parse(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
+    return parseExactJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
   } catch (error) {
     if (text.trim() === '') throw new Error('The payload is empty, but the source expects JSON');
     const hint = text[0] === '\ufffd' ? '; it looks binary, so check the source\'s "format"' : '';

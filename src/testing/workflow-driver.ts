@@ -144,7 +144,7 @@ export class WorkflowDriver {
     return {
       ...codecs,
       decoder: (spec) => {
-        const decode = codecs.decoder(spec);
+        const decode = codecs.decoder({ ...spec, madeUpTimes: true });
         const frozen: Decoder = (message, output) =>
           decode(message, {
             record: (value, time) => {

@@ -1,4 +1,5 @@
 /** Where a workflow's records come from and go to, for a client that sends or reads them. It holds no credentials. */
+import { pathsOf, timeFieldOf } from './field-spec.js';
 import { ancestors } from './graph.js';
 import type { MqttConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
 
@@ -41,7 +42,7 @@ export function connectorsOf(spec: WorkflowSpec): ConnectorList {
       ...connector(name, source),
       format: source.format,
       profile: source.profile,
-      timeField: source.fields?.time?.from ?? source.time,
+      timeField: pathsOf(timeFieldOf(source) ?? {})[0],
     })),
     sinks: Object.entries(spec.sinks).map(([name, sink]) => ({
       ...connector(name, sink),

@@ -1,29 +1,9 @@
 import type { KafkaConnectionSpec, MqttConnectionSpec, PayloadFormat, Pinnable } from './connection-spec.js';
+import type { FieldMap, FieldSpec } from './field-spec.js';
 
 export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture';
 
-export type FixField =
-  | 'vehicle'
-  | 'time'
-  | 'lat'
-  | 'lon'
-  | 'speed'
-  | 'heading'
-  | 'acceleration'
-  | 'odometer'
-  | 'kind'
-  | 'route'
-  | 'ignition';
-
-export interface FieldSpec {
-  /** A name, a dotted path, or a column's index from 0. */
-  from: string;
-  /** A key of the field's `UNITS`. Left out: the unit of `VehicleFix`; for a time, any timestamp. */
-  unit?: string;
-}
-
-export type FieldMap = { vehicle: FieldSpec } & Partial<Record<FixField, FieldSpec>>;
-export type DateOrder = 'dmy' | 'mdy';
+export type DateOrder = 'dmy' | 'mdy' | 'ymd';
 
 export interface ProtoSchema {
   /** The full name of the type that each payload holds. */
@@ -36,7 +16,7 @@ interface SourceBase extends Pinnable {
   profile?: string;
   /** Makes a `VehicleFix` of a feed that has no profile. */
   fields?: FieldMap;
-  /** Set by a profile whose feed sends one field a message. */
+  /** Set by a profile whose feed sends one field a message, or repeats its positions. */
   assemble?: boolean;
   /** For protobuf: the path of the .proto file, and the message in it. Loading the workflow compiles them to `schema`. */
   proto?: string;
@@ -45,7 +25,9 @@ interface SourceBase extends Pinnable {
   /** A plain proto3 field that was not sent is read as its zero value, and not as absent. */
   protoDefaults?: boolean;
   /** The event-time field. `usesArrivalTime` tells whether a source has none. */
-  time?: string;
+  time?: string | FieldSpec;
+  /** Set by the test kit, where a time such as 0 or 1000 is epoch seconds and needs no `unit`. */
+  madeUpTimes?: boolean;
   /** For timestamps that carry no zone. Left out: UTC. */
   timezone?: string;
   /** For dates such as 01/02/2026. Left out: those that could be either are refused. */

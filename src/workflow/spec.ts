@@ -8,6 +8,7 @@ import type { SinkSpec } from './sink-spec.js';
 import type { SourceSpec } from './source-spec.js';
 
 export type * from './connection-spec.js';
+export type { FieldMap, FieldSpec, FixField, ValueType } from './field-spec.js';
 export type * from './provider-spec.js';
 export type * from './sink-spec.js';
 export type * from './source-spec.js';

@@ -97,7 +97,7 @@ test('a live run logs a cause once, shows it until the source is mended, and nam
   writeFileSync(file, readFileSync(file, 'utf8').replace('type: http', 'type: http, dateOrder: dmy'));
   await run.cli(['apply', file]);
   expect((await run.status()).workflows[0].sources[0].causes).toBeUndefined();
-  await run.ingest('fleet', 'feed', [{ vehicle: 'a', time: 0, lat: 'north', lon: 1 }]);
+  await run.ingest('fleet', 'feed', [{ vehicle: 'a', time: '05/03/2026 09:00', lat: 'north', lon: 1 }]);
   const { code, stderr } = await run.stop();
   expect(code).toBe(0);
   expect(parseLines(stderr).at(-1).totals.join('\n')).toMatch(/feed: 1 record \(decode\)\n.*"north"/);

@@ -29,7 +29,7 @@ function fingerprint(folder: string) {
 test('a stopped directory answers as its runtime did, with secrets hidden, and is not altered', async () => {
   const cwd = scratch({
     'fleet.yaml': `name: fleet
-sources: { feed: { type: http, time: at } }
+sources: { feed: { type: http, time: { from: at, unit: s } } }
 services:
   wrap: { from: [feed], module: ./wrap.ts }
   fail: { from: [wrap], module: ./fail.ts, params: { token: "\${TOKEN}" } }

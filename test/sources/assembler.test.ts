@@ -37,6 +37,27 @@ describe('assembled profiles', () => {
     expect(driver.deadLetters.map(({ error }) => error)).toEqual([expect.stringContaining('heading holds "north"')]);
   });
 
+  it.each(['P', ''])('teslamate: a car whose gear is %j stands, whatever speed it last sent', async (gear) => {
+    const { driver, send } = await car('teslamate', 'teslamate/cars/1/');
+    await send(0, { latitude: '60', longitude: '24', speed: '36', shift_state: 'D' });
+    await send(5000, { state: 'offline' });
+    await send(10_000, { shift_state: gear, speed: '18' });
+    await send(15_000, { heading: '90' });
+    await send(20_000, { shift_state: 'R' });
+    await send(25_000, { speed: '9' });
+    await driver.end();
+    expect(driver.output('in').map(({ speed }) => speed)).toEqual([10, 10, 0, 0, 0, 2.5]);
+    expect(driver.output('in')[2]).toStrictEqual({ vehicle: '1', time: NOON + 10_250, lat: 60, lon: 24, speed: 0 });
+  });
+
+  it('teslamate: the retained speed of a sleeping car is not believed', async () => {
+    const { driver, send } = await car('teslamate', 'teslamate/cars/1/');
+    await send(0, { state: 'asleep', speed: '36', latitude: '60', longitude: '24' }, true);
+    await send(5000, { heading: '90' });
+    await driver.end();
+    expect(driver.output('in')).toMatchObject([{ speed: 0 }]);
+  });
+
   it('ovms: never pairs a new latitude with the longitude that is about to change', async () => {
     const { driver, send } = await car('ovms', 'ovms/ann/leaf/metric/v/');
     await send(0, { 'p/latitude': '60', 'p/longitude': '24', 'e/on': 'yes' });

@@ -7,7 +7,7 @@ const feed = (profile, topic, ...payloads) => read(`type: mqtt, profile: ${profi
 const here = { time: NOON, lat: 60.17, lon: 24.94 };
 
 describe('profiles', () => {
-  it('owntracks: km/h that is left out at rest, and acc is no acceleration', () => {
+  it('owntracks: km/h that is unknown if left out, and acc is the accuracy', () => {
     const still = { _type: 'location', lat: 60.17, lon: 24.94, tst: NOON / 1000, acc: 8 };
     const others = [{ _type: 'lwt' }, { ...still, _type: 'transition' }, { _type: 'encrypted' }];
     const result = feed(
@@ -18,10 +18,26 @@ describe('profiles', () => {
       { ...still, vel: -1 },
       ...others,
     );
-    const fix = { vehicle: 'ann/phone', ...here };
-    expect(result.records).toStrictEqual([{ ...fix, speed: 12.5, heading: 90 }, { ...fix, speed: 0 }, fix]);
+    const fix = { vehicle: 'ann/phone', ...here, accuracy: 8 };
+    expect(result.records).toStrictEqual([{ ...fix, speed: 12.5, heading: 90 }, fix, fix]);
     expect(result.skipped).toEqual(['not a position', 'not a position']);
     expect(result.errors).toEqual([expect.stringContaining('encrypted')]);
+  });
+
+  it('owntracks: a stated speed of 0, and what a Queclink tracker adds', () => {
+    const sent = {
+      _type: 'location',
+      lat: 60.17,
+      lon: 24.94,
+      tst: NOON / 1000,
+      vel: 0,
+      acc: 0,
+      ign: true,
+      odometer: 1.5,
+    };
+    expect(feed('owntracks', 'owntracks/a/b', sent).records).toStrictEqual([
+      { vehicle: 'a/b', ...here, speed: 0, odometer: 1500, ignition: true },
+    ]);
   });
 
   it('traccar: knots, fixTime, valid and outdated', () => {
@@ -32,15 +48,23 @@ describe('profiles', () => {
       latitude: 60.17,
       longitude: 24.94,
       speed: 36,
+      accuracy: 12,
       attributes: { ignition: true },
     };
-    const sent = [{}, { valid: false }, { outdated: true }].map((change) => ({
+    const sent = [{}, { valid: false, attributes: {} }, { outdated: true, attributes: {} }].map((change) => ({
       position: { ...position, ...change },
       device: { uniqueId: '007' },
     }));
     const result = feed('traccar', 'positions', ...sent, { ...sent[0], event: { type: 'alarm' } });
     expect(result.records).toStrictEqual([
-      { vehicle: '007', ...here, speed: expect.closeTo(18.52, 9), ignition: true },
+      {
+        vehicle: '007',
+        ...here,
+        accuracy: 12,
+        speed: expect.closeTo(18.52, 9),
+        ignition: true,
+        sent: { at: NOON + 3_600_000 },
+      },
     ]);
     expect(result.skipped).toEqual(['no GPS fix', 'outdated', 'not a position']);
   });
@@ -62,9 +86,15 @@ describe('profiles', () => {
 
   it('flespi: keys with dots and fractional seconds', () => {
     const bare = { ident: 'van7', timestamp: NOON / 1000 + 0.25 };
-    const sent = { ...bare, 'position.latitude': 60.17, 'position.longitude': 24.94, 'position.speed': 45 };
+    const sent = {
+      ...bare,
+      'position.latitude': 60.17,
+      'position.longitude': 24.94,
+      'position.speed': 45,
+      'position.accuracy': 30,
+    };
     const result = feed('flespi', 'flespi/message/gw/devices/1', sent, bare, { ...sent, 'position.valid': false });
-    expect(result.records).toStrictEqual([{ vehicle: 'van7', ...here, time: NOON + 250, speed: 12.5 }]);
+    expect(result.records).toStrictEqual([{ vehicle: 'van7', ...here, time: NOON + 250, accuracy: 30, speed: 12.5 }]);
     expect(result.skipped).toEqual(['not a position', 'no GPS fix']);
   });
 
@@ -108,8 +138,8 @@ describe('profiles', () => {
     );
     expect(result.records).toStrictEqual([
       { vehicle: '007', ...here, speed: 0, route: '55' },
-      { vehicle: 'e2', ...here, time: NOON + 5000, heading: 90 },
-      { vehicle: 'e2', ...here, time: NOW, heading: 90 },
+      { vehicle: 'e2', ...here, time: NOON + 5000, heading: 90, sent: { undated: true } },
+      { vehicle: 'e2', ...here, time: NOW, heading: 90, sent: { undated: true } },
     ]);
     expect(result.skipped).toEqual(['not a position']);
     expect(result.errors).toEqual([

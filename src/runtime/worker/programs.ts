@@ -30,7 +30,7 @@ export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: Mod
     return new Program(name, modules(bundle), params, loadMigrations(migrations, modules), maxKeys);
   }
   const source = plan.spec.sources[name];
-  const definition = kind === 'assemble' ? codecs.assembler : dedupeStep(source.dedupe ?? [], source.dedupeFor);
+  const definition = kind === 'assemble' ? codecs.assembler(source) : dedupeStep(source.dedupe ?? [], source.dedupeFor);
   return new Program(name, { definition, locate: () => undefined }, {});
 }
 

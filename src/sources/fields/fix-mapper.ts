@@ -1,32 +1,36 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
-
-import { looseReader } from '../../formats/loose-reader.js';
+import { trimmed } from '../../formats/spaces.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { describeFields } from '../../workflow/field-reader.js';
-import type { FieldMap, FieldSpec, FixField, SourceSpec } from '../../workflow/spec.js';
+import { pathsOf, typeOf } from '../../workflow/field-spec.js';
+import type { FieldMap, FieldSpec } from '../../workflow/spec.js';
 import { unitsOf } from '../../workflow/units.js';
-import { timeConverter } from '../event-time.js';
-import { isUnknown, show, toBoolean, toNumber, toText, Unreadable } from './values.js';
+import { faultOf, timeConverter, valueReader } from '../event-time.js';
+import type { TimeNotation } from '../numeric-time.js';
+import { fromDegreesMinutes, readCoordinate } from './coordinate.js';
+import { asSent, isUnknown, show, toBoolean, toNumber, toText, Unreadable } from './values.js';
 
-/** `arrival` is the time of a fix whose map has no `time`. */
-export type FixMapper = (record: unknown, arrival: number) => VehicleFix;
-type Notation = Pick<SourceSpec, 'timezone' | 'dateOrder' | 'decimal'>;
-type Converter = (value: unknown) => string | number | boolean | undefined;
+/** `arrival` is the time of a fix whose map has no `time`, and `name` the vehicle of one whose map has no `vehicle`. */
+export type FixMapper = (record: unknown, arrival: number, name?: string) => VehicleFix;
+type Converter = (value: unknown, arrival: number) => unknown;
+type NumberConverter = (value: unknown) => number | undefined;
 
-const LIMITS: Partial<Record<FixField, number>> = { lat: 90, lon: 180 };
+// Rounding keeps round figures round: 36 km/h is 10 m/s exactly.
+const rounded = (number: number): number =>
+  Math.abs(number) < 9000 ? Math.round(number * 1e12) / 1e12 : Number(number.toPrecision(15));
 
-export function fixMapper(map: FieldMap, notation: Notation): FixMapper {
+export function fixMapper(map: FieldMap, notation: TimeNotation): FixMapper {
   const { vehicle, time, ...measured } = map;
-  const readVehicle = reader('vehicle', vehicle, notation);
+  const readVehicle = vehicle && reader('vehicle', vehicle, notation);
   const readTime = time && reader('time', time, notation);
-  const others = Object.entries(measured).map(([name, field]) => ({
-    name,
-    read: reader(name as FixField, field, notation),
-  }));
-  return (record, arrival) => {
-    const fix: Record<string, unknown> = { vehicle: readVehicle(record), time: readTime ? readTime(record) : arrival };
+  const others = Object.entries(measured).map(([name, field]) => ({ name, read: reader(name, field, notation) }));
+  return (record, arrival, fileName) => {
+    const fix: Record<string, unknown> = {
+      vehicle: readVehicle ? readVehicle(record, arrival) : vehicleNamed(fileName),
+      time: readTime ? readTime(record, arrival) : arrival,
+    };
     for (const { name, read } of others) {
-      const value = read(record);
+      const value = read(record, arrival);
       if (value !== undefined) fix[name] = value;
     }
     if ((fix.lat === undefined) === (fix.lon === undefined)) return fix as unknown as VehicleFix;
@@ -35,42 +39,85 @@ export function fixMapper(map: FieldMap, notation: Notation): FixMapper {
   };
 }
 
-function reader(name: FixField, { from, unit }: FieldSpec, notation: Notation): Converter {
-  const read = looseReader(from);
-  const convert = converter(name, unit, notation);
+function vehicleNamed(fileName = ''): string {
+  const name = trimmed(fileName);
+  if (name === '') throw new Error('A fix needs a vehicle; map one under fields, or set vehicle: { value: NAME }');
+  return name;
+}
+
+function reader(name: string, field: FieldSpec, notation: TimeNotation): Converter {
+  const paths = pathsOf(field);
+  const read = paths.length > 0 ? valueReader(field) : (): unknown => field.value;
+  // A constant is written in the workflow, so the feed's decimal mark does not apply.
+  const convert = converter(name, field, paths.length > 0 ? notation : { ...notation, decimal: '.' });
   const isRequired = name === 'vehicle' || name === 'time';
-  const place = /^\d+$/.test(from) ? `column ${from}` : `"${from}"`;
-  return (record) => {
+  const place =
+    paths.map((path) => (/^\d+$/.test(path) ? `column ${path}` : `"${path}"`)).join(' with ') || 'its value';
+  return (record, arrival) => {
     const value = read(record);
     try {
-      const result = convert(value);
+      const result = convert(value, arrival);
       if (result !== undefined || !isRequired) return result;
     } catch (error) {
       if (!(error instanceof Unreadable)) throw error;
-      throw new Error(`The ${name} field, ${place}, holds ${show(value)}, which ${error.message}`);
+      throw new Error(`The ${name} field, ${place}, ${faultOf(field, value, error)}`);
     }
-    const found = value === undefined ? `is empty or missing; ${describeFields(record)}` : `holds ${show(value)}`;
+    const isAbsent = value === undefined || paths.length === 2;
+    const found = isAbsent ? `is empty or missing; ${describeFields(record)}` : `holds ${show(value)}`;
     throw new Error(`A fix needs a ${name}, but ${place} ${found}`);
   };
 }
 
+function converter(name: string, field: FieldSpec, notation: TimeNotation): Converter {
+  const type = typeOf(name, field);
+  if (type === 'time') return timeConverter(field, notation);
+  if (type === 'number') return numberConverter(name, field, notation);
+  if (type === 'text') return toText;
+  return type === 'boolean' ? toBoolean : asSent;
+}
+
 /** Reads one value of a field, and gives it in the unit of `VehicleFix`. */
-export function converter(name: FixField, unit: string | undefined, notation: Notation): Converter {
-  if (name === 'vehicle' || name === 'kind' || name === 'route') return toText;
-  if (name === 'ignition') return toBoolean;
-  if (name === 'time' && unit === undefined) {
-    const toTime = timeConverter(notation);
-    return (value) => (isUnknown(value) ? undefined : toTime(value));
-  }
-  const factor = unit === undefined ? 1 : unitsOf(name)[unit];
-  const limit = LIMITS[name] ?? Infinity;
+export function numberConverter(name: string, field: FieldSpec, { decimal }: TimeNotation): NumberConverter {
+  const { unit, scale = 1, offset = 0 } = field;
+  const factor = (unit === undefined ? undefined : unitsOf(name)[unit]) ?? 1;
+  const isAsSent = factor === 1 && scale === 1 && offset === 0;
+  const convert: NumberConverter = (value) => {
+    const number = toNumber(value, decimal);
+    return number === undefined || isAsSent ? number : rounded((number * scale + offset) * factor);
+  };
+  if (name === 'lat' || name === 'lon') return coordinateConverter(name, field, convert);
+  if (name !== 'accuracy') return convert;
   return (value) => {
-    const number = toNumber(value, notation.decimal);
-    if (number === undefined) return undefined;
-    if (name === 'time') return Math.round(number * factor);
-    // Rounding keeps round figures round: 36 km/h is 10 m/s exactly.
-    const result = factor === 1 ? number : Math.round(number * factor * 1e12) / 1e12;
-    if (Math.abs(result) <= limit) return result;
-    throw new Unreadable(`is not within ±${limit} degrees; check its unit, and that lat and lon are not swapped`);
+    const metres = convert(value);
+    // Phones and trackers write 0 or -1 when they do not know.
+    return metres !== undefined && metres > 0 ? metres : undefined;
+  };
+}
+
+function coordinateConverter(axis: 'lat' | 'lon', field: FieldSpec, asNumber: NumberConverter): NumberConverter {
+  const limit = axis === 'lat' ? 90 : 180;
+  const isPacked = field.unit === 'ddmm';
+  const single: NumberConverter = (value) => {
+    const written = typeof value === 'string' ? readCoordinate(trimmed(value), axis, isPacked) : undefined;
+    if (written !== undefined) return rounded(written);
+    const number = asNumber(value);
+    return isPacked && number !== undefined ? rounded(fromDegreesMinutes(number)) : number;
+  };
+  const withHemisphere: NumberConverter = (value) => {
+    const [size, side] = value as unknown[];
+    const degrees = isUnknown(side) ? undefined : single(size);
+    if (degrees === undefined) return undefined;
+    const sign = readCoordinate(`1 ${toText(side)?.[0]}`, axis, false);
+    if (sign !== 1 && sign !== -1) throw new Unreadable('has no hemisphere: N, S, E or W');
+    return sign * Math.abs(degrees);
+  };
+  const convert = pathsOf(field).length === 2 ? withHemisphere : single;
+  return (value) => {
+    const degrees = convert(value);
+    if (degrees === undefined || Math.abs(degrees) <= limit) return degrees;
+    const packed = field.unit === undefined && Math.abs(degrees) <= limit * 100 ? ' (ddmm for NMEA)' : '';
+    throw new Unreadable(
+      `is not within ±${limit} degrees; check its unit${packed}, and that lat and lon are not swapped`,
+    );
   };
 }

@@ -1,4 +1,5 @@
 /** Values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable` on a bad one. */
+import { trimmed } from '../../formats/spaces.js';
 
 /** Its message completes "…, which". */
 export class Unreadable extends Error {}
@@ -19,27 +20,36 @@ export function isUnknown(value: unknown): boolean {
 
 export function toNumber(value: unknown, decimal?: '.' | ','): number | undefined {
   if (Number.isFinite(value)) return value as number;
-  if (typeof value === 'bigint') return Number(value);
   if (isUnknown(value)) return undefined;
-  const written = typeof value === 'string' ? value.trim().replace('−', '-') : '';
+  const written = typeof value === 'string' ? trimmed(value).replace('−', '-') : '';
   const text = decimal === ',' ? written.replace(',', '.') : written;
   if (DECIMAL.test(text) && Number.isFinite(Number(text))) return Number(text);
   const advice = DECIMAL_COMMA.test(text) ? '; if that is a decimal comma, set decimal: "," on the source' : '';
   throw new Unreadable(`is no number${advice}`);
 }
 
+/** For a sensor with no type. */
+export function asSent(value: unknown): unknown {
+  if (typeof value === 'string') return toText(value);
+  return isBlank(value) ? undefined : value;
+}
+
 export function toText(value: unknown): string | undefined {
+  if (typeof value === 'string') {
+    const text = trimmed(value);
+    return NO_TEXT.test(text) ? undefined : text;
+  }
   if (isBlank(value)) return undefined;
   if (typeof value === 'object') throw new Unreadable('is neither text nor a number');
   if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
     throw new Unreadable('has too many digits to be exact as a number; send it as text');
   }
-  return String(value).trim();
+  return String(value);
 }
 
 export function toBoolean(value: unknown): boolean | undefined {
   if (isUnknown(value)) return undefined;
-  const text = String(value).trim();
+  const text = trimmed(String(value));
   if (/^(true|t|yes|y|on|1(\.0+)?)$/i.test(text)) return true;
   if (/^(false|f|no|n|off|0(\.0+)?)$/i.test(text)) return false;
   throw new Unreadable('is none of true, false, yes, no, on, off, 1 and 0');

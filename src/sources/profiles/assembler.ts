@@ -3,8 +3,11 @@ import { keyedProcess, type ProcessContext } from '../../operators/keyed-process
 import type { ServiceDefinition } from '../../operators/service.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { isPlainRecord } from '../../workflow/field-reader.js';
+import { profileFacts } from '../../workflow/schema/profiles.js';
+import type { SourceSpec } from '../../workflow/spec.js';
 import type { Part, PartValues } from './parts.js';
 import { isNullIsland } from './profile.js';
+import { dropRepeats, isFix } from './repeats.js';
 
 const QUIET_MS = 250;
 /** Latitude is sent first. Its longitude may be held up, or unchanged and so never sent. */
@@ -49,10 +52,11 @@ function onPart({ part, time, ...identity }: Part, context: Context): void {
 
 /** The fix takes the time at which its burst closed: with an earlier one it would be late for every window. */
 function close(context: Context, time: number): void {
-  const { known } = context.state as Assembly;
+  const { known: sent } = context.state as Assembly;
+  const known = sent.parked ? { ...sent, speed: 0 } : sent;
   context.state = { known };
   context.clearTimer();
-  const { vehicle, gpsLock, lat, lon, ...rest } = known;
+  const { vehicle, gpsLock, parked: _parked, lat, lon, ...rest } = known;
   const isPlaced = lat !== undefined && lon !== undefined && gpsLock !== false && !isNullIsland(known);
   if (!isPlaced && rest.speed === undefined && rest.ignition === undefined) {
     context.skip('no position yet');
@@ -62,15 +66,17 @@ function close(context: Context, time: number): void {
   context.emit({ vehicle, time, ...(isPlaced && { lat, lon }), ...values } satisfies VehicleFix, time);
 }
 
-export const assembler: ServiceDefinition<unknown, unknown> = {
-  key: (record) => (isPart(record) ? record.vehicle : ''),
-  pipeline: (parts$) =>
-    parts$.pipe(
-      keyedProcess<unknown, Assembly, unknown>('assembly', {
-        // A parked car sends nothing for weeks, and then only what changed.
-        ttl: '30d',
-        onRecord,
-        onTimer: (context) => close(context, context.time),
-      }),
-    ),
-};
+/** The keyed step between a source's decoder and its readers, for a profile that needs to remember each vehicle. */
+export function assembler({ profile }: SourceSpec): ServiceDefinition<unknown, unknown> {
+  const reason = profileFacts(profile)?.repeats;
+  const assemble = keyedProcess<unknown, Assembly, unknown>('assembly', {
+    // A parked car sends nothing for weeks, and then only what changed.
+    ttl: '30d',
+    onRecord,
+    onTimer: (context) => close(context, context.time),
+  });
+  return {
+    key: (record) => (isPart(record) || isFix(record) ? record.vehicle : ''),
+    pipeline: (records$) => (reason ? records$.pipe(assemble, dropRepeats(reason)) : records$.pipe(assemble)),
+  };
+}

@@ -9,6 +9,7 @@ export const flespi: ProfileFactory = (spec) => {
       time: { from: 'timestamp' },
       lat: { from: 'position.latitude' },
       lon: { from: 'position.longitude' },
+      accuracy: { from: 'position.accuracy' },
       speed: { from: 'position.speed', unit: 'km/h' },
       heading: { from: 'position.direction' },
       odometer: { from: 'vehicle.mileage', unit: 'km' },

@@ -4,6 +4,7 @@ import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
 import type { ProtoSchema } from '../../workflow/spec.js';
 import { fixMapper } from '../fields/fix-mapper.js';
 import { isNullIsland, NO_GPS_FIX, NOT_A_POSITION, type ProfileFactory, type Reading } from './profile.js';
+import type { SentFix } from './repeats.js';
 
 function messageType(fields: Record<string, [id: number, type: string, rule?: 'repeated']>): object {
   const entries = Object.entries(fields).map(([name, [id, type, rule]]) => [name, { id, type, rule }]);
@@ -65,7 +66,10 @@ export const gtfsRealtime: ProfileFactory = (spec) => {
     if (!isPlainRecord(report) || !report.position) return NOT_A_POSITION;
     const id = readId(report) || readLabel(report) || entity.id;
     const fix = toFix({ ...report, id, timestamp: firstSet(report.timestamp, feedTime, arrival) }, arrival);
-    return isNullIsland(fix) ? NO_GPS_FIX : fix;
+    if (fix.lat === undefined) return NOT_A_POSITION;
+    if (isNullIsland(fix)) return NO_GPS_FIX;
+    const isUndated = spec.assemble && firstSet(report.timestamp) === undefined;
+    return isUndated ? ({ ...fix, sent: { undated: true } } as SentFix) : fix;
   };
   return (payload, { arrival }) => {
     if (!isPlainRecord(payload) || !(payload.header || Array.isArray(payload.entity))) {

@@ -8,9 +8,9 @@ import { NOT_A_POSITION, type ProfileFactory, wrongTopic } from './profile.js';
 const TOPIC = /(?:^|\/)hfp\/(?:v1|v2\/[^/]*)\/[^/]*\/[^/]*\/([^/]*)\/([^/]+\/[^/]+)(?:\/([^/]*))?/;
 const EVENT = /^[A-Z]{2,8}$/;
 
-export const hfp: ProfileFactory = ({ timezone }) => {
-  const readTst = eventTimeReader('tst', { timezone });
-  const readTsi = eventTimeReader('tsi');
+export const hfp: ProfileFactory = (spec) => {
+  const readTst = eventTimeReader({ from: 'tst' }, spec);
+  const readTsi = eventTimeReader({ from: 'tsi' }, spec);
   return (payload, message) => {
     const report = isPlainRecord(payload) ? payload.VP : undefined;
     if (!isPlainRecord(report)) {
@@ -20,7 +20,7 @@ export const hfp: ProfileFactory = ({ timezone }) => {
     const topic = message.topic();
     const levels = TOPIC.exec(topic);
     if (!levels) throw wrongTopic('hfp', '/hfp/v2/…/OPERATOR/VEHICLE/…', topic);
-    const time = report.tst == null && report.tsi != null ? readTsi(report) : readTst(report);
+    const time = (report.tst == null && report.tsi != null ? readTsi : readTst)(report, message.arrival);
     const fix: VehicleFix = { vehicle: levels[2], time };
     if (typeof report.lat === 'number' && typeof report.long === 'number') {
       fix.lat = report.lat;

@@ -9,8 +9,12 @@ export const owntracks: ProfileFactory = (spec) => {
       time: { from: 'tst' },
       lat: { from: 'lat' },
       lon: { from: 'lon' },
+      accuracy: { from: 'acc' },
       speed: { from: 'vel', unit: 'km/h' },
       heading: { from: 'cog' },
+      // Sent by Queclink trackers, through OwnTracks' own gateway.
+      odometer: { from: 'odometer', unit: 'km' },
+      ignition: { from: 'ign' },
     },
     spec,
   );
@@ -24,9 +28,9 @@ export const owntracks: ProfileFactory = (spec) => {
     const topic = message.topic() || String(payload.topic ?? '');
     const vehicle = topicFields?.vehicle ?? /\/([^/]+\/[^/]+)$/.exec(topic)?.[1];
     if (vehicle === undefined) throw wrongTopic('owntracks', 'owntracks/USER/DEVICE', topic);
-    // The app leaves out a speed of 0, and gives -1 for what it does not know.
+    // The apps leave out what they do not know, or give -1.
     const known = (value: unknown): unknown => (Number(value) < 0 ? undefined : value);
-    const { vel = 0, cog } = payload;
+    const { vel, cog } = payload;
     return toFix({ ...payload, vehicle, vel: known(vel), cog: known(cog) }, message.arrival);
   };
 };

@@ -1,13 +1,14 @@
 /** Feeds that send one field a topic, on change and with no timestamp. Their messages become parts for the assembler. */
 import { messageOf } from '../../errors.js';
+import { trimmed } from '../../formats/spaces.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { isPlainRecord } from '../../workflow/field-reader.js';
-import { converter } from '../fields/fix-mapper.js';
+import { numberConverter } from '../fields/fix-mapper.js';
 import { isUnknown, show, toBoolean, Unreadable } from '../fields/values.js';
 import { NOT_A_POSITION, type ProfileFactory, wrongTopic } from './profile.js';
 
 /** A value of `undefined` says that the field is no longer known. */
-export type PartValues = Omit<VehicleFix, 'vehicle' | 'time'> & { gpsLock?: boolean };
+export type PartValues = Omit<VehicleFix, 'vehicle' | 'time'> & { gpsLock?: boolean; parked?: boolean };
 
 export interface Part {
   vehicle: string;
@@ -18,7 +19,7 @@ export interface Part {
 type PartReader = (text: unknown) => PartValues;
 
 function number(field: 'lat' | 'lon' | 'speed' | 'heading' | 'odometer', unit?: string): PartReader {
-  const convert = converter(field, unit, {});
+  const convert = numberConverter(field, { unit }, {});
   return (text) => ({ [field]: convert(text) });
 }
 
@@ -37,6 +38,19 @@ function location(text: unknown): PartValues {
   return { ...latitude(point.latitude), ...longitude(point.longitude) };
 }
 
+/** TeslaMate publishes no speed for a parked car, so the last one of the drive would stand. Its gear is then P or empty. */
+function shiftState(text: unknown): PartValues {
+  return { parked: !/^[DRN]$/i.test(String(text).trim()) };
+}
+
+/** A broker does not retain an empty gear, so a new subscriber learns from this that the retained speed is old. */
+function carState(text: unknown): PartValues {
+  const state = String(text).trim();
+  if (state === 'driving') return { parked: false };
+  // A car in a tunnel is offline too.
+  return ['online', 'asleep', 'suspended', 'charging', 'updating'].includes(state) ? { parked: true } : {};
+}
+
 /** `pattern` captures the vehicle and then the name of the part. */
 function partsProfile(
   profile: string,
@@ -52,7 +66,7 @@ function partsProfile(
     if (!Object.hasOwn(readers, name)) return NOT_A_POSITION;
     try {
       const part = { name, retained: message.retained, values: readers[name](text) };
-      return { vehicle: topicFields?.vehicle ?? vehicle, time: message.arrival, part } satisfies Part;
+      return { vehicle: trimmed(topicFields?.vehicle ?? vehicle), time: message.arrival, part } satisfies Part;
     } catch (error) {
       throw new Error(`The topic ${topic} holds ${show(text)}, which ${messageOf(error)}`);
     }
@@ -66,6 +80,8 @@ export const teslamate = partsProfile('teslamate', 'teslamate/cars/ID/FIELD', /(
   speed: number('speed', 'km/h'),
   heading: number('heading'),
   odometer: number('odometer', 'km'),
+  shift_state: shiftState,
+  state: carState,
 });
 
 export const ovms = partsProfile(

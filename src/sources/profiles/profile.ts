@@ -25,6 +25,7 @@ export function isNullIsland({ lat, lon }: Pick<VehicleFix, 'lat' | 'lon'>): boo
 }
 
 /** With no satellites, position and speed are stale or made up. The ignition still holds, as in a garage. */
-export function withoutGps({ lat: _lat, lon: _lon, speed: _speed, heading: _heading, ...rest }: VehicleFix): Reading {
+export function withoutGps(fix: VehicleFix): Reading {
+  const { lat: _lat, lon: _lon, accuracy: _accuracy, speed: _speed, heading: _heading, ...rest } = fix;
   return rest.ignition === undefined ? NO_GPS_FIX : rest;
 }

@@ -1,7 +1,9 @@
 /** What a Traccar server forwards: each position together with its device. */
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
 import { fixMapper } from '../fields/fix-mapper.js';
-import { isNullIsland, NO_GPS_FIX, NOT_A_POSITION, type ProfileFactory } from './profile.js';
+import { timestampReader } from '../timestamp.js';
+import { isNullIsland, NO_GPS_FIX, NOT_A_POSITION, type ProfileFactory, withoutGps } from './profile.js';
+import type { SentFix } from './repeats.js';
 
 export const traccar: ProfileFactory = (spec) => {
   const toFix = fixMapper(
@@ -10,6 +12,7 @@ export const traccar: ProfileFactory = (spec) => {
       time: { from: 'position.fixTime' },
       lat: { from: 'position.latitude' },
       lon: { from: 'position.longitude' },
+      accuracy: { from: 'position.accuracy' },
       speed: { from: 'position.speed', unit: 'knots' },
       heading: { from: 'position.course' },
       odometer: { from: 'position.attributes.odometer' },
@@ -18,15 +21,24 @@ export const traccar: ProfileFactory = (spec) => {
     },
     spec,
   );
+  const readTime = timestampReader(spec.timezone);
+  /** A device cannot have sent it after the server got it, whatever its clock says. */
+  const sentAt = ({ deviceTime, serverTime }: Record<string, unknown>): number =>
+    Math.min(readTime(deviceTime) ?? Infinity, readTime(serverTime) ?? Infinity);
   return (payload, message) => {
     // An event carries a copy of a position that was forwarded already.
     if (isPlainRecord(payload) && payload.event) return NOT_A_POSITION;
     if (!isPlainRecord(payload) || !isPlainRecord(payload.position)) {
       throw new Error(`A Traccar payload is {"position": {…}, "device": {…}}; ${describeFields(payload)}`);
     }
-    if (payload.position.outdated === true) return { skip: 'outdated' };
-    if (payload.position.valid === false) return NO_GPS_FIX;
+    const { position } = payload;
+    // Releases before 6.10 mark a heartbeat. Later ones only repeat the last position.
+    const unusable = position.outdated === true ? { skip: 'outdated' } : position.valid === false && NO_GPS_FIX;
+    if (unusable && !(isPlainRecord(position.attributes) && 'ignition' in position.attributes)) return unusable;
     const fix = toFix(payload, message.arrival);
-    return isNullIsland(fix) ? NO_GPS_FIX : fix;
+    const sent = sentAt(position);
+    const at = sent < Infinity && sent > fix.time ? sent : fix.time;
+    if (unusable || isNullIsland(fix)) return withoutGps({ ...fix, time: at });
+    return spec.assemble && at > fix.time ? ({ ...fix, sent: { at } } as SentFix) : fix;
   };
 };

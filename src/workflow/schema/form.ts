@@ -10,7 +10,7 @@ export type Form =
   | { kind: 'either'; options: Part[] }
   | { kind: 'list'; item: Part; mayBeEmpty?: boolean }
   | { kind: 'named'; item: Part }
-  | { kind: 'mapping'; shape: z.ZodRawShape }
+  | { kind: 'mapping'; shape: z.ZodRawShape; others?: Part }
   | { kind: 'byType'; schemas: Record<string, Part> };
 
 const forms = new WeakMap<Part, Form>();

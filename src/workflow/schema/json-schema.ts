@@ -73,7 +73,10 @@ function ofForm(form: Form, path: string[]): JsonSchema {
       return { type: 'object', additionalProperties: z.safeParse(form.item, null).success ? orEmpty(item) : item };
     }
     case 'mapping':
-      return ofMapping(form.shape, path);
+      return {
+        ...ofMapping(form.shape, path),
+        additionalProperties: form.others ? orEmpty(jsonSchemaOf(form.others, [...path, '*'])) : false,
+      };
     case 'byType':
       return ofTypes(form.schemas, path);
   }
@@ -92,7 +95,7 @@ function ofMapping(shape: z.ZodRawShape, path: string[]): JsonSchema {
     const shown = typeof defaultValue === 'object' ? undefined : defaultValue;
     return [key, { ...(required.includes(key) ? value : orEmpty(value)), description, default: shown }];
   });
-  return { type: 'object', properties: Object.fromEntries(properties), required, additionalProperties: false };
+  return { type: 'object', properties: Object.fromEntries(properties), required };
 }
 
 function ofTypes(schemas: Record<string, Part>, path: string[]): JsonSchema {

@@ -3,6 +3,8 @@ export interface ProfileFacts {
   topic: string[];
   /** It sends one field a topic, as text with no timestamp, so its fixes must be assembled. */
   inParts?: boolean;
+  /** It sends a position again, and this is the reason that such a message is skipped for. */
+  repeats?: string;
   /** Left out: JSON. */
   format?: 'text' | 'protobuf';
 }
@@ -11,15 +13,21 @@ export interface ProfileFacts {
 export const PROFILES = {
   hfp: { topic: ['/hfp/#'] },
   owntracks: { topic: ['owntracks/+/+'] },
-  traccar: { topic: ['positions'] },
+  traccar: { topic: ['positions'], repeats: 'heartbeat' },
   teltonika: { topic: ['+/data'] },
   flespi: { topic: ['flespi/message/gw/devices/+'] },
   teslamate: { topic: ['teslamate/cars/+/+'], inParts: true, format: 'text' },
   ovms: { topic: ['ovms/+/+/metric/v/p/+', 'ovms/+/+/metric/v/e/on'], inParts: true, format: 'text' },
-  'gtfs-rt': { topic: ['/gtfsrt/vp/#'], format: 'protobuf' },
+  'gtfs-rt': { topic: ['/gtfsrt/vp/#'], format: 'protobuf', repeats: 'unchanged' },
 } satisfies Record<string, ProfileFacts>;
 
 export function profileFacts(profile: unknown): ProfileFacts | undefined {
   const name = String(profile).toLowerCase();
   return Object.hasOwn(PROFILES, name) ? PROFILES[name as keyof typeof PROFILES] : undefined;
+}
+
+/** Whether its fixes depend on what each vehicle sent before. */
+export function isAssembled(profile: unknown): boolean {
+  const facts = profileFacts(profile);
+  return facts?.inParts === true || facts?.repeats !== undefined;
 }

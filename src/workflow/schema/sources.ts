@@ -2,10 +2,10 @@ import { isRecord } from '../field-reader.js';
 import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
 import { sharedOverlapProblem } from '../topic-filters.js';
 import { topicPatternProblem } from '../topic-pattern.js';
-import { fields, mapsByIndex } from './fields.js';
+import { fields, mapsByIndex, time, vehicleRule } from './fields.js';
 import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
-import { PROFILES, profileFacts } from './profiles.js';
+import { isAssembled, PROFILES, profileFacts } from './profiles.js';
 import {
   byType,
   duration,
@@ -57,6 +57,7 @@ const decimal = scalar('"." or ","', (written) => (['.', ','] as const).find((ma
 
 function commonRules(given: Record<string, unknown>, refuse: Refuse): void {
   if (given.fields && given.profile) refuse('cannot go with a profile', 'Remove one of the two.', ['fields']);
+  if (String(given.type).toLowerCase() !== 'file') vehicleRule(given, refuse);
   if (given.time && isRecord(given.fields) && given.fields.time) {
     refuse('is also set under fields', 'Remove one of the two.', ['time']);
   }
@@ -66,8 +67,8 @@ const common = {
   site,
   profile: oneOf(Object.keys(PROFILES)).optional(),
   fields: fields.optional(),
-  time: field.optional(),
-  dateOrder: oneOf(['dmy', 'mdy']).optional(),
+  time: time.optional(),
+  dateOrder: oneOf(['dmy', 'mdy', 'ymd']).optional(),
   decimal: decimal.optional(),
   timezone: timezone.optional(),
   lateness: duration().prefault('5s'),
@@ -176,5 +177,5 @@ const file = mapping(
 });
 
 export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file, kafka }).transform((spec) =>
-  profileFacts(spec?.profile)?.inParts ? { ...spec, assemble: true } : spec,
+  isAssembled(spec?.profile) ? { ...spec, assemble: true } : spec,
 );

@@ -128,25 +128,32 @@ export function named<T>(item: Schema<T>, expected: string): Schema<Record<strin
   return withForm(schema, { kind: 'named', item });
 }
 
-/** A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written. */
+/**
+ * A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written.
+ * With `others`, any other key is allowed and takes that.
+ */
 export function mapping<Shape extends z.ZodRawShape>(
   shape: Shape,
   rules?: (given: Record<string, unknown>, refuse: Refuse) => void,
+  others?: z.ZodType,
 ): Schema<z.output<z.ZodObject<Shape>>> {
   const keys = Object.keys(shape);
   const filled = (input: unknown): Record<string, unknown> =>
     Object.fromEntries(Object.entries(input as object).filter(([, value]) => value !== null && value !== ''));
-  const object = z.preprocess(filled, z.object(shape));
+  const object = z.preprocess(
+    filled,
+    others ? (z.object(shape).catchall(others) as z.ZodObject<Shape>) : z.object(shape),
+  );
   const schema = picked((input, refuse) => {
     if (!isRecord(input)) return wrong(`a map with the keys ${keys.join(', ')}`);
-    for (const key of Object.keys(input).filter((given) => !keys.includes(given))) {
+    for (const key of Object.keys(input).filter((given) => !others && !keys.includes(given))) {
       const synonym = keys.find((known) => SYNONYMS[known]?.includes(key));
       refuse('is not a known key', synonym ? didYouMean(synonym, keys) : suggestOrList(key, keys), [key]);
     }
     rules?.(filled(input), refuse);
     return object;
   });
-  return withForm(schema, { kind: 'mapping', shape });
+  return withForm(schema, { kind: 'mapping', shape, others });
 }
 
 /** A map whose `type` decides its other keys. */

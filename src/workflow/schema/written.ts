@@ -38,8 +38,8 @@ function written(schema: Part, value: unknown, path: Path): unknown {
   if (form.kind === 'byType') return written(own(form.schemas, String(value.type).toLowerCase()), value, path);
   if (form.kind !== 'named' && form.kind !== 'mapping') return value;
   const entries = Object.entries(value).flatMap(([key, inner]) => {
-    if (inner === undefined || (form.kind === 'mapping' && DERIVED[path[0]]?.includes(key))) return [];
-    const part = form.kind === 'named' ? form.item : own(form.shape, key);
+    if (inner === undefined || (form.kind === 'mapping' && !form.others && DERIVED[path[0]]?.includes(key))) return [];
+    const part = form.kind === 'named' ? form.item : (own(form.shape, key) ?? form.others);
     // Some rules refuse a key that is written, whatever its value.
     const isDefault = form.kind === 'mapping' && part && isDeepStrictEqual(z.safeParse(part, undefined).data, inner);
     return isDefault ? [] : [[key, written(part, inner, [...path, key])]];
