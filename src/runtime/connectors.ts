@@ -4,6 +4,7 @@ import type { JournalledMessage, RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from '../workflow/spec.js';
+import type { FieldCensus } from './engine/field-census.js';
 
 /** An MQTT PUBLISH of QoS 1 or 2. */
 export interface Packet {
@@ -154,6 +155,8 @@ export interface Decoder {
   (message: JournalledMessage, output: DecodeOutput): void;
   /** Undefined unless the message has two parts or more. */
   split?(message: JournalledMessage): MessageParts | undefined;
+  /** For one that maps fields: what it has learnt of them, if it has had a record since the last call. */
+  census?(): FieldCensus | undefined;
 }
 
 /** Pure functions of the record. A throw makes the record a dead letter. */

@@ -1,5 +1,6 @@
 import { formatPlace } from '../errors.js';
 import type { Logger } from '../telemetry/logger.js';
+import { causeKind } from './engine/findings.js';
 import type { Cause, WorkflowStatus } from './handles.js';
 import { REJECTED } from './io/rejections.js';
 
@@ -19,8 +20,10 @@ export class FindingsLog {
     for (const { name: node, warnings = [], causes = [] } of [...sources, ...services, ...sinks]) {
       for (const warning of warnings) if (isNew(node, warning)) this.log.warn({ node }, warning);
       // A sink's delivery logs what is refused.
-      for (const cause of causes.filter(({ reason }) => reason !== REJECTED))
-        if (isNew(node, cause.reason, cause.error)) this.logCause(node, cause);
+      for (const cause of causes.filter(({ reason }) => reason !== REJECTED)) {
+        // Not by its error: in a cluster, a slower task may yet bring an earlier example.
+        if (isNew(node, String(causeKind(cause)))) this.logCause(node, cause);
+      }
     }
     this.logged = present;
   }

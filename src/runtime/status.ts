@@ -13,7 +13,7 @@ import type { Intake } from './io/intake.js';
 import type { Outlets } from './io/outlets.js';
 import { REJECTED } from './io/rejections.js';
 import { tallyOf } from './measurements.js';
-import { findingsOf, shownFindings } from './node-findings.js';
+import { findingsOf, shownFindings, unseenFields } from './node-findings.js';
 
 const SAMPLES = 6;
 
@@ -70,7 +70,10 @@ export class StatusBoard {
     const id = from.plan.ids[name];
     const counts = this.counts(name, from);
     const pending = from.arrived(id) - counts.in;
-    return { name, type: from.plan.spec.sources[name].type, ...from.intake.status(id), ...counts, pending };
+    const link = from.intake.status(id);
+    const unseen = unseenFields(from.plan, from.progress.totals, name, link.activity === 'ended' && pending === 0);
+    if (unseen.length > 0) counts.warnings = [...(counts.warnings ?? []), ...unseen];
+    return { name, type: from.plan.spec.sources[name].type, ...link, ...counts, pending };
   }
 
   private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {

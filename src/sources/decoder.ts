@@ -8,6 +8,7 @@ import { timeFieldOf } from '../workflow/field-spec.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
 import { eventTimeReader } from './event-time.js';
+import { FieldWatch } from './fields/field-watch.js';
 import { fixMapper } from './fields/fix-mapper.js';
 import { messageSplitter } from './message-parts.js';
 import { payloadParser } from './payload.js';
@@ -22,7 +23,8 @@ type ValueDecoder = (
 
 export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec);
-  const decodeValue = valueDecoder(spec);
+  const watch = spec.fields && new FieldWatch(spec.fields);
+  const decodeValue = valueDecoder(spec, watch);
   const patterns = spec.type === 'http' || spec.type === 'kafka' ? [] : (spec.topic ?? []);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
   // A broker has filtered by topic already; a capture holds whatever was recorded.
@@ -43,6 +45,7 @@ export function createDecoder(spec: SourceSpec): Decoder {
     for (const item of value) decodeValue(item, fields, message, output);
   };
   decode.split = messageSplitter(spec, splitsArrays, parse);
+  decode.census = () => watch?.census();
   return decode;
 }
 
@@ -53,9 +56,9 @@ function keyAs(field: string | undefined, message: JournalledMessage): TopicFiel
   return key === '' ? undefined : { [field]: key };
 }
 
-function valueDecoder(spec: SourceSpec): ValueDecoder {
+function valueDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
   if (spec.profile !== undefined) return profileDecoder(spec, spec.profile);
-  return spec.fields ? mappingDecoder(spec, spec.fields) : plainDecoder(spec);
+  return spec.fields ? mappingDecoder(spec, spec.fields, watch) : plainDecoder(spec);
 }
 
 function plainDecoder(spec: SourceSpec): ValueDecoder {
@@ -69,11 +72,13 @@ function plainDecoder(spec: SourceSpec): ValueDecoder {
   };
 }
 
-function mappingDecoder(spec: SourceSpec, map: FieldMap): ValueDecoder {
+function mappingDecoder(spec: SourceSpec, map: FieldMap, watch: FieldWatch | undefined): ValueDecoder {
   const time = timeFieldOf(spec);
   const toFix = fixMapper(time ? { ...map, time } : map, spec);
   return (value, fields, message, output) => {
-    const fix = toFix(withTopicFields(value, fields), message.arrival, map.vehicle ? undefined : message.topic());
+    const record = withTopicFields(value, fields);
+    watch?.see(record);
+    const fix = toFix(record, message.arrival, map.vehicle ? undefined : message.topic());
     output.record(fix, fix.time);
   };
 }

@@ -1,6 +1,10 @@
+import { once } from 'node:events';
 import { appendFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { text } from 'node:stream/consumers';
+import { expect, onTestFinished, test } from 'vitest';
 import { cli, parseLines, startRun } from '../support/cli.js';
 import { scratch } from '../support/scratch.js';
 import { mapper } from './fixtures.js';
@@ -24,9 +28,9 @@ sinks: { out: { from: [first], type: stdout } }
 }
 
 test('distinct causes are printed once each, in order, with their counts and first lines', async () => {
-  const text =
+  const content =
     HEADER + good(0) + rows(40, ambiguous) + rows(3, (at) => `van1,2026-03-04T08:01:00Z,x${at}\u001b[2J,10\n`);
-  const { cwd, run } = project({ feed: csv('a') }, { 'a.csv': text });
+  const { cwd, run } = project({ feed: csv('a') }, { 'a.csv': content });
   const { code, stdout, stderr } = await run();
   expect([code, parseLines(stdout).length]).toEqual([0, 1]);
   expect(stderr.match(/^ {2}feed: .*/gm)).toEqual([
@@ -101,4 +105,20 @@ test('a live run logs a cause once, shows it until the source is mended, and nam
   const { code, stderr } = await run.stop();
   expect(code).toBe(0);
   expect(parseLines(stderr).at(-1).totals.join('\n')).toMatch(/feed: 1 record \(decode\)\n.*"north"/);
+});
+
+test("what a sink's server refuses is a cause too", async () => {
+  const server = createServer(async (request, response) => {
+    const isBad = (await text(request)).includes('bad');
+    response.writeHead(isBad ? 422 : 200).end(isBad ? 'unknown vehicle' : '');
+  }).listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const cwd = scratch({
+    'in.ndjson': '{"vehicle":"a"}\n{"vehicle":"bad"}\n{"vehicle":"b"}\n',
+    'fleet.yaml': `sources: { feed: { type: file, path: in.ndjson } }
+sinks: { out: { from: [feed], type: http, url: "http://127.0.0.1:${(server.address() as AddressInfo).port}/" } }`,
+  });
+  const { stderr } = await cli(['run', 'fleet.yaml'], { cwd });
+  expect(stderr).toMatch(/\n {2}out: 1 record \(rejected\)\n {4}.*422/);
 });

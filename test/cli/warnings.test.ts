@@ -49,3 +49,43 @@ test("a service's warning shows in the status until its params change", async ()
   expect((await run.status()).workflows[0].services[0].warnings).toBeUndefined();
   expect(logged((await run.stop()).stderr, 'Swapped?')).toHaveLength(1);
 });
+
+const MAPPED = 'fields: { vehicle: vehicle, speed: gps.sped, heading: course }';
+const UNSEEN = 'feed: warning: No record has had "gps.sped", which is mapped to speed. Did you mean "gps.speed"?\n';
+const moving = vans.map((van) => ({ ...van, gps: { speed: 3 } }));
+
+test('a file run names a mapped field that no row had, but not one that only its last row has', async () => {
+  const many = Array.from({ length: 1000 }, () => moving).flat();
+  const cwd = scratch({
+    'fleet.yaml': workflow(`{ type: file, path: in.ndjson, ${MAPPED} }`, 'module: ./doubter.ts'),
+    'doubter.ts': doubter,
+    'in.ndjson': ndjson([...many, { vehicle: 'last', course: 90 }]),
+  });
+  const { code, stderr } = await cli(['run', 'fleet.yaml'], { cwd });
+  expect(code).toBe(0);
+  expect(stderr).toContain(UNSEEN);
+  expect(stderr).not.toContain('course');
+});
+
+test('a live source names such a field after 20 records, until one has it, and remembers that', async () => {
+  const cwd = scratch({
+    'fleet.yaml': workflow(`{ type: http, ${MAPPED} }`, 'module: ./doubter.ts'),
+    'doubter.ts': doubter,
+  });
+  let run = await startRun([join(cwd, 'fleet.yaml')]);
+  const warningsAfter = async (records: object[]) => {
+    const source = async () => (await run.status()).workflows[0].sources[0];
+    const before = (await source()).in;
+    await run.ingest('fleet', 'feed', records);
+    await run.waitFor(async () => (await source()).in === before + records.length);
+    return (await source()).warnings ?? [];
+  };
+  expect(await warningsAfter(moving.slice(0, 19))).toEqual([]);
+  expect(await warningsAfter(moving.slice(0, 1))).toHaveLength(2);
+  await run.waitFor(() => logged(run.output.stderr, 'gps.sped').length > 0);
+  expect(await warningsAfter([{ vehicle: 'a', course: 1 }])).toHaveLength(1);
+  expect((await run.cli(['status'])).stdout).toContain(UNSEEN);
+  expect(logged((await run.stop()).stderr, 'gps.sped')).toHaveLength(1);
+  run = await startRun([join(cwd, 'fleet.yaml')]);
+  expect(await warningsAfter(moving)).toEqual([expect.stringContaining('gps.sped')]);
+});

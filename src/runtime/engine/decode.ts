@@ -175,6 +175,10 @@ export function decodeEntries(
     (earlier?.heir === undefined ? counted : shareOf(earlier.heir)).take(cursor, seq, earlier);
     messages++;
   }
+  for (const [id, { decode }] of decoders.sources) {
+    const census = decode.census?.();
+    if (census) shareOf(id).outcome.tally.census = census;
+  }
   const msPerMessage = (performance.now() - began) / Math.max(1, messages);
   for (const { outcome } of decoded.values()) {
     outcome.tally.out = outcome.output().length;

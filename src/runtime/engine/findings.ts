@@ -37,13 +37,17 @@ export function noteWarning(holder: HasFindings, text: string): void {
   addFinding(holder, { kind: hash52(message), message, seq: 0, count: 1 });
 }
 
-export function noteCause(holder: HasFindings, letter: Pick<DeadLetter, 'id' | 'reason' | 'error' | 'place'>): void {
-  const { id, reason, error, place } = letter;
-  const message = error.slice(0, LONGEST_IN_TRANSIT);
+export function causeKind({ reason, error, place }: Pick<DeadLetter, 'reason' | 'error' | 'place'>): number {
   // A line of code is one cause, whatever it says of each record.
-  const likeness = reason === 'error' && place ? `${place.file}:${place.line}` : message.replace(PARTICULARS, '');
-  const seq = Number.parseInt(id, 10) || 0;
-  addFinding(holder, { kind: hash52(`${reason} ${likeness}`), reason, message, place, seq, count: 1 });
+  const likeness = reason === 'error' && place ? `${place.file}:${place.line}` : error.replace(PARTICULARS, '');
+  return hash52(`${reason} ${likeness}`);
+}
+
+export function noteCause(holder: HasFindings, letter: Pick<DeadLetter, 'id' | 'reason' | 'error' | 'place'>): void {
+  const { id, reason, place } = letter;
+  const message = letter.error.slice(0, LONGEST_IN_TRANSIT);
+  const kind = causeKind({ reason, error: message, place });
+  addFinding(holder, { kind, reason, message, place, seq: Number.parseInt(id, 10) || 0, count: 1 });
 }
 
 export const isWarning = ({ reason }: Finding): boolean => reason === undefined;

@@ -1,6 +1,7 @@
 import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../limits.js';
 import { Batch, type PackedBatch } from './batch.js';
 import { type DeadLetter, deadLetterJson } from './dead-letter.js';
+import { type FieldCensus, joinCensus } from './field-census.js';
 import { addFinding, type HasFindings, noteCause } from './findings.js';
 
 export const MAIN_OUTPUT = '';
@@ -12,6 +13,7 @@ export interface Tally extends HasFindings {
   waitMs: number;
   skipped: Record<string, number>;
   deadLetters: Record<string, number>;
+  census?: FieldCensus;
 }
 
 export function emptyTally(): Tally {
@@ -39,6 +41,7 @@ export function addTally(total: Tally, part: Tally): Tally {
   for (const reason in part.skipped) countSkip(total, reason, part.skipped[reason]);
   for (const reason in part.deadLetters) count(total.deadLetters, reason, part.deadLetters[reason]);
   if (part.findings) for (const finding of part.findings) addFinding(total, finding);
+  if (part.census) total.census = joinCensus(total.census, part.census);
   return total;
 }
 
