@@ -1,10 +1,12 @@
 import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from './errors.js';
 import { checkKafka } from './kafka/check.js';
 import { BundleShelf } from './runtime/changes/bundle-shelf.js';
 import { compileBlueprint, propose } from './runtime/changes/planner.js';
 import { tryScheduler } from './runtime/changes/scheduler-code.js';
 import { loadWorkflow } from './runtime/load-workflow.js';
+import { matchingFiles } from './runtime/matching-files.js';
 import { placedBy } from './runtime/setting-problem.js';
 import { checkScheduler } from './scaler/live/check-scheduler.js';
 import type { ParsedWorkflow } from './workflow/parse.js';
@@ -37,14 +39,24 @@ export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
 async function checkColumns({ spec, placeOf }: ParsedWorkflow): Promise<void> {
   const problems: Problem[] = [];
   for (const [name, source] of Object.entries(spec.sources)) {
-    // Reading a pipe would use up its rows.
-    if (source.type !== 'file' || source.format !== 'csv' || !(await stat(source.path)).isFile()) continue;
+    if (source.type !== 'file' || source.format !== 'csv') continue;
     const { layoutOfFile, missingColumns } = await import('./formats/csv-columns.js');
-    const layout = await layoutOfFile(source.path, source).catch((error: unknown) => {
-      problems.push({ message: `${source.path}: ${messageOf(error)}`, place: placeOf(['sources', name, 'path']) });
-    });
-    for (const { path, message } of layout ? missingColumns(source, layout) : []) {
-      problems.push({ message, place: placeOf(['sources', name, ...path]) });
+    const { folder, names, isGlob } = matchingFiles(source.path);
+    const before = problems.length;
+    for (const file of names.map((match) => join(folder, match))) {
+      // Reading a pipe would use up its rows.
+      if (!(await stat(file)).isFile()) continue;
+      const layout = await layoutOfFile(file, source).catch((error: unknown) => {
+        problems.push({ message: `${file}: ${messageOf(error)}`, place: placeOf(['sources', name, 'path']) });
+      });
+      for (const { path, message } of layout ? missingColumns(source, layout) : []) {
+        problems.push({
+          message: isGlob ? `${file}: ${message}` : message,
+          place: placeOf(['sources', name, ...path]),
+        });
+      }
+      // The files of a glob are usually alike, so the first says it all.
+      if (problems.length > before) break;
     }
   }
   if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);

@@ -98,8 +98,8 @@ function lateWarning({ sources, services }: WorkflowStatus): string[] {
   if (losses.length === 0) return [];
   const advice = sources.some(({ type }) => type === 'file')
     ? [
-        'If a file is not sorted by time, set "lateness" on its source to the time that it spans, such as "lateness: 1d".',
-        'Then run it again with a new --data-dir, since this one remembers the file as read.',
+        'A file is put in order of time unless its source states a "lateness" or reads a pipe. Remove or raise "lateness".',
+        'Then run it again with a new --data-dir, as you also must if rows older than an earlier run were added.',
       ]
     : ['Raise "lateness" on the source, or "allowedLateness" on a window, to the longest delay that you expect.'];
   const warning = printable(`WARNING: the results leave out what came late: ${losses.join(', ')}.`);

@@ -72,12 +72,21 @@ export interface Block {
   messages: RawMessage[];
   /** Where reading resumes after this block. It is journalled in the same write as the messages. */
   position: string;
+  /** What the position refers to, if that is too large to repeat at every tick. It is journalled when it changes. */
+  note?: string;
+}
+
+export interface ReadOptions {
+  /** The last note that the journal has from this source. */
+  note?: string;
+  /** Ends a read that is long in giving its next block, such as one that sorts first. */
+  signal?: AbortSignal;
 }
 
 /** A source that ends. Blocks are cut by content alone, so that results do not depend on read speed. */
 export interface FiniteSource {
   kind: 'finite';
-  read(position: string | undefined): AsyncIterable<Block>;
+  read(position: string | undefined, options?: ReadOptions): AsyncIterable<Block>;
 }
 
 export type Source = LiveSource | FiniteSource;

@@ -7,6 +7,7 @@ import { type ParsedWorkflow, parseSpec, parseWorkflow } from '../workflow/parse
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { inlineFiles } from './inline-files.js';
 import { embedProtoSchemas } from './load-proto.js';
+import { matchingFiles, noMatch } from './matching-files.js';
 import { unreadableFile } from './missing-file.js';
 import { unknownBuiltIn } from './modules/built-ins.js';
 
@@ -56,5 +57,7 @@ function checkReference({ kind, target, path }: Reference): Problem | undefined 
   }
   // It may be a folder of certificates.
   if (path.at(-1) === 'ssl.ca.location' && existsSync(target)) return undefined;
+  const matches = kind === 'input' ? matchingFiles(target) : undefined;
+  if (matches?.isGlob) return matches.names.length > 0 ? undefined : noMatch(target);
   return unreadableFile(target, ROLES[kind]);
 }

@@ -1,6 +1,7 @@
 /**
  * Journal entries lie end to end, and cross to the workers in this same form:
  * kind u8, flags u8, source u24, its revision u8, line u32, arrival f64, then topic and payload, each behind a u32 length.
+ * A fault stands in the topic's place. A file's path, if the entry has one, comes first in that field and ends in a zero.
  */
 import { asBuffer, type ByteWriter } from './byte-writer.js';
 
@@ -18,6 +19,8 @@ export interface RawMessage {
   tombstone?: boolean;
   /** Which settings of its source it arrived under. Left out: the first. */
   revision?: number;
+  /** The path of its file, if its source reads several. */
+  file?: string;
   /** The line of a file on which it starts. */
   line?: number;
   /** Why the source could not frame it, such as a broken CSV row. It becomes a dead letter. */
@@ -56,17 +59,24 @@ const HEADER = 18;
 const RETAINED = 1;
 const FAULT = 2;
 const TOMBSTONE = 4;
+const HAS_FILE = 8;
 
 export function writeEntry(out: ByteWriter, kind: EntryKind, source: number, message: RawMessage, now: number): void {
   const at = out.claim(HEADER);
   out.buffer[at] = kind;
   out.buffer[at + 1] =
-    (message.retained ? RETAINED : 0) | (message.fault === undefined ? 0 : FAULT) | (message.tombstone ? TOMBSTONE : 0);
+    (message.retained ? RETAINED : 0) |
+    (message.fault === undefined ? 0 : FAULT) |
+    (message.tombstone ? TOMBSTONE : 0) |
+    (message.file === undefined ? 0 : HAS_FILE);
   out.buffer.writeUIntLE(source, at + 2, 3);
   out.buffer[at + 5] = message.revision ?? 0;
   out.buffer.writeUInt32LE(message.line ?? 0, at + 6);
   out.buffer.writeDoubleLE(message.arrival ?? now, at + 10);
-  out.field(message.fault ?? message.topic ?? '');
+  const label = message.fault ?? message.topic ?? '';
+  out.field(
+    message.file === undefined ? label : `${message.file}\0${typeof label === 'string' ? label : asBuffer(label)}`,
+  );
   out.field(message.payload);
 }
 
@@ -116,6 +126,13 @@ export class EntryCursor implements JournalledMessage {
     return this.bytes[this.start + 5];
   }
 
+  get file(): string | undefined {
+    const from = this.start + HEADER + 4;
+    return this.bytes[this.start + 1] & HAS_FILE
+      ? this.bytes.toString('utf8', from, this.bytes.indexOf(0, from))
+      : undefined;
+  }
+
   get line(): number {
     return this.numbers.getUint32(this.start + 6, true);
   }
@@ -130,7 +147,9 @@ export class EntryCursor implements JournalledMessage {
   }
 
   topic(): string {
-    return this.bytes.toString('utf8', this.start + HEADER + 4, this.payloadStart - 4);
+    let from = this.start + HEADER + 4;
+    if (this.bytes[this.start + 1] & HAS_FILE) from = this.bytes.indexOf(0, from) + 1;
+    return this.bytes.toString('utf8', from, this.payloadStart - 4);
   }
 
   payload(): Buffer {

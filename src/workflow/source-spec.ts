@@ -1,7 +1,9 @@
 import type { KafkaConnectionSpec, MqttConnectionSpec, PayloadFormat, Pinnable } from './connection-spec.js';
 import type { FieldMap, FieldSpec } from './field-spec.js';
 
-export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture';
+export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture' | 'gpx' | 'nmea' | 'protobuf';
+
+export const DEFAULT_LATENESS_MS = 5000;
 
 export type DateOrder = 'dmy' | 'mdy' | 'ymd';
 
@@ -59,10 +61,13 @@ export interface HttpSourceSpec extends SourceBase {
   format: PayloadFormat | 'protobuf';
 }
 
-export interface FileSourceSpec extends SourceBase {
+export interface FileSourceSpec extends Omit<SourceBase, 'lateness'> {
   type: 'file';
   format: FileFormat;
+  /** A file, or a glob. */
   path: string;
+  /** Left out: the rows are put in order of time, and the watermark trails by the default. */
+  lateness?: number;
   /** For a capture: filters as in an MQTT source. */
   topic?: string[];
   /** For CSV: whether a row names the columns. Left out: what the file shows. */

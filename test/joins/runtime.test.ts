@@ -129,7 +129,7 @@ test('a sparse file that runs far ahead of a dense one does not leak its future'
   const fixes = Array.from({ length: 5000 }, (_, n) => ({ road: n % 5, time: NOON + n * 1000 }));
   const reports = Array.from({ length: 1500 }, (_, n) => ({ road: n % 5, time: NOON + Math.floor(n / 5) * 60_000 }));
   const folder = scratch({
-    ...joining('type: file, path: fixes.ndjson', 'type: file, path: reports.ndjson'),
+    ...joining('type: file, path: fixes.ndjson, lateness: 5s', 'type: file, path: reports.ndjson'),
     'fixes.ndjson': ndjson([...fixes, fixes[0]]),
     'reports.ndjson': ndjson(reports),
   });

@@ -7,7 +7,9 @@ import { readLines, runToEnd } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 
 async function count(replicas: number, workers: number) {
-  const folder = scratch(countingFiles({ type: 'file', path: burstCapture, format: 'capture' }, replicas));
+  const folder = scratch(
+    countingFiles({ type: 'file', path: burstCapture, format: 'capture', lateness: '5s' }, replicas),
+  );
   const { services, deadLetters } = await runToEnd(folder, { workers });
   expect(deadLetters).toBe(0);
   return { service: services[0], results: readLines(folder), bytes: readFileSync(join(folder, 'out.ndjson')) };

@@ -1,5 +1,8 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { noRealData } from '../support/real-data.js';
+import { noRealData, realData } from '../support/real-data.js';
+import { scratch } from '../support/scratch.js';
 import { ANALYTICS, runFleet } from './fleet-real-data.js';
 
 const total = (counts: Record<string, number>) => Object.values(counts).reduce((sum, count) => sum + count, 0);
@@ -70,8 +73,15 @@ describe.skipIf(noRealData)('the fleet services on real feeds', () => {
     expect(Math.max(...ofType('trip').map(({ meanKmh }) => meanKmh))).toBeLessThan(100);
   });
 
-  it('Austin’s buses as they come, of which 55% are out of order and 30% kept as late', async () => {
-    const { cleaning } = await account(45_386, 'austin/buses.csv', AUSTIN);
-    expect(cleaning.deadLetters.late / 45_386).toBeCloseTo(0.3, 2);
+  it('Austin’s buses as they come, 55% out of order, give what the same rows give sorted', async () => {
+    const [header, ...rows] = readFileSync(realData('austin/buses.csv'), 'utf8').trimEnd().split(/\r?\n/);
+    const timeOf = (row: string) => Date.parse(row.split(',')[1]);
+    const folder = scratch({ 'sorted.csv': [header, ...rows.sort((a, b) => timeOf(a) - timeOf(b))].join('\n') });
+    const path = join(folder, 'sorted.csv');
+    const sorted = await account(45_386, 'austin/buses.csv', { ...AUSTIN, path, lateness: '5s' });
+    const { cleaning, fixes, events } = await account(45_386, 'austin/buses.csv', AUSTIN);
+    expect(cleaning.deadLetters).toEqual({});
+    expect(fixes).toEqual(sorted.fixes);
+    expect(events).toEqual(sorted.events);
   });
 });

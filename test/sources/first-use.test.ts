@@ -19,7 +19,7 @@ const check = (cwd: string) => cli(['check', 'workflow.yaml'], { cwd });
 
 describe('the CSV workflow of docs/fleet-services.md', () => {
   it('finds the trip and the speeding in a file that is sorted backwards', async () => {
-    const { stdout, stderr } = await run(folder(WORKFLOW, minutes(20).reverse()));
+    const { stdout, stderr } = await run(folder(WORKFLOW.replace(/.*lateness.*\n/, ''), minutes(20).reverse()));
     expect(parseLines(stdout)).toEqual(
       expect.arrayContaining([
         expect.objectContaining({ type: 'trip', vehicle: '007' }),
@@ -59,10 +59,11 @@ describe('the CSV workflow of docs/fleet-services.md', () => {
     expect(ran.stderr).not.toContain('trips.ts');
   });
 
-  it('ends with a warning that names "lateness" when rows came late', async () => {
-    const cwd = folder(WORKFLOW.replace(/.*lateness.*\n/, ''), [...minutes(2000).map((minute) => minute + 3), 0, 1]);
+  it('ends with a warning that names "lateness" when rows came later than it states', async () => {
+    const workflow = WORKFLOW.replace(/.*lateness.*\n/, '').replace(/( +)type: file\n/, '$&$1lateness: 5s\n');
+    const cwd = folder(workflow, [...minutes(2000).map((minute) => minute + 3), 0, 1]);
     const { stderr } = await run(cwd);
-    expect(stderr).toMatch(/\n\nWARNING: .* 2 records of 2,002 in cleaning\.\n.*"lateness: 1d".*\n.*--data-dir.*\n$/);
+    expect(stderr).toMatch(/\n\nWARNING: .* 2 records of 2,002 in cleaning\.\n.*raise "lateness".*\n.*--data-dir.*\n$/);
     const [letter] = await storedDeadLetters(cwd);
     expect(letter.error).toMatch(/"lateness".*"allowedLateness"/);
   });

@@ -132,7 +132,7 @@ export class DecodedSource implements DecodeOutput {
       node: this.received?.name ?? `#${this.id}`,
       reason,
       error,
-      place: spec?.type === 'file' ? { file: spec.path, line: message.line || undefined } : undefined,
+      place: spec?.type === 'file' ? { file: message.file ?? spec.path, line: message.line || undefined } : undefined,
       time: message.arrival,
       message: { topic, payload: bytes.toString(encoding), encoding },
       ...(message.fault !== undefined && { noRetry: 'its source could not make a whole message of it' }),

@@ -35,6 +35,7 @@ export function retryEntryOf(letter: DeadLetter, plan: Plan, topology: Topology)
       topic: message.topic,
       payload,
       arrival,
+      file: letter.place?.file,
       line: letter.place?.line,
       revision: revisionOf(plan, node.id),
     };

@@ -1,6 +1,7 @@
 import { messageOf } from '../../errors.js';
 import type { SourceActivity } from '../../storage/entries.js';
 import type { Block, FiniteSource } from '../connectors.js';
+import type { SourceNotes } from './once/source-notes.js';
 
 export interface FileProgress {
   activity?: SourceActivity;
@@ -19,10 +20,12 @@ export class FileFeed {
   private blocks: AsyncIterator<Block> | undefined;
   private fetched: IteratorResult<Block> | undefined;
   private fetching = false;
+  private readonly stopping = new AbortController();
 
   constructor(
     private readonly source: FiniteSource,
     progress: FileProgress | undefined,
+    private readonly notes: SourceNotes,
     private readonly onFetched: () => void,
     private readonly onFailure: (error: unknown) => void,
   ) {
@@ -40,6 +43,7 @@ export class FileFeed {
 
   async stop(): Promise<void> {
     this.running = false;
+    this.stopping.abort();
     // A read from a pipe may never return, so the file is then closed when it does.
     if (!this.fetching) await this.blocks?.return?.();
   }
@@ -60,19 +64,23 @@ export class FileFeed {
     this.fetched = undefined;
     this.ended = this.exhausted = block === undefined;
     if (block) this.position = block.position;
+    if (block?.note !== undefined) this.notes.own = block.note;
     return block;
   }
 
   private async fetch(): Promise<void> {
     this.fetching = true;
     try {
-      this.blocks ??= this.source.read(this.position)[Symbol.asyncIterator]();
+      const options = { note: this.notes.own, signal: this.stopping.signal };
+      this.blocks ??= this.source.read(this.position, options)[Symbol.asyncIterator]();
       const next = await this.blocks.next();
       if (this.running) this.fetched = next;
       else await this.blocks.return?.();
     } catch (error) {
-      this.problem = messageOf(error);
-      if (this.running) this.onFailure(error);
+      if (this.running) {
+        this.problem = messageOf(error);
+        this.onFailure(error);
+      }
     }
     this.fetching = false;
     if (this.fetched) this.onFetched();

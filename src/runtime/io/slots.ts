@@ -49,7 +49,7 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
     return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };
   }
   const progress = !old || sameFile(old.spec, spec) ? (hooks.lastTick?.sources[id] ?? wanted.resume) : undefined;
-  return { ...wanted, feed: new FileFeed(source, progress, hooks.fetched, hooks.failed) };
+  return { ...wanted, feed: new FileFeed(source, progress, parts.notes(name), hooks.fetched, hooks.failed) };
 }
 
 export async function stopFeeds(slots: Slot[], { context }: SlotParts): Promise<void> {

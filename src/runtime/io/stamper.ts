@@ -28,7 +28,7 @@ export class Stamper {
 
   message(
     { id, revision }: { id: number; revision?: number },
-    { topic, payload, arrival, retained, tombstone, line, fault }: RawMessage,
+    { topic, payload, arrival, retained, tombstone, file, line, fault }: RawMessage,
     traceparent?: string,
   ): void {
     const stamped = {
@@ -37,6 +37,7 @@ export class Stamper {
       arrival: arrival ?? this.now(),
       retained,
       tombstone,
+      file,
       line,
       fault,
       revision,

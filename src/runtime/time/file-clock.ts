@@ -1,5 +1,6 @@
 /** The rule: a file's watermark follows the bulk of its rows and of its vehicles, never an outlier. */
 import type { Tick } from '../../storage/entries.js';
+import { DEFAULT_LATENESS_MS, type FileSourceSpec } from '../../workflow/source-spec.js';
 import { lastOfEach, type Stamp } from './event-times.js';
 import { SAMPLED_SENDERS, SourceClock, type SourceState, TOLERANCE_MS } from './source-clock.js';
 
@@ -14,7 +15,7 @@ export interface FileState extends SourceState {
   lastRows?: Stamp[];
 }
 
-export class FileClock extends SourceClock<FileState> {
+export class FileClock extends SourceClock<FileState, FileSourceSpec> {
   get leads(): boolean {
     return this.state.activity !== 'ended';
   }
@@ -25,7 +26,7 @@ export class FileClock extends SourceClock<FileState> {
 
   tick(_wall: number, { activity }: Tick['sources'][number]): boolean {
     const { state } = this;
-    const behind = this.spec.lateness + 1;
+    const behind = (this.spec.lateness ?? DEFAULT_LATENESS_MS) + 1;
     state.activity = activity;
     const block = this.takeStamps();
     if (block.length > 0) {

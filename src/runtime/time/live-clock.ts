@@ -2,8 +2,10 @@
  * The rules: only data moves the watermark, while silence moves the horizon alone. And time without a link is not
  * silence: it is noted as an outage, after which the clock waits for the senders' backlogs.
  */
+
 import { LONGEST_TICK_GAP_MS, type Tick } from '../../storage/entries.js';
 import { usesArrivalTime } from '../../workflow/arrival-time.js';
+import type { SourceSpec } from '../../workflow/spec.js';
 import type { Stamp } from './event-times.js';
 import { joined, NO_WATERMARK } from './node-time.js';
 import { type Consensus, consensusOf, type Heard, mostAreAhead, stoppedTogether, withStamps } from './senders.js';
@@ -53,7 +55,7 @@ export const FIRST_LIVE_STATE: LiveState = {
   witnessesFrom: 0,
 };
 
-export class LiveClock extends SourceClock<LiveState> {
+export class LiveClock extends SourceClock<LiveState, Exclude<SourceSpec, { type: 'file' }>> {
   get leads(): boolean {
     return this.state.activity === 'active' || usesArrivalTime(this.spec);
   }

@@ -36,9 +36,9 @@ export const FIRST_SOURCE_STATE: SourceState = {
   records: 0,
 };
 
-export abstract class SourceClock<State extends SourceState = SourceState> {
+export abstract class SourceClock<State extends SourceState = SourceState, Spec extends SourceSpec = SourceSpec> {
   constructor(
-    protected readonly spec: SourceSpec,
+    protected readonly spec: Spec,
     readonly state: State,
   ) {}
 

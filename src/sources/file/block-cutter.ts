@@ -10,6 +10,9 @@ import { extendChecksum, type Position } from './position.js';
 const BLOCK_MESSAGES = 1000;
 const BLOCK_BYTES = 4 * 2 ** 20;
 
+export const isFullBlock = (messages: number, bytes: number): boolean =>
+  messages >= BLOCK_MESSAGES || bytes >= BLOCK_BYTES;
+
 export class BlockCutter {
   line: number;
   /** Rows that held no record, by kind. */
@@ -56,7 +59,7 @@ export class BlockCutter {
       if (frame.passed) this.count(frame.passed);
       if (!frame.message) continue;
       this.add(frame.message, line);
-      if (this.messages.length === BLOCK_MESSAGES || this.blockBytes >= BLOCK_BYTES) yield* this.flush();
+      if (isFullBlock(this.messages.length, this.blockBytes)) yield* this.flush();
     }
   }
 

@@ -1,7 +1,7 @@
 import type { ConnectorContext, FiniteSource } from '../../runtime/connectors.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
-import { readBlocks } from './read-blocks.js';
+import { OrderedReader } from './ordered-reader.js';
 
 export function createFileSource(spec: FileSourceSpec, context: ConnectorContext): FiniteSource {
-  return { kind: 'finite', read: (position) => readBlocks(spec, position, context.log) };
+  return { kind: 'finite', read: (position, options) => new OrderedReader(spec, context, options).read(position) };
 }

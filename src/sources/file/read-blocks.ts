@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { ContraflowError, messageOf } from '../../errors.js';
 import { readContent } from '../../formats/content.js';
 import type { CsvSettings } from '../../formats/csv-layout.js';
@@ -8,6 +9,7 @@ import { msgpackFramer } from '../../formats/msgpack.js';
 import type { Block } from '../../runtime/connectors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
+import { timestampReader } from '../timestamp.js';
 import { BlockCutter } from './block-cutter.js';
 import { captureFramer } from './capture-framer.js';
 import { contentAfter, type Position, START } from './position.js';
@@ -19,6 +21,9 @@ const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Fr
   msgpack: () => msgpackFramer,
   capture: () => captureFramer,
   csv: async (settings) => new (await import('../../formats/csv.js')).CsvFramer(settings),
+  gpx: async () => (await import('../../formats/gpx.js')).gpxFramer,
+  nmea: async () => new (await import('../../formats/nmea.js')).NmeaFramer(timestampReader()),
+  protobuf: async () => (await import('../../formats/feed-message.js')).feedMessageFramer,
 };
 
 const causes: Record<string, string> = {
@@ -27,12 +32,26 @@ const causes: Record<string, string> = {
   EACCES: 'This user may not read the file',
 };
 
+const holdsText = (format: FileFormat): boolean => format !== 'msgpack' && format !== 'protobuf';
+
+/** Whether the file still begins with all that was read up to the position. */
+export async function stillHolds(
+  { path, format }: { path: string; format: FileFormat },
+  position: string,
+): Promise<boolean> {
+  if (!existsSync(path)) return false;
+  const rest = await contentAfter(readContent(path, holdsText(format)), JSON.parse(position) as Position);
+  // Leaving the loop closes the file.
+  for await (const _chunk of rest ?? []) return true;
+  return false;
+}
+
 export async function* readBlocks(
   { path, format, ...settings }: { path: string; format: FileFormat } & CsvSettings,
   position: string | undefined,
   log: Logger,
 ): AsyncGenerator<Block> {
-  const isText = format !== 'msgpack';
+  const isText = holdsText(format);
   let cutter: BlockCutter | undefined;
   try {
     const framer = await framers[format](settings);

@@ -50,7 +50,7 @@ const MEANINGS: Record<string, string> = {
   timezone: 'For timestamps with no zone. Left out: UTC.',
   dateOrder: 'For dates such as 01/02/2026.',
   decimal: 'The decimal mark of numbers written as text.',
-  lateness: 'How far the watermark trails the newest event time.',
+  lateness: 'How far the watermark trails the newest event time. A file with none is sorted first.',
   maxAhead: 'A record this far ahead of its arrival, and of most senders, is a dead letter.',
   idleTimeout: 'Once a source has been silent for this long, its windows close.',
   dedupe: 'The fields that identify a record which its sender publishes twice.',

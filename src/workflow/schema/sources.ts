@@ -1,8 +1,9 @@
 import { isRecord } from '../field-reader.js';
-import type { FileFormat, HttpSourceSpec, SourceSpec } from '../spec.js';
+import type { HttpSourceSpec, SourceSpec } from '../spec.js';
 import { sharedOverlapProblem } from '../topic-filters.js';
 import { topicPatternProblem } from '../topic-pattern.js';
-import { fields, mapsByIndex, time, vehicleRule } from './fields.js';
+import { fields, time, vehicleRule } from './fields.js';
+import { FILE_FORMATS, fileRules, impliedByFormat } from './file-formats.js';
 import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
 import { isAssembled, PROFILES, profileFacts } from './profiles.js';
@@ -19,19 +20,6 @@ import {
   site,
   text,
 } from './values.js';
-
-const EXTENSIONS: [RegExp, FileFormat][] = [
-  [/\.(ndjson|jsonl)$/, 'ndjson'],
-  [/\.(csv|tsv)$/, 'csv'],
-  [/\.capture$/, 'capture'],
-  [/\.(msgpack|mpk)$/, 'msgpack'],
-  [/\.(txt|log)$/, 'text'],
-];
-
-function formatOfFile(path: string): FileFormat {
-  const name = path.toLowerCase().replace(/\.gz$/, '');
-  return EXTENSIONS.find(([extension]) => extension.test(name))?.[1] ?? 'json';
-}
 
 const timezone = scalar('a time zone such as Europe/Helsinki or UTC', (timeZone) => {
   try {
@@ -153,28 +141,19 @@ const kafka = mapping(
 const file = mapping(
   {
     type: oneOf(['file']),
-    path: text('the path of a file'),
-    format: oneOf([...PAYLOAD_FORMATS, 'ndjson', 'csv', 'capture']).optional(),
+    path: text('the path of a file, or a glob such as logs/*.csv'),
+    format: oneOf(FILE_FORMATS).optional(),
     topic: topics.optional(),
     header: flag.optional(),
     delimiter: delimiter.optional(),
     ...common,
+    lateness: duration().optional(),
   },
   (given, refuse) => {
-    const format = String(given.format ?? formatOfFile(String(given.path))).toLowerCase();
     commonRules(given, refuse);
-    for (const key of ['header', 'delimiter']) {
-      if (given[key] && format !== 'csv') refuse('applies only to CSV', 'Remove it, or set format: csv.', [key]);
-    }
-    if (given.topic && format !== 'capture') {
-      refuse('applies only to a capture', 'Remove it, or set format: capture.', ['topic']);
-    }
+    fileRules(given, refuse);
   },
-).transform((source) => {
-  const format = source.format ?? formatOfFile(source.path);
-  const implied = format === 'csv' && mapsByIndex(source.fields) ? { header: false } : {};
-  return { ...implied, ...source, format };
-});
+).transform((source) => ({ ...source, ...impliedByFormat(source) }));
 
 export const source: Schema<SourceSpec> = byType<SourceSpec>({ mqtt, http, file, kafka }).transform((spec) =>
   isAssembled(spec?.profile) ? { ...spec, assemble: true } : spec,

@@ -13,7 +13,12 @@ export interface Switch {
   flushed: string[];
 }
 
-export const fileSource = (name: string) => ({ type: 'file', path: `${name}.ndjson`, time: 'ts' });
+export const fileSource = (name: string) => ({
+  type: 'file',
+  path: `${name}.ndjson`,
+  time: 'ts',
+  lateness: `${LATENESS}ms`,
+});
 
 export function readings(count: number, seed: number) {
   const random = seeded(seed);

@@ -1,0 +1,83 @@
+/** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
+import type { DecodeOutput, Decoder } from '../../runtime/connectors.js';
+import { asBuffer } from '../../storage/byte-writer.js';
+import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
+import { usesArrivalTime } from '../../workflow/arrival-time.js';
+import { timeFieldOf } from '../../workflow/field-spec.js';
+import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
+import { createDecoder } from '../decoder.js';
+import { timeConverter } from '../event-time.js';
+
+/** The formats whose messages are each one record in JSON. */
+const JSON_ROWS: FileFormat[] = ['json', 'ndjson', 'csv', 'gpx', 'nmea'];
+
+/** `time` is NaN for a message that has none, or that cannot be read. */
+export type TakeRow = (message: RawMessage, time: number) => void;
+export type RowTimer = (message: RawMessage, take: TakeRow) => void;
+
+/** A message whose records differ in time, such as a tracker's buffer in a capture, is given part by part. */
+export function rowTimer(spec: FileSourceSpec): RowTimer {
+  if (usesArrivalTime(spec)) return (message, take) => take(message, message.arrival ?? Number.NaN);
+  const decoder = createDecoder(spec);
+  const glance = timeFieldReader(spec);
+  const timeRow: RowTimer = (message, take) => {
+    if (message.fault !== undefined) return take(message, Number.NaN);
+    const seen = glance?.(message);
+    if (seen !== undefined) return take(message, seen);
+    const times = timesOf(decoder, message);
+    const parts = times?.every((time) => time === times[0]) ? undefined : decoder.split?.(journalled(message));
+    if (!parts) return take(message, times?.[0] ?? Number.NaN);
+    for (let index = 0; index < parts.count; index++) timeRow({ ...message, payload: parts.payload([index]) }, take);
+  };
+  return timeRow;
+}
+
+/**
+ * Parsing whole records would double the cost of a file that is sorted already. Where the time is a key of a JSON object
+ * and nothing nested comes before it, that key alone is read. Of any other message it gives `undefined`.
+ */
+function timeFieldReader(spec: FileSourceSpec): ((message: RawMessage) => number | undefined) | undefined {
+  const field = timeFieldOf(spec);
+  if (typeof field?.from !== 'string' || spec.profile !== undefined || !JSON_ROWS.includes(spec.format))
+    return undefined;
+  const key = JSON.stringify(field.from).replace(/[$()*+.?[\\\]^{|}]/g, '\\$&');
+  // A longer number may not fit a double, and is left to the decoder.
+  const value = /(?:"([^"\\]*)"|(-?\d{1,15}(?:\.\d+)?))/.source;
+  const pattern = new RegExp(`^\\s*\\{(?:[^{[]*?,)??\\s*${key}\\s*:\\s*${value}\\s*[,}]`);
+  const toTime = timeConverter(field, spec);
+  return ({ payload }) => {
+    const found = pattern.exec(textOf(payload));
+    try {
+      return found ? (toTime(found[1] ?? Number(found[2]), Number.NaN) ?? Number.NaN) : undefined;
+    } catch {
+      return Number.NaN;
+    }
+  };
+}
+
+/** Undefined if the message cannot be read. The worker will say why. */
+function timesOf(decoder: Decoder, message: RawMessage): number[] | undefined {
+  const times: number[] = [];
+  const output: DecodeOutput = { record: (_value, time) => times.push(time), skip() {} };
+  try {
+    decoder(journalled(message), output);
+    return times;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A time that would be the moment of reading is no time to sort by, so such an arrival is NaN. */
+function journalled({ arrival = Number.NaN, topic = '', payload }: RawMessage): JournalledMessage {
+  return {
+    arrival,
+    retained: false,
+    topic: () => textOf(topic),
+    payload: () => (typeof payload === 'string' ? Buffer.from(payload) : asBuffer(payload)),
+    text: () => textOf(payload),
+  };
+}
+
+function textOf(content: string | Uint8Array): string {
+  return typeof content === 'string' ? content : asBuffer(content).toString();
+}
