@@ -7,7 +7,9 @@ import { scratch } from '../support/scratch.js';
 const PAGE = readFileSync('docs/fleet-services.md', 'utf8');
 const WORKFLOW = /```yaml\n(.*?)```/s.exec(PAGE)?.[1] ?? '';
 const HEADER = 'Fleet export\n\nVehicle ID;Date Time;Latitude;Longitude;Speed\n';
-const row = (minute: number) => `007;${1767268800 + minute * 60};60,${1000 + minute * 2};24,9;90\n`;
+/** At 90 km/h a minute is 0.0135 degrees of latitude. */
+const latitude = (minute: number) => (40 + minute * 0.0135).toFixed(4).replace('.', ',');
+const row = (minute: number) => `007;${1767268800 + minute * 60};${latitude(minute)};24,9;90\n`;
 const minutes = (count: number) => Array.from({ length: count }, (_, minute) => minute);
 const lineOf = (text: string) => WORKFLOW.split('\n').findIndex((line) => line.includes(text)) + 1;
 
