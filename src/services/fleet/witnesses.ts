@@ -139,26 +139,25 @@ export const strayPosition: Check = (past, fixes, final) => {
   const secs = seconds(place.time, fix.time);
   const before = past.speed ?? 0;
   const speed = measuredSpeed(past, fix) ?? before;
-  const isSteady = (other: number): boolean => Math.abs(other - speed) <= leeway(0) + 0.2 * speed;
   const leg = distance(place, fix);
   const surplus = (metres: number, other: number, over: number): number =>
     metres - 1.05 * Math.max(other, speed) * over - NOISE_M;
-  if (surplus(leg, before, secs) <= 0 || secs > (isSteady(before) ? LONG_GAP_S : SPARSE_S)) return fixes;
+  const stands = Math.max(before, speed) < STANDING_SPEED;
+  if (surplus(leg, before, secs) <= 0 || secs > (stands ? LONG_GAP_S : SPARSE_S)) return fixes;
 
   const next = fixes.find((other): other is Sighting & Mark => other !== fix && isPlaced(other));
   if (!next) return final || seconds(fix.time, fixes[fixes.length - 1].time) > LONG_GAP_S ? fixes : undefined;
-  const [after, legAfter, secsAfter] = [
-    measuredSpeed(past, next) ?? speed,
-    distance(fix, next),
-    seconds(fix.time, next.time),
-  ];
-  // A vehicle that changes its speed may also have been faster in between.
+  const [after, secsAfter] = [measuredSpeed(past, next) ?? speed, seconds(fix.time, next.time)];
+  const [legAfter, direct] = [distance(fix, next), distance(place, next)];
+  // Unless it was parked or cruising, a vehicle may have been faster between two fixes than at either.
   const isBeyondReach =
     surplus(leg, before, secs) > SPURT * secs ** 2 || surplus(legAfter, after, secsAfter) > SPURT * secsAfter ** 2;
-  if (!isBeyondReach && !(isSteady(before) && (isSteady(after) || speed < STANDING_SPEED))) return fixes;
+  const isParked = stands && (direct <= NOISE_M || (secs <= SPARSE_S && direct < leg));
+  const cruises = !stands && [before, after].every((other) => Math.abs(other - speed) <= 0.1 * speed);
+  if (!isBeyondReach && !isParked && !cruises) return fixes;
+
   const claimed = (pick: (a: number, b: number) => number): number =>
     pick(before, speed) * secs + pick(speed, after) * secsAfter;
-  const direct = distance(place, next);
   const fits = direct >= 0.9 * claimed(Math.min) - NOISE_M && direct <= 1.1 * claimed(Math.max) + NOISE_M;
   if (!fits || leg + legAfter <= Math.max(direct, claimed(mean)) + PROOF_M) return fixes;
   return fixes.with(0, { ...fix, ...between(place, next, (mean(before, speed) * secs) / claimed(mean) || 0) });
