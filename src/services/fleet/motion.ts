@@ -28,30 +28,28 @@ import {
 export interface JudgedFix extends CleanFix {
   moving: boolean;
   /** The ignition went off here, stayed off, and the vehicle stayed too. */
-  switchedOff?: true;
+  switchedOff?: boolean;
   /** The speeds before this one were stale, so the step to it is no acceleration. */
-  speedResumed?: true;
+  speedResumed?: boolean;
   /** The position before, unless the way from there is unknown. */
   cameFrom?: Mark;
 }
 
-interface Trail {
+/** Its marks are all absent until there is a position, and after a jump. */
+interface Track extends Past {
+  moving: boolean;
   /** When the position last changed. */
   changed: number;
   /** Metres a second over the last leg. */
   pace?: number;
   /** Two earlier positions, of which one is always old enough to show motion through the noise. */
-  older: Mark;
-  newer: Mark;
+  older?: Mark;
+  newer?: Mark;
   /** Where it came to rest, or last moved. */
-  halt: Mark;
-  /** Since when its reported speed has been the same and unchecked. */
-  steady?: Mark & { claim: number };
-}
-
-interface Track extends Past {
-  moving: boolean;
-  trail?: Trail;
+  halt?: Mark;
+  /** The speed that it last reported, and since when that has been the same and unchecked. */
+  claim?: number;
+  steady?: Mark;
 }
 
 interface Motion {
@@ -91,15 +89,9 @@ export function judgeMotion(radiusM: number = PROOF_M): OperatorFunction<CleanFi
     maxGap: (state) => (state?.waiting.length ? patience(state) : MEMORY_MS),
     lost: (state, _last, report) => (state.waiting.length > 0 ? settle(state, true, report) : undefined),
     step: (state, fix, _previous, report) =>
-      settle({ track: state?.track, waiting: [...(state?.waiting ?? []), sightingOf(fix)] }, false, report),
+      settle({ track: state?.track, waiting: state?.waiting.length ? [...state.waiting, fix] : [fix] }, false, report),
   };
   return followVehicle('motion', follower);
-}
-
-/** Leaves out the feed's other fields, which would be stored with every waiting fix. */
-function sightingOf(fix: CleanFix): Sighting {
-  const { vehicle, time, lat, lon, speed, speedDerived, acceleration, ignition, jumped } = fix;
-  return { vehicle, time, lat, lon, speed, speedDerived, acceleration, ignition, jumped };
 }
 
 /** How long to wait for the next fix: a little over two of the vehicle's own intervals. */
@@ -110,84 +102,108 @@ function patience({ track, waiting }: Motion): number {
   return Math.min(Math.max(usual, mayBounce ? BOUNCE_MS : SHORTEST_WAIT_MS), LONGEST_WAIT_MS);
 }
 
-function verdict(track: Track | undefined, fixes: Sighting[], radiusM: number): [JudgedFix, Track] {
+// It runs for every fix in five services, so it writes its objects out: a spread costs several times as much.
+function verdict(before: Track | undefined, fixes: Sighting[], radiusM: number): [JudgedFix, Track] {
   const [fix] = fixes;
-  const { outvoted, ...reported } = fix;
+  const { time } = fix;
   const here = isPlaced(fix) ? markOf(fix) : undefined;
-  const leg = pace(track?.place, fix);
-  const isCutOff = fix.jumped === true || (leg ?? 0) > TELEPORT_SPEED;
-  const [from, trail] = isCutOff ? [] : [track?.place, track?.trail];
-  const base = trail && (fix.time - trail.newer.time >= BASELINE_MS ? trail.newer : trail.older);
-  const isOff = (fix.ignition ?? track?.ignition) === false;
+  const leg = pace(before?.place, fix);
+  const isCutOff = !before || fix.jumped || (leg ?? 0) > TELEPORT_SPEED;
+  const track = isCutOff ? withoutMarks(before, time) : before;
+  const isOff = (fix.ignition ?? track.ignition) === false;
+  const { stuck, claim, steady } = checkSteadySpeed(track, fix, here, isOff);
+  const measured = measuredSpeed({ time, stuck }, fix);
 
-  const { stuck, steady } = checkSteadySpeed(track?.stuck, trail?.steady, fix, isOff);
-  const measured = measuredSpeed({ time: fix.time, stuck }, fix);
-  const progress = pace(base, fix);
-  const hasLeft = here !== undefined && trail !== undefined && distance(trail.halt, here) > radiusM;
-  const wasMoving = track?.moving === true;
-  const seemsToMove = progress === undefined ? wasMoving : progress >= STANDING_SPEED && (wasMoving || hasLeft);
+  const rolls = !track.newer || time - track.newer.time >= BASELINE_MS;
+  const base = rolls ? track.newer : track.older;
+  const progress = measured === undefined ? pace(base, fix) : undefined;
+  const hasLeft = track.moving || !track.halt || (here !== undefined && distance(track.halt, here) > radiusM);
+  const seemsToMove = progress === undefined ? track.moving : progress >= STANDING_SPEED && hasLeft;
   const moves = measured === undefined ? seemsToMove : measured >= STANDING_SPEED;
-  const switchedOff = fix.ignition === false && track?.ignition !== false && staysPut(fixes, moves);
+  const switchedOff = fix.ignition === false && track.ignition !== false && staysPut(fixes, moves);
   const moving = moves && !switchedOff;
 
-  const judged: JudgedFix = { ...reported, moving, cameFrom: from };
-  if (switchedOff) judged.switchedOff = true;
+  let speed = fix.speed;
   if (fix.speedDerived) {
     // Counted from the last change, so that a position which catches up is no burst of speed.
-    if (here && from && trail) judged.speed = round(distance(from, here) / seconds(trail.changed, fix.time), 2);
-  } else if (measured === undefined && fix.speed !== undefined) {
-    judged.speed = progress === undefined ? undefined : moving ? round(progress, 2) : 0;
-    judged.speedDerived = true;
-  } else if (measured !== undefined && track && hasResumed(track, measured, leg, fix.time)) judged.speedResumed = true;
+    if (here && track.place) speed = round(distance(track.place, here) / seconds(track.changed, time), 2);
+  } else if (speed !== measured) speed = progress && (moving ? round(progress, 2) : 0);
 
-  // A tracker that sends the ignition only when it changes may have lost an "on".
-  const ignition = fix.ignition ?? (isOff && (measured ?? 0) > DRIVING_SPEED ? undefined : track?.ignition);
-  const next: Track = { time: fix.time, speed: judged.speed ?? track?.speed, moving, ignition, stuck };
-  if (!here) return [judged, { ...next, place: from, trail: trail && { ...trail, steady } }];
-  const rolls = !trail || fix.time - trail.newer.time >= BASELINE_MS;
-  next.place = here;
-  next.trail = {
-    changed: trail && leg === 0 ? trail.changed : fix.time,
+  const judged: JudgedFix = {
+    vehicle: fix.vehicle,
+    time,
+    lat: fix.lat,
+    lon: fix.lon,
+    speed,
+    speedDerived: (speed !== undefined && measured === undefined) || undefined,
+    acceleration: fix.acceleration,
+    ignition: fix.ignition,
+    jumped: fix.jumped,
+    moving,
+    switchedOff,
+    speedResumed: measured !== undefined && hasResumed(track, measured, leg, time),
+    cameFrom: track.place,
+  };
+  const next: Track = {
+    time,
+    speed: speed ?? track.speed,
+    place: here ?? track.place,
+    // A tracker that sends the ignition only when it changes may have lost an "on".
+    ignition: fix.ignition ?? (isOff && (measured ?? 0) > DRIVING_SPEED ? undefined : track.ignition),
+    stuck,
+    moving,
+    changed: here && leg !== 0 ? time : track.changed,
     pace: leg,
-    older: base ?? here,
-    newer: rolls ? here : trail.newer,
-    halt: !trail || wasMoving || moving || hasLeft ? here : trail.halt,
+    older: here ? (base ?? here) : track.older,
+    newer: here && rolls ? here : track.newer,
+    halt: here && (hasLeft || moving) ? here : track.halt,
+    claim,
     steady,
   };
   return [judged, next];
 }
 
+function withoutMarks(track: Track | undefined, time: number): Track {
+  return {
+    time,
+    speed: track?.speed,
+    ignition: track?.ignition,
+    stuck: track?.stuck,
+    moving: track?.moving === true,
+    changed: time,
+  };
+}
+
 /** While the reported speed stays the same, each stretch that is long enough to tell is held against it. */
 function checkSteadySpeed(
-  wasStuck: number | undefined,
-  since: Trail['steady'],
+  track: Track,
   fix: Sighting,
+  here: Mark | undefined,
   isOff: boolean,
-): Pick<Track, 'stuck'> & Pick<Trail, 'steady'> {
-  if (fix.speed === undefined || fix.speedDerived) return { stuck: wasStuck, steady: since };
+): Pick<Track, 'stuck' | 'claim' | 'steady'> {
+  if (fix.speed === undefined || fix.speedDerived) return track;
   const claim = claimOf(fix.speed);
   // A speed of 0 and an ignition that is off outvote the position.
-  const isBorneOut = claim === 0 && isOff;
-  const stuck = !isBorneOut && (fix.outvoted || claim === wasStuck) ? claim : undefined;
-  const steady = !isBorneOut && since?.claim === claim ? since : undefined;
-  if (!isPlaced(fix)) return { stuck, steady };
-  const afresh = { ...markOf(fix), claim };
-  if (!steady) return { stuck, steady: afresh };
-  const secs = seconds(steady.time, fix.time);
-  const [claimed, covered] = [claim * secs, distance(steady, fix)];
-  if (secs < 5 || Math.max(claimed, covered) <= PROOF_M) return { stuck, steady };
+  if (claim === 0 && isOff) return { stuck: undefined, claim, steady: here };
+  const stuck = fix.outvoted || claim === track.stuck ? claim : undefined;
+  const steady = claim === track.claim ? track.steady : undefined;
+  if (!here || !steady) return { stuck, claim, steady: steady ?? here };
+  const secs = seconds(steady.time, here.time);
+  const [claimed, covered] = [claim * secs, distance(steady, here)];
+  if (secs < 5 || Math.max(claimed, covered) <= PROOF_M) return { stuck, claim, steady };
   // In a long gap it may have stopped and set off again.
-  if (secs > LONG_GAP_S && claim > 0 && covered > PROOF_M) return { stuck, steady: afresh };
+  if (secs > LONG_GAP_S && claim > 0 && covered > PROOF_M) return { stuck, claim, steady: here };
   // Bends shorten the straight line, and a timestamp may be a second off.
   const agrees = Math.abs(claimed - covered) <= 0.2 * claimed + claim + 10;
-  return { stuck: agrees && !fix.outvoted ? undefined : claim, steady: afresh };
+  return { stuck: agrees && !fix.outvoted ? undefined : claim, claim, steady: here };
 }
 
 /** Whether the speed was stuck until now, or the ground covered shows that this one was reached before. */
-function hasResumed({ time, speed, stuck, trail }: Track, now: number, leg: number | undefined, at: number): boolean {
-  if (stuck !== undefined) return true;
-  if (speed === undefined || Math.abs(now - speed) <= leeway(seconds(time, at))) return false;
-  return [trail?.pace, leg].every((seen) => seen !== undefined && 2 * Math.abs(seen - now) < Math.abs(seen - speed));
+function hasResumed(track: Track, now: number, leg: number | undefined, time: number): boolean {
+  const { speed } = track;
+  if (track.stuck !== undefined) return true;
+  if (speed === undefined || Math.abs(now - speed) <= leeway(seconds(track.time, time))) return false;
+  return [track.pace, leg].every((seen) => seen !== undefined && 2 * Math.abs(seen - now) < Math.abs(seen - speed));
 }
 
 /** Whether the fixes after an ignition's "off" bear it out. */

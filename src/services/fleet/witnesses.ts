@@ -62,10 +62,10 @@ const isAt = (place: Mark, fix: Sighting): boolean => fix.lat === place.lat && f
 export const speedSpike: Check = (past, fixes, final) => {
   const [fix] = fixes;
   const speed = measuredSpeed(past, fix);
-  if (speed === undefined) return fixes;
+  const margin = past ? leeway(seconds(past.time, fix.time)) : 0;
+  if (speed === undefined || Math.abs(speed - (past?.speed ?? Infinity)) <= margin) return fixes;
   const before = known(past?.speed, pace(past?.place, fix));
   const excess = (others: number[]): number => Math.max(speed - Math.max(...others), Math.min(...others) - speed);
-  const margin = past ? leeway(seconds(past.time, fix.time)) : 0;
   if (before.length > 0 ? excess(before) <= margin : speed < FIRST_DOUBT_SPEED) return fixes;
 
   const next = fixes.find((other) => other !== fix && (other.speed !== undefined || isPlaced(other)));
