@@ -1,10 +1,14 @@
+import { readFileSync } from 'node:fs';
+import { defineService } from 'contraflow';
 import { describe, expect, it } from 'vitest';
 import cleaning from '../../src/services/cleaning.js';
+import { judgeMotion } from '../../src/services/fleet/motion.js';
 import harshDriving from '../../src/services/harsh-driving.js';
 import idling from '../../src/services/idling.js';
 import speeding from '../../src/services/speeding.js';
 import trips from '../../src/services/trips.js';
 import { testService } from '../../src/testing/index.js';
+import { noRealData, realData } from '../support/real-data.js';
 import { run } from './fleet-scenarios.js';
 import { FAULTS, type Fix, seeded, simulate } from './simulated-drive.js';
 
@@ -50,3 +54,26 @@ describe.each([1, 10, 30])('a simulated drive with a fix every %i s', (interval)
     }
   });
 });
+
+it.skipIf(noRealData)(
+  'leaves the positions of Austin’s buses alone, though two minutes hide their stops and turns',
+  async () => {
+    const [, ...rows] = readFileSync(realData('austin/buses.csv'), 'utf8').trim().split('\n').slice(0, 12_000);
+    const raw = rows
+      .map((row) => row.split(','))
+      .map(([vehicle, time, speed, , , lat, lon]) => ({
+        vehicle,
+        time: Date.parse(time),
+        speed: +speed,
+        lat: +lat,
+        lon: +lon,
+      }))
+      .sort((a, b) => a.time - b.time);
+    const fixes = (await run(cleaning, raw)).output;
+    const reported = new Set(fixes.map(({ lat, lon }) => `${lat} ${lon}`));
+    const judge = defineService({ key: (fix: Fix) => fix.vehicle, pipeline: (fixes$) => fixes$.pipe(judgeMotion()) });
+    const judged = (await run(judge, fixes)).output.filter(({ vehicle }) => vehicle);
+    expect(judged.length).toBe(fixes.length);
+    expect(judged.filter(({ lat, lon }) => !reported.has(`${lat} ${lon}`)).length).toBeLessThan(fixes.length / 1000);
+  },
+);
