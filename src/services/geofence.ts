@@ -3,7 +3,7 @@ import { defineService, distance, param, paramSchema, withBroadcast, zoneIndex }
 import { between, type CleanFix, isPlaced, type Mark, markOf, NOISE_M, vehicleOf } from './fleet/fix.js';
 import { followVehicle, HEARD, type Heard, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
-import { type Located, type Point, zoneVisits } from './fleet/visits.js';
+import { type Located, type Point, type Visits, zoneVisits } from './fleet/visits.js';
 import { applyUpdate, noUpdates, type ZonesInForce, type ZoneUpdates, zonesInForce } from './fleet/zone-updates.js';
 
 const settings = paramSchema({
@@ -55,6 +55,7 @@ export default defineService({
   key: vehicleOf,
   params: settings,
   migrate: { visits: withWaitingFixes },
+  revert: { visits: (followed: { state?: Visits }) => ({ ...followed, state: followed.state?.visits }) },
   broadcast: { zones: { seed: noUpdates, reduce: (updates, message) => applyUpdate(updates as ZoneUpdates, message) } },
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
