@@ -2,7 +2,7 @@
 
 import { parse } from 'csv-parse/sync';
 import { MAX_CSV_CELLS } from '../limits.js';
-import { trimmed } from './spaces.js';
+import { trimmed, ZERO_WIDTH } from './spaces.js';
 
 const SIMPLY_QUOTED = /^"[^"]*"$/;
 
@@ -23,12 +23,12 @@ export function splitCells(text: string, delimiter: string): string[] | undefine
   // Starting csv-parse costs more than splitting a row, so it gets only the rows whose quotes matter.
   const cells = text.split(delimiter);
   for (let i = 0; i < cells.length; i++) {
-    const cell = trimmed(cells[i]);
+    const cell = cells[i].trim();
     if (cell[0] !== '"') cells[i] = cell;
-    else if (SIMPLY_QUOTED.test(cell)) cells[i] = trimmed(cell.slice(1, -1));
+    else if (SIMPLY_QUOTED.test(cell)) cells[i] = cell.slice(1, -1).trim();
     else return parseQuoted(text, delimiter);
   }
-  return cells;
+  return ZERO_WIDTH.test(text) ? cells.map(trimmed) : cells;
 }
 
 function parseQuoted(text: string, delimiter: string): string[] | undefined {

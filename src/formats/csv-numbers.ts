@@ -9,7 +9,7 @@ export interface NumberStyle {
   /** Shown by the rest of the file. That is enough to read a fraction, but not to multiply by a thousand. */
   likely?: DecimalMark;
   /** Some of the column's first values have a fraction. */
-  hasFractions?: true;
+  hasFractions?: boolean;
   /** A value such as `1,5` is a list. */
   commaIsText?: boolean;
 }
@@ -88,7 +88,7 @@ export function numberStyles(rows: string[][], width: number, delimiter: string,
   return shown.map((marks) => {
     const own = unanimous(marks);
     const certain = own === ',' && commaIsText ? set : (own ?? set);
-    return { certain, likely, commaIsText, ...(marks.length > 0 && { hasFractions: true }) };
+    return { certain, likely, commaIsText, hasFractions: marks.length > 0 };
   });
 }
 

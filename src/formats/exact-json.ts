@@ -11,13 +11,15 @@ export function parseExactJson(text: string): unknown {
   return JSON.parse(text.replace(STRING_OR_NUMBER, (token) => (isLong(token) ? `"${token}"` : token)));
 }
 
+const isHuge = (number: number): boolean => Math.abs(number) > Number.MAX_SAFE_INTEGER;
+
 function holdsHugeNumber(value: unknown): boolean {
-  if (typeof value === 'number') return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  if (typeof value === 'number') return isHuge(value);
   if (typeof value !== 'object' || value === null) return false;
   if (Array.isArray(value)) return value.some(holdsHugeNumber);
   for (const key in value) {
     const item = (value as Record<string, unknown>)[key];
-    if (typeof item !== 'string' && holdsHugeNumber(item)) return true;
+    if (typeof item === 'number' ? isHuge(item) : typeof item === 'object' && holdsHugeNumber(item)) return true;
   }
   return false;
 }

@@ -24,6 +24,9 @@ describe('a CSV file', () => {
     Object.entries({
       'a BOM and CRLF': `\ufeff${CLEAN.replaceAll('\n', '\r\n')}`,
       'UTF-16 with no BOM': Buffer.from(CLEAN, 'utf16le'),
+      'unseen spaces': CLEAN.replace('id', '\u200bid')
+        .replace('Väinö,', 'Väinö\u00a0,\u200e')
+        .replace('b,', '"b\u200b",'),
       'decimal commas': 'id;lat;odo\nVäinö;60,17;1.234,5\nb;60,171;12.000\n',
       'tabs and spaced thousands': 'id\tlat\todo\nVäinö\t60,17\t1\u00a0234,5\nb\t60,171\t12 000\n',
       'quoted decimal commas': 'id,lat,odo\nVäinö,"60,17","1234,5"\nb,"60,171",12000\n',
