@@ -10,7 +10,7 @@ import { copyOf } from '../runtime/engine/packing.js';
 import { type LoadedMigration, Program } from '../runtime/engine/program.js';
 import type { Stray } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
-import { NO_WATERMARK, type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import { NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
 
 export interface ServiceOptions {
   params?: Params;
@@ -34,7 +34,7 @@ export class ServiceDriver<In, Out> {
   readonly skipped: Record<string, number> = {};
   private readonly told: HasFindings = {};
   private runner: Runner;
-  private watermark = NO_WATERMARK;
+  private time: NodeTime = NO_TIME;
   private newest = 0;
   private seq = 0;
   private readonly migrations: LoadedMigration[] = [];
@@ -64,7 +64,7 @@ export class ServiceDriver<In, Out> {
     batch.input = input;
     for (const record of Array.isArray(records) ? records : [records]) {
       const own = (record as { time?: unknown } | null)?.time;
-      const eventTime = time ?? (typeof own === 'number' ? own : Math.max(this.watermark + 1, this.newest));
+      const eventTime = time ?? (typeof own === 'number' ? own : Math.max(this.time.watermark + 1, this.newest));
       this.newest = Math.max(this.newest, eventTime);
       batch.step(++this.seq).push(deepFreeze(structuredClone(record)), eventTime);
     }
@@ -73,17 +73,17 @@ export class ServiceDriver<In, Out> {
 
   /** Moves the fleet's clock to an event time, and fires the timers up to it. */
   async advanceTo(time: number): Promise<void> {
-    await this.run(new Batch(), timeAt(Math.max(time, this.watermark)));
+    await this.run(new Batch(), timeAt(Math.max(time, this.time.watermark)));
   }
 
   /** Fires the timers up to an event time as a quiet source does: provisionally, so that no record becomes late. */
   async idleUntil(time: number): Promise<void> {
-    await this.run(new Batch(), { ...timeAt(this.watermark), horizon: Math.max(time, this.watermark) });
+    await this.run(new Batch(), { ...timeAt(this.time.watermark), horizon: Math.max(time, this.time.watermark) });
   }
 
   /** Moves the clock on from where it stands, or from the newest record if that is later. */
   advanceBy(duration: Duration): Promise<void> {
-    return this.advanceTo(Math.max(this.watermark, this.newest) + toMilliseconds(duration));
+    return this.advanceTo(Math.max(this.time.watermark, this.newest) + toMilliseconds(duration));
   }
 
   /** Ends the input, as the end of a file does: every timer fires. */
@@ -136,9 +136,9 @@ export class ServiceDriver<In, Out> {
 
   private async run(input: Batch, next: NodeTime | undefined): Promise<void> {
     const node = { id: 1, depth: 1, sideOutputs: Object.keys(this.sideOutputs) };
-    const time = timeAt(this.watermark);
+    const { time } = this;
     const tick = next && { seq: ++this.seq, time: next };
-    if (next && next.horizon < Infinity) this.watermark = next.watermark;
+    if (next && next.horizon < Infinity) this.time = next;
     const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, time, tick, done }));
     for (const [name, { values }] of outcome.outputs) {
       const kept: unknown[] = name === MAIN_OUTPUT ? this.output : this.sideOutputs[name];

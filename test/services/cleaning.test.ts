@@ -107,6 +107,18 @@ describe('cleaning', () => {
     expect([driver.output, driver.deadLetters]).toEqual([[...stored, fix(600, 6000, 10)], []]);
   });
 
+  it('waits for a backlog too while the fleet’s clock moves only provisionally', async () => {
+    const stored = drive([[600, 10]], 30);
+    const driver = testService(cleaning);
+    await driver.send(fix(600, 6000, 10));
+    for (const [index, one] of stored.entries()) {
+      await driver.idleUntil(at(596 + index));
+      await driver.send(one);
+    }
+    await driver.end();
+    expect(driver.output).toEqual([...stored, fix(600, 6000, 10)]);
+  });
+
   it('withholds a coarse position, unless there is no better one and it shows a move', async () => {
     const coarse = (second, metres) => fix(second, metres, 0, { accuracy: 1000 });
     const { output } = await run(cleaning, [

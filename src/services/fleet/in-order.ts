@@ -31,16 +31,16 @@ const MOST_HELD = 4096;
 /** `delay` is the wait of a fix that is already behind the fleet's clock. */
 export function inOrder(name: string, delay: number, ttl: number): OperatorFunction<VehicleFix, VehicleFix> {
   function release(queue: Queue, count: number, context: Context): void {
-    const { held, gone } = queue;
+    const { held, gone, pausedUntil } = queue;
     const times = [...gone];
+    let { ignition } = queue;
     for (const { fix } of held.slice(0, count)) {
       context.emit(fix, fix.time);
       times.push(fix.time);
+      ignition = fix.ignition ?? ignition;
     }
     const rest = held.slice(count);
-    const ignition =
-      held.slice(0, count).findLast(({ fix }) => fix.ignition !== undefined)?.fix.ignition ?? queue.ignition;
-    context.state = { ...queue, held: rest, gone: times.slice(-REMEMBERED_TIMES), ignition };
+    context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES), ignition, pausedUntil };
     const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + ttl;
     wakeAt(rest.length > 0 ? rest.reduce((first, { due }) => Math.min(first, due), Infinity) : forgetAt, context);
   }
@@ -66,8 +66,9 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
     const due = behind ? context.watermark + delay : fix.time;
     const all = held.toSpliced(before + 1, 0, { fix, due });
     // It fills a gap, as a backlog does. More may follow, so nothing leaves until the upload has paused.
-    const isBacklog = behind && before + 1 < held.length;
-    const queue = { ...state, held: all, ...(isBacklog && { pausedUntil: due }) };
+    const isBacklog = fix.time <= context.horizon && before + 1 < held.length;
+    const pausedUntil = isBacklog ? context.horizon + delay : state.pausedUntil;
+    const queue = { held: all, gone, ignition: state.ignition, pausedUntil };
     const overtaken = behind ? all.findLastIndex((other) => other.fix.time <= fix.time - delay) + 1 : 0;
     const leaving = Math.max(overtaken, all.length - MOST_HELD);
     if (leaving > 0) release(queue, leaving, context);
