@@ -32,6 +32,8 @@ const SNIFF_BYTES = 64 * 1024;
 /** A receiver of several constellations lists its satellites in some tens of sentences between those of one fix. */
 const MOST_PIECES_A_FIX = 100;
 const MOST_PIECES_TO_A_DATE = 2000;
+/** Sentences that are no further apart than this were logged without a break. */
+const LONGEST_STEP_MS = 600_000;
 const NO_DATE =
   'The fix has a time of day but no date; the log needs RMC or ZDA sentences, or a timestamp before each line';
 
@@ -50,7 +52,8 @@ export class NmeaFramer implements Framer<NmeaState> {
 
     const { clock, isCoarse, day } = sentence;
     const after: NmeaState = { ...state, hasChecksums: state.hasChecksums || sentence.hasChecksum };
-    if (clock !== undefined && day !== undefined) after.known = day * DAY_MS + clock;
+    if (clock !== undefined && day !== undefined)
+      Object.assign(after, { known: day * DAY_MS + clock, isUndated: false });
     const opensFix = sentence.isVoid || sentence.values.lat !== undefined;
     if (!opensFix || (state.last && isSameMoment(state.last, sentence))) return { end, state: after };
     const fellows = fellowsOf(sentence, bytes, end, last, after);
@@ -59,17 +62,16 @@ export class NmeaFramer implements Framer<NmeaState> {
     if (clock === undefined || fellows.some(({ isVoid }) => isVoid))
       return { end, state: after, passed: { voidFixes: 1 } };
 
-    let near = after.last.day === undefined ? (this.loggedAt(piece) ?? after.known) : after.last.day * DAY_MS + clock;
-    if (near === undefined && !state.isUndated) {
-      const ahead = firstDateAhead(bytes, end, last, after);
+    let time = after.last.day === undefined ? closeTo(state.known, clock) : after.last.day * DAY_MS + clock;
+    if (time === undefined) {
+      const ahead = state.isUndated ? {} : firstDateAhead(bytes, end, last, after);
       if (!ahead) return undefined;
-      near = ahead.time;
-      after.isUndated = near === undefined;
+      after.isUndated = ahead.time === undefined;
+      time = closeTo(ahead.time, clock) ?? afterGap(clock, this.loggedAt(piece), state.known, ahead.time);
     }
-    if (near === undefined) return { end, state: after, message: { payload: written(), fault: NO_DATE } };
-    // The nearest day, which is what carries a log over midnight.
-    after.known = Math.round((near - clock) / DAY_MS) * DAY_MS + clock;
-    const fix: Record<string, unknown> = { time: new Date(after.known).toISOString(), speed: null, course: null };
+    if (time === undefined) return { end, state: after, message: { payload: written(), fault: NO_DATE } };
+    after.known = time;
+    const fix: Record<string, unknown> = { time: new Date(time).toISOString(), speed: null, course: null };
     for (const { values } of fellows) for (const name in values) fix[name] ??= values[name] ?? null;
     return { end, state: after, message: { payload: JSON.stringify(fix) } };
   }
@@ -147,6 +149,22 @@ function firstDateAhead(bytes: Buffer, from: number, last: boolean, state: NmeaS
     if (sentence.day !== undefined) return { time: sentence.day * DAY_MS + (sentence.clock ?? 0) };
   }
   return {};
+}
+
+/** The nearest time with this time of day, which is what carries a log over midnight. */
+const nearest = (time: number, clock: number): number => Math.round((time - clock) / DAY_MS) * DAY_MS + clock;
+
+function closeTo(time: number | undefined, clock: number): number | undefined {
+  return time !== undefined && Math.abs(nearest(time, clock) - time) <= LONGEST_STEP_MS
+    ? nearest(time, clock)
+    : undefined;
+}
+
+/** The receiver was off, perhaps overnight. Unless the logger tells the date, it is the first that keeps the log in order. */
+function afterGap(clock: number, logged?: number, before?: number, after?: number): number | undefined {
+  if (logged !== undefined) return nearest(logged, clock);
+  if (before !== undefined) return nearest(before + DAY_MS / 2, clock);
+  return after === undefined ? undefined : nearest(after - DAY_MS / 2, clock);
 }
 
 /** Some receivers give the fraction of a second in one kind of sentence only. */

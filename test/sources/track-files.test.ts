@@ -176,6 +176,12 @@ describe('NMEA', () => {
     expect(times).toEqual([-1000, 0, 1000].map((ms) => Date.UTC(2026, 0, 1) + ms));
   });
 
+  it('dates a GGA after a break by the RMC that follows it, or else as the next such time', async () => {
+    const { times } = await read(rmc('170000', '010326'), gga('080000'), rmc('080001'), gga('200100'), gga('090000'));
+    const expected = ['01T17:00:00', '04T08:00:00', '04T08:00:01', '04T20:01:00', '05T09:00:00'];
+    expect(times).toEqual(expected.map((time) => Date.parse(`2026-03-${time}Z`)));
+  });
+
   it('never makes a date up', async () => {
     const { records, dead } = await read(gga('080000'), gga('080001'));
     expect([records, dead]).toEqual([[], [1, 2].map((line) => ({ line, reason: expect.stringContaining('no date') }))]);
