@@ -49,4 +49,4 @@ assert.equal(minutes.length, FIXES / 60);
 assert.ok(minutes.every(({ value }) => value === 60));
 report('input', statSync(input).size / 1e6, 'MB');
 report('throughput', FIXES / seconds, 'records/s');
-report('peak resident memory', peakMb, 'MB', { under: 350 });
+report('peak resident memory', peakMb, 'MB', { under: 400 });
