@@ -1,9 +1,10 @@
 // Reports vehicles entering, staying in and leaving zones, which may change while it runs.
 import { defineService, distance, param, paramSchema, withBroadcast, zoneIndex } from 'contraflow';
-import { between, type CleanFix, isPlaced, type Mark, markOf, NOISE_M, vehicleOf } from './fleet/fix.js';
+import { between, type CleanFix, isPlaced, type Mark, markOf, NOISE_M, seconds, vehicleOf } from './fleet/fix.js';
 import { followVehicle, HEARD, type Heard, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 import { type Located, type Point, type Visits, zoneVisits } from './fleet/visits.js';
+import { LONG_GAP_S } from './fleet/witnesses.js';
 import { applyUpdate, noUpdates, type ZonesInForce, type ZoneUpdates, zonesInForce } from './fleet/zone-updates.js';
 
 const settings = paramSchema({
@@ -13,7 +14,7 @@ const settings = paramSchema({
   forgetAfter: param.duration('4d', { min: '1s' }),
 });
 
-const DRIFT_M = 100;
+const STRAY_M = 1000;
 
 function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
   const { vehicle, cameFrom, moving } = fix;
@@ -21,9 +22,11 @@ function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
   if (!cameFrom) return here;
   const leg = distance(cameFrom, fix);
   const zonesBefore = zones.idsAt(cameFrom);
-  const borders =
-    leg > NOISE_M ? bordersOnTheWay({ vehicle, ...cameFrom, zones: zonesBefore }, here, zones) : undefined;
-  return { ...here, zonesBefore, borders, mayBeDrift: !moving && leg <= DRIFT_M };
+  const drives = moving && !fix.speedDerived;
+  // After a long gap, a fix at rest may as well be a stray as the end of a way.
+  const showsWay = leg > NOISE_M && (drives || seconds(cameFrom.time, fix.time) <= LONG_GAP_S);
+  const borders = showsWay ? bordersOnTheWay({ vehicle, ...cameFrom, zones: zonesBefore }, here, zones) : undefined;
+  return { ...here, zonesBefore, borders, mayBeStray: !drives && leg <= STRAY_M };
 }
 
 function bordersOnTheWay(from: Point, to: Point, zones: ZonesInForce): Point[] | undefined {

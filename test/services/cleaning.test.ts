@@ -2,6 +2,8 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import cleaning from '../../src/services/cleaning.js';
 import { testService } from '../../src/testing/index.js';
+import { readLines, start } from '../support/runtime.js';
+import { scratch, until } from '../support/scratch.js';
 import { at, drive, fix, latAt, run, T0 } from './fleet-scenarios.js';
 
 const secondsOf = (fixes) => fixes.map(({ time }) => (time - T0) / 1000);
@@ -117,6 +119,37 @@ describe('cleaning', () => {
     }
     await driver.end();
     expect(driver.output).toEqual([...stored, fix(600, 6000, 10)]);
+  });
+
+  it('waits between the batches of a long backlog', async () => {
+    const stored = drive([[1800, 10]], 30);
+    const driver = testService(cleaning);
+    await driver.send(fix(1800, 18_000, 10));
+    for (let batch = 0; batch < 3; batch++) {
+      await driver.advanceTo(at(1796 + batch * 45));
+      await driver.send(stored.slice(batch * 20, batch * 20 + 20));
+    }
+    await driver.advanceBy('16s');
+    expect([driver.output, driver.deadLetters]).toEqual([[...stored, fix(1800, 18_000, 10)], []]);
+  });
+
+  it('holds the current fix of a live vehicle that drove on unheard, past the source’s lateness', async () => {
+    const folder = scratch({
+      'workflow.yaml': `sources: { in: { type: http, time: time, lateness: 100ms } }
+services: { cleaning: { from: in, use: cleaning, params: { delay: 1h } } }
+sinks: { out: { from: cleaning, type: file, path: out.ndjson } }`,
+    });
+    const { send, settled } = await start(folder, { workers: 1 });
+    const shift = Date.now() - at(600);
+    const fixes = drive([[601, 10]], 30).map((one) => ({ ...one, time: one.time + shift }));
+    const written = (vehicle) => readLines(folder).filter((one) => one.vehicle === vehicle);
+    await send([...fixes.slice(0, 3), fixes[20]]);
+    await until(async () => {
+      await send([{ vehicle: 'other', time: Date.now() }]);
+      return written('other').length > 0;
+    });
+    await settled();
+    expect(written('van')).not.toContainEqual(fixes[20]);
   });
 
   it('withholds a coarse position, unless there is no better one and it shows a move', async () => {

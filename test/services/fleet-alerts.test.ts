@@ -37,6 +37,11 @@ describe('speeding', () => {
     expect((await run(speeding, fixes)).output).toEqual([]);
   });
 
+  it('takes a smaller spike for one too, on a sparse feed of steady cruising', async () => {
+    const fixes = drive([[300, 25]], 30).map((one, index) => ({ ...one, speed: index === 5 ? 36 : 25 + index / 100 }));
+    expect((await run(speeding, fixes)).output).toEqual([]);
+  });
+
   it('goes by the positions when the speed is always 0', async () => {
     const { output } = await run(
       speeding,

@@ -81,7 +81,7 @@ describe('geofence', () => {
       await driver.advanceBy('10m');
       return brief(driver.output);
     };
-    expect(await after(fix(60, 2010, 0))).toEqual(['enter depot']);
+    for (const metres of [2010, 2200]) expect(await after(fix(60, metres, 0))).toEqual(['enter depot']);
     expect(await after(fix(60, 2200, 12))).toEqual(['enter depot', 'exit depot']);
   });
 
@@ -117,6 +117,8 @@ describe('geofence', () => {
     const params = { zones: collection(band('gate', 400, 410)) };
     const stray = [0, 0, 800, 0, 0].map((metres, index) => fix(index * 30, metres, 0));
     expect((await run(geofence, stray, params)).output).toEqual([]);
+    const seldom = stray.map((one, index) => ({ ...one, time: at(index * 600) }));
+    expect((await run(geofence, seldom, params)).output).toEqual([]);
     expect((await run(geofence, [fix(0, 0, 0), fix(7200, 800, 0)], params)).output).toEqual([]);
   });
 

@@ -101,6 +101,17 @@ export const FAULTS: Record<string, (fixes: Fix[], random: Random) => Fix[]> = {
     });
   },
   'a speed that spikes': (fixes, random) => some(fixes, random, (fix) => ({ ...fix, speed: within(random, 45, 69) })),
+  'a speed that jumps and sticks': (fixes, random) => spell(fixes, random, 90, (fix) => ({ ...fix, speed: 45 })),
+  'a speed that flickers to 0': (fixes, random) =>
+    fixes.map((fix, index) => (index % 2 === 0 && random() < 0.2 ? { ...fix, speed: 0 } : fix)),
+  'an ignition that flickers on while parked': (fixes, random) =>
+    fixes.map((fix, index) => (index % 3 === 0 && random() < 0.4 ? { ...fix, ignition: true } : fix)),
+  'positions that scatter within their accuracy while parked': (fixes, random) =>
+    fixes.map((fix, index) =>
+      fix.ignition || index === 0 || fixes[index - 1].speed > 0
+        ? fix
+        : { ...displaced(fix, within(random, 0, 130), random() * 7), accuracy: 80 },
+    ),
   'an ignition that is never on': (fixes) => fixes.map((fix) => ({ ...fix, ignition: false })),
   'an ignition that is never off': (fixes) => fixes.map((fix) => ({ ...fix, ignition: true })),
   'an ignition that fails on the road': (fixes, random) => {

@@ -2,7 +2,7 @@ import { describe, expect, it } from 'vitest';
 import cleaning from '../../src/services/cleaning.js';
 import trips from '../../src/services/trips.js';
 import { testService } from '../../src/testing/index.js';
-import { at, drive, fix, run } from './fleet-scenarios.js';
+import { at, drive, fix, latAt, run } from './fleet-scenarios.js';
 
 // Parked, 3.6 km, a red light, 2.4 km, parked for 12 minutes, 4.8 km, parked.
 const day: [number, number][] = [
@@ -121,6 +121,16 @@ describe('trips', () => {
       }
     },
   );
+
+  it('measures a winding way by its speeds while the position was frozen', async () => {
+    // A hairpin: 3 km north and 1 km back.
+    const fixes = drive([[401, 10]]).map((one, second) => ({
+      ...one,
+      speed: 10 + (second % 3) / 100,
+      lat: latAt(second > 100 && second < 390 ? 1000 : 10 * Math.min(second, 600 - second)),
+    }));
+    expect(Math.abs((await run(trips, fixes)).output[1].distanceM / 4000 - 1)).toBeLessThan(0.03);
+  });
 
   it('measures a train, once its speeds are past the default limit', async () => {
     expect((await run(trips, drive([[601, 85]], 10))).output[1]).toMatchObject({ distanceM: 51_000, meanKmh: 306 });

@@ -1,9 +1,10 @@
 /**
  * The rule: a vehicle's fixes leave in rising order of time, each time once. A fix that was on time leaves as the
- * fleet's clock reaches it, so the wait makes it late for no window further on.
+ * fleet's clock reaches it, so the wait makes it late for no window further on. Only a backlog holds it longer.
  */
-import { keyedProcess, type ProcessContext, type VehicleFix } from 'contraflow';
+import { distance, keyedProcess, type ProcessContext, type VehicleFix } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
+import { isPlaced } from './fix.js';
 
 interface Held {
   fix: VehicleFix;
@@ -16,7 +17,8 @@ interface Queue {
   held: Held[];
   /** The times of the last fixes to leave, which tell a repeat from a late fix. */
   gone: number[];
-  /** The last word on it among those. */
+  /** The last of those, and the last word on the ignition among them. */
+  last?: VehicleFix;
   ignition?: boolean;
   /** On the fleet's clock. */
   pausedUntil?: number;
@@ -27,6 +29,8 @@ type Context = ProcessContext<Queue, VehicleFix>;
 const EMPTY: Queue = { held: [], gone: [] };
 const REMEMBERED_TIMES = 32;
 const MOST_HELD = 4096;
+const GAP_MS = 120_000;
+const UNHEARD_M = 200;
 
 /** `delay` is the wait of a fix that is already behind the fleet's clock. */
 export function inOrder(name: string, delay: number, ttl: number): OperatorFunction<VehicleFix, VehicleFix> {
@@ -40,7 +44,8 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
       ignition = fix.ignition ?? ignition;
     }
     const rest = held.slice(count);
-    context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES), ignition, pausedUntil };
+    const last = held[count - 1]?.fix ?? queue.last;
+    context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES), last, ignition, pausedUntil };
     const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + ttl;
     wakeAt(rest.length > 0 ? rest.reduce((first, { due }) => Math.min(first, due), Infinity) : forgetAt, context);
   }
@@ -65,10 +70,9 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
     const behind = fix.time <= context.watermark;
     const due = behind ? context.watermark + delay : fix.time;
     const all = held.toSpliced(before + 1, 0, { fix, due });
-    // It fills a gap, as a backlog does. More may follow, so nothing leaves until the upload has paused.
-    const isBacklog = fix.time <= context.horizon && before + 1 < held.length;
-    const pausedUntil = isBacklog ? context.horizon + delay : state.pausedUntil;
-    const queue = { held: all, gone, ignition: state.ignition, pausedUntil };
+    const pause = delay * pauseAfter(fix, state, before, context);
+    const pausedUntil = pause > 0 ? Math.max(fix.time, context.horizon) + pause : state.pausedUntil;
+    const queue = { held: all, gone, last: state.last, ignition: state.ignition, pausedUntil };
     const overtaken = behind ? all.findLastIndex((other) => other.fix.time <= fix.time - delay) + 1 : 0;
     const leaving = Math.max(overtaken, all.length - MOST_HELD);
     if (leaving > 0) release(queue, leaving, context);
@@ -89,6 +93,20 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
       else release(queue, queue.held.findLastIndex(({ due }) => due <= context.horizon) + 1, context);
     },
   });
+}
+
+/** For how many delays nothing leaves after this fix, because stored ones may be on their way. */
+function pauseAfter(fix: VehicleFix, { held, gone, last }: Queue, before: number, context: Context): number {
+  const [previous = fix, next] = [held[before]?.fix ?? last, held[before + 1]?.fix];
+  const gap = fix.time - previous.time;
+  if (next) {
+    // An upload that has much left to fill may come in batches.
+    return fix.time > context.horizon ? 0 : Math.max(gap, next.time - fix.time) > GAP_MS ? 4 : 1;
+  }
+  // A wait makes a fix late for windows further on, so it takes a live vehicle that has driven on unheard.
+  const interval = previous.time - (held[before - 1]?.fix.time ?? gone.at(before < 0 ? -2 : -1) ?? -Infinity);
+  if (gap <= Math.max(GAP_MS, 4 * interval) || context.present - fix.time > GAP_MS) return 0;
+  return isPlaced(previous) && isPlaced(fix) && distance(previous, fix) > UNHEARD_M ? 1 : 0;
 }
 
 /** Trackers send an event, such as the ignition going off, with the time of the fix before. It adds to that fix. */

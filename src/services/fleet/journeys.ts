@@ -134,7 +134,7 @@ export function journeys(settings: Settings): Follower<JudgedFix, Journey, Journ
     const topSpeed = Math.max(journey.topSpeed, measuredSpeed(fix) ?? 0);
     const leg = distance(from, fix);
     if (leg <= (fix.moving ? NOISE_M : stopRadiusM)) return { ...journey, topSpeed, stride: from };
-    const metres = journey.metres + (isTeleport(from, fix) ? 0 : Math.min(leg, reach(from, fix)));
+    const metres = journey.metres + (isTeleport(from, fix) ? 0 : Math.min(leg * (fix.winding ?? 1), reach(from, fix)));
     return { ...journey, topSpeed, metres, stride: markOf(fix) };
   }
 

@@ -9,6 +9,7 @@ import { type Follower, followVehicle, HEARD, type Heard, type Report } from './
 import {
   BOUNCE_MS,
   claimOf,
+  drift,
   falseHalt,
   frozenPosition,
   ignitionBounce,
@@ -25,7 +26,7 @@ import {
 } from './witnesses.js';
 
 /** A speed that was outvoted is replaced by a derived one, and a wrong position by one on the way to the next. */
-export interface JudgedFix extends CleanFix {
+export interface JudgedFix extends CleanFix, Pick<Sighting, 'winding'> {
   moving: boolean;
   /** The ignition went off here, stayed off, and the vehicle stayed too. */
   switchedOff?: boolean;
@@ -57,7 +58,7 @@ interface Motion {
   waiting: Sighting[];
 }
 
-const CHECKS = [strayPosition, speedSpike, falseHalt, frozenPosition, ignitionBounce, placeOfSwitchOff];
+const CHECKS = [drift, strayPosition, speedSpike, falseHalt, frozenPosition, ignitionBounce, placeOfSwitchOff];
 const BASELINE_MS = 10_000;
 const MEMORY_MS = 600_000;
 const [SHORTEST_WAIT_MS, LONGEST_WAIT_MS] = [3000, 480_000];
@@ -139,6 +140,7 @@ function verdict(before: Track | undefined, fixes: Sighting[], radiusM: number):
     acceleration: fix.acceleration,
     ignition: fix.ignition,
     jumped: fix.jumped,
+    winding: fix.winding,
     moving,
     switchedOff,
     speedResumed: measured !== undefined && hasResumed(track, measured, leg, time),
@@ -209,6 +211,7 @@ function hasResumed(track: Track, now: number, leg: number | undefined, time: nu
 /** Whether the fixes after an ignition's "off" bear it out. */
 function staysPut([fix, ...later]: Sighting[], moves: boolean): boolean {
   return !later.some((next) => {
+    if ((measuredSpeed(undefined, next) ?? Infinity) < STANDING_SPEED) return false;
     const secs = seconds(fix.time, next.time);
     const speed = pace(fix, next) ?? 0;
     return speed * secs > 2 * PROOF_M && (moves ? speed > STANDING_SPEED : secs * 1000 <= BOUNCE_MS);

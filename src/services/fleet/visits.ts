@@ -25,8 +25,8 @@ export interface Located extends Point {
   zonesBefore?: string[];
   /** Each border on the way here, if a zone was crossed in which no fix lies. */
   borders?: Point[];
-  /** It stands close to the position before, so it may be drift however long the silence after it. */
-  mayBeDrift?: boolean;
+  /** No speed bears out its short way from the position before, so a silence after it proves nothing. */
+  mayBeStray?: boolean;
   /** The id of a zone that would be near, were its coordinates the other way round. */
   swapped?: string;
 }
@@ -107,7 +107,7 @@ export function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Followe
     return state;
   }
 
-  const isLeaving = ({ waiting }: Visits): boolean => waiting.length > (waiting[0]?.mayBeDrift ? 1 : 0);
+  const isLeaving = ({ waiting }: Visits): boolean => waiting.length > (waiting[0]?.mayBeStray ? 1 : 0);
 
   return {
     maxGap(state) {

@@ -8,6 +8,8 @@ import { between, type CleanFix, isPlaced, type Mark, NOISE_M, STANDING_SPEED, s
 export interface Sighting extends CleanFix {
   /** The other witnesses speak against its speed. */
   outvoted?: true;
+  /** How many times longer than the straight line the way here was, where only speeds could tell. */
+  winding?: number;
 }
 
 /** What is believed of the fixes so far. */
@@ -34,6 +36,8 @@ export const BOUNCE_MS = 60_000;
 const ROLLING_SPEED = 2;
 /** With no fix before it to go by, only a speed that could raise an alert is worth a wait. */
 const FIRST_DOUBT_SPEED = 25;
+const PARKED_DRIFT_M = 200;
+const FLICKER_MS = 5000;
 const LONGEST_FREEZE_MS = 900_000;
 const [DENSE_S, SPARSE_S] = [5, 60];
 /** Times the seconds squared: the metres that speeding up and slowing down at 1.6 m/s² add to a leg. */
@@ -58,34 +62,60 @@ const mean = (a: number, b: number): number => (a + b) / 2;
 const outvote = (fix: Sighting): Sighting => ({ ...fix, outvoted: true });
 const isAt = (place: Mark, fix: Sighting): boolean => fix.lat === place.lat && fix.lon === place.lon;
 
-/** One speed that neither the speeds around it nor the ground covered bear out. */
+/** The closer that the other witnesses agree, the less room they leave for a burst of speed between two fixes. */
+function spikeMargin(secs: number, spread: number): number {
+  return Math.min(leeway(secs), Math.max(leeway(1), Math.sqrt(1.4 * secs * (spread + 0.5))));
+}
+
+/** A speed that neither the speeds around it nor the ground covered bear out. */
 export const speedSpike: Check = (past, fixes, final) => {
   const [fix] = fixes;
   const speed = measuredSpeed(past, fix);
-  const margin = past ? leeway(seconds(past.time, fix.time)) : 0;
-  if (speed === undefined || Math.abs(speed - (past?.speed ?? Infinity)) <= margin) return fixes;
+  const secs = past ? seconds(past.time, fix.time) : 0;
+  if (speed === undefined || Math.abs(speed - (past?.speed ?? Infinity)) <= spikeMargin(secs, 0)) return fixes;
+  const standsOut = (others: number[], over: number, times = 1): boolean => {
+    const [low, high] = [Math.min(...others), Math.max(...others)];
+    return Math.max(speed - high, low - speed) > times * spikeMargin(over, high - low);
+  };
   const before = known(past?.speed, pace(past?.place, fix));
-  const excess = (others: number[]): number => Math.max(speed - Math.max(...others), Math.min(...others) - speed);
-  if (before.length > 0 ? excess(before) <= margin : speed < FIRST_DOUBT_SPEED) return fixes;
+  if (before.length > 0 ? !standsOut(before, secs) : speed < FIRST_DOUBT_SPEED) return fixes;
 
   const next = fixes.find((other) => other !== fix && (other.speed !== undefined || isPlaced(other)));
   if (!next && !final) return undefined;
-  const isSpike = next
-    ? excess([...before, ...known(measuredSpeed(past, next), pace(fix, next))]) >
-      Math.max(margin, leeway(seconds(fix.time, next.time)))
-    : before.length > 1 && excess(before) > 2 * margin;
+  // The same figure again is no second witness, if the positions can be asked instead.
+  const after =
+    next && known(next.speed === speed && isPlaced(next) ? undefined : measuredSpeed(past, next), pace(fix, next));
+  const isSpike = after
+    ? standsOut([...before, ...after], Math.max(secs, seconds(fix.time, next.time)))
+    : before.length > 1 && standsOut(before, secs, 2);
   return isSpike ? fixes.with(0, outvote(fix)) : fixes;
 };
 
-/** A speed that falls to 0 and stays there, while the vehicle goes on. On a dense feed that would pass for braking. */
+/** A position within its stated error of the last, or near it with speed and ignition both at rest, is the same place. */
+export const drift: Check = (past, fixes) => {
+  const [fix] = fixes;
+  const { accuracy = 0 } = fix;
+  const speed = measuredSpeed(past, fix);
+  if (!past?.place || !isPlaced(fix)) return fixes;
+  if (speed !== undefined && Math.max(speed, past.speed ?? 0) >= STANDING_SPEED) return fixes;
+  const isOff = speed !== undefined && past.ignition === false && fix.ignition !== true;
+  // Both positions may be twice their stated accuracy off.
+  const radius = Math.max(accuracy > NOISE_M ? 4 * accuracy : 0, isOff ? PARKED_DRIFT_M : 0);
+  if (radius === 0 || distance(past.place, fix) > radius) return fixes;
+  return fixes.with(0, { ...fix, lat: past.place.lat, lon: past.place.lon });
+};
+
+/** A speed that falls to 0 while the vehicle goes on. On a dense feed that would pass for braking. */
 export const falseHalt: Check = (past, fixes, final) => {
   const [fix] = fixes;
   const stands = (one: Sighting): boolean => (measuredSpeed(past, one) ?? Infinity) < STANDING_SPEED;
-  const isAbrupt = past && (past.speed ?? 0) > 2 * ROLLING_SPEED && seconds(past.time, fix.time) <= DENSE_S;
+  const isAbrupt = past && (past.speed ?? 0) > ROLLING_SPEED && seconds(past.time, fix.time) <= DENSE_S;
   if (!isAbrupt || !stands(fix) || !isPlaced(fix)) return fixes;
   const proof = fixes.find((other) => !stands(other) || seconds(fix.time, other.time) >= DENSE_S);
   if (!proof) return final ? fixes : undefined;
-  const goesOn = stands(proof) && isPlaced(proof) && distance(fix, proof) > NOISE_M;
+  // Nothing stops and is rolling again within a second or two.
+  const isBack = seconds(past.time, proof.time) <= 3 && (proof.speed ?? 0) >= ROLLING_SPEED;
+  const goesOn = isBack || (stands(proof) && isPlaced(proof) && distance(fix, proof) > NOISE_M);
   return goesOn ? fixes.with(0, outvote(fix)) : fixes;
 };
 
@@ -110,7 +140,10 @@ export const frozenPosition: Check = (past, fixes, final) => {
     const [claimed, covered] = [way[run.length], distance(place, next)];
     const lastLeg = Math.max(last.speed ?? 0, next.speed ?? 0) * seconds(last.time, next.time);
     if (covered > 1.2 * lastLeg + NOISE_M && (isLively || covered > 0.6 * claimed)) {
-      return mend((one, at) => ({ ...one, ...between(place, next, way[at] / claimed) }));
+      // Speeds that are far apart in time overstate a leg as often as not, so this errs on the short side.
+      const winding = Math.max(1, mean(claimed, travelled(past, [...run, next], Math.min)[run.length]) / covered);
+      const spread = mend((one, at) => ({ ...one, ...between(place, next, way[at] / claimed), winding }));
+      return spread.with(run.length, { ...next, winding });
     }
   } else {
     const hasHalted = least < PROOF_M && (last.speed ?? Infinity) < ROLLING_SPEED;
@@ -177,7 +210,14 @@ export const placeOfSwitchOff: Check = (past, fixes, final) => {
 export const ignitionBounce: Check = (past, fixes, final) => {
   const [fix] = fixes;
   if (fix.ignition !== false || past?.ignition === false) return fixes;
-  const proof = fixes.find(({ time, ignition }) => ignition === true || time - fix.time >= BOUNCE_MS);
+  const isOn = (one: Sighting): boolean =>
+    one.ignition === true &&
+    !fixes.some(({ time, ignition }) => ignition === false && time > one.time && time - one.time <= FLICKER_MS);
+  const proof = fixes.find((one) => one.time - fix.time >= BOUNCE_MS || isOn(one));
   if (!proof) return final || !past ? fixes : undefined;
-  return proof.ignition && proof.time - fix.time <= BOUNCE_MS ? fixes.with(0, { ...fix, ignition: true }) : fixes;
+  if (!isOn(proof) || proof.time - fix.time > BOUNCE_MS) return fixes;
+  // It is the "on" that bounced, if that does not last.
+  const isDense = proof.time - fixes[fixes.indexOf(proof) - 1].time <= FLICKER_MS;
+  if (!final && isDense && fixes[fixes.length - 1].time - proof.time < FLICKER_MS) return undefined;
+  return fixes.with(0, { ...fix, ignition: true });
 };
