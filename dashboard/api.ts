@@ -1,4 +1,4 @@
-import type { Problem } from '../src/errors.js';
+import type { Problem } from '../src/base/errors.js';
 
 type Query = Record<string, string | number | undefined>;
 

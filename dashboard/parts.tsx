@@ -1,6 +1,6 @@
 /** Small pieces that several views share. */
 import type { ComponentChildren, VNode } from 'preact';
-import type { Problem } from '../src/errors.js';
+import type { Problem } from '../src/base/errors.js';
 
 export function Brand(): VNode {
   return (

@@ -31,7 +31,7 @@ const [, ...builds] = await Promise.all([
       index: 'src/index.ts',
       testing: 'src/testing/index.ts',
       scheduler: 'src/scaler/public.ts',
-      wiring: 'src/wiring.ts',
+      runtime: 'src/app/runtime.ts',
       cli: 'src/cli/main.ts',
     },
     format: 'esm',
@@ -45,7 +45,7 @@ const [, ...builds] = await Promise.all([
   build({
     ...common,
     entryPoints: {
-      worker: 'src/worker.ts',
+      worker: 'src/app/worker.ts',
       'scheduler-thread': 'src/scaler/live/scheduler-thread.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
       'checkpoint-check': 'src/storage/checkpoint-check.ts',

@@ -4,9 +4,9 @@ import { appendFileSync, createReadStream, readFileSync, writeFileSync } from 'n
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { parse } from 'yaml';
+import { packageFile } from '../../src/base/package-root.js';
 import { createFleet } from '../../src/demo/fleet.js';
 import { roadsideReports } from '../../src/demo/roadside.js';
-import { packageFile } from '../../src/package-root.js';
 import { workbench } from './workbench.js';
 
 const VEHICLES = 1000;

@@ -3,7 +3,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Runtime, startRuntime } from '../../src/wiring.js';
+import { type Runtime, startRuntime } from '../../src/app/runtime.js';
 
 /** A folder that holds the given files and is removed when the process exits. */
 export function workbench(files: Record<string, string>): string {

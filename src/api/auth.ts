@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
-import { ContraflowError } from '../errors.js';
-import { sameSecret } from '../listening.js';
+import { ContraflowError } from '../base/errors.js';
+import { sameSecret } from '../base/listening.js';
 import type { RateLimit } from './rate-limit.js';
 import { ROLES, type Role, type Tokens } from './tokens.js';
 

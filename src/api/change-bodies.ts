@@ -1,8 +1,8 @@
 /** What the routes that change a workflow accept. */
 import { isAbsolute } from 'node:path';
 import * as z from 'zod';
-import { ContraflowError } from '../errors.js';
-import type { ServiceCode } from '../runtime/change-types.js';
+import { ContraflowError } from '../base/errors.js';
+import type { ServiceCode } from '../runtime/changes/change-types.js';
 import { edges } from '../workflow/schema/edges.js';
 import { MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';

@@ -1,7 +1,7 @@
 import type { FastifyReply } from 'fastify';
-import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../errors.js';
-import { inMib, MAX_BODY_BYTES } from '../limits.js';
-import { redact } from '../redaction.js';
+import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../base/errors.js';
+import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
+import { redact } from '../base/redaction.js';
 import type { Logger } from '../telemetry/logger.js';
 
 export interface ErrorBody {

@@ -1,5 +1,5 @@
-import { ContraflowError } from '../errors.js';
-import { isLoopback } from '../listening.js';
+import { ContraflowError } from '../base/errors.js';
+import { isLoopback } from '../base/listening.js';
 import { ROLES, TOKEN_VARIABLES, type Tokens } from './tokens.js';
 
 /** Wrong tokens never lock the right one out, so its length is all that stands against guessing. */

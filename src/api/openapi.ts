@@ -1,8 +1,8 @@
 /** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
-import { errorCatalogue } from '../errors.js';
-import { packageFile } from '../package-root.js';
+import { errorCatalogue } from '../base/errors.js';
+import { packageFile } from '../base/package-root.js';
 import { formOf } from '../workflow/schema/form.js';
 import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
 import type { About } from './about.js';

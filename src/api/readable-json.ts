@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { redactInJson } from '../redaction.js';
+import { redactInJson } from '../base/redaction.js';
 
 /**
  * Every answer is written here, with secrets hidden. Records and state may hold what JSON would drop or refuse: maps,

@@ -1,9 +1,9 @@
 import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { type FastifyInstance, fastify } from 'fastify';
-import { ContraflowError, messageOf } from '../errors.js';
-import { MAX_BODY_BYTES } from '../limits.js';
-import type { Identity } from '../listening.js';
-import { noteSecrets } from '../redaction.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { MAX_BODY_BYTES } from '../base/limits.js';
+import type { Identity } from '../base/listening.js';
+import { noteSecrets } from '../base/redaction.js';
 import type { Runtime } from '../runtime/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import { guardRoutes } from './auth.js';

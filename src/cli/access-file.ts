@@ -2,7 +2,7 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Tokens } from '../api/tokens.js';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { checkFormat } from '../storage/failures.js';
 
 export interface Access {

@@ -1,6 +1,6 @@
 /** How a command finds a running runtime and talks to it. */
 import type { Command } from 'commander';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
 import { call, download, stream } from './http.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';

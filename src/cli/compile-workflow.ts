@@ -1,6 +1,6 @@
-import type { Problem } from '../errors.js';
+import type { Problem } from '../base/errors.js';
 import { withSchedulerBundle } from '../runtime/changes/scheduler-code.js';
-import { loadWorkflow } from '../runtime/load-workflow.js';
+import { loadWorkflow } from '../runtime/load/load-workflow.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { compileService } from '../runtime/modules/compile.js';
 import type { WorkflowSpec } from '../workflow/spec.js';

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import type { ErrorBody } from '../api/error-reply.js';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import { type Trust, tlsOptions } from './trust.js';
 
 // Where no time limit applies, it is TCP that notices a machine that has gone.

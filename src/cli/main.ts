@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { flushOutput, printJson, printNote } from './output.js';
 import { createProgram } from './program.js';
 

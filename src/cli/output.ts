@@ -1,6 +1,6 @@
 /** All that commands print passes through here, so that no secret and no raw control character reaches the terminal. */
-import { formatProblem, type Problem } from '../errors.js';
-import { redact, redactInJson } from '../redaction.js';
+import { formatProblem, type Problem } from '../base/errors.js';
+import { redact, redactInJson } from '../base/redaction.js';
 import { printable, printableLines } from '../telemetry/printable.js';
 
 /** A command's result, on stdout. */

@@ -3,11 +3,11 @@
 import { randomBytes, X509Certificate } from 'node:crypto';
 import { type ApiOptions, startApi } from '../api/server.js';
 import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
-import { ContraflowError } from '../errors.js';
-import { type Identity, readIdentity } from '../listening.js';
+import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
+import { ContraflowError } from '../base/errors.js';
+import { type Identity, readIdentity } from '../base/listening.js';
 import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
 import { startTelemetry, type Telemetry } from '../telemetry/start.js';
-import { type NodeOptions, startNode, startRuntime } from '../wiring.js';
 import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
 
 export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens' | 'identity'> {

@@ -2,8 +2,8 @@
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { ContraflowError } from '../errors.js';
-import type { CodeOptions, ServiceCode } from '../runtime/change-types.js';
+import { ContraflowError } from '../base/errors.js';
+import type { CodeOptions, ServiceCode } from '../runtime/changes/change-types.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { jsonObject } from './options.js';
 
@@ -38,7 +38,7 @@ async function codeOf(file: string | undefined, use: string | undefined): Promis
 
 /** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
 export async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
-  const { inlineFiles } = await import('../runtime/inline-files.js');
+  const { inlineFiles } = await import('../runtime/load/inline-files.js');
   const services: WorkflowSpec['services'] = { service: { from: [], params } };
   await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });
   return services.service.params;

@@ -2,8 +2,8 @@
 import type { Command } from 'commander';
 import { DEFAULT_RATE_LIMIT } from '../api/rate-limit.js';
 import { ROLES, TOKEN_VARIABLES } from '../api/tokens.js';
-import { ContraflowError } from '../errors.js';
-import type { Identity } from '../listening.js';
+import { ContraflowError } from '../base/errors.js';
+import type { Identity } from '../base/listening.js';
 import type { LogLevel } from '../telemetry/create-logger.js';
 import type { Logger } from '../telemetry/logger.js';
 import { tuneGarbageCollection } from './garbage.js';

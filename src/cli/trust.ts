@@ -1,6 +1,6 @@
 /** Which certificate a command accepts from a runtime. */
 import type { RequestOptions } from 'node:https';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 
 export interface Trust {
   /** The path of a PEM file, used in place of the system's authorities. */
@@ -18,7 +18,7 @@ export async function tlsOptions({ ca, pinned }: Trust): Promise<RequestOptions>
     return { ...options, checkServerIdentity: (_host, served) => (served.raw.equals(raw) ? undefined : other) };
   }
   if (ca === undefined) return {};
-  const { readPem } = await import('../listening.js');
+  const { readPem } = await import('../base/listening.js');
   try {
     return { ca: readPem(ca, 'CERTIFICATE') };
   } catch (error) {

@@ -1,17 +1,17 @@
 /** A change is checked and tried on the node that was asked, and reaches the others through the control topic. */
-import { ContraflowError, formatProblem, messageOf } from '../errors.js';
+import { ContraflowError, formatProblem, messageOf } from '../base/errors.js';
+import type { Condition } from '../base/waiting.js';
+import { Turns } from '../base/waiting.js';
 import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
 import type { ChangeHost, NextPlan, Switched } from '../runtime/changes/change-host.js';
 import { dated } from '../runtime/changes/history.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
-import type { Condition } from '../runtime/io/condition.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { checkScheduler } from '../scaler/live/check-scheduler.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import type { Logger } from '../telemetry/logger.js';
-import { Turns } from '../turns.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { NodeContext } from './context.js';
 import { refuseReroutedSinks } from './stages.js';

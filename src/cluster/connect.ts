@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
+import { Condition } from '../base/waiting.js';
+import type { Connectors } from '../connector/connector.js';
 import { Follower } from '../kafka/follower.js';
 import { Writer } from '../kafka/writers.js';
-import { movedTo } from '../runtime/changes/opening-plan.js';
-import type { Connectors } from '../runtime/connectors.js';
-import { Condition } from '../runtime/io/condition.js';
+import { movedTo } from '../runtime/local/opening-plan.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec, WorkflowSpec } from '../workflow/spec.js';

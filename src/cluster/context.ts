@@ -1,7 +1,7 @@
+import type { Condition } from '../base/waiting.js';
+import type { ConnectorContext, Connectors } from '../connector/connector.js';
 import type { Follower } from '../kafka/follower.js';
 import type { Writer } from '../kafka/writers.js';
-import type { ConnectorContext, Connectors } from '../runtime/connectors.js';
-import type { Condition } from '../runtime/io/condition.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';

@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
-import type { HistoryEntry } from '../runtime/change-types.js';
 import type { NextPlan } from '../runtime/changes/change-host.js';
+import type { HistoryEntry } from '../runtime/changes/change-types.js';
 import { MAX_ENTRIES, SCALER_ACTIONS } from '../runtime/changes/history.js';
-import type { FinishedShadow, ShadowStore } from '../runtime/changes/trial/finished-shadows.js';
 import type { Skip } from '../runtime/engine/beacon.js';
+import type { FinishedShadow, ShadowStore } from '../runtime/forks/finished-shadows.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
-import { concerns } from '../runtime/watchdog/verdicts.js';
+import { concerns } from '../runtime/workers/verdicts.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { openPart, sealPart, sealPlan } from '../workflow/sealed-plan.js';
 import { type PlanContext, PublishedPlans } from './published-plans.js';

@@ -1,6 +1,6 @@
 /** The rule: nothing is repaired. Work that fails is dropped, and starts again from what Kafka holds. */
-import { messageOf } from '../errors.js';
-import type { Condition } from '../runtime/io/condition.js';
+import { messageOf } from '../base/errors.js';
+import type { Condition } from '../base/waiting.js';
 import type { Logger } from '../telemetry/logger.js';
 
 /** Long enough for a node that was fenced to learn that the work is no longer its own. */

@@ -1,12 +1,12 @@
 /** What the nodes store in Kafka. docs/architecture.md lists the topics. */
 
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
+import type { Run } from '../base/number-set.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
 import type { PackedBatch } from '../runtime/engine/batch.js';
 import type { Tally } from '../runtime/engine/outcome.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
-import type { Run } from '../runtime/number-set.js';
 import type { ClockState } from '../runtime/time/clock.js';
 import { type NodeTime, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';

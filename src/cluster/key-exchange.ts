@@ -4,7 +4,7 @@
  * gives nothing away, and whoever can write to it can run code on every node anyway.
  */
 import { createPublicKey, diffieHellman, generateKeyPairSync, type KeyObject, randomUUID } from 'node:crypto';
-import type { Condition } from '../runtime/io/condition.js';
+import type { Condition } from '../base/waiting.js';
 import type { Keyring } from '../storage/keyring.js';
 import { asSealed, type Sealed, SealingKey } from '../workflow/sealed-value.js';
 import type { Table } from './table.js';

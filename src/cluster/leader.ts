@@ -1,10 +1,10 @@
 /** What the node that has the sequencer does besides: it takes back bad versions, and clears away what is past. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
+import { Probation, quarantined, type Regression, withExample } from '../runtime/changes/probation.js';
 import { endProbation, rollBack } from '../runtime/changes/roll-back.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { RETRIES } from '../runtime/engine/retry.js';
-import { Probation, quarantined, type Regression, withExample } from '../runtime/watchdog/probation.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterChanges } from './changes.js';
 import type { NodeContext } from './context.js';

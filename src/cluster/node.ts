@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../errors.js';
-import { FindingsLog } from '../runtime/findings-log.js';
+import { messageOf } from '../base/errors.js';
 import type { WorkflowStatus } from '../runtime/handles.js';
-import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
+import { FindingsLog } from '../runtime/observe/findings-log.js';
+import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import type { Plan } from '../workflow/plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';

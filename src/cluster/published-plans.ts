@@ -1,7 +1,7 @@
 /** The rule: of two plans with one revision, the first in the control topic is the plan, on every node. */
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
+import type { Condition } from '../base/waiting.js';
 import type { NextPlan } from '../runtime/changes/change-host.js';
-import type { Condition } from '../runtime/io/condition.js';
 import type { Logger } from '../telemetry/logger.js';
 import { openPlan, refuseMissing, sealedIn } from '../workflow/sealed-plan.js';
 import type { ClusterSecrets } from './secrets.js';

@@ -2,7 +2,7 @@
  * The secrets of a cluster's plans. A node asks the others for a key that it lacks. If none has it, as when all have new
  * disks, it takes the secrets from its own file, and stores them under its own key for the nodes that follow.
  */
-import type { Condition } from '../runtime/io/condition.js';
+import type { Condition } from '../base/waiting.js';
 import type { Keyring } from '../storage/keyring.js';
 import type { Logger } from '../telemetry/logger.js';
 import { type Opener, openPlan, type PlanWithFile, sealedIn, withoutKey } from '../workflow/sealed-plan.js';

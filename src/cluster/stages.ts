@@ -1,5 +1,5 @@
 /** The rule: records cross Kafka wherever the key or the site may change, and nowhere else. It is pure. */
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { KafkaSinkSpec, SinkSpec } from '../workflow/spec.js';
 import { type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';

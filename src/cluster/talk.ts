@@ -1,11 +1,11 @@
 /** What nodes tell each other for the sake of those who look in, and the time. It may be lost, at no cost to any record. */
 
 import { randomUUID } from 'node:crypto';
-import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../errors.js';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
+import type { Outlet, Sighting } from '../runtime/executor/protocol.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
-import type { Outlet, Sighting } from '../runtime/worker/protocol.js';
 import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import type { NodeContext, NodeIdentity } from './context.js';

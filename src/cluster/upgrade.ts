@@ -2,9 +2,10 @@
  * Format 1 kept secrets in the clear, in the topic `control`. Compaction gives no promise of when it drops a record, so
  * the rows move to another topic, sealed, and the old one is deleted. Each step may be repeated, by any node.
  */
+
+import { redactEntry } from '../base/redaction.js';
 import { Transactor } from '../kafka/transactor.js';
-import { redactEntry } from '../redaction.js';
-import type { HistoryEntry } from '../runtime/change-types.js';
+import type { HistoryEntry } from '../runtime/changes/change-types.js';
 import { openPlan, type PlanWithFile, sealPlan } from '../workflow/sealed-plan.js';
 import type { NodeContext } from './context.js';
 import { jsonValue } from './formats.js';

@@ -1,11 +1,11 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version, on every node. */
-import { formatPlace, messageOf } from '../errors.js';
+import { formatPlace, messageOf } from '../base/errors.js';
 import { dated } from '../runtime/changes/history.js';
-import type { Death } from '../runtime/coordinator/worker-thread.js';
 import { Phase } from '../runtime/engine/beacon.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { locateError, scriptName } from '../runtime/modules/locate.js';
-import { IN_QUARANTINE, quarantineReason, STRIKE_MEMORY_MS, STRIKES } from '../runtime/watchdog/verdicts.js';
+import { IN_QUARANTINE, quarantineReason, STRIKE_MEMORY_MS, STRIKES } from '../runtime/workers/verdicts.js';
+import type { Death } from '../runtime/workers/worker-thread.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 

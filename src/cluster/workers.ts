@@ -1,8 +1,8 @@
-import { type Death, WorkerThread } from '../runtime/coordinator/worker-thread.js';
+import type { Outlet } from '../runtime/executor/protocol.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
-import type { WorkerLimits } from '../runtime/watchdog/stall-watch.js';
-import type { Outlet } from '../runtime/worker/protocol.js';
-import type { ThreadCalls } from '../runtime/worker/thread.js';
+import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
+import type { ThreadCalls } from '../runtime/workers/thread.js';
+import { type Death, WorkerThread } from '../runtime/workers/worker-thread.js';
 import { reportVisits } from '../telemetry/visits.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { replacedServices } from '../workflow/plan-next.js';

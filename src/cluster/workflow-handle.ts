@@ -1,9 +1,9 @@
-import { ContraflowError } from '../errors.js';
-import { FinishedShadows } from '../runtime/changes/trial/index.js';
+import { ContraflowError } from '../base/errors.js';
+import { SharedHandle } from '../runtime/changes/shared-handle.js';
+import { FinishedShadows } from '../runtime/forks/index.js';
 import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/handles.js';
-import { tapWatcher } from '../runtime/inspection/requests.js';
 import type { RequestKey } from '../runtime/io/once/request-keys.js';
-import { SharedHandle } from '../runtime/shared-handle.js';
+import { tapWatcher } from '../runtime/observe/requests.js';
 import type { RawMessage } from '../storage/entries.js';
 import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';

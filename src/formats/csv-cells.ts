@@ -1,7 +1,7 @@
 /** How one CSV row's text becomes cells. */
 
 import { parse } from 'csv-parse/sync';
-import { MAX_CSV_CELLS } from '../limits.js';
+import { MAX_CSV_CELLS } from '../base/limits.js';
 import { trimmed, ZERO_WIDTH } from './spaces.js';
 
 const SIMPLY_QUOTED = /^"[^"]*"$/;

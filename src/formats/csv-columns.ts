@@ -1,5 +1,5 @@
 /** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
-import { MAX_PAYLOAD_BYTES, tooLarge } from '../limits.js';
+import { MAX_PAYLOAD_BYTES, tooLarge } from '../base/limits.js';
 import { pathsOf, timeFieldOf } from '../workflow/field-spec.js';
 import type { FieldSpec, SourceSpec } from '../workflow/spec.js';
 import { didYouMean } from '../workflow/suggest.js';

@@ -1,7 +1,7 @@
 /** Works out a CSV file's dialect and columns from its first rows. */
 
-import { legibleText } from '../encoding.js';
-import { TOO_MANY_CELLS } from '../limits.js';
+import { legibleText } from '../base/encoding.js';
+import { TOO_MANY_CELLS } from '../base/limits.js';
 import { hasTooManyCells } from './csv-cells.js';
 import { columnNames, findTableStart } from './csv-header.js';
 import { type DecimalMark, type NumberStyle, numberStyles } from './csv-numbers.js';

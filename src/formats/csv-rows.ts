@@ -1,6 +1,6 @@
 /** Finds where a CSV row ends. Rows are found one by one, so that a stray quote costs only its own line. */
 
-import { legibleText } from '../encoding.js';
+import { legibleText } from '../base/encoding.js';
 import { hasTooManyCells, splitCells } from './csv-cells.js';
 import { lineContent, lineEnd } from './lines.js';
 

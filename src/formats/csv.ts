@@ -1,5 +1,5 @@
 /** Turns each CSV row into a JSON object. */
-import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../limits.js';
+import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../base/limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import { type ColumnMapping, fractionalTimeColumn, missingColumns } from './csv-columns.js';
 import { columnNames } from './csv-header.js';

@@ -3,7 +3,7 @@
  * one costs only itself, and reading can resume after any of them.
  */
 import { Parser } from 'htmlparser2';
-import { legibleText } from '../encoding.js';
+import { legibleText } from '../base/encoding.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Frame, Framer } from './framer.js';
 import { isSpace } from './lines.js';

@@ -1,7 +1,7 @@
 /** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
 
-import { legibleBytes } from '../encoding.js';
-import { MAX_NESTING } from '../limits.js';
+import { legibleBytes } from '../base/encoding.js';
+import { MAX_NESTING } from '../base/limits.js';
 import type { Frame, Framer } from './framer.js';
 import { isSpace, LF, lineContent, lineEnd, lineFramer } from './lines.js';
 

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { legibleBytes } from '../encoding.js';
+import { legibleBytes } from '../base/encoding.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Frame, Framer } from './framer.js';
 

@@ -1,4 +1,4 @@
-import { ContraflowError, messageOf, type Place, type Problem } from '../errors.js';
+import { ContraflowError, messageOf, type Place, type Problem } from '../base/errors.js';
 import type { Path } from '../workflow/graph.js';
 import type { KafkaConnectionSpec, WorkflowSpec } from '../workflow/spec.js';
 import { connectionOf, settingsOf } from './connection.js';

@@ -1,4 +1,4 @@
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
 import { type Client, type Consumer, type DeliveryReport, loadKafka, type Producer, type Settings } from './library.js';
 import { Session } from './session.js';

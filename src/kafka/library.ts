@@ -1,7 +1,7 @@
 /** node-rdkafka compiles for minutes, so it is an optional peer, loaded on first use and only on the main thread. */
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 
 export type Settings = Record<string, string | number | boolean>;
 export type Callback<T = void> = (error: KafkaError | null | undefined, result: T) => void;

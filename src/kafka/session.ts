@@ -3,8 +3,8 @@
  * too, and it frees a client under a call that is still running. A session guards against both.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ContraflowError, messageOf } from '../errors.js';
-import { Turns } from '../turns.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { Turns } from '../base/waiting.js';
 import { type Callback, type Client, called, type KafkaError, type Metadata, type Producer } from './library.js';
 
 /** How long one call holds a thread. For a question, it doubles while a broker is connected but answers later. */

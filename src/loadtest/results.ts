@@ -1,6 +1,6 @@
 /** Reads a workflow's results as its own consumer would: from a topic, or from the end of a file. */
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import { toMqttFilter } from '../workflow/topic-pattern.js';
 import { type Credentials, linkTo } from './broker-link.js';
 import type { MqttAddress } from './target.js';

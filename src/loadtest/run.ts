@@ -1,7 +1,7 @@
 /** One load test: listen, send, wait for the stragglers, audit. */
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import type { ChangeResult, WorkflowStatus } from '../runtime/handles.js';
 import { type Audit, audit } from './audit.js';
 import type { Credentials } from './broker-link.js';

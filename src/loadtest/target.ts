@@ -1,6 +1,6 @@
 /** Chooses where a load test sends and where it listens. It opens no connection. */
-import { ContraflowError } from '../errors.js';
-import { isLoopback } from '../listening.js';
+import { ContraflowError } from '../base/errors.js';
+import { isLoopback } from '../base/listening.js';
 import type { Connector, ConnectorList, SinkConnector, SourceConnector } from '../workflow/connector-list.js';
 import { splitTopicTemplate, topicPatternProblem } from '../workflow/topic-pattern.js';
 

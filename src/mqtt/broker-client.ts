@@ -1,7 +1,7 @@
 /** One connection to the embedded broker, in MQTT 3.1, 3.1.1 or 5: from its CONNECT to its end. */
 import type { Duplex } from 'node:stream';
 import type { IConnectPacket, IDisconnectPacket, IPublishPacket, ISubscribePacket, Packet } from 'mqtt-packet';
-import { MAX_REMEMBERED_PACKETS } from '../limits.js';
+import { MAX_REMEMBERED_PACKETS } from '../base/limits.js';
 import { ClientFault, REASON, RETURN_CODE } from './broker-codes.js';
 import type { BrokerGate } from './broker-gate.js';
 import { SenderLinks } from './broker-links.js';

@@ -1,8 +1,8 @@
 /** Who gets into the embedded broker, over what, and which topics are open to each user. */
 import type { Socket } from 'node:net';
 import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls';
-import { ContraflowError } from '../errors.js';
-import { readIdentity, sameSecret } from '../listening.js';
+import { ContraflowError } from '../base/errors.js';
+import { readIdentity, sameSecret } from '../base/listening.js';
 import { openBrokerProblem } from '../workflow/broker-exposure.js';
 import type { BrokerSpec, BrokerUser } from '../workflow/spec.js';
 import { filterForUser, toTopicLevel } from '../workflow/topic-pattern.js';

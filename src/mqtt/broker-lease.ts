@@ -1,7 +1,7 @@
 /** There is one embedded broker for each address in a process. It runs while anyone holds a lease. */
 import { isDeepStrictEqual } from 'node:util';
-import { ContraflowError } from '../errors.js';
-import type { ConnectorContext } from '../runtime/connectors.js';
+import { ContraflowError } from '../base/errors.js';
+import type { ConnectorContext } from '../connector/connector.js';
 import { BrokerGate } from './broker-gate.js';
 import { EmbeddedBroker } from './embedded-broker.js';
 

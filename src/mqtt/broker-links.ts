@@ -1,5 +1,5 @@
 /** Tells each source which client a connection's packets come from, so that one that is sent again counts once. */
-import type { SenderLink } from '../runtime/connectors.js';
+import type { SenderLink } from '../connector/connector.js';
 import type { RawMessage } from '../storage/entries.js';
 import { hasAssignedId, type SessionFacts } from './broker-session.js';
 import type { Subscriber } from './intake.js';

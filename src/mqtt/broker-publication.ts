@@ -1,5 +1,5 @@
 import { generate, type IPublishPacket } from 'mqtt-packet';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import { ClientFault, REASON } from './broker-codes.js';
 import { isValidTopic } from './broker-filters.js';
 import type { MessageProperties, Publication } from './broker-message.js';

@@ -1,5 +1,5 @@
 /** The messages that wait for the embedded broker's subscribers, within one budget for all of them. */
-import { inMib, MAX_QUEUED_BYTES } from '../limits.js';
+import { inMib, MAX_QUEUED_BYTES } from '../base/limits.js';
 import type { ClientLog } from './broker-log.js';
 import { AFTER_TRIM, type Message, ofHeaviestUser } from './broker-message.js';
 import type { Session } from './broker-session.js';

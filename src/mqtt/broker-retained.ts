@@ -1,5 +1,5 @@
 /** The embedded broker's retained messages, within a budget. */
-import { inMib, MAX_RETAINED_BYTES } from '../limits.js';
+import { inMib, MAX_RETAINED_BYTES } from '../base/limits.js';
 import { covers, isValidTopic } from './broker-filters.js';
 import type { ClientLog } from './broker-log.js';
 import { AFTER_TRIM, hasExpired, type Message, ofHeaviestUser } from './broker-message.js';

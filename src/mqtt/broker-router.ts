@@ -1,6 +1,6 @@
 /** The embedded broker's side towards subscribers: who gets which message, and what is kept for them. */
 import type { ISubscription } from 'mqtt-packet';
-import { inMib, MAX_SUBSCRIPTION_BYTES, tooLarge } from '../limits.js';
+import { inMib, MAX_SUBSCRIPTION_BYTES, tooLarge } from '../base/limits.js';
 import type { Logger } from '../telemetry/logger.js';
 import { REASON } from './broker-codes.js';
 import { isValidFilter } from './broker-filters.js';

@@ -1,6 +1,6 @@
 /** Sends a session's queue over one connection, in order, as fast as the client takes it. */
 import type { IConnectPacket } from 'mqtt-packet';
-import { Condition } from '../runtime/io/condition.js';
+import { Condition } from '../base/waiting.js';
 import type { ClientLog } from './broker-log.js';
 import { hasExpired } from './broker-message.js';
 import type { Queues } from './broker-queues.js';

@@ -1,5 +1,5 @@
 /** The embedded broker's sessions. A client id is its user's own, so no user can take over another's session. */
-import { inMib, MAX_OFFLINE_SESSION_BYTES } from '../limits.js';
+import { inMib, MAX_OFFLINE_SESSION_BYTES } from '../base/limits.js';
 import { REASON } from './broker-codes.js';
 import { covers, FilterTree } from './broker-filters.js';
 import type { ClientLog } from './broker-log.js';

@@ -1,6 +1,6 @@
 /** The embedded broker's sessions and retained messages on disk: a snapshot, then each change since. */
-import { ContraflowError, messageOf } from '../errors.js';
-import { Condition } from '../runtime/io/condition.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { Condition } from '../base/waiting.js';
 import { Damage } from '../storage/failures.js';
 import { SegmentLog } from '../storage/segment-log.js';
 import type { Logger } from '../telemetry/logger.js';

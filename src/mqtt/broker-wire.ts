@@ -1,7 +1,7 @@
 /** A client's connection to the embedded broker, as packets in and out. */
 import type { Duplex } from 'node:stream';
 import { generate, type Packet, parser, writeToStream } from 'mqtt-packet';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import { ClientFault, REASON } from './broker-codes.js';
 import { PacketClipper } from './clipper.js';
 import type { ProtocolLevel } from './connection.js';

@@ -3,7 +3,7 @@
  * with the same topic and id, so that it is journalled as a dead letter and acknowledged like any other.
  */
 import { randomBytes } from 'node:crypto';
-import { inMib, MAX_CONTROL_PACKET_BYTES, MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../limits.js';
+import { inMib, MAX_CONTROL_PACKET_BYTES, MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../base/limits.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { ProtocolLevel } from './connection.js';
 import { PUBLISH, VariableInteger } from './frames.js';

@@ -2,8 +2,8 @@
 import { createHash } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import type { IClientOptions, IConnackPacket, MqttClient } from 'mqtt';
-import { ContraflowError, messageOf } from '../errors.js';
-import type { ConnectorContext } from '../runtime/connectors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import type { ConnectorContext } from '../connector/connector.js';
 import type { MqttConnectionSpec } from '../workflow/spec.js';
 import type { Endpoint } from './endpoint.js';
 import type { Wire } from './wire.js';

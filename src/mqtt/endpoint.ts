@@ -4,7 +4,7 @@ import { connect, isIP } from 'node:net';
 import { unescape as percentDecode } from 'node:querystring';
 import type { Duplex } from 'node:stream';
 import type { ConnectionOptions } from 'node:tls';
-import { ContraflowError, type ErrorCode, messageOf } from '../errors.js';
+import { ContraflowError, type ErrorCode, messageOf } from '../base/errors.js';
 import type { MqttConnectionSpec } from '../workflow/spec.js';
 
 export interface Endpoint {

@@ -1,6 +1,7 @@
 /** Decides which journals a message at the embedded broker belongs in, and when that cannot yet be known. */
-import type { Inlet } from '../runtime/connectors.js';
-import { Condition } from '../runtime/io/condition.js';
+
+import { Condition } from '../base/waiting.js';
+import type { Inlet } from '../connector/connector.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { plainFilter, templateMatcher, topicMatcher } from '../workflow/topic-pattern.js';
 import { briefly } from './briefly.js';

@@ -4,7 +4,7 @@
  */
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import type { RawMessage } from '../storage/entries.js';
 import { type Publication, sizeOf } from './broker-message.js';
 import { oversized } from './clipper.js';

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { dial } from './connection.js';
 import { resolveEndpoint } from './endpoint.js';
 import { PublishWindow } from './publish-window.js';

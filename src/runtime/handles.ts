@@ -1,7 +1,7 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
 import type { Readable } from 'node:stream';
-import type { Place } from '../errors.js';
+import type { Place } from '../base/errors.js';
 import type { BackupInfo } from '../storage/backup/archive.js';
 import type { RawMessage, SourceActivity } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -9,15 +9,15 @@ import type { TimingStatus } from '../telemetry/timing.js';
 import type { ConnectorList } from '../workflow/connector-list.js';
 import type { Diagram } from '../workflow/render/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
-import type { WorkflowChanges } from './change-types.js';
-import type { Tuning } from './coordinator/coordinator.js';
-import type { WorkflowInspection } from './inspection-types.js';
+import type { WorkflowChanges } from './changes/change-types.js';
+import type { Tuning } from './executor/coordinator.js';
 import type { RequestKey } from './io/once/request-keys.js';
 import type { Bundle } from './modules/bundle.js';
+import type { WorkflowInspection } from './observe/inspection-types.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
-export type * from './change-types.js';
-export type * from './inspection-types.js';
+export type * from './changes/change-types.js';
+export type * from './observe/inspection-types.js';
 export type { MeasuredModel, PoolStatus, SchedulingStatus };
 
 export interface RuntimeOptions {

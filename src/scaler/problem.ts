@@ -1,5 +1,5 @@
 /** Reads a problem file into a model, and writes any model as one. */
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { WorkflowDocument } from '../workflow/document.js';
 import { problemOfIssue } from '../workflow/schema/values.js';
 import { withRates } from './capacity.js';

@@ -1,5 +1,5 @@
 /** `contraflow/scheduler`: what a user's scheduler imports. */
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { suggestOrList } from '../workflow/suggest.js';
 import type { Scheduler, SchedulerFactory, SchedulerOptions } from './contract.js';
 import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/index.js';

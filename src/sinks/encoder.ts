@@ -1,6 +1,6 @@
 import { Packr } from 'msgpackr';
-import { messageOf } from '../errors.js';
-import type { Encoder } from '../runtime/connectors.js';
+import { messageOf } from '../base/errors.js';
+import type { Encoder } from '../connector/connector.js';
 import { fieldReader } from '../workflow/field-reader.js';
 import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
 import { toJson } from './json.js';

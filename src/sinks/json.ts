@@ -1,4 +1,4 @@
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 
 /** One line of JSON. Maps become objects, Sets arrays, and BigInts numbers or, if too large for that, strings. */
 export function toJson(value: unknown): string {

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
+import type { ConnectorContext, Receipt, Sink } from '../connector/connector.js';
 import { type BrokerLease, leaseEmbeddedBroker } from '../mqtt/broker-lease.js';
 import type { Publication } from '../mqtt/broker-message.js';
 import type { EmbeddedBroker } from '../mqtt/embedded-broker.js';
 import { type Append, Lane } from '../mqtt/lane.js';
-import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
 

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import type { ConnectorContext, Receipt, Sink } from '../connector/connector.js';
 import { type Connection, dial, stableClientId } from '../mqtt/connection.js';
 import { resolveEndpoint } from '../mqtt/endpoint.js';
 import { PublishWindow } from '../mqtt/publish-window.js';
 import { PublishingWire } from '../mqtt/publishing-wire.js';
 import type { Refusal } from '../mqtt/reason-codes.js';
-import type { ConnectorContext, Receipt, Sink } from '../runtime/connectors.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { MqttSinkSpec } from '../workflow/spec.js';
 import { EmbeddedSink } from './mqtt-embedded.js';

@@ -1,6 +1,6 @@
 /** A record gets its MQTT topic or Kafka key as it enters the outbox. One that waits follows the sink's new settings. */
 import { unpack } from 'msgpackr';
-import type { Sink } from '../runtime/connectors.js';
+import type { Sink } from '../connector/connector.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { SinkSpec } from '../workflow/spec.js';
 import { templateMatcher } from '../workflow/topic-pattern.js';

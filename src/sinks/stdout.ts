@@ -1,6 +1,6 @@
 import type { Writable } from 'node:stream';
-import { ContraflowError } from '../errors.js';
-import type { ConnectorContext, Sink } from '../runtime/connectors.js';
+import { ContraflowError } from '../base/errors.js';
+import type { ConnectorContext, Sink } from '../connector/connector.js';
 import { printableLines } from '../telemetry/printable.js';
 import type { StdoutSinkSpec } from '../workflow/spec.js';
 import { toLines } from './ndjson.js';

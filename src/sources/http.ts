@@ -1,12 +1,7 @@
 /** Splits an ingest request into one message for each record, so that a bad record is one dead letter. */
 
 import { createHash } from 'node:crypto';
-import { ContraflowError, messageOf } from '../errors.js';
-import { type Framer, frameAll } from '../formats/framer.js';
-import { jsonFramer } from '../formats/json.js';
-import { jsonLimitProblem } from '../formats/json-limits.js';
-import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
-import { msgpackFramer } from '../formats/msgpack.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import {
   inDigits,
   MAX_PAYLOAD_BYTES,
@@ -14,7 +9,12 @@ import {
   MAX_RECORDS_PER_REQUEST,
   SAMPLE_BYTES,
   tooLarge,
-} from '../limits.js';
+} from '../base/limits.js';
+import { type Framer, frameAll } from '../formats/framer.js';
+import { jsonFramer } from '../formats/json.js';
+import { jsonLimitProblem } from '../formats/json-limits.js';
+import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
+import { msgpackFramer } from '../formats/msgpack.js';
 import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/request-keys.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';

@@ -2,12 +2,12 @@
 import { createRequire } from 'node:module';
 import { Packr } from 'msgpackr';
 import type * as Protobuf from 'protobufjs';
+import { MAX_RECORDS_PER_REQUEST } from '../base/limits.js';
+import type { MessageParts } from '../connector/connector.js';
 import { frameAll } from '../formats/framer.js';
 import { jsonFramer } from '../formats/json.js';
 import { isSpace, withoutBom } from '../formats/lines.js';
 import { msgpackFramer, readHead } from '../formats/msgpack.js';
-import { MAX_RECORDS_PER_REQUEST } from '../limits.js';
-import type { MessageParts } from '../runtime/connectors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
 import { profileFacts } from '../workflow/schema/profiles.js';

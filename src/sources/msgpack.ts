@@ -1,9 +1,9 @@
 /** Decodes standard MessagePack. Lengths and nesting are checked first, because the library trusts them. */
 import { type Options, Unpackr } from 'msgpackr';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
+import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
 import { exactInteger } from '../formats/exact-json.js';
 import { readHead } from '../formats/msgpack.js';
-import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
 
 const SHORT_TEXT = 0b101;
 const [UINT_64, INT_64] = [0xcf, 0xd3];

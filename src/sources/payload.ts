@@ -1,4 +1,4 @@
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import { parseExactJson } from '../formats/exact-json.js';
 import { jsonLimitProblem } from '../formats/json-limits.js';
 import type { JournalledMessage } from '../storage/entries.js';

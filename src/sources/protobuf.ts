@@ -2,8 +2,8 @@
 
 import { createRequire } from 'node:module';
 import type * as Protobuf from 'protobufjs';
-import { messageOf } from '../errors.js';
-import { MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../limits.js';
+import { messageOf } from '../base/errors.js';
+import { MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
 import type { ProtoSchema } from '../workflow/spec.js';
 
 type Fields = Record<string, unknown>;

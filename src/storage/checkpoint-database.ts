@@ -6,7 +6,7 @@
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { ABORT, open, type RootDatabase } from 'lmdb';
-import { type ContraflowError, messageOf } from '../errors.js';
+import { type ContraflowError, messageOf } from '../base/errors.js';
 import { BORROWED_BYTES } from './borrowed-bytes.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';

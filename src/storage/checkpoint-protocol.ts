@@ -1,4 +1,4 @@
-import type { ErrorCode, Problem } from '../errors.js';
+import type { ErrorCode, Problem } from '../base/errors.js';
 import type { CheckpointChanges } from './contracts.js';
 
 export type CheckpointCall =

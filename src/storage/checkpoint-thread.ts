@@ -2,7 +2,7 @@
 import { chmodSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { parentPort } from 'node:worker_threads';
-import { runInBackground } from '../background.js';
+import { runInBackground } from '../base/machine.js';
 import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
 import type { CheckpointReply, CheckpointRequest } from './checkpoint-protocol.js';
 import { vetCheckpoint } from './checkpoint-vetting.js';

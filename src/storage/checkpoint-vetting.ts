@@ -1,7 +1,7 @@
 /** LMDB trusts its pages, and a bad one kills the whole process. So a process of its own reads a file first. */
 import { execFile } from 'node:child_process';
-import { ContraflowError } from '../errors.js';
-import { packageFile } from '../package-root.js';
+import { ContraflowError } from '../base/errors.js';
+import { packageFile } from '../base/package-root.js';
 import { damaged, storageFailure } from './failures.js';
 
 const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];

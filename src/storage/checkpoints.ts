@@ -1,6 +1,6 @@
 import { Worker } from 'node:worker_threads';
-import { ContraflowError } from '../errors.js';
-import { packageFile } from '../package-root.js';
+import { ContraflowError } from '../base/errors.js';
+import { packageFile } from '../base/package-root.js';
 import type { CheckpointCall, CheckpointReply, CheckpointRequest } from './checkpoint-protocol.js';
 import type { Checkpoint, CheckpointChanges, CheckpointStore } from './contracts.js';
 import { alreadyClosed, storageFailure } from './failures.js';

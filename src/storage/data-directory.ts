@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { join, resolve } from 'node:path';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { type Snapshot, takeSnapshot } from './backup/snapshot.js';
 import { CheckpointThread } from './checkpoints.js';
 import type { CheckpointChanges, DataDirectory, WorkflowStorage } from './contracts.js';

@@ -8,7 +8,7 @@ import { once } from 'node:events';
 import { readdir, realpath, rm, symlink } from 'node:fs/promises';
 import { connect, createServer, type Server } from 'node:net';
 import { join, resolve } from 'node:path';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 
 const SOCKET_NAME = /^lock-(\d+)-[0-9a-f]+\.sock$/;
 /** A socket's path is silently cut at about 104 bytes, and its name takes up to 26. */

@@ -1,7 +1,7 @@
 /** A full disk is a pause, not a failure: a write that finds no room is made again, from its start, until it fits. */
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 
 const RETRY_MS = 250;
 /** By text, since an error from the checkpoint thread has no code. Older Nodes know EDQUOT only by its number. */

@@ -1,4 +1,4 @@
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 
 /** Unlike a file of a newer format, a damaged one is of use to no release. */
 export class Damage extends ContraflowError {}

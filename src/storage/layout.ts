@@ -1,7 +1,7 @@
 /** Where things are in a data directory. A plan is stored last, so a folder that has one must have all the rest. */
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { ContraflowError } from '../errors.js';
+import type { ContraflowError } from '../base/errors.js';
 import { disk, isMissing } from './disk.js';
 import { damaged } from './failures.js';
 import { toFileName } from './file-names.js';

@@ -1,6 +1,6 @@
 /** Dead letters of format 1 quote errors as they were thrown, secrets included. */
 import { join } from 'node:path';
-import { redactStored } from '../redaction.js';
+import { redactStored } from '../base/redaction.js';
 import { disk, writeAtomically } from './disk.js';
 import { listIfThere } from './layout.js';
 import { decodeFrames, decodeSegmentHeader, encodeFrame, SEGMENT_HEADER } from './segment-format.js';

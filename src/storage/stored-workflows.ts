@@ -2,7 +2,7 @@
 import { constants, copyFile, mkdir, mkdtemp, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, relative, resolve } from 'node:path';
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { DEAD_LETTER_OUTBOX } from './contracts.js';
 import { isMissing } from './disk.js';
 import { storageFailure } from './failures.js';

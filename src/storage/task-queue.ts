@@ -1,4 +1,4 @@
-import { Turns } from '../turns.js';
+import { Turns } from '../base/waiting.js';
 import { storageFailure } from './failures.js';
 
 /** Runs the operations on one path one at a time, in call order, and names that path when one fails. */

@@ -1,4 +1,4 @@
-import { redact } from '../redaction.js';
+import { redact } from '../base/redaction.js';
 import type { Logger } from './logger.js';
 
 type Fields = Record<string, unknown>;

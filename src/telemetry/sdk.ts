@@ -10,7 +10,7 @@ import {
   serviceInstanceIdDetector,
 } from '@opentelemetry/resources';
 import { NodeSDK } from '@opentelemetry/sdk-node';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../base/errors.js';
 import type { RuntimeStatus } from '../runtime/handles.js';
 import type { Logger } from './logger.js';
 import { metricReader } from './otlp-metrics.js';

@@ -1,5 +1,5 @@
 /** The SDK is heavy, and by default sends to localhost. So it is loaded, and each signal sent, only when asked for. */
-import { ContraflowError, messageOf } from '../errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import type { RuntimeStatus } from '../runtime/handles.js';
 import { type Logger, silentLogger } from './logger.js';
 

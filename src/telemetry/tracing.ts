@@ -1,6 +1,6 @@
 /** All that the runtime knows of tracing. It does nothing until `sdk.ts` supplies a tracer, on the main thread. */
-import { messageOf } from '../errors.js';
-import { redact } from '../redaction.js';
+import { messageOf } from '../base/errors.js';
+import { redact } from '../base/redaction.js';
 
 export type Attributes = Record<string, string | number | boolean | undefined>;
 

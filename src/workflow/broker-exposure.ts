@@ -1,6 +1,6 @@
 /** The rules for an embedded broker that other machines can reach. */
-import type { Problem } from '../errors.js';
-import { isLoopback } from '../listening.js';
+import type { Problem } from '../base/errors.js';
+import { isLoopback } from '../base/listening.js';
 import type { BrokerSpec } from './spec.js';
 
 export function openBrokerProblem({ host, users }: BrokerSpec): Problem | undefined {

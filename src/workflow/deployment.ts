@@ -1,5 +1,5 @@
 /** The rule: state outlives a version only where there is a way from its shape to the next version's. */
-import type { Problem } from '../errors.js';
+import type { Problem } from '../base/errors.js';
 import type { Deployment, MigrationStep, PreviousVersion, ServiceDescription } from './plan.js';
 import type { ServiceSpec } from './spec.js';
 

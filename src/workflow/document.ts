@@ -4,7 +4,7 @@
  * zeros and a port may come from the environment.
  */
 import { isAlias, isMap, isNode, isScalar, isSeq, type Node, type Pair, type Scalar, type YAMLMap } from 'yaml';
-import { ContraflowError, type Place, type Problem } from '../errors.js';
+import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import type { Path, PathProblem } from './graph.js';
 import { type Environment, interpolate } from './interpolate.js';
 import { possibleSecrets, secretsAt } from './secrets.js';

@@ -1,5 +1,5 @@
 /** Each command as an edit of a blueprint, in place. Whether the result is a sound graph is for `nextPlan` to say. */
-import { ContraflowError } from '../errors.js';
+import { ContraflowError } from '../base/errors.js';
 import { inputName, outputName } from './edges.js';
 import { descendants, readersOf } from './graph.js';
 import type { Blueprint } from './plan.js';

@@ -1,4 +1,4 @@
-import type { Problem } from '../errors.js';
+import type { Problem } from '../base/errors.js';
 import { outputName, percent, type Reading, readings, SLOTS, sharedBy, slotsOf } from './edges.js';
 import type { EdgeSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';

@@ -1,4 +1,4 @@
-import type { Problem } from '../errors.js';
+import type { Problem } from '../base/errors.js';
 import { didYouMean } from './suggest.js';
 
 export type Environment = Record<string, string | undefined>;

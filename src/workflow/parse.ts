@@ -1,7 +1,7 @@
 import { basename, dirname, extname, resolve } from 'node:path';
-import { decodeText } from '../encoding.js';
-import { ContraflowError, type Place, type Problem } from '../errors.js';
-import { noteSecrets, noteVariables } from '../redaction.js';
+import { decodeText } from '../base/encoding.js';
+import { ContraflowError, type Place, type Problem } from '../base/errors.js';
+import { noteSecrets, noteVariables } from '../base/redaction.js';
 import { openBrokerProblem, plainBrokerWarning } from './broker-exposure.js';
 import { clientIdClashes, fileClashes, kafkaWithoutBrokers } from './clashes.js';
 import { WorkflowDocument } from './document.js';

@@ -1,5 +1,5 @@
-import type { Problem } from '../errors.js';
-import { counted } from '../phrases.js';
+import type { Problem } from '../base/errors.js';
+import { counted } from '../base/phrases.js';
 import { untakenShares } from './partitions.js';
 import type { Deployment, Plan } from './plan.js';
 import { rangeText } from './plan-diff.js';

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { ContraflowError, type Problem } from '../errors.js';
+import { ContraflowError, type Problem } from '../base/errors.js';
 import { nextDeployment } from './deployment.js';
 import { graphProblems } from './graph.js';
 import { withNewTag } from './id-tags.js';

@@ -1,5 +1,5 @@
 /** A workflow's graph with every way in and out replaced, so that it can be loaded and thrown away. */
-import { redact } from '../redaction.js';
+import { redact } from '../base/redaction.js';
 import { brokerOf } from './connector-list.js';
 import type { MqttConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
 import { sharePrefixOf } from './topic-pattern.js';

@@ -3,8 +3,8 @@
  * Where the key is lost, a secret that came from the workflow file is taken from that file again. One that cannot be
  * found stays sealed, and is refused only by what would use it.
  */
-import { ContraflowError, type ErrorCode } from '../errors.js';
-import { holdsSecret, noteSecrets, noteVariables } from '../redaction.js';
+import { ContraflowError, type ErrorCode } from '../base/errors.js';
+import { holdsSecret, noteSecrets, noteVariables } from '../base/redaction.js';
 import type { Path } from './graph.js';
 import type { Environment } from './interpolate.js';
 import type { Blueprint, Plan } from './plan.js';

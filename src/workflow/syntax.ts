@@ -1,5 +1,5 @@
 import { type Document, LineCounter, parseDocument, type YAMLError } from 'yaml';
-import { ContraflowError, type Place, type Problem } from '../errors.js';
+import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import { mask, unmask } from './text.js';
 
 export interface Syntax {

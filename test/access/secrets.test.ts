@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { hider } from '../../src/redaction.js';
+import { hider } from '../../src/base/redaction.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { secretsOf } from '../../src/workflow/secrets.js';
 import { cli, startRun } from '../support/cli.js';

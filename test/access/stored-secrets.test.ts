@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { crc32 } from 'node:zlib';
 import { expect, onTestFinished, test } from 'vitest';
-import { noteSecrets } from '../../src/redaction.js';
+import { noteSecrets } from '../../src/base/redaction.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';

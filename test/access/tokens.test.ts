@@ -5,9 +5,9 @@ import { expect, onTestFinished, test } from 'vitest';
 import { checkExposure } from '../../src/api/exposure.js';
 import { RateLimit } from '../../src/api/rate-limit.js';
 import { startApi } from '../../src/api/server.js';
-import { isLoopback } from '../../src/listening.js';
+import { startRuntime } from '../../src/app/runtime.js';
+import { isLoopback } from '../../src/base/listening.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
-import { startRuntime } from '../../src/wiring.js';
 import { cli, startRun } from '../support/cli.js';
 import { scratch, until } from '../support/scratch.js';
 

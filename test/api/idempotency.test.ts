@@ -1,7 +1,7 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { MAX_REMEMBERED_REQUESTS } from '../../src/limits.js';
+import { MAX_REMEMBERED_REQUESTS } from '../../src/base/limits.js';
 import { RequestKeys } from '../../src/runtime/io/once/request-keys.js';
 import { requestKeyOf } from '../../src/sources/http.js';
 import { type Run, readRecords, startRun } from '../support/cli.js';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { loadSpec } from '../../src/runtime/load-workflow.js';
-import { loadWorkflow, startRuntime } from '../../src/wiring.js';
+import { loadWorkflow, startRuntime } from '../../src/app/runtime.js';
+import { loadSpec } from '../../src/runtime/load/load-workflow.js';
 import { parseSpec, parseWorkflow } from '../../src/workflow/parse.js';
 import { blocks } from '../docs/pages.js';
 import { readLines } from '../support/runtime.js';

@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
+import { groupOf } from '../../src/base/key-groups.js';
 import { cutIntoStages, refuseReroutedSinks, tasksOf } from '../../src/cluster/stages.js';
 import { keyedPool, Router } from '../../src/cluster/worker/router.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
-import { groupOf } from '../../src/runtime/engine/key-groups.js';
 import { Program } from '../../src/runtime/engine/program.js';
 import { planOf } from './support.js';
 

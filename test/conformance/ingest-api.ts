@@ -1,7 +1,7 @@
 import Fastify from 'fastify';
 import { onTestFinished } from 'vitest';
 import { ingestRoutes } from '../../src/api/routes/ingest.js';
-import { MAX_BODY_BYTES } from '../../src/limits.js';
+import { MAX_BODY_BYTES } from '../../src/base/limits.js';
 import type { FakeInlet } from '../mqtt/support.js';
 
 /** An HTTP source has no connector, so this serves the real route in front of the inlet. */

@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { Writable } from 'node:stream';
 import { onTestFinished } from 'vitest';
-import type { Sink } from '../../src/runtime/connectors.js';
+import type { Sink } from '../../src/connector/connector.js';
 import { createFileSink } from '../../src/sinks/file.js';
 import { HttpSink } from '../../src/sinks/http/index.js';
 import { createMqttSink } from '../../src/sinks/mqtt.js';

@@ -1,4 +1,4 @@
-/** What src/runtime/connectors.ts asks of every sink. */
+/** What src/connector/connector.ts asks of every sink. */
 import { expect, it, onTestFinished, vi } from 'vitest';
 import { numbers, records } from '../mqtt/support.js';
 import { until } from '../support/scratch.js';

@@ -1,4 +1,4 @@
-/** What src/runtime/connectors.ts asks of every source. */
+/** What src/connector/connector.ts asks of every source. */
 import { setImmediate as turn } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { FakeInlet, numbers } from '../mqtt/support.js';

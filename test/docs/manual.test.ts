@@ -14,7 +14,7 @@ it('type-checks every TypeScript block', () => {
   expect(sources.length).toBeGreaterThan(10);
   const paths = {
     contraflow: [resolve('src/index.ts')],
-    'contraflow/runtime': [resolve('src/wiring.ts')],
+    'contraflow/runtime': [resolve('src/app/runtime.ts')],
     'contraflow/scheduler': [resolve('src/scaler/public.ts')],
     'contraflow/testing': [resolve('src/testing/index.ts')],
   };

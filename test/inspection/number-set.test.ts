@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { NumberSet } from '../../src/runtime/number-set.js';
+import { NumberSet } from '../../src/base/number-set.js';
 
 const range = Array.from({ length: 42 }, (_, number) => number);
 const members = (set: NumberSet) => range.filter((number) => set.has(number));

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import type { ConnectorContext, Connectors, Inlet, Source } from '../../src/runtime/connectors.js';
+import type { ConnectorContext, Connectors, Inlet, Source } from '../../src/connector/connector.js';
 import { Intake } from '../../src/runtime/io/intake.js';
 import { notesFrom } from '../../src/runtime/io/once/source-notes.js';
 import type { Journal } from '../../src/storage/contracts.js';

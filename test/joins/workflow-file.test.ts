@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { loadWorkflow } from '../../src/runtime/load-workflow.js';
+import { loadWorkflow } from '../../src/runtime/load/load-workflow.js';
 import { scratch } from '../support/scratch.js';
 
 async function load({ from = 'a', params = '{}' }, files = {}) {

@@ -7,13 +7,13 @@ const src = fileURLToPath(new URL('../../src', import.meta.url));
 
 /** Top first. A part may run the code of its own row's later parts, and of the rows below. */
 const LAYERS = [
-  ['cli', 'loadtest', 'api', 'demo', 'testing', 'worker.ts'],
-  ['wiring.ts', 'check-workflow.ts', 'codecs.ts'],
+  ['cli', 'loadtest', 'api', 'demo', 'testing', 'app'],
   ['cluster'],
   ['scaler', 'sources', 'sinks', 'mqtt', 'kafka'],
   ['runtime'],
-  ['services', 'index.ts', 'operators', 'data-file.ts', 'formats'],
-  ['storage', 'workflow', 'telemetry'],
+  ['services', 'index.ts', 'operators', 'formats'],
+  ['connector', 'storage', 'workflow', 'telemetry'],
+  ['base'],
 ].flat();
 const isLeaf = (part: string) => part.endsWith('.ts') && !LAYERS.includes(part);
 const rank = (part: string) => (isLeaf(part) ? LAYERS.length : LAYERS.indexOf(part));

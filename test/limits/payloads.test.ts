@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import protobuf from 'protobufjs';
 import { describe, expect, it } from 'vitest';
-import * as limits from '../../src/limits.js';
+import * as limits from '../../src/base/limits.js';
 import { compileService } from '../../src/runtime/modules/compile.js';
 import { splitIngestBody } from '../../src/sources/http.js';
 import { decode, readFile } from '../sources/support.js';

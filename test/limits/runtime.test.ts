@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Writable } from 'node:stream';
 import { expect, it } from 'vitest';
-import { groupOf } from '../../src/runtime/engine/key-groups.js';
+import { groupOf } from '../../src/base/key-groups.js';
 import { createStdoutSink } from '../../src/sinks/stdout.js';
 import { prometheusText } from '../../src/telemetry/prometheus.js';
 import { context } from '../sources/support.js';

@@ -3,7 +3,7 @@ import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
-import { noteSecrets } from '../../src/redaction.js';
+import { noteSecrets } from '../../src/base/redaction.js';
 import { parseSpec, parseWorkflow } from '../../src/workflow/parse.js';
 import { scratchCopyOf } from '../../src/workflow/scratch-copy.js';
 import { secretsOf } from '../../src/workflow/secrets.js';

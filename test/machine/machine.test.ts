@@ -1,6 +1,6 @@
 import { totalmem } from 'node:os';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { usableCores } from '../../src/machine.js';
+import { usableCores } from '../../src/base/machine.js';
 import { scratch } from '../support/scratch.js';
 
 const V1 = '4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n0::/\n';
@@ -35,5 +35,5 @@ test.each([
   const spy = vi.spyOn(process, 'constrainedMemory').mockReturnValue(limit);
   onTestFinished(() => spy.mockRestore());
   vi.resetModules();
-  expect((await import('../../src/runtime/watchdog/stall-watch.js')).DEFAULT_MEMORY_MB).toBe(heapMb);
+  expect((await import('../../src/runtime/workers/stall-watch.js')).DEFAULT_MEMORY_MB).toBe(heapMb);
 });

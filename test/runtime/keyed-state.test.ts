@@ -1,7 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { KEY_GROUPS } from '../../src/key-groups.js';
-import { groupOf } from '../../src/runtime/engine/key-groups.js';
+import { groupOf, KEY_GROUPS } from '../../src/base/key-groups.js';
 import { KeyedState } from '../../src/runtime/engine/keyed-state.js';
 import { unpack } from '../../src/runtime/engine/packing.js';
 import { readStateRows } from '../../src/storage/state-rows.js';

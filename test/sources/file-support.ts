@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Block } from '../../src/runtime/connectors.js';
+import type { Block } from '../../src/connector/connector.js';
 import { createFileSource } from '../../src/sources/file/index.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { scratch } from '../support/scratch.js';

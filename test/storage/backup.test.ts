@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { backupStopped, restoreBackup } from '../../src/wiring.js';
+import { backupStopped, restoreBackup } from '../../src/app/runtime.js';
 import { startReceiver } from '../compatibility/receiver.mjs';
 import { cli, readRecords, startRun } from '../support/cli.js';
 import { readLines, start } from '../support/runtime.js';

@@ -1,9 +1,9 @@
 import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { backupStopped } from '../../src/app/runtime.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { readDocument } from '../../src/storage/documents.js';
-import { backupStopped } from '../../src/wiring.js';
 import { start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';

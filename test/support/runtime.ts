@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
+import { type RuntimeOptions, startRuntime } from '../../src/app/runtime.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
-import { type RuntimeOptions, startRuntime } from '../../src/wiring.js';
 import { until } from './scratch.js';
 
 export const ndjson = (records: unknown[]) => records.map((record) => `${JSON.stringify(record)}\n`).join('');

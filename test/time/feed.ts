@@ -1,7 +1,7 @@
 /** The real clock and engine on a made-up wall clock, so that minutes of a fleet's feed take a moment. */
 import { defineService } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
-import { codecs } from '../../src/codecs.js';
+import { codecs } from '../../src/app/codecs.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { decodeEntries, eventTimesOf } from '../../src/runtime/engine/decode.js';
 import { Decoders } from '../../src/runtime/engine/decoders.js';

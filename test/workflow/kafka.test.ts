@@ -1,7 +1,7 @@
 /** What needs neither Kafka nor its client. */
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { redact } from '../../src/redaction.js';
+import { redact } from '../../src/base/redaction.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { decode } from '../sources/support.js';
 import { cli } from '../support/cli.js';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { loadWorkflow } from '../../src/runtime/load-workflow.js';
+import { loadWorkflow } from '../../src/runtime/load/load-workflow.js';
 import { ancestors, descendants, topologicalOrder } from '../../src/workflow/graph.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { scratch } from '../support/scratch.js';

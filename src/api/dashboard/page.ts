@@ -1,5 +1,5 @@
 /** What the page may load, and the link that signs in to it. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import type { Tiles } from './types.js';
 
 /** A browser does not send the fragment, so the token reaches no proxy's log. */

@@ -1,6 +1,6 @@
 import type { z } from 'zod';
-import { ContraflowError } from '../../errors.js';
-import { noteSecrets, noteVariables } from '../../redaction.js';
+import { ContraflowError } from '../../base/errors.js';
+import { noteSecrets, noteVariables } from '../../base/redaction.js';
 import type { WorkflowHandle } from '../../runtime/handles.js';
 import { about } from '../about.js';
 import {

@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import type { FastifyReply } from 'fastify';
-import { ContraflowError } from '../../errors.js';
-import { packageFile } from '../../package-root.js';
+import { ContraflowError } from '../../base/errors.js';
+import { packageFile } from '../../base/package-root.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { pageHeaders, tilesOf } from '../dashboard/page.js';

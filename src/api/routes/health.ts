@@ -1,4 +1,4 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 

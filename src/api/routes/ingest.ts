@@ -1,4 +1,4 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
 import { about } from '../about.js';
 import { basicPassword } from '../auth.js';

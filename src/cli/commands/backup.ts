@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import type { BackupInfo } from '../../storage/backup/archive.js';
 import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
 import { addCommand } from '../options.js';

@@ -10,7 +10,7 @@ export function checkCommand(program: Command): void {
 }
 
 async function check(file: string, options: { json?: boolean }): Promise<void> {
-  const { checkWorkflow } = await import('../../wiring.js');
+  const { checkWorkflow } = await import('../../app/runtime.js');
   const { spec, services, warnings } = await checkWorkflow(file);
   // Names only: the settings of sources and sinks may hold passwords.
   const sources = Object.keys(spec.sources);

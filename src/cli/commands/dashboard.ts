@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { signInLink } from '../../api/dashboard/page.js';
 import { TOKEN_VARIABLES } from '../../api/tokens.js';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { accessFile, keptTokens, readAccess } from '../access-file.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
 import { print, printJson } from '../output.js';

@@ -1,5 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { type ClientOptions, withClientOptions } from '../client.js';
 import { letterLines, listLines, retryLines } from '../dead-letter-text.js';
 import { letterAccess } from '../letter-access.js';

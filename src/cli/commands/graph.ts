@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { type Diagram, diagramOf } from '../../workflow/render/diagram.js';
 import { RENDERERS } from '../../workflow/render/index.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
@@ -29,7 +29,7 @@ async function read(file: string, { url, dataDir, workflow }: GraphOptions): Pro
   if (url ?? dataDir ?? workflow) {
     throw new ContraflowError('BAD_REQUEST', 'give a workflow file or point to a running workflow, not both');
   }
-  const { loadWorkflow } = await import('../../runtime/load-workflow.js');
+  const { loadWorkflow } = await import('../../runtime/load/load-workflow.js');
   const { spec, warnings } = await loadWorkflow(file);
   printWarnings(warnings);
   return diagramOf(spec);

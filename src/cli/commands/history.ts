@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { HistoryEntry } from '../../runtime/change-types.js';
+import type { HistoryEntry } from '../../runtime/changes/change-types.js';
 import { furtherReason } from '../../runtime/changes/further-reason.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';

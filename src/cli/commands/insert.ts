@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { addCommand, nameList } from '../options.js';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { addCommand, positiveNumber } from '../options.js';
 import { counted, print, printJson, printWarnings } from '../output.js';
 

@@ -58,7 +58,7 @@ async function watchersOf(files: string[]): Promise<Watcher[]> {
 
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
 async function readsOnlyFiles(files: string[]): Promise<boolean> {
-  const { loadWorkflow } = await import('../../runtime/load-workflow.js');
+  const { loadWorkflow } = await import('../../runtime/load/load-workflow.js');
   const loaded = await Promise.all(files.map((file) => loadWorkflow(file)));
   return loaded.every(({ spec }) => Object.values(spec.sources).every(({ type }) => type === 'file'));
 }

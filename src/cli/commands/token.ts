@@ -1,6 +1,6 @@
 import { Argument, type Command } from 'commander';
 import { ROLES, type Role, TOKEN_VARIABLES } from '../../api/tokens.js';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { accessFile, keptTokens, readAccess } from '../access-file.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
 import { print, printJson, table } from '../output.js';

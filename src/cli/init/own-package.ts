@@ -3,8 +3,8 @@ import { execSync } from 'node:child_process';
 import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { ContraflowError, messageOf } from '../../errors.js';
-import { packageFile } from '../../package-root.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import { packageFile } from '../../base/package-root.js';
 
 interface Manifest {
   version: string;

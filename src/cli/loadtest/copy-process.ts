@@ -4,7 +4,7 @@ import { rmSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { DEFAULT_RATE_LIMIT } from '../../api/rate-limit.js';
-import { ContraflowError, messageOf, type Problem } from '../../errors.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import type { ScratchCopy } from '../../runtime/handles.js';
 import { confineServices } from '../../runtime/modules/confinement.js';
 import { createLogger } from '../../telemetry/create-logger.js';

@@ -1,10 +1,10 @@
 /** From the flags of `loadtest` to a checked test, and from its result to the terminal. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
+import { noteSecrets } from '../../base/redaction.js';
 import { MOST_MESSAGES } from '../../loadtest/messages.js';
 import { type LoadTest, type LoadTestResult, runLoadTest } from '../../loadtest/run.js';
 import { type Shape, scheduleOf } from '../../loadtest/shapes.js';
 import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
-import { noteSecrets } from '../../redaction.js';
 import type { ChangeResult, RuntimeStatus } from '../../runtime/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { secretsOf } from '../../workflow/secrets.js';

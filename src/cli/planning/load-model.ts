@@ -1,8 +1,8 @@
 /** The model that `plan` and `simulate` work on: a problem file, or what a running workflow measures. */
 import { readFile } from 'node:fs/promises';
 import { basename, extname } from 'node:path';
-import { decodeText } from '../../encoding.js';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { decodeText } from '../../base/encoding.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { MeasuredModel, RuntimeStatus } from '../../runtime/handles.js';
 import type { Model, Site } from '../../scaler/contract.js';
 import { parseCatalogue, parseProblem } from '../../scaler/problem.js';

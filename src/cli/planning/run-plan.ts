@@ -1,5 +1,5 @@
 import { writeFile } from 'node:fs/promises';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import type { Model } from '../../scaler/contract.js';
 import { faultOf } from '../../scaler/feasibility.js';
 import { Framework } from '../../scaler/framework.js';

@@ -1,5 +1,5 @@
 /** Markup in which all text is escaped unless it is markup already. */
-import { redact } from '../../redaction.js';
+import { redact } from '../../base/redaction.js';
 import { printable } from '../../telemetry/printable.js';
 
 export class Markup {

@@ -1,7 +1,7 @@
 import { constants } from 'node:fs';
 import { access, open, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { PAGE_START } from './page.js';
 
 /** Checks the path before the work starts, and answers how to write there. Unforced, it replaces only a report. */

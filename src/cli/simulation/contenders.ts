@@ -1,5 +1,5 @@
 /** The schedulers that the command line names, each with its params. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { openScheduler } from '../../scaler/live/load-scheduler.js';
 import { SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
 import type { Contender } from '../../scaler/simulator/compare.js';

@@ -1,7 +1,7 @@
 /** Turns the command line's scenario and model into experiments. */
 import { existsSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import {
   changeExperiment,
   federation,

@@ -2,7 +2,7 @@ import { stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { formatProblem, messageOf } from '../../errors.js';
+import { formatProblem, messageOf } from '../../base/errors.js';
 import type { WorkflowHandle } from '../../runtime/handles.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { type CompiledWorkflow, compileWorkflow } from '../compile-workflow.js';

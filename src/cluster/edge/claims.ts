@@ -2,7 +2,7 @@
  * The rule: of the requests with one `Idempotency-Key`, the first to write a claim to the requests topic decides its
  * body, and that claim's offset is the request's number. The sequencer passes each number once.
  */
-import { MAX_REMEMBERED_REQUESTS } from '../../limits.js';
+import { MAX_REMEMBERED_REQUESTS } from '../../base/limits.js';
 import { keyReused, type RequestKey } from '../../runtime/io/once/request-keys.js';
 import type { NodeContext } from '../context.js';
 import { jsonValue, readJson } from '../formats.js';

@@ -1,6 +1,6 @@
 /** Delivers one sink's outbox, at least once, from whichever node has the duty. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Sink } from '../../runtime/connectors.js';
+import type { Sink } from '../../connector/connector.js';
 import { Delivery } from '../../runtime/io/delivery.js';
 import { openSink, type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/outlets.js';
 import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';

@@ -1,14 +1,14 @@
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import { NumberSet } from '../../base/number-set.js';
+import { Turns } from '../../base/waiting.js';
+import type { ConnectorContext } from '../../connector/connector.js';
 import { Transactor } from '../../kafka/transactor.js';
-import type { ConnectorContext } from '../../runtime/connectors.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
-import type { RetryEntry } from '../../runtime/inspection/retry-entry.js';
 import type { RequestKey } from '../../runtime/io/once/request-keys.js';
-import { NumberSet } from '../../runtime/number-set.js';
+import type { RetryEntry } from '../../runtime/observe/retry-entry.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
-import { Turns } from '../../turns.js';
 import type { NodeContext } from '../context.js';
 import {
   MAX_ITEM_BYTES,

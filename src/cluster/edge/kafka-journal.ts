@@ -1,5 +1,5 @@
+import { inDigits, SAMPLE_BYTES } from '../../base/limits.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { inDigits, SAMPLE_BYTES } from '../../limits.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';

@@ -1,7 +1,7 @@
+import { counted } from '../../base/phrases.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { counted } from '../../phrases.js';
 import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
 import type { PlannedSink } from '../../runtime/io/outlets.js';
 import type { OutboxCursor } from '../../storage/contracts.js';

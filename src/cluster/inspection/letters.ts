@@ -1,13 +1,13 @@
 /** Dead letters in their topic. A letter's number is its offset plus one, so numbers rise with gaps. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
+import { NumberSet } from '../../base/number-set.js';
+import { Turns } from '../../base/waiting.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import { parseDeadLetter } from '../../runtime/engine/dead-letter.js';
-import { DEFAULT_LIMIT, matches, type NumberedLetter } from '../../runtime/inspection/letter-shelf.js';
-import { type RetryEntry, retryEntryOf } from '../../runtime/inspection/retry-entry.js';
-import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/inspection-types.js';
-import { NumberSet } from '../../runtime/number-set.js';
-import { Turns } from '../../turns.js';
+import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/observe/inspection-types.js';
+import { DEFAULT_LIMIT, matches, type NumberedLetter } from '../../runtime/observe/letter-shelf.js';
+import { type RetryEntry, retryEntryOf } from '../../runtime/observe/retry-entry.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';

@@ -1,7 +1,7 @@
-import { DEAD_LETTERS } from '../../runtime/coordinator/epoch-store.js';
+import { DEAD_LETTERS } from '../../runtime/executor/epoch-store.js';
 import type { NodeStatus, WorkflowStatus } from '../../runtime/handles.js';
 import type { IntakeStatus } from '../../runtime/io/intake.js';
-import { StatusBoard, type StatusSources } from '../../runtime/status.js';
+import { StatusBoard, type StatusSources } from '../../runtime/observe/status.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import { gapsOf } from '../gaps.js';

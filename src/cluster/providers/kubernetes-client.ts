@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type * as Kubernetes from '@kubernetes/client-node';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 
 export type Library = typeof Kubernetes;
 

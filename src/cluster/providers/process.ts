@@ -1,7 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { rm } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { packageFile } from '../../package-root.js';
+import { packageFile } from '../../base/package-root.js';
 import type { ProcessProviderSpec } from '../../workflow/provider-spec.js';
 import type { NamingProvider, ProviderContext } from './provider.js';
 

@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Agency } from './agency.js';
 

@@ -1,7 +1,7 @@
-import { messageOf } from '../../errors.js';
-import { Samples } from '../../runtime/coordinator/samples.js';
+import { messageOf } from '../../base/errors.js';
+import { Samples } from '../../runtime/executor/samples.js';
 import type { WorkflowStatus } from '../../runtime/handles.js';
-import { measure, shapeOf } from '../../runtime/measurements.js';
+import { measure, shapeOf } from '../../runtime/observe/measurements.js';
 import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
 import { Estimator } from '../../scaler/live/estimator.js';
 import { admitting, withinLimits } from '../../scaler/live/holdings.js';

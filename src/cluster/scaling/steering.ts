@@ -1,7 +1,7 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
-import { figure } from '../../phrases.js';
-import type { DecisionInput, HistoryEntry } from '../../runtime/change-types.js';
+import { figure } from '../../base/phrases.js';
+import type { DecisionInput, HistoryEntry } from '../../runtime/changes/change-types.js';
 import type { Measurements, Notice, WorkflowShape } from '../../runtime/scaling.js';
 import { differenceOf, resourcesOf } from '../../scaler/capacity.js';
 import type { Allocation, Model } from '../../scaler/contract.js';

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
+import { inDigits, SAMPLE_BYTES } from '../../base/limits.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { inDigits, SAMPLE_BYTES } from '../../limits.js';
 import { type DeadLetter, isUnreadable, withoutSecrets } from '../../runtime/engine/dead-letter.js';
 import { MAX_ITEM_BYTES, stamped } from '../formats.js';
 import type { Topics } from '../topics.js';

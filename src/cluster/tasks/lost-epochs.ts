@@ -2,9 +2,10 @@
  * The rule: a task passes over the epochs whose markers Kafka deleted from its inbox. An epoch's batches come after its
  * marker, so any other epoch is whole.
  */
+
+import { counted } from '../../base/phrases.js';
 import type { Deleted } from '../../kafka/follower.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { counted } from '../../phrases.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import type { SequencerSummary, TaskSummary } from '../formats.js';

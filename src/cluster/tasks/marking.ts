@@ -1,5 +1,5 @@
-import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
-import { NumberSet } from '../../runtime/number-set.js';
+import { NumberSet } from '../../base/number-set.js';
+import type { Cut } from '../../runtime/executor/epoch-cutter.js';
 import { Clock } from '../../runtime/time/clock.js';
 import type { EpochTimes } from '../../runtime/time/event-times.js';
 import { EntryCursor, EntryKind } from '../../storage/entries.js';

@@ -1,6 +1,7 @@
 /** Two nodes may both journal a request with one `Idempotency-Key`. The sequencer passes the first and drops the rest. */
+
+import { NumberSet } from '../../base/number-set.js';
 import type { KafkaMessage } from '../../kafka/library.js';
-import { NumberSet } from '../../runtime/number-set.js';
 import { REQUEST_HEADER, type RequestMark, type SequencerSummary } from '../formats.js';
 
 /** A claim whose request was never stored leaves a gap between runs. */

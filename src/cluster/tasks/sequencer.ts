@@ -5,7 +5,7 @@
 import type { Transactor } from '../../kafka/transactor.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import type { NextPlan } from '../../runtime/changes/change-host.js';
-import type { Cut } from '../../runtime/coordinator/epoch-cutter.js';
+import type { Cut } from '../../runtime/executor/epoch-cutter.js';
 import { hasEarly } from '../../runtime/time/event-times.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import type { Deleted } from '../../kafka/follower.js';
 import type { KafkaMessage, Position } from '../../kafka/library.js';
 import type { Transactor } from '../../kafka/transactor.js';
-import { HUNG_MS } from '../../runtime/drain.js';
+import { HUNG_MS } from '../../runtime/local/drain.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import type { Shift } from '../duty.js';

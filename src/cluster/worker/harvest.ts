@@ -1,8 +1,8 @@
 import type { Batch } from '../../runtime/engine/batch.js';
 import { addTally, emptyTally, MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
-import type { Probe } from '../../runtime/worker/probe.js';
-import type { Outlet } from '../../runtime/worker/protocol.js';
-import type { RecordSizes } from '../../runtime/worker/record-sizes.js';
+import type { Probe } from '../../runtime/executor/probe.js';
+import type { Outlet } from '../../runtime/executor/protocol.js';
+import type { RecordSizes } from '../../runtime/executor/record-sizes.js';
 import type { Edge } from '../../workflow/topology.js';
 import type { Yield } from './protocol.js';
 import type { Router } from './router.js';

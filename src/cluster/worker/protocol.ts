@@ -2,12 +2,12 @@
 
 import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
-import type { KeyState } from '../../runtime/inspection-types.js';
+import type { Outlet, Sighting } from '../../runtime/executor/protocol.js';
+import type { StateCopy } from '../../runtime/executor/state-reading.js';
+import type { Recording } from '../../runtime/forks/recorder.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
+import type { KeyState } from '../../runtime/observe/inspection-types.js';
 import type { EpochTimes } from '../../runtime/time/event-times.js';
-import type { Outlet, Sighting } from '../../runtime/worker/protocol.js';
-import type { Recording } from '../../runtime/worker/recorder.js';
-import type { StateCopy } from '../../runtime/worker/state-reading.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';

@@ -1,8 +1,8 @@
-import { KEY_GROUPS } from '../../key-groups.js';
-import type { Pool } from '../../runtime/assignment.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Batch } from '../../runtime/engine/batch.js';
 import type { Program } from '../../runtime/engine/program.js';
-import { splitByKey } from '../../runtime/worker/routing.js';
+import type { Pool } from '../../runtime/executor/assignment.js';
+import { splitByKey } from '../../runtime/executor/routing.js';
 import type { Edge } from '../../workflow/topology.js';
 import type { Stage, Stages } from '../stages.js';
 

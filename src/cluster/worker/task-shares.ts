@@ -1,8 +1,8 @@
-import type { Assignment, Pool } from '../../runtime/assignment.js';
-import type { Codecs } from '../../runtime/connectors.js';
-import { type ModuleLookup, programOf } from '../../runtime/worker/programs.js';
-import type { Installation } from '../../runtime/worker/protocol.js';
-import { Shares } from '../../runtime/worker/shares.js';
+import type { Codecs } from '../../connector/connector.js';
+import type { Assignment, Pool } from '../../runtime/executor/assignment.js';
+import { type ModuleLookup, programOf } from '../../runtime/executor/programs.js';
+import type { Installation } from '../../runtime/executor/protocol.js';
+import { Shares } from '../../runtime/executor/shares.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
 

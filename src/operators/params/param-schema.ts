@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import type { Params } from '../service.js';
 import type { Param } from './param.js';

@@ -1,13 +1,13 @@
+import type { Condition } from '../../base/waiting.js';
+import type { Connectors } from '../../connector/connector.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { HistoryEntry, TrialReport } from '../change-types.js';
-import type { Connectors } from '../connectors.js';
+import type { StoredPlan } from '../executor/plan-log.js';
 import type { WorkflowStatus } from '../handles.js';
-import type { Probes } from '../inspection/probes.js';
-import type { Condition } from '../io/condition.js';
-import type { StoredPlan } from '../plan-log.js';
+import type { Probes } from '../observe/probes.js';
 import type { SchedulerCheck } from '../scaling.js';
 import type { BundleShelf } from './bundle-shelf.js';
+import type { HistoryEntry, TrialReport } from './change-types.js';
 
 export type NextPlan = Omit<StoredPlan, 'seq'>;
 

@@ -2,15 +2,15 @@
 
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { ContraflowError, formatProblem, messageOf } from '../../errors.js';
+import { ContraflowError, formatProblem, messageOf } from '../../base/errors.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
 import { effectsOf } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
-import type { ChangeOptions, ChangeResult, OpenWindows } from '../change-types.js';
 import type { ChangeHost, NextPlan } from './change-host.js';
+import type { ChangeOptions, ChangeResult, OpenWindows } from './change-types.js';
 import { propose } from './planner.js';
 import { byCode, type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
 import { tryScheduler } from './scheduler-code.js';

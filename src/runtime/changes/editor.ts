@@ -1,6 +1,10 @@
-import { ContraflowError, type Problem } from '../../errors.js';
+import { ContraflowError, type Problem } from '../../base/errors.js';
 import { insertService, removeService, setCode } from '../../workflow/edits.js';
+import { named } from '../../workflow/named.js';
 import { blueprintOf, boundsOf } from '../../workflow/plan.js';
+import { FinishedShadows, shadowService } from '../forks/index.js';
+import { type Change, type Draft, makeChange } from './change.js';
+import type { ChangeHost } from './change-host.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -16,14 +20,10 @@ import type {
   ShadowReport,
   WorkflowChanges,
   WorkflowCode,
-} from '../change-types.js';
-import { named } from '../named.js';
-import { type Change, type Draft, makeChange } from './change.js';
-import type { ChangeHost } from './change-host.js';
+} from './change-types.js';
 import { compileBlueprint, propose } from './planner.js';
 import { type CompiledCode, compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
-import { FinishedShadows, shadowService } from './trial/index.js';
 
 /** Every command edits a blueprint. They share one validation and one switch. */
 export class Editor<Host extends ChangeHost> implements WorkflowChanges {

@@ -1,11 +1,11 @@
-import { messageOf } from '../../errors.js';
-import { redactEntry } from '../../redaction.js';
+import { messageOf } from '../../base/errors.js';
+import { redactEntry } from '../../base/redaction.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
-import type { HistoryEntry } from '../change-types.js';
+import type { HistoryEntry } from './change-types.js';
 
 const DOCUMENT = 'history';
 export const MAX_ENTRIES = 500;

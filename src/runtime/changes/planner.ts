@@ -1,5 +1,5 @@
-import { ContraflowError, type Problem } from '../../errors.js';
-import { noteSecrets } from '../../redaction.js';
+import { ContraflowError, type Problem } from '../../base/errors.js';
+import { noteSecrets } from '../../base/redaction.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
 import { stateWarnings } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
@@ -7,14 +7,14 @@ import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import type { TrialReport } from '../change-types.js';
+import { checkKey, checkKeyAtStart, type Loading, loadService, tryService } from '../forks/index.js';
+import { onSpareWorker } from '../forks/spare-worker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type { BundleShelf } from './bundle-shelf.js';
 import type { ChangeHost } from './change-host.js';
+import type { TrialReport } from './change-types.js';
 import { withSchedulerBundle } from './scheduler-code.js';
-import { onSpareWorker } from './spare-worker.js';
-import { checkKey, checkKeyAtStart, type Loading, loadService, tryService } from './trial/index.js';
 
 export interface Proposal {
   plan: Plan;

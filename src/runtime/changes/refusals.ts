@@ -3,7 +3,7 @@
  * command brings it back.
  */
 import { createHash } from 'node:crypto';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { changedServices } from '../../workflow/plan-next.js';

@@ -1,17 +1,17 @@
 /** Turns what a caller passed into parts of a blueprint. */
 import { dirname, resolve } from 'node:path';
-import { ContraflowError, type Problem } from '../../errors.js';
-import { KEY_GROUPS } from '../../key-groups.js';
+import { ContraflowError, type Problem } from '../../base/errors.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Code } from '../../workflow/edits.js';
 import { edges } from '../../workflow/schema/edges.js';
 import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/written.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
-import type { ServiceCode, WorkflowCode } from '../change-types.js';
-import { loadSpec, loadWorkflow } from '../load-workflow.js';
+import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type { BundleShelf } from './bundle-shelf.js';
+import type { ServiceCode, WorkflowCode } from './change-types.js';
 
 export interface CompiledCode {
   bundle: Bundle;

@@ -1,10 +1,10 @@
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';
-import type { ChangeResult, RollbackOptions } from '../change-types.js';
-import { named } from '../named.js';
-import type { Version } from '../watchdog/probation.js';
+import { named } from '../../workflow/named.js';
 import { type Change, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';
+import type { ChangeResult, RollbackOptions } from './change-types.js';
+import type { Version } from './probation.js';
 
 export function rollbackChange(service: string, { resetState, dryRun, ifRevision }: RollbackOptions): Change {
   return {

@@ -1,6 +1,6 @@
 /** A user's scheduler travels inside the plan, compiled, and is loaded once before any plan may name it. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Problem } from '../../errors.js';
+import type { Problem } from '../../base/errors.js';
 import { isSchedulerModule, schedulingOf } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { compileScheduler } from '../modules/compile.js';

@@ -1,6 +1,6 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
-import type { Place } from '../../errors.js';
-import { redactStored } from '../../redaction.js';
+import type { Place } from '../../base/errors.js';
+import { redactStored } from '../../base/redaction.js';
 import { pack, unpack } from './packing.js';
 
 /** Just before or just after the operator that keeps the state. */

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import type { DecodeOutput, Decoder, MessageParts } from '../../connector/connector.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
-import type { DecodeOutput, Decoder, MessageParts } from '../connectors.js';
 import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/event-times.js';
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';

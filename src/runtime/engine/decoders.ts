@@ -1,7 +1,7 @@
+import type { Codecs, Decoder } from '../../connector/connector.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type EarlierSource, nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { Codecs, Decoder } from '../connectors.js';
 
 export interface DecodingSource {
   name: string;

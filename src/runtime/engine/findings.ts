@@ -2,11 +2,11 @@
  * What a node has to tell its user: a service's warnings, and the causes of dead letters. They travel in its tally, so
  * a replay counts none twice and every node of a cluster sees them.
  */
-import type { Place } from '../../errors.js';
-import { MAX_FINDING_LENGTH, MAX_FINDINGS } from '../../limits.js';
-import { redactStored } from '../../redaction.js';
+import type { Place } from '../../base/errors.js';
+import { hash52 } from '../../base/key-groups.js';
+import { MAX_FINDING_LENGTH, MAX_FINDINGS } from '../../base/limits.js';
+import { redactStored } from '../../base/redaction.js';
 import type { DeadLetter } from './dead-letter.js';
-import { hash52 } from './key-groups.js';
 
 export interface Finding {
   /** Equal for findings that say the same. It is a hash, so that it keeps no secret. */

@@ -1,10 +1,10 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import { hash52 } from '../../base/key-groups.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { WatchdogError } from './beacon.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
 import { noteWarning } from './findings.js';
-import { hash52 } from './key-groups.js';
 import { addTally, countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
 import { hopBase, type PathNode, pathId, timerMark } from './path.js';
 import { MaxKeysError, MigrationError, type Program } from './program.js';

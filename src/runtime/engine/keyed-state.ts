@@ -1,9 +1,8 @@
 import TinyQueue from 'tinyqueue';
-import { KEY_GROUPS } from '../../key-groups.js';
+import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from '../../base/key-groups.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../../storage/state-rows.js';
 import { type Cell, dueOf, KeyEntry } from './key-entry.js';
-import { BROADCAST_GROUP, groupOf } from './key-groups.js';
 import { PackedGroup } from './packed-group.js';
 import { stateProblem } from './plain-data.js';
 

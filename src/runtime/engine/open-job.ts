@@ -1,6 +1,6 @@
+import { hash52 } from '../../base/key-groups.js';
 import { beacon, type WatchdogError } from './beacon.js';
 import type { Job, OutcomeBuilder } from './job.js';
-import { hash52 } from './key-groups.js';
 import type { KeyEntry, KeyedState } from './keyed-state.js';
 import { timerMark } from './path.js';
 import type { Firing, Turn } from './turn.js';

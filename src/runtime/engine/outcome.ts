@@ -1,4 +1,4 @@
-import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../limits.js';
+import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../base/limits.js';
 import { Batch, type PackedBatch } from './batch.js';
 import { type DeadLetter, deadLetterJson } from './dead-letter.js';
 import { type FieldCensus, joinCensus } from './field-census.js';

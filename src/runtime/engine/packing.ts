@@ -1,7 +1,7 @@
 /** The rule: plain data unpacks exactly as it was, so that results do not depend on placement or on restarts. */
 import { deserialize, serialize } from 'node:v8';
 import { addExtension, Packr } from 'msgpackr';
-import { MAX_VALUE_NESTING } from '../../limits.js';
+import { MAX_VALUE_NESTING } from '../../base/limits.js';
 import { isBranch, toArray } from '../../operators/list.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 

@@ -2,7 +2,7 @@
  * The rule: a turn may store or emit only what `pack` brings back the same. That is checked as the value is made, so the
  * record that made it fails, wherever the value would have gone next.
  */
-import { inDigits, MAX_VALUE_NESTING } from '../../limits.js';
+import { inDigits, MAX_VALUE_NESTING } from '../../base/limits.js';
 import { type Branch, isBranch } from '../../operators/list.js';
 import { copyOf } from './packing.js';
 

@@ -1,5 +1,5 @@
-import { messageOf, type Place } from '../../errors.js';
-import { inDigits, MAX_KEY_LENGTH } from '../../limits.js';
+import { messageOf, type Place } from '../../base/errors.js';
+import { inDigits, MAX_KEY_LENGTH } from '../../base/limits.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
 import type { Cell } from './keyed-state.js';
 import { copyOf } from './packing.js';

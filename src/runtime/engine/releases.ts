@@ -2,7 +2,7 @@
  * The rule: a value that an operator held, and lets go in a later turn, fails alone. Were that turn undone, the value
  * would be held again, and would fail every later turn of its key. So the turn is run again without it.
  */
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 
 /** Each failure repeats the turn, so after this many the values that follow are set aside untried. */
 const MOST_FAILURES = 100;

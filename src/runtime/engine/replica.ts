@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
-import { messageOf, type Place } from '../../errors.js';
+import { messageOf, type Place } from '../../base/errors.js';
 import { ambient, type CallPatience, type ReplicaScope, type StateOperator } from '../../operators/ambient.js';
 import type { Stage } from './dead-letter.js';
 import { MAIN_OUTPUT } from './outcome.js';

@@ -1,9 +1,9 @@
+import { groupOf } from '../../base/key-groups.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
 import { type Job, OutcomeBuilder } from './job.js';
-import { groupOf } from './key-groups.js';
 import { KeyLanes } from './key-lanes.js';
 import { KeySample } from './key-sample.js';
 import { type Cell, KeyedState } from './keyed-state.js';

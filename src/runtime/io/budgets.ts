@@ -2,16 +2,16 @@
  * Keeps a workflow's logs within their budgets. Pressure travels upstream: a full outbox stops epochs, and a full
  * journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
  */
-import { messageOf } from '../../errors.js';
-import { sizeText } from '../../sizes.js';
+import { messageOf } from '../../base/errors.js';
+import { sizeText } from '../../base/sizes.js';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
-import type { Coordinator } from '../coordinator/coordinator.js';
-import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
+import type { Coordinator } from '../executor/coordinator.js';
+import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import type { PlanLog } from '../executor/plan-log.js';
 import type { StorageStatus, StoreUsage } from '../handles.js';
-import type { PlanLog } from '../plan-log.js';
 import { Gate } from './gate.js';
 import { LetterKeeper, type RetriedLetters, UNREADABLE_SHARE } from './letter-keeper.js';
 

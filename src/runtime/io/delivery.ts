@@ -1,13 +1,13 @@
 /** One outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
 
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import { Condition } from '../../base/waiting.js';
+import type { Sink } from '../../connector/connector.js';
 import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
 import { unlessDiskFull } from '../../storage/disk-space.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import { traceDelivery } from '../../telemetry/deliveries.js';
 import type { Logger } from '../../telemetry/logger.js';
-import type { Sink } from '../connectors.js';
-import { Condition } from './condition.js';
 import { RefusedRun, type Verdict } from './refused-run.js';
 import type { Rejection } from './rejections.js';
 

@@ -1,6 +1,6 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import type { Block, FiniteSource } from '../../connector/connector.js';
 import type { SourceActivity } from '../../storage/entries.js';
-import type { Block, FiniteSource } from '../connectors.js';
 import type { SourceNotes } from './once/source-notes.js';
 
 export interface FileProgress {

@@ -1,5 +1,5 @@
-import { ContraflowError } from '../../errors.js';
-import { Condition } from './condition.js';
+import { ContraflowError } from '../../base/errors.js';
+import { Condition } from '../../base/waiting.js';
 
 /** Whether the journal takes more messages. Those who wait at it pass in the order in which they came. */
 export class Gate {

@@ -1,12 +1,12 @@
 /** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and positions. */
 
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import { NumberSet } from '../../base/number-set.js';
+import { Turns } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
-import { Turns } from '../../turns.js';
 import { RETRIES } from '../engine/retry.js';
-import type { RetryEntry } from '../inspection/retry-entry.js';
-import { NumberSet } from '../number-set.js';
+import type { RetryEntry } from '../observe/retry-entry.js';
 import type { Budgets } from './budgets.js';
 import type { FileFeed } from './file-feed.js';
 import { Gate } from './gate.js';

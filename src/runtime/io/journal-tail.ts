@@ -1,9 +1,9 @@
+import { NumberSet } from '../../base/number-set.js';
 import type { Checkpoint, WorkflowStorage } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
 import { readNotes } from '../../storage/notes.js';
-import { surveyEntries } from '../coordinator/gap.js';
-import { summaryOf } from '../coordinator/progress.js';
-import { NumberSet } from '../number-set.js';
+import { surveyEntries } from '../executor/gap.js';
+import { summaryOf } from '../executor/progress.js';
 import { notesFrom, type SourceNotes } from './once/source-notes.js';
 
 export interface JournalTail {

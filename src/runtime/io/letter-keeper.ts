@@ -2,11 +2,12 @@
  * The rule for dead letters under `drop-unreadable`: a letter that holds a readable record stays until it is retried or
  * purged, and only such letters can stop the workflow. Unreadable ones get a share of the budget.
  */
+
+import { NumberSet } from '../../base/number-set.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Outbox } from '../../storage/contracts.js';
 import { type EncodedRecords, readOutputRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { isUnreadable } from '../engine/dead-letter.js';
-import { NumberSet } from '../number-set.js';
 
 /** Past this share of the budget the oldest letters go, up to the first readable one that waits. */
 export const UNREADABLE_SHARE = 1 / 8;

@@ -1,7 +1,7 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import type { Inlet, LiveSource, SenderLink } from '../../connector/connector.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
-import type { Inlet, LiveSource, SenderLink } from '../connectors.js';
 import type { Gate } from './gate.js';
 import { messageKey, type RequestKey } from './once/request-keys.js';
 import type { SourceNotes } from './once/source-notes.js';

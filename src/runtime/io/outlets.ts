@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { ConnectorContext, Connectors, Sink } from '../../connector/connector.js';
 import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
-import type { ConnectorContext, Connectors, Sink } from '../connectors.js';
-import { DEAD_LETTERS } from '../coordinator/epoch-store.js';
 import { type Finding, type HasFindings, noteCause, storable } from '../engine/findings.js';
+import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import { Delivery } from './delivery.js';
 import { keepRejections, REJECTED, type Rejection } from './rejections.js';
 

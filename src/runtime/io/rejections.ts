@@ -1,6 +1,6 @@
 /** Keeps the records that a destination refused for good, as dead letters. */
 import { isUtf8 } from 'node:buffer';
-import { redact } from '../../redaction.js';
+import { redact } from '../../base/redaction.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Outbox } from '../../storage/contracts.js';
 import { type OutputRecord, writeOutputRecord } from '../../storage/output-records.js';

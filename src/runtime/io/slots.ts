@@ -1,10 +1,10 @@
 /** A slot is a source of the plan with the feed that runs it. */
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import type { ConnectorContext, Connectors } from '../../connector/connector.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
-import type { ConnectorContext, Connectors } from '../connectors.js';
 import { FileFeed } from './file-feed.js';
 import { httpSource, LiveFeed, type LiveHooks } from './live-feed.js';
 import type { SourceNotes } from './once/source-notes.js';

@@ -1,8 +1,8 @@
+import type { NumberSet } from '../../base/number-set.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { RETRIES } from '../engine/retry.js';
-import type { RetryEntry } from '../inspection/retry-entry.js';
-import type { NumberSet } from '../number-set.js';
+import type { RetryEntry } from '../observe/retry-entry.js';
 
 /** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
 const CATCH_UP_PACE = 0.9;

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { basename } from 'node:path';
-import { ContraflowError, type Problem } from '../../errors.js';
-import { inMib, MAX_BUNDLE_BYTES } from '../../limits.js';
+import { ContraflowError, type Problem } from '../../base/errors.js';
+import { inMib, MAX_BUNDLE_BYTES } from '../../base/limits.js';
 
 /** A service compiled to one CommonJS module. It requires only `contraflow`, `rxjs` and Node's own modules. */
 export interface Bundle {

@@ -1,4 +1,4 @@
-import type { Problem } from '../../errors.js';
+import type { Problem } from '../../base/errors.js';
 import type { ServiceDefinition } from '../../operators/service.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { suggestOrList } from '../../workflow/suggest.js';

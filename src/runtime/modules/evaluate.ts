@@ -1,6 +1,6 @@
 import { createRequire, isBuiltin } from 'node:module';
 import { compileFunction } from 'node:vm';
-import { ContraflowError, messageOf, type Place } from '../../errors.js';
+import { ContraflowError, messageOf, type Place } from '../../base/errors.js';
 import type { ServiceDefinition } from '../../operators/service.js';
 import type { Bundle } from './bundle.js';
 import { definitionProblems, EXPORT_HINT } from './definition.js';

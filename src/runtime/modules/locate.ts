@@ -1,4 +1,4 @@
-import type { Place } from '../../errors.js';
+import type { Place } from '../../base/errors.js';
 import { type Bundle, bundleHash } from './bundle.js';
 import { isDependency, type Tracer, tracerOf } from './source-map.js';
 

@@ -1,5 +1,5 @@
 /** Finds stock RxJS operators that break the guarantees. It reads the compiled code, where imports have one form. */
-import type { Problem } from '../../errors.js';
+import type { Problem } from '../../base/errors.js';
 import type { Bundle } from './bundle.js';
 import { isDependency, tracerOf } from './source-map.js';
 

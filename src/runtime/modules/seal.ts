@@ -3,7 +3,7 @@
  * many packages import more than they use. This guards against accidents, not against code that is out to escape.
  */
 import { createRequire, isBuiltin } from 'node:module';
-import type { Place } from '../../errors.js';
+import type { Place } from '../../base/errors.js';
 import type { Bundle } from './bundle.js';
 import { HARMLESS_MODULES, isHarmless, isHarmlessCall, WAYS_OUT } from './harmless.js';
 import { locateError, SCRIPT_PREFIX, scriptName } from './locate.js';

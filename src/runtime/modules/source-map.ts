@@ -1,5 +1,5 @@
 import { TraceMap, traceSegment } from '@jridgewell/trace-mapping';
-import type { Place } from '../../errors.js';
+import type { Place } from '../../base/errors.js';
 
 /** From a line and column of a bundle's code to its source. All four count from 1. */
 export type Tracer = (line: number, column: number) => Place | undefined;

@@ -1,7 +1,8 @@
 /** What the clock is told of an epoch's records. It is a sample, chosen so that where epochs are cut changes nothing. */
+
+import { hash32 } from '../../base/key-groups.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { Batch } from '../engine/batch.js';
-import { hash32 } from '../engine/key-groups.js';
 
 /** A record's sender, as a hash of its `vehicle`, and its event time. */
 export type Stamp = readonly [sender: number, time: number];

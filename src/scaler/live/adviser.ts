@@ -1,6 +1,6 @@
 /** Asks a workflow's scheduler, and keeps whatever goes wrong with it away from the workflow. */
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Notice } from '../../runtime/scaling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { Allocation, Model } from '../contract.js';

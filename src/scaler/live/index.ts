@@ -1,7 +1,8 @@
 /** Joins a scheduler to a running workflow: measurements to a model, its answer to an allocation, and that to a layout. */
 
 import { isDeepStrictEqual } from 'node:util';
-import type { TrialReport } from '../../runtime/change-types.js';
+import { Turns } from '../../base/waiting.js';
+import type { TrialReport } from '../../runtime/changes/change-types.js';
 import type {
   Layout,
   MeasuredModel,
@@ -12,7 +13,6 @@ import type {
   ScalingDecision,
   WorkflowShape,
 } from '../../runtime/scaling.js';
-import { Turns } from '../../turns.js';
 import { costOf, differenceOf, resourcesOf } from '../capacity.js';
 import type { Allocation } from '../contract.js';
 import { Adviser, type Opener } from './adviser.js';

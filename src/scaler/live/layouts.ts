@@ -1,6 +1,6 @@
 /** The rules that every layout obeys, whichever scheduler made it. */
 
-import { KEY_GROUPS } from '../../key-groups.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Layout, ServiceShape } from '../../runtime/scaling.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 

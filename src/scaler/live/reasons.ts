@@ -1,7 +1,7 @@
 /** A decision in words and figures, for the log and the history. */
 import { isDeepStrictEqual } from 'node:util';
-import { figure } from '../../phrases.js';
-import type { DecisionInput } from '../../runtime/change-types.js';
+import { figure } from '../../base/phrases.js';
+import type { DecisionInput } from '../../runtime/changes/change-types.js';
 import type { Layout } from '../../runtime/scaling.js';
 import { resourcesOf } from '../capacity.js';
 import type { Allocation, Resource } from '../contract.js';

@@ -3,14 +3,14 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
-import { ContraflowError, messageOf, type Problem } from '../../errors.js';
-import { packageFile } from '../../package-root.js';
-import { redact } from '../../redaction.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
+import { packageFile } from '../../base/package-root.js';
+import { redact } from '../../base/redaction.js';
+import { stackOfThread } from '../../base/thread-inspection.js';
+import { Turns } from '../../base/waiting.js';
 import { locateError } from '../../runtime/modules/locate.js';
 import { placeInCode } from '../../runtime/modules/place-in-code.js';
 import type { Reach } from '../../runtime/modules/seal.js';
-import { stackOfThread } from '../../runtime/watchdog/stuck-stack.js';
-import { Turns } from '../../turns.js';
 import type { Decision } from '../contract.js';
 import { during, type Reply, type Request, type SchedulerSetup, type Step } from './scheduler-protocol.js';
 

@@ -1,5 +1,5 @@
 /** What passes between a user's scheduler and the thread that asks it. One request is open at a time. */
-import type { Problem } from '../../errors.js';
+import type { Problem } from '../../base/errors.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { Reach } from '../../runtime/modules/seal.js';
 import type { Decision, Scheduler, SchedulerOptions } from '../contract.js';

@@ -1,6 +1,6 @@
 /** The entry of the thread on which a user's scheduler runs. */
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
-import { ContraflowError, messageOf, type Problem } from '../../errors.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { runBundle } from '../../runtime/modules/evaluate.js';
 import { locateError } from '../../runtime/modules/locate.js';
 import { sealOf } from '../../runtime/modules/seal.js';

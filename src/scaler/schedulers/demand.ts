@@ -1,5 +1,5 @@
 /** How much a pool should give, and which offers can give it. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { needOf, unitsOf } from '../capacity.js';
 import type { Model, Offer, ServiceModel, Site } from '../contract.js';
 

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { hintOf, mapping, type Refuse } from '../../workflow/schema/values.js';
 
 /** Checks a scheduler's params, which may be numbers or, from a workflow file, text. */

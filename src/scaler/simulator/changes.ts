@@ -1,5 +1,5 @@
 /** The changes of Barika et al. that a running workflow takes, each made at a place drawn at random. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { withRates } from '../capacity.js';
 import type { Input, Model, ServiceModel } from '../contract.js';
 import { affectedBy } from '../framework.js';

@@ -1,5 +1,5 @@
 /** Runs experiments under several schedulers and seeds. For one seed, every scheduler meets the same changes and tasks. */
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { isExact } from '../capacity.js';
 import type { Decision, Model, Scheduler } from '../contract.js';
 import { type ExperimentResult, meanTotals, type Outcome, type WorkflowRun } from './results.js';

@@ -1,6 +1,6 @@
 /** Reads a scenario file, and makes an experiment of it once its workflows' models are loaded. */
 import type { z } from 'zod';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { WorkflowDocument } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import type { PathProblem } from '../../workflow/graph.js';

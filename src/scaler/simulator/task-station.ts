@@ -1,4 +1,4 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import type { ServiceModel } from '../contract.js';
 import type { Links } from './links.js';
 import { enqueue, oldestOf, type Parcel, type Station, type Worker } from './station.js';

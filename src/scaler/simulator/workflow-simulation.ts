@@ -1,5 +1,5 @@
 /** One workflow in a simulation: each second it asks its scheduler, and then its data flows. */
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import { costOf } from '../capacity.js';
 import type { Allocation, Model } from '../contract.js';
 import { faultOf } from '../feasibility.js';

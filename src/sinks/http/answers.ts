@@ -1,7 +1,7 @@
 /** What a server's answer means, in words that hold no secret. */
 import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
-import { hider, redact } from '../../redaction.js';
+import { hider, redact } from '../../base/redaction.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
 
 export interface Answer {

@@ -1,6 +1,6 @@
 /** Requests to one address, over a connection that is kept open. Only its origin is ever named: the rest may be secret. */
 import { Agent, type ClientRequest, request } from 'node:http';
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
 import { type Answer, describeStatus } from './answers.js';
 import { proxyAgent, proxyFor } from './proxy.js';

@@ -3,8 +3,8 @@
  * forget how far the search for a refused record had got, and under a rate limit might never find it.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ContraflowError, messageOf } from '../../errors.js';
-import type { Receipt, Sink } from '../../runtime/connectors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import type { Receipt, Sink } from '../../connector/connector.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { HttpSinkSpec } from '../../workflow/spec.js';
 import { type Answer, describeStatus, excerpt, faultsContent } from './answers.js';

@@ -1,8 +1,8 @@
 /** The proxy that `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` name for an address. Its credentials are secrets. */
 import type { Agent } from 'node:http';
 import { getProxyForUrl } from 'proxy-from-env';
-import { ContraflowError } from '../../errors.js';
-import { noteSecrets } from '../../redaction.js';
+import { ContraflowError } from '../../base/errors.js';
+import { noteSecrets } from '../../base/redaction.js';
 
 export function proxyFor(url: URL): URL | undefined {
   const found = getProxyForUrl(url.href);

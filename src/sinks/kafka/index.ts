@@ -1,7 +1,7 @@
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import type { ConnectorContext, Receipt, Sink } from '../../connector/connector.js';
 import { connectionOf } from '../../kafka/connection.js';
 import { missingTopic } from '../../kafka/session.js';
-import type { ConnectorContext, Receipt, Sink } from '../../runtime/connectors.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { KafkaConnectionSpec, KafkaSinkSpec } from '../../workflow/spec.js';
 import { Sender } from './sender.js';

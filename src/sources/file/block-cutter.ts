@@ -1,9 +1,9 @@
 /** Frames chunks of content into blocks. Where a block ends follows from the content, never from the chunks. */
 
+import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
+import type { Block } from '../../connector/connector.js';
 import type { Frame, Framer } from '../../formats/framer.js';
 import { LF, lineEnd } from '../../formats/lines.js';
-import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../limits.js';
-import type { Block } from '../../runtime/connectors.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { extendChecksum, type Position } from './position.js';
 

@@ -1,4 +1,4 @@
-import { legibleBytes } from '../../encoding.js';
+import { legibleBytes } from '../../base/encoding.js';
 import type { Framer } from '../../formats/framer.js';
 import { isSpace, lineFramer, withoutBom } from '../../formats/lines.js';
 import type { RawMessage } from '../../storage/entries.js';

@@ -1,4 +1,4 @@
-import type { ConnectorContext, FiniteSource } from '../../runtime/connectors.js';
+import type { ConnectorContext, FiniteSource } from '../../connector/connector.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { OrderedReader } from './ordered-reader.js';
 

@@ -4,7 +4,7 @@
  * repeats a position, and a glob may have thousands of files, so the ledger is the source's note and is stored once.
  */
 import { crc32 } from 'node:zlib';
-import type { Block } from '../../runtime/connectors.js';
+import type { Block } from '../../connector/connector.js';
 import type { RawMessage } from '../../storage/entries.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { isFullBlock } from './block-cutter.js';

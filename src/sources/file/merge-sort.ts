@@ -2,7 +2,7 @@
 import { closeSync, openSync, read, unlinkSync, writeFile } from 'node:fs';
 import { promisify } from 'node:util';
 import TinyQueue from 'tinyqueue';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryCursor, EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 

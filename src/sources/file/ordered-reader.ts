@@ -2,9 +2,9 @@
 import { stat } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
-import { ContraflowError } from '../../errors.js';
-import type { Block, ConnectorContext, ReadOptions } from '../../runtime/connectors.js';
-import { type MatchingFiles, matchingFiles, noMatch } from '../../runtime/matching-files.js';
+import { ContraflowError } from '../../base/errors.js';
+import type { Block, ConnectorContext, ReadOptions } from '../../connector/connector.js';
+import { type MatchingFiles, matchingFiles, noMatch } from '../../runtime/load/matching-files.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';

@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
+import type { Block } from '../../connector/connector.js';
 import { readContent } from '../../formats/content.js';
 import type { CsvSettings } from '../../formats/csv-layout.js';
 import { type Framer, LineError } from '../../formats/framer.js';
 import { jsonFramer, ndjsonFramer } from '../../formats/json.js';
 import { lineFramer } from '../../formats/lines.js';
 import { msgpackFramer } from '../../formats/msgpack.js';
-import type { Block } from '../../runtime/connectors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
 import { timestampReader } from '../timestamp.js';

@@ -1,5 +1,5 @@
 /** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
-import type { DecodeOutput, Decoder } from '../../runtime/connectors.js';
+import type { DecodeOutput, Decoder } from '../../connector/connector.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { usesArrivalTime } from '../../workflow/arrival-time.js';

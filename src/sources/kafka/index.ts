@@ -1,10 +1,10 @@
 /** Exactly once: offsets are journalled with the messages, and Kafka is told nothing. */
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import { Condition } from '../../base/waiting.js';
+import type { ConnectorContext, Inlet, LiveSource } from '../../connector/connector.js';
 import { connectionOf, consumerSession } from '../../kafka/connection.js';
 import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
 import type { Session } from '../../kafka/session.js';
-import type { ConnectorContext, Inlet, LiveSource } from '../../runtime/connectors.js';
-import { Condition } from '../../runtime/io/condition.js';
 import type { KafkaSourceSpec } from '../../workflow/spec.js';
 import { Merger, sizeOf } from './merger.js';
 import { nameOf, Offsets, rawMessage } from './offsets.js';

@@ -1,7 +1,7 @@
 /** Where a Kafka source is in each partition, and what each message becomes in the journal. */
 
+import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
 import type { KafkaMessage, Position } from '../../kafka/library.js';
-import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../limits.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
 

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { ConnectorContext, LiveSource } from '../../connector/connector.js';
 import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker-lease.js';
 import { sourceTopics } from '../../mqtt/intake.js';
-import type { ConnectorContext, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 
 /** Takes messages from the embedded broker as they come in, with no client in between. */

@@ -1,4 +1,4 @@
-import type { ConnectorContext, LiveSource } from '../../runtime/connectors.js';
+import type { ConnectorContext, LiveSource } from '../../connector/connector.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { embeddedSource } from './embedded-source.js';
 import { RemoteSource } from './remote-source.js';

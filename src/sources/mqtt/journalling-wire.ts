@@ -2,8 +2,9 @@
 
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../errors.js';
-import { SAMPLE_BYTES } from '../../limits.js';
+import { messageOf } from '../../base/errors.js';
+import { SAMPLE_BYTES } from '../../base/limits.js';
+import type { Inlet, SenderLink } from '../../connector/connector.js';
 import { isStandIn, oversized, PacketClipper } from '../../mqtt/clipper.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
 import {
@@ -19,7 +20,6 @@ import {
 } from '../../mqtt/frames.js';
 import { SenderWindow } from '../../mqtt/sender-window.js';
 import { Wire } from '../../mqtt/wire.js';
-import type { Inlet, SenderLink } from '../../runtime/connectors.js';
 import { CopyFilter } from './copy-filter.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../errors.js';
-import { MAX_REMEMBERED_PACKETS } from '../../limits.js';
+import { messageOf } from '../../base/errors.js';
+import { MAX_REMEMBERED_PACKETS } from '../../base/limits.js';
+import type { ConnectorContext, Inlet, LiveSource } from '../../connector/connector.js';
 import { briefly } from '../../mqtt/briefly.js';
 import { type Connection, dial, stableClientId } from '../../mqtt/connection.js';
 import { type Endpoint, resolveEndpoint } from '../../mqtt/endpoint.js';
-import type { ConnectorContext, Inlet, LiveSource } from '../../runtime/connectors.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { JournallingWire, type Session } from './journalling-wire.js';
 import { Subscriptions } from './subscriptions.js';

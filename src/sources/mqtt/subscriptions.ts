@@ -4,9 +4,9 @@
  */
 import { createHash } from 'node:crypto';
 import { finished } from 'node:stream/promises';
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
+import type { Inlet } from '../../connector/connector.js';
 import type { Connection } from '../../mqtt/connection.js';
-import type { Inlet } from '../../runtime/connectors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { disjointFilters, filtersOverlap } from '../../workflow/topic-filters.js';

@@ -1,4 +1,4 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { PROFILES } from '../../workflow/schema/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { flespi } from './flespi.js';

@@ -1,5 +1,5 @@
 /** Feeds that send one field a topic, on change and with no timestamp. Their messages become parts for the assembler. */
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../base/errors.js';
 import { trimmed } from '../../formats/spaces.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { isPlainRecord } from '../../workflow/field-reader.js';

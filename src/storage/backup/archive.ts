@@ -4,7 +4,7 @@
  */
 import { type FileHandle, open } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import { FORMAT } from '../format.js';
 
 export const MAGIC = 'CFBK';

@@ -1,5 +1,5 @@
 import { dirname, join } from 'node:path';
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { type IdTag, withNewTag } from '../../workflow/id-tags.js';
 import type { PlanWithFile } from '../../workflow/sealed-plan.js';
 import { CheckpointThread, DiskCheckpoints } from '../checkpoints.js';

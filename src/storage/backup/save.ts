@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { open, rm, stat, writeFile } from 'node:fs/promises';
 import { Readable } from 'node:stream';
-import { ContraflowError, messageOf } from '../../errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { DataDirectory } from '../contracts.js';
 import { disk, TEMPORARY_SUFFIX } from '../disk.js';
 import { type BackupInfo, encodeArchive, MAGIC, readArchive } from './archive.js';

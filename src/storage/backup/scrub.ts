@@ -1,4 +1,4 @@
-import { redactEntry } from '../../redaction.js';
+import { redactEntry } from '../../base/redaction.js';
 import { openPlan, type PlanWithFile, sealPlan } from '../../workflow/sealed-plan.js';
 import { decodeDocument, encodeDocument } from '../documents.js';
 import type { Keyring } from '../keyring.js';

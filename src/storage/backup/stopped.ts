@@ -1,4 +1,4 @@
-import { ContraflowError } from '../../errors.js';
+import { ContraflowError } from '../../base/errors.js';
 import { openDataDirectory } from '../data-directory.js';
 import { chooseWorkflow, storedWorkflows } from '../stored-workflows.js';
 import type { BackupInfo } from './archive.js';

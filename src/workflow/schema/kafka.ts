@@ -1,4 +1,4 @@
-import { KEY_GROUPS } from '../../key-groups.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { ClusterSpec } from '../spec.js';
 import { providers } from './providers.js';
 import { duration, integer, list, mapping, named, type Schema, scalar, text } from './values.js';

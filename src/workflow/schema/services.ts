@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { KEY_GROUPS } from '../../key-groups.js';
-import { HIGHEST_MAX_KEYS } from '../../limits.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
+import { HIGHEST_MAX_KEYS } from '../../base/limits.js';
 import { isRecord } from '../field-reader.js';
 import type { ReplicaRange, ServiceSpec } from '../spec.js';
 import { edges } from './edges.js';

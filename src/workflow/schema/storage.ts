@@ -1,4 +1,4 @@
-import { BYTES_IN } from '../../sizes.js';
+import { BYTES_IN } from '../../base/sizes.js';
 import { isRecord } from '../field-reader.js';
 import type { Budget, StorageSpec } from '../spec.js';
 import { choose, mapping, oneOf, positiveDuration, type Schema, scalar } from './values.js';

@@ -1,7 +1,7 @@
 /** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
 import * as z from 'zod';
-import { toMilliseconds } from '../../duration.js';
-import type { Problem } from '../../errors.js';
+import { toMilliseconds } from '../../base/duration.js';
+import type { Problem } from '../../base/errors.js';
 import { isRecord } from '../field-reader.js';
 import type { Path, PathProblem } from '../graph.js';
 import { didYouMean, suggestOrList } from '../suggest.js';

@@ -1,5 +1,5 @@
 /** A plain evaluation of a generated graph: one journal entry at a time, one service at a time, with no engine code. */
-import { hash52 } from '../../../src/runtime/engine/key-groups.js';
+import { hash52 } from '../../../src/base/key-groups.js';
 import { copies, isBroadcast, isPoison, keyOf, mix, type Reading, STATELESS, TIMER_DELAY } from './behaviours.js';
 
 export interface ModelService {

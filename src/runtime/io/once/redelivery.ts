@@ -4,8 +4,8 @@
  * nothing, because a sender may use it again as soon as it is acknowledged.
  */
 import { crc32 } from 'node:zlib';
+import type { Packet, SenderLink } from '../../../connector/connector.js';
 import type { RawMessage } from '../../../storage/entries.js';
-import type { Packet, SenderLink } from '../../connectors.js';
 import type { SenderSession } from './sender-session.js';
 
 /** How long a run may stop short of the end before it is taken for new messages. */

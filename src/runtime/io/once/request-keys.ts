@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { ContraflowError } from '../../../errors.js';
-import { MAX_REMEMBERED_REQUESTS } from '../../../limits.js';
+import { ContraflowError } from '../../../base/errors.js';
+import { MAX_REMEMBERED_REQUESTS } from '../../../base/limits.js';
 import type { RawMessage } from '../../../storage/entries.js';
 import { NoteList, type WriteNote } from './note-list.js';
 

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../../limits.js';
-import type { SenderLink } from '../../connectors.js';
+import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../../base/limits.js';
+import type { SenderLink } from '../../../connector/connector.js';
 import type { WriteNote } from './note-list.js';
 import { type LinkHooks, RedeliveryFilter } from './redelivery.js';
 import { CONFIRMED, SenderSession, type StoredSession } from './sender-session.js';

@@ -1,0 +1,63 @@
+import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
+import { checkKafka } from '../kafka/check.js';
+import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
+import { compileBlueprint, propose } from '../runtime/changes/planner.js';
+import { tryScheduler } from '../runtime/changes/scheduler-code.js';
+import { loadWorkflow } from '../runtime/load/load-workflow.js';
+import { matchingFiles } from '../runtime/load/matching-files.js';
+import { placedBy } from '../runtime/load/setting-problem.js';
+import { checkScheduler } from '../scaler/live/check-scheduler.js';
+import type { ParsedWorkflow } from '../workflow/parse.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+
+export interface CheckedWorkflow {
+  spec: WorkflowSpec;
+  services: { name: string; version: string; keyed: boolean }[];
+  warnings: Problem[];
+}
+
+/** All that a start would check, with no data directory and no connection. */
+export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
+  const parsed = await loadWorkflow(file);
+  const { spec, warnings, placeOf } = parsed;
+  checkKafka(spec, placeOf);
+  await checkColumns(parsed);
+  const shelf = new BundleShelf();
+  const blueprint = await compileBlueprint(spec, shelf);
+  await tryScheduler(checkScheduler, undefined, blueprint.spec).catch(placedBy(placeOf));
+  const proposal = await propose(undefined, blueprint, shelf).catch(placedBy(placeOf));
+  const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
+    name,
+    version,
+    keyed,
+  }));
+  return { spec, services, warnings: [...warnings, ...proposal.warnings] };
+}
+
+async function checkColumns({ spec, placeOf }: ParsedWorkflow): Promise<void> {
+  const problems: Problem[] = [];
+  for (const [name, source] of Object.entries(spec.sources)) {
+    if (source.type !== 'file' || source.format !== 'csv') continue;
+    const { layoutOfFile, missingColumns } = await import('../formats/csv-columns.js');
+    const { folder, names, isGlob } = matchingFiles(source.path);
+    const before = problems.length;
+    for (const file of names.map((match) => join(folder, match))) {
+      // Reading a pipe would use up its rows.
+      if (!(await stat(file)).isFile()) continue;
+      const layout = await layoutOfFile(file, source).catch((error: unknown) => {
+        problems.push({ message: `${file}: ${messageOf(error)}`, place: placeOf(['sources', name, 'path']) });
+      });
+      for (const { path, message } of layout ? missingColumns(source, layout) : []) {
+        problems.push({
+          message: isGlob ? `${file}: ${message}` : message,
+          place: placeOf(['sources', name, ...path]),
+        });
+      }
+      // The files of a glob are usually alike, so the first says it all.
+      if (problems.length > before) break;
+    }
+  }
+  if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);
+}

@@ -1,0 +1,154 @@
+/** The one way to call code on another thread: `Thread` is the caller's end, and `serveCalls` the thread's. */
+
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type MessagePort, parentPort, type ResourceLimits, type Transferable, Worker } from 'node:worker_threads';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from './errors.js';
+import { packageFile } from './package-root.js';
+import { redact } from './redaction.js';
+import { memoryOfThread, stackOfThread } from './thread-inspection.js';
+import { Turns } from './waiting.js';
+
+const TERMINATE_MS = 2000;
+
+/** A call with no id wants no reply. */
+interface Call {
+  id?: number;
+  method: string;
+  args: unknown[];
+}
+
+interface Reply {
+  replyTo: number;
+  result?: unknown;
+  error?: { code: ErrorCode; problems: Problem[] };
+}
+
+type Args<F> = F extends (...args: infer A) => unknown ? A : never;
+type Result<F> = F extends (...args: never[]) => infer R ? Awaited<R> : never;
+
+export interface ThreadOptions<Event> {
+  workerData?: unknown;
+  resourceLimits?: ResourceLimits;
+  /** It runs none of a user's code, so it prints nothing, and keeps the process alive only while a call is open. */
+  quiet?: boolean;
+  /** Takes what the thread sends with `postEvent`. */
+  event?(event: Event): void;
+  /** It ended without being told to. The error's cause is what the thread threw, if it did. */
+  died?(error: ContraflowError): void;
+}
+
+export class Thread<Calls, Event = never> {
+  /** Why it takes no more calls. */
+  ended: Error | undefined;
+  private readonly worker: Worker;
+  private readonly name = `contraflow-${randomUUID()}`;
+  private readonly waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
+  private calls = 0;
+  /** A question through the inspector that is being answered would swallow a termination. */
+  private readonly inspections = new Turns();
+
+  /** `entry` is a file in dist/. */
+  constructor(
+    entry: string,
+    private readonly options: ThreadOptions<Event> = {},
+  ) {
+    const { workerData, resourceLimits, quiet, died } = options;
+    const printing = { stdout: !quiet, stderr: !quiet };
+    const settings = { name: this.name, workerData, resourceLimits, execArgv: [], ...printing };
+    this.worker = new Worker(packageFile('dist', entry), settings);
+    // Standard output belongs to the stdout sink and to --json, so what a user's code prints goes to standard error.
+    for (const printed of quiet ? [] : [this.worker.stdout, this.worker.stderr]) {
+      printed.setEncoding('utf8').on('data', (text: string) => process.stderr.write(redact(text)));
+    }
+    const lost = (message: string, cause?: unknown): void => {
+      const error = new ContraflowError('WORKER_FAILED', message, { cause });
+      if (this.end(error)) died?.(error);
+    };
+    this.worker.on('error', (error) => lost(messageOf(error), error));
+    this.worker.on('exit', (code) => lost(`the worker exited with code ${code}`));
+    this.worker.on('message', (message: Reply | Event) => this.receive(message));
+    if (quiet) this.worker.unref();
+  }
+
+  /** Calls start in the order in which they were made, whether they want a reply or not. */
+  tell<M extends keyof Calls & string>(method: M, args: Args<Calls[M]>, transfer: Transferable[] = []): void {
+    this.worker.postMessage({ method, args } satisfies Call, transfer);
+  }
+
+  call<M extends keyof Calls & string>(
+    method: M,
+    args: Args<Calls[M]>,
+    transfer: Transferable[] = [],
+  ): Promise<Result<Calls[M]>> {
+    return new Promise((resolve, reject) => {
+      if (this.ended) return reject(this.ended);
+      const id = this.calls++;
+      this.worker.postMessage({ id, method, args } satisfies Call, transfer);
+      this.waiting.set(id, { resolve: resolve as (result: unknown) => void, reject });
+      if (this.options.quiet) this.worker.ref();
+    });
+  }
+
+  /** Where the thread is now, even in an endless loop. An idle one shows that only when `wake` makes it run code. */
+  stack(wake?: () => void): Promise<string | undefined> {
+    return this.inspections.run(() => stackOfThread(this.name, wake));
+  }
+
+  /** The bytes of its own heap and buffers, even in an endless loop. */
+  memory(): Promise<number | undefined> {
+    return this.inspections.run(() => memoryOfThread(this.name));
+  }
+
+  /** Rejects the open calls and hears no more from the thread, which runs on until `stop`. False if it had ended. */
+  end(error: Error): boolean {
+    if (this.ended) return false;
+    this.ended = error;
+    for (const { reject } of this.waiting.values()) reject(error);
+    this.waiting.clear();
+    return true;
+  }
+
+  async stop(): Promise<void> {
+    this.end(new ContraflowError('UNAVAILABLE', 'the worker was stopped'));
+    await this.inspections.idle();
+    // A thread that is blocked in a system call ends only when that returns.
+    await Promise.race([this.worker.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
+  }
+
+  private receive(message: Reply | Event): void {
+    if (this.ended) return;
+    const { replyTo, result, error } = message as Reply;
+    if (replyTo === undefined) this.options.event?.(message as Event);
+    else {
+      const caller = this.waiting.get(replyTo);
+      this.waiting.delete(replyTo);
+      if (this.options.quiet && this.waiting.size === 0) this.worker.unref();
+      if (error) caller?.reject(new ContraflowError(error.code, error.problems));
+      else caller?.resolve(result);
+    }
+  }
+}
+
+/** Answers the calls of the thread that started this one. A result of bytes is moved, so it must own its buffer. */
+export function serveCalls(calls: object): void {
+  const caller = parentPort as MessagePort;
+  caller.on('message', async ({ id, method, args }: Call) => {
+    const run = (): unknown => Reflect.apply(Reflect.get(calls, method), calls, args);
+    if (id === undefined) return void run();
+    try {
+      const result = await run();
+      const moved = result instanceof Uint8Array ? [result.buffer as ArrayBuffer] : [];
+      caller.postMessage({ replyTo: id, result } satisfies Reply, moved);
+    } catch (error) {
+      const { code, problems } =
+        error instanceof ContraflowError ? error : new ContraflowError('WORKER_FAILED', messageOf(error));
+      caller.postMessage({ replyTo: id, error: { code, problems } } satisfies Reply);
+    }
+  });
+}
+
+/** Sends the caller something that it did not ask for. */
+export function postEvent(event: object, transfer: Transferable[] = []): void {
+  (parentPort as MessagePort).postMessage(event, transfer);
+}

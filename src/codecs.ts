@@ -1,7 +1,0 @@
-import type { Codecs } from './runtime/connectors.js';
-import { createEncoder } from './sinks/encoder.js';
-import { createDecoder } from './sources/decoder.js';
-import { assembler } from './sources/profiles/assembler.js';
-
-/** The real formats and profiles, for worker threads and the test kit. */
-export const codecs: Codecs = { decoder: createDecoder, assembler, encoder: createEncoder };

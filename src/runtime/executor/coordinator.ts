@@ -1,0 +1,285 @@
+/**
+ * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
+ * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
+ */
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import type { Condition } from '../../base/waiting.js';
+import type { Checkpoint } from '../../storage/contracts.js';
+import type { Plan } from '../../workflow/plan.js';
+import { replacedServices } from '../../workflow/plan-next.js';
+import { topologyOf } from '../../workflow/topology.js';
+import type { EpochTelemetry } from '../observe/epoch-telemetry.js';
+import type { Layout } from '../scaling.js';
+import { Clock } from '../time/clock.js';
+import type { NodeTimes } from '../time/node-time.js';
+import type { Death } from '../workers/worker-thread.js';
+import { assign, onlyResizesQueues } from './assignment.js';
+import { Crew, type CrewOptions, type Setup } from './crew.js';
+import { EpochCutter } from './epoch-cutter.js';
+import { type EpochObserver, Flight } from './flight.js';
+import { surveyEntries } from './gap.js';
+import { Pacer } from './pacer.js';
+import type { PlanLog } from './plan-log.js';
+import { type EpochInFlight, Progress, summaryOf } from './progress.js';
+import type { ToMain } from './protocol.js';
+
+const MAX_EPOCHS = 64;
+/** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
+const WAITING_TICKS_PER_DECODER = 2;
+const HOLD_BACK_MS = 5;
+const CHECKPOINT_MS = 5000;
+const QUIET_CHECKPOINT_MS = 60_000;
+
+/** Tests use these to vary what must not affect results. */
+export interface Tuning {
+  /** 0 holds the input back for a moment. */
+  epochSize?: () => number;
+  checkpointMs?: number;
+  /** The scaler's clock runs this many times faster, so that a slow experiment can run in less time. */
+  speedUp?: number;
+}
+
+interface Staged {
+  setup: Setup;
+  layout: Layout;
+}
+
+export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
+  plans: PlanLog;
+  checkpoint: Checkpoint | undefined;
+  /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
+  changed: Condition;
+  tuning: Tuning;
+  /** Why no epoch may be handed out, and the last entry that a full journal gives up. */
+  budgets: { readonly epochProblem: string | undefined; readonly dropThrough: number };
+  observer?: EpochObserver;
+  telemetry?: EpochTelemetry;
+  /** Entries to run one at a time, to find the one that kills a worker. */
+  singly?: { from: number; through: number };
+  layoutFor(plan: Plan, current: Layout | undefined): Layout;
+  progressed(): void;
+  checkpointed(seq: number): void;
+  workerDied(death: Death): void;
+  storageFailed(error: Error): void;
+}
+
+/** Runs a workflow from a checkpoint until it is stopped. After a worker's death it is replaced, not repaired. */
+export class Coordinator {
+  readonly progress: Progress;
+  readonly crew: Crew;
+  /** Unset until the workers first have a plan. */
+  setup: Setup | undefined;
+  layout: Layout | undefined;
+  /** How long the last change left the workers with nothing to do. */
+  pausedMs = 0;
+  checkpointSeq: number;
+  private readonly cutter: EpochCutter;
+  private readonly flight: Flight;
+  readonly clock: Clock;
+  private readonly pacer = new Pacer();
+  private readonly replayMarks: number[];
+  private times: NodeTimes = {};
+  private staged: Staged | undefined;
+  private awaited: Plan | undefined;
+  private drainedAt = 0;
+  private checkpointing: Promise<void> | 'in flight' | undefined;
+  private checkpointWanted = false;
+  private checkpointAt = performance.now();
+  private messagesSinceCheckpoint = 0;
+  /** A gap's checkpoint is not yet stored. */
+  private dropping = false;
+  private stopped = false;
+
+  constructor(private readonly options: CoordinatorOptions) {
+    const { store, checkpoint } = options;
+    this.progress = new Progress(checkpoint);
+    this.checkpointSeq = this.progress.seq;
+    this.cutter = new EpochCutter(store, this.progress.seq + 1);
+    this.clock = new Clock(summaryOf(checkpoint).clock);
+    this.replayMarks = store.outputMarks();
+    const listener = { message: (message: ToMain): void => this.hear(message), died: options.workerDied };
+    this.crew = new Crew({ ...options, listener });
+    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer, options.telemetry);
+  }
+
+  /** The first entry not yet handed out. */
+  get position(): number {
+    return this.cutter.next;
+  }
+
+  /** A plan or layout is on its way in. */
+  get busy(): boolean {
+    return this.staged !== undefined || this.setup?.plan !== this.options.plans.latest;
+  }
+
+  /** There is no room for more output. */
+  get held(): boolean {
+    return !this.committed && this.options.budgets.epochProblem !== undefined;
+  }
+
+  /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
+  async run(): Promise<void> {
+    while (!this.stopped) {
+      const step = this.nextStep();
+      await (step ? step() : this.options.changed.until(() => this.stopped || this.nextStep() !== undefined));
+    }
+  }
+
+  /** Starts the threads and sends the code that a plan will need, while the present one runs. Not while `busy`. */
+  async prepare(plan: Plan, layout = this.options.layoutFor(plan, this.layout)): Promise<void> {
+    const topology = topologyOf(plan);
+    const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
+    if (!this.setup) this.crew.restore(setup);
+    await this.crew.prepare(setup);
+    this.staged = { setup, layout };
+  }
+
+  /** Resolves once the workers are ready; the layout is in force when `busy` is over. */
+  async relayout(layout: Layout): Promise<void> {
+    const before = this.setup as Setup;
+    const after = { ...before, assignment: assign(before.topology, layout, before.assignment) };
+    await this.crew.prepare(after);
+    if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
+    else {
+      await this.crew.extend(before, after, { times: this.times, nextEpoch: 0 });
+      this.adopt(after, layout, false);
+    }
+    this.options.changed.notify();
+  }
+
+  /** Calls that hang are given up while this plan, or a stored one, waits for the records in flight. */
+  hurryFor(awaited: Plan | undefined): void {
+    this.awaited = awaited;
+    if (this.setup) this.crew.hurry(replacedServices(this.setup.plan, awaited ?? this.options.plans.latest));
+  }
+
+  /** Takes back a `prepare` whose plan could not be stored. */
+  abandon(): void {
+    if (this.setup && this.layout) this.staged = { setup: this.setup, layout: this.layout };
+  }
+
+  requestCheckpoint(): void {
+    if (this.checkpointWanted) return;
+    this.checkpointWanted = true;
+    this.options.changed.notify();
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    this.options.changed.notify();
+    await Promise.all([this.crew.stop(), this.checkpointing]);
+  }
+
+  private nextStep(): (() => Promise<void> | void) | undefined {
+    const { cutter, flight, setup } = this;
+    const { plans, budgets } = this.options;
+    const plan = plans.at(cutter.next);
+    if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
+      return flight.size === 0 ? () => this.install(plan) : undefined;
+    }
+    if (this.dropping || flight.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
+    if (this.mayDrop && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
+    if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
+      if (flight.messages >= this.pacer.limit) return undefined;
+      if (flight.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
+      return cutter.loaded ? () => this.launch() : () => cutter.load();
+    }
+    return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
+  }
+
+  /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
+  private get committed(): boolean {
+    const { next } = this.cutter;
+    return next < (this.options.plans.last?.seq ?? 0) || this.replayMarks.some((mark) => mark >= next);
+  }
+
+  private get mayDrop(): boolean {
+    return !this.checkpointing && !this.committed && this.options.plans.heldFrom === Infinity;
+  }
+
+  private async drop(through: number): Promise<void> {
+    const gap = await surveyEntries(this.options.store, this.cutter.next, through);
+    // A change may have claimed this position meanwhile.
+    if (this.stopped || !this.mayDrop || this.busy) return;
+    this.cutter.skipTo(through + 1);
+    this.dropping = true;
+    this.checkpointing = 'in flight';
+    this.flight.launch({ ...this.cutter.cut(0, through), gap }, true, this.setup as Setup);
+  }
+
+  private get singly(): boolean {
+    const { singly } = this.options;
+    return singly !== undefined && this.cutter.next >= singly.from && this.progress.seq < singly.through;
+  }
+
+  private async install(plan: Plan): Promise<void> {
+    const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
+    if (this.staged?.setup.plan !== plan) await this.prepare(plan);
+    const { setup, layout } = this.staged as Staged;
+    this.clock.follow(plan, setup.topology);
+    this.times = this.clock.now();
+    await this.crew.install(this.setup, setup, { times: this.times, nextEpoch: this.flight.nextEpoch });
+    this.staged = undefined;
+    this.pausedMs = performance.now() - began;
+    this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
+  }
+
+  private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
+    this.setup = setup;
+    this.layout = layout;
+    this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
+    this.hurryFor(this.awaited);
+    this.options.progressed();
+    this.options.changed.notify();
+  }
+
+  private launch(most = Infinity): Promise<void> | void {
+    const { plans, tuning, singly } = this.options;
+    const { next } = this.cutter;
+    const marks = [...this.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
+    const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
+    if (size === 0) return sleep(HOLD_BACK_MS);
+    const cut = this.cutter.cut(
+      Math.min(size, most),
+      Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)),
+    );
+    if (cut.last >= cut.first) cut.flush = plans.flushAfter(cut.last);
+    this.messagesSinceCheckpoint += cut.messages;
+    const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
+    const due = this.checkpointWanted || performance.now() - this.checkpointAt >= interval;
+    const checkpoint = due && !this.checkpointing;
+    if (checkpoint) {
+      this.checkpointing = 'in flight';
+      this.checkpointWanted = false;
+      this.messagesSinceCheckpoint = 0;
+    }
+    this.flight.launch(cut, checkpoint, this.setup as Setup);
+  }
+
+  private hear(message: ToMain): void {
+    this.flight.hear(message);
+    this.options.changed.notify();
+  }
+
+  private land(epoch: EpochInFlight): void {
+    const { store, storageFailed } = this.options;
+    const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
+    this.pacer.observe(epoch.messages, tallies);
+    const stored = store.commit(commit);
+    if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
+    else stored.catch(storageFailed);
+    if (this.flight.size === 0) this.drainedAt = performance.now();
+    this.options.progressed();
+  }
+
+  private checkpointStored(seq: number): void {
+    this.checkpointing = undefined;
+    this.dropping = false;
+    this.checkpointAt = performance.now();
+    this.checkpointSeq = seq;
+    this.options.checkpointed(seq);
+    this.options.changed.notify();
+  }
+}

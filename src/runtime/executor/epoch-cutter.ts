@@ -1,0 +1,101 @@
+import type { Run } from '../../base/number-set.js';
+import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
+import { type NoteChanges, withNote } from '../../storage/notes.js';
+import type { Arrivals } from '../../telemetry/timing.js';
+import type { Traced } from '../../telemetry/visits.js';
+import { listsRetriedLetters } from '../engine/retry.js';
+import type { EpochStore } from './epoch-store.js';
+import type { Gap } from './gap.js';
+
+/** Past its first few messages, an epoch has one in this many timed. */
+const TIMED_ONE_IN = 16;
+
+export interface Cut {
+  first: number;
+  last: number;
+  messages: number;
+  /** A copy, which may be transferred. */
+  entries: Uint8Array<ArrayBuffer>;
+  tick?: Tick;
+  /** A sample of when its messages arrived. */
+  arrivals?: Arrivals[];
+  /** In a cluster, where the journal says which messages are traced. */
+  traced?: Traced;
+  /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
+  retries?: { nodes: Set<number>; letters: Run[] };
+  notes?: NoteChanges;
+  /** The nodes whose input ends with this epoch, because the next plan removes them. */
+  flush?: number[];
+  /** The entries just before it, which are dropped. */
+  gap?: Gap;
+}
+
+/** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
+export class EpochCutter {
+  private bytes: Uint8Array = new Uint8Array(0);
+
+  constructor(
+    private readonly store: EpochStore,
+    /** The first entry not yet cut. */
+    public next: number,
+  ) {}
+
+  get hasEntries(): boolean {
+    return this.next <= this.store.available;
+  }
+
+  get loaded(): boolean {
+    return this.bytes.length > 0;
+  }
+
+  async load(): Promise<void> {
+    this.bytes = (await this.store.read(this.next)).bytes;
+  }
+
+  skipTo(next: number): void {
+    this.next = next;
+    this.bytes = new Uint8Array(0);
+  }
+
+  cut(maxMessages: number, maxSeq: number): Cut {
+    const cut = cutEntries(this.bytes, this.next, maxMessages, maxSeq);
+    this.next = cut.last + 1;
+    this.bytes = this.bytes.subarray(cut.entries.length);
+    return cut;
+  }
+}
+
+/** The start of `bytes`, whose first entry has the number `first`. */
+export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number, maxSeq: number): Cut {
+  let next = first;
+  const cursor = new EntryCursor(bytes);
+  let messages = 0;
+  let tick: Tick | undefined;
+  let retries: Cut['retries'];
+  let notes: Cut['notes'];
+  const arrivals: Arrivals[] = [];
+  let timed: Arrivals | undefined;
+  while (!tick && messages < maxMessages && next <= maxSeq && cursor.next()) {
+    next++;
+    if (cursor.kind === EntryKind.tick) tick = JSON.parse(cursor.text()) as Tick;
+    else if (cursor.kind === EntryKind.message) {
+      const isTimed = messages < TIMED_ONE_IN || messages % TIMED_ONE_IN === 0;
+      if (!timed || (isTimed && cursor.arrival !== timed.at)) {
+        timed = { at: cursor.arrival, count: 0 };
+        arrivals.push(timed);
+      }
+      timed.count++;
+      messages++;
+    } else if (cursor.kind === EntryKind.note) notes = withNote(notes, cursor);
+    else {
+      retries ??= { nodes: new Set(), letters: [] };
+      if (listsRetriedLetters(cursor)) retries.letters = retries.letters.concat(JSON.parse(cursor.text()) as Run[]);
+      else {
+        retries.nodes.add(cursor.source);
+        messages++;
+      }
+    }
+  }
+  const entries = new Uint8Array(bytes.subarray(0, cursor.end));
+  return { first, last: next - 1, messages, entries, tick, retries, notes, arrivals };
+}

@@ -1,0 +1,165 @@
+import type { TopologyNode } from '../../workflow/topology.js';
+import { Batch } from '../engine/batch.js';
+import { beacon } from '../engine/beacon.js';
+import type { KeyedState } from '../engine/keyed-state.js';
+import { Outcome } from '../engine/outcome.js';
+import { timerMark } from '../engine/path.js';
+import type { Program } from '../engine/program.js';
+import type { Stray } from '../engine/replica.js';
+import { Runner } from '../engine/runner.js';
+import type { Recorder } from '../forks/recorder.js';
+import { NO_TIME } from '../time/node-time.js';
+import { type Pool, workerOfGroup } from './assignment.js';
+import type { Links, ToPeer } from './protocol.js';
+import type { Processor, StationEpoch } from './station.js';
+import { type Lane, WorkQueue } from './work-queue.js';
+
+export interface ShareContext {
+  worker: number;
+  links: Links;
+  /** Takes the rows that changed up to a checkpoint epoch. */
+  saved(epoch: number, node: TopologyNode, rows: Uint8Array): void;
+}
+
+/** One worker's share of a pool. It lasts as long as the service's code does, whatever else in the plan changes. */
+export class PoolShare implements Processor {
+  readonly runner: Runner;
+  private readonly queue: WorkQueue | undefined;
+  private readonly awayChunks = new Map<number, (outcome: Outcome) => void>();
+  private chunksSent = 0;
+  private strays: Stray[] = [];
+  private flushed = false;
+
+  constructor(
+    private readonly context: ShareContext,
+    private node: TopologyNode,
+    private pool: Pool,
+    program: Program,
+    state?: KeyedState,
+    private readonly recorder?: Recorder,
+  ) {
+    this.runner = new Runner(program, (stray) => this.onStray(stray), state);
+    this.runner.recorder = recorder;
+    if (!node.keyed)
+      this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
+  }
+
+  place(node: TopologyNode, pool: Pool): void {
+    this.node = node;
+    this.pool = pool;
+    if (this.queue) {
+      this.queue.resize(pool.replicas);
+      return;
+    }
+    const { worker } = this.context;
+    const local = pool.replicas.flatMap((host, replica) => (host === worker ? [replica] : []));
+    const owners = pool.groups?.map((replica) => local.indexOf(replica));
+    this.runner.resize(local.length, owners);
+    this.runner.leads = workerOfGroup(pool, 0) === worker;
+  }
+
+  process({ header, input, time, nextTime }: StationEpoch, done: (outcome: Outcome) => void): void {
+    const { watermark } = time;
+    const { runner, node } = this;
+    const finish = (outcome: Outcome): void => {
+      if (node.keyed && header.checkpoint)
+        this.context.saved(
+          header.epoch,
+          node,
+          beacon.storing(() => runner.state.takeChanges(runner.leads)),
+        );
+      if (nextTime?.horizon === Infinity && !this.flushed) {
+        this.flushed = true;
+        void this.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
+      } else done(this.withStrays(outcome, header.last, watermark));
+    };
+    if (this.queue) {
+      this.queue.submit(input, finish);
+      return;
+    }
+    // A flush comes after all that the last entry caused, even if that entry is no tick.
+    const seq = header.last + (header.flush ? 0.5 : 0);
+    const tick = nextTime && { seq, time: nextTime };
+    if (input.length > 0) this.recorder?.prepare();
+    runner.submit({ node, input, time, tick, exclusive: header.checkpoint, done: finish });
+  }
+
+  fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
+    if (message.type === 'stray') this.strays.push(message.stray);
+    else if (message.type === 'chunk-done') {
+      const done = this.awayChunks.get(message.chunk);
+      this.awayChunks.delete(message.chunk);
+      done?.(Outcome.unpack(message.outcome));
+    } else {
+      const { chunk, node } = message;
+      const reply = (outcome: Outcome): void =>
+        this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
+      if (message.type === 'flush') void this.runner.flush().then(() => reply(new Outcome()));
+      else this.runChunk(message.replicas, Batch.unpack(message.batch), reply);
+    }
+  }
+
+  /** A stateless service finishes epochs in any order, and has replicas on workers that see no epochs at all. */
+  private async flush(): Promise<void> {
+    await this.queue?.idle();
+    const { worker: here, links } = this.context;
+    const others = this.queue ? [...new Set(this.pool.replicas)].filter((worker) => worker !== here) : [];
+    const flushOn = (worker: number): Promise<Outcome> =>
+      new Promise((done) => links.toPeer(worker, { type: 'flush', chunk: this.expect(done), node: this.node.id }));
+    await Promise.all([...others.map(flushOn), this.runner.flush()]);
+  }
+
+  /** Numbers a request to another worker. */
+  private expect(done: (outcome: Outcome) => void): number {
+    this.awayChunks.set(this.chunksSent, done);
+    return this.chunksSent++;
+  }
+
+  private send({ worker, replicas }: Lane, input: Batch, done: (outcome: Outcome) => void): void {
+    if (worker === this.context.worker) {
+      this.runChunk(replicas, input, done);
+      return;
+    }
+    const chunk = this.expect(done);
+    const batch = input.pack();
+    this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch });
+  }
+
+  private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void): void {
+    this.runner.resize(replicas);
+    this.runner.submit({ node: this.node, input, time: NO_TIME, done });
+  }
+
+  onStray(stray: Stray): void {
+    if (this.pool.stations.includes(this.context.worker)) this.strays.push(stray);
+    else this.context.links.toPeer(this.pool.stations[0], { type: 'stray', node: this.node.id, stray });
+  }
+
+  /** Strays belong to no record, so they leave with whichever epoch ends next. */
+  private withStrays(outcome: Outcome, seq: number, watermark: number): Outcome {
+    const { node, runner } = this;
+    for (const [index, { value, problem, uncaught }] of this.strays.entries()) {
+      const time = Math.max(watermark, 0);
+      if (problem === undefined) {
+        const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.worker, index];
+        path.reduce((batch, element) => batch.step(element), outcome.output()).push(value, time);
+        outcome.tally.out++;
+      } else {
+        const id = `${seq}-${node.id}s${this.context.worker}.${index}`;
+        const { version } = runner.program;
+        outcome.reject({
+          id,
+          node: node.name,
+          version,
+          reason: uncaught ? 'uncaught' : 'untracked',
+          error: problem,
+          place: uncaught?.place,
+          time,
+          record: value,
+        });
+      }
+    }
+    this.strays = [];
+    return outcome;
+  }
+}

@@ -1,0 +1,143 @@
+import { NumberSet, type Run } from '../../base/number-set.js';
+import { ByteWriter } from '../../storage/byte-writer.js';
+import type { Checkpoint } from '../../storage/contracts.js';
+import type { Tick } from '../../storage/entries.js';
+import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/notes.js';
+import { writeOutputRecord } from '../../storage/output-records.js';
+import { tableOf } from '../../workflow/topology.js';
+import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
+import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
+import { addReported } from '../observe/node-findings.js';
+import type { ClockState } from '../time/clock.js';
+import type { EpochTimes } from '../time/event-times.js';
+import type { Setup } from './crew.js';
+import type { Cut } from './epoch-cutter.js';
+import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
+import type { Gap } from './gap.js';
+import type { EpochReport } from './protocol.js';
+import { Samples } from './samples.js';
+
+/** What a checkpoint holds besides keyed state. */
+export interface Summary {
+  clock?: ClockState;
+  lastTick?: Tick;
+  /** By node id, since the workflow's first start. */
+  totals: Record<number, Tally>;
+  /** The numbers of the dead letters that were retried. */
+  retried?: Run[];
+  /** By source id, the messages that were dropped from a full journal. */
+  dropped?: Record<number, number>;
+}
+
+export interface EpochInFlight extends Omit<Cut, 'entries' | 'arrivals' | 'traced'> {
+  epoch: number;
+  checkpoint: boolean;
+  /** The first of them decodes it. */
+  workers: number[];
+  reports: EpochReport[];
+  eventTimes?: EpochTimes;
+  /** In a checkpoint epoch, the clock as the epoch left it. */
+  clock?: ClockState;
+}
+
+export function summaryOf(checkpoint: Checkpoint | undefined): Summary {
+  return checkpoint ? (JSON.parse(checkpoint.summary) as Summary) : { totals: {} };
+}
+
+/** Workers report in any order. An id begins with its journal position. */
+function inJournalOrder([a]: [string, string], [b]: [string, string]): number {
+  return Number.parseInt(a, 10) - Number.parseInt(b, 10) || Number(a > b) - Number(a < b);
+}
+
+/** How far the whole graph has come. It takes finished epochs in order, and says what to store for each. */
+export class Progress {
+  /** The last entry that has passed the whole graph. */
+  seq: number;
+  readonly totals: Record<number, Tally>;
+  readonly dropped: Record<number, number>;
+  keys: Record<number, number> = {};
+  readonly samples = new Samples();
+  /** Whether the last epoch held retried dead letters. */
+  retrying = false;
+  private lastTick: Tick | undefined;
+  private retried: NumberSet;
+  /** Since the last checkpoint. */
+  private readonly notes: NoteChanges = new Map();
+  private lastLetters: [id: string, json: string][] = [];
+
+  constructor(checkpoint: Checkpoint | undefined) {
+    this.seq = checkpoint?.seq ?? 0;
+    const summary = summaryOf(checkpoint);
+    ({ totals: this.totals, lastTick: this.lastTick } = summary);
+    this.dropped = summary.dropped ?? {};
+    this.retried = new NumberSet(summary.retried);
+  }
+
+  lastFailureOf(node: string): DeadLetter | undefined {
+    const letters = this.lastLetters.map(([, json]) => JSON.parse(json) as DeadLetter);
+    return letters.findLast((letter) => letter.node === node && letter.reason !== 'late');
+  }
+
+  take(epoch: EpochInFlight, { plan, topology }: Setup): { commit: EpochCommit; tallies: Map<number, Tally> } {
+    const { first, last, reports } = epoch;
+    const commit: EpochCommit = { first, last, outputs: new Map() };
+    const tallies = new Map<number, Tally>();
+    this.seq = last;
+    if (epoch.gap) this.pass(epoch.gap);
+    this.lastTick = epoch.tick ?? this.lastTick;
+    this.takeNotes(epoch.notes);
+    if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
+    this.retrying = epoch.retries !== undefined;
+    this.keys = {};
+    for (const report of reports) {
+      this.samples.take(report);
+      for (const key in report.tallies) {
+        const id = Number(key);
+        tallies.set(id, addTally(tallies.get(id) ?? emptyTally(), report.tallies[id]));
+        addReported(this.totals, id, report.tallies[id], plan);
+        if (id in report.keys) this.keys[id] = (this.keys[id] ?? 0) + report.keys[id];
+        // Until its checkpoint is stored a gap may yet be replayed, so no outbox may claim to cover it.
+        if (id in report.outputs && !epoch.gap) commit.outputs.set(id, report.outputs[id]);
+      }
+    }
+
+    const letters = reports.flatMap((report) => report.deadLetters).sort(inJournalOrder);
+    if (letters.length > 0) {
+      this.lastLetters = letters.slice(-100);
+      const out = new ByteWriter();
+      for (const [id, json] of letters) writeOutputRecord(out, id, '', withoutSecrets(json));
+      commit.outputs.set(DEAD_LETTERS, { count: letters.length, bytes: out.bytes() });
+    }
+    if (epoch.checkpoint) {
+      const summary: Summary = {
+        clock: epoch.clock,
+        lastTick: this.lastTick,
+        totals: this.totals,
+        retried: this.retried.runs,
+        dropped: this.dropped,
+      };
+      commit.checkpoint = {
+        seq: last,
+        summary: JSON.stringify(summary),
+        changes: [noteRows(this.notes), ...reports.flatMap((report) => report.changes)],
+        tables: [
+          NOTES_TABLE,
+          ...[...topology.values()].filter((node) => node.keyed).map((node) => tableOf(plan, node)),
+        ],
+      };
+      this.notes.clear();
+    }
+    return { commit, tallies };
+  }
+
+  private takeNotes(notes: NoteChanges | undefined): void {
+    if (notes) for (const [key, value] of notes) this.notes.set(key, value);
+  }
+
+  private pass({ messages, lastTick, letters, notes }: Gap): void {
+    this.takeNotes(notes);
+    for (const [id, count] of messages) this.dropped[id] = (this.dropped[id] ?? 0) + count;
+    this.lastTick = lastTick ?? this.lastTick;
+    this.retried = this.retried.with(letters);
+  }
+}

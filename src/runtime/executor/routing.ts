@@ -1,0 +1,54 @@
+import { groupOf, hash32 } from '../../base/key-groups.js';
+import { SLOTS } from '../../workflow/edges.js';
+import { fieldReader } from '../../workflow/field-reader.js';
+import type { Edge } from '../../workflow/topology.js';
+import { Batch } from '../engine/batch.js';
+import { beacon } from '../engine/beacon.js';
+import { count, type Outcome } from '../engine/outcome.js';
+import type { Program } from '../engine/program.js';
+import { type Pool, workerOfGroup } from './assignment.js';
+
+/** What each of a node's edges carries. Records that fall in no reader's share are counted as skipped. */
+export function batchesByEdge(edges: Edge[], outcome: Outcome): [Edge, Batch][] {
+  const routes = edges.map((edge): [Edge, Batch] => [edge, edge.partition ? new Batch() : outcome.output(edge.output)]);
+  for (const output of new Set(edges.filter((edge) => edge.partition).map((edge) => edge.output))) {
+    const siblings = routes.filter(([edge]) => edge.output === output);
+    const shares = siblings.flatMap(([{ partition }, part]) => (partition ? [{ ...partition, part }] : []));
+    const [read, seed] = [fieldReader(shares[0].by), hash32(shares[0].salt)];
+    const batch = outcome.output(output);
+    for (let row = 0; row < batch.length; row++) {
+      const value = read(batch.values[row]);
+      const named = typeof value === 'string' || typeof value === 'number' || typeof value === 'bigint';
+      const slot = Math.floor((hash32(named ? String(value) : batch.id(row), seed) / 2 ** 32) * SLOTS);
+      const owner = shares.find(({ ranges }) => ranges.some(([start, end]) => slot >= start && slot < end));
+      if (owner) owner.part.copy(batch, row);
+      else if (shares.length === siblings.length) count(outcome.tally.skipped, 'no-share');
+    }
+  }
+  return routes;
+}
+
+/** Splits a batch among the workers of a keyed pool, in the order of `pool.stations`. */
+export function splitByKey(
+  batch: Batch,
+  { to, input }: Pick<Edge, 'to' | 'input'>,
+  program: Program,
+  pool: Pool,
+): Batch[] {
+  const parts = pool.stations.map(() => new Batch());
+  const partOf = (group: number): Batch => parts[pool.stations.indexOf(workerOfGroup(pool, group))];
+  for (let row = 0; row < batch.length; row++) {
+    const record = batch.values[row];
+    try {
+      if (beacon.enterRecord(to, batch, row)) partOf(0).copy(batch, row);
+      else if (program.broadcastOf(record, input)) for (const part of parts) part.copy(batch, row);
+      else partOf(groupOf(program.keyOf(record, input))).copy(batch, row);
+    } catch {
+      // It will throw there too, and become that service's dead letter.
+      partOf(0).copy(batch, row);
+    }
+  }
+  beacon.leave();
+  for (const part of parts) part.input = input;
+  return parts;
+}

@@ -1,0 +1,57 @@
+import { groupOf } from '../../base/key-groups.js';
+import type { Outbox } from '../../storage/contracts.js';
+import { workerOfGroup } from '../executor/assignment.js';
+import type { Setup } from '../executor/crew.js';
+import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import type { WorkflowRun } from '../local/workflow-run.js';
+import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from './inspection-types.js';
+import { LetterShelf } from './letter-shelf.js';
+import { keyedService, stateFound, tapWatcher } from './requests.js';
+
+export class Inspector implements WorkflowInspection {
+  constructor(private readonly run: WorkflowRun) {}
+
+  tap(target: string, listener: (records: TappedRecord[], missed: number) => void): () => void {
+    return this.run.probes.watchers.add(tapWatcher(this.run.plans.latest, target, listener));
+  }
+
+  async state(service: string, key: string): Promise<KeyState> {
+    const { run } = this;
+    // During a change, the key may be on its way to another worker.
+    do await run.until(() => !run.coordinator.busy);
+    while (run.coordinator.busy);
+    const { crew, setup } = run.coordinator;
+    const { plan, assignment } = setup as Setup;
+    const id = keyedService(plan, service);
+    const owner = crew.thread(workerOfGroup(assignment.pools[id], groupOf(key)));
+    return stateFound({ service, key, states: await owner.call('readKey', [id, key]) });
+  }
+
+  deadLetters(filter: DeadLetterFilter & { limit?: number } = {}): ReturnType<WorkflowInspection['deadLetters']> {
+    return this.shelf.list(filter, this.run.intake.retried);
+  }
+
+  async retryDeadLetters(filter: DeadLetterFilter = {}): ReturnType<WorkflowInspection['retryDeadLetters']> {
+    const { run } = this;
+    await run.until(() => true);
+    return this.shelf.retry(filter, {
+      plan: () => run.plans.latest,
+      retried: () => run.intake.retried,
+      send: (entries, letters) => run.intake.retry(entries, letters),
+    });
+  }
+
+  async purgeDeadLetters(): ReturnType<WorkflowInspection['purgeDeadLetters']> {
+    await this.run.until(() => true);
+    if (!this.letters.stalled) await this.letters.sync();
+    return { purged: await this.letters.purge() };
+  }
+
+  private get letters(): Outbox {
+    return this.run.outlets.outboxes.get(DEAD_LETTERS) as Outbox;
+  }
+
+  private get shelf(): LetterShelf {
+    return new LetterShelf(this.letters);
+  }
+}

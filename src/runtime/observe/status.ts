@@ -1,0 +1,143 @@
+import type { Outbox } from '../../storage/contracts.js';
+import { ancestors } from '../../workflow/graph.js';
+import type { Plan } from '../../workflow/plan.js';
+import { edgeText } from '../../workflow/plan-diff.js';
+import { formerSourceIds } from '../../workflow/source-revisions.js';
+import type { Finding } from '../engine/findings.js';
+import type { Tally } from '../engine/outcome.js';
+import { RETRIES } from '../engine/retry.js';
+import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import type { Progress } from '../executor/progress.js';
+import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from '../handles.js';
+import type { Intake } from '../io/intake.js';
+import type { Outlets } from '../io/outlets.js';
+import { REJECTED } from '../io/rejections.js';
+import { tallyOf } from './measurements.js';
+import { findingsOf, shownFindings, unseenFields } from './node-findings.js';
+
+const SAMPLES = 6;
+
+export interface StatusSources {
+  plan: Plan;
+  progress: Pick<Progress, 'totals' | 'keys'>;
+  workers: number;
+  /** The worker of each of a service's replicas. */
+  placement(id: number): number[];
+  intake: Pick<Intake, 'ready' | 'status'>;
+  outlets: Pick<Outlets, 'problem' | 'rejected'> & Partial<Pick<Outlets, 'refusals'>>;
+  outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
+  storage: WorkflowStatus['storage'];
+  /** Journalled, and not dropped. */
+  arrived(id: number): number;
+}
+
+interface Sample {
+  at: number;
+  totals: Record<number, Pick<Tally, 'in' | 'cpuMs' | 'waitMs'>>;
+}
+
+/** Puts a workflow's status together, and keeps the few samples that rates are taken over. */
+export class StatusBoard {
+  private readonly samples: Sample[] = [];
+
+  sample(progress: StatusSources['progress']): void {
+    const totals = Object.entries(progress.totals).map(([id, tally]) => [id, { ...tally }]);
+    this.samples.push({ at: performance.now(), totals: Object.fromEntries(totals) });
+    if (this.samples.length > SAMPLES) this.samples.shift();
+  }
+
+  status(state: WorkflowStatus['state'], from: StatusSources): Omit<WorkflowStatus, 'scheduling'> {
+    const { plan, progress, intake, workers } = from;
+    const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
+    const unowned = [RETRIES, ...formerSourceIds(plan)].map((id) => from.arrived(id) - (progress.totals[id]?.in ?? 0));
+    const letters = from.outbox(DEAD_LETTERS);
+    return {
+      name: plan.spec.name,
+      state,
+      ready: intake.ready && state !== 'failed',
+      revision: plan.revision,
+      workers,
+      backlog: [...sources.map(({ pending }) => pending), ...unowned].reduce((sum, count) => sum + count, 0),
+      deadLetters: letters ? letters.appended - letters.cursor.delivered : 0,
+      storage: from.storage,
+      sources,
+      services: Object.keys(plan.spec.services).map((name) => this.service(name, from, sources)),
+      sinks: Object.keys(plan.spec.sinks).map((name) => this.sink(name, from)),
+    };
+  }
+
+  private source(name: string, from: StatusSources): SourceStatus {
+    const id = from.plan.ids[name];
+    const counts = this.counts(name, from);
+    const pending = from.arrived(id) - counts.in;
+    const link = from.intake.status(id);
+    const unseen = unseenFields(from.plan, from.progress.totals, name, link.activity === 'ended' && pending === 0);
+    if (unseen.length > 0) counts.warnings = [...(counts.warnings ?? []), ...unseen];
+    return { name, type: from.plan.spec.sources[name].type, ...link, ...counts, pending };
+  }
+
+  private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {
+    const { plan, progress } = from;
+    const id = plan.ids[name];
+    const counts = this.counts(name, from);
+    const placement = from.placement(id);
+    const upstream = ancestors(plan.spec, name);
+    const feeding = sources.filter((source) => upstream.has(source.name));
+    const total = (field: 'in' | 'pending'): number => feeding.reduce((sum, source) => sum + source[field], 0);
+    const busyMs = Math.max(
+      this.perSecond(id, 'cpuMs', progress) / Math.max(1, new Set(placement).size),
+      this.perSecond(id, 'waitMs', progress) / Math.max(1, placement.length),
+    );
+    return {
+      name,
+      version: plan.deployments[name].version,
+      from: plan.spec.services[name].from.map(edgeText),
+      replicas: placement.length,
+      placement,
+      ...counts,
+      pending: Math.ceil(total('pending') * (counts.in > 0 && total('in') > 0 ? counts.in / total('in') : 1)),
+      keys: progress.keys[id] ?? 0,
+      load: Math.min(1, Math.round(busyMs) / 1000),
+    };
+  }
+
+  private sink(name: string, from: StatusSources): SinkStatus {
+    const id = from.plan.ids[name];
+    const { type, from: edges } = from.plan.spec.sinks[name];
+    const outbox = from.outbox(id);
+    const settled = outbox?.cursor.delivered ?? 0;
+    const pending = (outbox?.appended ?? 0) - settled;
+    const rejected = from.outlets.rejected(id);
+    const counts = this.counts(name, from, from.outlets.refusals?.(id));
+    if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
+    return {
+      name,
+      type,
+      from: edges.map(edgeText),
+      ...counts,
+      out: settled - rejected - (outbox?.cursor.dropped ?? 0),
+      pending,
+      problem: from.outlets.problem(id),
+    };
+  }
+
+  private counts(name: string, { plan, progress }: StatusSources, more: Finding[] = []): NodeCounts {
+    const tally = tallyOf(plan, progress, name);
+    const rate = Math.round(10 * this.perSecond(plan.ids[name], 'in', progress)) / 10;
+    const reasons = { skipped: { ...tally.skipped }, deadLetters: { ...tally.deadLetters } };
+    return {
+      in: tally.in,
+      out: tally.out,
+      rate,
+      ...reasons,
+      ...shownFindings([...findingsOf(plan, progress.totals, name), ...more]),
+    };
+  }
+
+  private perSecond(id: number, field: 'in' | 'cpuMs' | 'waitMs', progress: StatusSources['progress']): number {
+    const [oldest] = this.samples;
+    if (!oldest) return 0;
+    const gained = (progress.totals[id]?.[field] ?? 0) - (oldest.totals[id]?.[field] ?? 0);
+    return Math.max(0, (1000 * gained) / Math.max(250, performance.now() - oldest.at));
+  }
+}

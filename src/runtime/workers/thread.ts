@@ -1,0 +1,116 @@
+import { type MessagePort, workerData } from 'node:worker_threads';
+import { runInBackground } from '../../base/machine.js';
+import { postEvent, serveCalls } from '../../base/threads.js';
+import type { Codecs } from '../../connector/connector.js';
+import { bundlesOf } from '../../workflow/plan.js';
+import type { PackedBatch } from '../engine/batch.js';
+import { beacon, type Skip } from '../engine/beacon.js';
+import { urgency } from '../engine/patience.js';
+import type { Assignment } from '../executor/assignment.js';
+import { Host } from '../executor/host.js';
+import type { EpochHeader, Installation, Links, ToMain, ToPeer } from '../executor/protocol.js';
+import type { Shares } from '../executor/shares.js';
+import { copyState, readKey, type StateCopy } from '../executor/state-reading.js';
+import type { Recording } from '../forks/recorder.js';
+import { trialCalls } from '../forks/trial.js';
+import type { TrialCalls } from '../forks/trial-protocol.js';
+import type { Bundle } from '../modules/bundle.js';
+import { inspectService } from '../modules/inspect.js';
+import { ModuleCache } from '../modules/module-cache.js';
+import type { KeyState } from '../observe/inspection-types.js';
+import type { NodeTimes } from '../time/node-time.js';
+import { containErrors, forbidExit } from './containment.js';
+
+export interface ThreadData {
+  /** Negative for a spare worker. */
+  worker: number;
+  beacon: SharedArrayBuffer;
+}
+
+/** What the main thread can ask of a worker. Calls run in the order in which they were made. */
+export interface ThreadCalls extends TrialCalls {
+  ping(): void;
+  connect(worker: number, port: MessagePort): void;
+  addBundles(bundles: Record<string, Bundle>): void;
+  inspect: typeof inspectService;
+  release(table: number, groups: number[]): Uint8Array;
+  recent(node: number, output: string): PackedBatch | undefined;
+  copyState(table: number, keys: string[], others: number): StateCopy | undefined;
+  recordings(table: number): Recording[];
+  readKey(node: number, key: string): KeyState['states'];
+  setSkips(skips: Skip[]): void;
+  install(installation: Installation): void;
+  /** Names the services that a waiting change replaces or removes. With no list, no change is waiting. */
+  hurry(replaced: string[] | undefined): void;
+  resize(assignment: Assignment): void;
+  begin(header: EpochHeader): void;
+  /** Answers an epoch that has early records with the ids of those that are refused. */
+  admit(epoch: number, refused: string[]): void;
+  tick(epoch: number, times: NodeTimes): void;
+}
+
+/** The bytes that were written for this message alone, and so can move instead of being copied. */
+function buffersOf(message: ToMain): ArrayBuffer[] {
+  if (message.type !== 'finished') return [];
+  const { outputs, changes } = message.report;
+  const parts = [...Object.values(outputs).map(({ bytes }) => bytes), ...changes.map(({ rows }) => rows)];
+  return parts.map((part) => part.buffer as ArrayBuffer);
+}
+
+/** Further calls that a thread answers, and the way to put an uncaught error down to one of their services. */
+export interface Extension<Calls> extends Pick<Shares, 'blame'> {
+  calls: Calls;
+}
+
+export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codecs: Codecs) => Extension<object>): void {
+  const { worker, beacon: memory } = workerData as ThreadData;
+  const peers = new Map<number, MessagePort>();
+  const modules = new ModuleCache();
+  const post = (message: ToMain): void => postEvent(message, buffersOf(message));
+  const links: Links = { toMain: post, toPeer: (peer, message) => peers.get(peer)?.postMessage(message) };
+  const host = new Host(worker, links, codecs, (hash) => modules.get(hash));
+
+  const extension = extend(modules, codecs);
+
+  beacon.attach(memory);
+  forbidExit();
+  if (worker < 0) runInBackground();
+  else containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
+
+  const calls: ThreadCalls = {
+    ...extension.calls,
+    ...trialCalls(),
+    ping: () => {},
+    connect(peer, port) {
+      peers.get(peer)?.close();
+      peers.set(peer, port);
+      port.on('message', (message: ToPeer) => host.fromPeer(peer, message));
+    },
+    addBundles: (bundles) => modules.add(bundles),
+    inspect: inspectService,
+    release: (table, groups) => beacon.storing(() => host.shares.table(table)?.release(groups) ?? new Uint8Array(0)),
+    setSkips(skips) {
+      beacon.skips = skips;
+    },
+    recent: (node, output) => host.probe.recent(node, output),
+    copyState(table, keys, others) {
+      const recorder = host.shares.recorder(table);
+      return recorder && copyState(recorder, keys, others);
+    },
+    recordings: (table) => host.shares.recorder(table)?.recordings() ?? [],
+    readKey: (node, key) => readKey(host.shares.of(node).runner.state, host.shares.program(node), key),
+    install(installation) {
+      host.install(installation);
+      modules.keepOnly(bundlesOf(installation.plan));
+    },
+    hurry(replaced) {
+      urgency.replaced = replaced;
+    },
+    resize: (assignment) => host.resize(assignment),
+    begin: (header) => host.begin(header),
+    admit: (epoch, refused) => host.admit(epoch, refused),
+    tick: (epoch, times) => host.tick(epoch, times),
+  };
+
+  serveCalls(calls);
+}
