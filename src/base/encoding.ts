@@ -1,7 +1,7 @@
 /** Turns the bytes of every file that a user brings into text: UTF-8, UTF-16, or else Windows-1252. */
 import { isUtf8 } from 'node:buffer';
 // Node's own TextDecoder reads Windows-1252 as Latin-1 in some releases, and so loses € and curly quotes.
-import { getBOMEncoding, legacyHookDecode, TextDecoder } from '@exodus/bytes/encoding-lite.js';
+import { getBOMEncoding, legacyHookDecode, normalizeEncoding, TextDecoder } from '@exodus/bytes/encoding.js';
 
 /** With no byte order mark, UTF-16 shows by the zero byte in each of its first two characters. */
 function encodingOf(bytes: Uint8Array): string {
@@ -26,10 +26,18 @@ export function legibleBytes(bytes: Buffer): Buffer {
   return isUtf8(bytes) ? bytes : Buffer.from(decodeText(bytes));
 }
 
-/** Recodes the chunks of a UTF-16 file, whose lines cannot be found in its bytes. Undefined for any other file. */
-export function utf16Recoder(head: Buffer): ((chunk: Buffer) => Buffer) | undefined {
-  const encoding = encodingOf(head);
-  if (!encoding.startsWith('utf-16')) return undefined;
+/** What an XML declaration names, unless records are read rightly without it, as they are if it wrongly says Latin-1. */
+function declaredEncoding(head: Buffer): string | undefined {
+  const label = /^\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)/.exec(head.toString('latin1', 0, 200))?.[1];
+  const encoding = label && normalizeEncoding(label);
+  return encoding && !/^(utf-|windows-1252|replacement)/.test(encoding) ? encoding : undefined;
+}
+
+/** Recodes the chunks of a file in UTF-16, or of XML that declares its encoding. Undefined for any other file. */
+export function fileRecoder(head: Buffer): ((chunk: Buffer) => Buffer) | undefined {
+  const shown = encodingOf(head);
+  const encoding = shown.startsWith('utf-16') ? shown : declaredEncoding(head);
+  if (encoding === undefined) return undefined;
   const decoder = new TextDecoder(encoding);
   return (chunk) => Buffer.from(decoder.decode(chunk, { stream: true }));
 }

@@ -1,7 +1,7 @@
 /** A file's content as framers want it: unzipped and, if it is text, in UTF-8 with line feeds and no BOM. */
 import { createReadStream } from 'node:fs';
 import { createGunzip } from 'node:zlib';
-import { utf16Recoder } from '../base/encoding.js';
+import { fileRecoder } from '../encoding.js';
 import { CR, LF, withoutBom } from './lines.js';
 
 type Chunks = AsyncIterable<Buffer>;
@@ -73,7 +73,7 @@ async function* asUtf8(head: Buffer, chunks: Chunks): AsyncGenerator<Buffer> {
   const start = head.toString('latin1', 0, 4);
   if (start === 'PK\x03\x04') throw new Error('This is a zip archive or a spreadsheet; unpack it, or save it as CSV');
   if (start === '\xd0\xcf\x11\xe0') throw new Error('This is an Excel workbook; save it as CSV');
-  const recode = utf16Recoder(head);
+  const recode = fileRecoder(head);
   let isFirst = true;
   for await (const chunk of chunks) {
     if (recode) yield recode(chunk);
