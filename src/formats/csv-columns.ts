@@ -5,6 +5,7 @@ import type { FieldSpec, SourceSpec } from '../workflow/spec.js';
 import { didYouMean } from '../workflow/suggest.js';
 import { readContent } from './content.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
+import { textColumns } from './csv-numbers.js';
 import { foldName } from './loose-reader.js';
 
 export type ColumnMapping = Pick<SourceSpec, 'fields' | 'time' | 'profile'>;
@@ -29,11 +30,21 @@ export function missingColumns({ fields, time, profile }: ColumnMapping, layout:
     }));
 }
 
-/** The column that holds the time alone, if it shows fractions and so may hold a spreadsheet's serial numbers; else -1. */
-export function fractionalTimeColumn(mapping: ColumnMapping, { columns, numbers }: CsvLayout): number {
-  const { from, unit } = timeFieldOf(mapping) ?? {};
-  if (typeof from !== 'string' || unit !== undefined) return -1;
-  return columns.findIndex((name, index) => foldName(name) === foldName(from) && numbers[index].hasFractions);
+/**
+ * `serial` holds the time alone and shows fractions, so it may hold a spreadsheet's serial numbers. `id` is the vehicle
+ * of rows that are fixes already.
+ */
+export type ColumnRole = 'text' | 'id' | 'time' | 'serial' | undefined;
+
+export function columnRoles(mapping: ColumnMapping, { columns, numbers }: CsvLayout): ColumnRole[] {
+  const time = timeFieldOf(mapping) ?? {};
+  const paths = pathsOf(time).map(foldName);
+  const isText = textColumns(mapping.fields, columns);
+  return columns.map((name, index) => {
+    if (isText[index]) return 'text';
+    if (!paths.includes(foldName(name))) return name === 'vehicle' && !mapping.fields ? 'id' : undefined;
+    return paths.length === 1 && time.unit === undefined && numbers[index].hasFractions ? 'serial' : 'time';
+  });
 }
 
 /** Reads no further than the layout needs. */

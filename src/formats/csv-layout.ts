@@ -2,9 +2,10 @@
 
 import { legibleText } from '../base/encoding.js';
 import { TOO_MANY_CELLS } from '../base/limits.js';
+import type { FieldMap } from '../workflow/spec.js';
 import { hasTooManyCells } from './csv-cells.js';
 import { columnNames, findTableStart } from './csv-header.js';
-import { type DecimalMark, type NumberStyle, numberStyles } from './csv-numbers.js';
+import { type DecimalMark, type NumberStyle, numberStyles, textColumns } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
 import { LineError } from './framer.js';
 import { LF, lineEnd } from './lines.js';
@@ -13,6 +14,7 @@ export interface CsvSettings {
   header?: boolean;
   delimiter?: string;
   decimal?: DecimalMark;
+  fields?: FieldMap;
 }
 
 export interface CsvLayout {
@@ -68,7 +70,10 @@ export function readPreamble(bytes: Buffer, at: number, last: boolean, settings:
   }
   const data = table.slice(isHeader ? index + 1 : index);
   const columns = columnNames(isHeader ? first.cells : Array(commonWidth(data).width).fill(''));
-  const numbers = numberStyles(data, columns.length, delimiter, settings.decimal);
+  // An id such as 12.1 says nothing about the file's decimal mark.
+  const isText = textColumns(settings.fields, columns);
+  const measured = data.map((row) => row.map((cell, column) => (isText[column] ? '' : cell)));
+  const numbers = numberStyles(measured, columns.length, delimiter, settings.decimal);
   const end = isHeader ? first.end : first.start;
   const emptyRows = all.filter((row) => row.end <= end && row.cells.length === 0).length;
   return { end, titles: index, emptyRows, layout: { delimiter, columns, hasHeader: isHeader, numbers } };

@@ -1,4 +1,7 @@
 /** Reads numbers as spreadsheets write them. A mark that may be either decimal or thousands is never guessed. */
+import { pathsOf, typeOf } from '../workflow/field-spec.js';
+import type { FieldMap } from '../workflow/spec.js';
+import { foldName } from './loose-reader.js';
 
 export type DecimalMark = '.' | ',';
 
@@ -38,6 +41,16 @@ function markShownBy(cell: string): DecimalMark | undefined {
   return NUMERAL.test(cell) && !EITHER.test(cell) ? fractionOf(unsigned(cell))?.mark : undefined;
 }
 
+/** A spreadsheet saves a long number as it shows it, with six digits at most. No time survives that. */
+export function isRoundedTime(text: string): boolean {
+  return text[text.length - 3] === '+' && /^\d(?:[.,]\d{1,5})?E\+(?:0[7-9]|1\d)$/i.test(text);
+}
+
+/** No id is written with a signed exponent, however many digits it has kept. */
+export function isRoundedId(text: string): boolean {
+  return text[text.length - 3] === '+' && /^\d(?:[.,]\d+)?E\+[1-9]\d$/i.test(text);
+}
+
 export function isNumeral(cell: string): boolean {
   return NUMERAL.test(cell);
 }
@@ -73,6 +86,16 @@ function groupsThousands(digits: string, { certain }: NumberStyle): boolean {
 
 function unlessLongId(text: string): string | undefined {
   return text.length > 15 && /^-?\d+$/.test(text) && !Number.isSafeInteger(Number(text)) ? undefined : text;
+}
+
+/** For each column, whether `fields` maps it as text and not also as a number. Its cells are then no numbers at all. */
+export function textColumns(fields: FieldMap | undefined, columns: string[]): boolean[] {
+  return columns.map((column) => {
+    const types = Object.entries(fields ?? {})
+      .filter(([, field]) => pathsOf(field).some((path) => foldName(path) === foldName(column)))
+      .map(([name, field]) => typeOf(name, field));
+    return types.includes('text') && !types.includes('number');
+  });
 }
 
 /** Each column's style, from the first rows of data. */

@@ -1,10 +1,10 @@
 /** Turns each CSV row into a JSON object. */
 import { SAMPLE_BYTES, TOO_MANY_CELLS } from '../base/limits.js';
 import type { RawMessage } from '../storage/entries.js';
-import { type ColumnMapping, fractionalTimeColumn, missingColumns } from './csv-columns.js';
+import { type ColumnMapping, type ColumnRole, columnRoles, missingColumns } from './csv-columns.js';
 import { columnNames } from './csv-header.js';
 import { type CsvLayout, type CsvSettings, readPreamble } from './csv-layout.js';
-import { AMBIGUOUS, numberJson } from './csv-numbers.js';
+import { AMBIGUOUS, isRoundedTime, type NumberStyle, numberJson } from './csv-numbers.js';
 import { readRow } from './csv-rows.js';
 import { type Frame, type Framer, LineError } from './framer.js';
 import { lineContent } from './lines.js';
@@ -14,7 +14,7 @@ const WHOLE_SERIAL = /^[3-5]\d{4}$/;
 
 export class CsvFramer implements Framer<CsvLayout> {
   private keys: string[] | undefined;
-  private timeColumn: number | undefined;
+  private roles: ColumnRole[] | undefined;
 
   constructor(private readonly settings: CsvSettings & ColumnMapping = {}) {}
 
@@ -52,20 +52,29 @@ export class CsvFramer implements Framer<CsvLayout> {
 
   private toMessage(cells: string[], layout: CsvLayout): RawMessage {
     const { columns, numbers } = layout;
-    this.timeColumn ??= fractionalTimeColumn(this.settings, layout);
+    this.roles ??= columnRoles(this.settings, layout);
     this.keys ??= columns.map((name) => `${JSON.stringify(name)}:`);
     let json = '';
     for (let i = 0; i < cells.length; i++) {
       const cell = cells[i];
       if (cell === '') continue;
-      // A serial number for midnight has no fraction, and only its column tells it from a count of seconds.
-      const number = i === this.timeColumn && WHOLE_SERIAL.test(cell) ? `"${cell}.0"` : numberJson(cell, numbers[i]);
+      const role = this.roles[i];
+      const number = role === undefined ? numberJson(cell, numbers[i]) : jsonInRole(cell, role, numbers[i]);
       if (number === AMBIGUOUS) return { payload: '', fault: markFault(cell, columns[i]) };
       const value = number ?? (BOOLEAN.test(cell) ? cell.toLowerCase() : JSON.stringify(cell));
       json += (json === '' ? '' : ',') + this.keys[i] + value;
     }
     return { payload: `{${json}}` };
   }
+}
+
+function jsonInRole(cell: string, role: ColumnRole, style: NumberStyle): ReturnType<typeof numberJson> {
+  if (role === 'text') return JSON.stringify(cell);
+  if (role === 'id') return /^(?:0|[1-9]\d{0,14})$/.test(cell) ? cell : JSON.stringify(cell);
+  // A serial number for midnight has no fraction, and only its column tells it from a count of seconds.
+  if (role === 'serial' && WHOLE_SERIAL.test(cell)) return `"${cell}.0"`;
+  // As a number, it would no longer show that it was rounded.
+  return isRoundedTime(cell) ? undefined : numberJson(cell, style);
 }
 
 /** A delimiter left at the end of the rows, or of the header alone, is no fault. */

@@ -1,8 +1,12 @@
 /** Values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable` on a bad one. */
+import { isRoundedId } from '../../formats/csv-numbers.js';
 import { trimmed } from '../../formats/spaces.js';
 
 /** Its message completes "…, which". */
 export class Unreadable extends Error {}
+
+export const ROUNDED =
+  'has lost digits, since a spreadsheet such as Excel rounded it; export the data again, with that column formatted as text';
 
 const NO_TEXT = /^(|#?n\/a|nan|null|\\n)$/i;
 // These can be an id or a route, but never a measurement.
@@ -47,12 +51,19 @@ export function toText(value: unknown): string | undefined {
   return String(value);
 }
 
+/** For a field whose type is text. Ids that were rounded alike would be taken for one. */
+export function toExactText(value: unknown): string | undefined {
+  const text = toText(value);
+  if (text !== undefined && isRoundedId(text)) throw new Unreadable(ROUNDED);
+  return text;
+}
+
 export function toBoolean(value: unknown): boolean | undefined {
   if (isUnknown(value)) return undefined;
   const text = trimmed(String(value));
-  if (/^(true|t|yes|y|on|1(\.0+)?)$/i.test(text)) return true;
-  if (/^(false|f|no|n|off|0(\.0+)?)$/i.test(text)) return false;
-  throw new Unreadable('is none of true, false, yes, no, on, off, 1 and 0');
+  if (/^(true|t|yes|y|on|open|opened|active|enabled|high|running|1(\.0+)?)$/i.test(text)) return true;
+  if (/^(false|f|no|n|off|closed?|shut|inactive|disabled|low|stopped|0(\.0+)?)$/i.test(text)) return false;
+  throw new Unreadable('is none of true, false, yes, no, on, off, open, closed, 1 and 0');
 }
 
 export function show(value: unknown): string {
