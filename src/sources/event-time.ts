@@ -1,20 +1,23 @@
 /** Reads a record's time, from one field or from a date and a clock. */
+import { isRoundedTime } from '../formats/csv-numbers.js';
 import { looseReader } from '../formats/loose-reader.js';
 import { trimmed } from '../formats/spaces.js';
 import { describeFields } from '../workflow/field-reader.js';
 import { pathsOf } from '../workflow/field-spec.js';
 import type { FieldSpec } from '../workflow/spec.js';
-import { isUnknown, show, toNumber, Unreadable } from './fields/values.js';
+import { isUnknown, ROUNDED, show, toNumber, Unreadable } from './fields/values.js';
 import type { YearOf } from './local-date.js';
 import {
   bareNumberReader,
   countReader,
   fromDayFraction,
   fromSerial,
+  isDate,
   isSerial,
   type TimeNotation,
 } from './numeric-time.js';
 import { dateTextReader, NO_TIMESTAMP } from './timestamp.js';
+import { repeatReader } from './timezone.js';
 
 /** Gives epoch milliseconds, or `undefined` for an unknown value. Throws `Unreadable` with the way out. */
 export type TimeConverter = (value: unknown, arrival: number) => number | undefined;
@@ -27,9 +30,35 @@ const NUMERAL = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$/i;
 /** Databases and spreadsheets fill in the half that a column lacks. */
 const MIDNIGHT = /[T ]+(?:0?0:00(?::00(?:\.0+)?)?(?:Z|\+00:?00)?|12:00(?::00)?\s?AM)$/i;
 const DUMMY_DATE = /^\d+[-/.]\d+[-/.]\d+[T ]+(?=\d\d?:)/;
+/** How far a sender's clock may run ahead. */
+const CLOCK_ERROR = 300_000;
+/** No zone with daylight saving has this offset. */
+const OTHER_ZONE = 'Etc/GMT+12';
 
-/** For two fields, the value is the list of both. */
+/** For two fields, the value is the list of both. Arrival settles a local time in the hour that repeats. */
 export function timeConverter(field: FieldSpec, notation: Notation): TimeConverter {
+  const convert = checkedConverter(field, notation);
+  if (notation.timezone === undefined) return convert;
+  const repeatsAfter = repeatReader(notation.timezone);
+  const elsewhere = checkedConverter(field, { ...notation, timezone: OTHER_ZONE });
+  const isLocal = (value: unknown, arrival: number, time: number): boolean => {
+    try {
+      // An abbreviation says which hour it is, even if it took the timezone to read it.
+      return elsewhere(value, arrival) !== time && !(typeof value === 'string' && /\b[A-Z]{2,4}T\b/.test(value));
+    } catch {
+      return false;
+    }
+  };
+  return (value, arrival) => {
+    const time = convert(value, arrival);
+    if (time === undefined) return undefined;
+    const shift = repeatsAfter(time);
+    const delay = arrival - (time + shift);
+    return shift > 0 && delay >= -CLOCK_ERROR && delay < shift && isLocal(value, arrival, time) ? time + shift : time;
+  };
+}
+
+function checkedConverter(field: FieldSpec, notation: Notation): TimeConverter {
   const convert = pathsOf(field).length === 2 ? pairConverter(field, notation) : singleConverter(field, notation);
   return (value, arrival) => {
     const time = convert(value, arrival);
@@ -44,6 +73,7 @@ function singleConverter(field: FieldSpec, notation: Notation): TimeConverter {
   if (field.unit !== undefined) {
     const fromCount = countReader(field, notation);
     return (value) => {
+      if (typeof value === 'string' && isRoundedTime(value)) throw new Unreadable(ROUNDED);
       const count = toNumber(value, field.unit === 'serial' ? ',' : notation.decimal);
       return count === undefined ? undefined : fromCount(count);
     };
@@ -63,6 +93,7 @@ function singleConverter(field: FieldSpec, notation: Notation): TimeConverter {
     if (typeof value === 'number' && !Number.isNaN(value)) return fromNumber(value);
     if (typeof value === 'string') {
       const text = trimmed(value);
+      if (isRoundedTime(text)) throw new Unreadable(ROUNDED);
       const digits = NUMERAL.test(text) ? text.replace(',', '.') : undefined;
       if (digits !== undefined) return fromNumber(Number(digits), digits);
       arrived = arrival;
@@ -80,17 +111,27 @@ function pairConverter({ unit, year }: FieldSpec, notation: Notation): TimeConve
   return (value, arrival) => {
     const [date, clock] = value as unknown[];
     if (isUnknown(date) || isUnknown(clock)) return undefined;
-    return convert(`${dateText(date)} ${clockText(clock, unit)}`, arrival);
+    const clockUnit = unit === 'serial' ? undefined : unit;
+    return convert(`${dateText(date, unit, notation)} ${clockText(clock, clockUnit)}`, arrival);
   };
 }
 
 const isoOf = (time: number): string => new Date(time).toISOString();
 
-function dateText(date: unknown): string {
+function dateText(date: unknown, unit: string | undefined, notation: Notation): string {
   const text = date instanceof Date ? isoOf(date.getTime()) : trimmed(String(date));
   if (!NUMERAL.test(text)) return text.replace(MIDNIGHT, '');
   const number = Number(text.replace(',', '.'));
-  if (isSerial(number) && text[0] !== '0') return isoOf(fromSerial(Math.floor(number))).slice(0, 10);
+  if (isRoundedTime(text)) throw new Unreadable(ROUNDED);
+  if (isSerial(number) && text[0] !== '0') {
+    const mayBeDigits = unit !== 'serial' && text.length === 5 && isDate(`0${text}`, notation);
+    if (!mayBeDigits) return isoOf(fromSerial(Math.floor(number))).slice(0, 10);
+    if (!notation.dateOrder) {
+      throw new Unreadable(
+        `may have a spreadsheet's serial number, or the date 0${text} without its zero; set dateOrder, or write time: { from: [DATE, CLOCK], unit: serial }`,
+      );
+    }
+  }
   if (/^(19|20)\d\d(0\d|1[0-2])\d\d$/.test(text)) return text;
   // The source's dateOrder reads the rest. A number has lost its first zero.
   return text.padStart(text.length + (text.length % 2), '0').replace(/^(\d\d)(\d\d)(\d\d|\d{4})$/, '$1/$2/$3');

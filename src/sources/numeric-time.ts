@@ -21,7 +21,11 @@ const [FIRST_SERIAL, LAST_SERIAL] = [36_526, 54_789];
 const GPS_EPOCH = Date.UTC(1980, 0, 6) - 18_000;
 
 const YEAR_FIRST = /^((?:19|20)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(?:(\d\d)(?:\.?(\d{3})|\.(\d+))?)?)?$/;
-const YEAR_LAST = /^(\d\d)(\d\d)(20\d\d)(?:(\d\d)(\d\d)(\d\d))?$/;
+const YEAR_LAST = /^(\d\d)(\d\d)(20\d\d)(?:(\d\d)(\d\d)(\d\d)(\d{3})?)?$/;
+/** Such a date that has lost its first zero is as long as an epoch time. */
+const LOST_ZERO = /^[1-9][0-3]\d20[0-4]\d(?:[01]\d|2[0-3])[0-5]\d[0-5]\d(?:\d{3})?$/;
+/** No epoch time of these years can be taken for one. */
+const [FIRST_PLAIN, LAST_PLAIN] = [1.4e12, 2e12];
 const SHORT_YEAR = /^(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)$/;
 
 const isPresent = (time: number): boolean => time >= EARLIEST && time < LATEST;
@@ -48,8 +52,15 @@ export function bareNumberReader(notation: TimeNotation): (number: number, digit
   const fromCompact = compactReader(notation);
   return (number, digits) => {
     const epoch = fromEpoch(number);
-    if (epoch !== undefined && isPresent(epoch)) return epoch;
+    if (epoch !== undefined && epoch >= FIRST_PLAIN && epoch < LAST_PLAIN) return epoch;
     const written = digits ?? String(number);
+    if (epoch !== undefined && isPresent(epoch)) {
+      if (notation.profile !== undefined || !LOST_ZERO.test(written) || !isDate(`0${written}`, notation)) return epoch;
+      if (notation.dateOrder) return fromCompact(written) ?? epoch;
+      throw new Unreadable(
+        `may be an epoch time in ${new Date(epoch).getUTCFullYear()}, or a date that has lost its first zero; set dateOrder, or write time: { from: FIELD, unit: ${written.length > 13 ? 'us' : 'ms'} }`,
+      );
+    }
     // A whole number of this size is as likely an uptime, or the seconds since midnight.
     if (isSerial(number) && written.includes('.')) return fromWallClock(fromSerial(number));
     const compact = fromCompact(written);
@@ -60,6 +71,15 @@ export function bareNumberReader(notation: TimeNotation): (number: number, digit
     if (notation.madeUpTimes && epoch !== undefined) return epoch;
     throw new Unreadable(doubtAbout(number, epoch, notation));
   };
+}
+
+/** Whether digits start with a day and a month in the source's order, or in either if it has none. */
+export function isDate(digits: string, { dateOrder }: TimeNotation): boolean {
+  const [first, second, third] = [0, 2, 4].map((at) => Number(digits.slice(at, at + 2)));
+  const fits = (day: number, month: number): boolean =>
+    day >= 1 && month >= 1 && month <= 12 && day <= new Date(Date.UTC(2000, month, 0)).getUTCDate();
+  if (dateOrder === 'ymd') return digits.length === 6 && fits(third, second);
+  return (dateOrder !== 'mdy' && fits(first, second)) || (dateOrder !== 'dmy' && fits(second, first));
 }
 
 /** Dates with no marks between their parts, such as 20260304080003. */
@@ -73,7 +93,7 @@ function compactReader({ timezone, dateOrder }: TimeNotation): (digits: string) 
     // The digits after "20" or "19" may be a month only if they are 12 or less.
     if (time !== undefined && (!dateOrder || +digits.slice(2, 4) > 12)) return time;
     // A number has lost the zero before its day or month.
-    const padded = digits.length % 2 === 1 ? `0${digits}` : digits;
+    const padded = [7, 11, 13, 16].includes(digits.length) ? `0${digits}` : digits;
     const ordered = dateOrder && (YEAR_LAST.exec(padded) ?? SHORT_YEAR.exec(padded));
     return (ordered ? joined('/', ordered) : undefined) ?? time;
   };

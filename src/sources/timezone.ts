@@ -78,11 +78,7 @@ function fromAbbreviation(wall: number, zone: string, fromOwnClock?: FromWallClo
  */
 export function wallClockReader(zone?: string): FromWallClock {
   if (zone === undefined) return asUtc;
-  const format = new Intl.DateTimeFormat('en-US', { timeZone: zone, timeZoneName: 'longOffset' });
-  const offsetAt = (time: number): number => {
-    const [, sign, hours, minutes] = /GMT([+−-])(\d\d):(\d\d)/.exec(format.format(time)) ?? ['', '+', 0, 0];
-    return (sign === '+' ? 1 : -1) * (Number(hours) * 60 + Number(minutes)) * 60_000;
-  };
+  const offsetAt = offsetReader(zone);
   // Intl takes microseconds a call, and clocks change only on the quarter hour.
   const offsets = new Map<number, number>();
   return (wall) => {
@@ -95,5 +91,30 @@ export function wallClockReader(zone?: string): FromWallClock {
       offsets.set(quarter, offset);
     }
     return wall - offset;
+  };
+}
+
+/** How much later the zone's clocks show the same as at `time` once more. It is 0 unless they are about to go back. */
+export function repeatReader(zone: string): (time: number) => number {
+  const offsetAt = offsetReader(zone);
+  const shifts = new Map<number, number>();
+  return (time) => {
+    const quarter = Math.floor(time / QUARTER_HOUR);
+    let shift = shifts.get(quarter);
+    if (shift === undefined) {
+      const [now, next] = [offsetAt(time), offsetAt(time + DAY)];
+      shift = now > next && offsetAt(time + now - next) === next ? now - next : 0;
+      if (shifts.size >= CACHE_LIMIT) shifts.clear();
+      shifts.set(quarter, shift);
+    }
+    return shift;
+  };
+}
+
+function offsetReader(zone: string): (time: number) => number {
+  const format = new Intl.DateTimeFormat('en-US', { timeZone: zone, timeZoneName: 'longOffset' });
+  return (time) => {
+    const [, sign, hours, minutes] = /GMT([+−-])(\d\d):(\d\d)/.exec(format.format(time)) ?? ['', '+', 0, 0];
+    return (sign === '+' ? 1 : -1) * (Number(hours) * 60 + Number(minutes)) * 60_000;
   };
 }

@@ -1,17 +1,19 @@
 /** The rule: unless one file has a stated `lateness`, a source gives its rows in order of time, and else as they stand. */
 import { stat } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
 import type { Block, ConnectorContext, ReadOptions } from '../../connector/connector.js';
 import { type MatchingFiles, matchingFiles, noMatch } from '../../runtime/load/matching-files.js';
+import { vehicleOfFile } from '../../runtime/matching-files.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { blocksOf, type Ledger, progressOf, type Stretch } from './ledger.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';
+import type { Position } from './position.js';
 import { readBlocks, stillHolds } from './read-blocks.js';
-import { rowTimer, type TakeRow } from './row-times.js';
+import { LocalRows, type RowTimer, rowTimer, type TakeRow } from './row-times.js';
 
 /** Before any time, and unlike -Infinity it survives JSON. */
 const NO_TIME_YET = -Number.MAX_VALUE;
@@ -26,11 +28,19 @@ interface Pass {
   lost?: Set<Stretch>;
 }
 
+interface Timing {
+  timeRow: RowTimer;
+  local?: LocalRows;
+  take: TakeRow;
+}
+
 /** One reading of a file source, from a position to the end. */
 export class OrderedReader {
   private readonly files: MatchingFiles;
   /** What ended a lone file early. It fails the source once the rows before it are given. */
   private damage: unknown;
+  /** Whether a row may lie in an hour that the clocks repeat. Looking through the file can rule that out. */
+  private mayRepeat = true;
 
   constructor(
     private readonly spec: FileSourceSpec,
@@ -51,7 +61,10 @@ export class OrderedReader {
     const stretches = this.names().map((name) => ({ name, from: reached.get(name) ?? plain, rows: 0 }));
     const ledger: Ledger = { settings, stretches, sorted: true };
     if (isGlob || (await this.needsOrder())) ledger.sorted = await this.isSorted(ledger);
-    if (ledger.sorted && !isGlob) return yield* this.blocksOfFile(settings, stretches[0], log);
+    if (ledger.sorted && !isGlob) {
+      const timing = this.mayRepeat && isLocal(settings) ? this.timing(settings, () => {}) : undefined;
+      return yield* this.blocksOfFile(settings, stretches[0], log, timing);
+    }
     if (!ledger.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
     yield* this.round(ledger, { log, isMeasured: ledger.sorted });
     if (this.damage) throw this.damage;
@@ -105,7 +118,6 @@ export class OrderedReader {
 
   /** The rows as they stand, file after file. One with no readable time takes that of the row before, and stays by it. */
   private async *rows({ settings, stretches }: Ledger, { log, isMeasured, after, lost }: Pass): AsyncGenerator<Row[]> {
-    const timeRow = rowTimer({ ...settings, path: this.spec.path });
     let rows: Row[] = [];
     let number = 0;
     let limit = Infinity;
@@ -115,6 +127,7 @@ export class OrderedReader {
       const row = { time, number: number++, message };
       if (row.number < limit && (!after || compareRows(row, after) > 0)) rows.push(row);
     };
+    const timing = this.timing(settings, take);
     for (const stretch of stretches) {
       const first = number;
       // A row's place must not depend on another file, which may be gone at the next start.
@@ -123,8 +136,7 @@ export class OrderedReader {
       else stretch.until = stretch.from;
       try {
         const isEmpty = isMeasured && (stretch.rows === 0 || lost?.has(stretch));
-        for await (const { messages, position } of isEmpty ? [] : this.blocksOfFile(settings, stretch, log)) {
-          for (const message of messages) timeRow(message, take);
+        for await (const { position } of isEmpty ? [] : this.blocksOfFile(settings, stretch, log, timing)) {
           if (!isMeasured) stretch.until = position;
           yield rows;
           rows = [];
@@ -139,26 +151,47 @@ export class OrderedReader {
       if (isMeasured) number = limit;
       else stretch.rows = number - first;
     }
+    if (!isMeasured) this.mayRepeat = timing.local?.hasRepeats === true;
+  }
+
+  private timing(settings: Ledger['settings'], take: TakeRow): Timing {
+    const timeRow = rowTimer({ ...settings, path: this.spec.path });
+    if (!isLocal(settings)) return { timeRow, take };
+    const local = new LocalRows(settings.timezone as string, timeRow);
+    return { timeRow, local, take: (message, time) => take(message, local.settle(message, time)) };
   }
 
   private async *blocksOfFile(
     settings: Ledger['settings'],
     { name, from }: Stretch,
     log: Logger,
+    timing?: Timing,
   ): AsyncGenerator<Block> {
     const { folder, isGlob } = this.files;
     const path = isGlob ? join(folder, name) : this.spec.path;
-    const topic = namesVehicle(settings) ? basename(name).replace(/(?<=.)(\.[^.]*)?(\.gz)?$/i, '') : undefined;
+    const topic = namesVehicle(settings) ? vehicleOfFile(name, this.spec.path) : undefined;
+    const local = timing?.local;
+    if (local) local.course = (JSON.parse(from ?? '{}') as Partial<Position>).course ?? { trend: 0 };
     for await (const block of readBlocks({ ...settings, path }, from, log)) {
       this.options.signal?.throwIfAborted();
       if (topic !== undefined) for (const message of block.messages) message.topic = topic;
       if (isGlob) for (const message of block.messages) message.file = path;
+      if (timing) for (const message of block.messages) timing.timeRow(message, timing.take);
+      // A start in the middle of the repeated hour must know which pass it is in.
+      if (local) block.position = JSON.stringify({ ...JSON.parse(block.position), course: local.course });
       yield block;
     }
   }
 }
 
 /** Whether the file's name stands for the vehicle. It is journalled as the topic, where `fields` looks for it. */
-function namesVehicle({ fields, format }: Ledger['settings']): boolean {
-  return fields !== undefined && fields.vehicle === undefined && format !== 'capture';
+function namesVehicle({ fields, format, profile }: Ledger['settings']): boolean {
+  return profile === undefined && fields !== undefined && fields.vehicle === undefined && format !== 'capture';
+}
+
+/** Whether rows may hold local times that only their order settles. A capture has arrivals of its own. */
+function isLocal(settings: Ledger['settings']): boolean {
+  return (
+    settings.timezone !== undefined && settings.format !== 'capture' && !usesArrivalTime({ ...settings, path: '' })
+  );
 }

@@ -8,6 +8,15 @@ export interface Position {
   checksum: number;
   /** The framer's own. */
   state?: unknown;
+  /** For a file in local time. */
+  course?: Course;
+}
+
+/** Where the rows' times have got to. */
+export interface Course {
+  last?: number;
+  /** Steps forward less steps back, so it is negative in a file that has its newest row first. */
+  trend: number;
 }
 
 export const START: Position = { offset: 0, line: 1, checksum: 0 };

@@ -7,9 +7,13 @@ import { timeFieldOf } from '../../workflow/field-spec.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
 import { createDecoder } from '../decoder.js';
 import { timeConverter } from '../event-time.js';
+import { repeatReader } from '../timezone.js';
+import type { Course } from './position.js';
 
 /** The formats whose messages are each one record in JSON. */
 const JSON_ROWS: FileFormat[] = ['json', 'ndjson', 'csv', 'gpx', 'nmea'];
+/** Rows of several vehicles are seldom in perfect order. */
+const JITTER = 120_000;
 
 /** `time` is NaN for a message that has none, or that cannot be read. */
 export type TakeRow = (message: RawMessage, time: number) => void;
@@ -33,6 +37,48 @@ export function rowTimer(spec: FileSourceSpec): RowTimer {
 }
 
 /**
+ * Settles by the order of rows which pass of a repeated hour a local time means. A worker sees each row alone, so the
+ * answer goes with the row as its arrival, which is what settles it on a live source too.
+ */
+export class LocalRows {
+  course: Course = { trend: 0 };
+  hasRepeats = false;
+  private readonly repeatsAfter: (time: number) => number;
+
+  constructor(
+    zone: string,
+    private readonly timeRow: RowTimer,
+  ) {
+    this.repeatsAfter = repeatReader(zone);
+  }
+
+  settle(message: RawMessage, time: number): number {
+    if (!Number.isFinite(time)) return time;
+    const { course } = this;
+    const shift = this.repeatsAfter(time);
+    let settled = time;
+    if (shift > 0) {
+      this.hasRepeats = true;
+      message.arrival = this.isSecondPass(time, time + shift) ? time + shift : time;
+      // A time that states its offset stays what it is.
+      this.timeRow(message, (_message, own) => {
+        settled = own;
+      });
+    } else course.trend += Math.sign(time - (course.last ?? time));
+    course.last = settled;
+    return settled;
+  }
+
+  /** The pass that keeps the rows in order with the least step. Where neither does, another vehicle's rows begin. */
+  private isSecondPass(first: number, second: number): boolean {
+    const { last, trend } = this.course;
+    if (last === undefined) return false;
+    if (trend < 0 || (trend === 0 && last > second + JITTER)) return second <= last + JITTER || first > last + JITTER;
+    return first < last - JITTER && second >= last - JITTER;
+  }
+}
+
+/**
  * Parsing whole records would double the cost of a file that is sorted already. Where the time is a key of a JSON object
  * and nothing nested comes before it, that key alone is read. Of any other message it gives `undefined`.
  */
@@ -45,10 +91,10 @@ function timeFieldReader(spec: FileSourceSpec): ((message: RawMessage) => number
   const value = /(?:"([^"\\]*)"|(-?\d{1,15}(?:\.\d+)?))/.source;
   const pattern = new RegExp(`^\\s*\\{(?:[^{[]*?,)??\\s*${key}\\s*:\\s*${value}\\s*[,}]`);
   const toTime = timeConverter(field, spec);
-  return ({ payload }) => {
+  return ({ payload, arrival = Number.NaN }) => {
     const found = pattern.exec(textOf(payload));
     try {
-      return found ? (toTime(found[1] ?? Number(found[2]), Number.NaN) ?? Number.NaN) : undefined;
+      return found ? (toTime(found[1] ?? Number(found[2]), arrival) ?? Number.NaN) : undefined;
     } catch {
       return Number.NaN;
     }
