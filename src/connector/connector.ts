@@ -149,6 +149,8 @@ export interface DecodeOutput {
   record(value: unknown, time: number): void;
   /** The message is sound but holds no record, such as a door event. */
   skip(reason: string): void;
+  /** Tells the user once. Of warnings with the same `subject`, one stands for all. */
+  warn?(message: string, subject?: string): void;
 }
 
 /** The items of an array, or the entities of a feed. */

@@ -1,15 +1,17 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
 
-import type { DecodeOutput, Decoder } from '../connector/connector.js';
+import { isRoundedId } from '../formats/csv-numbers.js';
 import { trimmed } from '../formats/spaces.js';
+import type { DecodeOutput, Decoder } from '../connector/connector.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import { timeFieldOf } from '../workflow/field-spec.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
 import { eventTimeReader } from './event-time.js';
-import { FieldWatch } from './fields/field-watch.js';
+import { FieldWatch, fileAdviser } from './fields/field-watch.js';
 import { fixMapper } from './fields/fix-mapper.js';
+import { ROUNDED } from './fields/values.js';
 import { messageSplitter } from './message-parts.js';
 import { payloadParser } from './payload.js';
 import { createProfile } from './profiles/index.js';
@@ -25,6 +27,7 @@ export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec);
   const watch = spec.fields && new FieldWatch(spec.fields);
   const decodeValue = valueDecoder(spec, watch);
+  const advise = fileAdviser(spec);
   const patterns = spec.type === 'http' || spec.type === 'kafka' ? [] : (spec.topic ?? []);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
   // A broker has filtered by topic already; a capture holds whatever was recorded.
@@ -40,6 +43,7 @@ export function createDecoder(spec: SourceSpec): Decoder {
     if (match && !matched) return output.skip('other topic');
     const fields = hasFields ? matched : keyAs(keyField, message);
     const value = parse(message);
+    advise?.(value, output);
     if (!splitsArrays || !Array.isArray(value)) return decodeValue(value, fields, message, output);
     if (value.length === 0) output.skip('empty array');
     for (const item of value) decodeValue(item, fields, message, output);
@@ -57,7 +61,7 @@ function keyAs(field: string | undefined, message: JournalledMessage): TopicFiel
 }
 
 function valueDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
-  if (spec.profile !== undefined) return profileDecoder(spec, spec.profile);
+  if (spec.profile !== undefined) return profileDecoder(spec, spec.profile, watch);
   return spec.fields ? mappingDecoder(spec, spec.fields, watch) : plainDecoder(spec);
 }
 
@@ -67,7 +71,11 @@ function plainDecoder(spec: SourceSpec): ValueDecoder {
   return (value, fields, message, output) => {
     const record = withTopicFields(value, fields);
     // A record that is a fix already needs no map, but its id must still be one key.
-    if (isRecord(record) && typeof record.vehicle === 'string') record.vehicle = trimmed(record.vehicle);
+    if (isRecord(record) && typeof record.vehicle === 'string') {
+      const vehicle = trimmed(record.vehicle);
+      if (isRoundedId(vehicle)) throw new Error(`The vehicle field holds "${vehicle}", which ${ROUNDED}`);
+      record.vehicle = vehicle;
+    }
     output.record(record, readTime ? readTime(record, message.arrival) : message.arrival);
   };
 }
@@ -78,7 +86,7 @@ function mappingDecoder(spec: SourceSpec, map: FieldMap, watch: FieldWatch | und
   return (value, fields, message, output) => {
     const record = withTopicFields(value, fields);
     watch?.see(record);
-    const fix = toFix(record, message.arrival, map.vehicle ? undefined : message.topic());
+    const fix = toFix(record, message.arrival, map.vehicle ? undefined : message.topic(), output);
     output.record(fix, fix.time);
   };
 }
@@ -88,13 +96,19 @@ function withTopicFields(value: unknown, fields: TopicFields | undefined): unkno
   return isPlainRecord(value) ? Object.assign(value, fields) : { ...fields, value };
 }
 
-function profileDecoder(spec: SourceSpec, name: string): ValueDecoder {
+function profileDecoder(spec: SourceSpec, name: string, watch: FieldWatch | undefined): ValueDecoder {
   const profile = createProfile(name, spec);
+  const toFurther = spec.fields && fixMapper(spec.fields, spec);
   return (value, fields, message, output) => {
     const result = profile(value, message, fields);
     for (const reading of Array.isArray(result) ? result : [result]) {
       if ('skip' in reading) output.skip(reading.skip);
-      else output.record(fields ? { ...fields, ...reading } : reading, reading.time);
+      else if (toFurther) {
+        const record = withTopicFields(value, fields);
+        watch?.see(record);
+        const further = toFurther(record, reading.time, reading.vehicle, output);
+        output.record({ ...fields, ...reading, ...further }, reading.time);
+      } else output.record(fields ? { ...fields, ...reading } : reading, reading.time);
     }
   };
 }

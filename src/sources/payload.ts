@@ -25,6 +25,12 @@ export function payloadParser({ format, profile, schema, protoDefaults }: Source
   return (message) => parseJson(message.text());
 }
 
+/** Receivers' logs come as .log, .txt and much else, so their extension does not give the format. */
+export function nmeaAdvice(line: string): string | undefined {
+  const isNmea = /\$[A-Z]{2}(?:RMC|GGA|GNS|GLL|VTG|GSA|GSV|ZDA),/.test(line);
+  return isNmea ? 'This looks like NMEA 0183; to read fixes from such a file, set format: nmea' : undefined;
+}
+
 function parseJson(text: string): unknown {
   const problem = jsonLimitProblem(text);
   if (problem) throw new Error(problem);
@@ -32,6 +38,8 @@ function parseJson(text: string): unknown {
     return parseExactJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
   } catch (error) {
     if (text.trim() === '') throw new Error('The payload is empty, but the source expects JSON');
+    const advice = nmeaAdvice(text);
+    if (advice) throw new Error(`The payload is not valid JSON. ${advice}`);
     const hint = text[0] === '\ufffd' ? '; it looks binary, so check the source\'s "format"' : '';
     throw new Error(`The payload is not valid JSON: ${messageOf(error)}${hint}`);
   }

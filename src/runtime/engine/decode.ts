@@ -6,6 +6,7 @@ import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTime
 import type { Batch } from './batch.js';
 import { beacon } from './beacon.js';
 import type { Decoders, DecodingSource } from './decoders.js';
+import { noteWarning } from './findings.js';
 import { countSkip, Outcome } from './outcome.js';
 import { hopBase } from './path.js';
 import type { RetriedRecords } from './retry.js';
@@ -80,6 +81,10 @@ export class DecodedSource implements DecodeOutput {
 
   skip(reason: string): void {
     this.skips.push(reason);
+  }
+
+  warn(message: string, subject?: string): void {
+    noteWarning(this.outcome.tally, message, subject);
   }
 
   /** Decodes an entry, or the part of it that `place` names. Gives the failure of one that has no parts. */

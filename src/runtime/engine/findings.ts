@@ -32,9 +32,9 @@ const LONGEST_IN_TRANSIT = 16 * MAX_FINDING_LENGTH;
 /** Whoever wrote an error, what varies from record to record is as a rule in quotes or has a digit. */
 const PARTICULARS = /".*"|'.'|\d[\w.:+-]*/gs;
 
-export function noteWarning(holder: HasFindings, text: string): void {
+export function noteWarning(holder: HasFindings, text: string, subject?: string): void {
   const message = String(text).slice(0, LONGEST_IN_TRANSIT);
-  addFinding(holder, { kind: hash52(message), message, seq: 0, count: 1 });
+  addFinding(holder, { kind: hash52(subject ?? message), message, seq: 0, count: 1 });
 }
 
 export function causeKind({ reason, error, place }: Pick<DeadLetter, 'reason' | 'error' | 'place'>): number {

@@ -1,10 +1,13 @@
-/** A misspelt optional field would be absent from every fix without a word, so a mapping's fields are watched. */
+/** A misspelt optional field, or a time that nothing maps, would be missed without a word, so records are watched. */
 import { foldName, looseReader } from '../../formats/loose-reader.js';
+import type { DecodeOutput } from '../../runtime/connectors.js';
 import type { FieldCensus, UnseenField } from '../../runtime/engine/field-census.js';
+import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { pathsOf } from '../../workflow/field-spec.js';
-import type { FieldMap } from '../../workflow/spec.js';
+import type { FieldMap, SourceSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
+import { nmeaAdvice } from '../payload.js';
 
 /** Names are gathered from the first so many records, and then from one in so many. */
 const SAMPLE = 100;
@@ -14,6 +17,9 @@ const DEEPEST = 6;
 /** Lists are mostly data, but a path may pick a first item, as in `coordinates.0`. */
 const ITEMS_OF_A_LIST = 3;
 const NAMES_LISTED = 10;
+const TIME_NAME = /^(?:gps|fix|device|event|utc|local)?(?:time|timestamp|date|datetime|ts|tst|recordedat)(?:utc|ms)?$/;
+/** A duration or a counter may be called `time` too. */
+const TIME_VALUE = /\d[-/.]\d+[-/.]\d|\d:\d\d|^\d{8}/;
 
 interface Wanted {
   name: string;
@@ -71,6 +77,33 @@ export class FieldWatch {
       }
     }
   }
+}
+
+/** Looks at a file's first records for a setting that its source lacks. */
+export function fileAdviser(spec: SourceSpec): ((record: unknown, output: DecodeOutput) => void) | undefined {
+  if (spec.type !== 'file' || spec.format === 'capture') return undefined;
+  const isUntimed = usesArrivalTime(spec);
+  const mapped = Object.values(spec.fields ?? {})
+    .flatMap(pathsOf)
+    .map(foldName);
+  let left = SAMPLE;
+  return (record, output) => {
+    if (left === 0) return;
+    left--;
+    const advice = typeof record === 'string' ? nmeaAdvice(record) : undefined;
+    if (advice) output.warn?.(advice);
+    if (!isUntimed || !isRecord(record)) return;
+    const names = Object.keys(record).filter((key) => {
+      const [name, value] = [foldName(key), record[key]];
+      return TIME_NAME.test(name) && !mapped.includes(name) && typeof value !== 'object' && TIME_VALUE.test(`${value}`);
+    });
+    if (names.length === 0) return;
+    const date = names.find((name) => /date$/i.test(name));
+    const clock = names.find((name) => /time$/i.test(name) && /^\d\d?:/.test(`${record[name]}`));
+    const setting = date && clock ? `[${date}, ${clock}]` : (names.find((name) => name !== date) ?? date);
+    const message = `The source has no time, so each record gets the moment at which it is read. To use the file's own, set time: ${setting}`;
+    output.warn?.(message, 'no time');
+  };
 }
 
 function holdsFields(value: unknown): value is object {

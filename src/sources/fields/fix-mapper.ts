@@ -1,18 +1,19 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
 import { trimmed } from '../../formats/spaces.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import type { DecodeOutput } from '../../runtime/connectors.js';
 import { describeFields } from '../../workflow/field-reader.js';
-import { pathsOf, typeOf } from '../../workflow/field-spec.js';
+import { FIX_FIELDS, pathsOf, typeOf } from '../../workflow/field-spec.js';
 import type { FieldMap, FieldSpec } from '../../workflow/spec.js';
 import { unitsOf } from '../../workflow/units.js';
 import { faultOf, timeConverter, valueReader } from '../event-time.js';
 import type { TimeNotation } from '../numeric-time.js';
 import { fromDegreesMinutes, readCoordinate } from './coordinate.js';
-import { asSent, isUnknown, show, toBoolean, toNumber, toText, Unreadable } from './values.js';
+import { asSent, isUnknown, show, toBoolean, toExactText, toNumber, toText, Unreadable } from './values.js';
 
 /** `arrival` is the time of a fix whose map has no `time`, and `name` the vehicle of one whose map has no `vehicle`. */
-export type FixMapper = (record: unknown, arrival: number, name?: string) => VehicleFix;
-type Converter = (value: unknown, arrival: number) => unknown;
+export type FixMapper = (record: unknown, arrival: number, name?: string, output?: DecodeOutput) => VehicleFix;
+type Converter = (value: unknown, arrival: number, output?: DecodeOutput) => unknown;
 type NumberConverter = (value: unknown) => number | undefined;
 
 // Rounding keeps round figures round: 36 km/h is 10 m/s exactly.
@@ -24,13 +25,13 @@ export function fixMapper(map: FieldMap, notation: TimeNotation): FixMapper {
   const readVehicle = vehicle && reader('vehicle', vehicle, notation);
   const readTime = time && reader('time', time, notation);
   const others = Object.entries(measured).map(([name, field]) => ({ name, read: reader(name, field, notation) }));
-  return (record, arrival, fileName) => {
+  return (record, arrival, fileName, output) => {
     const fix: Record<string, unknown> = {
       vehicle: readVehicle ? readVehicle(record, arrival) : vehicleNamed(fileName),
       time: readTime ? readTime(record, arrival) : arrival,
     };
     for (const { name, read } of others) {
-      const value = read(record, arrival);
+      const value = read(record, arrival, output);
       if (value !== undefined) fix[name] = value;
     }
     if ((fix.lat === undefined) === (fix.lon === undefined)) return fix as unknown as VehicleFix;
@@ -53,14 +54,18 @@ function reader(name: string, field: FieldSpec, notation: TimeNotation): Convert
   const isRequired = name === 'vehicle' || name === 'time';
   const place =
     paths.map((path) => (/^\d+$/.test(path) ? `column ${path}` : `"${path}"`)).join(' with ') || 'its value';
-  return (record, arrival) => {
+  return (record, arrival, output) => {
     const value = read(record);
     try {
       const result = convert(value, arrival);
       if (result !== undefined || !isRequired) return result;
     } catch (error) {
       if (!(error instanceof Unreadable)) throw error;
-      throw new Error(`The ${name} field, ${place}, ${faultOf(field, value, error)}`);
+      const fault = `The ${name} field, ${place}, ${faultOf(field, value, error)}`;
+      if (Object.hasOwn(FIX_FIELDS, name)) throw new Error(fault);
+      // A broken probe must not cost the position.
+      output?.warn?.(`${fault}. Such values are left out, and their fixes are kept.`, `sensor ${name}`);
+      return undefined;
     }
     const isAbsent = value === undefined || paths.length === 2;
     const found = isAbsent ? `is empty or missing; ${describeFields(record)}` : `holds ${show(value)}`;
@@ -72,7 +77,7 @@ function converter(name: string, field: FieldSpec, notation: TimeNotation): Conv
   const type = typeOf(name, field);
   if (type === 'time') return timeConverter(field, notation);
   if (type === 'number') return numberConverter(name, field, notation);
-  if (type === 'text') return toText;
+  if (type === 'text') return toExactText;
   return type === 'boolean' ? toBoolean : asSent;
 }
 

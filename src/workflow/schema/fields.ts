@@ -4,6 +4,7 @@ import { FIX_FIELDS, pathsOf } from '../field-spec.js';
 import type { FieldMap, FieldSpec, FixField, ValueType } from '../spec.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
 import { CLOCK_UNITS, unitName, unitNames } from '../units.js';
+import { profileFacts } from './profiles.js';
 import { choose, flag, integer, list, mapping, type Refuse, type Schema, scalar, text } from './values.js';
 
 type Given = Record<string, unknown>;
@@ -87,7 +88,7 @@ function fieldRules(name: string, given: Given, refuse: Refuse): void {
 function timeRules({ from, unit: written, epoch: since }: Given, refuse: Refuse): void {
   const unit = typeof written === 'string' ? unitName(written) : undefined;
   const isPair = Array.isArray(from);
-  if (isPair && unit && !CLOCK_UNITS.includes(unit)) {
+  if (isPair && unit && unit !== 'serial' && !CLOCK_UNITS.includes(unit)) {
     refuse("is the clock's when there are two fields", `Choose from: ${CLOCK_UNITS.join(', ')}.`, ['unit']);
   }
   if (!isPair && unit?.startsWith('hhmm')) refuse('needs a date too', 'Write from: [date, clock].', ['unit']);
@@ -162,9 +163,23 @@ export const time: Schema<string | FieldSpec> = choose<string | FieldSpec>([time
 );
 
 /** For a source that has no file's name to take the vehicle from. */
-export function vehicleRule({ fields: map }: Given, refuse: Refuse): void {
-  if (!isRecord(map) || (map.vehicle ?? '') !== '') return;
+export function vehicleRule({ fields: map, profile }: Given, refuse: Refuse): void {
+  if (profile || !isRecord(map) || (map.vehicle ?? '') !== '') return;
   refuse('is missing', 'Name the field that holds it, or give a constant: { value: van7 }.', ['fields', 'vehicle']);
+}
+
+/** Beside a profile, `fields` adds to each fix from the payload that gave it. */
+export function profileRules({ fields: map, profile }: Given, refuse: Refuse): void {
+  if (!isRecord(map)) return;
+  const facts = profileFacts(profile);
+  const isOnePayload = !facts?.inParts && facts?.format !== 'protobuf';
+  for (const [name, field] of Object.entries(map)) {
+    if (name === 'time') refuse('cannot go with a profile', 'Remove it: the profile sets the time.', ['fields', name]);
+    else if (!isOnePayload && !(isRecord(field) && field.value !== undefined)) {
+      const hint = 'Its fixes do not each have a payload to read, so only a constant can be added: { value: van }.';
+      refuse(`cannot go with the ${profile} profile`, hint, ['fields', name]);
+    }
+  }
 }
 
 export function mapsByIndex(map: FieldMap | undefined): boolean {

@@ -2,7 +2,7 @@ import { isRecord } from '../field-reader.js';
 import type { HttpSourceSpec, SourceSpec } from '../spec.js';
 import { sharedOverlapProblem } from '../topic-filters.js';
 import { topicPatternProblem } from '../topic-pattern.js';
-import { fields, time, vehicleRule } from './fields.js';
+import { fields, profileRules, time, vehicleRule } from './fields.js';
 import { FILE_FORMATS, fileRules, impliedByFormat } from './file-formats.js';
 import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
@@ -44,7 +44,7 @@ const delimiter = scalar('one character in quotes, such as ";", or the word tab'
 const decimal = scalar('"." or ","', (written) => (['.', ','] as const).find((mark) => mark === markOf(written)));
 
 function commonRules(given: Record<string, unknown>, refuse: Refuse): void {
-  if (given.fields && given.profile) refuse('cannot go with a profile', 'Remove one of the two.', ['fields']);
+  if (given.profile) profileRules(given, refuse);
   if (String(given.type).toLowerCase() !== 'file') vehicleRule(given, refuse);
   if (given.time && isRecord(given.fields) && given.fields.time) {
     refuse('is also set under fields', 'Remove one of the two.', ['time']);
