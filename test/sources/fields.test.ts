@@ -74,7 +74,8 @@ describe('fields', () => {
     ['fields: { vehicle: a, speed: { from: b, unit: km } }', /speed.unit cannot be "km"/],
     ['fields: { vehicle: a, lat: b }', /fields.lon is missing/],
     ['fields: { speed: b }', /fields.vehicle is missing/],
-    ['fields: { vehicle: a }, profile: hfp', /cannot go with a profile/],
+    ['fields: { time: a }, profile: hfp', /cannot go with a profile/],
+    ['fields: { fuel: a }, profile: gtfs-rt', /cannot go with the gtfs-rt profile/],
     ['format: protobuf', /proto is missing/],
     ['profile: ovms', /needs topics/],
   ])('refuses %s', (source, error) => {

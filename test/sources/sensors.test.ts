@@ -31,9 +31,13 @@ describe('sensors', () => {
     ['scale: 0.1', 1_234_567_891, 123_456_789.1],
   ])('take %s', (keys, x, expected) => expect(fixOf(`s: { from: x, ${keys} }`, { x }).s).toBe(expected));
 
-  it('name a value of the wrong type', () => {
-    expect(mapped('fuel: { from: x, type: number }', { x: 'full' }).errors).toEqual([
-      'The fuel field, "x", holds "full", which is no number',
+  it('name a value of the wrong type, and keep its fix', () => {
+    const source = sourceOf('type: http, fields: { vehicle: id, fuel: { from: x, type: number } }');
+    const warnings = [];
+    const { records } = decode(source, [{ payload: '{"id":"a","x":"full"}' }], (text) => warnings.push(text));
+    expect(records).toStrictEqual([base]);
+    expect(warnings).toEqual([
+      'The fuel field, "x", holds "full", which is no number. Such values are left out, and their fixes are kept.',
     ]);
   });
 
@@ -187,5 +191,19 @@ describe('ids', () => {
     expect(read('type: http, format: msgpack', '', pack(sent)).records).toEqual([
       { a: ['9007199254740992', 2 ** 53 - 1], b: '-4611686018427387904', c: -5, d: '18446744073709551615' },
     ]);
+  });
+});
+
+it('reads the words of doors and switches as booleans', () => {
+  const door = (x: string) => fixOf('door: { from: x, type: boolean }', { x }).door;
+  expect(['Open', 'CLOSED', 'active', 'inactive'].map(door)).toEqual([true, false, true, false]);
+});
+
+it('adds fields to the fixes of a profile', () => {
+  const source = 'type: mqtt, profile: owntracks, fields: { battery: batt, kind: { value: phone } }';
+  const location = { _type: 'location', tst: NOON / 1000, lat: 50, lon: 10, batt: 80 };
+  expect(read(source, 'owntracks/a/b', location, { _type: 'lwt' })).toMatchObject({
+    records: [{ vehicle: 'a/b', time: NOON, lat: 50, lon: 10, battery: 80, kind: 'phone' }],
+    skipped: ['not a position'],
   });
 });

@@ -17,7 +17,7 @@ export async function readBlocks(path, format, position?) {
 export const messagesOf = (blocks) => blocks.flatMap((block) => block.messages);
 
 /** Passes messages through the journal's encoding and a decoder, as the runtime does. */
-export function decode(spec, messages) {
+export function decode(spec, messages, warn?) {
   const decoder = createDecoder({ type: 'file', format: 'json', ...spec });
   const writer = new ByteWriter();
   for (const message of messages) writeEntry(writer, EntryKind.message, 0, message, NOW);
@@ -28,6 +28,7 @@ export function decode(spec, messages) {
       result.times.push(time);
     },
     skip: (reason) => result.skipped.push(reason),
+    warn,
   };
   for (const entry = new EntryCursor(writer.bytes()); entry.next(); ) {
     try {

@@ -247,6 +247,6 @@ describe('a date and a clock', () => {
     ['time: { from: a, epoch: gps }', /epoch applies only to a count/],
     ['time: { from: a, unit: s, epoch: 2026-02-30 }', /epoch cannot be "2026-02-30"/],
     ['time: { from: a, unit: hhmm }', /needs a date too/],
-    ['time: { from: [a, b], unit: serial }', /is the clock's/],
+    ['time: { from: [a, b], unit: us }', /is the clock's/],
   ])('refuses %s', (keys, error) => expect(() => sourceOf(`type: http, ${keys}`)).toThrow(error));
 });
