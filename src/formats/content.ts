@@ -1,7 +1,7 @@
 /** A file's content as framers want it: unzipped and, if it is text, in UTF-8 with line feeds and no BOM. */
 import { createReadStream } from 'node:fs';
 import { createGunzip } from 'node:zlib';
-import { fileRecoder } from '../encoding.js';
+import { fileRecoder } from '../base/encoding.js';
 import { CR, LF, withoutBom } from './lines.js';
 
 type Chunks = AsyncIterable<Buffer>;

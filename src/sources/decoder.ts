@@ -1,8 +1,8 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
 
+import type { DecodeOutput, Decoder } from '../connector/connector.js';
 import { isRoundedId } from '../formats/csv-numbers.js';
 import { trimmed } from '../formats/spaces.js';
-import type { DecodeOutput, Decoder } from '../connector/connector.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import { timeFieldOf } from '../workflow/field-spec.js';

@@ -1,6 +1,7 @@
 /** A misspelt optional field, or a time that nothing maps, would be missed without a word, so records are watched. */
+
+import type { DecodeOutput } from '../../connector/connector.js';
 import { foldName, looseReader } from '../../formats/loose-reader.js';
-import type { DecodeOutput } from '../../runtime/connectors.js';
 import type { FieldCensus, UnseenField } from '../../runtime/engine/field-census.js';
 import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import { isRecord } from '../../workflow/field-reader.js';

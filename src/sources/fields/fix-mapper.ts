@@ -1,7 +1,8 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
+
+import type { DecodeOutput } from '../../connector/connector.js';
 import { trimmed } from '../../formats/spaces.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
-import type { DecodeOutput } from '../../runtime/connectors.js';
 import { describeFields } from '../../workflow/field-reader.js';
 import { FIX_FIELDS, pathsOf, typeOf } from '../../workflow/field-spec.js';
 import type { FieldMap, FieldSpec } from '../../workflow/spec.js';
