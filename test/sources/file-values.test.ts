@@ -103,7 +103,7 @@ describe('the hour that repeats', () => {
     const fields = { cargoC: { from: 'temp', type: 'number' } };
     const folder = scratch({ 'a.csv': content, 'workflow.yaml': workflowOf({ path: 'a.csv', ...LOCAL, fields }) });
     const { stdout, stderr } = await cli(['run', 'workflow.yaml', '--log-level', 'error'], { cwd: folder });
-    expect(readLines(join(folder, 'out.ndjson'))).toEqual(real.map((time) => ({ vehicle: 'a', time })));
+    expect(readLines(folder)).toEqual(real.map((time) => ({ vehicle: 'a', time })));
     expect((stdout + stderr).match(/in: warning: The cargoC field/g)).toHaveLength(1);
   });
 });
