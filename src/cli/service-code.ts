@@ -38,7 +38,7 @@ async function codeOf(file: string | undefined, use: string | undefined): Promis
 
 /** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
 export async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
-  const { inlineFiles } = await import('../runtime/load/inline-files.js');
+  const { inlineFiles } = await import('../runtime/load/load-workflow.js');
   const services: WorkflowSpec['services'] = { service: { from: [], params } };
   await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });
   return services.service.params;

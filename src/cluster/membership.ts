@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CALL_MS, consumerSession, reached } from '../kafka/connection.js';
 import type { Consumer } from '../kafka/library.js';
 import type { Session } from '../kafka/session.js';
+import { CALL_MS, consumerSession, reached } from '../kafka/session.js';
 import type { ClusterSpec } from '../workflow/spec.js';
 import type { NodeContext } from './context.js';
 

@@ -1,4 +1,4 @@
-import { Transactor } from '../kafka/transactor.js';
+import { Transactor } from '../kafka/writers.js';
 import type { NodeContext } from './context.js';
 import type { Shift } from './duty.js';
 

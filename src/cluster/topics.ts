@@ -1,8 +1,8 @@
 /** The Kafka topics of one workflow: their names and settings, and making them. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { CALL_MS, producerSession, settingsOf } from '../kafka/connection.js';
 import { type Admin, called, type KafkaError, loadKafka, type NewTopic } from '../kafka/library.js';
+import { CALL_MS, producerSession, settingsOf } from '../kafka/session.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';

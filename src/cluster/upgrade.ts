@@ -4,7 +4,7 @@
  */
 
 import { redactEntry } from '../base/redaction.js';
-import { Transactor } from '../kafka/transactor.js';
+import { Transactor } from '../kafka/writers.js';
 import type { HistoryEntry } from '../runtime/changes/change-types.js';
 import { openPlan, type PlanWithFile, sealPlan } from '../workflow/sealed-plan.js';
 import type { NodeContext } from './context.js';

@@ -1,8 +1,8 @@
 import { ContraflowError, messageOf, type Place, type Problem } from '../base/errors.js';
 import type { Path } from '../workflow/graph.js';
 import type { KafkaConnectionSpec, WorkflowSpec } from '../workflow/spec.js';
-import { connectionOf, settingsOf } from './connection.js';
 import { loadKafka } from './library.js';
+import { connectionOf, settingsOf } from './session.js';
 
 type PlaceOf = (path: Path) => Place;
 

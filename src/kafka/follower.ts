@@ -1,8 +1,8 @@
 /** One consumer that reads many partitions, each for its own listener. Only committed messages are seen. */
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
-import { CALL_MS, consumerSession, reached } from './connection.js';
 import type { Consumer, KafkaMessage, Position } from './library.js';
 import type { Session } from './session.js';
+import { CALL_MS, consumerSession, reached } from './session.js';
 
 export const BEGINNING = -2;
 

@@ -1,8 +1,7 @@
 /** A connection on which MQTT.js connects, subscribes and pings, and the messages themselves pass it by. */
 import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
-import { type Connection, dial, type ProtocolLevel } from '../mqtt/connection.js';
-import { resolveEndpoint } from '../mqtt/endpoint.js';
+import { type Connection, dial, type ProtocolLevel, resolveEndpoint } from '../mqtt/connection.js';
 import { FrameSlicer, pubacks } from '../mqtt/frames.js';
 import { Wire } from '../mqtt/wire.js';
 

@@ -12,7 +12,6 @@ import { disk } from '../storage/disk.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { FileSinkSpec } from '../workflow/spec.js';
-import { FileTail, readRange } from './file-tail.js';
 import { LF, toLines } from './ndjson.js';
 
 /** A mark is an offset and a checksum of this many bytes before it, which tells whether it is still the same file. */
@@ -110,4 +109,50 @@ async function markAt(file: FileHandle, offset: number): Promise<string> {
 
 async function endsMidLine(file: FileHandle, size: number): Promise<boolean> {
   return size > 0 && ((await readRange(file, size - 1, size))[0] ?? LF) !== LF;
+}
+
+/** What lies past a file sink's stored mark: lines that it wrote before a crash, and perhaps lines of others. */
+
+const CHUNK_BYTES = 256 * 1024;
+
+export async function readRange(file: FileHandle, start: number, end: number): Promise<Buffer> {
+  const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(end - start), 0, end - start, start);
+  return buffer.subarray(0, bytesRead);
+}
+
+export class FileTail {
+  private unread: Buffer = Buffer.alloc(0);
+
+  /** With `skipsForeign`, lines that are not the next record are passed over; without, the first one ends the search. */
+  constructor(
+    private readonly file: FileHandle,
+    public offset: number,
+    private readonly end: number,
+    private readonly skipsForeign: boolean,
+  ) {}
+
+  /** How many leading bytes of `lines` the file holds already. It stops inside a line only where the file does. */
+  async match(lines: Buffer): Promise<number> {
+    let matched = 0;
+    while (matched < lines.length) {
+      const found = await this.nextLine();
+      if (found.length === 0) break;
+      if (found.equals(lines.subarray(matched, matched + found.length))) matched += found.length;
+      else if (!this.skipsForeign) break;
+    }
+    return matched;
+  }
+
+  private async nextLine(): Promise<Buffer> {
+    while (!this.unread.includes(LF)) {
+      const from = this.offset + this.unread.length;
+      const more = await readRange(this.file, from, Math.min(from + CHUNK_BYTES, this.end));
+      if (more.length === 0) break;
+      this.unread = Buffer.concat([this.unread, more]);
+    }
+    const line = this.unread.subarray(0, this.unread.indexOf(LF) + 1 || this.unread.length);
+    this.unread = this.unread.subarray(line.length);
+    this.offset += line.length;
+    return line;
+  }
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { connectAsync } from 'mqtt';
 import { expect, onTestFinished, test } from 'vitest';
 import { startRuntime } from '../../src/app/runtime.js';
-import { BrokerGate } from '../../src/mqtt/broker-gate.js';
+import { BrokerGate } from '../../src/mqtt/broker/gate.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { LASTING, scriptedClient, startBroker, warningLog } from '../mqtt/embedded-support.js';
 import { numbers, records } from '../mqtt/support.js';

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { describe, expect, inject, it, onTestFinished, vi } from 'vitest';
-import { KafkaSink } from '../../src/sinks/kafka/index.js';
+import { KafkaSink } from '../../src/sinks/kafka.js';
 import { sinkSuite } from '../conformance/sink-suite.js';
 import { numbers, records } from '../mqtt/support.js';
 import { context } from '../sources/support.js';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, inject, it, onTestFinished } from 'vitest';
-import { KafkaSource } from '../../src/sources/kafka/index.js';
+import { KafkaSource } from '../../src/sources/kafka/reader.js';
 import { liveSourceSuite } from '../conformance/source-suite.js';
 import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';

@@ -1,17 +1,16 @@
 import fc from 'fast-check';
 import { generate, parser } from 'mqtt-packet';
 import { expect, test } from 'vitest';
-import { oversized, PacketClipper } from '../../src/mqtt/clipper.js';
-import { FrameSlicer } from '../../src/mqtt/frames.js';
+import { FrameSlicer, oversized, PacketSizeLimiter } from '../../src/mqtt/frames.js';
 
 const cuts = fc.array(fc.constantFrom(1, 2, 3, 50, 9000), { minLength: 1 });
 
 function feed(level, bytes, sizes, publish) {
   const slicer = new FrameSlicer(level, { publish, control: () => {} });
-  const clipper = new PacketClipper(level, (part) => slicer.feed(part));
+  const limiter = new PacketSizeLimiter(level, (part) => slicer.feed(part));
   for (let at = 0, turn = 0; at < bytes.length; turn++) {
     const end = at + sizes[turn % sizes.length];
-    clipper.feed(bytes.subarray(at, end));
+    limiter.feed(bytes.subarray(at, end));
     at = end;
   }
 }

@@ -2,7 +2,7 @@ import { connect } from 'node:net';
 import fc from 'fast-check';
 import { generate } from 'mqtt-packet';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { covers, FilterTree } from '../../src/mqtt/broker-filters.js';
+import { covers, FilterTree } from '../../src/mqtt/broker/filters.js';
 import { topicMatcher } from '../../src/workflow/topic-pattern.js';
 import { scratch, until } from '../support/scratch.js';
 import { LASTING, scriptedClient, startBroker } from './embedded-support.js';

@@ -1,9 +1,8 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { BrokerGate } from '../../src/mqtt/broker-gate.js';
-import { ClientLog } from '../../src/mqtt/broker-log.js';
-import { Router } from '../../src/mqtt/broker-router.js';
+import { BrokerGate, ClientLog } from '../../src/mqtt/broker/gate.js';
+import { Router } from '../../src/mqtt/broker/router.js';
 import { scratch, until } from '../support/scratch.js';
 import { LASTING, scriptedClient, startBroker, warningLog } from './embedded-support.js';
 import { numbers, plainClient, records } from './support.js';

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { SenderWindow } from '../../src/mqtt/sender-window.js';
+import { SenderWindow } from '../../src/mqtt/wire.js';
 
 beforeEach(() => void vi.useFakeTimers({ toFake: ['performance'] }));
 afterEach(() => void vi.useRealTimers());

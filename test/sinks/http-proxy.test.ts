@@ -6,7 +6,7 @@ import { createServer as createSecureServer } from 'node:https';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
-import { HttpSink } from '../../src/sinks/http/index.js';
+import { HttpSink } from '../../src/sinks/http/sink.js';
 import { records } from '../mqtt/support.js';
 import { cli } from '../support/cli.js';
 import { scratch, until } from '../support/scratch.js';

@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { generate, parser } from 'mqtt-packet';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Delivery } from '../../src/runtime/io/delivery.js';
-import { createMqttSink } from '../../src/sinks/mqtt.js';
+import { createMqttSink } from '../../src/sinks/mqtt/remote.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { silentLogger } from '../../src/telemetry/logger.js';

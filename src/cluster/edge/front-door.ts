@@ -2,7 +2,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Turns } from '../../base/waiting.js';
 import type { ConnectorContext } from '../../connector/connector.js';
-import { Transactor } from '../../kafka/transactor.js';
+import { Transactor } from '../../kafka/writers.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RequestKey } from '../../runtime/io/once/request-keys.js';
 import type { RetryEntry } from '../../runtime/observe/retry-entry.js';

@@ -2,8 +2,7 @@
  * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
-import type { Transactor } from '../../kafka/transactor.js';
-import type { Outgoing } from '../../kafka/writers.js';
+import type { Outgoing, Transactor } from '../../kafka/writers.js';
 import type { NextPlan } from '../../runtime/changes/change-host.js';
 import type { Cut } from '../../runtime/executor/epoch-cutter.js';
 import { hasEarly } from '../../runtime/time/event-times.js';

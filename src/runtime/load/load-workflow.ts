@@ -1,12 +1,15 @@
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
+import { readDataFile } from '../../formats/data-file.js';
+import { isRecord } from '../../workflow/field-reader.js';
+import { type FileParam, fileParams } from '../../workflow/file-params.js';
+import type { Path } from '../../workflow/graph.js';
 import type { Environment } from '../../workflow/interpolate.js';
 import type { Reference } from '../../workflow/outline.js';
 import { type ParsedWorkflow, parseSpec, parseWorkflow } from '../../workflow/parse.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { unknownBuiltIn } from '../modules/built-ins.js';
-import { inlineFiles } from './inline-files.js';
 import { embedProtoSchemas } from './load-proto.js';
 import { matchingFiles, noMatch } from './matching-files.js';
 import { unreadableFile } from './missing-file.js';
@@ -60,4 +63,53 @@ function checkReference({ kind, target, path }: Reference): Problem | undefined 
   const matches = kind === 'input' ? matchingFiles(target) : undefined;
   if (matches?.isGlob) return matches.names.length > 0 ? undefined : noMatch(target);
   return unreadableFile(target, ROLES[kind]);
+}
+
+/** Replaces each `{ $file: PATH }` by the file's content. It becomes part of the plan, so a replay sees the same data. */
+export async function inlineFiles({ spec, placeOf }: ParsedWorkflow): Promise<void> {
+  const problems: Problem[] = [];
+  for (const [name, service] of Object.entries(spec.services)) {
+    for (const param of fileParams(service.params)) {
+      const { path } = param;
+      try {
+        const content = await contentOf(param);
+        const parent = path.slice(0, -1).reduce<object>((value, step) => Reflect.get(value, step), service);
+        Reflect.set(parent, path[path.length - 1], content);
+      } catch (error) {
+        if (error instanceof ContraflowError) problems.push(...error.problems);
+        else problems.push({ place: placeOf(['services', name, ...path, '$file']), message: messageOf(error) });
+      }
+    }
+  }
+  if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);
+}
+
+async function contentOf({ holder: { $file, ...others }, path }: FileParam): Promise<unknown> {
+  if (typeof $file !== 'string' || $file === '') throw new Error('$file takes a path, such as ./zones.geojson');
+  const [other] = Object.keys(others);
+  if (other !== undefined) throw new Error(`$file stands alone in its map, so "${other}" cannot be beside it`);
+  const content = await readDataFile($file);
+  if (path.length === 1 && !isRecord(content)) {
+    throw new Error(`${$file} is not a map, so it cannot be all of the params; write params: { NAME: { $file: ... } }`);
+  }
+  return content;
+}
+
+/** A worker knows which setting is at fault, but only whoever read the workflow file knows its line. */
+
+export interface SettingProblem extends Problem {
+  setting?: Path;
+}
+
+/** For `catch`: throws the error again, with each fault of a setting at its place in the workflow file. */
+export function placedBy(placeOf: ParsedWorkflow['placeOf'] | undefined): (error: unknown) => never {
+  return (error) => {
+    if (!placeOf || !(error instanceof ContraflowError)) throw error;
+    const problems: SettingProblem[] = error.problems;
+    if (!problems.some(({ setting }) => setting)) throw error;
+    throw new ContraflowError(
+      error.code,
+      problems.map(({ setting, ...problem }) => (setting ? { ...problem, place: placeOf(setting) } : problem)),
+    );
+  };
 }

@@ -10,8 +10,7 @@ import type { ParsedWorkflow } from '../../workflow/parse.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from '../handles.js';
-import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
-import { placedBy } from '../load/setting-problem.js';
+import { loadSpec, loadWorkflow, placedBy } from '../load/load-workflow.js';
 import { LiveWorkflow } from './workflow-handle.js';
 import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
 

@@ -5,7 +5,7 @@ import type { Params } from '../../operators/service.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import { type LoadedModule, Program } from '../engine/program.js';
 import { Runner } from '../engine/runner.js';
-import type { SettingProblem } from '../load/setting-problem.js';
+import type { SettingProblem } from '../load/load-workflow.js';
 import { builtInFile } from './built-ins.js';
 import type { Bundle } from './bundle.js';
 import { locateError } from './locate.js';

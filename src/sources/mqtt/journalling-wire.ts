@@ -5,12 +5,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 import { SAMPLE_BYTES } from '../../base/limits.js';
 import type { Inlet, SenderLink } from '../../connector/connector.js';
-import { isStandIn, oversized, PacketClipper } from '../../mqtt/clipper.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
 import {
   CONNACK,
   DUPLICATE,
   FrameSlicer,
+  isStandIn,
+  oversized,
+  PacketSizeLimiter,
   PINGRESP,
   pubacks,
   RETAIN,
@@ -18,9 +20,7 @@ import {
   UNSUBACK,
   VariableInteger,
 } from '../../mqtt/frames.js';
-import { SenderWindow } from '../../mqtt/sender-window.js';
-import { Wire } from '../../mqtt/wire.js';
-import { CopyFilter } from './copy-filter.js';
+import { SenderWindow, Wire } from '../../mqtt/wire.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
 const MAX_UNSTORED_BYTES = 16 << 20;
@@ -50,7 +50,7 @@ export class JournallingWire extends Wire {
   sawRetained = false;
   /** Resolves when all that was taken is acknowledged, or never will be. */
   settled: Promise<void> = Promise.resolve();
-  private readonly clipper: PacketClipper;
+  private readonly limiter: PacketSizeLimiter;
   private readonly window = new SenderWindow();
   private link: SenderLink | undefined;
   private copies: CopyFilter | undefined;
@@ -85,7 +85,7 @@ export class JournallingWire extends Wire {
         this.push(frame);
       },
     });
-    this.clipper = new PacketClipper(level, (bytes) => slicer.feed(bytes));
+    this.limiter = new PacketSizeLimiter(level, (bytes) => slicer.feed(bytes));
     this.once('close', () => this.link?.close());
   }
 
@@ -129,7 +129,7 @@ export class JournallingWire extends Wire {
 
   protected override receive(chunk: Buffer): void {
     try {
-      this.clipper.feed(chunk);
+      this.limiter.feed(chunk);
     } catch (error) {
       this.fail(new Error(messageOf(error)));
     }
@@ -221,5 +221,36 @@ export class JournallingWire extends Wire {
     this.lastRead = now;
     this.rested = busy && this.bytesInTurn < LARGE_READ && this.window.hasRoom && this.rest(syncInterval);
     this.bytesInTurn = 0;
+  }
+}
+
+/**
+ * While a session holds a new filter and an old one that it overlaps, the broker may send a message once for each. That
+ * lasts from the first SUBACK to the last UNSUBACK, and the copies come one after the other.
+ */
+export class CopyFilter {
+  private overlapping = false;
+  private previous: { topic: Buffer; payload: Buffer } | undefined;
+
+  constructor(
+    private readonly matchesOld: (topic: string) => unknown,
+    private unsubscribes: number,
+  ) {}
+
+  subscribed(): void {
+    this.overlapping = true;
+  }
+
+  /** Says whether that was the last of the old filters. */
+  unsubscribed(): boolean {
+    return --this.unsubscribes === 0;
+  }
+
+  isCopy(topic: Buffer, payload: Buffer): boolean {
+    if (!this.overlapping) return false;
+    const copy = this.previous?.topic.equals(topic) === true && this.previous.payload.equals(payload);
+    const mayBeCopied = !copy && this.matchesOld(topic.toString());
+    this.previous = mayBeCopied ? { topic: Buffer.from(topic), payload: Buffer.from(payload) } : undefined;
+    return copy;
   }
 }

@@ -1,0 +1,176 @@
+import { ContraflowError, messageOf } from '../base/errors.js';
+import type { ConnectorContext, Receipt, Sink } from '../connector/connector.js';
+import type { KafkaError, Producer } from '../kafka/library.js';
+import { connectionOf, missingTopic, producerSession, type Session } from '../kafka/session.js';
+import { ID_HEADER, PRODUCER_DEFAULTS } from '../kafka/writers.js';
+import type { OutputRecord } from '../storage/output-records.js';
+import type { KafkaConnectionSpec, KafkaSinkSpec } from '../workflow/spec.js';
+
+/** By its words, because the library drops the code of a delivery's error. */
+const TOO_LARGE = /message size too large|larger than configured server segment/i;
+const INVALID = /failed to validate record/i;
+const QUIET_MS = 3000;
+/** librdkafka's own `batch.size`. */
+const BATCH_BYTES = 1_000_000;
+/** After a refusal another is likely, so this many records must pass singly before batches are used again. */
+const SINGLY_AFTER_REFUSAL = 100;
+/** So many are handed to the client at a time when they go singly. */
+const SLICE = 32;
+
+export class KafkaSink implements Sink {
+  private readonly connection: KafkaConnectionSpec;
+  private sender: Sender | undefined;
+  /** It shrinks until the topic takes a full batch. */
+  private batchBytes: number;
+  private singlyFor = 0;
+  private closed = false;
+  private interrupt: (error: Error) => void = () => {};
+
+  constructor(
+    private readonly spec: KafkaSinkSpec,
+    context: ConnectorContext,
+  ) {
+    this.connection = connectionOf(spec, context.kafka);
+    this.batchBytes = Number(this.connection.settings?.['batch.size'] ?? BATCH_BYTES);
+  }
+
+  open(): Promise<undefined> {
+    return this.untilClosed(async () => {
+      const { session } = await this.senderFor(this.batchBytes);
+      if ((await session.partitions(this.spec.topic)).length === 0) throw new Error(missingTopic(this.spec.topic));
+    });
+  }
+
+  write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
+    const watch = setInterval(() => {
+      if (performance.now() - (this.sender?.answeredAt ?? 0) < QUIET_MS) return;
+      receipt.waiting(`Kafka at ${this.connection.brokers.join(', ')} takes no records for "${this.spec.topic}"`);
+    }, QUIET_MS / 3);
+    return this.untilClosed(async () => {
+      for (let left = records; left.length > 0 && !receipt.halted; ) {
+        if (this.singlyFor <= 0) left = await this.sendInBatches(left);
+        else {
+          await this.sendSingly(left.slice(0, SLICE), receipt);
+          left = left.slice(SLICE);
+          await receipt.settled(left.length > 0 ? records.indexOf(left[0]) : records.length);
+        }
+      }
+    }).finally(() => clearInterval(watch));
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    this.interrupt(new Error('The sink was closed'));
+    await this.sender?.close();
+  }
+
+  /** Gives those that failed, and chooses how they are sent next. */
+  private async sendInBatches(records: OutputRecord[]): Promise<OutputRecord[]> {
+    const errors = await (await this.senderFor(this.batchBytes)).send(records);
+    const failed = records.filter((_, at) => errors[at]);
+    if (failed.length === 0) return failed;
+    const smaller = Math.floor(this.batchBytes / 4);
+    const tooLarge = errors.some((error) => error && TOO_LARGE.test(error.message));
+    if (tooLarge && failed.length > 1 && failed.every(({ id, payload }) => id.length + payload.length < smaller)) {
+      this.batchBytes = smaller;
+    } else this.singlyFor = failed.length;
+    return failed;
+  }
+
+  private async sendSingly(records: OutputRecord[], receipt: Receipt): Promise<void> {
+    const errors = await (await this.senderFor('singly')).send(records);
+    const failure = errors.find((error) => error && !TOO_LARGE.test(error.message) && !INVALID.test(error.message));
+    if (failure) throw new Error(`Kafka takes no records for "${this.spec.topic}": ${failure.message}`);
+    for (const [at, error] of errors.entries()) {
+      if (error) receipt.reject(records[at], `Kafka refuses it for "${this.spec.topic}": ${error.message}`);
+    }
+    this.singlyFor = errors.some(Boolean) ? SINGLY_AFTER_REFUSAL : this.singlyFor - records.length;
+  }
+
+  private async senderFor(batch: Sender['batch']): Promise<Sender> {
+    if (this.sender?.batch !== batch) {
+      if (this.sender) await this.sender.close();
+      if (!this.closed) this.sender = new Sender(this.connection, this.spec.topic, batch);
+    }
+    await this.sender?.session.connect();
+    if (this.closed || !this.sender) throw new Error('The sink was closed');
+    return this.sender;
+  }
+
+  private async untilClosed(work: () => Promise<void>): Promise<undefined> {
+    try {
+      await new Promise<void>((resolve, reject) => {
+        this.interrupt = reject;
+        work().then(resolve, reject);
+      });
+    } catch (cause) {
+      throw new ContraflowError('SINK_FAILED', messageOf(cause), { cause });
+    }
+  }
+}
+
+const POLL_MS = 2;
+/** How long a producer that a refusal has stopped may take to answer for its other records. */
+const LAST_ANSWER_MS = 3000;
+
+/** With no time limit a message outlasts an outage in its place, and is not repeated. */
+const NEEDED = { 'enable.idempotence': true, 'message.timeout.ms': 0, 'delivery.report.only.error': false };
+/** A refused batch stops the producer, so that later records do not overtake it. */
+const IN_BATCHES = { 'enable.gapless.guarantee': true };
+/** Kafka refuses a batch whole, so only a batch of one tells which record is at fault. */
+const SINGLY = { 'enable.gapless.guarantee': false, 'batch.num.messages': 1, 'max.in.flight': 1 };
+
+type Answer = (error?: KafkaError) => void;
+
+/** One producer for one topic. */
+export class Sender {
+  readonly session: Session<Producer>;
+  /** When Kafka last answered for a record, on the monotonic clock. */
+  answeredAt = 0;
+  private stoppedBy: KafkaError | undefined;
+  private polling: NodeJS.Timeout | undefined;
+
+  constructor(
+    connection: KafkaConnectionSpec,
+    private readonly topic: string,
+    /** The most bytes in a batch, or one record in each. */
+    readonly batch: number | 'singly',
+  ) {
+    const singly = batch === 'singly';
+    const needed = { ...NEEDED, ...(singly ? SINGLY : { ...IN_BATCHES, 'batch.size': batch }) };
+    const report = (error: KafkaError | null, { opaque }: { opaque: Answer }): void => {
+      this.answeredAt = performance.now();
+      if (error && !singly) this.stoppedBy = error;
+      opaque(error ?? undefined);
+    };
+    this.session = producerSession(connection, { defaults: PRODUCER_DEFAULTS, needed, report });
+  }
+
+  /** Gives each record's error, if it has one. After a `close` it never settles. */
+  async send(records: OutputRecord[]): Promise<(KafkaError | undefined)[]> {
+    const { client } = this.session;
+    this.answeredAt = performance.now();
+    const answers: Answer[] = [];
+    this.polling = setInterval(() => {
+      client.poll();
+      if (!this.stoppedBy || performance.now() - this.answeredAt < LAST_ANSWER_MS) return;
+      for (const answer of answers) answer(this.stoppedBy);
+    }, POLL_MS);
+    const sendOne = ({ id, route, payload, traceparent }: OutputRecord): Promise<KafkaError | undefined> =>
+      new Promise<KafkaError | undefined>((answer) => {
+        answers.push(answer);
+        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [
+          { [ID_HEADER]: id },
+          ...(traceparent ? [{ traceparent }] : []),
+        ]);
+      }).catch((error: KafkaError) => error);
+    const errors = await Promise.all(records.map(sendOne));
+    clearInterval(this.polling);
+    return errors;
+  }
+
+  close(): Promise<void> {
+    clearInterval(this.polling);
+    return this.session.close();
+  }
+}
