@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { WorkflowStatus } from '../src/runtime/handles.js';
+import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import { counted, duration } from './format.js';
 import type { Live } from './live.js';
 import { Brand } from './parts.js';

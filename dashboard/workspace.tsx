@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useMemo, useState } from 'preact/hooks';
-import type { WorkflowStatus } from '../src/runtime/handles.js';
+import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import type { Api } from './api.js';
 import { ChangeDialog } from './changes/change-dialog.js';
 import type { Change } from './changes/requests.js';

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
-import type { ChangeResult } from '../../src/runtime/handles.js';
+import type { ChangeResult } from '../../src/runtime/public/handles.js';
 import { type Api, servicePath } from '../api.js';
 import { submitted, useTask } from '../hooks.js';
 import type { Live } from '../live.js';

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { ChangeResult, TrialReport, VersionFigures } from '../../src/runtime/handles.js';
+import type { ChangeResult, TrialReport, VersionFigures } from '../../src/runtime/public/handles.js';
 import { amount, counted, duration } from '../format.js';
 import { Json, Problems, Table } from '../parts.js';
 

@@ -1,4 +1,4 @@
-import type { ServiceStatus, WorkflowStatus } from '../../src/runtime/handles.js';
+import type { ServiceStatus, WorkflowStatus } from '../../src/runtime/public/handles.js';
 import type { DiagramNode } from '../../src/workflow/render/diagram.js';
 import type { EdgeSpec } from '../../src/workflow/spec.js';
 

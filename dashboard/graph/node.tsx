@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/handles.js';
+import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/public/handles.js';
 import { amount, percent, shortened } from '../format.js';
 import type { Box } from './layout.js';
 

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import type { WorkflowInspection } from '../../src/runtime/handles.js';
+import type { WorkflowInspection } from '../../src/runtime/public/handles.js';
 import { type ApiError, apiError } from '../api.js';
 import { counted, moment } from '../format.js';
 import { useTask } from '../hooks.js';

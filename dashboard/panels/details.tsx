@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/handles.js';
+import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/public/handles.js';
 import { VERBS } from '../changes/requests.js';
 import { amount, percent } from '../format.js';
 import { Empty, Problems } from '../parts.js';

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { DecisionInput, HistoryEntry } from '../../src/runtime/handles.js';
+import type { DecisionInput, HistoryEntry } from '../../src/runtime/public/handles.js';
 import { amount, counted, duration, moment } from '../format.js';
 import { Empty } from '../parts.js';
 import type { PanelProps } from './inspector.js';

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { ShadowReport } from '../../src/runtime/handles.js';
+import type { ShadowReport } from '../../src/runtime/public/handles.js';
 import { servicePath } from '../api.js';
 import { CodeFields } from '../changes/fields.js';
 import { Report } from '../changes/report.js';

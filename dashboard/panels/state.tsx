@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { KeyState } from '../../src/runtime/handles.js';
+import type { KeyState } from '../../src/runtime/public/handles.js';
 import { servicePath } from '../api.js';
 import { moment } from '../format.js';
 import { submitted, useTask } from '../hooks.js';

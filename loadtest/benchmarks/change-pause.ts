@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { watch } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ChangeResult } from '../../src/runtime/handles.js';
+import type { ChangeResult } from '../../src/runtime/public/handles.js';
 import { pace } from '../support/pace.js';
 import { percentile, report } from '../support/report.js';
 import { readOutput, start, until, workbench } from '../support/workbench.js';

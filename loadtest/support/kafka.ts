@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { WorkflowStatus } from '../../src/runtime/handles.js';
+import type { WorkflowStatus } from '../../src/runtime/public/handles.js';
 import { clientPath, startKafka, tools } from '../../test/cluster/support/broker.js';
 import type { Served } from './process.js';
 

@@ -6,7 +6,7 @@ import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { packageFile } from '../../src/base/package-root.js';
-import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/handles.js';
+import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/public/handles.js';
 import { freePort, until } from './workbench.js';
 
 const TOKEN = 'benchmark-token';

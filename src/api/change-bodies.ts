@@ -2,7 +2,7 @@
 import { isAbsolute } from 'node:path';
 import * as z from 'zod';
 import { ContraflowError } from '../base/errors.js';
-import type { ServiceCode } from '../runtime/changes/change-types.js';
+import type { ServiceCode } from '../runtime/public/changes.js';
 import { edges } from '../workflow/schema/edges.js';
 import { MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';

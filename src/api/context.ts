@@ -1,5 +1,5 @@
 import type { FastifyInstance } from 'fastify';
-import type { Runtime } from '../runtime/handles.js';
+import type { Runtime } from '../runtime/public/handles.js';
 
 export interface ApiContext {
   /** Throws UNAVAILABLE while the runtime is still starting. */

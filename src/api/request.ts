@@ -7,7 +7,7 @@ import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
-import type { WorkflowHandle } from '../runtime/handles.js';
+import type { WorkflowHandle } from '../runtime/public/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
 import type { ApiContext } from './context.js';
 

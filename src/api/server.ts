@@ -4,7 +4,7 @@ import { ContraflowError, messageOf } from '../base/errors.js';
 import { MAX_BODY_BYTES } from '../base/limits.js';
 import type { Identity } from '../base/listening.js';
 import { noteSecrets } from '../base/redaction.js';
-import type { Runtime } from '../runtime/handles.js';
+import type { Runtime } from '../runtime/public/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import { guardRoutes } from './auth.js';
 import type { ApiContext, Routes } from './context.js';

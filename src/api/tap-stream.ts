@@ -1,5 +1,5 @@
 import type { Writable } from 'node:stream';
-import type { TappedRecord } from '../runtime/observe/inspection-types.js';
+import type { TappedRecord } from '../runtime/public/handles.js';
 import { readableJson } from './readable-json.js';
 
 /** One line of a tap's answer. */

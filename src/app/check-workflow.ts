@@ -2,7 +2,7 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
 import { checkKafka } from '../kafka/check.js';
-import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
+import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import { loadWorkflow, placedBy } from '../runtime/load/load-workflow.js';
@@ -23,10 +23,10 @@ export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
   const { spec, warnings, placeOf } = parsed;
   checkKafka(spec, placeOf);
   await checkColumns(parsed);
-  const shelf = new BundleShelf();
-  const blueprint = await compileBlueprint(spec, shelf);
+  const bundleStore = new BundleStore();
+  const blueprint = await compileBlueprint(spec, bundleStore);
   await tryScheduler(checkScheduler, undefined, blueprint.spec).catch(placedBy(placeOf));
-  const proposal = await propose(undefined, blueprint, shelf).catch(placedBy(placeOf));
+  const proposal = await propose(undefined, blueprint, bundleStore).catch(placedBy(placeOf));
   const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
     name,
     version,

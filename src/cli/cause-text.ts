@@ -1,6 +1,6 @@
 /** Why records failed, and whether a run over files came to nothing. Errors hold whatever a device sent. */
 import { formatPlace } from '../base/errors.js';
-import type { BarrenNode, Cause, WorkflowStatus } from '../runtime/handles.js';
+import type { BarrenNode, Cause, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { counted } from './output.js';
 

@@ -1,6 +1,6 @@
 /** What the commands that change a workflow share: their flags, the request, and the report. */
 import { type Command, Option } from 'commander';
-import type { ChangeOptions, ChangeResult, OpenWindows } from '../runtime/changes/change-types.js';
+import type { ChangeOptions, ChangeResult, OpenWindows } from '../runtime/public/changes.js';
 import { printable } from '../telemetry/printable.js';
 import { type ClientOptions, createClient, withClientOptions } from './client.js';
 import { wholeNumber } from './options.js';

@@ -1,6 +1,6 @@
 /** Dead letters for people. Their keys, errors and payloads hold whatever a device sent. */
 import { formatPlace } from '../base/errors.js';
-import type { StoredDeadLetter } from '../runtime/observe/inspection-types.js';
+import type { StoredDeadLetter } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { counted, grouped, shortened, table, timeText } from './output.js';
 

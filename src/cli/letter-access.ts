@@ -1,5 +1,5 @@
 /** Where `dead-letters` finds them: with a runtime, or in a data directory that none holds. */
-import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../runtime/observe/inspection-types.js';
+import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../runtime/public/handles.js';
 import { type ClientOptions, createClient, localDataDir } from './client.js';
 
 type Answer<Method extends keyof LetterInspection> = Awaited<ReturnType<LetterInspection[Method]>>;
@@ -38,7 +38,7 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
   if (names.length === 0 || (await isLocked(dataDir))) return undefined;
   const [{ StoppedLetters }, { oneLetter }, { readableJson }] = await Promise.all([
     import('../runtime/observe/stopped-letters.js'),
-    import('../runtime/observe/requests.js'),
+    import('../runtime/observe/probes.js'),
     import('../api/readable-json.js'),
   ]);
   const letters = new StoppedLetters(dataDir, chooseWorkflow(dataDir, names, flags.workflow));

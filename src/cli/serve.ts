@@ -6,7 +6,7 @@ import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
 import { ContraflowError } from '../base/errors.js';
 import { type Identity, readIdentity } from '../base/listening.js';
-import type { Runtime, RuntimeOptions } from '../runtime/handles.js';
+import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
 import { startTelemetry, type Telemetry } from '../telemetry/start.js';
 import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
 

@@ -3,7 +3,7 @@ import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { ContraflowError } from '../base/errors.js';
-import type { CodeOptions, ServiceCode } from '../runtime/changes/change-types.js';
+import type { CodeOptions, ServiceCode } from '../runtime/public/changes.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { jsonObject } from './options.js';
 

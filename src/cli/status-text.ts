@@ -1,7 +1,7 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 
 import { sizeText } from '../base/sizes.js';
-import type { NodeCounts, WorkflowStatus } from '../runtime/handles.js';
+import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { causeLines, letterAdvice, verdictLines } from './cause-text.js';
 import { counted, grouped, table } from './output.js';

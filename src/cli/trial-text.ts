@@ -1,6 +1,6 @@
 /** The report of a trial or a shadow, for people. */
 import { formatProblem } from '../base/errors.js';
-import type { TrialReport, VersionFigures } from '../runtime/changes/change-types.js';
+import type { TrialReport, VersionFigures } from '../runtime/public/changes.js';
 import { counted, grouped, shortened, table } from './output.js';
 
 const VALUE_LENGTH = 300;

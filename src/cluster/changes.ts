@@ -2,13 +2,13 @@
 import { ContraflowError, formatProblem, messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
 import { Turns } from '../base/waiting.js';
-import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
+import { BundleStore } from '../runtime/changes/bundle-store.js';
 import type { ChangeHost, NextPlan, Switched } from '../runtime/changes/change-host.js';
 import { dated } from '../runtime/changes/history.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
-import type { WorkflowStatus } from '../runtime/handles.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
+import type { WorkflowStatus } from '../runtime/public/handles.js';
 import { checkScheduler } from '../scaler/live/check-scheduler.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -26,7 +26,7 @@ export interface ChangeParts extends Pick<ChangeHost, 'name' | 'probes' | 'worke
 }
 
 export class ClusterChanges implements ChangeHost {
-  readonly shelf: BundleShelf;
+  readonly bundleStore: BundleStore;
   readonly checkScheduler = checkScheduler;
   readonly log: Logger;
   readonly changed: Condition;
@@ -52,7 +52,7 @@ export class ClusterChanges implements ChangeHost {
       put: async () => {},
       delete: async () => {},
     };
-    this.shelf = new BundleShelf(published);
+    this.bundleStore = new BundleStore(published);
   }
 
   get connectors(): ChangeHost['connectors'] {
@@ -84,12 +84,12 @@ export class ClusterChanges implements ChangeHost {
     const { control, topics, log } = this.context;
     const { folder } = this.parts;
     if (control.last) return;
-    const file = { ...(await compileBlueprint(spec, this.shelf)), ...(folder && { folder }) };
+    const file = { ...(await compileBlueprint(spec, this.bundleStore)), ...(folder && { folder }) };
     await tryScheduler(checkScheduler, undefined, file.spec);
-    const { plan, warnings } = await propose(undefined, file, this.shelf);
+    const { plan, warnings } = await propose(undefined, file, this.bundleStore);
     for (const warning of warnings) log.warn({}, formatProblem(warning));
     await topics.createForPlan(plan);
-    if (!(await control.publish({ plan, file }, (hash) => this.shelf.get(hash)))) return;
+    if (!(await control.publish({ plan, file }, (hash) => this.bundleStore.get(hash)))) return;
     await this.history.add({ action: 'start', outcome: 'applied', summary: ['first start'], revision: 1 });
   }
 
@@ -110,7 +110,7 @@ export class ClusterChanges implements ChangeHost {
         } catch (error) {
           if (!this.overtaken || tries === TRIES) throw error;
         } finally {
-          await this.shelf.keepOnly([]);
+          await this.bundleStore.keepOnly([]);
           [this.base, this.overtaken] = [undefined, false];
         }
       }
@@ -130,9 +130,11 @@ export class ClusterChanges implements ChangeHost {
     const { control, topics, progress } = this.context;
     const { revision } = next.plan;
     refuseReroutedSinks(this.plans.latest, next.plan);
-    await this.shelf.store(next.plan);
+    await this.bundleStore.store(next.plan);
     await topics.createForPlan(next.plan);
-    this.overtaken = !(await this.reached(control.publish(next, (hash): Promise<Bundle> => this.shelf.get(hash))));
+    this.overtaken = !(await this.reached(
+      control.publish(next, (hash): Promise<Bundle> => this.bundleStore.get(hash)),
+    ));
     if (this.overtaken) throw new ContraflowError('CHANGE_REFUSED', 'other changes kept coming first; try again');
     this.base = next;
     const live = (): boolean => (progress.sequencer?.revision ?? 0) >= revision;

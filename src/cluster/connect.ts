@@ -7,11 +7,11 @@ import { movedTo } from '../runtime/local/opening-plan.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec, WorkflowSpec } from '../workflow/spec.js';
-import { ClusterClock } from './cluster-clock.js';
 import type { NodeContext, NodeIdentity } from './context.js';
+import { ClusterClock } from './context.js';
 import { Control } from './control.js';
 import { ClusterProgress } from './progress.js';
-import { Roster } from './roster.js';
+import { Roles } from './roles.js';
 import type { SecretSources } from './secrets.js';
 import { Table } from './table.js';
 import { Topics } from './topics.js';
@@ -43,7 +43,7 @@ export async function connect({
   failed,
 }: Connecting): Promise<NodeContext> {
   const topics = new Topics(spec);
-  await topics.createFor(Roster.zonesOf(identity));
+  await topics.createFor(Roles.zonesOf(identity));
   const writer = await Writer.open(spec);
   const follower = await Follower.open(spec, topics.name('nodes')).catch(async (error) => {
     await writer.close();

@@ -6,12 +6,12 @@ import { endProbation, rollBack } from '../runtime/changes/roll-back.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import { RETRIES } from '../runtime/engine/retry.js';
 import type { Plan } from '../workflow/plan.js';
+import type { Attempt } from './attempt.js';
 import type { ClusterChanges } from './changes.js';
 import type { NodeContext } from './context.js';
-import type { Shift } from './duty.js';
-import type { Letters } from './inspection/letters.js';
+import type { Letters } from './observe/letters.js';
+import type { Peers } from './peers.js';
 import { cutIntoStages } from './stages.js';
-import type { Talk } from './talk.js';
 import { runSequencer, type SequencerHooks } from './tasks/sequencer.js';
 import type { Workers } from './workers.js';
 
@@ -32,16 +32,16 @@ export class Leader implements SequencerHooks {
   constructor(
     private readonly context: NodeContext,
     private readonly changes: ClusterChanges,
-    private readonly talk: Talk,
+    private readonly peers: Peers,
     private readonly letters: Letters,
     readonly timed: SequencerHooks['timed'],
   ) {}
 
-  async run(workers: Workers, shift: Shift): Promise<void> {
+  async run(workers: Workers, attempt: Attempt): Promise<void> {
     const reviews = setInterval(() => this.review(), REVIEW_MS);
     const tidyings = setInterval(() => this.tidy().catch(() => {}), TIDY_MS);
-    shift.defer(() => [reviews, tidyings].forEach(clearInterval));
-    await runSequencer(this.context, workers, this, shift);
+    attempt.defer(() => [reviews, tidyings].forEach(clearInterval));
+    await runSequencer(this.context, workers, this, attempt);
   }
 
   /** Records wait in the journal during a rollback, instead of failing. */
@@ -51,7 +51,7 @@ export class Leader implements SequencerHooks {
 
   appetite({ deployments, ids }: Plan): number {
     if (Object.values(deployments).every(({ concurrency }) => concurrency === 0)) return COMPUTING_APPETITE;
-    const { nodes } = this.talk;
+    const { nodes } = this.peers;
     const slots = Object.entries(deployments).map(([name, { concurrency }]) =>
       nodes.reduce((sum, { replicas }) => sum + (replicas[ids[name]] ?? 0) * concurrency, 0),
     );

@@ -5,7 +5,7 @@
 
 import { redactEntry } from '../base/redaction.js';
 import { Transactor } from '../kafka/writers.js';
-import type { HistoryEntry } from '../runtime/changes/change-types.js';
+import type { HistoryEntry } from '../runtime/public/changes.js';
 import { openPlan, type PlanWithFile, sealPlan } from '../workflow/sealed-plan.js';
 import type { NodeContext } from './context.js';
 import { jsonValue } from './formats.js';

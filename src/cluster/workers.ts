@@ -6,11 +6,11 @@ import { type Death, WorkerThread } from '../runtime/workers/worker-thread.js';
 import { reportVisits } from '../telemetry/visits.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { replacedServices } from '../workflow/plan-next.js';
+import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
-import type { Shift } from './duty.js';
+import type { Peers, Question } from './peers.js';
 import { Ledger } from './scaling/ledger.js';
 import type { Stage } from './stages.js';
-import type { Question, Talk } from './talk.js';
 import { Watchdog } from './watchdog.js';
 import type { DecodeResult, DecodeWork, StageCalls, StageResult, StageWork, Yield } from './worker/protocol.js';
 
@@ -19,7 +19,7 @@ const PLANS_A_WORKER = 50;
 
 type Thread = WorkerThread<ThreadCalls & StageCalls>;
 
-/** A task's or the sequencer's use of a worker. If the worker is lost, the shift fails. */
+/** A task's or the sequencer's use of a worker. If the worker is lost, the attempt fails. */
 export interface Seat {
   thread: Thread;
   takePlan(plan: Plan): void;
@@ -30,7 +30,7 @@ export interface Seat {
 interface Worker {
   thread: Thread;
   /** With the zone of each task. */
-  shifts: Map<Shift, string | undefined>;
+  shifts: Map<Attempt, string | undefined>;
   plan?: Plan;
   plans: number;
   /** The version of the control table that its skips are from. */
@@ -48,7 +48,7 @@ export class Workers {
 
   constructor(
     private readonly context: NodeContext,
-    private readonly talk: Talk,
+    private readonly peers: Peers,
     readonly most: number,
     private readonly limits: Partial<WorkerLimits>,
   ) {
@@ -60,20 +60,20 @@ export class Workers {
     return this.workers.length;
   }
 
-  seat(shift: Shift, zone?: string): Seat {
+  seat(attempt: Attempt, zone?: string): Seat {
     const tasks = ({ shifts }: Worker): number => [...shifts.values()].filter(Boolean).length;
     const [idlest] = this.workers.toSorted((a, b) => tasks(a) - tasks(b));
     const mayAdd = this.count < Math.min(this.most, this.context.identity.slots);
     const worker = !idlest || (mayAdd && zone && tasks(idlest) > 0) ? this.start() : idlest;
-    worker.shifts.set(shift, zone);
-    shift.defer(() => worker.shifts.delete(shift) && worker.shifts.size === 0 && this.remove(worker));
+    worker.shifts.set(attempt, zone);
+    attempt.defer(() => worker.shifts.delete(attempt) && worker.shifts.size === 0 && this.remove(worker));
     const { thread } = worker;
     const shown = <T extends Yield>(result: T): T => {
-      if (result.sightings.length > 0) void this.talk.say({ seen: result.sightings });
+      if (result.sightings.length > 0) void this.peers.send({ seen: result.sightings });
       const where = { 'contraflow.cluster.node': this.context.identity.name };
       const traced = reportVisits(worker.plan?.spec.name ?? '', result.visits, where);
       // The sink may run on any node.
-      if (traced.length > 0) void this.talk.say({ traced });
+      if (traced.length > 0) void this.peers.send({ traced });
       Object.assign(this.recordBytes, result.recordBytes);
       return result;
     };
@@ -109,7 +109,7 @@ export class Workers {
   }
 
   private get watched(): Outlet[] {
-    return this.talk.nodes.flatMap(({ watching }) => watching);
+    return this.peers.nodes.flatMap(({ watching }) => watching);
   }
 
   /** For a keyed stage, those of one task; for a stateless one, those that the worker's tasks share. */
@@ -173,7 +173,7 @@ export class Workers {
   }
 
   private fail(worker: Worker, error: Error): void {
-    for (const shift of worker.shifts.keys()) shift.fail(error);
+    for (const attempt of worker.shifts.keys()) attempt.fail(error);
     void this.remove(worker);
   }
 

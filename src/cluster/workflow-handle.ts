@@ -1,9 +1,9 @@
 import { ContraflowError } from '../base/errors.js';
 import { SharedHandle } from '../runtime/changes/shared-handle.js';
 import { FinishedShadows } from '../runtime/forks/index.js';
-import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/handles.js';
-import type { RequestKey } from '../runtime/io/once/request-keys.js';
-import { tapWatcher } from '../runtime/observe/requests.js';
+import type { RequestKey } from '../runtime/io/once/source-notes.js';
+import { tapWatcher } from '../runtime/observe/probes.js';
+import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../runtime/public/handles.js';
 import type { RawMessage } from '../storage/entries.js';
 import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
@@ -34,10 +34,10 @@ export class ClusterWorkflow extends SharedHandle<ClusterChanges> implements Wor
   async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.source(source).type !== 'http')
       throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
-    const { plan, door } = this.node;
+    const { plan, ingress } = this.node;
     const revision = revisionOf(plan, plan.ids[source]);
     const stamped = messages.map((message) => ({ ...message, revision }));
-    await door.ingest(plan.ids[source], source, stamped, key);
+    await ingress.ingest(plan.ids[source], source, stamped, key);
   }
 
   backup(): Promise<never> {

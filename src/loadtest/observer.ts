@@ -1,5 +1,5 @@
 /** Follows the runtime's own counts during a test, and keeps the timeline. */
-import type { WorkflowStatus } from '../runtime/handles.js';
+import type { WorkflowStatus } from '../runtime/public/handles.js';
 import type { Latency, Ledger } from './ledger.js';
 import { now } from './messages.js';
 import type { Target } from './target.js';

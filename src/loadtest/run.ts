@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../base/errors.js';
-import type { ChangeResult, WorkflowStatus } from '../runtime/handles.js';
+import type { ChangeResult, WorkflowStatus } from '../runtime/public/handles.js';
 import { type Audit, audit } from './audit.js';
 import type { Credentials } from './broker-link.js';
 import { httpSender } from './http-load.js';

@@ -15,7 +15,7 @@ import { jsonFramer } from '../formats/json.js';
 import { jsonLimitProblem } from '../formats/json-limits.js';
 import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
 import { msgpackFramer } from '../formats/msgpack.js';
-import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/request-keys.js';
+import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/source-notes.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';
 

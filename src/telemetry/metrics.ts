@@ -1,5 +1,5 @@
 /** The one list of metrics, for /metrics and for OTLP. No label may come from a message. */
-import type { NodeCounts, RuntimeStatus, ServiceStatus, WorkflowStatus } from '../runtime/handles.js';
+import type { NodeCounts, RuntimeStatus, ServiceStatus, WorkflowStatus } from '../runtime/public/handles.js';
 import { LATENCY_BOUNDS_MS } from './timing.js';
 
 export type Labels = Record<string, string>;

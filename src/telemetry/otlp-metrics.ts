@@ -8,7 +8,7 @@ import {
   type MetricProducer,
   PeriodicExportingMetricReader,
 } from '@opentelemetry/sdk-metrics';
-import type { RuntimeStatus } from '../runtime/handles.js';
+import type { RuntimeStatus } from '../runtime/public/handles.js';
 import { type Metric, metricsOf } from './metrics.js';
 import type { Protocol } from './start.js';
 

@@ -1,5 +1,5 @@
 /** The metrics in Prometheus's text format. */
-import type { RuntimeStatus } from '../runtime/handles.js';
+import type { RuntimeStatus } from '../runtime/public/handles.js';
 import { type Buckets, type Labels, metricsOf } from './metrics.js';
 import { printableLines } from './printable.js';
 

@@ -11,7 +11,7 @@ import {
 } from '@opentelemetry/resources';
 import { NodeSDK } from '@opentelemetry/sdk-node';
 import { messageOf } from '../base/errors.js';
-import type { RuntimeStatus } from '../runtime/handles.js';
+import type { RuntimeStatus } from '../runtime/public/handles.js';
 import type { Logger } from './logger.js';
 import { metricReader } from './otlp-metrics.js';
 import { sampling } from './sampling.js';

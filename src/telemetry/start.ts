@@ -1,6 +1,6 @@
 /** The SDK is heavy, and by default sends to localhost. So it is loaded, and each signal sent, only when asked for. */
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { RuntimeStatus } from '../runtime/handles.js';
+import type { RuntimeStatus } from '../runtime/public/handles.js';
 import { type Logger, silentLogger } from './logger.js';
 
 const DEFAULT_TRACE_RATE = 10;

@@ -1,7 +1,7 @@
 import { codecs } from '../app/codecs.js';
 import { type Duration, toMilliseconds } from '../base/duration.js';
 import type { Codecs, Decoder } from '../connector/connector.js';
-import { BundleShelf } from '../runtime/changes/bundle-shelf.js';
+import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
@@ -178,12 +178,12 @@ export async function testWorkflow(
   file: string,
   { env }: { env?: Record<string, string | undefined> } = {},
 ): Promise<WorkflowDriver> {
-  const shelf = new BundleShelf();
-  const { spec, bundles } = await compileBlueprint((await loadWorkflow(file, env)).spec, shelf);
+  const bundleStore = new BundleStore();
+  const { spec, bundles } = await compileBlueprint((await loadWorkflow(file, env)).spec, bundleStore);
   const modules = new ModuleCache();
   const described: Record<string, ServiceDescription> = {};
   for (const [name, hash] of Object.entries(bundles)) {
-    const bundle = await shelf.get(hash);
+    const bundle = await bundleStore.get(hash);
     modules.add({ [hash]: bundle });
     described[name] = inspectService(name, bundle, spec.services[name].params);
   }

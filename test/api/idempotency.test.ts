@@ -2,7 +2,7 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MAX_REMEMBERED_REQUESTS } from '../../src/base/limits.js';
-import { RequestKeys } from '../../src/runtime/io/once/request-keys.js';
+import { RequestKeys } from '../../src/runtime/io/once/source-notes.js';
 import { requestKeyOf } from '../../src/sources/http.js';
 import { type Run, readRecords, startRun } from '../support/cli.js';
 import { start } from '../support/runtime.js';

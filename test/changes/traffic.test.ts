@@ -6,7 +6,7 @@ import { expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { createFleet } from '../../src/demo/fleet.js';
 import { roadsideReports } from '../../src/demo/roadside.js';
-import type { ChangeResult, WorkflowHandle } from '../../src/runtime/handles.js';
+import type { ChangeResult, WorkflowHandle } from '../../src/runtime/public/handles.js';
 import { ndjson, readLines, start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 import { throttle } from '../support/throttle.js';

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { expect, it, onTestFinished, vi } from 'vitest';
-import { holdLease } from '../../src/cluster/edge/lease.js';
+import { holdLease } from '../../src/cluster/attempt.js';
 import { ParcelReader, piecesOf, readJson } from '../../src/cluster/formats.js';
 import { letterMessage } from '../../src/cluster/tasks/letter-message.js';
 import { readOutboxMessage, sinkMessages } from '../../src/cluster/tasks/sink-output.js';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { encodeForSink } from '../../src/runtime/executor/sink-encoding.js';
-import { retryEntryOf } from '../../src/runtime/observe/retry-entry.js';
+import { retryEntryOf } from '../../src/runtime/observe/dead-letters.js';
 import { readOutputRecords } from '../../src/storage/output-records.js';
 import type { Plan } from '../../src/workflow/plan.js';
 import type { Topology } from '../../src/workflow/topology.js';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import type { TappedRecord } from '../../src/runtime/observe/inspection-types.js';
+import type { TappedRecord } from '../../src/runtime/public/handles.js';
 import { readLines, start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';

@@ -2,8 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../src/base/limits.js';
 import type { SenderLink } from '../../src/connector/connector.js';
-import { RUN_PAUSE_MS } from '../../src/runtime/io/once/redelivery.js';
-import { Senders } from '../../src/runtime/io/once/senders.js';
+import { RUN_PAUSE_MS, Senders } from '../../src/runtime/io/once/redelivery.js';
 import { seeded } from '../chaos/support/random.js';
 
 /** A receiver whose disk has only what was synced. */

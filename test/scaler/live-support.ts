@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { onTestFinished } from 'vitest';
-import type { ServiceStatus, WorkflowHandle } from '../../src/runtime/handles.js';
+import type { ServiceStatus, WorkflowHandle } from '../../src/runtime/public/handles.js';
 import { type Logger, silentLogger } from '../../src/telemetry/logger.js';
 import { start as startAny } from '../support/runtime.js';
 

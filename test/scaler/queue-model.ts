@@ -6,7 +6,7 @@ import type {
   ScalingDecision,
   ServiceShape,
   WorkflowShape,
-} from '../../src/runtime/scaling.js';
+} from '../../src/runtime/public/scaling.js';
 import type { Opener } from '../../src/scaler/live/adviser.js';
 import { CapacityPool } from '../../src/scaler/live/capacity-pool.js';
 import { LiveScaler } from '../../src/scaler/live/index.js';

@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
-import type { RuntimeStatus } from '../../src/runtime/handles.js';
+import type { RuntimeStatus } from '../../src/runtime/public/handles.js';
 import { scratch, until } from './scratch.js';
 
 const entry = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));

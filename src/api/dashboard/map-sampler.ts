@@ -1,5 +1,5 @@
 /** Feeds the map from taps that take turns to rest, so its cost does not grow with the rate. */
-import type { TappedRecord, WorkflowHandle } from '../../runtime/handles.js';
+import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import { Recent } from './recent.js';
 import { alertIn, cellIn, vehicleIn } from './shapes.js';
 import type { Alert, Cell, MapUpdate, Vehicle } from './types.js';

@@ -1,5 +1,5 @@
 /** A short past of each workflow, so that charts are not empty when the page opens. */
-import type { WorkflowStatus } from '../../runtime/handles.js';
+import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Sample } from './types.js';
 
 export const SAMPLE_MS = 1000;

@@ -1,7 +1,7 @@
 import type { z } from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets, noteVariables } from '../../base/redaction.js';
-import type { WorkflowHandle } from '../../runtime/handles.js';
+import type { WorkflowHandle } from '../../runtime/public/handles.js';
 import { about } from '../about.js';
 import {
   applyBody,

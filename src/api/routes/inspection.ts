@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
-import { oneLetter } from '../../runtime/observe/requests.js';
+import { oneLetter } from '../../runtime/observe/probes.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js';

@@ -1,4 +1,4 @@
-import type { RuntimeStatus } from '../../runtime/handles.js';
+import type { RuntimeStatus } from '../../runtime/public/handles.js';
 import { prometheusText } from '../../telemetry/prometheus.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { noted } from '../../base/redaction.js';
-import type { ApplyOptions } from '../../runtime/changes/change-types.js';
+import type { ApplyOptions } from '../../runtime/public/changes.js';
 import {
   type ChangeFlags,
   openWindows,

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { ShadowReport } from '../../runtime/changes/change-types.js';
+import type { ShadowReport } from '../../runtime/public/changes.js';
 import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { createClient, sameTarget } from '../client.js';
 import { addCommand, positiveDuration } from '../options.js';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { HistoryEntry } from '../../runtime/changes/change-types.js';
 import { furtherReason } from '../../runtime/changes/further-reason.js';
+import type { HistoryEntry } from '../../runtime/public/changes.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
 import { print, printJson, table, timeText } from '../output.js';

@@ -1,6 +1,6 @@
 /** The commands that switch a service to a version that the runtime already holds. */
 import type { Command } from 'commander';
-import type { PromoteOptions } from '../../runtime/changes/change-types.js';
+import type { PromoteOptions } from '../../runtime/public/changes.js';
 import { type ChangeFlags, sendChange, withChangeOptions } from '../change.js';
 import { addCommand } from '../options.js';
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { RemoveOptions } from '../../runtime/changes/change-types.js';
+import type { RemoveOptions } from '../../runtime/public/changes.js';
 import {
   type ChangeFlags,
   openWindows,

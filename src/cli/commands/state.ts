@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { KeyState } from '../../runtime/observe/inspection-types.js';
+import type { KeyState } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand } from '../options.js';

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { RuntimeStatus } from '../../runtime/handles.js';
+import type { RuntimeStatus } from '../../runtime/public/handles.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand } from '../options.js';
 import { print, printJson } from '../output.js';

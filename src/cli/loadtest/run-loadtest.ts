@@ -5,7 +5,7 @@ import { MOST_MESSAGES } from '../../loadtest/messages.js';
 import { type LoadTest, type LoadTestResult, runLoadTest } from '../../loadtest/run.js';
 import { type Shape, scheduleOf } from '../../loadtest/shapes.js';
 import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
-import type { ChangeResult, RuntimeStatus } from '../../runtime/handles.js';
+import type { ChangeResult, RuntimeStatus } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import { type Client, type ClientOptions, createClient, locate } from '../client.js';

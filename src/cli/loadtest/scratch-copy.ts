@@ -6,7 +6,7 @@ import { join, resolve } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/package-root.js';
 import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
-import type { ScratchCopy } from '../../runtime/handles.js';
+import type { ScratchCopy } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { readAccess } from '../access-file.js';
 import { type ClientOptions, createClient, locate } from '../client.js';

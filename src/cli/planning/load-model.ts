@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { basename, extname } from 'node:path';
 import { decodeText } from '../../base/encoding.js';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import type { MeasuredModel, RuntimeStatus } from '../../runtime/handles.js';
+import type { MeasuredModel, RuntimeStatus } from '../../runtime/public/handles.js';
 import type { Model, Site } from '../../scaler/contract.js';
 import { parseCatalogue, parseProblem } from '../../scaler/problem.js';
 import type { ObjectiveSpec } from '../../workflow/spec.js';

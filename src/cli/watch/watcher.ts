@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { formatProblem, messageOf } from '../../base/errors.js';
-import type { WorkflowHandle } from '../../runtime/handles.js';
+import type { WorkflowHandle } from '../../runtime/public/handles.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { type CompiledWorkflow, compileWorkflow } from '../compile-workflow.js';
 import { bundledFiles, watchedFiles } from './watched-files.js';

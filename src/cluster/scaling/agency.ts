@@ -2,9 +2,9 @@ import type { ProviderSpec } from '../../workflow/provider-spec.js';
 import { declaredSites } from '../../workflow/scheduling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { NodeContext } from '../context.js';
+import type { NodeReport } from '../peers.js';
 import { openProvider } from '../providers/index.js';
 import type { CountingProvider, Provider, ProviderContext } from '../providers/provider.js';
-import type { NodeReport } from '../talk.js';
 import { isWanted, type Ledger } from './ledger.js';
 import { machineOf, type Supply, spareAt } from './supply.js';
 

@@ -1,15 +1,15 @@
 import { messageOf } from '../../base/errors.js';
 import { Samples } from '../../runtime/executor/samples.js';
-import type { WorkflowStatus } from '../../runtime/handles.js';
 import { measure, shapeOf } from '../../runtime/observe/measurements.js';
-import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/scaling.js';
+import type { WorkflowStatus } from '../../runtime/public/handles.js';
+import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';
 import { Estimator } from '../../scaler/live/estimator.js';
 import { admitting, withinLimits } from '../../scaler/live/holdings.js';
 import { LagMeter } from '../../scaler/live/lag.js';
 import { ObjectiveTracker } from '../../scaler/live/objective.js';
 import type { ClusterNode } from '../node.js';
+import type { NodeReport } from '../peers.js';
 import { zoneOf } from '../stages.js';
-import type { NodeReport } from '../talk.js';
 import { Agency, type Premises } from './agency.js';
 import { costOfRunning, federatedModel } from './federated-model.js';
 import { isWanted, Ledger } from './ledger.js';
@@ -51,7 +51,7 @@ export class ClusterScaler {
     const at = performance.now();
     const measurements = measure(
       node.plan,
-      { totals, keys, samples: samplesOf(node.talk.nodes) },
+      { totals, keys, samples: samplesOf(node.peers.nodes) },
       (id) => arrived[id] ?? 0,
       { at, speedUp: 1 },
     );
@@ -62,7 +62,7 @@ export class ClusterScaler {
     const own = this.ledger.hire(identity.name);
     if (own && !isWanted(own)) this.settings.released();
     // A node that does not hear itself is cut off, and must not take the others for lost.
-    const inTouch = node.talk.nodes.some(({ name }) => name === identity.name);
+    const inTouch = node.peers.nodes.some(({ name }) => name === identity.name);
     this.inTouchSince = inTouch ? Math.min(this.inTouchSince, at) : Infinity;
     if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.steer(shape, measurements);
     else void this.resign();
@@ -71,15 +71,15 @@ export class ClusterScaler {
   model(): MeasuredModel {
     const { shape } = this;
     const held = this.ledger.verdict?.allocation ?? {};
-    const supply = this.agency.supply(shape.scheduling, this.node.talk.nodes);
+    const supply = this.agency.supply(shape.scheduling, this.node.peers.nodes);
     const model = federatedModel(this.estimator.load(shape), this.node.plan.spec, supply, held);
     const allocation = structuredClone(withinLimits(model, held));
     return { model: admitting(model, allocation), allocation };
   }
 
   addTo(status: Omit<WorkflowStatus, 'scheduling'>): WorkflowStatus {
-    const { plan, talk } = this.node;
-    const { nodes } = talk;
+    const { plan, peers } = this.node;
+    const { nodes } = peers;
     const { scheduler, priority, sites, objective: target } = this.shape.scheduling;
     this.objective.aimAt(target);
     const [objective, problem] = [this.objective.status(), this.ledger.verdict?.problem];
@@ -116,7 +116,7 @@ export class ClusterScaler {
     this.steering ??= new Steering({ ledger, agency, log, record: (entry) => void node.changes.history.add(entry) });
     this.reviewing = true;
     this.steering
-      .review({ plan: node.plan, shape, load: this.estimator.load(shape), measurements, nodes: node.talk.nodes })
+      .review({ plan: node.plan, shape, load: this.estimator.load(shape), measurements, nodes: node.peers.nodes })
       .catch((error) => this.steering && log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
       .finally(() => {
         this.reviewing = false;

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Logger } from '../../telemetry/logger.js';
 import type { SiteSpec } from '../../workflow/spec.js';
-import type { NodeReport } from '../talk.js';
+import type { NodeReport } from '../peers.js';
 import type { Agency } from './agency.js';
 import { Calls } from './calls.js';
 import { type Hire, isWanted, type Ledger } from './ledger.js';

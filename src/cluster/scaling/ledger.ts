@@ -1,5 +1,5 @@
 /** What the scheduler has asked for. It is kept in the control table, so every node shows it and any may take the lead. */
-import type { OutsideLimit } from '../../runtime/scaling.js';
+import type { OutsideLimit } from '../../runtime/public/scaling.js';
 import type { Allocation } from '../../scaler/contract.js';
 import type { Table } from '../table.js';
 import type { Machine } from './shares.js';

@@ -1,5 +1,5 @@
 /** The rule: no node is started for a service that waits until the replicas it has are seen to scale. */
-import type { Notice } from '../../runtime/scaling.js';
+import type { Notice } from '../../runtime/public/scaling.js';
 import { resourcesOf } from '../../scaler/capacity.js';
 import type { Allocation, Model, ServiceModel } from '../../scaler/contract.js';
 import { GROW_ABOVE } from '../../scaler/live/damper.js';

@@ -1,8 +1,8 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/phrases.js';
-import type { DecisionInput, HistoryEntry } from '../../runtime/changes/change-types.js';
-import type { Measurements, Notice, WorkflowShape } from '../../runtime/scaling.js';
+import type { DecisionInput, HistoryEntry } from '../../runtime/public/changes.js';
+import type { Measurements, Notice, WorkflowShape } from '../../runtime/public/scaling.js';
 import { differenceOf, resourcesOf } from '../../scaler/capacity.js';
 import type { Allocation, Model } from '../../scaler/contract.js';
 import type { Revision } from '../../scaler/framework.js';
@@ -11,8 +11,8 @@ import { admitting, withinLimits } from '../../scaler/live/holdings.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import type { Plan } from '../../workflow/plan.js';
 import { declaredSites } from '../../workflow/scheduling.js';
+import type { NodeReport } from '../peers.js';
 import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
-import type { NodeReport } from '../talk.js';
 import { Crew, type CrewParts } from './crew.js';
 import { federatedModel, withUsefulSizes } from './federated-model.js';
 import { Restraint } from './restraint.js';

@@ -4,8 +4,8 @@ import type { Outgoing } from '../../kafka/writers.js';
 import { type Cut, cutEntries } from '../../runtime/executor/epoch-cutter.js';
 import { EntryCursor } from '../../storage/entries.js';
 import type { Traced } from '../../telemetry/visits.js';
+import type { Attempt } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { Shift } from '../duty.js';
 import { PIECE_BYTES, type RequestMark, type SequencerSummary, TRACED_HEADER, unstamped } from '../formats.js';
 import { EXPIRED, reportGap } from '../gaps.js';
 import { isRepeat, requestMarkOf } from './repeats.js';
@@ -27,7 +27,7 @@ export class JournalFeed {
 
   constructor(
     private readonly context: NodeContext,
-    shift: Shift,
+    attempt: Attempt,
     /** It is moved on as entries are cut. */
     private readonly position: Pick<SequencerSummary, 'offset' | 'skip' | 'requests' | 'repeats'>,
   ) {
@@ -57,9 +57,9 @@ export class JournalFeed {
     this.following = follower.follow(
       { topic: topics.journal, partition: 0, offset: position.offset },
       take,
-      shift.fail,
+      attempt.fail,
     );
-    shift.defer(this.following.stop);
+    attempt.defer(this.following.stop);
   }
 
   get hasEntries(): boolean {

@@ -1,7 +1,7 @@
 /** Kafka does not tell how many messages it deleted. Uncounted, they would pass for a backlog that never ends. */
 import { count, emptyTally } from '../../runtime/engine/outcome.js';
+import type { Attempt } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { Shift } from '../duty.js';
 import type { SequencerSummary } from '../formats.js';
 import { EXPIRED, gapsOf } from '../gaps.js';
 
@@ -14,16 +14,16 @@ const RECOUNT_MS = 1000;
 export async function recountAfterGaps(
   context: NodeContext,
   totals: SequencerSummary['totals'],
-  shift: Shift,
+  attempt: Attempt,
 ): Promise<void> {
   const { progress, follower, topics } = context;
   for (;;) {
-    await shift.until(() => false, RECOUNT_MS);
+    await attempt.until(() => false, RECOUNT_MS);
     if (gapsOf(context).count === 0) continue;
     const { arrived } = progress;
     const range = await follower.range(topics.journal, 0).catch(() => undefined);
     if (!range) continue;
-    await shift.until(() => (progress.sequencer?.offset ?? 0) >= range.high);
+    await attempt.until(() => (progress.sequencer?.offset ?? 0) >= range.high);
     for (const id in arrived) {
       const { in: taken, skipped } = progress.sequencer?.totals[id] ?? emptyTally();
       totals[id] ??= emptyTally();

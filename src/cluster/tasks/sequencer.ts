@@ -8,12 +8,12 @@ import type { Cut } from '../../runtime/executor/epoch-cutter.js';
 import { hasEarly } from '../../runtime/time/event-times.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
+import type { Attempt } from '../attempt.js';
+import { takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { Shift } from '../duty.js';
 import type { SequencerSummary } from '../formats.js';
 import { SEQUENCER } from '../progress.js';
 import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
-import { takeOver } from '../take-over.js';
 import type { Seat, Workers } from '../workers.js';
 import { Dispatch } from './dispatch.js';
 import { JournalFeed } from './journal-feed.js';
@@ -40,11 +40,11 @@ export async function runSequencer(
   context: NodeContext,
   workers: Workers,
   hooks: SequencerHooks,
-  shift: Shift,
+  attempt: Attempt,
 ): Promise<void> {
-  const transactor = await takeOver(context, SEQUENCER, shift);
-  await shift.unlessEnding(context.control.table.catchUp());
-  await new Sequencer(context, workers.seat(shift), transactor, hooks, shift).run();
+  const transactor = await takeOver(context, SEQUENCER, attempt);
+  await attempt.unlessEnding(context.control.table.catchUp());
+  await new Sequencer(context, workers.seat(attempt), transactor, hooks, attempt).run();
 }
 
 class Sequencer {
@@ -60,7 +60,7 @@ class Sequencer {
     private readonly seat: Seat,
     private readonly transactor: Transactor,
     private readonly hooks: SequencerHooks,
-    private readonly shift: Shift,
+    private readonly attempt: Attempt,
   ) {
     this.summary = structuredClone(context.progress.sequencer) ?? firstSummary();
     this.marking = new Marking(this.summary);
@@ -68,13 +68,13 @@ class Sequencer {
   }
 
   async run(): Promise<void> {
-    const { context, shift, summary, window } = this;
-    recountAfterGaps(context, summary.totals, shift).catch(shift.fail);
-    const feed = new JournalFeed(context, shift, summary);
+    const { context, attempt, summary, window } = this;
+    recountAfterGaps(context, summary.totals, attempt).catch(attempt.fail);
+    const feed = new JournalFeed(context, attempt, summary);
     this.hooks.timed(() => this.timing.status(feed.hasEntries && (window.room === 0 || this.hooks.held())));
     await this.commit(this.dispatch());
     // What the last holder left in flight is of unknown size.
-    await shift.until(() => shift.ending || this.drained);
+    await attempt.until(() => attempt.ending || this.drained);
     const nextPlan = (): NextPlan | undefined => context.control.plan(summary.revision + 1);
     const mayCut = (): boolean => {
       const through = context.progress.through(this.summary.tasks);
@@ -82,13 +82,13 @@ class Sequencer {
       this.timing.landed(through);
       return feed.hasEntries && window.room > 0 && !this.hooks.held();
     };
-    while (!shift.ending) {
-      await shift.until(() => shift.ending || nextPlan() !== undefined || mayCut());
+    while (!attempt.ending) {
+      await attempt.until(() => attempt.ending || nextPlan() !== undefined || mayCut());
       const [began, next] = [performance.now(), nextPlan()];
-      if (shift.ending) return;
+      if (attempt.ending) return;
       if (next) await this.switchTo(next);
       else await this.send(this.cutRound(feed), feed.takeReports());
-      await shift.until(() => shift.ending, began + ROUND_MS - performance.now());
+      await attempt.until(() => attempt.ending, began + ROUND_MS - performance.now());
     }
   }
 
@@ -129,12 +129,12 @@ class Sequencer {
       entries,
       traced,
     }));
-    let decoded = await this.shift.during(this.seat.decode(epochs));
+    let decoded = await this.attempt.during(this.seat.decode(epochs));
     const marked = cuts.map((cut, at) => this.marking.mark(cut, decoded.eventTimes[at]));
     const markers = marked.map(({ marker }) => marker);
     if (decoded.eventTimes.some(hasEarly)) {
       const judged = epochs.map((epoch, at) => ({ ...epoch, refused: marked[at].refused }));
-      decoded = await this.shift.during(this.seat.decode(judged));
+      decoded = await this.attempt.during(this.seat.decode(judged));
     }
     const dispatch = this.dispatch();
     dispatch.add(decoded, this.plan);
@@ -148,14 +148,14 @@ class Sequencer {
   }
 
   private async switchTo(next: NextPlan): Promise<void> {
-    const { summary, shift } = this;
+    const { summary, attempt } = this;
     const began = performance.now();
     if (next.flush?.length) {
       await this.send([
         { first: summary.seq, last: summary.seq - 1, messages: 0, entries: new Uint8Array(0), flush: next.flush },
       ]);
     }
-    await shift.until(() => shift.ending || this.drained);
+    await attempt.until(() => attempt.ending || this.drained);
     if (!this.drained) return;
     this.hooks.drained(this.plan);
     this.window.finished(Infinity, performance.now());

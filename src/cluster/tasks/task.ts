@@ -5,12 +5,12 @@ import type { KafkaMessage, Position } from '../../kafka/library.js';
 import type { Transactor } from '../../kafka/writers.js';
 import { HUNG_MS } from '../../runtime/local/drain.js';
 import type { Plan } from '../../workflow/plan.js';
+import type { Attempt } from '../attempt.js';
+import { takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { Shift } from '../duty.js';
 import { type Marker, ParcelReader, piecesOf, type SequencerSummary, type TaskSummary } from '../formats.js';
 import { taskKey } from '../progress.js';
 import { cutIntoStages, type Stages, taskName } from '../stages.js';
-import { takeOver } from '../take-over.js';
 import type { Seat, Workers } from '../workers.js';
 import { Dispatch } from './dispatch.js';
 import { Inbox } from './inbox.js';
@@ -27,10 +27,10 @@ export async function runTask(
   workers: Workers,
   zone: string,
   partition: number,
-  shift: Shift,
+  attempt: Attempt,
 ): Promise<void> {
-  const transactor = await takeOver(context, `task.${taskName(zone, partition)}`, shift);
-  await new Task(context, workers.seat(shift, zone), transactor, zone, partition, shift).run();
+  const transactor = await takeOver(context, `task.${taskName(zone, partition)}`, attempt);
+  await new Task(context, workers.seat(attempt, zone), transactor, zone, partition, attempt).run();
 }
 
 class Task {
@@ -51,7 +51,7 @@ class Task {
     private readonly transactor: Transactor,
     private readonly zone: string,
     private readonly partition: number,
-    private readonly shift: Shift,
+    private readonly attempt: Attempt,
   ) {
     this.name = taskName(zone, partition);
     const fresh = { offset: 0, revision: 0, stages: {}, through: -1, totals: {}, keys: {} };
@@ -61,24 +61,24 @@ class Task {
   }
 
   async run(): Promise<void> {
-    const { shift, context, inbox } = this;
-    shift.defer(() => this.seat.thread.tell('dropTask', [this.holder]));
+    const { attempt, context, inbox } = this;
+    attempt.defer(() => this.seat.thread.tell('dropTask', [this.holder]));
     const { sequencer } = context.progress;
     const owes = sequencer !== undefined && this.owesEpochs(sequencer);
     // A new task's inbox may not be served yet.
     const begun = owes || this.summary.offset > 0;
-    const deleted = begun && (await shift.unlessEnding(context.follower.deletedFrom(this.unread)));
+    const deleted = begun && (await attempt.unlessEnding(context.follower.deletedFrom(this.unread)));
     if (deleted) this.readThrough = deleted.last;
-    shift.defer(context.follower.follow(this.unread, (message) => this.read(message), shift.fail).stop);
+    attempt.defer(context.follower.follow(this.unread, (message) => this.read(message), attempt.fail).stop);
     // A gap alone is no sign of a loss, since a task that had no stages may have read nothing for long.
     if (deleted && owes) await this.passOverLost(deleted, sequencer);
     const outdated = (): boolean => inbox.oldest !== undefined && inbox.oldest.revision !== this.plan?.revision;
     const finished = (): boolean => this.lanes.some((lane) => lane.hasFinished);
-    const over = (): boolean => shift.ending && this.lanes.every((lane) => lane.isIdle);
+    const over = (): boolean => attempt.ending && this.lanes.every((lane) => lane.isIdle);
     while (!over()) {
-      const { ending } = shift;
-      const due = (): boolean => outdated() || finished() || over() || shift.ending !== ending;
-      await shift.until(due, ending ? HUNG_MS : OVERDUE_MS);
+      const { ending } = attempt;
+      const due = (): boolean => outdated() || finished() || over() || attempt.ending !== ending;
+      await attempt.until(due, ending ? HUNG_MS : OVERDUE_MS);
       // The next holder of the task runs its open epochs again.
       if (ending && !due()) return;
       if (!due()) await this.checkOverdue();
@@ -96,13 +96,13 @@ class Task {
   }
 
   private async passOverLost(deleted: Deleted, sequencer: SequencerSummary): Promise<void> {
-    const { context, shift, summary, inbox, name, zone } = this;
+    const { context, attempt, summary, inbox, name, zone } = this;
     const { topic, partition } = deleted;
     // Once an empty parcel of its own has come back, it has read every marker that is left.
-    const { high } = await shift.unlessEnding(context.follower.range(topic, partition));
+    const { high } = await attempt.unlessEnding(context.follower.range(topic, partition));
     await this.transactor.commit(piecesOf({ markers: [], batches: [], done: [] }, name, topic, partition));
     const planOf = (): Plan | undefined => context.control.plan(sequencer.revision)?.plan;
-    await shift.until(() => this.heardItselfAt >= high && planOf() !== undefined);
+    await attempt.until(() => this.heardItselfAt >= high && planOf() !== undefined);
     const through = (inbox.oldest?.epoch ?? sequencer.epoch) - 1;
     if (through < Math.max(sequencer.sinceEpoch, summary.through + 1)) return;
     const messages = passOver(context, summary, { zone, deleted, sequencer, plan: planOf() as Plan, through });
@@ -132,8 +132,8 @@ class Task {
 
   /** Every epoch before the marker's is finished and committed, on all tasks. */
   private async adopt({ revision, follows, epoch }: Marker): Promise<void> {
-    const { context, shift, seat, summary, zone, partition } = this;
-    await shift.until(() => context.control.plan(revision) !== undefined);
+    const { context, attempt, seat, summary, zone, partition } = this;
+    await attempt.until(() => context.control.plan(revision) !== undefined);
     const { plan } = context.control.plan(revision) as { plan: Plan };
     // While it had no stages, its tables may have run elsewhere.
     const held = this.plan?.revision === follows ? this.lanes : [];
@@ -145,12 +145,12 @@ class Task {
       const kept = held.find(({ stage }) => stage.table === table)?.log;
       if (kept || table === undefined) return kept;
       const log = new StateLog(context.topics.state(table), partition);
-      restoring.push(restoreTable(context, log, shift).then((rows) => ({ table, rows })));
+      restoring.push(restoreTable(context, log, attempt).then((rows) => ({ table, rows })));
       return log;
     });
     const state = await Promise.all(restoring);
     seat.takePlan(plan);
-    await shift.during(seat.thread.call('takeTask', [this.holder, zone, partition, state]));
+    await attempt.during(seat.thread.call('takeTask', [this.holder, zone, partition, state]));
 
     if (summary.revision !== revision) {
       Object.assign(summary, { revision, keys: {}, stages: Object.fromEntries(own.map(({ id }) => [id, epoch - 1])) });
@@ -162,15 +162,15 @@ class Task {
   }
 
   private startReady(): void {
-    const { plan, inbox, seat, shift, holder } = this;
-    if (!plan || shift.ending || shift.cancelled) return;
+    const { plan, inbox, seat, attempt, holder } = this;
+    if (!plan || attempt.ending || attempt.cancelled) return;
     for (const lane of this.lanes) {
       const epochs = lane.takeReady(inbox, this.stages, plan.revision);
       if (epochs.length === 0) continue;
       lane.track(seat.runStage(plan, lane.stage, holder, epochs)).then(() => {
         this.startReady();
         this.context.changed.notify();
-      }, shift.fail);
+      }, attempt.fail);
     }
   }
 

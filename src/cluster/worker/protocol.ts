@@ -6,7 +6,7 @@ import type { Outlet, Sighting } from '../../runtime/executor/protocol.js';
 import type { StateCopy } from '../../runtime/executor/state-reading.js';
 import type { Recording } from '../../runtime/forks/recorder.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
-import type { KeyState } from '../../runtime/observe/inspection-types.js';
+import type { KeyState } from '../../runtime/public/handles.js';
 import type { EpochTimes } from '../../runtime/time/event-times.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
@@ -27,7 +27,7 @@ export interface Yield {
 }
 
 export interface StageWork {
-  /** Names one shift of a task, so that a new one finds nothing of the last. */
+  /** Names one attempt of a task, so that a new one finds nothing of the last. */
   holder: string;
   revision: number;
   stage: number;

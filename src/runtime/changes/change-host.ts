@@ -3,11 +3,11 @@ import type { Connectors } from '../../connector/connector.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { StoredPlan } from '../executor/plan-log.js';
-import type { WorkflowStatus } from '../handles.js';
 import type { Probes } from '../observe/probes.js';
-import type { SchedulerCheck } from '../scaling.js';
-import type { BundleShelf } from './bundle-shelf.js';
-import type { HistoryEntry, TrialReport } from './change-types.js';
+import type { HistoryEntry, TrialReport } from '../public/changes.js';
+import type { WorkflowStatus } from '../public/handles.js';
+import type { SchedulerCheck } from '../public/scaling.js';
+import type { BundleStore } from './bundle-store.js';
 
 export type NextPlan = Omit<StoredPlan, 'seq'>;
 
@@ -23,7 +23,7 @@ export interface Switched {
 export interface ChangeHost {
   readonly name: string;
   readonly log: Logger;
-  readonly shelf: BundleShelf;
+  readonly bundleStore: BundleStore;
   readonly plans: {
     readonly last: NextPlan | undefined;
     readonly latest: Plan;
@@ -48,4 +48,15 @@ export interface ChangeHost {
   until(holds: () => boolean, hint?: string): Promise<void>;
   /** Stores the plan, and resolves once it runs. */
   switchTo(next: NextPlan, trials?: TrialReport[]): Promise<Switched>;
+}
+
+/** A stop waits for the change in progress, so that must not wait for a worker that may be blocked. */
+export async function unlessStopped<T>(run: ChangeHost, work: Promise<T>): Promise<T> {
+  let ended = false;
+  void Promise.allSettled([work]).then(() => {
+    ended = true;
+    run.changed.notify();
+  });
+  await run.until(() => ended);
+  return work;
 }

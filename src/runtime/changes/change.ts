@@ -9,8 +9,8 @@ import { diffPlans } from '../../workflow/plan-diff.js';
 import { effectsOf } from '../../workflow/plan-effects.js';
 import { asStored } from '../../workflow/plan-merge.js';
 import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
+import type { ChangeOptions, ChangeResult, OpenWindows } from '../public/changes.js';
 import type { ChangeHost, NextPlan } from './change-host.js';
-import type { ChangeOptions, ChangeResult, OpenWindows } from './change-types.js';
 import { propose } from './planner.js';
 import { byCode, type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
 import { tryScheduler } from './scheduler-code.js';
@@ -97,13 +97,15 @@ async function attempt(
   };
   const ofFile = change.action === 'apply';
   const refused = async (service: string): Promise<void> => {
-    const [bad, good] = await Promise.all([asStored(draft.blueprint), blueprintOf(running)].map(byCode(run.shelf)));
+    const [bad, good] = await Promise.all(
+      [asStored(draft.blueprint), blueprintOf(running)].map(byCode(run.bundleStore)),
+    );
     await remember(run, withVersion(file.refused, service, bad, good, ofFile));
   };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial, refused };
   const { plan, warnings, trials } = await inStep(span, 'trial', () =>
-    propose(running, draft.blueprint, run.shelf, choices, live),
+    propose(running, draft.blueprint, run.bundleStore, choices, live),
   );
   const summary = diffPlans(running, plan);
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
@@ -151,13 +153,13 @@ function digestOf({ spec, bundles }: Blueprint, resetState: string[] = [], windo
 
 /** A version that is rolled back counts as refused, and one that a command makes live does not. */
 async function refusalsAfter(
-  { shelf }: ChangeHost,
+  { bundleStore }: ChangeHost,
   refusals: Refusals | undefined,
   running: Plan,
   next: Plan,
   rollBack: string[] = [],
 ): Promise<Refusals> {
-  const [before, after] = await Promise.all([running, next].map(blueprintOf).map(byCode(shelf)));
+  const [before, after] = await Promise.all([running, next].map(blueprintOf).map(byCode(bundleStore)));
   return rollBack.reduce(
     (sofar, service) => withVersion(sofar, service, before, after),
     withoutVersions(refusals, after, changedServices(running, blueprintOf(next))),

@@ -1,10 +1,17 @@
+import { dirname, resolve } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
-import { insertService, removeService, setCode } from '../../workflow/edits.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
+import { type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
 import { named } from '../../workflow/named.js';
 import { blueprintOf, boundsOf } from '../../workflow/plan.js';
+import { edges } from '../../workflow/schema/edges.js';
+import { problemOfIssue } from '../../workflow/schema/values.js';
+import { writtenEdges } from '../../workflow/schema/written.js';
+import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import { FinishedShadows, shadowService } from '../forks/index.js';
-import { type Change, type Draft, makeChange } from './change.js';
-import type { ChangeHost } from './change-host.js';
+import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
+import type { Bundle } from '../modules/bundle.js';
+import { compileService } from '../modules/compile.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -20,9 +27,11 @@ import type {
   ShadowReport,
   WorkflowChanges,
   WorkflowCode,
-} from './change-types.js';
+} from '../public/changes.js';
+import type { BundleStore } from './bundle-store.js';
+import { type Change, type Draft, makeChange } from './change.js';
+import type { ChangeHost } from './change-host.js';
 import { compileBlueprint, propose } from './planner.js';
-import { type CompiledCode, compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, shelve } from './requests.js';
 import { rollbackChange } from './roll-back.js';
 
 /** Every command edits a blueprint. They share one validation and one switch. */
@@ -58,9 +67,13 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       const running = run.plans.latest;
       const against = named('service', service, running.deployments).codeRevision;
       const blueprint = blueprintOf(running);
-      setCode(blueprint, service, shelve(run.shelf, code, mergeParams(running.spec.services[service].params, params)));
-      const { plan } = await propose(running, blueprint, run.shelf, { preview: true });
-      // Started here, while its bundle is on the shelf, but awaited outside, so that other changes go on.
+      setCode(
+        blueprint,
+        service,
+        stageCode(run.bundleStore, code, mergeParams(running.spec.services[service].params, params)),
+      );
+      const { plan } = await propose(running, blueprint, run.bundleStore, { preview: true });
+      // Started here, while its bundle is on the bundleStore, but awaited outside, so that other changes go on.
       return { ended: shadowService(run, running, plan, service, durationMs), against };
     });
     const report = await ended;
@@ -94,7 +107,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       edit: async ({ blueprint }, { spec }) => {
         for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
         const settings = { from: edgesOf(options.from), replicas: rangeOf(options.replicas) };
-        const compiled = shelve(this.run.shelf, await compileCode(code), params);
+        const compiled = stageCode(this.run.bundleStore, await compileCode(code), params);
         insertService(blueprint, service, { ...settings, ...compiled }, before);
       },
     });
@@ -132,7 +145,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
   }
 
   async apply(workflow: WorkflowCode, options: ApplyOptions = {}): Promise<ChangeResult> {
-    const { name, shelf, connectors } = this.run;
+    const { name, bundleStore, connectors } = this.run;
     const fileWarnings: Problem[] = [];
     const result = await this.change({
       ...options,
@@ -149,7 +162,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
         for (const service of options.resetState ?? []) named('service', service, spec.services);
         connectors.check?.(spec);
         fileWarnings.push(...warnings);
-        draft.blueprint = await compileBlueprint(spec, shelf, bundles);
+        draft.blueprint = await compileBlueprint(spec, bundleStore, bundles);
         draft.file = { ...draft.file, ...draft.blueprint, folder };
       },
     });
@@ -172,8 +185,62 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
     code: CompiledCode,
     params: Record<string, unknown>,
   ): void {
-    setCode(blueprint, service, shelve(this.run.shelf, code, params));
+    setCode(blueprint, service, stageCode(this.run.bundleStore, code, params));
     // The module was edited in place, and a restart must not take that edit for news.
     if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];
   }
+}
+
+/** Turns what a caller passed into parts of a blueprint. */
+
+export interface CompiledCode {
+  bundle: Bundle;
+  origin: Pick<Code, 'module' | 'use'>;
+}
+
+export async function compileCode(code: ServiceCode): Promise<CompiledCode> {
+  const bundle = 'bundle' in code ? code.bundle : await compileService(code);
+  return { bundle, origin: 'use' in code ? { use: code.use } : { module: bundle.file } };
+}
+
+/** The bundleStore is cleared between changes, so call it within one. */
+export function stageCode(bundleStore: BundleStore, { bundle, origin }: CompiledCode, params: Code['params']): Code {
+  return { ...origin, params, bundle: bundleStore.add(bundle) };
+}
+
+export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
+  if (replicas === undefined || replicas === 'auto') return undefined;
+  const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
+  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS)
+    return { min, max };
+  const given = typeof replicas === 'object' ? `${min} to ${max}` : replicas;
+  throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
+}
+
+/** What is given replaces the param of that name, whole, and `null` unsets it. */
+export function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
+  const set = Object.entries(given).filter(([, value]) => value !== undefined);
+  const merged = Object.entries({ ...running, ...Object.fromEntries(set) });
+  return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
+}
+
+export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
+  if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
+  const { data, error } = edges.safeParse(writtenEdges(from));
+  if (data) return data;
+  const problems = error.issues.map((issue) => problemOfIssue({ ...issue, path: ['from', ...issue.path] }, 'from'));
+  throw new ContraflowError('BAD_REQUEST', problems);
+}
+
+export interface ReadWorkflow {
+  spec: WorkflowSpec;
+  bundles?: Record<string, Bundle>;
+  folder?: string;
+  warnings: Problem[];
+}
+
+export async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
+  if ('spec' in code) return { spec: await loadSpec(code.spec), bundles: code.bundles, warnings: [] };
+  const { spec, warnings } = await loadWorkflow(code.file);
+  return { spec, warnings, folder: dirname(resolve(code.file)) };
 }

@@ -5,7 +5,7 @@ import type { DiskSpace } from '../../storage/disk-space.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';
-import type { HistoryEntry } from './change-types.js';
+import type { HistoryEntry } from '../public/changes.js';
 
 const DOCUMENT = 'history';
 export const MAX_ENTRIES = 500;

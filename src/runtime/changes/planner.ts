@@ -11,9 +11,9 @@ import { checkKey, checkKeyAtStart, type Loading, loadService, tryService } from
 import { onSpareWorker } from '../forks/spare-worker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
-import type { BundleShelf } from './bundle-shelf.js';
+import type { TrialReport } from '../public/changes.js';
+import type { BundleStore } from './bundle-store.js';
 import type { ChangeHost } from './change-host.js';
-import type { TrialReport } from './change-types.js';
 import { withSchedulerBundle } from './scheduler-code.js';
 
 export interface Proposal {
@@ -32,14 +32,14 @@ export interface LiveCheck {
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
 export async function compileBlueprint(
   spec: WorkflowSpec,
-  shelf: BundleShelf,
+  bundleStore: BundleStore,
   given: Record<string, Bundle> = {},
 ): Promise<Blueprint> {
   const compiled = await allOrProblems(
     Object.entries(spec.services).map(async ([name, { module, use }]) => {
       const code = use === undefined ? { file: module as string } : { use };
       const bundle = Object.hasOwn(given, name) ? given[name] : await compileService(code);
-      return [name, shelf.add(bundle)];
+      return [name, bundleStore.add(bundle)];
     }),
   );
   return asStored({
@@ -52,7 +52,7 @@ export async function compileBlueprint(
 export async function propose(
   previous: Plan | undefined,
   wanted: Blueprint,
-  shelf: BundleShelf,
+  bundleStore: BundleStore,
   choices?: PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean },
   live?: LiveCheck,
 ): Promise<Proposal> {
@@ -70,7 +70,7 @@ export async function propose(
   return onSpareWorker(live?.run.workerMemoryMb, async (spare) => {
     await allOrProblems(
       changed.map(async (name) => {
-        const bundle = await shelf.get(blueprint.bundles[name]);
+        const bundle = await bundleStore.get(blueprint.bundles[name]);
         const { params } = blueprint.spec.services[name];
         warnings.push(...bundle.warnings);
         const running = previous?.deployments[name];
@@ -82,7 +82,7 @@ export async function propose(
     const plan = planned();
     if (previous) warnings.push(...stateWarnings(previous, plan));
     for (const name of previous && choices?.atStart ? changed : [])
-      warnings.push(...(await checkKeyAtStart(shelf, previous as Plan, plan, name, spare)));
+      warnings.push(...(await checkKeyAtStart(bundleStore, previous as Plan, plan, name, spare)));
     if (!previous || !live) return { plan, warnings, trials };
     for (const name of changed) {
       const blame = async (error: unknown): Promise<never> => {

@@ -8,7 +8,7 @@ import { setCode } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { changedServices } from '../../workflow/plan-next.js';
 import { secretsOf } from '../../workflow/secrets.js';
-import type { BundleShelf } from './bundle-shelf.js';
+import type { BundleStore } from './bundle-store.js';
 
 const MOST_VERSIONS = 50;
 const HINT = 'Mend it, or use `contraflow apply` to try it again.';
@@ -28,9 +28,12 @@ export interface Refusals {
 }
 
 /** Refusals take blueprints in this form. A bundle's own hash also changes with a comment that moves its lines. */
-export function byCode(shelf: BundleShelf): (blueprint: Blueprint) => Promise<Blueprint> {
+export function byCode(bundleStore: BundleStore): (blueprint: Blueprint) => Promise<Blueprint> {
   return async ({ spec, bundles }) => {
-    const entries = Object.entries(bundles).map(async ([name, bundle]) => [name, hash((await shelf.get(bundle)).code)]);
+    const entries = Object.entries(bundles).map(async ([name, bundle]) => [
+      name,
+      hash((await bundleStore.get(bundle)).code),
+    ]);
     return { spec, bundles: Object.fromEntries(await Promise.all(entries)) };
   };
 }
@@ -69,14 +72,14 @@ export async function holdBack(
   file: Blueprint,
   wanted: Blueprint,
   running: Plan,
-  shelf: BundleShelf,
+  bundleStore: BundleStore,
 ): Promise<string[]> {
   if (refusals?.file === fileDigest(file)) {
     throw new ContraflowError('CHANGE_REFUSED', { message: 'this workflow file was refused before', hint: HINT });
   }
   if (!refusals?.versions?.length) return [];
   const { spec, bundles } = blueprintOf(running);
-  const code = await byCode(shelf)(wanted);
+  const code = await byCode(bundleStore)(wanted);
   return changedServices(running, wanted).filter((name) => {
     const refusal = refusals.versions?.find((version) => matches(version, code, name));
     if (!refusal) return false;

@@ -1,9 +1,9 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';
 import { named } from '../../workflow/named.js';
+import type { ChangeResult, RollbackOptions } from '../public/changes.js';
 import { type Change, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';
-import type { ChangeResult, RollbackOptions } from './change-types.js';
 import type { Version } from './probation.js';
 
 export function rollbackChange(service: string, { resetState, dryRun, ifRevision }: RollbackOptions): Change {

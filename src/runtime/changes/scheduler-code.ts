@@ -4,7 +4,7 @@ import type { Problem } from '../../base/errors.js';
 import { isSchedulerModule, schedulingOf } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { compileScheduler } from '../modules/compile.js';
-import type { SchedulerCheck } from '../scaling.js';
+import type { SchedulerCheck } from '../public/scaling.js';
 
 export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowSpec> {
   const { scheduling } = spec;

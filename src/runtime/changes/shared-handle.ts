@@ -3,7 +3,7 @@ import { named } from '../../workflow/named.js';
 import { type Diagram, diagramOf } from '../../workflow/render/diagram.js';
 import { scratchCopyOf } from '../../workflow/scratch-copy.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
-import type { ScratchCopy, WorkflowStatus } from '../handles.js';
+import type { ScratchCopy, WorkflowStatus } from '../public/handles.js';
 import type { ChangeHost } from './change-host.js';
 import { Editor } from './editor.js';
 
@@ -32,7 +32,7 @@ export abstract class SharedHandle<Host extends ChangeHost> extends Editor<Host>
     const { spec, deployments } = this.run.plans.latest;
     const code = Object.entries(deployments).map(async ([name, { bundle }]) => [
       name,
-      await this.run.shelf.get(bundle),
+      await this.run.bundleStore.get(bundle),
     ]);
     const bundles = Object.fromEntries(await Promise.all(code));
     return { spec: scratchCopyOf(spec, named('source', source, spec.sources)), bundles };

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { isPooled, type Topology } from '../../workflow/topology.js';
-import type { Layout } from '../scaling.js';
+import type { Layout } from '../public/scaling.js';
 
 export interface Pool {
   /** The worker of each replica. */

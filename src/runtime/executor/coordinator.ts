@@ -11,7 +11,7 @@ import type { Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { EpochTelemetry } from '../observe/epoch-telemetry.js';
-import type { Layout } from '../scaling.js';
+import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
 import type { NodeTimes } from '../time/node-time.js';
 import type { Death } from '../workers/worker-thread.js';

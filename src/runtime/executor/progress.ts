@@ -7,7 +7,7 @@ import { writeOutputRecord } from '../../storage/output-records.js';
 import { tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
-import { addReported } from '../observe/node-findings.js';
+import { addReported } from '../observe/findings.js';
 import type { ClockState } from '../time/clock.js';
 import type { EpochTimes } from '../time/event-times.js';
 import type { Setup } from './crew.js';

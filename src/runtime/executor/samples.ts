@@ -1,4 +1,4 @@
-import type { TopKey } from '../scaling.js';
+import type { TopKey } from '../public/scaling.js';
 import type { EpochReport } from './protocol.js';
 
 const KEPT_KEYS = 256;

@@ -7,7 +7,7 @@ import type { KeyEntry, KeyedState } from '../engine/keyed-state.js';
 import { copyOf } from '../engine/packing.js';
 import type { Program } from '../engine/program.js';
 import type { Recorder } from '../forks/recorder.js';
-import type { KeyState } from '../observe/inspection-types.js';
+import type { KeyState } from '../public/handles.js';
 
 /** Of further keys, for a whole pool. In a cluster, a node's answer must fit in one message. */
 const MAX_COPY_BYTES = 3 * 2 ** 20;

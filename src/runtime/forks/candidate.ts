@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
-import type { BundleShelf } from '../changes/bundle-shelf.js';
+import type { BundleStore } from '../changes/bundle-store.js';
 import type { ChangeHost } from '../changes/change-host.js';
-import type { TrialReport, VersionFigures } from '../changes/change-types.js';
-import { unlessStopped } from '../changes/unless-stopped.js';
+import { unlessStopped } from '../changes/change-host.js';
 import type { StateCopy } from '../executor/state-reading.js';
+import type { TrialReport, VersionFigures } from '../public/changes.js';
 import type { Recording } from './recorder.js';
 import type { Feed, TrialSetup, VersionSetup } from './trial-protocol.js';
 
@@ -37,7 +37,7 @@ export class Candidate {
   }
 
   setup(): Promise<TrialSetup> {
-    return trialSetup(this.run.shelf, this.previous, this.next, this.service);
+    return trialSetup(this.run.bundleStore, this.previous, this.next, this.service);
   }
 
   recent(): Promise<Feed[]> {
@@ -80,11 +80,16 @@ export function keepsState(previous: Plan, next: Plan, service: string): boolean
   return old?.keyed === true && now.keyed && old.table === now.table;
 }
 
-export async function trialSetup(shelf: BundleShelf, previous: Plan, next: Plan, service: string): Promise<TrialSetup> {
+export async function trialSetup(
+  bundleStore: BundleStore,
+  previous: Plan,
+  next: Plan,
+  service: string,
+): Promise<TrialSetup> {
   const old = service in previous.deployments ? versionIn(previous, service) : undefined;
   const now = versionIn(next, service);
   const hashes = [now, ...(old ? [old] : [])].flatMap((version) => [version, ...version.migrations]);
-  const fetched = hashes.map(async ({ bundle }) => [bundle, await shelf.get(bundle)] as const);
+  const fetched = hashes.map(async ({ bundle }) => [bundle, await bundleStore.get(bundle)] as const);
   const { id, depth, sideOutputs, inputs } = topologyOf(next).get(next.ids[service]) as TopologyNode;
   const read = topologyOf(previous).get(previous.ids[service])?.inputs ?? [];
   const shared = inputs.filter(({ from, output }) => read.some((edge) => edge.from === from && edge.output === output));

@@ -3,7 +3,7 @@ import { ContraflowError, type Problem } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { readStateRows } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { BundleShelf } from '../changes/bundle-shelf.js';
+import type { BundleStore } from '../changes/bundle-store.js';
 import type { ChangeHost } from '../changes/change-host.js';
 import type { StateCopy } from '../executor/state-reading.js';
 import { placeInCode } from '../modules/place-in-code.js';
@@ -40,7 +40,7 @@ export async function checkKey(
 
 /** The same for an edit that is found at a start, when there are no records to compare the keys on. */
 export async function checkKeyAtStart(
-  shelf: BundleShelf,
+  bundleStore: BundleStore,
   previous: Plan,
   next: Plan,
   service: string,
@@ -50,7 +50,7 @@ export async function checkKeyAtStart(
   const [was, is] = [previous, next].map(({ spec }) => spec.services[service]);
   // A release keeps the keys of its own services.
   if (is.use !== undefined && is.use === was.use && isDeepStrictEqual(is.params, was.params)) return [];
-  const setup = await trialSetup(shelf, previous, next, service);
+  const setup = await trialSetup(bundleStore, previous, next, service);
   const keys = await compareKeys(setup, [], spare);
   if (Array.isArray(keys)) return keys;
   if (!isUnproven(keys)) return [];

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError } from '../../base/errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
-import type { CompiledCode } from '../changes/requests.js';
+import type { CompiledCode } from '../changes/editor.js';
 import { bundleHash } from '../modules/bundle.js';
 
 const KEPT_PER_SERVICE = 8;

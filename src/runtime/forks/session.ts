@@ -1,5 +1,5 @@
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
-import type { NotTried } from '../changes/change-types.js';
+import type { NotTried } from '../public/changes.js';
 import type { WorkerThread } from '../workers/worker-thread.js';
 import { Breakdown, type SpareWorker } from './spare-worker.js';
 import { type Halting, Pulse, type Side, type TrialSetup } from './trial-protocol.js';

@@ -1,12 +1,12 @@
 /** The rule: on a spare worker, a module is loaded sealed until it is known to have `trial: true`. */
 import type { Params } from '../../operators/service.js';
-import type { NotTried } from '../changes/change-types.js';
 import type { LoadedModule } from '../engine/program.js';
 import type { Bundle } from '../modules/bundle.js';
 import { inspectService } from '../modules/inspect.js';
 import { loadModule } from '../modules/module-cache.js';
 import { findInCode, placeInCode } from '../modules/place-in-code.js';
 import { sealOf } from '../modules/seal.js';
+import type { NotTried } from '../public/changes.js';
 import {
   type Halt,
   type Halting,

@@ -3,12 +3,12 @@ import type { Problem } from '../../base/errors.js';
 import type { Params } from '../../operators/service.js';
 import type { MigrationStep, ServiceDescription } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
-import type { NotTried, TrialReport } from '../changes/change-types.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { JobNode } from '../engine/job.js';
 import type { StateCopy } from '../executor/state-reading.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { Reach } from '../modules/seal.js';
+import type { NotTried, TrialReport } from '../public/changes.js';
 import type { Recording } from './recorder.js';
 
 export const OPT_IN_HINT = 'If such calls may be made more than once, set `trial: true` in its definition.';

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
-import type { TrialReport } from '../changes/change-types.js';
 import { Batch } from '../engine/batch.js';
 import { Outcome } from '../engine/outcome.js';
 import { batchesByEdge } from '../executor/routing.js';
 import type { StateCopy } from '../executor/state-reading.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';
+import type { TrialReport } from '../public/changes.js';
 import type { Recording } from './recorder.js';
 import { compareKeys, keyOfRow } from './trial-keys.js';
 import { inspectSealed, TrialModules } from './trial-modules.js';

@@ -1,7 +1,7 @@
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { ChangeHost } from '../changes/change-host.js';
-import type { NotTried, TrialReport } from '../changes/change-types.js';
+import type { NotTried, TrialReport } from '../public/changes.js';
 import { Candidate } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBarred, VersionBroke } from './session.js';
 import type { SpareWorker } from './spare-worker.js';

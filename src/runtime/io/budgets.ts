@@ -2,8 +2,9 @@
  * Keeps a workflow's logs within their budgets. Pressure travels upstream: a full outbox stops epochs, and a full
  * journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
  */
-import { messageOf } from '../../base/errors.js';
+import { ContraflowError, messageOf } from '../../base/errors.js';
 import { sizeText } from '../../base/sizes.js';
+import { Condition } from '../../base/waiting.js';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -11,8 +12,7 @@ import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import type { PlanLog } from '../executor/plan-log.js';
-import type { StorageStatus, StoreUsage } from '../handles.js';
-import { Gate } from './gate.js';
+import type { StorageStatus, StoreUsage } from '../public/handles.js';
 import { LetterKeeper, type RetriedLetters, UNREADABLE_SHARE } from './letter-keeper.js';
 
 /** A drop goes down to this share of the budget, so that drops are few. */
@@ -195,5 +195,35 @@ export class Budgets {
     if (performance.now() - (this.warnedAt.get(subject) ?? Number.NEGATIVE_INFINITY) < WARNING_MS) return;
     this.warnedAt.set(subject, performance.now());
     this.options.log.warn({}, message);
+  }
+}
+
+/** Whether the journal takes more messages. Those who wait at it pass in the order in which they came. */
+export class Gate {
+  /** Why it is closed, as of the last review. */
+  problem: string | undefined;
+  private readonly changed = new Condition();
+
+  constructor(private readonly check: () => string | undefined = () => undefined) {}
+
+  review(): string | undefined {
+    this.problem = this.check();
+    if (this.problem === undefined) this.changed.notify();
+    return this.problem;
+  }
+
+  refuseIfClosed(): void {
+    const problem = this.review();
+    if (problem) throw new ContraflowError('UNAVAILABLE', `Nothing was taken: ${problem}. Try again later.`);
+  }
+
+  /** Call `wake` when `excused` may have become true. */
+  passed(excused: () => boolean): Promise<void> {
+    this.review();
+    return this.changed.until(() => this.problem === undefined || excused());
+  }
+
+  wake(): void {
+    this.changed.notify();
   }
 }

@@ -8,8 +8,8 @@ import { unlessDiskFull } from '../../storage/disk-space.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import { traceDelivery } from '../../telemetry/deliveries.js';
 import type { Logger } from '../../telemetry/logger.js';
-import { RefusedRun, type Verdict } from './refused-run.js';
 import type { Rejection } from './rejections.js';
+import { RefusedRun, type Verdict } from './rejections.js';
 
 const FIRST_BACKOFF_MS = 100;
 const MAX_BACKOFF_MS = 5000;

@@ -6,23 +6,23 @@ import { Turns } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/sampling.js';
 import { RETRIES } from '../engine/retry.js';
-import type { RetryEntry } from '../observe/retry-entry.js';
+import type { RetryEntry } from '../observe/dead-letters.js';
 import type { Budgets } from './budgets.js';
-import type { FileFeed } from './file-feed.js';
-import { Gate } from './gate.js';
-import { LiveFeed } from './live-feed.js';
-import type { RequestKey } from './once/request-keys.js';
+import { Gate } from './budgets.js';
+import type { FileFeed } from './feeds.js';
 import {
   type IntakeSource,
   isOutdated,
+  LiveFeed,
   nextFile,
   type Slot,
   type SlotParts,
   slotFor,
   stopFeeds,
   tickSources,
-} from './slots.js';
-import { Stamper } from './stamper.js';
+} from './feeds.js';
+import { Stamper } from './journal.js';
+import type { RequestKey } from './once/source-notes.js';
 
 const BUSY_TICK_MS = 250;
 const BEATS_PER_QUIET_TICK = 4;

@@ -8,9 +8,9 @@ import type { WorkflowRun } from './workflow-run.js';
 export async function tidy(run: WorkflowRun, verdicts: Verdicts, checkpointSeq: number): Promise<void> {
   await run.plans.prune(checkpointSeq);
   const plans = run.plans.stored.map(({ plan }) => plan);
-  await run.shelf.keepOnly(plans);
+  await run.bundleStore.keepOnly(plans);
   await verdicts.prune(checkpointSeq, plans);
-  await run.outlets.dropRetired(plans[0]);
+  await run.sinks.dropRetired(plans[0]);
 }
 
 /** Replaces the workers at a checkpoint, so that nothing is replayed. */

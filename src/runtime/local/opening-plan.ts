@@ -20,22 +20,26 @@ export async function openingPlan(
   spec: WorkflowSpec,
   folder: string | undefined,
   last: StoredPlan | undefined,
-  { shelf, log, checkScheduler }: Pick<ChangeHost, 'shelf' | 'log' | 'checkScheduler'>,
+  { bundleStore, log, checkScheduler }: Pick<ChangeHost, 'bundleStore' | 'log' | 'checkScheduler'>,
 ): Promise<NextPlan | undefined> {
   const stored = last && movedTo(folder, last);
   try {
     const refused = last?.file.refused;
-    const file = { ...(await compileBlueprint(spec, shelf)), ...(folder && { folder }), ...(refused && { refused }) };
+    const file = {
+      ...(await compileBlueprint(spec, bundleStore)),
+      ...(folder && { folder }),
+      ...(refused && { refused }),
+    };
     // The fresh copy would hide the damage until a backup, a trial or a worker's restart met it.
-    for (const bundle of last ? await shelf.mend(last.plan) : [])
+    for (const bundle of last ? await bundleStore.mend(last.plan) : [])
       log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');
     if (isDeepStrictEqual(file, last?.file)) return undefined;
     const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
-    for (const service of stored ? await holdBack(refused, file, wanted, stored.plan, shelf) : []) {
+    for (const service of stored ? await holdBack(refused, file, wanted, stored.plan, bundleStore) : []) {
       log.error({ service }, 'The version in its file was refused or rolled back; the stored one runs instead');
     }
     await tryScheduler(checkScheduler, stored?.plan.spec, wanted.spec);
-    const { plan, warnings } = await propose(stored?.plan, wanted, shelf, { atStart: true });
+    const { plan, warnings } = await propose(stored?.plan, wanted, bundleStore, { atStart: true });
     for (const warning of warnings) log.warn({}, formatProblem(warning));
     for (const line of stored ? diffPlans(stored.plan, plan) : []) log.info({}, `Edited since the last run: ${line}`);
     const holdsState = Object.entries(stored?.plan.deployments ?? {}).some(

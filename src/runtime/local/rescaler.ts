@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { TrialReport } from '../changes/change-types.js';
 import { furtherReason } from '../changes/further-reason.js';
-import type { WorkflowStatus } from '../handles.js';
 import { measure, shapeOf } from '../observe/measurements.js';
-import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../scaling.js';
+import type { TrialReport } from '../public/changes.js';
+import type { WorkflowStatus } from '../public/handles.js';
+import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
 import type { WorkflowRun } from './workflow-run.js';
 
 /** Shows the scaler what a workflow measures, and carries out and records what it decides. */

@@ -1,9 +1,9 @@
 import { NumberSet } from '../../base/number-set.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
-import type { WorkflowStatus } from '../handles.js';
 import type { Budgets } from '../io/budgets.js';
-import { verdictOf } from '../observe/run-verdict.js';
 import type { StatusBoard } from '../observe/status.js';
+import { verdictOf } from '../observe/status.js';
+import type { WorkflowStatus } from '../public/handles.js';
 import type { WorkflowRun } from './workflow-run.js';
 
 /** Gathers what each part of a running workflow has to say. */
@@ -13,7 +13,7 @@ export function statusOf(
   board: StatusBoard,
   budgets: Budgets,
 ): WorkflowStatus {
-  const { coordinator, intake, outlets } = run;
+  const { coordinator, intake, sinks } = run;
   const { progress, setup } = coordinator;
   const plan = run.plans.latest;
   const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
@@ -21,18 +21,18 @@ export function statusOf(
     board.status(state, {
       plan,
       intake,
-      outlets,
+      sinks,
       progress,
-      storage: budgets.status(dropped, run.shelf.bytesOf(plan)),
+      storage: budgets.status(dropped, run.bundleStore.bytesOf(plan)),
       arrived: (id) => run.arrived(id),
       workers: setup?.assignment.workers.length ?? 0,
       placement: (id) => setup?.assignment.pools[id]?.replicas ?? [],
-      outbox: (id) => outlets.outboxes.get(id),
+      outbox: (id) => sinks.outboxes.get(id),
     }),
   );
   const waiting = status.backlog > 0 && coordinator.position <= run.storage.journal.synced;
   const verdict = state === 'finished' && { verdict: verdictOf(plan, progress.totals, run.totalsAtStart) };
-  const letters = outlets.outboxes.get(DEAD_LETTERS);
+  const letters = sinks.outboxes.get(DEAD_LETTERS);
   const kept = new NumberSet(letters && [[letters.cursor.delivered + 1, letters.appended]]);
   const retriedLetters = kept.size - kept.without(intake.retried).size;
   return { ...status, retriedLetters, ...run.telemetry.timing.status(waiting), ...verdict };

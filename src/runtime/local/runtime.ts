@@ -9,8 +9,8 @@ import { named } from '../../workflow/named.js';
 import type { ParsedWorkflow } from '../../workflow/parse.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import type { Runtime, RuntimeOptions, WorkflowHandle } from '../handles.js';
 import { loadSpec, loadWorkflow, placedBy } from '../load/load-workflow.js';
+import type { Runtime, RuntimeOptions, WorkflowHandle } from '../public/handles.js';
 import { LiveWorkflow } from './workflow-handle.js';
 import { type RunEnvironment, WorkflowRun } from './workflow-run.js';
 

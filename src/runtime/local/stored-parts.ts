@@ -6,7 +6,7 @@ import { DEAD_LETTER_OUTBOX } from '../../storage/contracts.js';
 import { damaged } from '../../storage/failures.js';
 import { CHECKPOINT_FILE, isSegment, listIfThere, missingPart, outboxPath } from '../../storage/layout.js';
 import type { StoredPlan } from '../executor/plan-log.js';
-import { outboxName } from '../io/outlets.js';
+import { outboxName } from '../io/sinks.js';
 
 export async function checkStoredParts(
   folder: string,

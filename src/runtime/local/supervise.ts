@@ -23,11 +23,11 @@ export async function supervisorOf(run: WorkflowRun, budgets: Budgets, rescaler:
     failed,
     limits: environment.limits,
     tuning: environment.tuning,
-    store: new DiskStore(storage, run.outlets.outboxes),
+    store: new DiskStore(storage, run.sinks.outboxes),
     telemetry: run.telemetry,
     observer: run.probes.watchers,
     checkpoints: storage.checkpoints,
-    bundle: (hash) => run.shelf.get(hash),
+    bundle: (hash) => run.bundleStore.get(hash),
     layoutFor: (plan, current) => rescaler.layoutFor(plan, current),
     progressed: () => {
       budgets.review(run.coordinator);

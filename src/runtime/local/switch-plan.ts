@@ -3,7 +3,7 @@ import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { isDiskFull } from '../../storage/disk-space.js';
 import { planBefore } from '../../workflow/plan-next.js';
 import type { NextPlan } from '../changes/change-host.js';
-import { unlessStopped } from '../changes/unless-stopped.js';
+import { unlessStopped } from '../changes/change-host.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { StoredPlan } from '../executor/plan-log.js';
 import type { WorkflowRun } from './workflow-run.js';

@@ -5,10 +5,9 @@ import { backupStream, saveBackup } from '../../storage/backup/save.js';
 import type { RawMessage } from '../../storage/entries.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { SharedHandle } from '../changes/shared-handle.js';
-import type { MeasuredModel, WorkflowHandle } from '../handles.js';
-import type { RequestKey } from '../io/once/request-keys.js';
-import type { WorkflowInspection } from '../observe/inspection-types.js';
+import type { RequestKey } from '../io/once/source-notes.js';
 import { Inspector } from '../observe/inspector.js';
+import type { MeasuredModel, WorkflowHandle, WorkflowInspection } from '../public/handles.js';
 import type { WorkflowRun } from './workflow-run.js';
 
 export class LiveWorkflow extends SharedHandle<WorkflowRun> implements WorkflowHandle {

@@ -10,23 +10,23 @@ import type { Plan } from '../../workflow/plan.js';
 import { missingFrom, refuseMissing } from '../../workflow/sealed-plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { BundleShelf } from '../changes/bundle-shelf.js';
+import { BundleStore } from '../changes/bundle-store.js';
 import type { ChangeHost, NextPlan, Switched } from '../changes/change-host.js';
-import type { TrialReport } from '../changes/change-types.js';
 import { History } from '../changes/history.js';
 import type { Coordinator, Tuning } from '../executor/coordinator.js';
 import { PlanLog } from '../executor/plan-log.js';
 import { type Summary, summaryOf } from '../executor/progress.js';
-import type { WorkflowStatus } from '../handles.js';
 import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
-import { readJournalTail } from '../io/journal-tail.js';
-import { Outlets } from '../io/outlets.js';
+import { readJournalTail } from '../io/journal.js';
+import { Sinks } from '../io/sinks.js';
 import { EpochTelemetry } from '../observe/epoch-telemetry.js';
-import { FindingsLog } from '../observe/findings-log.js';
+import { FindingsLog } from '../observe/findings.js';
 import { Probes } from '../observe/probes.js';
 import { StatusBoard } from '../observe/status.js';
-import type { Notice, Scaler, SchedulerCheck } from '../scaling.js';
+import type { TrialReport } from '../public/changes.js';
+import type { WorkflowStatus } from '../public/handles.js';
+import type { Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { drain } from './drain.js';
 import { recycleWorkers } from './housekeeping.js';
@@ -68,10 +68,10 @@ export class WorkflowRun implements ChangeHost {
   );
   storage!: WorkflowStorage;
   plans!: PlanLog;
-  shelf!: BundleShelf;
+  bundleStore!: BundleStore;
   history!: History;
   intake!: Intake;
-  outlets!: Outlets;
+  sinks!: Sinks;
   /** The plan whose sources run. During a change it is ahead of the workers'. */
   connected!: Plan;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
@@ -130,7 +130,7 @@ export class WorkflowRun implements ChangeHost {
 
   /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
   get earliestChange(): number {
-    const stored = [...this.outlets.outboxes.values()].map((outbox) => outbox.through + 1);
+    const stored = [...this.sinks.outboxes.values()].map((outbox) => outbox.through + 1);
     return Math.max(this.plans.last?.seq ?? 1, ...stored);
   }
 
@@ -145,8 +145,8 @@ export class WorkflowRun implements ChangeHost {
       this.intake.progressed();
       this.changed.notify();
     };
-    const { plans, outlets, log } = this;
-    const budgets = new Budgets({ storage, plans, outboxes: outlets.outboxes, log, reviewed, failed });
+    const { plans, sinks, log } = this;
+    const budgets = new Budgets({ storage, plans, outboxes: sinks.outboxes, log, reviewed, failed });
     this.budgets = budgets;
 
     const { lastTick, arrived, retried, notes } = await readJournalTail(storage, checkpoint);
@@ -173,7 +173,7 @@ export class WorkflowRun implements ChangeHost {
     budgets.review();
     await this.until(() => this.coordinator.setup !== undefined);
     await this.startSources(this.plans.latest);
-    this.outlets.deliver(this.plans.latest);
+    this.sinks.deliver(this.plans.latest);
     this.history.started(this.plans.latest, before);
     this.rescaler.record(sizing);
     this.board.sample(this.coordinator.progress);
@@ -212,7 +212,7 @@ export class WorkflowRun implements ChangeHost {
     await this.makeRoomFor(next.plan);
     const seq = await switchPlan(this, next);
     this.budgets.review();
-    this.outlets.deliver(next.plan);
+    this.sinks.deliver(next.plan);
     if (++this.switches % SWITCHES_PER_WORKER === 0)
       this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});
     this.rescaler.record(sizing);
@@ -251,7 +251,7 @@ export class WorkflowRun implements ChangeHost {
     } finally {
       await this.supervisor?.stop();
       await this.turns.idle();
-      await this.outlets?.stop(DELIVER_MS);
+      await this.sinks?.stop(DELIVER_MS);
       await this.history?.flush();
     }
   }
@@ -275,8 +275,8 @@ export class WorkflowRun implements ChangeHost {
     this.plans = await PlanLog.open(storage.plans, directory.keys, spec);
     const before = this.plans.last?.plan;
     this.history = await History.open(storage, this.log);
-    this.shelf = new BundleShelf(storage.bundles);
-    this.outlets = new Outlets(storage, connectors, (name) => this.contextOf(name));
+    this.bundleStore = new BundleStore(storage.bundles);
+    this.sinks = new Sinks(storage, connectors, (name) => this.contextOf(name));
     const [checkpoint, opening] = await Promise.all([
       storage.checkpoints.latest(),
       openingPlan(spec, folder, this.plans.last, this),
@@ -284,13 +284,13 @@ export class WorkflowRun implements ChangeHost {
     const toRun = [...this.plans.stored, ...(opening ? [opening] : [])].map(({ plan }) => plan);
     refuseMissing('WORKFLOW_INVALID', missingFrom(toRun));
     await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
-    for (const { plan } of this.plans.stored) await this.outlets.open(plan);
+    for (const { plan } of this.plans.stored) await this.sinks.open(plan);
     if (opening) {
       await this.makeRoomFor(opening.plan);
       await storeOpeningPlan(this, opening, Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1));
     }
     this.connected = this.plans.latest;
-    await this.shelf.measure(this.plans.latest);
+    await this.bundleStore.measure(this.plans.latest);
     return { checkpoint, before };
   }
 
@@ -303,8 +303,8 @@ export class WorkflowRun implements ChangeHost {
   }
 
   private async makeRoomFor(plan: Plan): Promise<void> {
-    plan.retiredSinks = plan.retiredSinks.filter(({ id }) => this.outlets.outboxes.has(id));
-    await Promise.all([this.shelf.store(plan), this.outlets.open(plan)]);
+    plan.retiredSinks = plan.retiredSinks.filter(({ id }) => this.sinks.outboxes.has(id));
+    await Promise.all([this.bundleStore.store(plan), this.sinks.open(plan)]);
   }
 
   private observe(): void {
@@ -318,7 +318,7 @@ export class WorkflowRun implements ChangeHost {
 
   private async finish(): Promise<void> {
     await drain(this, Infinity);
-    await this.outlets.drained();
+    await this.sinks.drained();
     if (this.phase === 'running') this.phase = 'finished';
     this.settle.resolve();
   }

@@ -4,9 +4,9 @@ import { workerOfGroup } from '../executor/assignment.js';
 import type { Setup } from '../executor/crew.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import type { WorkflowRun } from '../local/workflow-run.js';
-import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from './inspection-types.js';
-import { LetterShelf } from './letter-shelf.js';
-import { keyedService, stateFound, tapWatcher } from './requests.js';
+import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from '../public/handles.js';
+import { OutboxLetters } from './dead-letters.js';
+import { keyedService, stateFound, tapWatcher } from './probes.js';
 
 export class Inspector implements WorkflowInspection {
   constructor(private readonly run: WorkflowRun) {}
@@ -28,13 +28,13 @@ export class Inspector implements WorkflowInspection {
   }
 
   deadLetters(filter: DeadLetterFilter & { limit?: number } = {}): ReturnType<WorkflowInspection['deadLetters']> {
-    return this.shelf.list(filter, this.run.intake.retried);
+    return this.bundleStore.list(filter, this.run.intake.retried);
   }
 
   async retryDeadLetters(filter: DeadLetterFilter = {}): ReturnType<WorkflowInspection['retryDeadLetters']> {
     const { run } = this;
     await run.until(() => true);
-    return this.shelf.retry(filter, {
+    return this.bundleStore.retry(filter, {
       plan: () => run.plans.latest,
       retried: () => run.intake.retried,
       send: (entries, letters) => run.intake.retry(entries, letters),
@@ -48,10 +48,10 @@ export class Inspector implements WorkflowInspection {
   }
 
   private get letters(): Outbox {
-    return this.run.outlets.outboxes.get(DEAD_LETTERS) as Outbox;
+    return this.run.sinks.outboxes.get(DEAD_LETTERS) as Outbox;
   }
 
-  private get shelf(): LetterShelf {
-    return new LetterShelf(this.letters);
+  private get bundleStore(): OutboxLetters {
+    return new OutboxLetters(this.letters);
   }
 }

@@ -4,7 +4,7 @@ import type { Plan } from '../../workflow/plan.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import type { Progress } from '../executor/progress.js';
-import type { Measurements, ServiceMeasurements, WorkflowShape } from '../scaling.js';
+import type { Measurements, ServiceMeasurements, WorkflowShape } from '../public/scaling.js';
 
 export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): WorkflowShape {
   const services = topologicalOrder(spec).map((name) => {

@@ -1,11 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { PackedBatch } from '../engine/batch.js';
+import { ContraflowError } from '../../base/errors.js';
+import { named } from '../../workflow/named.js';
+import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
+import { Batch, type PackedBatch } from '../engine/batch.js';
+import { MAIN_OUTPUT } from '../engine/outcome.js';
 import type { Coordinator } from '../executor/coordinator.js';
+import type { Setup } from '../executor/crew.js';
+import type { EpochObserver } from '../executor/flight.js';
+import type { EpochInFlight } from '../executor/progress.js';
+import type { Outlet } from '../executor/protocol.js';
 import type { StateCopy } from '../executor/state-reading.js';
 import type { Recording } from '../forks/recorder.js';
+import type { KeyState, LetterInspection, StoredDeadLetter, TappedRecord } from '../public/handles.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 import type { WorkerThread } from '../workers/worker-thread.js';
-import { Watchers } from './watchers.js';
 
 const SETTLE_TRIES = 200;
 const SETTLE_MS = 10;
@@ -63,4 +72,102 @@ export class Probes {
     const { crew, setup } = this.coordinator();
     return Promise.all((setup?.assignment.workers ?? []).map((worker) => ask(crew.thread(worker))));
   }
+}
+
+/** Copies of watched output travel with their epochs, so they come in order and follow every move of a replica. */
+
+export interface Watcher {
+  /** What it watches under this plan, if anything. */
+  outlet(setup: Pick<Setup, 'topology'>): Outlet | undefined;
+  listener(batch: Batch, missed: number): void;
+}
+
+export class Watchers implements EpochObserver {
+  private readonly watchers = new Map<Watcher, Outlet | undefined>();
+  /** The last entry that has landed. A recovery runs those up to it again. */
+  seen = 0;
+
+  constructor(private readonly failed: (error: unknown) => void) {}
+
+  add(watcher: Watcher): () => void {
+    this.watchers.set(watcher, undefined);
+    return () => void this.watchers.delete(watcher);
+  }
+
+  watched(setup: Setup): Outlet[] | undefined {
+    if (this.watchers.size === 0) return undefined;
+    for (const watcher of this.watchers.keys()) this.watchers.set(watcher, watcher.outlet(setup));
+    return [...this.watchers.values()].filter((outlet) => outlet !== undefined);
+  }
+
+  landed({ last, reports }: EpochInFlight): void {
+    const { seen } = this;
+    if (last <= seen) return;
+    this.seen = last;
+    for (const [watcher, outlet] of this.watchers) {
+      const sightings = reports
+        .flatMap((report) => report.sightings ?? [])
+        .filter(({ node, output }) => node === outlet?.node && output === outlet.output);
+      if (sightings.length === 0) continue;
+      try {
+        const all = Batch.merge(sightings.flatMap(({ batch }) => (batch ? [Batch.unpack(batch)] : [])));
+        const missed = sightings.reduce((sum, { emitted }) => sum + emitted, 0) - all.length;
+        let repeats = 0;
+        while (repeats < all.length && all.seq(repeats) <= seen) repeats++;
+        if (repeats < all.length || missed > 0) watcher.listener(all.slice(repeats, all.length), missed);
+      } catch (error) {
+        this.failed(error);
+      }
+    }
+  }
+}
+
+/** Checks what someone asks to look at, the same on one machine and in a cluster. */
+
+export function tapWatcher(
+  plan: Plan,
+  target: string,
+  listener: (records: TappedRecord[], missed: number) => void,
+): Watcher {
+  const [name, ...rest] = target.split('.');
+  const output = rest.join('.');
+  // Readers of a source see the output of its last step.
+  const nodes = Object.fromEntries([...topologyOf(plan).values()].map((node) => [node.name, node]));
+  const { sideOutputs, kind } = named('node', name, nodes);
+  if (output !== MAIN_OUTPUT && !sideOutputs.includes(output)) {
+    const hint =
+      kind === 'service'
+        ? `What it diverts there is among the dead letters, with the reason "${output}".`
+        : 'Only services have side outputs.';
+    throw new ContraflowError('NOT_FOUND', { message: `nothing reads ${target}`, hint });
+  }
+  return {
+    outlet({ topology }) {
+      const node = [...topology.values()].findLast((candidate) => candidate.name === name);
+      return node && { node: node.id, output };
+    },
+    listener(batch, missed) {
+      const records = batch.values.map((value, row) => ({ id: batch.id(row), time: batch.time(row), value }));
+      listener(records, missed);
+    },
+  };
+}
+
+/** Gives its id. */
+export function keyedService(plan: Plan, service: string): number {
+  if (named('service', service, plan.deployments).keyed) return plan.ids[service];
+  throw new ContraflowError('BAD_REQUEST', `the service "${service}" has no key, so it keeps no state`);
+}
+
+export function stateFound(state: KeyState): KeyState {
+  if (Object.keys(state.states).length > 0) return state;
+  throw new ContraflowError('NOT_FOUND', `the service "${state.service}" keeps no state for the key "${state.key}"`);
+}
+
+/** Retried or not. `number` is as it was typed. */
+export async function oneLetter(letters: LetterInspection, number: string): Promise<StoredDeadLetter> {
+  const filter = { numbers: [Number(number)], includeRetried: true };
+  const found = /^\d+$/.test(number) ? await letters.deadLetters(filter) : undefined;
+  if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
+  return found.letters[0];
 }

@@ -4,16 +4,24 @@ import type { Plan } from '../../workflow/plan.js';
 import { edgeText } from '../../workflow/plan-diff.js';
 import { formerSourceIds } from '../../workflow/source-revisions.js';
 import type { Finding } from '../engine/findings.js';
-import type { Tally } from '../engine/outcome.js';
+import { emptyTally, type Tally } from '../engine/outcome.js';
 import { RETRIES } from '../engine/retry.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import type { Progress } from '../executor/progress.js';
-import type { NodeCounts, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from '../handles.js';
 import type { Intake } from '../io/intake.js';
-import type { Outlets } from '../io/outlets.js';
 import { REJECTED } from '../io/rejections.js';
+import type { Sinks } from '../io/sinks.js';
+import type {
+  BarrenNode,
+  NodeCounts,
+  RunVerdict,
+  ServiceStatus,
+  SinkStatus,
+  SourceStatus,
+  WorkflowStatus,
+} from '../public/handles.js';
+import { findingsOf, shownFindings, unseenFields } from './findings.js';
 import { tallyOf } from './measurements.js';
-import { findingsOf, shownFindings, unseenFields } from './node-findings.js';
 
 const SAMPLES = 6;
 
@@ -24,7 +32,7 @@ export interface StatusSources {
   /** The worker of each of a service's replicas. */
   placement(id: number): number[];
   intake: Pick<Intake, 'ready' | 'status'>;
-  outlets: Pick<Outlets, 'problem' | 'rejected'> & Partial<Pick<Outlets, 'refusals'>>;
+  sinks: Pick<Sinks, 'problem' | 'rejected'> & Partial<Pick<Sinks, 'refusals'>>;
   outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
@@ -107,8 +115,8 @@ export class StatusBoard {
     const outbox = from.outbox(id);
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;
-    const rejected = from.outlets.rejected(id);
-    const counts = this.counts(name, from, from.outlets.refusals?.(id));
+    const rejected = from.sinks.rejected(id);
+    const counts = this.counts(name, from, from.sinks.refusals?.(id));
     if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
     return {
       name,
@@ -117,7 +125,7 @@ export class StatusBoard {
       ...counts,
       out: settled - rejected - (outbox?.cursor.dropped ?? 0),
       pending,
-      problem: from.outlets.problem(id),
+      problem: from.sinks.problem(id),
     };
   }
 
@@ -140,4 +148,40 @@ export class StatusBoard {
     const gained = (progress.totals[id]?.[field] ?? 0) - (oldest.totals[id]?.[field] ?? 0);
     return Math.max(0, (1000 * gained) / Math.max(250, performance.now() - oldest.at));
   }
+}
+
+/** Whether a run over files came to nothing, which its counts alone would let pass for success. */
+
+type Totals = Record<number, Tally>;
+type Counts = { taken: number; out: number; failed: number };
+
+function countsOf({ in: taken, out, deadLetters }: Tally = emptyTally()): Counts {
+  return { taken, out, failed: Object.values(deadLetters).reduce((sum, count) => sum + count, 0) };
+}
+
+/** `before` is what the totals were when the run began. */
+export function verdictOf(plan: Plan, totals: Totals, before: Totals): RunVerdict {
+  const [sources, services] = [Object.keys(plan.spec.sources), Object.keys(plan.spec.services)];
+  const inThisRun = (name: string): Counts => {
+    const [now, then] = [countsOf(totals[plan.ids[name]]), countsOf(before[plan.ids[name]])];
+    return { taken: now.taken - then.taken, out: now.out - then.out, failed: now.failed - then.failed };
+  };
+  const ever = (name: string): Counts => countsOf(totals[plan.ids[name]]);
+  const gave = (name: string): boolean => tallyOf(plan, { totals }, name).out > 0;
+
+  const barren = [...sources, ...services].flatMap((node): BarrenNode[] => {
+    // Running again mends nothing, so a node that was given nothing new is judged by its past.
+    const { taken, out, failed } = inThisRun(node).taken > 0 ? inThisRun(node) : ever(node);
+    const isSource = sources.includes(node);
+    // A service may well take records and emit none.
+    if (out === 0 && failed > 0 && (isSource || failed >= taken)) return [{ node, why: 'failed' }];
+    return isSource && !gave(node) ? [{ node, why: taken > 0 ? 'skipped' : 'empty' }] : [];
+  });
+  return {
+    failed: barren.some(({ why }) => why === 'failed') || !sources.some(gave),
+    barren,
+    nothingNew:
+      sources.some((name) => ever(name).taken > 0) &&
+      [...sources, ...services].every((name) => inThisRun(name).taken === 0),
+  };
 }

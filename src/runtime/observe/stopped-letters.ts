@@ -7,11 +7,10 @@ import { withStandIn } from '../../storage/stored-workflows.js';
 import type { Plan } from '../../workflow/plan.js';
 import { nextRevision } from '../../workflow/source-revisions.js';
 import type { StoredPlan } from '../executor/plan-log.js';
-import { type JournalTail, readJournalTail } from '../io/journal-tail.js';
-import { Stamper } from '../io/stamper.js';
-import type { DeadLetterFilter, LetterInspection } from './inspection-types.js';
-import { LetterShelf } from './letter-shelf.js';
-import type { RetryEntry } from './retry-entry.js';
+import { type JournalTail, readJournalTail, Stamper } from '../io/journal.js';
+import type { DeadLetterFilter, LetterInspection } from '../public/handles.js';
+import type { RetryEntry } from './dead-letters.js';
+import { OutboxLetters } from './dead-letters.js';
 
 interface Opened {
   storage: WorkflowStorage;
@@ -28,7 +27,7 @@ export class StoppedLetters implements LetterInspection {
 
   deadLetters(filter: DeadLetterFilter & { limit?: number } = {}): ReturnType<LetterInspection['deadLetters']> {
     return withStandIn(this.dataDir, this.workflow, (standIn) =>
-      this.opened(standIn, ({ outbox, tail }) => new LetterShelf(outbox).list(filter, tail.retried)),
+      this.opened(standIn, ({ outbox, tail }) => new OutboxLetters(outbox).list(filter, tail.retried)),
     );
   }
 
@@ -37,7 +36,7 @@ export class StoppedLetters implements LetterInspection {
     return this.opened(this.dataDir, async ({ storage: { journal }, plan, outbox, tail }) => {
       const { lastTick } = tail;
       const stamper = new Stamper(journal, lastTick);
-      const answer = await new LetterShelf(outbox).retry(filter, {
+      const answer = await new OutboxLetters(outbox).retry(filter, {
         plan: () => plan,
         retried: () => tail.retried,
         send: (entries, letters) => {

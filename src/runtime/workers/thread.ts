@@ -17,7 +17,7 @@ import type { TrialCalls } from '../forks/trial-protocol.js';
 import type { Bundle } from '../modules/bundle.js';
 import { inspectService } from '../modules/inspect.js';
 import { ModuleCache } from '../modules/module-cache.js';
-import type { KeyState } from '../observe/inspection-types.js';
+import type { KeyState } from '../public/handles.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { containErrors, forbidExit } from './containment.js';
 

@@ -1,7 +1,7 @@
 /** Asks a workflow's scheduler, and keeps whatever goes wrong with it away from the workflow. */
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
-import type { Notice } from '../../runtime/scaling.js';
+import type { Notice } from '../../runtime/public/scaling.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import type { Allocation, Model } from '../contract.js';
 import { faultOf } from '../feasibility.js';

@@ -1,6 +1,6 @@
 /** From the size of each pool to the worker of each replica. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Layout } from '../../runtime/scaling.js';
+import type { Layout } from '../../runtime/public/scaling.js';
 import { type Damper, patienceFor } from './damper.js';
 import { DECODING, type Stage } from './demand.js';
 import { clamp, hostsOf, spread } from './layouts.js';

@@ -1,4 +1,4 @@
-import type { SchedulerCheck } from '../../runtime/scaling.js';
+import type { SchedulerCheck } from '../../runtime/public/scaling.js';
 import { openScheduler } from './load-scheduler.js';
 
 export const checkScheduler: SchedulerCheck = async (choice, preview) => {

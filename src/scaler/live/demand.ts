@@ -1,5 +1,5 @@
 /** How many threads and replicas each stage would keep busy, and how many it could use at all. */
-import type { Layout } from '../../runtime/scaling.js';
+import type { Layout } from '../../runtime/public/scaling.js';
 import { AIM_AT } from './damper.js';
 import { replicasBeside } from './hot-keys.js';
 import { clamp, poolOf, replicaRange } from './layouts.js';

@@ -1,6 +1,6 @@
 /** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
-import type { TrialReport } from '../../runtime/changes/change-types.js';
-import type { HotKey, Measurements, ServiceShape, TopKey, WorkflowShape } from '../../runtime/scaling.js';
+import type { TrialReport } from '../../runtime/public/changes.js';
+import type { HotKey, Measurements, ServiceShape, TopKey, WorkflowShape } from '../../runtime/public/scaling.js';
 import { hotKeyOf } from './hot-keys.js';
 import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
 import { RateMeter, WorkMeter } from './meters.js';

@@ -1,5 +1,5 @@
 /** Finds a key that is too much for the one replica that can ever hold it. */
-import type { HotKey } from '../../runtime/scaling.js';
+import type { HotKey } from '../../runtime/public/scaling.js';
 import type { ServiceLoad } from './load.js';
 
 const LEAST_SHARE = 0.25;

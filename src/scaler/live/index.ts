@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { Turns } from '../../base/waiting.js';
-import type { TrialReport } from '../../runtime/changes/change-types.js';
+import type { TrialReport } from '../../runtime/public/changes.js';
 import type {
   Layout,
   MeasuredModel,
@@ -12,7 +12,7 @@ import type {
   ScalerStatus,
   ScalingDecision,
   WorkflowShape,
-} from '../../runtime/scaling.js';
+} from '../../runtime/public/scaling.js';
 import { costOf, differenceOf, resourcesOf } from '../capacity.js';
 import type { Allocation } from '../contract.js';
 import { Adviser, type Opener } from './adviser.js';

@@ -1,4 +1,4 @@
-import type { Measurements } from '../../runtime/scaling.js';
+import type { Measurements } from '../../runtime/public/scaling.js';
 import { RateMeter } from './meters.js';
 import type { Reading } from './objective.js';
 

@@ -1,7 +1,7 @@
 /** The rules that every layout obeys, whichever scheduler made it. */
 
 import { KEY_GROUPS } from '../../base/key-groups.js';
-import type { Layout, ServiceShape } from '../../runtime/scaling.js';
+import type { Layout, ServiceShape } from '../../runtime/public/scaling.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 
 export function replicaRange({ replicas }: ServiceShape): ReplicaRange {

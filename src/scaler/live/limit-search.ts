@@ -2,7 +2,7 @@
  * The rule: replicas that only queue at something outside are given back. Slower calls do not prove that, as what they
  * call may just have become slower. So the pool is halved: behind a limit its calls get quicker and throughput holds.
  */
-import type { OutsideLimit } from '../../runtime/scaling.js';
+import type { OutsideLimit } from '../../runtime/public/scaling.js';
 import { replicaRange } from './layouts.js';
 import type { ServiceLoad } from './load.js';
 import type { WorkTotals } from './meters.js';

@@ -1,5 +1,5 @@
 /** What is measured of a live workflow. It keeps computing apart from waiting, which placement needs and a scheduler does not. */
-import type { HotKey, ServiceShape, TopKey } from '../../runtime/scaling.js';
+import type { HotKey, ServiceShape, TopKey } from '../../runtime/public/scaling.js';
 
 export interface Load {
   /** Records a second that would reach it if nothing upstream held them back. */

@@ -1,6 +1,6 @@
 /** Looks for a limit outside behind each service that awaits calls, and tells when one is found or has lifted. */
 import { figure } from '../../base/phrases.js';
-import type { Measurements, Notice, OutsideLimit } from '../../runtime/scaling.js';
+import type { Measurements, Notice, OutsideLimit } from '../../runtime/public/scaling.js';
 import { SHORTEST_WAIT_MS } from './demand.js';
 import { replicaRange } from './layouts.js';
 import { LimitSearch, type Running, type SearchSettings } from './limit-search.js';

@@ -1,8 +1,8 @@
 /** A decision in words and figures, for the log and the history. */
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/phrases.js';
-import type { DecisionInput } from '../../runtime/changes/change-types.js';
-import type { Layout } from '../../runtime/scaling.js';
+import type { DecisionInput } from '../../runtime/public/changes.js';
+import type { Layout } from '../../runtime/public/scaling.js';
 import { resourcesOf } from '../capacity.js';
 import type { Allocation, Resource } from '../contract.js';
 import { DECODING, type Stage } from './demand.js';

@@ -1,5 +1,5 @@
 /** What a workflow asks of the runtime's capacity, and the sites that it is left with. */
-import type { WorkflowShape } from '../../runtime/scaling.js';
+import type { WorkflowShape } from '../../runtime/public/scaling.js';
 import { resourcesOf } from '../capacity.js';
 import type { Allocation, Site } from '../contract.js';
 import type { Grant, Wish } from './capacity-pool.js';

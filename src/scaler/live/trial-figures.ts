@@ -1,5 +1,5 @@
 /** What a version will cost and emit live, from how it did in its trial. */
-import type { TrialReport, VersionFigures } from '../../runtime/changes/change-types.js';
+import type { TrialReport, VersionFigures } from '../../runtime/public/changes.js';
 import type { Cost } from './load.js';
 
 /** A trial runs cold code one record at a time, so a smaller difference between two versions says nothing. */

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { onTestFinished } from 'vitest';
-import type { WorkflowStatus } from '../../../src/runtime/handles.js';
+import type { WorkflowStatus } from '../../../src/runtime/public/handles.js';
 import { until } from '../../support/scratch.js';
 
 const TOKEN = 'a-token-for-the-fault-suite-only';

@@ -1,7 +1,7 @@
 /** Random changes. Each edits the model's graph by its own reading of the manual, and asks the same of the runtime. */
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { WorkflowHandle } from '../../../src/runtime/handles.js';
+import type { WorkflowHandle } from '../../../src/runtime/public/handles.js';
 import { KEYED, STATELESS } from './behaviours.js';
 import { fileSource, type Switch } from './files.js';
 import { moduleOf, workflowOf } from './graphs.js';

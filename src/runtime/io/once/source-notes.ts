@@ -2,11 +2,14 @@
  * The rule: what a source must remember to tell a repeat from a new message is kept in notes. A note is a journal
  * entry with a key and a value, so it is stored together with the messages that it tells of, or not at all.
  */
+
+import { createHash } from 'node:crypto';
+import { ContraflowError } from '../../../base/errors.js';
+import { MAX_REMEMBERED_REQUESTS } from '../../../base/limits.js';
 import type { JournalEnd } from '../../../storage/contracts.js';
-import { EntryKind } from '../../../storage/entries.js';
-import type { WriteNote } from './note-list.js';
-import { RequestKeys } from './request-keys.js';
-import { Senders } from './senders.js';
+import { EntryKind, type RawMessage } from '../../../storage/entries.js';
+import { NoteList, type WriteNote } from './note-list.js';
+import { Senders } from './redelivery.js';
 
 const OWN = 'own';
 
@@ -57,4 +60,69 @@ export function notesFrom(stored: Map<string, Buffer>, journal: JournalEnd): (so
     opened.set(source, notes);
     return notes;
   };
+}
+
+const PREFIX = 'request/';
+export const KEY_BYTES = 16;
+export const BODY_BYTES = 8;
+
+/** Digests of a request's `Idempotency-Key` and of its body, in hex. */
+export interface RequestKey {
+  key: string;
+  body: string;
+}
+
+/** For a single message with an id. Its content is part of the key, so another message under that id is a new one. */
+export function messageKey(id: string, { topic = '', payload }: RawMessage): RequestKey {
+  const digest = createHash('sha256').update(`${id}\0`).update(topic).update('\0').update(payload).digest();
+  return { key: digest.toString('hex', 0, KEY_BYTES), body: digest.toString('hex', KEY_BYTES, KEY_BYTES + BODY_BYTES) };
+}
+
+export function keyReused(): ContraflowError {
+  return new ContraflowError('KEY_REUSED', {
+    message: 'Nothing was taken: this Idempotency-Key has been used with another body.',
+    hint: 'Give each new request a key of its own, and repeat a request byte for byte.',
+  });
+}
+
+/** The keys of the last requests, or messages with an id, that one source has stored. */
+export class RequestKeys {
+  private readonly list: NoteList;
+  /** By key, the request's number in the list. */
+  private readonly numbers = new Map<string, number>();
+
+  constructor(notes: ReadonlyMap<string, Buffer>, write: WriteNote) {
+    const pages = [...notes]
+      .filter(([key]) => key.startsWith(PREFIX))
+      .map(([key, page]): [number, Buffer] => [Number(key.slice(PREFIX.length)), page]);
+    this.list = new NoteList(PREFIX, KEY_BYTES + BODY_BYTES, write, pages);
+    for (let number = this.list.first; number < this.list.end; number++) this.numbers.set(this.keyOf(number), number);
+  }
+
+  /** Throws if the key came with another body. */
+  has({ key, body }: RequestKey): boolean {
+    const number = this.numbers.get(key);
+    if (number === undefined) return false;
+    const at = this.list.offsetOf(number) + KEY_BYTES;
+    if (this.list.bytes.toString('hex', at, at + BODY_BYTES) !== body) throw keyReused();
+    return true;
+  }
+
+  /** Call it in the same synchronous run as the request's appends. */
+  add({ key, body }: RequestKey): void {
+    const { list } = this;
+    this.numbers.set(key, list.end);
+    const at = list.add();
+    list.bytes.write(key + body, at, 'hex');
+    list.save();
+    if (list.oldestPage.leaves < MAX_REMEMBERED_REQUESTS) return;
+    const { first } = list;
+    list.dropOldestPage();
+    for (let number = first; number < list.first; number++) this.numbers.delete(this.keyOf(number));
+  }
+
+  private keyOf(number: number): string {
+    const at = this.list.offsetOf(number);
+    return this.list.bytes.toString('hex', at, at + KEY_BYTES);
+  }
 }

@@ -5,14 +5,19 @@ import { Turns } from '../../base/waiting.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import { parseDeadLetter } from '../../runtime/engine/dead-letter.js';
-import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/observe/inspection-types.js';
-import { DEFAULT_LIMIT, matches, type NumberedLetter } from '../../runtime/observe/letter-shelf.js';
-import { type RetryEntry, retryEntryOf } from '../../runtime/observe/retry-entry.js';
+import {
+  DEFAULT_LIMIT,
+  matches,
+  type NumberedLetter,
+  type RetryEntry,
+  retryEntryOf,
+} from '../../runtime/observe/dead-letters.js';
+import type { DeadLetterFilter, WorkflowInspection } from '../../runtime/public/handles.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
-import type { FrontDoor } from '../edge/front-door.js';
 import { PIECE_BYTES, unstamped } from '../formats.js';
+import type { Ingress } from '../io/ingress.js';
 import { EXPENDABLE } from '../tasks/letter-message.js';
 
 const READ_MS = 60_000;
@@ -35,7 +40,7 @@ export class Letters {
 
   constructor(
     private readonly context: NodeContext,
-    private readonly door: FrontDoor,
+    private readonly ingress: Ingress,
   ) {}
 
   async list({
@@ -67,7 +72,7 @@ export class Letters {
         const marked = (): void => {
           this.retriedHere = this.retriedHere.with(numbers.runs);
         };
-        if (page.entries.length > 0) sent.push(this.door.retry(page.entries, numbers).then(marked));
+        if (page.entries.length > 0) sent.push(this.ingress.retry(page.entries, numbers).then(marked));
         sent.at(-1)?.catch(() => {});
         page = { entries: [], numbers: [], bytes: 0 };
       };

@@ -1,9 +1,9 @@
 /** All that the runtime knows of scaling: it reports measurements and is told a layout. */
-import type { Problem } from '../base/errors.js';
-import type { Allocation, Model } from '../scaler/contract.js';
-import type { ObjectiveStatus } from '../scaler/live/objective.js';
-import type { ReplicaRange, SchedulingSpec } from '../workflow/spec.js';
-import type { DecisionRecord, TrialReport } from './changes/change-types.js';
+import type { Problem } from '../../base/errors.js';
+import type { Allocation, Model } from '../../scaler/contract.js';
+import type { ObjectiveStatus } from '../../scaler/live/objective.js';
+import type { ReplicaRange, SchedulingSpec } from '../../workflow/spec.js';
+import type { DecisionRecord, TrialReport } from './changes.js';
 
 /** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
 export interface Layout {

@@ -29,7 +29,7 @@ export function openSink(connectors: Connectors, spec: SinkSpec, context: Connec
 export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): string => `${name}-${id}`;
 
 /** A workflow's outboxes, and the delivery of each. A removed sink goes on until it has delivered what it was given. */
-export class Outlets {
+export class Sinks {
   readonly outboxes = new Map<number, Outbox>();
   private readonly deliveries = new Map<number, { delivery: Delivery; settings: unknown }>();
   private readonly refused = new Map<number, HasFindings>();

@@ -1,23 +1,22 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
 import type { Readable } from 'node:stream';
-import type { Place } from '../base/errors.js';
-import type { BackupInfo } from '../storage/backup/archive.js';
-import type { RawMessage, SourceActivity } from '../storage/entries.js';
-import type { Logger } from '../telemetry/logger.js';
-import type { TimingStatus } from '../telemetry/timing.js';
-import type { ConnectorList } from '../workflow/connector-list.js';
-import type { Diagram } from '../workflow/render/diagram.js';
-import type { SourceSpec, WorkflowSpec } from '../workflow/spec.js';
-import type { WorkflowChanges } from './changes/change-types.js';
-import type { Tuning } from './executor/coordinator.js';
-import type { RequestKey } from './io/once/request-keys.js';
-import type { Bundle } from './modules/bundle.js';
-import type { WorkflowInspection } from './observe/inspection-types.js';
+import type { Place } from '../../base/errors.js';
+import type { BackupInfo } from '../../storage/backup/archive.js';
+import type { RawMessage, SourceActivity } from '../../storage/entries.js';
+import type { Logger } from '../../telemetry/logger.js';
+import type { TimingStatus } from '../../telemetry/timing.js';
+import type { ConnectorList } from '../../workflow/connector-list.js';
+import type { Diagram } from '../../workflow/render/diagram.js';
+import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
+import type { Tuning } from '../executor/coordinator.js';
+import type { RequestKey } from '../io/once/source-notes.js';
+import type { Bundle } from '../modules/bundle.js';
+import type { WorkflowChanges } from './changes.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
-export type * from './changes/change-types.js';
-export type * from './observe/inspection-types.js';
+export type * from './changes.js';
 export type { MeasuredModel, PoolStatus, SchedulingStatus };
 
 export interface RuntimeOptions {
@@ -205,3 +204,50 @@ export interface SinkStatus extends NodeCounts {
   pending: number;
   problem?: string;
 }
+
+/** Looking into a running workflow, as the API, the command line and an embedding program see it. */
+
+export interface TappedRecord {
+  id: string;
+  time: number;
+  value: unknown;
+}
+
+export interface KeyState {
+  service: string;
+  key: string;
+  /** By state name, as the running version would read them. */
+  states: Record<string, { value: unknown; timers: number[]; expires?: number }>;
+}
+
+export interface StoredDeadLetter extends DeadLetter {
+  /** Counts from 1, in the order in which they were stored. */
+  number: number;
+  retried: boolean;
+}
+
+export interface DeadLetterFilter {
+  node?: string;
+  reason?: string;
+  numbers?: number[];
+  /** Also those that were retried. */
+  includeRetried?: boolean;
+}
+
+export interface WorkflowInspection {
+  /**
+   * Calls the listener with what a source or service emits (`speeds`, `speeds.late`), or what a sink is given.
+   * It never slows the workflow: `missed` counts the records left out since the last call. Returns the way to stop.
+   */
+  tap(node: string, listener: (records: TappedRecord[], missed: number) => void): () => void;
+  state(service: string, key: string): Promise<KeyState>;
+  /** The newest `limit` that match, oldest first, and how many match in all. */
+  deadLetters(filter?: DeadLetterFilter & { limit?: number }): Promise<{ total: number; letters: StoredDeadLetter[] }>;
+  /** Journals them again for the node at which they failed. Resolves once that is on disk. */
+  retryDeadLetters(filter?: DeadLetterFilter): Promise<{ retried: number; left: { number: number; why: string }[] }>;
+  /** Deletes them all, retried or not. Their numbers are not used again. */
+  purgeDeadLetters(): Promise<{ purged: number }>;
+}
+
+/** The part that needs no running workflow. */
+export type LetterInspection = Pick<WorkflowInspection, 'deadLetters' | 'retryDeadLetters' | 'purgeDeadLetters'>;

@@ -1,13 +1,13 @@
 import { DEAD_LETTERS } from '../../runtime/executor/epoch-store.js';
-import type { NodeStatus, WorkflowStatus } from '../../runtime/handles.js';
 import type { IntakeStatus } from '../../runtime/io/intake.js';
 import { StatusBoard, type StatusSources } from '../../runtime/observe/status.js';
+import type { NodeStatus, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { NodeContext } from '../context.js';
 import { gapsOf } from '../gaps.js';
+import type { NodeReport } from '../peers.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
 import { cutIntoStages, tasksOf, writesDirectly } from '../stages.js';
-import type { NodeReport } from '../talk.js';
 import { purgedLetters } from './letters.js';
 
 const UNREAD: IntakeStatus = { connected: false, activity: 'offline', problem: 'no node reads it yet' };
@@ -52,7 +52,7 @@ export class ClusterStatus {
       workers: reports.reduce((sum, { workers }) => sum + workers, 0),
       placement: (id) => reports.flatMap(({ replicas }, node) => new Array<number>(replicas[id] ?? 0).fill(node)),
       intake: { ready: subscribed && state === 'running', status: source },
-      outlets: {
+      sinks: {
         problem: (id) => reports.find(({ sinkProblems }) => id in sinkProblems)?.sinkProblems[id],
         rejected: (id) => progress.cursor(id).rejected ?? 0,
       },

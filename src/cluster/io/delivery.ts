@@ -1,18 +1,79 @@
+/** Delivers one sink's outbox, at least once, from whichever node has the role. */
+import { isDeepStrictEqual } from 'node:util';
 import { counted } from '../../base/phrases.js';
+import type { Sink } from '../../connector/connector.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
-import type { PlannedSink } from '../../runtime/io/outlets.js';
+import { type DeliveredOutbox, Delivery } from '../../runtime/io/delivery.js';
+import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
+import { openSink, type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/sinks.js';
 import type { OutboxCursor } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
+import type { Plan } from '../../workflow/plan.js';
+import { type Attempt, holdLease } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { Shift } from '../duty.js';
 import { reportGap } from '../gaps.js';
-import { sessionMs } from '../membership.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
+import { sessionMs } from '../roles.js';
+import { writesDirectly, zoneOf } from '../stages.js';
+import { letterMessage } from '../tasks/letter-message.js';
 import { readOutboxMessage } from '../tasks/sink-output.js';
-import { holdLease } from './lease.js';
+
+const SAVE_MS = 500;
+const DELIVER_MS = 3000;
+
+/** A removed sink goes on until it has delivered what it was given. */
+export function sinksIn({ progress }: NodeContext, plan: Plan, zone: string): PlannedSink[] {
+  const waiting = (id: number): boolean => progress.cursor(id).delivered < (progress.totals[id]?.out ?? 0);
+  return sinksOf(plan).filter(
+    ({ id, name, spec }) => zoneOf(spec) === zone && !writesDirectly(spec) && (plan.ids[name] === id || waiting(id)),
+  );
+}
+
+/** It keeps `problems` up to date for its sink. */
+export async function runDelivery(
+  context: NodeContext,
+  { id, name }: PlannedSink,
+  problems: Record<number, string>,
+  attempt: Attempt,
+): Promise<void> {
+  const { progress, writer, topics, connectors } = context;
+  await attempt.unlessEnding(progress.table.catchUp());
+  const settings = (): ReturnType<typeof sinkSettings> => {
+    const plan = context.runningPlan() as Plan;
+    const { spec } = sinksOf(plan).find((sink) => sink.id === id) as PlannedSink;
+    return sinkSettings(spec, plan.spec.broker);
+  };
+  let current = settings();
+  const open = (): Sink => openSink(connectors, current.spec, context.connectorContext(name));
+  const keep = async (rejections: Rejection[]): Promise<void> => {
+    await Promise.all(
+      rejections.map((rejection) => writer.send(letterMessage(topics, rejectionJson(name, rejection)))),
+    );
+  };
+  const outbox = new KafkaOutbox(context, { id, name }, attempt);
+  const { log, workflow } = context.connectorContext(name);
+  const delivery = new Delivery({ outbox, open, keep, log, name: { workflow, sink: name } });
+  let graceMs = 0;
+  attempt.defer(() => {
+    delete problems[id];
+    return delivery.stop(graceMs);
+  });
+  while (!attempt.ending) {
+    await attempt.until(() => attempt.ending, SAVE_MS);
+    if (delivery.problem) problems[id] = delivery.problem;
+    else delete problems[id];
+    if (!isDeepStrictEqual(current, settings())) {
+      current = settings();
+      delivery.replace(open);
+    }
+    // These are done at a later round if Kafka is away.
+    await attempt.during(outbox.checkEmptied().catch(() => {}));
+    await attempt.during(outbox.saveCursor().catch(() => {}));
+  }
+  graceMs = DELIVER_MS;
+}
 
 const READ_AHEAD_BYTES = 8_000_000;
 const WRITE_BYTES = 1_000_000;
@@ -37,14 +98,14 @@ export class KafkaOutbox implements DeliveredOutbox {
   constructor(
     private readonly context: NodeContext,
     private readonly sink: Pick<PlannedSink, 'id' | 'name'>,
-    private readonly shift: Shift,
+    private readonly attempt: Attempt,
   ) {
     // Kafka counts from the last heartbeat, which came a little before the node stopped.
-    this.checkLease = holdLease(shift, sessionMs(context.spec) * 0.75);
+    this.checkLease = holdLease(attempt, sessionMs(context.spec) * 0.75);
     this.cursor = this.saved = context.progress.cursor(sink.id);
     this.synced = this.cursor.delivered;
     this.following = this.followFromCursor();
-    shift.defer(() => this.following.stop());
+    attempt.defer(() => this.following.stop());
   }
 
   get appended(): number {
@@ -64,7 +125,7 @@ export class KafkaOutbox implements DeliveredOutbox {
     }
     for (this.makeRoom(from); from >= this.held.end; this.makeRoom(from)) {
       const { end } = this.held;
-      await this.shift.until(() => this.held.end > end);
+      await this.attempt.until(() => this.held.end > end);
     }
     let bytes = 0;
     return this.chunks.flatMap((chunk) => {
@@ -95,7 +156,7 @@ export class KafkaOutbox implements DeliveredOutbox {
     // They come first, so a crash may repeat a report but cannot lose it.
     for (const report of this.reports.splice(0)) {
       await this.context.writer.send(report).catch((error) => {
-        this.shift.fail(error);
+        this.attempt.fail(error);
         throw error;
       });
     }
@@ -118,7 +179,7 @@ export class KafkaOutbox implements DeliveredOutbox {
     this.chunks.length = this.buffered = 0;
     this.held = { from: cursor.delivered, end: cursor.delivered };
     const from = { topic: context.topics.outbox(this.sink.id), partition: 0, offset: cursor.offset };
-    return context.follower.follow(from, (message) => this.take(message), this.shift.fail);
+    return context.follower.follow(from, (message) => this.take(message), this.attempt.fail);
   }
 
   /** Delivery reads ahead of the cursor to get past refused records, which may be more than fit in memory. */

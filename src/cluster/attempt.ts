@@ -1,13 +1,15 @@
 /** The rule: nothing is repaired. Work that fails is dropped, and starts again from what Kafka holds. */
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
+import { Transactor } from '../kafka/writers.js';
 import type { Logger } from '../telemetry/logger.js';
+import type { NodeContext } from './context.js';
 
 /** Long enough for a node that was fenced to learn that the work is no longer its own. */
 const RETRY_MS = 1500;
 
-/** One attempt at a duty. */
-export class Shift {
+/** One attempt at a role. */
+export class Attempt {
   /** It should finish what it has begun, and return. */
   ending = false;
   /** It should return as soon as it can. */
@@ -23,7 +25,7 @@ export class Shift {
     this.changed.notify();
   };
 
-  /** They run when the shift is over, last first. */
+  /** They run when the attempt is over, last first. */
   defer(cleanup: () => unknown): void {
     this.cleanups.push(cleanup);
   }
@@ -34,7 +36,7 @@ export class Shift {
     if (this.cancelled) throw new Error('cancelled');
   }
 
-  /** Waits for the work, unless the shift is over first. */
+  /** Waits for the work, unless the attempt is over first. */
   async during<T>(work: Promise<T>, isMoot = (): boolean => false): Promise<T> {
     let settled = false;
     void Promise.allSettled([work]).then(() => {
@@ -46,7 +48,7 @@ export class Shift {
     return work;
   }
 
-  /** For work that only prepares: a shift that is ending has nothing of it to finish. */
+  /** For work that only prepares: an attempt that is ending has nothing of it to finish. */
   unlessEnding<T>(work: Promise<T>): Promise<T> {
     return this.during(work, () => this.ending);
   }
@@ -59,17 +61,17 @@ export class Shift {
 }
 
 /** Work that a node holds for as long as Kafka assigns it: a task, the sequencer, sources or a sink. */
-export class Duty {
+export class Role {
   /** Why it last failed, until it has run for a while. */
   private failure: { problem: string; at: number } | undefined;
-  private shift: Shift | undefined;
+  private attempt: Attempt | undefined;
   private stopped = false;
   private readonly running: Promise<void>;
 
-  /** `after` is the end of an earlier duty for the same work. */
+  /** `after` is the end of an earlier role for the same work. */
   constructor(
     readonly name: string,
-    private readonly work: (shift: Shift) => Promise<void>,
+    private readonly work: (attempt: Attempt) => Promise<void>,
     private readonly changed: Condition,
     private readonly log: Logger,
     after?: Promise<void>,
@@ -83,12 +85,12 @@ export class Duty {
 
   async stop(graceMs: number): Promise<void> {
     this.stopped = true;
-    const { shift } = this;
+    const { attempt } = this;
     const cancel = (): void => {
-      if (shift) shift.cancelled = true;
+      if (attempt) attempt.cancelled = true;
       this.changed.notify();
     };
-    if (shift) shift.ending = true;
+    if (attempt) attempt.ending = true;
     this.changed.notify();
     const timer = setTimeout(cancel, graceMs);
     await this.running;
@@ -97,16 +99,52 @@ export class Duty {
 
   private async run(): Promise<void> {
     while (!this.stopped) {
-      const shift = new Shift(this.changed);
-      this.shift = shift;
-      await this.work(shift).catch((error) => {
+      const attempt = new Attempt(this.changed);
+      this.attempt = attempt;
+      await this.work(attempt).catch((error) => {
         if (this.stopped) return;
         const problem = messageOf(error);
         if (problem !== this.problem) this.log.warn({ problem }, `The ${this.name} starts again from Kafka`);
         this.failure = { problem, at: performance.now() };
       });
-      await shift.cleanUp();
+      await attempt.cleanUp();
       await this.changed.until(() => this.stopped, RETRY_MS);
     }
   }
+}
+
+/** Fences whoever last did this work. Afterwards the progress table holds the last thing that they committed. */
+export async function takeOver(
+  { spec, topics, progress }: NodeContext,
+  work: string,
+  attempt: Attempt,
+): Promise<Transactor> {
+  const transactor = new Transactor(spec, topics.name(work), () => attempt.ending || attempt.cancelled);
+  attempt.defer(() => transactor.close());
+  await attempt.unlessEnding(transactor.fence());
+  await attempt.unlessEnding(progress.table.catchUp());
+  return transactor;
+}
+
+const RENEW_MS = 200;
+
+/**
+ * Kafka cannot fence a write to somewhere else. So a node that stood still for long enough to be replaced gives such
+ * work up as it wakes, before it has heard so. The function that is returned throws from then on.
+ */
+export function holdLease(attempt: Pick<Attempt, 'fail' | 'defer'>, limitMs: number): () => void {
+  let renewedAt = performance.now();
+  let lapsed: Error | undefined;
+  const renew = (): void => {
+    const now = performance.now();
+    if (now - renewedAt > limitMs) lapsed ??= new Error('this node stood still, and another may have taken over');
+    renewedAt = now;
+    if (lapsed) attempt.fail(lapsed);
+  };
+  const timer = setInterval(renew, RENEW_MS);
+  attempt.defer(() => clearInterval(timer));
+  return () => {
+    renew();
+    if (lapsed) throw lapsed;
+  };
 }

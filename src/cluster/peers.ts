@@ -42,7 +42,7 @@ export type Question =
   | { call: 'readState'; args: [node: number, key: string] };
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
-type Said =
+type PeerMessage =
   | { beat: NodeReport; sentAt: number }
   | { gone: string }
   | { seen: Sighting[] }
@@ -50,19 +50,19 @@ type Said =
   | { ask: Question; id: string }
   | { answer: Answer };
 
-export interface TalkListener {
+export interface PeerListener {
   /** One result for each worker. */
   answer(question: Question): Promise<unknown[]>;
   seen(sightings: Sighting[]): void;
 }
 
-export class Talk {
+export class Peers {
   private readonly heard = new Map<string, { report: NodeReport; at: number }>();
   private readonly answers = new Map<string, Answer[]>();
 
   constructor(
     private readonly context: NodeContext,
-    private readonly listener: TalkListener,
+    private readonly listener: PeerListener,
   ) {}
 
   async start(): Promise<void> {
@@ -78,9 +78,9 @@ export class Talk {
     return [...this.heard.values()].map(({ report }) => report).sort((a, b) => a.name.localeCompare(b.name));
   }
 
-  async say(said: Said): Promise<void> {
+  async send(message: PeerMessage): Promise<void> {
     const { writer, topics } = this.context;
-    await writer.send({ topic: topics.talk, partition: 0, value: stamped(pack([said])) }).catch(() => {});
+    await writer.send({ topic: topics.talk, partition: 0, value: stamped(pack([message])) }).catch(() => {});
   }
 
   /** The results of every node that answers in time. */
@@ -89,7 +89,7 @@ export class Talk {
     const answers: Answer[] = [];
     const asked = [this.context.identity.name, ...this.nodes.map(({ name }) => name)];
     this.answers.set(id, answers);
-    void this.say({ ask: question, id });
+    void this.send({ ask: question, id });
     const awaited = (name: string): boolean =>
       !answers.some(({ node }) => node === name) &&
       (name === asked[0] || this.nodes.some((node) => node.name === name));
@@ -99,20 +99,20 @@ export class Talk {
     return answers.flatMap(({ results }) => results.filter((result) => result !== undefined) as T[]);
   }
 
-  private hear(message: KafkaMessage): void {
-    const [said] = unpack(unstamped(message)) as Said[];
-    if ('beat' in said) {
-      const isNew = !this.heard.has(said.beat.name);
-      this.heard.set(said.beat.name, { report: said.beat, at: performance.now() });
-      if (said.beat.leads) this.context.clock.hear(said.beat.name, said.sentAt);
+  private hear(record: KafkaMessage): void {
+    const [message] = unpack(unstamped(record)) as PeerMessage[];
+    if ('beat' in message) {
+      const isNew = !this.heard.has(message.beat.name);
+      this.heard.set(message.beat.name, { report: message.beat, at: performance.now() });
+      if (message.beat.leads) this.context.clock.hear(message.beat.name, message.sentAt);
       const own = this.heard.get(this.context.identity.name);
       // So that a newcomer need not wait for the next beat to see the cluster.
-      if (isNew && own && own.report !== said.beat) void this.say({ beat: own.report, sentAt: Date.now() });
-    } else if ('gone' in said) this.heard.delete(said.gone);
-    else if ('seen' in said) this.listener.seen(said.seen);
-    else if ('traced' in said) said.traced.forEach(expectDelivery);
-    else if ('ask' in said) void this.answer(said.id, said.ask);
-    else if ('answer' in said) this.answers.get(said.answer.id)?.push(said.answer);
+      if (isNew && own && own.report !== message.beat) void this.send({ beat: own.report, sentAt: Date.now() });
+    } else if ('gone' in message) this.heard.delete(message.gone);
+    else if ('seen' in message) this.listener.seen(message.seen);
+    else if ('traced' in message) message.traced.forEach(expectDelivery);
+    else if ('ask' in message) void this.answer(message.id, message.ask);
+    else if ('answer' in message) this.answers.get(message.answer.id)?.push(message.answer);
     this.context.changed.notify();
   }
 
@@ -124,6 +124,6 @@ export class Talk {
       if (error instanceof ContraflowError && error.code === 'MODULE_INVALID')
         answer.error = { code: error.code, problems: error.problems };
     }
-    await this.say({ answer });
+    await this.send({ answer });
   }
 }

@@ -6,7 +6,7 @@ import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
 
 /** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
-export class BundleShelf {
+export class BundleStore {
   private readonly unstored = new Map<string, Bundle>();
   private sizes = new Map<string, number>();
 

@@ -4,14 +4,14 @@ import { Batch, type PackedBatch } from '../../runtime/engine/batch.js';
 import type { Outlet, Sighting } from '../../runtime/executor/protocol.js';
 import type { StateCopy } from '../../runtime/executor/state-reading.js';
 import type { Recording } from '../../runtime/forks/recorder.js';
-import type { KeyState } from '../../runtime/observe/inspection-types.js';
-import { keyedService, stateFound } from '../../runtime/observe/requests.js';
-import type { Watcher } from '../../runtime/observe/watchers.js';
+import type { Watcher } from '../../runtime/observe/probes.js';
+import { keyedService, stateFound } from '../../runtime/observe/probes.js';
+import type { KeyState } from '../../runtime/public/handles.js';
 import { NO_WATERMARK } from '../../runtime/time/node-time.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
-import type { Talk } from '../talk.js';
+import type { Peers } from '../peers.js';
 
 const PASSING_MS = 10_000;
 const NO_NODE = -1;
@@ -25,7 +25,7 @@ export class ClusterProbes implements Probes {
   /** `announce` tells the other nodes what this one now watches. */
   constructor(
     private readonly context: NodeContext,
-    private readonly talk: Talk,
+    private readonly peers: Peers,
     private readonly announce: () => void,
   ) {}
 
@@ -61,15 +61,15 @@ export class ClusterProbes implements Probes {
   }
 
   recent(node: number, output: string): Promise<PackedBatch[]> {
-    return this.talk.ask({ call: 'recentOutput', args: [node, output] });
+    return this.peers.ask({ call: 'recentOutput', args: [node, output] });
   }
 
   async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
-    return (await this.talk.ask<StateCopy[]>({ call: 'copyRows', args: [table, keys, others] })).flat();
+    return (await this.peers.ask<StateCopy[]>({ call: 'copyRows', args: [table, keys, others] })).flat();
   }
 
   async recordings(table: number): Promise<Recording[]> {
-    return (await this.talk.ask<Recording[]>({ call: 'taskRecordings', args: [table] })).flat();
+    return (await this.peers.ask<Recording[]>({ call: 'taskRecordings', args: [table] })).flat();
   }
 
   async passed(): Promise<void> {
@@ -90,7 +90,7 @@ export class ClusterProbes implements Probes {
   }
 
   async state(plan: Plan, service: string, key: string): Promise<KeyState> {
-    const [states] = await this.talk.ask<KeyState['states']>({
+    const [states] = await this.peers.ask<KeyState['states']>({
       call: 'readState',
       args: [keyedService(plan, service), key],
     });

@@ -1,0 +1,185 @@
+/** Starts and stops a node's roles as Kafka's assignment and the plan change. */
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Consumer } from '../kafka/library.js';
+import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
+import type { IntakeStatus } from '../runtime/io/intake.js';
+import type { Plan } from '../workflow/plan.js';
+import type { ClusterSpec } from '../workflow/spec.js';
+import { type Attempt, Role } from './attempt.js';
+import type { NodeContext } from './context.js';
+import { runDelivery, sinksIn } from './io/delivery.js';
+import { runReader, sourcesIn } from './io/reader.js';
+import { ANYWHERE, cutIntoStages, taskName, tasksOf } from './stages.js';
+import { runTask } from './tasks/task.js';
+import type { Workers } from './workers.js';
+
+const TASK = 'task ';
+const READER = 'reader of ';
+const LEADER = 'sequencer';
+const DRAIN_MS = 20_000;
+
+type Work = (attempt: Attempt) => Promise<void>;
+
+export class Roles {
+  readonly sources: Record<number, IntakeStatus> = {};
+  readonly sinkProblems: Record<number, string> = {};
+  private memberships: Membership[] = [];
+  private readonly held = new Map<string, Role>();
+  private readonly endings = new Map<string, Promise<void>>();
+  private closed = false;
+
+  /** `lead` is the work of whoever has partition 0 of the zone that every node may join. */
+  constructor(
+    private readonly context: NodeContext,
+    private readonly workers: Workers,
+    private readonly lead: Work,
+    private readonly changed: () => void,
+  ) {}
+
+  static zonesOf({ site, pinnedOnly }: NodeContext['identity']): string[] {
+    return pinnedOnly ? [site] : [site, ANYWHERE];
+  }
+
+  get tasks(): string[] {
+    return [...this.held.keys()]
+      .filter((name) => name.startsWith(TASK))
+      .map((name) => name.slice(TASK.length))
+      .sort();
+  }
+
+  get leads(): boolean {
+    return this.held.has(LEADER);
+  }
+
+  get problems(): string[] {
+    return [...this.held.values()].flatMap(({ name, problem }) => (problem ? [`${name}: ${problem}`] : []));
+  }
+
+  async join(): Promise<void> {
+    for (const zone of Roles.zonesOf(this.context.identity)) {
+      this.memberships.push(await Membership.join(this.context, zone, () => this.review()));
+    }
+  }
+
+  review(): void {
+    if (this.closed) return;
+    const { changed, log } = this.context;
+    const wanted = this.wanted();
+    const lost = [...this.held.keys()].filter((name) => !wanted.has(name));
+    const gained = [...wanted].filter(([name]) => !this.held.has(name));
+    // Its new holder fences it at once, so there is nothing to finish.
+    for (const name of lost) void this.end(name, 0);
+    for (const [name, work] of gained) this.held.set(name, new Role(name, work, changed, log, this.endings.get(name)));
+    if (lost.length + gained.length === 0) return;
+    log.info({ tasks: this.tasks.join(' ') || 'none', leads: this.leads }, "This node's work has changed");
+    this.changed();
+  }
+
+  /** Finishes and commits what it has begun, and only then lets Kafka give its work to others. */
+  async leave(): Promise<void> {
+    this.closed = true;
+    const names = [...this.held.keys()];
+    await Promise.all(names.filter((name) => name.startsWith(READER)).map((name) => this.end(name, DRAIN_MS)));
+    await Promise.all([...names.map((name) => this.end(name, DRAIN_MS)), ...this.endings.values()]);
+    await Promise.allSettled(this.memberships.splice(0).map((membership) => membership.leave()));
+  }
+
+  private async end(name: string, graceMs: number): Promise<void> {
+    const ending = this.held.get(name)?.stop(graceMs);
+    if (!ending) return;
+    this.held.delete(name);
+    this.endings.set(name, ending);
+    await ending;
+    if (this.endings.get(name) === ending) this.endings.delete(name);
+  }
+
+  private wanted(): Map<string, Work> {
+    const { context, workers } = this;
+    const running = context.runningPlan();
+    const plans = context.control.plans
+      .map(({ plan }) => plan)
+      .filter(({ revision }) => revision >= (running?.revision ?? 0));
+    const tasks = new Set(
+      plans.flatMap((plan: Plan) => tasksOf(cutIntoStages(plan, context.spec.partitions).values())),
+    );
+    const wanted = new Map<string, Work>();
+    for (const { zone, partitions } of this.memberships) {
+      for (const partition of partitions.filter((at) => tasks.has(taskName(zone, at)))) {
+        wanted.set(TASK + taskName(zone, partition), (attempt) => runTask(context, workers, zone, partition, attempt));
+      }
+      if (!partitions.includes(0)) continue;
+      if (zone === ANYWHERE) wanted.set(LEADER, this.lead);
+      if (!running) continue;
+      if (sourcesIn(running, zone).length > 0)
+        wanted.set(READER + zone, (attempt) => runReader(context, zone, this.sources, attempt));
+      for (const sink of sinksIn(context, running, zone)) {
+        wanted.set(`delivery ${sink.id} to ${sink.name}`, (attempt) =>
+          runDelivery(context, sink, this.sinkProblems, attempt),
+        );
+      }
+    }
+    return wanted;
+  }
+}
+
+const POLL_MS = 100;
+const LEAVE_MS = 2000;
+
+/** How long a node may be silent before Kafka gives its work to others. */
+export const sessionMs = ({ settings }: ClusterSpec): number => Number(settings?.['session.timeout.ms'] ?? 6000);
+
+/** A node's place in one zone's consumer group. Kafka decides who is alive, and who has which partition. */
+export class Membership {
+  partitions: number[] = [];
+  private left = false;
+  private readonly polling: Promise<void>;
+
+  private constructor(
+    readonly zone: string,
+    private readonly session: Session<Consumer>,
+    private readonly changed: () => void,
+  ) {
+    this.polling = this.poll();
+  }
+
+  static async join({ spec, topics }: NodeContext, zone: string, changed: () => void): Promise<Membership> {
+    const tuned = {
+      defaults: { 'session.timeout.ms': sessionMs(spec), 'heartbeat.interval.ms': 500, 'max.poll.interval.ms': 30_000 },
+      needed: {
+        'group.id': topics.tasks(zone),
+        'partition.assignment.strategy': 'cooperative-sticky',
+        'enable.auto.commit': false,
+      },
+    };
+    const session = await reached(consumerSession(spec, tuned, CALL_MS));
+    session.client.subscribe([topics.tasks(zone)]);
+    return new Membership(zone, session, changed);
+  }
+
+  async leave(): Promise<void> {
+    // A client that closes while it has partitions says no goodbye, and its tasks would wait out the session.
+    this.session.client.unsubscribe();
+    for (let ms = 0; ms < LEAVE_MS && this.session.client.assignments().length > 0; ms += POLL_MS) await sleep(POLL_MS);
+    this.left = true;
+    await this.polling;
+    this.partitions = [];
+    await this.session.close();
+  }
+
+  /** A rebalance callback would have to answer while the library closes, so the assignment is read instead. */
+  private async poll(): Promise<void> {
+    while (!this.left) {
+      await this.session.call<unknown>((done) => this.session.client.consume(1, done)).catch(() => {});
+      const now = this.session.client
+        .assignments()
+        .map(({ partition }) => partition)
+        .sort((a, b) => a - b);
+      if (String(now) !== String(this.partitions)) {
+        this.partitions = now;
+        this.changed();
+      }
+      await sleep(POLL_MS);
+    }
+  }
+}

@@ -1,0 +1,350 @@
+/** A slot is a source of the plan with the feed that runs it. */
+import { isDeepStrictEqual } from 'node:util';
+import { messageOf } from '../../base/errors.js';
+import type {
+  Block,
+  ConnectorContext,
+  Connectors,
+  FiniteSource,
+  Inlet,
+  LiveSource,
+  SenderLink,
+} from '../../connector/connector.js';
+import type { JournalEnd } from '../../storage/contracts.js';
+import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
+import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
+import type { Gate } from './budgets.js';
+import { messageKey, type RequestKey, type SourceNotes } from './once/source-notes.js';
+
+export interface IntakeSource {
+  id: number;
+  revision?: number;
+  name: string;
+  spec: SourceSpec;
+  /** Where to go on from, if the last tick does not list it. */
+  resume?: Tick['sources'][number];
+}
+
+export interface Slot extends IntakeSource {
+  feed: LiveFeed | FileFeed;
+  /** Where it listens, if it uses the embedded broker. */
+  broker?: BrokerSpec;
+}
+
+export interface SlotParts {
+  journal: JournalEnd;
+  connectors: Connectors;
+  context: (name: string) => ConnectorContext;
+  notes: (name: string) => SourceNotes;
+}
+
+export interface FeedHooks extends LiveHooks {
+  lastTick: Tick | undefined;
+  fetched(): void;
+  failed(error: unknown): void;
+}
+
+/** The old slot if it runs with these settings, or else a new one that is not yet started. */
+export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: SlotParts, hooks: FeedHooks): Slot {
+  const { id, name, spec } = wanted;
+  const { connectors, context, journal } = parts;
+  const broker = spec.type === 'mqtt' && !spec.url ? context(name).broker : undefined;
+  const same = old?.feed.running && old.revision === wanted.revision;
+  if (same && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
+  const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
+  if (source.kind === 'live') {
+    return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };
+  }
+  const progress = !old || sameFile(old.spec, spec) ? (hooks.lastTick?.sources[id] ?? wanted.resume) : undefined;
+  return { ...wanted, feed: new FileFeed(source, progress, parts.notes(name), hooks.fetched, hooks.failed) };
+}
+
+export async function stopFeeds(slots: Slot[], { context }: SlotParts): Promise<void> {
+  const stops = slots.map(({ name, feed }) =>
+    feed.stop().catch((error) => {
+      context(name).log.warn({ problem: messageOf(error) }, 'The source did not stop cleanly');
+    }),
+  );
+  await Promise.all(stops);
+}
+
+/** What a tick says of them. */
+export function tickSources(slots: Slot[]): Tick['sources'] {
+  const sources: Tick['sources'] = {};
+  for (const { id, feed } of slots) {
+    sources[id] = { activity: feed.activity(), position: feed.position };
+    if (feed instanceof LiveFeed && feed.takeUnlinked()) sources[id].unlinked = true;
+  }
+  return sources;
+}
+
+/** Whether the tick lists a source that is gone, or a position in a file that is no longer read. */
+export function isOutdated(tick: Tick | undefined, slots: Slot[]): boolean {
+  return Object.entries(tick?.sources ?? {}).some(([id, { position }]) => {
+    const feed = slots.find((slot) => slot.id === Number(id))?.feed;
+    return !feed || (feed instanceof FileFeed && feed.position !== position);
+  });
+}
+
+/** The unfinished file whose turn follows that of the source `turn`. */
+export function nextFile(slots: Slot[], turn: number | undefined): { id: number; feed: FileFeed } | undefined {
+  const unread = slots.flatMap(({ id, feed }) => (feed instanceof FileFeed && !feed.exhausted ? [{ id, feed }] : []));
+  return unread.find(({ id }) => turn === undefined || id > turn) ?? unread[0];
+}
+
+/** A position means nothing in another file, or in the same bytes framed another way. */
+function sameFile(a: SourceSpec, b: SourceSpec): boolean {
+  return a.type === 'file' && b.type === 'file' && a.path === b.path && a.format === b.format;
+}
+
+/** An HTTP source has nothing to connect to: it is up for as long as the API is. */
+export const httpSource: LiveSource = {
+  kind: 'live',
+  start: async (inlet) => inlet.connected(true),
+  stop: async () => {},
+};
+
+export interface LiveHooks {
+  gate: Gate;
+  write(message: RawMessage): void;
+  tick(): void;
+  /** The source's position in the newest tick. */
+  position(): string | undefined;
+}
+
+/** One run of a live source: its inlet, and whether it is active, idle or offline. */
+export class LiveFeed implements Inlet {
+  up = false;
+  problem: string | undefined;
+  position: string | undefined;
+  /** Between a start that succeeded and the stop. */
+  running = false;
+  /** Set for each message and read at ticks, which spares each message a look at the clock. */
+  private heard = false;
+  /** When it was last heard, or last connected or disconnected, on the monotonic clock. */
+  private since = performance.now();
+  /** It has been without a link since the last tick. */
+  private wasDown = true;
+  private ticked = false;
+  private waiting = 0;
+  private refusal: unknown;
+  private stopping = false;
+
+  constructor(
+    private readonly source: LiveSource,
+    private readonly idleTimeout: number,
+    private readonly journal: JournalEnd,
+    private readonly notes: SourceNotes,
+    private readonly hooks: LiveHooks,
+  ) {}
+
+  get syncInterval(): number {
+    return this.journal.syncInterval;
+  }
+
+  async start(): Promise<void> {
+    this.since = performance.now();
+    // Not sooner: the feed that this one replaces reads on until it is stopped.
+    this.position = this.hooks.position();
+    try {
+      await this.source.start(this, this.position);
+      this.running = true;
+    } catch (error) {
+      this.connected(false, messageOf(error));
+      throw error;
+    }
+  }
+
+  async stop(): Promise<void> {
+    if (!this.running) return;
+    this.running = false;
+    // What was held back is on disk, and would come a second time if it were left unacknowledged.
+    this.stopping = true;
+    this.hooks.gate.wake();
+    await this.source.stop();
+  }
+
+  append(message: RawMessage): void {
+    // The clock must know of the time without a link before it meets the records that follow it.
+    if (!this.ticked) this.hooks.tick();
+    this.heard = true;
+    try {
+      this.hooks.write(message);
+    } catch (error) {
+      // A throw would land in a socket's handler. Sources learn of it from `stored`, and acknowledge nothing more.
+      this.refusal ??= error;
+    }
+  }
+
+  appendOnce(id: string, message: RawMessage): void {
+    const key = messageKey(id, message);
+    if (this.notes.requests.has(key)) return;
+    this.append(message);
+    if (!this.refusal) this.notes.requests.add(key);
+  }
+
+  sender(name: string, resumed: boolean): SenderLink {
+    return this.notes.senders.open(name, resumed, (message) => {
+      this.append(message);
+      return !this.refusal;
+    });
+  }
+
+  get note(): string | undefined {
+    return this.notes.own;
+  }
+
+  set note(text: string) {
+    this.notes.own = text;
+  }
+
+  reached(position: string): void {
+    if (this.refusal) return;
+    this.position = position;
+    this.hooks.tick();
+  }
+
+  /** A source that cannot refuse is slowed by hearing late that its messages are stored. */
+  stored(urgent?: boolean): Promise<void> {
+    this.notes.senders.save();
+    return this.awaitJournal(urgent, () => this.hooks.gate.passed(() => this.stopping));
+  }
+
+  /** Takes all of a request or, if the journal is full, none of it. */
+  take(messages: RawMessage[], key?: RequestKey): Promise<void> {
+    this.heard = true;
+    // The first request may still be on its way to the disk.
+    if (key && this.notes.requests.has(key)) return this.awaitJournal(true);
+    this.hooks.gate.refuseIfClosed();
+    for (const message of messages) this.append(message);
+    if (key && !this.refusal) this.notes.requests.add(key);
+    return this.awaitJournal(true);
+  }
+
+  private async awaitJournal(urgent: boolean | undefined, then?: () => Promise<void>): Promise<void> {
+    this.waiting++;
+    try {
+      await this.journal.sync(urgent);
+      if (this.refusal) throw this.refusal;
+      await then?.();
+    } finally {
+      this.waiting--;
+      // Time spent held back by the journal is not silence.
+      this.heard = true;
+    }
+  }
+
+  connected(up: boolean, problem?: string): void {
+    if (up !== this.up) this.since = performance.now();
+    this.up = up;
+    this.wasDown ||= !up;
+    this.problem = up ? problem : (problem ?? this.problem);
+  }
+
+  activity(): SourceActivity {
+    const now = performance.now();
+    if (this.heard || this.waiting > 0) {
+      this.heard = false;
+      this.since = now;
+      return 'active';
+    }
+    if (now - this.since < this.idleTimeout) return 'active';
+    return this.linked ? 'idle' : 'offline';
+  }
+
+  /** For a tick: whether it has been without a link since the last. */
+  takeUnlinked(): boolean {
+    const unlinked = this.wasDown || !this.linked;
+    this.wasDown = !this.linked;
+    this.ticked = true;
+    return unlinked;
+  }
+
+  private get linked(): boolean {
+    return this.up && !this.source.unanswered;
+  }
+}
+
+export interface FileProgress {
+  activity?: SourceActivity;
+  position?: string;
+}
+
+/** One run of a finite source. It holds at most one block that is read but not yet journalled. */
+export class FileFeed {
+  position: string | undefined;
+  /** What ticks say. It may date from an earlier run, and the file may have grown since. */
+  ended: boolean;
+  /** This run has read to the end. */
+  exhausted = false;
+  problem: string | undefined;
+  running = false;
+  private blocks: AsyncIterator<Block> | undefined;
+  private fetched: IteratorResult<Block> | undefined;
+  private fetching = false;
+  private readonly stopping = new AbortController();
+
+  constructor(
+    private readonly source: FiniteSource,
+    progress: FileProgress | undefined,
+    private readonly notes: SourceNotes,
+    private readonly onFetched: () => void,
+    private readonly onFailure: (error: unknown) => void,
+  ) {
+    this.position = progress?.position;
+    this.ended = progress?.activity === 'ended';
+  }
+
+  get up(): boolean {
+    return this.running && this.problem === undefined;
+  }
+
+  async start(): Promise<void> {
+    this.running = true;
+  }
+
+  async stop(): Promise<void> {
+    this.running = false;
+    this.stopping.abort();
+    // A read from a pipe may never return, so the file is then closed when it does.
+    if (!this.fetching) await this.blocks?.return?.();
+  }
+
+  activity(): SourceActivity {
+    return this.ended ? 'ended' : 'active';
+  }
+
+  /** Whether `take` has something to give. If not, it starts a read, and `onFetched` is called after it. */
+  ready(): boolean {
+    if (!this.fetched && !this.fetching && this.up) void this.fetch();
+    return this.fetched !== undefined;
+  }
+
+  /** Moves past the next block and returns it; at the end of the file there is none. */
+  take(): Block | undefined {
+    const block: Block | undefined = this.fetched?.done ? undefined : this.fetched?.value;
+    this.fetched = undefined;
+    this.ended = this.exhausted = block === undefined;
+    if (block) this.position = block.position;
+    if (block?.note !== undefined) this.notes.own = block.note;
+    return block;
+  }
+
+  private async fetch(): Promise<void> {
+    this.fetching = true;
+    try {
+      const options = { note: this.notes.own, signal: this.stopping.signal };
+      this.blocks ??= this.source.read(this.position, options)[Symbol.asyncIterator]();
+      const next = await this.blocks.next();
+      if (this.running) this.fetched = next;
+      else await this.blocks.return?.();
+    } catch (error) {
+      if (this.running) {
+        this.problem = messageOf(error);
+        this.onFailure(error);
+      }
+    }
+    this.fetching = false;
+    if (this.fetched) this.onFetched();
+  }
+}
