@@ -7,7 +7,7 @@ import { readdirSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { basename } from 'node:path';
 import { build } from 'esbuild';
-import { packageFile } from '../src/base/package-root.js';
+import { packageFile } from '../src/base/machine.js';
 
 const TIME_LIMIT_MS = 600_000;
 

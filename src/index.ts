@@ -1,4 +1,4 @@
-export { type Duration, toMilliseconds } from './base/duration.js';
+export { type Duration, toMilliseconds } from './base/quantities.js';
 export * from './operators/geo/index.js';
 export * from './operators/joins/index.js';
 export { keyedProcess, type Process, type ProcessContext } from './operators/keyed-process.js';

@@ -1,5 +1,5 @@
 import type { ServiceStatus, WorkflowStatus } from '../../src/runtime/public/handles.js';
-import type { DiagramNode } from '../../src/workflow/render/diagram.js';
+import type { DiagramNode } from '../../src/workflow/diagram.js';
 import type { EdgeSpec } from '../../src/workflow/spec.js';
 
 const SATURATED = 0.85;

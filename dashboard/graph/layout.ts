@@ -1,5 +1,5 @@
 import { Graph, layout, type Point } from '@dagrejs/dagre';
-import type { Diagram, DiagramNode } from '../../src/workflow/render/diagram.js';
+import type { Diagram, DiagramNode } from '../../src/workflow/diagram.js';
 
 export interface Box extends Point {
   width: number;

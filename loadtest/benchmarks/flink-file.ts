@@ -7,7 +7,7 @@ import { execFile } from 'node:child_process';
 import { appendFileSync, existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import { type Flink, flinkOrSkip } from '../peers/flink/cluster.js';
 import { bytesWritten, committedLines, outputFolder } from '../peers/flink/output.js';
 import { canonical, fixAt, fixes, type JobName, jobs } from '../peers/jobs.js';

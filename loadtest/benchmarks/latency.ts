@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import type { LoadTestResult } from '../../src/loadtest/run.js';
 import { startMosquitto } from '../../test/support/mosquitto.js';
 import { serve } from '../support/process.js';

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import { report } from '../support/report.js';
 import { readOutput, workbench } from '../support/workbench.js';
 

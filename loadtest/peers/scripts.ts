@@ -1,6 +1,6 @@
 /** The peers that are a single script. */
 import { type ChildProcess, spawn } from 'node:child_process';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import { workbench } from '../support/workbench.js';
 import { HEAVY_ROUNDS, WINDOW_MS } from './jobs.js';
 import type { Engine } from './rig.js';

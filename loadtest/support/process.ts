@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import type { RuntimeStatus, WorkflowStatus } from '../../src/runtime/public/handles.js';
 import { freePort, until } from './workbench.js';
 

@@ -4,7 +4,7 @@ import { appendFileSync, createReadStream, readFileSync, writeFileSync } from 'n
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { parse } from 'yaml';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import { createFleet } from '../../src/demo/fleet.js';
 import { roadsideReports } from '../../src/demo/roadside.js';
 import { workbench } from './workbench.js';

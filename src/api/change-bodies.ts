@@ -1,12 +1,12 @@
 /** What the routes that change a workflow accept. */
+
 import { isAbsolute } from 'node:path';
 import * as z from 'zod';
 import { ContraflowError } from '../base/errors.js';
 import type { ServiceCode } from '../runtime/public/changes.js';
-import { edges } from '../workflow/schema/edges.js';
-import { MAX_REPLICAS } from '../workflow/schema/services.js';
+import { edges, MAX_REPLICAS } from '../workflow/schema/services.js';
 import { choose, type Schema } from '../workflow/schema/values.js';
-import { writtenEdges } from '../workflow/schema/written.js';
+import { writtenEdges } from '../workflow/schema/workflow.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 
 export const problem = z.object({

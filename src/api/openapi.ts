@@ -2,9 +2,9 @@
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
 import { errorCatalogue } from '../base/errors.js';
-import { packageFile } from '../base/package-root.js';
-import { formOf } from '../workflow/schema/form.js';
+import { packageFile } from '../base/machine.js';
 import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
+import { formOf } from '../workflow/schema/values.js';
 import type { About } from './about.js';
 import { OPEN_TO } from './auth.js';
 import { problem } from './change-bodies.js';

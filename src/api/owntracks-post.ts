@@ -3,7 +3,7 @@ import type { FastifyRequest } from 'fastify';
 import { splitIngestBody } from '../sources/http.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { HttpSourceSpec } from '../workflow/spec.js';
-import { toTopicLevel } from '../workflow/topic-pattern.js';
+import { toTopicLevel } from '../workflow/topics.js';
 
 /** The apps read the answer as a list of messages for the phone. */
 export const OWNTRACKS_ANSWER = '[]';

@@ -22,9 +22,8 @@ import { createMqttSource, holdEmbeddedBrokers } from '../sources/mqtt/source.js
 export { ContraflowError, type ErrorCode, type Place, type Problem } from '../base/errors.js';
 export { loadWorkflow } from '../runtime/load/load-workflow.js';
 export type * from '../runtime/public/handles.js';
-export type { BackupInfo } from '../storage/backup/archive.js';
-export { type Restored, type RestoreOptions, restoreBackup } from '../storage/backup/restore.js';
-export { backupStopped } from '../storage/backup/stopped.js';
+export { backupStopped, type Restored, type RestoreOptions, restoreBackup } from '../storage/backup.js';
+export type { BackupInfo } from '../storage/backup-archive.js';
 export type * from '../workflow/spec.js';
 export { type CheckedWorkflow, checkWorkflow } from './check-workflow.js';
 export type { NodeOptions };

@@ -1,7 +1,8 @@
 /** What this process may use of its machine. In a container or a systemd unit, that is less than the machine has. */
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, getPriority, setPriority, totalmem } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 
 export function usableMemoryMb(): number {
   return Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2 ** 20;
@@ -41,4 +42,15 @@ export function runInBackground(): void {
   } catch {
     // A sandbox may forbid it, which costs only latency.
   }
+}
+
+function findRoot(folder: string): string {
+  return existsSync(join(folder, 'package.json')) || dirname(folder) === folder ? folder : findRoot(dirname(folder));
+}
+
+const root = findRoot(dirname(fileURLToPath(import.meta.url)));
+
+/** A file shipped with the package, found alike from src/, dist/ and an installed copy. */
+export function packageFile(...parts: string[]): string {
+  return join(root, ...parts);
 }

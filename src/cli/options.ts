@@ -1,7 +1,7 @@
 /** Options and argument parsers that several commands share. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { toMilliseconds } from '../base/duration.js';
 import { messageOf } from '../base/errors.js';
+import { toMilliseconds } from '../base/quantities.js';
 
 export const DEFAULT_HOST = '127.0.0.1';
 export const DEFAULT_PORT = 7117;

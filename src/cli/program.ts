@@ -1,7 +1,7 @@
 /** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
-import { packageFile } from '../base/package-root.js';
+import { packageFile } from '../base/machine.js';
 import { applyCommand } from './commands/apply.js';
 import { backupCommand } from './commands/backup.js';
 import { checkCommand } from './commands/check.js';

@@ -1,5 +1,5 @@
 /** The scaler's part of `status`. A workflow with no `scheduling` block and no trouble has none. */
-import { counted, figure } from '../base/phrases.js';
+import { counted, figure } from '../base/quantities.js';
 import type { SchedulingStatus, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';

@@ -1,6 +1,6 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 
-import { sizeText } from '../base/sizes.js';
+import { sizeText } from '../base/quantities.js';
 import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { causeLines, letterAdvice, verdictLines } from './cause-text.js';

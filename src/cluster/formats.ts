@@ -10,7 +10,7 @@ import { pack, unpack } from '../runtime/engine/packing.js';
 import type { ClockState } from '../runtime/time/clock.js';
 import { type NodeTime, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';
-import { FORMAT } from '../storage/format.js';
+import { FORMAT } from '../storage/failures.js';
 import type { Traced } from '../telemetry/visits.js';
 
 /** Well within any broker's limit on a message. */

@@ -5,10 +5,18 @@
 
 import { createPublicKey, diffieHellman, generateKeyPairSync, type KeyObject, randomUUID } from 'node:crypto';
 import type { Condition } from '../base/waiting.js';
-import type { Keyring } from '../storage/keyring.js';
+import type { Keyring } from '../storage/plan-documents.js';
 import type { Logger } from '../telemetry/logger.js';
-import { type Opener, openPlan, type PlanWithFile, sealedIn, withoutKey } from '../workflow/sealed-plan.js';
-import { asSealed, type Sealed, SealingKey } from '../workflow/sealed-value.js';
+import {
+  asSealed,
+  type Opener,
+  openPlan,
+  type PlanWithFile,
+  type Sealed,
+  SealingKey,
+  sealedIn,
+  withoutKey,
+} from '../workflow/sealed-plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Table } from './table.js';
 

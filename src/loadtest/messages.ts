@@ -1,5 +1,5 @@
 /** A test's messages are all of one length: each is a copy of one template, with its own digits written in. */
-import { sharePrefixOf, toMqttFilter } from '../workflow/topic-pattern.js';
+import { sharePrefixOf, toMqttFilter } from '../workflow/topics.js';
 
 export interface Fleet {
   run: string;

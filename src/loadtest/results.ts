@@ -1,7 +1,7 @@
 /** Reads a workflow's results as its own consumer would: from a topic, or from the end of a file. */
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { toMqttFilter } from '../workflow/topic-pattern.js';
+import { toMqttFilter } from '../workflow/topics.js';
 import { type Credentials, linkTo } from './broker-link.js';
 import type { MqttAddress } from './target.js';
 

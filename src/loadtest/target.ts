@@ -2,7 +2,7 @@
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback } from '../base/listening.js';
 import type { Connector, ConnectorList, SinkConnector, SourceConnector } from '../workflow/connector-list.js';
-import { splitTopicTemplate, topicPatternProblem } from '../workflow/topic-pattern.js';
+import { splitTopicTemplate, topicPatternProblem } from '../workflow/topics.js';
 
 export interface TargetChoices {
   source?: string;

@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import { type Duration, toMilliseconds } from '../base/duration.js';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Hold } from './ambient.js';
 import { trackedOperator } from './tracked-operator.js';
 

@@ -1,4 +1,4 @@
-import { type Duration, toMilliseconds } from '../base/duration.js';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { TurnScope } from './ambient.js';
 
 export interface StateOptions {

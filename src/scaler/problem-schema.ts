@@ -1,8 +1,18 @@
 /** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
 import * as z from 'zod';
 import { SITE_POLICIES } from '../workflow/scheduling.js';
-import { amount, positive } from '../workflow/schema/numbers.js';
-import { flag, integer, list, mapping, oneOf, picked, type Schema, text } from '../workflow/schema/values.js';
+import {
+  amount,
+  flag,
+  integer,
+  list,
+  mapping,
+  oneOf,
+  picked,
+  positive,
+  type Schema,
+  text,
+} from '../workflow/schema/values.js';
 
 const count = (least: number): Schema<number> =>
   integer(least, Number.MAX_SAFE_INTEGER, `a whole number from ${least}`);

@@ -3,7 +3,7 @@ import { unpack } from 'msgpackr';
 import type { Sink } from '../connector/connector.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { SinkSpec } from '../workflow/spec.js';
-import { templateMatcher } from '../workflow/topic-pattern.js';
+import { templateMatcher } from '../workflow/topics.js';
 import { createEncoder } from './encoder.js';
 
 type RoutedSpec = Extract<SinkSpec, { type: 'mqtt' | 'kafka' }>;

@@ -1,5 +1,5 @@
 import { describeFields, fieldReader } from '../workflow/field-reader.js';
-import { MAX_TOPIC_BYTES, splitTopicTemplate, toTopicLevel } from '../workflow/topic-pattern.js';
+import { MAX_TOPIC_BYTES, splitTopicTemplate, toTopicLevel } from '../workflow/topics.js';
 
 /** Fills `{field}` from the record. Values are percent-encoded where needed, so that each stays one level. */
 export function topicFiller(template: string): (record: unknown) => string {

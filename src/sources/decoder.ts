@@ -7,7 +7,7 @@ import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import { timeFieldOf } from '../workflow/field-spec.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
-import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topic-pattern.js';
+import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topics.js';
 import { eventTimeReader } from './event-time.js';
 import { FieldWatch, fileAdviser } from './fields/field-watch.js';
 import { fixMapper } from './fields/fix-mapper.js';

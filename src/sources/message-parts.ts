@@ -10,7 +10,7 @@ import { isSpace, withoutBom } from '../formats/lines.js';
 import { msgpackFramer, readHead } from '../formats/msgpack.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
-import { profileFacts } from '../workflow/schema/profiles.js';
+import { profileFacts } from '../workflow/profiles.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import type { PayloadParser } from './payload.js';
 

@@ -2,8 +2,9 @@
  * Times that are written as numbers. With no unit, a number is read only in the one way that puts it in the present
  * age, so that a serial number, an uptime or a count from another epoch never passes for a day in 1970.
  */
+
+import { unitsOf } from '../workflow/field-spec.js';
 import type { FieldSpec, SourceSpec } from '../workflow/spec.js';
-import { unitsOf } from '../workflow/units.js';
 import { Unreadable } from './fields/values.js';
 import { dateTextReader, fromEpoch } from './timestamp.js';
 import { wallClockReader } from './timezone.js';

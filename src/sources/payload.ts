@@ -2,7 +2,7 @@ import { messageOf } from '../base/errors.js';
 import { parseExactJson } from '../formats/exact-json.js';
 import { jsonLimitProblem } from '../formats/json-limits.js';
 import type { JournalledMessage } from '../storage/entries.js';
-import { profileFacts } from '../workflow/schema/profiles.js';
+import { profileFacts } from '../workflow/profiles.js';
 import type { SourceSpec } from '../workflow/spec.js';
 import { msgpackParser } from './msgpack.js';
 import { GTFS_SCHEMA } from './profiles/gtfs-rt.js';

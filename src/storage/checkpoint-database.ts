@@ -7,11 +7,9 @@ import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { ABORT, open, type RootDatabase } from 'lmdb';
 import { type ContraflowError, messageOf } from '../base/errors.js';
-import { BORROWED_BYTES } from './borrowed-bytes.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
-import { checkFormat, damaged, storageFailure } from './failures.js';
-import { FORMAT } from './format.js';
+import { checkFormat, damaged, FORMAT, storageFailure } from './failures.js';
 
 const LATEST = Buffer.from([1]);
 const ROW = 2;
@@ -193,3 +191,25 @@ export class CheckpointDatabase {
     }
   }
 }
+
+const view = (bytes: Uint8Array, start: number, end: number): Buffer =>
+  Buffer.from(bytes.buffer, bytes.byteOffset + start, end - start);
+
+/**
+ * Options that make LMDB lend its own buffers, where its binary encoding allocates two for every row.
+ * A key or value that it gives is good only until the next read or write.
+ */
+export const BORROWED_BYTES = {
+  encoding: 'binary' as const,
+  encoder: {
+    encode: (value: Buffer): Buffer => value,
+    decode: (bytes: Uint8Array, size: number): Buffer => view(bytes, 0, size),
+  },
+  keyEncoder: {
+    writeKey(key: Buffer, target: Uint8Array, start: number): number {
+      target.set(key, start);
+      return start + key.length;
+    },
+    readKey: view,
+  },
+};

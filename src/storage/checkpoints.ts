@@ -1,7 +1,6 @@
 import { Worker } from 'node:worker_threads';
-import { ContraflowError } from '../base/errors.js';
-import { packageFile } from '../base/package-root.js';
-import type { CheckpointCall, CheckpointReply, CheckpointRequest } from './checkpoint-protocol.js';
+import { ContraflowError, type ErrorCode, type Problem } from '../base/errors.js';
+import { packageFile } from '../base/machine.js';
 import type { Checkpoint, CheckpointChanges, CheckpointStore } from './contracts.js';
 import { alreadyClosed, storageFailure } from './failures.js';
 
@@ -90,4 +89,24 @@ export class DiskCheckpoints implements CheckpointStore {
     this.used = true;
     return this.thread.call(this.path, call);
   }
+}
+
+export type CheckpointCall =
+  | { type: 'latest' }
+  | { type: 'rows'; table: number; groups: number[] }
+  | { type: 'commit'; changes: CheckpointChanges }
+  | { type: 'dump' }
+  | { type: 'close' };
+
+export interface CheckpointRequest {
+  id: number;
+  /** The database file, opened at its first call. */
+  path: string;
+  call: CheckpointCall;
+}
+
+export interface CheckpointReply {
+  id: number;
+  result?: unknown;
+  failure?: { code: ErrorCode; problems: Problem[] };
 }

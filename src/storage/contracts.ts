@@ -1,9 +1,10 @@
 /** What the runtime asks of one workflow's folder on disk. */
-import type { Snapshot } from './backup/snapshot.js';
-import type { DiskSpace } from './disk-space.js';
+
+import type { DiskSpace } from './disk.js';
 import type { EntryKind, RawMessage } from './entries.js';
-import type { Keyring } from './keyring.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
+import type { Keyring } from './plan-documents.js';
+import type { Snapshot } from './snapshot.js';
 
 export const DEAD_LETTER_OUTBOX = '$dead-letters';
 

@@ -1,17 +1,31 @@
 import { randomBytes } from 'node:crypto';
 import { join, resolve } from 'node:path';
 import { ContraflowError } from '../base/errors.js';
-import { type Snapshot, takeSnapshot } from './backup/snapshot.js';
-import { CheckpointThread } from './checkpoints.js';
-import type { CheckpointChanges, DataDirectory, WorkflowStorage } from './contracts.js';
+import { CheckpointThread, DiskCheckpoints } from './checkpoints.js';
+import {
+  type CheckpointChanges,
+  type DataDirectory,
+  DEAD_LETTER_OUTBOX,
+  type Outbox,
+  type WorkflowStorage,
+} from './contracts.js';
 import { lockDirectory, type Unlock } from './directory-lock.js';
-import { disk, writeAtomically } from './disk.js';
-import { encodeDocument, readDocument } from './documents.js';
-import { alreadyClosed, Damage, damaged, storageFailure } from './failures.js';
-import { Keyring } from './keyring.js';
-import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, workflowPath } from './layout.js';
-import { finishAll, TaskQueue } from './task-queue.js';
-import { WorkflowFolder } from './workflow-folder.js';
+import {
+  DiskSpace,
+  disk,
+  isMissing,
+  prepareFolder,
+  TEMPORARY_SUFFIX,
+  unlessDiskFull,
+  writeAtomically,
+} from './disk.js';
+import { DocumentFolder, encodeDocument, readDocument } from './documents.js';
+import { alreadyClosed, Damage, damaged, finishAll, storageFailure, TaskQueue } from './failures.js';
+import { DiskJournal } from './journal.js';
+import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, toFileName, workflowPath } from './layout.js';
+import { DiskOutbox, scrubLetters } from './outbox.js';
+import { Keyring } from './plan-documents.js';
+import { type Snapshot, takeSnapshot } from './snapshot.js';
 
 /** Creates the directory if need be, and holds it against other processes until `close`. */
 export async function openDataDirectory(path: string): Promise<DataDirectory> {
@@ -110,5 +124,89 @@ class LockedDirectory implements DataDirectory {
       }
     });
     return this.closing;
+  }
+}
+
+export class WorkflowFolder implements WorkflowStorage {
+  closing: Promise<void> | undefined;
+  private readonly outboxes = new Map<string, DiskOutbox>();
+  private readonly queue: TaskQueue;
+
+  private constructor(
+    private readonly folder: string,
+    readonly journal: DiskJournal,
+    readonly checkpoints: DiskCheckpoints,
+    readonly plans: DocumentFolder,
+    readonly bundles: DocumentFolder,
+    readonly space: DiskSpace,
+    private readonly onFailure: (error: Error) => void,
+  ) {
+    this.queue = new TaskQueue(folder);
+  }
+
+  static async open(
+    folder: string,
+    thread: CheckpointThread,
+    onFailure: (error: Error) => void,
+  ): Promise<WorkflowFolder> {
+    await prepareFolder(join(folder, 'outboxes'));
+    const plans = await DocumentFolder.open(join(folder, 'plans'));
+    const bundles = await DocumentFolder.open(join(folder, 'bundles'));
+    const space = new DiskSpace();
+    const journal = await DiskJournal.open(join(folder, 'journal'), { onFailure, space });
+    const checkpoints = new DiskCheckpoints(thread, join(folder, 'checkpoint.mdb'));
+    return new WorkflowFolder(folder, journal, checkpoints, plans, bundles, space, onFailure);
+  }
+
+  room(): Promise<{ free: number; total: number }> {
+    return disk.room(this.folder);
+  }
+
+  outbox(name: string): Promise<Outbox> {
+    return this.whileOpen(async () => {
+      const opened = this.outboxes.get(name);
+      if (opened) return opened;
+      if (name === DEAD_LETTER_OUTBOX) await scrubLetters(this.outboxPath(name));
+      const outbox = await DiskOutbox.open(this.outboxPath(name), { onFailure: this.onFailure, space: this.space });
+      this.outboxes.set(name, outbox);
+      return outbox;
+    });
+  }
+
+  deleteOutbox(name: string): Promise<void> {
+    return this.whileOpen(async () => {
+      const outbox = this.outboxes.get(name);
+      this.outboxes.delete(name);
+      await outbox?.close();
+      // Renamed first, so that a crash cannot leave half an outbox under its name.
+      const path = this.outboxPath(name);
+      try {
+        await disk.rename(path, path + TEMPORARY_SUFFIX);
+      } catch (error) {
+        if (!isMissing(error)) throw error;
+      }
+      await disk.remove(path + TEMPORARY_SUFFIX);
+    });
+  }
+
+  close(): Promise<void> {
+    this.space.giveUp();
+    this.closing ??= this.queue.run(() => {
+      const parts = [this.journal, ...this.outboxes.values(), this.checkpoints];
+      return finishAll([
+        ...parts.map((part) => part.close().catch(unlessDiskFull)),
+        this.plans.idle(),
+        this.bundles.idle(),
+      ]);
+    });
+    return this.closing;
+  }
+
+  private whileOpen<T>(task: () => Promise<T>): Promise<T> {
+    return this.closing ? Promise.reject(alreadyClosed(this.folder)) : this.queue.run(task);
+  }
+
+  private outboxPath(name: string): string {
+    return join(this.folder, 'outboxes', toFileName(name));
   }
 }

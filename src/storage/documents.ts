@@ -2,10 +2,8 @@ import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
 import type { DocumentStore } from './contracts.js';
 import { disk, isMissing, prepareFolder, writeAtomically } from './disk.js';
-import { checkFormat, damaged } from './failures.js';
-import { fromFileName, toFileName } from './file-names.js';
-import { FORMAT } from './format.js';
-import { TaskQueue } from './task-queue.js';
+import { checkFormat, damaged, FORMAT, TaskQueue } from './failures.js';
+import { fromFileName, toFileName } from './layout.js';
 
 const SUFFIX = '.json';
 

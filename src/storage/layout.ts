@@ -1,10 +1,13 @@
 /** Where things are in a data directory. A plan is stored last, so a folder that has one must have all the rest. */
-import { stat } from 'node:fs/promises';
-import { join } from 'node:path';
-import type { ContraflowError } from '../base/errors.js';
+
+import { createHash } from 'node:crypto';
+import { constants, copyFile, mkdir, mkdtemp, rm, stat, symlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, relative, resolve } from 'node:path';
+import { ContraflowError } from '../base/errors.js';
+import { DEAD_LETTER_OUTBOX } from './contracts.js';
 import { disk, isMissing } from './disk.js';
-import { damaged } from './failures.js';
-import { toFileName } from './file-names.js';
+import { damaged, storageFailure } from './failures.js';
 
 export const INSTANCE_FILE = 'instance.json';
 export const CHECKPOINT_FILE = 'checkpoint.mdb';
@@ -35,4 +38,85 @@ export async function checkLayout(folder: string): Promise<void> {
   const checkpoint = join(folder, CHECKPOINT_FILE);
   const stats = await stat(checkpoint).catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
   if (!stats?.size) throw missingPart(checkpoint);
+}
+
+const LONGEST = 140;
+const WINDOWS_DEVICE = /^(con|prn|aux|nul|com\d|lpt\d)$/;
+
+function escapeUnit(unit: string): string {
+  const code = unit.charCodeAt(0);
+  return code < 256 ? `%${code.toString(16).padStart(2, '0')}` : `%u${code.toString(16).padStart(4, '0')}`;
+}
+
+/** A different file name for every string, also on a disk that ignores case. It never holds a dot. */
+export function toFileName(name: string): string {
+  const escaped = name.replace(WINDOWS_DEVICE.test(name) ? /^./ : /[^a-z0-9_-]/g, escapeUnit);
+  if (escaped.length > 0 && escaped.length <= LONGEST) return escaped;
+  return `${escaped.slice(0, 60)}~${createHash('sha256').update(escaped).digest('hex')}`;
+}
+
+/** Undefined for a name that had to be hashed. */
+export function fromFileName(fileName: string): string | undefined {
+  if (fileName.includes('~')) return undefined;
+  return fileName.replace(/%u([0-9a-f]{4})|%([0-9a-f]{2})/g, (_, wide?: string, narrow?: string) =>
+    String.fromCharCode(Number.parseInt(wide ?? narrow ?? '', 16)),
+  );
+}
+
+/** The workflows of a data directory that no runtime holds. */
+
+export async function storedWorkflows(dataDir: string): Promise<string[]> {
+  const folders = (await listIfThere(workflowsPath(dataDir))) ?? [];
+  return folders.filter((name) => !name.includes('.')).map((name) => fromFileName(name) ?? name);
+}
+
+/** The name may be left out if `names`, all that the directory holds, has only one. */
+export function chooseWorkflow(dataDir: string, names: string[], name: string | undefined): string {
+  const place = { file: dataDir };
+  const hint = `Name one with --workflow: ${names.join(', ')}.`;
+  if (name === undefined) {
+    if (names.length === 1) return names[0];
+    throw new ContraflowError('BAD_REQUEST', { place, message: 'holds several workflows', hint });
+  }
+  if (names.includes(name)) return name;
+  throw new ContraflowError('NOT_FOUND', { place, message: `holds no workflow named "${name}"`, hint });
+}
+
+/**
+ * Opening storage repairs and upgrades it. So whoever only looks is given a temporary data directory, with the
+ * workflow's plans, journal, checkpoint and dead letters. Only what may be written in place is copied; the rest is linked.
+ */
+export async function withStandIn<T>(dataDir: string, name: string, look: (standIn: string) => Promise<T>): Promise<T> {
+  const real = resolve(dataDir);
+  const folder = workflowPath(real, name);
+  await checkLayout(folder);
+  const standIn = await mkdtemp(join(tmpdir(), 'contraflow-'));
+  const twin = (path: string): string => join(standIn, relative(real, path));
+  const copy = (path: string): Promise<void> => copyFile(path, twin(path), constants.COPYFILE_FICLONE);
+  try {
+    const logs = [join(folder, 'journal'), outboxPath(folder, DEAD_LETTER_OUTBOX)];
+    for (const part of [join(real, 'keys'), join(folder, 'plans'), ...logs]) {
+      await mkdir(twin(part), { recursive: true });
+      const files = ((await listIfThere(part)) ?? []).filter((file) => isSegment(file) || file.endsWith('.json'));
+      const newest = files.filter(isSegment).sort().at(-1);
+      for (const file of files) {
+        const path = join(part, file);
+        // Windows lets few users make links.
+        await (file === newest ? copy(path) : symlink(path, twin(path)).catch(() => copy(path)));
+      }
+    }
+    await copy(join(folder, CHECKPOINT_FILE)).catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
+    return await look(standIn);
+  } catch (error) {
+    if (!(error instanceof ContraflowError)) throw storageFailure(real, error);
+    // Damage is in the real files, and must be named there.
+    const problems = error.problems.map(({ place, message, ...rest }) => ({
+      ...rest,
+      message: message.replaceAll(standIn, real),
+      place: place && { ...place, file: place.file.replace(standIn, real) },
+    }));
+    throw new ContraflowError(error.code, problems);
+  } finally {
+    await rm(standIn, { recursive: true, force: true });
+  }
 }

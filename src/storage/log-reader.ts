@@ -1,7 +1,7 @@
 import { disk } from './disk.js';
 import { damaged } from './failures.js';
-import type { Segment, SegmentFiles } from './segment-files.js';
-import { decodeFrames, frameSize, type Items, SEGMENT_HEADER } from './segment-format.js';
+import type { Segment, SegmentFiles } from './segments.js';
+import { decodeFrames, frameSize, type Items, SEGMENT_HEADER } from './segments.js';
 
 const READ_BYTES = 1024 * 1024;
 /** What a cached frame costs beyond its bytes, so that tiny frames are bounded too. */

@@ -1,12 +1,14 @@
 import { join } from 'node:path';
+import { redactStored } from '../base/redaction.js';
 import type { Outbox, OutboxCursor } from './contracts.js';
-import { CursorFile } from './cursor-file.js';
-import { readDocument } from './documents.js';
-import { damaged } from './failures.js';
+import { disk, isDiskFull, unlessDiskFull, writeAtomically } from './disk.js';
+import { encodeDocument, readDocument } from './documents.js';
+import { damaged, TaskQueue } from './failures.js';
+import { listIfThere } from './layout.js';
 import { LogOwner } from './log-owner.js';
 import { type EncodedRecords, type OutputRecord, outputRecordEnd, readOutputRecords } from './output-records.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
-import { TaskQueue } from './task-queue.js';
+import { decodeFrames, decodeSegmentHeader, encodeFrame, SEGMENT_HEADER } from './segments.js';
 
 const CURSOR_FILE = 'cursor.json';
 const SAVE_DELAY_MS = 800;
@@ -119,4 +121,82 @@ export class DiskOutbox extends LogOwner implements Outbox {
     this.closing ??= this.saveCursor().finally(() => this.log.close());
     return this.closing;
   }
+}
+
+/**
+ * An outbox's cursor on disk. Delivered segments are deleted only after it is saved, so an outbox that has filled the
+ * disk could never empty it again. A spare file, written over in place, breaks that circle.
+ */
+
+const SPARE_BYTES = 1024;
+
+export class CursorFile {
+  private hasSpare = false;
+  private readonly sparePath: string;
+
+  constructor(readonly path: string) {
+    this.sparePath = `${path}.spare`;
+  }
+
+  /** `freesSpace`: a segment will be deleted once this cursor is saved. */
+  async save(cursor: OutboxCursor, freesSpace: boolean): Promise<void> {
+    const bytes = encodeDocument('cursor', cursor);
+    try {
+      await writeAtomically(this.path, bytes);
+    } catch (error) {
+      if (!(isDiskFull(error) && freesSpace && this.hasSpare)) throw error;
+      this.hasSpare = false;
+      await this.writeSpare(bytes, 'r+');
+      await disk.rename(this.sparePath, this.path);
+    }
+  }
+
+  /** Without room for a spare, the outbox works on and the next call tries again. */
+  async keepSpare(): Promise<void> {
+    if (this.hasSpare) return;
+    try {
+      await this.writeSpare(Buffer.alloc(SPARE_BYTES, ' '), 'w');
+      this.hasSpare = true;
+    } catch (error) {
+      unlessDiskFull(error);
+    }
+  }
+
+  private async writeSpare(bytes: Buffer, flags: 'r+' | 'w'): Promise<void> {
+    const file = await disk.open(this.sparePath, flags);
+    try {
+      await file.write(bytes, 0);
+      await file.truncate(bytes.length);
+      await file.sync();
+    } finally {
+      await file.close();
+    }
+  }
+}
+
+/** Dead letters of format 1 quote errors as they were thrown, secrets included. */
+
+const ERROR = /(?<="error":")[^"\\]*(?:\\.[^"\\]*)*(?=")/g;
+
+/** Call it before the outbox is opened. An error is padded to its old length, so every letter keeps its place. */
+export async function scrubLetters(folder: string): Promise<void> {
+  for (const name of (await listIfThere(folder))?.filter((file) => file.endsWith('.log')) ?? []) {
+    const path = join(folder, name);
+    const { format, count } = decodeSegmentHeader(path, await disk.read(path, 0, SEGMENT_HEADER));
+    if (format > 1) continue;
+    const stored = await disk.readAll(path);
+    const { frames, end } = decodeFrames(stored, SEGMENT_HEADER, count);
+    const scrubbed = frames.map((frame) =>
+      encodeFrame({ ...frame, bytes: Buffer.from(frame.bytes.toString('latin1').replace(ERROR, hidden), 'latin1') }),
+    );
+    const bytes = Buffer.concat([stored.subarray(0, SEGMENT_HEADER), ...scrubbed, stored.subarray(end)]);
+    if (!bytes.equals(stored)) await writeAtomically(path, bytes);
+  }
+}
+
+/** It takes and gives one character for each byte. */
+function hidden(error: string): string {
+  const text = Buffer.from(error, 'latin1').toString();
+  const redacted = redactStored(text);
+  return redacted === text ? error : Buffer.from(redacted).toString('latin1').padEnd(error.length);
 }

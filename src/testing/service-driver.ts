@@ -1,4 +1,4 @@
-import { type Duration, toMilliseconds } from '../base/duration.js';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';

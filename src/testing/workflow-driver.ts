@@ -1,5 +1,5 @@
 import { codecs } from '../app/codecs.js';
-import { type Duration, toMilliseconds } from '../base/duration.js';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Codecs, Decoder } from '../connector/connector.js';
 import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
@@ -17,11 +17,11 @@ import { Clock } from '../runtime/time/clock.js';
 import { NO_WATERMARK, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
 import { ByteWriter } from '../storage/byte-writer.js';
 import { EntryKind, writeEntry } from '../storage/entries.js';
-import { usesArrivalTime } from '../workflow/arrival-time.js';
-import { named } from '../workflow/named.js';
 import type { Plan, ServiceDescription } from '../workflow/plan.js';
 import { nextPlan } from '../workflow/plan-next.js';
+import { usesArrivalTime } from '../workflow/profiles.js';
 import type { SinkSpec } from '../workflow/spec.js';
+import { named } from '../workflow/suggest.js';
 import { isPooled, topologyOf } from '../workflow/topology.js';
 
 export interface MessageOptions {

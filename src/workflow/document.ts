@@ -3,13 +3,25 @@
  * Outside `params` every scalar stays text until the schema gives it a type, so that the password `007` keeps its
  * zeros and a port may come from the environment.
  */
-import { isAlias, isMap, isNode, isScalar, isSeq, type Node, type Pair, type Scalar, type YAMLMap } from 'yaml';
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type Node,
+  type Pair,
+  parseDocument,
+  type Scalar,
+  type YAMLError,
+  type YAMLMap,
+} from 'yaml';
 import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import type { Path, PathProblem } from './graph.js';
-import { type Environment, interpolate } from './interpolate.js';
 import { possibleSecrets, secretsAt } from './secrets.js';
-import { parseSyntax, type Syntax } from './syntax.js';
-import { unmask } from './text.js';
+import { didYouMean } from './suggest.js';
 
 const MAX_VALUES = 200_000;
 const MAX_DEPTH = 64;
@@ -139,4 +151,130 @@ export class WorkflowDocument {
 function typed(text: string): unknown {
   if (text === 'true' || text === 'false') return text === 'true';
   return /^-?(0|[1-9]\d{0,14})(\.\d+)?$/.test(text) ? Number(text) : text;
+}
+
+export interface Syntax {
+  document: Document;
+  placeAt(offset: number): Place;
+}
+
+const QUOTE_HINT = 'Put the value in quotes: YAML gives braces, ": ", " #" and a leading "@" or "*" a meaning.';
+const INDENT_HINT = 'Check that the keys of one map start in the same column, and that a space follows each colon.';
+const HINTS: Partial<Record<YAMLError['code'], string>> = {
+  BAD_INDENT: `${INDENT_HINT} Is a bracket left open?`,
+  BLOCK_AS_IMPLICIT_KEY: `${INDENT_HINT} A value that holds ": " needs quotes.`,
+  MULTILINE_IMPLICIT_KEY: INDENT_HINT,
+  BAD_SCALAR_START: QUOTE_HINT,
+  BAD_DQ_ESCAPE: 'Inside double quotes a backslash is written twice; a path may use "/" on every system.',
+};
+
+/** Parses YAML, of which JSON is a part. Nothing else can be trusted after a syntax error, so those are thrown. */
+export function parseSyntax(text: string, file: string): Syntax {
+  const source = mask(text);
+  const lineCounter = new LineCounter();
+  const document = parseDocument(source, { lineCounter, prettyErrors: false, uniqueKeys: false });
+  const placeAt = (offset: number): Place => {
+    const { line, col } = lineCounter.linePos(offset);
+    return { file, line, column: col };
+  };
+  const lines = source.split('\n');
+  const firstOnLine = new Map<number, Problem>();
+  for (const error of [...document.errors, ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED')]) {
+    const place = placeAt(error.pos[0]);
+    const line = place.line ?? 1;
+    if (!firstOnLine.has(line)) firstOnLine.set(line, { place, ...explain(error, lines[line - 1] ?? '') });
+  }
+  const problems = [...firstOnLine].sort(([a], [b]) => a - b).map(([, problem]) => problem);
+  // One slip upsets the lines after it.
+  if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.slice(0, 3));
+  return { document, placeAt };
+}
+
+function explain({ code, message }: YAMLError, line: string): Problem {
+  if (code === 'MULTIPLE_DOCS') {
+    return { message: 'a second document starts here', hint: 'Give each workflow a file of its own.' };
+  }
+  if (code === 'TAB_AS_INDENT') return { message: 'a tab cannot indent a line', hint: 'Indent with spaces.' };
+  const needsQuotes = code === 'TAG_RESOLVE_FAILED' || /\{\w+\}/.test(line);
+  const hint = needsQuotes ? QUOTE_HINT : (HINTS[code] ?? 'Check the quotes, brackets, commas and indentation here.');
+  // The parser quotes the value after a colon, and an unquoted password is a common cause.
+  const cause = message.replace(/(?<=tag|characters|stream): .*|(?<=^The )!\S* (?=tag)/s, '');
+  return { message: `bad syntax: ${unmask(cause)}`, hint };
+}
+
+/** Prepares a workflow file's text for the YAML parser, keeping every character at its line and column. */
+
+// Unicode reserves these code points for a program's own use, so no real text holds them.
+const SYNTAX = '{},[]';
+const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
+
+/**
+ * Hides braces that YAML would take for a map: those of a variable, so that one can stand inside `{ ... }` or `[ ... ]`,
+ * and those that open a topic, so that the missing quotes are reported along with every other problem.
+ */
+export function mask(text: string): string {
+  const hide = (part: string): string => part.replace(/[{},[\]]/g, (char) => MASKS[SYNTAX.indexOf(char)]);
+  const lines = text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n');
+  // Text copied from a web page has no-break spaces in its indents and after its keys.
+  const spaced = lines.replace(/^[ \u00a0-]*(?:[\w-]+:[ \u00a0]+)?/gm, (start) => start.replaceAll('\u00a0', ' '));
+  return withoutJsonComments(spaced)
+    .replace(/\$\{\w+(?::-[^{}\n"']*)?\}/g, hide)
+    .replace(/(?<=^ *topic: +)\{\w+\}|(?<=^ *- +)\{\w+\}(?=\/)/gm, hide);
+}
+
+/** Editors allow comments in JSON settings. One starts after a space or punctuation, which the `//` of a URL does not. */
+function withoutJsonComments(text: string): string {
+  if (!/^\s*(?:\{\s*(?:"|\/[/*])|\/[/*])/.test(text)) return text;
+  return text.replace(
+    /"(?:[^"\\\n]|\\.)*"|(?<=^|[\s,"{}[\]]|\d|true|false|null)(?:\/\/.*|\/\*[\s\S]*?\*\/)/g,
+    (part) => (part[0] === '"' ? part : part.replace(/./g, ' ')),
+  );
+}
+
+export function unmask(text: string): string {
+  return text.replace(/[\ufdd0-\ufdd4]/g, (char) => SYNTAX[MASKS.indexOf(char)]);
+}
+
+export type Environment = Record<string, string | undefined>;
+
+export interface Variable {
+  name: string;
+  value: string;
+}
+
+interface Interpolated {
+  text: string;
+  /** What the variables held, and what only looks like a variable: either may be part of a secret. */
+  values: Variable[];
+  problems: Problem[];
+}
+
+/** Fills in environment variables. What a variable holds is taken as it is, and not searched for further variables. */
+export function interpolate(text: string, env: Environment): Interpolated {
+  const values: Variable[] = [];
+  const problems: Problem[] = [];
+  const filled = text.replace(/\$\$\{|\$\{([^{}]*(?:\{[^{}]*\}[^{}]*)*)\}|\$\{/g, (whole, inside?: string) => {
+    if (whole === '$${') return '${';
+    const [, name, fallback] = /^([A-Za-z_]\w*)(?::-(.*))?$/s.exec(inside ?? '') ?? [];
+    if (name === undefined) {
+      const hint = `Write \${NAME} or \${NAME:-default}; for a literal "\${", write "$\${".`;
+      problems.push({ message: `"${whole}" is not a reference to an environment variable`, hint });
+      values.push({ name: '', value: whole });
+      return whole;
+    }
+    const value = Object.hasOwn(env, name) ? env[name] : undefined;
+    if (fallback !== undefined && !value) {
+      const nested = interpolate(fallback, env);
+      problems.push(...nested.problems);
+      values.push(...nested.values);
+      return nested.text;
+    }
+    if (value) values.push({ name, value });
+    if (value !== undefined) return value;
+    const defined = Object.keys(env).filter((key) => env[key] !== undefined);
+    const hint = didYouMean(name, defined) ?? `Set it, or give a default: \${${name}:-value}`;
+    problems.push({ message: `the environment variable ${name} is not set`, hint });
+    return whole;
+  });
+  return { text: filled, values, problems };
 }

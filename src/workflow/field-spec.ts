@@ -57,3 +57,63 @@ export function pathsOf({ from = [] }: FieldSpec): string[] {
 export function timeFieldOf({ fields, time }: Pick<SourceSpec, 'fields' | 'time'>): FieldSpec | undefined {
   return fields?.time ?? (typeof time === 'string' ? { from: time } : time);
 }
+
+const KM_H = 1 / 3.6;
+const MILE = 1609.344;
+const KNOT = 1852 / 3600;
+const ANGLE = { deg: 1, rad: 180 / Math.PI };
+const COORDINATE = { ...ANGLE, microdeg: 1e-6, e7: 1e-7, semicircles: 180 / 2 ** 31 };
+
+/** For each field that has units: what one of each is in the unit of `VehicleFix`. */
+export const UNITS = {
+  time: { s: 1000, ms: 1, us: 1e-3, ns: 1e-6 },
+  lat: COORDINATE,
+  lon: COORDINATE,
+  accuracy: { m: 1, cm: 0.01, mm: 0.001, km: 1000, ft: 0.3048 },
+  speed: { 'm/s': 1, 'km/h': KM_H, mph: MILE / 3600, knots: KNOT, 'cm/s': 0.01, 'ft/s': 0.3048 },
+  heading: ANGLE,
+  acceleration: { 'm/s2': 1, g: 9.80665, mg: 0.00980665, 'km/h/s': KM_H, 'ft/s2': 0.3048 },
+  odometer: { m: 1, km: 1000, miles: MILE, ft: 0.3048, nmi: 1852 },
+};
+
+const SPELLINGS: [RegExp, string][] = [
+  [/^(kmh|kph|kmph|km\/hr)$/, 'km/h'],
+  [/^(knot|kn|kts?)$/, 'knots'],
+  [/^mps$/, 'm/s'],
+  [/^mi\/h$/, 'mph'],
+  [/^(mi|mile)$/, 'miles'],
+  [/^met(re|er)s?$/, 'm'],
+  [/^kilomet(re|er)s?$/, 'km'],
+  [/^feet$/, 'ft'],
+  [/^(degrees?|°)$/, 'deg'],
+  [/^radians?$/, 'rad'],
+  [/^sec(ond)?s?$/, 's'],
+  [/^milli(second)?s$/, 'ms'],
+  [/^(μs|micro(second)?s)$/, 'us'],
+  [/^nano(second)?s$/, 'ns'],
+  [/^(excel|spreadsheet)$/, 'serial'],
+  [/^(nmea|dddmm)$/, 'ddmm'],
+];
+
+/** For the second of two fields that make a time. */
+export const CLOCK_UNITS = ['hhmmss', 'hhmm', 's', 'ms'];
+
+/** Those that take more than a factor: a spreadsheet's days, a clock's digits, and NMEA's degrees and minutes. */
+const NOTATIONS: Record<string, string[]> = { time: ['serial', 'hhmmss', 'hhmm'], lat: ['ddmm'], lon: ['ddmm'] };
+
+export function unitsOf(field: string): Record<string, number> {
+  return Object.hasOwn(UNITS, field) ? UNITS[field as keyof typeof UNITS] : {};
+}
+
+export function unitNames(field: string): string[] {
+  return [...Object.keys(unitsOf(field)), ...(Object.hasOwn(NOTATIONS, field) ? NOTATIONS[field] : [])];
+}
+
+/** The name that `UNITS` has for a unit as people write it, such as `KPH`, `m/s²` or `epoch ms`. */
+export function unitName(written: string): string {
+  const name = written
+    .normalize('NFKC')
+    .toLowerCase()
+    .replace(/^(epoch|unix)[-_]?|[\s^]/g, '');
+  return SPELLINGS.find(([spelling]) => spelling.test(name))?.[1] ?? name;
+}

@@ -1,10 +1,9 @@
 /** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
 
 import { isRecord } from './field-reader.js';
-import { fileParams } from './file-params.js';
 import { type Graph, type Path, SECTIONS } from './graph.js';
 import { isSchedulerModule } from './scheduling.js';
-import { edge } from './schema/edges.js';
+import { edge } from './schema/services.js';
 import type { EdgeSpec } from './spec.js';
 
 export interface WrittenNode {
@@ -80,4 +79,19 @@ export function resolveReferences(
 
 function recordOf(value: unknown): Record<string, unknown> {
   return isRecord(value) ? value : {};
+}
+
+export interface FileParam {
+  /** The map that holds the key `$file`. */
+  holder: Record<string, unknown>;
+  /** From the service, so it starts with `params`. */
+  path: Path;
+}
+
+/** Every `{ $file: PATH }` in a service's params, at any depth. */
+export function fileParams(value: unknown, path: Path = ['params']): FileParam[] {
+  if (Array.isArray(value)) return value.flatMap((item, index) => fileParams(item, [...path, index]));
+  if (!isRecord(value)) return [];
+  if (Object.hasOwn(value, '$file')) return [{ holder: value, path }];
+  return Object.entries(value).flatMap(([key, item]) => fileParams(item, [...path, key]));
 }

@@ -1,5 +1,5 @@
 /** The rule: readers that share an output own disjoint slots of one hash, and keep them while others come and go. */
-import { inputName, outputName, percent, readings, SLOTS, slotsOf } from './edges.js';
+import { inputName, outputName, percent, readings, SLOTS, slotsOf } from './graph.js';
 import type { Plan } from './plan.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';
 

@@ -1,4 +1,4 @@
-import type { IdTag } from './id-tags.js';
+import { randomBytes } from 'node:crypto';
 import type { Partitions } from './partitions.js';
 import type { EarlierSource } from './source-revisions.js';
 import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
@@ -99,4 +99,29 @@ export function bundlesOf(plan: Plan): string[] {
 export function blueprintOf({ spec, deployments }: Plan): Blueprint {
   const bundles = Object.fromEntries(Object.entries(deployments).map(([name, { bundle }]) => [name, bundle]));
   return { spec: structuredClone(spec), bundles };
+}
+
+/**
+ * A record's path starts with its place in the journal, and a new or restored journal gives out places that another
+ * has used. So the ids that sinks send end in a random tag, which changes wherever a journal goes its own way.
+ */
+
+export interface IdTag {
+  /** The first journal entry that it is for. */
+  from: number;
+  tag: string;
+}
+
+/** `tags` with a new one for the entries from `from` on. */
+export function withNewTag(tags: IdTag[] | undefined, from: number): IdTag[] {
+  return [...(tags ?? []), { from, tag: randomBytes(5).toString('hex') }];
+}
+
+/** Entries before the first tag were journalled in format 1, and keep the ids that they had. */
+export function taggedId(id: string, tags: IdTag[]): string {
+  for (let at = tags.length - 1; at >= 0; at--) {
+    const { from, tag } = tags[at];
+    if (from === 1 || from <= Number.parseInt(id, 10)) return `${id}~${tag}`;
+  }
+  return id;
 }

@@ -2,7 +2,7 @@
 import { redact } from '../base/redaction.js';
 import { brokerOf } from './connector-list.js';
 import type { MqttConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
-import { sharePrefixOf } from './topic-pattern.js';
+import { sharePrefixOf } from './topics.js';
 
 /** What a secret in a param becomes. It is as long as a service may ask a key to be. */
 const STAND_IN = 'x'.repeat(32);

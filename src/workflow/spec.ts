@@ -3,13 +3,11 @@
  * Nodes keep the order in which they were written.
  */
 import type { KafkaConnectionSpec } from './connection-spec.js';
-import type { ProviderSpec } from './provider-spec.js';
 import type { SinkSpec } from './sink-spec.js';
 import type { SourceSpec } from './source-spec.js';
 
 export type * from './connection-spec.js';
 export type { FieldMap, FieldSpec, FixField, ValueType } from './field-spec.js';
-export type * from './provider-spec.js';
 export type * from './sink-spec.js';
 export type * from './source-spec.js';
 
@@ -134,3 +132,35 @@ export interface ServiceSpec {
   /** The site that it is pinned to. Left out: it is movable. */
   site?: string;
 }
+
+/** How the scheduler gets more nodes at a site. Durations are in milliseconds. */
+interface Provided {
+  /** Of each node. */
+  slots: number;
+  /** How long a node may take to come up, beyond its site's `boot`. */
+  timeout: number;
+}
+
+export interface ProcessProviderSpec extends Provided {
+  type: 'process';
+  workers: number;
+}
+
+export interface CommandProviderSpec extends Provided {
+  type: 'command';
+  start: string;
+  stop: string;
+}
+
+/** It has exactly one of `statefulSet` and `deployment`. */
+export interface KubernetesProviderSpec extends Provided {
+  type: 'kubernetes';
+  namespace?: string;
+  statefulSet?: string;
+  deployment?: string;
+  /** As written: a relative path starts from the workflow's folder. */
+  kubeconfig?: string;
+  context?: string;
+}
+
+export type ProviderSpec = ProcessProviderSpec | CommandProviderSpec | KubernetesProviderSpec;

@@ -1,4 +1,5 @@
 import { distance } from 'fastest-levenshtein';
+import { ContraflowError } from '../base/errors.js';
 
 /** A sentence naming the candidate that `word` is probably a slip for, if one is near enough. */
 export function didYouMean(word: string, candidates: Iterable<string>): string | undefined {
@@ -25,4 +26,11 @@ function slipsBetween(a: string, b: string): number {
   const edits = distance(a, b);
   // Two letters typed in the wrong order are one slip, though they take two edits.
   return edits === 2 && [...a].sort().join('') === [...b].sort().join('') ? 1 : edits;
+}
+
+/** Looks up a name that a user typed. */
+export function named<T>(kind: string, name: string, among: Record<string, T>): T {
+  if (Object.hasOwn(among, name)) return among[name];
+  const hint = suggestOrList(name, Object.keys(among));
+  throw new ContraflowError('NOT_FOUND', { message: `there is no ${kind} named "${name}"`, hint });
 }

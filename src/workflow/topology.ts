@@ -1,5 +1,4 @@
-import { inputName, sharedBy } from './edges.js';
-import { topologicalOrder } from './graph.js';
+import { inputName, sharedBy, topologicalOrder } from './graph.js';
 import { type Partition, partitionKey } from './partitions.js';
 import type { Plan } from './plan.js';
 import { hasParts } from './source-revisions.js';

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import type { HistoryEntry } from '../../src/runtime/public/changes.js';
 import type { Model } from '../../src/scaler/contract.js';
 import type { Run } from '../support/cli.js';

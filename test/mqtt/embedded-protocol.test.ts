@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { generate } from 'mqtt-packet';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { covers, FilterTree } from '../../src/mqtt/broker/filters.js';
-import { topicMatcher } from '../../src/workflow/topic-pattern.js';
+import { topicMatcher } from '../../src/workflow/topics.js';
 import { scratch, until } from '../support/scratch.js';
 import { LASTING, scriptedClient, startBroker } from './embedded-support.js';
 import { numbers, plainClient, records } from './support.js';

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { usesArrivalTime } from '../../src/workflow/arrival-time.js';
+import { usesArrivalTime } from '../../src/workflow/profiles.js';
 import { NOON, read, sourceOf } from './feed-support.js';
 import { NOW } from './support.js';
 

@@ -1,10 +1,5 @@
 import { expect, it } from 'vitest';
-import {
-  toMqttFilter,
-  topicMatcher,
-  topicPatternProblem,
-  topicTemplateProblem,
-} from '../../src/workflow/topic-pattern.js';
+import { toMqttFilter, topicMatcher, topicPatternProblem, topicTemplateProblem } from '../../src/workflow/topics.js';
 
 it.each([
   ['a/{v}/b', 'a/7/b', { v: '7' }],

@@ -4,7 +4,7 @@ import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { expect, onTestFinished, test } from 'vitest';
-import { packageFile } from '../../src/base/package-root.js';
+import { packageFile } from '../../src/base/machine.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { EntryCursor, EntryKind } from '../../src/storage/entries.js';

@@ -1,9 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { insertService, removeService } from '../../src/workflow/edits.js';
+import { asStored, insertService, removeService } from '../../src/workflow/edits.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { blueprintOf } from '../../src/workflow/plan.js';
-import { asStored } from '../../src/workflow/plan-merge.js';
 import { nextPlan } from '../../src/workflow/plan-next.js';
 
 const entries = (nodes, rest) =>

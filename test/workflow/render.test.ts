@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
+import { diagramOf, RENDERERS } from '../../src/workflow/diagram.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
-import { diagramOf } from '../../src/workflow/render/diagram.js';
-import { RENDERERS } from '../../src/workflow/render/index.js';
 
 const { spec } = parseWorkflow(
   `

@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/index.js';
+import { mergeEdits } from '../../src/workflow/edits.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { diffPlans } from '../../src/workflow/plan-diff.js';
-import { mergeEdits } from '../../src/workflow/plan-merge.js';
 import { BUILT_IN_SCHEDULERS } from '../../src/workflow/scheduling.js';
 
 const specOf = (scheduling, service = '') =>

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { disjointFilters, sharedOverlapProblem } from '../../src/workflow/topic-filters.js';
+import { disjointFilters, sharedOverlapProblem } from '../../src/workflow/topics.js';
 import { seeded } from '../chaos/support/random.js';
 
 /** Section 4.7 of the MQTT specification. */

@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { packageFile } from '../../../src/base/package-root.js';
+import { packageFile } from '../../../src/base/machine.js';
 import { tools } from '../../../test/cluster/support/broker.js';
 import { workbench } from '../../support/workbench.js';
 import { HEAVY_ROUNDS, type JobName, WINDOW_MS } from '../jobs.js';

@@ -1,6 +1,6 @@
 /** What the dashboard's routes answer. The browser app imports these too. */
 import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
-import type { Diagram } from '../../workflow/render/diagram.js';
+import type { Diagram } from '../../workflow/diagram.js';
 import type { Role } from '../tokens.js';
 
 export interface Sample {

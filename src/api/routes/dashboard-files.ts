@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import type { FastifyReply } from 'fastify';
 import { ContraflowError } from '../../base/errors.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { about } from '../about.js';
 import type { Routes } from '../context.js';
 import { pageHeaders, tilesOf } from '../dashboard/page.js';

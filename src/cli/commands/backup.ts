@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { ContraflowError } from '../../base/errors.js';
-import type { BackupInfo } from '../../storage/backup/archive.js';
+import type { BackupInfo } from '../../storage/backup-archive.js';
 import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
 import { addCommand } from '../options.js';
 import { counted, print, printJson } from '../output.js';
@@ -24,8 +24,8 @@ export function backupCommand(program: Command): void {
 async function fromStopped(file: string, flags: ClientOptions): Promise<BackupInfo | undefined> {
   const dataDir = localDataDir(flags);
   if (dataDir === undefined) return undefined;
-  const { backupStopped } = await import('../../storage/backup/stopped.js');
-  const { storedWorkflows } = await import('../../storage/stored-workflows.js');
+  const { backupStopped } = await import('../../storage/backup.js');
+  const { storedWorkflows } = await import('../../storage/layout.js');
   if (flags.dataDir === undefined && (await storedWorkflows(dataDir)).length === 0) return undefined;
   try {
     return await backupStopped(file, { dataDir, workflow: flags.workflow });
@@ -37,6 +37,6 @@ async function fromStopped(file: string, flags: ClientOptions): Promise<BackupIn
 
 async function fromRunning(file: string, flags: ClientOptions): Promise<BackupInfo> {
   const client = createClient(flags);
-  const { saveBackup } = await import('../../storage/backup/save.js');
+  const { saveBackup } = await import('../../storage/backup.js');
   return saveBackup(file, () => client.download(['backup']));
 }

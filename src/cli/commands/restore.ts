@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { RestoreOptions } from '../../storage/backup/restore.js';
+import type { RestoreOptions } from '../../storage/backup.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
 import { print, printJson, timeText } from '../output.js';
 
@@ -13,7 +13,7 @@ export function restoreCommand(program: Command): void {
     .option('--new-sessions', "do not take over the original's MQTT sessions")
     .option('--json', 'print the result as JSON')
     .action(async (file: string, flags: RestoreOptions & { json?: boolean }) => {
-      const { restoreBackup } = await import('../../storage/backup/restore.js');
+      const { restoreBackup } = await import('../../storage/backup.js');
       const restored = await restoreBackup(file, flags);
       if (flags.json) return printJson(restored);
       print(`Restored ${restored.workflow}, as it was at ${timeText(restored.takenAt)}, into ${flags.dataDir}.`);

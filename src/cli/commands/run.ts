@@ -45,7 +45,7 @@ async function run(files: string[], options: ServingOptions & { watch?: boolean 
 
 /** Gives the fewest flags with which a later command finds a workflow of the data directory. */
 async function targets(dataDir: string): Promise<(workflow: string) => string[]> {
-  const { storedWorkflows } = await import('../../storage/stored-workflows.js');
+  const { storedWorkflows } = await import('../../storage/layout.js');
   const isAlone = (await storedWorkflows(dataDir)).length === 1;
   const isFound = localDataDir({}) === dataDir;
   return (workflow) => sameTarget({ dataDir: isFound ? undefined : dataDir, workflow: isAlone ? undefined : workflow });

@@ -4,7 +4,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { signInLink } from '../../api/dashboard/page.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { driveFleet } from '../../demo/drive.js';
 import { createFleet } from '../../demo/fleet.js';
 import { connectPublisher } from '../../mqtt/publisher.js';

@@ -1,7 +1,7 @@
 import { existsSync, lstatSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { manifest, packOwnPackage, tarballName } from './own-package.js';
 
 const TEMPLATE = packageFile('templates/project');

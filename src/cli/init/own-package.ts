@@ -4,7 +4,7 @@ import { cpSync, existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } 
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 
 interface Manifest {
   version: string;

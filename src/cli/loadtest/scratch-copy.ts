@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
 import type { ScratchCopy } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';

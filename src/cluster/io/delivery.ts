@@ -1,6 +1,7 @@
 /** Delivers one sink's outbox, at least once, from whichever node has the role. */
+
 import { isDeepStrictEqual } from 'node:util';
-import { counted } from '../../base/phrases.js';
+import { counted } from '../../base/quantities.js';
 import type { Sink } from '../../connector/connector.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';

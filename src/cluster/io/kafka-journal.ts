@@ -3,7 +3,7 @@ import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
-import type { NoteChanges } from '../../storage/notes.js';
+import type { NoteChanges } from '../../storage/state-rows.js';
 import type { Traced } from '../../telemetry/visits.js';
 import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 

@@ -6,7 +6,7 @@ import { Intake, type IntakeStatus } from '../../runtime/io/intake.js';
 import { notePrefix, SourceNotes } from '../../runtime/io/once/source-notes.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
-import type { NoteChanges } from '../../storage/notes.js';
+import type { NoteChanges } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import { type Attempt, takeOver } from '../attempt.js';

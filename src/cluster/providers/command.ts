@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { CommandProviderSpec } from '../../workflow/provider-spec.js';
+import type { CommandProviderSpec } from '../../workflow/spec.js';
 import type { NamingProvider, ProviderContext } from './provider.js';
 
 /** What a command leaves in the background may keep its output open for good. */

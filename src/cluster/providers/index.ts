@@ -1,4 +1,4 @@
-import type { ProviderSpec } from '../../workflow/provider-spec.js';
+import type { ProviderSpec } from '../../workflow/spec.js';
 import { CommandProvider } from './command.js';
 import { KubernetesProvider } from './kubernetes.js';
 import { ProcessProvider } from './process.js';

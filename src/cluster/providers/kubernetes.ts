@@ -6,7 +6,7 @@ import { dirname, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { KubeConfig, RequestContext, ResponseContext } from '@kubernetes/client-node';
 import { type ContraflowError, messageOf } from '../../base/errors.js';
-import type { KubernetesProviderSpec } from '../../workflow/provider-spec.js';
+import type { KubernetesProviderSpec } from '../../workflow/spec.js';
 import { type Library, loadKubernetes, readKubeconfig, refusal } from './kubernetes-client.js';
 import type { CountingProvider, ProviderContext } from './provider.js';
 

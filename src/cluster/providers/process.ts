@@ -1,8 +1,8 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { rm } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { packageFile } from '../../base/package-root.js';
-import type { ProcessProviderSpec } from '../../workflow/provider-spec.js';
+import { packageFile } from '../../base/machine.js';
+import type { ProcessProviderSpec } from '../../workflow/spec.js';
 import type { NamingProvider, ProviderContext } from './provider.js';
 
 const DRAIN_MS = 45_000;

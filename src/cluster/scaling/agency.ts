@@ -1,6 +1,5 @@
-import type { ProviderSpec } from '../../workflow/provider-spec.js';
 import { declaredSites } from '../../workflow/scheduling.js';
-import type { SchedulingSpec } from '../../workflow/spec.js';
+import type { ProviderSpec, SchedulingSpec } from '../../workflow/spec.js';
 import type { NodeContext } from '../context.js';
 import type { NodeReport } from '../peers.js';
 import { openProvider } from '../providers/index.js';

@@ -1,6 +1,6 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
-import { figure } from '../../base/phrases.js';
+import { figure } from '../../base/quantities.js';
 import type { DecisionInput, HistoryEntry } from '../../runtime/public/changes.js';
 import type { Measurements, Notice, WorkflowShape } from '../../runtime/public/scaling.js';
 import { differenceOf, resourcesOf } from '../../scaler/capacity.js';

@@ -1,5 +1,4 @@
-import type { ProviderSpec } from '../../workflow/provider-spec.js';
-import type { SiteSpec } from '../../workflow/spec.js';
+import type { ProviderSpec, SiteSpec } from '../../workflow/spec.js';
 import { type Machine, total } from './shares.js';
 
 /** The nodes that a cluster has, and those that it could get. */

@@ -3,7 +3,7 @@
  * marker, so any other epoch is whole.
  */
 
-import { counted } from '../../base/phrases.js';
+import { counted } from '../../base/quantities.js';
 import type { Deleted } from '../../kafka/follower.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import type { Plan } from '../../workflow/plan.js';

@@ -2,7 +2,7 @@
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
-import { FORMAT } from '../../storage/format.js';
+import { FORMAT } from '../../storage/failures.js';
 import { readStateRows, type StateRow, writeStateRow } from '../../storage/state-rows.js';
 import { MAX_ITEM_BYTES, stamped, unstamped } from '../formats.js';
 

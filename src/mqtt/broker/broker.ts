@@ -10,7 +10,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { inMib, MAX_CONNECTIONS_BYTES } from '../../base/limits.js';
 import type { ConnectorContext } from '../../connector/connector.js';
-import { toFileName } from '../../storage/file-names.js';
+import { toFileName } from '../../storage/layout.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { BrokerClient, type ClientHost } from './client.js';
 import { BrokerGate, ClientLog } from './gate.js';

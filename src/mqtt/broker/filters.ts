@@ -1,5 +1,5 @@
 /** MQTT's own topic filters, in which braces mean nothing. */
-import { MAX_TOPIC_BYTES } from '../../workflow/topic-pattern.js';
+import { MAX_TOPIC_BYTES } from '../../workflow/topics.js';
 
 export function isValidFilter(filter: string): boolean {
   const levels = filter.split('/');

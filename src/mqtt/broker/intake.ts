@@ -3,7 +3,7 @@
 import { Condition } from '../../base/waiting.js';
 import type { Inlet } from '../../connector/connector.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { plainFilter, templateMatcher, topicMatcher } from '../../workflow/topic-pattern.js';
+import { plainFilter, templateMatcher, topicMatcher } from '../../workflow/topics.js';
 import { briefly } from '../wire.js';
 import type { WorkflowTopics } from './gate.js';
 

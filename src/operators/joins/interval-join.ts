@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import { type Duration, toMilliseconds } from '../../base/duration.js';
+import { type Duration, toMilliseconds } from '../../base/quantities.js';
 import { keyedProcess, recheckTime } from '../keyed-process.js';
 import { countWhile, type List, replaced, toArray } from '../list.js';
 import {

@@ -1,5 +1,5 @@
-import { type Duration, toMilliseconds } from '../../base/duration.js';
 import { messageOf } from '../../base/errors.js';
+import { type Duration, toMilliseconds } from '../../base/quantities.js';
 
 /**
  * Reads one parameter, which is `undefined` if it was left out. What it throws is shown after the parameter's name,

@@ -1,5 +1,5 @@
 import type { MonoTypeOperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { inserted, isArray, type List, toArray } from '../list.js';
 import { DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
 import { Settings } from '../windows/settings.js';

@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { keyedProcess, type ProcessContext } from '../keyed-process.js';
 import { Settings } from '../windows/settings.js';
 

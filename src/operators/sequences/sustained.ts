@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { itemAt } from '../list.js';
 import { DEFAULT_IDLE_MS, holding, type Outlet } from '../windows/holding.js';
 import { Settings } from '../windows/settings.js';

@@ -1,6 +1,6 @@
 /** The rule: an operator says what it holds and until when; only this file knows whose clock says that the time has come. */
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { keyedProcess, type Process, type ProcessContext, recheckTime } from '../keyed-process.js';
 import { countWhile, EMPTY_LIST, itemAt, type List, replaced, toArray } from '../list.js';
 

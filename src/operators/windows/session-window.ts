@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { countWhile, replaced, toArray } from '../list.js';
 import { Settings } from './settings.js';
 import { openWindow, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';

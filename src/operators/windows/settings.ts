@@ -1,5 +1,5 @@
-import { type Duration, toMilliseconds } from '../../base/duration.js';
 import { messageOf } from '../../base/errors.js';
+import { type Duration, toMilliseconds } from '../../base/quantities.js';
 
 /** Checks an operator's options as its pipeline is built, so that a mistake refuses the deployment and names its place. */
 export class Settings {

@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { ambient } from '../ambient.js';
 import { type Aggregate, resultOf } from './aggregates.js';
 import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding, type Outlet } from './holding.js';

@@ -1,5 +1,5 @@
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/duration.js';
+import type { Duration } from '../../base/quantities.js';
 import { alignedWindows } from './aligned-windows.js';
 import { Settings } from './settings.js';
 import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';

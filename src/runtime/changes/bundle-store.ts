@@ -1,5 +1,5 @@
 import { ContraflowError } from '../../base/errors.js';
-import { sizeText } from '../../base/sizes.js';
+import { sizeText } from '../../base/quantities.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import { Damage } from '../../storage/failures.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';

@@ -1,7 +1,7 @@
 import { messageOf } from '../../base/errors.js';
 import { redactEntry } from '../../base/redaction.js';
 import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
-import type { DiskSpace } from '../../storage/disk-space.js';
+import type { DiskSpace } from '../../storage/disk.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { diffPlans } from '../../workflow/plan-diff.js';

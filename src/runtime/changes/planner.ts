@@ -1,8 +1,8 @@
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
+import { asStored } from '../../workflow/edits.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
-import { stateWarnings } from '../../workflow/plan-effects.js';
-import { asStored } from '../../workflow/plan-merge.js';
+import { stateWarnings } from '../../workflow/plan-diff.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import { secretsOf } from '../../workflow/secrets.js';

@@ -1,6 +1,6 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';
-import { named } from '../../workflow/named.js';
+import { named } from '../../workflow/suggest.js';
 import type { ChangeResult, RollbackOptions } from '../public/changes.js';
 import { type Change, makeChange } from './change.js';
 import type { ChangeHost } from './change-host.js';

@@ -1,8 +1,8 @@
 import { type ConnectorList, connectorsOf } from '../../workflow/connector-list.js';
-import { named } from '../../workflow/named.js';
-import { type Diagram, diagramOf } from '../../workflow/render/diagram.js';
+import { type Diagram, diagramOf } from '../../workflow/diagram.js';
 import { scratchCopyOf } from '../../workflow/scratch-copy.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import { named } from '../../workflow/suggest.js';
 import type { ScratchCopy, WorkflowStatus } from '../public/handles.js';
 import type { ChangeHost } from './change-host.js';
 import { Editor } from './editor.js';

@@ -1,6 +1,6 @@
 import type { Run } from '../../base/number-set.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
-import { type NoteChanges, withNote } from '../../storage/notes.js';
+import { type NoteChanges, withNote } from '../../storage/state-rows.js';
 import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/visits.js';
 import { listsRetriedLetters } from '../engine/retry.js';

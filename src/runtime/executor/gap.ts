@@ -5,7 +5,7 @@
 
 import type { Run } from '../../base/number-set.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
-import { type NoteChanges, withNote } from '../../storage/notes.js';
+import { type NoteChanges, withNote } from '../../storage/state-rows.js';
 import { listsRetriedLetters, RETRIES } from '../engine/retry.js';
 import type { EpochStore } from './epoch-store.js';
 

@@ -1,7 +1,7 @@
 /** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
 import type { DocumentStore } from '../../storage/contracts.js';
-import { isDiskFull } from '../../storage/disk-space.js';
-import type { Keyring } from '../../storage/keyring.js';
+import { isDiskFull } from '../../storage/disk.js';
+import type { Keyring } from '../../storage/plan-documents.js';
 import { PlanDocuments } from '../../storage/plan-documents.js';
 import type { Blueprint, Plan } from '../../workflow/plan.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';

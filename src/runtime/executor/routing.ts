@@ -1,6 +1,6 @@
 import { groupOf, hash32 } from '../../base/key-groups.js';
-import { SLOTS } from '../../workflow/edges.js';
 import { fieldReader } from '../../workflow/field-reader.js';
+import { SLOTS } from '../../workflow/graph.js';
 import type { Edge } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
 import { beacon } from '../engine/beacon.js';

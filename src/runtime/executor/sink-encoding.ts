@@ -2,7 +2,7 @@ import { messageOf } from '../../base/errors.js';
 import type { Encoder } from '../../connector/connector.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
-import { type IdTag, taggedId } from '../../workflow/id-tags.js';
+import { type IdTag, taggedId } from '../../workflow/plan.js';
 import type { Batch } from '../engine/batch.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import { Outcome } from '../engine/outcome.js';

@@ -3,7 +3,7 @@
  * journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
  */
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import { sizeText } from '../../base/sizes.js';
+import { sizeText } from '../../base/quantities.js';
 import { Condition } from '../../base/waiting.js';
 import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';

@@ -4,7 +4,7 @@ import { messageOf } from '../../base/errors.js';
 import { Condition } from '../../base/waiting.js';
 import type { Sink } from '../../connector/connector.js';
 import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
-import { unlessDiskFull } from '../../storage/disk-space.js';
+import { unlessDiskFull } from '../../storage/disk.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import { traceDelivery } from '../../telemetry/deliveries.js';
 import type { Logger } from '../../telemetry/logger.js';

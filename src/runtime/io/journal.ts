@@ -1,7 +1,7 @@
 import { NumberSet } from '../../base/number-set.js';
 import type { Checkpoint, JournalEnd, WorkflowStorage } from '../../storage/contracts.js';
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
-import { readNotes } from '../../storage/notes.js';
+import { readNotes } from '../../storage/state-rows.js';
 import { RETRIES } from '../engine/retry.js';
 import { surveyEntries } from '../executor/gap.js';
 import { summaryOf } from '../executor/progress.js';

@@ -1,4 +1,4 @@
-import { unlessDiskFull } from '../../storage/disk-space.js';
+import { unlessDiskFull } from '../../storage/disk.js';
 import { AutoRollback } from '../changes/auto-rollback.js';
 import type { Budgets } from '../io/budgets.js';
 import { Verdicts } from '../workers/verdicts.js';

@@ -1,6 +1,6 @@
 /** The rule: no epoch runs under a plan until its sources have started, so a plan that is put back has done no harm. */
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
-import { isDiskFull } from '../../storage/disk-space.js';
+import { isDiskFull } from '../../storage/disk.js';
 import { planBefore } from '../../workflow/plan-next.js';
 import type { NextPlan } from '../changes/change-host.js';
 import { unlessStopped } from '../changes/change-host.js';

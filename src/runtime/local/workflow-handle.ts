@@ -1,7 +1,7 @@
 import type { Readable } from 'node:stream';
 import { messageOf } from '../../base/errors.js';
-import type { BackupInfo } from '../../storage/backup/archive.js';
-import { backupStream, saveBackup } from '../../storage/backup/save.js';
+import { backupStream, saveBackup } from '../../storage/backup.js';
+import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage } from '../../storage/entries.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { SharedHandle } from '../changes/shared-handle.js';

@@ -2,7 +2,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { Condition, Turns } from '../../base/waiting.js';
 import type { ConnectorContext, Connectors } from '../../connector/connector.js';
 import type { Checkpoint, DataDirectory, WorkflowStorage } from '../../storage/contracts.js';
-import { isDiskFull, unlessDiskFull } from '../../storage/disk-space.js';
+import { isDiskFull, unlessDiskFull } from '../../storage/disk.js';
 import type { Tick } from '../../storage/entries.js';
 import { workflowPath } from '../../storage/layout.js';
 import type { Logger } from '../../telemetry/logger.js';

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs';
 import type { Problem } from '../../base/errors.js';
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 
 /** The names that `use` takes: one for each file at the top of src/services. Shared code lives in folders below it. */

@@ -7,7 +7,7 @@ import type { OutputRecord } from '../../storage/output-records.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import { topicMatcher } from '../../workflow/topic-pattern.js';
+import { topicMatcher } from '../../workflow/topics.js';
 import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE, parseDeadLetter } from '../engine/dead-letter.js';
 import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/retry.js';

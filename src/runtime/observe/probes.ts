@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../../base/errors.js';
-import { named } from '../../workflow/named.js';
 import type { Plan } from '../../workflow/plan.js';
+import { named } from '../../workflow/suggest.js';
 import { topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';

@@ -2,8 +2,8 @@
 import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from '../../storage/contracts.js';
 import { openDataDirectory } from '../../storage/data-directory.js';
 import { EntryKind } from '../../storage/entries.js';
+import { withStandIn } from '../../storage/layout.js';
 import { PlanDocuments } from '../../storage/plan-documents.js';
-import { withStandIn } from '../../storage/stored-workflows.js';
 import type { Plan } from '../../workflow/plan.js';
 import { nextRevision } from '../../workflow/source-revisions.js';
 import type { StoredPlan } from '../executor/plan-log.js';

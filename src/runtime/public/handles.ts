@@ -2,12 +2,12 @@
 
 import type { Readable } from 'node:stream';
 import type { Place } from '../../base/errors.js';
-import type { BackupInfo } from '../../storage/backup/archive.js';
+import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { TimingStatus } from '../../telemetry/timing.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
-import type { Diagram } from '../../workflow/render/diagram.js';
+import type { Diagram } from '../../workflow/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Tuning } from '../executor/coordinator.js';

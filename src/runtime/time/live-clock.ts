@@ -4,7 +4,7 @@
  */
 
 import { LONGEST_TICK_GAP_MS, type Tick } from '../../storage/entries.js';
-import { usesArrivalTime } from '../../workflow/arrival-time.js';
+import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { Stamp } from './event-times.js';
 import { joined, NO_WATERMARK } from './node-time.js';

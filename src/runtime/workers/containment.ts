@@ -1,5 +1,5 @@
 /** The rule: nothing that a service does outside its pipeline ends the worker. */
-import { packageFile } from '../../base/package-root.js';
+import { packageFile } from '../../base/machine.js';
 import { beacon } from '../engine/beacon.js';
 import type { Shares } from '../executor/shares.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';

@@ -1,6 +1,6 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version. Both are stored. */
 import type { DocumentStore } from '../../storage/contracts.js';
-import type { DiskSpace } from '../../storage/disk-space.js';
+import type { DiskSpace } from '../../storage/disk.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Skip } from '../engine/beacon.js';
 

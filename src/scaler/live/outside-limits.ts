@@ -1,5 +1,5 @@
 /** Looks for a limit outside behind each service that awaits calls, and tells when one is found or has lifted. */
-import { figure } from '../../base/phrases.js';
+import { figure } from '../../base/quantities.js';
 import type { Measurements, Notice, OutsideLimit } from '../../runtime/public/scaling.js';
 import { SHORTEST_WAIT_MS } from './demand.js';
 import { replicaRange } from './layouts.js';

@@ -1,6 +1,6 @@
 /** A decision in words and figures, for the log and the history. */
 import { isDeepStrictEqual } from 'node:util';
-import { figure } from '../../base/phrases.js';
+import { figure } from '../../base/quantities.js';
 import type { DecisionInput } from '../../runtime/public/changes.js';
 import type { Layout } from '../../runtime/public/scaling.js';
 import { resourcesOf } from '../capacity.js';

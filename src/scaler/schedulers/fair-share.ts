@@ -1,6 +1,6 @@
 /** DFST of Barika et al.: every service gets the same upper-middle type of its site. */
 
-import { fraction } from '../../workflow/schema/numbers.js';
+import { fraction } from '../../workflow/schema/values.js';
 import type { Offer, SchedulerFactory } from '../contract.js';
 import { strongest } from './demand.js';
 import type { Purchase } from './draft.js';

@@ -1,7 +1,6 @@
 /** OT of Barika et al.: a genetic algorithm at deployment, and greedy changes at run time. */
 
-import { fraction } from '../../workflow/schema/numbers.js';
-import { integer } from '../../workflow/schema/values.js';
+import { fraction, integer } from '../../workflow/schema/values.js';
 import { capacityOf, costOf, unitsOf } from '../capacity.js';
 import type { Allocation, Decision, Model, Offer, SchedulerFactory, ServiceModel, Site } from '../contract.js';
 import { demandOf, least, reserveOf, strongest, usableOffers } from './demand.js';

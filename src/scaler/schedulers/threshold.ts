@@ -1,7 +1,6 @@
 /** CometCloud's rule (Tolosana-Calasanz et al.): each second, a pool's queue adds or releases one worker. */
 
-import { amount } from '../../workflow/schema/numbers.js';
-import { integer } from '../../workflow/schema/values.js';
+import { amount, integer } from '../../workflow/schema/values.js';
 import { capacityOf } from '../capacity.js';
 import type { Allocation, Decision, Model, SchedulerFactory, ServiceModel } from '../contract.js';
 import { least, pendingOf } from './demand.js';

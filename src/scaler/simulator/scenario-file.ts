@@ -4,9 +4,18 @@ import { ContraflowError } from '../../base/errors.js';
 import { WorkflowDocument } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import type { PathProblem } from '../../workflow/graph.js';
-import { amount, positive } from '../../workflow/schema/numbers.js';
 import { objective } from '../../workflow/schema/scheduling.js';
-import { duration, list, mapping, oneOf, picked, problemOfIssue, text } from '../../workflow/schema/values.js';
+import {
+  amount,
+  duration,
+  list,
+  mapping,
+  oneOf,
+  picked,
+  positive,
+  problemOfIssue,
+  text,
+} from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { seeded } from '../random.js';
 import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './built-in.js';

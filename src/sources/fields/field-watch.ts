@@ -3,9 +3,9 @@
 import type { DecodeOutput } from '../../connector/connector.js';
 import { foldName, looseReader } from '../../formats/loose-reader.js';
 import type { FieldCensus, UnseenField } from '../../runtime/engine/field-census.js';
-import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { pathsOf } from '../../workflow/field-spec.js';
+import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FieldMap, SourceSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import { nmeaAdvice } from '../payload.js';

@@ -6,7 +6,7 @@ import { ContraflowError } from '../../base/errors.js';
 import type { Block, ConnectorContext, ReadOptions } from '../../connector/connector.js';
 import { type MatchingFiles, matchingFiles, noMatch, vehicleOfFile } from '../../runtime/load/matching-files.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
-import { usesArrivalTime } from '../../workflow/arrival-time.js';
+import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { blocksOf, type Ledger, progressOf, type Stretch } from './ledger.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';

@@ -2,8 +2,8 @@
 import type { DecodeOutput, Decoder } from '../../connector/connector.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
-import { usesArrivalTime } from '../../workflow/arrival-time.js';
 import { timeFieldOf } from '../../workflow/field-spec.js';
+import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
 import { createDecoder } from '../decoder.js';
 import { timeConverter } from '../event-time.js';

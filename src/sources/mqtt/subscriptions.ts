@@ -9,8 +9,7 @@ import type { Inlet } from '../../connector/connector.js';
 import type { Connection } from '../../mqtt/connection.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { MqttSourceSpec } from '../../workflow/spec.js';
-import { disjointFilters, filtersOverlap } from '../../workflow/topic-filters.js';
-import { toMqttFilter, topicMatcher } from '../../workflow/topic-pattern.js';
+import { disjointFilters, filtersOverlap, toMqttFilter, topicMatcher } from '../../workflow/topics.js';
 import type { JournallingWire } from './journalling-wire.js';
 
 const RETAINED_IF_NEW = 1;

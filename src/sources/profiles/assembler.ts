@@ -3,7 +3,7 @@ import { keyedProcess, type ProcessContext } from '../../operators/keyed-process
 import type { ServiceDefinition } from '../../operators/service.js';
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { isPlainRecord } from '../../workflow/field-reader.js';
-import { profileFacts } from '../../workflow/schema/profiles.js';
+import { profileFacts } from '../../workflow/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { Part, PartValues } from './parts.js';
 import { isNullIsland } from './profile.js';

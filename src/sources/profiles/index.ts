@@ -1,5 +1,5 @@
 import { ContraflowError } from '../../base/errors.js';
-import { PROFILES } from '../../workflow/schema/profiles.js';
+import { PROFILES } from '../../workflow/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { flespi } from './flespi.js';
 import { gtfsRealtime } from './gtfs-rt.js';

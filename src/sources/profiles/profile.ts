@@ -1,7 +1,7 @@
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import type { JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { TopicFields } from '../../workflow/topic-pattern.js';
+import type { TopicFields } from '../../workflow/topics.js';
 
 /** A fix, a part of one for the assembler, or the reason why a sound message is no position. */
 export type Reading = VehicleFix | { skip: string };

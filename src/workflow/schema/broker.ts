@@ -1,8 +1,9 @@
+import type { Problem } from '../../base/errors.js';
+import { isLoopback } from '../../base/listening.js';
 import { isRecord } from '../field-reader.js';
 import type { BrokerSpec, BrokerUser } from '../spec.js';
-import { userFilterProblem } from '../topic-pattern.js';
-import { withForm } from './form.js';
-import { choose, integer, list, mapping, named, picked, type Schema, text } from './values.js';
+import { userFilterProblem } from '../topics.js';
+import { choose, integer, list, mapping, named, picked, type Schema, text, withForm } from './values.js';
 
 const pemFile = text('the path of a PEM file');
 const password = text('a password');
@@ -25,3 +26,21 @@ export const broker: Schema<BrokerSpec> = mapping({
   tls: mapping({ cert: pemFile, key: pemFile }).optional(),
   users: users.optional(),
 });
+
+/** The rules for an embedded broker that other machines can reach. */
+
+export function openBrokerProblem({ host, users }: BrokerSpec): Problem | undefined {
+  if (isLoopback(host) || Object.keys(users ?? {}).length > 0) return undefined;
+  return {
+    message: `the embedded broker will not listen on ${host}, beyond this machine, with no passwords`,
+    hint: `Add users to it, as in broker: { users: { vans: "\${VANS_PASSWORD}" } }, or set its host to 127.0.0.1.`,
+  };
+}
+
+export function plainBrokerWarning({ host, tls }: BrokerSpec): Problem | undefined {
+  if (isLoopback(host) || tls) return undefined;
+  return {
+    message: `the embedded broker listens on ${host} in plain text, so passwords and positions can be read on the way`,
+    hint: 'Add broker: { tls: { cert: FILE, key: FILE } }.',
+  };
+}

@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import { isRecord } from '../field-reader.js';
 import type { HttpSinkSpec } from '../spec.js';
-import { edges } from './edges.js';
+import { edges } from './services.js';
 import { choose, flag, integer, mapping, named, oneOf, positiveDuration, type Schema, scalar, site } from './values.js';
 
 const URL_FORM = 'an address such as https://host/path';

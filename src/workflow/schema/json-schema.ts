@@ -1,7 +1,6 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 import * as z from 'zod';
-import { type Form, formOf } from './form.js';
-import { meaningOf } from './meanings.js';
+import { type Form, formOf } from './values.js';
 import { workflow } from './workflow.js';
 
 export type JsonSchema = Record<string, unknown>;
@@ -116,4 +115,150 @@ function ofTypes(schemas: Record<string, Part>, path: string[]): JsonSchema {
 function orEmpty(schema: JsonSchema): JsonSchema {
   if (Array.isArray(schema.anyOf)) return { ...schema, anyOf: [...schema.anyOf, { type: 'null' }] };
   return schema.type ? { ...schema, type: [schema.type, 'null'].flat() } : schema;
+}
+
+/** What an editor says of each key. A name holds the key, after as many of the keys and types above it as it needs. */
+const MEANINGS: Record<string, string> = {
+  name: "The workflow's name. Left out: the file's.",
+  broker: 'The embedded broker, which serves each MQTT source and sink that has no url.',
+  'broker.host': 'Where it listens.',
+  'broker.port': 'The port that it listens on.',
+  'broker.users': 'Who may connect: each with a password, or with a map of password, publish and subscribe.',
+  'users.password': "The user's password; best read from an environment variable.",
+  'users.publish': "Where the user may publish. {user} is the user's name. Left out: where a source listens.",
+  'users.subscribe': "What the user may subscribe to. {user} is the user's name. Left out: nothing.",
+  storage: 'How much disk the workflow may take, and how often it syncs.',
+  journal: 'The budget for messages that have come in.',
+  outbox: 'The budget for records that wait for a sink.',
+  deadLetters: 'The budget for what failed.',
+  bundles: 'The budget for the code of past versions.',
+  syncInterval: 'How long messages gather for one sync. Longer saves CPU and disk writes, and adds latency.',
+  size: 'The most that is kept.',
+  whenFull: 'Whether to refuse what is new, drop what is oldest, or drop only dead letters that are unreadable.',
+
+  sources: 'Where messages come from, by name.',
+  services: 'What processes them, by name.',
+  sinks: 'Where records go, by name.',
+  type: 'Decides which other keys apply.',
+  site: 'Keeps it on one of the sites under scheduling.',
+  format: 'How payloads are encoded.',
+  path: "The file, from the workflow's folder.",
+
+  'sources.mqtt.topic': 'Filters. A {name} level matches like + and becomes a field.',
+  'sources.file.topic': 'Which lines of a capture are read.',
+  'sources.kafka.topic': 'The topics to read.',
+  'sources.kafka.key': "The field that is given the message's key.",
+  'sources.kafka.start': 'Where it begins in a topic that it has never read.',
+  proto: 'The schema of protobuf payloads.',
+  message: 'The type of protobuf payloads.',
+  protoDefaults: 'Whether an absent protobuf field gets its default value.',
+  profile: 'Turns a known feed into VehicleFix records.',
+  fields: 'Maps any other feed onto VehicleFix records.',
+  'fields.*': 'Where this field is found in a message.',
+  'fields.*.from': 'Where it is found.',
+  'fields.*.value': 'A constant, in place of from.',
+  'fields.*.type': "What a sensor's value is read as. Left out: as it was sent.",
+  'fields.*.scale': 'What the value is multiplied by.',
+  'fields.*.offset': 'What is added after the scale.',
+  'time.from': 'The field with the event time, or a list of the date and the clock.',
+  'time.value': 'A constant, in place of from.',
+  'time.epoch': 'What a time with a unit counts from. Left out: 1970.',
+  'time.year': 'For dates that have none.',
+  unit: 'What the feed measures it in.',
+  time: "The field with the event time. Left out: the profile's, else the arrival time.",
+  timezone: 'For timestamps with no zone. Left out: UTC.',
+  dateOrder: 'For dates such as 01/02/2026.',
+  decimal: 'The decimal mark of numbers written as text.',
+  lateness: 'How far the watermark trails the newest event time. A file with none is sorted first.',
+  maxAhead: 'A record this far ahead of its arrival, and of most senders, is a dead letter.',
+  idleTimeout: 'Once a source has been silent for this long, its windows close.',
+  dedupe: 'The fields that identify a record which its sender publishes twice.',
+  dedupeFor: 'How long dedupe remembers.',
+  header: 'Whether a CSV row names the columns. Left out: detected.',
+  delimiter: 'What parts CSV cells. Left out: detected.',
+
+  url: 'The broker. Left out: the embedded one.',
+  username: 'For the broker.',
+  password: 'For the broker; best read from an environment variable.',
+  clientId: 'Left out: a stable id.',
+  version: 'Of MQTT. Left out: 5, else 3.1.1.',
+  qos: 'At 0, messages can be lost on the way.',
+  keepalive: 'How often a quiet connection is checked.',
+  sessionExpiry: 'How long the broker keeps the session; 0 is a clean session.',
+  tls: 'Certificates for an encrypted connection.',
+  ca: 'The authority to trust.',
+  cert: 'The certificate to present.',
+  'tls.key': "The certificate's private key.",
+  servername: "The name that the broker's certificate must have.",
+  rejectUnauthorized: "False accepts any broker's certificate.",
+  brokers: "Kafka's brokers. On a source or sink, left out: the cluster's.",
+  settings: "librdkafka's settings, such as those for TLS and SASL.",
+
+  from: 'The sources and services that it reads.',
+  node: 'What is read; SERVICE.OUTPUT is a side output.',
+  as: 'Renames the input.',
+  share: 'How much of the stream takes this edge.',
+  by: 'Records with the same value here take the same edge.',
+  module: 'Your own code. Give this or use.',
+  use: 'Code that comes with Contraflow. Give this or module.',
+  'services.params': "Passed to the service. { $file: PATH } gives a file's content.",
+  replicas: 'The size of its pool. Left out: the scheduler decides.',
+  min: 'The fewest replicas.',
+  max: 'The most replicas.',
+  maxKeys: 'How many keys may hold state.',
+
+  'sinks.mqtt.topic': 'Each {field} is filled from the record.',
+  'sinks.kafka.topic': 'The topic to write, which must exist.',
+  'sinks.kafka.key': "The field whose value is the message's key.",
+  retain: 'Publishes retained messages.',
+  'http.url': 'Where records are sent.',
+  method: 'Of each request.',
+  headers: 'Sent with each request.',
+  body: 'How a request holds its records.',
+  batchSize: 'The most records in a request.',
+  envelope: 'Wraps each record, with its id.',
+  'http.timeout': 'How long a request may take.',
+
+  scheduling: 'Who sizes the pools, to what objective, and where.',
+  scheduler: 'What sizes the pools.',
+  'scheduling.params': 'Passed to the scheduler.',
+  objective: 'What the scheduler aims for: a lag or a throughput.',
+  lag: 'The longest that a message should wait.',
+  throughput: 'The rate to keep up.',
+  priority: "The workflow's weight when capacity is short.",
+  policy: 'Which site a new replica comes from.',
+  budget: 'For replicas and egress together.',
+  sites: 'Where replicas can run, by name. The first is home.',
+  slots: 'How many replicas it holds.',
+  price: 'Of one replica.',
+  boot: 'How long a new replica takes to be ready.',
+  egress: 'The price of data that leaves the site.',
+
+  cluster: 'The Kafka on which `contraflow node` runs the workflow across machines.',
+  prefix: 'Begins the name of each topic, group and transaction. Left out: contraflow.NAME.',
+  partitions: 'Into how many tasks the work is cut.',
+  replication: 'How many copies Kafka keeps of each topic.',
+  retention: 'How long Kafka keeps the journal, outboxes and dead letters.',
+  providers: "What starts and stops each site's nodes.",
+  'providers.*.slots': 'How many replicas each node holds.',
+  'providers.*.timeout': "How long a node may take to come up, beyond the site's boot.",
+  workers: 'The most threads of each node.',
+  'command.start': 'Run to add a node.',
+  'command.stop': 'Run to release a node.',
+  namespace: 'Where the scaled object is.',
+  statefulSet: 'The object to scale. Give this or deployment.',
+  deployment: 'The object to scale. Give this or statefulSet.',
+  kubeconfig: "Left out: the usual one, or the pod's service account.",
+  context: 'Left out: the current one.',
+};
+
+const BY_LENGTH = Object.keys(MEANINGS)
+  .map((name) => name.split('.'))
+  .sort((a, b) => b.length - a.length);
+
+/** The longest name that fits the end of `path` wins. A `*` fits any key. */
+export function meaningOf(path: string[]): string {
+  const name = BY_LENGTH.find((keys) => keys.every((key, at) => key === '*' || key === path.at(at - keys.length)));
+  if (!name) throw new Error(`The key ${path.join('.')} has no entry in meanings.ts`);
+  return MEANINGS[name.join('.')];
 }

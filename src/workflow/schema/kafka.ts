@@ -1,6 +1,6 @@
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { ClusterSpec } from '../spec.js';
-import { providers } from './providers.js';
+import { providers } from './scheduling.js';
 import { duration, integer, list, mapping, named, type Schema, scalar, text } from './values.js';
 
 const ADDRESS = 'an address such as kafka1:9092';

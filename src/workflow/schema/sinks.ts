@@ -1,9 +1,9 @@
 import type { SinkSpec } from '../spec.js';
-import { topicTemplateProblem } from '../topic-pattern.js';
-import { edges } from './edges.js';
+import { topicTemplateProblem } from '../topics.js';
 import { httpSink } from './http-sink.js';
 import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, payloadFormat } from './mqtt.js';
+import { edges } from './services.js';
 import { byType, flag, mapping, oneOf, type Schema, site, text } from './values.js';
 
 const mqtt = mapping(

@@ -1,12 +1,11 @@
 import { isRecord } from '../field-reader.js';
+import { isAssembled, PROFILES, profileFacts } from '../profiles.js';
 import type { HttpSourceSpec, SourceSpec } from '../spec.js';
-import { sharedOverlapProblem } from '../topic-filters.js';
-import { topicPatternProblem } from '../topic-pattern.js';
+import { sharedOverlapProblem, topicPatternProblem } from '../topics.js';
 import { fields, profileRules, time, vehicleRule } from './fields.js';
 import { FILE_FORMATS, fileRules, impliedByFormat } from './file-formats.js';
 import { brokers, settings, topicName } from './kafka.js';
 import { mqttConnection, mqttConnectionRules, PAYLOAD_FORMATS } from './mqtt.js';
-import { isAssembled, PROFILES, profileFacts } from './profiles.js';
 import {
   byType,
   duration,

@@ -1,12 +1,52 @@
-/** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
+/** Each building block of the workflow schema notes what it takes, so that a JSON Schema can be derived from it. */
 import * as z from 'zod';
-import { toMilliseconds } from '../../base/duration.js';
 import type { Problem } from '../../base/errors.js';
+import { toMilliseconds } from '../../base/quantities.js';
 import { isRecord } from '../field-reader.js';
 import type { Path, PathProblem } from '../graph.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
-import { withForm } from './form.js';
-import { SYNONYMS } from './synonyms.js';
+
+type Part = z.core.$ZodType;
+
+export type Form =
+  | { kind: 'text' | 'flag' | 'duration'; expected: string }
+  | { kind: 'integer'; expected: string; min: number; max: number }
+  | { kind: 'choice'; choices: readonly string[] }
+  | { kind: 'either'; options: Part[] }
+  | { kind: 'list'; item: Part; mayBeEmpty?: boolean }
+  | { kind: 'named'; item: Part }
+  | { kind: 'mapping'; shape: z.ZodRawShape; others?: Part }
+  | { kind: 'byType'; schemas: Record<string, Part> };
+
+const forms = new WeakMap<Part, Form>();
+
+export function withForm<S extends Part>(schema: S, form: Form): S {
+  forms.set(schema, form);
+  return schema;
+}
+
+/** Looks through refinements, defaults and transforms to the building block inside. */
+export function formOf(schema: Part | undefined): Form | undefined {
+  if (!schema) return undefined;
+  const inner = schema._zod.def as { innerType?: Part; in?: Part; out?: Part };
+  return forms.get(schema) ?? formOf(schema._zod.parent ?? inner.innerType ?? inner.in) ?? formOf(inner.out);
+}
+
+/** What other tools call our keys. */
+export const SYNONYMS: Record<string, string[]> = {
+  from: ['input', 'inputs', 'source', 'sources'],
+  url: ['broker', 'server', 'host', 'uri'],
+  brokers: ['broker', 'url', 'servers', 'bootstrap.servers', 'bootstrapServers'],
+  start: ['offset', 'auto.offset.reset', 'fromBeginning'],
+  path: ['file', 'filename'],
+  module: ['file', 'path', 'script'],
+  username: ['user'],
+  params: ['parameters', 'config', 'options'],
+  replicas: ['parallelism', 'instances'],
+  time: ['timestamp'],
+};
+
+/** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
 
 export type Schema<T> = z.ZodType<T, unknown>;
 /** Reports a fault of the value, or of a key inside it. Its message follows the key's name. */
@@ -174,3 +214,16 @@ export function problemOfIssue(issue: z.core.$ZodIssue, whole: string): PathProb
   const subject = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));
   return { path, message: `${subject.join('') || whole} ${issue.message}`, hint: hintOf(issue) };
 }
+
+/** Numbers from 0 that need not be whole, for workflow, problem and scenario files. */
+
+export function number(expected: string, allows: (value: number) => boolean = () => true): Schema<number> {
+  return scalar(expected, (written) => {
+    const value = /^\s*\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(written) ? Number(written) : Number.NaN;
+    return Number.isFinite(value) && allows(value) ? value : undefined;
+  });
+}
+
+export const amount = number('a number from 0');
+export const fraction = number('a number from 0 to 1', (value) => value <= 1);
+export const positive = (expected = 'a number'): Schema<number> => number(`${expected} above 0`, (value) => value > 0);

@@ -1,14 +1,45 @@
-import type { z } from 'zod';
+import { isDeepStrictEqual } from 'node:util';
+import * as z from 'zod';
+import { BYTES_IN } from '../../base/quantities.js';
 import { isRecord } from '../field-reader.js';
-import type { WorkflowSpec } from '../spec.js';
+import type { Path } from '../graph.js';
+import type { Budget, StorageSpec, WorkflowSpec } from '../spec.js';
 import { broker } from './broker.js';
 import { cluster } from './kafka.js';
 import { scheduling } from './scheduling.js';
-import { service } from './services.js';
+import { edge, edges, service } from './services.js';
 import { sink } from './sinks.js';
 import { source } from './sources.js';
-import { storage } from './storage.js';
-import { mapping, named, type Schema, scalar } from './values.js';
+import { choose, type Form, formOf, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
+
+const SMALLEST = 64_000;
+
+const size = scalar('a size such as 500MB or 2GB', (value, refuse) => {
+  if (Number(value) > 0) return refuse('needs a unit', `Write ${value}MB for megabytes or ${value}GB for gigabytes.`);
+  const [, number, unit] = /^\s*(\d+(?:\.\d+)?)\s*([kmgt]i?)?b?\s*$/.exec(value.toLowerCase()) ?? [];
+  if (number === undefined) return undefined;
+  const bytes = Math.round(Number(number) * (BYTES_IN[unit] ?? 1));
+  if (!Number.isSafeInteger(bytes)) return refuse('is too large', 'The most is 9000TB.');
+  return bytes >= SMALLEST ? bytes : refuse('is too small', 'The least is 64kB.');
+});
+
+/** A size alone stands for a map with that size. */
+function budget(defaultSize: string, policy: Budget['whenFull']): Schema<Budget> {
+  const whole = mapping({
+    size: size.prefault(defaultSize),
+    whenFull: oneOf([...new Set<Budget['whenFull']>(['push-back', 'drop-oldest', policy])]).default(policy),
+  });
+  const short = size.transform((bytes): Budget => ({ size: bytes, whenFull: policy }));
+  return choose([short, whole], (input) => (isRecord(input) ? whole : short)).prefault({});
+}
+
+export const storage: Schema<StorageSpec> = mapping({
+  journal: budget('4GB', 'push-back'),
+  outbox: budget('4GB', 'push-back'),
+  deadLetters: budget('4GB', 'drop-unreadable'),
+  bundles: size.prefault('500MB'),
+  syncInterval: positiveDuration('8ms', '250ms').prefault('8ms'),
+});
 
 // The name becomes a folder and a part of URLs.
 const name = scalar('a name of letters, digits, "-" and "_", at most 100 long', (value) =>
@@ -35,3 +66,71 @@ export const workflow: Schema<Written> = mapping(
     if (isRecord(sources) && Object.keys(sources).length === 0) refuse('is empty', 'Add a source.', ['sources']);
   },
 );
+
+/** Turns a spec back into what a workflow file would say, so that one schema checks files and specs alike. */
+
+type Part = z.core.$ZodType | undefined;
+
+/** By section, the keys that loading a workflow adds. */
+const DERIVED: Record<string, string[] | undefined> = { sources: ['assemble', 'schema'], scheduling: ['bundle'] };
+
+/** What does not fit the schema is passed on as it is, for the schema to refuse. */
+export function asWritten(spec: unknown): unknown {
+  return written(workflow, spec, []);
+}
+
+export function writtenEdges(from: unknown): unknown {
+  return written(edges, from, []);
+}
+
+function written(schema: Part, value: unknown, path: Path): unknown {
+  const form = formOf(schema);
+  if (!form) return value;
+  if (form.kind === 'either') {
+    const fits = (option: Part): boolean => shapeOf(formOf(option)) === shapeOfValue(value);
+    return written(form.options.find(fits) ?? form.options[0], value, path);
+  }
+  if (typeof value === 'number') return `${value}${unitOf(form, path)}`;
+  if (typeof value === 'boolean') return String(value);
+  if (form.kind === 'list') {
+    const item = (one: unknown): unknown => written(form.item, form.item === edge ? withWholeNode(one) : one, path);
+    return Array.isArray(value) ? value.map(item) : item(value);
+  }
+  if (!isRecord(value)) return value;
+  if (form.kind === 'byType') return written(own(form.schemas, String(value.type).toLowerCase()), value, path);
+  if (form.kind !== 'named' && form.kind !== 'mapping') return value;
+  const entries = Object.entries(value).flatMap(([key, inner]) => {
+    if (inner === undefined || (form.kind === 'mapping' && !form.others && DERIVED[path[0]]?.includes(key))) return [];
+    const part = form.kind === 'named' ? form.item : (own(form.shape, key) ?? form.others);
+    // Some rules refuse a key that is written, whatever its value.
+    const isDefault = form.kind === 'mapping' && part && isDeepStrictEqual(z.safeParse(part, undefined).data, inner);
+    return isDefault ? [] : [[key, written(part, inner, [...path, key])]];
+  });
+  return Object.fromEntries(entries);
+}
+
+function shapeOf(form: Form | undefined): string {
+  if (form?.kind === 'list') return 'list';
+  return form?.kind === 'mapping' || form?.kind === 'named' || form?.kind === 'byType' ? 'map' : 'scalar';
+}
+
+function shapeOfValue(value: unknown): string {
+  if (Array.isArray(value)) return 'list';
+  return isRecord(value) ? 'map' : 'scalar';
+}
+
+/** A spec counts milliseconds and bytes. */
+function unitOf(form: Form, path: Path): string {
+  if (form.kind === 'duration') return 'ms';
+  return path[0] === 'storage' ? 'B' : '';
+}
+
+function withWholeNode(input: unknown): unknown {
+  if (!isRecord(input) || input.output === undefined) return input;
+  const { node, output, ...settings } = input;
+  return { node: `${node}.${output}`, ...settings };
+}
+
+function own(parts: Record<string, Part>, key: string): Part {
+  return Object.hasOwn(parts, key) ? parts[key] : undefined;
+}

@@ -1,6 +1,6 @@
 /** Scheduling where rates and costs are known: the optimum at deployment, and the best-scoring response to a change. */
 import { ContraflowError, messageOf } from '../../../base/errors.js';
-import { counted, figure } from '../../../base/phrases.js';
+import { counted, figure } from '../../../base/quantities.js';
 import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
 import type { Allocation, Decision, Model } from '../../contract.js';
 import { overflowOf, type Placement, placementOf, scoreOf } from './placement.js';

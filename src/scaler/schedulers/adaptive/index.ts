@@ -1,6 +1,6 @@
 /** The default scheduler: exact where rates and costs are known, elastic where they are measured or pools span sites. */
 
-import { amount } from '../../../workflow/schema/numbers.js';
+import { amount } from '../../../workflow/schema/values.js';
 import { isExact } from '../../capacity.js';
 import type { Allocation, Answer, Decision, Model, SchedulerFactory } from '../../contract.js';
 import { readParams } from '../params.js';

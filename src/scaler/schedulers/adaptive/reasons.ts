@@ -1,6 +1,6 @@
 /** The wording of decisions. */
 
-import { counted, figure } from '../../../base/phrases.js';
+import { counted, figure } from '../../../base/quantities.js';
 import type { Model, Resource, ServiceModel } from '../../contract.js';
 import type { Response } from './responses.js';
 

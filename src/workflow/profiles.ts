@@ -1,3 +1,5 @@
+import type { SourceSpec } from './spec.js';
+
 export interface ProfileFacts {
   /** Where the feed is usually published. */
   topic: string[];
@@ -30,4 +32,10 @@ export function profileFacts(profile: unknown): ProfileFacts | undefined {
 export function isAssembled(profile: unknown): boolean {
   const facts = profileFacts(profile);
   return facts?.inParts === true || facts?.repeats !== undefined;
+}
+
+/** Whether the source's records have no timestamp of their own, so that their event time is their arrival. */
+export function usesArrivalTime({ profile, time, fields }: SourceSpec): boolean {
+  if (profile !== undefined) return profileFacts(profile)?.inParts === true;
+  return time === undefined && fields?.time === undefined;
 }

@@ -4,8 +4,8 @@
  */
 import { type FileHandle, open } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
-import { ContraflowError, messageOf } from '../../base/errors.js';
-import { FORMAT } from '../format.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { FORMAT } from './failures.js';
 
 export const MAGIC = 'CFBK';
 const MANIFEST = 'manifest';
