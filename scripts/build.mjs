@@ -46,7 +46,7 @@ const [, ...builds] = await Promise.all([
     ...common,
     entryPoints: {
       worker: 'src/app/worker.ts',
-      'scheduler-thread': 'src/scaler/live/scheduler-thread.ts',
+      'scheduler-thread': 'src/scaler/scheduler-thread.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
       'checkpoint-check': 'src/storage/checkpoint-check.ts',
     },

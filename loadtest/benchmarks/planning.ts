@@ -2,10 +2,10 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync } from 'node:fs';
 import { costOf, withRates } from '../../src/scaler/capacity.js';
-import type { Model } from '../../src/scaler/contract.js';
-import { faultOf } from '../../src/scaler/feasibility.js';
+import { faultOf } from '../../src/scaler/constraints.js';
 import { Framework } from '../../src/scaler/framework.js';
-import { adaptive } from '../../src/scaler/schedulers/adaptive/index.js';
+import { adaptive } from '../../src/scaler/schedulers/built-in.js';
+import type { Model } from '../../src/workflow/scheduler-contract.js';
 import { publishedProblems, randomProblem } from '../../test/scaler/adaptive-scheduler/models.js';
 import { noRealData } from '../../test/support/real-data.js';
 import { percentile, report } from '../support/report.js';

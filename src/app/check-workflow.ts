@@ -7,7 +7,7 @@ import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import { loadWorkflow, placedBy } from '../runtime/load/load-workflow.js';
 import { matchingFiles } from '../runtime/load/matching-files.js';
-import { checkScheduler } from '../scaler/live/check-scheduler.js';
+import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 

@@ -1,7 +1,6 @@
 /** A change is checked and tried on the node that was asked, and reaches the others through the control topic. */
 import { ContraflowError, formatProblem, messageOf } from '../base/errors.js';
-import type { Condition } from '../base/waiting.js';
-import { Turns } from '../base/waiting.js';
+import { type Condition, Turns } from '../base/waiting.js';
 import { BundleStore } from '../runtime/changes/bundle-store.js';
 import type { ChangeHost, NextPlan, Switched } from '../runtime/changes/change-host.js';
 import { dated } from '../runtime/changes/history.js';
@@ -9,7 +8,7 @@ import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { WorkflowStatus } from '../runtime/public/handles.js';
-import { checkScheduler } from '../scaler/live/check-scheduler.js';
+import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { DocumentStore } from '../storage/contracts.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { WorkflowSpec } from '../workflow/spec.js';

@@ -9,7 +9,7 @@ import { replacedServices } from '../workflow/plan-next.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
 import type { Peers, Question } from './peers.js';
-import { Ledger } from './scaling/ledger.js';
+import { Ledger } from './scaling/scaling-store.js';
 import type { Stage } from './stages.js';
 import { Watchdog } from './watchdog.js';
 import type { DecodeResult, DecodeWork, StageCalls, StageResult, StageWork, Yield } from './worker/protocol.js';

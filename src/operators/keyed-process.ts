@@ -1,8 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import { ambient, NO_TIMERS, type TurnScope } from './ambient.js';
 import { countWhile, inserted, isArray, itemAt, type List, replaced, toArray } from './list.js';
-import { expiryOf, type StateOptions, timeToLive } from './time-to-live.js';
-import { type Downstream, trackedOperator } from './tracked-operator.js';
+import { type Downstream, expiryOf, type StateOptions, timeToLive, trackedOperator } from './tracked-operator.js';
 
 export interface ProcessContext<State, Out> {
   readonly key: string;

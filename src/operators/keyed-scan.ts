@@ -1,7 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import { NO_TIMERS } from './ambient.js';
-import { expiryOf, type StateOptions, timeToLive } from './time-to-live.js';
-import { trackedOperator } from './tracked-operator.js';
+import { expiryOf, type StateOptions, timeToLive, trackedOperator } from './tracked-operator.js';
 
 /**
  * `scan` with one state for each key, which survives swaps, rescales and restarts. Emits the new state for each record.

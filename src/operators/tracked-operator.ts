@@ -1,4 +1,5 @@
 import { Observable, type OperatorFunction, type Subscriber, share } from 'rxjs';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import { ambient, buildingReplica, type ReplicaScope, type TurnScope } from './ambient.js';
 
 /** Reaches whoever is subscribed now, so that it outlives the resubscription that follows an error. */
@@ -33,4 +34,17 @@ export function trackedOperator<In, Out>(
       // Shared, so that two branches of a pipeline do not apply one record to the state twice.
     }).pipe(share());
   };
+}
+
+export interface StateOptions {
+  /** Forgets a key's state this long, in event time, after it was last written. Left out: never. */
+  ttl?: Duration;
+}
+
+export function timeToLive({ ttl }: StateOptions): number {
+  return ttl === undefined ? Infinity : toMilliseconds(ttl);
+}
+
+export function expiryOf(turn: TurnScope, ttl: number): number {
+  return Math.max(turn.time, turn.fired) + ttl;
 }

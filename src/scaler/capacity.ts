@@ -1,5 +1,5 @@
 /** The arithmetic of a model: what a resource gives, what a service needs, and what an allocation costs. */
-import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from './contract.js';
+import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../workflow/scheduler-contract.js';
 
 const TOLERANCE = 1e-9;
 
@@ -99,3 +99,10 @@ export function differenceOf(before: Allocation, after: Allocation): Difference 
 }
 
 export const isExact = (model: Model): boolean => !model.noisy && !model.federated;
+
+/** The one offer of each site of a live workflow. */
+export const REPLICA = 'replica';
+
+export function clamp(value: number, min: number, max: number): number {
+  return Math.max(min, Math.min(max, value));
+}

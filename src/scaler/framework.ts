@@ -1,6 +1,7 @@
 /** Works out what changed between two models and whom it affects, and asks the scheduler's plug-in point for that. */
+
+import type { Allocation, Decision, Model, Scheduler, ServiceModel } from '../workflow/scheduler-contract.js';
 import { resourcesOf } from './capacity.js';
-import type { Allocation, Decision, Model, Scheduler, ServiceModel } from './contract.js';
 
 /** In a noisy model, a cost has changed once it is this many times, or this fraction of, what was last reported. */
 const NOISY_FACTOR = 1.25;

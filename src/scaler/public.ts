@@ -1,9 +1,10 @@
 /** `contraflow/scheduler`: what a user's scheduler imports. */
 import { ContraflowError } from '../base/errors.js';
+import type { Scheduler, SchedulerFactory, SchedulerOptions } from '../workflow/scheduler-contract.js';
 import { suggestOrList } from '../workflow/suggest.js';
-import type { Scheduler, SchedulerFactory, SchedulerOptions } from './contract.js';
-import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/index.js';
+import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/built-in.js';
 
+export type * from '../workflow/scheduler-contract.js';
 export type { Costs, Difference } from './capacity.js';
 export {
   capacityOf,
@@ -16,9 +17,7 @@ export {
   unitsOf,
   withRates,
 } from './capacity.js';
-export type * from './contract.js';
-export { faultOf } from './feasibility.js';
-export { freeSlots, inOrderOfPreference, nextResource } from './site-policy.js';
+export { faultOf, freeSlots, inOrderOfPreference, nextResource } from './constraints.js';
 export { SCHEDULER_NAMES };
 
 /** Gives a scheduler its types. Pass a function if it takes params or remembers anything. */

@@ -1,11 +1,29 @@
 // Reports vehicles entering, staying in and leaving zones, which may change while it runs.
-import { defineService, distance, param, paramSchema, withBroadcast, zoneIndex } from 'contraflow';
-import { between, type CleanFix, isPlaced, type Mark, markOf, NOISE_M, seconds, vehicleOf } from './fleet/fix.js';
-import { followVehicle, HEARD, type Heard, usable } from './fleet/follow-vehicle.js';
+import {
+  defineService,
+  distance,
+  type Point,
+  param,
+  paramSchema,
+  withBroadcast,
+  type Zone,
+  type ZoneIndex,
+  zoneIndex,
+} from 'contraflow';
+import {
+  between,
+  type CleanFix,
+  isPlaced,
+  type Mark,
+  markOf,
+  NOISE_M,
+  seconds,
+  swapWarning,
+  vehicleOf,
+} from './fleet/fix.js';
+import { type Follower, followVehicle, HEARD, type Heard, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
-import { type Located, type Point, type Visits, zoneVisits } from './fleet/visits.js';
 import { LONG_GAP_S } from './fleet/witnesses.js';
-import { applyUpdate, noUpdates, type ZonesInForce, type ZoneUpdates, zonesInForce } from './fleet/zone-updates.js';
 
 const settings = paramSchema({
   zones: param.data(zoneIndex),
@@ -29,7 +47,7 @@ function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
   return { ...here, zonesBefore, borders, mayBeStray: !drives && leg <= STRAY_M };
 }
 
-function bordersOnTheWay(from: Point, to: Point, zones: ZonesInForce): Point[] | undefined {
+function bordersOnTheWay(from: ZonedPoint, to: ZonedPoint, zones: ZonesInForce): ZonedPoint[] | undefined {
   const shares = zones.crossings(from, to);
   // A straight line may cut a corner of a zone that the vehicle never left.
   const stayed = from.zones.filter((zone) => to.zones.includes(zone));
@@ -70,3 +88,192 @@ export default defineService({
       followVehicle('visits', zoneVisits(params)),
     ),
 });
+
+/** The rule: one fix outside a zone is no exit. It waits, with all that follows it, until the exit is sure. */
+
+export interface GeofenceEvent {
+  type: 'geofence-enter' | 'geofence-dwell' | 'geofence-exit';
+  vehicle: string;
+  time: number;
+  lat: number;
+  lon: number;
+  zone: string;
+  start: number;
+  durationS: number;
+  /** On entering: it was already inside when first heard. */
+  initial?: true;
+}
+
+interface ZonedPoint extends Mark {
+  vehicle: string;
+  zones: string[];
+}
+
+export interface Located extends ZonedPoint {
+  /** The zones that hold the position before, as they are drawn now. */
+  zonesBefore?: string[];
+  /** Each border on the way here, if a zone was crossed in which no fix lies. */
+  borders?: ZonedPoint[];
+  /** No speed bears out its short way from the position before, so a silence after it proves nothing. */
+  mayBeStray?: boolean;
+  /** The id of a zone that would be near, were its coordinates the other way round. */
+  swapped?: string;
+}
+
+interface Visit {
+  zone: string;
+  start: number;
+  lastInside: number;
+  dwelt: boolean;
+}
+
+export interface Visits {
+  visits: Visit[];
+  waiting: Located[];
+  /** The last fix was passed over, so the way from it means nothing. */
+  strayed?: boolean;
+}
+
+interface Settings {
+  dwell: number;
+  exitAfter: number;
+  forgetAfter: number;
+}
+
+type Out = Report<GeofenceEvent>;
+
+const SHORTEST_WAIT_MS = 300_000;
+
+function eventOf(type: GeofenceEvent['type'], { zone, start }: Visit, point: ZonedPoint): GeofenceEvent {
+  const { vehicle, time, lat, lon } = point;
+  return { type, vehicle, time, lat, lon, zone, start, durationS: seconds(start, time) };
+}
+
+export function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Follower<Located, Visits, GeofenceEvent> {
+  function moveTo(before: Visit[], point: ZonedPoint, report: Out, initial = false): Visit[] {
+    const visits: Visit[] = [];
+    for (const visit of before) {
+      if (point.zones.includes(visit.zone)) {
+        const dwells = !visit.dwelt && point.time - visit.start >= dwell;
+        if (dwells) report.emit(eventOf('geofence-dwell', visit, point));
+        visits.push({ ...visit, lastInside: point.time, dwelt: visit.dwelt || dwells });
+      } else report.emit(eventOf('geofence-exit', visit, point));
+    }
+    for (const zone of point.zones) {
+      if (visits.some((visit) => visit.zone === zone)) continue;
+      const visit = { zone, start: point.time, lastInside: point.time, dwelt: false };
+      visits.push(visit);
+      report.emit({ ...eventOf('geofence-enter', visit, point), ...(initial && { initial }) });
+    }
+    return visits;
+  }
+
+  /** For a zone that the first waiting fix is outside of. `undefined`: that takes another fix. */
+  function hasLeft({ zone, lastInside }: Visit, { waiting, strayed }: Visits, final: boolean): boolean | undefined {
+    const [first, ...later] = waiting;
+    const isRedrawn = !strayed && first.zonesBefore?.includes(zone) === false;
+    if (isRedrawn || exitAfter === 0) return true;
+    const proof = later.find(({ zones, time }) => zones.includes(zone) || time - lastInside >= exitAfter);
+    return proof ? !proof.zones.includes(zone) : final || undefined;
+  }
+
+  function settle(before: Visits, final: boolean, report: Out): Visits {
+    let state = before;
+    while (state.waiting.length > 0) {
+      const [fix, ...waiting] = state.waiting;
+      const outside = state.visits.filter(({ zone }) => !fix.zones.includes(zone));
+      const left = outside.map((visit) => hasLeft(visit, state, final));
+      if (left.includes(undefined)) break;
+      const kept = outside.filter((_, at) => !left[at]).map(({ zone }) => zone);
+      const strayed = kept.length > 0 && kept.length === outside.length;
+      const way = strayed ? [] : [...((!state.strayed && fix.borders) || []), fix];
+      const visits = way.reduce(
+        (sofar, point) => moveTo(sofar, { ...point, zones: [...point.zones, ...kept] }, report),
+        state.visits,
+      );
+      state = { visits, waiting, strayed: kept.length > 0 };
+    }
+    return state;
+  }
+
+  const isLeaving = ({ waiting }: Visits): boolean => waiting.length > (waiting[0]?.mayBeStray ? 1 : 0);
+
+  return {
+    maxGap(state) {
+      if (!state || !isLeaving(state)) return forgetAfter;
+      if (state.waiting.length > 1) return exitAfter;
+      const interval = state.waiting[0].time - Math.max(...state.visits.map(({ lastInside }) => lastInside));
+      return Math.min(Math.max(3 * interval, SHORTEST_WAIT_MS, exitAfter), forgetAfter);
+    },
+    lost: (state, _last, report) => (isLeaving(state) ? settle(state, true, report) : undefined),
+    step(state, fix, _previous, report) {
+      if (fix.swapped !== undefined) report.warn(swapWarning(fix.swapped));
+      if (!state) return { visits: moveTo([], fix, report, true), waiting: [] };
+      return settle({ ...state, waiting: [...state.waiting, fix] }, false, report);
+    },
+  };
+}
+
+/** Only the updates are stored, so that a change to the zones in `params` still takes effect under them. */
+
+interface Feature {
+  type: 'Feature';
+  id?: unknown;
+  properties?: Record<string, unknown> | null;
+  geometry?: unknown;
+}
+
+export interface ZoneUpdates {
+  /** The last whole set received. It stands in for the zones in `params`. */
+  all?: unknown;
+  /** Single zones received since. */
+  changed: { type: 'FeatureCollection'; features: Feature[] };
+  /** The ids of those changed or removed. */
+  overridden: Set<string>;
+}
+
+function noUpdates(): ZoneUpdates {
+  return {
+    changed: { type: 'FeatureCollection', features: [] },
+    overridden: new Set(),
+  };
+}
+
+/** It throws for an update that is not valid, which then becomes a dead letter and changes nothing. */
+export function applyUpdate(updates: ZoneUpdates, message: unknown): ZoneUpdates {
+  const type = (message as { type?: unknown } | null)?.type;
+  if (type === 'FeatureCollection') {
+    zoneIndex(message);
+    return { ...noUpdates(), all: message };
+  }
+  if (type !== 'Feature') throw new TypeError('a zone update must be a GeoJSON Feature or FeatureCollection');
+  const feature = message as Feature;
+  const name = feature.id ?? feature.properties?.id ?? feature.properties?.name;
+  if (name == null || name === '') throw new TypeError('a Feature that updates a zone needs an "id"');
+  const id = String(name);
+  const features = updates.changed.features.filter((other) => other.id !== id);
+  if (feature.geometry !== null) {
+    zoneIndex(feature);
+    features.push({ ...feature, id });
+  }
+  return { ...updates, changed: { ...updates.changed, features }, overridden: new Set(updates.overridden).add(id) };
+}
+
+export interface ZonesInForce extends Pick<ZoneIndex, 'crossings'> {
+  idsAt(point: Point): string[];
+  swappedAt(point: Point): string | undefined;
+}
+
+export function zonesInForce(given: ZoneIndex | undefined, { all, changed, overridden }: ZoneUpdates): ZonesInForce {
+  const base = all ? zoneIndex(all) : given;
+  const added = overridden.size > 0 ? zoneIndex(changed) : undefined;
+  const ids = (find: (index: ZoneIndex) => Zone[]): string[] =>
+    [...(base ? find(base).filter(({ id }) => !overridden.has(id)) : []), ...(added ? find(added) : [])].map(
+      ({ id }) => id,
+    );
+  return {
+    idsAt: (point) => ids((index) => index.at(point)),
+    swappedAt: (point) => ids((index) => index.swappedAt(point))[0],
+    crossings: (from, to) => [base, added].flatMap((index) => index?.crossings(from, to) ?? []).sort((a, b) => a - b),
+  };
+}

@@ -1,12 +1,19 @@
 // Edie's definitions over a region of road length L and duration T, in which vehicles travel d and spend t:
 // flow = d / LT, density = t / LT, speed = d / t.
-import { defineService, h3Centre, h3EdgeM, keyedProcess, param, paramSchema, withBroadcast } from 'contraflow';
+import {
+  defineService,
+  distance,
+  h3Centre,
+  h3EdgeM,
+  keyedProcess,
+  param,
+  paramSchema,
+  withBroadcast,
+} from 'contraflow';
 import { DIRECTIONS, resolutionOf } from './traffic/grid.js';
 import { rounded } from './traffic/numbers.js';
-import type { ClassifiedVehicle, Movement, RoadWeather, TrafficState } from './traffic/records.js';
-import { emptyTally, type Tally, withClass, withMovement } from './traffic/tally.js';
+import type { ClassifiedVehicle, Direction, Measures, Movement, RoadWeather, TrafficState } from './traffic/records.js';
 import { HEAVY } from './traffic/vehicle-classes.js';
-import { type WeatherMap, weatherAt, withReport } from './traffic/weather-map.js';
 
 const schema = paramSchema({
   window: param.duration('30s', { min: '1s' }),
@@ -119,3 +126,99 @@ export default defineService<Observation, TrafficState, Settings>({
       }),
     ),
 });
+
+/** What one cell saw in one window. Only movements add distance and time; a class says only what a vehicle is. */
+
+export interface Travel {
+  vehicles: readonly string[];
+  metres: number;
+  seconds: number;
+  /** Speed squared, times seconds. */
+  squares: number;
+  stoppedSeconds: number;
+  longestStop: Movement | undefined;
+}
+
+export interface Tally {
+  start: number;
+  end: number;
+  travel: Record<Direction, Travel | undefined>;
+  /** The latest for each vehicle. */
+  classes: readonly Pick<ClassifiedVehicle, 'vehicle' | 'class' | 'pcu'>[];
+}
+
+const NO_TRAVEL: Travel = {
+  vehicles: [],
+  metres: 0,
+  seconds: 0,
+  squares: 0,
+  stoppedSeconds: 0,
+  longestStop: undefined,
+};
+
+export function emptyTally(start: number, end: number): Tally {
+  return { start, end, travel: { N: undefined, E: undefined, S: undefined, W: undefined }, classes: [] };
+}
+
+export function withMovement({ start, end, travel, classes }: Tally, movement: Movement): Tally {
+  const { vehicle, direction, metres, seconds, band, stoppedFor } = movement;
+  const before = travel[direction] ?? NO_TRAVEL;
+  const all = { ...travel };
+  all[direction] = {
+    vehicles: before.vehicles.includes(vehicle) ? before.vehicles : [...before.vehicles, vehicle],
+    metres: before.metres + metres,
+    seconds: before.seconds + seconds,
+    squares: before.squares + metres ** 2 / seconds,
+    stoppedSeconds: before.stoppedSeconds + (band === 'stopped' ? seconds : 0),
+    longestStop: stoppedFor > (before.longestStop?.stoppedFor ?? 0) ? movement : before.longestStop,
+  };
+  return { start, end, travel: all, classes };
+}
+
+export function withClass(tally: Tally, { vehicle, class: found, pcu }: ClassifiedVehicle): Tally {
+  const others = tally.classes.filter((known) => known.vehicle !== vehicle);
+  return { ...tally, classes: [...others, { vehicle, class: found, pcu }] };
+}
+
+/** The road weather of every station, with enough of its past that a replay finds the weather of its own time. */
+
+interface Spell {
+  first: RoadWeather;
+  lastHeard: number;
+}
+
+export type WeatherMap = ReadonlyMap<string, readonly Spell[]>;
+
+const SPELLS_KEPT = 200;
+const VALID_FOR_MS = 2 * 3_600_000;
+const FORGET_STATION_MS = 7 * 24 * 3_600_000;
+
+export function withReport(map: WeatherMap, report: RoadWeather): WeatherMap {
+  const spells = map.get(report.station) ?? [];
+  const last = spells.at(-1);
+  const continues =
+    last?.first.surface === report.surface &&
+    last.first.speedFactor === report.speedFactor &&
+    last.first.visibility === report.visibility &&
+    report.time - last.lastHeard <= VALID_FOR_MS;
+  const spell = { first: continues ? last.first : report, lastHeard: report.time };
+  const earlier = continues ? spells.slice(0, -1) : spells.slice(1 - SPELLS_KEPT);
+  const current = [...map].filter(([, past]) => report.time - past[past.length - 1].lastHeard < FORGET_STATION_MS);
+  return new Map(current).set(report.station, [...earlier, spell]);
+}
+
+/** From the nearest station that was reporting then. A station without a position is the last resort. */
+export function weatherAt(map: WeatherMap, place: { lat: number; lon: number }, time: number): Measures['weather'] {
+  let nearest: RoadWeather | undefined;
+  let least = Infinity;
+  for (const spells of map.values()) {
+    const spell = spells.findLast(({ first }) => first.time < time);
+    if (!spell || time - spell.lastHeard > VALID_FOR_MS) continue;
+    const { lat, lon } = spell.first;
+    const metres = lat === undefined || lon === undefined ? Number.MAX_VALUE : distance({ lat, lon }, place);
+    if (metres < least) [nearest, least] = [spell.first, metres];
+  }
+  if (!nearest) return undefined;
+  const { surface, friction, speedFactor, visibility } = nearest;
+  return { surface, friction, speedFactor, visibility };
+}

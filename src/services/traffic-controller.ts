@@ -1,10 +1,8 @@
 // Proposes a cycle and green times for each junction, by Webster's method, from the flows in the junction's cell.
 import { defineService, h3Cell, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { DEFAULT_RESOLUTION, DIRECTIONS, resolutionOf } from './traffic/grid.js';
-import { type Junction, readJunction } from './traffic/junction.js';
-import { decay, rounded } from './traffic/numbers.js';
+import { clamp, decay, numberIn, rounded } from './traffic/numbers.js';
 import type { Direction, Measures, SignalPlan, SignalStatus } from './traffic/records.js';
-import { webster } from './traffic/webster.js';
 
 const schema = paramSchema({
   resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13, integer: true }),
@@ -124,3 +122,77 @@ export default defineService<Input, SignalPlan, Settings>({
       }),
     ),
 });
+
+export interface Junction {
+  junction: string;
+  lat: number;
+  lon: number;
+  phases: { name: string; directions: Direction[]; lanes: number }[];
+}
+
+export function readJunction(status: SignalStatus): Junction {
+  const { junction, phases } = status;
+  if (junction === undefined) throw new Error("the record is neither a cell's traffic nor a signal with a 'junction'");
+  const lat = numberIn(status.lat);
+  const lon = numberIn(status.lon);
+  if (lat === undefined || lon === undefined) throw new Error(`junction ${junction} needs 'lat' and 'lon'`);
+  if (!Array.isArray(phases) || phases.length === 0) throw new Error(`junction ${junction} needs a list of 'phases'`);
+  return {
+    junction: String(junction),
+    lat,
+    lon,
+    phases: phases.map((phase, index) => {
+      const place = `phase ${index + 1} of junction ${junction}`;
+      const directions = phase?.directions;
+      if (!Array.isArray(directions) || directions.some((direction) => !DIRECTIONS.includes(direction))) {
+        throw new Error(`${place} needs 'directions', a list from ${DIRECTIONS.join(', ')}`);
+      }
+      const lanes = numberIn(phase.lanes) ?? 1;
+      if (lanes <= 0) throw new Error(`${place} has ${lanes} lanes`);
+      return { name: phase.name ?? directions.join(''), directions, lanes };
+    }),
+  };
+}
+
+/** F. V. Webster, "Traffic Signal Settings", Road Research Technical Paper 39, 1958. All durations are in seconds. */
+
+export interface Limits {
+  /** For each phase. */
+  lostTime: number;
+  minGreen: number;
+  minCycle: number;
+  maxCycle: number;
+}
+
+export interface Timing {
+  cycle: number;
+  lostTime: number;
+  flowRatio: number;
+  oversaturated: boolean;
+  greens: number[];
+}
+
+const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+
+/** `ratios` holds each phase's critical flow over its saturation flow. */
+export function webster(ratios: number[], { lostTime: lostEach, minGreen, minCycle, maxCycle }: Limits): Timing {
+  const lostTime = lostEach * ratios.length;
+  const flowRatio = sum(ratios);
+  const optimum = flowRatio < 1 ? (1.5 * lostTime + 5) / (1 - flowRatio) : Infinity;
+  const cycle = Math.max(clamp(Math.round(optimum), minCycle, maxCycle), lostTime + minGreen * ratios.length);
+  const oversaturated = flowRatio > 1 - lostTime / cycle;
+  return { cycle, lostTime, flowRatio, oversaturated, greens: splitGreen(cycle - lostTime, ratios, minGreen) };
+}
+
+/** In proportion to the ratios. A phase that would get less than `least` gets that, and the others share the rest. */
+function splitGreen(total: number, ratios: number[], least: number): number[] {
+  if (sum(ratios) === 0) return ratios.map(() => total / ratios.length);
+  let left = total;
+  let weight = sum(ratios);
+  for (const ratio of ratios.toSorted((a, b) => a - b).slice(0, -1)) {
+    if ((ratio / weight) * left >= least) break;
+    left -= least;
+    weight -= ratio;
+  }
+  return ratios.map((ratio) => Math.max(least, (ratio / weight) * left));
+}

@@ -1,10 +1,9 @@
 // Learns what is usual in each cell and direction at each time of the week. Until it has seen that time in an
 // earlier week, the latest windows stand in.
 import { defineService, keyedProcess, param, paramSchema } from 'contraflow';
-import { baselineOf, learn, type Profile, samplesOf } from './traffic/baseline.js';
 import { roadKey } from './traffic/grid.js';
-import type { ModelledTraffic, TrafficState } from './traffic/records.js';
-import { timeOfWeekIn } from './traffic/time-of-week.js';
+import { rounded } from './traffic/numbers.js';
+import type { Expectation, Measures, ModelledTraffic, TrafficState } from './traffic/records.js';
 
 const schema = paramSchema({
   slot: param.duration('1h'),
@@ -62,3 +61,76 @@ export default defineService<TrafficState, ModelledTraffic, ReturnType<typeof sc
     );
   },
 });
+
+/** Running means and variances that weigh all samples alike at first, and then forget the oldest. */
+
+type Moments = readonly [samples: number, mean: number, variance: number];
+export type Profile = Record<'speed' | 'flow' | 'density' | 'stop', Moments>;
+type Baseline = NonNullable<ModelledTraffic['baseline']>;
+
+const NONE: Moments = [0, 0, 0];
+const EMPTY: Profile = { speed: NONE, flow: NONE, density: NONE, stop: NONE };
+
+function add([samples, mean, variance]: Moments, value: number, memory: number): Moments {
+  const weight = 1 / Math.min(samples + 1, Math.max(1, memory));
+  const error = value - mean;
+  return [samples + 1, mean + weight * error, (1 - weight) * (variance + weight * error ** 2)];
+}
+
+/** `memory` is in windows. */
+export function learn(profile: Profile | undefined, state: Measures, memory: number): Profile {
+  const { speed, flow, density, stop } = profile ?? EMPTY;
+  return {
+    speed: add(speed, state.speed, memory),
+    flow: add(flow, state.flow, memory),
+    density: add(density, state.density, memory),
+    stop: state.longestStop ? add(stop, state.longestStop.seconds, memory) : stop,
+  };
+}
+
+export function samplesOf(profile: Profile): number {
+  return profile.speed[0];
+}
+
+export function baselineOf(profile: Profile, basis: Baseline['basis']): Baseline {
+  const expect = ([, mean, variance]: Moments): Expectation => ({
+    mean: rounded(mean),
+    deviation: rounded(Math.sqrt(variance)),
+  });
+  const { speed, flow, density, stop } = profile;
+  const samples = samplesOf(profile);
+  return { basis, samples, speed: expect(speed), flow: expect(flow), density: expect(density), stop: expect(stop) };
+}
+
+const MINUTE_MS = 60_000;
+const DAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'];
+
+/** Gives the milliseconds since Monday began, by a time zone's clock. */
+export function timeOfWeekIn(timeZone: string): (time: number) => number {
+  // Formatting dates loads several megabytes of locale data.
+  if (timeZone === 'UTC') return (time) => (time + 3 * 1440 * MINUTE_MS) % (7 * 1440 * MINUTE_MS);
+  const format = formatIn(timeZone);
+  let last = { minute: Number.NaN, ofWeek: 0 };
+  return (time) => {
+    const minute = Math.floor(time / MINUTE_MS);
+    if (minute !== last.minute) {
+      const parts = Object.fromEntries(format.formatToParts(time).map(({ type, value }) => [type, value]));
+      last = { minute, ofWeek: (DAYS.indexOf(parts.weekday) * 24 + Number(parts.hour)) * 60 + Number(parts.minute) };
+    }
+    return last.ofWeek * MINUTE_MS + (time - minute * MINUTE_MS);
+  };
+}
+
+function formatIn(timeZone: string): Intl.DateTimeFormat {
+  try {
+    return new Intl.DateTimeFormat('en', {
+      timeZone,
+      weekday: 'short',
+      hour: 'numeric',
+      minute: 'numeric',
+      hourCycle: 'h23',
+    });
+  } catch {
+    throw new Error(`timezone must be a name such as Europe/Helsinki or UTC, not '${timeZone}'`);
+  }
+}

@@ -1,7 +1,7 @@
 import { defineService, type Params, param, paramSchema } from 'contraflow';
 import { filter, map } from 'rxjs';
-import { bestTiming, junctionDelay, saturation, type TimingLimits } from './inserted/signal-delay.js';
 import type { SignalPlan } from './traffic/records.js';
+import { bestTiming, junctionDelay, saturation, type TimingLimits } from './traffic/signal-delay.js';
 
 /** Durations are in seconds. */
 export interface SignalOptimum extends Omit<SignalPlan, 'type' | 'phases'> {

@@ -1,6 +1,6 @@
 // Classes each vehicle by the kind that it or a camera states, or else by the mean of its measured lengths.
 import { defineService, keyedProcess, param, paramSchema } from 'contraflow';
-import { requireDetection } from './traffic/detection.js';
+import { requireDetection } from './traffic/grid.js';
 import type { ClassifiedVehicle, Detection, VehicleClass } from './traffic/records.js';
 import { classOfKind, classOfLength, PCU } from './traffic/vehicle-classes.js';
 

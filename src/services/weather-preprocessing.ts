@@ -1,7 +1,7 @@
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
-import { type Conversion, conversion, unitsOf } from './inserted/units.js';
 import { numberIn } from './traffic/numbers.js';
 import type { WeatherReading } from './traffic/records.js';
+import { type Conversion, conversion, unitsOf } from './traffic/units.js';
 
 type Field = 'temperature' | 'roadTemperature' | 'precipitation' | 'humidity' | 'visibility';
 type Fault = 'not-a-number' | 'out-of-range' | 'spike';

@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { statusLines } from '../../src/cli/status-text.js';
 import { furtherReason } from '../../src/runtime/changes/further-reason.js';
-import { describeResize, sentence } from '../../src/scaler/schedulers/adaptive/reasons.js';
+import { describeResize, sentence } from '../../src/scaler/schedulers/adaptive/elastic.js';
 
 const idle = {
   ...{ name: 'fleet', state: 'running', ready: true, revision: 1, workers: 1, backlog: 9, deadLetters: 0 },

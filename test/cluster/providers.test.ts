@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { packageFile } from '../../src/base/machine.js';
 import type { HistoryEntry } from '../../src/runtime/public/changes.js';
-import type { Model } from '../../src/scaler/contract.js';
+import type { Model } from '../../src/workflow/scheduler-contract.js';
 import type { Run } from '../support/cli.js';
 import { balanced, clusterProject, readTopic, statusOf } from './support/cluster.js';
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type { Notice, ServiceShape } from '../../src/runtime/public/scaling.js';
-import type { Model, Scheduler } from '../../src/scaler/contract.js';
+import type { Model, Scheduler } from '../../src/workflow/scheduler-contract.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 import { createScaler, QueueModel } from './queue-model.js';
 

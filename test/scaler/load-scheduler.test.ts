@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { faultOf } from '../../src/scaler/feasibility.js';
-import { openScheduler } from '../../src/scaler/live/load-scheduler.js';
+import { faultOf } from '../../src/scaler/constraints.js';
+import { openScheduler } from '../../src/scaler/open-scheduler.js';
 import { scratch } from '../support/scratch.js';
 
 const replica = { site: 'local', offer: 'replica' };

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/index.js';
+import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/built-in.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 import { QueueModel, type Task } from './queue-model.js';
 

@@ -7,9 +7,9 @@ import type {
   ServiceShape,
   WorkflowShape,
 } from '../../src/runtime/public/scaling.js';
-import type { Opener } from '../../src/scaler/live/adviser.js';
-import { CapacityPool } from '../../src/scaler/live/capacity-pool.js';
-import { LiveScaler } from '../../src/scaler/live/index.js';
+import { CapacityPool } from '../../src/scaler/capacity-pool.js';
+import type { Opener } from '../../src/scaler/live/guarded-scheduler.js';
+import { LiveScaler } from '../../src/scaler/live/live-scaler.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 
 export interface Task extends Partial<ServiceShape> {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { Restraint } from '../../src/cluster/scaling/restraint.js';
+import { Restraint } from '../../src/cluster/scaling/autoscaler.js';
 import { Estimator } from '../../src/scaler/live/estimator.js';
-import { modelOf } from '../../src/scaler/live/model.js';
+import { modelOf } from '../../src/scaler/live/load.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 
 const SLOTS = 16;

@@ -1,8 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { CapacityPool } from '../../src/scaler/live/capacity-pool.js';
-import { ObjectiveTracker } from '../../src/scaler/live/objective.js';
-import { ceilingOf, divide } from '../../src/scaler/shares.js';
+import { CapacityPool, ceilingOf, divide } from '../../src/scaler/capacity-pool.js';
+import { ObjectiveTracker } from '../../src/scaler/objective.js';
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 

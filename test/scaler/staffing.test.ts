@@ -1,9 +1,7 @@
 import { expect, test } from 'vitest';
-import { type Machine, worthOf } from '../../src/cluster/scaling/shares.js';
-import { type Need, staff } from '../../src/cluster/scaling/staffing.js';
-import { spareAt } from '../../src/cluster/scaling/supply.js';
+import { type Machine, type Need, spareAt, staff, worthOf } from '../../src/cluster/scaling/machines.js';
 import { ANYWHERE } from '../../src/cluster/stages.js';
-import type { Model } from '../../src/scaler/contract.js';
+import type { Model } from '../../src/workflow/scheduler-contract.js';
 
 const machine = (site: string, price = 0, slots = 4): Machine => ({ name: '', site, slots, maxWorkers: 2, price });
 const some = (count: number, site: string, price = 0) => Array.from({ length: count }, () => machine(site, price));

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { expect, test } from 'vitest';
-import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/index.js';
+import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/built-in.js';
 import { mergeEdits } from '../../src/workflow/edits.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { diffPlans } from '../../src/workflow/plan-diff.js';

@@ -1,6 +1,6 @@
 /** What `plan` prints, as JSON and as a table. */
 import { capacityOf, costOf, needOf, resourcesOf } from '../../scaler/capacity.js';
-import type { Decision, Model, Resource } from '../../scaler/contract.js';
+import type { Decision, Model, Resource } from '../../workflow/scheduler-contract.js';
 import { counted, table } from '../output.js';
 
 const SECONDS_A_DAY = 86_400;

@@ -1,10 +1,10 @@
 import { writeFile } from 'node:fs/promises';
 import { ContraflowError } from '../../base/errors.js';
-import type { Model } from '../../scaler/contract.js';
-import { faultOf } from '../../scaler/feasibility.js';
+import { faultOf } from '../../scaler/constraints.js';
 import { Framework } from '../../scaler/framework.js';
-import { openScheduler } from '../../scaler/live/load-scheduler.js';
-import { problemOf } from '../../scaler/problem.js';
+import { openScheduler } from '../../scaler/open-scheduler.js';
+import { problemOf } from '../../scaler/problem-file.js';
+import type { Model } from '../../workflow/scheduler-contract.js';
 import { print, printJson, printNote, printWarnings } from '../output.js';
 import { loadModel } from './load-model.js';
 import type { ModelOptions } from './model-options.js';

@@ -1,7 +1,7 @@
 /** The schedulers that the command line names, each with its params. */
 import { ContraflowError } from '../../base/errors.js';
-import { openScheduler } from '../../scaler/live/load-scheduler.js';
-import { SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
+import { openScheduler } from '../../scaler/open-scheduler.js';
+import { SCHEDULER_NAMES } from '../../scaler/schedulers/built-in.js';
 import type { Contender } from '../../scaler/simulator/compare.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';

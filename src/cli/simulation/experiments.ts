@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
+import type { ChangeKind } from '../../scaler/simulator/changes.js';
 import {
   changeExperiment,
   federation,
@@ -12,8 +13,7 @@ import {
   TRACE_NAMES,
   type TraceName,
   trace,
-} from '../../scaler/simulator/built-in.js';
-import type { ChangeKind } from '../../scaler/simulator/changes.js';
+} from '../../scaler/simulator/experiments.js';
 import type { Experiment } from '../../scaler/simulator/scenario.js';
 import { parseScenario } from '../../scaler/simulator/scenario-file.js';
 import { suggestOrList } from '../../workflow/suggest.js';

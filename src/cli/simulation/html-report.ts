@@ -1,5 +1,5 @@
 /** A simulation as a page: the table, and for each scenario its totals, its first run and that run's decisions. */
-import type { ExperimentResult, Outcome, Sample, Totals } from '../../scaler/simulator/results.js';
+import type { ExperimentResult, Outcome, Sample, Totals } from '../../scaler/simulator/scenario.js';
 import { barChart, lineChart, type Series } from '../report/charts.js';
 import { html, type Markup } from '../report/markup.js';
 import { chartGrid, htmlTable, page } from '../report/page.js';

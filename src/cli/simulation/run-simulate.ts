@@ -1,7 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { compare } from '../../scaler/simulator/compare.js';
-import type { ExperimentResult } from '../../scaler/simulator/results.js';
-import type { Experiment } from '../../scaler/simulator/scenario.js';
+import type { Experiment, ExperimentResult } from '../../scaler/simulator/scenario.js';
 import { counted, print, printJson, printNote, printWarnings, table } from '../output.js';
 import { figure } from '../report/figure.js';
 import { progressBar } from '../report/progress-bar.js';

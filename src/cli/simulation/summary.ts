@@ -1,5 +1,5 @@
 /** The table of a simulation: a row for each scenario, workflow and scheduler, as a mean over seeds and problems. */
-import { type ExperimentResult, meanTotals, type Totals } from '../../scaler/simulator/results.js';
+import { type ExperimentResult, meanTotals, type Totals } from '../../scaler/simulator/scenario.js';
 
 export interface Row {
   scenario: string;

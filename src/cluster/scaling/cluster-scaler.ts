@@ -3,18 +3,16 @@ import { Samples } from '../../runtime/executor/samples.js';
 import { measure, shapeOf } from '../../runtime/observe/measurements.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';
+import { admitting, withinLimits } from '../../scaler/constraints.js';
 import { Estimator } from '../../scaler/live/estimator.js';
-import { admitting, withinLimits } from '../../scaler/live/holdings.js';
-import { LagMeter } from '../../scaler/live/lag.js';
-import { ObjectiveTracker } from '../../scaler/live/objective.js';
+import { LagMeter, ObjectiveTracker } from '../../scaler/objective.js';
 import type { ClusterNode } from '../node.js';
 import type { NodeReport } from '../peers.js';
 import { zoneOf } from '../stages.js';
-import { Agency, type Premises } from './agency.js';
-import { costOfRunning, federatedModel } from './federated-model.js';
-import { isWanted, Ledger } from './ledger.js';
-import { serves, total } from './shares.js';
-import { Steering } from './steering.js';
+import { Steering } from './autoscaler.js';
+import { costOfRunning, federatedModel, serves, total } from './machines.js';
+import { Agency, type Premises } from './provisioner.js';
+import { isWanted, Ledger } from './scaling-store.js';
 
 /** Until it has been in touch for this long, a node may not have heard all the others. */
 const LISTEN_MS = 1500;

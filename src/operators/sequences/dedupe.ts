@@ -1,8 +1,8 @@
 import type { MonoTypeOperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
+import { DEFAULT_IDLE_MS, holding } from '../holding.js';
 import { inserted, isArray, type List, toArray } from '../list.js';
-import { DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
-import { Settings } from '../windows/settings.js';
+import { Settings } from '../settings.js';
 
 export interface DedupeOptions<In> {
   /** What makes two records of a key the same. Arrays and objects are compared as JSON. */

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { MonoTypeOperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
-import type { StateOptions } from '../time-to-live.js';
-import { Settings } from '../windows/settings.js';
+import { Settings } from '../settings.js';
+import type { StateOptions } from '../tracked-operator.js';
 
 /** Passes a key's first record, and each whose selected value differs in content from the one before. */
 export function onChange<In>(

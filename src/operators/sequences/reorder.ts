@@ -1,8 +1,8 @@
 import type { MonoTypeOperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
+import { type ClockOptions, DEFAULT_IDLE_MS, holding } from '../holding.js';
 import { countWhile, inserted } from '../list.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, holding } from '../windows/holding.js';
-import { Settings } from '../windows/settings.js';
+import { Settings } from '../settings.js';
 
 /** Holds each record for `delay`, and emits a key's records in order of event time. Ties keep their order. */
 export function reorder<In>(name: string, options: ClockOptions & { delay: Duration }): MonoTypeOperatorFunction<In> {

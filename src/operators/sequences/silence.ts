@@ -1,7 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
 import { keyedProcess, type ProcessContext } from '../keyed-process.js';
-import { Settings } from '../windows/settings.js';
+import { Settings } from '../settings.js';
 
 export interface SilenceOptions {
   after: Duration;

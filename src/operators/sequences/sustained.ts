@@ -1,8 +1,8 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
+import { DEFAULT_IDLE_MS, holding, type Outlet } from '../holding.js';
 import { itemAt } from '../list.js';
-import { DEFAULT_IDLE_MS, holding, type Outlet } from '../windows/holding.js';
-import { Settings } from '../windows/settings.js';
+import { Settings } from '../settings.js';
 
 export interface SustainedOptions<In> {
   enter(record: In): boolean;

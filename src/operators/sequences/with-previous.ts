@@ -1,6 +1,6 @@
 import type { OperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
-import type { StateOptions } from '../time-to-live.js';
+import type { StateOptions } from '../tracked-operator.js';
 
 /** `pairwise` for each key, in order of arrival. A key's first record emits nothing. */
 export function withPrevious<In>(

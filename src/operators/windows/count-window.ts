@@ -1,8 +1,8 @@
 import type { OperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
-import type { StateOptions } from '../time-to-live.js';
+import { Settings } from '../settings.js';
+import type { StateOptions } from '../tracked-operator.js';
 import type { Aggregate } from './aggregates.js';
-import { Settings } from './settings.js';
 import { emitResult, type OpenWindow, type WindowResult } from './time-window.js';
 
 export interface CountWindowOptions<In, Acc, Out> extends StateOptions {

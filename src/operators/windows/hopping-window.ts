@@ -1,8 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
-import { alignedWindows } from './aligned-windows.js';
-import { Settings } from './settings.js';
-import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
+import { Settings } from '../settings.js';
+import { alignedWindows, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
 /** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
 const MOST_OVERLAP = 1000;

@@ -1,7 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
 import { countWhile, replaced, toArray } from '../list.js';
-import { Settings } from './settings.js';
+import { Settings } from '../settings.js';
 import { openWindow, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
 /** One result for each run of records less than `gap` apart. A session ends `gap` after its last record. */

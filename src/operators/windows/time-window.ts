@@ -1,10 +1,10 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
 import { ambient } from '../ambient.js';
+import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding, type Outlet } from '../holding.js';
+import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from '../list.js';
+import type { Settings } from '../settings.js';
 import { type Aggregate, resultOf } from './aggregates.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding, type Outlet } from './holding.js';
-import { takingRevisions } from './revisions.js';
-import type { Settings } from './settings.js';
 
 /** The summary of one key's records from `start` up to, but not including, `end`. */
 export interface WindowResult<Out> {
@@ -78,4 +78,99 @@ export function timeWindow<In, Acc, Out>(
       return window.given === 'whole' ? window : { ...window, given: 'whole' };
     },
   });
+}
+
+/** Adds a record to each open window that covers it, among those that start at multiples of `hop` since the epoch. */
+export function alignedWindows<In>(
+  size: number,
+  hop: number,
+  aggregate: Aggregate<In, unknown, unknown>,
+  closesAt: (end: number) => number,
+): AddToWindows<In> {
+  return (before, record, clock, { time }, timers) => {
+    const lastStart = Math.floor(time / hop) * hop;
+    const from = countWhile(before, ({ end }) => end <= time);
+    const to = countWhile(before, ({ end }) => end <= lastStart + size);
+    let windows: OpenWindow[] | undefined;
+    let at = to - from - 1;
+    for (let start = lastStart; start + size > time; start -= hop) {
+      const end = start + size;
+      if (closesAt(end) <= clock) break;
+      windows ??= toArray(before, from, to);
+      // Ends tie only after a swap has changed the size.
+      while (at >= 0 && (windows[at].end - end || windows[at].start - start) > 0) at--;
+      if (at >= 0 && windows[at].end === end && windows[at].start === start) {
+        const { accumulator, given } = windows[at];
+        windows[at] = openWindow(start, end, aggregate.add(accumulator, record, time), given !== undefined);
+        if (given === 'whole') timers?.setTimer(closesAt(end));
+      } else {
+        windows.splice(at + 1, 0, { start, end, accumulator: aggregate.add(aggregate.seed(), record, time) });
+        timers?.setTimer(closesAt(end));
+      }
+    }
+    return windows && replaced(before, from, to, windows);
+  };
+}
+
+/** The rule: a window that reads another window's results counts each once, even one that is given again. */
+
+interface Part {
+  readonly record: { key: string; start: number; revised?: true };
+  readonly time: number;
+}
+
+/** No record can be taken out of an accumulator, so those that may yet be revised wait beside it, in order of time. */
+interface WithParts<Acc> {
+  readonly $parts: List<Part>;
+  readonly rest: Acc;
+}
+
+const hasParts = <Acc>(kept: Acc | WithParts<Acc>): kept is WithParts<Acc> =>
+  typeof kept === 'object' && kept !== null && '$parts' in kept;
+
+function isWindowResult(record: unknown): record is Part['record'] {
+  const { key, start, end } = (record ?? {}) as Record<string, unknown>;
+  return typeof key === 'string' && typeof start === 'number' && typeof end === 'number';
+}
+
+export function takingRevisions<In, Acc, Out>(
+  aggregate: Aggregate<In, Acc, Out>,
+): Aggregate<In, Acc | WithParts<Acc>, Out> {
+  const apart = (kept: Acc | WithParts<Acc>): WithParts<Acc> =>
+    hasParts(kept) ? kept : { $parts: EMPTY_LIST, rest: kept };
+  const added = (rest: Acc, parts: Part[]): Acc =>
+    parts.reduce((sum, { record, time }) => aggregate.add(sum, record as In, time), rest);
+  const whole = (kept: Acc | WithParts<Acc>): Acc => (hasParts(kept) ? added(kept.rest, toArray(kept.$parts)) : kept);
+
+  return {
+    seed: () => aggregate.seed(),
+    add(kept, record, time) {
+      if (!isWindowResult(record)) {
+        if (!hasParts(kept)) return aggregate.add(kept, record, time);
+        return { ...kept, rest: aggregate.add(kept.rest, record, time) };
+      }
+      let { $parts: parts, rest } = apart(kept);
+      // So that a record which the aggregate refuses fails now, and not its whole window later.
+      aggregate.add(rest, record, time);
+      if (record.revised) {
+        const at = toArray(parts).findIndex(
+          (part) => part.record.key === record.key && part.record.start === record.start,
+        );
+        if (at >= 0) parts = replaced(parts, at, at + 1);
+      }
+      const final = countWhile(parts, (part) => part.time <= (ambient.turn?.watermark ?? -Infinity));
+      rest = added(rest, toArray(parts, 0, final));
+      parts = replaced(parts, 0, final);
+      return {
+        $parts: inserted(
+          parts,
+          countWhile(parts, (part) => part.time <= time),
+          { record, time },
+        ),
+        rest,
+      };
+    },
+    merge: (earlier, later) => aggregate.merge(whole(earlier), whole(later)),
+    result: (kept) => resultOf(aggregate, whole(kept)),
+  };
 }

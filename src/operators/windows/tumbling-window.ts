@@ -1,8 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
-import { alignedWindows } from './aligned-windows.js';
-import { Settings } from './settings.js';
-import { type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
+import { Settings } from '../settings.js';
+import { alignedWindows, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
 /** One result for each key and each period of `size` in which it has records. */
 export function tumblingWindow<In, Acc, Out>(

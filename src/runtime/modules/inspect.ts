@@ -1,6 +1,6 @@
 import { basename } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
-import { ParamError } from '../../operators/params/param-schema.js';
+import { ParamError } from '../../operators/params.js';
 import type { Params } from '../../operators/service.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import { type LoadedModule, Program } from '../engine/program.js';

@@ -1,7 +1,7 @@
 /** All that the runtime knows of scaling: it reports measurements and is told a layout. */
 import type { Problem } from '../../base/errors.js';
-import type { Allocation, Model } from '../../scaler/contract.js';
-import type { ObjectiveStatus } from '../../scaler/live/objective.js';
+import type { ObjectiveStatus } from '../../scaler/objective.js';
+import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import type { ReplicaRange, SchedulingSpec } from '../../workflow/spec.js';
 import type { DecisionRecord, TrialReport } from './changes.js';
 

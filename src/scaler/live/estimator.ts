@@ -1,10 +1,8 @@
 /** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
-import type { TrialReport } from '../../runtime/public/changes.js';
+import type { TrialReport, VersionFigures } from '../../runtime/public/changes.js';
 import type { HotKey, Measurements, ServiceShape, TopKey, WorkflowShape } from '../../runtime/public/scaling.js';
-import { hotKeyOf } from './hot-keys.js';
+import { RateMeter, WorkMeter } from '../meters.js';
 import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
-import { RateMeter, WorkMeter } from './meters.js';
-import { expectedOf, type Figures } from './trial-figures.js';
 
 /** A file with a backlog is offered at up to this multiple of the pace at which it is taken. */
 const FILE_SPEED_UP = 4;
@@ -161,4 +159,68 @@ function offeredRate({ finite, arrivals, work, backlog }: SourceTrack): number {
   // A short backlog means that reading is the limit, and more replicas would gain nothing.
   const taken = work.throughput.perSecond;
   return Math.max(taken, Math.min(taken, backlog) * FILE_SPEED_UP);
+}
+
+/** What a version will cost and emit live, from how it did in its trial. */
+
+/** A trial runs cold code one record at a time, so a smaller difference between two versions says nothing. */
+const NOISE_MS = 0.2;
+
+export interface Figures {
+  cost?: Cost;
+  selectivity: number;
+}
+
+/** The running version was tried too, so the way its trial differs from its live figures corrects the new one's. */
+export function expectedOf({ records, old, new: next }: TrialReport, live: Figures | undefined): Figures | undefined {
+  if (records === 0) return undefined;
+  const tried = costIn(next);
+  if (!old || !live?.cost) return { cost: tried, selectivity: next.outputs / records };
+  const before = costIn(old);
+  return {
+    cost: {
+      cpuMs: corrected(live.cost.cpuMs, before.cpuMs, tried.cpuMs),
+      waitMs: corrected(live.cost.waitMs, before.waitMs, tried.waitMs),
+    },
+    selectivity: old.outputs > 0 ? (live.selectivity * next.outputs) / old.outputs : next.outputs / records,
+  };
+}
+
+function costIn({ microsecondsPerRecord, waitMsPerRecord = 0 }: VersionFigures): Cost {
+  return { cpuMs: microsecondsPerRecord / 1000, waitMs: waitMsPerRecord };
+}
+
+function corrected(live: number, before: number, after: number): number {
+  if (Math.abs(after - before) < NOISE_MS) return live;
+  return after > before ? live + after - before : (live * after) / before;
+}
+
+/** Finds a key that is too much for the one replica that can ever hold it. */
+
+const LEAST_SHARE = 0.25;
+/** Replicas that the key alone would keep busy. It cools at less than it heats at, so that it is reported once. */
+const HOT_ABOVE = 0.9;
+const COOL_BELOW = 0.6;
+/** Cheaper records would not be spread over replicas whatever their keys. */
+const LEAST_MS = 0.05;
+/** A share from a sample wanders, and the pool's limit should not wander with it. */
+const SHARE_MOVED = 0.15;
+
+export function hotKeyOf({ topKey, rate, cost }: ServiceLoad, before: HotKey | undefined): HotKey | undefined {
+  if (!topKey || !cost) return before;
+  const ms = cost.cpuMs + cost.waitMs;
+  const busy = (topKey.share * rate * ms) / 1000;
+  if (!before) return ms >= LEAST_MS && topKey.share >= LEAST_SHARE && busy > HOT_ABOVE ? topKey : undefined;
+  if (busy < COOL_BELOW || topKey.share < LEAST_SHARE / 2) return undefined;
+  return topKey.key === before.key && Math.abs(topKey.share - before.share) < SHARE_MOVED ? before : topKey;
+}
+
+/** With this many, the other keys go as fast as the hot one lets them. */
+export function replicasBeside({ share }: HotKey): number {
+  return Math.ceil(1 / share);
+}
+
+export function describeHotKey(hot: HotKey): string {
+  const part = `${Math.round(hot.share * 100)}% of the records`;
+  return `The key ${JSON.stringify(hot.key)} has ${part} and fills the one replica that can hold it, so the pool stops at ${replicasBeside(hot)}.`;
 }

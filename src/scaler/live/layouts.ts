@@ -3,14 +3,11 @@
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Layout, ServiceShape } from '../../runtime/public/scaling.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
+import { clamp } from '../capacity.js';
 
 export function replicaRange({ replicas }: ServiceShape): ReplicaRange {
   const max = Math.min(replicas?.max ?? KEY_GROUPS, KEY_GROUPS);
   return { min: Math.min(replicas?.min ?? 1, max), max };
-}
-
-export function clamp(value: number, min: number, max: number): number {
-  return Math.max(min, Math.min(max, value));
 }
 
 export function poolOf(layout: Layout | undefined, name: string): number[] {

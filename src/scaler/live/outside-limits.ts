@@ -1,10 +1,10 @@
 /** Looks for a limit outside behind each service that awaits calls, and tells when one is found or has lifted. */
 import { figure } from '../../base/quantities.js';
 import type { Measurements, Notice, OutsideLimit } from '../../runtime/public/scaling.js';
-import { SHORTEST_WAIT_MS } from './demand.js';
 import { replicaRange } from './layouts.js';
 import { LimitSearch, type Running, type SearchSettings } from './limit-search.js';
 import type { ServiceLoad, WorkflowLoad } from './load.js';
+import { SHORTEST_WAIT_MS } from './stages.js';
 
 const LIFTED = 'More replicas gain throughput again, or none have been wanted for ten minutes.';
 

@@ -1,8 +1,45 @@
-/** Which workers host each stage. Work stays on worker 0 until it has a reason to leave, and returns without one. */
+/** From the size of each pool to the worker of each replica. */
+import { isDeepStrictEqual } from 'node:util';
+import type { Layout } from '../../runtime/public/scaling.js';
+import { clamp } from '../capacity.js';
+import { hostsOf, spread } from './layouts.js';
+import { DECODING, type Stage } from './stages.js';
 
-import { AIM_AT, type Damper, GROW_ABOVE, patienceFor } from './damper.js';
-import { DECODING, type Stage } from './demand.js';
-import { hostsOf } from './layouts.js';
+export function arrange(stages: Stage[], sizes: Map<string, number>, maxWorkers: number, damper: Damper): Layout {
+  const placement = new Placement(stages, maxWorkers, damper);
+  // The heaviest has first pick of the workers.
+  for (const stage of [...stages].sort((a, b) => b.cpu - a.cpu)) {
+    const threads = threadsOf(stage, sizes.get(stage.service.name), maxWorkers, damper);
+    const grown = threads > placement.of(stage).length;
+    placement.resize(stage, threads);
+    placement.settle(stage, grown);
+  }
+  const pools = new Map(
+    stages.map((stage) => {
+      const hosts = placement.of(stage);
+      const size = sizes.get(stage.service.name) ?? hosts.length;
+      const same = size === stage.pool.length && isDeepStrictEqual(hosts, hostsOf(stage.pool));
+      return [stage.service.name, same ? stage.pool : spread(stage.pool, hosts, size)];
+    }),
+  );
+  const decoders = pools.get(DECODING) ?? [0];
+  pools.delete(DECODING);
+  return { decoders, pools: Object.fromEntries(pools) };
+}
+
+/** A replica that computes is of use only on a thread of its own. Those that wait, and decoding, go by their load. */
+function threadsOf(stage: Stage, size: number | undefined, maxWorkers: number, damper: Damper): number {
+  const { service, cpu, movable, waits, minReplicas } = stage;
+  const max = Math.min(size ?? maxWorkers, maxWorkers);
+  if (size !== undefined && !waits) return max;
+  const min = Math.min(minReplicas, max);
+  const current = clamp(hostsOf(stage.pool).length, min, max);
+  if (stage.unmeasured) return current;
+  const sizing = { current, demand: cpu, min, max, useful: movable ? Math.ceil(service.backlog) : 0 };
+  return damper.size(`threads ${service.name}`, sizing, patienceFor(service.keyed));
+}
+
+/** Which workers host each stage. Work stays on worker 0 until it has a reason to leave, and returns without one. */
 
 /** Shares of one thread. */
 const HEAVY = 0.5;
@@ -94,4 +131,70 @@ export function busyShare(stages: Stage[], worker: number): number {
 function isHeavy({ movable, cpu, service }: Stage, margin: number): boolean {
   const blocks = (service.cost?.cpuMs ?? 0) >= BLOCKING_MS * margin;
   return movable && cpu >= (blocks ? NOTICEABLE : HEAVY) * margin;
+}
+
+/** Keeps noise from becoming change: a dead zone around each size, and a wait before acting on it. */
+
+/** Shares of a pool's time. It grows above the first, shrinks if a smaller pool stays below the last. */
+export const GROW_ABOVE = 0.9;
+export const AIM_AT = 0.7;
+const SHRINK_BELOW = 0.6;
+
+export interface Patience {
+  growMs: number;
+  shrinkMs: number;
+}
+
+/** Changing a keyed pool drains the workflow for a moment, so it takes more evidence. */
+export function patienceFor(keyed: boolean): Patience {
+  return keyed ? { growMs: 900, shrinkMs: 30_000 } : { growMs: 0, shrinkMs: 10_000 };
+}
+
+export interface Sizing {
+  current: number;
+  /** How many it would keep fully busy. */
+  demand: number;
+  min: number;
+  max: number;
+  /** Growth stops here, though a pool that is already larger need not shrink. */
+  useful: number;
+}
+
+interface Streak {
+  since: number;
+  peak: number;
+}
+
+export class Damper {
+  private at = 0;
+  private before = new Map<string, Streak>();
+  private streaks = new Map<string, Streak>();
+
+  /** Starts a round. A streak that the last round did not continue is forgotten. */
+  advance(at: number): void {
+    this.at = at;
+    this.before = this.streaks;
+    this.streaks = new Map();
+  }
+
+  /** Whether something has been so in every round for that long. */
+  lasted(key: string, holds: boolean, ms: number): boolean {
+    return holds && this.at - this.extend(key, 0).since >= ms;
+  }
+
+  size(key: string, { current, demand, min, max, useful }: Sizing, { growMs, shrinkMs }: Patience): number {
+    const sizeAt = (load: number, share: number): number => clamp(Math.ceil(load / share), min, max);
+    const grown = Math.min(sizeAt(demand, AIM_AT), useful);
+    if (this.lasted(`grow ${key}`, demand > current * GROW_ABOVE && grown > current, growMs)) return grown;
+    if (sizeAt(demand, SHRINK_BELOW) >= current) return current;
+    const { since, peak } = this.extend(`shrink ${current} ${key}`, demand);
+    return this.at - since >= shrinkMs ? Math.min(current, sizeAt(peak, AIM_AT)) : current;
+  }
+
+  private extend(key: string, value: number): Streak {
+    const { since, peak } = this.before.get(key) ?? { since: this.at, peak: 0 };
+    const streak = { since, peak: Math.max(peak, value) };
+    this.streaks.set(key, streak);
+    return streak;
+  }
 }

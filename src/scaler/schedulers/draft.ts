@@ -1,8 +1,18 @@
 /** An allocation being revised. It keeps to pins, pool limits, slots and the budget, whatever a scheduler prefers. */
-import { capacityOf, costOf, isExact, offerOf, resourcesOf, unitsOf } from '../capacity.js';
-import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../contract.js';
-import { freeSlots, inOrderOfPreference, nextResource } from '../site-policy.js';
-import { demandOf, least, reserveOf, strongest, usableOffers, usableSites } from './demand.js';
+
+import { ContraflowError } from '../../base/errors.js';
+import type {
+  Allocation,
+  Decision,
+  Model,
+  Offer,
+  Resource,
+  Scheduler,
+  ServiceModel,
+  Site,
+} from '../../workflow/scheduler-contract.js';
+import { capacityOf, costOf, differenceOf, isExact, needOf, offerOf, resourcesOf, unitsOf } from '../capacity.js';
+import { freeSlots, inOrderOfPreference, nextResource } from '../constraints.js';
 
 export interface Purchase {
   model: Model;
@@ -155,3 +165,111 @@ export class Draft {
 export function pinnedFirst(services: ServiceModel[]): ServiceModel[] {
   return [...services.filter(({ site }) => site !== undefined), ...services.filter(({ site }) => site === undefined)];
 }
+
+/** The response that the papers' schedulers share: release what is spare, then buy what is missing. */
+
+export function servicesNamed(model: Model, names: string[]): ServiceModel[] {
+  return model.services.filter(({ name }) => names.includes(name));
+}
+
+/** Buys until every pool meets its demand. Pools take turns, so that scarce slots are shared. */
+export function cover(draft: Draft): void {
+  const services = pinnedFirst(draft.model.services);
+  const grow = (service: ServiceModel): boolean => draft.missing(service) > 0 && draft.buy(service);
+  // An exact plan fails if any pool is short, so the pinned take all that they need before the movable take a slot.
+  if (isExact(draft.model)) for (const service of services) while (service.site !== undefined && grow(service));
+  draft.meetLimits();
+  for (let short = services; short.length > 0; ) short = short.filter(grow);
+  if (!isExact(draft.model)) return;
+  // A pool that is short with no room left starts again, with stronger offers or at another site.
+  for (const service of services.filter((it) => draft.missing(it) > 0)) {
+    draft.poolOf(service).length = 0;
+    while (grow(service));
+  }
+  draft.meetLimits();
+}
+
+/** `why` ends the sentence that says what was bought and released. */
+export function decisionOf({ allocation, model }: Draft, current: Allocation, why: string): Decision {
+  const before = Object.fromEntries(model.services.map(({ name }) => [name, resourcesOf(current, name)]));
+  const { bought, released } = differenceOf(before, allocation);
+  if (bought.length + released.length === 0) return { allocation, reason: 'No pool needs to change, or can.' };
+  const changed = [...new Set([...bought, ...released].map(({ service }) => service))];
+  const deeds = [bought.length > 0 && `adds ${bought.length}`, released.length > 0 && `releases ${released.length}`];
+  const whom = changed.length > 3 ? `${changed.length} services` : changed.join(', ');
+  return { allocation, reason: `It ${deeds.filter(Boolean).join(' and ')} for ${whom}, ${why}.` };
+}
+
+export function resize(model: Model, current: Allocation, affected: string[], taste: Taste, why: string): Decision {
+  const draft = new Draft(model, current, taste);
+  for (const service of servicesNamed(model, affected)) draft.releaseSpare(service);
+  cover(draft);
+  return decisionOf(draft, current, why);
+}
+
+/** A scheduler that answers at all four plug-in points alike. */
+export function resizing(taste: Taste, why: string): Scheduler {
+  const respond = (model: Model, current: Allocation, affected: string[]): Decision =>
+    resize(model, current, affected, taste, why);
+  return {
+    plan: (model) => respond(model, {}, []),
+    rateChanged: respond,
+    costChanged: respond,
+    servicesAdded: respond,
+  };
+}
+
+/** How much a pool should give, and which offers can give it. */
+
+/** A measured pool grows to the first multiple of its rate and shrinks to the second, so jitter moves nothing. */
+const GROW_TO = 1.1;
+const SHRINK_TO = 1.25;
+const TOLERANCE = 1e-9;
+const LARGEST_POOL = 2000;
+
+/** Units that no resource has started on. */
+export function pendingOf({ backlog, concurrency }: ServiceModel, resources: number): number {
+  return Math.max(0, backlog - resources * concurrency);
+}
+
+function withMargin(model: Model, service: ServiceModel, margin: number): number {
+  if (!model.noisy) return needOf(model, service) - TOLERANCE;
+  return needOf(model, service) * margin + service.backlog / model.drainSeconds;
+}
+
+/** Units a second below which a pool grows. */
+export const demandOf = (model: Model, service: ServiceModel): number => withMargin(model, service, GROW_TO);
+/** Units a second that a pool keeps when it shrinks. */
+export const reserveOf = (model: Model, service: ServiceModel): number => withMargin(model, service, SHRINK_TO);
+
+/** Those that give the service a unit, weakest first, and of equals the cheapest. */
+export function usableOffers(model: Model, service: ServiceModel, site: Site): Offer[] {
+  return site.offers
+    .filter((offer) => unitsOf(model, service, offer) > 0)
+    .sort((a, b) => a.mips - b.mips || a.centsPerSecond - b.centsPerSecond);
+}
+
+/** Where the service can run. Refuses one that can run nowhere. */
+export function usableSites(model: Model, service: ServiceModel): Site[] {
+  const allowed = model.sites.filter(({ name }) => (service.site ?? name) === name);
+  const sites = allowed.filter((site) => site.offers.some((offer) => unitsOf(model, service, offer) > 0));
+  if (sites.length === 0) {
+    throw new ContraflowError('CHANGE_REFUSED', {
+      message: `No offer${service.site ? ` at "${service.site}"` : ''} gives "${service.name}" a unit: it costs ${service.mi} MI`,
+      hint: 'Add an offer with at least that many MIPS.',
+    });
+  }
+  const most = Math.max(...sites.flatMap(({ offers }) => offers.map((offer) => unitsOf(model, service, offer))));
+  const room = sites.reduce((sum, { slots = Infinity }) => sum + slots, 0);
+  if (Math.min(service.max, room, Math.max(service.min, demandOf(model, service) / most)) > LARGEST_POOL) {
+    throw new ContraflowError('CHANGE_REFUSED', `"${service.name}" would need more than ${LARGEST_POOL} resources`);
+  }
+  return sites;
+}
+
+/** The first of those that score lowest. */
+export function least<T>(items: T[], score: (item: T) => number): T {
+  return items.reduce((best, item) => (score(item) < score(best) ? item : best));
+}
+
+export const strongest = (offers: Offer[]): Offer => least(offers, ({ mips }) => -mips);

@@ -1,13 +1,34 @@
 /** OT of Barika et al.: a genetic algorithm at deployment, and greedy changes at run time. */
 
+import type {
+  Allocation,
+  Decision,
+  Model,
+  Offer,
+  SchedulerFactory,
+  ServiceModel,
+  Site,
+} from '../../workflow/scheduler-contract.js';
 import { fraction, integer } from '../../workflow/schema/values.js';
 import { capacityOf, costOf, unitsOf } from '../capacity.js';
-import type { Allocation, Decision, Model, Offer, SchedulerFactory, ServiceModel, Site } from '../contract.js';
-import { demandOf, least, reserveOf, strongest, usableOffers } from './demand.js';
-import { Draft, fewestOf, type Purchase, type Taste } from './draft.js';
-import { evolve } from './evolution.js';
+import { anyOf, type Random, seeded } from '../random.js';
+import {
+  cover,
+  Draft,
+  decisionOf,
+  demandOf,
+  fewestOf,
+  least,
+  type Purchase,
+  reserveOf,
+  resize,
+  servicesNamed,
+  strongest,
+  type Taste,
+  usableOffers,
+  usableSites,
+} from './draft.js';
 import { readParams } from './params.js';
-import { cover, decisionOf, resize, servicesNamed } from './resize.js';
 
 const PARAMS = {
   population: integer(2, 1000).default(50),
@@ -90,3 +111,145 @@ export const genetic: SchedulerFactory = ({ params, seed }) => {
     },
   };
 };
+
+/** A genetic algorithm with random immigrants. The paper gives its settings; the operators are ours. */
+
+export interface Evolution {
+  population: number;
+  generations: number;
+  /** How many of the best pass on unchanged. */
+  elitism: number;
+  /** The chance that a child mixes two parents, and that it mutates. */
+  crossover: number;
+  mutation: number;
+  /** How many of each generation are drawn afresh. */
+  immigrants: number;
+}
+
+interface Candidate {
+  genes: Gene[];
+  /** Resources past a site's slots, and services left short. Fewer faults beat any price. */
+  faults: number;
+  cents: number;
+}
+
+/** An edge into service `to`, from service `from` or from a source at `origin`. */
+interface Flow {
+  to: number;
+  from: number;
+  origin?: Site;
+  megabytes: number;
+}
+
+const TOURNAMENT = 3;
+/** The share of its genes that a mutation draws again. */
+const MUTATED_SHARE = 0.02;
+
+const fitterFirst = (a: Candidate, b: Candidate): number => a.faults - b.faults || a.cents - b.cents;
+
+export function evolve(model: Model, settings: Evolution, seed: number): Allocation {
+  if (model.services.length === 0) return {};
+  const random = seeded(seed);
+  const flows = flowsOf(model);
+  const drawers = model.services.map((service) => geneDrawer(model, service, random));
+  const edgesAt = model.services.map((_, at) => flows.filter(({ from, to }) => from === at || to === at));
+  const judged = (genes: Gene[]): Candidate => judge(model, flows, genes);
+  const newcomers = (length: number): Candidate[] =>
+    Array.from({ length }, () => judged(drawers.map((draw) => draw())));
+
+  /** Half of the mutations move a service to a neighbour, which is where egress is saved. */
+  const mutate = (genes: Gene[]): void => {
+    const at = Math.floor(random() * genes.length);
+    const flow = random() < 0.5 ? anyOf(edgesAt[at], random) : undefined;
+    genes[at] = drawers[at](flow && (flow.origin ?? genes[flow.to === at ? flow.from : flow.to].site));
+  };
+  const childOf = (ranked: Candidate[]): Candidate => {
+    const winner = (): Gene[] =>
+      ranked[Math.floor(Math.min(...Array.from({ length: TOURNAMENT }, random)) * ranked.length)].genes;
+    const [mother, father] = [winner(), winner()];
+    const mixes = random() < settings.crossover;
+    const genes = mother.map((gene, at) => (mixes && random() < 0.5 ? father[at] : gene));
+    if (random() < settings.mutation) for (let done = 0; done < genes.length * MUTATED_SHARE; done++) mutate(genes);
+    return judged(genes);
+  };
+
+  const { population, generations, elitism, immigrants } = settings;
+  let ranked = newcomers(population).sort(fitterFirst);
+  for (let generation = 0; generation < generations; generation++) {
+    const children = Array.from({ length: population - elitism - immigrants }, () => childOf(ranked));
+    ranked = [...ranked.slice(0, elitism), ...children, ...newcomers(immigrants)].sort(fitterFirst);
+  }
+  return Object.fromEntries(
+    ranked[0].genes.map(({ site, offers }, at) => [
+      model.services[at].name,
+      offers.map(({ name }) => ({ site: site.name, offer: name })),
+    ]),
+  );
+}
+
+function flowsOf({ sites, sources, services }: Model): Flow[] {
+  return services.flatMap((service, to) =>
+    service.from.flatMap(({ node, share }): Flow[] => {
+      const from = services.findIndex(({ name }) => name === node);
+      const parent = services[from];
+      if (parent) return [{ to, from, megabytes: parent.rate * parent.gamma * parent.unitMB * share }];
+      const source = sources.find(({ name }) => name === node);
+      const origin = sites.find(({ name }) => name === source?.site);
+      return source && origin ? [{ to, from, origin, megabytes: source.rate * source.unitMB * share }] : [];
+    }),
+  );
+}
+
+/** The sum of `costOf`, without its look-ups by name: a plan judges thousands of candidates. */
+function judge({ sites }: Model, flows: Flow[], genes: Gene[]): Candidate {
+  let cents = genes.reduce((sum, gene) => sum + gene.cents, 0);
+  for (const { to, from, origin, megabytes } of flows) {
+    const sender = origin ?? genes[from].site;
+    if (sender !== genes[to].site) cents += megabytes * sender.egressCentsPerMB;
+  }
+  let faults = genes.filter(({ short }) => short).length;
+  for (const site of sites) {
+    if (site.slots === undefined) continue;
+    const held = genes.reduce((sum, gene) => sum + (gene.site === site ? gene.offers.length : 0), 0);
+    faults += Math.max(0, held - site.slots);
+  }
+  return { genes, faults, cents };
+}
+
+/** A gene is one service's site and resources. Every gene that is drawn covers its service, if any can. */
+
+export interface Gene {
+  site: Site;
+  offers: Offer[];
+  cents: number;
+  /** Whether the service's `max` left it short. */
+  short: boolean;
+}
+
+/** Draws genes for one service: at the wished site if it may run there, else at any. */
+export function geneDrawer(model: Model, service: ServiceModel, random: Random): (wish?: Site) => Gene {
+  const units = (offer: Offer): number => unitsOf(model, service, offer);
+  const demand = demandOf(model, service);
+  const choices = usableSites(model, service).map((site) => {
+    const usable = usableOffers(model, service, site);
+    const bulk = least([...usable].reverse(), (offer) => offer.centsPerSecond / units(offer));
+    return { site, usable, bulk, top: strongest(usable) };
+  });
+  return (wish) => {
+    const { site, usable, bulk, top } = choices.find((it) => it.site === wish) ?? anyOf(choices, random);
+    const room = Math.min(service.max, Math.max(fewestOf(service), site.slots ?? Infinity));
+    const offers: Offer[] = [];
+    let missing = demand;
+    while (offers.length < room && (missing > 0 || offers.length < fewestOf(service))) {
+      // Nothing beyond the first offer that covers the rest is worth drawing, and only a pool's last few are drawn.
+      const covering = usable.findIndex((it) => units(it) >= missing);
+      const drawn =
+        missing > 2 * units(top) ? bulk : anyOf(covering < 0 ? usable : usable.slice(0, covering + 1), random);
+      const later = room - offers.length - 1;
+      const offer = units(drawn) + (later > 0 ? later * units(top) : 0) >= missing ? drawn : (usable[covering] ?? top);
+      offers.push(offer);
+      missing -= units(offer);
+    }
+    return { site, offers, cents: offers.reduce((sum, it) => sum + it.centsPerSecond, 0), short: missing > 0 };
+  };
+}

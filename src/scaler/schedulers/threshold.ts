@@ -1,12 +1,10 @@
 /** CometCloud's rule (Tolosana-Calasanz et al.): each second, a pool's queue adds or releases one worker. */
 
+import type { Allocation, Decision, Model, SchedulerFactory, ServiceModel } from '../../workflow/scheduler-contract.js';
 import { amount, integer } from '../../workflow/schema/values.js';
 import { capacityOf } from '../capacity.js';
-import type { Allocation, Decision, Model, SchedulerFactory, ServiceModel } from '../contract.js';
-import { least, pendingOf } from './demand.js';
-import { Draft, fewestOf, type Taste } from './draft.js';
+import { cover, Draft, decisionOf, fewestOf, least, pendingOf, servicesNamed, type Taste } from './draft.js';
 import { readParams } from './params.js';
-import { cover, decisionOf, servicesNamed } from './resize.js';
 
 /** A second, less what a timer may come early by. */
 const PERIOD_MS = 950;

@@ -1,7 +1,7 @@
 /** The changes of Barika et al. that a running workflow takes, each made at a place drawn at random. */
 import { ContraflowError } from '../../base/errors.js';
+import type { Input, Model, ServiceModel } from '../../workflow/scheduler-contract.js';
 import { withRates } from '../capacity.js';
-import type { Input, Model, ServiceModel } from '../contract.js';
 import { affectedBy } from '../framework.js';
 import { anyOf, type Random } from '../random.js';
 import type { Change } from './scenario.js';

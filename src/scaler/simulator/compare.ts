@@ -1,9 +1,9 @@
 /** Runs experiments under several schedulers and seeds. For one seed, every scheduler meets the same changes and tasks. */
 import { ContraflowError } from '../../base/errors.js';
+import type { Decision, Model, Scheduler } from '../../workflow/scheduler-contract.js';
 import { isExact } from '../capacity.js';
-import type { Decision, Model, Scheduler } from '../contract.js';
-import { type ExperimentResult, meanTotals, type Outcome, type WorkflowRun } from './results.js';
 import type { Experiment, Scenario } from './scenario.js';
+import { type ExperimentResult, meanTotals, type Outcome, type WorkflowRun } from './scenario.js';
 import { simulate } from './simulate.js';
 
 export interface Contender {

@@ -18,8 +18,8 @@ import {
 } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { seeded } from '../random.js';
-import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './built-in.js';
 import { CHANGE_KINDS, CHANGES, multiplied, scaled } from './changes.js';
+import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './experiments.js';
 import type { Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
 
 const second = duration('1d').transform((milliseconds) => Math.round(milliseconds / 1000));

@@ -1,4 +1,4 @@
-import type { Direction, Measures } from './records.js';
+import type { Detection, Direction, Measures } from './records.js';
 
 export const DIRECTIONS: readonly Direction[] = ['N', 'E', 'S', 'W'];
 
@@ -20,4 +20,12 @@ export function roadKey({ cell, direction }: Measures): string {
     throw new Error('the record has no cell and direction; this service reads what traffic-analysis emits');
   }
   return `${cell}/${direction}`;
+}
+
+/** The key of the services that follow one vehicle. */
+export function requireDetection({ vehicle, cell }: Detection): string {
+  if (vehicle === undefined || typeof cell !== 'string') {
+    throw new Error('the record has no vehicle and cell; this service reads what vehicle-detection emits');
+  }
+  return vehicle;
 }

@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
-import type { Allocation, Model, ServiceModel, Site } from '../../../src/scaler/contract.js';
-import { faultOf } from '../../../src/scaler/feasibility.js';
+import { faultOf } from '../../../src/scaler/constraints.js';
 import { Framework } from '../../../src/scaler/framework.js';
-import { adaptive } from '../../../src/scaler/schedulers/adaptive/index.js';
+import { adaptive } from '../../../src/scaler/schedulers/built-in.js';
+import type { Allocation, Model, ServiceModel, Site } from '../../../src/workflow/scheduler-contract.js';
 import { model, seeded, service } from './models.js';
 
 const site = (name: string, { slots = undefined as number | undefined, price = 0, boot = 0 } = {}): Site => ({

@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
 import { costOf, differenceOf, withRates } from '../../../src/scaler/capacity.js';
-import type { Decision, Model, Offer, ServiceModel, Site } from '../../../src/scaler/contract.js';
-import { faultOf } from '../../../src/scaler/feasibility.js';
-import { adaptive } from '../../../src/scaler/schedulers/adaptive/index.js';
+import { faultOf } from '../../../src/scaler/constraints.js';
+import { adaptive } from '../../../src/scaler/schedulers/built-in.js';
+import type { Decision, Model, Offer, ServiceModel, Site } from '../../../src/workflow/scheduler-contract.js';
 import { noRealData } from '../../support/real-data.js';
 import { model, publishedProblems, randomProblem, service } from './models.js';
 

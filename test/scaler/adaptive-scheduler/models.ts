@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { withRates } from '../../../src/scaler/capacity.js';
-import type { Model, ServiceModel, Site } from '../../../src/scaler/contract.js';
-import { parseProblem } from '../../../src/scaler/problem.js';
+import { parseProblem } from '../../../src/scaler/problem-file.js';
+import type { Model, ServiceModel, Site } from '../../../src/workflow/scheduler-contract.js';
 import { realData } from '../../support/real-data.js';
 
 export function seeded(seed: number) {

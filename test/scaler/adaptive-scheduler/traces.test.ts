@@ -1,6 +1,6 @@
 import { expect, it } from 'vitest';
-import { builtInScheduler } from '../../../src/scaler/schedulers/index.js';
-import { trace } from '../../../src/scaler/simulator/built-in.js';
+import { builtInScheduler } from '../../../src/scaler/schedulers/built-in.js';
+import { trace } from '../../../src/scaler/simulator/experiments.js';
 import { simulate } from '../../../src/scaler/simulator/simulate.js';
 
 it.each(['step', 'ramp'] as const)(

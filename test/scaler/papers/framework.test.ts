@@ -1,8 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { capacityOf, costOf, differenceOf, needOf, withRates } from '../../../src/scaler/capacity.js';
-import { faultOf } from '../../../src/scaler/feasibility.js';
+import { faultOf, inOrderOfPreference, nextResource } from '../../../src/scaler/constraints.js';
 import { Framework } from '../../../src/scaler/framework.js';
-import { inOrderOfPreference, nextResource } from '../../../src/scaler/site-policy.js';
 import { after, at, cloud, federated, live, open, pool, problem, replicas, service } from './models.js';
 
 describe('the framework', () => {

@@ -1,5 +1,5 @@
-import type { Allocation, Model, ServiceModel, Site } from '../../../src/scaler/contract.js';
-import { builtInScheduler } from '../../../src/scaler/schedulers/index.js';
+import { builtInScheduler } from '../../../src/scaler/schedulers/built-in.js';
+import type { Allocation, Model, ServiceModel, Site } from '../../../src/workflow/scheduler-contract.js';
 
 export const PAPERS = ['baseline', 'fair-share', 'genetic', 'threshold'];
 export const open = (name: string, params = {}, seed = 1) =>

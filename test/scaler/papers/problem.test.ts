@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, it } from 'vitest';
-import { parseCatalogue, parseProblem, problemOf } from '../../../src/scaler/problem.js';
+import { parseCatalogue, parseProblem, problemOf } from '../../../src/scaler/problem-file.js';
 import { after, federated, live, problem, replicas, service } from './models.js';
 
 const text = readFileSync('configs/city-problem.json', 'utf8');

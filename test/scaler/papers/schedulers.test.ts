@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import type { Allocation } from '../../../src/scaler/contract.js';
-import { faultOf } from '../../../src/scaler/feasibility.js';
+import { faultOf } from '../../../src/scaler/constraints.js';
 import { Framework } from '../../../src/scaler/framework.js';
+import type { Allocation } from '../../../src/workflow/scheduler-contract.js';
 import { at, cloud, federated, live, offersOf, open, PAPERS, pool, problem, replicas, service } from './models.js';
 
 const needing = (rate: number, fields = {}) => problem([service('x', { rate, ...fields })]);

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { costOf } from '../../../src/scaler/capacity.js';
-import type { Allocation } from '../../../src/scaler/contract.js';
-import { parseProblem } from '../../../src/scaler/problem.js';
+import { parseProblem } from '../../../src/scaler/problem-file.js';
+import type { Allocation } from '../../../src/workflow/scheduler-contract.js';
 import { noRealData, realData } from '../../support/real-data.js';
 import { open, PAPERS } from './models.js';
 

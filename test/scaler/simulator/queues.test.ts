@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
-import type { Model, Scheduler, Site } from '../../../src/scaler/contract.js';
-import { taskModel } from '../../../src/scaler/simulator/built-in.js';
+import { taskModel } from '../../../src/scaler/simulator/experiments.js';
 import { type Arrivals, loadAt, type SimulatedWorkflow } from '../../../src/scaler/simulator/scenario.js';
 import { simulate } from '../../../src/scaler/simulator/simulate.js';
+import type { Model, Scheduler, Site } from '../../../src/workflow/scheduler-contract.js';
 
 const site = (name: string, more: Partial<Site> = {}, bootSeconds = 0): Site => ({
   name,

@@ -1,8 +1,7 @@
 /** One pool's recent past, and from it how much room the pool keeps and how long it waits before it changes. */
-import type { Model, ServiceModel } from '../../contract.js';
-import { windowMsAt } from '../../live/meters.js';
-import type { Demand } from './demand.js';
-import { Readings } from './readings.js';
+import type { Allocation, Model, ServiceModel } from '../../../workflow/scheduler-contract.js';
+import { offerOf, resourcesOf, unitsOf } from '../../capacity.js';
+import { windowMsAt } from '../../meters.js';
 
 /** Room to spare, as a share of the load. */
 const LEAST_ROOM = 0.04;
@@ -131,4 +130,129 @@ export class DeadZone {
     }
     return undefined;
   }
+}
+
+/** What each pool must handle once the pools above it have been resized too. */
+
+export interface Demand {
+  service: ServiceModel;
+  /** Units a second that can reach it, and that with what clears the backlogs in time. */
+  rate: number;
+  flow: number;
+  /** Units that wait for it, here or upstream. */
+  waiting: number;
+  /** Those of its own that no resource would have started on. */
+  queued: number;
+  /** How long a resource keeps a unit. */
+  holdSeconds: number;
+  bootSeconds: number;
+}
+
+export function demandsOf(model: Model, current: Allocation): Demand[] {
+  const demands = new Map<string, Demand & { most: number }>();
+  for (const service of model.services) {
+    const offers = model.sites.filter(({ name }) => name === (service.site ?? name)).flatMap((site) => site.offers);
+    const strongest = Math.max(0, ...offers.map((offer) => unitsOf(model, service, offer)));
+    const held = resourcesOf(current, service.name).flatMap((resource) => offerOf(model, resource) ?? []);
+    const bootSeconds = Math.max(0, ...held.map((offer) => offer.bootSeconds));
+    const holdSeconds = strongest > 0 ? Math.max(1, service.concurrency) / strongest : 0;
+    const queued = Math.max(0, service.backlog - service.rate * holdSeconds);
+    let { rate, backlog: waiting } = service;
+    // Buying for a backlog is no use if it would be gone before the purchase has booted.
+    let flow = rate + queued / Math.max(0.1, model.drainSeconds + bootSeconds);
+    for (const { node, share } of service.from) {
+      const parent = demands.get(node);
+      if (!parent) continue;
+      const passed = share * parent.service.gamma;
+      rate += passed * (Math.min(parent.rate, parent.most) - parent.service.rate);
+      flow += passed * (Math.min(parent.flow, parent.most) - parent.service.rate);
+      waiting += passed * parent.waiting;
+    }
+    const most = strongest > 0 ? strongest * service.max : 0;
+    [rate, flow] = [Math.max(0, rate), Math.max(0, flow)];
+    demands.set(service.name, { service, rate, flow, waiting, queued, holdSeconds, bootSeconds, most });
+  }
+  return [...demands.values()];
+}
+
+/** A noisy quantity's recent readings, and from them its noise, its level, and whether it is steady. */
+
+const MOST_READINGS = 128;
+const FEWEST_JUMPS = 5;
+/** How many standard errors a mean may be off by chance. */
+const CONFIDENCE = 2;
+/** Means that differ by this many times the noise lie across a step. */
+const STEP_NOISES = 3;
+/** The level has moved once this many independent readings average this many times the noise away from those before. */
+const TREND_READINGS = 10;
+const TREND_NOISES = 1.5;
+
+export class Readings {
+  /** A reading's standard deviation, as a share of the level. */
+  noise = 0;
+  level = 0;
+  /** The level's standard error. */
+  error = 0;
+  /** When the level last moved. */
+  steadySince = 0;
+  private readonly values: number[] = [];
+  private readonly jumps: number[] = [];
+  private readonly times: number[] = [];
+  /** How many neighbouring readings share records, and so count as one. */
+  private overlap = 1;
+  private plateau = { sum: 0, count: 0 };
+
+  /** The value is a mean over the last `windowMs`. */
+  add(at: number, value: number, windowMs: number): void {
+    remember(this.values, value);
+    remember(this.times, at);
+    this.overlap = this.times.filter((time) => at - time < windowMs).length;
+    this.measureNoise();
+    this.measureLevel();
+    const { sum, count } = this.plateau;
+    const recent = this.meanOf(TREND_READINGS * this.overlap);
+    const moved = count === 0 || Math.abs(recent * count - sum) > TREND_NOISES * this.noise * sum;
+    if (moved) this.steadySince = at;
+    this.plateau = moved ? { sum: recent, count: 1 } : { sum: sum + recent, count: count + 1 };
+  }
+
+  /** What was read so far would have been this many times as much. */
+  rescale(factor: number): void {
+    for (const i of this.values.keys()) this.values[i] *= factor;
+  }
+
+  /** The median jump tells jitter from a step, which is one large jump. */
+  private measureNoise(): void {
+    const { jumps } = this;
+    const [now, before] = this.values;
+    if (before === undefined) return;
+    // The more two readings overlap, the less of the noise shows between them.
+    remember(jumps, (Math.sqrt(this.overlap) * 2 * Math.abs(now - before)) / (now + before || 1));
+    this.noise = jumps.length < FEWEST_JUMPS ? 0 : Float64Array.from(jumps).sort()[jumps.length >> 1];
+  }
+
+  /** The mean of the longest window that agrees with every shorter one: long in calm, one reading after a step. */
+  private measureLevel(): void {
+    let [low, high] = [0, Infinity];
+    for (let count = 1; count <= this.values.length; count *= 2) {
+      const mean = this.meanOf(count);
+      const error = (this.noise * mean) / Math.sqrt(Math.max(1, count / this.overlap));
+      [low, high] = [Math.max(low, mean - CONFIDENCE * error), Math.min(high, mean + CONFIDENCE * error)];
+      const stepped = count > 1 && Math.abs(mean - this.level) > STEP_NOISES * this.noise * Math.min(mean, this.level);
+      // A few readings from before a step would later pass for chance, and drag the mean.
+      if (stepped) this.values.length = count / 2;
+      if (stepped || low > high) return;
+      [this.level, this.error] = [mean, error];
+    }
+  }
+
+  private meanOf(count: number): number {
+    const latest = this.values.slice(0, count);
+    return latest.reduce((sum, value) => sum + value) / latest.length;
+  }
+}
+
+/** Newest first. */
+function remember(list: number[], value: number): void {
+  if (list.unshift(value) > MOST_READINGS) list.pop();
 }

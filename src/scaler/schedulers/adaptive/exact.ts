@@ -1,13 +1,11 @@
 /** Scheduling where rates and costs are known: the optimum at deployment, and the best-scoring response to a change. */
 import { ContraflowError, messageOf } from '../../../base/errors.js';
 import { counted, figure } from '../../../base/quantities.js';
+import type { Allocation, Decision, Model } from '../../../workflow/scheduler-contract.js';
 import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
-import type { Allocation, Decision, Model } from '../../contract.js';
-import { overflowOf, type Placement, placementOf, scoreOf } from './placement.js';
-import { solve } from './program.js';
-import { describeResponses } from './reasons.js';
+import { describeResponses } from './elastic.js';
+import { overflowOf, type Placement, placementOf, scoreOf, search, solve } from './placement.js';
 import { type Response, responsesOf } from './responses.js';
-import { search } from './search.js';
 
 export interface Settings {
   /** How long a saving is expected to last. */

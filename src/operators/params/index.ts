@@ -1,2 +1,0 @@
-export { type Param, param } from './param.js';
-export { type ParamSchema, type ParamsOf, paramSchema } from './param-schema.js';

@@ -1,0 +1,151 @@
+/** The workers and site slots of one runtime, shared among its workflows by the rule in `shares.ts`. */
+
+export interface SiteWish {
+  /** The site's size as this workflow declares it. Where workflows disagree, the least counts. Left out: no limit. */
+  slots?: number;
+  wanted: number;
+  /** What it cannot run without. Left out: 1, if it wants any. */
+  least?: number;
+}
+
+/** Ask for what the load needs, not for what was last granted, or a share can never grow. */
+export interface Wish {
+  priority: number;
+  workers: number;
+  /** A name means the same site in every workflow. */
+  sites?: Record<string, SiteWish>;
+}
+
+export interface Grant {
+  /** At least 1. */
+  workers: number;
+  /** By site. */
+  slots: Record<string, number>;
+}
+
+/** One workflow's part. It shrinks when others ask for theirs, so read `ceiling` at each measurement. */
+export interface Claim {
+  /** Replaces the last wish, and answers what is granted now. */
+  want(wish: Wish): Grant;
+  granted(): Grant;
+  /** The most that it would be granted if it asked, with the others' wishes as they are: a scheduler's limit. */
+  ceiling(): Grant;
+  leave(): void;
+}
+
+interface Member {
+  wish: Wish;
+  grant: Grant;
+}
+
+export class CapacityPool {
+  private readonly members = new Set<Member>();
+
+  constructor(readonly workers: number) {}
+
+  join(): Claim {
+    const member: Member = { wish: { priority: 1, workers: 1 }, grant: { workers: 1, slots: {} } };
+    this.members.add(member);
+    this.redivide();
+    return {
+      want: (wish) => {
+        member.wish = structuredClone(wish);
+        this.redivide();
+        return member.grant;
+      },
+      granted: () => member.grant,
+      ceiling: () => (this.members.has(member) ? this.ceilingFor(member) : member.grant),
+      leave: () => {
+        this.members.delete(member);
+        this.redivide();
+      },
+    };
+  }
+
+  private redivide(): void {
+    const workers = divide(this.workers, this.workerDemands());
+    const grants = [...this.members].map((member, at) => ({
+      member,
+      grant: {
+        workers: workers[at],
+        slots: bySite(member, (site) => divide(this.sizeOf(site), this.slotDemands(site))[at]),
+      },
+    }));
+    for (const { member, grant } of grants) member.grant = grant;
+  }
+
+  private ceilingFor(member: Member): Grant {
+    const at = [...this.members].indexOf(member);
+    return {
+      workers: ceilingOf(this.workers, this.workerDemands(), at),
+      slots: bySite(member, (site) => ceilingOf(this.sizeOf(site), this.slotDemands(site), at)),
+    };
+  }
+
+  private workerDemands(): Demand[] {
+    return [...this.members].map(({ wish, grant }) => ({
+      priority: wish.priority,
+      wanted: Math.max(1, wish.workers),
+      held: grant.workers,
+    }));
+  }
+
+  private slotDemands(site: string): Demand[] {
+    return [...this.members].map(({ wish, grant }) => {
+      const { wanted = 0, least } = own(wish.sites, site) ?? {};
+      return { priority: wish.priority, wanted, least, held: own(grant.slots, site) };
+    });
+  }
+
+  private sizeOf(site: string): number {
+    return Math.min(...[...this.members].map(({ wish }) => own(wish.sites, site)?.slots ?? Infinity));
+  }
+}
+
+function bySite({ wish }: Member, count: (site: string) => number): Record<string, number> {
+  return Object.fromEntries(Object.keys(wish.sites ?? {}).map((site) => [site, count(site)]));
+}
+
+function own<T>(table: Record<string, T> | undefined, name: string): T | undefined {
+  return table && Object.hasOwn(table, name) ? table[name] : undefined;
+}
+
+/** How workflows divide workers or a site's slots when there are too few: weighted max-min fairness, in whole units. */
+
+export interface Demand {
+  /** Its weight: at 2 it gets twice as much as one at 1, if both want more than that. */
+  priority: number;
+  wanted: number;
+  /** What it gets even if that overdraws the capacity, as far as it wants it. Left out: 1. */
+  least?: number;
+  /** What it has now. It wins a tie, so that a unit does not move for nothing. */
+  held?: number;
+}
+
+/** What each demand gets, in their order. None gets more than it wants, and nothing is left while one wants more. */
+export function divide(capacity: number, demands: Demand[]): number[] {
+  const wants = demands.map(({ wanted }) => Math.max(0, Math.ceil(wanted)));
+  if (sum(wants) <= capacity) return wants;
+  const shares = demands.map(({ least = 1 }, at) => Math.min(least, wants[at]));
+  // Measured at the middle of the next unit, which favours neither large priorities nor small ones.
+  const level = (at: number): number => (shares[at] + 0.5) / demands[at].priority;
+  const holdsNext = (at: number): number => Number(shares[at] < (demands[at].held ?? 0));
+  for (let left = Math.floor(capacity) - sum(shares); left > 0; left--) {
+    const [next] = [...shares.keys()]
+      .filter((at) => shares[at] < wants[at])
+      .sort((a, b) => level(a) - level(b) || holdsNext(b) - holdsNext(a));
+    shares[next]++;
+  }
+  return shares;
+}
+
+/** The most that the demand at `index` could get, however much it wanted. */
+export function ceilingOf(capacity: number, demands: Demand[], index: number): number {
+  if (capacity === Infinity) return Infinity;
+  const wanted = Math.max(capacity, demands[index].least ?? 1);
+  return divide(capacity, demands.with(index, { ...demands[index], wanted }))[index];
+}
+
+function sum(numbers: number[]): number {
+  return numbers.reduce((total, number) => total + number, 0);
+}

@@ -1,0 +1,71 @@
+/** Rates and costs from totals that only rise. */
+import { clamp } from './capacity.js';
+import type { Cost } from './live/load.js';
+
+const SHORTEST_WINDOW_MS = 900;
+const LONGEST_WINDOW_MS = 10_000;
+const ENOUGH_RECORDS = 50;
+const COST_MEMORY_MS = 2000;
+
+/** About how far a `RateMeter` looks back at that rate. */
+export function windowMsAt(perSecond: number): number {
+  return clamp((1000 * ENOUGH_RECORDS) / perSecond, SHORTEST_WINDOW_MS, LONGEST_WINDOW_MS);
+}
+
+/** Looks back a second at a busy stream, and further at a sparse one, where a second says little. */
+export class RateMeter {
+  private samples: { at: number; total: number }[] = [];
+
+  add(at: number, total: number): void {
+    if (total < (this.samples[0]?.total ?? 0)) this.samples = [];
+    this.samples.unshift({ at, total });
+    const enough = this.samples.findIndex(
+      (old) =>
+        at - old.at >= LONGEST_WINDOW_MS || (at - old.at >= SHORTEST_WINDOW_MS && total - old.total >= ENOUGH_RECORDS),
+    );
+    if (enough >= 0) this.samples.length = enough + 1;
+  }
+
+  get perSecond(): number {
+    const newest = this.samples[0];
+    const oldest = this.samples[this.samples.length - 1];
+    return newest && newest.at > oldest.at ? ((newest.total - oldest.total) * 1000) / (newest.at - oldest.at) : 0;
+  }
+}
+
+export interface WorkTotals {
+  in: number;
+  out: number;
+  cpuMs: number;
+  waitMs?: number;
+}
+
+const FIELDS = ['in', 'out', 'cpuMs', 'waitMs'] as const;
+
+/** Averages over recent records. What it knows fades only as new records pass, so a lull forgets nothing. */
+export class WorkMeter {
+  readonly throughput = new RateMeter();
+  private readonly recent = { in: 0, out: 0, cpuMs: 0, waitMs: 0 };
+  private last: { at: number; totals: WorkTotals } | undefined;
+
+  add(at: number, totals: WorkTotals): void {
+    this.throughput.add(at, totals.in);
+    const { last, recent } = this;
+    if (last && totals.in === last.totals.in) return;
+    this.last = { at, totals: { ...totals } };
+    if (!last || totals.in < last.totals.in) return;
+    const fade = Math.exp((last.at - at) / COST_MEMORY_MS);
+    for (const field of FIELDS) {
+      recent[field] = recent[field] * fade + Math.max(0, (totals[field] ?? 0) - (last.totals[field] ?? 0));
+    }
+  }
+
+  get cost(): Cost | undefined {
+    const { recent } = this;
+    return recent.in > 0 ? { cpuMs: recent.cpuMs / recent.in, waitMs: recent.waitMs / recent.in } : undefined;
+  }
+
+  get selectivity(): number {
+    return this.recent.in > 0 ? this.recent.out / this.recent.in : 1;
+  }
+}
