@@ -56,7 +56,7 @@ export class ClusterNode {
   ) {
     this.peers = new Peers(context, {
       answer: (question) => this.workers.answer(question),
-      seen: (sightings) => this.probes.seen(sightings),
+      seen: (tapped) => this.probes.seen(tapped),
     });
     this.workers = new Workers(context, this.peers, workers, limits);
     this.probes = new ClusterProbes(context, this.peers, () => this.beat());

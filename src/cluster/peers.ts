@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
-import type { Outlet, Sighting } from '../runtime/executor/protocol.js';
+import type { NodeOutput, TappedBatch } from '../runtime/executor/exchange.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
 import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
 import type { TimingStatus } from '../telemetry/timing.js';
@@ -32,7 +32,7 @@ export interface NodeReport extends NodeIdentity {
   recordBytes: Record<number, number>;
   sources: Record<number, IntakeStatus>;
   sinkProblems: Record<number, string>;
-  watching: Outlet[];
+  watching: NodeOutput[];
 }
 
 export type Question =
@@ -45,7 +45,7 @@ type Answer = { id: string; node: string; results: unknown[]; error?: { code: Er
 type PeerMessage =
   | { beat: NodeReport; sentAt: number }
   | { gone: string }
-  | { seen: Sighting[] }
+  | { seen: TappedBatch[] }
   | { traced: ExpectedDelivery[] }
   | { ask: Question; id: string }
   | { answer: Answer };
@@ -53,7 +53,7 @@ type PeerMessage =
 export interface PeerListener {
   /** One result for each worker. */
   answer(question: Question): Promise<unknown[]>;
-  seen(sightings: Sighting[]): void;
+  seen(tapped: TappedBatch[]): void;
 }
 
 export class Peers {

@@ -1,10 +1,10 @@
 /** The rule: a worker's death costs one record, or if a version keeps causing them, that version, on every node. */
 import { formatPlace, messageOf } from '../base/errors.js';
 import { dated } from '../runtime/changes/history.js';
-import { Phase } from '../runtime/engine/beacon.js';
+import { Phase } from '../runtime/engine/turn-tracker.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { locateError, scriptName } from '../runtime/modules/locate.js';
-import { IN_QUARANTINE, quarantineReason, STRIKE_MEMORY_MS, STRIKES } from '../runtime/workers/verdicts.js';
+import { IN_QUARANTINE, quarantineReason, STRIKE_MEMORY_MS, STRIKES } from '../runtime/workers/watchdog.js';
 import type { Death } from '../runtime/workers/worker-thread.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
@@ -15,11 +15,11 @@ export class Watchdog {
   constructor(private readonly context: NodeContext) {}
 
   /** Resolves once every node can know what to leave out. */
-  async judge(plan: Plan | undefined, { error, sighting, stalled, stack }: Death): Promise<void> {
+  async judge(plan: Plan | undefined, { error, reading, stalled, stack }: Death): Promise<void> {
     const { control, identity, log } = this.context;
     const bundleOf = (name: string): Bundle => control.bundle((plan as Plan).deployments[name].bundle) as Bundle;
     const services = Object.keys(plan?.deployments ?? {});
-    const turn = sighting?.phase === Phase.inTurn ? sighting.turn : undefined;
+    const turn = reading?.phase === Phase.inTurn ? reading.turn : undefined;
     const service =
       services.find((name) => plan?.ids[name] === turn?.node) ??
       services.find((name) => stack?.includes(scriptName(bundleOf(name))));

@@ -1,4 +1,4 @@
-import type { Outlet } from '../runtime/executor/protocol.js';
+import type { NodeOutput } from '../runtime/executor/exchange.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
 import type { ThreadCalls } from '../runtime/workers/thread.js';
@@ -69,7 +69,7 @@ export class Workers {
     attempt.defer(() => worker.shifts.delete(attempt) && worker.shifts.size === 0 && this.remove(worker));
     const { thread } = worker;
     const shown = <T extends Yield>(result: T): T => {
-      if (result.sightings.length > 0) void this.peers.send({ seen: result.sightings });
+      if (result.tapped.length > 0) void this.peers.send({ seen: result.tapped });
       const where = { 'contraflow.cluster.node': this.context.identity.name };
       const traced = reportVisits(worker.plan?.spec.name ?? '', result.visits, where);
       // The sink may run on any node.
@@ -108,7 +108,7 @@ export class Workers {
     return Promise.all(busy.map(({ thread }) => thread.call(call, args)));
   }
 
-  private get watched(): Outlet[] {
+  private get watched(): NodeOutput[] {
     return this.peers.nodes.flatMap(({ watching }) => watching);
   }
 

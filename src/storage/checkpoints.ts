@@ -1,7 +1,7 @@
 import { Worker } from 'node:worker_threads';
 import { ContraflowError, type ErrorCode, type Problem } from '../base/errors.js';
 import { packageFile } from '../base/machine.js';
-import type { Checkpoint, CheckpointChanges, CheckpointStore } from './contracts.js';
+import type { Checkpoint, CheckpointChanges, StateStore } from './contracts.js';
 import { alreadyClosed, storageFailure } from './failures.js';
 
 interface PendingCall {
@@ -58,7 +58,7 @@ export class CheckpointThread {
   }
 }
 
-export class DiskCheckpoints implements CheckpointStore {
+export class DiskCheckpoints implements StateStore {
   private used = false;
   private closed = false;
 

@@ -99,7 +99,7 @@ export interface CheckpointChanges extends Checkpoint {
   tables: number[];
 }
 
-export interface CheckpointStore {
+export interface StateStore {
   latest(): Promise<Checkpoint | undefined>;
   /** The state rows of these key groups, in a buffer that may be transferred. */
   rows(table: number, groups: number[]): Promise<Uint8Array>;
@@ -117,7 +117,7 @@ export interface DocumentStore {
 
 export interface WorkflowStorage {
   readonly journal: Journal;
-  readonly checkpoints: CheckpointStore;
+  readonly checkpoints: StateStore;
   readonly plans: DocumentStore;
   readonly bundles: DocumentStore;
   /** Logs and cursors wait here when the disk is full. Documents and checkpoints fail, unless their writer uses it. */

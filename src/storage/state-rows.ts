@@ -3,7 +3,7 @@
  * group u8, unsaved u8, due f64, then key and value, each behind a u32 length.
  */
 import { asBuffer, ByteWriter } from './byte-writer.js';
-import type { CheckpointChanges, CheckpointStore } from './contracts.js';
+import type { CheckpointChanges, StateStore } from './contracts.js';
 import type { EntryCursor } from './entries.js';
 
 export interface StateRow {
@@ -78,7 +78,7 @@ export function noteRows(changes: NoteChanges): CheckpointChanges['changes'][num
 }
 
 /** The checkpoint's notes, after the changes that follow it. */
-export async function readNotes(checkpoints: CheckpointStore, since?: NoteChanges): Promise<Map<string, Buffer>> {
+export async function readNotes(checkpoints: StateStore, since?: NoteChanges): Promise<Map<string, Buffer>> {
   const notes = new Map<string, Buffer>();
   for (const { key, value } of readStateRows(await checkpoints.rows(NOTES_TABLE, [GROUP]))) {
     notes.set(key, Buffer.from(value));

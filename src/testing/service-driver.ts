@@ -8,7 +8,7 @@ import { findCell } from '../runtime/engine/keyed-state.js';
 import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
 import { copyOf } from '../runtime/engine/packing.js';
 import { type LoadedMigration, Program } from '../runtime/engine/program.js';
-import type { Stray } from '../runtime/engine/replica.js';
+import type { Untracked } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
 import { NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
 
@@ -125,10 +125,10 @@ export class ServiceDriver<In, Out> {
   private start(definition: ServiceDefinition, state: FrozenState): Runner {
     const module = { definition, locate: (): undefined => undefined };
     const program = new Program('service', module, this.options.params ?? {}, [...this.migrations]);
-    return new Runner(program, (stray) => this.onStray(stray), state);
+    return new Runner(program, (stray) => this.onUntracked(stray), state);
   }
 
-  private onStray({ value, problem }: Stray): void {
+  private onUntracked({ value, problem }: Untracked): void {
     if (problem === undefined) this.output.push(value as Out);
     else
       this.deadLetters.push({ id: '', node: 'service', reason: 'untracked', error: problem, time: 0, record: value });

@@ -7,8 +7,8 @@ import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.
 import { deepFreeze } from '../runtime/engine/frozen.js';
 import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
 import { assign } from '../runtime/executor/assignment.js';
-import { Host } from '../runtime/executor/host.js';
-import type { EpochReport, ToMain } from '../runtime/executor/protocol.js';
+import type { EpochReport, ToMain } from '../runtime/executor/exchange.js';
+import { Host } from '../runtime/executor/executor.js';
 import { loadWorkflow } from '../runtime/load/load-workflow.js';
 import { inspectService } from '../runtime/modules/inspect.js';
 import { ModuleCache } from '../runtime/modules/module-cache.js';

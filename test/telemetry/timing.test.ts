@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { cutEntries } from '../../src/runtime/executor/epoch-cutter.js';
+import { cutEntries } from '../../src/runtime/executor/epochs.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { EntryKind, writeEntry } from '../../src/storage/entries.js';
 import { Timing } from '../../src/telemetry/timing.js';

@@ -4,7 +4,7 @@ import { pipe } from 'rxjs';
 import { describe, expect, test } from 'vitest';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { Clock } from '../../src/runtime/time/clock.js';
-import { sampleTimes } from '../../src/runtime/time/event-times.js';
+import { sampleTimes } from '../../src/runtime/time/senders.js';
 import cleaning from '../../src/services/cleaning.js';
 import silentVehicle from '../../src/services/silent-vehicle.js';
 import { topologyOf } from '../../src/workflow/topology.js';

@@ -1,9 +1,8 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { ChangeHost } from '../../runtime/changes/change-host.js';
 import { Batch, type PackedBatch } from '../../runtime/engine/batch.js';
-import type { Outlet, Sighting } from '../../runtime/executor/protocol.js';
-import type { StateCopy } from '../../runtime/executor/state-reading.js';
-import type { Recording } from '../../runtime/forks/recorder.js';
+import type { NodeOutput, TappedBatch } from '../../runtime/executor/exchange.js';
+import type { Recording, StateCopy } from '../../runtime/executor/recorder.js';
 import type { Watcher } from '../../runtime/observe/probes.js';
 import { keyedService, stateFound } from '../../runtime/observe/probes.js';
 import type { KeyState } from '../../runtime/public/handles.js';
@@ -20,7 +19,7 @@ type Probes = ChangeHost['probes'];
 
 /** Reads from the workers of every node, without changing what they do. */
 export class ClusterProbes implements Probes {
-  private readonly watchers = new Map<Watcher, Outlet | undefined>();
+  private readonly watchers = new Map<Watcher, NodeOutput | undefined>();
 
   /** `announce` tells the other nodes what this one now watches. */
   constructor(
@@ -29,7 +28,7 @@ export class ClusterProbes implements Probes {
     private readonly announce: () => void,
   ) {}
 
-  get watching(): Outlet[] {
+  get watching(): NodeOutput[] {
     const plan = this.watchers.size > 0 ? this.context.runningPlan() : undefined;
     const topology = plan && topologyOf(plan);
     for (const watcher of this.watchers.keys()) this.watchers.set(watcher, topology && watcher.outlet({ topology }));
@@ -42,8 +41,8 @@ export class ClusterProbes implements Probes {
     return () => void this.watchers.delete(watcher);
   }
 
-  seen(sightings: Sighting[]): void {
-    for (const { node, output, batch, emitted } of sightings) {
+  seen(tapped: TappedBatch[]): void {
+    for (const { node, output, batch, emitted } of tapped) {
       for (const [watcher, outlet] of this.watchers) {
         if (outlet?.node !== node || outlet.output !== output) continue;
         try {

@@ -1,5 +1,5 @@
 import { messageOf } from '../../base/errors.js';
-import { Samples } from '../../runtime/executor/samples.js';
+import { Samples } from '../../runtime/executor/progress.js';
 import { measure, shapeOf } from '../../runtime/observe/measurements.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';

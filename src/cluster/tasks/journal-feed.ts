@@ -1,7 +1,7 @@
 import type { Deleted, Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { type Cut, cutEntries } from '../../runtime/executor/epoch-cutter.js';
+import { type Cut, cutEntries } from '../../runtime/executor/epochs.js';
 import { EntryCursor } from '../../storage/entries.js';
 import type { Traced } from '../../telemetry/visits.js';
 import type { Attempt } from '../attempt.js';

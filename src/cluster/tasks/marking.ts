@@ -1,7 +1,7 @@
 import { NumberSet } from '../../base/number-set.js';
-import type { Cut } from '../../runtime/executor/epoch-cutter.js';
+import type { Cut } from '../../runtime/executor/epochs.js';
 import { Clock } from '../../runtime/time/clock.js';
-import type { EpochTimes } from '../../runtime/time/event-times.js';
+import type { EpochTimes } from '../../runtime/time/senders.js';
 import { EntryCursor, EntryKind } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';

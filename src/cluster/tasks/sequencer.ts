@@ -4,8 +4,8 @@
  */
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
 import type { NextPlan } from '../../runtime/changes/change-host.js';
-import type { Cut } from '../../runtime/executor/epoch-cutter.js';
-import { hasEarly } from '../../runtime/time/event-times.js';
+import type { Cut } from '../../runtime/executor/epochs.js';
+import { hasEarly } from '../../runtime/time/senders.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Attempt } from '../attempt.js';

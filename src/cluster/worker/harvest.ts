@@ -1,8 +1,7 @@
 import type { Batch } from '../../runtime/engine/batch.js';
 import { addTally, emptyTally, MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
-import type { Probe } from '../../runtime/executor/probe.js';
-import type { Outlet } from '../../runtime/executor/protocol.js';
-import type { RecordSizes } from '../../runtime/executor/record-sizes.js';
+import type { NodeOutput } from '../../runtime/executor/exchange.js';
+import type { Probe, RecordSizes } from '../../runtime/executor/probe.js';
 import type { Edge } from '../../workflow/topology.js';
 import type { Yield } from './protocol.js';
 import type { Router } from './router.js';
@@ -13,7 +12,7 @@ export class Harvest {
     batches: [],
     tallies: {},
     letters: [],
-    sightings: [],
+    tapped: [],
     visits: [],
     recordBytes: {},
     records: [],
@@ -22,7 +21,7 @@ export class Harvest {
   constructor(
     private readonly router: Router,
     private readonly probe: Probe,
-    private readonly watched: Outlet[],
+    private readonly watched: NodeOutput[],
     private readonly sizes: RecordSizes,
   ) {}
 
@@ -37,7 +36,7 @@ export class Harvest {
 
   note(node: number, output: string, batch: Batch): void {
     const sighting = this.probe.note(node, output, batch, this.watched);
-    if (sighting) this.yield.sightings.push(sighting);
+    if (sighting) this.yield.tapped.push(sighting);
   }
 
   send(epoch: number, edge: Pick<Edge, 'to' | 'input'>, batch: Batch): void {

@@ -2,12 +2,11 @@
 
 import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
-import type { Outlet, Sighting } from '../../runtime/executor/protocol.js';
-import type { StateCopy } from '../../runtime/executor/state-reading.js';
-import type { Recording } from '../../runtime/forks/recorder.js';
+import type { NodeOutput, TappedBatch } from '../../runtime/executor/exchange.js';
+import type { Recording, StateCopy } from '../../runtime/executor/recorder.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { KeyState } from '../../runtime/public/handles.js';
-import type { EpochTimes } from '../../runtime/time/event-times.js';
+import type { EpochTimes } from '../../runtime/time/senders.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -18,7 +17,7 @@ export interface Yield {
   batches: (Addressed & { partition: number })[];
   tallies: Record<number, Tally>;
   letters: [id: string, json: string][];
-  sightings: Sighting[];
+  tapped: TappedBatch[];
   visits: Visit[];
   /** By node id: the packed size of a record of its output, now and then. */
   recordBytes: Record<number, number>;
@@ -32,7 +31,7 @@ export interface StageWork {
   revision: number;
   stage: number;
   replicas: number;
-  watched: Outlet[];
+  watched: NodeOutput[];
   epochs: { marker: Marker; batches: Addressed[] }[];
 }
 
@@ -43,7 +42,7 @@ export interface StageResult extends Yield {
 }
 
 export interface DecodeWork {
-  watched: Outlet[];
+  watched: NodeOutput[];
   /** `refused` has the ids of the early records that the clock has refused. */
   epochs: { epoch: number; first: number; entries: Uint8Array; traced?: Traced; refused?: string[] }[];
 }

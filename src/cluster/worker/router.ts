@@ -17,11 +17,11 @@ export function keyedPool(partitions: number, replicasEach: number): Pool {
       KEY_GROUPS,
       (group) => partitionOfGroup(group, partitions) * replicasEach + (Math.floor(group / partitions) % replicasEach),
     ),
-    stations: count(partitions, (partition) => partition),
+    partitions: count(partitions, (partition) => partition),
   };
 }
 
-/** Shares a batch out among the partitions of the stage that takes it. */
+/** Pools a batch out among the partitions of the stage that takes it. */
 export class Router {
   private readonly stageOf = new Map<number, Stage>();
   private readonly pool: Pool;

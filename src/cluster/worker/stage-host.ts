@@ -2,22 +2,19 @@ import { ContraflowError } from '../../base/errors.js';
 import { groupOf } from '../../base/key-groups.js';
 import type { Codecs } from '../../connector/connector.js';
 import { Batch } from '../../runtime/engine/batch.js';
-import { beacon } from '../../runtime/engine/beacon.js';
-import { decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
-import { Decoders } from '../../runtime/engine/decoders.js';
+import { Decoders, decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../../runtime/engine/retry.js';
-import type { PoolShare } from '../../runtime/executor/pool-share.js';
-import { Probe } from '../../runtime/executor/probe.js';
-import { RecordSizes } from '../../runtime/executor/record-sizes.js';
+import { tracker } from '../../runtime/engine/turn-tracker.js';
+import type { LocalPool } from '../../runtime/executor/local-pool.js';
+import type { Pools } from '../../runtime/executor/pools.js';
+import { decodeVisits, Probe, RecordSizes, timeVisits } from '../../runtime/executor/probe.js';
+import type { Recorder } from '../../runtime/executor/recorder.js';
+import { copyState, readKey } from '../../runtime/executor/recorder.js';
 import { batchesByEdge } from '../../runtime/executor/routing.js';
-import type { Shares } from '../../runtime/executor/shares.js';
 import { encodeForSink } from '../../runtime/executor/sink-encoding.js';
-import { copyState, readKey } from '../../runtime/executor/state-reading.js';
-import { decodeVisits, timeVisits } from '../../runtime/executor/visit-timer.js';
-import type { Recorder } from '../../runtime/forks/recorder.js';
 import type { ModuleCache } from '../../runtime/modules/module-cache.js';
-import { hasEarly } from '../../runtime/time/event-times.js';
+import { hasEarly } from '../../runtime/time/senders.js';
 import type { Extension } from '../../runtime/workers/thread.js';
 import { preciseNow } from '../../telemetry/tracing.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
@@ -43,9 +40,9 @@ interface Running {
  * node's slots serve whichever task has work. One plan is enough: the cluster drains before it takes the next.
  */
 export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<StageCalls> {
-  const sharesFor = (partition: number): Shares => newShares(partition, (hash) => modules.get(hash), codecs);
+  const sharesFor = (partition: number): Pools => newShares(partition, (hash) => modules.get(hash), codecs);
   const stateless = sharesFor(0);
-  const tasks = new Map<string, { shares: Shares; zone: string; partition: number }>();
+  const tasks = new Map<string, { shares: Pools; zone: string; partition: number }>();
   const probe = new Probe();
   const sizes = new RecordSizes();
   let running: Running;
@@ -82,7 +79,7 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     const { members } = stages.get(id) as Stage;
     const [head] = members;
     const harvest = new Harvest(router, probe, watched, sizes);
-    const shareOf = (node: TopologyNode): PoolShare => (node.keyed ? task.shares : stateless).of(node.id);
+    const shareOf = (node: TopologyNode): LocalPool => (node.keyed ? task.shares : stateless).of(node.id);
     if (head.kind !== 'sink')
       shareOf(head).place(head, head.keyed ? keyedPool(partitions, replicas) : statelessPool(replicas));
 
@@ -106,7 +103,7 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
     await Promise.all(epochs.map(runEpoch));
     if (!head.keyed) return harvest.yield;
     const { state } = shareOf(head).runner;
-    return { ...harvest.yield, changes: beacon.storing(() => state.takeChanges(true)), keys: state.size };
+    return { ...harvest.yield, changes: tracker.storing(() => state.takeChanges(true)), keys: state.size };
   }
 
   function encode({ id, name }: TopologyNode, input: Batch, harvest: Harvest): Outcome {
@@ -163,11 +160,11 @@ export function stageHost(modules: ModuleCache, codecs: Codecs): Extension<Stage
       return state && readKey(state, stateless.program(node), key);
     },
   };
-  const everyShares = (): Shares[] => [...[...tasks.values()].map(({ shares }) => shares), stateless];
+  const everyShares = (): Pools[] => [...[...tasks.values()].map(({ shares }) => shares), stateless];
   return { calls, blame: (error, node) => everyShares().some((shares) => shares.blame(error, node)) };
 }
 
-function run(share: PoolShare, { id }: TopologyNode, input: Batch, marker: Marker): Promise<Outcome> {
+function run(share: LocalPool, { id }: TopologyNode, input: Batch, marker: Marker): Promise<Outcome> {
   const { epoch, first, last, flush, watermarks, nextWatermarks } = marker;
   const header = { epoch, first, last, flush, tick: nextWatermarks !== undefined, checkpoint: false };
   const nextTime = nextWatermarks && markedTime(nextWatermarks, id);

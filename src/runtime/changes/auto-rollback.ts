@@ -1,7 +1,7 @@
 import { messageOf } from '../../base/errors.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { WorkflowRun } from '../local/workflow-run.js';
-import type { Verdicts } from '../workers/verdicts.js';
+import type { Verdicts } from '../workers/watchdog.js';
 import { Probation, quarantined, type Regression, withExample } from './probation.js';
 import { endProbation, rollBack } from './roll-back.js';
 

@@ -1,8 +1,8 @@
 import { formatPlace } from '../../base/errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
-import type { Skip } from '../engine/beacon.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import { emptyTally, type Tally } from '../engine/outcome.js';
+import type { Skip } from '../engine/turn-tracker.js';
 
 const PROBATION_MS = 600_000;
 const WINDOW_MS = 2000;

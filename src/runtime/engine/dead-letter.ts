@@ -4,7 +4,7 @@ import { redactStored } from '../../base/redaction.js';
 import { pack, unpack } from './packing.js';
 
 /** Just before or just after the operator that keeps the state. */
-export interface Stage {
+export interface PipelinePosition {
   state: string;
   side: 'before' | 'after';
 }
@@ -25,7 +25,7 @@ export interface DeadLetter {
   key?: string;
   record?: unknown;
   /** Where in the service's pipeline its record was, if not at the start. A retry goes on from there. */
-  stage?: Stage;
+  stage?: PipelinePosition;
   /** What arrived, if it did not decode. */
   message?: { topic: string; payload: string; encoding: 'utf8' | 'base64' };
   /** Why it cannot be tried again, where the rest does not show that. */

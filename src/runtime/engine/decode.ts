@@ -1,15 +1,16 @@
 import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../../base/errors.js';
-import type { DecodeOutput, Decoder, MessageParts } from '../../connector/connector.js';
+import type { Codecs, DecodeOutput, Decoder, MessageParts } from '../../connector/connector.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
-import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/event-times.js';
-import type { Batch } from './batch.js';
-import { beacon } from './beacon.js';
-import type { Decoders, DecodingSource } from './decoders.js';
+import type { Plan } from '../../workflow/plan.js';
+import { type EarlierSource, nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
+import type { SourceSpec } from '../../workflow/spec.js';
+import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/senders.js';
+import { type Batch, hopBase } from './batch.js';
 import { noteWarning } from './findings.js';
 import { countSkip, Outcome } from './outcome.js';
-import { hopBase } from './path.js';
 import type { RetriedRecords } from './retry.js';
+import { tracker } from './turn-tracker.js';
 
 class TooFarAhead extends Error {}
 
@@ -113,7 +114,7 @@ export class DecodedSource implements DecodeOutput {
     const shared = new Map<string, { first: Failure; indexes: number[] }>();
     const [{ arrival, retained }, topic] = [entry, entry.topic()];
     for (let index = 0; index < parts.count; index++) {
-      beacon.beat();
+      tracker.beat();
       const payload = parts.payload([index]);
       const part = { arrival, retained, topic: () => topic, payload: () => payload, text: () => payload.toString() };
       const failure = this.decode(decoder, entry, part, `${place}${parts.noun} ${index + 1} of ${parts.count}: `);
@@ -196,4 +197,51 @@ export function eventTimesOf(decoded: Map<number, DecodedSource>): EpochTimes {
   const times: EpochTimes = {};
   for (const [id, { eventTimes }] of decoded) if (eventTimes) times[id] = eventTimes;
   return times;
+}
+
+export interface DecodingSource {
+  name: string;
+  spec: SourceSpec;
+  decode: Decoder;
+}
+
+export interface EarlierDecoding extends DecodingSource {
+  /** The id of the source whose readers get its records. Left out: there is none. */
+  heir: number | undefined;
+}
+
+/** A plan's decoders: one for each source, and one for each earlier revision of which a message turns up. */
+export class Decoders {
+  /** By id. */
+  readonly sources: Map<number, DecodingSource>;
+  private readonly replaced = new Map<number, { source: EarlierSource; decoding?: EarlierDecoding }>();
+
+  constructor(
+    private readonly plan: Plan,
+    private readonly codecs: Codecs,
+  ) {
+    const sources = Object.entries(plan.spec.sources);
+    this.sources = new Map(
+      sources.map(([name, spec]) => [plan.ids[name], { name, spec, decode: codecs.decoder(spec) }]),
+    );
+    for (const source of plan.earlierSources ?? []) {
+      const isBack = this.sources.has(source.id) && revisionOf(plan, source.id) === source.revision;
+      if (!isBack) this.replaced.set(source.id * REVISIONS + source.revision, { source });
+    }
+    // A retry made while stopped names the next revision, which a source that was then renamed or removed never got.
+    for (const source of (plan.earlierSources ?? []).filter(({ id }) => !this.sources.has(id))) {
+      const next = source.id * REVISIONS + nextRevision(source.revision);
+      if (!this.replaced.has(next)) this.replaced.set(next, { source });
+    }
+  }
+
+  /** It gives nothing for a source's present revision. */
+  earlier(id: number, revision: number): EarlierDecoding | undefined {
+    const found = this.replaced.size > 0 ? this.replaced.get(id * REVISIONS + revision) : undefined;
+    if (!found || found.decoding) return found?.decoding;
+    const { name, settings: spec } = found.source;
+    const heir = Object.hasOwn(this.plan.spec.sources, name) ? this.plan.ids[name] : undefined;
+    found.decoding = { name, spec, heir, decode: this.codecs.decoder(spec) };
+    return found.decoding;
+  }
 }

@@ -1,14 +1,14 @@
 import { messageOf } from '../../base/errors.js';
 import { hash52 } from '../../base/key-groups.js';
 import type { NodeTime } from '../time/node-time.js';
-import type { Batch } from './batch.js';
-import { WatchdogError } from './beacon.js';
+import { type Batch, hopBase, type PathNode, pathId, timerMark } from './batch.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
 import { noteWarning } from './findings.js';
+import type { KeyEntry, KeyedState } from './keyed-state.js';
 import { addTally, countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
-import { hopBase, type PathNode, pathId, timerMark } from './path.js';
 import { MaxKeysError, MigrationError, type Program } from './program.js';
 import type { Firing, Turn } from './turn.js';
+import { tracker, WatchdogError } from './turn-tracker.js';
 
 export interface JobNode extends PathNode {
   /** The side outputs that something reads. Values for any other become dead letters. */
@@ -138,4 +138,37 @@ function failureLetter(turn: Turn, error: unknown, id: string, program: Program)
     record: turn.value,
     ...(turn.firing && { noRetry: 'it came from a timer, not from a record' }),
   };
+}
+
+/** A job that a runner has taken and not finished. */
+export class OpenJob {
+  /** Those that may await. Others are collected at once, so that they die young. */
+  readonly records: Turn[] = [];
+  /** Turns not yet committed. */
+  open = 0;
+  stage: 'waiting' | 'records' | 'timers' = 'waiting';
+  /** Keys that may have a timer left to fire, with the one fired last. */
+  readonly due: [KeyEntry, Firing | undefined][] = [];
+
+  constructor(
+    readonly job: Job,
+    readonly builder: OutcomeBuilder,
+    private readonly state: KeyedState,
+  ) {}
+
+  /** Tells the watchdog whose turn it is. Gives an error if the watchdog has ruled that turn out. */
+  announce({ firing, key, row }: Turn): WatchdogError | undefined {
+    const { node, input, tick } = this.job;
+    if (!firing) return tracker.enterRecord(node.id, input, row);
+    return tracker.enterTimer(node.id, [tick?.seq ?? 0, timerMark(node), firing.orderTime, hash52(key), firing.index]);
+  }
+
+  committed(turn: Turn): void {
+    turn.commit();
+    this.open--;
+    if (turn.replica) turn.replica.openTurns--;
+    if (!turn.firing) return;
+    this.builder.addTimer(turn);
+    this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
+  }
 }

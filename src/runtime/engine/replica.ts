@@ -2,14 +2,14 @@ import { inspect } from 'node:util';
 import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
 import { messageOf, type Place } from '../../base/errors.js';
 import { ambient, type CallPatience, type ReplicaScope, type StateOperator } from '../../operators/ambient.js';
-import type { Stage } from './dead-letter.js';
+import type { PipelinePosition } from './dead-letter.js';
 import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
 
 /** What left a pipeline outside any turn: output if the service is untracked, and otherwise a dead letter. */
-export interface Stray {
+export interface Untracked {
   value?: unknown;
   problem?: string;
   /** Set for an error that nothing caught. */
@@ -18,7 +18,7 @@ export interface Stray {
 
 export interface ReplicaListener {
   waited(replicaMs: number): void;
-  stray(stray: Stray): void;
+  untracked(value: Untracked): void;
 }
 
 /** One subscription of a service's pipeline. It subscribes again after an error or a completion. */
@@ -110,23 +110,23 @@ export class Replica implements ReplicaScope {
     const problem =
       `a value reached ${reached} outside its record's turn, from a promise or a timer (mergeMap, delay, bufferTime). ` +
       'Use mapAsync to await, and a window or keyedProcess to wait';
-    this.emitStray(value, problem);
+    this.emitUntracked(value, problem);
   }
 
-  private enterAt({ state, side }: Stage, value: unknown): void {
+  private enterAt({ state, side }: PipelinePosition, value: unknown): void {
     const enter = this.states.get(state)?.[side];
     if (!enter) throw new Error(`the retry belongs ${side} the operator named '${state}', which this version lacks`);
     enter(value);
   }
 
-  private emitStray(given: unknown, problem?: string): void {
-    let stray: Stray;
+  private emitUntracked(given: unknown, problem?: string): void {
+    let untracked: Untracked;
     try {
-      stray = { value: plainRecord(given), problem };
+      untracked = { value: plainRecord(given), problem };
     } catch (error) {
-      stray = { value: inspect(given), problem: problem ?? messageOf(error) };
+      untracked = { value: inspect(given), problem: problem ?? messageOf(error) };
     }
-    this.listener.stray(stray);
+    this.listener.untracked(untracked);
   }
 
   private emit(turn: Turn, value: unknown): void {
@@ -141,12 +141,12 @@ export class Replica implements ReplicaScope {
     this.subscription = this.output$.subscribe({
       next: (value) => {
         if (ambient.turn) this.emit(ambient.turn as Turn, value);
-        else if (this.program.definition.untracked) this.emitStray(value);
+        else if (this.program.definition.untracked) this.emitUntracked(value);
         else this.stray('the output', value);
       },
       error: (error) => {
         if (ambient.turn) (ambient.turn as Turn).fail(error);
-        else this.listener.stray({ problem: `the pipeline failed outside any record's turn: ${error}` });
+        else this.listener.untracked({ problem: `the pipeline failed outside any record's turn: ${error}` });
       },
     });
   }

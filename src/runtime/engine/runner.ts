@@ -1,18 +1,17 @@
 import { groupOf } from '../../base/key-groups.js';
+import { itemAt, replaced } from '../../operators/list.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
-import { beacon } from './beacon.js';
 import { BroadcastState } from './broadcast-state.js';
-import { type Job, OutcomeBuilder } from './job.js';
-import { KeyLanes } from './key-lanes.js';
+import { type Job, OpenJob, OutcomeBuilder } from './job.js';
+import { KeyQueues } from './key-queues.js';
 import { KeySample } from './key-sample.js';
-import { type Cell, KeyedState } from './keyed-state.js';
-import { OpenJob } from './open-job.js';
+import { type Cell, dueOf, type KeyEntry, KeyedState } from './keyed-state.js';
 import { MaxKeysError, type Program } from './program.js';
-import { Replica, type Stray } from './replica.js';
+import { Replica, type Untracked } from './replica.js';
 import { STAGED_INPUT, type StagedRecord } from './retry.js';
-import { takeTimer } from './timers.js';
-import { Turn, type TurnHost } from './turn.js';
+import { type Firing, Turn, type TurnHost } from './turn.js';
+import { tracker } from './turn-tracker.js';
 
 const FLUSH_PATIENCE_MS = 5000;
 
@@ -27,7 +26,7 @@ export class Runner implements TurnHost {
   private active = 1;
   /** For each key group, the replica that owns it. Left out: the first. */
   private groups: ArrayLike<number> | undefined;
-  private readonly lanes: KeyLanes | undefined;
+  private readonly queues: KeyQueues | undefined;
   private readonly broadcasts: BroadcastState;
   private readonly stateOrder: string[];
   private jobs: OpenJob[] = [];
@@ -37,13 +36,13 @@ export class Runner implements TurnHost {
 
   constructor(
     readonly program: Program,
-    private readonly onStray: (stray: Stray) => void,
+    private readonly onUntracked: (untracked: Untracked) => void,
     readonly state: KeyedState = new KeyedState(),
   ) {
     this.resize(1);
     this.stateOrder = [...this.replicas[0].states.keys()];
     this.broadcasts = new BroadcastState(program, state);
-    if (program.keyed && this.concurrency > 0) this.lanes = new KeyLanes((turn) => this.run(turn));
+    if (program.keyed && this.concurrency > 0) this.queues = new KeyQueues((turn) => this.run(turn));
   }
 
   get concurrency(): number {
@@ -59,7 +58,7 @@ export class Runner implements TurnHost {
     const waited = (ms: number): void => {
       this.waitMs += ms;
     };
-    const listener = { stray: this.onStray, waited };
+    const listener = { untracked: this.onUntracked, waited };
     while (this.replicas.length < replicas) this.replicas.push(new Replica(this.program, listener));
     this.active = replicas;
     this.groups = groups;
@@ -88,7 +87,7 @@ export class Runner implements TurnHost {
   }
 
   touching(turn: Turn, name: string): void {
-    this.lanes?.touching(turn, name);
+    this.queues?.touching(turn, name);
   }
 
   broadcastValue(cells: readonly Cell[], name: string): unknown {
@@ -98,9 +97,9 @@ export class Runner implements TurnHost {
   resume(turn: Turn, step: () => void): void {
     const began = performance.now();
     this.run(turn, step);
-    if (this.lanes) this.lanes.stepped(turn);
+    if (this.queues) this.queues.stepped(turn);
     else this.settle(turn);
-    beacon.leave();
+    tracker.leave();
     this.cpuMs += performance.now() - began;
     if ((turn.owner as OpenJob).open === 0 || turn.firing) this.advance();
   }
@@ -135,14 +134,14 @@ export class Runner implements TurnHost {
       if (mayFinish && open.open === 0) finished = open;
       if (finished || tick || open.job.exclusive) break;
     }
-    beacon.leave();
+    tracker.leave();
     this.cpuMs += performance.now() - began;
     return finished;
   }
 
   /** A version in quarantine leaves its timers for the next one. */
   private tickOf({ node, tick }: Job): Job['tick'] {
-    return tick && this.replicas[0].usesTimers && !beacon.isQuarantined(node.id, tick.seq) ? tick : undefined;
+    return tick && this.replicas[0].usesTimers && !tracker.isQuarantined(node.id, tick.seq) ? tick : undefined;
   }
 
   private run(turn: Turn, step?: () => void): void {
@@ -223,7 +222,7 @@ export class Runner implements TurnHost {
     turn.broadcastCells = this.state.broadcast.cells;
     replica.openTurns++;
     open.open++;
-    if (this.lanes) this.lanes.add(turn);
+    if (this.queues) this.queues.add(turn);
     else {
       // A record was announced when it was admitted.
       if (turn.firing) this.run(turn);
@@ -250,5 +249,44 @@ export class Runner implements TurnHost {
       if (replicas[at].openTurns < idlest.openTurns) idlest = replicas[at];
     }
     return idlest;
+  }
+}
+
+/**
+ * Removes and returns the key's next timer up to the watermark, deleting expired state on the way. Timers of one time
+ * go in pipeline order. The removal is no part of the timer's turn: a timer that throws must not fire again.
+ */
+export function takeTimer(
+  state: KeyedState,
+  entry: KeyEntry,
+  watermark: number,
+  stateOrder: string[],
+  previous: Firing | undefined,
+  program: Pick<Program, 'isWithdrawn'>,
+): Firing | undefined {
+  for (;;) {
+    let first: Cell | undefined;
+    let time = Infinity;
+    for (const cell of entry.cells) {
+      // The end of the input fires every timer but expires nothing, since a file may yet grow.
+      const due = watermark === Infinity ? (itemAt(cell.timers, 0) ?? Infinity) : dueOf(cell);
+      const tied = first && due === time && stateOrder.indexOf(cell.name) < stateOrder.indexOf(first.name);
+      if (due < time || tied) {
+        first = cell;
+        time = due;
+      }
+    }
+    if (!first || time > watermark) {
+      state.schedule(entry, entry.due);
+      return undefined;
+    }
+    if (itemAt(first.timers, 0) !== time || program.isWithdrawn(first)) {
+      state.set(entry, first.name, undefined);
+      continue;
+    }
+    const timers = replaced(first.timers, 0, 1);
+    state.set(entry, first.name, first.value === undefined && timers.length === 0 ? undefined : { ...first, timers });
+    const orderTime = Math.max(time, previous?.orderTime ?? time);
+    return { state: first.name, time, orderTime, index: previous ? previous.index + 1 : 0 };
   }
 }

@@ -1,13 +1,14 @@
 /** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
+
+import { messageOf } from '../../base/errors.js';
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
 import { listened, type NodeTime } from '../time/node-time.js';
-import { beacon } from './beacon.js';
-import type { Stage } from './dead-letter.js';
+import type { PipelinePosition } from './dead-letter.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
-import { FailedReleases, type Release } from './releases.js';
 import type { Replica } from './replica.js';
+import { tracker } from './turn-tracker.js';
 
 export interface Emission {
   /** The output's name, a skip's reason, or a warning's message. */
@@ -17,7 +18,7 @@ export interface Emission {
   time: number;
   error?: unknown;
   /** Where a retry of it would enter the pipeline. */
-  stage?: Stage;
+  stage?: PipelinePosition;
 }
 
 export interface Firing {
@@ -56,7 +57,7 @@ export class Turn implements TurnScope {
   row = -1;
   firing: Firing | undefined;
   /** Set for a retry that enters the pipeline part of the way along. */
-  stage: Stage | undefined;
+  stage: PipelinePosition | undefined;
   replica: Replica | undefined;
   broadcastCells: readonly Cell[] | undefined;
   emissions: Emission[] | undefined;
@@ -158,19 +159,19 @@ export class Turn implements TurnScope {
   release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void {
     const outer = this.releasing;
     const release = { path: outer ? [...outer.path, outer.released++] : [this.released++], released: 0 };
-    const failed = beacon.heldRuledOut ? { error: beacon.heldRuledOut } : this.failedReleases?.of(release);
+    const failed = tracker.heldRuledOut ? { error: tracker.heldRuledOut } : this.failedReleases?.of(release);
     if (failed) {
       this.reject(value, failed.error, { state, side: 'after' });
       return;
     }
     this.releasing = release;
-    beacon.releasing(true);
+    tracker.releasing(true);
     downstream.next(value);
     this.releasing = outer;
-    beacon.releasing(outer !== undefined);
+    tracker.releasing(outer !== undefined);
   }
 
-  reject(value: unknown, error: unknown, stage?: Stage): void {
+  reject(value: unknown, error: unknown, stage?: PipelinePosition): void {
     this.add({ name: '', kind: 'failure', value, time: this.time, error, stage });
   }
 
@@ -206,7 +207,7 @@ export class Turn implements TurnScope {
     this.releasing = releasing;
     this.time = time;
     this.host.resume(this, () => {
-      beacon.releasing(releasing !== undefined);
+      tracker.releasing(releasing !== undefined);
       step();
     });
   }
@@ -247,5 +248,37 @@ class TurnHold implements Hold {
 
   resume(step: () => void): void {
     if (this.live) this.turn.resume(step, this.time, this.releasing);
+  }
+}
+
+/**
+ * The rule: a value that an operator held, and lets go in a later turn, fails alone. Were that turn undone, the value
+ * would be held again, and would fail every later turn of its key. So the turn is run again without it.
+ */
+
+/** Each failure repeats the turn, so after this many the values that follow are set aside untried. */
+const MOST_FAILURES = 100;
+
+/** A released value on its way through the rest of the pipeline. */
+export interface Release {
+  /** Its place among the turn's releases, and within those that it came from. */
+  readonly path: readonly number[];
+  /** How many values it has released in turn. */
+  released: number;
+}
+
+/** The releases that failed in earlier attempts of one turn. */
+export class FailedReleases {
+  private readonly failures = new Map<string, { error: unknown }>();
+  private untried: { after: number; error: Error } | undefined;
+
+  add({ path }: Release, error: unknown): void {
+    if (this.failures.set(path.join(), { error }).size < MOST_FAILURES) return;
+    const message = `it was not tried, as ${MOST_FAILURES} values released with it had failed: ${messageOf(error)}`;
+    this.untried = { after: Math.min(path[0], this.untried?.after ?? Infinity), error: new Error(message) };
+  }
+
+  of({ path }: Release): { error: unknown } | undefined {
+    return this.failures.get(path.join()) ?? (this.untried && path[0] > this.untried.after ? this.untried : undefined);
   }
 }

@@ -9,7 +9,7 @@ export interface Pool {
   /** For a keyed node, the replica that owns each key group. */
   groups?: number[];
   /** The workers that take the node's input. A stateless node has one, which holds its queue. */
-  stations: number[];
+  partitions: number[];
 }
 
 /** A layout worked out to the key group, by node id. */
@@ -24,13 +24,13 @@ const distinct = (workers: number[]): number[] => [...new Set(workers)].sort((a,
 export function assign(topology: Topology, layout: Layout, previous: Assignment | undefined): Assignment {
   const pools: Record<number, Pool> = {};
   for (const node of topology.values()) {
-    if (node.kind === 'sink') pools[node.id] = { replicas: [], stations: [0] };
+    if (node.kind === 'sink') pools[node.id] = { replicas: [], partitions: [0] };
     if (!isPooled(node)) continue;
     const replicas = node.kind === 'service' ? layout.pools[node.name] : [0];
     const before = previous?.pools[node.id];
     pools[node.id] = node.keyed
-      ? { replicas, groups: shareGroups(replicas.length, before?.groups), stations: distinct(replicas) }
-      : { replicas, stations: [queueWorker(distinct(replicas), before?.stations[0])] };
+      ? { replicas, groups: shareGroups(replicas.length, before?.groups), partitions: distinct(replicas) }
+      : { replicas, partitions: [queueWorker(distinct(replicas), before?.partitions[0])] };
   }
   const workers = distinct([0, ...layout.decoders, ...Object.values(pools).flatMap((pool) => pool.replicas)]);
   return { workers, decoders: layout.decoders, pools };
@@ -57,7 +57,7 @@ function queueWorker(workers: number[], before: number | undefined): number {
   return workers.length === 1 ? workers[0] : 0;
 }
 
-export function workerOfGroup({ replicas, groups }: Pool, group: number): number {
+export function ownerOfGroup({ replicas, groups }: Pool, group: number): number {
   return replicas[(groups as number[])[group]];
 }
 
@@ -65,7 +65,7 @@ export function workerOfGroup({ replicas, groups }: Pool, group: number): number
 export function onlyResizesQueues(before: Assignment, after: Assignment): boolean {
   const fixedPart = ({ decoders, pools }: Assignment): unknown => [
     decoders,
-    Object.values(pools).map((pool) => (pool.groups ? pool : pool.stations)),
+    Object.values(pools).map((pool) => (pool.groups ? pool : pool.partitions)),
   ];
   const keepsWorkers = before.workers.every((worker) => after.workers.includes(worker));
   return keepsWorkers && isDeepStrictEqual(fixedPart(before), fixedPart(after));

@@ -16,14 +16,13 @@ import { Clock } from '../time/clock.js';
 import type { NodeTimes } from '../time/node-time.js';
 import type { Death } from '../workers/worker-thread.js';
 import { assign, onlyResizesQueues } from './assignment.js';
-import { Crew, type CrewOptions, type Setup } from './crew.js';
-import { EpochCutter } from './epoch-cutter.js';
-import { type EpochObserver, Flight } from './flight.js';
-import { surveyEntries } from './gap.js';
+import { EpochCutter, surveyEntries } from './epochs.js';
+import type { ToMain } from './exchange.js';
 import { Pacer } from './pacer.js';
 import type { PlanLog } from './plan-log.js';
 import { type EpochInFlight, Progress, summaryOf } from './progress.js';
-import type { ToMain } from './protocol.js';
+import { type EpochObserver, Sequencer } from './sequencer.js';
+import { type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
 
 const MAX_EPOCHS = 64;
 /** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
@@ -46,7 +45,7 @@ interface Staged {
   layout: Layout;
 }
 
-export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
+export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'> {
   plans: PlanLog;
   checkpoint: Checkpoint | undefined;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
@@ -68,7 +67,7 @@ export interface CoordinatorOptions extends Omit<CrewOptions, 'listener'> {
 /** Runs a workflow from a checkpoint until it is stopped. After a worker's death it is replaced, not repaired. */
 export class Coordinator {
   readonly progress: Progress;
-  readonly crew: Crew;
+  readonly workers: WorkerGroup;
   /** Unset until the workers first have a plan. */
   setup: Setup | undefined;
   layout: Layout | undefined;
@@ -76,7 +75,7 @@ export class Coordinator {
   pausedMs = 0;
   checkpointSeq: number;
   private readonly cutter: EpochCutter;
-  private readonly flight: Flight;
+  private readonly sequencer: Sequencer;
   readonly clock: Clock;
   private readonly pacer = new Pacer();
   private readonly replayMarks: number[];
@@ -100,8 +99,14 @@ export class Coordinator {
     this.clock = new Clock(summaryOf(checkpoint).clock);
     this.replayMarks = store.outputMarks();
     const listener = { message: (message: ToMain): void => this.hear(message), died: options.workerDied };
-    this.crew = new Crew({ ...options, listener });
-    this.flight = new Flight(this.crew, this.clock, (epoch) => this.land(epoch), options.observer, options.telemetry);
+    this.workers = new WorkerGroup({ ...options, listener });
+    this.sequencer = new Sequencer(
+      this.workers,
+      this.clock,
+      (epoch) => this.land(epoch),
+      options.observer,
+      options.telemetry,
+    );
   }
 
   /** The first entry not yet handed out. */
@@ -131,8 +136,8 @@ export class Coordinator {
   async prepare(plan: Plan, layout = this.options.layoutFor(plan, this.layout)): Promise<void> {
     const topology = topologyOf(plan);
     const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
-    if (!this.setup) this.crew.restore(setup);
-    await this.crew.prepare(setup);
+    if (!this.setup) this.workers.restore(setup);
+    await this.workers.prepare(setup);
     this.staged = { setup, layout };
   }
 
@@ -140,10 +145,10 @@ export class Coordinator {
   async relayout(layout: Layout): Promise<void> {
     const before = this.setup as Setup;
     const after = { ...before, assignment: assign(before.topology, layout, before.assignment) };
-    await this.crew.prepare(after);
+    await this.workers.prepare(after);
     if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
     else {
-      await this.crew.extend(before, after, { times: this.times, nextEpoch: 0 });
+      await this.workers.extend(before, after, { times: this.times, nextEpoch: 0 });
       this.adopt(after, layout, false);
     }
     this.options.changed.notify();
@@ -152,7 +157,7 @@ export class Coordinator {
   /** Calls that hang are given up while this plan, or a stored one, waits for the records in flight. */
   hurryFor(awaited: Plan | undefined): void {
     this.awaited = awaited;
-    if (this.setup) this.crew.hurry(replacedServices(this.setup.plan, awaited ?? this.options.plans.latest));
+    if (this.setup) this.workers.hurry(replacedServices(this.setup.plan, awaited ?? this.options.plans.latest));
   }
 
   /** Takes back a `prepare` whose plan could not be stored. */
@@ -169,21 +174,21 @@ export class Coordinator {
   async stop(): Promise<void> {
     this.stopped = true;
     this.options.changed.notify();
-    await Promise.all([this.crew.stop(), this.checkpointing]);
+    await Promise.all([this.workers.stop(), this.checkpointing]);
   }
 
   private nextStep(): (() => Promise<void> | void) | undefined {
-    const { cutter, flight, setup } = this;
+    const { cutter, sequencer, setup } = this;
     const { plans, budgets } = this.options;
     const plan = plans.at(cutter.next);
     if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
-      return flight.size === 0 ? () => this.install(plan) : undefined;
+      return sequencer.size === 0 ? () => this.install(plan) : undefined;
     }
-    if (this.dropping || flight.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
+    if (this.dropping || sequencer.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
     if (this.mayDrop && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
     if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
-      if (flight.messages >= this.pacer.limit) return undefined;
-      if (flight.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
+      if (sequencer.messages >= this.pacer.limit) return undefined;
+      if (sequencer.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
       return cutter.loaded ? () => this.launch() : () => cutter.load();
     }
     return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
@@ -206,7 +211,7 @@ export class Coordinator {
     this.cutter.skipTo(through + 1);
     this.dropping = true;
     this.checkpointing = 'in flight';
-    this.flight.launch({ ...this.cutter.cut(0, through), gap }, true, this.setup as Setup);
+    this.sequencer.launch({ ...this.cutter.cut(0, through), gap }, true, this.setup as Setup);
   }
 
   private get singly(): boolean {
@@ -220,7 +225,7 @@ export class Coordinator {
     const { setup, layout } = this.staged as Staged;
     this.clock.follow(plan, setup.topology);
     this.times = this.clock.now();
-    await this.crew.install(this.setup, setup, { times: this.times, nextEpoch: this.flight.nextEpoch });
+    await this.workers.install(this.setup, setup, { times: this.times, nextEpoch: this.sequencer.nextEpoch });
     this.staged = undefined;
     this.pausedMs = performance.now() - began;
     this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
@@ -255,11 +260,11 @@ export class Coordinator {
       this.checkpointWanted = false;
       this.messagesSinceCheckpoint = 0;
     }
-    this.flight.launch(cut, checkpoint, this.setup as Setup);
+    this.sequencer.launch(cut, checkpoint, this.setup as Setup);
   }
 
   private hear(message: ToMain): void {
-    this.flight.hear(message);
+    this.sequencer.hear(message);
     this.options.changed.notify();
   }
 
@@ -270,7 +275,7 @@ export class Coordinator {
     const stored = store.commit(commit);
     if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
     else stored.catch(storageFailed);
-    if (this.flight.size === 0) this.drainedAt = performance.now();
+    if (this.sequencer.size === 0) this.drainedAt = performance.now();
     this.options.progressed();
   }
 

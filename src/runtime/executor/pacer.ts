@@ -24,7 +24,7 @@ interface Stage {
 }
 
 export class Pacer {
-  /** How many messages may be in flight. */
+  /** How many messages may be in sequencer. */
   limit = 1;
   private stages = new Map<number, Stage>();
   private messages = 0;

@@ -1,8 +1,10 @@
 import { DEFAULT_MAX_KEYS } from '../../base/limits.js';
 import type { Codecs } from '../../connector/connector.js';
+import { keyedProcess } from '../../operators/keyed-process.js';
+import { defineService, type ServiceDefinition } from '../../operators/service.js';
+import { fieldReader } from '../../workflow/field-reader.js';
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
 import type { Topology, TopologyNode } from '../../workflow/topology.js';
-import { dedupeStep } from '../engine/dedupe-step.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
 
 /** Gives the module of a bundle, by hash. */
@@ -42,4 +44,36 @@ export function loadMigrations(steps: MigrationStep[], modules: ModuleLookup): L
     migrationFor: (state) =>
       states.includes(state) ? modules(bundle).definition[back ? 'revert' : 'migrate']?.[state] : undefined,
   }));
+}
+
+// A clock that leaps further than this at one tick was stopped, and the broker may be about to redeliver.
+const LEAP_MS = 10_000;
+
+/** A source's `dedupe` setting: a keyed step that passes each combination of these fields once. */
+export function dedupeStep(fields: string[], rememberMs: number): ServiceDefinition {
+  const readers = fields.map((field) => fieldReader(field));
+  const identify = (record: unknown, index: number): unknown => {
+    const value = readers[index](record);
+    if (value === undefined) throw new Error(`the record has no "${fields[index]}", which the source's dedupe needs`);
+    return value;
+  };
+  return defineService({
+    key: (record) => JSON.stringify(fields.map((_, index) => identify(record, index))),
+    pipeline: (records$) =>
+      records$.pipe(
+        keyedProcess<unknown, 'seen' | 'reprieved', unknown>('seen', {
+          onRecord(record, context) {
+            if (context.state) return context.skip('duplicate');
+            context.state = 'seen';
+            context.setTimer(Math.max(context.time, context.horizon) + rememberMs);
+            context.emit(record);
+          },
+          onTimer(context) {
+            const reprieve = context.state === 'seen' && !context.ended && context.horizon - context.time > LEAP_MS;
+            context.state = reprieve ? 'reprieved' : undefined;
+            if (reprieve) context.setTimer(context.horizon + rememberMs);
+          },
+        }),
+      ),
+  });
 }

@@ -8,14 +8,13 @@ import { tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { addReported } from '../observe/findings.js';
+import type { TopKey } from '../public/scaling.js';
 import type { ClockState } from '../time/clock.js';
-import type { EpochTimes } from '../time/event-times.js';
-import type { Setup } from './crew.js';
-import type { Cut } from './epoch-cutter.js';
+import type { EpochTimes } from '../time/senders.js';
 import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
-import type { Gap } from './gap.js';
-import type { EpochReport } from './protocol.js';
-import { Samples } from './samples.js';
+import type { Cut, Gap } from './epochs.js';
+import type { EpochReport } from './exchange.js';
+import type { Setup } from './worker-group.js';
 
 /** What a checkpoint holds besides keyed state. */
 export interface Summary {
@@ -139,5 +138,39 @@ export class Progress {
     for (const [id, count] of messages) this.dropped[id] = (this.dropped[id] ?? 0) + count;
     this.lastTick = lastTick ?? this.lastTick;
     this.retried = this.retried.with(letters);
+  }
+}
+
+const KEPT_KEYS = 256;
+const ENOUGH_KEYS = 30;
+const MAX_KEY_LENGTH = 100;
+const SIZE_MEMORY = 0.7;
+
+/** What the workers' samples say of each node: how large its records are, and which key it sees most. */
+export class Samples {
+  readonly recordBytes = new Map<number, number>();
+  private readonly keys = new Map<number, { key: string; records: number }[]>();
+
+  take({ samples = [], tallies }: EpochReport): void {
+    for (const { node, bytes, keys = [] } of samples) {
+      if (bytes !== undefined) {
+        this.recordBytes.set(node, SIZE_MEMORY * (this.recordBytes.get(node) ?? bytes) + (1 - SIZE_MEMORY) * bytes);
+      }
+      if (keys.length === 0) continue;
+      const kept = this.keys.get(node) ?? [];
+      for (const key of keys) kept.push({ key, records: tallies[node].in / keys.length });
+      this.keys.set(node, kept.length > 2 * KEPT_KEYS ? kept.slice(-KEPT_KEYS) : kept);
+    }
+  }
+
+  topKey(node: number): TopKey | undefined {
+    const kept = this.keys.get(node)?.slice(-KEPT_KEYS) ?? [];
+    if (kept.length < ENOUGH_KEYS) return undefined;
+    const counts = new Map<string, number>();
+    for (const { key, records } of kept) counts.set(key, (counts.get(key) ?? 0) + records);
+    const [key, most] = [...counts].reduce((a, b) => (b[1] > a[1] ? b : a));
+    const total = kept.reduce((sum, { records }) => sum + records, 0);
+    if (total === 0) return undefined;
+    return { key: key.slice(0, MAX_KEY_LENGTH).toWellFormed(), share: Math.round((100 * most) / total) / 100 };
   }
 }

@@ -3,10 +3,10 @@ import { fieldReader } from '../../workflow/field-reader.js';
 import { SLOTS } from '../../workflow/graph.js';
 import type { Edge } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
-import { beacon } from '../engine/beacon.js';
 import { count, type Outcome } from '../engine/outcome.js';
 import type { Program } from '../engine/program.js';
-import { type Pool, workerOfGroup } from './assignment.js';
+import { tracker } from '../engine/turn-tracker.js';
+import { ownerOfGroup, type Pool } from './assignment.js';
 
 /** What each of a node's edges carries. Records that fall in no reader's share are counted as skipped. */
 export function batchesByEdge(edges: Edge[], outcome: Outcome): [Edge, Batch][] {
@@ -28,19 +28,19 @@ export function batchesByEdge(edges: Edge[], outcome: Outcome): [Edge, Batch][] 
   return routes;
 }
 
-/** Splits a batch among the workers of a keyed pool, in the order of `pool.stations`. */
+/** Splits a batch among the workers of a keyed pool, in the order of `pool.partitions`. */
 export function splitByKey(
   batch: Batch,
   { to, input }: Pick<Edge, 'to' | 'input'>,
   program: Program,
   pool: Pool,
 ): Batch[] {
-  const parts = pool.stations.map(() => new Batch());
-  const partOf = (group: number): Batch => parts[pool.stations.indexOf(workerOfGroup(pool, group))];
+  const parts = pool.partitions.map(() => new Batch());
+  const partOf = (group: number): Batch => parts[pool.partitions.indexOf(ownerOfGroup(pool, group))];
   for (let row = 0; row < batch.length; row++) {
     const record = batch.values[row];
     try {
-      if (beacon.enterRecord(to, batch, row)) partOf(0).copy(batch, row);
+      if (tracker.enterRecord(to, batch, row)) partOf(0).copy(batch, row);
       else if (program.broadcastOf(record, input)) for (const part of parts) part.copy(batch, row);
       else partOf(groupOf(program.keyOf(record, input))).copy(batch, row);
     } catch {
@@ -48,7 +48,7 @@ export function splitByKey(
       partOf(0).copy(batch, row);
     }
   }
-  beacon.leave();
+  tracker.leave();
   for (const part of parts) part.input = input;
   return parts;
 }

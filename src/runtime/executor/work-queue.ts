@@ -3,7 +3,7 @@ import type { Batch } from '../engine/batch.js';
 import { Outcome } from '../engine/outcome.js';
 
 /** The replicas of the service on one worker. */
-export interface Lane {
+export interface Target {
   worker: number;
   replicas: number;
   /** Records handed to it and not yet back. */
@@ -20,12 +20,12 @@ interface Waiting {
   done(outcome: Outcome): void;
 }
 
-export type RunChunk = (lane: Lane, input: Batch, done: (outcome: Outcome) => void) => void;
+export type RunChunk = (target: Target, input: Batch, done: (outcome: Outcome) => void) => void;
 
 const CHUNK_MS = 10;
 
 export class WorkQueue {
-  private lanes: Lane[] = [];
+  private targets: Target[] = [];
   private readonly waiting: Waiting[] = [];
   private msPerRecord = CHUNK_MS;
   private dispatching = false;
@@ -40,13 +40,13 @@ export class WorkQueue {
 
   /** Takes the worker of each replica. It applies to the records already waiting. */
   resize(replicas: number[]): void {
-    this.lanes = [...new Set(replicas)].map((worker) => {
-      const lane = this.lanes.find((old) => old.worker === worker) ?? { worker, replicas: 0, busy: 0, chunks: 0 };
-      lane.replicas = replicas.filter((other) => other === worker).length;
-      return lane;
+    this.targets = [...new Set(replicas)].map((worker) => {
+      const target = this.targets.find((old) => old.worker === worker) ?? { worker, replicas: 0, busy: 0, chunks: 0 };
+      target.replicas = replicas.filter((other) => other === worker).length;
+      return target;
     });
     // Other workers are fed first, since a chunk that runs here blocks this thread.
-    this.lanes.sort((a, b) => Number(a.worker === this.worker) - Number(b.worker === this.worker));
+    this.targets.sort((a, b) => Number(a.worker === this.worker) - Number(b.worker === this.worker));
     this.dispatch();
   }
 
@@ -71,11 +71,11 @@ export class WorkQueue {
     this.dispatching = true;
     const began = performance.now();
     while (this.waiting.length > 0) {
-      const lane = this.freestLane();
-      if (!lane) break;
-      this.handOut(lane, this.waiting[0]);
-      const blocked = lane.worker === this.worker && this.concurrency === 0;
-      if (blocked && this.waiting.length > 0 && (this.lanes.length > 1 || performance.now() - began > CHUNK_MS)) {
+      const target = this.freestTarget();
+      if (!target) break;
+      this.handOut(target, this.waiting[0]);
+      const blocked = target.worker === this.worker && this.concurrency === 0;
+      if (blocked && this.waiting.length > 0 && (this.targets.length > 1 || performance.now() - began > CHUNK_MS)) {
         // Lets results and new replicas in before the next chunk.
         setImmediate(() => {
           this.dispatching = false;
@@ -87,39 +87,39 @@ export class WorkQueue {
     this.dispatching = false;
   }
 
-  private freestLane(): Lane | undefined {
-    const free = this.lanes.filter((lane) => this.room(lane) > 0);
-    const use = (lane: Lane): number => lane.busy / lane.replicas;
+  private freestTarget(): Target | undefined {
+    const free = this.targets.filter((target) => this.room(target) > 0);
+    const use = (target: Target): number => target.busy / target.replicas;
     if (this.concurrency > 0) return free.sort((a, b) => use(a) - use(b))[0];
     // A second chunk keeps a worker busy while this one computes, unless it is the last and this one would sit idle.
     const [{ input, next }] = this.waiting;
     const plenty = this.waiting.length > 1 || input.length - next > this.chunkSize();
-    return free.find((lane) => lane.chunks === 0 || plenty);
+    return free.find((target) => target.chunks === 0 || plenty);
   }
 
-  private room(lane: Lane): number {
-    if (this.concurrency === 0) return lane.chunks < 2 ? this.chunkSize() : 0;
+  private room(target: Target): number {
+    if (this.concurrency === 0) return target.chunks < 2 ? this.chunkSize() : 0;
     // A chunk comes back whole, so large pools take a little extra to keep their slots full meanwhile.
-    const slots = lane.replicas * this.concurrency;
+    const slots = target.replicas * this.concurrency;
     const chunk = Math.ceil(slots / 16);
-    return lane.busy < slots + (chunk - 1) * 8 ? chunk : 0;
+    return target.busy < slots + (chunk - 1) * 8 ? chunk : 0;
   }
 
   private chunkSize(): number {
     return Math.max(1, Math.floor(CHUNK_MS / this.msPerRecord));
   }
 
-  private handOut(lane: Lane, work: Waiting): void {
-    const size = Math.min(this.room(lane), work.input.length - work.next);
+  private handOut(target: Target, work: Waiting): void {
+    const size = Math.min(this.room(target), work.input.length - work.next);
     const input = work.input.slice(work.next, work.next + size);
     const part = work.parts.length++;
     work.next += size;
     if (work.next === work.input.length) this.waiting.shift();
-    lane.busy += size;
-    lane.chunks++;
-    this.run(lane, input, (outcome) => {
-      lane.busy -= size;
-      lane.chunks--;
+    target.busy += size;
+    target.chunks++;
+    this.run(target, input, (outcome) => {
+      target.busy -= size;
+      target.chunks--;
       this.msPerRecord = Math.max(this.msPerRecord / 4, outcome.tally.cpuMs / size, 1e-4);
       work.parts[part] = outcome;
       work.missing -= size;

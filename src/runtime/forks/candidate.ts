@@ -4,9 +4,8 @@ import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../w
 import type { BundleStore } from '../changes/bundle-store.js';
 import type { ChangeHost } from '../changes/change-host.js';
 import { unlessStopped } from '../changes/change-host.js';
-import type { StateCopy } from '../executor/state-reading.js';
+import type { Recording, StateCopy } from '../executor/recorder.js';
 import type { TrialReport, VersionFigures } from '../public/changes.js';
-import type { Recording } from './recorder.js';
 import type { Feed, TrialSetup, VersionSetup } from './trial-protocol.js';
 
 /** A service as the next plan has it, and what the running workflow can offer to try it on. */

@@ -5,7 +5,7 @@ import { readStateRows } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { BundleStore } from '../changes/bundle-store.js';
 import type { ChangeHost } from '../changes/change-host.js';
-import type { StateCopy } from '../executor/state-reading.js';
+import type { StateCopy } from '../executor/recorder.js';
 import { placeInCode } from '../modules/place-in-code.js';
 import { Candidate, keepsState, trialSetup } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBarred, VersionBroke } from './session.js';

@@ -5,11 +5,10 @@ import type { MigrationStep, ServiceDescription } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { JobNode } from '../engine/job.js';
-import type { StateCopy } from '../executor/state-reading.js';
+import type { Recording, StateCopy } from '../executor/recorder.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { Reach } from '../modules/seal.js';
 import type { NotTried, TrialReport } from '../public/changes.js';
-import type { Recording } from './recorder.js';
 
 export const OPT_IN_HINT = 'If such calls may be made more than once, set `trial: true` in its definition.';
 

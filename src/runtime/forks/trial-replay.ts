@@ -1,6 +1,6 @@
 /** Runs recent records on state that has not seen them. This is the comparison that a trial reports. */
 import { Batch } from '../engine/batch.js';
-import { type Recording, type RecordRun, readRecording } from './recorder.js';
+import { type Recording, type RecordRun, readRecording } from '../executor/recorder.js';
 import type { Pair } from './trial-pair.js';
 
 const PASS_MS = 1000;

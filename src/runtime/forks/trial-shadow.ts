@@ -3,8 +3,7 @@
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { readStateRows } from '../../storage/state-rows.js';
 import type { Batch } from '../engine/batch.js';
-import type { StateCopy } from '../executor/state-reading.js';
-import type { RecordRun } from './recorder.js';
+import type { RecordRun, StateCopy } from '../executor/recorder.js';
 import type { Pair } from './trial-pair.js';
 import { MAX_WAITING, type ShadowRound } from './trial-protocol.js';
 import { rowsOf } from './trial-replay.js';

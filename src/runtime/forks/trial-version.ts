@@ -7,7 +7,7 @@ import type { Cell } from '../engine/keyed-state.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { copyOf } from '../engine/packing.js';
 import { Program } from '../engine/program.js';
-import type { Stray } from '../engine/replica.js';
+import type { Untracked } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { loadMigrations } from '../executor/programs.js';
 import type { Bundle } from '../modules/bundle.js';
@@ -94,7 +94,7 @@ export class VersionRun {
     version.pulse.beat(version.side);
     this.state =
       version.side === 'new' ? new CheckedState((name, problem) => this.onFlaw(name, problem)) : new TrialState();
-    this.runner = new Runner(version.program, (stray) => this.onStray(stray), this.state);
+    this.runner = new Runner(version.program, (stray) => this.onUntracked(stray), this.state);
   }
 
   record(from: Batch, row: number, watermark: number): Promise<Result> {
@@ -154,7 +154,7 @@ export class VersionRun {
     return result;
   }
 
-  private onStray({ problem }: Stray): void {
+  private onUntracked({ problem }: Untracked): void {
     if (problem === undefined) this.untrackedOutputs++;
     else {
       const hint = 'To let such values through without guarantees, set `untracked: true` in the service.';

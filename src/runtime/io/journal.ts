@@ -3,7 +3,7 @@ import type { Checkpoint, JournalEnd, WorkflowStorage } from '../../storage/cont
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { readNotes } from '../../storage/state-rows.js';
 import { RETRIES } from '../engine/retry.js';
-import { surveyEntries } from '../executor/gap.js';
+import { surveyEntries } from '../executor/epochs.js';
 import { summaryOf } from '../executor/progress.js';
 import type { RetryEntry } from '../observe/dead-letters.js';
 import { notesFrom, type SourceNotes } from './once/source-notes.js';

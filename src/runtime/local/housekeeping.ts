@@ -1,6 +1,6 @@
 /** Chores of a running workflow. Call each within `run.exclusively`. */
 
-import type { Verdicts } from '../workers/verdicts.js';
+import type { Verdicts } from '../workers/watchdog.js';
 import type { Supervisor } from './supervisor.js';
 import type { WorkflowRun } from './workflow-run.js';
 

@@ -1,7 +1,7 @@
 import { unlessDiskFull } from '../../storage/disk.js';
 import { AutoRollback } from '../changes/auto-rollback.js';
 import type { Budgets } from '../io/budgets.js';
-import { Verdicts } from '../workers/verdicts.js';
+import { Verdicts } from '../workers/watchdog.js';
 import { DiskStore } from './disk-store.js';
 import { tidy } from './housekeeping.js';
 import type { Rescaler } from './rescaler.js';

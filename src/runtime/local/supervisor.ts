@@ -1,11 +1,11 @@
 import { ContraflowError, formatPlace, messageOf } from '../../base/errors.js';
-import type { CheckpointStore } from '../../storage/contracts.js';
+import type { StateStore } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isOnProbation } from '../changes/probation.js';
-import { Phase } from '../engine/beacon.js';
+import { Phase } from '../engine/turn-tracker.js';
 import { Coordinator, type CoordinatorOptions } from '../executor/coordinator.js';
 import { locateError, SCRIPT_PREFIX, scriptName } from '../modules/locate.js';
-import type { Accusation, Verdicts } from '../workers/verdicts.js';
+import type { Accusation, Verdicts } from '../workers/watchdog.js';
 import type { Death } from '../workers/worker-thread.js';
 
 const MAX_UNEXPLAINED = 5;
@@ -13,7 +13,7 @@ const MAX_UNEXPLAINED = 5;
 type Supplied = 'checkpoint' | 'workerDied' | 'storageFailed' | 'skipsFor' | 'singly';
 
 export interface SupervisorOptions extends Omit<CoordinatorOptions, Supplied> {
-  checkpoints: CheckpointStore;
+  checkpoints: StateStore;
   verdicts: Verdicts;
   /** A worker was lost, and this is what was done about it. */
   recovered(summary: string, cause: string): void;
@@ -127,21 +127,21 @@ export class Supervisor {
   }
 
   private async suspect(plan: Plan, death: Death, unfinished: number): Promise<Suspect | undefined> {
-    const { error, sighting, stack } = death;
-    const turn = sighting?.turn;
+    const { error, reading, stack } = death;
+    const turn = reading?.turn;
     const services = Object.keys(plan.deployments);
     const ranLast = services.find((name) => plan.ids[name] === turn?.node);
     const bundles = await Promise.all(services.map((name) => this.options.bundle(plan.deployments[name].bundle)));
     const onStack = services.filter((_, index) => stack?.includes(scriptName(bundles[index])));
     // A timer of a version that has since been replaced, which ends with its worker.
-    if (onStack.length === 0 && stack?.includes(SCRIPT_PREFIX) && sighting?.phase !== Phase.inTurn) return undefined;
+    if (onStack.length === 0 && stack?.includes(SCRIPT_PREFIX) && reading?.phase !== Phase.inTurn) return undefined;
     const service = onStack.length === 0 || onStack.includes(ranLast ?? '') ? ranLast : onStack[0];
     if (service === undefined) return undefined;
 
     const place = locateError({ stack }, bundles[services.indexOf(service)]);
     const why = `${place ? `${formatPlace(place)}: ` : ''}${messageOf(error)}`;
     const record = turn && service === ranLast && turn.seq >= unfinished ? { seq: turn.seq, id: turn.id } : undefined;
-    const inTurn = sighting?.phase === Phase.inTurn;
+    const inTurn = reading?.phase === Phase.inTurn;
     // A stall within a turn is that record's doing. A crash or a growth in memory may be chance, so it must happen twice.
     const caught = inTurn && (death.stalled === 'time' || (this.deaths >= 2 && record !== undefined));
     if (caught || this.deaths >= 3) return { service, record, why, evidence: 'proven' };

@@ -1,7 +1,7 @@
 import { expectDelivery } from '../../telemetry/deliveries.js';
 import { Timing } from '../../telemetry/timing.js';
 import { reportVisits, type Traced } from '../../telemetry/visits.js';
-import type { Cut } from '../executor/epoch-cutter.js';
+import type { Cut } from '../executor/epochs.js';
 import type { EpochInFlight } from '../executor/progress.js';
 
 /** While processing is held, the newer traces end at their first span. */

@@ -1,8 +1,8 @@
 import { groupOf } from '../../base/key-groups.js';
 import type { Outbox } from '../../storage/contracts.js';
-import { workerOfGroup } from '../executor/assignment.js';
-import type { Setup } from '../executor/crew.js';
+import { ownerOfGroup } from '../executor/assignment.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import type { Setup } from '../executor/worker-group.js';
 import type { WorkflowRun } from '../local/workflow-run.js';
 import type { DeadLetterFilter, KeyState, TappedRecord, WorkflowInspection } from '../public/handles.js';
 import { OutboxLetters } from './dead-letters.js';
@@ -20,10 +20,10 @@ export class Inspector implements WorkflowInspection {
     // During a change, the key may be on its way to another worker.
     do await run.until(() => !run.coordinator.busy);
     while (run.coordinator.busy);
-    const { crew, setup } = run.coordinator;
+    const { workers, setup } = run.coordinator;
     const { plan, assignment } = setup as Setup;
     const id = keyedService(plan, service);
-    const owner = crew.thread(workerOfGroup(assignment.pools[id], groupOf(key)));
+    const owner = workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key)));
     return stateFound({ service, key, states: await owner.call('readKey', [id, key]) });
   }
 

@@ -6,12 +6,11 @@ import { topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
 import type { Coordinator } from '../executor/coordinator.js';
-import type { Setup } from '../executor/crew.js';
-import type { EpochObserver } from '../executor/flight.js';
+import type { NodeOutput } from '../executor/exchange.js';
 import type { EpochInFlight } from '../executor/progress.js';
-import type { Outlet } from '../executor/protocol.js';
-import type { StateCopy } from '../executor/state-reading.js';
-import type { Recording } from '../forks/recorder.js';
+import type { Recording, StateCopy } from '../executor/recorder.js';
+import type { EpochObserver } from '../executor/sequencer.js';
+import type { Setup } from '../executor/worker-group.js';
 import type { KeyState, LetterInspection, StoredDeadLetter, TappedRecord } from '../public/handles.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 import type { WorkerThread } from '../workers/worker-thread.js';
@@ -69,8 +68,8 @@ export class Probes {
   private async askAll<T>(ask: (thread: WorkerThread) => Promise<T>): Promise<T[]> {
     // During a change, state is on its way between workers.
     for (let tries = 0; this.coordinator().busy && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
-    const { crew, setup } = this.coordinator();
-    return Promise.all((setup?.assignment.workers ?? []).map((worker) => ask(crew.thread(worker))));
+    const { workers, setup } = this.coordinator();
+    return Promise.all((setup?.assignment.workers ?? []).map((worker) => ask(workers.thread(worker))));
   }
 }
 
@@ -78,12 +77,12 @@ export class Probes {
 
 export interface Watcher {
   /** What it watches under this plan, if anything. */
-  outlet(setup: Pick<Setup, 'topology'>): Outlet | undefined;
+  outlet(setup: Pick<Setup, 'topology'>): NodeOutput | undefined;
   listener(batch: Batch, missed: number): void;
 }
 
 export class Watchers implements EpochObserver {
-  private readonly watchers = new Map<Watcher, Outlet | undefined>();
+  private readonly watchers = new Map<Watcher, NodeOutput | undefined>();
   /** The last entry that has landed. A recovery runs those up to it again. */
   seen = 0;
 
@@ -94,7 +93,7 @@ export class Watchers implements EpochObserver {
     return () => void this.watchers.delete(watcher);
   }
 
-  watched(setup: Setup): Outlet[] | undefined {
+  watched(setup: Setup): NodeOutput[] | undefined {
     if (this.watchers.size === 0) return undefined;
     for (const watcher of this.watchers.keys()) this.watchers.set(watcher, watcher.outlet(setup));
     return [...this.watchers.values()].filter((outlet) => outlet !== undefined);
@@ -105,13 +104,13 @@ export class Watchers implements EpochObserver {
     if (last <= seen) return;
     this.seen = last;
     for (const [watcher, outlet] of this.watchers) {
-      const sightings = reports
-        .flatMap((report) => report.sightings ?? [])
+      const tapped = reports
+        .flatMap((report) => report.tapped ?? [])
         .filter(({ node, output }) => node === outlet?.node && output === outlet.output);
-      if (sightings.length === 0) continue;
+      if (tapped.length === 0) continue;
       try {
-        const all = Batch.merge(sightings.flatMap(({ batch }) => (batch ? [Batch.unpack(batch)] : [])));
-        const missed = sightings.reduce((sum, { emitted }) => sum + emitted, 0) - all.length;
+        const all = Batch.merge(tapped.flatMap(({ batch }) => (batch ? [Batch.unpack(batch)] : [])));
+        const missed = tapped.reduce((sum, { emitted }) => sum + emitted, 0) - all.length;
         let repeats = 0;
         while (repeats < all.length && all.seq(repeats) <= seen) repeats++;
         if (repeats < all.length || missed > 0) watcher.listener(all.slice(repeats, all.length), missed);

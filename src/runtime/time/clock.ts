@@ -3,11 +3,10 @@
 import type { Tick } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode } from '../../workflow/topology.js';
-import type { EpochTimes } from './event-times.js';
-import { FileClock } from './file-clock.js';
 import { FIRST_LIVE_STATE, LiveClock } from './live-clock.js';
 import { joined, NO_MORE_INPUT, NO_TIME, type NodeTime, type NodeTimes, type Span } from './node-time.js';
-import { FIRST_SOURCE_STATE, type SourceClock, type SourceState } from './source-clock.js';
+import type { EpochTimes } from './senders.js';
+import { FIRST_SOURCE_STATE, FileClock, type SourceClock, type SourceState } from './source-clock.js';
 
 /** While its other sources send, a service waits no longer than this, in event time, for one that is cut off. */
 const LONGEST_ABSENCE_MS = 3_600_000;

@@ -6,8 +6,8 @@
 import { LONGEST_TICK_GAP_MS, type Tick } from '../../storage/entries.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { Stamp } from './event-times.js';
 import { joined, NO_WATERMARK } from './node-time.js';
+import type { Stamp } from './senders.js';
 import { type Consensus, consensusOf, type Heard, mostAreAhead, stoppedTogether, withStamps } from './senders.js';
 import { FIRST_SOURCE_STATE, SourceClock, type SourceState, TOLERANCE_MS } from './source-clock.js';
 

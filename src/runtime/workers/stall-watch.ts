@@ -1,5 +1,5 @@
 import { usableMemoryMb } from '../../base/machine.js';
-import { type Beacon, Phase } from '../engine/beacon.js';
+import { Phase, type TurnTracker } from '../engine/turn-tracker.js';
 
 const LOOK_MS = 50;
 const GRACE_BETWEEN_TURNS_MS = 1000;
@@ -79,15 +79,15 @@ export function watchProgress(look: () => Look, ownMemory: OwnMemory, stalled: (
   return () => clearInterval(timer);
 }
 
-/** Watches a live worker through its beacon. */
+/** Watches a live worker through its tracker. */
 export function watchForStalls(
-  beacon: Beacon,
+  tracker: TurnTracker,
   limits: WorkerLimits,
   ownMemory: OwnMemory,
   stalled: (stall: Stall) => void,
 ): () => void {
   const look = (): Look => {
-    const { beats: progress, phase } = beacon.read();
+    const { beats: progress, phase } = tracker.read();
     if (phase === Phase.inTurn) return { progress, limitMs: limits.stallMs, growthMb: limits.memoryMb / 4 };
     const excused = progress === 0 || phase === Phase.storing;
     return { progress, limitMs: excused ? Infinity : limits.stallMs + GRACE_BETWEEN_TURNS_MS, growthMb: Infinity };

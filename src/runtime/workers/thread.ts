@@ -1,30 +1,29 @@
 import { type MessagePort, workerData } from 'node:worker_threads';
-import { runInBackground } from '../../base/machine.js';
+import { packageFile, runInBackground } from '../../base/machine.js';
 import { postEvent, serveCalls } from '../../base/threads.js';
 import type { Codecs } from '../../connector/connector.js';
 import { bundlesOf } from '../../workflow/plan.js';
 import type { PackedBatch } from '../engine/batch.js';
-import { beacon, type Skip } from '../engine/beacon.js';
-import { urgency } from '../engine/patience.js';
+import { urgency } from '../engine/program.js';
+import { type Skip, tracker } from '../engine/turn-tracker.js';
 import type { Assignment } from '../executor/assignment.js';
-import { Host } from '../executor/host.js';
-import type { EpochHeader, Installation, Links, ToMain, ToPeer } from '../executor/protocol.js';
-import type { Shares } from '../executor/shares.js';
-import { copyState, readKey, type StateCopy } from '../executor/state-reading.js';
-import type { Recording } from '../forks/recorder.js';
+import type { EpochHeader, Installation, Links, ToMain, ToPeer } from '../executor/exchange.js';
+import { Host } from '../executor/executor.js';
+import type { Pools } from '../executor/pools.js';
+import { copyState, type Recording, readKey, type StateCopy } from '../executor/recorder.js';
 import { trialCalls } from '../forks/trial.js';
 import type { TrialCalls } from '../forks/trial-protocol.js';
 import type { Bundle } from '../modules/bundle.js';
 import { inspectService } from '../modules/inspect.js';
+import { SCRIPT_PREFIX } from '../modules/locate.js';
 import { ModuleCache } from '../modules/module-cache.js';
 import type { KeyState } from '../public/handles.js';
 import type { NodeTimes } from '../time/node-time.js';
-import { containErrors, forbidExit } from './containment.js';
 
 export interface ThreadData {
   /** Negative for a spare worker. */
   worker: number;
-  beacon: SharedArrayBuffer;
+  tracker: SharedArrayBuffer;
 }
 
 /** What the main thread can ask of a worker. Calls run in the order in which they were made. */
@@ -58,12 +57,12 @@ function buffersOf(message: ToMain): ArrayBuffer[] {
 }
 
 /** Further calls that a thread answers, and the way to put an uncaught error down to one of their services. */
-export interface Extension<Calls> extends Pick<Shares, 'blame'> {
+export interface Extension<Calls> extends Pick<Pools, 'blame'> {
   calls: Calls;
 }
 
 export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codecs: Codecs) => Extension<object>): void {
-  const { worker, beacon: memory } = workerData as ThreadData;
+  const { worker, tracker: memory } = workerData as ThreadData;
   const peers = new Map<number, MessagePort>();
   const modules = new ModuleCache();
   const post = (message: ToMain): void => postEvent(message, buffersOf(message));
@@ -72,7 +71,7 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
 
   const extension = extend(modules, codecs);
 
-  beacon.attach(memory);
+  tracker.attach(memory);
   forbidExit();
   if (worker < 0) runInBackground();
   else containErrors({ blame: (error, node) => host.shares.blame(error, node) || extension.blame(error, node) });
@@ -88,9 +87,9 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
     },
     addBundles: (bundles) => modules.add(bundles),
     inspect: inspectService,
-    release: (table, groups) => beacon.storing(() => host.shares.table(table)?.release(groups) ?? new Uint8Array(0)),
+    release: (table, groups) => tracker.storing(() => host.shares.table(table)?.release(groups) ?? new Uint8Array(0)),
     setSkips(skips) {
-      beacon.skips = skips;
+      tracker.skips = skips;
     },
     recent: (node, output) => host.probe.recent(node, output),
     copyState(table, keys, others) {
@@ -113,4 +112,41 @@ export function serveThread(codecs: Codecs, extend: (modules: ModuleCache, codec
   };
 
   serveCalls(calls);
+}
+
+/** The rule: nothing that a service does outside its pipeline ends the worker. */
+
+const BEAT_MS = 500;
+const realExit = process.exit;
+
+/** As an error, it fails one record and has a file and a line. */
+export function forbidExit(): void {
+  process.exit = (code): never => {
+    throw new Error(`the service called process.exit(${code ?? ''})`);
+  };
+  // Node itself calls it to end a worker whose error nobody handles.
+  process.on('uncaughtExceptionMonitor', () => {
+    if (process.listenerCount('uncaughtException') === 0) process.exit = realExit;
+  });
+}
+
+export function containErrors(shares: Pick<Pools, 'blame'>): void {
+  setInterval(() => tracker.beat(), BEAT_MS);
+  const engine = packageFile('dist', 'worker.cjs');
+  const justSeen = new Set<unknown>();
+  process.on('uncaughtException', (error: unknown) => {
+    // In a worker, Node 24 reports an error in a timer twice.
+    if (justSeen.has(error)) return;
+    justSeen.add(error);
+    setImmediate(() => justSeen.delete(error));
+    const stack = error instanceof Error ? (error.stack ?? '') : '';
+    if (shares.blame(error)) return;
+    // A timer or a socket of a version that has since been replaced.
+    if (stack.includes(SCRIPT_PREFIX)) return;
+    // With no frame of ours either, such as a socket's error, it is put down to the service that ran last.
+    if (!stack.includes(engine) && shares.blame(error, tracker.read().turn?.node ?? 0)) return;
+    justSeen.delete(error);
+    process.exit = realExit;
+    throw error;
+  });
 }

@@ -1,19 +1,19 @@
 import type { EpochTelemetry } from '../observe/epoch-telemetry.js';
 import type { Clock } from '../time/clock.js';
-import { hasEarly } from '../time/event-times.js';
-import type { Crew, Setup } from './crew.js';
-import type { Cut } from './epoch-cutter.js';
+import { hasEarly } from '../time/senders.js';
+import type { Cut } from './epochs.js';
+import type { EpochHeader, NodeOutput, ToMain } from './exchange.js';
 import type { EpochInFlight } from './progress.js';
-import type { EpochHeader, Outlet, ToMain } from './protocol.js';
+import type { Setup, WorkerGroup } from './worker-group.js';
 
 export interface EpochObserver {
   /** The outputs of which the next epoch is to bring back a copy. */
-  watched(setup: Setup): Outlet[] | undefined;
+  watched(setup: Setup): NodeOutput[] | undefined;
   landed(epoch: EpochInFlight): void;
 }
 
 /** The epochs that the workers have and have not all finished. They land in the order in which they left. */
-export class Flight {
+export class Sequencer {
   nextEpoch = 0;
   messages = 0;
   /** How many ticks wait for their epochs to be decoded. */
@@ -23,7 +23,7 @@ export class Flight {
   private nextToClock = 0;
 
   constructor(
-    private readonly crew: Crew,
+    private readonly workers: WorkerGroup,
     private readonly clock: Clock,
     private readonly landed: (epoch: EpochInFlight) => void,
     private readonly observer?: EpochObserver,
@@ -41,7 +41,7 @@ export class Flight {
     const decoder = decoders[epoch % decoders.length];
     const workers = [decoder];
     for (const id in pools)
-      for (const worker of pools[id].stations) if (!workers.includes(worker)) workers.push(worker);
+      for (const worker of pools[id].partitions) if (!workers.includes(worker)) workers.push(worker);
     this.epochs.push({
       epoch,
       first,
@@ -66,9 +66,9 @@ export class Flight {
     if (watched) header.watched = watched;
     if (retries) header.retried = [...retries.nodes];
     if (traced) header.traced = traced;
-    for (let at = 1; at < workers.length; at++) this.crew.thread(workers[at]).tell('begin', [header]);
+    for (let at = 1; at < workers.length; at++) this.workers.thread(workers[at]).tell('begin', [header]);
     header.entries = entries;
-    this.crew.thread(decoder).tell('begin', [header], [entries.buffer]);
+    this.workers.thread(decoder).tell('begin', [header], [entries.buffer]);
   }
 
   hear(message: ToMain): void {
@@ -92,11 +92,11 @@ export class Flight {
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.eventTimes; next = this.find(++this.nextToClock)) {
       const refused = this.clock.observe(next.eventTimes);
-      if (hasEarly(next.eventTimes)) this.crew.thread(next.workers[0]).tell('admit', [next.epoch, refused]);
+      if (hasEarly(next.eventTimes)) this.workers.thread(next.workers[0]).tell('admit', [next.epoch, refused]);
       if (next.tick) this.waitingTicks--;
       if (next.tick || next.flush) {
         const times = this.clock.advance(next.tick, next.flush);
-        for (const worker of next.workers) this.crew.thread(worker).tell('tick', [next.epoch, times]);
+        for (const worker of next.workers) this.workers.thread(worker).tell('tick', [next.epoch, times]);
       }
       if (next.checkpoint) next.clock = this.clock.snapshot();
     }

@@ -1,20 +1,19 @@
 import type { TopologyNode } from '../../workflow/topology.js';
-import { Batch } from '../engine/batch.js';
-import { beacon } from '../engine/beacon.js';
+import { Batch, timerMark } from '../engine/batch.js';
 import type { KeyedState } from '../engine/keyed-state.js';
 import { Outcome } from '../engine/outcome.js';
-import { timerMark } from '../engine/path.js';
 import type { Program } from '../engine/program.js';
-import type { Stray } from '../engine/replica.js';
+import type { Untracked } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
-import type { Recorder } from '../forks/recorder.js';
+import { tracker } from '../engine/turn-tracker.js';
 import { NO_TIME } from '../time/node-time.js';
-import { type Pool, workerOfGroup } from './assignment.js';
-import type { Links, ToPeer } from './protocol.js';
-import type { Processor, StationEpoch } from './station.js';
-import { type Lane, WorkQueue } from './work-queue.js';
+import { ownerOfGroup, type Pool } from './assignment.js';
+import type { Links, ToPeer } from './exchange.js';
+import type { Processor, StationEpoch } from './inbox.js';
+import type { Recorder } from './recorder.js';
+import { type Target, WorkQueue } from './work-queue.js';
 
-export interface ShareContext {
+export interface PoolContext {
   worker: number;
   links: Links;
   /** Takes the rows that changed up to a checkpoint epoch. */
@@ -22,23 +21,23 @@ export interface ShareContext {
 }
 
 /** One worker's share of a pool. It lasts as long as the service's code does, whatever else in the plan changes. */
-export class PoolShare implements Processor {
+export class LocalPool implements Processor {
   readonly runner: Runner;
   private readonly queue: WorkQueue | undefined;
   private readonly awayChunks = new Map<number, (outcome: Outcome) => void>();
   private chunksSent = 0;
-  private strays: Stray[] = [];
+  private untracked: Untracked[] = [];
   private flushed = false;
 
   constructor(
-    private readonly context: ShareContext,
+    private readonly context: PoolContext,
     private node: TopologyNode,
     private pool: Pool,
     program: Program,
     state?: KeyedState,
     private readonly recorder?: Recorder,
   ) {
-    this.runner = new Runner(program, (stray) => this.onStray(stray), state);
+    this.runner = new Runner(program, (untracked) => this.onUntracked(untracked), state);
     this.runner.recorder = recorder;
     if (!node.keyed)
       this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
@@ -55,7 +54,7 @@ export class PoolShare implements Processor {
     const local = pool.replicas.flatMap((host, replica) => (host === worker ? [replica] : []));
     const owners = pool.groups?.map((replica) => local.indexOf(replica));
     this.runner.resize(local.length, owners);
-    this.runner.leads = workerOfGroup(pool, 0) === worker;
+    this.runner.leads = ownerOfGroup(pool, 0) === worker;
   }
 
   process({ header, input, time, nextTime }: StationEpoch, done: (outcome: Outcome) => void): void {
@@ -66,12 +65,12 @@ export class PoolShare implements Processor {
         this.context.saved(
           header.epoch,
           node,
-          beacon.storing(() => runner.state.takeChanges(runner.leads)),
+          tracker.storing(() => runner.state.takeChanges(runner.leads)),
         );
       if (nextTime?.horizon === Infinity && !this.flushed) {
         this.flushed = true;
-        void this.flush().then(() => done(this.withStrays(outcome, header.last, watermark)));
-      } else done(this.withStrays(outcome, header.last, watermark));
+        void this.flush().then(() => done(this.withUntracked(outcome, header.last, watermark)));
+      } else done(this.withUntracked(outcome, header.last, watermark));
     };
     if (this.queue) {
       this.queue.submit(input, finish);
@@ -85,7 +84,7 @@ export class PoolShare implements Processor {
   }
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
-    if (message.type === 'stray') this.strays.push(message.stray);
+    if (message.type === 'untracked') this.untracked.push(message.untracked);
     else if (message.type === 'chunk-done') {
       const done = this.awayChunks.get(message.chunk);
       this.awayChunks.delete(message.chunk);
@@ -115,7 +114,7 @@ export class PoolShare implements Processor {
     return this.chunksSent++;
   }
 
-  private send({ worker, replicas }: Lane, input: Batch, done: (outcome: Outcome) => void): void {
+  private send({ worker, replicas }: Target, input: Batch, done: (outcome: Outcome) => void): void {
     if (worker === this.context.worker) {
       this.runChunk(replicas, input, done);
       return;
@@ -130,15 +129,15 @@ export class PoolShare implements Processor {
     this.runner.submit({ node: this.node, input, time: NO_TIME, done });
   }
 
-  onStray(stray: Stray): void {
-    if (this.pool.stations.includes(this.context.worker)) this.strays.push(stray);
-    else this.context.links.toPeer(this.pool.stations[0], { type: 'stray', node: this.node.id, stray });
+  onUntracked(untracked: Untracked): void {
+    if (this.pool.partitions.includes(this.context.worker)) this.untracked.push(untracked);
+    else this.context.links.toPeer(this.pool.partitions[0], { type: 'untracked', node: this.node.id, untracked });
   }
 
-  /** Strays belong to no record, so they leave with whichever epoch ends next. */
-  private withStrays(outcome: Outcome, seq: number, watermark: number): Outcome {
+  /** Untracked values belong to no record, so they leave with whichever epoch ends next. */
+  private withUntracked(outcome: Outcome, seq: number, watermark: number): Outcome {
     const { node, runner } = this;
-    for (const [index, { value, problem, uncaught }] of this.strays.entries()) {
+    for (const [index, { value, problem, uncaught }] of this.untracked.entries()) {
       const time = Math.max(watermark, 0);
       if (problem === undefined) {
         const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.worker, index];
@@ -159,7 +158,7 @@ export class PoolShare implements Processor {
         });
       }
     }
-    this.strays = [];
+    this.untracked = [];
     return outcome;
   }
 }

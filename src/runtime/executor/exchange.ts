@@ -5,19 +5,19 @@ import type { Traced, Visit } from '../../telemetry/visits.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';
-import type { Stray } from '../engine/replica.js';
-import type { EpochTimes } from '../time/event-times.js';
+import type { Untracked } from '../engine/replica.js';
 import type { NodeTimes } from '../time/node-time.js';
+import type { EpochTimes } from '../time/senders.js';
 import type { Assignment } from './assignment.js';
 
 /** One output of a node. The main one has no name. */
-export interface Outlet {
+export interface NodeOutput {
   node: number;
   output: string;
 }
 
 /** What a watched output gave on one worker in one epoch. The batch may hold fewer than were emitted. */
-export interface Sighting extends Outlet {
+export interface TappedBatch extends NodeOutput {
   batch: PackedBatch | undefined;
   emitted: number;
 }
@@ -35,7 +35,7 @@ export interface EpochHeader {
   flush?: boolean;
   /** Only for the worker that decodes it. */
   entries?: Uint8Array;
-  watched?: Outlet[];
+  watched?: NodeOutput[];
   traced?: Traced;
   /** The nodes for which it holds retried records. Each gets one more batch, from the worker that decodes. */
   retried?: number[];
@@ -58,7 +58,7 @@ export interface EpochReport {
   keys: Record<number, number>;
   outputs: Record<number, EncodedRecords>;
   deadLetters: [id: string, json: string][];
-  sightings?: Sighting[];
+  tapped?: TappedBatch[];
   visits?: Visit[];
   /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
   samples?: { node: number; bytes?: number; keys?: string[] }[];
@@ -76,7 +76,7 @@ export type ToPeer =
   | { type: 'chunk'; chunk: number; node: number; replicas: number; batch: PackedBatch }
   | { type: 'flush'; chunk: number; node: number }
   | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
-  | { type: 'stray'; node: number; stray: Stray };
+  | { type: 'untracked'; node: number; untracked: Untracked };
 
 export interface Links {
   toMain(message: ToMain): void;

@@ -2,13 +2,13 @@ import { MessageChannel } from 'node:worker_threads';
 import { BROADCAST_GROUP, KEY_GROUPS } from '../../base/key-groups.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, tableOf } from '../../workflow/topology.js';
-import type { Skip } from '../engine/beacon.js';
+import type { Skip } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { type ThreadListener, WorkerThread } from '../workers/worker-thread.js';
-import { type Assignment, workerOfGroup } from './assignment.js';
+import { type Assignment, ownerOfGroup } from './assignment.js';
 import type { EpochStore } from './epoch-store.js';
-import type { Installation } from './protocol.js';
+import type { Installation } from './exchange.js';
 
 /** A plan, and where it runs. */
 export interface Setup {
@@ -24,7 +24,7 @@ interface Member {
   bundles: Set<string>;
 }
 
-export interface CrewOptions {
+export interface WorkerGroupOptions {
   store: EpochStore;
   bundle(hash: string): Promise<Bundle>;
   listener: ThreadListener;
@@ -33,12 +33,12 @@ export interface CrewOptions {
 }
 
 /** A workflow's worker threads: it starts and links them, and moves plans and state onto them. */
-export class Crew {
+export class WorkerGroup {
   private readonly members = new Map<number, Member>();
   private restoring: { setup: Setup; states: Promise<Installation['state'][]> } | undefined;
   private stopped = false;
 
-  constructor(private readonly options: CrewOptions) {}
+  constructor(private readonly options: WorkerGroupOptions) {}
 
   thread(worker: number): WorkerThread {
     return (this.members.get(worker) as Member).thread;
@@ -66,7 +66,7 @@ export class Crew {
     this.restoring.states.catch(() => {});
   }
 
-  /** No epoch may be in flight. With no `before`, state comes from the checkpoint. */
+  /** No epoch may be in sequencer. With no `before`, state comes from the checkpoint. */
   async install(before: Setup | undefined, after: Setup, position: Position): Promise<void> {
     const { workers } = after.assignment;
     const states = await (this.restoring?.setup === after ? this.restoring.states : this.gatherAll(before, after));
@@ -79,7 +79,7 @@ export class Crew {
     }
   }
 
-  /** Brings in the workers that `after` adds, under the epochs in flight. They hold no state and no queue. */
+  /** Brings in the workers that `after` adds, under the epochs in sequencer. They hold no state and no queue. */
   async extend(before: Setup, after: Setup, position: Position): Promise<void> {
     const added = after.assignment.workers.filter((worker) => !before.assignment.workers.includes(worker));
     await Promise.all(added.map((worker) => this.installOn(worker, after, position, [])));
@@ -133,10 +133,10 @@ export class Crew {
     const parts: Promise<{ table: number; rows: Uint8Array }>[] = [];
     for (const node of after.topology.values()) {
       const pool = after.assignment.pools[node.id];
-      if (!node.keyed || !pool.stations.includes(worker)) continue;
+      if (!node.keyed || !pool.partitions.includes(worker)) continue;
       const table = tableOf(after.plan, node);
       const owned = Array.from({ length: KEY_GROUPS }, (_, group) => group).filter(
-        (group) => workerOfGroup(pool, group) === worker,
+        (group) => ownerOfGroup(pool, group) === worker,
       );
       const take = (rows: Promise<Uint8Array>): void => void parts.push(rows.then((rows) => ({ table, rows })));
       if (!before) {
@@ -146,9 +146,9 @@ export class Crew {
       const old = before.topology.get(node.id);
       if (!old?.keyed || tableOf(before.plan, old) !== table) continue;
       const oldPool = before.assignment.pools[node.id];
-      for (const holder of oldPool.stations.filter((other) => other !== worker)) {
-        const groups = owned.filter((group) => workerOfGroup(oldPool, group) === holder);
-        if (!oldPool.stations.includes(worker) && holder === workerOfGroup(oldPool, 0)) groups.push(BROADCAST_GROUP);
+      for (const holder of oldPool.partitions.filter((other) => other !== worker)) {
+        const groups = owned.filter((group) => ownerOfGroup(oldPool, group) === holder);
+        if (!oldPool.partitions.includes(worker) && holder === ownerOfGroup(oldPool, 0)) groups.push(BROADCAST_GROUP);
         if (groups.length > 0) take(this.thread(holder).call('release', [table, groups]));
       }
     }

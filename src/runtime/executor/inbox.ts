@@ -2,7 +2,7 @@
 import { Batch } from '../engine/batch.js';
 import type { Outcome } from '../engine/outcome.js';
 import { NO_TIME, type NodeTime } from '../time/node-time.js';
-import type { EpochHeader } from './protocol.js';
+import type { EpochHeader } from './exchange.js';
 
 export interface StationEpoch {
   header: EpochHeader;

@@ -3,22 +3,19 @@ import { preciseNow } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
-import { type DecodedSource, decodeEntries, eventTimesOf } from '../engine/decode.js';
-import { Decoders } from '../engine/decoders.js';
+import { type DecodedSource, Decoders, decodeEntries, eventTimesOf } from '../engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { RETRIES, RetriedRecords } from '../engine/retry.js';
-import { type EpochTimes, hasEarly } from '../time/event-times.js';
 import type { NodeTimes } from '../time/node-time.js';
+import { type EpochTimes, hasEarly } from '../time/senders.js';
 import type { Assignment } from './assignment.js';
-import { Probe } from './probe.js';
+import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './exchange.js';
+import { type Processor, Station } from './inbox.js';
+import { Pools } from './pools.js';
+import { decodeVisits, Probe, RecordSizes, timeVisits } from './probe.js';
 import { type ModuleLookup, programOf } from './programs.js';
-import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './protocol.js';
-import { RecordSizes } from './record-sizes.js';
 import { batchesByEdge, splitByKey } from './routing.js';
-import { Shares } from './shares.js';
 import { encodeForSink } from './sink-encoding.js';
-import { type Processor, Station } from './station.js';
-import { decodeVisits, timeVisits } from './visit-timer.js';
 
 interface OpenEpoch {
   header: EpochHeader;
@@ -38,7 +35,7 @@ interface Decoded {
 
 /** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
 export class Host {
-  readonly shares: Shares;
+  readonly shares: Pools;
   readonly probe = new Probe();
   private readonly sizes = new RecordSizes();
   private plan!: Plan;
@@ -57,7 +54,7 @@ export class Host {
     const saved = (epoch: number, node: TopologyNode, rows: Uint8Array): void => {
       this.reportOf(epoch).changes.push({ table: tableOf(this.plan, node), rows });
     };
-    this.shares = new Shares({ worker, links, saved }, (plan, node) => programOf(plan, node, modules, codecs));
+    this.shares = new Pools({ worker, links, saved }, (plan, node) => programOf(plan, node, modules, codecs));
   }
 
   /** No epoch may be in flight here. */
@@ -70,9 +67,9 @@ export class Host {
     this.decoders = new Decoders(plan, this.codecs);
     this.stations = new Map();
     for (const node of this.topology.values()) {
-      if (!assignment.pools[node.id]?.stations.includes(this.worker)) continue;
+      if (!assignment.pools[node.id]?.partitions.includes(this.worker)) continue;
       const station = new Station({
-        senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.stations.length ?? 1), 0),
+        senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.partitions.length ?? 1), 0),
         nextEpoch,
         time: times[node.id],
         processor: this.timed(node, isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node)),
@@ -82,7 +79,7 @@ export class Host {
     }
   }
 
-  /** Resizes stateless pools under the epochs in flight. */
+  /** Resizes stateless pools under the epochs in sequencer. */
   resize(assignment: Assignment): void {
     this.assignment = assignment;
     this.shares.resize(assignment);
@@ -184,7 +181,7 @@ export class Host {
 
     const local: [Station | undefined, Batch][] = [];
     for (const [edge, carried] of batchesByEdge(node?.outputs ?? [], outcome)) {
-      const { stations } = this.assignment.pools[edge.to];
+      const { partitions: stations } = this.assignment.pools[edge.to];
       for (const [index, batch] of this.split(edge, carried).entries()) {
         if (stations[index] === this.worker) local.push([this.stations.get(edge.to), batch]);
         else {
@@ -206,7 +203,7 @@ export class Host {
 
   private split(edge: Edge, batch: Batch): Batch[] {
     const pool = this.assignment.pools[edge.to];
-    if (pool.stations.length === 1) return [batch.named(edge.input)];
+    if (pool.partitions.length === 1) return [batch.named(edge.input)];
     return splitByKey(batch, edge, this.shares.program(edge.to), pool);
   }
 
@@ -219,7 +216,7 @@ export class Host {
       const parts = [...inputs].map(([input, batch]) =>
         this.split({ from: RETRIES, to: node, output: '', input }, batch),
       );
-      for (const [index, worker] of this.assignment.pools[node].stations.entries()) {
+      for (const [index, worker] of this.assignment.pools[node].partitions.entries()) {
         const batch = Batch.merge(parts.map((part) => part[index]));
         if (worker === this.worker) this.stations.get(node)?.receive(epoch, batch);
         else this.links.toPeer(worker, { type: 'batch', epoch, node, batch: batch.pack() });
@@ -231,7 +228,7 @@ export class Host {
     const sighting = this.probe.note(id, output, batch, this.epochs.get(epoch)?.header.watched);
     if (!sighting) return;
     const report = this.reportOf(epoch);
-    report.sightings = [...(report.sightings ?? []), sighting];
+    report.tapped = [...(report.tapped ?? []), sighting];
   }
 
   private reportOf(epoch: number): EpochReport {

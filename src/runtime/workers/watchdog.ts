@@ -2,7 +2,7 @@
 import type { DocumentStore } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { Skip } from '../engine/beacon.js';
+import type { Skip } from '../engine/turn-tracker.js';
 
 const DOCUMENT = 'skips';
 export const STRIKES = 3;

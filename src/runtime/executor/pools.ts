@@ -1,25 +1,25 @@
 import { messageOf } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
-import { beacon } from '../engine/beacon.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Program } from '../engine/program.js';
-import { Recorder } from '../forks/recorder.js';
+import { tracker } from '../engine/turn-tracker.js';
 import type { Assignment } from './assignment.js';
-import { PoolShare, type ShareContext } from './pool-share.js';
+import type { Installation, ToPeer } from './exchange.js';
+import { LocalPool, type PoolContext } from './local-pool.js';
 import { type ProgramFactory, programIdentity, upstreamIdentity } from './programs.js';
-import type { Installation, ToPeer } from './protocol.js';
+import { Recorder } from './recorder.js';
 
 interface Entry {
   node: TopologyNode;
   identity: string;
   /** Each is made when first needed: a worker loads only the modules that it runs or routes to. */
   program?: Program;
-  share?: PoolShare;
+  share?: LocalPool;
 }
 
 /** What a worker carries from one plan to the next: state by table, and the pipelines of unchanged services. */
-export class Shares {
+export class Pools {
   private plan!: Plan;
   private assignment!: Assignment;
   private entries = new Map<number, Entry>();
@@ -27,7 +27,7 @@ export class Shares {
   private readonly recorders = new WeakMap<KeyedState, Recorder>();
 
   constructor(
-    private readonly context: ShareContext,
+    private readonly context: PoolContext,
     private readonly programOf: ProgramFactory,
   ) {}
 
@@ -38,8 +38,8 @@ export class Shares {
     this.entries = new Map();
     this.tables = new Map();
     for (const node of [...topology.values()].filter(isPooled)) {
-      const { replicas, stations } = assignment.pools[node.id];
-      const hosted = [...replicas, ...stations].includes(this.context.worker);
+      const { replicas, partitions } = assignment.pools[node.id];
+      const hosted = [...replicas, ...partitions].includes(this.context.worker);
       const identity = programIdentity(plan, node);
       const old = entries.get(node.id);
       const kept = old?.identity === identity ? old : undefined;
@@ -53,10 +53,10 @@ export class Shares {
       if (!state) continue;
       const recorder = this.recorders.get(state) ?? new Recorder(state);
       this.recorders.set(state, recorder);
-      recorder.place(assignment.pools[node.id].stations.length, upstreamIdentity(plan, topology, node), identity);
+      recorder.place(assignment.pools[node.id].partitions.length, upstreamIdentity(plan, topology, node), identity);
     }
     for (const [id, { share }] of entries) if (share !== this.entries.get(id)?.share) share?.runner.dispose();
-    for (const { table, rows } of state) beacon.storing(() => this.tables.get(table)?.load(rows));
+    for (const { table, rows } of state) tracker.storing(() => this.tables.get(table)?.load(rows));
     for (const [id, { node, share }] of this.entries) share?.place(node, assignment.pools[id]);
   }
 
@@ -83,13 +83,13 @@ export class Shares {
     return entry.program;
   }
 
-  of(id: number): PoolShare {
+  of(id: number): LocalPool {
     const entry = this.entries.get(id) as Entry;
     if (!entry.share) {
       const pool = this.assignment.pools[id];
       const state = this.tables.get(tableOf(this.plan, entry.node));
       const recorder = state && this.recorders.get(state);
-      entry.share = new PoolShare(this.context, entry.node, pool, this.program(id), state, recorder);
+      entry.share = new LocalPool(this.context, entry.node, pool, this.program(id), state, recorder);
       entry.share.place(entry.node, pool);
     }
     return entry.share;
@@ -100,15 +100,15 @@ export class Shares {
     for (const [id, { share }] of this.entries) {
       const place = share?.runner.program.locate(error);
       if (!share || (!place && id !== node)) continue;
-      share.onStray({ problem: `uncaught: ${messageOf(error)}`, uncaught: { place } });
+      share.onUntracked({ problem: `uncaught: ${messageOf(error)}`, uncaught: { place } });
       return true;
     }
     return false;
   }
 
   fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
-    // A stray can outlive its service.
-    if (message.type === 'stray') this.entries.get(message.node)?.share?.fromPeer(worker, message);
+    // A untracked can outlive its service.
+    if (message.type === 'untracked') this.entries.get(message.node)?.share?.fromPeer(worker, message);
     else this.of(message.node).fromPeer(worker, message);
   }
 }

@@ -3,7 +3,7 @@
  * still read when the worker is stuck or dead.
  */
 import type { Batch } from './batch.js';
-import { pathId } from './path.js';
+import { pathId } from './batch.js';
 
 const BEATS = 0;
 const PHASE = 1;
@@ -29,20 +29,20 @@ export interface Skip {
 
 export class WatchdogError extends Error {}
 
-export interface Sighting {
+export interface TrackerReading {
   beats: number;
   phase: number;
   /** The turn in progress, or else the last one. */
   turn?: { node: number; seq: number; id: string };
 }
 
-export class Beacon {
+export class TurnTracker {
   skips: Skip[] = [];
   /** The error to fail the held values with that this turn lets go, if they must not be run. */
   heldRuledOut: WatchdogError | undefined;
   private cells: Float64Array;
 
-  constructor(memory: SharedArrayBuffer = Beacon.allocate()) {
+  constructor(memory: SharedArrayBuffer = TurnTracker.allocate()) {
     this.cells = new Float64Array(memory);
   }
 
@@ -91,7 +91,7 @@ export class Beacon {
     }
   }
 
-  read(): Sighting {
+  read(): TrackerReading {
     const { cells } = this;
     const held = cells[RELEASING] ? HELD : '';
     const turn = cells[NODE] > 0 ? { node: cells[NODE], seq: cells[PATH], id: this.id() + held } : undefined;
@@ -121,4 +121,4 @@ export class Beacon {
 }
 
 /** This thread's. */
-export const beacon = new Beacon();
+export const tracker = new TurnTracker();
