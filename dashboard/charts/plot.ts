@@ -1,5 +1,5 @@
 import uPlot from 'uplot';
-import type { Sample } from '../../src/api/dashboard/types.js';
+import type { Sample } from '../../src/api/dashboard/answers.js';
 import { clock } from '../format.js';
 import { colour } from '../theme.js';
 

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useMemo, useRef, useState } from 'preact/hooks';
-import type { MapUpdate, Tiles } from '../../src/api/dashboard/types.js';
+import type { MapUpdate, Tiles } from '../../src/api/dashboard/answers.js';
 import type { Api } from '../api.js';
 import { counted, moment } from '../format.js';
 import { submitted, usePolling } from '../hooks.js';

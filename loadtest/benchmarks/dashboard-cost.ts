@@ -1,7 +1,7 @@
 /** The runtime's CPU for each message, in alternating spells with and without the requests of an open dashboard. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { MapUpdate, Overview } from '../../src/api/dashboard/types.js';
+import type { MapUpdate, Overview } from '../../src/api/dashboard/answers.js';
 import { cpuMs, serve } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';

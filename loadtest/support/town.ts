@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { parse } from 'yaml';
 import { packageFile } from '../../src/base/machine.js';
 import { createFleet } from '../../src/demo/fleet.js';
-import { roadsideReports } from '../../src/demo/roadside.js';
+import { roadsideReports } from '../../src/demo/town.js';
 import { workbench } from './workbench.js';
 
 const VEHICLES = 1000;

@@ -1,8 +1,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { ContraflowError } from '../base/errors.js';
-import { sameSecret } from '../base/listening.js';
-import type { RateLimit } from './rate-limit.js';
-import { ROLES, type Role, type Tokens } from './tokens.js';
+import { isLoopback, sameSecret } from '../base/listening.js';
+import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from './tokens.js';
 
 /** Who may use a route besides the full token. A route that is not listed needs the full token. */
 export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
@@ -77,4 +76,36 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
     admit(request, reply);
     done();
   });
+}
+
+/** A token bucket for each kind of caller, which holds one second's worth. The kinds must be few. */
+export class RateLimit {
+  private readonly buckets = new Map<string, { left: number; at: number }>();
+
+  constructor(readonly perSecond: number) {}
+
+  admits(caller: string, now: number = performance.now()): boolean {
+    const { perSecond } = this;
+    const { left, at } = this.buckets.get(caller) ?? { left: perSecond, at: now };
+    const available = Math.min(perSecond, left + ((now - at) * perSecond) / 1000);
+    this.buckets.set(caller, { left: available >= 1 ? available - 1 : available, at: now });
+    return available >= 1;
+  }
+}
+
+/** Wrong tokens never lock the right one out, so its length is all that stands against guessing. */
+const SHORTEST_TOKEN = 16;
+
+/** Throws if the API must not listen at `host`. Returns a warning if it may, but at a risk. */
+export function checkExposure(host: string, tokens: Tokens, encrypted: boolean): string | undefined {
+  if (isLoopback(host)) return undefined;
+  const weak = ROLES.find((role) => tokens[role].length < SHORTEST_TOKEN);
+  if (weak) {
+    throw new ContraflowError('LISTEN_FAILED', {
+      message: `The API will not listen on ${host}, beyond this machine, with a ${weak} token that is short enough to guess`,
+      hint: `Set ${TOKEN_VARIABLES[weak]} to ${SHORTEST_TOKEN} characters or more, or unset it to have one made.`,
+    });
+  }
+  if (encrypted) return undefined;
+  return `The API listens on ${host} in plain text, so its tokens can be read on the way. Give --tls-cert and --tls-key.`;
 }

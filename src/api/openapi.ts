@@ -1,14 +1,13 @@
 /** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
-import { readFileSync } from 'node:fs';
 import * as z from 'zod';
+import { readFileSync } from 'node:fs';
 import { errorCatalogue } from '../base/errors.js';
 import { packageFile } from '../base/machine.js';
-import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
 import { formOf } from '../workflow/schema/values.js';
-import type { About } from './about.js';
+import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
 import { OPEN_TO } from './auth.js';
-import { problem } from './change-bodies.js';
-import { workflowQuery } from './request.js';
+import { type About, workflowQuery } from './route.js';
+import { problem } from './routes/changes.js';
 
 export interface Route {
   method: string;

@@ -1,28 +1,23 @@
 import { type AddressInfo, isIPv6, type Socket } from 'node:net';
-import { type FastifyInstance, fastify } from 'fastify';
-import { ContraflowError, messageOf } from '../base/errors.js';
-import { MAX_BODY_BYTES } from '../base/limits.js';
+import { type FastifyInstance, type FastifyReply, fastify } from 'fastify';
+import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../base/errors.js';
+import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
 import type { Identity } from '../base/listening.js';
-import { noteSecrets } from '../base/redaction.js';
+import { noteSecrets, redact } from '../base/redaction.js';
 import type { Runtime } from '../runtime/public/handles.js';
 import type { Logger } from '../telemetry/logger.js';
-import { guardRoutes } from './auth.js';
-import type { ApiContext, Routes } from './context.js';
-import { sendError } from './error-reply.js';
-import { checkExposure } from './exposure.js';
-import { DEFAULT_RATE_LIMIT, RateLimit } from './rate-limit.js';
+import { checkExposure, guardRoutes, RateLimit } from './auth.js';
+import { dashboardFileRoutes, dashboardRoutes } from './dashboard/routes.js';
+import type { Route } from './openapi.js';
 import { readableJson } from './readable-json.js';
-import { backupRoutes } from './routes/backup.js';
+import { type ApiContext, about, type Routes } from './route.js';
 import { changeRoutes } from './routes/changes.js';
-import { dashboardRoutes } from './routes/dashboard.js';
-import { dashboardFileRoutes } from './routes/dashboard-files.js';
-import { healthRoutes } from './routes/health.js';
 import { ingestRoutes } from './routes/ingest.js';
-import { inspectionRoutes } from './routes/inspection.js';
-import { openApiRoutes } from './routes/openapi.js';
-import { statusRoutes } from './routes/status.js';
+import { backupRoutes, healthRoutes, inspectionRoutes, statusRoutes } from './routes/inspection.js';
 import { tapRoutes } from './routes/tap.js';
-import type { Tokens } from './tokens.js';
+import { DEFAULT_RATE_LIMIT, type Tokens } from './tokens.js';
+import { sendError } from './error-reply.js';
+import { openApiRoutes } from './routes/openapi.js';
 
 const ROUTES: Routes[] = [
   // First, so that it sees the others being added.
@@ -141,4 +136,44 @@ async function listen(app: FastifyInstance, options: ApiOptions): Promise<void> 
 function localUrl({ address, port }: AddressInfo, scheme: string): string {
   const host = { '0.0.0.0': '127.0.0.1', '::': '::1' }[address] ?? address;
   return `${scheme}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}
+
+function openApiRoutes(app: FastifyInstance): void {
+  const routes: Route[] = [];
+  app.addHook('onRoute', ({ method, url, config }) => {
+    for (const one of [method].flat()) if (one !== 'HEAD') routes.push({ method: one, url, about: config?.about });
+  });
+
+  let document: string | undefined;
+  app.get('/api/v1/openapi.json', about('Describes this API', { query: null }), async (_request, reply) => {
+    document ??= JSON.stringify((await import('./openapi.js')).openApiDocument(routes));
+    // As bytes, which the serializer of answers leaves alone.
+    return reply.type('application/json').send(Buffer.from(document));
+  });
+}
+
+export interface ErrorBody {
+  error: { code: ErrorCode; message: string; problems: Problem[] };
+}
+
+export function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {
+  const isTooLarge = (thrown as { code?: string } | undefined)?.code === 'FST_ERR_CTP_BODY_TOO_LARGE';
+  const error = isTooLarge
+    ? new ContraflowError('TOO_LARGE', `The body is larger than the limit of ${inMib(MAX_BODY_BYTES)}`)
+    : thrown;
+  const message = redact(messageOf(error));
+  const send = (status: number, code: ErrorCode, problems: Problem[] = [{ message }]): void => {
+    reply.code(status).send({ error: { code, message, problems } } satisfies ErrorBody);
+  };
+  // Fastify's own refusals, such as of a malformed URL, carry their status.
+  const status = (error as { statusCode?: number } | undefined)?.statusCode ?? 500;
+  if (error instanceof ContraflowError) {
+    if (error.code === 'UNAVAILABLE') reply.header('retry-after', '1');
+    send(errorCatalogue[error.code].status, error.code, error.problems);
+  } else if (status < 500) {
+    send(status, 'BAD_REQUEST');
+  } else {
+    log.error({ error, route: reply.request.routeOptions.url }, 'A request failed');
+    send(500, 'INTERNAL');
+  }
 }

@@ -6,6 +6,8 @@ import { toMilliseconds } from '../base/quantities.js';
 export const DEFAULT_HOST = '127.0.0.1';
 export const DEFAULT_PORT = 7117;
 export const DEFAULT_DATA_DIR = '.contraflow';
+/** The hidden command with which `loadtest` starts its scratch copy. */
+export const COPY_COMMAND = 'loadtest-copy';
 
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {

@@ -1,6 +1,8 @@
 /** A runtime with its API in front, as `run` and `demo` start it. */
 
 import { randomBytes, X509Certificate } from 'node:crypto';
+import { type AddressInfo, createServer } from 'node:net';
+import { setFlagsFromString } from 'node:v8';
 import { type ApiOptions, startApi } from '../api/server.js';
 import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
@@ -75,4 +77,29 @@ function chooseTokens(given: Partial<Tokens>, dataDir: string): { tokens: Tokens
   }
   const own = (role: Role): string | undefined => (given[role] === undefined ? tokens[role] : undefined);
   return { tokens, kept: { token: own('full'), readToken: own('read'), ingestToken: own('ingest') } };
+}
+
+const FLAGS = [
+  // By default the main heap may grow 8 MB, buffers included, so a busy one is collected whole twice a second.
+  '--heap-growing-percent=100',
+  // State is replaced at every record. Once V8 allocates it as old, each dead version keeps its record alive.
+  '--no-allocation-site-pretenuring',
+];
+
+/** Sets V8's collector for steady latency, in every thread. A flag that Node was started with stands. */
+export function tuneGarbageCollection(): void {
+  const given = process.execArgv.join(' ').replaceAll('_', '-');
+  for (const flag of FLAGS) if (!given.includes(flag.replace(/^--(no-)?|=.*/g, ''))) setFlagsFromString(flag);
+}
+
+/** The wanted port if it can be had, or else any. */
+export function freePort(host: string, wanted = 0): Promise<number> {
+  return new Promise((found, failed) => {
+    const probe = createServer();
+    probe.on('error', (error) => (wanted === 0 ? failed(error) : found(freePort(host))));
+    probe.listen(wanted, host, () => {
+      const { port } = probe.address() as AddressInfo;
+      probe.close(() => found(port));
+    });
+  });
 }

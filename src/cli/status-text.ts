@@ -1,10 +1,14 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 
+import { formatPlace } from '../base/errors.js';
+import { counted, figure } from '../base/phrases.js';
 import { sizeText } from '../base/quantities.js';
+import type { BarrenNode, Cause, SchedulingStatus } from '../runtime/handles.js';
 import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
+import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
+import { grouped, table } from './output.js';
 import { causeLines, letterAdvice, verdictLines } from './cause-text.js';
-import { counted, grouped, table } from './output.js';
 import { schedulingLines } from './scheduling-text.js';
 
 type Node = NodeCounts & { name: string; pending: number; problem?: string };
@@ -127,4 +131,88 @@ function remarks(workflow: WorkflowStatus): string[] {
       ...warnings.map((warning) => `warning: ${warning}`),
     ].map((remark) => printable(`${name}: ${remark}`)),
   );
+}
+
+/** The scaler's part of `status`. A workflow with no `scheduling` block and no trouble has none. */
+
+export function schedulingLines({ scheduling, services }: WorkflowStatus): string[] {
+  const { scheduler, problem, objective, centsPerSecond } = scheduling;
+  const lines: string[] = [];
+  if (problem) lines.push(`scheduler: ${scheduler} is failing, and the last good plan stays: ${problem}`);
+  else if (scheduler !== DEFAULT_SCHEDULING.scheduler) lines.push(`scheduler: ${scheduler}`);
+  if (objective) lines.push(objectiveLine(objective));
+  if (centsPerSecond !== undefined) lines.push(`cost: ${Number(centsPerSecond.toPrecision(3))} cents a second`);
+  for (const { name, sites, booting, hotKey, outsideLimit } of services) {
+    const places = Object.entries(sites ?? {}).map(([site, count]) => `${count} at ${site}`);
+    if (sites) lines.push(`${name}: replicas ${places.join(', ')}${booting ? ` (${booting} booting)` : ''}`);
+    if (outsideLimit) {
+      const serves = `what it calls serves about ${figure(outsideLimit.perSecond)} records/s`;
+      lines.push(
+        `${name}: the limit is outside: ${serves}; more than ${counted(outsideLimit.replicas, 'replica')} would not help`,
+      );
+    }
+    if (!hotKey) continue;
+    const share = `${Math.round(hotKey.share * 100)}% of the records`;
+    lines.push(`${name}: the hot key ${JSON.stringify(hotKey.key)} has ${share}; more replicas would not help`);
+  }
+  return lines.map((line) => printable(line));
+}
+
+function objectiveLine({ target, met, shareMet }: NonNullable<SchedulingStatus['objective']>): string {
+  const aim = target.lag === undefined ? `${target.throughput} records a second` : `lag within ${target.lag / 1000} s`;
+  return `objective: ${aim}, ${met ? 'met' : 'missed'} now, and met ${Math.floor(shareMet * 1000) / 10}% of the time`;
+}
+
+/** Why records failed, and whether a run over files came to nothing. Errors hold whatever a device sent. */
+
+const SHOWN_OF_A_NODE = 5;
+
+const BARREN: Record<BarrenNode['why'], (node: string) => string> = {
+  failed: (node) => `no record got past ${node} without failing.`,
+  skipped: (node) => `${node} skipped all that it read. Check its "profile", "topic" and "format".`,
+  empty: (node) => `${node} found no record. Check that its file is not empty, and its "format".`,
+};
+
+export function causeLines({ sources, services, sinks }: WorkflowStatus, leftOut?: string): string[] {
+  const lines = [...sources, ...services, ...sinks].flatMap(({ name, causes = [] }) => {
+    const shown = causes.filter(({ reason }) => reason !== leftOut);
+    const rest = shown.splice(SHOWN_OF_A_NODE).reduce((sum, { count }) => sum + count, 0);
+    return [
+      ...shown.flatMap((cause) => oneCause(name, cause)),
+      ...(rest > 0 ? [`  ${name}: at least ${counted(rest, 'record')} with other causes`] : []),
+    ];
+  });
+  return lines.length > 0 ? ['', 'First causes of dead letters:', ...lines.map(printable)] : [];
+}
+
+function oneCause(node: string, { reason, error, place, count }: Cause): string[] {
+  const where = place ? `, ${count > 1 ? 'the first ' : ''}at ${formatPlace(place)}` : '';
+  return [`  ${node}: ${counted(count, 'record')} (${reason})${where}`, `    ${error}`];
+}
+
+/** `target` has the flags with which `dead-letters` finds this workflow. */
+export function letterAdvice({ deadLetters, retriedLetters = 0, verdict }: WorkflowStatus, target: string[]): string[] {
+  if (deadLetters === retriedLetters) return [];
+  const command = (...words: string[]): string => `\`${['contraflow dead-letters', ...words, ...target].join(' ')}\``;
+  // In a fresh run, no record comes after its window has closed.
+  const afresh = verdict ? 'run again with a new --data-dir, or ' : '';
+  return [
+    '',
+    `${command()} lists the dead letters.`,
+    `Once the cause is mended, ${afresh}hand them to the next run with ${command('retry --all')}.`,
+  ];
+}
+
+export function verdictLines({ verdict }: WorkflowStatus): string[] {
+  if (!verdict) return [];
+  const { barren, nothingNew } = verdict;
+  const failedSomewhere = barren.some(({ why }) => why === 'failed');
+  const lines = [
+    ...(nothingNew ? ['Nothing new was read. To process the same files again, give a new --data-dir.'] : []),
+    ...barren.map(({ node, why }) => {
+      const isError = why === 'failed' || (verdict.failed && !failedSomewhere);
+      return `${isError ? 'error' : 'warning'}: ${BARREN[why](node)}`;
+    }),
+  ];
+  return lines.length > 0 ? ['', ...lines.map(printable)] : [];
 }

@@ -11,7 +11,7 @@ import type { ClockState } from '../runtime/time/clock.js';
 import { type NodeTime, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';
 import { FORMAT } from '../storage/failures.js';
-import type { Traced } from '../telemetry/visits.js';
+import type { Traced } from '../telemetry/tracing.js';
 
 /** Well within any broker's limit on a message. */
 export const PIECE_BYTES = 900_000;

@@ -6,8 +6,8 @@ import type { KafkaMessage } from '../kafka/library.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { NodeOutput, TappedBatch } from '../runtime/executor/exchange.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
-import { type ExpectedDelivery, expectDelivery } from '../telemetry/deliveries.js';
 import type { TimingStatus } from '../telemetry/timing.js';
+import { type ExpectedDelivery, expectDelivery } from '../telemetry/tracing.js';
 import type { NodeContext, NodeIdentity } from './context.js';
 import { stamped, unstamped } from './formats.js';
 

@@ -3,7 +3,7 @@ import type { Bundle } from '../runtime/modules/bundle.js';
 import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
 import type { ThreadCalls } from '../runtime/workers/thread.js';
 import { type Death, WorkerThread } from '../runtime/workers/worker-thread.js';
-import { reportVisits } from '../telemetry/visits.js';
+import { reportVisits } from '../telemetry/tracing.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { replacedServices } from '../workflow/plan-next.js';
 import type { Attempt } from './attempt.js';

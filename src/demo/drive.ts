@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Publisher } from '../mqtt/publisher.js';
 import type { Fleet } from './fleet.js';
-import { roadsideReports } from './roadside.js';
+import { roadsideReports } from './town.js';
 
 const STEP_MS = 50;
 // After a laptop wakes, the hours that it slept are not worth sending.

@@ -1,8 +1,6 @@
 /** A simulated fleet. It keeps no state: a fix follows from the options and the time, asked in any order. */
 import type { VehicleFix } from '../operators/vehicle-fix.js';
-import { draw } from './random.js';
-import { BLOCK_METRES, chooseRound, positionOn, type Round } from './road-grid.js';
-import { DEFAULT_RUSH, rushLevel, rushSoFar } from './rush-hour.js';
+import { BLOCK_METRES, chooseRound, positionOn, type Round } from './town.js';
 
 export interface FleetOptions {
   seed: number;
@@ -104,4 +102,39 @@ function driveBlock(cruise: number, braking: number, seconds: number): { metres:
   const toStop = Math.max(0, BLOCK_METRES / cruise + (cruisesAt + brakesFor) / 2 - seconds);
   if (toStop > brakesFor) return { metres: cruise * (seconds - cruisesAt / 2), speed: cruise };
   return { metres: BLOCK_METRES - (braking * toStop ** 2) / 2, speed: braking * toStop };
+}
+
+/** A rush that rises and falls as one smooth wave, and recurs. Times are seconds since the simulation began. */
+export interface RushHour {
+  firstAt: number;
+  lasts: number;
+  /** From the start of one to the start of the next; at least `lasts`. */
+  every: number;
+}
+
+export const DEFAULT_RUSH: RushHour = { firstAt: 10, lasts: 50, every: 100 };
+
+/** 0 in quiet traffic, 1 at the peak. */
+export function rushLevel({ firstAt, lasts, every }: RushHour, at: number): number {
+  const into = Math.min(Math.max(0, at - firstAt) % every, lasts);
+  return (1 - Math.cos((2 * Math.PI * into) / lasts)) / 2;
+}
+
+/** The integral of `rushLevel` up to `at`, which gives a position without stepping through the time before it. */
+export function rushSoFar({ firstAt, lasts, every }: RushHour, at: number): number {
+  const since = Math.max(0, at - firstAt);
+  const into = Math.min(since % every, lasts);
+  const turn = (2 * Math.PI) / lasts;
+  return (Math.floor(since / every) * lasts + into - Math.sin(turn * into) / turn) / 2;
+}
+
+/** A number from 0 up to 1 that follows from its arguments alone, so draws can be made in any order. */
+export function draw(...integers: number[]): number {
+  let hash = 0x9e3779b9;
+  for (const integer of integers) {
+    hash = Math.imul(hash ^ integer, 0x85ebca6b);
+    hash = Math.imul(hash ^ (hash >>> 13), 0xc2b2ae35);
+    hash ^= hash >>> 16;
+  }
+  return (hash >>> 0) / 2 ** 32;
 }

@@ -1,6 +1,8 @@
 /** Decides whether a test lost or repeated anything. */
-import type { Ledger } from './ledger.js';
-import type { Observer } from './observer.js';
+import { createHistogram, type RecordableHistogram } from 'node:perf_hooks';
+import type { WorkflowStatus } from '../runtime/handles.js';
+import { now } from './messages.js';
+import type { Target } from './target.js';
 
 export interface Audit {
   /** By the mark in each result, or by the runtime's own counts. */
@@ -52,4 +54,184 @@ export function audit(ledger: Ledger, counts: Counts, reading: Reading): Audit {
   }
   const repeated = byResults ? ledger.repeated : null;
   return { by: byResults ? 'results' : 'counts', lost, repeated, deadLetters, problems, notes };
+}
+
+/** What became of each message, in a byte apiece, and how long it took. */
+
+/** In milliseconds. */
+export interface Latency {
+  p50: number;
+  p90: number;
+  p99: number;
+  p999: number;
+  max: number;
+}
+
+const [ACKNOWLEDGED, ARRIVED] = [1, 2];
+
+class Stopwatch {
+  private readonly whole = createHistogram();
+  private readonly lap = createHistogram();
+
+  record(due: number, warm: boolean): void {
+    const micros = Math.max(1, Math.round((now() - due) * 1000));
+    this.lap.record(micros);
+    if (warm) this.whole.record(micros);
+  }
+
+  overall(): Latency | undefined {
+    return latencyOf(this.whole);
+  }
+
+  /** Since the last call. */
+  takeLap(): Latency | undefined {
+    const latency = latencyOf(this.lap);
+    this.lap.reset();
+    return latency;
+  }
+}
+
+function latencyOf(histogram: RecordableHistogram): Latency | undefined {
+  if (histogram.count === 0) return undefined;
+  const at = (percent: number): number => histogram.percentile(percent) / 1000;
+  return { p50: at(50), p90: at(90), p99: at(99), p999: at(99.9), max: at(100) };
+}
+
+export class Ledger {
+  sent = 0;
+  acknowledged = 0;
+  /** Messages for which a result came. */
+  arrived = 0;
+  repeated = 0;
+  /** Acknowledged, with no result so far. */
+  missing = 0;
+  /** Messages due before this are left out of the overall latency. */
+  warmFrom = 0;
+  readonly toAcknowledgement = new Stopwatch();
+  readonly toResult = new Stopwatch();
+  private fates = new Uint8Array(1024);
+
+  /** Gives the next serial. */
+  send(): number {
+    if (this.sent === this.fates.length) {
+      const larger = new Uint8Array(2 * this.sent);
+      larger.set(this.fates);
+      this.fates = larger;
+    }
+    return this.sent++;
+  }
+
+  acknowledge(serial: number, due: number): void {
+    this.acknowledged++;
+    // A result can overtake its acknowledgement.
+    if (!(this.fates[serial] & ARRIVED)) this.missing++;
+    this.fates[serial] |= ACKNOWLEDGED;
+    this.toAcknowledgement.record(due, due >= this.warmFrom);
+  }
+
+  arrive(serial: number, due: number): void {
+    if (serial >= this.sent) return;
+    if (this.fates[serial] & ARRIVED) {
+      this.repeated++;
+      return;
+    }
+    this.arrived++;
+    if (this.fates[serial] & ACKNOWLEDGED) this.missing--;
+    this.fates[serial] |= ARRIVED;
+    this.toResult.record(due, due >= this.warmFrom);
+  }
+
+  firstMissing(most: number): number[] {
+    const serials: number[] = [];
+    for (let serial = 0; serial < this.sent && serials.length < most; serial++) {
+      if (this.fates[serial] === ACKNOWLEDGED) serials.push(serial);
+    }
+    return serials;
+  }
+}
+
+/** Follows the runtime's own counts during a test, and keeps the timeline. */
+
+/** Rates are in messages a second since the sample before. */
+export interface Sample {
+  second: number;
+  sent: number;
+  acknowledged: number;
+  processed: number;
+  results: number;
+  toAcknowledgement?: Latency;
+  toResult?: Latency;
+  backlog: number;
+  replicas: Record<string, number>;
+}
+
+const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+
+export class Observer {
+  readonly timeline: Sample[] = [];
+  readonly start = now();
+  private latest: WorkflowStatus;
+  private before = { at: this.start, totals: [0, 0, 0, 0] };
+
+  constructor(
+    private readonly target: Target,
+    private readonly ledger: Ledger,
+    private readonly first: WorkflowStatus,
+  ) {
+    this.latest = first;
+  }
+
+  /** Messages that the source has taken from the journal, other senders' included. */
+  get processed(): number {
+    const source = ({ sources }: WorkflowStatus) => sources.filter(({ name }) => name === this.target.source.name);
+    const earlier = sum(source(this.first).map((counts) => counts.in + counts.pending));
+    return Math.max(0, sum(source(this.latest).map((counts) => counts.in)) - earlier);
+  }
+
+  /** In the journal, or in the outbox of a sink that the test reaches. */
+  get waiting(): number {
+    const sinks = this.latest.sinks.filter(({ name }) => this.target.sinks.includes(name));
+    return this.latest.backlog + sum(sinks.map(({ pending }) => pending));
+  }
+
+  get deadLetters(): number {
+    return this.gained(({ sources, services, sinks }) =>
+      [...sources, ...services, ...sinks].flatMap(({ deadLetters }) => Object.values(deadLetters)),
+    );
+  }
+
+  /** Given up to keep within a disk budget. */
+  get dropped(): number {
+    return this.gained(({ storage }) =>
+      storage.stores.filter(({ kind }) => kind === 'journal' || kind === 'outbox').map(({ dropped }) => dropped),
+    );
+  }
+
+  sample(status: WorkflowStatus = this.latest): Sample {
+    this.latest = status;
+    const { ledger, before } = this;
+    const at = now();
+    const totals = [ledger.sent, ledger.acknowledged, this.processed, ledger.arrived];
+    const [sent, acknowledged, processed, results] = totals.map((total, index) =>
+      Math.max(0, Math.round((1000 * (total - before.totals[index])) / (at - before.at))),
+    );
+    this.before = { at, totals };
+    const sample = {
+      second: Math.round(at - this.start) / 1000,
+      sent,
+      acknowledged,
+      processed,
+      results,
+      toAcknowledgement: ledger.toAcknowledgement.takeLap(),
+      toResult: ledger.toResult.takeLap(),
+      backlog: status.backlog,
+      replicas: Object.fromEntries(status.services.map(({ name, replicas }) => [name, replicas])),
+    };
+    this.timeline.push(sample);
+    return sample;
+  }
+
+  private gained(counts: (status: WorkflowStatus) => number[]): number {
+    return Math.max(0, sum(counts(this.latest)) - sum(counts(this.first)));
+  }
 }

@@ -3,15 +3,11 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../base/errors.js';
 import type { ChangeResult, WorkflowStatus } from '../runtime/public/handles.js';
-import { type Audit, audit } from './audit.js';
+import { type Audit, audit, type Latency, Ledger, Observer, type Sample } from './audit.js';
 import type { Credentials } from './broker-link.js';
-import { httpSender } from './http-load.js';
-import { type Latency, Ledger } from './ledger.js';
-import { markReader, now } from './messages.js';
-import { mqttSender, type Sender } from './mqtt-load.js';
-import { Observer, type Sample } from './observer.js';
+import { type Load, markReader, now, scheduleOf } from './messages.js';
 import { type ResultReader, readFileEnd, readTopic } from './results.js';
-import { type Load, scheduleOf } from './shapes.js';
+import { httpSender, mqttSender, type Sender } from './senders.js';
 import type { Target } from './target.js';
 
 export interface LoadTest {

@@ -1,8 +1,8 @@
 /** Logs go to stderr, because stdout belongs to the stdout sink. */
 import { pino } from 'pino';
 import type { Logger } from './logger.js';
+import { redactingLogger } from './logger.js';
 import { printable, printableLines } from './printable.js';
-import { redactingLogger } from './redacting-logger.js';
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 

@@ -1,22 +1,38 @@
 /** The OpenTelemetry SDK, behind the runtime's own `Tracer`. Only `start.ts` may load it. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { DiagLogLevel, diag, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
-import { parseTraceParent, setGlobalErrorHandler } from '@opentelemetry/core';
+import {
+  DiagLogLevel,
+  diag,
+  type HrTime,
+  ROOT_CONTEXT,
+  SpanKind,
+  SpanStatusCode,
+  trace,
+  ValueType,
+} from '@opentelemetry/api';
+import { getNumberFromEnv, millisToHrTime, parseTraceParent, setGlobalErrorHandler } from '@opentelemetry/core';
 import {
   defaultResource,
+  emptyResource,
   envDetector,
   hostDetector,
   resourceFromAttributes,
   serviceInstanceIdDetector,
 } from '@opentelemetry/resources';
+import {
+  AggregationTemporality,
+  DataPointType,
+  type MetricData,
+  type MetricProducer,
+  PeriodicExportingMetricReader,
+} from '@opentelemetry/sdk-metrics';
 import { NodeSDK } from '@opentelemetry/sdk-node';
 import { messageOf } from '../base/errors.js';
 import type { RuntimeStatus } from '../runtime/public/handles.js';
 import type { Logger } from './logger.js';
-import { metricReader } from './otlp-metrics.js';
-import { sampling } from './sampling.js';
+import { type Metric, metricsOf } from './metrics.js';
 import type { Protocol, Telemetry, TelemetrySettings } from './start.js';
-import { preciseNow, setTracer, type Tracer } from './tracing.js';
+import { preciseNow, sampling, setTracer, type Tracer } from './tracing.js';
 
 const FLUSH_MS = 2000;
 /** Failures that come closer together than this are one outage. */
@@ -112,4 +128,62 @@ function sdkTracer(): Tracer {
       },
     };
   };
+}
+
+/** A longer timer would fire at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const EXPORTERS = {
+  'http/protobuf': () => import('@opentelemetry/exporter-metrics-otlp-proto'),
+  'http/json': () => import('@opentelemetry/exporter-metrics-otlp-http'),
+  grpc: () => import('@opentelemetry/exporter-metrics-otlp-grpc'),
+};
+
+/** A producer and not instruments, because the SDK's histogram would have to be called for every message. */
+export async function metricReader(
+  protocol: Protocol,
+  status: () => RuntimeStatus | undefined,
+): Promise<PeriodicExportingMetricReader> {
+  const { OTLPMetricExporter } = await EXPORTERS[protocol]();
+  const startTime = millisToHrTime(Date.now());
+  const producer: MetricProducer = {
+    async collect() {
+      const endTime = millisToHrTime(Date.now());
+      const metrics = metricsOf(status() ?? { ready: false, workflows: [] }).map((it) =>
+        dataOf(it, startTime, endTime),
+      );
+      const scopeMetrics = [{ scope: { name: 'contraflow' }, metrics }];
+      return { resourceMetrics: { resource: emptyResource(), scopeMetrics }, errors: [] };
+    },
+  };
+  const exportIntervalMillis = positive('OTEL_METRIC_EXPORT_INTERVAL') ?? 60_000;
+  return new PeriodicExportingMetricReader({
+    exporter: new OTLPMetricExporter(),
+    metricProducers: [producer],
+    exportIntervalMillis,
+    exportTimeoutMillis: Math.min(exportIntervalMillis, positive('OTEL_METRIC_EXPORT_TIMEOUT') ?? 30_000),
+  });
+}
+
+function positive(variable: string): number | undefined {
+  const value = getNumberFromEnv(variable);
+  return value !== undefined && value > 0 ? Math.min(value, LONGEST_TIMER_MS) : undefined;
+}
+
+function dataOf(metric: Metric, startTime: HrTime, endTime: HrTime): MetricData {
+  const unit = /_seconds(_total)?$/.test(metric.name) ? 's' : metric.name.endsWith('_bytes') ? 'By' : '';
+  const common = {
+    descriptor: { name: metric.name, description: metric.help, unit, valueType: ValueType.DOUBLE },
+    aggregationTemporality: AggregationTemporality.CUMULATIVE,
+  };
+  if (metric.type === 'histogram') {
+    const dataPoints = metric.points.map(([attributes, { bounds, counts, sum }]) => {
+      const value = { buckets: { boundaries: bounds, counts }, sum, count: counts.reduce((a, b) => a + b) };
+      return { attributes, startTime, endTime, value };
+    });
+    return { ...common, dataPointType: DataPointType.HISTOGRAM, dataPoints };
+  }
+  const dataPoints = metric.points.map(([attributes, value]) => ({ attributes, startTime, endTime, value }));
+  return metric.type === 'counter'
+    ? { ...common, dataPointType: DataPointType.SUM, isMonotonic: true, dataPoints }
+    : { ...common, dataPointType: DataPointType.GAUGE, dataPoints };
 }

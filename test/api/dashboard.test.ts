@@ -1,9 +1,7 @@
 import { afterEach, expect, it, vi } from 'vitest';
 import { busiest, edgeRate } from '../../dashboard/graph/figures.js';
-import { MapSampler } from '../../src/api/dashboard/map-sampler.js';
-import { pageHeaders, tilesOf } from '../../src/api/dashboard/page.js';
-import { Samples } from '../../src/api/dashboard/samples.js';
-import { alertIn, cellIn, vehicleIn } from '../../src/api/dashboard/shapes.js';
+import { alertIn, cellIn, MapSampler, vehicleIn } from '../../src/api/dashboard/map.js';
+import { pageHeaders, Samples, tilesOf } from '../../src/api/dashboard/routes.js';
 
 afterEach(() => void vi.useRealTimers());
 

@@ -35,7 +35,7 @@ it('describes every registered route', () => {
     .map(({ method, path }) => `${method.toUpperCase()} ${path.replace(/\{(\w+)\}/g, ':$1')}`);
   expect(registered).toContain('POST /api/v1/services/:service/deploy');
   const routes = registered.filter((route) => !route.startsWith('HEAD'));
-  expect(described.sort(), 'Give each route `about(...)` from src/api/about.ts').toEqual(routes.sort());
+  expect(described.sort(), 'Give each route `about(...)` from src/api/route.ts').toEqual(routes.sort());
 });
 
 it('gives the parameters and bodies that the routes check', () => {

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { createFleet } from '../../src/demo/fleet.js';
-import { roadsideReports } from '../../src/demo/roadside.js';
+import { roadsideReports } from '../../src/demo/town.js';
 import type { ChangeResult, WorkflowHandle } from '../../src/runtime/public/handles.js';
 import { ndjson, readLines, start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';

@@ -1,7 +1,6 @@
 import { expect, it } from 'vitest';
-import { barChart, lineChart, ticksTo } from '../../src/cli/report/charts.js';
-import { htmlTable, page } from '../../src/cli/report/page.js';
-import { progressBar } from '../../src/cli/report/progress-bar.js';
+import { barChart, htmlTable, lineChart, page, ticksTo } from '../../src/cli/html-report.js';
+import { progressBar } from '../../src/cli/output.js';
 
 it('escapes text wherever it stands', () => {
   const name = '"><b>&';

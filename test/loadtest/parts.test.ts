@@ -1,9 +1,7 @@
 import { parser } from 'mqtt-packet';
 import { describe, expect, it } from 'vitest';
-import { audit } from '../../src/loadtest/audit.js';
-import { Ledger } from '../../src/loadtest/ledger.js';
-import { markReader, now, publishTemplate } from '../../src/loadtest/messages.js';
-import { scheduleOf } from '../../src/loadtest/shapes.js';
+import { audit, Ledger } from '../../src/loadtest/audit.js';
+import { markReader, now, publishTemplate, scheduleOf } from '../../src/loadtest/messages.js';
 import { checkAim, chooseTarget } from '../../src/loadtest/target.js';
 import { connectorsOf } from '../../src/workflow/connector-list.js';
 import type { WorkflowSpec } from '../../src/workflow/spec.js';

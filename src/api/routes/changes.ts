@@ -1,21 +1,102 @@
-import type { z } from 'zod';
+/** What the routes that change a workflow accept. */
+
+import * as z from 'zod';
+import { isAbsolute } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets, noteVariables } from '../../base/redaction.js';
+import type { ServiceCode } from '../../runtime/changes/change-types.js';
 import type { WorkflowHandle } from '../../runtime/public/handles.js';
-import { about } from '../about.js';
-import {
-  applyBody,
-  deployBody,
-  insertBody,
-  promoteBody,
-  removeBody,
-  scaleBody,
-  shadowBody,
-  splitCode,
-  versionBody,
-} from '../change-bodies.js';
-import type { Routes } from '../context.js';
-import { chosenWorkflow, jsonBody, workflowName } from '../request.js';
+import { edges } from '../../workflow/schema/edges.js';
+import { MAX_REPLICAS } from '../../workflow/schema/services.js';
+import { choose, type Schema } from '../../workflow/schema/values.js';
+import { writtenEdges } from '../../workflow/schema/written.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
+import { about, chosenWorkflow, jsonBody, type Routes, workflowName } from '../route.js';
+import type { z } from 'zod';
+import { applyBody, deployBody, insertBody, promoteBody, removeBody, scaleBody, shadowBody, splitCode, versionBody } from '../change-bodies.js';
+
+export const problem = z.object({
+  message: z.string(),
+  place: z.object({ file: z.string(), line: z.number().optional(), column: z.number().optional() }).optional(),
+  hint: z.string().optional(),
+});
+const bundle = z.object({ file: z.string(), code: z.string(), map: z.string(), warnings: z.array(problem) });
+const file = z.string().refine(isAbsolute, "must be an absolute path on the runtime's machine");
+const params = z.record(z.string(), z.unknown());
+const flag = z.boolean().optional();
+const windows = z.enum(['flush', 'discard']).optional();
+
+const change = { dryRun: flag, ifRevision: z.int().min(0).optional(), ifDigest: z.string().optional() };
+const code = {
+  file: file.optional(),
+  use: z.string().optional(),
+  bundle: bundle.optional(),
+  params: params.optional(),
+};
+
+const REPLICAS = `must be a whole number from 1 to ${MAX_REPLICAS}`;
+const count = z.int(REPLICAS).min(1, REPLICAS).max(MAX_REPLICAS, REPLICAS);
+const range = z
+  .strictObject({ min: count, max: count })
+  .refine(({ min, max }) => min <= max, 'has a min above its max');
+
+/** The outline of a loaded workflow. The runtime checks the rest, as it checks a file. */
+const nodes = z.record(z.string(), z.looseObject({}));
+const spec = z.looseObject({
+  name: z.string(),
+  scheduling: z.looseObject({ bundle: bundle.omit({ warnings: true }).optional() }).optional(),
+  sources: nodes,
+}) as unknown as Schema<WorkflowSpec>;
+
+export const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
+// A timer cannot wait for longer.
+export const shadowBody = z.strictObject({
+  ...code,
+  durationMs: z
+    .number()
+    .positive()
+    .lt(2 ** 31),
+});
+export const versionBody = z.strictObject({ ...change, resetState: flag });
+export const promoteBody = versionBody.extend({ shadow: z.string().optional() });
+export const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });
+export const scaleBody = z.strictObject({
+  ...change,
+  replicas: z.union([count, z.literal('auto')], `${REPLICAS}, or "auto"`),
+});
+export const insertBody = z.strictObject({
+  ...change,
+  ...code,
+  trial: flag,
+  from: z.preprocess(writtenEdges, edges),
+  before: z.array(z.string()).optional(),
+  replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
+    typeof input === 'object' ? range : count,
+  ).optional(),
+});
+export const applyBody = z.strictObject({
+  ...change,
+  file: file.optional(),
+  spec: spec.optional(),
+  bundles: z.record(z.string(), bundle).optional(),
+  secrets: z.array(z.string()).optional(),
+  variables: z.array(z.string()).optional(),
+  trial: flag,
+  resetState: z.array(z.string()).optional(),
+  windows,
+});
+
+type CodeFields = Partial<Record<'file' | 'use' | 'bundle', unknown>>;
+
+/** Parts a body into the service's code and the options. */
+export function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {
+  const { file, use, bundle, ...options } = body;
+  const given = Object.entries({ file, use, bundle }).filter(([, value]) => value !== undefined);
+  if (given.length !== 1) {
+    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use" and "bundle"');
+  }
+  return [Object.fromEntries(given) as ServiceCode, options];
+}
 
 const SUMMARIES = {
   deploy: 'Swaps a service for the code in "file", "use" or "bundle"',

@@ -1,10 +1,11 @@
+import type { FastifyRequest } from 'fastify';
 import { ContraflowError } from '../../base/errors.js';
 import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
-import { about } from '../about.js';
+import type { RawMessage } from '../../storage/entries.js';
+import type { HttpSourceSpec } from '../../workflow/spec.js';
+import { toTopicLevel } from '../../workflow/topic-pattern.js';
 import { basicPassword } from '../auth.js';
-import type { Routes } from '../context.js';
-import { OWNTRACKS_ANSWER, splitOwnTracksPost } from '../owntracks-post.js';
-import { bodyBytes } from '../request.js';
+import { about, bodyBytes, type Routes } from '../route.js';
 
 type Params = { workflow: string; source: string };
 const described = about('Stores messages for an HTTP source', { body: 'messages', status: 202 });
@@ -31,3 +32,24 @@ export const ingestRoutes: Routes = (app, context) => {
     return fromApp ? OWNTRACKS_ANSWER : `{"accepted":${messages.length}}`;
   });
 };
+
+/** What the OwnTracks apps need of an HTTP endpoint, beyond what any sender does. */
+
+/** The apps read the answer as a list of messages for the phone. */
+export const OWNTRACKS_ANSWER = '[]';
+
+export function splitOwnTracksPost(
+  body: Buffer,
+  spec: HttpSourceSpec,
+  { headers, query }: FastifyRequest,
+): RawMessage[] {
+  // An app posts nothing when a friend is deleted. After a refusal it would repeat that, and send no more positions.
+  if (body.length === 0) return [];
+  const messages = splitIngestBody(body, spec, headers['content-type']);
+  const { u, d } = query as Record<string, unknown>;
+  const [user, device] = [headers['x-limit-u'] ?? u, headers['x-limit-d'] ?? d];
+  if (typeof user !== 'string' || typeof device !== 'string') return messages;
+  // Not every version of the apps puts its topic in the payload.
+  const topic = `owntracks/${toTopicLevel(user)}/${toTopicLevel(device)}`;
+  return messages.map((message) => (/"topic"\s*:/.test(message.payload.toString()) ? message : { ...message, topic }));
+}

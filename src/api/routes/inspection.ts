@@ -1,9 +1,42 @@
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
+import type { RuntimeStatus } from '../../runtime/handles.js';
 import { oneLetter } from '../../runtime/observe/probes.js';
-import { about } from '../about.js';
-import type { Routes } from '../context.js';
-import { chosenWorkflow, jsonBody, queryOf, workflowQuery } from '../request.js';
+import { prometheusText } from '../../telemetry/prometheus.js';
+import { about, chosenWorkflow, jsonBody, queryOf, type Routes, workflowName, workflowQuery } from '../route.js';
+
+export const healthRoutes: Routes = (app, context) => {
+  app.get('/healthz', about('Answers while the process is up'), async () => ({ ok: true }));
+
+  app.get('/readyz', about('Answers 200 once every source is subscribed, else 503'), async () => {
+    if (!context.runtime().status().ready) throw new ContraflowError('UNAVAILABLE', 'Not every source is subscribed');
+    return { ready: true };
+  });
+};
+
+export const statusRoutes: Routes = (app, context) => {
+  app.get(
+    '/api/v1/status',
+    about('Gives rates, counts, versions and replicas'),
+    async (request): Promise<RuntimeStatus> => {
+      const name = workflowName(request);
+      if (name === undefined) return context.runtime().status();
+      const workflow = context.runtime().workflow(name).status();
+      return { ready: workflow.ready, workflows: [workflow] };
+    },
+  );
+
+  app.get<{ Params: { name: string } }>(
+    '/api/v1/workflows/:name/model',
+    about('Gives what the scheduler sees', { query: null }),
+    async (request) => context.runtime().workflow(request.params.name).model(),
+  );
+
+  app.get('/metrics', about('Gives metrics for Prometheus', { answers: 'text/plain' }), async (_request, reply) => {
+    const text = prometheusText(context.runtime().status());
+    return reply.type('text/plain; version=0.0.4; charset=utf-8').send(text);
+  });
+};
 
 const limit = z.coerce.number().int().min(1).optional();
 const where = { node: z.string().optional(), reason: z.string().optional() };
@@ -67,5 +100,17 @@ export const inspectionRoutes: Routes = (app, context) => {
       throw new ContraflowError('BAD_REQUEST', 'body: give "numbers", "node" or "reason", or else "all": true');
     }
     return chosenWorkflow(request, context).retryDeadLetters(filter);
+  });
+};
+
+const described = about('Streams a backup of the workflow', { answers: 'application/octet-stream' });
+
+export const backupRoutes: Routes = (app, context) => {
+  // Not a GET, and not for a token that only reads: plans hold credentials.
+  app.post('/api/v1/backup', described, async (request, reply) => {
+    const stream = await chosenWorkflow(request, context).backupStream();
+    // A client that left during the wait would otherwise pin the segments for good.
+    if (request.socket.destroyed) stream.destroy();
+    return reply.type('application/octet-stream').header('cache-control', 'no-store').send(stream);
   });
 };

@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
 import { ContraflowError } from '../../base/errors.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
+import type { RestoreOptions } from '../../storage/backup/restore.js';
 import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
-import { addCommand } from '../options.js';
-import { counted, print, printJson } from '../output.js';
+import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
+import { counted, print, printJson, timeText } from '../output.js';
 
 export function backupCommand(program: Command): void {
   const command = addCommand(program, 'backup', 'save a workflow, running or stopped, to one file', [
@@ -39,4 +40,27 @@ async function fromRunning(file: string, flags: ClientOptions): Promise<BackupIn
   const client = createClient(flags);
   const { saveBackup } = await import('../../storage/backup.js');
   return saveBackup(file, () => client.download(['backup']));
+}
+
+export function restoreCommand(program: Command): void {
+  addCommand(program, 'restore', 'put a backup into a data directory that does not hold its workflow', [
+    'restore fleet.backup --data-dir /var/lib/contraflow',
+    'restore fleet.backup --data-dir trial --new-sessions',
+  ])
+    .argument('<file>', 'a file that `contraflow backup` wrote')
+    .option('--data-dir <dir>', 'where to restore it; no runtime may be using it', DEFAULT_DATA_DIR)
+    .option('--new-sessions', "do not take over the original's MQTT sessions")
+    .option('--json', 'print the result as JSON')
+    .action(async (file: string, flags: RestoreOptions & { json?: boolean }) => {
+      const { restoreBackup } = await import('../../storage/backup/restore.js');
+      const restored = await restoreBackup(file, flags);
+      if (flags.json) return printJson(restored);
+      print(`Restored ${restored.workflow}, as it was at ${timeText(restored.takenAt)}, into ${flags.dataDir}.`);
+      print(
+        restored.sameSessions
+          ? "It takes over the original's MQTT sessions: stop the original before you run it."
+          : 'It starts new MQTT sessions, unless the workflow sets a clientId: what brokers queued for the original stays there.',
+      );
+      print('Output that was delivered around that time or later may be delivered again.');
+    });
 }

@@ -1,10 +1,10 @@
 import { Argument, type Command } from 'commander';
-import { ContraflowError } from '../../base/errors.js';
-import { type ClientOptions, withClientOptions } from '../client.js';
-import { letterLines, listLines, retryLines } from '../dead-letter-text.js';
-import { letterAccess } from '../letter-access.js';
+import { ContraflowError, formatPlace } from '../../base/errors.js';
+import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../../runtime/observe/inspection-types.js';
+import { printable } from '../../telemetry/printable.js';
+import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
-import { counted, print, printJson, printNote } from '../output.js';
+import { counted, grouped, print, printJson, printNote, shortened, table, timeText } from '../output.js';
 
 interface LetterFlags extends ClientOptions {
   node?: string;
@@ -75,4 +75,109 @@ async function purge(numbers: number[], flags: LetterFlags): Promise<void> {
 
 function misuse(message: string): ContraflowError {
   return new ContraflowError('BAD_REQUEST', message);
+}
+
+/** Where `dead-letters` finds them: with a runtime, or in a data directory that none holds. */
+
+type Answer<Method extends keyof LetterInspection> = Awaited<ReturnType<LetterInspection[Method]>>;
+
+export interface LetterAccess {
+  stopped: boolean;
+  list(query: Omit<DeadLetterFilter, 'numbers'> & { limit: number }): Promise<Answer<'deadLetters'>>;
+  show(number: number): Promise<StoredDeadLetter>;
+  retry(filter: Omit<DeadLetterFilter, 'includeRetried'>, all?: boolean): Promise<Answer<'retryDeadLetters'>>;
+  purge(): Promise<Answer<'purgeDeadLetters'>>;
+}
+
+export async function letterAccess(flags: ClientOptions): Promise<LetterAccess> {
+  return (await inDirectory(flags)) ?? atRuntime(flags);
+}
+
+function atRuntime(flags: ClientOptions): LetterAccess {
+  const client = createClient(flags);
+  return {
+    stopped: false,
+    list: (query) => client.get(['dead-letters'], query),
+    show: (number) => client.get(['dead-letters', String(number)]),
+    retry: (filter, all) => client.post(['dead-letters', 'retry'], { ...filter, all }),
+    purge: () => client.post(['dead-letters', 'purge'], {}),
+  };
+}
+
+/** Undefined if it is for a runtime to answer. A cluster's node stores no workflow, so that includes its directory. */
+async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefined> {
+  const dataDir = localDataDir(flags);
+  // A token is of use only to a runtime.
+  if (dataDir === undefined || (flags.token && flags.dataDir === undefined)) return undefined;
+  const { chooseWorkflow, storedWorkflows } = await import('../../storage/stored-workflows.js');
+  const { isLocked } = await import('../../storage/directory-lock.js');
+  const names = await storedWorkflows(dataDir);
+  if (names.length === 0 || (await isLocked(dataDir))) return undefined;
+  const [{ StoppedLetters }, { oneLetter }, { readableJson }] = await Promise.all([
+    import('../../runtime/observe/stopped-letters.js'),
+    import('../../runtime/observe/requests.js'),
+    import('../../api/readable-json.js'),
+  ]);
+  const letters = new StoppedLetters(dataDir, chooseWorkflow(dataDir, names, flags.workflow));
+  const asFromApi = <T>(answer: T): T => JSON.parse(readableJson(answer)) as T;
+  return {
+    stopped: true,
+    list: async (query) => asFromApi(await letters.deadLetters(query)),
+    show: async (number) => asFromApi(await oneLetter(letters, String(number))),
+    retry: (filter) => letters.retryDeadLetters(filter),
+    purge: () => letters.purgeDeadLetters(),
+  };
+}
+
+/** Dead letters for people. Their keys, errors and payloads hold whatever a device sent. */
+
+const MOST_LEFT_SHOWN = 20;
+
+export function listLines(letters: StoredDeadLetter[], total: number): string[] {
+  if (total === 0) return ['No dead letters.'];
+  // Numbers go in as text, without grouping, because they are typed back.
+  const rows = letters.map(({ number, time, node, reason, key = '', error, retried }) => [
+    String(number),
+    timeText(time),
+    node,
+    retried ? `${reason} (retried)` : reason,
+    shortened(key, 24),
+    shortened(error, 80),
+  ]);
+  const shown = letters.length < total ? `The newest ${grouped(letters.length)} of ` : '';
+  return [
+    ...table(['NUMBER', 'TIME', 'NODE', 'REASON', 'KEY', 'ERROR'], rows),
+    `${shown}${counted(total, 'dead letter')}. \`dead-letters show NUMBER\` prints one in full.`,
+  ];
+}
+
+export function letterLines(letter: StoredDeadLetter): string[] {
+  const { number, retried, node, version, reason, error, place, time, id, input, key, stage, message, record } = letter;
+  const fields = {
+    node: version === undefined ? node : `${node} v${version}`,
+    reason,
+    error,
+    place: place && formatPlace(place),
+    time: timeText(time),
+    id,
+    input,
+    key,
+    stage: stage && `${stage.side} '${stage.state}'`,
+    topic: message?.topic || undefined,
+    [message?.encoding === 'base64' ? 'base64' : 'payload']: message?.payload,
+  };
+  const line = (name: string, value: string): string => `  ${name.padEnd(8)} ${value}`;
+  return [
+    `Dead letter ${number}${retried ? ', retried' : ''}`,
+    ...Object.entries(fields).flatMap(([name, value]) => (value === undefined ? [] : [line(name, printable(value))])),
+    ...(record === undefined ? [] : [line('record', JSON.stringify(record, null, 2).replaceAll('\n', '\n  '))]),
+  ];
+}
+
+export function retryLines(retried: number, left: { number: number; why: string }[]): string[] {
+  return [
+    `${counted(retried, 'dead letter')} sent again${left.length > 0 ? `, ${grouped(left.length)} not:` : '.'}`,
+    ...left.slice(0, MOST_LEFT_SHOWN).map(({ number, why }) => printable(`  ${number}: ${why}`)),
+    ...(left.length > MOST_LEFT_SHOWN ? ['  --json lists the rest.'] : []),
+  ];
 }

@@ -1,17 +1,17 @@
 /** Runs a scratch copy of a live workflow for the length of a load test. */
 import { fork } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { ContraflowError } from '../../base/errors.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
 import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
 import type { ScratchCopy } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { readAccess } from '../access-file.js';
 import { type ClientOptions, createClient, locate } from '../client.js';
-import { COPY_COMMAND } from '../commands/loadtest.js';
-import { DEFAULT_DATA_DIR } from '../options.js';
+import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST } from '../options.js';
 import type { FromCopy } from './copy-process.js';
 
 type Aim = ClientOptions & TargetChoices;
@@ -78,4 +78,44 @@ function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
 function parentFolder(flags: Aim): string {
   const { dataDir = DEFAULT_DATA_DIR } = flags;
   return readAccess(dataDir).url === locate(flags).base.origin ? resolve(dataDir) : tmpdir();
+}
+
+/** The process that runs a scratch copy. It clears up and ends when its parent lets go of it, or dies. */
+
+export type FromCopy = { url: string } | { problems: Problem[] };
+
+const OUTSIDE_HINT =
+  'A scratch copy keeps made-up vehicles from the outside world. To load this service, point a runtime at a test system and add --live.';
+
+export async function runCopy(folder: string): Promise<never> {
+  const tell = (message: FromCopy): void => void process.send?.(message, undefined, undefined, () => {});
+  // Nothing in it is worth draining.
+  process.on('exit', () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
+  for (const event of ['disconnect', 'SIGTERM', 'SIGINT'] as const) process.on(event, () => process.exit());
+  if (!process.connected) process.exit();
+  // The process that sends the load needs none of these.
+  const [{ freePort, serve, tuneGarbageCollection }, { createLogger }, { confineServices }] = await Promise.all([
+    import('../serve.js'),
+    import('../../telemetry/create-logger.js'),
+    import('../../runtime/modules/confinement.js'),
+  ]);
+  confineServices(({ what, place }) =>
+    tell({ problems: [{ message: `a service ${what}`, place, hint: OUTSIDE_HINT }] }),
+  );
+  try {
+    const [{ spec, bundles }] = (await once(process, 'message')) as [ScratchCopy];
+    spec.broker.port = await freePort(DEFAULT_HOST);
+    for (const sink of Object.values(spec.sinks)) if (sink.type === 'file') sink.path = join(folder, sink.path);
+    tuneGarbageCollection();
+    // A start compiles services from their files, which may have been edited or be elsewhere. A change takes bundles.
+    const workflows = [{ ...spec, services: {}, sinks: {} }];
+    const log = createLogger('error');
+    const { runtime, url } = await serve({ workflows, dataDir: folder, log, host: DEFAULT_HOST, port: 0 });
+    await runtime.workflow().apply({ spec, bundles }, { trial: false });
+    tell({ url });
+  } catch (error) {
+    const problems = error instanceof ContraflowError ? error.problems : [{ message: messageOf(error) }];
+    tell({ problems: problems.map((it) => ({ ...it, message: `the scratch copy did not start: ${it.message}` })) });
+  }
+  return new Promise(() => {});
 }

@@ -9,7 +9,7 @@ import { keyReused, type RequestKey } from '../../runtime/io/once/source-notes.j
 import type { RetryEntry } from '../../runtime/observe/dead-letters.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
-import { sampling } from '../../telemetry/sampling.js';
+import { sampling } from '../../telemetry/tracing.js';
 import type { NodeContext } from '../context.js';
 import {
   jsonValue,

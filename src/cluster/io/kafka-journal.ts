@@ -4,7 +4,7 @@ import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
 import type { NoteChanges } from '../../storage/state-rows.js';
-import type { Traced } from '../../telemetry/visits.js';
+import type { Traced } from '../../telemetry/tracing.js';
 import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, TRACED_HEADER } from '../formats.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */

@@ -8,7 +8,7 @@ import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { KeyState } from '../../runtime/public/handles.js';
 import type { EpochTimes } from '../../runtime/time/senders.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
-import type { Traced, Visit } from '../../telemetry/visits.js';
+import type { Traced, Visit } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Addressed, Marker } from '../formats.js';
 

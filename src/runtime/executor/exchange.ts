@@ -1,7 +1,7 @@
 /** Everything that crosses between the main thread and a worker, and between two workers. */
 
 import type { EncodedRecords } from '../../storage/output-records.js';
-import type { Traced, Visit } from '../../telemetry/visits.js';
+import type { Traced, Visit } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';

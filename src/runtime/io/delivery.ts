@@ -6,10 +6,9 @@ import type { Sink } from '../../connector/connector.js';
 import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import { traceDelivery } from '../../telemetry/deliveries.js';
 import type { Logger } from '../../telemetry/logger.js';
-import type { Rejection } from './rejections.js';
-import { RefusedRun, type Verdict } from './rejections.js';
+import { traceDelivery } from '../../telemetry/tracing.js';
+import { RefusedRun, type Verdict, type Rejection } from './rejections.js';
 
 const FIRST_BACKOFF_MS = 100;
 const MAX_BACKOFF_MS = 5000;

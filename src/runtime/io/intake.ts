@@ -4,7 +4,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Turns } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
-import { sampling } from '../../telemetry/sampling.js';
+import { sampling } from '../../telemetry/tracing.js';
 import { RETRIES } from '../engine/retry.js';
 import type { RetryEntry } from '../observe/dead-letters.js';
 import type { Budgets } from './budgets.js';

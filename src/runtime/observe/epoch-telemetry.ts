@@ -1,6 +1,5 @@
-import { expectDelivery } from '../../telemetry/deliveries.js';
 import { Timing } from '../../telemetry/timing.js';
-import { reportVisits, type Traced } from '../../telemetry/visits.js';
+import { expectDelivery, reportVisits, type Traced } from '../../telemetry/tracing.js';
 import type { Cut } from '../executor/epochs.js';
 import type { EpochInFlight } from '../executor/progress.js';
 

@@ -1,0 +1,203 @@
+import { createReadStream } from 'node:fs';
+import type { FastifyReply } from 'fastify';
+import * as z from 'zod';
+import { ContraflowError } from '../../base/errors.js';
+import { packageFile } from '../../base/package-root.js';
+import type { WorkflowStatus } from '../../runtime/handles.js';
+import { builtInServices } from '../../runtime/modules/built-ins.js';
+import { callerRoles } from '../auth.js';
+import { about, chosenWorkflow, queryOf, type Routes, workflowQuery } from '../route.js';
+import type { MapUpdate, Overview, Sample, Settings, Tiles } from './answers.js';
+import { MapSampler } from './map.js';
+
+const HISTORY_SHOWN = 200;
+
+const cursor = z.coerce.number().min(0).default(0);
+const mapQuery = workflowQuery.extend({ after: cursor }).strict();
+const overviewQuery = workflowQuery.extend({ after: cursor, changedAt: cursor }).strict();
+
+export const dashboardRoutes: Routes = (app, context) => {
+  const pasts = new Map<string, Samples>();
+  const samplers = new Map<string, MapSampler>();
+
+  const sample = (): void => {
+    try {
+      for (const status of context.runtime().status().workflows) {
+        if (!pasts.has(status.name)) pasts.set(status.name, new Samples());
+        pasts.get(status.name)?.add(status, Date.now());
+      }
+    } catch {
+      // A runtime that is starting has no status. Any other fault shows on the routes, and must not end the process.
+    }
+  };
+  let timer: NodeJS.Timeout | undefined;
+  app.addHook('onListen', async () => {
+    timer = setInterval(sample, SAMPLE_MS).unref();
+  });
+  app.addHook('preClose', async () => {
+    clearInterval(timer);
+    for (const sampler of samplers.values()) sampler.close();
+  });
+
+  app.get(
+    '/api/v1/dashboard/settings',
+    about("Gives the dashboard the token's kind and the runtime's settings", { query: null }),
+    async (request): Promise<Settings> => ({
+      role: callerRoles.get(request) ?? 'read',
+      builtIns: builtInServices(),
+      tiles: tilesOf(process.env),
+    }),
+  );
+
+  app.get(
+    '/api/v1/dashboard/overview',
+    about('Gives the dashboard status, samples and history', { query: overviewQuery }),
+    async (request): Promise<Overview> => {
+      const { workflow: name, after, changedAt } = queryOf(request, overviewQuery);
+      const { workflows } = context.runtime().status();
+      const workflow = context.runtime().workflow(name ?? workflows[0].name);
+      const [newest] = await workflow.history({ limit: 1 });
+      const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
+      const past = pasts.get(workflow.name);
+      return {
+        workflows: workflows.map(({ name, state }) => ({ name, state })),
+        status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
+        graph: workflow.graph(),
+        outRates: past?.outRates ?? {},
+        samples: past?.after(after) ?? [],
+        history,
+      };
+    },
+  );
+
+  app.get(
+    '/api/v1/dashboard/map',
+    about('Gives the dashboard sampled vehicles, cells and alerts', { query: mapQuery }),
+    async (request): Promise<MapUpdate> => {
+      const { after } = queryOf(request, mapQuery);
+      const workflow = chosenWorkflow(request, context);
+      const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
+      samplers.set(workflow.name, sampler);
+      return sampler.read(after);
+    },
+  );
+};
+
+const TYPES = new Map([
+  ['index.html', 'text/html'],
+  ['app.js', 'text/javascript'],
+  ['app.css', 'text/css'],
+  ['icon.svg', 'image/svg+xml'],
+]);
+
+export const dashboardFileRoutes: Routes = (app) => {
+  const headers = pageHeaders(tilesOf(process.env));
+  const send = (reply: FastifyReply, file: string): FastifyReply => {
+    if (!TYPES.has(file)) throw new ContraflowError('NOT_FOUND', `The dashboard has no file "${file}"`);
+    const content = createReadStream(packageFile('dist', 'dashboard', file));
+    return reply
+      .headers(headers)
+      .type(`${TYPES.get(file)}; charset=utf-8`)
+      .send(content);
+  };
+  app.get('/', about('Gives the dashboard', { answers: 'text/html' }), (_request, reply) => send(reply, 'index.html'));
+  app.get<{ Params: { file: string } }>(
+    '/dashboard/:file',
+    about('Gives a file of the dashboard', { answers: '*/*' }),
+    (request, reply) => send(reply, request.params.file),
+  );
+};
+
+/** What the page may load, and the link that signs in to it. */
+
+const TILE_URL = /^(https?:\/\/(?:\{s\}\.)?[\w.-]+(?::\d+)?)\//;
+
+export function tilesOf(env: NodeJS.ProcessEnv): Tiles | undefined {
+  const url = env.CONTRAFLOW_TILE_URL;
+  if (!url) return undefined;
+  if (!TILE_URL.test(url) || !/\{z\}/.test(url) || !/\{x\}/.test(url) || !/\{-?y\}/.test(url)) {
+    throw new ContraflowError('BAD_REQUEST', {
+      message: 'CONTRAFLOW_TILE_URL must be an http or https address with {z}, {x} and {y} in it',
+      hint: 'For example: https://tiles.example.com/{z}/{x}/{y}.png',
+    });
+  }
+  return { url, attribution: env.CONTRAFLOW_TILE_ATTRIBUTION };
+}
+
+export function pageHeaders(tiles: Tiles | undefined): Record<string, string> {
+  const tileOrigin = tiles ? ` ${TILE_URL.exec(tiles.url)?.[1].replace('{s}', '*')}` : '';
+  const policy = [
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "connect-src 'self'",
+    `img-src 'self' data:${tileOrigin}`,
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+  ];
+  return {
+    'content-security-policy': policy.join('; '),
+    'x-content-type-options': 'nosniff',
+    'referrer-policy': 'strict-origin',
+    'cache-control': 'no-cache',
+  };
+}
+
+/** A short past of each workflow, so that charts are not empty when the page opens. */
+
+export const SAMPLE_MS = 1000;
+const KEPT = 900;
+/** Counts move an epoch at a time, so a rate over one sample would jump about. */
+const RATE_SAMPLES = 3;
+/** A window emits in bursts, so an edge's rate is taken over the first of these spans in which anything passed. */
+const EDGE_SAMPLES = [10, 60];
+
+interface Totals {
+  at: number;
+  arrived: number;
+  passed: number;
+  out: Map<string, number>;
+}
+
+const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+const rounded = (value: number): number => Math.round(value * 100) / 100;
+
+export class Samples {
+  outRates: Record<string, number> = {};
+  private readonly ring: Sample[] = [];
+  private readonly totals: Totals[] = [];
+
+  add({ sources, services, lagMs, latencyMs }: WorkflowStatus, at: number): void {
+    const passed = sum(sources.map((source) => source.in));
+    const arrived = passed + sum(sources.map(({ pending }) => pending));
+    const out = new Map([...sources, ...services].map((node) => [node.name, node.out]));
+    const { totals } = this;
+    if (at <= (totals.at(-1)?.at ?? 0)) totals.length = 0;
+    totals.push({ at, arrived, passed, out });
+    if (totals.length > Math.max(...EDGE_SAMPLES) + 1) totals.shift();
+    if (totals.length === 1) return;
+
+    const rate = (span: number, count: (totals: Totals) => number | undefined): number => {
+      const [then, now] = [totals.at(-1 - span) ?? totals[0], totals[totals.length - 1]];
+      // A recovery sets counts back to the last checkpoint.
+      return rounded((Math.max(0, (count(now) ?? 0) - (count(then) ?? 0)) * 1000) / (at - then.at));
+    };
+    const outRate = (name: string): number =>
+      EDGE_SAMPLES.map((span) => rate(span, (each) => each.out.get(name))).find(Boolean) ?? 0;
+    this.outRates = Object.fromEntries([...out.keys()].map((name) => [name, outRate(name)]));
+    this.ring.push({
+      at,
+      input: rate(RATE_SAMPLES, (each) => each.arrived),
+      throughput: rate(RATE_SAMPLES, (each) => each.passed),
+      lagMs,
+      ...latencyMs,
+      replicas: sum(services.map(({ replicas }) => replicas)),
+    });
+    if (this.ring.length > KEPT) this.ring.shift();
+  }
+
+  after(at: number): Sample[] {
+    return this.ring.filter((sample) => sample.at > at);
+  }
+}

@@ -1,0 +1,104 @@
+import * as z from 'zod';
+import { promisify } from 'node:util';
+import { gunzip } from 'node:zlib';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
+import { decodeText } from '../base/encoding.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
+import type { Runtime } from '../runtime/handles.js';
+import type { WorkflowHandle } from '../runtime/public/handles.js';
+import { hintOf } from '../workflow/schema/values.js';
+import type { ApiContext } from './context.js';
+
+export interface ApiContext {
+  /** Throws UNAVAILABLE while the runtime is still starting. */
+  runtime(): Runtime;
+}
+
+/** A group of routes. Each needs the full token unless auth.ts opens it to another. */
+export type Routes = (app: FastifyInstance, context: ApiContext) => void;
+
+/** What the OpenAPI document says of a route. */
+export interface About {
+  summary: string;
+  /** Left out: `?workflow=` under /api/v1, and nothing elsewhere. Null: nothing. */
+  query?: z.ZodType | null;
+  /** `messages` are in the format of the source that they are sent to. */
+  body?: z.ZodType | 'messages';
+  /** The content type of the answer. Left out: JSON. */
+  answers?: string;
+  /** Left out: 200. */
+  status?: number;
+}
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    about?: About;
+  }
+}
+
+/** A route's options: `app.get(path, about('Lists things', { query }), handler)`. */
+export function about(summary: string, details?: Omit<About, 'summary'>): { config: { about: About } } {
+  return { config: { about: { summary, ...details } } };
+}
+
+/** Bodies arrive as bytes whatever their content type, so that a plain `curl -d` works on every route. */
+
+export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
+  const body = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
+  const encoding = request.headers['content-encoding']?.toLowerCase() ?? 'identity';
+  if (!['identity', 'gzip', 'x-gzip'].includes(encoding)) {
+    throw new ContraflowError('BAD_REQUEST', `Content-Encoding "${encoding}" is not supported; use gzip or none`);
+  }
+  const looksGzipped = body[0] === 0x1f && body[1] === 0x8b && body[2] === 0x08;
+  if (encoding === 'identity' && !looksGzipped) return body;
+  try {
+    return await promisify(gunzip)(body, { maxOutputLength: MAX_BODY_BYTES });
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'ERR_BUFFER_TOO_LARGE') {
+      throw new ContraflowError('BAD_REQUEST', `The body is not valid gzip: ${messageOf(error)}`);
+    }
+    throw new ContraflowError('TOO_LARGE', `The body unpacks to more than the limit of ${inMib(MAX_BODY_BYTES)}`);
+  }
+}
+
+/** No body counts as `{}`. */
+export async function jsonBody<T>(request: FastifyRequest, schema: z.ZodType<T>): Promise<T> {
+  const text = decodeText(await bodyBytes(request));
+  let value: unknown;
+  try {
+    value = text === '' ? {} : JSON.parse(text);
+  } catch (error) {
+    throw new ContraflowError('BAD_REQUEST', `The body is not JSON: ${messageOf(error)}`);
+  }
+  return validated('body', value, schema);
+}
+
+export const workflowQuery = z.object({
+  workflow: z.string().optional().describe('Its name, if several workflows run'),
+});
+
+/** The workflow that `?workflow=` names, or the only one. */
+export function chosenWorkflow(request: FastifyRequest, context: ApiContext): WorkflowHandle {
+  return context.runtime().workflow(workflowName(request));
+}
+
+export function workflowName(request: FastifyRequest): string | undefined {
+  return queryOf(request, workflowQuery).workflow;
+}
+
+export function queryOf<T>(request: FastifyRequest, schema: z.ZodType<T>): T {
+  return validated('query', request.query, schema);
+}
+
+function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  throw new ContraflowError(
+    'BAD_REQUEST',
+    result.error.issues.map((issue) => ({
+      message: `${[part, ...issue.path].join('.')}: ${issue.message}`,
+      hint: hintOf(issue),
+    })),
+  );
+}

@@ -1,0 +1,204 @@
+import { existsSync } from 'node:fs';
+import { basename, dirname, extname, isAbsolute, join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import { ContraflowError } from '../../base/errors.js';
+import { openScheduler } from '../../scaler/live/load-scheduler.js';
+import { SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
+import {
+  changeExperiment,
+  federation,
+  GROUPS,
+  SCENARIO_NAMES,
+  type Subject,
+  steady,
+  TRACE_NAMES,
+  type TraceName,
+  trace,
+} from '../../scaler/simulator/built-in.js';
+import type { ChangeKind } from '../../scaler/simulator/changes.js';
+import { type Contender, compare } from '../../scaler/simulator/compare.js';
+import type { ExperimentResult } from '../../scaler/simulator/results.js';
+import type { Experiment } from '../../scaler/simulator/scenario.js';
+import { parseScenario } from '../../scaler/simulator/scenario-file.js';
+import { isRecord } from '../../workflow/field-reader.js';
+import { isSchedulerModule } from '../../workflow/scheduling.js';
+import { suggestOrList } from '../../workflow/suggest.js';
+import type { ModelOptions } from '../commands/planning.js';
+import { reportFile } from '../html-report.js';
+import { counted, figure, print, printJson, printNote, printWarnings, progressBar, table } from '../output.js';
+import { loadModel, readText } from './model.js';
+import { htmlReport, rowsOf, summaryTable } from './simulation-report.js';
+
+export interface SimulateOptions extends SubjectOptions {
+  scheduler?: string[];
+  params?: Record<string, unknown>;
+  lag?: number;
+  seeds: number;
+  seed: number;
+  html?: string;
+  force?: boolean;
+}
+
+export async function runSimulate(scenario: string, options: SimulateOptions): Promise<void> {
+  const { lag, scale = 1 } = options;
+  const experiments = (await experimentsOf(scenario, options)).map((it) => (lag ? aimedAt(it, lag) : it));
+  const contenders = await contendersOf(options.scheduler, options.params);
+  const write = options.html === undefined ? undefined : await reportFile(options.html, options.force);
+  const subjects = [...new Set(experiments.flatMap(({ subject }) => subject ?? []))];
+  const seeds = Array.from({ length: options.seeds }, (_, index) => options.seed + index);
+  const bar = progressBar();
+  const results = await compare(experiments, contenders, {
+    seeds,
+    keepRuns: subjects.length <= 1,
+    clock: () => performance.now(),
+    onProgress: (done, label) => {
+      bar.show(done, label);
+      return setImmediate();
+    },
+  }).finally(() => bar.clear());
+
+  const on = subjects.length > 1 ? counted(subjects.length, 'problem') : subjects[0];
+  const title = `${scenario}${on ? ` on ${on}` : ''}${scale === 1 ? '' : ` at ${scale} times the input`}`;
+  const method = `Simulated. Means over ${counted(seeds.length, 'seed')}${subjects.length > 1 ? ` and ${on}` : ''}.`;
+  await write?.(htmlReport(title, method, results));
+  if (options.json) printJson({ scenario, scale, seeds, results });
+  else print([title, method, '', ...tableLines(results)].join('\n'));
+  printWarnings(refusalsIn(results).map((message) => ({ message })));
+  if (write) printNote(`Wrote the report to ${options.html}`);
+}
+
+function aimedAt(experiment: Experiment, lag: number): Experiment {
+  const scenario: Experiment['scenario'] = (seed) => {
+    const drawn = experiment.scenario(seed);
+    return { ...drawn, workflows: drawn.workflows.map((workflow) => ({ ...workflow, objective: { lag } })) };
+  };
+  return { ...experiment, scenario };
+}
+
+function tableLines(results: ExperimentResult[]): string[] {
+  const { header, cells } = summaryTable(rowsOf(results));
+  // `table` rounds numbers to whole ones, so these are set to the right here.
+  const text = (cell: string | number, column: number): string =>
+    typeof cell === 'number' ? figure(cell).padStart(Math.max(7, header[column].length)) : cell;
+  const isNumbers = (column: number): boolean => cells.some((row) => typeof row[column] === 'number');
+  return table(
+    header.map((title, column) => title.toUpperCase().padStart(isNumbers(column) ? 7 : 0)),
+    cells.map((row) => row.map(text)),
+  );
+}
+
+function refusalsIn(results: ExperimentResult[]): string[] {
+  return results.flatMap(({ scenario, outcomes }) =>
+    outcomes.flatMap(({ scheduler, run }) => {
+      const first = run?.decisions.find(({ point }) => point === 'refused');
+      return first ? `${scenario}: ${scheduler} kept its last plan at ${first.second} s: ${first.reason}` : [];
+    }),
+  );
+}
+
+/** Turns the command line's scenario and model into experiments. */
+
+export interface SubjectOptions extends ModelOptions {
+  problem?: string[];
+  live?: boolean;
+}
+
+export async function experimentsOf(scenario: string, options: SubjectOptions): Promise<Experiment[]> {
+  if (!SCENARIO_NAMES.includes(scenario)) return fromFile(scenario, options);
+  const names = Object.hasOwn(GROUPS, scenario) ? GROUPS[scenario] : [scenario];
+  const isTrace = TRACE_NAMES.includes(names[0] as TraceName);
+  if (GROUPS.federation.includes(names[0])) {
+    if (namesModel(options) || options.catalogue) throw ownModel(scenario);
+    return names.map((name) => federation(name === 'federation-remote', options.scale));
+  }
+  if (isTrace && !namesModel(options) && !options.catalogue) {
+    return names.map((name) => trace(name as TraceName, undefined, options.scale));
+  }
+  const subjects = await subjectsOf(options);
+  const experiment = (name: string, subject: Subject): Experiment => {
+    if (isTrace) return trace(name as TraceName, subject);
+    return name === 'steady' ? steady(subject) : changeExperiment(name as ChangeKind, subject);
+  };
+  return names.flatMap((name) => subjects.map((subject) => experiment(name, subject)));
+}
+
+function namesModel({ problem, live, url, workflow, dataDir }: SubjectOptions): boolean {
+  return (problem ?? live ?? url ?? workflow ?? dataDir) !== undefined;
+}
+
+function ownModel(scenario: string): ContraflowError {
+  return new ContraflowError('BAD_REQUEST', `${scenario} names its own workflows, so it takes no other`);
+}
+
+async function subjectsOf(options: SubjectOptions): Promise<Subject[]> {
+  if (options.problem && options.live) throw new ContraflowError('BAD_REQUEST', 'Give --problem or --live, not both');
+  const subjects: Subject[] = [];
+  for (const file of options.problem ?? [undefined]) subjects.push(await subjectOf(file, options));
+  return subjects;
+}
+
+async function subjectOf(file: string | undefined, options: ModelOptions): Promise<Subject> {
+  const subject = await loadModel(file, options);
+  const { sources, services } = subject.model;
+  const doubts = services
+    .filter(({ mi }) => mi === undefined)
+    .map(({ name }) => `"${name}" has no measured cost yet, so it is taken to keep up with any rate`);
+  if (sources.every(({ rate }) => rate === 0)) doubts.push(`nothing enters "${subject.name}", so no load is simulated`);
+  printWarnings(doubts.map((message) => ({ message })));
+  return subject;
+}
+
+async function fromFile(file: string, options: SubjectOptions): Promise<Experiment[]> {
+  if (!/[./\\]/.test(file) && !existsSync(file)) {
+    const hint = suggestOrList(file, SCENARIO_NAMES);
+    throw new ContraflowError('BAD_REQUEST', { message: `there is no scenario "${file}"`, hint });
+  }
+  const { problems, experiment } = parseScenario(await readText(file), file);
+  const { scale, catalogue, replicaMips } = options;
+  const own: (Subject | undefined)[] = [];
+  for (const problem of problems) {
+    const path = problem === undefined || isAbsolute(problem) ? problem : join(dirname(file), problem);
+    own.push(path === undefined ? undefined : await subjectOf(path, { scale, catalogue, replicaMips }));
+  }
+  const name = basename(file, extname(file));
+  if (own.every((subject) => subject !== undefined)) {
+    if (namesModel(options)) throw ownModel(file);
+    return [experiment(name, own)];
+  }
+  const on = (given: Subject): Subject[] => own.map((subject) => subject ?? given);
+  return (await subjectsOf(options)).map((given) => ({ ...experiment(name, on(given)), subject: given.name }));
+}
+
+/** The schedulers that the command line names, each with its params. */
+
+/** These draw nothing at random, so one plan serves every seed. */
+const UNSEEDED = ['adaptive', 'baseline', 'fair-share', 'threshold'];
+
+export async function contendersOf(
+  given = SCHEDULER_NAMES,
+  params: Record<string, unknown> = {},
+): Promise<Contender[]> {
+  const names = [...new Set(given.flatMap((name) => (name === 'all' ? SCHEDULER_NAMES : [name])))];
+  const unknown = names.find((name) => !isSchedulerModule(name) && !SCHEDULER_NAMES.includes(name));
+  if (unknown !== undefined) {
+    const hint = suggestOrList(unknown, SCHEDULER_NAMES);
+    throw new ContraflowError('BAD_REQUEST', { message: `there is no scheduler "${unknown}"`, hint });
+  }
+  const byName = names.length === 1 && !isRecord(params[names[0]]) ? { [names[0]]: params } : params;
+  const stray = Object.keys(byName).find((name) => !names.includes(name) || !isRecord(byName[name]));
+  if (stray !== undefined) {
+    throw new ContraflowError('BAD_REQUEST', {
+      message: `"${stray}" in --params is not a chosen scheduler with its params`,
+      hint: `With several schedulers, write --params '{"threshold": {"upper": 4}}'.`,
+    });
+  }
+  const contenders = names.map((name): Contender => {
+    const open: Contender['open'] = (seed) =>
+      openScheduler(name, { params: byName[name] as Record<string, unknown> | undefined, seed });
+    if (isSchedulerModule(name)) return { name, open };
+    return { name, open, planKey: (seed) => (UNSEEDED.includes(name) ? 0 : seed) };
+  });
+  // Bad params or a broken module should not wait for their turn in a long comparison.
+  for (const { open } of contenders) await (await open(1)).close?.();
+  return contenders;
+}
