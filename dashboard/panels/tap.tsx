@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type { TapLine } from '../../src/api/routes/tap.js';
-import type { TappedRecord } from '../../src/runtime/handles.js';
+import type { TappedRecord } from '../../src/runtime/public/handles.js';
 import { moment, shortened } from '../format.js';
 import { submitted, useTask } from '../hooks.js';
 import { Choice, Empty, Json, Problems } from '../parts.js';

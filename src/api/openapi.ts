@@ -1,10 +1,11 @@
 /** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
-import * as z from 'zod';
+
 import { readFileSync } from 'node:fs';
+import * as z from 'zod';
 import { errorCatalogue } from '../base/errors.js';
 import { packageFile } from '../base/machine.js';
-import { formOf } from '../workflow/schema/values.js';
 import { type JsonSchema, jsonSchemaOf, requiredKeys } from '../workflow/schema/json-schema.js';
+import { formOf } from '../workflow/schema/values.js';
 import { OPEN_TO } from './auth.js';
 import { type About, workflowQuery } from './route.js';
 import { problem } from './routes/changes.js';

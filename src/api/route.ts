@@ -1,14 +1,12 @@
-import * as z from 'zod';
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
+import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
-import type { Runtime } from '../runtime/handles.js';
-import type { WorkflowHandle } from '../runtime/public/handles.js';
+import type { Runtime, WorkflowHandle } from '../runtime/public/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
-import type { ApiContext } from './context.js';
 
 export interface ApiContext {
   /** Throws UNAVAILABLE while the runtime is still starting. */

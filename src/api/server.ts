@@ -16,8 +16,6 @@ import { ingestRoutes } from './routes/ingest.js';
 import { backupRoutes, healthRoutes, inspectionRoutes, statusRoutes } from './routes/inspection.js';
 import { tapRoutes } from './routes/tap.js';
 import { DEFAULT_RATE_LIMIT, type Tokens } from './tokens.js';
-import { sendError } from './error-reply.js';
-import { openApiRoutes } from './routes/openapi.js';
 
 const ROUTES: Routes[] = [
   // First, so that it sees the others being added.

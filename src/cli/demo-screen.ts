@@ -1,7 +1,7 @@
 /** The demo's display: redrawn in place on a terminal, and plain lines in a pipe. */
 
 import { connectAsync } from 'mqtt';
-import type { WorkflowStatus } from '../../runtime/public/handles.js';
+import type { WorkflowStatus } from '../runtime/public/handles.js';
 import type { LogDestination } from '../telemetry/create-logger.js';
 import { printable } from '../telemetry/printable.js';
 import { counted, print, table } from './output.js';

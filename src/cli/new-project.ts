@@ -1,10 +1,20 @@
 import { execSync } from 'node:child_process';
-import { cpSync, existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { packageFile } from '../../base/machine.js';
-import { manifest, packOwnPackage, tarballName } from './own-package.js';
+import { packageFile } from '../base/machine.js';
 
 interface Manifest {
   version: string;

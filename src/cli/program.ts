@@ -4,7 +4,15 @@ import { Command } from 'commander';
 import { packageFile } from '../base/machine.js';
 import { checkCommand, graphCommand, initCommand, schemaCommand } from './commands/authoring.js';
 import { backupCommand, restoreCommand } from './commands/backup.js';
-import { applyCommand, deployCommand, insertCommand, promoteCommand, removeCommand, rollbackCommand, scaleCommand } from './commands/changes.js';
+import {
+  applyCommand,
+  deployCommand,
+  insertCommand,
+  promoteCommand,
+  removeCommand,
+  rollbackCommand,
+  scaleCommand,
+} from './commands/changes.js';
 import { deadLettersCommand } from './commands/dead-letters.js';
 import { historyCommand, stateCommand, statusCommand, tapCommand } from './commands/inspection.js';
 import { planCommand, simulateCommand } from './commands/planning.js';

@@ -1,15 +1,11 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 
 import { formatPlace } from '../base/errors.js';
-import { counted, figure } from '../base/phrases.js';
-import { sizeText } from '../base/quantities.js';
-import type { BarrenNode, Cause, SchedulingStatus } from '../runtime/handles.js';
-import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
+import { counted, figure, sizeText } from '../base/quantities.js';
+import type { BarrenNode, Cause, NodeCounts, SchedulingStatus, WorkflowStatus } from '../runtime/public/handles.js';
 import { printable } from '../telemetry/printable.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
 import { grouped, table } from './output.js';
-import { causeLines, letterAdvice, verdictLines } from './cause-text.js';
-import { schedulingLines } from './scheduling-text.js';
 
 type Node = NodeCounts & { name: string; pending: number; problem?: string };
 

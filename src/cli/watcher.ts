@@ -4,13 +4,12 @@ import { dirname, resolve, sep } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { formatProblem, messageOf } from '../base/errors.js';
-import type { WorkflowHandle } from '../../runtime/public/handles.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
+import type { WorkflowHandle } from '../runtime/public/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Reference } from '../workflow/outline.js';
 import { parseWorkflow } from '../workflow/parse.js';
 import { type CompiledWorkflow, compileWorkflow } from './compile-workflow.js';
-import { bundledFiles, watchedFiles } from './watched-files.js';
 
 const POLL_MS = 200;
 

@@ -1,6 +1,6 @@
 /** Decides whether a test lost or repeated anything. */
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks';
-import type { WorkflowStatus } from '../runtime/handles.js';
+import type { WorkflowStatus } from '../runtime/public/handles.js';
 import { now } from './messages.js';
 import type { Target } from './target.js';
 

@@ -1,11 +1,10 @@
 /** Reads MQTT frames straight from socket buffers. A PUBLISH costs two views and no packet object. */
 
-import type { ProtocolLevel } from './connection.js';
-import { sampling } from '../telemetry/tracing.js';
-import { traceparentIn } from './user-property.js';
 import { randomBytes } from 'node:crypto';
 import { inMib, MAX_CONTROL_PACKET_BYTES, MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../base/limits.js';
 import type { RawMessage } from '../storage/entries.js';
+import { sampling } from '../telemetry/tracing.js';
+import type { ProtocolLevel } from './connection.js';
 
 export interface FrameHandler {
   /** `packetId` is 0 at QoS 0. The views are valid only during the call. */

@@ -68,8 +68,13 @@ function split(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMes
   return spec.format === 'text' ? frame(lineFramer(), text) : splitJson(text);
 }
 
+/**
+ * The answer needs the number of records and whether any is JSON. Brackets and line ends give the first. For the
+ * second it is nearly always enough to check the syntax of the first record. The workers decode the stored bytes.
+ */
 function splitJson(body: Buffer): RawMessage[] {
   const messages = frame(jsonFramer, body);
+  if (messages.length > 0 && isJson(messages[0])) return messages;
   // One object over several lines, the first of which ends in a brace, is framed as lines.
   if (messages.length > 1 && isOneObject(body)) return [{ payload: body }];
   const isSound = ({ payload, fault }: RawMessage): boolean => fault === undefined && !syntaxProblem(payload);
@@ -79,18 +84,28 @@ function splitJson(body: Buffer): RawMessage[] {
   throw badRequest(`The body is not a JSON object, a JSON array or NDJSON: ${problem}`);
 }
 
+function isJson({ payload, fault }: RawMessage): boolean {
+  const text = fault === undefined ? textWithinLimits(payload) : undefined;
+  return text !== undefined && !parseProblem(text);
+}
+
 function isOneObject(body: Buffer): boolean {
   if (body.length > MAX_PAYLOAD_BYTES || body.find((byte) => !isSpace(byte)) !== 0x7b) return false;
   const text = body.toString();
-  // Short text is parsed at once: for NDJSON that fails at the second line, which is sooner than a scan ends.
+  // Short text is safe to parse however deep it is.
   return (text.length <= MAX_PAYLOAD_VALUES || !jsonLimitProblem(text)) && !parseProblem(text);
 }
 
-/** What is past a limit is not parsed here. It becomes a dead letter that names the limit. */
 function syntaxProblem(payload: RawMessage['payload']): string | undefined {
+  const text = textWithinLimits(payload);
+  return text === undefined ? undefined : parseProblem(text);
+}
+
+/** What is past a limit is not parsed here. It becomes a dead letter that names the limit. */
+function textWithinLimits(payload: RawMessage['payload']): string | undefined {
   if (payload.length > MAX_PAYLOAD_BYTES) return undefined;
   const text = payload.toString();
-  return jsonLimitProblem(text) ? undefined : parseProblem(text);
+  return jsonLimitProblem(text) ? undefined : text;
 }
 
 function parseProblem(text: string): string | undefined {

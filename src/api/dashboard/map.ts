@@ -1,8 +1,6 @@
 /** Feeds the map from taps that take turns to rest, so its cost does not grow with the rate. */
 import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import type { Alert, Cell, MapUpdate, Position, Vehicle } from './answers.js';
-import { Recent } from './recent.js';
-import { alertIn, cellIn, vehicleIn } from './shapes.js';
 
 /** Records a second taken from a node, by the best that it has given. */
 const ALLOWANCE = { vehicles: 500, events: 200, nothing: 10 };

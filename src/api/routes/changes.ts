@@ -1,19 +1,16 @@
 /** What the routes that change a workflow accept. */
 
-import * as z from 'zod';
 import { isAbsolute } from 'node:path';
+import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets, noteVariables } from '../../base/redaction.js';
-import type { ServiceCode } from '../../runtime/changes/change-types.js';
+import type { ServiceCode } from '../../runtime/public/changes.js';
 import type { WorkflowHandle } from '../../runtime/public/handles.js';
-import { edges } from '../../workflow/schema/edges.js';
-import { MAX_REPLICAS } from '../../workflow/schema/services.js';
+import { edges, MAX_REPLICAS } from '../../workflow/schema/services.js';
 import { choose, type Schema } from '../../workflow/schema/values.js';
-import { writtenEdges } from '../../workflow/schema/written.js';
+import { writtenEdges } from '../../workflow/schema/workflow.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { about, chosenWorkflow, jsonBody, type Routes, workflowName } from '../route.js';
-import type { z } from 'zod';
-import { applyBody, deployBody, insertBody, promoteBody, removeBody, scaleBody, shadowBody, splitCode, versionBody } from '../change-bodies.js';
 
 export const problem = z.object({
   message: z.string(),

@@ -3,7 +3,7 @@ import { ContraflowError } from '../../base/errors.js';
 import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
 import type { RawMessage } from '../../storage/entries.js';
 import type { HttpSourceSpec } from '../../workflow/spec.js';
-import { toTopicLevel } from '../../workflow/topic-pattern.js';
+import { toTopicLevel } from '../../workflow/topics.js';
 import { basicPassword } from '../auth.js';
 import { about, bodyBytes, type Routes } from '../route.js';
 

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
-import type { RuntimeStatus } from '../../runtime/handles.js';
 import { oneLetter } from '../../runtime/observe/probes.js';
+import type { RuntimeStatus } from '../../runtime/public/handles.js';
 import { prometheusText } from '../../telemetry/prometheus.js';
 import { about, chosenWorkflow, jsonBody, queryOf, type Routes, workflowName, workflowQuery } from '../route.js';
 

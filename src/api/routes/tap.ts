@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import type { Writable } from 'node:stream';
 import * as z from 'zod';
-import type { TappedRecord } from '../../runtime/observe/inspection-types.js';
+import type { TappedRecord } from '../../runtime/public/handles.js';
 import { readableJson } from '../readable-json.js';
 import { about, chosenWorkflow, queryOf, type Routes, workflowQuery } from '../route.js';
 

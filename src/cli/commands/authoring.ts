@@ -1,7 +1,6 @@
 import { type Command, Option } from 'commander';
 import { ContraflowError } from '../../base/errors.js';
-import { type Diagram, diagramOf } from '../../workflow/render/diagram.js';
-import { RENDERERS } from '../../workflow/render/index.js';
+import { type Diagram, diagramOf, RENDERERS } from '../../workflow/diagram.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand } from '../options.js';
 import { counted, print, printJson, printWarnings, shellWord } from '../output.js';

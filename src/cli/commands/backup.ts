@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { ContraflowError } from '../../base/errors.js';
+import type { RestoreOptions } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
-import type { RestoreOptions } from '../../storage/backup/restore.js';
 import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
 import { counted, print, printJson, timeText } from '../output.js';
@@ -52,7 +52,7 @@ export function restoreCommand(program: Command): void {
     .option('--new-sessions', "do not take over the original's MQTT sessions")
     .option('--json', 'print the result as JSON')
     .action(async (file: string, flags: RestoreOptions & { json?: boolean }) => {
-      const { restoreBackup } = await import('../../storage/backup/restore.js');
+      const { restoreBackup } = await import('../../storage/backup.js');
       const restored = await restoreBackup(file, flags);
       if (flags.json) return printJson(restored);
       print(`Restored ${restored.workflow}, as it was at ${timeText(restored.takenAt)}, into ${flags.dataDir}.`);

@@ -9,7 +9,7 @@ import type {
   PromoteOptions,
   RemoveOptions,
   ShadowReport,
-} from '../../runtime/changes/change-types.js';
+} from '../../runtime/public/changes.js';
 import { printable } from '../../telemetry/printable.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 import { type ClientOptions, createClient, sameTarget, withClientOptions } from '../client.js';
@@ -111,7 +111,7 @@ async function insert(service: string, file: string | undefined, flags: InsertFl
 
 /** Checked here too, so that a mistake is reported under the name of its flag. */
 async function writtenEdges({ from, share, by }: InsertFlags): Promise<object[]> {
-  const { edge } = await import('../../workflow/schema/edges.js');
+  const { edge } = await import('../../workflow/schema/services.js');
   const { hintOf } = await import('../../workflow/schema/values.js');
   if (by !== undefined && share === undefined) throw new ContraflowError('BAD_REQUEST', '--by needs --share');
   const written = from.map((node) => ({ node, share, by }));

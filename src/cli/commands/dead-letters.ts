@@ -1,6 +1,6 @@
 import { Argument, type Command } from 'commander';
 import { ContraflowError, formatPlace } from '../../base/errors.js';
-import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../../runtime/observe/inspection-types.js';
+import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
 import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
@@ -109,13 +109,13 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
   const dataDir = localDataDir(flags);
   // A token is of use only to a runtime.
   if (dataDir === undefined || (flags.token && flags.dataDir === undefined)) return undefined;
-  const { chooseWorkflow, storedWorkflows } = await import('../../storage/stored-workflows.js');
+  const { chooseWorkflow, storedWorkflows } = await import('../../storage/layout.js');
   const { isLocked } = await import('../../storage/directory-lock.js');
   const names = await storedWorkflows(dataDir);
   if (names.length === 0 || (await isLocked(dataDir))) return undefined;
   const [{ StoppedLetters }, { oneLetter }, { readableJson }] = await Promise.all([
     import('../../runtime/observe/stopped-letters.js'),
-    import('../../runtime/observe/requests.js'),
+    import('../../runtime/observe/probes.js'),
     import('../../api/readable-json.js'),
   ]);
   const letters = new StoppedLetters(dataDir, chooseWorkflow(dataDir, names, flags.workflow));

@@ -1,10 +1,9 @@
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { TapFilter, TapLine } from '../../api/routes/tap.js';
-import type { HistoryEntry } from '../../runtime/changes/change-types.js';
 import { furtherReason } from '../../runtime/changes/further-reason.js';
-import type { RuntimeStatus } from '../../runtime/handles.js';
-import type { KeyState } from '../../runtime/observe/inspection-types.js';
+import type { HistoryEntry } from '../../runtime/public/changes.js';
+import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
 import { type ClientOptions, createClient, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';

@@ -12,7 +12,6 @@ import type { ConnectorList } from '../../workflow/connector-list.js';
 import { readAccess } from '../access-file.js';
 import { type ClientOptions, createClient, locate } from '../client.js';
 import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST } from '../options.js';
-import type { FromCopy } from './copy-process.js';
 
 type Aim = ClientOptions & TargetChoices;
 

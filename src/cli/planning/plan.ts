@@ -1,11 +1,11 @@
 import { writeFile } from 'node:fs/promises';
 import { ContraflowError } from '../../base/errors.js';
 import { capacityOf, costOf, needOf, resourcesOf } from '../../scaler/capacity.js';
-import type { Decision, Model, Resource } from '../../workflow/scheduler-contract.js';
-import { faultOf } from '../../scaler/feasibility.js';
+import { faultOf } from '../../scaler/constraints.js';
 import { Framework } from '../../scaler/framework.js';
-import { openScheduler } from '../../scaler/live/load-scheduler.js';
-import { problemOf } from '../../scaler/problem.js';
+import { openScheduler } from '../../scaler/open-scheduler.js';
+import { problemOf } from '../../scaler/problem-file.js';
+import type { Decision, Model, Resource } from '../../workflow/scheduler-contract.js';
 import type { ModelOptions } from '../commands/planning.js';
 import { counted, print, printJson, printNote, printWarnings, table } from '../output.js';
 import { loadModel } from './model.js';

@@ -2,8 +2,10 @@ import { existsSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { ContraflowError } from '../../base/errors.js';
-import { openScheduler } from '../../scaler/live/load-scheduler.js';
-import { SCHEDULER_NAMES } from '../../scaler/schedulers/index.js';
+import { openScheduler } from '../../scaler/open-scheduler.js';
+import { SCHEDULER_NAMES } from '../../scaler/schedulers/built-in.js';
+import type { ChangeKind } from '../../scaler/simulator/changes.js';
+import { type Contender, compare } from '../../scaler/simulator/compare.js';
 import {
   changeExperiment,
   federation,
@@ -14,11 +16,8 @@ import {
   TRACE_NAMES,
   type TraceName,
   trace,
-} from '../../scaler/simulator/built-in.js';
-import type { ChangeKind } from '../../scaler/simulator/changes.js';
-import { type Contender, compare } from '../../scaler/simulator/compare.js';
-import type { ExperimentResult } from '../../scaler/simulator/results.js';
-import type { Experiment } from '../../scaler/simulator/scenario.js';
+} from '../../scaler/simulator/experiments.js';
+import type { Experiment, ExperimentResult } from '../../scaler/simulator/scenario.js';
 import { parseScenario } from '../../scaler/simulator/scenario-file.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';

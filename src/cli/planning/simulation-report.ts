@@ -1,8 +1,12 @@
 /** The table of a simulation: a row for each scenario, workflow and scheduler, as a mean over seeds and problems. */
-import type { ExperimentResult, Outcome, Sample, Totals } from '../../scaler/simulator/scenario.js';
-import { meanTotals } from '../../scaler/simulator/results.js';
+import {
+  type ExperimentResult,
+  meanTotals,
+  type Outcome,
+  type Sample,
+  type Totals,
+} from '../../scaler/simulator/scenario.js';
 import { barChart, chartGrid, html, htmlTable, lineChart, type Markup, page, type Series } from '../html-report.js';
-import { rowsOf, summaryTable } from './summary.js';
 
 export interface Row {
   scenario: string;

@@ -4,11 +4,11 @@ import type { Outgoing } from '../../kafka/writers.js';
 import { type Cut, cutEntries } from '../../runtime/executor/epochs.js';
 import { EntryCursor } from '../../storage/entries.js';
 import type { Traced } from '../../telemetry/tracing.js';
+import type { Attempt } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import { PIECE_BYTES, type RequestMark, type SequencerSummary, TRACED_HEADER, unstamped } from '../formats.js';
 import { EXPIRED, reportGap } from '../gaps.js';
 import { isRepeat, requestMarkOf } from './repeats.js';
-import type { Attempt } from '../attempt.js';
 
 const READ_AHEAD_BYTES = 16_000_000;
 

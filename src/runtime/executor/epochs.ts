@@ -5,7 +5,6 @@ import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/tracing.js';
 import { listsRetriedLetters, RETRIES } from '../engine/retry.js';
 import type { EpochStore } from './epoch-store.js';
-import type { Gap } from './gap.js';
 
 /** Past its first few messages, an epoch has one in this many timed. */
 const TIMED_ONE_IN = 16;

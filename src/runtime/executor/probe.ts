@@ -1,8 +1,7 @@
 /** What a worker keeps of its nodes' output for those who look in. Nothing here may slow or fail an epoch. */
 
 import { threadId } from 'node:worker_threads';
-import { preciseNow } from '../../telemetry/tracing.js';
-import type { Traced, Visit } from '../../telemetry/visits.js';
+import { preciseNow, type Traced, type Visit } from '../../telemetry/tracing.js';
 import type { Topology } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import type { Outcome } from '../engine/outcome.js';

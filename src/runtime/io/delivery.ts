@@ -8,7 +8,7 @@ import { unlessDiskFull } from '../../storage/disk.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { traceDelivery } from '../../telemetry/tracing.js';
-import { RefusedRun, type Verdict, type Rejection } from './rejections.js';
+import { RefusedRun, type Rejection, type Verdict } from './rejections.js';
 
 const FIRST_BACKOFF_MS = 100;
 const MAX_BACKOFF_MS = 5000;

@@ -6,7 +6,7 @@ import type { ConnectorContext, Inlet, LiveSource } from '../../connector/connec
 import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
 import { connectionOf, consumerSession, missingTopic, type Session } from '../../kafka/session.js';
 import type { RawMessage } from '../../storage/entries.js';
-import { sampling } from '../../telemetry/sampling.js';
+import { sampling } from '../../telemetry/tracing.js';
 import type { KafkaSourceSpec } from '../../workflow/spec.js';
 import { Merger, nameOf, sizeOf } from './merger.js';
 
