@@ -39,7 +39,7 @@ async function checkColumns({ spec, placeOf }: ParsedWorkflow): Promise<void> {
   const problems: Problem[] = [];
   for (const [name, source] of Object.entries(spec.sources)) {
     if (source.type !== 'file' || source.format !== 'csv') continue;
-    const { layoutOfFile, missingColumns } = await import('../formats/csv-columns.js');
+    const { layoutOfFile, missingColumns } = await import('../formats/csv/framer.js');
     const { folder, names, isGlob } = matchingFiles(source.path);
     const before = problems.length;
     for (const file of names.map((match) => join(folder, match))) {

@@ -1,7 +1,4 @@
-/** All that the runtime knows of sources and sinks. `wiring.ts` and `worker.ts` supply the real ones. */
-import type { ServiceDefinition } from '../operators/service.js';
-import type { FieldCensus } from '../runtime/engine/field-census.js';
-import type { JournalledMessage, RawMessage } from '../storage/entries.js';
+import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { BrokerSpec, KafkaConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from '../workflow/spec.js';
@@ -142,45 +139,4 @@ export interface Connectors {
   sink(spec: SinkSpec, context: ConnectorContext): Sink;
   /** Throws if a connector of the workflow could never work here. */
   check?(spec: WorkflowSpec): void;
-}
-
-export interface DecodeOutput {
-  /** `time` is the event time in epoch milliseconds. */
-  record(value: unknown, time: number): void;
-  /** The message is sound but holds no record, such as a door event. */
-  skip(reason: string): void;
-  /** Tells the user once. Of warnings with the same `subject`, one stands for all. */
-  warn?(message: string, subject?: string): void;
-}
-
-/** The items of an array, or the entities of a feed. */
-export interface MessageParts {
-  noun: string;
-  count: number;
-  /** A payload of the same form that holds only these parts. */
-  payload(indexes: number[]): Buffer;
-}
-
-/** A pure function of the message. After a throw each of its parts is decoded alone, or else it is a dead letter. */
-export interface Decoder {
-  (message: JournalledMessage, output: DecodeOutput): void;
-  /** Undefined unless the message has two parts or more. */
-  split?(message: JournalledMessage): MessageParts | undefined;
-  /** For one that maps fields: what it has learnt of them, if it has had a record since the last call. */
-  census?(): FieldCensus | undefined;
-}
-
-/** Pure functions of the record. A throw makes the record a dead letter. */
-export interface Encoder {
-  /** Where it goes within the sink, such as a topic; empty if the sink has one place. */
-  route(value: unknown): string;
-  payload(value: unknown): string | Uint8Array;
-}
-
-/** Used on worker threads. */
-export interface Codecs {
-  decoder(spec: SourceSpec): Decoder;
-  /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts, and drops repeats. */
-  assembler(spec: SourceSpec): ServiceDefinition;
-  encoder(spec: SinkSpec): Encoder;
 }

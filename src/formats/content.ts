@@ -2,7 +2,7 @@
 import { createReadStream } from 'node:fs';
 import { createGunzip } from 'node:zlib';
 import { fileRecoder } from '../base/encoding.js';
-import { CR, LF, withoutBom } from './lines.js';
+import { CR, LF, withoutBom } from './framer.js';
 
 type Chunks = AsyncIterable<Buffer>;
 

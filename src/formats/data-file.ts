@@ -3,9 +3,9 @@ import { extname } from 'node:path';
 import { parseDocument } from 'yaml';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { CsvFramer } from './csv.js';
-import type { CsvLayout } from './csv-layout.js';
-import { exactInteger, parseExactJson } from './exact-json.js';
+import { CsvFramer } from './csv/framer.js';
+import type { CsvLayout } from './csv/layout.js';
+import { exactInteger, parseExactJson } from './json.js';
 
 /** Every revision of the plan, and every worker, holds a copy. */
 const MAX_MEGABYTES = 32;

@@ -6,7 +6,7 @@ import { Parser } from 'htmlparser2';
 import { legibleText } from '../base/encoding.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Frame, Framer } from './framer.js';
-import { isSpace } from './lines.js';
+import { isSpace } from './framer.js';
 
 interface GpxState {
   /** Between a track's start and its first segment, where a `name` is the track's. */

@@ -1,9 +1,8 @@
 /** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
 
 import { legibleBytes } from '../base/encoding.js';
-import { MAX_NESTING } from '../base/limits.js';
-import type { Frame, Framer } from './framer.js';
-import { isSpace, LF, lineContent, lineEnd, lineFramer } from './lines.js';
+import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
+import { type Frame, type Framer, isSpace, LF, lineContent, lineEnd, lineFramer } from './framer.js';
 
 /** `outside` lies before or between top-level arrays. */
 type Place = 'outside' | 'array' | 'lines';
@@ -86,4 +85,74 @@ function scanValue(bytes: Buffer, at: number, giveUpAt = Infinity): { end: numbe
     if (!isSpace(byte)) previous = byte;
   }
   return undefined;
+}
+
+/** Checks JSON before it is parsed, since parsing is what takes the memory. */
+
+/** Names the limit that the text is past, if any. It need not be valid JSON. */
+export function jsonLimitProblem(text: string): string | undefined {
+  if (text.length <= 2 * MAX_NESTING) return undefined;
+  if (text.length <= MAX_PAYLOAD_VALUES && occurrences(text, '{') + occurrences(text, '[') <= MAX_NESTING) {
+    return undefined;
+  }
+  let depth = 0;
+  let values = 1;
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) at = closingQuote(text, at);
+    else if (code === CLOSE_LIST || code === CLOSE_OBJECT) depth--;
+    else if (code === COMMA || code === OPEN_LIST || code === OPEN_OBJECT) {
+      if (code !== COMMA && ++depth > MAX_NESTING) return TOO_DEEP;
+      if (++values > MAX_PAYLOAD_VALUES) return TOO_MANY_VALUES;
+    }
+  }
+  return undefined;
+}
+
+/** Stops counting past the limit. */
+function occurrences(text: string, bracket: string): number {
+  let count = 0;
+  for (let at = text.indexOf(bracket); at >= 0 && count <= MAX_NESTING; at = text.indexOf(bracket, at + 1)) count++;
+  return count;
+}
+
+function closingQuote(text: string, opening: number): number {
+  let at = opening + 1;
+  for (; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) break;
+    if (code === BACKSLASH) at++;
+  }
+  return at;
+}
+
+/** JSON.parse rounds an integer beyond 2^53, so that two ids become one. Such integers are kept as text. */
+
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+/** Throws as JSON.parse does. */
+export function parseExactJson(text: string): unknown {
+  const value: unknown = JSON.parse(text);
+  // Looking through the result costs less than looking through the text.
+  if (!holdsHugeNumber(value)) return value;
+  const isLong = (token: string): boolean => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
+  return JSON.parse(text.replace(STRING_OR_NUMBER, (token) => (isLong(token) ? `"${token}"` : token)));
+}
+
+const isHuge = (number: number): boolean => Math.abs(number) > Number.MAX_SAFE_INTEGER;
+
+function holdsHugeNumber(value: unknown): boolean {
+  if (typeof value === 'number') return isHuge(value);
+  if (typeof value !== 'object' || value === null) return false;
+  if (Array.isArray(value)) return value.some(holdsHugeNumber);
+  for (const key in value) {
+    const item = (value as Record<string, unknown>)[key];
+    if (typeof item === 'number' ? isHuge(item) : typeof item === 'object' && holdsHugeNumber(item)) return true;
+  }
+  return false;
+}
+
+/** A number where that is exact, and otherwise text. */
+export function exactInteger(integer: bigint): number | string {
+  return Number.isSafeInteger(Number(integer)) ? Number(integer) : String(integer);
 }

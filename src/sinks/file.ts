@@ -8,11 +8,12 @@ import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { ConnectorContext, Sink } from '../connector/connector.js';
+import { toLines } from '../formats/encoder.js';
+import { LF } from '../formats/framer.js';
 import { disk } from '../storage/disk.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { FileSinkSpec } from '../workflow/spec.js';
-import { LF, toLines } from './ndjson.js';
 
 /** A mark is an offset and a checksum of this many bytes before it, which tells whether it is still the same file. */
 const FINGERPRINT_BYTES = 4096;

@@ -1,10 +1,10 @@
 /** A record gets its MQTT topic or Kafka key as it enters the outbox. One that waits follows the sink's new settings. */
 import { unpack } from 'msgpackr';
 import type { Sink } from '../connector/connector.js';
+import { createEncoder } from '../formats/encoder.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { SinkSpec } from '../workflow/spec.js';
 import { templateMatcher } from '../workflow/topics.js';
-import { createEncoder } from './encoder.js';
 
 type RoutedSpec = Extract<SinkSpec, { type: 'mqtt' | 'kafka' }>;
 

@@ -1,9 +1,9 @@
 import type { Writable } from 'node:stream';
 import { ContraflowError } from '../base/errors.js';
 import type { ConnectorContext, Sink } from '../connector/connector.js';
+import { toLines } from '../formats/encoder.js';
 import { printableLines } from '../telemetry/printable.js';
 import type { StdoutSinkSpec } from '../workflow/spec.js';
-import { toLines } from './ndjson.js';
 
 const READER_GONE = ['EPIPE', 'EOF', 'ECONNRESET', 'ERR_STREAM_DESTROYED'];
 

@@ -10,10 +10,8 @@ import {
   SAMPLE_BYTES,
   tooLarge,
 } from '../base/limits.js';
-import { type Framer, frameAll } from '../formats/framer.js';
-import { jsonFramer } from '../formats/json.js';
-import { jsonLimitProblem } from '../formats/json-limits.js';
-import { isSpace, lineFramer, withoutBom } from '../formats/lines.js';
+import { type Framer, frameAll, isSpace, lineFramer, withoutBom } from '../formats/framer.js';
+import { jsonFramer, jsonLimitProblem } from '../formats/json.js';
 import { msgpackFramer } from '../formats/msgpack.js';
 import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/source-notes.js';
 import type { RawMessage } from '../storage/entries.js';

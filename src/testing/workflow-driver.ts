@@ -1,6 +1,6 @@
 import { codecs } from '../app/codecs.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
-import type { Codecs, Decoder } from '../connector/connector.js';
+import type { Codecs, Decoder } from '../formats/codec.js';
 import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';

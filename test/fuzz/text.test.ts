@@ -1,10 +1,10 @@
 import { parse } from 'csv-parse/sync';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { readRow } from '../../src/formats/csv-rows.js';
+import { captureFramer } from '../../src/formats/capture.js';
+import { readRow } from '../../src/formats/csv/rows.js';
 import { frameAll } from '../../src/formats/framer.js';
-import { captureFramer } from '../../src/sources/file/capture-framer.js';
-import { timestampReader } from '../../src/sources/timestamp.js';
+import { timestampReader } from '../../src/formats/time/timestamp.js';
 
 const runs = { seed: 5, numRuns: 1000 };
 const textOf = (...units: string[]) => fc.string({ unit: fc.constantFrom(...units) });

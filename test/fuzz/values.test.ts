@@ -2,9 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import fc from 'fast-check';
 import { pack as msgpack } from 'msgpackr';
 import { expect, it } from 'vitest';
-import { jsonLimitProblem } from '../../src/formats/json-limits.js';
+import { jsonLimitProblem } from '../../src/formats/json.js';
+import { msgpackParser } from '../../src/formats/msgpack.js';
 import { pack, unpack } from '../../src/runtime/engine/packing.js';
-import { msgpackParser } from '../../src/sources/msgpack.js';
 
 const runs = { seed: 9, numRuns: 1000 };
 const odd = fc.constantFrom(

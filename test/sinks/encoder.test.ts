@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { unpack } from 'msgpackr';
 import { expect, it } from 'vitest';
-import { createEncoder } from '../../src/sinks/encoder.js';
+import { createEncoder } from '../../src/formats/encoder.js';
 
 const mqtt = (format = 'json', topic = 'out/{a.b}/x') => createEncoder({ type: 'mqtt', format, topic });
 

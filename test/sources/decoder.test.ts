@@ -1,7 +1,7 @@
 import { pack } from 'msgpackr';
 import { describe, expect, it } from 'vitest';
+import { timestampReader } from '../../src/formats/time/timestamp.js';
 import { splitIngestBody } from '../../src/sources/http.js';
-import { timestampReader } from '../../src/sources/timestamp.js';
 import { decode, NOW } from './support.js';
 
 const NOON = Date.UTC(2026, 0, 1, 12);

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { joinCensus } from '../../src/runtime/engine/field-census.js';
-import { FieldWatch } from '../../src/sources/fields/field-watch.js';
+import { joinCensus } from '../../src/formats/codec.js';
+import { FieldWatch } from '../../src/formats/field-watch.js';
 
 function censusOf(from: string | string[], ...records: unknown[]) {
   const watch = new FieldWatch({ vehicle: { from: 'id' }, kind: { value: 'van' }, speed: { from } });

@@ -4,13 +4,11 @@ import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { pack } from 'msgpackr';
 import { describe, expect, it } from 'vitest';
-import { CsvFramer } from '../../src/formats/csv.js';
+import { CsvFramer } from '../../src/formats/csv/framer.js';
 import { jsonFramer } from '../../src/formats/json.js';
 import { msgpackFramer } from '../../src/formats/msgpack.js';
-import { BlockCutter } from '../../src/sources/file/block-cutter.js';
-import { readCapture } from '../../src/sources/file/capture.js';
+import { BlockCutter, readCapture, START } from '../../src/sources/file/blocks.js';
 import { createFileSource } from '../../src/sources/file/index.js';
-import { START } from '../../src/sources/file/position.js';
 import { scratch } from '../support/scratch.js';
 import { context, decode, messagesOf, readBlocks, readFile } from './support.js';
 

@@ -1,7 +1,7 @@
 import { Packr } from 'msgpackr';
 import protobuf from 'protobufjs/light.js';
 import { expect, test } from 'vitest';
-import { GTFS_SCHEMA } from '../../src/sources/profiles/gtfs-rt.js';
+import { GTFS_SCHEMA } from '../../src/formats/profiles/gtfs-rt.js';
 import { drive, NOON } from './feed-support.js';
 
 const MQTT = 'type: mqtt, url: "mqtt://localhost"';

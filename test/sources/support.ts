@@ -1,4 +1,4 @@
-import { createDecoder } from '../../src/sources/decoder.js';
+import { createDecoder } from '../../src/formats/decoder.js';
 import { createFileSource } from '../../src/sources/file/index.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { EntryCursor, EntryKind, writeEntry } from '../../src/storage/entries.js';

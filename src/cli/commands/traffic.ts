@@ -79,7 +79,7 @@ async function publish(file: string, options: PublishOptions): Promise<void> {
   if (url === undefined) throw new ContraflowError('BAD_REQUEST', 'Name the broker, as in --url mqtt://127.0.0.1:1883');
   const [{ connectPublisher }, { readCapture }] = await Promise.all([
     import('../../mqtt/publisher.js'),
-    import('../../sources/file/capture.js'),
+    import('../../sources/file/blocks.js'),
   ]);
   const publisher = await connectPublisher(url, { qos: options.qos === '0' ? 0 : 1, username, password, ca });
   const dueAt = schedule(options);

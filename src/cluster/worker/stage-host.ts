@@ -1,6 +1,6 @@
 import { ContraflowError } from '../../base/errors.js';
 import { groupOf } from '../../base/key-groups.js';
-import type { Codecs } from '../../connector/connector.js';
+import type { Codecs } from '../../formats/codec.js';
 import { Batch } from '../../runtime/engine/batch.js';
 import { Decoders, decodeEntries, eventTimesOf } from '../../runtime/engine/decode.js';
 import { MAIN_OUTPUT, type Outcome } from '../../runtime/engine/outcome.js';

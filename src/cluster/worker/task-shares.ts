@@ -1,4 +1,4 @@
-import type { Codecs } from '../../connector/connector.js';
+import type { Codecs } from '../../formats/codec.js';
 import type { Assignment, Pool } from '../../runtime/executor/assignment.js';
 import type { Installation } from '../../runtime/executor/exchange.js';
 import { Pools } from '../../runtime/executor/pools.js';

@@ -1,5 +1,5 @@
 import { map, type OperatorFunction } from 'rxjs';
-import { foldName } from '../../formats/loose-reader.js';
+import { foldName } from '../../formats/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 
 type Fields = Record<string, unknown>;

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../../base/errors.js';
-import type { Codecs, DecodeOutput, Decoder, MessageParts } from '../../connector/connector.js';
+import type { Codecs, DecodeOutput, Decoder, MessageParts } from '../../formats/codec.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type EarlierSource, nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';

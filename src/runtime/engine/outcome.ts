@@ -1,7 +1,7 @@
 import { MAX_REASON_LENGTH, MAX_SKIP_REASONS } from '../../base/limits.js';
+import { type FieldCensus, joinCensus } from '../../formats/codec.js';
 import { Batch, type PackedBatch } from './batch.js';
 import { type DeadLetter, deadLetterJson } from './dead-letter.js';
-import { type FieldCensus, joinCensus } from './field-census.js';
 import { addFinding, type HasFindings, noteCause } from './findings.js';
 
 export const MAIN_OUTPUT = '';

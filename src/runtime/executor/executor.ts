@@ -1,4 +1,4 @@
-import type { Codecs } from '../../connector/connector.js';
+import type { Codecs } from '../../formats/codec.js';
 import { preciseNow } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';

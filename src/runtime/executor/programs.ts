@@ -1,5 +1,5 @@
 import { DEFAULT_MAX_KEYS } from '../../base/limits.js';
-import type { Codecs } from '../../connector/connector.js';
+import type { Codecs } from '../../formats/codec.js';
 import { keyedProcess } from '../../operators/keyed-process.js';
 import { defineService, type ServiceDefinition } from '../../operators/service.js';
 import { fieldReader } from '../../workflow/field-reader.js';

@@ -1,5 +1,5 @@
 import { messageOf } from '../../base/errors.js';
-import type { Encoder } from '../../connector/connector.js';
+import type { Encoder } from '../../formats/codec.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { type IdTag, taggedId } from '../../workflow/plan.js';

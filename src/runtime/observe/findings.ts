@@ -2,10 +2,10 @@
 
 import { formatPlace } from '../../base/errors.js';
 import { redactStored } from '../../base/redaction.js';
+import type { FieldCensus } from '../../formats/codec.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
-import type { FieldCensus } from '../engine/field-census.js';
 import { causeKind, type Finding, isWarning, storable } from '../engine/findings.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { REJECTED } from '../io/rejections.js';

@@ -1,7 +1,7 @@
 import { type MessagePort, workerData } from 'node:worker_threads';
 import { packageFile, runInBackground } from '../../base/machine.js';
 import { postEvent, serveCalls } from '../../base/threads.js';
-import type { Codecs } from '../../connector/connector.js';
+import type { Codecs } from '../../formats/codec.js';
 import { bundlesOf } from '../../workflow/plan.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { urgency } from '../engine/program.js';

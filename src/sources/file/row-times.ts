@@ -1,14 +1,14 @@
 /** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
-import type { DecodeOutput, Decoder } from '../../connector/connector.js';
+import type { DecodeOutput, Decoder } from '../../formats/codec.js';
+import { createDecoder } from '../../formats/decoder.js';
+import { timeConverter } from '../../formats/time/event-time.js';
+import { repeatReader } from '../../formats/time/timezone.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { timeFieldOf } from '../../workflow/field-spec.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
-import { createDecoder } from '../decoder.js';
-import { timeConverter } from '../event-time.js';
-import { repeatReader } from '../timezone.js';
-import type { Course } from './position.js';
+import type { Course } from './blocks.js';
 
 /** The formats whose messages are each one record in JSON. */
 const JSON_ROWS: FileFormat[] = ['json', 'ndjson', 'csv', 'gpx', 'nmea'];

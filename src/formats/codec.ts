@@ -1,0 +1,76 @@
+/** What the runtime knows of formats: a decoder turns a message into records, and an encoder a record into bytes. */
+
+import type { ServiceDefinition } from '../operators/service.js';
+import type { JournalledMessage } from '../storage/entries.js';
+import type { SinkSpec } from '../workflow/sink-spec.js';
+import type { SourceSpec } from '../workflow/source-spec.js';
+
+export interface DecodeOutput {
+  /** `time` is the event time in epoch milliseconds. */
+  record(value: unknown, time: number): void;
+  /** The message is sound but holds no record, such as a door event. */
+  skip(reason: string): void;
+  /** Tells the user once. Of warnings with the same `subject`, one stands for all. */
+  warn?(message: string, subject?: string): void;
+}
+
+/** The items of an array, or the entities of a feed. */
+export interface MessageParts {
+  noun: string;
+  count: number;
+  /** A payload of the same form that holds only these parts. */
+  payload(indexes: number[]): Buffer;
+}
+
+/** A pure function of the message. After a throw each of its parts is decoded alone, or else it is a dead letter. */
+export interface Decoder {
+  (message: JournalledMessage, output: DecodeOutput): void;
+  /** Undefined unless the message has two parts or more. */
+  split?(message: JournalledMessage): MessageParts | undefined;
+  /** For one that maps fields: what it has learnt of them, if it has had a record since the last call. */
+  census?(): FieldCensus | undefined;
+}
+
+/** Pure functions of the record. A throw makes the record a dead letter. */
+export interface Encoder {
+  /** Where it goes within the sink, such as a topic; empty if the sink has one place. */
+  route(value: unknown): string;
+  payload(value: unknown): string | Uint8Array;
+}
+
+/** Used on worker threads. */
+export interface Codecs {
+  decoder(spec: SourceSpec): Decoder;
+  /** For a source with `assemble`: the keyed step that makes whole records of the decoder's parts, and drops repeats. */
+  assembler(spec: SourceSpec): ServiceDefinition;
+  encoder(spec: SinkSpec): Encoder;
+}
+
+export interface UnseenField {
+  /** The name or path that was looked for. */
+  path: string;
+  message: string;
+  /** The message names a field that was probably meant. */
+  suggests: boolean;
+}
+
+/** Which of a source's mapped fields no record has had. Unlike a finding, this is taken back once one has. */
+export interface FieldCensus {
+  /** How many were looked at. */
+  records: number;
+  unseen: UnseenField[];
+  /** Of the source's settings. The main thread sets it. */
+  revision?: number;
+}
+
+/** Workers and runs each see some of the records, so a field is unseen only if none of them has seen it. */
+export function joinCensus(earlier: FieldCensus | undefined, later: FieldCensus): FieldCensus {
+  if (!earlier || earlier.revision !== later.revision) return later;
+  const unseen = later.unseen.flatMap((field) => {
+    const known = earlier.unseen.find(({ path }) => path === field.path);
+    if (!known) return [];
+    // The first words stay unless better ones come, so that the log has them once.
+    return field.suggests && !known.suggests ? field : known;
+  });
+  return { ...later, records: earlier.records + later.records, unseen };
+}

@@ -1,0 +1,172 @@
+/** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
+
+import { ContraflowError, messageOf } from '../base/errors.js';
+import type { JournalledMessage } from '../storage/entries.js';
+import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
+import { timeFieldOf } from '../workflow/field-spec.js';
+import { PROFILES, profileFacts } from '../workflow/profiles.js';
+import type { FieldMap, SourceSpec } from '../workflow/spec.js';
+import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topics.js';
+import type { DecodeOutput, Decoder } from './codec.js';
+import { FieldWatch, fileAdviser } from './field-watch.js';
+import { fixMapper } from './fix-mapper.js';
+import { nmeaAdvice } from './framer.js';
+import { jsonLimitProblem, parseExactJson } from './json.js';
+import { messageSplitter } from './message-parts.js';
+import { msgpackParser } from './msgpack.js';
+import { GTFS_SCHEMA, gtfsRealtime } from './profiles/gtfs-rt.js';
+import { flespi, hfp, owntracks, teltonika, traccar } from './profiles/json-feeds.js';
+import { ovms, teslamate } from './profiles/parts.js';
+import type { Profile, ProfileFactory } from './profiles/profile.js';
+import { protobufParser } from './protobuf.js';
+import { eventTimeReader } from './time/event-time.js';
+import { isRoundedId, ROUNDED, trimmed } from './values.js';
+
+type ValueDecoder = (
+  value: unknown,
+  fields: TopicFields | undefined,
+  message: JournalledMessage,
+  output: DecodeOutput,
+) => void;
+
+export function createDecoder(spec: SourceSpec): Decoder {
+  const parse = payloadParser(spec);
+  const watch = spec.fields && new FieldWatch(spec.fields);
+  const decodeValue = valueDecoder(spec, watch);
+  const advise = fileAdviser(spec);
+  const patterns = spec.type === 'http' || spec.type === 'kafka' ? [] : (spec.topic ?? []);
+  const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
+  // A broker has filtered by topic already; a capture holds whatever was recorded.
+  const mustMatch = spec.type === 'mqtt' ? hasFields : spec.format === 'capture' && patterns.length > 0;
+  const match = mustMatch ? topicMatcher(patterns) : undefined;
+  // Other sources split arrays before the journal, so what is still an array there is one record.
+  const splitsArrays = spec.type === 'mqtt' || spec.type === 'kafka' || spec.format === 'capture';
+  const keyField = spec.type === 'kafka' ? spec.key : undefined;
+
+  const decode: Decoder = (message, output) => {
+    if (message.tombstone) return output.skip('tombstone');
+    const matched = match?.(message.topic());
+    if (match && !matched) return output.skip('other topic');
+    const fields = hasFields ? matched : keyAs(keyField, message);
+    const value = parse(message);
+    advise?.(value, output);
+    if (!splitsArrays || !Array.isArray(value)) return decodeValue(value, fields, message, output);
+    if (value.length === 0) output.skip('empty array');
+    for (const item of value) decodeValue(item, fields, message, output);
+  };
+  decode.split = messageSplitter(spec, splitsArrays, parse);
+  decode.census = () => watch?.census();
+  return decode;
+}
+
+/** A Kafka message's key is journalled as its topic. */
+function keyAs(field: string | undefined, message: JournalledMessage): TopicFields | undefined {
+  if (field === undefined) return undefined;
+  const key = message.topic();
+  return key === '' ? undefined : { [field]: key };
+}
+
+function valueDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
+  if (spec.profile !== undefined) return profileDecoder(spec, spec.profile, watch);
+  return spec.fields ? mappingDecoder(spec, spec.fields, watch) : plainDecoder(spec);
+}
+
+function plainDecoder(spec: SourceSpec): ValueDecoder {
+  const time = timeFieldOf(spec);
+  const readTime = time && eventTimeReader(time, spec);
+  return (value, fields, message, output) => {
+    const record = withTopicFields(value, fields);
+    // A record that is a fix already needs no map, but its id must still be one key.
+    if (isRecord(record) && typeof record.vehicle === 'string') {
+      const vehicle = trimmed(record.vehicle);
+      if (isRoundedId(vehicle)) throw new Error(`The vehicle field holds "${vehicle}", which ${ROUNDED}`);
+      record.vehicle = vehicle;
+    }
+    output.record(record, readTime ? readTime(record, message.arrival) : message.arrival);
+  };
+}
+
+function mappingDecoder(spec: SourceSpec, map: FieldMap, watch: FieldWatch | undefined): ValueDecoder {
+  const time = timeFieldOf(spec);
+  const toFix = fixMapper(time ? { ...map, time } : map, spec);
+  return (value, fields, message, output) => {
+    const record = withTopicFields(value, fields);
+    watch?.see(record);
+    const fix = toFix(record, message.arrival, map.vehicle ? undefined : message.topic(), output);
+    output.record(fix, fix.time);
+  };
+}
+
+function withTopicFields(value: unknown, fields: TopicFields | undefined): unknown {
+  if (!fields) return value;
+  return isPlainRecord(value) ? Object.assign(value, fields) : { ...fields, value };
+}
+
+function profileDecoder(spec: SourceSpec, name: string, watch: FieldWatch | undefined): ValueDecoder {
+  const profile = createProfile(name, spec);
+  const toFurther = spec.fields && fixMapper(spec.fields, spec);
+  return (value, fields, message, output) => {
+    const result = profile(value, message, fields);
+    for (const reading of Array.isArray(result) ? result : [result]) {
+      if ('skip' in reading) output.skip(reading.skip);
+      else if (toFurther) {
+        const record = withTopicFields(value, fields);
+        watch?.see(record);
+        const further = toFurther(record, reading.time, reading.vehicle, output);
+        output.record({ ...fields, ...reading, ...further }, reading.time);
+      } else output.record(fields ? { ...fields, ...reading } : reading, reading.time);
+    }
+  };
+}
+
+export type PayloadParser = (message: JournalledMessage) => unknown;
+
+/** File sources journal CSV rows and capture payloads as JSON. */
+export function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): PayloadParser {
+  if (format === 'protobuf') {
+    // Only the gtfs-rt profile may go without a .proto file.
+    const parse = protobufParser(schema ?? GTFS_SCHEMA, protoDefaults);
+    return (message) => parse(message.payload());
+  }
+  if (format === 'text' || profileFacts(profile)?.inParts) return (message) => message.text();
+  if (format === 'msgpack') {
+    const parse = msgpackParser();
+    return (message) => parse(message.payload());
+  }
+  return (message) => parseJson(message.text());
+}
+
+function parseJson(text: string): unknown {
+  const problem = jsonLimitProblem(text);
+  if (problem) throw new Error(problem);
+  try {
+    return parseExactJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
+  } catch (error) {
+    if (text.trim() === '') throw new Error('The payload is empty, but the source expects JSON');
+    const advice = nmeaAdvice(text);
+    if (advice) throw new Error(`The payload is not valid JSON. ${advice}`);
+    const hint = text[0] === '\ufffd' ? '; it looks binary, so check the source\'s "format"' : '';
+    throw new Error(`The payload is not valid JSON: ${messageOf(error)}${hint}`);
+  }
+}
+
+type ProfileName = keyof typeof PROFILES;
+
+const factories: Record<ProfileName, ProfileFactory> = {
+  hfp,
+  owntracks,
+  traccar,
+  teltonika,
+  flespi,
+  teslamate,
+  ovms,
+  'gtfs-rt': gtfsRealtime,
+};
+
+export function createProfile(name: string, spec: SourceSpec): Profile {
+  if (Object.hasOwn(factories, name)) return factories[name as ProfileName](spec);
+  throw new ContraflowError('WORKFLOW_INVALID', {
+    message: `There is no profile "${name}"`,
+    hint: `The profiles are: ${Object.keys(PROFILES).join(', ')}.`,
+  });
+}
