@@ -1,7 +1,14 @@
+/**
+ * Draws a workflow as Mermaid, as Graphviz DOT, or as a Petri net in PNML. A diagram holds names and counts but no
+ * settings, as those may be secret.
+ */
+
 /** What every format draws. It holds names and counts but no settings, as those may be secret. */
 import { outputName, percent, SLOTS, sharedBy, slotsOf } from './graph.js';
 import { rangeText } from './plan-diff.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';
+
+export const RENDERERS = { mermaid: toMermaid, dot: toDot, pnml: toPnml };
 
 export interface DiagramNode {
   name: string;
@@ -18,7 +25,7 @@ export interface Diagram {
   nodes: DiagramNode[];
 }
 
-export interface Arrow {
+interface Arrow {
   /** Indices of nodes, which serve as ids: a name may be a keyword of the format. */
   from: number;
   to: number;
@@ -43,7 +50,7 @@ export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>):
   return { name: spec.name, nodes: [...sources, ...services, ...sinks] };
 }
 
-export function arrowsOf({ nodes }: Diagram): Arrow[] {
+function arrowsOf({ nodes }: Diagram): Arrow[] {
   const indices = new Map(nodes.map(({ name }, index) => [name, index]));
   return nodes.flatMap(({ from }, to) =>
     from.map((edge) => {
@@ -55,15 +62,13 @@ export function arrowsOf({ nodes }: Diagram): Arrow[] {
 }
 
 /** No format can show a control character, and XML cannot hold one. */
-export function visible(text: string): string {
+function visible(text: string): string {
   return text.toWellFormed().replace(/[\p{Cc}\uFFFE\uFFFF]/gu, ' ');
 }
 
-export const RENDERERS = { mermaid: toMermaid, dot: toDot, pnml: toPnml };
-
 const BRACKETS = { source: ['([', '])'], service: ['[', ']'], sink: ['[(', ')]'] };
 
-export function toMermaid(diagram: Diagram): string {
+function toMermaid(diagram: Diagram): string {
   const nodes = diagram.nodes.map(({ name, kind, details }, index) => {
     const [open, close] = BRACKETS[kind];
     return `  n${index}${open}"${[name, ...details].map(escaped).join('<br>')}"${close}`;
@@ -81,7 +86,7 @@ function escaped(text: string): string {
 
 const SHAPES = { source: 'shape=ellipse', service: 'shape=box, style=rounded', sink: 'shape=cylinder' };
 
-export function toDot(diagram: Diagram): string {
+function toDot(diagram: Diagram): string {
   const nodes = diagram.nodes.map(
     ({ name, kind, details }, index) => `  n${index} [label=${quoted(name, ...details)}, ${SHAPES[kind]}];`,
   );
@@ -98,18 +103,13 @@ function quoted(...lines: string[]): string {
   return `"${lines.map((line) => visible(line).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')).join('\\n')}"`;
 }
 
-/**
- * A workflow as a place/transition net. Each service and sink has a place for its queue, and each replica is a token
- * that moves between its service's `idle` and `busy` places. One record in gives one record out.
- */
-
-export interface Place {
+interface Place {
   id: string;
   name: string;
   tokens: number;
 }
 
-export interface Transition {
+interface Transition {
   id: string;
   name: string;
   /** Ids of places. One that is listed twice has an arc of weight 2. */
@@ -117,13 +117,19 @@ export interface Transition {
   gives: string[];
 }
 
-export interface PetriNet {
+interface PetriNet {
   places: Place[];
   transitions: Transition[];
+  /** The ids of the places where idle replicas wait. */
+  idle: Set<string>;
 }
 
-export function petriNetOf({ nodes }: Diagram): PetriNet {
-  const net: PetriNet = { places: [], transitions: [] };
+/**
+ * The workflow as a place/transition net. Each service and sink has a place for its queue, and each replica is a token
+ * that moves between its service's idle and busy places. One record in gives one record out.
+ */
+function petriNetOf({ nodes }: Diagram): PetriNet {
+  const net: PetriNet = { places: [], transitions: [], idle: new Set() };
   const place = (name: string, tokens = 0): string => {
     net.places.push({ id: `p${net.places.length}`, name, tokens });
     return `p${net.places.length - 1}`;
@@ -155,6 +161,7 @@ export function petriNetOf({ nodes }: Diagram): PetriNet {
 
   const pool = (node: DiagramNode, queue: string): void => {
     const idle = place(`${node.name} idle`, node.replicas);
+    net.idle.add(idle);
     const busy = place(`${node.name} busy`);
     transition(`${node.name} takes`, [queue, idle], [busy]);
     const outputs = edges.filter(({ edge }) => edge.node === node.name).map(({ edge }) => outputName(edge));
@@ -172,8 +179,7 @@ export function petriNetOf({ nodes }: Diagram): PetriNet {
   return net;
 }
 
-/** The 2009 grammar of the Petri Net Markup Language, for place/transition nets. */
-
+/** The 2009 grammar of the Petri Net Markup Language. */
 const GRAMMAR = 'http://www.pnml.org/version-2009/grammar';
 const SPACING = { x: 160, y: 100 };
 
@@ -183,7 +189,7 @@ interface Arc {
   weight: number;
 }
 
-export function toPnml(diagram: Diagram): string {
+function toPnml(diagram: Diagram): string {
   const net = petriNetOf(diagram);
   const arcs = arcsOf(net);
   const positions = positionsOf(net, arcs);
@@ -227,9 +233,8 @@ function arcsOf({ transitions }: PetriNet): Arc[] {
 }
 
 /** Editors pile up nodes that have no position. Each stands one column right of the furthest that leads to it. */
-function positionsOf({ places, transitions }: PetriNet, arcs: Arc[]): Map<string, string> {
+function positionsOf({ places, transitions, idle }: PetriNet, arcs: Arc[]): Map<string, string> {
   // The idle places close the only cycles. Each shares a column with its busy place.
-  const idle = new Set(places.filter(({ name }) => name.endsWith(' idle')).map(({ id }) => id));
   const columns = new Map<string, number>();
   const columnOf = (id: string): number => {
     if (!columns.has(id)) {

@@ -1,4 +1,11 @@
 /**
+ * Reads a workflow file into plain data, fills in environment variables, and remembers where each value was written.
+ *
+ * Outside `params` every scalar stays text until the schema gives it a type, so that the password `007` keeps its
+ * zeros and a port may come from the environment.
+ */
+
+/**
  * Reads a workflow file into plain data, and remembers where each value was written.
  * Outside `params` every scalar stays text until the schema gives it a type, so that the password `007` keeps its
  * zeros and a port may come from the environment.
@@ -20,7 +27,7 @@ import {
 } from 'yaml';
 import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import type { Path, PathProblem } from './graph.js';
-import { possibleSecrets, secretsAt } from './secrets.js';
+import { possibleSecrets, secretsAt, type Variable } from './secrets.js';
 import { didYouMean } from './suggest.js';
 
 const MAX_VALUES = 200_000;
@@ -153,7 +160,7 @@ function typed(text: string): unknown {
   return /^-?(0|[1-9]\d{0,14})(\.\d+)?$/.test(text) ? Number(text) : text;
 }
 
-export interface Syntax {
+interface Syntax {
   document: Document;
   placeAt(offset: number): Place;
 }
@@ -169,7 +176,7 @@ const HINTS: Partial<Record<YAMLError['code'], string>> = {
 };
 
 /** Parses YAML, of which JSON is a part. Nothing else can be trusted after a syntax error, so those are thrown. */
-export function parseSyntax(text: string, file: string): Syntax {
+function parseSyntax(text: string, file: string): Syntax {
   const source = mask(text);
   const lineCounter = new LineCounter();
   const document = parseDocument(source, { lineCounter, prettyErrors: false, uniqueKeys: false });
@@ -202,8 +209,6 @@ function explain({ code, message }: YAMLError, line: string): Problem {
   return { message: `bad syntax: ${unmask(cause)}`, hint };
 }
 
-/** Prepares a workflow file's text for the YAML parser, keeping every character at its line and column. */
-
 // Unicode reserves these code points for a program's own use, so no real text holds them.
 const SYNTAX = '{},[]';
 const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
@@ -211,8 +216,9 @@ const MASKS = '\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4';
 /**
  * Hides braces that YAML would take for a map: those of a variable, so that one can stand inside `{ ... }` or `[ ... ]`,
  * and those that open a topic, so that the missing quotes are reported along with every other problem.
+ * Every character keeps its line and column.
  */
-export function mask(text: string): string {
+function mask(text: string): string {
   const hide = (part: string): string => part.replace(/[{},[\]]/g, (char) => MASKS[SYNTAX.indexOf(char)]);
   const lines = text.replace(/^\ufeff/, '').replace(/\r\n?/g, '\n');
   // Text copied from a web page has no-break spaces in its indents and after its keys.
@@ -231,16 +237,11 @@ function withoutJsonComments(text: string): string {
   );
 }
 
-export function unmask(text: string): string {
+function unmask(text: string): string {
   return text.replace(/[\ufdd0-\ufdd4]/g, (char) => SYNTAX[MASKS.indexOf(char)]);
 }
 
 export type Environment = Record<string, string | undefined>;
-
-export interface Variable {
-  name: string;
-  value: string;
-}
 
 interface Interpolated {
   text: string;
@@ -250,7 +251,7 @@ interface Interpolated {
 }
 
 /** Fills in environment variables. What a variable holds is taken as it is, and not searched for further variables. */
-export function interpolate(text: string, env: Environment): Interpolated {
+function interpolate(text: string, env: Environment): Interpolated {
   const values: Variable[] = [];
   const problems: Problem[] = [];
   const filled = text.replace(/\$\$\{|\$\{([^{}]*(?:\{[^{}]*\}[^{}]*)*)\}|\$\{/g, (whole, inside?: string) => {

@@ -1,4 +1,7 @@
-/** Each command as an edit of a blueprint, in place. Whether the result is a sound graph is for `nextPlan` to say. */
+/**
+ * Edits of a blueprint: those that the commands make, and the merge of a workflow file into the live plan at a
+ * restart. `nextPlan` then checks that the result is a sound graph.
+ */
 
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError } from '../base/errors.js';

@@ -1,3 +1,5 @@
+/** Reads fields out of records, whose shape is not known in advance. */
+
 /** Reads a dotted path such as `position.time`. A key that itself holds the dots is found too, and comes first. */
 export function fieldReader(path: string): (record: unknown) => unknown {
   const splits = [...path.matchAll(/\./g)].map(({ index }) => ({

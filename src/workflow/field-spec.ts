@@ -1,5 +1,4 @@
-/** What a source's `fields` and `time` say, once they are checked. */
-import type { SourceSpec } from './source-spec.js';
+/** What a source's `fields` and `time` say once they are checked, and the units that they may name. */
 
 export type ValueType = 'number' | 'text' | 'boolean';
 
@@ -54,7 +53,7 @@ export function pathsOf({ from = [] }: FieldSpec): string[] {
 }
 
 /** The event time, whether it is set on the source or under `fields`. */
-export function timeFieldOf({ fields, time }: Pick<SourceSpec, 'fields' | 'time'>): FieldSpec | undefined {
+export function timeFieldOf({ fields, time }: { fields?: FieldMap; time?: string | FieldSpec }): FieldSpec | undefined {
   return fields?.time ?? (typeof time === 'string' ? { from: time } : time);
 }
 

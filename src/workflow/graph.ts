@@ -1,3 +1,5 @@
+/** A workflow as a graph: its edges, the walks along them, and the checks of names, edges and cycles. */
+
 import type { Problem } from '../base/errors.js';
 import type { EdgeSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';
@@ -50,6 +52,47 @@ export function readersOf({ services, sinks }: Graph, node: string): string[] {
     .map(([name]) => name);
 }
 
+/** What an edge carries, as it is written: `speeds` or `speeds.late`. */
+export function outputName({ node, output }: EdgeSpec): string {
+  return output === undefined ? node : `${node}.${output}`;
+}
+
+export function inputName(edge: EdgeSpec): string {
+  return edge.as ?? outputName(edge);
+}
+
+/** An output is shared out in this many equal slots. Stored plans depend on it. */
+export const SLOTS = 1_000_000;
+
+/** Rounded down, so that three thirds fit, but not by the error of a decimal such as 0.29. */
+export function slotsOf({ share = 1 }: EdgeSpec): number {
+  return Math.floor(share * SLOTS + 1e-6);
+}
+
+export function sharedBy({ by = 'vehicle' }: EdgeSpec): string {
+  return by;
+}
+
+export function percent(share: number): string {
+  return `${Number((share * 100).toFixed(4))}%`;
+}
+
+/** An edge, with where it is written. */
+interface PlacedEdge {
+  section: 'services' | 'sinks';
+  reader: string;
+  index: number;
+  edge: EdgeSpec;
+}
+
+export function edgesOf(graph: Graph): PlacedEdge[] {
+  return (['services', 'sinks'] as const).flatMap((section) =>
+    Object.entries(graph[section]).flatMap(([reader, { from }]) =>
+      from.map((edge, index) => ({ section, reader, index, edge })),
+    ),
+  );
+}
+
 export function graphProblems(graph: Graph): PathProblem[] {
   return [...nameProblems(graph), ...edgeProblems(graph), ...cycleProblems(graph)];
 }
@@ -80,7 +123,7 @@ function* nameProblems(graph: Graph): Generator<PathProblem> {
 }
 
 function* edgeProblems(graph: Graph): Generator<PathProblem> {
-  const all = readings(graph);
+  const all = edgesOf(graph);
   for (const [at, { section, reader, index, edge }] of all.entries()) {
     const fault =
       originFault(graph, reader, edge) ??
@@ -92,7 +135,7 @@ function* edgeProblems(graph: Graph): Generator<PathProblem> {
   }
 }
 
-function shareFault(edge: EdgeSpec, earlier: Reading[]): Problem | undefined {
+function shareFault(edge: EdgeSpec, earlier: PlacedEdge[]): Problem | undefined {
   const output = outputName(edge);
   if (edge.share === undefined) {
     if (edge.by === undefined) return undefined;
@@ -155,47 +198,4 @@ function cycleProblems(graph: Graph): PathProblem[] {
   };
   for (const name of Object.keys(graph.services)) if (!Object.hasOwn(graph.sources, name)) visit(name, [name]);
   return problems;
-}
-
-/** What an edge carries, as it is written: `speeds` or `speeds.late`. */
-export function outputName({ node, output }: EdgeSpec): string {
-  return output === undefined ? node : `${node}.${output}`;
-}
-
-export function inputName(edge: EdgeSpec): string {
-  return edge.as ?? outputName(edge);
-}
-
-/** An output is shared out in this many equal slots. Stored plans depend on it. */
-export const SLOTS = 1_000_000;
-
-/** Rounded down, so that three thirds fit, but not by the error of a decimal such as 0.29. */
-export function slotsOf({ share = 1 }: EdgeSpec): number {
-  return Math.floor(share * SLOTS + 1e-6);
-}
-
-export function sharedBy({ by = 'vehicle' }: EdgeSpec): string {
-  return by;
-}
-
-export function percent(share: number): string {
-  return `${Number((share * 100).toFixed(4))}%`;
-}
-
-type Readers = Record<'services' | 'sinks', Record<string, { from: EdgeSpec[] }>>;
-
-export interface Reading {
-  section: keyof Readers;
-  reader: string;
-  index: number;
-  edge: EdgeSpec;
-}
-
-/** Every edge of a graph, with where it is written. */
-export function readings(graph: Readers): Reading[] {
-  return (['services', 'sinks'] as const).flatMap((section) =>
-    Object.entries(graph[section]).flatMap(([reader, { from }]) =>
-      from.map((edge, index) => ({ section, reader, index, edge })),
-    ),
-  );
 }

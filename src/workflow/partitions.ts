@@ -1,19 +1,12 @@
+/**
+ * Splits an output among the readers that each take a share of it. Keys are hashed into slots, and each reader owns
+ * some ranges of them. It keeps those while other readers come and go, so its keys stay with it.
+ */
+
 /** The rule: readers that share an output own disjoint slots of one hash, and keep them while others come and go. */
-import { inputName, outputName, percent, readings, SLOTS, slotsOf } from './graph.js';
-import type { Plan } from './plan.js';
+import { edgesOf, inputName, outputName, percent, SLOTS, slotsOf } from './graph.js';
+import type { Partition, Partitions, Plan, SlotRange } from './plan.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';
-
-/** From the first slot up to, but without, the second. */
-type Range = [number, number];
-
-export interface Partition {
-  /** Seeds the hash, so that a share of a share is not the same keys again. */
-  salt: string;
-  ranges: Range[];
-}
-
-/** By `partitionKey`. */
-export type Partitions = Record<string, Partition>;
 
 interface Claim {
   key: string;
@@ -47,8 +40,8 @@ export function nextPartitions(previous: Plan | undefined, spec: WorkflowSpec): 
       .sort((a, b) => Number(b.key in held) - Number(a.key in held));
     const wishes = siblings.map((claim) => held[claim.key] ?? inherited(claim));
     const salt = wishes.find(Boolean)?.salt ?? output;
-    let free: Range[] = [[0, SLOTS]];
-    const take = (among: Range[], count: number): Range[] => {
+    let free: SlotRange[] = [[0, SLOTS]];
+    const take = (among: SlotRange[], count: number): SlotRange[] => {
       const taken = first(without(among, without(among, free)), count);
       free = without(free, taken);
       return taken;
@@ -67,7 +60,7 @@ export function nextPartitions(previous: Plan | undefined, spec: WorkflowSpec): 
 export function untakenShares(before: WorkflowSpec, after: WorkflowSpec): string[] {
   const linesOf = (spec: WorkflowSpec): string[] => {
     const left = new Map<string, number>();
-    for (const { edge } of readings(spec))
+    for (const { edge } of edgesOf(spec))
       left.set(outputName(edge), (left.get(outputName(edge)) ?? SLOTS) - slotsOf(edge));
     return [...left]
       .filter(([, slots]) => slots > 0)
@@ -78,17 +71,17 @@ export function untakenShares(before: WorkflowSpec, after: WorkflowSpec): string
 }
 
 function claimsOf(spec: WorkflowSpec): Claim[] {
-  return readings(spec)
+  return edgesOf(spec)
     .filter(({ edge }) => edge.share !== undefined)
     .map(({ reader, edge }) => ({ key: partitionKey(reader, edge), reader, edge }));
 }
 
-function sizeOf(ranges: Range[]): number {
+function sizeOf(ranges: SlotRange[]): number {
   return ranges.reduce((size, [start, end]) => size + end - start, 0);
 }
 
-function first(ranges: Range[], count: number): Range[] {
-  const taken: Range[] = [];
+function first(ranges: SlotRange[], count: number): SlotRange[] {
+  const taken: SlotRange[] = [];
   for (const [start, end] of ranges) {
     const size = Math.min(end - start, count - sizeOf(taken));
     if (size > 0) taken.push([start, start + size]);
@@ -96,10 +89,10 @@ function first(ranges: Range[], count: number): Range[] {
   return taken;
 }
 
-function without(ranges: Range[], holes: Range[]): Range[] {
-  const cut = (rest: Range[], [from, to]: Range): Range[] =>
+function without(ranges: SlotRange[], holes: SlotRange[]): SlotRange[] {
+  const cut = (rest: SlotRange[], [from, to]: SlotRange): SlotRange[] =>
     rest
-      .flatMap(([start, end]): Range[] => [
+      .flatMap(([start, end]): SlotRange[] => [
         [start, Math.min(end, from)],
         [Math.max(start, to), end],
       ])

@@ -1,3 +1,8 @@
+/**
+ * Tells a user what a change does: what differs between two plans, and what that means for replicas, state and
+ * outboxes. It names settings but never shows their values, as those may be secret.
+ */
+
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../base/errors.js';
@@ -8,12 +13,12 @@ import type { Deployment, Plan } from './plan.js';
 import { schedulingOf } from './scheduling.js';
 import type { EdgeSpec, ReplicaRange, SchedulingSpec } from './spec.js';
 
-/** What differs between two plans, a line each. It names settings but never shows them, as they may be secret. */
+/** What differs between two plans, a line each. */
 export function diffPlans(before: Plan, after: Plan): string[] {
   const lines: string[] = [];
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
-  const storage = settingChanges(before.spec.storage, after.spec.storage).map((change) =>
-    change.endsWith('syncInterval') ? change : `${change} budget`,
+  const storage = changedKeys(before.spec.storage, after.spec.storage).map((key) =>
+    key === 'syncInterval' ? `new ${key}` : `new ${key} budget`,
   );
   if (storage.length > 0) lines.push(`storage: ${storage.join('; ')}`);
   const scheduling = schedulingChanges(schedulingOf(before.spec), schedulingOf(after.spec));
@@ -75,10 +80,15 @@ function schedulingChanges(before: SchedulingSpec, after: SchedulingSpec): strin
   return changes;
 }
 
+function changedKeys(before: object, after: object): string[] {
+  const [old, now] = [before, after] as Record<string, unknown>[];
+  return Object.keys({ ...old, ...now }).filter((key) => !isDeepStrictEqual(old[key], now[key]));
+}
+
 function settingChanges(before: object, after: object): string[] {
   const [old, now] = [before, after] as Record<string, unknown>[];
-  return [...new Set([...Object.keys(old), ...Object.keys(now)])]
-    .filter((key) => key !== 'module' && key !== 'use' && !isDeepStrictEqual(old[key], now[key]))
+  return changedKeys(old, now)
+    .filter((key) => key !== 'module' && key !== 'use')
     .map((key) => {
       if (key === 'from') return `reads ${edgesText(old.from as EdgeSpec[])} -> ${edgesText(now.from as EdgeSpec[])}`;
       if (key !== 'replicas') return `new ${key}`;

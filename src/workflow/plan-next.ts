@@ -1,12 +1,16 @@
+/**
+ * Makes the next plan from the running one and a blueprint: it gives out ids, and decides what becomes of each
+ * service's state.
+ */
+
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../base/errors.js';
-import { graphProblems } from './graph.js';
+import { graphProblems, SECTIONS } from './graph.js';
 import { nextPartitions } from './partitions.js';
 import {
   type Blueprint,
   boundsOf,
   type Deployment,
-  IDS_PER_SOURCE,
   type MigrationStep,
   type Plan,
   type PreviousVersion,
@@ -16,6 +20,7 @@ import {
 import { siteProblems } from './scheduling.js';
 import { nextSourceHistory, successorsOf } from './source-revisions.js';
 import type { ServiceSpec, WorkflowSpec } from './spec.js';
+import { IDS_PER_SOURCE } from './topology.js';
 
 export interface PlanChoices {
   /** Services that start again with no state. */
@@ -28,33 +33,6 @@ export interface PlanChoices {
   now?: number;
   /** Every message that arrived before this time is processed. */
   decodedUntil?: number;
-}
-
-/** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
-export function changedServices(previous: Plan | undefined, { spec, bundles }: Blueprint): string[] {
-  return Object.keys(spec.services).filter(
-    (name) =>
-      previous?.deployments[name]?.bundle !== bundles[name] ||
-      !isDeepStrictEqual(previous.spec.services[name].params, spec.services[name].params),
-  );
-}
-
-/** The services whose running version ends by `latest`. It gives no list if that is no later plan. */
-export function replacedServices(running: Plan, latest: Plan): string[] | undefined {
-  if (latest.revision <= running.revision) return undefined;
-  return Object.keys(running.deployments).filter(
-    (name) => latest.deployments[name]?.codeRevision !== running.deployments[name].codeRevision,
-  );
-}
-
-export function removedIds(running: Plan, next: Plan): number[] {
-  const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(next.deployments, name));
-  return removed.map((name) => running.ids[name]);
-}
-
-export function refuseBrokenGraph(spec: WorkflowSpec): void {
-  const problems = [...graphProblems(spec), ...siteProblems(spec)].map(({ message, hint }) => ({ message, hint }));
-  if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
 }
 
 /** The one way to a new plan. `described` holds each of the changed services. */
@@ -72,7 +50,7 @@ export function nextPlan(
     plan.nextId += count;
     return plan.nextId - count;
   };
-  for (const section of ['sources', 'services', 'sinks'] as const) {
+  for (const section of SECTIONS) {
     for (const name of Object.keys(spec[section])) {
       const former = previous && formerName(previous.spec, spec, section, name);
       plan.ids[name] = former ? previous.ids[former] : take(section === 'sources' ? IDS_PER_SOURCE : 1);
@@ -104,6 +82,33 @@ export function nextPlan(
   return plan;
 }
 
+/** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
+export function changedServices(previous: Plan | undefined, { spec, bundles }: Blueprint): string[] {
+  return Object.keys(spec.services).filter(
+    (name) =>
+      previous?.deployments[name]?.bundle !== bundles[name] ||
+      !isDeepStrictEqual(previous.spec.services[name].params, spec.services[name].params),
+  );
+}
+
+/** The services whose running version ends by `latest`. It gives no list if that is no later plan. */
+export function replacedServices(running: Plan, latest: Plan): string[] | undefined {
+  if (latest.revision <= running.revision) return undefined;
+  return Object.keys(running.deployments).filter(
+    (name) => latest.deployments[name]?.codeRevision !== running.deployments[name].codeRevision,
+  );
+}
+
+export function removedIds(running: Plan, next: Plan): number[] {
+  const removed = Object.keys(running.deployments).filter((name) => !Object.hasOwn(next.deployments, name));
+  return removed.map((name) => running.ids[name]);
+}
+
+export function refuseBrokenGraph(spec: WorkflowSpec): void {
+  const problems = [...graphProblems(spec), ...siteProblems(spec)].map(({ message, hint }) => ({ message, hint }));
+  if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
+}
+
 function nextBounds(previous: Plan | undefined, { services }: WorkflowSpec): Plan['bounds'] {
   const bounds = Object.entries(services).map(([name, { replicas }]) => [
     name,
@@ -117,7 +122,7 @@ function retiredSinks(previous: Plan, { sinks }: WorkflowSpec): Plan['retiredSin
   return [...previous.retiredSinks, ...removed.map(([name, spec]) => ({ id: previous.ids[name], name, spec }))];
 }
 
-type Section = 'sources' | 'services' | 'sinks';
+type Section = (typeof SECTIONS)[number];
 
 /** The name that the node had, unless it is new. A source that is only renamed goes on from its position. */
 function formerName(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: string): string | undefined {
@@ -152,11 +157,9 @@ export function planBefore(failed: Plan, before: Plan, now: number): Plan {
   };
 }
 
-/** The rule: state outlives a version only where there is a way from its shape to the next version's. */
-
 type Code = ServiceDescription & { bundle: string };
 
-export interface Succession {
+interface ServiceChange {
   name: string;
   revision: number;
   now: number | undefined;
@@ -173,7 +176,8 @@ export interface Succession {
   refuse(problem: Problem): void;
 }
 
-export function nextDeployment(change: Succession): Deployment {
+/** State outlives a version only where there is a way from its shape to the next version's. */
+function nextDeployment(change: ServiceChange): Deployment {
   const { running, loaded, reset, back, revision: codeRevision } = change;
   const empty = (): Pick<Deployment, 'table' | 'migrations'> => ({ table: change.newTable(), migrations: [] });
   if (!running) return { ...(loaded as Code), codeRevision, ...empty() };
@@ -209,7 +213,7 @@ function oneWayStates({ migrations, previous, reverts = [] }: Deployment): strin
   return step?.states.filter((state) => !reverts.includes(state)) ?? [];
 }
 
-function stepsForward(old: Deployment, code: Code, { name, refuse }: Succession): MigrationStep[] {
+function stepsForward(old: Deployment, code: Code, { name, refuse }: ServiceChange): MigrationStep[] {
   if (!code.keyed && old.states.length > 0) {
     refuse({
       message: `the new version of "${name}" has no key, so its state cannot carry over`,
@@ -221,7 +225,7 @@ function stepsForward(old: Deployment, code: Code, { name, refuse }: Succession)
   return reshapes ? [{ bundle: code.bundle, fromVersion: old.version, states: code.migrates }] : [];
 }
 
-function stepsBack(old: Deployment, code: Code, { name, refuse }: Succession): MigrationStep[] {
+function stepsBack(old: Deployment, code: Code, { name, refuse }: ServiceChange): MigrationStep[] {
   const { table, stamp } = old.previous as PreviousVersion;
   const hint = 'Pass --reset-state to roll back without the state, or deploy a version whose "migrate" converts it.';
   if (table !== old.table) {

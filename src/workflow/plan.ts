@@ -1,6 +1,10 @@
+/**
+ * A plan is a workflow as it is deployed: its spec, the ids of its nodes and the version of each service. Plans are
+ * stored, so these shapes are a stored format.
+ */
+
 import { randomBytes } from 'node:crypto';
-import type { Partitions } from './partitions.js';
-import type { EarlierSource } from './source-revisions.js';
+import type { SourceSpec } from './source-spec.js';
 import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
@@ -79,8 +83,40 @@ export interface MigrationStep {
   restores?: string[];
 }
 
-/** A source takes this many ids: one for itself, and one for each keyed step that it may have. */
-export const IDS_PER_SOURCE = 3;
+/** From the first slot up to, but without, the second. */
+export type SlotRange = [number, number];
+
+/** The part of an output that one reader takes. */
+export interface Partition {
+  /** Seeds the hash, so that a share of a share is not the same keys again. */
+  salt: string;
+  ranges: SlotRange[];
+}
+
+/** By `partitionKey`. */
+export type Partitions = Record<string, Partition>;
+
+/** The settings that a source once had, kept to decode the messages that arrived under them. */
+export interface EarlierSource {
+  id: number;
+  revision: number;
+  /** The source whose readers get its messages. If the plan has none of that name, they become dead letters. */
+  name: string;
+  /** Only those that decoding reads. */
+  settings: SourceSpec;
+  /** Epoch milliseconds. */
+  replacedAt: number;
+}
+
+/**
+ * A record's id starts with its place in the journal, and a new or restored journal gives out places that another
+ * has used. So the ids that sinks send end in a random tag, which changes wherever a journal goes its own way.
+ */
+export interface IdTag {
+  /** The first journal entry that it is for. */
+  from: number;
+  tag: string;
+}
 
 /** The range, if it leaves the scheduler a choice. */
 export function boundsOf(range: ReplicaRange | undefined): ReplicaRange | undefined {
@@ -99,17 +135,6 @@ export function bundlesOf(plan: Plan): string[] {
 export function blueprintOf({ spec, deployments }: Plan): Blueprint {
   const bundles = Object.fromEntries(Object.entries(deployments).map(([name, { bundle }]) => [name, bundle]));
   return { spec: structuredClone(spec), bundles };
-}
-
-/**
- * A record's path starts with its place in the journal, and a new or restored journal gives out places that another
- * has used. So the ids that sinks send end in a random tag, which changes wherever a journal goes its own way.
- */
-
-export interface IdTag {
-  /** The first journal entry that it is for. */
-  from: number;
-  tag: string;
 }
 
 /** `tags` with a new one for the entries from `from` on. */

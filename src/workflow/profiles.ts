@@ -1,3 +1,5 @@
+/** What a workflow must know of each feed that a source can name as its `profile`. */
+
 import type { SourceSpec } from './spec.js';
 
 export interface ProfileFacts {

@@ -1,3 +1,5 @@
+/** The defaults of a workflow's `scheduling` block, and the checks that tie its sites to services and providers. */
+
 /** What a workflow's `scheduling` block means when it is left out, and the rules that tie it to the services. */
 import { type PathProblem, SECTIONS } from './graph.js';
 import type { ClusterSpec, SchedulingSpec, SiteSpec, WorkflowSpec } from './spec.js';
@@ -8,7 +10,7 @@ export const BUILT_IN_SCHEDULERS = ['adaptive', 'baseline', 'fair-share', 'genet
 export const SITE_POLICIES = ['burst', 'cost', 'conserve', 'resilience'] as const;
 
 /** The one site of a workflow that names none. */
-export const LOCAL_SITE = 'local';
+const LOCAL_SITE = 'local';
 
 export const DEFAULT_SCHEDULING: SchedulingSpec = {
   scheduler: 'adaptive',

@@ -1,6 +1,8 @@
 /**
- * The rule: a plan is stored only as `sealPlan` gives it, on disk and in Kafka alike, and no key is stored with it.
- * Where the key is lost, a secret that came from the workflow file is taken from that file again. One that cannot be
+ * Encrypts the secrets in a plan. A plan is stored only as `sealPlan` gives it, on disk and in Kafka alike, and no key
+ * is stored with it.
+ *
+ * If the key is lost, a secret that came from the workflow file is taken from that file again. One that cannot be
  * found stays sealed, and is refused only by what would use it.
  */
 
@@ -132,14 +134,13 @@ export function refuseMissing(code: ErrorCode, missing: SealedSetting[]): void {
   if (problems.length > 0) throw new ContraflowError(code, problems);
 }
 
-/** A secret as it is stored: `$sealed:KEY:ID:TYPE:DATA`, encrypted with AES-256-GCM under the key of that name. */
-
 export type Secret = string | number;
 
 const SEALED = /^\$sealed:([\da-f]{12}):([\da-f]{24}):(string|number):([\w-]+)$/;
 const CIPHER = 'aes-256-gcm';
 const TAG_BYTES = 16;
 
+/** A secret as it is stored: `$sealed:KEY:ID:TYPE:DATA`, encrypted with AES-256-GCM under the key of that name. */
 export interface Sealed {
   text: string;
   keyName: string;

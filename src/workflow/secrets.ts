@@ -1,7 +1,13 @@
 /** Which values of a workflow are secrets. */
 import { unescape as percentDecode } from 'node:querystring';
-import type { Variable } from './document.js';
+import type {} from './document.js';
 import type { Path } from './graph.js';
+
+/** An environment variable that was filled into a value. */
+export interface Variable {
+  name: string;
+  value: string;
+}
 
 const SECRET_WORD =
   /(?:password|passwd|passphrase|secret|token|credential)s?\b|\b(?:pass|pgpass|pw|pwd|salt|auth|authorization|cookie|signature|sig|headers)\b|(?:api|access|private|signing|licen[cs]e|app) ?keys?\b/;

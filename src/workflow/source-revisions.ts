@@ -1,4 +1,9 @@
 /**
+ * A message is decoded by the settings under which it arrived. Its journal entry names its source's revision, and the
+ * plan keeps the settings of each revision whose messages may still wait in the journal.
+ */
+
+/**
  * The rule: a message is decoded by the settings under which it arrived. Its entry names its source's revision, and the
  * plan keeps the settings of the revisions that may still wait in the journal.
  */
@@ -27,17 +32,6 @@ const DECODING_KEYS = [
   'decimal',
   'maxAhead',
 ];
-
-export interface EarlierSource {
-  id: number;
-  revision: number;
-  /** The source whose readers get its messages. If the plan has none of that name, they become dead letters. */
-  name: string;
-  /** Only those that decoding reads. */
-  settings: SourceSpec;
-  /** Epoch milliseconds. */
-  replacedAt: number;
-}
 
 export type SourceHistory = Pick<Plan, 'sourceRevisions' | 'earlierSources'>;
 
@@ -96,13 +90,13 @@ export function nextSourceHistory(
   decodedUntil = -Infinity,
 ): SourceHistory {
   const successors = successorsOf(previous.spec, next.spec);
-  const heirOf = (name: string): string => successors.get(name) ?? name;
+  const successorOf = (name: string): string => successors.get(name) ?? name;
   const sourceRevisions: Record<number, number> = {};
   let earlierSources = (previous.earlierSources ?? [])
     .filter(({ replacedAt }) => replacedAt >= decodedUntil)
-    .map((earlier) => ({ ...earlier, name: heirOf(earlier.name) }));
+    .map((earlier) => ({ ...earlier, name: successorOf(earlier.name) }));
   for (const [oldName, source] of Object.entries(previous.spec.sources)) {
-    const [id, name] = [previous.ids[oldName], heirOf(oldName)];
+    const [id, name] = [previous.ids[oldName], successorOf(oldName)];
     const [revision, settings] = [revisionOf(previous, id), decodingSettings(source)];
     const stays = next.ids[name] === id;
     if (stays && isDeepStrictEqual(settings, decodingSettings(next.spec.sources[name]))) {

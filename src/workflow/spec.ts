@@ -2,6 +2,11 @@
  * A workflow after validation: plain JSON data, with defaults filled in, durations in milliseconds and paths absolute.
  * Nodes keep the order in which they were written.
  */
+
+/**
+ * A workflow after validation: plain JSON data, with defaults filled in, durations in milliseconds and paths absolute.
+ * Nodes keep the order in which they were written.
+ */
 import type { KafkaConnectionSpec } from './connection-spec.js';
 import type { SinkSpec } from './sink-spec.js';
 import type { SourceSpec } from './source-spec.js';
@@ -163,4 +168,5 @@ export interface KubernetesProviderSpec extends Provided {
   context?: string;
 }
 
+/** How the scheduler gets more nodes at a site. */
 export type ProviderSpec = ProcessProviderSpec | CommandProviderSpec | KubernetesProviderSpec;

@@ -1,3 +1,5 @@
+/** Looks up names that a user typed, and suggests what a wrong one may have meant. */
+
 import { distance } from 'fastest-levenshtein';
 import { ContraflowError } from '../base/errors.js';
 

@@ -1,4 +1,7 @@
-/** Topic patterns, which sources subscribe to, and topic templates, which sinks fill. Both write a field as `{name}`. */
+/**
+ * MQTT topics: the patterns that sources subscribe to, and the templates that sinks fill. Both write a field as
+ * `{name}`.
+ */
 
 /** `$queue/` is EMQX's shared subscription with no group. */
 const SHARED = /^\$(?:share\/[^/]*|queue)\//;
@@ -8,6 +11,9 @@ const UNSAFE = /^\$|[%/+#\p{Cc}\p{Noncharacter_Code_Point}]/gu;
 export const MAX_TOPIC_BYTES = 65_535;
 
 export type TopicFields = Record<string, string>;
+
+const levelsOf = (filter: string): string[] => filter.slice(sharePrefixOf(filter).length).split('/');
+const isWildcard = (level: string): boolean => level === '+' || level === '#';
 
 /** What marks a filter as shared, and is no part of the topics that it matches. Empty if it is not shared. */
 export function sharePrefixOf(filter: string): string {
@@ -43,10 +49,10 @@ export function topicMatcher(patterns: string[]): (topic: string) => TopicFields
 }
 
 function compile(pattern: string): { expression: RegExp; names: string[] } {
-  const levels = pattern.replace(SHARED, '').split('/');
+  const levels = levelsOf(pattern);
   const names: string[] = [];
   // A filter that starts with a wildcard does not match the broker's own `$` topics.
-  const guard = /^[+#]$/.test(toMqttFilter(levels[0])) ? '(?!\\$)' : '';
+  const guard = isWildcard(toMqttFilter(levels[0])) ? '(?!\\$)' : '';
   let end = '$';
   if (levels.at(-1) === '#') {
     levels.pop();
@@ -72,7 +78,7 @@ export function topicPatternProblem(pattern: string): string | undefined {
     return 'a shared subscription is written $share/GROUP/TOPIC, with no wildcard in the group';
   }
   if (pattern === '$queue/') return 'a queue subscription is written $queue/TOPIC';
-  const levels = pattern.replace(SHARED, '').split('/');
+  const levels = levelsOf(pattern);
   const names = new Set<string>();
   for (const [index, level] of levels.entries()) {
     const name = FIELD_LEVEL.exec(level)?.[1];
@@ -145,11 +151,6 @@ function topicProblem(topic: string): string | undefined {
   return undefined;
 }
 
-/** Which filters a source subscribes to. A broker may send a message once for each filter that matches it. */
-
-const levelsOf = (filter: string): string[] => filter.slice(sharePrefixOf(filter).length).split('/');
-const isWildcard = (level: string): boolean => level === '+' || level === '#';
-
 /** Whether some topic matches both. */
 export function filtersOverlap(a: string, b: string): boolean {
   const [left, right] = [levelsOf(a), levelsOf(b)];
@@ -174,7 +175,10 @@ function covering(a: string, b: string): string {
   return sharePrefixOf(a) + levels.join('/');
 }
 
-/** Filters that bring each of the patterns' topics once. Where patterns overlap in part, they bring others too. */
+/**
+ * Filters that bring each of the patterns' topics once, as a broker may send a message once for each filter that
+ * matches it. Where patterns overlap in part, they bring other topics too.
+ */
 export function disjointFilters(patterns: string[]): string[] {
   const filters: string[] = [];
   for (const pattern of patterns) {

@@ -1,11 +1,24 @@
+/** A plan as it is run: nodes by id, with the steps of each source as nodes of their own. */
+
 import { inputName, sharedBy, topologicalOrder } from './graph.js';
-import { type Partition, partitionKey } from './partitions.js';
-import type { Plan } from './plan.js';
+import { partitionKey } from './partitions.js';
+import type { Partition, Plan } from './plan.js';
 import { hasParts } from './source-revisions.js';
 import type { EdgeSpec } from './spec.js';
 
 /** A keyed step that a source's records pass before any reader sees them. */
-export type SourceStep = 'assemble' | 'dedupe';
+export type SourceStep = keyof typeof STEP_OFFSETS;
+
+/** A step's id is its source's id plus this. Stored plans and record ids depend on the numbers. */
+const STEP_OFFSETS = { assemble: 1, dedupe: 2 };
+
+/** A source reserves an id for itself and one for each step, whether it has that step or not. */
+export const IDS_PER_SOURCE = 1 + Object.keys(STEP_OFFSETS).length;
+
+/** The ids that a source reserves for its steps. */
+export function stepIdsOf(source: number): number[] {
+  return Object.values(STEP_OFFSETS).map((offset) => source + offset);
+}
 
 export interface Edge {
   from: number;
@@ -33,7 +46,7 @@ export interface TopologyNode {
   sources: number[];
 }
 
-/** A plan as it is run: by id, parents first, with the steps of sources as nodes of their own. */
+/** By id, parents first. */
 export type Topology = Map<number, TopologyNode>;
 
 export function topologyOf(plan: Plan): Topology {
@@ -71,8 +84,8 @@ export function topologyOf(plan: Plan): Topology {
 
   for (const [name, source] of Object.entries(spec.sources)) {
     add(ids[name], name, 'source', false, []);
-    if (hasParts(plan, name)) add(ids[name] + 1, name, 'assemble', true, [{ node: name }]);
-    if (source.dedupe) add(ids[name] + 2, name, 'dedupe', true, [{ node: name }]);
+    if (hasParts(plan, name)) add(ids[name] + STEP_OFFSETS.assemble, name, 'assemble', true, [{ node: name }]);
+    if (source.dedupe) add(ids[name] + STEP_OFFSETS.dedupe, name, 'dedupe', true, [{ node: name }]);
   }
   for (const name of topologicalOrder(spec)) {
     add(ids[name], name, 'service', deployments[name].keyed, spec.services[name].from);

@@ -6,6 +6,7 @@ import type { FieldCensus } from '../../formats/codec.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
+import { stepIdsOf } from '../../workflow/topology.js';
 import { causeKind, type Finding, isWarning, storable } from '../engine/findings.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { REJECTED } from '../io/rejections.js';
@@ -55,7 +56,7 @@ export function unseenFields(plan: Plan, totals: Totals, name: string, ended: bo
 /** A source's take in those of its keyed steps. */
 export function findingsOf(plan: Plan, totals: Totals, name: string): Finding[] {
   const own = plan.ids[name];
-  const ids = Object.hasOwn(plan.spec.sources, name) ? [own, own + 1, own + 2] : [own];
+  const ids = Object.hasOwn(plan.spec.sources, name) ? [own, ...stepIdsOf(own)] : [own];
   return ids.flatMap(
     (id) => totals[id]?.findings?.filter(({ revision }) => revision === revisionOfNode(plan, id)) ?? [],
   );

@@ -2,6 +2,7 @@ import { usableCores } from '../../base/machine.js';
 import { topologicalOrder } from '../../workflow/graph.js';
 import type { Plan } from '../../workflow/plan.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
+import { stepIdsOf } from '../../workflow/topology.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import type { Progress } from '../executor/progress.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from '../public/scaling.js';
@@ -23,7 +24,7 @@ export function tallyOf({ spec, ids }: Plan, { totals }: Pick<Progress, 'totals'
   const own = totals[ids[name]] ?? emptyTally();
   if (!(name in spec.sources)) return own;
   const total = addTally(emptyTally(), own);
-  for (const step of [totals[ids[name] + 1], totals[ids[name] + 2]]) {
+  for (const step of stepIdsOf(ids[name]).map((id) => totals[id])) {
     if (step) addTally(total, { ...step, in: 0, out: step.out - step.in });
   }
   return total;

@@ -1,3 +1,5 @@
+/** The `broker` block, and the rules for an embedded broker that other machines can reach. */
+
 import type { Problem } from '../../base/errors.js';
 import { isLoopback } from '../../base/listening.js';
 import { isRecord } from '../field-reader.js';
@@ -26,8 +28,6 @@ export const broker: Schema<BrokerSpec> = mapping({
   tls: mapping({ cert: pemFile, key: pemFile }).optional(),
   users: users.optional(),
 });
-
-/** The rules for an embedded broker that other machines can reach. */
 
 export function openBrokerProblem({ host, users }: BrokerSpec): Problem | undefined {
   if (isLoopback(host) || Object.keys(users ?? {}).length > 0) return undefined;

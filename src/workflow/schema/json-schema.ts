@@ -1,4 +1,6 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
+
+/** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 import * as z from 'zod';
 import { type Form, formOf } from './values.js';
 import { workflow } from './workflow.js';
@@ -257,8 +259,8 @@ const BY_LENGTH = Object.keys(MEANINGS)
   .sort((a, b) => b.length - a.length);
 
 /** The longest name that fits the end of `path` wins. A `*` fits any key. */
-export function meaningOf(path: string[]): string {
+function meaningOf(path: string[]): string {
   const name = BY_LENGTH.find((keys) => keys.every((key, at) => key === '*' || key === path.at(at - keys.length)));
-  if (!name) throw new Error(`The key ${path.join('.')} has no entry in meanings.ts`);
+  if (!name) throw new Error(`The key ${path.join('.')} has no entry in MEANINGS`);
   return MEANINGS[name.join('.')];
 }

@@ -1,3 +1,5 @@
+/** The `scheduling` block, and the providers that start nodes at its sites. */
+
 /** A workflow's `scheduling` block. */
 import * as z from 'zod';
 import { isRecord } from '../field-reader.js';
@@ -70,8 +72,6 @@ export const scheduling: Schema<SchedulingSpec> = mapping(
     }
   },
 );
-
-/** The `providers` of a workflow's `cluster` block. */
 
 const timeout = positiveDuration('2m', '1h');
 

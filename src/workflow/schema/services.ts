@@ -1,3 +1,5 @@
+/** The schema of a service, and of the `from` list that services and sinks share. */
+
 import * as z from 'zod';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { HIGHEST_MAX_KEYS } from '../../base/limits.js';

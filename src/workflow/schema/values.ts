@@ -1,3 +1,8 @@
+/**
+ * The building blocks of the workflow schema. Scalars arrive as text, and each fault carries a hint. Each block notes
+ * its `Form`, from which the JSON Schema for editors is derived.
+ */
+
 /** Each building block of the workflow schema notes what it takes, so that a JSON Schema can be derived from it. */
 import * as z from 'zod';
 import type { Problem } from '../../base/errors.js';
@@ -5,6 +10,8 @@ import { toMilliseconds } from '../../base/quantities.js';
 import { isRecord } from '../field-reader.js';
 import type { Path, PathProblem } from '../graph.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
+
+export type Schema<T> = z.ZodType<T, unknown>;
 
 type Part = z.core.$ZodType;
 
@@ -32,23 +39,6 @@ export function formOf(schema: Part | undefined): Form | undefined {
   return forms.get(schema) ?? formOf(schema._zod.parent ?? inner.innerType ?? inner.in) ?? formOf(inner.out);
 }
 
-/** What other tools call our keys. */
-export const SYNONYMS: Record<string, string[]> = {
-  from: ['input', 'inputs', 'source', 'sources'],
-  url: ['broker', 'server', 'host', 'uri'],
-  brokers: ['broker', 'url', 'servers', 'bootstrap.servers', 'bootstrapServers'],
-  start: ['offset', 'auto.offset.reset', 'fromBeginning'],
-  path: ['file', 'filename'],
-  module: ['file', 'path', 'script'],
-  username: ['user'],
-  params: ['parameters', 'config', 'options'],
-  replicas: ['parallelism', 'instances'],
-  time: ['timestamp'],
-};
-
-/** The kinds of value that workflow keys take. Scalars arrive as text. Each fault carries a hint. */
-
-export type Schema<T> = z.ZodType<T, unknown>;
 /** Reports a fault of the value, or of a key inside it. Its message follows the key's name. */
 export type Refuse = (message: string, hint?: string, path?: Path) => never;
 
@@ -168,6 +158,20 @@ export function named<T>(item: Schema<T>, expected: string): Schema<Record<strin
   return withForm(schema, { kind: 'named', item });
 }
 
+/** What other tools call our keys. */
+const SYNONYMS: Record<string, string[]> = {
+  from: ['input', 'inputs', 'source', 'sources'],
+  url: ['broker', 'server', 'host', 'uri'],
+  brokers: ['broker', 'url', 'servers', 'bootstrap.servers', 'bootstrapServers'],
+  start: ['offset', 'auto.offset.reset', 'fromBeginning'],
+  path: ['file', 'filename'],
+  module: ['file', 'path', 'script'],
+  username: ['user'],
+  params: ['parameters', 'config', 'options'],
+  replicas: ['parallelism', 'instances'],
+  time: ['timestamp'],
+};
+
 /**
  * A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written.
  * With `others`, any other key is allowed and takes that.
@@ -215,8 +219,7 @@ export function problemOfIssue(issue: z.core.$ZodIssue, whole: string): PathProb
   return { path, message: `${subject.join('') || whole} ${issue.message}`, hint: hintOf(issue) };
 }
 
-/** Numbers from 0 that need not be whole, for workflow, problem and scenario files. */
-
+/** A number from 0 that need not be whole. */
 export function number(expected: string, allows: (value: number) => boolean = () => true): Schema<number> {
   return scalar(expected, (written) => {
     const value = /^\s*\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(written) ? Number(written) : Number.NaN;

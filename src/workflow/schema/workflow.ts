@@ -1,3 +1,8 @@
+/**
+ * The schema of a whole workflow file, and the way back from a spec to what a file would say, so that one schema
+ * checks both.
+ */
+
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import { BYTES_IN } from '../../base/quantities.js';
@@ -66,8 +71,6 @@ export const workflow: Schema<Written> = mapping(
     if (isRecord(sources) && Object.keys(sources).length === 0) refuse('is empty', 'Add a source.', ['sources']);
   },
 );
-
-/** Turns a spec back into what a workflow file would say, so that one schema checks files and specs alike. */
 
 type Part = z.core.$ZodType | undefined;
 
