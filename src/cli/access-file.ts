@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import type { Tokens } from '../api/tokens.js';
 import { ContraflowError } from '../base/errors.js';
 import { checkFormat } from '../storage/failures.js';
+import { usageError } from './options.js';
 
 export interface Access {
   /** Absent once the runtime has stopped. */
@@ -53,5 +54,5 @@ export function writeAccess(dataDir: string, access: Access): void {
 
 export function checkedToken(token: string): string {
   if (/^[!-~]+$/.test(token.trim())) return token.trim();
-  throw new ContraflowError('BAD_REQUEST', 'A token must be ASCII letters, digits and punctuation, with no spaces');
+  throw usageError('A token must be ASCII letters, digits and punctuation, with no spaces');
 }

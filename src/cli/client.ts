@@ -1,4 +1,4 @@
-/** How a command finds a running runtime and talks to it. */
+/** How a command finds a running runtime and calls its API. Every failure becomes a ContraflowError. */
 
 import type { IncomingMessage } from 'node:http';
 import type { RequestOptions } from 'node:https';
@@ -7,11 +7,13 @@ import type { Command } from 'commander';
 import type { ErrorBody } from '../api/server.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { accessFile, checkedToken, readAccess } from './access-file.js';
-import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT } from './options.js';
+import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT, usageError } from './options.js';
 import { shellWord } from './output.js';
 
 // Only a read has a limit. A change waits for its turn, its trial and slow records, and a stream has no end.
 const READ_TIMEOUT_MS = 30_000;
+// Where no time limit applies, it is TCP that notices a machine that has gone.
+const KEEP_ALIVE_MS = 15_000;
 
 export interface ClientOptions {
   url?: string;
@@ -24,13 +26,15 @@ export interface ClientOptions {
 
 type Query = Record<string, string | number | boolean | string[] | undefined>;
 
-export interface Client {
-  /** `path` is the segments after /api/v1. */
-  get<T>(path: string[], query?: Query): Promise<T>;
-  post<T>(path: string[], body: unknown): Promise<T>;
-  /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
-  stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>>;
-  download(path: string[]): Promise<AsyncIterable<Buffer>>;
+interface Request {
+  /** The segments after /api/v1. */
+  path: string[];
+  query?: Query;
+  /** Makes it a POST. */
+  body?: unknown;
+  /** It may take effect even if its answer is lost. */
+  changes?: boolean;
+  signal?: AbortSignal;
 }
 
 export function withClientOptions(command: Command): Command {
@@ -43,23 +47,97 @@ export function withClientOptions(command: Command): Command {
     .option('--json', 'print the result as JSON');
 }
 
-export function createClient(options: ClientOptions): Client {
-  const { base, token } = locate(options);
-  const trust = trustFor(base, options);
-  const urlOf = (path: string[], query: Query = {}): URL => {
-    const url = new URL(base);
-    url.pathname = [base.pathname.replace(/\/$/, ''), 'api/v1', ...path.map(encodeURIComponent)].join('/');
-    for (const [name, values] of Object.entries({ ...query, workflow: options.workflow })) {
+export class Client {
+  readonly base: URL;
+  readonly token: string;
+
+  constructor(private readonly options: ClientOptions) {
+    ({ base: this.base, token: this.token } = locate(options));
+  }
+
+  get<T>(path: string[], query?: Query): Promise<T> {
+    return this.call({ path, query, signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+  }
+
+  post<T>(path: string[], body: unknown, { changes = true } = {}): Promise<T> {
+    return this.call({ path, body, changes });
+  }
+
+  /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
+  async stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>> {
+    return this.linesOf<T>(await this.open({ path, query }, 'application/x-ndjson'));
+  }
+
+  async download(path: string[]): Promise<AsyncIterable<Buffer>> {
+    return this.bytesOf(await this.open({ path, body: {} }, 'application/octet-stream'));
+  }
+
+  private async call<T>(request: Request): Promise<T> {
+    return this.answerOf(request, await this.send(request)) as Promise<T>;
+  }
+
+  private async open(request: Request, type: string): Promise<IncomingMessage> {
+    const response = await this.send(request);
+    if (response.headers['content-type'] === type) return response;
+    await this.answerOf(request, response);
+    throw notARuntime(this.base, response);
+  }
+
+  // Not fetch: it is slower to load, gives up after five minutes, and refuses some ports that a runtime may be given.
+  private async send(request: Request): Promise<IncomingMessage> {
+    const { path, query, body, signal } = request;
+    const url = new URL(this.base);
+    url.pathname = [url.pathname.replace(/\/$/, ''), 'api/v1', ...path.map(encodeURIComponent)].join('/');
+    for (const [name, values] of Object.entries({ ...query, workflow: this.options.workflow })) {
       for (const value of [values ?? []].flat()) url.searchParams.append(name, String(value));
     }
-    return url;
-  };
-  return {
-    get: (path, query) => call({ url: urlOf(path, query), token, trust, signal: AbortSignal.timeout(READ_TIMEOUT_MS) }),
-    post: (path, body) => call({ url: urlOf(path), token, trust, body }),
-    download: (path) => download({ url: urlOf(path), token, trust, body: {} }),
-    stream: (path, query) => stream({ url: urlOf(path, query), token, trust }),
-  };
+    const http = url.protocol === 'https:' ? await import('node:https') : await import('node:http');
+    const tls = await tlsOptions(url, this.options);
+    const headers = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json' };
+    return new Promise((resolve, reject) => {
+      http
+        .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal, ...tls }, resolve)
+        .on('socket', (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
+        .on('error', (error) => reject(unreachable(url, error, request)))
+        .end(JSON.stringify(body));
+    });
+  }
+
+  private async answerOf(request: Request, response: IncomingMessage): Promise<unknown> {
+    const body = await text(response).catch((error: unknown) => Promise.reject(unreachable(this.base, error, request)));
+    const status = response.statusCode ?? 0;
+    let value: Partial<ErrorBody> | undefined;
+    try {
+      value = JSON.parse(body);
+    } catch {
+      // Reported below, with every other answer that is not a runtime's.
+    }
+    if (value && status >= 200 && status < 300) return value;
+    if (!Array.isArray(value?.error?.problems)) throw notARuntime(this.base, response);
+    const { code, message, problems } = value.error;
+    throw new ContraflowError(code, code === 'INTERNAL' ? `The runtime failed; see its log: ${message}` : problems);
+  }
+
+  private async *linesOf<T>(response: IncomingMessage): AsyncIterable<T> {
+    let rest = '';
+    try {
+      for await (const chunk of response.setEncoding('utf8')) {
+        const lines = (rest + chunk).split('\n');
+        rest = lines.pop() ?? '';
+        for (const line of lines) yield JSON.parse(line);
+      }
+    } catch (error) {
+      throw unreachable(this.base, error);
+    }
+  }
+
+  private async *bytesOf(response: IncomingMessage): AsyncIterable<Buffer> {
+    try {
+      yield* response;
+    } catch {
+      throw new ContraflowError('UNREACHABLE', `The answer from ${this.base.origin} broke off; see the runtime's log`);
+    }
+  }
 }
 
 /** The flags, but for the token, with which a further command reaches the same workflow. */
@@ -76,7 +154,7 @@ export function localDataDir({ url, dataDir }: ClientOptions): string | undefine
 }
 
 /** What is typed wins over the environment, which wins over the default data directory. */
-export function locate(options: ClientOptions): { base: URL; token: string } {
+function locate(options: ClientOptions): { base: URL; token: string } {
   const dataDir = options.dataDir ?? DEFAULT_DATA_DIR;
   const named = options.dataDir !== undefined;
   const choose = (field: 'url' | 'token', variable: string | undefined): string | undefined =>
@@ -101,13 +179,6 @@ export function locate(options: ClientOptions): { base: URL; token: string } {
   return { base, token: checkedToken(token) };
 }
 
-function trustFor(base: URL, { ca, dataDir = DEFAULT_DATA_DIR }: ClientOptions): Trust {
-  if (ca !== undefined || base.protocol !== 'https:') return { ca };
-  const { url, certificate } = readAccess(dataDir);
-  const isLocal = url !== undefined && parseAddress(url).origin === base.origin;
-  return isLocal ? { pinned: certificate } : { ca: process.env.CONTRAFLOW_CA || undefined };
-}
-
 /** A token that nobody asked for by name never leaves this machine. */
 function localToken(dataDir: string, base: URL): string | undefined {
   const { url, token } = readAccess(dataDir);
@@ -117,96 +188,36 @@ function localToken(dataDir: string, base: URL): string | undefined {
 function parseAddress(address: string): URL {
   const full = address.includes('://') ? address : `http://${address}`;
   if (/^https?:/i.test(full) && URL.canParse(full)) return new URL(full);
-  throw new ContraflowError(
-    'BAD_REQUEST',
-    `"${address}" is not an address like http://${DEFAULT_HOST}:${DEFAULT_PORT}`,
-  );
+  throw usageError(`"${address}" is not an address like http://${DEFAULT_HOST}:${DEFAULT_PORT}`);
 }
 
-/** Requests to a runtime, with every failure turned into a ContraflowError. */
-
-// Where no time limit applies, it is TCP that notices a machine that has gone.
-const KEEP_ALIVE_MS = 15_000;
-
-export interface Request {
-  url: URL;
-  token: string;
-  trust?: Trust;
-  /** Makes it a POST. */
-  body?: unknown;
-  signal?: AbortSignal;
-}
-
-export async function call<T>(request: Request): Promise<T> {
-  return answerOf(request, await send(request)) as Promise<T>;
-}
-
-export async function stream<T>(request: Request): Promise<AsyncIterable<T>> {
-  const response = await send(request);
-  if (response.headers['content-type'] === 'application/x-ndjson') return linesOf<T>(request, response);
-  await answerOf(request, response);
-  throw notARuntime(request, response);
-}
-
-export async function download(request: Request): Promise<AsyncIterable<Buffer>> {
-  const response = await send(request);
-  if (response.headers['content-type'] === 'application/octet-stream') return bytesOf(request, response);
-  await answerOf(request, response);
-  throw notARuntime(request, response);
-}
-
-async function* bytesOf({ url }: Request, response: IncomingMessage): AsyncIterable<Buffer> {
-  try {
-    yield* response;
-  } catch {
-    throw new ContraflowError('UNREACHABLE', `The answer from ${url.origin} broke off; see the runtime's log`);
+/** A local runtime must serve the very certificate that it noted, which need not name the address that is used. */
+async function tlsOptions(base: URL, { ca, dataDir = DEFAULT_DATA_DIR }: ClientOptions): Promise<RequestOptions> {
+  if (ca !== undefined || base.protocol !== 'https:') return authority(ca);
+  const { url, certificate } = readAccess(dataDir);
+  if (url === undefined || parseAddress(url).origin !== base.origin) {
+    return authority(process.env.CONTRAFLOW_CA || undefined);
   }
+  if (certificate === undefined) return {};
+  const { X509Certificate } = await import('node:crypto');
+  const { raw } = new X509Certificate(certificate);
+  const options = { ca: certificate, allowPartialTrustChain: true };
+  const other = new Error('it is not the certificate that the runtime noted in its data directory');
+  return { ...options, checkServerIdentity: (_host, served) => (served.raw.equals(raw) ? undefined : other) };
 }
 
-// Not fetch: it is slower to load, gives up after five minutes, and refuses some ports that a runtime may be given.
-async function send(request: Request): Promise<IncomingMessage> {
-  const { url, token, body, signal } = request;
-  const http = url.protocol === 'https:' ? await import('node:https') : await import('node:http');
-  const tls = await tlsOptions(request.trust ?? {});
-  const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
-  return new Promise((resolve, reject) => {
-    http
-      .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal, ...tls }, resolve)
-      .on('socket', (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
-      .on('error', (error) => reject(unreachable(request, error)))
-      .end(JSON.stringify(body));
-  });
-}
-
-async function answerOf(request: Request, response: IncomingMessage): Promise<unknown> {
-  const body = await text(response).catch((error: unknown) => Promise.reject(unreachable(request, error)));
-  const status = response.statusCode ?? 0;
-  let value: Partial<ErrorBody> | undefined;
+/** Trusts the PEM file `ca` in place of the system's authorities. */
+async function authority(ca: string | undefined): Promise<RequestOptions> {
+  if (ca === undefined) return {};
+  const { readPem } = await import('../base/listening.js');
   try {
-    value = JSON.parse(body);
-  } catch {
-    // Reported below, with every other answer that is not a runtime's.
-  }
-  if (value && status >= 200 && status < 300) return value;
-  if (!Array.isArray(value?.error?.problems)) throw notARuntime(request, response);
-  const { code, message, problems } = value.error;
-  throw new ContraflowError(code, code === 'INTERNAL' ? `The runtime failed; see its log: ${message}` : problems);
-}
-
-async function* linesOf<T>(request: Request, response: IncomingMessage): AsyncIterable<T> {
-  let rest = '';
-  try {
-    for await (const chunk of response.setEncoding('utf8')) {
-      const lines = (rest + chunk).split('\n');
-      rest = lines.pop() ?? '';
-      for (const line of lines) yield JSON.parse(line);
-    }
+    return { ca: readPem(ca, 'CERTIFICATE') };
   } catch (error) {
-    throw unreachable(request, error);
+    throw usageError(`Cannot use --ca or CONTRAFLOW_CA: ${messageOf(error)}`);
   }
 }
 
-function unreachable({ url, body, signal }: Request, error: unknown): ContraflowError {
+function unreachable(url: URL, error: unknown, { changes, signal }: Partial<Request> = {}): ContraflowError {
   const { code = '' } = error as NodeJS.ErrnoException;
   const known: Record<string, string> = { ECONNREFUSED: 'connection refused', ECONNRESET: 'the connection was cut' };
   if (/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code)) {
@@ -217,39 +228,13 @@ function unreachable({ url, body, signal }: Request, error: unknown): Contraflow
   }
   if (code === 'EPROTO') return new ContraflowError('UNREACHABLE', `${url.origin} does not speak TLS; try http://`);
   const schemeHint = code === 'ECONNRESET' && url.protocol === 'http:' ? 'If it has TLS, use https://.' : undefined;
-  const mayBeMade = body !== undefined && code !== 'ECONNREFUSED' && !/\/(backup|shadow)$/.test(url.pathname);
+  const mayBeMade = changes && code !== 'ECONNREFUSED';
   return new ContraflowError('UNREACHABLE', {
     message: `No runtime answers at ${url.origin}: ${signal?.aborted ? 'timed out' : (known[code] ?? messageOf(error))}`,
     hint: mayBeMade ? 'The change may have been made; `contraflow history` tells.' : schemeHint,
   });
 }
 
-function notARuntime({ url }: Request, { statusCode }: IncomingMessage): ContraflowError {
+function notARuntime(url: URL, { statusCode }: IncomingMessage): ContraflowError {
   return new ContraflowError('UNREACHABLE', `What answers at ${url.origin} is not a runtime (HTTP ${statusCode})`);
-}
-
-/** Which certificate a command accepts from a runtime. */
-
-export interface Trust {
-  /** The path of a PEM file, used in place of the system's authorities. */
-  ca?: string;
-  /** The very certificate that a local runtime serves. It need not name the address at which it is reached. */
-  pinned?: string;
-}
-
-export async function tlsOptions({ ca, pinned }: Trust): Promise<RequestOptions> {
-  if (pinned !== undefined) {
-    const { X509Certificate } = await import('node:crypto');
-    const { raw } = new X509Certificate(pinned);
-    const options = { ca: pinned, allowPartialTrustChain: true };
-    const other = new Error('it is not the certificate that the runtime noted in its data directory');
-    return { ...options, checkServerIdentity: (_host, served) => (served.raw.equals(raw) ? undefined : other) };
-  }
-  if (ca === undefined) return {};
-  const { readPem } = await import('../base/listening.js');
-  try {
-    return { ca: readPem(ca, 'CERTIFICATE') };
-  } catch (error) {
-    throw new ContraflowError('BAD_REQUEST', `Cannot use --ca or CONTRAFLOW_CA: ${messageOf(error)}`);
-  }
 }

@@ -62,7 +62,7 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
   } finally {
     await stop();
   }
-  print(['', ...summaryLines(runtime.workflow().status())].join('\n'));
+  print(['', ...summaryLines(runtime.workflow().status())]);
 }
 
 async function demoWorkflow(): Promise<WorkflowSpec> {

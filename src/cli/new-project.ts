@@ -15,6 +15,7 @@ import { tmpdir } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { packageFile } from '../base/machine.js';
+import { usageError } from './options.js';
 
 interface Manifest {
   version: string;
@@ -59,10 +60,7 @@ export function createProject(dir: string): { folder: string; files: string[] } 
 }
 
 function refuse(cause: string): never {
-  throw new ContraflowError('BAD_REQUEST', {
-    message: `${cause}, so nothing was written`,
-    hint: 'Name a new folder: contraflow init my-fleet',
-  });
+  throw usageError(`${cause}, so nothing was written`, 'Name a new folder: contraflow init my-fleet');
 }
 
 function templateFiles(): [string, () => Buffer][] {

@@ -1,6 +1,6 @@
 /** Options and argument parsers that several commands share. */
-import { type Command, InvalidArgumentError, Option } from 'commander';
-import { messageOf } from '../base/errors.js';
+import { type Command, InvalidArgumentError } from 'commander';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import { toMilliseconds } from '../base/quantities.js';
 
 export const DEFAULT_HOST = '127.0.0.1';
@@ -58,13 +58,6 @@ export function jsonObject(text: string): Record<string, unknown> {
   return value as Record<string, unknown>;
 }
 
-export function logLevelOption(): Option {
-  return new Option('--log-level <level>', 'the least level that is logged')
-    .choices(['debug', 'info', 'warn', 'error', 'silent'])
-    .env('CONTRAFLOW_LOG_LEVEL')
-    .default('info');
-}
-
 /** Adds a command whose help ends with examples. */
 export function addCommand(program: Command, name: string, description: string, examples: string[]): Command {
   const lines = examples.map((example) => `  contraflow ${example}`);
@@ -72,4 +65,9 @@ export function addCommand(program: Command, name: string, description: string, 
     .command(name)
     .description(description)
     .addHelpText('after', `\nExamples:\n${lines.join('\n')}`);
+}
+
+/** The command was given something that it cannot use. */
+export function usageError(message: string, hint?: string): ContraflowError {
+  return new ContraflowError('BAD_REQUEST', hint === undefined ? message : { message, hint });
 }

@@ -1,11 +1,17 @@
 /** All that commands print passes through here, so that no secret and no raw control character reaches the terminal. */
 import { formatProblem, type Problem } from '../base/errors.js';
+import { inDigits } from '../base/limits.js';
 import { redact, redactInJson } from '../base/redaction.js';
 import { printable, printableLines } from '../telemetry/printable.js';
 
 /** A command's result, on stdout. */
-export function print(text: string): void {
-  process.stdout.write(`${printableLines(redact(text))}\n`);
+export function print(text: string | string[]): void {
+  process.stdout.write(printed(text));
+}
+
+/** Prints `result` as it is with --json, and else the text for people. */
+export function printResult({ json }: { json?: boolean }, result: unknown, text: () => string | string[]): void {
+  printResult({ json }, result, () => text());
 }
 
 export function printJson(value: unknown): void {
@@ -13,12 +19,15 @@ export function printJson(value: unknown): void {
 }
 
 /** Anything else, on stderr. */
-export function printNote(text: string): void {
-  process.stderr.write(`${printableLines(redact(text))}\n`);
+export function printNote(text: string | string[]): void {
+  process.stderr.write(printed(text));
 }
 
-export function printWarnings(warnings: Problem[]): void {
-  for (const warning of new Set(warnings.map(formatProblem))) printNote(`warning: ${warning}`);
+const printed = (text: string | string[]): string => `${printableLines(redact([text].flat().join('\n')))}\n`;
+
+export function printWarnings(warnings: (Problem | string)[]): void {
+  const texts = warnings.map((warning) => (typeof warning === 'string' ? warning : formatProblem(warning)));
+  for (const text of new Set(texts)) printNote(`warning: ${text}`);
 }
 
 /** `process.exit` drops what a pipe has not yet taken. */
@@ -27,7 +36,7 @@ export async function flushOutput(): Promise<void> {
   await Promise.all([flush(process.stdout), flush(process.stderr)]);
 }
 
-export const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ',');
+export const grouped = (value: number): string => inDigits(Math.round(value));
 
 export function counted(count: number, noun: string): string {
   return `${grouped(count)} ${noun}${count === 1 ? '' : 's'}`;
@@ -71,18 +80,15 @@ export function figure(value: number): string {
   return Math.abs(value) >= 100 ? grouped(value) : String(Number(value.toPrecision(3)));
 }
 
-export interface ProgressBar {
-  /** `done` is from 0 to 1. */
-  show(done: number, label: string): void;
-  clear(): void;
-}
-
 type Terminal = Pick<NodeJS.WriteStream, 'isTTY' | 'columns'> & { write(text: string): unknown };
 
 const CELLS = 24;
 
-/** One line that redraws itself. It writes nothing to a pipe or a file. */
-export function progressBar(stream: Terminal = process.stderr): ProgressBar {
+/** One line that redraws itself as `done` goes from 0 to 1. It writes nothing to a pipe or a file. */
+export function progressBar(stream: Terminal = process.stderr): {
+  show(done: number, label: string): void;
+  clear(): void;
+} {
   let shown = '';
   const draw = (line: string): void => {
     if (stream.isTTY && line !== shown) stream.write(`\r${line}\x1b[K`);

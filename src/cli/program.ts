@@ -1,54 +1,17 @@
-/** Commands import the runtime and other heavy code inside their actions, so that the rest start fast. */
+/** The command line. Each command loads heavy code inside its action, so that the other commands start fast. */
+
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { packageFile } from '../base/machine.js';
-import { checkCommand, graphCommand, initCommand, schemaCommand } from './commands/authoring.js';
-import { backupCommand, restoreCommand } from './commands/backup.js';
-import {
-  applyCommand,
-  deployCommand,
-  insertCommand,
-  promoteCommand,
-  removeCommand,
-  rollbackCommand,
-  scaleCommand,
-} from './commands/changes.js';
-import { deadLettersCommand } from './commands/dead-letters.js';
-import { historyCommand, stateCommand, statusCommand, tapCommand } from './commands/inspection.js';
-import { planCommand, simulateCommand } from './commands/planning.js';
-import { nodeCommand, runCommand } from './commands/run.js';
-import { dashboardCommand, tokenCommand } from './commands/tokens.js';
-import { demoCommand, loadtestCommand, publishCommand } from './commands/traffic.js';
-
-const COMMANDS = [
-  demoCommand,
-  initCommand,
-  runCommand,
-  nodeCommand,
-  checkCommand,
-  schemaCommand,
-  graphCommand,
-  deployCommand,
-  promoteCommand,
-  rollbackCommand,
-  insertCommand,
-  removeCommand,
-  scaleCommand,
-  applyCommand,
-  statusCommand,
-  historyCommand,
-  planCommand,
-  simulateCommand,
-  tapCommand,
-  stateCommand,
-  deadLettersCommand,
-  backupCommand,
-  restoreCommand,
-  dashboardCommand,
-  tokenCommand,
-  publishCommand,
-  loadtestCommand,
-];
+import { addBackupCommands } from './commands/backup.js';
+import { addChangeCommands } from './commands/changes.js';
+import { addDeadLetterCommand } from './commands/dead-letters.js';
+import { addRecordCommands, addStatusCommands } from './commands/inspection.js';
+import { addPlanningCommands } from './commands/planning.js';
+import { addStartCommands } from './commands/start.js';
+import { addTokenCommands } from './commands/tokens.js';
+import { addTrafficCommands } from './commands/traffic.js';
+import { addWorkflowFileCommands } from './commands/workflow-files.js';
 
 export function createProgram(): Command {
   const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
@@ -56,6 +19,16 @@ export function createProgram(): Command {
     .description(description)
     .version(version)
     .showHelpAfterError('Add --help for usage and an example.');
-  for (const register of COMMANDS) register(program);
+  // In the order of the help.
+  addStartCommands(program);
+  addWorkflowFileCommands(program);
+  addChangeCommands(program);
+  addStatusCommands(program);
+  addPlanningCommands(program);
+  addRecordCommands(program);
+  addDeadLetterCommand(program);
+  addBackupCommands(program);
+  addTokenCommands(program);
+  addTrafficCommands(program);
   return program;
 }

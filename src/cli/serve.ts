@@ -6,11 +6,11 @@ import { setFlagsFromString } from 'node:v8';
 import { type ApiOptions, startApi } from '../api/server.js';
 import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
-import { ContraflowError } from '../base/errors.js';
 import { type Identity, readIdentity } from '../base/listening.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
 import { startTelemetry, type Telemetry } from '../telemetry/start.js';
 import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
+import { usageError } from './options.js';
 
 export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens' | 'identity'> {
   /** Each one left out is kept in the data directory, and made at the first start. */
@@ -70,10 +70,10 @@ function chooseTokens(given: Partial<Tokens>, dataDir: string): { tokens: Tokens
   const tokens = { full: choose('full'), read: choose('read'), ingest: choose('ingest') };
   const alike = ROLES.filter((role) => ROLES.some((other) => other !== role && tokens[other] === tokens[role]));
   if (alike.length > 0) {
-    throw new ContraflowError('BAD_REQUEST', {
-      message: `The ${alike.join(' and ')} tokens are the same, so one would grant what the other does`,
-      hint: `Give ${alike.map((role) => TOKEN_VARIABLES[role]).join(' and ')} different values.`,
-    });
+    throw usageError(
+      `The ${alike.join(' and ')} tokens are the same, so one would grant what the other does`,
+      `Give ${alike.map((role) => TOKEN_VARIABLES[role]).join(' and ')} different values.`,
+    );
   }
   const own = (role: Role): string | undefined => (given[role] === undefined ? tokens[role] : undefined);
   return { tokens, kept: { token: own('full'), readToken: own('read'), ingestToken: own('ingest') } };

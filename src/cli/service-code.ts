@@ -1,11 +1,13 @@
-/** Code and data are read where the command runs, because the runtime's machine may have neither. */
+/** Compiles code and reads data where the command runs, because the runtime's machine may have neither. */
+
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { ContraflowError } from '../base/errors.js';
+import type { Problem } from '../base/errors.js';
+import type { Bundle } from '../runtime/modules/bundle.js';
 import type { CodeOptions, ServiceCode } from '../runtime/public/changes.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
-import { jsonObject } from './options.js';
+import { jsonObject, usageError } from './options.js';
 
 export interface CodeFlags extends CodeOptions {
   use?: string;
@@ -29,7 +31,7 @@ export async function codeAndParams(
 async function codeOf(file: string | undefined, use: string | undefined): Promise<ServiceCode> {
   if (file === undefined && use !== undefined) return { use };
   if (file === undefined || use !== undefined) {
-    throw new ContraflowError('BAD_REQUEST', "Give either a module's file, or --use NAME for a built-in service");
+    throw usageError("Give either a module's file, or --use NAME for a built-in service");
   }
   if (/^[\w-]+$/.test(file) && !statSync(file, { throwIfNoEntry: false })?.isFile()) return { use: file };
   const { compileService } = await import('../runtime/modules/compile.js');
@@ -42,4 +44,25 @@ export async function withFilesRead(params: Record<string, unknown>): Promise<Re
   const services: WorkflowSpec['services'] = { service: { from: [], params } };
   await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });
   return services.service.params;
+}
+
+export interface CompiledWorkflow {
+  spec: WorkflowSpec;
+  /** By service. Built-in services have none: the runtime uses its own. */
+  bundles: Record<string, Bundle>;
+  warnings: Problem[];
+}
+
+export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
+  const [{ loadWorkflow }, { compileService }, { withSchedulerBundle }] = await Promise.all([
+    import('../runtime/load/load-workflow.js'),
+    import('../runtime/modules/compile.js'),
+    import('../runtime/changes/scheduler-code.js'),
+  ]);
+  const { spec, warnings } = await loadWorkflow(file);
+  const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>
+    module === undefined ? [] : [compileService({ file: module }).then((bundle) => [name, bundle] as const)],
+  );
+  const bundles = Object.fromEntries(await Promise.all(compiling));
+  return { spec: await withSchedulerBundle(spec), bundles, warnings };
 }

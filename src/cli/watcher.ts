@@ -9,7 +9,7 @@ import type { WorkflowHandle } from '../runtime/public/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Reference } from '../workflow/outline.js';
 import { parseWorkflow } from '../workflow/parse.js';
-import { type CompiledWorkflow, compileWorkflow } from './compile-workflow.js';
+import { type CompiledWorkflow, compileWorkflow } from './service-code.js';
 
 const POLL_MS = 200;
 

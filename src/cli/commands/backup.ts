@@ -1,27 +1,38 @@
+/** The `backup` and `restore` commands. A backup comes from the data directory, or from the runtime that holds it. */
+
 import type { Command } from 'commander';
 import { ContraflowError } from '../../base/errors.js';
 import type { RestoreOptions } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
-import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
+import { Client, type ClientOptions, localDataDir, withClientOptions } from '../client.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
-import { counted, print, printJson, timeText } from '../output.js';
+import { counted, printResult, timeText } from '../output.js';
 
-export function backupCommand(program: Command): void {
+export function addBackupCommands(program: Command): void {
   const command = addCommand(program, 'backup', 'save a workflow, running or stopped, to one file', [
     'backup fleet.backup',
     'backup fleet.backup --data-dir /var/lib/contraflow --workflow fleet',
   ]).argument('<file>', 'where to save it; an earlier backup there is replaced');
-  withClientOptions(command).action(async (file: string, flags: ClientOptions) => {
-    const info = (await fromStopped(file, flags)) ?? (await fromRunning(file, flags));
-    if (flags.json) printJson({ file, ...info });
-    else
-      print(
-        `Saved ${info.workflow} to ${file} (${counted(info.bytes, 'byte')}). It can hold credentials: keep it private.`,
-      );
-  });
+  withClientOptions(command).action(backup);
+
+  addCommand(program, 'restore', 'put a backup into a data directory that does not hold its workflow', [
+    'restore fleet.backup --data-dir /var/lib/contraflow',
+    'restore fleet.backup --data-dir trial --new-sessions',
+  ])
+    .argument('<file>', 'a file that `contraflow backup` wrote')
+    .option('--data-dir <dir>', 'where to restore it; no runtime may be using it', DEFAULT_DATA_DIR)
+    .option('--new-sessions', "do not take over the original's MQTT sessions")
+    .option('--json', 'print the result as JSON')
+    .action(restore);
 }
 
-/** Undefined if it is for a runtime to answer. */
+async function backup(file: string, flags: ClientOptions): Promise<void> {
+  const info = (await fromStopped(file, flags)) ?? (await fromRunning(file, flags));
+  const saved = `Saved ${info.workflow} to ${file} (${counted(info.bytes, 'byte')}).`;
+  printResult(flags, { file, ...info }, () => `${saved} It can hold credentials: keep it private.`);
+}
+
+/** Gives nothing if a runtime must be asked. */
 async function fromStopped(file: string, flags: ClientOptions): Promise<BackupInfo | undefined> {
   const dataDir = localDataDir(flags);
   if (dataDir === undefined) return undefined;
@@ -37,30 +48,19 @@ async function fromStopped(file: string, flags: ClientOptions): Promise<BackupIn
 }
 
 async function fromRunning(file: string, flags: ClientOptions): Promise<BackupInfo> {
-  const client = createClient(flags);
+  const client = new Client(flags);
   const { saveBackup } = await import('../../storage/backup.js');
   return saveBackup(file, () => client.download(['backup']));
 }
 
-export function restoreCommand(program: Command): void {
-  addCommand(program, 'restore', 'put a backup into a data directory that does not hold its workflow', [
-    'restore fleet.backup --data-dir /var/lib/contraflow',
-    'restore fleet.backup --data-dir trial --new-sessions',
-  ])
-    .argument('<file>', 'a file that `contraflow backup` wrote')
-    .option('--data-dir <dir>', 'where to restore it; no runtime may be using it', DEFAULT_DATA_DIR)
-    .option('--new-sessions', "do not take over the original's MQTT sessions")
-    .option('--json', 'print the result as JSON')
-    .action(async (file: string, flags: RestoreOptions & { json?: boolean }) => {
-      const { restoreBackup } = await import('../../storage/backup.js');
-      const restored = await restoreBackup(file, flags);
-      if (flags.json) return printJson(restored);
-      print(`Restored ${restored.workflow}, as it was at ${timeText(restored.takenAt)}, into ${flags.dataDir}.`);
-      print(
-        restored.sameSessions
-          ? "It takes over the original's MQTT sessions: stop the original before you run it."
-          : 'It starts new MQTT sessions, unless the workflow sets a clientId: what brokers queued for the original stays there.',
-      );
-      print('Output that was delivered around that time or later may be delivered again.');
-    });
+async function restore(file: string, flags: RestoreOptions & { json?: boolean }): Promise<void> {
+  const { restoreBackup } = await import('../../storage/backup.js');
+  const restored = await restoreBackup(file, flags);
+  printResult(flags, restored, () => [
+    `Restored ${restored.workflow}, as it was at ${timeText(restored.takenAt)}, into ${flags.dataDir}.`,
+    restored.sameSessions
+      ? "It takes over the original's MQTT sessions: stop the original before you run it."
+      : 'It starts new MQTT sessions, unless the workflow sets a clientId: what brokers queued for the original stays there.',
+    'Output that was delivered around that time or later may be delivered again.',
+  ]);
 }

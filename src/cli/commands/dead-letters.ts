@@ -1,10 +1,12 @@
+/** The `dead-letters` command. Keys, errors and payloads hold whatever a device sent, so they are escaped. */
+
 import { Argument, type Command } from 'commander';
-import { ContraflowError, formatPlace } from '../../base/errors.js';
+import { formatPlace } from '../../base/errors.js';
 import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
-import { type ClientOptions, createClient, localDataDir, withClientOptions } from '../client.js';
-import { addCommand, wholeNumber } from '../options.js';
-import { counted, grouped, print, printJson, printNote, shortened, table, timeText } from '../output.js';
+import { Client, type ClientOptions, localDataDir, withClientOptions } from '../client.js';
+import { addCommand, usageError, wholeNumber } from '../options.js';
+import { counted, grouped, printNote, printResult, shortened, table, timeText } from '../output.js';
 
 interface LetterFlags extends ClientOptions {
   node?: string;
@@ -15,7 +17,7 @@ interface LetterFlags extends ClientOptions {
 
 const ACTIONS = { list, show, retry, purge };
 
-export function deadLettersCommand(program: Command): void {
+export function addDeadLetterCommand(program: Command): void {
   const number = (text: string, earlier: number[] = []): number[] => [...earlier, wholeNumber(1)(text)];
   const command = addCommand(program, 'dead-letters', 'list, show, retry or purge what could not be processed', [
     'dead-letters --node odometer',
@@ -37,64 +39,54 @@ export function deadLettersCommand(program: Command): void {
 }
 
 async function list(numbers: number[], flags: LetterFlags): Promise<void> {
-  if (numbers.length > 0) throw misuse(`list takes no numbers; to see one, write: dead-letters show ${numbers[0]}`);
+  if (numbers.length > 0) throw usageError(`list takes no numbers; to see one, write: dead-letters show ${numbers[0]}`);
   const { node, reason, limit, all: includeRetried } = flags;
   const answer = await (await letterAccess(flags)).list({ node, reason, limit, includeRetried });
-  if (flags.json) printJson(answer);
-  else print(listLines(answer.letters, answer.total).join('\n'));
+  printResult(flags, answer, () => listLines(answer.letters, answer.total));
 }
 
 async function show(numbers: number[], flags: LetterFlags): Promise<void> {
-  if (numbers.length !== 1) throw misuse('show takes one number from the list, as in: dead-letters show 12');
+  if (numbers.length !== 1) throw usageError('show takes one number from the list, as in: dead-letters show 12');
   const letter = await (await letterAccess(flags)).show(numbers[0]);
-  if (flags.json) printJson(letter);
-  else print(letterLines(letter).join('\n'));
+  printResult(flags, letter, () => letterLines(letter));
 }
 
 async function retry(numbers: number[], flags: LetterFlags): Promise<void> {
   const { node, reason, all } = flags;
-  if (numbers.length > 0 && all) throw misuse('retry takes numbers or --all, not both');
-  if (numbers.length === 0 && !all && !node && !reason) throw misuse('retry needs numbers, --node, --reason or --all');
+  if (numbers.length > 0 && all) throw usageError('retry takes numbers or --all, not both');
+  if (numbers.length === 0 && !all && !node && !reason)
+    throw usageError('retry needs numbers, --node, --reason or --all');
   const letters = await letterAccess(flags);
   const answer = await letters.retry({ node, reason, numbers: numbers.length > 0 ? numbers : undefined }, all);
   if (answer.left.length > 0) process.exitCode = 1;
-  if (flags.json) printJson(answer);
-  else print(retryLines(answer.retried, answer.left).join('\n'));
+  printResult(flags, answer, () => retryLines(answer.retried, answer.left));
   if (letters.stopped && answer.retried > 0)
     printNote('The workflow is stopped. The next `contraflow run` on this data directory processes them.');
 }
 
 async function purge(numbers: number[], flags: LetterFlags): Promise<void> {
   if (!flags.all || numbers.length > 0 || flags.node || flags.reason) {
-    throw misuse('purge deletes every dead letter and cannot pick some; write: dead-letters purge --all');
+    throw usageError('purge deletes every dead letter and cannot pick some; write: dead-letters purge --all');
   }
   const answer = await (await letterAccess(flags)).purge();
-  if (flags.json) printJson(answer);
-  else print(`Deleted ${counted(answer.purged, 'dead letter')}.`);
+  printResult(flags, answer, () => `Deleted ${counted(answer.purged, 'dead letter')}.`);
 }
 
-function misuse(message: string): ContraflowError {
-  return new ContraflowError('BAD_REQUEST', message);
-}
+type Answer<Method extends keyof LetterInspection> = ReturnType<LetterInspection[Method]>;
 
-/** Where `dead-letters` finds them: with a runtime, or in a data directory that none holds. */
-
-type Answer<Method extends keyof LetterInspection> = Awaited<ReturnType<LetterInspection[Method]>>;
-
-export interface LetterAccess {
+/** The dead letters of a running workflow, or of a data directory that no runtime holds. */
+interface LetterAccess {
   stopped: boolean;
-  list(query: Omit<DeadLetterFilter, 'numbers'> & { limit: number }): Promise<Answer<'deadLetters'>>;
+  list(query: Omit<DeadLetterFilter, 'numbers'> & { limit: number }): Answer<'deadLetters'>;
   show(number: number): Promise<StoredDeadLetter>;
-  retry(filter: Omit<DeadLetterFilter, 'includeRetried'>, all?: boolean): Promise<Answer<'retryDeadLetters'>>;
-  purge(): Promise<Answer<'purgeDeadLetters'>>;
+  retry(filter: Omit<DeadLetterFilter, 'includeRetried'>, all?: boolean): Answer<'retryDeadLetters'>;
+  purge(): Answer<'purgeDeadLetters'>;
 }
 
-export async function letterAccess(flags: ClientOptions): Promise<LetterAccess> {
-  return (await inDirectory(flags)) ?? atRuntime(flags);
-}
-
-function atRuntime(flags: ClientOptions): LetterAccess {
-  const client = createClient(flags);
+async function letterAccess(flags: ClientOptions): Promise<LetterAccess> {
+  const stored = await inDirectory(flags);
+  if (stored) return stored;
+  const client = new Client(flags);
   return {
     stopped: false,
     list: (query) => client.get(['dead-letters'], query),
@@ -104,7 +96,7 @@ function atRuntime(flags: ClientOptions): LetterAccess {
   };
 }
 
-/** Undefined if it is for a runtime to answer. A cluster's node stores no workflow, so that includes its directory. */
+/** Gives nothing if a runtime must be asked. That is so for a cluster's node, whose directory stores no workflow. */
 async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefined> {
   const dataDir = localDataDir(flags);
   // A token is of use only to a runtime.
@@ -128,8 +120,6 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
     purge: () => letters.purgeDeadLetters(),
   };
 }
-
-/** Dead letters for people. Their keys, errors and payloads hold whatever a device sent. */
 
 const MOST_LEFT_SHOWN = 20;
 

@@ -1,3 +1,5 @@
+/** The commands that look into a running workflow: `status`, `history`, `tap` and `state`. */
+
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { TapFilter, TapLine } from '../../api/routes/tap.js';
@@ -5,46 +7,63 @@ import { furtherReason } from '../../runtime/changes/further-reason.js';
 import type { HistoryEntry } from '../../runtime/public/changes.js';
 import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
-import { type ClientOptions, createClient, withClientOptions } from '../client.js';
+import { Client, type ClientOptions, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
-import { counted, print, printJson, printNote, table, timeText } from '../output.js';
+import { counted, print, printNote, printResult, table, timeText } from '../output.js';
 import { stopSignal, whenAborted } from '../signals.js';
 import { statusLines } from '../status-text.js';
 
-export function statusCommand(program: Command): void {
-  const command = addCommand(program, 'status', 'show rates, counts, versions and replicas', [
+type TapFlags = ClientOptions & Partial<TapFilter>;
+
+export function addStatusCommands(program: Command): void {
+  const statusCommand = addCommand(program, 'status', 'show rates, counts, versions and replicas', [
     'status',
     'status --workflow fleet --json',
   ]);
-  withClientOptions(command).action(async (options: ClientOptions) => {
-    const status = await createClient(options).get<RuntimeStatus>(['status']);
-    if (options.json) printJson(status);
-    else print(status.workflows.map((workflow) => statusLines(workflow).join('\n')).join('\n\n'));
+  withClientOptions(statusCommand).action(async (options: ClientOptions) => {
+    const status = await new Client(options).get<RuntimeStatus>(['status']);
+    printResult(options, status, () =>
+      status.workflows.map((workflow) => statusLines(workflow).join('\n')).join('\n\n'),
+    );
   });
-}
 
-export function historyCommand(program: Command): void {
-  const command = addCommand(program, 'history', 'list the changes that were made or refused', [
+  const historyCommand = addCommand(program, 'history', 'list the changes that were made or refused', [
     'history',
     'history --limit 5 --json',
   ]).option('--limit <n>', 'only the newest entries', wholeNumber(1));
-  withClientOptions(command).action(async (flags: ClientOptions & { limit?: number }) => {
-    const answer = await createClient(flags).get<{ history: HistoryEntry[] }>(['history'], { limit: flags.limit });
-    if (flags.json) return printJson(answer);
-    print(table(['TIME', 'ACTION', 'REVISION', 'SEQ', 'PAUSED', 'CHANGE'], answer.history.flatMap(rowsOf)).join('\n'));
+  withClientOptions(historyCommand).action(async (flags: ClientOptions & { limit?: number }) => {
+    const answer = await new Client(flags).get<{ history: HistoryEntry[] }>(['history'], { limit: flags.limit });
+    const header = ['TIME', 'ACTION', 'REVISION', 'SEQ', 'PAUSED', 'CHANGE'];
+    printResult(flags, answer, () => table(header, answer.history.flatMap(historyRows)));
   });
 }
 
-function rowsOf({
-  at,
-  action,
-  outcome,
-  summary,
-  reason,
-  revision,
-  seq,
-  pausedMs,
-}: HistoryEntry): (string | number)[][] {
+export function addRecordCommands(program: Command): void {
+  const tapCommand = addCommand(program, 'tap', 'print the records that pass a node, as they pass', [
+    'tap odometer',
+    'tap speeds.late --where vehicle=bus-17 --count 5',
+  ])
+    .argument('<node>', 'a source, a service, a side output such as speeds.late, or a sink')
+    .option('--count <n>', 'end after this many records', wholeNumber(1))
+    .option('--where <field=value>', 'only records in which the field has that value; may be repeated', conditions);
+  withClientOptions(tapCommand).action(async (node: string, flags: TapFlags) => {
+    const readerGone = once(process.stdout, 'error');
+    await Promise.race([whenAborted(stopSignal()), readerGone, tap(node, flags)]);
+  });
+
+  const stateCommand = addCommand(program, 'state', 'show what a service remembers about one key', [
+    'state odometer bus-17',
+  ])
+    .argument('<service>', 'a service that has a key')
+    .argument('<key>', 'such as a vehicle');
+  withClientOptions(stateCommand).action(async (service: string, key: string, flags: ClientOptions) => {
+    const state = await new Client(flags).get<KeyState>(['services', service, 'state'], { key });
+    printResult(flags, state, () => stateLines(state));
+  });
+}
+
+function historyRows(entry: HistoryEntry): (string | number)[][] {
+  const { at, action, outcome, summary, reason, revision, seq, pausedMs } = entry;
   const why = outcome === 'refused' ? `refused: ${reason}` : furtherReason({ summary, reason });
   const [first = '', ...rest] = [...summary, ...(why?.split('\n') ?? [])];
   const paused = pausedMs === undefined ? '' : `${pausedMs.toFixed(1)} ms`;
@@ -54,25 +73,9 @@ function rowsOf({
   ];
 }
 
-type TapFlags = ClientOptions & Partial<TapFilter>;
-
-export function tapCommand(program: Command): void {
-  const command = addCommand(program, 'tap', 'print the records that pass a node, as they pass', [
-    'tap odometer',
-    'tap speeds.late --where vehicle=bus-17 --count 5',
-  ])
-    .argument('<node>', 'a source, a service, a side output such as speeds.late, or a sink')
-    .option('--count <n>', 'end after this many records', wholeNumber(1))
-    .option('--where <field=value>', 'only records in which the field has that value; may be repeated', conditions);
-  withClientOptions(command).action(async (node: string, flags: TapFlags) => {
-    const readerGone = once(process.stdout, 'error');
-    await Promise.race([whenAborted(stopSignal()), readerGone, tap(node, flags)]);
-  });
-}
-
 async function tap(node: string, flags: TapFlags): Promise<void> {
   const { count, where, json } = flags;
-  const lines = await createClient(flags).stream<TapLine>(['nodes', node, 'tap'], { count, where });
+  const lines = await new Client(flags).stream<TapLine>(['nodes', node, 'tap'], { count, where });
   printNote(`Tapping ${node}; Ctrl-C ends it.`);
   let printed = 0;
   for await (const line of lines) {
@@ -90,17 +93,6 @@ async function tap(node: string, flags: TapFlags): Promise<void> {
 function conditions(text: string, earlier: string[] = []): string[] {
   if (/^[^=]*[^=!<>]=(?!=)/.test(text)) return [...earlier, text];
   throw new InvalidArgumentError('Write field=value, such as vehicle=bus-17.');
-}
-
-export function stateCommand(program: Command): void {
-  const command = addCommand(program, 'state', 'show what a service remembers about one key', ['state odometer bus-17'])
-    .argument('<service>', 'a service that has a key')
-    .argument('<key>', 'such as a vehicle');
-  withClientOptions(command).action(async (service: string, key: string, flags: ClientOptions) => {
-    const state = await createClient(flags).get<KeyState>(['services', service, 'state'], { key });
-    if (flags.json) printJson(state);
-    else print(stateLines(state).join('\n'));
-  });
 }
 
 function stateLines({ states }: KeyState): string[] {

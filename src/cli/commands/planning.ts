@@ -1,11 +1,13 @@
+/** The commands that try schedulers on a model of a workflow: `plan` and `simulate`. */
+
 import type { Command } from 'commander';
-import { type ClientOptions, withClientOptions } from '../client.js';
+import { withClientOptions } from '../client.js';
 import { addCommand, jsonObject, nameList, positiveDuration, positiveNumber, wholeNumber } from '../options.js';
 import type { PlanOptions } from '../planning/plan.js';
 import type { SimulateOptions } from '../planning/simulate.js';
 
-export function planCommand(program: Command): void {
-  const command = addCommand(program, 'plan', 'size and price a problem file or a running workflow', [
+export function addPlanningCommands(program: Command): void {
+  const plan = addCommand(program, 'plan', 'size and price a problem file or a running workflow', [
     'plan configs/city-problem.json --scheduler genetic --seed 2',
     'plan --scale 3 --catalogue configs/city-problem.json',
     'plan --save measured.json',
@@ -16,14 +18,12 @@ export function planCommand(program: Command): void {
     .option('--seed <n>', "for the scheduler's random choices", wholeNumber(0, 2 ** 32 - 1), 1)
     .option('--save <file>', 'write the problem that is planned to a file')
     .option('--force', 'let --save replace a file');
-  withModelOptions(command).action(async (file: string | undefined, options: PlanOptions) => {
+  withModelOptions(plan).action(async (file: string | undefined, options: PlanOptions) => {
     const { runPlan } = await import('../planning/plan.js');
     await runPlan(file, options);
   });
-}
 
-export function simulateCommand(program: Command): void {
-  const command = addCommand(program, 'simulate', 'compare schedulers on simulated load and changes', [
+  const simulate = addCommand(program, 'simulate', 'compare schedulers on simulated load and changes', [
     'simulate traces --html traces.html',
     'simulate changes --problem configs/city-problem.json --scheduler adaptive,genetic',
     'simulate daily --live --scale 3',
@@ -43,21 +43,13 @@ export function simulateCommand(program: Command): void {
     .option('--seed <n>', 'the first seed', wholeNumber(0, 2 ** 31 - 1), 1)
     .option('--html <file>', 'also write a report with charts')
     .option('--force', 'let --html replace a file that is not a report');
-  withModelOptions(command).action(async (scenario: string, options: SimulateOptions) => {
+  withModelOptions(simulate).action(async (scenario: string, options: SimulateOptions) => {
     const { runSimulate } = await import('../planning/simulate.js');
     await runSimulate(scenario, options);
   });
 }
 
-/** The flags that `loadModel` reads. They stand apart from it so that registering a command loads no parser. */
-
-export interface ModelOptions extends ClientOptions {
-  scale?: number;
-  catalogue?: string;
-  replicaMips?: number;
-}
-
-export function withModelOptions(command: Command): Command {
+function withModelOptions(command: Command): Command {
   command
     .option('--scale <factor>', "multiply every source's rate", positiveNumber)
     .option('--catalogue <file>', 'use the clouds and offers of this problem file')

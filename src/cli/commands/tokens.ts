@@ -1,39 +1,15 @@
+/** The commands that show the tokens of a runtime on this machine: `dashboard` and `token`. */
+
 import { Argument, type Command } from 'commander';
 import { ROLES, type Role, signInLink, TOKEN_VARIABLES } from '../../api/tokens.js';
 import { ContraflowError } from '../../base/errors.js';
 import { accessFile, keptTokens, readAccess } from '../access-file.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
-import { print, printJson, table } from '../output.js';
+import { print, printJson, printResult, table } from '../output.js';
 
-export function tokenCommand(program: Command): void {
-  addCommand(program, 'token', 'show the tokens that a runtime on this machine has made', ['token', 'token ingest'])
-    .addArgument(new Argument('[kind]', 'print only this one, bare').choices(ROLES))
-    .option('--data-dir <dir>', "the runtime's data directory", DEFAULT_DATA_DIR)
-    .option('--json', 'print the result as JSON')
-    .action(showTokens);
-}
+type TokenFlags = { dataDir: string; json?: boolean };
 
-function showTokens(kind: Role | undefined, { dataDir, json }: { dataDir: string; json?: boolean }): void {
-  const kept = keptTokens(readAccess(dataDir));
-  const wanted = kind ? [kind] : ROLES;
-  if (wanted.every((role) => kept[role] === undefined)) {
-    throw new ContraflowError('NOT_FOUND', {
-      message: `There is no ${kind ? `${kind} ` : ''}token in ${accessFile(dataDir)}`,
-      hint: `The first \`run\` makes one, unless it is given ${TOKEN_VARIABLES[kind ?? 'full']}. Is --data-dir right?`,
-    });
-  }
-  const rows = wanted.map((role) => [role, kept[role] ?? `(set by ${TOKEN_VARIABLES[role]})`]);
-  if (json) printJson(Object.fromEntries(wanted.map((role) => [role, kept[role] ?? null])));
-  else print(kind ? rows[0][1] : table(['KIND', 'TOKEN'], rows).join('\n'));
-}
-
-interface DashboardFlags {
-  readOnly?: boolean;
-  dataDir: string;
-  json?: boolean;
-}
-
-export function dashboardCommand(program: Command): void {
+export function addTokenCommands(program: Command): void {
   addCommand(program, 'dashboard', 'print a link that signs in to the dashboard', [
     'dashboard',
     'dashboard --read-only',
@@ -42,9 +18,15 @@ export function dashboardCommand(program: Command): void {
     .option('--data-dir <dir>', "the runtime's data directory", DEFAULT_DATA_DIR)
     .option('--json', 'print the result as JSON')
     .action(printLink);
+
+  addCommand(program, 'token', 'show the tokens that a runtime on this machine has made', ['token', 'token ingest'])
+    .addArgument(new Argument('[kind]', 'print only this one, bare').choices(ROLES))
+    .option('--data-dir <dir>', "the runtime's data directory", DEFAULT_DATA_DIR)
+    .option('--json', 'print the result as JSON')
+    .action(showTokens);
 }
 
-function printLink({ readOnly, dataDir, json }: DashboardFlags): void {
+function printLink({ readOnly, dataDir, json }: TokenFlags & { readOnly?: boolean }): void {
   const access = readAccess(dataDir);
   if (!access.url) {
     throw new ContraflowError('NOT_FOUND', {
@@ -61,6 +43,19 @@ function printLink({ readOnly, dataDir, json }: DashboardFlags): void {
     });
   }
   const link = signInLink(access.url, token);
-  if (json) printJson({ link });
-  else print(link);
+  printResult({ json }, { link }, () => link);
+}
+
+function showTokens(kind: Role | undefined, { dataDir, json }: TokenFlags): void {
+  const kept = keptTokens(readAccess(dataDir));
+  const wanted = kind ? [kind] : ROLES;
+  if (wanted.every((role) => kept[role] === undefined)) {
+    throw new ContraflowError('NOT_FOUND', {
+      message: `There is no ${kind ? `${kind} ` : ''}token in ${accessFile(dataDir)}`,
+      hint: `The first \`run\` makes one, unless it is given ${TOKEN_VARIABLES[kind ?? 'full']}. Is --data-dir right?`,
+    });
+  }
+  const rows = wanted.map((role) => [role, kept[role] ?? `(set by ${TOKEN_VARIABLES[role]})`]);
+  if (json) printJson(Object.fromEntries(wanted.map((role) => [role, kept[role] ?? null])));
+  else print(kind ? rows[0][1] : table(['KIND', 'TOKEN'], rows).join('\n'));
 }

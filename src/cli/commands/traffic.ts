@@ -1,42 +1,19 @@
+/** The commands that send messages to a workflow: `publish` and `loadtest`. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
-import { setFlagsFromString } from 'node:v8';
 import { type Command, Option } from 'commander';
-import { ContraflowError } from '../../base/errors.js';
 import { withClientOptions } from '../client.js';
-import type { DemoOptions } from '../demo.js';
 import type { LoadtestFlags } from '../loadtest/run.js';
 import {
   addCommand,
   COPY_COMMAND,
-  DEFAULT_PORT,
   duration,
-  portNumber,
   positiveDuration,
   positiveNumber,
+  usageError,
   wholeNumber,
 } from '../options.js';
-import { counted, print, printJson, printWarnings } from '../output.js';
-import { stopSignal } from '../signals.js';
-
-export function demoCommand(program: Command): void {
-  addCommand(program, 'demo', 'watch a simulated fleet run through a workflow, rush hour and all', [
-    'demo',
-    'demo --vehicles 2000 --duration 2m',
-  ])
-    .option('--duration <time>', 'stop after this long, such as 90s (default: at Ctrl-C)', duration)
-    .option('--vehicles <n>', 'how many drive at the peak of the rush', wholeNumber(1, 100_000), 800)
-    .option('--seed <n>', 'the same seed gives the same traffic', wholeNumber(0, 2 ** 32 - 1), 1)
-    .option('--port <n>', `the API's port (default: ${DEFAULT_PORT}, or a free one)`, portNumber)
-    .option('--broker-port <n>', "the embedded broker's port (default: 1883, or a free one)", portNumber)
-    .option('--data-dir <dir>', 'keep state here (default: a temporary folder, removed at the end)')
-    .action(async (options: DemoOptions) => {
-      const stopping = stopSignal();
-      // At the demo's rates, collecting garbage sooner is affordable, and saves tens of megabytes.
-      setFlagsFromString('--optimize-for-size');
-      const { runDemo } = await import('../demo.js');
-      await runDemo(options, stopping);
-    });
-}
+import { counted, printResult, printWarnings } from '../output.js';
 
 const MOST_WARNINGS = 10;
 // A broker would drop the connection at such a topic.
@@ -55,7 +32,7 @@ interface PublishOptions {
   json?: boolean;
 }
 
-export function publishCommand(program: Command): void {
+export function addTrafficCommands(program: Command): void {
   addCommand(program, 'publish', 'replay a capture to an MQTT broker, at its recorded pace by default', [
     'publish monday.capture --url mqtt://127.0.0.1:1883',
     'publish monday.capture.gz --url mqtt://127.0.0.1:1883 --rate 2000',
@@ -72,52 +49,7 @@ export function publishCommand(program: Command): void {
     .option('--ca <file>', "the authority that signed the broker's certificate")
     .option('--json', 'print the result as JSON')
     .action(publish);
-}
 
-async function publish(file: string, options: PublishOptions): Promise<void> {
-  const { url = options.broker, username, password, ca } = options;
-  if (url === undefined) throw new ContraflowError('BAD_REQUEST', 'Name the broker, as in --url mqtt://127.0.0.1:1883');
-  const [{ connectPublisher }, { readCapture }] = await Promise.all([
-    import('../../mqtt/publisher.js'),
-    import('../../sources/file/blocks.js'),
-  ]);
-  const publisher = await connectPublisher(url, { qos: options.qos === '0' ? 0 : 1, username, password, ca });
-  const dueAt = schedule(options);
-  const started = performance.now();
-  let published = 0;
-  let skipped = 0;
-  for await (const message of readCapture(file)) {
-    if ('fault' in message || UNPUBLISHABLE.test(message.topic)) {
-      const fault = 'fault' in message ? message.fault : `nothing can be published to "${message.topic}"`;
-      if (++skipped <= MOST_WARNINGS) printWarnings([{ message: fault, place: { file, line: message.line } }]);
-      continue;
-    }
-    const early = started + dueAt(message.time, published) - performance.now();
-    if (early >= 1) await sleep(Math.min(early, 2 ** 31 - 1));
-    await publisher.publish(message.topic, message.payload);
-    published++;
-  }
-  await publisher.end();
-  if (published === 0)
-    throw new ContraflowError('BAD_REQUEST', `${file} holds no line of the form "TIME TOPIC PAYLOAD"`);
-
-  const seconds = Number(((performance.now() - started) / 1000).toFixed(2));
-  if (options.json) printJson({ published, skipped, seconds });
-  else print(`Published ${counted(published, 'message')} in ${seconds} s; skipped ${counted(skipped, 'line')}.`);
-}
-
-/** When a message is due, in milliseconds from the start, so that late timers do not add up. */
-function schedule({ fast, rate, speed }: PublishOptions): (time: number, index: number) => number {
-  if (fast) return () => 0;
-  if (rate !== undefined) return (_time, index) => (index * 1000) / rate;
-  let first: number | undefined;
-  return (time) => {
-    first ??= time;
-    return (time - first) / speed;
-  };
-}
-
-export function loadtestCommand(program: Command): void {
   const about = 'load a scratch copy of a running workflow, and audit loss, repeats and latency';
   const command = addCommand(program, 'loadtest', about, [
     'run configs/loadtest.yaml    # in another terminal: a workflow that passes records through',
@@ -172,4 +104,49 @@ export function loadtestCommand(program: Command): void {
     const { runCopy } = await import('../loadtest/scratch-copy.js');
     await runCopy(folder);
   });
+}
+
+async function publish(file: string, options: PublishOptions): Promise<void> {
+  const { url = options.broker, username, password, ca } = options;
+  if (url === undefined) throw usageError('Name the broker, as in --url mqtt://127.0.0.1:1883');
+  const [{ connectPublisher }, { readCapture }] = await Promise.all([
+    import('../../mqtt/publisher.js'),
+    import('../../sources/file/blocks.js'),
+  ]);
+  const publisher = await connectPublisher(url, { qos: options.qos === '0' ? 0 : 1, username, password, ca });
+  const dueAt = schedule(options);
+  const started = performance.now();
+  let published = 0;
+  let skipped = 0;
+  for await (const message of readCapture(file)) {
+    if ('fault' in message || UNPUBLISHABLE.test(message.topic)) {
+      const fault = 'fault' in message ? message.fault : `nothing can be published to "${message.topic}"`;
+      if (++skipped <= MOST_WARNINGS) printWarnings([{ message: fault, place: { file, line: message.line } }]);
+      continue;
+    }
+    const early = started + dueAt(message.time, published) - performance.now();
+    if (early >= 1) await sleep(Math.min(early, 2 ** 31 - 1));
+    await publisher.publish(message.topic, message.payload);
+    published++;
+  }
+  await publisher.end();
+  if (published === 0) throw usageError(`${file} holds no line of the form "TIME TOPIC PAYLOAD"`);
+
+  const seconds = Number(((performance.now() - started) / 1000).toFixed(2));
+  printResult(
+    options,
+    { published, skipped, seconds },
+    () => `Published ${counted(published, 'message')} in ${seconds} s; skipped ${counted(skipped, 'line')}.`,
+  );
+}
+
+/** When a message is due, in milliseconds from the start, so that late timers do not add up. */
+function schedule({ fast, rate, speed }: PublishOptions): (time: number, index: number) => number {
+  if (fast) return () => 0;
+  if (rate !== undefined) return (_time, index) => (index * 1000) / rate;
+  let first: number | undefined;
+  return (time) => {
+    first ??= time;
+    return (time - first) / speed;
+  };
 }

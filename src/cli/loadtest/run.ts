@@ -7,9 +7,10 @@ import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../l
 import type { ChangeResult, RuntimeStatus } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { secretsOf } from '../../workflow/secrets.js';
-import { type Client, type ClientOptions, createClient, locate } from '../client.js';
+import { Client, type ClientOptions } from '../client.js';
 import { reportFile } from '../html-report.js';
-import { print, printJson, printNote, progressBar } from '../output.js';
+import { usageError } from '../options.js';
+import { printNote, printResult, progressBar } from '../output.js';
 import { codeAndParams } from '../service-code.js';
 import { stopSignal } from '../signals.js';
 import { htmlReport, planLines, progressLabel, resultLines } from './report.js';
@@ -36,14 +37,14 @@ export interface LoadtestFlags extends ClientOptions, TargetChoices {
 }
 
 function refuseIf(isWrong: unknown, message: string): void {
-  if (isWrong) throw new ContraflowError('BAD_REQUEST', message);
+  if (isWrong) throw usageError(message);
 }
 
 export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
   noteSecrets(secretsOf({ sources: { flags: { url: flags.broker, password: flags.password } } }));
   const load = loadOf(flags);
   const writeReport = flags.html === undefined ? undefined : await reportFile(flags.html, flags.force);
-  checkAim('runtime', locate(flags).base, flags);
+  checkAim('runtime', new Client(flags).base, flags);
   if (flags.broker && !flags.live) printNote('--broker is not used, since a scratch copy has a broker of its own.');
   const stop = stopSignal('Stopped without an audit.');
   const anonymous = { username: undefined, password: undefined, brokerCa: undefined };
@@ -51,8 +52,7 @@ export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
     ? test(flags, load, stop)
     : withScratchCopy(flags, stop, (aim) => test({ ...flags, ...aim, ...anonymous }, load, stop)));
 
-  if (flags.json) printJson({ ...result, load, live: flags.live === true });
-  else print(resultLines(result).join('\n'));
+  printResult(flags, { ...result, load, live: flags.live === true }, () => resultLines(result));
   if (!result.passed) process.exitCode = 1;
   await writeReport?.(htmlReport(title, result));
   if (writeReport) printNote(`Wrote ${flags.html}`);
@@ -64,10 +64,10 @@ async function test(
   stop: AbortSignal,
 ): Promise<{ title: string; result: LoadTestResult }> {
   const { username, password, brokerCa: ca, warmUp: warmUpMs = 0, patience: patienceMs = 30_000 } = flags;
-  const { base, token } = locate(flags);
-  const target = chooseTarget(await createClient(flags).get<ConnectorList>(['connectors']), base, flags);
+  const { base, token } = new Client(flags);
+  const target = chooseTarget(await new Client(flags).get<ConnectorList>(['connectors']), base, flags);
   checkSuits(target, flags);
-  const client = createClient({ ...flags, workflow: target.workflow });
+  const client = new Client({ ...flags, workflow: target.workflow });
   const status = async () => (await client.get<RuntimeStatus>(['status'])).workflows[0];
   const source = (await status()).sources.find(({ name }) => name === target.source.name);
   if (source?.type === 'mqtt' && !source.connected) {
@@ -76,7 +76,7 @@ async function test(
   const deploy = await deployOf(flags, load.durationMs, client);
 
   const plan = planLines(target, load, flags.live === true);
-  printNote(plan.join('\n'));
+  printNote(plan);
   const bar = progressBar();
   const result = await runLoadTest({
     ...{ target, load, warmUpMs, patienceMs, token, deploy, status },

@@ -10,8 +10,8 @@ import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
 import type { ScratchCopy } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { readAccess } from '../access-file.js';
-import { type ClientOptions, createClient, locate } from '../client.js';
-import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST } from '../options.js';
+import { Client, type ClientOptions } from '../client.js';
+import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST, usageError } from '../options.js';
 
 type Aim = ClientOptions & TargetChoices;
 
@@ -20,9 +20,9 @@ type Aim = ClientOptions & TargetChoices;
  * world, or if the copy ends. `stop` gives up a copy that has not started.
  */
 export async function withScratchCopy<T>(flags: Aim, stop: AbortSignal, work: (aim: Aim) => Promise<T>): Promise<T> {
-  const live = await createClient(flags).get<ConnectorList>(['connectors']);
+  const live = await new Client(flags).get<ConnectorList>(['connectors']);
   const choices = choicesFor(live, flags);
-  const copy = await createClient({ ...flags, workflow: live.workflow }).get<ScratchCopy>(['scratch-copy'], {
+  const copy = await new Client({ ...flags, workflow: live.workflow }).get<ScratchCopy>(['scratch-copy'], {
     source: choices.source,
   });
   const folder = mkdtempSync(join(parentFolder(flags), 'contraflow-loadtest-'));
@@ -66,7 +66,7 @@ function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
     const sink = sinks.find(({ path }) => path === resolve(flags.resultsFile as string));
     if (sink) return { ...chosen, sink: sink.name };
     const message = `No sink of "${source}" writes ${flags.resultsFile}, so a scratch copy does not either`;
-    throw new ContraflowError('BAD_REQUEST', { message, hint: 'Name a sink with --sink, or add --live.' });
+    throw usageError(message, 'Name a sink with --sink, or add --live.');
   }
   const sink = flags.sink ?? sinks.find(({ type }) => type === 'mqtt' || type === 'file')?.name;
   const byCounts = !sink && !flags.resultsTopic && flags.audit !== 'results';
@@ -76,7 +76,7 @@ function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
 /** Every acknowledgement waits for the disk, so the copy shares the live workflow's where it can. */
 function parentFolder(flags: Aim): string {
   const { dataDir = DEFAULT_DATA_DIR } = flags;
-  return readAccess(dataDir).url === locate(flags).base.origin ? resolve(dataDir) : tmpdir();
+  return readAccess(dataDir).url === new Client(flags).base.origin ? resolve(dataDir) : tmpdir();
 }
 
 /** The process that runs a scratch copy. It clears up and ends when its parent lets go of it, or dies. */

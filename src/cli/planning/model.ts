@@ -7,11 +7,17 @@ import type { MeasuredModel, RuntimeStatus } from '../../runtime/public/handles.
 import { parseCatalogue, parseProblem } from '../../scaler/problem-file.js';
 import type { Model, Site } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec } from '../../workflow/spec.js';
-import { type ClientOptions, createClient } from '../client.js';
-import type { ModelOptions } from '../commands/planning.js';
+import { Client, type ClientOptions } from '../client.js';
+import { usageError } from '../options.js';
 
 /** What a live model gives one replica, so that `mi` is milliseconds a record. */
 const REPLICA_MIPS = 1000;
+
+export interface ModelOptions extends ClientOptions {
+  scale?: number;
+  catalogue?: string;
+  replicaMips?: number;
+}
 
 export interface LoadedModel {
   /** The file's, or the workflow's. */
@@ -24,14 +30,14 @@ export interface LoadedModel {
 export async function loadModel(file: string | undefined, options: ModelOptions): Promise<LoadedModel> {
   const { scale = 1, catalogue, replicaMips } = options;
   if (file !== undefined && (options.url ?? options.workflow ?? options.dataDir) !== undefined) {
-    throw new ContraflowError('BAD_REQUEST', 'Give a problem file or a running workflow, not both');
+    throw usageError('Give a problem file or a running workflow, not both');
   }
   const { model, ...rest }: LoadedModel =
     file === undefined
       ? await measured(options)
       : { name: basename(file, extname(file)), model: parseProblem(await readText(file), file) };
   if (replicaMips !== undefined && (catalogue === undefined || !model.noisy)) {
-    throw new ContraflowError('BAD_REQUEST', '--replica-mips applies only to measurements priced with --catalogue');
+    throw usageError('--replica-mips applies only to measurements priced with --catalogue');
   }
   const sites = catalogue === undefined ? undefined : parseCatalogue(await readText(catalogue), catalogue);
   return { ...rest, model: scaled(sites ? movedTo(model, sites, replicaMips) : model, scale) };
@@ -68,12 +74,12 @@ function movedTo(model: Model, sites: Site[], replicaMips = REPLICA_MIPS): Model
 }
 
 async function measured(options: ClientOptions): Promise<LoadedModel> {
-  const client = createClient(options);
+  const client = new Client(options);
   const { workflows } = await client.get<RuntimeStatus>(['status']);
   const names = workflows.map(({ name }) => name);
   if (names.length !== 1) {
     const hint = `Name one with --workflow: ${names.join(', ')}.`;
-    throw new ContraflowError('BAD_REQUEST', { message: 'several workflows are running', hint });
+    throw usageError('several workflows are running', hint);
   }
   const { model } = await client.get<MeasuredModel>(['workflows', names[0], 'model']);
   // A plan is for the steady state, not for the queue of this moment. JSON writes an unlimited `max` as null.

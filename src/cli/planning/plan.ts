@@ -6,9 +6,9 @@ import { Framework } from '../../scaler/framework.js';
 import { openScheduler } from '../../scaler/open-scheduler.js';
 import { problemOf } from '../../scaler/problem-file.js';
 import type { Decision, Model, Resource } from '../../workflow/scheduler-contract.js';
-import type { ModelOptions } from '../commands/planning.js';
+import { usageError } from '../options.js';
 import { counted, print, printJson, printNote, printWarnings, table } from '../output.js';
-import { loadModel } from './model.js';
+import { loadModel, type ModelOptions } from './model.js';
 
 export interface PlanOptions extends ModelOptions {
   scheduler: string;
@@ -31,8 +31,8 @@ export async function runPlan(file: string | undefined, options: PlanOptions): P
 
   const result = planResult(model, decision, { name, scheduler: options.scheduler, seed, scale, decisionMs });
   if (options.json) return printJson(result);
-  print(planLines(model, result).join('\n'));
-  printWarnings(result.warnings.map((message) => ({ message })));
+  print(planLines(model, result));
+  printWarnings(result.warnings);
 }
 
 async function save(file: string, name: string, model: Model, force = false): Promise<void> {
@@ -40,7 +40,7 @@ async function save(file: string, name: string, model: Model, force = false): Pr
     await writeFile(file, `${JSON.stringify({ name, ...problemOf(model) }, null, 2)}\n`, { flag: force ? 'w' : 'wx' });
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
-    throw new ContraflowError('BAD_REQUEST', { message: `${file} already exists`, hint: 'Add --force to replace it.' });
+    throw usageError(`${file} already exists`, 'Add --force to replace it.');
   }
   printNote(`Saved the problem to ${file}`);
 }

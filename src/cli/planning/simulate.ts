@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { ContraflowError } from '../../base/errors.js';
+import type { ContraflowError } from '../../base/errors.js';
 import { openScheduler } from '../../scaler/open-scheduler.js';
 import { SCHEDULER_NAMES } from '../../scaler/schedulers/built-in.js';
 import type { ChangeKind } from '../../scaler/simulator/changes.js';
@@ -22,10 +22,10 @@ import { parseScenario } from '../../scaler/simulator/scenario-file.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
 import { suggestOrList } from '../../workflow/suggest.js';
-import type { ModelOptions } from '../commands/planning.js';
 import { reportFile } from '../html-report.js';
-import { counted, figure, print, printJson, printNote, printWarnings, progressBar, table } from '../output.js';
-import { loadModel, readText } from './model.js';
+import { usageError } from '../options.js';
+import { counted, figure, printNote, printResult, printWarnings, progressBar, table } from '../output.js';
+import { loadModel, type ModelOptions, readText } from './model.js';
 import { htmlReport, rowsOf, summaryTable } from './simulation-report.js';
 
 export interface SimulateOptions extends SubjectOptions {
@@ -60,9 +60,8 @@ export async function runSimulate(scenario: string, options: SimulateOptions): P
   const title = `${scenario}${on ? ` on ${on}` : ''}${scale === 1 ? '' : ` at ${scale} times the input`}`;
   const method = `Simulated. Means over ${counted(seeds.length, 'seed')}${subjects.length > 1 ? ` and ${on}` : ''}.`;
   await write?.(htmlReport(title, method, results));
-  if (options.json) printJson({ scenario, scale, seeds, results });
-  else print([title, method, '', ...tableLines(results)].join('\n'));
-  printWarnings(refusalsIn(results).map((message) => ({ message })));
+  printResult(options, { scenario, scale, seeds, results }, () => [title, method, '', ...tableLines(results)]);
+  printWarnings(refusalsIn(results));
   if (write) printNote(`Wrote the report to ${options.html}`);
 }
 
@@ -126,11 +125,11 @@ function namesModel({ problem, live, url, workflow, dataDir }: SubjectOptions): 
 }
 
 function ownModel(scenario: string): ContraflowError {
-  return new ContraflowError('BAD_REQUEST', `${scenario} names its own workflows, so it takes no other`);
+  return usageError(`${scenario} names its own workflows, so it takes no other`);
 }
 
 async function subjectsOf(options: SubjectOptions): Promise<Subject[]> {
-  if (options.problem && options.live) throw new ContraflowError('BAD_REQUEST', 'Give --problem or --live, not both');
+  if (options.problem && options.live) throw usageError('Give --problem or --live, not both');
   const subjects: Subject[] = [];
   for (const file of options.problem ?? [undefined]) subjects.push(await subjectOf(file, options));
   return subjects;
@@ -143,14 +142,14 @@ async function subjectOf(file: string | undefined, options: ModelOptions): Promi
     .filter(({ mi }) => mi === undefined)
     .map(({ name }) => `"${name}" has no measured cost yet, so it is taken to keep up with any rate`);
   if (sources.every(({ rate }) => rate === 0)) doubts.push(`nothing enters "${subject.name}", so no load is simulated`);
-  printWarnings(doubts.map((message) => ({ message })));
+  printWarnings(doubts);
   return subject;
 }
 
 async function fromFile(file: string, options: SubjectOptions): Promise<Experiment[]> {
   if (!/[./\\]/.test(file) && !existsSync(file)) {
     const hint = suggestOrList(file, SCENARIO_NAMES);
-    throw new ContraflowError('BAD_REQUEST', { message: `there is no scenario "${file}"`, hint });
+    throw usageError(`there is no scenario "${file}"`, hint);
   }
   const { problems, experiment } = parseScenario(await readText(file), file);
   const { scale, catalogue, replicaMips } = options;
@@ -181,15 +180,15 @@ export async function contendersOf(
   const unknown = names.find((name) => !isSchedulerModule(name) && !SCHEDULER_NAMES.includes(name));
   if (unknown !== undefined) {
     const hint = suggestOrList(unknown, SCHEDULER_NAMES);
-    throw new ContraflowError('BAD_REQUEST', { message: `there is no scheduler "${unknown}"`, hint });
+    throw usageError(`there is no scheduler "${unknown}"`, hint);
   }
   const byName = names.length === 1 && !isRecord(params[names[0]]) ? { [names[0]]: params } : params;
   const stray = Object.keys(byName).find((name) => !names.includes(name) || !isRecord(byName[name]));
   if (stray !== undefined) {
-    throw new ContraflowError('BAD_REQUEST', {
-      message: `"${stray}" in --params is not a chosen scheduler with its params`,
-      hint: `With several schedulers, write --params '{"threshold": {"upper": 4}}'.`,
-    });
+    throw usageError(
+      `"${stray}" in --params is not a chosen scheduler with its params`,
+      `With several schedulers, write --params '{"threshold": {"upper": 4}}'.`,
+    );
   }
   const contenders = names.map((name): Contender => {
     const open: Contender['open'] = (seed) =>
