@@ -25,7 +25,7 @@ export function Explanation({ entry }: { entry: HistoryEntry }): VNode {
   const resized = inputs.length > 0 && inputs.every((input) => input.replicasBefore !== input.replicasAfter);
   const facts = [
     // The default scheduler's reason already gives these.
-    ...(reason?.includes('records/s') ? [] : inputs.map(measured)),
+    ...(decision?.scheduler === 'adaptive' ? [] : inputs.map(measured)),
     revision !== undefined && `revision ${revision}`,
     pausedMs !== undefined && `paused ${duration(pausedMs)}`,
   ].filter(Boolean);

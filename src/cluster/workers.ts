@@ -9,7 +9,7 @@ import { replacedServices } from '../workflow/plan-next.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
 import type { Peers, Question } from './peers.js';
-import { Ledger } from './scaling/scaling-store.js';
+import { ScalingStore } from './scaling/scaling-store.js';
 import type { Stage } from './stages.js';
 import { Watchdog } from './watchdog.js';
 import type { DecodeResult, DecodeWork, StageCalls, StageResult, StageWork, Yield } from './worker/protocol.js';
@@ -44,7 +44,7 @@ export class Workers {
   readonly recordBytes: Record<number, number> = {};
   private workers: Worker[] = [];
   private readonly watchdog: Watchdog;
-  private readonly ledger: Ledger;
+  private readonly scaling: ScalingStore;
 
   constructor(
     private readonly context: NodeContext,
@@ -53,7 +53,7 @@ export class Workers {
     private readonly limits: Partial<WorkerLimits>,
   ) {
     this.watchdog = new Watchdog(context);
-    this.ledger = new Ledger(context.control.table);
+    this.scaling = new ScalingStore(context.control.table);
   }
 
   get count(): number {
@@ -123,7 +123,7 @@ export class Workers {
     const { identity, spec: cluster } = this.context;
     const hosts = this.workers.filter((other) => tasksIn(other, zone) > 0);
     const tasks = hosts.reduce((sum, host) => sum + tasksIn(host, zone), 0);
-    const most = Math.min(spec.services[name].replicas?.max ?? Infinity, this.ledger.ceilingOf(name));
+    const most = Math.min(spec.services[name].replicas?.max ?? Infinity, this.scaling.ceilingOf(name));
     const onNode = Math.min(identity.slots, Math.ceil((most * tasks) / cluster.partitions));
     const share =
       table === undefined ? Math.ceil((onNode - hosts.indexOf(worker)) / hosts.length) : Math.floor(onNode / tasks);

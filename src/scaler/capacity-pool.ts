@@ -1,6 +1,12 @@
-/** The workers and site slots of one runtime, shared among its workflows by the rule in `shares.ts`. */
+/**
+ * Shares the workers and site slots of one runtime among its workflows. When there are too few, they are divided by
+ * weighted max-min fairness, in whole units.
+ */
 
-export interface SiteWish {
+import type { Allocation, ServiceModel, Site } from '../workflow/scheduler-contract.js';
+import { countBySite, resourcesOf, sumOf } from './capacity.js';
+
+export interface SlotRequest {
   /** The site's size as this workflow declares it. Where workflows disagree, the least counts. Left out: no limit. */
   slots?: number;
   wanted: number;
@@ -9,11 +15,11 @@ export interface SiteWish {
 }
 
 /** Ask for what the load needs, not for what was last granted, or a share can never grow. */
-export interface Wish {
+export interface CapacityRequest {
   priority: number;
   workers: number;
   /** A name means the same site in every workflow. */
-  sites?: Record<string, SiteWish>;
+  sites?: Record<string, SlotRequest>;
 }
 
 export interface Grant {
@@ -25,16 +31,16 @@ export interface Grant {
 
 /** One workflow's part. It shrinks when others ask for theirs, so read `ceiling` at each measurement. */
 export interface Claim {
-  /** Replaces the last wish, and answers what is granted now. */
-  want(wish: Wish): Grant;
+  /** Replaces the last request, and answers what is granted now. */
+  want(request: CapacityRequest): Grant;
   granted(): Grant;
-  /** The most that it would be granted if it asked, with the others' wishes as they are: a scheduler's limit. */
+  /** The most that it would be granted if it asked, with the others' requests as they are: a scheduler's limit. */
   ceiling(): Grant;
   leave(): void;
 }
 
 interface Member {
-  wish: Wish;
+  request: CapacityRequest;
   grant: Grant;
 }
 
@@ -44,12 +50,12 @@ export class CapacityPool {
   constructor(readonly workers: number) {}
 
   join(): Claim {
-    const member: Member = { wish: { priority: 1, workers: 1 }, grant: { workers: 1, slots: {} } };
+    const member: Member = { request: { priority: 1, workers: 1 }, grant: { workers: 1, slots: {} } };
     this.members.add(member);
     this.redivide();
     return {
-      want: (wish) => {
-        member.wish = structuredClone(wish);
+      want: (request) => {
+        member.request = structuredClone(request);
         this.redivide();
         return member.grant;
       },
@@ -82,37 +88,48 @@ export class CapacityPool {
     };
   }
 
-  private workerDemands(): Demand[] {
-    return [...this.members].map(({ wish, grant }) => ({
-      priority: wish.priority,
-      wanted: Math.max(1, wish.workers),
+  private workerDemands(): Claimant[] {
+    return [...this.members].map(({ request, grant }) => ({
+      priority: request.priority,
+      wanted: Math.max(1, request.workers),
       held: grant.workers,
     }));
   }
 
-  private slotDemands(site: string): Demand[] {
-    return [...this.members].map(({ wish, grant }) => {
-      const { wanted = 0, least } = own(wish.sites, site) ?? {};
-      return { priority: wish.priority, wanted, least, held: own(grant.slots, site) };
+  private slotDemands(site: string): Claimant[] {
+    return [...this.members].map(({ request, grant }) => {
+      const { wanted = 0, least } = own(request.sites, site) ?? {};
+      return { priority: request.priority, wanted, least, held: own(grant.slots, site) };
     });
   }
 
   private sizeOf(site: string): number {
-    return Math.min(...[...this.members].map(({ wish }) => own(wish.sites, site)?.slots ?? Infinity));
+    return Math.min(...[...this.members].map(({ request }) => own(request.sites, site)?.slots ?? Infinity));
   }
 }
 
-function bySite({ wish }: Member, count: (site: string) => number): Record<string, number> {
-  return Object.fromEntries(Object.keys(wish.sites ?? {}).map((site) => [site, count(site)]));
+/** What holding an allocation asks of each site. */
+export function slotsWanted(
+  sites: Pick<Site, 'name' | 'slots'>[],
+  services: Pick<ServiceModel, 'name' | 'min'>[],
+  held: Allocation,
+): Record<string, SlotRequest> {
+  const all = countBySite(services.flatMap(({ name }) => resourcesOf(held, name)));
+  const least = countBySite(services.flatMap(({ name, min }) => resourcesOf(held, name).slice(0, min)));
+  return Object.fromEntries(
+    sites.map(({ name, slots }) => [name, { slots, wanted: own(all, name) ?? 0, least: own(least, name) ?? 0 }]),
+  );
+}
+
+function bySite({ request }: Member, count: (site: string) => number): Record<string, number> {
+  return Object.fromEntries(Object.keys(request.sites ?? {}).map((site) => [site, count(site)]));
 }
 
 function own<T>(table: Record<string, T> | undefined, name: string): T | undefined {
   return table && Object.hasOwn(table, name) ? table[name] : undefined;
 }
 
-/** How workflows divide workers or a site's slots when there are too few: weighted max-min fairness, in whole units. */
-
-export interface Demand {
+export interface Claimant {
   /** Its weight: at 2 it gets twice as much as one at 1, if both want more than that. */
   priority: number;
   wanted: number;
@@ -123,14 +140,14 @@ export interface Demand {
 }
 
 /** What each demand gets, in their order. None gets more than it wants, and nothing is left while one wants more. */
-export function divide(capacity: number, demands: Demand[]): number[] {
+export function divide(capacity: number, demands: Claimant[]): number[] {
   const wants = demands.map(({ wanted }) => Math.max(0, Math.ceil(wanted)));
-  if (sum(wants) <= capacity) return wants;
+  if (sumOf(wants, Number) <= capacity) return wants;
   const shares = demands.map(({ least = 1 }, at) => Math.min(least, wants[at]));
   // Measured at the middle of the next unit, which favours neither large priorities nor small ones.
   const level = (at: number): number => (shares[at] + 0.5) / demands[at].priority;
   const holdsNext = (at: number): number => Number(shares[at] < (demands[at].held ?? 0));
-  for (let left = Math.floor(capacity) - sum(shares); left > 0; left--) {
+  for (let left = Math.floor(capacity) - sumOf(shares, Number); left > 0; left--) {
     const [next] = [...shares.keys()]
       .filter((at) => shares[at] < wants[at])
       .sort((a, b) => level(a) - level(b) || holdsNext(b) - holdsNext(a));
@@ -140,12 +157,8 @@ export function divide(capacity: number, demands: Demand[]): number[] {
 }
 
 /** The most that the demand at `index` could get, however much it wanted. */
-export function ceilingOf(capacity: number, demands: Demand[], index: number): number {
+export function ceilingOf(capacity: number, demands: Claimant[], index: number): number {
   if (capacity === Infinity) return Infinity;
   const wanted = Math.max(capacity, demands[index].least ?? 1);
   return divide(capacity, demands.with(index, { ...demands[index], wanted }))[index];
-}
-
-function sum(numbers: number[]): number {
-  return numbers.reduce((total, number) => total + number, 0);
 }

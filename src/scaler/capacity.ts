@@ -1,7 +1,9 @@
 /** The arithmetic of a model: what a resource gives, what a service needs, and what an allocation costs. */
 import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../workflow/scheduler-contract.js';
+import type { SiteSpec } from '../workflow/spec.js';
 
-const TOLERANCE = 1e-9;
+/** Figures that differ by less than this differ by rounding alone. */
+export const TOLERANCE = 1e-9;
 
 export function siteOf(model: Model, name: string): Site | undefined {
   return model.sites.find((site) => site.name === name);
@@ -13,6 +15,17 @@ export function offerOf(model: Model, { site, offer }: Resource): Offer | undefi
 
 export function resourcesOf(allocation: Allocation, service: string): Resource[] {
   return Object.hasOwn(allocation, service) ? allocation[service] : [];
+}
+
+/** The allocation with a pool for each service of the model, and for no other. */
+export function poolsOf({ services }: Model, allocation: Allocation): Allocation {
+  return Object.fromEntries(services.map(({ name }) => [name, resourcesOf(allocation, name)]));
+}
+
+export function countBySite(pool: Pick<Resource, 'site'>[]): Record<string, number> {
+  const counts = new Map<string, number>();
+  for (const { site } of pool) counts.set(site, (counts.get(site) ?? 0) + 1);
+  return Object.fromEntries([...counts].sort());
 }
 
 /** Units a second. A service whose cost is not known yet is taken to keep up. */
@@ -98,10 +111,25 @@ export function differenceOf(before: Allocation, after: Allocation): Difference 
   return difference;
 }
 
+export function differ(before: Allocation, after: Allocation): boolean {
+  const { bought, released } = differenceOf(before, after);
+  return bought.length + released.length > 0;
+}
+
+/** Rates and costs are known and each service lives at one site, so there is an optimum to find. */
 export const isExact = (model: Model): boolean => !model.noisy && !model.federated;
 
 /** The one offer of each site of a live workflow. */
 export const REPLICA = 'replica';
+
+export function replicaSite(name: string, { price = 0, boot = 0, egress = 0 }: Partial<SiteSpec> = {}): Site {
+  const offers = [{ name: REPLICA, mips: 1000, centsPerSecond: price, bootSeconds: boot / 1000 }];
+  return { name, offers, egressCentsPerMB: egress };
+}
+
+export function sumOf<T>(items: T[], amount: (item: T) => number): number {
+  return items.reduce((sum, item) => sum + amount(item), 0);
+}
 
 export function clamp(value: number, min: number, max: number): number {
   return Math.max(min, Math.min(max, value));

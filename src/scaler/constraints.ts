@@ -1,17 +1,18 @@
-/** Judges a scheduler's answer, which may come from a user's module and so be anything. */
+/**
+ * The limits on an allocation: pins, pool sizes, slots and the budget. It judges a scheduler's answer against them,
+ * brings a held allocation back within them, and picks the site of a federated pool's next resource.
+ */
 
 import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../workflow/scheduler-contract.js';
-import { capacityOf, costOf, isExact, needOf, offerOf, REPLICA, resourcesOf, siteOf } from './capacity.js';
+import { capacityOf, costOf, isExact, needOf, offerOf, REPLICA, resourcesOf, siteOf, TOLERANCE } from './capacity.js';
 
-const TOLERANCE = 1e-9;
-
-/** The first reason why the allocation cannot be used, if there is one. */
+/** The first reason why the allocation cannot be used, if there is one. A user's module may answer with anything. */
 export function faultOf(model: Model, allocation: Allocation): string | undefined {
   if (typeof allocation !== 'object' || allocation === null || Array.isArray(allocation)) {
     return 'the allocation is not an object with a list of resources for each service';
   }
-  const stranger = Object.keys(allocation).find((name) => !model.services.some((service) => service.name === name));
-  if (stranger !== undefined) return `there is no service "${stranger}"`;
+  const unknown = Object.keys(allocation).find((name) => !model.services.some((service) => service.name === name));
+  if (unknown !== undefined) return `there is no service "${unknown}"`;
   for (const service of model.services) {
     const fault = poolFault(model, service, resourcesOf(allocation, service.name));
     if (fault) return `"${service.name}" ${fault}`;
@@ -47,8 +48,6 @@ function poolFault(model: Model, service: ServiceModel, pool: Resource[]): strin
 }
 
 const rounded = (value: number): number => Number(value.toPrecision(6));
-
-/** Where a federated pool gets its next resource, and which one it gives up first. */
 
 export function freeSlots(site: Site, allocation: Allocation): number {
   if (site.slots === undefined) return Infinity;
@@ -110,14 +109,24 @@ export function inOrderOfPreference(model: Model, pool: Resource[]): Resource[] 
   return [...pool].sort((a, b) => compare(rankOf(a), rankOf(b)));
 }
 
-/** The allocation less the newest resource at the site of the largest pool that can spare one, if any can. */
-export function withOneFewer({ services }: Model, allocation: Allocation, site: Site): Allocation | undefined {
+/** Releases the newest resource at the site from the largest pool that can spare one. False if none can. */
+function releaseOne({ services }: Model, allocation: Allocation, site: Site): boolean {
   const isThere = (resource: Resource): boolean => resource.site === site.name;
   const [largest] = services
     .map(({ name, min }) => ({ name, min, pool: resourcesOf(allocation, name) }))
     .filter(({ min, pool }) => pool.length > min && pool.some(isThere))
     .sort((a, b) => b.pool.length - a.pool.length);
-  return largest && { ...allocation, [largest.name]: largest.pool.toSpliced(largest.pool.findLastIndex(isThere), 1) };
+  if (largest) allocation[largest.name] = largest.pool.toSpliced(largest.pool.findLastIndex(isThere), 1);
+  return largest !== undefined;
+}
+
+/** Changes the allocation to fit the sites' slots, as far as each service's minimum allows. False if it released nothing. */
+export function fitSlots(model: Model, allocation: Allocation): boolean {
+  let released = false;
+  for (const site of model.sites) {
+    while (freeSlots(site, allocation) < 0 && releaseOne(model, allocation, site)) released = true;
+  }
+  return released;
 }
 
 /** The nearest allocation within the pins, ranges, slots and budget. A service's minimum comes before the last two. */
@@ -134,18 +143,11 @@ export function withinLimits(model: Model, wanted: Allocation): Allocation {
     while (pool.length < service.min) pool.push(nextResource(model, allocation, service) ?? home);
   }
 
-  const release = (site: Site): boolean => {
-    const fewer = withOneFewer(model, allocation, site);
-    Object.assign(allocation, fewer);
-    return fewer !== undefined;
-  };
-  for (const site of model.sites) {
-    while (freeSlots(site, allocation) < 0 && release(site));
-  }
+  fitSlots(model, allocation);
   const overBudget = (): boolean => costOf(model, allocation).centsPerSecond > (model.budget ?? Infinity);
   const priced = model.sites.filter(({ offers }) => offers[0].centsPerSecond > 0);
   for (const site of priced.sort((a, b) => b.offers[0].centsPerSecond - a.offers[0].centsPerSecond)) {
-    while (overBudget() && release(site));
+    while (overBudget() && releaseOne(model, allocation, site));
   }
   return allocation;
 }

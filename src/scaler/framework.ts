@@ -1,7 +1,7 @@
 /** Works out what changed between two models and whom it affects, and asks the scheduler's plug-in point for that. */
 
 import type { Allocation, Decision, Model, Scheduler, ServiceModel } from '../workflow/scheduler-contract.js';
-import { resourcesOf } from './capacity.js';
+import { poolsOf } from './capacity.js';
 
 /** In a noisy model, a cost has changed once it is this many times, or this fraction of, what was last reported. */
 const NOISY_FACTOR = 1.25;
@@ -22,7 +22,7 @@ export function affectedBy(model: Model, changed: string[]): string[] {
   return [...affected];
 }
 
-/** One for each workflow or simulated run. It does not judge an answer: `feasibility.ts` does. */
+/** One for each workflow or simulated run. It does not judge an answer: `constraints.ts` does. */
 export class Framework {
   private reported = new Map<string, ServiceModel>();
 
@@ -32,7 +32,7 @@ export class Framework {
   async revise(model: Model, current: Allocation | undefined): Promise<Revision> {
     const [point, changed] = current ? this.changeIn(model, current) : (['plan', namesOf(model.services)] as const);
     const affected = affectedBy(model, changed);
-    const kept = whole(model, current ?? {});
+    const kept = poolsOf(model, current ?? {});
     for (const service of model.services) {
       if (!model.noisy || point !== 'rateChanged') this.reported.set(service.name, service);
     }
@@ -58,10 +58,6 @@ export class Framework {
 
 function namesOf(services: ServiceModel[]): string[] {
   return services.map(({ name }) => name);
-}
-
-function whole(model: Model, allocation: Allocation): Allocation {
-  return Object.fromEntries(model.services.map(({ name }) => [name, resourcesOf(allocation, name)]));
 }
 
 function near(a: number | undefined, b: number | undefined, factor: number): boolean {

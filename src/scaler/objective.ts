@@ -1,7 +1,7 @@
 /** Whether a workflow meets its objective, and for what share of the time it has. */
 
-import type { Measurements } from '../runtime/public/scaling.js';
-import type { ObjectiveSpec } from '../workflow/spec.js';
+import type { Measurements, ObjectiveStatus, SchedulingStatus } from '../runtime/public/scaling.js';
+import type { ObjectiveSpec, SchedulingSpec } from '../workflow/spec.js';
 import { RateMeter } from './meters.js';
 
 /** Below its throughput, a workflow in which nothing waits longer than this is short of input, not of capacity. */
@@ -16,27 +16,24 @@ export interface Reading {
   throughput: number;
 }
 
-export interface ObjectiveStatus {
-  target: ObjectiveSpec;
-  /** At the last reading. */
-  met: boolean;
-  /** From 0 to 1, since this objective was set. */
-  shareMet: number;
-  secondsMissed: number;
-}
-
 export function meets(target: ObjectiveSpec, { lagMs, throughput }: Omit<Reading, 'at'>): boolean {
   if (target.lag !== undefined) return lagMs <= target.lag;
   return throughput >= target.throughput || lagMs <= KEEPING_UP_MS;
 }
 
 export class ObjectiveTracker {
+  private readonly lag = new LagMeter();
   private lastAt: number | undefined;
   private met = true;
   private totalMs = 0;
   private missedMs = 0;
 
   constructor(private target?: ObjectiveSpec) {}
+
+  measure(target: ObjectiveSpec | undefined, measurements: Measurements): void {
+    this.aimAt(target);
+    this.record(this.lag.read(measurements));
+  }
 
   /** Another objective starts the count afresh; the same one changes nothing. */
   aimAt(target: ObjectiveSpec | undefined): void {
@@ -64,6 +61,18 @@ export class ObjectiveTracker {
     const shareMet = totalMs > 0 ? 1 - missedMs / totalMs : Number(met);
     return target && { target, met, shareMet, secondsMissed: missedMs / 1000 };
   }
+}
+
+export function schedulingStatus(
+  { scheduler, priority, objective: target }: SchedulingSpec,
+  tracker: ObjectiveTracker,
+  problem: string | undefined,
+  centsPerSecond: number | undefined,
+): SchedulingStatus {
+  tracker.aimAt(target);
+  const objective = tracker.status();
+  const cost = centsPerSecond !== undefined && { centsPerSecond };
+  return { scheduler, priority, ...(problem && { problem }), ...(objective && { objective }), ...cost };
 }
 
 const MAX_MARKS = 2000;

@@ -1,12 +1,10 @@
-/** Opens a scheduler by name or path. A built-in one runs in place; a user's runs on a thread of its own. */
+/**
+ * Opens a scheduler by name or path. A user's module runs on a thread of its own for as long as it is open. A built-in
+ * scheduler runs in place, and in a live workflow starts such a thread only for the length of a search.
+ */
 
-import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { Worker } from 'node:worker_threads';
-import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
-import { packageFile } from '../base/machine.js';
-import { redact } from '../base/redaction.js';
-import { stackOfThread } from '../base/threads.js';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
+import { Thread } from '../base/threads.js';
 import { Turns } from '../base/waiting.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { compileScheduler } from '../runtime/modules/compile.js';
@@ -17,39 +15,54 @@ import type { SchedulerCheck } from '../runtime/public/scaling.js';
 import type { Decision, Scheduler, SchedulerOptions } from '../workflow/scheduler-contract.js';
 import { isSchedulerModule } from '../workflow/scheduling.js';
 import type { SchedulingSpec } from '../workflow/spec.js';
-import { builtIn } from './public.js';
+import type { PlugInPoint } from './framework.js';
+import type { SchedulerCalls, SchedulerModule } from './scheduler-thread.js';
+import { builtInScheduler, type Searches } from './schedulers/built-in.js';
 
-export interface OpenOptions extends Partial<SchedulerOptions>, SchedulerLimits {
-  /** The module as a plan stores it. Left out: it is compiled from the path. */
+const DEADLINE_MS = 10_000;
+const SEARCH_DEADLINE_MS = 60_000;
+const MEMORY_MB = 256;
+
+interface OpenOptions extends Partial<SchedulerOptions> {
+  /** The module as a plan stores it. Left out, it is compiled from the path. */
   bundle?: SchedulingSpec['bundle'];
-  /** Its loading ends where it would reach the outside world. */
+  /** The module's loading ends where it would reach the outside world. */
   sealed?: boolean;
+  /** The calling thread has other work, so a built-in scheduler must not search on it. */
+  live?: boolean;
+  /** For one decision of a module. Loading has at least the default, as it includes the start of a thread. */
+  deadlineMs?: number;
+  memoryMb?: number;
 }
 
 export interface OpenScheduler extends Scheduler {
-  /** What ended the loading of a sealed one. */
+  /** What ended the loading of a sealed module. */
   reach?: Reach;
   close(): Promise<void>;
 }
 
 /**
- * For a workflow: `openScheduler(scheduling.scheduler, scheduling)`. It throws MODULE_INVALID if a module does not
- * compile or load. Later, a call that fails rejects with SCHEDULER_FAILED, and the next loads the module afresh.
+ * Throws MODULE_INVALID if a module does not compile or load. Later, a call that fails rejects with SCHEDULER_FAILED,
+ * and the next call loads the module afresh.
  */
 export async function openScheduler(nameOrPath: string, options: OpenOptions = {}): Promise<OpenScheduler> {
-  const { params = {}, seed = 1 } = options;
-  if (!isSchedulerModule(nameOrPath)) return { ...builtIn(nameOrPath, { params, seed }), close: async () => {} };
-
+  const { params = {}, seed = 1, sealed, deadlineMs = DEADLINE_MS } = options;
+  const host = new SchedulerHost(options.memoryMb ?? MEMORY_MB);
+  const close = (): Promise<void> => host.close();
+  if (!isSchedulerModule(nameOrPath)) {
+    return { ...builtInScheduler(nameOrPath, { params, seed }, options.live ? host.searches : undefined), close };
+  }
   const bundle = options.bundle ? { ...options.bundle, warnings: [] } : await compileScheduler(nameOrPath);
-  const host = new SchedulerHost({ bundle, options: { params, seed }, sealed: options.sealed }, options);
-  await host.call('load');
+  const module = { bundle, options: { params, seed }, sealed, deadlineMs };
+  const reach = await host.load(module);
+  const decide = (point: PlugInPoint, args: unknown[]): Promise<Decision> => host.decide(module, point, args);
   return {
-    reach: host.reach,
-    plan: (model) => host.call('plan', model),
-    rateChanged: (...change) => host.call('rateChanged', ...change),
-    costChanged: (...change) => host.call('costChanged', ...change),
-    servicesAdded: (...change) => host.call('servicesAdded', ...change),
-    close: () => host.close(),
+    reach,
+    plan: (model) => decide('plan', [model]),
+    rateChanged: (...change) => decide('rateChanged', change),
+    costChanged: (...change) => decide('costChanged', change),
+    servicesAdded: (...change) => decide('servicesAdded', change),
+    close,
   };
 }
 
@@ -61,148 +74,107 @@ export const checkScheduler: SchedulerCheck = async (choice, preview) => {
     : [];
 };
 
-/** The rule: whatever a user's scheduler does, a call ends by its deadline, and a failed one leaves no thread behind. */
+type SchedulerThread = Thread<SchedulerCalls, Problem>;
+type Module = SchedulerModule & { deadlineMs: number };
 
-const DEADLINE_MS = 10_000;
-const MEMORY_MB = 256;
-const TERMINATE_MS = 2000;
-
-export interface SchedulerLimits {
-  /** For one decision. Loading has at least the default, as it includes the start of a thread. */
-  deadlineMs?: number;
-  memoryMb?: number;
-}
-
-interface Thread {
-  worker: Worker;
-  name: string;
-  step?: Step;
-  answer?: (reply: Reply) => void;
-  /** Why it can take no further request. */
-  fault?: Problem;
-}
-
-export class SchedulerHost {
-  /** What a sealed scheduler tried to do. */
-  reach: Reach | undefined;
-  private thread: Thread | undefined;
+/** Owns a scheduler's thread. Calls take turns, each ends by its deadline, and a failed one leaves no thread behind. */
+class SchedulerHost {
+  private thread: SchedulerThread | undefined;
   private readonly turns = new Turns();
   private closed = false;
 
-  constructor(
-    private readonly setup: SchedulerSetup,
-    private readonly limits: SchedulerLimits,
-  ) {}
+  readonly searches: Searches = {
+    evolve: (...args) => this.search((thread) => thread.call('evolve', args)),
+    planExactly: (...args) => this.search((thread) => thread.call('planExactly', args)),
+    reviseExactly: (...args) => this.search((thread) => thread.call('reviseExactly', args)),
+  };
 
-  /** Calls take turns. The thread has checked the answer, which is undefined only where the contract allows that. */
-  call(step: Step, ...args: unknown[]): Promise<Decision> {
-    return this.turns.run(() => this.attempt({ step, args }));
+  constructor(private readonly memoryMb: number) {}
+
+  load(module: Module, code: ErrorCode = 'MODULE_INVALID'): Promise<Reach | undefined> {
+    const limitMs = Math.max(module.deadlineMs, DEADLINE_MS);
+    return this.ask((thread) => thread.call('load', [module]), limitMs, module.bundle).catch((error) => {
+      throw this.failure(code, error, 'while loading', module.bundle);
+    });
+  }
+
+  /** The thread has checked the answer, which is undefined only where the contract allows that. */
+  decide(module: Module, point: PlugInPoint, args: unknown[]): Promise<Decision> {
+    return this.turns.run(async () => {
+      if (!this.thread) await this.load(module, 'SCHEDULER_FAILED');
+      const when = this.thread?.ended ? 'between two decisions' : `in ${point}`;
+      try {
+        const call = (thread: SchedulerThread): Promise<Decision | undefined> => thread.call('decide', [point, args]);
+        return (await this.ask(call, module.deadlineMs, module.bundle)) as Decision;
+      } catch (error) {
+        throw this.failure('SCHEDULER_FAILED', error, when, module.bundle, new RegExp(`\\b${point}\\b`));
+      }
+    });
   }
 
   async close(): Promise<void> {
     this.closed = true;
-    this.thread?.answer?.({});
+    await this.stop();
     await this.turns.idle();
-    await this.stop();
   }
 
-  private async attempt(request: Request): Promise<Decision> {
-    let reply: Reply = {};
-    if (!this.thread && request.step !== 'load') reply = await this.ask({ step: 'load', args: [] });
-    if (!reply.problem) reply = await this.ask(request);
-    if (this.closed) throw new ContraflowError('UNAVAILABLE', 'the scheduler was closed');
-    if (!reply.problem) return reply.decision as Decision;
-    await this.stop();
-    const { bundle } = this.setup;
-    const written = request.step === 'load' ? [] : [new RegExp(`\\b${request.step}\\b`)];
-    const place = reply.problem.place ?? placeInCode(bundle, ...written, /_default\d* = /);
-    const code = request.step === 'load' ? 'MODULE_INVALID' : 'SCHEDULER_FAILED';
-    throw new ContraflowError(code, { ...reply.problem, place });
+  /** A search keeps nothing between calls, so its thread ends with it. */
+  private search<T>(call: (thread: SchedulerThread) => Promise<T>): Promise<T> {
+    return this.turns.run(() => this.ask(call, SEARCH_DEADLINE_MS).finally(() => this.stop()));
   }
 
-  private async ask(request: Request): Promise<Reply> {
-    if (this.closed) return {};
+  private async ask<T>(call: (thread: SchedulerThread) => Promise<T>, limitMs: number, bundle?: Bundle): Promise<T> {
+    if (this.closed) throw closedError();
     this.thread ??= this.start();
     const { thread } = this;
-    if (thread.fault) return { problem: thread.fault };
-    const { deadlineMs = DEADLINE_MS } = this.limits;
-    const limit = request.step === 'load' ? Math.max(deadlineMs, DEADLINE_MS) : deadlineMs;
     let timer: NodeJS.Timeout | undefined;
-    const reply = await new Promise<Reply | 'late'>((resolve) => {
-      thread.worker.postMessage(request);
-      thread.step = request.step;
-      thread.answer = resolve;
+    const late = new Promise<undefined>((resolve) => {
       // An answer that came while this thread was itself held up is read first.
-      timer = setTimeout(() => setImmediate(resolve, 'late'), limit);
+      timer = setTimeout(() => setImmediate(resolve, undefined), limitMs);
     });
-    clearTimeout(timer);
-    thread.step = thread.answer = undefined;
-    if (reply !== 'late') return reply;
-    const stack = await stackOfThread(thread.name, () => thread.worker.postMessage('wake'));
-    const message = `the scheduler failed ${during(request.step)}: it gave no answer within ${limit / 1000} s`;
-    const hint = 'Look for an endless loop, or a promise that never settles.';
-    return { problem: { message, hint, place: locateError({ stack }, this.setup.bundle) } };
+    try {
+      const answered = await Promise.race([call(thread).then((answer) => ({ answer })), late]);
+      if (answered) return answered.answer;
+      const message = `it gave no answer within ${limitMs / 1000} s`;
+      if (!bundle) throw new ContraflowError('SCHEDULER_FAILED', message);
+      const place = locateError({ stack: await thread.stack(() => thread.tell('wake', [])) }, bundle);
+      const hint = 'Look for an endless loop, or a promise that never settles.';
+      throw new ContraflowError('SCHEDULER_FAILED', { message, hint, place });
+    } catch (error) {
+      await this.stop();
+      throw error;
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
-  private start(): Thread {
-    const { memoryMb = MEMORY_MB } = this.limits;
-    const name = `contraflow-scheduler-${randomUUID()}`;
-    const worker = new Worker(packageFile('dist', 'scheduler-thread.cjs'), {
-      name,
-      workerData: this.setup,
-      execArgv: [],
-      // Standard output belongs to the stdout sink, and to --json.
-      stdout: true,
-      stderr: true,
-      resourceLimits: { maxYoungGenerationSizeMb: 16, maxOldGenerationSizeMb: memoryMb },
+  /** Says when a module failed, and where: at the line that threw, or else at the function or the default export. */
+  private failure(code: ErrorCode, error: unknown, when: string, bundle: Bundle, ...written: RegExp[]): Error {
+    if (this.closed) return closedError();
+    const [problem]: Problem[] = error instanceof ContraflowError ? error.problems : [{ message: messageOf(error) }];
+    const thrown = (error as Error).cause as NodeJS.ErrnoException | undefined;
+    const outOfMemory = thrown?.code === 'ERR_WORKER_OUT_OF_MEMORY';
+    const cause = outOfMemory ? `it took more than ${this.memoryMb} MB of memory` : problem.message;
+    const place = problem.place ?? placeInCode(bundle, ...written, /_default\d* = /);
+    return new ContraflowError(code, { ...problem, message: `the scheduler failed ${when}: ${cause}`, place });
+  }
+
+  private start(): SchedulerThread {
+    const thread: SchedulerThread = new Thread('scheduler-thread.cjs', {
+      resourceLimits: { maxYoungGenerationSizeMb: 16, maxOldGenerationSizeMb: this.memoryMb },
+      // A timer that the module left running has thrown. That fails the open call, or else the next.
+      event: (problem) => void thread.end(new ContraflowError('SCHEDULER_FAILED', problem)),
     });
-    for (const printed of [worker.stdout, worker.stderr]) {
-      printed.setEncoding('utf8').on('data', (text: string) => process.stderr.write(redact(text)));
-    }
-    const thread: Thread = { worker, name };
-    const heard = (reply: Reply): void => {
-      thread.fault ??= reply.problem;
-      if (!reply.problem) this.reach ??= reply.reach;
-      thread.answer?.(reply);
-    };
-    const died = (cause: string): void =>
-      heard({ problem: { message: `the scheduler failed ${during(thread.step)}: ${cause}` } });
-    worker.on('message', heard);
-    worker.on('exit', (code) => died(`its thread ended with code ${code}`));
-    worker.on('error', (error: NodeJS.ErrnoException) =>
-      died(error.code === 'ERR_WORKER_OUT_OF_MEMORY' ? `it took more than ${memoryMb} MB of memory` : messageOf(error)),
-    );
     return thread;
   }
 
   private async stop(): Promise<void> {
-    const worker = this.thread?.worker;
+    const { thread } = this;
     this.thread = undefined;
-    // A thread that is blocked in a system call ends only when that returns.
-    if (worker) await Promise.race([worker.terminate(), sleep(TERMINATE_MS, undefined, { ref: false })]);
+    await thread?.stop();
   }
 }
 
-/** What passes between a user's scheduler and the thread that asks it. One request is open at a time. */
-
-export interface SchedulerSetup {
-  bundle: Bundle;
-  options: SchedulerOptions;
-  sealed?: boolean;
-}
-
-export type Step = 'load' | keyof Scheduler;
-
-export interface Request {
-  step: Step;
-  args: unknown[];
-}
-
-/** A problem may also come unasked, from a timer that the module left running. */
-export type Reply = { decision?: Decision; reach?: Reach; problem?: undefined } | { problem: Problem };
-
-/** Completes a sentence that starts with "the scheduler failed". */
-export function during(step: Step | undefined): string {
-  if (step === undefined) return 'between two decisions';
-  return step === 'load' ? 'while loading' : `in ${step}`;
+function closedError(): ContraflowError {
+  return new ContraflowError('UNAVAILABLE', 'the scheduler was closed');
 }

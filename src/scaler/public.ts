@@ -1,7 +1,4 @@
-/** `contraflow/scheduler`: what a user's scheduler imports. */
-import { ContraflowError } from '../base/errors.js';
 import type { Scheduler, SchedulerFactory, SchedulerOptions } from '../workflow/scheduler-contract.js';
-import { suggestOrList } from '../workflow/suggest.js';
 import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/built-in.js';
 
 export type * from '../workflow/scheduler-contract.js';
@@ -27,15 +24,5 @@ export function defineScheduler(scheduler: SchedulerFactory | Scheduler): Schedu
 
 /** A built-in scheduler to wrap. Its four decisions are plain properties, so spreading it keeps them. */
 export function builtIn(name: string, { params = {}, seed = 1 }: Partial<SchedulerOptions> = {}): Scheduler {
-  const scheduler = builtInScheduler(name)?.({ params, seed });
-  if (!scheduler) {
-    const hint = suggestOrList(name, SCHEDULER_NAMES);
-    throw new ContraflowError('BAD_REQUEST', { message: `no built-in scheduler is called "${name}"`, hint });
-  }
-  return {
-    plan: (model) => scheduler.plan(model),
-    rateChanged: (...change) => scheduler.rateChanged(...change),
-    costChanged: (...change) => scheduler.costChanged(...change),
-    servicesAdded: (...change) => scheduler.servicesAdded(...change),
-  };
+  return builtInScheduler(name, { params, seed });
 }

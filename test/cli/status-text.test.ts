@@ -1,7 +1,6 @@
 import { expect, it } from 'vitest';
 import { statusLines } from '../../src/cli/status-text.js';
-import { furtherReason } from '../../src/runtime/changes/further-reason.js';
-import { describeResize, sentence } from '../../src/scaler/schedulers/adaptive/elastic.js';
+import { reasonOnlyRepeats } from '../../src/scaler/live/live-scaler.js';
 
 const idle = {
   ...{ name: 'fleet', state: 'running', ready: true, revision: 1, workers: 1, backlog: 9, deadLetters: 0 },
@@ -21,17 +20,11 @@ it('heads the status with the lag, and with the latency if anything has passed',
 });
 
 it("leaves out a rescale's reason only if it repeats the summary", () => {
-  const summary = ['a grows from 1 to 2 on worker 0 for 31 records/s at 50 ms each with 4 waiting'];
-  const replica = { site: 'local' };
-  const grows = (name: string) =>
-    describeResize(
-      { sites: [] },
-      { name, rate: 30, mi: 50, backlog: 4, concurrency: 1 },
-      [replica],
-      [replica, replica],
-    );
-  expect(furtherReason({ summary, reason: sentence([grows('a')]) })).toBeUndefined();
-  for (const reason of [sentence([grows('a'), grows('b')]), 'The rush hour starts at 7.']) {
-    expect(furtherReason({ summary, reason })).toBe(reason);
-  }
+  const pool = (size: number) => Array(size).fill({ site: 'local', offer: 'replica' });
+  const before = { a: pool(1), b: pool(1) };
+  const load = { rate: 31, msPerRecord: 50, selectivity: 1, backlog: 4 };
+  const shown = [{ service: 'a', ...load, replicasBefore: 1, replicasAfter: 2 }];
+  expect(reasonOnlyRepeats('adaptive', before, { ...before, a: pool(2) }, shown)).toBe(true);
+  expect(reasonOnlyRepeats('adaptive', before, { a: pool(2), b: pool(2) }, shown)).toBe(false);
+  expect(reasonOnlyRepeats('./rush-hour.ts', before, { ...before, a: pool(2) }, shown)).toBe(false);
 });

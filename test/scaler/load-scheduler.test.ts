@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { faultOf } from '../../src/scaler/constraints.js';
 import { openScheduler } from '../../src/scaler/open-scheduler.js';
-import { scratch } from '../support/scratch.js';
+import { scratch, until } from '../support/scratch.js';
 
 const replica = { site: 'local', offer: 'replica' };
 const offers = [{ name: 'replica', mips: 1000, centsPerSecond: 0, bootSeconds: 0 }];
@@ -125,4 +125,53 @@ test("the manual's example wraps a built-in scheduler", async () => {
   for (let at = 1000; at < 200_000; at += 10_000) {
     expect(await wrapped.rateChanged({ ...modelAt(1), at }, allocation, ['task'])).toBeUndefined();
   }
+});
+
+test('what a timer throws between two decisions fails the next, and only that', async () => {
+  const file = failing('setTimeout(() => { throw new Error("late"); });');
+  const scheduler = await open(file);
+  await scheduler.rateChanged(modelAt(1), {}, []);
+  const failure = await until(() =>
+    scheduler.plan(modelAt(1)).then(
+      () => undefined,
+      (error) => error,
+    ),
+  );
+  expect(failure.problems).toMatchObject([{ message: expect.stringMatching(/: late$/), place: { file, line: 7 } }]);
+  expect((await scheduler.plan(modelAt(1))).reason).toBe('call 1');
+});
+
+const threads = () => process.report.getReport().workers.length;
+
+function onTwoSites(slots?: number) {
+  const priced = (name, centsPerSecond) => ({
+    name,
+    offers: [{ ...offers[0], centsPerSecond }],
+    egressCentsPerMB: 1,
+    slots,
+  });
+  return { ...modelAt(130), sites: [priced('local', 2), priced('far', 1)], noisy: false };
+}
+
+test.each(['adaptive', 'genetic'])('live, %s searches on a thread that ends with the search', async (name) => {
+  const [live, inPlace] = [await open(name, { live: true }), await open(name)];
+  expect(threads()).toBe(0);
+  const planning = live.plan(onTwoSites());
+  await until(() => threads() === 1);
+  expect(await planning).toEqual(await inPlace.plan(onTwoSites()));
+  expect(threads()).toBe(0);
+});
+
+test("a search's refusal comes back from its thread as it was", async () => {
+  const live = await open('adaptive', { live: true });
+  await expect(live.plan(onTwoSites(1))).rejects.toMatchObject({
+    code: 'CHANGE_REFUSED',
+    message: expect.stringContaining('No offers'),
+  });
+});
+
+test('the default scheduler starts no thread for a measured workflow', async () => {
+  const live = await open('adaptive', { live: true });
+  expect(live.plan(modelAt(130))).toMatchObject({ allocation: { task: expect.any(Array) } });
+  expect(threads()).toBe(0);
 });

@@ -8,7 +8,7 @@ import type {
   WorkflowShape,
 } from '../../src/runtime/public/scaling.js';
 import { CapacityPool } from '../../src/scaler/capacity-pool.js';
-import type { Opener } from '../../src/scaler/live/guarded-scheduler.js';
+import type { SchedulerOpener } from '../../src/scaler/live/guarded-scheduler.js';
 import { LiveScaler } from '../../src/scaler/live/live-scaler.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 
@@ -26,7 +26,7 @@ export interface Task extends Partial<ServiceShape> {
 
 const STEP_MS = 10;
 
-export const createScaler = (notices: Notice[] = [], open?: Opener) =>
+export const createScaler = (notices: Notice[] = [], open?: SchedulerOpener) =>
   new LiveScaler(new CapacityPool(64).join(), (notice) => notices.push(notice), open);
 
 /**

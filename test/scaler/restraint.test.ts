@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Restraint } from '../../src/cluster/scaling/autoscaler.js';
+import { GrowthLimiter } from '../../src/cluster/scaling/autoscaler.js';
 import { Estimator } from '../../src/scaler/live/estimator.js';
 import { modelOf } from '../../src/scaler/live/load.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
@@ -11,11 +11,11 @@ const shape = { sources: ['feed'], services: [service], scheduling: DEFAULT_SCHE
 /** One node that runs a replica in every slot unless it is told a ceiling, in steps of a second. */
 function oneNode(outside: { connections: number }) {
   const told: string[] = [];
-  const restraint = new Restraint(({ summary }) => told.push(summary));
+  const limiter = new GrowthLimiter(({ summary }) => told.push(summary));
   const estimator = new Estimator(() => {});
   const totals = { in: 0, out: 0, cpuMs: 0, waitMs: 0, keys: 0 };
   let [at, arrived] = [0, 0];
-  const replicas = () => Math.min(SLOTS, restraint.verdict.ceilings?.task ?? SLOTS);
+  const replicas = () => Math.min(SLOTS, limiter.desired.ceilings?.task ?? SLOTS);
   /** Gives the most replicas that the scheduler was offered in each second. More than a node's slots start a node. */
   const run = (seconds: number, rate: number) =>
     Array.from({ length: seconds }, () => {
@@ -28,17 +28,17 @@ function oneNode(outside: { connections: number }) {
       const measurements = { at, sources: { feed }, services: { task: { ...totals } } };
       estimator.record(shape, measurements);
       const load = estimator.load(shape);
-      restraint.record({
+      limiter.record({
         plan: { ids: { task: 1 } },
         load,
         measurements,
         nodes: [{ workers: 1, replicas: { 1: replicas() } }],
       });
-      const [{ max, mi }] = restraint.limit(modelOf(load, DEFAULT_SCHEDULING, []), {}).services;
+      const [{ max, mi }] = limiter.limit(modelOf(load, DEFAULT_SCHEDULING, []), {}).services;
       // A pool whose cost is not known is left alone.
       return mi === undefined ? 1 : max;
     });
-  return { run, replicas, told, restraint };
+  return { run, replicas, told, limiter };
 }
 
 const STARTS: [string, number, number][] = [
@@ -51,15 +51,15 @@ test.each(STARTS)(
   'a burst after %s at two connections starts no node, until the limit lifts',
   (_start, seconds, rate) => {
     const outside = { connections: 2 };
-    const { run, replicas, told, restraint } = oneNode(outside);
+    const { run, replicas, told, limiter } = oneNode(outside);
     run(seconds, rate);
     expect(Math.max(...run(1500, 1000))).toBeLessThanOrEqual(SLOTS);
     expect(replicas()).toBeLessThanOrEqual(6);
-    expect(restraint.verdict.outsideLimits).toEqual({ task: { replicas: 3, perSecond: 50 } });
+    expect(limiter.desired.outsideLimits).toEqual({ task: { replicas: 3, perSecond: 50 } });
 
     outside.connections = 1000;
     expect(run(20, 1000).at(-1)).toBe(128);
-    expect(restraint.verdict).toEqual({});
+    expect(limiter.desired).toEqual({});
     expect(told).toEqual(['task is limited from outside', 'task may grow again']);
   },
 );

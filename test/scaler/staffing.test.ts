@@ -1,5 +1,11 @@
 import { expect, test } from 'vitest';
-import { type Machine, type Need, spareAt, staff, worthOf } from '../../src/cluster/scaling/machines.js';
+import {
+  availableAt,
+  type Machine,
+  type Need,
+  replicasWorth,
+  selectMachines,
+} from '../../src/cluster/scaling/machines.js';
 import { ANYWHERE } from '../../src/cluster/stages.js';
 import type { Model } from '../../src/workflow/scheduler-contract.js';
 
@@ -12,25 +18,25 @@ const site = (name: string, centsPerSecond: number, bootSeconds: number) => ({
 });
 const need = (replicas: number, zone = ANYWHERE): Need => ({ zone, work: 'waits', replicas, pool: [] });
 
-function sitesFor(needs: Need[], { budget = Infinity, policy = 'cost', hired = [] as Machine[], rate = 0 } = {}) {
+function sitesFor(needs: Need[], { budget = Infinity, policy = 'cost', requested = [] as Machine[], rate = 0 } = {}) {
   const model = {
     sites: [site('home', 0, 0), site('slow', 1, 60), site('dear', 2, 5)],
     policy,
     sources: [{ name: 'in', site: 'home', rate, unitMB: 1 }],
     services: [{ name: 'work', from: [{ node: 'in', share: 1 }], rate, gamma: 1, unitMB: 1 }],
   };
-  const spare = [...some(6, 'dear', 8), ...some(2, 'slow', 4)];
-  const supply = { partitions: 6, fixed: [machine('home')], hired, spare, failures: {} };
-  return staff(model as unknown as Model, needs, supply, budget).map((it) => it.site);
+  const available = [...some(6, 'dear', 8), ...some(2, 'slow', 4)];
+  const inventory = { partitions: 6, fixed: [machine('home')], requested, available, failures: {} };
+  return selectMachines(model as unknown as Model, needs, inventory, budget).map((it) => it.site);
 }
 
 test('nodes are worth what the weakest with the most tasks can do', () => {
-  const worth = (machines: Machine[]) => worthOf(machines, ANYWHERE, 'waits', 6);
+  const worth = (machines: Machine[]) => replicasWorth(machines, ANYWHERE, 'waits', 6);
   expect([0, 1, 2, 3, 4, 5, 6, 7].map((count) => worth(some(count, 'home')))).toEqual([0, 4, 8, 12, 12, 12, 24, 24]);
   expect(worth([machine('home', 0, 16), machine('home', 0, 1)])).toBe(2);
   expect(worth([machine('home'), { ...machine('edge'), pinnedOnly: true }])).toBe(4);
   // Three tasks on two threads: the thread with two has a third of the work.
-  expect(worthOf(some(2, 'home'), ANYWHERE, 'computes', 6)).toBe(3);
+  expect(replicasWorth(some(2, 'home'), ANYWHERE, 'computes', 6)).toBe(3);
 });
 
 test('only nodes that gain something are started, in the order of the policy', () => {
@@ -38,7 +44,7 @@ test('only nodes that gain something are started, in the order of the policy', (
   expect(sitesFor([need(9)])).toEqual(['slow', 'slow']);
   expect(sitesFor([need(9)], { policy: 'burst' })).toEqual(['dear', 'dear']);
   expect(sitesFor([need(1000)])).toEqual(['slow', 'slow', 'dear', 'dear', 'dear']);
-  expect(sitesFor([need(5)], { hired: [machine('dear', 8)] })).toEqual(['dear']);
+  expect(sitesFor([need(5)], { requested: [machine('dear', 8)] })).toEqual(['dear']);
 });
 
 test('the budget buys whole nodes that help, and never refuses a pinned service its first', () => {
@@ -52,5 +58,5 @@ test('the budget buys whole nodes that help, and never refuses a pinned service 
 
 test("a site's slots count the nodes that were started by hand", () => {
   const declared = { slots: 15, price: 0, boot: 0, egress: 0 };
-  expect(spareAt(machine('home'), declared, [machine('home'), machine('other')], 6)).toHaveLength(2);
+  expect(availableAt(machine('home'), declared, [machine('home'), machine('other')], 6)).toHaveLength(2);
 });

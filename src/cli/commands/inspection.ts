@@ -3,7 +3,6 @@
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { TapFilter, TapLine } from '../../api/routes/tap.js';
-import { furtherReason } from '../../runtime/changes/further-reason.js';
 import type { HistoryEntry } from '../../runtime/public/changes.js';
 import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
 import { printable } from '../../telemetry/printable.js';
@@ -63,8 +62,8 @@ export function addRecordCommands(program: Command): void {
 }
 
 function historyRows(entry: HistoryEntry): (string | number)[][] {
-  const { at, action, outcome, summary, reason, revision, seq, pausedMs } = entry;
-  const why = outcome === 'refused' ? `refused: ${reason}` : furtherReason({ summary, reason });
+  const { at, action, outcome, summary, reason, revision, seq, pausedMs, decision } = entry;
+  const why = outcome === 'refused' ? `refused: ${reason}` : decision?.reasonRepeats ? undefined : reason;
   const [first = '', ...rest] = [...summary, ...(why?.split('\n') ?? [])];
   const paused = pausedMs === undefined ? '' : `${pausedMs.toFixed(1)} ms`;
   return [

@@ -5,16 +5,16 @@
 
 import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import type * as Kubernetes from '@kubernetes/client-node';
 import type { KubeConfig, RequestContext, ResponseContext } from '@kubernetes/client-node';
+import { Backoff } from '../../base/backoff.js';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { KubernetesProviderSpec } from '../../workflow/spec.js';
 import type { CountingProvider, ProviderContext } from './provider.js';
 
 const ANSWER_MS = 10_000;
-const RETRY_MS = [100, 200, 400, 800];
+const RETRIES = 4;
 /** A conflict, and too many requests. */
 const PASSING = [409, 429];
 /** Kubernetes cuts the stem of a generated name to this length, and adds five characters of this alphabet. */
@@ -41,13 +41,14 @@ export class KubernetesProvider implements CountingProvider {
     const file = spec.kubeconfig && resolve(dirname(context.workflowFile), spec.kubeconfig);
     const config = readKubeconfig(library, file, spec.context);
     const namespace = spec.namespace ?? config.getContextObject(config.currentContext)?.namespace ?? 'default';
+    const backoff = new Backoff({ firstMs: 100, longestMs: 800 });
     for (let attempt = 0; ; attempt++) {
       try {
         return await this.patch(library, config, namespace, count);
       } catch (error) {
         const passing = error instanceof library.ApiException && PASSING.includes(error.code);
-        if (!passing || attempt === RETRY_MS.length) throw this.explain(library, config, namespace, error);
-        await sleep(RETRY_MS[attempt]);
+        if (!passing || attempt === RETRIES) throw this.explain(library, config, namespace, error);
+        await backoff.wait();
       }
     }
   }
@@ -106,8 +107,7 @@ function reasonIn(body: unknown): string {
   }
 }
 
-/** The official client is large, so it is an optional peer, loaded on first use. */
-
+/** The official client is large, so it is an optional peer that is loaded on first use. */
 export type Library = typeof Kubernetes;
 
 const PACKAGE = '@kubernetes/client-node';

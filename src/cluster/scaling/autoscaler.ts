@@ -3,10 +3,9 @@ import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/quantities.js';
 import type { DecisionInput, HistoryEntry } from '../../runtime/public/changes.js';
 import type { Measurements, Notice, WorkflowShape } from '../../runtime/public/scaling.js';
-import { clamp, differenceOf, resourcesOf } from '../../scaler/capacity.js';
-import { admitting, withinLimits } from '../../scaler/constraints.js';
+import { clamp, resourcesOf, sumOf } from '../../scaler/capacity.js';
 import type { Revision } from '../../scaler/framework.js';
-import { Adviser } from '../../scaler/live/guarded-scheduler.js';
+import { GuardedScheduler } from '../../scaler/live/guarded-scheduler.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import { OutsideLimits } from '../../scaler/live/outside-limits.js';
 import { GROW_ABOVE } from '../../scaler/live/placement.js';
@@ -17,26 +16,25 @@ import type { NodeReport } from '../peers.js';
 import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
 import {
   federatedModel,
+  type Inventory,
   type Machine,
   needsOf,
-  type Supply,
-  staff,
-  total,
+  selectMachines,
   type Work,
   withUsefulSizes,
 } from './machines.js';
-import { Crew, type CrewParts } from './provisioner.js';
-import type { Verdict } from './scaling-store.js';
+import { Provisioner, type ProvisionerParts } from './provisioner.js';
+import type { DesiredState } from './scaling-store.js';
 
-/** A node is released once it has been spare for this long, or its site's boot time if that is longer. */
+/** A node is released once it has been surplus for this long, or its site's boot time if that is longer. */
 const LINGER_MS = 3000;
 const FITTED = 'The nodes were fitted to the pools, pins, slots and budget.';
 
-export interface SteeringParts extends Omit<CrewParts, 'note'> {
+export interface AutoscalerParts extends Omit<ProvisionerParts, 'note'> {
   record(entry: Omit<HistoryEntry, 'at'>): void;
 }
 
-export interface View {
+export interface ClusterView {
   plan: Plan;
   shape: WorkflowShape;
   load: WorkflowLoad;
@@ -44,94 +42,95 @@ export interface View {
   nodes: NodeReport[];
 }
 
-export class Steering {
-  private readonly adviser: Adviser;
-  private readonly crew: Crew;
-  private readonly restraint: Restraint;
-  private spareSince = new Map<string, number>();
+export class Autoscaler {
+  private readonly scheduler: GuardedScheduler;
+  private readonly provisioner: Provisioner;
+  private readonly limiter: GrowthLimiter;
+  private surplusSince = new Map<string, number>();
   /** The scheduler's latest change, until the nodes fit it. */
   private cause: (Revision & { before: Allocation }) | undefined;
 
-  constructor(private readonly parts: SteeringParts) {
+  constructor(private readonly parts: AutoscalerParts) {
     const note = (action: string, summary: string, reason: string): void => {
       parts.log.warn({ reason }, `Scaler: ${summary}`);
       parts.record({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
     };
     const notify = ({ action, summary, reason }: Notice): void => note(action, summary, reason);
-    this.adviser = new Adviser(notify);
-    this.restraint = new Restraint(notify);
-    this.crew = new Crew({ ...parts, note: (summary, reason) => note('rescale', summary, reason) });
+    this.scheduler = new GuardedScheduler(notify);
+    this.limiter = new GrowthLimiter(notify);
+    this.provisioner = new Provisioner({ ...parts, note: (summary, reason) => note('rescale', summary, reason) });
   }
 
-  async review(view: View): Promise<void> {
+  async review(view: ClusterView): Promise<void> {
     const { plan, shape, nodes } = view;
     const { scheduling } = shape;
-    this.restraint.record(view);
-    await this.crew.review(nodes, declaredSites(scheduling));
-    const supply = this.parts.agency.supply(scheduling, nodes);
-    const { model, allocation } = await this.allocate(view, supply);
+    this.limiter.record(view);
+    await this.provisioner.review(nodes, declaredSites(scheduling));
+    const inventory = this.parts.providers.inventory(scheduling, nodes);
+    const { model, allocation } = await this.allocate(view, inventory);
     const workOf = (service: string): Work => {
       const { concurrency, keyed } = plan.deployments[service];
       return concurrency === 0 ? 'computes' : keyed ? 'waits by key' : 'waits';
     };
     const zones = [...Object.values(plan.spec.sources), ...Object.values(plan.spec.sinks)].map(zoneOf);
-    const wanted = staff(model, needsOf(model, allocation, workOf, zones), supply, scheduling.budget);
-    if (this.crew.calls.closed) return;
+    const wanted = selectMachines(model, needsOf(model, allocation, workOf, zones), inventory, scheduling.budget);
+    if (this.provisioner.calls.closed) return;
 
     const summary: string[] = [];
-    for (const { name, site } of this.dueForRelease(shape, supply, wanted)) {
-      await this.crew.release(name);
+    for (const { name, site } of this.dueForRelease(shape, inventory, wanted)) {
+      await this.provisioner.release(name);
       summary.push(`releases ${name} at ${site}`);
     }
-    for (const machine of wanted.filter((it) => supply.spare.includes(it))) {
-      summary.push(`starts ${await this.crew.hire(machine)} at ${machine.site}`);
+    for (const machine of wanted.filter((it) => inventory.available.includes(it))) {
+      summary.push(`starts ${await this.provisioner.request(machine)} at ${machine.site}`);
     }
-    this.crew.tally();
+    this.provisioner.sendCounts();
     if (summary.length > 0) this.record(summary, scheduling.scheduler, model, allocation);
-    if (this.spareSince.size === 0) this.cause = undefined;
+    if (this.surplusSince.size === 0) this.cause = undefined;
   }
 
   close(): Promise<void> {
-    this.crew.calls.closed = true;
-    return this.adviser.close();
+    this.provisioner.calls.closed = true;
+    return this.scheduler.close();
   }
 
   private async allocate(
-    { plan, shape, load, nodes }: View,
-    supply: Supply,
+    { plan, shape, load, nodes }: ClusterView,
+    inventory: Inventory,
   ): Promise<{ model: Model; allocation: Allocation }> {
-    const { ledger } = this.parts;
-    await this.adviser.follow(shape.scheduling);
-    const stored = ledger.verdict;
+    const { store } = this.parts;
+    await this.scheduler.follow(shape.scheduling);
+    const stored = store.desired;
     const before = stored?.allocation ?? {};
-    const offered = this.restraint.limit(federatedModel(load, plan.spec, supply, before), before);
-    const limited = withUsefulSizes(offered, supply, before);
-    const kept = withinLimits(limited, before);
-    const model = admitting(limited, kept);
+    const offered = this.limiter.limit(federatedModel(load, plan.spec, inventory, before), before);
+    const limited = withUsefulSizes(offered, inventory, before);
     const held = nodes.flatMap(({ tasks }) => tasks);
     // While a task has no node everything waits, and more replicas would not help.
-    const whole = tasksOf(cutIntoStages(plan, supply.partitions).values()).every((task) => held.includes(task));
-    const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(before, name)));
-    const revision = whole ? await this.adviser.ask(model, stored && deployed) : undefined;
-    const allocation = revision?.allocation ?? kept;
-    const { bought, released } = differenceOf(kept, allocation);
-    if (revision && bought.length + released.length > 0) this.cause = { ...revision, before: kept };
-    const { problem } = this.adviser;
-    const verdict = { allocation, ...(problem && { problem }), ...this.restraint.verdict };
+    const whole = tasksOf(cutIntoStages(plan, inventory.partitions).values()).every((task) => held.includes(task));
+    const question = whole ? (stored ? 'revise' : 'plan') : 'none';
+    const { model, kept, allocation, revision } = await this.scheduler.allocate(limited, before, question);
+    if (revision) this.cause = { ...revision, before: kept };
+
+    const { problem } = this.scheduler;
+    const desired = { allocation, ...(problem && { problem }), ...this.limiter.desired };
     // With nothing stored, the scheduler is still to be asked for its plan.
-    const due = (stored || whole) && !this.crew.calls.closed && !isDeepStrictEqual(verdict, stored);
-    if (due) await ledger.decide(verdict);
+    const due = (stored || whole) && !this.provisioner.calls.closed && !isDeepStrictEqual(desired, stored);
+    if (due) await store.decide(desired);
     return { model, allocation };
   }
 
-  private dueForRelease({ scheduling }: WorkflowShape, { hired, spare }: Supply, wanted: Machine[]): Machine[] {
+  private dueForRelease(
+    { scheduling }: WorkflowShape,
+    { requested, available }: Inventory,
+    wanted: Machine[],
+  ): Machine[] {
     const now = performance.now();
-    const surplus = hired.filter((machine) => !wanted.includes(machine));
-    this.spareSince = new Map(surplus.map(({ name }) => [name, this.spareSince.get(name) ?? now]));
+    const surplus = requested.filter((machine) => !wanted.includes(machine));
+    this.surplusSince = new Map(surplus.map(({ name }) => [name, this.surplusSince.get(name) ?? now]));
     // One that lingered beside a new one could break the budget.
-    if (wanted.some((machine) => spare.includes(machine))) return surplus;
+    if (wanted.some((machine) => available.includes(machine))) return surplus;
     const lingerMs = (site: string): number => Math.max(LINGER_MS, declaredSites(scheduling)[site]?.boot ?? 0);
-    return surplus.filter(({ name, site }) => now - (this.spareSince.get(name) ?? now) >= lingerMs(site));
+    return surplus.filter(({ name, site }) => now - (this.surplusSince.get(name) ?? now) >= lingerMs(site));
   }
 
   private record(summary: string[], scheduler: string, model: Model, allocation: Allocation): void {
@@ -161,7 +160,7 @@ const PACE_MS = 1900;
 /** The proof takes a dozen calls in a row, and for longer ones that is longer than a node takes to start. */
 const LONGEST_CALL_MS = 5000;
 
-export class Restraint {
+export class GrowthLimiter {
   private readonly outside: OutsideLimits;
 
   constructor(notify: (notice: Notice) => void) {
@@ -169,7 +168,7 @@ export class Restraint {
   }
 
   /** A node runs a replica in every slot whatever the allocation says, so ceilings go to the nodes themselves. */
-  get verdict(): Pick<Verdict, 'ceilings' | 'outsideLimits'> {
+  get desired(): Pick<DesiredState, 'ceilings' | 'outsideLimits'> {
     const ceilings = this.outside.all.flatMap(([name, { ceiling }]) => (ceiling ? [[name, ceiling]] : []));
     const limits = this.outside.all.flatMap(([name, { limit }]) => (limit ? [[name, limit]] : []));
     return {
@@ -178,10 +177,10 @@ export class Restraint {
     };
   }
 
-  record({ plan, load, measurements, nodes }: View): void {
-    const computing = total([load.decoding, ...load.services], (it) => (it.throughput * (it.cost?.cpuMs ?? 0)) / 1000);
-    const crowded = computing > GROW_ABOVE * total(nodes, ({ workers }) => workers);
-    const replicasOf = (service: string): number => total(nodes, ({ replicas }) => replicas[plan.ids[service]] ?? 0);
+  record({ plan, load, measurements, nodes }: ClusterView): void {
+    const computing = sumOf([load.decoding, ...load.services], (it) => (it.throughput * (it.cost?.cpuMs ?? 0)) / 1000);
+    const crowded = computing > GROW_ABOVE * sumOf(nodes, ({ workers }) => workers);
+    const replicasOf = (service: string): number => sumOf(nodes, ({ replicas }) => replicas[plan.ids[service]] ?? 0);
     this.outside.record(load, measurements, (service) => ({ replicas: replicasOf(service), crowded }));
   }
 

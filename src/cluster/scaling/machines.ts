@@ -1,6 +1,6 @@
 /** The rule: Kafka gives each node of a zone as many tasks as any other, so the weakest with the most sets the pace. */
 
-import { clamp, costOf, REPLICA, resourcesOf } from '../../scaler/capacity.js';
+import { clamp, costOf, REPLICA, replicaSite, resourcesOf, sumOf, TOLERANCE } from '../../scaler/capacity.js';
 import { inOrderOfPreference } from '../../scaler/constraints.js';
 import { modelOf, type WorkflowLoad } from '../../scaler/live/load.js';
 import type { Allocation, Model, Resource, ServiceModel, Site } from '../../workflow/scheduler-contract.js';
@@ -27,7 +27,7 @@ export function serves({ site, pinnedOnly }: Pick<Machine, 'site' | 'pinnedOnly'
 }
 
 /** How many replicas those machines are worth to a service of that zone. */
-export function worthOf(machines: Machine[], zone: string, work: Work, partitions: number): number {
+export function replicasWorth(machines: Machine[], zone: string, work: Work, partitions: number): number {
   const hosts = machines.filter((machine) => serves(machine, zone));
   if (hosts.length === 0) return 0;
   const tasks = Math.ceil(partitions / hosts.length);
@@ -39,18 +39,15 @@ export function worthOf(machines: Machine[], zone: string, work: Work, partition
   return Number((partitions * Math.min(...hosts.map(perTask))).toFixed(6));
 }
 
-export const total = <T>(items: T[], amount: (item: T) => number): number =>
-  items.reduce((sum, item) => sum + amount(item), 0);
-
 /** The nodes that a cluster has, and those that it could get. */
-export interface Supply {
+export interface Inventory {
   partitions: number;
   /** Started by hand. */
   fixed: Machine[];
   /** Asked of a provider, oldest first. */
-  hired: Machine[];
+  requested: Machine[];
   /** What the providers could add within their sites' slots. They have no names yet. */
-  spare: Machine[];
+  available: Machine[];
   failures: Record<string, number>;
 }
 
@@ -66,20 +63,18 @@ export function machineOf(site: string, provider: ProviderSpec, { price }: SiteS
 }
 
 /** `kind` is each node that the site's provider makes. */
-export function spareAt(
+export function availableAt(
   kind: Machine,
   { slots = Infinity }: SiteSpec,
   present: Machine[],
   partitions: number,
 ): Machine[] {
   const there = present.filter(({ site }) => site === kind.site);
-  const fitting = Math.floor((slots - total(there, (machine) => machine.slots)) / kind.slots);
+  const fitting = Math.floor((slots - sumOf(there, (machine) => machine.slots)) / kind.slots);
   return Array.from({ length: Math.max(0, Math.min(fitting, partitions - there.length)) }, () => ({ ...kind }));
 }
 
 /** Turns an allocation of replicas into the nodes that the providers should run. It is pure. */
-
-const TOLERANCE = 1e-9;
 
 export interface Need {
   zone: string;
@@ -104,20 +99,20 @@ export function needsOf(
   // Services that compute share their zone's threads.
   const threads = [...new Set([ANYWHERE, ...zones, ...pools.map(({ zone }) => zone)])].map((zone): Need => {
     const computing = pools.filter((it) => it.zone === zone && it.work === 'computes');
-    const busy = total(computing, (it) => it.busy);
+    const busy = sumOf(computing, (it) => it.busy);
     return { zone, work: 'computes', replicas: Math.max(1, busy), pool: computing.flatMap(({ pool }) => pool) };
   });
   const movable = ({ zone }: Need): number => Number(zone === ANYWHERE);
   return [...pools, ...threads].sort((a, b) => movable(a) - movable(b) || b.replicas - a.replicas);
 }
 
-/** Of the hired and spare machines, the fewest that meet each need, or come closest. `budget` is for all nodes and their egress. */
-export function staff(model: Model, needs: Need[], supply: Supply, budget = Infinity): Machine[] {
-  const { fixed, hired, spare, partitions } = supply;
+/** Of the requested and available machines, the fewest that meet each need, or come closest. `budget` is for all nodes and their egress. */
+export function selectMachines(model: Model, needs: Need[], inventory: Inventory, budget = Infinity): Machine[] {
+  const { fixed, requested, available, partitions } = inventory;
   let chosen: Machine[] = [];
   for (const need of needs) {
     const trial = [...fixed, ...chosen];
-    const worth = (): number => Math.min(need.replicas, worthOf(trial, need.zone, need.work, partitions));
+    const worth = (): number => Math.min(need.replicas, replicasWorth(trial, need.zone, need.work, partitions));
     const hosts = (): number => trial.filter((machine) => serves(machine, need.zone)).length;
     const affordable = (machine: Machine): boolean =>
       costOfRunning(model, [...trial, machine]) <= Math.max(budget, costOfRunning(model, trial)) + TOLERANCE;
@@ -126,7 +121,7 @@ export function staff(model: Model, needs: Need[], supply: Supply, budget = Infi
       !trial.includes(machine) && serves(machine, need.zone) && (hosts() === 0 || affordable(machine));
     // A node may gain nothing until another follows it, as the fourth and fifth do of six partitions.
     for (let best = worth(); best < need.replicas && hosts() < partitions; ) {
-      const next = hired.find(usable) ?? preferred(model, need, trial, spare.filter(usable));
+      const next = requested.find(usable) ?? preferred(model, need, trial, available.filter(usable));
       if (!next) break;
       trial.push(next);
       if (worth() > best) [best, chosen] = [worth(), trial.slice(fixed.length)];
@@ -138,7 +133,7 @@ export function staff(model: Model, needs: Need[], supply: Supply, budget = Infi
 /** At a site where the scheduler put more replicas than there are slots yet, or failing that, where the policy would. */
 function preferred(model: Model, { pool }: Need, present: Machine[], offered: Machine[]): Machine | undefined {
   const short = offered.filter(({ site }) => {
-    const slots = total(present, (machine) => (machine.site === site ? machine.slots : 0));
+    const slots = sumOf(present, (machine) => (machine.site === site ? machine.slots : 0));
     return pool.filter((resource) => resource.site === site).length > slots;
   });
   const among = short.length > 0 ? short : offered;
@@ -158,38 +153,33 @@ const MOST_ROOM = 2;
  * A node's slot holds one replica of each service, and a model's holds one in all. So the replicas that ride along
  * with a site's largest pool are added to its slots, and their price to the budget.
  */
-export function federatedModel(load: WorkflowLoad, spec: WorkflowSpec, supply: Supply, held: Allocation): Model {
+export function federatedModel(load: WorkflowLoad, spec: WorkflowSpec, inventory: Inventory, held: Allocation): Model {
   const scheduling = schedulingOf(spec);
-  let ridersCost = 0;
+  let colocatedCost = 0;
   const sites = Object.entries(declaredSites(scheduling)).map(([name, { price, boot, egress }]): Site => {
-    const there = machinesOf(supply).filter(({ site }) => site === name);
-    const slots = total(there, (machine) => machine.slots);
-    const centsPerSecond = slots > 0 ? total(there, (machine) => machine.price) / slots : price;
+    const there = machinesOf(inventory).filter(({ site }) => site === name);
+    const slots = sumOf(there, (machine) => machine.slots);
+    const centsPerSecond = slots > 0 ? sumOf(there, (machine) => machine.price) / slots : price;
     const pools = load.services.map(
       (service) => resourcesOf(held, service.name).filter((it) => it.site === name).length,
     );
-    const riders = slots > 0 ? total(pools, (size) => size) - Math.max(0, ...pools) : 0;
-    ridersCost += riders * centsPerSecond;
-    return {
-      name,
-      offers: [{ name: REPLICA, mips: 1000, centsPerSecond, bootSeconds: boot / 1000 }],
-      egressCentsPerMB: egress,
-      slots: slots + riders,
-      failures: supply.failures[name] ?? 0,
-    };
+    const colocated = slots > 0 ? sumOf(pools, (size) => size) - Math.max(0, ...pools) : 0;
+    colocatedCost += colocated * centsPerSecond;
+    const site = replicaSite(name, { price: centsPerSecond, boot, egress });
+    return { ...site, slots: slots + colocated, failures: inventory.failures[name] ?? 0 };
   });
   const model = modelOf(load, scheduling, sites);
   for (const source of model.sources) source.site = spec.sources[source.name].site ?? source.site;
-  return model.budget === undefined ? model : { ...model, budget: model.budget + ridersCost };
+  return model.budget === undefined ? model : { ...model, budget: model.budget + colocatedCost };
 }
 
 /** All services see the same backlog, so none may grow beyond what the slowest could pass on all the nodes to be had. */
-export function withUsefulSizes(model: Model, supply: Supply, held: Allocation): Model {
+export function withUsefulSizes(model: Model, inventory: Inventory, held: Allocation): Model {
   const busy = ({ rate, backlog, mi = 0 }: ServiceModel): number => ((rate + backlog / model.drainSeconds) * mi) / 1000;
   const reach = (service: ServiceModel): number => {
-    const hosts = machinesOf(supply).filter((machine) => serves(machine, zoneOf(service)));
+    const hosts = machinesOf(inventory).filter((machine) => serves(machine, zoneOf(service)));
     return clamp(
-      total(hosts, ({ slots }) => slots),
+      sumOf(hosts, ({ slots }) => slots),
       service.min,
       service.max,
     );
@@ -208,9 +198,9 @@ export function costOfRunning(model: Model, machines: Machine[]): number {
     service.name,
     machines.filter((machine) => serves(machine, zoneOf(service))).map(({ site }) => ({ site, offer: REPLICA })),
   ]);
-  return total(machines, ({ price }) => price) + costOf(model, Object.fromEntries(spread)).egress;
+  return sumOf(machines, ({ price }) => price) + costOf(model, Object.fromEntries(spread)).egress;
 }
 
-function machinesOf({ fixed, hired, spare }: Supply): Machine[] {
-  return [...fixed, ...hired, ...spare];
+function machinesOf({ fixed, requested, available }: Inventory): Machine[] {
+  return [...fixed, ...requested, ...available];
 }

@@ -1,4 +1,4 @@
-/** Takes each hire from starting to up to stopped. The ledger is written before a provider is called, so no node is lost track of. */
+/** Takes each request from starting to up to stopped. The store is written before a provider is called, so no node is lost track of. */
 import { randomBytes } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -10,8 +10,8 @@ import { CommandProvider } from '../providers/command.js';
 import { KubernetesProvider } from '../providers/kubernetes.js';
 import { ProcessProvider } from '../providers/process.js';
 import type { CountingProvider, Provider, ProviderContext } from '../providers/provider.js';
-import { type Machine, machineOf, type Supply, spareAt } from './machines.js';
-import { type Hire, isWanted, type Ledger } from './scaling-store.js';
+import { availableAt, type Inventory, type Machine, machineOf } from './machines.js';
+import { isWanted, type NodeRequest, type ScalingStore } from './scaling-store.js';
 
 /** On top of the silence after which a node is no longer heard. */
 const LOST_MS = 3000;
@@ -20,112 +20,109 @@ const DEFAULT_TIMEOUT_MS = 120_000;
 /** For so long a failure counts against its site, and a node that comes up after all is sent away. */
 const REMEMBER_MS = 3_600_000;
 
-export interface CrewParts {
-  ledger: Ledger;
-  agency: Agency;
+export interface ProvisionerParts {
+  store: ScalingStore;
+  providers: SiteProviders;
   log: Logger;
   /** Writes to the history. */
   note(summary: string, reason: string): void;
 }
 
 /** One for each spell as leader. Its clocks start then, so the nodes' clocks need not agree. */
-export class Crew {
-  readonly calls: Calls;
+export class Provisioner {
+  readonly calls: ProviderCalls;
   private readonly phases = new Map<string, { phase: string; since: number }>();
   private adopted = false;
 
-  constructor(private readonly parts: CrewParts) {
-    this.calls = new Calls(parts.agency, parts.log);
+  constructor(private readonly parts: ProvisionerParts) {
+    this.calls = new ProviderCalls(parts.providers, parts.log);
   }
 
-  async hire(machine: Machine): Promise<string> {
+  async request(machine: Machine): Promise<string> {
     const name = await this.enter(machine, 'starting');
     this.calls.start(machine.site, name);
     return name;
   }
 
   async release(name: string): Promise<void> {
-    const hire = this.parts.ledger.hire(name);
-    if (hire) await this.parts.ledger.save({ ...hire, state: 'stopping' });
+    const request = this.parts.store.request(name);
+    if (request) await this.parts.store.save({ ...request, state: 'stopping' });
   }
 
   async review(nodes: NodeReport[], sites: Record<string, SiteSpec>): Promise<void> {
-    const { ledger } = this.parts;
+    const { store } = this.parts;
     if (!this.adopted) await this.adopt(nodes, sites);
-    for (const name of this.phases.keys()) if (!ledger.hire(name)) this.phases.delete(name);
-    for (const hire of ledger.hires) {
-      const heard = this.hears(hire, nodes);
-      const next = this.advance(hire, heard, this.msIn(hire, heard), sites[hire.site]?.boot ?? 0);
-      if (next !== hire) await (next ? ledger.save(next) : ledger.forget(hire.name));
+    for (const name of this.phases.keys()) if (!store.request(name)) this.phases.delete(name);
+    for (const request of store.requests) {
+      const heard = this.hears(request, nodes);
+      const next = this.advance(request, heard, this.msIn(request, heard), sites[request.site]?.boot ?? 0);
+      if (next !== request) await (next ? store.save(next) : store.forget(request.name));
     }
   }
 
   /** Tells the providers that count how many nodes are wanted. */
-  tally(): void {
-    for (const site of this.parts.agency.sites) this.calls.scale(site, this.wantedAt(site).length);
+  sendCounts(): void {
+    for (const site of this.parts.providers.sites) this.calls.scale(site, this.wantedAt(site).length);
   }
 
   /** `undefined` forgets it. */
-  private advance(hire: Hire, heard: boolean, ms: number, bootMs: number): Hire | undefined {
-    const { agency, note } = this.parts;
-    const { name, site, state } = hire;
+  private advance(request: NodeRequest, heard: boolean, ms: number, bootMs: number): NodeRequest | undefined {
+    const { providers, note } = this.parts;
+    const { name, site, state } = request;
     if (state === 'starting') {
-      if (heard) return { ...hire, state: 'up' };
-      const limitMs = bootMs + (agency.at(site)?.spec.timeout ?? DEFAULT_TIMEOUT_MS);
+      if (heard) return { ...request, state: 'up' };
+      const limitMs = bootMs + (providers.at(site)?.spec.timeout ?? DEFAULT_TIMEOUT_MS);
       const problem = this.calls.problemOf(site, name) ?? (ms > limitMs && `it was not up within ${limitMs / 1000} s`);
-      if (!problem) return hire;
-      note(
-        `gives up on ${name}, which is failure ${this.parts.ledger.failuresAt(site).length + 1} at ${site}`,
-        problem,
-      );
-      return { ...hire, state: 'stopping', failedAt: Date.now() };
+      if (!problem) return request;
+      note(`gives up on ${name}, which is failure ${this.parts.store.failuresAt(site).length + 1} at ${site}`, problem);
+      return { ...request, state: 'stopping', failedAt: Date.now() };
     }
     if (state === 'up') {
-      if (heard || ms < LOST_MS) return hire;
+      if (heard || ms < LOST_MS) return request;
       // A provider that counts brings its own nodes back.
-      if (agency.counting(site)) return { ...hire, state: 'starting' };
+      if (providers.counting(site)) return { ...request, state: 'starting' };
       note(`has lost ${name} at ${site}`, 'It is no longer heard.');
-      return { ...hire, state: 'stopping' };
+      return { ...request, state: 'stopping' };
     }
     if (state === 'stopping') {
-      if ((heard && ms < DRAIN_MS) || !this.calls.stopped(site, name)) return hire;
-      return { ...hire, state: 'stopped' };
+      if ((heard && ms < DRAIN_MS) || !this.calls.stopped(site, name)) return request;
+      return { ...request, state: 'stopped' };
     }
-    return ms > REMEMBER_MS && !heard ? undefined : hire;
+    return ms > REMEMBER_MS && !heard ? undefined : request;
   }
 
-  private hears({ name, site }: Hire, nodes: NodeReport[]): boolean {
-    if (!this.parts.agency.counting(site)) return nodes.some((node) => node.name === name);
-    const rank = this.wantedAt(site).findIndex((hire) => hire.name === name);
+  private hears({ name, site }: NodeRequest, nodes: NodeReport[]): boolean {
+    if (!this.parts.providers.counting(site)) return nodes.some((node) => node.name === name);
+    const rank = this.wantedAt(site).findIndex((request) => request.name === name);
     return rank >= 0 && rank < this.ownedAt(site, nodes).length;
   }
 
-  /** Nodes that a provider counts may be older than the ledger. They are released like any others. */
+  /** Nodes that a provider counts may be older than the store. They are released like any others. */
   private async adopt(nodes: NodeReport[], sites: Record<string, SiteSpec>): Promise<void> {
     for (const [site, declared] of Object.entries(sites)) {
-      const spec = this.parts.agency.at(site)?.spec;
+      const spec = this.parts.providers.at(site)?.spec;
       const unlisted = this.ownedAt(site, nodes).slice(this.wantedAt(site).length);
       if (spec) for (const _ of unlisted) await this.enter(machineOf(site, spec, declared), 'up');
     }
     this.adopted = true;
   }
 
-  private async enter(machine: Machine, state: Hire['state']): Promise<string> {
+  private async enter(machine: Machine, state: NodeRequest['state']): Promise<string> {
     const name = `${machine.site}-${randomBytes(3).toString('hex')}`;
-    await this.parts.ledger.save({ ...machine, name, state, askedAt: Date.now() });
+    await this.parts.store.save({ ...machine, name, state, askedAt: Date.now() });
     return name;
   }
 
   private ownedAt(site: string, nodes: NodeReport[]): NodeReport[] {
-    const provider = this.parts.agency.counting(site);
+    const provider = this.parts.providers.counting(site);
     return nodes.filter((node) => node.site === site && !node.leaving && provider?.owns(node.name));
   }
 
-  private wantedAt(site: string): Hire[] {
-    return this.parts.ledger.hires.filter((hire) => hire.site === site && isWanted(hire));
+  private wantedAt(site: string): NodeRequest[] {
+    return this.parts.store.requests.filter((request) => request.site === site && isWanted(request));
   }
 
-  private msIn({ name, state }: Hire, heard: boolean): number {
+  private msIn({ name, state }: NodeRequest, heard: boolean): number {
     const [phase, now] = [`${state} ${heard}`, performance.now()];
     const known = this.phases.get(name);
     if (known?.phase === phase) return now - known.since;
@@ -144,8 +141,8 @@ interface Call {
   tries: number;
 }
 
-/** Calls the providers in the order that they are promised, and never waits for them. */
-export class Calls {
+/** Calls the providers in the order that their interface promises, and never waits for them. */
+export class ProviderCalls {
   /** Once the lead has passed on, nothing more is begun. */
   closed = false;
   private readonly starts = new Map<string, Call>();
@@ -153,12 +150,12 @@ export class Calls {
   private readonly scalings = new Map<string, { call: Call; count: number }>();
 
   constructor(
-    private readonly agency: Agency,
+    private readonly providers: SiteProviders,
     private readonly log: Logger,
   ) {}
 
   start(site: string, name: string): void {
-    const provider = this.agency.at(site)?.provider;
+    const provider = this.providers.at(site)?.provider;
     if (this.closed || !provider || !('start' in provider)) return;
     this.starts.set(
       name,
@@ -173,7 +170,7 @@ export class Calls {
 
   /** Ask until it says yes. With no provider for the site in this node's file, that is left to a later leader. */
   stopped(site: string, name: string): boolean {
-    const provider = this.agency.at(site)?.provider;
+    const provider = this.providers.at(site)?.provider;
     if (this.closed || !provider || this.starts.get(name)?.settled === false) return false;
     if (!('stop' in provider)) return true;
     const last = this.stops.get(name);
@@ -190,7 +187,7 @@ export class Calls {
   }
 
   scale(site: string, count: number): void {
-    const provider = this.agency.counting(site);
+    const provider = this.providers.counting(site);
     const last = this.scalings.get(site);
     if (this.closed || !provider || last?.call.settled === false) return;
     if (last?.count === count && !isDue(last.call)) return;
@@ -216,19 +213,19 @@ function isDue({ problem, endedAt }: Call): boolean {
   return problem !== undefined && performance.now() - endedAt >= RETRY_MS;
 }
 
-export type Premises = Pick<ProviderContext, 'workflowFile' | 'dataDir'>;
+export type NodePaths = Pick<ProviderContext, 'workflowFile' | 'dataDir'>;
 
 /** The providers in this node's own file. Nothing read from Kafka ever names a command. */
-export class Agency {
+export class SiteProviders {
   private readonly opened = new Map<string, { spec: ProviderSpec; provider: Provider }>();
 
   constructor(
     private readonly context: NodeContext,
-    private readonly ledger: Ledger,
-    premises: Premises,
+    private readonly store: ScalingStore,
+    paths: NodePaths,
   ) {
     for (const [site, spec] of Object.entries(context.spec.providers ?? {})) {
-      const provider = openProvider(spec, { ...premises, site, log: context.log.child({ site }) });
+      const provider = openProvider(spec, { ...paths, site, log: context.log.child({ site }) });
       this.opened.set(site, { spec, provider });
     }
   }
@@ -246,25 +243,25 @@ export class Agency {
     return provider && 'scaleTo' in provider ? provider : undefined;
   }
 
-  supply(scheduling: SchedulingSpec, nodes: NodeReport[]): Supply {
-    const { ledger } = this;
+  inventory(scheduling: SchedulingSpec, nodes: NodeReport[]): Inventory {
+    const { store } = this;
     const { partitions } = this.context.spec;
     const sites = Object.entries(declaredSites(scheduling));
     const fixed = nodes.filter(
-      ({ name, site, leaving }) => !leaving && !ledger.hire(name) && !this.counting(site)?.owns(name),
+      ({ name, site, leaving }) => !leaving && !store.request(name) && !this.counting(site)?.owns(name),
     );
-    const hired = ledger.hires.filter(isWanted).map((hire) => {
+    const requested = store.requests.filter(isWanted).map((request) => {
       // Once it runs, a node's own word counts.
-      const { slots, maxWorkers, price, pinnedOnly } = nodes.find(({ name }) => name === hire.name) ?? hire;
-      return { name: hire.name, site: hire.site, slots, maxWorkers, price, pinnedOnly };
+      const { slots, maxWorkers, price, pinnedOnly } = nodes.find(({ name }) => name === request.name) ?? request;
+      return { name: request.name, site: request.site, slots, maxWorkers, price, pinnedOnly };
     });
-    const spare = sites.flatMap(([site, declared]) => {
+    const available = sites.flatMap(([site, declared]) => {
       const spec = this.at(site)?.spec;
-      if (!spec || ledger.rests(site, Date.now())) return [];
-      return spareAt(machineOf(site, spec, declared), declared, [...fixed, ...hired], partitions);
+      if (!spec || store.isBackingOff(site, Date.now())) return [];
+      return availableAt(machineOf(site, spec, declared), declared, [...fixed, ...requested], partitions);
     });
-    const failures = Object.fromEntries(sites.map(([site]) => [site, ledger.failuresAt(site).length]));
-    return { partitions, fixed, hired, spare, failures };
+    const failures = Object.fromEntries(sites.map(([site]) => [site, store.failuresAt(site).length]));
+    return { partitions, fixed, requested, available, failures };
   }
 
   async close(): Promise<void> {

@@ -1,16 +1,17 @@
 /** What the scheduler has asked for. It is kept in the control table, so every node shows it and any may take the lead. */
+
+import { type BackoffPolicy, backoffDelay } from '../../base/backoff.js';
 import type { OutsideLimit } from '../../runtime/public/scaling.js';
 import type { Allocation } from '../../workflow/scheduler-contract.js';
 import type { Table } from '../table.js';
 import type { Machine } from './machines.js';
 
-const HIRE = 'hire/';
-const VERDICT = 'allocation';
-const FIRST_REST_MS = 10_000;
-const LONGEST_REST_MS = 600_000;
+const REQUEST_PREFIX = 'hire/';
+const DESIRED_KEY = 'allocation';
+const AFTER_FAILURE: BackoffPolicy = { firstMs: 10_000, longestMs: 600_000 };
 
 /** One node asked of a provider. With a provider that names its own nodes, it stands for any one of them. */
-export interface Hire extends Machine {
+export interface NodeRequest extends Machine {
   /** A node drains and ends when it sees its own name `stopping` or `stopped`. */
   state: 'starting' | 'up' | 'stopping' | 'stopped';
   /** Epoch milliseconds. */
@@ -19,7 +20,7 @@ export interface Hire extends Machine {
   failedAt?: number;
 }
 
-export interface Verdict {
+export interface DesiredState {
   allocation: Allocation;
   /** How the scheduler fails, while it does. */
   problem?: string;
@@ -28,57 +29,57 @@ export interface Verdict {
   outsideLimits?: Record<string, OutsideLimit>;
 }
 
-export const isWanted = ({ state }: Hire): boolean => state === 'starting' || state === 'up';
+export const isWanted = ({ state }: NodeRequest): boolean => state === 'starting' || state === 'up';
 
-export class Ledger {
+export class ScalingStore {
   constructor(private readonly table: Table) {}
 
   /** Oldest first. */
-  get hires(): Hire[] {
+  get requests(): NodeRequest[] {
     return this.table
-      .list<Hire>(HIRE)
+      .list<NodeRequest>(REQUEST_PREFIX)
       .map(({ value }) => value)
       .sort((a, b) => a.askedAt - b.askedAt);
   }
 
-  hire(name: string): Hire | undefined {
-    return this.table.get(HIRE + name);
+  request(name: string): NodeRequest | undefined {
+    return this.table.get(REQUEST_PREFIX + name);
   }
 
-  get verdict(): Verdict | undefined {
-    return this.table.get(VERDICT);
+  get desired(): DesiredState | undefined {
+    return this.table.get(DESIRED_KEY);
   }
 
   ceilingOf(service: string): number {
-    const { ceilings = {} } = this.verdict ?? {};
+    const { ceilings = {} } = this.desired ?? {};
     return Object.hasOwn(ceilings, service) ? ceilings[service] : Infinity;
   }
 
   outsideLimitOf(service: string): OutsideLimit | undefined {
-    const { outsideLimits = {} } = this.verdict ?? {};
+    const { outsideLimits = {} } = this.desired ?? {};
     return Object.hasOwn(outsideLimits, service) ? outsideLimits[service] : undefined;
   }
 
   failuresAt(site: string): number[] {
-    return this.hires.flatMap((hire) => (hire.site === site ? (hire.failedAt ?? []) : []));
+    return this.requests.flatMap((request) => (request.site === site ? (request.failedAt ?? []) : []));
   }
 
   /** After a failure a site is asked for nothing, for twice as long each time. */
-  rests(site: string, now: number): boolean {
+  isBackingOff(site: string, now: number): boolean {
     const failures = this.failuresAt(site);
-    return now < Math.max(...failures) + Math.min(LONGEST_REST_MS, FIRST_REST_MS * 2 ** (failures.length - 1));
+    return now < Math.max(...failures) + backoffDelay(AFTER_FAILURE, failures.length);
   }
 
-  save(hire: Hire): Promise<void> {
-    return this.write(HIRE + hire.name, hire);
+  save(request: NodeRequest): Promise<void> {
+    return this.write(REQUEST_PREFIX + request.name, request);
   }
 
   forget(name: string): Promise<void> {
-    return this.write(HIRE + name, undefined);
+    return this.write(REQUEST_PREFIX + name, undefined);
   }
 
-  decide(verdict: Verdict): Promise<void> {
-    return this.write(VERDICT, verdict);
+  decide(desired: DesiredState): Promise<void> {
+    return this.write(DESIRED_KEY, desired);
   }
 
   private async write(key: string, value: unknown): Promise<void> {

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
-import { furtherReason } from '../changes/further-reason.js';
 import { measure, shapeOf } from '../observe/measurements.js';
 import type { TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
@@ -68,7 +67,7 @@ export class Rescaler {
 
   record({ summary, reason, record }: ScalingDecision): void {
     if (summary.length === 0) return;
-    this.run.log.info({ reason: furtherReason({ summary, reason }) }, `${summary.join('; ')}.`);
+    this.run.log.info({ reason: record.reasonRepeats ? undefined : reason }, `${summary.join('; ')}.`);
     this.run.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
   }
 

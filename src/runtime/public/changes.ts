@@ -157,6 +157,8 @@ export interface DecisionRecord {
   scheduler?: string;
   point?: string;
   inputs: DecisionInput[];
+  /** The reason says only what the summary does, so it need not be shown beside it. */
+  reasonRepeats?: true;
 }
 
 export interface HistoryEntry {

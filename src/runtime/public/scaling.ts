@@ -1,8 +1,7 @@
 /** All that the runtime knows of scaling: it reports measurements and is told a layout. */
 import type { Problem } from '../../base/errors.js';
-import type { ObjectiveStatus } from '../../scaler/objective.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
-import type { ReplicaRange, SchedulingSpec } from '../../workflow/spec.js';
+import type { ObjectiveSpec, ReplicaRange, SchedulingSpec } from '../../workflow/spec.js';
 import type { DecisionRecord, TrialReport } from './changes.js';
 
 /** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
@@ -99,6 +98,15 @@ export interface Notice {
   action: 'scheduler' | 'hot-key' | 'outside-limit';
   summary: string;
   reason: string;
+}
+
+export interface ObjectiveStatus {
+  target: ObjectiveSpec;
+  /** At the last reading. */
+  met: boolean;
+  /** From 0 to 1, since this objective was set. */
+  shareMet: number;
+  secondsMissed: number;
 }
 
 export interface SchedulingStatus {

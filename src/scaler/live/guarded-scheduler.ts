@@ -4,20 +4,29 @@ import { messageOf } from '../../base/errors.js';
 import type { Notice } from '../../runtime/public/scaling.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import type { SchedulingSpec } from '../../workflow/spec.js';
-import { faultOf } from '../constraints.js';
+import { differ } from '../capacity.js';
+import { admitting, faultOf, withinLimits } from '../constraints.js';
 import { Framework, type Revision } from '../framework.js';
 import { type OpenScheduler, openScheduler } from '../open-scheduler.js';
 
-/** A module's own thread is given less, and says more. This is for whatever that misses. */
-const ANSWER_MS = 20_000;
 const MODULE_ANSWER_MS = 3000;
 /** A scheduler that fails now and then has one problem, not many. */
 const RECOVERED_MS = 10_000;
 
 export type SchedulerChoice = Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>;
-export type Opener = (choice: SchedulerChoice) => Promise<OpenScheduler>;
+export type SchedulerOpener = (choice: SchedulerChoice) => Promise<OpenScheduler>;
 
-export class Adviser {
+interface Allocated {
+  /** As the scheduler saw it. */
+  model: Model;
+  /** What was held, within the limits. */
+  kept: Allocation;
+  allocation: Allocation;
+  /** The scheduler's answer, if that changed anything. */
+  revision: Revision | undefined;
+}
+
+export class GuardedScheduler {
   /** What was wrong with its last answers. */
   problem: string | undefined;
   private choice: SchedulerChoice | undefined;
@@ -25,12 +34,11 @@ export class Adviser {
   private failedAt = 0;
   private restUntil = 0;
   private closed = false;
-  private abandon = (): void => {};
 
   constructor(
     private readonly notify: (notice: Notice) => void,
-    private readonly opener: Opener = (choice) =>
-      openScheduler(choice.scheduler, { ...choice, deadlineMs: MODULE_ANSWER_MS }),
+    private readonly opener: SchedulerOpener = (choice) =>
+      openScheduler(choice.scheduler, { ...choice, live: true, deadlineMs: MODULE_ANSWER_MS }),
   ) {}
 
   /** Opens another scheduler if the choice has changed. */
@@ -50,13 +58,30 @@ export class Adviser {
     if (this.closed) await this.close();
   }
 
+  /** Brings what is held within the model's limits, and asks the scheduler what to change about that. */
+  async allocate(limited: Model, held: Allocation, question: 'plan' | 'revise' | 'none'): Promise<Allocated> {
+    const kept = withinLimits(limited, held);
+    const model = admitting(limited, kept);
+    const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(held, name)));
+    const revision =
+      question === 'none' ? undefined : await this.ask(model, question === 'plan' ? undefined : deployed);
+    const allocation = revision?.allocation ?? kept;
+    return { model, kept, allocation, revision: differ(kept, allocation) ? revision : undefined };
+  }
+
+  async close(): Promise<void> {
+    const { open } = this;
+    this.closed = true;
+    this.open = undefined;
+    await open?.scheduler.close();
+  }
+
   /** Gives only feasible answers, and never rejects. */
-  async ask(model: Model, current: Allocation | undefined): Promise<Revision | undefined> {
+  private async ask(model: Model, current: Allocation | undefined): Promise<Revision | undefined> {
     const began = performance.now();
     if (!this.open || began < this.restUntil) return undefined;
     try {
-      const revision = await this.inTime(this.open.framework.revise(model, current));
-      if (!revision) return undefined;
+      const revision = await this.open.framework.revise(model, current);
       const fault = faultOf(model, revision.allocation);
       if (fault) throw new Error(`its answer to ${revision.point} is infeasible: ${fault}`);
       if (model.at - this.failedAt >= RECOVERED_MS) this.problem = undefined;
@@ -68,23 +93,6 @@ export class Adviser {
       if (!this.closed) this.fail(messageOf(error), model.at);
       return undefined;
     }
-  }
-
-  async close(): Promise<void> {
-    const { open } = this;
-    this.closed = true;
-    this.open = undefined;
-    this.abandon();
-    await open?.scheduler.close();
-  }
-
-  private inTime<T>(answer: Promise<T>): Promise<T | undefined> {
-    let timer: NodeJS.Timeout;
-    const late = new Promise<undefined>((resolve, reject) => {
-      this.abandon = () => resolve(undefined);
-      timer = setTimeout(reject, ANSWER_MS, new Error(`it gave no answer within ${ANSWER_MS / 1000} s`));
-    });
-    return Promise.race([answer, late]).finally(() => clearTimeout(timer));
   }
 
   private fail(problem: string, at: number): void {

@@ -2,6 +2,8 @@
  * The rule: replicas that only queue at something outside are given back. Slower calls do not prove that, as what they
  * call may just have become slower. So the pool is halved: behind a limit its calls get quicker and throughput holds.
  */
+
+import { Backoff, type BackoffPolicy } from '../../base/backoff.js';
 import type { OutsideLimit } from '../../runtime/public/scaling.js';
 import type { WorkTotals } from '../meters.js';
 import { replicaRange } from './layouts.js';
@@ -24,8 +26,7 @@ const SURELY = 3;
 /** How many paces a size has to show itself in. It takes this many records to speak against a limit any sooner. */
 const PATIENCE = 4;
 const MANY_RECORDS = 150;
-const FIRST_RETRY_MS = 30_000;
-const LONGEST_RETRY_MS = 240_000;
+const RETRY: BackoffPolicy = { firstMs: 30_000, longestMs: 240_000 };
 /** A limit that nothing has confirmed for this long is forgotten. */
 const FORGET_MS = 600_000;
 /** A third of the time that `mapAsync` gives a call by default. */
@@ -72,7 +73,7 @@ export class LimitSearch {
   private baseMs: number | undefined;
   /** Slower calls that were found to scale. While the pool stays behind, that is doubted again in time. */
   private accepted: { waitMs: number; until: number } | undefined;
-  private retryMs = 0;
+  private readonly retries = new Backoff(RETRY);
   /** For how many paces in a row records have been waiting for a replica. */
   private pacesBehind = 0;
   private replicas = 1;
@@ -196,7 +197,8 @@ export class LimitSearch {
     const { perSecond } = Pace.over(held);
     const served = (perSecond * fewest.waitMs) / 1000;
     const replicas = Math.max(replicaRange(this.service).min, Math.round(HEADROOM * served));
-    Object.assign(this, { baseMs: fewest.waitMs, accepted: undefined, retryMs: 0 });
+    Object.assign(this, { baseMs: fewest.waitMs, accepted: undefined });
+    this.retries.reset();
     this.resize({ is: 'limited', found: { replicas, perSecond, at: this.at, retryAt: this.at } });
   }
 
@@ -212,7 +214,7 @@ export class LimitSearch {
       // The scheduler has no use for more replicas, or cannot get them.
       if (this.paces.length < PATIENCE) return;
       if (hasRisen(pace, found)) this.release();
-      else this.resize({ is: 'limited', found: { ...found, retryAt: this.at + FIRST_RETRY_MS } });
+      else this.resize({ is: 'limited', found: { ...found, retryAt: this.at + RETRY.firstMs } });
     } else if (gains(from, pace) && pace.perSecond > from.perSecond * margin(pace)) {
       // It may have been chance, so the pool grows by one more doubling before it is let go.
       if (this.isSure) this.enter({ is: 'slow', since: pace, renewed: true });
@@ -235,8 +237,7 @@ export class LimitSearch {
   }
 
   private nextRetry(): number {
-    this.retryMs = Math.min(LONGEST_RETRY_MS, Math.max(FIRST_RETRY_MS, 2 * this.retryMs));
-    return this.at + this.retryMs;
+    return this.at + this.retries.next();
   }
 
   /** Calls that began under the old size must end before the new one can be judged. */

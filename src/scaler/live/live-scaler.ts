@@ -15,16 +15,15 @@ import type {
   WorkflowShape,
 } from '../../runtime/public/scaling.js';
 import type { Allocation, Model, Resource, Site } from '../../workflow/scheduler-contract.js';
-import { costOf, differenceOf, offerOf, REPLICA, resourcesOf } from '../capacity.js';
-import type { Claim, Grant, Wish } from '../capacity-pool.js';
-import { admitting, withinLimits } from '../constraints.js';
-import { LagMeter, ObjectiveTracker } from '../objective.js';
+import { costOf, countBySite, differ, differenceOf, offerOf, poolsOf, replicaSite, resourcesOf } from '../capacity.js';
+import { type CapacityRequest, type Claim, type Grant, slotsWanted } from '../capacity-pool.js';
+import { ObjectiveTracker, schedulingStatus } from '../objective.js';
 import { describeHotKey, Estimator } from './estimator.js';
-import { Adviser, type Opener } from './guarded-scheduler.js';
+import { GuardedScheduler, type SchedulerOpener } from './guarded-scheduler.js';
 import { fit, hostsOf, poolOf, replicaRange, workersOf } from './layouts.js';
 import { modelOf } from './load.js';
 import { OutsideLimits } from './outside-limits.js';
-import { arrange, Damper } from './placement.js';
+import { arrange, Hysteresis } from './placement.js';
 import { DECODING, isCrowded, type Stage, stagesOf, withLimits, workersWanted } from './stages.js';
 
 const LIMITS = 'The pools were brought within the replicas, workers, slots and budget that they may now use.';
@@ -35,11 +34,10 @@ const PLACED = 'The work was spread over the workers by the time that it takes o
 
 export class LiveScaler implements Scaler {
   private readonly estimator: Estimator;
-  private readonly adviser: Adviser;
+  private readonly scheduler: GuardedScheduler;
   private readonly outside: OutsideLimits;
-  private readonly holdings = new Holdings();
-  private readonly damper = new Damper();
-  private readonly lag = new LagMeter();
+  private readonly held = new HeldReplicas();
+  private readonly hysteresis = new Hysteresis();
   private readonly objective = new ObjectiveTracker();
   private readonly turns = new Turns();
   /** As of the last decision. */
@@ -48,9 +46,9 @@ export class LiveScaler implements Scaler {
   constructor(
     private readonly claim: Claim,
     notify: (notice: Notice) => void,
-    open?: Opener,
+    open?: SchedulerOpener,
   ) {
-    this.adviser = new Adviser(notify, open);
+    this.scheduler = new GuardedScheduler(notify, open);
     this.outside = new OutsideLimits({ paceMs: 950, wary: false }, notify);
     this.estimator = new Estimator((service, hot) =>
       notify({ action: 'hot-key', summary: `${service} has a hot key`, reason: describeHotKey(hot) }),
@@ -64,20 +62,19 @@ export class LiveScaler implements Scaler {
       const stage = stages.find(({ service }) => service.name === name);
       return { replicas: stage?.pool.length ?? 1, crowded: stage !== undefined && isCrowded(stage, stages) };
     });
-    this.objective.aimAt(shape.scheduling.objective);
-    this.objective.record(this.lag.read(measurements));
+    this.objective.measure(shape.scheduling.objective, measurements);
   }
 
   review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision> {
     return this.turns.run(async () => {
-      await this.adviser.follow(shape.scheduling);
+      await this.scheduler.follow(shape.scheduling);
       return this.decide(shape, current, false);
     });
   }
 
   prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision> {
     return this.turns.run(async () => {
-      await this.adviser.follow(shape.scheduling);
+      await this.scheduler.follow(shape.scheduling);
       this.estimator.expect(shape, trials);
       return this.decide(shape, current, true);
     });
@@ -89,20 +86,15 @@ export class LiveScaler implements Scaler {
 
   model(shape: WorkflowShape): MeasuredModel {
     const model = modelOf(this.estimator.load(shape), shape.scheduling, sitesOf(shape));
-    const held = this.holdings.allocation;
-    return { model, allocation: Object.fromEntries(model.services.map(({ name }) => [name, resourcesOf(held, name)])) };
+    return { model, allocation: poolsOf(model, this.held.allocation) };
   }
 
   status(shape: WorkflowShape): ScalerStatus {
     const { model, allocation } = this.model(shape);
-    const { scheduler, priority, objective: target } = shape.scheduling;
-    const { problem } = this.adviser;
-    this.objective.aimAt(target);
-    const objective = this.objective.status();
     const services = model.services.map(({ name }): [string, ScalerStatus['services'][string]] => {
       const hotKey = this.estimator.hotKeyOf(name);
       const outsideLimit = this.outside.of(name)?.limit;
-      const booting = allocation[name].length - this.holdings.ready(name, model.at);
+      const booting = allocation[name].length - this.held.ready(name, model.at);
       return [
         name,
         {
@@ -112,51 +104,52 @@ export class LiveScaler implements Scaler {
         },
       ];
     });
-    const cost = model.federated && { centsPerSecond: costOf(model, allocation).centsPerSecond };
-    return {
-      scheduling: { scheduler, priority, ...(problem && { problem }), ...(objective && { objective }), ...cost },
-      services: Object.fromEntries(services),
-    };
+    const cost = model.federated ? costOf(model, allocation).centsPerSecond : undefined;
+    const scheduling = schedulingStatus(shape.scheduling, this.objective, this.scheduler.problem, cost);
+    return { scheduling, services: Object.fromEntries(services) };
   }
 
   async close(): Promise<void> {
-    await this.adviser.close();
+    await this.scheduler.close();
     await this.turns.idle();
     this.claim.leave();
   }
 
   private async decide(shape: WorkflowShape, current: Layout | undefined, ahead: boolean): Promise<ScalingDecision> {
-    const before = this.holdings.allocation;
+    const before = this.held.allocation;
     const measured = this.outside.addTo(this.estimator.load(shape));
     const needed = workersWanted(measured);
-    this.claim.want(wishOf(shape, before, Math.max(needed, workersOf(current))));
+    this.claim.want(requestOf(shape, before, Math.max(needed, workersOf(current))));
     const ceiling = this.claim.ceiling();
     const load = { ...measured, maxWorkers: Math.min(shape.maxWorkers, ceiling.workers) };
     const stages = stagesOf(load, fit(shape.services, load.maxWorkers, current));
     this.stages = stages;
     const bounds = { threads: Math.min(load.maxWorkers, shape.cores), ahead };
     const limited = withLimits(modelOf(load, shape.scheduling, sitesOf(shape, ceiling)), stages, before, bounds);
-    const kept = withinLimits(limited, before);
-    const model = { ...admitting(limited, kept), ...(ahead && { ahead }) };
-
-    const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(before, name)));
-    const revision = await this.adviser.ask(model, current && deployed);
-    const after = revision?.allocation ?? kept;
-    this.holdings.adopt(model, after);
+    const asked = { ...limited, ...(ahead && { ahead }) };
+    const {
+      model,
+      kept,
+      allocation: after,
+      revision,
+    } = await this.scheduler.allocate(asked, before, current ? 'revise' : 'plan');
+    this.held.adopt(model, after);
     const sizes = model.services.map(
-      ({ name, min }) => [name, Math.max(min, this.holdings.ready(name, model.at))] as const,
+      ({ name, min }) => [name, Math.max(min, this.held.ready(name, model.at))] as const,
     );
-    this.damper.advance(model.at);
-    const layout = arrange(stages, new Map(sizes), load.maxWorkers, this.damper);
-    this.claim.want(wishOf(shape, after, Math.max(needed, workersOf(layout))));
+    this.hysteresis.advance(model.at);
+    const layout = arrange(stages, new Map(sizes), load.maxWorkers, this.hysteresis);
+    this.claim.want(requestOf(shape, after, Math.max(needed, workersOf(layout))));
 
     // What a change itself forces on a pool is in that change's own entry.
     const step = { before: ahead ? kept : before, after, layout, federated: model.federated };
     const asRun = ahead || !current ? stages : stagesOf(load, current);
     const { summary, inputs } = describe(asRun, step);
     const { scheduler } = shape.scheduling;
-    if (revision && differ(kept, after)) {
-      return { layout, summary, reason: revision.reason, record: { scheduler, point: revision.point, inputs } };
+    if (revision) {
+      const { point, reason } = revision;
+      const reasonRepeats = reasonOnlyRepeats(scheduler, kept, after, inputs);
+      return { layout, summary, reason, record: { scheduler, point, inputs, ...(reasonRepeats && { reasonRepeats }) } };
     }
     const forced = !ahead && (differ(before, kept) || !isDeepStrictEqual(current, this.layout(shape, current)));
     const booted = model.federated && inputs.some((input) => input.replicasAfter > input.replicasBefore);
@@ -166,37 +159,37 @@ export class LiveScaler implements Scaler {
   }
 }
 
-function differ(before: Allocation, after: Allocation): boolean {
-  const { bought, released } = differenceOf(before, after);
-  return bought.length + released.length > 0;
-}
-
-/** What a workflow asks of the runtime's capacity, and the sites that it is left with. */
-
-export function wishOf({ scheduling, services }: WorkflowShape, held: Allocation, workers: number): Wish {
-  const all = services.flatMap(({ name }) => resourcesOf(held, name));
-  const least = services.flatMap((service) => resourcesOf(held, service.name).slice(0, replicaRange(service).min));
-  const sites = Object.entries(scheduling.sites).map(([name, { slots }]) => {
-    const [wanted, needed] = [all, least].map((some) => some.filter(({ site }) => site === name).length);
-    return [name, { slots, wanted, least: needed }];
-  });
-  return { priority: scheduling.priority, workers, sites: Object.fromEntries(sites) };
+function requestOf({ scheduling, services }: WorkflowShape, held: Allocation, workers: number): CapacityRequest {
+  const sites = Object.entries(scheduling.sites).map(([name, { slots }]) => ({ name, slots }));
+  const pools = services.map((service) => ({ name: service.name, min: replicaRange(service).min }));
+  return { priority: scheduling.priority, workers, sites: slotsWanted(sites, pools, held) };
 }
 
 /** With no `limit`, each has all the slots that it is declared with. */
 export function sitesOf({ scheduling }: WorkflowShape, limit?: Grant): Site[] {
-  return Object.entries(scheduling.sites).map(([name, { slots = Infinity, price, boot, egress }]) => {
-    const mine = Math.min(slots, limit?.slots[name] ?? Infinity);
-    return {
-      name,
-      offers: [{ name: REPLICA, mips: 1000, centsPerSecond: price, bootSeconds: boot / 1000 }],
-      egressCentsPerMB: egress,
-      ...(mine < Infinity && { slots: mine }),
-    };
+  return Object.entries(scheduling.sites).map(([name, spec]) => {
+    const slots = Math.min(spec.slots ?? Infinity, limit?.slots[name] ?? Infinity);
+    return { ...replicaSite(name, spec), ...(slots < Infinity && { slots }) };
   });
 }
 
-/** A decision in words and figures, for the log and the history. */
+/** The adaptive scheduler's reason lists the pools that it resized, so it adds nothing if the summary shows them all. */
+export function reasonOnlyRepeats(
+  scheduler: string,
+  before: Allocation,
+  after: Allocation,
+  inputs: DecisionInput[],
+): boolean {
+  if (scheduler !== 'adaptive') return false;
+  const { bought, released } = differenceOf(before, after);
+  return [...bought, ...released].every(({ service }) => {
+    const [from, to] = [before, after].map((allocation) => resourcesOf(allocation, service).length);
+    const input = inputs.find((it) => it.service === service);
+    return (
+      from !== to && input?.msPerRecord !== undefined && input.replicasBefore === from && input.replicasAfter === to
+    );
+  });
+}
 
 export interface Step {
   before: Allocation;
@@ -206,7 +199,8 @@ export interface Step {
   federated: boolean;
 }
 
-export function describe(stages: Stage[], step: Step): { summary: string[]; inputs: DecisionInput[] } {
+/** A decision in words and figures, for the log and the history. */
+function describe(stages: Stage[], step: Step): { summary: string[]; inputs: DecisionInput[] } {
   const summary: string[] = [];
   const inputs: DecisionInput[] = [];
   for (const { service, pool } of stages) {
@@ -235,12 +229,6 @@ export function describe(stages: Stage[], step: Step): { summary: string[]; inpu
   return { summary, inputs };
 }
 
-export function countBySite(pool: Resource[]): Record<string, number> {
-  const counts = new Map<string, number>();
-  for (const { site } of pool) counts.set(site, (counts.get(site) ?? 0) + 1);
-  return Object.fromEntries([...counts].sort());
-}
-
 function sitesText(pool: Resource[]): string {
   return Object.entries(countBySite(pool))
     .map(([site, count]) => `${count} at ${site}`)
@@ -254,15 +242,16 @@ function moveText(before: number[], after: number[], decoding: boolean): string 
   return `${after.length > before.length ? 'grows' : 'shrinks'} from ${before.length} to ${after.length} on ${place}`;
 }
 
-interface Holding extends Resource {
+interface HeldReplica extends Resource {
   readyAt: number;
 }
 
-export class Holdings {
-  private pools = new Map<string, Holding[]>();
+/** The replicas that a workflow holds, where they are, and from when each of them has booted. */
+class HeldReplicas {
+  private pools = new Map<string, HeldReplica[]>();
 
   get allocation(): Allocation {
-    const plain = (pool: Holding[]): Resource[] => pool.map(({ site, offer }) => ({ site, offer }));
+    const plain = (pool: HeldReplica[]): Resource[] => pool.map(({ site, offer }) => ({ site, offer }));
     return Object.fromEntries([...this.pools].map(([name, pool]) => [name, plain(pool)]));
   }
 
@@ -272,7 +261,7 @@ export class Holdings {
 
   /** Of equal replicas, those still booting are given up first. A pool's first ones are waited for by its deployment. */
   adopt(model: Model, allocation: Allocation): void {
-    const pools = model.services.map(({ name }): [string, Holding[]] => {
+    const pools = model.services.map(({ name }): [string, HeldReplica[]] => {
       const old = [...(this.pools.get(name) ?? [])].sort((a, b) => a.readyAt - b.readyAt);
       const deployed = old.length > 0;
       const pool = resourcesOf(allocation, name).map((resource) => {

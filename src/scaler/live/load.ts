@@ -2,7 +2,7 @@
 import type { HotKey, ServiceShape, TopKey } from '../../runtime/public/scaling.js';
 import type { Model, ServiceModel, Site } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec, SchedulingSpec } from '../../workflow/spec.js';
-import { clamp, REPLICA } from '../capacity.js';
+import { clamp, replicaSite } from '../capacity.js';
 import { replicaRange } from './layouts.js';
 import { DRAIN_SECONDS } from './stages.js';
 
@@ -51,11 +51,6 @@ export interface WorkflowLoad {
 
 /** What a live workflow measures, in the terms of the scheduler contract. */
 
-const LOCAL: Site = {
-  name: 'local',
-  offers: [{ name: REPLICA, mips: 1000, centsPerSecond: 0, bootSeconds: 0 }],
-  egressCentsPerMB: 0,
-};
 const MB = 1e6;
 /** State is not weighed, since that would mean packing it. */
 const BYTES_PER_KEY = 250;
@@ -63,7 +58,7 @@ const BYTES_PER_KEY = 250;
 /** With no `named` sites, this machine is the only one. */
 export function modelOf({ at, sources, services }: WorkflowLoad, scheduling: SchedulingSpec, named: Site[]): Model {
   const { policy, budget, objective } = scheduling;
-  const sites = named.length > 0 ? named : [structuredClone(LOCAL)];
+  const sites = named.length > 0 ? named : [replicaSite('local')];
   return {
     at,
     sites,

@@ -5,11 +5,16 @@ import { clamp } from '../capacity.js';
 import { hostsOf, spread } from './layouts.js';
 import { DECODING, type Stage } from './stages.js';
 
-export function arrange(stages: Stage[], sizes: Map<string, number>, maxWorkers: number, damper: Damper): Layout {
-  const placement = new Placement(stages, maxWorkers, damper);
+export function arrange(
+  stages: Stage[],
+  sizes: Map<string, number>,
+  maxWorkers: number,
+  hysteresis: Hysteresis,
+): Layout {
+  const placement = new WorkerPlacement(stages, maxWorkers, hysteresis);
   // The heaviest has first pick of the workers.
   for (const stage of [...stages].sort((a, b) => b.cpu - a.cpu)) {
-    const threads = threadsOf(stage, sizes.get(stage.service.name), maxWorkers, damper);
+    const threads = threadsOf(stage, sizes.get(stage.service.name), maxWorkers, hysteresis);
     const grown = threads > placement.of(stage).length;
     placement.resize(stage, threads);
     placement.settle(stage, grown);
@@ -28,7 +33,7 @@ export function arrange(stages: Stage[], sizes: Map<string, number>, maxWorkers:
 }
 
 /** A replica that computes is of use only on a thread of its own. Those that wait, and decoding, go by their load. */
-function threadsOf(stage: Stage, size: number | undefined, maxWorkers: number, damper: Damper): number {
+function threadsOf(stage: Stage, size: number | undefined, maxWorkers: number, hysteresis: Hysteresis): number {
   const { service, cpu, movable, waits, minReplicas } = stage;
   const max = Math.min(size ?? maxWorkers, maxWorkers);
   if (size !== undefined && !waits) return max;
@@ -36,7 +41,7 @@ function threadsOf(stage: Stage, size: number | undefined, maxWorkers: number, d
   const current = clamp(hostsOf(stage.pool).length, min, max);
   if (stage.unmeasured) return current;
   const sizing = { current, demand: cpu, min, max, useful: movable ? Math.ceil(service.backlog) : 0 };
-  return damper.size(`threads ${service.name}`, sizing, patienceFor(service.keyed));
+  return hysteresis.size(`threads ${service.name}`, sizing, resizeDelays(service.keyed));
 }
 
 /** Which workers host each stage. Work stays on worker 0 until it has a reason to leave, and returns without one. */
@@ -49,14 +54,14 @@ const BLOCKING_MS = 20;
 /** A first call or a garbage collection looks heavy too, but not for this long. */
 const MOVE_AFTER_MS = 900;
 
-export class Placement {
+export class WorkerPlacement {
   private readonly hosts: Map<Stage, number[]>;
   private readonly workers: number[];
 
   constructor(
     stages: Stage[],
     maxWorkers: number,
-    private readonly damper: Damper,
+    private readonly hysteresis: Hysteresis,
   ) {
     this.hosts = new Map(stages.map((stage) => [stage, hostsOf(stage.pool)]));
     this.workers = Array.from({ length: maxWorkers }, (_, worker) => worker);
@@ -79,12 +84,12 @@ export class Placement {
     const hosts = this.of(stage);
     const move = this.betterHost(stage);
     // A pool that is growing anyway moves in the same step.
-    if (move && (this.damper.lasted(`move ${name}`, true, MOVE_AFTER_MS) || grown)) {
+    if (move && (this.hysteresis.lasted(`move ${name}`, true, MOVE_AFTER_MS) || grown)) {
       hosts[hosts.indexOf(move.from)] = move.to;
       return;
     }
     const light = hosts.length === 1 && hosts[0] !== 0 && !isHeavy(stage, 0.5) && this.load(0) + stage.cpu < HEAVY;
-    if (this.damper.lasted(`return ${name}`, light, patienceFor(keyed).shrinkMs)) hosts[0] = 0;
+    if (this.hysteresis.lasted(`return ${name}`, light, resizeDelays(keyed).shrinkMs)) hosts[0] = 0;
   }
 
   private betterHost(stage: Stage): { from: number; to: number } | undefined {
@@ -140,13 +145,13 @@ export const GROW_ABOVE = 0.9;
 export const AIM_AT = 0.7;
 const SHRINK_BELOW = 0.6;
 
-export interface Patience {
+export interface ResizeDelays {
   growMs: number;
   shrinkMs: number;
 }
 
 /** Changing a keyed pool drains the workflow for a moment, so it takes more evidence. */
-export function patienceFor(keyed: boolean): Patience {
+export function resizeDelays(keyed: boolean): ResizeDelays {
   return keyed ? { growMs: 900, shrinkMs: 30_000 } : { growMs: 0, shrinkMs: 10_000 };
 }
 
@@ -165,7 +170,7 @@ interface Streak {
   peak: number;
 }
 
-export class Damper {
+export class Hysteresis {
   private at = 0;
   private before = new Map<string, Streak>();
   private streaks = new Map<string, Streak>();
@@ -182,7 +187,7 @@ export class Damper {
     return holds && this.at - this.extend(key, 0).since >= ms;
   }
 
-  size(key: string, { current, demand, min, max, useful }: Sizing, { growMs, shrinkMs }: Patience): number {
+  size(key: string, { current, demand, min, max, useful }: Sizing, { growMs, shrinkMs }: ResizeDelays): number {
     const sizeAt = (load: number, share: number): number => clamp(Math.ceil(load / share), min, max);
     const grown = Math.min(sizeAt(demand, AIM_AT), useful);
     if (this.lasted(`grow ${key}`, demand > current * GROW_ABOVE && grown > current, growMs)) return grown;

@@ -11,7 +11,18 @@ import type {
   ServiceModel,
   Site,
 } from '../../workflow/scheduler-contract.js';
-import { capacityOf, costOf, differenceOf, isExact, needOf, offerOf, resourcesOf, unitsOf } from '../capacity.js';
+import {
+  capacityOf,
+  costOf,
+  differenceOf,
+  isExact,
+  needOf,
+  offerOf,
+  poolsOf,
+  resourcesOf,
+  TOLERANCE,
+  unitsOf,
+} from '../capacity.js';
 import { freeSlots, inOrderOfPreference, nextResource } from '../constraints.js';
 
 export interface Purchase {
@@ -25,7 +36,7 @@ export interface Purchase {
 }
 
 /** All that tells one of the papers' schedulers from another when it buys. */
-export interface Taste {
+export interface BuyingPolicy {
   offer(purchase: Purchase): Offer;
   /** For a service that has no site yet. Left out: the first that has room. */
   site?(draft: Draft, service: ServiceModel, sites: Site[]): Site;
@@ -40,7 +51,7 @@ export class Draft {
   constructor(
     readonly model: Model,
     current: Allocation,
-    private readonly taste: Taste,
+    private readonly buying: BuyingPolicy,
   ) {
     for (const service of model.services) {
       const allowed = resourcesOf(current, service.name).filter(
@@ -140,7 +151,7 @@ export class Draft {
         this.roomAt(service, site) * unitsOf(this.model, service, strongest(site.offers)) >= this.missing(service),
     );
     const sites = [ample, open].find(({ length }) => length > 0) ?? usable;
-    return this.taste.site?.(this, service, sites) ?? sites[0];
+    return this.buying.site?.(this, service, sites) ?? sites[0];
   }
 
   /** Where room is short, an offer too weak to meet the need within it is passed over. */
@@ -151,7 +162,7 @@ export class Draft {
     const later = this.roomAt(service, site) - 1;
     const rest = later > 0 ? later * unitsOf(model, service, strongest(usable)) : 0;
     const enough = usable.filter((offer) => unitsOf(model, service, offer) + rest >= missing);
-    return this.taste.offer({
+    return this.buying.offer({
       model,
       service,
       site,
@@ -191,26 +202,31 @@ export function cover(draft: Draft): void {
 
 /** `why` ends the sentence that says what was bought and released. */
 export function decisionOf({ allocation, model }: Draft, current: Allocation, why: string): Decision {
-  const before = Object.fromEntries(model.services.map(({ name }) => [name, resourcesOf(current, name)]));
-  const { bought, released } = differenceOf(before, allocation);
+  const { bought, released } = differenceOf(poolsOf(model, current), allocation);
   if (bought.length + released.length === 0) return { allocation, reason: 'No pool needs to change, or can.' };
   const changed = [...new Set([...bought, ...released].map(({ service }) => service))];
-  const deeds = [bought.length > 0 && `adds ${bought.length}`, released.length > 0 && `releases ${released.length}`];
+  const actions = [bought.length > 0 && `adds ${bought.length}`, released.length > 0 && `releases ${released.length}`];
   const whom = changed.length > 3 ? `${changed.length} services` : changed.join(', ');
-  return { allocation, reason: `It ${deeds.filter(Boolean).join(' and ')} for ${whom}, ${why}.` };
+  return { allocation, reason: `It ${actions.filter(Boolean).join(' and ')} for ${whom}, ${why}.` };
 }
 
-export function resize(model: Model, current: Allocation, affected: string[], taste: Taste, why: string): Decision {
-  const draft = new Draft(model, current, taste);
+export function resize(
+  model: Model,
+  current: Allocation,
+  affected: string[],
+  buying: BuyingPolicy,
+  why: string,
+): Decision {
+  const draft = new Draft(model, current, buying);
   for (const service of servicesNamed(model, affected)) draft.releaseSpare(service);
   cover(draft);
   return decisionOf(draft, current, why);
 }
 
 /** A scheduler that answers at all four plug-in points alike. */
-export function resizing(taste: Taste, why: string): Scheduler {
+export function resizing(buying: BuyingPolicy, why: string): Scheduler {
   const respond = (model: Model, current: Allocation, affected: string[]): Decision =>
-    resize(model, current, affected, taste, why);
+    resize(model, current, affected, buying, why);
   return {
     plan: (model) => respond(model, {}, []),
     rateChanged: respond,
@@ -224,7 +240,6 @@ export function resizing(taste: Taste, why: string): Scheduler {
 /** A measured pool grows to the first multiple of its rate and shrinks to the second, so jitter moves nothing. */
 const GROW_TO = 1.1;
 const SHRINK_TO = 1.25;
-const TOLERANCE = 1e-9;
 const LARGEST_POOL = 2000;
 
 /** Units that no resource has started on. */

@@ -2,10 +2,12 @@
 
 import type {
   Allocation,
+  Answer,
   Decision,
   Model,
   Offer,
-  SchedulerFactory,
+  Scheduler,
+  SchedulerOptions,
   ServiceModel,
   Site,
 } from '../../workflow/scheduler-contract.js';
@@ -13,6 +15,7 @@ import { fraction, integer } from '../../workflow/schema/values.js';
 import { capacityOf, costOf, unitsOf } from '../capacity.js';
 import { anyOf, type Random, seeded } from '../random.js';
 import {
+  type BuyingPolicy,
   cover,
   Draft,
   decisionOf,
@@ -24,7 +27,6 @@ import {
   resize,
   servicesNamed,
   strongest,
-  type Taste,
   usableOffers,
   usableSites,
 } from './draft.js';
@@ -67,9 +69,11 @@ function dropAfterNeedIsMet(draft: Draft, service: ServiceModel): void {
   while (pool.length > fewestOf(service) && capacityOf(draft.model, service, pool.slice(0, -1)) >= reserve) pool.pop();
 }
 
-const greedy: Taste = { offer: cheapestPerNeededUnit, site: cheapestSite };
+const greedy: BuyingPolicy = { offer: cheapestPerNeededUnit, site: cheapestSite };
 
-export const genetic: SchedulerFactory = ({ params, seed }) => {
+export type Evolve = (model: Model, settings: Evolution, seed: number) => Answer<Allocation>;
+
+export const genetic = ({ params, seed }: SchedulerOptions, searches: { evolve: Evolve } = { evolve }): Scheduler => {
   const settings = readParams('genetic', params, PARAMS, ({ population, elitism, immigrants }, refuse) => {
     if (elitism + immigrants < population) return;
     refuse(`params.population (${population}) must exceed elitism (${elitism}) plus immigrants (${immigrants})`);
@@ -89,9 +93,13 @@ export const genetic: SchedulerFactory = ({ params, seed }) => {
       // In a federation the site policy places each resource, which leaves a gene nothing to choose.
       if (model.federated) return respond(model, {}, []);
       remember(model);
-      const draft = new Draft(model, evolve(model, settings, seed), greedy);
-      cover(draft);
-      return decisionOf(draft, {}, `as the cheapest plan of ${settings.generations} generations`);
+      const complete = (fittest: Allocation): Decision => {
+        const draft = new Draft(model, fittest, greedy);
+        cover(draft);
+        return decisionOf(draft, {}, `as the cheapest plan of ${settings.generations} generations`);
+      };
+      const fittest = searches.evolve(model, settings, seed);
+      return fittest instanceof Promise ? fittest.then(complete) : complete(fittest);
     },
     rateChanged: respond,
     servicesAdded: respond,

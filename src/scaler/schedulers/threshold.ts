@@ -3,13 +3,13 @@
 import type { Allocation, Decision, Model, SchedulerFactory, ServiceModel } from '../../workflow/scheduler-contract.js';
 import { amount, integer } from '../../workflow/schema/values.js';
 import { capacityOf } from '../capacity.js';
-import { cover, Draft, decisionOf, fewestOf, least, pendingOf, servicesNamed, type Taste } from './draft.js';
+import { type BuyingPolicy, cover, Draft, decisionOf, fewestOf, least, pendingOf, servicesNamed } from './draft.js';
 import { readParams } from './params.js';
 
 /** A second, less what a timer may come early by. */
 const PERIOD_MS = 950;
 const PARAMS = { workers: integer(1, 1000).default(1), upper: amount.default(2), lower: amount.default(1) };
-const worker: Taste = { offer: ({ offers }) => least(offers, ({ centsPerSecond }) => centsPerSecond) };
+const worker: BuyingPolicy = { offer: ({ offers }) => least(offers, ({ centsPerSecond }) => centsPerSecond) };
 
 export const threshold: SchedulerFactory = ({ params }) => {
   const { workers, upper, lower } = readParams('threshold', params, PARAMS, (values, refuse) => {
@@ -17,10 +17,10 @@ export const threshold: SchedulerFactory = ({ params }) => {
   });
   let lastLook = -Infinity;
 
-  const staff = (draft: Draft, services: ServiceModel[]): void => {
+  const startPools = (draft: Draft, services: ServiceModel[]): void => {
     draft.meetLimits();
-    const hire = (service: ServiceModel): boolean => draft.poolOf(service).length < workers && draft.buy(service);
-    for (let short = services; short.length > 0; ) short = short.filter(hire);
+    const addWorker = (service: ServiceModel): boolean => draft.poolOf(service).length < workers && draft.buy(service);
+    for (let short = services; short.length > 0; ) short = short.filter(addWorker);
   };
 
   const step = (draft: Draft, services: ServiceModel[]): void => {
@@ -44,10 +44,10 @@ export const threshold: SchedulerFactory = ({ params }) => {
       // There is no queue to watch, so this is where the rule would come to rest.
       for (const service of running) draft.releaseSpare(service);
       cover(draft);
-      staff(draft, added);
+      startPools(draft, added);
       return decisionOf(draft, current, 'so that no queue grows');
     }
-    staff(draft, added);
+    startPools(draft, added);
     if (running.length > 0 && model.at - lastLook >= PERIOD_MS) {
       lastLook = model.at;
       step(draft, running);

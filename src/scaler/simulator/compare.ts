@@ -83,10 +83,5 @@ function planningOnce(scheduler: Scheduler, plans: Map<string, Decision>, planKe
     plans.set(key, decision);
     return structuredClone(decision);
   };
-  return {
-    plan,
-    rateChanged: (...question) => scheduler.rateChanged(...question),
-    costChanged: (...question) => scheduler.costChanged(...question),
-    servicesAdded: (...question) => scheduler.servicesAdded(...question),
-  };
+  return { ...scheduler, plan };
 }

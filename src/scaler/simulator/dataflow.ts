@@ -3,13 +3,13 @@
 import type { Allocation, Model, Offer, Resource, SourceModel } from '../../workflow/scheduler-contract.js';
 import { differenceOf, offerOf, siteOf, unitsOf, withRates } from '../capacity.js';
 import { RateMeter } from '../meters.js';
-import { FluidStation, type Links, limitTasks, type Parcel, type Station, TaskStation, type Worker } from './queues.js';
+import { type Batch, FluidQueue, type Links, limitTasks, type ServiceQueue, TaskQueue, type Worker } from './queues.js';
 import type { Arrivals, Sample } from './scenario.js';
 
 export type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
 
 export class Dataflow {
-  private readonly stations = new Map<string, Station>();
+  private readonly queues = new Map<string, ServiceQueue>();
   private readonly meters = new Map<string, { total: number; meter: RateMeter }>();
   /** For each source, how many units' worth of its rate must pass before its next task. */
   private readonly untilNext = new Map<string, number>();
@@ -20,33 +20,33 @@ export class Dataflow {
     private readonly random: () => number,
   ) {}
 
-  advance(second: number, model: Model, fleet: Fleet): Flow {
+  advance(second: number, model: Model, resources: ResourcePools): Flow {
     const flow: Flow = { rate: 0, throughput: Infinity, backlog: 0, lagSeconds: 0, latencySeconds: 0 };
-    const outputs = new Map<string, { parcels: Parcel[]; gamma: number; unitMB: number; last?: number }>();
+    const outputs = new Map<string, { batches: Batch[]; gamma: number; unitMB: number; last?: number }>();
     for (const source of model.sources) {
-      const parcels = this.emit(source, second);
-      outputs.set(source.name, { parcels, gamma: 1, unitMB: source.unitMB });
-      flow.rate += this.count(model, source.name, second, parcels);
+      const batches = this.emit(source, second);
+      outputs.set(source.name, { batches, gamma: 1, unitMB: source.unitMB });
+      flow.rate += this.count(model, source.name, second, batches);
     }
     const offered = model.sources.reduce((sum, { rate }) => sum + rate, 0);
     for (const service of model.services) {
-      const [station, workers] = [this.stationOf(service.name), fleet.workersOf(service.name)];
+      const [queue, workers] = [this.queueOf(service.name), resources.workersOf(service.name)];
       for (const { node, share } of service.from) {
         const parent = outputs.get(node);
         if (!parent) continue;
         if (service.rate > 0) parent.last = undefined;
-        for (const { units, site, born, at } of parent.parcels) {
+        for (const { units, site, born, at } of parent.batches) {
           const passed = units * parent.gamma * share;
-          if (passed > 0) station.receive({ units: passed, unitMB: parent.unitMB, site, born, at }, workers);
+          if (passed > 0) queue.receive({ units: passed, unitMB: parent.unitMB, site, born, at }, workers);
         }
       }
-      const parcels = station.serve(second, service, workers);
-      const finished = this.count(model, service.name, second, parcels);
+      const batches = queue.serve(second, service, workers);
+      const finished = this.count(model, service.name, second, batches);
       const last = service.rate > 0 ? (finished * offered) / service.rate : undefined;
-      outputs.set(service.name, { parcels, gamma: service.gamma, unitMB: service.unitMB, last });
-      flow.backlog += station.backlog;
-      flow.lagSeconds = Math.max(flow.lagSeconds, second + 1 - station.oldest);
-      for (const { at, born } of parcels) flow.latencySeconds = Math.max(flow.latencySeconds, at - born);
+      outputs.set(service.name, { batches, gamma: service.gamma, unitMB: service.unitMB, last });
+      flow.backlog += queue.backlog;
+      flow.lagSeconds = Math.max(flow.lagSeconds, second + 1 - queue.oldest);
+      for (const { at, born } of batches) flow.latencySeconds = Math.max(flow.latencySeconds, at - born);
     }
     for (const { last = Infinity } of outputs.values()) flow.throughput = Math.min(flow.throughput, last);
     return flow.throughput === Infinity ? { ...flow, throughput: 0 } : flow;
@@ -67,16 +67,16 @@ export class Dataflow {
       services: model.services.map((service) => ({
         ...service,
         throughput: rateOf(service.name),
-        backlog: this.stationOf(service.name).backlog,
+        backlog: this.queueOf(service.name).backlog,
       })),
     });
   }
 
-  private emit({ name, rate, site, unitMB }: SourceModel, second: number): Parcel[] {
+  private emit({ name, rate, site, unitMB }: SourceModel, second: number): Batch[] {
     if (this.arrivals === 'fluid') return [{ units: rate, unitMB, site, born: second, at: second }];
     limitTasks(rate);
     const gap = (): number => (this.arrivals === 'even' ? 1 : -Math.log(1 - this.random()));
-    const tasks: Parcel[] = [];
+    const tasks: Batch[] = [];
     let next = this.untilNext.get(name) ?? (this.arrivals === 'even' ? 0 : gap());
     for (; next < rate - 1e-9; next += gap()) {
       const at = second + Math.max(0, next) / rate;
@@ -86,8 +86,8 @@ export class Dataflow {
     return tasks;
   }
 
-  private count({ noisy }: Model, node: string, second: number, parcels: Parcel[]): number {
-    const units = parcels.reduce((sum, parcel) => sum + parcel.units, 0);
+  private count({ noisy }: Model, node: string, second: number, batches: Batch[]): number {
+    const units = batches.reduce((sum, batch) => sum + batch.units, 0);
     if (!noisy) return units;
     const track = this.meters.get(node) ?? { total: 0, meter: new RateMeter() };
     if (!this.meters.has(node)) track.meter.add(second * 1000, 0);
@@ -97,19 +97,19 @@ export class Dataflow {
     return units;
   }
 
-  private stationOf(service: string): Station {
-    let station = this.stations.get(service);
-    if (!station) {
-      station = this.arrivals === 'fluid' ? new FluidStation(this.links) : new TaskStation(this.links);
-      this.stations.set(service, station);
+  private queueOf(service: string): ServiceQueue {
+    let queue = this.queues.get(service);
+    if (!queue) {
+      queue = this.arrivals === 'fluid' ? new FluidQueue(this.links) : new TaskQueue(this.links);
+      this.queues.set(service, queue);
     }
-    return station;
+    return queue;
   }
 }
 
 /** The resources of one workflow, as they boot and leave. */
 
-export class Fleet {
+export class ResourcePools {
   allocation: Allocation = {};
   private pools = new Map<string, Worker[]>();
 
@@ -147,7 +147,7 @@ export class Fleet {
     return { bought: bought.length, released: released.length, boot };
   }
 
-  dropLeavers(second: number): void {
+  dropReleased(second: number): void {
     const gone = ({ leavesAt = Infinity }: Worker): boolean => leavesAt <= second;
     for (const [service, pool] of this.pools) {
       if (!pool.some(gone)) continue;

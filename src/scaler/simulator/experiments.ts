@@ -2,6 +2,7 @@
 
 import type { Model, Site } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec } from '../../workflow/spec.js';
+import { replicaSite } from '../capacity.js';
 import { drainSecondsFor } from '../live/load.js';
 import { seeded } from '../random.js';
 import { CHANGE_KINDS, CHANGES, type ChangeKind, scaled } from './changes.js';
@@ -25,8 +26,7 @@ export function arrivalsFor(models: Model[]): Arrivals {
 }
 
 function site(name: string, bootSeconds: number, more: Partial<Site> = {}): Site {
-  const offers = [{ name: 'replica', mips: 1000, centsPerSecond: 0, bootSeconds }];
-  return { name, offers, egressCentsPerMB: 0, ...more };
+  return { ...replicaSite(name, { boot: 1000 * bootSeconds }), ...more };
 }
 
 /** One source and one stateless service, as the live runtime would measure them. */

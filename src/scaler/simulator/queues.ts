@@ -4,7 +4,7 @@ import { ContraflowError } from '../../base/errors.js';
 import type { Resource, ServiceModel, Site } from '../../workflow/scheduler-contract.js';
 
 /** Units that travel together: one task, or a second's flow. */
-export interface Parcel {
+export interface Batch {
   units: number;
   unitMB: number;
   site: string;
@@ -22,26 +22,26 @@ export interface Worker extends Resource {
   leavesAt?: number;
 }
 
-export interface Station {
+export interface ServiceQueue {
   /** Units that wait, travel or are being worked on. */
   readonly backlog: number;
   /** When the oldest of those left its source; Infinity with none. */
   readonly oldest: number;
-  receive(parcel: Parcel, workers: Worker[]): void;
+  receive(batch: Batch, workers: Worker[]): void;
   /** Works through the second that starts at `second`, and answers the input that it finished, where it did so. */
-  serve(second: number, service: ServiceModel, workers: Worker[]): Parcel[];
+  serve(second: number, service: ServiceModel, workers: Worker[]): Batch[];
 }
 
-/** Keeps a queue in order of arrival. Most parcels belong at its end. */
-export function enqueue(queue: Parcel[], parcel: Parcel): void {
+/** Keeps a queue in order of arrival. Most batches belong at its end. */
+export function enqueue(queue: Batch[], batch: Batch): void {
   let index = queue.length;
-  while (index > 0 && queue[index - 1].at > parcel.at) index--;
-  if (index === queue.length) queue.push(parcel);
-  else queue.splice(index, 0, parcel);
+  while (index > 0 && queue[index - 1].at > batch.at) index--;
+  if (index === queue.length) queue.push(batch);
+  else queue.splice(index, 0, batch);
 }
 
-export function oldestOf(parcels: Parcel[]): number {
-  return parcels.reduce((oldest, { born }) => Math.min(oldest, born), Infinity);
+export function oldestOf(batches: Batch[]): number {
+  return batches.reduce((oldest, { born }) => Math.min(oldest, born), Infinity);
 }
 
 const DUST = 1e-9;
@@ -49,9 +49,9 @@ const DUST = 1e-9;
 const MOST_PARTS = 16;
 
 /** Input as a flow, served first in, first out at the pool's rate. A pool that spans sites takes a share at each. */
-export class FluidStation implements Station {
+export class FluidQueue implements ServiceQueue {
   backlog = 0;
-  private readonly queue: Parcel[] = [];
+  private readonly queue: Batch[] = [];
 
   constructor(private readonly links: Links) {}
 
@@ -59,20 +59,20 @@ export class FluidStation implements Station {
     return oldestOf(this.queue);
   }
 
-  receive(parcel: Parcel, workers: Worker[]): void {
-    this.backlog += parcel.units;
-    for (const [site, share] of sharesOf(workers, parcel.site)) {
-      const units = parcel.units * share;
-      const [first, last] = this.links.send(parcel.site, site, units * parcel.unitMB, parcel.at);
+  receive(batch: Batch, workers: Worker[]): void {
+    this.backlog += batch.units;
+    for (const [site, share] of sharesOf(workers, batch.site)) {
+      const units = batch.units * share;
+      const [first, last] = this.links.send(batch.site, site, units * batch.unitMB, batch.at);
       const parts = Math.min(MOST_PARTS, Math.max(1, Math.ceil(last - first - DUST)));
       for (let part = 0; part < parts; part++) {
         const at = first + ((last - first) * part) / parts;
-        this.add({ units: units / parts, unitMB: parcel.unitMB, site, born: parcel.born, at });
+        this.add({ units: units / parts, unitMB: batch.unitMB, site, born: batch.born, at });
       }
     }
   }
 
-  serve(second: number, { unitMB }: ServiceModel, workers: Worker[]): Parcel[] {
+  serve(second: number, { unitMB }: ServiceModel, workers: Worker[]): Batch[] {
     let room = 0;
     for (const { readyAt, leavesAt = Infinity, unitsPerSecond } of workers) {
       const upFor = Math.min(second + 1, leavesAt) - Math.max(second, readyAt);
@@ -95,14 +95,14 @@ export class FluidStation implements Station {
     return sharesOf(workers, '').map(([site, share]) => ({ units: units * share, unitMB, site, born, at }));
   }
 
-  private add(parcel: Parcel): void {
+  private add(batch: Batch): void {
     const last = this.queue.at(-1);
-    if (last?.at !== parcel.at) {
-      enqueue(this.queue, parcel);
+    if (last?.at !== batch.at) {
+      enqueue(this.queue, batch);
       return;
     }
-    last.units += parcel.units;
-    last.born = Math.min(last.born, parcel.born);
+    last.units += batch.units;
+    last.born = Math.min(last.born, batch.born);
   }
 }
 
@@ -126,12 +126,12 @@ export function limitTasks(count: number): void {
 }
 
 /** Input as single tasks. Each goes whole to the worker that is free first, which finishes it even if released. */
-export class TaskStation implements Station {
-  private readonly queue: Parcel[] = [];
+export class TaskQueue implements ServiceQueue {
+  private readonly queue: Batch[] = [];
   /** Started tasks, with `at` the time that they end. */
-  private running: Parcel[] = [];
-  /** For each worker, when each of its `concurrency` lanes is free. */
-  private readonly lanes = new WeakMap<Worker, number[]>();
+  private running: Batch[] = [];
+  /** For each worker, when each of its `concurrency` servers is free. */
+  private readonly servers = new WeakMap<Worker, number[]>();
   /** Input short of a whole task, as from a parent that emits one record for ten. */
   private remainder = 0;
 
@@ -145,26 +145,26 @@ export class TaskStation implements Station {
     return Math.min(oldestOf(this.queue), oldestOf(this.running));
   }
 
-  receive(parcel: Parcel): void {
-    limitTasks(this.queue.length + parcel.units);
-    for (this.remainder += parcel.units; this.remainder >= 1 - 1e-9; this.remainder--) {
-      enqueue(this.queue, { ...parcel, units: 1 });
+  receive(batch: Batch): void {
+    limitTasks(this.queue.length + batch.units);
+    for (this.remainder += batch.units; this.remainder >= 1 - 1e-9; this.remainder--) {
+      enqueue(this.queue, { ...batch, units: 1 });
     }
   }
 
-  serve(second: number, { concurrency }: ServiceModel, workers: Worker[]): Parcel[] {
-    const lanes = workers.flatMap((worker) => {
-      const freeAt = this.lanes.get(worker) ?? [];
-      this.lanes.set(worker, freeAt);
+  serve(second: number, { concurrency }: ServiceModel, workers: Worker[]): Batch[] {
+    const servers = workers.flatMap((worker) => {
+      const freeAt = this.servers.get(worker) ?? [];
+      this.servers.set(worker, freeAt);
       while (freeAt.length < concurrency) freeAt.push(worker.readyAt);
       return worker.unitsPerSecond > 0 ? freeAt.map((_time, index) => ({ worker, freeAt, index })) : [];
     });
     let started = 0;
     for (const task of this.queue) {
-      let [start, chosen]: [number, (typeof lanes)[number] | undefined] = [second + 1, undefined];
-      for (const lane of lanes) {
-        const could = Math.max(second, task.at, lane.freeAt[lane.index]);
-        if (could < start && could < (lane.worker.leavesAt ?? Infinity)) [start, chosen] = [could, lane];
+      let [start, chosen]: [number, (typeof servers)[number] | undefined] = [second + 1, undefined];
+      for (const server of servers) {
+        const could = Math.max(second, task.at, server.freeAt[server.index]);
+        if (could < start && could < (server.worker.leavesAt ?? Infinity)) [start, chosen] = [could, server];
       }
       if (!chosen) break;
       const { site, unitsPerSecond } = chosen.worker;
@@ -176,7 +176,7 @@ export class TaskStation implements Station {
       started++;
     }
     this.queue.splice(0, started);
-    const ended = ({ at }: Parcel): boolean => at <= second + 1 + 1e-9;
+    const ended = ({ at }: Batch): boolean => at <= second + 1 + 1e-9;
     const finished = this.running.filter(ended).sort((a, b) => a.at - b.at);
     this.running = this.running.filter((task) => !ended(task));
     return finished;

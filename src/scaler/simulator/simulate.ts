@@ -2,14 +2,14 @@
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { Allocation, Model, Scheduler, Site } from '../../workflow/scheduler-contract.js';
-import { costOf, resourcesOf } from '../capacity.js';
-import { CapacityPool, type Claim } from '../capacity-pool.js';
-import { faultOf, freeSlots, withOneFewer } from '../constraints.js';
+import { costOf, sumOf } from '../capacity.js';
+import { CapacityPool, type Claim, slotsWanted } from '../capacity-pool.js';
+import { faultOf, fitSlots } from '../constraints.js';
 import { Framework } from '../framework.js';
 import { meets } from '../objective.js';
 import { seeded } from '../random.js';
 import { scaled } from './changes.js';
-import { Dataflow, Fleet } from './dataflow.js';
+import { Dataflow, ResourcePools } from './dataflow.js';
 import { Links } from './queues.js';
 import {
   loadAt,
@@ -37,9 +37,8 @@ export async function simulate(
   const links = new Links(workflows.flatMap(({ model }) => model.sites));
   const random = seeded(seed);
   const running = workflows.map((workflow, index) => {
-    const tenancy = new Tenancy(pool.join(), workflow.priority, workflow.model);
     const dataflow = new Dataflow(arrivals, links, random);
-    return new WorkflowSimulation(workflow, new Framework(schedulers[index]), dataflow, tenancy, clock);
+    return new WorkflowSimulation(workflow, new Framework(schedulers[index]), dataflow, pool.join(), clock);
   });
   for (let second = 0; second < seconds; second++) {
     for (const workflow of running) await workflow.decide(second);
@@ -49,12 +48,12 @@ export async function simulate(
   return running.map((workflow) => workflow.result());
 }
 
-/** One workflow in a simulation: each second it asks its scheduler, and then its data flows. */
-
 type Cause = Pick<SimulatedDecision, 'point' | 'reason'>;
 
-export class WorkflowSimulation {
-  private readonly fleet = new Fleet();
+/** One workflow in a simulation: each second it asks its scheduler, and then its data flows. */
+class WorkflowSimulation {
+  private readonly resources = new ResourcePools();
+  private readonly limitedSites: Site[];
   private readonly samples: Sample[] = [];
   private readonly decisions: SimulatedDecision[] = [];
   /** The workflow before its load is applied, and as it really is now. */
@@ -62,26 +61,29 @@ export class WorkflowSimulation {
   private truth: Model;
   private times = Number.NaN;
   /** The last second at which the model or the working resources change, as far as is known. */
-  private stirredUntil = 0;
+  private changingUntil = 0;
   private costs = { resources: 0, egress: 0, centsPerSecond: 0 };
 
   constructor(
     private readonly workflow: SimulatedWorkflow,
     private readonly framework: Framework,
     private readonly dataflow: Dataflow,
-    private readonly tenancy: Tenancy,
+    /** Its part of the sites' slots, from the same pool that divides them live. */
+    private readonly claim: Claim,
     private readonly clock: () => number,
   ) {
     this.shape = workflow.model;
     this.truth = workflow.model;
+    this.limitedSites = workflow.model.sites.filter(({ slots }) => slots !== undefined);
+    this.hold({});
   }
 
   async decide(second: number): Promise<void> {
     const changed = this.follow(second);
     if (!changed && !this.truth.noisy) return;
     const seen = this.truth.noisy && second > 0 ? this.dataflow.measured(this.truth) : this.truth;
-    const model = this.tenancy.narrowed({ ...seen, at: second * 1000 });
-    const current = this.tenancy.trimmed(model, this.fleet.allocation) ?? this.fleet.allocation;
+    const model = this.withOwnSlots({ ...seen, at: second * 1000 });
+    const current = this.withoutClaimedSlots() ?? this.resources.allocation;
     const began = this.clock();
     try {
       const { point, reason, allocation } = await this.framework.revise(model, second > 0 ? current : undefined);
@@ -101,19 +103,19 @@ export class WorkflowSimulation {
 
   /** Gives up the slots that others have claimed this second. */
   makeRoom(second: number): void {
-    const kept = this.tenancy.trimmed(this.truth, this.fleet.allocation);
+    const kept = this.withoutClaimedSlots();
     if (kept) this.adopt(kept, second, { point: 'shared', reason: 'Another workflow claimed its share.' }, true);
   }
 
   advance(second: number): void {
     const last = this.samples.at(-1);
-    if (last && second > this.stirredUntil + 2 && this.dataflow.repeats(this.truth, this.samples)) {
+    if (last && second > this.changingUntil + 2 && this.dataflow.repeats(this.truth, this.samples)) {
       this.samples.push({ ...last, second: second + 1 });
       return;
     }
-    this.fleet.dropLeavers(second);
-    const flow = this.dataflow.advance(second, this.truth, this.fleet);
-    const { replicas, centsPerSecond } = this.fleet.bill();
+    this.resources.dropReleased(second);
+    const flow = this.dataflow.advance(second, this.truth, this.resources);
+    const { replicas, centsPerSecond } = this.resources.bill();
     this.samples.push({
       second: second + 1,
       ...flow,
@@ -126,15 +128,14 @@ export class WorkflowSimulation {
   result(): WorkflowRun {
     const { samples, decisions, workflow } = this;
     const later = decisions.filter(({ second }) => second > 0);
-    const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
     const most = (values: number[]): number => values.reduce((high, value) => Math.max(high, value), 0);
     const totals = {
       centsPerSecondBefore: samples[0].centsPerSecond,
       centsPerSecondAfter: this.costs.centsPerSecond,
-      cents: sum(samples.map(({ centsPerSecond }) => centsPerSecond)),
-      replicaSeconds: sum(samples.map(({ replicas }) => replicas)),
+      cents: sumOf(samples, ({ centsPerSecond }) => centsPerSecond),
+      replicaSeconds: sumOf(samples, ({ replicas }) => replicas),
       peakReplicas: most(samples.map(({ replicas }) => replicas)),
-      resourcesChanged: sum(later.map(({ bought, released }) => bought + released)),
+      resourcesChanged: sumOf(later, ({ bought, released }) => bought + released),
       responseSeconds: meanOf(later.map(({ responseSeconds }) => responseSeconds)),
       secondsOutside: samples.filter(({ met }) => !met).length,
       worstLagSeconds: most(samples.map(({ lagSeconds }) => lagSeconds)),
@@ -142,7 +143,7 @@ export class WorkflowSimulation {
     };
     const changes = (workflow.changes ?? []).map(({ second, description }) => ({ second, description }));
     const { name, objective } = workflow;
-    return { workflow: name, objective, totals, changes, decisions, samples, allocation: this.fleet.allocation };
+    return { workflow: name, objective, totals, changes, decisions, samples, allocation: this.resources.allocation };
   }
 
   /** Brings the truth up to date, and answers whether it changed. */
@@ -156,62 +157,34 @@ export class WorkflowSimulation {
     return true;
   }
 
-  private adopt(allocation: Allocation, second: number, cause: Cause, changed: boolean, tookSeconds = 0): void {
-    const { bought, released, boot } = this.fleet.set(this.truth, allocation, second);
-    this.stirredUntil = Math.max(this.stirredUntil, second + boot);
-    if (changed || bought + released > 0) this.costs = costOf(this.truth, allocation);
-    if (bought + released > 0) this.tenancy.hold(this.truth, allocation);
-    else if (cause.point !== 'refused' && !this.workflow.changes?.some((change) => change.second === second)) return;
-    const response = bought > 0 && { responseSeconds: tookSeconds + boot };
-    this.decisions.push({ second, ...cause, bought, released, ...response });
-  }
-}
-
-/** A workflow's part of the sites' slots, divided by the same pool that divides them live. */
-
-export class Tenancy {
-  private readonly limited: Site[];
-
-  constructor(
-    private readonly claim: Claim,
-    private readonly priority: number,
-    model: Model,
-  ) {
-    this.limited = model.sites.filter(({ slots }) => slots !== undefined);
-    this.hold(model, {});
-  }
-
-  hold({ services }: Model, allocation: Allocation): void {
-    if (this.limited.length === 0) return;
-    const held = Object.values(allocation).flat();
-    const needed = services.flatMap(({ name, min }) => resourcesOf(allocation, name).slice(0, min));
-    const sites = this.limited.map(({ name, slots }) => {
-      const wanted = held.filter(({ site }) => site === name).length;
-      const least = needed.filter(({ site }) => site === name).length;
-      return [name, { slots, wanted, least }] as const;
-    });
-    this.claim.want({ priority: this.priority, workers: 1, sites: Object.fromEntries(sites) });
+  private hold(allocation: Allocation): void {
+    if (this.limitedSites.length === 0) return;
+    const sites = slotsWanted(this.limitedSites, this.truth.services, allocation);
+    this.claim.want({ priority: this.workflow.priority, workers: 1, sites });
   }
 
   /** The model with the slots that this workflow could get. */
-  narrowed(model: Model): Model {
-    if (this.limited.length === 0) return model;
+  private withOwnSlots(model: Model): Model {
+    if (this.limitedSites.length === 0) return model;
     const { slots } = this.claim.ceiling();
     const narrow = (site: Site): Site => (site.slots === undefined ? site : { ...site, slots: slots[site.name] });
     return { ...model, sites: model.sites.map(narrow) };
   }
 
-  /** The allocation less what others have claimed, taken from its largest pools; undefined if it fits. */
-  trimmed(model: Model, allocation: Allocation): Allocation | undefined {
-    if (this.limited.length === 0) return undefined;
-    let kept = allocation;
-    for (const site of this.narrowed(model).sites) {
-      while (freeSlots(site, kept) < 0) {
-        const fewer = withOneFewer(model, kept, site);
-        if (!fewer) break;
-        kept = fewer;
-      }
-    }
-    return kept === allocation ? undefined : kept;
+  /** The allocation less what others have claimed, or undefined if it fits. */
+  private withoutClaimedSlots(): Allocation | undefined {
+    if (this.limitedSites.length === 0) return undefined;
+    const kept = { ...this.resources.allocation };
+    return fitSlots(this.withOwnSlots(this.truth), kept) ? kept : undefined;
+  }
+
+  private adopt(allocation: Allocation, second: number, cause: Cause, changed: boolean, tookSeconds = 0): void {
+    const { bought, released, boot } = this.resources.set(this.truth, allocation, second);
+    this.changingUntil = Math.max(this.changingUntil, second + boot);
+    if (changed || bought + released > 0) this.costs = costOf(this.truth, allocation);
+    if (bought + released > 0) this.hold(allocation);
+    else if (cause.point !== 'refused' && !this.workflow.changes?.some((change) => change.second === second)) return;
+    const response = bought > 0 && { responseSeconds: tookSeconds + boot };
+    this.decisions.push({ second, ...cause, bought, released, ...response });
   }
 }

@@ -7,8 +7,8 @@ it.each(['step', 'ramp'] as const)(
   'meets the objective on the %s trace with the fewest replica-seconds',
   async (name) => {
     const totalsOf = async (scheduler: string) => {
-      const opened = builtInScheduler(scheduler)?.({ params: {}, seed: 1 });
-      const [run] = await simulate(trace(name).scenario(1), opened ? [opened] : [], { seed: 1 });
+      const opened = builtInScheduler(scheduler, { params: {}, seed: 1 });
+      const [run] = await simulate(trace(name).scenario(1), [opened], { seed: 1 });
       return run.totals;
     };
     const ours = await totalsOf('adaptive');

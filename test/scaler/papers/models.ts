@@ -2,11 +2,7 @@ import { builtInScheduler } from '../../../src/scaler/schedulers/built-in.js';
 import type { Allocation, Model, ServiceModel, Site } from '../../../src/workflow/scheduler-contract.js';
 
 export const PAPERS = ['baseline', 'fair-share', 'genetic', 'threshold'];
-export const open = (name: string, params = {}, seed = 1) =>
-  builtInScheduler(name)?.({ params, seed }) ?? missing(name);
-const missing = (name: string): never => {
-  throw new Error(`No scheduler ${name}`);
-};
+export const open = (name: string, params = {}, seed = 1) => builtInScheduler(name, { params, seed });
 
 export const service = (name: string, fields: Partial<ServiceModel> = {}): ServiceModel => ({
   name,

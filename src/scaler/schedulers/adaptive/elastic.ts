@@ -10,7 +10,7 @@ import type {
   ServiceModel,
   Site,
 } from '../../../workflow/scheduler-contract.js';
-import { capacityOf, costOf, differenceOf, needOf, offerOf, resourcesOf, unitsOf } from '../../capacity.js';
+import { capacityOf, costOf, differenceOf, needOf, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
 import { freeSlots, inOrderOfPreference, nextResource } from '../../constraints.js';
 import { DeadZone, type Demand, demandsOf } from './dead-zone.js';
 import type { Response } from './responses.js';
@@ -69,8 +69,6 @@ export class Elastic {
 }
 
 /** Turns the capacity that each pool should have into resources, within pins, slots and the budget. */
-
-const TOLERANCE = 1e-9;
 
 /** Capacities are units a second. */
 export interface Target {
