@@ -48,7 +48,6 @@ const [, ...builds] = await Promise.all([
       worker: 'src/app/worker.ts',
       'scheduler-thread': 'src/scaler/scheduler-thread.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
-      'checkpoint-check': 'src/storage/checkpoint-check.ts',
     },
     format: 'cjs',
     outExtension: { '.js': '.cjs' },

@@ -1,3 +1,5 @@
+/** The one error type that reaches users, with its codes and the way that it is printed. */
+
 import { redact } from './redaction.js';
 
 /** Every kind of failure that a user can meet, with the HTTP status that the API gives it. */

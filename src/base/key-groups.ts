@@ -1,3 +1,5 @@
+/** Keys are hashed into key groups, the unit in which state is stored and moved between replicas. */
+
 /** Keys are hashed into this many groups. Stored state depends on it, so it can never change. */
 export const KEY_GROUPS = 128;
 

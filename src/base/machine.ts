@@ -1,3 +1,8 @@
+/**
+ * What this process finds on its machine: the files of its package, and the memory and cores that it may use. In a
+ * container or a systemd unit, those are less than the machine has.
+ */
+
 /** What this process may use of its machine. In a container or a systemd unit, that is less than the machine has. */
 import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, getPriority, setPriority, totalmem } from 'node:os';
@@ -30,15 +35,15 @@ export function usableCores(root = '/', cores = availableParallelism()): number 
   return Math.min(cores, ...quotas);
 }
 
-/** It keeps a third of a contested core. With less, a trial's deadlines and figures would mislead on a busy machine. */
-const STEPS = 3;
-const LOWEST = 19;
+/** This much lower, a thread keeps a third of a contested core. With less, a trial's figures would mislead. */
+const BACKGROUND_NICENESS = 3;
+const MAX_NICENESS = 19;
 
 /** Lets the threads that carry messages go before this one. Only Linux keeps a priority for each thread. */
 export function runInBackground(): void {
   if (process.platform !== 'linux') return;
   try {
-    setPriority(Math.min(LOWEST, getPriority() + STEPS));
+    setPriority(Math.min(MAX_NICENESS, getPriority() + BACKGROUND_NICENESS));
   } catch {
     // A sandbox may forbid it, which costs only latency.
   }
@@ -48,9 +53,9 @@ function findRoot(folder: string): string {
   return existsSync(join(folder, 'package.json')) || dirname(folder) === folder ? folder : findRoot(dirname(folder));
 }
 
-const root = findRoot(dirname(fileURLToPath(import.meta.url)));
+const packageRoot = findRoot(dirname(fileURLToPath(import.meta.url)));
 
 /** A file shipped with the package, found alike from src/, dist/ and an installed copy. */
 export function packageFile(...parts: string[]): string {
-  return join(root, ...parts);
+  return join(packageRoot, ...parts);
 }

@@ -1,7 +1,9 @@
+/** Durations, sizes and counts, as people write and read them. */
+
 /** Milliseconds, or text with a unit: `250ms`, `30s`, `5m`, `1h30m`, `7d`. */
 export type Duration = number | string;
 
-const UNITS: [RegExp, number][] = [
+const DURATION_UNITS: [RegExp, number][] = [
   [/^(ms|msec|milliseconds?)$/, 1],
   [/^(s|secs?|seconds?)$/, 1000],
   [/^(m|mins?|minutes?)$/, 60_000],
@@ -10,16 +12,16 @@ const UNITS: [RegExp, number][] = [
 ];
 
 export function toMilliseconds(duration: Duration): number {
-  const total = typeof duration === 'string' ? parse(duration.trim().toLowerCase()) : duration;
+  const total = typeof duration === 'string' ? parseDuration(duration.trim().toLowerCase()) : duration;
   if (typeof total === 'number' && total >= 0) return total;
   throw new RangeError(`${JSON.stringify(duration)} is not a duration; write it like 250ms, 30s, 5m, 1h or 7d`);
 }
 
-function parse(text: string): number {
+function parseDuration(text: string): number {
   if (/^\d+(\.\d+)?$/.test(text)) return Number(text);
   let total = 0;
   const rest = text.replace(/(\d+(?:\.\d+)?)\s*([a-z]+)\s*/g, (_part, amount: string, unit: string) => {
-    total += Number(amount) * (UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
+    total += Number(amount) * (DURATION_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
     return '';
   });
   return text !== '' && rest === '' ? total : Number.NaN;
@@ -40,11 +42,10 @@ export const BYTES_IN: Record<string, number> = {
 /** As a workflow file would give it, to three digits. */
 export function sizeText(bytes: number): string {
   const unit = ['T', 'G', 'M', 'k'].find((prefix) => bytes >= BYTES_IN[prefix.toLowerCase()]) ?? '';
-  return `${Number((bytes / (BYTES_IN[unit.toLowerCase()] ?? 1)).toPrecision(3))}${unit}B`;
+  return `${figure(bytes / (BYTES_IN[unit.toLowerCase()] ?? 1))}${unit}B`;
 }
 
-/** Numbers as they stand in a sentence. */
-
+/** Rounds to three digits, for a sentence. */
 export const figure = (value: number): number => Number(value.toPrecision(3));
 
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;

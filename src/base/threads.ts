@@ -153,7 +153,7 @@ export function postEvent(event: object, transfer: Transferable[] = []): void {
   (parentPort as MessagePort).postMessage(event, transfer);
 }
 
-/** Questions to a worker thread that is busy. An in-process inspector session opens no port, and can interrupt a loop. */
+// A busy thread answers no calls, so it is asked through an in-process inspector session, which opens no port.
 
 const PATIENCE_MS = 3000;
 const STEPS = ['Debugger.enable', 'Debugger.pause', 'Debugger.resume', 'Runtime.evaluate'] as const;
@@ -194,7 +194,7 @@ export async function stackOfThread(name: string, wake?: () => void): Promise<st
 }
 
 /** The bytes of that thread's own heap and buffers. Undefined if it does not answer. */
-export async function memoryOfThread(name: string): Promise<number | undefined> {
+async function memoryOfThread(name: string): Promise<number | undefined> {
   let bytes: number | undefined;
   const begin = (ask: Ask): void => ask('Runtime.evaluate', { expression: OWN_MEMORY });
   await inspectThread(name, begin, (event) => {

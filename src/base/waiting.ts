@@ -1,3 +1,5 @@
+/** Ways for async code to wait: for a condition to hold, or for earlier work to finish. */
+
 /** Lets async code wait for some state to hold. Whoever changes that state calls `notify`. */
 export class Condition {
   private readonly waiters = new Set<() => void>();

@@ -29,7 +29,7 @@ export function readAccess(dataDir: string): Access {
   const file = accessFile(dataDir);
   try {
     const { format = FORMAT, ...fields } = JSON.parse(readFileSync(file, 'utf8'));
-    checkFormat(file, format, FORMAT);
+    checkFormat(file, format);
     return Object.fromEntries(Object.entries(fields).filter(([, value]) => typeof value === 'string'));
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;

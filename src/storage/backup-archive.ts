@@ -5,6 +5,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../base/errors.js';
+import { readAt } from './disk.js';
 import { FORMAT } from './failures.js';
 
 export const MAGIC = 'CFBK';
@@ -128,20 +129,9 @@ class ArchiveReader {
   }
 
   private async read(size: number): Promise<Buffer> {
-    const bytes = this.position + size <= this.size && (await readExactly(this.file, this.position, size));
-    if (!bytes) throw this.refusal(`is cut short at byte ${this.size}`);
+    const bytes = this.position + size <= this.size && (await readAt(this.file, this.position, size));
+    if (!bytes || bytes.length < size) throw this.refusal(`is cut short at byte ${this.size}`);
     this.position += size;
     return bytes;
   }
-}
-
-/** Undefined if the file ends first. */
-export async function readExactly(file: FileHandle, position: number, size: number): Promise<Buffer | undefined> {
-  const bytes = Buffer.allocUnsafe(size);
-  for (let filled = 0; filled < size; ) {
-    const { bytesRead } = await file.read(bytes, filled, size - filled, position + filled);
-    if (bytesRead === 0) return undefined;
-    filled += bytesRead;
-  }
-  return bytes;
 }

@@ -1,3 +1,5 @@
+/** Writes a backup of a workflow, running or stopped, and restores one into a data directory. */
+
 import { randomBytes } from 'node:crypto';
 import { open, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -16,8 +18,8 @@ import {
   STATE_PART,
 } from './backup-archive.js';
 import { CheckpointThread, DiskCheckpoints } from './checkpoints.js';
-import type { CheckpointChanges, DataDirectory } from './contracts.js';
-import { openDataDirectory } from './data-directory.js';
+import type { CheckpointChanges } from './contracts.js';
+import { type DataDirectory, openDataDirectory } from './data-directory.js';
 import { disk, TEMPORARY_SUFFIX, writeAtomically } from './disk.js';
 import { decodeDocument, encodeDocument } from './documents.js';
 import { storageFailure } from './failures.js';
@@ -31,6 +33,9 @@ import {
   workflowPath,
 } from './layout.js';
 import type { Keyring } from './plan-documents.js';
+
+const PLAN_PART = /^plans\/\d+\.json$/;
+const HISTORY_PART = 'plans/history.json';
 
 /** Resolves once the content is fixed, however slowly it is then read. */
 export async function backupStream(directory: DataDirectory, workflow: string): Promise<Readable> {
@@ -174,13 +179,10 @@ async function unpack(file: string, folder: string, keys: Keyring): Promise<void
   }
 }
 
-export const PLAN_PART = /^plans\/\d+\.json$/;
-const HISTORY_PART = 'plans/history.json';
-
 type History = Parameters<typeof redactEntry>[0][];
 
 /** Plans of format 1 hold secrets in the clear. They come before the history, and show what to hide there. */
-export async function* scrubbed(parts: AsyncIterable<Part> | Part[], keys: Keyring): AsyncIterable<Part> {
+async function* scrubbed(parts: AsyncIterable<Part> | Part[], keys: Keyring): AsyncIterable<Part> {
   for await (const part of parts) {
     if (PLAN_PART.test(part.name))
       yield edited<PlanWithFile>(part, (stored) => sealPlan(openPlan(stored, keys.open), keys.first));
@@ -189,7 +191,7 @@ export async function* scrubbed(parts: AsyncIterable<Part> | Part[], keys: Keyri
   }
 }
 
-export function edited<T>({ name, content }: Part, edit: (document: T) => T): Part {
+function edited<T>({ name, content }: Part, edit: (document: T) => T): Part {
   const envelope = decodeDocument<T>(name, content);
   return { name, content: encodeDocument(envelope.name, edit(envelope.document)) };
 }

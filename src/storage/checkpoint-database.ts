@@ -1,5 +1,12 @@
 /**
  * One workflow's checkpoint in LMDB. Every call blocks, so it runs only in the checkpoint thread.
+ *
+ * A row's key is ROW, table f64 big-endian, group u8, PLAIN or HASHED, then the key or its SHA-256. Every value ends
+ * in a checksum of its key and itself. The head holds their sum, which shows a lost or stale row.
+ */
+
+/**
+ * One workflow's checkpoint in LMDB. Every call blocks, so it runs only in the checkpoint thread.
  * A row's key is ROW, table f64 big-endian, group u8, PLAIN or HASHED, then the key or its SHA-256.
  * Every value ends in a checksum of its key and itself. The head holds their sum, which shows a lost or stale row.
  */
@@ -10,6 +17,7 @@ import { type ContraflowError, messageOf } from '../base/errors.js';
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { Checkpoint, CheckpointChanges } from './contracts.js';
 import { checkFormat, damaged, FORMAT, storageFailure } from './failures.js';
+import { KEY_OFFSET, keyEndOf } from './state-rows.js';
 
 const LATEST = Buffer.from([1]);
 const ROW = 2;
@@ -25,27 +33,6 @@ const HEAD = 16;
 const CHECKSUM = 4;
 const EVERY_GROUP = Array.from({ length: PAST_EVERY_GROUP }, (_, group) => group);
 const LMDB_DAMAGE = /MDB_(CORRUPTED|INVALID|PAGE_NOTFOUND|VERSION_MISMATCH|INCOMPATIBLE|CURSOR_FULL|BAD_TXN)/;
-
-export function databaseFailure(path: string, error: unknown): ContraflowError {
-  const cause = messageOf(error);
-  return LMDB_DAMAGE.test(cause) ? damaged(path, cause) : storageFailure(path, error);
-}
-
-const checksumIn = (stored: Buffer): number => stored.readUInt32LE(stored.length - CHECKSUM);
-
-function sealed(key: Buffer, content: Buffer): Buffer {
-  const stored = Buffer.allocUnsafe(content.length + CHECKSUM);
-  stored.set(content);
-  stored.writeUInt32LE(crc32(content, crc32(key)), content.length);
-  return stored;
-}
-
-function prefix(table: number, group: number): Buffer {
-  const bytes = Buffer.alloc(KEY_START - 1, ROW);
-  bytes.writeDoubleBE(table, 1);
-  bytes[9] = group;
-  return bytes;
-}
 
 export class CheckpointDatabase {
   private readonly db: RootDatabase<Buffer, Buffer>;
@@ -66,7 +53,7 @@ export class CheckpointDatabase {
     const out = new ByteWriter();
     for (const group of new Set(groups)) {
       for (const { key, value } of this.db.getRange({ start: prefix(table, group), end: prefix(table, group + 1) })) {
-        const row = this.unsealed(key, value);
+        const row = this.checked(key, value);
         const at = out.claim(row.length);
         out.buffer.set(row, at);
       }
@@ -89,7 +76,7 @@ export class CheckpointDatabase {
     let sum = 0;
     let entries = head ? 1 : 0;
     for (const { key, value } of this.db.getRange({ start: Buffer.from([ROW]) })) {
-      this.unsealed(key, value);
+      this.checked(key, value);
       sum = (sum + checksumIn(value)) >>> 0;
       entries++;
     }
@@ -112,7 +99,7 @@ export class CheckpointDatabase {
       for (const { table, rows } of changes) if (kept.has(table)) this.apply(table, asBuffer(rows));
       for (const table of this.tables()) if (!kept.has(table)) this.drop(table);
       head.writeUInt32LE(this.sum, 12);
-      this.db.putSync(LATEST, sealed(LATEST, head));
+      this.db.putSync(LATEST, withChecksum(LATEST, head));
     });
   }
 
@@ -124,10 +111,10 @@ export class CheckpointDatabase {
   private apply(table: number, rows: Buffer): void {
     const scratch = Buffer.concat([prefix(table, 0)], KEY_START + LONGEST_PLAIN_KEY);
     for (let at = 0; at < rows.length; ) {
-      const keyEnd = at + 14 + rows.readUInt32LE(at + 10);
+      const keyEnd = keyEndOf(rows, at);
       const end = keyEnd + 4 + rows.readUInt32LE(keyEnd);
       if (end > rows.length) throw new RangeError(`A state row of table ${table} is cut short`);
-      const name = rows.subarray(at + 14, keyEnd);
+      const name = rows.subarray(at + KEY_OFFSET, keyEnd);
       const isLong = name.length > LONGEST_PLAIN_KEY;
       const stored = isLong ? createHash('sha256').update(name).digest() : name;
       scratch[9] = rows[at];
@@ -136,7 +123,7 @@ export class CheckpointDatabase {
       const key = scratch.subarray(0, KEY_START + stored.length);
       rows[at + 1] = 0; // No longer unsaved.
       if (end === keyEnd + 4) this.remove(key);
-      else this.put(key, sealed(key, rows.subarray(at, end)));
+      else this.put(key, withChecksum(key, rows.subarray(at, end)));
       at = end;
     }
   }
@@ -156,7 +143,7 @@ export class CheckpointDatabase {
     return stored ? checksumIn(stored) : 0;
   }
 
-  private unsealed(key: Buffer, stored: Buffer): Buffer {
+  private checked(key: Buffer, stored: Buffer): Buffer {
     const content = stored.subarray(0, -CHECKSUM);
     if (content.length > 0 && crc32(content, crc32(key)) === checksumIn(stored)) return content;
     throw damaged(this.path, 'a stored value fails its checksum');
@@ -166,8 +153,8 @@ export class CheckpointDatabase {
     const stored = this.db.getBinary(LATEST);
     if (!stored) return undefined;
     if (stored.length < HEAD) throw damaged(this.path, 'its summary is cut short');
-    checkFormat(this.path, stored.readUInt32LE(0), FORMAT);
-    return this.unsealed(LATEST, stored);
+    checkFormat(this.path, stored.readUInt32LE(0));
+    return this.checked(LATEST, stored);
   }
 
   private tables(): number[] {
@@ -199,7 +186,7 @@ const view = (bytes: Uint8Array, start: number, end: number): Buffer =>
  * Options that make LMDB lend its own buffers, where its binary encoding allocates two for every row.
  * A key or value that it gives is good only until the next read or write.
  */
-export const BORROWED_BYTES = {
+const BORROWED_BYTES = {
   encoding: 'binary' as const,
   encoder: {
     encode: (value: Buffer): Buffer => value,
@@ -213,3 +200,24 @@ export const BORROWED_BYTES = {
     readKey: view,
   },
 };
+
+export function databaseFailure(path: string, error: unknown): ContraflowError {
+  const cause = messageOf(error);
+  return LMDB_DAMAGE.test(cause) ? damaged(path, cause) : storageFailure(path, error);
+}
+
+const checksumIn = (stored: Buffer): number => stored.readUInt32LE(stored.length - CHECKSUM);
+
+function withChecksum(key: Buffer, content: Buffer): Buffer {
+  const stored = Buffer.allocUnsafe(content.length + CHECKSUM);
+  stored.set(content);
+  stored.writeUInt32LE(crc32(content, crc32(key)), content.length);
+  return stored;
+}
+
+function prefix(table: number, group: number): Buffer {
+  const bytes = Buffer.alloc(KEY_START - 1, ROW);
+  bytes.writeDoubleBE(table, 1);
+  bytes[9] = group;
+  return bytes;
+}

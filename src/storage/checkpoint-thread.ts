@@ -1,76 +1,76 @@
-/** The entry point of the thread that holds every workflow's checkpoint database. */
+/**
+ * The entry point of the thread that holds every workflow's checkpoint database.
+ *
+ * LMDB trusts its pages, and a bad one kills the whole process. So before the thread opens a file, it runs this same
+ * module as a child process, which reads the file through.
+ */
 
 import { execFile } from 'node:child_process';
 import { chmodSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { parentPort } from 'node:worker_threads';
+import { isMainThread } from 'node:worker_threads';
 import { ContraflowError } from '../base/errors.js';
 import { packageFile, runInBackground } from '../base/machine.js';
+import { serveCalls } from '../base/threads.js';
+import { Turns } from '../base/waiting.js';
 import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
-import type { CheckpointReply, CheckpointRequest } from './checkpoints.js';
+import type { CheckpointChanges } from './contracts.js';
 import { disk } from './disk.js';
 import { damaged, storageFailure } from './failures.js';
 
-const databases = new Map<string, CheckpointDatabase>();
+const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];
 
-async function databaseAt(path: string): Promise<CheckpointDatabase> {
-  let database = databases.get(path);
-  if (!database) {
-    const size = statSync(path, { throwIfNoEntry: false })?.size;
-    if (size) await vetCheckpoint(path, size);
-    database = new CheckpointDatabase(path);
-    databases.set(path, database);
-    if (!size) chmodSync(path, 0o600);
-    // LMDB does not sync a file that it creates, and an empty one beside a plan counts as damage.
-    const file = await disk.open(path, 'r+');
-    await file.sync().finally(() => file.close());
-    await disk.syncFolder(dirname(path));
-  }
+const databases = new Map<string, CheckpointDatabase>();
+const mutex = new Turns();
+
+/** Each call names its database file, which is opened at its first use. */
+const calls = {
+  latest: (path: string) => withDatabase(path, (database) => database.latest()),
+  rows: (path: string, table: number, groups: number[]) =>
+    withDatabase(path, (database) => database.rows(table, groups)),
+  commit: (path: string, changes: CheckpointChanges) => withDatabase(path, (database) => database.commit(changes)),
+  dump: (path: string) => withDatabase(path, (database) => database.dump()),
+  close: (path: string) => inOrder(path, () => closeDatabase(path)),
+};
+
+export type CheckpointCalls = typeof calls;
+
+/** Opening a file takes time, and a later call must not overtake the one that waits for it. */
+function inOrder<T>(path: string, work: () => Promise<T>): Promise<T> {
+  return mutex.run(work).catch((error) => Promise.reject(databaseFailure(path, error)));
+}
+
+function withDatabase<T>(path: string, use: (database: CheckpointDatabase) => T): Promise<T> {
+  return inOrder(path, async () => use(databases.get(path) ?? (await openDatabase(path))));
+}
+
+async function openDatabase(path: string): Promise<CheckpointDatabase> {
+  const size = statSync(path, { throwIfNoEntry: false })?.size;
+  if (size) await verifyInChildProcess(path, size);
+  const database = new CheckpointDatabase(path);
+  databases.set(path, database);
+  if (!size) chmodSync(path, 0o600);
+  // LMDB does not sync a file that it creates, and an empty one beside a plan counts as damage.
+  const file = await disk.open(path, 'r+');
+  await file.sync().finally(() => file.close());
+  await disk.syncFolder(dirname(path));
   return database;
 }
 
-async function perform({ path, call }: CheckpointRequest): Promise<unknown> {
-  if (call.type === 'close') {
-    const database = databases.get(path);
-    databases.delete(path);
-    return database?.close();
-  }
-  const database = await databaseAt(path);
-  if (call.type === 'rows') return database.rows(call.table, call.groups);
-  if (call.type === 'dump') return database.dump();
-  return call.type === 'commit' ? database.commit(call.changes) : database.latest();
+async function closeDatabase(path: string): Promise<void> {
+  const database = databases.get(path);
+  databases.delete(path);
+  await database?.close();
 }
 
-async function answer(request: CheckpointRequest): Promise<void> {
-  const { id, path } = request;
-  try {
-    const result = await perform(request);
-    const transfer = result instanceof Uint8Array ? [result.buffer as ArrayBuffer] : [];
-    parentPort?.postMessage({ id, result } satisfies CheckpointReply, transfer);
-  } catch (error) {
-    const { code, problems } = databaseFailure(path, error);
-    parentPort?.postMessage({ id, failure: { code, problems } } satisfies CheckpointReply);
-  }
-}
-
-runInBackground();
-let last = Promise.resolve();
-parentPort?.on('message', (request: CheckpointRequest) => {
-  last = last.then(() => answer(request));
-});
-
-/** LMDB trusts its pages, and a bad one kills the whole process. So a process of its own reads a file first. */
-
-const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];
-/** A damaged page can also lead in a circle. This allows a slow memory card a megabyte a second. */
-const timeLimitMs = (size: number): number => 60_000 + Math.ceil(size / 1000);
-
-export function vetCheckpoint(path: string, size: number): Promise<void> {
-  const args = [packageFile('dist', 'checkpoint-check.cjs'), path];
+function verifyInChildProcess(path: string, size: number): Promise<void> {
+  const args = [packageFile('dist', 'checkpoint-thread.cjs'), path];
   // Options such as --inspect and --require are meant for this process.
   const env = { ...process.env, NODE_OPTIONS: '', ELECTRON_RUN_AS_NODE: '1' };
+  // A damaged page can also lead in a circle. This allows a slow memory card a megabyte a second.
+  const timeout = 60_000 + Math.ceil(size / 1000);
   return new Promise((resolve, reject) => {
-    execFile(process.execPath, args, { env, timeout: timeLimitMs(size) }, (error, report) => {
+    execFile(process.execPath, args, { env, timeout }, (error, report) => {
       if (report.startsWith('{"code"')) {
         const { code, problems } = JSON.parse(report);
         reject(new ContraflowError(code, problems));
@@ -80,4 +80,22 @@ export function vetCheckpoint(path: string, size: number): Promise<void> {
       else reject(storageFailure(path, error));
     });
   });
+}
+
+/** Runs in the child process. If it finds a fault, it prints it as JSON. */
+async function verify(path: string): Promise<void> {
+  try {
+    const database = new CheckpointDatabase(path);
+    database.verify();
+    await database.close();
+  } catch (error) {
+    const { code, problems } = databaseFailure(path, error);
+    process.stdout.write(JSON.stringify({ code, problems }));
+  }
+}
+
+if (isMainThread) void verify(process.argv[2]);
+else {
+  runInBackground();
+  serveCalls(calls);
 }

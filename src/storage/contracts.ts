@@ -1,10 +1,7 @@
-/** What the runtime asks of one workflow's folder on disk. */
+/** What the runtime asks of a workflow's journal, outboxes, checkpoints and documents. */
 
-import type { DiskSpace } from './disk.js';
 import type { EntryKind, RawMessage } from './entries.js';
 import type { EncodedRecords, OutputRecord } from './output-records.js';
-import type { Keyring } from './plan-documents.js';
-import type { Snapshot } from './snapshot.js';
 
 export const DEAD_LETTER_OUTBOX = '$dead-letters';
 
@@ -113,33 +110,4 @@ export interface DocumentStore {
   get<T>(name: string): Promise<T | undefined>;
   put(name: string, document: unknown): Promise<void>;
   delete(name: string): Promise<void>;
-}
-
-export interface WorkflowStorage {
-  readonly journal: Journal;
-  readonly checkpoints: StateStore;
-  readonly plans: DocumentStore;
-  readonly bundles: DocumentStore;
-  /** Logs and cursors wait here when the disk is full. Documents and checkpoints fail, unless their writer uses it. */
-  readonly space: DiskSpace;
-  /** In bytes, of the whole disk. */
-  room(): Promise<{ free: number; total: number }>;
-  /** Opens or creates it. The same name gives the same object. */
-  outbox(name: string): Promise<Outbox>;
-  deleteOutbox(name: string): Promise<void>;
-  /** Syncs and closes everything. */
-  close(): Promise<void>;
-}
-
-export interface DataDirectory {
-  readonly path: string;
-  /** Random, and made when the directory is. */
-  readonly instanceId: string;
-  readonly keys: Keyring;
-  /** `onFailure` is told of a write that failed in the background. Nothing after it counts as synced. */
-  workflow(name: string, onFailure: (error: Error) => void): Promise<WorkflowStorage>;
-  /** A workflow's files as of now, whether it is open or not. No plan may be stored or pruned meanwhile. */
-  snapshot(name: string): Promise<Snapshot>;
-  /** Gives up the lock. */
-  close(): Promise<void>;
 }

@@ -1,5 +1,10 @@
+/**
+ * Every file operation of the logs and documents, so that a test can put in a disk that fills or loses power. A full
+ * disk is a pause, not a failure: a write that finds no room is made again, from its start, until it fits.
+ */
+
 /** Every file operation of the logs and documents, so that a test can stand in a disk that fills or loses power. */
-import { chmod, mkdir, open, readdir, readFile, rename, rm, stat, statfs } from 'node:fs/promises';
+import { chmod, type FileHandle, mkdir, open, readdir, readFile, rename, rm, stat, statfs } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -31,14 +36,7 @@ export const disk = {
   async read(path: string, position: number, length: number): Promise<Buffer> {
     const file = await open(path, 'r');
     try {
-      const bytes = Buffer.allocUnsafeSlow(length);
-      let filled = 0;
-      while (filled < length) {
-        const { bytesRead } = await file.read(bytes, filled, length - filled, position + filled);
-        if (bytesRead === 0) break;
-        filled += bytesRead;
-      }
-      return bytes.subarray(0, filled);
+      return await readAt(file, position, length);
     } finally {
       await file.close();
     }
@@ -92,6 +90,18 @@ export const disk = {
   },
 };
 
+/** Gives fewer than `length` bytes only at the end of the file. */
+export async function readAt(file: FileHandle, position: number, length: number): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafeSlow(length);
+  let filled = 0;
+  while (filled < length) {
+    const { bytesRead } = await file.read(bytes, filled, length - filled, position + filled);
+    if (bytesRead === 0) break;
+    filled += bytesRead;
+  }
+  return bytes.subarray(0, filled);
+}
+
 /** After a crash the file is either as it was or whole. */
 export async function writeAtomically(path: string, bytes: Buffer): Promise<void> {
   const file = await disk.open(path + TEMPORARY_SUFFIX, 'w');
@@ -115,11 +125,14 @@ export async function prepareFolder(folder: string): Promise<string[]> {
   return kept;
 }
 
+/** Undefined if the file or folder is not there. */
+export function ifThere<T>(operation: Promise<T>): Promise<T | undefined> {
+  return operation.catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
+}
+
 export function isMissing(error: unknown): boolean {
   return (error as NodeJS.ErrnoException).code === 'ENOENT';
 }
-
-/** A full disk is a pause, not a failure: a write that finds no room is made again, from its start, until it fits. */
 
 const RETRY_MS = 250;
 /** By text, since an error from the checkpoint thread has no code. Older Nodes know EDQUOT only by its number. */

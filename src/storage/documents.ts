@@ -1,8 +1,10 @@
+/** Small JSON files that carry a format number and a checksum, and are written atomically. */
+
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
 import type { DocumentStore } from './contracts.js';
-import { disk, isMissing, prepareFolder, writeAtomically } from './disk.js';
-import { checkFormat, damaged, FORMAT, TaskQueue } from './failures.js';
+import { disk, ifThere, prepareFolder, writeAtomically } from './disk.js';
+import { checkFormat, damaged, FileMutex, FORMAT } from './failures.js';
 import { fromFileName, toFileName } from './layout.js';
 
 const SUFFIX = '.json';
@@ -17,12 +19,8 @@ interface Envelope<T> {
 const checksumOf = (name: string, document: unknown): number => crc32(JSON.stringify([name, document]));
 
 export async function readDocument<T>(path: string): Promise<Envelope<T> | undefined> {
-  try {
-    return decodeDocument<T>(path, await disk.readAll(path));
-  } catch (error) {
-    if (isMissing(error)) return undefined;
-    throw error;
-  }
+  const bytes = await ifThere(disk.readAll(path));
+  return bytes && decodeDocument<T>(path, bytes);
 }
 
 export function decodeDocument<T>(path: string, bytes: Buffer): Envelope<T> {
@@ -34,7 +32,7 @@ export function decodeDocument<T>(path: string, bytes: Buffer): Envelope<T> {
     throw damaged(path, 'it is not valid JSON');
   }
   if (typeof envelope?.format !== 'number') throw damaged(path, 'it has no format number');
-  checkFormat(path, envelope.format, FORMAT);
+  checkFormat(path, envelope.format);
   if (envelope.document === undefined) throw damaged(path, 'it holds no document');
   if (envelope.checksum !== checksumOf(envelope.name, envelope.document)) throw damaged(path, 'it fails its checksum');
   return envelope;
@@ -47,10 +45,10 @@ export function encodeDocument(name: string, content: unknown): Buffer {
 
 /** One JSON file for each document. */
 export class DocumentFolder implements DocumentStore {
-  private readonly queue: TaskQueue;
+  private readonly mutex: FileMutex;
 
   private constructor(private readonly folder: string) {
-    this.queue = new TaskQueue(folder);
+    this.mutex = new FileMutex(folder);
   }
 
   static async open(folder: string): Promise<DocumentFolder> {
@@ -59,7 +57,7 @@ export class DocumentFolder implements DocumentStore {
   }
 
   names(): Promise<string[]> {
-    return this.queue.run(async () => {
+    return this.mutex.run(async () => {
       const names: string[] = [];
       for (const file of await disk.list(this.folder)) {
         if (!file.endsWith(SUFFIX) || file.startsWith('.')) continue;
@@ -71,20 +69,20 @@ export class DocumentFolder implements DocumentStore {
   }
 
   get<T>(name: string): Promise<T | undefined> {
-    return this.queue.run(async () => (await readDocument<T>(this.pathOf(name)))?.document);
+    return this.mutex.run(async () => (await readDocument<T>(this.pathOf(name)))?.document);
   }
 
   async put(name: string, document: unknown): Promise<void> {
     const bytes = encodeDocument(name, document);
-    await this.queue.run(() => writeAtomically(this.pathOf(name), bytes));
+    await this.mutex.run(() => writeAtomically(this.pathOf(name), bytes));
   }
 
   delete(name: string): Promise<void> {
-    return this.queue.run(() => disk.remove(this.pathOf(name)));
+    return this.mutex.run(() => disk.remove(this.pathOf(name)));
   }
 
   idle(): Promise<void> {
-    return this.queue.idle();
+    return this.mutex.idle();
   }
 
   private pathOf(name: string): string {

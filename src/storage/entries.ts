@@ -5,7 +5,7 @@
  */
 import { asBuffer, type ByteWriter } from './byte-writer.js';
 
-/** A note's topic is its key, and its payload its value. See `notes.ts`. */
+/** A note's topic is its key, and its payload its value. See `state-rows.ts`. */
 export const EntryKind = { message: 0, tick: 1, retry: 2, note: 3 } as const;
 export type EntryKind = (typeof EntryKind)[keyof typeof EntryKind];
 

@@ -1,5 +1,16 @@
+/**
+ * How storage fails: a damaged file, a file of a newer format, or an error of the operating system. Each names its
+ * file.
+ */
+
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { Turns } from '../base/waiting.js';
+
+/**
+ * The number that this release writes into segments, checkpoints, documents, backups and Kafka's values. It reads every
+ * earlier one too, which test/compatibility/ checks.
+ */
+export const FORMAT = 2;
 
 /** Unlike a file of a newer format, a damaged one is of use to no release. */
 export class Damage extends ContraflowError {}
@@ -12,11 +23,11 @@ export function damaged(file: string, what: string): Damage {
   });
 }
 
-export function checkFormat(file: string, found: number, supported: number): void {
-  if (found <= supported) return;
+export function checkFormat(file: string, found: number): void {
+  if (found <= FORMAT) return;
   throw new ContraflowError('STORAGE_CORRUPT', {
     place: { file },
-    message: `has format ${found}, and this release reads only up to format ${supported}`,
+    message: `has format ${found}, and this release reads only up to format ${FORMAT}`,
     hint: 'Nothing was deleted. Run the newer release that wrote it, or choose another --data-dir.',
   });
 }
@@ -32,30 +43,19 @@ export function alreadyClosed(file: string): ContraflowError {
   return new ContraflowError('UNAVAILABLE', { place: { file }, message: 'is closed' });
 }
 
-/**
- * The number that this release writes into segments, checkpoints, documents, backups and Kafka's values. It reads every
- * earlier one too, which test/compatibility/ checks.
- */
-export const FORMAT = 2;
-
 /** Runs the operations on one path one at a time, in call order, and names that path when one fails. */
-export class TaskQueue extends Turns {
+export class FileMutex extends Turns {
   constructor(private readonly path: string) {
     super();
   }
 
-  override run<T>(task: () => Promise<T>): Promise<T> {
+  override run<T>(work: () => Promise<T>): Promise<T> {
     return super.run(async () => {
       try {
-        return await task();
+        return await work();
       } catch (error) {
         throw storageFailure(this.path, error);
       }
     });
   }
-}
-
-/** Waits for all of them even if one fails, so that nothing is left open, then throws the first failure. */
-export async function finishAll(tasks: Promise<unknown>[]): Promise<void> {
-  for (const result of await Promise.allSettled(tasks)) if (result.status === 'rejected') throw result.reason;
 }

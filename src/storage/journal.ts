@@ -1,58 +1,30 @@
+/** The journal on disk: every message in order of arrival. The entry with sequence number n is item n - 1. */
+
 import type { EntryRange, Journal } from './contracts.js';
 import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries.js';
-import { LogOwner } from './log-owner.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
+import { SegmentFiles } from './segments.js';
 
-/** The entry with sequence number n is item n - 1 of the log. */
-export class DiskJournal extends LogOwner implements Journal {
-  static async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskJournal> {
-    return new DiskJournal(await SegmentLog.open(folder, { ...options, itemEnd: entryEnd }));
-  }
-
-  get syncInterval(): number {
-    return this.log.spacingMs;
-  }
-
-  set syncInterval(milliseconds: number) {
-    this.log.spacingMs = milliseconds;
+export class DiskJournal extends SegmentLog implements Journal {
+  static override async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskJournal> {
+    return new DiskJournal(await SegmentFiles.open(folder, options.segmentBytes), { ...options, itemEnd: entryEnd });
   }
 
   append(kind: EntryKind, source: number, message: RawMessage): number {
-    const { staging } = this.log;
-    const start = staging.length;
+    const start = this.staging.length;
     try {
-      writeEntry(staging, kind, source, message, message.arrival ?? Date.now());
+      writeEntry(this.staging, kind, source, message, message.arrival ?? Date.now());
     } catch (error) {
       // Half an entry would garble every one after it.
-      staging.length = start;
+      this.staging.length = start;
       throw error;
     }
-    this.log.added(1, 0);
-    return this.log.appended;
-  }
-
-  sync(urgent = false): Promise<void> {
-    return this.log.sync(urgent);
+    this.added(1, 0);
+    return this.appended;
   }
 
   async read(from: number): Promise<EntryRange> {
-    const { count, bytes } = await this.log.read(from - 1);
+    const { count, bytes } = await this.readItems(from - 1);
     return { first: from, count, bytes };
-  }
-
-  frees(through: number): boolean {
-    return this.log.frees(through);
-  }
-
-  excess(bytes: number): number {
-    return this.log.excess(bytes);
-  }
-
-  trim(through: number): Promise<void> {
-    return this.log.trim(through);
-  }
-
-  close(): Promise<void> {
-    return this.log.close();
   }
 }

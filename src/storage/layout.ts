@@ -1,4 +1,7 @@
-/** Where things are in a data directory. A plan is stored last, so a folder that has one must have all the rest. */
+/**
+ * Where things are in a data directory, and how to look at one that no runtime holds. A plan is stored last, so a
+ * folder that has one must have all the rest.
+ */
 
 import { createHash } from 'node:crypto';
 import { constants, copyFile, mkdir, mkdtemp, rm, stat, symlink } from 'node:fs/promises';
@@ -6,14 +9,14 @@ import { tmpdir } from 'node:os';
 import { join, relative, resolve } from 'node:path';
 import { ContraflowError } from '../base/errors.js';
 import { DEAD_LETTER_OUTBOX } from './contracts.js';
-import { disk, isMissing } from './disk.js';
+import { disk, ifThere } from './disk.js';
 import { damaged, storageFailure } from './failures.js';
+import { isSegment } from './segments.js';
 
 export const INSTANCE_FILE = 'instance.json';
 export const CHECKPOINT_FILE = 'checkpoint.mdb';
 
-export const isSegment = (file: string): boolean => /^\d{12}\.log$/.test(file);
-export const workflowsPath = (dataDir: string): string => join(dataDir, 'workflows');
+const workflowsPath = (dataDir: string): string => join(dataDir, 'workflows');
 export const workflowPath = (dataDir: string, name: string): string => join(workflowsPath(dataDir), toFileName(name));
 export const outboxPath = (folder: string, name: string): string => join(folder, 'outboxes', toFileName(name));
 
@@ -23,7 +26,7 @@ export function missingPart(path: string): ContraflowError {
 
 /** Undefined if there is no such folder. */
 export function listIfThere(folder: string): Promise<string[] | undefined> {
-  return disk.list(folder).catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
+  return ifThere(disk.list(folder));
 }
 
 export async function hasPlan(folder: string): Promise<boolean> {
@@ -36,11 +39,11 @@ export async function checkLayout(folder: string): Promise<void> {
   const journal = join(folder, 'journal');
   if (!(await listIfThere(journal))?.some(isSegment)) throw missingPart(journal);
   const checkpoint = join(folder, CHECKPOINT_FILE);
-  const stats = await stat(checkpoint).catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
+  const stats = await ifThere(stat(checkpoint));
   if (!stats?.size) throw missingPart(checkpoint);
 }
 
-const LONGEST = 140;
+const LONGEST_FILE_NAME = 140;
 const WINDOWS_DEVICE = /^(con|prn|aux|nul|com\d|lpt\d)$/;
 
 function escapeUnit(unit: string): string {
@@ -51,7 +54,7 @@ function escapeUnit(unit: string): string {
 /** A different file name for every string, also on a disk that ignores case. It never holds a dot. */
 export function toFileName(name: string): string {
   const escaped = name.replace(WINDOWS_DEVICE.test(name) ? /^./ : /[^a-z0-9_-]/g, escapeUnit);
-  if (escaped.length > 0 && escaped.length <= LONGEST) return escaped;
+  if (escaped.length > 0 && escaped.length <= LONGEST_FILE_NAME) return escaped;
   return `${escaped.slice(0, 60)}~${createHash('sha256').update(escaped).digest('hex')}`;
 }
 
@@ -62,8 +65,6 @@ export function fromFileName(fileName: string): string | undefined {
     String.fromCharCode(Number.parseInt(wide ?? narrow ?? '', 16)),
   );
 }
-
-/** The workflows of a data directory that no runtime holds. */
 
 export async function storedWorkflows(dataDir: string): Promise<string[]> {
   const folders = (await listIfThere(workflowsPath(dataDir))) ?? [];
@@ -86,37 +87,41 @@ export function chooseWorkflow(dataDir: string, names: string[], name: string | 
  * Opening storage repairs and upgrades it. So whoever only looks is given a temporary data directory, with the
  * workflow's plans, journal, checkpoint and dead letters. Only what may be written in place is copied; the rest is linked.
  */
-export async function withStandIn<T>(dataDir: string, name: string, look: (standIn: string) => Promise<T>): Promise<T> {
+export async function withTemporaryCopy<T>(
+  dataDir: string,
+  name: string,
+  look: (temporary: string) => Promise<T>,
+): Promise<T> {
   const real = resolve(dataDir);
   const folder = workflowPath(real, name);
   await checkLayout(folder);
-  const standIn = await mkdtemp(join(tmpdir(), 'contraflow-'));
-  const twin = (path: string): string => join(standIn, relative(real, path));
-  const copy = (path: string): Promise<void> => copyFile(path, twin(path), constants.COPYFILE_FICLONE);
+  const temporary = await mkdtemp(join(tmpdir(), 'contraflow-'));
+  const inCopy = (path: string): string => join(temporary, relative(real, path));
+  const copy = (path: string): Promise<void> => copyFile(path, inCopy(path), constants.COPYFILE_FICLONE);
   try {
     const logs = [join(folder, 'journal'), outboxPath(folder, DEAD_LETTER_OUTBOX)];
     for (const part of [join(real, 'keys'), join(folder, 'plans'), ...logs]) {
-      await mkdir(twin(part), { recursive: true });
+      await mkdir(inCopy(part), { recursive: true });
       const files = ((await listIfThere(part)) ?? []).filter((file) => isSegment(file) || file.endsWith('.json'));
       const newest = files.filter(isSegment).sort().at(-1);
       for (const file of files) {
         const path = join(part, file);
         // Windows lets few users make links.
-        await (file === newest ? copy(path) : symlink(path, twin(path)).catch(() => copy(path)));
+        await (file === newest ? copy(path) : symlink(path, inCopy(path)).catch(() => copy(path)));
       }
     }
-    await copy(join(folder, CHECKPOINT_FILE)).catch((error) => (isMissing(error) ? undefined : Promise.reject(error)));
-    return await look(standIn);
+    await ifThere(copy(join(folder, CHECKPOINT_FILE)));
+    return await look(temporary);
   } catch (error) {
     if (!(error instanceof ContraflowError)) throw storageFailure(real, error);
     // Damage is in the real files, and must be named there.
     const problems = error.problems.map(({ place, message, ...rest }) => ({
       ...rest,
-      message: message.replaceAll(standIn, real),
-      place: place && { ...place, file: place.file.replace(standIn, real) },
+      message: message.replaceAll(temporary, real),
+      place: place && { ...place, file: place.file.replace(temporary, real) },
     }));
     throw new ContraflowError(error.code, problems);
   } finally {
-    await rm(standIn, { recursive: true, force: true });
+    await rm(temporary, { recursive: true, force: true });
   }
 }

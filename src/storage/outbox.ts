@@ -1,85 +1,78 @@
+/** An outbox on disk: the log of the records that wait for one sink, and the cursor that says how many have left. */
+
 import { join } from 'node:path';
+import { Backoff } from '../base/backoff.js';
 import { redactStored } from '../base/redaction.js';
 import type { Outbox, OutboxCursor } from './contracts.js';
 import { disk, isDiskFull, unlessDiskFull, writeAtomically } from './disk.js';
 import { encodeDocument, readDocument } from './documents.js';
-import { damaged, TaskQueue } from './failures.js';
+import { damaged, FileMutex } from './failures.js';
 import { listIfThere } from './layout.js';
-import { LogOwner } from './log-owner.js';
 import { type EncodedRecords, type OutputRecord, outputRecordEnd, readOutputRecords } from './output-records.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
-import { decodeFrames, decodeSegmentHeader, encodeFrame, SEGMENT_HEADER } from './segments.js';
+import { decodeFrames, decodeSegmentHeader, encodeFrame, SEGMENT_HEADER, SegmentFiles } from './segments.js';
 
 const CURSOR_FILE = 'cursor.json';
-const SAVE_DELAY_MS = 800;
-/** The delay doubles from here. Else a process that keeps dying young would repeat the same backlog in every life. */
-const FIRST_SAVE_DELAY_MS = 25;
+/** The first saves come sooner. Otherwise a process that keeps dying young would repeat the same backlog each time. */
+const SAVE_DELAYS = { firstMs: 25, longestMs: 800 };
+
+type OutboxOptions = Omit<LogOptions, 'itemEnd'>;
 
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
-export class DiskOutbox extends LogOwner implements Outbox {
+export class DiskOutbox extends SegmentLog implements Outbox {
   admit: Outbox['admit'];
   private saved: OutboxCursor;
   private saveTimer: NodeJS.Timeout | undefined;
-  private saveDelayMs = FIRST_SAVE_DELAY_MS;
-  private closing: Promise<void> | undefined;
-  private readonly saves: TaskQueue;
+  private readonly saveDelays = new Backoff(SAVE_DELAYS);
+  private finishing: Promise<void> | undefined;
+  private readonly saves: FileMutex;
 
   private constructor(
-    log: SegmentLog,
+    files: SegmentFiles,
+    private readonly options: OutboxOptions,
     private readonly cursorFile: CursorFile,
     public cursor: OutboxCursor,
-    private readonly onFailure: (error: Error) => void,
   ) {
-    super(log);
+    super(files, { ...options, itemEnd: outputRecordEnd });
     this.saved = cursor;
-    this.saves = new TaskQueue(cursorFile.path);
+    this.saves = new FileMutex(cursorFile.path);
   }
 
-  static async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskOutbox> {
+  static override async open(folder: string, options: OutboxOptions): Promise<DiskOutbox> {
     const cursorPath = join(folder, CURSOR_FILE);
     const cursor = (await readDocument<OutboxCursor>(cursorPath))?.document ?? { delivered: 0 };
     if (!Number.isInteger(cursor.delivered)) throw damaged(cursorPath, 'it has no count of delivered records');
-    const log = await SegmentLog.open(folder, { ...options, itemEnd: outputRecordEnd });
-    if (cursor.delivered > log.synced) {
-      await log.close();
-      throw damaged(folder, `${cursor.delivered} records were delivered, but its log ends at ${log.synced}`);
+    const files = await SegmentFiles.open(folder, options.segmentBytes);
+    if (cursor.delivered > files.end.count) {
+      await files.close();
+      throw damaged(folder, `${cursor.delivered} records were delivered, but its log ends at ${files.end.count}`);
     }
     const cursorFile = new CursorFile(cursorPath);
     await cursorFile.keepSpare();
-    return new DiskOutbox(log, cursorFile, cursor, options.onFailure);
+    return new DiskOutbox(files, options, cursorFile, cursor);
   }
 
   get through(): number {
-    return this.log.mark;
+    return this.mark;
   }
 
   append(through: number, records: EncodedRecords): void {
     const { count, bytes } = this.admit?.(records) ?? records;
-    const { staging } = this.log;
-    const at = staging.claim(bytes.length);
-    staging.buffer.set(bytes, at);
+    const at = this.staging.claim(bytes.length);
+    this.staging.buffer.set(bytes, at);
     // Replay passes through entries that the outbox already covers.
-    this.log.added(count, Math.max(through, this.log.mark));
-  }
-
-  sync(): Promise<void> {
-    return this.log.sync();
+    this.added(count, Math.max(through, this.mark));
   }
 
   async read(from: number): Promise<OutputRecord[]> {
-    return readOutputRecords((await this.log.read(from)).bytes);
+    return readOutputRecords((await this.readItems(from)).bytes);
   }
 
   advance(cursor: OutboxCursor): void {
-    if (this.closing) return;
+    if (this.finishing) return;
     this.cursor = { ...cursor };
     if (this.saveTimer) return;
-    this.saveTimer = setTimeout(() => this.saveCursor().catch(this.onFailure), this.saveDelayMs).unref();
-    this.saveDelayMs = Math.min(SAVE_DELAY_MS, 2 * this.saveDelayMs);
-  }
-
-  excess(bytes: number): number {
-    return this.log.excess(bytes);
+    this.saveTimer = setTimeout(() => this.saveCursor().catch(this.options.onFailure), this.saveDelays.next()).unref();
   }
 
   dropOldest(keptBytes: number): boolean {
@@ -95,8 +88,8 @@ export class DiskOutbox extends LogOwner implements Outbox {
     this.advance({ ...cursor, delivered: synced });
     // The older segments go first, since a new one needs room.
     await this.saveCursor();
-    await this.log.seal();
-    await this.log.trim(synced);
+    await this.seal();
+    await this.trim(synced);
     return synced - cursor.delivered;
   }
 
@@ -105,32 +98,31 @@ export class DiskOutbox extends LogOwner implements Outbox {
     this.saveTimer = undefined;
     return this.saves.run(async () => {
       if (this.cursor === this.saved) return;
-      await this.log.space.persist(this.cursorFile.path, async () => {
+      await this.space.persist(this.cursorFile.path, async () => {
         const { cursor } = this;
         // A saved cursor must never point past what is on disk.
-        if (cursor.delivered > this.log.synced) await this.log.sync();
-        await this.cursorFile.save(cursor, this.log.frees(cursor.delivered));
+        if (cursor.delivered > this.synced) await this.sync();
+        await this.cursorFile.save(cursor, this.frees(cursor.delivered));
         this.saved = cursor;
       });
-      await this.log.trim(this.saved.delivered);
+      await this.trim(this.saved.delivered);
       await this.cursorFile.keepSpare();
     });
   }
 
-  close(): Promise<void> {
-    this.closing ??= this.saveCursor().finally(() => this.log.close());
-    return this.closing;
+  override close(): Promise<void> {
+    this.finishing ??= this.saveCursor().finally(() => super.close());
+    return this.finishing;
   }
 }
 
-/**
- * An outbox's cursor on disk. Delivered segments are deleted only after it is saved, so an outbox that has filled the
- * disk could never empty it again. A spare file, written over in place, breaks that circle.
- */
-
 const SPARE_BYTES = 1024;
 
-export class CursorFile {
+/**
+ * Delivered segments are deleted only after the cursor is saved, so an outbox that has filled the disk could never
+ * empty it again. A spare file, written over in place, breaks that circle.
+ */
+class CursorFile {
   private hasSpare = false;
   private readonly sparePath: string;
 
@@ -174,11 +166,12 @@ export class CursorFile {
   }
 }
 
-/** Dead letters of format 1 quote errors as they were thrown, secrets included. */
-
 const ERROR = /(?<="error":")[^"\\]*(?:\\.[^"\\]*)*(?=")/g;
 
-/** Call it before the outbox is opened. An error is padded to its old length, so every letter keeps its place. */
+/**
+ * Dead letters of format 1 quote errors as they were thrown, secrets included. Call this before the outbox is opened.
+ * An error is padded to its old length, so every letter keeps its place.
+ */
 export async function scrubLetters(folder: string): Promise<void> {
   for (const name of (await listIfThere(folder))?.filter((file) => file.endsWith('.log')) ?? []) {
     const path = join(folder, name);

@@ -1,3 +1,5 @@
+/** A workflow's plans on disk, and the keys that seal their secrets. */
+
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
@@ -17,7 +19,6 @@ import { Damage } from './failures.js';
 
 const nameOf = ({ plan }: PlanWithFile): string => String(plan.revision).padStart(10, '0');
 
-/** A workflow's plans on disk, where their secrets are sealed. */
 export class PlanDocuments<Stored extends PlanWithFile> {
   constructor(
     private readonly documents: DocumentStore,

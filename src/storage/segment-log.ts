@@ -1,14 +1,18 @@
+/**
+ * An append-only log of numbered items, which the journal and the outboxes extend. Appends are gathered into group
+ * commits, and only synced items can be read.
+ */
+
 /** An append-only log of numbered items, under both the journal and the outboxes. Only synced items can be read. */
 import { ByteWriter } from './byte-writer.js';
 import { DiskSpace } from './disk.js';
-import { alreadyClosed, damaged, storageFailure, TaskQueue } from './failures.js';
+import { alreadyClosed, damaged, FileMutex, storageFailure } from './failures.js';
 import { type ItemEnd, LogReader } from './log-reader.js';
-import { encodeFrame, FRAME_HEADER, type Items, type LogPosition, SegmentFiles } from './segments.js';
+import { encodeFrame, FRAME_HEADER, type Items, type LogPosition, SEGMENT_BYTES, SegmentFiles } from './segments.js';
 
-const SEGMENT_BYTES = 8 * 1024 * 1024;
 /** Space comes back a segment at a time, so a budget holds at least this many. */
 const SEGMENTS_PER_BUDGET = 8;
-const SPACING_MS = 4;
+const SYNC_INTERVAL_MS = 4;
 const CACHE_BYTES = 4 * 1024 * 1024;
 /** A staging buffer that a burst grew past this is given back. */
 const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
@@ -27,6 +31,7 @@ export class SegmentLog {
   appended: number;
   mark: number;
   readonly space: DiskSpace;
+  private readonly folder: string;
   private newSegmentWanted = false;
   /** What has been handed to the disk, synced or not. */
   private framed: LogPosition;
@@ -36,30 +41,30 @@ export class SegmentLog {
   private readonly reader: LogReader;
   private readonly commits: GroupCommit;
   /** Keeps a trim from deleting a file under a read. */
-  private readonly queue: TaskQueue;
+  private readonly mutex: FileMutex;
 
-  private constructor(
-    private readonly folder: string,
+  protected constructor(
     private readonly files: SegmentFiles,
     options: LogOptions,
   ) {
+    this.folder = files.folder;
     this.space = options.space ?? new DiskSpace();
     this.appended = files.end.count;
     this.mark = files.end.mark;
     this.framed = files.end;
     this.announced = files.end.count;
-    this.queue = new TaskQueue(folder);
+    this.mutex = new FileMutex(files.folder);
     this.reader = new LogReader(files, options.itemEnd, options.cacheBytes ?? CACHE_BYTES);
     this.commits = new GroupCommit(
       () => this.commit(),
       () => this.announce(),
       options.onFailure,
-      SPACING_MS,
+      SYNC_INTERVAL_MS,
     );
   }
 
   static async open(folder: string, options: LogOptions): Promise<SegmentLog> {
-    return new SegmentLog(folder, await SegmentFiles.open(folder, options.segmentBytes ?? SEGMENT_BYTES), options);
+    return new SegmentLog(await SegmentFiles.open(folder, options.segmentBytes), options);
   }
 
   get synced(): number {
@@ -75,12 +80,12 @@ export class SegmentLog {
     return this.space.waitsFor(this.folder);
   }
 
-  get spacingMs(): number {
-    return this.commits.spacingMs;
+  get syncInterval(): number {
+    return this.commits.syncInterval;
   }
 
-  set spacingMs(milliseconds: number) {
-    this.commits.spacingMs = milliseconds;
+  set syncInterval(milliseconds: number) {
+    this.commits.syncInterval = milliseconds;
   }
 
   fit(budget: number): void {
@@ -126,23 +131,23 @@ export class SegmentLog {
     return () => this.listeners.delete(listener);
   }
 
-  async read(from: number): Promise<Items> {
+  async readItems(from: number): Promise<Items> {
     if (!Number.isInteger(from) || from < 0 || from >= this.synced) {
       throw new RangeError(`Item ${from} is not among the ${this.synced} synced items of ${this.folder}`);
     }
     if (from < this.files.trimmed) {
       throw damaged(this.folder, `item ${from + 1} is needed, but its oldest is ${this.files.trimmed + 1}`);
     }
-    return this.reader.fromMemory(from) ?? this.queue.run(() => this.reader.fromDisk(from));
+    return this.reader.fromMemory(from) ?? this.mutex.run(() => this.reader.fromDisk(from));
   }
 
   /** Deletes whole segments that hold only the first `count` items. */
   async trim(count: number): Promise<void> {
-    if (!this.closing) await this.queue.run(() => this.files.trim(count));
+    if (!this.closing) await this.mutex.run(() => this.files.trim(count));
     if (!this.spent(count) || this.space.problem) return;
     // Nothing more may be written until it is gone, so no later commit can be counted on to end it.
     await this.seal();
-    if (!this.closing) await this.queue.run(() => this.files.trim(count));
+    if (!this.closing) await this.mutex.run(() => this.files.trim(count));
   }
 
   /** It does not repeat a failure that was reported before the call. */
@@ -159,7 +164,7 @@ export class SegmentLog {
     try {
       if (!this.commits.failure) await this.sync(true);
     } finally {
-      await this.queue.run(() => this.files.close());
+      await this.mutex.run(() => this.files.close());
     }
   }
 
@@ -204,7 +209,7 @@ class Batch {
 }
 
 /** Decides when to commit: one at a time, never within the caller's synchronous run, and never after a failure. */
-export class GroupCommit {
+class GroupCommit {
   failure: Error | undefined;
   private waiting: Batch | undefined;
   private running: Batch | undefined;
@@ -217,7 +222,7 @@ export class GroupCommit {
     private readonly onCommitted: () => void,
     private readonly onFailure: (error: Error) => void,
     /** A sync costs about 0.4 ms of CPU whatever it carries, so under load they start at least this far apart. */
-    public spacingMs: number,
+    public syncInterval: number,
   ) {}
 
   /** Asks for a commit that starts after now. */
@@ -244,7 +249,7 @@ export class GroupCommit {
   }
 
   private schedule(): void {
-    const wait = this.urgent ? 0 : this.lastStart + this.spacingMs - performance.now();
+    const wait = this.urgent ? 0 : this.lastStart + this.syncInterval - performance.now();
     if (wait > 0) this.timer = setTimeout(() => this.start(), Math.ceil(wait));
     else setImmediate(() => this.start());
   }

@@ -1,6 +1,7 @@
 /**
- * A segment is a header, then frames. One frame is one commit, and none is written until the one before it is on
- * disk. So only the last frame can be torn, and a bad frame with another behind it is damage.
+ * The files of a log, and their format. A segment is a header, then frames. One frame is one commit, and none is
+ * written until the one before it is on disk. So only the last frame can be torn, and a bad frame with another behind
+ * it is damage.
  */
 
 import { join } from 'node:path';
@@ -8,6 +9,7 @@ import { crc32 } from 'node:zlib';
 import { disk, prepareFolder, type WritableFile, writeAtomically } from './disk.js';
 import { checkFormat, damaged, FORMAT } from './failures.js';
 
+export const SEGMENT_BYTES = 8 * 1024 * 1024;
 const MAGIC = 'CFLG';
 /** Magic, format u32, count f64, mark f64, checksum u32. */
 export const SEGMENT_HEADER = 28;
@@ -21,7 +23,7 @@ export interface LogPosition {
   mark: number;
 }
 
-export interface SegmentHeader extends LogPosition {
+interface SegmentHeader extends LogPosition {
   format: number;
 }
 
@@ -36,7 +38,7 @@ export interface Frame extends Items {
   mark: number;
 }
 
-export function encodeSegmentHeader({ count, mark }: LogPosition): Buffer {
+function encodeSegmentHeader({ count, mark }: LogPosition): Buffer {
   const header = Buffer.alloc(SEGMENT_HEADER);
   header.write(MAGIC);
   header.writeUInt32LE(FORMAT, 4);
@@ -51,7 +53,7 @@ export function decodeSegmentHeader(path: string, bytes: Buffer): SegmentHeader 
     throw damaged(path, 'it does not start with a segment header');
   }
   const format = bytes.readUInt32LE(4);
-  checkFormat(path, format, FORMAT);
+  checkFormat(path, format);
   if (crc32(bytes.subarray(0, 24)) !== bytes.readUInt32LE(24)) throw damaged(path, 'its header fails its checksum');
   return { format, count: bytes.readDoubleLE(8), mark: bytes.readDoubleLE(16) };
 }
@@ -116,7 +118,7 @@ export interface Segment {
   bytes: number;
 }
 
-const SEGMENT_NAME = /^\d{12}\.log$/;
+export const isSegment = (file: string): boolean => /^\d{12}\.log$/.test(file);
 
 function segmentPath(folder: string, ordinal: number): string {
   return join(folder, `${String(ordinal).padStart(12, '0')}.log`);
@@ -129,7 +131,7 @@ async function createSegment(folder: string, ordinal: number, start: LogPosition
 }
 
 async function findSegments(folder: string): Promise<Segment[]> {
-  const names = (await prepareFolder(folder)).filter((name) => SEGMENT_NAME.test(name)).sort();
+  const names = (await prepareFolder(folder)).filter(isSegment).sort();
   const segments: Segment[] = [];
   for (const name of names) {
     const ordinal = Number.parseInt(names[0], 10) + segments.length;
@@ -147,7 +149,7 @@ export class SegmentFiles {
   bytes: number;
 
   private constructor(
-    private readonly folder: string,
+    readonly folder: string,
     public segmentBytes: number,
     private readonly segments: Segment[],
     private file: WritableFile,
@@ -158,7 +160,7 @@ export class SegmentFiles {
   }
 
   /** Cuts a torn tail. Older segments are checked as they are read, so a backlog does not slow a start. */
-  static async open(folder: string, segmentBytes: number): Promise<SegmentFiles> {
+  static async open(folder: string, segmentBytes = SEGMENT_BYTES): Promise<SegmentFiles> {
     const segments = await findSegments(folder);
     if (segments.length === 0) segments.push(await createSegment(folder, 1, { count: 0, mark: 0 }));
     const { path, start } = segments[segments.length - 1];

@@ -1,18 +1,20 @@
 /**
- * The rule: parts are taken against the order of durability, so each covers all that the one before relies on:
- * checkpoint, cursors, outboxes, plans, journal. Segments are pinned first. The result is what a crash could leave.
+ * Copies a workflow's files while it runs. The result is what a crash could have left.
+ *
+ * Segments are held open first, so that a trim cannot take them away. The parts are then read in this order, in which
+ * each covers all that the one before relies on: checkpoint, cursors, outboxes, plans, journal.
  */
 
 import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CHECKPOINT_PART, type Part, readExactly } from './backup-archive.js';
+import { CHECKPOINT_PART, type Part } from './backup-archive.js';
 import { asBuffer } from './byte-writer.js';
 import type { CheckpointChanges } from './contracts.js';
-import { disk, isMissing } from './disk.js';
+import { disk, isMissing, readAt } from './disk.js';
 import { decodeDocument } from './documents.js';
 import { damaged } from './failures.js';
-import { hasPlan, isSegment, missingPart } from './layout.js';
-import { decodeFrames, decodeSegmentHeader, isTornTail, SEGMENT_HEADER } from './segments.js';
+import { hasPlan, missingPart } from './layout.js';
+import { decodeFrames, decodeSegmentHeader, isSegment, isTornTail, SEGMENT_HEADER } from './segments.js';
 
 const ATTEMPTS = 10;
 
@@ -51,9 +53,9 @@ async function takeInOrder(folder: string, dump: Dump, outboxes: PinnedLog[], jo
   for (const log of [journal, ...outboxes]) await log.pin();
   const parts = checkpointParts(await dump());
   for (const outbox of outboxes) parts.push(...(await documentsIn(folder, outbox.name)));
-  for (const outbox of outboxes) await outbox.seal();
+  for (const outbox of outboxes) await outbox.fixEnd();
   for (const name of ['plans', 'bundles', 'journal']) parts.push(...(await documentsIn(folder, name)));
-  await journal.seal();
+  await journal.fixEnd();
   return parts;
 }
 
@@ -84,7 +86,7 @@ async function* partsOf(taken: Part[], logs: PinnedLog[]): AsyncIterable<Part> {
 }
 
 /** A log's segments, held open so that they stay readable after a trim has deleted them. */
-export class PinnedLog {
+class PinnedLog {
   private readonly segments: { file: string; handle: FileHandle; size: number }[] = [];
 
   /** `name` is the log's place within the workflow's folder. */
@@ -102,7 +104,7 @@ export class PinnedLog {
   }
 
   /** Fixes where the copy ends. */
-  async seal(): Promise<void> {
+  async fixEnd(): Promise<void> {
     await this.pin();
     for (const segment of this.segments) segment.size = (await segment.handle.stat()).size;
   }
@@ -117,8 +119,8 @@ export class PinnedLog {
     let next: number | undefined;
     for (const [index, { file, handle, size }] of this.segments.entries()) {
       const path = this.pathOf(file);
-      const bytes = await readExactly(handle, 0, size);
-      if (!bytes) throw new Error(`${path} shrank while it was copied; try again`);
+      const bytes = await readAt(handle, 0, size);
+      if (bytes.length < size) throw new Error(`${path} shrank while it was copied; try again`);
       await handle.close();
       const { count } = decodeSegmentHeader(path, bytes);
       if (count !== (next ?? count)) throw damaged(path, 'the segment before it is cut short');

@@ -1,4 +1,9 @@
 /**
+ * Keyed state outside a worker, in a checkpoint or on its way to another worker. Rows lie end to end: group u8,
+ * unsaved u8, due f64, then key and value, each behind a u32 length.
+ */
+
+/**
  * Keyed state outside a worker, in a checkpoint or on its way to another worker. Rows lie end to end:
  * group u8, unsaved u8, due f64, then key and value, each behind a u32 length.
  */
@@ -58,11 +63,9 @@ export function stateRowStarts(bytes: Buffer): Map<number, number[]> {
   return groups;
 }
 
-/** Sources' notes on their way from the journal into the checkpoint, where they outlast the trimming of the journal. */
-
-/** No node has this id. */
+/** Sources' notes are saved as the rows of this table, and so outlast the trimming of the journal. No node has its id. */
 export const NOTES_TABLE = 0;
-const GROUP = 0;
+const NOTES_GROUP = 0;
 
 /** The last value of each note that some entries changed. An empty one deletes the note. */
 export type NoteChanges = Map<string, Buffer>;
@@ -73,14 +76,15 @@ export function withNote(changes: NoteChanges | undefined, entry: EntryCursor): 
 
 export function noteRows(changes: NoteChanges): CheckpointChanges['changes'][number] {
   const out = new ByteWriter();
-  for (const [key, value] of changes) writeStateRow(out, { group: GROUP, key, due: Infinity, value, unsaved: false });
+  for (const [key, value] of changes)
+    writeStateRow(out, { group: NOTES_GROUP, key, due: Infinity, value, unsaved: false });
   return { table: NOTES_TABLE, rows: out.bytes() };
 }
 
 /** The checkpoint's notes, after the changes that follow it. */
 export async function readNotes(checkpoints: StateStore, since?: NoteChanges): Promise<Map<string, Buffer>> {
   const notes = new Map<string, Buffer>();
-  for (const { key, value } of readStateRows(await checkpoints.rows(NOTES_TABLE, [GROUP]))) {
+  for (const { key, value } of readStateRows(await checkpoints.rows(NOTES_TABLE, [NOTES_GROUP]))) {
     notes.set(key, Buffer.from(value));
   }
   for (const [key, value] of since ?? []) {

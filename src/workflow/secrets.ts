@@ -1,6 +1,5 @@
 /** Which values of a workflow are secrets. */
 import { unescape as percentDecode } from 'node:querystring';
-import type {} from './document.js';
 import type { Path } from './graph.js';
 
 /** An environment variable that was filled into a value. */

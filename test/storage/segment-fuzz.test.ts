@@ -13,7 +13,7 @@ async function readAll(folder) {
   try {
     const items = [];
     while (items.length < log.synced) {
-      const { bytes } = await log.read(items.length);
+      const { bytes } = await log.readItems(items.length);
       for (let at = 0; at < bytes.length; at = itemEnd(bytes, at))
         items.push(bytes.toString('utf8', at + 4, itemEnd(bytes, at)));
     }

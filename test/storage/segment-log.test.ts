@@ -42,7 +42,7 @@ function decode(bytes) {
 async function readAll(log, from = 0) {
   let items = [];
   while (from + items.length < log.synced) {
-    const { count, bytes } = await log.read(from + items.length);
+    const { count, bytes } = await log.readItems(from + items.length);
     expect(decode(bytes)).toHaveLength(count);
     items = items.concat(decode(bytes));
   }
@@ -163,7 +163,7 @@ test('a newer format, a cut header, a cut older segment and a missing segment ar
 
   truncateSync(first, statSync(first).size - 1);
   const log = await open(folder);
-  await expect(log.read(0)).rejects.toThrow(`${first}: is damaged`);
+  await expect(log.readItems(0)).rejects.toThrow(`${first}: is damaged`);
   await log.close();
 
   rmSync(second);
@@ -179,7 +179,7 @@ test('a reader that keeps up never touches the disk, and a backlog of tiny frame
     expect(await readAll(log, n * 2)).toEqual([`${n}`, 'x']);
   }
   expect(reads).not.toHaveBeenCalled();
-  for (let n = 0; n < 200; n++) expect(decode((await log.read(n * 2)).bytes)[0]).toBe(`${n}`);
+  for (let n = 0; n < 200; n++) expect(decode((await log.readItems(n * 2)).bytes)[0]).toBe(`${n}`);
   expect(reads).toHaveBeenCalledTimes(1);
   await log.close();
 });
@@ -188,7 +188,7 @@ test('a huge commit is read about a megabyte at a time, and a huge item whole', 
   const items = Array.from({ length: 6000 }, (_, n) => `${n}`.padEnd(1000));
   const huge = 'h'.repeat(3_000_000);
   const log = await open(await written([items, [huge], ['end']]));
-  expect((await log.read(17)).bytes.length).toBeLessThan(1_100_000);
+  expect((await log.readItems(17)).bytes.length).toBeLessThan(1_100_000);
   expect((await readAll(log, 17)).join() === [...items.slice(17), huge, 'end'].join()).toBe(true);
   await log.close();
 });

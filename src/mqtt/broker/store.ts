@@ -53,11 +53,11 @@ export class BrokerStore {
   async open(replay: (change: Change) => void): Promise<void> {
     try {
       this.log = await SegmentLog.open(this.folder, { itemEnd, cacheBytes: 0, onFailure: (error) => this.fail(error) });
-      this.log.spacingMs = SPACING_MS;
+      this.log.syncInterval = SPACING_MS;
       this.log.space.onChange = () => this.progress.notify();
       this.log.onSynced(() => this.progress.notify());
       for (let next = this.log.mark; next < this.log.synced; ) {
-        const { bytes, count } = await this.log.read(next);
+        const { bytes, count } = await this.log.readItems(next);
         for (let at = 0; at < bytes.length; at = itemEnd(bytes, at)) replay(decode(bytes, at));
         this.changeBytes += bytes.length;
         next += count;

@@ -1,6 +1,7 @@
 import { messageOf } from '../../base/errors.js';
 import { redactEntry } from '../../base/redaction.js';
-import type { DocumentStore, WorkflowStorage } from '../../storage/contracts.js';
+import type { DocumentStore } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { DiskSpace } from '../../storage/disk.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';

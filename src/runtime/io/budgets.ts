@@ -5,7 +5,8 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { sizeText } from '../../base/quantities.js';
 import { Condition } from '../../base/waiting.js';
-import type { Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import type { Outbox } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';

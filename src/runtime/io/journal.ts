@@ -1,5 +1,6 @@
 import { NumberSet } from '../../base/number-set.js';
-import type { Checkpoint, JournalEnd, WorkflowStorage } from '../../storage/contracts.js';
+import type { Checkpoint, JournalEnd } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { readNotes } from '../../storage/state-rows.js';
 import { RETRIES } from '../engine/retry.js';

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ConnectorContext, Connectors, Sink } from '../../connector/connector.js';
-import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from '../../storage/contracts.js';
+import { DEAD_LETTER_OUTBOX, type Outbox } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';

@@ -1,6 +1,7 @@
 /** The order of durability: outboxes are synced, then the checkpoint is written, and only then is the journal trimmed. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { EntryRange, Outbox, WorkflowStorage } from '../../storage/contracts.js';
+import type { EntryRange, Outbox } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { EpochCommit, EpochStore } from '../executor/epoch-store.js';
 
 export class DiskStore implements EpochStore {

@@ -1,7 +1,7 @@
 import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem } from '../../base/errors.js';
-import type { WorkflowStorage } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import { EntryKind } from '../../storage/entries.js';
 import { mergeEdits } from '../../workflow/edits.js';
 import { blueprintOf } from '../../workflow/plan.js';

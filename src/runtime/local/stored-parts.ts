@@ -1,10 +1,11 @@
 /** The rule: parts that are each sound, but cannot have been written together, are refused before anything runs. */
 import { join } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
-import type { Checkpoint, WorkflowStorage } from '../../storage/contracts.js';
-import { DEAD_LETTER_OUTBOX } from '../../storage/contracts.js';
+import { type Checkpoint, DEAD_LETTER_OUTBOX } from '../../storage/contracts.js';
+import type { WorkflowStorage } from '../../storage/data-directory.js';
 import { damaged } from '../../storage/failures.js';
-import { CHECKPOINT_FILE, isSegment, listIfThere, missingPart, outboxPath } from '../../storage/layout.js';
+import { CHECKPOINT_FILE, listIfThere, missingPart, outboxPath } from '../../storage/layout.js';
+import { isSegment } from '../../storage/segments.js';
 import type { StoredPlan } from '../executor/plan-log.js';
 import { outboxName } from '../io/sinks.js';
 

@@ -1,7 +1,8 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { Condition, Turns } from '../../base/waiting.js';
 import type { ConnectorContext, Connectors } from '../../connector/connector.js';
-import type { Checkpoint, DataDirectory, WorkflowStorage } from '../../storage/contracts.js';
+import type { Checkpoint } from '../../storage/contracts.js';
+import type { DataDirectory, WorkflowStorage } from '../../storage/data-directory.js';
 import { isDiskFull, unlessDiskFull } from '../../storage/disk.js';
 import type { Tick } from '../../storage/entries.js';
 import { workflowPath } from '../../storage/layout.js';

@@ -1,16 +1,15 @@
 /** The dead letters of a workflow that is not running. */
-import { DEAD_LETTER_OUTBOX, type Outbox, type WorkflowStorage } from '../../storage/contracts.js';
-import { openDataDirectory } from '../../storage/data-directory.js';
+import { DEAD_LETTER_OUTBOX, type Outbox } from '../../storage/contracts.js';
+import { openDataDirectory, type WorkflowStorage } from '../../storage/data-directory.js';
 import { EntryKind } from '../../storage/entries.js';
-import { withStandIn } from '../../storage/layout.js';
+import { withTemporaryCopy } from '../../storage/layout.js';
 import { PlanDocuments } from '../../storage/plan-documents.js';
 import type { Plan } from '../../workflow/plan.js';
 import { nextRevision } from '../../workflow/source-revisions.js';
 import type { StoredPlan } from '../executor/plan-log.js';
 import { type JournalTail, readJournalTail, Stamper } from '../io/journal.js';
 import type { DeadLetterFilter, LetterInspection } from '../public/handles.js';
-import type { RetryEntry } from './dead-letters.js';
-import { OutboxLetters } from './dead-letters.js';
+import { OutboxLetters, type RetryEntry } from './dead-letters.js';
 
 interface Opened {
   storage: WorkflowStorage;
@@ -26,7 +25,7 @@ export class StoppedLetters implements LetterInspection {
   ) {}
 
   deadLetters(filter: DeadLetterFilter & { limit?: number } = {}): ReturnType<LetterInspection['deadLetters']> {
-    return withStandIn(this.dataDir, this.workflow, (standIn) =>
+    return withTemporaryCopy(this.dataDir, this.workflow, (standIn) =>
       this.opened(standIn, ({ outbox, tail }) => new OutboxLetters(outbox).list(filter, tail.retried)),
     );
   }
