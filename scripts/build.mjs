@@ -47,6 +47,7 @@ const [, ...builds] = await Promise.all([
     entryPoints: {
       worker: 'src/app/worker.ts',
       'scheduler-thread': 'src/scaler/scheduler-thread.ts',
+      'reader-thread': 'src/sources/file/reader-thread.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
     },
     format: 'cjs',

@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest';
+import { readFiles } from '../../src/sources/file/reading.js';
 import { cli } from '../support/cli.js';
 import { readLines } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
@@ -114,11 +115,41 @@ describe('a glob', () => {
     ['*/can.csv', 'van1/can.csv van2/can.csv', 'van1 van2'],
     ['*/*.csv', '2026-03-04/van1.csv 2026-03-05/van1.csv north/van2.csv', 'van1 van1 van2'],
     ['*/van1.csv', '2026-03-04/van1.csv 2026-03-05/van1.csv', 'van1 van1'],
+    ['*/*.csv', 'van1/can.csv van1/gps.csv van2/can.csv', 'van1 van1 van2'],
+    ['*/front.csv', 'van1/front.csv van2/front.csv', 'van1 van2'],
     ['*.csv', 'UP.CSV low.csv', 'UP low'],
     ['*.{csv,tsv}', 'UP.TSV low.csv', 'UP low'],
   ])('%s over %s gives the vehicles %s', async (glob, names, expected) => {
     const files = Object.fromEntries(names.split(' ').map((name) => [`logs/${name}`, 't,v\n1772611203,1\n']));
     expect(vehicles(await recordsOf(files, { path: `logs/${glob}`, fields: { time: 't' } })).join(' ')).toBe(expected);
+  });
+
+  async function clashes(glob: string, names: string, fields = {}) {
+    const folder = scratch(Object.fromEntries(names.split(' ').map((name) => [`logs/${name}`, 't,v\n1772611203,1\n'])));
+    const spec = specOf(folder, { path: `logs/${glob}`, fields: { time: 't', ...fields } });
+    const warnings = [];
+    const log = { info() {}, warn: (_fields, message) => warnings.push(message.replace(folder, '.')) };
+    for await (const _block of readFiles({ spec, outputs: [], spillPrefix: `${folder}/sort` }, log));
+    return warnings;
+  }
+
+  it('names the files that may be two vehicles under one name, and the way out', async () => {
+    expect(await clashes('*/*.csv', 'van1/front.csv van2/front.csv van3/front.csv')).toEqual([
+      'van1/front.csv and van2/front.csv are read as one vehicle, "front". If they are two, let the folders name them with path: ./logs/*/front.csv, or map a column to vehicle',
+    ]);
+    expect(await clashes('**/*.csv', 'north/van1/2026-03-04.csv south/van1/2026-03-04.csv')).toEqual([
+      expect.stringMatching(/one vehicle, "van1"\. If they are two, give each folder a source of its own/),
+    ]);
+    expect(await clashes('*/*.csv', 'van1/front.csv van2/front.csv', { vehicle: 'v' })).toEqual([]);
+  });
+
+  it.each([
+    'van1/can.csv van2/can.csv',
+    '2026-03-04/van1.csv 2026-03-05/van1.csv van1/2026-03-06.csv',
+    '2026/03/04/08/van1.csv 2026/March/van1.csv 2025/van1.csv 2026-W10/van1.csv date=2026-03-04/van1.csv',
+    'north/2026-03-04/van1.csv north/2026-03-05/van1.csv south/van2.csv',
+  ])('says nothing of %s', async (names) => {
+    expect(await clashes('**/*.csv', names)).toEqual([]);
   });
 });
 

@@ -12,12 +12,6 @@ export interface MatchingFiles {
   isGlob: boolean;
 }
 
-const YEAR_FIRST = String.raw`(?:19|20)\d\d(?:[-_./](?:0\d|1[0-2])(?:[-_./][0-3]\d)?|(?:0\d|1[0-2])[0-3]\d(?:\d{4}|\d{6})?)`;
-const DATE = String.raw`(?:${YEAR_FIRST}|\d\d?[-_.]\d\d?[-_.]20\d\d)(?:[T_ -][\d:._-]+Z?)?`;
-const KIND = '(?:tracks?|trips?|logs?|gps|gpslog|data|export|positions|telemetry)';
-/** The end of a path that says when or what was recorded, and not by which vehicle. */
-const NO_VEHICLE = new RegExp(`(?:/(?:${DATE}|${KIND}(?:[-_ ]?${DATE})?))+$`, 'i');
-
 export function matchingFiles(path: string): MatchingFiles {
   // The folders that exist are no part of the pattern, so that "Copy (2)/*.csv" works.
   let folder = path;
@@ -33,17 +27,6 @@ function anyCase(pattern: string): string {
   return pattern.replace(/(?:\.(?:\w+|\{[\w,.]+\}))+\*?$/, (extension) =>
     extension.replace(/[a-z]/gi, (letter) => `[${letter.toLowerCase()}${letter.toUpperCase()}]`),
   );
-}
-
-/**
- * The vehicle that one of `names` stands for: the last part of it that can tell vehicles apart. The other names do not
- * count, so that a file which is added later renames no vehicle.
- */
-export function vehicleOfFile(name: string, path: string): string {
-  const stem = name.replace(/(?<=[^/])(\.[^./]*)?(\.gz)?$/i, '');
-  // In "*/can.csv" every file has the same name. With ** the one file is only being looked for.
-  const isShared = stem.includes('/') && !path.includes('**') && basename(path).startsWith(`${basename(stem)}.`);
-  return basename(`/${isShared ? dirname(stem) : stem}`.replace(NO_VEHICLE, '') || stem);
 }
 
 export function noMatch(path: string): Problem {

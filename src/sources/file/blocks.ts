@@ -1,3 +1,4 @@
+/** Cuts one file into blocks of messages, each with the position at which reading resumes after it. */
 import { existsSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../../base/errors.js';
@@ -14,6 +15,29 @@ import { asBuffer } from '../../storage/byte-writer.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
+
+/** A position holds a checksum of all the content before it, so it fits a file that grew and no other. */
+export interface Position {
+  /** In the content after unzipping. */
+  offset: number;
+  line: number;
+  checksum: number;
+  /** The framer's own. */
+  state?: unknown;
+  /** For a file in local time. */
+  course?: Course;
+}
+
+/** Where the rows' times have got to. */
+export interface Course {
+  last?: number;
+  /** Steps forward less steps back, so it is negative in a file that has its newest row first. */
+  trend: number;
+}
+
+export const START: Position = { offset: 0, line: 1, checksum: 0 };
+
+export type ReadLog = Pick<Logger, 'info' | 'warn'>;
 
 const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Framer>> = {
   ndjson: () => ndjsonFramer,
@@ -50,7 +74,7 @@ export async function stillHolds(
 export async function* readBlocks(
   { path, format, ...settings }: { path: string; format: FileFormat } & CsvSettings,
   position: string | undefined,
-  log: Logger,
+  log: ReadLog,
 ): AsyncGenerator<Block> {
   const isText = holdsText(format);
   let cutter: BlockCutter | undefined;
@@ -74,14 +98,13 @@ export async function* readBlocks(
   }
 }
 
-/** Frames chunks of content into blocks. Where a block ends follows from the content, never from the chunks. */
-
 const BLOCK_MESSAGES = 1000;
 const BLOCK_BYTES = 4 * 2 ** 20;
 
 export const isFullBlock = (messages: number, bytes: number): boolean =>
   messages >= BLOCK_MESSAGES || bytes >= BLOCK_BYTES;
 
+/** Where a block ends follows from the content, never from how it was cut into chunks. */
 export class BlockCutter {
   line: number;
   /** Rows that held no record, by kind. */
@@ -195,34 +218,12 @@ export class BlockCutter {
   }
 }
 
-/** A position holds a checksum of all the content before it, so it fits a file that grew and no other. */
-
-export interface Position {
-  /** In the content after unzipping. */
-  offset: number;
-  line: number;
-  checksum: number;
-  /** The framer's own. */
-  state?: unknown;
-  /** For a file in local time. */
-  course?: Course;
-}
-
-/** Where the rows' times have got to. */
-export interface Course {
-  last?: number;
-  /** Steps forward less steps back, so it is negative in a file that has its newest row first. */
-  trend: number;
-}
-
-export const START: Position = { offset: 0, line: 1, checksum: 0 };
-
-export function extendChecksum(checksum: number, bytes: Buffer): number {
+function extendChecksum(checksum: number, bytes: Buffer): number {
   return bytes.length === 0 ? checksum : crc32(bytes, checksum);
 }
 
 /** The content after the position, or `undefined` if the content before it is not what was read. */
-export async function contentAfter(
+async function contentAfter(
   content: AsyncIterable<Buffer>,
   { offset, checksum }: Position,
 ): Promise<AsyncIterable<Buffer> | undefined> {

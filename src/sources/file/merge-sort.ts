@@ -80,7 +80,7 @@ class HeldRows {
   add({ time, number, message }: Row): void {
     const { packed } = this;
     const start = packed.claim(HEAD);
-    writeEntry(packed, EntryKind.message, 0, message, Number.NaN);
+    packMessage(packed, message);
     packed.buffer.writeDoubleLE(time, start);
     packed.buffer.writeDoubleLE(number, start + 8);
     packed.buffer.writeUInt32LE(packed.length - start, start + 16);
@@ -152,17 +152,7 @@ class Run implements RowKey {
     entry.end = this.at + HEAD;
     entry.next();
     this.at += this.rowBytes;
-    const { fault, file, line, arrival } = entry;
-    const topic = fault === undefined ? entry.topic() : undefined;
-    const message = {
-      payload: entry.payload(),
-      topic,
-      file,
-      line,
-      fault,
-      arrival: Number.isNaN(arrival) ? undefined : arrival,
-    };
-    return { time, number, message };
+    return { time, number, message: unpackMessage(entry) };
   }
 }
 
@@ -177,7 +167,7 @@ class Spill {
   async append(bytes: Buffer): Promise<number> {
     try {
       if (this.descriptor === undefined) {
-        // With no pause between the two, so that every sort of the process can use the one name.
+        // With no pause between the two, so that every sort of the thread can use the one name.
         this.descriptor = openSync(this.path, 'w+', 0o600);
         unlinkSync(this.path);
       }
@@ -201,4 +191,16 @@ class Spill {
   close(): void {
     if (this.descriptor !== undefined) closeSync(this.descriptor);
   }
+}
+
+/** Writes a file's message as a journal entry. An arrival that it lacks is stored as NaN. */
+export function packMessage(out: ByteWriter, message: RawMessage): void {
+  writeEntry(out, EntryKind.message, 0, message, Number.NaN);
+}
+
+/** Its payload points into the entry's bytes. */
+export function unpackMessage(entry: EntryCursor): RawMessage {
+  const { fault, file, line, arrival } = entry;
+  const topic = fault === undefined ? entry.topic() : undefined;
+  return { payload: entry.payload(), topic, file, line, fault, arrival: Number.isNaN(arrival) ? undefined : arrival };
 }

@@ -1,29 +1,72 @@
-/** The rule: unless one file has a stated `lateness`, a source gives its rows in order of time, and else as they stand. */
+/**
+ * Gives the rows of a file source in order of time. Only a lone file with a stated `lateness` is trusted as it stands.
+ *
+ * A round is what the files have gained since they were last read. Its manifest says which rows those are, so that a
+ * start in mid-round can order them again and go on after the last that was journalled. Every tick repeats the position,
+ * and a glob may match thousands of files, so the manifest is stored once, as the source's note.
+ */
 import { stat } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { threadId } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
 import { ContraflowError } from '../../base/errors.js';
-import type { Block, ConnectorContext, ReadOptions } from '../../connector/connector.js';
-import { type MatchingFiles, matchingFiles, noMatch, vehicleOfFile } from '../../runtime/load/matching-files.js';
+import type { Block } from '../../connector/connector.js';
+import { type MatchingFiles, matchingFiles, noMatch } from '../../runtime/load/matching-files.js';
 import type { RawMessage } from '../../storage/entries.js';
-import { type Logger, silentLogger } from '../../telemetry/logger.js';
+import { silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
-import { isFullBlock, type Position, readBlocks, stillHolds } from './blocks.js';
+import { isFullBlock, type Position, type ReadLog, readBlocks, stillHolds } from './blocks.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';
 import { LocalRows, type RowTimer, rowTimer, type TakeRow } from './row-times.js';
+import { vehicleClash, vehicleOfFile } from './vehicle-names.js';
 
 /** Before any time, and unlike -Infinity it survives JSON. */
 const NO_TIME_YET = -Number.MAX_VALUE;
 
+/** Plain data, so that it can go to a thread. */
+export interface ReadRequest {
+  spec: FileSourceSpec;
+  position?: string;
+  note?: string;
+  /** The files that the workflow writes. A glob leaves them out, or a second run would take them for new input. */
+  outputs: string[];
+  /** The start of the path of the file into which a sort spills. */
+  spillPrefix: string;
+}
+
+/** One file's share of a round. Its ends are positions in that file; one that is left out is its start. */
+interface Stretch {
+  name: string;
+  from?: string;
+  until?: string;
+  rows: number;
+}
+
+interface Manifest {
+  /** The settings under which the round began. Others might give another order. */
+  settings: Settings;
+  stretches: Stretch[];
+  /** The rows are in order as they stand. */
+  sorted: boolean;
+}
+
+interface RoundPosition {
+  /** The checksum of the manifest that it goes with. */
+  ledger: number;
+  /** The last row that was given. Left out once the round is over. */
+  after?: RowKey;
+}
+
+type Settings = Omit<FileSourceSpec, 'path'>;
+
 interface Pass {
-  log: Logger;
+  log: ReadLog;
   /** The stretches have their ends already. Otherwise the pass reads each file to its end, and fills them in. */
   isMeasured?: boolean;
   /** Only the rows after it are wanted. */
   after?: RowKey;
-  /** Files that are no longer what the ledger describes. */
+  /** Files that are no longer what the manifest describes. */
   lost?: Set<Stretch>;
 }
 
@@ -42,53 +85,44 @@ export class OrderedReader {
   private mayRepeat = true;
 
   constructor(
-    private readonly spec: FileSourceSpec,
-    private readonly context: ConnectorContext,
-    private readonly options: ReadOptions = {},
+    private readonly request: ReadRequest,
+    private readonly log: ReadLog,
+    private readonly signal?: AbortSignal,
   ) {
-    this.files = matchingFiles(spec.path);
+    const { folder, names, isGlob } = matchingFiles(request.spec.path);
+    this.files = { folder, isGlob, names: names.filter((name) => !request.outputs.includes(join(folder, name))) };
   }
 
-  async *read(position: string | undefined): AsyncGenerator<Block> {
-    const { path, ...settings } = this.spec;
-    const { log } = this.context;
-    const { isGlob } = this.files;
-    const { ledger: earlier, after, plain } = progressOf(position, this.options.note);
+  async *read(): AsyncGenerator<Block> {
+    const { spec, position, note } = this.request;
+    const { path, ...settings } = spec;
+    const { files, log } = this;
+    const { ledger: checksum, after } = JSON.parse(position ?? '{}') as Partial<RoundPosition>;
+    const earlier = checksum === undefined ? undefined : manifestOf(note, checksum);
     if (earlier && after) yield* this.finishRound(earlier, after);
 
+    if (files.names.length === 0) throw new ContraflowError('SOURCE_FAILED', noMatch(path));
+    const clash = namesVehicle(settings) && vehicleClash(files, path);
+    if (clash) log.warn({ path }, clash);
+    // With no manifest, the position is that of a lone file which was read as it stands.
+    const plain = earlier ? undefined : position;
     const reached = new Map(earlier?.stretches.map(({ name, until }) => [name, until]));
-    const stretches = this.names().map((name) => ({ name, from: reached.get(name) ?? plain, rows: 0 }));
-    const ledger: Ledger = { settings, stretches, sorted: true };
-    if (isGlob || (await this.needsOrder())) ledger.sorted = await this.isSorted(ledger);
-    if (ledger.sorted && !isGlob) {
-      const timing = this.mayRepeat && isLocal(settings) ? this.timing(settings, () => {}) : undefined;
+    const stretches = files.names.map((name) => ({ name, from: reached.get(name) ?? plain, rows: 0 }));
+    const manifest: Manifest = { settings, stretches, sorted: true };
+    if (files.isGlob || (needsOrder(spec) && (await isRegularFile(path))))
+      manifest.sorted = await this.isSorted(manifest);
+    if (manifest.sorted && !files.isGlob) {
+      const timing = this.mayRepeat && isInLocalTime(settings) ? this.timing(settings, () => {}) : undefined;
       return yield* this.blocksOfFile(settings, stretches[0], log, timing);
     }
-    if (!ledger.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
-    yield* this.round(ledger, { log, isMeasured: ledger.sorted });
+    if (!manifest.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
+    yield* this.round(manifest, { log, isMeasured: manifest.sorted });
     if (this.damage) throw this.damage;
   }
 
-  /** A glob leaves out the workflow's own output, which a second run would otherwise take for new input. */
-  private names(): string[] {
-    const { folder, names } = this.files;
-    const sinks = Object.values(this.context.currentSpec?.().sinks ?? {});
-    const outputs = new Set(sinks.map((sink) => sink.type === 'file' && sink.path));
-    const inputs = names.filter((name) => !outputs.has(join(folder, name)));
-    if (inputs.length === 0) throw new ContraflowError('SOURCE_FAILED', noMatch(this.spec.path));
-    return inputs;
-  }
-
-  /** A pipe can be read only once, and may never end. */
-  private async needsOrder(): Promise<boolean> {
-    const { lateness, format, path } = this.spec;
-    if (lateness !== undefined || (usesArrivalTime(this.spec) && format !== 'capture')) return false;
-    return (await stat(path).catch(() => undefined))?.isFile() === true;
-  }
-
-  private async isSorted(ledger: Ledger): Promise<boolean> {
+  private async isSorted(manifest: Manifest): Promise<boolean> {
     let newest = NO_TIME_YET;
-    for await (const rows of this.rows(ledger, { log: silentLogger })) {
+    for await (const rows of this.rows(manifest, { log: silentLogger })) {
       for (const { time } of rows) {
         if (time < newest) return false;
         newest = time;
@@ -97,26 +131,29 @@ export class OrderedReader {
     return true;
   }
 
-  private async *finishRound(ledger: Ledger, after: RowKey): AsyncGenerator<Block> {
+  private async *finishRound(manifest: Manifest, after: RowKey): AsyncGenerator<Block> {
     const lost = new Set<Stretch>();
-    for (const stretch of ledger.stretches) {
-      this.options.signal?.throwIfAborted();
-      const file = { path: join(this.files.folder, stretch.name), format: ledger.settings.format };
+    for (const stretch of manifest.stretches) {
+      this.signal?.throwIfAborted();
+      const file = { path: join(this.files.folder, stretch.name), format: manifest.settings.format };
       if (stretch.rows === 0 || (await stillHolds(file, stretch.until as string))) continue;
-      this.context.log.warn({ path: file.path }, 'The file was removed or replaced before all of it was read');
+      this.log.warn({ path: file.path }, 'The file was removed or replaced before all of it was read');
       lost.add(stretch);
     }
-    yield* this.round(ledger, { log: silentLogger, isMeasured: true, after, lost });
+    yield* this.round(manifest, { log: silentLogger, isMeasured: true, after, lost });
   }
 
-  private round(ledger: Ledger, pass: Pass): AsyncGenerator<Block> {
-    const { dataDir = tmpdir(), instanceId } = this.context;
-    const rows = this.rows(ledger, pass);
-    return blocksOf(ledger.sorted ? rows : mergeSort(rows, join(dataDir, `sort-${instanceId}.tmp`)), ledger);
+  private round(manifest: Manifest, pass: Pass): AsyncGenerator<Block> {
+    const rows = this.rows(manifest, pass);
+    const spillPath = `${this.request.spillPrefix}-${threadId}.tmp`;
+    return blocksOf(manifest.sorted ? rows : mergeSort(rows, spillPath), manifest);
   }
 
   /** The rows as they stand, file after file. One with no readable time takes that of the row before, and stays by it. */
-  private async *rows({ settings, stretches }: Ledger, { log, isMeasured, after, lost }: Pass): AsyncGenerator<Row[]> {
+  private async *rows(
+    { settings, stretches }: Manifest,
+    { log, isMeasured, after, lost }: Pass,
+  ): AsyncGenerator<Row[]> {
     let rows: Row[] = [];
     let number = 0;
     let limit = Infinity;
@@ -142,8 +179,8 @@ export class OrderedReader {
           if (number > limit) break;
         }
       } catch (error) {
-        // Of a glob nothing is given, so that the results are whole once the file is mended or taken away.
-        if (this.files.isGlob || this.options.signal?.aborted) throw error;
+        // A glob gives nothing at all, so that the results are whole once the file is mended or taken away.
+        if (this.files.isGlob || this.signal?.aborted) throw error;
         if (!isMeasured) this.damage = error;
         else if (number < limit) throw error;
       }
@@ -153,26 +190,26 @@ export class OrderedReader {
     if (!isMeasured) this.mayRepeat = timing.local?.hasRepeats === true;
   }
 
-  private timing(settings: Ledger['settings'], take: TakeRow): Timing {
-    const timeRow = rowTimer({ ...settings, path: this.spec.path });
-    if (!isLocal(settings)) return { timeRow, take };
+  private timing(settings: Settings, take: TakeRow): Timing {
+    const timeRow = rowTimer({ ...settings, path: this.request.spec.path });
+    if (!isInLocalTime(settings)) return { timeRow, take };
     const local = new LocalRows(settings.timezone as string, timeRow);
     return { timeRow, local, take: (message, time) => take(message, local.settle(message, time)) };
   }
 
   private async *blocksOfFile(
-    settings: Ledger['settings'],
+    settings: Settings,
     { name, from }: Stretch,
-    log: Logger,
+    log: ReadLog,
     timing?: Timing,
   ): AsyncGenerator<Block> {
     const { folder, isGlob } = this.files;
-    const path = isGlob ? join(folder, name) : this.spec.path;
-    const topic = namesVehicle(settings) ? vehicleOfFile(name, this.spec.path) : undefined;
+    const path = isGlob ? join(folder, name) : this.request.spec.path;
+    const topic = namesVehicle(settings) ? vehicleOfFile(name, this.request.spec.path) : undefined;
     const local = timing?.local;
     if (local) local.course = (JSON.parse(from ?? '{}') as Partial<Position>).course ?? { trend: 0 };
     for await (const block of readBlocks({ ...settings, path }, from, log)) {
-      this.options.signal?.throwIfAborted();
+      this.signal?.throwIfAborted();
       if (topic !== undefined) for (const message of block.messages) message.topic = topic;
       if (isGlob) for (const message of block.messages) message.file = path;
       if (timing) for (const message of block.messages) timing.timeRow(message, timing.take);
@@ -184,64 +221,34 @@ export class OrderedReader {
 }
 
 /** Whether the file's name stands for the vehicle. It is journalled as the topic, where `fields` looks for it. */
-function namesVehicle({ fields, format, profile }: Ledger['settings']): boolean {
+function namesVehicle({ fields, format, profile }: Settings): boolean {
   return profile === undefined && fields !== undefined && fields.vehicle === undefined && format !== 'capture';
 }
 
+export function needsOrder(spec: FileSourceSpec): boolean {
+  return spec.lateness === undefined && (!usesArrivalTime(spec) || spec.format === 'capture');
+}
+
+/** A pipe can be read only once, and may never end, so it is not put in order. */
+async function isRegularFile(path: string): Promise<boolean> {
+  return (await stat(path).catch(() => undefined))?.isFile() === true;
+}
+
 /** Whether rows may hold local times that only their order settles. A capture has arrivals of its own. */
-function isLocal(settings: Ledger['settings']): boolean {
+export function isInLocalTime(settings: Settings): boolean {
   return (
     settings.timezone !== undefined && settings.format !== 'capture' && !usesArrivalTime({ ...settings, path: '' })
   );
 }
 
-/**
- * A round is what the files have gained since they were last read, given in order of time. Its ledger says which rows
- * those are, so a start in mid-round can order them again and go on after the last that was journalled. Every tick
- * repeats a position, and a glob may have thousands of files, so the ledger is the source's note and is stored once.
- */
-
-/** One file's share of a round. Its ends are positions in that file; one that is left out is its start. */
-export interface Stretch {
-  name: string;
-  from?: string;
-  until?: string;
-  rows: number;
+function manifestOf(note: string | undefined, checksum: number): Manifest {
+  if (note !== undefined && crc32(note) === checksum) return JSON.parse(note) as Manifest;
+  const message = 'The note of which rows the source has read is missing; rename the source to read them all again';
+  throw new ContraflowError('SOURCE_FAILED', message);
 }
 
-export interface Ledger {
-  /** Those under which the round began. Others might give another order. */
-  settings: Omit<FileSourceSpec, 'path'>;
-  stretches: Stretch[];
-  /** The rows are in order as they stand. */
-  sorted: boolean;
-}
-
-interface RoundPosition {
-  /** The checksum of the note that it goes with. */
-  ledger: number;
-  /** The last row that was given. Left out once the round is over. */
-  after?: RowKey;
-}
-
-export interface Progress {
-  ledger?: Ledger;
-  after?: RowKey;
-  /** The position in a file that was last read straight through. */
-  plain?: string;
-}
-
-export function progressOf(position: string | undefined, note: string | undefined): Progress {
-  const { ledger, after } = JSON.parse(position ?? '{}') as Partial<RoundPosition>;
-  if (ledger === undefined) return { plain: position };
-  if (note === undefined || crc32(note) !== ledger) {
-    throw new Error('The note of which rows the source has read is missing; rename the source to read them all again');
-  }
-  return { ledger: JSON.parse(note) as Ledger, after };
-}
-
-/** The ledger must be complete by the time that the first rows come. */
-export async function* blocksOf(batches: AsyncIterable<Row[]>, ledger: Ledger): AsyncGenerator<Block> {
+/** The manifest must be complete by the time that the first rows come. */
+async function* blocksOf(batches: AsyncIterable<Row[]>, manifest: Manifest): AsyncGenerator<Block> {
   let note: string | undefined;
   let checksum = 0;
   let messages: RawMessage[] = [];
@@ -249,7 +256,7 @@ export async function* blocksOf(batches: AsyncIterable<Row[]>, ledger: Ledger): 
   let last: RowKey | undefined;
   const block = (after?: RowKey): Block => {
     if (note === undefined) {
-      note = JSON.stringify(ledger);
+      note = JSON.stringify(manifest);
       checksum = crc32(note);
     }
     const position: RoundPosition = { ledger: checksum, after: after && { time: after.time, number: after.number } };
