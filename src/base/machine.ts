@@ -3,7 +3,6 @@
  * container or a systemd unit, those are less than the machine has.
  */
 
-/** What this process may use of its machine. In a container or a systemd unit, that is less than the machine has. */
 import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, getPriority, setPriority, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';

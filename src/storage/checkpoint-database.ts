@@ -5,11 +5,6 @@
  * in a checksum of its key and itself. The head holds their sum, which shows a lost or stale row.
  */
 
-/**
- * One workflow's checkpoint in LMDB. Every call blocks, so it runs only in the checkpoint thread.
- * A row's key is ROW, table f64 big-endian, group u8, PLAIN or HASHED, then the key or its SHA-256.
- * Every value ends in a checksum of its key and itself. The head holds their sum, which shows a lost or stale row.
- */
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { ABORT, open, type RootDatabase } from 'lmdb';

@@ -3,7 +3,6 @@
  * disk is a pause, not a failure: a write that finds no room is made again, from its start, until it fits.
  */
 
-/** Every file operation of the logs and documents, so that a test can stand in a disk that fills or loses power. */
 import { chmod, type FileHandle, mkdir, open, readdir, readFile, rename, rm, stat, statfs } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { dirname } from 'node:path';

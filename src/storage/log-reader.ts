@@ -1,3 +1,8 @@
+/**
+ * Reads a log forwards, a megabyte at a time: from the frames just committed if the reader keeps up, or else from the
+ * files. What the reader has passed is dropped, so going back costs a scan of one segment.
+ */
+
 import { disk } from './disk.js';
 import { damaged } from './failures.js';
 import type { Segment, SegmentFiles } from './segments.js';
@@ -16,10 +21,6 @@ interface Bookmark {
   first: number;
 }
 
-/**
- * Serves a reader that moves forward: from frames just committed if it keeps up, else from the files, a megabyte at
- * a time. What it has passed is dropped; going back costs a scan of one segment.
- */
 export class LogReader {
   private readonly recent: Items[] = [];
   private recentCost = 0;

@@ -3,7 +3,6 @@
  * commits, and only synced items can be read.
  */
 
-/** An append-only log of numbered items, under both the journal and the outboxes. Only synced items can be read. */
 import { ByteWriter } from './byte-writer.js';
 import { DiskSpace } from './disk.js';
 import { alreadyClosed, damaged, FileMutex, storageFailure } from './failures.js';

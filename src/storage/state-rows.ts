@@ -3,10 +3,6 @@
  * unsaved u8, due f64, then key and value, each behind a u32 length.
  */
 
-/**
- * Keyed state outside a worker, in a checkpoint or on its way to another worker. Rows lie end to end:
- * group u8, unsaved u8, due f64, then key and value, each behind a u32 length.
- */
 import { asBuffer, ByteWriter } from './byte-writer.js';
 import type { CheckpointChanges, StateStore } from './contracts.js';
 import type { EntryCursor } from './entries.js';

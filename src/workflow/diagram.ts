@@ -3,7 +3,6 @@
  * settings, as those may be secret.
  */
 
-/** What every format draws. It holds names and counts but no settings, as those may be secret. */
 import { outputName, percent, SLOTS, sharedBy, slotsOf } from './graph.js';
 import { rangeText } from './plan-diff.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';

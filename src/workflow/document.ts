@@ -5,11 +5,6 @@
  * zeros and a port may come from the environment.
  */
 
-/**
- * Reads a workflow file into plain data, and remembers where each value was written.
- * Outside `params` every scalar stays text until the schema gives it a type, so that the password `007` keeps its
- * zeros and a port may come from the environment.
- */
 import {
   type Document,
   isAlias,

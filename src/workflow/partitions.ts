@@ -3,7 +3,6 @@
  * some ranges of them. It keeps those while other readers come and go, so its keys stay with it.
  */
 
-/** The rule: readers that share an output own disjoint slots of one hash, and keep them while others come and go. */
 import { edgesOf, inputName, outputName, percent, SLOTS, slotsOf } from './graph.js';
 import type { Partition, Partitions, Plan, SlotRange } from './plan.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';

@@ -1,6 +1,5 @@
 /** The defaults of a workflow's `scheduling` block, and the checks that tie its sites to services and providers. */
 
-/** What a workflow's `scheduling` block means when it is left out, and the rules that tie it to the services. */
 import { type PathProblem, SECTIONS } from './graph.js';
 import type { ClusterSpec, SchedulingSpec, SiteSpec, WorkflowSpec } from './spec.js';
 import { suggestOrList } from './suggest.js';

@@ -3,10 +3,6 @@
  * plan keeps the settings of each revision whose messages may still wait in the journal.
  */
 
-/**
- * The rule: a message is decoded by the settings under which it arrived. Its entry names its source's revision, and the
- * plan keeps the settings of the revisions that may still wait in the journal.
- */
 import { isDeepStrictEqual } from 'node:util';
 import type { Plan } from './plan.js';
 import type { SourceSpec, WorkflowSpec } from './spec.js';

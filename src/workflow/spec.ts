@@ -3,10 +3,6 @@
  * Nodes keep the order in which they were written.
  */
 
-/**
- * A workflow after validation: plain JSON data, with defaults filled in, durations in milliseconds and paths absolute.
- * Nodes keep the order in which they were written.
- */
 import type { KafkaConnectionSpec } from './connection-spec.js';
 import type { SinkSpec } from './sink-spec.js';
 import type { SourceSpec } from './source-spec.js';

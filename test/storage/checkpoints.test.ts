@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
+import { CheckpointThread, DiskCheckpoints } from '../../src/storage/checkpoints.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { readStateRows, writeStateRow } from '../../src/storage/state-rows.js';
 import { scratch } from '../support/scratch.js';
@@ -112,4 +113,22 @@ test.each([
     message: expect.stringContaining(path),
   });
   expect(readFileSync(path).equals(damaged)).toBe(true);
+});
+
+test('calls are answered in order, also while the file is being opened', async () => {
+  const { checkpoints } = await open();
+  const commit = (seq) => checkpoints.commit({ seq, summary: '', changes: [], tables: [] });
+  const answers = await Promise.all([commit(1), checkpoints.latest(), commit(2), checkpoints.latest()]);
+  expect(answers.map((answer) => answer?.seq)).toEqual([undefined, 1, undefined, 2]);
+});
+
+test('a call that the thread does not live to answer fails by the name of its file, and the next starts it again', async () => {
+  const path = join(scratch(), 'checkpoint.mdb');
+  const thread = new CheckpointThread();
+  const checkpoints = new DiskCheckpoints(thread, path);
+  onTestFinished(() => checkpoints.close().finally(() => thread.stop()));
+  const failure = checkpoints.latest().catch((error) => error);
+  await thread.stop();
+  expect(await failure).toMatchObject({ code: 'STORAGE_FAILED', problems: [{ place: { file: path } }] });
+  expect(await checkpoints.latest()).toBeUndefined();
 });

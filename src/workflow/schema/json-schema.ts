@@ -1,6 +1,5 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 
-/** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 import * as z from 'zod';
 import { type Form, formOf } from './values.js';
 import { workflow } from './workflow.js';

@@ -1,6 +1,5 @@
 /** The `scheduling` block, and the providers that start nodes at its sites. */
 
-/** A workflow's `scheduling` block. */
 import * as z from 'zod';
 import { isRecord } from '../field-reader.js';
 import { BUILT_IN_SCHEDULERS, DEFAULT_SCHEDULING, isSchedulerModule, SITE_POLICIES } from '../scheduling.js';

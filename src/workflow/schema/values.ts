@@ -3,7 +3,6 @@
  * its `Form`, from which the JSON Schema for editors is derived.
  */
 
-/** Each building block of the workflow schema notes what it takes, so that a JSON Schema can be derived from it. */
 import * as z from 'zod';
 import type { Problem } from '../../base/errors.js';
 import { toMilliseconds } from '../../base/quantities.js';
