@@ -4,10 +4,10 @@ import { isRecord } from '../workflow/field-reader.js';
 import { pathsOf } from '../workflow/field-spec.js';
 import { usesArrivalTime } from '../workflow/profiles.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
-import { didYouMean } from '../workflow/suggest.js';
+import { didYouMean, foldName } from '../workflow/suggest.js';
 import type { DecodeOutput, FieldCensus, UnseenField } from './codec.js';
 import { nmeaAdvice } from './framer.js';
-import { foldName, looseReader } from './values.js';
+import { looseReader } from './values.js';
 
 /** Names are gathered from the first so many records, and then from one in so many. */
 const SAMPLE = 100;

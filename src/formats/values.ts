@@ -1,5 +1,6 @@
 /** Values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable` on a bad one. */
 import { fieldReader } from '../workflow/field-reader.js';
+import { foldName } from '../workflow/suggest.js';
 
 /** Its message completes "…, which". */
 export class Unreadable extends Error {}
@@ -86,24 +87,6 @@ export function trimmed(written: string): string {
   while (start < end && isUnseen(text[start])) start++;
   while (end > start && isUnseen(text[end - 1])) end--;
   return text.slice(start, end);
-}
-
-const folded = new Map<string, string>();
-const MOST_NAMES_REMEMBERED = 1000;
-const LONGEST_NAME_REMEMBERED = 200;
-
-/** What is left of a name when letter case, spaces, hyphens and underscores do not count. */
-export function foldName(name: string): string {
-  let result = folded.get(name);
-  if (result === undefined) {
-    if (folded.size >= MOST_NAMES_REMEMBERED) folded.clear();
-    result = name
-      .normalize('NFKC')
-      .toLowerCase()
-      .replace(/[\s_-]/g, '');
-    if (name.length <= LONGEST_NAME_REMEMBERED) folded.set(name, result);
-  }
-  return result;
 }
 
 /** Reads a name or dotted path as it is written, or else as `foldName` sees it. */

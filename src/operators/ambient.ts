@@ -1,7 +1,9 @@
 /**
- * The rule: an operator touches state or awaits only within a turn, which is one record's (or one timer's) way through
- * a pipeline. The replica sets the turn before it calls in, so plain values can flow through the pipe.
+ * What an operator sees of the replica that runs it. An operator touches state or awaits only within a turn, which is
+ * one record's or one timer's way through a pipeline. The replica sets the turn before it calls in, so plain values can
+ * flow through the pipe.
  */
+
 import type { List } from './list.js';
 
 /** One named state of one key. It is replaced, never altered, which is what makes a turn undoable. */
@@ -72,7 +74,7 @@ export interface ReplicaScope {
   waited(replicaMs: number): void;
   readonly patience: CallPatience;
   /** A value reached the operator outside any turn. */
-  stray(operator: string, value: unknown): void;
+  outsideTurn(operator: string, value: unknown): void;
 }
 
 interface Ambient {

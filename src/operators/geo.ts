@@ -1,3 +1,5 @@
+/** Distances and bearings on the globe, and the cells of the H3 grid. */
+
 import { createRequire } from 'node:module';
 import type * as H3 from 'h3-js';
 

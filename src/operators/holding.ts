@@ -1,4 +1,8 @@
-/** The rule: an operator says what it holds and until when; only this file knows whose clock says that the time has come. */
+/**
+ * Holds items until their time has come, for the windows and the sequence operators. An operator says what it holds and
+ * until when, and this file decides by which clock: the watermark, or the newest event time of the key.
+ */
+
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
 import { keyedProcess, type Process, type ProcessContext, recheckTime } from './keyed-process.js';
@@ -13,21 +17,21 @@ export interface ClockOptions {
 
 export const DEFAULT_IDLE_MS = 60_000;
 
-export type Outlet<Out> = Pick<ProcessContext<unknown, Out>, 'key' | 'time' | 'ended' | 'emit' | 'skip'>;
+export type Emitter<Out> = Pick<ProcessContext<unknown, Out>, 'key' | 'time' | 'ended' | 'emit' | 'skip'>;
 /** Given on the fleet's clock only, where each item has a timer at its due time. */
-export type Timers = Pick<ProcessContext<unknown, unknown>, 'setTimer' | 'clearTimer'> | undefined;
+type Timers = Pick<ProcessContext<unknown, unknown>, 'setTimer' | 'clearTimer'> | undefined;
 
 export interface Holder<In, Item, Out> {
   due(item: Item): number;
   /** Gives the items in order of due time, or undefined for a late record. All that was due by `clock` has gone. */
-  add(items: List<Item>, record: In, clock: number, outlet: Outlet<Out>, timers: Timers): List<Item> | undefined;
+  add(items: List<Item>, record: In, clock: number, emitter: Emitter<Out>, timers: Timers): List<Item> | undefined;
   /** `atEnd`: it goes only because the input has ended. */
-  release(item: Item, outlet: Outlet<Out>, atEnd: boolean): void;
+  release(item: Item, emitter: Emitter<Out>, atEnd: boolean): void;
   /**
    * Gives the result of an item for which records may yet come, and returns what to keep for them: the item itself
    * if it has nothing new to give. Left out: the item is released.
    */
-  flush?(item: Item, outlet: Outlet<Out>): Item;
+  flush?(item: Item, emitter: Emitter<Out>): Item;
   /** It holds records back from later operators, so it lets go of a silent key first, and is `idle` only to forget. */
   delaysRecords?: boolean;
 }
@@ -62,12 +66,12 @@ function releaseDue<In, Item, Out>(
   holder: Holder<In, Item, Out>,
   items: List<Item>,
   clock: number,
-  outlet: Outlet<Out>,
+  emitter: Emitter<Out>,
 ): List<Item> {
-  const atEnd = clock === Infinity && outlet.ended;
+  const atEnd = clock === Infinity && emitter.ended;
   let gone = 0;
   while (gone < items.length && holder.due(itemAt(items, gone)) <= clock)
-    holder.release(itemAt(items, gone++), outlet, atEnd);
+    holder.release(itemAt(items, gone++), emitter, atEnd);
   return replaced(items, 0, gone);
 }
 
@@ -76,10 +80,10 @@ function flushed<In, Item, Out>(
   holder: Holder<In, Item, Out>,
   items: List<Item>,
   [from, to]: [number, number],
-  outlet: Outlet<Out>,
+  emitter: Emitter<Out>,
 ): List<Item> {
   const before = toArray(items, from, to);
-  const after = before.map((item) => holder.flush?.(item, outlet) ?? item);
+  const after = before.map((item) => holder.flush?.(item, emitter) ?? item);
   return after.some((item, at) => item !== before[at]) ? replaced(items, from, to, after) : items;
 }
 

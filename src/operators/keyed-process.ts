@@ -3,6 +3,50 @@ import { ambient, NO_TIMERS, type TurnScope } from './ambient.js';
 import { countWhile, inserted, isArray, itemAt, type List, replaced, toArray } from './list.js';
 import { type Downstream, expiryOf, type StateOptions, timeToLive, trackedOperator } from './tracked-operator.js';
 
+/**
+ * The general stateful operator: state and event-time timers for each key, and any number of outputs for each record.
+ *
+ * @example
+ * // Counts each vehicle's fixes in the five minutes after its first.
+ * keyedProcess<VehicleFix, number, number>('burst', {
+ *   onRecord(fix, context) {
+ *     if (context.state === undefined) context.setTimer(context.time + 300_000);
+ *     context.state = (context.state ?? 0) + 1;
+ *   },
+ *   onTimer(context) {
+ *     context.emit(context.state ?? 0);
+ *     context.state = undefined;
+ *   },
+ * });
+ */
+export function keyedProcess<In, State, Out>(
+  name: string,
+  process: Process<In, State, Out>,
+): OperatorFunction<In, Out> {
+  const ttl = timeToLive(process);
+  return trackedOperator('keyedProcess', (downstream, replica) => {
+    const onTimer = (): void => {
+      const step = new Step<State, Out>(name, ambient.turn as TurnScope, downstream, 'timer');
+      process.onTimer?.(step);
+      step.save(ttl);
+    };
+    const onRecord = (record: In, turn: TurnScope): void => {
+      const step = new Step<State, Out>(name, turn, downstream, process.onTimer ? 'record' : 'record without timers');
+      step.record = record;
+      step.emitsHeld = process.emitsHeld === true;
+      process.onRecord(record, step);
+      step.save(ttl);
+    };
+    replica.declareState(name, {
+      expires: ttl < Infinity,
+      onTimer: process.onTimer && onTimer,
+      before: (record) => onRecord(record as In, ambient.turn as TurnScope),
+      after: (value) => downstream.next(value as Out),
+    });
+    return onRecord;
+  });
+}
+
 export interface ProcessContext<State, Out> {
   readonly key: string;
   /** The record's event time, or the timer's time. */
@@ -51,35 +95,6 @@ export interface Process<In, State, Out> extends StateOptions {
 /** When to look again at what is kept since a provisional timer at `since`. The waits double, so a long silence is cheap. */
 export function recheckTime({ horizon }: Pick<ProcessContext<unknown, unknown>, 'horizon'>, since: number): number {
   return horizon + Math.max(1000, horizon - since);
-}
-
-/** The general stateful operator: state and event-time timers for each key, and any number of outputs for each record. */
-export function keyedProcess<In, State, Out>(
-  name: string,
-  process: Process<In, State, Out>,
-): OperatorFunction<In, Out> {
-  const ttl = timeToLive(process);
-  return trackedOperator('keyedProcess', (downstream, replica) => {
-    const onTimer = (): void => {
-      const step = new Step<State, Out>(name, ambient.turn as TurnScope, downstream, 'timer');
-      process.onTimer?.(step);
-      step.save(ttl);
-    };
-    const onRecord = (record: In, turn: TurnScope): void => {
-      const step = new Step<State, Out>(name, turn, downstream, process.onTimer ? 'record' : 'record without timers');
-      step.record = record;
-      step.emitsHeld = process.emitsHeld === true;
-      process.onRecord(record, step);
-      step.save(ttl);
-    };
-    replica.declareState(name, {
-      expires: ttl < Infinity,
-      onTimer: process.onTimer && onTimer,
-      before: (record) => onRecord(record as In, ambient.turn as TurnScope),
-      after: (value) => downstream.next(value as Out),
-    });
-    return onRecord;
-  });
 }
 
 const NO_RECORD = Symbol('no record');

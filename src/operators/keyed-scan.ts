@@ -5,6 +5,9 @@ import { expiryOf, type StateOptions, timeToLive, trackedOperator } from './trac
 /**
  * `scan` with one state for each key, which survives swaps, rescales and restarts. Emits the new state for each record.
  * The reducer must return a new value and leave the old one as it is.
+ *
+ * @example
+ * fixes$.pipe(keyedScan('top', (top, fix) => Math.max(top, fix.speed ?? 0), () => 0));
  */
 export function keyedScan<In, State>(
   name: string,

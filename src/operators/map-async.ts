@@ -3,55 +3,12 @@ import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Hold } from './ambient.js';
 import { trackedOperator } from './tracked-operator.js';
 
-export interface MapAsyncOptions {
-  /** Calls in progress at once, in each replica. Left out: 1. */
-  concurrency?: number;
-  /** A call that takes longer is aborted, and its record becomes a dead letter. Left out: 30 s. */
-  timeout?: Duration;
-}
-
-export interface CallContext {
-  /** Aborted at the timeout, or when the call hangs while a change is waiting. */
-  readonly signal: AbortSignal;
-}
-
-/** How often a call in progress looks whether a change is waiting for it. */
-const REVIEW_MS = 250;
-const TIMEOUTS_OF_AN_OUTAGE = 3;
-
-function timeoutError(message: string): Error {
-  return Object.assign(new Error(message), { name: 'TimeoutError' });
-}
-
-/** One value on its way through. They form a list in input order. */
-class Call<In> {
-  next: Call<In> | undefined;
-  settled = false;
-  failed = false;
-  result: unknown;
-
-  constructor(
-    readonly value: In,
-    readonly hold: Hold,
-  ) {}
-}
-
-// An AbortController costs more than the rest of a call, so it is made only for those who ask.
-class LazySignal implements CallContext {
-  private controller: AbortController | undefined;
-
-  get signal(): AbortSignal {
-    this.controller ??= new AbortController();
-    return this.controller.signal;
-  }
-
-  abort(reason: Error): void {
-    this.controller ??= new AbortController();
-    this.controller.abort(reason);
-  }
-}
-
-/** `map` for a function that awaits. Results keep their input order, their key and their place in the journal. */
+/**
+ * `map` for a function that awaits. Results keep their input order, their key and their place in the journal.
+ *
+ * @example
+ * fixes$.pipe(mapAsync((fix, { signal }) => addressOf(fix, signal), { concurrency: 8 }));
+ */
 export function mapAsync<In, Out>(
   project: (value: In, context: CallContext) => PromiseLike<Out> | Out,
   { concurrency = 1, timeout = 30_000 }: MapAsyncOptions = {},
@@ -145,4 +102,52 @@ export function mapAsync<In, Out>(
       startWaiting();
     };
   });
+}
+
+export interface MapAsyncOptions {
+  /** Calls in progress at once, in each replica. Left out: 1. */
+  concurrency?: number;
+  /** A call that takes longer is aborted, and its record becomes a dead letter. Left out: 30 s. */
+  timeout?: Duration;
+}
+
+export interface CallContext {
+  /** Aborted at the timeout, or when the call hangs while a change is waiting. */
+  readonly signal: AbortSignal;
+}
+
+/** How often a call in progress looks whether a change is waiting for it. */
+const REVIEW_MS = 250;
+const TIMEOUTS_OF_AN_OUTAGE = 3;
+
+function timeoutError(message: string): Error {
+  return Object.assign(new Error(message), { name: 'TimeoutError' });
+}
+
+/** One value on its way through. They form a list in input order. */
+class Call<In> {
+  next: Call<In> | undefined;
+  settled = false;
+  failed = false;
+  result: unknown;
+
+  constructor(
+    readonly value: In,
+    readonly hold: Hold,
+  ) {}
+}
+
+// An AbortController costs more than the rest of a call, so it is made only for those who ask.
+class LazySignal implements CallContext {
+  private controller: AbortController | undefined;
+
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController();
+    return this.controller.signal;
+  }
+
+  abort(reason: Error): void {
+    this.controller ??= new AbortController();
+    this.controller.abort(reason);
+  }
 }

@@ -1,3 +1,5 @@
+/** Declares and checks a service's parameters. */
+
 import { messageOf } from '../base/errors.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import { didYouMean } from '../workflow/suggest.js';
@@ -8,7 +10,7 @@ export type ParamsOf<Shape extends Record<string, Param<unknown>>> = { [Name in 
 // An intersection, since with a plain function type TypeScript types `pipeline` before it has inferred the params.
 export type ParamSchema<P> = ((given: Params) => P) & { readonly names: readonly string[] };
 
-export interface ParamFault {
+interface ParamFault {
   name: string;
   message: string;
 }
@@ -49,7 +51,7 @@ export function paramSchema<Shape extends Record<string, Param<unknown>>>(shape:
  */
 export type Param<T> = (given: unknown) => T;
 
-export interface NumberOptions {
+interface NumberOptions {
   default?: number;
   min?: number;
   max?: number;

@@ -1,3 +1,5 @@
+/** The definition of a service, which is what a user's module exports. */
+
 import type { Observable } from 'rxjs';
 
 export type Params = Record<string, unknown>;

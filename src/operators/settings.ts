@@ -1,7 +1,10 @@
+/**
+ * Checks an operator's options as its pipeline is built, so that a mistake refuses the deployment and names its place.
+ */
+
 import { messageOf } from '../base/errors.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 
-/** Checks an operator's options as its pipeline is built, so that a mistake refuses the deployment and names its place. */
 export class Settings {
   constructor(
     private readonly operator: string,

@@ -1,3 +1,5 @@
+/** The base of every operator that needs the turn, and the time to live of the state that one keeps. */
+
 import { Observable, type OperatorFunction, type Subscriber, share } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import { ambient, buildingReplica, type ReplicaScope, type TurnScope } from './ambient.js';
@@ -21,7 +23,7 @@ export function trackedOperator<In, Out>(
       current = subscriber;
       return source.subscribe({
         next(value) {
-          if (!ambient.turn) return replica.stray(operator, value);
+          if (!ambient.turn) return replica.outsideTurn(operator, value);
           try {
             onValue(value, ambient.turn);
           } catch (error) {

@@ -1,7 +1,12 @@
 import type { OperatorFunction } from 'rxjs';
 import { trackedOperator } from './tracked-operator.js';
 
-/** Combines each record with a state that the service declares under `broadcast`, and that every key sees. */
+/**
+ * Combines each record with a state that the service declares under `broadcast`, and that every key sees.
+ *
+ * @example
+ * fixes$.pipe(withBroadcast('fences', (fix, fences) => zoneIndex(fences).at(fix)));
+ */
 export function withBroadcast<In, State, Out>(
   name: string,
   combine: (record: In, state: State) => Out,

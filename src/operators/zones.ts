@@ -1,3 +1,5 @@
+/** Reads zones from GeoJSON, and finds those that hold a point or that a line crosses. */
+
 import Flatbush from 'flatbush';
 import { circle, type Point } from './geo.js';
 
@@ -106,9 +108,9 @@ export interface Zone {
 }
 
 /** Longitude and latitude in turn. Across longitude 180, the longitudes run on past it. */
-export type Ring = Float64Array;
+type Ring = Float64Array;
 
-export interface Polygon {
+interface Polygon {
   zone: Zone;
   outline: Ring;
   holes: Ring[];
@@ -127,7 +129,7 @@ const METRES_IN: [RegExp, number][] = [
 const LARGEST_RADIUS_M = 1_000_000;
 
 /** Every polygon of a FeatureCollection, Feature or geometry, in the order written. */
-export function readPolygons(geojson: unknown): Polygon[] {
+function readPolygons(geojson: unknown): Polygon[] {
   const root = fieldsOf(geojson);
   if (typeof root.type !== 'string') {
     const hint = typeof geojson === 'string' ? '; to read a file, write { $file: ./zones.geojson }' : '';
@@ -219,11 +221,11 @@ function beside(outline: Ring, hole: Ring): Ring {
 }
 
 /** What to add to a longitude to bring it within 180 degrees of another. */
-export function turnsTo(near: number, lon: number): number {
+function turnsTo(near: number, lon: number): number {
   return Math.abs(near - lon) <= 180 ? 0 : 360 * Math.round((near - lon) / 360);
 }
 
-export function boxOf(ring: Ring): [west: number, south: number, east: number, north: number] {
+function boxOf(ring: Ring): [west: number, south: number, east: number, north: number] {
   let [west, south, east, north] = [Infinity, Infinity, -Infinity, -Infinity];
   for (let at = 0; at < ring.length; at += 2) {
     west = Math.min(west, ring[at]);

@@ -6,7 +6,7 @@
 import type { Allocation, ServiceModel, Site } from '../workflow/scheduler-contract.js';
 import { countBySite, resourcesOf, sumOf } from './capacity.js';
 
-export interface SlotRequest {
+interface SlotRequest {
   /** The site's size as this workflow declares it. Where workflows disagree, the least counts. Left out: no limit. */
   slots?: number;
   wanted: number;
@@ -129,7 +129,7 @@ function own<T>(table: Record<string, T> | undefined, name: string): T | undefin
   return table && Object.hasOwn(table, name) ? table[name] : undefined;
 }
 
-export interface Claimant {
+interface Claimant {
   /** Its weight: at 2 it gets twice as much as one at 1, if both want more than that. */
   priority: number;
   wanted: number;

@@ -1,6 +1,5 @@
 /** Rates and costs from totals that only rise. */
 import { clamp } from './capacity.js';
-import type { Cost } from './live/load.js';
 
 const SHORTEST_WINDOW_MS = 900;
 const LONGEST_WINDOW_MS = 10_000;
@@ -31,6 +30,13 @@ export class RateMeter {
     const oldest = this.samples[this.samples.length - 1];
     return newest && newest.at > oldest.at ? ((newest.total - oldest.total) * 1000) / (newest.at - oldest.at) : 0;
   }
+}
+
+/** Milliseconds for each record. */
+export interface Cost {
+  cpuMs: number;
+  /** A call's duration divided by the concurrency. */
+  waitMs: number;
 }
 
 export interface WorkTotals {

@@ -7,7 +7,7 @@ import { RateMeter } from './meters.js';
 /** Below its throughput, a workflow in which nothing waits longer than this is short of input, not of capacity. */
 const KEEPING_UP_MS = 1000;
 
-export interface Reading {
+interface Reading {
   /** Milliseconds on any clock that only rises. */
   at: number;
   /** How long the oldest unfinished message has waited; 0 if there is none. */
@@ -78,7 +78,7 @@ export function schedulingStatus(
 const MAX_MARKS = 2000;
 
 /** How long the oldest unfinished message has waited, from when the count of arrivals passed the count now finished. */
-export class LagMeter {
+class LagMeter {
   private marks: { at: number; arrived: number }[] = [];
   private readonly finished = new RateMeter();
 

@@ -96,8 +96,6 @@ function without(defaults: Record<string, unknown>, values: object): object {
   return Object.fromEntries(Object.entries(values).filter(([key, it]) => it !== undefined && it !== defaults[key]));
 }
 
-/** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
-
 const count = (least: number): Schema<number> =>
   integer(least, Number.MAX_SAFE_INTEGER, `a whole number from ${least}`);
 const name = text('a name');
@@ -122,8 +120,8 @@ const cloud = mapping({
   latencyMs: amount.optional(),
 });
 
-export const SERVICE_DEFAULTS = { unitMB: 1, backlog: 0, concurrency: 1, min: 1, max: Infinity };
-export const MODEL_DEFAULTS = {
+const SERVICE_DEFAULTS = { unitMB: 1, backlog: 0, concurrency: 1, min: 1, max: Infinity };
+const MODEL_DEFAULTS = {
   policy: 'cost' as const,
   drainSeconds: 10,
   wholeUnits: true,
@@ -154,7 +152,8 @@ const edge = picked<[string, string, number]>((input, refuse) => {
   return z.transform(() => refuse('is not an edge', 'Write ["from", "to"], or ["from", "to", share].'));
 });
 
-export const problemSchema = mapping({
+/** The keys of a problem file. Scalars arrive as text, as they do from a workflow file. */
+const problemSchema = mapping({
   name: name.optional(),
   clouds: list(cloud),
   sources: listOf(source),
@@ -168,13 +167,12 @@ export const problemSchema = mapping({
   federated: flag.default(MODEL_DEFAULTS.federated),
 });
 
-export type WrittenProblem = z.output<typeof problemSchema>;
-
-/** What the parts of a problem file must agree on. */
+type WrittenProblem = z.output<typeof problemSchema>;
 
 type Services = WrittenProblem['services'];
 
-export function brokenRules({ clouds, sources, services, edges, noisy }: WrittenProblem): PathProblem[] {
+/** What the parts of a problem file must agree on. */
+function brokenRules({ clouds, sources, services, edges, noisy }: WrittenProblem): PathProblem[] {
   const problems: PathProblem[] = [];
   const refuse = (path: Path, message: string, hint?: string): void => void problems.push({ path, message, hint });
   const declare = (taken: Set<string>, name: string, path: Path): void => {
@@ -224,7 +222,7 @@ export function brokenRules({ clouds, sources, services, edges, noisy }: Written
 }
 
 /** Services that are already in order stay so. */
-export function inTopologicalOrder(
+function inTopologicalOrder(
   services: Services,
   edges: WrittenProblem['edges'],
 ): { ordered: Services; cycle?: string[] } {

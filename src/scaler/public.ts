@@ -1,3 +1,5 @@
+/** `contraflow/scheduler`: what a user's scheduler imports. */
+
 import type { Scheduler, SchedulerFactory, SchedulerOptions } from '../workflow/scheduler-contract.js';
 import { builtInScheduler, SCHEDULER_NAMES } from './schedulers/built-in.js';
 

@@ -1,3 +1,5 @@
+/** Seeded random numbers, so that a plan or a simulation can be repeated. */
+
 export type Random = () => number;
 
 /** A Weyl sequence through MurmurHash3's finaliser. */

@@ -41,20 +41,14 @@ export default defineService({
     const maxSpeed = params.maxSpeedKmh / KMH_PER_MPS;
     return fixes$.pipe(
       possibleFixes('possible', maxSpeed),
-      inOrder('order', params.delay, MEMORY),
-      reachableFixes('position', { ...params, maxSpeed, ttl: MEMORY }),
+      inOrder('order', params.delay),
+      reachableFixes('position', { ...params, maxSpeed }),
     );
   },
 });
 
-export interface Limits {
-  /** Metres a second. */
-  maxSpeed: number;
-  toleranceM: number;
-  recoverAfter: number;
-  deriveWithin: number;
-  ttl: number;
-}
+/** `maxSpeed` is in metres a second. */
+type Limits = ReturnType<typeof settings> & { maxSpeed: number };
 
 interface Position extends Mark {
   accuracy?: number;
@@ -75,7 +69,7 @@ const LONGEST_FREEZE_MS = 900_000;
 const COARSE_AFTER_MS = 300_000;
 
 /** Drops the fixes that are wrong whatever came before them. It runs first, so that they set no clock or order. */
-export function possibleFixes(name: string, maxSpeed: number): OperatorFunction<VehicleFix, VehicleFix> {
+function possibleFixes(name: string, maxSpeed: number): OperatorFunction<VehicleFix, VehicleFix> {
   return keyedProcess<VehicleFix, never, VehicleFix>(name, {
     onRecord(fix, context) {
       if (fix.lat === 0 && fix.lon === 0) return context.skip('position 0/0');
@@ -90,7 +84,7 @@ export function possibleFixes(name: string, maxSpeed: number): OperatorFunction<
 }
 
 /** Drops positions that the vehicle cannot have reached, withholds coarse ones, and derives missing speeds. It needs fixes in order. */
-export function reachableFixes(name: string, limits: Limits): OperatorFunction<VehicleFix, CleanFix> {
+function reachableFixes(name: string, limits: Limits): OperatorFunction<VehicleFix, CleanFix> {
   const errorOf = ({ accuracy = 0 }: Position): number => (accuracy > limits.toleranceM ? accuracy : 0);
   const reaches = (from: Position, to: Position): boolean =>
     distance(from, to) <=
@@ -114,7 +108,7 @@ export function reachableFixes(name: string, limits: Limits): OperatorFunction<V
   }
 
   return keyedProcess<VehicleFix, Trust, CleanFix>(name, {
-    ttl: limits.ttl,
+    ttl: MEMORY,
     onRecord(fix, context) {
       if (!isPlaced(fix)) return context.emit(fix);
       const { state } = context;
@@ -138,11 +132,6 @@ export function reachableFixes(name: string, limits: Limits): OperatorFunction<V
     },
   });
 }
-
-/**
- * The rule: a vehicle's fixes leave in rising order of time, each time once. A fix that was on time leaves as the
- * fleet's clock reaches it, so the wait makes it late for no window further on. Only a backlog holds it longer.
- */
 
 interface Held {
   fix: VehicleFix;
@@ -170,8 +159,12 @@ const MOST_HELD = 4096;
 const GAP_MS = 120_000;
 const UNHEARD_M = 200;
 
-/** `delay` is the wait of a fix that is already behind the fleet's clock. */
-export function inOrder(name: string, delay: number, ttl: number): OperatorFunction<VehicleFix, VehicleFix> {
+/**
+ * Emits a vehicle's fixes in rising order of time, each time once. A fix that was on time leaves as the watermark
+ * reaches it, so the wait makes it late for no window further on. `delay` is the wait of a fix that is already behind
+ * the fleet's clock.
+ */
+function inOrder(name: string, delay: number): OperatorFunction<VehicleFix, VehicleFix> {
   function release(queue: Queue, count: number, context: Context): void {
     const { held, gone, pausedUntil } = queue;
     const times = [...gone];
@@ -184,7 +177,7 @@ export function inOrder(name: string, delay: number, ttl: number): OperatorFunct
     const rest = held.slice(count);
     const last = held[count - 1]?.fix ?? queue.last;
     context.state = { held: rest, gone: times.slice(-REMEMBERED_TIMES), last, ignition, pausedUntil };
-    const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + ttl;
+    const forgetAt = Math.max(times[times.length - 1], context.ended ? context.time : context.horizon) + MEMORY;
     wakeAt(rest.length > 0 ? rest.reduce((first, { due }) => Math.min(first, due), Infinity) : forgetAt, context);
   }
 

@@ -1,9 +1,10 @@
+// Emits each detection at the position that a Kalman filter gives, with camera sightings as further evidence.
 import { defineService, h3Cell, keyedProcess, type Point, type ProcessContext, param, paramSchema } from 'contraflow';
 import { resolutionOf } from './traffic/grid.js';
 import { numberIn } from './traffic/numbers.js';
 import type { CameraSighting, Detection } from './traffic/records.js';
 
-export interface CorrectedDetection extends Detection {
+interface CorrectedDetection extends Detection {
   /** The standard deviation of the position along each axis, in metres. */
   accuracy: number;
   /** The reported position was not believed, and this one is dead reckoning. */
@@ -133,7 +134,6 @@ function trackOf({ vehicle, camera, track }: Partial<CameraSighting>): string {
   return String(track ?? '') === '' ? '' : `${camera}/${track}`;
 }
 
-/** Emits each detection at the position that a Kalman filter gives, with camera sightings as further evidence. */
 export default defineService<Input, Detection | CorrectedDetection, Settings>({
   params,
   key: trackOf,
@@ -154,7 +154,7 @@ export default defineService<Input, Detection | CorrectedDetection, Settings>({
  * A constant-velocity Kalman filter on the plane that touches the earth at the estimate. Noise is taken to be the same
  * eastwards and northwards, so both axes share one covariance.
  */
-export interface Estimate extends Point {
+interface Estimate extends Point {
   time: number;
   /** Metres a second. */
   east: number;
@@ -185,12 +185,12 @@ function offset(from: Point, to: Point): [east: number, north: number] {
   ];
 }
 
-export function begin({ lat, lon }: Point, time: number, noise: number): Estimate {
+function begin({ lat, lon }: Point, time: number, noise: number): Estimate {
   return { lat, lon, time, east: 0, north: 0, pp: noise ** 2, pv: 0, vv: UNKNOWN_VELOCITY };
 }
 
 /** `acceleration` is the standard deviation of the change of velocity over one second. */
-export function predict(estimate: Estimate, time: number, acceleration: number): Estimate {
+function predict(estimate: Estimate, time: number, acceleration: number): Estimate {
   const { east, north, pp, pv, vv } = estimate;
   const [dt, q] = [(time - estimate.time) / 1000, acceleration ** 2];
   const { lat, lon } = moved(estimate, east * dt, north * dt);
@@ -207,15 +207,15 @@ export function predict(estimate: Estimate, time: number, acceleration: number):
 }
 
 /** How many standard deviations lie between the estimate and a measured position. */
-export function surprise(estimate: Estimate, position: Point, noise: number): number {
+function surprise(estimate: Estimate, position: Point, noise: number): number {
   return Math.hypot(...offset(estimate, position)) / Math.sqrt(estimate.pp + noise ** 2);
 }
 
-export function seePosition(estimate: Estimate, position: Point, noise: number): Estimate {
+function seePosition(estimate: Estimate, position: Point, noise: number): Estimate {
   return update(estimate, offset(estimate, position), estimate.pp, estimate.pv, estimate.pp + noise ** 2);
 }
 
-export function seeVelocity(estimate: Estimate, speed: number, heading: number, noise: number): Estimate {
+function seeVelocity(estimate: Estimate, speed: number, heading: number, noise: number): Estimate {
   const [east, north] = [speed * Math.sin(heading * RADIANS), speed * Math.cos(heading * RADIANS)];
   return update(
     estimate,
@@ -226,7 +226,7 @@ export function seeVelocity(estimate: Estimate, speed: number, heading: number, 
   );
 }
 
-export function headingOf({ east, north }: Estimate): number {
+function headingOf({ east, north }: Estimate): number {
   return (Math.atan2(east, north) / RADIANS + 360) % 360;
 }
 

@@ -10,6 +10,7 @@ import {
   type ZoneIndex,
   zoneIndex,
 } from 'contraflow';
+import { LONG_GAP_S } from './fleet/cross-checks.js';
 import {
   between,
   type CleanFix,
@@ -23,7 +24,6 @@ import {
 } from './fleet/fix.js';
 import { type Follower, followVehicle, HEARD, type Heard, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
-import { LONG_GAP_S } from './fleet/witnesses.js';
 
 const settings = paramSchema({
   zones: param.data(zoneIndex),
@@ -32,7 +32,7 @@ const settings = paramSchema({
   forgetAfter: param.duration('4d', { min: '1s' }),
 });
 
-const STRAY_M = 1000;
+const OUTLIER_M = 1000;
 
 function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
   const { vehicle, cameFrom, moving } = fix;
@@ -41,10 +41,10 @@ function locate(fix: JudgedFix & Mark, zones: ZonesInForce): Located {
   const leg = distance(cameFrom, fix);
   const zonesBefore = zones.idsAt(cameFrom);
   const drives = moving && !fix.speedDerived;
-  // After a long gap, a fix at rest may as well be a stray as the end of a way.
+  // After a long gap, a fix at rest may as well be an outlier as the end of a way.
   const showsWay = leg > NOISE_M && (drives || seconds(cameFrom.time, fix.time) <= LONG_GAP_S);
   const borders = showsWay ? bordersOnTheWay({ vehicle, ...cameFrom, zones: zonesBefore }, here, zones) : undefined;
-  return { ...here, zonesBefore, borders, mayBeStray: !drives && leg <= STRAY_M };
+  return { ...here, zonesBefore, borders, mayBeStray: !drives && leg <= OUTLIER_M };
 }
 
 function bordersOnTheWay(from: ZonedPoint, to: ZonedPoint, zones: ZonesInForce): ZonedPoint[] | undefined {
@@ -89,9 +89,7 @@ export default defineService({
     ),
 });
 
-/** The rule: one fix outside a zone is no exit. It waits, with all that follows it, until the exit is sure. */
-
-export interface GeofenceEvent {
+interface GeofenceEvent {
   type: 'geofence-enter' | 'geofence-dwell' | 'geofence-exit';
   vehicle: string;
   time: number;
@@ -109,7 +107,7 @@ interface ZonedPoint extends Mark {
   zones: string[];
 }
 
-export interface Located extends ZonedPoint {
+interface Located extends ZonedPoint {
   /** The zones that hold the position before, as they are drawn now. */
   zonesBefore?: string[];
   /** Each border on the way here, if a zone was crossed in which no fix lies. */
@@ -127,19 +125,14 @@ interface Visit {
   dwelt: boolean;
 }
 
-export interface Visits {
+interface Visits {
   visits: Visit[];
   waiting: Located[];
   /** The last fix was passed over, so the way from it means nothing. */
   strayed?: boolean;
 }
 
-interface Settings {
-  dwell: number;
-  exitAfter: number;
-  forgetAfter: number;
-}
-
+type Settings = ReturnType<typeof settings>;
 type Out = Report<GeofenceEvent>;
 
 const SHORTEST_WAIT_MS = 300_000;
@@ -149,7 +142,8 @@ function eventOf(type: GeofenceEvent['type'], { zone, start }: Visit, point: Zon
   return { type, vehicle, time, lat, lon, zone, start, durationS: seconds(start, time) };
 }
 
-export function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Follower<Located, Visits, GeofenceEvent> {
+/** One fix outside a zone is no exit. It waits, with all that follow it, until the exit is sure. */
+function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Follower<Located, Visits, GeofenceEvent> {
   function moveTo(before: Visit[], point: ZonedPoint, report: Out, initial = false): Visit[] {
     const visits: Visit[] = [];
     for (const visit of before) {
@@ -214,8 +208,6 @@ export function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Followe
   };
 }
 
-/** Only the updates are stored, so that a change to the zones in `params` still takes effect under them. */
-
 interface Feature {
   type: 'Feature';
   id?: unknown;
@@ -223,7 +215,8 @@ interface Feature {
   geometry?: unknown;
 }
 
-export interface ZoneUpdates {
+/** Only the updates are stored, so that a change to the zones in `params` still takes effect under them. */
+interface ZoneUpdates {
   /** The last whole set received. It stands in for the zones in `params`. */
   all?: unknown;
   /** Single zones received since. */
@@ -240,7 +233,7 @@ function noUpdates(): ZoneUpdates {
 }
 
 /** It throws for an update that is not valid, which then becomes a dead letter and changes nothing. */
-export function applyUpdate(updates: ZoneUpdates, message: unknown): ZoneUpdates {
+function applyUpdate(updates: ZoneUpdates, message: unknown): ZoneUpdates {
   const type = (message as { type?: unknown } | null)?.type;
   if (type === 'FeatureCollection') {
     zoneIndex(message);
@@ -259,12 +252,12 @@ export function applyUpdate(updates: ZoneUpdates, message: unknown): ZoneUpdates
   return { ...updates, changed: { ...updates.changed, features }, overridden: new Set(updates.overridden).add(id) };
 }
 
-export interface ZonesInForce extends Pick<ZoneIndex, 'crossings'> {
+interface ZonesInForce extends Pick<ZoneIndex, 'crossings'> {
   idsAt(point: Point): string[];
   swappedAt(point: Point): string | undefined;
 }
 
-export function zonesInForce(given: ZoneIndex | undefined, { all, changed, overridden }: ZoneUpdates): ZonesInForce {
+function zonesInForce(given: ZoneIndex | undefined, { all, changed, overridden }: ZoneUpdates): ZonesInForce {
   const base = all ? zoneIndex(all) : given;
   const added = overridden.size > 0 ? zoneIndex(changed) : undefined;
   const ids = (find: (index: ZoneIndex) => Zone[]): string[] =>

@@ -4,7 +4,7 @@ import { isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix
 import { type Follower, followVehicle, type Report } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-export interface HarshEvent {
+interface HarshEvent {
   type: 'harsh-braking' | 'harsh-acceleration';
   vehicle: string;
   time: number;

@@ -4,7 +4,7 @@ import { type CleanFix, isPlaced, placeOf, seconds, vehicleOf } from './fleet/fi
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-export interface IdlingEvent {
+interface IdlingEvent {
   type: 'idling-start' | 'idling-end';
   vehicle: string;
   time: number;

@@ -3,7 +3,7 @@ import { defineService, param, paramSchema, type VehicleFix } from 'contraflow';
 import { placeOf, seconds, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle } from './fleet/follow-vehicle.js';
 
-export interface SilenceEvent {
+interface SilenceEvent {
   type: 'vehicle-silent' | 'vehicle-back';
   vehicle: string;
   time: number;

@@ -4,7 +4,7 @@ import { type CleanFix, isPlaced, placeOf, round, seconds, swapWarning, toKmh, v
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-export interface SpeedingEvent extends Limit {
+interface SpeedingEvent extends Limit {
   type: 'speeding-start' | 'speeding-end';
   vehicle: string;
   time: number;
@@ -80,7 +80,7 @@ export default defineService({
     ),
 });
 
-export interface Limit {
+interface Limit {
   limitKmh: number;
   zone?: string;
 }
@@ -98,12 +98,12 @@ function limitOf({ id, properties }: Zone): Limit {
   throw new TypeError(`zone "${id}" ${found}; give it a property such as "limitKmh": 50 or "maxspeed": "30 mph"`);
 }
 
-export interface SpeedZones extends Pick<ZoneIndex, 'swappedAt'> {
+interface SpeedZones extends Pick<ZoneIndex, 'swappedAt'> {
   /** Where zones overlap, the lowest holds. */
   limitAt(point: Point): Limit | undefined;
 }
 
-export function readSpeedZones(geojson: unknown): SpeedZones {
+function readSpeedZones(geojson: unknown): SpeedZones {
   const { zones, at, swappedAt } = zoneIndex(geojson);
   const limits = new Map(zones.map((zone) => [zone, limitOf(zone)]));
   const limitAt = (point: Point): Limit | undefined =>

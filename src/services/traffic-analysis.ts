@@ -127,9 +127,7 @@ export default defineService<Observation, TrafficState, Settings>({
     ),
 });
 
-/** What one cell saw in one window. Only movements add distance and time; a class says only what a vehicle is. */
-
-export interface Travel {
+interface Travel {
   vehicles: readonly string[];
   metres: number;
   seconds: number;
@@ -139,7 +137,8 @@ export interface Travel {
   longestStop: Movement | undefined;
 }
 
-export interface Tally {
+/** What one cell saw in one window. Only movements add distance and time; a class says only what a vehicle is. */
+interface Tally {
   start: number;
   end: number;
   travel: Record<Direction, Travel | undefined>;
@@ -156,11 +155,11 @@ const NO_TRAVEL: Travel = {
   longestStop: undefined,
 };
 
-export function emptyTally(start: number, end: number): Tally {
+function emptyTally(start: number, end: number): Tally {
   return { start, end, travel: { N: undefined, E: undefined, S: undefined, W: undefined }, classes: [] };
 }
 
-export function withMovement({ start, end, travel, classes }: Tally, movement: Movement): Tally {
+function withMovement({ start, end, travel, classes }: Tally, movement: Movement): Tally {
   const { vehicle, direction, metres, seconds, band, stoppedFor } = movement;
   const before = travel[direction] ?? NO_TRAVEL;
   const all = { ...travel };
@@ -175,25 +174,24 @@ export function withMovement({ start, end, travel, classes }: Tally, movement: M
   return { start, end, travel: all, classes };
 }
 
-export function withClass(tally: Tally, { vehicle, class: found, pcu }: ClassifiedVehicle): Tally {
+function withClass(tally: Tally, { vehicle, class: found, pcu }: ClassifiedVehicle): Tally {
   const others = tally.classes.filter((known) => known.vehicle !== vehicle);
   return { ...tally, classes: [...others, { vehicle, class: found, pcu }] };
 }
-
-/** The road weather of every station, with enough of its past that a replay finds the weather of its own time. */
 
 interface Spell {
   first: RoadWeather;
   lastHeard: number;
 }
 
-export type WeatherMap = ReadonlyMap<string, readonly Spell[]>;
+/** The road weather of every station, with enough of its past that a replay finds the weather of its own time. */
+type WeatherMap = ReadonlyMap<string, readonly Spell[]>;
 
 const SPELLS_KEPT = 200;
 const VALID_FOR_MS = 2 * 3_600_000;
 const FORGET_STATION_MS = 7 * 24 * 3_600_000;
 
-export function withReport(map: WeatherMap, report: RoadWeather): WeatherMap {
+function withReport(map: WeatherMap, report: RoadWeather): WeatherMap {
   const spells = map.get(report.station) ?? [];
   const last = spells.at(-1);
   const continues =
@@ -208,7 +206,7 @@ export function withReport(map: WeatherMap, report: RoadWeather): WeatherMap {
 }
 
 /** From the nearest station that was reporting then. A station without a position is the last resort. */
-export function weatherAt(map: WeatherMap, place: { lat: number; lon: number }, time: number): Measures['weather'] {
+function weatherAt(map: WeatherMap, place: { lat: number; lon: number }, time: number): Measures['weather'] {
   let nearest: RoadWeather | undefined;
   let least = Infinity;
   for (const spells of map.values()) {

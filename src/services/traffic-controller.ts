@@ -54,12 +54,7 @@ function plan(
     saturationFlow: params.saturationFlow * lanes * (weather?.speedFactor ?? 1),
   }));
   const ratios = phases.map(({ flow, saturationFlow }) => flow / saturationFlow);
-  const { greens, ...timing } = webster(ratios, {
-    lostTime: params.lostTime / 1000,
-    minGreen: params.minGreen / 1000,
-    minCycle: params.minCycle / 1000,
-    maxCycle: params.maxCycle / 1000,
-  });
+  const { greens, ...timing } = webster(ratios, params);
   return {
     type: 'signal-plan',
     ...junction,
@@ -123,14 +118,14 @@ export default defineService<Input, SignalPlan, Settings>({
     ),
 });
 
-export interface Junction {
+interface Junction {
   junction: string;
   lat: number;
   lon: number;
   phases: { name: string; directions: Direction[]; lanes: number }[];
 }
 
-export function readJunction(status: SignalStatus): Junction {
+function readJunction(status: SignalStatus): Junction {
   const { junction, phases } = status;
   if (junction === undefined) throw new Error("the record is neither a cell's traffic nor a signal with a 'junction'");
   const lat = numberIn(status.lat);
@@ -154,17 +149,7 @@ export function readJunction(status: SignalStatus): Junction {
   };
 }
 
-/** F. V. Webster, "Traffic Signal Settings", Road Research Technical Paper 39, 1958. All durations are in seconds. */
-
-export interface Limits {
-  /** For each phase. */
-  lostTime: number;
-  minGreen: number;
-  minCycle: number;
-  maxCycle: number;
-}
-
-export interface Timing {
+interface Timing {
   cycle: number;
   lostTime: number;
   flowRatio: number;
@@ -174,8 +159,13 @@ export interface Timing {
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 
-/** `ratios` holds each phase's critical flow over its saturation flow. */
-export function webster(ratios: number[], { lostTime: lostEach, minGreen, minCycle, maxCycle }: Limits): Timing {
+/**
+ * F. V. Webster, "Traffic Signal Settings", Road Research Technical Paper 39, 1958. All durations are in seconds.
+ * `ratios` holds each phase's critical flow over its saturation flow.
+ */
+function webster(ratios: number[], params: Settings): Timing {
+  const inSeconds = [params.lostTime, params.minGreen, params.minCycle, params.maxCycle].map((ms) => ms / 1000);
+  const [lostEach, minGreen, minCycle, maxCycle] = inSeconds;
   const lostTime = lostEach * ratios.length;
   const flowRatio = sum(ratios);
   const optimum = flowRatio < 1 ? (1.5 * lostTime + 5) / (1 - flowRatio) : Infinity;

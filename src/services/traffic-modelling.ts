@@ -62,10 +62,9 @@ export default defineService<TrafficState, ModelledTraffic, ReturnType<typeof sc
   },
 });
 
-/** Running means and variances that weigh all samples alike at first, and then forget the oldest. */
-
+/** A running mean and variance that weighs all samples alike at first, and then forgets the oldest. */
 type Moments = readonly [samples: number, mean: number, variance: number];
-export type Profile = Record<'speed' | 'flow' | 'density' | 'stop', Moments>;
+type Profile = Record<'speed' | 'flow' | 'density' | 'stop', Moments>;
 type Baseline = NonNullable<ModelledTraffic['baseline']>;
 
 const NONE: Moments = [0, 0, 0];
@@ -78,7 +77,7 @@ function add([samples, mean, variance]: Moments, value: number, memory: number):
 }
 
 /** `memory` is in windows. */
-export function learn(profile: Profile | undefined, state: Measures, memory: number): Profile {
+function learn(profile: Profile | undefined, state: Measures, memory: number): Profile {
   const { speed, flow, density, stop } = profile ?? EMPTY;
   return {
     speed: add(speed, state.speed, memory),
@@ -88,11 +87,11 @@ export function learn(profile: Profile | undefined, state: Measures, memory: num
   };
 }
 
-export function samplesOf(profile: Profile): number {
+function samplesOf(profile: Profile): number {
   return profile.speed[0];
 }
 
-export function baselineOf(profile: Profile, basis: Baseline['basis']): Baseline {
+function baselineOf(profile: Profile, basis: Baseline['basis']): Baseline {
   const expect = ([, mean, variance]: Moments): Expectation => ({
     mean: rounded(mean),
     deviation: rounded(Math.sqrt(variance)),
@@ -106,7 +105,7 @@ const MINUTE_MS = 60_000;
 const DAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'];
 
 /** Gives the milliseconds since Monday began, by a time zone's clock. */
-export function timeOfWeekIn(timeZone: string): (time: number) => number {
+function timeOfWeekIn(timeZone: string): (time: number) => number {
   // Formatting dates loads several megabytes of locale data.
   if (timeZone === 'UTC') return (time) => (time + 3 * 1440 * MINUTE_MS) % (7 * 1440 * MINUTE_MS);
   const format = formatIn(timeZone);

@@ -1,3 +1,4 @@
+// Finds the cycle and greens with the least delay, which the controller's closed formula only approximates.
 import { defineService, type Params, param, paramSchema } from 'contraflow';
 import { filter, map } from 'rxjs';
 import type { SignalPlan } from './traffic/records.js';
@@ -40,7 +41,6 @@ function optimise(plan: SignalPlan, limits: TimingLimits): SignalOptimum {
   };
 }
 
-/** Finds the cycle and greens with the least delay, which the controller's closed formula only approximates. */
 export default defineService<SignalPlan, SignalOptimum, TimingLimits>({
   params: readLimits,
   pipeline: (plans$, { params }) =>

@@ -1,3 +1,4 @@
+// Forecasts the speed of each cell and direction a few windows ahead.
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { clamp } from './traffic/numbers.js';
 import type { Direction, ModelledTraffic, SignalPlan } from './traffic/records.js';
@@ -76,7 +77,6 @@ function predict(traffic: ModelledTraffic, cell: Cell, context: Context, { steps
   });
 }
 
-/** Forecasts the speed of each cell and direction a few windows ahead. */
 export default defineService<Input, SpeedForecast, Settings>({
   params,
   key: (record) => record.cell,
@@ -98,7 +98,7 @@ export default defineService<Input, SpeedForecast, Settings>({
  * The next speed is `level + persistence * (speed - level) + signal * push`: it returns towards the usual level, and
  * shifts by what a change of signal plan implies. Both weights are fitted by least squares as the windows arrive.
  */
-export interface Forecaster {
+interface Forecaster {
   samples: number;
   /** The running mean of the speed. */
   mean: number;
@@ -108,13 +108,13 @@ export interface Forecaster {
   sums: { gg: number; gp: number; pp: number; gy: number; py: number };
 }
 
-export interface Terms {
+interface Terms {
   level: number;
   gap: number;
   push: number;
 }
 
-export interface Observation {
+interface Observation {
   speed: number;
   /** The usual speed at this time of week, where it is known. */
   usual: number | undefined;
@@ -128,7 +128,7 @@ const PRIOR = 0.5;
 const NO_SUMS = { gg: 0, gp: 0, pp: 0, gy: 0, py: 0 };
 
 /** `memory` is in windows. */
-export function learn(before: Forecaster | undefined, seen: Observation, memory: number): Forecaster {
+function learn(before: Forecaster | undefined, seen: Observation, memory: number): Forecaster {
   const samples = Math.min((before?.samples ?? 0) + 1, memory);
   const mean = before ? before.mean + (seen.speed - before.mean) / samples : seen.speed;
   const level = seen.usual ?? mean;
@@ -147,7 +147,7 @@ export function learn(before: Forecaster | undefined, seen: Observation, memory:
   return { samples, mean, last, sums };
 }
 
-export function forecast({ last, sums }: Forecaster, steps: number): { speed: number; persistence: number } {
+function forecast({ last, sums }: Forecaster, steps: number): { speed: number; persistence: number } {
   const [gg, pp, gy, py] = [sums.gg + 1, sums.pp + 1, sums.gy + PRIOR, sums.py + PRIOR];
   const determinant = gg * pp - sums.gp ** 2;
   const persistence = clamp((gy * pp - py * sums.gp) / determinant, 0, 1);

@@ -1,3 +1,4 @@
+// Selects, converts, pseudonymises and renames fields. With no params, records pass as they are.
 import { createHmac } from 'node:crypto';
 import { defineService, type Params, param, paramSchema } from 'contraflow';
 import { map } from 'rxjs';
@@ -74,7 +75,6 @@ function transformer({ keep, drop, convert, pseudonymise, secret, rename }: Sett
   };
 }
 
-/** Selects, converts, pseudonymises and renames fields. With no params, records pass as they are. */
 export default defineService<Fields, Fields, Settings>({
   params: readSettings,
   pipeline: (records$, { params }) => records$.pipe(map(transformer(params))),
@@ -83,7 +83,7 @@ export default defineService<Fields, Fields, Settings>({
 const REMEMBERED = 10_000;
 
 /** Gives the first 64 bits of an id's HMAC-SHA-256, in hex. A plain hash of a number plate is undone by trying them all. */
-export function pseudonyms(secret: string): (id: string) => string {
+function pseudonyms(secret: string): (id: string) => string {
   // Only a cache: the answer does not depend on it.
   const known = new Map<string, string>();
   return (id) => {

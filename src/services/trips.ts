@@ -36,15 +36,7 @@ export default defineService({
     ),
 });
 
-/** Stay-point detection: a stop is `minStop` spent within a radius, and a trip is what lies between two stops. */
-
-interface Settings {
-  minStop: number;
-  stopRadiusM: number;
-  minDistanceM: number;
-  maxGap: number;
-  forgetAfter: number;
-}
+type Settings = ReturnType<typeof settings>;
 
 type Ending = 'stop' | 'ignition off' | 'signal lost' | 'end of input';
 
@@ -53,7 +45,7 @@ interface Span {
   durationS: number;
 }
 
-export type JourneyEvent = { vehicle: string } & Mark &
+type JourneyEvent = { vehicle: string } & Mark &
   (
     | { type: 'trip-start' }
     | ({ type: 'stop' } & Span)
@@ -113,9 +105,14 @@ function reach(from: Mark, fix: Fix): number {
   return ((fix.speed ?? 0) > ROAD_SPEED ? TELEPORT_SPEED : ROAD_SPEED) * seconds(from.time, fix.time);
 }
 
-export function journeys(settings: Settings): Follower<JudgedFix, Journey, JourneyEvent> {
-  const { minStop, stopRadiusM, minDistanceM, maxGap, forgetAfter } = settings;
-
+/** Stay-point detection: a stop is `minStop` spent within a radius, and a trip is what lies between two stops. */
+function journeys({
+  minStop,
+  stopRadiusM,
+  minDistanceM,
+  maxGap,
+  forgetAfter,
+}: Settings): Follower<JudgedFix, Journey, JourneyEvent> {
   function reportStop({ arrival, from }: Parked, vehicle: string, report: Out): void {
     if (from.time - arrival.time < minStop) return;
     const durationS = seconds(arrival.time, from.time);

@@ -113,7 +113,7 @@ export default defineService({
     ),
 });
 
-export interface Place {
+interface Place {
   lat: number;
   lon: number;
   cell: string;
@@ -122,7 +122,7 @@ export interface Place {
 const MOST_STEPS = 64;
 
 /** Shares a straight line of `metres` among the cells that it crosses. The shares add up to 1. */
-export function cellsAlong(from: Place, to: Place, metres: number): Map<string, number> {
+function cellsAlong(from: Place, to: Place, metres: number): Map<string, number> {
   const resolution = resolutionOf(to.cell);
   const steps = clamp(Math.ceil((4 * metres) / h3EdgeM(resolution)), 2, MOST_STEPS);
   const east = ((to.lon - from.lon + 540) % 360) - 180;

@@ -1,3 +1,4 @@
+// Brings a station's readings to the units that road-weather takes, and takes out the values that cannot be right.
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { numberIn } from './traffic/numbers.js';
 import type { WeatherReading } from './traffic/records.js';
@@ -6,7 +7,7 @@ import { type Conversion, conversion, unitsOf } from './traffic/units.js';
 type Field = 'temperature' | 'roadTemperature' | 'precipitation' | 'humidity' | 'visibility';
 type Fault = 'not-a-number' | 'out-of-range' | 'spike';
 
-export interface CleanWeather extends WeatherReading {
+interface CleanWeather extends WeatherReading {
   type: 'weather';
   /** The values that were taken out, and why. */
   rejected?: Partial<Record<Field, Fault>>;
@@ -27,7 +28,7 @@ interface Sample {
 }
 
 /** For each field, the last accepted sample and then a rejected one that the next may yet confirm. */
-type Station = Partial<Record<Field, Sample[]>>;
+type RecentSamples = Partial<Record<Field, Sample[]>>;
 type Settings = ReturnType<typeof params>;
 
 const STEP_PERIOD = 600_000;
@@ -60,7 +61,7 @@ function isSpike(sample: Sample, earlier: Sample[], step: number): boolean {
   return earlier.length > 0 && !earlier.some(agrees);
 }
 
-function clean(reading: WeatherReading, context: ProcessContext<Station, CleanWeather>, checks: Check[]): void {
+function clean(reading: WeatherReading, context: ProcessContext<RecentSamples, CleanWeather>, checks: Check[]): void {
   const station = { ...context.state };
   const result: CleanWeather = { ...reading, type: 'weather', time: context.time };
   const reject = (field: Field, fault: Fault): void => {
@@ -88,14 +89,13 @@ function clean(reading: WeatherReading, context: ProcessContext<Station, CleanWe
   else context.divert('unusable', { ...reading, rejected: result.rejected });
 }
 
-/** Brings a station's readings to the units that road-weather takes, and takes out the values that cannot be right. */
 export default defineService<WeatherReading, CleanWeather, Settings>({
   params,
   key: (reading) => reading.station ?? 'weather',
   pipeline: (readings$, { params: settings }) => {
     const checks = checksOf(settings);
     return readings$.pipe(
-      keyedProcess<WeatherReading, Station, CleanWeather>('station', {
+      keyedProcess<WeatherReading, RecentSamples, CleanWeather>('station', {
         ttl: settings.ttl,
         onRecord: (reading, context) => clean(reading, context, checks),
       }),

@@ -5,11 +5,11 @@ import { ContraflowError } from '../base/errors.js';
 
 /** A sentence naming the candidate that `word` is probably a slip for, if one is near enough. */
 export function didYouMean(word: string, candidates: Iterable<string>): string | undefined {
-  const typed = fold(word);
+  const typed = foldName(word);
   let best: string | undefined;
   let least = Math.max(1, Math.floor(typed.length / 3)) + 1;
   for (const candidate of candidates) {
-    const slips = slipsBetween(typed, fold(candidate));
+    const slips = slipsBetween(typed, foldName(candidate));
     if (slips < least) [best, least] = [candidate, slips];
   }
   return best === undefined ? undefined : `Did you mean "${best}"?`;
@@ -20,8 +20,22 @@ export function suggestOrList(word: string, candidates: readonly string[]): stri
   return didYouMean(word, candidates) ?? (candidates.length > 0 ? `Choose from: ${candidates.join(', ')}.` : undefined);
 }
 
-function fold(word: string): string {
-  return word.toLowerCase().replace(/[-_\s]/g, '');
+const folded = new Map<string, string>();
+const MOST_NAMES_REMEMBERED = 1000;
+const LONGEST_NAME_REMEMBERED = 200;
+
+/** What is left of a name when letter case, spaces, hyphens and underscores do not count. */
+export function foldName(name: string): string {
+  let result = folded.get(name);
+  if (result === undefined) {
+    if (folded.size >= MOST_NAMES_REMEMBERED) folded.clear();
+    result = name
+      .normalize('NFKC')
+      .toLowerCase()
+      .replace(/[\s_-]/g, '');
+    if (name.length <= LONGEST_NAME_REMEMBERED) folded.set(name, result);
+  }
+  return result;
 }
 
 function slipsBetween(a: string, b: string): number {

@@ -1,3 +1,8 @@
+/**
+ * Starts and stops nodes with the user's shell commands. The node's name and site go in the environment, so they are
+ * never read as shell code.
+ */
+
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
@@ -11,7 +16,6 @@ import type { NamingProvider, ProviderContext } from './provider.js';
 const LAST_OUTPUT_MS = 200;
 const QUOTED_LENGTH = 300;
 
-/** The user's shell commands. The node's name and site go in the environment, so they are never read as shell code. */
 export class CommandProvider implements NamingProvider {
   private readonly running = new Set<ChildProcess>();
 

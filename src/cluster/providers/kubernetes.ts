@@ -108,7 +108,7 @@ function reasonIn(body: unknown): string {
 }
 
 /** The official client is large, so it is an optional peer that is loaded on first use. */
-export type Library = typeof Kubernetes;
+type Library = typeof Kubernetes;
 
 const PACKAGE = '@kubernetes/client-node';
 /** What the client makes up when it finds no settings at all. */
@@ -130,7 +130,7 @@ export async function loadKubernetes(places = [import.meta.url, join(process.cwd
 }
 
 /** With no file: $KUBECONFIG, ~/.kube/config, or else the pod's service account. */
-export function readKubeconfig(library: Library, file?: string, context?: string): Kubernetes.KubeConfig {
+function readKubeconfig(library: Library, file?: string, context?: string): Kubernetes.KubeConfig {
   const config = new library.KubeConfig();
   const subject = file ? `The kubeconfig ${file}` : 'The default kubeconfig';
   try {
@@ -155,6 +155,6 @@ export function readKubeconfig(library: Library, file?: string, context?: string
   return config;
 }
 
-export function refusal(message: string, hint?: string): ContraflowError {
+function refusal(message: string, hint?: string): ContraflowError {
   return new ContraflowError('PROVIDER_FAILED', { message, hint });
 }

@@ -1,3 +1,8 @@
+/**
+ * Runs nodes as child processes of this one. Each drains and ends when its channel to the parent closes, which also
+ * happens when the parent is killed.
+ */
+
 import { type ChildProcess, fork } from 'node:child_process';
 import { rm } from 'node:fs/promises';
 import { resolve } from 'node:path';
@@ -7,7 +12,6 @@ import type { NamingProvider, ProviderContext } from './provider.js';
 
 const DRAIN_MS = 45_000;
 
-/** Nodes as children of this one. Each drains and ends when its channel to the parent closes, as it does at a kill too. */
 export class ProcessProvider implements NamingProvider {
   private readonly children = new Map<string, { child: ChildProcess; ended: Promise<unknown> }>();
 

@@ -8,7 +8,7 @@ import type { Revision } from '../../scaler/framework.js';
 import { GuardedScheduler } from '../../scaler/live/guarded-scheduler.js';
 import type { WorkflowLoad } from '../../scaler/live/load.js';
 import { OutsideLimits } from '../../scaler/live/outside-limits.js';
-import { GROW_ABOVE } from '../../scaler/live/placement.js';
+import { GROW_ABOVE } from '../../scaler/live/stages.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Allocation, Model, ServiceModel } from '../../workflow/scheduler-contract.js';
 import { declaredSites } from '../../workflow/scheduling.js';
@@ -30,11 +30,11 @@ import type { DesiredState } from './scaling-store.js';
 const LINGER_MS = 3000;
 const FITTED = 'The nodes were fitted to the pools, pins, slots and budget.';
 
-export interface AutoscalerParts extends Omit<ProvisionerParts, 'note'> {
+interface AutoscalerParts extends Omit<ProvisionerParts, 'note'> {
   record(entry: Omit<HistoryEntry, 'at'>): void;
 }
 
-export interface ClusterView {
+interface ClusterView {
   plan: Plan;
   shape: WorkflowShape;
   load: WorkflowLoad;
@@ -153,13 +153,12 @@ export class Autoscaler {
   }
 }
 
-/** The rule: no node is started for a service that waits until the replicas it has are seen to scale. */
-
 /** Totals come by the transaction, so a shorter stretch is mostly chance. */
 const PACE_MS = 1900;
 /** The proof takes a dozen calls in a row, and for longer ones that is longer than a node takes to start. */
 const LONGEST_CALL_MS = 5000;
 
+/** Lets no node be started for a service that awaits calls until the replicas that it has are seen to scale. */
 export class GrowthLimiter {
   private readonly outside: OutsideLimits;
 

@@ -1,4 +1,10 @@
+/**
+ * Measures the whole cluster on every node, so that whichever node takes the lead can start its autoscaler at once. It
+ * also adds what the scaler knows to the status.
+ */
+
 import { messageOf } from '../../base/errors.js';
+import type { History } from '../../runtime/changes/history.js';
 import { Samples } from '../../runtime/executor/progress.js';
 import { measure, shapeOf } from '../../runtime/observe/measurements.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
@@ -7,7 +13,8 @@ import { sumOf } from '../../scaler/capacity.js';
 import { admitting, withinLimits } from '../../scaler/constraints.js';
 import { Estimator } from '../../scaler/live/estimator.js';
 import { ObjectiveTracker, schedulingStatus } from '../../scaler/objective.js';
-import type { ClusterNode } from '../node.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { NodeContext } from '../context.js';
 import type { NodeReport } from '../peers.js';
 import { zoneOf } from '../stages.js';
 import { Autoscaler } from './autoscaler.js';
@@ -23,7 +30,14 @@ export interface ScalerSettings extends NodePaths {
   released(): void;
 }
 
-/** Measures the whole cluster on every node, so that whichever takes the lead can autoscale at once. */
+interface ScaledNode {
+  readonly context: NodeContext;
+  readonly plan: Plan;
+  readonly leads: boolean;
+  readonly peers: { readonly nodes: NodeReport[] };
+  readonly changes: { readonly history: Pick<History, 'add'> };
+}
+
 export class ClusterScaler {
   private readonly estimator = new Estimator(() => {});
   private readonly objective = new ObjectiveTracker();
@@ -34,7 +48,7 @@ export class ClusterScaler {
   private inTouchSince = Infinity;
 
   constructor(
-    private readonly node: ClusterNode,
+    private readonly node: ScaledNode,
     private readonly settings: ScalerSettings,
   ) {
     const { workflowFile, dataDir } = settings;

@@ -1,4 +1,7 @@
-/** The rule: Kafka gives each node of a zone as many tasks as any other, so the weakest with the most sets the pace. */
+/**
+ * Translates between a cluster's nodes and a scheduler's replicas, with no I/O: the machines that can be had become a
+ * model, and an allocation becomes the machines that the providers should run.
+ */
 
 import { clamp, costOf, REPLICA, replicaSite, resourcesOf, sumOf, TOLERANCE } from '../../scaler/capacity.js';
 import { inOrderOfPreference } from '../../scaler/constraints.js';
@@ -26,7 +29,10 @@ export function serves({ site, pinnedOnly }: Pick<Machine, 'site' | 'pinnedOnly'
   return zone === ANYWHERE ? !pinnedOnly : site === zone;
 }
 
-/** How many replicas those machines are worth to a service of that zone. */
+/**
+ * How many replicas those machines are worth to a service of that zone. Kafka gives each node of a zone as many tasks
+ * as any other, so the weakest node with the most tasks sets the pace.
+ */
 export function replicasWorth(machines: Machine[], zone: string, work: Work, partitions: number): number {
   const hosts = machines.filter((machine) => serves(machine, zone));
   if (hosts.length === 0) return 0;
@@ -73,8 +79,6 @@ export function availableAt(
   const fitting = Math.floor((slots - sumOf(there, (machine) => machine.slots)) / kind.slots);
   return Array.from({ length: Math.max(0, Math.min(fitting, partitions - there.length)) }, () => ({ ...kind }));
 }
-
-/** Turns an allocation of replicas into the nodes that the providers should run. It is pure. */
 
 export interface Need {
   zone: string;
@@ -144,13 +148,11 @@ function preferred(model: Model, { pool }: Need, present: Machine[], offered: Ma
   return among.find(({ site }) => site === first.site);
 }
 
-/** A cluster's measurements and nodes, in the terms of the scheduler contract. */
-
 /** No pool grows to more than this many times the replicas that it would keep busy. */
 const MOST_ROOM = 2;
 
 /**
- * A node's slot holds one replica of each service, and a model's holds one in all. So the replicas that ride along
+ * A node's slot holds one replica of each service, and a model's holds one in all. So the replicas that share slots
  * with a site's largest pool are added to its slots, and their price to the budget.
  */
 export function federatedModel(load: WorkflowLoad, spec: WorkflowSpec, inventory: Inventory, held: Allocation): Model {

@@ -1,4 +1,8 @@
-/** Takes each request from starting to up to stopped. The store is written before a provider is called, so no node is lost track of. */
+/**
+ * Starts and stops nodes through the sites' providers. A request for a node goes from starting to up to stopped, and
+ * each step is stored before a provider is called, so that the next leader knows of every node.
+ */
+
 import { randomBytes } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -28,7 +32,7 @@ export interface ProvisionerParts {
   note(summary: string, reason: string): void;
 }
 
-/** One for each spell as leader. Its clocks start then, so the nodes' clocks need not agree. */
+/** A node makes one each time that it takes the lead. Its clocks start then, so the nodes' clocks need not agree. */
 export class Provisioner {
   readonly calls: ProviderCalls;
   private readonly phases = new Map<string, { phase: string; since: number }>();
@@ -97,7 +101,7 @@ export class Provisioner {
     return rank >= 0 && rank < this.ownedAt(site, nodes).length;
   }
 
-  /** Nodes that a provider counts may be older than the store. They are released like any others. */
+  /** Nodes that a provider counts may be older than the stored requests. They are released like any others. */
   private async adopt(nodes: NodeReport[], sites: Record<string, SiteSpec>): Promise<void> {
     for (const [site, declared] of Object.entries(sites)) {
       const spec = this.parts.providers.at(site)?.spec;
@@ -142,7 +146,7 @@ interface Call {
 }
 
 /** Calls the providers in the order that their interface promises, and never waits for them. */
-export class ProviderCalls {
+class ProviderCalls {
   /** Once the lead has passed on, nothing more is begun. */
   closed = false;
   private readonly starts = new Map<string, Call>();

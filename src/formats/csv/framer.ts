@@ -3,10 +3,10 @@ import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, TOO_MANY_CELLS, tooLarge } from '../..
 import type { RawMessage } from '../../storage/entries.js';
 import { pathsOf, timeFieldOf } from '../../workflow/field-spec.js';
 import type { FieldSpec, SourceSpec } from '../../workflow/spec.js';
-import { didYouMean } from '../../workflow/suggest.js';
+import { didYouMean, foldName } from '../../workflow/suggest.js';
 import { readContent } from '../content.js';
 import { type Frame, type Framer, LineError, lineContent } from '../framer.js';
-import { foldName, isRoundedTime } from '../values.js';
+import { isRoundedTime } from '../values.js';
 import { type CsvLayout, type CsvSettings, columnNames, readPreamble } from './layout.js';
 import { AMBIGUOUS, type NumberStyle, numberJson, textColumns } from './numbers.js';
 import { readRow } from './rows.js';

@@ -1,7 +1,7 @@
 /** Reads numbers as spreadsheets write them. A mark that may be either decimal or thousands is never guessed. */
 import { pathsOf, typeOf } from '../../workflow/field-spec.js';
 import type { FieldMap } from '../../workflow/spec.js';
-import { foldName } from '../values.js';
+import { foldName } from '../../workflow/suggest.js';
 
 export type DecimalMark = '.' | ',';
 

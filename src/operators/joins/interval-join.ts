@@ -17,28 +17,12 @@ import {
   timeAt,
 } from './sides.js';
 
-const OUTER = ['left', 'right', 'full'] as const;
-type Outer = (typeof OUTER)[number];
-
-export interface IntervalJoinOptions extends JoinOptions {
-  /** How long before a left record its partners may be. Left out: 0. */
-  before?: Duration;
-  /** How long after it they may be. Left out: 0. */
-  after?: Duration;
-  /** Whose records are emitted alone once no partner can come. Left out: they are counted as `unmatched`. */
-  outer?: Outer;
-}
-
-interface Candidate extends Held {
-  readonly matched: boolean;
-}
-
-/** `flushed`: how far a provisional timer has looked. What is kept from before it does not count towards the limit. */
-type Candidates = Sides<Candidate> & { readonly flushed?: number };
-
-type Result = Joined<unknown, unknown>;
-
-/** Emits each pair of one key whose right record lies from `before` to `after` the left one, both ends included. */
+/**
+ * Emits each pair of one key whose right record lies from `before` to `after` the left one, both ends included.
+ *
+ * @example
+ * records$.pipe(intervalJoin('passage', { left: 'entries', right: 'exits', after: '30m' }));
+ */
 export function intervalJoin<Left, Right>(
   name: string,
   options: IntervalJoinOptions & { outer?: undefined },
@@ -117,6 +101,27 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
     },
   });
 }
+
+const OUTER = ['left', 'right', 'full'] as const;
+type Outer = (typeof OUTER)[number];
+
+export interface IntervalJoinOptions extends JoinOptions {
+  /** How long before a left record its partners may be. Left out: 0. */
+  before?: Duration;
+  /** How long after it they may be. Left out: 0. */
+  after?: Duration;
+  /** Whose records are emitted alone once no partner can come. Left out: they are counted as `unmatched`. */
+  outer?: Outer;
+}
+
+interface Candidate extends Held {
+  readonly matched: boolean;
+}
+
+/** `flushed`: how far a provisional timer has looked. What is kept from before it does not count towards the limit. */
+type Candidates = Sides<Candidate> & { readonly flushed?: number };
+
+type Result = Joined<unknown, unknown>;
 
 function asMatched(candidate: Candidate): Candidate {
   return candidate.matched ? candidate : { ...candidate, matched: true };

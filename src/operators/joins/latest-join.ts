@@ -16,14 +16,12 @@ import {
   timeAt,
 } from './sides.js';
 
-export interface LatestJoinOptions extends JoinOptions {
-  /** A right record older than this, at the left record's time, is no match. */
-  maxAge: Duration;
-}
-
 /**
  * Gives each left record the right record that was the latest at its event time, if any. A left record waits until the
  * fleet's clock reaches it, so the result does not depend on which input runs ahead.
+ *
+ * @example
+ * records$.pipe(latestJoin('weather', { left: 'buses', right: 'weather', maxAge: '1h' }));
  */
 export function latestJoin<Left, Right>(
   name: string,
@@ -65,4 +63,9 @@ export function latestJoin<Left, Right>(
       hold(context, sides, due > horizon ? due : Math.min(timeAt(sides.left, 0), recheckTime(context, due)));
     },
   });
+}
+
+export interface LatestJoinOptions extends JoinOptions {
+  /** A right record older than this, at the left record's time, is no match. */
+  maxAge: Duration;
 }

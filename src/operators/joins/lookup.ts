@@ -1,19 +1,12 @@
 import { map, type OperatorFunction } from 'rxjs';
-import { foldName } from '../../formats/values.js';
-import { suggestOrList } from '../../workflow/suggest.js';
+import { foldName, suggestOrList } from '../../workflow/suggest.js';
 
-type Fields = Record<string, unknown>;
-
-export interface LookupOptions<In> {
-  /** The value to look for. It is compared as text, so 550 finds "550". */
-  key(record: In): string | number | undefined | null;
-  /** For a list of rows: the column that holds their keys. */
-  column?: string;
-  /** For a list of rows: other columns that must exist. Rows have them by these names, however the file spells them. */
-  needs?: readonly string[];
-}
-
-/** Pairs each record with its row of a fixed table, if it has one. The table is a list of rows, or a map by key. */
+/**
+ * Pairs each record with its row of a fixed table, if it has one. The table is a list of rows, or a map by key.
+ *
+ * @example
+ * fixes$.pipe(lookup(params.drivers, { key: (fix) => fix.vehicle, column: 'vehicle' }));
+ */
 export function lookup<In, Row = Fields>(
   table: unknown,
   { key, column, needs = [] }: LookupOptions<In>,
@@ -27,6 +20,17 @@ export function lookup<In, Row = Fields>(
     const wanted = key(record);
     return [record, wanted === undefined || wanted === null ? undefined : (rows.get(keyText(wanted)) as Row)];
   });
+}
+
+type Fields = Record<string, unknown>;
+
+export interface LookupOptions<In> {
+  /** The value to look for. It is compared as text, so 550 finds "550". */
+  key(record: In): string | number | undefined | null;
+  /** For a list of rows: the column that holds their keys. */
+  column?: string;
+  /** For a list of rows: other columns that must exist. Rows have them by these names, however the file spells them. */
+  needs?: readonly string[];
 }
 
 function keyText(key: unknown): string {

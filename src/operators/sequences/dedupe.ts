@@ -4,6 +4,33 @@ import { DEFAULT_IDLE_MS, holding } from '../holding.js';
 import { inserted, isArray, type List, toArray } from '../list.js';
 import { Settings } from '../settings.js';
 
+/**
+ * Passes the first of each identity, and counts the rest as skipped with the reason `duplicate`.
+ *
+ * @example
+ * fixes$.pipe(dedupe('seen', { by: (fix) => fix.time, within: '5m' }));
+ */
+export function dedupe<In>(name: string, options: DedupeOptions<In>): MonoTypeOperatorFunction<In> {
+  const settings = new Settings('dedupe', name);
+  settings.callback('by', options.by);
+  const within = settings.duration('within', options.within);
+  return holding<In, Seen, In>(name, 'key', DEFAULT_IDLE_MS, {
+    due: (seen) => seen.since + within,
+    add(seen, record, clock, emitter) {
+      const given = options.by(record) ?? settings.refuse('by gave nothing for this record');
+      const id = typeof given === 'object' ? JSON.stringify(given) : given;
+      if (!Number.isNaN(id) && includes(seen, id)) {
+        emitter.skip('duplicate');
+        return seen;
+      }
+      emitter.emit(record);
+      // From the key's newest time, so that an old record is remembered as long as a fresh one.
+      return inserted(seen, seen.length, { id, since: clock + 1 });
+    },
+    release() {},
+  });
+}
+
 export interface DedupeOptions<In> {
   /** What makes two records of a key the same. Arrays and objects are compared as JSON. */
   by(record: In): unknown;
@@ -33,26 +60,4 @@ function indexOf(seen: List<Seen>): Set<unknown> {
     identities.set(seen, index);
   }
   return index;
-}
-
-/** Passes the first of each identity, and counts the rest as skipped with the reason `duplicate`. */
-export function dedupe<In>(name: string, options: DedupeOptions<In>): MonoTypeOperatorFunction<In> {
-  const settings = new Settings('dedupe', name);
-  settings.callback('by', options.by);
-  const within = settings.duration('within', options.within);
-  return holding<In, Seen, In>(name, 'key', DEFAULT_IDLE_MS, {
-    due: (seen) => seen.since + within,
-    add(seen, record, clock, outlet) {
-      const given = options.by(record) ?? settings.refuse('by gave nothing for this record');
-      const id = typeof given === 'object' ? JSON.stringify(given) : given;
-      if (!Number.isNaN(id) && includes(seen, id)) {
-        outlet.skip('duplicate');
-        return seen;
-      }
-      outlet.emit(record);
-      // From the key's newest time, so that an old record is remembered as long as a fresh one.
-      return inserted(seen, seen.length, { id, since: clock + 1 });
-    },
-    release() {},
-  });
 }

@@ -4,7 +4,12 @@ import { keyedProcess } from '../keyed-process.js';
 import { Settings } from '../settings.js';
 import type { StateOptions } from '../tracked-operator.js';
 
-/** Passes a key's first record, and each whose selected value differs in content from the one before. */
+/**
+ * Passes a key's first record, and each whose selected value differs in content from the one before.
+ *
+ * @example
+ * fixes$.pipe(onChange('ignition', (fix) => fix.ignition));
+ */
 export function onChange<In>(
   name: string,
   select: (record: In) => unknown,

@@ -4,7 +4,12 @@ import { type ClockOptions, DEFAULT_IDLE_MS, holding } from '../holding.js';
 import { countWhile, inserted } from '../list.js';
 import { Settings } from '../settings.js';
 
-/** Holds each record for `delay`, and emits a key's records in order of event time. Ties keep their order. */
+/**
+ * Holds each record for `delay`, and emits a key's records in order of event time. Ties keep their order.
+ *
+ * @example
+ * fixes$.pipe(reorder('order', { delay: '10s' }));
+ */
 export function reorder<In>(name: string, options: ClockOptions & { delay: Duration }): MonoTypeOperatorFunction<In> {
   const settings = new Settings('reorder', name);
   const delay = settings.duration('delay', options.delay);
@@ -18,6 +23,6 @@ export function reorder<In>(name: string, options: ClockOptions & { delay: Durat
       timers?.setTimer(time + delay);
       return inserted(waiting, at, { record, time });
     },
-    release: (held, outlet) => outlet.emit(held.record, held.time),
+    release: (held, emitter) => emitter.emit(held.record, held.time),
   });
 }

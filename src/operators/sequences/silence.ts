@@ -3,31 +3,12 @@ import type { Duration } from '../../base/quantities.js';
 import { keyedProcess, type ProcessContext } from '../keyed-process.js';
 import { Settings } from '../settings.js';
 
-export interface SilenceOptions {
-  after: Duration;
-  /** How long a silent key is remembered, so that its return can be reported. Default `1d`. */
-  ttl?: Duration;
-}
-
-export interface SilenceEvent<In> {
-  key: string;
-  phase: 'silent' | 'back';
-  /** The time of the newest record before the silence. */
-  lastSeen: number;
-  /** When the key counted as silent, or the time of the record that it came back with. */
-  time: number;
-  /** The newest record: the one before the silence, or the one that it came back with. */
-  last: In;
-}
-
-interface Watch<In> {
-  last: In;
-  lastSeen: number;
-  /** Undefined once it has been reported. */
-  silentAt: number | undefined;
-}
-
-/** Reports a key that sends nothing for longer than `after`, once, and again when it is back. */
+/**
+ * Reports a key that sends nothing for longer than `after`, once, and again when it is back.
+ *
+ * @example
+ * fixes$.pipe(silence('quiet', { after: '10m' }));
+ */
 export function silence<In>(name: string, options: SilenceOptions): OperatorFunction<In, SilenceEvent<In>> {
   const settings = new Settings('silence', name);
   const after = settings.duration('after', options.after, 1);
@@ -70,4 +51,28 @@ export function silence<In>(name: string, options: SilenceOptions): OperatorFunc
       context.setTimer(time + ttl);
     },
   });
+}
+
+export interface SilenceOptions {
+  after: Duration;
+  /** How long a silent key is remembered, so that its return can be reported. Default `1d`. */
+  ttl?: Duration;
+}
+
+export interface SilenceEvent<In> {
+  key: string;
+  phase: 'silent' | 'back';
+  /** The time of the newest record before the silence. */
+  lastSeen: number;
+  /** When the key counted as silent, or the time of the record that it came back with. */
+  time: number;
+  /** The newest record: the one before the silence, or the one that it came back with. */
+  last: In;
+}
+
+interface Watch<In> {
+  last: In;
+  lastSeen: number;
+  /** Undefined once it has been reported. */
+  silentAt: number | undefined;
 }

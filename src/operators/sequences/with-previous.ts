@@ -2,7 +2,12 @@ import type { OperatorFunction } from 'rxjs';
 import { keyedProcess } from '../keyed-process.js';
 import type { StateOptions } from '../tracked-operator.js';
 
-/** `pairwise` for each key, in order of arrival. A key's first record emits nothing. */
+/**
+ * `pairwise` for each key, in order of arrival. A key's first record emits nothing.
+ *
+ * @example
+ * points$.pipe(withPrevious('last'), map(([from, to]) => distance(from, to)));
+ */
 export function withPrevious<In>(
   name: string,
   { ttl }: StateOptions = {},

@@ -5,16 +5,12 @@ import type { StateOptions } from '../tracked-operator.js';
 import type { Aggregate } from './aggregates.js';
 import { emitResult, type OpenWindow, type WindowResult } from './time-window.js';
 
-export interface CountWindowOptions<In, Acc, Out> extends StateOptions {
-  size: number;
-  /** A window starts every this many records. Left out: `size`. */
-  slide?: number;
-  aggregate: Aggregate<In, Acc, Out>;
-}
-
-type Filling<Acc> = OpenWindow<Acc> & { readonly count: number };
-
-/** One result for each `size` records of a key, in order of arrival. A window that never fills gives none. */
+/**
+ * One result for each `size` records of a key, in order of arrival. A window that never fills gives none.
+ *
+ * @example
+ * fixes$.pipe(countWindow('ten', { size: 10, aggregate: aggregates.mean((fix) => fix.speed) }));
+ */
 export function countWindow<In, Acc, Out>(
   name: string,
   { size, slide = size, aggregate, ttl }: CountWindowOptions<In, Acc, Out>,
@@ -43,3 +39,12 @@ export function countWindow<In, Acc, Out>(
     },
   });
 }
+
+export interface CountWindowOptions<In, Acc, Out> extends StateOptions {
+  size: number;
+  /** A window starts every this many records. Left out: `size`. */
+  slide?: number;
+  aggregate: Aggregate<In, Acc, Out>;
+}
+
+type Filling<Acc> = OpenWindow<Acc> & { readonly count: number };

@@ -3,10 +3,12 @@ import type { Duration } from '../../base/quantities.js';
 import { Settings } from '../settings.js';
 import { alignedWindows, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
-/** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
-const MOST_OVERLAP = 1000;
-
-/** Overlapping windows of `size`, one starting every `hop`. */
+/**
+ * Overlapping windows of `size`, one starting every `hop`.
+ *
+ * @example
+ * fixes$.pipe(hoppingWindow('recent', { size: '5m', hop: '1m', aggregate: aggregates.count() }));
+ */
 export function hoppingWindow<In, Acc, Out>(
   name: string,
   options: TimeWindowOptions<In, Acc, Out> & { size: Duration; hop: Duration },
@@ -18,3 +20,6 @@ export function hoppingWindow<In, Acc, Out>(
   if (size > hop * MOST_OVERLAP) settings.refuse(`a hop of ${hop} ms puts each record in over ${MOST_OVERLAP} windows`);
   return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
 }
+
+/** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
+const MOST_OVERLAP = 1000;

@@ -4,7 +4,12 @@ import { countWhile, replaced, toArray } from '../list.js';
 import { Settings } from '../settings.js';
 import { openWindow, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
-/** One result for each run of records less than `gap` apart. A session ends `gap` after its last record. */
+/**
+ * One result for each run of records less than `gap` apart. A session ends `gap` after its last record.
+ *
+ * @example
+ * fixes$.pipe(sessionWindow('trip', { gap: '10m', aggregate: aggregates.count() }));
+ */
 export function sessionWindow<In, Acc, Out>(
   name: string,
   options: TimeWindowOptions<In, Acc, Out> & { gap: Duration },

@@ -1,7 +1,11 @@
+/**
+ * What the time windows share: keeping a key's open windows, closing them, and revising a result that was given early.
+ */
+
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../../base/quantities.js';
 import { ambient } from '../ambient.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, type Holder, holding, type Outlet } from '../holding.js';
+import { type ClockOptions, DEFAULT_IDLE_MS, type Emitter, type Holder, holding } from '../holding.js';
 import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from '../list.js';
 import type { Settings } from '../settings.js';
 import { type Aggregate, resultOf } from './aggregates.js';
@@ -30,7 +34,7 @@ export interface OpenWindow<Acc = unknown> {
   readonly given?: 'whole' | 'outdated';
 }
 
-export type AddToWindows<In> = Holder<In, OpenWindow, never>['add'];
+type AddToWindows<In> = Holder<In, OpenWindow, never>['add'];
 
 /** A window after a record was added to it. `revises`: a result for it was given before. */
 export function openWindow(start: number, end: number, accumulator: unknown, revises: boolean): OpenWindow {
@@ -39,22 +43,22 @@ export function openWindow(start: number, end: number, accumulator: unknown, rev
 
 /** If the aggregate throws, the window becomes a dead letter. Kept, it would hold up its key's later windows. */
 export function emitResult<Acc, Out>(
-  outlet: Outlet<WindowResult<Out>>,
+  emitter: Emitter<WindowResult<Out>>,
   { start, end, accumulator }: OpenWindow<Acc>,
   aggregate: Aggregate<never, Acc, Out>,
   revised = false,
 ): void {
   let result: WindowResult<Out>;
   try {
-    result = { key: outlet.key, start, end, value: resultOf(aggregate, accumulator) };
+    result = { key: emitter.key, start, end, value: resultOf(aggregate, accumulator) };
   } catch (error) {
     ambient.turn?.reject({ start, end, accumulator }, error);
     return;
   }
-  outlet.emit(revised ? { ...result, revised } : result, end - 1);
+  emitter.emit(revised ? { ...result, revised } : result, end - 1);
 }
 
-/** What the time windows share. They differ in `assign`, which is told when a window with a given end closes. */
+/** The time windows differ in `assign`, which is told when a window with a given end closes. */
 export function timeWindow<In, Acc, Out>(
   name: string,
   settings: Settings,
@@ -65,16 +69,16 @@ export function timeWindow<In, Acc, Out>(
   const summary: Aggregate<In, unknown, Out> = takingRevisions(aggregate);
   const lateness = settings.duration('allowedLateness', allowedLateness);
   const closesAt = (end: number): number => end - 1 + lateness;
-  const release = ({ start, end, accumulator, given }: OpenWindow, outlet: Outlet<WindowResult<Out>>): void => {
+  const release = ({ start, end, accumulator, given }: OpenWindow, emitter: Emitter<WindowResult<Out>>): void => {
     if (given === 'whole') return;
-    emitResult(outlet, { start, end, accumulator }, summary, given !== undefined);
+    emitResult(emitter, { start, end, accumulator }, summary, given !== undefined);
   };
   return holding<In, OpenWindow, WindowResult<Out>>(name, settings.clock(clock), settings.duration('idle', idle), {
     due: (window) => closesAt(window.end),
     add: assign(summary, closesAt),
     release,
-    flush(window, outlet) {
-      release(window, outlet);
+    flush(window, emitter) {
+      release(window, emitter);
       return window.given === 'whole' ? window : { ...window, given: 'whole' };
     },
   });
@@ -112,8 +116,6 @@ export function alignedWindows<In>(
   };
 }
 
-/** The rule: a window that reads another window's results counts each once, even one that is given again. */
-
 interface Part {
   readonly record: { key: string; start: number; revised?: true };
   readonly time: number;
@@ -133,9 +135,8 @@ function isWindowResult(record: unknown): record is Part['record'] {
   return typeof key === 'string' && typeof start === 'number' && typeof end === 'number';
 }
 
-export function takingRevisions<In, Acc, Out>(
-  aggregate: Aggregate<In, Acc, Out>,
-): Aggregate<In, Acc | WithParts<Acc>, Out> {
+/** Makes a window that reads another window's results count each once, even a result that is given again. */
+function takingRevisions<In, Acc, Out>(aggregate: Aggregate<In, Acc, Out>): Aggregate<In, Acc | WithParts<Acc>, Out> {
   const apart = (kept: Acc | WithParts<Acc>): WithParts<Acc> =>
     hasParts(kept) ? kept : { $parts: EMPTY_LIST, rest: kept };
   const added = (rest: Acc, parts: Part[]): Acc =>

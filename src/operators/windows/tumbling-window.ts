@@ -3,7 +3,12 @@ import type { Duration } from '../../base/quantities.js';
 import { Settings } from '../settings.js';
 import { alignedWindows, type TimeWindowOptions, timeWindow, type WindowResult } from './time-window.js';
 
-/** One result for each key and each period of `size` in which it has records. */
+/**
+ * One result for each key and each period of `size` in which it has records.
+ *
+ * @example
+ * fixes$.pipe(tumblingWindow('minute', { size: '1m', aggregate: aggregates.count() }));
+ */
 export function tumblingWindow<In, Acc, Out>(
   name: string,
   options: TimeWindowOptions<In, Acc, Out> & { size: Duration },

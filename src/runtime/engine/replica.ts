@@ -106,7 +106,7 @@ export class Replica implements ReplicaScope {
     this.listener.waited(replicaMs);
   }
 
-  stray(reached: string, value: unknown): void {
+  outsideTurn(reached: string, value: unknown): void {
     const problem =
       `a value reached ${reached} outside its record's turn, from a promise or a timer (mergeMap, delay, bufferTime). ` +
       'Use mapAsync to await, and a window or keyedProcess to wait';
@@ -142,7 +142,7 @@ export class Replica implements ReplicaScope {
       next: (value) => {
         if (ambient.turn) this.emit(ambient.turn as Turn, value);
         else if (this.program.definition.untracked) this.emitUntracked(value);
-        else this.stray('the output', value);
+        else this.outsideTurn('the output', value);
       },
       error: (error) => {
         if (ambient.turn) (ambient.turn as Turn).fail(error);

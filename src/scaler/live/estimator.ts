@@ -1,8 +1,12 @@
-/** Turns the runtime's totals into a model. Rates flow down from the sources, so a bottleneck hides no demand. */
+/**
+ * Turns the runtime's totals into the load of each service: its rate, its cost and any hot key. Rates flow down from
+ * the sources, so a bottleneck hides no demand.
+ */
+
 import type { TrialReport, VersionFigures } from '../../runtime/public/changes.js';
 import type { HotKey, Measurements, ServiceShape, TopKey, WorkflowShape } from '../../runtime/public/scaling.js';
-import { RateMeter, WorkMeter } from '../meters.js';
-import type { Cost, Load, ServiceLoad, WorkflowLoad } from './load.js';
+import { type Cost, RateMeter, WorkMeter } from '../meters.js';
+import type { Load, ServiceLoad, WorkflowLoad } from './load.js';
 
 /** A file with a backlog is offered at up to this multiple of the pace at which it is taken. */
 const FILE_SPEED_UP = 4;
@@ -161,18 +165,19 @@ function offeredRate({ finite, arrivals, work, backlog }: SourceTrack): number {
   return Math.max(taken, Math.min(taken, backlog) * FILE_SPEED_UP);
 }
 
-/** What a version will cost and emit live, from how it did in its trial. */
-
 /** A trial runs cold code one record at a time, so a smaller difference between two versions says nothing. */
 const NOISE_MS = 0.2;
 
-export interface Figures {
+interface Figures {
   cost?: Cost;
   selectivity: number;
 }
 
-/** The running version was tried too, so the way its trial differs from its live figures corrects the new one's. */
-export function expectedOf({ records, old, new: next }: TrialReport, live: Figures | undefined): Figures | undefined {
+/**
+ * What a version will cost and emit live, judged by its trial. The running version was tried too, so the way its trial
+ * differs from its live figures corrects the new one's.
+ */
+function expectedOf({ records, old, new: next }: TrialReport, live: Figures | undefined): Figures | undefined {
   if (records === 0) return undefined;
   const tried = costIn(next);
   if (!old || !live?.cost) return { cost: tried, selectivity: next.outputs / records };
@@ -195,8 +200,6 @@ function corrected(live: number, before: number, after: number): number {
   return after > before ? live + after - before : (live * after) / before;
 }
 
-/** Finds a key that is too much for the one replica that can ever hold it. */
-
 const LEAST_SHARE = 0.25;
 /** Replicas that the key alone would keep busy. It cools at less than it heats at, so that it is reported once. */
 const HOT_ABOVE = 0.9;
@@ -206,7 +209,8 @@ const LEAST_MS = 0.05;
 /** A share from a sample wanders, and the pool's limit should not wander with it. */
 const SHARE_MOVED = 0.15;
 
-export function hotKeyOf({ topKey, rate, cost }: ServiceLoad, before: HotKey | undefined): HotKey | undefined {
+/** Finds a key that is too much for the one replica that can ever hold it. */
+function hotKeyOf({ topKey, rate, cost }: ServiceLoad, before: HotKey | undefined): HotKey | undefined {
   if (!topKey || !cost) return before;
   const ms = cost.cpuMs + cost.waitMs;
   const busy = (topKey.share * rate * ms) / 1000;

@@ -13,7 +13,7 @@ const MODULE_ANSWER_MS = 3000;
 /** A scheduler that fails now and then has one problem, not many. */
 const RECOVERED_MS = 10_000;
 
-export type SchedulerChoice = Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>;
+type SchedulerChoice = Pick<SchedulingSpec, 'scheduler' | 'bundle' | 'params'>;
 export type SchedulerOpener = (choice: SchedulerChoice) => Promise<OpenScheduler>;
 
 interface Allocated {

@@ -1,6 +1,7 @@
 /**
- * The rule: replicas that only queue at something outside are given back. Slower calls do not prove that, as what they
- * call may just have become slower. So the pool is halved: behind a limit its calls get quicker and throughput holds.
+ * Finds out whether a service's replicas only queue at something outside, such as a database with few connections.
+ * Slower calls do not prove that, because what they call may just have become slower. So the pool is halved: behind a
+ * limit, its calls get quicker and its throughput holds.
  */
 
 import { Backoff, type BackoffPolicy } from '../../base/backoff.js';
@@ -261,8 +262,6 @@ const margin = ({ records }: Pace): number => 1 + Math.max(MOVED, SURELY / Math.
 const hasRisen = (pace: Pace, before: Throughput): boolean => pace.perSecond > before.perSecond * margin(pace);
 const hasFallen = (pace: Pace, before: Throughput): boolean => pace.perSecond * margin(pace) < before.perSecond;
 
-/** Throughput and time per record over stretches of time that can be compared with each other. */
-
 const CALLS_A_STRETCH = 4;
 const ENOUGH_RECORDS = 50;
 /** After this long, fewer records will do. */
@@ -270,7 +269,7 @@ const LONG_MS = 10_000;
 const FEWEST_RECORDS = 10;
 
 /** How a service that awaits calls did over one stretch. */
-export class Pace {
+class Pace {
   /** `waitedMs` is replica time: each call's duration divided by the concurrency. */
   constructor(
     readonly ms: number,
@@ -297,7 +296,8 @@ export class Pace {
   }
 }
 
-export class PaceMeter {
+/** Cuts the totals into stretches of time that are long enough to be compared with each other. */
+class PaceMeter {
   private start: { at: number; totals: WorkTotals } | undefined;
   private from = -Infinity;
 

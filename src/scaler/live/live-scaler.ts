@@ -1,4 +1,7 @@
-/** Joins a scheduler to a running workflow: measurements to a model, its answer to an allocation, and that to a layout. */
+/**
+ * Connects a scheduler to a running workflow. It turns measurements into a model, asks the scheduler for an allocation,
+ * places that on the workers, and says why.
+ */
 
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/quantities.js';
@@ -166,7 +169,7 @@ function requestOf({ scheduling, services }: WorkflowShape, held: Allocation, wo
 }
 
 /** With no `limit`, each has all the slots that it is declared with. */
-export function sitesOf({ scheduling }: WorkflowShape, limit?: Grant): Site[] {
+function sitesOf({ scheduling }: WorkflowShape, limit?: Grant): Site[] {
   return Object.entries(scheduling.sites).map(([name, spec]) => {
     const slots = Math.min(spec.slots ?? Infinity, limit?.slots[name] ?? Infinity);
     return { ...replicaSite(name, spec), ...(slots < Infinity && { slots }) };
@@ -191,7 +194,7 @@ export function reasonOnlyRepeats(
   });
 }
 
-export interface Step {
+interface Step {
   before: Allocation;
   after: Allocation;
   layout: Layout;

@@ -1,10 +1,14 @@
-/** What is measured of a live workflow. It keeps computing apart from waiting, which placement needs and a scheduler does not. */
+/**
+ * The measured load of a live workflow, and its translation into the model that a scheduler is given. The load keeps
+ * computing apart from waiting, which placement needs and a scheduler does not.
+ */
+
 import type { HotKey, ServiceShape, TopKey } from '../../runtime/public/scaling.js';
 import type { Model, ServiceModel, Site } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec, SchedulingSpec } from '../../workflow/spec.js';
 import { clamp, replicaSite } from '../capacity.js';
+import type { Cost } from '../meters.js';
 import { replicaRange } from './layouts.js';
-import { DRAIN_SECONDS } from './stages.js';
 
 export interface Load {
   /** Records a second that would reach it if nothing upstream held them back. */
@@ -15,13 +19,6 @@ export interface Load {
   backlog: number;
   /** Left out until a record has passed this version of the code. */
   cost?: Cost;
-}
-
-/** Milliseconds for each record. */
-export interface Cost {
-  cpuMs: number;
-  /** A call's duration divided by the concurrency. */
-  waitMs: number;
 }
 
 export interface ServiceLoad extends ServiceShape, Load {
@@ -49,8 +46,8 @@ export interface WorkflowLoad {
   services: ServiceLoad[];
 }
 
-/** What a live workflow measures, in the terms of the scheduler contract. */
-
+/** A backlog should be gone in about this long. */
+export const DRAIN_SECONDS = 5;
 const MB = 1e6;
 /** State is not weighed, since that would mean packing it. */
 const BYTES_PER_KEY = 250;

@@ -1,9 +1,13 @@
-/** From the size of each pool to the worker of each replica. */
+/**
+ * Places each pool's replicas on workers. Work stays on worker 0 until it has a reason to leave, and returns once it
+ * has none.
+ */
+
 import { isDeepStrictEqual } from 'node:util';
 import type { Layout } from '../../runtime/public/scaling.js';
 import { clamp } from '../capacity.js';
 import { hostsOf, spread } from './layouts.js';
-import { DECODING, type Stage } from './stages.js';
+import { AIM_AT, DECODING, GROW_ABOVE, type Stage } from './stages.js';
 
 export function arrange(
   stages: Stage[],
@@ -44,8 +48,6 @@ function threadsOf(stage: Stage, size: number | undefined, maxWorkers: number, h
   return hysteresis.size(`threads ${service.name}`, sizing, resizeDelays(service.keyed));
 }
 
-/** Which workers host each stage. Work stays on worker 0 until it has a reason to leave, and returns without one. */
-
 /** Shares of one thread. */
 const HEAVY = 0.5;
 const NOTICEABLE = 0.1;
@@ -54,7 +56,7 @@ const BLOCKING_MS = 20;
 /** A first call or a garbage collection looks heavy too, but not for this long. */
 const MOVE_AFTER_MS = 900;
 
-export class WorkerPlacement {
+class WorkerPlacement {
   private readonly hosts: Map<Stage, number[]>;
   private readonly workers: number[];
 
@@ -107,29 +109,19 @@ export class WorkerPlacement {
   private emptiest(stage: Stage): number | undefined {
     const others = this.workers.filter((worker) => !this.of(stage).includes(worker));
     const roomy = (worker: number): boolean =>
-      this.load(worker) + stage.cpu < AIM_AT && this.tenants(worker).every((tenant) => !isHeavy(tenant, 1));
+      this.load(worker) + stage.cpu < AIM_AT && this.stagesOn(worker).every((other) => !isHeavy(other, 1));
     // Worker 0 also encodes for the sinks, which is not measured.
     const weight = (worker: number): number => this.load(worker) + (worker === 0 ? NOTICEABLE : 0);
     return (isHeavy(stage, 1) ? undefined : others.find(roomy)) ?? others.sort((a, b) => weight(a) - weight(b))[0];
   }
 
   private load(worker: number): number {
-    return this.tenants(worker).reduce((sum, stage) => sum + stage.cpu / this.of(stage).length, 0);
+    return this.stagesOn(worker).reduce((sum, stage) => sum + stage.cpu / this.of(stage).length, 0);
   }
 
-  private tenants(worker: number): Stage[] {
+  private stagesOn(worker: number): Stage[] {
     return [...this.hosts.keys()].filter((stage) => this.of(stage).includes(worker));
   }
-}
-
-/** The share of its time that a worker spends computing, at the pace the workflow really has. */
-export function busyShare(stages: Stage[], worker: number): number {
-  return stages
-    .filter(({ pool }) => pool.includes(worker))
-    .reduce(
-      (sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length,
-      0,
-    );
 }
 
 /** `margin` below 1 lowers the bar, so that a service near it does not go back and forth. */
@@ -138,24 +130,20 @@ function isHeavy({ movable, cpu, service }: Stage, margin: number): boolean {
   return movable && cpu >= (blocks ? NOTICEABLE : HEAVY) * margin;
 }
 
-/** Keeps noise from becoming change: a dead zone around each size, and a wait before acting on it. */
-
-/** Shares of a pool's time. It grows above the first, shrinks if a smaller pool stays below the last. */
-export const GROW_ABOVE = 0.9;
-export const AIM_AT = 0.7;
+/** A pool shrinks if a smaller one would stay busy for less than this share of its time. */
 const SHRINK_BELOW = 0.6;
 
-export interface ResizeDelays {
+interface ResizeDelays {
   growMs: number;
   shrinkMs: number;
 }
 
 /** Changing a keyed pool drains the workflow for a moment, so it takes more evidence. */
-export function resizeDelays(keyed: boolean): ResizeDelays {
+function resizeDelays(keyed: boolean): ResizeDelays {
   return keyed ? { growMs: 900, shrinkMs: 30_000 } : { growMs: 0, shrinkMs: 10_000 };
 }
 
-export interface Sizing {
+interface Sizing {
   current: number;
   /** How many it would keep fully busy. */
   demand: number;
@@ -170,6 +158,7 @@ interface Streak {
   peak: number;
 }
 
+/** Keeps noise from becoming change: a dead zone around each size, and a wait before acting on it. */
 export class Hysteresis {
   private at = 0;
   private before = new Map<string, Streak>();

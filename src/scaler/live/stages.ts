@@ -3,12 +3,12 @@ import type { Layout } from '../../runtime/public/scaling.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import { clamp, resourcesOf } from '../capacity.js';
 import { replicasBeside } from './estimator.js';
-import { poolOf, replicaRange } from './layouts.js';
-import type { ServiceLoad, WorkflowLoad } from './load.js';
-import { AIM_AT, busyShare, GROW_ABOVE } from './placement.js';
+import { hostsOf, poolOf, replicaRange } from './layouts.js';
+import { DRAIN_SECONDS, type ServiceLoad, type WorkflowLoad } from './load.js';
 
-/** A backlog should be gone in about this long. */
-export const DRAIN_SECONDS = 5;
+/** A pool grows once it is busy for more than the first share of its time, and is then sized for the second. */
+export const GROW_ABOVE = 0.9;
+export const AIM_AT = 0.7;
 /** What a record costs to pass from one thread to another. */
 const CROSSING_MS = 0.0012;
 /** Work leaves worker 0 only if it costs this many times its crossings in and out. */
@@ -105,18 +105,17 @@ function totalCpu(stages: Stage[]): number {
   return stages.reduce((sum, { cpu }) => sum + cpu, 0);
 }
 
-/** Tells a scheduler the most replicas that each service could use, which only the live layer knows. */
-
 /** Enough for the neighbour to try twice its replicas. */
 const SPARE = 2;
 
-export interface Bounds {
+interface Bounds {
   /** Threads that can compute at once. */
   threads: number;
   /** A change is sized for records that have not come yet. */
   ahead: boolean;
 }
 
+/** Tells a scheduler the most replicas that each service could use, which only the live layer knows. */
 export function withLimits(model: Model, stages: Stage[], held: Allocation, bounds: Bounds): Model {
   const services = model.services.map((service) => {
     const stage = stages.find((it) => it.service.name === service.name) as Stage;
@@ -159,4 +158,14 @@ function worthGrowingTo(stage: Stage, stages: Stage[], { threads, ahead }: Bound
 /** Calls look slow on a thread that has no time for them, and more replicas would make them look slower still. */
 export function isCrowded({ pool }: Stage, stages: Stage[]): boolean {
   return pool.every((worker) => busyShare(stages, worker) > GROW_ABOVE);
+}
+
+/** The share of its time that a worker spends computing, at the pace the workflow really has. */
+function busyShare(stages: Stage[], worker: number): number {
+  return stages
+    .filter(({ pool }) => pool.includes(worker))
+    .reduce(
+      (sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length,
+      0,
+    );
 }

@@ -47,13 +47,13 @@ export const adaptive = ({ params }: SchedulerOptions, searches: Searches = SEAR
 };
 
 /** BT of Barika et al.: always the strongest offer, and no thought for placement. */
-export const baseline: SchedulerFactory = ({ params }) => {
+const baseline: SchedulerFactory = ({ params }) => {
   readParams('baseline', params, {});
   return resizing({ offer: ({ offers }) => strongest(offers) }, 'to match demand with the strongest offer');
 };
 
 /** DFST of Barika et al.: every service gets the same upper-middle type of its site. */
-export const fairShare: SchedulerFactory = ({ params }) => {
+const fairShare: SchedulerFactory = ({ params }) => {
   const { rank } = readParams('fair-share', params, { rank: fraction.default(0.75) });
   const offer = ({ site, offers }: Purchase): Offer => {
     const strengths = site.offers.map(({ mips }) => mips).sort((a, b) => a - b);

@@ -1,4 +1,7 @@
-/** An allocation being revised. It keeps to pins, pool limits, slots and the budget, whatever a scheduler prefers. */
+/**
+ * What the papers' schedulers share: they release what is spare, then buy what is missing. A `Draft` is the allocation
+ * that they revise. It keeps to pins, pool limits, slots and the budget, whatever a scheduler prefers.
+ */
 
 import { ContraflowError } from '../../base/errors.js';
 import type {
@@ -16,6 +19,7 @@ import {
   costOf,
   differenceOf,
   isExact,
+  least,
   needOf,
   offerOf,
   poolsOf,
@@ -173,11 +177,9 @@ export class Draft {
 }
 
 /** A pinned service has nowhere else to go, so it chooses first. */
-export function pinnedFirst(services: ServiceModel[]): ServiceModel[] {
+function pinnedFirst(services: ServiceModel[]): ServiceModel[] {
   return [...services.filter(({ site }) => site !== undefined), ...services.filter(({ site }) => site === undefined)];
 }
-
-/** The response that the papers' schedulers share: release what is spare, then buy what is missing. */
 
 export function servicesNamed(model: Model, names: string[]): ServiceModel[] {
   return model.services.filter(({ name }) => names.includes(name));
@@ -235,17 +237,10 @@ export function resizing(buying: BuyingPolicy, why: string): Scheduler {
   };
 }
 
-/** How much a pool should give, and which offers can give it. */
-
 /** A measured pool grows to the first multiple of its rate and shrinks to the second, so jitter moves nothing. */
 const GROW_TO = 1.1;
 const SHRINK_TO = 1.25;
 const LARGEST_POOL = 2000;
-
-/** Units that no resource has started on. */
-export function pendingOf({ backlog, concurrency }: ServiceModel, resources: number): number {
-  return Math.max(0, backlog - resources * concurrency);
-}
 
 function withMargin(model: Model, service: ServiceModel, margin: number): number {
   if (!model.noisy) return needOf(model, service) - TOLERANCE;
@@ -280,11 +275,6 @@ export function usableSites(model: Model, service: ServiceModel): Site[] {
     throw new ContraflowError('CHANGE_REFUSED', `"${service.name}" would need more than ${LARGEST_POOL} resources`);
   }
   return sites;
-}
-
-/** The first of those that score lowest. */
-export function least<T>(items: T[], score: (item: T) => number): T {
-  return items.reduce((best, item) => (score(item) < score(best) ? item : best));
 }
 
 export const strongest = (offers: Offer[]): Offer => least(offers, ({ mips }) => -mips);

@@ -12,7 +12,7 @@ import type {
   Site,
 } from '../../workflow/scheduler-contract.js';
 import { fraction, integer } from '../../workflow/schema/values.js';
-import { capacityOf, costOf, unitsOf } from '../capacity.js';
+import { capacityOf, costOf, least, unitsOf } from '../capacity.js';
 import { anyOf, type Random, seeded } from '../random.js';
 import {
   type BuyingPolicy,
@@ -21,7 +21,6 @@ import {
   decisionOf,
   demandOf,
   fewestOf,
-  least,
   type Purchase,
   reserveOf,
   resize,
@@ -120,9 +119,7 @@ export const genetic = ({ params, seed }: SchedulerOptions, searches: { evolve: 
   };
 };
 
-/** A genetic algorithm with random immigrants. The paper gives its settings; the operators are ours. */
-
-export interface Evolution {
+interface Evolution {
   population: number;
   generations: number;
   /** How many of the best pass on unchanged. */
@@ -155,6 +152,7 @@ const MUTATED_SHARE = 0.02;
 
 const fitterFirst = (a: Candidate, b: Candidate): number => a.faults - b.faults || a.cents - b.cents;
 
+/** A genetic algorithm with random immigrants. The paper gives its settings; the operators are ours. */
 export function evolve(model: Model, settings: Evolution, seed: number): Allocation {
   if (model.services.length === 0) return {};
   const random = seeded(seed);
@@ -225,8 +223,7 @@ function judge({ sites }: Model, flows: Flow[], genes: Gene[]): Candidate {
 }
 
 /** A gene is one service's site and resources. Every gene that is drawn covers its service, if any can. */
-
-export interface Gene {
+interface Gene {
   site: Site;
   offers: Offer[];
   cents: number;
@@ -234,8 +231,8 @@ export interface Gene {
   short: boolean;
 }
 
-/** Draws genes for one service: at the wished site if it may run there, else at any. */
-export function geneDrawer(model: Model, service: ServiceModel, random: Random): (wish?: Site) => Gene {
+/** Draws genes for one service: at the preferred site if it may run there, else at any. */
+function geneDrawer(model: Model, service: ServiceModel, random: Random): (preferred?: Site) => Gene {
   const units = (offer: Offer): number => unitsOf(model, service, offer);
   const demand = demandOf(model, service);
   const choices = usableSites(model, service).map((site) => {
@@ -243,8 +240,8 @@ export function geneDrawer(model: Model, service: ServiceModel, random: Random):
     const bulk = least([...usable].reverse(), (offer) => offer.centsPerSecond / units(offer));
     return { site, usable, bulk, top: strongest(usable) };
   });
-  return (wish) => {
-    const { site, usable, bulk, top } = choices.find((it) => it.site === wish) ?? anyOf(choices, random);
+  return (preferred) => {
+    const { site, usable, bulk, top } = choices.find((it) => it.site === preferred) ?? anyOf(choices, random);
     const room = Math.min(service.max, Math.max(fewestOf(service), site.slots ?? Infinity));
     const offers: Offer[] = [];
     let missing = demand;

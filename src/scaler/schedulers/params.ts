@@ -1,3 +1,5 @@
+/** Checks a scheduler's params, which may be numbers or, from a workflow file, text. */
+
 import type { z } from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { hintOf, mapping, type Refuse } from '../../workflow/schema/values.js';

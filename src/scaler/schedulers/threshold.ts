@@ -2,14 +2,19 @@
 
 import type { Allocation, Decision, Model, SchedulerFactory, ServiceModel } from '../../workflow/scheduler-contract.js';
 import { amount, integer } from '../../workflow/schema/values.js';
-import { capacityOf } from '../capacity.js';
-import { type BuyingPolicy, cover, Draft, decisionOf, fewestOf, least, pendingOf, servicesNamed } from './draft.js';
+import { capacityOf, least } from '../capacity.js';
+import { type BuyingPolicy, cover, Draft, decisionOf, fewestOf, servicesNamed } from './draft.js';
 import { readParams } from './params.js';
 
 /** A second, less what a timer may come early by. */
 const PERIOD_MS = 950;
 const PARAMS = { workers: integer(1, 1000).default(1), upper: amount.default(2), lower: amount.default(1) };
 const worker: BuyingPolicy = { offer: ({ offers }) => least(offers, ({ centsPerSecond }) => centsPerSecond) };
+
+/** Units that no resource has started on. */
+function pendingOf({ backlog, concurrency }: ServiceModel, resources: number): number {
+  return Math.max(0, backlog - resources * concurrency);
+}
 
 export const threshold: SchedulerFactory = ({ params }) => {
   const { workers, upper, lower } = readParams('threshold', params, PARAMS, (values, refuse) => {

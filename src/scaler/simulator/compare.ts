@@ -13,7 +13,7 @@ export interface Contender {
   planKey?(seed: number): number;
 }
 
-export interface ComparisonOptions {
+interface ComparisonOptions {
   seeds: number[];
   /** Keeps the first seed's samples and decisions. */
   keepRuns: boolean;

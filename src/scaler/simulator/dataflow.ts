@@ -6,7 +6,7 @@ import { RateMeter } from '../meters.js';
 import { type Batch, FluidQueue, type Links, limitTasks, type ServiceQueue, TaskQueue, type Worker } from './queues.js';
 import type { Arrivals, Sample } from './scenario.js';
 
-export type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
+type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
 
 export class Dataflow {
   private readonly queues = new Map<string, ServiceQueue>();
@@ -108,7 +108,6 @@ export class Dataflow {
 }
 
 /** The resources of one workflow, as they boot and leave. */
-
 export class ResourcePools {
   allocation: Allocation = {};
   private pools = new Map<string, Worker[]>();

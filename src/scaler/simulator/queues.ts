@@ -33,14 +33,14 @@ export interface ServiceQueue {
 }
 
 /** Keeps a queue in order of arrival. Most batches belong at its end. */
-export function enqueue(queue: Batch[], batch: Batch): void {
+function enqueue(queue: Batch[], batch: Batch): void {
   let index = queue.length;
   while (index > 0 && queue[index - 1].at > batch.at) index--;
   if (index === queue.length) queue.push(batch);
   else queue.splice(index, 0, batch);
 }
 
-export function oldestOf(batches: Batch[]): number {
+function oldestOf(batches: Batch[]): number {
   return batches.reduce((oldest, { born }) => Math.min(oldest, born), Infinity);
 }
 

@@ -49,7 +49,7 @@ const schema = mapping({
 });
 type Written = z.output<typeof schema>;
 
-export interface ScenarioFile {
+interface ScenarioFile {
   /** Each workflow's problem file as written; undefined for the model that the command line names. */
   problems: (string | undefined)[];
   experiment(name: string, subjects: Subject[]): Experiment;

@@ -1,4 +1,4 @@
-/** What a simulation is given. */
+/** What a simulation is given, and the results that it gives. */
 
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec } from '../../workflow/spec.js';
@@ -51,8 +51,6 @@ export function loadAt(load: Load | undefined, second: number): number {
   const [[from, low], [to, high]] = [load[next - 1], load[next]];
   return low + ((high - low) * (second - from)) / (to - from);
 }
-
-/** What a simulation gives. */
 
 /** The second that ends at `second`. */
 export interface Sample {

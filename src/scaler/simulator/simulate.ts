@@ -21,7 +21,7 @@ import {
   type WorkflowRun,
 } from './scenario.js';
 
-export interface SimulationOptions {
+interface SimulationOptions {
   seed: number;
   /** Milliseconds, to add the time that decisions take to response times. The simulated world does not wait for them. */
   clock?: () => number;

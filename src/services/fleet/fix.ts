@@ -1,3 +1,5 @@
+/** The fix that the fleet services pass on, and the arithmetic of positions, speeds and times that they share. */
+
 import type { Point, VehicleFix } from 'contraflow';
 
 export const KMH_PER_MPS = 3.6;

@@ -1,7 +1,8 @@
 /**
- * The rule: what happens to a vehicle is judged on its own clock, from one fix to the next. The fleet's clock only
- * says that a vehicle has gone, counted from when it was last heard, so a vehicle that runs behind loses nothing.
+ * Follows one vehicle from fix to fix, on the vehicle's own clock. The watermark only says that a vehicle has gone,
+ * counted from when it was last heard, so a vehicle that runs behind loses nothing.
  */
+
 import { keyedProcess, type ProcessContext, type VehicleFix } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
 

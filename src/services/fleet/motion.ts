@@ -1,13 +1,13 @@
 /**
- * The one place that decides whether a vehicle moves. Speed, position and ignition are witnesses, and one that the
- * others contradict is outvoted. A fix in doubt waits for the next ones.
+ * Decides whether a vehicle moves, for all the fleet services. It compares speed, position and ignition, and one that
+ * the other two contradict is outvoted. A fix in doubt waits for the next ones.
  */
+
 import { distance } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
-import { type CleanFix, isPlaced, type Mark, markOf, round, STANDING_SPEED, seconds, TELEPORT_SPEED } from './fix.js';
-import { type Follower, followVehicle, HEARD, type Heard, type Report } from './follow-vehicle.js';
 import {
   BOUNCE_MS,
+  type CheckedFix,
   claimOf,
   drift,
   falseHalt,
@@ -20,13 +20,14 @@ import {
   PROOF_M,
   pace,
   placeOfSwitchOff,
-  type Sighting,
+  positionOutlier,
   speedSpike,
-  strayPosition,
-} from './witnesses.js';
+} from './cross-checks.js';
+import { type CleanFix, isPlaced, type Mark, markOf, round, STANDING_SPEED, seconds, TELEPORT_SPEED } from './fix.js';
+import { type Follower, followVehicle, HEARD, type Heard, type Report } from './follow-vehicle.js';
 
 /** A speed that was outvoted is replaced by a derived one, and a wrong position by one on the way to the next. */
-export interface JudgedFix extends CleanFix, Pick<Sighting, 'winding'> {
+export interface JudgedFix extends CleanFix, Pick<CheckedFix, 'winding'> {
   moving: boolean;
   /** The ignition went off here, stayed off, and the vehicle stayed too. */
   switchedOff?: boolean;
@@ -55,10 +56,10 @@ interface Track extends Past {
 
 interface Motion {
   track?: Track;
-  waiting: Sighting[];
+  waiting: CheckedFix[];
 }
 
-const CHECKS = [drift, strayPosition, speedSpike, falseHalt, frozenPosition, ignitionBounce, placeOfSwitchOff];
+const CHECKS = [drift, positionOutlier, speedSpike, falseHalt, frozenPosition, ignitionBounce, placeOfSwitchOff];
 const BASELINE_MS = 10_000;
 const MEMORY_MS = 600_000;
 const [SHORTEST_WAIT_MS, LONGEST_WAIT_MS] = [3000, 480_000];
@@ -71,7 +72,7 @@ export function judgeMotion(radiusM: number = PROOF_M): OperatorFunction<CleanFi
   function settle({ track, waiting }: Motion, final: boolean, report: Report<JudgedFix | Heard>): Motion {
     while (waiting.length > 0) {
       const isFinal = final || waiting.length > MOST_WAITING;
-      const checked = CHECKS.reduce<Sighting[] | undefined>(
+      const checked = CHECKS.reduce<CheckedFix[] | undefined>(
         (fixes, check) => fixes && check(track, fixes, isFinal),
         waiting,
       );
@@ -79,7 +80,7 @@ export function judgeMotion(radiusM: number = PROOF_M): OperatorFunction<CleanFi
         report.emit(HEARD);
         break;
       }
-      const [judged, next] = verdict(track, checked, radiusM);
+      const [judged, next] = judge(track, checked, radiusM);
       report.emit(judged);
       [track, waiting] = [next, checked.slice(1)];
     }
@@ -104,7 +105,7 @@ function patience({ track, waiting }: Motion): number {
 }
 
 // It runs for every fix in five services, so it writes its objects out: a spread costs several times as much.
-function verdict(before: Track | undefined, fixes: Sighting[], radiusM: number): [JudgedFix, Track] {
+function judge(before: Track | undefined, fixes: CheckedFix[], radiusM: number): [JudgedFix, Track] {
   const [fix] = fixes;
   const { time } = fix;
   const here = isPlaced(fix) ? markOf(fix) : undefined;
@@ -179,7 +180,7 @@ function withoutMarks(track: Track | undefined, time: number): Track {
 /** While the reported speed stays the same, each stretch that is long enough to tell is held against it. */
 function checkSteadySpeed(
   track: Track,
-  fix: Sighting,
+  fix: CheckedFix,
   here: Mark | undefined,
   isOff: boolean,
 ): Pick<Track, 'stuck' | 'claim' | 'steady'> {
@@ -209,7 +210,7 @@ function hasResumed(track: Track, now: number, leg: number | undefined, time: nu
 }
 
 /** Whether the fixes after an ignition's "off" bear it out. */
-function staysPut([fix, ...later]: Sighting[], moves: boolean): boolean {
+function staysPut([fix, ...later]: CheckedFix[], moves: boolean): boolean {
   return !later.some((next) => {
     if ((measuredSpeed(undefined, next) ?? Infinity) < STANDING_SPEED) return false;
     const secs = seconds(fix.time, next.time);

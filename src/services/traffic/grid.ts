@@ -1,3 +1,5 @@
+/** How the traffic services divide the road, by H3 cell and compass direction, and the keys that follow from that. */
+
 import type { Detection, Direction, Measures } from './records.js';
 
 export const DIRECTIONS: readonly Direction[] = ['N', 'E', 'S', 'W'];

@@ -1,3 +1,5 @@
+/** The arithmetic that the traffic services share. */
+
 export function clamp(value: number, least: number, most: number): number {
   return Math.min(most, Math.max(least, value));
 }

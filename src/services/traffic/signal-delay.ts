@@ -1,10 +1,12 @@
+/** The delay that a signal plan causes, and the timing that makes it least. */
+
 /** One phase's critical direction, in passenger car units an hour. */
-export interface Approach {
+interface Approach {
   flow: number;
   saturationFlow: number;
 }
 
-export interface Timing {
+interface Timing {
   cycle: number;
   greens: number[];
 }

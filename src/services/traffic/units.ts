@@ -1,3 +1,5 @@
+/** Converts measurements between units. */
+
 /** Each unit's size in the first of its kind, and where its zero lies in that one. */
 const UNITS = {
   speed: { 'm/s': [1], 'km/h': [1 / 3.6], mph: [0.44704], kn: [1852 / 3600] },

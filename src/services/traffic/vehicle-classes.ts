@@ -1,3 +1,5 @@
+/** The classes of vehicle, and how each is told from a stated kind or a length. */
+
 import type { VehicleClass } from './records.js';
 
 /** Passenger car units: how much of a green light each takes, compared with a car. */

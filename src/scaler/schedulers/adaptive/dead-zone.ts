@@ -1,4 +1,8 @@
-/** One pool's recent past, and from it how much room the pool keeps and how long it waits before it changes. */
+/**
+ * Tells a real change of load from noise. From a pool's demand and its recent past, it works out how much room the pool
+ * keeps and how long it waits before it changes.
+ */
+
 import type { Allocation, Model, ServiceModel } from '../../../workflow/scheduler-contract.js';
 import { offerOf, resourcesOf, unitsOf } from '../../capacity.js';
 import { windowMsAt } from '../../meters.js';
@@ -132,8 +136,6 @@ export class DeadZone {
   }
 }
 
-/** What each pool must handle once the pools above it have been resized too. */
-
 export interface Demand {
   service: ServiceModel;
   /** Units a second that can reach it, and that with what clears the backlogs in time. */
@@ -148,6 +150,7 @@ export interface Demand {
   bootSeconds: number;
 }
 
+/** What each pool must handle once the pools above it have been resized too. */
 export function demandsOf(model: Model, current: Allocation): Demand[] {
   const demands = new Map<string, Demand & { most: number }>();
   for (const service of model.services) {
@@ -175,8 +178,6 @@ export function demandsOf(model: Model, current: Allocation): Demand[] {
   return [...demands.values()];
 }
 
-/** A noisy quantity's recent readings, and from them its noise, its level, and whether it is steady. */
-
 const MOST_READINGS = 128;
 const FEWEST_JUMPS = 5;
 /** How many standard errors a mean may be off by chance. */
@@ -187,7 +188,8 @@ const STEP_NOISES = 3;
 const TREND_READINGS = 10;
 const TREND_NOISES = 1.5;
 
-export class Readings {
+/** A noisy quantity's recent readings, and from them its noise, its level, and whether it is steady. */
+class Readings {
   /** A reading's standard deviation, as a share of the level. */
   noise = 0;
   level = 0;

@@ -10,10 +10,19 @@ import type {
   ServiceModel,
   Site,
 } from '../../../workflow/scheduler-contract.js';
-import { capacityOf, costOf, differenceOf, needOf, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
+import {
+  capacityOf,
+  costOf,
+  differenceOf,
+  least,
+  needOf,
+  offerOf,
+  resourcesOf,
+  TOLERANCE,
+  unitsOf,
+} from '../../capacity.js';
 import { freeSlots, inOrderOfPreference, nextResource } from '../../constraints.js';
 import { DeadZone, type Demand, demandsOf } from './dead-zone.js';
-import type { Response } from './responses.js';
 
 export class Elastic {
   private zones = new Map<string, DeadZone>();
@@ -68,10 +77,8 @@ export class Elastic {
   }
 }
 
-/** Turns the capacity that each pool should have into resources, within pins, slots and the budget. */
-
 /** Capacities are units a second. */
-export interface Target {
+interface Target {
   service: ServiceModel;
   /** It grows until it has this capacity, or `useful` resources. */
   growTo: number;
@@ -82,7 +89,8 @@ export interface Target {
   need: number;
 }
 
-export class Pools {
+/** Turns the capacity that each pool should have into resources, within pins, slots and the budget. */
+class Pools {
   readonly allocation: Allocation;
 
   constructor(
@@ -126,7 +134,7 @@ export class Pools {
   private grow(): void {
     let short = this.targets.filter((target) => this.isShort(target));
     while (short.length > 0) {
-      const target = short.reduce((a, b) => (this.coverage(b) < this.coverage(a) ? b : a));
+      const target = least(short, (it) => this.coverage(it));
       const added = this.add(target) || (this.coverage(target) < 1 && this.borrow(target));
       if (!added || !this.isShort(target)) short = short.filter((other) => other !== target);
     }
@@ -180,24 +188,22 @@ export class Pools {
       this.allocation[service.name].map((resource) => resource.site).lastIndexOf(site);
     const donors = among.filter((target) => there(target) >= 0 && this.coverage(target, 1) >= floor);
     if (donors.length === 0) return false;
-    const donor = donors.reduce((a, b) => (this.coverage(b, 1) > this.coverage(a, 1) ? b : a));
+    const donor = least(donors, (it) => -this.coverage(it, 1));
     const index = there(donor);
     this.allocation[donor.service.name] = this.allocation[donor.service.name].filter((_, i) => i !== index);
     return true;
   }
 }
 
-/** The wording of decisions. */
-
 const MOST_CLAUSES = 4;
 
-export function sentence(clauses: string[]): string {
+function sentence(clauses: string[]): string {
   const rest = clauses.length - MOST_CLAUSES;
   return `${[...clauses.slice(0, MOST_CLAUSES), ...(rest > 0 ? [`and ${counted(rest, 'more pool')}`] : [])].join('; ')}.`;
 }
 
 /** One clause that says what happens to a pool, and on what evidence. */
-export function describeResize(model: Model, service: ServiceModel, before: Resource[], after: Resource[]): string {
+function describeResize(model: Model, service: ServiceModel, before: Resource[], after: Resource[]): string {
   const { name, rate, mi, backlog, concurrency } = service;
   let change = `${after.length > before.length ? 'grows' : 'shrinks'} from ${before.length} to ${after.length}`;
   if (before.length === 0) change = `starts with ${after.length}`;
@@ -209,13 +215,4 @@ export function describeResize(model: Model, service: ServiceModel, before: Reso
     ? `${figure(rate)} MB/s at ${figure(mi)} MI/MB`
     : `${figure(rate)} records/s at ${figure(mi * Math.max(1, concurrency))} ms each`;
   return `${name} ${change}${place} for ${load} with ${Math.round(backlog)} waiting`;
-}
-
-/** Such as "top up 2 pools and move 1 pool". */
-export function describeResponses(choice: Response[]): string {
-  const changes = choice.map(({ kind }) => kind).filter((kind) => kind !== 'keep');
-  const parts = [...new Set(changes)].map(
-    (kind) => `${kind} ${counted(changes.filter((other) => other === kind).length, 'pool')}`,
-  );
-  return parts.length > 1 ? `${parts.slice(0, -1).join(', ')} and ${parts.at(-1)}` : parts.join('');
 }

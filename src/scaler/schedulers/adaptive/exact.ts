@@ -3,11 +3,10 @@ import { ContraflowError, messageOf } from '../../../base/errors.js';
 import { counted, figure } from '../../../base/quantities.js';
 import type { Allocation, Decision, Model } from '../../../workflow/scheduler-contract.js';
 import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
-import { describeResponses } from './elastic.js';
 import { overflowOf, type Placement, placementOf, scoreOf, search, solve } from './placement.js';
 import { type Response, responsesOf } from './responses.js';
 
-export interface Settings {
+interface Settings {
   /** How long a saving is expected to last. */
   horizonSeconds: number;
   /** For the solver; 0 does without it. */
@@ -110,4 +109,13 @@ function withinBudget(model: Model, allocation: Allocation): Allocation {
     message: `The cheapest plan found costs ${Number(centsPerSecond.toPrecision(6))} cents/s, over the budget of ${model.budget}.`,
     hint: 'Raise the budget, or lower the load.',
   });
+}
+
+/** Such as "top up 2 pools and move 1 pool". */
+function describeResponses(choice: Response[]): string {
+  const changes = choice.map(({ kind }) => kind).filter((kind) => kind !== 'keep');
+  const parts = [...new Set(changes)].map(
+    (kind) => `${kind} ${counted(changes.filter((other) => other === kind).length, 'pool')}`,
+  );
+  return parts.length > 1 ? `${parts.slice(0, -1).join(', ')} and ${parts.at(-1)}` : parts.join('');
 }

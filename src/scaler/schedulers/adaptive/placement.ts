@@ -1,9 +1,13 @@
-/** The placement problem: one response for each service, so that scores and egress together are least. */
+/**
+ * The placement problem: one response for each service, so that scores and egress together are least. `solve` gives it
+ * to HiGHS as an integer program, and `search` approximates it with minimum cuts.
+ */
+
 import type { Model } from '../../../workflow/scheduler-contract.js';
 import type { Response } from './responses.js';
 
 /** Between two services, by index. */
-export interface Edge {
+interface Edge {
   from: number;
   to: number;
   megabytes: number;
@@ -41,7 +45,7 @@ export function placementOf(model: Model, responses: Response[][]): Placement {
   return { responses: scored, edges, egress, slots: model.sites.map((site) => site.slots ?? Infinity) };
 }
 
-export function crossing({ egress }: Placement, { megabytes }: Edge, from: number, to: number): number {
+function crossing({ egress }: Placement, { megabytes }: Edge, from: number, to: number): number {
   return from === to ? 0 : megabytes * egress[from];
 }
 
@@ -58,8 +62,6 @@ export function overflowOf({ slots }: Placement, choice: Response[]): number {
   return free.reduce((sum, left) => sum + Math.max(0, -left), 0);
 }
 
-/** Placement as an integer program, for HiGHS. */
-
 interface Solver {
   solve(program: string, options: object): { Status: string; Columns: Record<string, { Primal?: number }> };
 }
@@ -73,7 +75,7 @@ function load(): Promise<Solver> {
   return solver;
 }
 
-export interface Solution {
+interface Solution {
   /** Left out: none was found. */
   choice?: Response[];
   /** That nothing is better, or with no choice, that nothing fits. */
@@ -122,11 +124,12 @@ function programOf({ responses, edges, egress, slots }: Placement): string {
   ].join('\n');
 }
 
-/** Placement without a solver, by expansion moves: the best group of services to move to one site is a minimum cut. */
-
 const GAIN = 1e-12;
 
-/** Starts from each service's best response. Its answer may overflow the slots, if no single move mends that. */
+/**
+ * Uses expansion moves: the best group of services to move to one site is a minimum cut. Starts from each service's
+ * best response. Its answer may overflow the slots, if no single move mends that.
+ */
 export function search(placement: Placement): Response[] {
   let choice = placement.responses.map(([best]) => best);
   const sites = placement.egress.length;
@@ -183,7 +186,6 @@ function fitSlots(placement: Placement, start: Response[]): Response[] {
   return choice;
 }
 
-/** A minimum cut by shortest augmenting paths. */
 const NOTHING = 1e-13;
 
 interface Arc {
@@ -192,7 +194,8 @@ interface Arc {
   back?: Arc;
 }
 
-export class Network {
+/** A minimum cut by shortest augmenting paths. */
+class Network {
   private readonly arcs: Arc[][];
 
   constructor(nodes: number) {

@@ -6,7 +6,7 @@ import { needOf, offerOf, unitsOf } from '../../capacity.js';
 /** Buying or releasing a resource is charged as this long of its price. */
 const CHANGE_SECONDS = 5;
 
-export type Kind = 'keep' | 'start' | 'trim' | 'top up' | 're-cover' | 'move';
+type Kind = 'keep' | 'start' | 'trim' | 'top up' | 're-cover' | 'move';
 
 export interface Response {
   kind: Kind;
@@ -74,8 +74,6 @@ function without(offers: Offer[], taken: Offer[]): Offer[] {
   });
 }
 
-/** The cheapest resources of one site that meet one service's need: a covering knapsack. */
-
 /** Bounds on a table's size. Past them, the bulk of a need is met greedily and only the rest exactly. */
 const MOST_STEPS = 20_000;
 const MOST_CELLS = 400_000;
@@ -101,7 +99,8 @@ type Table = (Chain | undefined)[];
 
 const EMPTY: Chain = { weight: 0, size: 0 };
 
-export class Covers {
+/** The cheapest resources of one site that meet one service's need: a covering knapsack. */
+class Covers {
   private readonly need: number;
   private readonly items: Item[];
   /** At list prices. One table answers every need up to its length. */

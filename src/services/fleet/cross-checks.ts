@@ -1,12 +1,12 @@
 /**
  * Cross-checks of one fix against those around it. Each takes the waiting fixes, and gives them back with the first
- * put right, or gives `undefined` if that takes a later fix. A fix whose witnesses agree never waits.
+ * put right, or gives `undefined` if that takes a later fix. A fix whose speed, position and ignition agree never waits.
  */
 import { distance } from 'contraflow';
 import { between, type CleanFix, isPlaced, type Mark, NOISE_M, STANDING_SPEED, seconds, unplaced } from './fix.js';
 
-export interface Sighting extends CleanFix {
-  /** The other witnesses speak against its speed. */
+export interface CheckedFix extends CleanFix {
+  /** The other readings speak against its speed. */
   outvoted?: true;
   /** How many times longer than the straight line the way here was, where only speeds could tell. */
   winding?: number;
@@ -23,7 +23,7 @@ export interface Past {
 }
 
 /** `final`: no later fix is to be waited for. */
-export type Check = (past: Past | undefined, fixes: Sighting[], final: boolean) => Sighting[] | undefined;
+type Check = (past: Past | undefined, fixes: CheckedFix[], final: boolean) => CheckedFix[] | undefined;
 
 /** A shorter way than this proves nothing against a speed. */
 export const PROOF_M = 50;
@@ -49,7 +49,10 @@ export const claimOf = (speed: number): number => (speed < STANDING_SPEED ? 0 : 
 /** How far, in metres a second, a true speed can be from all that is known this many seconds before and after it. */
 export const leeway = (secs: number): number => 3 + 1.7 * Math.sqrt(secs);
 
-export function measuredSpeed(past: Past | undefined, { speed, speedDerived, outvoted }: Sighting): number | undefined {
+export function measuredSpeed(
+  past: Past | undefined,
+  { speed, speedDerived, outvoted }: CheckedFix,
+): number | undefined {
   return speed === undefined || speedDerived || outvoted || claimOf(speed) === past?.stuck ? undefined : speed;
 }
 
@@ -59,10 +62,10 @@ export function pace(from: CleanFix | Mark | undefined, to: CleanFix | Mark): nu
 
 const known = (...speeds: (number | undefined)[]): number[] => speeds.filter((speed) => speed !== undefined);
 const mean = (a: number, b: number): number => (a + b) / 2;
-const outvote = (fix: Sighting): Sighting => ({ ...fix, outvoted: true });
-const isAt = (place: Mark, fix: Sighting): boolean => fix.lat === place.lat && fix.lon === place.lon;
+const outvote = (fix: CheckedFix): CheckedFix => ({ ...fix, outvoted: true });
+const isAt = (place: Mark, fix: CheckedFix): boolean => fix.lat === place.lat && fix.lon === place.lon;
 
-/** The closer that the other witnesses agree, the less room they leave for a burst of speed between two fixes. */
+/** The closer that the other readings agree, the less room they leave for a burst of speed between two fixes. */
 function spikeMargin(secs: number, spread: number): number {
   return Math.min(leeway(secs), Math.max(leeway(1), Math.sqrt(1.4 * secs * (spread + 0.5))));
 }
@@ -82,7 +85,7 @@ export const speedSpike: Check = (past, fixes, final) => {
 
   const next = fixes.find((other) => other !== fix && (other.speed !== undefined || isPlaced(other)));
   if (!next && !final) return undefined;
-  // The same figure again is no second witness, if the positions can be asked instead.
+  // The same figure again is no second piece of evidence, if the positions can be asked instead.
   const after =
     next && known(next.speed === speed && isPlaced(next) ? undefined : measuredSpeed(past, next), pace(fix, next));
   const isSpike = after
@@ -108,7 +111,7 @@ export const drift: Check = (past, fixes) => {
 /** A speed that falls to 0 while the vehicle goes on. On a dense feed that would pass for braking. */
 export const falseHalt: Check = (past, fixes, final) => {
   const [fix] = fixes;
-  const stands = (one: Sighting): boolean => (measuredSpeed(past, one) ?? Infinity) < STANDING_SPEED;
+  const stands = (one: CheckedFix): boolean => (measuredSpeed(past, one) ?? Infinity) < STANDING_SPEED;
   const isAbrupt = past && (past.speed ?? 0) > ROLLING_SPEED && seconds(past.time, fix.time) <= DENSE_S;
   if (!isAbrupt || !stands(fix) || !isPlaced(fix)) return fixes;
   const proof = fixes.find((other) => !stands(other) || seconds(fix.time, other.time) >= DENSE_S);
@@ -127,10 +130,10 @@ export const frozenPosition: Check = (past, fixes, final) => {
   const [fix] = fixes;
   const place = past?.place;
   if (!place || !isAt(place, fix) || (measuredSpeed(past, fix) ?? 0) < ROLLING_SPEED) return fixes;
-  const next = fixes.find((other): other is Sighting & Mark => isPlaced(other) && !isAt(place, other));
+  const next = fixes.find((other): other is CheckedFix & Mark => isPlaced(other) && !isAt(place, other));
   const run = next ? fixes.slice(0, fixes.indexOf(next)) : fixes;
   const last = run[run.length - 1];
-  const mend = (change: (one: Sighting, at: number) => Sighting): Sighting[] =>
+  const mend = (change: (one: CheckedFix, at: number) => CheckedFix): CheckedFix[] =>
     fixes.map((one, at) => (at < run.length ? change(one, at) : one));
   const least = travelled(past, run, Math.min)[run.length - 1];
   const isLively = new Set(known(...run.map(({ speed }) => speed))).size > 2;
@@ -155,7 +158,7 @@ export const frozenPosition: Check = (past, fixes, final) => {
 };
 
 /** The metres up to each fix, by the speed that `overLeg` makes of those at a leg's two ends. */
-function travelled(past: Past, fixes: Sighting[], overLeg: (from: number, to: number) => number): number[] {
+function travelled(past: Past, fixes: CheckedFix[], overLeg: (from: number, to: number) => number): number[] {
   let [{ time, speed = 0 }, metres] = [past, 0];
   return fixes.map((fix) => {
     metres += overLeg(speed, fix.speed ?? speed) * seconds(time, fix.time);
@@ -165,7 +168,7 @@ function travelled(past: Past, fixes: Sighting[], overLeg: (from: number, to: nu
 }
 
 /** One position off the way, where the speeds account for the straight line past it and not for the detour. */
-export const strayPosition: Check = (past, fixes, final) => {
+export const positionOutlier: Check = (past, fixes, final) => {
   const [fix] = fixes;
   const place = past?.place;
   if (!place || !isPlaced(fix)) return fixes;
@@ -178,7 +181,7 @@ export const strayPosition: Check = (past, fixes, final) => {
   const stands = Math.max(before, speed) < STANDING_SPEED;
   if (surplus(leg, before, secs) <= 0 || secs > (stands ? LONG_GAP_S : SPARSE_S)) return fixes;
 
-  const next = fixes.find((other): other is Sighting & Mark => other !== fix && isPlaced(other));
+  const next = fixes.find((other): other is CheckedFix & Mark => other !== fix && isPlaced(other));
   if (!next) return final || seconds(fix.time, fixes[fixes.length - 1].time) > LONG_GAP_S ? fixes : undefined;
   const [after, secsAfter] = [measuredSpeed(past, next) ?? speed, seconds(fix.time, next.time)];
   const [legAfter, direct] = [distance(fix, next), distance(place, next)];
@@ -210,7 +213,7 @@ export const placeOfSwitchOff: Check = (past, fixes, final) => {
 export const ignitionBounce: Check = (past, fixes, final) => {
   const [fix] = fixes;
   if (fix.ignition !== false || past?.ignition === false) return fixes;
-  const isOn = (one: Sighting): boolean =>
+  const isOn = (one: CheckedFix): boolean =>
     one.ignition === true &&
     !fixes.some(({ time, ignition }) => ignition === false && time > one.time && time - one.time <= FLICKER_MS);
   const proof = fixes.find((one) => one.time - fix.time >= BOUNCE_MS || isOn(one));
