@@ -1,3 +1,5 @@
+/** Who may use the API: which token opens which route, how often, and on which addresses it is safe to listen. */
+
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback, sameSecret } from '../base/listening.js';
@@ -25,10 +27,10 @@ export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/dead-letters/:number': 'read',
 };
 
-/** The kind of token that each admitted request carries, but for posts of messages. */
+/** The kind of token that each admitted request carries. Ingest requests are not listed. */
 export const callerRoles = new WeakMap<FastifyRequest, Role>();
 
-/** The password of Basic authentication, which holds a token. The user name is the sender's own affair. */
+/** The password of Basic authentication, which holds a token. The user name is ignored. */
 export function basicPassword({ headers }: FastifyRequest): string | undefined {
   const encoded = /^Basic +(.+)$/i.exec(headers.authorization ?? '')?.[1];
   return encoded && /:(.*)/.exec(Buffer.from(encoded, 'base64').toString())?.[1];
@@ -50,8 +52,8 @@ export function guardRoutes(app: FastifyInstance, tokens: Tokens, limit: RateLim
     const given = bearer ?? (takesBasic ? basicPassword(request) : undefined);
     const role = given === undefined ? undefined : roleOf(Buffer.from(given));
 
-    // Counted apart, so that neither strangers nor a flood of posts can use up the operator's share.
-    if (!limit.admits(`${role ?? 'stranger'} ${needed === 'ingest' ? 'posting' : 'other'}`)) {
+    // Counted apart, so that neither unknown callers nor a flood of posts can use up the operator's share.
+    if (!limit.admits(`${role ?? 'unknown'} ${needed === 'ingest' ? 'posting' : 'other'}`)) {
       reply.header('retry-after', '1');
       throw new ContraflowError('RATE_LIMITED', {
         message: `Too many requests${role ? '' : ' without a valid token'}: the limit is ${limit.perSecond} a second`,

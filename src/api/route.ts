@@ -1,6 +1,8 @@
+/** What all routes share: how one describes itself for OpenAPI, and how it reads and checks a request. */
+
 import { promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
-import type { FastifyInstance, FastifyRequest } from 'fastify';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
@@ -41,7 +43,6 @@ export function about(summary: string, details?: Omit<About, 'summary'>): { conf
 }
 
 /** Bodies arrive as bytes whatever their content type, so that a plain `curl -d` works on every route. */
-
 export async function bodyBytes(request: FastifyRequest): Promise<Buffer> {
   const body = (request.body as Buffer | undefined) ?? Buffer.alloc(0);
   const encoding = request.headers['content-encoding']?.toLowerCase() ?? 'identity';
@@ -76,9 +77,27 @@ export const workflowQuery = z.object({
   workflow: z.string().optional().describe('Its name, if several workflows run'),
 });
 
-/** The workflow that `?workflow=` names, or the only one. */
-export function chosenWorkflow(request: FastifyRequest, context: ApiContext): WorkflowHandle {
-  return context.runtime().workflow(workflowName(request));
+/** A request, with its query and its body checked. */
+type Checked<Query, Body> = { params: Record<string, string>; query: Query; body: Body; reply: FastifyReply };
+
+export type AddRoute = <Query, Body>(
+  method: 'GET' | 'POST',
+  path: string,
+  about: About & { query?: z.ZodType<Query>; body?: z.ZodType<Body> },
+  answer: (workflow: WorkflowHandle, request: Checked<Query, Body>) => unknown,
+) => void;
+
+/** Adds routes under /api/v1 that act on the workflow that `?workflow=` names, or on the only one. */
+export function workflowRoutes(app: FastifyInstance, context: ApiContext): AddRoute {
+  return (method, path, about, answer) => {
+    const handler = async (request: FastifyRequest, reply: FastifyReply): Promise<unknown> => {
+      const body = about.body && (await jsonBody(request, about.body));
+      const query = about.query && queryOf(request, about.query);
+      const workflow = context.runtime().workflow(workflowName(request));
+      return answer(workflow, { params: request.params, query, body, reply } as Parameters<typeof answer>[1]);
+    };
+    app.route({ method, url: `/api/v1/${path}`, config: { about }, handler });
+  };
 }
 
 export function workflowName(request: FastifyRequest): string | undefined {
@@ -92,11 +111,9 @@ export function queryOf<T>(request: FastifyRequest, schema: z.ZodType<T>): T {
 function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
   const result = schema.safeParse(value);
   if (result.success) return result.data;
-  throw new ContraflowError(
-    'BAD_REQUEST',
-    result.error.issues.map((issue) => ({
-      message: `${[part, ...issue.path].join('.')}: ${issue.message}`,
-      hint: hintOf(issue),
-    })),
-  );
+  const problems = result.error.issues.map((issue) => ({
+    message: `${[part, ...issue.path].join('.')}: ${issue.message}`,
+    hint: hintOf(issue),
+  }));
+  throw new ContraflowError('BAD_REQUEST', problems);
 }

@@ -1,3 +1,5 @@
+/** The HTTP server: it listens, guards and adds the routes, and turns every failure into the same form of answer. */
+
 import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { type FastifyInstance, type FastifyReply, fastify } from 'fastify';
 import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../base/errors.js';
@@ -7,29 +9,17 @@ import { noteSecrets, redact } from '../base/redaction.js';
 import type { Runtime } from '../runtime/public/handles.js';
 import type { Logger } from '../telemetry/logger.js';
 import { checkExposure, guardRoutes, RateLimit } from './auth.js';
-import { dashboardFileRoutes, dashboardRoutes } from './dashboard/routes.js';
+import { dashboardRoutes } from './dashboard/routes.js';
 import type { Route } from './openapi.js';
 import { readableJson } from './readable-json.js';
-import { type ApiContext, about, type Routes } from './route.js';
+import { type ApiContext, about } from './route.js';
 import { changeRoutes } from './routes/changes.js';
 import { ingestRoutes } from './routes/ingest.js';
-import { backupRoutes, healthRoutes, inspectionRoutes, statusRoutes } from './routes/inspection.js';
+import { inspectionRoutes, statusRoutes } from './routes/inspection.js';
 import { tapRoutes } from './routes/tap.js';
 import { DEFAULT_RATE_LIMIT, type Tokens } from './tokens.js';
 
-const ROUTES: Routes[] = [
-  // First, so that it sees the others being added.
-  openApiRoutes,
-  healthRoutes,
-  statusRoutes,
-  ingestRoutes,
-  changeRoutes,
-  inspectionRoutes,
-  tapRoutes,
-  backupRoutes,
-  dashboardRoutes,
-  dashboardFileRoutes,
-];
+const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, dashboardRoutes];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {
@@ -109,6 +99,8 @@ function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
     throw new ContraflowError('NOT_FOUND', `There is no route ${method} ${url}`);
   });
   guardRoutes(app, tokens, new RateLimit(rateLimit));
+  // First, so that it sees the others being added.
+  openApiRoutes(app);
   for (const routes of ROUTES) routes(app, context);
   return app;
 }
@@ -154,7 +146,7 @@ export interface ErrorBody {
   error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
-export function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {
+function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {
   const isTooLarge = (thrown as { code?: string } | undefined)?.code === 'FST_ERR_CTP_BODY_TOO_LARGE';
   const error = isTooLarge
     ? new ContraflowError('TOO_LARGE', `The body is larger than the limit of ${inMib(MAX_BODY_BYTES)}`)

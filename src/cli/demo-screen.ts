@@ -1,4 +1,4 @@
-/** The demo's display: redrawn in place on a terminal, and plain lines in a pipe. */
+/** The demo's display of status and results. It is redrawn in place on a terminal, and is plain lines in a pipe. */
 
 import { connectAsync } from 'mqtt';
 import type { WorkflowStatus } from '../runtime/public/handles.js';
@@ -9,7 +9,7 @@ import { counted, print, table } from './output.js';
 const ALERTS_SHOWN = 3;
 const LONGEST_BAR = 12;
 
-export interface Frame {
+interface Frame {
   seconds: number;
   /** From 0 to 1. */
   rush: number;
@@ -19,16 +19,13 @@ export interface Frame {
 }
 
 export interface Screen {
-  /** Text that stays above the frames, and is never redrawn, so that it can be selected. */
-  introduce(lines: string[]): void;
   draw(frame: Frame): void;
   log: LogDestination;
 }
 
 export function createScreen(): Screen {
-  const introduce = (lines: string[]): void => print(lines.join('\n'));
   if (!process.stdout.isTTY || process.env.TERM === 'dumb') {
-    return { introduce, draw: (frame) => print(plainLines(frame).join('\n')), log: process.stderr };
+    return { draw: (frame) => print(plainLines(frame)), log: process.stderr };
   }
 
   let alerts: string[] = [];
@@ -40,7 +37,6 @@ export function createScreen(): Screen {
     drawnRows = lines.length;
   };
   return {
-    introduce,
     draw(frame) {
       alerts = [...alerts, ...frame.newAlerts].slice(-ALERTS_SHOWN);
       // A line that wraps, or a frame taller than the window, could not be cleared.
@@ -91,12 +87,10 @@ function frameLines(frame: Frame, alerts: string[]): string[] {
   ];
 }
 
-/** Reads the demo's results from the broker, as any other subscriber could. */
-
 const ROAD_LIFETIME_MS = 8000;
 const LEVELS = ['free', 'slow', 'congested', 'jammed'];
 
-export interface Results {
+interface Results {
   /** The alerts since the last call, a line each. */
   takeAlerts(): string[];
   /** How many roads, each one direction of a cell, are at each level of congestion. */
@@ -107,6 +101,7 @@ export interface Results {
 /** Loosely typed, because users deploy versions of their own. */
 type Result = Record<string, unknown>;
 
+/** Reads the demo's results from the broker, as any other subscriber could. */
 export async function watchResults(brokerUrl: string): Promise<Results> {
   const alerts: string[] = [];
   const roads = new Map<string, { seenAt: number; level: unknown }>();
@@ -140,16 +135,8 @@ function parse(payload: Buffer): Result {
   }
 }
 
-function alertLine({
-  type,
-  event,
-  vehicle,
-  time,
-  acceleration,
-  severity,
-  cell,
-  direction,
-}: Result): string | undefined {
+function alertLine(result: Result): string | undefined {
+  const { type, event, vehicle, time, acceleration, severity, cell, direction } = result;
   const clock = new Date(Number(time)).toTimeString().slice(0, 8);
   if (type === 'traffic-alert') return `${clock} ${event} in cell ${cell}, heading ${direction}`;
   if (typeof acceleration !== 'number') return undefined;

@@ -1,4 +1,5 @@
-/** The demo is an ordinary run of configs/traffic.yaml and a few extras, with a town and a screen attached to it over MQTT. */
+/** The `demo` command: an ordinary run of configs/traffic.yaml, with a town and a screen attached over MQTT. */
+
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -46,7 +47,8 @@ export async function runDemo(options: DemoOptions, stopping: AbortSignal): Prom
     orFreePort: options.port === undefined,
   });
   const brokerUrl = `mqtt://${host}:${port}`;
-  screen.introduce([
+  // This stays above the frames and is never redrawn, so that it can be selected.
+  print([
     `Contraflow demo: up to ${options.vehicles} vehicles publish to ${brokerUrl}. The API is at ${url}.`,
     'A rush hour builds within the first minute: roads congest and the pool of speed-limits grows. Ctrl-C stops.',
     '',

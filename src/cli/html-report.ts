@@ -1,4 +1,4 @@
-/** Markup in which all text is escaped unless it is markup already. */
+/** The reports that --html writes: one file with tables and SVG charts, which runs no script and fetches nothing. */
 
 import { constants } from 'node:fs';
 import { access, open, stat, writeFile } from 'node:fs/promises';
@@ -8,6 +8,7 @@ import { redact } from '../base/redaction.js';
 import { printable } from '../telemetry/printable.js';
 import { figure } from './output.js';
 
+/** All text that goes into it is escaped, unless it is markup already. */
 export class Markup {
   constructor(readonly text: string) {}
 }
@@ -23,8 +24,6 @@ function rendered(content: Content): string {
 export function html(parts: TemplateStringsArray, ...contents: Content[]): Markup {
   return new Markup(parts.reduce((text, part, index) => text + rendered(contents[index - 1]) + part));
 }
-
-/** A report in one file: no script, and nothing fetched. */
 
 const STYLE = new Markup(`
 :root { color-scheme: light dark; --page: #fff; --ink: #1c2128; --soft: #57606a; --rule: #dde1e6;
@@ -46,7 +45,7 @@ rect { fill: var(--c) } .grid { stroke: var(--rule) } line.limit { stroke: var(-
 ${[0, 1, 2, 3, 4, 5].map((index) => `.c${index} { --c: var(--c${index}) }`).join(' ')}
 `);
 
-export const PAGE_START = '<!doctype html><!-- A Contraflow report -->';
+const PAGE_START = '<!doctype html><!-- A Contraflow report -->';
 
 export function page(title: string, body: Markup[]): string {
   const head = [
@@ -71,8 +70,12 @@ export function htmlTable(header: string[], rows: (string | number)[][]): Markup
   return html`<div class="table"><table><tr>${titles}</tr>${rows.map((row) => html`<tr>${row.map(cell)}</tr>`)}</table></div>`;
 }
 
-/** Checks the path before the work starts, and answers how to write there. Unforced, it replaces only a report. */
-export async function reportFile(file: string, force = false): Promise<(page: string) => Promise<void>> {
+type ReportWriter = (page: string) => Promise<void>;
+
+/** Checks the path before the work starts. Without --force, only an earlier report is replaced. */
+export async function reportFile(flags: { html?: string; force?: boolean }): Promise<ReportWriter | undefined> {
+  const { html: file, force } = flags;
+  if (file === undefined) return undefined;
   const refusal = (message: string, hint?: string): ContraflowError =>
     new ContraflowError('BAD_REQUEST', { place: { file }, message, hint });
   const existing = await stat(file).catch(() => undefined);
@@ -92,8 +95,6 @@ async function isReport(file: string): Promise<boolean> {
   return buffer.toString() === PAGE_START;
 }
 
-/** Charts as inline SVG. Their colours come from the page's style sheet, so they follow its light or dark scheme. */
-
 export interface Series {
   name: string;
   points: [x: number, y: number][];
@@ -108,6 +109,7 @@ export interface LineChart {
 }
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [520, 230, 58, 504, 10, 190];
+/** The page's style sheet has this many, for its light and its dark scheme. */
 const COLOURS = 6;
 
 /** Round numbers from 0 that reach `most`. */

@@ -1,4 +1,6 @@
 #!/usr/bin/env node
+/** The `contraflow` program: it runs one command, reports its failure, and exits. */
+
 import { ContraflowError } from '../base/errors.js';
 import { flushOutput, printJson, printNote } from './output.js';
 import { createProgram } from './program.js';

@@ -1,3 +1,5 @@
+/** Writes the project that `init` makes: the template, a package.json, and a copy of Contraflow. */
+
 import { execSync } from 'node:child_process';
 import {
   cpSync,
@@ -98,9 +100,8 @@ function packageJson(folderName: string): string {
   return `${JSON.stringify(content, null, 2)}\n`;
 }
 
-/** This copy of Contraflow, as a tarball. No registry has it, and its own folder may be as short-lived as npx's cache. */
-
-export function packOwnPackage(): Buffer {
+/** No registry has this copy of Contraflow, and its own folder may be as short-lived as npx's cache. */
+function packOwnPackage(): Buffer {
   const stage = mkdtempSync(join(tmpdir(), 'contraflow-pack-'));
   try {
     for (const entry of [...manifest.files, 'README.md', 'LICENSE'].filter((name) => existsSync(packageFile(name)))) {

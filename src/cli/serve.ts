@@ -3,12 +3,14 @@
 import { randomBytes, X509Certificate } from 'node:crypto';
 import { type AddressInfo, createServer } from 'node:net';
 import { setFlagsFromString } from 'node:v8';
+import { metricsOf } from '../api/metrics.js';
 import { type ApiOptions, startApi } from '../api/server.js';
 import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
 import { type Identity, readIdentity } from '../base/listening.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
-import { startTelemetry, type Telemetry } from '../telemetry/start.js';
+import type { Telemetry } from '../telemetry/sdk.js';
+import { startTelemetry } from '../telemetry/start.js';
 import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
 import { usageError } from './options.js';
 
@@ -40,7 +42,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
   let runtime: Runtime | undefined;
   let telemetry: Telemetry | undefined;
   try {
-    telemetry = await startTelemetry(() => runtime?.status(), log);
+    telemetry = await startTelemetry(() => metricsOf(runtime?.status().workflows ?? []), log);
     const shared = { dataDir, workers, workerMemoryMb, stallMs, tuning, log };
     runtime = await (options.cluster
       ? startNode({ ...shared, ...options.cluster, workflow: workflows[0] as string })
@@ -79,7 +81,7 @@ function chooseTokens(given: Partial<Tokens>, dataDir: string): { tokens: Tokens
   return { tokens, kept: { token: own('full'), readToken: own('read'), ingestToken: own('ingest') } };
 }
 
-const FLAGS = [
+const GC_FLAGS = [
   // By default the main heap may grow 8 MB, buffers included, so a busy one is collected whole twice a second.
   '--heap-growing-percent=100',
   // State is replaced at every record. Once V8 allocates it as old, each dead version keeps its record alive.
@@ -89,7 +91,7 @@ const FLAGS = [
 /** Sets V8's collector for steady latency, in every thread. A flag that Node was started with stands. */
 export function tuneGarbageCollection(): void {
   const given = process.execArgv.join(' ').replaceAll('_', '-');
-  for (const flag of FLAGS) if (!given.includes(flag.replace(/^--(no-)?|=.*/g, ''))) setFlagsFromString(flag);
+  for (const flag of GC_FLAGS) if (!given.includes(flag.replace(/^--(no-)?|=.*/g, ''))) setFlagsFromString(flag);
 }
 
 /** The wanted port if it can be had, or else any. */

@@ -1,3 +1,5 @@
+/** What tells a command to stop: a signal, or the end of the parent that the `process` provider ran it from. */
+
 import { constants } from 'node:os';
 import { printNote } from './output.js';
 
@@ -6,7 +8,7 @@ const ECHO_MS = 100;
 
 /** Aborts at the first SIGINT or SIGTERM. A second one ends the process at once. */
 export function stopSignal(
-  farewell = 'Stopped without draining. The next start resumes from the journal.',
+  exitNote = 'Stopped without draining. The next start resumes from the journal.',
 ): AbortSignal {
   const controller = new AbortController();
   let firstAt = 0;
@@ -16,7 +18,7 @@ export function stopSignal(
         firstAt = performance.now();
         controller.abort();
       } else if (performance.now() - firstAt > ECHO_MS) {
-        printNote(farewell);
+        printNote(exitNote);
         process.exit(128 + constants.signals[name]);
       }
     });
@@ -30,8 +32,6 @@ export function whenAborted(signal: AbortSignal): Promise<void> {
     else signal.addEventListener('abort', () => resolve(), { once: true });
   });
 }
-
-/** A node that the `process` provider started has a channel to its parent. */
 
 /** An orphan that cannot drain, as when Kafka is away, still ends. */
 const DRAIN_MS = 45_000;

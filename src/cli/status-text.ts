@@ -84,7 +84,7 @@ export function summaryLines(workflow: WorkflowStatus, target?: string[]): strin
     ...causeLines(workflow, 'late'),
     ...(target ? letterAdvice(workflow, target) : []),
     ...lateWarning(workflow),
-    ...verdictLines(workflow),
+    ...emptyRunLines(workflow),
   ];
 }
 
@@ -129,9 +129,8 @@ function remarks(workflow: WorkflowStatus): string[] {
   );
 }
 
-/** The scaler's part of `status`. A workflow with no `scheduling` block and no trouble has none. */
-
-export function schedulingLines({ scheduling, services }: WorkflowStatus): string[] {
+/** A workflow with no `scheduling` block and no trouble has none. */
+function schedulingLines({ scheduling, services }: WorkflowStatus): string[] {
   const { scheduler, problem, objective, centsPerSecond } = scheduling;
   const lines: string[] = [];
   if (problem) lines.push(`scheduler: ${scheduler} is failing, and the last good plan stays: ${problem}`);
@@ -159,8 +158,6 @@ function objectiveLine({ target, met, shareMet }: NonNullable<SchedulingStatus['
   return `objective: ${aim}, ${met ? 'met' : 'missed'} now, and met ${Math.floor(shareMet * 1000) / 10}% of the time`;
 }
 
-/** Why records failed, and whether a run over files came to nothing. Errors hold whatever a device sent. */
-
 const SHOWN_OF_A_NODE = 5;
 
 const BARREN: Record<BarrenNode['why'], (node: string) => string> = {
@@ -169,7 +166,7 @@ const BARREN: Record<BarrenNode['why'], (node: string) => string> = {
   empty: (node) => `${node} found no record. Check that its file is not empty, and its "format".`,
 };
 
-export function causeLines({ sources, services, sinks }: WorkflowStatus, leftOut?: string): string[] {
+function causeLines({ sources, services, sinks }: WorkflowStatus, leftOut?: string): string[] {
   const lines = [...sources, ...services, ...sinks].flatMap(({ name, causes = [] }) => {
     const shown = causes.filter(({ reason }) => reason !== leftOut);
     const rest = shown.splice(SHOWN_OF_A_NODE).reduce((sum, { count }) => sum + count, 0);
@@ -187,7 +184,7 @@ function oneCause(node: string, { reason, error, place, count }: Cause): string[
 }
 
 /** `target` has the flags with which `dead-letters` finds this workflow. */
-export function letterAdvice({ deadLetters, retriedLetters = 0, verdict }: WorkflowStatus, target: string[]): string[] {
+function letterAdvice({ deadLetters, retriedLetters = 0, verdict }: WorkflowStatus, target: string[]): string[] {
   if (deadLetters === retriedLetters) return [];
   const command = (...words: string[]): string => `\`${['contraflow dead-letters', ...words, ...target].join(' ')}\``;
   // In a fresh run, no record comes after its window has closed.
@@ -199,7 +196,8 @@ export function letterAdvice({ deadLetters, retriedLetters = 0, verdict }: Workf
   ];
 }
 
-export function verdictLines({ verdict }: WorkflowStatus): string[] {
+/** Says why a run over files came to nothing. */
+function emptyRunLines({ verdict }: WorkflowStatus): string[] {
   if (!verdict) return [];
   const { barren, nothingNew } = verdict;
   const failedSomewhere = barren.some(({ why }) => why === 'failed');

@@ -1,3 +1,5 @@
+/** `run --watch`: finds the files that make up a workflow, and applies it whenever one of them is saved. */
+
 import { accessSync, constants, readFileSync, statSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
@@ -16,10 +18,7 @@ const POLL_MS = 200;
 /** By path; each changes whenever its file does. */
 type Stamps = Record<string, string>;
 
-/**
- * Applies a workflow whenever one of its files is saved. It polls by path, because file events lose track of a file
- * that is saved by a rename or behind a link, and do not cross a container's mount.
- */
+/** It polls by path. File events lose a file that is saved by a rename or behind a link, and do not cross a mount. */
 export class Watcher {
   private stamps: Stamps = {};
   private bundled: string[] = [];
@@ -79,12 +78,11 @@ async function stampsOf(files: string[]): Promise<Stamps> {
   return Object.fromEntries(await Promise.all(files.map(async (file) => [file, await stampOf(file)])));
 }
 
-/** Finds the files that make up a workflow, also while they are broken or missing. */
-
 const RELATIVE_IMPORT = /\b(?:from|import|require)\s*\(?\s*['"](\.\.?(?:\/[^'"\n]*)?)['"]/g;
 const ENDINGS = ['.ts', '.tsx', '.js', '.jsx', '.json', '/index.ts', '/index.js'];
 
-export function watchedFiles(workflow: string): Set<string> {
+/** Finds them also while they are broken or missing. */
+function watchedFiles(workflow: string): Set<string> {
   const files = new Set([workflow]);
   for (const { kind, target } of referencesOf(workflow)) {
     if (kind === 'module') addModule(target, files);
@@ -94,7 +92,7 @@ export function watchedFiles(workflow: string): Set<string> {
 }
 
 /** Adds what only the compiler can find, such as an import through a path alias. */
-export function bundledFiles(bundles: Pick<Bundle, 'map'>[]): string[] {
+function bundledFiles(bundles: Pick<Bundle, 'map'>[]): string[] {
   const sources = bundles.flatMap(({ map }) => (JSON.parse(map) as { sources: string[] }).sources);
   return sources.filter((source) => !source.includes(`${sep}node_modules${sep}`));
 }

@@ -1,3 +1,5 @@
+/** Plays the simulated fleet and town to an MQTT broker, in real time. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Publisher } from '../mqtt/publisher.js';
 import type { Fleet } from './fleet.js';

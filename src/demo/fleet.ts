@@ -1,4 +1,5 @@
-/** A simulated fleet. It keeps no state: a fix follows from the options and the time, asked in any order. */
+/** A simulated fleet, with a rush hour. It keeps no state: a fix follows from the options and the time. */
+
 import type { VehicleFix } from '../operators/vehicle-fix.js';
 import { BLOCK_METRES, chooseRound, positionOn, type Round } from './town.js';
 
@@ -37,6 +38,8 @@ const GENTLE = 1.5;
 const HARSH = 7.5;
 const HARSH_STOP_SHARE = 0.04;
 const RUSH_SLOWDOWN = 0.55;
+/** The rush rises and falls as one smooth wave, and recurs. These are seconds of the simulation. */
+const RUSH = { firstAt: 10, lasts: 50, every: 100 };
 
 export function createFleet({ seed, vehicles, start, quietShare = 0.2 }: FleetOptions): Fleet {
   const fleet = Array.from({ length: vehicles }, (_none, index) => createVehicle(seed, index));
@@ -44,10 +47,10 @@ export function createFleet({ seed, vehicles, start, quietShare = 0.2 }: FleetOp
 
   function fixOf(vehicle: Vehicle, elapsed: number): VehicleFix | undefined {
     const at = elapsed / 1000;
-    const level = rushLevel(DEFAULT_RUSH, at);
+    const level = rushLevel(at);
     if (vehicle.index >= vehicles * (quietShare + (1 - quietShare) * level)) return undefined;
     // Congestion slows the vehicle's own clock, which keeps its speed and its position in agreement.
-    const clock = vehicle.headStart + at - RUSH_SLOWDOWN * rushSoFar(DEFAULT_RUSH, at);
+    const clock = vehicle.headStart + at - RUSH_SLOWDOWN * rushSoFar(at);
     const block = Math.floor(clock / vehicle.blockTime);
     const braking = draw(seed, vehicle.index, 1, block) < HARSH_STOP_SHARE ? HARSH : GENTLE;
     const { metres, speed } = driveBlock(vehicle.cruise, braking, clock - block * vehicle.blockTime);
@@ -64,7 +67,7 @@ export function createFleet({ seed, vehicles, start, quietShare = 0.2 }: FleetOp
 
   return {
     start,
-    rushAt: (time) => rushLevel(DEFAULT_RUSH, (time - start) / 1000),
+    rushAt: (time) => rushLevel((time - start) / 1000),
     fixesBetween(from, to) {
       const fixes: VehicleFix[] = [];
       for (let second = Math.max(0, Math.floor((from - start) / 1000)); start + second * 1000 < to; second++) {
@@ -105,23 +108,16 @@ function driveBlock(cruise: number, braking: number, seconds: number): { metres:
 }
 
 /** A rush that rises and falls as one smooth wave, and recurs. Times are seconds since the simulation began. */
-export interface RushHour {
-  firstAt: number;
-  lasts: number;
-  /** From the start of one to the start of the next; at least `lasts`. */
-  every: number;
-}
-
-export const DEFAULT_RUSH: RushHour = { firstAt: 10, lasts: 50, every: 100 };
-
 /** 0 in quiet traffic, 1 at the peak. */
-export function rushLevel({ firstAt, lasts, every }: RushHour, at: number): number {
+function rushLevel(at: number): number {
+  const { firstAt, lasts, every } = RUSH;
   const into = Math.min(Math.max(0, at - firstAt) % every, lasts);
   return (1 - Math.cos((2 * Math.PI * into) / lasts)) / 2;
 }
 
 /** The integral of `rushLevel` up to `at`, which gives a position without stepping through the time before it. */
-export function rushSoFar({ firstAt, lasts, every }: RushHour, at: number): number {
+function rushSoFar(at: number): number {
+  const { firstAt, lasts, every } = RUSH;
   const since = Math.max(0, at - firstAt);
   const into = Math.min(since % every, lasts);
   const turn = (2 * Math.PI) / lasts;
@@ -129,7 +125,7 @@ export function rushSoFar({ firstAt, lasts, every }: RushHour, at: number): numb
 }
 
 /** A number from 0 up to 1 that follows from its arguments alone, so draws can be made in any order. */
-export function draw(...integers: number[]): number {
+function draw(...integers: number[]): number {
   let hash = 0x9e3779b9;
   for (const integer of integers) {
     hash = Math.imul(hash ^ integer, 0x85ebca6b);

@@ -1,3 +1,5 @@
+/** The demo's town: a square grid of roads, with cameras, a weather station and traffic lights. It keeps no state. */
+
 import type { VehicleFix } from '../operators/vehicle-fix.js';
 import type { CameraSighting, SignalStatus, WeatherReading } from '../services/traffic/records.js';
 
@@ -16,7 +18,7 @@ export interface Round {
   clockwise: boolean;
 }
 
-export interface Position {
+interface Position {
   lat: number;
   lon: number;
   heading: number;
@@ -43,15 +45,13 @@ export function positionOn({ west, south, width, height, clockwise }: Round, met
 }
 
 /** The place that many blocks from the town's south-west corner. */
-export function junctionAt(east: number, north: number): { lat: number; lon: number } {
+function junctionAt(east: number, north: number): { lat: number; lon: number } {
   const degrees = BLOCK_METRES / METRES_PER_DEGREE;
   return {
     lat: SOUTH_WEST.lat + north * degrees,
     lon: SOUTH_WEST.lon + (east * degrees) / Math.cos((SOUTH_WEST.lat * Math.PI) / 180),
   };
 }
-
-/** The town's cameras, weather station and traffic lights. Like the fleet, they keep no state. */
 
 export interface RoadsideReport {
   /** Of configs/traffic.yaml. */

@@ -1,4 +1,8 @@
-/** Decides whether a test lost or repeated anything. */
+/**
+ * The audit of a load test. A ledger follows each message, the runtime's own counts are sampled, and from both the
+ * audit decides whether anything was lost or repeated.
+ */
+
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks';
 import type { WorkflowStatus } from '../runtime/public/handles.js';
 import { now } from './messages.js';
@@ -16,9 +20,9 @@ export interface Audit {
   notes: string[];
 }
 
-type Counts = Pick<Observer, 'processed' | 'waiting' | 'deadLetters' | 'dropped'>;
+type Counts = Pick<StatusSampler, 'processed' | 'waiting' | 'deadLetters' | 'dropped'>;
 /** Whether results were not read, were read, or must carry the marks. */
-export type Reading = 'none' | 'tried' | 'required';
+type Reading = 'none' | 'tried' | 'required';
 
 export function audit(ledger: Ledger, counts: Counts, reading: Reading): Audit {
   const { deadLetters, waiting } = counts;
@@ -56,8 +60,6 @@ export function audit(ledger: Ledger, counts: Counts, reading: Reading): Audit {
   return { by: byResults ? 'results' : 'counts', lost, repeated, deadLetters, problems, notes };
 }
 
-/** What became of each message, in a byte apiece, and how long it took. */
-
 /** In milliseconds. */
 export interface Latency {
   p50: number;
@@ -69,13 +71,13 @@ export interface Latency {
 
 const [ACKNOWLEDGED, ARRIVED] = [1, 2];
 
-class Stopwatch {
+class LatencyRecorder {
   private readonly whole = createHistogram();
-  private readonly lap = createHistogram();
+  private readonly interval = createHistogram();
 
   record(due: number, warm: boolean): void {
     const micros = Math.max(1, Math.round((now() - due) * 1000));
-    this.lap.record(micros);
+    this.interval.record(micros);
     if (warm) this.whole.record(micros);
   }
 
@@ -84,9 +86,9 @@ class Stopwatch {
   }
 
   /** Since the last call. */
-  takeLap(): Latency | undefined {
-    const latency = latencyOf(this.lap);
-    this.lap.reset();
+  takeInterval(): Latency | undefined {
+    const latency = latencyOf(this.interval);
+    this.interval.reset();
     return latency;
   }
 }
@@ -97,6 +99,7 @@ function latencyOf(histogram: RecordableHistogram): Latency | undefined {
   return { p50: at(50), p90: at(90), p99: at(99), p999: at(99.9), max: at(100) };
 }
 
+/** What became of each message, in a byte apiece, and how long it took. */
 export class Ledger {
   sent = 0;
   acknowledged = 0;
@@ -107,16 +110,16 @@ export class Ledger {
   missing = 0;
   /** Messages due before this are left out of the overall latency. */
   warmFrom = 0;
-  readonly toAcknowledgement = new Stopwatch();
-  readonly toResult = new Stopwatch();
-  private fates = new Uint8Array(1024);
+  readonly toAcknowledgement = new LatencyRecorder();
+  readonly toResult = new LatencyRecorder();
+  private states = new Uint8Array(1024);
 
   /** Gives the next serial. */
   send(): number {
-    if (this.sent === this.fates.length) {
+    if (this.sent === this.states.length) {
       const larger = new Uint8Array(2 * this.sent);
-      larger.set(this.fates);
-      this.fates = larger;
+      larger.set(this.states);
+      this.states = larger;
     }
     return this.sent++;
   }
@@ -124,33 +127,31 @@ export class Ledger {
   acknowledge(serial: number, due: number): void {
     this.acknowledged++;
     // A result can overtake its acknowledgement.
-    if (!(this.fates[serial] & ARRIVED)) this.missing++;
-    this.fates[serial] |= ACKNOWLEDGED;
+    if (!(this.states[serial] & ARRIVED)) this.missing++;
+    this.states[serial] |= ACKNOWLEDGED;
     this.toAcknowledgement.record(due, due >= this.warmFrom);
   }
 
   arrive(serial: number, due: number): void {
     if (serial >= this.sent) return;
-    if (this.fates[serial] & ARRIVED) {
+    if (this.states[serial] & ARRIVED) {
       this.repeated++;
       return;
     }
     this.arrived++;
-    if (this.fates[serial] & ACKNOWLEDGED) this.missing--;
-    this.fates[serial] |= ARRIVED;
+    if (this.states[serial] & ACKNOWLEDGED) this.missing--;
+    this.states[serial] |= ARRIVED;
     this.toResult.record(due, due >= this.warmFrom);
   }
 
   firstMissing(most: number): number[] {
     const serials: number[] = [];
     for (let serial = 0; serial < this.sent && serials.length < most; serial++) {
-      if (this.fates[serial] === ACKNOWLEDGED) serials.push(serial);
+      if (this.states[serial] === ACKNOWLEDGED) serials.push(serial);
     }
     return serials;
   }
 }
-
-/** Follows the runtime's own counts during a test, and keeps the timeline. */
 
 /** Rates are in messages a second since the sample before. */
 export interface Sample {
@@ -167,7 +168,8 @@ export interface Sample {
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 
-export class Observer {
+/** Follows the runtime's own counts during a test, and keeps the timeline. */
+export class StatusSampler {
   readonly timeline: Sample[] = [];
   readonly start = now();
   private latest: WorkflowStatus;
@@ -222,8 +224,8 @@ export class Observer {
       acknowledged,
       processed,
       results,
-      toAcknowledgement: ledger.toAcknowledgement.takeLap(),
-      toResult: ledger.toResult.takeLap(),
+      toAcknowledgement: ledger.toAcknowledgement.takeInterval(),
+      toResult: ledger.toResult.takeInterval(),
       backlog: status.backlog,
       replicas: Object.fromEntries(status.services.map(({ name, replicas }) => [name, replicas])),
     };

@@ -1,4 +1,5 @@
-/** A connection on which MQTT.js connects, subscribes and pings, and the messages themselves pass it by. */
+/** A load test's connection to a broker. MQTT.js connects, subscribes and pings, and messages bypass it for speed. */
+
 import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import { type Connection, dial, type ProtocolLevel, resolveEndpoint } from '../mqtt/connection.js';

@@ -1,4 +1,8 @@
-/** A test's messages are all of one length: each is a copy of one template, with its own digits written in. */
+/**
+ * What a load test sends, and when. All its messages have one length: each is a copy of a template, with its own
+ * digits written in.
+ */
+
 import { sharePrefixOf, toMqttFilter } from '../workflow/topics.js';
 
 export interface Fleet {
@@ -116,8 +120,6 @@ function readDigits(bytes: Buffer, from: number, width: number): number {
   return value;
 }
 
-/** When each message is due. The schedule is fixed beforehand, so a slow runtime cannot slow the load. */
-
 export type Shape = 'constant' | 'step' | 'ramp' | 'spike';
 
 export interface Load {
@@ -142,6 +144,7 @@ function stretches({ shape, rate, baseRate }: Load): [number, number][] {
   return heights.map((height) => baseRate + height * (rate - baseRate)).map((level) => [level, level]);
 }
 
+/** The schedule is fixed beforehand, so a slow runtime cannot slow the load. */
 export function scheduleOf(load: Load): Schedule {
   const rates = stretches(load);
   const seconds = load.durationMs / 1000 / rates.length;

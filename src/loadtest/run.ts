@@ -1,9 +1,10 @@
-/** One load test: listen, send, wait for the stragglers, audit. */
+/** Runs one load test: it listens for results, sends the load, waits for late results, and audits. */
+
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../base/errors.js';
 import type { ChangeResult, WorkflowStatus } from '../runtime/public/handles.js';
-import { type Audit, audit, type Latency, Ledger, Observer, type Sample } from './audit.js';
+import { type Audit, audit, type Latency, Ledger, type Sample, StatusSampler } from './audit.js';
 import type { Credentials } from './broker-link.js';
 import { type Load, markReader, now, scheduleOf } from './messages.js';
 import { type ResultReader, readFileEnd, readTopic } from './results.js';
@@ -80,8 +81,8 @@ async function measure(
   sender: Sender,
   reader: ResultReader | undefined,
 ): Promise<Omit<LoadTestResult, 'run'>> {
-  const observer = new Observer(test.target, ledger, await test.status());
-  const { start } = observer;
+  const sampler = new StatusSampler(test.target, ledger, await test.status());
+  const { start } = sampler;
   ledger.warmFrom = start + test.warmUpMs;
   const problems = new Set<string>();
   const note = (what: string) => (error: unknown) => void problems.add(`${what}: ${messageOf(error)}`);
@@ -103,16 +104,16 @@ async function measure(
   let [progress, progressAt] = [0, start];
   for (;;) {
     await sleep(SAMPLE_MS);
-    test.onSample(observer.sample(await test.status().catch(note('The runtime gave no status'))));
-    const reached = ledger.arrived + ledger.repeated + Math.min(observer.processed, ledger.acknowledged);
+    test.onSample(sampler.sample(await test.status().catch(note('The runtime gave no status'))));
+    const reached = ledger.arrived + ledger.repeated + Math.min(sampler.processed, ledger.acknowledged);
     if (busy || reached > progress) [progress, progressAt] = [reached, now()];
-    else if (isOver(ledger, observer, now() - progressAt, test)) break;
+    else if (isOver(ledger, sampler, now() - progressAt, test)) break;
   }
 
   const sent = await sending;
-  const verdict = audit(ledger, observer, test.marksRequired ? 'required' : reader ? 'tried' : 'none');
+  const audited = audit(ledger, sampler, test.marksRequired ? 'required' : reader ? 'tried' : 'none');
   if (reader?.problem) problems.add(`Results could no longer be read: ${reader.problem}.`);
-  const allProblems = [...sent.problems, ...problems, ...verdict.problems];
+  const allProblems = [...sent.problems, ...problems, ...audited.problems];
   // With a rate, autocannon is through with each second's share early in that second.
   if (!test.stop.aborted && sent.problems.length === 0) seconds = Math.max(seconds, test.load.durationMs / 1000);
   return {
@@ -123,18 +124,18 @@ async function measure(
     sent: ledger.sent,
     acknowledged: ledger.acknowledged,
     rate: Math.round(ledger.acknowledged / Math.max(seconds, 0.001)),
-    processed: observer.processed,
+    processed: sampler.processed,
     results: ledger.arrived,
-    ...verdict,
+    ...audited,
     problems: allProblems,
-    notes: [...(test.stop.aborted ? ['The test was stopped early.'] : []), ...sent.notes, ...verdict.notes],
+    notes: [...(test.stop.aborted ? ['The test was stopped early.'] : []), ...sent.notes, ...audited.notes],
     latency: { toAcknowledgement: ledger.toAcknowledgement.overall(), toResult: ledger.toResult.overall() },
     deploy: await deploying,
-    timeline: observer.timeline,
+    timeline: sampler.timeline,
   };
 }
 
-function isOver(ledger: Ledger, { waiting, processed }: Observer, quietMs: number, test: LoadTest): boolean {
+function isOver(ledger: Ledger, { waiting, processed }: StatusSampler, quietMs: number, test: LoadTest): boolean {
   const allCame = ledger.arrived > 0 && ledger.missing === 0;
   const allTaken = ledger.arrived === 0 && processed >= ledger.acknowledged;
   if (quietMs >= test.patienceMs) return true;

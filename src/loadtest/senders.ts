@@ -1,4 +1,5 @@
-/** The open-loop fleet: every millisecond, all that is due leaves in one write. */
+/** The two ways to send a test's load: to an MQTT broker, and to an HTTP source. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Ledger } from './audit.js';
 import { type Credentials, linkTo } from './broker-link.js';
@@ -24,6 +25,7 @@ const LARGEST_BATCH = 2000;
 const FREE = -1;
 const LAST_ANSWERS_MS = 1000;
 
+/** Sends without waiting for answers: every millisecond, all that is due leaves in one write. */
 export async function mqttSender(address: MqttAddress, load: FleetLoad, ledger: Ledger): Promise<Sender> {
   const { schedule, limitMs } = load;
   const { template, idAt } = publishTemplate(address.topic, load.fleet);
@@ -74,8 +76,6 @@ export async function mqttSender(address: MqttAddress, load: FleetLoad, ledger: 
   };
 }
 
-/** autocannon on an HTTP source, one record a request. Each connection waits for its answer before it sends again. */
-
 interface HttpLoad {
   fleet: Fleet;
   token: string;
@@ -90,6 +90,7 @@ const PUSH_BACK = [429, 503];
 
 type Posted = { serial: number; due: number };
 
+/** Posts one record a request, with autocannon. Each connection waits for its answer before it sends again. */
 export async function httpSender(url: string, load: HttpLoad, ledger: Ledger): Promise<Sender> {
   const { default: autocannon } = await import('autocannon');
   const template = new Template(payloadParts(load.fleet));

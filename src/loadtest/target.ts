@@ -33,7 +33,7 @@ const names = (nodes: Connector[]): string => nodes.map(({ name }) => name).join
 const refusal = (message: string, hint?: string): ContraflowError =>
   new ContraflowError('BAD_REQUEST', { message, hint });
 
-export function checkAim(what: string, url: URL, { allowRemote }: TargetChoices): void {
+export function checkIsLocal(what: string, url: URL, { allowRemote }: TargetChoices): void {
   if (allowRemote || isLocal(url)) return;
   throw refusal(`The ${what} at ${url.host} is not on this machine`, 'If it is yours to load, add --allow-remote.');
 }
@@ -48,7 +48,7 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
     if (!broker || !URL.canParse(broker) || !new URL(broker).hostname) {
       throw refusal(`No usable address for the broker of "${node.name}"`, 'Give one, as in --broker mqtt://HOST:1883.');
     }
-    checkAim('broker', new URL(broker), choices);
+    checkIsLocal('broker', new URL(broker), choices);
     const problem = topicPatternProblem(topic);
     if (problem) throw refusal(`The topic "${topic}" is not valid: ${problem}`);
     return { type: 'mqtt', broker, topic };

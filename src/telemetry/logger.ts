@@ -1,3 +1,5 @@
+/** The logger's interface, a silent logger, and the wrapper that keeps secrets out of any log. */
+
 import { redact } from '../base/redaction.js';
 
 type LogMethod = (fields: Record<string, unknown>, message: string) => void;

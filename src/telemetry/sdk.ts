@@ -1,4 +1,5 @@
-/** The OpenTelemetry SDK, behind the runtime's own `Tracer`. Only `start.ts` may load it. */
+/** Sends traces and metrics by OTLP, through the OpenTelemetry SDK. It is heavy, so only `start.ts` loads it. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
   DiagLogLevel,
@@ -28,10 +29,8 @@ import {
 } from '@opentelemetry/sdk-metrics';
 import { NodeSDK } from '@opentelemetry/sdk-node';
 import { messageOf } from '../base/errors.js';
-import type { RuntimeStatus } from '../runtime/public/handles.js';
 import type { Logger } from './logger.js';
-import { type Metric, metricsOf } from './metrics.js';
-import type { Protocol, Telemetry, TelemetrySettings } from './start.js';
+import type { Metric } from './metrics.js';
 import { preciseNow, sampling, setTracer, type Tracer } from './tracing.js';
 
 const FLUSH_MS = 2000;
@@ -40,9 +39,31 @@ const OUTAGE_GAP_MS = 600_000;
 const CHOICES = /^OTEL_(TRACES_SAMPLER|EXPORTER_OTLP_\w*COMPRESSION)$/;
 const KINDS = { consumer: SpanKind.CONSUMER, producer: SpanKind.PRODUCER };
 
+/** A longer timer would fire at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const EXPORTERS = {
+  'http/protobuf': () => import('@opentelemetry/exporter-metrics-otlp-proto'),
+  'http/json': () => import('@opentelemetry/exporter-metrics-otlp-http'),
+  grpc: () => import('@opentelemetry/exporter-metrics-otlp-grpc'),
+};
+
+export type Protocol = keyof typeof EXPORTERS;
+
+export interface Telemetry {
+  /** Sends what is left, and waits only briefly for the collector. */
+  stop(): Promise<void>;
+}
+
+export interface TelemetrySettings {
+  /** Left out: that signal is not sent. */
+  traces?: Protocol;
+  metrics?: Protocol;
+  traceRate: number;
+}
+
 export async function startSdk(
   { traces, metrics, traceRate }: TelemetrySettings,
-  status: () => RuntimeStatus | undefined,
+  collect: () => Metric[],
   log: Logger,
 ): Promise<Telemetry> {
   const failed = logOnce(log);
@@ -51,7 +72,7 @@ export async function startSdk(
   const levels = { error: warn, warn, info: quiet, debug: quiet, verbose: quiet };
   diag.setLogger(levels, DiagLogLevel.WARN);
   prepareVariables(traces);
-  const metricReaders = metrics ? [await metricReader(metrics, status)] : [];
+  const metricReaders = metrics ? [await metricReader(metrics, collect)] : [];
   const sdk = new NodeSDK({
     resource: defaultResource().merge(resourceFromAttributes({ 'service.name': 'contraflow' })),
     // Not the process detector, which would send the command line.
@@ -130,27 +151,14 @@ function sdkTracer(): Tracer {
   };
 }
 
-/** A longer timer would fire at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
-const EXPORTERS = {
-  'http/protobuf': () => import('@opentelemetry/exporter-metrics-otlp-proto'),
-  'http/json': () => import('@opentelemetry/exporter-metrics-otlp-http'),
-  grpc: () => import('@opentelemetry/exporter-metrics-otlp-grpc'),
-};
-
 /** A producer and not instruments, because the SDK's histogram would have to be called for every message. */
-export async function metricReader(
-  protocol: Protocol,
-  status: () => RuntimeStatus | undefined,
-): Promise<PeriodicExportingMetricReader> {
+async function metricReader(protocol: Protocol, collect: () => Metric[]): Promise<PeriodicExportingMetricReader> {
   const { OTLPMetricExporter } = await EXPORTERS[protocol]();
   const startTime = millisToHrTime(Date.now());
   const producer: MetricProducer = {
     async collect() {
       const endTime = millisToHrTime(Date.now());
-      const metrics = metricsOf(status() ?? { ready: false, workflows: [] }).map((it) =>
-        dataOf(it, startTime, endTime),
-      );
+      const metrics = collect().map((it) => dataOf(it, startTime, endTime));
       const scopeMetrics = [{ scope: { name: 'contraflow' }, metrics }];
       return { resourceMetrics: { resource: emptyResource(), scopeMetrics }, errors: [] };
     },

@@ -1,7 +1,12 @@
-/** The SDK is heavy, and by default sends to localhost. So it is loaded, and each signal sent, only when asked for. */
+/**
+ * Reads the OTEL_ variables and starts telemetry. The SDK would by default send to localhost, so it is loaded, and
+ * each signal sent, only when a variable asks for that.
+ */
+
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { RuntimeStatus } from '../runtime/public/handles.js';
 import { type Logger, silentLogger } from './logger.js';
+import type { Metric } from './metrics.js';
+import type { Protocol, Telemetry, TelemetrySettings } from './sdk.js';
 
 const DEFAULT_TRACE_RATE = 10;
 const MAX_TRACE_RATE = 1000;
@@ -9,25 +14,12 @@ const PROTOCOLS = ['http/protobuf', 'http/json', 'grpc'] as const;
 /** Standard, but not supported. Whoever names only these has not asked for OTLP. */
 const OTHER_EXPORTERS = ['console', 'logging', 'otlp/stdout', 'prometheus', 'zipkin', 'jaeger'];
 
-export type Protocol = (typeof PROTOCOLS)[number];
 type Signal = 'TRACES' | 'METRICS';
 type Warn = (warning: string) => void;
 
-export interface Telemetry {
-  /** Sends what is left, and waits only briefly for the collector. */
-  stop(): Promise<void>;
-}
-
-export interface TelemetrySettings {
-  /** Left out: that signal is not sent. */
-  traces?: Protocol;
-  metrics?: Protocol;
-  traceRate: number;
-}
-
 /** Telemetry never keeps a workflow from running: a setting that cannot be followed is a warning. */
 export async function startTelemetry(
-  status: () => RuntimeStatus | undefined,
+  collect: () => Metric[],
   log: Logger = silentLogger,
 ): Promise<Telemetry | undefined> {
   const warnings = new Set<string>();
@@ -35,7 +27,7 @@ export async function startTelemetry(
   for (const warning of warnings) log.warn({}, warning);
   if (!settings) return undefined;
   const { startSdk } = await import('./sdk.js');
-  return startSdk(settings, status, log).catch((error) => {
+  return startSdk(settings, collect, log).catch((error) => {
     log.warn({ problem: messageOf(error) }, 'No telemetry is sent, as the OTEL_ variables cannot be followed');
     return undefined;
   });

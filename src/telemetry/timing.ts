@@ -28,7 +28,7 @@ export interface TimingStatus {
 }
 
 export class Timing {
-  private flying: { epoch: number; last: number; arrivals: Arrivals[] }[] = [];
+  private inFlight: { epoch: number; last: number; arrivals: Arrivals[] }[] = [];
   private seconds: { began: number; bins: Map<number, number> }[] = [];
   private readonly counts = new Array<number>(LATENCY_BOUNDS_MS.length + 1).fill(0);
   private sumMs = 0;
@@ -38,21 +38,21 @@ export class Timing {
 
   constructor(private readonly now: () => number = Date.now) {}
 
-  launched(epoch: number, { last, arrivals = [], tick }: TimedEpoch): void {
+  started(epoch: number, { last, arrivals = [], tick }: TimedEpoch): void {
     // After a worker's death the epochs are numbered and run anew.
-    if (epoch === 0) [this.flying, this.lastTick] = [[], 0];
+    if (epoch === 0) [this.inFlight, this.lastTick] = [[], 0];
     // A capture or a retried letter brings an old arrival time, but was journalled after the last tick.
     const floor = this.lastTick;
     const held = arrivals.map(({ at, count }) => ({ at: Math.max(at, floor), count }));
-    if (held.length > 0) this.flying.push({ epoch, last, arrivals: held });
+    if (held.length > 0) this.inFlight.push({ epoch, last, arrivals: held });
     this.lastTick = tick?.wall ?? floor;
     this.newest = tick?.wall ?? held.at(-1)?.at ?? this.newest;
   }
 
   /** Every epoch up to this one has passed the whole graph. */
-  landed(through: number): void {
-    while (this.flying.length > 0 && this.flying[0].epoch <= through) {
-      const [{ last, arrivals }] = this.flying.splice(0, 1);
+  completed(through: number): void {
+    while (this.inFlight.length > 0 && this.inFlight[0].epoch <= through) {
+      const [{ last, arrivals }] = this.inFlight.splice(0, 1);
       if (last > this.counted) this.count(arrivals);
       this.counted = Math.max(this.counted, last);
     }
@@ -61,7 +61,7 @@ export class Timing {
   /** `waiting`: the journal holds messages that are in no epoch yet. */
   status(waiting: boolean): TimingStatus {
     const now = this.now();
-    const oldest = this.flying[0]?.arrivals[0].at ?? (waiting ? this.newest : now) ?? now;
+    const oldest = this.inFlight[0]?.arrivals[0].at ?? (waiting ? this.newest : now) ?? now;
     const bins = this.recent(now)
       .flatMap((second) => [...second.bins])
       .sort(([a], [b]) => a - b);

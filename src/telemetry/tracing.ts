@@ -1,7 +1,10 @@
-/** All that the runtime knows of tracing. It does nothing until `sdk.ts` supplies a tracer, on the main thread. */
+/**
+ * All that the runtime knows of tracing: spans, which messages get them, and how a trace follows its message through
+ * the workers to a sink. It does nothing until `sdk.ts` supplies a tracer on the main thread.
+ */
+
 import { messageOf } from '../base/errors.js';
 import { redact } from '../base/redaction.js';
-import type { OutputRecord } from '../storage/output-records.js';
 
 export type Attributes = Record<string, string | number | boolean | undefined>;
 
@@ -51,17 +54,16 @@ export async function inSpan<T>(name: string, options: SpanOptions, work: (span:
   }
 }
 
-/** A part of `whole`, which has a span only if that has. */
+/** Runs one step of `whole`. The step gets a span only if `whole` is sampled. */
 export async function inStep<T>(whole: Span, name: string, work: () => T | Promise<T>): Promise<T> {
   return whole.traceparent ? inSpan(name, { parent: whole.traceparent }, work) : work();
 }
-
-/** The rule: however many messages come, and whatever they ask for, only a few a second are traced. */
 
 /** How many messages the sampler may be asked about, for each that may be traced. */
 const TRIES_A_TRACE = 100;
 const ASKS_FOR_TRACE = /^[\da-f]{2}-[\da-f]{32}-[\da-f]{16}-[\da-f][13579bdf]/;
 
+/** Traces only a few messages a second, however many come and whatever they ask for. */
 class Sampling {
   /** While false, a source need not look for a `traceparent`. */
   open = false;
@@ -105,10 +107,9 @@ class Sampling {
 
 export const sampling = new Sampling();
 
-/** A worker notes when a node handled a traced message, and the main thread makes spans of that. */
-
 export type Traced = [seq: number, traceparent: string, source: number][];
 
+/** A worker notes when a node handled a traced message, and the main thread makes a span of that. */
 export interface Visit {
   seq: number;
   traceparent: string;
@@ -125,7 +126,7 @@ export interface Visit {
   deadLetters: number;
 }
 
-/** Gives the deliveries that are to follow. */
+/** Makes a span of each visit, and returns the deliveries that should follow. */
 export function reportVisits(workflow: string, visits: Visit[], more: Attributes = {}): ExpectedDelivery[] {
   for (const visit of visits) {
     const attributes = {
@@ -150,8 +151,6 @@ export function reportVisits(workflow: string, visits: Visit[], more: Attributes
     .map(({ node, seq, traceparent }) => ({ workflow, sink: node, seq, traceparent }));
 }
 
-/** Finds the records of traced messages among those that go to a sink, by the journal position in their ids. */
-
 /** A sink that is down, or runs on another node, must not make the list grow. */
 const MAX_EXPECTED = 200;
 
@@ -162,11 +161,13 @@ export interface ExpectedDelivery {
   traceparent: string;
 }
 
+/** What tracing needs of a record on its way to a sink. Its id begins with its message's journal position. */
+type Outgoing = { readonly id: string; traceparent?: string };
 type SinkName = Pick<ExpectedDelivery, 'workflow' | 'sink'>;
 
 const expected = new Map<string, Map<number, string>>();
 const keyOf = ({ workflow, sink }: SinkName): string => `${workflow}/${sink}`;
-const seqOf = (record: OutputRecord): number => Number.parseInt(record.id, 10);
+const seqOf = (record: Outgoing): number => Number.parseInt(record.id, 10);
 
 export function expectDelivery(delivery: ExpectedDelivery): void {
   const traces = expected.get(keyOf(delivery)) ?? new Map<number, string>();
@@ -175,11 +176,7 @@ export function expectDelivery(delivery: ExpectedDelivery): void {
 }
 
 /** Runs `write` in a span for each traced message, and first gives that message's records the span's `traceparent`. */
-export async function traceDelivery(
-  name: SinkName,
-  records: OutputRecord[],
-  write: () => Promise<void>,
-): Promise<void> {
+export async function traceDelivery(name: SinkName, records: Outgoing[], write: () => Promise<void>): Promise<void> {
   const traces = expected.get(keyOf(name));
   if (!traces?.size || records.length === 0) return write();
   const [first, last] = [seqOf(records[0]), seqOf(records[records.length - 1])];
@@ -201,7 +198,7 @@ export async function traceDelivery(
 }
 
 /** An outbox is in journal order. */
-function recordsOf(records: OutputRecord[], seq: number): OutputRecord[] {
+function recordsOf(records: Outgoing[], seq: number): Outgoing[] {
   let [low, high] = [0, records.length];
   while (low < high) {
     const middle = (low + high) >> 1;

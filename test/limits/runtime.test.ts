@@ -2,9 +2,10 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Writable } from 'node:stream';
 import { expect, it } from 'vitest';
+import { metricsOf } from '../../src/api/metrics.js';
 import { groupOf } from '../../src/base/key-groups.js';
 import { createStdoutSink } from '../../src/sinks/stdout.js';
-import { prometheusText } from '../../src/telemetry/prometheus.js';
+import { prometheusText } from '../../src/telemetry/metrics.js';
 import { context } from '../sources/support.js';
 import { readLines, start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
@@ -78,7 +79,7 @@ it('keeps odd keys, values and skip reasons across workers and a restart', async
   expect(again).toEqual(lines.map(expected));
   expect(Object.entries(service('keep').skipped).sort()).toEqual(names.map((name) => [name, 2]).sort());
   expect(service('keep').deadLetters).toEqual({ error: 1 });
-  const metrics = prometheusText(runtime.status());
+  const metrics = prometheusText(metricsOf(runtime.status().workflows));
   expect(metrics).toContain('reason="__proto__"} 2');
   for (const line of metrics.trim().split('\n')) expect(line).toMatch(/^(# |contraflow_)\P{Cc}+$/u);
 

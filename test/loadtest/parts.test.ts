@@ -2,7 +2,7 @@ import { parser } from 'mqtt-packet';
 import { describe, expect, it } from 'vitest';
 import { audit, Ledger } from '../../src/loadtest/audit.js';
 import { markReader, now, publishTemplate, scheduleOf } from '../../src/loadtest/messages.js';
-import { checkAim, chooseTarget } from '../../src/loadtest/target.js';
+import { checkIsLocal, chooseTarget } from '../../src/loadtest/target.js';
 import { connectorsOf } from '../../src/workflow/connector-list.js';
 import type { WorkflowSpec } from '../../src/workflow/spec.js';
 
@@ -70,7 +70,7 @@ describe('choosing a target, which connects to nothing', () => {
     const remote = list('mqtt://fleet:hunter22@broker.invalid');
     expect(JSON.stringify(remote)).not.toContain('hunter22');
     expect(() => chooseTarget(remote, local, {})).toThrow(/broker at broker.invalid is not on this machine/);
-    expect(() => checkAim('runtime', new URL('http://gateway.invalid'), {})).toThrow(/--allow-remote/);
+    expect(() => checkIsLocal('runtime', new URL('http://gateway.invalid'), {})).toThrow(/--allow-remote/);
     expect(chooseTarget(remote, local, { allowRemote: true }).input).toMatchObject({ broker: 'mqtt://broker.invalid' });
   });
 

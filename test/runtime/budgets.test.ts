@@ -2,7 +2,8 @@ import { mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { connectAsync } from 'mqtt';
 import { expect, onTestFinished, test } from 'vitest';
-import { prometheusText } from '../../src/telemetry/prometheus.js';
+import { metricsOf } from '../../src/api/metrics.js';
+import { prometheusText } from '../../src/telemetry/metrics.js';
 import { startRun } from '../support/cli.js';
 import { ndjson, readLines, runToEnd, start } from '../support/runtime.js';
 import { freePort, scratch, until } from '../support/scratch.js';
@@ -76,7 +77,9 @@ test('an outbox that drops its oldest keeps the newest, and counts the rest acro
   expect(dropped).toBeGreaterThan(0);
   expect(readLines(folder).map(({ index }) => index)).toEqual(range(300 - dropped, dropped));
   expect(second.workflow.status().sinks[0]).toMatchObject({ out: 300 - dropped, pending: 0 });
-  expect(prometheusText(second.runtime.status())).toContain(`store="outbox",node="out"} ${dropped}\n`);
+  expect(prometheusText(metricsOf(second.runtime.status().workflows))).toContain(
+    `store="outbox",node="out"} ${dropped}\n`,
+  );
 });
 
 test('messages dropped from the journal stay dropped, and counted, after a kill', async () => {

@@ -10,11 +10,11 @@ it('gives lag and latency from a sample of arrivals, and counts a replayed epoch
   const cut = cutEntries(out.bytes(), 1, Infinity, Infinity);
   let now = 2000;
   const timing = new Timing(() => now);
-  timing.launched(0, cut);
+  timing.started(0, cut);
   expect(timing.status(false).lagMs).toBe(1999);
-  timing.landed(0);
-  timing.launched(0, cut);
-  timing.landed(0);
+  timing.completed(0);
+  timing.started(0, cut);
+  timing.completed(0);
   const { lagMs, latencyMs, latencyHistogram } = timing.status(false);
   expect(lagMs).toBe(0);
   expect(Math.abs(latencyMs.p50 / 1500 - 1)).toBeLessThan(0.04);
@@ -27,7 +27,7 @@ it('gives lag and latency from a sample of arrivals, and counts a replayed epoch
 
 it("does not take a capture's old arrival times for latency", () => {
   const timing = new Timing(() => 50_100);
-  timing.launched(0, { last: 1, tick: { wall: 50_000 } });
-  timing.launched(1, { last: 2, arrivals: [{ at: 7, count: 1 }] });
+  timing.started(0, { last: 1, tick: { wall: 50_000 } });
+  timing.started(1, { last: 2, arrivals: [{ at: 7, count: 1 }] });
   expect(timing.status(false).lagMs).toBe(100);
 });

@@ -1,24 +1,28 @@
-/** Feeds the map from taps that take turns to rest, so its cost does not grow with the rate. */
+/**
+ * Finds vehicles, traffic cells and alerts for the map, by the fields of tapped records. Each tap pauses after a
+ * number of records, so the cost does not grow with the rate.
+ */
+
 import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import type { Alert, Cell, MapUpdate, Position, Vehicle } from './answers.js';
 
-/** Records a second taken from a node, by the best that it has given. */
+/** How many records a second are taken from a node, by the most useful kind that it has given. */
 const ALLOWANCE = { vehicles: 500, events: 200, nothing: 10 };
-const SMALLEST_TURN = 50;
-const LONGEST_REST_MS = 30_000;
+const SMALLEST_SAMPLE = 50;
+const LONGEST_PAUSE_MS = 30_000;
 /** Sampling ends this long after the last request. */
 const LEASE_MS = 6000;
 
-interface Feed {
+interface NodeTap {
   name: string;
   isSource: boolean;
   gives: keyof typeof ALLOWANCE;
-  /** Ends its tap or its rest. */
+  /** Ends the tap, or its pause. */
   stop(): void;
 }
 
 export class MapSampler {
-  private readonly feeds = new Map<string, Feed>();
+  private readonly taps = new Map<string, NodeTap>();
   private readonly vehicles = new Recent<Vehicle>(2000);
   private readonly cells = new Recent<Cell>(2000);
   private readonly alerts = new Recent<Alert>(50);
@@ -44,68 +48,68 @@ export class MapSampler {
 
   close(): void {
     clearTimeout(this.lease);
-    for (const feed of this.feeds.values()) feed.stop();
+    for (const tap of this.taps.values()) tap.stop();
     this.closed();
   }
 
   private followGraph(): void {
     const nodes = this.workflow.graph().nodes.filter(({ kind }) => kind !== 'sink');
-    for (const feed of this.feeds.values()) {
-      if (nodes.some(({ name }) => name === feed.name)) continue;
-      feed.stop();
-      this.feeds.delete(feed.name);
+    for (const tap of this.taps.values()) {
+      if (nodes.some(({ name }) => name === tap.name)) continue;
+      tap.stop();
+      this.taps.delete(tap.name);
     }
     for (const { name, kind } of nodes) {
-      if (this.feeds.has(name)) continue;
-      const feed: Feed = { name, isSource: kind === 'source', gives: 'nothing', stop: () => {} };
-      this.feeds.set(name, feed);
-      this.takeTurn(feed);
+      if (this.taps.has(name)) continue;
+      const tap: NodeTap = { name, isSource: kind === 'source', gives: 'nothing', stop: () => {} };
+      this.taps.set(name, tap);
+      this.resume(tap);
     }
   }
 
-  private takeTurn(feed: Feed): void {
+  private resume(tap: NodeTap): void {
     const started = performance.now();
     let taken = 0;
     try {
-      feed.stop = this.workflow.tap(feed.name, (records) => {
-        for (const record of records.slice(-ALLOWANCE.vehicles)) this.note(feed, record);
+      tap.stop = this.workflow.tap(tap.name, (records) => {
+        for (const record of records.slice(-ALLOWANCE.vehicles)) this.note(tap, record);
         taken += records.length;
-        const allowance = ALLOWANCE[feed.gives];
-        if (taken < Math.max(SMALLEST_TURN, allowance / 2)) return;
-        feed.stop();
-        // By a random factor, or a fleet that reports each second would always show the same vehicles.
+        const allowance = ALLOWANCE[tap.gives];
+        if (taken < Math.max(SMALLEST_SAMPLE, allowance / 2)) return;
+        tap.stop();
+        // The pause varies at random, or a fleet that reports each second would always show the same vehicles.
         const dueMs = ((taken * 1000) / allowance) * (0.75 + Math.random() / 2);
-        const restMs = Math.min(LONGEST_REST_MS, Math.max(0, dueMs - (performance.now() - started)));
-        const rest = setTimeout(() => this.takeTurn(feed), restMs).unref();
-        feed.stop = () => clearTimeout(rest);
+        const pauseMs = Math.min(LONGEST_PAUSE_MS, Math.max(0, dueMs - (performance.now() - started)));
+        const pause = setTimeout(() => this.resume(tap), pauseMs).unref();
+        tap.stop = () => clearTimeout(pause);
       });
     } catch {
-      // The node was removed during its rest, or the workflow is stopping. The next request looks again.
-      this.feeds.delete(feed.name);
+      // The node was removed during its pause, or the workflow is stopping. The next request looks again.
+      this.taps.delete(tap.name);
     }
   }
 
-  private note(feed: Feed, { id, time, value }: TappedRecord): void {
+  private note(tap: NodeTap, { id, time, value }: TappedRecord): void {
     if (typeof value !== 'object' || value === null) return;
     const record = value as Record<string, unknown>;
     const [cell, alert] = [cellIn(record), alertIn(record)];
     if (cell) this.cells.set(`${cell.cell} ${cell.direction}`, cell, this.cursor);
-    const vehicle = this.givesVehicles(feed) && (feed.isSource || !alert) ? vehicleIn(record) : undefined;
+    const vehicle = this.givesVehicles(tap) && (tap.isSource || !alert) ? vehicleIn(record) : undefined;
     if (vehicle) this.vehicles.set(vehicle.id, vehicle, this.cursor);
     if (alert) {
       const last = alert.vehicle === undefined ? undefined : this.vehicles.get(alert.vehicle);
-      this.alerts.set(id, { lat: last?.lat, lon: last?.lon, ...alert, node: feed.name, time }, this.cursor);
+      this.alerts.set(id, { lat: last?.lat, lon: last?.lon, ...alert, node: tap.name, time }, this.cursor);
     }
-    if (vehicle) feed.gives = 'vehicles';
-    else if (cell || alert) feed.gives = feed.gives === 'vehicles' ? 'vehicles' : 'events';
+    if (vehicle) tap.gives = 'vehicles';
+    else if (cell || alert) tap.gives = tap.gives === 'vehicles' ? 'vehicles' : 'events';
   }
 
   /** Services mostly repeat their sources' positions, so one is used only if nothing else has any. */
-  private givesVehicles(feed: Feed): boolean {
-    if (feed.isSource) return true;
-    for (const other of this.feeds.values()) {
-      if (other === feed || other.gives !== 'vehicles') continue;
-      if (feed.gives === 'vehicles') feed.gives = 'nothing';
+  private givesVehicles(tap: NodeTap): boolean {
+    if (tap.isSource) return true;
+    for (const other of this.taps.values()) {
+      if (other === tap || other.gives !== 'vehicles') continue;
+      if (tap.gives === 'vehicles') tap.gives = 'nothing';
       return false;
     }
     return true;
@@ -113,7 +117,7 @@ export class MapSampler {
 }
 
 /** The newest value of each key, for a bounded number of keys. */
-export class Recent<T> {
+class Recent<T> {
   private readonly entries = new Map<string, { value: T; cursor: number }>();
 
   constructor(private readonly most: number) {}
@@ -134,8 +138,6 @@ export class Recent<T> {
     return values;
   }
 }
-
-/** Tells from its fields whether a record belongs on the map. */
 
 type Fields = Record<string, unknown>;
 

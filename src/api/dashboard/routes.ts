@@ -1,30 +1,39 @@
+/** The dashboard's routes: its files, its settings, and the samples that feed its charts and its map. */
+
 import { createReadStream } from 'node:fs';
-import type { FastifyReply } from 'fastify';
+import type { FastifyInstance, FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
 import { builtInServices } from '../../runtime/modules/built-ins.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import { callerRoles } from '../auth.js';
-import { about, chosenWorkflow, queryOf, type Routes, workflowQuery } from '../route.js';
+import { about, queryOf, type Routes, workflowQuery, workflowRoutes } from '../route.js';
 import type { MapUpdate, Overview, Sample, Settings, Tiles } from './answers.js';
 import { MapSampler } from './map.js';
 
 const HISTORY_SHOWN = 200;
+
+const FILE_TYPES = new Map([
+  ['index.html', 'text/html'],
+  ['app.js', 'text/javascript'],
+  ['app.css', 'text/css'],
+  ['icon.svg', 'image/svg+xml'],
+]);
 
 const cursor = z.coerce.number().min(0).default(0);
 const mapQuery = workflowQuery.extend({ after: cursor }).strict();
 const overviewQuery = workflowQuery.extend({ after: cursor, changedAt: cursor }).strict();
 
 export const dashboardRoutes: Routes = (app, context) => {
-  const pasts = new Map<string, Samples>();
+  const charts = new Map<string, Samples>();
   const samplers = new Map<string, MapSampler>();
 
   const sample = (): void => {
     try {
       for (const status of context.runtime().status().workflows) {
-        if (!pasts.has(status.name)) pasts.set(status.name, new Samples());
-        pasts.get(status.name)?.add(status, Date.now());
+        if (!charts.has(status.name)) charts.set(status.name, new Samples());
+        charts.get(status.name)?.add(status, Date.now());
       }
     } catch {
       // A runtime that is starting has no status. Any other fault shows on the routes, and must not end the process.
@@ -58,46 +67,36 @@ export const dashboardRoutes: Routes = (app, context) => {
       const workflow = context.runtime().workflow(name ?? workflows[0].name);
       const [newest] = await workflow.history({ limit: 1 });
       const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
-      const past = pasts.get(workflow.name);
+      const chart = charts.get(workflow.name);
       return {
         workflows: workflows.map(({ name, state }) => ({ name, state })),
         status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
         graph: workflow.graph(),
-        outRates: past?.outRates ?? {},
-        samples: past?.after(after) ?? [],
+        outRates: chart?.outRates ?? {},
+        samples: chart?.after(after) ?? [],
         history,
       };
     },
   );
 
-  app.get(
-    '/api/v1/dashboard/map',
-    about('Gives the dashboard sampled vehicles, cells and alerts', { query: mapQuery }),
-    async (request): Promise<MapUpdate> => {
-      const { after } = queryOf(request, mapQuery);
-      const workflow = chosenWorkflow(request, context);
-      const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
-      samplers.set(workflow.name, sampler);
-      return sampler.read(after);
-    },
-  );
+  const map = { summary: 'Gives the dashboard sampled vehicles, cells and alerts', query: mapQuery };
+  workflowRoutes(app, context)('GET', 'dashboard/map', map, (workflow, { query }): MapUpdate => {
+    const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
+    samplers.set(workflow.name, sampler);
+    return sampler.read(query.after);
+  });
+
+  addFileRoutes(app);
 };
 
-const TYPES = new Map([
-  ['index.html', 'text/html'],
-  ['app.js', 'text/javascript'],
-  ['app.css', 'text/css'],
-  ['icon.svg', 'image/svg+xml'],
-]);
-
-export const dashboardFileRoutes: Routes = (app) => {
+function addFileRoutes(app: FastifyInstance): void {
   const headers = pageHeaders(tilesOf(process.env));
   const send = (reply: FastifyReply, file: string): FastifyReply => {
-    if (!TYPES.has(file)) throw new ContraflowError('NOT_FOUND', `The dashboard has no file "${file}"`);
+    if (!FILE_TYPES.has(file)) throw new ContraflowError('NOT_FOUND', `The dashboard has no file "${file}"`);
     const content = createReadStream(packageFile('dist', 'dashboard', file));
     return reply
       .headers(headers)
-      .type(`${TYPES.get(file)}; charset=utf-8`)
+      .type(`${FILE_TYPES.get(file)}; charset=utf-8`)
       .send(content);
   };
   app.get('/', about('Gives the dashboard', { answers: 'text/html' }), (_request, reply) => send(reply, 'index.html'));
@@ -106,9 +105,7 @@ export const dashboardFileRoutes: Routes = (app) => {
     about('Gives a file of the dashboard', { answers: '*/*' }),
     (request, reply) => send(reply, request.params.file),
   );
-};
-
-/** What the page may load, and the link that signs in to it. */
+}
 
 const TILE_URL = /^(https?:\/\/(?:\{s\}\.)?[\w.-]+(?::\d+)?)\//;
 
@@ -144,10 +141,8 @@ export function pageHeaders(tiles: Tiles | undefined): Record<string, string> {
   };
 }
 
-/** A short past of each workflow, so that charts are not empty when the page opens. */
-
-export const SAMPLE_MS = 1000;
-const KEPT = 900;
+const SAMPLE_MS = 1000;
+const SAMPLES_KEPT = 900;
 /** Counts move an epoch at a time, so a rate over one sample would jump about. */
 const RATE_SAMPLES = 3;
 /** A window emits in bursts, so an edge's rate is taken over the first of these spans in which anything passed. */
@@ -163,6 +158,7 @@ interface Totals {
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 const rounded = (value: number): number => Math.round(value * 100) / 100;
 
+/** The recent rates of a workflow, kept so that the charts are not empty when the page opens. */
 export class Samples {
   outRates: Record<string, number> = {};
   private readonly ring: Sample[] = [];
@@ -194,7 +190,7 @@ export class Samples {
       ...latencyMs,
       replicas: sum(services.map(({ replicas }) => replicas)),
     });
-    if (this.ring.length > KEPT) this.ring.shift();
+    if (this.ring.length > SAMPLES_KEPT) this.ring.shift();
   }
 
   after(at: number): Sample[] {

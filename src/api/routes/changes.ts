@@ -1,4 +1,4 @@
-/** What the routes that change a workflow accept. */
+/** The routes that change a workflow, and the bodies that they accept. */
 
 import { isAbsolute } from 'node:path';
 import * as z from 'zod';
@@ -10,7 +10,7 @@ import { edges, MAX_REPLICAS } from '../../workflow/schema/services.js';
 import { choose, type Schema } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { about, chosenWorkflow, jsonBody, type Routes, workflowName } from '../route.js';
+import { about, jsonBody, type Routes, workflowName, workflowRoutes } from '../route.js';
 
 export const problem = z.object({
   message: z.string(),
@@ -45,23 +45,23 @@ const spec = z.looseObject({
   sources: nodes,
 }) as unknown as Schema<WorkflowSpec>;
 
-export const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
+const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
 // A timer cannot wait for longer.
-export const shadowBody = z.strictObject({
+const shadowBody = z.strictObject({
   ...code,
   durationMs: z
     .number()
     .positive()
     .lt(2 ** 31),
 });
-export const versionBody = z.strictObject({ ...change, resetState: flag });
-export const promoteBody = versionBody.extend({ shadow: z.string().optional() });
-export const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });
-export const scaleBody = z.strictObject({
+const versionBody = z.strictObject({ ...change, resetState: flag });
+const promoteBody = versionBody.extend({ shadow: z.string().optional() });
+const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });
+const scaleBody = z.strictObject({
   ...change,
   replicas: z.union([count, z.literal('auto')], `${REPLICAS}, or "auto"`),
 });
-export const insertBody = z.strictObject({
+const insertBody = z.strictObject({
   ...change,
   ...code,
   trial: flag,
@@ -71,7 +71,7 @@ export const insertBody = z.strictObject({
     typeof input === 'object' ? range : count,
   ).optional(),
 });
-export const applyBody = z.strictObject({
+const applyBody = z.strictObject({
   ...change,
   file: file.optional(),
   spec: spec.optional(),
@@ -82,18 +82,6 @@ export const applyBody = z.strictObject({
   resetState: z.array(z.string()).optional(),
   windows,
 });
-
-type CodeFields = Partial<Record<'file' | 'use' | 'bundle', unknown>>;
-
-/** Parts a body into the service's code and the options. */
-export function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {
-  const { file, use, bundle, ...options } = body;
-  const given = Object.entries({ file, use, bundle }).filter(([, value]) => value !== undefined);
-  if (given.length !== 1) {
-    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use" and "bundle"');
-  }
-  return [Object.fromEntries(given) as ServiceCode, options];
-}
 
 const SUMMARIES = {
   deploy: 'Swaps a service for the code in "file", "use" or "bundle"',
@@ -106,17 +94,15 @@ const SUMMARIES = {
 };
 
 export const changeRoutes: Routes = (app, context) => {
+  const route = workflowRoutes(app, context);
   const verb = <Body>(
     name: keyof typeof SUMMARIES,
     schema: z.ZodType<Body>,
     act: (workflow: WorkflowHandle, service: string, body: Body) => Promise<unknown>,
-  ): void => {
-    const described = about(SUMMARIES[name], { body: schema });
-    app.post<{ Params: { service: string } }>(`/api/v1/services/:service/${name}`, described, async (request) => {
-      const body = await jsonBody(request, schema);
-      return act(chosenWorkflow(request, context), request.params.service, body);
-    });
-  };
+  ): void =>
+    route('POST', `services/:service/${name}`, { summary: SUMMARIES[name], body: schema }, (workflow, request) =>
+      act(workflow, request.params.service, request.body),
+    );
   verb('deploy', deployBody, (workflow, service, body) => {
     const onlyParams = body.params && (body.file ?? body.use ?? body.bundle) === undefined;
     return onlyParams ? workflow.deploy(service, undefined, body) : workflow.deploy(service, ...splitCode(body));
@@ -132,9 +118,21 @@ export const changeRoutes: Routes = (app, context) => {
     const { file, spec, bundles, secrets = [], variables = [], ...options } = await jsonBody(request, applyBody);
     noteSecrets(secrets);
     noteVariables(variables);
-    if (file && !spec && !bundles) return chosenWorkflow(request, context).apply({ file }, options);
+    if (file && !spec && !bundles) return context.runtime().workflow(workflowName(request)).apply({ file }, options);
     if (file || !spec) throw new ContraflowError('BAD_REQUEST', 'body: give either "file", or "spec" and "bundles"');
     const workflow = context.runtime().workflow(workflowName(request) ?? spec.name);
     return workflow.apply({ spec, bundles }, options);
   });
 };
+
+type CodeFields = Partial<Record<'file' | 'use' | 'bundle', unknown>>;
+
+/** Splits a body into the service's code and the options. */
+function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {
+  const { file, use, bundle, ...options } = body;
+  const given = Object.entries({ file, use, bundle }).filter(([, value]) => value !== undefined);
+  if (given.length !== 1) {
+    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use" and "bundle"');
+  }
+  return [Object.fromEntries(given) as ServiceCode, options];
+}

@@ -1,3 +1,5 @@
+/** The route at which an HTTP source takes messages. It stores the bytes of each record, which the workers decode. */
+
 import type { FastifyRequest } from 'fastify';
 import { ContraflowError } from '../../base/errors.js';
 import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
@@ -9,6 +11,9 @@ import { about, bodyBytes, type Routes } from '../route.js';
 
 type Params = { workflow: string; source: string };
 const described = about('Stores messages for an HTTP source', { body: 'messages', status: 202 });
+
+/** The OwnTracks apps read the answer as a list of messages for the phone. */
+const OWNTRACKS_ANSWER = '[]';
 
 export const ingestRoutes: Routes = (app, context) => {
   app.post<{ Params: Params }>('/ingest/:workflow/:source', described, async (request, reply) => {
@@ -33,16 +38,8 @@ export const ingestRoutes: Routes = (app, context) => {
   });
 };
 
-/** What the OwnTracks apps need of an HTTP endpoint, beyond what any sender does. */
-
-/** The apps read the answer as a list of messages for the phone. */
-export const OWNTRACKS_ANSWER = '[]';
-
-export function splitOwnTracksPost(
-  body: Buffer,
-  spec: HttpSourceSpec,
-  { headers, query }: FastifyRequest,
-): RawMessage[] {
+/** What the OwnTracks apps need beyond what any sender does. */
+function splitOwnTracksPost(body: Buffer, spec: HttpSourceSpec, { headers, query }: FastifyRequest): RawMessage[] {
   // An app posts nothing when a friend is deleted. After a refusal it would repeat that, and send no more positions.
   if (body.length === 0) return [];
   const messages = splitIngestBody(body, spec, headers['content-type']);

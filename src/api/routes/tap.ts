@@ -1,9 +1,11 @@
+/** The route that streams the records which leave a node, as NDJSON. */
+
 import type { ServerResponse } from 'node:http';
 import type { Writable } from 'node:stream';
 import * as z from 'zod';
 import type { TappedRecord } from '../../runtime/public/handles.js';
 import { readableJson } from '../readable-json.js';
-import { about, chosenWorkflow, queryOf, type Routes, workflowQuery } from '../route.js';
+import { about, queryOf, type Routes, workflowName, workflowQuery } from '../route.js';
 
 const condition = z.string().regex(/^[^=]+=/, 'must be written field=value');
 const tapQuery = workflowQuery
@@ -33,9 +35,8 @@ export const tapRoutes: Routes = (app, context) => {
   app.get<{ Params: { node: string } }>('/api/v1/nodes/:node/tap', options, (request, reply) => {
     const response = reply.raw;
     const stream = new TapStream(response, queryOf(request, tapQuery));
-    const stop = chosenWorkflow(request, context).tap(request.params.node, (records, missed) =>
-      stream.write(records, missed),
-    );
+    const workflow = context.runtime().workflow(workflowName(request));
+    const stop = workflow.tap(request.params.node, (records, missed) => stream.write(records, missed));
     open.add(response);
     response.on('close', () => {
       open.delete(response);

@@ -1,4 +1,5 @@
-/** A load test in words and tables. */
+/** A load test in words, tables and charts, for the terminal and for --html. */
+
 import type { Latency, Sample } from '../../loadtest/audit.js';
 import type { LoadTest, LoadTestResult } from '../../loadtest/run.js';
 import type { Target } from '../../loadtest/target.js';
@@ -32,7 +33,7 @@ export function progressLabel({ sent, toResult, toAcknowledgement, backlog }: Sa
   return `${doing}${latency ? `, p99 ${figure(latency.p99)} ms` : ''}, backlog ${grouped(backlog)}`;
 }
 
-export function tablesOf(result: LoadTestResult): Table[] {
+function tablesOf(result: LoadTestResult): Table[] {
   const { sent, acknowledged, rate, processed, results, lost, repeated, latency } = result;
   const row = (name: string, times: Latency | undefined): string[][] =>
     times ? [[name, ...[times.p50, times.p90, times.p99, times.p999, times.max].map(figure)]] : [];
@@ -48,7 +49,7 @@ export function tablesOf(result: LoadTestResult): Table[] {
   ];
 }
 
-export function verdictLines({ deploy, notes, problems, by }: LoadTestResult): string[] {
+function outcomeLines({ deploy, notes, problems, by }: LoadTestResult): string[] {
   const swap =
     deploy &&
     `Deployed ${deploy.service} at ${figure(deploy.second)} s as revision ${deploy.revision}; paused ${figure(deploy.pausedMs)} ms.`;
@@ -56,12 +57,12 @@ export function verdictLines({ deploy, notes, problems, by }: LoadTestResult): s
     by === 'results'
       ? 'Passed: each acknowledged message gave one result.'
       : "Passed, by the runtime's counts: it processed as many messages as were acknowledged.";
-  const verdict = problems.length > 0 ? problems.map((problem) => `FAILED: ${problem}`) : [pass];
-  return [...(swap ? [swap] : []), ...verdict, ...notes];
+  const outcome = problems.length > 0 ? problems.map((problem) => `FAILED: ${problem}`) : [pass];
+  return [...(swap ? [swap] : []), ...outcome, ...notes];
 }
 
 export function resultLines(result: LoadTestResult): string[] {
-  return ['', ...tablesOf(result).flatMap((parts) => [...table(...parts), '']), ...verdictLines(result)];
+  return ['', ...tablesOf(result).flatMap((parts) => [...table(...parts), '']), ...outcomeLines(result)];
 }
 
 export function htmlReport(plan: string, result: LoadTestResult): string {
@@ -80,7 +81,7 @@ export function htmlReport(plan: string, result: LoadTestResult): string {
   const pools = services.map((name) => line(name, ({ replicas }) => replicas[name]));
   return page(`Load test of ${result.workflow}`, [
     html`<p>${plan}</p>`,
-    ...verdictLines(result).map((text) => html`<p><b>${text}</b></p>`),
+    ...outcomeLines(result).map((text) => html`<p><b>${text}</b></p>`),
     ...tablesOf(result).map((parts) => htmlTable(...parts)),
     chartGrid([
       chart('Messages a second', rates),

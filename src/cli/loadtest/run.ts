@@ -1,10 +1,11 @@
-/** From the flags of `loadtest` to a checked test, and from its result to the terminal. */
+/** The `loadtest` command: it checks the flags, runs the test, and reports the result. */
+
 import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
 import { MOST_MESSAGES, type Shape, scheduleOf } from '../../loadtest/messages.js';
 import { type LoadTest, type LoadTestResult, runLoadTest } from '../../loadtest/run.js';
-import { checkAim, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
-import type { ChangeResult, RuntimeStatus } from '../../runtime/public/handles.js';
+import { checkIsLocal, chooseTarget, type Target, type TargetChoices } from '../../loadtest/target.js';
+import type { ChangeResult, RuntimeStatus, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import { Client, type ClientOptions } from '../client.js';
@@ -43,14 +44,14 @@ function refuseIf(isWrong: unknown, message: string): void {
 export async function runLoadtest(flags: LoadtestFlags): Promise<void> {
   noteSecrets(secretsOf({ sources: { flags: { url: flags.broker, password: flags.password } } }));
   const load = loadOf(flags);
-  const writeReport = flags.html === undefined ? undefined : await reportFile(flags.html, flags.force);
-  checkAim('runtime', new Client(flags).base, flags);
+  const writeReport = await reportFile(flags);
+  checkIsLocal('runtime', new Client(flags).base, flags);
   if (flags.broker && !flags.live) printNote('--broker is not used, since a scratch copy has a broker of its own.');
   const stop = stopSignal('Stopped without an audit.');
   const anonymous = { username: undefined, password: undefined, brokerCa: undefined };
   const { title, result } = await (flags.live
     ? test(flags, load, stop)
-    : withScratchCopy(flags, stop, (aim) => test({ ...flags, ...aim, ...anonymous }, load, stop)));
+    : withScratchCopy(flags, stop, (copy) => test({ ...flags, ...copy, ...anonymous }, load, stop)));
 
   printResult(flags, { ...result, load, live: flags.live === true }, () => resultLines(result));
   if (!result.passed) process.exitCode = 1;
@@ -64,11 +65,12 @@ async function test(
   stop: AbortSignal,
 ): Promise<{ title: string; result: LoadTestResult }> {
   const { username, password, brokerCa: ca, warmUp: warmUpMs = 0, patience: patienceMs = 30_000 } = flags;
-  const { base, token } = new Client(flags);
-  const target = chooseTarget(await new Client(flags).get<ConnectorList>(['connectors']), base, flags);
+  const runtime = new Client(flags);
+  const { base, token } = runtime;
+  const target = chooseTarget(await runtime.get<ConnectorList>(['connectors']), base, flags);
   checkSuits(target, flags);
   const client = new Client({ ...flags, workflow: target.workflow });
-  const status = async () => (await client.get<RuntimeStatus>(['status'])).workflows[0];
+  const status = async (): Promise<WorkflowStatus> => (await client.get<RuntimeStatus>(['status'])).workflows[0];
   const source = (await status()).sources.find(({ name }) => name === target.source.name);
   if (source?.type === 'mqtt' && !source.connected) {
     throw new ContraflowError('UNAVAILABLE', `The source "${source.name}" is not connected; see \`contraflow status\``);

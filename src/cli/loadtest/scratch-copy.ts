@@ -1,4 +1,5 @@
-/** Runs a scratch copy of a live workflow for the length of a load test. */
+/** Runs a scratch copy of a live workflow, in a child process, for the length of a load test. Both ends are here. */
+
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
@@ -13,13 +14,17 @@ import { readAccess } from '../access-file.js';
 import { Client, type ClientOptions } from '../client.js';
 import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST, usageError } from '../options.js';
 
-type Aim = ClientOptions & TargetChoices;
+type TargetFlags = ClientOptions & TargetChoices;
 
 /**
- * Gives `work` the flags that aim the same test at the copy. It rejects at once if a service reaches for the outside
+ * Gives `work` the flags that point the same test at the copy. It rejects at once if a service reaches for the outside
  * world, or if the copy ends. `stop` gives up a copy that has not started.
  */
-export async function withScratchCopy<T>(flags: Aim, stop: AbortSignal, work: (aim: Aim) => Promise<T>): Promise<T> {
+export async function withScratchCopy<T>(
+  flags: TargetFlags,
+  stop: AbortSignal,
+  work: (target: TargetFlags) => Promise<T>,
+): Promise<T> {
   const live = await new Client(flags).get<ConnectorList>(['connectors']);
   const choices = choicesFor(live, flags);
   const copy = await new Client({ ...flags, workflow: live.workflow }).get<ScratchCopy>(['scratch-copy'], {
@@ -58,7 +63,7 @@ export async function withScratchCopy<T>(flags: Aim, stop: AbortSignal, work: (a
 }
 
 /** The copy has more sources to load and sinks to read than the live workflow, so the choice is made by the live one. */
-function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
+function choicesFor(live: ConnectorList, flags: TargetFlags): TargetChoices {
   const { name: source } = chooseSource(live, flags);
   const chosen = { source, broker: undefined, resultsFile: undefined };
   const sinks = live.sinks.filter(({ sources }) => sources.includes(source));
@@ -74,18 +79,17 @@ function choicesFor(live: ConnectorList, flags: Aim): TargetChoices {
 }
 
 /** Every acknowledgement waits for the disk, so the copy shares the live workflow's where it can. */
-function parentFolder(flags: Aim): string {
+function parentFolder(flags: TargetFlags): string {
   const { dataDir = DEFAULT_DATA_DIR } = flags;
   return readAccess(dataDir).url === new Client(flags).base.origin ? resolve(dataDir) : tmpdir();
 }
 
-/** The process that runs a scratch copy. It clears up and ends when its parent lets go of it, or dies. */
-
-export type FromCopy = { url: string } | { problems: Problem[] };
+type FromCopy = { url: string } | { problems: Problem[] };
 
 const OUTSIDE_HINT =
   'A scratch copy keeps made-up vehicles from the outside world. To load this service, point a runtime at a test system and add --live.';
 
+/** The child process. It clears up and ends when its parent disconnects or dies. */
 export async function runCopy(folder: string): Promise<never> {
   const tell = (message: FromCopy): void => void process.send?.(message, undefined, undefined, () => {});
   // Nothing in it is worth draining.

@@ -19,7 +19,7 @@ export interface ModelOptions extends ClientOptions {
   replicaMips?: number;
 }
 
-export interface LoadedModel {
+interface LoadedModel {
   /** The file's, or the workflow's. */
   name: string;
   model: Model;
@@ -44,7 +44,7 @@ export async function loadModel(file: string | undefined, options: ModelOptions)
 }
 
 /** The same workflow, with `factor` times the input. */
-export function scaled(model: Model, factor: number): Model {
+function scaled(model: Model, factor: number): Model {
   return {
     ...model,
     sources: model.sources.map((source) => ({ ...source, rate: source.rate * factor })),

@@ -1,3 +1,5 @@
+/** The `plan` command: it asks a scheduler for one plan, and prints its pools and its price. */
+
 import { writeFile } from 'node:fs/promises';
 import { ContraflowError } from '../../base/errors.js';
 import { capacityOf, costOf, needOf, resourcesOf } from '../../scaler/capacity.js';
@@ -5,10 +7,12 @@ import { faultOf } from '../../scaler/constraints.js';
 import { Framework } from '../../scaler/framework.js';
 import { openScheduler } from '../../scaler/open-scheduler.js';
 import { problemOf } from '../../scaler/problem-file.js';
-import type { Decision, Model, Resource } from '../../workflow/scheduler-contract.js';
+import type { Model, Resource } from '../../workflow/scheduler-contract.js';
 import { usageError } from '../options.js';
 import { counted, print, printJson, printNote, printWarnings, table } from '../output.js';
 import { loadModel, type ModelOptions } from './model.js';
+
+const SECONDS_A_DAY = 86_400;
 
 export interface PlanOptions extends ModelOptions {
   scheduler: string;
@@ -16,6 +20,16 @@ export interface PlanOptions extends ModelOptions {
   seed: number;
   save?: string;
   force?: boolean;
+}
+
+interface PlannedService {
+  /** Of its first resource; in a federation `resources` may name others. */
+  cloud: string;
+  vms: string[];
+  resources: Resource[];
+  /** Units a second. `capacity` is null while the service's cost is not measured. */
+  need: number;
+  capacity: number | null;
 }
 
 export async function runPlan(file: string | undefined, options: PlanOptions): Promise<void> {
@@ -29,10 +43,22 @@ export async function runPlan(file: string | undefined, options: PlanOptions): P
   const fault = faultOf(model, decision.allocation);
   if (fault) throw new ContraflowError('CHANGE_REFUSED', `${options.scheduler} found no feasible plan: ${fault}`);
 
-  const result = planResult(model, decision, { name, scheduler: options.scheduler, seed, scale, decisionMs });
-  if (options.json) return printJson(result);
-  print(planLines(model, result));
-  printWarnings(result.warnings);
+  const { allocation, reason } = decision;
+  const services = Object.fromEntries(
+    model.services.map((it) => [it.name, plannedService(model, it, resourcesOf(allocation, it.name))]),
+  );
+  const warnings = model.services.flatMap((it) => warningsOf(it, services[it.name]));
+  const cost = costOf(model, allocation);
+  if (options.json) {
+    const run = { name, scheduler: options.scheduler, seed, scale, decisionMs };
+    const { centsPerSecond, resources: resourceCentsPerSecond, egress: egressCentsPerSecond } = cost;
+    const prices = { centsPerSecond, resourceCentsPerSecond, egressCentsPerSecond };
+    return printJson({ ...run, ...prices, reason, services, warnings });
+  }
+  const count = counted(Object.values(services).flatMap(({ vms }) => vms).length, 'resource');
+  const title = `${name}${scale === 1 ? '' : ` at ${scale} times the input`}, planned by ${options.scheduler}: ${count}`;
+  print([title, '', ...serviceTable(services), '', costText(model, cost)]);
+  printWarnings(warnings);
 }
 
 async function save(file: string, name: string, model: Model, force = false): Promise<void> {
@@ -45,84 +71,39 @@ async function save(file: string, name: string, model: Model, force = false): Pr
   printNote(`Saved the problem to ${file}`);
 }
 
-/** What `plan` prints, as JSON and as a table. */
-
-const SECONDS_A_DAY = 86_400;
-
-export interface PlannedService {
-  /** Of its first resource; in a federation `resources` may name others. */
-  cloud: string;
-  vms: string[];
-  resources: Resource[];
-  /** Units a second. `capacity` is null while the service's cost is not measured. */
-  need: number;
-  capacity: number | null;
-}
-
-export interface PlanResult {
-  name: string;
-  scheduler: string;
-  seed: number;
-  scale: number;
-  centsPerSecond: number;
-  resourceCentsPerSecond: number;
-  egressCentsPerSecond: number;
-  decisionMs: number;
-  reason: string;
-  services: Record<string, PlannedService>;
-  warnings: string[];
-}
-
-type Run = Pick<PlanResult, 'name' | 'scheduler' | 'seed' | 'scale' | 'decisionMs'>;
-
-export function planResult(model: Model, { allocation, reason }: Decision, run: Run): PlanResult {
-  const { centsPerSecond, resources, egress } = costOf(model, allocation);
-  const warnings: string[] = [];
-  const services = model.services.map((service): [string, PlannedService] => {
-    const pool = resourcesOf(allocation, service.name);
-    const need = needOf(model, service);
-    const capacity = service.mi ? capacityOf(model, service, pool) : null;
-    if (service.mi === undefined) warnings.push(`"${service.name}" has no measured cost yet, so its pool is a guess`);
-    else if (capacity !== null && capacity < need) {
-      const limit = pool.length >= service.max ? `, and its pool cannot pass ${service.max}` : '';
-      warnings.push(
-        `"${service.name}" would fall behind: it takes ${figure(capacity)} of ${figure(need)} a second${limit}`,
-      );
-    }
-    const cloud = pool[0]?.site ?? service.site ?? model.sites[0].name;
-    return [service.name, { cloud, vms: pool.map(({ offer }) => offer), resources: pool, need, capacity }];
-  });
+function plannedService(model: Model, service: Model['services'][number], resources: Resource[]): PlannedService {
   return {
-    ...run,
-    centsPerSecond,
-    resourceCentsPerSecond: resources,
-    egressCentsPerSecond: egress,
-    reason,
-    services: Object.fromEntries(services),
-    warnings,
+    cloud: resources[0]?.site ?? service.site ?? model.sites[0].name,
+    vms: resources.map(({ offer }) => offer),
+    resources,
+    need: needOf(model, service),
+    capacity: service.mi ? capacityOf(model, service, resources) : null,
   };
 }
 
-export function planLines(model: Model, result: PlanResult): string[] {
-  const rows = Object.entries(result.services).map(([name, { resources, need, capacity }]) => [
+function warningsOf({ name, mi, max }: Model['services'][number], { vms, need, capacity }: PlannedService): string[] {
+  if (mi === undefined) return [`"${name}" has no measured cost yet, so its pool is a guess`];
+  if (capacity === null || !(capacity < need)) return [];
+  const limit = vms.length >= max ? `, and its pool cannot pass ${max}` : '';
+  return [`"${name}" would fall behind: it takes ${figure(capacity)} of ${figure(need)} a second${limit}`];
+}
+
+function serviceTable(services: Record<string, PlannedService>): string[] {
+  const rows = Object.entries(services).map(([name, { resources, need, capacity }]) => [
     name,
     figure(need),
     capacity === null ? '?' : figure(capacity),
     poolText(resources),
   ]);
-  const { name, scheduler, scale, centsPerSecond, resourceCentsPerSecond, egressCentsPerSecond } = result;
-  const count = Object.values(result.services).reduce((sum, { vms }) => sum + vms.length, 0);
-  const priced = model.sites.some(({ offers }) => offers.some((offer) => offer.centsPerSecond > 0));
-  const cost =
-    `${figure(centsPerSecond)} cents a second (resources ${figure(resourceCentsPerSecond)}, ` +
-    `egress ${figure(egressCentsPerSecond)}), or ${((centsPerSecond * SECONDS_A_DAY) / 100).toFixed(2)} dollars a day`;
-  return [
-    `${name}${scale === 1 ? '' : ` at ${scale} times the input`}, planned by ${scheduler}: ${counted(count, 'resource')}`,
-    '',
-    ...table(['SERVICE', 'NEEDS/S', 'CAPACITY/S', 'RESOURCES'], rows),
-    '',
-    priced || centsPerSecond > 0 ? cost : 'Nothing here has a price. Give --catalogue, or prices to the sites.',
-  ];
+  return table(['SERVICE', 'NEEDS/S', 'CAPACITY/S', 'RESOURCES'], rows);
+}
+
+function costText(model: Model, { centsPerSecond, resources, egress }: ReturnType<typeof costOf>): string {
+  const priced = centsPerSecond > 0 || model.sites.some(({ offers }) => offers.some((it) => it.centsPerSecond > 0));
+  if (!priced) return 'Nothing here has a price. Give --catalogue, or prices to the sites.';
+  const parts = `resources ${figure(resources)}, egress ${figure(egress)}`;
+  const dollars = ((centsPerSecond * SECONDS_A_DAY) / 100).toFixed(2);
+  return `${figure(centsPerSecond)} cents a second (${parts}), or ${dollars} dollars a day`;
 }
 
 function poolText(pool: Resource[]): string {

@@ -1,3 +1,5 @@
+/** The `simulate` command: it turns the flags into experiments and schedulers, and compares the schedulers. */
+
 import { existsSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
@@ -24,11 +26,13 @@ import { isSchedulerModule } from '../../workflow/scheduling.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { reportFile } from '../html-report.js';
 import { usageError } from '../options.js';
-import { counted, figure, printNote, printResult, printWarnings, progressBar, table } from '../output.js';
+import { counted, printNote, printResult, printWarnings, progressBar } from '../output.js';
 import { loadModel, type ModelOptions, readText } from './model.js';
-import { htmlReport, rowsOf, summaryTable } from './simulation-report.js';
+import { htmlReport, tableLines } from './simulation-report.js';
 
-export interface SimulateOptions extends SubjectOptions {
+export interface SimulateOptions extends ModelOptions {
+  problem?: string[];
+  live?: boolean;
   scheduler?: string[];
   params?: Record<string, unknown>;
   lag?: number;
@@ -40,9 +44,9 @@ export interface SimulateOptions extends SubjectOptions {
 
 export async function runSimulate(scenario: string, options: SimulateOptions): Promise<void> {
   const { lag, scale = 1 } = options;
-  const experiments = (await experimentsOf(scenario, options)).map((it) => (lag ? aimedAt(it, lag) : it));
+  const experiments = (await experimentsOf(scenario, options)).map((it) => (lag ? withLagObjective(it, lag) : it));
   const contenders = await contendersOf(options.scheduler, options.params);
-  const write = options.html === undefined ? undefined : await reportFile(options.html, options.force);
+  const write = await reportFile(options);
   const subjects = [...new Set(experiments.flatMap(({ subject }) => subject ?? []))];
   const seeds = Array.from({ length: options.seeds }, (_, index) => options.seed + index);
   const bar = progressBar();
@@ -65,24 +69,12 @@ export async function runSimulate(scenario: string, options: SimulateOptions): P
   if (write) printNote(`Wrote the report to ${options.html}`);
 }
 
-function aimedAt(experiment: Experiment, lag: number): Experiment {
+function withLagObjective(experiment: Experiment, lag: number): Experiment {
   const scenario: Experiment['scenario'] = (seed) => {
     const drawn = experiment.scenario(seed);
     return { ...drawn, workflows: drawn.workflows.map((workflow) => ({ ...workflow, objective: { lag } })) };
   };
   return { ...experiment, scenario };
-}
-
-function tableLines(results: ExperimentResult[]): string[] {
-  const { header, cells } = summaryTable(rowsOf(results));
-  // `table` rounds numbers to whole ones, so these are set to the right here.
-  const text = (cell: string | number, column: number): string =>
-    typeof cell === 'number' ? figure(cell).padStart(Math.max(7, header[column].length)) : cell;
-  const isNumbers = (column: number): boolean => cells.some((row) => typeof row[column] === 'number');
-  return table(
-    header.map((title, column) => title.toUpperCase().padStart(isNumbers(column) ? 7 : 0)),
-    cells.map((row) => row.map(text)),
-  );
 }
 
 function refusalsIn(results: ExperimentResult[]): string[] {
@@ -94,14 +86,7 @@ function refusalsIn(results: ExperimentResult[]): string[] {
   );
 }
 
-/** Turns the command line's scenario and model into experiments. */
-
-export interface SubjectOptions extends ModelOptions {
-  problem?: string[];
-  live?: boolean;
-}
-
-export async function experimentsOf(scenario: string, options: SubjectOptions): Promise<Experiment[]> {
+async function experimentsOf(scenario: string, options: SimulateOptions): Promise<Experiment[]> {
   if (!SCENARIO_NAMES.includes(scenario)) return fromFile(scenario, options);
   const names = Object.hasOwn(GROUPS, scenario) ? GROUPS[scenario] : [scenario];
   const isTrace = TRACE_NAMES.includes(names[0] as TraceName);
@@ -120,7 +105,7 @@ export async function experimentsOf(scenario: string, options: SubjectOptions): 
   return names.flatMap((name) => subjects.map((subject) => experiment(name, subject)));
 }
 
-function namesModel({ problem, live, url, workflow, dataDir }: SubjectOptions): boolean {
+function namesModel({ problem, live, url, workflow, dataDir }: SimulateOptions): boolean {
   return (problem ?? live ?? url ?? workflow ?? dataDir) !== undefined;
 }
 
@@ -128,7 +113,7 @@ function ownModel(scenario: string): ContraflowError {
   return usageError(`${scenario} names its own workflows, so it takes no other`);
 }
 
-async function subjectsOf(options: SubjectOptions): Promise<Subject[]> {
+async function subjectsOf(options: SimulateOptions): Promise<Subject[]> {
   if (options.problem && options.live) throw usageError('Give --problem or --live, not both');
   const subjects: Subject[] = [];
   for (const file of options.problem ?? [undefined]) subjects.push(await subjectOf(file, options));
@@ -138,15 +123,16 @@ async function subjectsOf(options: SubjectOptions): Promise<Subject[]> {
 async function subjectOf(file: string | undefined, options: ModelOptions): Promise<Subject> {
   const subject = await loadModel(file, options);
   const { sources, services } = subject.model;
-  const doubts = services
+  const warnings = services
     .filter(({ mi }) => mi === undefined)
     .map(({ name }) => `"${name}" has no measured cost yet, so it is taken to keep up with any rate`);
-  if (sources.every(({ rate }) => rate === 0)) doubts.push(`nothing enters "${subject.name}", so no load is simulated`);
-  printWarnings(doubts);
+  if (sources.every(({ rate }) => rate === 0))
+    warnings.push(`nothing enters "${subject.name}", so no load is simulated`);
+  printWarnings(warnings);
   return subject;
 }
 
-async function fromFile(file: string, options: SubjectOptions): Promise<Experiment[]> {
+async function fromFile(file: string, options: SimulateOptions): Promise<Experiment[]> {
   if (!/[./\\]/.test(file) && !existsSync(file)) {
     const hint = suggestOrList(file, SCENARIO_NAMES);
     throw usageError(`there is no scenario "${file}"`, hint);
@@ -167,11 +153,10 @@ async function fromFile(file: string, options: SubjectOptions): Promise<Experime
   return (await subjectsOf(options)).map((given) => ({ ...experiment(name, on(given)), subject: given.name }));
 }
 
-/** The schedulers that the command line names, each with its params. */
-
 /** These draw nothing at random, so one plan serves every seed. */
 const UNSEEDED = ['adaptive', 'baseline', 'fair-share', 'threshold'];
 
+/** The schedulers that the command line names, each with its params. */
 export async function contendersOf(
   given = SCHEDULER_NAMES,
   params: Record<string, unknown> = {},
@@ -183,10 +168,10 @@ export async function contendersOf(
     throw usageError(`there is no scheduler "${unknown}"`, hint);
   }
   const byName = names.length === 1 && !isRecord(params[names[0]]) ? { [names[0]]: params } : params;
-  const stray = Object.keys(byName).find((name) => !names.includes(name) || !isRecord(byName[name]));
-  if (stray !== undefined) {
+  const unchosen = Object.keys(byName).find((name) => !names.includes(name) || !isRecord(byName[name]));
+  if (unchosen !== undefined) {
     throw usageError(
-      `"${stray}" in --params is not a chosen scheduler with its params`,
+      `"${unchosen}" in --params is not a chosen scheduler with its params`,
       `With several schedulers, write --params '{"threshold": {"upper": 4}}'.`,
     );
   }

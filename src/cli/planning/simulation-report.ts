@@ -1,4 +1,5 @@
-/** The table of a simulation: a row for each scenario, workflow and scheduler, as a mean over seeds and problems. */
+/** A simulation's results: a table of means over seeds and problems, and a page that adds charts and decisions. */
+
 import {
   type ExperimentResult,
   meanTotals,
@@ -7,8 +8,9 @@ import {
   type Totals,
 } from '../../scaler/simulator/scenario.js';
 import { barChart, chartGrid, html, htmlTable, lineChart, type Markup, page, type Series } from '../html-report.js';
+import { figure, table } from '../output.js';
 
-export interface Row {
+interface Row {
   scenario: string;
   /** Empty where a scenario has only one. */
   workflow: string;
@@ -16,7 +18,19 @@ export interface Row {
   totals: Totals;
 }
 
-export function rowsOf(results: ExperimentResult[]): Row[] {
+export function tableLines(results: ExperimentResult[]): string[] {
+  const { header, cells } = summaryTable(rowsOf(results));
+  // `table` rounds numbers to whole ones, so these are set to the right here.
+  const text = (cell: string | number, column: number): string =>
+    typeof cell === 'number' ? figure(cell).padStart(Math.max(7, header[column].length)) : cell;
+  const isNumbers = (column: number): boolean => cells.some((row) => typeof row[column] === 'number');
+  return table(
+    header.map((title, column) => title.toUpperCase().padStart(isNumbers(column) ? 7 : 0)),
+    cells.map((row) => row.map(text)),
+  );
+}
+
+function rowsOf(results: ExperimentResult[]): Row[] {
   const groups = new Map<string, Omit<Row, 'totals'> & { all: Totals[] }>();
   for (const { scenario, outcomes } of results) {
     const several = outcomes.some(({ workflow }) => workflow !== outcomes[0].workflow);
@@ -32,7 +46,7 @@ export function rowsOf(results: ExperimentResult[]): Row[] {
 type Cell = string | number;
 
 /** Columns that would say nothing, such as prices where all is free, are left out. */
-export function summaryTable(rows: Row[]): { header: string[]; cells: Cell[][] } {
+function summaryTable(rows: Row[]): { header: string[]; cells: Cell[][] } {
   const all: [title: string, cell: (row: Row) => Cell, optional?: true][] = [
     ['Scenario', (row) => row.scenario],
     ['Scheduler', (row) => row.scheduler],
@@ -50,8 +64,6 @@ export function summaryTable(rows: Row[]): { header: string[]; cells: Cell[][] }
   const columns = all.filter(([, cell, optional]) => !optional || rows.some(cell));
   return { header: columns.map(([title]) => title), cells: rows.map((row) => columns.map(([, cell]) => cell(row))) };
 }
-
-/** A simulation as a page: the table, and for each scenario its totals, its first run and that run's decisions. */
 
 const MOST_DECISIONS = 200;
 const BARS: [title: string, field: keyof Totals][] = [
@@ -118,6 +130,6 @@ function decisionTable({ scheduler, run }: Outcome): Markup {
     .slice(0, MOST_DECISIONS)
     .map(({ second, point, bought, released, reason }) => [second, point, bought, released, reason]);
   const shown = rows.length < decisions.length ? `the first ${rows.length} of ${decisions.length}` : rows.length;
-  const table = htmlTable(['Second', 'Cause', 'Bought', 'Released', 'Reason'], rows);
-  return html`<details><summary>Decisions of ${scheduler} (${shown})</summary>${table}</details>`;
+  const listed = htmlTable(['Second', 'Cause', 'Bought', 'Released', 'Reason'], rows);
+  return html`<details><summary>Decisions of ${scheduler} (${shown})</summary>${listed}</details>`;
 }

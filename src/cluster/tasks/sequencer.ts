@@ -79,7 +79,7 @@ class Sequencer {
     const mayCut = (): boolean => {
       const through = context.progress.through(this.summary.tasks);
       window.finished(through, performance.now());
-      this.timing.landed(through);
+      this.timing.completed(through);
       return feed.hasEntries && window.room > 0 && !this.hooks.held();
     };
     while (!attempt.ending) {
@@ -112,7 +112,7 @@ class Sequencer {
       const cut = feed.cut(summary.seq, room);
       room -= cut.messages;
       window.sent(summary.epoch + cuts.length, cut.messages, feed.hasEntries, performance.now());
-      this.timing.launched(summary.epoch + cuts.length, cut);
+      this.timing.started(summary.epoch + cuts.length, cut);
       summary.seq = cut.last + 1;
       bytes += cut.entries.length;
       cuts.push(cut);
@@ -159,7 +159,7 @@ class Sequencer {
     if (!this.drained) return;
     this.hooks.drained(this.plan);
     this.window.finished(Infinity, performance.now());
-    this.timing.landed(Infinity);
+    this.timing.completed(Infinity);
     // A revision that ran no epoch was never seen by the tasks.
     const follows = summary.epoch === summary.sinceEpoch ? summary.follows : summary.revision;
     const pausedMs = Math.round(performance.now() - began);

@@ -18,14 +18,14 @@ export class EpochTelemetry {
   }
 
   launched(epoch: number, cut: Omit<Cut, 'entries'>): Traced | undefined {
-    this.timing.launched(epoch, cut);
+    this.timing.started(epoch, cut);
     const later = this.waiting.findIndex(([seq]) => seq > cut.last);
     const due = this.waiting.splice(0, later < 0 ? this.waiting.length : later).filter(([seq]) => seq >= cut.first);
     return due.length > 0 ? due : undefined;
   }
 
   landed({ epoch, reports }: EpochInFlight): void {
-    this.timing.landed(epoch);
+    this.timing.completed(epoch);
     for (const { visits } of reports) if (visits) reportVisits(this.workflow, visits).forEach(expectDelivery);
   }
 }
