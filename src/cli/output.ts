@@ -11,7 +11,8 @@ export function print(text: string | string[]): void {
 
 /** Prints `result` as it is with --json, and else the text for people. */
 export function printResult({ json }: { json?: boolean }, result: unknown, text: () => string | string[]): void {
-  printResult({ json }, result, () => text());
+  if (json) printJson(result);
+  else print(text());
 }
 
 export function printJson(value: unknown): void {
