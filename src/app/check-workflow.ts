@@ -2,11 +2,10 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
 import { checkKafka } from '../kafka/check.js';
-import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
-import { tryScheduler } from '../runtime/changes/scheduler-code.js';
 import { loadWorkflow, placedBy } from '../runtime/load/load-workflow.js';
 import { matchingFiles } from '../runtime/load/matching-files.js';
+import { BundleStore } from '../runtime/modules/bundle-store.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { ParsedWorkflow } from '../workflow/parse.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
@@ -25,8 +24,7 @@ export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
   await checkColumns(parsed);
   const bundleStore = new BundleStore();
   const blueprint = await compileBlueprint(spec, bundleStore);
-  await tryScheduler(checkScheduler, undefined, blueprint.spec).catch(placedBy(placeOf));
-  const proposal = await propose(undefined, blueprint, bundleStore).catch(placedBy(placeOf));
+  const proposal = await propose({ bundleStore, checkScheduler }, undefined, blueprint).catch(placedBy(placeOf));
   const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
     name,
     version,

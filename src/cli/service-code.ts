@@ -54,10 +54,9 @@ export interface CompiledWorkflow {
 }
 
 export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
-  const [{ loadWorkflow }, { compileService }, { withSchedulerBundle }] = await Promise.all([
+  const [{ loadWorkflow }, { compileService, withSchedulerBundle }] = await Promise.all([
     import('../runtime/load/load-workflow.js'),
     import('../runtime/modules/compile.js'),
-    import('../runtime/changes/scheduler-code.js'),
   ]);
   const { spec, warnings } = await loadWorkflow(file);
   const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>

@@ -1,12 +1,16 @@
+/** What all the parts of one node share. */
+
 import type { Condition } from '../base/waiting.js';
 import type { ConnectorContext, Connectors } from '../connector/connector.js';
 import type { Follower } from '../kafka/follower.js';
 import type { Writer } from '../kafka/writers.js';
+import type { Lifecycle } from '../runtime/observe/lifecycle.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
 import type { Control } from './control.js';
 import type { ClusterProgress } from './progress.js';
+import { ANYWHERE } from './stages.js';
 import type { Table } from './table.js';
 import type { Topics } from './topics.js';
 
@@ -22,7 +26,6 @@ export interface NodeIdentity {
   pinnedOnly: boolean;
 }
 
-/** What all the parts of one node share. */
 export interface NodeContext {
   identity: NodeIdentity;
   spec: ClusterSpec;
@@ -35,6 +38,7 @@ export interface NodeContext {
   notes(): Table;
   /** Notified whenever anything is read from Kafka, or some work of this node ends. */
   changed: Condition;
+  lifecycle: Lifecycle;
   clock: ClusterClock;
   log: Logger;
   connectors: Connectors;
@@ -43,7 +47,16 @@ export interface NodeContext {
   runningPlan(): Plan | undefined;
 }
 
-/** The rule: every node stamps messages by the clock of the node that leads, so a wrong clock makes none of them late. */
+export function zonesOf({ site, pinnedOnly }: NodeIdentity): string[] {
+  return pinnedOnly ? [site] : [site, ANYWHERE];
+}
+
+/** How long a node may be silent before Kafka gives its work to others. */
+export const sessionMs = ({ settings }: ClusterSpec): number => Number(settings?.['session.timeout.ms'] ?? 6000);
+
+export async function disconnect({ follower, writer }: NodeContext): Promise<void> {
+  await Promise.allSettled([follower.close(), writer.close()]);
+}
 
 /** A heartbeat's delay only ever makes the leader seem behind, so the highest of so many readings is taken. */
 const READINGS = 30;
@@ -52,6 +65,7 @@ const LEAST_SKEW_MS = 500;
 const WARNING_SKEW_MS = 2000;
 const READINGS_BEFORE_WARNING = 5;
 
+/** Every node stamps messages by the clock of the node that leads, so a wrong clock makes none of them late. */
 export class ClusterClock {
   private leader: string | undefined;
   private readings: number[] = [];

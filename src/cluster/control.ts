@@ -1,9 +1,11 @@
+/** What the nodes have agreed on: plans with their code, the history, and the records that the watchdog ruled out. */
+
 import { randomUUID } from 'node:crypto';
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
-import type { NextPlan } from '../runtime/changes/change-host.js';
-import { MAX_ENTRIES, SCALER_ACTIONS } from '../runtime/changes/history.js';
+import { type HistoryStore, keptEntries } from '../runtime/changes/history.js';
 import type { Skip } from '../runtime/engine/turn-tracker.js';
+import type { NextPlan } from '../runtime/executor/plan-log.js';
 import type { FinishedShadow, ShadowStore } from '../runtime/forks/finished-shadows.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { HistoryEntry } from '../runtime/public/changes.js';
@@ -14,7 +16,6 @@ import { openPart, openPlan, refuseMissing, sealedIn, sealPart, sealPlan } from 
 import { ClusterSecrets, type SecretSources } from './secrets.js';
 import type { Row, Table } from './table.js';
 
-/** What the nodes have agreed on: plans with their code, the history, and the records that the watchdog ruled out. */
 export class Control {
   readonly secrets: ClusterSecrets;
   private readonly published: PublishedPlans;
@@ -67,9 +68,13 @@ export class Control {
     );
   }
 
-  get history(): HistoryEntry[] {
-    return this.table.list<HistoryEntry>('history/').map(({ value }) => value);
-  }
+  readonly history: HistoryStore = {
+    entries: () => this.table.list<HistoryEntry>('history/').map(({ value }) => value),
+    save: async (added) => {
+      await Promise.all(added.map((entry) => this.record(entry)));
+      await this.table.catchUp();
+    },
+  };
 
   record(entry: HistoryEntry): Promise<void> {
     return this.table.put(`history/${randomUUID()}`, entry);
@@ -100,36 +105,30 @@ export class Control {
   /** Forgets what came before the running plan. */
   async prune(running: Plan): Promise<void> {
     const { table } = this;
-    // Counted apart, so that the scaler's entries never push a change out.
-    const surplus = (ofScaler: boolean): string[] =>
-      table
-        .list<HistoryEntry>('history/')
-        .filter(({ value }) => SCALER_ACTIONS.includes(value.action) === ofScaler)
-        .slice(0, -MAX_ENTRIES)
-        .map(({ key }) => key);
+    const kept = new Set(keptEntries(this.history.entries()));
     const stale = [
       ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < running.revision),
       ...table.list<Skip>('skip/').flatMap(({ key, value }) => (concerns(value, running) ? [] : [key])),
       ...this.secrets.stale(),
-      ...surplus(true),
-      ...surplus(false),
+      ...table.list<HistoryEntry>('history/').flatMap(({ key, value }) => (kept.has(value) ? [] : [key])),
     ];
     // Newest first, so that a plan that lost its revision never outlasts the winner.
     await Promise.all(stale.reverse().map((key) => table.put(key, undefined)));
   }
 }
 
-/** The rule: of two plans with one revision, the first in the control topic is the plan, on every node. */
-
-export interface PlanContext {
+interface PlanContext {
   changed: Condition;
   log: Logger;
   /** Plans before this revision are not worth waiting for. */
   runningRevision(): number;
 }
 
-/** The plans in the control topic, with their secrets. A plan shows only once this node has all that it runs on. */
-export class PublishedPlans {
+/**
+ * The plans in the control topic, with their secrets. Of two plans with one revision, the first in the topic wins on
+ * every node. A plan shows only once this node has all that it runs on.
+ */
+class PublishedPlans {
   private seenVersion = -1;
   private winners: Row<NextPlan>[] = [];
   /** By row. */

@@ -1,20 +1,37 @@
+/** One node's part in a workflow, from start to stop. It makes the node's parts, and tells the others how it does. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../base/errors.js';
-import { FindingsLog } from '../runtime/observe/findings.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import type { Connectors } from '../connector/connector.js';
+import { changeAtStart, Overtaken } from '../runtime/changes/change.js';
+import type { HostedWorkflow } from '../runtime/changes/handle.js';
+import { History } from '../runtime/changes/history.js';
+import type { NextPlan } from '../runtime/executor/plan-log.js';
+import type { ShadowStore } from '../runtime/forks/finished-shadows.js';
+import type { RequestKey } from '../runtime/io/once/source-notes.js';
+import type { BundleStore } from '../runtime/modules/bundle-store.js';
+import { DeadLetters } from '../runtime/observe/dead-letters.js';
+import type { Lifecycle } from '../runtime/observe/lifecycle.js';
+import { FindingsLog } from '../runtime/observe/status.js';
 import type { WorkflowStatus } from '../runtime/public/handles.js';
+import type { MeasuredModel } from '../runtime/public/scaling.js';
 import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
+import { checkScheduler } from '../scaler/open-scheduler.js';
+import type { RawMessage } from '../storage/entries.js';
+import type { Logger } from '../telemetry/logger.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import type { Plan } from '../workflow/plan.js';
+import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
-import { ClusterChanges } from './changes.js';
-import { disconnect } from './connect.js';
-import type { NodeContext } from './context.js';
+import type { Attempt } from './attempt.js';
+import { disconnect, type NodeContext } from './context.js';
 import { Ingress } from './io/ingress.js';
 import { Leader } from './leader.js';
-import { Letters } from './observe/letters.js';
+import { TopicLetters } from './observe/letters.js';
 import { ClusterProbes } from './observe/probes.js';
 import { ClusterStatus } from './observe/status.js';
 import { BEAT_MS, type NodeReport, Peers } from './peers.js';
+import { KafkaPlanStore } from './plan-store.js';
 import { Roles } from './roles.js';
 import { ClusterScaler, type ScalerSettings } from './scaling/cluster-scaler.js';
 import { cutIntoStages } from './stages.js';
@@ -23,96 +40,136 @@ import { Workers } from './workers.js';
 const REVIEW_MS = 250;
 const GOODBYE_MS = 2000;
 
-export interface NodeSettings {
+interface NodeSettings {
+  /** This node's workflow file, and its folder. */
+  file: WorkflowSpec;
   folder: string | undefined;
   workers: number;
   limits: Partial<WorkerLimits>;
-  /** Rejects if the node cannot go on, and resolves if the scheduler releases it. */
-  finished: Promise<void>;
   scaling: ScalerSettings;
 }
 
-/** One node's part in one workflow, from start to stop. */
-export class ClusterNode {
+export class ClusterNode implements HostedWorkflow {
+  readonly name: string;
+  readonly log: Logger;
+  readonly lifecycle: Lifecycle;
+  readonly connectors: Connectors;
+  readonly checkScheduler = checkScheduler;
+  readonly workerMemoryMb: number | undefined;
+  readonly plans: KafkaPlanStore;
+  readonly bundleStore: BundleStore;
+  readonly history: History;
+  readonly shadows: ShadowStore;
   readonly peers: Peers;
   readonly probes: ClusterProbes;
-  readonly changes: ClusterChanges;
-  readonly ingress: Ingress;
-  readonly letters: Letters;
-  readonly scaler: ClusterScaler;
+  readonly letters: DeadLetters;
+  private readonly ingress: Ingress;
+  private readonly scaler: ClusterScaler;
   private readonly workers: Workers;
   private readonly roles: Roles;
   private readonly board: ClusterStatus;
   private readonly findings: FindingsLog;
   private timer: NodeJS.Timeout | undefined;
   private lastBeat = { text: '', at: 0 };
-  private stopping = false;
   private readTiming: (() => TimingStatus) | undefined;
 
   constructor(
-    readonly name: string,
     readonly context: NodeContext,
-    { folder, workers, limits, finished, scaling }: NodeSettings,
+    private readonly settings: NodeSettings,
   ) {
+    const { log, control } = context;
+    this.name = settings.file.name;
+    this.log = log;
+    this.lifecycle = context.lifecycle;
+    this.connectors = context.connectors;
+    this.workerMemoryMb = settings.limits.memoryMb;
+    this.plans = new KafkaPlanStore(context);
+    this.bundleStore = this.plans.bundleStore;
+    this.history = new History(control.history, log);
+    this.shadows = control.shadows;
     this.peers = new Peers(context, {
       answer: (question) => this.workers.answer(question),
-      seen: (tapped) => this.probes.seen(tapped),
+      seen: (copies) => this.probes.show(copies),
     });
-    this.workers = new Workers(context, this.peers, workers, limits);
-    this.probes = new ClusterProbes(context, this.peers, () => this.beat());
-    this.changes = new ClusterChanges(context, {
-      name,
-      folder,
-      finished,
-      probes: this.probes,
-      workerMemoryMb: limits.memoryMb,
-      status: () => this.status(),
-      stopping: () => this.stopping,
-    });
+    this.workers = new Workers(context, this.peers, settings.workers, settings.limits);
+    this.probes = new ClusterProbes(context, this.peers, { plan: () => this.plan, announce: () => this.beat() });
     this.ingress = new Ingress(context);
-    this.letters = new Letters(context, this.ingress);
+    this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);
     this.board = new ClusterStatus(context);
-    this.findings = new FindingsLog(context.log);
-    this.scaler = new ClusterScaler(this, scaling);
-    const lead = (attempt: Parameters<Leader['run']>[1]): Promise<void> =>
-      new Leader(context, this.changes, this.peers, this.letters, (read) => {
-        this.readTiming = read;
-      }).run(this.workers, attempt);
+    this.findings = new FindingsLog(log);
+    this.scaler = new ClusterScaler(this, settings.scaling);
+    const timed = (read: () => TimingStatus): void => {
+      this.readTiming = read;
+    };
+    const lead = (attempt: Attempt): Promise<void> => new Leader(context, this, timed).run(this.workers, attempt);
     this.roles = new Roles(context, this.workers, lead, () => this.beat());
   }
 
   /** The one that runs, or before any has, the newest. */
   get plan(): Plan {
-    return this.context.runningPlan() ?? this.changes.plans.latest;
+    return this.context.runningPlan() ?? this.plans.latest;
   }
 
   get leads(): boolean {
     return this.roles.leads;
   }
 
-  async start(spec: WorkflowSpec): Promise<void> {
-    await this.changes.found(spec);
+  async start(): Promise<void> {
+    // A later node runs what the cluster runs, so a stale file undoes nothing.
+    if (!this.plans.last) await this.found();
+    else this.log.info({}, "This node runs the cluster's plan; `contraflow apply` changes it to that of a file");
     await this.peers.start();
     await this.roles.join();
     this.beat();
     this.timer = setInterval(() => this.review(), REVIEW_MS);
+    const { name, site, slots } = this.context.identity;
+    this.log.info({ name, site, slots }, 'This node has joined its cluster');
+  }
+
+  model(): MeasuredModel {
+    return this.scaler.model();
+  }
+
+  async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
+    const { plan } = this;
+    if (plan.spec.sources[source].type !== 'http')
+      throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
+    const revision = revisionOf(plan, plan.ids[source]);
+    const stamped = messages.map((message) => ({ ...message, revision }));
+    await this.ingress.ingest(plan.ids[source], source, stamped, key);
+  }
+
+  async backupStream(): Promise<never> {
+    const hint = `Back up or mirror the topics whose names start with ${this.context.topics.name('')}`;
+    const message = 'a cluster keeps everything in Kafka, and nothing on its nodes';
+    throw new ContraflowError('BAD_REQUEST', { message, hint });
   }
 
   status(): WorkflowStatus {
     const own = this.report();
     const others = this.peers.nodes.filter(({ name }) => name !== own.name);
     const reports = [own, ...others].sort((a, b) => a.name.localeCompare(b.name));
-    return this.scaler.addTo(this.board.status(this.plan, reports, this.stopping ? 'stopping' : 'running'));
+    return this.scaler.addTo(this.board.status(this.plan, reports, this.lifecycle.stopping ? 'stopping' : 'running'));
   }
 
   async stop(): Promise<void> {
-    this.stopping = true;
-    this.context.changed.notify();
-    await Promise.all([this.changes.idle(), this.scaler.close(), this.roles.leave()]);
+    this.lifecycle.stop();
+    await Promise.all([this.plans.idle(), this.scaler.close(), this.roles.leave()]);
     clearInterval(this.timer);
     const said = Promise.allSettled([this.ingress.saveCounts(), this.peers.send({ gone: this.context.identity.name })]);
     await Promise.race([said, sleep(GOODBYE_MS, undefined, { ref: false })]);
     await disconnect(this.context);
+  }
+
+  /** The first node's file becomes the plan. Of nodes that start together, only one's does. */
+  private async found(): Promise<void> {
+    const { log, bundleStore, settings } = this;
+    const store = (next: NextPlan): Promise<void> =>
+      this.plans.publish(next).then(() => this.history.started(next.plan));
+    const host = { log, bundleStore, checkScheduler, plans: { last: undefined, store } };
+    await changeAtStart(host, settings.file, settings.folder).catch((error) => {
+      if (!(error instanceof Overtaken)) throw error;
+    });
   }
 
   private review(): void {
@@ -136,7 +193,7 @@ export class ClusterNode {
     this.board.sample();
     this.findings.review(this.status());
     this.ingress.saveCounts().catch(() => {});
-    if (!this.stopping) this.scaler.observe();
+    if (!this.lifecycle.stopping) this.scaler.observe();
   }
 
   private report(): NodeReport {
@@ -150,7 +207,7 @@ export class ClusterNode {
     const { tasks, leads, problems, sources, sinkProblems } = roles;
     return {
       ...context.identity,
-      leaving: this.stopping,
+      leaving: this.lifecycle.stopping,
       workers: workers.count,
       maxWorkers: workers.most,
       tasks,

@@ -5,9 +5,8 @@ import type { Consumer } from '../kafka/library.js';
 import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
 import type { Plan } from '../workflow/plan.js';
-import type { ClusterSpec } from '../workflow/spec.js';
 import { type Attempt, Role } from './attempt.js';
-import type { NodeContext } from './context.js';
+import { type NodeContext, sessionMs, zonesOf } from './context.js';
 import { runDelivery, sinksIn } from './io/delivery.js';
 import { runReader, sourcesIn } from './io/reader.js';
 import { ANYWHERE, cutIntoStages, taskName, tasksOf } from './stages.js';
@@ -37,10 +36,6 @@ export class Roles {
     private readonly changed: () => void,
   ) {}
 
-  static zonesOf({ site, pinnedOnly }: NodeContext['identity']): string[] {
-    return pinnedOnly ? [site] : [site, ANYWHERE];
-  }
-
   get tasks(): string[] {
     return [...this.held.keys()]
       .filter((name) => name.startsWith(TASK))
@@ -57,7 +52,7 @@ export class Roles {
   }
 
   async join(): Promise<void> {
-    for (const zone of Roles.zonesOf(this.context.identity)) {
+    for (const zone of zonesOf(this.context.identity)) {
       this.memberships.push(await Membership.join(this.context, zone, () => this.review()));
     }
   }
@@ -125,9 +120,6 @@ export class Roles {
 
 const POLL_MS = 100;
 const LEAVE_MS = 2000;
-
-/** How long a node may be silent before Kafka gives its work to others. */
-export const sessionMs = ({ settings }: ClusterSpec): number => Number(settings?.['session.timeout.ms'] ?? 6000);
 
 /** A node's place in one zone's consumer group. Kafka decides who is alive, and who has which partition. */
 export class Membership {

@@ -1,23 +1,32 @@
+/** Starts one node of a cluster: it waits for Kafka, reads what the nodes have agreed on, and joins them. */
+
+import { createHash } from 'node:crypto';
 import { hostname } from 'node:os';
-import { dirname, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ContraflowError, formatProblem, messageOf } from '../base/errors.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
 import { usableCores } from '../base/machine.js';
-import { noteSecrets } from '../base/redaction.js';
 import type { Connectors } from '../connector/connector.js';
 import { checkKafka } from '../kafka/check.js';
-import { loadWorkflow, placedBy } from '../runtime/load/load-workflow.js';
+import { Follower } from '../kafka/follower.js';
+import { Writer } from '../kafka/writers.js';
+import { movedTo } from '../runtime/changes/change.js';
+import { hostWorkflows, loadWorkflows } from '../runtime/local/runtime.js';
+import { Lifecycle } from '../runtime/observe/lifecycle.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
-import { openDataDirectory } from '../storage/data-directory.js';
+import type { DataDirectory } from '../storage/data-directory.js';
 import { redactingLogger, silentLogger } from '../telemetry/logger.js';
+import type { Plan } from '../workflow/plan.js';
 import { declaredSites, schedulingOf } from '../workflow/scheduling.js';
-import { secretsOf } from '../workflow/secrets.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { named } from '../workflow/suggest.js';
-import { type Connecting, connect } from './connect.js';
-import type { NodeContext, NodeIdentity } from './context.js';
+import { ClusterClock, disconnect, type NodeContext, type NodeIdentity, zonesOf } from './context.js';
+import { Control } from './control.js';
 import { ClusterNode } from './node.js';
-import { ClusterWorkflow } from './workflow-handle.js';
+import { ClusterProgress } from './progress.js';
+import { Table } from './table.js';
+import { Topics } from './topics.js';
+import { leaveFormat1 } from './upgrade.js';
 
 const DEFAULT_SLOTS = 16;
 const RETRY_MS = 1000;
@@ -31,80 +40,42 @@ export interface NodeOptions extends Omit<RuntimeOptions, 'workflows'> {
   signal?: AbortSignal;
 }
 
+interface Connecting extends Pick<NodeContext, 'spec' | 'identity' | 'connectors' | 'lifecycle' | 'log'> {
+  /** This node's workflow file, and its folder. */
+  file: WorkflowSpec;
+  folder: string | undefined;
+  /** It holds only the tokens, the node's id, the keys to the plans' secrets, and the sessions of an embedded broker. */
+  directory: DataDirectory;
+}
+
 export async function createNode(options: NodeOptions, connectors: Connectors): Promise<Runtime> {
-  const { spec, warnings, placeOf } = await loadWorkflow(options.workflow);
-  noteSecrets(secretsOf(spec));
-  if (!spec.cluster) {
+  const ownLog = redactingLogger(options.log ?? silentLogger).child({ machine: options.node?.name });
+  const loaded = await loadWorkflows([options.workflow], ownLog);
+  const [{ spec: file, placeOf, folder }] = loaded;
+  const spec = file.cluster;
+  if (!spec) {
     const hint = 'Add one, such as cluster: { brokers: [kafka1:9092] }. On one machine, use `contraflow run`.';
-    throw new ContraflowError('WORKFLOW_INVALID', {
-      message: 'it has no "cluster" block',
-      place: { file: options.workflow },
-      hint,
-    });
+    const place = { file: options.workflow };
+    throw new ContraflowError('WORKFLOW_INVALID', { message: 'it has no "cluster" block', place, hint });
   }
-  checkKafka(spec, placeOf);
-  const log = redactingLogger(options.log ?? silentLogger).child({ workflow: spec.name, machine: options.node?.name });
-  for (const warning of warnings) log.warn({}, formatProblem(warning));
-  // It holds only the tokens, the node's id, the keys to the plans' secrets, and the sessions of an embedded broker.
-  const directory = await openDataDirectory(options.dataDir);
-  let failed: (error: unknown) => void = () => {};
-  let released = (): void => {};
-  const finished = new Promise<void>((done, reject) => {
-    [released, failed] = [done, reject];
-  });
-  finished.catch(() => {});
-
-  let node: ClusterNode | undefined;
-  let stopping: Promise<void> | undefined;
-  const stop = (): Promise<void> => {
-    stopping ??= Promise.resolve(node?.stop()).finally(() => directory.close());
-    return stopping;
-  };
-  try {
-    const folder = dirname(resolve(options.workflow));
-    const identity = identityOf(spec, options.node ?? {}, directory.instanceId);
-    const secrets = { keys: directory.keys, file: spec };
-    const context = await patiently(
-      {
-        workflow: spec.name,
-        spec: spec.cluster,
-        identity,
-        folder,
-        dataDir: directory.path,
-        secrets,
-        connectors,
-        log,
-        failed,
-      },
-      options.signal,
-    );
-    const limits = { stallMs: options.stallMs, memoryMb: options.workerMemoryMb };
-    node = new ClusterNode(spec.name, context, {
+  checkKafka(file, placeOf);
+  const log = ownLog.child({ workflow: file.name });
+  return hostWorkflows(loaded, options.dataDir, async (_, directory) => {
+    const identity = identityOf(file, options.node ?? {}, directory.instanceId);
+    const lifecycle = new Lifecycle('This node', log);
+    const connecting = { spec, identity, connectors, lifecycle, log, file, folder, directory };
+    return new ClusterNode(await patiently(connecting, options.signal), {
+      file,
       folder,
-      limits,
-      finished,
-      scaling: { workflowFile: resolve(options.workflow), dataDir: options.dataDir, released },
       workers: options.workers ?? usableCores(),
+      limits: { stallMs: options.stallMs, memoryMb: options.workerMemoryMb },
+      scaling: {
+        workflowFile: resolve(options.workflow),
+        dataDir: options.dataDir,
+        released: () => lifecycle.finish(),
+      },
     });
-    if (context.control.last)
-      log.info({}, "This node runs the cluster's plan; `contraflow apply` changes it to that of a file");
-    await node.start(spec).catch(placedBy(placeOf));
-    log.info({ name: identity.name, site: identity.site, slots: identity.slots }, 'This node has joined its cluster');
-  } catch (error) {
-    await stop().catch(() => {});
-    throw error;
-  }
-
-  const handle = new ClusterWorkflow(node);
-  return {
-    finished,
-    stop,
-    workflow: (name = spec.name) => named('workflow', name, { [spec.name]: handle }),
-    status() {
-      const workflow = handle.status();
-      return { ready: workflow.ready, workflows: [workflow] };
-    },
-  };
+  });
 }
 
 function identityOf(spec: WorkflowSpec, given: Partial<NodeIdentity>, instanceId: string): NodeIdentity {
@@ -126,4 +97,74 @@ async function patiently(connecting: Connecting, signal: AbortSignal | undefined
       await sleep(RETRY_MS);
     }
   }
+}
+
+/** Makes the topics that every node needs, and reads the control topic to its end. */
+async function connect(connecting: Connecting): Promise<NodeContext> {
+  const { spec, identity, folder, directory, file, connectors, lifecycle, log } = connecting;
+  const { changed, fail: failed } = lifecycle;
+  const topics = new Topics(spec);
+  await topics.createFor(zonesOf(identity));
+  const writer = await Writer.open(spec);
+  const follower = await Follower.open(spec, topics.name('nodes')).catch(async (error) => {
+    await writer.close();
+    throw error;
+  });
+  const progress = new ClusterProgress(new Table(topics.progress, follower, writer, changed, failed));
+  let notesTable: Table | undefined;
+  const notes = (): Table => {
+    notesTable ??= new Table(topics.notes, follower, writer, changed, failed);
+    return notesTable;
+  };
+  const runningRevision = (): number => progress.sequencer?.revision ?? 0;
+  const table = new Table(topics.control, follower, writer, changed, failed);
+  const control = new Control(table, { keys: directory.keys, file }, { changed, log, runningRevision });
+  let running: Plan | undefined;
+  const runningPlan = (): Plan | undefined => {
+    const published = control.plan(runningRevision());
+    if (published && published.plan.revision !== running?.revision) running = movedTo(folder, published).plan;
+    return running;
+  };
+  // The same on every node, so that whichever reads a source resumes its session.
+  const instanceId = createHash('sha256').update(spec.prefix).digest('hex').slice(0, 16);
+  const currentSpec = (): WorkflowSpec => (runningPlan() as Plan).spec;
+  const connectorContext: NodeContext['connectorContext'] = (name) => {
+    const { broker } = currentSpec();
+    return {
+      workflow: file.name,
+      name,
+      instanceId,
+      broker,
+      dataDir: directory.path,
+      currentSpec,
+      kafka: spec,
+      log: log.child({ node: name }),
+    };
+  };
+  const context = {
+    identity,
+    spec,
+    topics,
+    follower,
+    writer,
+    control,
+    progress,
+    notes,
+    changed,
+    lifecycle,
+    clock: new ClusterClock(log),
+    log,
+    connectors,
+    connectorContext,
+    runningPlan,
+  };
+  try {
+    await table.catchUp();
+    await leaveFormat1(context);
+    await control.catchUp();
+  } catch (error) {
+    await disconnect(context);
+    throw error;
+  }
+  return context;
 }

@@ -1,7 +1,6 @@
 import { codecs } from '../app/codecs.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Codecs, Decoder } from '../formats/codec.js';
-import { BundleStore } from '../runtime/changes/bundle-store.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
@@ -10,6 +9,7 @@ import { assign } from '../runtime/executor/assignment.js';
 import type { EpochReport, ToMain } from '../runtime/executor/exchange.js';
 import { Host } from '../runtime/executor/executor.js';
 import { loadWorkflow } from '../runtime/load/load-workflow.js';
+import { BundleStore } from '../runtime/modules/bundle-store.js';
 import { inspectService } from '../runtime/modules/inspect.js';
 import { ModuleCache } from '../runtime/modules/module-cache.js';
 import { tallyOf } from '../runtime/observe/measurements.js';

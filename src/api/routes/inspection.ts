@@ -2,7 +2,7 @@
 
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
-import { oneLetter } from '../../runtime/observe/probes.js';
+import { oneLetter } from '../../runtime/observe/dead-letters.js';
 import type { RuntimeStatus } from '../../runtime/public/handles.js';
 import { prometheusText } from '../../telemetry/metrics.js';
 import { metricsOf } from '../metrics.js';

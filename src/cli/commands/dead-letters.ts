@@ -106,8 +106,8 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
   const names = await storedWorkflows(dataDir);
   if (names.length === 0 || (await isLocked(dataDir))) return undefined;
   const [{ StoppedLetters }, { oneLetter }, { readableJson }] = await Promise.all([
-    import('../../runtime/observe/stopped-letters.js'),
-    import('../../runtime/observe/probes.js'),
+    import('../../runtime/observe/stored-letters.js'),
+    import('../../runtime/observe/dead-letters.js'),
     import('../../api/readable-json.js'),
   ]);
   const letters = new StoppedLetters(dataDir, chooseWorkflow(dataDir, names, flags.workflow));

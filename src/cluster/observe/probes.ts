@@ -1,12 +1,12 @@
-import { ContraflowError, messageOf } from '../../base/errors.js';
-import type { ChangeHost } from '../../runtime/changes/change-host.js';
-import { Batch, type PackedBatch } from '../../runtime/engine/batch.js';
-import type { NodeOutput, TappedBatch } from '../../runtime/executor/exchange.js';
+/** Reaches the workers of every node, through the messages that nodes send each other. */
+
+import { ContraflowError } from '../../base/errors.js';
+import type { PackedBatch } from '../../runtime/engine/batch.js';
+import type { NodeOutput } from '../../runtime/executor/exchange.js';
 import type { Recording, StateCopy } from '../../runtime/executor/recorder.js';
-import type { Watcher } from '../../runtime/observe/probes.js';
-import { keyedService, stateFound } from '../../runtime/observe/probes.js';
+import { Probes, type Watcher } from '../../runtime/observe/probes.js';
 import type { KeyState } from '../../runtime/public/handles.js';
-import { NO_WATERMARK } from '../../runtime/time/node-time.js';
+import type { ClockState } from '../../runtime/time/clock.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { NodeContext } from '../context.js';
@@ -15,48 +15,19 @@ import type { Peers } from '../peers.js';
 const PASSING_MS = 10_000;
 const NO_NODE = -1;
 
-type Probes = ChangeHost['probes'];
-
-/** Reads from the workers of every node, without changing what they do. */
-export class ClusterProbes implements Probes {
-  private readonly watchers = new Map<Watcher, NodeOutput | undefined>();
-
-  /** `announce` tells the other nodes what this one now watches. */
+export class ClusterProbes extends Probes {
+  /** `announce` tells the other nodes what this one watches. */
   constructor(
     private readonly context: NodeContext,
     private readonly peers: Peers,
-    private readonly announce: () => void,
-  ) {}
+    private readonly node: { plan(): Plan; announce(): void },
+  ) {
+    super(context.log);
+  }
 
   get watching(): NodeOutput[] {
     const plan = this.watchers.size > 0 ? this.context.runningPlan() : undefined;
-    const topology = plan && topologyOf(plan);
-    for (const watcher of this.watchers.keys()) this.watchers.set(watcher, topology && watcher.outlet({ topology }));
-    return [...this.watchers.values()].filter((outlet) => outlet !== undefined);
-  }
-
-  add(watcher: Watcher): () => void {
-    this.watchers.set(watcher, undefined);
-    this.announce();
-    return () => void this.watchers.delete(watcher);
-  }
-
-  seen(tapped: TappedBatch[]): void {
-    for (const { node, output, batch, emitted } of tapped) {
-      for (const [watcher, outlet] of this.watchers) {
-        if (outlet?.node !== node || outlet.output !== output) continue;
-        try {
-          const records = batch ? Batch.unpack(batch) : new Batch();
-          watcher.listener(records, emitted - records.length);
-        } catch (error) {
-          this.context.log.warn({ problem: messageOf(error) }, 'A tap failed');
-        }
-      }
-    }
-  }
-
-  watch(node: number, output: string, listener: (batch: PackedBatch, missed: number) => void): () => void {
-    return this.add({ outlet: () => ({ node, output }), listener: (batch, missed) => listener(batch.pack(), missed) });
+    return (plan && this.watched({ topology: topologyOf(plan) })) ?? [];
   }
 
   recent(node: number, output: string): Promise<PackedBatch[]> {
@@ -83,17 +54,20 @@ export class ClusterProbes implements Probes {
     await changed.until(() => progress.through(tasks) >= epoch - 1, PASSING_MS);
   }
 
-  watermark(node: number): number {
-    const clock = this.context.progress.sequencer?.clock;
-    return clock?.nodes[node] ?? clock?.sources[node]?.watermark ?? NO_WATERMARK;
+  protected async readKey(service: string, key: string): Promise<KeyState['states']> {
+    const id = this.keyedService(this.node.plan(), service);
+    const [states] = await this.peers.ask<KeyState['states']>({ call: 'readState', args: [id, key] });
+    if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
+    return states;
   }
 
-  async state(plan: Plan, service: string, key: string): Promise<KeyState> {
-    const [states] = await this.peers.ask<KeyState['states']>({
-      call: 'readState',
-      args: [keyedService(plan, service), key],
-    });
-    if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
-    return stateFound({ service, key, states });
+  protected clock(): ClockState | undefined {
+    return this.context.progress.sequencer?.clock;
+  }
+
+  protected override add(watcher: Watcher): () => void {
+    const stop = super.add(watcher);
+    this.node.announce();
+    return stop;
   }
 }

@@ -35,7 +35,7 @@ interface ScaledNode {
   readonly plan: Plan;
   readonly leads: boolean;
   readonly peers: { readonly nodes: NodeReport[] };
-  readonly changes: { readonly history: Pick<History, 'add'> };
+  readonly history: Pick<History, 'add'>;
 }
 
 export class ClusterScaler {
@@ -126,7 +126,7 @@ export class ClusterScaler {
       store,
       providers,
       log,
-      record: (entry) => void node.changes.history.add(entry),
+      record: (entry) => void node.history.add(entry),
     });
     this.reviewing = true;
     this.autoscaler

@@ -1,7 +1,7 @@
 /** From what a worker gave to the Kafka messages of one transaction. */
 import type { Outgoing } from '../../kafka/writers.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
-import { addReported } from '../../runtime/observe/findings.js';
+import { addReported } from '../../runtime/executor/node-findings.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Parcel, piecesOf } from '../formats.js';
 import { type Stage, type Stages, taskName } from '../stages.js';

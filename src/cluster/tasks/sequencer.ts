@@ -3,13 +3,12 @@
  * follows is ordered by those, so a cluster's results are those of one machine.
  */
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
-import type { NextPlan } from '../../runtime/changes/change-host.js';
 import type { Cut } from '../../runtime/executor/epochs.js';
+import type { NextPlan } from '../../runtime/executor/plan-log.js';
 import { hasEarly } from '../../runtime/time/senders.js';
 import { Timing, type TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { Attempt } from '../attempt.js';
-import { takeOver } from '../attempt.js';
+import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import type { SequencerSummary } from '../formats.js';
 import { SEQUENCER } from '../progress.js';

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import type { Deleted } from '../../kafka/follower.js';
 import type { KafkaMessage, Position } from '../../kafka/library.js';
 import type { Transactor } from '../../kafka/writers.js';
-import { HUNG_MS } from '../../runtime/local/drain.js';
+import { HUNG_MS } from '../../runtime/local/execution.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Attempt } from '../attempt.js';
 import { takeOver } from '../attempt.js';

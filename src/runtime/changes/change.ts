@@ -1,21 +1,77 @@
-/** The one way from an edit to a running plan: check, try, describe, switch, record. */
+/**
+ * A change is a new plan from one journal position on. A command, an automatic rollback and a workflow file at a start
+ * all take the same steps: compile a blueprint, check it with `propose`, and give the plan to a `PlanStore`.
+ */
 
 import { createHash } from 'node:crypto';
+import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../base/errors.js';
+import type { Connectors } from '../../connector/connector.js';
+import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
-import { asStored } from '../../workflow/edits.js';
+import { asStored, mergeEdits } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { diffPlans, effectsOf } from '../../workflow/plan-diff.js';
 import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
-import type { ChangeOptions, ChangeResult, OpenWindows } from '../public/changes.js';
-import type { ChangeHost, NextPlan } from './change-host.js';
-import { propose } from './planner.js';
-import { byCode, type Refusals, withFile, withoutVersions, withVersion } from './refusals.js';
-import { tryScheduler } from './scheduler-code.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
+import type { NextPlan, Refusals, StoredPlan } from '../executor/plan-log.js';
+import type { ForkHost } from '../forks/candidate.js';
+import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
+import type { WorkflowStatus } from '../public/handles.js';
+import type { History } from './history.js';
+import { type Checker, compileBlueprint, propose } from './planner.js';
+import { byCode, holdBack, withFile, withoutVersions, withVersion } from './refusals.js';
 
 /** A node of a cluster may journal under a source's earlier revision for a moment after a change. */
 const STRAGGLER_MS = 3_600_000;
+
+/** Where plans are kept: on disk or in Kafka. Nothing else about a change differs between one machine and a cluster. */
+export interface PlanStore {
+  readonly last: NextPlan | undefined;
+  readonly latest: Plan;
+  /** Stores the plan at the next free journal position, and resolves once it runs. */
+  store(next: NextPlan, trials?: TrialReport[]): Promise<Switched>;
+  /** Notes a new reading of the workflow file that leaves the plan as it is. */
+  refile(file: NextPlan['file']): Promise<void>;
+  /** Runs the work when no other change is under way. */
+  exclusively<T>(work: () => Promise<T>): Promise<T>;
+  /** The same, while new records wait in the journal. */
+  paused<T>(work: () => Promise<T>): Promise<T>;
+  /** Throws if there is no room for a plan. */
+  refuseIfFull?(): void;
+}
+
+export interface Switched {
+  /** The first journal entry that the plan handles. */
+  seq: number;
+  pausedMs: number;
+  /** A line for each pool that was sized for it. */
+  sizing: string[];
+}
+
+/** Another node's plan was stored first. The change is made again on top of that one, so the history leaves it out. */
+export class Overtaken extends ContraflowError {
+  constructor() {
+    super('CHANGE_REFUSED', 'other changes kept coming first; try again');
+  }
+}
+
+/** What a change needs before the workflow runs. */
+interface StartHost extends Checker {
+  readonly log: Logger;
+  readonly plans: Pick<PlanStore, 'last'> & { store(next: NextPlan): Promise<unknown> };
+}
+
+/** What a change needs of a running workflow. */
+export interface ChangeHost extends Checker, ForkHost {
+  readonly name: string;
+  readonly log: Logger;
+  readonly plans: PlanStore;
+  readonly history: History;
+  readonly connectors: Pick<Connectors, 'check'>;
+  status(): WorkflowStatus;
+}
 
 /** Copies for a command to alter: what runs, and the workflow file as it was last read. */
 export interface Draft {
@@ -34,7 +90,7 @@ export interface Change extends ChangeOptions, Omit<PlanChoices, 'now' | 'decode
   edit(draft: Draft, running: Plan): void | Promise<void>;
 }
 
-/** Call it inside `run.exclusively`. */
+/** Changes the running workflow, and records the outcome. Call it inside `run.plans.exclusively`. */
 export async function makeChange(run: ChangeHost, change: Change): Promise<ChangeResult> {
   const { action, intent, reason, dryRun } = change;
   const last = run.plans.last as NextPlan;
@@ -46,7 +102,7 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
       'contraflow.change.dry_run': dryRun === true,
       'contraflow.change.from_revision': last.plan.revision,
     };
-    const result = await inSpan(`change ${action}`, { attributes }, (span) => attempt(run, change, last, draft, span));
+    const result = await inSpan(`change ${action}`, { attributes }, (span) => carryOut(run, change, last, draft, span));
     if (!result.applied) return result;
     const { summary, revision, seq, pausedMs, warnings } = result;
     await run.history.add({ action, outcome: 'applied', summary, revision, seq, pausedMs, ...(reason && { reason }) });
@@ -54,6 +110,7 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
     for (const warning of warnings) run.log.warn({}, formatProblem(warning));
     return result;
   } catch (error) {
+    if (error instanceof Overtaken) throw error;
     // A stop can cut short the wait for a change that is already stored.
     const stored = error instanceof ContraflowError && error.code === 'UNAVAILABLE' && run.plans.last !== last;
     const why = [reason, messageOf(error)].filter(Boolean).join('; ');
@@ -62,7 +119,7 @@ export async function makeChange(run: ChangeHost, change: Change): Promise<Chang
   }
 }
 
-async function attempt(
+async function carryOut(
   run: ChangeHost,
   change: Change,
   last: NextPlan,
@@ -86,7 +143,6 @@ async function attempt(
     });
   }
   const file = asStored(draft.file);
-  const ofScheduler = await tryScheduler(run.checkScheduler, running.spec, draft.blueprint.spec, change.dryRun);
   const choices = {
     proved,
     resetState,
@@ -104,20 +160,13 @@ async function attempt(
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial, refused };
   const { plan, warnings, trials } = await inStep(span, 'trial', () =>
-    propose(running, draft.blueprint, run.bundleStore, choices, live),
+    propose(run, running, draft.blueprint, choices, live),
   );
   const summary = diffPlans(running, plan);
   const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
   const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
-  const result: ChangeResult = {
-    ...unapplied,
-    digest,
-    summary,
-    effects,
-    trials,
-    warnings: [...ofScheduler, ...warnings],
-  };
+  const result: ChangeResult = { ...unapplied, digest, summary, effects, trials, warnings };
   if (change.dryRun) return result;
   if (summary.length === 0) {
     // The file may have caught up with what runs, and a restart must not take that for an edit.
@@ -132,7 +181,7 @@ async function attempt(
     file: asStored({ ...file, refused: ofFile ? { versions: refusals.versions } : refusals }),
     flush,
   };
-  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.switchTo(next, trials)).catch(
+  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.plans.store(next, trials)).catch(
     async (error) => {
       if (ofFile && error instanceof ContraflowError && error.code === 'CHANGE_REFUSED') {
         await remember(run, withFile(file.refused, file));
@@ -170,4 +219,57 @@ async function remember(run: ChangeHost, refused: Refusals): Promise<void> {
   await run.plans
     .refile({ ...(run.plans.last as NextPlan).file, refused })
     .catch((error) => run.log.warn({ problem: messageOf(error) }, 'A refusal cannot be stored'));
+}
+
+/** Makes the workflow file the plan, if there is none yet or the file was edited since it was last read. */
+export async function changeAtStart(host: StartHost, spec: WorkflowSpec, folder: string | undefined): Promise<void> {
+  const next = await planFromFile(host, spec, folder).catch((error) => {
+    // A gateway that restarts unattended must not stay down for an edit that was never deployed.
+    const unattended = Object.values(spec.sources).some((source) => source.type !== 'file');
+    if (!host.plans.last || !unattended || !(error instanceof ContraflowError)) throw error;
+    host.log.error(
+      { problem: error.message },
+      'The edits since the last run are refused; the stored plan runs instead',
+    );
+  });
+  if (next) await host.plans.store(next);
+}
+
+async function planFromFile(host: StartHost, spec: WorkflowSpec, folder?: string): Promise<NextPlan | undefined> {
+  const { bundleStore, log } = host;
+  const { last } = host.plans;
+  const refused = last?.file.refused;
+  const file = {
+    ...(await compileBlueprint(spec, bundleStore)),
+    ...(folder && { folder }),
+    ...(refused && { refused }),
+  };
+  // The fresh copy would hide the damage until a backup, a trial or a worker's restart met it.
+  for (const bundle of last ? await bundleStore.mend(last.plan) : [])
+    log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');
+  if (isDeepStrictEqual(file, last?.file)) return undefined;
+
+  const stored = last && movedTo(folder, last);
+  const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
+  for (const service of stored ? await holdBack(refused, file, wanted, stored.plan, bundleStore) : []) {
+    log.error({ service }, 'The version in its file was refused or rolled back; the stored one runs instead');
+  }
+  const { plan, warnings } = await propose(host, stored?.plan, wanted, { atStart: true });
+  for (const warning of warnings) log.warn({}, formatProblem(warning));
+  if (!stored) return { plan, file };
+  for (const line of diffPlans(stored.plan, plan)) log.info({}, `Edited since the last run: ${line}`);
+  // A flush runs the old plan once more, which is only worth it if a removed service holds state.
+  const holdsState = Object.entries(stored.plan.deployments).some(
+    ([name, { keyed }]) => keyed && !Object.hasOwn(plan.deployments, name),
+  );
+  return { plan, file, ...(holdsState && { flush: removedIds(stored.plan, plan) }) };
+}
+
+/** Stored paths are absolute. If the workflow's folder has moved, those within it move too, and count as no edit. */
+export function movedTo<T extends Pick<StoredPlan, 'file'>>(folder: string | undefined, stored: T): T {
+  const before = stored.file.folder;
+  if (before === undefined || folder === undefined || before === folder) return stored;
+  return JSON.parse(JSON.stringify(stored), (_key, value: unknown) =>
+    typeof value === 'string' && value.startsWith(before + sep) ? folder + value.slice(before.length) : value,
+  ) as T;
 }

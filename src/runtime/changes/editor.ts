@@ -1,3 +1,5 @@
+/** The commands that change a running workflow. Each only edits a blueprint, and `makeChange` does the rest. */
+
 import { dirname, resolve } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { KEY_GROUPS } from '../../base/key-groups.js';
@@ -8,9 +10,11 @@ import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
+import type { ShadowStore } from '../forks/finished-shadows.js';
 import { FinishedShadows, shadowService } from '../forks/index.js';
 import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
 import type { Bundle } from '../modules/bundle.js';
+import type { CompiledCode } from '../modules/bundle-store.js';
 import { compileService } from '../modules/compile.js';
 import type {
   ApplyOptions,
@@ -28,18 +32,20 @@ import type {
   WorkflowChanges,
   WorkflowCode,
 } from '../public/changes.js';
-import type { BundleStore } from './bundle-store.js';
-import { type Change, type Draft, makeChange } from './change.js';
-import type { ChangeHost } from './change-host.js';
+import { type Change, type ChangeHost, type Draft, makeChange } from './change.js';
 import { compileBlueprint, propose } from './planner.js';
-import { rollbackChange } from './roll-back.js';
+import { rollbackChange } from './rollback.js';
 
-/** Every command edits a blueprint. They share one validation and one switch. */
-export class Editor<Host extends ChangeHost> implements WorkflowChanges {
+export class Editor implements WorkflowChanges {
+  private readonly shadows: FinishedShadows;
+
+  /** With no store, finished shadows are kept in memory. */
   constructor(
-    protected readonly run: Host,
-    private readonly shadows: FinishedShadows = new FinishedShadows(),
-  ) {}
+    private readonly run: ChangeHost,
+    shadows?: ShadowStore,
+  ) {
+    this.shadows = new FinishedShadows(shadows);
+  }
 
   deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
     return this.change({
@@ -63,17 +69,14 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       throw new ContraflowError('BAD_REQUEST', 'a shadow must last more than 0 ms and less than 24 days');
     }
     const code = await compileCode(given);
-    const { ended, against } = await run.exclusively(async () => {
+    const { ended, against } = await run.plans.exclusively(async () => {
       const running = run.plans.latest;
       const against = named('service', service, running.deployments).codeRevision;
       const blueprint = blueprintOf(running);
-      setCode(
-        blueprint,
-        service,
-        stageCode(run.bundleStore, code, mergeParams(running.spec.services[service].params, params)),
-      );
-      const { plan } = await propose(running, blueprint, run.bundleStore, { preview: true });
-      // Started here, while its bundle is on the bundleStore, but awaited outside, so that other changes go on.
+      const merged = mergeParams(running.spec.services[service].params, params);
+      setCode(blueprint, service, this.stage(code, merged));
+      const { plan } = await propose(run, running, blueprint, { preview: true });
+      // It starts here, while its bundle is staged, but is awaited outside, so that other changes go on.
       return { ended: shadowService(run, running, plan, service, durationMs), against };
     });
     const report = await ended;
@@ -107,7 +110,7 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
       edit: async ({ blueprint }, { spec }) => {
         for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
         const settings = { from: edgesOf(options.from), replicas: rangeOf(options.replicas) };
-        const compiled = stageCode(this.run.bundleStore, await compileCode(code), params);
+        const compiled = this.stage(await compileCode(code), params);
         insertService(blueprint, service, { ...settings, ...compiled }, before);
       },
     });
@@ -175,8 +178,13 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
 
   private async change(change: Change): Promise<ChangeResult> {
     // Before its turn, since housekeeping ahead of it may be waiting for room.
-    if (!change.dryRun) this.run.refuseIfDiskFull('Nothing was changed');
-    return this.run.exclusively(() => makeChange(this.run, change));
+    if (!change.dryRun) this.run.plans.refuseIfFull?.();
+    return this.run.plans.exclusively(() => makeChange(this.run, change));
+  }
+
+  /** Staged bundles are forgotten between changes, so call it within one. */
+  private stage({ bundle, origin }: CompiledCode, params: Code['params']): Code {
+    return { ...origin, params, bundle: this.run.bundleStore.add(bundle) };
   }
 
   private replaceCode(
@@ -185,30 +193,18 @@ export class Editor<Host extends ChangeHost> implements WorkflowChanges {
     code: CompiledCode,
     params: Record<string, unknown>,
   ): void {
-    setCode(blueprint, service, stageCode(this.run.bundleStore, code, params));
+    setCode(blueprint, service, this.stage(code, params));
     // The module was edited in place, and a restart must not take that edit for news.
     if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];
   }
 }
 
-/** Turns what a caller passed into parts of a blueprint. */
-
-export interface CompiledCode {
-  bundle: Bundle;
-  origin: Pick<Code, 'module' | 'use'>;
-}
-
-export async function compileCode(code: ServiceCode): Promise<CompiledCode> {
+async function compileCode(code: ServiceCode): Promise<CompiledCode> {
   const bundle = 'bundle' in code ? code.bundle : await compileService(code);
   return { bundle, origin: 'use' in code ? { use: code.use } : { module: bundle.file } };
 }
 
-/** The bundleStore is cleared between changes, so call it within one. */
-export function stageCode(bundleStore: BundleStore, { bundle, origin }: CompiledCode, params: Code['params']): Code {
-  return { ...origin, params, bundle: bundleStore.add(bundle) };
-}
-
-export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
+function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
   if (replicas === undefined || replicas === 'auto') return undefined;
   const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
   if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS)
@@ -218,13 +214,13 @@ export function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): R
 }
 
 /** What is given replaces the param of that name, whole, and `null` unsets it. */
-export function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
+function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
   const set = Object.entries(given).filter(([, value]) => value !== undefined);
   const merged = Object.entries({ ...running, ...Object.fromEntries(set) });
   return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
 }
 
-export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
+function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
   if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
   const { data, error } = edges.safeParse(writtenEdges(from));
   if (data) return data;
@@ -232,14 +228,14 @@ export function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
   throw new ContraflowError('BAD_REQUEST', problems);
 }
 
-export interface ReadWorkflow {
+interface ReadWorkflow {
   spec: WorkflowSpec;
   bundles?: Record<string, Bundle>;
   folder?: string;
   warnings: Problem[];
 }
 
-export async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
+async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
   if ('spec' in code) return { spec: await loadSpec(code.spec), bundles: code.bundles, warnings: [] };
   const { spec, warnings } = await loadWorkflow(code.file);
   return { spec, warnings, folder: dirname(resolve(code.file)) };

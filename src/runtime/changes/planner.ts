@@ -1,20 +1,24 @@
+/** The first two steps of a change: compile what is wanted, and check it away from the running graph. */
+
+import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
 import { asStored } from '../../workflow/edits.js';
 import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
 import { stateWarnings } from '../../workflow/plan-diff.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
+import { schedulingOf } from '../../workflow/scheduling.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
+import type { ForkHost } from '../forks/candidate.js';
 import { checkKey, checkKeyAtStart, type Loading, loadService, tryService } from '../forks/index.js';
 import { onSpareWorker } from '../forks/spare-worker.js';
 import type { Bundle } from '../modules/bundle.js';
-import { compileService } from '../modules/compile.js';
+import type { BundleStore } from '../modules/bundle-store.js';
+import { compileService, withSchedulerBundle } from '../modules/compile.js';
 import type { TrialReport } from '../public/changes.js';
-import type { BundleStore } from './bundle-store.js';
-import type { ChangeHost } from './change-host.js';
-import { withSchedulerBundle } from './scheduler-code.js';
+import type { SchedulerCheck } from '../public/scaling.js';
 
 export interface Proposal {
   plan: Plan;
@@ -22,10 +26,17 @@ export interface Proposal {
   trials: TrialReport[];
 }
 
-export interface LiveCheck {
-  run: ChangeHost;
+/** What a check needs when no workflow is running. */
+export interface Checker {
+  readonly bundleStore: BundleStore;
+  readonly checkScheduler: SchedulerCheck;
+}
+
+/** With a running workflow, new versions are also tried on its records. */
+interface LiveCheck {
+  run: ForkHost;
   trial: boolean;
-  /** Told of a service whose version its records, or its state, speak against. */
+  /** Told of a service whose version fails on those records or on its state. */
   refused(service: string): Promise<void>;
 }
 
@@ -50,18 +61,18 @@ export async function compileBlueprint(
 
 /** Loads and tries what is new in the blueprint, away from the running graph, and makes the plan that would follow. */
 export async function propose(
+  { bundleStore, checkScheduler }: Checker,
   previous: Plan | undefined,
   wanted: Blueprint,
-  bundleStore: BundleStore,
   choices?: PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean },
   live?: LiveCheck,
 ): Promise<Proposal> {
+  const warnings = [...(await tryScheduler(checkScheduler, previous?.spec, wanted.spec, choices?.preview))];
   refuseMissing('CHANGE_REFUSED', sealedIn(wanted.spec));
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
-  const warnings: Problem[] = [];
   const trials: TrialReport[] = [];
   const planned = (): Plan => nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
   refuseBrokenGraph(blueprint.spec);
@@ -108,4 +119,18 @@ async function allOrProblems<T>(attempts: Promise<T>[]): Promise<T[]> {
     );
   }
   return Promise.all(attempts);
+}
+
+/** Throws if a new scheduler does not load, or refuses its params. Gives warnings. */
+async function tryScheduler(
+  check: SchedulerCheck,
+  before: WorkflowSpec | undefined,
+  after: WorkflowSpec,
+  preview = false,
+): Promise<Problem[]> {
+  const [old, now] = [before ?? {}, after].map((spec) => {
+    const { scheduler, bundle, params } = schedulingOf(spec);
+    return { scheduler, bundle, params };
+  });
+  return isDeepStrictEqual(old, now) ? [] : check(now, preview);
 }

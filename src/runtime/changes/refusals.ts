@@ -8,24 +8,11 @@ import { setCode } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { changedServices } from '../../workflow/plan-next.js';
 import { secretsOf } from '../../workflow/secrets.js';
-import type { BundleStore } from './bundle-store.js';
+import type { Refusals, RefusedVersion } from '../executor/plan-log.js';
+import type { BundleStore } from '../modules/bundle-store.js';
 
 const MOST_VERSIONS = 50;
 const HINT = 'Mend it, or use `contraflow apply` to try it again.';
-
-export interface RefusedVersion {
-  bundle: string;
-  /** A digest. Left out: the code is refused, whatever its params. */
-  params?: string;
-  /** It came with a workflow file, whose other edits may depend on it. */
-  withFile?: boolean;
-}
-
-export interface Refusals {
-  versions?: RefusedVersion[];
-  /** The digest of a workflow file that was put back. */
-  file?: string;
-}
 
 /** Refusals take blueprints in this form. A bundle's own hash also changes with a comment that moves its lines. */
 export function byCode(bundleStore: BundleStore): (blueprint: Blueprint) => Promise<Blueprint> {

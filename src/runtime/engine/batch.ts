@@ -225,3 +225,8 @@ function allocate(length: number): Float64Array {
   slabUsed += length;
   return slab.subarray(slabUsed - length, slabUsed);
 }
+
+/** The node of an id's last hop, or NaN if it ends in none. A stored dead letter keeps only the id of its path. */
+export function lastHopNode(id: string): number {
+  return Number(id.split('-').slice(1).at(-1)?.split('.')[0]);
+}

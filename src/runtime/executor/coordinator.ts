@@ -10,12 +10,13 @@ import type { Checkpoint } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
-import type { EpochTelemetry } from '../observe/epoch-telemetry.js';
+import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
 import type { NodeTimes } from '../time/node-time.js';
 import type { Death } from '../workers/worker-thread.js';
 import { assign, onlyResizesQueues } from './assignment.js';
+import type { EpochTelemetry } from './epoch-telemetry.js';
 import { EpochCutter, surveyEntries } from './epochs.js';
 import type { ToMain } from './exchange.js';
 import { Pacer } from './pacer.js';
@@ -30,15 +31,6 @@ const WAITING_TICKS_PER_DECODER = 2;
 const HOLD_BACK_MS = 5;
 const CHECKPOINT_MS = 5000;
 const QUIET_CHECKPOINT_MS = 60_000;
-
-/** Tests use these to vary what must not affect results. */
-export interface Tuning {
-  /** 0 holds the input back for a moment. */
-  epochSize?: () => number;
-  checkpointMs?: number;
-  /** The scaler's clock runs this many times faster, so that a slow experiment can run in less time. */
-  speedUp?: number;
-}
 
 interface Staged {
   setup: Setup;

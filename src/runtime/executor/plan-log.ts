@@ -1,11 +1,9 @@
 /** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
 import type { DocumentStore } from '../../storage/contracts.js';
 import { isDiskFull } from '../../storage/disk.js';
-import type { Keyring } from '../../storage/plan-documents.js';
-import { PlanDocuments } from '../../storage/plan-documents.js';
+import { type Keyring, PlanDocuments } from '../../storage/plan-documents.js';
 import type { Blueprint, Plan } from '../../workflow/plan.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import type { Refusals } from '../changes/refusals.js';
 
 export interface StoredPlan {
   /** The first journal entry that it handles. */
@@ -15,6 +13,23 @@ export interface StoredPlan {
   flush?: number[];
   /** The workflow file as it was last read, to tell at a restart what was edited since, and what of that was refused. */
   file: Blueprint & { folder?: string; refused?: Refusals };
+}
+
+/** A plan that has not been given its position. */
+export type NextPlan = Omit<StoredPlan, 'seq'>;
+
+export interface RefusedVersion {
+  bundle: string;
+  /** A digest. Left out: the code is refused, whatever its params. */
+  params?: string;
+  /** It came with a workflow file, whose other edits may depend on it. */
+  withFile?: boolean;
+}
+
+export interface Refusals {
+  versions?: RefusedVersion[];
+  /** The digest of a workflow file that was put back. */
+  file?: string;
 }
 
 /** The plans that replay may still need, oldest first. */

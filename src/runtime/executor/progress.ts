@@ -7,13 +7,13 @@ import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/state-row
 import { tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
-import { addReported } from '../observe/findings.js';
 import type { TopKey } from '../public/scaling.js';
 import type { ClockState } from '../time/clock.js';
 import type { EpochTimes } from '../time/senders.js';
 import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
 import type { Cut, Gap } from './epochs.js';
 import type { EpochReport } from './exchange.js';
+import { addReported } from './node-findings.js';
 import type { Setup } from './worker-group.js';
 
 /** What a checkpoint holds besides keyed state. */

@@ -1,6 +1,6 @@
-import type { EpochTelemetry } from '../observe/epoch-telemetry.js';
 import type { Clock } from '../time/clock.js';
 import { hasEarly } from '../time/senders.js';
+import type { EpochTelemetry } from './epoch-telemetry.js';
 import type { Cut } from './epochs.js';
 import type { EpochHeader, NodeOutput, ToMain } from './exchange.js';
 import type { EpochInFlight } from './progress.js';

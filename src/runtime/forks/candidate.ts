@@ -1,12 +1,20 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
-import type { BundleStore } from '../changes/bundle-store.js';
-import type { ChangeHost } from '../changes/change-host.js';
-import { unlessStopped } from '../changes/change-host.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
+import type { BundleStore } from '../modules/bundle-store.js';
+import type { Lifecycle } from '../observe/lifecycle.js';
+import type { Probes } from '../observe/probes.js';
 import type { TrialReport, VersionFigures } from '../public/changes.js';
 import type { Feed, TrialSetup, VersionSetup } from './trial-protocol.js';
+
+/** What a trial or a shadow needs of the running workflow. */
+export interface ForkHost {
+  readonly lifecycle: Lifecycle;
+  readonly bundleStore: BundleStore;
+  readonly probes: Probes;
+  readonly workerMemoryMb: number | undefined;
+}
 
 /** A service as the next plan has it, and what the running workflow can offer to try it on. */
 export class Candidate {
@@ -17,7 +25,7 @@ export class Candidate {
   private readonly sameInputs: boolean;
 
   constructor(
-    private readonly run: ChangeHost,
+    private readonly run: ForkHost,
     private readonly previous: Plan,
     private readonly next: Plan,
     readonly service: string,
@@ -44,20 +52,20 @@ export class Candidate {
     return Promise.all(
       this.edges.map(async (edge) => ({
         edge,
-        batches: await unlessStopped(this.run, probes.recent(edge.from, edge.output)),
+        batches: await this.run.lifecycle.unlessStopped(probes.recent(edge.from, edge.output)),
       })),
     );
   }
 
   async copyState(keys: string[], others: number): Promise<StateCopy[]> {
     const old = this.previous.deployments[this.service];
-    return old?.keyed ? unlessStopped(this.run, this.run.probes.copyState(old.table, keys, others)) : [];
+    return old?.keyed ? this.run.lifecycle.unlessStopped(this.run.probes.copyState(old.table, keys, others)) : [];
   }
 
   /** None if the service will get other records than it has had. */
   async recordings(): Promise<Recording[]> {
     const old = this.previous.deployments[this.service];
-    return old?.keyed && this.sameInputs ? unlessStopped(this.run, this.run.probes.recordings(old.table)) : [];
+    return old?.keyed && this.sameInputs ? this.run.lifecycle.unlessStopped(this.run.probes.recordings(old.table)) : [];
   }
 
   emptyReport(): TrialReport {

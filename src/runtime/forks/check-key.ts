@@ -3,18 +3,17 @@ import { ContraflowError, type Problem } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { readStateRows } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { BundleStore } from '../changes/bundle-store.js';
-import type { ChangeHost } from '../changes/change-host.js';
 import type { StateCopy } from '../executor/recorder.js';
+import type { BundleStore } from '../modules/bundle-store.js';
 import { placeInCode } from '../modules/place-in-code.js';
-import { Candidate, keepsState, trialSetup } from './candidate.js';
+import { Candidate, type ForkHost, keepsState, trialSetup } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBarred, VersionBroke } from './session.js';
 import type { SpareWorker } from './spare-worker.js';
 import type { Feed, KeyComparison, TrialSetup } from './trial-protocol.js';
 
 /** Throws if records would no longer find the state that is kept for them. Gives warnings. */
 export async function checkKey(
-  run: ChangeHost,
+  run: ForkHost,
   previous: Plan,
   next: Plan,
   service: string,

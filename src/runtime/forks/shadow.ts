@@ -2,11 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
-import type { ChangeHost } from '../changes/change-host.js';
-import { unlessStopped } from '../changes/change-host.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { TrialReport } from '../public/changes.js';
-import { Candidate } from './candidate.js';
+import { Candidate, type ForkHost } from './candidate.js';
 import { TrialSession, VersionBarred, VersionBroke } from './session.js';
 import { onSpareWorker, type SpareWorker } from './spare-worker.js';
 import { type Feed, MAX_WAITING, type ShadowRound } from './trial-protocol.js';
@@ -41,7 +39,7 @@ class Inbox {
 
 /** Runs a service's next version beside a copy of the running one on live input, and reports how they differ. */
 export async function shadowService(
-  run: ChangeHost,
+  run: ForkHost,
   previous: Plan,
   next: Plan,
   service: string,
@@ -56,9 +54,9 @@ export async function shadowService(
     run.probes.watch(edge.from, edge.output, (batch, missed) => inbox.add(edge, batch, missed)),
   );
   // Rejects once the workflow stops or fails.
-  const stopped = run.until(() => over).catch(() => {});
+  const stopped = run.lifecycle.until(() => over).catch(() => {});
   let finished = false;
-  void Promise.race([stopped, run.finished.catch(() => {})]).then(() => {
+  void Promise.race([stopped, run.lifecycle.finished.catch(() => {})]).then(() => {
     finished = true;
   });
 
@@ -70,7 +68,7 @@ export async function shadowService(
 
   async function firstRound(): Promise<ShadowRound> {
     // Records that were under way before the watch began must be in the copy.
-    await unlessStopped(run, run.probes.passed());
+    await run.lifecycle.unlessStopped(run.probes.passed());
     return { watermark: watermark(), copies: await candidate.copyState([], FIRST_KEYS), last: false };
   }
 
@@ -119,7 +117,7 @@ export async function shadowService(
     } else if (!finished) throw error;
   } finally {
     over = true;
-    run.changed.notify();
+    run.lifecycle.changed.notify();
     for (const stop of unwatch) stop();
   }
   return { ...report, ...leftOut, missed: report.missed + inbox.missed };

@@ -1,8 +1,7 @@
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { ChangeHost } from '../changes/change-host.js';
 import type { NotTried, TrialReport } from '../public/changes.js';
-import { Candidate } from './candidate.js';
+import { Candidate, type ForkHost } from './candidate.js';
 import { SAMPLE_SIZE, TrialSession, VersionBarred, VersionBroke } from './session.js';
 import type { SpareWorker } from './spare-worker.js';
 import type { Findings, TrialSetup } from './trial-protocol.js';
@@ -12,7 +11,7 @@ const ALONE = 'The new version was tried alone.';
 
 /** Runs a service's next version beside the running one on recent input, and throws if it would do harm. */
 export async function tryService(
-  run: ChangeHost,
+  run: ForkHost,
   previous: Plan,
   next: Plan,
   service: string,

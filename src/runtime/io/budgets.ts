@@ -28,6 +28,7 @@ export interface BudgetOptions {
   storage: WorkflowStorage;
   plans: PlanLog;
   outboxes: ReadonlyMap<number, Outbox>;
+  retried: RetriedLetters;
   log: Logger;
   /** Epochs and files that were waiting should look again. */
   reviewed(): void;
@@ -44,18 +45,14 @@ interface Bounded {
 export class Budgets {
   readonly gate = new Gate(() => this.sourceProblem());
   private nearlyFull = false;
-  private letters!: LetterKeeper;
+  private readonly letters: LetterKeeper;
   private boundedBy: { plan: Plan; stores: Bounded[] } | undefined;
   private readonly warnedAt = new Map<string, number>();
 
   constructor(private readonly options: BudgetOptions) {
     options.storage.space.onChange = () => this.review();
-  }
-
-  /** Call it before the first epoch. */
-  keepLetters(retried: RetriedLetters): void {
-    const outbox = this.options.outboxes.get(DEAD_LETTERS) as Outbox;
-    this.letters = new LetterKeeper(outbox, retried);
+    const outbox = options.outboxes.get(DEAD_LETTERS) as Outbox;
+    this.letters = new LetterKeeper(outbox, options.retried);
     // Under another policy it sees them too, since a change may bring this one.
     outbox.admit = (letters) => {
       const { size, whenFull } = this.spec.deadLetters;

@@ -6,11 +6,9 @@ import { Turns } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { RETRIES } from '../engine/retry.js';
-import type { RetryEntry } from '../observe/dead-letters.js';
-import type { Budgets } from './budgets.js';
-import { Gate } from './budgets.js';
-import type { FileFeed } from './feeds.js';
+import { type Budgets, Gate } from './budgets.js';
 import {
+  type FileFeed,
   type IntakeSource,
   isOutdated,
   LiveFeed,
@@ -21,7 +19,7 @@ import {
   stopFeeds,
   tickSources,
 } from './feeds.js';
-import { Stamper } from './journal.js';
+import { type RetryEntry, Stamper } from './journal.js';
 import type { RequestKey } from './once/source-notes.js';
 
 const BUSY_TICK_MS = 250;

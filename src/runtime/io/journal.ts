@@ -6,11 +6,17 @@ import { readNotes } from '../../storage/state-rows.js';
 import { RETRIES } from '../engine/retry.js';
 import { surveyEntries } from '../executor/epochs.js';
 import { summaryOf } from '../executor/progress.js';
-import type { RetryEntry } from '../observe/dead-letters.js';
 import { notesFrom, type SourceNotes } from './once/source-notes.js';
 
 /** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
 const CATCH_UP_PACE = 0.9;
+
+/** The journal entry that tries a dead letter again. */
+export interface RetryEntry {
+  kind: typeof EntryKind.message | typeof EntryKind.retry;
+  node: number;
+  message: RawMessage;
+}
 
 /** Appends entries under a wall clock that never goes back: it runs slow until a clock that was set back meets it. */
 export class Stamper {

@@ -1,6 +1,8 @@
+/** The sinks of a workflow on one machine, and what a cluster's sinks have in common with them. */
+
 import { isDeepStrictEqual } from 'node:util';
 import type { ConnectorContext, Connectors, Sink } from '../../connector/connector.js';
-import { DEAD_LETTER_OUTBOX, type Outbox } from '../../storage/contracts.js';
+import type { Outbox } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
@@ -29,22 +31,17 @@ export function openSink(connectors: Connectors, spec: SinkSpec, context: Connec
 
 export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): string => `${name}-${id}`;
 
-/** A workflow's outboxes, and the delivery of each. A removed sink goes on until it has delivered what it was given. */
+/** Delivers each sink's outbox. A removed sink goes on until it has delivered what it was given. */
 export class Sinks {
-  readonly outboxes = new Map<number, Outbox>();
   private readonly deliveries = new Map<number, { delivery: Delivery; settings: unknown }>();
   private readonly refused = new Map<number, HasFindings>();
 
   constructor(
     private readonly storage: WorkflowStorage,
+    private readonly outboxes: Map<number, Outbox>,
     private readonly connectors: Connectors,
     private readonly context: (name: string) => ConnectorContext,
   ) {}
-
-  async open(plan: Plan): Promise<void> {
-    this.outboxes.set(DEAD_LETTERS, await this.storage.outbox(DEAD_LETTER_OUTBOX));
-    for (const sink of sinksOf(plan)) this.outboxes.set(sink.id, await this.storage.outbox(outboxName(sink)));
-  }
 
   /** Starts each sink of the plan, or moves it to its new settings. */
   deliver(plan: Plan): void {

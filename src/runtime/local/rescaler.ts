@@ -1,13 +1,31 @@
+/** Shows the scaler what a workflow measures, and carries out and records what it decides. */
+
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
+import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
+import type { History } from '../changes/history.js';
+import type { PlanLog } from '../executor/plan-log.js';
+import type { Lifecycle } from '../observe/lifecycle.js';
 import { measure, shapeOf } from '../observe/measurements.js';
 import type { TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
-import type { WorkflowRun } from './workflow-run.js';
+import type { Execution } from './execution.js';
 
-/** Shows the scaler what a workflow measures, and carries out and records what it decides. */
+interface RescalerParts {
+  execution: Execution;
+  lifecycle: Lifecycle;
+  plans: PlanLog;
+  history: History;
+  log: Logger;
+  maxWorkers: number;
+  speedUp: number;
+  createScaler(notify: (notice: Notice) => void): Scaler;
+  /** How many of a source's messages were journalled and not dropped. */
+  arrived(id: number): number;
+}
+
 export class Rescaler {
   private readonly scaler: Scaler;
   private readonly shapes = new WeakMap<Plan, WorkflowShape>();
@@ -17,13 +35,13 @@ export class Rescaler {
   private reviewing = false;
   private began: number | undefined;
 
-  constructor(private readonly run: WorkflowRun) {
-    this.scaler = run.environment.createScaler((notice) => this.report(notice));
+  constructor(private readonly parts: RescalerParts) {
+    this.scaler = parts.createScaler((notice) => this.report(notice));
   }
 
   /** Asks the scheduler about a plan that is about to run. Pass the answer to `record` once it does. */
   async prepare(plan: Plan, trials: TrialReport[] = []): Promise<ScalingDecision> {
-    const current = this.last && (this.run.coordinator.layout ?? this.last);
+    const current = this.last && (this.parts.execution.coordinator.layout ?? this.last);
     const decision = await this.scaler.prepare(this.shapeOf(plan), current, trials);
     this.planned = { plan, layout: decision.layout };
     this.last ??= decision.layout;
@@ -37,29 +55,27 @@ export class Rescaler {
   }
 
   model(): MeasuredModel {
-    return this.scaler.model(this.shapeOf(this.run.plans.latest));
+    return this.scaler.model(this.shapeOf(this.parts.plans.latest));
   }
 
   addTo(status: Omit<WorkflowStatus, 'scheduling'>): WorkflowStatus {
-    const { scheduling, services } = this.scaler.status(this.shapeOf(this.run.plans.latest));
+    const { scheduling, services } = this.scaler.status(this.shapeOf(this.parts.plans.latest));
     return { ...status, scheduling, services: status.services.map((it) => ({ ...it, ...services[it.name] })) };
   }
 
-  /** `free`: no change is waiting or under way. */
-  observe(free: boolean): void {
-    const { run } = this;
-    const { coordinator, plans } = run;
-    const { speedUp = 1 } = run.environment.tuning;
+  observe(): void {
+    const { execution, plans, log, speedUp, arrived } = this.parts;
+    const { coordinator } = execution;
     this.began ??= performance.now();
     const clock = { at: (performance.now() - this.began) * speedUp, speedUp };
-    const measurements = measure(plans.latest, coordinator.progress, (id) => run.arrived(id), clock);
+    const measurements = measure(plans.latest, coordinator.progress, arrived, clock);
     this.scaler.record(this.shapeOf(plans.latest), measurements);
-    if (!free || this.reviewing || run.recovering || coordinator.busy || !coordinator.layout) return;
+    if (!execution.free || this.reviewing || execution.recovering || coordinator.busy || !coordinator.layout) return;
     this.planned = undefined;
     this.last = coordinator.layout;
     this.reviewing = true;
     this.review(plans.latest, coordinator.layout)
-      .catch((error) => run.log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
+      .catch((error) => log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
       .finally(() => {
         this.reviewing = false;
       });
@@ -67,8 +83,8 @@ export class Rescaler {
 
   record({ summary, reason, record }: ScalingDecision): void {
     if (summary.length === 0) return;
-    this.run.log.info({ reason: record.reasonRepeats ? undefined : reason }, `${summary.join('; ')}.`);
-    this.run.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
+    this.parts.log.info({ reason: record.reasonRepeats ? undefined : reason }, `${summary.join('; ')}.`);
+    this.parts.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
   }
 
   close(): Promise<void> {
@@ -76,22 +92,22 @@ export class Rescaler {
   }
 
   private async review(plan: Plan, current: Layout): Promise<void> {
-    const { run } = this;
+    const { execution, lifecycle } = this.parts;
     const decision = await this.scaler.review(this.shapeOf(plan), current);
-    if (run.ending) return;
+    if (lifecycle.ending) return;
     this.record(decision);
     if (isDeepStrictEqual(decision.layout, current)) return;
-    await run.exclusively(async () => {
-      const { coordinator } = run;
+    await execution.exclusively(async () => {
+      const { coordinator } = execution;
       // Whatever came between has had its own layout from the scaler, or the next review brings this one again.
-      if (run.ending || run.recovering || coordinator.busy || coordinator.layout !== current) return;
+      if (lifecycle.ending || execution.recovering || coordinator.busy || coordinator.layout !== current) return;
       await coordinator.relayout(decision.layout);
     });
   }
 
   private report({ action, summary, reason }: Notice): void {
-    this.run.log.warn({ reason }, `Scaler: ${summary}`);
-    this.run.history.note({
+    this.parts.log.warn({ reason }, `Scaler: ${summary}`);
+    this.parts.history.note({
       action,
       outcome: action === 'scheduler' ? 'refused' : 'applied',
       summary: [summary],
@@ -100,7 +116,7 @@ export class Rescaler {
   }
 
   private shapeOf(plan: Plan): WorkflowShape {
-    const shape = this.shapes.get(plan) ?? shapeOf(plan, this.run.environment.maxWorkers);
+    const shape = this.shapes.get(plan) ?? shapeOf(plan, this.parts.maxWorkers);
     this.shapes.set(plan, shape);
     return shape;
   }

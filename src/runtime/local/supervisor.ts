@@ -1,7 +1,7 @@
 import { ContraflowError, formatPlace, messageOf } from '../../base/errors.js';
 import type { StateStore } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
-import { isOnProbation } from '../changes/probation.js';
+import { isOnProbation } from '../changes/rollback.js';
 import { Phase } from '../engine/turn-tracker.js';
 import { Coordinator, type CoordinatorOptions } from '../executor/coordinator.js';
 import { locateError, SCRIPT_PREFIX, scriptName } from '../modules/locate.js';

@@ -1,48 +1,50 @@
-import { ContraflowError, messageOf } from '../../base/errors.js';
-import { Condition, Turns } from '../../base/waiting.js';
+/** One workflow on one machine, from start to stop. It makes the parts, and says which hears of what. */
+
+import type { Readable } from 'node:stream';
+import { messageOf } from '../../base/errors.js';
+import { NumberSet } from '../../base/number-set.js';
 import type { ConnectorContext, Connectors } from '../../connector/connector.js';
-import type { Checkpoint } from '../../storage/contracts.js';
-import type { DataDirectory, WorkflowStorage } from '../../storage/data-directory.js';
-import { isDiskFull, unlessDiskFull } from '../../storage/disk.js';
-import type { Tick } from '../../storage/entries.js';
-import { workflowPath } from '../../storage/layout.js';
+import { backupStream } from '../../storage/backup.js';
+import type { Outbox } from '../../storage/contracts.js';
+import type { DataDirectory } from '../../storage/data-directory.js';
+import { unlessDiskFull } from '../../storage/disk.js';
+import type { RawMessage, Tick } from '../../storage/entries.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
-import { missingFrom, refuseMissing } from '../../workflow/sealed-plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { BundleStore } from '../changes/bundle-store.js';
-import type { ChangeHost, NextPlan, Switched } from '../changes/change-host.js';
-import { History } from '../changes/history.js';
-import type { Coordinator, Tuning } from '../executor/coordinator.js';
-import { PlanLog } from '../executor/plan-log.js';
-import { type Summary, summaryOf } from '../executor/progress.js';
+import type { HostedWorkflow } from '../changes/handle.js';
+import type { History } from '../changes/history.js';
+import { AutoRollback } from '../changes/rollback.js';
+import type { Coordinator } from '../executor/coordinator.js';
+import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import { EpochTelemetry } from '../executor/epoch-telemetry.js';
+import { summaryOf } from '../executor/progress.js';
 import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
-import { readJournalTail } from '../io/journal.js';
+import { type JournalTail, readJournalTail } from '../io/journal.js';
+import type { RequestKey } from '../io/once/source-notes.js';
 import { Sinks } from '../io/sinks.js';
-import { EpochTelemetry } from '../observe/epoch-telemetry.js';
-import { FindingsLog } from '../observe/findings.js';
-import { Probes } from '../observe/probes.js';
-import { StatusBoard } from '../observe/status.js';
-import type { TrialReport } from '../public/changes.js';
-import type { WorkflowStatus } from '../public/handles.js';
-import type { Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
+import type { BundleStore } from '../modules/bundle-store.js';
+import { DeadLetters } from '../observe/dead-letters.js';
+import { Lifecycle } from '../observe/lifecycle.js';
+import { LocalProbes } from '../observe/probes.js';
+import { FindingsLog, StatusBoard, verdictOf } from '../observe/status.js';
+import { OutboxLetters } from '../observe/stored-letters.js';
+import type { Tuning, WorkflowStatus } from '../public/handles.js';
+import type { MeasuredModel, Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
-import { drain } from './drain.js';
-import { recycleWorkers } from './housekeeping.js';
-import { openingPlan, storeOpeningPlan } from './opening-plan.js';
+import { Verdicts } from '../workers/watchdog.js';
+import { DiskStore } from './disk-store.js';
+import { Execution } from './execution.js';
+import { DiskPlanStore } from './plan-store.js';
 import { Rescaler } from './rescaler.js';
-import { statusOf } from './run-status.js';
-import { checkStoredParts } from './stored-parts.js';
-import { supervisorOf } from './supervise.js';
-import type { Supervisor } from './supervisor.js';
-import { switchPlan } from './switch-plan.js';
+import { StoredWorkflow } from './stored-workflow.js';
+import { Supervisor } from './supervisor.js';
 
 const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
-const SWITCHES_PER_WORKER = 50;
 
 export interface RunEnvironment {
   directory: DataDirectory;
@@ -55,284 +57,275 @@ export interface RunEnvironment {
   log: Logger;
 }
 
-/** One workflow from start to stop: it owns the storage, the connectors and the supervisor, and joins them. */
-export class WorkflowRun implements ChangeHost {
-  /** Settles once finite sources are processed and delivered, or the workflow fails. */
-  readonly finished: Promise<void>;
+/** Opens what is stored and brings its plan up to date. Nothing runs until `start`. */
+export async function openRun(
+  spec: WorkflowSpec,
+  folder: string | undefined,
+  environment: RunEnvironment,
+): Promise<HostedWorkflow> {
+  const { directory, connectors, checkScheduler } = environment;
+  connectors.check?.(spec);
+  const log = environment.log.child({ workflow: spec.name });
+  const lifecycle = new Lifecycle(`The workflow "${spec.name}"`, log);
+  if (spec.cluster) log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
+  const stored = await StoredWorkflow.open(directory, spec, folder, { log, checkScheduler, failed: lifecycle.fail });
+  const { storage, checkpoint } = stored;
+  const tail = await readJournalTail(storage, checkpoint);
+  const verdicts = await Verdicts.open(storage.plans, storage.space);
+  return new WorkflowRun(spec, { ...environment, log }, lifecycle, stored, tail, verdicts);
+}
+
+class WorkflowRun implements HostedWorkflow {
+  readonly name: string;
   readonly log: Logger;
-  readonly rescaler: Rescaler;
-  readonly telemetry: EpochTelemetry;
-  readonly changed = new Condition();
-  readonly probes = new Probes(
-    () => this.coordinator,
-    (error) => this.log.warn({ problem: messageOf(error) }, 'A tap failed'),
-  );
-  storage!: WorkflowStorage;
-  plans!: PlanLog;
-  bundleStore!: BundleStore;
-  history!: History;
-  intake!: Intake;
-  sinks!: Sinks;
+  readonly connectors: Connectors;
+  readonly checkScheduler: SchedulerCheck;
+  readonly workerMemoryMb: number | undefined;
+  readonly bundleStore: BundleStore;
+  readonly history: History;
+  readonly plans: DiskPlanStore;
+  readonly probes: LocalProbes;
+  readonly letters: DeadLetters;
   /** The plan whose sources run. During a change it is ahead of the workers'. */
-  connected!: Plan;
-  /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
-  broken = false;
-  totalsAtStart: Summary['totals'] = {};
-  private kafka: WorkflowSpec['cluster'];
-  private budgets!: Budgets;
-  private supervisor!: Supervisor;
-  private phase: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
-  private settle!: { resolve(): void; reject(error: Error): void };
-  private arrivedBefore = new Map<number, number>();
+  plan: Plan;
+  private readonly budgets: Budgets;
+  private readonly intake: Intake;
+  private readonly sinks: Sinks;
+  private readonly telemetry: EpochTelemetry;
+  private readonly execution: Execution;
+  private readonly rescaler: Rescaler;
   private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
-  private readonly turns = new Turns();
-  private queued = 0;
-  private switches = 0;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
-    readonly name: string,
-    readonly environment: RunEnvironment,
+    private readonly file: WorkflowSpec,
+    private readonly environment: RunEnvironment,
+    readonly lifecycle: Lifecycle,
+    private readonly stored: StoredWorkflow,
+    private readonly tail: JournalTail,
+    private readonly verdicts: Verdicts,
   ) {
-    this.log = environment.log.child({ workflow: name });
-    this.findings = new FindingsLog(this.log);
-    this.telemetry = new EpochTelemetry(name);
-    this.rescaler = new Rescaler(this);
-    this.finished = new Promise((resolve, reject) => {
-      this.settle = { resolve, reject };
-    });
-    this.finished.catch(() => {});
-  }
-
-  get coordinator(): Coordinator {
-    return this.supervisor.coordinator;
-  }
-
-  get workerMemoryMb(): number | undefined {
-    return this.environment.limits.memoryMb;
-  }
-
-  get checkScheduler(): SchedulerCheck {
-    return this.environment.checkScheduler;
-  }
-
-  get connectors(): Connectors {
-    return this.environment.connectors;
-  }
-
-  get recovering(): boolean {
-    return this.supervisor.recovering;
-  }
-
-  get ending(): boolean {
-    return this.phase === 'failed' || this.phase === 'stopping';
-  }
-
-  /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
-  get earliestChange(): number {
-    const stored = [...this.sinks.outboxes.values()].map((outbox) => outbox.through + 1);
-    return Math.max(this.plans.last?.seq ?? 1, ...stored);
-  }
-
-  async start(spec: WorkflowSpec, folder: string | undefined): Promise<void> {
-    const { connectors } = this.environment;
-    connectors.check?.(spec);
-    const { checkpoint, before } = await this.openStorage(spec, folder);
-    const { storage } = this;
+    const { log, connectors, maxWorkers, createScaler, tuning } = environment;
+    const { storage, plans, outboxes, history } = stored;
     const { journal } = storage;
-    const failed = (error: Error): void => this.fail(error);
-    const reviewed = (): void => {
-      this.intake.progressed();
-      this.changed.notify();
-    };
-    const { plans, sinks, log } = this;
-    const budgets = new Budgets({ storage, plans, outboxes: sinks.outboxes, log, reviewed, failed });
-    this.budgets = budgets;
+    this.name = file.name;
+    this.log = log;
+    this.connectors = connectors;
+    this.checkScheduler = environment.checkScheduler;
+    this.workerMemoryMb = environment.limits.memoryMb;
+    this.bundleStore = stored.bundleStore;
+    this.history = history;
+    this.plan = plans.latest;
+    this.findings = new FindingsLog(log);
+    this.telemetry = new EpochTelemetry(file.name);
 
-    const { lastTick, arrived, retried, notes } = await readJournalTail(storage, checkpoint);
-    this.arrivedBefore = arrived;
-    this.totalsAtStart = summaryOf(checkpoint).totals;
-    const unprocessed = (): number => journal.appended - this.coordinator.progress.seq;
+    const retried = { numbers: () => intake.retried, stored: () => journal.sync() };
+    const reviewed = (): void => {
+      intake.progressed();
+      lifecycle.changed.notify();
+    };
+    const budgets = new Budgets({ storage, plans, outboxes, retried, log, reviewed, failed: lifecycle.fail });
     const context = (name: string): ConnectorContext => this.contextOf(name);
-    this.intake = new Intake({
+    const intake: Intake = new Intake({
+      ...tail,
       journal,
       connectors,
       context,
-      lastTick,
-      retried,
-      notes,
-      unprocessed,
       budgets,
+      unprocessed: () => journal.appended - this.execution.coordinator.progress.seq,
       traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),
-      onFailure: failed,
+      onFailure: lifecycle.fail,
     });
-    const sizing = await this.rescaler.prepare(plans.latest);
-    this.supervisor = await supervisorOf(this, budgets, this.rescaler);
-    journal.onSynced(() => this.changed.notify());
-    await this.supervisor.start();
-    budgets.review();
-    await this.until(() => this.coordinator.setup !== undefined);
-    await this.startSources(this.plans.latest);
-    this.sinks.deliver(this.plans.latest);
-    this.history.started(this.plans.latest, before);
-    this.rescaler.record(sizing);
-    this.board.sample(this.coordinator.progress);
-    this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
-    this.intake.ended.then(() => this.finish()).catch(failed);
+    this.budgets = budgets;
+    this.intake = intake;
+    this.sinks = new Sinks(storage, outboxes, connectors, context);
+    const letters = outboxes.get(DEAD_LETTERS) as Outbox;
+    const letterStore = new OutboxLetters(letters, retried.numbers, (entries, numbers) =>
+      intake.retry(entries, numbers),
+    );
+    this.letters = new DeadLetters(letterStore, () => plans.latest);
+
+    this.probes = new LocalProbes(() => this.execution, log);
+    const execution = new Execution(this.supervise(), stored, lifecycle);
+    const scaling = {
+      maxWorkers,
+      createScaler,
+      speedUp: tuning.speedUp ?? 1,
+      arrived: (id: number) => this.arrived(id),
+    };
+    this.execution = execution;
+    this.rescaler = new Rescaler({ ...scaling, execution, lifecycle, plans, history, log });
+    this.plans = new DiskPlanStore({
+      stored,
+      execution,
+      lifecycle,
+      intake,
+      rescaler: this.rescaler,
+      startSources: (plan, positions) => this.startSources(plan, positions),
+      switched: (plan) => {
+        budgets.review();
+        this.sinks.deliver(plan);
+      },
+    });
   }
 
-  status(): WorkflowStatus {
-    const state = this.phase === 'running' && this.supervisor.recovering ? 'recovering' : this.phase;
-    return statusOf(this, state, this.board, this.budgets);
-  }
-
-  refuseIfDiskFull(outcome: string): void {
-    const { problem } = this.storage.space;
-    if (!problem) return;
-    throw new ContraflowError('STORAGE_FAILED', { message: `${outcome}: ${problem}`, hint: 'Free some space first.' });
-  }
-
-  /** Changes, rescales and housekeeping take turns. */
-  exclusively<T>(work: () => Promise<T>): Promise<T> {
-    this.queued++;
-    return this.turns.run(() => work().finally(() => this.queued--));
-  }
-
-  /** Waits for a state of the running workflow, and rejects if the workflow fails or stops first. */
-  async until(holds: () => boolean, hint?: string): Promise<void> {
-    await this.changed.until(() => this.ending || (!this.supervisor.recovering && holds()));
-    if (this.phase === 'failed') await this.finished;
-    if (this.ending)
-      throw new ContraflowError('UNAVAILABLE', { message: `The workflow "${this.name}" is stopping.`, hint });
-  }
-
-  /** Stores a plan at the next position not yet handed out, and resolves once the workers run it. */
-  async switchTo(next: NextPlan, trials?: TrialReport[]): Promise<Switched> {
-    const sizing = await this.rescaler.prepare(next.plan, trials);
-    await this.makeRoomFor(next.plan);
-    const seq = await switchPlan(this, next);
+  async start(): Promise<void> {
+    const { execution, rescaler, plans, lifecycle } = this;
+    const sizing = await rescaler.prepare(plans.latest);
+    this.stored.storage.journal.onSynced(() => lifecycle.changed.notify());
     this.budgets.review();
-    this.sinks.deliver(next.plan);
-    if (++this.switches % SWITCHES_PER_WORKER === 0)
-      this.exclusively(() => recycleWorkers(this, this.supervisor)).catch(() => {});
-    this.rescaler.record(sizing);
-    return { seq, pausedMs: Math.round(this.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
-  }
-
-  /** `positions` are for the sources that the last tick does not list. */
-  startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
-    this.connected = plan;
-    return this.intake.setSources(sourcesOf(plan).map((source) => ({ ...source, resume: positions[source.id] })));
-  }
-
-  /** Hands out nothing new until the work is done or has stored a plan. Call it within `exclusively`. */
-  async paused<T>(work: () => Promise<T>): Promise<T> {
-    this.plans.hold(Math.max(this.coordinator.position, this.earliestChange));
-    try {
-      return await work();
-    } finally {
-      this.plans.release();
-      this.changed.notify();
-    }
+    await execution.start();
+    await this.startSources(plans.latest);
+    this.sinks.deliver(plans.latest);
+    void this.history.started(plans.latest, this.stored.planBefore);
+    rescaler.record(sizing);
+    this.board.sample(execution.coordinator.progress);
+    this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
+    this.intake.ended.then(() => this.finish()).catch(lifecycle.fail);
   }
 
   async stop(): Promise<void> {
-    const healthy = this.phase !== 'failed' && this.timer !== undefined;
-    if (this.phase === 'running') this.phase = 'stopping';
+    const { execution, lifecycle } = this;
+    const healthy = lifecycle.state !== 'failed' && this.timer !== undefined;
     clearInterval(this.timer);
-    this.storage?.space.giveUp();
-    this.changed.notify();
+    lifecycle.stop();
+    this.stored.storage.space.giveUp();
     try {
       await this.rescaler.close();
-      await this.turns.idle();
-      await this.intake?.stop().catch(unlessDiskFull);
-      if (healthy) await drain(this, DRAIN_MS, () => this.coordinator.held);
+      await execution.idle();
+      await this.intake.stop().catch(unlessDiskFull);
+      if (healthy) await execution.drain(DRAIN_MS, () => execution.coordinator.held);
       if (healthy) this.findings.review(this.status());
     } finally {
-      await this.supervisor?.stop();
-      await this.turns.idle();
-      await this.sinks?.stop(DELIVER_MS);
-      await this.history?.flush();
+      await execution.stop();
+      await this.sinks.stop(DELIVER_MS);
+      await this.history.flush();
     }
   }
 
-  /** How many of a source's messages were journalled and not dropped. */
-  arrived(id: number): number {
-    return (this.arrivedBefore.get(id) ?? 0) + this.intake.arrived(id) - (this.coordinator.progress.dropped[id] ?? 0);
+  status(): WorkflowStatus {
+    const { execution, intake, sinks, stored, lifecycle } = this;
+    const { progress, setup, position } = execution.coordinator;
+    const plan = stored.plans.latest;
+    const state = lifecycle.state === 'running' && execution.recovering ? 'recovering' : lifecycle.state;
+    const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
+    const status = this.board.status(state, {
+      plan,
+      intake,
+      sinks,
+      progress,
+      storage: this.budgets.status(dropped, stored.bundleStore.bytesOf(plan)),
+      arrived: (id) => this.arrived(id),
+      workers: setup?.assignment.workers.length ?? 0,
+      placement: (id) => setup?.assignment.pools[id]?.replicas ?? [],
+      outbox: (id) => stored.outboxes.get(id),
+    });
+    const letters = stored.outboxes.get(DEAD_LETTERS) as Outbox;
+    const kept = new NumberSet([[letters.cursor.delivered + 1, letters.appended]]);
+    return {
+      ...this.rescaler.addTo(status),
+      retriedLetters: kept.size - kept.without(intake.retried).size,
+      ...this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.synced),
+      ...(state === 'finished' && { verdict: verdictOf(plan, progress.totals, summaryOf(stored.checkpoint).totals) }),
+    };
   }
 
-  /** Opens what is stored, and stores the plan that the file now asks for. `before` is the one that the last run ended with. */
-  private async openStorage(
-    spec: WorkflowSpec,
-    folder: string | undefined,
-  ): Promise<{ checkpoint?: Checkpoint; before?: Plan }> {
-    const { directory, connectors } = this.environment;
-    const storage = await directory.workflow(this.name, (error) => this.fail(error));
-    this.storage = storage;
-    this.kafka = spec.cluster;
-    if (spec.cluster)
-      this.log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
-    this.plans = await PlanLog.open(storage.plans, directory.keys, spec);
-    const before = this.plans.last?.plan;
-    this.history = await History.open(storage, this.log);
-    this.bundleStore = new BundleStore(storage.bundles);
-    this.sinks = new Sinks(storage, connectors, (name) => this.contextOf(name));
-    const [checkpoint, opening] = await Promise.all([
-      storage.checkpoints.latest(),
-      openingPlan(spec, folder, this.plans.last, this),
-    ]);
-    const toRun = [...this.plans.stored, ...(opening ? [opening] : [])].map(({ plan }) => plan);
-    refuseMissing('WORKFLOW_INVALID', missingFrom(toRun));
-    await checkStoredParts(workflowPath(directory.path, this.name), storage, this.plans.stored, checkpoint);
-    for (const { plan } of this.plans.stored) await this.sinks.open(plan);
-    if (opening) {
-      await this.makeRoomFor(opening.plan);
-      await storeOpeningPlan(this, opening, Math.max(this.earliestChange, (checkpoint?.seq ?? 0) + 1));
-    }
-    this.connected = this.plans.latest;
-    await this.bundleStore.measure(this.plans.latest);
-    return { checkpoint, before };
+  model(): MeasuredModel {
+    return this.rescaler.model();
+  }
+
+  ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
+    return this.intake.ingest(this.plan.ids[source], messages, key);
+  }
+
+  async backupStream(): Promise<Readable> {
+    const stream = await this.execution.exclusively(() => backupStream(this.environment.directory, this.name));
+    return stream.on('error', (error) => this.log.error({ problem: messageOf(error) }, 'A backup failed'));
+  }
+
+  private supervise(): Supervisor {
+    const { stored, budgets, verdicts, lifecycle, environment } = this;
+    const autoRollback = new AutoRollback(this, async (service) =>
+      supervisor.coordinator.progress.lastFailureOf(service),
+    );
+    let observed: Coordinator | undefined;
+    const supervisor: Supervisor = new Supervisor({
+      verdicts,
+      budgets,
+      plans: stored.plans,
+      changed: lifecycle.changed,
+      failed: lifecycle.fail,
+      limits: environment.limits,
+      tuning: environment.tuning,
+      store: new DiskStore(stored.storage, stored.outboxes),
+      telemetry: this.telemetry,
+      observer: this.probes,
+      checkpoints: stored.storage.checkpoints,
+      bundle: (hash) => stored.bundleStore.get(hash),
+      layoutFor: (plan, current) => this.rescaler.layoutFor(plan, current),
+      progressed: () => {
+        const { coordinator } = supervisor;
+        const { setup, progress } = coordinator;
+        budgets.review(coordinator);
+        if (coordinator !== observed) autoRollback.forgetTotals();
+        observed = coordinator;
+        if (setup) autoRollback.observe(setup.plan, progress.totals, progress.retrying, verdicts.of(setup.plan));
+      },
+      recovered: (summary, reason) => {
+        this.log.warn({ reason }, `Watchdog: ${summary}`);
+        this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });
+      },
+      checkpointed: (seq) => {
+        budgets.review();
+        this.execution.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(lifecycle.fail);
+      },
+    });
+    return supervisor;
+  }
+
+  private startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
+    this.plan = plan;
+    return this.intake.setSources(sourcesOf(plan).map((source) => ({ ...source, resume: positions[source.id] })));
   }
 
   private contextOf(name: string): ConnectorContext {
     const { instanceId, path: dataDir } = this.environment.directory;
-    const currentSpec = (): WorkflowSpec => this.connected.spec;
+    const currentSpec = (): WorkflowSpec => this.plan.spec;
     const { broker } = currentSpec();
     const log = this.log.child({ node: name });
-    return { workflow: this.name, name, instanceId, broker, dataDir, currentSpec, kafka: this.kafka, log };
+    return { workflow: this.name, name, instanceId, broker, dataDir, currentSpec, kafka: this.file.cluster, log };
   }
 
-  private async makeRoomFor(plan: Plan): Promise<void> {
-    plan.retiredSinks = plan.retiredSinks.filter(({ id }) => this.sinks.outboxes.has(id));
-    await Promise.all([this.bundleStore.store(plan), this.sinks.open(plan)]);
+  /** How many of a source's messages were journalled and not dropped. */
+  private arrived(id: number): number {
+    const dropped = this.execution.coordinator.progress.dropped[id] ?? 0;
+    return (this.tail.arrived.get(id) ?? 0) + this.intake.arrived(id) - dropped;
   }
 
   private observe(): void {
-    this.board.sample(this.coordinator.progress);
-    this.budgets.review(this.coordinator);
+    const { coordinator, recovering } = this.execution;
+    this.board.sample(coordinator.progress);
+    this.budgets.review(coordinator);
     void this.budgets.measureDisk();
-    this.rescaler.observe(this.queued === 0);
+    this.rescaler.observe();
     // In a recovery the totals fall back for a while, and what was logged would be logged again.
-    if (!this.recovering) this.findings.review(this.status());
+    if (!recovering) this.findings.review(this.status());
+  }
+
+  /** Deletes what no replay from this checkpoint can need. */
+  private async tidy(checkpointSeq: number): Promise<void> {
+    const { stored } = this;
+    await stored.plans.prune(checkpointSeq);
+    const plans = stored.plans.stored.map(({ plan }) => plan);
+    await stored.bundleStore.keepOnly(plans);
+    await this.verdicts.prune(checkpointSeq, plans);
+    await this.sinks.dropRetired(plans[0]);
   }
 
   private async finish(): Promise<void> {
-    await drain(this, Infinity);
+    await this.execution.drain(Infinity);
     await this.sinks.drained();
-    if (this.phase === 'running') this.phase = 'finished';
-    this.settle.resolve();
-  }
-
-  fail(error: Error): void {
-    if (this.phase === 'failed') return;
-    if (this.phase === 'stopping' && isDiskFull(error)) {
-      if (!this.broken) this.log.warn({ problem: error.message }, 'The disk is full; the next start finishes the work');
-    } else {
-      this.phase = 'failed';
-      this.settle.reject(error);
-    }
-    this.broken = true;
-    this.changed.notify();
+    this.lifecycle.finish();
   }
 }

@@ -3,6 +3,8 @@ import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { BuildFailure, BuildOptions, Message, OutputFile, Plugin } from 'esbuild';
 import { ContraflowError, type Problem } from '../../base/errors.js';
+import { isSchedulerModule } from '../../workflow/scheduling.js';
+import type { WorkflowSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import { unreadableFile } from '../load/missing-file.js';
 import { builtInFile, unknownBuiltIn } from './built-ins.js';
@@ -115,4 +117,12 @@ function problemOf({ text, location, notes }: Message, entry: string, kind: Kind
     ? unreadableFile(resolve(dirname(file), unresolved), 'the file')?.hint
     : (didYouMean(unresolved, PROVIDED[kind]) ?? "Install the package in the module's folder, or in one above it.");
   return { place, message: `cannot find "${unresolved}"`, hint };
+}
+
+/** A user's scheduler travels inside the plan, compiled. */
+export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowSpec> {
+  const { scheduling } = spec;
+  if (!scheduling || scheduling.bundle || !isSchedulerModule(scheduling.scheduler)) return spec;
+  const { file, code, map } = await compileScheduler(scheduling.scheduler);
+  return { ...spec, scheduling: { ...scheduling, bundle: { file, code, map } } };
 }

@@ -1,126 +1,114 @@
-/** Lists and retries the dead letters in their outbox, with about a megabyte of them in memory at a time. */
+/** Listing and retrying dead letters, wherever they are stored. Only a page of them is in memory at a time. */
+
 import { ContraflowError } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import type { Outbox } from '../../storage/contracts.js';
-import { EntryKind, type RawMessage } from '../../storage/entries.js';
-import type { OutputRecord } from '../../storage/output-records.js';
+import { EntryKind } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { topicMatcher } from '../../workflow/topics.js';
 import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
-import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE, parseDeadLetter } from '../engine/dead-letter.js';
+import { lastHopNode } from '../engine/batch.js';
+import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE } from '../engine/dead-letter.js';
 import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/retry.js';
+import type { RetryEntry } from '../io/journal.js';
 import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../public/handles.js';
 
-export const DEFAULT_LIMIT = 100;
-
-export function matches(letter: DeadLetter, { node, reason }: DeadLetterFilter): boolean {
-  return (node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason;
-}
+const DEFAULT_LIMIT = 100;
 
 export type NumberedLetter = Omit<StoredDeadLetter, 'retried'>;
 
-/** The workflow that takes retries, as it stands at each call. */
-export interface RetryTarget {
-  plan(): Plan;
-  retried(): NumberSet;
-  /** Marks the letters at once, and resolves when the entries are on disk. */
-  send(entries: RetryEntry[], letters: NumberSet): Promise<void>;
+export interface LetterQuery extends Pick<DeadLetterFilter, 'numbers' | 'includeRetried'> {
+  /** The caller needs only so many of the newest, and the store may skip the others. */
+  newest?: number;
 }
 
-export class OutboxLetters {
-  constructor(private readonly outbox: Outbox) {}
+/** The outbox of dead letters on one machine, or their topic in a cluster, with the journal that takes retries. */
+export interface LetterStore {
+  /** Visits pages of letters, oldest first, and says how many letters the query covers. */
+  read(query: LetterQuery, visit: (page: NumberedLetter[]) => Promise<void> | void): Promise<number>;
+  retried(): NumberSet;
+  /** Journals the entries together with a mark on their letters. No later visit finds those unmarked. */
+  resend(entries: RetryEntry[], letters: NumberSet): Promise<void>;
+  /** Says how many it deleted. */
+  purge(): Promise<number>;
+}
 
-  /** Those of the numbers that exist, or all. Only a letter on disk is sure to keep its number in a crash. */
-  async stored(numbers: number[] | undefined): Promise<NumberSet> {
-    const odd = numbers?.find((number) => !Number.isSafeInteger(number) || number < 1);
-    if (odd !== undefined) throw new ContraflowError('BAD_REQUEST', `dead letters count from 1; ${odd} is not one`);
-    if (!this.outbox.stalled) await this.outbox.sync();
-    const kept = new NumberSet([[this.outbox.cursor.delivered + 1, this.outbox.synced]]);
-    return numbers ? NumberSet.of(numbers.filter((number) => kept.has(number))) : kept;
-  }
+export class DeadLetters {
+  constructor(
+    private readonly store: LetterStore,
+    private readonly plan: () => Plan,
+  ) {}
 
-  async list(
-    { limit = DEFAULT_LIMIT, ...filter }: DeadLetterFilter & { limit?: number },
-    retried: NumberSet,
-  ): Promise<{ total: number; letters: StoredDeadLetter[] }> {
+  async list({
+    limit = DEFAULT_LIMIT,
+    ...filter
+  }: DeadLetterFilter & { limit?: number } = {}): ReturnType<LetterInspection['deadLetters']> {
     if (!(limit >= 0 && Math.floor(limit) === limit)) {
       throw new ContraflowError('BAD_REQUEST', `limit must be a whole number from 0, not ${limit}`);
     }
-    const stored = await this.stored(filter.numbers);
-    const candidates = filter.includeRetried ? stored : stored.without(retried);
+    checkNumbers(filter);
     const allMatch = filter.node === undefined && filter.reason === undefined;
     const newest: NumberedLetter[] = [];
     let matched = 0;
-    for await (const page of this.pages(allMatch ? candidates.highest(limit) : candidates, filter)) {
-      matched += page.length;
-      for (const letter of page) newest.push(letter);
+    const covered = await this.store.read({ ...filter, ...(allMatch && { newest: limit }) }, (page) => {
+      for (const letter of page.filter((candidate) => matches(candidate, filter))) {
+        matched++;
+        newest.push(letter);
+      }
       newest.splice(0, newest.length - limit);
-    }
+    });
+    const retried = this.store.retried();
     const letters = newest.map((letter) => ({ ...letter, retried: retried.has(letter.number) }));
-    return { total: allMatch ? candidates.size : matched, letters };
+    return { total: allMatch ? covered : matched, letters };
   }
 
-  async retry(filter: DeadLetterFilter, target: RetryTarget): ReturnType<LetterInspection['retryDeadLetters']> {
-    const stored = await this.stored(filter.numbers);
-    const left = [...new Set(filter.numbers)]
-      .filter((number) => !stored.has(number))
-      .map((number) => ({ number, why: 'there is no dead letter with this number' }));
-    const reportsRetried = filter.numbers !== undefined || filter.includeRetried;
+  async retry(filter: DeadLetterFilter = {}): ReturnType<LetterInspection['retryDeadLetters']> {
+    checkNumbers(filter);
+    const left = new Map(filter.numbers?.map((number) => [number, 'there is no dead letter with this number']));
+    const includeRetried = filter.numbers !== undefined || filter.includeRetried;
     let retried = 0;
-    for await (const page of this.pages(reportsRetried ? stored : stored.without(target.retried()), filter)) {
+    await this.store.read({ numbers: filter.numbers, includeRetried }, async (page) => {
       // Nothing is awaited between the check and the mark, so two calls cannot both take a letter.
-      const plan = target.plan();
+      const [plan, before] = [this.plan(), this.store.retried()];
       const topology = topologyOf(plan);
-      const entries: RetryEntry[] = [];
-      const numbers: number[] = [];
+      const entries = new Map<number, RetryEntry>();
       for (const { number, ...letter } of page) {
-        const entry = target.retried().has(number) ? 'it was already retried' : retryEntryOf(letter, plan, topology);
-        if (typeof entry === 'string') left.push({ number, why: entry });
-        else {
-          entries.push(entry);
-          numbers.push(number);
-        }
+        left.delete(number);
+        if (!matches(letter, filter)) continue;
+        const entry = before.has(number) ? 'it was already retried' : retryEntryOf(letter, plan, topology);
+        if (typeof entry === 'string') left.set(number, entry);
+        else entries.set(number, entry);
       }
-      if (entries.length > 0) await target.send(entries, NumberSet.of(numbers));
-      retried += entries.length;
-    }
-    return { retried, left: left.sort((a, b) => a.number - b.number) };
+      retried += entries.size;
+      if (entries.size > 0) await this.store.resend([...entries.values()], NumberSet.of([...entries.keys()]));
+    });
+    return { retried, left: [...left].map(([number, why]) => ({ number, why })).sort((a, b) => a.number - b.number) };
   }
 
-  /** The letters with these numbers that match, oldest first. */
-  async *pages(numbers: NumberSet, filter: DeadLetterFilter): AsyncGenerator<NumberedLetter[]> {
-    let records: OutputRecord[] = [];
-    let firstRead = 1;
-    let page: NumberedLetter[] = [];
-    for (const [first, last] of numbers.runs) {
-      for (let number = first; number <= last; number++) {
-        if (number >= firstRead + records.length) {
-          if (page.length > 0) yield page;
-          page = [];
-          // It may have been dropped or purged since the listing began.
-          if (number <= this.outbox.cursor.delivered) continue;
-          records = await this.outbox.read(number - 1);
-          firstRead = number;
-        }
-        const letter = parseDeadLetter(records[number - firstRead].payload.toString());
-        if (matches(letter, filter)) page.push({ number, ...letter });
-      }
-    }
-    if (page.length > 0) yield page;
+  async purge(): ReturnType<LetterInspection['purgeDeadLetters']> {
+    return { purged: await this.store.purge() };
   }
 }
 
-/** From a dead letter to the journal entry that tries it again. */
-
-export interface RetryEntry {
-  kind: typeof EntryKind.message | typeof EntryKind.retry;
-  node: number;
-  message: RawMessage;
+/** Retried or not. `number` is as it was typed. */
+export async function oneLetter(letters: LetterInspection, number: string): Promise<StoredDeadLetter> {
+  const filter = { numbers: [Number(number)], includeRetried: true };
+  const found = /^\d+$/.test(number) ? await letters.deadLetters(filter) : undefined;
+  if (!found?.letters.length) throw new ContraflowError('NOT_FOUND', `no dead letter has the number ${number}`);
+  return found.letters[0];
 }
 
-/** Gives the entry, or why there can be none. */
+function checkNumbers({ numbers }: DeadLetterFilter): void {
+  const odd = numbers?.find((number) => !Number.isSafeInteger(number) || number < 1);
+  if (odd !== undefined) throw new ContraflowError('BAD_REQUEST', `dead letters count from 1; ${odd} is not one`);
+}
+
+function matches(letter: DeadLetter, { node, reason }: DeadLetterFilter): boolean {
+  return (node ?? letter.node) === letter.node && (reason ?? letter.reason) === letter.reason;
+}
+
+/** Gives the journal entry that tries the letter again, or why there can be none. */
 export function retryEntryOf(letter: DeadLetter, plan: Plan, topology: Topology): RetryEntry | string {
   const { spec, ids } = plan;
   if (letter.reason === 'source-removed' && !Object.hasOwn(spec.sources, letter.node)) {
@@ -181,7 +169,7 @@ function recordEntry({ id, name }: TopologyNode, input: string, time: number, re
 
 /** A source's steps share its name. The last hop of a letter's id tells them apart. */
 function stepOf({ id, node }: DeadLetter, topology: Topology): TopologyNode | undefined {
-  const step = topology.get(Number(/-(\d+)\.\d+$/.exec(id)?.[1]));
+  const step = topology.get(lastHopNode(id));
   return step?.name === node && step.kind !== 'source' ? step : undefined;
 }
 

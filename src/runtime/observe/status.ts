@@ -1,18 +1,22 @@
+import { formatPlace } from '../../base/errors.js';
 import type { Outbox } from '../../storage/contracts.js';
+import type { Logger } from '../../telemetry/logger.js';
 import { ancestors } from '../../workflow/graph.js';
 import type { Plan } from '../../workflow/plan.js';
 import { edgeText } from '../../workflow/plan-diff.js';
 import { formerSourceIds } from '../../workflow/source-revisions.js';
-import type { Finding } from '../engine/findings.js';
+import { causeKind, type Finding } from '../engine/findings.js';
 import { emptyTally, type Tally } from '../engine/outcome.js';
 import { RETRIES } from '../engine/retry.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import { findingsOf, shownFindings, unseenFields } from '../executor/node-findings.js';
 import type { Progress } from '../executor/progress.js';
 import type { Intake } from '../io/intake.js';
 import { REJECTED } from '../io/rejections.js';
 import type { Sinks } from '../io/sinks.js';
 import type {
   BarrenNode,
+  Cause,
   NodeCounts,
   RunVerdict,
   ServiceStatus,
@@ -20,7 +24,6 @@ import type {
   SourceStatus,
   WorkflowStatus,
 } from '../public/handles.js';
-import { findingsOf, shownFindings, unseenFields } from './findings.js';
 import { tallyOf } from './measurements.js';
 
 const SAMPLES = 6;
@@ -184,4 +187,34 @@ export function verdictOf(plan: Plan, totals: Totals, before: Totals): RunVerdic
       sources.some((name) => ever(name).taken > 0) &&
       [...sources, ...services].every((name) => inThisRun(name).taken === 0),
   };
+}
+
+/** Logs each warning and each cause of dead letters once, for as long as its node has it. */
+export class FindingsLog {
+  private logged = new Set<string>();
+
+  constructor(private readonly log: Logger) {}
+
+  review({ sources, services, sinks }: WorkflowStatus): void {
+    const present = new Set<string>();
+    const isNew = (...identity: string[]): boolean => {
+      const key = JSON.stringify(identity);
+      present.add(key);
+      return !this.logged.has(key);
+    };
+    for (const { name: node, warnings = [], causes = [] } of [...sources, ...services, ...sinks]) {
+      for (const warning of warnings) if (isNew(node, warning)) this.log.warn({ node }, warning);
+      // A sink's delivery logs what is refused.
+      for (const cause of causes.filter(({ reason }) => reason !== REJECTED)) {
+        // Not by its error: in a cluster, a slower task may yet bring an earlier example.
+        if (isNew(node, String(causeKind(cause)))) this.logCause(node, cause);
+      }
+    }
+    this.logged = present;
+  }
+
+  private logCause(node: string, { reason, error, place, count }: Cause): void {
+    const fields = { node, reason, count, ...(place && { place: formatPlace(place) }) };
+    this.log.warn(fields, `Dead letter: ${error}`);
+  }
 }

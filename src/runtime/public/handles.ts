@@ -10,7 +10,6 @@ import type { ConnectorList } from '../../workflow/connector-list.js';
 import type { Diagram } from '../../workflow/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
-import type { Tuning } from '../executor/coordinator.js';
 import type { RequestKey } from '../io/once/source-notes.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { WorkflowChanges } from './changes.js';
@@ -32,6 +31,15 @@ export interface RuntimeOptions {
   log?: Logger;
   /** @internal */
   tuning?: Tuning;
+}
+
+/** Tests use these to vary what must not affect results. */
+export interface Tuning {
+  /** 0 holds the input back for a moment. */
+  epochSize?: () => number;
+  checkpointMs?: number;
+  /** The scaler's clock runs this many times faster, so that a slow experiment can run in less time. */
+  speedUp?: number;
 }
 
 export interface Runtime {

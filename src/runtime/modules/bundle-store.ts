@@ -2,8 +2,9 @@ import { ContraflowError } from '../../base/errors.js';
 import { sizeText } from '../../base/quantities.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import { Damage } from '../../storage/failures.js';
+import type { Code } from '../../workflow/edits.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
-import { type Bundle, bundleHash, checkBundleSize } from '../modules/bundle.js';
+import { type Bundle, bundleHash, checkBundleSize } from './bundle.js';
 
 /** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
 export class BundleStore {
@@ -72,4 +73,9 @@ export class BundleStore {
     this.sizes = new Map([...this.sizes].filter(([hash]) => needed.has(hash)));
     for (const hash of (await this.documents?.names()) ?? []) if (!needed.has(hash)) await this.documents?.delete(hash);
   }
+}
+
+export interface CompiledCode {
+  bundle: Bundle;
+  origin: Pick<Code, 'module' | 'use'>;
 }

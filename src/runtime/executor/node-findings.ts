@@ -1,16 +1,13 @@
 /** The rule: findings belong to the revision of a node that made them, so they go once its user has mended it. */
 
-import { formatPlace } from '../../base/errors.js';
 import { redactStored } from '../../base/redaction.js';
 import type { FieldCensus } from '../../formats/codec.js';
-import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import { stepIdsOf } from '../../workflow/topology.js';
-import { causeKind, type Finding, isWarning, storable } from '../engine/findings.js';
+import { type Finding, isWarning, storable } from '../engine/findings.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
-import { REJECTED } from '../io/rejections.js';
-import type { Cause, NodeFindings, WorkflowStatus } from '../public/handles.js';
+import type { NodeFindings } from '../public/handles.js';
 
 type Totals = Record<number, Tally>;
 
@@ -71,34 +68,4 @@ export function shownFindings(findings: Finding[]): NodeFindings {
       reason === undefined ? [] : [{ reason, error, ...(place && { place }), count }],
     );
   return { ...(warnings.length > 0 && { warnings }), ...(causes.length > 0 && { causes }) };
-}
-
-/** Logs each warning and each cause of dead letters once, for as long as its node has it. */
-export class FindingsLog {
-  private logged = new Set<string>();
-
-  constructor(private readonly log: Logger) {}
-
-  review({ sources, services, sinks }: WorkflowStatus): void {
-    const present = new Set<string>();
-    const isNew = (...identity: string[]): boolean => {
-      const key = JSON.stringify(identity);
-      present.add(key);
-      return !this.logged.has(key);
-    };
-    for (const { name: node, warnings = [], causes = [] } of [...sources, ...services, ...sinks]) {
-      for (const warning of warnings) if (isNew(node, warning)) this.log.warn({ node }, warning);
-      // A sink's delivery logs what is refused.
-      for (const cause of causes.filter(({ reason }) => reason !== REJECTED)) {
-        // Not by its error: in a cluster, a slower task may yet bring an earlier example.
-        if (isNew(node, String(causeKind(cause)))) this.logCause(node, cause);
-      }
-    }
-    this.logged = present;
-  }
-
-  private logCause(node: string, { reason, error, place, count }: Cause): void {
-    const fields = { node, reason, count, ...(place && { place: formatPlace(place) }) };
-    this.log.warn(fields, `Dead letter: ${error}`);
-  }
 }
