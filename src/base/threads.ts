@@ -7,7 +7,7 @@ import { type MessagePort, parentPort, type ResourceLimits, type Transferable, W
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from './errors.js';
 import { packageFile } from './machine.js';
 import { redact } from './redaction.js';
-import { Turns } from './waiting.js';
+import { Mutex } from './waiting.js';
 
 const TERMINATE_MS = 2000;
 
@@ -46,7 +46,7 @@ export class Thread<Calls, Event = never> {
   private readonly waiting = new Map<number, { resolve(result: unknown): void; reject(error: Error): void }>();
   private calls = 0;
   /** A question through the inspector that is being answered would swallow a termination. */
-  private readonly inspections = new Turns();
+  private readonly inspections = new Mutex();
 
   /** `entry` is a file in dist/. */
   constructor(

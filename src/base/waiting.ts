@@ -27,7 +27,7 @@ export class Condition {
 }
 
 /** Runs async work one piece at a time, in call order. A failure is its caller's alone. */
-export class Turns {
+export class Mutex {
   private last: Promise<unknown> = Promise.resolve();
 
   run<T>(work: () => Promise<T>): Promise<T> {

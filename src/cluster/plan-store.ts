@@ -4,7 +4,7 @@
  */
 
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { Turns } from '../base/waiting.js';
+import { Mutex } from '../base/waiting.js';
 import { Overtaken, type PlanStore, type Switched } from '../runtime/changes/change.js';
 import type { NextPlan } from '../runtime/executor/plan-log.js';
 import { BundleStore } from '../runtime/modules/bundle-store.js';
@@ -17,7 +17,7 @@ const SWITCH_MS = 120_000;
 
 export class KafkaPlanStore implements PlanStore {
   readonly bundleStore: BundleStore;
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   /** The plan that the change in progress started from. It does not move with the other nodes' changes. */
   private base: NextPlan | undefined;
   private pauses = 0;

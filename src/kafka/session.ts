@@ -4,7 +4,7 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { Turns } from '../base/waiting.js';
+import { Mutex } from '../base/waiting.js';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
 import {
   type Callback,
@@ -30,7 +30,7 @@ const AGAIN_MS = 50;
 const TELLING = /authentication|ssl/i;
 
 /** Calls that wait for a broker take turns, so that any number of dead brokers holds one thread. */
-const brokerCalls = new Turns();
+const brokerCalls = new Mutex();
 
 export class Session<T extends Omit<Client, 'disconnect'>> {
   private readonly running = new Set<Promise<unknown>>();

@@ -98,7 +98,7 @@ const AGAIN_MS = 10;
 /** Writes under one transactional id. After any rejection the outcome is unknown: make another, and read what is stored. */
 export class Transactor {
   private readonly session: Session<Producer>;
-  /** Not `Turns`: a commit must not follow one that failed. */
+  /** Not `Mutex`: a commit must not follow one that failed. */
   private committing: Promise<void> = Promise.resolve();
 
   /** While `hurried` holds, a slow Kafka is given up on sooner. */

@@ -5,7 +5,7 @@
 
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import { Thread } from '../base/threads.js';
-import { Turns } from '../base/waiting.js';
+import { Mutex } from '../base/waiting.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { compileScheduler } from '../runtime/modules/compile.js';
 import { locateError } from '../runtime/modules/locate.js';
@@ -80,7 +80,7 @@ type Module = SchedulerModule & { deadlineMs: number };
 /** Owns a scheduler's thread. Calls take turns, each ends by its deadline, and a failed one leaves no thread behind. */
 class SchedulerHost {
   private thread: SchedulerThread | undefined;
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   private closed = false;
 
   readonly searches: Searches = {

@@ -12,7 +12,7 @@ import { isMainThread } from 'node:worker_threads';
 import { ContraflowError } from '../base/errors.js';
 import { packageFile, runInBackground } from '../base/machine.js';
 import { serveCalls } from '../base/threads.js';
-import { Turns } from '../base/waiting.js';
+import { Mutex } from '../base/waiting.js';
 import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
 import type { CheckpointChanges } from './contracts.js';
 import { disk } from './disk.js';
@@ -21,7 +21,7 @@ import { damaged, storageFailure } from './failures.js';
 const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];
 
 const databases = new Map<string, CheckpointDatabase>();
-const mutex = new Turns();
+const mutex = new Mutex();
 
 /** Each call names its database file, which is opened at its first use. */
 const calls = {

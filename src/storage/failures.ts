@@ -4,7 +4,7 @@
  */
 
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { Turns } from '../base/waiting.js';
+import { Mutex } from '../base/waiting.js';
 
 /**
  * The number that this release writes into segments, checkpoints, documents, backups and Kafka's values. It reads every
@@ -44,7 +44,7 @@ export function alreadyClosed(file: string): ContraflowError {
 }
 
 /** Runs the operations on one path one at a time, in call order, and names that path when one fails. */
-export class FileMutex extends Turns {
+export class FileMutex extends Mutex {
   constructor(private readonly path: string) {
     super();
   }

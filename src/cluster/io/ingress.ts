@@ -1,7 +1,7 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { MAX_REMEMBERED_REQUESTS } from '../../base/limits.js';
 import { NumberSet } from '../../base/number-set.js';
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import type { ConnectorContext } from '../../connector/connector.js';
 import { Transactor } from '../../kafka/writers.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
@@ -39,7 +39,7 @@ export class Ingress {
   private readonly key: string;
   private waitingBytes = 0;
   private readonly claims: Claims;
-  private readonly transactions = new Turns();
+  private readonly transactions = new Mutex();
 
   constructor(private readonly context: NodeContext) {
     this.key = readerKey(`node/${context.identity.name}`);

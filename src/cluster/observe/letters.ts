@@ -1,7 +1,7 @@
 /** Dead letters in their topic. A letter's number is its offset plus one, so numbers rise with gaps. */
 import { ContraflowError } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import { parseDeadLetter } from '../../runtime/engine/dead-letter.js';
@@ -26,7 +26,7 @@ export const purgedLetters = ({ control }: NodeContext): Purged => control.table
 
 export class TopicLetters implements LetterStore {
   /** The topic has one listener at a time. */
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   /** Retried here, and perhaps not yet seen by the sequencer. */
   private retriedHere = new NumberSet();
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import type { Bundle } from '../modules/bundle.js';
 import { locateError } from '../modules/locate.js';
 import { placeInCode } from '../modules/place-in-code.js';
@@ -47,7 +47,7 @@ export async function onSpareWorker<T>(
 /** A thread that starts when it is first needed, and again after a breakdown. */
 export class SpareWorker {
   private current: { thread: WorkerThread; started: Promise<void> } | undefined;
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   private stopped = false;
 
   constructor(readonly memoryMb: number = DEFAULT_MEMORY_MB) {}

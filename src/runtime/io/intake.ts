@@ -2,7 +2,7 @@
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { RETRIES } from '../engine/retry.js';
@@ -63,7 +63,7 @@ export class Intake {
   private timer: NodeJS.Timeout | undefined;
   private quietBeats = 0;
   private unticked = false;
-  private readonly changes = new Turns();
+  private readonly changes = new Mutex();
   private changing = false;
   private failed = false;
   private endSyncing = false;

@@ -1,4 +1,4 @@
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { StoredWorkflow } from './stored-workflow.js';
@@ -9,7 +9,7 @@ const LAST_CHECKPOINT_MS = 5000;
 export const HUNG_MS = 5000;
 
 export class Execution {
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   private queued = 0;
 
   constructor(

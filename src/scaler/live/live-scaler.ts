@@ -5,7 +5,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/quantities.js';
-import { Turns } from '../../base/waiting.js';
+import { Mutex } from '../../base/waiting.js';
 import type { DecisionInput, TrialReport } from '../../runtime/public/changes.js';
 import type {
   Layout,
@@ -42,7 +42,7 @@ export class LiveScaler implements Scaler {
   private readonly held = new HeldReplicas();
   private readonly hysteresis = new Hysteresis();
   private readonly objective = new ObjectiveTracker();
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   /** As of the last decision. */
   private stages: Stage[] = [];
 
