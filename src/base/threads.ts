@@ -170,7 +170,7 @@ type Ask = (method: (typeof STEPS)[number], params?: object) => void;
  * Where the worker thread of that name is now, as the text of a stack. Undefined if the thread does not answer.
  * An idle thread pauses only when it next runs code, which `wake` can make it do.
  */
-export async function stackOfThread(name: string, wake?: () => void): Promise<string | undefined> {
+async function stackOfThread(name: string, wake?: () => void): Promise<string | undefined> {
   const scripts = new Map<string, string>();
   let stack: string | undefined;
   const begin = (ask: Ask): void => {
