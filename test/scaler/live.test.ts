@@ -25,6 +25,7 @@ test.each(['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'])(
       reason: expect.stringMatching(/task.*\.$/),
       decision: { scheduler, inputs: [{ service: 'task', replicasBefore: 1, backlog: expect.any(Number) }] },
     });
+    expect(first.decision?.reasonRepeats).toBe(scheduler === 'adaptive' || undefined);
   },
 );
 
