@@ -1,4 +1,19 @@
 export { type Duration, toMilliseconds } from './base/quantities.js';
+export type { Block, Inlet, Receipt } from './connector/connector.js';
+export {
+  type BytesWriter,
+  defineSink,
+  defineSource,
+  type Listener,
+  type OpenContext,
+  type Poller,
+  type PollResult,
+  type Reader,
+  type SinkConnector,
+  type SinkRecord,
+  type SourceConnector,
+  type ValueWriter,
+} from './connector/define.js';
 export { bearing, distance, h3AreaM2, h3Cell, h3Centre, h3EdgeM, h3Parent, type Point } from './operators/geo.js';
 export type { ClockOptions } from './operators/holding.js';
 export { fromInput } from './operators/joins/from-input.js';

@@ -1,5 +1,6 @@
 /** The `demo` command: an ordinary run of configs/traffic.yaml, with a town and a screen attached over MQTT. */
 
+import '../app/connectors.js';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';

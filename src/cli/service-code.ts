@@ -57,6 +57,7 @@ export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
   const [{ loadWorkflow }, { compileService, withSchedulerBundle }] = await Promise.all([
     import('../runtime/load/load-workflow.js'),
     import('../runtime/modules/compile.js'),
+    import('../app/connectors.js'),
   ]);
   const { spec, warnings } = await loadWorkflow(file);
   const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>

@@ -97,7 +97,7 @@ function lateWarning({ sources, services }: WorkflowStatus): string[] {
         `${counted(deadLetters.late, 'record')} of ${taken.toLocaleString('en-US')} in ${name}`,
     );
   if (losses.length === 0) return [];
-  const advice = sources.some(({ type }) => type === 'file')
+  const advice = sources.some(({ finite }) => finite)
     ? [
         'A file is put in order of time unless its source states a "lateness" or reads a pipe. Remove or raise "lateness".',
         'Then run it again with a new --data-dir, as you also must if rows older than an earlier run were added.',

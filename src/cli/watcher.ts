@@ -1,5 +1,6 @@
 /** `run --watch`: finds the files that make up a workflow, and applies it whenever one of them is saved. */
 
+import '../app/connectors.js';
 import { accessSync, constants, readFileSync, statSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';

@@ -20,6 +20,7 @@ import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { TimingStatus } from '../telemetry/timing.js';
+import { isPosted } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
 import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
@@ -132,7 +133,7 @@ export class ClusterNode implements HostedWorkflow {
 
   async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     const { plan } = this;
-    if (plan.spec.sources[source].type !== 'http')
+    if (!isPosted(plan.spec.sources[source]))
       throw new ContraflowError('NOT_FOUND', `"${source}" is not an HTTP source.`);
     const revision = revisionOf(plan, plan.ids[source]);
     const stamped = messages.map((message) => ({ ...message, revision }));

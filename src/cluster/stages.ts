@@ -1,7 +1,9 @@
 /** The rule: records cross Kafka wherever the key or the site may change, and nowhere else. It is pure. */
 import { ContraflowError } from '../base/errors.js';
+import type { KafkaSinkSpec } from '../sinks/kafka.js';
+import { usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
-import type { KafkaSinkSpec, SinkSpec } from '../workflow/spec.js';
+import type { SinkSpec } from '../workflow/spec.js';
 import { type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
 
 /** A zone is the nodes that may run something: those of one site, or for what is not pinned, all. */
@@ -77,7 +79,7 @@ export function tasksOf(stages: Iterable<Stage>): string[] {
 
 /** A sink on the cluster's own Kafka is written in its task's transaction, and so exactly once. */
 export function writesDirectly(sink: SinkSpec): sink is KafkaSinkSpec {
-  return sink.type === 'kafka' && sink.brokers === undefined;
+  return usesClusterKafka('sinks', sink);
 }
 
 /** A sink that is written directly has no delivery, so what its outbox still held would never leave. */

@@ -7,10 +7,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { usableCores } from '../base/machine.js';
 import type { Connectors } from '../connector/connector.js';
-import { checkKafka } from '../kafka/check.js';
 import { Follower } from '../kafka/follower.js';
+import { checkClusterKafka } from '../kafka/settings.js';
 import { Writer } from '../kafka/writers.js';
 import { movedTo } from '../runtime/changes/change.js';
+import { placedBy } from '../runtime/load/load-workflow.js';
 import { hostWorkflows, loadWorkflows } from '../runtime/local/runtime.js';
 import { Lifecycle } from '../runtime/observe/lifecycle.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
@@ -58,7 +59,12 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
     const place = { file: options.workflow };
     throw new ContraflowError('WORKFLOW_INVALID', { message: 'it has no "cluster" block', place, hint });
   }
-  checkKafka(file, placeOf);
+  try {
+    connectors.check?.(file);
+    checkClusterKafka(file);
+  } catch (error) {
+    placedBy(placeOf)(error);
+  }
   const log = ownLog.child({ workflow: file.name });
   return hostWorkflows(loaded, options.dataDir, async (_, directory) => {
     const identity = identityOf(file, options.node ?? {}, directory.instanceId);

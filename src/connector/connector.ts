@@ -1,3 +1,7 @@
+/**
+ * What passes between the runtime and a connector. `define.ts` says how a connector is written, and `connect.ts` makes
+ * of it the `Source` or `Sink` below, which is all that the runtime knows.
+ */
 import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -51,17 +55,11 @@ export interface Inlet {
   connected(up: boolean, problem?: string): void;
 }
 
-/** A source with no end. The runtime calls `start` once, then `stop` once. */
+/** A source with no end. The runtime calls `start` once, then `stop` once. They keep the promises of a `Listener`. */
 export interface LiveSource {
   kind: 'live';
-  /**
-   * Resolves without waiting for a remote peer, and reconnects by itself. Rejects if retrying cannot help.
-   * `position` is the last that the journal has from this source.
-   */
   start(inlet: Inlet, position?: string): Promise<void>;
-  /** It is connected, but its peer has stopped answering, so its silence says nothing about the senders. */
   readonly unanswered?: boolean;
-  /** Takes no more messages, acknowledges those stored, and disconnects. */
   stop(): Promise<void>;
 }
 
@@ -80,7 +78,7 @@ export interface ReadOptions {
   signal?: AbortSignal;
 }
 
-/** A source that ends. Blocks are cut by content alone, so that results do not depend on read speed. */
+/** A source that ends. It keeps the promises of a `Reader`. */
 export interface FiniteSource {
   kind: 'finite';
   read(position: string | undefined, options?: ReadOptions): AsyncIterable<Block>;
@@ -89,12 +87,12 @@ export interface FiniteSource {
 export type Source = LiveSource | FiniteSource;
 
 /** What a sink may tell the runtime during one `write`. */
-export interface Receipt {
+export interface Receipt<Item = OutputRecord> {
   /**
    * The destination refuses this record. It becomes a dead letter if the destination takes others; if it refuses them
    * all, it is down and the records wait. `detail` is the destination's own words, with secrets hidden.
    */
-  reject(record: OutputRecord, cause: string, detail?: string): void;
+  reject(record: Item, cause: string, detail?: string): void;
   /** The write's first `count` records are delivered or rejected. */
   settled(count: number): Promise<void>;
   /** While it holds, which it may after `settled`, send no more. Settle what is on its way, and resolve the write. */
@@ -133,9 +131,9 @@ export interface ConnectorContext {
   log: Logger;
 }
 
-/** Used on the main thread. HTTP sources have no connector: the API feeds them. */
+/** Used on the main thread. */
 export interface Connectors {
-  source(spec: Exclude<SourceSpec, { type: 'http' }>, context: ConnectorContext): Source;
+  source(spec: SourceSpec, context: ConnectorContext): Source;
   sink(spec: SinkSpec, context: ConnectorContext): Sink;
   /** Throws if a connector of the workflow could never work here. */
   check?(spec: WorkflowSpec): void;

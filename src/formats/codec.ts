@@ -2,8 +2,7 @@
 
 import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage } from '../storage/entries.js';
-import type { SinkSpec } from '../workflow/sink-spec.js';
-import type { SourceSpec } from '../workflow/source-spec.js';
+import type { SinkSpec, SourceSpec } from '../workflow/connector-spec.js';
 
 export interface DecodeOutput {
   /** `time` is the event time in epoch milliseconds. */

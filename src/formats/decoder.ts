@@ -2,6 +2,7 @@
 
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { JournalledMessage } from '../storage/entries.js';
+import { settingOf, topicFiltersOf, traitsOf } from '../workflow/connectors.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import { timeFieldOf } from '../workflow/field-spec.js';
 import { PROFILES, profileFacts } from '../workflow/profiles.js';
@@ -34,14 +35,15 @@ export function createDecoder(spec: SourceSpec): Decoder {
   const watch = spec.fields && new FieldWatch(spec.fields);
   const decodeValue = valueDecoder(spec, watch);
   const advise = fileAdviser(spec);
-  const patterns = spec.type === 'http' || spec.type === 'kafka' ? [] : (spec.topic ?? []);
+  const traits = traitsOf('sources', spec);
+  const patterns = topicFiltersOf(spec);
   const hasFields = patterns.some((pattern) => toMqttFilter(pattern) !== pattern);
   // A broker has filtered by topic already; a capture holds whatever was recorded.
-  const mustMatch = spec.type === 'mqtt' ? hasFields : spec.format === 'capture' && patterns.length > 0;
+  const mustMatch = traits.finite ? spec.format === 'capture' && patterns.length > 0 : hasFields;
   const match = mustMatch ? topicMatcher(patterns) : undefined;
   // Other sources split arrays before the journal, so what is still an array there is one record.
-  const splitsArrays = spec.type === 'mqtt' || spec.type === 'kafka' || spec.format === 'capture';
-  const keyField = spec.type === 'kafka' ? spec.key : undefined;
+  const splitsArrays = (!traits.finite && !traits.posted) || spec.format === 'capture';
+  const keyField = settingOf<string>(spec, traits.keyField);
 
   const decode: Decoder = (message, output) => {
     if (message.tombstone) return output.skip('tombstone');

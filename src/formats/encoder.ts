@@ -1,11 +1,11 @@
 import { Packr } from 'msgpackr';
 import { messageOf } from '../base/errors.js';
-import { topicFiller } from '../sinks/topic-template.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import { fieldReader } from '../workflow/field-reader.js';
+import { settingOf, traitsOf } from '../workflow/connectors.js';
 import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
 import type { Encoder } from './codec.js';
 import { LF } from './framer.js';
+import { routerOf } from './routes.js';
 
 type Serializer = Encoder['payload'];
 
@@ -15,26 +15,15 @@ const serializers: Record<PayloadFormat, () => Serializer> = {
   msgpack: msgpackSerializer,
 };
 
-/** File and stdout sinks get JSON, and add the line ending themselves. */
+/** A sink that writes lines adds the line ending itself. */
 export function createEncoder(spec: SinkSpec): Encoder {
-  const serialize = serializers['format' in spec ? spec.format : 'json']();
+  const serialize = serializers[settingOf<PayloadFormat>(spec, traitsOf('sinks', spec).payloadFormat) ?? 'json']();
   return {
-    route: routeOf(spec),
+    route: routerOf(spec),
     payload(value) {
       assertData(value);
       return serialize(value);
     },
-  };
-}
-
-function routeOf(spec: SinkSpec): Encoder['route'] {
-  if (spec.type === 'mqtt') return topicFiller(spec.topic);
-  if (spec.type !== 'kafka' || spec.key === undefined) return () => '';
-  const read = fieldReader(spec.key);
-  return (value) => {
-    const key = read(value);
-    if (typeof key === 'string' || typeof key === 'number' || typeof key === 'bigint') return String(key);
-    throw new Error(`The record's "${spec.key}" is not text or a number, so it cannot be the message's key`);
   };
 }
 

@@ -1,5 +1,6 @@
 /** A misspelt optional field, or a time that nothing maps, would be missed without a word, so records are watched. */
 
+import { isFiniteSource } from '../workflow/connectors.js';
 import { isRecord } from '../workflow/field-reader.js';
 import { pathsOf } from '../workflow/field-spec.js';
 import { usesArrivalTime } from '../workflow/profiles.js';
@@ -81,7 +82,7 @@ export class FieldWatch {
 
 /** Looks at a file's first records for a setting that its source lacks. */
 export function fileAdviser(spec: SourceSpec): ((record: unknown, output: DecodeOutput) => void) | undefined {
-  if (spec.type !== 'file' || spec.format === 'capture') return undefined;
+  if (!isFiniteSource(spec) || spec.format === 'capture') return undefined;
   const isUntimed = usesArrivalTime(spec);
   const mapped = Object.values(spec.fields ?? {})
     .flatMap(pathsOf)

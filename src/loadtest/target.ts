@@ -54,8 +54,8 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
     return { type: 'mqtt', broker, topic };
   };
   const isReadable = (sink: SinkConnector): boolean => {
-    if (sink.type === 'file') return isLocal(runtime);
-    const broker = sink.type === 'mqtt' && brokerOf(sink);
+    if (sink.path) return isLocal(runtime);
+    const broker = sink.topics && brokerOf(sink);
     return !!broker && URL.canParse(broker) && (choices.allowRemote || isLocal(new URL(broker)));
   };
   const results = (): ResultsAddress | undefined => {
@@ -78,7 +78,7 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
 }
 
 export function chooseSource({ workflow, sources }: ConnectorList, choices: TargetChoices): SourceConnector {
-  const live = sources.filter(({ type }) => type === 'mqtt' || type === 'http');
+  const live = sources.filter(({ topics, posted }) => topics ?? posted);
   const source = choices.source ? live.find(({ name }) => name === choices.source) : live[0];
   if (!source) {
     const named = choices.source ? ` named "${choices.source}"` : '';

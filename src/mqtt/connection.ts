@@ -8,7 +8,7 @@ import type { ConnectionOptions } from 'node:tls';
 import type { IClientOptions, IConnackPacket, MqttClient } from 'mqtt';
 import { ContraflowError, type ErrorCode, messageOf } from '../base/errors.js';
 import type { ConnectorContext } from '../connector/connector.js';
-import type { MqttConnectionSpec } from '../workflow/spec.js';
+import type { MqttConnectionSpec } from './settings.js';
 import type { Wire } from './wire.js';
 
 export type ProtocolLevel = 4 | 5;

@@ -1,28 +1,40 @@
 /**
- * Appends NDJSON, and takes back only lines whose sync failed. After a crash the outbox repeats the records that follow the
- * stored mark, byte for byte, so the sink passes over those that the file holds and finishes a torn line.
+ * The file sink. It appends NDJSON, and takes back only lines whose sync failed. After a crash the outbox repeats the
+ * records that follow the stored mark, byte for byte, so the sink passes over those that the file holds and finishes a
+ * torn line.
  */
+
 import type { Stats } from 'node:fs';
 import { type FileHandle, mkdir, open, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { ConnectorContext, Sink } from '../connector/connector.js';
+import { type BytesWriter, defineSink } from '../connector/define.js';
 import { toLines } from '../formats/encoder.js';
 import { LF } from '../formats/framer.js';
 import { disk } from '../storage/disk.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { FileSinkSpec } from '../workflow/spec.js';
+import type { CommonSinkSpec } from '../workflow/connector-spec.js';
+import { sinkKeys } from '../workflow/schema/connectors.js';
+import { mapping, text } from '../workflow/schema/values.js';
 
 /** A mark is an offset and a checksum of this many bytes before it, which tells whether it is still the same file. */
 const FINGERPRINT_BYTES = 4096;
 
-export function createFileSink(spec: FileSinkSpec, context: ConnectorContext): Sink {
-  return new FileSink(spec.path, context.log);
+export interface FileSinkSpec extends CommonSinkSpec {
+  path: string;
 }
 
-class FileSink implements Sink {
+export const fileSink = defineSink({
+  description: 'Appends each record to a file, as a line of JSON.',
+  settings: mapping({ ...sinkKeys('file'), path: text('the path of a file') }),
+  docs: { path: "The file, from the workflow's folder." },
+  paths: { path: 'output' },
+  open: ({ path }, { log }) => new FileSink(path, log),
+});
+
+class FileSink implements BytesWriter {
   private file: FileHandle | undefined;
   private tail: FileTail | undefined;
   private busy: Promise<unknown> = Promise.resolve();
@@ -32,7 +44,7 @@ class FileSink implements Sink {
     private readonly log: Logger,
   ) {}
 
-  open(mark: string | undefined): Promise<string | undefined> {
+  start(mark: string | undefined): Promise<string | undefined> {
     return this.attempt(async () => {
       const file = await this.openFile();
       const stats = await file.stat();
@@ -46,7 +58,7 @@ class FileSink implements Sink {
     });
   }
 
-  write(records: OutputRecord[]): Promise<string | undefined> {
+  writeBytes(records: OutputRecord[]): Promise<string | undefined> {
     return this.attempt(async () => {
       const { file, stats } = await this.currentFile();
       const lines = toLines(records);
@@ -112,16 +124,15 @@ async function endsMidLine(file: FileHandle, size: number): Promise<boolean> {
   return size > 0 && ((await readRange(file, size - 1, size))[0] ?? LF) !== LF;
 }
 
-/** What lies past a file sink's stored mark: lines that it wrote before a crash, and perhaps lines of others. */
-
 const CHUNK_BYTES = 256 * 1024;
 
-export async function readRange(file: FileHandle, start: number, end: number): Promise<Buffer> {
+async function readRange(file: FileHandle, start: number, end: number): Promise<Buffer> {
   const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(end - start), 0, end - start, start);
   return buffer.subarray(0, bytesRead);
 }
 
-export class FileTail {
+/** What lies past a file sink's stored mark: lines that it wrote before a crash, and perhaps lines of others. */
+class FileTail {
   private unread: Buffer = Buffer.alloc(0);
 
   /** With `skipsForeign`, lines that are not the next record are passed over; without, the first one ends the search. */

@@ -1,10 +1,54 @@
+/** The Kafka sink. It delivers at least once and in order, and finds the record at fault when Kafka refuses a batch. */
+
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { ConnectorContext, Receipt, Sink } from '../connector/connector.js';
+import type { ConnectorContext, Receipt } from '../connector/connector.js';
+import { type BytesWriter, defineSink } from '../connector/define.js';
 import type { KafkaError, Producer } from '../kafka/library.js';
 import { connectionOf, missingTopic, producerSession, type Session } from '../kafka/session.js';
+import { checkKafkaConnector, KAFKA_DOCS, KAFKA_TRAITS, kafkaConnection } from '../kafka/settings.js';
 import { ID_HEADER, PRODUCER_DEFAULTS } from '../kafka/writers.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import type { KafkaConnectionSpec, KafkaSinkSpec } from '../workflow/spec.js';
+import type { CommonSinkSpec, PayloadFormat } from '../workflow/connector-spec.js';
+import { payloadFormat, sinkKeys } from '../workflow/schema/connectors.js';
+import { topicName } from '../workflow/schema/kafka.js';
+import { mapping, text } from '../workflow/schema/values.js';
+import type { KafkaConnectionSpec } from '../workflow/spec.js';
+
+/** With no `brokers`, it is on the cluster's Kafka. */
+export interface KafkaSinkSpec extends CommonSinkSpec, Partial<KafkaConnectionSpec> {
+  topic: string;
+  /** The field whose value is the message's key. Left out: it has none. */
+  key?: string;
+  format: PayloadFormat;
+}
+
+export const kafkaSink = defineSink({
+  description: 'Writes each record to a Kafka topic.',
+  settings: mapping(
+    {
+      ...sinkKeys('kafka'),
+      topic: topicName,
+      key: text('the name of a field').optional(),
+      format: payloadFormat,
+      ...kafkaConnection,
+    },
+    (given, refuse) => {
+      if (given.settings && !given.brokers) {
+        refuse('needs brokers beside it', "A sink on the cluster's Kafka takes the cluster's settings.", ['settings']);
+      }
+    },
+  ),
+  docs: {
+    ...KAFKA_DOCS,
+    topic: 'The topic to write, which must exist.',
+    key: "The field whose value is the message's key.",
+  },
+  ...KAFKA_TRAITS,
+  route: { setting: 'key', holds: 'field' },
+  payloadFormat: 'format',
+  check: checkKafkaConnector,
+  open: (spec, context) => new KafkaSink(spec, context),
+});
 
 /** By its words, because the library drops the code of a delivery's error. */
 const TOO_LARGE = /message size too large|larger than configured server segment/i;
@@ -17,7 +61,7 @@ const SINGLY_AFTER_REFUSAL = 100;
 /** So many are handed to the client at a time when they go singly. */
 const SLICE = 32;
 
-export class KafkaSink implements Sink {
+class KafkaSink implements BytesWriter {
   private readonly connection: KafkaConnectionSpec;
   private sender: Sender | undefined;
   /** It shrinks until the topic takes a full batch. */
@@ -34,14 +78,14 @@ export class KafkaSink implements Sink {
     this.batchBytes = Number(this.connection.settings?.['batch.size'] ?? BATCH_BYTES);
   }
 
-  open(): Promise<undefined> {
+  start(): Promise<undefined> {
     return this.untilClosed(async () => {
       const { session } = await this.senderFor(this.batchBytes);
       if ((await session.partitions(this.spec.topic)).length === 0) throw new Error(missingTopic(this.spec.topic));
     });
   }
 
-  write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
+  writeBytes(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
     const watch = setInterval(() => {
       if (performance.now() - (this.sender?.answeredAt ?? 0) < QUIET_MS) return;
       receipt.waiting(`Kafka at ${this.connection.brokers.join(', ')} takes no records for "${this.spec.topic}"`);
@@ -123,7 +167,7 @@ const SINGLY = { 'enable.gapless.guarantee': false, 'batch.num.messages': 1, 'ma
 type Answer = (error?: KafkaError) => void;
 
 /** One producer for one topic. */
-export class Sender {
+class Sender {
   readonly session: Session<Producer>;
   /** When Kafka last answered for a record, on the monotonic clock. */
   answeredAt = 0;

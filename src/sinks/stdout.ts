@@ -1,9 +1,18 @@
+/** The stdout sink. */
+
 import type { Writable } from 'node:stream';
 import { ContraflowError } from '../base/errors.js';
-import type { ConnectorContext, Sink } from '../connector/connector.js';
+import { type BytesWriter, defineSink } from '../connector/define.js';
 import { toLines } from '../formats/encoder.js';
 import { printableLines } from '../telemetry/printable.js';
-import type { StdoutSinkSpec } from '../workflow/spec.js';
+import { sinkKeys } from '../workflow/schema/connectors.js';
+import { mapping } from '../workflow/schema/values.js';
+
+export const stdoutSink = defineSink({
+  description: 'Prints each record as a line of JSON.',
+  settings: mapping(sinkKeys('stdout')),
+  open: () => lineWriter(process.stdout),
+});
 
 const READER_GONE = ['EPIPE', 'EOF', 'ECONNRESET', 'ERR_STREAM_DESTROYED'];
 
@@ -11,18 +20,11 @@ const READER_GONE = ['EPIPE', 'EOF', 'ECONNRESET', 'ERR_STREAM_DESTROYED'];
 function ignoreError(): void {}
 
 /** Writes NDJSON. A write resolves once the reader has room for it, so a slow reader leaves the rest in the outbox. */
-export function createStdoutSink(
-  _spec: StdoutSinkSpec,
-  _context: ConnectorContext,
-  output: Writable & { isTTY?: boolean } = process.stdout,
-): Sink {
+export function lineWriter(output: Writable & { isTTY?: boolean }): BytesWriter {
   let abandonWrite: (() => void) | undefined;
+  if (!output.listeners('error').includes(ignoreError)) output.on('error', ignoreError);
   return {
-    async open() {
-      if (!output.listeners('error').includes(ignoreError)) output.on('error', ignoreError);
-      return undefined;
-    },
-    write: (records) =>
+    writeBytes: (records) =>
       new Promise((resolve, reject) => {
         const fail = (cause: string): void =>
           reject(new ContraflowError('SINK_FAILED', `Cannot write to standard output: ${cause}`));

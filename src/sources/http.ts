@@ -1,4 +1,7 @@
-/** Splits an ingest request into one message for each record, so that a bad record is one dead letter. */
+/**
+ * The HTTP source. It has nothing to connect to: the API's ingest route feeds it. A request is split into one message
+ * for each record, so that a bad record is one dead letter.
+ */
 
 import { createHash } from 'node:crypto';
 import { ContraflowError, messageOf } from '../base/errors.js';
@@ -10,17 +13,33 @@ import {
   SAMPLE_BYTES,
   tooLarge,
 } from '../base/limits.js';
+import { defineSource } from '../connector/define.js';
 import { type Framer, frameAll, isSpace, lineFramer, withoutBom } from '../formats/framer.js';
 import { jsonFramer, jsonLimitProblem } from '../formats/json.js';
 import { msgpackFramer } from '../formats/msgpack.js';
 import { BODY_BYTES, KEY_BYTES, type RequestKey } from '../runtime/io/once/source-notes.js';
 import type { RawMessage } from '../storage/entries.js';
-import type { HttpSourceSpec } from '../workflow/spec.js';
+import type { SourceSpec } from '../workflow/connector-spec.js';
+import { profileFacts } from '../workflow/profiles.js';
+import { messageSourceRules, payloadKeys, sourceKeys, withFormat } from '../workflow/schema/connectors.js';
+import { mapping, oneOf } from '../workflow/schema/values.js';
+
+export const httpSource = defineSource({
+  description: 'Takes the messages that are posted to /ingest/WORKFLOW/SOURCE.',
+  settings: mapping({ type: oneOf(['http']), ...payloadKeys, ...sourceKeys }, (given, refuse) => {
+    messageSourceRules(given, refuse);
+    if (profileFacts(given.profile)?.inParts) {
+      refuse('needs topics', 'Use it on an MQTT source or a capture.', ['profile']);
+    }
+  }).transform(withFormat),
+  posted: true,
+  open: () => ({ start: (inlet) => inlet.connected(true) }),
+});
 
 /** A body whose first records are all unreadable is refused. Trying every one would stall the main thread. */
 const RECORDS_TRIED = 1000;
 
-export function splitIngestBody(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
+export function splitIngestBody(body: Buffer, spec: SourceSpec, contentType?: string): RawMessage[] {
   const messages = split(body, spec, contentType);
   if (messages.length > MAX_RECORDS_PER_REQUEST) {
     const limit = inDigits(MAX_RECORDS_PER_REQUEST);
@@ -52,7 +71,7 @@ function frame<State>(framer: Framer<State>, body: Buffer): RawMessage[] {
   return frameAll(framer, body, MAX_RECORDS_PER_REQUEST + 1);
 }
 
-function split(body: Buffer, spec: HttpSourceSpec, contentType?: string): RawMessage[] {
+function split(body: Buffer, spec: SourceSpec, contentType?: string): RawMessage[] {
   if (spec.format === 'protobuf') {
     if (body.length === 0) throw badRequest('The body is empty');
     return [{ payload: body }];

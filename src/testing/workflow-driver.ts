@@ -1,3 +1,4 @@
+import '../app/connectors.js';
 import { codecs } from '../app/codecs.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Codecs, Decoder } from '../formats/codec.js';

@@ -1,3 +1,4 @@
+import { traitsOf, usesClusterKafka } from './connectors.js';
 import type { PathProblem } from './graph.js';
 import type { Reference, WrittenNode } from './outline.js';
 
@@ -34,11 +35,10 @@ export function clientIdClashes(nodes: WrittenNode[]): PathProblem[] {
 
 export function kafkaWithoutBrokers(nodes: WrittenNode[], hasCluster: boolean): PathProblem[] {
   if (hasCluster) return [];
-  return nodes
-    .filter(({ section, keys }) => section !== 'services' && /^kafka$/i.test(String(keys.type)) && !keys.brokers)
-    .map(({ section, name }) => ({
-      path: [section, name, 'brokers'],
-      message: `${section}.${name}.brokers is missing`,
-      hint: 'Give it an address such as kafka1:9092, or add a cluster block whose Kafka it then uses.',
-    }));
+  return nodes.flatMap(({ section, name, keys }) => {
+    if (section === 'services' || !usesClusterKafka(section, keys)) return [];
+    const path = [section, name, traitsOf(section, keys).fallback?.setting as string];
+    const hint = 'Give it an address such as kafka1:9092, or add a cluster block whose Kafka it then uses.';
+    return [{ path, message: `${path.join('.')} is missing`, hint }];
+  });
 }

@@ -1,7 +1,20 @@
 /** Where a workflow's records come from and go to, for a client that sends or reads them. It holds no credentials. */
+
+import type { ConnectorSpec } from './connector-spec.js';
+import {
+  type ConnectorSection,
+  fileOf,
+  isPosted,
+  settingOf,
+  topicFiltersOf,
+  topicTemplateOf,
+  traitsOf,
+  typeLabel,
+  usesEmbeddedBroker,
+} from './connectors.js';
 import { pathsOf, timeFieldOf } from './field-spec.js';
 import { ancestors } from './graph.js';
-import type { MqttConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
+import type { WorkflowSpec } from './spec.js';
 
 export interface Connector {
   name: string;
@@ -16,6 +29,8 @@ export interface SourceConnector extends Connector {
   format: string;
   profile?: string;
   timeField?: string;
+  /** The API's ingest route feeds it. */
+  posted?: true;
 }
 
 export interface SinkConnector extends Connector {
@@ -31,28 +46,37 @@ export interface ConnectorList {
 }
 
 export function connectorsOf(spec: WorkflowSpec): ConnectorList {
-  const connector = (name: string, node: SourceSpec | SinkSpec): Connector => ({
-    name,
-    type: node.type,
-    ...(node.type === 'mqtt' && { broker: brokerOf(node, spec), embedded: !node.url, topics: [node.topic].flat() }),
-  });
+  const connector = (section: ConnectorSection, name: string, node: ConnectorSpec): Connector => {
+    const common = { name, type: typeLabel(node) };
+    if (!isOnBroker(section, node)) return common;
+    const topics = section === 'sources' ? topicFiltersOf(node) : [topicTemplateOf(node) ?? []].flat();
+    return { ...common, broker: brokerOf(section, node, spec), embedded: usesEmbeddedBroker(section, node), topics };
+  };
   return {
     workflow: spec.name,
     sources: Object.entries(spec.sources).map(([name, source]) => ({
-      ...connector(name, source),
+      ...connector('sources', name, source),
       format: source.format,
       profile: source.profile,
+      ...(isPosted(source) && { posted: true as const }),
       timeField: pathsOf(timeFieldOf(source) ?? {})[0],
     })),
     sinks: Object.entries(spec.sinks).map(([name, sink]) => ({
-      ...connector(name, sink),
-      path: sink.type === 'file' ? sink.path : undefined,
+      ...connector('sinks', name, sink),
+      path: fileOf('sinks', sink),
       sources: [...ancestors(spec, name)].filter((node) => Object.hasOwn(spec.sources, node)),
     })),
   };
 }
 
-export function brokerOf({ url }: MqttConnectionSpec, { broker }: WorkflowSpec): string | undefined {
+function isOnBroker(section: ConnectorSection, node: ConnectorSpec): boolean {
+  return traitsOf(section, node).fallback?.to === 'embedded-broker';
+}
+
+/** The address of its MQTT broker, if it has one. */
+export function brokerOf(section: ConnectorSection, node: ConnectorSpec, { broker }: WorkflowSpec): string | undefined {
+  if (!isOnBroker(section, node)) return undefined;
+  const url = settingOf<string>(node, traitsOf(section, node).fallback?.setting);
   if (url) return URL.canParse(url) ? `${new URL(url).protocol}//${new URL(url).host}` : undefined;
   const host = broker.host.includes(':') ? `[${broker.host}]` : broker.host;
   return `${broker.tls ? 'mqtts' : 'mqtt'}://${host}:${broker.port}`;

@@ -3,6 +3,7 @@
  * settings, as those may be secret.
  */
 
+import { typeLabel } from './connectors.js';
 import { outputName, percent, SLOTS, sharedBy, slotsOf } from './graph.js';
 import { rangeText } from './plan-diff.js';
 import type { EdgeSpec, WorkflowSpec } from './spec.js';
@@ -36,7 +37,7 @@ interface Arrow {
 /** `running` gives each service's replicas now. Without it, a pool has the fewest that it may have. */
 export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>): Diagram {
   const sources = Object.entries(spec.sources).map(
-    ([name, { type }]): DiagramNode => ({ name, kind: 'source', details: [type], from: [], replicas: 0 }),
+    ([name, source]): DiagramNode => ({ name, kind: 'source', details: [typeLabel(source)], from: [], replicas: 0 }),
   );
   const services = Object.entries(spec.services).map(([name, { from, replicas: range, site }]): DiagramNode => {
     const size = `replicas: ${running?.[name] ?? rangeText(range)}`;
@@ -44,7 +45,7 @@ export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>):
     return { name, kind: 'service', details, from, replicas: running?.[name] ?? range?.min ?? 1 };
   });
   const sinks = Object.entries(spec.sinks).map(
-    ([name, { type, from }]): DiagramNode => ({ name, kind: 'sink', details: [type], from, replicas: 0 }),
+    ([name, sink]): DiagramNode => ({ name, kind: 'sink', details: [typeLabel(sink)], from: sink.from, replicas: 0 }),
   );
   return { name: spec.name, nodes: [...sources, ...services, ...sinks] };
 }

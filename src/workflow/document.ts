@@ -22,7 +22,7 @@ import {
 } from 'yaml';
 import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import type { Path, PathProblem } from './graph.js';
-import { possibleSecrets, secretsAt, type Variable } from './secrets.js';
+import { isInOwnSetting, possibleSecrets, secretsAt, type Variable } from './secrets.js';
 import { didYouMean } from './suggest.js';
 
 const MAX_VALUES = 200_000;
@@ -37,6 +37,8 @@ export class WorkflowDocument {
   /** Found while reading, which alone knows what came from the environment. */
   readonly secrets: string[] = [];
   readonly variables: string[] = [];
+  /** What only a connector's traits can tell more of. */
+  private readonly connectorValues: { path: Path; text: string; values: Variable[]; plain: boolean }[] = [];
   private readonly offsets = new Map<string, number>();
   private readonly syntax: Syntax;
   private readonly env: Environment;
@@ -54,6 +56,24 @@ export class WorkflowDocument {
     const offset = this.offsets.get(path.join('\0'));
     if (offset === undefined && path.length > 0) return this.placeOf(path.slice(0, -1));
     return this.syntax.placeAt(offset ?? 0);
+  }
+
+  /**
+   * Call it once each of the user's own connectors has its traits. It finds the secrets that connectors declare, and
+   * reads the settings of a user's own as params are read.
+   */
+  applyTraits(): void {
+    const valueAt = (path: Path): unknown => path.reduce((outer, step) => Object(outer)[step], this.data);
+    for (const { path, text, values, plain } of this.connectorValues) {
+      const node = valueAt(path.slice(0, 2));
+      const secrets = secretsAt(path, text, values, node);
+      this.secrets.push(...secrets);
+      if (!isInOwnSetting(path, node)) continue;
+      this.variables.push(...possibleSecrets(path, values));
+      // A password of digits stays text.
+      if (plain && secrets.length === 0)
+        Reflect.set(Object(valueAt(path.slice(0, -1))), path[path.length - 1], typed(text));
+    }
   }
 
   private read(written: unknown, path: Path): unknown {
@@ -118,8 +138,10 @@ export class WorkflowDocument {
   private readScalar(node: Scalar, path: Path): unknown {
     const depth = path[0] === 'services' ? 2 : path[0] === 'scheduling' ? 1 : -1;
     const inParams = path[depth] === 'params' && path.length > depth + 1;
+    const inConnector = (path[0] === 'sources' || path[0] === 'sinks') && path.length > 2;
     if (typeof node.value !== 'string') {
       if (node.value === null) return null;
+      if (inConnector) this.connectorValues.push({ path, text: node.source ?? '', values: [], plain: true });
       if (!inParams) return node.source;
       if (typeof node.value === 'number' && !Number.isFinite(node.value)) {
         // A spec is stored as JSON, which has no infinities.
@@ -136,6 +158,7 @@ export class WorkflowDocument {
     }
     const { text, values, problems } = interpolate(written, this.env);
     this.secrets.push(...secretsAt(path, text, values));
+    if (inConnector) this.connectorValues.push({ path, text, values, plain });
     if (inParams) this.variables.push(...possibleSecrets(path, values));
     if (text.includes('\ufffd')) {
       problems.push({ message: 'this value holds bytes that are not UTF-8', hint: 'Save the file as UTF-8.' });

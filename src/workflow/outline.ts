@@ -1,5 +1,6 @@
 /** Views of a workflow that has not passed its schema, so that one bad key hides no fault of the graph or the files. */
 
+import { isModulePath, traitsOf } from './connectors.js';
 import { isRecord } from './field-reader.js';
 import { type Graph, type Path, SECTIONS } from './graph.js';
 import { isSchedulerModule } from './scheduling.js';
@@ -43,21 +44,21 @@ export function resolveReferences(
   absolute: (path: string) => string,
 ): Reference[] {
   const references: Reference[] = [];
-  const take = (kind: Reference['kind'], holder: Record<string, unknown>, at: Path, key: string): void => {
+  const take = (kind: Reference['kind'] | 'any', holder: Record<string, unknown>, at: Path, key: string): void => {
     const written = holder[key];
     if (typeof written !== 'string' || written === '') return;
     const target = kind === 'use' ? written : absolute(written);
     holder[key] = target;
-    references.push({ kind, target, path: [...at, key] });
+    if (kind !== 'any') references.push({ kind, target, path: [...at, key] });
   };
-  const takeKafkaFiles = (owner: unknown, at: Path): void => {
-    const settings = recordOf(recordOf(owner).settings);
+  const takeKafkaFiles = (written: unknown, at: Path): void => {
+    const settings = recordOf(written);
     for (const [key, value] of Object.entries(settings)) {
       // "probe" asks librdkafka to find the system's certificates.
-      if (/^ssl\..+\.location$/.test(key) && value !== 'probe') take('tls', settings, [...at, 'settings'], key);
+      if (/^ssl\..+\.location$/.test(key) && value !== 'probe') take('tls', settings, at, key);
     }
   };
-  takeKafkaFiles(recordOf(data).cluster, ['cluster']);
+  takeKafkaFiles(recordOf(recordOf(data).cluster).settings, ['cluster', 'settings']);
   for (const { section, name, keys } of nodes) {
     if (section === 'services') {
       take('module', keys, [section, name], 'module');
@@ -65,10 +66,16 @@ export function resolveReferences(
       for (const { holder, path } of fileParams(keys.params)) take('data', holder, [section, name, ...path], '$file');
       continue;
     }
-    take(section === 'sources' ? 'input' : 'output', keys, [section, name], 'path');
+    if (typeof keys.type === 'string' && isModulePath(keys.type)) take('module', keys, [section, name], 'type');
     if (section === 'sources') take('proto', keys, [section, name], 'proto');
-    takeKafkaFiles(keys, [section, name]);
-    for (const key of ['ca', 'cert', 'key']) take('tls', recordOf(keys.tls), [section, name, 'tls'], key);
+    for (const [setting, kind] of Object.entries(traitsOf(section, keys).paths ?? {})) {
+      const steps = setting.split('.');
+      const key = steps.pop() as string;
+      const holder = steps.reduce((outer, step) => recordOf(outer[step]), keys);
+      const at = [section, name, ...steps];
+      if (kind === 'librdkafka') takeKafkaFiles(holder[key], [...at, key]);
+      else take(kind, holder, at, key);
+    }
   }
   const scheduling = recordOf(recordOf(data).scheduling);
   if (isSchedulerModule(String(scheduling.scheduler))) take('module', scheduling, ['scheduling'], 'scheduler');

@@ -3,15 +3,15 @@ import { decodeText } from '../base/encoding.js';
 import { ContraflowError, type Place, type Problem } from '../base/errors.js';
 import { noteSecrets, noteVariables } from '../base/redaction.js';
 import { clientIdClashes, fileClashes, kafkaWithoutBrokers } from './clashes.js';
-import type { Environment } from './document.js';
-import { WorkflowDocument } from './document.js';
+import { type Environment, WorkflowDocument } from './document.js';
 import { isRecord } from './field-reader.js';
 import { graphProblems, type Path, type PathProblem, readersOf } from './graph.js';
 import { graphOf, type Reference, resolveReferences, writtenNodes } from './outline.js';
+import { type ConnectorModules, OwnConnectors, ownNodes } from './own-connectors.js';
 import { providerProblems, siteProblems } from './scheduling.js';
 import { openBrokerProblem, plainBrokerWarning } from './schema/broker.js';
 import { problemOfIssue } from './schema/values.js';
-import { asWritten, workflow } from './schema/workflow.js';
+import { asWritten, workflowSchema } from './schema/workflow.js';
 import { secretsOf } from './secrets.js';
 import type { WorkflowSpec } from './spec.js';
 
@@ -28,19 +28,34 @@ export interface ParseOptions {
   env?: Environment;
   /** Lets a caller that can see the disk add what is missing there to the other problems. */
   checkReference?: (reference: Reference) => Problem | undefined;
+  /** The user's own connectors that the workflow names, loaded. */
+  modules?: ConnectorModules;
+}
+
+/** The first step of `parseWorkflow`, for a caller that must see which modules to load. */
+export function readWorkflowDocument(text: string | Uint8Array, { file, env = {} }: ParseOptions): WorkflowDocument {
+  const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
+  noteSecrets([...document.secrets, ...secretsOf(document.data)]);
+  return document;
+}
+
+/** Gives the function that makes a path in the workflow absolute. */
+export function pathResolver({ file, env = {} }: ParseOptions): (path: string) => string {
+  return (path) => (/^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path));
 }
 
 /** Reads a YAML or JSON workflow. Throws WORKFLOW_INVALID with all that is wrong, in the order of the file. */
-export function parseWorkflow(text: string | Uint8Array, options: ParseOptions): ParsedWorkflow {
-  const { file, env = {}, checkReference } = options;
-  const document = new WorkflowDocument(typeof text === 'string' ? text : decodeText(text), file, env);
-  noteSecrets([...document.secrets, ...secretsOf(document.data)]);
+export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, options: ParseOptions): ParsedWorkflow {
+  const { file, checkReference, modules } = options;
+  const document = text instanceof WorkflowDocument ? text : readWorkflowDocument(text, options);
+  const own = new OwnConnectors(document.data, modules);
+  document.applyTraits();
+  noteSecrets(document.secrets);
   noteVariables(document.variables);
   const { placed } = document;
 
-  const absolute = (path: string): string =>
-    /^~[/\\]/.test(path) && env.HOME ? resolve(env.HOME, path.slice(2)) : resolve(dirname(file), path);
-  const { spec, stages } = validate(document.data, { name: nameOfFile(file), file, absolute, checkReference });
+  const origin = { name: nameOfFile(file), file, absolute: pathResolver(options), checkReference };
+  const { spec, stages } = validate(document.data, own, origin);
   const problems = [...document.problems, ...firstOfEachValue([document.unreadable, ...stages])];
   if (!spec || problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.map(placed).sort(byPlace));
 
@@ -60,10 +75,19 @@ export function parseWorkflow(text: string | Uint8Array, options: ParseOptions):
 }
 
 /** Checks a spec that a program made by the rules for a file, and gives it with its defaults filled in. */
-export function parseSpec(given: unknown, checkReference?: ParseOptions['checkReference']): WorkflowSpec {
-  noteSecrets(secretsOf(given));
-  const { spec, stages } = validate(asWritten(given), { name: 'workflow', absolute: resolve, checkReference });
-  const problems = firstOfEachValue(stages).map(({ message, hint }) => ({ message, hint }));
+export function parseSpec(
+  given: unknown,
+  checkReference?: ParseOptions['checkReference'],
+  modules?: ConnectorModules,
+): WorkflowSpec {
+  const data = asWritten(given);
+  const own = new OwnConnectors(data, modules);
+  noteSecrets([
+    ...secretsOf(given),
+    ...ownNodes(data).flatMap(({ section, name, keys }) => [...secretsOf(keys, [section, name])]),
+  ]);
+  const { spec, stages } = validate(data, own, { name: 'workflow', absolute: resolve, checkReference });
+  const problems = firstOfEachValue(stages).map(({ path: _, ...problem }) => problem);
   if (!spec || problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems);
   return spec;
 }
@@ -75,11 +99,12 @@ interface Origin extends Partial<Pick<ParseOptions, 'file' | 'checkReference'>> 
 }
 
 /** Gives the faults of single values, then those between values. The spec is sound only if there are none. */
-function validate(data: unknown, origin: Origin): { spec?: WorkflowSpec; stages: PathProblem[][] } {
+function validate(data: unknown, own: OwnConnectors, origin: Origin): { spec?: WorkflowSpec; stages: PathProblem[][] } {
   const nodes = writtenNodes(data);
   const graph = graphOf(nodes);
   const references = resolveReferences(data, nodes, origin.absolute);
-  const result = workflow.safeParse(data ?? {});
+  const ofOwn = own.readSettings();
+  const result = workflowSchema().safeParse(data ?? {});
   const ofValues = (result.error?.issues ?? []).map((issue) => problemOfIssue(issue, 'a workflow'));
   const ofRelations = [
     ...atBroker(result.data && openBrokerProblem(result.data.broker)),
@@ -93,11 +118,12 @@ function validate(data: unknown, origin: Origin): { spec?: WorkflowSpec; stages:
       return problem ? [{ ...problem, path: reference.path }] : [];
     }),
   ];
-  const stages = [ofValues, ofRelations];
+  const stages = [ofOwn, ofValues, ofRelations];
   if (!result.success) return { stages };
   const { name = origin.name, cluster, ...sections } = result.data;
   const withPrefix = cluster && { cluster: { ...cluster, prefix: cluster.prefix ?? `contraflow.${name}` } };
-  return { spec: { name, ...sections, ...withPrefix }, stages };
+  const spec = { name, ...sections, ...withPrefix };
+  return { spec, stages: [...stages, own.check(spec)] };
 }
 
 function atBroker(problem: Problem | undefined): PathProblem[] {

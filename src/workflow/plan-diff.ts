@@ -88,9 +88,10 @@ function changedKeys(before: object, after: object): string[] {
 function settingChanges(before: object, after: object): string[] {
   const [old, now] = [before, after] as Record<string, unknown>[];
   return changedKeys(old, now)
-    .filter((key) => key !== 'module' && key !== 'use')
+    .filter((key) => key !== 'module' && key !== 'use' && key !== 'traits')
     .map((key) => {
       if (key === 'from') return `reads ${edgesText(old.from as EdgeSpec[])} -> ${edgesText(now.from as EdgeSpec[])}`;
+      if (key === 'bundle') return 'new code';
       if (key !== 'replicas') return `new ${key}`;
       return `replicas ${rangeText(old.replicas as ReplicaRange)} -> ${rangeText(now.replicas as ReplicaRange)}`;
     });

@@ -5,6 +5,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../base/errors.js';
+import { keepsPosition } from './connectors.js';
 import { graphProblems, SECTIONS } from './graph.js';
 import { nextPartitions } from './partitions.js';
 import {
@@ -135,13 +136,7 @@ function formerName(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: st
 /** A file source that names another file is another source: its position and its clock start afresh. */
 function isSameNode(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: string): boolean {
   if (!Object.hasOwn(a[section], name)) return false;
-  if (section !== 'sources') return true;
-  const [before, after] = [a.sources[name], b.sources[name]];
-  // Neither could read the other's position.
-  if (before.type !== after.type && [before.type, after.type].includes('kafka')) return false;
-  return (
-    before.type !== 'file' || after.type !== 'file' || (before.path === after.path && before.format === after.format)
-  );
+  return section !== 'sources' || keepsPosition(a.sources[name], b.sources[name]);
 }
 
 /** The plan that takes the place of `failed`, under which no epoch has run. Some messages may have arrived under it. */

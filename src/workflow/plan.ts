@@ -4,7 +4,7 @@
  */
 
 import { randomBytes } from 'node:crypto';
-import type { SourceSpec } from './source-spec.js';
+import type { SourceSpec } from './connector-spec.js';
 import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */

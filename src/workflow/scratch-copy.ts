@@ -1,7 +1,9 @@
 /** A workflow's graph with every way in and out replaced, so that it can be loaded and thrown away. */
 import { redact } from '../base/redaction.js';
 import { brokerOf } from './connector-list.js';
-import type { MqttConnectionSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
+import type { ConnectorSpec } from './connector-spec.js';
+import { type ConnectorSection, isPosted, topicFiltersOf, traitsOf } from './connectors.js';
+import type { SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
 import { sharePrefixOf } from './topics.js';
 
 /** What a secret in a param becomes. It is as long as a service may ask a key to be. */
@@ -12,17 +14,18 @@ const STAND_IN = 'x'.repeat(32);
  * other sinks files, whose paths are relative. It holds no address and no secret.
  */
 export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowSpec {
-  const isMirrored = (node: MqttConnectionSpec): boolean =>
-    loaded.type === 'mqtt' && brokerOf(node, spec) === brokerOf(loaded, spec);
+  const mirrored = brokerOf('sources', loaded, spec);
   const sourceOf = (source: SourceSpec): SourceSpec => {
-    if (source.type === 'http') return { ...source, site: undefined };
-    if (source.type !== 'mqtt' || !isMirrored(source)) return { type: 'http' } as SourceSpec;
-    return { ...embedded(source), topic: source.topic.map((filter) => filter.slice(sharePrefixOf(filter).length)) };
+    if (isPosted(source)) return { ...source, site: undefined };
+    if (!mirrored || brokerOf('sources', source, spec) !== mirrored) return { type: 'http' } as SourceSpec;
+    const filters = topicFiltersOf(source).map((filter) => filter.slice(sharePrefixOf(filter).length));
+    return { ...embedded('sources', source), [traitsOf('sources', source).topics as string]: filters };
   };
-  const sinkOf = (sink: SinkSpec, index: number): SinkSpec =>
-    sink.type === 'mqtt' && (isMirrored(sink) || loaded.type === 'http')
-      ? embedded(sink)
-      : { type: 'file', from: sink.from, path: `sink-${index}.ndjson` };
+  const sinkOf = (sink: SinkSpec, index: number): SinkSpec => {
+    const broker = brokerOf('sinks', sink, spec);
+    if (broker && (broker === mirrored || isPosted(loaded))) return embedded('sinks', sink);
+    return { type: 'file', from: sink.from, path: `sink-${index}.ndjson` };
+  };
   const { name, storage, scheduling } = spec;
   return {
     name,
@@ -36,11 +39,9 @@ export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowS
 }
 
 /** What is left out takes its default when the copy is loaded. */
-function embedded<Node extends MqttConnectionSpec & { site?: string }>(node: Node): Node {
-  const { url, username, password, clientId, version, keepalive, tls, site, sessionExpiry, ...rest } = node as Node & {
-    sessionExpiry?: number;
-  };
-  return rest as Node;
+function embedded<Node extends ConnectorSpec>(section: ConnectorSection, node: Node): Node {
+  const dropped = ['site', ...(traitsOf(section, node).connection ?? [])];
+  return Object.fromEntries(Object.entries(node).filter(([key]) => !dropped.includes(key))) as Node;
 }
 
 function withoutSecrets(params: Record<string, unknown>): Record<string, unknown> {

@@ -60,8 +60,10 @@ function mapValues<Part>(part: Part, path: Path, replace: (value: Secret, path: 
 
 /** It seals what has been noted as a secret. `path` is where the part would stand in a workflow file. */
 export function sealPart<Part>(part: Part, path: Path, key: SealingKey): Part {
+  const nodeOf = (at: Path): unknown =>
+    at.slice(path.length, 2).reduce<unknown>((outer, step) => Object(outer)[step], part);
   return mapValues(part, [...path], (value, at) =>
-    mayHoldSecrets(at) && !asSealed(value) && holdsSecret(value) ? key.seal(value, at.join('.')) : value,
+    mayHoldSecrets(at, nodeOf(at)) && !asSealed(value) && holdsSecret(value) ? key.seal(value, at.join('.')) : value,
   );
 }
 

@@ -1,5 +1,7 @@
 /** Which values of a workflow are secrets. */
 import { unescape as percentDecode } from 'node:querystring';
+import { DERIVED_KEYS, isOwnSetting, traitsOf } from './connectors.js';
+import { isRecord } from './field-reader.js';
 import type { Path } from './graph.js';
 
 /** An environment variable that was filled into a value. */
@@ -22,30 +24,60 @@ const WITHIN_TEXT = /\b(?:password|pwd|secret)\s*=\s*([^\s;&]+)|PRIVATE KEY-----
 const QUANTITY = /^(?:true|false|-?[\d.]{1,6}(?:ms|[smhd%])?)$/i;
 const SETTINGS_WITH_SECRETS = ['params', 'url', 'username', 'password', 'clientId', 'headers', 'settings'];
 
-/** The secrets of a workflow, whether or not it is valid. */
-export function* secretsOf(value: unknown, path: Path = []): Generator<string> {
-  if (typeof value === 'string') yield* secretsAt(path, value);
+/** The secrets of a workflow, whether or not it is valid. `node` is the source or sink that `path` lies in. */
+export function* secretsOf(value: unknown, path: Path = [], node: unknown = undefined): Generator<string> {
+  if (typeof value === 'string') yield* secretsAt(path, value, [], node);
   else if (typeof value === 'object' && value !== null) {
+    const holder = path.length === 2 ? value : node;
     for (const [name, inner] of Object.entries(value)) {
       // Tables in params hold numbers by the million.
-      if (typeof inner !== 'number') yield* secretsOf(inner, [...path, name]);
-      else if (!Array.isArray(value) && isSecretName(name)) yield* secretsAt([...path, name], String(inner));
+      if (typeof inner !== 'number') yield* secretsOf(inner, [...path, name], holder);
+      else if (!Array.isArray(value) && isSecretName(name))
+        yield* secretsAt([...path, name], String(inner), [], holder);
     }
   }
 }
 
+/** Whether it lies in a setting of a user's own connector. Only the connector knows what those mean. */
+export function isInOwnSetting([section, , setting]: Path, node: unknown): boolean {
+  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node) || !node.traits) return false;
+  return isOwnSetting(section, setting) && !Object.hasOwn(traitsOf(section, node).paths ?? {}, setting);
+}
+
+/**
+ * The paths by whose rules a value is judged. The rules go by the usual names of settings, so that they hold even for
+ * a misspelt type. A connector's declared secret is also judged as a password, and a user's own setting as a param.
+ */
+function judgedAs(path: Path, node: unknown): Path[] {
+  const [section, name, ...setting] = path;
+  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node)) return [path];
+  if (DERIVED_KEYS[section].includes(String(setting[0]))) return [];
+  const written = `${setting.join('.')}.`;
+  const isDeclared = traitsOf(section, node).secrets?.some((secret) => written.startsWith(`${secret}.`));
+  if (isDeclared) return [path, [section, name, 'password']];
+  return isInOwnSetting(path, node) ? [path, [section, name, 'params', ...setting]] : [path];
+}
+
+export function mayHoldSecrets(path: Path, node?: unknown): boolean {
+  return judgedAs(path, node).some(isPlaceForSecrets);
+}
+
 /** Names, edges and paths hold none, even where a password happens to be the same word. */
-export function mayHoldSecrets([section, node, setting]: Path): boolean {
+function isPlaceForSecrets([section, node, setting]: Path): boolean {
   if (section === 'broker') return node === 'users';
   return SETTINGS_WITH_SECRETS.includes(String(section === 'scheduling' ? node : setting));
 }
 
 /** The secrets in one value. `filled` are the parts of it that came from the environment. */
-export function secretsAt(path: Path, text: string, filled: Variable[] = []): string[] {
+export function secretsAt(path: Path, text: string, filled: Variable[] = [], node: unknown = undefined): string[] {
+  return judgedAs(path, node).flatMap((judged) => secretsByName(judged, text, filled));
+}
+
+function secretsByName(path: Path, text: string, filled: Variable[]): string[] {
   const [section, , setting] = path;
   const variables = filled.map(({ value }) => value);
   const within = urlSecrets(text, setting === 'url', variables);
-  if (mayHoldSecrets(path)) {
+  if (isPlaceForSecrets(path)) {
     for (const { name, value } of filled) if (isSecretVariable(name, value)) within.push(value);
     for (const [, password, key] of text.matchAll(WITHIN_TEXT)) within.push(password ?? key);
   }

@@ -4,6 +4,7 @@
  */
 
 import { isDeepStrictEqual } from 'node:util';
+import { fileSettingOf, isPosted, traitsOf } from './connectors.js';
 import type { Plan } from './plan.js';
 import type { SourceSpec, WorkflowSpec } from './spec.js';
 
@@ -14,9 +15,7 @@ export const REVISIONS = 256;
 const DECODING_KEYS = [
   'type',
   'format',
-  'topic',
-  'key',
-  'path',
+  'traits',
   'profile',
   'assemble',
   'fields',
@@ -68,8 +67,7 @@ export function successorsOf(before: WorkflowSpec, after: WorkflowSpec): Map<str
   for (const [gone, source] of Object.entries(before.sources)) {
     if (Object.hasOwn(after.sources, gone)) continue;
     // Only its name tells one HTTP source from another.
-    const sameFeed = (name: string): boolean =>
-      source.type !== 'http' && isDeepStrictEqual(source, after.sources[name]);
+    const sameFeed = (name: string): boolean => !isPosted(source) && isDeepStrictEqual(source, after.sources[name]);
     const successor = [...added].find(sameFeed) ?? [...added].find((name) => standsFor(name, gone));
     if (successor === undefined) continue;
     successors.set(gone, successor);
@@ -107,5 +105,7 @@ export function nextSourceHistory(
 }
 
 function decodingSettings(source: SourceSpec): SourceSpec {
-  return Object.fromEntries(Object.entries(source).filter(([key]) => DECODING_KEYS.includes(key))) as SourceSpec;
+  const { topics, keyField } = traitsOf('sources', source);
+  const keys = [...DECODING_KEYS, topics, keyField, fileSettingOf('sources', source)];
+  return Object.fromEntries(Object.entries(source).filter(([key]) => keys.includes(key))) as SourceSpec;
 }

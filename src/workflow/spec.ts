@@ -3,14 +3,10 @@
  * Nodes keep the order in which they were written.
  */
 
-import type { KafkaConnectionSpec } from './connection-spec.js';
-import type { SinkSpec } from './sink-spec.js';
-import type { SourceSpec } from './source-spec.js';
+import type { EdgeSpec, KafkaConnectionSpec, SinkSpec, SourceSpec } from './connector-spec.js';
 
-export type * from './connection-spec.js';
+export type * from './connector-spec.js';
 export type { FieldMap, FieldSpec, FixField, ValueType } from './field-spec.js';
-export type * from './sink-spec.js';
-export type * from './source-spec.js';
 
 export interface WorkflowSpec {
   name: string;
@@ -100,19 +96,6 @@ export interface BrokerUser {
   publish?: string[];
   /** Left out: nothing. */
   subscribe?: string[];
-}
-
-/** One entry of a `from` list. */
-export interface EdgeSpec {
-  node: string;
-  /** A side output of that service, such as `late`. */
-  output?: string;
-  /** The name by which the reader knows this input. Left out: as it is written, such as `speeds.late`. */
-  as?: string;
-  /** The part of the output that this reader takes, above 0 and at most 1. Left out: all of it. */
-  share?: number;
-  /** The field whose value decides which share a record falls in. Left out: `vehicle`. */
-  by?: string;
 }
 
 export interface ReplicaRange {

@@ -4,10 +4,10 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeAll, expect, it, onTestFinished } from 'vitest';
-import { KafkaSource } from '../../src/sources/kafka/reader.js';
 import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { startRun } from '../support/cli.js';
+import { createKafkaSource } from '../support/connectors.js';
 import { scratch, until } from '../support/scratch.js';
 import { startKafka } from './support/broker.js';
 import { statusOf } from './support/cluster.js';
@@ -76,7 +76,7 @@ it('reports the offsets that Kafka deleted before they were read, once, and goes
   await topic.create(1, { 'retention.ms': '3000' });
   const started = async (position?: string) => {
     const spec = { type: 'kafka', topic: [topic.name], start: 'earliest', brokers: [address], settings };
-    const [source, inlet] = [new KafkaSource(spec, context), new FakeInlet()];
+    const [source, inlet] = [createKafkaSource(spec, context), new FakeInlet()];
     onTestFinished(() => source.stop());
     await source.start(inlet, position);
     await until(() => inlet.up);

@@ -1,17 +1,17 @@
 import { randomBytes } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { describe, expect, inject, it, onTestFinished, vi } from 'vitest';
-import { KafkaSink } from '../../src/sinks/kafka.js';
 import { sinkSuite } from '../conformance/sink-suite.js';
 import { numbers, records } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { traceparent } from '../support/collector.js';
+import { createKafkaSink } from '../support/connectors.js';
 import { start } from '../support/runtime.js';
 import { freePort, scratch, until } from '../support/scratch.js';
 import { testTopic } from './support/topics.js';
 
 function sinkFor(topic: string, address = inject('kafka')) {
-  const sink = new KafkaSink({ type: 'kafka', from: [], topic, format: 'json', brokers: [address] }, context);
+  const sink = createKafkaSink({ type: 'kafka', from: [], topic, format: 'json', brokers: [address] }, context);
   onTestFinished(() => sink.close());
   return sink;
 }

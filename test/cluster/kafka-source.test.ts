@@ -1,17 +1,17 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, inject, it, onTestFinished } from 'vitest';
-import { KafkaSource } from '../../src/sources/kafka/reader.js';
 import { liveSourceSuite } from '../conformance/source-suite.js';
 import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { readRecords, startRun } from '../support/cli.js';
+import { createKafkaSource } from '../support/connectors.js';
 import { scratch, until } from '../support/scratch.js';
 import { clusterProject, readTopic, statusOf, succeeds } from './support/cluster.js';
 import { testTopic } from './support/topics.js';
 
 async function started(topic: string, { start = 'earliest', position = undefined, inlet = new FakeInlet() } = {}) {
-  const source = new KafkaSource({ type: 'kafka', topic: [topic], start, brokers: [inject('kafka')] }, context);
+  const source = createKafkaSource({ type: 'kafka', topic: [topic], start, brokers: [inject('kafka')] }, context);
   onTestFinished(() => source.stop());
   await source.start(inlet, position);
   return { source, inlet };

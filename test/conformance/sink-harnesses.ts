@@ -6,13 +6,10 @@ import { join } from 'node:path';
 import { Writable } from 'node:stream';
 import { onTestFinished } from 'vitest';
 import type { Sink } from '../../src/connector/connector.js';
-import { createFileSink } from '../../src/sinks/file.js';
-import { HttpSink } from '../../src/sinks/http/sink.js';
-import { createMqttSink } from '../../src/sinks/mqtt/remote.js';
-import { createStdoutSink } from '../../src/sinks/stdout.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { startSource } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
+import { createFileSink, createHttpSink, createMqttSink, createStdoutSink } from '../support/connectors.js';
 import { freePort, scratch } from '../support/scratch.js';
 import { outsideBroker } from './source-harnesses.js';
 
@@ -91,7 +88,7 @@ export const sinks: Record<string, () => Promise<SinkHarness>> = {
     await once(server.listen(0, '127.0.0.1'), 'listening');
     onTestFinished(() => void server.close().closeAllConnections());
     const spec = specOf({ type: 'http', url: `http://127.0.0.1:${server.address().port}`, body: 'ndjson' });
-    return { ...rest, create: () => new HttpSink(spec) };
+    return { ...rest, create: () => createHttpSink(spec) };
   },
   async stdout() {
     const { take, ...rest } = destination();

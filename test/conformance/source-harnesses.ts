@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { Aedes } from 'aedes';
 import mqtt from 'mqtt';
 import { onTestFinished } from 'vitest';
-import { createFileSource } from '../../src/sources/file/index.js';
 import { type FakeInlet, startSource } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
+import { createFileSource } from '../support/connectors.js';
 import { freePort, scratch } from '../support/scratch.js';
 import { serveIngest } from './ingest-api.js';
 

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { connectors } from '../../src/app/connectors.js';
 import type { ConnectorContext, Connectors, Inlet, Source } from '../../src/connector/connector.js';
 import { Intake } from '../../src/runtime/io/intake.js';
 import { notesFrom } from '../../src/runtime/io/once/source-notes.js';
@@ -26,7 +27,9 @@ async function contents(journal: Journal) {
 async function start(journal: Journal, sources: (Source | undefined)[], unprocessed = () => 0) {
   const intake = new Intake({
     journal,
-    connectors: { source: (_spec, { name }) => sources[Number(name)] } as Connectors,
+    connectors: {
+      source: (spec, context) => sources[Number(context.name)] ?? connectors.source(spec, context),
+    } as Connectors,
     context: (name) => ({ name }) as ConnectorContext,
     lastTick: (await contents(journal)).ticks.at(-1),
     unprocessed,

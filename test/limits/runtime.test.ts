@@ -4,9 +4,9 @@ import { Writable } from 'node:stream';
 import { expect, it } from 'vitest';
 import { metricsOf } from '../../src/api/metrics.js';
 import { groupOf } from '../../src/base/key-groups.js';
-import { createStdoutSink } from '../../src/sinks/stdout.js';
 import { prometheusText } from '../../src/telemetry/metrics.js';
 import { context } from '../sources/support.js';
+import { createStdoutSink } from '../support/connectors.js';
 import { readLines, start } from '../support/runtime.js';
 import { scratch } from '../support/scratch.js';
 

@@ -2,10 +2,9 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { generate, parser } from 'mqtt-packet';
 import { onTestFinished } from 'vitest';
-import { createMqttSink } from '../../src/sinks/mqtt/remote.js';
-import { createMqttSource } from '../../src/sources/mqtt/source.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
+import { createMqttSink, createMqttSource } from '../support/connectors.js';
 import { freePort, until } from '../support/scratch.js';
 import { FakeInlet } from './support.js';
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { holdEmbeddedBrokers } from '../../src/sources/mqtt/source.js';
+import { holdEmbeddedBrokers } from '../../src/mqtt/broker/intake.js';
 import { freePort, until } from '../support/scratch.js';
 import { numbers, openSink, plainClient, publishAll, records, startSource } from './support.js';
 

@@ -2,9 +2,8 @@ import mqtt from 'mqtt';
 import { expect, onTestFinished } from 'vitest';
 import { connectPublisher } from '../../src/mqtt/publisher.js';
 import { Senders } from '../../src/runtime/io/once/redelivery.js';
-import { createMqttSink } from '../../src/sinks/mqtt/remote.js';
-import { createMqttSource } from '../../src/sources/mqtt/source.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
+import { createMqttSink, createMqttSource } from '../support/connectors.js';
 import { until } from '../support/scratch.js';
 
 /** A journal in memory whose syncs the test can hold up. */

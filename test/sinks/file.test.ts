@@ -1,8 +1,8 @@
 import { appendFileSync, readFileSync, renameSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
-import { createFileSink } from '../../src/sinks/file.js';
 import { context } from '../sources/support.js';
+import { createFileSink } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';
 
 const records = (...texts) => texts.map((text) => ({ id: '', route: '', payload: Buffer.from(text) }));

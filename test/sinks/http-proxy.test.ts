@@ -6,9 +6,9 @@ import { createServer as createSecureServer } from 'node:https';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
-import { HttpSink } from '../../src/sinks/http/sink.js';
 import { records } from '../mqtt/support.js';
 import { cli } from '../support/cli.js';
+import { createHttpSink } from '../support/connectors.js';
 import { scratch, until } from '../support/scratch.js';
 
 afterEach(() => void vi.unstubAllEnvs());
@@ -58,7 +58,7 @@ async function proxyTo(target: string, answer?: number | 'nothing') {
 }
 
 async function writeTo(url: string, timeout = 30_000) {
-  const sink = new HttpSink({ url, method: 'POST', headers: {}, body: 'record', batchSize: 1, timeout });
+  const sink = createHttpSink({ url, method: 'POST', headers: {}, body: 'record', batchSize: 1, timeout });
   onTestFinished(() => sink.close());
   await sink.open();
   const receipt = { reject: vi.fn(), waiting: vi.fn(), settled: vi.fn() };

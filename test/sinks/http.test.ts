@@ -4,9 +4,9 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { retryDelay } from '../../src/sinks/http/answers.js';
-import { HttpSink } from '../../src/sinks/http/sink.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
+import { createHttpSink } from '../support/connectors.js';
 import { ndjson, runToEnd, start, storedDeadLetters } from '../support/runtime.js';
 import { freePort, scratch, until } from '../support/scratch.js';
 
@@ -36,7 +36,7 @@ const values = (count) => Array.from({ length: count }, (_, n) => ({ n }));
 const delivered = (server) => server.accepted.flatMap(({ body }) => JSON.parse(body));
 
 async function open(settings) {
-  const sink = new HttpSink(specOf(settings));
+  const sink = createHttpSink(specOf(settings));
   onTestFinished(() => sink.close());
   await sink.open();
   const receipt = { reject: vi.fn(), waiting: vi.fn(), settled: async () => {} };

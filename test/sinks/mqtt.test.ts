@@ -4,13 +4,13 @@ import { createServer } from 'node:net';
 import { generate, parser } from 'mqtt-packet';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Delivery } from '../../src/runtime/io/delivery.js';
-import { createMqttSink } from '../../src/sinks/mqtt/remote.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { openStorage } from '../io/storage.js';
 import { numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
+import { createMqttSink } from '../support/connectors.js';
 import { until } from '../support/scratch.js';
 import { slowLink } from '../support/slow-link.js';
 

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { PassThrough } from 'node:stream';
 import { setImmediate as turn } from 'node:timers/promises';
 import { expect, it, onTestFinished } from 'vitest';
-import { createStdoutSink } from '../../src/sinks/stdout.js';
 import { context } from '../sources/support.js';
 import { cli, parseLines, spawnCli } from '../support/cli.js';
+import { createStdoutSink } from '../support/connectors.js';
 import { ndjson } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { Block } from '../../src/connector/connector.js';
-import { createFileSource } from '../../src/sources/file/index.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
+import { createFileSource } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';
 import { context, decode, messagesOf } from './support.js';
 

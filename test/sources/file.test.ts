@@ -8,7 +8,7 @@ import { CsvFramer } from '../../src/formats/csv/framer.js';
 import { jsonFramer } from '../../src/formats/json.js';
 import { msgpackFramer } from '../../src/formats/msgpack.js';
 import { BlockCutter, readCapture, START } from '../../src/sources/file/blocks.js';
-import { createFileSource } from '../../src/sources/file/index.js';
+import { createFileSource } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';
 import { context, decode, messagesOf, readBlocks, readFile } from './support.js';
 

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
-import { createFileSource } from '../../src/sources/file/index.js';
+import { createFileSource } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';
 import { context, decode } from './support.js';
 

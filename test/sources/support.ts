@@ -1,8 +1,8 @@
 import { createDecoder } from '../../src/formats/decoder.js';
-import { createFileSource } from '../../src/sources/file/index.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { EntryCursor, EntryKind, writeEntry } from '../../src/storage/entries.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
+import { createFileSource } from '../support/connectors.js';
 
 export const context = { workflow: 'w', name: 'n', instanceId: 'i', broker: { host: '', port: 0 }, log: silentLogger };
 export const NOW = 1_800_000_000_000;

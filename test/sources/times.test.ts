@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { createFileSource } from '../../src/sources/file/index.js';
+import { createFileSource } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';
 import { drive, read, sourceOf } from './feed-support.js';
 import { context, decode } from './support.js';

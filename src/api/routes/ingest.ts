@@ -4,7 +4,8 @@ import type { FastifyRequest } from 'fastify';
 import { ContraflowError } from '../../base/errors.js';
 import { requestKeyOf, splitIngestBody } from '../../sources/http.js';
 import type { RawMessage } from '../../storage/entries.js';
-import type { HttpSourceSpec } from '../../workflow/spec.js';
+import { isPosted, typeLabel } from '../../workflow/connectors.js';
+import type { SourceSpec } from '../../workflow/spec.js';
 import { toTopicLevel } from '../../workflow/topics.js';
 import { basicPassword } from '../auth.js';
 import { about, bodyBytes, type Routes } from '../route.js';
@@ -22,8 +23,11 @@ export const ingestRoutes: Routes = (app, context) => {
     // First, so that no change comes between the settings that split it and those that it is stored under.
     const body = await bodyBytes(request);
     const spec = workflow.source(source);
-    if (spec.type !== 'http') {
-      throw new ContraflowError('BAD_REQUEST', `Source "${source}" has type ${spec.type}; only type http takes posts`);
+    if (!isPosted(spec)) {
+      throw new ContraflowError(
+        'BAD_REQUEST',
+        `Source "${source}" has type ${typeLabel(spec)}; only type http takes posts`,
+      );
     }
     const fromApp = spec.profile === 'owntracks' && basicPassword(request) !== undefined;
     const messages = fromApp
@@ -39,7 +43,7 @@ export const ingestRoutes: Routes = (app, context) => {
 };
 
 /** What the OwnTracks apps need beyond what any sender does. */
-function splitOwnTracksPost(body: Buffer, spec: HttpSourceSpec, { headers, query }: FastifyRequest): RawMessage[] {
+function splitOwnTracksPost(body: Buffer, spec: SourceSpec, { headers, query }: FastifyRequest): RawMessage[] {
   // An app posts nothing when a friend is deleted. After a refusal it would repeat that, and send no more positions.
   if (body.length === 0) return [];
   const messages = splitIngestBody(body, spec, headers['content-type']);

@@ -36,6 +36,7 @@ async function backup(file: string, flags: ClientOptions): Promise<void> {
 async function fromStopped(file: string, flags: ClientOptions): Promise<BackupInfo | undefined> {
   const dataDir = localDataDir(flags);
   if (dataDir === undefined) return undefined;
+  await import('../../app/connectors.js');
   const { backupStopped } = await import('../../storage/backup.js');
   const { storedWorkflows } = await import('../../storage/layout.js');
   if (flags.dataDir === undefined && (await storedWorkflows(dataDir)).length === 0) return undefined;
@@ -54,6 +55,7 @@ async function fromRunning(file: string, flags: ClientOptions): Promise<BackupIn
 }
 
 async function restore(file: string, flags: RestoreOptions & { json?: boolean }): Promise<void> {
+  await import('../../app/connectors.js');
   const { restoreBackup } = await import('../../storage/backup.js');
   const restored = await restoreBackup(file, flags);
   printResult(flags, restored, () => [

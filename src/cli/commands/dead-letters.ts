@@ -102,6 +102,7 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
   // A token is of use only to a runtime.
   if (dataDir === undefined || (flags.token && flags.dataDir === undefined)) return undefined;
   const { chooseWorkflow, storedWorkflows } = await import('../../storage/layout.js');
+  await import('../../app/connectors.js');
   const { isLocked } = await import('../../storage/directory-lock.js');
   const names = await storedWorkflows(dataDir);
   if (names.length === 0 || (await isLocked(dataDir))) return undefined;

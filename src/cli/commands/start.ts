@@ -7,6 +7,7 @@ import type { Identity } from '../../base/listening.js';
 import type { NodeIdentity } from '../../cluster/context.js';
 import type { LogLevel } from '../../telemetry/create-logger.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import { localDataDir, sameTarget } from '../client.js';
 import type { DemoOptions } from '../demo.js';
 import {
@@ -166,9 +167,10 @@ async function watchersOf(files: string[]): Promise<Watcher[]> {
 
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
 async function readsOnlyFiles(files: string[]): Promise<boolean> {
+  await import('../../app/connectors.js');
   const { loadWorkflow } = await import('../../runtime/load/load-workflow.js');
   const loaded = await Promise.all(files.map((file) => loadWorkflow(file)));
-  return loaded.every(({ spec }) => Object.values(spec.sources).every(({ type }) => type === 'file'));
+  return loaded.every(({ spec }) => Object.values(spec.sources).every(isFiniteSource));
 }
 
 async function runNode(workflow: string, options: ServingOptions & Partial<NodeIdentity>): Promise<void> {

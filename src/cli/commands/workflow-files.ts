@@ -21,6 +21,7 @@ export function addWorkflowFileCommands(program: Command): void {
   ])
     .option('--json', 'changes nothing: the schema is JSON')
     .action(async () => {
+      await import('../../app/connectors.js');
       const { workflowJsonSchema } = await import('../../workflow/schema/json-schema.js');
       // Not printJson, which would take the entry for a key such as "password" for a secret.
       process.stdout.write(`${JSON.stringify(workflowJsonSchema(), null, 2)}\n`);
@@ -59,6 +60,7 @@ async function diagramOfFile(file: string, { url, dataDir, workflow }: GraphOpti
   if (url ?? dataDir ?? workflow) {
     throw usageError('give a workflow file or point to a running workflow, not both');
   }
+  await import('../../app/connectors.js');
   const { loadWorkflow } = await import('../../runtime/load/load-workflow.js');
   const { spec, warnings } = await loadWorkflow(file);
   printWarnings(warnings);

@@ -72,7 +72,7 @@ async function test(
   const client = new Client({ ...flags, workflow: target.workflow });
   const status = async (): Promise<WorkflowStatus> => (await client.get<RuntimeStatus>(['status'])).workflows[0];
   const source = (await status()).sources.find(({ name }) => name === target.source.name);
-  if (source?.type === 'mqtt' && !source.connected) {
+  if (source && target.source.topics && !source.connected) {
     throw new ContraflowError('UNAVAILABLE', `The source "${source.name}" is not connected; see \`contraflow status\``);
   }
   const deploy = await deployOf(flags, load.durationMs, client);

@@ -10,6 +10,7 @@ import { packageFile } from '../../base/machine.js';
 import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
 import type { ScratchCopy } from '../../runtime/public/handles.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
+import { fileSettingOf } from '../../workflow/connectors.js';
 import { readAccess } from '../access-file.js';
 import { Client, type ClientOptions } from '../client.js';
 import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST, usageError } from '../options.js';
@@ -73,7 +74,7 @@ function choicesFor(live: ConnectorList, flags: TargetFlags): TargetChoices {
     const message = `No sink of "${source}" writes ${flags.resultsFile}, so a scratch copy does not either`;
     throw usageError(message, 'Name a sink with --sink, or add --live.');
   }
-  const sink = flags.sink ?? sinks.find(({ type }) => type === 'mqtt' || type === 'file')?.name;
+  const sink = flags.sink ?? sinks.find(({ topics, path }) => topics ?? path)?.name;
   const byCounts = !sink && !flags.resultsTopic && flags.audit !== 'results';
   return { ...chosen, sink, audit: byCounts ? 'counts' : flags.audit };
 }
@@ -108,7 +109,10 @@ export async function runCopy(folder: string): Promise<never> {
   try {
     const [{ spec, bundles }] = (await once(process, 'message')) as [ScratchCopy];
     spec.broker.port = await freePort(DEFAULT_HOST);
-    for (const sink of Object.values(spec.sinks)) if (sink.type === 'file') sink.path = join(folder, sink.path);
+    for (const sink of Object.values(spec.sinks)) {
+      const setting = fileSettingOf('sinks', sink);
+      if (setting) Reflect.set(sink, setting, join(folder, Reflect.get(sink, setting)));
+    }
     tuneGarbageCollection();
     // A start compiles services from their files, which may have been edited or be elsewhere. A change takes bundles.
     const workflows = [{ ...spec, services: {}, sinks: {} }];

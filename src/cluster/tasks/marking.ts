@@ -3,6 +3,7 @@ import type { Cut } from '../../runtime/executor/epochs.js';
 import { Clock } from '../../runtime/time/clock.js';
 import type { EpochTimes } from '../../runtime/time/senders.js';
 import { EntryCursor, EntryKind } from '../../storage/entries.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { Marker, SequencerSummary } from '../formats.js';
@@ -34,7 +35,7 @@ export class Marking {
   raiseArrivals(cuts: Cut[]): void {
     const { spec, ids } = this.plan;
     const live = new Set(
-      Object.keys(spec.sources).flatMap((name) => (spec.sources[name].type === 'file' ? [] : ids[name])),
+      Object.keys(spec.sources).flatMap((name) => (isFiniteSource(spec.sources[name]) ? [] : ids[name])),
     );
     let { wall } = this.summary;
     for (const { entries, tick } of cuts) {

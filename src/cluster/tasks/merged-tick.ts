@@ -1,4 +1,5 @@
 import type { Tick } from '../../storage/entries.js';
+import { isFiniteSource, isPosted } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { SequencerSummary } from '../formats.js';
 
@@ -15,7 +16,8 @@ export function mergedTick(
   const wall = Math.max(known.wall, tick.wall);
   const sources: SequencerSummary['sources'] = {};
   const merged: Tick = { wall, sources: {} };
-  for (const [name, { type, idleTimeout }] of Object.entries(plan.spec.sources)) {
+  for (const [name, spec] of Object.entries(plan.spec.sources)) {
+    const { idleTimeout } = spec;
     const id = plan.ids[name];
     const before = known.sources[id] ?? { activity: 'active', toldAt: wall, heardAt: wall };
     const told = tick.sources[id];
@@ -26,9 +28,9 @@ export function mergedTick(
     };
     sources[id] = source;
     let { activity } = source;
-    if (type === 'http') activity = wall - source.heardAt < idleTimeout ? 'active' : 'idle';
+    if (isPosted(spec)) activity = wall - source.heardAt < idleTimeout ? 'active' : 'idle';
     // A site that is cut off must not hold the others' windows open. A file's reader is silent only while it waits.
-    else if (type !== 'file' && wall - source.toldAt > idleTimeout + QUIET_TICK_MS) activity = 'offline';
+    else if (!isFiniteSource(spec) && wall - source.toldAt > idleTimeout + QUIET_TICK_MS) activity = 'offline';
     merged.sources[id] = told?.unlinked ? { activity, unlinked: true } : { activity };
   }
   Object.assign(known, { sources, wall });

@@ -1,5 +1,6 @@
 /** Reads a record's time, from one field or from a date and a clock. */
 
+import { isFiniteSource } from '../../workflow/connectors.js';
 import { describeFields } from '../../workflow/field-reader.js';
 import { pathsOf } from '../../workflow/field-spec.js';
 import type { FieldSpec } from '../../workflow/spec.js';
@@ -78,7 +79,7 @@ function singleConverter(field: FieldSpec, notation: Notation): TimeConverter {
   const fromNumber = bareNumberReader(notation);
   const fromText = dateTextReader(notation.timezone, notation.dateOrder);
   // A file may be read years after it was written.
-  const arrivesFresh = notation.type !== 'file' || notation.format === 'capture';
+  const arrivesFresh = !isFiniteSource(notation) || notation.format === 'capture';
   let arrived = 0;
   const recentYear: YearOf = (month, day) => {
     const year = new Date(arrived + 2 * DAY).getUTCFullYear();

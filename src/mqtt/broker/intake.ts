@@ -2,6 +2,7 @@
 
 import { Condition } from '../../base/waiting.js';
 import type { Inlet } from '../../connector/connector.js';
+import { topicFiltersOf, topicTemplateOf, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { plainFilter, templateMatcher, topicMatcher } from '../../workflow/topics.js';
 import { briefly } from '../wire.js';
@@ -174,10 +175,10 @@ export function sourceTopics(patterns: string[]): Pick<Subscriber, 'filters' | '
 function topicsOf(plan: WorkflowSpec): Topics {
   const topics: Topics = { plan, sources: new Map(), sinks: [] };
   for (const [name, source] of Object.entries(plan.sources)) {
-    if (source.type === 'mqtt' && !source.url) topics.sources.set(name, sourceTopics(source.topic));
+    if (usesEmbeddedBroker('sources', source)) topics.sources.set(name, sourceTopics(topicFiltersOf(source)));
   }
   for (const sink of Object.values(plan.sinks)) {
-    if (sink.type === 'mqtt' && !sink.url) topics.sinks.push(templateMatcher(sink.topic));
+    if (usesEmbeddedBroker('sinks', sink)) topics.sinks.push(templateMatcher(topicTemplateOf(sink) ?? ''));
   }
   return topics;
 }

@@ -10,6 +10,7 @@ import { ContraflowError, formatProblem, messageOf } from '../../base/errors.js'
 import type { Connectors } from '../../connector/connector.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import { asStored, mergeEdits } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { diffPlans, effectsOf } from '../../workflow/plan-diff.js';
@@ -225,7 +226,7 @@ async function remember(run: ChangeHost, refused: Refusals): Promise<void> {
 export async function changeAtStart(host: StartHost, spec: WorkflowSpec, folder: string | undefined): Promise<void> {
   const next = await planFromFile(host, spec, folder).catch((error) => {
     // A gateway that restarts unattended must not stay down for an edit that was never deployed.
-    const unattended = Object.values(spec.sources).some((source) => source.type !== 'file');
+    const unattended = !Object.values(spec.sources).every(isFiniteSource);
     if (!host.plans.last || !unattended || !(error instanceof ContraflowError)) throw error;
     host.log.error(
       { problem: error.message },

@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { messageOf } from '../../base/errors.js';
 import type { Codecs, DecodeOutput, Decoder, MessageParts } from '../../formats/codec.js';
 import { EntryCursor, EntryKind, type JournalledMessage } from '../../storage/entries.js';
+import { fileOf } from '../../workflow/connectors.js';
 import type { EarlierSource, Plan } from '../../workflow/plan.js';
 import { nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
@@ -130,7 +131,7 @@ export class DecodedSource implements DecodeOutput {
   }
 
   private reject(message: EntryCursor, { reason, error }: Failure, bytes = message.payload()): void {
-    const spec = this.received?.spec;
+    const file = this.received && fileOf('sources', this.received.spec);
     const encoding = isUtf8(bytes) ? 'utf8' : 'base64';
     const topic = message.fault === undefined ? message.topic() : '';
     this.outcome.reject({
@@ -138,7 +139,7 @@ export class DecodedSource implements DecodeOutput {
       node: this.received?.name ?? `#${this.id}`,
       reason,
       error,
-      place: spec?.type === 'file' ? { file: message.file ?? spec.path, line: message.line || undefined } : undefined,
+      place: file === undefined ? undefined : { file: message.file ?? file, line: message.line || undefined },
       time: message.arrival,
       message: { topic, payload: bytes.toString(encoding), encoding },
       ...(message.fault !== undefined && { noRetry: 'its source could not make a whole message of it' }),

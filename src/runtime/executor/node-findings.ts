@@ -2,6 +2,7 @@
 
 import { redactStored } from '../../base/redaction.js';
 import type { FieldCensus } from '../../formats/codec.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import { stepIdsOf } from '../../workflow/topology.js';
@@ -46,7 +47,7 @@ export function unseenFields(plan: Plan, totals: Totals, name: string, ended: bo
   const id = plan.ids[name];
   const census = totals[id]?.census;
   if (census?.revision !== revisionOf(plan, id)) return [];
-  const canTell = plan.spec.sources[name].type === 'file' ? ended : census.records >= RECORDS_TO_TELL;
+  const canTell = isFiniteSource(plan.spec.sources[name]) ? ended : census.records >= RECORDS_TO_TELL;
   return canTell ? census.unseen.map(({ message }) => message) : [];
 }
 

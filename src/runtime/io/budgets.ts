@@ -8,6 +8,7 @@ import { Condition } from '../../base/waiting.js';
 import type { Outbox } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import type { Coordinator } from '../executor/coordinator.js';
@@ -87,7 +88,7 @@ export class Budgets {
     const { storage, plans } = this.options;
     const { size, whenFull } = this.spec.journal;
     if (whenFull !== 'drop-oldest' || storage.journal.bytes <= size) return 0;
-    const live = Object.values(plans.latest.spec.sources).some(({ type }) => type !== 'file');
+    const live = !Object.values(plans.latest.spec.sources).every(isFiniteSource);
     return live ? storage.journal.excess(size * AFTER_DROP) : 0;
   }
 

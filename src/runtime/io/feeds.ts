@@ -12,6 +12,7 @@ import type {
 } from '../../connector/connector.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
+import { isFiniteSource, keepsPosition, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { Gate } from './budgets.js';
 import { messageKey, type RequestKey, type SourceNotes } from './once/source-notes.js';
@@ -48,14 +49,17 @@ export interface FeedHooks extends LiveHooks {
 export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: SlotParts, hooks: FeedHooks): Slot {
   const { id, name, spec } = wanted;
   const { connectors, context, journal } = parts;
-  const broker = spec.type === 'mqtt' && !spec.url ? context(name).broker : undefined;
+  const broker = usesEmbeddedBroker('sources', spec) ? context(name).broker : undefined;
   const same = old?.feed.running && old.revision === wanted.revision;
   if (same && isDeepStrictEqual([old.name, old.spec, old.broker], [name, spec, broker])) return old;
-  const source = spec.type === 'http' ? httpSource : connectors.source(spec, context(name));
+  const source = connectors.source(spec, context(name));
   if (source.kind === 'live') {
     return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };
   }
-  const progress = !old || sameFile(old.spec, spec) ? (hooks.lastTick?.sources[id] ?? wanted.resume) : undefined;
+  const progress =
+    !old || (isFiniteSource(old.spec) && keepsPosition(old.spec, spec))
+      ? (hooks.lastTick?.sources[id] ?? wanted.resume)
+      : undefined;
   return { ...wanted, feed: new FileFeed(source, progress, parts.notes(name), hooks.fetched, hooks.failed) };
 }
 
@@ -91,18 +95,6 @@ export function nextFile(slots: Slot[], turn: number | undefined): { id: number;
   const unread = slots.flatMap(({ id, feed }) => (feed instanceof FileFeed && !feed.exhausted ? [{ id, feed }] : []));
   return unread.find(({ id }) => turn === undefined || id > turn) ?? unread[0];
 }
-
-/** A position means nothing in another file, or in the same bytes framed another way. */
-function sameFile(a: SourceSpec, b: SourceSpec): boolean {
-  return a.type === 'file' && b.type === 'file' && a.path === b.path && a.format === b.format;
-}
-
-/** An HTTP source has nothing to connect to: it is up for as long as the API is. */
-export const httpSource: LiveSource = {
-  kind: 'live',
-  start: async (inlet) => inlet.connected(true),
-  stop: async () => {},
-};
 
 export interface LiveHooks {
   gate: Gate;

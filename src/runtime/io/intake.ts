@@ -5,6 +5,7 @@ import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
+import { isPosted } from '../../workflow/connectors.js';
 import { RETRIES } from '../engine/retry.js';
 import { type Budgets, Gate } from './budgets.js';
 import {
@@ -95,7 +96,7 @@ export class Intake {
   async ingest(id: number, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
     const slot = this.slot(id);
-    if (slot?.spec.type !== 'http' || !(slot.feed instanceof LiveFeed)) {
+    if (!slot || !isPosted(slot.spec) || !(slot.feed instanceof LiveFeed)) {
       throw new ContraflowError('NOT_FOUND', `${slot ? `"${slot.name}"` : `Source ${id}`} is not an HTTP source.`);
     }
     if (!slot.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${slot.name}" is being changed.`);

@@ -1,12 +1,23 @@
+/** Loads a workflow: the file itself, the user's own connectors, and the files that its params name. */
+
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
+import { resolve } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { readDataFile } from '../../formats/data-file.js';
+import type { ConnectorSpec } from '../../workflow/connector-spec.js';
 import type { Environment } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import type { Path } from '../../workflow/graph.js';
 import { type FileParam, fileParams, type Reference } from '../../workflow/outline.js';
-import { type ParsedWorkflow, parseSpec, parseWorkflow } from '../../workflow/parse.js';
+import { type ConnectorModules, moduleKey, ownNodes } from '../../workflow/own-connectors.js';
+import {
+  type ParsedWorkflow,
+  parseSpec,
+  parseWorkflow,
+  pathResolver,
+  readWorkflowDocument,
+} from '../../workflow/parse.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { unknownBuiltIn } from '../modules/built-ins.js';
 import { embedProtoSchemas } from './load-proto.js';
@@ -19,7 +30,10 @@ export async function loadWorkflow(file: string, env: Environment = process.env)
     const problem = unreadableFile(file, 'the workflow file') ?? `${file} cannot be read: ${messageOf(cause)}`;
     throw new ContraflowError('WORKFLOW_INVALID', problem, { cause });
   });
-  const parsed = parseWorkflow(bytes, { file, env, checkReference });
+  const options = { file, env, checkReference };
+  const document = readWorkflowDocument(bytes, options);
+  const modules = await loadConnectors(document.data, pathResolver(options));
+  const parsed = parseWorkflow(document, { ...options, modules });
   await inlineFiles(parsed);
   await embedProtoSchemas(parsed);
   return parsed;
@@ -27,7 +41,8 @@ export async function loadWorkflow(file: string, env: Environment = process.env)
 
 /** Checks a spec as `loadWorkflow` checks a file. Its code and its .proto files may have been compiled elsewhere. */
 export async function loadSpec(given: WorkflowSpec): Promise<WorkflowSpec> {
-  const spec = parseSpec(given, (reference) => {
+  const modules = await loadConnectors(given, resolve, true);
+  const checkLocal = (reference: Reference): Problem | undefined => {
     const [section, name] = reference.path;
     const isConnector = section === 'sources' || section === 'sinks';
     // Only the nodes of its site open the files of a pinned connector.
@@ -35,11 +50,32 @@ export async function loadSpec(given: WorkflowSpec): Promise<WorkflowSpec> {
     return (reference.kind === 'input' || reference.kind === 'tls') && !elsewhere
       ? checkReference(reference)
       : undefined;
-  });
+  };
+  const spec = parseSpec(given, checkLocal, modules);
   const { bundle } = given.scheduling ?? {};
   if (bundle && spec.scheduling) spec.scheduling.bundle = bundle;
   await embedProtoSchemas({ spec }, given);
   return spec;
+}
+
+/** With `keepsCode`, a node that has its code already is not compiled again. */
+async function loadConnectors(
+  data: unknown,
+  absolute: (path: string) => string,
+  keepsCode = false,
+): Promise<ConnectorModules> {
+  const modules: ConnectorModules = new Map();
+  for (const node of ownNodes(data)) {
+    const { loadConnector } = await import('./load-connector.js');
+    const { type, bundle } = node.keys as Partial<ConnectorSpec>;
+    try {
+      const compiled = keepsCode ? bundle : undefined;
+      modules.set(moduleKey(node), await loadConnector(node.section, type as string, { absolute, compiled }));
+    } catch (error) {
+      modules.set(moduleKey(node), error instanceof ContraflowError ? error.problems : [{ message: messageOf(error) }]);
+    }
+  }
+  return modules;
 }
 
 const ROLES = {

@@ -1,4 +1,5 @@
 import { realpathSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { BuildFailure, BuildOptions, Message, OutputFile, Plugin } from 'esbuild';
@@ -13,9 +14,15 @@ import { operatorWarnings } from './operator-warnings.js';
 import { ownLocation } from './own-location.js';
 
 /** The packages that each kind of bundle takes from the runtime. */
-const PROVIDED = { service: ['contraflow', 'rxjs', 'rxjs/operators'], scheduler: ['contraflow/scheduler'] };
+const PROVIDED = {
+  service: ['contraflow', 'rxjs', 'rxjs/operators'],
+  scheduler: ['contraflow/scheduler'],
+  connector: ['contraflow'],
+};
 
 type Kind = keyof typeof PROVIDED;
+
+const MAY_AWAIT: Record<Kind, string> = { service: 'mapAsync', scheduler: 'a decision', connector: 'open' };
 
 /** Bundles a service with all that it imports. Types are stripped, not checked. Throws MODULE_INVALID. */
 export async function compileService(code: { file: string } | { use: string }): Promise<Bundle> {
@@ -33,9 +40,49 @@ export async function compileScheduler(path: string): Promise<Bundle> {
   return compile(file, 'scheduler');
 }
 
+/** Bundles a connector's own files. The packages that it imports stay outside, since many have native parts. */
+export async function compileConnector(file: string): Promise<Bundle> {
+  const missing = unreadableFile(file, 'the module');
+  if (missing) throw new ContraflowError('MODULE_INVALID', missing);
+  return compile(file, 'connector');
+}
+
+/** The file that importing a package from this folder would give, if it is installed. */
+export async function packageEntry(name: string, folder: string): Promise<string | undefined> {
+  let entry: string | undefined;
+  const noteEntry: Plugin = {
+    name: 'note-entry',
+    setup: (build) =>
+      build.onLoad({ filter: /./ }, ({ path }) => {
+        entry = path;
+        return { contents: '' };
+      }),
+  };
+  const stdin = { contents: `import ${JSON.stringify(name)};`, resolveDir: folder };
+  const options = { stdin, bundle: true, platform: 'node', logLevel: 'silent', ignoreAnnotations: true } as const;
+  await build({ ...options, write: false, plugins: [noteEntry] }).catch(() => {});
+  return entry;
+}
+
+/** Leaves out what `require` can load from beside the entry. Anything else, such as a path alias, is bundled. */
+const installedPackages = (entry: string): Plugin => ({
+  name: 'installed-packages',
+  setup(build): void {
+    const require = createRequire(entry);
+    build.onResolve({ filter: /^[@\w]/ }, ({ path, kind }) => {
+      try {
+        const isLoadable = kind !== 'entry-point' && !/\.[cm]?ts$/.test(require.resolve(path));
+        return isLoadable ? { path, external: true } : undefined;
+      } catch {
+        return undefined;
+      }
+    });
+  },
+});
+
 async function compile(file: string, kind: Kind): Promise<Bundle> {
   const entry = realpathSync(file);
-  const { outputFiles, warnings } = await build(entry, kind).catch((cause: Partial<BuildFailure>) => {
+  const { outputFiles, warnings } = await build(optionsFor(entry, kind)).catch((cause: Partial<BuildFailure>) => {
     if (!cause.errors?.length) throw cause;
     const problems = cause.errors.map((error) => problemOf(error, entry, kind));
     throw new ContraflowError('MODULE_INVALID', problems, { cause });
@@ -75,17 +122,19 @@ function optionsFor(entry: string, kind: Kind): BuildOptions & { write: false } 
     sourcemap: 'external',
     sourcesContent: false,
     logLevel: 'silent',
-    plugins: [provided(kind), ownLocation],
+    plugins: [...(kind === 'connector' ? [installedPackages(entry)] : []), provided(kind), ownLocation],
   };
 }
 
 let building = 0;
 
-async function build(entry: string, kind: Kind): Promise<{ outputFiles: OutputFile[]; warnings: Message[] }> {
+async function build(
+  options: BuildOptions & { write: false },
+): Promise<{ outputFiles: OutputFile[]; warnings: Message[] }> {
   const esbuild = await import('esbuild');
   building++;
   try {
-    return await esbuild.build(optionsFor(entry, kind));
+    return await esbuild.build(options);
   } finally {
     // Its child process would stay resident between deployments; the next build starts a new one.
     if (--building === 0) await esbuild.stop();
@@ -108,7 +157,7 @@ function problemOf({ text, location, notes }: Message, entry: string, kind: Kind
   const column = Buffer.from(location.lineText).subarray(0, location.column).toString().length + 1;
   const place = { file, line: location.line, column };
   if (text.startsWith('Top-level await')) {
-    const hint = `Read files with readFileSync, or await inside ${kind === 'service' ? 'mapAsync' : 'a decision'}.`;
+    const hint = `Read files with readFileSync, or await inside ${MAY_AWAIT[kind]}.`;
     return { place, message: `a ${kind} cannot use await at the top level of a module`, hint };
   }
   const unresolved = /^Could not resolve "(.*)"$/.exec(text)?.[1];

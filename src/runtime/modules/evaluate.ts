@@ -32,11 +32,13 @@ export function runBundle(
   bundle: Bundle,
   provided: Record<string, unknown>,
   seal?: Seal,
+  requirePackage?: (name: string) => unknown,
 ): Record<string, unknown> | undefined {
   const module = { exports: {} };
   const require = (name: string): unknown => {
     if (Object.hasOwn(provided, name)) return provided[name];
     if (isBuiltin(name)) return seal ? seal.builtIn(name) : createRequire(bundle.file)(name);
+    if (requirePackage) return requirePackage(name);
     throw new Error(`"${name}" was not bundled with the service; import it by a name that is written out`);
   };
   try {

@@ -3,6 +3,7 @@
 import { ContraflowError } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { EntryKind } from '../../storage/entries.js';
+import { isFiniteSource, topicFiltersOf } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
@@ -124,7 +125,7 @@ export function retryEntryOf(letter: DeadLetter, plan: Plan, topology: Topology)
     if (!takesTopic(spec.sources[node.name], message.topic)) return `"${node.name}" does not read its topic`;
     const payload = Buffer.from(message.payload, message.encoding);
     // A capture has its own clock, which the present time would move far ahead.
-    const arrival = spec.sources[node.name].type === 'file' ? letter.time : undefined;
+    const arrival = isFiniteSource(spec.sources[node.name]) ? letter.time : undefined;
     const raw = {
       topic: message.topic,
       payload,
@@ -158,8 +159,8 @@ export function retryEntryOf(letter: DeadLetter, plan: Plan, topology: Topology)
 
 /** A message on another topic would be skipped, and its letter gone. */
 function takesTopic(source: SourceSpec, topic: string): boolean {
-  const patterns = source.type === 'mqtt' || source.type === 'file' ? source.topic : undefined;
-  return !patterns || topicMatcher(patterns)(topic) !== undefined;
+  const patterns = topicFiltersOf(source);
+  return patterns.length === 0 || topicMatcher(patterns)(topic) !== undefined;
 }
 
 function recordEntry({ id, name }: TopologyNode, input: string, time: number, record: unknown): RetryEntry {

@@ -1,4 +1,5 @@
 import { usableCores } from '../../base/machine.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import { topologicalOrder } from '../../workflow/graph.js';
 import type { Plan } from '../../workflow/plan.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
@@ -43,8 +44,12 @@ export function measure(
     return { in: taken, out, cpuMs: cpuMs * speedUp, waitMs: waitMs * speedUp, recordBytes };
   };
   const measurements: Measurements = { at, sources: {}, services: {} };
-  for (const [name, { type }] of Object.entries(plan.spec.sources)) {
-    measurements.sources[name] = { ...totalsOf(name), arrived: arrived(plan.ids[name]), finite: type === 'file' };
+  for (const [name, source] of Object.entries(plan.spec.sources)) {
+    measurements.sources[name] = {
+      ...totalsOf(name),
+      arrived: arrived(plan.ids[name]),
+      finite: isFiniteSource(source),
+    };
   }
   for (const name of Object.keys(plan.spec.services)) {
     const id = plan.ids[name];

@@ -1,6 +1,7 @@
 import { formatPlace } from '../../base/errors.js';
 import type { Outbox } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { isFiniteSource, typeLabel } from '../../workflow/connectors.js';
 import { ancestors } from '../../workflow/graph.js';
 import type { Plan } from '../../workflow/plan.js';
 import { edgeText } from '../../workflow/plan-diff.js';
@@ -84,7 +85,8 @@ export class StatusBoard {
     const link = from.intake.status(id);
     const unseen = unseenFields(from.plan, from.progress.totals, name, link.activity === 'ended' && pending === 0);
     if (unseen.length > 0) counts.warnings = [...(counts.warnings ?? []), ...unseen];
-    return { name, type: from.plan.spec.sources[name].type, ...link, ...counts, pending };
+    const spec = from.plan.spec.sources[name];
+    return { name, type: typeLabel(spec), ...(isFiniteSource(spec) && { finite: true }), ...link, ...counts, pending };
   }
 
   private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {
@@ -114,7 +116,8 @@ export class StatusBoard {
 
   private sink(name: string, from: StatusSources): SinkStatus {
     const id = from.plan.ids[name];
-    const { type, from: edges } = from.plan.spec.sinks[name];
+    const spec = from.plan.spec.sinks[name];
+    const [type, edges] = [typeLabel(spec), spec.from];
     const outbox = from.outbox(id);
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;

@@ -184,6 +184,8 @@ export interface NodeCounts extends NodeFindings {
 export interface SourceStatus extends NodeCounts {
   name: string;
   type: string;
+  /** It has an end, as a file does. */
+  finite?: true;
   connected: boolean;
   activity: SourceActivity;
   problem?: string;

@@ -1,6 +1,7 @@
 /** The rule: time follows from the journal alone. It is worked out in journal order, and moves only at ticks. */
 
 import type { Tick } from '../../storage/entries.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode } from '../../workflow/topology.js';
 import { FIRST_LIVE_STATE, LiveClock } from './live-clock.js';
@@ -36,10 +37,9 @@ export class Clock {
     for (const [name, spec] of Object.entries(plan.spec.sources)) {
       const id = plan.ids[name];
       const known = before.sources[id];
-      const clock =
-        spec.type === 'file'
-          ? new FileClock(spec, { ...structuredClone(FIRST_SOURCE_STATE), ...known })
-          : new LiveClock(spec, { ...structuredClone(FIRST_LIVE_STATE), ...known });
+      const clock = isFiniteSource(spec)
+        ? new FileClock(spec, { ...structuredClone(FIRST_SOURCE_STATE), ...known })
+        : new LiveClock(spec, { ...structuredClone(FIRST_LIVE_STATE), ...known });
       this.sources.set(id, clock);
       this.state.sources[id] = clock.state;
     }

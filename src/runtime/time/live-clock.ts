@@ -4,11 +4,20 @@
  */
 
 import { LONGEST_TICK_GAP_MS, type Tick } from '../../storage/entries.js';
+import { DEFAULT_LATENESS_MS } from '../../workflow/connector-spec.js';
+import { isPosted, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { joined, NO_WATERMARK } from './node-time.js';
-import type { Stamp } from './senders.js';
-import { type Consensus, consensusOf, type Heard, mostAreAhead, stoppedTogether, withStamps } from './senders.js';
+import {
+  type Consensus,
+  consensusOf,
+  type Heard,
+  mostAreAhead,
+  type Stamp,
+  stoppedTogether,
+  withStamps,
+} from './senders.js';
 import { FIRST_SOURCE_STATE, SourceClock, type SourceState, TOLERANCE_MS } from './source-clock.js';
 
 /** How long the senders must agree that the gateway's clock is behind. */
@@ -55,7 +64,7 @@ export const FIRST_LIVE_STATE: LiveState = {
   witnessesFrom: 0,
 };
 
-export class LiveClock extends SourceClock<LiveState, Exclude<SourceSpec, { type: 'file' }>> {
+export class LiveClock extends SourceClock<LiveState, SourceSpec> {
   get leads(): boolean {
     return this.state.activity === 'active' || usesArrivalTime(this.spec);
   }
@@ -108,7 +117,7 @@ export class LiveClock extends SourceClock<LiveState, Exclude<SourceSpec, { type
     if (state.senders.length < 2) return;
     const away = at - state.heardAt > TOLERANCE_MS ? at - state.heardAt : 0;
     const horizon = Math.min(away, spec.idleTimeout, LONGEST_HORIZON_WAIT_MS);
-    const direct = spec.type === 'http' || (spec.type === 'mqtt' && !spec.url);
+    const direct = isPosted(spec) || usesEmbeddedBroker('sources', spec);
     const afterLoss = Math.min(this.patience, Math.max(2 * away, direct ? RETURN_MS : 0));
     const watermark = at + (state.interrupted === 'lost' ? afterLoss : horizon);
     const before = state.wait ?? { horizon: 0, watermark: 0, records: 0 };
@@ -135,7 +144,7 @@ export class LiveClock extends SourceClock<LiveState, Exclude<SourceSpec, { type
     state.newest = Math.min(state.newest, wall);
     state.outages = joined(state.outages.map(([from, to]) => [from, Math.min(to, wall)]));
     if (state.watermark - wall <= LONGEST_STANDSTILL_MS) return false;
-    state.watermark = wall - this.spec.lateness - 1;
+    state.watermark = wall - (this.spec.lateness ?? DEFAULT_LATENESS_MS) - 1;
     return true;
   }
 
@@ -184,7 +193,7 @@ export class LiveClock extends SourceClock<LiveState, Exclude<SourceSpec, { type
     state.present = wall + (behind ? Math.max(0, offset) : 0) + TOLERANCE_MS;
     if (usesArrivalTime(spec)) state.watermark = state.horizon = wall - 1;
     else if (newest > NO_WATERMARK) {
-      const lag = spec.lateness + 1;
+      const lag = (spec.lateness ?? DEFAULT_LATENESS_MS) + 1;
       const doubted = behind && state.senders.length < QUORUM;
       const earned = doubted ? Math.max(Math.min(newest, wall), newest - LONGEST_DOUBT_MS) : newest;
       if (!wait) state.watermark = Math.max(state.watermark, earned - lag);

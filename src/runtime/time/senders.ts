@@ -1,6 +1,7 @@
 /** What the clock is told of an epoch's records. It is a sample, chosen so that where epochs are cut changes nothing. */
 
 import { hash32 } from '../../base/key-groups.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { Batch } from '../engine/batch.js';
 import { NO_WATERMARK } from './node-time.js';
@@ -32,8 +33,8 @@ export type EpochTimes = Record<number, EventTimes>;
 export const earlyId = (seq: number, time: number): string => `${seq}@${time}`;
 
 /** How many of the records before a tick the clock goes by. A file's block is judged whole. */
-export function sampleSize({ type }: SourceSpec): number {
-  return type === 'file' ? 1024 : 128;
+export function sampleSize(source: SourceSpec): number {
+  return isFiniteSource(source) ? 1024 : 128;
 }
 
 export function sampleTimes(batch: Batch, spec: SourceSpec, early: EarlyRecord[]): EventTimes {

@@ -1,6 +1,6 @@
 /** What the clocks of a file and of a live source share: their state, and the judging of early records. */
 import type { SourceActivity, Tick } from '../../storage/entries.js';
-import { DEFAULT_LATENESS_MS, type FileSourceSpec } from '../../workflow/source-spec.js';
+import { DEFAULT_LATENESS_MS } from '../../workflow/connector-spec.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { END_OF_TIME, NO_WATERMARK, type Span } from './node-time.js';
 import { type EventTimes, earlyId, lastOfEach, type Stamp, sampleSize } from './senders.js';
@@ -113,7 +113,7 @@ export interface FileState extends SourceState {
   lastRows?: Stamp[];
 }
 
-export class FileClock extends SourceClock<FileState, FileSourceSpec> {
+export class FileClock extends SourceClock<FileState, SourceSpec> {
   get leads(): boolean {
     return this.state.activity !== 'ended';
   }

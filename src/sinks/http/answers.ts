@@ -1,8 +1,9 @@
 /** What a server's answer means, in words that hold no secret. */
 import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
+import { backoffDelay } from '../../base/backoff.js';
 import { hider, redact } from '../../base/redaction.js';
-import type { HttpSinkSpec } from '../../workflow/spec.js';
+import type { HttpSinkSpec } from './settings.js';
 
 export interface Answer {
   status: number;
@@ -46,13 +47,12 @@ export function excerpt(text: string, spec: HttpSinkSpec): string {
   return redact(hidden).slice(0, EXCERPT_LENGTH).replace(/\s+/g, ' ').trim();
 }
 
-const FIRST_BACKOFF_MS = 200;
-const MAX_BACKOFF_MS = 30_000;
+const RETRY = { firstMs: 200, longestMs: 30_000 };
 const MAX_RETRY_AFTER_MS = 3_600_000;
 
 /** The wait after this many failures in a row. Jitter keeps sinks that failed together from returning together. */
 export function retryDelay(failures: number, headers: IncomingHttpHeaders = {}, random = Math.random()): number {
-  const backoff = Math.min(MAX_BACKOFF_MS, FIRST_BACKOFF_MS * 2 ** (failures - 1));
+  const backoff = backoffDelay(RETRY, failures);
   const jitter = (backoff / 2) * random;
   return Math.max(backoff / 2, Math.min(MAX_RETRY_AFTER_MS, retryAfter(headers))) + jitter;
 }

@@ -3,8 +3,8 @@ import { Agent, type ClientRequest, request } from 'node:http';
 import { getProxyForUrl } from 'proxy-from-env';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
-import type { HttpSinkSpec } from '../../workflow/spec.js';
 import { type Answer, describeStatus } from './answers.js';
+import type { HttpSinkSpec } from './settings.js';
 
 export interface Content {
   headers: Record<string, string>;
@@ -87,7 +87,6 @@ function wasStale(outgoing: ClientRequest, { code }: NodeJS.ErrnoException): boo
 }
 
 /** The proxy that `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` name for an address. Its credentials are secrets. */
-
 export function proxyFor(url: URL): URL | undefined {
   const found = getProxyForUrl(url.href);
   if (!found) return undefined;
@@ -112,7 +111,7 @@ export function proxyFor(url: URL): URL | undefined {
 }
 
 /** `timeout` and `signal` end a connection on which the proxy has not answered. */
-export async function proxyAgent(url: URL, proxy: URL, timeout: number, signal: AbortSignal): Promise<Agent> {
+async function proxyAgent(url: URL, proxy: URL, timeout: number, signal: AbortSignal): Promise<Agent> {
   const options = { keepAlive: true, timeout, signal };
   const agent =
     url.protocol === 'https:'

@@ -1,21 +1,37 @@
 /**
- * Sends one request at a time, so records arrive in order. It retries by itself, because starting a write again would
- * forget how far the search for a refused record had got, and under a rate limit might never find it.
+ * The HTTP sink. It sends one request at a time, so records arrive in order. It retries by itself, because starting a
+ * write again would forget how far the search for a refused record had got, and under a rate limit might never find it.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import type { Receipt, Sink } from '../../connector/connector.js';
+import type { Receipt } from '../../connector/connector.js';
+import { type BytesWriter, defineSink } from '../../connector/define.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import type { HttpSinkSpec } from '../../workflow/spec.js';
 import { type Answer, describeStatus, excerpt, faultsContent, retryDelay } from './answers.js';
 import { type Content, HttpClient, NoAnswer } from './client.js';
+import { type HttpSinkSpec, httpSinkSettings } from './settings.js';
+
+export const httpSink = defineSink({
+  description: 'Sends records to a URL as JSON, in batches.',
+  settings: httpSinkSettings,
+  docs: {
+    url: 'Where records are sent.',
+    method: 'Of each request.',
+    headers: 'Sent with each request.',
+    body: 'How a request holds its records.',
+    batchSize: 'The most records in a request.',
+    envelope: 'Wraps each record, with its id.',
+    timeout: 'How long a request may take.',
+  },
+  open: (spec) => new HttpSink(spec),
+});
 
 /** A batch that times out, or is too large for the moment, this many times is halved. */
 const TRIES_AT_ONE_SIZE = 2;
 
 const succeeded = ({ status }: Answer): boolean => status >= 200 && status < 300;
 
-export class HttpSink implements Sink {
+class HttpSink implements BytesWriter {
   private readonly closing = new AbortController();
   private client: HttpClient | undefined;
   /** Below `batchSize` while the link or the server is too slow for that many. */
@@ -25,12 +41,12 @@ export class HttpSink implements Sink {
     this.batchSize = spec.batchSize;
   }
 
-  async open(): Promise<undefined> {
+  async start(): Promise<undefined> {
     this.client = await HttpClient.create(this.spec, this.closing.signal);
     return undefined;
   }
 
-  async write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
+  async writeBytes(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
     const { client, spec } = this;
     if (!client) throw new ContraflowError('SINK_FAILED', 'The sink is not open.');
     const halves: OutputRecord[][] = [];
@@ -83,15 +99,13 @@ export class HttpSink implements Sink {
   }
 }
 
-/** How records become a request. */
-
 /** Half of the 8 KiB of headers that common servers allow. */
 const MAX_IDS_BYTES = 4096;
 
 const headerId = ({ id }: OutputRecord): string => id.replace(/[^!-~]+|[,%]/g, encodeURIComponent);
 
 /** The records from `from` on that go in one request: at least one. */
-export function nextBatch(records: OutputRecord[], from: number, most: number, spec: HttpSinkSpec): OutputRecord[] {
+function nextBatch(records: OutputRecord[], from: number, most: number, spec: HttpSinkSpec): OutputRecord[] {
   const batch = records.slice(from, from + (spec.body === 'record' ? 1 : most));
   if (spec.envelope) return batch;
   let bytes = 0;
@@ -101,7 +115,7 @@ export function nextBatch(records: OutputRecord[], from: number, most: number, s
   });
 }
 
-export function contentOf(batch: OutputRecord[], { body, envelope }: HttpSinkSpec): Content {
+function contentOf(batch: OutputRecord[], { body, envelope }: HttpSinkSpec): Content {
   const items = batch.map(({ id, payload }) =>
     envelope ? `{"id":${JSON.stringify(id)},"record":${payload}}` : payload.toString(),
   );

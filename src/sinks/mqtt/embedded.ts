@@ -1,12 +1,13 @@
+/** The MQTT sink on the embedded broker. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../../base/errors.js';
-import type { ConnectorContext, Receipt, Sink } from '../../connector/connector.js';
-import type { EmbeddedBroker } from '../../mqtt/broker/broker.js';
-import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker/broker.js';
+import type { ConnectorContext, Receipt } from '../../connector/connector.js';
+import type { BytesWriter } from '../../connector/define.js';
+import { type BrokerLease, type EmbeddedBroker, leaseEmbeddedBroker } from '../../mqtt/broker/broker.js';
 import { type Append, InboundQueue } from '../../mqtt/broker/inbound.js';
 import type { Publication } from '../../mqtt/broker/session.js';
+import type { MqttSinkSpec } from '../../mqtt/settings.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import type { MqttSinkSpec } from '../../workflow/spec.js';
 
 const WINDOW = 1024;
 const RETRY_MS = 250;
@@ -15,7 +16,7 @@ const RETRY_MS = 250;
  * Publishes into the embedded broker: to the journals of its sources, then to its clients. It retries by itself,
  * because a rejected write closes the sink, and closing the broker's last user would drop every subscriber.
  */
-export class EmbeddedSink implements Sink {
+export class EmbeddedSink implements BytesWriter {
   private lease: BrokerLease | undefined;
   private closed = false;
   private interrupt: (() => void) | undefined;
@@ -25,13 +26,13 @@ export class EmbeddedSink implements Sink {
     private readonly context: ConnectorContext,
   ) {}
 
-  async open(): Promise<undefined> {
+  async start(): Promise<undefined> {
     this.lease = leaseEmbeddedBroker(this.context);
     await this.lease.ready;
     return undefined;
   }
 
-  write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
+  writeBytes(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
     return new Promise((resolve, reject) => {
       this.interrupt = () => reject(new ContraflowError('SINK_FAILED', 'The sink was closed.'));
       if (!this.lease || this.closed) this.interrupt();

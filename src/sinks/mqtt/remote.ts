@@ -1,19 +1,19 @@
+/** The MQTT sink at an outside broker. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Backoff } from '../../base/backoff.js';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import type { ConnectorContext, Receipt, Sink } from '../../connector/connector.js';
+import type { ConnectorContext, Receipt } from '../../connector/connector.js';
+import type { BytesWriter } from '../../connector/define.js';
 import { type Connection, dial, resolveEndpoint, stableClientId } from '../../mqtt/connection.js';
 import { PublishWindow } from '../../mqtt/publisher.js';
-import type { Refusal } from '../../mqtt/publishing-wire.js';
-import { PublishingWire } from '../../mqtt/publishing-wire.js';
+import { PublishingWire, type Refusal } from '../../mqtt/publishing-wire.js';
+import type { MqttSinkSpec } from '../../mqtt/settings.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import type { MqttSinkSpec } from '../../workflow/spec.js';
-import { EmbeddedSink } from './embedded.js';
 
 const FIRST_LIMIT = 32;
 /** After a refusal that will pass, records go one at a time for this long, so that none overtakes another. */
 const SINGLY_MS = 5000;
-const FIRST_PAUSE_MS = 50;
-const LONGEST_PAUSE_MS = 1000;
+const PAUSES = { firstMs: 50, longestMs: 1000 };
 /** Shorter pauses are ordinary pacing by a quota, and no problem. */
 const REPORTED_PAUSE_MS = 800;
 /** Mosquitto hangs up after each refusal. Past this many in a row, the pause before a new connection grows. */
@@ -34,15 +34,11 @@ interface Write {
   failures: number;
 }
 
-export function createMqttSink(spec: MqttSinkSpec, context: ConnectorContext): Sink {
-  return spec.url === undefined ? new EmbeddedSink(spec, context) : new RemoteSink(spec, context);
-}
-
 /**
  * Uses a clean session: the outbox, not the client, remembers what is still to be sent. When the broker hangs up it
  * connects again by itself and sends the first unanswered record alone, which shows whether that was the cause.
  */
-class RemoteSink implements Sink {
+export class RemoteSink implements BytesWriter {
   private readonly closing = new AbortController();
   private connection: Connection<PublishingWire> | undefined;
   private window: PublishWindow | undefined;
@@ -51,7 +47,7 @@ class RemoteSink implements Sink {
   /** How far it may send past the first unsettled record. It falls to one at a failure, and each success adds one. */
   private limit = FIRST_LIMIT;
   private singlyUntil = 0;
-  private pauseMs = 0;
+  private readonly backoff = new Backoff(PAUSES);
   private refusedInARow = 0;
   /** Each doubles the wait for the next acknowledgement, as a broker may be holding them back until it has room. */
   private timeouts = 0;
@@ -61,7 +57,7 @@ class RemoteSink implements Sink {
     private readonly context: ConnectorContext,
   ) {}
 
-  async open(): Promise<undefined> {
+  async start(): Promise<undefined> {
     const { qos } = await this.connect();
     const { spec, broker } = this;
     const { log } = this.context;
@@ -70,7 +66,7 @@ class RemoteSink implements Sink {
     return undefined;
   }
 
-  async write(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
+  async writeBytes(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
     const write: Write = { records, receipt, states: new Uint8Array(records.length + 1), settled: 0, failures: 0 };
     while (write.settled < records.length && !receipt.halted) {
       const window = this.window?.loss ? await this.reconnect() : this.window;
@@ -132,7 +128,7 @@ class RemoteSink implements Sink {
           else if (answer.fault !== 'message') refusal ??= answer;
           else {
             this.reject(write, index, answer);
-            if (this.refusedInARow < QUICK_REFUSALS) this.pauseMs = 0;
+            if (this.refusedInARow < QUICK_REFUSALS) this.backoff.reset();
           }
         });
       }
@@ -152,24 +148,25 @@ class RemoteSink implements Sink {
     this.limit = 1;
     if (!lost) this.singlyUntil = performance.now() + SINGLY_MS;
     if (lost && this.window?.timedOut) this.timeouts++;
-    this.pauseMs = Math.min(LONGEST_PAUSE_MS, Math.max(FIRST_PAUSE_MS, 2 * this.pauseMs));
+    const pauseMs = this.backoff.next();
     if (alone && (fault === 'message' || (fault === 'unknown' && ++write.failures === TRIES))) {
       this.reject(write, settled, refusal);
       await this.settle(write);
     } else {
       // A hang-up after a refusal must not hide that refusal.
-      if (lost ? fault === 'unknown' && this.refusedInARow === 0 : this.pauseMs >= REPORTED_PAUSE_MS)
+      if (lost ? fault === 'unknown' && this.refusedInARow === 0 : pauseMs >= REPORTED_PAUSE_MS)
         receipt.waiting(problem);
       // What the broker retains must be the newest, so records that got ahead are sent again.
       for (let at = settled; this.retain && at < records.length; at++)
         if (states[at] === ACCEPTED) states[at] = WAITING;
     }
-    await sleep(this.pauseMs, undefined, { signal: this.closing.signal }).catch(() => {});
+    await sleep(pauseMs, undefined, { signal: this.closing.signal }).catch(() => {});
   }
 
   private accept({ states }: Write, index: number): void {
     states[index] = ACCEPTED;
-    this.pauseMs = this.timeouts = this.refusedInARow = 0;
+    this.backoff.reset();
+    this.timeouts = this.refusedInARow = 0;
     if (this.limit > 1 || performance.now() > this.singlyUntil) this.limit++;
   }
 

@@ -7,7 +7,7 @@ import { Thread } from '../../base/threads.js';
 import type { Block } from '../../connector/connector.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryCursor, EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
-import type { FileSourceSpec } from '../../workflow/source-spec.js';
+import type { FileSourceSpec } from '../../workflow/connector-spec.js';
 import type { ReadLog } from './blocks.js';
 import { packMessage, unpackMessage } from './merge-sort.js';
 import { isInLocalTime, needsOrder, OrderedReader, type ReadRequest } from './ordered-reader.js';

@@ -1,13 +1,14 @@
-/** Exactly once: offsets are journalled with the messages, and Kafka is told nothing. */
+/** Reads a Kafka source's topics into the journal. Offsets are journalled with the messages, and Kafka is told nothing. */
 import { messageOf } from '../../base/errors.js';
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
 import { Condition } from '../../base/waiting.js';
-import type { ConnectorContext, Inlet, LiveSource } from '../../connector/connector.js';
+import type { ConnectorContext, Inlet } from '../../connector/connector.js';
+import type { Listener } from '../../connector/define.js';
 import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
 import { connectionOf, consumerSession, missingTopic, type Session } from '../../kafka/session.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
-import type { KafkaSourceSpec } from '../../workflow/spec.js';
+import type { CommonSourceSpec, KafkaConnectionSpec } from '../../workflow/connector-spec.js';
 import { Merger, nameOf, sizeOf } from './merger.js';
 
 const BATCH = 2000;
@@ -26,8 +27,16 @@ const NEEDED = {
   'enable.partition.eof': true,
 };
 
-export class KafkaSource implements LiveSource {
-  readonly kind = 'live';
+/** With no `brokers`, it is on the cluster's Kafka. */
+export interface KafkaSourceSpec extends CommonSourceSpec, Partial<KafkaConnectionSpec> {
+  topic: string[];
+  /** Where it begins in a topic that it has never read. */
+  start: 'earliest' | 'latest';
+  /** The field that is given the message's key. */
+  key?: string;
+}
+
+export class KafkaReader implements Listener {
   private readonly session: Session<Consumer>;
   private readonly changed = new Condition();
   private readonly merger: Merger;
@@ -60,7 +69,7 @@ export class KafkaSource implements LiveSource {
     void this.review();
   }
 
-  async stop(): Promise<void> {
+  async close(): Promise<void> {
     this.stopped = true;
     this.changed.notify();
     await this.reading;
@@ -158,9 +167,8 @@ export class KafkaSource implements LiveSource {
   }
 }
 
-/** Where a Kafka source is in each partition, and what each message becomes in the journal. */
-
-export class Offsets {
+/** Where the source is in each partition. */
+class Offsets {
   /** By topic and partition, the next offset to read. A topic that was found missing has no partitions. */
   private readonly topics: Map<string, Record<number, number>>;
 
@@ -191,7 +199,7 @@ export class Offsets {
 }
 
 /** The key takes the place of an MQTT topic, which is where bridges put that, and where profiles look. */
-export function rawMessage(message: KafkaMessage): RawMessage {
+function rawMessage(message: KafkaMessage): RawMessage {
   const { key, value, offset } = message;
   if (!value) return { topic: key ?? '', payload: '', tombstone: true };
   const traceparent = sampling.open
@@ -203,7 +211,7 @@ export function rawMessage(message: KafkaMessage): RawMessage {
 }
 
 /** Gives each partition of the topic an offset, and lists them. `fixed` is called in the same run as any change. */
-export async function findPartitions(
+async function findPartitions(
   session: Session<Consumer>,
   topic: string,
   start: KafkaSourceSpec['start'],

@@ -1,20 +1,20 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { Backoff } from '../../base/backoff.js';
 import { messageOf } from '../../base/errors.js';
 import { MAX_REMEMBERED_PACKETS } from '../../base/limits.js';
-import type { ConnectorContext, Inlet, LiveSource } from '../../connector/connector.js';
+import type { ConnectorContext, Inlet } from '../../connector/connector.js';
+import type { Listener } from '../../connector/define.js';
 import { type Connection, dial, type Endpoint, resolveEndpoint, stableClientId } from '../../mqtt/connection.js';
+import type { MqttSourceSpec } from '../../mqtt/settings.js';
 import { briefly } from '../../mqtt/wire.js';
-import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { JournallingWire, type Session } from './journalling-wire.js';
 import { Subscriptions } from './subscriptions.js';
 
-const FIRST_RETRY_MS = 200;
-const LAST_RETRY_MS = 10_000;
+const RECONNECT = { firstMs: 400, longestMs: 10_000, jitter: 0.5 };
+/** A connection that lasted is followed by a quicker try. */
+const AFTER_LASTING = { ...RECONNECT, firstMs: 200 };
 const SHORTEST_PROBE_MS = 250;
 
-/** Subscribes at an outside broker, and connects again for as long as it runs. */
-export class RemoteSource implements LiveSource {
-  readonly kind = 'live';
+export class RemoteSource implements Listener {
   private readonly stopping = new AbortController();
   private running: Promise<void> | undefined;
   private connection: Connection<JournallingWire> | undefined;
@@ -39,7 +39,7 @@ export class RemoteSource implements LiveSource {
     this.running = this.stayConnected(endpoint, inlet);
   }
 
-  async stop(): Promise<void> {
+  async close(): Promise<void> {
     this.stopping.abort();
     await this.hangUp();
     await briefly(Promise.resolve(this.running));
@@ -47,7 +47,7 @@ export class RemoteSource implements LiveSource {
 
   private async stayConnected(endpoint: Endpoint, inlet: Inlet): Promise<void> {
     const { signal } = this.stopping;
-    let delay = FIRST_RETRY_MS;
+    let backoff = new Backoff(RECONNECT);
     while (!signal.aborted) {
       const began = Date.now();
       const problem = await this.serve(endpoint, inlet).catch(messageOf);
@@ -55,8 +55,8 @@ export class RemoteSource implements LiveSource {
       inlet.connected(false, problem);
       await this.hangUp();
       // Only a connection that lasted resets the delay: two clients with one id throw each other out at once.
-      delay = Date.now() - began > LAST_RETRY_MS ? FIRST_RETRY_MS : Math.min(delay * 2, LAST_RETRY_MS);
-      await sleep(delay * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
+      if (Date.now() - began > RECONNECT.longestMs) backoff = new Backoff(AFTER_LASTING);
+      await backoff.wait(signal);
       // Or each new connection would add its share to a journal that is full.
       if (!signal.aborted) await this.connection?.wire.settled;
     }

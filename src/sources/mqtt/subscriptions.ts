@@ -1,14 +1,14 @@
 /**
- * The rule: the session at the broker holds the source's filters and no others. MQTT cannot list a session's filters,
- * so the source keeps a note of them, and writes it before it asks for a change.
+ * Keeps the session at the broker subscribed to the source's filters and no others. MQTT cannot list a session's
+ * filters, so the source keeps a note of them, and writes it before it asks for a change.
  */
 import { createHash } from 'node:crypto';
 import { finished } from 'node:stream/promises';
 import { messageOf } from '../../base/errors.js';
 import type { Inlet } from '../../connector/connector.js';
 import type { Connection } from '../../mqtt/connection.js';
+import type { MqttSourceSpec } from '../../mqtt/settings.js';
 import type { Logger } from '../../telemetry/logger.js';
-import type { MqttSourceSpec } from '../../workflow/spec.js';
 import { disjointFilters, filtersOverlap, toMqttFilter, topicMatcher } from '../../workflow/topics.js';
 import type { JournallingWire } from './journalling-wire.js';
 

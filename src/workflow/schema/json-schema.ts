@@ -1,8 +1,9 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 
 import * as z from 'zod';
+import { type BuiltInConnector, builtInConnectors } from '../connectors.js';
 import { type Form, formOf } from './values.js';
-import { workflow } from './workflow.js';
+import { workflowSchema } from './workflow.js';
 
 export type JsonSchema = Record<string, unknown>;
 type Part = z.core.$ZodType;
@@ -12,7 +13,7 @@ export function workflowJsonSchema(): JsonSchema {
     // The newest draft that every editor reads.
     $schema: 'http://json-schema.org/draft-07/schema#',
     title: 'Contraflow workflow',
-    ...jsonSchemaOf(workflow),
+    ...jsonSchemaOf(workflowSchema()),
     patternProperties: { '^(x-|\\$schema$)': { description: 'Ignored. An x- key is a place for YAML anchors.' } },
   };
 }
@@ -78,7 +79,7 @@ function ofForm(form: Form, path: string[]): JsonSchema {
         additionalProperties: form.others ? orEmpty(jsonSchemaOf(form.others, [...path, '*'])) : false,
       };
     case 'byType':
-      return ofTypes(form.schemas, path);
+      return ofTypes(form, path);
   }
 }
 
@@ -98,18 +99,34 @@ function ofMapping(shape: z.ZodRawShape, path: string[]): JsonSchema {
   return { type: 'object', properties: Object.fromEntries(properties), required };
 }
 
-function ofTypes(schemas: Record<string, Part>, path: string[]): JsonSchema {
-  const type = ofForm({ kind: 'choice', choices: Object.keys(schemas) }, path);
-  return {
-    type: 'object',
-    required: ['type'],
-    properties: { type: { ...type, description: meaningOf([...path, 'type']) } },
-    allOf: Object.entries(schemas).map(([name, schema]) => ({
-      if: { required: ['type'], properties: { type: { type: 'string', pattern: `^${anyCase([name])}$` } } },
-      // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
-      then: jsonSchemaOf(schema, [...path, name]),
-    })),
-  };
+function ofTypes({ schemas, other }: Extract<Form, { kind: 'byType' }>, path: string[]): JsonSchema {
+  const names = Object.keys(schemas);
+  const type = ofForm({ kind: 'choice', choices: names }, path);
+  const branch = (isType: JsonSchema, schema: JsonSchema): JsonSchema => ({
+    if: { required: ['type'], properties: { type: { type: 'string', ...isType } } },
+    // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
+    then: schema,
+  });
+  const allOf = names.map((name) => {
+    const { description } = connectorAt([...path, name]) ?? {};
+    return branch(
+      { pattern: `^${anyCase([name])}$` },
+      { description, ...jsonSchemaOf(schemas[name], [...path, name]) },
+    );
+  });
+  if (other) {
+    const isOther = { type: 'string', pattern: other.pattern.source };
+    (type.anyOf as JsonSchema[]).push(isOther);
+    allOf.push(branch(isOther, jsonSchemaOf(other.schema, path)));
+  }
+  const description = meaningOf([...path, 'type']);
+  return { type: 'object', required: ['type'], properties: { type: { ...type, description } }, allOf };
+}
+
+function connectorAt([section, type]: string[]): BuiltInConnector | undefined {
+  if (section !== 'sources' && section !== 'sinks') return undefined;
+  const connectors = builtInConnectors()[section];
+  return Object.hasOwn(connectors, type) ? connectors[type] : undefined;
 }
 
 /** A key that is left empty counts as left out. */
@@ -141,15 +158,11 @@ const MEANINGS: Record<string, string> = {
   services: 'What processes them, by name.',
   sinks: 'Where records go, by name.',
   type: 'Decides which other keys apply.',
+  'sources.type': 'A built-in source, or your own by its path or package. It decides which other keys apply.',
+  'sinks.type': 'A built-in sink, or your own by its path or package. It decides which other keys apply.',
   site: 'Keeps it on one of the sites under scheduling.',
   format: 'How payloads are encoded.',
-  path: "The file, from the workflow's folder.",
 
-  'sources.mqtt.topic': 'Filters. A {name} level matches like + and becomes a field.',
-  'sources.file.topic': 'Which lines of a capture are read.',
-  'sources.kafka.topic': 'The topics to read.',
-  'sources.kafka.key': "The field that is given the message's key.",
-  'sources.kafka.start': 'Where it begins in a topic that it has never read.',
   proto: 'The schema of protobuf payloads.',
   message: 'The type of protobuf payloads.',
   protoDefaults: 'Whether an absent protobuf field gets its default value.',
@@ -175,24 +188,11 @@ const MEANINGS: Record<string, string> = {
   idleTimeout: 'Once a source has been silent for this long, its windows close.',
   dedupe: 'The fields that identify a record which its sender publishes twice.',
   dedupeFor: 'How long dedupe remembers.',
-  header: 'Whether a CSV row names the columns. Left out: detected.',
-  delimiter: 'What parts CSV cells. Left out: detected.',
 
-  url: 'The broker. Left out: the embedded one.',
-  username: 'For the broker.',
-  password: 'For the broker; best read from an environment variable.',
-  clientId: 'Left out: a stable id.',
-  version: 'Of MQTT. Left out: 5, else 3.1.1.',
-  qos: 'At 0, messages can be lost on the way.',
-  keepalive: 'How often a quiet connection is checked.',
-  sessionExpiry: 'How long the broker keeps the session; 0 is a clean session.',
   tls: 'Certificates for an encrypted connection.',
-  ca: 'The authority to trust.',
   cert: 'The certificate to present.',
   'tls.key': "The certificate's private key.",
-  servername: "The name that the broker's certificate must have.",
-  rejectUnauthorized: "False accepts any broker's certificate.",
-  brokers: "Kafka's brokers. On a source or sink, left out: the cluster's.",
+  brokers: "Kafka's brokers.",
   settings: "librdkafka's settings, such as those for TLS and SASL.",
 
   from: 'The sources and services that it reads.',
@@ -207,18 +207,6 @@ const MEANINGS: Record<string, string> = {
   min: 'The fewest replicas.',
   max: 'The most replicas.',
   maxKeys: 'How many keys may hold state.',
-
-  'sinks.mqtt.topic': 'Each {field} is filled from the record.',
-  'sinks.kafka.topic': 'The topic to write, which must exist.',
-  'sinks.kafka.key': "The field whose value is the message's key.",
-  retain: 'Publishes retained messages.',
-  'http.url': 'Where records are sent.',
-  method: 'Of each request.',
-  headers: 'Sent with each request.',
-  body: 'How a request holds its records.',
-  batchSize: 'The most records in a request.',
-  envelope: 'Wraps each record, with its id.',
-  'http.timeout': 'How long a request may take.',
 
   scheduling: 'Who sizes the pools, to what objective, and where.',
   scheduler: 'What sizes the pools.',
@@ -257,8 +245,10 @@ const BY_LENGTH = Object.keys(MEANINGS)
   .map((name) => name.split('.'))
   .sort((a, b) => b.length - a.length);
 
-/** The longest name that fits the end of `path` wins. A `*` fits any key. */
+/** A connector's own docs come first. Then the longest name that fits the end of `path` wins. A `*` fits any key. */
 function meaningOf(path: string[]): string {
+  const own = connectorAt(path)?.docs?.[path.slice(2).join('.')];
+  if (own) return own;
   const name = BY_LENGTH.find((keys) => keys.every((key, at) => key === '*' || key === path.at(at - keys.length)));
   if (!name) throw new Error(`The key ${path.join('.')} has no entry in MEANINGS`);
   return MEANINGS[name.join('.')];

@@ -22,7 +22,7 @@ export type Form =
   | { kind: 'list'; item: Part; mayBeEmpty?: boolean }
   | { kind: 'named'; item: Part }
   | { kind: 'mapping'; shape: z.ZodRawShape; others?: Part }
-  | { kind: 'byType'; schemas: Record<string, Part> };
+  | { kind: 'byType'; schemas: Record<string, Part>; other?: { pattern: RegExp; schema: Part } };
 
 const forms = new WeakMap<Part, Form>();
 
@@ -199,16 +199,21 @@ export function mapping<Shape extends z.ZodRawShape>(
   return withForm(schema, { kind: 'mapping', shape, others });
 }
 
-/** A map whose `type` decides its other keys. */
-export function byType<T>(schemas: Record<string, Schema<T>>): Schema<T> {
+/** A map whose `type` decides its other keys. `other` takes each further type that fits its pattern. */
+export function byType<T>(
+  schemas: Record<string, Schema<T>>,
+  other?: { pattern: RegExp; schema: Schema<T> },
+): Schema<T> {
   const types = Object.keys(schemas);
   const unknownType = z.object({ type: oneOf(types) }) as unknown as Schema<never>;
   const schema = picked((input) => {
     if (!isRecord(input)) return wrong(`a map with a type (${types.join(', ')})`);
-    const type = String(input.type).toLowerCase();
-    return typeof input.type === 'string' && types.includes(type) ? schemas[type] : unknownType;
+    if (typeof input.type !== 'string') return unknownType;
+    const type = input.type.toLowerCase();
+    if (types.includes(type)) return schemas[type];
+    return other?.pattern.test(type) ? other.schema : unknownType;
   });
-  return withForm(schema, { kind: 'byType', schemas });
+  return withForm(schema, { kind: 'byType', schemas, other });
 }
 
 /** `whole` names what the file is, for a fault of all of it. */

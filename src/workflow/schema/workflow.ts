@@ -6,15 +6,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import { BYTES_IN } from '../../base/quantities.js';
+import { builtInConnectors, DERIVED_KEYS, type Registry } from '../connectors.js';
 import { isRecord } from '../field-reader.js';
 import type { Path } from '../graph.js';
 import type { Budget, StorageSpec, WorkflowSpec } from '../spec.js';
 import { broker } from './broker.js';
+import { sinkSchema, sourceSchema } from './connectors.js';
 import { cluster } from './kafka.js';
 import { scheduling } from './scheduling.js';
 import { edge, edges, service } from './services.js';
-import { sink } from './sinks.js';
-import { source } from './sources.js';
 import { choose, type Form, formOf, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
 
 const SMALLEST = 64_000;
@@ -56,30 +56,44 @@ const nodes = (kind: string): string => `a map with a name for each ${kind}, and
 /** Both names default to the file's. */
 type Written = Omit<WorkflowSpec, 'name' | 'cluster'> & { name?: string; cluster?: z.output<typeof cluster> };
 
-export const workflow: Schema<Written> = mapping(
-  {
-    name: name.optional(),
-    broker: broker.prefault({}),
-    storage: storage.prefault({}),
-    scheduling: scheduling.optional(),
-    cluster: cluster.optional(),
-    sources: named(source, nodes('source')),
-    services: named(service, nodes('service')).prefault({}),
-    sinks: named(sink, nodes('sink')).prefault({}),
-  },
-  ({ sources }, refuse) => {
-    if (isRecord(sources) && Object.keys(sources).length === 0) refuse('is empty', 'Add a source.', ['sources']);
-  },
-);
+let built: { registry: Registry; schema: Schema<Written> } | undefined;
+
+/** It depends on the connectors that are registered. */
+export function workflowSchema(): Schema<Written> {
+  const registry = builtInConnectors();
+  if (built?.registry !== registry) built = { registry, schema: schemaWith(registry) };
+  return built.schema;
+}
+
+function schemaWith(registry: Registry): Schema<Written> {
+  return mapping(
+    {
+      name: name.optional(),
+      broker: broker.prefault({}),
+      storage: storage.prefault({}),
+      scheduling: scheduling.optional(),
+      cluster: cluster.optional(),
+      sources: named(sourceSchema(registry), nodes('source')),
+      services: named(service, nodes('service')).prefault({}),
+      sinks: named(sinkSchema(registry), nodes('sink')).prefault({}),
+    },
+    ({ sources }, refuse) => {
+      if (isRecord(sources) && Object.keys(sources).length === 0) refuse('is empty', 'Add a source.', ['sources']);
+    },
+  );
+}
 
 type Part = z.core.$ZodType | undefined;
 
-/** By section, the keys that loading a workflow adds. */
-const DERIVED: Record<string, string[] | undefined> = { sources: ['assemble', 'schema'], scheduling: ['bundle'] };
+/** Whether loading a workflow adds this key to the map at `path`. */
+function isDerived([section, ...rest]: Path, key: string): boolean {
+  if (section === 'scheduling') return rest.length === 0 && key === 'bundle';
+  return (section === 'sources' || section === 'sinks') && rest.length === 1 && DERIVED_KEYS[section].includes(key);
+}
 
 /** What does not fit the schema is passed on as it is, for the schema to refuse. */
 export function asWritten(spec: unknown): unknown {
-  return written(workflow, spec, []);
+  return written(workflowSchema(), spec, []);
 }
 
 export function writtenEdges(from: unknown): unknown {
@@ -100,10 +114,12 @@ function written(schema: Part, value: unknown, path: Path): unknown {
     return Array.isArray(value) ? value.map(item) : item(value);
   }
   if (!isRecord(value)) return value;
-  if (form.kind === 'byType') return written(own(form.schemas, String(value.type).toLowerCase()), value, path);
+  if (form.kind === 'byType') {
+    return written(own(form.schemas, String(value.type).toLowerCase()) ?? form.other?.schema, value, path);
+  }
   if (form.kind !== 'named' && form.kind !== 'mapping') return value;
   const entries = Object.entries(value).flatMap(([key, inner]) => {
-    if (inner === undefined || (form.kind === 'mapping' && !form.others && DERIVED[path[0]]?.includes(key))) return [];
+    if (inner === undefined || isDerived(path, key)) return [];
     const part = form.kind === 'named' ? form.item : (own(form.shape, key) ?? form.others);
     // Some rules refuse a key that is written, whatever its value.
     const isDefault = form.kind === 'mapping' && part && isDeepStrictEqual(z.safeParse(part, undefined).data, inner);

@@ -1,9 +1,32 @@
-/** No message here quotes the address or a header's value, since either may hold a secret. */
+/** The HTTP sink's settings. No message here quotes the address or a header's value, since either may hold a secret. */
 import * as z from 'zod';
-import { isRecord } from '../field-reader.js';
-import type { HttpSinkSpec } from '../spec.js';
-import { edges } from './services.js';
-import { choose, flag, integer, mapping, named, oneOf, positiveDuration, type Schema, scalar, site } from './values.js';
+import type { CommonSinkSpec } from '../../workflow/connector-spec.js';
+import { isRecord } from '../../workflow/field-reader.js';
+import { sinkKeys } from '../../workflow/schema/connectors.js';
+import {
+  choose,
+  flag,
+  integer,
+  mapping,
+  named,
+  oneOf,
+  positiveDuration,
+  type Schema,
+  scalar,
+} from '../../workflow/schema/values.js';
+
+export interface HttpSinkSpec extends CommonSinkSpec {
+  url: string;
+  method: 'POST' | 'PUT' | 'PATCH';
+  headers: Record<string, string>;
+  /** `record` sends one record a request. */
+  body: 'array' | 'ndjson' | 'record';
+  /** The most records in one request. */
+  batchSize: number;
+  /** Sends each record as `{ id, record }`, in place of listing the ids in a header. */
+  envelope: boolean;
+  timeout: number;
+}
 
 const URL_FORM = 'an address such as https://host/path';
 const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';
@@ -45,11 +68,9 @@ const headers = choose([headerMap], (input, refuse): Schema<Record<string, strin
 
 const timeout = positiveDuration('30s', '1h');
 
-export const httpSink: Schema<HttpSinkSpec> = mapping(
+export const httpSinkSettings: Schema<HttpSinkSpec> = mapping(
   {
-    type: oneOf(['http']),
-    from: edges,
-    site,
+    ...sinkKeys('http'),
     url,
     method: oneOf(['post', 'put', 'patch'])
       .transform((method) => method.toUpperCase() as HttpSinkSpec['method'])

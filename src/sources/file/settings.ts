@@ -1,10 +1,47 @@
-/** A file source's format: which its extension stands for, what it implies, and what cannot go with it. */
-import type { FieldMap, FileFormat, FileSourceSpec } from '../spec.js';
-import { mapsByIndex, vehicleRule } from './fields.js';
-import { PAYLOAD_FORMATS } from './mqtt.js';
-import type { Refuse } from './values.js';
+/** A file source's settings, and its format: which its extension stands for, what it implies, and what cannot go with it. */
 
-export const FILE_FORMATS = [...PAYLOAD_FORMATS, 'ndjson', 'csv', 'capture', 'gpx', 'nmea', 'protobuf'] as const;
+import {
+  PAYLOAD_FORMATS,
+  punctuationOf,
+  sourceKeys,
+  sourceRules,
+  topicFilters,
+} from '../../workflow/schema/connectors.js';
+import { mapsByIndex, vehicleRule } from '../../workflow/schema/fields.js';
+import {
+  duration,
+  flag,
+  mapping,
+  oneOf,
+  type Refuse,
+  type Schema,
+  scalar,
+  text,
+} from '../../workflow/schema/values.js';
+import type { FieldMap, FileFormat, FileSourceSpec } from '../../workflow/spec.js';
+
+const FILE_FORMATS = [...PAYLOAD_FORMATS, 'ndjson', 'csv', 'capture', 'gpx', 'nmea', 'protobuf'] as const;
+
+const delimiter = scalar('one character in quotes, such as ";", or the word tab', (written) =>
+  /^[\t !#-~]$/.test(punctuationOf(written)) ? punctuationOf(written) : undefined,
+);
+
+export const fileSourceSettings: Schema<FileSourceSpec> = mapping(
+  {
+    type: oneOf(['file']),
+    path: text('the path of a file, or a glob such as logs/*.csv'),
+    format: oneOf(FILE_FORMATS).optional(),
+    topic: topicFilters.optional(),
+    header: flag.optional(),
+    delimiter: delimiter.optional(),
+    ...sourceKeys,
+    lateness: duration().optional(),
+  },
+  (given, refuse) => {
+    sourceRules(given, refuse);
+    fileRules(given, refuse);
+  },
+).transform((source) => ({ ...source, ...impliedByFormat(source) }));
 
 const EXTENSIONS: [RegExp, FileFormat][] = [
   [/\.(ndjson|jsonl)$/, 'ndjson'],
@@ -40,7 +77,7 @@ function formatOfPath(path: string): FileFormat | undefined {
   return new Set(formats).size === 1 ? formats[0] : undefined;
 }
 
-export function fileRules(given: Record<string, unknown>, refuse: Refuse): void {
+function fileRules(given: Record<string, unknown>, refuse: Refuse): void {
   const format = given.format === undefined ? formatOfPath(String(given.path)) : String(given.format).toLowerCase();
   if (format === undefined) {
     refuse('is missing', 'The glob does not end in one extension, and a source reads one format.', ['format']);
@@ -64,7 +101,7 @@ export function fileRules(given: Record<string, unknown>, refuse: Refuse): void 
 
 type Stated = Pick<FileSourceSpec, 'path' | 'fields' | 'time' | 'header'> & { format?: FileFormat };
 
-export function impliedByFormat(source: Stated): Pick<FileSourceSpec, 'format' | 'fields' | 'profile' | 'header'> {
+function impliedByFormat(source: Stated): Pick<FileSourceSpec, 'format' | 'fields' | 'profile' | 'header'> {
   const format = source.format ?? formatOfPath(source.path) ?? 'json';
   if (format === 'protobuf') return { format, profile: 'gtfs-rt' };
   if (format === 'csv' && mapsByIndex(source.fields)) return { format, header: source.header ?? false };

@@ -1,0 +1,179 @@
+/**
+ * How a connector is written: `defineSink` and `defineSource`, and the calls that the runtime makes to one.
+ * The built-in connectors and a user's own are made in the same way. All of them run on the main thread.
+ */
+
+import type { Duration } from '../base/quantities.js';
+import type { OutputRecord } from '../storage/output-records.js';
+import type { SinkTraits, SourceTraits, Traits } from '../workflow/connector-spec.js';
+import type { Path } from '../workflow/graph.js';
+import type { WorkflowSpec } from '../workflow/spec.js';
+import type { Block, ConnectorContext, Inlet, ReadOptions, Receipt } from './connector.js';
+import type { SettingsOf, SettingsSchema } from './settings.js';
+
+export interface OpenContext extends ConnectorContext {
+  /** Aborts when the connector is to close. Pass it to `fetch`, or to anything else that may wait for long. */
+  signal: AbortSignal;
+}
+
+export interface CheckContext {
+  workflow: WorkflowSpec;
+  /** Where the node stands in the workflow, such as `['sinks', 'db']`. */
+  path: Path;
+}
+
+/** What sources and sinks both declare. `Opened` is what does the work. */
+export interface Definition<Schema extends SettingsSchema, Opened> {
+  /** One sentence on what it does. */
+  description?: string;
+  /** A map of `param`s, or a Standard Schema. Left out: any settings are taken, unchecked. */
+  settings?: Schema;
+  /** What each setting means. An editor shows it for a built-in connector, and a fault's hint for any other. */
+  docs?: Readonly<Record<string, string>>;
+  /**
+   * Throws if these settings could never work here, as when a client library is missing. It is called before a start
+   * or a change, and by `contraflow check`, so it must not connect to anything.
+   */
+  check?(settings: SettingsOf<Schema>, context: CheckContext): void;
+  /** Only `contraflow check` calls this. It may take its time to look at the data, and throws what is wrong. */
+  inspect?(settings: SettingsOf<Schema>, context: CheckContext): Promise<void>;
+  /** Load a client library here, with `await import()`, so that a workflow which does not use it never pays for it. */
+  open(settings: SettingsOf<Schema>, context: OpenContext): Opened | Promise<Opened>;
+}
+
+export interface SinkRecord {
+  /** It is the same each time that this record is delivered, so a destination can drop repeats by it. */
+  id: string;
+  value: unknown;
+  /** Its topic or key, if the sink declares a `route`. */
+  route?: string;
+  /** Set if the record is traced, for the sink to pass on. */
+  traceparent?: string;
+}
+
+interface WriterLifecycle {
+  /**
+   * For a sink that delivers exactly once. A mark is the sink's own note of how far it got, which it returns from
+   * a write. `start` is given the stored one, which may lag after a crash. What it returns is stored before any write.
+   */
+  start?(mark: string | undefined): Promise<string | undefined>;
+  /** It may be called during `start` or a write, which should then end soon. */
+  close?(): unknown;
+}
+
+export interface ValueWriter extends WriterLifecycle {
+  /** Resolve once the destination has every record: that acknowledges them. Throw to have them all tried again. */
+  write(records: SinkRecord[], receipt: Receipt<SinkRecord>): unknown;
+}
+
+export interface BytesWriter extends WriterLifecycle {
+  /** The same as `write`, for a sink that sends each record's encoded `payload` on and need not parse it. */
+  writeBytes(records: OutputRecord[], receipt: Receipt): Promise<string | undefined>;
+}
+
+/**
+ * The runtime calls `open`, then `start`, then a write with one batch at a time and in order, and at last `close`.
+ * Records stay in the outbox on disk until their write resolves. If any call throws, the runtime calls `close`, backs
+ * off, and begins again at `open` with the first record that was not delivered.
+ */
+export type Writer = ValueWriter | BytesWriter;
+
+export interface PollResult {
+  /** Each becomes one message. Bytes are decoded by the source's `format`, and any other value is taken as JSON. */
+  values: Iterable<unknown>;
+  /** Where the next poll goes on from. It reaches the disk in the same write as the values, so each counts once. */
+  position?: string;
+  /** More is waiting, so the next poll follows at once. */
+  more?: boolean;
+}
+
+/**
+ * A source that is asked for its messages. The runtime calls `poll`, stores the result, waits, and calls it again.
+ * After a throw it backs off and calls it with the same position. Nothing is acknowledged: the position says it all.
+ */
+export interface Poller {
+  /** The pause between polls. Left out: one second. */
+  every?: Duration;
+  /** `position` is the last one that was stored, also before a restart. At the very first poll there is none. */
+  poll(position: string | undefined): PollResult | Promise<PollResult>;
+  /** It is called once, perhaps during a poll, whose result is then dropped. */
+  close?(): unknown;
+}
+
+/**
+ * A source to which messages are sent. The runtime calls `start` once and `close` once. The source appends each
+ * message to the inlet, and acknowledges it to its sender itself, once `inlet.stored()` has resolved.
+ */
+export interface Listener {
+  /**
+   * Resolve without waiting for a remote peer, reconnect by yourself, and tell `inlet.connected` how it goes. Throw
+   * only if retrying cannot help. `position` is the last that the journal has from this source.
+   */
+  start(inlet: Inlet, position: string | undefined): unknown;
+  /** It is connected, but its peer has stopped answering, so its silence says nothing about the senders. */
+  readonly unanswered?: boolean;
+  /** Take no more messages, acknowledge those that get stored, and disconnect. */
+  close?(): unknown;
+}
+
+/**
+ * A source that ends, which declares `finite: true`. The runtime pulls blocks as it has room for them. Cut blocks by
+ * their content alone, so that results do not depend on how fast they are read.
+ */
+export interface Reader {
+  read(position: string | undefined, options: ReadOptions): AsyncIterable<Block>;
+}
+
+export interface SinkConnector<Schema extends SettingsSchema = SettingsSchema> extends Definition<Schema, Writer> {
+  kind: 'sink';
+  settings: Schema;
+  traits: SinkTraits;
+}
+
+export interface SourceConnector<Schema extends SettingsSchema = SettingsSchema>
+  extends Definition<Schema, Poller | Listener | Reader> {
+  kind: 'source';
+  settings: Schema;
+  traits: SourceTraits;
+}
+
+/**
+ * Makes a sink, which gets an outbox on disk, batching, retries and metrics from the runtime.
+ *
+ * @example
+ * export default defineSink({
+ *   settings: { url: param.required(param.text()) },
+ *   open: ({ url }) => ({ write: (records) => post(url, records) }),
+ * });
+ */
+export function defineSink<Schema extends SettingsSchema = undefined>(
+  definition: Definition<Schema, Writer> & SinkTraits,
+): SinkConnector<Schema> {
+  return { kind: 'sink', ...withTraitsApart(definition) };
+}
+
+/**
+ * Makes a source, whose messages the runtime journals and then decodes like those of any other.
+ *
+ * @example
+ * export default defineSource({
+ *   open: () => ({
+ *     async poll(after = '0') {
+ *       const rows = await rowsAfter(after);
+ *       return { values: rows, position: rows.at(-1)?.id };
+ *     },
+ *   }),
+ * });
+ */
+export function defineSource<Schema extends SettingsSchema = undefined>(
+  definition: Definition<Schema, Poller | Listener | Reader> & SourceTraits,
+): SourceConnector<Schema> {
+  return { kind: 'source', ...withTraitsApart(definition) };
+}
+
+function withTraitsApart<Schema extends SettingsSchema, Opened>(
+  definition: Definition<Schema, Opened>,
+): Definition<Schema, Opened> & { settings: Schema; traits: Traits } {
+  const { description, settings, docs, check, inspect, open, ...traits } = definition;
+  return { description, settings: settings as Schema, docs, check, inspect, open, traits };
+}
