@@ -80,7 +80,7 @@ export const workflowQuery = z.object({
 /** A request, with its query and its body checked. */
 type Checked<Query, Body> = { params: Record<string, string>; query: Query; body: Body; reply: FastifyReply };
 
-export type AddRoute = <Query, Body>(
+type AddRoute = <Query, Body>(
   method: 'GET' | 'POST',
   path: string,
   about: About & { query?: z.ZodType<Query>; body?: z.ZodType<Body> },

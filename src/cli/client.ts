@@ -50,6 +50,7 @@ export function withClientOptions(command: Command): Command {
 export class Client {
   readonly base: URL;
   readonly token: string;
+  private tls: RequestOptions | undefined;
 
   constructor(private readonly options: ClientOptions) {
     ({ base: this.base, token: this.token } = locate(options));
@@ -92,11 +93,11 @@ export class Client {
       for (const value of [values ?? []].flat()) url.searchParams.append(name, String(value));
     }
     const http = url.protocol === 'https:' ? await import('node:https') : await import('node:http');
-    const tls = await tlsOptions(url, this.options);
+    this.tls ??= await tlsOptions(url, this.options);
     const headers = { authorization: `Bearer ${this.token}`, 'content-type': 'application/json' };
     return new Promise((resolve, reject) => {
       http
-        .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal, ...tls }, resolve)
+        .request(url, { method: body === undefined ? 'GET' : 'POST', headers, signal, ...this.tls }, resolve)
         .on('socket', (socket) => socket.setKeepAlive(true, KEEP_ALIVE_MS))
         .on('error', (error) => reject(unreachable(url, error, request)))
         .end(JSON.stringify(body));
@@ -140,7 +141,7 @@ export class Client {
   }
 }
 
-/** The flags, but for the token, with which a further command reaches the same workflow. */
+/** The flags, except the token, with which another command reaches the same workflow. */
 export function sameTarget({ url, ca, dataDir, workflow }: ClientOptions): string[] {
   return Object.entries({ url, ca, 'data-dir': dataDir, workflow }).flatMap(([flag, value]) =>
     value ? [`--${flag}`, shellWord(value)] : [],

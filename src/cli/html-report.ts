@@ -100,7 +100,7 @@ export interface Series {
   points: [x: number, y: number][];
 }
 
-export interface LineChart {
+interface LineChart {
   title: string;
   xLabel: string;
   series: Series[];

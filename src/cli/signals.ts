@@ -1,4 +1,4 @@
-/** What tells a command to stop: a signal, or the end of the parent that the `process` provider ran it from. */
+/** What tells a command to stop: a signal or, for a node that the `process` provider started, its parent's end. */
 
 import { constants } from 'node:os';
 import { printNote } from './output.js';

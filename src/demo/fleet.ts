@@ -3,7 +3,7 @@
 import type { VehicleFix } from '../operators/vehicle-fix.js';
 import { BLOCK_METRES, chooseRound, positionOn, type Round } from './town.js';
 
-export interface FleetOptions {
+interface FleetOptions {
   seed: number;
   /** How many are on the road at the peak of the rush. Each reports once a second. */
   vehicles: number;

@@ -53,7 +53,7 @@ function junctionAt(east: number, north: number): { lat: number; lon: number } {
   };
 }
 
-export interface RoadsideReport {
+interface RoadsideReport {
   /** Of configs/traffic.yaml. */
   source: 'cameras' | 'weather' | 'traffic-lights';
   topic: string;

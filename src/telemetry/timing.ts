@@ -12,7 +12,7 @@ export interface Arrivals {
   count: number;
 }
 
-export interface TimedEpoch {
+interface TimedEpoch {
   last: number;
   arrivals?: Arrivals[];
   tick?: { wall: number };

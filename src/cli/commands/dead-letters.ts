@@ -124,7 +124,7 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
 
 const MOST_LEFT_SHOWN = 20;
 
-export function listLines(letters: StoredDeadLetter[], total: number): string[] {
+function listLines(letters: StoredDeadLetter[], total: number): string[] {
   if (total === 0) return ['No dead letters.'];
   // Numbers go in as text, without grouping, because they are typed back.
   const rows = letters.map(({ number, time, node, reason, key = '', error, retried }) => [
@@ -142,7 +142,7 @@ export function listLines(letters: StoredDeadLetter[], total: number): string[] 
   ];
 }
 
-export function letterLines(letter: StoredDeadLetter): string[] {
+function letterLines(letter: StoredDeadLetter): string[] {
   const { number, retried, node, version, reason, error, place, time, id, input, key, stage, message, record } = letter;
   const fields = {
     node: version === undefined ? node : `${node} v${version}`,
@@ -165,7 +165,7 @@ export function letterLines(letter: StoredDeadLetter): string[] {
   ];
 }
 
-export function retryLines(retried: number, left: { number: number; why: string }[]): string[] {
+function retryLines(retried: number, left: { number: number; why: string }[]): string[] {
   return [
     `${counted(retried, 'dead letter')} sent again${left.length > 0 ? `, ${grouped(left.length)} not:` : '.'}`,
     ...left.slice(0, MOST_LEFT_SHOWN).map(({ number, why }) => printable(`  ${number}: ${why}`)),

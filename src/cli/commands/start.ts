@@ -25,7 +25,6 @@ import { printNote, printResult, shellWord } from '../output.js';
 import type { Served, ServeOptions } from '../serve.js';
 import { parentSignal, stopSignal, tellParentJoined, whenAborted } from '../signals.js';
 import { summaryLines } from '../status-text.js';
-import type { Watcher } from '../watcher.js';
 
 interface ServingOptions {
   port?: number;
@@ -131,7 +130,8 @@ async function init(dir: string, flags: { json?: boolean }): Promise<void> {
 async function run(files: string[], options: ServingOptions & { watch?: boolean }): Promise<void> {
   const stopping = stopSignal();
   // Before the start, so that a save during a long recovery is not missed.
-  const watchers = options.watch ? await watchersOf(files) : [];
+  const watching = options.watch ? await import('../watcher.js') : undefined;
+  const watchers = watching ? await Promise.all(files.map((file) => watching.Watcher.open(file))) : [];
   const orFreePort = options.port === undefined && (await readsOnlyFiles(files));
   // As after `| head`. A batch job could never finish, so it stops, and its records wait for the next run.
   const unread = new AbortController();
@@ -149,7 +149,7 @@ async function run(files: string[], options: ServingOptions & { watch?: boolean 
   if (!stopping.aborted && workflows.some(({ verdict }) => verdict?.failed)) process.exitCode = 1;
   // A service's stderr goes to a log collector, which expects JSON on every line.
   if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
-  else printNote(totals.join('\n'));
+  else printNote(totals);
 }
 
 /** Gives the fewest flags with which a later command finds a workflow of the data directory. */
@@ -158,11 +158,6 @@ async function targets(dataDir: string): Promise<(workflow: string) => string[]>
   const isAlone = (await storedWorkflows(dataDir)).length === 1;
   const isFound = localDataDir({}) === dataDir;
   return (workflow) => sameTarget({ dataDir: isFound ? undefined : dataDir, workflow: isAlone ? undefined : workflow });
-}
-
-async function watchersOf(files: string[]): Promise<Watcher[]> {
-  const { Watcher } = await import('../watcher.js');
-  return Promise.all(files.map((file) => Watcher.open(file)));
 }
 
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
