@@ -1,3 +1,5 @@
+/** The framer of captures: recorded MQTT messages, one a line. */
+
 import { legibleBytes } from '../base/encoding.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Framer } from './framer.js';

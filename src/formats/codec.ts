@@ -1,5 +1,7 @@
 /** What the runtime knows of formats: a decoder turns a message into records, and an encoder a record into bytes. */
 
+import { messageOf } from '../base/errors.js';
+import { MAX_RECORDS_PER_REQUEST } from '../base/limits.js';
 import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import type { SinkSpec, SourceSpec } from '../workflow/connector-spec.js';
@@ -72,4 +74,22 @@ export function joinCensus(earlier: FieldCensus | undefined, later: FieldCensus)
     return field.suggests && !known.suggests ? field : known;
   });
   return { ...later, records: earlier.records + later.records, unseen };
+}
+
+/** Undefined for too few pieces to be worth splitting, or too many. */
+export function partsOf<Piece>(
+  noun: string,
+  pieces: Piece[],
+  join: (chosen: Piece[]) => Buffer,
+): MessageParts | undefined {
+  if (pieces.length < 2 || pieces.length > MAX_RECORDS_PER_REQUEST) return undefined;
+  return { noun, count: pieces.length, payload: (indexes) => join(indexes.map((index) => pieces[index])) };
+}
+
+/** A payload holds more values, or nests deeper, than the limits allow. */
+export class PastLimit extends Error {}
+
+/** Why a parser of a binary format refused the bytes. */
+export function binaryFault(bytes: Buffer, error: unknown): string {
+  return bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
 }

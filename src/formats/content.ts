@@ -20,20 +20,26 @@ export function readContent(path: string, isText: boolean): Chunks {
 /** Lets the first bytes decide how to read the whole. */
 async function* byHead(chunks: Chunks, choose: (head: Buffer, all: Chunks) => Chunks): AsyncGenerator<Buffer> {
   const iterator = chunks[Symbol.asyncIterator]();
+  let head: Buffer = Buffer.alloc(0);
+  while (head.length < SNIFF_BYTES) {
+    const next = await iterator.next();
+    if (next.done) break;
+    head = Buffer.concat([head, next.value]);
+  }
   try {
-    let head: Buffer = Buffer.alloc(0);
-    while (head.length < SNIFF_BYTES) {
-      const next = await iterator.next();
-      if (next.done) break;
-      head = Buffer.concat([head, next.value]);
-    }
-    const all = async function* (): AsyncGenerator<Buffer> {
-      yield head;
-      yield* { [Symbol.asyncIterator]: () => iterator };
-    };
-    yield* choose(head.subarray(0, SNIFF_BYTES), all());
+    yield* choose(head.subarray(0, SNIFF_BYTES), withHead(head, iterator));
   } finally {
     await iterator.return?.();
+  }
+}
+
+/** Puts back what was taken from the start of `rest`. */
+export async function* withHead(head: Buffer, rest: AsyncIterator<Buffer>): AsyncGenerator<Buffer> {
+  try {
+    yield head;
+    yield* { [Symbol.asyncIterator]: () => rest };
+  } finally {
+    await rest.return?.();
   }
 }
 

@@ -1,3 +1,5 @@
+/** Reads the JSON, YAML or CSV file that a param names with `$file`. */
+
 import { readFile, stat } from 'node:fs/promises';
 import { extname } from 'node:path';
 import { parseDocument } from 'yaml';

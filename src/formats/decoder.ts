@@ -1,5 +1,6 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
 
+import { Packr } from 'msgpackr';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { settingOf, topicFiltersOf, traitsOf } from '../workflow/connectors.js';
@@ -12,10 +13,9 @@ import type { DecodeOutput, Decoder } from './codec.js';
 import { FieldWatch, fileAdviser } from './field-watch.js';
 import { fixMapper } from './fix-mapper.js';
 import { nmeaAdvice } from './framer.js';
-import { jsonLimitProblem, parseExactJson } from './json.js';
-import { messageSplitter } from './message-parts.js';
-import { msgpackParser } from './msgpack.js';
-import { GTFS_SCHEMA, gtfsRealtime } from './profiles/gtfs-rt.js';
+import { jsonItems, jsonLimitProblem, parseExactJson } from './json.js';
+import { msgpackItems, msgpackParser } from './msgpack.js';
+import { GTFS_SCHEMA, gtfsRealtime, parsedEntities, protobufEntities } from './profiles/gtfs-rt.js';
 import { flespi, hfp, owntracks, teltonika, traccar } from './profiles/json-feeds.js';
 import { ovms, teslamate } from './profiles/parts.js';
 import type { Profile, ProfileFactory } from './profiles/profile.js';
@@ -121,10 +121,10 @@ function profileDecoder(spec: SourceSpec, name: string, watch: FieldWatch | unde
   };
 }
 
-export type PayloadParser = (message: JournalledMessage) => unknown;
+type PayloadParser = (message: JournalledMessage) => unknown;
 
 /** File sources journal CSV rows and capture payloads as JSON. */
-export function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): PayloadParser {
+function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): PayloadParser {
   if (format === 'protobuf') {
     // Only the gtfs-rt profile may go without a .proto file.
     const parse = protobufParser(schema ?? GTFS_SCHEMA, protoDefaults);
@@ -165,10 +165,31 @@ const factories: Record<ProfileName, ProfileFactory> = {
   'gtfs-rt': gtfsRealtime,
 };
 
-export function createProfile(name: string, spec: SourceSpec): Profile {
+function createProfile(name: string, spec: SourceSpec): Profile {
   if (Object.hasOwn(factories, name)) return factories[name as ProfileName](spec);
   throw new ContraflowError('WORKFLOW_INVALID', {
     message: `There is no profile "${name}"`,
     hint: `The profiles are: ${Object.keys(PROFILES).join(', ')}.`,
   });
+}
+
+/** Cuts a message that failed into smaller ones of the same form, so that a bad item or entity costs only itself. */
+function messageSplitter(spec: SourceSpec, splitsArrays: boolean, parse: PayloadParser): Decoder['split'] {
+  const isFeed = spec.profile === 'gtfs-rt';
+  if (spec.format === 'text' || profileFacts(spec.profile)?.inParts) return undefined;
+  if (spec.format === 'protobuf') return (message) => (isFeed ? protobufEntities(message.payload()) : undefined);
+  const isMsgpack = spec.format === 'msgpack';
+  const items = isMsgpack ? msgpackItems : jsonItems;
+  const packr = new Packr({ useRecords: false, variableMapSize: true });
+  const encode = (value: unknown): Buffer => Buffer.from(isMsgpack ? packr.pack(value) : JSON.stringify(value));
+  return (message) => {
+    const parts = splitsArrays ? items(message.payload()) : undefined;
+    if (parts || !isFeed) return parts;
+    try {
+      const value = parse(message);
+      return parsedEntities(splitsArrays && Array.isArray(value) ? value[0] : value, encode);
+    } catch {
+      return undefined;
+    }
+  };
 }

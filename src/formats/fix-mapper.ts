@@ -10,7 +10,7 @@ import type { TimeNotation } from './time/numeric-time.js';
 import { asSent, isUnknown, show, toBoolean, toExactText, toNumber, toText, trimmed, Unreadable } from './values.js';
 
 /** `arrival` is the time of a fix whose map has no `time`, and `name` the vehicle of one whose map has no `vehicle`. */
-export type FixMapper = (record: unknown, arrival: number, name?: string, output?: DecodeOutput) => VehicleFix;
+type FixMapper = (record: unknown, arrival: number, name?: string, output?: DecodeOutput) => VehicleFix;
 type Converter = (value: unknown, arrival: number, output?: DecodeOutput) => unknown;
 type NumberConverter = (value: unknown) => number | undefined;
 
@@ -125,11 +125,10 @@ function coordinateConverter(axis: 'lat' | 'lon', field: FieldSpec, asNumber: Nu
   };
 }
 
-/** Latitudes and longitudes as maps and receivers write them: 50.5N, N 50° 30.25', 50°30'15"N or NMEA's 5030.25N. */
-
 const NUMBER = String.raw`(\d+(?:[.,]\d+)?)`;
 const SECONDS = String.raw`(?:${NUMBER}\s*(?:["″”]|['′’]{2})?)?`;
 const MINUTES = String.raw`(?:${NUMBER}\s*(?:['′’:\s]\s*${SECONDS})?)?`;
+/** Latitudes and longitudes as maps and receivers write them: 50.5N, N 50° 30.25', 50°30'15"N or NMEA's 5030.25N. */
 const ANGLE = new RegExp(
   String.raw`^([NSEW]|[-+−])?\s*${NUMBER}\s*(?:(?:[°º˚:\s]|deg)\s*${MINUTES})?[\s,]*([NSEW])?$`,
   'i',
@@ -140,14 +139,14 @@ const HEMISPHERES = { lat: 'NS', lon: 'EW' };
 const toFloat = (text = '0'): number => Number(text.replace(',', '.'));
 
 /** NMEA packs degrees and minutes into one number. */
-export function fromDegreesMinutes(packed: number): number {
+function fromDegreesMinutes(packed: number): number {
   const minutes = Math.abs(packed) % 100;
   if (minutes >= 60) throw new Unreadable('has 60 minutes or more');
   return Math.trunc(packed / 100) + (Math.sign(packed) * minutes) / 60;
 }
 
 /** Degrees, or `undefined` for a plain number and for what is no angle. `isPacked` says that it is in NMEA's form. */
-export function readCoordinate(text: string, axis: 'lat' | 'lon', isPacked: boolean): number | undefined {
+function readCoordinate(text: string, axis: 'lat' | 'lon', isPacked: boolean): number | undefined {
   const parts = text.length <= LONGEST && /[^-+−\d.,]/.test(text) ? ANGLE.exec(text) : null;
   if (!parts) return undefined;
   const [, before, degrees, minutes, seconds, after] = parts;

@@ -1,8 +1,9 @@
-/** Splits a JSON array, NDJSON or pretty-printed objects into records, so that a broken one costs only itself. */
+/** JSON: framers that split arrays, NDJSON and pretty-printed objects so that a broken record costs only itself, and a parser. */
 
 import { legibleBytes } from '../base/encoding.js';
-import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
-import { type Frame, type Framer, isSpace, LF, lineContent, lineEnd, lineFramer } from './framer.js';
+import { MAX_NESTING, MAX_PAYLOAD_VALUES, MAX_RECORDS_PER_REQUEST, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
+import { type MessageParts, partsOf } from './codec.js';
+import { type Frame, type Framer, isSpace, LF, lineContent, lineEnd, lineFramer, withoutBom } from './framer.js';
 
 /** `outside` lies before or between top-level arrays. */
 type Place = 'outside' | 'array' | 'lines';
@@ -11,6 +12,7 @@ const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE
 
 /** Brackets deeper than this are only counted. */
 const DEEPEST = 2 * MAX_NESTING;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 export const jsonFramer: Framer<Place> = {
   next(bytes, at, last, place = 'outside') {
@@ -87,9 +89,28 @@ function scanValue(bytes: Buffer, at: number, giveUpAt = Infinity): { end: numbe
   return undefined;
 }
 
-/** Checks JSON before it is parsed, since parsing is what takes the memory. */
+/** The items of an array. They are found by their brackets, so one that is not JSON is found too. */
+export function jsonItems(payload: Buffer): MessageParts | undefined {
+  const bytes = withoutBom(payload);
+  let at = bytes.findIndex((byte) => !isSpace(byte));
+  if (bytes[at++] !== OPEN_LIST) return undefined;
+  const items: Buffer[] = [];
+  while (bytes[at] !== CLOSE_LIST) {
+    const frame = at < bytes.length ? jsonFramer.next(bytes, at, true, 'array') : undefined;
+    if (!frame || items.length > MAX_RECORDS_PER_REQUEST) return undefined;
+    if (frame.message) items.push(bytes.subarray(at, frame.end));
+    at = frame.end;
+  }
+  if (!bytes.subarray(at + 1).every(isSpace)) return undefined;
+  return partsOf('Item', items, (chosen) =>
+    Buffer.concat([
+      ...chosen.flatMap((item, index) => [Buffer.of(index === 0 ? OPEN_LIST : COMMA), item]),
+      Buffer.of(CLOSE_LIST),
+    ]),
+  );
+}
 
-/** Names the limit that the text is past, if any. It need not be valid JSON. */
+/** Names the limit that the text is past, if any. It is checked before parsing, which is what takes the memory. */
 export function jsonLimitProblem(text: string): string | undefined {
   if (text.length <= 2 * MAX_NESTING) return undefined;
   if (text.length <= MAX_PAYLOAD_VALUES && occurrences(text, '{') + occurrences(text, '[') <= MAX_NESTING) {
@@ -127,10 +148,6 @@ function closingQuote(text: string, opening: number): number {
 }
 
 /** JSON.parse rounds an integer beyond 2^53, so that two ids become one. Such integers are kept as text. */
-
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-
-/** Throws as JSON.parse does. */
 export function parseExactJson(text: string): unknown {
   const value: unknown = JSON.parse(text);
   // Looking through the result costs less than looking through the text.

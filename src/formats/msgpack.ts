@@ -1,13 +1,29 @@
-/** Splits MessagePack values laid end to end. It reads lengths only, so a value that will not decode costs only itself. */
+/** Standard MessagePack: its framer and its parser. */
 
 import { type Options, Unpackr } from 'msgpackr';
-import { messageOf } from '../base/errors.js';
-import { MAX_NESTING, MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
-import type { Framer } from './framer.js';
+import { MAX_NESTING, MAX_PAYLOAD_VALUES, MAX_RECORDS_PER_REQUEST, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
+import { binaryFault, type MessageParts, PastLimit, partsOf } from './codec.js';
+import { type Framer, frameAll } from './framer.js';
 import { exactInteger } from './json.js';
 
 /** Whole sizes of the types from 0xca (float 32) to 0xd8 (fixext 16). */
 const FIXED_SIZES = [5, 9, 2, 3, 5, 9, 2, 3, 5, 9, 3, 4, 6, 10, 18];
+
+const ARRAY_32 = 0xdd;
+const SHORT_TEXT = 0b101;
+const [UINT_64, INT_64] = [0xcf, 0xd3];
+const UNDERSCORE = 0x5f;
+/** The timestamp, and what some JavaScript libraries write for `undefined`. */
+const EXTENSIONS = [-1, 0];
+
+const options: Options = {
+  useRecords: false,
+  // The journal's buffer does not outlive the call.
+  copyBuffers: true,
+  int64AsType: 'number',
+};
+
+const isArray = (type: number): boolean => type >> 4 === 0x9 || type === 0xdc || type === ARRAY_32;
 
 interface Head {
   /** The bytes that the value takes, apart from its items. */
@@ -15,14 +31,17 @@ interface Head {
   items: number;
 }
 
-/** The state is the number of items left in a top-level array, each of which is a record. */
+/**
+ * Splits values laid end to end. It reads lengths only, so a value that will not decode costs only itself.
+ * The state is the number of items left in a top-level array, each of which is a record.
+ */
 export const msgpackFramer: Framer<number> = {
   next(bytes, at, last, itemsLeft) {
     const type = bytes[at];
     if (itemsLeft === undefined && type >= 0x20 && type < 0x7f) {
       throw new Error('The content looks like text, not MessagePack; check the source\'s "format"');
     }
-    const opensArray = !itemsLeft && (type >> 4 === 0x9 || type === 0xdc || type === 0xdd);
+    const opensArray = !itemsLeft && isArray(type);
     const head = opensArray ? readHead(bytes, at) : undefined;
     if (head) return { end: at + head.size, state: head.items };
     const end = valueEnd(bytes, at);
@@ -45,7 +64,7 @@ function valueEnd(bytes: Buffer, start: number): number | undefined {
   return at <= bytes.length ? at : undefined;
 }
 
-export function readHead(bytes: Buffer, at: number): Head | undefined {
+function readHead(bytes: Buffer, at: number): Head | undefined {
   if (at >= bytes.length) return undefined;
   const type = bytes[at];
   if (type < 0x80 || type >= 0xe0 || (type >= 0xc0 && type <= 0xc3)) return { size: 1, items: 0 };
@@ -63,34 +82,17 @@ export function readHead(bytes: Buffer, at: number): Head | undefined {
   return { size: 1 + width + extensionType + length, items: 0 };
 }
 
-/** Decodes standard MessagePack. Lengths and nesting are checked first, because the library trusts them. */
-
-const SHORT_TEXT = 0b101;
-const [UINT_64, INT_64] = [0xcf, 0xd3];
-const UNDERSCORE = 0x5f;
-/** The timestamp, and what some JavaScript libraries write for `undefined`. */
-const EXTENSIONS = [-1, 0];
-
-const options: Options = {
-  useRecords: false,
-  // The journal's buffer does not outlive the call.
-  copyBuffers: true,
-  int64AsType: 'number',
-};
-
-class PastLimit extends Error {}
-
+/** Lengths and nesting are checked first, because the library trusts them. */
 export function msgpackParser(): (bytes: Buffer) => unknown {
   const asObjects = new Unpackr(options);
   const asMaps = new Unpackr({ ...options, mapsAsObjects: false, int64AsType: 'bigint' });
   return (bytes) => {
     if (bytes.length === 0) throw new Error('The payload is empty, but the source expects MessagePack');
     try {
-      return survey(bytes).needsCare ? withObjects(asMaps.unpack(bytes)) : asObjects.unpack(bytes);
+      return checkStructure(bytes).needsCare ? withObjects(asMaps.unpack(bytes)) : asObjects.unpack(bytes);
     } catch (error) {
       if (error instanceof PastLimit) throw error;
-      const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
-      throw new Error(`The payload is not valid MessagePack: ${cause}`);
+      throw new Error(`The payload is not valid MessagePack: ${binaryFault(bytes, error)}`);
     }
   };
 }
@@ -99,7 +101,7 @@ export function msgpackParser(): (bytes: Buffer) => unknown {
  * Throws unless the bytes are one value within the limits. They need care if they may hold an integer beyond 2^53, or the
  * key `__proto__`, which the library renames in an object.
  */
-function survey(bytes: Buffer): { needsCare: boolean } {
+function checkStructure(bytes: Buffer): { needsCare: boolean } {
   /** The items still to come in each enclosing list or map. */
   const outer: number[] = [];
   const { length } = bytes;
@@ -147,4 +149,15 @@ function withObjects(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(withObjects);
   if (!(value instanceof Map)) return value;
   return Object.fromEntries([...value].map(([key, item]) => [String(key), withObjects(item)]));
+}
+
+export function msgpackItems(bytes: Buffer): MessageParts | undefined {
+  if (!isArray(bytes[0])) return undefined;
+  const items = frameAll(msgpackFramer, bytes, MAX_RECORDS_PER_REQUEST + 1);
+  if (items.length !== readHead(bytes, 0)?.items || items.at(-1)?.fault !== undefined) return undefined;
+  return partsOf('Item', items, (chosen) => {
+    const head = Buffer.alloc(5, ARRAY_32);
+    head.writeUInt32BE(chosen.length, 1);
+    return Buffer.concat([head, ...chosen.map(({ payload }) => payload as Buffer)]);
+  });
 }

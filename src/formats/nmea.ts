@@ -1,10 +1,11 @@
 /**
  * Turns an NMEA 0183 log into a JSON object for each fix. A receiver tells of one moment in several sentences. The
- * first that has a position looks ahead for the others, so each sentence is still a frame, and a bad one a letter.
+ * first that has a position looks ahead for the others, so each sentence is still a frame, and a bad one a dead letter.
  */
 
 import { type Packet, parseUnsafeNmeaSentence } from 'nmea-simple';
 import { type Frame, type Framer, LF, lineContent } from './framer.js';
+import { DAY } from './time/timezone.js';
 
 type Moment = Pick<Sentence, 'clock' | 'isCoarse' | 'day'>;
 
@@ -52,17 +53,16 @@ export class NmeaFramer implements Framer<NmeaState> {
 
     const { clock, isCoarse, day } = sentence;
     const after: NmeaState = { ...state, hasChecksums: state.hasChecksums || sentence.hasChecksum };
-    if (clock !== undefined && day !== undefined)
-      Object.assign(after, { known: day * DAY_MS + clock, isUndated: false });
+    if (clock !== undefined && day !== undefined) Object.assign(after, { known: day * DAY + clock, isUndated: false });
     const opensFix = sentence.isVoid || sentence.values.lat !== undefined;
     if (!opensFix || (state.last && isSameMoment(state.last, sentence))) return { end, state: after };
-    const fellows = fellowsOf(sentence, bytes, end, last, after);
-    if (!fellows) return undefined;
-    after.last = { clock, isCoarse, day: fellows.find((one) => one.day !== undefined)?.day };
-    if (clock === undefined || fellows.some(({ isVoid }) => isVoid))
+    const sentences = sentencesOfMoment(sentence, bytes, end, last, after);
+    if (!sentences) return undefined;
+    after.last = { clock, isCoarse, day: sentences.find((one) => one.day !== undefined)?.day };
+    if (clock === undefined || sentences.some(({ isVoid }) => isVoid))
       return { end, state: after, passed: { voidFixes: 1 } };
 
-    let time = after.last.day === undefined ? closeTo(state.known, clock) : after.last.day * DAY_MS + clock;
+    let time = after.last.day === undefined ? closeTo(state.known, clock) : after.last.day * DAY + clock;
     if (time === undefined) {
       const ahead = state.isUndated ? {} : firstDateAhead(bytes, end, last, after);
       if (!ahead) return undefined;
@@ -72,7 +72,7 @@ export class NmeaFramer implements Framer<NmeaState> {
     if (time === undefined) return { end, state: after, message: { payload: written(), fault: NO_DATE } };
     after.known = time;
     const fix: Record<string, unknown> = { time: new Date(time).toISOString(), speed: null, course: null };
-    for (const { values } of fellows) for (const name in values) fix[name] ??= values[name] ?? null;
+    for (const { values } of sentences) for (const name in values) fix[name] ??= values[name] ?? null;
     return { end, state: after, message: { payload: JSON.stringify(fix) } };
   }
 
@@ -110,7 +110,7 @@ function pieceAt(bytes: Buffer, at: number, last: boolean, { hasChecksums = fals
 }
 
 /** The sound sentences from `at` on, and then `undefined` if it takes more bytes to see the rest. */
-function* soundAhead(
+function* validSentences(
   bytes: Buffer,
   from: number,
   last: boolean,
@@ -126,33 +126,33 @@ function* soundAhead(
 }
 
 /** The sentence and those after it that tell of the same moment. */
-function fellowsOf(
+function sentencesOfMoment(
   first: Sentence,
   bytes: Buffer,
   from: number,
   last: boolean,
   state: NmeaState,
 ): Sentence[] | undefined {
-  const fellows = [first];
-  for (const sentence of soundAhead(bytes, from, last, state, MOST_PIECES_A_FIX)) {
+  const sentences = [first];
+  for (const sentence of validSentences(bytes, from, last, state, MOST_PIECES_A_FIX)) {
     if (!sentence) return undefined;
     const hasMoment = sentence.clock !== undefined || sentence.isVoid;
     if (hasMoment && !isSameMoment(first, sentence)) break;
-    fellows.push(sentence);
+    sentences.push(sentence);
   }
-  return fellows;
+  return sentences;
 }
 
 function firstDateAhead(bytes: Buffer, from: number, last: boolean, state: NmeaState): { time?: number } | undefined {
-  for (const sentence of soundAhead(bytes, from, last, state, MOST_PIECES_TO_A_DATE)) {
+  for (const sentence of validSentences(bytes, from, last, state, MOST_PIECES_TO_A_DATE)) {
     if (!sentence) return undefined;
-    if (sentence.day !== undefined) return { time: sentence.day * DAY_MS + (sentence.clock ?? 0) };
+    if (sentence.day !== undefined) return { time: sentence.day * DAY + (sentence.clock ?? 0) };
   }
   return {};
 }
 
 /** The nearest time with this time of day, which is what carries a log over midnight. */
-const nearest = (time: number, clock: number): number => Math.round((time - clock) / DAY_MS) * DAY_MS + clock;
+const nearest = (time: number, clock: number): number => Math.round((time - clock) / DAY) * DAY + clock;
 
 function closeTo(time: number | undefined, clock: number): number | undefined {
   return time !== undefined && Math.abs(nearest(time, clock) - time) <= LONGEST_STEP_MS
@@ -163,8 +163,8 @@ function closeTo(time: number | undefined, clock: number): number | undefined {
 /** The receiver was off, perhaps overnight. Unless the logger tells the date, it is the first that keeps the log in order. */
 function afterGap(clock: number, logged?: number, before?: number, after?: number): number | undefined {
   if (logged !== undefined) return nearest(logged, clock);
-  if (before !== undefined) return nearest(before + DAY_MS / 2, clock);
-  return after === undefined ? undefined : nearest(after - DAY_MS / 2, clock);
+  if (before !== undefined) return nearest(before + DAY / 2, clock);
+  return after === undefined ? undefined : nearest(after - DAY / 2, clock);
 }
 
 /** Some receivers give the fraction of a second in one kind of sentence only. */
@@ -174,12 +174,9 @@ function isSameMoment(a: Moment, b: Moment): boolean {
   return a.isCoarse || b.isCoarse ? Math.floor(a.clock / 1000) === Math.floor(b.clock / 1000) : a.clock === b.clock;
 }
 
-/** What one NMEA 0183 sentence says of a fix. */
-
-export const DAY_MS = 86_400_000;
 const KNOT = 1852 / 3600;
 
-export interface Sentence {
+interface Sentence {
   /** Milliseconds since midnight in UTC. VTG has none, and belongs to the sentence before it. */
   clock?: number;
   /** Its clock has no fraction of a second. */
@@ -207,8 +204,8 @@ const USED = /^\$[A-OQ-Z][A-Z0-9](RMC|GGA|GNS|GLL|ZDA|VTG)\b[^*\r\n]*(\*[0-9A-Fa
 const CLOCK = /^([01]\d|2[0-3])([0-5]\d)([0-5]\d|60)(\.\d+)?$/;
 const POSITION = /^\d{0,2}[0-5]\d\.\d*,[NS],\d{0,3}[0-5]\d\.\d*,[EW]$/;
 
-/** `text` starts at the `$`. It gives nothing for a sentence that has no bearing on a fix. */
-export function readSentence(text: string, needsChecksum: boolean): Sentence | undefined {
+/** What the sentence says of a fix, if it has any bearing on one. `text` starts at the `$`. */
+function readSentence(text: string, needsChecksum: boolean): Sentence | undefined {
   const [written, type, checksum] = USED.exec(text) ?? [];
   if (written === undefined) return undefined;
   const layout = LAYOUTS[type as keyof typeof LAYOUTS];
@@ -250,7 +247,7 @@ function dayOf(type: string, fields: string[]): number | undefined {
   const [, day, month, year] = (/^(\d\d)(\d\d)(\d\d|\d{4})$/.exec(written) ?? []).map(Number);
   // GPS time starts in 1980.
   const date = new Date(Date.UTC(year >= 100 ? year : year + (year < 80 ? 2000 : 1900), month - 1, day));
-  return date.getUTCMonth() === month - 1 ? date.getTime() / DAY_MS : Number.NaN;
+  return date.getUTCMonth() === month - 1 ? date.getTime() / DAY : Number.NaN;
 }
 
 /** The library reads an empty field as 0, but a speed that is not given is unknown. */

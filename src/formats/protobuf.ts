@@ -5,6 +5,7 @@ import type * as Protobuf from 'protobufjs';
 import { messageOf } from '../base/errors.js';
 import { MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
 import type { ProtoSchema } from '../workflow/spec.js';
+import { binaryFault, PastLimit } from './codec.js';
 
 type Fields = Record<string, unknown>;
 
@@ -58,7 +59,7 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
     const read = reader.tag.bind(reader);
     let values = 0;
     reader.tag = (): number => {
-      if (++values > MAX_PAYLOAD_VALUES) throw new Error(TOO_MANY_VALUES);
+      if (++values > MAX_PAYLOAD_VALUES) throw new PastLimit(TOO_MANY_VALUES);
       return read();
     };
     return reader;
@@ -72,10 +73,9 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
         top.decode(bytes.length > MAX_PAYLOAD_VALUES ? countingReader(bytes) : bytes) as unknown as Fields,
       );
     } catch (error) {
-      if (messageOf(error) === TOO_MANY_VALUES) throw error;
+      if (error instanceof PastLimit) throw error;
       if (/max(imum)? (nesting )?depth/i.test(messageOf(error))) throw new Error(TOO_DEEP);
-      const cause = bytes[0] === 0x7b ? 'it looks like JSON, so check the source\'s "format"' : messageOf(error);
-      throw new Error(`The payload is not a protobuf ${top.name}: ${cause}`);
+      throw new Error(`The payload is not a protobuf ${top.name}: ${binaryFault(bytes, error)}`);
     }
   };
 }

@@ -1,9 +1,24 @@
-/** Values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable` on a bad one. */
+/**
+ * Finds and reads values as feeds write them. Each reader gives `undefined` for an unknown value, and throws `Unreadable`
+ * on a bad one.
+ */
+
 import { fieldReader } from '../workflow/field-reader.js';
 import { foldName } from '../workflow/suggest.js';
 
+/** Words that show a setting to copy. `from` is how the workflow names the field. */
+export type Advice = (from: string) => string;
+
 /** Its message completes "…, which". */
-export class Unreadable extends Error {}
+export class Unreadable extends Error {
+  readonly advice: Advice;
+
+  constructor(reason: string | Advice) {
+    const advice = typeof reason === 'string' ? (): string => reason : reason;
+    super(advice('FIELD'));
+    this.advice = advice;
+  }
+}
 
 export const ROUNDED =
   'has lost digits, since a spreadsheet such as Excel rounded it; export the data again, with that column formatted as text';

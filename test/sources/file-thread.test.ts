@@ -56,6 +56,7 @@ describe('the thread that reads a file', () => {
       { path: 'a.csv', time: 't', timezone: 'Europe/Berlin' },
     ],
     ['a glob', { 'a.csv': csv(iso), 'b.csv': csv(iso) }, { path: '*.csv', fields: { time: 't' } }],
+    ['unsorted NDJSON', { 'a.ndjson': ndjson.split('\n').reverse().join('\n') }, { path: 'a.ndjson', time: 't' }],
     ['GPX', { 'a.gpx': gpx }, { path: 'a.gpx' }],
     ['a capture', { 'a.capture': lines(4000, (n) => `${iso(-n)} vans/é {"n":${n}}`) }, { path: 'a.capture' }],
   ])('gives the blocks, positions and notes of %s unchanged, also after a restart', async (_, files, source) => {
@@ -71,8 +72,7 @@ describe('the thread that reads a file', () => {
 
   it('is not started for a small file, nor for NDJSON that is only cut at newlines', async () => {
     await outcome((log) => readFiles(requestOf({ 'a.csv': csv(iso, 100) }, { path: 'a.csv', time: 't' }), log));
-    const trusted = requestOf({ 'a.ndjson': ndjson }, { path: 'a.ndjson', time: 't', lateness: '1m' });
-    await outcome((log) => readFiles(trusted, log));
+    await outcome((log) => readFiles(requestOf({ 'a.ndjson': ndjson }, { path: 'a.ndjson', time: 't' }), log));
     expect(threads).toEqual([]);
   });
 

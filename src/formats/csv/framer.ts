@@ -1,4 +1,5 @@
-/** Turns each CSV row into a JSON object. */
+/** Turns each CSV row into a JSON object, and checks a file's columns against the source's settings. */
+
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, TOO_MANY_CELLS, tooLarge } from '../../base/limits.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { pathsOf, timeFieldOf } from '../../workflow/field-spec.js';
@@ -106,16 +107,15 @@ function markFault(cell: string, column: string): string {
   return `"${cell}" in the column "${column}" may be ${readings}. Set the source's decimal mark: decimal: "." or decimal: ","`;
 }
 
-/** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
+type ColumnMapping = Pick<SourceSpec, 'fields' | 'time' | 'profile'>;
 
-export type ColumnMapping = Pick<SourceSpec, 'fields' | 'time' | 'profile'>;
-
-export interface MissingColumn {
+interface MissingColumn {
   /** The setting that names it, from the source. */
   path: string[];
   message: string;
 }
 
+/** An optional field that names no column would be absent from every fix without a word, so the header is checked. */
 export function missingColumns({ fields, time, profile }: ColumnMapping, layout: CsvLayout): MissingColumn[] {
   if (profile !== undefined) return [];
   const named = (path: string[], field: FieldSpec = {}) => pathsOf(field).map((from) => ({ path, from }));
@@ -134,9 +134,9 @@ export function missingColumns({ fields, time, profile }: ColumnMapping, layout:
  * `serial` holds the time alone and shows fractions, so it may hold a spreadsheet's serial numbers. `id` is the vehicle
  * of rows that are fixes already.
  */
-export type ColumnRole = 'text' | 'id' | 'time' | 'serial' | undefined;
+type ColumnRole = 'text' | 'id' | 'time' | 'serial' | undefined;
 
-export function columnRoles(mapping: ColumnMapping, { columns, numbers }: CsvLayout): ColumnRole[] {
+function columnRoles(mapping: ColumnMapping, { columns, numbers }: CsvLayout): ColumnRole[] {
   const time = timeFieldOf(mapping) ?? {};
   const paths = pathsOf(time).map(foldName);
   const isText = textColumns(mapping.fields, columns);

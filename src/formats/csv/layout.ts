@@ -21,7 +21,7 @@ export interface CsvLayout {
   numbers: NumberStyle[];
 }
 
-export interface Preamble {
+interface Preamble {
   /** Where the rows of data start. */
   end: number;
   titles: number;
@@ -123,9 +123,7 @@ function commonWidth(rows: string[][]): { width: number; rows: number } {
   return best;
 }
 
-/** Tells title rows, the header and data apart among a CSV file's first rows. */
-
-export interface TableStart {
+interface TableStart {
   /** The index of the table's first row. Those before it are titles. */
   index: number;
   isHeader: boolean;
@@ -138,8 +136,8 @@ const TIME_OR_BOOLEAN = /^(?:\d{1,4}[-/.:]\d{1,2}[-/.:]\d{1,4}(?:[T ]\d.*)?|true
 const isValue = (cell: string): boolean => isNumeral(cell) || TIME_OR_BOOLEAN.test(cell);
 const filled = (row: string[]): number => row.filter(Boolean).length;
 
-/** `header` is the user's setting. There is at least one row, and none is empty. */
-export function findTableStart(rows: string[][], header: boolean | undefined): TableStart {
+/** Tells titles, the header and data apart. `header` is the user's setting. There is at least one row, and none is empty. */
+function findTableStart(rows: string[][], header: boolean | undefined): TableStart {
   const width = usualFilled(rows);
   if (header === false) {
     const isTitle = (row: string[]): boolean =>

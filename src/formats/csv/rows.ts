@@ -1,4 +1,4 @@
-/** Finds where a CSV row ends. Rows are found one by one, so that a stray quote costs only its own line. */
+/** Finds a CSV row's end and its cells. Rows are found one by one, so that a stray quote costs only its own line. */
 
 import { parse } from 'csv-parse/sync';
 import { legibleText } from '../../base/encoding.js';
@@ -46,8 +46,6 @@ export function readRow(bytes: Buffer, at: number, last: boolean, delimiter: str
   return { end, firstLineEnd, cells: cells.some(Boolean) ? cells : [] };
 }
 
-/** How one CSV row's text becomes cells. */
-
 const SIMPLY_QUOTED = /^"[^"]*"$/;
 
 /** Counts the delimiters outside quotes, since splitting is what takes the memory. */
@@ -63,7 +61,7 @@ export function hasTooManyCells(text: string, delimiter: string): boolean {
 }
 
 /** The trimmed cells, or `undefined` if the quotes do not pair up. */
-export function splitCells(text: string, delimiter: string): string[] | undefined {
+function splitCells(text: string, delimiter: string): string[] | undefined {
   // Starting csv-parse costs more than splitting a row, so it gets only the rows whose quotes matter.
   const cells = text.split(delimiter);
   for (let i = 0; i < cells.length; i++) {

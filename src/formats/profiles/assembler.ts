@@ -1,4 +1,7 @@
-/** Makes one fix of each burst of parts, filled up with the vehicle's last known values. */
+/**
+ * The steps of a profile that must remember each vehicle. One makes a fix of each burst of parts, filled up with the last
+ * known values. The other drops the positions that Traccar and GTFS Realtime send again.
+ */
 
 import type { OperatorFunction } from 'rxjs';
 import { keyedProcess, type ProcessContext } from '../../operators/keyed-process.js';
@@ -82,8 +85,6 @@ export function assembler({ profile }: SourceSpec): ServiceDefinition<unknown, u
   };
 }
 
-/** Traccar and GTFS Realtime send a vehicle's last position again. Only what the source remembers tells that from a new one. */
-
 type Seen = Pick<VehicleFix, 'time' | 'lat' | 'lon' | 'speed' | 'heading' | 'odometer' | 'ignition'>;
 
 /** The two differ while a backlog comes in, and a heartbeat then repeats the newest. */
@@ -92,7 +93,7 @@ interface Memory {
   last?: Seen;
 }
 
-export function isFix(record: unknown): record is SentFix {
+function isFix(record: unknown): record is SentFix {
   return isPlainRecord(record) && typeof record.vehicle === 'string' && typeof record.time === 'number';
 }
 
@@ -120,7 +121,7 @@ function onFix({ sent, ...fix }: SentFix, context: ProcessContext<Memory, unknow
 }
 
 /** Passes each position once. Of a repeat it keeps only a changed ignition. */
-export function dropRepeats(reason: string): OperatorFunction<unknown, unknown> {
+function dropRepeats(reason: string): OperatorFunction<unknown, unknown> {
   return keyedProcess<unknown, Memory, unknown>('repeats', {
     // A parked tracker repeats its position for weeks.
     ttl: '90d',

@@ -1,7 +1,10 @@
 /** GTFS Realtime vehicle positions, as protobuf or in its JSON form. */
 
+import { MAX_RECORDS_PER_REQUEST } from '../../base/limits.js';
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
+import type { FieldMap } from '../../workflow/field-spec.js';
 import type { ProtoSchema } from '../../workflow/spec.js';
+import { type MessageParts, partsOf } from '../codec.js';
 import { fixMapper } from '../fix-mapper.js';
 import type { Framer } from '../framer.js';
 import { protobufLibrary } from '../protobuf.js';
@@ -55,20 +58,19 @@ const [readDeleted, readId, readLabel, readFeedTime] = [
 ].map(looseReader);
 const firstSet = (...times: unknown[]): unknown => times.find((time) => time != null && Number(time) !== 0);
 
+const GTFS_FIELDS: FieldMap = {
+  vehicle: { from: 'id' },
+  time: { from: 'timestamp' },
+  lat: { from: 'position.latitude' },
+  lon: { from: 'position.longitude' },
+  speed: { from: 'position.speed' },
+  heading: { from: 'position.bearing' },
+  odometer: { from: 'position.odometer' },
+  route: { from: 'trip.route_id' },
+};
+
 export const gtfsRealtime: ProfileFactory = (spec) => {
-  const toFix = fixMapper(
-    {
-      vehicle: { from: 'id' },
-      time: { from: 'timestamp' },
-      lat: { from: 'position.latitude' },
-      lon: { from: 'position.longitude' },
-      speed: { from: 'position.speed' },
-      heading: { from: 'position.bearing' },
-      odometer: { from: 'position.odometer' },
-      route: { from: 'trip.route_id' },
-    },
-    spec,
-  );
+  const toFix = fixMapper(GTFS_FIELDS, spec);
   const readEntity = (entity: unknown, feedTime: unknown, arrival: number): Reading => {
     if (!isPlainRecord(entity) || readDeleted(entity) === true) return NOT_A_POSITION;
     const report = entity.vehicle;
@@ -93,11 +95,6 @@ export const gtfsRealtime: ProfileFactory = (spec) => {
   };
 };
 
-/**
- * Splits a GTFS Realtime FeedMessage into one for each entity, behind the header whose time stands in for an entity's
- * own. Feeds that lie end to end need no more, since each brings a new header.
- */
-
 const LENGTH_DELIMITED = 2;
 const HEADER_TAG = (1 << 3) | LENGTH_DELIMITED;
 const ENTITY_TAG = (2 << 3) | LENGTH_DELIMITED;
@@ -107,7 +104,10 @@ const FIRST_EXTENSION = 1000;
 const MOST_HEADER_BYTES = 4096;
 const NOT_A_FEED = 'The content is not a GTFS Realtime FeedMessage; a file source reads no other protobuf';
 
-/** The state is the last header, in Base64. */
+/**
+ * Splits a GTFS Realtime FeedMessage into one for each entity, behind the header whose time stands in for an entity's
+ * own. Feeds that lie end to end need no more, since each brings a new header. The state is the last, in Base64.
+ */
 export const feedMessageFramer: Framer<string> = {
   next(bytes, at, last, header) {
     const reader = protobufLibrary().Reader.create(bytes.subarray(at));
@@ -133,3 +133,35 @@ export const feedMessageFramer: Framer<string> = {
   },
   resumesAtNextLine: () => false,
 };
+
+/** Each part keeps the header, whose time stands in for an entity's own. */
+export function protobufEntities(bytes: Buffer): MessageParts | undefined {
+  const reader = protobufLibrary().Reader.create(bytes);
+  const [entities, others]: Buffer[][] = [[], []];
+  try {
+    while (reader.pos < reader.len) {
+      if (entities.length + others.length > MAX_RECORDS_PER_REQUEST) return undefined;
+      const start = reader.pos;
+      const tag = reader.uint32();
+      reader.skipType(tag & 7);
+      (tag === ENTITY_TAG ? entities : others).push(bytes.subarray(start, reader.pos));
+    }
+  } catch {
+    return undefined;
+  }
+  const header = Buffer.concat(others);
+  if (isCostly(header, entities)) return undefined;
+  return partsOf('Entity', entities, (chosen) => Buffer.concat([header, ...chosen]));
+}
+
+export function parsedEntities(feed: unknown, encode: (value: unknown) => Buffer): MessageParts | undefined {
+  if (!isPlainRecord(feed) || !Array.isArray(feed.entity)) return undefined;
+  const { header = {}, entity } = feed;
+  if (isCostly(encode(header), entity)) return undefined;
+  return partsOf('Entity', entity, (chosen) => encode({ header, entity: chosen }));
+}
+
+/** A real header is some twenty bytes. A huge one, repeated for each entity, would stall the worker. */
+function isCostly(header: Buffer, entities: unknown[]): boolean {
+  return header.length * entities.length > 2 ** 26;
+}

@@ -1,6 +1,8 @@
-/** Helsinki's High-Frequency Positioning feed, versions 1 and 2. */
+/** The profiles of feeds that send each position as one JSON message: HFP, OwnTracks, Traccar, Teltonika and flespi. */
+
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import { describeFields, fieldReader, isPlainRecord } from '../../workflow/field-reader.js';
+import type { FieldMap } from '../../workflow/field-spec.js';
 import { fixMapper } from '../fix-mapper.js';
 import { eventTimeReader } from '../time/event-time.js';
 import { timestampReader } from '../time/timestamp.js';
@@ -16,9 +18,10 @@ import {
 } from './profile.js';
 
 // Journey type and temporal type, in v2 the event, then mode, operator and vehicle. A bridge may add a prefix.
-const TOPIC = /(?:^|\/)hfp\/(?:v1|v2\/[^/]*)\/[^/]*\/[^/]*\/([^/]*)\/([^/]+\/[^/]+)(?:\/([^/]*))?/;
-const EVENT = /^[A-Z]{2,8}$/;
+const HFP_TOPIC = /(?:^|\/)hfp\/(?:v1|v2\/[^/]*)\/[^/]*\/[^/]*\/([^/]*)\/([^/]+\/[^/]+)(?:\/([^/]*))?/;
+const HFP_EVENT = /^[A-Z]{2,8}$/;
 
+/** Helsinki's High-Frequency Positioning feed, versions 1 and 2. */
 export const hfp: ProfileFactory = (spec) => {
   const readTst = eventTimeReader({ from: 'tst' }, spec);
   const readTsi = eventTimeReader({ from: 'tsi' }, spec);
@@ -29,7 +32,7 @@ export const hfp: ProfileFactory = (spec) => {
       throw new Error(`An HFP payload is {"VP": {…}} or an event such as {"DOO": {…}}; ${describeFields(payload)}`);
     }
     const topic = message.topic();
-    const levels = TOPIC.exec(topic);
+    const levels = HFP_TOPIC.exec(topic);
     if (!levels) throw wrongTopic('hfp', '/hfp/v2/…/OPERATOR/VEHICLE/…', topic);
     const time = (report.tst == null && report.tsi != null ? readTsi : readTst)(report, message.arrival);
     const fix: VehicleFix = { vehicle: levels[2], time };
@@ -49,25 +52,26 @@ export const hfp: ProfileFactory = (spec) => {
 };
 
 function isEvent(payload: unknown): boolean {
-  return isPlainRecord(payload) && Object.keys(payload).some((key) => EVENT.test(key) && isPlainRecord(payload[key]));
+  return (
+    isPlainRecord(payload) && Object.keys(payload).some((key) => HFP_EVENT.test(key) && isPlainRecord(payload[key]))
+  );
 }
 
+const OWNTRACKS_FIELDS: FieldMap = {
+  vehicle: { from: 'vehicle' },
+  time: { from: 'tst' },
+  lat: { from: 'lat' },
+  lon: { from: 'lon' },
+  accuracy: { from: 'acc' },
+  speed: { from: 'vel', unit: 'km/h' },
+  heading: { from: 'cog' },
+  // Sent by Queclink trackers, through OwnTracks' own gateway.
+  odometer: { from: 'odometer', unit: 'km' },
+  ignition: { from: 'ign' },
+};
+
 export const owntracks: ProfileFactory = (spec) => {
-  const toFix = fixMapper(
-    {
-      vehicle: { from: 'vehicle' },
-      time: { from: 'tst' },
-      lat: { from: 'lat' },
-      lon: { from: 'lon' },
-      accuracy: { from: 'acc' },
-      speed: { from: 'vel', unit: 'km/h' },
-      heading: { from: 'cog' },
-      // Sent by Queclink trackers, through OwnTracks' own gateway.
-      odometer: { from: 'odometer', unit: 'km' },
-      ignition: { from: 'ign' },
-    },
-    spec,
-  );
+  const toFix = fixMapper(OWNTRACKS_FIELDS, spec);
   return (payload, message, topicFields) => {
     if (!isPlainRecord(payload) || payload._type === undefined) {
       throw new Error(`An OwnTracks payload has a "_type"; ${describeFields(payload)}`);
@@ -86,23 +90,21 @@ export const owntracks: ProfileFactory = (spec) => {
 };
 
 /** What a Traccar server forwards: each position together with its device. */
+const TRACCAR_FIELDS: FieldMap = {
+  vehicle: { from: 'device.uniqueId' },
+  time: { from: 'position.fixTime' },
+  lat: { from: 'position.latitude' },
+  lon: { from: 'position.longitude' },
+  accuracy: { from: 'position.accuracy' },
+  speed: { from: 'position.speed', unit: 'knots' },
+  heading: { from: 'position.course' },
+  odometer: { from: 'position.attributes.odometer' },
+  ignition: { from: 'position.attributes.ignition' },
+  kind: { from: 'device.category' },
+};
 
 export const traccar: ProfileFactory = (spec) => {
-  const toFix = fixMapper(
-    {
-      vehicle: { from: 'device.uniqueId' },
-      time: { from: 'position.fixTime' },
-      lat: { from: 'position.latitude' },
-      lon: { from: 'position.longitude' },
-      accuracy: { from: 'position.accuracy' },
-      speed: { from: 'position.speed', unit: 'knots' },
-      heading: { from: 'position.course' },
-      odometer: { from: 'position.attributes.odometer' },
-      ignition: { from: 'position.attributes.ignition' },
-      kind: { from: 'device.category' },
-    },
-    spec,
-  );
+  const toFix = fixMapper(TRACCAR_FIELDS, spec);
   const readTime = timestampReader(spec.timezone);
   /** A device cannot have sent it after the server got it, whatever its clock says. */
   const sentAt = ({ deviceTime, serverTime }: Record<string, unknown>): number =>
@@ -125,26 +127,24 @@ export const traccar: ProfileFactory = (spec) => {
   };
 };
 
-/** Teltonika trackers that publish Codec JSON. Numeric keys are the maker's AVL ids. */
-
 const IMEI = /(?:^|\/)(\d{15})(?:\/|$)/;
 const BEFORE_DATA = /([^/]+)\/data$/;
 const readReport = fieldReader('state.reported');
 
+/** Trackers that publish Codec JSON. Numeric keys are the maker's AVL ids. */
+const TELTONIKA_FIELDS: FieldMap = {
+  vehicle: { from: 'vehicle' },
+  time: { from: 'ts' },
+  lat: { from: 'lat' },
+  lon: { from: 'lon' },
+  speed: { from: 'sp', unit: 'km/h' },
+  heading: { from: 'ang' },
+  odometer: { from: '16' },
+  ignition: { from: '239' },
+};
+
 export const teltonika: ProfileFactory = (spec) => {
-  const toFix = fixMapper(
-    {
-      vehicle: { from: 'vehicle' },
-      time: { from: 'ts' },
-      lat: { from: 'lat' },
-      lon: { from: 'lon' },
-      speed: { from: 'sp', unit: 'km/h' },
-      heading: { from: 'ang' },
-      odometer: { from: '16' },
-      ignition: { from: '239' },
-    },
-    spec,
-  );
+  const toFix = fixMapper(TELTONIKA_FIELDS, spec);
   return (payload, message, topicFields) => {
     const report = readReport(payload);
     if (!isPlainRecord(report)) {
@@ -161,21 +161,20 @@ export const teltonika: ProfileFactory = (spec) => {
   };
 };
 
+const FLESPI_FIELDS: FieldMap = {
+  vehicle: { from: 'ident' },
+  time: { from: 'timestamp' },
+  lat: { from: 'position.latitude' },
+  lon: { from: 'position.longitude' },
+  accuracy: { from: 'position.accuracy' },
+  speed: { from: 'position.speed', unit: 'km/h' },
+  heading: { from: 'position.direction' },
+  odometer: { from: 'vehicle.mileage', unit: 'km' },
+  ignition: { from: 'engine.ignition.status' },
+};
+
 export const flespi: ProfileFactory = (spec) => {
-  const toFix = fixMapper(
-    {
-      vehicle: { from: 'ident' },
-      time: { from: 'timestamp' },
-      lat: { from: 'position.latitude' },
-      lon: { from: 'position.longitude' },
-      accuracy: { from: 'position.accuracy' },
-      speed: { from: 'position.speed', unit: 'km/h' },
-      heading: { from: 'position.direction' },
-      odometer: { from: 'vehicle.mileage', unit: 'km' },
-      ignition: { from: 'engine.ignition.status' },
-    },
-    spec,
-  );
+  const toFix = fixMapper(FLESPI_FIELDS, spec);
   return (payload, message, topicFields) => {
     if (!isPlainRecord(payload)) throw new Error(`A flespi payload is an object; ${describeFields(payload)}`);
     const ident = topicFields?.vehicle ?? payload.ident ?? /\/devices\/([^/]+)$/.exec(message.topic())?.[1];

@@ -1,3 +1,5 @@
+/** A profile reads the payloads of a known feed as fixes. This is what all profiles share. */
+
 import type { VehicleFix } from '../../operators/vehicle-fix.js';
 import type { JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';

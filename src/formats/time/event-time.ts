@@ -15,13 +15,12 @@ import {
   type TimeNotation,
 } from './numeric-time.js';
 import { dateTextReader, NO_TIMESTAMP, type YearOf } from './timestamp.js';
-import { repeatReader } from './timezone.js';
+import { DAY, repeatReader } from './timezone.js';
 
 /** Gives epoch milliseconds, or `undefined` for an unknown value. Throws `Unreadable` with the way out. */
 export type TimeConverter = (value: unknown, arrival: number) => number | undefined;
 type Notation = TimeNotation & { type?: string; format?: string };
 
-const DAY = 86_400_000;
 /** Outside these years lie other calendars, and what programs write for "no date". */
 const [EARLIEST, LATEST] = [Date.UTC(1901, 0), Date.UTC(2200, 0)];
 const NUMERAL = /^-?\d+(?:[.,]\d+)?(?:e\+?\d+)?$/i;
@@ -126,7 +125,8 @@ function dateText(date: unknown, unit: string | undefined, notation: Notation): 
     if (!mayBeDigits) return isoOf(fromSerial(Math.floor(number))).slice(0, 10);
     if (!notation.dateOrder) {
       throw new Unreadable(
-        `may have a spreadsheet's serial number, or the date 0${text} without its zero; set dateOrder, or write time: { from: [DATE, CLOCK], unit: serial }`,
+        (from) =>
+          `may have a spreadsheet's serial number, or the date 0${text} without its zero; set dateOrder, or write time: { from: ${from}, unit: serial }`,
       );
     }
   }
@@ -151,7 +151,8 @@ function clockText(clock: unknown, unit: string | undefined): string {
     return `${whole.padStart(6, '0')}.${fraction ?? 0}`;
   }
   throw new Unreadable(
-    'has a clock that can be read in several ways; write time: { from: [DATE, CLOCK], unit: hhmmss }, or hhmm, or s or ms since midnight',
+    (from) =>
+      `has a clock that can be read in several ways; write time: { from: ${from}, unit: hhmmss }, or hhmm, or s or ms since midnight`,
   );
 }
 
@@ -162,11 +163,10 @@ export function valueReader(field: FieldSpec): (record: unknown) => unknown {
 }
 
 /** Says what a field holds and why that cannot be read. Advice gets the field's own name, so that it can be copied. */
-export function faultOf(field: FieldSpec, value: unknown, { message }: Unreadable): string {
+export function faultOf(field: FieldSpec, value: unknown, { advice }: Unreadable): string {
   const paths = pathsOf(field);
   const held = paths.length === 2 ? (value as unknown[]).map(show).join(' and ') : show(value);
-  const advice = message.replace(/\[DATE, CLOCK\]|FIELD/g, () => (paths[1] ? `[${paths.join(', ')}]` : paths[0]));
-  return `holds ${held}, which ${advice}`;
+  return `holds ${held}, which ${advice(paths[1] ? `[${paths.join(', ')}]` : paths[0])}`;
 }
 
 /** Reads a record's time as epoch milliseconds, and throws if it is missing or unreadable. */

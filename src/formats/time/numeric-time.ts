@@ -7,11 +7,10 @@ import { unitsOf } from '../../workflow/field-spec.js';
 import type { FieldSpec, SourceSpec } from '../../workflow/spec.js';
 import { Unreadable } from '../values.js';
 import { dateTextReader, fromEpoch } from './timestamp.js';
-import { wallClockReader } from './timezone.js';
+import { DAY, wallClockReader } from './timezone.js';
 
 export type TimeNotation = Pick<SourceSpec, 'timezone' | 'dateOrder' | 'decimal' | 'profile' | 'madeUpTimes'>;
 
-const DAY = 86_400_000;
 /** Today's counts of seconds from 2000 or 2001 fall just before the range, and those from 1900 or 1904 just after. */
 const [EARLIEST, LATEST] = [Date.UTC(2000, 0), Date.UTC(2090, 0)];
 /** Spreadsheets count days from here, .NET counts tenths of a microsecond, and so does Windows. */
@@ -59,7 +58,8 @@ export function bareNumberReader(notation: TimeNotation): (number: number, digit
       if (notation.profile !== undefined || !LOST_ZERO.test(written) || !isDate(`0${written}`, notation)) return epoch;
       if (notation.dateOrder) return fromCompact(written) ?? epoch;
       throw new Unreadable(
-        `may be an epoch time in ${new Date(epoch).getUTCFullYear()}, or a date that has lost its first zero; set dateOrder, or write time: { from: FIELD, unit: ${written.length > 13 ? 'us' : 'ms'} }`,
+        (from) =>
+          `may be an epoch time in ${new Date(epoch).getUTCFullYear()}, or a date that has lost its first zero; set dateOrder, or write time: { from: ${from}, unit: ${written.length > 13 ? 'us' : 'ms'} }`,
       );
     }
     // A whole number of this size is as likely an uptime, or the seconds since midnight.
@@ -70,7 +70,7 @@ export function bareNumberReader(notation: TimeNotation): (number: number, digit
     if (isPresent(TICKS_EPOCH + ticks)) return fromWallClock(TICKS_EPOCH + ticks);
     if (isPresent(FILETIME_EPOCH + ticks)) return FILETIME_EPOCH + ticks;
     if (notation.madeUpTimes && epoch !== undefined) return epoch;
-    throw new Unreadable(doubtAbout(number, epoch, notation));
+    throw new Unreadable((from) => doubtAbout(from, number, epoch, notation));
   };
 }
 
@@ -100,12 +100,17 @@ function compactReader({ timezone, dateOrder }: TimeNotation): (digits: string) 
   };
 }
 
-function doubtAbout(number: number, epoch: number | undefined, { profile, dateOrder }: TimeNotation): string {
+function doubtAbout(
+  from: string,
+  number: number,
+  epoch: number | undefined,
+  { profile, dateOrder }: TimeNotation,
+): string {
   const asEpoch = epoch === undefined ? 'is no epoch time' : `would be in ${new Date(epoch).getUTCFullYear()}`;
   if (profile !== undefined) return `${asEpoch}; the device's clock may not be set`;
-  const counted = 'time: { from: FIELD, unit: s }, and add epoch: DATE unless it counts from 1970';
+  const counted = `time: { from: ${from}, unit: s }, and add epoch: DATE unless it counts from 1970`;
   if (isSerial(number)) {
-    return `may be a spreadsheet's date or a count of seconds; write time: { from: FIELD, unit: serial }, or ${counted}`;
+    return `may be a spreadsheet's date or a count of seconds; write time: { from: ${from}, unit: serial }, or ${counted}`;
   }
   const mayBeDate = !dateOrder && /^(\d{7,8}|\d{11,14})$/.test(String(number));
   const ordered = mayBeDate ? '. If it is a date with the day, the month or a short year first, set dateOrder' : '';

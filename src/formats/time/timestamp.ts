@@ -4,7 +4,7 @@ import { Unreadable } from '../values.js';
 import { type FromWallClock, wallClockReader, zoneReader } from './timezone.js';
 
 /** Gives epoch milliseconds, or `undefined` for a value that is no timestamp. */
-export type TimestampReader = (value: unknown) => number | undefined;
+type TimestampReader = (value: unknown) => number | undefined;
 
 const ISO =
   /^(\d{4})[-/](\d\d)[-/](\d\d)(?:[T ](\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:(Z|UTC|GMT)|([+-])(\d\d)(?::?([0-5]\d))?)?)?$/i;
@@ -18,7 +18,7 @@ export const NO_TIMESTAMP =
   'is no timestamp; use ISO 8601, such as 2026-01-31T12:00:00Z, or epoch seconds, milliseconds or microseconds';
 
 const noYear: YearOf = () => {
-  throw new Unreadable('has no year; give it one, as in time: { from: FIELD, year: 2026 }');
+  throw new Unreadable((from) => `has no year; give it one, as in time: { from: ${from}, year: 2026 }`);
 };
 
 /**
@@ -88,9 +88,8 @@ function fromIso(parts: RegExpExecArray, fromWallClock: FromWallClock): number |
   return parts[9] === '+' ? wall - offset : wall + offset;
 }
 
-/** Rewrites the dates that spreadsheets, languages and logs write as ISO 8601. */
-
-export interface LocalDate {
+/** A date as spreadsheets, languages and logs write it, rewritten as ISO 8601. */
+interface LocalDate {
   /** With no zone. The calendar may lack its day. */
   iso: string;
   /** All that follows the clock, which is empty or should name a zone. */
@@ -116,7 +115,7 @@ const CLOCK =
   /^(?:[T_:,-]|,? (?:at |- )?)(\d\d?)(?:[:.]|-(?=\d\d-))(\d\d)(?:(?:[:.]|(?<=-\d\d)-)(\d\d(?:[.,]\d+|:\d{3})?))? ?(?:([ap])\.? ?m\b\.?)? ?(.*)$/i;
 
 /** Gives `undefined` for text that is no such date. Throws for one whose day and month cannot be told apart. */
-export function localDate(written: string, order: DateOrder | undefined, yearOf: YearOf): LocalDate | undefined {
+function localDate(written: string, order: DateOrder | undefined, yearOf: YearOf): LocalDate | undefined {
   const bare = written[0] === '[' && written.endsWith(']') ? written.slice(1, -1) : written;
   const text = bare.replace(/\s+/g, ' ').replace(WEEKDAY, '');
   let parts = THREE_NUMBERS.exec(text);

@@ -4,7 +4,7 @@ import { Unreadable } from '../values.js';
 /** `wall` is given as if it were UTC. */
 export type FromWallClock = (wall: number) => number;
 
-const DAY = 86_400_000;
+export const DAY = 86_400_000;
 const HOUR = 3_600_000;
 const QUARTER_HOUR = 900_000;
 const CACHE_LIMIT = 10_000;
@@ -79,35 +79,34 @@ function fromAbbreviation(wall: number, zone: string, fromOwnClock?: FromWallClo
 export function wallClockReader(zone?: string): FromWallClock {
   if (zone === undefined) return asUtc;
   const offsetAt = offsetReader(zone);
-  // Intl takes microseconds a call, and clocks change only on the quarter hour.
-  const offsets = new Map<number, number>();
-  return (wall) => {
-    const quarter = Math.floor(wall / QUARTER_HOUR);
-    let offset = offsets.get(quarter);
-    if (offset === undefined) {
-      const candidates = [offsetAt(wall - DAY), offsetAt(wall + DAY)];
-      offset = candidates.find((candidate) => offsetAt(wall - candidate) === candidate) ?? candidates[0];
-      if (offsets.size >= CACHE_LIMIT) offsets.clear();
-      offsets.set(quarter, offset);
-    }
-    return wall - offset;
-  };
+  const offsetOfWall = byQuarterHour((wall) => {
+    const candidates = [offsetAt(wall - DAY), offsetAt(wall + DAY)];
+    return candidates.find((candidate) => offsetAt(wall - candidate) === candidate) ?? candidates[0];
+  });
+  return (wall) => wall - offsetOfWall(wall);
 }
 
 /** How much later the zone's clocks show the same as at `time` once more. It is 0 unless they are about to go back. */
 export function repeatReader(zone: string): (time: number) => number {
   const offsetAt = offsetReader(zone);
-  const shifts = new Map<number, number>();
+  return byQuarterHour((time) => {
+    const [now, next] = [offsetAt(time), offsetAt(time + DAY)];
+    return now > next && offsetAt(time + now - next) === next ? now - next : 0;
+  });
+}
+
+/** Remembers answers, since Intl takes microseconds a call and clocks change only on the quarter hour. */
+function byQuarterHour(compute: (time: number) => number): (time: number) => number {
+  const known = new Map<number, number>();
   return (time) => {
     const quarter = Math.floor(time / QUARTER_HOUR);
-    let shift = shifts.get(quarter);
-    if (shift === undefined) {
-      const [now, next] = [offsetAt(time), offsetAt(time + DAY)];
-      shift = now > next && offsetAt(time + now - next) === next ? now - next : 0;
-      if (shifts.size >= CACHE_LIMIT) shifts.clear();
-      shifts.set(quarter, shift);
+    let answer = known.get(quarter);
+    if (answer === undefined) {
+      answer = compute(time);
+      if (known.size >= CACHE_LIMIT) known.clear();
+      known.set(quarter, answer);
     }
-    return shift;
+    return answer;
   };
 }
 

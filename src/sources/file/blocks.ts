@@ -5,13 +5,12 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
 import type { Block } from '../../connector/connector.js';
 import { captureFramer } from '../../formats/capture.js';
-import { readContent } from '../../formats/content.js';
+import { readContent, withHead } from '../../formats/content.js';
 import type { CsvSettings } from '../../formats/csv/layout.js';
 import { type Frame, type Framer, LF, LineError, lineEnd, lineFramer } from '../../formats/framer.js';
 import { jsonFramer, ndjsonFramer } from '../../formats/json.js';
 import { msgpackFramer } from '../../formats/msgpack.js';
 import { timestampReader } from '../../formats/time/timestamp.js';
-import { asBuffer } from '../../storage/byte-writer.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
@@ -25,11 +24,11 @@ export interface Position {
   /** The framer's own. */
   state?: unknown;
   /** For a file in local time. */
-  course?: Course;
+  course?: TimeTrend;
 }
 
 /** Where the rows' times have got to. */
-export interface Course {
+export interface TimeTrend {
   last?: number;
   /** Steps forward less steps back, so it is negative in a file that has its newest row first. */
   trend: number;
@@ -238,21 +237,12 @@ async function contentAfter(
     rest = next.value.subarray(left);
     left -= next.value.length;
   }
-  if (found !== checksum) {
-    await iterator.return?.();
-    return undefined;
-  }
-  return (async function* (): AsyncGenerator<Buffer> {
-    try {
-      yield rest;
-      yield* { [Symbol.asyncIterator]: () => iterator };
-    } finally {
-      await iterator.return?.();
-    }
-  })();
+  if (found === checksum) return withHead(rest, iterator);
+  await iterator.return?.();
+  return undefined;
 }
 
-export interface CapturedMessage {
+interface CapturedMessage {
   /** When it was received, in epoch milliseconds. */
   time: number;
   topic: string;
@@ -260,7 +250,7 @@ export interface CapturedMessage {
   line: number;
 }
 
-export interface CaptureFault {
+interface CaptureFault {
   fault: string;
   line: number;
 }
@@ -269,11 +259,7 @@ export async function* readCapture(path: string): AsyncIterable<CapturedMessage 
   for await (const { messages } of readBlocks({ path, format: 'capture' }, undefined, silentLogger)) {
     for (const { fault, line = 0, arrival = 0, topic = '', payload } of messages) {
       if (fault !== undefined) yield { fault, line };
-      else yield { time: arrival, topic: toBuffer(topic).toString(), payload: toBuffer(payload), line };
+      else yield { time: arrival, topic: Buffer.from(topic).toString(), payload: Buffer.from(payload), line };
     }
   }
-}
-
-function toBuffer(content: string | Uint8Array): Buffer {
-  return typeof content === 'string' ? Buffer.from(content) : asBuffer(content);
 }

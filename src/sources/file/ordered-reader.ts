@@ -18,7 +18,7 @@ import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { isFullBlock, type Position, type ReadLog, readBlocks, stillHolds } from './blocks.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';
-import { LocalRows, type RowTimer, rowTimer, type TakeRow } from './row-times.js';
+import { RepeatedHour, type RowTimer, rowTimer, type TakeRow } from './row-times.js';
 import { vehicleClash, vehicleOfFile } from './vehicle-names.js';
 
 /** Before any time, and unlike -Infinity it survives JSON. */
@@ -72,7 +72,7 @@ interface Pass {
 
 interface Timing {
   timeRow: RowTimer;
-  local?: LocalRows;
+  local?: RepeatedHour;
   take: TakeRow;
 }
 
@@ -93,7 +93,8 @@ export class OrderedReader {
     this.files = { folder, isGlob, names: names.filter((name) => !request.outputs.includes(join(folder, name))) };
   }
 
-  async *read(): AsyncGenerator<Block> {
+  /** If the rows turn out to need sorting, `sortElsewhere` takes over the whole read. */
+  async *read(sortElsewhere?: () => AsyncIterable<Block>): AsyncGenerator<Block> {
     const { spec, position, note } = this.request;
     const { path, ...settings } = spec;
     const { files, log } = this;
@@ -109,12 +110,12 @@ export class OrderedReader {
     const reached = new Map(earlier?.stretches.map(({ name, until }) => [name, until]));
     const stretches = files.names.map((name) => ({ name, from: reached.get(name) ?? plain, rows: 0 }));
     const manifest: Manifest = { settings, stretches, sorted: true };
-    if (files.isGlob || (needsOrder(spec) && (await isRegularFile(path))))
-      manifest.sorted = await this.isSorted(manifest);
+    if (files.isGlob || (await needsOrder(spec))) manifest.sorted = await this.isSorted(manifest);
     if (manifest.sorted && !files.isGlob) {
       const timing = this.mayRepeat && isInLocalTime(settings) ? this.timing(settings, () => {}) : undefined;
       return yield* this.blocksOfFile(settings, stretches[0], log, timing);
     }
+    if (!manifest.sorted && sortElsewhere) return yield* sortElsewhere();
     if (!manifest.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
     yield* this.round(manifest, { log, isMeasured: manifest.sorted });
     if (this.damage) throw this.damage;
@@ -193,7 +194,7 @@ export class OrderedReader {
   private timing(settings: Settings, take: TakeRow): Timing {
     const timeRow = rowTimer({ ...settings, path: this.request.spec.path });
     if (!isInLocalTime(settings)) return { timeRow, take };
-    const local = new LocalRows(settings.timezone as string, timeRow);
+    const local = new RepeatedHour(settings.timezone as string, timeRow);
     return { timeRow, local, take: (message, time) => take(message, local.settle(message, time)) };
   }
 
@@ -225,17 +226,14 @@ function namesVehicle({ fields, format, profile }: Settings): boolean {
   return profile === undefined && fields !== undefined && fields.vehicle === undefined && format !== 'capture';
 }
 
-export function needsOrder(spec: FileSourceSpec): boolean {
-  return spec.lateness === undefined && (!usesArrivalTime(spec) || spec.format === 'capture');
-}
-
 /** A pipe can be read only once, and may never end, so it is not put in order. */
-async function isRegularFile(path: string): Promise<boolean> {
-  return (await stat(path).catch(() => undefined))?.isFile() === true;
+async function needsOrder(spec: FileSourceSpec): Promise<boolean> {
+  if (spec.lateness !== undefined || (usesArrivalTime(spec) && spec.format !== 'capture')) return false;
+  return (await stat(spec.path).catch(() => undefined))?.isFile() === true;
 }
 
 /** Whether rows may hold local times that only their order settles. A capture has arrivals of its own. */
-export function isInLocalTime(settings: Settings): boolean {
+function isInLocalTime(settings: Settings): boolean {
   return (
     settings.timezone !== undefined && settings.format !== 'capture' && !usesArrivalTime({ ...settings, path: '' })
   );

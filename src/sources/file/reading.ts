@@ -7,10 +7,9 @@ import { Thread } from '../../base/threads.js';
 import type { Block } from '../../connector/connector.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryCursor, EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
-import type { FileSourceSpec } from '../../workflow/connector-spec.js';
 import type { ReadLog } from './blocks.js';
 import { packMessage, unpackMessage } from './merge-sort.js';
-import { isInLocalTime, needsOrder, OrderedReader, type ReadRequest } from './ordered-reader.js';
+import { OrderedReader, type ReadRequest } from './ordered-reader.js';
 
 /** A thread takes longer to start than a file of this size takes to read. */
 const SMALL_FILE_BYTES = 64 * 1024;
@@ -31,18 +30,18 @@ export interface LogEvent {
 
 /** The blocks from the request's position to the end of the files. */
 export async function* readFiles(request: ReadRequest, log: ReadLog, signal?: AbortSignal): AsyncGenerator<Block> {
-  if (await isWorthAThread(request.spec)) yield* readOnThread(request, log, signal);
-  else yield* new OrderedReader(request, log, signal).read();
+  const onThread = (): AsyncGenerator<Block> => readOnThread(request, log, signal);
+  const file = await stat(request.spec.path).catch(() => undefined);
+  // A read from a pipe may never return, and a thread that waits for one cannot be ended.
+  if (file && (!file.isFile() || file.size <= SMALL_FILE_BYTES)) yield* new OrderedReader(request, log, signal).read();
+  else if (file && isOnlyCutAtNewlines(request)) yield* new OrderedReader(request, log, signal).read(onThread);
+  else yield* onThread();
 }
 
-async function isWorthAThread(spec: FileSourceSpec): Promise<boolean> {
-  const file = await stat(spec.path).catch(() => undefined);
-  // A path that does not exist may be a glob.
-  if (!file) return true;
-  // A read from a pipe may never return, and a thread that waits for one cannot be ended.
-  if (!file.isFile() || file.size <= SMALL_FILE_BYTES) return false;
-  const isCutAtNewlines = spec.format === 'ndjson' || spec.format === 'text';
-  return !isCutAtNewlines || needsOrder(spec) || isInLocalTime(spec);
+/** Copying such lines between threads would cost as much as reading them. A note says that the file has needed sorting. */
+function isOnlyCutAtNewlines({ spec, note }: ReadRequest): boolean {
+  const isLines = spec.format === 'ndjson' || spec.format === 'text';
+  return isLines && note === undefined && spec.profile === undefined && spec.timezone === undefined;
 }
 
 async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortSignal): AsyncGenerator<Block> {
@@ -50,6 +49,8 @@ async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortS
   const thread = new Thread<ReaderCalls, LogEvent>('reader-thread.cjs', {
     workerData: request,
     quiet: true,
+    // Its garbage is short-lived, and by default it would take some tens of megabytes more to hold it.
+    resourceLimits: { maxYoungGenerationSizeMb: 12 },
     event: ({ level, fields, message }) => log[level](fields, message),
   });
   const abort = (): void => void thread.end(signal?.reason);

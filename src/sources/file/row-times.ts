@@ -8,7 +8,7 @@ import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { timeFieldOf } from '../../workflow/field-spec.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
-import type { Course } from './blocks.js';
+import type { TimeTrend } from './blocks.js';
 
 /** The formats whose messages are each one record in JSON. */
 const JSON_ROWS: FileFormat[] = ['json', 'ndjson', 'csv', 'gpx', 'nmea'];
@@ -23,10 +23,10 @@ export type RowTimer = (message: RawMessage, take: TakeRow) => void;
 export function rowTimer(spec: FileSourceSpec): RowTimer {
   if (usesArrivalTime(spec)) return (message, take) => take(message, message.arrival ?? Number.NaN);
   const decoder = createDecoder(spec);
-  const glance = timeFieldReader(spec);
+  const quickTime = timeFieldReader(spec);
   const timeRow: RowTimer = (message, take) => {
     if (message.fault !== undefined) return take(message, Number.NaN);
-    const seen = glance?.(message);
+    const seen = quickTime?.(message);
     if (seen !== undefined) return take(message, seen);
     const times = timesOf(decoder, message);
     const parts = times?.every((time) => time === times[0]) ? undefined : decoder.split?.(journalled(message));
@@ -40,8 +40,8 @@ export function rowTimer(spec: FileSourceSpec): RowTimer {
  * Settles by the order of rows which pass of a repeated hour a local time means. A worker sees each row alone, so the
  * answer goes with the row as its arrival, which is what settles it on a live source too.
  */
-export class LocalRows {
-  course: Course = { trend: 0 };
+export class RepeatedHour {
+  course: TimeTrend = { trend: 0 };
   hasRepeats = false;
   private readonly repeatsAfter: (time: number) => number;
 
