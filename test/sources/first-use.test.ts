@@ -73,7 +73,7 @@ describe('the CSV workflow of docs/fleet-services.md', () => {
 
 it('the runtime and what it reads files with import no connector', () => {
   const files = readdirSync('src', { recursive: true, encoding: 'utf8' });
-  const inner = files.filter((file) => /^(runtime|formats|workflow|storage|data-file).*\.ts$/.test(file));
-  expect(inner).toContain('data-file.ts');
+  const inner = files.filter((file) => /^(runtime|formats|workflow|storage).*\.ts$/.test(file));
+  expect(inner).toContain('formats/data-file.ts');
   expect(inner.filter((file) => /'[./]+(sources|sinks)\//.test(readFileSync(`src/${file}`, 'utf8')))).toEqual([]);
 });
