@@ -1,3 +1,8 @@
+/**
+ * A role is work that a node holds while Kafka assigns it. Nothing is ever repaired: an attempt that fails is dropped,
+ * and the next starts from what Kafka holds.
+ */
+
 /** The rule: nothing is repaired. Work that fails is dropped, and starts again from what Kafka holds. */
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
@@ -7,6 +12,7 @@ import type { NodeContext } from './context.js';
 
 /** Long enough for a node that was fenced to learn that the work is no longer its own. */
 const RETRY_MS = 1500;
+const RENEW_MS = 200;
 
 /** One attempt at a role. */
 export class Attempt {
@@ -60,7 +66,7 @@ export class Attempt {
   }
 }
 
-/** Work that a node holds for as long as Kafka assigns it: a task, the sequencer, sources or a sink. */
+/** Makes one attempt after another at a task, the sequencer, a zone's sources or a sink, until it is stopped. */
 export class Role {
   /** Why it last failed, until it has run for a while. */
   private failure: { problem: string; at: number } | undefined;
@@ -125,8 +131,6 @@ export async function takeOver(
   await attempt.unlessEnding(progress.table.catchUp());
   return transactor;
 }
-
-const RENEW_MS = 200;
 
 /**
  * Kafka cannot fence a write to somewhere else. So a node that stood still for long enough to be replaced gives such

@@ -14,6 +14,13 @@ import { ANYWHERE } from './stages.js';
 import type { Table } from './table.js';
 import type { Topics } from './topics.js';
 
+/** A heartbeat's delay only ever makes the leader seem behind, so the highest of so many readings is taken. */
+const READINGS = 30;
+/** A smaller difference may be nothing but that delay. */
+const LEAST_SKEW_MS = 500;
+const WARNING_SKEW_MS = 2000;
+const READINGS_BEFORE_WARNING = 5;
+
 /** What a node says of itself when it starts. */
 export interface NodeIdentity {
   name: string;
@@ -57,13 +64,6 @@ export const sessionMs = ({ settings }: ClusterSpec): number => Number(settings?
 export async function disconnect({ follower, writer }: NodeContext): Promise<void> {
   await Promise.allSettled([follower.close(), writer.close()]);
 }
-
-/** A heartbeat's delay only ever makes the leader seem behind, so the highest of so many readings is taken. */
-const READINGS = 30;
-/** A smaller difference may be nothing but that delay. */
-const LEAST_SKEW_MS = 500;
-const WARNING_SKEW_MS = 2000;
-const READINGS_BEFORE_WARNING = 5;
 
 /** Every node stamps messages by the clock of the node that leads, so a wrong clock makes none of them late. */
 export class ClusterClock {

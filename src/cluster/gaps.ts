@@ -1,4 +1,4 @@
-/** The rule: what Kafka's retention deletes before it is read is reported once, and the workflow goes on with its state. */
+/** What Kafka's retention deletes before it is read is reported once, and the workflow goes on with its state. */
 import type { Deleted } from '../kafka/follower.js';
 import type { Outgoing } from '../kafka/writers.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';

@@ -1,4 +1,4 @@
-/** What nodes tell each other for the sake of those who look in, and the time. It may be lost, at no cost to any record. */
+/** Heartbeats, queries and tapped records between nodes. Any of these may be lost, at no cost to a record. */
 
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
@@ -50,7 +50,7 @@ type PeerMessage =
   | { ask: Question; id: string }
   | { answer: Answer };
 
-export interface PeerListener {
+interface PeerListener {
   /** One result for each worker. */
   answer(question: Question): Promise<unknown[]>;
   seen(tapped: TappedBatch[]): void;

@@ -13,18 +13,20 @@ import { ANYWHERE, cutIntoStages, taskName, tasksOf } from './stages.js';
 import { runTask } from './tasks/task.js';
 import type { Workers } from './workers.js';
 
-const TASK = 'task ';
-const READER = 'reader of ';
-const LEADER = 'sequencer';
 const DRAIN_MS = 20_000;
+const POLL_MS = 100;
+const LEAVE_MS = 2000;
 
 type Work = (attempt: Attempt) => Promise<void>;
+
+/** A task has its own name besides that of its role. */
+type Wanted = { work: Work } & ({ kind: 'task'; task: string } | { kind: 'sequencer' | 'reader' | 'delivery' });
 
 export class Roles {
   readonly sources: Record<number, IntakeStatus> = {};
   readonly sinkProblems: Record<number, string> = {};
   private memberships: Membership[] = [];
-  private readonly held = new Map<string, Role>();
+  private readonly held = new Map<string, Wanted & { role: Role }>();
   private readonly endings = new Map<string, Promise<void>>();
   private closed = false;
 
@@ -37,18 +39,15 @@ export class Roles {
   ) {}
 
   get tasks(): string[] {
-    return [...this.held.keys()]
-      .filter((name) => name.startsWith(TASK))
-      .map((name) => name.slice(TASK.length))
-      .sort();
+    return [...this.held.values()].flatMap((held) => (held.kind === 'task' ? [held.task] : [])).sort();
   }
 
   get leads(): boolean {
-    return this.held.has(LEADER);
+    return [...this.held.values()].some(({ kind }) => kind === 'sequencer');
   }
 
   get problems(): string[] {
-    return [...this.held.values()].flatMap(({ name, problem }) => (problem ? [`${name}: ${problem}`] : []));
+    return [...this.held].flatMap(([name, { role }]) => (role.problem ? [`${name}: ${role.problem}`] : []));
   }
 
   async join(): Promise<void> {
@@ -65,7 +64,8 @@ export class Roles {
     const gained = [...wanted].filter(([name]) => !this.held.has(name));
     // Its new holder fences it at once, so there is nothing to finish.
     for (const name of lost) void this.end(name, 0);
-    for (const [name, work] of gained) this.held.set(name, new Role(name, work, changed, log, this.endings.get(name)));
+    for (const [name, what] of gained)
+      this.held.set(name, { ...what, role: new Role(name, what.work, changed, log, this.endings.get(name)) });
     if (lost.length + gained.length === 0) return;
     log.info({ tasks: this.tasks.join(' ') || 'none', leads: this.leads }, "This node's work has changed");
     this.changed();
@@ -75,13 +75,14 @@ export class Roles {
   async leave(): Promise<void> {
     this.closed = true;
     const names = [...this.held.keys()];
-    await Promise.all(names.filter((name) => name.startsWith(READER)).map((name) => this.end(name, DRAIN_MS)));
+    const readers = names.filter((name) => this.held.get(name)?.kind === 'reader');
+    await Promise.all(readers.map((name) => this.end(name, DRAIN_MS)));
     await Promise.all([...names.map((name) => this.end(name, DRAIN_MS)), ...this.endings.values()]);
     await Promise.allSettled(this.memberships.splice(0).map((membership) => membership.leave()));
   }
 
   private async end(name: string, graceMs: number): Promise<void> {
-    const ending = this.held.get(name)?.stop(graceMs);
+    const ending = this.held.get(name)?.role.stop(graceMs);
     if (!ending) return;
     this.held.delete(name);
     this.endings.set(name, ending);
@@ -89,7 +90,7 @@ export class Roles {
     if (this.endings.get(name) === ending) this.endings.delete(name);
   }
 
-  private wanted(): Map<string, Work> {
+  private wanted(): Map<string, Wanted> {
     const { context, workers } = this;
     const running = context.runningPlan();
     const plans = context.control.plans
@@ -98,31 +99,30 @@ export class Roles {
     const tasks = new Set(
       plans.flatMap((plan: Plan) => tasksOf(cutIntoStages(plan, context.spec.partitions).values())),
     );
-    const wanted = new Map<string, Work>();
+    const wanted = new Map<string, Wanted>();
     for (const { zone, partitions } of this.memberships) {
-      for (const partition of partitions.filter((at) => tasks.has(taskName(zone, at)))) {
-        wanted.set(TASK + taskName(zone, partition), (attempt) => runTask(context, workers, zone, partition, attempt));
+      for (const partition of partitions) {
+        const task = taskName(zone, partition);
+        const work: Work = (attempt) => runTask(context, workers, zone, partition, attempt);
+        if (tasks.has(task)) wanted.set(`task ${task}`, { kind: 'task', task, work });
       }
+      // Whoever has a zone's partition 0 also runs its sources and sinks.
       if (!partitions.includes(0)) continue;
-      if (zone === ANYWHERE) wanted.set(LEADER, this.lead);
+      if (zone === ANYWHERE) wanted.set('sequencer', { kind: 'sequencer', work: this.lead });
       if (!running) continue;
-      if (sourcesIn(running, zone).length > 0)
-        wanted.set(READER + zone, (attempt) => runReader(context, zone, this.sources, attempt));
+      const read: Work = (attempt) => runReader(context, zone, this.sources, attempt);
+      if (sourcesIn(running, zone).length > 0) wanted.set(`reader of ${zone}`, { kind: 'reader', work: read });
       for (const sink of sinksIn(context, running, zone)) {
-        wanted.set(`delivery ${sink.id} to ${sink.name}`, (attempt) =>
-          runDelivery(context, sink, this.sinkProblems, attempt),
-        );
+        const work: Work = (attempt) => runDelivery(context, sink, this.sinkProblems, attempt);
+        wanted.set(`delivery ${sink.id} to ${sink.name}`, { kind: 'delivery', work });
       }
     }
     return wanted;
   }
 }
 
-const POLL_MS = 100;
-const LEAVE_MS = 2000;
-
 /** A node's place in one zone's consumer group. Kafka decides who is alive, and who has which partition. */
-export class Membership {
+class Membership {
   partitions: number[] = [];
   private left = false;
   private readonly polling: Promise<void>;

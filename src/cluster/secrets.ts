@@ -22,6 +22,10 @@ import type { Table } from './table.js';
 
 /** By the id of a value whose key is lost, that value sealed anew. */
 const RESEALED = 'resealed/';
+const REQUEST = 'key-request/';
+const ANSWER = 'key-answer/';
+/** Longer than a node may be silent and still count as running. */
+const ANSWER_MS = 8000;
 
 export interface SecretSources {
   keys: Keyring;
@@ -112,17 +116,6 @@ export class ClusterSecrets {
   }
 }
 
-/**
- * How a node gets the key that seals the cluster's secrets, though Kafka never holds it. It asks with a public key that
- * it has just made, and a node that has the key answers with a copy that only the asker can read. Reading the topic
- * gives nothing away, and whoever can write to it can run code on every node anyway.
- */
-
-const REQUEST = 'key-request/';
-const ANSWER = 'key-answer/';
-/** Longer than a node may be silent and still count as running. */
-const ANSWER_MS = 8000;
-
 interface Request {
   keyName: string;
   publicKey: string;
@@ -141,7 +134,12 @@ function newPair(): { publicKey: string; privateKey: KeyObject } {
 const sharedKey = (privateKey: KeyObject, theirs: string): SealingKey =>
   new SealingKey(diffieHellman({ privateKey, publicKey: createPublicKey(theirs) }));
 
-export class KeyExchange {
+/**
+ * How a node gets the key that seals the cluster's secrets, though Kafka never holds it. It asks with a public key that
+ * it has just made, and a node that has the key answers with a copy that only the asker can read. Reading the topic
+ * gives nothing away, and whoever can write to it can run code on every node anyway.
+ */
+class KeyExchange {
   constructor(
     private readonly table: Table,
     private readonly keys: Keyring,

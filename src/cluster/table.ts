@@ -1,3 +1,5 @@
+/** A compacted topic as a map of JSON values, which every node keeps a copy of. */
+
 import { randomUUID } from 'node:crypto';
 import type { Condition } from '../base/waiting.js';
 import { BEGINNING, type Follower, type Following } from '../kafka/follower.js';
@@ -14,7 +16,6 @@ export interface Row<T> {
   value: T;
 }
 
-/** A compacted topic as a map of JSON values, which every node keeps a copy of. */
 export class Table {
   /** Rises with every message, for those who cache what they derive. */
   version = 0;

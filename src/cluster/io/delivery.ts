@@ -1,16 +1,15 @@
-/** Delivers one sink's outbox, at least once, from whichever node has the role. */
+/** Delivers one sink's outbox topic, at least once, from whichever node has that role. */
 
-import { isDeepStrictEqual } from 'node:util';
 import { counted } from '../../base/quantities.js';
-import type { Sink } from '../../connector/connector.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { type DeliveredOutbox, Delivery } from '../../runtime/io/delivery.js';
+import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
 import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
-import { openSink, type PlannedSink, sinkSettings, sinksOf } from '../../runtime/io/sinks.js';
+import { type PlannedSink, SinkDelivery, sinksOf } from '../../runtime/io/sinks.js';
 import type { OutboxCursor } from '../../storage/contracts.js';
 import type { OutputRecord } from '../../storage/output-records.js';
+import type { SinkSpec } from '../../workflow/connector-spec.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Attempt, holdLease } from '../attempt.js';
 import { type NodeContext, sessionMs } from '../context.js';
@@ -22,6 +21,9 @@ import { readOutboxMessage } from '../tasks/sink-output.js';
 
 const SAVE_MS = 500;
 const DELIVER_MS = 3000;
+const READ_AHEAD_BYTES = 8_000_000;
+const WRITE_BYTES = 1_000_000;
+const CHECK_MS = 10_000;
 
 /** A removed sink goes on until it has delivered what it was given. */
 export function sinksIn({ progress }: NodeContext, plan: Plan, zone: string): PlannedSink[] {
@@ -40,21 +42,16 @@ export async function runDelivery(
 ): Promise<void> {
   const { progress, writer, topics, connectors } = context;
   await attempt.unlessEnding(progress.table.catchUp());
-  const settings = (): ReturnType<typeof sinkSettings> => {
-    const plan = context.runningPlan() as Plan;
-    const { spec } = sinksOf(plan).find((sink) => sink.id === id) as PlannedSink;
-    return sinkSettings(spec, plan.spec.broker);
-  };
-  let current = settings();
-  const open = (): Sink => openSink(connectors, current.spec, context.connectorContext(name));
+  const spec = (): SinkSpec =>
+    (sinksOf(context.runningPlan() as Plan).find((planned) => planned.id === id) as PlannedSink).spec;
   const keep = async (rejections: Rejection[]): Promise<void> => {
     await Promise.all(
       rejections.map((rejection) => writer.send(letterMessage(topics, rejectionJson(name, rejection)))),
     );
   };
   const outbox = new KafkaOutbox(context, { id, name }, attempt);
-  const { log, workflow } = context.connectorContext(name);
-  const delivery = new Delivery({ outbox, open, keep, log, name: { workflow, sink: name } });
+  const sink = new SinkDelivery(spec(), connectors, () => context.connectorContext(name), { outbox, keep });
+  const { delivery } = sink;
   let graceMs = 0;
   attempt.defer(() => {
     delete problems[id];
@@ -64,10 +61,7 @@ export async function runDelivery(
     await attempt.until(() => attempt.ending, SAVE_MS);
     if (delivery.problem) problems[id] = delivery.problem;
     else delete problems[id];
-    if (!isDeepStrictEqual(current, settings())) {
-      current = settings();
-      delivery.replace(open);
-    }
+    sink.follow(spec());
     // These are done at a later round if Kafka is away.
     await attempt.during(outbox.checkEmptied().catch(() => {}));
     await attempt.during(outbox.saveCursor().catch(() => {}));
@@ -75,12 +69,8 @@ export async function runDelivery(
   graceMs = DELIVER_MS;
 }
 
-const READ_AHEAD_BYTES = 8_000_000;
-const WRITE_BYTES = 1_000_000;
-const CHECK_MS = 10_000;
-
 /** A sink's outbox topic. It holds a few megabytes from where delivery last read, and goes back for what it let go. */
-export class KafkaOutbox implements DeliveredOutbox {
+class KafkaOutbox implements DeliveredOutbox {
   synced: number;
   cursor: SinkCursor;
   private saved: SinkCursor;

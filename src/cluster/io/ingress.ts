@@ -1,3 +1,8 @@
+/**
+ * What any node may add to the journal: HTTP requests and retries. Each is one Kafka message if it fits, since a
+ * transaction that the node's death left open would hold the workflow up.
+ */
+
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { MAX_REMEMBERED_REQUESTS } from '../../base/limits.js';
 import { NumberSet } from '../../base/number-set.js';
@@ -28,11 +33,9 @@ import { type Chunk, Chunks } from './kafka-journal.js';
 const MAX_WAITING_BYTES = 64_000_000;
 /** More than an entry takes besides its payload. */
 const ENTRY_OVERHEAD = 32;
+const READ_MS = 10_000;
+const FORGET_EVERY = 1024;
 
-/**
- * What any node may add to the journal: HTTP requests and retries. Each is one Kafka message if it fits, since a
- * transaction that the node's death left open would hold the workflow up.
- */
 export class Ingress {
   private readonly unsaved = new Map<number, number>();
   private arrived: ReaderSummary['arrived'] | undefined;
@@ -135,21 +138,17 @@ export class Ingress {
   }
 }
 
-/**
- * The rule: of the requests with one `Idempotency-Key`, the first to write a claim to the requests topic decides its
- * body, and that claim's offset is the request's number. The sequencer passes each number once.
- */
-
-const READ_MS = 10_000;
-const FORGET_EVERY = 1024;
-
-export interface Claim {
+interface Claim {
   number: number;
   /** The offset of this node's own claim, if another came first. */
   lost?: number;
 }
 
-export class Claims {
+/**
+ * Of the requests with one `Idempotency-Key`, the first to write a claim to the requests topic decides the body, and
+ * that claim's offset is the request's number. The sequencer passes each number once.
+ */
+class Claims {
   /** By key, oldest first. */
   private readonly first = new Map<string, { number: number; body: string }>();
   /** By key, the offsets of this node's claims that are not yet read back. */

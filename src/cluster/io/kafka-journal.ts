@@ -1,3 +1,5 @@
+/** Appends entries to the journal topic, in the same form as on disk. */
+
 import { inDigits, SAMPLE_BYTES } from '../../base/limits.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
@@ -53,7 +55,7 @@ export class Chunks {
   }
 }
 
-export interface JournalHooks {
+interface JournalHooks {
   ticked(tick: Tick): void;
   commit(messages: Outgoing[], notes: NoteChanges): Promise<void>;
   failed(error: unknown): void;

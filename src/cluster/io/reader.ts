@@ -1,12 +1,10 @@
-/** The rule: each zone's sources have one active reader, which acknowledges a message only once Kafka has it. */
+/** Reads one zone's sources into the journal topic. One node at a time does, and acknowledges only what Kafka has. */
 
-import type { Outgoing } from '../../kafka/writers.js';
 import type { IntakeSource } from '../../runtime/io/feeds.js';
 import { Intake, type IntakeStatus } from '../../runtime/io/intake.js';
-import { notePrefix, SourceNotes } from '../../runtime/io/once/source-notes.js';
+import { notePrefix, notesFrom, type SourceNotes } from '../../runtime/io/once/source-notes.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
-import type { NoteChanges } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import { type Attempt, takeOver } from '../attempt.js';
@@ -19,6 +17,8 @@ import { KafkaJournal } from './kafka-journal.js';
 
 const REVIEW_MS = 100;
 const RESTART_MS = 5000;
+/** How long the last reader has to let a source go, before it is fenced. */
+const RELEASE_MS = 2000;
 
 export function sourcesIn(plan: Plan, zone: string): IntakeSource[] {
   return sourcesOf(plan).filter(({ spec }) => zoneOf(spec) === zone);
@@ -47,14 +47,13 @@ export async function runReader(
     commit(messages, changed) {
       const counts = { ...before, ...Object.fromEntries([...everRead].map((id) => [id, arrived(id)])) };
       const summary: ReaderSummary = { lastTick: intake.lastTick, positions: positions.bySource, arrived: counts };
-      return transactor.commit([
-        ...messages,
-        ...notes.messages(changed),
-        progress.table.message(readerKey(zone), summary),
-      ]);
+      const rows = [...changed].map(([key, value]) =>
+        context.notes().message(key, value.length > 0 ? value.toString('base64') : undefined),
+      );
+      return transactor.commit([...messages, ...rows, progress.table.message(readerKey(zone), summary)]);
     },
   });
-  const notes: ReaderNotes = new ReaderNotes(context.notes(), journal);
+  const notes = new Map<string, SourceNotes>();
   const unprocessed = (): number => {
     const everywhere = progress.arrived;
     const uncommitted = (id: number): number => arrived(id) - (stored()?.arrived[id] ?? 0);
@@ -69,7 +68,7 @@ export async function runReader(
     lastTick: lastTick && { ...lastTick, sources: {} },
     unprocessed,
     now: () => context.clock.now(),
-    notes: (name) => notes.of(name),
+    notes: (name) => notes.get(name) as SourceNotes,
     onFailure: attempt.fail,
   });
   attempt.defer(() => {
@@ -85,7 +84,8 @@ export async function runReader(
       const wanted = sourcesIn(plan, zone);
       for (const { id, name } of wanted) {
         if (!sources.some((held) => held.id === id)) await positions.takeUp(id, revision);
-        if (!sources.some((held) => held.name === name)) await attempt.unlessEnding(notes.takeUp(name));
+        if (!sources.some((held) => held.name === name))
+          notes.set(name, await attempt.unlessEnding(notesOf(name, context.notes(), journal)));
         everRead.add(id);
       }
       for (const { id } of sources) delete statuses[id];
@@ -101,12 +101,15 @@ export async function runReader(
   }
 }
 
-/** The rule: a source goes on from where its last reader got to, also if that was at another site. */
+/** Notes are rows of a compacted topic. Read them once the source's last reader has let it go, or is fenced. */
+async function notesOf(source: string, table: Table, journal: JournalEnd): Promise<SourceNotes> {
+  await table.catchUp();
+  const rows = table.list<string>(notePrefix(source));
+  return notesFrom(new Map(rows.map(({ key, value }) => [key, Buffer.from(value, 'base64')])), journal)(source);
+}
 
-/** How long the last reader has to let a source go, before it is fenced. */
-const RELEASE_MS = 2000;
-
-export class Positions {
+/** A source goes on from where its last reader got to, even if that was at another site. */
+class Positions {
   readonly bySource: NonNullable<ReaderSummary['positions']>;
   /** The revision under which each source was taken up. */
   private readonly since = new Map<number, number>();
@@ -137,39 +140,5 @@ export class Positions {
     for (const [id, revision] of this.since) {
       if (sources[id]) this.bySource[id] = { ...sources[id], revision };
     }
-  }
-}
-
-/** Sources' notes as rows of a compacted topic, written in the transaction that journals their messages. */
-export class ReaderNotes {
-  private readonly opened = new Map<string, SourceNotes>();
-
-  constructor(
-    private readonly table: Table,
-    private readonly journal: JournalEnd,
-  ) {}
-
-  /** Call it once the source's last reader has let it go, or is fenced. */
-  async takeUp(source: string): Promise<void> {
-    await this.table.catchUp();
-    this.opened.delete(source);
-  }
-
-  of(source: string): SourceNotes {
-    const notes = this.opened.get(source) ?? new SourceNotes(source, this.stored(source), this.journal);
-    this.opened.set(source, notes);
-    return notes;
-  }
-
-  messages(changes: NoteChanges): Outgoing[] {
-    return [...changes].map(([key, value]) =>
-      this.table.message(key, value.length > 0 ? value.toString('base64') : undefined),
-    );
-  }
-
-  private stored(source: string): Map<string, Buffer> {
-    const prefix = notePrefix(source);
-    const rows = this.table.list<string>(prefix);
-    return new Map(rows.map(({ key, value }) => [key.slice(prefix.length), Buffer.from(value, 'base64')]));
   }
 }

@@ -1,3 +1,5 @@
+/** The whole cluster's status, from what its parts have committed and what its nodes report. */
+
 import { DEAD_LETTERS } from '../../runtime/executor/epoch-store.js';
 import type { IntakeStatus } from '../../runtime/io/intake.js';
 import { StatusBoard, type StatusSources } from '../../runtime/observe/status.js';
@@ -12,7 +14,6 @@ import { purgedLetters } from './letters.js';
 
 const UNREAD: IntakeStatus = { connected: false, activity: 'offline', problem: 'no node reads it yet' };
 
-/** The whole cluster's status, from what its parts have committed and what its nodes report. */
 export class ClusterStatus {
   private readonly board = new StatusBoard();
 

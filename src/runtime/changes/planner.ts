@@ -20,7 +20,7 @@ import { compileService, withSchedulerBundle } from '../modules/compile.js';
 import type { TrialReport } from '../public/changes.js';
 import type { SchedulerCheck } from '../public/scaling.js';
 
-export interface Proposal {
+interface Proposal {
   plan: Plan;
   warnings: Problem[];
   trials: TrialReport[];

@@ -1,4 +1,9 @@
 /**
+ * Remembers the versions and files that were refused or rolled back. A restart has no records to try them on, so it
+ * never makes them live. Only a command brings one back.
+ */
+
+/**
  * The rule: what was refused or rolled back never goes live by a restart, which has no records to try it on. Only a
  * command brings it back.
  */

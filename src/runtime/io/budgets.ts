@@ -25,7 +25,7 @@ const WARNING_MS = 60_000;
 const UNREADABLE_LEFT_OUT =
   'Unreadable messages are counted and not kept, until the dead letters that are stored are retried or purged';
 
-export interface BudgetOptions {
+interface BudgetOptions {
   storage: WorkflowStorage;
   plans: PlanLog;
   outboxes: ReadonlyMap<number, Outbox>;

@@ -1,5 +1,6 @@
-/** One outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
+/** Delivers one outbox to one sink. The cursor moves only when a write has resolved, so a failure repeats and never loses. */
 
+import { backoffDelay } from '../../base/backoff.js';
 import { messageOf } from '../../base/errors.js';
 import { Condition } from '../../base/waiting.js';
 import type { Sink } from '../../connector/connector.js';
@@ -8,10 +9,9 @@ import { unlessDiskFull } from '../../storage/disk.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { traceDelivery } from '../../telemetry/tracing.js';
-import { RefusedRun, type Rejection, type Verdict } from './rejections.js';
+import { type Diagnosis, RefusedRun, type Rejection } from './rejections.js';
 
-const FIRST_BACKOFF_MS = 100;
-const MAX_BACKOFF_MS = 5000;
+const BACKOFF = { firstMs: 100, longestMs: 5000 };
 /** How long a call in flight may take to finish before its sink is closed. Cutting a write short repeats it. */
 const SETTLE_MS = 500;
 /** How long a sink may take to close before it is left behind. */
@@ -39,7 +39,7 @@ export interface DeliveryOptions {
 }
 
 /** The life of one sink object. */
-interface Attempt {
+interface SinkInstance {
   sink?: Sink;
   /** It starts no further write. */
   retired: boolean;
@@ -63,11 +63,12 @@ export class Delivery {
   private logged: { problem: string; at: number } | undefined;
   private acceptedAt = Number.NEGATIVE_INFINITY;
   private refused: RefusedRun | undefined;
-  private verdict: Extract<Verdict, { kind: 'working' }> | undefined;
+  private diagnosis: Extract<Diagnosis, { kind: 'working' }> | undefined;
   private firstOffers = FIRST_OFFERS;
   private inputEnded = false;
   private replaced = false;
-  private backoffMs = 0;
+  /** In a row. The next try waits for their backoff. */
+  private failures = 0;
   private closing = false;
   private stopping: Promise<void> | undefined;
   private deadline = Number.POSITIVE_INFINITY;
@@ -114,9 +115,9 @@ export class Delivery {
     this.deadline = performance.now() + graceMs;
     if (this.problem !== undefined) {
       // One last short try, as the destination may have come back during the backoff.
-      this.backoffMs = 0;
+      this.failures = 0;
       this.changed.notify();
-      const over = (): boolean => this.problem === undefined || (this.backoffMs > 0 && !this.replaced);
+      const over = (): boolean => this.problem === undefined || (this.failures > 0 && !this.replaced);
       await this.changed.until(over, Math.min(graceMs, SETTLE_MS));
     }
     await this.changed.until(() => this.caughtUp || this.problem !== undefined, this.deadline - performance.now());
@@ -132,49 +133,51 @@ export class Delivery {
     while (!this.closing) {
       if (this.replaced) {
         this.replaced = false;
-        this.problem = this.logged = this.refused = this.verdict = undefined;
+        this.problem = this.logged = this.refused = this.diagnosis = undefined;
         this.acceptedAt = Number.NEGATIVE_INFINITY;
-        this.backoffMs = 0;
+        this.failures = 0;
       }
-      const attempt: Attempt = { retired: false, abandoned: false, finished: false };
-      void this.deliver(attempt);
-      await this.changed.until(() => attempt.finished || interrupted());
-      await this.retire(attempt);
-      await this.changed.until(() => this.backoffMs === 0 || interrupted(), this.backoffMs);
+      const instance: SinkInstance = { retired: false, abandoned: false, finished: false };
+      void this.deliver(instance);
+      await this.changed.until(() => instance.finished || interrupted());
+      await this.retire(instance);
+      await this.changed.until(() => this.failures === 0 || interrupted(), backoffDelay(BACKOFF, this.failures));
     }
   }
 
-  private async deliver(attempt: Attempt): Promise<void> {
+  private async deliver(instance: SinkInstance): Promise<void> {
     const { outbox } = this;
     try {
-      attempt.sink = this.open();
-      const opened = await attempt.sink.open(outbox.cursor.mark);
-      if (attempt.abandoned) return;
+      instance.sink = this.open();
+      const opened = await instance.sink.open(outbox.cursor.mark);
+      if (instance.abandoned) return;
       if (opened !== outbox.cursor.mark) outbox.advance({ ...outbox.cursor, mark: opened });
       // Only a mark must be stored first. Without one, delivery can go on, and so empty a full disk.
       if (opened !== undefined) await outbox.saveCursor();
-      if (this.caughtUp && !attempt.retired) this.working();
+      if (this.caughtUp && !instance.retired) this.working();
       for (;;) {
-        await this.changed.until(() => attempt.retired || outbox.cursor.delivered < outbox.synced);
-        if (attempt.retired) return;
+        await this.changed.until(() => instance.retired || outbox.cursor.delivered < outbox.synced);
+        if (instance.retired) return;
         const from = outbox.cursor.delivered;
-        if (this.refused?.first === from) await this.judge(attempt, this.refused);
-        else await this.write(attempt, from);
+        if (this.refused?.first === from) await this.judge(instance, this.refused);
+        else await this.write(instance, from);
       }
     } catch (error) {
-      if (!attempt.retired) this.failing(error);
+      if (instance.retired) return;
+      this.failures++;
+      this.report(messageOf(error));
     } finally {
-      attempt.finished = true;
+      instance.finished = true;
       this.changed.notify();
     }
   }
 
   /** A refused record is bad if a later one is accepted. The cursor stops before those that the write ends with. */
-  private async write(attempt: Attempt, from: number): Promise<void> {
-    if (this.verdict && this.verdict.end <= from) this.verdict = undefined;
+  private async write(instance: SinkInstance, from: number): Promise<void> {
+    if (this.diagnosis && this.diagnosis.end <= from) this.diagnosis = undefined;
     const read = await this.outbox.read(from);
-    if (attempt.retired) return;
-    const records = this.verdict ? read.slice(0, this.verdict.end - from) : read;
+    if (instance.retired) return;
+    const records = this.diagnosis ? read.slice(0, this.diagnosis.end - from) : read;
     const rejections = new Map<OutputRecord, Rejection>();
     let [passed, settled] = [0, 0];
     const settle = async (count: number, mark = this.outbox.cursor.mark): Promise<void> => {
@@ -183,59 +186,59 @@ export class Delivery {
       while (accepted > settled && rejections.has(records[accepted - 1])) accepted--;
       const anyAccepted = accepted > settled;
       settled = count;
-      if (attempt.abandoned) return;
+      if (instance.abandoned) return;
       if (anyAccepted) this.accepted();
-      else if (!this.verdict) return;
-      const [start, end] = [passed, this.verdict ? count : accepted];
+      else if (!this.diagnosis) return;
+      const [start, end] = [passed, this.diagnosis ? count : accepted];
       passed = end;
       const bad = rejections.size ? records.slice(start, end).flatMap((record) => rejections.get(record) ?? []) : [];
-      const overtaker = this.verdict?.endDelivered && this.verdict.end === from + end ? 1 : 0;
-      await this.advance(attempt, from + start, from + end + overtaker, bad, mark);
+      const overtaker = this.diagnosis?.endDelivered && this.diagnosis.end === from + end ? 1 : 0;
+      await this.advance(instance, from + start, from + end + overtaker, bad, mark);
     };
     const halted = (): boolean => passed < settled;
-    const mark = await this.send(attempt, records, rejections, { settle, halted });
+    const mark = await this.send(instance, records, rejections, { settle, halted });
     if (!halted()) await settle(records.length, mark);
-    if (!halted() || attempt.abandoned) return;
+    if (!halted() || instance.abandoned) return;
     const rejection = rejections.get(records[passed]) as Rejection;
     this.refused = new RefusedRun(from + passed, from + settled, rejection, this.acceptedAt, this.firstOffers);
   }
 
-  private async judge(attempt: Attempt, run: RefusedRun): Promise<void> {
+  private async judge(instance: SinkInstance, run: RefusedRun): Promise<void> {
     const { outbox, changed } = this;
-    const verdict = await run.judge({
+    const diagnosis = await run.judge({
       available: () => outbox.synced,
       atEnd: () => this.inputEnded && outbox.cursor.delivered > this.rejected + (outbox.cursor.dropped ?? 0),
-      interrupted: () => attempt.retired || outbox.cursor.delivered !== run.first,
+      interrupted: () => instance.retired || outbox.cursor.delivered !== run.first,
       read: (from) => outbox.read(from),
       offer: async (record) => {
         const rejections = new Map<OutputRecord, Rejection>();
-        await this.send(attempt, [record], rejections);
+        await this.send(instance, [record], rejections);
         return rejections.get(record);
       },
       waiting: (problem, down) => this.report(problem, down),
       until: (holds, limitMs) => changed.until(holds, limitMs),
     });
-    if (!verdict || attempt.abandoned) return;
+    if (!diagnosis || instance.abandoned) return;
     this.refused = undefined;
-    if (verdict.kind === 'mended') {
+    if (diagnosis.kind === 'mended') {
       this.accepted();
-      await this.advance(attempt, run.first, run.first + 1, [], outbox.cursor.mark);
+      await this.advance(instance, run.first, run.first + 1, [], outbox.cursor.mark);
       return;
     }
-    if (verdict.endDelivered) this.accepted();
-    this.verdict = verdict;
-    this.firstOffers = Math.max(this.firstOffers, verdict.end - run.first);
+    if (diagnosis.endDelivered) this.accepted();
+    this.diagnosis = diagnosis;
+    this.firstOffers = Math.max(this.firstOffers, diagnosis.end - run.first);
   }
 
   private async send(
-    attempt: Attempt,
+    instance: SinkInstance,
     records: OutputRecord[],
     rejections: Map<OutputRecord, Rejection>,
     progress?: { settle(count: number): Promise<void>; halted(): boolean },
   ): Promise<string | undefined> {
     let mark: string | undefined;
     const write = async (): Promise<void> => {
-      mark = await (attempt.sink as Sink).write(records, {
+      mark = await (instance.sink as Sink).write(records, {
         settled: async (count) => progress?.settle(count),
         get halted() {
           return progress?.halted() ?? false;
@@ -243,7 +246,7 @@ export class Delivery {
         reject: (record, cause, detail) =>
           rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause }),
         waiting: (problem) => {
-          if (!attempt.retired) this.report(problem);
+          if (!instance.retired) this.report(problem);
         },
       });
     };
@@ -252,12 +255,18 @@ export class Delivery {
   }
 
   /** Moves the cursor over the records from `start` to `end`, of which the `bad` become dead letters. */
-  private async advance(attempt: Attempt, start: number, end: number, bad: Rejection[], mark?: string): Promise<void> {
+  private async advance(
+    instance: SinkInstance,
+    start: number,
+    end: number,
+    bad: Rejection[],
+    mark?: string,
+  ): Promise<void> {
     if (bad.length > 0) {
       this.warnOfRejection(bad[0].error);
       // The dead letter comes first, so a crash may repeat it but cannot lose it.
       await this.keep(bad);
-      if (attempt.abandoned) return;
+      if (instance.abandoned) return;
     }
     const { delivered, dropped } = this.outbox.cursor;
     const cursor: Cursor = { ...this.outbox.cursor, delivered: Math.max(delivered, end), mark };
@@ -269,25 +278,25 @@ export class Delivery {
     this.working();
   }
 
-  /** It ends a verdict: that run was refused in an outage, and the record that overtook it is sent again in its place. */
+  /** It ends a diagnosis: that run was refused in an outage, and the record that overtook it is sent again in its place. */
   private accepted(): void {
     this.acceptedAt = performance.now();
-    this.verdict = undefined;
+    this.diagnosis = undefined;
   }
 
-  private async retire(attempt: Attempt): Promise<void> {
-    attempt.retired = true;
+  private async retire(instance: SinkInstance): Promise<void> {
+    instance.retired = true;
     this.changed.notify();
     if (this.problem === undefined) {
-      await this.changed.until(() => attempt.finished, Math.min(SETTLE_MS, this.deadline - performance.now()));
+      await this.changed.until(() => instance.finished, Math.min(SETTLE_MS, this.deadline - performance.now()));
     }
     let closed = false;
-    void this.close(attempt.sink).then(() => {
+    void this.close(instance.sink).then(() => {
       closed = true;
       this.changed.notify();
     });
-    await this.changed.until(() => closed && attempt.finished, CLOSE_MS);
-    attempt.abandoned = true;
+    await this.changed.until(() => closed && instance.finished, CLOSE_MS);
+    instance.abandoned = true;
   }
 
   private async close(sink: Sink | undefined): Promise<void> {
@@ -301,7 +310,7 @@ export class Delivery {
   private working(): void {
     if (this.logged) this.log.info({}, 'The sink works again');
     this.problem = this.logged = undefined;
-    this.backoffMs = 0;
+    this.failures = 0;
     this.changed.notify();
   }
 
@@ -320,10 +329,5 @@ export class Delivery {
     }
     this.problem = problem;
     this.changed.notify();
-  }
-
-  private failing(error: unknown): void {
-    this.report(messageOf(error));
-    this.backoffMs = Math.min(MAX_BACKOFF_MS, Math.max(FIRST_BACKOFF_MS, this.backoffMs * 2));
   }
 }

@@ -1,3 +1,5 @@
+/** The end of the journal: where an earlier run left it, and appending to it under a clock that never goes back. */
+
 import { NumberSet } from '../../base/number-set.js';
 import type { Checkpoint, JournalEnd } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
@@ -18,7 +20,7 @@ export interface RetryEntry {
   message: RawMessage;
 }
 
-/** Appends entries under a wall clock that never goes back: it runs slow until a clock that was set back meets it. */
+/** If the system's clock is set back, its own runs slow until they meet. */
 export class Stamper {
   private latest: number;
   private readAt = performance.now();

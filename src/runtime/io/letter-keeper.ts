@@ -1,6 +1,6 @@
 /**
- * The rule for dead letters under `drop-unreadable`: a letter that holds a readable record stays until it is retried or
- * purged, and only such letters can stop the workflow. Unreadable ones get a share of the budget.
+ * Keeps dead letters within their budget under `drop-unreadable`. A letter that holds a readable record stays until it
+ * is retried or purged, and only such letters can stop the workflow. Unreadable ones get a share of the budget.
  */
 
 import { NumberSet } from '../../base/number-set.js';

@@ -1,5 +1,8 @@
+/** Records that a destination refuses: telling a bad record from an outage, and keeping the bad ones as dead letters. */
+
 /** Keeps the records that a destination refused for good, as dead letters. */
 import { isUtf8 } from 'node:buffer';
+import { backoffDelay } from '../../base/backoff.js';
 import { redact } from '../../base/redaction.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Outbox } from '../../storage/contracts.js';
@@ -7,6 +10,12 @@ import { type OutputRecord, writeOutputRecord } from '../../storage/output-recor
 import { type DeadLetter, deadLetterJson } from '../engine/dead-letter.js';
 
 export const REJECTED = 'rejected';
+const PAUSES = { firstMs: 250, longestMs: 5000 };
+/** A record with none behind it is bad if the one before was accepted this recently, and it is refused for this long. */
+const RECENT_MS = 5000;
+const ALONE_MS = 10_000;
+/** When the input has ended no record will come to tell, so a run this short, after accepted records, is bad. */
+const LAST_RECORDS = 10;
 
 export interface Rejection {
   record: OutputRecord;
@@ -44,20 +53,6 @@ function contentOf({ route, payload }: OutputRecord): Pick<DeadLetter, 'record' 
   return { message: { topic: route, payload: payload.toString(encoding), encoding } };
 }
 
-/**
- * Records in a row that a destination has refused, with none accepted since. Either they are bad, or it refuses
- * everything and is down. No answer says which, so the first is tried again and again, and between tries those behind
- * the run are offered one at a time. They are offered in order, so that none overtakes a good record.
- */
-
-const FIRST_PAUSE_MS = 250;
-const LONGEST_PAUSE_MS = 5000;
-/** A record with none behind it is bad if the one before was accepted this recently, and it is refused for this long. */
-const RECENT_MS = 5000;
-const ALONE_MS = 10_000;
-/** When the input has ended no record will come to tell, so a run this short, after accepted records, is bad. */
-const LAST_RECORDS = 10;
-
 /** A sink and its outbox, for the life of one sink object. */
 export interface Destination {
   /** How many records the outbox has ever held. */
@@ -74,16 +69,21 @@ export interface Destination {
   until(holds: () => boolean, limitMs: number): Promise<void>;
 }
 
-export type Verdict =
+export type Diagnosis =
   /** It has accepted the run's first record after all. */
   | { kind: 'mended' }
   /** It works, so a record before `end` that it refuses once more is bad. It has the one at `end` if `endDelivered`. */
   | { kind: 'working'; end: number; endDelivered: boolean };
 
+/**
+ * Records in a row that a destination has refused, with none accepted since. Either they are bad, or it refuses
+ * everything and is down. No answer says which, so the first is tried again and again, and between tries those behind
+ * the run are offered one at a time. They are offered in order, so that none overtakes a good record.
+ */
 export class RefusedRun {
   private readonly began = performance.now();
   private readonly afterRecent: boolean;
-  private pauseMs = 0;
+  private pauses = 0;
   private ahead: { from: number; records: OutputRecord[] } = { from: 0, records: [] };
 
   constructor(
@@ -100,9 +100,9 @@ export class RefusedRun {
   }
 
   /** Gives nothing if it is interrupted. It may then be called again. */
-  async judge(destination: Destination): Promise<Verdict | undefined> {
+  async judge(destination: Destination): Promise<Diagnosis | undefined> {
     while (!destination.interrupted()) {
-      if (this.pauseMs > 0) {
+      if (this.pauses > 0) {
         const again = await destination.offer(this.rejection.record);
         if (!again) return { kind: 'mended' };
         this.rejection = again;
@@ -145,11 +145,10 @@ export class RefusedRun {
       ? `A record was refused, and waits until the next shows whether the destination takes any: ${error}`
       : `The destination refuses every record: ${error}`;
     destination.waiting(problem, !(alone && this.afterRecent));
-    this.pauseMs = Math.min(LONGEST_PAUSE_MS, Math.max(FIRST_PAUSE_MS, 2 * this.pauseMs));
     // One bad record must not delay the next.
     return destination.until(
       () => destination.interrupted() || (alone && destination.available() > this.end),
-      this.pauseMs,
+      backoffDelay(PAUSES, ++this.pauses),
     );
   }
 }

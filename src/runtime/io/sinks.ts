@@ -9,7 +9,7 @@ import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
 import { type Finding, type HasFindings, noteCause, storable } from '../engine/findings.js';
 import { DEAD_LETTERS } from '../executor/epoch-store.js';
-import { Delivery } from './delivery.js';
+import { Delivery, type DeliveryOptions } from './delivery.js';
 import { keepRejections, REJECTED, type Rejection } from './rejections.js';
 
 export type PlannedSink = Plan['retiredSinks'][number];
@@ -18,22 +18,48 @@ export function sinksOf({ spec, ids, retiredSinks }: Plan): PlannedSink[] {
   return [...Object.entries(spec.sinks).map(([name, sink]) => ({ id: ids[name], name, spec: sink })), ...retiredSinks];
 }
 
-/** A sink is opened anew when these change. What it reads is no concern of its connection. */
-export function sinkSettings(spec: SinkSpec, broker: BrokerSpec): { spec: SinkSpec; broker: BrokerSpec } {
-  return { spec: { ...spec, from: [] }, broker };
-}
+/** Delivers an outbox to the sink that a plan describes, and opens the sink anew when its settings change. */
+export class SinkDelivery {
+  readonly delivery: Delivery;
+  private settings: { spec: SinkSpec; broker: BrokerSpec };
 
-/** A removed sink whose secret is missing keeps its records, and says so. */
-export function openSink(connectors: Connectors, spec: SinkSpec, context: ConnectorContext): Sink {
-  refuseMissing('SINK_FAILED', sealedIn(spec, ['sinks', context.name]));
-  return connectors.sink(spec, context);
+  constructor(
+    spec: SinkSpec,
+    private readonly connectors: Connectors,
+    private readonly context: () => ConnectorContext,
+    { outbox, keep }: Pick<DeliveryOptions, 'outbox' | 'keep'>,
+  ) {
+    const { log, workflow, name } = context();
+    this.settings = this.settingsOf(spec);
+    this.delivery = new Delivery({ outbox, keep, log, open: () => this.open(), name: { workflow, sink: name } });
+  }
+
+  follow(spec: SinkSpec): void {
+    const settings = this.settingsOf(spec);
+    if (isDeepStrictEqual(settings, this.settings)) return;
+    this.settings = settings;
+    this.delivery.replace(() => this.open());
+  }
+
+  /** What a sink reads is no concern of its connection. */
+  private settingsOf(spec: SinkSpec): SinkDelivery['settings'] {
+    return { spec: { ...spec, from: [] }, broker: this.context().broker };
+  }
+
+  private open(): Sink {
+    const { spec, broker } = this.settings;
+    const context = { ...this.context(), broker };
+    // A removed sink whose secret is missing keeps its records, and says so.
+    refuseMissing('SINK_FAILED', sealedIn(spec, ['sinks', context.name]));
+    return this.connectors.sink(spec, context);
+  }
 }
 
 export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): string => `${name}-${id}`;
 
 /** Delivers each sink's outbox. A removed sink goes on until it has delivered what it was given. */
 export class Sinks {
-  private readonly deliveries = new Map<number, { delivery: Delivery; settings: unknown }>();
+  private readonly deliveries = new Map<number, SinkDelivery>();
   private readonly refused = new Map<number, HasFindings>();
 
   constructor(
@@ -46,23 +72,16 @@ export class Sinks {
   /** Starts each sink of the plan, or moves it to its new settings. */
   deliver(plan: Plan): void {
     for (const { id, name, spec } of sinksOf(plan)) {
-      const outbox = this.outboxes.get(id);
-      if (!outbox) continue;
-      const context = this.context(name);
-      const open = (): Sink => openSink(this.connectors, spec, context);
-      const settings = sinkSettings(spec, context.broker);
-      const running = this.deliveries.get(id);
-      if (running && !isDeepStrictEqual(running.settings, settings)) running.delivery.replace(open);
+      const [outbox, running] = [this.outboxes.get(id), this.deliveries.get(id)];
+      running?.follow(spec);
+      if (running || !outbox) continue;
+      const causes: HasFindings = {};
       const keep = (rejections: Rejection[]): Promise<void> => {
-        const causes = this.refused.get(id) ?? {};
-        this.refused.set(id, causes);
         for (const { record, error } of rejections) noteCause(causes, { id: record.id, reason: REJECTED, error });
         return keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
       };
-      const delivery =
-        running?.delivery ??
-        new Delivery({ outbox, open, keep, log: context.log, name: { workflow: context.workflow, sink: name } });
-      this.deliveries.set(id, { delivery, settings });
+      this.refused.set(id, causes);
+      this.deliveries.set(id, new SinkDelivery(spec, this.connectors, () => this.context(name), { outbox, keep }));
     }
   }
 

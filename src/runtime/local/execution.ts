@@ -1,3 +1,5 @@
+/** Waiting for, pausing and draining the workers of one machine, across the recoveries that replace their coordinator. */
+
 import { Mutex } from '../../base/waiting.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { Lifecycle } from '../observe/lifecycle.js';

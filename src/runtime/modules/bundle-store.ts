@@ -1,3 +1,5 @@
+/** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
+
 import { ContraflowError } from '../../base/errors.js';
 import { sizeText } from '../../base/quantities.js';
 import type { DocumentStore } from '../../storage/contracts.js';
@@ -6,7 +8,6 @@ import type { Code } from '../../workflow/edits.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Bundle, bundleHash, checkBundleSize } from './bundle.js';
 
-/** Compiled services by content hash. A bundle reaches the disk only when a plan that uses it is about to. */
 export class BundleStore {
   private readonly unstored = new Map<string, Bundle>();
   private sizes = new Map<string, number>();

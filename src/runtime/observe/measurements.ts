@@ -1,3 +1,5 @@
+/** A plan and its totals, in the form that the scaler takes. */
+
 import { usableCores } from '../../base/machine.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import { topologicalOrder } from '../../workflow/graph.js';

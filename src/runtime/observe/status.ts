@@ -1,3 +1,5 @@
+/** What a workflow reports of itself: its status, the outcome of a run over files, and the log of its findings. */
+
 import { formatPlace } from '../../base/errors.js';
 import type { Outbox } from '../../storage/contracts.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -156,8 +158,6 @@ export class StatusBoard {
   }
 }
 
-/** Whether a run over files came to nothing, which its counts alone would let pass for success. */
-
 type Totals = Record<number, Tally>;
 type Counts = { taken: number; out: number; failed: number };
 
@@ -165,7 +165,7 @@ function countsOf({ in: taken, out, deadLetters }: Tally = emptyTally()): Counts
   return { taken, out, failed: Object.values(deadLetters).reduce((sum, count) => sum + count, 0) };
 }
 
-/** `before` is what the totals were when the run began. */
+/** Tells whether a run over files came to nothing. `before` is what the totals were when it began. */
 export function verdictOf(plan: Plan, totals: Totals, before: Totals): RunVerdict {
   const [sources, services] = [Object.keys(plan.spec.sources), Object.keys(plan.spec.services)];
   const inThisRun = (name: string): Counts => {

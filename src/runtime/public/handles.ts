@@ -215,8 +215,6 @@ export interface SinkStatus extends NodeCounts {
   problem?: string;
 }
 
-/** Looking into a running workflow, as the API, the command line and an embedding program see it. */
-
 export interface TappedRecord {
   id: string;
   time: number;

@@ -1,3 +1,9 @@
+/**
+ * Tells the MQTT packets that a sender repeats from new ones. A sender repeats its unacknowledged packets first and in
+ * order, so a redelivery is a run of packets that matches the end of what was journalled from its session. An id alone
+ * proves nothing, because a sender may use it again as soon as it is acknowledged.
+ */
+
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../../base/limits.js';
@@ -12,6 +18,19 @@ const FEW_PACKETS = 64;
 const ACKNOWLEDGED_WITHIN_MS = 120_000;
 /** Past this many, whole sessions are forgotten. */
 const MOST_PACKETS = 4_000_000;
+/** How long a run may stop short of the end before it is taken for new messages. */
+export const RUN_PAUSE_MS = 3000;
+/** A run this large is believed, which bounds what is held. */
+const MAX_HELD_BYTES = 4 << 20;
+const HELD_OVERHEAD = 256;
+/** Packet id u16, then the CRC-32 of topic and payload. */
+const PACKET_BYTES = 6;
+const PACKET_IDS = 65_535;
+/** So many rising ids in a row show a sender that counts them up, and does not take the lowest free one. */
+const RISING_IDS = 16;
+/** Ids that have risen by more than this may be about to come round again. */
+const MOST_RISE = 49_152;
+const CONFIRMED = 'confirmed';
 
 /** The MQTT sessions that one source has heard from, in bounded memory. */
 export class Senders {
@@ -90,19 +109,7 @@ function storedSessions(notes: ReadonlyMap<string, Buffer>): Map<string, StoredS
   return sessions;
 }
 
-/**
- * The rule: a sender repeats its unacknowledged packets first, in their order, and acknowledgements go in order too. So
- * a redelivery is a run of packets that matches the end of what was journalled from the session. An id alone proves
- * nothing, because a sender may use it again as soon as it is acknowledged.
- */
-
-/** How long a run may stop short of the end before it is taken for new messages. */
-export const RUN_PAUSE_MS = 3000;
-/** A run this large is believed, which bounds what is held. */
-const MAX_HELD_BYTES = 4 << 20;
-const HELD_OVERHEAD = 256;
-
-export interface LinkHooks {
+interface LinkHooks {
   /** Says whether the journal took it. */
   append(message: RawMessage): boolean;
   /** The session has something to save. */
@@ -118,7 +125,7 @@ interface Held {
 }
 
 /** One connection of a sender. It tells the packets that are sent again from those that are new. */
-export class RedeliveryFilter implements SenderLink {
+class RedeliveryFilter implements SenderLink {
   /** Until the first new packet, any may be a redelivery. */
   private opening = true;
   /** The first of the session's packets that may come again outside a run. */
@@ -237,23 +244,13 @@ function copyOf(message: RawMessage): RawMessage {
   return { ...message, topic: message.topic && Buffer.from(message.topic), payload: Buffer.from(message.payload) };
 }
 
-/** Packet id u16, then the CRC-32 of topic and payload. */
-const PACKET_BYTES = 6;
-const PACKET_IDS = 65_535;
-/** So many rising ids in a row show a sender that counts them up, and does not take the lowest free one. */
-const RISING_IDS = 16;
-/** Ids that have risen by more than this may be about to come round again. */
-const MOST_RISE = 49_152;
-
-export const CONFIRMED = 'confirmed';
-
-export interface StoredSession {
+interface StoredSession {
   pages: [first: number, page: Uint8Array][];
   confirmed: number;
 }
 
 /** The last packets that were journalled from one MQTT session, numbered in the order in which they came. */
-export class SenderSession {
+class SenderSession {
   readonly packets: NoteList;
   /** The sender is known to have the acknowledgements of all packets before this one. */
   confirmed: number;

@@ -1,5 +1,5 @@
 /**
- * The rule: what a source must remember to tell a repeat from a new message is kept in notes. A note is a journal
+ * What a source must remember to tell a repeat from a new message is kept in notes. A note is a journal
  * entry with a key and a value, so it is stored together with the messages that it tells of, or not at all.
  */
 
@@ -12,6 +12,9 @@ import { NoteList, type WriteNote } from './note-list.js';
 import { Senders } from './redelivery.js';
 
 const OWN = 'own';
+const PREFIX = 'request/';
+export const KEY_BYTES = 16;
+export const BODY_BYTES = 8;
 
 /** Notes are filed under the source's name, as its session at a broker is. */
 export const notePrefix = (source: string): string => `${encodeURIComponent(source)}/`;
@@ -61,10 +64,6 @@ export function notesFrom(stored: Map<string, Buffer>, journal: JournalEnd): (so
     return notes;
   };
 }
-
-const PREFIX = 'request/';
-export const KEY_BYTES = 16;
-export const BODY_BYTES = 8;
 
 /** Digests of a request's `Idempotency-Key` and of its body, in hex. */
 export interface RequestKey {
