@@ -209,7 +209,7 @@ it('runs on with a dead collector, and says so once, in JSON', async () => {
 it('has alert rules that pass their tests and name only metrics that exist', () => {
   execFileSync('promtool', ['check', 'rules', 'deploy/prometheus/alerts.yaml']);
   execFileSync('promtool', ['test', 'rules', 'deploy/prometheus/alerts.test.yaml']);
-  const known = readFileSync('src/telemetry/metrics.ts', 'utf8');
+  const known = readFileSync('src/api/metrics.ts', 'utf8');
   const used = [...readFileSync('deploy/prometheus/alerts.yaml', 'utf8').matchAll(/contraflow_(\w+)/g)];
   for (const [, name] of used) expect(known).toContain(`${name.replace(/_bucket$/, '')}'`);
 });
