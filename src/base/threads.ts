@@ -131,10 +131,10 @@ export class Thread<Calls, Event = never> {
 }
 
 /** Answers the calls of the thread that started this one. A result of bytes is moved, so it must own its buffer. */
-export function serveCalls(calls: object): void {
+export function serveCalls(...targets: object[]): void {
   const caller = parentPort as MessagePort;
   caller.on('message', async ({ id, method, args }: Call) => {
-    const run = (): unknown => Reflect.apply(Reflect.get(calls, method), calls, args);
+    const run = (): unknown => callOn(targets, method, args);
     if (id === undefined) return void run();
     try {
       const result = await run();
@@ -146,6 +146,12 @@ export function serveCalls(calls: object): void {
       caller.postMessage({ replyTo: id, error: { code, problems } } satisfies Reply);
     }
   });
+}
+
+/** Calls the method on the first target that has it. */
+export function callOn(targets: object[], method: string, args: unknown[]): unknown {
+  const target = targets.find((candidate) => method in candidate) as object;
+  return Reflect.apply(Reflect.get(target, method), target, args);
 }
 
 /** Sends the caller something that it did not ask for. */

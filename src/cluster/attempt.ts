@@ -6,7 +6,7 @@
 /** The rule: nothing is repaired. Work that fails is dropped, and starts again from what Kafka holds. */
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
-import { Transactor } from '../kafka/writers.js';
+import type { Transactor } from '../kafka/writers.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { NodeContext } from './context.js';
 
@@ -121,11 +121,11 @@ export class Role {
 
 /** Fences whoever last did this work. Afterwards the progress table holds the last thing that they committed. */
 export async function takeOver(
-  { spec, topics, progress }: NodeContext,
+  { openTransactor, topics, progress }: NodeContext,
   work: string,
   attempt: Attempt,
 ): Promise<Transactor> {
-  const transactor = new Transactor(spec, topics.name(work), () => attempt.ending || attempt.cancelled);
+  const transactor = openTransactor(topics.name(work), () => attempt.ending || attempt.cancelled);
   attempt.defer(() => transactor.close());
   await attempt.unlessEnding(transactor.fence());
   await attempt.unlessEnding(progress.table.catchUp());

@@ -3,7 +3,7 @@
 import type { Condition } from '../base/waiting.js';
 import type { ConnectorContext, Connectors } from '../connector/connector.js';
 import type { Follower } from '../kafka/follower.js';
-import type { Writer } from '../kafka/writers.js';
+import type { Transactor, Writer } from '../kafka/writers.js';
 import type { Lifecycle } from '../runtime/observe/lifecycle.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
@@ -39,6 +39,8 @@ export interface NodeContext {
   topics: Topics;
   follower: Follower;
   writer: Writer;
+  /** While `hurried` holds, a slow Kafka is given up on sooner. */
+  openTransactor(id: string, hurried: () => boolean): Transactor;
   control: Control;
   progress: ClusterProgress;
   /** Sources' notes, which a node reads only once it is a reader. */

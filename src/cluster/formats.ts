@@ -8,7 +8,7 @@ import type { PackedBatch } from '../runtime/engine/batch.js';
 import type { Tally } from '../runtime/engine/outcome.js';
 import { pack, unpack } from '../runtime/engine/packing.js';
 import type { ClockState } from '../runtime/time/clock.js';
-import { type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import { type NodeTime, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';
 import { FORMAT } from '../storage/failures.js';
 import type { Traced } from '../telemetry/tracing.js';
@@ -54,9 +54,10 @@ export const readJson = <T>(message: KafkaMessage): T => JSON.parse(unstamped(me
 /** By node id. Format 1 has only the watermark. */
 type MarkedTimes = Record<number, NodeTime | number>;
 
-export function markedTime(times: MarkedTimes, node: number): NodeTime {
-  const time = times[node];
-  return typeof time === 'number' ? timeAt(time) : time;
+export function markedTimes(times: MarkedTimes): NodeTimes {
+  return Object.fromEntries(
+    Object.entries(times).map(([id, time]) => [id, typeof time === 'number' ? timeAt(time) : time]),
+  );
 }
 
 /** The marker that every task gets for every epoch. A change takes effect at the first with a new revision. */

@@ -3,7 +3,7 @@ import type { Deleted } from '../kafka/follower.js';
 import type { Outgoing } from '../kafka/writers.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
 import type { NodeContext } from './context.js';
-import { letterMessage } from './tasks/letter-message.js';
+import { letterMessage } from './outputs.js';
 
 /** The reason of a gap's dead letter, and under which a source counts the messages that were in it. */
 export const EXPIRED = 'expired';

@@ -12,7 +12,7 @@ import type { Peers } from './peers.js';
 import type { KafkaPlanStore } from './plan-store.js';
 import { cutIntoStages } from './stages.js';
 import { runSequencer, type SequencerHooks } from './tasks/sequencer.js';
-import type { Workers } from './workers.js';
+import type { Workers } from './tasks/workers.js';
 
 const REVIEW_MS = 200;
 const EXAMPLE_MS = 3000;

@@ -16,6 +16,7 @@ import { FindingsLog } from '../runtime/observe/status.js';
 import type { WorkflowStatus } from '../runtime/public/handles.js';
 import type { MeasuredModel } from '../runtime/public/scaling.js';
 import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
+import { WorkerThread } from '../runtime/workers/worker-thread.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
@@ -36,7 +37,8 @@ import { KafkaPlanStore } from './plan-store.js';
 import { Roles } from './roles.js';
 import { ClusterScaler, type ScalerSettings } from './scaling/cluster-scaler.js';
 import { cutIntoStages } from './stages.js';
-import { Workers } from './workers.js';
+import type { StageRunner } from './tasks/stage-runner.js';
+import { Workers } from './tasks/workers.js';
 
 const REVIEW_MS = 250;
 const GOODBYE_MS = 2000;
@@ -92,7 +94,12 @@ export class ClusterNode implements HostedWorkflow {
       answer: (question) => this.workers.answer(question),
       seen: (copies) => this.probes.show(copies),
     });
-    this.workers = new Workers(context, this.peers, settings.workers, settings.limits);
+    this.workers = new Workers(
+      context,
+      this.peers,
+      settings.workers,
+      (listener) => new WorkerThread<StageRunner>(0, listener, settings.limits),
+    );
     this.probes = new ClusterProbes(context, this.peers, { plan: () => this.plan, announce: () => this.beat() });
     this.ingress = new Ingress(context);
     this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);

@@ -36,10 +36,10 @@ export interface NodeReport extends NodeIdentity {
 }
 
 export type Question =
-  | { call: 'recentOutput'; args: [node: number, output: string] }
-  | { call: 'copyRows'; args: [table: number, keys: string[], others: number] }
-  | { call: 'taskRecordings'; args: [table: number] }
-  | { call: 'readState'; args: [node: number, key: string] };
+  | { call: 'recent'; args: [node: number, output: string] }
+  | { call: 'copyState'; args: [table: number, keys: string[], others: number] }
+  | { call: 'recordings'; args: [table: number] }
+  | { call: 'readKey'; args: [node: number, key: string] };
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
 type PeerMessage =

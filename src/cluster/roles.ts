@@ -11,7 +11,7 @@ import { runDelivery, sinksIn } from './io/delivery.js';
 import { runReader, sourcesIn } from './io/reader.js';
 import { ANYWHERE, cutIntoStages, taskName, tasksOf } from './stages.js';
 import { runTask } from './tasks/task.js';
-import type { Workers } from './workers.js';
+import type { Workers } from './tasks/workers.js';
 
 const DRAIN_MS = 20_000;
 const POLL_MS = 100;

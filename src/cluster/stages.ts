@@ -1,5 +1,7 @@
-/** The rule: records cross Kafka wherever the key or the site may change, and nowhere else. It is pure. */
+/** Cuts a plan into stages. Records cross Kafka wherever the key or the site may change, and nowhere else. */
 import { ContraflowError } from '../base/errors.js';
+import { KEY_GROUPS } from '../base/key-groups.js';
+import type { Assignment, Pool } from '../runtime/executor/assignment.js';
 import type { KafkaSinkSpec } from '../sinks/kafka.js';
 import { usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
@@ -71,6 +73,31 @@ function cut(plan: Plan, partitions: number): Stages {
 /** A service that waits, or was given replicas, is spread over all partitions, however few keys its parent has. */
 function followsItsParent({ spec, deployments }: Plan, { kind, keyed, name }: TopologyNode): boolean {
   return kind === 'service' && !keyed && deployments[name].concurrency === 0 && !spec.services[name].replicas;
+}
+
+/** Where each node's input goes. Replicas are no part of it, since each node of the cluster chooses its own. */
+export function assignmentOf(stages: Stages): Assignment {
+  const pools: Assignment['pools'] = {};
+  for (const { members, partitions } of stages.values()) {
+    for (const [at, { id, keyed }] of members.entries()) {
+      pools[id] = keyed ? keyedPool(partitions.length, 1) : { replicas: [], partitions, chained: at > 0 };
+    }
+  }
+  return { workers: [0], decoders: [0], pools };
+}
+
+/** A key group belongs to the partition that its number leaves as a remainder, however many replicas each has. */
+export function keyedPool(partitions: number, replicasEach: number): Pool {
+  const list = (length: number, item: (at: number) => number): number[] => Array.from({ length }, (_, at) => item(at));
+  return {
+    replicas: list(partitions * replicasEach, (replica) => Math.floor(replica / replicasEach)),
+    groups: list(
+      KEY_GROUPS,
+      (group) => (group % partitions) * replicasEach + (Math.floor(group / partitions) % replicasEach),
+    ),
+    partitions: list(partitions, (partition) => partition),
+    separateStores: true,
+  };
 }
 
 export function tasksOf(stages: Iterable<Stage>): string[] {

@@ -9,7 +9,7 @@ import { usableCores } from '../base/machine.js';
 import type { Connectors } from '../connector/connector.js';
 import { Follower } from '../kafka/follower.js';
 import { checkClusterKafka } from '../kafka/settings.js';
-import { Writer } from '../kafka/writers.js';
+import { Transactor, Writer } from '../kafka/writers.js';
 import { movedTo } from '../runtime/changes/change.js';
 import { placedBy } from '../runtime/load/load-workflow.js';
 import { hostWorkflows, loadWorkflows } from '../runtime/local/runtime.js';
@@ -158,6 +158,7 @@ async function connect(connecting: Connecting): Promise<NodeContext> {
     notes,
     changed,
     lifecycle,
+    openTransactor: (id: string, hurried: () => boolean) => new Transactor(spec, id, hurried),
     clock: new ClusterClock(log),
     log,
     connectors,

@@ -21,20 +21,35 @@ export interface LogUsage {
   fit(budget: number): void;
 }
 
-export interface Journal extends LogUsage {
-  /** The last sequence number given out, and the last that is on disk; 0 if none. */
-  readonly appended: number;
+/** The end of a log at which sources write. */
+export interface LogWriter {
+  /** Starts a commit by itself. Entries appended in one synchronous run are stored together or not at all. */
+  append(kind: EntryKind, source: number, message: RawMessage): void;
+  /** Resolves, in call order, once all appended so far is stored. `urgent` skips the wait for a fuller batch. */
+  sync(urgent?: boolean): Promise<void>;
+}
+
+/** The end at which the sequencer reads. */
+export interface LogReader {
+  /** The last entry that can be read; 0 if none. */
   readonly synced: number;
   /** The least time between commits, in milliseconds. Each costs a sync and an epoch, so it trades latency for CPU. */
+  readonly syncInterval: number;
+  /** Entries from exactly `from`, at least one and at most about a megabyte. `from` is at most `synced`. */
+  read(from: number): Promise<EntryRange>;
+}
+
+/** Entries in the order of their arrival: segment files, a Kafka partition, or memory. */
+export interface Log extends LogWriter, LogReader {}
+
+/** The log of one machine. */
+export interface Journal extends Log, LogUsage {
+  /** The last sequence number given out. */
+  readonly appended: number;
   syncInterval: number;
-  /** Starts a group commit by itself. Entries appended in one synchronous run reach disk together or not at all. */
   append(kind: EntryKind, source: number, message: RawMessage): number;
-  /** Resolves, in call order, once all appended so far is on disk. `urgent` skips the wait for a fuller batch. */
-  sync(urgent?: boolean): Promise<void>;
   /** Calls the listener whenever `synced` rises. Returns the way to stop that. */
   onSynced(listener: () => void): () => void;
-  /** Synced entries from exactly `from`, at least one and at most about a megabyte. `from` is at most `synced`. */
-  read(from: number): Promise<EntryRange>;
   /** Deletes whole segments that hold nothing after `through`. */
   trim(through: number): Promise<void>;
   /** Whether that trim would delete anything. */
@@ -44,9 +59,7 @@ export interface Journal extends LogUsage {
 }
 
 /** What sources need of a journal. */
-export interface JournalEnd extends Pick<Journal, 'stalled' | 'sync' | 'syncInterval'> {
-  append(kind: EntryKind, source: number, message: RawMessage): void;
-}
+export type JournalEnd = LogWriter & Pick<Journal, 'stalled' | 'syncInterval'>;
 
 export interface OutboxCursor {
   /** How many records have ever left: delivered, or else dropped or purged. */
@@ -96,6 +109,7 @@ export interface CheckpointChanges extends Checkpoint {
   tables: number[];
 }
 
+/** Keyed state with the position that it belongs to: LMDB, compacted topics, or memory. */
 export interface StateStore {
   latest(): Promise<Checkpoint | undefined>;
   /** The state rows of these key groups, in a buffer that may be transferred. */

@@ -46,6 +46,8 @@ export type SourceActivity = 'active' | 'idle' | 'offline' | 'ended';
 /** The payload of a tick entry, as JSON. Every tick lists every source, by id. */
 export interface Tick {
   wall: number;
+  /** In a log in memory, it may set every node's watermark, whatever the sources say. The latest date ends the input. */
+  watermark?: number;
   /** The file source that was read last, so that files keep their turns across a restart. */
   turn?: number;
   /** `unlinked`: for some of the time since the last tick, the source had no link to its senders. */

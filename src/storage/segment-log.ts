@@ -6,7 +6,7 @@
 import { ByteWriter } from './byte-writer.js';
 import { DiskSpace } from './disk.js';
 import { alreadyClosed, damaged, FileMutex, storageFailure } from './failures.js';
-import { type ItemEnd, LogReader } from './log-reader.js';
+import { type ItemEnd, SegmentReader } from './segment-reader.js';
 import { encodeFrame, FRAME_HEADER, type Items, type LogPosition, SEGMENT_BYTES, SegmentFiles } from './segments.js';
 
 /** Space comes back a segment at a time, so a budget holds at least this many. */
@@ -37,7 +37,7 @@ export class SegmentLog {
   private announced: number;
   private closing: Promise<void> | undefined;
   private readonly listeners = new Set<() => void>();
-  private readonly reader: LogReader;
+  private readonly reader: SegmentReader;
   private readonly commits: GroupCommit;
   /** Keeps a trim from deleting a file under a read. */
   private readonly mutex: FileMutex;
@@ -53,7 +53,7 @@ export class SegmentLog {
     this.framed = files.end;
     this.announced = files.end.count;
     this.mutex = new FileMutex(files.folder);
-    this.reader = new LogReader(files, options.itemEnd, options.cacheBytes ?? CACHE_BYTES);
+    this.reader = new SegmentReader(files, options.itemEnd, options.cacheBytes ?? CACHE_BYTES);
     this.commits = new GroupCommit(
       () => this.commit(),
       () => this.announce(),

@@ -1,29 +1,29 @@
 import '../app/connectors.js';
 import { codecs } from '../app/codecs.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
+import { Condition } from '../base/waiting.js';
 import type { Codecs, Decoder } from '../formats/codec.js';
 import { compileBlueprint } from '../runtime/changes/planner.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze } from '../runtime/engine/frozen.js';
-import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
-import { assign } from '../runtime/executor/assignment.js';
-import type { EpochReport, ToMain } from '../runtime/executor/exchange.js';
-import { Host } from '../runtime/executor/executor.js';
+import type { Tally } from '../runtime/engine/outcome.js';
+import { Coordinator, type OutputLog } from '../runtime/executor/coordinator.js';
+import { MemoryLog, MemoryOutbox, MemoryStateStore, workersInThread } from '../runtime/executor/memory.js';
+import { PlanSchedule } from '../runtime/executor/plan-log.js';
+import { DEAD_LETTERS } from '../runtime/executor/progress.js';
 import { loadWorkflow } from '../runtime/load/load-workflow.js';
+import type { Bundle } from '../runtime/modules/bundle.js';
 import { BundleStore } from '../runtime/modules/bundle-store.js';
 import { inspectService } from '../runtime/modules/inspect.js';
-import { ModuleCache } from '../runtime/modules/module-cache.js';
 import { tallyOf } from '../runtime/observe/measurements.js';
-import { Clock } from '../runtime/time/clock.js';
-import { NO_WATERMARK, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
-import { ByteWriter } from '../storage/byte-writer.js';
-import { EntryKind, writeEntry } from '../storage/entries.js';
+import { END_OF_TIME, NO_WATERMARK } from '../runtime/time/node-time.js';
+import { EntryKind, type Tick } from '../storage/entries.js';
+import type { SourceSpec } from '../workflow/connector-spec.js';
 import type { Plan, ServiceDescription } from '../workflow/plan.js';
 import { nextPlan } from '../workflow/plan-next.js';
 import { usesArrivalTime } from '../workflow/profiles.js';
 import type { SinkSpec } from '../workflow/spec.js';
 import { named } from '../workflow/suggest.js';
-import { isPooled, topologyOf } from '../workflow/topology.js';
 
 export interface MessageOptions {
   topic?: string;
@@ -35,62 +35,95 @@ export interface MessageOptions {
 /** Sinks that no workflow can name, added to record what each source and service emits. */
 const probeName = (node: string): string => `probe:${node}`;
 
-/** Runs a whole workflow on the real engine, in this thread, with no connector and a clock that moves only when told. */
+const TICK_MS = 1000;
+
+/** Runs a whole workflow on the real executor, in this thread, with no connector and a clock that moves only when told. */
 export class WorkflowDriver {
   readonly deadLetters: DeadLetter[] = [];
-  private readonly host: Host;
-  /** It only judges records from the future: the test moves time itself. */
-  private readonly clock = new Clock();
+  private readonly changed = new Condition();
+  private readonly log = new MemoryLog(() => this.changed.notify());
+  private readonly letters = new MemoryOutbox();
+  private readonly coordinator: Coordinator;
   private readonly recorded = new Map<SinkSpec, unknown[]>();
-  private readonly totals: Record<number, Tally> = {};
-  private readonly pooled: number[];
-  private finished: (report: EpochReport) => void = () => {};
-  private running: Promise<unknown> = Promise.resolve();
-  private epoch = 0;
-  private seq = 0;
+  private failure: { error: unknown } | undefined;
+  /** The event time from which `advanceBy` counts, and the one that the clock was last set to. */
   private now = 0;
-  /** Among the messages in hand. */
-  private newestSent = -Infinity;
   private watermark = NO_WATERMARK;
+  /** The times of the records in hand, but for those that were refused. */
+  private readonly sentTimes = new Set<number>();
+  private waitedMs = 0;
+  /** By source, how much had been waited when it was last sent something. */
+  private readonly heardAt = new Map<string, number>();
 
   constructor(
     private readonly plan: Plan,
-    modules: ModuleCache,
+    bundle: (hash: string) => Promise<Bundle>,
   ) {
-    const topology = topologyOf(plan);
+    const failed = (error: unknown): void => {
+      this.failure ??= { error };
+      this.changed.notify();
+    };
+    const discarding: OutputLog = { through: 0, append() {}, async sync() {} };
+    const sinks = Object.keys(plan.spec.sinks).map((name): [number, OutputLog] => [plan.ids[name], discarding]);
     const pools = Object.fromEntries(Object.keys(plan.spec.services).map((name) => [name, [0]]));
-    const assignment = assign(topology, { decoders: [0], pools }, undefined);
-    const links = { toMain: (message: ToMain): void => this.hear(message), toPeer: (): void => {} };
-    this.pooled = [...topology.values()].filter(isPooled).map(({ id }) => id);
-    this.clock.follow(plan, topology);
-    this.host = new Host(0, links, this.recordingCodecs(), (hash) => modules.get(hash));
-    this.host.install({ plan, assignment, times: this.everywhere(NO_WATERMARK), nextEpoch: 0, state: [] });
+    this.coordinator = new Coordinator({
+      log: this.log,
+      state: new MemoryStateStore(),
+      outboxes: new Map([...sinks, [DEAD_LETTERS, this.letters]]),
+      startWorker: workersInThread(this.recordingCodecs()),
+      plans: new PlanSchedule([{ seq: 1, plan }]),
+      bundle,
+      changed: this.changed,
+      tuning: { checkpointMs: 0 },
+      layoutFor: () => ({ decoders: [0], pools }),
+      workerDied: ({ error }) => failed(error),
+      storageFailed: failed,
+    });
+    this.coordinator.run().catch(failed);
   }
 
   /** Each message is the payload as it would arrive: text, bytes, or a value to be sent as JSON. */
-  send(source: string, messages: unknown, options: MessageOptions = {}): Promise<void> {
+  async send(source: string, messages: unknown, options: MessageOptions = {}): Promise<void> {
     const spec = named('source', source, this.plan.spec.sources);
-    const arrival = usesArrivalTime(spec) ? Math.max(this.now, this.watermark + 1) : Date.now();
+    const { arrival = this.wallFor(spec) } = options;
     const all: unknown[] = Array.isArray(messages) ? messages : [messages];
-    const entries = new ByteWriter();
     for (const message of all) {
       const payload = typeof message === 'string' || message instanceof Uint8Array ? message : JSON.stringify(message);
-      writeEntry(entries, EntryKind.message, this.plan.ids[source], { ...options, payload }, arrival);
+      this.log.append(EntryKind.message, this.plan.ids[source], { ...options, payload, arrival });
     }
-    return this.run(entries.bytes(), all.length, undefined);
+    this.heardAt.set(source, this.waitedMs);
+    await this.settle();
   }
 
-  /** Moves the fleet's clock to an event time, and fires the timers up to it. */
+  /** Sets the fleet's clock to an event time, and fires the timers up to it. */
   advanceTo(time: number): Promise<void> {
-    if (time === Infinity) return this.run(new Uint8Array(0), 1, time);
-    this.now = Math.max(this.now, time);
-    this.watermark = Math.max(this.watermark, time);
-    return this.run(new Uint8Array(0), 1, this.watermark);
+    if (time < Infinity) {
+      this.now = Math.max(this.now, time);
+      this.watermark = Math.max(this.watermark, time);
+    }
+    return this.tick({ wall: 0, sources: {}, watermark: time < Infinity ? this.watermark : END_OF_TIME });
   }
 
   /** Moves the clock on from where it stands, or from the newest record if that is later. */
   advanceBy(duration: Duration): Promise<void> {
     return this.advanceTo(this.now + toMilliseconds(duration));
+  }
+
+  /** Lets time pass as in service: the clock follows the records, by each source's `lateness` and `idleTimeout`. */
+  async wait(duration: Duration): Promise<void> {
+    const { spec, ids } = this.plan;
+    const sources = Object.entries(spec.sources);
+    const onArrivalTime = sources.find(([, source]) => usesArrivalTime(source))?.[1];
+    for (let left = toMilliseconds(duration); left > 0; left -= TICK_MS) {
+      const step = Math.min(left, TICK_MS);
+      this.waitedMs += step;
+      if (onArrivalTime) this.now = this.wallFor(onArrivalTime) + step;
+      const activities = sources.map(([name, { idleTimeout }]) => [
+        ids[name],
+        { activity: this.waitedMs - (this.heardAt.get(name) ?? 0) > idleTimeout ? 'idle' : 'active' },
+      ]);
+      await this.tick({ wall: this.wallFor(onArrivalTime ?? sources[0][1]), sources: Object.fromEntries(activities) });
+    }
   }
 
   /** Ends the input, as the end of a file does: every timer fires. */
@@ -107,38 +140,31 @@ export class WorkflowDriver {
 
   counts(node: string): Pick<Tally, 'in' | 'out' | 'skipped' | 'deadLetters'> {
     named('node', node, this.plan.ids);
-    const { in: taken, out, skipped, deadLetters } = tallyOf(this.plan, { totals: this.totals }, node);
+    const { in: taken, out, skipped, deadLetters } = tallyOf(this.plan, this.coordinator.progress, node);
     return { in: taken, out, skipped, deadLetters };
   }
 
-  private everywhere(watermark: number): NodeTimes {
-    return Object.fromEntries(this.pooled.map((id) => [id, timeAt(watermark)]));
+  private wallFor(source: SourceSpec): number {
+    return usesArrivalTime(source) ? Math.max(this.now, this.watermark + 1) : Date.now() + this.waitedMs;
   }
 
-  private hear(message: ToMain): void {
-    const refused = this.clock.observe(message.eventTimes ?? {});
-    if (refused.length > 0) this.newestSent = -Infinity;
-    if (message.type === 'finished') this.finished(message.report);
-    else this.host.admit(message.epoch, refused);
+  private tick(tick: Tick): Promise<void> {
+    this.log.append(EntryKind.tick, 0, { payload: JSON.stringify(tick) });
+    return this.settle();
   }
 
-  private run(entries: Uint8Array, count: number, watermark: number | undefined): Promise<void> {
-    const result = this.running.then(async () => {
-      const header = { epoch: this.epoch++, first: this.seq + 1, last: this.seq + count, checkpoint: true, entries };
-      this.seq += count;
-      const report = await new Promise<EpochReport>((resolve) => {
-        this.finished = resolve;
-        this.host.begin({ ...header, tick: watermark !== undefined });
-        if (watermark !== undefined) this.host.tick(header.epoch, this.everywhere(watermark));
-      });
-      this.now = Math.max(this.now, this.newestSent);
-      for (const [id, tally] of Object.entries(report.tallies)) {
-        this.totals[Number(id)] = addTally(this.totals[Number(id)] ?? emptyTally(), tally);
-      }
-      for (const [, json] of report.deadLetters) this.deadLetters.push(parseDeadLetter(json));
-    });
-    this.running = result;
-    return result;
+  /** Resolves once all that is in the log has passed the graph. */
+  async settle(): Promise<void> {
+    const { log, coordinator, sentTimes } = this;
+    const { synced } = log;
+    await this.changed.until(
+      () => this.failure !== undefined || (!coordinator.busy && coordinator.progress.seq >= synced),
+    );
+    if (this.failure) throw this.failure.error;
+    for (const time of sentTimes) this.now = Math.max(this.now, time);
+    sentTimes.clear();
+    for (const { payload } of this.letters.records.splice(0))
+      this.deadLetters.push(parseDeadLetter(payload.toString()));
   }
 
   private recordingCodecs(): Codecs {
@@ -149,8 +175,10 @@ export class WorkflowDriver {
         const frozen: Decoder = (message, output) =>
           decode(message, {
             record: (value, time) => {
+              // It throws for a record from the future, when the epoch is decoded for the second time.
+              this.sentTimes.delete(time);
               output.record(deepFreeze(value), time);
-              this.newestSent = Math.max(this.newestSent, time);
+              this.sentTimes.add(time);
             },
             skip: (why) => output.skip(why),
           });
@@ -181,11 +209,9 @@ export async function testWorkflow(
 ): Promise<WorkflowDriver> {
   const bundleStore = new BundleStore();
   const { spec, bundles } = await compileBlueprint((await loadWorkflow(file, env)).spec, bundleStore);
-  const modules = new ModuleCache();
   const described: Record<string, ServiceDescription> = {};
   for (const [name, hash] of Object.entries(bundles)) {
     const bundle = await bundleStore.get(hash);
-    modules.add({ [hash]: bundle });
     described[name] = inspectService(name, bundle, spec.services[name].params);
   }
   const plan = nextPlan(undefined, { spec, bundles }, described);
@@ -193,5 +219,7 @@ export async function testWorkflow(
     spec.sinks[probeName(node)] = { type: 'stdout', from: [{ node }] };
     plan.ids[probeName(node)] = plan.nextId++;
   }
-  return new WorkflowDriver(plan, modules);
+  const driver = new WorkflowDriver(plan, (hash) => bundleStore.get(hash));
+  await driver.settle();
+  return driver;
 }

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { cutIntoStages, type Stage } from '../../src/cluster/stages.js';
-import { Inbox } from '../../src/cluster/tasks/inbox.js';
-import { mergedTick } from '../../src/cluster/tasks/merged-tick.js';
+import { TaskInbox } from '../../src/cluster/tasks/exchange.js';
+import { mergedTick } from '../../src/cluster/tasks/ticks.js';
 import { Window } from '../../src/cluster/tasks/window.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { planOf } from './support.js';
@@ -14,7 +14,7 @@ describe('an inbox', () => {
   const [keyed, sink] = [...stages.values()] as Stage[];
   const marker = (epoch: number) => ({ epoch, first: 1, last: 1, revision: 1, follows: 0, watermarks: {} });
   const batch = (epoch: number, { id }: Stage) => ({ epoch, node: id, batch: new Batch().pack() });
-  const fill = (inbox: Inbox) => {
+  const fill = (inbox: TaskInbox) => {
     inbox.add('sequencer', 10, { markers: [marker(0), marker(1)], batches: [batch(0, keyed)], done: [] });
     inbox.add('_any.0', 12, { markers: [], batches: [batch(0, sink), batch(1, sink)], done: [[keyed.id, 1]] });
     inbox.add('_any.1', 14, { markers: [], batches: [], done: [[keyed.id, 0]] });
@@ -22,7 +22,7 @@ describe('an inbox', () => {
   };
 
   it('releases an epoch once its marker is there and every task upstream is done with it', () => {
-    const inbox = fill(new Inbox(-1));
+    const inbox = fill(new TaskInbox(-1));
     const ready = (stage: Stage, revision = 1) => [0, 1, 2].filter((at) => inbox.isReady(stage, stages, at, revision));
     expect([ready(keyed), ready(sink), ready(keyed, 2)]).toEqual([[0, 1], [0], []]);
     expect(inbox.take(sink, 0).batches).toEqual([batch(0, sink)]);
@@ -30,13 +30,13 @@ describe('an inbox', () => {
   });
 
   it('keeps its place at the oldest parcel that is still needed, and passes over finished epochs when read again', () => {
-    const inbox = fill(new Inbox(-1));
+    const inbox = fill(new TaskInbox(-1));
     inbox.finish(0);
     expect(inbox.oldestOffset).toBe(10);
     inbox.finish(1);
     expect([inbox.oldestOffset, inbox.oldest]).toEqual([Infinity, undefined]);
 
-    const again = fill(new Inbox(0));
+    const again = fill(new TaskInbox(0));
     expect(again.oldest?.epoch).toBe(1);
     expect(again.isReady(sink, stages, 1, 1)).toBe(false);
     again.add('_any.1', 16, { markers: [], batches: [], done: [[keyed.id, 1]] });

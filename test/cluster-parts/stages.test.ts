@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest';
 import { groupOf } from '../../src/base/key-groups.js';
-import { cutIntoStages, refuseReroutedSinks, tasksOf } from '../../src/cluster/stages.js';
-import { keyedPool, Router } from '../../src/cluster/worker/router.js';
+import { assignmentOf, cutIntoStages, keyedPool, refuseReroutedSinks, tasksOf } from '../../src/cluster/stages.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { Program } from '../../src/runtime/engine/program.js';
+import { Router } from '../../src/runtime/executor/routing.js';
 import { planOf } from './support.js';
 
 const plan = planOf({
@@ -63,11 +63,11 @@ describe('stages', () => {
 describe('the router', () => {
   const definition = { key: (vehicle) => vehicle, pipeline: (all$) => all$ };
   const newRouter = () =>
-    new Router(stages, 3, () => new Program('trips', { definition, locate: () => undefined }, {}));
+    new Router(assignmentOf(stages), () => new Program('trips', { definition, locate: () => undefined }, {}));
   const route = (router: Router, to: string, values: string[]) => {
     const batch = new Batch();
     for (const [seq, value] of values.entries()) batch.step(seq).push(value, 0);
-    return router.split({ to: plan.ids[to], input: 'in' }, batch).map(([at, part]) => [at, part.values] as const);
+    return router.split({ to: plan.ids[to], input: 'in' }, batch).map((part, at) => [at, part.values] as const);
   };
   const vehicles = Array.from({ length: 50 }, (_, at) => `bus-${at}`);
 
@@ -81,7 +81,8 @@ describe('the router', () => {
     const loads = [0, 0, 0];
     for (const size of [1, 1, 0, 2, 7, 1, 4, 50, 2]) {
       const parts = route(router, 'slowLookup', vehicles.slice(0, size));
-      expect(parts.flatMap(([, values]) => values)).toEqual(vehicles.slice(0, size));
+      const runs = parts.map(([, values]) => values).sort(([a], [b]) => vehicles.indexOf(a) - vehicles.indexOf(b));
+      expect(runs.flat()).toEqual(vehicles.slice(0, size));
       for (const [at, values] of parts) loads[at] += values.length;
       expect(Math.max(...loads) - Math.min(...loads)).toBeLessThanOrEqual(1);
     }

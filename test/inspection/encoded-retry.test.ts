@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { Batch } from '../../src/runtime/engine/batch.js';
-import { encodeForSink } from '../../src/runtime/executor/sink-encoding.js';
+import { encodeForSink } from '../../src/runtime/executor/executor.js';
 import { retryEntryOf } from '../../src/runtime/observe/dead-letters.js';
 import { readOutputRecords } from '../../src/storage/output-records.js';
 import type { Plan } from '../../src/workflow/plan.js';

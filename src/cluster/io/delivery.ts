@@ -14,10 +14,9 @@ import type { Plan } from '../../workflow/plan.js';
 import { type Attempt, holdLease } from '../attempt.js';
 import { type NodeContext, sessionMs } from '../context.js';
 import { reportGap } from '../gaps.js';
+import { letterMessage, readOutboxMessage } from '../outputs.js';
 import { cursorKey, type SinkCursor } from '../progress.js';
 import { writesDirectly, zoneOf } from '../stages.js';
-import { letterMessage } from '../tasks/letter-message.js';
-import { readOutboxMessage } from '../tasks/sink-output.js';
 
 const SAVE_MS = 500;
 const DELIVER_MS = 3000;

@@ -8,7 +8,6 @@ import { MAX_REMEMBERED_REQUESTS } from '../../base/limits.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
 import type { ConnectorContext } from '../../connector/connector.js';
-import { Transactor } from '../../kafka/writers.js';
 import { RETRIES } from '../../runtime/engine/retry.js';
 import type { RetryEntry } from '../../runtime/io/journal.js';
 import { keyReused, type RequestKey } from '../../runtime/io/once/source-notes.js';
@@ -114,8 +113,8 @@ export class Ingress {
   }
 
   private async commit(chunks: Chunk[]): Promise<void> {
-    const { spec, topics, identity } = this.context;
-    const transactor = new Transactor(spec, topics.name(`ingest.${identity.name}`), () => true);
+    const { topics, identity } = this.context;
+    const transactor = this.context.openTransactor(topics.name(`ingest.${identity.name}`), () => true);
     try {
       await transactor.fence();
       await transactor.commit(chunks);

@@ -10,7 +10,7 @@ import type { LetterQuery, LetterStore, NumberedLetter } from '../../runtime/obs
 import type { NodeContext } from '../context.js';
 import { PIECE_BYTES, unstamped } from '../formats.js';
 import type { Ingress } from '../io/ingress.js';
-import { EXPENDABLE } from '../tasks/letter-message.js';
+import { EXPENDABLE } from '../outputs.js';
 
 const READ_MS = 60_000;
 const DELETED_AT_ONCE = 10_000;

@@ -31,15 +31,15 @@ export class ClusterProbes extends Probes {
   }
 
   recent(node: number, output: string): Promise<PackedBatch[]> {
-    return this.peers.ask({ call: 'recentOutput', args: [node, output] });
+    return this.peers.ask({ call: 'recent', args: [node, output] });
   }
 
   async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
-    return (await this.peers.ask<StateCopy[]>({ call: 'copyRows', args: [table, keys, others] })).flat();
+    return (await this.peers.ask<StateCopy[]>({ call: 'copyState', args: [table, keys, others] })).flat();
   }
 
   async recordings(table: number): Promise<Recording[]> {
-    return (await this.peers.ask<Recording[]>({ call: 'taskRecordings', args: [table] })).flat();
+    return (await this.peers.ask<Recording[]>({ call: 'recordings', args: [table] })).flat();
   }
 
   async passed(): Promise<void> {
@@ -56,7 +56,7 @@ export class ClusterProbes extends Probes {
 
   protected async readKey(service: string, key: string): Promise<KeyState['states']> {
     const id = this.keyedService(this.node.plan(), service);
-    const [states] = await this.peers.ask<KeyState['states']>({ call: 'readState', args: [id, key] });
+    const [states] = await this.peers.ask<KeyState['states']>({ call: 'readKey', args: [id, key] });
     if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
     return states;
   }

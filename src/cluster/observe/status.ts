@@ -1,6 +1,6 @@
 /** The whole cluster's status, from what its parts have committed and what its nodes report. */
 
-import { DEAD_LETTERS } from '../../runtime/executor/epoch-store.js';
+import { DEAD_LETTERS } from '../../runtime/executor/progress.js';
 import type { IntakeStatus } from '../../runtime/io/intake.js';
 import { StatusBoard, type StatusSources } from '../../runtime/observe/status.js';
 import type { NodeStatus, WorkflowStatus } from '../../runtime/public/handles.js';

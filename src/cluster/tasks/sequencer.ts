@@ -1,28 +1,36 @@
 /**
- * The rule: one node at a time cuts the journal into epochs, and gives each its plan and its watermarks. All that
- * follows is ordered by those, so a cluster's results are those of one machine.
+ * One node at a time runs the cluster's sequencer. It has the journal decoded in rounds of a few epochs, and commits
+ * each round's batches with a marker for each epoch. So a cluster's results are those of one machine.
  */
+
+import { NumberSet } from '../../base/number-set.js';
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
-import type { Cut } from '../../runtime/executor/epochs.js';
+import type { Assignment } from '../../runtime/executor/assignment.js';
+import { EpochTelemetry } from '../../runtime/executor/epoch-telemetry.js';
+import { EpochCutter } from '../../runtime/executor/epochs.js';
 import type { NextPlan } from '../../runtime/executor/plan-log.js';
-import { hasEarly } from '../../runtime/time/senders.js';
-import { Timing, type TimingStatus } from '../../telemetry/timing.js';
+import { type EpochInFlight, Sequencer } from '../../runtime/executor/sequencer.js';
+import { Clock } from '../../runtime/time/clock.js';
+import type { TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
+import { topologyOf } from '../../workflow/topology.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { SequencerSummary } from '../formats.js';
+import type { Marker, SequencerSummary } from '../formats.js';
 import { SEQUENCER } from '../progress.js';
 import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
-import type { Seat, Workers } from '../workers.js';
-import { Dispatch } from './dispatch.js';
-import { JournalFeed } from './journal-feed.js';
-import { firstSummary, Marking } from './marking.js';
-import { recountAfterGaps } from './recount.js';
+import { Transaction } from './exchange.js';
+import { KafkaLogReader, recountAfterGaps } from './journal-reader.js';
+import type { StageReport } from './stage-runner.js';
+import { TickMerger } from './ticks.js';
 import { Window } from './window.js';
+import type { WorkerLease, Workers } from './workers.js';
 
 /** Every round costs each task a transaction for each stage, so rounds are not made as short as they could be. */
 const ROUND_MS = 100;
 const MAX_ROUND_BYTES = 4_000_000;
+/** The sequencer's one executor only decodes. */
+const DECODING: Assignment = { workers: [0], decoders: [0], pools: {} };
 
 export interface SequencerHooks {
   /** Nothing new is sent while this holds. */
@@ -43,122 +51,166 @@ export async function runSequencer(
 ): Promise<void> {
   const transactor = await takeOver(context, SEQUENCER, attempt);
   await attempt.unlessEnding(context.control.table.catchUp());
-  await new Sequencer(context, workers.seat(attempt), transactor, hooks, attempt).run();
+  await new ClusterSequencer(context, workers.lease(attempt), transactor, hooks, attempt).run();
 }
 
-class Sequencer {
+function firstSummary(): SequencerSummary {
+  const journal = { offset: 0, skip: 0, seq: 1, epoch: 0 };
+  const plan = { revision: 1, follows: 0, since: 1, sinceEpoch: 0, pausedMs: 0, tasks: [] };
+  return { ...journal, ...plan, sources: {}, wall: 0, totals: {}, retried: [], rounds: [] };
+}
+
+class ClusterSequencer {
   private readonly summary: SequencerSummary;
-  private readonly marking: Marking;
+  private readonly sequencer: Sequencer;
+  private readonly log: KafkaLogReader;
+  private readonly cutter: EpochCutter;
+  private readonly ticks: TickMerger;
   private readonly window = new Window(() => this.hooks.appetite(this.plan));
-  private readonly timing = new Timing();
+  private readonly telemetry: EpochTelemetry;
+  /** The epochs of the round that are decoded. */
+  private readonly decoded: EpochInFlight[] = [];
   private plan!: Plan;
   private stages!: Stages;
 
   constructor(
     private readonly context: NodeContext,
-    private readonly seat: Seat,
-    private readonly transactor: Transactor,
+    private readonly lease: WorkerLease,
+    private readonly transactor: Pick<Transactor, 'commit'>,
     private readonly hooks: SequencerHooks,
     private readonly attempt: Attempt,
   ) {
-    this.summary = structuredClone(context.progress.sequencer) ?? firstSummary();
-    this.marking = new Marking(this.summary);
-    this.follow(context.control.plan(this.summary.revision) as NextPlan);
+    const summary = structuredClone(context.progress.sequencer) ?? firstSummary();
+    const clock = new Clock(structuredClone(summary.clock));
+    this.summary = summary;
+    this.sequencer = new Sequencer(
+      () => lease.thread,
+      clock,
+      summary.epoch,
+      (epoch) => this.decoded.push(epoch),
+    );
+    this.telemetry = new EpochTelemetry(context.spec.prefix);
+    this.log = new KafkaLogReader(context, attempt, summary, (...entry) => this.telemetry.journalled(...entry));
+    this.cutter = new EpochCutter(this.log, summary.seq);
+    this.ticks = new TickMerger(summary);
   }
 
   async run(): Promise<void> {
-    const { context, attempt, summary, window } = this;
+    const { context, attempt, summary, window, cutter, hooks } = this;
+    const { timing } = this.telemetry;
+    await this.follow(context.control.plan(summary.revision) as NextPlan);
     recountAfterGaps(context, summary.totals, attempt).catch(attempt.fail);
-    const feed = new JournalFeed(context, attempt, summary);
-    this.hooks.timed(() => this.timing.status(feed.hasEntries && (window.room === 0 || this.hooks.held())));
-    await this.commit(this.dispatch());
+    hooks.timed(() => timing.status(cutter.hasEntries && (window.room === 0 || hooks.held())));
+    await this.commit();
     // What the last holder left in flight is of unknown size.
     await attempt.until(() => attempt.ending || this.drained);
+
     const nextPlan = (): NextPlan | undefined => context.control.plan(summary.revision + 1);
     const mayCut = (): boolean => {
-      const through = context.progress.through(this.summary.tasks);
-      window.finished(through, performance.now());
-      this.timing.completed(through);
-      return feed.hasEntries && window.room > 0 && !this.hooks.held();
+      this.finished(context.progress.through(summary.tasks));
+      return cutter.hasEntries && window.room > 0 && !hooks.held();
     };
     while (!attempt.ending) {
       await attempt.until(() => attempt.ending || nextPlan() !== undefined || mayCut());
       const [began, next] = [performance.now(), nextPlan()];
       if (attempt.ending) return;
-      if (next) await this.switchTo(next);
-      else await this.send(this.cutRound(feed), feed.takeReports());
+      await (next ? this.switchTo(next) : this.runRound());
       await attempt.until(() => attempt.ending, began + ROUND_MS - performance.now());
     }
   }
 
   private get drained(): boolean {
-    const { epoch, sinceEpoch } = this.summary;
-    return epoch === sinceEpoch || this.context.progress.through(this.summary.tasks) >= epoch - 1;
+    const { epoch, sinceEpoch, tasks } = this.summary;
+    return epoch === sinceEpoch || this.context.progress.through(tasks) >= epoch - 1;
   }
 
-  private follow({ plan }: NextPlan): void {
+  /** Every task has finished the epochs up to this one. */
+  private finished(through: number): void {
+    this.window.finished(through, performance.now());
+    this.telemetry.timing.completed(through);
+  }
+
+  private async follow({ plan }: NextPlan): Promise<void> {
     this.plan = plan;
     this.stages = cutIntoStages(plan, this.context.spec.partitions);
     this.summary.tasks = tasksOf(this.stages.values());
-    this.marking.follow(plan);
-    this.seat.takePlan(plan);
+    this.sequencer.follow(plan, topologyOf(plan));
+    this.lease.takePlan(plan);
+    await this.attempt.during(this.lease.startDecoding((event) => this.sequencer.hear(event)));
   }
 
-  private cutRound(feed: JournalFeed): Cut[] {
-    const { summary, window } = this;
-    const cuts: Cut[] = [];
-    for (let bytes = 0, { room } = window; feed.hasEntries && room > 0 && !window.isFull && bytes < MAX_ROUND_BYTES; ) {
-      const cut = feed.cut(summary.seq, room);
+  private async runRound(): Promise<void> {
+    const { window, cutter, sequencer } = this;
+    for (
+      let bytes = 0, { room } = window;
+      cutter.hasEntries && room > 0 && !window.isFull && bytes < MAX_ROUND_BYTES;
+    ) {
+      if (!cutter.loaded) await cutter.load();
+      const cut = cutter.cut(room, Infinity);
       room -= cut.messages;
-      window.sent(summary.epoch + cuts.length, cut.messages, feed.hasEntries, performance.now());
-      this.timing.started(summary.epoch + cuts.length, cut);
-      summary.seq = cut.last + 1;
       bytes += cut.entries.length;
-      cuts.push(cut);
+      window.sent(sequencer.nextEpoch, cut.messages, cutter.hasEntries, performance.now());
+      cut.traced = this.telemetry.launched(sequencer.nextEpoch, cut);
+      this.ticks.merge(cut, this.plan);
+      sequencer.launch(cut, false, DECODING, this.lease.watched());
     }
-    return cuts;
+    await this.commitRound();
   }
 
-  private async send(cuts: Cut[], reports: Outgoing[] = []): Promise<void> {
-    const { summary } = this;
-    this.marking.raiseArrivals(cuts);
-    const epochs = cuts.map(({ first, entries, traced }, at) => ({
-      epoch: summary.epoch + at,
-      first,
-      entries,
-      traced,
-    }));
-    let decoded = await this.attempt.during(this.seat.decode(epochs));
-    const marked = cuts.map((cut, at) => this.marking.mark(cut, decoded.eventTimes[at]));
-    const markers = marked.map(({ marker }) => marker);
-    if (decoded.eventTimes.some(hasEarly)) {
-      const judged = epochs.map((epoch, at) => ({ ...epoch, refused: marked[at].refused }));
-      decoded = await this.attempt.during(this.seat.decode(judged));
+  private async commitRound(): Promise<void> {
+    const { summary, sequencer } = this;
+    await this.attempt.until(() => sequencer.size === 0);
+    const epochs = this.decoded.splice(0);
+    const transaction = new Transaction(SEQUENCER, this.context.topics, this.stages, summary.totals);
+    const tallies: SequencerSummary['rounds'][number]['tallies'] = {};
+    for (const report of epochs.flatMap(({ reports }) => reports as StageReport[])) {
+      transaction.add(report, this.plan);
+      for (const id in report.tallies) {
+        const [sofar, tally] = [tallies[id] ?? { in: 0, out: 0 }, report.tallies[id]];
+        tallies[id] = { in: sofar.in + tally.in, out: sofar.out + tally.out };
+      }
     }
-    const dispatch = this.dispatch();
-    dispatch.add(decoded, this.plan);
-    dispatch.store(reports);
+    transaction.mark(epochs.map((epoch) => this.markerOf(epoch)));
+    transaction.store(this.log.passTo(this.cutter.next));
+
+    const letters = epochs.flatMap(({ retries }) => retries?.letters ?? []);
+    if (letters.length > 0) summary.retried = new NumberSet(summary.retried).with(letters).runs;
     const finished = this.context.progress.through(summary.tasks);
-    const tallies = Object.entries(decoded.tallies).map(([id, tally]) => [id, { in: tally.in, out: tally.out }]);
-    summary.rounds = summary.rounds.filter(({ through }) => through > finished);
-    summary.rounds.push({ through: summary.epoch - 1, tallies: Object.fromEntries(tallies) });
-    for (const parcel of dispatch.parcelsFor([...this.stages.values()])) parcel.markers = markers;
-    await this.commit(dispatch);
+    summary.epoch = sequencer.nextEpoch;
+    summary.rounds = [
+      ...summary.rounds.filter(({ through }) => through > finished),
+      { through: summary.epoch - 1, tallies },
+    ];
+    await this.commit(transaction.all());
   }
 
+  private markerOf({ epoch, first, last, flush, traced, times = {}, nextTimes }: EpochInFlight): Marker {
+    const { revision, follows } = this.summary;
+    const optional = {
+      ...(nextTimes && { nextWatermarks: nextTimes }),
+      ...(flush && { flush: true }),
+      ...(traced && { traced }),
+    };
+    return { epoch, first, last, revision, follows, watermarks: times, ...optional };
+  }
+
+  /** A change takes effect here, once every task has finished and committed its epochs. */
   private async switchTo(next: NextPlan): Promise<void> {
     const { summary, attempt } = this;
     const began = performance.now();
     if (next.flush?.length) {
-      await this.send([
-        { first: summary.seq, last: summary.seq - 1, messages: 0, entries: new Uint8Array(0), flush: next.flush },
-      ]);
+      this.sequencer.launch(
+        { ...this.cutter.cut(0, Infinity), flush: next.flush },
+        false,
+        DECODING,
+        this.lease.watched(),
+      );
+      await this.commitRound();
     }
     await attempt.until(() => attempt.ending || this.drained);
     if (!this.drained) return;
     this.hooks.drained(this.plan);
-    this.window.finished(Infinity, performance.now());
-    this.timing.completed(Infinity);
+    this.finished(Infinity);
     // A revision that ran no epoch was never seen by the tasks.
     const follows = summary.epoch === summary.sinceEpoch ? summary.follows : summary.revision;
     const pausedMs = Math.round(performance.now() - began);
@@ -168,18 +220,14 @@ class Sequencer {
       since: summary.seq,
       sinceEpoch: summary.epoch,
       pausedMs,
+      rounds: [],
     });
-    summary.rounds = [];
-    this.follow(next);
-    await this.commit(this.dispatch());
+    await this.follow(next);
+    await this.commit();
   }
 
-  private dispatch(): Dispatch {
-    return new Dispatch(SEQUENCER, this.context.topics, this.stages, this.summary.totals);
-  }
-
-  private commit(dispatch: Dispatch): Promise<void> {
-    this.marking.save();
-    return this.transactor.commit([...dispatch.all(), this.context.progress.table.message(SEQUENCER, this.summary)]);
+  private commit(messages: Outgoing[] = []): Promise<void> {
+    this.summary.clock = this.sequencer.clock.snapshot();
+    return this.transactor.commit([...messages, this.context.progress.table.message(SEQUENCER, this.summary)]);
   }
 }

@@ -1,24 +1,29 @@
-/** The rule: a task's changed state, its output and its place in its inbox are committed in one transaction. */
+/**
+ * A task runs one partition of a zone's stages. Its changed state, its output and its place in its inbox are committed
+ * in one transaction.
+ */
 import { randomUUID } from 'node:crypto';
+import { BROADCAST_GROUP } from '../../base/key-groups.js';
+import { counted } from '../../base/quantities.js';
 import type { Deleted } from '../../kafka/follower.js';
 import type { KafkaMessage, Position } from '../../kafka/library.js';
-import type { Transactor } from '../../kafka/writers.js';
+import type { Outgoing } from '../../kafka/writers.js';
+import type { TableRows } from '../../runtime/executor/pools.js';
 import { HUNG_MS } from '../../runtime/local/execution.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { Attempt } from '../attempt.js';
-import { takeOver } from '../attempt.js';
+import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import { type Marker, ParcelReader, piecesOf, type SequencerSummary, type TaskSummary } from '../formats.js';
-import { taskKey } from '../progress.js';
-import { cutIntoStages, type Stages, taskName } from '../stages.js';
-import type { Seat, Workers } from '../workers.js';
-import { Dispatch } from './dispatch.js';
-import { Inbox } from './inbox.js';
-import { Lane } from './lane.js';
-import { passOver } from './lost-epochs.js';
-import { StateLog } from './state-log.js';
-import { restoreTable } from './state-topic.js';
+import { reportGap } from '../gaps.js';
+import { sinkMessages } from '../outputs.js';
+import { cutIntoStages, type Stage, type Stages, taskName } from '../stages.js';
+import { TaskInbox, Transaction } from './exchange.js';
+import type { StageReport, StageWork } from './stage-runner.js';
+import { KafkaStateStore } from './state-store.js';
+import type { WorkerLease, Workers } from './workers.js';
 
+const MAX_EPOCHS_A_CALL = 64;
+const EVERY_GROUP = Array.from({ length: BROADCAST_GROUP + 1 }, (_, group) => group);
 const OVERDUE_MS = 10_000;
 const OVERTAKEN = "Kafka's retention has overtaken its reading";
 
@@ -30,39 +35,41 @@ export async function runTask(
   attempt: Attempt,
 ): Promise<void> {
   const transactor = await takeOver(context, `task.${taskName(zone, partition)}`, attempt);
-  await new Task(context, workers.seat(attempt, zone), transactor, zone, partition, attempt).run();
+  const store = new KafkaStateStore(context, { name: taskName(zone, partition), partition }, transactor, attempt);
+  const stored = await store.latest();
+  const fresh = { offset: 0, revision: 0, stages: {}, through: -1, totals: {}, keys: {} };
+  const summary: TaskSummary = stored ? JSON.parse(stored.summary) : fresh;
+  await new Task(context, workers.lease(attempt, zone), store, summary, zone, partition, attempt).run();
 }
 
 class Task {
   private readonly name: string;
   private readonly holder = randomUUID();
-  private readonly summary: TaskSummary;
-  private readonly inbox: Inbox;
+  private readonly inbox: TaskInbox;
   private readonly parcels = new ParcelReader();
   private readThrough: number;
   private heardItselfAt = -1;
   private plan: Plan | undefined;
   private stages: Stages = new Map();
-  private lanes: Lane[] = [];
+  private own: StageCalls[] = [];
 
   constructor(
     private readonly context: NodeContext,
-    private readonly seat: Seat,
-    private readonly transactor: Transactor,
+    private readonly lease: WorkerLease,
+    private readonly store: KafkaStateStore,
+    private readonly summary: TaskSummary,
     private readonly zone: string,
     private readonly partition: number,
     private readonly attempt: Attempt,
   ) {
     this.name = taskName(zone, partition);
-    const fresh = { offset: 0, revision: 0, stages: {}, through: -1, totals: {}, keys: {} };
-    this.summary = structuredClone(context.progress.task(this.name)) ?? fresh;
-    this.inbox = new Inbox(this.summary.through);
+    this.inbox = new TaskInbox(this.summary.through);
     this.readThrough = this.summary.offset - 1;
   }
 
   async run(): Promise<void> {
     const { attempt, context, inbox } = this;
-    attempt.defer(() => this.seat.thread.tell('dropTask', [this.holder]));
+    attempt.defer(() => this.lease.thread.tell('dropTask', [this.holder]));
     const { sequencer } = context.progress;
     const owes = sequencer !== undefined && this.owesEpochs(sequencer);
     // A new task's inbox may not be served yet.
@@ -73,8 +80,8 @@ class Task {
     // A gap alone is no sign of a loss, since a task that had no stages may have read nothing for long.
     if (deleted && owes) await this.passOverLost(deleted, sequencer);
     const outdated = (): boolean => inbox.oldest !== undefined && inbox.oldest.revision !== this.plan?.revision;
-    const finished = (): boolean => this.lanes.some((lane) => lane.hasFinished);
-    const over = (): boolean => attempt.ending && this.lanes.every((lane) => lane.isIdle);
+    const finished = (): boolean => this.own.some((calls) => calls.hasFinished);
+    const over = (): boolean => attempt.ending && this.own.every((calls) => calls.isIdle);
     while (!over()) {
       const { ending } = attempt;
       const due = (): boolean => outdated() || finished() || over() || attempt.ending !== ending;
@@ -95,19 +102,30 @@ class Task {
     return tasks.includes(this.name) && epoch > Math.max(sinceEpoch, this.summary.through + 1);
   }
 
+  /** Passes over the epochs whose markers Kafka deleted. Batches come after their marker, so any other epoch is whole. */
   private async passOverLost(deleted: Deleted, sequencer: SequencerSummary): Promise<void> {
-    const { context, attempt, summary, inbox, name, zone } = this;
+    const { context, attempt, summary, inbox, name } = this;
     const { topic, partition } = deleted;
     // Once an empty parcel of its own has come back, it has read every marker that is left.
     const { high } = await attempt.unlessEnding(context.follower.range(topic, partition));
-    await this.transactor.commit(piecesOf({ markers: [], batches: [], done: [] }, name, topic, partition));
+    await this.save([...piecesOf({ markers: [], batches: [], done: [] }, name, topic, partition)]);
     const planOf = (): Plan | undefined => context.control.plan(sequencer.revision)?.plan;
     await attempt.until(() => this.heardItselfAt >= high && planOf() !== undefined);
     const through = (inbox.oldest?.epoch ?? sequencer.epoch) - 1;
     if (through < Math.max(sequencer.sinceEpoch, summary.through + 1)) return;
-    const messages = passOver(context, summary, { zone, deleted, sequencer, plan: planOf() as Plan, through });
+    const plan = planOf() as Plan;
+    const stages = cutIntoStages(plan, context.spec.partitions);
+    const transaction = new Transaction(name, context.topics, stages, summary.totals);
+    const held = `this task's part of the work on at most ${counted(messagesIn(sequencer, summary.through), 'message')}, and on timers`;
+    if (summary.revision !== plan.revision) Object.assign(summary, { revision: plan.revision, keys: {}, stages: {} });
+    for (const { id } of this.ownOf(stages)) {
+      summary.stages[id] = Math.max(summary.stages[id] ?? -1, through);
+      transaction.complete(id, summary.stages[id]);
+    }
+    summary.through = Math.min(...Object.values(summary.stages));
+    summary.offset = deleted.last + 1;
     inbox.finish(summary.through);
-    await this.transactor.commit([...messages, context.progress.table.message(taskKey(name), summary)]);
+    await this.save([...transaction.all(), ...reportGap(context, { ...deleted, node: `task ${name}`, held })]);
   }
 
   /** With nothing after a gap, no message would show it. */
@@ -132,56 +150,123 @@ class Task {
 
   /** Every epoch before the marker's is finished and committed, on all tasks. */
   private async adopt({ revision, follows, epoch }: Marker): Promise<void> {
-    const { context, attempt, seat, summary, zone, partition } = this;
+    const { context, attempt, lease, summary, zone, partition } = this;
     await attempt.until(() => context.control.plan(revision) !== undefined);
     const { plan } = context.control.plan(revision) as { plan: Plan };
     // While it had no stages, its tables may have run elsewhere.
-    const held = this.plan?.revision === follows ? this.lanes : [];
-    if (held.length === 0) seat.thread.tell('dropTask', [this.holder]);
+    const held = this.plan?.revision === follows ? this.own : [];
+    if (held.length === 0) lease.thread.tell('dropTask', [this.holder]);
     const stages = cutIntoStages(plan, context.spec.partitions);
-    const own = [...stages.values()].filter((stage) => stage.zone === zone && stage.partitions.includes(partition));
-    const restoring: Promise<{ table: number; rows: Uint8Array }>[] = [];
-    const logs = own.map(({ table }) => {
-      const kept = held.find(({ stage }) => stage.table === table)?.log;
-      if (kept || table === undefined) return kept;
-      const log = new StateLog(context.topics.state(table), partition);
-      restoring.push(restoreTable(context, log, attempt).then((rows) => ({ table, rows })));
-      return log;
-    });
-    const state = await Promise.all(restoring);
-    seat.takePlan(plan);
-    await attempt.during(seat.thread.call('takeTask', [this.holder, zone, partition, state]));
+    const own = this.ownOf(stages);
+    const missing = own
+      .flatMap(({ table }) => table ?? [])
+      .filter((table) => !held.some(({ stage }) => stage.table === table));
+    const state = await Promise.all(
+      missing.map(async (table) => ({ table, rows: await this.store.rows(table, EVERY_GROUP) })),
+    );
+    lease.takePlan(plan);
+    await attempt.during(lease.thread.call('takeTask', [this.holder, zone, partition, state]));
 
     if (summary.revision !== revision) {
       Object.assign(summary, { revision, keys: {}, stages: Object.fromEntries(own.map(({ id }) => [id, epoch - 1])) });
     }
     this.plan = plan;
     this.stages = stages;
-    this.lanes = own.map((stage, at) => new Lane(stage, summary.stages[stage.id] + 1, logs[at]));
+    this.own = own.map((stage) => new StageCalls(stage, summary.stages[stage.id] + 1));
     this.startReady();
   }
 
   private startReady(): void {
-    const { plan, inbox, seat, attempt, holder } = this;
+    const { plan, inbox, lease, attempt, holder } = this;
     if (!plan || attempt.ending || attempt.cancelled) return;
-    for (const lane of this.lanes) {
-      const epochs = lane.takeReady(inbox, this.stages, plan.revision);
+    for (const calls of this.own) {
+      const epochs = calls.takeReady(inbox, this.stages, plan.revision);
       if (epochs.length === 0) continue;
-      lane.track(seat.runStage(plan, lane.stage, holder, epochs)).then(() => {
+      calls.track(lease.runStage(plan, calls.stage, holder, epochs)).then(() => {
         this.startReady();
         this.context.changed.notify();
       }, attempt.fail);
     }
   }
 
+  /** Commits what is finished: output, state, and word of it for the stages that follow. */
   private async commit(): Promise<void> {
     const { context, summary, inbox, stages } = this;
-    const { topics, progress } = context;
-    const dispatch = new Dispatch(this.name, topics, stages, summary.totals);
-    for (const lane of this.lanes) lane.handOver(dispatch, summary, { topics, stages, plan: this.plan as Plan });
+    const plan = this.plan as Plan;
+    const transaction = new Transaction(this.name, context.topics, stages, summary.totals);
+    const changes: TableRows[] = [];
+    for (const calls of this.own) {
+      const [reports, [{ id, kind, keyed, name }]] = [calls.takeFinished(), calls.stage.members];
+      const last = reports.at(-1);
+      if (!last) continue;
+      for (const report of reports) transaction.add(report, plan);
+      transaction.complete(id, last.epoch);
+      summary.stages[id] = last.epoch;
+      if (keyed) summary.keys[id] = last.keys[id];
+      changes.push(...reports.flatMap((report) => report.changes));
+      const records = reports.flatMap(({ outputs }) => outputs[id] ?? []);
+      if (kind === 'sink') transaction.store(sinkMessages(context.topics, plan, name, records, summary.totals[id]));
+    }
     summary.through = Math.min(...Object.values(summary.stages));
     inbox.finish(summary.through);
     summary.offset = Math.min(inbox.oldestOffset, this.parcels.oldestOffset, this.readThrough + 1);
-    await this.transactor.commit([...dispatch.all(), progress.table.message(taskKey(this.name), summary)]);
+    await this.save(transaction.all(), changes);
   }
+
+  private save(messages: Outgoing[], changes: TableRows[] = []): Promise<void> {
+    const { summary } = this;
+    const tables = this.own.flatMap(({ stage }) => stage.table ?? []);
+    return this.store.commit({ seq: summary.through, summary: JSON.stringify(summary), changes, tables }, messages);
+  }
+
+  private ownOf(stages: Stages): Stage[] {
+    return [...stages.values()].filter(
+      ({ zone, partitions }) => zone === this.zone && partitions.includes(this.partition),
+    );
+  }
+}
+
+/** One stage's calls to its worker. They may end in any order, and are committed in that of their epochs. */
+class StageCalls {
+  /** Oldest first. */
+  private readonly calls: { reports?: StageReport[] }[] = [];
+
+  constructor(
+    readonly stage: Stage,
+    private next: number,
+  ) {}
+
+  get hasFinished(): boolean {
+    return this.calls[0]?.reports !== undefined;
+  }
+
+  get isIdle(): boolean {
+    return this.calls.length === 0;
+  }
+
+  takeReady(inbox: TaskInbox, stages: Stages, revision: number): StageWork['epochs'] {
+    // A keyed stage's changes are taken at the end of a call, so it has one at a time.
+    if (this.stage.table !== undefined && this.calls.some((call) => !call.reports)) return [];
+    const epochs = [];
+    while (epochs.length < MAX_EPOCHS_A_CALL && inbox.isReady(this.stage, stages, this.next, revision)) {
+      epochs.push(inbox.take(this.stage, this.next++));
+    }
+    return epochs;
+  }
+
+  async track(running: Promise<StageReport[]>): Promise<void> {
+    const call: { reports?: StageReport[] } = {};
+    this.calls.push(call);
+    call.reports = await running;
+  }
+
+  takeFinished(): StageReport[] {
+    const open = this.calls.findIndex((call) => !call.reports);
+    return this.calls.splice(0, open < 0 ? this.calls.length : open).flatMap((call) => call.reports ?? []);
+  }
+}
+
+function messagesIn({ rounds }: SequencerSummary, after: number): number {
+  const tallies = rounds.flatMap(({ through, tallies }) => (through > after ? Object.values(tallies) : []));
+  return tallies.reduce((sum, tally) => sum + tally.in, 0);
 }

@@ -1,4 +1,7 @@
-/** The rule: keep about a second of work in flight, and enough to feed every replica. The rest waits in the journal. */
+/**
+ * Keeps about a second of work in flight, and enough to feed every replica. The rest waits in the journal. It goes by
+ * how long epochs take, since most of that time is Kafka's, and no service's cost shows it.
+ */
 
 const TARGET_MS = 1000;
 const MAX_MESSAGES = 100_000;

@@ -57,6 +57,8 @@ export class Outcome {
   readonly outputs = new Map<string, Batch>();
   letters: [id: string, json: string][] = [];
   tally = emptyTally();
+  /** In a checkpoint epoch, the state rows that have changed since the last. */
+  changes: Uint8Array | undefined;
 
   output(name: string = MAIN_OUTPUT): Batch {
     let batch = this.outputs.get(name);

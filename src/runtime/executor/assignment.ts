@@ -1,15 +1,28 @@
 import { isDeepStrictEqual } from 'node:util';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { isPooled, type Topology } from '../../workflow/topology.js';
-import type { Layout } from '../public/scaling.js';
+
+/** Which worker runs each replica, and which replica owns each key group. None of it can change a result. */
+
+/** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
+export interface Layout {
+  /** The workers that take turns to decode epochs. */
+  decoders: number[];
+  /** For each service, the worker of each replica. A pool grows and shrinks at its end. */
+  pools: Record<string, number[]>;
+}
 
 export interface Pool {
   /** The worker of each replica. */
   replicas: number[];
   /** For a keyed node, the replica that owns each key group. */
   groups?: number[];
-  /** The workers that take the node's input. A stateless node has one, which holds its queue. */
+  /** The partitions that take the node's input. On one machine a stateless node has one, which holds its queue. */
   partitions: number[];
+  /** It takes its parent's output on the partition where that was made. */
+  chained?: boolean;
+  /** Each partition has a state store of its own, and so saves its own copy of the broadcast state. */
+  separateStores?: boolean;
 }
 
 /** A layout worked out to the key group, by node id. */

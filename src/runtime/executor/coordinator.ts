@@ -1,29 +1,26 @@
 /**
- * The rule: every epoch runs under exactly one plan. At a change, the epochs in flight finish, the workers take the new
- * plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
+ * The loop of one machine. Every epoch runs under exactly one plan. At a change, the epochs in flight finish, the
+ * workers take the new plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
  */
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
-import type { Checkpoint } from '../../storage/contracts.js';
+import type { Checkpoint, LogReader, Outbox } from '../../storage/contracts.js';
 import type { Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { Tuning } from '../public/handles.js';
-import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
-import type { NodeTimes } from '../time/node-time.js';
-import type { Death } from '../workers/worker-thread.js';
-import { assign, onlyResizesQueues } from './assignment.js';
+import { assign, type Layout, onlyResizesQueues } from './assignment.js';
 import type { EpochTelemetry } from './epoch-telemetry.js';
-import { EpochCutter, surveyEntries } from './epochs.js';
-import type { ToMain } from './exchange.js';
+import { type Cut, EpochCutter, surveyEntries } from './epochs.js';
+import type { EpochEvent, NodeOutput } from './exchange.js';
 import { Pacer } from './pacer.js';
-import type { PlanLog } from './plan-log.js';
-import { type EpochInFlight, Progress, summaryOf } from './progress.js';
-import { type EpochObserver, Sequencer } from './sequencer.js';
-import { type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
+import type { PlanSchedule } from './plan-log.js';
+import { type EpochCommit, Progress, summaryOf } from './progress.js';
+import { type EpochInFlight, Sequencer } from './sequencer.js';
+import { type Death, type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
 
 const MAX_EPOCHS = 64;
 /** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
@@ -37,21 +34,33 @@ interface Staged {
   layout: Layout;
 }
 
+/** What the coordinator needs of an outbox. */
+export type OutputLog = Pick<Outbox, 'through' | 'append' | 'sync'>;
+
+export interface EpochObserver {
+  /** The outputs of which the next epoch is to bring back a copy. */
+  watched(setup: Setup): NodeOutput[] | undefined;
+  landed(epoch: EpochInFlight): void;
+}
+
 export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'> {
-  plans: PlanLog;
-  checkpoint: Checkpoint | undefined;
+  log: LogReader;
+  /** By sink id. It holds every sink of a plan before that plan is stored. */
+  outboxes: ReadonlyMap<number, OutputLog>;
+  plans: PlanSchedule;
+  checkpoint?: Checkpoint;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
   tuning: Tuning;
   /** Why no epoch may be handed out, and the last entry that a full journal gives up. */
-  budgets: { readonly epochProblem: string | undefined; readonly dropThrough: number };
+  budgets?: { readonly epochProblem: string | undefined; readonly dropThrough: number };
   observer?: EpochObserver;
   telemetry?: EpochTelemetry;
   /** Entries to run one at a time, to find the one that kills a worker. */
   singly?: { from: number; through: number };
   layoutFor(plan: Plan, current: Layout | undefined): Layout;
-  progressed(): void;
-  checkpointed(seq: number): void;
+  progressed?(): void;
+  checkpointed?(seq: number): void;
   workerDied(death: Death): void;
   storageFailed(error: Error): void;
 }
@@ -70,8 +79,8 @@ export class Coordinator {
   private readonly sequencer: Sequencer;
   readonly clock: Clock;
   private readonly pacer = new Pacer();
+  /** The last entry whose output each outbox already holds. A replayed epoch must not straddle one. */
   private readonly replayMarks: number[];
-  private times: NodeTimes = {};
   private staged: Staged | undefined;
   private awaited: Plan | undefined;
   private drainedAt = 0;
@@ -84,20 +93,19 @@ export class Coordinator {
   private stopped = false;
 
   constructor(private readonly options: CoordinatorOptions) {
-    const { store, checkpoint } = options;
+    const { log, outboxes, checkpoint } = options;
     this.progress = new Progress(checkpoint);
     this.checkpointSeq = this.progress.seq;
-    this.cutter = new EpochCutter(store, this.progress.seq + 1);
+    this.cutter = new EpochCutter(log, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
-    this.replayMarks = store.outputMarks();
-    const listener = { message: (message: ToMain): void => this.hear(message), died: options.workerDied };
+    this.replayMarks = [...outboxes.values()].map((outbox) => outbox.through);
+    const listener = { event: (event: EpochEvent): void => this.hear(event), died: options.workerDied };
     this.workers = new WorkerGroup({ ...options, listener });
     this.sequencer = new Sequencer(
-      this.workers,
+      (at) => this.workers.thread(at),
       this.clock,
+      0,
       (epoch) => this.land(epoch),
-      options.observer,
-      options.telemetry,
     );
   }
 
@@ -113,7 +121,7 @@ export class Coordinator {
 
   /** There is no room for more output. */
   get held(): boolean {
-    return !this.committed && this.options.budgets.epochProblem !== undefined;
+    return !this.committed && this.options.budgets?.epochProblem !== undefined;
   }
 
   /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
@@ -140,7 +148,7 @@ export class Coordinator {
     await this.workers.prepare(after);
     if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
     else {
-      await this.workers.extend(before, after, { times: this.times, nextEpoch: 0 });
+      await this.workers.extend(before, after, { times: this.sequencer.times, nextEpoch: 0 });
       this.adopt(after, layout, false);
     }
     this.options.changed.notify();
@@ -177,7 +185,7 @@ export class Coordinator {
       return sequencer.size === 0 ? () => this.install(plan) : undefined;
     }
     if (this.dropping || sequencer.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
-    if (this.mayDrop && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
+    if (this.mayDrop && budgets && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
     if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
       if (sequencer.messages >= this.pacer.limit) return undefined;
       if (sequencer.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
@@ -197,13 +205,13 @@ export class Coordinator {
   }
 
   private async drop(through: number): Promise<void> {
-    const gap = await surveyEntries(this.options.store, this.cutter.next, through);
+    const gap = await surveyEntries(this.options.log, this.cutter.next, through);
     // A change may have claimed this position meanwhile.
     if (this.stopped || !this.mayDrop || this.busy) return;
     this.cutter.skipTo(through + 1);
     this.dropping = true;
     this.checkpointing = 'in flight';
-    this.sequencer.launch({ ...this.cutter.cut(0, through), gap }, true, this.setup as Setup);
+    this.handOut({ ...this.cutter.cut(0, through), gap }, true);
   }
 
   private get singly(): boolean {
@@ -215,9 +223,8 @@ export class Coordinator {
     const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
     if (this.staged?.setup.plan !== plan) await this.prepare(plan);
     const { setup, layout } = this.staged as Staged;
-    this.clock.follow(plan, setup.topology);
-    this.times = this.clock.now();
-    await this.workers.install(this.setup, setup, { times: this.times, nextEpoch: this.sequencer.nextEpoch });
+    this.sequencer.follow(plan, setup.topology);
+    await this.workers.install(this.setup, setup, { times: this.sequencer.times, nextEpoch: this.sequencer.nextEpoch });
     this.staged = undefined;
     this.pausedMs = performance.now() - began;
     this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
@@ -228,7 +235,7 @@ export class Coordinator {
     this.layout = layout;
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
     this.hurryFor(this.awaited);
-    this.options.progressed();
+    this.options.progressed?.();
     this.options.changed.notify();
   }
 
@@ -252,23 +259,44 @@ export class Coordinator {
       this.checkpointWanted = false;
       this.messagesSinceCheckpoint = 0;
     }
-    this.sequencer.launch(cut, checkpoint, this.setup as Setup);
+    this.handOut(cut, checkpoint);
   }
 
-  private hear(message: ToMain): void {
-    this.sequencer.hear(message);
+  private handOut(cut: Cut, checkpoint: boolean): void {
+    const { observer, telemetry } = this.options;
+    const setup = this.setup as Setup;
+    cut.traced = telemetry?.launched(this.sequencer.nextEpoch, cut);
+    this.sequencer.launch(cut, checkpoint, setup.assignment, observer?.watched(setup));
+  }
+
+  private hear(event: EpochEvent): void {
+    this.sequencer.hear(event);
     this.options.changed.notify();
   }
 
   private land(epoch: EpochInFlight): void {
-    const { store, storageFailed } = this.options;
+    const { storageFailed, observer, telemetry } = this.options;
+    telemetry?.landed(epoch);
     const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
     this.pacer.observe(epoch.messages, tallies);
-    const stored = store.commit(commit);
+    const stored = this.store(commit);
     if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
     else stored.catch(storageFailed);
     if (this.sequencer.size === 0) this.drainedAt = performance.now();
-    this.options.progressed();
+    this.options.progressed?.();
+    observer?.landed(epoch);
+  }
+
+  /** Output that an outbox already holds is dropped. Every outbox is synced before the checkpoint is written. */
+  private async store({ last, outputs, checkpoint }: EpochCommit): Promise<void> {
+    const { outboxes, state } = this.options;
+    for (const [id, records] of outputs) {
+      const outbox = outboxes.get(id) as OutputLog;
+      if (last > outbox.through) outbox.append(last, records);
+    }
+    if (!checkpoint) return;
+    await Promise.all([...outboxes.values()].map((outbox) => outbox.sync()));
+    await state.commit(checkpoint);
   }
 
   private checkpointStored(seq: number): void {
@@ -276,7 +304,7 @@ export class Coordinator {
     this.dropping = false;
     this.checkpointAt = performance.now();
     this.checkpointSeq = seq;
-    this.options.checkpointed(seq);
+    this.options.checkpointed?.(seq);
     this.options.changed.notify();
   }
 }

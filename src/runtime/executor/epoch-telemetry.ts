@@ -1,7 +1,7 @@
 import { Timing } from '../../telemetry/timing.js';
 import { expectDelivery, reportVisits, type Traced } from '../../telemetry/tracing.js';
 import type { Cut } from './epochs.js';
-import type { EpochInFlight } from './progress.js';
+import type { EpochInFlight } from './sequencer.js';
 
 /** While processing is held, the newer traces end at their first span. */
 const MAX_WAITING = 1000;

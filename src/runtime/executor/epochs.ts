@@ -1,10 +1,13 @@
+/** Cuts the journal into epochs: runs of entries that pass through the graph as one batch. */
+
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Run } from '../../base/number-set.js';
+import type { LogReader } from '../../storage/contracts.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
 import { type NoteChanges, withNote } from '../../storage/state-rows.js';
 import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/tracing.js';
 import { listsRetriedLetters, RETRIES } from '../engine/retry.js';
-import type { EpochStore } from './epoch-store.js';
 
 /** Past its first few messages, an epoch has one in this many timed. */
 const TIMED_ONE_IN = 16;
@@ -18,7 +21,7 @@ export interface Cut {
   tick?: Tick;
   /** A sample of when its messages arrived. */
   arrivals?: Arrivals[];
-  /** In a cluster, where the journal says which messages are traced. */
+  /** Which of its messages are traced. */
   traced?: Traced;
   /** The nodes that it holds retried records for, and the dead letters that it marks as retried. */
   retries?: { nodes: Set<number>; letters: Run[] };
@@ -32,23 +35,29 @@ export interface Cut {
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
 export class EpochCutter {
   private bytes: Uint8Array = new Uint8Array(0);
+  private caughtUpAt = -Infinity;
 
   constructor(
-    private readonly store: EpochStore,
+    private readonly log: LogReader,
     /** The first entry not yet cut. */
     public next: number,
   ) {}
 
   get hasEntries(): boolean {
-    return this.next <= this.store.available;
+    return this.next <= this.log.synced;
   }
 
   get loaded(): boolean {
     return this.bytes.length > 0;
   }
 
+  /** Senders that wait for each answer bring many small syncs. Once caught up, it lets those gather into one epoch. */
   async load(): Promise<void> {
-    this.bytes = (await this.store.read(this.next)).bytes;
+    const wait = this.caughtUpAt + this.log.syncInterval / 2 - performance.now();
+    if (wait > 0) await sleep(wait);
+    const { count, bytes } = await this.log.read(this.next);
+    if (this.next + count > this.log.synced) this.caughtUpAt = performance.now();
+    this.bytes = bytes;
   }
 
   skipTo(next: number): void {
@@ -100,11 +109,9 @@ export function cutEntries(bytes: Uint8Array, first: number, maxMessages: number
 }
 
 /**
- * The rule: journal entries are dropped by a checkpoint that lies past them, and nothing else runs until it is stored.
- * So a replay either starts after the gap, or finds that nothing was dropped and nothing later has had an effect.
+ * What must be known of entries that a full journal drops unprocessed. A checkpoint past them drops them, and nothing
+ * else runs until it is stored. So a replay either starts after the gap, or finds that nothing was dropped.
  */
-
-/** What must be known of a run of entries that is not processed. */
 export interface Gap {
   /** By source id. */
   messages: Map<number, number>;
@@ -114,10 +121,10 @@ export interface Gap {
   notes?: NoteChanges;
 }
 
-export async function surveyEntries(store: Pick<EpochStore, 'read'>, from: number, through: number): Promise<Gap> {
+export async function surveyEntries(log: LogReader, from: number, through: number): Promise<Gap> {
   const gap: Gap = { messages: new Map(), letters: [] };
   for (let next = from; next <= through; ) {
-    const entry = new EntryCursor((await store.read(next)).bytes);
+    const entry = new EntryCursor((await log.read(next)).bytes);
     for (; next <= through && entry.next(); next++) {
       if (entry.kind === EntryKind.tick) gap.lastTick = JSON.parse(entry.text()) as Tick;
       else if (entry.kind === EntryKind.note) gap.notes = withNote(gap.notes, entry);

@@ -1,25 +1,31 @@
-/** Everything that crosses between the main thread and a worker, and between two workers. */
+/**
+ * What travels between the sequencer and the executors, and from one executor to another. Each executor has one
+ * partition of the work: a worker thread on one machine, and a Kafka partition in a cluster.
+ */
 
+import type { CheckpointChanges } from '../../storage/contracts.js';
 import type { EncodedRecords } from '../../storage/output-records.js';
 import type { Traced, Visit } from '../../telemetry/tracing.js';
-import type { Plan } from '../../workflow/plan.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';
 import type { Untracked } from '../engine/replica.js';
 import type { NodeTimes } from '../time/node-time.js';
 import type { EpochTimes } from '../time/senders.js';
-import type { Assignment } from './assignment.js';
 
-/** One output of a node. The main one has no name. */
-export interface NodeOutput {
-  node: number;
-  output: string;
+/** An executor's way to the other partitions and to the sequencer. It keeps the order of each sender's messages. */
+export interface Exchange {
+  /** Hands a batch to the partition that owns its keys, or a chunk of stateless work to one that has replicas. */
+  send(partition: number, message: PeerMessage): void;
+  /** Says that an epoch is decoded, or that it is complete: all of its batches from this executor have been sent. */
+  report(event: EpochEvent): void;
 }
 
-/** What a watched output gave on one worker in one epoch. The batch may hold fewer than were emitted. */
-export interface TappedBatch extends NodeOutput {
-  batch: PackedBatch | undefined;
-  emitted: number;
+/** What the sequencer tells an executor, in this order for each epoch. */
+export interface ExecutorCalls {
+  begin(header: EpochHeader): void;
+  /** Answers an epoch that has records from the future with the ids of those that are refused. */
+  admit(epoch: number, refused: string[]): void;
+  tick(epoch: number, times: NodeTimes): void;
 }
 
 export interface EpochHeader {
@@ -33,24 +39,29 @@ export interface EpochHeader {
   checkpoint: boolean;
   /** The next plan removes services, and the times that follow end their input. */
   flush?: boolean;
-  /** Only for the worker that decodes it. */
+  /** The times that its records meet. Left out: where the last tick left them. */
+  times?: NodeTimes;
+  /** Only for the executor that decodes it. */
   entries?: Uint8Array;
   watched?: NodeOutput[];
   traced?: Traced;
-  /** The nodes for which it holds retried records. Each gets one more batch, from the worker that decodes. */
-  retried?: number[];
+  /** A node for each batch that comes from none of the executor's own nodes, such as one of retried records. */
+  extraBatches?: number[];
 }
 
-export interface Installation {
-  plan: Plan;
-  assignment: Assignment;
-  times: NodeTimes;
-  nextEpoch: number;
-  /** State that this worker takes over. */
-  state: { table: number; rows: Uint8Array }[];
+/** One output of a node. The main one has no name. */
+export interface NodeOutput {
+  node: number;
+  output: string;
 }
 
-/** One worker's part in an epoch. */
+/** What a watched output gave on one executor in one epoch. The batch may hold fewer records than were emitted. */
+export interface TappedBatch extends NodeOutput {
+  batch: PackedBatch | undefined;
+  emitted: number;
+}
+
+/** One executor's part in an epoch. */
 export interface EpochReport {
   epoch: number;
   /** By node id. */
@@ -63,22 +74,22 @@ export interface EpochReport {
   /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
   samples?: { node: number; bytes?: number; keys?: string[] }[];
   /** In a checkpoint epoch, the rows changed since the last. */
-  changes: { table: number; rows: Uint8Array }[];
+  changes: CheckpointChanges['changes'];
 }
 
-/** The worker that decodes an epoch sends its event times once, with either message. */
-export type ToMain =
+/** The executor that decodes an epoch sends its event times once, with either event. */
+export type EpochEvent =
   | { type: 'decoded'; epoch: number; eventTimes: EpochTimes }
   | { type: 'finished'; report: EpochReport; eventTimes?: EpochTimes };
 
-export type ToPeer =
-  | { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined }
+/** Every edge sends each of its reader's partitions one batch an epoch, so the reader knows when it has them all. */
+export type BatchMessage = { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined };
+
+/** Between the replicas of a stateless service, which share one queue. */
+export type PoolMessage =
   | { type: 'chunk'; chunk: number; node: number; replicas: number; batch: PackedBatch }
   | { type: 'flush'; chunk: number; node: number }
   | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
   | { type: 'untracked'; node: number; untracked: Untracked };
 
-export interface Links {
-  toMain(message: ToMain): void;
-  toPeer(worker: number, message: ToPeer): void;
-}
+export type PeerMessage = BatchMessage | PoolMessage;

@@ -1,30 +1,60 @@
-import type { Codecs } from '../../formats/codec.js';
+/**
+ * The executor runs a plan's nodes for one partition, an epoch at a time: it decodes entries, merges each node's
+ * inputs, runs the node, and routes or encodes its output. It does no I/O, so one machine, a cluster, a fork and the
+ * test kit all run this code, and give it different exchanges.
+ */
+
+import { messageOf } from '../../base/errors.js';
+import type { Encoder } from '../../formats/codec.js';
+import { ByteWriter } from '../../storage/byte-writer.js';
+import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { preciseNow } from '../../telemetry/tracing.js';
-import type { Plan } from '../../workflow/plan.js';
-import { type Edge, isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
+import { type IdTag, type Plan, taggedId } from '../../workflow/plan.js';
+import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
-import { type DecodedSource, Decoders, decodeEntries, eventTimesOf } from '../engine/decode.js';
-import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
-import { RETRIES, RetriedRecords } from '../engine/retry.js';
+import type { DeadLetter } from '../engine/dead-letter.js';
+import { type DecodedSource, type Decoders, decodeEntries, eventTimesOf } from '../engine/decode.js';
+import { MAIN_OUTPUT, Outcome } from '../engine/outcome.js';
+import { ENCODED_INPUT, RETRIES, RetriedRecords } from '../engine/retry.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { type EpochTimes, hasEarly } from '../time/senders.js';
 import type { Assignment } from './assignment.js';
-import type { EpochHeader, EpochReport, Installation, Links, ToPeer } from './exchange.js';
-import { type Processor, Station } from './inbox.js';
-import { Pools } from './pools.js';
-import { decodeVisits, Probe, RecordSizes, timeVisits } from './probe.js';
-import { type ModuleLookup, programOf } from './programs.js';
-import { batchesByEdge, splitByKey } from './routing.js';
-import { encodeForSink } from './sink-encoding.js';
+import type { BatchMessage, EpochHeader, EpochReport, Exchange, ExecutorCalls } from './exchange.js';
+import { Inbox, type ReadyEpoch } from './inbox.js';
+import type { LocalPool } from './local-pool.js';
+import { decodeVisits, type Probe, timeVisits } from './probe.js';
+import { batchesByEdge, type Router } from './routing.js';
+
+/** A plan as one thread runs it. Every executor of that plan on the thread shares it. */
+export interface Dataflow {
+  plan: Plan;
+  topology: Topology;
+  assignment: Assignment;
+  router: Router;
+  decoders: Decoders;
+  /** By sink id. */
+  encoders: Map<number, Encoder>;
+  probe: Probe;
+}
+
+export interface ExecutorOptions {
+  partition: number;
+  /** The ids of the nodes that it runs, if not all. Their other inputs come as the header's `extraBatches`. */
+  nodes?: number[];
+  poolOf(node: TopologyNode): LocalPool;
+  exchange: Exchange;
+  nextEpoch: number;
+  times: NodeTimes;
+}
 
 interface OpenEpoch {
   header: EpochHeader;
   report: EpochReport;
   /** How many of its parts are still to finish. */
   parts: number;
-  /** Until the main thread is told. */
+  /** Until the sequencer is told. */
   eventTimes: EpochTimes | undefined;
-  /** Passes the decoded records on, once the clock has judged the early ones. */
+  /** Passes the decoded records on, once the clock has judged those from the future. */
   admit?: (refused: string[]) => void;
 }
 
@@ -33,65 +63,41 @@ interface Decoded {
   retries: RetriedRecords | undefined;
 }
 
-/** One worker's part of the graph. It knows nothing of threads, so the test kit runs it too. */
-export class Host {
-  readonly shares: Pools;
-  readonly probe = new Probe();
-  private readonly sizes = new RecordSizes();
-  private plan!: Plan;
-  private assignment!: Assignment;
-  private topology: Topology = new Map();
-  private decoders!: Decoders;
-  private stations = new Map<number, Station>();
+export class Executor implements ExecutorCalls {
+  private readonly inboxes = new Map<number, Inbox>();
   private readonly epochs = new Map<number, OpenEpoch>();
 
   constructor(
-    private readonly worker: number,
-    private readonly links: Links,
-    private readonly codecs: Codecs,
-    modules: ModuleLookup,
+    private readonly dataflow: Dataflow,
+    private readonly options: ExecutorOptions,
   ) {
-    const saved = (epoch: number, node: TopologyNode, rows: Uint8Array): void => {
-      this.reportOf(epoch).changes.push({ table: tableOf(this.plan, node), rows });
-    };
-    this.shares = new Pools({ worker, links, saved }, (plan, node) => programOf(plan, node, modules, codecs));
-  }
-
-  /** No epoch may be in flight here. */
-  install({ plan, assignment, times, nextEpoch, state }: Installation): void {
-    this.plan = plan;
-    this.assignment = assignment;
-    this.topology = topologyOf(plan);
-    this.shares.install(plan, this.topology, assignment, state);
-    this.probe.keepOnly(this.topology);
-    this.decoders = new Decoders(plan, this.codecs);
-    this.stations = new Map();
-    for (const node of this.topology.values()) {
-      if (!assignment.pools[node.id]?.partitions.includes(this.worker)) continue;
-      const station = new Station({
-        senders: node.inputs.reduce((sum, { from }) => sum + (assignment.pools[from]?.partitions.length ?? 1), 0),
+    const { topology, assignment } = dataflow;
+    const { partition, nodes = [...topology.keys()], nextEpoch, times } = options;
+    for (const id of nodes) {
+      const [node, pool] = [topology.get(id) as TopologyNode, assignment.pools[id]];
+      if (!pool?.partitions.includes(partition)) continue;
+      const edges = node.inputs.filter(({ from }) => nodes.includes(from));
+      const senders = edges.flatMap(({ from }) => (!pool.chained && assignment.pools[from]?.partitions) || partition);
+      const inbox = new Inbox({
+        senders: senders.length,
         nextEpoch,
-        time: times[node.id],
-        processor: this.timed(node, isPooled(node) ? this.shares.of(node.id) : this.sinkProcessor(node)),
-        finished: (epoch, outcome) => this.pass(epoch, node.id, outcome),
+        time: times[id],
+        run: (epoch, done) => this.run(node, epoch, done),
+        finished: (epoch, outcome) => this.pass(epoch, id, outcome),
       });
-      this.stations.set(node.id, station);
+      this.inboxes.set(id, inbox);
     }
   }
 
-  /** Resizes stateless pools under the epochs in sequencer. */
-  resize(assignment: Assignment): void {
-    this.assignment = assignment;
-    this.shares.resize(assignment);
-  }
-
   begin(header: EpochHeader): void {
-    const { epoch, entries } = header;
+    const { epoch, entries, extraBatches } = header;
     header.entries = undefined;
     const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
-    const open: OpenEpoch = { header, report, parts: this.stations.size + 1, eventTimes: undefined };
+    const open: OpenEpoch = { header, report, parts: this.inboxes.size + 1, eventTimes: undefined };
     this.epochs.set(epoch, open);
-    for (const [id, station] of this.stations) station.begin(header, header.retried?.includes(id) ? 1 : 0);
+    for (const [id, inbox] of this.inboxes) {
+      inbox.begin(header, extraBatches?.filter((node) => node === id).length ?? 0, header.times?.[id]);
+    }
     if (entries) this.takeEntries(open, entries);
     else this.closePart(epoch);
   }
@@ -101,15 +107,12 @@ export class Host {
   }
 
   tick(epoch: number, times: NodeTimes): void {
-    for (const [id, station] of this.stations) station.tick(epoch, times[id]);
+    for (const [id, inbox] of this.inboxes) inbox.tick(epoch, times[id]);
   }
 
-  fromPeer(worker: number, message: ToPeer): void {
-    if (message.type !== 'batch') {
-      this.shares.fromPeer(worker, message);
-      return;
-    }
-    this.stations.get(message.node)?.receive(message.epoch, message.batch ? Batch.unpack(message.batch) : new Batch());
+  /** Takes a batch from another executor. It may come before its epoch has begun here. */
+  receive({ epoch, node, batch }: Omit<BatchMessage, 'type'>): void {
+    this.inboxes.get(node)?.receive(epoch, batch ? Batch.unpack(batch) : new Batch());
   }
 
   private takeEntries(open: OpenEpoch, entries: Uint8Array): void {
@@ -121,130 +124,137 @@ export class Host {
         this.passDecoded(open, refused.length > 0 ? this.decode(open, entries, new Set(refused)) : first);
     }
     // Unless something waits for them, the times go with the report, which spares the main thread a wake-up.
-    if (early || open.header.tick || this.assignment.workers.length > 1) this.tellEventTimes(open);
+    if (early || open.header.tick || this.dataflow.assignment.workers.length > 1) this.reportEventTimes(open);
     if (!early) this.passDecoded(open, first);
-    if (open.parts > 0) this.tellEventTimes(open);
+    if (open.parts > 0) this.reportEventTimes(open);
   }
 
   private decode({ header, report }: OpenEpoch, entries: Uint8Array, refused?: Set<string>): Decoded {
+    const { topology, decoders } = this.dataflow;
     const began = header.traced ? preciseNow() : 0;
-    const retries = header.retried && new RetriedRecords(this.topology);
-    const sources = decodeEntries(entries, header.first, this.decoders, retries, refused);
-    if (header.traced) report.visits = decodeVisits(header.traced, this.decoders.sources, sources, began);
+    const retries = header.extraBatches && new RetriedRecords(topology);
+    const sources = decodeEntries(entries, header.first, decoders, retries, refused);
+    if (header.traced) report.visits = decodeVisits(header.traced, decoders.sources, sources, began);
     return { sources, retries };
   }
 
   private passDecoded(open: OpenEpoch, { sources, retries }: Decoded): void {
     const { epoch } = open.header;
     open.parts += sources.size;
-    if (retries) this.passRetries(epoch, retries);
+    if (retries) this.passRetries(open, retries);
     for (const [id, { outcome }] of sources) this.pass(epoch, id, outcome);
     this.closePart(epoch);
   }
 
-  private timed(node: TopologyNode, processor: Processor): Processor {
-    return {
-      process: (epoch, done) => {
-        const { header, input } = epoch;
-        if (!header.traced) return processor.process(epoch, done);
-        const visits = timeVisits(header.traced, node, input);
-        processor.process(epoch, (outcome) => {
-          const report = this.reportOf(header.epoch);
-          report.visits = [...(report.visits ?? []), ...visits(outcome)];
-          done(outcome);
-        });
-      },
-    };
+  /** Every partition of a retried node gets one batch, if only an empty one. */
+  private passRetries({ header, report }: OpenEpoch, { outcome, batches }: RetriedRecords): void {
+    const { router, assignment } = this.dataflow;
+    report.tallies[RETRIES] = outcome.tally;
+    for (const letter of outcome.letters) report.deadLetters.push(letter);
+    for (const [to, inputs] of batches) {
+      const parts = [...inputs].map(([input, batch]) => router.split({ to, input }, batch));
+      for (const [at, partition] of assignment.pools[to].partitions.entries()) {
+        const batch = Batch.merge(parts.map((part) => part[at]));
+        this.sendAway(header.epoch, to, partition, batch)?.receive(header.epoch, batch);
+      }
+    }
   }
 
-  private sinkProcessor({ id, name }: TopologyNode): Processor {
-    const encoder = this.codecs.encoder(this.plan.spec.sinks[name]);
-    return {
-      process: ({ header, input }, done) => {
-        this.note(header.epoch, id, MAIN_OUTPUT, input);
-        const [outcome, records] = encodeForSink(name, encoder, input, this.plan.idTags);
-        if (records.count > 0) this.reportOf(header.epoch).outputs[id] = records;
-        done(outcome);
-      },
+  private run(node: TopologyNode, epoch: ReadyEpoch, done: (outcome: Outcome) => void): void {
+    const { header, input } = epoch;
+    const { report } = this.epochs.get(header.epoch) as OpenEpoch;
+    const visits = header.traced && timeVisits(header.traced, node, input);
+    const finish = (outcome: Outcome): void => {
+      if (visits) report.visits = [...(report.visits ?? []), ...visits(outcome)];
+      done(outcome);
     };
+    if (node.kind !== 'sink') {
+      this.options.poolOf(node).process(epoch, finish);
+      return;
+    }
+    const { encoders, plan, probe } = this.dataflow;
+    probe.note(node.id, MAIN_OUTPUT, input, header.watched, report);
+    const [outcome, records] = encodeForSink(node.name, encoders.get(node.id) as Encoder, input, plan.idTags);
+    if (records.count > 0) report.outputs[node.id] = records;
+    finish(outcome);
   }
 
   /** Reports a node's outcome, and passes its records on. */
   private pass(epoch: number, id: number, outcome: Outcome): void {
-    const report = this.reportOf(epoch);
-    const node = this.topology.get(id);
+    const { plan, topology, assignment, router, probe } = this.dataflow;
+    const { header, report } = this.epochs.get(epoch) as OpenEpoch;
+    const node = topology.get(id);
+    const runner = node?.keyed ? this.options.poolOf(node).runner : undefined;
     report.tallies[id] = outcome.tally;
-    if (node?.keyed) report.keys[id] = this.shares.of(id).runner.state.size;
-    this.sample(report, id, outcome);
+    if (runner) report.keys[id] = runner.state.size;
+    if (node && outcome.changes) report.changes.push({ table: tableOf(plan, node), rows: outcome.changes });
     for (const letter of outcome.letters) report.deadLetters.push(letter);
-    for (const [output, batch] of outcome.outputs) this.note(epoch, id, output, batch);
+    probe.sample(id, outcome, runner?.keySample.take(), report);
+    for (const [output, batch] of outcome.outputs) probe.note(id, output, batch, header.watched, report);
 
-    const local: [Station | undefined, Batch][] = [];
+    const local: [Inbox | undefined, Batch][] = [];
     for (const [edge, carried] of batchesByEdge(node?.outputs ?? [], outcome)) {
-      const { partitions: stations } = this.assignment.pools[edge.to];
-      for (const [index, batch] of this.split(edge, carried).entries()) {
-        if (stations[index] === this.worker) local.push([this.stations.get(edge.to), batch]);
-        else {
-          const packed = batch.length > 0 ? batch.pack() : undefined;
-          this.links.toPeer(stations[index], { type: 'batch', epoch, node: edge.to, batch: packed });
+      const { partitions, chained } = assignment.pools[edge.to];
+      if (chained) local.push([this.inboxes.get(edge.to), carried.named(edge.input)]);
+      else {
+        for (const [at, batch] of router.split(edge, carried).entries()) {
+          local.push([this.sendAway(epoch, edge.to, partitions[at], batch), batch]);
         }
       }
     }
-    // Last, so that the other workers start while this one runs.
-    for (const [station, batch] of local) station?.receive(epoch, batch);
+    // Last, so that the other partitions start while this one runs.
+    for (const [inbox, batch] of local) inbox?.receive(epoch, batch);
     this.closePart(epoch);
   }
 
-  private sample(report: EpochReport, node: number, { outputs }: Outcome): void {
-    const bytes = this.sizes.sample(node, outputs.get(MAIN_OUTPUT));
-    const keys = this.topology.get(node)?.keyed ? this.shares.of(node).runner.keySample.take() : undefined;
-    if (bytes !== undefined || keys) report.samples = [...(report.samples ?? []), { node, bytes, keys }];
+  /** Sends the batch through the exchange, unless its inbox is here. That inbox is then given instead. */
+  private sendAway(epoch: number, node: number, partition: number, batch: Batch): Inbox | undefined {
+    const inbox = partition === this.options.partition ? this.inboxes.get(node) : undefined;
+    if (inbox) return inbox;
+    const packed = batch.length > 0 ? batch.pack() : undefined;
+    this.options.exchange.send(partition, { type: 'batch', epoch, node, batch: packed });
+    return undefined;
   }
 
-  private split(edge: Edge, batch: Batch): Batch[] {
-    const pool = this.assignment.pools[edge.to];
-    if (pool.partitions.length === 1) return [batch.named(edge.input)];
-    return splitByKey(batch, edge, this.shares.program(edge.to), pool);
-  }
-
-  /** Every station of a retried node gets one batch, if only an empty one. */
-  private passRetries(epoch: number, { outcome, batches }: RetriedRecords): void {
-    const report = this.reportOf(epoch);
-    report.tallies[RETRIES] = outcome.tally;
-    for (const letter of outcome.letters) report.deadLetters.push(letter);
-    for (const [node, inputs] of batches) {
-      const parts = [...inputs].map(([input, batch]) =>
-        this.split({ from: RETRIES, to: node, output: '', input }, batch),
-      );
-      for (const [index, worker] of this.assignment.pools[node].partitions.entries()) {
-        const batch = Batch.merge(parts.map((part) => part[index]));
-        if (worker === this.worker) this.stations.get(node)?.receive(epoch, batch);
-        else this.links.toPeer(worker, { type: 'batch', epoch, node, batch: batch.pack() });
-      }
-    }
-  }
-
-  private note(epoch: number, id: number, output: string, batch: Batch): void {
-    const sighting = this.probe.note(id, output, batch, this.epochs.get(epoch)?.header.watched);
-    if (!sighting) return;
-    const report = this.reportOf(epoch);
-    report.tapped = [...(report.tapped ?? []), sighting];
-  }
-
-  private reportOf(epoch: number): EpochReport {
-    return (this.epochs.get(epoch) as OpenEpoch).report;
-  }
-
-  private tellEventTimes(open: OpenEpoch): void {
+  private reportEventTimes(open: OpenEpoch): void {
     const { header, eventTimes } = open;
     open.eventTimes = undefined;
-    if (eventTimes) this.links.toMain({ type: 'decoded', epoch: header.epoch, eventTimes });
+    if (eventTimes) this.options.exchange.report({ type: 'decoded', epoch: header.epoch, eventTimes });
   }
 
   private closePart(epoch: number): void {
     const open = this.epochs.get(epoch);
     if (!open || --open.parts > 0) return;
     this.epochs.delete(epoch);
-    this.links.toMain({ type: 'finished', report: open.report, eventTimes: open.eventTimes });
+    this.options.exchange.report({ type: 'finished', report: open.report, eventTimes: open.eventTimes });
   }
+}
+
+/** Turns an epoch's records into what the sink's outbox stores, so that the main thread only moves bytes. */
+export function encodeForSink(
+  name: string,
+  encoder: Encoder,
+  input: Batch,
+  tags: IdTag[] | undefined,
+): [Outcome, EncodedRecords] {
+  const began = performance.now();
+  const outcome = new Outcome();
+  const out = new ByteWriter(input.length * 192);
+  for (let row = 0; row < input.length; row++) {
+    const record = input.values[row];
+    const id = taggedId(input.id(row), tags ?? []);
+    try {
+      if (input.inputOf(row) === ENCODED_INPUT) {
+        const { message } = record as Required<DeadLetter>;
+        writeOutputRecord(out, id, message.topic, Buffer.from(message.payload, message.encoding));
+      } else writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
+      outcome.tally.out++;
+    } catch (error) {
+      const origin = { id: input.id(row), node: name, time: input.time(row), input: input.inputOf(row) };
+      outcome.reject({ ...origin, reason: 'encode', error: messageOf(error), record });
+    }
+  }
+  outcome.tally.in = input.length;
+  outcome.tally.cpuMs = performance.now() - began;
+  return [outcome, { count: outcome.tally.out, bytes: out.bytes() }];
 }

@@ -1,97 +1,96 @@
-/** The rule: a node runs an epoch once every upstream has finished it, and passes epochs on in order. */
+/** A node runs an epoch once it has a batch from every sender, and passes its epochs on in order. */
+
 import { Batch } from '../engine/batch.js';
 import type { Outcome } from '../engine/outcome.js';
 import { NO_TIME, type NodeTime } from '../time/node-time.js';
 import type { EpochHeader } from './exchange.js';
 
-export interface StationEpoch {
+/** All that a node needs to run one epoch. */
+export interface ReadyEpoch {
   header: EpochHeader;
+  /** Its inputs, merged in path order. */
   input: Batch;
   time: NodeTime;
   /** Where the epoch's tick takes it. */
   nextTime?: NodeTime;
 }
 
-export interface Processor {
-  process(epoch: StationEpoch, done: (outcome: Outcome) => void): void;
+export interface InboxOptions {
+  /** How many batches make an epoch's input whole. */
+  senders: number;
+  nextEpoch: number;
+  /** Left out: the node needs no ticks. */
+  time?: NodeTime;
+  /** Several epochs may be running at once, and may end in any order. */
+  run(epoch: ReadyEpoch, done: (outcome: Outcome) => void): void;
+  finished(epoch: number, outcome: Outcome): void;
 }
 
-interface Inbox {
+interface Slot {
   header?: EpochHeader;
   batches: Batch[];
-  extraSenders: number;
+  extraBatches: number;
+  time?: NodeTime;
   nextTime?: NodeTime;
   outcome?: Outcome;
 }
 
-export interface StationOptions {
-  /** How many batches make an epoch's input whole. */
-  senders: number;
-  nextEpoch: number;
-  /** Left out: it needs no ticks. */
-  time?: NodeTime;
-  processor: Processor;
-  finished(epoch: number, outcome: Outcome): void;
-}
-
-/** One node's presence on one worker, for the life of one installed plan. */
-export class Station {
-  private readonly inboxes = new Map<number, Inbox>();
+/** The input of one node on one partition. Headers, batches and ticks may come in any order. */
+export class Inbox {
+  private readonly slots = new Map<number, Slot>();
   private nextToRun: number;
   private nextToFinish: number;
   private time: NodeTime;
 
-  constructor(private readonly options: StationOptions) {
+  constructor(private readonly options: InboxOptions) {
     this.nextToRun = this.nextToFinish = options.nextEpoch;
     this.time = options.time ?? NO_TIME;
   }
 
-  /** `extraSenders` send a batch in this epoch alone. */
-  begin(header: EpochHeader, extraSenders = 0): void {
-    Object.assign(this.inbox(header.epoch), { header, extraSenders });
-    this.run();
+  begin(header: EpochHeader, extraBatches: number, time: NodeTime | undefined): void {
+    Object.assign(this.slot(header.epoch), { header, extraBatches, time });
+    this.runReady();
   }
 
   receive(epoch: number, batch: Batch): void {
-    this.inbox(epoch).batches.push(batch);
-    this.run();
+    this.slot(epoch).batches.push(batch);
+    this.runReady();
   }
 
   tick(epoch: number, time: NodeTime | undefined): void {
     if (!this.options.time) return;
-    this.inbox(epoch).nextTime = time;
-    this.run();
+    this.slot(epoch).nextTime = time;
+    this.runReady();
   }
 
-  private inbox(epoch: number): Inbox {
-    let inbox = this.inboxes.get(epoch);
-    if (!inbox) {
-      inbox = { batches: [], extraSenders: 0 };
-      this.inboxes.set(epoch, inbox);
+  private slot(epoch: number): Slot {
+    let slot = this.slots.get(epoch);
+    if (!slot) {
+      slot = { batches: [], extraBatches: 0 };
+      this.slots.set(epoch, slot);
     }
-    return inbox;
+    return slot;
   }
 
-  private run(): void {
+  private runReady(): void {
     for (;;) {
-      const inbox = this.inboxes.get(this.nextToRun);
-      if (!inbox?.header || inbox.batches.length < this.options.senders + inbox.extraSenders) return;
-      const { header, nextTime } = inbox;
+      const slot = this.slots.get(this.nextToRun);
+      if (!slot?.header || slot.batches.length < this.options.senders + slot.extraBatches) return;
+      const { header, nextTime, time = this.time } = slot;
       if (header.tick && this.options.time && !nextTime) return;
-      const { time } = this;
       if (nextTime && nextTime.horizon < Infinity) this.time = nextTime;
       this.nextToRun++;
-      const input = Batch.merge(inbox.batches.splice(0));
-      this.options.processor.process({ header, input, time, nextTime }, (outcome) => {
-        inbox.outcome = outcome;
-        this.finish();
+      const input = Batch.merge(slot.batches.splice(0));
+      this.options.run({ header, input, time, nextTime }, (outcome) => {
+        slot.outcome = outcome;
+        this.finishReady();
       });
     }
   }
 
-  private finish(): void {
-    for (let done = this.inboxes.get(this.nextToFinish); done?.outcome; done = this.inboxes.get(this.nextToFinish)) {
-      this.inboxes.delete(this.nextToFinish);
+  private finishReady(): void {
+    for (let done = this.slots.get(this.nextToFinish); done?.outcome; done = this.slots.get(this.nextToFinish)) {
+      this.slots.delete(this.nextToFinish);
       this.options.finished(this.nextToFinish++, done.outcome);
     }
   }

@@ -8,20 +8,18 @@ import { Runner } from '../engine/runner.js';
 import { tracker } from '../engine/turn-tracker.js';
 import { NO_TIME } from '../time/node-time.js';
 import { ownerOfGroup, type Pool } from './assignment.js';
-import type { Links, ToPeer } from './exchange.js';
-import type { Processor, StationEpoch } from './inbox.js';
+import type { Exchange, PoolMessage } from './exchange.js';
+import type { ReadyEpoch } from './inbox.js';
 import type { Recorder } from './recorder.js';
 import { type Target, WorkQueue } from './work-queue.js';
 
 export interface PoolContext {
-  worker: number;
-  links: Links;
-  /** Takes the rows that changed up to a checkpoint epoch. */
-  saved(epoch: number, node: TopologyNode, rows: Uint8Array): void;
+  partition: number;
+  exchange: Pick<Exchange, 'send'>;
 }
 
-/** One worker's share of a pool. It lasts as long as the service's code does, whatever else in the plan changes. */
-export class LocalPool implements Processor {
+/** The replicas of one service on one partition. It lasts as long as the service's code does, whatever else in the plan changes. */
+export class LocalPool {
   readonly runner: Runner;
   private readonly queue: WorkQueue | undefined;
   private readonly awayChunks = new Map<number, (outcome: Outcome) => void>();
@@ -40,7 +38,7 @@ export class LocalPool implements Processor {
     this.runner = new Runner(program, (untracked) => this.onUntracked(untracked), state);
     this.runner.recorder = recorder;
     if (!node.keyed)
-      this.queue = new WorkQueue(context.worker, this.runner.concurrency, (...chunk) => this.send(...chunk));
+      this.queue = new WorkQueue(context.partition, this.runner.concurrency, (...chunk) => this.send(...chunk));
   }
 
   place(node: TopologyNode, pool: Pool): void {
@@ -50,23 +48,21 @@ export class LocalPool implements Processor {
       this.queue.resize(pool.replicas);
       return;
     }
-    const { worker } = this.context;
+    const { partition: worker } = this.context;
     const local = pool.replicas.flatMap((host, replica) => (host === worker ? [replica] : []));
     const owners = pool.groups?.map((replica) => local.indexOf(replica));
     this.runner.resize(local.length, owners);
     this.runner.leads = ownerOfGroup(pool, 0) === worker;
   }
 
-  process({ header, input, time, nextTime }: StationEpoch, done: (outcome: Outcome) => void): void {
+  process({ header, input, time, nextTime }: ReadyEpoch, done: (outcome: Outcome) => void): void {
     const { watermark } = time;
     const { runner, node } = this;
     const finish = (outcome: Outcome): void => {
-      if (node.keyed && header.checkpoint)
-        this.context.saved(
-          header.epoch,
-          node,
-          tracker.storing(() => runner.state.takeChanges(runner.leads)),
-        );
+      if (node.keyed && header.checkpoint) {
+        const withBroadcast = runner.leads || this.pool.separateStores === true;
+        outcome.changes = tracker.storing(() => runner.state.takeChanges(withBroadcast));
+      }
       if (nextTime?.horizon === Infinity && !this.flushed) {
         this.flushed = true;
         void this.flush().then(() => done(this.withUntracked(outcome, header.last, watermark)));
@@ -83,7 +79,7 @@ export class LocalPool implements Processor {
     runner.submit({ node, input, time, tick, exclusive: header.checkpoint, done: finish });
   }
 
-  fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
+  receive(worker: number, message: PoolMessage): void {
     if (message.type === 'untracked') this.untracked.push(message.untracked);
     else if (message.type === 'chunk-done') {
       const done = this.awayChunks.get(message.chunk);
@@ -92,7 +88,7 @@ export class LocalPool implements Processor {
     } else {
       const { chunk, node } = message;
       const reply = (outcome: Outcome): void =>
-        this.context.links.toPeer(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
+        this.context.exchange.send(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
       if (message.type === 'flush') void this.runner.flush().then(() => reply(new Outcome()));
       else this.runChunk(message.replicas, Batch.unpack(message.batch), reply);
     }
@@ -101,10 +97,10 @@ export class LocalPool implements Processor {
   /** A stateless service finishes epochs in any order, and has replicas on workers that see no epochs at all. */
   private async flush(): Promise<void> {
     await this.queue?.idle();
-    const { worker: here, links } = this.context;
+    const { partition: here, exchange } = this.context;
     const others = this.queue ? [...new Set(this.pool.replicas)].filter((worker) => worker !== here) : [];
     const flushOn = (worker: number): Promise<Outcome> =>
-      new Promise((done) => links.toPeer(worker, { type: 'flush', chunk: this.expect(done), node: this.node.id }));
+      new Promise((done) => exchange.send(worker, { type: 'flush', chunk: this.expect(done), node: this.node.id }));
     await Promise.all([...others.map(flushOn), this.runner.flush()]);
   }
 
@@ -115,13 +111,13 @@ export class LocalPool implements Processor {
   }
 
   private send({ worker, replicas }: Target, input: Batch, done: (outcome: Outcome) => void): void {
-    if (worker === this.context.worker) {
+    if (worker === this.context.partition) {
       this.runChunk(replicas, input, done);
       return;
     }
     const chunk = this.expect(done);
     const batch = input.pack();
-    this.context.links.toPeer(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch });
+    this.context.exchange.send(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch });
   }
 
   private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void): void {
@@ -130,8 +126,8 @@ export class LocalPool implements Processor {
   }
 
   onUntracked(untracked: Untracked): void {
-    if (this.pool.partitions.includes(this.context.worker)) this.untracked.push(untracked);
-    else this.context.links.toPeer(this.pool.partitions[0], { type: 'untracked', node: this.node.id, untracked });
+    if (this.pool.partitions.includes(this.context.partition)) this.untracked.push(untracked);
+    else this.context.exchange.send(this.pool.partitions[0], { type: 'untracked', node: this.node.id, untracked });
   }
 
   /** Untracked values belong to no record, so they leave with whichever epoch ends next. */
@@ -140,11 +136,11 @@ export class LocalPool implements Processor {
     for (const [index, { value, problem, uncaught }] of this.untracked.entries()) {
       const time = Math.max(watermark, 0);
       if (problem === undefined) {
-        const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.worker, index];
+        const path = [seq, timerMark(node), Number.MAX_SAFE_INTEGER, this.context.partition, index];
         path.reduce((batch, element) => batch.step(element), outcome.output()).push(value, time);
         outcome.tally.out++;
       } else {
-        const id = `${seq}-${node.id}s${this.context.worker}.${index}`;
+        const id = `${seq}-${node.id}s${this.context.partition}.${index}`;
         const { version } = runner.program;
         outcome.reject({
           id,

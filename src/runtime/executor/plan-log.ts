@@ -5,12 +5,15 @@ import { type Keyring, PlanDocuments } from '../../storage/plan-documents.js';
 import type { Blueprint, Plan } from '../../workflow/plan.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 
-export interface StoredPlan {
+export interface PlacedPlan {
   /** The first journal entry that it handles. */
   seq: number;
   plan: Plan;
   /** The ids of removed services whose timers all fire before it applies. */
   flush?: number[];
+}
+
+export interface StoredPlan extends PlacedPlan {
   /** The workflow file as it was last read, to tell at a restart what was edited since, and what of that was refused. */
   file: Blueprint & { folder?: string; refused?: Refusals };
 }
@@ -32,30 +35,21 @@ export interface Refusals {
   file?: string;
 }
 
-/** The plans that replay may still need, oldest first. */
-export class PlanLog {
+/** Says which plan handles each journal entry. */
+export class PlanSchedule<Entry extends PlacedPlan = PlacedPlan> {
   /** Nothing from this entry on may be handed out, since a plan for it is being stored. */
   heldFrom = Infinity;
   heldAt = 0;
-  private storing = false;
 
-  private constructor(
-    private readonly documents: PlanDocuments<StoredPlan>,
-    readonly stored: StoredPlan[],
-  ) {}
+  /** Oldest first. */
+  constructor(readonly stored: Entry[]) {}
 
-  /** `file` gives the secrets whose key is lost. */
-  static async open(store: DocumentStore, keys: Keyring, file: WorkflowSpec): Promise<PlanLog> {
-    const documents = new PlanDocuments<StoredPlan>(store, keys);
-    return new PlanLog(documents, await documents.load(file));
-  }
-
-  get last(): StoredPlan | undefined {
+  get last(): Entry | undefined {
     return this.stored.at(-1);
   }
 
   get latest(): Plan {
-    return (this.last as StoredPlan).plan;
+    return (this.last as Entry).plan;
   }
 
   at(seq: number): Plan {
@@ -68,6 +62,24 @@ export class PlanLog {
 
   flushAfter(seq: number): number[] | undefined {
     return this.stored.find((entry) => entry.seq === seq + 1 && entry.flush?.length)?.flush;
+  }
+}
+
+/** The plans that replay may still need, on disk. */
+export class PlanLog extends PlanSchedule<StoredPlan> {
+  private storing = false;
+
+  private constructor(
+    private readonly documents: PlanDocuments<StoredPlan>,
+    stored: StoredPlan[],
+  ) {
+    super(stored);
+  }
+
+  /** `file` gives the secrets whose key is lost. */
+  static async open(store: DocumentStore, keys: Keyring, file: WorkflowSpec): Promise<PlanLog> {
+    const documents = new PlanDocuments<StoredPlan>(store, keys);
+    return new PlanLog(documents, await documents.load(file));
   }
 
   hold(seq: number): void {

@@ -1,27 +1,33 @@
 import { messageOf } from '../../base/errors.js';
+import { groupOf } from '../../base/key-groups.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Program } from '../engine/program.js';
 import { tracker } from '../engine/turn-tracker.js';
-import type { Assignment } from './assignment.js';
-import type { Installation, ToPeer } from './exchange.js';
+import { type Assignment, ownerOfGroup } from './assignment.js';
+import type { PoolMessage } from './exchange.js';
 import { LocalPool, type PoolContext } from './local-pool.js';
 import { type ProgramFactory, programIdentity, upstreamIdentity } from './programs.js';
 import { Recorder } from './recorder.js';
+
+export interface TableRows {
+  table: number;
+  rows: Uint8Array;
+}
 
 interface Entry {
   node: TopologyNode;
   identity: string;
   /** Each is made when first needed: a worker loads only the modules that it runs or routes to. */
   program?: Program;
-  share?: LocalPool;
+  local?: LocalPool;
 }
 
-/** What a worker carries from one plan to the next: state by table, and the pipelines of unchanged services. */
+/** What a partition carries from one plan to the next: state by table, and the pipelines of unchanged services. */
 export class Pools {
   private plan!: Plan;
-  private assignment!: Assignment;
+  private pools: Assignment['pools'] = {};
   private entries = new Map<number, Entry>();
   private tables = new Map<number, KeyedState>();
   private readonly recorders = new WeakMap<KeyedState, Recorder>();
@@ -31,48 +37,52 @@ export class Pools {
     private readonly programOf: ProgramFactory,
   ) {}
 
-  install(plan: Plan, topology: Topology, assignment: Assignment, state: Installation['state']): void {
+  /** A node that `pools` leaves out runs elsewhere. New code takes the state of the old by reference. */
+  install(plan: Plan, topology: Topology, pools: Assignment['pools'], state: TableRows[]): void {
     const { entries, tables } = this;
     this.plan = plan;
-    this.assignment = assignment;
+    this.pools = pools;
     this.entries = new Map();
     this.tables = new Map();
     for (const node of [...topology.values()].filter(isPooled)) {
-      const { replicas, partitions } = assignment.pools[node.id];
-      const hosted = [...replicas, ...partitions].includes(this.context.worker);
+      const { replicas = [], partitions = [] } = pools[node.id] ?? {};
+      const hosted = [...replicas, ...partitions].includes(this.context.partition);
       const identity = programIdentity(plan, node);
       const old = entries.get(node.id);
       const kept = old?.identity === identity ? old : undefined;
-      this.entries.set(node.id, { node, identity, program: kept?.program, share: hosted ? kept?.share : undefined });
+      this.entries.set(node.id, { node, identity, program: kept?.program, local: hosted ? kept?.local : undefined });
       if (kept?.program) kept.program.keeps = keptStates(plan, node);
-      const table = tableOf(plan, node);
-      if (hosted && node.keyed) this.tables.set(table, tables.get(table) ?? new KeyedState());
+      if (!hosted || !node.keyed) continue;
+      const table = tables.get(tableOf(plan, node)) ?? new KeyedState();
+      this.tables.set(tableOf(plan, node), table);
+      if (node.kind !== 'service') continue;
+      const recorder = this.recorders.get(table) ?? new Recorder(table);
+      this.recorders.set(table, recorder);
+      recorder.place(partitions.length, upstreamIdentity(plan, topology, node), identity);
     }
-    for (const { node, identity } of this.entries.values()) {
-      const state = node.kind === 'service' && node.keyed && this.tables.get(tableOf(plan, node));
-      if (!state) continue;
-      const recorder = this.recorders.get(state) ?? new Recorder(state);
-      this.recorders.set(state, recorder);
-      recorder.place(assignment.pools[node.id].partitions.length, upstreamIdentity(plan, topology, node), identity);
-    }
-    for (const [id, { share }] of entries) if (share !== this.entries.get(id)?.share) share?.runner.dispose();
+    for (const [id, { local }] of entries) if (local !== this.entries.get(id)?.local) local?.runner.dispose();
     for (const { table, rows } of state) tracker.storing(() => this.tables.get(table)?.load(rows));
-    for (const [id, { node, share }] of this.entries) share?.place(node, assignment.pools[id]);
+    for (const [id, { node, local }] of this.entries) local?.place(node, pools[id]);
   }
 
-  resize(assignment: Assignment): void {
-    this.assignment = assignment;
-    for (const [id, { node, share }] of this.entries) if (!node.keyed) share?.place(node, assignment.pools[id]);
+  resize(pools: Assignment['pools']): void {
+    this.pools = pools;
+    for (const [id, { node, local }] of this.entries) if (!node.keyed) local?.place(node, pools[id]);
   }
 
-  table(table: number): KeyedState | undefined {
-    return this.tables.get(table);
+  dispose(): void {
+    for (const { local } of this.entries.values()) local?.runner.dispose();
   }
 
-  /** Undefined unless a part of that service's state is here. */
-  recorder(table: number): Recorder | undefined {
-    const state = this.tables.get(table);
-    return state && this.recorders.get(state);
+  of(id: number): LocalPool {
+    const entry = this.entries.get(id) as Entry;
+    if (!entry.local) {
+      const state = this.tables.get(tableOf(this.plan, entry.node));
+      const recorder = state && this.recorders.get(state);
+      entry.local = new LocalPool(this.context, entry.node, this.pools[id], this.program(id), state, recorder);
+      entry.local.place(entry.node, this.pools[id]);
+    }
+    return entry.local;
   }
 
   program(id: number): Program {
@@ -83,33 +93,37 @@ export class Pools {
     return entry.program;
   }
 
-  of(id: number): LocalPool {
-    const entry = this.entries.get(id) as Entry;
-    if (!entry.share) {
-      const pool = this.assignment.pools[id];
-      const state = this.tables.get(tableOf(this.plan, entry.node));
-      const recorder = state && this.recorders.get(state);
-      entry.share = new LocalPool(this.context, entry.node, pool, this.program(id), state, recorder);
-      entry.share.place(entry.node, pool);
-    }
-    return entry.share;
+  table(table: number): KeyedState | undefined {
+    return this.tables.get(table);
   }
 
-  /** Makes an uncaught error a dead letter of the service whose code is on its stack, or else of the given node. */
+  /** The node's state, if this partition owns the key. */
+  stateOf(id: number, key: string): KeyedState | undefined {
+    const [pool, entry] = [this.pools[id], this.entries.get(id)];
+    const owns = pool?.groups && ownerOfGroup(pool, groupOf(key)) === this.context.partition;
+    return owns && entry ? this.tables.get(tableOf(this.plan, entry.node)) : undefined;
+  }
+
+  /** Undefined unless a part of that service's state is here. */
+  recorder(table: number): Recorder | undefined {
+    const state = this.tables.get(table);
+    return state && this.recorders.get(state);
+  }
+
   blame(error: unknown, node?: number): boolean {
-    for (const [id, { share }] of this.entries) {
-      const place = share?.runner.program.locate(error);
-      if (!share || (!place && id !== node)) continue;
-      share.onUntracked({ problem: `uncaught: ${messageOf(error)}`, uncaught: { place } });
+    for (const [id, { local }] of this.entries) {
+      const place = local?.runner.program.locate(error);
+      if (!local || (!place && id !== node)) continue;
+      local.onUntracked({ problem: `uncaught: ${messageOf(error)}`, uncaught: { place } });
       return true;
     }
     return false;
   }
 
-  fromPeer(worker: number, message: Exclude<ToPeer, { type: 'batch' }>): void {
-    // A untracked can outlive its service.
-    if (message.type === 'untracked') this.entries.get(message.node)?.share?.fromPeer(worker, message);
-    else this.of(message.node).fromPeer(worker, message);
+  receive(sender: number, message: PoolMessage): void {
+    // An untracked value can outlive its service.
+    if (message.type === 'untracked') this.entries.get(message.node)?.local?.receive(sender, message);
+    else this.of(message.node).receive(sender, message);
   }
 }
 

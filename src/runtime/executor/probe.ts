@@ -4,13 +4,14 @@ import { threadId } from 'node:worker_threads';
 import { preciseNow, type Traced, type Visit } from '../../telemetry/tracing.js';
 import type { Topology } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
-import type { Outcome } from '../engine/outcome.js';
+import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { pack } from '../engine/packing.js';
-import type { NodeOutput, TappedBatch } from './exchange.js';
+import type { EpochReport, NodeOutput } from './exchange.js';
 
 const RECENT_RECORDS = 256;
 /** For each watched output, and also the most that one epoch can give. */
 const WATCHED_PER_SECOND = 5000;
+const WEIGH_EVERY_MS = 1000;
 
 /** The last batches of one output, by reference. */
 class Trail {
@@ -57,19 +58,31 @@ function packed(batch: Batch): PackedBatch | undefined {
 
 export class Probe {
   private readonly trails = new Map<number, Map<string, Trail>>();
+  private readonly weighedAt = new Map<number, number>();
 
   keepOnly(topology: Topology): void {
     for (const node of this.trails.keys()) if (!topology.has(node)) this.trails.delete(node);
   }
 
-  /** Gives a copy for the main thread if the output is among those watched. */
-  note(node: number, output: string, batch: Batch, watched: NodeOutput[] | undefined): TappedBatch | undefined {
-    if (batch.length === 0) return undefined;
+  /** Puts a copy in the report if the output is among those watched. */
+  note(node: number, output: string, batch: Batch, watched: NodeOutput[] | undefined, report: EpochReport): void {
+    if (batch.length === 0) return;
     const trail = this.trail(node, output);
     trail.add(batch);
-    if (!watched?.some((outlet) => outlet.node === node && outlet.output === output)) return undefined;
+    if (!watched?.some((other) => other.node === node && other.output === output)) return;
     const shown = packed(tail(batch, trail.allow(batch.length)));
-    return { node, output, batch: shown, emitted: batch.length };
+    report.tapped = [...(report.tapped ?? []), { node, output, batch: shown, emitted: batch.length }];
+  }
+
+  /** Weighs one record of each node a second, as it would cross to another worker, and reports that with the keys. */
+  sample(node: number, { outputs }: Outcome, keys: string[] | undefined, report: EpochReport): void {
+    const output = outputs.get(MAIN_OUTPUT);
+    let bytes: number | undefined;
+    if (output?.length && performance.now() - (this.weighedAt.get(node) ?? -Infinity) >= WEIGH_EVERY_MS) {
+      this.weighedAt.set(node, performance.now());
+      bytes = pack([output.values[0]]).length;
+    }
+    if (bytes !== undefined || keys) report.samples = [...(report.samples ?? []), { node, bytes, keys }];
   }
 
   recent(node: number, output: string): PackedBatch | undefined {
@@ -92,21 +105,6 @@ export class Probe {
       outputs.set(output, trail);
     }
     return trail;
-  }
-}
-
-const EVERY_MS = 1000;
-
-/** Weighs one record of each node a second, as it would cross to another worker. */
-export class RecordSizes {
-  private readonly weighedAt = new Map<number, number>();
-
-  sample(node: number, output: Batch | undefined): number | undefined {
-    if (!output?.length) return undefined;
-    const now = performance.now();
-    if (now - (this.weighedAt.get(node) ?? -Infinity) < EVERY_MS) return undefined;
-    this.weighedAt.set(node, now);
-    return pack([output.values[0]]).length;
   }
 }
 

@@ -1,19 +1,18 @@
 import { NumberSet, type Run } from '../../base/number-set.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
-import type { Checkpoint } from '../../storage/contracts.js';
+import type { Checkpoint, CheckpointChanges } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
-import { writeOutputRecord } from '../../storage/output-records.js';
+import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/state-rows.js';
 import { tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import type { TopKey } from '../public/scaling.js';
 import type { ClockState } from '../time/clock.js';
-import type { EpochTimes } from '../time/senders.js';
-import { DEAD_LETTERS, type EpochCommit } from './epoch-store.js';
-import type { Cut, Gap } from './epochs.js';
+import type { Gap } from './epochs.js';
 import type { EpochReport } from './exchange.js';
 import { addReported } from './node-findings.js';
+import type { EpochInFlight } from './sequencer.js';
 import type { Setup } from './worker-group.js';
 
 /** What a checkpoint holds besides keyed state. */
@@ -28,15 +27,15 @@ export interface Summary {
   dropped?: Record<number, number>;
 }
 
-export interface EpochInFlight extends Omit<Cut, 'entries' | 'arrivals' | 'traced'> {
-  epoch: number;
-  checkpoint: boolean;
-  /** The first of them decodes it. */
-  workers: number[];
-  reports: EpochReport[];
-  eventTimes?: EpochTimes;
-  /** In a checkpoint epoch, the clock as the epoch left it. */
-  clock?: ClockState;
+/** Dead letters are an outbox like a sink's, under an id that no node has. */
+export const DEAD_LETTERS = 0;
+
+/** What is to be stored for one epoch. */
+export interface EpochCommit {
+  last: number;
+  /** By sink id. */
+  outputs: Map<number, EncodedRecords>;
+  checkpoint?: CheckpointChanges;
 }
 
 export function summaryOf(checkpoint: Checkpoint | undefined): Summary {
@@ -78,8 +77,8 @@ export class Progress {
   }
 
   take(epoch: EpochInFlight, { plan, topology }: Setup): { commit: EpochCommit; tallies: Map<number, Tally> } {
-    const { first, last, reports } = epoch;
-    const commit: EpochCommit = { first, last, outputs: new Map() };
+    const { last, reports } = epoch;
+    const commit: EpochCommit = { last, outputs: new Map() };
     const tallies = new Map<number, Tally>();
     this.seq = last;
     if (epoch.gap) this.pass(epoch.gap);

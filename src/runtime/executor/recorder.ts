@@ -12,7 +12,6 @@ import { Batch } from '../engine/batch.js';
 import { type Cell, KeyEntry, type KeyedState } from '../engine/keyed-state.js';
 import { copyOf, pack, unpack } from '../engine/packing.js';
 import type { Program } from '../engine/program.js';
-import type { KeyState } from '../public/handles.js';
 
 /** Both are for a whole pool. Few keys, so that even in a large fleet each has a run of records. */
 const MAX_KEYS = 128;
@@ -209,8 +208,10 @@ export function rowOf(entry: KeyEntry, value = entry.bytes()): StateRow {
   return { group: entry.group, key: entry.key, due: entry.due, value, unsaved: false };
 }
 
+export type KeyStates = Record<string, { value: unknown; timers: number[]; expires?: number }>;
+
 /** A key's states as the running version would read them. */
-export function readKey(state: KeyedState, program: Program, key: string): KeyState['states'] {
+export function readKey(state: KeyedState, program: Program, key: string): KeyStates {
   const held = (state.get(key)?.cells ?? []).filter((cell) => !program.isWithdrawn(cell));
   const cells = held.map((cell) => {
     try {

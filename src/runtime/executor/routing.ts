@@ -6,7 +6,9 @@ import { Batch } from '../engine/batch.js';
 import { count, type Outcome } from '../engine/outcome.js';
 import type { Program } from '../engine/program.js';
 import { tracker } from '../engine/turn-tracker.js';
-import { ownerOfGroup, type Pool } from './assignment.js';
+import { type Assignment, ownerOfGroup, type Pool } from './assignment.js';
+
+/** Decides which edges carry each record, and to which partition. */
 
 /** What each of a node's edges carries. Records that fall in no reader's share are counted as skipped. */
 export function batchesByEdge(edges: Edge[], outcome: Outcome): [Edge, Batch][] {
@@ -28,27 +30,53 @@ export function batchesByEdge(edges: Edge[], outcome: Outcome): [Edge, Batch][] 
   return routes;
 }
 
-/** Splits a batch among the workers of a keyed pool, in the order of `pool.partitions`. */
-export function splitByKey(
-  batch: Batch,
-  { to, input }: Pick<Edge, 'to' | 'input'>,
-  program: Program,
-  pool: Pool,
-): Batch[] {
-  const parts = pool.partitions.map(() => new Batch());
-  const partOf = (group: number): Batch => parts[pool.partitions.indexOf(ownerOfGroup(pool, group))];
-  for (let row = 0; row < batch.length; row++) {
-    const record = batch.values[row];
-    try {
-      if (tracker.enterRecord(to, batch, row)) partOf(0).copy(batch, row);
-      else if (program.broadcastOf(record, input)) for (const part of parts) part.copy(batch, row);
-      else partOf(groupOf(program.keyOf(record, input))).copy(batch, row);
-    } catch {
-      // It will throw there too, and become that service's dead letter.
-      partOf(0).copy(batch, row);
-    }
+export class Router {
+  /** By node: the place of the partition that is next to get a stateless service's records. */
+  private readonly turns = new Map<number, number>();
+
+  constructor(
+    private readonly assignment: Pick<Assignment, 'pools'>,
+    private readonly programOf: (node: number) => Program,
+  ) {}
+
+  /** Gives a batch for each of the reader's partitions, in their order. */
+  split({ to, input }: Pick<Edge, 'to' | 'input'>, batch: Batch): Batch[] {
+    const pool = this.assignment.pools[to];
+    if (pool.partitions.length === 1) return [batch.named(input)];
+    return pool.groups
+      ? this.byKey(to, input, batch, pool)
+      : this.evenly(to, batch.named(input), pool.partitions.length);
   }
-  tracker.leave();
-  for (const part of parts) part.input = input;
-  return parts;
+
+  private byKey(to: number, input: string, batch: Batch, pool: Pool): Batch[] {
+    const program = this.programOf(to);
+    const parts = pool.partitions.map(() => new Batch());
+    const partOf = (group: number): Batch => parts[pool.partitions.indexOf(ownerOfGroup(pool, group))];
+    for (let row = 0; row < batch.length; row++) {
+      const record = batch.values[row];
+      try {
+        if (tracker.enterRecord(to, batch, row)) partOf(0).copy(batch, row);
+        else if (program.broadcastOf(record, input)) for (const part of parts) part.copy(batch, row);
+        else partOf(groupOf(program.keyOf(record, input))).copy(batch, row);
+      } catch {
+        // It will throw there too, and become that service's dead letter.
+        partOf(0).copy(batch, row);
+      }
+    }
+    tracker.leave();
+    for (const part of parts) part.input = input;
+    return parts;
+  }
+
+  /** The larger parts come first, and the next batch starts where they end. */
+  private evenly(to: number, batch: Batch, count: number): Batch[] {
+    const turn = this.turns.get(to) ?? 0;
+    this.turns.set(to, (turn + batch.length) % count);
+    const startOf = (part: number): number =>
+      part * Math.floor(batch.length / count) + Math.min(part, batch.length % count);
+    return Array.from({ length: count }, (_, at) => {
+      const part = (at - turn + count) % count;
+      return batch.slice(startOf(part), startOf(part + 1));
+    });
+  }
 }

@@ -1,47 +1,69 @@
-import type { Clock } from '../time/clock.js';
-import { hasEarly } from '../time/senders.js';
-import type { EpochTelemetry } from './epoch-telemetry.js';
-import type { Cut } from './epochs.js';
-import type { EpochHeader, NodeOutput, ToMain } from './exchange.js';
-import type { EpochInFlight } from './progress.js';
-import type { Setup, WorkerGroup } from './worker-group.js';
+/**
+ * The sequencer numbers the epochs, hands them to the executors, and works out the watermarks from what those decode.
+ * Epochs finish in the order in which they were launched.
+ */
 
-export interface EpochObserver {
-  /** The outputs of which the next epoch is to bring back a copy. */
-  watched(setup: Setup): NodeOutput[] | undefined;
-  landed(epoch: EpochInFlight): void;
+import type { Thread } from '../../base/threads.js';
+import type { Plan } from '../../workflow/plan.js';
+import type { Topology } from '../../workflow/topology.js';
+import type { Clock, ClockState } from '../time/clock.js';
+import type { NodeTimes } from '../time/node-time.js';
+import { type EpochTimes, hasEarly } from '../time/senders.js';
+import type { Assignment } from './assignment.js';
+import type { Cut } from './epochs.js';
+import type { EpochEvent, EpochHeader, EpochReport, ExecutorCalls, NodeOutput } from './exchange.js';
+
+/** A worker, as its caller sees it. It may be on another thread. */
+export type Remote<Calls> = Pick<Thread<Calls>, 'tell' | 'call'>;
+
+export interface EpochInFlight extends Omit<Cut, 'entries' | 'arrivals'> {
+  epoch: number;
+  checkpoint: boolean;
+  /** Those that have a part in it. The first of them decodes it. */
+  partitions: number[];
+  reports: EpochReport[];
+  eventTimes?: EpochTimes;
+  /** The times that its records meet, and where its tick takes them. */
+  times?: NodeTimes;
+  nextTimes?: NodeTimes;
+  /** In a checkpoint epoch, the clock as the epoch left it. */
+  clock?: ClockState;
 }
 
-/** The epochs that the workers have and have not all finished. They land in the order in which they left. */
 export class Sequencer {
-  nextEpoch = 0;
   messages = 0;
   /** How many ticks wait for their epochs to be decoded. */
   waitingTicks = 0;
+  /** The times that the next epoch's records meet. */
+  times: NodeTimes = {};
   private readonly epochs: EpochInFlight[] = [];
   /** The first epoch whose event times the clock has yet to see. */
-  private nextToClock = 0;
+  private nextToClock: number;
 
   constructor(
-    private readonly workers: WorkerGroup,
-    private readonly clock: Clock,
-    private readonly landed: (epoch: EpochInFlight) => void,
-    private readonly observer?: EpochObserver,
-    private readonly telemetry?: EpochTelemetry,
-  ) {}
+    private readonly executorOf: (partition: number) => Remote<ExecutorCalls>,
+    readonly clock: Clock,
+    public nextEpoch: number,
+    private readonly finished: (epoch: EpochInFlight) => void,
+  ) {
+    this.nextToClock = nextEpoch;
+  }
 
   get size(): number {
     return this.epochs.length;
   }
 
-  launch(cut: Cut, checkpoint: boolean, setup: Setup): void {
-    const { first, last, messages, entries, tick, retries, notes, flush, gap } = cut;
-    const { decoders, pools } = setup.assignment;
+  /** No epoch may be in flight. */
+  follow(plan: Plan, topology: Topology): void {
+    this.clock.follow(plan, topology);
+    this.times = this.clock.now();
+  }
+
+  launch(cut: Cut, checkpoint: boolean, { decoders, pools }: Assignment, watched?: NodeOutput[]): void {
+    const { first, last, messages, entries, tick, retries, notes, flush, gap, traced } = cut;
     const epoch = this.nextEpoch++;
-    const decoder = decoders[epoch % decoders.length];
-    const workers = [decoder];
-    for (const id in pools)
-      for (const worker of pools[id].partitions) if (!workers.includes(worker)) workers.push(worker);
+    const partitions = [decoders[epoch % decoders.length]];
+    for (const id in pools) for (const at of pools[id].partitions) if (!partitions.includes(at)) partitions.push(at);
     this.epochs.push({
       epoch,
       first,
@@ -52,36 +74,33 @@ export class Sequencer {
       notes,
       flush,
       gap,
+      traced,
       checkpoint,
-      workers,
+      partitions,
       reports: [],
     });
     this.messages += messages;
     if (tick) this.waitingTicks++;
+
     // Each field costs its copying between threads, even if it is undefined.
     const header: EpochHeader = { epoch, first, last, tick: (tick ?? flush) !== undefined, checkpoint };
-    const watched = this.observer?.watched(setup);
-    const traced = this.telemetry?.launched(epoch, cut);
     if (flush) header.flush = true;
     if (watched) header.watched = watched;
-    if (retries) header.retried = [...retries.nodes];
+    if (retries) header.extraBatches = [...retries.nodes];
     if (traced) header.traced = traced;
-    for (let at = 1; at < workers.length; at++) this.workers.thread(workers[at]).tell('begin', [header]);
-    header.entries = entries;
-    this.workers.thread(decoder).tell('begin', [header], [entries.buffer]);
+    for (let at = 1; at < partitions.length; at++) this.executorOf(partitions[at]).tell('begin', [header]);
+    this.executorOf(partitions[0]).tell('begin', [{ ...header, entries }], [entries.buffer]);
   }
 
-  hear(message: ToMain): void {
-    const heard = this.find(message.type === 'decoded' ? message.epoch : message.report.epoch);
-    if (message.eventTimes) heard.eventTimes = message.eventTimes;
-    if (message.type === 'finished') heard.reports.push(message.report);
+  hear(event: EpochEvent): void {
+    const heard = this.find(event.type === 'decoded' ? event.epoch : event.report.epoch);
+    if (event.eventTimes) heard.eventTimes = event.eventTimes;
+    if (event.type === 'finished') heard.reports.push(event.report);
     this.advanceClock();
-    while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].workers.length) {
+    while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].partitions.length) {
       const epoch = this.epochs.shift() as EpochInFlight;
       this.messages -= epoch.messages;
-      this.telemetry?.landed(epoch);
-      this.landed(epoch);
-      this.observer?.landed(epoch);
+      this.finished(epoch);
     }
   }
 
@@ -89,14 +108,17 @@ export class Sequencer {
     return this.epochs[epoch - this.epochs[0].epoch];
   }
 
+  /** The clock sees the epochs in journal order, whichever was decoded first. */
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.eventTimes; next = this.find(++this.nextToClock)) {
+      next.times = this.times;
       const refused = this.clock.observe(next.eventTimes);
-      if (hasEarly(next.eventTimes)) this.workers.thread(next.workers[0]).tell('admit', [next.epoch, refused]);
+      if (hasEarly(next.eventTimes)) this.executorOf(next.partitions[0]).tell('admit', [next.epoch, refused]);
       if (next.tick) this.waitingTicks--;
       if (next.tick || next.flush) {
-        const times = this.clock.advance(next.tick, next.flush);
-        for (const worker of next.workers) this.workers.thread(worker).tell('tick', [next.epoch, times]);
+        next.nextTimes = this.clock.advance(next.tick, next.flush);
+        this.times = this.clock.now();
+        for (const partition of next.partitions) this.executorOf(partition).tell('tick', [next.epoch, next.nextTimes]);
       }
       if (next.checkpoint) next.clock = this.clock.snapshot();
     }

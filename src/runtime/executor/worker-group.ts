@@ -1,14 +1,14 @@
-import { MessageChannel } from 'node:worker_threads';
 import { BROADCAST_GROUP, KEY_GROUPS } from '../../base/key-groups.js';
+import type { StateStore } from '../../storage/contracts.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, tableOf } from '../../workflow/topology.js';
-import type { Skip } from '../engine/turn-tracker.js';
+import type { Skip, TrackerReading } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
-import type { WorkerLimits } from '../workers/stall-watch.js';
-import { type ThreadListener, WorkerThread } from '../workers/worker-thread.js';
 import { type Assignment, ownerOfGroup } from './assignment.js';
-import type { EpochStore } from './epoch-store.js';
-import type { Installation } from './exchange.js';
+import type { EpochEvent } from './exchange.js';
+import type { TableRows } from './pools.js';
+import type { Remote } from './sequencer.js';
+import type { Installation, Worker } from './worker.js';
 
 /** A plan, and where it runs. */
 export interface Setup {
@@ -19,28 +19,48 @@ export interface Setup {
 
 type Position = Pick<Installation, 'times' | 'nextEpoch'>;
 
+export interface Death {
+  error: Error;
+  /** What its turn tracker last said. */
+  reading?: TrackerReading;
+  /** The watchdog ended it, for the time or the memory that it took. `stack` says where it was. */
+  stalled?: 'time' | 'memory';
+  stack?: string;
+}
+
+export interface WorkerListener {
+  event(event: EpochEvent): void;
+  /** It ended without being told to. */
+  died(death: Death): void;
+}
+
+export type RemoteWorker = Remote<Worker> & { stop(): Promise<void> };
+
+/** Starts the worker of a partition, with an exchange to those that it started before and that still run. */
+export type StartWorker = (partition: number, listener: WorkerListener) => RemoteWorker;
+
 interface Member {
-  thread: WorkerThread;
+  thread: RemoteWorker;
   bundles: Set<string>;
 }
 
 export interface WorkerGroupOptions {
-  store: EpochStore;
+  state: StateStore;
   bundle(hash: string): Promise<Bundle>;
-  listener: ThreadListener;
-  limits: Partial<WorkerLimits>;
-  skipsFor(plan: Plan): Skip[];
+  listener: WorkerListener;
+  startWorker: StartWorker;
+  skipsFor?(plan: Plan): Skip[];
 }
 
-/** A workflow's worker threads: it starts and links them, and moves plans and state onto them. */
+/** A workflow's workers on one machine: it starts them, and moves plans and state onto them. */
 export class WorkerGroup {
   private readonly members = new Map<number, Member>();
-  private restoring: { setup: Setup; states: Promise<Installation['state'][]> } | undefined;
+  private restoring: { setup: Setup; states: Promise<TableRows[][]> } | undefined;
   private stopped = false;
 
   constructor(private readonly options: WorkerGroupOptions) {}
 
-  thread(worker: number): WorkerThread {
+  thread(worker: number): RemoteWorker {
     return (this.members.get(worker) as Member).thread;
   }
 
@@ -97,40 +117,27 @@ export class WorkerGroup {
 
   private start(worker: number): Member {
     if (this.stopped) throw new Error('The workers are stopped');
-    const member = {
-      thread: new WorkerThread(worker, this.options.listener, this.options.limits),
-      bundles: new Set<string>(),
-    };
-    for (const [other, { thread }] of this.members) {
-      const { port1, port2 } = new MessageChannel();
-      thread.tell('connect', [worker, port1], [port1]);
-      member.thread.tell('connect', [other, port2], [port2]);
-    }
+    const member = { thread: this.options.startWorker(worker, this.options.listener), bundles: new Set<string>() };
     this.members.set(worker, member);
     return member;
   }
 
-  private async installOn(
-    worker: number,
-    setup: Setup,
-    position: Position,
-    state: Installation['state'],
-  ): Promise<void> {
+  private async installOn(worker: number, setup: Setup, position: Position, state: TableRows[]): Promise<void> {
     const { plan, assignment } = setup;
     const member = this.members.get(worker) as Member;
     member.bundles = new Set(bundlesOf(plan));
     const buffers = state.map(({ rows }) => rows.buffer as ArrayBuffer);
-    member.thread.tell('setSkips', [this.options.skipsFor(plan)]);
+    member.thread.tell('setSkips', [this.options.skipsFor?.(plan) ?? []]);
     await member.thread.call('install', [{ plan, assignment, ...position, state }], buffers);
   }
 
-  private gatherAll(before: Setup | undefined, after: Setup): Promise<Installation['state'][]> {
+  private gatherAll(before: Setup | undefined, after: Setup): Promise<TableRows[][]> {
     return Promise.all(after.assignment.workers.map((worker) => this.gather(worker, before, after)));
   }
 
   /** The state that the worker is to own and does not yet hold. */
-  private gather(worker: number, before: Setup | undefined, after: Setup): Promise<Installation['state']> {
-    const parts: Promise<{ table: number; rows: Uint8Array }>[] = [];
+  private gather(worker: number, before: Setup | undefined, after: Setup): Promise<TableRows[]> {
+    const parts: Promise<TableRows>[] = [];
     for (const node of after.topology.values()) {
       const pool = after.assignment.pools[node.id];
       if (!node.keyed || !pool.partitions.includes(worker)) continue;
@@ -140,7 +147,7 @@ export class WorkerGroup {
       );
       const take = (rows: Promise<Uint8Array>): void => void parts.push(rows.then((rows) => ({ table, rows })));
       if (!before) {
-        take(this.options.store.stateRows(table, [...owned, BROADCAST_GROUP]));
+        take(this.options.state.rows(table, [...owned, BROADCAST_GROUP]));
         continue;
       }
       const old = before.topology.get(node.id);

@@ -2,7 +2,7 @@ import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import type { NotTried } from '../public/changes.js';
 import type { WorkerThread } from '../workers/worker-thread.js';
 import { Breakdown, type SpareWorker } from './spare-worker.js';
-import { type Halting, Pulse, type Side, type TrialSetup } from './trial-protocol.js';
+import { type Halting, Pulse, type Side, type TrialCalls, type TrialSetup } from './trial-protocol.js';
 
 const STALL_MS = 5000;
 const LOADING_MS = 20_000;
@@ -59,7 +59,7 @@ export class TrialSession {
   }
 
   /** For a call that runs the versions. */
-  async run<T>(call: (thread: WorkerThread) => Promise<Halting<T>>, limitMs?: number): Promise<T> {
+  async run<T>(call: (thread: WorkerThread<TrialCalls>) => Promise<Halting<T>>, limitMs?: number): Promise<T> {
     const answer = await this.ask(call, limitMs);
     if ('result' in answer) return answer.result;
     // What was halted may still be running.
@@ -67,7 +67,7 @@ export class TrialSession {
     throw 'optedIn' in answer.halt ? new OptedIn(answer.halt.optedIn) : new VersionBarred(answer.halt);
   }
 
-  async ask<T>(call: (thread: WorkerThread) => Promise<T>, limitMs = STALL_MS): Promise<T> {
+  async ask<T>(call: (thread: WorkerThread<TrialCalls>) => Promise<T>, limitMs = STALL_MS): Promise<T> {
     const { spare, pulse, setup } = this;
     try {
       return await spare.watch(call, limitMs, () => pulse.beats);

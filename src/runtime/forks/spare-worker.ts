@@ -6,6 +6,7 @@ import { locateError } from '../modules/locate.js';
 import { placeInCode } from '../modules/place-in-code.js';
 import { DEFAULT_MEMORY_MB, type Stall, watchProgress } from '../workers/stall-watch.js';
 import { WorkerThread } from '../workers/worker-thread.js';
+import type { TrialCalls } from './trial-protocol.js';
 
 const LOADING_MS = 20_000;
 const MAX_GROWTH_MB = 512;
@@ -46,14 +47,14 @@ export async function onSpareWorker<T>(
 
 /** A thread that starts when it is first needed, and again after a breakdown. */
 export class SpareWorker {
-  private current: { thread: WorkerThread; started: Promise<void> } | undefined;
+  private current: { thread: WorkerThread<TrialCalls>; started: Promise<void> } | undefined;
   private readonly turns = new Mutex();
   private stopped = false;
 
   constructor(readonly memoryMb: number = DEFAULT_MEMORY_MB) {}
 
   /** Blames the bundle if the thread hangs or dies. */
-  run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread) => Promise<T>): Promise<T> {
+  run<T>(bundle: Bundle, doing: string, call: (thread: WorkerThread<TrialCalls>) => Promise<T>): Promise<T> {
     return this.alone(() => this.watch(call, LOADING_MS)).catch((error) => {
       throw error instanceof Breakdown ? new ContraflowError('MODULE_INVALID', error.problemIn(bundle, doing)) : error;
     });
@@ -65,7 +66,11 @@ export class SpareWorker {
   }
 
   /** Rejects with a Breakdown if the thread dies, or if `progress` stands still for `limitMs`. */
-  async watch<T>(call: (thread: WorkerThread) => Promise<T>, limitMs: number, progress = (): number => 0): Promise<T> {
+  async watch<T>(
+    call: (thread: WorkerThread<TrialCalls>) => Promise<T>,
+    limitMs: number,
+    progress = (): number => 0,
+  ): Promise<T> {
     if (this.stopped) throw new ContraflowError('UNAVAILABLE', 'the spare worker was stopped');
     this.current ??= startThread(this.memoryMb);
     const { thread } = this.current;
@@ -107,12 +112,12 @@ export class SpareWorker {
   }
 }
 
-function startThread(memoryMb: number): { thread: WorkerThread; started: Promise<void> } {
-  const thread = new WorkerThread(-1, undefined, { memoryMb });
+function startThread(memoryMb: number): { thread: WorkerThread<TrialCalls>; started: Promise<void> } {
+  const thread = new WorkerThread<TrialCalls>(-1, undefined, { memoryMb });
   return { thread, started: thread.call('ping', []) };
 }
 
-async function diagnose(thread: WorkerThread, limitMs: number): Promise<Breakdown> {
+async function diagnose(thread: WorkerThread<TrialCalls>, limitMs: number): Promise<Breakdown> {
   const seconds = limitMs / 1000;
   const answers = await Promise.race([thread.call('ping', []).then(() => true), sleep(PING_MS, false)]);
   if (answers) return new Breakdown(`it waited ${seconds} s for a call that did not finish`);

@@ -12,8 +12,8 @@ import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import type { Coordinator } from '../executor/coordinator.js';
-import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import type { PlanLog } from '../executor/plan-log.js';
+import { DEAD_LETTERS } from '../executor/progress.js';
 import type { StorageStatus, StoreUsage } from '../public/handles.js';
 import { LetterKeeper, type RetriedLetters, UNREADABLE_SHARE } from './letter-keeper.js';
 

@@ -8,7 +8,7 @@ import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
 import { type Finding, type HasFindings, noteCause, storable } from '../engine/findings.js';
-import { DEAD_LETTERS } from '../executor/epoch-store.js';
+import { DEAD_LETTERS } from '../executor/progress.js';
 import { Delivery, type DeliveryOptions } from './delivery.js';
 import { keepRejections, REJECTED, type Rejection } from './rejections.js';
 

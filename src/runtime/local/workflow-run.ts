@@ -17,9 +17,8 @@ import type { HostedWorkflow } from '../changes/handle.js';
 import type { History } from '../changes/history.js';
 import { AutoRollback } from '../changes/rollback.js';
 import type { Coordinator } from '../executor/coordinator.js';
-import { DEAD_LETTERS } from '../executor/epoch-store.js';
 import { EpochTelemetry } from '../executor/epoch-telemetry.js';
-import { summaryOf } from '../executor/progress.js';
+import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
 import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
@@ -34,8 +33,8 @@ import { OutboxLetters } from '../observe/stored-letters.js';
 import type { Tuning, WorkflowStatus } from '../public/handles.js';
 import type { MeasuredModel, Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
-import { Verdicts } from '../workers/watchdog.js';
-import { DiskStore } from './disk-store.js';
+import { DiskSkips } from '../workers/watchdog.js';
+import { workersOnThreads } from '../workers/worker-thread.js';
 import { Execution } from './execution.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler } from './rescaler.js';
@@ -71,8 +70,8 @@ export async function openRun(
   const stored = await StoredWorkflow.open(directory, spec, folder, { log, checkScheduler, failed: lifecycle.fail });
   const { storage, checkpoint } = stored;
   const tail = await readJournalTail(storage, checkpoint);
-  const verdicts = await Verdicts.open(storage.plans, storage.space);
-  return new WorkflowRun(spec, { ...environment, log }, lifecycle, stored, tail, verdicts);
+  const skips = await DiskSkips.open(storage.plans, storage.space);
+  return new WorkflowRun(spec, { ...environment, log }, lifecycle, stored, tail, skips);
 }
 
 class WorkflowRun implements HostedWorkflow {
@@ -104,7 +103,7 @@ class WorkflowRun implements HostedWorkflow {
     readonly lifecycle: Lifecycle,
     private readonly stored: StoredWorkflow,
     private readonly tail: JournalTail,
-    private readonly verdicts: Verdicts,
+    private readonly skips: DiskSkips,
   ) {
     const { log, connectors, maxWorkers, createScaler, tuning } = environment;
     const { storage, plans, outboxes, history } = stored;
@@ -245,23 +244,33 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   private supervise(): Supervisor {
-    const { stored, budgets, verdicts, lifecycle, environment } = this;
+    const { stored, budgets, skips, lifecycle, environment } = this;
+    const { journal, checkpoints, space } = stored.storage;
     const autoRollback = new AutoRollback(this, async (service) =>
       supervisor.coordinator.progress.lastFailureOf(service),
     );
     let observed: Coordinator | undefined;
     const supervisor: Supervisor = new Supervisor({
-      verdicts,
+      skips,
       budgets,
       plans: stored.plans,
       changed: lifecycle.changed,
       failed: lifecycle.fail,
-      limits: environment.limits,
+      startWorker: workersOnThreads(environment.limits),
       tuning: environment.tuning,
-      store: new DiskStore(stored.storage, stored.outboxes),
+      log: journal,
+      outboxes: stored.outboxes,
       telemetry: this.telemetry,
       observer: this.probes,
-      checkpoints: stored.storage.checkpoints,
+      state: {
+        latest: () => checkpoints.latest(),
+        rows: (table, groups) => checkpoints.rows(table, groups),
+        async commit(checkpoint) {
+          // The workers count these rows as saved, so no later checkpoint would bring them again.
+          await space.persist('the checkpoint', () => checkpoints.commit(checkpoint));
+          await journal.trim(checkpoint.seq);
+        },
+      },
       bundle: (hash) => stored.bundleStore.get(hash),
       layoutFor: (plan, current) => this.rescaler.layoutFor(plan, current),
       progressed: () => {
@@ -270,7 +279,7 @@ class WorkflowRun implements HostedWorkflow {
         budgets.review(coordinator);
         if (coordinator !== observed) autoRollback.forgetTotals();
         observed = coordinator;
-        if (setup) autoRollback.observe(setup.plan, progress.totals, progress.retrying, verdicts.of(setup.plan));
+        if (setup) autoRollback.observe(setup.plan, progress.totals, progress.retrying, skips.skipsFor(setup.plan));
       },
       recovered: (summary, reason) => {
         this.log.warn({ reason }, `Watchdog: ${summary}`);
@@ -319,7 +328,7 @@ class WorkflowRun implements HostedWorkflow {
     await stored.plans.prune(checkpointSeq);
     const plans = stored.plans.stored.map(({ plan }) => plan);
     await stored.bundleStore.keepOnly(plans);
-    await this.verdicts.prune(checkpointSeq, plans);
+    await this.skips.prune(checkpointSeq, plans);
     await this.sinks.dropRetired(plans[0]);
   }
 

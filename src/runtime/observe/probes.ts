@@ -10,16 +10,14 @@ import { type Topology, topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
 import { ownerOfGroup } from '../executor/assignment.js';
-import type { Coordinator } from '../executor/coordinator.js';
+import type { Coordinator, EpochObserver } from '../executor/coordinator.js';
 import type { NodeOutput, TappedBatch } from '../executor/exchange.js';
-import type { EpochInFlight } from '../executor/progress.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
-import type { EpochObserver } from '../executor/sequencer.js';
-import type { Setup } from '../executor/worker-group.js';
+import type { EpochInFlight } from '../executor/sequencer.js';
+import type { RemoteWorker, Setup } from '../executor/worker-group.js';
 import type { KeyState, TappedRecord } from '../public/handles.js';
 import type { ClockState } from '../time/clock.js';
 import { NO_WATERMARK } from '../time/node-time.js';
-import type { WorkerThread } from '../workers/worker-thread.js';
 
 const SETTLE_TRIES = 200;
 const SETTLE_MS = 10;
@@ -160,8 +158,7 @@ export class LocalProbes extends Probes implements EpochObserver {
   }
 
   async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
-    const parts = await this.askAll((thread) => thread.call('copyState', [table, keys, others]));
-    return parts.filter((part) => part !== undefined);
+    return (await this.askAll((thread) => thread.call('copyState', [table, keys, others]))).flat();
   }
 
   async recordings(table: number): Promise<Recording[]> {
@@ -181,14 +178,14 @@ export class LocalProbes extends Probes implements EpochObserver {
     const { workers, setup } = local.coordinator;
     const { plan, assignment } = setup as Setup;
     const id = this.keyedService(plan, service);
-    return workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key))).call('readKey', [id, key]);
+    return (await workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key))).call('readKey', [id, key])) ?? {};
   }
 
   protected clock(): ClockState {
     return this.local().coordinator.clock.snapshot();
   }
 
-  private async askAll<T>(ask: (thread: WorkerThread) => Promise<T>): Promise<T[]> {
+  private async askAll<T>(ask: (thread: RemoteWorker) => Promise<T>): Promise<T[]> {
     // During a change, state is on its way between workers.
     for (let tries = 0; this.local().coordinator.busy && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
     const { workers, setup } = this.local().coordinator;

@@ -1,11 +1,20 @@
-/** The rule: time follows from the journal alone. It is worked out in journal order, and moves only at ticks. */
+/** Works out each node's watermark from the journal alone, in journal order. Time moves only at ticks. */
 
 import type { Tick } from '../../storage/entries.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode } from '../../workflow/topology.js';
 import { FIRST_LIVE_STATE, LiveClock } from './live-clock.js';
-import { joined, NO_MORE_INPUT, NO_TIME, type NodeTime, type NodeTimes, type Span } from './node-time.js';
+import {
+  END_OF_TIME,
+  joined,
+  NO_MORE_INPUT,
+  NO_TIME,
+  type NodeTime,
+  type NodeTimes,
+  type Span,
+  timeAt,
+} from './node-time.js';
 import type { EpochTimes } from './senders.js';
 import { FIRST_SOURCE_STATE, FileClock, type SourceClock, type SourceState } from './source-clock.js';
 
@@ -61,9 +70,20 @@ export class Clock {
 
   /** Where an epoch takes time: it may end in a tick, and may end the input of nodes that are about to be removed. */
   advance(tick: Tick | undefined, ending: number[] = []): NodeTimes {
-    const times = tick ? this.tick(tick) : this.byNode(() => NO_TIME);
+    const times = !tick
+      ? this.byNode(() => NO_TIME)
+      : tick.watermark === undefined
+        ? this.tick(tick)
+        : this.set(tick.watermark);
     for (const node of ending) times[node] = NO_MORE_INPUT;
     return times;
+  }
+
+  private set(watermark: number): NodeTimes {
+    const { nodes } = this.state;
+    if (watermark >= END_OF_TIME) return this.byNode(() => NO_MORE_INPUT);
+    for (const { id } of this.nodes) nodes[id] = Math.max(nodes[id], watermark);
+    return this.byNode(({ id }) => timeAt(nodes[id]));
   }
 
   private tick(tick: Tick): NodeTimes {

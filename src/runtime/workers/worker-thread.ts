@@ -1,39 +1,27 @@
 import { ContraflowError } from '../../base/errors.js';
 import { Thread } from '../../base/threads.js';
-import { type TrackerReading, TurnTracker } from '../engine/turn-tracker.js';
-import type { ToMain } from '../executor/exchange.js';
+import { TurnTracker } from '../engine/turn-tracker.js';
+import type { EpochEvent } from '../executor/exchange.js';
+import type { Worker } from '../executor/worker.js';
+import type { StartWorker, WorkerListener } from '../executor/worker-group.js';
 import { DEFAULT_MEMORY_MB, type Stall, type WorkerLimits, watchForStalls } from './stall-watch.js';
 import type { ThreadCalls, ThreadData } from './thread.js';
-
-export interface Death {
-  error: Error;
-  reading?: TrackerReading;
-  /** The watchdog ended it. `stack` says where it was. */
-  stalled?: Stall;
-  stack?: string;
-}
-
-export interface ThreadListener {
-  message(message: ToMain): void;
-  /** It ended without being told to. */
-  died(death: Death): void;
-}
 
 const DEFAULT_STALL_MS = 10_000;
 
 /** The main thread's end of a worker. */
-export class WorkerThread<Calls = ThreadCalls> extends Thread<Calls, ToMain> {
+export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls & Further, EpochEvent> {
   private readonly stopWatching: (() => void) | undefined;
 
   /** With a listener, it is watched for stalls. */
-  constructor(worker: number, listener?: ThreadListener, limits: Partial<WorkerLimits> = {}) {
+  constructor(partition: number, listener?: WorkerListener, limits: Partial<WorkerLimits> = {}) {
     const { stallMs = DEFAULT_STALL_MS, memoryMb = DEFAULT_MEMORY_MB } = limits;
-    const workerData: ThreadData = { worker, tracker: TurnTracker.allocate() };
+    const workerData: ThreadData = { partition, tracker: TurnTracker.allocate() };
     const tracker = new TurnTracker(workerData.tracker);
     super('worker.cjs', {
       workerData,
       resourceLimits: { maxYoungGenerationSizeMb: 24, maxOldGenerationSizeMb: memoryMb },
-      event: listener?.message,
+      event: listener?.event,
       died: (error) => listener?.died({ error, reading: tracker.read() }),
     });
     const stalled = async (stall: Stall): Promise<void> => {
@@ -49,4 +37,21 @@ export class WorkerThread<Calls = ThreadCalls> extends Thread<Calls, ToMain> {
     this.stopWatching?.();
     return super.end(error);
   }
+}
+
+/** Starts each worker on a thread of its own, with a port to every other. */
+export function workersOnThreads(limits: Partial<WorkerLimits>): StartWorker {
+  const threads = new Map<number, WorkerThread>();
+  return (partition, listener) => {
+    const thread = new WorkerThread(partition, listener, limits);
+    threads.delete(partition);
+    for (const [peer, other] of threads) {
+      if (other.ended) continue;
+      const { port1, port2 } = new MessageChannel();
+      other.tell('connect', [partition, port1], [port1]);
+      thread.tell('connect', [peer, port2], [port2]);
+    }
+    threads.set(partition, thread);
+    return thread;
+  };
 }

@@ -21,7 +21,7 @@ interface Bookmark {
   first: number;
 }
 
-export class LogReader {
+export class SegmentReader {
   private readonly recent: Items[] = [];
   private recentCost = 0;
   private loaded: Items[] = [];

@@ -1,0 +1,101 @@
+/**
+ * Output records and dead letters as Kafka messages. A sink's records go straight to its topic if that is on the
+ * cluster's Kafka, and otherwise to its outbox.
+ */
+
+import { randomUUID } from 'node:crypto';
+import { inDigits, SAMPLE_BYTES } from '../base/limits.js';
+import type { KafkaMessage } from '../kafka/library.js';
+import { ID_HEADER, type Outgoing } from '../kafka/writers.js';
+import { type DeadLetter, isUnreadable, withoutSecrets } from '../runtime/engine/dead-letter.js';
+import { count, type Tally } from '../runtime/engine/outcome.js';
+import { REJECTED, rejectionJson } from '../runtime/io/rejections.js';
+import { asBuffer } from '../storage/byte-writer.js';
+import {
+  type EncodedRecords,
+  type OutputRecord,
+  outputRecordEnd,
+  readOutputRecords,
+} from '../storage/output-records.js';
+import type { Plan } from '../workflow/plan.js';
+import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, unstamped } from './formats.js';
+import { writesDirectly } from './stages.js';
+import type { Topics } from './topics.js';
+
+/** Kafka's usual limit. A message that the broker refused would fail its transaction at every try. */
+const MAX_DIRECT_BYTES = 1_000_000;
+
+/** `total` is the sink's tally, which already counts these records. */
+export function* sinkMessages(
+  topics: Topics,
+  plan: Plan,
+  name: string,
+  parts: EncodedRecords[],
+  total: Tally,
+): Generator<Outgoing> {
+  const sink = plan.spec.sinks[name];
+  const bytes = asBuffer(Buffer.concat(parts.map((part) => part.bytes)));
+  const refuse = (record: OutputRecord, limit: number): Outgoing => {
+    total.out--;
+    count(total.deadLetters, REJECTED);
+    return letterMessage(topics, rejectionJson(name, { record, error: `it is larger than ${limit} bytes` }));
+  };
+  if (writesDirectly(sink)) {
+    for (const record of readOutputRecords(bytes)) {
+      const { id, route, payload } = record;
+      yield payload.length + Buffer.byteLength(route) < MAX_DIRECT_BYTES
+        ? { topic: sink.topic, key: route || undefined, value: payload, headers: [{ [ID_HEADER]: id }] }
+        : refuse(record, MAX_DIRECT_BYTES);
+    }
+    return;
+  }
+
+  // Each message holds the number of its first record, then whole records.
+  let next = total.out - parts.reduce((sum, part) => sum + part.count, 0);
+  for (let start = 0, end = 0; start < bytes.length; start = end) {
+    const number = Buffer.allocUnsafe(8);
+    number.writeDoubleLE(next);
+    for (; end < bytes.length && end - start < PIECE_BYTES; next++) {
+      const after = outputRecordEnd(bytes, end);
+      if (after - end > MAX_ITEM_BYTES) break;
+      end = after;
+    }
+    if (end > start) {
+      yield { topic: topics.outbox(plan.ids[name]), partition: 0, value: stamped(number, bytes.subarray(start, end)) };
+    } else {
+      end = outputRecordEnd(bytes, start);
+      yield refuse(readOutputRecords(bytes.subarray(start, end))[0], MAX_ITEM_BYTES);
+    }
+  }
+}
+
+export function readOutboxMessage(message: KafkaMessage): { first: number; records: OutputRecord[] } {
+  const bytes = unstamped(message);
+  return { first: bytes.readDoubleLE(0), records: readOutputRecords(bytes.subarray(8)) };
+}
+
+/** The key of all in the topic that compaction may delete. */
+export const EXPENDABLE = 'expendable';
+
+const fits = (json: string): boolean => Buffer.byteLength(json) <= MAX_ITEM_BYTES;
+const start = (text: string): string => text.slice(0, SAMPLE_BYTES);
+
+export function letterMessage(topics: Pick<Topics, 'letters'>, letter: string): Outgoing {
+  const json = withoutSecrets(letter);
+  const key = isUnreadable(json) ? EXPENDABLE : randomUUID();
+  return { topic: topics.letters, partition: 0, key, value: stamped(Buffer.from(fits(json) ? json : shortened(json))) };
+}
+
+/** A letter that Kafka would refuse keeps only the start of its error, and if need be of what it holds. */
+function shortened(json: string): string {
+  const whole = JSON.parse(json) as DeadLetter & { packed?: string };
+  const letter = { ...whole, error: start(whole.error) };
+  if (fits(JSON.stringify(letter))) return JSON.stringify(letter);
+  const { record, packed: _packed, message, ...rest } = letter;
+  return JSON.stringify({
+    ...rest,
+    record: record === undefined ? undefined : start(JSON.stringify(record)),
+    message: message && { ...message, topic: start(message.topic), payload: start(message.payload) },
+    noRetry: `it was larger than a cluster's limit of ${inDigits(MAX_ITEM_BYTES)} bytes, so only its start was kept`,
+  } satisfies DeadLetter);
+}
