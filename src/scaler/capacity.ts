@@ -91,6 +91,27 @@ export function costOf(model: Model, allocation: Allocation): Costs {
   return { resources, egress, centsPerSecond: resources + egress };
 }
 
+/** An edge into service `to`, from service `from` or from a source at `origin`. */
+export interface Flow {
+  to: number;
+  from: number;
+  origin?: Site;
+  megabytes: number;
+}
+
+export function flowsOf({ sites, sources, services }: Model): Flow[] {
+  return services.flatMap((service, to) =>
+    service.from.flatMap(({ node, share }): Flow[] => {
+      const from = services.findIndex(({ name }) => name === node);
+      const parent = services[from];
+      if (parent) return [{ to, from, megabytes: parent.rate * parent.gamma * parent.unitMB * share }];
+      const source = sources.find(({ name }) => name === node);
+      const origin = sites.find(({ name }) => name === source?.site);
+      return source && origin ? [{ to, from, origin, megabytes: source.rate * source.unitMB * share }] : [];
+    }),
+  );
+}
+
 export interface Difference {
   bought: (Resource & { service: string })[];
   released: (Resource & { service: string })[];

@@ -109,22 +109,26 @@ export function inOrderOfPreference(model: Model, pool: Resource[]): Resource[] 
   return [...pool].sort((a, b) => compare(rankOf(a), rankOf(b)));
 }
 
-/** Releases the newest resource at the site from the largest pool that can spare one. False if none can. */
-function releaseOne({ services }: Model, allocation: Allocation, site: Site): boolean {
-  const isThere = (resource: Resource): boolean => resource.site === site.name;
+/** Releases the newest resource at these sites from the largest pool that is above its minimum. False if none is. */
+export function releaseOne({ services }: Model, allocation: Allocation, sites: Site[], floor = 0): boolean {
+  const isThere = (resource: Resource): boolean => sites.some(({ name }) => name === resource.site);
   const [largest] = services
     .map(({ name, min }) => ({ name, min, pool: resourcesOf(allocation, name) }))
-    .filter(({ min, pool }) => pool.length > min && pool.some(isThere))
+    .filter(({ min, pool }) => pool.length > Math.max(floor, min) && pool.some(isThere))
     .sort((a, b) => b.pool.length - a.pool.length);
   if (largest) allocation[largest.name] = largest.pool.toSpliced(largest.pool.findLastIndex(isThere), 1);
   return largest !== undefined;
+}
+
+export function isOverBudget(model: Model, allocation: Allocation): boolean {
+  return model.budget !== undefined && costOf(model, allocation).centsPerSecond > model.budget;
 }
 
 /** Changes the allocation to fit the sites' slots, as far as each service's minimum allows. False if it released nothing. */
 export function fitSlots(model: Model, allocation: Allocation): boolean {
   let released = false;
   for (const site of model.sites) {
-    while (freeSlots(site, allocation) < 0 && releaseOne(model, allocation, site)) released = true;
+    while (freeSlots(site, allocation) < 0 && releaseOne(model, allocation, [site])) released = true;
   }
   return released;
 }
@@ -144,10 +148,9 @@ export function withinLimits(model: Model, wanted: Allocation): Allocation {
   }
 
   fitSlots(model, allocation);
-  const overBudget = (): boolean => costOf(model, allocation).centsPerSecond > (model.budget ?? Infinity);
   const priced = model.sites.filter(({ offers }) => offers[0].centsPerSecond > 0);
   for (const site of priced.sort((a, b) => b.offers[0].centsPerSecond - a.offers[0].centsPerSecond)) {
-    while (overBudget() && releaseOne(model, allocation, site));
+    while (isOverBudget(model, allocation) && releaseOne(model, allocation, [site]));
   }
   return allocation;
 }

@@ -16,7 +16,6 @@ import type {
 } from '../../workflow/scheduler-contract.js';
 import {
   capacityOf,
-  costOf,
   differenceOf,
   isExact,
   least,
@@ -27,7 +26,7 @@ import {
   TOLERANCE,
   unitsOf,
 } from '../capacity.js';
-import { freeSlots, inOrderOfPreference, nextResource } from '../constraints.js';
+import { freeSlots, inOrderOfPreference, isOverBudget, nextResource, releaseOne } from '../constraints.js';
 
 export interface Purchase {
   model: Model;
@@ -110,36 +109,19 @@ export class Draft {
   /** Sheds what no longer fits the slots or the budget, and gives each service its fewest, at others' expense. */
   meetLimits(): void {
     const { model, allocation } = this;
-    for (const site of model.sites) while (freeSlots(site, allocation) < 0 && this.shed([site]));
-    while (this.overBudget() && this.shed(model.sites.filter(({ offers }) => offers.some((it) => it.centsPerSecond))));
+    const shed = (sites: Site[]): boolean => releaseOne(model, allocation, sites, 1);
+    for (const site of model.sites) while (freeSlots(site, allocation) < 0 && shed([site]));
+    const paid = model.sites.filter(({ offers }) => offers.some((it) => it.centsPerSecond));
+    while (!isExact(model) && isOverBudget(model, allocation) && shed(paid));
     for (const service of pinnedFirst(model.services)) {
       const pool = this.poolOf(service);
       while (pool.length < fewestOf(service)) {
         const sites = usableSites(model, service).filter(
           ({ name }) => model.federated || (pool[0]?.site ?? name) === name,
         );
-        if (!this.buy(service) && !this.shed(sites)) break;
+        if (!this.buy(service) && !shed(sites)) break;
       }
     }
-  }
-
-  private overBudget(): boolean {
-    const { model } = this;
-    return (
-      !isExact(model) && model.budget !== undefined && costOf(model, this.allocation).centsPerSecond > model.budget
-    );
-  }
-
-  /** Takes one resource at these sites from the largest pool that may give one. */
-  private shed(sites: Site[]): boolean {
-    const there = (resource: Resource): boolean => sites.some(({ name }) => name === resource.site);
-    const givers = this.model.services.filter(
-      (service) => this.poolOf(service).length > fewestOf(service) && this.poolOf(service).some(there),
-    );
-    if (givers.length === 0) return false;
-    const pool = this.poolOf(least(givers, (service) => -this.poolOf(service).length));
-    pool.splice(pool.map(there).lastIndexOf(true), 1);
-    return true;
   }
 
   private roomAt(service: ServiceModel, site: Site): number {

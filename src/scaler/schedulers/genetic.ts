@@ -12,7 +12,7 @@ import type {
   Site,
 } from '../../workflow/scheduler-contract.js';
 import { fraction, integer } from '../../workflow/schema/values.js';
-import { capacityOf, costOf, least, unitsOf } from '../capacity.js';
+import { capacityOf, costOf, type Flow, flowsOf, least, unitsOf } from '../capacity.js';
 import { anyOf, type Random, seeded } from '../random.js';
 import {
   type BuyingPolicy,
@@ -138,14 +138,6 @@ interface Candidate {
   cents: number;
 }
 
-/** An edge into service `to`, from service `from` or from a source at `origin`. */
-interface Flow {
-  to: number;
-  from: number;
-  origin?: Site;
-  megabytes: number;
-}
-
 const TOURNAMENT = 3;
 /** The share of its genes that a mutation draws again. */
 const MUTATED_SHARE = 0.02;
@@ -190,19 +182,6 @@ export function evolve(model: Model, settings: Evolution, seed: number): Allocat
       model.services[at].name,
       offers.map(({ name }) => ({ site: site.name, offer: name })),
     ]),
-  );
-}
-
-function flowsOf({ sites, sources, services }: Model): Flow[] {
-  return services.flatMap((service, to) =>
-    service.from.flatMap(({ node, share }): Flow[] => {
-      const from = services.findIndex(({ name }) => name === node);
-      const parent = services[from];
-      if (parent) return [{ to, from, megabytes: parent.rate * parent.gamma * parent.unitMB * share }];
-      const source = sources.find(({ name }) => name === node);
-      const origin = sites.find(({ name }) => name === source?.site);
-      return source && origin ? [{ to, from, origin, megabytes: source.rate * source.unitMB * share }] : [];
-    }),
   );
 }
 

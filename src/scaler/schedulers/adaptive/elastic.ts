@@ -10,18 +10,8 @@ import type {
   ServiceModel,
   Site,
 } from '../../../workflow/scheduler-contract.js';
-import {
-  capacityOf,
-  costOf,
-  differenceOf,
-  least,
-  needOf,
-  offerOf,
-  resourcesOf,
-  TOLERANCE,
-  unitsOf,
-} from '../../capacity.js';
-import { freeSlots, inOrderOfPreference, nextResource } from '../../constraints.js';
+import { capacityOf, differenceOf, least, needOf, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
+import { freeSlots, inOrderOfPreference, isOverBudget, nextResource } from '../../constraints.js';
 import { DeadZone, type Demand, demandsOf } from './dead-zone.js';
 
 export class Elastic {
@@ -125,7 +115,7 @@ class Pools {
       while (freeSlots(site, allocation) < 0 && this.release(this.targets, site.name, 0));
     }
     const paid = model.sites.filter(({ offers }) => offers.some(({ centsPerSecond }) => centsPerSecond > 0));
-    while (model.budget !== undefined && costOf(model, allocation).centsPerSecond > model.budget) {
+    while (isOverBudget(model, allocation)) {
       if (!paid.some(({ name }) => this.release(this.targets, name, 0))) break;
     }
   }

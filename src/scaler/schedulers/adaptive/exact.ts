@@ -3,6 +3,7 @@ import { ContraflowError, messageOf } from '../../../base/errors.js';
 import { counted, figure } from '../../../base/quantities.js';
 import type { Allocation, Decision, Model } from '../../../workflow/scheduler-contract.js';
 import { costOf, differenceOf, needOf, resourcesOf } from '../../capacity.js';
+import { isOverBudget } from '../../constraints.js';
 import { overflowOf, type Placement, placementOf, scoreOf, search, solve } from './placement.js';
 import { type Response, responsesOf } from './responses.js';
 
@@ -32,7 +33,7 @@ export async function reviseExactly(
   let choice = search(placement);
   if (overflowOf(placement, choice) > 0) ({ choice } = await optimise(placement, settings));
   // Sparing changes is a luxury that a tight budget does not allow.
-  if (costOf(model, allocationOf(model, choice)).centsPerSecond > (model.budget ?? Infinity)) {
+  if (isOverBudget(model, allocationOf(model, choice))) {
     ({ choice } = await optimise(placementFor(model, current, Infinity), settings));
   }
   const allocation = withinBudget(model, allocationOf(model, choice));

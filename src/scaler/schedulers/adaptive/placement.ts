@@ -4,19 +4,14 @@
  */
 
 import type { Model } from '../../../workflow/scheduler-contract.js';
+import { type Flow, flowsOf, sumOf } from '../../capacity.js';
 import type { Response } from './responses.js';
-
-/** Between two services, by index. */
-interface Edge {
-  from: number;
-  to: number;
-  megabytes: number;
-}
 
 export interface Placement {
   /** Each service's, best first, with the egress of its sources added to the scores. */
   responses: Response[][];
-  edges: Edge[];
+  /** The flows between two services. */
+  edges: Flow[];
   /** By site. */
   egress: number[];
   slots: number[];
@@ -24,28 +19,19 @@ export interface Placement {
 
 export function placementOf(model: Model, responses: Response[][]): Placement {
   const egress = model.sites.map((site) => site.egressCentsPerMB);
-  const indexes = new Map(model.services.map(({ name }, index) => [name, index]));
-  const sources = new Map(model.sources.map((source) => [source.name, source]));
-  const edges: Edge[] = [];
-  const scored = model.services.map((service, to) => {
-    const fed = model.sites.map(() => 0);
-    for (const { node, share } of service.from) {
-      const [from, source] = [indexes.get(node), sources.get(node)];
-      if (from !== undefined) {
-        const { rate, gamma, unitMB } = model.services[from];
-        edges.push({ from, to, megabytes: share * rate * gamma * unitMB });
-      } else if (source) {
-        const home = model.sites.findIndex(({ name }) => name === source.site);
-        const cents = share * source.rate * source.unitMB * (egress[home] ?? 0);
-        for (const site of fed.keys()) if (site !== home) fed[site] += cents;
-      }
-    }
+  const flows = flowsOf(model);
+  const edges = flows.filter(({ origin }) => !origin);
+  const scored = model.services.map((_, to) => {
+    const fromSources = flows.filter((flow) => flow.to === to && flow.origin);
+    const fed = model.sites.map((site) =>
+      sumOf(fromSources, ({ origin = site, megabytes }) => (origin === site ? 0 : megabytes * origin.egressCentsPerMB)),
+    );
     return responses[to].map((it) => ({ ...it, score: it.score + fed[it.site] })).sort((a, b) => a.score - b.score);
   });
   return { responses: scored, edges, egress, slots: model.sites.map((site) => site.slots ?? Infinity) };
 }
 
-function crossing({ egress }: Placement, { megabytes }: Edge, from: number, to: number): number {
+function crossing({ egress }: Placement, { megabytes }: Flow, from: number, to: number): number {
   return from === to ? 0 : megabytes * egress[from];
 }
 
