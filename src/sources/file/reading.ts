@@ -49,8 +49,6 @@ async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortS
   const thread = new Thread<ReaderCalls, LogEvent>('reader-thread.cjs', {
     workerData: request,
     quiet: true,
-    // Its garbage is short-lived, and by default it would take some tens of megabytes more to hold it.
-    resourceLimits: { maxYoungGenerationSizeMb: 12 },
     event: ({ level, fields, message }) => log[level](fields, message),
   });
   const abort = (): void => void thread.end(signal?.reason);
