@@ -106,7 +106,9 @@ export function connectSource<Settings>(
       async *read(position, options = {}) {
         const reader = await connector.open(settings, { ...context, signal: options.signal ?? closing.signal });
         if (!hasMethod(reader, 'read')) throw wrongShape(context, 'read(position)');
-        yield* (reader as Reader).read(position, options);
+        for await (const block of (reader as Reader).read(position, options)) {
+          yield block.messages.some(isTooLarge) ? { ...block, messages: block.messages.map(limited) } : block;
+        }
       },
     };
   }
@@ -206,14 +208,19 @@ function messageOfValue(value: unknown): RawMessage {
   }
 }
 
-/** Replaces a message that is too large by a dead letter with a sample, so that no source has to. */
+function isTooLarge({ payload }: RawMessage): boolean {
+  // A character of a string takes at most three bytes.
+  return payload.length * 3 > MAX_PAYLOAD_BYTES && Buffer.byteLength(payload) > MAX_PAYLOAD_BYTES;
+}
+
+/** A message that is too large becomes a dead letter with a sample. */
+function limited(message: RawMessage): RawMessage {
+  return isTooLarge(message)
+    ? { payload: message.payload.slice(0, SAMPLE_BYTES), fault: tooLarge('The message') }
+    : message;
+}
+
 function withinSizeLimit(inlet: Inlet): Inlet {
-  const limited = (message: RawMessage): RawMessage => {
-    const { payload } = message;
-    // A character of a string takes at most three bytes.
-    if (payload.length * 3 <= MAX_PAYLOAD_BYTES || Buffer.byteLength(payload) <= MAX_PAYLOAD_BYTES) return message;
-    return { payload: payload.slice(0, SAMPLE_BYTES), fault: tooLarge('The message') };
-  };
   return {
     append: (message) => inlet.append(limited(message)),
     appendOnce: (id, message) => inlet.appendOnce(id, limited(message)),

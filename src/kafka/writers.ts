@@ -1,3 +1,4 @@
+/** The two ways in which a cluster writes to Kafka: message by message, and in transactions. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
 import type { Callback, KafkaError, Producer } from './library.js';

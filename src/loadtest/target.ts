@@ -1,7 +1,7 @@
 /** Chooses where a load test sends and where it listens. It opens no connection. */
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback } from '../base/listening.js';
-import type { Connector, ConnectorList, SinkConnector, SourceConnector } from '../workflow/connector-list.js';
+import type { ListedConnector, ConnectorList, ListedSink, ListedSource } from '../workflow/connector-list.js';
 import { splitTopicTemplate, topicPatternProblem } from '../workflow/topics.js';
 
 export interface TargetChoices {
@@ -20,7 +20,7 @@ export type ResultsAddress = MqttAddress | { type: 'file'; path: string };
 
 export interface Target {
   workflow: string;
-  source: SourceConnector;
+  source: ListedSource;
   input: MqttAddress | { type: 'http'; url: string };
   /** Left out: only the runtime's counts are compared. */
   results?: ResultsAddress;
@@ -29,7 +29,7 @@ export interface Target {
 }
 
 const isLocal = (url: URL): boolean => isLoopback(url.hostname.replace(/^\[|\]$/g, ''));
-const names = (nodes: Connector[]): string => nodes.map(({ name }) => name).join(', ') || 'none';
+const names = (nodes: ListedConnector[]): string => nodes.map(({ name }) => name).join(', ') || 'none';
 const refusal = (message: string, hint?: string): ContraflowError =>
   new ContraflowError('BAD_REQUEST', { message, hint });
 
@@ -41,9 +41,9 @@ export function checkIsLocal(what: string, url: URL, { allowRemote }: TargetChoi
 export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetChoices): Target {
   const source = chooseSource(list, choices);
   const sinks = list.sinks.filter(({ sources }) => sources.includes(source.name));
-  const brokerOf = (node: Connector): string | undefined =>
+  const brokerOf = (node: ListedConnector): string | undefined =>
     choices.broker && (node.broker === source.broker || !source.broker) ? choices.broker : seenFromHere(node, runtime);
-  const mqtt = (node: Connector, topic: string): MqttAddress => {
+  const mqtt = (node: ListedConnector, topic: string): MqttAddress => {
     const broker = brokerOf(node);
     if (!broker || !URL.canParse(broker) || !new URL(broker).hostname) {
       throw refusal(`No usable address for the broker of "${node.name}"`, 'Give one, as in --broker mqtt://HOST:1883.');
@@ -53,7 +53,7 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
     if (problem) throw refusal(`The topic "${topic}" is not valid: ${problem}`);
     return { type: 'mqtt', broker, topic };
   };
-  const isReadable = (sink: SinkConnector): boolean => {
+  const isReadable = (sink: ListedSink): boolean => {
     if (sink.path) return isLocal(runtime);
     const broker = sink.topics && brokerOf(sink);
     return !!broker && URL.canParse(broker) && (choices.allowRemote || isLocal(new URL(broker)));
@@ -77,7 +77,7 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
   return { workflow: list.workflow, source, input, results: results(), sinks: sinks.map(({ name }) => name) };
 }
 
-export function chooseSource({ workflow, sources }: ConnectorList, choices: TargetChoices): SourceConnector {
+export function chooseSource({ workflow, sources }: ConnectorList, choices: TargetChoices): ListedSource {
   const live = sources.filter(({ topics, posted }) => topics ?? posted);
   const source = choices.source ? live.find(({ name }) => name === choices.source) : live[0];
   if (!source) {
@@ -91,7 +91,7 @@ export function chooseSource({ workflow, sources }: ConnectorList, choices: Targ
   return source;
 }
 
-function ingest(runtime: URL, { workflow }: ConnectorList, source: Connector): Target['input'] {
+function ingest(runtime: URL, { workflow }: ConnectorList, source: ListedConnector): Target['input'] {
   if (runtime.protocol === 'https:' && !isLocal(runtime)) {
     const message = `autocannon checks no certificate, so the token is not sent through it to ${runtime.host}`;
     throw refusal(message, "Run the test on the runtime's machine, or against an MQTT source.");
@@ -101,7 +101,7 @@ function ingest(runtime: URL, { workflow }: ConnectorList, source: Connector): T
 }
 
 /** The workflow gives a broker's address as the runtime's machine sees it. */
-function seenFromHere({ broker, embedded }: Connector, runtime: URL): string | undefined {
+function seenFromHere({ broker, embedded }: ListedConnector, runtime: URL): string | undefined {
   if (!broker) return undefined;
   const url = new URL(broker);
   const onEveryAddress = ['0.0.0.0', '[::]'].includes(url.hostname);

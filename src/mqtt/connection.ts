@@ -1,4 +1,4 @@
-/** One MQTT connection, from CONNECT to its end. Whoever wants another dials again. */
+/** One connection to an MQTT broker, from its URL to the goodbye. Whoever wants another dials again. */
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { connect, isIP } from 'node:net';
@@ -135,8 +135,7 @@ function describe(error: Error): string {
   return messageOf(error instanceof AggregateError ? error.errors[0] : error).trim();
 }
 
-/** Turns a broker's URL and settings into a way to reach it. Messages use `label`, which holds no credentials. */
-
+/** A way to reach a broker. Messages use `label`, which holds no credentials. */
 export interface Endpoint {
   label: string;
   username?: string;

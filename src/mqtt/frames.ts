@@ -1,5 +1,4 @@
-/** Reads MQTT frames straight from socket buffers. A PUBLISH costs two views and no packet object. */
-
+/** Reads MQTT frames straight from socket buffers, within the size limits. A PUBLISH costs two views and no object. */
 import { randomBytes } from 'node:crypto';
 import { inMib, MAX_CONTROL_PACKET_BYTES, MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../base/limits.js';
 import type { RawMessage } from '../storage/entries.js';
@@ -109,17 +108,12 @@ const NAME = 'traceparent';
 const LEAD = Buffer.concat([Buffer.of(USER_PROPERTY, 0, NAME.length), Buffer.from(NAME)]);
 
 /** Finds the user property by its bytes, which spares parsing the others. */
-export function traceparentIn(properties: Buffer): string | undefined {
+function traceparentIn(properties: Buffer): string | undefined {
   const found = properties.indexOf(LEAD);
   const start = found + LEAD.length + 2;
   if (found < 0 || start > properties.length) return undefined;
   return properties.toString('latin1', start, start + properties.readUInt16BE(start - 2));
 }
-
-/**
- * No packet past the limit is ever held whole. An oversized PUBLISH is read to its end and replaced by a small stand-in
- * with the same topic and id, so that it is journalled as a dead letter and acknowledged like any other.
- */
 
 /** Room for the longest topic, and as much again for properties. */
 const HEAD_BYTES = 128 * 1024;
@@ -140,6 +134,10 @@ export function oversized(topic: string | Buffer, payload: string | Buffer): Raw
   return { payload: payload.slice(start, start + SAMPLE_BYTES), fault: tooLarge(`The message on "${topic}"`) };
 }
 
+/**
+ * No packet past the limit is ever held whole. An oversized PUBLISH is read to its end and replaced by a small stand-in
+ * with the same topic and id, so that it is journalled as a dead letter and acknowledged like any other.
+ */
 export class PacketSizeLimiter {
   private readonly integer = new VariableInteger();
   /** A fixed header that a chunk ended in. */

@@ -1,3 +1,4 @@
+/** Publishing to an MQTT broker in order: the window of unacknowledged messages, and a simple client made of it. */
 import { randomBytes } from 'node:crypto';
 import { ContraflowError } from '../base/errors.js';
 import { type Connection, dial, resolveEndpoint } from './connection.js';

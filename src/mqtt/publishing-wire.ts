@@ -2,11 +2,10 @@
 import type { Duplex } from 'node:stream';
 import { ByteWriter } from '../storage/byte-writer.js';
 import type { ProtocolLevel } from './connection.js';
-import { FrameSlicer, PUBACK, PUBLISH, RETAIN } from './frames.js';
+import { FrameSlicer, PINGRESP, PUBACK, PUBLISH, RETAIN } from './frames.js';
 import { Wire } from './wire.js';
 
 const PINGREQ = 12;
-const PINGRESP = 13;
 const DISCONNECT = 14;
 const USER_PROPERTY = 0x26;
 const MAX_TEXT_BYTES = 0xffff;
@@ -138,7 +137,6 @@ export class PublishingWire extends Wire {
 }
 
 /** What the reason code of a PUBACK or a DISCONNECT says about the message before it (MQTT 5, 3.4.2.1 and 3.14.2.1). */
-
 export interface Refusal {
   /** Whose fault it is. After `unknown`, only more tries can tell. */
   fault: 'message' | 'broker' | 'unknown';

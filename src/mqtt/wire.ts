@@ -1,3 +1,4 @@
+/** The socket under every MQTT connection, and the judgement of when reading it can wait. */
 import { Duplex } from 'node:stream';
 
 const CLOSE_GRACE_MS = 1000;

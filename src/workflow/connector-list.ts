@@ -16,7 +16,7 @@ import { pathsOf, timeFieldOf } from './field-spec.js';
 import { ancestors } from './graph.js';
 import type { WorkflowSpec } from './spec.js';
 
-export interface Connector {
+export interface ListedConnector {
   name: string;
   type: string;
   /** For MQTT: the scheme, host and port. */
@@ -25,7 +25,7 @@ export interface Connector {
   topics?: string[];
 }
 
-export interface SourceConnector extends Connector {
+export interface ListedSource extends ListedConnector {
   format: string;
   profile?: string;
   timeField?: string;
@@ -33,7 +33,7 @@ export interface SourceConnector extends Connector {
   posted?: true;
 }
 
-export interface SinkConnector extends Connector {
+export interface ListedSink extends ListedConnector {
   path?: string;
   /** Those whose records can reach it. */
   sources: string[];
@@ -41,12 +41,12 @@ export interface SinkConnector extends Connector {
 
 export interface ConnectorList {
   workflow: string;
-  sources: SourceConnector[];
-  sinks: SinkConnector[];
+  sources: ListedSource[];
+  sinks: ListedSink[];
 }
 
 export function connectorsOf(spec: WorkflowSpec): ConnectorList {
-  const connector = (section: ConnectorSection, name: string, node: ConnectorSpec): Connector => {
+  const connector = (section: ConnectorSection, name: string, node: ConnectorSpec): ListedConnector => {
     const common = { name, type: typeLabel(node) };
     if (!isOnBroker(section, node)) return common;
     const topics = section === 'sources' ? topicFiltersOf(node) : [topicTemplateOf(node) ?? []].flat();

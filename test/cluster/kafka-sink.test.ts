@@ -1,7 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { stat } from 'node:fs/promises';
+import { sinkSuite } from 'contraflow/testing';
 import { describe, expect, inject, it, onTestFinished, vi } from 'vitest';
-import { sinkSuite } from '../conformance/sink-suite.js';
+import { kafkaSink } from '../../src/sinks/kafka.js';
+import { passes } from '../conformance/support.js';
 import { numbers, records } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { traceparent } from '../support/collector.js';
@@ -19,16 +21,18 @@ const newReceipt = () => ({ reject: vi.fn(), waiting: vi.fn(), settled: vi.fn(as
 const noise = (bytes: number) => randomBytes(bytes / 2).toString('hex');
 
 describe('the Kafka sink', () => {
-  sinkSuite(async () => {
-    const topic = await testTopic();
-    await topic.create();
-    return {
-      create: () => sinkFor(topic.name),
-      received: async () => (await topic.read()).map(({ value }) => value),
-      hang: () => topic.remove().then(() => () => true),
-      spoil: topic.remove,
-    };
-  });
+  passes(
+    sinkSuite(kafkaSink, async () => {
+      const topic = await testTopic();
+      await topic.create();
+      return {
+        settings: { type: 'kafka', from: 'in', topic: topic.name, brokers: inject('kafka') },
+        received: async () => (await topic.read()).map(({ value }) => Buffer.from(value)),
+        hang: () => topic.remove().then(() => () => true),
+        spoil: topic.remove,
+      };
+    }),
+  );
 
   it("passes on a traced record's traceparent", async () => {
     const topic = await testTopic();

@@ -1,7 +1,9 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { sourceSuite } from 'contraflow/testing';
 import { describe, expect, inject, it, onTestFinished } from 'vitest';
-import { liveSourceSuite } from '../conformance/source-suite.js';
+import { kafkaSource } from '../../src/sources/kafka/source.js';
+import { passes } from '../conformance/support.js';
 import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';
 import { readRecords, startRun } from '../support/cli.js';
@@ -24,18 +26,18 @@ async function filled(partitions = 1, config = {}) {
 }
 
 describe('the Kafka source', () => {
-  liveSourceSuite(async (inlet) => {
-    const { topic, send } = await filled(1, { 'max.message.bytes': '30000000' });
-    const { source } = await started(topic.name, { inlet });
-    await until(() => inlet.storedPosition);
-    return {
-      send: (payloads) => payloads.forEach((payload) => void send(payload)),
-      // Its stored offset stands for an acknowledgement: what lies before it is never read again.
-      acknowledged: () => JSON.parse(inlet.storedPosition)[0][1][0],
-      refused: () => inlet.problems.length > 0,
-      stop: () => source.stop(),
-    };
-  });
+  passes(
+    sourceSuite(kafkaSource, async () => {
+      const { topic, send } = await filled(1, { 'max.message.bytes': '30000000' });
+      return {
+        settings: { type: 'kafka', topic: topic.name, brokers: inject('kafka') },
+        send: (payloads) => payloads.forEach((payload) => void send(payload)),
+        // Its stored offset stands for an acknowledgement: what lies before it is never read again.
+        acknowledged: (position) => JSON.parse(position)[0][1][0],
+        anyBytes: true,
+      };
+    }),
+  );
 
   it('skips with `latest` only what came before its first start, and reads a new partition whole', async () => {
     const { topic, send, flush } = await filled();

@@ -124,7 +124,6 @@ export class EmbeddedBroker implements ClientHost {
 }
 
 /** There is one embedded broker for each address in a process. It runs while anyone holds a lease. */
-
 export interface BrokerLease {
   broker: EmbeddedBroker;
   /** If it rejects, the lease is already released. */

@@ -1,4 +1,4 @@
-/** Who gets into the embedded broker, over what, and which topics are open to each user. */
+/** Who gets into the embedded broker, over what, which topics are open to each user, and the log of refusals. */
 import type { Socket } from 'node:net';
 import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls';
 import { ContraflowError } from '../../base/errors.js';

@@ -140,11 +140,10 @@ export class InboundQueue {
   }
 }
 
-/** Tells each source which client a connection's packets come from, so that one that is sent again counts once. */
-
 /** A client with no id, such as mosquitto_pub, is known only by its topics. It is followed on this many. */
 const MAX_LINKS = 64;
 
+/** Tells each source which client a connection's packets come from, so that one that is sent again counts once. */
 export class SenderLinks {
   private readonly links = new Map<Subscriber, Map<string, SenderLink>>();
   private readonly anonymous: boolean;

@@ -1,4 +1,4 @@
-/** A client's connection to the embedded broker, as packets in and out. */
+/** A client's connection to the embedded broker as packets in and out, and the faults for which it is closed. */
 import type { Duplex } from 'node:stream';
 import { generate, type IPublishPacket, type Packet, parser, writeToStream } from 'mqtt-packet';
 import { messageOf } from '../../base/errors.js';

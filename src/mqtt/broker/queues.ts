@@ -1,5 +1,4 @@
-/** The messages that wait for the embedded broker's subscribers, within one budget for all of them. */
-
+/** The messages that wait for the embedded broker's subscribers, within one budget for all, and their sending. */
 import type { IConnectPacket } from 'mqtt-packet';
 import { inMib, MAX_QUEUED_BYTES } from '../../base/limits.js';
 import { Condition } from '../../base/waiting.js';
@@ -110,8 +109,6 @@ export class Queues {
   }
 }
 
-/** Sends a session's queue over one connection, in order, as fast as the client takes it. */
-
 const PACKET_IDS = 0xffff;
 const MAX_IN_FLIGHT = 10_000;
 /**
@@ -122,6 +119,7 @@ const PATIENCE_SECONDS = 2;
 const LONG_PATIENCE_SECONDS = 30;
 const LONG_QUEUE_BYTES = 8 << 20;
 
+/** Sends a session's queue over one connection, in order, as fast as the client takes it. */
 export class QueueSender {
   /** The number of the next message to send. */
   private next: number;

@@ -145,8 +145,7 @@ export class Router {
 }
 
 /** The embedded broker's retained messages, within a budget. */
-
-export class RetainedMessages {
+class RetainedMessages {
   /** By topic, with the one that has gone longest without an update first. */
   private readonly messages = new Map<string, Message>();
   private bytes = 0;

@@ -114,8 +114,6 @@ export class Session {
   }
 }
 
-/** A message as the embedded broker holds it for subscribers. */
-
 /** Those that MQTT 5 passes on from a publisher to subscribers. */
 export type MessageProperties = Omit<
   NonNullable<IPublishPacket['properties']>,
@@ -130,6 +128,7 @@ export interface Publication {
   properties?: MessageProperties;
 }
 
+/** A message as the embedded broker holds it for subscribers. */
 export interface Message extends Publication {
   /** Who published it. Left out: a sink, or a client of a broker with no users. */
   user?: string;

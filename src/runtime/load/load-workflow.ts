@@ -131,7 +131,6 @@ async function contentOf({ holder: { $file, ...others }, path }: FileParam): Pro
 }
 
 /** A worker knows which setting is at fault, but only whoever read the workflow file knows its line. */
-
 export interface SettingProblem extends Problem {
   setting?: Path;
 }

@@ -1,3 +1,4 @@
+/** Says why a file that a workflow names cannot be read, and which name may have been meant. */
 import { accessSync, constants, readdirSync, statSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { messageOf, type Problem } from '../../base/errors.js';

@@ -5,8 +5,6 @@ import { MQTT_DOCS, MQTT_TRAITS, mqttConnection, mqttConnectionRules } from '../
 import { payloadFormat, sinkKeys } from '../../workflow/schema/connectors.js';
 import { flag, mapping, text } from '../../workflow/schema/values.js';
 import { topicTemplateProblem } from '../../workflow/topics.js';
-import { EmbeddedSink } from './embedded.js';
-import { RemoteSink } from './remote.js';
 
 export const mqttSink = defineSink({
   description: 'Publishes each record as an MQTT message.',
@@ -24,5 +22,8 @@ export const mqttSink = defineSink({
   ...MQTT_TRAITS,
   route: { setting: 'topic', holds: 'template' },
   payloadFormat: 'format',
-  open: (spec, context) => (spec.url === undefined ? new EmbeddedSink(spec, context) : new RemoteSink(spec, context)),
+  async open(spec, context) {
+    if (spec.url === undefined) return new (await import('./embedded.js')).EmbeddedSink(spec, context);
+    return new (await import('./remote.js')).RemoteSink(spec, context);
+  },
 });

@@ -9,7 +9,6 @@ import type { SettingProblem } from '../../runtime/load/load-workflow.js';
 import { matchingFiles } from '../../runtime/load/matching-files.js';
 import type { FileSourceSpec } from '../../workflow/connector-spec.js';
 import { fileOf } from '../../workflow/connectors.js';
-import { readFiles } from './reading.js';
 import { fileSourceSettings } from './settings.js';
 
 export const fileSource = defineSource({
@@ -27,10 +26,11 @@ export const fileSource = defineSource({
   topics: 'topic',
   inspect: checkColumns,
   open: (spec, { dataDir = tmpdir(), instanceId, currentSpec, log }) => ({
-    read(position, { note, signal }) {
+    async *read(position, { note, signal }) {
+      const { readFiles } = await import('./reading.js');
       const outputs = Object.values(currentSpec?.().sinks ?? {}).flatMap((sink) => fileOf('sinks', sink) ?? []);
       const spillPrefix = join(dataDir, `sort-${instanceId}`);
-      return readFiles({ spec, position, note, outputs, spillPrefix }, log, signal);
+      yield* readFiles({ spec, position, note, outputs, spillPrefix }, log, signal);
     },
   }),
 });

@@ -228,7 +228,7 @@ export class JournallingWire extends Wire {
  * While a session holds a new filter and an old one that it overlaps, the broker may send a message once for each. That
  * lasts from the first SUBACK to the last UNSUBACK, and the copies come one after the other.
  */
-export class CopyFilter {
+class CopyFilter {
   private overlapping = false;
   private previous: { topic: Buffer; payload: Buffer } | undefined;
 

@@ -1,3 +1,4 @@
+/** The MQTT source at an outside broker. It subscribes, and connects again for as long as it runs. */
 import { Backoff } from '../../base/backoff.js';
 import { messageOf } from '../../base/errors.js';
 import { MAX_REMEMBERED_PACKETS } from '../../base/limits.js';

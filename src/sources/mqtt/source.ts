@@ -1,18 +1,7 @@
 /** The MQTT source. It subscribes at the broker at its `url`, or else takes messages from the embedded broker. */
 
-import { isDeepStrictEqual } from 'node:util';
-import type { ConnectorContext } from '../../connector/connector.js';
-import { defineSource, type Listener } from '../../connector/define.js';
-import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker/broker.js';
-import { sourceTopics } from '../../mqtt/broker/intake.js';
-import {
-  MQTT_DOCS,
-  MQTT_TRAITS,
-  type MqttSourceSpec,
-  mqttConnection,
-  mqttConnectionRules,
-} from '../../mqtt/settings.js';
-import { usesEmbeddedBroker } from '../../workflow/connectors.js';
+import { defineSource } from '../../connector/define.js';
+import { MQTT_DOCS, MQTT_TRAITS, mqttConnection, mqttConnectionRules } from '../../mqtt/settings.js';
 import { profileFacts } from '../../workflow/profiles.js';
 import {
   messageSourceRules,
@@ -23,7 +12,6 @@ import {
 } from '../../workflow/schema/connectors.js';
 import { duration, mapping, oneOf } from '../../workflow/schema/values.js';
 import { sharedOverlapProblem } from '../../workflow/topics.js';
-import { RemoteSource } from './remote.js';
 
 const settings = mapping(
   {
@@ -58,39 +46,8 @@ export const mqttSource = defineSource({
   },
   ...MQTT_TRAITS,
   topics: 'topic',
-  open: (spec, context) => (spec.url === undefined ? embeddedSource(spec, context) : new RemoteSource(spec, context)),
+  async open(spec, context) {
+    if (spec.url === undefined) return (await import('./embedded.js')).embeddedSource(spec, context);
+    return new (await import('./remote.js')).RemoteSource(spec, context);
+  },
 });
-
-/** Takes messages from the embedded broker as they come in, with no client in between. */
-function embeddedSource(spec: MqttSourceSpec, context: ConnectorContext): Listener {
-  const { workflow, name } = context;
-  let attached: { lease: BrokerLease; detach(): Promise<void> } | undefined;
-  return {
-    async start(inlet) {
-      const lease = leaseEmbeddedBroker(context);
-      // Attached before the port opens, so that the first message finds it.
-      attached = { lease, detach: lease.broker.intake.attach({ workflow, name, ...sourceTopics(spec.topic), inlet }) };
-      await lease.ready;
-      inlet.connected(true);
-    },
-    async close() {
-      if (!attached) return;
-      const { lease, detach } = attached;
-      attached = undefined;
-      const detached = detach();
-      if (!restartsOnSameBroker(spec, context)) return detached.then(lease.release);
-      // Clients stay connected, and what they publish meanwhile waits for the source's new settings.
-      lease.broker.intake.expect(workflow, name);
-      void lease.broker.intake.sourcesAttached().then(lease.release);
-      return detached;
-    },
-  };
-}
-
-function restartsOnSameBroker(spec: MqttSourceSpec, { name, broker, currentSpec }: ConnectorContext): boolean {
-  const now = currentSpec?.();
-  const next = now?.sources[name];
-  if (!now || !next || !usesEmbeddedBroker('sources', next) || next.site !== spec.site) return false;
-  const sameAddress = now.broker.host === broker.host && now.broker.port === broker.port;
-  return sameAddress && !isDeepStrictEqual([next, now.broker], [spec, broker]);
-}
