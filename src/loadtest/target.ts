@@ -1,7 +1,7 @@
 /** Chooses where a load test sends and where it listens. It opens no connection. */
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback } from '../base/listening.js';
-import type { ListedConnector, ConnectorList, ListedSink, ListedSource } from '../workflow/connector-list.js';
+import type { ConnectorList, ListedConnector, ListedSink, ListedSource } from '../workflow/connector-list.js';
 import { splitTopicTemplate, topicPatternProblem } from '../workflow/topics.js';
 
 export interface TargetChoices {
