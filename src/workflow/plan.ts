@@ -150,3 +150,14 @@ export function taggedId(id: string, tags: IdTag[]): string {
   }
   return id;
 }
+
+const PROBATION_MS = 600_000;
+
+/** Whether a jump in its failures would still roll this version back. */
+export function isOnProbation(deployment: Deployment): boolean {
+  return deployment.keeps !== undefined || isRecent(deployment);
+}
+
+export function isRecent({ deployedAt }: Deployment): boolean {
+  return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
+}

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Layout } from '../../src/runtime/executor/assignment.js';
 import type {
+  Layout,
   Measurements,
   Notice,
   ScalingDecision,

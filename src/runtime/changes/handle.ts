@@ -11,9 +11,8 @@ import { scratchCopyOf } from '../../workflow/scratch-copy.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
 import type { ShadowStore } from '../forks/finished-shadows.js';
-import type { RequestKey } from '../io/once/source-notes.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
-import type { MeasuredModel, ScratchCopy, WorkflowHandle, WorkflowStatus } from '../public/handles.js';
+import type { MeasuredModel, RequestKey, ScratchCopy, WorkflowHandle, WorkflowStatus } from '../public/handles.js';
 import type { ChangeHost } from './change.js';
 import { Editor } from './editor.js';
 

@@ -2,7 +2,7 @@
 
 import { ContraflowError, formatPlace, messageOf } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';
-import type { Deployment, Plan } from '../../workflow/plan.js';
+import { type Deployment, isOnProbation, isRecent, type Plan } from '../../workflow/plan.js';
 import { named } from '../../workflow/suggest.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import { emptyTally, type Tally } from '../engine/outcome.js';
@@ -10,7 +10,6 @@ import type { Skip } from '../engine/turn-tracker.js';
 import type { RollbackOptions } from '../public/changes.js';
 import { type Change, type ChangeHost, makeChange } from './change.js';
 
-const PROBATION_MS = 600_000;
 const WINDOW_MS = 2000;
 const WINDOW_RECORDS = 100;
 const LEAST_FAILURES = 10;
@@ -141,14 +140,6 @@ export class AutoRollback {
       .exclusively(async () => this.isRunning(version) && makeChange(run, change))
       .catch((error) => run.log.warn({ service, problem: messageOf(error) }, 'The probation could not be ended'));
   }
-}
-
-export function isOnProbation(deployment: Deployment): boolean {
-  return deployment.keeps !== undefined || isRecent(deployment);
-}
-
-function isRecent({ deployedAt }: Deployment): boolean {
-  return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
 }
 
 /** Compares a new version's failures with its predecessor's, until it has run for a while and on enough records. */

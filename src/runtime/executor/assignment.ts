@@ -1,16 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { isPooled, type Topology } from '../../workflow/topology.js';
+import type { Layout } from '../public/scaling.js';
 
 /** Which worker runs each replica, and which replica owns each key group. None of it can change a result. */
-
-/** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
-export interface Layout {
-  /** The workers that take turns to decode epochs. */
-  decoders: number[];
-  /** For each service, the worker of each replica. A pool grows and shrinks at its end. */
-  pools: Record<string, number[]>;
-}
 
 export interface Pool {
   /** The worker of each replica. */

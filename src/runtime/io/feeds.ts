@@ -1,4 +1,6 @@
-/** A slot is a source of the plan with the feed that runs it. */
+/** A feed runs one source's connector for the intake: a live source pushes messages, and a finite one is pulled. */
+
+/** A source is a source of the plan with the feed that runs it. */
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import type {
@@ -14,8 +16,9 @@ import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
 import { isFiniteSource, keepsPosition, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
+import type { RequestKey } from '../public/handles.js';
 import type { Gate } from './budgets.js';
-import { messageKey, type RequestKey, type SourceNotes } from './once/source-notes.js';
+import { messageKey, type SourceNotes } from './once/source-notes.js';
 
 export interface IntakeSource {
   id: number;
@@ -26,27 +29,32 @@ export interface IntakeSource {
   resume?: Tick['sources'][number];
 }
 
-export interface Slot extends IntakeSource {
+export interface RunningSource extends IntakeSource {
   feed: LiveFeed | FileFeed;
   /** Where it listens, if it uses the embedded broker. */
   broker?: BrokerSpec;
 }
 
-export interface SlotParts {
+export interface FeedParts {
   journal: JournalEnd;
   connectors: Connectors;
   context: (name: string) => ConnectorContext;
   notes: (name: string) => SourceNotes;
 }
 
-export interface FeedHooks extends LiveHooks {
+interface FeedHooks extends LiveHooks {
   lastTick: Tick | undefined;
   fetched(): void;
   failed(error: unknown): void;
 }
 
-/** The old slot if it runs with these settings, or else a new one that is not yet started. */
-export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: SlotParts, hooks: FeedHooks): Slot {
+/** The old one if it runs with these settings, or else a new one that is not yet started. */
+export function withFeed(
+  wanted: IntakeSource,
+  old: RunningSource | undefined,
+  parts: FeedParts,
+  hooks: FeedHooks,
+): RunningSource {
   const { id, name, spec } = wanted;
   const { connectors, context, journal } = parts;
   const broker = usesEmbeddedBroker('sources', spec) ? context(name).broker : undefined;
@@ -63,8 +71,8 @@ export function slotFor(wanted: IntakeSource, old: Slot | undefined, parts: Slot
   return { ...wanted, feed: new FileFeed(source, progress, parts.notes(name), hooks.fetched, hooks.failed) };
 }
 
-export async function stopFeeds(slots: Slot[], { context }: SlotParts): Promise<void> {
-  const stops = slots.map(({ name, feed }) =>
+export async function stopFeeds(running: RunningSource[], { context }: FeedParts): Promise<void> {
+  const stops = running.map(({ name, feed }) =>
     feed.stop().catch((error) => {
       context(name).log.warn({ problem: messageOf(error) }, 'The source did not stop cleanly');
     }),
@@ -73,9 +81,9 @@ export async function stopFeeds(slots: Slot[], { context }: SlotParts): Promise<
 }
 
 /** What a tick says of them. */
-export function tickSources(slots: Slot[]): Tick['sources'] {
+export function tickSources(running: RunningSource[]): Tick['sources'] {
   const sources: Tick['sources'] = {};
-  for (const { id, feed } of slots) {
+  for (const { id, feed } of running) {
     sources[id] = { activity: feed.activity(), position: feed.position };
     if (feed instanceof LiveFeed && feed.takeUnlinked()) sources[id].unlinked = true;
   }
@@ -83,20 +91,23 @@ export function tickSources(slots: Slot[]): Tick['sources'] {
 }
 
 /** Whether the tick lists a source that is gone, or a position in a file that is no longer read. */
-export function isOutdated(tick: Tick | undefined, slots: Slot[]): boolean {
+export function isOutdated(tick: Tick | undefined, running: RunningSource[]): boolean {
   return Object.entries(tick?.sources ?? {}).some(([id, { position }]) => {
-    const feed = slots.find((slot) => slot.id === Number(id))?.feed;
+    const feed = running.find((source) => source.id === Number(id))?.feed;
     return !feed || (feed instanceof FileFeed && feed.position !== position);
   });
 }
 
 /** The unfinished file whose turn follows that of the source `turn`. */
-export function nextFile(slots: Slot[], turn: number | undefined): { id: number; feed: FileFeed } | undefined {
-  const unread = slots.flatMap(({ id, feed }) => (feed instanceof FileFeed && !feed.exhausted ? [{ id, feed }] : []));
+export function nextFile(
+  running: RunningSource[],
+  turn: number | undefined,
+): { id: number; feed: FileFeed } | undefined {
+  const unread = running.flatMap(({ id, feed }) => (feed instanceof FileFeed && !feed.exhausted ? [{ id, feed }] : []));
   return unread.find(({ id }) => turn === undefined || id > turn) ?? unread[0];
 }
 
-export interface LiveHooks {
+interface LiveHooks {
   gate: Gate;
   write(message: RawMessage): void;
   tick(): void;
@@ -257,11 +268,6 @@ export class LiveFeed implements Inlet {
   }
 }
 
-export interface FileProgress {
-  activity?: SourceActivity;
-  position?: string;
-}
-
 /** One run of a finite source. It holds at most one block that is read but not yet journalled. */
 export class FileFeed {
   position: string | undefined;
@@ -278,7 +284,7 @@ export class FileFeed {
 
   constructor(
     private readonly source: FiniteSource,
-    progress: FileProgress | undefined,
+    progress: IntakeSource['resume'],
     private readonly notes: SourceNotes,
     private readonly onFetched: () => void,
     private readonly onFailure: (error: unknown) => void,

@@ -7,27 +7,27 @@ import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../.
 import { sampling } from '../../telemetry/tracing.js';
 import { isPosted } from '../../workflow/connectors.js';
 import { RETRIES } from '../engine/retry.js';
+import type { RequestKey } from '../public/handles.js';
 import { type Budgets, Gate } from './budgets.js';
 import {
+  type FeedParts,
   type FileFeed,
   type IntakeSource,
   isOutdated,
   LiveFeed,
   nextFile,
-  type Slot,
-  type SlotParts,
-  slotFor,
+  type RunningSource,
   stopFeeds,
   tickSources,
+  withFeed,
 } from './feeds.js';
 import { type RetryEntry, Stamper } from './journal.js';
-import type { RequestKey } from './once/source-notes.js';
 
 const BUSY_TICK_MS = 250;
 const BEATS_PER_QUIET_TICK = 4;
 const MAX_UNPROCESSED = 30_000;
 
-export interface IntakeOptions extends SlotParts {
+export interface IntakeOptions extends FeedParts {
   /** The last tick in the journal, processed or not, with every field that it was written with. */
   lastTick: Tick | undefined;
   /** The dead letters that the journal has marked as retried. */
@@ -59,7 +59,7 @@ export class Intake {
   private readonly gate: Gate;
   private readonly counts = new Map<number, { arrived: number }>();
   /** By rising id, which is the order in which files take turns. */
-  private slots: Slot[] = [];
+  private sources: RunningSource[] = [];
   private turn: number | undefined;
   private timer: NodeJS.Timeout | undefined;
   private quietBeats = 0;
@@ -85,7 +85,7 @@ export class Intake {
   }
 
   get ready(): boolean {
-    return !this.stopping && this.slots.length > 0 && this.slots.every(({ feed }) => feed.up);
+    return !this.stopping && this.sources.length > 0 && this.sources.every(({ feed }) => feed.up);
   }
 
   /** A source whose start fails stays listed, with its problem, and the next call tries it again. */
@@ -95,12 +95,12 @@ export class Intake {
 
   async ingest(id: number, messages: RawMessage[], key?: RequestKey): Promise<void> {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
-    const slot = this.slot(id);
-    if (!slot || !isPosted(slot.spec) || !(slot.feed instanceof LiveFeed)) {
-      throw new ContraflowError('NOT_FOUND', `${slot ? `"${slot.name}"` : `Source ${id}`} is not an HTTP source.`);
+    const source = this.source(id);
+    if (!source || !isPosted(source.spec) || !(source.feed instanceof LiveFeed)) {
+      throw new ContraflowError('NOT_FOUND', `${source ? `"${source.name}"` : `Source ${id}`} is not an HTTP source.`);
     }
-    if (!slot.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${slot.name}" is being changed.`);
-    await slot.feed.take(messages, key);
+    if (!source.feed.running) throw new ContraflowError('UNAVAILABLE', `Source "${source.name}" is being changed.`);
+    await source.feed.take(messages, key);
   }
 
   /** The entries and the mark on their letters reach disk together or not at all. */
@@ -128,7 +128,7 @@ export class Intake {
   }
 
   status(id: number): IntakeStatus {
-    const feed = this.slot(id)?.feed;
+    const feed = this.source(id)?.feed;
     if (!feed) return { connected: false, activity: this.stamper.lastTick?.sources[id]?.activity ?? 'active' };
     return { connected: feed.up, activity: feed.activity(), ...(feed.problem && { problem: feed.problem }) };
   }
@@ -136,7 +136,7 @@ export class Intake {
   stop(): Promise<void> {
     this.stopping ??= this.changes.run(async () => {
       clearInterval(this.timer);
-      await stopFeeds(this.slots, this.options);
+      await stopFeeds(this.sources, this.options);
       if (this.unticked) this.guarded(() => this.tick());
       await this.options.journal.sync(true);
     });
@@ -149,27 +149,27 @@ export class Intake {
     return count;
   }
 
-  private slot(id: number): Slot | undefined {
-    return this.slots.find((slot) => slot.id === id);
+  private source(id: number): RunningSource | undefined {
+    return this.sources.find((source) => source.id === id);
   }
 
-  private async change(sources: IntakeSource[]): Promise<void> {
+  private async change(wanted: IntakeSource[]): Promise<void> {
     if (this.stopping) throw new ContraflowError('UNAVAILABLE', 'The workflow is stopping.');
     // Connectors are made first, so that one that refuses its settings leaves everything running as it was.
-    const slots = sources.map((source) => this.slotFor(source)).sort((a, b) => a.id - b.id);
-    const added = slots.filter((slot) => !this.slots.includes(slot));
+    const sources = wanted.map((source) => this.withFeed(source)).sort((a, b) => a.id - b.id);
+    const added = sources.filter((source) => !this.sources.includes(source));
     this.changing = true;
     await stopFeeds(
-      this.slots.filter((slot) => !slots.includes(slot)),
+      this.sources.filter((source) => !sources.includes(source)),
       this.options,
     );
-    this.slots = slots;
+    this.sources = sources;
     const starts = await Promise.allSettled(added.map(({ feed }) => feed.start()));
     this.changing = false;
 
     // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
-    if (isOutdated(this.stamper.lastTick, slots)) this.tickNow();
-    if (slots.some(({ feed }) => feed instanceof LiveFeed)) {
+    if (isOutdated(this.stamper.lastTick, sources)) this.tickNow();
+    if (sources.some(({ feed }) => feed instanceof LiveFeed)) {
       this.timer ??= setInterval(() => this.guarded(() => this.beat()), BUSY_TICK_MS);
     } else {
       clearInterval(this.timer);
@@ -179,9 +179,9 @@ export class Intake {
     this.readFiles();
   }
 
-  private slotFor(source: IntakeSource): Slot {
+  private withFeed(source: IntakeSource): RunningSource {
     const count = this.countOf(source.id);
-    return slotFor(source, this.slot(source.id), this.options, {
+    return withFeed(source, this.source(source.id), this.options, {
       gate: this.gate,
       lastTick: this.stamper.lastTick,
       position: () => (this.stamper.lastTick?.sources[source.id] ?? source.resume)?.position,
@@ -209,14 +209,14 @@ export class Intake {
   private beat(): void {
     if (this.options.journal.stalled) return;
     const listed = this.stamper.lastTick?.sources;
-    const changed = this.slots.filter(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
+    const changed = this.sources.filter(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
     // While nothing enters or leaves, ticks that only tell the time would grow the journal without end.
     const jammed = this.gate.problem && this.options.budgets?.epochProblem;
     if (this.unticked || changed.length > 0 || (!jammed && ++this.quietBeats >= BEATS_PER_QUIET_TICK)) this.tick();
   }
 
   private tick(): void {
-    this.stamper.tick(tickSources(this.slots), this.turn);
+    this.stamper.tick(tickSources(this.sources), this.turn);
     this.unticked = false;
     this.quietBeats = 0;
   }
@@ -225,7 +225,7 @@ export class Intake {
   private readFiles(): void {
     this.guarded(() => {
       while (!this.stopping && !this.changing) {
-        const next = nextFile(this.slots, this.turn);
+        const next = nextFile(this.sources, this.turn);
         if (!next) return this.endIfAllFinite();
         if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
         if (this.gate.review() || this.options.budgets?.roomForFiles === false) return;
@@ -239,15 +239,15 @@ export class Intake {
     const block = feed.take();
     if (!block && endedBefore) return;
     const messages = block?.messages ?? [];
-    const slot = this.slot(id) as Slot;
-    for (const message of messages) this.write(slot, message);
+    const source = this.source(id) as RunningSource;
+    for (const message of messages) this.write(source, message);
     this.countOf(id).arrived += messages.length;
     this.turn = id;
     this.tick();
   }
 
   private endIfAllFinite(): void {
-    if (this.timer || this.slots.length === 0 || this.endSyncing) return;
+    if (this.timer || this.sources.length === 0 || this.endSyncing) return;
     this.endSyncing = true;
     this.options.journal.sync(true).then(this.resolveEnded, (error) => this.fail(error));
   }

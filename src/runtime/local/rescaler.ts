@@ -5,13 +5,12 @@ import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { History } from '../changes/history.js';
-import type { Layout } from '../executor/assignment.js';
 import type { PlanLog } from '../executor/plan-log.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import { measure, shapeOf } from '../observe/measurements.js';
 import type { TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
-import type { MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
+import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
 import type { Execution } from './execution.js';
 
 interface RescalerParts {

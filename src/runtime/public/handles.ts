@@ -10,7 +10,6 @@ import type { ConnectorList } from '../../workflow/connector-list.js';
 import type { Diagram } from '../../workflow/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
-import type { RequestKey } from '../io/once/source-notes.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { WorkflowChanges } from './changes.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
@@ -69,6 +68,12 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   backup(file: string): Promise<BackupInfo>;
   /** The bytes of such a file. Read the stream to its end, or destroy it. */
   backupStream(): Promise<Readable>;
+}
+
+/** Digests of a request's `Idempotency-Key` and of its body, in hex. */
+export interface RequestKey {
+  key: string;
+  body: string;
 }
 
 /** The running graph and code, with no address and no secret. The paths of its sinks are relative. */

@@ -2,8 +2,15 @@
 import type { Problem } from '../../base/errors.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec, ReplicaRange, SchedulingSpec } from '../../workflow/spec.js';
-import type { Layout } from '../executor/assignment.js';
 import type { DecisionRecord, TrialReport } from './changes.js';
+
+/** Where everything runs. Workers are numbered from 0; worker 0 always exists, and also encodes for the sinks. */
+export interface Layout {
+  /** The workers that take turns to decode epochs. */
+  decoders: number[];
+  /** For each service, the worker of each replica. A pool grows and shrinks at its end. */
+  pools: Record<string, number[]>;
+}
 
 export interface ServiceShape {
   name: string;

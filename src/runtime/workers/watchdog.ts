@@ -6,8 +6,7 @@
 import { formatPlace, messageOf } from '../../base/errors.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import type { DiskSpace } from '../../storage/disk.js';
-import type { Plan } from '../../workflow/plan.js';
-import { isOnProbation } from '../changes/rollback.js';
+import { isOnProbation, type Plan } from '../../workflow/plan.js';
 import { Phase, type Skip } from '../engine/turn-tracker.js';
 import type { Death } from '../executor/worker-group.js';
 import type { Bundle } from '../modules/bundle.js';

@@ -1,8 +1,7 @@
 /** The rules that every layout obeys, whichever scheduler made it. */
 
 import { KEY_GROUPS } from '../../base/key-groups.js';
-import type { Layout } from '../../runtime/executor/assignment.js';
-import type { ServiceShape } from '../../runtime/public/scaling.js';
+import type { Layout, ServiceShape } from '../../runtime/public/scaling.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 import { clamp } from '../capacity.js';
 

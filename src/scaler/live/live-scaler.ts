@@ -6,9 +6,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { figure } from '../../base/quantities.js';
 import { Mutex } from '../../base/waiting.js';
-import type { Layout } from '../../runtime/executor/assignment.js';
 import type { DecisionInput, TrialReport } from '../../runtime/public/changes.js';
 import type {
+  Layout,
   MeasuredModel,
   Measurements,
   Notice,

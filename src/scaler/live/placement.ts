@@ -4,7 +4,7 @@
  */
 
 import { isDeepStrictEqual } from 'node:util';
-import type { Layout } from '../../runtime/executor/assignment.js';
+import type { Layout } from '../../runtime/public/scaling.js';
 import { clamp } from '../capacity.js';
 import { hostsOf, spread } from './layouts.js';
 import { AIM_AT, DECODING, GROW_ABOVE, type Stage } from './stages.js';

@@ -1,5 +1,5 @@
 /** How many threads and replicas each stage would keep busy, and how many it could use at all. */
-import type { Layout } from '../../runtime/executor/assignment.js';
+import type { Layout } from '../../runtime/public/scaling.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import { clamp, resourcesOf } from '../capacity.js';
 import { replicasBeside } from './estimator.js';

@@ -8,6 +8,7 @@ import { ContraflowError } from '../../../base/errors.js';
 import { MAX_REMEMBERED_REQUESTS } from '../../../base/limits.js';
 import type { JournalEnd } from '../../../storage/contracts.js';
 import { EntryKind, type RawMessage } from '../../../storage/entries.js';
+import type { RequestKey } from '../../public/handles.js';
 import { NoteList, type WriteNote } from './note-list.js';
 import { Senders } from './redelivery.js';
 
@@ -63,12 +64,6 @@ export function notesFrom(stored: Map<string, Buffer>, journal: JournalEnd): (so
     opened.set(source, notes);
     return notes;
   };
-}
-
-/** Digests of a request's `Idempotency-Key` and of its body, in hex. */
-export interface RequestKey {
-  key: string;
-  body: string;
 }
 
 /** For a single message with an id. Its content is part of the key, so another message under that id is a new one. */
