@@ -4,7 +4,7 @@ import type { Problem } from '../base/errors.js';
 import { checkClusterKafka } from '../kafka/settings.js';
 import { compileBlueprint, propose } from '../runtime/changes/planner.js';
 import { loadWorkflow, placedBy } from '../runtime/load/load-workflow.js';
-import { BundleStore } from '../runtime/modules/bundle-store.js';
+import { BundleStore } from '../runtime/modules/bundle.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { connectors, inspectConnectors } from './connectors.js';

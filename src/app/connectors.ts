@@ -6,7 +6,6 @@ import type { Connectors } from '../connector/connector.js';
 import type { SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
 import { rerouter } from '../formats/routes.js';
-import type { SettingProblem } from '../runtime/load/load-workflow.js';
 import { fileSink } from '../sinks/file.js';
 import { httpSink } from '../sinks/http/sink.js';
 import { kafkaSink } from '../sinks/kafka.js';
@@ -18,6 +17,7 @@ import { kafkaSource } from '../sources/kafka/source.js';
 import { mqttSource } from '../sources/mqtt/source.js';
 import type { ConnectorSpec } from '../workflow/connector-spec.js';
 import { type ConnectorSection, ownSettingsOf, registerConnectors, traitsOf } from '../workflow/connectors.js';
+import type { SettingProblem } from '../workflow/graph.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 
 const sources = {

@@ -2,9 +2,8 @@
 
 import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
 import type { CheckContext } from '../connector/define.js';
-import type { SettingProblem } from '../runtime/load/load-workflow.js';
 import type { KafkaConnectionSpec, Traits } from '../workflow/connector-spec.js';
-import type { Path } from '../workflow/graph.js';
+import type { Path, SettingProblem } from '../workflow/graph.js';
 import { brokers, settings } from '../workflow/schema/kafka.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { loadKafka } from './library.js';

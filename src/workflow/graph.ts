@@ -6,6 +6,12 @@ import { suggestOrList } from './suggest.js';
 
 /** Where a value stands in a workflow, such as `['services', 'odometer', 'from', 0]`. */
 export type Path = (string | number)[];
+
+/** A worker knows which setting is at fault, but only whoever read the workflow file knows its line. */
+export interface SettingProblem extends Problem {
+  setting?: Path;
+}
+
 export type PathProblem = Problem & { path: Path };
 
 /** As much of a `WorkflowSpec` as its shape depends on. */

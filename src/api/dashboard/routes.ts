@@ -5,7 +5,7 @@ import type { FastifyInstance, FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
-import { builtInServices } from '../../runtime/modules/built-ins.js';
+import { builtInServices } from '../../runtime/modules/find-file.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import { callerRoles } from '../auth.js';
 import { about, queryOf, type Routes, workflowQuery, workflowRoutes } from '../route.js';

@@ -101,7 +101,7 @@ export async function runCopy(folder: string): Promise<never> {
   const [{ freePort, serve, tuneGarbageCollection }, { createLogger }, { confineServices }] = await Promise.all([
     import('../serve.js'),
     import('../../telemetry/create-logger.js'),
-    import('../../runtime/modules/confinement.js'),
+    import('../../runtime/modules/seal.js'),
   ]);
   confineServices(({ what, place }) =>
     tell({ problems: [{ message: `a service ${what}`, place, hint: OUTSIDE_HINT }] }),

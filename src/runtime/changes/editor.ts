@@ -13,8 +13,7 @@ import { named } from '../../workflow/suggest.js';
 import type { ShadowStore } from '../forks/finished-shadows.js';
 import { FinishedShadows, shadowService } from '../forks/index.js';
 import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
-import type { Bundle } from '../modules/bundle.js';
-import type { CompiledCode } from '../modules/bundle-store.js';
+import type { Bundle, CompiledCode } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import type {
   ApplyOptions,

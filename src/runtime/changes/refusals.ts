@@ -14,7 +14,7 @@ import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
 import { changedServices } from '../../workflow/plan-next.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import type { Refusals, RefusedVersion } from '../executor/plan-log.js';
-import type { BundleStore } from '../modules/bundle-store.js';
+import type { BundleStore } from '../modules/bundle.js';
 
 const MOST_VERSIONS = 50;
 const HINT = 'Mend it, or use `contraflow apply` to try it again.';

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
-import type { BundleStore } from '../modules/bundle-store.js';
+import type { BundleStore } from '../modules/bundle.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { Probes } from '../observe/probes.js';
 import type { TrialReport, VersionFigures } from '../public/changes.js';

@@ -3,8 +3,8 @@ import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError } from '../../base/errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
+import type { CompiledCode } from '../modules/bundle.js';
 import { bundleHash } from '../modules/bundle.js';
-import type { CompiledCode } from '../modules/bundle-store.js';
 
 const KEPT_PER_SERVICE = 8;
 /** For so long, a shadow that is out of date may still be the one that a caller means. */

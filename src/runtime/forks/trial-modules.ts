@@ -2,9 +2,8 @@
 import type { Params } from '../../operators/service.js';
 import type { LoadedModule } from '../engine/program.js';
 import type { Bundle } from '../modules/bundle.js';
-import { inspectService } from '../modules/inspect.js';
-import { loadModule } from '../modules/module-cache.js';
-import { findInCode, placeInCode } from '../modules/place-in-code.js';
+import { findInCode, placeInCode } from '../modules/locate.js';
+import { inspectService, loadModule } from '../modules/module-cache.js';
 import { sealOf } from '../modules/seal.js';
 import type { NotTried } from '../public/changes.js';
 import {

@@ -8,7 +8,7 @@ import { readDataFile } from '../../formats/data-file.js';
 import type { ConnectorSpec } from '../../workflow/connector-spec.js';
 import type { Environment } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
-import type { Path } from '../../workflow/graph.js';
+import type { SettingProblem } from '../../workflow/graph.js';
 import { type FileParam, fileParams, type Reference } from '../../workflow/outline.js';
 import { type ConnectorModules, moduleKey, ownNodes } from '../../workflow/own-connectors.js';
 import {
@@ -19,10 +19,9 @@ import {
   readWorkflowDocument,
 } from '../../workflow/parse.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
-import { unknownBuiltIn } from '../modules/built-ins.js';
+import { unknownBuiltIn, unreadableFile } from '../modules/find-file.js';
 import { embedProtoSchemas } from './load-proto.js';
 import { matchingFiles, noMatch } from './matching-files.js';
-import { unreadableFile } from './missing-file.js';
 
 /** Reads and validates a workflow file, checks that what it names exists, and reads the files in its params. */
 export async function loadWorkflow(file: string, env: Environment = process.env): Promise<ParsedWorkflow> {
@@ -128,11 +127,6 @@ async function contentOf({ holder: { $file, ...others }, path }: FileParam): Pro
     throw new Error(`${$file} is not a map, so it cannot be all of the params; write params: { NAME: { $file: ... } }`);
   }
   return content;
-}
-
-/** A worker knows which setting is at fault, but only whoever read the workflow file knows its line. */
-export interface SettingProblem extends Problem {
-  setting?: Path;
 }
 
 /** For `catch`: throws the error again, with each fault of a setting at its place in the workflow file. */

@@ -18,7 +18,7 @@ import { RETRIES } from '../engine/retry.js';
 import { type NextPlan, PlanLog, type StoredPlan } from '../executor/plan-log.js';
 import { DEAD_LETTERS } from '../executor/progress.js';
 import { outboxName, sinksOf } from '../io/sinks.js';
-import { BundleStore } from '../modules/bundle-store.js';
+import { BundleStore } from '../modules/bundle.js';
 import type { SchedulerCheck } from '../public/scaling.js';
 
 export class StoredWorkflow {

@@ -23,7 +23,7 @@ import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
 import { Sinks } from '../io/sinks.js';
-import type { BundleStore } from '../modules/bundle-store.js';
+import type { BundleStore } from '../modules/bundle.js';
 import { DeadLetters } from '../observe/dead-letters.js';
 import { Lifecycle } from '../observe/lifecycle.js';
 import { LocalProbes } from '../observe/probes.js';

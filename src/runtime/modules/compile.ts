@@ -1,17 +1,17 @@
+/** Compiles a user's service, scheduler or connector into a bundle, with esbuild. */
 import { realpathSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
-import type { BuildFailure, BuildOptions, Message, OutputFile, Plugin } from 'esbuild';
+import type { BuildFailure, BuildOptions, Loader, Message, OutputFile, Plugin } from 'esbuild';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
-import { unreadableFile } from '../load/missing-file.js';
-import { builtInFile, unknownBuiltIn } from './built-ins.js';
 import { type Bundle, checkBundleSize } from './bundle.js';
+import { builtInFile, unknownBuiltIn, unreadableFile } from './find-file.js';
 import { operatorWarnings } from './operator-warnings.js';
-import { ownLocation } from './own-location.js';
 
 /** The packages that each kind of bundle takes from the runtime. */
 const PROVIDED = {
@@ -175,3 +175,27 @@ export async function withSchedulerBundle(spec: WorkflowSpec): Promise<WorkflowS
   const { file, code, map } = await compileScheduler(scheduling.scheduler);
   return { ...spec, scheduling: { ...scheduling, bundle: { file, code, map } } };
 }
+
+/** In a bundle, each file's `import.meta.url` and `__dirname` still name that file, so it finds the data beside it. */
+const ownLocation: Plugin = {
+  name: 'own-location',
+  setup(build): void {
+    build.onLoad({ filter: /\.[cm]?[jt]s$/, namespace: 'file' }, async ({ path }) => {
+      const source = await readFile(path, 'utf8');
+      if (!/import\.meta|__dirname|__filename/.test(source)) return undefined;
+      const [url, filename, folder] = [pathToFileURL(path).href, path, dirname(path)].map((text) =>
+        JSON.stringify(text),
+      );
+      const define = {
+        'import.meta': `{"url":${url},"filename":${filename},"dirname":${folder}}`,
+        __filename: filename,
+        __dirname: folder,
+      };
+      const loader: Loader = path.endsWith('ts') ? 'ts' : 'js';
+      const options = { loader, define, sourcefile: pathToFileURL(path).href, sourcemap: 'inline' as const };
+      // A file with faults goes to the build as it is, which reports them at their true lines.
+      const result = await build.esbuild.transform(source, options).catch(() => undefined);
+      return result && { contents: result.code, loader: 'js' };
+    });
+  },
+};

@@ -1,6 +1,7 @@
+/** Finds the line of a user's source that an error, or a piece of a bundle's code, came from. */
+import { TraceMap, traceSegment } from '@jridgewell/trace-mapping';
 import type { Place } from '../../base/errors.js';
 import { type Bundle, bundleHash } from './bundle.js';
-import { isDependency, type Tracer, tracerOf } from './source-map.js';
 
 const known = new WeakMap<Bundle, { name: string; trace?: Tracer }>();
 const MAX_CAUSES = 5;
@@ -38,4 +39,41 @@ function stacksOf(error: unknown, depth = 0): string[] {
   if (typeof error !== 'object' || error === null || depth > MAX_CAUSES) return [];
   const { stack, cause } = error as Error;
   return [...(typeof stack === 'string' ? [stack] : []), ...stacksOf(cause, depth + 1)];
+}
+
+/** For a fault that has no stack: the first line of the service's own source that matches, or else its pipeline. */
+export function placeInCode(bundle: Bundle, ...patterns: RegExp[]): Place {
+  return findInCode(bundle, ...patterns, /\bpipeline\b/) ?? { file: bundle.file, line: 1 };
+}
+
+export function findInCode(bundle: Bundle, ...patterns: RegExp[]): Place | undefined {
+  const lines = bundle.code.split('\n');
+  const trace = tracerOf(bundle.map);
+  for (const pattern of patterns) {
+    for (const [index, line] of lines.entries()) {
+      const column = line.search(pattern);
+      const place = column < 0 ? undefined : trace(index + 1, column + 1);
+      if (place && !isDependency(place.file, bundle.file)) return place;
+    }
+  }
+  return undefined;
+}
+
+/** From a line and column of a bundle's code to its source. All four count from 1. */
+export type Tracer = (line: number, column: number) => Place | undefined;
+
+export function tracerOf(map: string): Tracer {
+  const trace = new TraceMap(map);
+  return (line, column) => {
+    const segment = traceSegment(trace, line - 1, column - 1);
+    if (!segment || segment.length === 1) return undefined;
+    // `sources` holds paths; the library's own look-up would read them as URLs.
+    return { file: trace.sources[segment[1]] ?? '', line: segment[2] + 1, column: segment[3] + 1 };
+  };
+}
+
+/** Whether a file belongs to a package that the service at `entry` imports. The service may be in a package itself. */
+export function isDependency(file: string, entry: string): boolean {
+  const packageOf = (path: string): string | undefined => /^.*[/\\]node_modules[/\\][^/\\]+/.exec(path)?.[0];
+  return packageOf(file) !== undefined && packageOf(file) !== packageOf(entry);
 }

@@ -1,12 +1,20 @@
+/** Loads services with the runtime's own copies of their packages, keeps them by hash, and describes them for a plan. */
+import { basename } from 'node:path';
 import * as rxjs from 'rxjs';
 import * as rxjsOperators from 'rxjs/operators';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import * as contraflow from '../../index.js';
-import type { LoadedModule } from '../engine/program.js';
+import { ParamError } from '../../operators/params.js';
+import type { Params } from '../../operators/service.js';
+import type { SettingProblem } from '../../workflow/graph.js';
+import type { ServiceDescription } from '../../workflow/plan.js';
+import { type LoadedModule, Program } from '../engine/program.js';
+import { Runner } from '../engine/runner.js';
 import type { Bundle } from './bundle.js';
-import { loadConfined } from './confinement.js';
 import { evaluateBundle } from './evaluate.js';
+import { builtInFile } from './find-file.js';
 import { locateError } from './locate.js';
-import type { Seal } from './seal.js';
+import { loadConfined, type Seal } from './seal.js';
 
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
 
@@ -39,4 +47,37 @@ export class ModuleCache {
   keepOnly(hashes: string[]): void {
     for (const hash of this.entries.keys()) if (!hashes.includes(hash)) this.entries.delete(hash);
   }
+}
+
+export function describeRunner({ program, concurrency, states }: Runner): ServiceDescription {
+  const { version, keyed, definition } = program;
+  const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
+  return { version, keyed, concurrency, states, migrates, reverts };
+}
+
+/** Loads a service and builds its pipeline once, to learn what the plan must know of it. */
+export function inspectService(
+  name: string,
+  bundle: Bundle,
+  params: Params,
+  load = (): LoadedModule => loadModule(bundle),
+): ServiceDescription {
+  try {
+    return describeRunner(new Runner(new Program(name, load(), params), () => {}));
+  } catch (error) {
+    if (error instanceof ContraflowError) throw error;
+    throw new ContraflowError('MODULE_INVALID', problemsOf(error, name, bundle));
+  }
+}
+
+/** A built-in can fail to load only for its params, and a line of its source would not help. */
+function problemsOf(error: unknown, service: string, bundle: Bundle): SettingProblem[] {
+  const isBuiltIn = bundle.file === builtInFile(basename(bundle.file, '.ts'));
+  const inModule = isBuiltIn ? {} : { place: locateError(error, bundle) ?? { file: bundle.file } };
+  const problem = (cause: string): Problem => ({ message: `the service "${service}": ${cause}`, ...inModule });
+  const params = ['services', service, 'params'];
+  if (error instanceof ParamError) {
+    return error.faults.map(({ name, message }) => ({ ...problem(message), setting: [...params, name] }));
+  }
+  return [{ ...problem(messageOf(error)), ...(isBuiltIn && { setting: params }) }];
 }

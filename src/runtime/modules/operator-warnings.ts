@@ -1,7 +1,7 @@
 /** Finds stock RxJS operators that break the guarantees. It reads the compiled code, where imports have one form. */
 import type { Problem } from '../../base/errors.js';
 import type { Bundle } from './bundle.js';
-import { isDependency, tracerOf } from './source-map.js';
+import { isDependency, tracerOf } from './locate.js';
 
 const STATEFUL = `scan mergeScan switchScan reduce count min max toArray pairwise distinct distinctUntilChanged
   distinctUntilKeyChanged bufferCount windowCount take takeLast takeWhile first last elementAt skip skipLast skipWhile

@@ -1,11 +1,13 @@
 /**
- * The rule: what a sealed module asks of the outside world is reported, and not done. It may import what it likes, as
- * many packages import more than they use. This guards against accidents, not against code that is out to escape.
+ * Seals a module: what it asks of the outside world is reported, and not done. It may import what it likes, as many
+ * packages import more than they use. This guards against accidents, not against code that is out to escape.
  */
+
+import { constants } from 'node:fs';
 import { createRequire, isBuiltin } from 'node:module';
+import { BroadcastChannel, getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
 import type { Place } from '../../base/errors.js';
 import type { Bundle } from './bundle.js';
-import { HARMLESS_MODULES, isHarmless, isHarmlessCall, WAYS_OUT } from './harmless.js';
 import { locateError, SCRIPT_PREFIX, scriptName } from './locate.js';
 
 /** Ends a loop that waits for a stand-in to give something else. */
@@ -161,4 +163,68 @@ function stackHere(): string {
   const { stack = '' } = new Error();
   Object.assign(Error, { stackTraceLimit, prepareStackTrace });
   return stack;
+}
+
+/** What a sealed module may use of Node. All that is not named here counts as a way to the outside world. */
+const HARMLESS_MODULES = new Set(
+  `assert assert/strict async_hooks buffer console constants crypto diagnostics_channel events path path/posix
+  path/win32 perf_hooks process punycode querystring readline readline/promises stream stream/consumers
+  stream/promises stream/web string_decoder timers timers/promises url util util/types zlib`.split(/\s+/),
+);
+
+// Reading changes nothing, and is how a service loads a large table.
+const READS = 'access close createReadStream exists fstat lstat opendir read readdir readFile readlink realpath stat';
+const reads = READS.split(' ');
+
+const HARMLESS_MEMBERS: Record<string, string[]> = {
+  fs: [...reads, ...reads.map((name) => `${name}Sync`), 'Dirent', 'Stats'],
+  'fs/promises': reads,
+  module: ['isBuiltin'],
+  net: ['BlockList', 'isIP', 'isIPv4', 'isIPv6', 'SocketAddress'],
+  os: `arch availableParallelism cpus endianness freemem homedir hostname loadavg machine networkInterfaces platform
+    release tmpdir totalmem type uptime userInfo version`.split(/\s+/),
+  tty: ['isatty'],
+  v8: ['deserialize', 'getHeapStatistics', 'serialize'],
+  worker_threads: ['MessageChannel', 'MessagePort', 'receiveMessageOnPort'],
+};
+
+/** Globals, and members of `process`, that lead outside with no import. */
+const WAYS_OUT = {
+  globalThis: ['fetch', 'WebSocket', 'EventSource', 'BroadcastChannel'],
+  process: ['kill', 'dlopen', 'binding', '_linkedBinding', 'execve', 'mainModule', 'report'],
+};
+
+function isHarmless(module: string, member: string): boolean {
+  return HARMLESS_MEMBERS[module]?.includes(member) === true;
+}
+
+/** Whether these arguments make a call harmless. `name` is such as "fs.open". */
+function isHarmlessCall(name: string, [first, second]: unknown[]): boolean {
+  // Lodash and others ask for these as they load.
+  if (name === 'process.binding') return ['buffer', 'constants', 'natives', 'util'].includes(first as string);
+  if (!['fs.open', 'fs.openSync', 'fs/promises.open'].includes(name)) return false;
+  return second === undefined || second === 'r' || second === constants.O_RDONLY || typeof second === 'function';
+}
+
+const CONFINED = 'contraflow-confined';
+
+/** Makes every service of this process run sealed, and tells of their attempts. Call it before any worker starts. */
+export function confineServices(reached: (reach: Reach) => void): void {
+  setEnvironmentData(CONFINED, true);
+  const channel = new BroadcastChannel(CONFINED);
+  channel.onmessage = (event) => reached((event as { data: Reach }).data);
+  channel.unref();
+}
+
+/** Many packages look around as they load, so only what the module does afterwards is reported. */
+export function loadConfined<Module>(bundle: Bundle, load: (seal?: Seal) => Module): Module {
+  if (!getEnvironmentData(CONFINED)) return load();
+  const seal = sealOf(bundle);
+  const module = load(seal);
+  seal.onNextReach(({ what, place = { file: bundle.file } }) => {
+    const channel = new BroadcastChannel(CONFINED);
+    channel.postMessage({ what, place } satisfies Reach);
+    channel.close();
+  });
+  return module;
 }

@@ -7,8 +7,8 @@ import type { Codecs } from '../../formats/codec.js';
 import { tracker } from '../engine/turn-tracker.js';
 import type { EpochEvent, Exchange, PeerMessage } from '../executor/exchange.js';
 import { Worker } from '../executor/worker.js';
-import { inspectService } from '../modules/inspect.js';
 import { SCRIPT_PREFIX } from '../modules/locate.js';
+import { inspectService } from '../modules/module-cache.js';
 
 export interface ThreadData {
   /** Negative for a spare worker. */

@@ -5,10 +5,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { type CheckContext, defineSource } from '../../connector/define.js';
-import type { SettingProblem } from '../../runtime/load/load-workflow.js';
 import { matchingFiles } from '../../runtime/load/matching-files.js';
 import type { FileSourceSpec } from '../../workflow/connector-spec.js';
 import { fileOf } from '../../workflow/connectors.js';
+import type { SettingProblem } from '../../workflow/graph.js';
 import { fileSourceSettings } from './settings.js';
 
 export const fileSource = defineSource({
