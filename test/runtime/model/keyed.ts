@@ -25,7 +25,7 @@ export default defineService({
     );
     const gather = keyedProcess<Reading, Reading, Reading>('gathered', {
       onRecord(reading, context) {
-        if (!context.state) context.setTimer(context.time + TIMER_DELAY);
+        if (!context.state) context.setTimer(context.time + Number(params.delay ?? TIMER_DELAY));
         context.state = { ...reading, n: mix(context.state?.n ?? context.watermark % 1000, reading.n) };
       },
       onTimer(context) {

@@ -7,6 +7,8 @@ export interface ModelService {
   kind: string;
   by: string;
   salt: number;
+  /** Of its timers. */
+  delay?: number;
   from: string[];
 }
 
@@ -116,7 +118,11 @@ export class SequentialEvaluation {
     }
   }
 
-  private apply({ kind, by, salt }: ModelService, memory: Memory, { reading, time }: Item): Reading[] {
+  private apply(
+    { kind, by, salt, delay = TIMER_DELAY }: ModelService,
+    memory: Memory,
+    { reading, time }: Item,
+  ): Reading[] {
     const fail = () => {
       this.deadLetters++;
       return [];
@@ -129,7 +135,7 @@ export class SequentialEvaluation {
     if (kind.endsWith('timer')) {
       const open = memory.gathered.get(key);
       const n = mix(open?.reading.n ?? memory.watermark % 1000, reading.n);
-      memory.gathered.set(key, { reading: { ...reading, n }, due: open?.due ?? time + TIMER_DELAY });
+      memory.gathered.set(key, { reading: { ...reading, n }, due: open?.due ?? time + delay });
       return [];
     }
     if (kind === 'broadcast' && isBroadcast(reading)) {

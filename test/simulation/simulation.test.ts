@@ -1,0 +1,28 @@
+/** SEEDS=10000 runs more, and FIRST_SEED=n SEEDS=1 runs one again. */
+import { test } from 'vitest';
+import { simulateCluster } from './cluster.js';
+import { simulateMachine } from './machine.js';
+import { withSeededWorld } from './network.js';
+import { drawScenario, expectAsModelled } from './scenario.js';
+
+const first = Number(process.env.FIRST_SEED ?? 0);
+const seeds = Array.from({ length: Number(process.env.SEEDS ?? 200) }, (_, at) => first + at);
+
+test.each([
+  ['one machine', simulateMachine, 'with the entry'],
+  ['a cluster', simulateCluster, 'after it'],
+] as const)(
+  '%s gives the results of the plain model, through changes, crashes and reorderings',
+  async (_name, simulate, flushes) => {
+    for (const seed of seeds) {
+      try {
+        const scenario = drawScenario(seed);
+        const result = await withSeededWorld(scenario.random, (network) => simulate(scenario, network));
+        expectAsModelled(scenario, result, flushes);
+      } catch (error) {
+        throw Object.assign(error, { message: `seed ${seed}: ${error.message}` });
+      }
+    }
+  },
+  60_000 + 2000 * seeds.length,
+);
