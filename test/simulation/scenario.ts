@@ -1,11 +1,11 @@
 /** What one seed draws: a graph, a journal and a list of changes. The plain model says what must come of them. */
+
 import { expect } from 'vitest';
 import { hash32 } from '../../src/base/key-groups.js';
 import type { ServiceDefinition } from '../../src/index.js';
 import { Program } from '../../src/runtime/engine/program.js';
 import { Runner } from '../../src/runtime/engine/runner.js';
-import { describeRunner } from '../../src/runtime/modules/inspect.js';
-import { ModuleCache } from '../../src/runtime/modules/module-cache.js';
+import { describeRunner, ModuleCache } from '../../src/runtime/modules/module-cache.js';
 import type { LogWriter } from '../../src/storage/contracts.js';
 import { EntryKind } from '../../src/storage/entries.js';
 import type { OutputRecord } from '../../src/storage/output-records.js';
@@ -51,7 +51,7 @@ const [keyedModule, statelessModule] = ['keyed', 'stateless'];
 
 export function drawScenario(
   seed: number,
-  { changes = 4, messages = 60, kinds = [...STATELESS, ...KEYED] as string[] } = {},
+  { changes = 4, messages = 60, kinds = [...STATELESS, ...KEYED] as string[], services = 1 } = {},
 ): Scenario {
   const random = seeded(hash32(`seed ${seed}`));
   const pick = <T>(among: readonly T[]) => among[random(among.length)];
@@ -67,7 +67,8 @@ export function drawScenario(
   ];
 
   const first: ModelGraph = { sources: pick([['a'], ['a', 'b']]), services: [], sinks: {} };
-  for (let count = 1 + random(4); count > 0; count--) first.services.push(service(some(namesBefore(first, Infinity))));
+  for (let count = Math.max(services, 1 + random(4)); count > 0; count--)
+    first.services.push(service(some(namesBefore(first, Infinity))));
   first.sinks = { all: first.services.map(({ name }) => name), some: some(namesBefore(first, Infinity)) };
 
   const revisions = [revise(undefined, first, false)];
