@@ -49,7 +49,8 @@ export function paramSchema<Shape extends Record<string, Param<unknown>>>(shape:
  * Reads one parameter, which is `undefined` if it was left out. What it throws is shown after the parameter's name,
  * so any such function can stand in a `paramSchema`.
  */
-export type Param<T> = (given: unknown) => T;
+// An intersection, since with a plain function type TypeScript types a connector's `open` before it has inferred its settings.
+export type Param<T> = ((given: unknown) => T) & { readonly name: string };
 
 interface NumberOptions {
   default?: number;
