@@ -5,7 +5,7 @@ import { connectSink, connectSource, valueOfPayload } from '../connector/connect
 import type { Connectors } from '../connector/connector.js';
 import type { SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
-import { rerouter } from '../formats/routes.js';
+import { rerouter } from '../formats/encoder.js';
 import { fileSink } from '../sinks/file.js';
 import { httpSink } from '../sinks/http/sink.js';
 import { kafkaSink } from '../sinks/kafka.js';

@@ -1,6 +1,6 @@
 /** A simulated fleet, with a rush hour. It keeps no state: a fix follows from the options and the time. */
 
-import type { VehicleFix } from '../operators/vehicle-fix.js';
+import type { VehicleFix } from '../operators/geo.js';
 import { BLOCK_METRES, chooseRound, positionOn, type Round } from './town.js';
 
 interface FleetOptions {

@@ -1,6 +1,6 @@
 /** The demo's town: a square grid of roads, with cameras, a weather station and traffic lights. It keeps no state. */
 
-import type { VehicleFix } from '../operators/vehicle-fix.js';
+import type { VehicleFix } from '../operators/geo.js';
 import type { CameraSighting, SignalStatus, WeatherReading } from '../services/traffic/records.js';
 
 /** A square town of straight roads, and the rounds that vehicles drive in it. */

@@ -1,12 +1,12 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
 
-import type { VehicleFix } from '../operators/vehicle-fix.js';
+import type { VehicleFix } from '../operators/geo.js';
 import { describeFields } from '../workflow/field-reader.js';
 import { FIX_FIELDS, pathsOf, typeOf, unitsOf } from '../workflow/field-spec.js';
 import type { FieldMap, FieldSpec } from '../workflow/spec.js';
 import type { DecodeOutput } from './codec.js';
+import type { TimeNotation } from './time/event-time.js';
 import { faultOf, timeConverter, valueReader } from './time/event-time.js';
-import type { TimeNotation } from './time/numeric-time.js';
 import { asSent, isUnknown, show, toBoolean, toExactText, toNumber, toText, trimmed, Unreadable } from './values.js';
 
 /** `arrival` is the time of a fix whose map has no `time`, and `name` the vehicle of one whose map has no `vehicle`. */

@@ -4,6 +4,8 @@
  * flow through the pipe.
  */
 
+import { Observable, type OperatorFunction, type Subscriber, share } from 'rxjs';
+import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { List } from './list.js';
 
 /** One named state of one key. It is replaced, never altered, which is what makes a turn undoable. */
@@ -91,9 +93,56 @@ export const ambient: Ambient = globals[slot];
 
 export const NO_TIMERS: readonly number[] = Object.freeze([]);
 
-export function buildingReplica(operator: string): ReplicaScope {
+function buildingReplica(operator: string): ReplicaScope {
   if (ambient.building) return ambient.building;
   throw new Error(
     `${operator} must be applied in a service's pipeline itself, not inside mergeMap, defer or another callback`,
   );
+}
+
+/** Reaches whoever is subscribed now, so that it outlives the resubscription that follows an error. */
+export interface Downstream<Out> {
+  next(value: Out): void;
+  error(error: unknown): void;
+}
+
+/** The base of every operator that needs the turn. `attach` runs once for each replica. */
+export function trackedOperator<In, Out>(
+  operator: string,
+  attach: (downstream: Downstream<Out>, replica: ReplicaScope) => (value: In, turn: TurnScope) => void,
+): OperatorFunction<In, Out> {
+  return (source) => {
+    const replica = buildingReplica(operator);
+    let current: Subscriber<Out> | undefined;
+    const onValue = attach({ next: (value) => current?.next(value), error: (error) => current?.error(error) }, replica);
+    return new Observable<Out>((subscriber) => {
+      current = subscriber;
+      return source.subscribe({
+        next(value) {
+          if (!ambient.turn) return replica.outsideTurn(operator, value);
+          try {
+            onValue(value, ambient.turn);
+          } catch (error) {
+            subscriber.error(error);
+          }
+        },
+        error: (error) => subscriber.error(error),
+        complete: () => subscriber.complete(),
+      });
+      // Shared, so that two branches of a pipeline do not apply one record to the state twice.
+    }).pipe(share());
+  };
+}
+
+export interface StateOptions {
+  /** Forgets a key's state this long, in event time, after it was last written. Left out: never. */
+  ttl?: Duration;
+}
+
+export function timeToLive({ ttl }: StateOptions): number {
+  return ttl === undefined ? Infinity : toMilliseconds(ttl);
+}
+
+export function expiryOf(turn: TurnScope, ttl: number): number {
+  return Math.max(turn.time, turn.fired) + ttl;
 }

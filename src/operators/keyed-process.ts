@@ -1,7 +1,44 @@
+/** State for each key: `keyedScan` for a running value, and `keyedProcess`, on which the other operators are built. */
+
 import type { OperatorFunction } from 'rxjs';
-import { ambient, NO_TIMERS, type TurnScope } from './ambient.js';
+import {
+  ambient,
+  type Downstream,
+  expiryOf,
+  NO_TIMERS,
+  type StateOptions,
+  type TurnScope,
+  timeToLive,
+  trackedOperator,
+} from './ambient.js';
 import { countWhile, inserted, isArray, itemAt, type List, replaced, toArray } from './list.js';
-import { type Downstream, expiryOf, type StateOptions, timeToLive, trackedOperator } from './tracked-operator.js';
+
+/**
+ * `scan` with one state for each key, which survives swaps, rescales and restarts. Emits the new state for each record.
+ * The reducer must return a new value and leave the old one as it is.
+ *
+ * @example
+ * fixes$.pipe(keyedScan('top', (top, fix) => Math.max(top, fix.speed ?? 0), () => 0));
+ */
+export function keyedScan<In, State>(
+  name: string,
+  reducer: (state: NoInfer<State>, record: In) => NoInfer<State>,
+  seed: (key: string) => State,
+  options: StateOptions = {},
+): OperatorFunction<In, State> {
+  if (typeof seed !== 'function')
+    throw new TypeError(`the seed of keyedScan('${name}') must be a function, like () => 0`);
+  const ttl = timeToLive(options);
+  return trackedOperator('keyedScan', (downstream, replica) => {
+    replica.declareState(name, { expires: ttl < Infinity });
+    return (record, turn) => {
+      const cell = turn.read(name);
+      const value = reducer(cell ? (cell.value as State) : seed(turn.key), record);
+      turn.write(name, { value, timers: NO_TIMERS, expires: expiryOf(turn, ttl) });
+      downstream.next(value);
+    };
+  });
+}
 
 /**
  * The general stateful operator: state and event-time timers for each key, and any number of outputs for each record.

@@ -1,7 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Hold } from './ambient.js';
-import { trackedOperator } from './tracked-operator.js';
+import { trackedOperator } from './ambient.js';
 
 /**
  * `map` for a function that awaits. Results keep their input order, their key and their place in the journal.

@@ -1,9 +1,9 @@
 // A weighted sum of conditions that go with crashes. It is fitted to no crash data: it ranks, and is not a probability.
 import { defineService, param, paramSchema } from 'contraflow';
 import { map } from 'rxjs';
-import { roadKey } from './traffic/grid.js';
 import { clamp, rounded } from './traffic/numbers.js';
 import type { AccidentRisk, ModelledTraffic } from './traffic/records.js';
+import { roadKey } from './traffic/records.js';
 
 type Factors = AccidentRisk['factors'];
 

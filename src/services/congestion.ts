@@ -1,8 +1,8 @@
 // Grades each cell and direction by its space-mean speed over the last windows, as a share of the free speed.
 import { defineService, keyedProcess, param, paramSchema } from 'contraflow';
-import { roadKey } from './traffic/grid.js';
 import { decay, rounded } from './traffic/numbers.js';
 import type { Congestion, CongestionLevel, TrafficState } from './traffic/records.js';
+import { roadKey } from './traffic/records.js';
 
 const LEVELS: readonly CongestionLevel[] = ['free', 'slow', 'congested', 'jammed'];
 

@@ -1,9 +1,9 @@
 // Two detectors for each cell and direction: a standstill that outlasts any red light, and a one-sided CUSUM of speed
 // against the baseline. Each event has one `start` and one `end`.
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
-import { roadKey } from './traffic/grid.js';
 import { clamp } from './traffic/numbers.js';
 import type { Expectation, ModelledTraffic, TrafficAlert } from './traffic/records.js';
+import { roadKey } from './traffic/records.js';
 
 const settings = paramSchema({
   stoppedFor: param.duration('80s'),

@@ -1,8 +1,8 @@
 // Emits each detection at the position that a Kalman filter gives, with camera sightings as further evidence.
 import { defineService, h3Cell, keyedProcess, type Point, type ProcessContext, param, paramSchema } from 'contraflow';
-import { resolutionOf } from './traffic/grid.js';
 import { numberIn } from './traffic/numbers.js';
 import type { CameraSighting, Detection } from './traffic/records.js';
+import { resolutionOf } from './traffic/records.js';
 
 interface CorrectedDetection extends Detection {
   /** The standard deviation of the position along each axis, in metres. */

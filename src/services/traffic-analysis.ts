@@ -10,10 +10,9 @@ import {
   paramSchema,
   withBroadcast,
 } from 'contraflow';
-import { DIRECTIONS, resolutionOf } from './traffic/grid.js';
 import { rounded } from './traffic/numbers.js';
 import type { ClassifiedVehicle, Direction, Measures, Movement, RoadWeather, TrafficState } from './traffic/records.js';
-import { HEAVY } from './traffic/vehicle-classes.js';
+import { DIRECTIONS, resolutionOf } from './traffic/records.js';
 
 const schema = paramSchema({
   window: param.duration('30s', { min: '1s' }),
@@ -27,6 +26,7 @@ type OpenTally = Tally & { given?: boolean };
 
 /** The mean length of a straight line across a hexagon (π × area / perimeter), in edges. */
 const MEAN_CHORD = (Math.PI * Math.sqrt(3)) / 4;
+const HEAVY: readonly ClassifiedVehicle['class'][] = ['bus', 'truck', 'tram'];
 
 function mixOf({ classes }: Tally): Pick<TrafficState, 'pcu' | 'heavyShare'> {
   const known = classes.filter((vehicle) => vehicle.class !== 'unknown');

@@ -1,8 +1,8 @@
 // Proposes a cycle and green times for each junction, by Webster's method, from the flows in the junction's cell.
 import { defineService, h3Cell, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
-import { DEFAULT_RESOLUTION, DIRECTIONS, resolutionOf } from './traffic/grid.js';
 import { clamp, decay, numberIn, rounded } from './traffic/numbers.js';
 import type { Direction, Measures, SignalPlan, SignalStatus } from './traffic/records.js';
+import { DEFAULT_RESOLUTION, DIRECTIONS, resolutionOf } from './traffic/records.js';
 
 const schema = paramSchema({
   resolution: param.number({ default: DEFAULT_RESOLUTION, min: 5, max: 13, integer: true }),

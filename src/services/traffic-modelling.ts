@@ -1,9 +1,9 @@
 // Learns what is usual in each cell and direction at each time of the week. Until it has seen that time in an
 // earlier week, the latest windows stand in.
 import { defineService, keyedProcess, param, paramSchema } from 'contraflow';
-import { roadKey } from './traffic/grid.js';
 import { rounded } from './traffic/numbers.js';
 import type { Expectation, Measures, ModelledTraffic, TrafficState } from './traffic/records.js';
+import { roadKey } from './traffic/records.js';
 
 const schema = paramSchema({
   slot: param.duration('1h'),

@@ -2,7 +2,7 @@
 import { createHmac } from 'node:crypto';
 import { defineService, type Params, param, paramSchema } from 'contraflow';
 import { map } from 'rxjs';
-import { type Conversion, conversion } from './traffic/units.js';
+import { type Conversion, conversion } from './traffic/numbers.js';
 
 type Fields = Record<string, unknown>;
 type Settings = ReturnType<typeof schema>;

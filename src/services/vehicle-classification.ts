@@ -1,8 +1,6 @@
 // Classes each vehicle by the kind that it or a camera states, or else by the mean of its measured lengths.
 import { defineService, keyedProcess, param, paramSchema } from 'contraflow';
-import { requireDetection } from './traffic/grid.js';
-import type { ClassifiedVehicle, Detection, VehicleClass } from './traffic/records.js';
-import { classOfKind, classOfLength, PCU } from './traffic/vehicle-classes.js';
+import { type ClassifiedVehicle, type Detection, requireDetection, type VehicleClass } from './traffic/records.js';
 
 interface Evidence {
   stated?: VehicleClass;
@@ -44,3 +42,35 @@ export default defineService({
       }),
     ),
 });
+
+/** Passenger car units: how much of a green light each takes, compared with a car. */
+const PCU: Record<VehicleClass, number> = {
+  'two-wheeler': 0.4,
+  car: 1,
+  van: 1,
+  bus: 2,
+  truck: 2.3,
+  tram: 3,
+  unknown: 1,
+};
+
+const NAMES: [VehicleClass, string[]][] = [
+  ['two-wheeler', ['two-wheeler', 'bicycle', 'bike', 'moped', 'motorbike', 'motorcycle', 'scooter']],
+  ['car', ['car', 'passenger', 'suv', 'taxi']],
+  ['van', ['van', 'delivery', 'minibus', 'pickup']],
+  ['bus', ['bus', 'coach', 'trolleybus']],
+  ['truck', ['truck', 'hgv', 'lorry', 'trailer']],
+  ['tram', ['tram', 'streetcar']],
+];
+const BY_NAME = new Map(NAMES.flatMap(([kind, names]) => names.map((name) => [name, kind] as const)));
+
+function classOfKind(kind: string | undefined): VehicleClass | undefined {
+  return kind === undefined ? undefined : BY_NAME.get(kind.trim().toLowerCase());
+}
+
+/** Length alone cannot tell a bus from a truck. */
+function classOfLength(metres: number): VehicleClass {
+  if (metres < 2.8) return 'two-wheeler';
+  if (metres < 5.3) return 'car';
+  return metres < 7.5 ? 'van' : 'truck';
+}

@@ -1,8 +1,8 @@
 // Turns probe fixes and camera sightings into one kind of record, and finds each one's H3 cell for all that follows.
 import { defineService, h3Cell, keyedProcess, param, paramSchema, type VehicleFix } from 'contraflow';
-import { DEFAULT_RESOLUTION } from './traffic/grid.js';
 import { numberIn } from './traffic/numbers.js';
 import type { CameraSighting, Detection } from './traffic/records.js';
+import { DEFAULT_RESOLUTION } from './traffic/records.js';
 
 type Sighting = Partial<VehicleFix & CameraSighting>;
 

@@ -1,8 +1,8 @@
 // Turns each pair of a vehicle's detections into distance travelled and time spent, by cell, direction and speed band.
 import { bearing, defineService, distance, h3Cell, h3EdgeM, keyedProcess, param, paramSchema } from 'contraflow';
-import { directionOf, requireDetection, resolutionOf } from './traffic/grid.js';
 import { clamp } from './traffic/numbers.js';
 import type { Detection, Direction, Movement, SpeedBand } from './traffic/records.js';
+import { directionOf, requireDetection, resolutionOf } from './traffic/records.js';
 
 const settings = paramSchema({
   follow: param.oneOf(['probe', 'camera'], 'probe'),

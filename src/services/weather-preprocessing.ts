@@ -1,8 +1,7 @@
 // Brings a station's readings to the units that road-weather takes, and takes out the values that cannot be right.
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
-import { numberIn } from './traffic/numbers.js';
+import { type Conversion, conversion, numberIn, unitsOf } from './traffic/numbers.js';
 import type { WeatherReading } from './traffic/records.js';
-import { type Conversion, conversion, unitsOf } from './traffic/units.js';
 
 type Field = 'temperature' | 'roadTemperature' | 'precipitation' | 'humidity' | 'visibility';
 type Fault = 'not-a-number' | 'out-of-range' | 'spike';

@@ -1,6 +1,6 @@
 /** The profiles of feeds that send each position as one JSON message: HFP, OwnTracks, Traccar, Teltonika and flespi. */
 
-import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import type { VehicleFix } from '../../operators/geo.js';
 import { describeFields, fieldReader, isPlainRecord } from '../../workflow/field-reader.js';
 import type { FieldMap } from '../../workflow/field-spec.js';
 import { fixMapper } from '../fix-mapper.js';

@@ -1,6 +1,6 @@
 /** A profile reads the payloads of a known feed as fixes. This is what all profiles share. */
 
-import type { VehicleFix } from '../../operators/vehicle-fix.js';
+import type { VehicleFix } from '../../operators/geo.js';
 import type { JournalledMessage } from '../../storage/entries.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import type { TopicFields } from '../../workflow/topics.js';

@@ -1,6 +1,6 @@
 /** The summaries that a window can keep of its records. */
 
-import { concatenated, inserted, isArray, isBranch, type List, toArray } from '../list.js';
+import { concatenated, inserted, isArray, isBranch, type List, toArray } from './list.js';
 
 /** An incremental summary. `add` and `merge` return a new accumulator and leave the old ones as they are. */
 export interface Aggregate<In, Acc, Out> {

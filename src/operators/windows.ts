@@ -1,14 +1,132 @@
 /**
- * What the time windows share: keeping a key's open windows, closing them, and revising a result that was given early.
+ * The windows, which summarise each key's records. The three time windows differ only in which windows a record joins.
+ * They share how windows are kept and closed, and how a result that was given early is revised.
  */
 
 import type { OperatorFunction } from 'rxjs';
-import type { Duration } from '../../base/quantities.js';
-import { ambient } from '../ambient.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, type Emitter, type Holder, holding } from '../holding.js';
-import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from '../list.js';
-import type { Settings } from '../settings.js';
+import type { Duration } from '../base/quantities.js';
 import { type Aggregate, resultOf } from './aggregates.js';
+import { ambient, type StateOptions } from './ambient.js';
+import { type ClockOptions, DEFAULT_IDLE_MS, type Emitter, type Holder, holding } from './holding.js';
+import { keyedProcess } from './keyed-process.js';
+import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from './list.js';
+import { Settings } from './settings.js';
+
+/**
+ * One result for each key and each period of `size` in which it has records.
+ *
+ * @example
+ * fixes$.pipe(tumblingWindow('minute', { size: '1m', aggregate: aggregates.count() }));
+ */
+export function tumblingWindow<In, Acc, Out>(
+  name: string,
+  options: TimeWindowOptions<In, Acc, Out> & { size: Duration },
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('tumblingWindow', name);
+  const size = settings.duration('size', options.size, 1);
+  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, size, aggregate, closesAt));
+}
+
+/**
+ * Overlapping windows of `size`, one starting every `hop`.
+ *
+ * @example
+ * fixes$.pipe(hoppingWindow('recent', { size: '5m', hop: '1m', aggregate: aggregates.count() }));
+ */
+export function hoppingWindow<In, Acc, Out>(
+  name: string,
+  options: TimeWindowOptions<In, Acc, Out> & { size: Duration; hop: Duration },
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('hoppingWindow', name);
+  const size = settings.duration('size', options.size, 1);
+  const hop = settings.duration('hop', options.hop, 1);
+  if (hop > size) settings.refuse('hop is longer than size, so records would fall between windows');
+  if (size > hop * MOST_OVERLAP) settings.refuse(`a hop of ${hop} ms puts each record in over ${MOST_OVERLAP} windows`);
+  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
+}
+
+/** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
+const MOST_OVERLAP = 1000;
+
+/**
+ * One result for each run of records less than `gap` apart. A session ends `gap` after its last record.
+ *
+ * @example
+ * fixes$.pipe(sessionWindow('trip', { gap: '10m', aggregate: aggregates.count() }));
+ */
+export function sessionWindow<In, Acc, Out>(
+  name: string,
+  options: TimeWindowOptions<In, Acc, Out> & { gap: Duration },
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('sessionWindow', name);
+  const gap = settings.duration('gap', options.gap, 1);
+  return timeWindow(name, settings, options, (aggregate, closesAt) => (sessions, record, clock, { time }, timers) => {
+    const to = countWhile(sessions, ({ start }) => start < time + gap);
+    const from = Math.min(
+      to,
+      countWhile(sessions, ({ end }) => end <= time),
+    );
+    const touched = toArray(sessions, from, to);
+    const joined = touched.at(0);
+    // Behind the clock and outside every open session, it might belong to one that has closed.
+    if (closesAt(time + 1) <= clock && !(joined && joined.start <= time)) return undefined;
+
+    let accumulator = aggregate.add(joined ? joined.accumulator : aggregate.seed(), record, time);
+    let end = time + gap;
+    for (const session of touched) {
+      if (session !== joined) accumulator = aggregate.merge(accumulator, session.accumulator);
+      end = Math.max(end, session.end);
+      timers?.clearTimer(closesAt(session.end));
+    }
+    timers?.setTimer(closesAt(end));
+    const revises = touched.some(({ given }) => given !== undefined);
+    return replaced(sessions, from, to, [openWindow(Math.min(time, joined?.start ?? time), end, accumulator, revises)]);
+  });
+}
+
+/**
+ * One result for each `size` records of a key, in order of arrival. A window that never fills gives none.
+ *
+ * @example
+ * fixes$.pipe(countWindow('ten', { size: 10, aggregate: aggregates.mean((fix) => fix.speed) }));
+ */
+export function countWindow<In, Acc, Out>(
+  name: string,
+  { size, slide = size, aggregate, ttl }: CountWindowOptions<In, Acc, Out>,
+): OperatorFunction<In, WindowResult<Out>> {
+  const settings = new Settings('countWindow', name);
+  settings.aggregate(aggregate);
+  if (settings.count('size', size) < settings.count('slide', slide)) {
+    settings.refuse('slide is greater than size, so records would fall between windows');
+  }
+  return keyedProcess<In, readonly Filling<Acc>[], WindowResult<Out>>(name, {
+    ttl,
+    emitsHeld: true,
+    onRecord(record, context) {
+      const { time, state: before = [] } = context;
+      const opens = (before.at(-1)?.count ?? slide) >= slide;
+      const windows: Filling<Acc>[] = [];
+      for (let at = 0; at < before.length + Number(opens); at++) {
+        const window = before[at] ?? { start: time, end: time, count: 0, accumulator: aggregate.seed() };
+        const start = Math.min(window.start, time);
+        const end = Math.max(window.end, time + 1);
+        const accumulator = aggregate.add(window.accumulator, record, time);
+        if (window.count + 1 < size) windows.push({ start, end, count: window.count + 1, accumulator });
+        else emitResult(context, { start, end, accumulator }, aggregate);
+      }
+      context.state = windows.length > 0 ? windows : undefined;
+    },
+  });
+}
+
+export interface CountWindowOptions<In, Acc, Out> extends StateOptions {
+  size: number;
+  /** A window starts every this many records. Left out: `size`. */
+  slide?: number;
+  aggregate: Aggregate<In, Acc, Out>;
+}
+
+type Filling<Acc> = OpenWindow<Acc> & { readonly count: number };
 
 /** The summary of one key's records from `start` up to, but not including, `end`. */
 export interface WindowResult<Out> {
@@ -26,7 +144,7 @@ export interface TimeWindowOptions<In, Acc, Out> extends ClockOptions {
   allowedLateness?: Duration;
 }
 
-export interface OpenWindow<Acc = unknown> {
+interface OpenWindow<Acc = unknown> {
   readonly start: number;
   readonly end: number;
   readonly accumulator: Acc;
@@ -37,12 +155,12 @@ export interface OpenWindow<Acc = unknown> {
 type AddToWindows<In> = Holder<In, OpenWindow, never>['add'];
 
 /** A window after a record was added to it. `revises`: a result for it was given before. */
-export function openWindow(start: number, end: number, accumulator: unknown, revises: boolean): OpenWindow {
+function openWindow(start: number, end: number, accumulator: unknown, revises: boolean): OpenWindow {
   return revises ? { start, end, accumulator, given: 'outdated' } : { start, end, accumulator };
 }
 
 /** If the aggregate throws, the window becomes a dead letter. Kept, it would hold up its key's later windows. */
-export function emitResult<Acc, Out>(
+function emitResult<Acc, Out>(
   emitter: Emitter<WindowResult<Out>>,
   { start, end, accumulator }: OpenWindow<Acc>,
   aggregate: Aggregate<never, Acc, Out>,
@@ -59,7 +177,7 @@ export function emitResult<Acc, Out>(
 }
 
 /** The time windows differ in `assign`, which is told when a window with a given end closes. */
-export function timeWindow<In, Acc, Out>(
+function timeWindow<In, Acc, Out>(
   name: string,
   settings: Settings,
   { aggregate, allowedLateness = 0, clock, idle = DEFAULT_IDLE_MS }: TimeWindowOptions<In, Acc, Out>,
@@ -85,7 +203,7 @@ export function timeWindow<In, Acc, Out>(
 }
 
 /** Adds a record to each open window that covers it, among those that start at multiples of `hop` since the epoch. */
-export function alignedWindows<In>(
+function alignedWindows<In>(
   size: number,
   hop: number,
   aggregate: Aggregate<In, unknown, unknown>,

@@ -1,5 +1,5 @@
 import { map, type OperatorFunction } from 'rxjs';
-import { foldName, suggestOrList } from '../../workflow/suggest.js';
+import { foldName, suggestOrList } from '../workflow/suggest.js';
 
 /**
  * Pairs each record with its row of a fixed table, if it has one. The table is a list of rows, or a map by key.
