@@ -19,6 +19,8 @@ const common = {
 const BUNDLED = ['@exodus/bytes', 'commander', 'fastify', 'mqtt', 'mqtt-packet', 'ws', 'yaml', 'zod'];
 // Fastify asks for these only to compile JSON Schemas and to inject requests.
 const NEVER_LOADED = ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-compiler', 'light-my-request'];
+// Few files need these tables, which would add 400 kB to the start of each thread.
+const ENCODING_TABLES = '@exodus/bytes/encoding.js';
 const { dependencies, peerDependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));
 const notBundled = Object.keys({ ...dependencies, ...peerDependencies }).filter((name) => !BUNDLED.includes(name));
 
@@ -35,7 +37,7 @@ const [, ...builds] = await Promise.all([
       cli: 'src/cli/main.ts',
     },
     format: 'esm',
-    external: [...notBundled, ...NEVER_LOADED],
+    external: [...notBundled, ...NEVER_LOADED, ENCODING_TABLES],
     banner: {
       js: "import { createRequire as __createRequire } from 'node:module';const require = __createRequire(import.meta.url);",
     },
@@ -52,7 +54,7 @@ const [, ...builds] = await Promise.all([
     },
     format: 'cjs',
     outExtension: { '.js': '.cjs' },
-    external: ['lmdb', 'msgpackr', 'highs'],
+    external: ['lmdb', 'msgpackr', 'highs', ENCODING_TABLES],
     define: { 'import.meta.url': '__moduleUrl' },
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),

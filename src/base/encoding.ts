@@ -1,7 +1,7 @@
 /** Turns the bytes of every file that a user brings into text: UTF-8, UTF-16, or else Windows-1252. */
 import { isUtf8 } from 'node:buffer';
 // Node's own TextDecoder reads Windows-1252 as Latin-1 in some releases, and so loses € and curly quotes.
-import { getBOMEncoding, legacyHookDecode, normalizeEncoding, TextDecoder } from '@exodus/bytes/encoding.js';
+import { getBOMEncoding, legacyHookDecode, normalizeEncoding } from '@exodus/bytes/encoding-lite.js';
 
 /** With no byte order mark, UTF-16 shows by the zero byte in each of its first two characters. */
 function encodingOf(bytes: Uint8Array): string {
@@ -34,10 +34,12 @@ function declaredEncoding(head: Buffer): string | undefined {
 }
 
 /** Recodes the chunks of a file in UTF-16, or of XML that declares its encoding. Undefined for any other file. */
-export function fileRecoder(head: Buffer): ((chunk: Buffer) => Buffer) | undefined {
+export async function fileRecoder(head: Buffer): Promise<((chunk: Buffer) => Buffer) | undefined> {
   const shown = encodingOf(head);
   const encoding = shown.startsWith('utf-16') ? shown : declaredEncoding(head);
   if (encoding === undefined) return undefined;
+  // The tables of the East Asian encodings are large, so the build leaves them out and only such a file loads them.
+  const { TextDecoder } = await import('@exodus/bytes/encoding.js');
   const decoder = new TextDecoder(encoding);
   return (chunk) => Buffer.from(decoder.decode(chunk, { stream: true }));
 }

@@ -79,7 +79,7 @@ async function* asUtf8(head: Buffer, chunks: Chunks): AsyncGenerator<Buffer> {
   const start = head.toString('latin1', 0, 4);
   if (start === 'PK\x03\x04') throw new Error('This is a zip archive or a spreadsheet; unpack it, or save it as CSV');
   if (start === '\xd0\xcf\x11\xe0') throw new Error('This is an Excel workbook; save it as CSV');
-  const recode = fileRecoder(head);
+  const recode = await fileRecoder(head);
   let isFirst = true;
   for await (const chunk of chunks) {
     if (recode) yield recode(chunk);
