@@ -14,6 +14,7 @@ import type {
   CommonSourceSpec,
   ConnectorSpec,
   SinkTraits,
+  SourceSpec,
   SourceTraits,
   Traits,
 } from './connector-spec.js';
@@ -115,9 +116,10 @@ export function fileOf(section: ConnectorSection, node: ConnectorNode): string |
 }
 
 /** Whether `after` can go on from the position that `before` reached. */
-export function keepsPosition(before: ConnectorNode, after: ConnectorNode): boolean {
+export function keepsPosition(before: SourceSpec, after: SourceSpec): boolean {
   const [old, now] = [traitsOf('sources', before), traitsOf('sources', after)];
-  if (before.type !== after.type) return !old.ownPosition && !now.ownPosition;
+  // A module lies in another folder when its workflow is applied from another machine.
+  if (typeLabel(before) !== typeLabel(after)) return !old.ownPosition && !now.ownPosition;
   const isUnchanged = (setting: string): boolean =>
     isDeepStrictEqual(settingOf(before, setting), settingOf(after, setting));
   return old.finite === now.finite && (now.positionDependsOn ?? []).every(isUnchanged);

@@ -1,10 +1,12 @@
 /** A user's own connectors, from the workflow file to the running command line. */
+
 import { existsSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import Ajv from 'ajv';
 import { describe, expect, it } from 'vitest';
 import { redact } from '../../src/base/redaction.js';
 import { loadSpec, loadWorkflow } from '../../src/runtime/load/load-workflow.js';
+import { keepsPosition } from '../../src/workflow/connectors.js';
 import { workflowJsonSchema } from '../../src/workflow/schema/json-schema.js';
 import { cli, startRun } from '../support/cli.js';
 import { readLines } from '../support/runtime.js';
@@ -111,6 +113,12 @@ describe('a module', () => {
       /^w.yaml:6:5: .*neither built in nor a package.*\n.*npm install/,
     );
   });
+});
+
+it('keeps the position of a source whose module has only moved to another folder', () => {
+  const at = (type: string, url = 'a') => ({ type, url, traits: { ownPosition: true, positionDependsOn: ['url'] } });
+  const others = [at('/laptop/events.ts'), at('/srv/other.ts'), at('/srv/events.ts', 'b'), { type: 'mqtt' }];
+  expect(others.map((other) => keepsPosition(at('/srv/events.ts'), other))).toEqual([true, false, false, false]);
 });
 
 it('runs a poller into a sink that fails at first, through an apply and a kill, with its secret sealed', async () => {

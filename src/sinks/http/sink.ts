@@ -7,8 +7,16 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { Receipt } from '../../connector/connector.js';
 import { type BytesWriter, defineSink } from '../../connector/define.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import { type Answer, describeStatus, excerpt, faultsContent, retryDelay } from './answers.js';
-import { type Content, HttpClient, NoAnswer } from './client.js';
+import {
+  type Answer,
+  type Content,
+  describeStatus,
+  excerpt,
+  faultsContent,
+  HttpClient,
+  NoAnswer,
+  retryDelay,
+} from './client.js';
 import { type HttpSinkSpec, httpSinkSettings } from './settings.js';
 
 export const httpSink = defineSink({
