@@ -6,7 +6,7 @@ import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
 import type { PackedBatch } from '../runtime/engine/batch.js';
 import type { Tally } from '../runtime/engine/outcome.js';
-import { pack, unpack } from '../runtime/engine/packing.js';
+import { pack, unpack } from '../runtime/engine/plain-data.js';
 import type { ClockState } from '../runtime/time/clock.js';
 import { type NodeTime, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
 import type { Tick } from '../storage/entries.js';

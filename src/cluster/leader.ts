@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { ChangeHost } from '../runtime/changes/change.js';
 import { AutoRollback } from '../runtime/changes/rollback.js';
 import type { DeadLetter } from '../runtime/engine/dead-letter.js';
-import { RETRIES } from '../runtime/engine/retry.js';
+import { RETRIES } from '../runtime/engine/decode.js';
 import type { DeadLetters } from '../runtime/observe/dead-letters.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';

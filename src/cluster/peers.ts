@@ -3,7 +3,7 @@
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
-import { pack, unpack } from '../runtime/engine/packing.js';
+import { pack, unpack } from '../runtime/engine/plain-data.js';
 import type { NodeOutput, TappedBatch } from '../runtime/executor/exchange.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
 import type { TimingStatus } from '../telemetry/timing.js';

@@ -2,11 +2,17 @@ import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
-import { addFinding, type HasFindings, isWarning } from '../runtime/engine/findings.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
 import { findCell } from '../runtime/engine/keyed-state.js';
-import { count, MAIN_OUTPUT, type Outcome } from '../runtime/engine/outcome.js';
-import { copyOf } from '../runtime/engine/packing.js';
+import {
+  addFinding,
+  count,
+  type HasFindings,
+  isWarning,
+  MAIN_OUTPUT,
+  type Outcome,
+} from '../runtime/engine/outcome.js';
+import { copyOf } from '../runtime/engine/plain-data.js';
 import { type LoadedMigration, Program } from '../runtime/engine/program.js';
 import type { Untracked } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
@@ -125,7 +131,7 @@ export class ServiceDriver<In, Out> {
   private start(definition: ServiceDefinition, state: FrozenState): Runner {
     const module = { definition, locate: (): undefined => undefined };
     const program = new Program('service', module, this.options.params ?? {}, [...this.migrations]);
-    return new Runner(program, (stray) => this.onUntracked(stray), state);
+    return new Runner(program, (untracked) => this.onUntracked(untracked), state);
   }
 
   private onUntracked({ value, problem }: Untracked): void {

@@ -153,7 +153,7 @@ export class WorkflowDriver {
     return this.settle();
   }
 
-  /** Resolves once all that is in the log has passed the graph. */
+  /** @internal Resolves once all that is in the log has passed the graph. */
   async settle(): Promise<void> {
     const { log, coordinator, sentTimes } = this;
     const { synced } = log;

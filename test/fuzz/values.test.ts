@@ -4,7 +4,7 @@ import { pack as msgpack } from 'msgpackr';
 import { expect, it } from 'vitest';
 import { jsonLimitProblem } from '../../src/formats/json.js';
 import { msgpackParser } from '../../src/formats/msgpack.js';
-import { pack, unpack } from '../../src/runtime/engine/packing.js';
+import { pack, unpack } from '../../src/runtime/engine/plain-data.js';
 
 const runs = { seed: 9, numRuns: 1000 };
 const odd = fc.constantFrom(

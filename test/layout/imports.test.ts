@@ -1,45 +1,60 @@
 import { readdirSync, readFileSync } from 'node:fs';
-import { dirname, join, relative, sep } from 'node:path';
+import { dirname, join, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
 
 const src = fileURLToPath(new URL('../../src', import.meta.url));
 
-/** Top first. A part may run the code of its own row's later parts, and of the rows below. */
-const LAYERS = [
-  ['cli', 'loadtest', 'api', 'demo', 'testing', 'app'],
-  ['cluster'],
-  ['scaler', 'sources', 'sinks', 'mqtt', 'kafka'],
-  ['runtime'],
-  ['services', 'index.ts', 'operators', 'formats'],
-  ['connector', 'storage', 'workflow', 'telemetry'],
-  ['base'],
-].flat();
-const isLeaf = (part: string) => part.endsWith('.ts') && !LAYERS.includes(part);
-const rank = (part: string) => (isLeaf(part) ? LAYERS.length : LAYERS.indexOf(part));
+/** Top first. A part may import those after it, and no others. */
+const LAYERS: Record<string, string> = {
+  '.': `cli loadtest api demo testing app cluster scaler sources sinks mqtt kafka runtime services index.ts formats
+    operators connector storage workflow telemetry base`,
+  runtime: 'index.ts local changes forks observe io workers executor public load modules engine time',
+};
 
 const files = readdirSync(src, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.ts'));
-const partOf = (file: string) => file.split(sep)[0].replace(/\.js$/, '.ts');
+const partOf = (file: string) => file.split(sep)[0];
 
-/** Types may point up: that is how the runtime and the telemetry know others by interface. */
-function codeImports(file: string): string[] {
+/** Types and imports on demand count too. */
+function importsOf(file: string): string[] {
   const text = readFileSync(join(src, file), 'utf8');
-  const statements = text.matchAll(/^(?:import|export) (?!type )[^;']*?from '([^']+)'|\bimport\('([^']+)'\)/gm);
+  const statements = text.matchAll(/^(?:import|export) (?:[^;']*?from )?'([^']+)'|\bimport\('([^']+)'\)/gm);
   return [...statements].map(([, fixed, lazy]) => fixed ?? lazy);
 }
 
 const localImports = (file: string) =>
-  codeImports(file).flatMap((path) => (path.startsWith('.') ? [relative(src, join(src, dirname(file), path))] : []));
+  importsOf(file).flatMap((path) => (path.startsWith('.') ? [join(dirname(file), path.replace(/\.js$/, '.ts'))] : []));
+const imports = files.flatMap((file) => localImports(file).map((target) => [file, target]));
 
-test('imports point one way', () => {
-  expect(
-    [...new Set(files.map(partOf))].filter((part) => rank(part) < 0),
-    'folders with no layer',
-  ).toEqual([]);
-  const pairs = files.flatMap((file) => localImports(file).map((target) => [file, target]));
-  expect(pairs.length).toBeGreaterThan(1000);
-  const upward = pairs.filter(([file, target]) => rank(partOf(target)) < rank(partOf(file)));
-  expect(upward.map((pair) => pair.join(' imports '))).toEqual([]);
+/** An import as one between two entries of the folder in which its paths part. */
+function betweenSiblings([file, target]: string[]) {
+  const [from, to] = [file.split(sep), target.split(sep)];
+  const at = from.findIndex((name, index) => name !== to[index]);
+  return { folder: join('.', ...from.slice(0, at)), from: from[at], to: to[at], text: `${file} imports ${target}` };
+}
+
+test('imports point down the layers', () => {
+  expect(imports.length).toBeGreaterThan(1000);
+  const wrong = imports.map(betweenSiblings).filter(({ folder, from, to }) => {
+    const order = LAYERS[folder]?.split(/\s+/);
+    return order && !(order.includes(from) && order.indexOf(from) < order.indexOf(to));
+  });
+  expect(wrong.map(({ text }) => text)).toEqual([]);
+});
+
+test('no files and no folders import each other in a circle', () => {
+  const targets = new Map<string, Set<string>>();
+  for (const { folder, from, to } of imports.map(betweenSiblings)) {
+    targets.set(join(folder, from), (targets.get(join(folder, from)) ?? new Set()).add(join(folder, to)));
+  }
+  const [circles, clear] = [[] as string[], new Set<string>()];
+  const visit = (entry: string, path: string[]) => {
+    if (path.includes(entry)) circles.push([...path.slice(path.indexOf(entry)), entry].join(' > '));
+    else if (!clear.has(entry)) for (const target of targets.get(entry) ?? []) visit(target, [...path, entry]);
+    clear.add(entry);
+  };
+  for (const entry of targets.keys()) visit(entry, []);
+  expect(circles).toEqual([]);
 });
 
 test('built-in services use only the public API, and workflow/ does no I/O', () => {
@@ -51,7 +66,7 @@ test('built-in services use only the public API, and workflow/ does no I/O', () 
   ).toEqual([]);
   expect(
     within('workflow')
-      .flatMap(codeImports)
+      .flatMap(importsOf)
       .filter((path) => /^node:(fs|net|http|child_process)/.test(path)),
   ).toEqual([]);
 });

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { groupOf, KEY_GROUPS } from '../../src/base/key-groups.js';
 import { KeyedState } from '../../src/runtime/engine/keyed-state.js';
-import { unpack } from '../../src/runtime/engine/packing.js';
+import { unpack } from '../../src/runtime/engine/plain-data.js';
 import { readStateRows } from '../../src/storage/state-rows.js';
 
 const GROUPS = Array.from({ length: KEY_GROUPS }, (_, group) => group);

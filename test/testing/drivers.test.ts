@@ -115,3 +115,32 @@ test('warnings are kept once each, up to a limit, and not for a record that fail
   await send(Array.from({ length: 50 }, (_, index) => `v${index}`));
   expect(driver.warnings).toHaveLength(20);
 });
+
+test.each([
+  ['5s', [2], 1],
+  ['30s', [], 0],
+])(
+  'with a lateness of %s, waiting closes windows and makes records late as in service',
+  async (lateness, closed, late) => {
+    const windows = `
+    import { aggregates, defineService, tumblingWindow } from 'contraflow';
+    export default defineService({
+      key: (fix) => fix.vehicle,
+      pipeline: (fixes$) => fixes$.pipe(tumblingWindow('minute', { size: '1m', aggregate: aggregates.count() })),
+    });`;
+    const source = `{ type: http, time: ts, lateness: ${lateness}, idleTimeout: 1m }`;
+    const driver = await testWorkflow(
+      join(scratch({ 'workflow.yaml': oneService(source), 'count.ts': windows }), 'workflow.yaml'),
+    );
+    const at = (seconds: number) => ({ vehicle: 'van', ts: Date.UTC(2026, 0, 1) + 1000 * seconds });
+    const counts = () => driver.output<{ value: number }>('out').map(({ value }) => value);
+    await driver.send('in', [at(50), at(58), at(62), at(66)]);
+    await driver.wait('1s');
+    expect(counts()).toEqual(closed);
+    await driver.send('in', at(55));
+    expect(driver.deadLetters.filter(({ reason }) => reason === 'late')).toHaveLength(late);
+    // The source falls idle, and the open windows are flushed.
+    await driver.wait('5m');
+    expect(counts()).toEqual([3 - late, 2]);
+  },
+);

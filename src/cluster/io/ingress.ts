@@ -8,7 +8,7 @@ import { MAX_REMEMBERED_REQUESTS } from '../../base/limits.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
 import type { ConnectorContext } from '../../connector/connector.js';
-import { RETRIES } from '../../runtime/engine/retry.js';
+import { RETRIES } from '../../runtime/engine/decode.js';
 import type { RetryEntry } from '../../runtime/io/journal.js';
 import { keyReused } from '../../runtime/io/once/source-notes.js';
 import type { RequestKey } from '../../runtime/public/handles.js';

@@ -4,7 +4,7 @@
  */
 import type { Outgoing } from '../../kafka/writers.js';
 import type { Tally } from '../../runtime/engine/outcome.js';
-import { addReported } from '../../runtime/executor/node-findings.js';
+import { addReported } from '../../runtime/executor/progress.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Addressed, type Marker, type Parcel, piecesOf } from '../formats.js';
 import { letterMessage } from '../outputs.js';

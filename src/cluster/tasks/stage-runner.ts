@@ -4,7 +4,6 @@
  */
 
 import { ContraflowError } from '../../base/errors.js';
-import type { Pool } from '../../runtime/executor/assignment.js';
 import type {
   EpochEvent,
   EpochHeader,
@@ -16,6 +15,7 @@ import type {
 import { Executor } from '../../runtime/executor/executor.js';
 import type { LocalPool } from '../../runtime/executor/local-pool.js';
 import type { Pools, TableRows } from '../../runtime/executor/pools.js';
+import type { Pool } from '../../runtime/executor/routing.js';
 import type { Worker } from '../../runtime/executor/worker.js';
 import type { Bundle } from '../../runtime/modules/bundle.js';
 import type { Plan } from '../../workflow/plan.js';

@@ -1,5 +1,5 @@
 /**
- * The rule: a record's path alone decides its order and its id, so neither depends on replicas, workers or epochs.
+ * A record's path alone decides its order and its id, so neither depends on replicas, workers or epochs.
  *
  *   from a message:  seq, hop, hop, ...
  *   from a timer:    seq of the tick, timer mark, time, key hash, emission index, hop, hop, ...
@@ -9,7 +9,7 @@
  * larger timer marks, since a node fires its timers after it has taken the output of those upstream.
  */
 
-import { pack, unpack } from './packing.js';
+import { pack, unpack } from './plain-data.js';
 
 const EMISSIONS = 2 ** 24;
 const NODES = 2 ** 19;

@@ -1,7 +1,7 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../base/errors.js';
 import { redactStored } from '../../base/redaction.js';
-import { pack, unpack } from './packing.js';
+import { pack, unpack } from './plain-data.js';
 
 /** Just before or just after the operator that keeps the state. */
 export interface PipelinePosition {

@@ -1,11 +1,12 @@
+/** A job is one batch of input for one service. Its committed turns are laid out as an outcome. */
+
 import { messageOf } from '../../base/errors.js';
 import { hash52 } from '../../base/key-groups.js';
 import type { NodeTime } from '../time/node-time.js';
 import { type Batch, hopBase, type PathNode, pathId, timerMark } from './batch.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
-import { noteWarning } from './findings.js';
 import type { KeyEntry, KeyedState } from './keyed-state.js';
-import { addTally, countSkip, MAIN_OUTPUT, Outcome } from './outcome.js';
+import { addTally, countSkip, MAIN_OUTPUT, noteWarning, Outcome } from './outcome.js';
 import { MaxKeysError, MigrationError, type Program } from './program.js';
 import type { Firing, Turn } from './turn.js';
 import { tracker, WatchdogError } from './turn-tracker.js';

@@ -1,5 +1,5 @@
 /**
- * The rule: turns of one key may await side by side, but their effect is that of running one after another.
+ * Turns of one key may await side by side, but their effect is that of running one after another.
  * A turn commits only after the earlier ones of its key, and is run again if one of those changes what it saw.
  */
 import type { Turn } from './turn.js';

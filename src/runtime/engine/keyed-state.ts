@@ -1,3 +1,5 @@
+/** A service's state and timers in memory, by key. */
+
 import TinyQueue from 'tinyqueue';
 import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from '../../base/key-groups.js';
 import type { StateCell } from '../../operators/ambient.js';
@@ -5,8 +7,7 @@ import { itemAt, type List } from '../../operators/list.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../../storage/state-rows.js';
 import { PackedGroup } from './packed-group.js';
-import { pack, unpack } from './packing.js';
-import { stateProblem } from './plain-data.js';
+import { pack, stateProblem, unpack } from './plain-data.js';
 
 function replaced(cells: readonly Cell[], name: string, cell: Cell | undefined): Cell[] {
   const copy: Cell[] = [];

@@ -1,4 +1,4 @@
-/** The rule: loading a key makes no object. Its row stays where it arrived, and is found through a table of numbers. */
+/** Loading a key makes no object. Its row stays where it arrived, and is found through a table of numbers. */
 import { randomInt } from 'node:crypto';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import {

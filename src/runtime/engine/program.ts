@@ -2,9 +2,9 @@ import { messageOf, type Place } from '../../base/errors.js';
 import { inDigits, MAX_KEY_LENGTH } from '../../base/limits.js';
 import type { CallPatience } from '../../operators/ambient.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
+import { STAGED_INPUT, type StagedRecord } from './decode.js';
 import type { Cell } from './keyed-state.js';
-import { copyOf } from './packing.js';
-import { STAGED_INPUT, type StagedRecord } from './retry.js';
+import { copyOf } from './plain-data.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
 export interface LoadedModule {
@@ -127,8 +127,6 @@ export class Program {
   }
 }
 
-/** The rule: a change waits for calls that are slow, and not for calls that hang. */
-
 /** How long a call may run, at the least, before it is taken to hang. */
 const REPLACED_MS = 3000;
 const STAYING_MS = 30_000;
@@ -139,7 +137,7 @@ const MEMORY = 0.95;
 /** Holds for the whole thread. While a change waits, it names the services that the change replaces or removes. */
 export const urgency: { replaced: string[] | undefined } = { replaced: undefined };
 
-/** One version's replicas share it, so that each knows how slow a call can be. */
+/** A change waits for calls that are slow, and not for calls that hang. One version's replicas share what they learn. */
 export class Patience implements CallPatience {
   private slowestMs = 0;
 

@@ -3,13 +3,12 @@ import { itemAt, replaced } from '../../operators/list.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { BroadcastState } from './broadcast-state.js';
+import { STAGED_INPUT, type StagedRecord } from './decode.js';
 import { type Job, OpenJob, OutcomeBuilder } from './job.js';
 import { KeyQueues } from './key-queues.js';
-import { KeySample } from './key-sample.js';
 import { type Cell, dueOf, type KeyEntry, KeyedState } from './keyed-state.js';
 import { MaxKeysError, type Program } from './program.js';
 import { Replica, type Untracked } from './replica.js';
-import { STAGED_INPUT, type StagedRecord } from './retry.js';
 import { type Firing, Turn, type TurnHost } from './turn.js';
 import { tracker } from './turn-tracker.js';
 
@@ -288,5 +287,33 @@ export function takeTimer(
     state.set(entry, first.name, first.value === undefined && timers.length === 0 ? undefined : { ...first, timers });
     const orderTime = Math.max(time, previous?.orderTime ?? time);
     return { state: first.name, time, orderTime, index: previous ? previous.index + 1 : 0 };
+  }
+}
+
+const MOST = 8;
+
+/** A few of the keys that passed since it was last emptied, each record having had the same chance. */
+export class KeySample {
+  private keys: string[] = [];
+  private seen = 0;
+  private random = 1;
+
+  note(key: string): void {
+    if (this.seen++ < MOST) {
+      this.keys.push(key);
+      return;
+    }
+    // A generator of its own, since a service's tests may count on the sequence of a mocked `Math.random`.
+    this.random = (Math.imul(this.random, 1664525) + 1013904223) | 0;
+    const place = ((this.random >>> 8) / 2 ** 24) * this.seen;
+    if (place < MOST) this.keys[Math.floor(place)] = key;
+  }
+
+  take(): string[] | undefined {
+    if (this.seen === 0) return undefined;
+    const { keys } = this;
+    this.keys = [];
+    this.seen = 0;
+    return keys;
   }
 }

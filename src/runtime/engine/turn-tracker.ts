@@ -1,5 +1,5 @@
 /**
- * The rule: before a service's code runs, the worker writes down whose turn it is, in memory that the main thread can
+ * Before a service's code runs, the worker writes down whose turn it is, in memory that the main thread can
  * still read when the worker is stuck or dead.
  */
 import type { Batch } from './batch.js';

@@ -1,4 +1,7 @@
-/** The rule: all that a turn did can be undone until it is committed, so a failed record leaves no trace. */
+/**
+ * A turn is the way of one record or timer through a pipeline. All that it did can be undone until it is committed, so a
+ * failed record leaves no trace.
+ */
 
 import { messageOf } from '../../base/errors.js';
 import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
@@ -7,7 +10,6 @@ import type { PipelinePosition } from './dead-letter.js';
 import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
-import type { Replica } from './replica.js';
 import { tracker } from './turn-tracker.js';
 
 export interface Emission {
@@ -45,6 +47,12 @@ export interface TurnHost {
   broadcastValue(cells: readonly Cell[], name: string): unknown;
 }
 
+/** The subscription in which a turn runs. */
+interface TurnReplica {
+  openTurns: number;
+  run(turn: Turn, step?: () => void): void;
+}
+
 export class Turn implements TurnScope {
   key = '';
   input = '';
@@ -58,7 +66,7 @@ export class Turn implements TurnScope {
   firing: Firing | undefined;
   /** Set for a retry that enters the pipeline part of the way along. */
   stage: PipelinePosition | undefined;
-  replica: Replica | undefined;
+  replica: TurnReplica | undefined;
   broadcastCells: readonly Cell[] | undefined;
   emissions: Emission[] | undefined;
   /** Set while other turns of its key may be open. */
@@ -252,7 +260,7 @@ class TurnHold implements Hold {
 }
 
 /**
- * The rule: a value that an operator held, and lets go in a later turn, fails alone. Were that turn undone, the value
+ * A value that an operator held, and lets go in a later turn, fails alone. Were that turn undone, the value
  * would be held again, and would fail every later turn of its key. So the turn is run again without it.
  */
 

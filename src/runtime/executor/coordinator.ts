@@ -13,13 +13,13 @@ import { topologyOf } from '../../workflow/topology.js';
 import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
-import { assign, onlyResizesQueues } from './assignment.js';
-import type { EpochTelemetry } from './epoch-telemetry.js';
 import { type Cut, EpochCutter, surveyEntries } from './epochs.js';
 import type { EpochEvent, NodeOutput } from './exchange.js';
 import { Pacer } from './pacer.js';
 import type { PlanSchedule } from './plan-log.js';
 import { type EpochCommit, Progress, summaryOf } from './progress.js';
+import { assign, onlyResizesQueues } from './routing.js';
+import type { EpochTelemetry } from './sequencer.js';
 import { type EpochInFlight, Sequencer } from './sequencer.js';
 import { type Death, type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
 

@@ -7,7 +7,7 @@ import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
 import { type NoteChanges, withNote } from '../../storage/state-rows.js';
 import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/tracing.js';
-import { listsRetriedLetters, RETRIES } from '../engine/retry.js';
+import { listsRetriedLetters, RETRIES } from '../engine/decode.js';
 
 /** Past its first few messages, an epoch has one in this many timed. */
 const TIMED_ONE_IN = 16;

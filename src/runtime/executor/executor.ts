@@ -13,16 +13,23 @@ import { type IdTag, type Plan, taggedId } from '../../workflow/plan.js';
 import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
-import { type DecodedSource, type Decoders, decodeEntries, eventTimesOf } from '../engine/decode.js';
+import {
+  type DecodedSource,
+  type Decoders,
+  decodeEntries,
+  ENCODED_INPUT,
+  eventTimesOf,
+  RETRIES,
+  RetriedRecords,
+} from '../engine/decode.js';
 import { MAIN_OUTPUT, Outcome } from '../engine/outcome.js';
-import { ENCODED_INPUT, RETRIES, RetriedRecords } from '../engine/retry.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { type EpochTimes, hasEarly } from '../time/senders.js';
-import type { Assignment } from './assignment.js';
 import type { BatchMessage, EpochHeader, EpochReport, Exchange, ExecutorCalls } from './exchange.js';
 import { Inbox, type ReadyEpoch } from './inbox.js';
 import type { LocalPool } from './local-pool.js';
 import { decodeVisits, type Probe, timeVisits } from './probe.js';
+import type { Assignment } from './routing.js';
 import { batchesByEdge, type Router } from './routing.js';
 
 /** A plan as one thread runs it. Every executor of that plan on the thread shares it. */

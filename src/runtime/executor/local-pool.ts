@@ -7,10 +7,10 @@ import type { Untracked } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { tracker } from '../engine/turn-tracker.js';
 import { NO_TIME } from '../time/node-time.js';
-import { ownerOfGroup, type Pool } from './assignment.js';
 import type { Exchange, PoolMessage } from './exchange.js';
 import type { ReadyEpoch } from './inbox.js';
 import type { Recorder } from './recorder.js';
+import { ownerOfGroup, type Pool } from './routing.js';
 import { type Target, WorkQueue } from './work-queue.js';
 
 export interface PoolContext {

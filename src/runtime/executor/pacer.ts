@@ -1,12 +1,12 @@
 /**
- * The rule: keep about 100 ms of work in flight, and enough to feed every replica. That is the only backpressure, and
+ * Keep about 100 ms of work in flight, and enough to feed every replica. That is the only backpressure, and
  * it is also what a change waits for.
  */
 
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology } from '../../workflow/topology.js';
 import type { Tally } from '../engine/outcome.js';
-import type { Assignment } from './assignment.js';
+import type { Assignment } from './routing.js';
 
 const TARGET_MS = 100;
 const MAX_MESSAGES = 16_000;

@@ -1,4 +1,4 @@
-/** The rule: a plan is on disk, with its position, before its first epoch is handed out. */
+/** A plan is on disk, with its position, before its first epoch is handed out. */
 import type { DocumentStore } from '../../storage/contracts.js';
 import { isDiskFull } from '../../storage/disk.js';
 import { type Keyring, PlanDocuments } from '../../storage/plan-documents.js';

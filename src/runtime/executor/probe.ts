@@ -5,7 +5,7 @@ import { preciseNow, type Traced, type Visit } from '../../telemetry/tracing.js'
 import type { Topology } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
-import { pack } from '../engine/packing.js';
+import { pack } from '../engine/plain-data.js';
 import type { EpochReport, NodeOutput } from './exchange.js';
 
 const RECENT_RECORDS = 256;

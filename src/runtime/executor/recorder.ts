@@ -10,7 +10,7 @@ import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { type StateRow, writeStateRow } from '../../storage/state-rows.js';
 import { Batch } from '../engine/batch.js';
 import { type Cell, KeyEntry, type KeyedState } from '../engine/keyed-state.js';
-import { copyOf, pack, unpack } from '../engine/packing.js';
+import { copyOf, pack, unpack } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
 
 /** Both are for a whole pool. Few keys, so that even in a large fleet each has a run of records. */

@@ -4,14 +4,16 @@
  */
 
 import type { Thread } from '../../base/threads.js';
+import { Timing } from '../../telemetry/timing.js';
+import { expectDelivery, reportVisits, type Traced } from '../../telemetry/tracing.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Topology } from '../../workflow/topology.js';
 import type { Clock, ClockState } from '../time/clock.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { type EpochTimes, hasEarly } from '../time/senders.js';
-import type { Assignment } from './assignment.js';
 import type { Cut } from './epochs.js';
 import type { EpochEvent, EpochHeader, EpochReport, ExecutorCalls, NodeOutput } from './exchange.js';
+import type { Assignment } from './routing.js';
 
 /** A worker, as its caller sees it. It may be on another thread. */
 export type Remote<Calls> = Pick<Thread<Calls>, 'tell' | 'call'>;
@@ -122,5 +124,32 @@ export class Sequencer {
       }
       if (next.checkpoint) next.clock = this.clock.snapshot();
     }
+  }
+}
+
+/** While processing is held, the newer traces end at their first span. */
+const MAX_WAITING = 1000;
+
+/** Times the epochs, and tells each which of its messages are traced. A replay traces nothing. */
+export class EpochTelemetry {
+  readonly timing = new Timing();
+  private readonly waiting: Traced = [];
+
+  constructor(private readonly workflow: string) {}
+
+  journalled(seq: number, traceparent: string, source: number): void {
+    if (this.waiting.length < MAX_WAITING) this.waiting.push([seq, traceparent, source]);
+  }
+
+  launched(epoch: number, cut: Omit<Cut, 'entries'>): Traced | undefined {
+    this.timing.started(epoch, cut);
+    const later = this.waiting.findIndex(([seq]) => seq > cut.last);
+    const due = this.waiting.splice(0, later < 0 ? this.waiting.length : later).filter(([seq]) => seq >= cut.first);
+    return due.length > 0 ? due : undefined;
+  }
+
+  landed({ epoch, reports }: EpochInFlight): void {
+    this.timing.completed(epoch);
+    for (const { visits } of reports) if (visits) reportVisits(this.workflow, visits).forEach(expectDelivery);
   }
 }

@@ -1,4 +1,4 @@
-/** The rule: a stateless service's records wait here, not in a replica, so whichever replica is free takes the next. */
+/** A stateless service's records wait here, not in a replica, so whichever replica is free takes the next. */
 import type { Batch } from '../engine/batch.js';
 import { Outcome } from '../engine/outcome.js';
 

@@ -4,9 +4,9 @@ import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { type Topology, tableOf } from '../../workflow/topology.js';
 import type { Skip, TrackerReading } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
-import { type Assignment, ownerOfGroup } from './assignment.js';
 import type { EpochEvent } from './exchange.js';
 import type { TableRows } from './pools.js';
+import { type Assignment, ownerOfGroup } from './routing.js';
 import type { Remote } from './sequencer.js';
 import type { Installation, Worker } from './worker.js';
 

@@ -13,13 +13,12 @@ import { type Skip, tracker } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { ModuleCache } from '../modules/module-cache.js';
 import type { NodeTimes } from '../time/node-time.js';
-import type { Assignment } from './assignment.js';
 import type { EpochHeader, Exchange, ExecutorCalls, PeerMessage } from './exchange.js';
 import { type Dataflow, Executor } from './executor.js';
-import { Pools, type TableRows } from './pools.js';
+import { Pools, programOf, type TableRows } from './pools.js';
 import { Probe } from './probe.js';
-import { programOf } from './programs.js';
 import { copyState, type KeyStates, type Recorder, type Recording, readKey, type StateCopy } from './recorder.js';
+import type { Assignment } from './routing.js';
 import { Router } from './routing.js';
 
 export interface Installation {

@@ -6,7 +6,7 @@ import { Mutex } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { isPosted } from '../../workflow/connectors.js';
-import { RETRIES } from '../engine/retry.js';
+import { RETRIES } from '../engine/decode.js';
 import type { RequestKey } from '../public/handles.js';
 import { type Budgets, Gate } from './budgets.js';
 import {

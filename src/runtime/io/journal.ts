@@ -5,7 +5,7 @@ import type { Checkpoint, JournalEnd } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
 import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { readNotes } from '../../storage/state-rows.js';
-import { RETRIES } from '../engine/retry.js';
+import { RETRIES } from '../engine/decode.js';
 import { surveyEntries } from '../executor/epochs.js';
 import { summaryOf } from '../executor/progress.js';
 import { notesFrom, type SourceNotes } from './once/source-notes.js';

@@ -7,7 +7,7 @@ import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
-import { type Finding, type HasFindings, noteCause, storable } from '../engine/findings.js';
+import { type Finding, type HasFindings, noteCause, storable } from '../engine/outcome.js';
 import { DEAD_LETTERS } from '../executor/progress.js';
 import { Delivery, type DeliveryOptions } from './delivery.js';
 import { keepRejections, REJECTED, type Rejection } from './rejections.js';

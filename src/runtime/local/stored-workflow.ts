@@ -14,7 +14,7 @@ import { missingFrom, refuseMissing } from '../../workflow/sealed-plan.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { changeAtStart } from '../changes/change.js';
 import { History } from '../changes/history.js';
-import { RETRIES } from '../engine/retry.js';
+import { RETRIES } from '../engine/decode.js';
 import { type NextPlan, PlanLog, type StoredPlan } from '../executor/plan-log.js';
 import { DEAD_LETTERS } from '../executor/progress.js';
 import { outboxName, sinksOf } from '../io/sinks.js';

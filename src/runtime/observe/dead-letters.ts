@@ -11,7 +11,7 @@ import { topicMatcher } from '../../workflow/topics.js';
 import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import { lastHopNode } from '../engine/batch.js';
 import { type DeadLetter, jsonWithRecord, MADE_BY_SERVICE } from '../engine/dead-letter.js';
-import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/retry.js';
+import { ENCODED_INPUT, type Retry, STAGED_INPUT, type StagedRecord } from '../engine/decode.js';
 import type { RetryEntry } from '../io/journal.js';
 import type { DeadLetterFilter, LetterInspection, StoredDeadLetter } from '../public/handles.js';
 

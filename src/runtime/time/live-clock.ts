@@ -1,5 +1,5 @@
 /**
- * The rules: only data moves the watermark, while silence moves the horizon alone. And time without a link is not
+ * The clock of a live source. Only data moves the watermark, while silence moves the horizon alone. And time without a link is not
  * silence: it is noted as an outage, after which the clock waits for the senders' backlogs.
  */
 
@@ -16,9 +16,10 @@ import {
   mostAreAhead,
   type Stamp,
   stoppedTogether,
+  TOLERANCE_MS,
   withStamps,
 } from './senders.js';
-import { FIRST_SOURCE_STATE, SourceClock, type SourceState, TOLERANCE_MS } from './source-clock.js';
+import { FIRST_SOURCE_STATE, SourceClock, type SourceState } from './source-clock.js';
 
 /** How long the senders must agree that the gateway's clock is behind. */
 const AGREEMENT_MS = 10_000;

@@ -1,11 +1,12 @@
-/** What the clock is told of an epoch's records. It is a sample, chosen so that where epochs are cut changes nothing. */
+/**
+ * What the senders at large say the time is, so that no single one can move the clock for the others. The clock is
+ * given a sample of each epoch's records, chosen so that where epochs are cut changes nothing.
+ */
 
 import { hash32 } from '../../base/key-groups.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { Batch } from '../engine/batch.js';
 import { NO_WATERMARK } from './node-time.js';
-import { SAMPLED_SENDERS, TOLERANCE_MS } from './source-clock.js';
 
 /** A record's sender, as a hash of its `vehicle`, and its event time. */
 export type Stamp = readonly [sender: number, time: number];
@@ -37,7 +38,11 @@ export function sampleSize(source: SourceSpec): number {
   return isFiniteSource(source) ? 1024 : 128;
 }
 
-export function sampleTimes(batch: Batch, spec: SourceSpec, early: EarlyRecord[]): EventTimes {
+export function sampleTimes(
+  batch: { length: number; values: unknown[]; time(row: number): number },
+  spec: SourceSpec,
+  early: EarlyRecord[],
+): EventTimes {
   const records = batch.length;
   const first = early.length > 0 ? 0 : Math.max(0, records - sampleSize(spec));
   const stamps = new Float64Array(2 * (records - first));
@@ -74,7 +79,10 @@ export function lastOfEach<Entry extends readonly [number, ...number[]]>(
   return last.reverse();
 }
 
-/** The rule: one sender cannot move the clock for the others. This is what the senders at large say the time is. */
+/** Clocks that differ by no more than this agree. */
+export const TOLERANCE_MS = 5000;
+/** So many senders, those heard last, stand for all. */
+export const SAMPLED_SENDERS = 64;
 
 /** A sender's last record, and the wall time at which it came. */
 export type Heard = readonly [sender: number, time: number, at: number];

@@ -3,12 +3,15 @@ import type { SourceActivity, Tick } from '../../storage/entries.js';
 import { DEFAULT_LATENESS_MS } from '../../workflow/connector-spec.js';
 import type { SourceSpec } from '../../workflow/spec.js';
 import { END_OF_TIME, NO_WATERMARK, type Span } from './node-time.js';
-import { type EventTimes, earlyId, lastOfEach, type Stamp, sampleSize } from './senders.js';
-
-/** Clocks that differ by no more than this agree. */
-export const TOLERANCE_MS = 5000;
-/** So many senders, those heard last, stand for all. */
-export const SAMPLED_SENDERS = 64;
+import {
+  type EventTimes,
+  earlyId,
+  lastOfEach,
+  SAMPLED_SENDERS,
+  type Stamp,
+  sampleSize,
+  TOLERANCE_MS,
+} from './senders.js';
 
 /** It is stored with each checkpoint, so it is plain JSON. */
 export interface SourceState {
@@ -100,8 +103,6 @@ export abstract class SourceClock<State extends SourceState = SourceState, Spec 
   }
 }
 
-/** The rule: a file's watermark follows the bulk of its rows and of its vehicles, never an outlier. */
-
 /** Vehicles report at their own moments, so their last times lie further apart than rows do. */
 const SENDER_GAP_MS = 60_000;
 /** So that the few rows which a growing file gains have something to be compared with. */
@@ -113,6 +114,7 @@ export interface FileState extends SourceState {
   lastRows?: Stamp[];
 }
 
+/** A file's watermark follows the bulk of its rows and of its vehicles, never an outlier. */
 export class FileClock extends SourceClock<FileState, SourceSpec> {
   get leads(): boolean {
     return this.state.activity !== 'ended';
