@@ -1,4 +1,4 @@
-/** What the nodes store in Kafka. docs/architecture.md lists the topics. */
+/** What the nodes store in Kafka. docs/stored-formats.md lists the topics. */
 
 import { ContraflowError } from '../base/errors.js';
 import type { Run } from '../base/number-set.js';
