@@ -24,6 +24,16 @@ export class Condition {
       this.waiters.add(waiter);
     });
   }
+
+  /** Gives something to wait for that holds once the work has ended, well or not. */
+  ended(work: Promise<unknown>): () => boolean {
+    let ended = false;
+    void Promise.allSettled([work]).then(() => {
+      ended = true;
+      this.notify();
+    });
+    return () => ended;
+  }
 }
 
 /** Runs async work one piece at a time, in call order. A failure is its caller's alone. */
@@ -39,4 +49,23 @@ export class Mutex {
   async idle(): Promise<void> {
     await this.last;
   }
+}
+
+/** A promise that is settled from outside. Nobody need be waiting when it rejects. */
+export class Deferred {
+  resolve!: () => void;
+  reject!: (error: unknown) => void;
+  readonly promise = new Promise<void>((resolve, reject) => {
+    this.resolve = resolve;
+    this.reject = reject;
+  });
+
+  constructor() {
+    this.promise.catch(() => {});
+  }
+}
+
+/** Waits for all of them even if one fails, so that nothing is left open, then throws the first failure. */
+export async function finishAll(tasks: Promise<unknown>[]): Promise<void> {
+  for (const result of await Promise.allSettled(tasks)) if (result.status === 'rejected') throw result.reason;
 }

@@ -3,7 +3,6 @@
  * and the next starts from what Kafka holds.
  */
 
-/** The rule: nothing is repaired. Work that fails is dropped, and starts again from what Kafka holds. */
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
 import type { Transactor } from '../kafka/writers.js';
@@ -44,13 +43,9 @@ export class Attempt {
 
   /** Waits for the work, unless the attempt is over first. */
   async during<T>(work: Promise<T>, isMoot = (): boolean => false): Promise<T> {
-    let settled = false;
-    void Promise.allSettled([work]).then(() => {
-      settled = true;
-      this.changed.notify();
-    });
-    await this.until(() => settled || isMoot());
-    if (!settled) throw new Error('cancelled');
+    const ended = this.changed.ended(work);
+    await this.until(() => ended() || isMoot());
+    if (!ended()) throw new Error('cancelled');
     return work;
   }
 

@@ -11,7 +11,7 @@ import type { ShadowStore } from '../runtime/forks/finished-shadows.js';
 import type { BundleStore } from '../runtime/modules/bundle.js';
 import { DeadLetters } from '../runtime/observe/dead-letters.js';
 import type { Lifecycle } from '../runtime/observe/lifecycle.js';
-import { FindingsLog } from '../runtime/observe/status.js';
+import { FindingsLog, StatusBoard } from '../runtime/observe/status.js';
 import type { RequestKey, WorkflowStatus } from '../runtime/public/handles.js';
 import type { MeasuredModel } from '../runtime/public/scaling.js';
 import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
@@ -30,7 +30,7 @@ import { Ingress } from './io/ingress.js';
 import { Leader } from './leader.js';
 import { TopicLetters } from './observe/letters.js';
 import { ClusterProbes } from './observe/probes.js';
-import { ClusterStatus } from './observe/status.js';
+import { clusterStatus } from './observe/status.js';
 import { BEAT_MS, type NodeReport, Peers } from './peers.js';
 import { KafkaPlanStore } from './plan-store.js';
 import { Roles } from './roles.js';
@@ -69,7 +69,7 @@ export class ClusterNode implements HostedWorkflow {
   private readonly scaler: ClusterScaler;
   private readonly workers: Workers;
   private readonly roles: Roles;
-  private readonly board: ClusterStatus;
+  private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
   private timer: NodeJS.Timeout | undefined;
   private lastBeat = { text: '', at: 0 };
@@ -102,7 +102,6 @@ export class ClusterNode implements HostedWorkflow {
     this.probes = new ClusterProbes(context, this.peers, { plan: () => this.plan, announce: () => this.beat() });
     this.ingress = new Ingress(context);
     this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);
-    this.board = new ClusterStatus(context);
     this.findings = new FindingsLog(log);
     this.scaler = new ClusterScaler(this, settings.scaling);
     const timed = (read: () => TimingStatus): void => {
@@ -156,7 +155,8 @@ export class ClusterNode implements HostedWorkflow {
     const own = this.report();
     const others = this.peers.nodes.filter(({ name }) => name !== own.name);
     const reports = [own, ...others].sort((a, b) => a.name.localeCompare(b.name));
-    return this.scaler.addTo(this.board.status(this.plan, reports, this.lifecycle.stopping ? 'stopping' : 'running'));
+    const state = this.lifecycle.stopping ? 'stopping' : 'running';
+    return this.scaler.addTo(clusterStatus(this.context, this.board, this.plan, reports, state));
   }
 
   async stop(): Promise<void> {
@@ -197,7 +197,7 @@ export class ClusterNode implements HostedWorkflow {
     if (due || text !== this.lastBeat.text) void this.peers.send({ beat: report, sentAt: Date.now() });
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
-    this.board.sample();
+    this.board.sample(this.context.progress);
     this.findings.review(this.status());
     this.ingress.saveCounts().catch(() => {});
     if (!this.lifecycle.stopping) this.scaler.observe();

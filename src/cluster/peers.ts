@@ -6,6 +6,8 @@ import type { KafkaMessage } from '../kafka/library.js';
 import { pack, unpack } from '../runtime/engine/plain-data.js';
 import type { NodeOutput, TappedBatch } from '../runtime/executor/exchange.js';
 import type { IntakeStatus } from '../runtime/io/intake.js';
+import type { Question } from '../runtime/observe/probes.js';
+import type { NodeStatus } from '../runtime/public/handles.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import { type ExpectedDelivery, expectDelivery } from '../telemetry/tracing.js';
 import type { NodeContext, NodeIdentity } from './context.js';
@@ -16,17 +18,10 @@ const SILENCE_MS = 5000;
 /** A question and its answer take four trips to Kafka, which may be far away. */
 const ANSWER_MS = 10_000;
 
-export interface NodeReport extends NodeIdentity {
-  /** It is handing its work over. */
-  leaving: boolean;
-  workers: number;
+export interface NodeReport extends NodeIdentity, NodeStatus {
   maxWorkers: number;
-  tasks: string[];
-  /** It runs the sequencer and the scheduler. */
-  leads: boolean;
   /** From the node that leads. */
   timing?: TimingStatus;
-  problems: string[];
   /** By node id, for what it runs. */
   replicas: Record<number, number>;
   recordBytes: Record<number, number>;
@@ -34,12 +29,6 @@ export interface NodeReport extends NodeIdentity {
   sinkProblems: Record<number, string>;
   watching: NodeOutput[];
 }
-
-export type Question =
-  | { call: 'recent'; args: [node: number, output: string] }
-  | { call: 'copyState'; args: [table: number, keys: string[], others: number] }
-  | { call: 'recordings'; args: [table: number] }
-  | { call: 'readKey'; args: [node: number, key: string] };
 
 type Answer = { id: string; node: string; results: unknown[]; error?: { code: ErrorCode; problems: Problem[] } };
 type PeerMessage =

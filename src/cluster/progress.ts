@@ -1,12 +1,11 @@
 import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
-import type { OutboxCursor } from '../storage/contracts.js';
+import type { OutboxCursor } from '../storage/outbox.js';
 import type { ReaderSummary, SequencerSummary, TaskSummary } from './formats.js';
 import type { Table } from './table.js';
 
 export interface SinkCursor extends OutboxCursor {
   /** The message of the outbox that holds the next record. */
   offset: number;
-  rejected?: number;
 }
 
 export const SEQUENCER = 'sequencer';

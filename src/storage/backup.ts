@@ -23,7 +23,7 @@ import { type DataDirectory, openDataDirectory } from './data-directory.js';
 import { disk, TEMPORARY_SUFFIX, writeAtomically } from './disk.js';
 import { decodeDocument, encodeDocument } from './documents.js';
 import { storageFailure } from './failures.js';
-import { DiskJournal } from './journal.js';
+import { Journal } from './journal.js';
 import {
   CHECKPOINT_FILE,
   chooseWorkflow,
@@ -147,7 +147,7 @@ function withNewIds(from: number): (stored: PlanWithFile) => PlanWithFile {
 }
 
 async function lastEntry(folder: string): Promise<number> {
-  const journal = await DiskJournal.open(join(folder, 'journal'), { onFailure: () => {} });
+  const journal = await Journal.open(join(folder, 'journal'), { onFailure: () => {} });
   await journal.close();
   return journal.synced;
 }

@@ -1,7 +1,6 @@
-/** What the runtime asks of a workflow's journal, outboxes, checkpoints and documents. */
+/** What the runtime asks of a log, of checkpoints and of documents, whether they are on disk, in Kafka or in memory. */
 
 import type { EntryKind, RawMessage } from './entries.js';
-import type { EncodedRecords, OutputRecord } from './output-records.js';
 
 export const DEAD_LETTER_OUTBOX = '$dead-letters';
 
@@ -11,14 +10,6 @@ export interface EntryRange {
   count: number;
   /** Read them with an EntryCursor. They may be shared: never alter or transfer them. */
   bytes: Buffer;
-}
-
-export interface LogUsage {
-  readonly bytes: number;
-  /** Its writes are waiting for room on the disk. */
-  readonly stalled: boolean;
-  /** Sizes its segments for this budget. Keeping to the budget is up to the caller. */
-  fit(budget: number): void;
 }
 
 /** The end of a log at which sources write. */
@@ -42,57 +33,10 @@ export interface LogReader {
 /** Entries in the order of their arrival: segment files, a Kafka partition, or memory. */
 export interface Log extends LogWriter, LogReader {}
 
-/** The log of one machine. */
-export interface Journal extends Log, LogUsage {
-  /** The last sequence number given out. */
-  readonly appended: number;
-  syncInterval: number;
-  append(kind: EntryKind, source: number, message: RawMessage): number;
-  /** Calls the listener whenever `synced` rises. Returns the way to stop that. */
-  onSynced(listener: () => void): () => void;
-  /** Deletes whole segments that hold nothing after `through`. */
-  trim(through: number): Promise<void>;
-  /** Whether that trim would delete anything. */
-  frees(through: number): boolean;
-  /** The entry to trim through, for the rest to fit in so many bytes. The newest segment always stays. */
-  excess(bytes: number): number;
-}
-
 /** What sources need of a journal. */
-export type JournalEnd = LogWriter & Pick<Journal, 'stalled' | 'syncInterval'>;
-
-export interface OutboxCursor {
-  /** How many records have ever left: delivered, or else dropped or purged. */
-  delivered: number;
-  /** How many were dropped to keep within the budget: of those, or of dead letters that were never appended. */
-  dropped?: number;
-  mark?: string;
-}
-
-export interface Outbox extends LogUsage {
-  /** It holds all output of journal entries up to this one. Replay drops output up to here. */
-  readonly through: number;
-  /** How many records were ever appended, and how many of those are on disk. */
-  readonly appended: number;
-  readonly synced: number;
-  readonly cursor: OutboxCursor;
-  /** If set, only the records that it gives are appended. */
-  admit?: (records: EncodedRecords) => EncodedRecords;
-  /** Adds the whole output of the entries up to `through`, and starts a group commit by itself. */
-  append(through: number, records: EncodedRecords): void;
-  sync(): Promise<void>;
-  onSynced(listener: () => void): () => void;
-  /** Synced records, counted from 0: at least one and at most about a megabyte. `from` is below `synced`. */
-  read(from: number): Promise<OutputRecord[]>;
-  /** Moves the cursor at once. It is saved within a second and at close, and delivered segments are then deleted. */
-  advance(cursor: OutboxCursor): void;
-  saveCursor(): Promise<void>;
-  /** How many records must have left, for the rest to fit in so many bytes. The newest segment always stays. */
-  excess(bytes: number): number;
-  /** Moves the cursor past the oldest segments, and counts their records. Says whether there were any. */
-  dropOldest(keptBytes: number): boolean;
-  /** Deletes every synced record, and says how many there were. */
-  purge(): Promise<number>;
+export interface JournalEnd extends LogWriter, Pick<LogReader, 'syncInterval'> {
+  /** Its writes are waiting for room on the disk. */
+  readonly stalled: boolean;
 }
 
 export interface Checkpoint {

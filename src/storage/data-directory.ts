@@ -3,15 +3,16 @@
 import { randomBytes } from 'node:crypto';
 import { join, resolve } from 'node:path';
 import { ContraflowError } from '../base/errors.js';
+import { finishAll } from '../base/waiting.js';
 import { CheckpointThread, DiskCheckpoints } from './checkpoints.js';
-import { DEAD_LETTER_OUTBOX, type Outbox } from './contracts.js';
+import { DEAD_LETTER_OUTBOX } from './contracts.js';
 import { lockDirectory, type Unlock } from './directory-lock.js';
 import { DiskSpace, disk, ifThere, prepareFolder, TEMPORARY_SUFFIX, unlessDiskFull, writeAtomically } from './disk.js';
 import { DocumentFolder, encodeDocument, readDocument } from './documents.js';
 import { alreadyClosed, Damage, damaged, FileMutex, storageFailure } from './failures.js';
-import { DiskJournal } from './journal.js';
+import { Journal } from './journal.js';
 import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, outboxPath, workflowPath } from './layout.js';
-import { DiskOutbox, scrubLetters } from './outbox.js';
+import { Outbox, scrubLetters } from './outbox.js';
 import { Keyring } from './plan-documents.js';
 import { type Snapshot, takeSnapshot } from './snapshot.js';
 
@@ -97,12 +98,12 @@ export class DataDirectory {
 /** One workflow's folder, while it is open. */
 export class WorkflowStorage {
   closing: Promise<void> | undefined;
-  private readonly outboxes = new Map<string, DiskOutbox>();
+  private readonly outboxes = new Map<string, Outbox>();
   private readonly mutex: FileMutex;
 
   private constructor(
     private readonly folder: string,
-    readonly journal: DiskJournal,
+    readonly journal: Journal,
     readonly checkpoints: DiskCheckpoints,
     readonly plans: DocumentFolder,
     readonly bundles: DocumentFolder,
@@ -122,7 +123,7 @@ export class WorkflowStorage {
     const plans = await DocumentFolder.open(join(folder, 'plans'));
     const bundles = await DocumentFolder.open(join(folder, 'bundles'));
     const space = new DiskSpace();
-    const journal = await DiskJournal.open(join(folder, 'journal'), { onFailure, space });
+    const journal = await Journal.open(join(folder, 'journal'), { onFailure, space });
     const checkpoints = new DiskCheckpoints(thread, join(folder, CHECKPOINT_FILE));
     return new WorkflowStorage(folder, journal, checkpoints, plans, bundles, space, onFailure);
   }
@@ -138,7 +139,7 @@ export class WorkflowStorage {
       const opened = this.outboxes.get(name);
       if (opened) return opened;
       if (name === DEAD_LETTER_OUTBOX) await scrubLetters(outboxPath(this.folder, name));
-      const outbox = await DiskOutbox.open(outboxPath(this.folder, name), {
+      const outbox = await Outbox.open(outboxPath(this.folder, name), {
         onFailure: this.onFailure,
         space: this.space,
       });
@@ -176,11 +177,6 @@ export class WorkflowStorage {
   private whileOpen<T>(work: () => Promise<T>): Promise<T> {
     return this.closing ? Promise.reject(alreadyClosed(this.folder)) : this.mutex.run(work);
   }
-}
-
-/** Waits for all of them even if one fails, so that nothing is left open, then throws the first failure. */
-async function finishAll(tasks: Promise<unknown>[]): Promise<void> {
-  for (const result of await Promise.allSettled(tasks)) if (result.status === 'rejected') throw result.reason;
 }
 
 /** A mounted volume is often writable by a user who does not own it. */

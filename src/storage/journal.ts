@@ -1,15 +1,16 @@
 /** The journal on disk: every message in order of arrival. The entry with sequence number n is item n - 1. */
 
-import type { EntryRange, Journal } from './contracts.js';
+import type { EntryRange, Log } from './contracts.js';
 import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 import { SegmentFiles } from './segments.js';
 
-export class DiskJournal extends SegmentLog implements Journal {
-  static override async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<DiskJournal> {
-    return new DiskJournal(await SegmentFiles.open(folder, options.segmentBytes), { ...options, itemEnd: entryEnd });
+export class Journal extends SegmentLog implements Log {
+  static override async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<Journal> {
+    return new Journal(await SegmentFiles.open(folder, options.segmentBytes), { ...options, itemEnd: entryEnd });
   }
 
+  /** Gives the sequence number of the entry. */
   append(kind: EntryKind, source: number, message: RawMessage): number {
     const start = this.staging.length;
     try {

@@ -3,7 +3,6 @@
 import { join } from 'node:path';
 import { Backoff } from '../base/backoff.js';
 import { redactStored } from '../base/redaction.js';
-import type { Outbox, OutboxCursor } from './contracts.js';
 import { disk, isDiskFull, unlessDiskFull, writeAtomically } from './disk.js';
 import { encodeDocument, readDocument } from './documents.js';
 import { damaged, FileMutex } from './failures.js';
@@ -18,9 +17,20 @@ const SAVE_DELAYS = { firstMs: 25, longestMs: 800 };
 
 type OutboxOptions = Omit<LogOptions, 'itemEnd'>;
 
+export interface OutboxCursor {
+  /** How many records have ever left: delivered, or else dropped or purged. */
+  delivered: number;
+  /** How many were dropped to keep within the budget: of those, or of dead letters that were never appended. */
+  dropped?: number;
+  /** How many of those that left became dead letters, since their destination refused them. */
+  rejected?: number;
+  mark?: string;
+}
+
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
-export class DiskOutbox extends SegmentLog implements Outbox {
-  admit: Outbox['admit'];
+export class Outbox extends SegmentLog {
+  /** If set, only the records that it gives are appended. */
+  admit?: (records: EncodedRecords) => EncodedRecords;
   private saved: OutboxCursor;
   private saveTimer: NodeJS.Timeout | undefined;
   private readonly saveDelays = new Backoff(SAVE_DELAYS);
@@ -38,7 +48,7 @@ export class DiskOutbox extends SegmentLog implements Outbox {
     this.saves = new FileMutex(cursorFile.path);
   }
 
-  static override async open(folder: string, options: OutboxOptions): Promise<DiskOutbox> {
+  static override async open(folder: string, options: OutboxOptions): Promise<Outbox> {
     const cursorPath = join(folder, CURSOR_FILE);
     const cursor = (await readDocument<OutboxCursor>(cursorPath))?.document ?? { delivered: 0 };
     if (!Number.isInteger(cursor.delivered)) throw damaged(cursorPath, 'it has no count of delivered records');
@@ -49,13 +59,15 @@ export class DiskOutbox extends SegmentLog implements Outbox {
     }
     const cursorFile = new CursorFile(cursorPath);
     await cursorFile.keepSpare();
-    return new DiskOutbox(files, options, cursorFile, cursor);
+    return new Outbox(files, options, cursorFile, cursor);
   }
 
+  /** It holds all output of journal entries up to this one. Replay drops output up to here. */
   get through(): number {
     return this.mark;
   }
 
+  /** Adds the whole output of the entries up to `through`, and starts a group commit by itself. */
   append(through: number, records: EncodedRecords): void {
     const { count, bytes } = this.admit?.(records) ?? records;
     const at = this.staging.claim(bytes.length);
@@ -64,10 +76,12 @@ export class DiskOutbox extends SegmentLog implements Outbox {
     this.added(count, Math.max(through, this.mark));
   }
 
+  /** Synced records, counted from 0: at least one and at most about a megabyte. `from` is below `synced`. */
   async read(from: number): Promise<OutputRecord[]> {
     return readOutputRecords((await this.readItems(from)).bytes);
   }
 
+  /** Moves the cursor at once. It is saved within a second and at close, and delivered segments are then deleted. */
   advance(cursor: OutboxCursor): void {
     if (this.finishing) return;
     this.cursor = { ...cursor };
@@ -75,6 +89,7 @@ export class DiskOutbox extends SegmentLog implements Outbox {
     this.saveTimer = setTimeout(() => this.saveCursor().catch(this.options.onFailure), this.saveDelays.next()).unref();
   }
 
+  /** Moves the cursor past the oldest segments, and counts their records. Says whether there were any. */
   dropOldest(keptBytes: number): boolean {
     const { delivered, dropped = 0 } = this.cursor;
     const next = this.excess(keptBytes);
@@ -83,6 +98,7 @@ export class DiskOutbox extends SegmentLog implements Outbox {
     return true;
   }
 
+  /** Deletes every synced record, and says how many there were. */
   async purge(): Promise<number> {
     const { cursor, synced } = this;
     this.advance({ ...cursor, delivered: synced });

@@ -3,6 +3,7 @@
  * commits, and only synced items can be read.
  */
 
+import { Deferred } from '../base/waiting.js';
 import { ByteWriter } from './byte-writer.js';
 import { DiskSpace } from './disk.js';
 import { alreadyClosed, damaged, FileMutex, storageFailure } from './failures.js';
@@ -27,6 +28,7 @@ export interface LogOptions {
 export class SegmentLog {
   /** Write items here, then call `added` in the same synchronous run. */
   staging = new ByteWriter();
+  /** How many items were ever appended. */
   appended: number;
   mark: number;
   readonly space: DiskSpace;
@@ -75,6 +77,7 @@ export class SegmentLog {
     return this.files.bytes + this.staging.length;
   }
 
+  /** Its writes are waiting for room on the disk. */
   get stalled(): boolean {
     return this.space.waitsFor(this.folder);
   }
@@ -87,14 +90,17 @@ export class SegmentLog {
     this.commits.syncInterval = milliseconds;
   }
 
+  /** Sizes its segments for this budget. Keeping to the budget is up to the caller. */
   fit(budget: number): void {
     this.files.segmentBytes = Math.min(SEGMENT_BYTES, budget / SEGMENTS_PER_BUDGET);
   }
 
+  /** Whether a trim to `count` would delete anything. */
   frees(count: number): boolean {
     return this.files.frees(count) || this.spent(count);
   }
 
+  /** The count to trim to, for the rest to fit in so many bytes. The newest segment always stays. */
   excess(bytes: number): number {
     return this.files.excess(bytes);
   }
@@ -125,6 +131,7 @@ export class SegmentLog {
     return this.commits.settled();
   }
 
+  /** Calls the listener whenever `synced` rises. Returns the way to stop that. */
   onSynced(listener: () => void): () => void {
     this.listeners.add(listener);
     return () => this.listeners.delete(listener);
@@ -193,25 +200,11 @@ export class SegmentLog {
   }
 }
 
-class Batch {
-  resolve!: () => void;
-  reject!: (error: Error) => void;
-  readonly done = new Promise<void>((resolve, reject) => {
-    this.resolve = resolve;
-    this.reject = reject;
-  });
-
-  constructor() {
-    // Nobody need be waiting: a failure also goes to `onFailure`.
-    this.done.catch(() => {});
-  }
-}
-
 /** Decides when to commit: one at a time, never within the caller's synchronous run, and never after a failure. */
 class GroupCommit {
   failure: Error | undefined;
-  private waiting: Batch | undefined;
-  private running: Batch | undefined;
+  private waiting: Deferred | undefined;
+  private running: Deferred | undefined;
   private urgent = false;
   private timer: NodeJS.Timeout | undefined;
   private lastStart = Number.NEGATIVE_INFINITY;
@@ -227,7 +220,7 @@ class GroupCommit {
   /** Asks for a commit that starts after now. */
   request(): void {
     if (this.waiting || this.failure) return;
-    this.waiting = new Batch();
+    this.waiting = new Deferred();
     if (!this.running) this.schedule();
   }
 
@@ -244,7 +237,7 @@ class GroupCommit {
   /** Resolves once every commit requested so far is done. */
   settled(): Promise<void> {
     if (this.failure) return Promise.reject(this.failure);
-    return (this.waiting ?? this.running)?.done ?? Promise.resolve();
+    return (this.waiting ?? this.running)?.promise ?? Promise.resolve();
   }
 
   private schedule(): void {

@@ -8,7 +8,7 @@ import { packageFile } from '../../src/base/machine.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { EntryCursor, EntryKind } from '../../src/storage/entries.js';
-import { DiskOutbox } from '../../src/storage/outbox.js';
+import { Outbox } from '../../src/storage/outbox.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { scratch, until } from '../support/scratch.js';
 
@@ -46,7 +46,7 @@ test('the journal numbers from 1, syncs by itself and resumes after a restart', 
 test('an outbox keeps its numbering, `through` and cursor once everything is delivered', async () => {
   const folder = scratch();
   const options = { onFailure: expect.unreachable, segmentBytes: 40 };
-  const outbox = await DiskOutbox.open(folder, options);
+  const outbox = await Outbox.open(folder, options);
   for (const [index, batch] of [records('a', 'b'), records('c'), records()].entries()) {
     outbox.append(index + 10, batch);
     await outbox.sync();
@@ -56,7 +56,7 @@ test('an outbox keeps its numbering, `through` and cursor once everything is del
   await until(() => readdirSync(folder).filter((name) => name.endsWith('.log')).length === 1);
   await outbox.close();
 
-  const reopened = await DiskOutbox.open(folder, options);
+  const reopened = await Outbox.open(folder, options);
   expect([reopened.through, reopened.synced, reopened.cursor]).toEqual([12, 3, { delivered: 3, mark: 'm' }]);
   await reopened.close();
 });

@@ -7,7 +7,7 @@ import type { Outgoing } from '../../kafka/writers.js';
 import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
 import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
 import { type PlannedSink, SinkDelivery, sinksOf } from '../../runtime/io/sinks.js';
-import type { OutboxCursor } from '../../storage/contracts.js';
+import type { OutboxCursor } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { SinkSpec } from '../../workflow/connector-spec.js';
 import type { Plan } from '../../workflow/plan.js';

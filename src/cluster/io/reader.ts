@@ -36,17 +36,18 @@ export async function runReader(
   // With a stale plan it would read a source that has moved away.
   await attempt.unlessEnding(context.control.table.catchUp());
   const stored = (): ReaderSummary | undefined => progress.table.get(readerKey(zone));
-  const { lastTick, arrived: before = {} } = stored() ?? {};
+  const { lastTick, arrived } = stored() ?? {};
   const positions = new Positions(context, zone, attempt);
   let sources: IntakeSource[] = [];
-  const everRead = new Set<number>();
-  const arrived = (id: number): number => (before[id] ?? 0) + intake.arrived(id);
   const journal = new KafkaJournal(topics.journal, {
     ticked: (tick) => positions.note(tick),
     failed: attempt.fail,
     commit(messages, changed) {
-      const counts = { ...before, ...Object.fromEntries([...everRead].map((id) => [id, arrived(id)])) };
-      const summary: ReaderSummary = { lastTick: intake.lastTick, positions: positions.bySource, arrived: counts };
+      const summary: ReaderSummary = {
+        lastTick: intake.lastTick,
+        positions: positions.bySource,
+        arrived: intake.arrivals,
+      };
       const rows = [...changed].map(([key, value]) =>
         context.notes().message(key, value.length > 0 ? value.toString('base64') : undefined),
       );
@@ -56,7 +57,7 @@ export async function runReader(
   const notes = new Map<string, SourceNotes>();
   const unprocessed = (): number => {
     const everywhere = progress.arrived;
-    const uncommitted = (id: number): number => arrived(id) - (stored()?.arrived[id] ?? 0);
+    const uncommitted = (id: number): number => intake.arrived(id) - (stored()?.arrived[id] ?? 0);
     const decoded = (id: number): number => progress.sequencer?.totals[id]?.in ?? 0;
     return sources.reduce((sum, { id }) => sum + (everywhere[id] ?? 0) + uncommitted(id) - decoded(id), 0);
   };
@@ -66,6 +67,7 @@ export async function runReader(
     context: context.connectorContext,
     // Another site may have read on since, so positions come with the sources.
     lastTick: lastTick && { ...lastTick, sources: {} },
+    arrived,
     unprocessed,
     now: () => context.clock.now(),
     notes: (name) => notes.get(name) as SourceNotes,
@@ -86,7 +88,6 @@ export async function runReader(
         if (!sources.some((held) => held.id === id)) await positions.takeUp(id, revision);
         if (!sources.some((held) => held.name === name))
           notes.set(name, await attempt.unlessEnding(notesOf(name, context.notes(), journal)));
-        everRead.add(id);
       }
       for (const { id } of sources) delete statuses[id];
       sources = wanted.map((source) => ({ ...source, resume: positions.bySource[source.id] }));

@@ -1,10 +1,8 @@
 /** Reaches the workers of every node, through the messages that nodes send each other. */
 
 import { ContraflowError } from '../../base/errors.js';
-import type { PackedBatch } from '../../runtime/engine/batch.js';
 import type { NodeOutput } from '../../runtime/executor/exchange.js';
-import type { Recording, StateCopy } from '../../runtime/executor/recorder.js';
-import { Probes, type Watcher } from '../../runtime/observe/probes.js';
+import { Probes, type Question, type Watcher } from '../../runtime/observe/probes.js';
 import type { KeyState } from '../../runtime/public/handles.js';
 import type { ClockState } from '../../runtime/time/clock.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -30,18 +28,6 @@ export class ClusterProbes extends Probes {
     return (plan && this.watched({ topology: topologyOf(plan) })) ?? [];
   }
 
-  recent(node: number, output: string): Promise<PackedBatch[]> {
-    return this.peers.ask({ call: 'recent', args: [node, output] });
-  }
-
-  async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
-    return (await this.peers.ask<StateCopy[]>({ call: 'copyState', args: [table, keys, others] })).flat();
-  }
-
-  async recordings(table: number): Promise<Recording[]> {
-    return (await this.peers.ask<Recording[]>({ call: 'recordings', args: [table] })).flat();
-  }
-
   async passed(): Promise<void> {
     const { progress, changed } = this.context;
     // A node that answers any question has heard what this one watches.
@@ -54,9 +40,13 @@ export class ClusterProbes extends Probes {
     await changed.until(() => progress.through(tasks) >= epoch - 1, PASSING_MS);
   }
 
+  protected ask<T>(question: Question): Promise<T[]> {
+    return this.peers.ask(question);
+  }
+
   protected async readKey(service: string, key: string): Promise<KeyState['states']> {
     const id = this.keyedService(this.node.plan(), service);
-    const [states] = await this.peers.ask<KeyState['states']>({ call: 'readKey', args: [id, key] });
+    const [states] = await this.ask<KeyState['states']>({ call: 'readKey', args: [id, key] });
     if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
     return states;
   }

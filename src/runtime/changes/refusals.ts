@@ -3,10 +3,6 @@
  * never makes them live. Only a command brings one back.
  */
 
-/**
- * The rule: what was refused or rolled back never goes live by a restart, which has no records to try it on. Only a
- * command brings it back.
- */
 import { createHash } from 'node:crypto';
 import { ContraflowError } from '../../base/errors.js';
 import { setCode } from '../../workflow/edits.js';

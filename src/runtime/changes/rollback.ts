@@ -85,10 +85,10 @@ export class AutoRollback {
 
   /** Takes the totals so far, with the plan that they last rose under and the records that it skips. */
   observe(plan: Plan, totals: Record<number, Tally>, retrying: boolean, skips: Skip[]): void {
-    const regression = this.probation.observe(plan, totals, retrying);
+    const { regression, passed } = this.probation.observe(plan, totals, retrying);
     if (regression && this.isFirstTry(regression))
       void this.takeBack(regression, this.lastFailureOf(regression.service));
-    for (const version of this.probation.takePassed()) void this.endProbation(version);
+    for (const version of passed) void this.endProbation(version);
     for (const { node, id, codeRevision, why } of skips) {
       const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
       const quarantined = { service, codeRevision, reason: why };
@@ -145,11 +145,15 @@ export class AutoRollback {
 /** Compares a new version's failures with its predecessor's, until it has run for a while and on enough records. */
 class Probation {
   private readonly watches = new Map<number, Watch>();
-  private readonly passed: Version[] = [];
 
   /** Takes the totals after each epoch, with the plan that the epoch ran under. Names each version once at most. */
-  observe(plan: Plan, totals: Record<number, Tally>, retrying: boolean): Regression | undefined {
+  observe(
+    plan: Plan,
+    totals: Record<number, Tally>,
+    retrying: boolean,
+  ): { regression?: Regression; passed: Version[] } {
     const now = performance.now();
+    const passed: Version[] = [];
     for (const [service, deployment] of Object.entries(plan.deployments)) {
       const { codeRevision, version } = deployment;
       const tally = totals[plan.ids[service]] ?? emptyTally();
@@ -167,25 +171,21 @@ class Probation {
       const share = shareOf(seen, windowStart);
       if (watch.probation === 'running' && !isRecent(deployment)) {
         watch.probation = 'over';
-        if (deployment.keeps) this.passed.push({ service, codeRevision });
+        // Only a version for which earlier values are kept has anything to let go of.
+        if (deployment.keeps) passed.push({ service, codeRevision });
       }
       const jumped = share > Math.min(2 * baseline + 0.05, (1 + baseline) / 2);
       if (watch.probation !== 'over' && jumped && seen.failures - windowStart.failures >= LEAST_FAILURES) {
         watch.probation = 'over';
         const reason = `version ${version} failed on ${percent(share)} of its records, against ${percent(baseline)} before`;
-        return { service, codeRevision, reason };
+        return { regression: { service, codeRevision, reason }, passed };
       }
       if (now - watch.windowAt >= WINDOW_MS && seen.records - windowStart.records >= WINDOW_RECORDS) {
         Object.assign(watch, { lately: share, windowStart: seen, windowAt: now });
         if (watch.probation === 'early') watch.probation = 'running';
       }
     }
-    return undefined;
-  }
-
-  /** The versions that have passed since the last call, and for which earlier values are kept. */
-  takePassed(): Version[] {
-    return this.passed.splice(0);
+    return { passed };
   }
 
   private watchOf(node: number, deployment: Deployment, seen: Counts, now: number): Watch {

@@ -6,7 +6,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
-import type { Checkpoint, LogReader, Outbox } from '../../storage/contracts.js';
+import type { Checkpoint, LogReader } from '../../storage/contracts.js';
+import type { Outbox } from '../../storage/outbox.js';
 import type { Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';

@@ -4,8 +4,8 @@ import { backoffDelay } from '../../base/backoff.js';
 import { messageOf } from '../../base/errors.js';
 import { Condition } from '../../base/waiting.js';
 import type { Sink } from '../../connector/connector.js';
-import type { Outbox, OutboxCursor } from '../../storage/contracts.js';
 import { unlessDiskFull } from '../../storage/disk.js';
+import type { Outbox, OutboxCursor } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { traceDelivery } from '../../telemetry/tracing.js';
@@ -19,9 +19,6 @@ const CLOSE_MS = 2000;
 const WARNING_MS = 60_000;
 /** So many records are offered at once after a refused one, unless longer runs of bad ones have been seen. */
 const FIRST_OFFERS = 2;
-
-/** `rejected` counts those of the `delivered` records that became dead letters. */
-type Cursor = OutboxCursor & { rejected?: number };
 
 export type DeliveredOutbox = Pick<
   Outbox,
@@ -57,8 +54,6 @@ export class Delivery {
   private readonly unsubscribe: () => void;
   private readonly running: Promise<void>;
   private open: () => Sink;
-  private readonly keep: DeliveryOptions['keep'];
-  private readonly name: DeliveryOptions['name'];
   private warnedAt = Number.NEGATIVE_INFINITY;
   private logged: { problem: string; at: number } | undefined;
   private acceptedAt = Number.NEGATIVE_INFINITY;
@@ -73,9 +68,8 @@ export class Delivery {
   private stopping: Promise<void> | undefined;
   private deadline = Number.POSITIVE_INFINITY;
 
-  constructor({ outbox, open, keep, log, name }: DeliveryOptions) {
-    this.name = name;
-    this.keep = keep;
+  constructor(private readonly options: DeliveryOptions) {
+    const { outbox, open, log } = options;
     this.outbox = outbox;
     this.open = open;
     this.log = log;
@@ -85,7 +79,7 @@ export class Delivery {
 
   /** How many records the destination has ever refused for good. */
   get rejected(): number {
-    return (this.outbox.cursor as Cursor).rejected ?? 0;
+    return this.outbox.cursor.rejected ?? 0;
   }
 
   /** Records whose write has not resolved go to the new sink. */
@@ -250,7 +244,8 @@ export class Delivery {
         },
       });
     };
-    await (this.name ? traceDelivery(this.name, records, write) : write());
+    const { name } = this.options;
+    await (name ? traceDelivery(name, records, write) : write());
     return mark;
   }
 
@@ -265,11 +260,11 @@ export class Delivery {
     if (bad.length > 0) {
       this.warnOfRejection(bad[0].error);
       // The dead letter comes first, so a crash may repeat it but cannot lose it.
-      await this.keep(bad);
+      await this.options.keep(bad);
       if (instance.abandoned) return;
     }
     const { delivered, dropped } = this.outbox.cursor;
-    const cursor: Cursor = { ...this.outbox.cursor, delivered: Math.max(delivered, end), mark };
+    const cursor: OutboxCursor = { ...this.outbox.cursor, delivered: Math.max(delivered, end), mark };
     // Those that were dropped during the write have arrived after all.
     if (dropped) cursor.dropped = dropped - Math.max(0, Math.min(delivered, end) - start);
     if (bad.length > 0) cursor.rejected = this.rejected + bad.length;
@@ -290,12 +285,8 @@ export class Delivery {
     if (this.problem === undefined) {
       await this.changed.until(() => instance.finished, Math.min(SETTLE_MS, this.deadline - performance.now()));
     }
-    let closed = false;
-    void this.close(instance.sink).then(() => {
-      closed = true;
-      this.changed.notify();
-    });
-    await this.changed.until(() => closed && instance.finished, CLOSE_MS);
+    const closed = this.changed.ended(this.close(instance.sink));
+    await this.changed.until(() => closed() && instance.finished, CLOSE_MS);
     instance.abandoned = true;
   }
 

@@ -1,6 +1,5 @@
 /** A feed runs one source's connector for the intake: a live source pushes messages, and a finite one is pulled. */
 
-/** A source is a source of the plan with the feed that runs it. */
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import type {
@@ -29,6 +28,7 @@ export interface IntakeSource {
   resume?: Tick['sources'][number];
 }
 
+/** A source of the plan, with the feed that runs it. */
 export interface RunningSource extends IntakeSource {
   feed: LiveFeed | FileFeed;
   /** Where it listens, if it uses the embedded broker. */

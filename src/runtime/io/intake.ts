@@ -2,7 +2,7 @@
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import { Mutex } from '../../base/waiting.js';
+import { Deferred, Mutex } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { isPosted } from '../../workflow/connectors.js';
@@ -32,6 +32,8 @@ export interface IntakeOptions extends FeedParts {
   lastTick: Tick | undefined;
   /** The dead letters that the journal has marked as retried. */
   retried?: NumberSet;
+  /** By source id, how many messages earlier runs journalled. */
+  arrived?: Record<number, number>;
   /** How many journal entries are not yet processed. */
   unprocessed: () => number;
   /** Left out: there is always room. */
@@ -50,11 +52,11 @@ export interface IntakeStatus {
 }
 
 export class Intake {
+  private readonly end = new Deferred();
   /** Resolves once every source is finite and the tick that ends the last of them is on disk. */
-  readonly ended: Promise<void>;
+  readonly ended: Promise<void> = this.end.promise;
   /** The numbers of the dead letters that were journalled again. */
   retried: NumberSet;
-  private resolveEnded: () => void = () => {};
   private readonly stamper: Stamper;
   private readonly gate: Gate;
   private readonly counts = new Map<number, { arrived: number }>();
@@ -75,9 +77,7 @@ export class Intake {
     this.gate = options.budgets?.gate ?? new Gate();
     this.retried = options.retried ?? new NumberSet();
     this.turn = this.stamper.lastTick?.turn;
-    this.ended = new Promise((resolve) => {
-      this.resolveEnded = resolve;
-    });
+    for (const [id, arrived] of Object.entries(options.arrived ?? {})) this.counts.set(Number(id), { arrived });
   }
 
   get lastTick(): Tick | undefined {
@@ -123,8 +123,14 @@ export class Intake {
     this.readFiles();
   }
 
+  /** How many of a source's messages were ever journalled. */
   arrived(id: number): number {
     return this.counts.get(id)?.arrived ?? 0;
+  }
+
+  /** The same, by source id. */
+  get arrivals(): Record<number, number> {
+    return Object.fromEntries([...this.counts].map(([id, { arrived }]) => [id, arrived]));
   }
 
   status(id: number): IntakeStatus {
@@ -249,7 +255,7 @@ export class Intake {
   private endIfAllFinite(): void {
     if (this.timer || this.sources.length === 0 || this.endSyncing) return;
     this.endSyncing = true;
-    this.options.journal.sync(true).then(this.resolveEnded, (error) => this.fail(error));
+    this.options.journal.sync(true).then(this.end.resolve, (error) => this.fail(error));
   }
 
   private guarded(append: () => void): void {

@@ -93,7 +93,7 @@ export class Stamper {
 export interface JournalTail {
   lastTick: Tick | undefined;
   /** By source id, how many messages were ever journalled. */
-  arrived: Map<number, number>;
+  arrived: Record<number, number>;
   /** The numbers of the dead letters that were ever retried. */
   retried: NumberSet;
   notes: (source: string) => SourceNotes;
@@ -107,10 +107,9 @@ export async function readJournalTail(
   const { totals, dropped = {}, lastTick, retried } = summaryOf(checkpoint);
   const next = (checkpoint?.seq ?? 0) + 1;
   const tail = await surveyEntries(journal, next, journal.synced);
-  const arrived = tail.messages;
-  const add = (id: string, count: number): unknown => arrived.set(Number(id), (arrived.get(Number(id)) ?? 0) + count);
-  for (const [id, tally] of Object.entries(totals)) add(id, tally.in);
-  for (const [id, count] of Object.entries(dropped)) add(id, count);
+  const arrived: Record<number, number> = { ...dropped };
+  for (const [id, count] of tail.messages) arrived[id] = (arrived[id] ?? 0) + count;
+  for (const id in totals) arrived[id] = (arrived[id] ?? 0) + totals[id].in;
   const notes = notesFrom(await readNotes(checkpoints, tail.notes), journal);
   return { notes, lastTick: tail.lastTick ?? lastTick, arrived, retried: new NumberSet(retried).with(tail.letters) };
 }

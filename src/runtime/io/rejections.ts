@@ -5,7 +5,7 @@ import { isUtf8 } from 'node:buffer';
 import { backoffDelay } from '../../base/backoff.js';
 import { redact } from '../../base/redaction.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
-import type { Outbox } from '../../storage/contracts.js';
+import type { Outbox } from '../../storage/outbox.js';
 import { type OutputRecord, writeOutputRecord } from '../../storage/output-records.js';
 import { type DeadLetter, deadLetterJson } from '../engine/dead-letter.js';
 

@@ -2,8 +2,8 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import type { ConnectorContext, Connectors, Sink } from '../../connector/connector.js';
-import type { Outbox } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
+import type { Outbox } from '../../storage/outbox.js';
 import type { Plan } from '../../workflow/plan.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import type { BrokerSpec, SinkSpec } from '../../workflow/spec.js';
@@ -99,11 +99,6 @@ export class Sinks {
 
   problem(id: number): string | undefined {
     return this.deliveries.get(id)?.delivery.problem;
-  }
-
-  /** How many of the records behind the sink's cursor became dead letters. */
-  rejected(id: number): number {
-    return this.deliveries.get(id)?.delivery.rejected ?? 0;
   }
 
   /** Why its destination has refused records in this run. No tally has these, since they come after the outbox. */

@@ -4,6 +4,7 @@ import { dirname, resolve } from 'node:path';
 import { ContraflowError, formatProblem } from '../../base/errors.js';
 import { usableCores } from '../../base/machine.js';
 import { noteSecrets } from '../../base/redaction.js';
+import { finishAll } from '../../base/waiting.js';
 import { type DataDirectory, openDataDirectory } from '../../storage/data-directory.js';
 import { type Logger, redactingLogger, silentLogger } from '../../telemetry/logger.js';
 import type { ParsedWorkflow } from '../../workflow/parse.js';
@@ -62,9 +63,7 @@ export async function hostWorkflows(
   const runs: HostedWorkflow[] = [];
   const forEach = async (work: (index: number) => Promise<unknown>): Promise<void> => {
     const release = holdBrokers?.();
-    const ends = await Promise.allSettled(loaded.map(({ placeOf }, index) => work(index).catch(placedBy(placeOf))));
-    release?.();
-    for (const end of ends) if (end.status === 'rejected') throw end.reason;
+    await finishAll(loaded.map(({ placeOf }, index) => work(index).catch(placedBy(placeOf)))).finally(release);
   };
   let stopping: Promise<void> | undefined;
   const stop = (): Promise<void> => {

@@ -2,11 +2,12 @@
 
 import { join } from 'node:path';
 import { ContraflowError } from '../../base/errors.js';
-import { type Checkpoint, DEAD_LETTER_OUTBOX, type Outbox } from '../../storage/contracts.js';
+import { type Checkpoint, DEAD_LETTER_OUTBOX } from '../../storage/contracts.js';
 import type { DataDirectory, WorkflowStorage } from '../../storage/data-directory.js';
 import { EntryKind } from '../../storage/entries.js';
 import { damaged } from '../../storage/failures.js';
 import { CHECKPOINT_FILE, listIfThere, missingPart, outboxPath, workflowPath } from '../../storage/layout.js';
+import type { Outbox } from '../../storage/outbox.js';
 import { isSegment } from '../../storage/segments.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';

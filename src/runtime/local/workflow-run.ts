@@ -5,10 +5,10 @@ import { messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import type { ConnectorContext, Connectors } from '../../connector/connector.js';
 import { backupStream } from '../../storage/backup.js';
-import type { Outbox } from '../../storage/contracts.js';
 import type { DataDirectory } from '../../storage/data-directory.js';
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { RawMessage, Tick } from '../../storage/entries.js';
+import type { Outbox } from '../../storage/outbox.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
@@ -101,7 +101,7 @@ class WorkflowRun implements HostedWorkflow {
     private readonly environment: RunEnvironment,
     readonly lifecycle: Lifecycle,
     private readonly stored: StoredWorkflow,
-    private readonly tail: JournalTail,
+    tail: JournalTail,
     private readonly skips: DiskSkips,
   ) {
     const { log, connectors, maxWorkers, createScaler, tuning } = environment;
@@ -307,8 +307,7 @@ class WorkflowRun implements HostedWorkflow {
 
   /** How many of a source's messages were journalled and not dropped. */
   private arrived(id: number): number {
-    const dropped = this.execution.coordinator.progress.dropped[id] ?? 0;
-    return (this.tail.arrived.get(id) ?? 0) + this.intake.arrived(id) - dropped;
+    return this.intake.arrived(id) - (this.execution.coordinator.progress.dropped[id] ?? 0);
   }
 
   private observe(): void {

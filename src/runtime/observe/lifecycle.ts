@@ -1,31 +1,26 @@
 /** Whether a workflow still runs, for those who wait on it: every wait ends when it stops or fails. */
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import { Condition } from '../../base/waiting.js';
+import { Condition, Deferred } from '../../base/waiting.js';
 import { isDiskFull } from '../../storage/disk.js';
 import type { Logger } from '../../telemetry/logger.js';
 
 export class Lifecycle {
   /** Whoever changes something that may be waited for notifies this. */
   readonly changed = new Condition();
+  private readonly outcome = new Deferred();
   /** Resolves when the workflow has nothing left to do, and rejects if it cannot go on. */
-  readonly finished: Promise<void>;
+  readonly finished: Promise<void> = this.outcome.promise;
   state: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
   stopping = false;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
   broken = false;
-  private outcome!: { resolve(): void; reject(error: unknown): void };
 
   /** `subject` opens the message of a wait that a stop ends. */
   constructor(
     private readonly subject: string,
     private readonly log: Logger,
-  ) {
-    this.finished = new Promise((resolve, reject) => {
-      this.outcome = { resolve, reject };
-    });
-    this.finished.catch(() => {});
-  }
+  ) {}
 
   get ending(): boolean {
     return this.stopping || this.state === 'failed';
@@ -44,12 +39,7 @@ export class Lifecycle {
 
   /** A stop waits for the change in progress, so a change must not wait for a worker that may be blocked. */
   async unlessStopped<T>(work: Promise<T>): Promise<T> {
-    let ended = false;
-    void Promise.allSettled([work]).then(() => {
-      ended = true;
-      this.changed.notify();
-    });
-    await this.until(() => ended);
+    await this.until(this.changed.ended(work));
     return work;
   }
 

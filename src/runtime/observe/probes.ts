@@ -14,13 +14,20 @@ import type { NodeOutput, TappedBatch } from '../executor/exchange.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
 import { ownerOfGroup } from '../executor/routing.js';
 import type { EpochInFlight } from '../executor/sequencer.js';
-import type { RemoteWorker, Setup } from '../executor/worker-group.js';
+import type { Setup } from '../executor/worker-group.js';
 import type { KeyState, TappedRecord } from '../public/handles.js';
 import type { ClockState } from '../time/clock.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 
 const SETTLE_TRIES = 200;
 const SETTLE_MS = 10;
+
+/** What any worker can be asked. */
+export type Question =
+  | { call: 'recent'; args: [node: number, output: string] }
+  | { call: 'copyState'; args: [table: number, keys: string[], others: number] }
+  | { call: 'recordings'; args: [table: number] }
+  | { call: 'readKey'; args: [node: number, key: string] };
 
 export interface Watcher {
   /** What it watches under this plan, if anything. */
@@ -35,13 +42,25 @@ export abstract class Probes {
   constructor(private readonly log: Logger) {}
 
   /** The last few hundred records of that output: a batch from each worker that has any. */
-  abstract recent(node: number, output: string): Promise<PackedBatch[]>;
+  recent(node: number, output: string): Promise<PackedBatch[]> {
+    return this.ask({ call: 'recent', args: [node, output] });
+  }
+
   /** State rows of these keys, of the broadcast state, and of up to `others` further keys. */
-  abstract copyState(table: number, keys: string[], others: number): Promise<StateCopy[]>;
+  async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
+    return (await this.ask<StateCopy[]>({ call: 'copyState', args: [table, keys, others] })).flat();
+  }
+
   /** Recent records of some of a service's keys, with the state that they met. */
-  abstract recordings(table: number): Promise<Recording[]>;
+  async recordings(table: number): Promise<Recording[]> {
+    return (await this.ask<Recording[]>({ call: 'recordings', args: [table] })).flat();
+  }
+
   /** Resolves once the records that are under way have passed the graph, or after a short wait for them. */
   abstract passed(): Promise<void>;
+  /** The answer of each worker that has one. */
+  protected abstract ask<T>(question: Question): Promise<T[]>;
+
   protected abstract readKey(service: string, key: string): Promise<KeyState['states']>;
   protected abstract clock(): ClockState | undefined;
 
@@ -152,19 +171,6 @@ export class LocalProbes extends Probes implements EpochObserver {
     this.show(copies, seen);
   }
 
-  async recent(node: number, output: string): Promise<PackedBatch[]> {
-    const batches = await this.askAll((thread) => thread.call('recent', [node, output]));
-    return batches.filter((batch) => batch !== undefined);
-  }
-
-  async copyState(table: number, keys: string[], others: number): Promise<StateCopy[]> {
-    return (await this.askAll((thread) => thread.call('copyState', [table, keys, others]))).flat();
-  }
-
-  async recordings(table: number): Promise<Recording[]> {
-    return (await this.askAll((thread) => thread.call('recordings', [table]))).flat();
-  }
-
   async passed(): Promise<void> {
     const last = this.local().coordinator.position - 1;
     for (let tries = 0; this.seen < last && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
@@ -185,10 +191,11 @@ export class LocalProbes extends Probes implements EpochObserver {
     return this.local().coordinator.clock.snapshot();
   }
 
-  private async askAll<T>(ask: (thread: RemoteWorker) => Promise<T>): Promise<T[]> {
+  protected async ask<T>({ call, args }: Question): Promise<T[]> {
     // During a change, state is on its way between workers.
     for (let tries = 0; this.local().coordinator.busy && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
     const { workers, setup } = this.local().coordinator;
-    return Promise.all((setup?.assignment.workers ?? []).map((worker) => ask(workers.thread(worker))));
+    const answers = (setup?.assignment.workers ?? []).map((worker) => workers.thread(worker).call(call, args));
+    return (await Promise.all(answers)).filter((answer) => answer !== undefined) as T[];
   }
 }

@@ -1,7 +1,7 @@
 /** What a workflow reports of itself: its status, the outcome of a run over files, and the log of its findings. */
 
 import { formatPlace } from '../../base/errors.js';
-import type { Outbox } from '../../storage/contracts.js';
+import type { Outbox } from '../../storage/outbox.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { isFiniteSource, typeLabel } from '../../workflow/connectors.js';
 import { ancestors } from '../../workflow/graph.js';
@@ -35,7 +35,7 @@ export interface StatusSources {
   /** The worker of each of a service's replicas. */
   placement(id: number): number[];
   intake: Pick<Intake, 'ready' | 'status'>;
-  sinks: Pick<Sinks, 'problem' | 'rejected'> & Partial<Pick<Sinks, 'refusals'>>;
+  sinks: Pick<Sinks, 'problem'> & Partial<Pick<Sinks, 'refusals'>>;
   outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
@@ -120,7 +120,7 @@ export class StatusBoard {
     const outbox = from.outbox(id);
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;
-    const rejected = from.sinks.rejected(id);
+    const rejected = outbox?.cursor.rejected ?? 0;
     const counts = this.counts(name, from, from.sinks.refusals?.(id));
     if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
     return {

@@ -1,10 +1,11 @@
 /** The dead letters in a data directory, whether their workflow is running or not. */
 
 import { NumberSet } from '../../base/number-set.js';
-import { DEAD_LETTER_OUTBOX, type Outbox } from '../../storage/contracts.js';
+import { DEAD_LETTER_OUTBOX } from '../../storage/contracts.js';
 import { openDataDirectory } from '../../storage/data-directory.js';
 import { EntryKind } from '../../storage/entries.js';
 import { withTemporaryCopy } from '../../storage/layout.js';
+import type { Outbox } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import { PlanDocuments } from '../../storage/plan-documents.js';
 import type { Plan } from '../../workflow/plan.js';
