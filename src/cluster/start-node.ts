@@ -6,6 +6,7 @@ import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { usableCores } from '../base/machine.js';
+import { redactEntry } from '../base/redaction.js';
 import type { Connectors } from '../connector/connector.js';
 import { Follower } from '../kafka/follower.js';
 import { checkClusterKafka } from '../kafka/settings.js';
@@ -14,23 +15,26 @@ import { movedTo } from '../runtime/changes/change.js';
 import { placedBy } from '../runtime/load/load-workflow.js';
 import { hostWorkflows, loadWorkflows } from '../runtime/local/runtime.js';
 import { Lifecycle } from '../runtime/observe/lifecycle.js';
+import type { HistoryEntry } from '../runtime/public/changes.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
 import type { DataDirectory } from '../storage/data-directory.js';
 import { redactingLogger, silentLogger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import { declaredSites, schedulingOf } from '../workflow/scheduling.js';
+import { openPlan, type PlanWithFile, sealPlan } from '../workflow/sealed-plan.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import { named } from '../workflow/suggest.js';
 import { ClusterClock, disconnect, type NodeContext, type NodeIdentity, zonesOf } from './context.js';
 import { Control } from './control.js';
+import { jsonValue } from './formats.js';
 import { ClusterNode } from './node.js';
 import { ClusterProgress } from './progress.js';
 import { Table } from './table.js';
 import { Topics } from './topics.js';
-import { leaveFormat1 } from './upgrade.js';
 
 const DEFAULT_SLOTS = 16;
 const RETRY_MS = 1000;
+const UPGRADE_STEP = 'upgrade';
 
 export interface NodeOptions extends Omit<RuntimeOptions, 'workflows'> {
   /** The path of a workflow file with a `cluster` block. */
@@ -174,4 +178,47 @@ async function connect(connecting: Connecting): Promise<NodeContext> {
     throw error;
   }
   return context;
+}
+
+/**
+ * Format 1 kept secrets in the clear, in the topic `control`. Compaction gives no promise of when it drops a record, so
+ * the rows move to another topic, sealed, and the old one is deleted. Each step may be repeated, by any node.
+ */
+async function leaveFormat1(context: NodeContext): Promise<void> {
+  const { topics, writer, control } = context;
+  const { table } = control;
+  if (table.keys('plan/').length === 0) {
+    if (await topics.exists(topics.formerControl)) await copyRows(context);
+    // Another node may have moved them meanwhile.
+    await table.catchUp();
+  }
+  if (table.get(UPGRADE_STEP) !== 'copied') return;
+  await topics.replaceFormerControl();
+  // A node of that release would otherwise found the cluster anew. It stops at this value's format.
+  await writer.send({ topic: topics.formerControl, partition: 0, key: 'plan/moved', value: jsonValue(topics.control) });
+  await table.put(UPGRADE_STEP, 'done');
+}
+
+async function copyRows(context: NodeContext): Promise<void> {
+  const { spec, topics, follower, writer, control, changed } = context;
+  const { table } = control;
+  const copied = (): boolean => table.get(UPGRADE_STEP) !== undefined;
+  const former = new Table(topics.formerControl, follower, writer, changed, () => {});
+  const transactor = new Transactor(spec, topics.name(UPGRADE_STEP), copied);
+  try {
+    await former.catchUp(copied);
+    await transactor.fence();
+    await table.catchUp();
+    if (copied()) return;
+    // All plans first, as they show what to hide in the history.
+    for (const { value } of former.list<PlanWithFile>('plan/')) openPlan(value, () => undefined);
+    const rows = former.list('').map(({ key: row, value }) => {
+      if (row.startsWith('plan/')) return table.message(row, sealPlan(value as PlanWithFile, control.secrets.key));
+      return table.message(row, row.startsWith('history/') ? redactEntry(value as HistoryEntry) : value);
+    });
+    await transactor.commit([...rows, table.message(UPGRADE_STEP, 'copied')]);
+  } finally {
+    former.close();
+    await transactor.close();
+  }
 }

@@ -15,7 +15,7 @@ import { loadWorkflow } from '../runtime/load/load-workflow.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { BundleStore } from '../runtime/modules/bundle.js';
 import { inspectService } from '../runtime/modules/module-cache.js';
-import { tallyOf } from '../runtime/observe/measurements.js';
+import { tallyOf } from '../runtime/observe/status.js';
 import { END_OF_TIME, NO_WATERMARK } from '../runtime/time/node-time.js';
 import { EntryKind, type Tick } from '../storage/entries.js';
 import type { SourceSpec } from '../workflow/connector-spec.js';

@@ -2,7 +2,7 @@
 import { onTestFinished } from 'vitest';
 import { Attempt, takeOver } from '../../src/cluster/attempt.js';
 import type { NodeContext } from '../../src/cluster/context.js';
-import { Chunks, KafkaJournal } from '../../src/cluster/io/kafka-journal.js';
+import { Chunks, KafkaJournal } from '../../src/cluster/io/journal.js';
 import { KafkaLogReader } from '../../src/cluster/tasks/journal-reader.js';
 import { KafkaStateStore } from '../../src/cluster/tasks/state-store.js';
 import type { Plan } from '../../src/workflow/plan.js';

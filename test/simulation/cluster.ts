@@ -3,7 +3,7 @@ import { codecs } from '../../src/app/codecs.js';
 import { Condition } from '../../src/base/waiting.js';
 import { Attempt } from '../../src/cluster/attempt.js';
 import type { NodeContext } from '../../src/cluster/context.js';
-import { Chunks } from '../../src/cluster/io/kafka-journal.js';
+import { Chunks } from '../../src/cluster/io/journal.js';
 import { readOutboxMessage } from '../../src/cluster/outputs.js';
 import { ClusterProgress } from '../../src/cluster/progress.js';
 import { ANYWHERE } from '../../src/cluster/stages.js';

@@ -106,8 +106,7 @@ async function inDirectory(flags: ClientOptions): Promise<LetterAccess | undefin
   const { isLocked } = await import('../../storage/directory-lock.js');
   const names = await storedWorkflows(dataDir);
   if (names.length === 0 || (await isLocked(dataDir))) return undefined;
-  const [{ StoppedLetters }, { oneLetter }, { readableJson }] = await Promise.all([
-    import('../../runtime/observe/stored-letters.js'),
+  const [{ StoppedLetters, oneLetter }, { readableJson }] = await Promise.all([
     import('../../runtime/observe/dead-letters.js'),
     import('../../api/readable-json.js'),
   ]);

@@ -13,7 +13,7 @@ import type { ReaderSummary } from '../formats.js';
 import { readerKey } from '../progress.js';
 import { zoneOf } from '../stages.js';
 import type { Table } from '../table.js';
-import { KafkaJournal } from './kafka-journal.js';
+import { KafkaJournal } from './journal.js';
 
 const REVIEW_MS = 100;
 const RESTART_MS = 5000;

@@ -6,7 +6,7 @@
 import { messageOf } from '../../base/errors.js';
 import type { History } from '../../runtime/changes/history.js';
 import { Samples } from '../../runtime/executor/progress.js';
-import { measure, shapeOf } from '../../runtime/observe/measurements.js';
+import { measure, shapeOf } from '../../runtime/observe/status.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';
 import { sumOf } from '../../scaler/capacity.js';

@@ -9,7 +9,7 @@ import type { Deleted } from '../../kafka/follower.js';
 import type { KafkaMessage, Position } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import type { TableRows } from '../../runtime/executor/pools.js';
-import { HUNG_MS } from '../../runtime/local/execution.js';
+import { HUNG_MS } from '../../runtime/local/supervisor.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';

@@ -1,26 +1,54 @@
 /** The handle through which the API and an embedding program reach a workflow, on one machine or in a cluster. */
 
+import { dirname, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
+import { ContraflowError, type Problem } from '../../base/errors.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import { saveBackup } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { type ConnectorList, connectorsOf } from '../../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../../workflow/diagram.js';
-import type { Plan } from '../../workflow/plan.js';
+import { type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
+import { blueprintOf, boundsOf, type Plan } from '../../workflow/plan.js';
+import { edges } from '../../workflow/schema/services.js';
+import { problemOfIssue } from '../../workflow/schema/values.js';
+import { writtenEdges } from '../../workflow/schema/workflow.js';
 import { scratchCopyOf } from '../../workflow/scratch-copy.js';
-import type { SourceSpec } from '../../workflow/spec.js';
+import type { EdgeSpec, ReplicaRange, SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
 import type { ShadowStore } from '../forks/finished-shadows.js';
+import { FinishedShadows, shadowService } from '../forks/index.js';
+import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
+import type { Bundle, CompiledCode } from '../modules/bundle.js';
+import { compileService } from '../modules/compile.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
+import type {
+  ApplyOptions,
+  ChangeOptions,
+  ChangeResult,
+  DeployOptions,
+  HistoryEntry,
+  InsertOptions,
+  PromoteOptions,
+  RemoveOptions,
+  RollbackOptions,
+  ServiceCode,
+  ShadowOptions,
+  ShadowReport,
+  WorkflowCode,
+} from '../public/changes.js';
 import type { MeasuredModel, RequestKey, ScratchCopy, WorkflowHandle, WorkflowStatus } from '../public/handles.js';
-import type { ChangeHost } from './change.js';
-import { Editor } from './editor.js';
+import { type Change, type ChangeHost, type Draft, makeChange } from './change.js';
+import { compileBlueprint, propose } from './planner.js';
+import { rollbackChange } from './rollback.js';
 
 /** A workflow as one machine or one node runs it. */
 export interface HostedWorkflow extends ChangeHost {
   /** The plan whose sources run. */
   readonly plan: Plan;
   readonly letters: DeadLetters;
+  /** Left out: finished shadows are kept in memory. */
   readonly shadows?: ShadowStore;
   start(): Promise<void>;
   /** It may be called though the start failed, or never came. */
@@ -31,38 +59,41 @@ export interface HostedWorkflow extends ChangeHost {
   backupStream(): Promise<Readable>;
 }
 
-export class Handle extends Editor implements WorkflowHandle {
-  constructor(private readonly workflow: HostedWorkflow) {
-    super(workflow, workflow.shadows);
+/** A command that changes the workflow only edits a blueprint, and `makeChange` does the rest. */
+export class Handle implements WorkflowHandle {
+  private readonly shadows: FinishedShadows;
+
+  constructor(private readonly run: HostedWorkflow) {
+    this.shadows = new FinishedShadows(run.shadows);
   }
 
   get name(): string {
-    return this.workflow.name;
+    return this.run.name;
   }
 
   status(): WorkflowStatus {
-    return this.workflow.status();
+    return this.run.status();
   }
 
   model(): MeasuredModel {
-    return this.workflow.model();
+    return this.run.model();
   }
 
   graph(): Diagram {
     const replicas = this.status().services.map(({ name, replicas }) => [name, replicas]);
-    return diagramOf(this.workflow.plan.spec, Object.fromEntries(replicas));
+    return diagramOf(this.run.plan.spec, Object.fromEntries(replicas));
   }
 
   connectors(): ConnectorList {
-    return connectorsOf(this.workflow.plan.spec);
+    return connectorsOf(this.run.plan.spec);
   }
 
   source(name: string): SourceSpec {
-    return named('source', name, this.workflow.plan.spec.sources);
+    return named('source', name, this.run.plan.spec.sources);
   }
 
   async scratchCopy(source: string): Promise<ScratchCopy> {
-    const { plans, bundleStore } = this.workflow;
+    const { plans, bundleStore } = this.run;
     const { spec, deployments } = plans.latest;
     const code = Object.entries(deployments).map(async ([name, { bundle }]) => [name, await bundleStore.get(bundle)]);
     const bundles = Object.fromEntries(await Promise.all(code));
@@ -71,7 +102,7 @@ export class Handle extends Editor implements WorkflowHandle {
 
   async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
     this.source(source);
-    await this.workflow.ingest(source, messages, key);
+    await this.run.ingest(source, messages, key);
   }
 
   backup(file: string): Promise<BackupInfo> {
@@ -79,23 +110,215 @@ export class Handle extends Editor implements WorkflowHandle {
   }
 
   backupStream(): Promise<Readable> {
-    return this.workflow.backupStream();
+    return this.run.backupStream();
   }
 
-  readonly tap: WorkflowHandle['tap'] = (node, listener) =>
-    this.workflow.probes.tap(this.workflow.plan, node, listener);
+  readonly tap: WorkflowHandle['tap'] = (node, listener) => this.run.probes.tap(this.run.plan, node, listener);
 
-  readonly state: WorkflowHandle['state'] = (service, key) => this.workflow.probes.state(service, key);
+  readonly state: WorkflowHandle['state'] = (service, key) => this.run.probes.state(service, key);
 
-  readonly deadLetters: WorkflowHandle['deadLetters'] = (filter) => this.workflow.letters.list(filter);
+  readonly deadLetters: WorkflowHandle['deadLetters'] = (filter) => this.run.letters.list(filter);
 
   readonly retryDeadLetters: WorkflowHandle['retryDeadLetters'] = async (filter) => {
-    await this.workflow.lifecycle.refuseIfEnding();
-    return this.workflow.letters.retry(filter);
+    await this.run.lifecycle.refuseIfEnding();
+    return this.run.letters.retry(filter);
   };
 
   readonly purgeDeadLetters: WorkflowHandle['purgeDeadLetters'] = async () => {
-    await this.workflow.lifecycle.refuseIfEnding();
-    return this.workflow.letters.purge();
+    await this.run.lifecycle.refuseIfEnding();
+    return this.run.letters.purge();
   };
+
+  deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
+    return this.change({
+      ...options,
+      action: 'deploy',
+      intent: `deploy service ${service}`,
+      resetState: options.resetState ? [service] : [],
+      edit: async (draft) => {
+        const running = named('service', service, draft.blueprint.spec.services);
+        const params = mergeParams(running.params, options.params);
+        if (code) this.replaceCode(draft, service, await compileCode(code), params);
+        else running.params = params;
+      },
+    });
+  }
+
+  async shadow(service: string, given: ServiceCode, options: ShadowOptions): Promise<ShadowReport> {
+    const { run } = this;
+    const { durationMs, params = {} } = options;
+    if (!(durationMs > 0 && durationMs < 2 ** 31)) {
+      throw new ContraflowError('BAD_REQUEST', 'a shadow must last more than 0 ms and less than 24 days');
+    }
+    const code = await compileCode(given);
+    const { ended, against } = await run.plans.exclusively(async () => {
+      const running = run.plans.latest;
+      const against = named('service', service, running.deployments).codeRevision;
+      const blueprint = blueprintOf(running);
+      const merged = mergeParams(running.spec.services[service].params, params);
+      setCode(blueprint, service, this.stage(code, merged));
+      const { plan } = await propose(run, running, blueprint, { preview: true });
+      // It starts here, while its bundle is staged, but is awaited outside, so that other changes go on.
+      return { ended: shadowService(run, running, plan, service, durationMs), against };
+    });
+    const report = await ended;
+    const { version } = report.new;
+    return { id: await this.shadows.add({ service, code, params, version, against }, run.plans.latest), ...report };
+  }
+
+  async promote(service: string, options: PromoteOptions = {}): Promise<ChangeResult> {
+    let { shadow } = options;
+    const result = await this.change({
+      ...options,
+      action: 'promote',
+      intent: `promote service ${service}`,
+      resetState: options.resetState ? [service] : [],
+      edit: (draft, { deployments, spec }) => {
+        const { id, code, params } = this.shadows.choose(service, shadow, named('service', service, deployments));
+        shadow = id;
+        this.replaceCode(draft, service, code, mergeParams(spec.services[service].params, params));
+      },
+    });
+    if (shadow && !options.dryRun) await this.shadows.forget(shadow);
+    return result;
+  }
+
+  insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
+    const { params = {}, before = [] } = options;
+    return this.change({
+      ...options,
+      action: 'insert',
+      intent: `add service ${service}`,
+      edit: async ({ blueprint }, { spec }) => {
+        for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
+        const settings = { from: edgesOf(options.from), replicas: rangeOf(options.replicas) };
+        const compiled = this.stage(await compileCode(code), params);
+        insertService(blueprint, service, { ...settings, ...compiled }, before);
+      },
+    });
+  }
+
+  remove(service: string, options: RemoveOptions = {}): Promise<ChangeResult> {
+    const { subtree, bypass } = options;
+    return this.change({
+      ...options,
+      action: 'remove',
+      intent: `remove service ${service}`,
+      edit({ blueprint }) {
+        if (subtree && bypass) throw new ContraflowError('BAD_REQUEST', 'pass --subtree or --bypass, not both');
+        named('service', service, blueprint.spec.services);
+        removeService(blueprint, service, subtree ? 'subtree' : bypass ? 'bypass' : 'leaf');
+      },
+    });
+  }
+
+  scale(service: string, replicas: number | 'auto', options: ChangeOptions = {}): Promise<ChangeResult> {
+    return this.change({
+      ...options,
+      action: 'scale',
+      intent: `scale service ${service} to ${replicas}`,
+      edit({ blueprint, file }, { bounds }) {
+        const pool = named('service', service, blueprint.spec.services);
+        const written = file.spec.services[service];
+        pool.replicas = rangeOf(replicas) ?? (written ? boundsOf(written.replicas) : bounds?.[service]);
+      },
+    });
+  }
+
+  rollback(service: string, options: RollbackOptions = {}): Promise<ChangeResult> {
+    return this.change(rollbackChange(service, options));
+  }
+
+  async apply(workflow: WorkflowCode, options: ApplyOptions = {}): Promise<ChangeResult> {
+    const { name, bundleStore, connectors } = this.run;
+    const fileWarnings: Problem[] = [];
+    const result = await this.change({
+      ...options,
+      action: 'apply',
+      intent: 'apply the workflow file',
+      async edit(draft) {
+        const { spec, bundles, warnings, folder = draft.file.folder } = await readWorkflow(workflow);
+        if (spec.name !== name) {
+          throw new ContraflowError('CHANGE_REFUSED', {
+            message: `the file is for the workflow "${spec.name}", but this is "${name}"`,
+            hint: 'The name says where state is stored, so a running workflow cannot change it.',
+          });
+        }
+        for (const service of options.resetState ?? []) named('service', service, spec.services);
+        connectors.check?.(spec);
+        fileWarnings.push(...warnings);
+        draft.blueprint = await compileBlueprint(spec, bundleStore, bundles);
+        draft.file = { ...draft.file, ...draft.blueprint, folder };
+      },
+    });
+    return { ...result, warnings: [...fileWarnings, ...result.warnings] };
+  }
+
+  async history({ limit }: { limit?: number } = {}): Promise<HistoryEntry[]> {
+    return this.run.history.list(limit);
+  }
+
+  private async change(change: Change): Promise<ChangeResult> {
+    // Before its turn, since housekeeping ahead of it may be waiting for room.
+    if (!change.dryRun) this.run.plans.refuseIfFull?.();
+    return this.run.plans.exclusively(() => makeChange(this.run, change));
+  }
+
+  /** Staged bundles are forgotten between changes, so call it within one. */
+  private stage({ bundle, origin }: CompiledCode, params: Code['params']): Code {
+    return { ...origin, params, bundle: this.run.bundleStore.add(bundle) };
+  }
+
+  private replaceCode(
+    { blueprint, file }: Draft,
+    service: string,
+    code: CompiledCode,
+    params: Record<string, unknown>,
+  ): void {
+    setCode(blueprint, service, this.stage(code, params));
+    // The module was edited in place, and a restart must not take that edit for news.
+    if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];
+  }
+}
+
+async function compileCode(code: ServiceCode): Promise<CompiledCode> {
+  const bundle = 'bundle' in code ? code.bundle : await compileService(code);
+  return { bundle, origin: 'use' in code ? { use: code.use } : { module: bundle.file } };
+}
+
+function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
+  if (replicas === undefined || replicas === 'auto') return undefined;
+  const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
+  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS)
+    return { min, max };
+  const given = typeof replicas === 'object' ? `${min} to ${max}` : replicas;
+  throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
+}
+
+/** What is given replaces the param of that name, whole, and `null` unsets it. */
+function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
+  const set = Object.entries(given).filter(([, value]) => value !== undefined);
+  const merged = Object.entries({ ...running, ...Object.fromEntries(set) });
+  return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
+}
+
+function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
+  if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
+  const { data, error } = edges.safeParse(writtenEdges(from));
+  if (data) return data;
+  const problems = error.issues.map((issue) => problemOfIssue({ ...issue, path: ['from', ...issue.path] }, 'from'));
+  throw new ContraflowError('BAD_REQUEST', problems);
+}
+
+interface ReadWorkflow {
+  spec: WorkflowSpec;
+  bundles?: Record<string, Bundle>;
+  folder?: string;
+  warnings: Problem[];
+}
+
+async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
+  if ('spec' in code) return { spec: await loadSpec(code.spec), bundles: code.bundles, warnings: [] };
+  const { spec, warnings } = await loadWorkflow(code.file);
+  return { spec, warnings, folder: dirname(resolve(code.file)) };
 }

@@ -35,6 +35,8 @@ export interface RunningSource extends IntakeSource {
   broker?: BrokerSpec;
 }
 
+export type RunningFile = RunningSource & { feed: FileFeed };
+
 export interface FeedParts {
   journal: JournalEnd;
   connectors: Connectors;
@@ -42,8 +44,14 @@ export interface FeedParts {
   notes: (name: string) => SourceNotes;
 }
 
-interface FeedHooks extends LiveHooks {
-  lastTick: Tick | undefined;
+/** What the intake gives the feed of one source. */
+interface FeedHooks {
+  gate: Gate;
+  /** What the newest tick says of the source, or else where it is to resume. */
+  progress(): IntakeSource['resume'];
+  write(message: RawMessage): void;
+  tick(): void;
+  /** A file has a block ready, or has ended. */
   fetched(): void;
   failed(error: unknown): void;
 }
@@ -55,7 +63,7 @@ export function withFeed(
   parts: FeedParts,
   hooks: FeedHooks,
 ): RunningSource {
-  const { id, name, spec } = wanted;
+  const { name, spec } = wanted;
   const { connectors, context, journal } = parts;
   const broker = usesEmbeddedBroker('sources', spec) ? context(name).broker : undefined;
   const same = old?.feed.running && old.revision === wanted.revision;
@@ -64,11 +72,8 @@ export function withFeed(
   if (source.kind === 'live') {
     return { ...wanted, broker, feed: new LiveFeed(source, spec.idleTimeout, journal, parts.notes(name), hooks) };
   }
-  const progress =
-    !old || (isFiniteSource(old.spec) && keepsPosition(old.spec, spec))
-      ? (hooks.lastTick?.sources[id] ?? wanted.resume)
-      : undefined;
-  return { ...wanted, feed: new FileFeed(source, progress, parts.notes(name), hooks.fetched, hooks.failed) };
+  const resumes = !old || (isFiniteSource(old.spec) && keepsPosition(old.spec, spec));
+  return { ...wanted, feed: new FileFeed(source, resumes ? hooks.progress() : undefined, parts.notes(name), hooks) };
 }
 
 export async function stopFeeds(running: RunningSource[], { context }: FeedParts): Promise<void> {
@@ -99,20 +104,9 @@ export function isOutdated(tick: Tick | undefined, running: RunningSource[]): bo
 }
 
 /** The unfinished file whose turn follows that of the source `turn`. */
-export function nextFile(
-  running: RunningSource[],
-  turn: number | undefined,
-): { id: number; feed: FileFeed } | undefined {
-  const unread = running.flatMap(({ id, feed }) => (feed instanceof FileFeed && !feed.exhausted ? [{ id, feed }] : []));
+export function nextFile(running: RunningSource[], turn: number | undefined): RunningFile | undefined {
+  const unread = running.filter((it): it is RunningFile => it.feed instanceof FileFeed && !it.feed.exhausted);
   return unread.find(({ id }) => turn === undefined || id > turn) ?? unread[0];
-}
-
-interface LiveHooks {
-  gate: Gate;
-  write(message: RawMessage): void;
-  tick(): void;
-  /** The source's position in the newest tick. */
-  position(): string | undefined;
 }
 
 /** One run of a live source: its inlet, and whether it is active, idle or offline. */
@@ -138,7 +132,7 @@ export class LiveFeed implements Inlet {
     private readonly idleTimeout: number,
     private readonly journal: JournalEnd,
     private readonly notes: SourceNotes,
-    private readonly hooks: LiveHooks,
+    private readonly hooks: FeedHooks,
   ) {}
 
   get syncInterval(): number {
@@ -148,7 +142,7 @@ export class LiveFeed implements Inlet {
   async start(): Promise<void> {
     this.since = performance.now();
     // Not sooner: the feed that this one replaces reads on until it is stopped.
-    this.position = this.hooks.position();
+    this.position = this.hooks.progress()?.position;
     try {
       await this.source.start(this, this.position);
       this.running = true;
@@ -286,8 +280,7 @@ export class FileFeed {
     private readonly source: FiniteSource,
     progress: IntakeSource['resume'],
     private readonly notes: SourceNotes,
-    private readonly onFetched: () => void,
-    private readonly onFailure: (error: unknown) => void,
+    private readonly hooks: FeedHooks,
   ) {
     this.position = progress?.position;
     this.ended = progress?.activity === 'ended';
@@ -312,7 +305,7 @@ export class FileFeed {
     return this.ended ? 'ended' : 'active';
   }
 
-  /** Whether `take` has something to give. If not, it starts a read, and `onFetched` is called after it. */
+  /** Whether `take` has something to give. If not, it starts a read, and `fetched` is called after it. */
   ready(): boolean {
     if (!this.fetched && !this.fetching && this.up) void this.fetch();
     return this.fetched !== undefined;
@@ -339,10 +332,10 @@ export class FileFeed {
     } catch (error) {
       if (this.running) {
         this.problem = messageOf(error);
-        this.onFailure(error);
+        this.hooks.failed(error);
       }
     }
     this.fetching = false;
-    if (this.fetched) this.onFetched();
+    if (this.fetched) this.hooks.fetched();
   }
 }

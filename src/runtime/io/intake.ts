@@ -3,24 +3,13 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Deferred, Mutex } from '../../base/waiting.js';
-import { EntryKind, type RawMessage, type SourceActivity, type Tick } from '../../storage/entries.js';
+import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { isPosted } from '../../workflow/connectors.js';
 import { RETRIES } from '../engine/decode.js';
-import type { RequestKey } from '../public/handles.js';
+import type { RequestKey, SourceStatus } from '../public/handles.js';
 import { type Budgets, Gate } from './budgets.js';
-import {
-  type FeedParts,
-  type FileFeed,
-  type IntakeSource,
-  isOutdated,
-  LiveFeed,
-  nextFile,
-  type RunningSource,
-  stopFeeds,
-  tickSources,
-  withFeed,
-} from './feeds.js';
+import { type FeedParts, type IntakeSource, isOutdated, LiveFeed, nextFile, type RunningFile, type RunningSource, stopFeeds, tickSources, withFeed } from './feeds.js';
 import { type RetryEntry, Stamper } from './journal.js';
 
 const BUSY_TICK_MS = 250;
@@ -45,11 +34,7 @@ export interface IntakeOptions extends FeedParts {
   onFailure: (error: Error) => void;
 }
 
-export interface IntakeStatus {
-  connected: boolean;
-  activity: SourceActivity;
-  problem?: string;
-}
+export type IntakeStatus = Pick<SourceStatus, 'connected' | 'activity' | 'problem'>;
 
 export class Intake {
   private readonly end = new Deferred();
@@ -189,8 +174,7 @@ export class Intake {
     const count = this.countOf(source.id);
     return withFeed(source, this.source(source.id), this.options, {
       gate: this.gate,
-      lastTick: this.stamper.lastTick,
-      position: () => (this.stamper.lastTick?.sources[source.id] ?? source.resume)?.position,
+      progress: () => this.lastTick?.sources[source.id] ?? source.resume,
       tick: () => this.tickNow(),
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
@@ -235,17 +219,17 @@ export class Intake {
         if (!next) return this.endIfAllFinite();
         if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
         if (this.gate.review() || this.options.budgets?.roomForFiles === false) return;
-        this.takeTurn(next.id, next.feed);
+        this.takeTurn(next);
       }
     });
   }
 
-  private takeTurn(id: number, feed: FileFeed): void {
+  private takeTurn(source: RunningFile): void {
+    const { id, feed } = source;
     const endedBefore = feed.ended;
     const block = feed.take();
     if (!block && endedBefore) return;
     const messages = block?.messages ?? [];
-    const source = this.source(id) as RunningSource;
     for (const message of messages) this.write(source, message);
     this.countOf(id).arrived += messages.length;
     this.turn = id;

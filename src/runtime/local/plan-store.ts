@@ -14,16 +14,16 @@ import type { NextPlan, StoredPlan } from '../executor/plan-log.js';
 import type { Intake } from '../io/intake.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { TrialReport } from '../public/changes.js';
-import type { Execution } from './execution.js';
 import type { Rescaler } from './rescaler.js';
 import type { StoredWorkflow } from './stored-workflow.js';
+import type { Supervisor } from './supervisor.js';
 
 /** Workers hold on to the timers and sockets of every version that they ever ran, so they are replaced this often. */
 const SWITCHES_PER_WORKER = 50;
 
 interface PlanStoreParts {
   stored: StoredWorkflow;
-  execution: Execution;
+  supervisor: Supervisor;
   lifecycle: Lifecycle;
   rescaler: Pick<Rescaler, 'prepare' | 'record'>;
   intake: Pick<Intake, 'lastTick' | 'tickNow'>;
@@ -47,24 +47,24 @@ export class DiskPlanStore implements PlanStore {
   }
 
   async store(next: NextPlan, trials?: TrialReport[]): Promise<Switched> {
-    const { stored, execution, lifecycle, rescaler, switched } = this.parts;
+    const { stored, supervisor, lifecycle, rescaler, switched } = this.parts;
     const sizing = await rescaler.prepare(next.plan, trials);
     await stored.makeRoomFor(next.plan);
     try {
       await this.prepareWorkers(next.plan);
       const { seq, refusal } = await this.write(next);
       lifecycle.changed.notify();
-      await execution.until(
-        () => !execution.coordinator.busy,
+      await supervisor.until(
+        () => !supervisor.coordinator.busy,
         'The change is stored, and applies from the next start.',
       );
       if (refusal) throw refusal;
       switched(next.plan);
-      if (++this.switches % SWITCHES_PER_WORKER === 0) execution.recycleWorkers().catch(() => {});
+      if (++this.switches % SWITCHES_PER_WORKER === 0) supervisor.recycleWorkers().catch(() => {});
       rescaler.record(sizing);
-      return { seq, pausedMs: Math.round(execution.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
+      return { seq, pausedMs: Math.round(supervisor.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
     } finally {
-      execution.coordinator.hurryFor(undefined);
+      supervisor.coordinator.hurryFor(undefined);
     }
   }
 
@@ -73,11 +73,11 @@ export class DiskPlanStore implements PlanStore {
   }
 
   exclusively<T>(work: () => Promise<T>): Promise<T> {
-    return this.parts.execution.exclusively(work);
+    return this.parts.supervisor.exclusively(work);
   }
 
   paused<T>(work: () => Promise<T>): Promise<T> {
-    return this.parts.execution.paused(work);
+    return this.parts.supervisor.paused(work);
   }
 
   refuseIfFull(): void {
@@ -89,16 +89,16 @@ export class DiskPlanStore implements PlanStore {
 
   /** Sends the workers the plan's code while the present plan runs on. */
   private async prepareWorkers(plan: Plan): Promise<void> {
-    const { stored, execution, lifecycle } = this.parts;
+    const { stored, supervisor, lifecycle } = this.parts;
     const settled = (): boolean =>
-      !execution.coordinator.busy && execution.coordinator.position >= stored.earliestChange;
+      !supervisor.coordinator.busy && supervisor.coordinator.position >= stored.earliestChange;
     const inCharge = (coordinator?: Coordinator): boolean =>
-      coordinator === execution.coordinator && !execution.recovering;
+      coordinator === supervisor.coordinator && !supervisor.recovering;
     for (let prepared: Coordinator | undefined; !inCharge(prepared); ) {
-      prepared = execution.coordinator;
+      prepared = supervisor.coordinator;
       // This comes first, since a rescale may be waiting for the same records.
       prepared.hurryFor(plan);
-      await execution.until(() => !inCharge(prepared) || settled());
+      await supervisor.until(() => !inCharge(prepared) || settled());
       if (!inCharge(prepared)) continue;
       // A worker that dies meanwhile starts a recovery, after which this is tried again.
       await lifecycle.unlessStopped(prepared.prepare(plan)).catch((error) => {
@@ -109,12 +109,12 @@ export class DiskPlanStore implements PlanStore {
 
   /** Writes the plan and starts its sources. If one cannot start, the plan before it is written in its place. */
   private async write(next: NextPlan): Promise<{ seq: number; refusal?: Error }> {
-    const { stored, execution, lifecycle, intake, startSources } = this.parts;
+    const { stored, supervisor, lifecycle, intake, startSources } = this.parts;
     const { plans } = stored;
     const before = this.last;
     const write = (plan: NextPlan, at: number): Promise<StoredPlan> =>
       stored.writePlan(plan, at, () => intake.tickNow());
-    let entry = { ...next, seq: execution.coordinator.position };
+    let entry = { ...next, seq: supervisor.coordinator.position };
     let refusal: Error | undefined;
     plans.hold(entry.seq);
     try {
@@ -133,7 +133,7 @@ export class DiskPlanStore implements PlanStore {
       plans.release();
       if (isDiskFull(error) && plans.heldFrom === Infinity) {
         if (refusal) await startSources(before.plan).catch(() => {});
-        execution.coordinator.abandon();
+        supervisor.coordinator.abandon();
         lifecycle.changed.notify();
         throw error;
       }

@@ -7,14 +7,14 @@ import type { Plan } from '../../workflow/plan.js';
 import type { History } from '../changes/history.js';
 import type { PlanLog } from '../executor/plan-log.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
-import { measure, shapeOf } from '../observe/measurements.js';
+import { measure, shapeOf } from '../observe/status.js';
 import type { TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
-import type { Execution } from './execution.js';
+import type { Supervisor } from './supervisor.js';
 
 interface RescalerParts {
-  execution: Execution;
+  supervisor: Supervisor;
   lifecycle: Lifecycle;
   plans: PlanLog;
   history: History;
@@ -41,7 +41,7 @@ export class Rescaler {
 
   /** Asks the scheduler about a plan that is about to run. Pass the answer to `record` once it does. */
   async prepare(plan: Plan, trials: TrialReport[] = []): Promise<ScalingDecision> {
-    const current = this.last && (this.parts.execution.coordinator.layout ?? this.last);
+    const current = this.last && (this.parts.supervisor.coordinator.layout ?? this.last);
     const decision = await this.scaler.prepare(this.shapeOf(plan), current, trials);
     this.planned = { plan, layout: decision.layout };
     this.last ??= decision.layout;
@@ -64,13 +64,13 @@ export class Rescaler {
   }
 
   observe(): void {
-    const { execution, plans, log, speedUp, arrived } = this.parts;
-    const { coordinator } = execution;
+    const { supervisor, plans, log, speedUp, arrived } = this.parts;
+    const { coordinator } = supervisor;
     this.began ??= performance.now();
     const clock = { at: (performance.now() - this.began) * speedUp, speedUp };
     const measurements = measure(plans.latest, coordinator.progress, arrived, clock);
     this.scaler.record(this.shapeOf(plans.latest), measurements);
-    if (!execution.free || this.reviewing || execution.recovering || coordinator.busy || !coordinator.layout) return;
+    if (!supervisor.free || this.reviewing || supervisor.recovering || coordinator.busy || !coordinator.layout) return;
     this.planned = undefined;
     this.last = coordinator.layout;
     this.reviewing = true;
@@ -92,15 +92,15 @@ export class Rescaler {
   }
 
   private async review(plan: Plan, current: Layout): Promise<void> {
-    const { execution, lifecycle } = this.parts;
+    const { supervisor, lifecycle } = this.parts;
     const decision = await this.scaler.review(this.shapeOf(plan), current);
     if (lifecycle.ending) return;
     this.record(decision);
     if (isDeepStrictEqual(decision.layout, current)) return;
-    await execution.exclusively(async () => {
-      const { coordinator } = execution;
+    await supervisor.exclusively(async () => {
+      const { coordinator } = supervisor;
       // Whatever came between has had its own layout from the scaler, or the next review brings this one again.
-      if (lifecycle.ending || execution.recovering || coordinator.busy || coordinator.layout !== current) return;
+      if (lifecycle.ending || supervisor.recovering || coordinator.busy || coordinator.layout !== current) return;
       await coordinator.relayout(decision.layout);
     });
   }

@@ -1,20 +1,30 @@
+/**
+ * Keeps a coordinator running on one machine. When a worker is lost, it finds the cause, and a new coordinator replays
+ * from the checkpoint. Waits, pauses and drains go through here, so that they outlast such a recovery.
+ */
+
 import { ContraflowError, messageOf } from '../../base/errors.js';
+import { Mutex } from '../../base/waiting.js';
 import { Coordinator, type CoordinatorOptions } from '../executor/coordinator.js';
 import type { Death } from '../executor/worker-group.js';
+import type { Lifecycle } from '../observe/lifecycle.js';
 import { type SkipStore, Watchdog } from '../workers/watchdog.js';
+import type { StoredWorkflow } from './stored-workflow.js';
 
 const MAX_UNEXPLAINED = 5;
+const LAST_CHECKPOINT_MS = 5000;
+/** A stop leaves records whose calls bring no progress for this long. They run again at the next start. */
+export const HUNG_MS = 5000;
 
-type Supplied = 'checkpoint' | 'workerDied' | 'storageFailed' | 'skipsFor' | 'singly';
+type Chosen = 'startWorker' | 'tuning' | 'budgets' | 'observer' | 'telemetry' | 'layoutFor' | 'checkpointed';
 
-export interface SupervisorOptions extends Omit<CoordinatorOptions, Supplied> {
+interface SupervisorOptions extends Pick<CoordinatorOptions, Chosen> {
   skips: SkipStore;
+  progressed(): void;
   /** A worker was lost, and this is what was done about it. */
   recovered(summary: string, cause: string): void;
-  failed(error: Error): void;
 }
 
-/** Keeps a coordinator running: when a worker is lost, it finds the cause, and a new one replays from the checkpoint. */
 export class Supervisor {
   coordinator!: Coordinator;
   recovering = false;
@@ -29,30 +39,144 @@ export class Supervisor {
   private replacement: Promise<void> | undefined;
 
   private readonly watchdog: Watchdog;
+  private readonly turns = new Mutex();
+  private queued = 0;
 
-  constructor(private readonly options: SupervisorOptions) {
-    this.watchdog = new Watchdog(options.skips, options.bundle);
+  constructor(
+    private readonly stored: StoredWorkflow,
+    private readonly lifecycle: Lifecycle,
+    private readonly options: SupervisorOptions,
+  ) {
+    this.watchdog = new Watchdog(options.skips, (hash) => stored.bundleStore.get(hash));
   }
 
-  async start(singly?: CoordinatorOptions['singly']): Promise<void> {
-    const { state, skips, failed } = this.options;
-    const checkpoint = await state.latest();
+  /** No exclusive work is waiting or under way. */
+  get free(): boolean {
+    return this.queued === 0;
+  }
+
+  /** Resolves once the workers have their plan. */
+  async start(): Promise<void> {
+    await this.launch();
+    await this.until(() => this.coordinator.setup !== undefined);
+  }
+
+  /** Waits for a state outside a recovery, and rejects if the workflow fails or stops first. */
+  until(holds: () => boolean, hint?: string): Promise<void> {
+    return this.lifecycle.until(() => !this.recovering && holds(), hint);
+  }
+
+  /** Changes, rescales, backups and housekeeping take turns. */
+  exclusively<T>(work: () => Promise<T>): Promise<T> {
+    this.queued++;
+    return this.turns.run(() => work().finally(() => this.queued--));
+  }
+
+  /** Takes a turn, and hands out nothing new until the work is done or has stored a plan. */
+  paused<T>(work: () => Promise<T>): Promise<T> {
+    const { plans } = this.stored;
+    return this.exclusively(async () => {
+      plans.hold(Math.max(this.coordinator.position, this.stored.earliestChange));
+      try {
+        return await work();
+      } finally {
+        plans.release();
+        this.lifecycle.changed.notify();
+      }
+    });
+  }
+
+  /** Replaces the workers at a checkpoint, so that nothing is replayed. */
+  recycleWorkers(): Promise<void> {
+    return this.paused(async () => {
+      const { coordinator } = this;
+      coordinator.requestCheckpoint();
+      await this.until(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= coordinator.position - 1);
+      this.replace(() => this.coordinator.stop().then(() => this.launch()));
+      await this.replacement;
+      await this.until(() => !this.coordinator.busy);
+    });
+  }
+
+  /** Processes the journal and checkpoints. What is left at the time limit, or once `cutShort`, waits for the next start. */
+  async drain(limitMs: number, cutShort: () => boolean = () => false): Promise<void> {
+    const { lifecycle } = this;
+    const deadline = performance.now() + limitMs;
+    const wait = (holds: () => boolean): Promise<void> =>
+      lifecycle.changed.until(
+        () => lifecycle.broken || (!this.recovering && holds()),
+        Math.max(deadline - performance.now(), LAST_CHECKPOINT_MS),
+      );
+    const drained = (): boolean => this.coordinator.progress.seq >= this.stored.storage.journal.synced || cutShort();
+    if (limitMs < Infinity && (await this.hangs(drained, deadline))) return;
+    await wait(drained);
+    const { coordinator } = this;
+    const { seq } = coordinator.progress;
+    if (coordinator.checkpointSeq < seq) coordinator.requestCheckpoint();
+    await wait(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= seq);
+  }
+
+  idle(): Promise<void> {
+    return this.turns.idle();
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    await this.replacement;
+    await this.coordinator?.stop();
+    await this.idle();
+  }
+
+  /** Waits for as long as a workflow that awaits calls gets further, and says whether it has stopped doing so. */
+  private async hangs(drained: () => boolean, deadline: number): Promise<boolean> {
+    const { lifecycle } = this;
+    const over = (): boolean => lifecycle.broken || this.recovering || drained() || performance.now() >= deadline;
+    const plan = this.coordinator.setup?.plan;
+    const awaits = Object.values(plan?.deployments ?? {}).some(({ concurrency }) => concurrency > 0);
+    while (awaits && !over()) {
+      const { seq } = this.coordinator.progress;
+      const moved = (): boolean => over() || this.coordinator.progress.seq !== seq;
+      await lifecycle.changed.until(moved, HUNG_MS);
+      if (!moved()) return true;
+    }
+    return false;
+  }
+
+  /** Starts a coordinator from the last checkpoint. */
+  private async launch(singly?: CoordinatorOptions['singly']): Promise<void> {
+    const { stored, lifecycle, options } = this;
+    const { journal, checkpoints, space } = stored.storage;
+    const checkpoint = await checkpoints.latest();
     if (this.stopped) return;
     this.replayedFrom = checkpoint?.seq ?? 0;
     const died = (death: Death): void => {
       if (this.coordinator === coordinator) this.replace(() => this.recover(death));
     };
     const coordinator: Coordinator = new Coordinator({
-      ...this.options,
+      ...options,
       checkpoint,
       singly,
-      skipsFor: (plan) => skips.skipsFor(plan),
+      log: journal,
+      plans: stored.plans,
+      outboxes: stored.outboxes,
+      changed: lifecycle.changed,
+      state: {
+        latest: () => checkpoints.latest(),
+        rows: (table, groups) => checkpoints.rows(table, groups),
+        async commit(checkpoint) {
+          // The workers count these rows as saved, so no later checkpoint would bring them again.
+          await space.persist('the checkpoint', () => checkpoints.commit(checkpoint));
+          await journal.trim(checkpoint.seq);
+        },
+      },
+      bundle: (hash) => stored.bundleStore.get(hash),
+      skipsFor: (plan) => options.skips.skipsFor(plan),
       workerDied: died,
-      storageFailed: failed,
+      storageFailed: lifecycle.fail,
       progressed: () => {
         // A leak or a timer may kill the replay too, so it keeps whatever ground it gains.
         if (coordinator.checkpointSeq < this.passed) coordinator.requestCheckpoint();
-        this.options.progressed?.();
+        options.progressed();
       },
     });
     this.coordinator = coordinator;
@@ -61,25 +185,10 @@ export class Supervisor {
     coordinator.run().catch((error) => died({ error }));
   }
 
-  /** Replaces healthy workers, which hold on to the timers and sockets of every version that they ever ran. */
-  recycle(): Promise<void> | undefined {
-    this.replace(async () => {
-      await this.coordinator.stop();
-      await this.start();
-    });
-    return this.replacement;
-  }
-
-  async stop(): Promise<void> {
-    this.stopped = true;
-    await this.replacement;
-    await this.coordinator?.stop();
-  }
-
   private replace(work: () => Promise<void>): void {
     if (this.recovering || this.stopped) return;
     this.recovering = true;
-    this.replacement = work().then(() => this.options.changed.notify(), this.options.failed);
+    this.replacement = work().then(() => this.lifecycle.changed.notify(), this.lifecycle.fail);
   }
 
   private async recover(death: Death): Promise<void> {
@@ -87,7 +196,7 @@ export class Supervisor {
     const { error } = death;
     await coordinator.stop();
     if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
-    const stored = [...this.options.outboxes.values()].map((outbox) => outbox.through);
+    const stored = [...this.stored.outboxes.values()].map((outbox) => outbox.through);
     this.passed = Math.max(this.passed, coordinator.progress.seq, ...stored);
     const unfinished = this.passed + 1;
     const replayed = coordinator.checkpointSeq + 1;
@@ -110,6 +219,6 @@ export class Supervisor {
       throw new ContraflowError('WORKER_FAILED', `a worker keeps failing: ${messageOf(error)}`);
     }
     // Only one record at a time shows which of them kills a worker after its turn.
-    await this.start(this.deaths >= 2 && !convicted ? this.troubled : undefined);
+    await this.launch(this.deaths >= 2 && !convicted ? this.troubled : undefined);
   }
 }

@@ -24,17 +24,15 @@ import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
 import { Sinks } from '../io/sinks.js';
 import type { BundleStore } from '../modules/bundle.js';
-import { DeadLetters } from '../observe/dead-letters.js';
+import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
 import { Lifecycle } from '../observe/lifecycle.js';
 import { LocalProbes } from '../observe/probes.js';
 import { FindingsLog, StatusBoard, verdictOf } from '../observe/status.js';
-import { OutboxLetters } from '../observe/stored-letters.js';
 import type { RequestKey, Tuning, WorkflowStatus } from '../public/handles.js';
 import type { MeasuredModel, Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
-import { Execution } from './execution.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler } from './rescaler.js';
 import { StoredWorkflow } from './stored-workflow.js';
@@ -90,7 +88,7 @@ class WorkflowRun implements HostedWorkflow {
   private readonly intake: Intake;
   private readonly sinks: Sinks;
   private readonly telemetry: EpochTelemetry;
-  private readonly execution: Execution;
+  private readonly supervisor: Supervisor;
   private readonly rescaler: Rescaler;
   private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
@@ -131,7 +129,7 @@ class WorkflowRun implements HostedWorkflow {
       connectors,
       context,
       budgets,
-      unprocessed: () => journal.appended - this.execution.coordinator.progress.seq,
+      unprocessed: () => journal.appended - this.supervisor.coordinator.progress.seq,
       traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),
       onFailure: lifecycle.fail,
     });
@@ -144,19 +142,25 @@ class WorkflowRun implements HostedWorkflow {
     );
     this.letters = new DeadLetters(letterStore, () => plans.latest);
 
-    this.probes = new LocalProbes(() => this.execution, log);
-    const execution = new Execution(this.supervise(), stored, lifecycle);
-    const scaling = {
+    this.probes = new LocalProbes(() => this.supervisor, log);
+    const supervisor = this.supervise();
+    const speedUp = tuning.speedUp ?? 1;
+    const arrived = (id: number): number => this.arrived(id);
+    this.supervisor = supervisor;
+    this.rescaler = new Rescaler({
+      supervisor,
+      lifecycle,
+      plans,
+      history,
+      log,
       maxWorkers,
       createScaler,
-      speedUp: tuning.speedUp ?? 1,
-      arrived: (id: number) => this.arrived(id),
-    };
-    this.execution = execution;
-    this.rescaler = new Rescaler({ ...scaling, execution, lifecycle, plans, history, log });
+      speedUp,
+      arrived,
+    });
     this.plans = new DiskPlanStore({
       stored,
-      execution,
+      supervisor,
       lifecycle,
       intake,
       rescaler: this.rescaler,
@@ -169,44 +173,44 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   async start(): Promise<void> {
-    const { execution, rescaler, plans, lifecycle } = this;
+    const { supervisor, rescaler, plans, lifecycle } = this;
     const sizing = await rescaler.prepare(plans.latest);
     this.stored.storage.journal.onSynced(() => lifecycle.changed.notify());
     this.budgets.review();
-    await execution.start();
+    await supervisor.start();
     await this.startSources(plans.latest);
     this.sinks.deliver(plans.latest);
     void this.history.started(plans.latest, this.stored.planBefore);
     rescaler.record(sizing);
-    this.board.sample(execution.coordinator.progress);
+    this.board.sample(supervisor.coordinator.progress);
     this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
     this.intake.ended.then(() => this.finish()).catch(lifecycle.fail);
   }
 
   async stop(): Promise<void> {
-    const { execution, lifecycle } = this;
+    const { supervisor, lifecycle } = this;
     const healthy = lifecycle.state !== 'failed' && this.timer !== undefined;
     clearInterval(this.timer);
     lifecycle.stop();
     this.stored.storage.space.giveUp();
     try {
       await this.rescaler.close();
-      await execution.idle();
+      await supervisor.idle();
       await this.intake.stop().catch(unlessDiskFull);
-      if (healthy) await execution.drain(DRAIN_MS, () => execution.coordinator.held);
+      if (healthy) await supervisor.drain(DRAIN_MS, () => supervisor.coordinator.held);
       if (healthy) this.findings.review(this.status());
     } finally {
-      await execution.stop();
+      await supervisor.stop();
       await this.sinks.stop(DELIVER_MS);
       await this.history.flush();
     }
   }
 
   status(): WorkflowStatus {
-    const { execution, intake, sinks, stored, lifecycle } = this;
-    const { progress, setup, position } = execution.coordinator;
+    const { supervisor, intake, sinks, stored, lifecycle } = this;
+    const { progress, setup, position } = supervisor.coordinator;
     const plan = stored.plans.latest;
-    const state = lifecycle.state === 'running' && execution.recovering ? 'recovering' : lifecycle.state;
+    const state = lifecycle.state === 'running' && supervisor.recovering ? 'recovering' : lifecycle.state;
     const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
     const status = this.board.status(state, {
       plan,
@@ -238,42 +242,26 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   async backupStream(): Promise<Readable> {
-    const stream = await this.execution.exclusively(() => backupStream(this.environment.directory, this.name));
+    const stream = await this.supervisor.exclusively(() => backupStream(this.environment.directory, this.name));
     return stream.on('error', (error) => this.log.error({ problem: messageOf(error) }, 'A backup failed'));
   }
 
   private supervise(): Supervisor {
     const { stored, budgets, skips, lifecycle, environment } = this;
-    const { journal, checkpoints, space } = stored.storage;
     const autoRollback = new AutoRollback(this, async (service) =>
-      supervisor.coordinator.progress.lastFailureOf(service),
+      this.supervisor.coordinator.progress.lastFailureOf(service),
     );
     let observed: Coordinator | undefined;
-    const supervisor: Supervisor = new Supervisor({
+    return new Supervisor(stored, lifecycle, {
       skips,
       budgets,
-      plans: stored.plans,
-      changed: lifecycle.changed,
-      failed: lifecycle.fail,
       startWorker: workersOnThreads(environment.limits),
       tuning: environment.tuning,
-      log: journal,
-      outboxes: stored.outboxes,
       telemetry: this.telemetry,
       observer: this.probes,
-      state: {
-        latest: () => checkpoints.latest(),
-        rows: (table, groups) => checkpoints.rows(table, groups),
-        async commit(checkpoint) {
-          // The workers count these rows as saved, so no later checkpoint would bring them again.
-          await space.persist('the checkpoint', () => checkpoints.commit(checkpoint));
-          await journal.trim(checkpoint.seq);
-        },
-      },
-      bundle: (hash) => stored.bundleStore.get(hash),
       layoutFor: (plan, current) => this.rescaler.layoutFor(plan, current),
       progressed: () => {
-        const { coordinator } = supervisor;
+        const { coordinator } = this.supervisor;
         const { setup, progress } = coordinator;
         budgets.review(coordinator);
         if (coordinator !== observed) autoRollback.forgetTotals();
@@ -286,10 +274,9 @@ class WorkflowRun implements HostedWorkflow {
       },
       checkpointed: (seq) => {
         budgets.review();
-        this.execution.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(lifecycle.fail);
+        this.supervisor.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(lifecycle.fail);
       },
     });
-    return supervisor;
   }
 
   private startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
@@ -307,11 +294,11 @@ class WorkflowRun implements HostedWorkflow {
 
   /** How many of a source's messages were journalled and not dropped. */
   private arrived(id: number): number {
-    return this.intake.arrived(id) - (this.execution.coordinator.progress.dropped[id] ?? 0);
+    return this.intake.arrived(id) - (this.supervisor.coordinator.progress.dropped[id] ?? 0);
   }
 
   private observe(): void {
-    const { coordinator, recovering } = this.execution;
+    const { coordinator, recovering } = this.supervisor;
     this.board.sample(coordinator.progress);
     this.budgets.review(coordinator);
     void this.budgets.measureDisk();
@@ -331,7 +318,7 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   private async finish(): Promise<void> {
-    await this.execution.drain(Infinity);
+    await this.supervisor.drain(Infinity);
     await this.sinks.drained();
     this.lifecycle.finish();
   }

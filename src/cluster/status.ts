@@ -1,16 +1,16 @@
 /** The whole cluster's status, from what its parts have committed and what its nodes report. */
 
-import { DEAD_LETTERS } from '../../runtime/executor/progress.js';
-import type { IntakeStatus } from '../../runtime/io/intake.js';
-import type { StatusBoard, StatusSources } from '../../runtime/observe/status.js';
-import type { NodeStatus, WorkflowStatus } from '../../runtime/public/handles.js';
-import type { Plan } from '../../workflow/plan.js';
-import type { NodeContext } from '../context.js';
-import { gapsOf } from '../gaps.js';
-import type { NodeReport } from '../peers.js';
-import { cursorKey, type SinkCursor } from '../progress.js';
-import { cutIntoStages, tasksOf, writesDirectly } from '../stages.js';
-import { purgedLetters } from './letters.js';
+import { DEAD_LETTERS } from '../runtime/executor/progress.js';
+import type { IntakeStatus } from '../runtime/io/intake.js';
+import type { StatusBoard, StatusSources } from '../runtime/observe/status.js';
+import type { NodeStatus, WorkflowStatus } from '../runtime/public/handles.js';
+import type { Plan } from '../workflow/plan.js';
+import type { NodeContext } from './context.js';
+import { gapsOf } from './gaps.js';
+import { purgedLetters } from './io/letters.js';
+import type { NodeReport } from './peers.js';
+import { cursorKey, type SinkCursor } from './progress.js';
+import { cutIntoStages, tasksOf, writesDirectly } from './stages.js';
 
 const UNREAD: IntakeStatus = { connected: false, activity: 'offline', problem: 'no node reads it yet' };
 

@@ -9,8 +9,8 @@ import type { RetryEntry } from '../../runtime/io/journal.js';
 import type { LetterQuery, LetterStore, NumberedLetter } from '../../runtime/observe/dead-letters.js';
 import type { NodeContext } from '../context.js';
 import { PIECE_BYTES, unstamped } from '../formats.js';
-import type { Ingress } from '../io/ingress.js';
 import { EXPENDABLE } from '../outputs.js';
+import type { Ingress } from './journal.js';
 
 const READ_MS = 60_000;
 const DELETED_AT_ONCE = 10_000;
