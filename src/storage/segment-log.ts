@@ -36,6 +36,8 @@ export class SegmentLog {
   private newSegmentWanted = false;
   /** What has been handed to the disk, synced or not. */
   private framed: LogPosition;
+  /** Where frames end within the staging buffer. */
+  private readonly frameEnds: { end: LogPosition; offset: number }[] = [];
   private announced: number;
   private closing: Promise<void> | undefined;
   private readonly listeners = new Set<() => void>();
@@ -122,6 +124,11 @@ export class SegmentLog {
     else if (count > 0 && !this.closing) this.commits.request();
   }
 
+  /** What is added after this goes in another frame, and so in another segment if this frame fills one. */
+  endFrame(): void {
+    if (this.staging.length > 0) this.frameEnds.push(this.stagedEnd);
+  }
+
   sync(urgent = false): Promise<void> {
     if (this.appended !== this.framed.count || this.mark !== this.framed.mark) {
       if (this.closing) return this.closing.then(() => Promise.reject(alreadyClosed(this.folder)));
@@ -162,6 +169,10 @@ export class SegmentLog {
     return this.closing;
   }
 
+  private get stagedEnd(): { end: LogPosition; offset: number } {
+    return { end: { count: this.appended, mark: this.mark }, offset: this.staging.length };
+  }
+
   private spent(count: number): boolean {
     return count >= this.appended && this.files.newestIsFull;
   }
@@ -175,22 +186,33 @@ export class SegmentLog {
   }
 
   private async commit(): Promise<void> {
-    const first = this.framed.count;
-    const end = { count: this.appended, mark: this.mark };
-    const count = end.count - first;
-    this.framed = end;
     const { newSegmentWanted } = this;
     this.newSegmentWanted = false;
     try {
-      const frame = encodeFrame({ first, count, mark: end.mark, bytes: this.staging.bytes() });
-      if (this.staging.buffer.length > KEPT_STAGING_BYTES) this.staging = new ByteWriter();
-      else this.staging.length = 0;
-      await this.space.persist(this.folder, () => this.files.commit(frame, newSegmentWanted));
-      this.files.end = end;
-      this.reader.remember({ first, count, bytes: frame.subarray(FRAME_HEADER) });
+      for (const { frame, end } of this.takeFrames()) {
+        const first = this.synced;
+        await this.space.persist(this.folder, () => this.files.commit(frame, newSegmentWanted));
+        this.files.end = end;
+        this.reader.remember({ first, count: end.count - first, bytes: frame.subarray(FRAME_HEADER) });
+      }
     } catch (error) {
       throw storageFailure(this.folder, error);
     }
+  }
+
+  /** Encodes all that is staged, and empties the staging buffer. */
+  private takeFrames(): { frame: Buffer; end: LogPosition }[] {
+    let start = 0;
+    const frames = [...this.frameEnds.splice(0), this.stagedEnd].map(({ end, offset }) => {
+      const first = this.framed.count;
+      const bytes = this.staging.buffer.subarray(start, offset);
+      this.framed = end;
+      start = offset;
+      return { end, frame: encodeFrame({ first, count: end.count - first, mark: end.mark, bytes }) };
+    });
+    if (this.staging.buffer.length > KEPT_STAGING_BYTES) this.staging = new ByteWriter();
+    else this.staging.length = 0;
+    return frames;
   }
 
   private announce(): void {

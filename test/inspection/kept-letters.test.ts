@@ -1,6 +1,8 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { SegmentFiles } from '../../src/storage/segments.js';
 import { readLines, start } from '../support/runtime.js';
 import { scratch, until } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';
@@ -44,6 +46,26 @@ test('a flood of junk neither stops the workflow nor pushes a readable record ou
     await settled();
     return (await workflow.deadLetters({ limit: 1 })).letters[0]?.message?.payload === '{newest';
   });
+});
+
+test('on a slow disk, a readable record does not keep the junk that came just before it', async () => {
+  const { commit } = SegmentFiles.prototype;
+  const slow = vi.spyOn(SegmentFiles.prototype, 'commit').mockImplementation(async function (...frame) {
+    if (this.folder.endsWith('dead-letters')) await sleep(300);
+    return commit.apply(this, frame);
+  });
+  onTestFinished(() => slow.mockRestore());
+  const folder = project();
+  const first = await start(folder, { workers: 1, tuning: { epochSize: () => 100 } });
+  await first.send([...junk(300), ...failing(3)]);
+  await first.settled();
+  await first.runtime.stop();
+
+  const { workflow, send, settled } = await start(folder, { workers: 1 });
+  await send([{ vehicle: 'tram' }]);
+  await settled();
+  await until(() => storeOf(workflow).bytes < 64_000);
+  expect((await workflow.deadLetters({ node: 'count' })).total).toBe(3);
 });
 
 test('readable letters that fill the budget make processing wait, and a retry lets it go on with all of them', async () => {

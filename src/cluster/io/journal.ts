@@ -16,9 +16,18 @@ import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage
 import type { NoteChanges } from '../../storage/state-rows.js';
 import { sampling, type Traced } from '../../telemetry/tracing.js';
 import type { NodeContext } from '../context.js';
-import { jsonValue, MAX_ITEM_BYTES, PIECE_BYTES, REQUEST_HEADER, type ReaderSummary, type RequestMark, readJson, stamped, TRACED_HEADER } from '../formats.js';
+import {
+  jsonValue,
+  MAX_ITEM_BYTES,
+  PIECE_BYTES,
+  REQUEST_HEADER,
+  type ReaderSummary,
+  type RequestMark,
+  readJson,
+  stamped,
+  TRACED_HEADER,
+} from '../formats.js';
 import { readerKey } from '../progress.js';
-import { type Chunk, Chunks } from './kafka-journal.js';
 
 /** How long a batch waits to fill, unless its sender can send no more. */
 const LINGER_MS = 20;

@@ -277,6 +277,8 @@ class LetterKeeper {
     if (this.allCleared) {
       this.readableBytes = 0;
       if (unreadable.every(Boolean)) return letters;
+      // Junk that still waits for the disk has had no limit. In one segment with this letter, it could never be dropped.
+      outbox.endFrame();
     }
     const out = new ByteWriter(letters.bytes.length);
     let [count, bytes] = [0, outbox.bytes];

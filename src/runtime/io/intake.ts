@@ -9,7 +9,18 @@ import { isPosted } from '../../workflow/connectors.js';
 import { RETRIES } from '../engine/decode.js';
 import type { RequestKey, SourceStatus } from '../public/handles.js';
 import { type Budgets, Gate } from './budgets.js';
-import { type FeedParts, type IntakeSource, isOutdated, LiveFeed, nextFile, type RunningFile, type RunningSource, stopFeeds, tickSources, withFeed } from './feeds.js';
+import {
+  type FeedParts,
+  type IntakeSource,
+  isOutdated,
+  LiveFeed,
+  nextFile,
+  type RunningFile,
+  type RunningSource,
+  stopFeeds,
+  tickSources,
+  withFeed,
+} from './feeds.js';
 import { type RetryEntry, Stamper } from './journal.js';
 
 const BUSY_TICK_MS = 250;

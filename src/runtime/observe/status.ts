@@ -14,15 +14,23 @@ import { edgeText } from '../../workflow/plan-diff.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
 import { formerSourceIds } from '../../workflow/source-revisions.js';
 import { stepIdsOf } from '../../workflow/topology.js';
-import { causeKind, type Finding, addTally, emptyTally, type Tally } from '../engine/outcome.js';
 import { RETRIES } from '../engine/decode.js';
-import { findingsOf, shownFindings, unseenFields, DEAD_LETTERS, type Progress } from '../executor/progress.js';
+import { addTally, causeKind, emptyTally, type Finding, type Tally } from '../engine/outcome.js';
+import { DEAD_LETTERS, findingsOf, type Progress, shownFindings, unseenFields } from '../executor/progress.js';
 import type { Intake } from '../io/intake.js';
 import { REJECTED } from '../io/rejections.js';
 import type { Sinks } from '../io/sinks.js';
-import type { BarrenNode, Cause, NodeCounts, RunVerdict, ServiceStatus, SinkStatus, SourceStatus, WorkflowStatus } from '../public/handles.js';
+import type {
+  BarrenNode,
+  Cause,
+  NodeCounts,
+  RunVerdict,
+  ServiceStatus,
+  SinkStatus,
+  SourceStatus,
+  WorkflowStatus,
+} from '../public/handles.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from '../public/scaling.js';
-import { tallyOf } from './measurements.js';
 
 const SAMPLES = 6;
 
