@@ -1,5 +1,5 @@
 import { useState } from 'preact/hooks';
-import type { Overview, Settings } from '../src/api/dashboard/answers.js';
+import type { Overview, Settings } from '../src/api/routes/dashboard.js';
 import type { Api, ApiError } from './api.js';
 import { usePolling } from './hooks.js';
 

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type uPlot from 'uplot';
-import type { Sample } from '../../src/api/dashboard/answers.js';
+import type { Sample } from '../../src/api/routes/dashboard.js';
 import type { HistoryEntry } from '../../src/runtime/public/handles.js';
 import { clock } from '../format.js';
 import { Explanation, toneOf } from '../panels/history.js';

@@ -1,5 +1,5 @@
 import uPlot from 'uplot';
-import type { Sample } from '../../src/api/dashboard/answers.js';
+import type { Sample } from '../../src/api/routes/dashboard.js';
 import { clock } from '../format.js';
 import { colour } from '../theme.js';
 

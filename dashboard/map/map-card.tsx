@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useMemo, useRef, useState } from 'preact/hooks';
-import type { MapUpdate, Tiles } from '../../src/api/dashboard/answers.js';
+import type { Tiles } from '../../src/api/routes/dashboard.js';
+import type { MapUpdate } from '../../src/api/routes/dashboard-map.js';
 import type { Api } from '../api.js';
 import { counted, moment } from '../format.js';
 import { submitted, usePolling } from '../hooks.js';

@@ -1,6 +1,6 @@
 import { cellToBoundary, isValidCell } from 'h3-js';
 import L from 'leaflet';
-import type { Tiles } from '../../src/api/dashboard/answers.js';
+import type { Tiles } from '../../src/api/routes/dashboard.js';
 import { moment } from '../format.js';
 import { colour } from '../theme.js';
 import { addGraticule } from './graticule.js';

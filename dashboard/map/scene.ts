@@ -1,5 +1,5 @@
 /** What the map shows: the updates so far, less what has grown old. */
-import type { Alert, Cell, MapUpdate, Vehicle } from '../../src/api/dashboard/answers.js';
+import type { Alert, Cell, MapUpdate, Vehicle } from '../../src/api/routes/dashboard-map.js';
 
 const TRAIL_POINTS = 6;
 const LIFETIME_MS = { vehicle: 600_000, cell: 120_000, alert: 120_000 };

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
-import type { TapLine } from '../../src/api/routes/tap.js';
+import type { TapLine } from '../../src/api/routes/inspection.js';
 import type { TappedRecord } from '../../src/runtime/public/handles.js';
 import { moment, shortened } from '../format.js';
 import { submitted, useTask } from '../hooks.js';

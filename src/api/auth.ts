@@ -3,7 +3,7 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback, sameSecret } from '../base/listening.js';
-import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from './tokens.js';
+import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from './access.js';
 
 /** Who may use a route besides the full token. A route that is not listed needs the full token. */
 export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {

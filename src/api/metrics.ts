@@ -1,11 +1,18 @@
-/** The one list of metrics, read from the status, for /metrics and for OTLP. No label may come from a message. */
+/**
+ * The one list of metrics, read from the status, for OTLP and in Prometheus's text format for /metrics. No label may
+ * come from a message.
+ */
 
-import type { NodeCounts, ServiceStatus, WorkflowStatus } from '../runtime/public/handles.js';
-import type { Buckets, Labels, Metric } from '../telemetry/metrics.js';
+import { printableLines } from '../base/redaction.js';
+import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
+import type { Buckets, Labels, Metric } from '../telemetry/sdk.js';
 import { LATENCY_BOUNDS_MS } from '../telemetry/timing.js';
 
-type Sample = [labels: Labels, value: number | boolean | undefined];
-type Samples = (workflow: WorkflowStatus) => Sample[];
+/** Undefined: the metric does not apply. */
+type Value = number | boolean | undefined;
+type Sample = [labels: Labels, value: Value];
+/** Gives a value of the whole workflow, or several that labels tell apart. */
+type Samples = (workflow: WorkflowStatus) => Value | Sample[];
 type Node = NodeCounts & { name: string; pending: number };
 
 function nodesOf({ sources, services, sinks }: WorkflowStatus): [Labels, Node][] {
@@ -14,7 +21,7 @@ function nodesOf({ sources, services, sinks }: WorkflowStatus): [Labels, Node][]
   );
 }
 
-function perNode(field: 'in' | 'out' | 'pending'): Samples {
+function perAnyNode(field: 'in' | 'out' | 'pending'): Samples {
   return (workflow) => nodesOf(workflow).map(([labels, node]) => [labels, node[field]]);
 }
 
@@ -25,8 +32,11 @@ function perReason(field: 'skipped' | 'deadLetters'): Samples {
     );
 }
 
-function perService(field: keyof ServiceStatus & ('replicas' | 'keys' | 'load')): Samples {
-  return ({ services }) => services.map((service) => [{ node: service.name }, service[field]]);
+function perNode<Kind extends 'sources' | 'services' | 'sinks'>(
+  kind: Kind,
+  value: (node: WorkflowStatus[Kind][number]) => Value,
+): Samples {
+  return (workflow) => workflow[kind].map((node) => [{ node: node.name }, value(node)]);
 }
 
 function perStore(field: 'bytes' | 'budget' | 'dropped'): Samples {
@@ -34,71 +44,51 @@ function perStore(field: 'bytes' | 'budget' | 'dropped'): Samples {
     storage.stores.map((store) => [{ store: store.kind, ...(store.sink && { node: store.sink }) }, store[field]]);
 }
 
-function one(value: (workflow: WorkflowStatus) => Sample[1]): Samples {
-  return (workflow) => [[{}, value(workflow)]];
-}
-
 const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
-  ['workflow_ready', 'Whether every source is subscribed.', one((it) => it.ready)],
-  ['workflow_revision', 'The revision of the running plan.', one((it) => it.revision)],
-  ['workflow_workers', 'Worker threads in use.', one((it) => it.workers)],
-  ['workflow_backlog', 'Journalled messages that have not passed the whole graph.', one((it) => it.backlog)],
-  [
-    'workflow_running',
-    'Whether it is running, not recovering, stopping or failed.',
-    one(({ state }) => state === 'running'),
-  ],
+  ['workflow_ready', 'Whether every source is subscribed.', (it) => it.ready],
+  ['workflow_revision', 'The revision of the running plan.', (it) => it.revision],
+  ['workflow_workers', 'Worker threads in use.', (it) => it.workers],
+  ['workflow_backlog', 'Journalled messages that have not passed the whole graph.', (it) => it.backlog],
+  ['workflow_running', 'Whether it is running, not recovering, stopping or failed.', (it) => it.state === 'running'],
   [
     'workflow_lag_seconds',
     'How long the oldest message of the backlog has waited.',
-    one(({ lagMs }) => lagMs && lagMs / 1000),
+    (it) => it.lagMs && it.lagMs / 1000,
   ],
-  ['workflow_dead_letters', 'Dead letters that are kept.', one((it) => it.deadLetters)],
-  ['objective_met', 'Whether the objective is met now.', one(({ scheduling }) => scheduling.objective?.met)],
+  ['workflow_dead_letters', 'Dead letters that are kept.', (it) => it.deadLetters],
+  ['objective_met', 'Whether the objective is met now.', (it) => it.scheduling.objective?.met],
   [
     'objective_missed_seconds_total',
     'Time for which the objective was missed.',
-    one(({ scheduling }) => scheduling.objective?.secondsMissed),
+    (it) => it.scheduling.objective?.secondsMissed,
   ],
-  ['scheduler_failing', 'Whether the scheduler is failing.', one(({ scheduling }) => scheduling.problem !== undefined)],
-  ['cluster_nodes', 'Nodes in the cluster.', one(({ nodes }) => nodes?.length)],
-  ['cluster_unheld_tasks', 'Tasks that no node has.', one(({ unheldTasks }) => unheldTasks?.length)],
+  ['scheduler_failing', 'Whether the scheduler is failing.', (it) => it.scheduling.problem !== undefined],
+  ['cluster_nodes', 'Nodes in the cluster.', (it) => it.nodes?.length],
+  ['cluster_unheld_tasks', 'Tasks that no node has.', (it) => it.unheldTasks?.length],
   [
     'cluster_node_tasks',
     'Tasks that a node of the cluster has.',
     ({ nodes = [] }) => nodes.map(({ name, site, tasks }) => [{ cluster_node: name, site }, tasks.length]),
   ],
-  [
-    'sink_failing',
-    'Whether a sink cannot deliver.',
-    ({ sinks }) => sinks.map(({ name, problem }) => [{ node: name }, problem !== undefined]),
-  ],
-  ['records_in_total', 'Records that a node has taken.', perNode('in')],
-  ['records_out_total', 'Records that a node has emitted or delivered.', perNode('out')],
-  ['records_pending', 'Records that wait for a node.', perNode('pending')],
+  ['sink_failing', 'Whether a sink cannot deliver.', perNode('sinks', (sink) => sink.problem !== undefined)],
+  ['records_in_total', 'Records that a node has taken.', perAnyNode('in')],
+  ['records_out_total', 'Records that a node has emitted or delivered.', perAnyNode('out')],
+  ['records_pending', 'Records that wait for a node.', perAnyNode('pending')],
   ['records_skipped_total', 'Records skipped, by reason.', perReason('skipped')],
   ['dead_letters_total', 'Records kept as dead letters, by reason.', perReason('deadLetters')],
   ['storage_bytes', 'The size of a store on disk.', perStore('bytes')],
   ['storage_budget_bytes', 'The budget of a store.', perStore('budget')],
   ['storage_dropped_total', 'Records dropped to keep within a budget.', perStore('dropped')],
-  [
-    'storage_blocked',
-    'Whether sources or processing wait for space.',
-    one(({ storage }) => storage.problems.length > 0),
-  ],
-  ['service_replicas', 'The size of a pool.', perService('replicas')],
-  ['service_keys', 'Keys that hold state.', perService('keys')],
-  ['service_load', 'The share of replica time in use, from 0 to 1.', perService('load')],
+  ['storage_blocked', 'Whether sources or processing wait for space.', (it) => it.storage.problems.length > 0],
+  ['service_replicas', 'The size of a pool.', perNode('services', (service) => service.replicas)],
+  ['service_keys', 'Keys that hold state.', perNode('services', (service) => service.keys)],
+  ['service_load', 'The share of replica time in use, from 0 to 1.', perNode('services', (service) => service.load)],
   [
     'service_info',
     'The running version of a service.',
     ({ services }) => services.map(({ name, version }) => [{ node: name, version }, 1]),
   ],
-  [
-    'source_connected',
-    'Whether a source is connected.',
-    ({ sources }) => sources.map(({ name, connected }) => [{ node: name }, connected]),
-  ],
+  ['source_connected', 'Whether a source is connected.', perNode('sources', (source) => source.connected)],
 ];
 
 const OF_PROCESS: [name: string, help: string, value: () => number][] = [
@@ -122,7 +112,10 @@ export function metricsOf(workflows: WorkflowStatus[]): Metric[] {
     ),
   });
   const ofAll = (samples: Samples): Sample[] =>
-    workflows.flatMap((it) => samples(it).map(([labels, value]): Sample => [{ workflow: it.name, ...labels }, value]));
+    workflows.flatMap((it): Sample[] => {
+      const [found, own] = [samples(it), { workflow: it.name }];
+      return Array.isArray(found) ? found.map(([labels, value]) => [{ ...own, ...labels }, value]) : [[own, found]];
+    });
   const bounds = LATENCY_BOUNDS_MS.map((ms) => ms / 1000);
   const latency: Metric = {
     name: 'contraflow_latency_seconds',
@@ -137,4 +130,30 @@ export function metricsOf(workflows: WorkflowStatus[]): Metric[] {
     latency,
     ...OF_PROCESS.map(([name, help, value]) => plain(`process_${name}`, help, [[{}, value()]])),
   ].filter(({ points }) => points.length > 0);
+}
+
+export function prometheusText(metrics: Metric[]): string {
+  const lines = metrics.flatMap(({ name, help, type, points }) => [
+    `# HELP ${name} ${help}`,
+    `# TYPE ${name} ${type}`,
+    ...points.flatMap(([labels, value]) =>
+      typeof value === 'number' ? line(name, labels, value) : histogramLines(name, labels, value),
+    ),
+  ]);
+  return `${lines.join('\n')}\n`;
+}
+
+function histogramLines(name: string, labels: Labels, { bounds, counts, sum }: Buckets): string[] {
+  let total = 0;
+  const buckets = counts.map((count, at) => {
+    total += count;
+    return line(`${name}_bucket`, { ...labels, le: String(bounds[at] ?? '+Inf') }, total);
+  });
+  return [...buckets, line(`${name}_sum`, labels, sum), line(`${name}_count`, labels, total)];
+}
+
+function line(name: string, labels: Labels, value: number): string {
+  const escaped = (text: string): string => printableLines(text).replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n');
+  const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escaped(text)}"`);
+  return `${name}${pairs.length > 0 ? `{${pairs.join(',')}}` : ''} ${value}`;
 }

@@ -1,12 +1,13 @@
-/** What all routes share: how one describes itself for OpenAPI, and how it reads and checks a request. */
+/** What all routes share: how one describes itself for OpenAPI, checks a request, and writes its answer. */
 
-import { promisify } from 'node:util';
+import { inspect, promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
+import { redactInJson } from '../base/redaction.js';
 import type { Runtime, WorkflowHandle } from '../runtime/public/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
 
@@ -116,4 +117,29 @@ function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
     hint: hintOf(issue),
   }));
   throw new ContraflowError('BAD_REQUEST', problems);
+}
+
+/**
+ * Every answer is written here, with secrets hidden. Records and state may hold what JSON would drop or refuse: maps,
+ * sets, big integers, NaN, even a cycle.
+ */
+export function readableJson(value: unknown): string {
+  const ancestors: { given: unknown; shown: unknown }[] = [];
+  return JSON.stringify(value, function (this: unknown, key, given: unknown): unknown {
+    const shown = redactInJson(key, showable(given));
+    if (typeof shown !== 'object' || shown === null) return shown;
+    while (ancestors.length > 0 && ancestors.at(-1)?.shown !== this) ancestors.pop();
+    if (ancestors.some((ancestor) => ancestor.given === given)) return '[Circular]';
+    ancestors.push({ given, shown });
+    return shown;
+  });
+}
+
+function showable(value: unknown): unknown {
+  if (typeof value === 'bigint' || (typeof value === 'number' && !Number.isFinite(value))) return String(value);
+  if (value instanceof Map) {
+    return Object.fromEntries([...value].map(([key, item]) => [typeof key === 'string' ? key : inspect(key), item]));
+  }
+  const isList = value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value);
+  return isList ? [...(value as Iterable<unknown>)] : value;
 }

@@ -1,7 +1,7 @@
 /**
  * The one place where secrets are hidden. Whoever learns a secret notes it here, and every way out (errors, logs,
  * history, API answers, the terminal) passes through here. A secret stays noted after a change has replaced it, since
- * dead letters and logs may still quote it.
+ * dead letters and logs may still quote it. The same ways out escape control characters with `printable`.
  */
 
 /** Anything shorter would blank out line numbers and small words. */
@@ -82,4 +82,17 @@ function spellings(secret: string): string[] {
   const encoded = encodeURIComponent(Buffer.from(secret).toString());
   const inForm = new URLSearchParams({ '': secret }).toString().slice(1);
   return [secret, JSON.stringify(secret).slice(1, -1), encoded, inForm];
+}
+
+// Control characters can move the cursor or retitle a terminal, and direction marks can disguise a line.
+const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
+
+/** One line that is safe to show, whatever a device put in it. The escapes are also valid inside a JSON string. */
+export function printable(text: string): string {
+  return text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
+/** The same for text of several lines. */
+export function printableLines(text: string): string {
+  return text.split('\n').map(printable).join('\n');
 }

@@ -4,9 +4,9 @@ import type { IncomingMessage } from 'node:http';
 import type { RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { Command } from 'commander';
+import { accessFile, checkedToken, readAccess } from '../api/access.js';
 import type { ErrorBody } from '../api/server.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { accessFile, checkedToken, readAccess } from './access-file.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT, usageError } from './options.js';
 import { shellWord } from './output.js';
 
@@ -24,7 +24,7 @@ export interface ClientOptions {
   json?: boolean;
 }
 
-type Query = Record<string, string | number | boolean | string[] | undefined>;
+type Query = Record<string, string | number | boolean | (string | number)[] | undefined>;
 
 interface Request {
   /** The segments after /api/v1. */

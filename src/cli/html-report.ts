@@ -1,12 +1,12 @@
 /** The reports that --html writes: one file with tables and SVG charts, which runs no script and fetches nothing. */
 
-import { constants } from 'node:fs';
-import { access, open, stat, writeFile } from 'node:fs/promises';
+import { constants, createReadStream } from 'node:fs';
+import { access, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { ContraflowError } from '../base/errors.js';
-import { redact } from '../base/redaction.js';
-import { printable } from '../telemetry/printable.js';
-import { figure } from './output.js';
+import { printable, redact } from '../base/redaction.js';
+import { type Cell, figure, holdsNumbers } from './output.js';
 
 /** All text that goes into it is escaped, unless it is markup already. */
 export class Markup {
@@ -22,7 +22,7 @@ function rendered(content: Content): string {
 }
 
 export function html(parts: TemplateStringsArray, ...contents: Content[]): Markup {
-  return new Markup(parts.reduce((text, part, index) => text + rendered(contents[index - 1]) + part));
+  return new Markup(parts.reduce((all, part, index) => all + rendered(contents[index - 1]) + part));
 }
 
 const STYLE = new Markup(`
@@ -61,21 +61,22 @@ export function chartGrid(charts: Markup[]): Markup {
 }
 
 /** A column that holds numbers is set to the right. */
-export function htmlTable(header: string[], rows: (string | number)[][]): Markup {
-  const kind = (column: number): string => (rows.some((row) => typeof row[column] === 'number') ? 'number' : 'text');
-  const kinds = header.map((_title, column) => kind(column));
+export function htmlTable(header: string[], rows: Cell[][]): Markup {
+  const kinds = header.map((_title, column) => (holdsNumbers(rows, column) ? 'number' : 'text'));
   const titles = header.map((title, column) => html`<th class="${kinds[column]}">${title}</th>`);
-  const cell = (value: string | number, column: number): Markup =>
+  const cell = (value: Cell, column: number): Markup =>
     html`<td class="${kinds[column]}">${typeof value === 'number' ? figure(value) : value}</td>`;
   return html`<div class="table"><table><tr>${titles}</tr>${rows.map((row) => html`<tr>${row.map(cell)}</tr>`)}</table></div>`;
 }
 
-type ReportWriter = (page: string) => Promise<void>;
+export interface ReportFlags {
+  html?: string;
+  force?: boolean;
+}
 
 /** Checks the path before the work starts. Without --force, only an earlier report is replaced. */
-export async function reportFile(flags: { html?: string; force?: boolean }): Promise<ReportWriter | undefined> {
-  const { html: file, force } = flags;
-  if (file === undefined) return undefined;
+export async function checkReportFile({ html: file, force }: ReportFlags): Promise<void> {
+  if (file === undefined) return;
   const refusal = (message: string, hint?: string): ContraflowError =>
     new ContraflowError('BAD_REQUEST', { place: { file }, message, hint });
   const existing = await stat(file).catch(() => undefined);
@@ -83,16 +84,9 @@ export async function reportFile(flags: { html?: string; force?: boolean }): Pro
   await access(existing ? file : dirname(file), constants.W_OK).catch(({ code }) => {
     throw refusal(code === 'ENOENT' ? 'its folder does not exist' : `cannot be written (${code})`);
   });
-  if (existing?.size && !force && !(await isReport(file))) {
-    throw refusal('exists, and is not a report', 'Add --force to replace it.');
-  }
-  return (page) => writeFile(file, page);
-}
-
-async function isReport(file: string): Promise<boolean> {
-  const handle = await open(file);
-  const { buffer } = await handle.read(Buffer.alloc(PAGE_START.length)).finally(() => handle.close());
-  return buffer.toString() === PAGE_START;
+  if (!existing?.size || force) return;
+  const start = await text(createReadStream(file, { end: PAGE_START.length - 1 }));
+  if (start !== PAGE_START) throw refusal('exists, and is not a report', 'Add --force to replace it.');
 }
 
 export interface Series {
@@ -158,7 +152,7 @@ export function lineChart({ title, xLabel, series, limit }: LineChart): Markup {
     series.map(({ name }, index) => html`<span><i class="c${index % COLOURS}"></i>${name}</span>`),
     limit ? html`<span><i class="limit"></i>${limit.name}</span>` : '',
   ];
-  return framed(title, HEIGHT, html`${parts}`, html`<p class="legend">${legend}</p>`);
+  return framed(title, HEIGHT, parts, html`<p class="legend">${legend}</p>`);
 }
 
 export function barChart(title: string, bars: { name: string; value: number }[]): Markup {
@@ -174,9 +168,9 @@ export function barChart(title: string, bars: { name: string; value: number }[])
       html`<text x="${left + width + 6}" y="${top + 13}">${figure(value)}</text>`,
     ];
   });
-  return framed(title, bars.length * row + 4, html`${rows}`, html``);
+  return framed(title, bars.length * row + 4, rows);
 }
 
-function framed(title: string, height: number, body: Markup, below: Markup): Markup {
+function framed(title: string, height: number, body: Content, below: Content = ''): Markup {
   return html`<figure><figcaption>${title}</figcaption><svg viewBox="0 0 ${WIDTH} ${height}" role="img" aria-label="${title}">${body}</svg>${below}</figure>`;
 }

@@ -1,8 +1,7 @@
 /** All that commands print passes through here, so that no secret and no raw control character reaches the terminal. */
 import { formatProblem, type Problem } from '../base/errors.js';
 import { inDigits } from '../base/limits.js';
-import { redact, redactInJson } from '../base/redaction.js';
-import { printable, printableLines } from '../telemetry/printable.js';
+import { printable, printableLines, redact, redactInJson } from '../base/redaction.js';
 
 /** A command's result, on stdout. */
 export function print(text: string | string[]): void {
@@ -53,14 +52,20 @@ export function timeText(time: number): string {
   return new Date(time).toJSON()?.replace('.000Z', 'Z') ?? String(time);
 }
 
+export type Cell = string | number;
+export type Table = [header: string[], rows: Cell[][]];
+
+export const holdsNumbers = (rows: Cell[][], column: number): boolean =>
+  rows.some((row) => typeof row[column] === 'number');
+
 /** Lines of aligned columns. A column that holds numbers is set to the right. */
-export function table(header: string[], rows: (string | number)[][]): string[] {
+export function table(header: string[], rows: Cell[][]): string[] {
   const cells = [header, ...rows].map((row) =>
     row.map((cell) => (typeof cell === 'number' ? grouped(cell) : printable(cell))),
   );
   const columns = header.map((_title, column) => ({
     width: Math.max(...cells.map((row) => row[column].length)),
-    numeric: rows.some((row) => typeof row[column] === 'number'),
+    numeric: holdsNumbers(rows, column),
   }));
   return cells.map((row) =>
     columns
@@ -82,14 +87,12 @@ export function figure(value: number): string {
 }
 
 type Terminal = Pick<NodeJS.WriteStream, 'isTTY' | 'columns'> & { write(text: string): unknown };
+type ProgressBar = { show(done: number, label: string): void; clear(): void };
 
 const CELLS = 24;
 
 /** One line that redraws itself as `done` goes from 0 to 1. It writes nothing to a pipe or a file. */
-export function progressBar(stream: Terminal = process.stderr): {
-  show(done: number, label: string): void;
-  clear(): void;
-} {
+export function progressBar(stream: Terminal = process.stderr): ProgressBar {
   let shown = '';
   const draw = (line: string): void => {
     if (stream.isTTY && line !== shown) stream.write(`\r${line}\x1b[K`);

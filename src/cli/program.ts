@@ -3,12 +3,11 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { packageFile } from '../base/machine.js';
-import { addBackupCommands } from './commands/backup.js';
 import { addChangeCommands } from './commands/changes.js';
-import { addDeadLetterCommand } from './commands/dead-letters.js';
 import { addRecordCommands, addStatusCommands } from './commands/inspection.js';
 import { addPlanningCommands } from './commands/planning.js';
 import { addStartCommands } from './commands/start.js';
+import { addBackupCommands, addDeadLetterCommand } from './commands/stored.js';
 import { addTokenCommands } from './commands/tokens.js';
 import { addTrafficCommands } from './commands/traffic.js';
 import { addWorkflowFileCommands } from './commands/workflow-files.js';

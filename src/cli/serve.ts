@@ -1,52 +1,162 @@
-/** A runtime with its API in front, as `run` and `demo` start it. */
+/** A runtime with its API in front, and the `run` and `node` commands, which serve one until they are stopped. */
 
 import { randomBytes, X509Certificate } from 'node:crypto';
 import { type AddressInfo, createServer } from 'node:net';
 import { setFlagsFromString } from 'node:v8';
+import {
+  type Access,
+  checkedToken,
+  keptTokens,
+  ROLES,
+  type Role,
+  readAccess,
+  TOKEN_VARIABLES,
+  type Tokens,
+  writeAccess,
+} from '../api/access.js';
 import { metricsOf } from '../api/metrics.js';
 import { type ApiOptions, startApi } from '../api/server.js';
-import { ROLES, type Role, TOKEN_VARIABLES, type Tokens } from '../api/tokens.js';
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
-import { type Identity, readIdentity } from '../base/listening.js';
+import { readIdentity } from '../base/listening.js';
+import type { NodeIdentity } from '../cluster/context.js';
+import { loadWorkflow } from '../runtime/load/load-workflow.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
+import { storedWorkflows } from '../storage/layout.js';
+import { createLogger, type LogLevel } from '../telemetry/create-logger.js';
+import type { Logger } from '../telemetry/logger.js';
 import type { Telemetry } from '../telemetry/sdk.js';
 import { startTelemetry } from '../telemetry/start.js';
-import { type Access, checkedToken, keptTokens, readAccess, writeAccess } from './access-file.js';
-import { usageError } from './options.js';
+import { isFiniteSource } from '../workflow/connectors.js';
+import { localDataDir, sameTarget } from './client.js';
+import { DEFAULT_PORT, usageError } from './options.js';
+import { printNote } from './output.js';
+import { tellParentJoined, whenAborted } from './signals.js';
+import { summaryLines } from './status-text.js';
+import { Watcher } from './watcher.js';
 
-export interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens' | 'identity'> {
+export interface ServingFlags {
+  port?: number;
+  host: string;
+  tlsCert?: string;
+  tlsKey?: string;
+  rateLimit: number;
+  dataDir: string;
+  workers?: number;
+  workerMemory?: number;
+  stallTimeout?: number;
+  logLevel: LogLevel;
+}
+
+export async function run(
+  files: string[],
+  flags: ServingFlags & { watch?: boolean },
+  stopping: AbortSignal,
+): Promise<void> {
+  // Before the start, so that a save during a long recovery is not missed.
+  const watchers = flags.watch ? await Promise.all(files.map((file) => Watcher.open(file))) : [];
+  const orFreePort = flags.port === undefined && (await readsOnlyFiles(files));
+  // As after `| head`. A batch job could never finish, so it stops, and its records wait for the next run.
+  const unread = new AbortController();
+  process.stdout.once('error', async () => {
+    if (await readsOnlyFiles(files).catch(() => false)) unread.abort();
+  });
+  const served = await serveAsFlagged(flags, { workflows: files, orFreePort });
+  const { runtime, log } = served;
+  const names = runtime.status().workflows.map(({ name }) => name);
+  for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
+  await serveUntilStopped(served, AbortSignal.any([stopping, unread.signal]));
+
+  const { workflows } = runtime.status();
+  // The totals name a later command, with the fewest flags that find each workflow.
+  const dataDir = localDataDir({}) === flags.dataDir ? undefined : flags.dataDir;
+  const isAlone = (await storedWorkflows(flags.dataDir)).length === 1;
+  const totals = workflows.flatMap((it) =>
+    summaryLines(it, sameTarget({ dataDir, workflow: isAlone ? undefined : it.name })),
+  );
+  if (!stopping.aborted && workflows.some(({ verdict }) => verdict?.failed)) process.exitCode = 1;
+  // A service's stderr goes to a log collector, which expects JSON on every line.
+  if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
+  else printNote(totals);
+}
+
+/** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
+async function readsOnlyFiles(files: string[]): Promise<boolean> {
+  const loaded = await Promise.all(files.map((file) => loadWorkflow(file)));
+  return loaded.every(({ spec }) => Object.values(spec.sources).every(isFiniteSource));
+}
+
+export async function runNode(
+  file: string,
+  flags: ServingFlags & Partial<NodeIdentity>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { name, site, slots, price, pinnedOnly } = flags;
+  const cluster = { node: { name, site, slots, price, pinnedOnly }, signal };
+  const served = await serveAsFlagged(flags, { workflows: [file], cluster });
+  tellParentJoined();
+  await serveUntilStopped(served, signal);
+}
+
+async function serveAsFlagged(
+  flags: ServingFlags,
+  what: Pick<ServeOptions, 'workflows' | 'orFreePort' | 'cluster'>,
+): Promise<Served> {
+  const { port = DEFAULT_PORT, host, dataDir, workers, rateLimit, tlsCert: cert, tlsKey: key } = flags;
+  const identity = cert && key ? readIdentity({ cert, key }, '--tls-cert and --tls-key') : undefined;
+  if (!identity && (cert ?? key) !== undefined) throw usageError('TLS needs both --tls-cert and --tls-key');
+  // Not sooner: once a flag has changed, Node's own modules load without their compiled cache.
+  tuneGarbageCollection();
+  const log = createLogger(flags.logLevel);
+  const tokens = Object.fromEntries(ROLES.map((role) => [role, process.env[TOKEN_VARIABLES[role]] || undefined]));
+  const limits = { workers, workerMemoryMb: flags.workerMemory, stallMs: flags.stallTimeout, rateLimit };
+  const served = await serve({ ...what, ...limits, host, port, tokens, identity, dataDir, log });
+  log.info({ url: served.url, dataDir }, 'The API is listening');
+  log.info({ dashboard: `${served.url}/` }, '`contraflow dashboard` prints a link that signs in');
+  return served;
+}
+
+async function serveUntilStopped({ runtime, stop, log }: Served, stopping: AbortSignal): Promise<void> {
+  try {
+    await Promise.race([runtime.finished, whenAborted(stopping)]);
+  } catch (error) {
+    // Other workflows still drain, and the first failure is the one to report.
+    await Promise.allSettled([stop()]);
+    throw error;
+  }
+  if (stopping.aborted) log.info({}, 'Draining; a second signal exits at once');
+  await stop();
+}
+
+interface ServeOptions extends Omit<RuntimeOptions, 'log'>, Omit<ApiOptions, 'tokens'> {
   /** Each one left out is kept in the data directory, and made at the first start. */
   tokens?: Partial<Tokens>;
-  /** The paths of the API's PEM files. */
-  tls?: Identity;
   /** Runs the first workflow as a node of its cluster. */
   cluster?: Pick<NodeOptions, 'node' | 'signal'>;
 }
 
-export interface Served {
+interface Served {
   runtime: Runtime;
   url: string;
+  log: Logger;
   /** Drains. The API answers until that is done. */
   stop(): Promise<void>;
 }
 
 export async function serve(options: ServeOptions): Promise<Served> {
-  const { workflows, dataDir, workers, workerMemoryMb, stallMs, tuning, log } = options;
+  const { workflows, dataDir, identity, cluster, log } = options;
   const { tokens, kept } = chooseTokens(options.tokens ?? {}, dataDir);
-  const identity = options.tls && readIdentity(options.tls, '--tls-cert and --tls-key');
   // Parsed, because the same file may also hold the private key.
   const certificate = identity && new X509Certificate(identity.cert).toString();
 
   // The port comes first, so that a clash is reported before any source is read.
-  const api = await startApi({ ...options, tokens, identity });
+  const api = await startApi({ ...options, tokens });
   let runtime: Runtime | undefined;
   let telemetry: Telemetry | undefined;
   try {
     telemetry = await startTelemetry(() => metricsOf(runtime?.status().workflows ?? []), log);
-    const shared = { dataDir, workers, workerMemoryMb, stallMs, tuning, log };
-    runtime = await (options.cluster
-      ? startNode({ ...shared, ...options.cluster, workflow: workflows[0] as string })
-      : startRuntime({ ...shared, workflows }));
+    runtime = await (cluster
+      ? startNode({ ...options, ...cluster, workflow: workflows[0] as string })
+      : startRuntime(options));
     // Only now is the directory ours: a refused start must not redirect the clients of the runtime that holds it.
     writeAccess(dataDir, { url: api.url, certificate, ...kept });
   } catch (error) {
@@ -63,7 +173,7 @@ export async function serve(options: ServeOptions): Promise<Served> {
       await Promise.all([api.close(), telemetry?.stop()]);
     }
   };
-  return { runtime, url: api.url, stop };
+  return { runtime, url: api.url, log, stop };
 }
 
 function chooseTokens(given: Partial<Tokens>, dataDir: string): { tokens: Tokens; kept: Access } {

@@ -2,23 +2,14 @@
 
 import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
-import type { Command } from 'commander';
 import type { Problem } from '../base/errors.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { CodeOptions, ServiceCode } from '../runtime/public/changes.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
-import { jsonObject, usageError } from './options.js';
+import { usageError } from './options.js';
 
 export interface CodeFlags extends CodeOptions {
   use?: string;
-}
-
-export function withCodeOptions(command: Command, paramsHelp: string): Command {
-  return command
-    .argument('[file]', 'its module, TypeScript or JavaScript, or the name of a built-in service')
-    .option('--use <name>', 'a built-in service, in place of a file')
-    .option('--params <json>', paramsHelp, jsonObject)
-    .option('--no-trial', 'do not try it on recent input first');
 }
 
 export async function codeAndParams(

@@ -1,5 +1,6 @@
 /** What tells a command to stop: a signal or, for a node that the `process` provider started, its parent's end. */
 
+import { once } from 'node:events';
 import { constants } from 'node:os';
 import { printNote } from './output.js';
 
@@ -26,11 +27,8 @@ export function stopSignal(
   return controller.signal;
 }
 
-export function whenAborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    if (signal.aborted) resolve();
-    else signal.addEventListener('abort', () => resolve(), { once: true });
-  });
+export async function whenAborted(signal: AbortSignal): Promise<void> {
+  if (!signal.aborted) await once(signal, 'abort');
 }
 
 /** An orphan that cannot drain, as when Kafka is away, still ends. */

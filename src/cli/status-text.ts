@@ -2,8 +2,8 @@
 
 import { formatPlace } from '../base/errors.js';
 import { counted, figure, sizeText } from '../base/quantities.js';
+import { printable } from '../base/redaction.js';
 import type { BarrenNode, Cause, NodeCounts, SchedulingStatus, WorkflowStatus } from '../runtime/public/handles.js';
-import { printable } from '../telemetry/printable.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
 import { grouped, table } from './output.js';
 
@@ -41,7 +41,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     ...remarks(workflow),
     ...diskRemarks(workflow),
     ...causeLines(workflow),
-  ];
+  ].map(printable);
 }
 
 function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
@@ -54,20 +54,16 @@ function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
 
 function clusterLines({ nodes, unheldTasks = [], gaps = [] }: WorkflowStatus): string[] {
   if (!nodes) return [];
-  const rows = nodes.map(({ name, site, slots, workers, tasks, leads, leaving }) => [
-    name,
-    site,
-    slots,
-    workers,
-    tasks.length,
-    leaving ? 'leaving' : leads ? 'leads' : '',
-  ]);
+  const rows = nodes.map(({ name, site, slots, workers, tasks, leads, leaving }) => {
+    const role = leaving ? 'leaving' : leads ? 'leads' : '';
+    return [name, site, slots, workers, tasks.length, role];
+  });
   return [
     '',
     ...table(['MACHINE', 'SITE', 'SLOTS', 'WORKERS', 'TASKS', ''], rows),
-    ...nodes.flatMap(({ name, problems }) => problems.map((problem) => printable(`${name}: ${problem}`))),
-    ...gaps.map((gap) => printable(`lost: ${gap}`)),
-    ...(unheldTasks.length > 0 ? [printable(`waiting for a node to take ${unheldTasks.join(', ')}`)] : []),
+    ...nodes.flatMap(({ name, problems }) => problems.map((problem) => `${name}: ${problem}`)),
+    ...gaps.map((gap) => `lost: ${gap}`),
+    ...(unheldTasks.length > 0 ? [`waiting for a node to take ${unheldTasks.join(', ')}`] : []),
   ];
 }
 
@@ -85,17 +81,14 @@ export function summaryLines(workflow: WorkflowStatus, target?: string[]): strin
     ...(target ? letterAdvice(workflow, target) : []),
     ...lateWarning(workflow),
     ...emptyRunLines(workflow),
-  ];
+  ].map(printable);
 }
 
 /** Late records leave results that look whole and are not, so this stands apart. */
 function lateWarning({ sources, services }: WorkflowStatus): string[] {
   const losses = services
     .filter(({ deadLetters }) => deadLetters.late > 0)
-    .map(
-      ({ name, deadLetters, in: taken }) =>
-        `${counted(deadLetters.late, 'record')} of ${taken.toLocaleString('en-US')} in ${name}`,
-    );
+    .map((it) => `${counted(it.deadLetters.late, 'record')} of ${grouped(it.in)} in ${it.name}`);
   if (losses.length === 0) return [];
   const advice = sources.some(({ finite }) => finite)
     ? [
@@ -103,7 +96,7 @@ function lateWarning({ sources, services }: WorkflowStatus): string[] {
         'Then run it again with a new --data-dir, as you also must if rows older than an earlier run were added.',
       ]
     : ['Raise "lateness" on the source, or "allowedLateness" on a window, to the longest delay that you expect.'];
-  const warning = printable(`WARNING: the results leave out what came late: ${losses.join(', ')}.`);
+  const warning = `WARNING: the results leave out what came late: ${losses.join(', ')}.`;
   return ['', warning, ...advice.map((line) => `  ${line}`)];
 }
 
@@ -115,7 +108,7 @@ function diskRemarks({ storage }: WorkflowStatus): string[] {
       const loss = dropped > 0 ? `, ${counted(dropped, kind === 'journal' ? 'message' : 'record')} dropped` : '';
       return `${sink ? `outbox of ${sink}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
     });
-  return [...stores, ...storage.problems].map((remark) => printable(`storage: ${remark}`));
+  return [...stores, ...storage.problems].map((remark) => `storage: ${remark}`);
 }
 
 function remarks(workflow: WorkflowStatus): string[] {
@@ -125,7 +118,7 @@ function remarks(workflow: WorkflowStatus): string[] {
       ...Object.entries(deadLetters).map(([reason, count]) => `${counted(count, 'dead letter')} (${reason})`),
       ...(problem ? [problem] : []),
       ...warnings.map((warning) => `warning: ${warning}`),
-    ].map((remark) => printable(`${name}: ${remark}`)),
+    ].map((remark) => `${name}: ${remark}`),
   );
 }
 
@@ -142,15 +135,14 @@ function schedulingLines({ scheduling, services }: WorkflowStatus): string[] {
     if (sites) lines.push(`${name}: replicas ${places.join(', ')}${booting ? ` (${booting} booting)` : ''}`);
     if (outsideLimit) {
       const serves = `what it calls serves about ${figure(outsideLimit.perSecond)} records/s`;
-      lines.push(
-        `${name}: the limit is outside: ${serves}; more than ${counted(outsideLimit.replicas, 'replica')} would not help`,
-      );
+      const enough = counted(outsideLimit.replicas, 'replica');
+      lines.push(`${name}: the limit is outside: ${serves}; more than ${enough} would not help`);
     }
     if (!hotKey) continue;
     const share = `${Math.round(hotKey.share * 100)}% of the records`;
     lines.push(`${name}: the hot key ${JSON.stringify(hotKey.key)} has ${share}; more replicas would not help`);
   }
-  return lines.map((line) => printable(line));
+  return lines;
 }
 
 function objectiveLine({ target, met, shareMet }: NonNullable<SchedulingStatus['objective']>): string {
@@ -175,7 +167,7 @@ function causeLines({ sources, services, sinks }: WorkflowStatus, leftOut?: stri
       ...(rest > 0 ? [`  ${name}: at least ${counted(rest, 'record')} with other causes`] : []),
     ];
   });
-  return lines.length > 0 ? ['', 'First causes of dead letters:', ...lines.map(printable)] : [];
+  return lines.length > 0 ? ['', 'First causes of dead letters:', ...lines] : [];
 }
 
 function oneCause(node: string, { reason, error, place, count }: Cause): string[] {
@@ -208,5 +200,5 @@ function emptyRunLines({ verdict }: WorkflowStatus): string[] {
       return `${isError ? 'error' : 'warning'}: ${BARREN[why](node)}`;
     }),
   ];
-  return lines.length > 0 ? ['', ...lines.map(printable)] : [];
+  return lines.length > 0 ? ['', ...lines] : [];
 }

@@ -107,8 +107,7 @@ function driveBlock(cruise: number, braking: number, seconds: number): { metres:
   return { metres: BLOCK_METRES - (braking * toStop ** 2) / 2, speed: braking * toStop };
 }
 
-/** A rush that rises and falls as one smooth wave, and recurs. Times are seconds since the simulation began. */
-/** 0 in quiet traffic, 1 at the peak. */
+/** 0 in quiet traffic, 1 at the peak. `at` is in seconds since the simulation began. */
 function rushLevel(at: number): number {
   const { firstAt, lasts, every } = RUSH;
   const into = Math.min(Math.max(0, at - firstAt) % every, lasts);

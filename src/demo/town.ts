@@ -3,7 +3,6 @@
 import type { VehicleFix } from '../operators/geo.js';
 import type { CameraSighting, SignalStatus, WeatherReading } from '../services/traffic/records.js';
 
-/** A square town of straight roads, and the rounds that vehicles drive in it. */
 export const BLOCK_METRES = 250;
 const BLOCKS = 12;
 const SOUTH_WEST = { lat: 60.18, lon: 24.9 };

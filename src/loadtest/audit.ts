@@ -8,19 +8,21 @@ import type { WorkflowStatus } from '../runtime/public/handles.js';
 import { now } from './messages.js';
 import type { Target } from './target.js';
 
-export interface Audit {
+export interface Findings {
+  /** Each fails the test. */
+  problems: string[];
+  notes: string[];
+}
+
+export interface Audit extends Findings {
   /** By the mark in each result, or by the runtime's own counts. */
   by: 'results' | 'counts';
   lost: number;
   /** Null: counts cannot tell. */
   repeated: number | null;
   deadLetters: number;
-  /** Each fails the test. */
-  problems: string[];
-  notes: string[];
 }
 
-type Counts = Pick<StatusSampler, 'processed' | 'waiting' | 'deadLetters' | 'dropped'>;
 /** Whether results were not read, were read, or must carry the marks. */
 type Reading = 'none' | 'tried' | 'required';
 
@@ -168,52 +170,41 @@ export interface Sample {
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 
-/** Follows the runtime's own counts during a test, and keeps the timeline. */
-export class StatusSampler {
-  readonly timeline: Sample[] = [];
+/** What the runtime's own counts say of a test. */
+export interface Counts {
+  /** Messages that the source has taken from the journal, other senders' included. */
+  processed: number;
+  /** In the journal, or in the outbox of a sink that the test reaches. */
+  waiting: number;
+  deadLetters: number;
+  /** Given up to keep within a disk budget. */
+  dropped: number;
+}
+
+export function countsBetween(first: WorkflowStatus, latest: WorkflowStatus, target: Target): Counts {
+  const [before, after] = [first, latest].map(({ sources, services, sinks, storage }) => ({
+    source: sources.find(({ name }) => name === target.source.name) ?? { in: 0, pending: 0 },
+    deadLetters: sum([...sources, ...services, ...sinks].flatMap((node) => Object.values(node.deadLetters))),
+    dropped: sum(storage.stores.map(({ kind, dropped }) => (kind === 'journal' || kind === 'outbox' ? dropped : 0))),
+  }));
+  const reached = latest.sinks.filter(({ name }) => target.sinks.includes(name));
+  return {
+    processed: Math.max(0, after.source.in - before.source.in - before.source.pending),
+    waiting: latest.backlog + sum(reached.map(({ pending }) => pending)),
+    deadLetters: Math.max(0, after.deadLetters - before.deadLetters),
+    dropped: Math.max(0, after.dropped - before.dropped),
+  };
+}
+
+export class Timeline {
+  readonly samples: Sample[] = [];
   readonly start = now();
-  private latest: WorkflowStatus;
   private before = { at: this.start, totals: [0, 0, 0, 0] };
 
-  constructor(
-    private readonly target: Target,
-    private readonly ledger: Ledger,
-    private readonly first: WorkflowStatus,
-  ) {
-    this.latest = first;
-  }
-
-  /** Messages that the source has taken from the journal, other senders' included. */
-  get processed(): number {
-    const source = ({ sources }: WorkflowStatus) => sources.filter(({ name }) => name === this.target.source.name);
-    const earlier = sum(source(this.first).map((counts) => counts.in + counts.pending));
-    return Math.max(0, sum(source(this.latest).map((counts) => counts.in)) - earlier);
-  }
-
-  /** In the journal, or in the outbox of a sink that the test reaches. */
-  get waiting(): number {
-    const sinks = this.latest.sinks.filter(({ name }) => this.target.sinks.includes(name));
-    return this.latest.backlog + sum(sinks.map(({ pending }) => pending));
-  }
-
-  get deadLetters(): number {
-    return this.gained(({ sources, services, sinks }) =>
-      [...sources, ...services, ...sinks].flatMap(({ deadLetters }) => Object.values(deadLetters)),
-    );
-  }
-
-  /** Given up to keep within a disk budget. */
-  get dropped(): number {
-    return this.gained(({ storage }) =>
-      storage.stores.filter(({ kind }) => kind === 'journal' || kind === 'outbox').map(({ dropped }) => dropped),
-    );
-  }
-
-  sample(status: WorkflowStatus = this.latest): Sample {
-    this.latest = status;
-    const { ledger, before } = this;
+  sample(ledger: Ledger, counts: Counts, status: WorkflowStatus): Sample {
+    const { before } = this;
     const at = now();
-    const totals = [ledger.sent, ledger.acknowledged, this.processed, ledger.arrived];
+    const totals = [ledger.sent, ledger.acknowledged, counts.processed, ledger.arrived];
     const [sent, acknowledged, processed, results] = totals.map((total, index) =>
       Math.max(0, Math.round((1000 * (total - before.totals[index])) / (at - before.at))),
     );
@@ -229,11 +220,7 @@ export class StatusSampler {
       backlog: status.backlog,
       replicas: Object.fromEntries(status.services.map(({ name, replicas }) => [name, replicas])),
     };
-    this.timeline.push(sample);
+    this.samples.push(sample);
     return sample;
-  }
-
-  private gained(counts: (status: WorkflowStatus) => number[]): number {
-    return Math.max(0, sum(counts(this.latest)) - sum(counts(this.first)));
   }
 }

@@ -129,9 +129,13 @@ export interface Load {
   /** Where a step, a ramp or a spike starts. */
   baseRate: number;
   durationMs: number;
+  vehicles: number;
+  /** For HTTP. `flatOut` sends as fast as answers come, whatever the rate. */
+  connections: number;
+  flatOut: boolean;
 }
 
-export interface Schedule {
+interface Schedule {
   total: number;
   /** In milliseconds from the start. */
   dueAt(serial: number): number;

@@ -4,28 +4,28 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../base/errors.js';
 import type { ChangeResult, WorkflowStatus } from '../runtime/public/handles.js';
-import { type Audit, audit, type Latency, Ledger, type Sample, StatusSampler } from './audit.js';
-import type { Credentials } from './broker-link.js';
-import { type Load, markReader, now, scheduleOf } from './messages.js';
-import { type ResultReader, readFileEnd, readTopic } from './results.js';
-import { httpSender, mqttSender, type Sender } from './senders.js';
+import { type Audit, audit, type Counts, countsBetween, type Latency, Ledger, type Sample, Timeline } from './audit.js';
+import {
+  httpSender,
+  mqttSender,
+  type ResultReader,
+  readFileEnd,
+  readTopic,
+  type Sender,
+  type Sending,
+} from './connections.js';
+import { markReader, now } from './messages.js';
 import type { Target } from './target.js';
 
-export interface LoadTest {
+export interface LoadTest extends Sending {
   target: Target;
-  load: Load & { vehicles: number; connections: number; flatOut: boolean };
   warmUpMs: number;
-  /** How long to wait while no result comes: with a backlog in the runtime, and with none. */
-  patienceMs: number;
+  /** How long to wait while no result comes and the runtime has no backlog. */
   silenceMs: number;
   marksRequired: boolean;
-  token: string;
-  credentials: Credentials;
   deploy?: { service: string; atMs: number; make(): Promise<ChangeResult> };
   status(): Promise<WorkflowStatus>;
   onSample(sample: Sample): void;
-  /** Ends the sending early. What was sent is still audited. */
-  stop: AbortSignal;
 }
 
 export interface LoadTestResult extends Audit {
@@ -65,13 +65,12 @@ export async function runLoadTest(test: LoadTest): Promise<LoadTestResult> {
       const isOther = input.type === 'mqtt' && input.broker !== results.broker;
       reader = await readTopic(results, isOther ? {} : credentials, readMark);
     }
-    const [rate, limitMs] = [load.flatOut ? undefined : load.rate, load.durationMs + test.patienceMs];
     sender = await (input.type === 'mqtt'
-      ? mqttSender(input, { fleet, schedule: scheduleOf(load), credentials, limitMs }, ledger)
-      : httpSender(input.url, { ...load, fleet, rate, token: test.token }, ledger));
+      ? mqttSender(input, test, fleet, ledger)
+      : httpSender(input.url, test, fleet, ledger));
     return { run, ...(await measure(test, ledger, sender, reader)) };
   } finally {
-    await Promise.all([sender?.close(), reader?.close()]);
+    await Promise.all([sender?.close?.(), reader?.close()]);
   }
 }
 
@@ -81,13 +80,14 @@ async function measure(
   sender: Sender,
   reader: ResultReader | undefined,
 ): Promise<Omit<LoadTestResult, 'run'>> {
-  const sampler = new StatusSampler(test.target, ledger, await test.status());
-  const { start } = sampler;
+  const first = await test.status();
+  const timeline = new Timeline();
+  const { start } = timeline;
   ledger.warmFrom = start + test.warmUpMs;
   const problems = new Set<string>();
   const note = (what: string) => (error: unknown) => void problems.add(`${what}: ${messageOf(error)}`);
   let [busy, seconds] = [true, 0];
-  const sending = sender.send(start, test.stop).finally(() => {
+  const sending = sender.send(start).finally(() => {
     seconds = Math.round(now() - start) / 1000;
   });
   // A swap lasts, so a test that has already failed makes none.
@@ -101,17 +101,20 @@ async function measure(
   );
   void Promise.allSettled([sending, deploying]).then(() => (busy = false));
 
-  let [progress, progressAt] = [0, start];
+  let [status, progress, progressAt] = [first, 0, start];
+  let counts: Counts;
   for (;;) {
     await sleep(SAMPLE_MS);
-    test.onSample(sampler.sample(await test.status().catch(note('The runtime gave no status'))));
-    const reached = ledger.arrived + ledger.repeated + Math.min(sampler.processed, ledger.acknowledged);
+    status = (await test.status().catch(note('The runtime gave no status'))) ?? status;
+    counts = countsBetween(first, status, test.target);
+    test.onSample(timeline.sample(ledger, counts, status));
+    const reached = ledger.arrived + ledger.repeated + Math.min(counts.processed, ledger.acknowledged);
     if (busy || reached > progress) [progress, progressAt] = [reached, now()];
-    else if (isOver(ledger, sampler, now() - progressAt, test)) break;
+    else if (isOver(ledger, counts, now() - progressAt, test)) break;
   }
 
   const sent = await sending;
-  const audited = audit(ledger, sampler, test.marksRequired ? 'required' : reader ? 'tried' : 'none');
+  const audited = audit(ledger, counts, test.marksRequired ? 'required' : reader ? 'tried' : 'none');
   if (reader?.problem) problems.add(`Results could no longer be read: ${reader.problem}.`);
   const allProblems = [...sent.problems, ...problems, ...audited.problems];
   // With a rate, autocannon is through with each second's share early in that second.
@@ -124,18 +127,18 @@ async function measure(
     sent: ledger.sent,
     acknowledged: ledger.acknowledged,
     rate: Math.round(ledger.acknowledged / Math.max(seconds, 0.001)),
-    processed: sampler.processed,
+    processed: counts.processed,
     results: ledger.arrived,
     ...audited,
     problems: allProblems,
     notes: [...(test.stop.aborted ? ['The test was stopped early.'] : []), ...sent.notes, ...audited.notes],
     latency: { toAcknowledgement: ledger.toAcknowledgement.overall(), toResult: ledger.toResult.overall() },
     deploy: await deploying,
-    timeline: sampler.timeline,
+    timeline: timeline.samples,
   };
 }
 
-function isOver(ledger: Ledger, { waiting, processed }: StatusSampler, quietMs: number, test: LoadTest): boolean {
+function isOver(ledger: Ledger, { waiting, processed }: Counts, quietMs: number, test: LoadTest): boolean {
   const allCame = ledger.arrived > 0 && ledger.missing === 0;
   const allTaken = ledger.arrived === 0 && processed >= ledger.acknowledged;
   if (quietMs >= test.patienceMs) return true;

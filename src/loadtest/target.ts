@@ -16,7 +16,7 @@ export interface TargetChoices {
 }
 
 export type MqttAddress = { type: 'mqtt'; broker: string; topic: string };
-export type ResultsAddress = MqttAddress | { type: 'file'; path: string };
+type ResultsAddress = MqttAddress | { type: 'file'; path: string };
 
 export interface Target {
   workflow: string;

@@ -2,9 +2,9 @@
 
 import type { Writable } from 'node:stream';
 import { ContraflowError } from '../base/errors.js';
+import { printableLines } from '../base/redaction.js';
 import { type BytesWriter, defineSink } from '../connector/define.js';
 import { toLines } from '../formats/encoder.js';
-import { printableLines } from '../telemetry/printable.js';
 import { sinkKeys } from '../workflow/schema/connectors.js';
 import { mapping } from '../workflow/schema/values.js';
 

@@ -1,8 +1,7 @@
 /** Logs go to stderr, because stdout belongs to the stdout sink. */
 import { pino } from 'pino';
-import type { Logger } from './logger.js';
-import { redactingLogger } from './logger.js';
-import { printable, printableLines } from './printable.js';
+import { printable, printableLines } from '../base/redaction.js';
+import { type Logger, redactingLogger } from './logger.js';
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
 

@@ -30,7 +30,6 @@ import {
 import { NodeSDK } from '@opentelemetry/sdk-node';
 import { messageOf } from '../base/errors.js';
 import type { Logger } from './logger.js';
-import type { Metric } from './metrics.js';
 import { preciseNow, sampling, setTracer, type Tracer } from './tracing.js';
 
 const FLUSH_MS = 2000;
@@ -48,6 +47,20 @@ const EXPORTERS = {
 };
 
 export type Protocol = keyof typeof EXPORTERS;
+
+export type Labels = Record<string, string>;
+
+export interface Buckets {
+  bounds: number[];
+  /** One more than `bounds`, and not cumulative. */
+  counts: number[];
+  sum: number;
+}
+
+export type Metric = { name: string; help: string } & (
+  | { type: 'counter' | 'gauge'; points: [Labels, number][] }
+  | { type: 'histogram'; points: [Labels, Buckets][] }
+);
 
 export interface Telemetry {
   /** Sends what is left, and waits only briefly for the collector. */

@@ -1,7 +1,7 @@
 import { afterEach, expect, it, vi } from 'vitest';
 import { busiest, edgeRate } from '../../dashboard/graph/figures.js';
-import { alertIn, cellIn, MapSampler, vehicleIn } from '../../src/api/dashboard/map.js';
-import { pageHeaders, Samples, tilesOf } from '../../src/api/dashboard/routes.js';
+import { pageHeaders, Samples, tilesOf } from '../../src/api/routes/dashboard.js';
+import { alertIn, cellIn, MapSampler, vehicleIn } from '../../src/api/routes/dashboard-map.js';
 
 afterEach(() => void vi.useRealTimers());
 

@@ -1,8 +1,8 @@
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { expect, it } from 'vitest';
-import { readableJson } from '../../src/api/readable-json.js';
-import { TapStream } from '../../src/api/routes/tap.js';
+import { readableJson } from '../../src/api/route.js';
+import { TapStream } from '../../src/api/routes/inspection.js';
 import { parseLines } from '../support/cli.js';
 
 const records = (...values: unknown[]) => values.map((value) => ({ id: '1', time: 0, value }));

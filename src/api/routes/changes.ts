@@ -46,14 +46,8 @@ const spec = z.looseObject({
 }) as unknown as Schema<WorkflowSpec>;
 
 const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
-// A timer cannot wait for longer.
-const shadowBody = z.strictObject({
-  ...code,
-  durationMs: z
-    .number()
-    .positive()
-    .lt(2 ** 31),
-});
+const TIMER_LIMIT_MS = 2 ** 31;
+const shadowBody = z.strictObject({ ...code, durationMs: z.number().positive().lt(TIMER_LIMIT_MS) });
 const versionBody = z.strictObject({ ...change, resetState: flag });
 const promoteBody = versionBody.extend({ shadow: z.string().optional() });
 const removeBody = z.strictObject({ ...change, subtree: flag, bypass: flag, windows });

@@ -24,10 +24,8 @@ export const ingestRoutes: Routes = (app, context) => {
     const body = await bodyBytes(request);
     const spec = workflow.source(source);
     if (!isPosted(spec)) {
-      throw new ContraflowError(
-        'BAD_REQUEST',
-        `Source "${source}" has type ${typeLabel(spec)}; only type http takes posts`,
-      );
+      const message = `Source "${source}" has type ${typeLabel(spec)}; only type http takes posts`;
+      throw new ContraflowError('BAD_REQUEST', message);
     }
     const fromApp = spec.profile === 'owntracks' && basicPassword(request) !== undefined;
     const messages = fromApp

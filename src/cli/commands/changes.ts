@@ -1,7 +1,8 @@
 /** The commands that change a running workflow. Each sends one request, and reports what the change did. */
 
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { noted } from '../../base/redaction.js';
+import { formatProblem } from '../../base/errors.js';
+import { noted, printable } from '../../base/redaction.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -10,14 +11,14 @@ import type {
   PromoteOptions,
   RemoveOptions,
   ShadowReport,
+  TrialReport,
+  VersionFigures,
 } from '../../runtime/public/changes.js';
-import { printable } from '../../telemetry/printable.js';
 import type { ReplicaRange } from '../../workflow/spec.js';
 import { Client, type ClientOptions, sameTarget, withClientOptions } from '../client.js';
-import { addCommand, nameList, positiveDuration, usageError, wholeNumber } from '../options.js';
-import { printNote, printResult, printWarnings } from '../output.js';
-import { type CodeFlags, codeAndParams, compileWorkflow, withCodeOptions, withFilesRead } from '../service-code.js';
-import { trialLine, trialLines } from '../trial-text.js';
+import { addCommand, jsonObject, nameList, positiveDuration, usageError, wholeNumber } from '../options.js';
+import { counted, grouped, printNote, printResult, printWarnings, shortened, table } from '../output.js';
+import { type CodeFlags, codeAndParams, compileWorkflow, withFilesRead } from '../service-code.js';
 
 type ChangeFlags = ClientOptions & ChangeOptions;
 type WindowFlags = Partial<Record<OpenWindows, boolean>>;
@@ -101,6 +102,14 @@ export function addChangeCommands(program: Command): void {
     .option('--reset-state <services>', 'services that start with no state, such as a,b', nameList)
     .option('--no-trial', 'do not try changed services on recent input first');
   withChangeOptions(withWindowOptions(applyCommand)).action(apply);
+}
+
+function withCodeOptions(command: Command, paramsHelp: string): Command {
+  return command
+    .argument('[file]', 'its module, TypeScript or JavaScript, or the name of a built-in service')
+    .option('--use <name>', 'a built-in service, in place of a file')
+    .option('--params <json>', paramsHelp, jsonObject)
+    .option('--no-trial', 'do not try it on recent input first');
 }
 
 function withChangeOptions(command: Command): Command {
@@ -210,4 +219,60 @@ function replicaCount(text: string): number | 'auto' {
   if (text === 'auto') return text;
   if (/^0*[1-9]\d*$/.test(text)) return Number(text);
   throw new InvalidArgumentError('Give a whole number from 1, or auto.');
+}
+
+const VALUE_LENGTH = 300;
+
+type Kind = 'Trial' | 'Shadow';
+
+/** The report of a trial or a shadow, in one sentence. */
+function trialLine(report: TrialReport, kind: Kind): string {
+  const { service, records, missed, old, new: next, differing, notTried } = report;
+  if (notTried?.side === 'new') return `${kind} of ${service}: not tried, because ${notTried.reason}.`;
+  const alone = notTried ? ` The running version was not tried, because ${notTried.reason}.` : '';
+  if (records === 0) return `${kind} of ${service}: there was no input to try it on.${alone}`;
+  const facts = [counted(records, 'record')];
+  if (missed > 0) facts.push(`${grouped(missed)} more left out`);
+  if (old) facts.push(`${grouped(differing)} with different output`);
+  facts.push(counted(next.errors, 'error'));
+  return `${kind} of ${service}: ${facts.join(', ')}.${alone}`;
+}
+
+function trialLines(report: TrialReport, kind: Kind): string[] {
+  if (report.records === 0) return [trialLine(report, kind)];
+  const versions: [string, VersionFigures][] = [['new', report.new]];
+  if (report.old) versions.unshift(['old', report.old]);
+  const rows = versions.map(([which, { version, outputs, errors, microsecondsPerRecord }]) => [
+    `${which} v${version}`,
+    outputs,
+    errors,
+    `${microsecondsPerRecord.toFixed(1)} µs`,
+  ]);
+  return [
+    trialLine(report, kind),
+    ...table(['VERSION', 'OUTPUTS', 'ERRORS', 'COST/RECORD'], rows),
+    ...versions.flatMap(([which, figures]) => errorLines(which, figures)),
+    ...differenceLines(report),
+  ];
+}
+
+function errorLines(which: string, { problems }: VersionFigures): string[] {
+  if (problems.length === 0) return [];
+  const lines = problems.map((problem) => `  ${grouped(problem.count)} × ${shortened(formatProblem(problem), 500)}`);
+  return ['', `Errors of the ${which} version:`, ...lines];
+}
+
+function differenceLines({ differences, differing }: TrialReport): string[] {
+  if (differences.length === 0) return [];
+  const shown = (value: unknown): string => shortened(JSON.stringify(value), VALUE_LENGTH);
+  const outputs = (values: unknown[]): string => values.map(shown).join(' ') || '(nothing)';
+  return [
+    '',
+    `Differences (${differences.length} of ${grouped(differing)}):`,
+    ...differences.flatMap((difference) => [
+      `  in   ${difference.input === undefined ? '(a timer)' : shown(difference.input)}`,
+      `    old  ${outputs(difference.old)}`,
+      `    new  ${outputs(difference.new)}`,
+    ]),
+  ];
 }

@@ -2,10 +2,10 @@
 
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError } from 'commander';
-import type { TapFilter, TapLine } from '../../api/routes/tap.js';
+import type { TapFilter, TapLine } from '../../api/routes/inspection.js';
+import { printable } from '../../base/redaction.js';
 import type { HistoryEntry } from '../../runtime/public/changes.js';
 import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
-import { printable } from '../../telemetry/printable.js';
 import { Client, type ClientOptions, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
 import { counted, print, printNote, printResult, table, timeText } from '../output.js';

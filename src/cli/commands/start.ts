@@ -2,13 +2,7 @@
 
 import { setFlagsFromString } from 'node:v8';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { DEFAULT_RATE_LIMIT, ROLES, TOKEN_VARIABLES } from '../../api/tokens.js';
-import type { Identity } from '../../base/listening.js';
-import type { NodeIdentity } from '../../cluster/context.js';
-import type { LogLevel } from '../../telemetry/create-logger.js';
-import type { Logger } from '../../telemetry/logger.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
-import { localDataDir, sameTarget } from '../client.js';
+import { DEFAULT_RATE_LIMIT } from '../../api/access.js';
 import type { DemoOptions } from '../demo.js';
 import {
   addCommand,
@@ -18,26 +12,11 @@ import {
   duration,
   portNumber,
   positiveDuration,
-  usageError,
   wholeNumber,
 } from '../options.js';
-import { printNote, printResult, shellWord } from '../output.js';
-import type { Served, ServeOptions } from '../serve.js';
-import { parentSignal, stopSignal, tellParentJoined, whenAborted } from '../signals.js';
-import { summaryLines } from '../status-text.js';
-
-interface ServingOptions {
-  port?: number;
-  host: string;
-  tlsCert?: string;
-  tlsKey?: string;
-  rateLimit: number;
-  dataDir: string;
-  workers?: number;
-  workerMemory?: number;
-  stallTimeout?: number;
-  logLevel: LogLevel;
-}
+import { printResult, shellWord } from '../output.js';
+import type { ServingFlags } from '../serve.js';
+import { parentSignal, stopSignal } from '../signals.js';
 
 export function addStartCommands(program: Command): void {
   addCommand(program, 'demo', 'watch a simulated fleet run through a workflow, rush hour and all', [
@@ -71,7 +50,11 @@ export function addStartCommands(program: Command): void {
   withServingOptions(runCommand)
     .argument('<workflow...>', 'workflow files, YAML or JSON')
     .option('--watch', 'apply a workflow whenever its file, a module or a data file is saved')
-    .action(run);
+    .action(async (files: string[], flags: ServingFlags) => {
+      const stopping = stopSignal();
+      const { run } = await import('../serve.js');
+      await run(files, flags, stopping);
+    });
 
   const nodeCommand = addCommand(program, 'node', "run one node of a workflow's cluster, on Kafka", [
     'node fleet.yaml',
@@ -85,7 +68,11 @@ export function addStartCommands(program: Command): void {
     .option('--slots <n>', 'the most replicas of one service that it runs (default: 16)', wholeNumber(1))
     .option('--price <cents>', "what it costs a second (default: the site's price for each slot)", cents)
     .option('--pinned-only', 'take only what is pinned to its site')
-    .action(runNode);
+    .action(async (file: string, flags: ServingFlags) => {
+      const stopping = AbortSignal.any([stopSignal(), parentSignal()]);
+      const { runNode } = await import('../serve.js');
+      await runNode(file, flags, stopping);
+    });
 }
 
 function withServingOptions(command: Command): Command {
@@ -125,96 +112,4 @@ async function init(dir: string, flags: { json?: boolean }): Promise<void> {
     `Made a project in ${project.folder}:\n${indented(project.files)}\n`,
     `Next:\n${indented([...enter, 'npm install', 'npm test', 'npm start'])}`,
   ]);
-}
-
-async function run(files: string[], options: ServingOptions & { watch?: boolean }): Promise<void> {
-  const stopping = stopSignal();
-  // Before the start, so that a save during a long recovery is not missed.
-  const watching = options.watch ? await import('../watcher.js') : undefined;
-  const watchers = watching ? await Promise.all(files.map((file) => watching.Watcher.open(file))) : [];
-  const orFreePort = options.port === undefined && (await readsOnlyFiles(files));
-  // As after `| head`. A batch job could never finish, so it stops, and its records wait for the next run.
-  const unread = new AbortController();
-  process.stdout.once('error', async () => {
-    if (await readsOnlyFiles(files).catch(() => false)) unread.abort();
-  });
-  const served = await startServing(options, { workflows: files, orFreePort });
-  const { runtime, log } = served;
-  const names = runtime.status().workflows.map(({ name }) => name);
-  for (const [index, watcher] of watchers.entries()) void watcher.follow(runtime.workflow(names[index]), log, stopping);
-  await serveUntilStopped(served, AbortSignal.any([stopping, unread.signal]));
-  const { workflows } = runtime.status();
-  const targetOf = await targets(options.dataDir);
-  const totals = workflows.flatMap((workflow) => summaryLines(workflow, targetOf(workflow.name)));
-  if (!stopping.aborted && workflows.some(({ verdict }) => verdict?.failed)) process.exitCode = 1;
-  // A service's stderr goes to a log collector, which expects JSON on every line.
-  if (stopping.aborted && !process.stderr.isTTY) log.info({ totals }, 'Stopped');
-  else printNote(totals);
-}
-
-/** Gives the fewest flags with which a later command finds a workflow of the data directory. */
-async function targets(dataDir: string): Promise<(workflow: string) => string[]> {
-  const { storedWorkflows } = await import('../../storage/layout.js');
-  const isAlone = (await storedWorkflows(dataDir)).length === 1;
-  const isFound = localDataDir({}) === dataDir;
-  return (workflow) => sameTarget({ dataDir: isFound ? undefined : dataDir, workflow: isAlone ? undefined : workflow });
-}
-
-/** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
-async function readsOnlyFiles(files: string[]): Promise<boolean> {
-  await import('../../app/connectors.js');
-  const { loadWorkflow } = await import('../../runtime/load/load-workflow.js');
-  const loaded = await Promise.all(files.map((file) => loadWorkflow(file)));
-  return loaded.every(({ spec }) => Object.values(spec.sources).every(isFiniteSource));
-}
-
-async function runNode(workflow: string, options: ServingOptions & Partial<NodeIdentity>): Promise<void> {
-  const signal = AbortSignal.any([stopSignal(), parentSignal()]);
-  const { name, site, slots, price, pinnedOnly } = options;
-  const cluster = { node: { name, site, slots, price, pinnedOnly }, signal };
-  const served = await startServing(options, { workflows: [workflow], cluster });
-  tellParentJoined();
-  await serveUntilStopped(served, signal);
-}
-
-async function startServing(
-  options: ServingOptions,
-  what: Pick<ServeOptions, 'workflows' | 'orFreePort' | 'cluster'>,
-): Promise<Served & { log: Logger }> {
-  const { port = DEFAULT_PORT, host, dataDir, workers, workerMemory, stallTimeout, rateLimit } = options;
-  const [{ createLogger }, { serve, tuneGarbageCollection }] = await Promise.all([
-    import('../../telemetry/create-logger.js'),
-    import('../serve.js'),
-  ]);
-  // Not sooner: once a flag has changed, Node's own modules load without their compiled cache.
-  tuneGarbageCollection();
-  const log = createLogger(options.logLevel);
-  const tokens = Object.fromEntries(ROLES.map((role) => [role, process.env[TOKEN_VARIABLES[role]] || undefined]));
-  const api = { host, port, tokens, tls: tlsFiles(options), rateLimit };
-  const limits = { workers, workerMemoryMb: workerMemory, stallMs: stallTimeout };
-  const served = await serve({ ...what, ...api, ...limits, dataDir, log });
-  log.info({ url: served.url, dataDir }, 'The API is listening');
-  log.info({ dashboard: `${served.url}/` }, '`contraflow dashboard` prints a link that signs in');
-  return { ...served, log };
-}
-
-async function serveUntilStopped(
-  { runtime, stop, log }: Served & { log: Logger },
-  stopping: AbortSignal,
-): Promise<void> {
-  try {
-    await Promise.race([runtime.finished, whenAborted(stopping)]);
-  } catch (error) {
-    // Other workflows still drain, and the first failure is the one to report.
-    await Promise.allSettled([stop()]);
-    throw error;
-  }
-  if (stopping.aborted) log.info({}, 'Draining; a second signal exits at once');
-  await stop();
-}
-
-function tlsFiles({ tlsCert: cert, tlsKey: key }: ServingOptions): Identity | undefined {
-  if (cert === undefined && key === undefined) return undefined;
-  if (cert && key) return { cert, key };
-  throw usageError('TLS needs both --tls-cert and --tls-key');
 }

@@ -1,9 +1,8 @@
 /** The commands that show the tokens of a runtime on this machine: `dashboard` and `token`. */
 
 import { Argument, type Command } from 'commander';
-import { ROLES, type Role, signInLink, TOKEN_VARIABLES } from '../../api/tokens.js';
+import { accessFile, keptTokens, ROLES, type Role, readAccess, signInLink, TOKEN_VARIABLES } from '../../api/access.js';
 import { ContraflowError } from '../../base/errors.js';
-import { accessFile, keptTokens, readAccess } from '../access-file.js';
 import { addCommand, DEFAULT_DATA_DIR } from '../options.js';
 import { print, printJson, printResult, table } from '../output.js';
 

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import { withClientOptions } from '../client.js';
-import type { LoadtestFlags } from '../loadtest/run.js';
+import type { LoadtestFlags } from '../loadtest.js';
 import {
   addCommand,
   COPY_COMMAND,
@@ -97,11 +97,11 @@ export function addTrafficCommands(program: Command): void {
     .option('--html <file>', 'also write a report with charts')
     .option('--force', 'let --html replace a file that is not a report');
   withClientOptions(command).action(async (flags: LoadtestFlags) => {
-    const { runLoadtest } = await import('../loadtest/run.js');
+    const { runLoadtest } = await import('../loadtest.js');
     await runLoadtest(flags);
   });
   program.command(`${COPY_COMMAND} <folder>`, { hidden: true }).action(async (folder: string) => {
-    const { runCopy } = await import('../loadtest/scratch-copy.js');
+    const { runCopy } = await import('../scratch-copy.js');
     await runCopy(folder);
   });
 }

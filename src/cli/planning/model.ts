@@ -78,8 +78,7 @@ async function measured(options: ClientOptions): Promise<LoadedModel> {
   const { workflows } = await client.get<RuntimeStatus>(['status']);
   const names = workflows.map(({ name }) => name);
   if (names.length !== 1) {
-    const hint = `Name one with --workflow: ${names.join(', ')}.`;
-    throw usageError('several workflows are running', hint);
+    throw usageError('several workflows are running', `Name one with --workflow: ${names.join(', ')}.`);
   }
   const { model } = await client.get<MeasuredModel>(['workflows', names[0], 'model']);
   // A plan is for the steady state, not for the queue of this moment. JSON writes an unlimited `max` as null.

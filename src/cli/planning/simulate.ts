@@ -1,6 +1,7 @@
-/** The `simulate` command: it turns the flags into experiments and schedulers, and compares the schedulers. */
+/** The `simulate` command: it compares schedulers on experiments, and reports the means in a table and with charts. */
 
 import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { ContraflowError } from '../../base/errors.js';
@@ -19,18 +20,46 @@ import {
   type TraceName,
   trace,
 } from '../../scaler/simulator/experiments.js';
-import type { Experiment, ExperimentResult } from '../../scaler/simulator/scenario.js';
+import {
+  type Experiment,
+  type ExperimentResult,
+  meanTotals,
+  type Outcome,
+  type Sample,
+  type Totals,
+} from '../../scaler/simulator/scenario.js';
 import { parseScenario } from '../../scaler/simulator/scenario-file.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { reportFile } from '../html-report.js';
+import {
+  barChart,
+  chartGrid,
+  checkReportFile,
+  html,
+  htmlTable,
+  lineChart,
+  type Markup,
+  page,
+  type ReportFlags,
+  type Series,
+} from '../html-report.js';
 import { usageError } from '../options.js';
-import { counted, printNote, printResult, printWarnings, progressBar } from '../output.js';
+import {
+  type Cell,
+  counted,
+  figure,
+  holdsNumbers,
+  printNote,
+  printResult,
+  printWarnings,
+  progressBar,
+  type Table,
+  table,
+} from '../output.js';
 import { loadModel, type ModelOptions, readText } from './model.js';
-import { htmlReport, tableLines } from './simulation-report.js';
 
-export interface SimulateOptions extends ModelOptions {
+export interface SimulateOptions extends ModelOptions, ReportFlags {
   problem?: string[];
   live?: boolean;
   scheduler?: string[];
@@ -38,15 +67,13 @@ export interface SimulateOptions extends ModelOptions {
   lag?: number;
   seeds: number;
   seed: number;
-  html?: string;
-  force?: boolean;
 }
 
 export async function runSimulate(scenario: string, options: SimulateOptions): Promise<void> {
   const { lag, scale = 1 } = options;
   const experiments = (await experimentsOf(scenario, options)).map((it) => (lag ? withLagObjective(it, lag) : it));
   const contenders = await contendersOf(options.scheduler, options.params);
-  const write = await reportFile(options);
+  await checkReportFile(options);
   const subjects = [...new Set(experiments.flatMap(({ subject }) => subject ?? []))];
   const seeds = Array.from({ length: options.seeds }, (_, index) => options.seed + index);
   const bar = progressBar();
@@ -63,10 +90,10 @@ export async function runSimulate(scenario: string, options: SimulateOptions): P
   const on = subjects.length > 1 ? counted(subjects.length, 'problem') : subjects[0];
   const title = `${scenario}${on ? ` on ${on}` : ''}${scale === 1 ? '' : ` at ${scale} times the input`}`;
   const method = `Simulated. Means over ${counted(seeds.length, 'seed')}${subjects.length > 1 ? ` and ${on}` : ''}.`;
-  await write?.(htmlReport(title, method, results));
+  if (options.html !== undefined) await writeFile(options.html, htmlReport(title, method, results));
   printResult(options, { scenario, scale, seeds, results }, () => [title, method, '', ...tableLines(results)]);
   printWarnings(refusalsIn(results));
-  if (write) printNote(`Wrote the report to ${options.html}`);
+  if (options.html) printNote(`Wrote the report to ${options.html}`);
 }
 
 function withLagObjective(experiment: Experiment, lag: number): Experiment {
@@ -134,8 +161,7 @@ async function subjectOf(file: string | undefined, options: ModelOptions): Promi
 
 async function fromFile(file: string, options: SimulateOptions): Promise<Experiment[]> {
   if (!/[./\\]/.test(file) && !existsSync(file)) {
-    const hint = suggestOrList(file, SCENARIO_NAMES);
-    throw usageError(`there is no scenario "${file}"`, hint);
+    throw usageError(`there is no scenario "${file}"`, suggestOrList(file, SCENARIO_NAMES));
   }
   const { problems, experiment } = parseScenario(await readText(file), file);
   const { scale, catalogue, replicaMips } = options;
@@ -164,8 +190,7 @@ export async function contendersOf(
   const names = [...new Set(given.flatMap((name) => (name === 'all' ? SCHEDULER_NAMES : [name])))];
   const unknown = names.find((name) => !isSchedulerModule(name) && !SCHEDULER_NAMES.includes(name));
   if (unknown !== undefined) {
-    const hint = suggestOrList(unknown, SCHEDULER_NAMES);
-    throw usageError(`there is no scheduler "${unknown}"`, hint);
+    throw usageError(`there is no scheduler "${unknown}"`, suggestOrList(unknown, SCHEDULER_NAMES));
   }
   const byName = names.length === 1 && !isRecord(params[names[0]]) ? { [names[0]]: params } : params;
   const unchosen = Object.keys(byName).find((name) => !names.includes(name) || !isRecord(byName[name]));
@@ -184,4 +209,117 @@ export async function contendersOf(
   // Bad params or a broken module should not wait for their turn in a long comparison.
   for (const { open } of contenders) await (await open(1)).close?.();
   return contenders;
+}
+
+/** The means over the seeds and problems. `workflow` is empty where a scenario has only one. */
+type Row = RowNames & Totals;
+type RowNames = { scenario: string; scheduler: string; workflow: string };
+
+function tableLines(results: ExperimentResult[]): string[] {
+  const [header, cells] = summaryTable(results);
+  // `table` rounds numbers to whole ones, so these are set to the right here.
+  const titles = header.map((title, column) => title.toUpperCase().padStart(holdsNumbers(cells, column) ? 7 : 0));
+  const text = (cell: Cell, column: number): string =>
+    typeof cell === 'number' ? figure(cell).padStart(titles[column].length) : cell;
+  const rows = cells.map((row) => row.map(text));
+  return table(titles, rows);
+}
+
+function rowsOf(results: ExperimentResult[]): Row[] {
+  const groups = new Map<string, RowNames & { all: Totals[] }>();
+  for (const { scenario, outcomes } of results) {
+    const several = outcomes.some(({ workflow }) => workflow !== outcomes[0].workflow);
+    for (const { scheduler, workflow, seeds } of outcomes) {
+      const names = { scenario, scheduler, workflow: several ? workflow : '' };
+      const key = JSON.stringify(names);
+      groups.set(key, { ...names, all: [...(groups.get(key)?.all ?? []), ...seeds] });
+    }
+  }
+  return [...groups.values()].map(({ all, ...names }) => ({ ...names, ...meanTotals(all) }));
+}
+
+/** Columns that would say nothing, such as prices where all is free, are left out. */
+function summaryTable(results: ExperimentResult[]): Table {
+  const rows = rowsOf(results);
+  const all: [title: string, cell: (row: Row) => Cell, optional?: true][] = [
+    ['Scenario', (row) => row.scenario],
+    ['Scheduler', (row) => row.scheduler],
+    ['Workflow', (row) => row.workflow, true],
+    ['Cents/s after', (row) => row.centsPerSecondAfter, true],
+    ['Cents', (row) => row.cents, true],
+    ['Replica-s', (row) => row.replicaSeconds],
+    ['Peak', (row) => row.peakReplicas],
+    ['Changed', (row) => row.resourcesChanged],
+    ['Response s', ({ responseSeconds: it }) => (it === undefined ? '' : Math.round(it * 10) / 10), true],
+    ['Outside s', (row) => row.secondsOutside],
+    ['Worst lag s', (row) => row.worstLagSeconds],
+    ['Refused', (row) => row.refusals, true],
+  ];
+  const columns = all.filter(([, cell, optional]) => !optional || rows.some(cell));
+  return [columns.map(([title]) => title), rows.map((row) => columns.map(([, cell]) => cell(row)))];
+}
+
+const MOST_DECISIONS = 200;
+const BARS: [title: string, field: keyof Totals][] = [
+  ['Cents a second at the end', 'centsPerSecondAfter'],
+  ['Replica-seconds', 'replicaSeconds'],
+  ['Resources bought or released', 'resourcesChanged'],
+  ['Seconds outside the objective', 'secondsOutside'],
+];
+
+function htmlReport(title: string, method: string, results: ExperimentResult[]): string {
+  const scenarios = [...new Set(results.map(({ scenario }) => scenario))];
+  const sections = scenarios.map((name) => section(results.filter(({ scenario }) => scenario === name)));
+  return page(title, [html`<p>${method}</p>`, htmlTable(...summaryTable(results)), ...sections]);
+}
+
+function section(results: ExperimentResult[]): Markup {
+  const [{ scenario, description, outcomes }] = results;
+  const rows = rowsOf(results);
+  const parts = [...new Set(rows.map(({ workflow }) => workflow))].map((workflow) => {
+    const own = rows.filter((row) => row.workflow === workflow);
+    const bars = BARS.flatMap(([title, field]) => {
+      const values = own.map((row) => ({ name: row.scheduler, value: row[field] ?? 0 }));
+      return values.some(({ value }) => value) ? barChart(title, values) : [];
+    });
+    const runs = outcomes.filter((outcome) => outcome.run && (!workflow || outcome.workflow === workflow));
+    return [workflow ? html`<h3>${workflow}</h3>` : '', chartGrid(bars), runs.length > 0 ? firstRun(runs) : ''];
+  });
+  const each = results.length > 1 ? results.map(problemTable) : '';
+  return html`<h2>${scenario}</h2><p>${description}</p>${parts}${each}`;
+}
+
+function problemTable(result: ExperimentResult): Markup {
+  return html`<details><summary>${result.subject ?? ''}</summary>${htmlTable(...summaryTable([result]))}</details>`;
+}
+
+function firstRun(outcomes: Outcome[]): Markup {
+  const { objective, changes = [] } = outcomes[0].run ?? {};
+  const over = (field: Exclude<keyof Sample, 'met'>): Series[] =>
+    outcomes.map(({ scheduler, run }) => ({
+      name: scheduler,
+      points: run?.samples.map((sample) => [sample.second, sample[field]]) ?? [],
+    }));
+  const limit = (value?: number): { name: string; value: number } | undefined =>
+    value === undefined ? undefined : { name: 'objective', value };
+  const charts = [
+    { title: 'Input, units a second', series: [{ ...over('rate')[0], name: 'all sources' }] },
+    { title: 'Replicas', series: over('replicas') },
+    { title: 'Lag, seconds', series: over('lagSeconds'), limit: limit(objective?.lag && objective.lag / 1000) },
+    { title: 'Throughput, units a second', series: over('throughput'), limit: limit(objective?.throughput) },
+    { title: 'Cents a second', series: over('centsPerSecond') },
+  ].filter(({ series }) => series.some(({ points }) => points.some(([, value]) => value > 0)));
+  const happened = changes.map(({ second, description }) => ` At ${second} s: ${description}`);
+  const lines = chartGrid(charts.map((chart) => lineChart({ ...chart, xLabel: 'seconds' })));
+  return html`<p>The first seed's run.${happened}</p>${lines}${outcomes.map(decisionTable)}`;
+}
+
+function decisionTable({ scheduler, run }: Outcome): Markup {
+  const decisions = run?.decisions ?? [];
+  const rows = decisions
+    .slice(0, MOST_DECISIONS)
+    .map(({ second, point, bought, released, reason }) => [second, point, bought, released, reason]);
+  const shown = rows.length < decisions.length ? `the first ${rows.length} of ${decisions.length}` : rows.length;
+  const listed = htmlTable(['Second', 'Cause', 'Bought', 'Released', 'Reason'], rows);
+  return html`<details><summary>Decisions of ${scheduler} (${shown})</summary>${listed}</details>`;
 }

@@ -4,7 +4,39 @@
  */
 
 import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
-import type { Alert, Cell, MapUpdate, Position, Vehicle } from './answers.js';
+import { isRecord } from '../../workflow/field-reader.js';
+
+interface Position {
+  lat: number;
+  lon: number;
+}
+
+export interface Vehicle extends Position {
+  id: string;
+  /** Metres a second. */
+  speed?: number;
+}
+
+export interface Cell {
+  cell: string;
+  direction: string;
+  level: string;
+}
+
+export interface Alert extends Partial<Position> {
+  what: string;
+  vehicle?: string;
+  node: string;
+  time: number;
+}
+
+/** What was seen after the cursor that the request gave. */
+export interface MapUpdate {
+  cursor: number;
+  vehicles: Vehicle[];
+  cells: Cell[];
+  alerts: Alert[];
+}
 
 /** How many records a second are taken from a node, by the most useful kind that it has given. */
 const ALLOWANCE = { vehicles: 500, events: 200, nothing: 10 };
@@ -89,9 +121,8 @@ export class MapSampler {
     }
   }
 
-  private note(tap: NodeTap, { id, time, value }: TappedRecord): void {
-    if (typeof value !== 'object' || value === null) return;
-    const record = value as Record<string, unknown>;
+  private note(tap: NodeTap, { id, time, value: record }: TappedRecord): void {
+    if (!isRecord(record)) return;
     const [cell, alert] = [cellIn(record), alertIn(record)];
     if (cell) this.cells.set(`${cell.cell} ${cell.direction}`, cell, this.cursor);
     const vehicle = this.givesVehicles(tap) && (tap.isSource || !alert) ? vehicleIn(record) : undefined;
@@ -101,7 +132,7 @@ export class MapSampler {
       this.alerts.set(id, { lat: last?.lat, lon: last?.lon, ...alert, node: tap.name, time }, this.cursor);
     }
     if (vehicle) tap.gives = 'vehicles';
-    else if (cell || alert) tap.gives = tap.gives === 'vehicles' ? 'vehicles' : 'events';
+    else if ((cell || alert) && tap.gives === 'nothing') tap.gives = 'events';
   }
 
   /** Services mostly repeat their sources' positions, so one is used only if nothing else has any. */
@@ -133,9 +164,7 @@ class Recent<T> {
   }
 
   after(cursor: number): T[] {
-    const values: T[] = [];
-    for (const entry of this.entries.values()) if (entry.cursor > cursor) values.push(entry.value);
-    return values;
+    return [...this.entries.values()].filter((entry) => entry.cursor > cursor).map(({ value }) => value);
   }
 }
 
@@ -166,9 +195,9 @@ function numberIn(record: Fields, names: string[]): number {
 }
 
 function ownPosition(record: unknown): Position | undefined {
-  if (typeof record !== 'object' || record === null) return undefined;
-  const lat = numberIn(record as Fields, LATITUDES);
-  const lon = numberIn(record as Fields, LONGITUDES);
+  if (!isRecord(record)) return undefined;
+  const lat = numberIn(record, LATITUDES);
+  const lon = numberIn(record, LONGITUDES);
   // Trackers with no fix report 0, 0.
   if (!(Math.abs(lat) <= 90 && Math.abs(lon) <= 180) || (lat === 0 && lon === 0)) return undefined;
   return { lat: Math.round(lat * 1e6) / 1e6, lon: Math.round(lon * 1e6) / 1e6 };
@@ -180,10 +209,10 @@ function positionOf(record: Fields): Position | undefined {
 
 export function vehicleIn(record: Fields): Vehicle | undefined {
   const id = textIn(record, IDS);
-  const position = id === undefined ? undefined : positionOf(record);
-  if (id === undefined || !position) return undefined;
+  const position = id && positionOf(record);
+  if (!position) return undefined;
   const speed = Math.round(numberIn(record, ['speed']) * 10) / 10;
-  return { id, lat: position.lat, lon: position.lon, speed: Number.isFinite(speed) ? speed : undefined };
+  return { id, ...position, speed: Number.isFinite(speed) ? speed : undefined };
 }
 
 export function cellIn(record: Fields): Cell | undefined {

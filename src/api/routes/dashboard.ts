@@ -1,4 +1,4 @@
-/** The dashboard's routes: its files, its settings, and the samples that feed its charts and its map. */
+/** The dashboard's routes: its files, its settings and the samples for its charts. The browser app imports the types. */
 
 import { createReadStream } from 'node:fs';
 import type { FastifyInstance, FastifyReply } from 'fastify';
@@ -6,11 +6,46 @@ import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
 import { builtInServices } from '../../runtime/modules/find-file.js';
-import type { WorkflowStatus } from '../../runtime/public/handles.js';
+import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
+import type { Diagram } from '../../workflow/diagram.js';
+import type { Role } from '../access.js';
 import { callerRoles } from '../auth.js';
 import { about, queryOf, type Routes, workflowQuery, workflowRoutes } from '../route.js';
-import type { MapUpdate, Overview, Sample, Settings, Tiles } from './answers.js';
-import { MapSampler } from './map.js';
+import { MapSampler, type MapUpdate } from './dashboard-map.js';
+
+export interface Sample {
+  /** Epoch milliseconds. */
+  at: number;
+  /** Messages a second that arrived, and that passed the whole graph. */
+  input: number;
+  throughput: number;
+  lagMs?: number;
+  p50?: number;
+  p99?: number;
+  replicas: number;
+}
+
+export interface Tiles {
+  url: string;
+  attribution?: string;
+}
+
+export interface Settings {
+  role: Role;
+  builtIns: string[];
+  tiles?: Tiles;
+}
+
+export interface Overview {
+  workflows: Pick<WorkflowStatus, 'name' | 'state'>[];
+  status: WorkflowStatus;
+  graph: Diagram;
+  /** Records a second that each source and service emits. */
+  outRates: Record<string, number>;
+  samples: Sample[];
+  /** Left out if its newest entry is the one that the page has. */
+  history?: HistoryEntry[];
+}
 
 const HISTORY_SHOWN = 200;
 
@@ -26,6 +61,7 @@ const mapQuery = workflowQuery.extend({ after: cursor }).strict();
 const overviewQuery = workflowQuery.extend({ after: cursor, changedAt: cursor }).strict();
 
 export const dashboardRoutes: Routes = (app, context) => {
+  const tiles = tilesOf(process.env);
   const charts = new Map<string, Samples>();
   const samplers = new Map<string, MapSampler>();
 
@@ -51,11 +87,7 @@ export const dashboardRoutes: Routes = (app, context) => {
   app.get(
     '/api/v1/dashboard/settings',
     about("Gives the dashboard the token's kind and the runtime's settings", { query: null }),
-    async (request): Promise<Settings> => ({
-      role: callerRoles.get(request) ?? 'read',
-      builtIns: builtInServices(),
-      tiles: tilesOf(process.env),
-    }),
+    (request): Settings => ({ role: callerRoles.get(request) ?? 'read', builtIns: builtInServices(), tiles }),
   );
 
   app.get(
@@ -86,11 +118,10 @@ export const dashboardRoutes: Routes = (app, context) => {
     return sampler.read(query.after);
   });
 
-  addFileRoutes(app);
+  addFileRoutes(app, pageHeaders(tiles));
 };
 
-function addFileRoutes(app: FastifyInstance): void {
-  const headers = pageHeaders(tilesOf(process.env));
+function addFileRoutes(app: FastifyInstance, headers: Record<string, string>): void {
   const send = (reply: FastifyReply, file: string): FastifyReply => {
     if (!FILE_TYPES.has(file)) throw new ContraflowError('NOT_FOUND', `The dashboard has no file "${file}"`);
     const content = createReadStream(packageFile('dist', 'dashboard', file));

@@ -1,11 +1,32 @@
-/** api.json in the data directory tells local clients where the runtime listens, and the tokens that it made. */
+/**
+ * How a client gets access to the API: the kinds of token, and api.json, in which a runtime notes its address and the
+ * tokens that it made. The command line loads this at once, so it imports nothing heavy.
+ */
+
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Tokens } from '../api/tokens.js';
 import { ContraflowError } from '../base/errors.js';
 import { checkFormat } from '../storage/failures.js';
-import { usageError } from './options.js';
 
+export const ROLES = ['full', 'read', 'ingest'] as const;
+export type Role = (typeof ROLES)[number];
+export type Tokens = Record<Role, string>;
+
+export const TOKEN_VARIABLES: Record<Role, string> = {
+  full: 'CONTRAFLOW_TOKEN',
+  read: 'CONTRAFLOW_READ_TOKEN',
+  ingest: 'CONTRAFLOW_INGEST_TOKEN',
+};
+
+/** Requests a second for each token. */
+export const DEFAULT_RATE_LIMIT = 10_000;
+
+/** A browser does not send the fragment, so the token reaches no proxy's log. */
+export function signInLink(url: string, token: string): string {
+  return `${url.replace(/\/+$/, '')}/#token=${encodeURIComponent(token)}`;
+}
+
+/** The content of api.json in the data directory. */
 export interface Access {
   /** Absent once the runtime has stopped. */
   url?: string;
@@ -54,5 +75,5 @@ export function writeAccess(dataDir: string, access: Access): void {
 
 export function checkedToken(token: string): string {
   if (/^[!-~]+$/.test(token.trim())) return token.trim();
-  throw usageError('A token must be ASCII letters, digits and punctuation, with no spaces');
+  throw new ContraflowError('BAD_REQUEST', 'A token must be ASCII letters, digits and punctuation, with no spaces');
 }

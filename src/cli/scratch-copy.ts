@@ -5,15 +5,15 @@ import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
-import { packageFile } from '../../base/machine.js';
-import { chooseSource, type TargetChoices } from '../../loadtest/target.js';
-import type { ScratchCopy } from '../../runtime/public/handles.js';
-import type { ConnectorList } from '../../workflow/connector-list.js';
-import { fileSettingOf } from '../../workflow/connectors.js';
-import { readAccess } from '../access-file.js';
-import { Client, type ClientOptions } from '../client.js';
-import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST, usageError } from '../options.js';
+import { readAccess } from '../api/access.js';
+import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
+import { packageFile } from '../base/machine.js';
+import { chooseSource, type TargetChoices } from '../loadtest/target.js';
+import type { ScratchCopy } from '../runtime/public/handles.js';
+import type { ConnectorList } from '../workflow/connector-list.js';
+import { fileSettingOf } from '../workflow/connectors.js';
+import { Client, type ClientOptions } from './client.js';
+import { COPY_COMMAND, DEFAULT_DATA_DIR, DEFAULT_HOST, usageError } from './options.js';
 
 type TargetFlags = ClientOptions & TargetChoices;
 
@@ -26,12 +26,16 @@ export async function withScratchCopy<T>(
   stop: AbortSignal,
   work: (target: TargetFlags) => Promise<T>,
 ): Promise<T> {
-  const live = await new Client(flags).get<ConnectorList>(['connectors']);
+  const client = new Client(flags);
+  const live = await client.get<ConnectorList>(['connectors']);
   const choices = choicesFor(live, flags);
   const copy = await new Client({ ...flags, workflow: live.workflow }).get<ScratchCopy>(['scratch-copy'], {
     source: choices.source,
   });
-  const folder = mkdtempSync(join(parentFolder(flags), 'contraflow-loadtest-'));
+  // Every acknowledgement waits for the disk, so the copy shares the live workflow's where it can.
+  const { dataDir = DEFAULT_DATA_DIR } = flags;
+  const parent = readAccess(dataDir).url === client.base.origin ? resolve(dataDir) : tmpdir();
+  const folder = mkdtempSync(join(parent, 'contraflow-loadtest-'));
   // In a process of its own, as the live one is, and in its own group, so that Ctrl-C leaves it running for the audit.
   const child = fork(packageFile('dist', 'cli.js'), [COPY_COMMAND, folder], {
     execArgv: [],
@@ -79,12 +83,6 @@ function choicesFor(live: ConnectorList, flags: TargetFlags): TargetChoices {
   return { ...chosen, sink, audit: byCounts ? 'counts' : flags.audit };
 }
 
-/** Every acknowledgement waits for the disk, so the copy shares the live workflow's where it can. */
-function parentFolder(flags: TargetFlags): string {
-  const { dataDir = DEFAULT_DATA_DIR } = flags;
-  return readAccess(dataDir).url === new Client(flags).base.origin ? resolve(dataDir) : tmpdir();
-}
-
 type FromCopy = { url: string } | { problems: Problem[] };
 
 const OUTSIDE_HINT =
@@ -99,9 +97,9 @@ export async function runCopy(folder: string): Promise<never> {
   if (!process.connected) process.exit();
   // The process that sends the load needs none of these.
   const [{ freePort, serve, tuneGarbageCollection }, { createLogger }, { confineServices }] = await Promise.all([
-    import('../serve.js'),
-    import('../../telemetry/create-logger.js'),
-    import('../../runtime/modules/seal.js'),
+    import('./serve.js'),
+    import('../telemetry/create-logger.js'),
+    import('../runtime/modules/seal.js'),
   ]);
   confineServices(({ what, place }) =>
     tell({ problems: [{ message: `a service ${what}`, place, hint: OUTSIDE_HINT }] }),
