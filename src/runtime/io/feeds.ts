@@ -263,7 +263,7 @@ export class LiveFeed implements Inlet {
 }
 
 /** One run of a finite source. It holds at most one block that is read but not yet journalled. */
-export class FileFeed {
+class FileFeed {
   position: string | undefined;
   /** What ticks say. It may date from an earlier run, and the file may have grown since. */
   ended: boolean;

@@ -27,7 +27,7 @@ const BUSY_TICK_MS = 250;
 const BEATS_PER_QUIET_TICK = 4;
 const MAX_UNPROCESSED = 30_000;
 
-export interface IntakeOptions extends FeedParts {
+interface IntakeOptions extends FeedParts {
   /** The last tick in the journal, processed or not, with every field that it was written with. */
   lastTick: Tick | undefined;
   /** The dead letters that the journal has marked as retried. */

@@ -54,7 +54,7 @@ function contentOf({ route, payload }: OutputRecord): Pick<DeadLetter, 'record' 
 }
 
 /** A sink and its outbox, for the life of one sink object. */
-export interface Destination {
+interface Destination {
   /** How many records the outbox has ever held. */
   available(): number;
   /** No more will come, and the destination has accepted some. */

@@ -4,26 +4,17 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { History } from '../changes/history.js';
-import type { PlanLog } from '../executor/plan-log.js';
-import type { Lifecycle } from '../observe/lifecycle.js';
 import { measure, shapeOf } from '../observe/status.js';
 import type { TrialReport } from '../public/changes.js';
-import type { WorkflowStatus } from '../public/handles.js';
+import type { Tuning, WorkflowStatus } from '../public/handles.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
 import type { Supervisor } from './supervisor.js';
 
-interface RescalerParts {
-  supervisor: Supervisor;
-  lifecycle: Lifecycle;
-  plans: PlanLog;
-  history: History;
-  log: Logger;
-  maxWorkers: number;
-  speedUp: number;
+export interface ScalingSettings {
   createScaler(notify: (notice: Notice) => void): Scaler;
-  /** How many of a source's messages were journalled and not dropped. */
-  arrived(id: number): number;
+  maxWorkers: number;
+  tuning: Tuning;
+  log: Logger;
 }
 
 export class Rescaler {
@@ -35,13 +26,18 @@ export class Rescaler {
   private reviewing = false;
   private began: number | undefined;
 
-  constructor(private readonly parts: RescalerParts) {
-    this.scaler = parts.createScaler((notice) => this.report(notice));
+  /** `arrived` says how many of a source's messages were journalled and not dropped. */
+  constructor(
+    private readonly supervisor: Supervisor,
+    private readonly settings: ScalingSettings,
+    private readonly arrived: (id: number) => number,
+  ) {
+    this.scaler = settings.createScaler((notice) => this.report(notice));
   }
 
   /** Asks the scheduler about a plan that is about to run. Pass the answer to `record` once it does. */
   async prepare(plan: Plan, trials: TrialReport[] = []): Promise<ScalingDecision> {
-    const current = this.last && (this.parts.supervisor.coordinator.layout ?? this.last);
+    const current = this.last && (this.supervisor.coordinator.layout ?? this.last);
     const decision = await this.scaler.prepare(this.shapeOf(plan), current, trials);
     this.planned = { plan, layout: decision.layout };
     this.last ??= decision.layout;
@@ -55,27 +51,29 @@ export class Rescaler {
   }
 
   model(): MeasuredModel {
-    return this.scaler.model(this.shapeOf(this.parts.plans.latest));
+    return this.scaler.model(this.shapeOf(this.supervisor.stored.plans.latest));
   }
 
   addTo(status: Omit<WorkflowStatus, 'scheduling'>): WorkflowStatus {
-    const { scheduling, services } = this.scaler.status(this.shapeOf(this.parts.plans.latest));
+    const { scheduling, services } = this.scaler.status(this.shapeOf(this.supervisor.stored.plans.latest));
     return { ...status, scheduling, services: status.services.map((it) => ({ ...it, ...services[it.name] })) };
   }
 
   observe(): void {
-    const { supervisor, plans, log, speedUp, arrived } = this.parts;
+    const { supervisor, arrived } = this;
     const { coordinator } = supervisor;
+    const plan = supervisor.stored.plans.latest;
+    const { speedUp = 1 } = this.settings.tuning;
     this.began ??= performance.now();
     const clock = { at: (performance.now() - this.began) * speedUp, speedUp };
-    const measurements = measure(plans.latest, coordinator.progress, arrived, clock);
-    this.scaler.record(this.shapeOf(plans.latest), measurements);
+    const measurements = measure(plan, coordinator.progress, arrived, clock);
+    this.scaler.record(this.shapeOf(plan), measurements);
     if (!supervisor.free || this.reviewing || supervisor.recovering || coordinator.busy || !coordinator.layout) return;
     this.planned = undefined;
     this.last = coordinator.layout;
     this.reviewing = true;
-    this.review(plans.latest, coordinator.layout)
-      .catch((error) => log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
+    this.review(plan, coordinator.layout)
+      .catch((error) => this.settings.log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
       .finally(() => {
         this.reviewing = false;
       });
@@ -83,8 +81,8 @@ export class Rescaler {
 
   record({ summary, reason, record }: ScalingDecision): void {
     if (summary.length === 0) return;
-    this.parts.log.info({ reason: record.reasonRepeats ? undefined : reason }, `${summary.join('; ')}.`);
-    this.parts.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
+    this.settings.log.info({ reason: record.reasonRepeats ? undefined : reason }, `${summary.join('; ')}.`);
+    this.supervisor.stored.history.note({ action: 'rescale', outcome: 'applied', summary, reason, decision: record });
   }
 
   close(): Promise<void> {
@@ -92,7 +90,8 @@ export class Rescaler {
   }
 
   private async review(plan: Plan, current: Layout): Promise<void> {
-    const { supervisor, lifecycle } = this.parts;
+    const { supervisor } = this;
+    const { lifecycle } = supervisor;
     const decision = await this.scaler.review(this.shapeOf(plan), current);
     if (lifecycle.ending) return;
     this.record(decision);
@@ -106,8 +105,8 @@ export class Rescaler {
   }
 
   private report({ action, summary, reason }: Notice): void {
-    this.parts.log.warn({ reason }, `Scaler: ${summary}`);
-    this.parts.history.note({
+    this.settings.log.warn({ reason }, `Scaler: ${summary}`);
+    this.supervisor.stored.history.note({
       action,
       outcome: action === 'scheduler' ? 'refused' : 'applied',
       summary: [summary],
@@ -116,7 +115,7 @@ export class Rescaler {
   }
 
   private shapeOf(plan: Plan): WorkflowShape {
-    const shape = this.shapes.get(plan) ?? shapeOf(plan, this.parts.maxWorkers);
+    const shape = this.shapes.get(plan) ?? shapeOf(plan, this.settings.maxWorkers);
     this.shapes.set(plan, shape);
     return shape;
   }

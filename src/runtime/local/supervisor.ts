@@ -43,8 +43,8 @@ export class Supervisor {
   private queued = 0;
 
   constructor(
-    private readonly stored: StoredWorkflow,
-    private readonly lifecycle: Lifecycle,
+    readonly stored: StoredWorkflow,
+    readonly lifecycle: Lifecycle,
     private readonly options: SupervisorOptions,
   ) {
     this.watchdog = new Watchdog(options.skips, (hash) => stored.bundleStore.get(hash));

@@ -28,13 +28,13 @@ import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
 import { Lifecycle } from '../observe/lifecycle.js';
 import { LocalProbes } from '../observe/probes.js';
 import { FindingsLog, StatusBoard, verdictOf } from '../observe/status.js';
-import type { RequestKey, Tuning, WorkflowStatus } from '../public/handles.js';
-import type { MeasuredModel, Notice, Scaler, SchedulerCheck } from '../public/scaling.js';
+import type { RequestKey, WorkflowStatus } from '../public/handles.js';
+import type { MeasuredModel, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
 import { DiskPlanStore } from './plan-store.js';
-import { Rescaler } from './rescaler.js';
+import { Rescaler, type ScalingSettings } from './rescaler.js';
 import { StoredWorkflow } from './stored-workflow.js';
 import { Supervisor } from './supervisor.js';
 
@@ -42,15 +42,11 @@ const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
 
-export interface RunEnvironment {
+export interface RunEnvironment extends ScalingSettings {
   directory: DataDirectory;
   connectors: Connectors;
-  createScaler(notify: (notice: Notice) => void): Scaler;
   checkScheduler: SchedulerCheck;
-  maxWorkers: number;
   limits: Partial<WorkerLimits>;
-  tuning: Tuning;
-  log: Logger;
 }
 
 /** Opens what is stored and brings its plan up to date. Nothing runs until `start`. */
@@ -102,8 +98,8 @@ class WorkflowRun implements HostedWorkflow {
     tail: JournalTail,
     private readonly skips: DiskSkips,
   ) {
-    const { log, connectors, maxWorkers, createScaler, tuning } = environment;
-    const { storage, plans, outboxes, history } = stored;
+    const { log, connectors } = environment;
+    const { storage, plans, outboxes } = stored;
     const { journal } = storage;
     this.name = file.name;
     this.log = log;
@@ -111,7 +107,7 @@ class WorkflowRun implements HostedWorkflow {
     this.checkScheduler = environment.checkScheduler;
     this.workerMemoryMb = environment.limits.memoryMb;
     this.bundleStore = stored.bundleStore;
-    this.history = history;
+    this.history = stored.history;
     this.plan = plans.latest;
     this.findings = new FindingsLog(log);
     this.telemetry = new EpochTelemetry(file.name);
@@ -143,26 +139,13 @@ class WorkflowRun implements HostedWorkflow {
     this.letters = new DeadLetters(letterStore, () => plans.latest);
 
     this.probes = new LocalProbes(() => this.supervisor, log);
-    const supervisor = this.supervise();
-    const speedUp = tuning.speedUp ?? 1;
-    const arrived = (id: number): number => this.arrived(id);
-    this.supervisor = supervisor;
-    this.rescaler = new Rescaler({
-      supervisor,
-      lifecycle,
-      plans,
-      history,
-      log,
-      maxWorkers,
-      createScaler,
-      speedUp,
-      arrived,
-    });
+    this.supervisor = this.supervise();
+    this.rescaler = new Rescaler(this.supervisor, environment, (id) => this.arrived(id));
     this.plans = new DiskPlanStore({
       stored,
-      supervisor,
       lifecycle,
       intake,
+      supervisor: this.supervisor,
       rescaler: this.rescaler,
       startSources: (plan, positions) => this.startSources(plan, positions),
       switched: (plan) => {
