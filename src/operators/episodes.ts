@@ -2,7 +2,7 @@
 
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
-import { DEFAULT_IDLE_MS, type Emitter, holding } from './holding.js';
+import { type Emitter, holding, ON_KEY_CLOCK } from './holding.js';
 import { keyedProcess, type ProcessContext } from './keyed-process.js';
 import { itemAt } from './list.js';
 import { Settings } from './settings.js';
@@ -38,7 +38,7 @@ export function sustained<In>(name: string, options: SustainedOptions<In>): Oper
     return { last: time, since: undefined, ending: undefined };
   }
 
-  return holding<In, Run<In>, SustainedEvent<In>>(name, 'key', DEFAULT_IDLE_MS, {
+  return holding<In, Run<In>, SustainedEvent<In>>(settings, ON_KEY_CLOCK, {
     due: (run) => run.last + maxGap,
     add: (runs, record, clock, emitter) =>
       emitter.time <= clock ? undefined : [advance(itemAt(runs, 0), record, emitter)],

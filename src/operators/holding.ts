@@ -7,6 +7,17 @@ import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
 import { keyedProcess, type Process, type ProcessContext, recheckTime } from './keyed-process.js';
 import { countWhile, EMPTY_LIST, itemAt, type List, replaced, toArray } from './list.js';
+import type { Settings } from './settings.js';
+
+export function holding<In, Item, Out>(
+  settings: Settings,
+  { clock = 'fleet', idle }: ClockOptions,
+  holder: Holder<In, Item, Out>,
+): OperatorFunction<In, Out> {
+  if (clock !== 'fleet' && clock !== 'key') settings.refuse(`clock must be 'fleet' or 'key', not '${clock}'`);
+  const idleMs = settings.duration('idle', idle ?? '1m');
+  return keyedProcess(settings.name, clock === 'key' ? onKeyClock(holder, idleMs) : onFleetClock(holder));
+}
 
 export interface ClockOptions {
   /** `fleet` (the default): the watermark. `key`: the newest event time of the key itself. */
@@ -15,7 +26,7 @@ export interface ClockOptions {
   idle?: Duration;
 }
 
-export const DEFAULT_IDLE_MS = 60_000;
+export const ON_KEY_CLOCK: ClockOptions = { clock: 'key' };
 
 export type Emitter<Out> = Pick<ProcessContext<unknown, Out>, 'key' | 'time' | 'ended' | 'emit' | 'skip'>;
 /** Given on the fleet's clock only, where each item has a timer at its due time. */
@@ -161,13 +172,4 @@ function onKeyClock<In, Item, Out>(holder: Holder<In, Item, Out>, idle: number):
       context.setTimer(context.horizon + Math.max(1, idle));
     },
   };
-}
-
-export function holding<In, Item, Out>(
-  name: string,
-  clock: 'fleet' | 'key',
-  idle: number,
-  holder: Holder<In, Item, Out>,
-): OperatorFunction<In, Out> {
-  return keyedProcess(name, clock === 'key' ? onKeyClock(holder, idle) : onFleetClock(holder));
 }

@@ -62,25 +62,19 @@ export function keyedProcess<In, State, Out>(
 ): OperatorFunction<In, Out> {
   const ttl = timeToLive(process);
   return trackedOperator('keyedProcess', (downstream, replica) => {
-    const onTimer = (): void => {
-      const step = new Step<State, Out>(name, ambient.turn as TurnScope, downstream, 'timer');
-      process.onTimer?.(step);
-      step.save(ttl);
-    };
-    const onRecord = (record: In, turn: TurnScope): void => {
-      const step = new Step<State, Out>(name, turn, downstream, process.onTimer ? 'record' : 'record without timers');
-      step.record = record;
-      step.emitsHeld = process.emitsHeld === true;
-      process.onRecord(record, step);
+    const run = (record: In | typeof TIMER, turn = ambient.turn as TurnScope): void => {
+      const step = new Step(name, process, turn, downstream, record);
+      if (record === TIMER) process.onTimer?.(step);
+      else process.onRecord(record, step);
       step.save(ttl);
     };
     replica.declareState(name, {
       expires: ttl < Infinity,
-      onTimer: process.onTimer && onTimer,
-      before: (record) => onRecord(record as In, ambient.turn as TurnScope),
+      onTimer: process.onTimer && (() => run(TIMER)),
+      before: (record) => run(record as In),
       after: (value) => downstream.next(value as Out),
     });
-    return onRecord;
+    return run;
   });
 }
 
@@ -134,22 +128,22 @@ export function recheckTime({ horizon }: Pick<ProcessContext<unknown, unknown>, 
   return horizon + Math.max(1000, horizon - since);
 }
 
-const NO_RECORD = Symbol('no record');
+/** Stands in for the record in a timer's step. */
+const TIMER = Symbol('timer');
 
 class Step<State, Out> implements ProcessContext<State, Out> {
   readonly time: number;
   state: State | undefined;
-  record: unknown = NO_RECORD;
-  emitsHeld = true;
   private times: List<number>;
   private readonly stateBefore: unknown;
   private readonly timesBefore: List<number>;
 
   constructor(
     private readonly name: string,
+    private readonly process: Process<never, State, Out>,
     private readonly turn: TurnScope,
     private readonly downstream: Downstream<Out>,
-    private readonly cause: 'timer' | 'record' | 'record without timers',
+    private readonly record: unknown,
   ) {
     const cell = turn.read(name);
     this.time = turn.time;
@@ -171,7 +165,7 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   get horizon(): number {
     // A record that an earlier operator's timer emits comes part of the way through the tick.
-    return this.cause === 'timer' ? this.turn.horizon : this.turn.fired;
+    return this.record === TIMER ? this.turn.horizon : this.turn.fired;
   }
 
   get earned(): number {
@@ -200,8 +194,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   setTimer(time: number): void {
     if (!Number.isFinite(time)) throw new RangeError(`a timer of '${this.name}' needs epoch milliseconds, not ${time}`);
-    if (this.cause === 'record without timers') throw new Error(`'${this.name}' sets a timer but has no onTimer`);
-    if (this.cause === 'timer') {
+    if (!this.process.onTimer) throw new Error(`'${this.name}' sets a timer but has no onTimer`);
+    if (this.record === TIMER) {
       // Either would fire for ever.
       if (this.ended) return;
       if (time <= this.time) throw new RangeError(`onTimer of '${this.name}' must set a later time than its own`);
@@ -221,7 +215,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   emit(value: Out, time: number = this.time): void {
     if (!Number.isFinite(time)) throw new RangeError(`'${this.name}' emitted the event time ${time}`);
     this.turn.time = time;
-    if (this.emitsHeld && value !== this.record) this.turn.release(this.name, value, this.downstream);
+    const wasHeld = this.record === TIMER || (this.process.emitsHeld && value !== this.record);
+    if (wasHeld) this.turn.release(this.name, value, this.downstream);
     else this.downstream.next(value);
     this.turn.time = this.time;
   }

@@ -37,11 +37,9 @@ export function mapAsync<In, Out>(
       const context = new LazySignal();
       const began = performance.now();
       const settle = (failed: boolean, result: unknown): void => {
-        if (call.settled) return;
+        if (call.outcome) return;
         clearTimeout(timer);
-        call.settled = true;
-        call.failed = failed;
-        call.result = result;
+        call.outcome = () => (failed ? downstream.error(result) : downstream.next(result as Out));
         running--;
         const tookMs = performance.now() - began;
         if (!failed) patience.answered(tookMs);
@@ -69,7 +67,7 @@ export function mapAsync<In, Out>(
       running++;
       new Promise<Out>((resolve) => resolve(call.hold.live ? attempt(call.value, context) : (undefined as Out))).then(
         (result) => {
-          if (!call.settled && call.hold.live) timeoutsInARow = 0;
+          if (!call.outcome && call.hold.live) timeoutsInARow = 0;
           settle(false, result);
         },
         (error) => settle(true, error),
@@ -85,16 +83,16 @@ export function mapAsync<In, Out>(
     }
 
     function emitSettled(): void {
-      while (oldest?.settled) {
-        const { hold, failed, result } = oldest;
+      while (oldest?.outcome) {
+        const { hold, outcome } = oldest;
         oldest = oldest.next;
         if (!oldest) newest = undefined;
-        hold.resume(() => (failed ? downstream.error(result) : downstream.next(result as Out)));
+        hold.resume(outcome);
       }
     }
 
     return (value, turn) => {
-      const call = new Call(value, turn.hold());
+      const call: Call<In> = { value, hold: turn.hold(), next: undefined, outcome: undefined };
       if (newest) newest.next = call;
       newest = call;
       oldest ??= call;
@@ -125,16 +123,12 @@ function timeoutError(message: string): Error {
 }
 
 /** One value on its way through. They form a list in input order. */
-class Call<In> {
-  next: Call<In> | undefined;
-  settled = false;
-  failed = false;
-  result: unknown;
-
-  constructor(
-    readonly value: In,
-    readonly hold: Hold,
-  ) {}
+interface Call<In> {
+  readonly value: In;
+  readonly hold: Hold;
+  next?: Call<In>;
+  /** Set once it has settled: passes on its result or its error. */
+  outcome?: () => void;
 }
 
 // An AbortController costs more than the rest of a call, so it is made only for those who ask.

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { MonoTypeOperatorFunction, OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
 import type { StateOptions } from './ambient.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, holding } from './holding.js';
+import { type ClockOptions, holding, ON_KEY_CLOCK } from './holding.js';
 import { keyedProcess } from './keyed-process.js';
 import { countWhile, inserted, isArray, type List, toArray } from './list.js';
 import { Settings } from './settings.js';
@@ -64,8 +64,7 @@ export function onChange<In>(
 export function reorder<In>(name: string, options: ClockOptions & { delay: Duration }): MonoTypeOperatorFunction<In> {
   const settings = new Settings('reorder', name);
   const delay = settings.duration('delay', options.delay);
-  const idle = settings.duration('idle', options.idle ?? DEFAULT_IDLE_MS);
-  return holding<In, { record: In; time: number }, In>(name, settings.clock(options.clock), idle, {
+  return holding<In, { record: In; time: number }, In>(settings, options, {
     delaysRecords: true,
     due: (held) => held.time + delay,
     add(waiting, record, clock, { time }, timers) {
@@ -88,7 +87,7 @@ export function dedupe<In>(name: string, options: DedupeOptions<In>): MonoTypeOp
   const settings = new Settings('dedupe', name);
   settings.callback('by', options.by);
   const within = settings.duration('within', options.within);
-  return holding<In, Seen, In>(name, 'key', DEFAULT_IDLE_MS, {
+  return holding<In, Seen, In>(settings, ON_KEY_CLOCK, {
     due: (seen) => seen.since + within,
     add(seen, record, clock, emitter) {
       const given = options.by(record) ?? settings.refuse('by gave nothing for this record');

@@ -8,7 +8,7 @@ import { type Duration, toMilliseconds } from '../base/quantities.js';
 export class Settings {
   constructor(
     private readonly operator: string,
-    private readonly name: string,
+    readonly name: string,
   ) {}
 
   refuse(problem: string): never {
@@ -39,9 +39,5 @@ export class Settings {
 
   aggregate(given: { add?: unknown } | undefined): void {
     if (typeof given?.add !== 'function') this.refuse('aggregate must be one such as aggregates.count()');
-  }
-
-  clock(given: string = 'fleet'): 'fleet' | 'key' {
-    return given === 'fleet' || given === 'key' ? given : this.refuse(`clock must be 'fleet' or 'key', not '${given}'`);
   }
 }

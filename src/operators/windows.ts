@@ -7,7 +7,7 @@ import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
 import { type Aggregate, resultOf } from './aggregates.js';
 import { ambient, type StateOptions } from './ambient.js';
-import { type ClockOptions, DEFAULT_IDLE_MS, type Emitter, type Holder, holding } from './holding.js';
+import { type ClockOptions, type Emitter, type Holder, holding } from './holding.js';
 import { keyedProcess } from './keyed-process.js';
 import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from './list.js';
 import { Settings } from './settings.js';
@@ -24,7 +24,7 @@ export function tumblingWindow<In, Acc, Out>(
 ): OperatorFunction<In, WindowResult<Out>> {
   const settings = new Settings('tumblingWindow', name);
   const size = settings.duration('size', options.size, 1);
-  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, size, aggregate, closesAt));
+  return timeWindow(settings, options, (aggregate, closesAt) => alignedWindows(size, size, aggregate, closesAt));
 }
 
 /**
@@ -42,7 +42,7 @@ export function hoppingWindow<In, Acc, Out>(
   const hop = settings.duration('hop', options.hop, 1);
   if (hop > size) settings.refuse('hop is longer than size, so records would fall between windows');
   if (size > hop * MOST_OVERLAP) settings.refuse(`a hop of ${hop} ms puts each record in over ${MOST_OVERLAP} windows`);
-  return timeWindow(name, settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
+  return timeWindow(settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
 }
 
 /** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
@@ -60,12 +60,10 @@ export function sessionWindow<In, Acc, Out>(
 ): OperatorFunction<In, WindowResult<Out>> {
   const settings = new Settings('sessionWindow', name);
   const gap = settings.duration('gap', options.gap, 1);
-  return timeWindow(name, settings, options, (aggregate, closesAt) => (sessions, record, clock, { time }, timers) => {
+  return timeWindow(settings, options, (aggregate, closesAt) => (sessions, record, clock, { time }, timers) => {
     const to = countWhile(sessions, ({ start }) => start < time + gap);
-    const from = Math.min(
-      to,
-      countWhile(sessions, ({ end }) => end <= time),
-    );
+    const ended = countWhile(sessions, ({ end }) => end <= time);
+    const from = Math.min(to, ended);
     const touched = toArray(sessions, from, to);
     const joined = touched.at(0);
     // Behind the clock and outside every open session, it might belong to one that has closed.
@@ -112,7 +110,7 @@ export function countWindow<In, Acc, Out>(
         const end = Math.max(window.end, time + 1);
         const accumulator = aggregate.add(window.accumulator, record, time);
         if (window.count + 1 < size) windows.push({ start, end, count: window.count + 1, accumulator });
-        else emitResult(context, { start, end, accumulator }, aggregate);
+        else emitResult({ start, end, accumulator }, aggregate, context);
       }
       context.state = windows.length > 0 ? windows : undefined;
     },
@@ -161,11 +159,11 @@ function openWindow(start: number, end: number, accumulator: unknown, revises: b
 
 /** If the aggregate throws, the window becomes a dead letter. Kept, it would hold up its key's later windows. */
 function emitResult<Acc, Out>(
-  emitter: Emitter<WindowResult<Out>>,
-  { start, end, accumulator }: OpenWindow<Acc>,
+  { start, end, accumulator, given }: OpenWindow<Acc>,
   aggregate: Aggregate<never, Acc, Out>,
-  revised = false,
+  emitter: Emitter<WindowResult<Out>>,
 ): void {
+  if (given === 'whole') return;
   let result: WindowResult<Out>;
   try {
     result = { key: emitter.key, start, end, value: resultOf(aggregate, accumulator) };
@@ -173,30 +171,25 @@ function emitResult<Acc, Out>(
     ambient.turn?.reject({ start, end, accumulator }, error);
     return;
   }
-  emitter.emit(revised ? { ...result, revised } : result, end - 1);
+  emitter.emit(given ? { ...result, revised: true } : result, end - 1);
 }
 
 /** The time windows differ in `assign`, which is told when a window with a given end closes. */
 function timeWindow<In, Acc, Out>(
-  name: string,
   settings: Settings,
-  { aggregate, allowedLateness = 0, clock, idle = DEFAULT_IDLE_MS }: TimeWindowOptions<In, Acc, Out>,
+  { aggregate, allowedLateness = 0, ...clock }: TimeWindowOptions<In, Acc, Out>,
   assign: (aggregate: Aggregate<In, unknown, Out>, closesAt: (end: number) => number) => AddToWindows<In>,
 ): OperatorFunction<In, WindowResult<Out>> {
   settings.aggregate(aggregate);
   const summary: Aggregate<In, unknown, Out> = takingRevisions(aggregate);
   const lateness = settings.duration('allowedLateness', allowedLateness);
   const closesAt = (end: number): number => end - 1 + lateness;
-  const release = ({ start, end, accumulator, given }: OpenWindow, emitter: Emitter<WindowResult<Out>>): void => {
-    if (given === 'whole') return;
-    emitResult(emitter, { start, end, accumulator }, summary, given !== undefined);
-  };
-  return holding<In, OpenWindow, WindowResult<Out>>(name, settings.clock(clock), settings.duration('idle', idle), {
+  return holding<In, OpenWindow, WindowResult<Out>>(settings, clock, {
     due: (window) => closesAt(window.end),
     add: assign(summary, closesAt),
-    release,
+    release: (window, emitter) => emitResult(window, summary, emitter),
     flush(window, emitter) {
-      release(window, emitter);
+      emitResult(window, summary, emitter);
       return window.given === 'whole' ? window : { ...window, given: 'whole' };
     },
   });
@@ -280,14 +273,8 @@ function takingRevisions<In, Acc, Out>(aggregate: Aggregate<In, Acc, Out>): Aggr
       const final = countWhile(parts, (part) => part.time <= (ambient.turn?.watermark ?? -Infinity));
       rest = added(rest, toArray(parts, 0, final));
       parts = replaced(parts, 0, final);
-      return {
-        $parts: inserted(
-          parts,
-          countWhile(parts, (part) => part.time <= time),
-          { record, time },
-        ),
-        rest,
-      };
+      const place = countWhile(parts, (part) => part.time <= time);
+      return { $parts: inserted(parts, place, { record, time }), rest };
     },
     merge: (earlier, later) => aggregate.merge(whole(earlier), whole(later)),
     result: (kept) => resultOf(aggregate, whole(kept)),
