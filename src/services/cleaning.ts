@@ -14,6 +14,7 @@ import {
   type CleanFix,
   isPlaced,
   KMH_PER_MPS,
+  LONGEST_FREEZE_MS,
   type Mark,
   type Placed,
   round,
@@ -63,8 +64,6 @@ interface Trust {
   run: number;
 }
 
-/** A position that freezes for longer than this, and then catches up, is a jump like any other. */
-const LONGEST_FREEZE_MS = 900_000;
 /** A coarse position counts only once there has been no good one for this long. */
 const COARSE_AFTER_MS = 300_000;
 

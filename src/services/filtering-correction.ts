@@ -1,8 +1,7 @@
 // Emits each detection at the position that a Kalman filter gives, with camera sightings as further evidence.
 import { defineService, h3Cell, keyedProcess, type Point, type ProcessContext, param, paramSchema } from 'contraflow';
-import { numberIn } from './traffic/numbers.js';
-import type { CameraSighting, Detection } from './traffic/records.js';
-import { resolutionOf } from './traffic/records.js';
+import { clamp, numberIn } from './traffic/numbers.js';
+import { type CameraSighting, type Detection, resolutionOf } from './traffic/records.js';
 
 interface CorrectedDetection extends Detection {
   /** The standard deviation of the position along each axis, in metres. */
@@ -173,7 +172,7 @@ const wrapped = (degrees: number): number => degrees - 360 * Math.round(degrees 
 
 function moved({ lat, lon }: Point, east: number, north: number): Point {
   return {
-    lat: Math.min(90, Math.max(-90, lat + north / METRES_A_DEGREE)),
+    lat: clamp(lat + north / METRES_A_DEGREE, -90, 90),
     lon: wrapped(lon + east / (METRES_A_DEGREE * Math.cos(lat * RADIANS))),
   };
 }
@@ -217,13 +216,8 @@ function seePosition(estimate: Estimate, position: Point, noise: number): Estima
 
 function seeVelocity(estimate: Estimate, speed: number, heading: number, noise: number): Estimate {
   const [east, north] = [speed * Math.sin(heading * RADIANS), speed * Math.cos(heading * RADIANS)];
-  return update(
-    estimate,
-    [east - estimate.east, north - estimate.north],
-    estimate.pv,
-    estimate.vv,
-    estimate.vv + noise ** 2,
-  );
+  const { pv, vv } = estimate;
+  return update(estimate, [east - estimate.east, north - estimate.north], pv, vv, vv + noise ** 2);
 }
 
 function headingOf({ east, north }: Estimate): number {

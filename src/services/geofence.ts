@@ -13,11 +13,12 @@ import {
 import { LONG_GAP_S } from './fleet/cross-checks.js';
 import {
   between,
-  type CleanFix,
+  type FleetEvent,
   isPlaced,
   type Mark,
   markOf,
   NOISE_M,
+  type Placed,
   seconds,
   swapWarning,
   vehicleOf,
@@ -80,7 +81,7 @@ export default defineService({
   broadcast: { zones: { seed: noUpdates, reduce: (updates, message) => applyUpdate(updates as ZoneUpdates, message) } },
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
-      usable('no position', isPlaced<CleanFix>),
+      usable('no position', isPlaced),
       judgeMotion(),
       withBroadcast('zones', (fix, updates: ZoneUpdates): Located | Heard =>
         fix !== HEARD && isPlaced(fix) ? locate(fix, zonesInForce(params.zones, updates)) : HEARD,
@@ -89,12 +90,8 @@ export default defineService({
     ),
 });
 
-interface GeofenceEvent {
+interface GeofenceEvent extends Placed<FleetEvent> {
   type: 'geofence-enter' | 'geofence-dwell' | 'geofence-exit';
-  vehicle: string;
-  time: number;
-  lat: number;
-  lon: number;
   zone: string;
   start: number;
   durationS: number;
@@ -226,10 +223,7 @@ interface ZoneUpdates {
 }
 
 function noUpdates(): ZoneUpdates {
-  return {
-    changed: { type: 'FeatureCollection', features: [] },
-    overridden: new Set(),
-  };
+  return { changed: { type: 'FeatureCollection', features: [] }, overridden: new Set() };
 }
 
 /** It throws for an update that is not valid, which then becomes a dead letter and changes nothing. */

@@ -1,15 +1,11 @@
 // Raises one alert for each spell of hard braking or acceleration.
 import { defineService, param, paramSchema } from 'contraflow';
-import { isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
+import { type FleetEvent, isPlaced, placeOf, round, seconds, toKmh, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-interface HarshEvent {
+interface HarshEvent extends FleetEvent {
   type: 'harsh-braking' | 'harsh-acceleration';
-  vehicle: string;
-  time: number;
-  lat?: number;
-  lon?: number;
   /** The peak in m/s², negative for braking. */
   acceleration: number;
   fromKmh: number;
@@ -103,16 +99,15 @@ function follower(params: ReturnType<typeof settings>): Follower<JudgedFix, Driv
     },
     step(state, fix, _previous, report) {
       if (!hasSpeed(fix)) return withoutSpeed(state, fix, report);
-      const previous = state?.last;
       const sample = { time: fix.time, speed: fix.speed };
-      if (!state || !previous) return { recent: [sample], last: fix };
+      if (!state) return { recent: [sample], last: fix };
+      const { last: previous, spell } = state;
       if (fix.time - previous.time > params.maxGap) {
-        if (state.spell) report.emit(eventOf(state.spell));
+        if (spell) report.emit(eventOf(spell));
         reportSparse(fix, report);
         return { recent: [sample], last: fix };
       }
 
-      const { spell } = state;
       // Over a second at least, or the noise of a 10 Hz feed would pass for a glitch.
       const step = (fix.speed - previous.speed) / Math.max(1, seconds(previous.time, fix.time));
       const rebounds = spell !== undefined && isHarsh(step) && step * spell.peak < 0;
@@ -130,9 +125,8 @@ function follower(params: ReturnType<typeof settings>): Follower<JudgedFix, Driv
         return { recent, last: fix, spell: { from: spell.from, to: fix, peak } };
       }
       if (spell) report.emit(eventOf(spell));
-      return isHarsh(value)
-        ? { recent, last: fix, spell: { from: recent[0], to: fix, peak: value } }
-        : { recent, last: fix };
+      if (!isHarsh(value)) return { recent, last: fix };
+      return { recent, last: fix, spell: { from: recent[0], to: fix, peak: value } };
     },
   };
 }

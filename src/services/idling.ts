@@ -1,15 +1,11 @@
 // Reports a vehicle that stands for long with its engine on.
 import { defineService, distance, param, paramSchema } from 'contraflow';
-import { type CleanFix, isPlaced, placeOf, seconds, vehicleOf } from './fleet/fix.js';
+import { type CleanFix, type FleetEvent, isPlaced, placeOf, seconds, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-interface IdlingEvent {
+interface IdlingEvent extends FleetEvent {
   type: 'idling-start' | 'idling-end';
-  vehicle: string;
-  time: number;
-  lat?: number;
-  lon?: number;
   start: number;
   durationS: number;
   /** `unknown`: the feed does not say, so the vehicle may be parked with its tracker awake. */
@@ -79,10 +75,7 @@ export default defineService({
   params: settings,
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
-      usable(
-        'no position or speed',
-        (fix: CleanFix): fix is CleanFix => isPlaced(fix) || fix.speed !== undefined || fix.ignition !== undefined,
-      ),
+      usable('no position or speed', (fix) => isPlaced(fix) || fix.speed !== undefined || fix.ignition !== undefined),
       judgeMotion(params.radiusM),
       followVehicle('idling', follower(params)),
     ),

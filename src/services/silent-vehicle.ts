@@ -1,14 +1,10 @@
 // Reports a vehicle that has stopped sending, and its return.
 import { defineService, param, paramSchema, type VehicleFix } from 'contraflow';
-import { placeOf, seconds, vehicleOf } from './fleet/fix.js';
+import { type FleetEvent, placeOf, seconds, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle } from './fleet/follow-vehicle.js';
 
-interface SilenceEvent {
+interface SilenceEvent extends FleetEvent {
   type: 'vehicle-silent' | 'vehicle-back';
-  vehicle: string;
-  time: number;
-  lat?: number;
-  lon?: number;
   lastSeen: number;
   silentS: number;
   /** As last reported. A tracker that fell silent with the ignition off is probably asleep. */

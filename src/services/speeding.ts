@@ -1,15 +1,11 @@
 // Reports when a vehicle goes over the limit of the zone that it is in, and when it is back under it.
 import { defineService, type Point, param, paramSchema, type Zone, type ZoneIndex, zoneIndex } from 'contraflow';
-import { type CleanFix, isPlaced, placeOf, round, seconds, swapWarning, toKmh, vehicleOf } from './fleet/fix.js';
+import { type FleetEvent, isPlaced, placeOf, round, seconds, swapWarning, toKmh, vehicleOf } from './fleet/fix.js';
 import { type Follower, followVehicle, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
 
-interface SpeedingEvent extends Limit {
+interface SpeedingEvent extends FleetEvent, Limit {
   type: 'speeding-start' | 'speeding-end';
-  vehicle: string;
-  time: number;
-  lat?: number;
-  lon?: number;
   start: number;
   durationS: number;
   maxKmh: number;
@@ -74,7 +70,7 @@ export default defineService({
   params: settings,
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
-      usable('no speed', (fix: CleanFix): fix is CleanFix => Number.isFinite(fix.speed)),
+      usable('no speed', (fix) => Number.isFinite(fix.speed)),
       judgeMotion(),
       followVehicle('speeding', follower(params)),
     ),

@@ -149,13 +149,7 @@ function readJunction(status: SignalStatus): Junction {
   };
 }
 
-interface Timing {
-  cycle: number;
-  lostTime: number;
-  flowRatio: number;
-  oversaturated: boolean;
-  greens: number[];
-}
+type Timing = Pick<SignalPlan, 'cycle' | 'lostTime' | 'flowRatio' | 'oversaturated'> & { greens: number[] };
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
 

@@ -107,7 +107,7 @@ const DAYS = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri', 'Sat', 'Sun'];
 /** Gives the milliseconds since Monday began, by a time zone's clock. */
 function timeOfWeekIn(timeZone: string): (time: number) => number {
   // Formatting dates loads several megabytes of locale data.
-  if (timeZone === 'UTC') return (time) => (time + 3 * 1440 * MINUTE_MS) % (7 * 1440 * MINUTE_MS);
+  if (timeZone === 'UTC') return (time) => (time + 3 * DAY_MS) % (7 * DAY_MS);
   const format = formatIn(timeZone);
   let last = { minute: Number.NaN, ofWeek: 0 };
   return (time) => {
@@ -122,13 +122,8 @@ function timeOfWeekIn(timeZone: string): (time: number) => number {
 
 function formatIn(timeZone: string): Intl.DateTimeFormat {
   try {
-    return new Intl.DateTimeFormat('en', {
-      timeZone,
-      weekday: 'short',
-      hour: 'numeric',
-      minute: 'numeric',
-      hourCycle: 'h23',
-    });
+    const clock = { hour: 'numeric', minute: 'numeric', hourCycle: 'h23' } as const;
+    return new Intl.DateTimeFormat('en', { timeZone, weekday: 'short', ...clock });
   } catch {
     throw new Error(`timezone must be a name such as Europe/Helsinki or UTC, not '${timeZone}'`);
   }

@@ -1,10 +1,10 @@
 // Forecasts the speed of each cell and direction a few windows ahead.
 import { defineService, keyedProcess, type ProcessContext, param, paramSchema } from 'contraflow';
 import { clamp } from './traffic/numbers.js';
-import type { Direction, ModelledTraffic, SignalPlan } from './traffic/records.js';
+import type { Direction, ModelledTraffic, OnRoad, SignalPlan } from './traffic/records.js';
 import { websterDelay } from './traffic/signal-delay.js';
 
-export interface SpeedForecast extends Pick<ModelledTraffic, 'cell' | 'direction' | 'lat' | 'lon' | 'time'> {
+export interface SpeedForecast extends OnRoad {
   type: 'speed-forecast';
   /** The end of the window that is forecast. */
   forecastTime: number;
@@ -65,16 +65,9 @@ function predict(traffic: ModelledTraffic, cell: Cell, context: Context, { steps
   const usual = baseline?.basis === 'week' ? baseline.speed.mean : undefined;
   const model = learn(before?.model, { speed, usual, push, consecutive: before?.time === start }, memory);
   context.state = { ...cell, roads: { ...cell.roads, [direction]: { time, model, delay } } };
-  const place = { cell: traffic.cell, direction, lat, lon };
+  const place = { cell: traffic.cell, direction, lat, lon, time };
   const forecastTime = time + steps * (time - start);
-  context.emit({
-    type: 'speed-forecast',
-    ...place,
-    time,
-    forecastTime,
-    currentSpeed: speed,
-    ...forecast(model, steps),
-  });
+  context.emit({ type: 'speed-forecast', ...place, forecastTime, currentSpeed: speed, ...forecast(model, steps) });
 }
 
 export default defineService<Input, SpeedForecast, Settings>({

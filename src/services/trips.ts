@@ -1,7 +1,6 @@
 // Cuts each vehicle's day into trips and the stops between them.
 import { defineService, distance, param, paramSchema } from 'contraflow';
 import {
-  type CleanFix,
   isPlaced,
   KMH_PER_MPS,
   type Mark,
@@ -30,7 +29,7 @@ export default defineService({
   params: settings,
   pipeline: (fixes$, { params }) =>
     fixes$.pipe(
-      usable('no position', (fix: CleanFix): fix is CleanFix => isPlaced(fix) || fix.ignition !== undefined),
+      usable('no position', (fix) => isPlaced(fix) || fix.ignition !== undefined),
       judgeMotion(params.stopRadiusM),
       followVehicle('journey', journeys(params)),
     ),

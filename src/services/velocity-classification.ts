@@ -20,6 +20,8 @@ const TRUST_SPEEDS_FOR_S = 5;
 const DRIFT_M = 15;
 const SHORTEST_BEARING_M = 3;
 
+type Place = Pick<Detection, 'lat' | 'lon' | 'cell'>;
+
 interface Track extends Place {
   time: number;
   speed: number | undefined;
@@ -112,12 +114,6 @@ export default defineService({
       }),
     ),
 });
-
-interface Place {
-  lat: number;
-  lon: number;
-  cell: string;
-}
 
 const MOST_STEPS = 64;
 

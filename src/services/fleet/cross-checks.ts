@@ -3,7 +3,17 @@
  * put right, or gives `undefined` if that takes a later fix. A fix whose speed, position and ignition agree never waits.
  */
 import { distance } from 'contraflow';
-import { between, type CleanFix, isPlaced, type Mark, NOISE_M, STANDING_SPEED, seconds, unplaced } from './fix.js';
+import {
+  between,
+  type CleanFix,
+  isPlaced,
+  LONGEST_FREEZE_MS,
+  type Mark,
+  NOISE_M,
+  STANDING_SPEED,
+  seconds,
+  unplaced,
+} from './fix.js';
 
 export interface CheckedFix extends CleanFix {
   /** The other readings speak against its speed. */
@@ -38,7 +48,6 @@ const ROLLING_SPEED = 2;
 const FIRST_DOUBT_SPEED = 25;
 const PARKED_DRIFT_M = 200;
 const FLICKER_MS = 5000;
-const LONGEST_FREEZE_MS = 900_000;
 const [DENSE_S, SPARSE_S] = [5, 60];
 /** Times the seconds squared: the metres that speeding up and slowing down at 1.6 m/s² add to a leg. */
 const SPURT = 0.4;

@@ -13,11 +13,20 @@ export const NOISE_M = 25;
 /** Metres a second. A faster leg is a wrong position being put right, for any vehicle on the ground. */
 export const TELEPORT_SPEED = 150;
 
+/** A position that freezes for longer than this, and then catches up, is a jump like any other. */
+export const LONGEST_FREEZE_MS = 900_000;
+
 export interface CleanFix extends VehicleFix {
   /** The speed comes from positions, because the feed gave none. */
   speedDerived?: true;
   /** The vehicle cannot have come here from the position before. */
   jumped?: true;
+}
+
+/** What the fleet services' alerts have in common. The position is absent if it is unknown. */
+export interface FleetEvent extends Partial<Point> {
+  vehicle: string;
+  time: number;
 }
 
 export interface Mark extends Point {

@@ -5,6 +5,7 @@
 
 import { keyedProcess, type ProcessContext, type VehicleFix } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
+import type { CleanFix } from './fix.js';
 
 export type Report<Out> = Pick<ProcessContext<unknown, Out>, 'emit' | 'skip' | 'warn'>;
 
@@ -36,8 +37,8 @@ interface Followed<Fix, State> {
 const EARLY_MS = 30_000;
 
 /** Keeps the fixes that a service can use, and counts the others under `reason`. */
-export function usable<In, Fix extends In>(reason: string, test: (fix: In) => fix is Fix): OperatorFunction<In, Fix> {
-  return keyedProcess<In, never, Fix>(reason, {
+export function usable(reason: string, test: (fix: CleanFix) => boolean): OperatorFunction<CleanFix, CleanFix> {
+  return keyedProcess<CleanFix, never, CleanFix>(reason, {
     onRecord: (fix, context) => (test(fix) ? context.emit(fix) : context.skip(reason)),
   });
 }

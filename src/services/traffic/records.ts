@@ -1,3 +1,5 @@
+import type { Point } from '../../operators/geo.js';
+
 // What flows through the traffic workflow. Times are epoch milliseconds; other units are SI unless a field says otherwise.
 // Services tell records apart by `type` or by shape, never by input name, so that one can be inserted on any edge.
 
@@ -6,6 +8,18 @@ export type VehicleClass = 'two-wheeler' | 'car' | 'van' | 'bus' | 'truck' | 'tr
 export type SpeedBand = 'stopped' | 'slow' | 'moving' | 'fast';
 export type Surface = 'dry' | 'wet' | 'snow' | 'ice';
 export type CongestionLevel = 'free' | 'slow' | 'congested' | 'jammed';
+
+/** A place and a time. */
+interface Located extends Point {
+  time: number;
+  /** The H3 cell of the position. A service that moves the position computes it again. */
+  cell: string;
+}
+
+/** A road is one direction of travel in one cell. */
+export interface OnRoad extends Located {
+  direction: Direction;
+}
 
 /** Source `cameras`: one vehicle seen by one camera. Known by its `camera` field. */
 export interface CameraSighting {
@@ -52,16 +66,11 @@ export interface SignalStatus {
 }
 
 /** From vehicle-detection. It is also a VehicleFix. */
-export interface Detection {
+export interface Detection extends Located {
   type: 'detection';
   source: 'probe' | 'camera';
   /** `CAMERA/TRACK` for one that a camera saw and could not name. */
   vehicle: string;
-  time: number;
-  lat: number;
-  lon: number;
-  /** The H3 cell of the position. A service that moves the position computes it again. */
-  cell: string;
   speed?: number;
   heading?: number;
   length?: number;
@@ -82,16 +91,10 @@ export interface ClassifiedVehicle {
   pcu: number;
 }
 
-/** From velocity-classification: the part of a vehicle's path since its last detection that lies in one cell. */
-export interface Movement {
+/** From velocity-classification: the part in one cell of a vehicle's path from its last detection up to `time`. */
+export interface Movement extends OnRoad {
   type: 'movement';
   vehicle: string;
-  /** When the movement ended. */
-  time: number;
-  lat: number;
-  lon: number;
-  cell: string;
-  direction: Direction;
   metres: number;
   seconds: number;
   band: SpeedBand;
@@ -114,16 +117,10 @@ export interface RoadWeather {
   visibility?: number;
 }
 
-/** What is measured for one cell, direction and window. */
-export interface Measures {
-  cell: string;
-  direction: Direction;
-  /** The centre of the cell. */
-  lat: number;
-  lon: number;
+/** What is measured for one cell, direction and window. Its position is the centre of the cell. */
+export interface Measures extends OnRoad {
   /** The window is [start, time). */
   start: number;
-  time: number;
   /** Distinct probes seen. */
   vehicles: number;
   /** Distance travelled and time spent by the probes. */
@@ -184,13 +181,9 @@ export interface ModelledTraffic extends Measures {
 }
 
 /** From traffic-controller. Durations are in seconds. */
-export interface SignalPlan {
+export interface SignalPlan extends Located {
   type: 'signal-plan';
   junction: string;
-  time: number;
-  lat: number;
-  lon: number;
-  cell: string;
   cycle: number;
   lostTime: number;
   /** Webster's Y: the sum of the phases' flow ratios. */
@@ -209,15 +202,10 @@ export interface SignalPlan {
 }
 
 /** From event-alerts. */
-export interface TrafficAlert {
+export interface TrafficAlert extends OnRoad {
   type: 'traffic-alert';
   event: 'stopped-vehicle' | 'slowdown';
   phase: 'start' | 'end';
-  cell: string;
-  direction: Direction;
-  lat: number;
-  lon: number;
-  time: number;
   /** When the event is thought to have begun. */
   since: number;
   vehicle?: string;
@@ -226,13 +214,8 @@ export interface TrafficAlert {
 }
 
 /** From accident-risk. */
-export interface AccidentRisk {
+export interface AccidentRisk extends OnRoad {
   type: 'accident-risk';
-  cell: string;
-  direction: Direction;
-  lat: number;
-  lon: number;
-  time: number;
   /** 0 to 100. It ranks places and times, and is not a probability. */
   index: number;
   level: 'low' | 'raised' | 'high';
