@@ -1,13 +1,13 @@
 /** Turns a journalled message into records: parse the payload, apply the profile, add topic fields, read the time. */
 
 import { Packr } from 'msgpackr';
-import { ContraflowError, messageOf } from '../base/errors.js';
+import { messageOf } from '../base/errors.js';
 import type { JournalledMessage } from '../storage/entries.js';
 import { settingOf, topicFiltersOf, traitsOf } from '../workflow/connectors.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import { timeFieldOf } from '../workflow/field-spec.js';
-import { PROFILES, profileFacts } from '../workflow/profiles.js';
-import type { FieldMap, SourceSpec } from '../workflow/spec.js';
+import { type PROFILES, profileFacts } from '../workflow/profiles.js';
+import type { SourceSpec } from '../workflow/spec.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topics.js';
 import type { DecodeOutput, Decoder } from './codec.js';
 import { FieldWatch, fileAdviser } from './field-watch.js';
@@ -18,7 +18,7 @@ import { msgpackItems, msgpackParser } from './msgpack.js';
 import { ovms, teslamate } from './profiles/assembler.js';
 import { GTFS_SCHEMA, gtfsRealtime, parsedEntities, protobufEntities } from './profiles/gtfs-rt.js';
 import { flespi, hfp, owntracks, teltonika, traccar } from './profiles/json-feeds.js';
-import type { Profile, ProfileFactory } from './profiles/profile.js';
+import type { ProfileFactory } from './profiles/profile.js';
 import { protobufParser } from './protobuf.js';
 import { eventTimeReader } from './time/event-time.js';
 import { isRoundedId, ROUNDED, trimmed } from './values.js';
@@ -33,7 +33,7 @@ type ValueDecoder = (
 export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec);
   const watch = spec.fields && new FieldWatch(spec.fields);
-  const decodeValue = valueDecoder(spec, watch);
+  const decodeValue = spec.profile === undefined ? fieldsDecoder(spec, watch) : profileDecoder(spec, watch);
   const advise = fileAdviser(spec);
   const traits = traitsOf('sources', spec);
   const patterns = topicFiltersOf(spec);
@@ -68,11 +68,6 @@ function keyAs(field: string | undefined, message: JournalledMessage): TopicFiel
   return key === '' ? undefined : { [field]: key };
 }
 
-function valueDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
-  if (spec.profile !== undefined) return profileDecoder(spec, spec.profile, watch);
-  return spec.fields ? mappingDecoder(spec, spec.fields, watch) : plainDecoder(spec);
-}
-
 function plainDecoder(spec: SourceSpec): ValueDecoder {
   const time = timeFieldOf(spec);
   const readTime = time && eventTimeReader(time, spec);
@@ -88,7 +83,9 @@ function plainDecoder(spec: SourceSpec): ValueDecoder {
   };
 }
 
-function mappingDecoder(spec: SourceSpec, map: FieldMap, watch: FieldWatch | undefined): ValueDecoder {
+function fieldsDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
+  const { fields: map } = spec;
+  if (!map) return plainDecoder(spec);
   const time = timeFieldOf(spec);
   const toFix = fixMapper(time ? { ...map, time } : map, spec);
   return (value, fields, message, output) => {
@@ -104,8 +101,8 @@ function withTopicFields(value: unknown, fields: TopicFields | undefined): unkno
   return isPlainRecord(value) ? Object.assign(value, fields) : { ...fields, value };
 }
 
-function profileDecoder(spec: SourceSpec, name: string, watch: FieldWatch | undefined): ValueDecoder {
-  const profile = createProfile(name, spec);
+function profileDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueDecoder {
+  const profile = profiles[spec.profile as ProfileName](spec);
   const toFurther = spec.fields && fixMapper(spec.fields, spec);
   return (value, fields, message, output) => {
     const result = profile(value, message, fields);
@@ -154,7 +151,7 @@ function parseJson(text: string): unknown {
 
 type ProfileName = keyof typeof PROFILES;
 
-const factories: Record<ProfileName, ProfileFactory> = {
+const profiles: Record<ProfileName, ProfileFactory> = {
   hfp,
   owntracks,
   traccar,
@@ -164,14 +161,6 @@ const factories: Record<ProfileName, ProfileFactory> = {
   ovms,
   'gtfs-rt': gtfsRealtime,
 };
-
-function createProfile(name: string, spec: SourceSpec): Profile {
-  if (Object.hasOwn(factories, name)) return factories[name as ProfileName](spec);
-  throw new ContraflowError('WORKFLOW_INVALID', {
-    message: `There is no profile "${name}"`,
-    hint: `The profiles are: ${Object.keys(PROFILES).join(', ')}.`,
-  });
-}
 
 /** Cuts a message that failed into smaller ones of the same form, so that a bad item or entity costs only itself. */
 function messageSplitter(spec: SourceSpec, splitsArrays: boolean, parse: PayloadParser): Decoder['split'] {

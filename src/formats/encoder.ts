@@ -9,36 +9,27 @@ import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
 import { MAX_TOPIC_BYTES, splitTopicTemplate, templateMatcher, toTopicLevel } from '../workflow/topics.js';
 import type { Encoder } from './codec.js';
 import { LF } from './framer.js';
-
-type Serializer = Encoder['payload'];
-
-const serializers: Record<PayloadFormat, () => Serializer> = {
-  json: () => toJson,
-  text: () => (value) => (typeof value === 'object' ? toJson(value) : String(value)),
-  msgpack: msgpackSerializer,
-};
+import { exactInteger } from './json.js';
 
 /** A sink that writes lines adds the line ending itself. */
 export function createEncoder(spec: SinkSpec): Encoder {
-  const serialize = serializers[settingOf<PayloadFormat>(spec, traitsOf('sinks', spec).payloadFormat) ?? 'json']();
-  return {
-    route: routerOf(spec),
-    payload(value) {
-      assertData(value);
-      return serialize(value);
-    },
-  };
+  const serialize = serializerOf(settingOf<PayloadFormat>(spec, traitsOf('sinks', spec).payloadFormat));
+  return { route: routerOf(spec), payload: (value) => serialize(checkedData(value)) };
 }
 
-function assertData(value: unknown): void {
+function checkedData(value: unknown): unknown {
   if (value === undefined) throw new Error('The record is undefined; does a map() in the service lack a return?');
   if (value instanceof Promise) throw new Error('The record is a promise; use mapAsync in place of an async map()');
-  if (typeof value === 'function' || typeof value === 'symbol') {
-    throw new Error(`The record is a ${typeof value}, but a sink takes plain data`);
-  }
+  if (typeof value !== 'function' && typeof value !== 'symbol') return value;
+  throw new Error(`The record is a ${typeof value}, but a sink takes plain data`);
 }
 
-function msgpackSerializer(): Serializer {
+function serializerOf(format: PayloadFormat | undefined): Encoder['payload'] {
+  if (format === 'text') return (value) => (typeof value === 'object' ? toJson(value) : String(value));
+  return format === 'msgpack' ? msgpackSerializer() : toJson;
+}
+
+function msgpackSerializer(): Encoder['payload'] {
   // Standard MessagePack only: other languages cannot read the library's own extensions.
   const packr = new Packr({
     useRecords: false,
@@ -75,7 +66,7 @@ function toJson(value: unknown): string {
 }
 
 function replacer(key: string, value: unknown): unknown {
-  if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : value.toString();
+  if (typeof value === 'bigint') return exactInteger(value);
   if (value instanceof Set) return [...value];
   if (value instanceof Map) {
     const hasPlainKeys = [...value.keys()].every((name) => typeof name !== 'object');
@@ -98,7 +89,6 @@ export function toLines(records: OutputRecord[]): Buffer {
   return lines;
 }
 
-/** A throw makes the record a dead letter. */
 function routerOf(spec: SinkSpec): (record: unknown) => string {
   const { route } = traitsOf('sinks', spec);
   const written = settingOf<string>(spec, route?.setting);
@@ -165,8 +155,7 @@ function levelReader(path: string): (record: unknown) => string {
     if (value === undefined) {
       throw new Error(`The topic needs the field "${path}", which the record lacks; ${describeFields(record)}`);
     }
-    throw new Error(
-      `The topic needs text or a number in "${path}", but it is ${value === null ? 'null' : 'an object'}`,
-    );
+    const found = value === null ? 'null' : 'an object';
+    throw new Error(`The topic needs text or a number in "${path}", but it is ${found}`);
   };
 }

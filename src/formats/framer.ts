@@ -30,8 +30,8 @@ export interface Framer<State = unknown> {
    * The frames must be the same wherever the input was cut into chunks. Throws if no later record can be found.
    */
   next(bytes: Buffer, at: number, last: boolean, state: State | undefined): Frame<State> | undefined;
-  /** Whether a record starts on the next line, so that reading can go on after one that is too long. */
-  resumesAtNextLine(state: State | undefined): boolean;
+  /** Whether a record starts on the next line, so that reading can go on after one that is too long. Left out: no. */
+  resumesAtNextLine?(state: State | undefined): boolean;
 }
 
 /** Frames content that is all in memory. It stops once it has `most` messages. */

@@ -32,7 +32,6 @@ const VERBATIM = [
 const TAG_NAME = /^<(\/?)(?:[\w.-]+:)?([\w.-]*)/;
 /** No point holds one of these, so they end a point that was left open. */
 const STRUCTURE = new Set(['gpx', 'trk', 'trkseg', 'trkpt', 'rte', 'rtept', 'wpt']);
-const PLACES: Record<string, string | undefined> = { wpt: 'waypoints', rtept: 'routePoints' };
 const DECIMAL = /^[-+]?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?$/i;
 const NO_TRACK = 'The file has waypoints or routes but no track, and only the points of a track (<trkpt>) are fixes';
 
@@ -59,27 +58,18 @@ export const gpxFramer: Framer<GpxState> = {
     const { found } = state;
     if (name === 'trk') return { end, state: { found, inTrackHead: true } };
     if (name === 'trkseg') return { end, state: { found, track: state.track } };
-    const places = Object.hasOwn(PLACES, name) ? PLACES[name] : undefined;
-    if (places) return { end, state: { found: found ?? 'places' }, passed: { [places]: 1 } };
+    if (name === 'wpt') return { end, state: { found: found ?? 'places' }, passed: { waypoints: 1 } };
+    if (name === 'rtept') return { end, state: { found: found ?? 'places' }, passed: { routePoints: 1 } };
     const isRead = name === 'trkpt' || (state.inTrackHead && (name === 'name' || name === 'extensions'));
-    return isRead ? elementFrame(bytes, at, last, tag, state) : { end };
+    if (!isRead) return { end };
+    const element = elementEnd(bytes, tag, last);
+    return element && elementFrame(name, legibleText(bytes.subarray(at, element.end)), element, state);
   },
-  resumesAtNextLine: () => false,
 };
 
-function elementFrame(
-  bytes: Buffer,
-  at: number,
-  last: boolean,
-  tag: Markup,
-  state: GpxState,
-): Frame<GpxState> | undefined {
-  const element = elementEnd(bytes, tag, last);
-  if (!element) return undefined;
-  const { end, isWhole } = element;
-  const xml = legibleText(bytes.subarray(at, end));
-  if (tag.name === 'extensions') return { end };
-  if (tag.name === 'name') return { end, state: { ...state, track: valuesIn(xml).get('name') } };
+function elementFrame(name: string, xml: string, { end, isWhole }: ElementEnd, state: GpxState): Frame<GpxState> {
+  if (name === 'extensions') return { end };
+  if (name === 'name') return { end, state: { ...state, track: valuesIn(xml).get('name') } };
   const after: GpxState = { track: state.track, found: 'points' };
   if (!isWhole)
     return { end, state: after, message: { payload: xml, fault: 'The track point is cut short: it has no </trkpt>' } };
@@ -128,7 +118,9 @@ function valuesIn(xml: string): Map<string, string> {
   return values;
 }
 
-function elementEnd(bytes: Buffer, opening: Markup, last: boolean): { end: number; isWhole: boolean } | undefined {
+type ElementEnd = { end: number; isWhole: boolean };
+
+function elementEnd(bytes: Buffer, opening: Markup, last: boolean): ElementEnd | undefined {
   if (opening.isEmpty) return { end: opening.end, isWhole: true };
   for (let at = bytes.indexOf(OPEN, opening.end); at >= 0; ) {
     const markup = markupAt(bytes, at, last);

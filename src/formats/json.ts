@@ -170,6 +170,6 @@ function holdsHugeNumber(value: unknown): boolean {
 }
 
 /** A number where that is exact, and otherwise text. */
-export function exactInteger(integer: bigint): number | string {
+export function exactInteger(integer: bigint | string): number | string {
   return Number.isSafeInteger(Number(integer)) ? Number(integer) : String(integer);
 }

@@ -50,7 +50,6 @@ export const msgpackFramer: Framer<number> = {
     if (!last) return undefined;
     return { end: bytes.length, message: { payload: bytes.subarray(at), fault: 'The MessagePack value is cut short' } };
   },
-  resumesAtNextLine: () => false,
 };
 
 function valueEnd(bytes: Buffer, start: number): number | undefined {

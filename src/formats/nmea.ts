@@ -5,6 +5,7 @@
 
 import { type Packet, parseUnsafeNmeaSentence } from 'nmea-simple';
 import { type Frame, type Framer, LF, lineContent } from './framer.js';
+import { timestampReader } from './time/timestamp.js';
 import { DAY } from './time/timezone.js';
 
 type Moment = Pick<Sentence, 'clock' | 'isCoarse' | 'day'>;
@@ -39,10 +40,8 @@ const NO_DATE =
   'The fix has a time of day but no date; the log needs RMC or ZDA sentences, or a timestamp before each line';
 
 /** There is no state until the content is known to be NMEA. */
-export class NmeaFramer implements Framer<NmeaState> {
-  constructor(private readonly readTimestamp: (text: string) => number | undefined) {}
-
-  next(bytes: Buffer, at: number, last: boolean, state: NmeaState | undefined): Frame<NmeaState> | undefined {
+export const nmeaFramer: Framer<NmeaState> = {
+  next(bytes, at, last, state) {
     if (!state) return sniff(bytes, at, last);
     const piece = pieceAt(bytes, at, last, state);
     if (!piece) return undefined;
@@ -56,7 +55,8 @@ export class NmeaFramer implements Framer<NmeaState> {
     if (clock !== undefined && day !== undefined) Object.assign(after, { known: day * DAY + clock, isUndated: false });
     const opensFix = sentence.isVoid || sentence.values.lat !== undefined;
     if (!opensFix || (state.last && isSameMoment(state.last, sentence))) return { end, state: after };
-    const sentences = sentencesOfMoment(sentence, bytes, end, last, after);
+    const following = (most: number): Following => validSentences(bytes, end, last, after, most);
+    const sentences = sentencesOfMoment(sentence, following(MOST_PIECES_A_FIX));
     if (!sentences) return undefined;
     after.last = { clock, isCoarse, day: sentences.find((one) => one.day !== undefined)?.day };
     if (clock === undefined || sentences.some(({ isVoid }) => isVoid))
@@ -64,30 +64,24 @@ export class NmeaFramer implements Framer<NmeaState> {
 
     let time = after.last.day === undefined ? closeTo(state.known, clock) : after.last.day * DAY + clock;
     if (time === undefined) {
-      const ahead = state.isUndated ? {} : firstDateAhead(bytes, end, last, after);
+      const ahead = state.isUndated ? {} : firstDate(following(MOST_PIECES_TO_A_DATE));
       if (!ahead) return undefined;
       after.isUndated = ahead.time === undefined;
-      time = closeTo(ahead.time, clock) ?? afterGap(clock, this.loggedAt(piece), state.known, ahead.time);
+      time = closeTo(ahead.time, clock) ?? afterGap(clock, loggedAt(piece), state.known, ahead.time);
     }
     if (time === undefined) return { end, state: after, message: { payload: written(), fault: NO_DATE } };
     after.known = time;
     const fix: Record<string, unknown> = { time: new Date(time).toISOString(), speed: null, course: null };
     for (const { values } of sentences) for (const name in values) fix[name] ??= values[name] ?? null;
     return { end, state: after, message: { payload: JSON.stringify(fix) } };
-  }
+  },
+  resumesAtNextLine: (state) => state !== undefined,
+};
 
-  resumesAtNextLine(state: NmeaState | undefined): boolean {
-    return state !== undefined;
-  }
-
-  /** The logger's own timestamp, as in `[2026-03-04 08:00:00] $GPGGA`. A small number there is a count or an uptime. */
-  private loggedAt({ prefix }: Piece): number | undefined {
-    const stamp = /\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?|\b1\d{9}(?:\d{3})?\b/.exec(
-      prefix,
-    );
-    return stamp ? this.readTimestamp(stamp[0]) : undefined;
-  }
-}
+/** The logger's own timestamp, as in `[2026-03-04 08:00:00] $GPGGA`. A small number there is a count or an uptime. */
+const LOGGED_AT = /\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?|\b1\d{9}(?:\d{3})?\b/;
+const readTimestamp = timestampReader();
+const loggedAt = ({ prefix }: Piece): number | undefined => readTimestamp(LOGGED_AT.exec(prefix)?.[0]);
 
 function sniff(bytes: Buffer, at: number, last: boolean): Frame<NmeaState> | undefined {
   const head = bytes.toString('latin1', at, at + SNIFF_BYTES);
@@ -109,14 +103,10 @@ function pieceAt(bytes: Buffer, at: number, last: boolean, { hasChecksums = fals
   return { end: bytes[stop] === LF ? stop + 1 : stop, prefix: bytes.toString('latin1', at, start), sentence };
 }
 
-/** The sound sentences from `at` on, and then `undefined` if it takes more bytes to see the rest. */
-function* validSentences(
-  bytes: Buffer,
-  from: number,
-  last: boolean,
-  state: NmeaState,
-  most: number,
-): Generator<Sentence | undefined> {
+/** The sound sentences that follow one, and then `undefined` if it takes more bytes to see the rest. */
+type Following = Iterable<Sentence | undefined>;
+
+function* validSentences(bytes: Buffer, from: number, last: boolean, state: NmeaState, most: number): Following {
   for (let at = from, count = 0; count < most && !(last && at === bytes.length); count++) {
     const piece = pieceAt(bytes, at, last, state);
     if (!piece) return yield undefined;
@@ -126,15 +116,9 @@ function* validSentences(
 }
 
 /** The sentence and those after it that tell of the same moment. */
-function sentencesOfMoment(
-  first: Sentence,
-  bytes: Buffer,
-  from: number,
-  last: boolean,
-  state: NmeaState,
-): Sentence[] | undefined {
+function sentencesOfMoment(first: Sentence, following: Following): Sentence[] | undefined {
   const sentences = [first];
-  for (const sentence of validSentences(bytes, from, last, state, MOST_PIECES_A_FIX)) {
+  for (const sentence of following) {
     if (!sentence) return undefined;
     const hasMoment = sentence.clock !== undefined || sentence.isVoid;
     if (hasMoment && !isSameMoment(first, sentence)) break;
@@ -143,8 +127,8 @@ function sentencesOfMoment(
   return sentences;
 }
 
-function firstDateAhead(bytes: Buffer, from: number, last: boolean, state: NmeaState): { time?: number } | undefined {
-  for (const sentence of validSentences(bytes, from, last, state, MOST_PIECES_TO_A_DATE)) {
+function firstDate(following: Following): { time?: number } | undefined {
+  for (const sentence of following) {
     if (!sentence) return undefined;
     if (sentence.day !== undefined) return { time: sentence.day * DAY + (sentence.clock ?? 0) };
   }

@@ -6,6 +6,7 @@ import { messageOf } from '../base/errors.js';
 import { MAX_PAYLOAD_VALUES, TOO_DEEP, TOO_MANY_VALUES } from '../base/limits.js';
 import type { ProtoSchema } from '../workflow/spec.js';
 import { binaryFault, PastLimit } from './codec.js';
+import { exactInteger } from './json.js';
 
 type Fields = Record<string, unknown>;
 
@@ -48,9 +49,7 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
     if (resolvedType instanceof Enum) return resolvedType.valuesById[value as number] ?? value;
     if (type === 'float') return shortestFloat(value as number);
     if (type === 'bytes') return Buffer.from(value as Uint8Array).toString('base64');
-    if (!type.endsWith('64')) return value;
-    const digits = String(value);
-    return Number.isSafeInteger(Number(digits)) ? Number(digits) : digits;
+    return type.endsWith('64') ? exactInteger(String(value)) : value;
   }
 
   /** Every field opens with a tag, so counting tags bounds what decoding builds. */
@@ -68,10 +67,8 @@ export function protobufParser({ types, message }: ProtoSchema, fillDefaults = f
   return (bytes) => {
     try {
       if (bytes.length === 0) throw new Error('it is empty');
-      return plainMessage(
-        top,
-        top.decode(bytes.length > MAX_PAYLOAD_VALUES ? countingReader(bytes) : bytes) as unknown as Fields,
-      );
+      const decoded = top.decode(bytes.length > MAX_PAYLOAD_VALUES ? countingReader(bytes) : bytes);
+      return plainMessage(top, decoded as unknown as Fields);
     } catch (error) {
       if (error instanceof PastLimit) throw error;
       if (/max(imum)? (nesting )?depth/i.test(messageOf(error))) throw new Error(TOO_DEEP);

@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import protobuf from 'protobufjs';
 import { describe, expect, it } from 'vitest';
 import { gpxFramer } from '../../src/formats/gpx.js';
-import { NmeaFramer } from '../../src/formats/nmea.js';
+import { nmeaFramer } from '../../src/formats/nmea.js';
 import { feedMessageFramer } from '../../src/formats/profiles/gtfs-rt.js';
 import { BlockCutter, START } from '../../src/sources/file/blocks.js';
 import { readLines, runToEnd } from '../support/runtime.js';
@@ -267,11 +267,7 @@ describe.each([
     () => gpxFramer,
     (list) => gpx('<trk><name>v</name><!-- a > b --><trkseg>', ...list.map((n) => point(n)), '</trkseg></trk>'),
   ],
-  [
-    'a.nmea',
-    () => new NmeaFramer(() => undefined),
-    (list) => log(...list.flatMap((n) => [gga(clockOf(n)), rmc(clockOf(n))])),
-  ],
+  ['a.nmea', () => nmeaFramer, (list) => log(...list.flatMap((n) => [gga(clockOf(n)), rmc(clockOf(n))]))],
   ['a.pb', () => feedMessageFramer, (list) => Buffer.concat(list.map((n) => feed(n, [['v']])))],
 ])('%s', (path, framer, write) => {
   const source = { path, ...(path === 'a.gpx' && { fields: { vehicle: 'name' } }) };

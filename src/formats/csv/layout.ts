@@ -142,13 +142,8 @@ function findTableStart(rows: string[][], header: boolean | undefined): TableSta
   if (header === false) {
     const isTitle = (row: string[]): boolean =>
       row.length * 2 <= width || (filled(row) === 1 && width > 2 && !row.some(isValue));
-    return {
-      index: Math.max(
-        0,
-        rows.findIndex((row) => !isTitle(row)),
-      ),
-      isHeader: false,
-    };
+    const index = rows.findIndex((row) => !isTitle(row));
+    return { index: Math.max(0, index), isHeader: false };
   }
   const isWide = (row: string[]): boolean => filled(row) * 2 > width;
   const plain = rows.findIndex(

@@ -50,12 +50,10 @@ export const GTFS_SCHEMA: ProtoSchema = {
   },
 };
 
-const [readDeleted, readId, readLabel, readFeedTime] = [
-  'is_deleted',
-  'vehicle.id',
-  'vehicle.label',
-  'header.timestamp',
-].map(looseReader);
+const readDeleted = looseReader('is_deleted');
+const readId = looseReader('vehicle.id');
+const readLabel = looseReader('vehicle.label');
+const readFeedTime = looseReader('header.timestamp');
 const firstSet = (...times: unknown[]): unknown => times.find((time) => time != null && Number(time) !== 0);
 
 const GTFS_FIELDS: FieldMap = {
@@ -131,7 +129,6 @@ export const feedMessageFramer: Framer<string> = {
     if (field.length > MOST_HEADER_BYTES) throw new Error(NOT_A_FEED);
     return { end, state: field.toString('base64') };
   },
-  resumesAtNextLine: () => false,
 };
 
 /** Each part keeps the header, whose time stands in for an entity's own. */

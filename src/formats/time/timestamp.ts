@@ -37,10 +37,7 @@ export function dateTextReader(
     if (text.length > LONGEST_DATE) return undefined;
     const local = localDate(text, dateOrder, yearOf);
     if (!local) return DOT_NET.test(text) ? Number(text.replace(DOT_NET, '$1')) : undefined;
-    const rewritten = ISO.exec(local.iso);
-    const wall = rewritten ? fromIso(rewritten, wallClockReader()) : undefined;
-    if (wall === undefined) return undefined;
-    return local.zone === '' ? fromWallClock(wall) : inZone(wall, local.zone);
+    return local.zone === '' ? fromWallClock(local.wall) : inZone(local.wall, local.zone);
   };
 }
 
@@ -68,19 +65,10 @@ export function fromEpoch(value: number): number | undefined {
   return value < 1e17 ? Math.floor(value / 1e3) : Math.round(value / 1e6);
 }
 
-// Date.parse is no use here: it reads a time with no zone as local, and 30 February as 2 March.
 function fromIso(parts: RegExpExecArray, fromWallClock: FromWallClock): number | undefined {
-  const year = +parts[1];
-  const month = +parts[2];
-  const day = +parts[3];
-  const hour = +(parts[4] ?? 0);
-  const minute = +(parts[5] ?? 0);
-  const second = +(parts[6] ?? 0);
-  if (year < 100 || !(day >= 1 && day <= DAYS_IN_MONTH[month - 1])) return undefined;
-  if (month === 2 && day === 29 && new Date(Date.UTC(year, 1, 29)).getUTCMonth() !== 1) return undefined;
-  if (hour > 23 || minute > 59 || second > 60) return undefined;
-  const millis = parts[7] === undefined ? 0 : +parts[7].slice(0, 3).padEnd(3, '0');
-  const wall = Date.UTC(year, month - 1, day, hour, minute, second, millis);
+  const clock = sinceMidnight(+(parts[4] ?? 0), +(parts[5] ?? 0), +(parts[6] ?? 0), parts[7]);
+  const wall = midnightOf(+parts[1], +parts[2], +parts[3]) + clock;
+  if (Number.isNaN(wall)) return undefined;
   if (parts[8] !== undefined) return wall;
   if (parts[9] === undefined) return fromWallClock(wall);
   if (+parts[10] > 23) return undefined;
@@ -88,10 +76,23 @@ function fromIso(parts: RegExpExecArray, fromWallClock: FromWallClock): number |
   return parts[9] === '+' ? wall - offset : wall + offset;
 }
 
-/** A date as spreadsheets, languages and logs write it, rewritten as ISO 8601. */
+/** NaN for a day that the calendar lacks. Date.parse would read 30 February as 2 March. */
+function midnightOf(year: number, month: number, day: number): number {
+  const time = Date.UTC(year, month - 1, day);
+  const isMissingLeapDay = month === 2 && day === 29 && new Date(time).getUTCMonth() !== 1;
+  return year >= 100 && day >= 1 && day <= DAYS_IN_MONTH[month - 1] && !isMissingLeapDay ? time : Number.NaN;
+}
+
+/** NaN for a time that no clock shows. `fraction` is the digits after the seconds. */
+function sinceMidnight(hour: number, minute: number, second: number, fraction?: string): number {
+  if (hour > 23 || minute > 59 || second > 60) return Number.NaN;
+  return ((hour * 60 + minute) * 60 + second) * 1000 + (fraction ? +fraction.slice(0, 3).padEnd(3, '0') : 0);
+}
+
+/** A date as spreadsheets, languages and logs write it. */
 interface LocalDate {
-  /** With no zone. The calendar may lack its day. */
-  iso: string;
+  /** As if it were UTC. */
+  wall: number;
   /** All that follows the clock, which is empty or should name a zone. */
   zone: string;
 }
@@ -165,17 +166,14 @@ function monthOf(name: string): number {
   return MONTHS.findIndex((month) => month.startsWith(name.toLowerCase())) + 1;
 }
 
-const twoDigits = (number: number): string => String(number).padStart(2, '0');
-
 function dated(year: string, month: number, day: number, clock: string): LocalDate | undefined {
   // POSIX's rule for two digits.
-  const fullYear = year.length === 4 ? year : +year + (+year < 69 ? 2000 : 1900);
-  const date = `${fullYear}-${twoDigits(month)}-${twoDigits(day)}`;
-  if (clock === '') return { iso: date, zone: '' };
-  const parts = CLOCK.exec(clock) ?? COMPACT_CLOCK.exec(clock);
+  const fullYear = year.length === 4 ? +year : +year + (+year < 69 ? 2000 : 1900);
+  const parts = clock === '' ? [] : (CLOCK.exec(clock) ?? COMPACT_CLOCK.exec(clock));
   if (!parts) return undefined;
-  const [, hours, minutes, seconds = '00', half, zone] = parts;
+  const [, hours = '0', minutes = '0', seconds = '0', half, zone = ''] = parts;
   if (half && +hours > 12) return undefined;
   const hour = half ? (+hours % 12) + (half.toLowerCase() === 'p' ? 12 : 0) : +hours;
-  return { iso: `${date}T${hour}:${minutes}:${seconds.replace(':', '.')}`, zone };
+  const wall = midnightOf(fullYear, month, day) + sinceMidnight(hour, +minutes, +seconds.slice(0, 2), seconds.slice(3));
+  return Number.isNaN(wall) ? undefined : { wall, zone };
 }

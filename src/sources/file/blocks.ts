@@ -10,7 +10,6 @@ import type { CsvSettings } from '../../formats/csv/layout.js';
 import { type Frame, type Framer, LF, LineError, lineEnd, lineFramer } from '../../formats/framer.js';
 import { jsonFramer, ndjsonFramer } from '../../formats/json.js';
 import { msgpackFramer } from '../../formats/msgpack.js';
-import { timestampReader } from '../../formats/time/timestamp.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import type { FileFormat } from '../../workflow/spec.js';
@@ -46,7 +45,7 @@ const framers: Record<FileFormat, (settings: CsvSettings) => Framer | Promise<Fr
   capture: () => captureFramer,
   csv: async (settings) => new (await import('../../formats/csv/framer.js')).CsvFramer(settings),
   gpx: async () => (await import('../../formats/gpx.js')).gpxFramer,
-  nmea: async () => new (await import('../../formats/nmea.js')).NmeaFramer(timestampReader()),
+  nmea: async () => (await import('../../formats/nmea.js')).nmeaFramer,
   protobuf: async () => (await import('../../formats/profiles/gtfs-rt.js')).feedMessageFramer,
 };
 
@@ -185,7 +184,7 @@ export class BlockCutter {
       const frame = this.framer.next(bytes, at, last, this.state);
       if ((frame?.end ?? bytes.length) - at <= MAX_PAYLOAD_BYTES + '\r\n'.length) return frame;
       const fault = tooLarge('The record');
-      if (!this.framer.resumesAtNextLine(this.state)) throw new Error(fault);
+      if (!this.framer.resumesAtNextLine?.(this.state)) throw new Error(fault);
       this.overlong = { payload: Buffer.from(bytes.subarray(at, at + SAMPLE_BYTES)), fault };
     }
     const end = lineEnd(bytes, at, last);
@@ -242,20 +241,10 @@ async function contentAfter(
   return undefined;
 }
 
-interface CapturedMessage {
-  /** When it was received, in epoch milliseconds. */
-  time: number;
-  topic: string;
-  payload: Buffer;
-  line: number;
-}
+/** `time` is when it was received, in epoch milliseconds. */
+type CaptureLine = { line: number } & ({ time: number; topic: string; payload: Buffer } | { fault: string });
 
-interface CaptureFault {
-  fault: string;
-  line: number;
-}
-
-export async function* readCapture(path: string): AsyncIterable<CapturedMessage | CaptureFault> {
+export async function* readCapture(path: string): AsyncIterable<CaptureLine> {
   for await (const { messages } of readBlocks({ path, format: 'capture' }, undefined, silentLogger)) {
     for (const { fault, line = 0, arrival = 0, topic = '', payload } of messages) {
       if (fault !== undefined) yield { fault, line };
