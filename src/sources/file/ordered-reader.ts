@@ -16,9 +16,9 @@ import type { RawMessage } from '../../storage/entries.js';
 import { silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
-import { isFullBlock, type Position, type ReadLog, readBlocks, stillHolds } from './blocks.js';
+import { isFullBlock, type ReadLog, readBlocks, stillHolds } from './blocks.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';
-import { RepeatedHour, type RowTimer, rowTimer, type TakeRow } from './row-times.js';
+import { BlockTimer, isInLocalTime, type TakeRow } from './row-times.js';
 import { vehicleClash, vehicleOfFile } from './vehicle-names.js';
 
 /** Before any time, and unlike -Infinity it survives JSON. */
@@ -70,12 +70,6 @@ interface Pass {
   lost?: Set<Stretch>;
 }
 
-interface Timing {
-  timeRow: RowTimer;
-  local?: RepeatedHour;
-  take: TakeRow;
-}
-
 /** One reading of a file source, from a position to the end. */
 export class OrderedReader {
   private readonly files: MatchingFiles;
@@ -112,8 +106,8 @@ export class OrderedReader {
     const manifest: Manifest = { settings, stretches, sorted: true };
     if (files.isGlob || (await needsOrder(spec))) manifest.sorted = await this.isSorted(manifest);
     if (manifest.sorted && !files.isGlob) {
-      const timing = this.mayRepeat && isInLocalTime(settings) ? this.timing(settings, () => {}) : undefined;
-      return yield* this.blocksOfFile(settings, stretches[0], log, timing);
+      const timer = this.mayRepeat && isInLocalTime(spec) ? new BlockTimer(spec) : undefined;
+      return yield* this.blocksOfFile(settings, stretches[0], log, timer);
     }
     if (!manifest.sorted && sortElsewhere) return yield* sortElsewhere();
     if (!manifest.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
@@ -164,7 +158,7 @@ export class OrderedReader {
       const row = { time, number: number++, message };
       if (row.number < limit && (!after || compareRows(row, after) > 0)) rows.push(row);
     };
-    const timing = this.timing(settings, take);
+    const timer = new BlockTimer({ ...settings, path: this.request.spec.path }, take);
     for (const stretch of stretches) {
       const first = number;
       // A row's place must not depend on another file, which may be gone at the next start.
@@ -173,7 +167,7 @@ export class OrderedReader {
       else stretch.until = stretch.from;
       try {
         const isEmpty = isMeasured && (stretch.rows === 0 || lost?.has(stretch));
-        for await (const { position } of isEmpty ? [] : this.blocksOfFile(settings, stretch, log, timing)) {
+        for await (const { position } of isEmpty ? [] : this.blocksOfFile(settings, stretch, log, timer)) {
           if (!isMeasured) stretch.until = position;
           yield rows;
           rows = [];
@@ -188,34 +182,24 @@ export class OrderedReader {
       if (isMeasured) number = limit;
       else stretch.rows = number - first;
     }
-    if (!isMeasured) this.mayRepeat = timing.local?.hasRepeats === true;
-  }
-
-  private timing(settings: Settings, take: TakeRow): Timing {
-    const timeRow = rowTimer({ ...settings, path: this.request.spec.path });
-    if (!isInLocalTime(settings)) return { timeRow, take };
-    const local = new RepeatedHour(settings.timezone as string, timeRow);
-    return { timeRow, local, take: (message, time) => take(message, local.settle(message, time)) };
+    if (!isMeasured) this.mayRepeat = timer.hasRepeats;
   }
 
   private async *blocksOfFile(
     settings: Settings,
     { name, from }: Stretch,
     log: ReadLog,
-    timing?: Timing,
+    timer?: BlockTimer,
   ): AsyncGenerator<Block> {
     const { folder, isGlob } = this.files;
     const path = isGlob ? join(folder, name) : this.request.spec.path;
     const topic = namesVehicle(settings) ? vehicleOfFile(name, this.request.spec.path) : undefined;
-    const local = timing?.local;
-    if (local) local.course = (JSON.parse(from ?? '{}') as Partial<Position>).course ?? { trend: 0 };
+    timer?.startFile(from);
     for await (const block of readBlocks({ ...settings, path }, from, log)) {
       this.signal?.throwIfAborted();
       if (topic !== undefined) for (const message of block.messages) message.topic = topic;
       if (isGlob) for (const message of block.messages) message.file = path;
-      if (timing) for (const message of block.messages) timing.timeRow(message, timing.take);
-      // A start in the middle of the repeated hour must know which pass it is in.
-      if (local) block.position = JSON.stringify({ ...JSON.parse(block.position), course: local.course });
+      timer?.time(block);
       yield block;
     }
   }
@@ -230,13 +214,6 @@ function namesVehicle({ fields, format, profile }: Settings): boolean {
 async function needsOrder(spec: FileSourceSpec): Promise<boolean> {
   if (spec.lateness !== undefined || (usesArrivalTime(spec) && spec.format !== 'capture')) return false;
   return (await stat(spec.path).catch(() => undefined))?.isFile() === true;
-}
-
-/** Whether rows may hold local times that only their order settles. A capture has arrivals of its own. */
-function isInLocalTime(settings: Settings): boolean {
-  return (
-    settings.timezone !== undefined && settings.format !== 'capture' && !usesArrivalTime({ ...settings, path: '' })
-  );
 }
 
 function manifestOf(note: string | undefined, checksum: number): Manifest {

@@ -1,4 +1,6 @@
 /** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
+
+import type { Block } from '../../connector/connector.js';
 import type { DecodeOutput, Decoder } from '../../formats/codec.js';
 import { createDecoder } from '../../formats/decoder.js';
 import { timeConverter } from '../../formats/time/event-time.js';
@@ -8,7 +10,7 @@ import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { timeFieldOf } from '../../workflow/field-spec.js';
 import { usesArrivalTime } from '../../workflow/profiles.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
-import type { TimeTrend } from './blocks.js';
+import type { Position, TimeTrend } from './blocks.js';
 
 /** The formats whose messages are each one record in JSON. */
 const JSON_ROWS: FileFormat[] = ['json', 'ndjson', 'csv', 'gpx', 'nmea'];
@@ -17,45 +19,50 @@ const JITTER = 120_000;
 
 /** `time` is NaN for a message that has none, or that cannot be read. */
 export type TakeRow = (message: RawMessage, time: number) => void;
-export type RowTimer = (message: RawMessage, take: TakeRow) => void;
+type RowTimer = (message: RawMessage, take: TakeRow) => void;
 
-/** A message whose records differ in time, such as a tracker's buffer in a capture, is given part by part. */
-export function rowTimer(spec: FileSourceSpec): RowTimer {
-  if (usesArrivalTime(spec)) return (message, take) => take(message, message.arrival ?? Number.NaN);
-  const decoder = createDecoder(spec);
-  const quickTime = timeFieldReader(spec);
-  const timeRow: RowTimer = (message, take) => {
-    if (message.fault !== undefined) return take(message, Number.NaN);
-    const seen = quickTime?.(message);
-    if (seen !== undefined) return take(message, seen);
-    const times = timesOf(decoder, message);
-    const parts = times?.every((time) => time === times[0]) ? undefined : decoder.split?.(journalled(message));
-    if (!parts) return take(message, times?.[0] ?? Number.NaN);
-    for (let index = 0; index < parts.count; index++) timeRow({ ...message, payload: parts.payload([index]) }, take);
-  };
-  return timeRow;
+/** Whether rows may hold local times that only their order settles. A capture has arrivals of its own. */
+export function isInLocalTime(spec: FileSourceSpec): boolean {
+  return spec.timezone !== undefined && spec.format !== 'capture' && !usesArrivalTime(spec);
 }
 
 /**
- * Settles by the order of rows which pass of a repeated hour a local time means. A worker sees each row alone, so the
- * answer goes with the row as its arrival, which is what settles it on a live source too.
+ * Gives `take` each row of a file's blocks with its time. The order of rows settles which pass of a repeated hour a local
+ * time means. A worker sees each row alone, so the answer goes with the row as its arrival, as on a live source.
  */
-export class RepeatedHour {
-  course: TimeTrend = { trend: 0 };
+export class BlockTimer {
+  /** A row lay in an hour that the clocks repeat. */
   hasRepeats = false;
-  private readonly repeatsAfter: (time: number) => number;
+  private course: TimeTrend = { trend: 0 };
+  private readonly timeRow: RowTimer;
+  private readonly repeatsAfter: ((time: number) => number) | undefined;
 
   constructor(
-    zone: string,
-    private readonly timeRow: RowTimer,
+    spec: FileSourceSpec,
+    private readonly take: TakeRow = () => {},
   ) {
-    this.repeatsAfter = repeatReader(zone);
+    this.timeRow = rowTimer(spec);
+    this.repeatsAfter = isInLocalTime(spec) ? repeatReader(spec.timezone as string) : undefined;
   }
 
-  settle(message: RawMessage, time: number): number {
+  startFile(position = '{}'): void {
+    this.course = (JSON.parse(position) as Partial<Position>).course ?? { trend: 0 };
+  }
+
+  time(block: Block): void {
+    const { repeatsAfter, course } = this;
+    const take: TakeRow = repeatsAfter
+      ? (row, time) => this.take(row, this.settle(row, time, repeatsAfter))
+      : this.take;
+    for (const message of block.messages) this.timeRow(message, take);
+    // A start in the middle of the repeated hour must know which pass it is in.
+    if (repeatsAfter) block.position = JSON.stringify({ ...JSON.parse(block.position), course });
+  }
+
+  private settle(message: RawMessage, time: number, repeatsAfter: (time: number) => number): number {
     if (!Number.isFinite(time)) return time;
     const { course } = this;
-    const shift = this.repeatsAfter(time);
+    const shift = repeatsAfter(time);
     let settled = time;
     if (shift > 0) {
       this.hasRepeats = true;
@@ -76,6 +83,23 @@ export class RepeatedHour {
     if (trend < 0 || (trend === 0 && last > second + JITTER)) return second <= last + JITTER || first > last + JITTER;
     return first < last - JITTER && second >= last - JITTER;
   }
+}
+
+/** A message whose records differ in time, such as a tracker's buffer in a capture, is given part by part. */
+function rowTimer(spec: FileSourceSpec): RowTimer {
+  if (usesArrivalTime(spec)) return (message, take) => take(message, message.arrival ?? Number.NaN);
+  const decoder = createDecoder(spec);
+  const quickTime = timeFieldReader(spec);
+  const timeRow: RowTimer = (message, take) => {
+    if (message.fault !== undefined) return take(message, Number.NaN);
+    const seen = quickTime?.(message);
+    if (seen !== undefined) return take(message, seen);
+    const times = timesOf(decoder, message);
+    const parts = times?.every((time) => time === times[0]) ? undefined : decoder.split?.(journalled(message));
+    if (!parts) return take(message, times?.[0] ?? Number.NaN);
+    for (let index = 0; index < parts.count; index++) timeRow({ ...message, payload: parts.payload([index]) }, take);
+  };
+  return timeRow;
 }
 
 /**
