@@ -3,6 +3,7 @@
  * come from a message.
  */
 
+import { performance } from 'node:perf_hooks';
 import { printableLines } from '../base/redaction.js';
 import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
 import type { Buckets, Labels, Metric } from '../telemetry/sdk.js';
