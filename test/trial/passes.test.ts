@@ -45,7 +45,7 @@ test('a version is not blamed for meeting records that its state has already see
 });
 
 test('a running version that hangs in the trial does not bar its own fix', async () => {
-  const before = "rx.tap(() => { while (require('node:worker_threads').workerData.worker < 0); })";
+  const before = "rx.tap(() => { while (require('node:worker_threads').workerData.partition < 0); })";
   const { deploy, feed } = await running(service({ version: 1, before }));
   await feed(fixes(10));
   expect(await deploy(service())).toMatchObject({
