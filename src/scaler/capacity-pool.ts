@@ -15,7 +15,7 @@ interface SlotRequest {
 }
 
 /** Ask for what the load needs, not for what was last granted, or a share can never grow. */
-export interface CapacityRequest {
+interface CapacityRequest {
   priority: number;
   workers: number;
   /** A name means the same site in every workflow. */
@@ -44,6 +44,9 @@ interface Member {
   grant: Grant;
 }
 
+/** What the demand at `index` gets of a capacity. */
+type Share = (capacity: number, demands: Claimant[], index: number) => number;
+
 export class CapacityPool {
   private readonly members = new Set<Member>();
 
@@ -60,7 +63,7 @@ export class CapacityPool {
         return member.grant;
       },
       granted: () => member.grant,
-      ceiling: () => (this.members.has(member) ? this.ceilingFor(member) : member.grant),
+      ceiling: () => (this.members.has(member) ? this.grantOf(member, ceilingOf) : member.grant),
       leave: () => {
         this.members.delete(member);
         this.redivide();
@@ -68,43 +71,30 @@ export class CapacityPool {
     };
   }
 
+  /** Ties go by what each holds, so no grant changes until all have been worked out. */
   private redivide(): void {
-    const workers = divide(this.workers, this.workerDemands());
-    const grants = [...this.members].map((member, at) => ({
-      member,
-      grant: {
-        workers: workers[at],
-        slots: bySite(member, (site) => divide(this.sizeOf(site), this.slotDemands(site))[at]),
-      },
-    }));
-    for (const { member, grant } of grants) member.grant = grant;
+    const share: Share = (capacity, demands, at) => divide(capacity, demands)[at];
+    const grants = new Map([...this.members].map((member) => [member, this.grantOf(member, share)]));
+    for (const [member, grant] of grants) member.grant = grant;
   }
 
-  private ceilingFor(member: Member): Grant {
-    const at = [...this.members].indexOf(member);
-    return {
-      workers: ceilingOf(this.workers, this.workerDemands(), at),
-      slots: bySite(member, (site) => ceilingOf(this.sizeOf(site), this.slotDemands(site), at)),
-    };
-  }
-
-  private workerDemands(): Claimant[] {
-    return [...this.members].map(({ request, grant }) => ({
-      priority: request.priority,
-      wanted: Math.max(1, request.workers),
+  private grantOf(member: Member, share: Share): Grant {
+    const members = [...this.members];
+    const at = members.indexOf(member);
+    const forWorkers = members.map(({ request: { priority, workers }, grant }) => ({
+      priority,
+      wanted: Math.max(1, workers),
       held: grant.workers,
     }));
-  }
-
-  private slotDemands(site: string): Claimant[] {
-    return [...this.members].map(({ request, grant }) => {
-      const { wanted = 0, least } = own(request.sites, site) ?? {};
-      return { priority: request.priority, wanted, least, held: own(grant.slots, site) };
+    const slots = Object.keys(member.request.sites ?? {}).map((site) => {
+      const demands = members.map(({ request: { priority, sites }, grant }) => ({
+        priority,
+        ...(own(sites, site) ?? { wanted: 0 }),
+        held: own(grant.slots, site),
+      }));
+      return [site, share(Math.min(...demands.map((it) => it.slots ?? Infinity)), demands, at)];
     });
-  }
-
-  private sizeOf(site: string): number {
-    return Math.min(...[...this.members].map(({ request }) => own(request.sites, site)?.slots ?? Infinity));
+    return { workers: share(this.workers, forWorkers, at), slots: Object.fromEntries(slots) };
   }
 }
 
@@ -119,10 +109,6 @@ export function slotsWanted(
   return Object.fromEntries(
     sites.map(({ name, slots }) => [name, { slots, wanted: own(all, name) ?? 0, least: own(least, name) ?? 0 }]),
   );
-}
-
-function bySite({ request }: Member, count: (site: string) => number): Record<string, number> {
-  return Object.fromEntries(Object.keys(request.sites ?? {}).map((site) => [site, count(site)]));
 }
 
 function own<T>(table: Record<string, T> | undefined, name: string): T | undefined {

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
 import { GrowthLimiter } from '../../src/cluster/scaling/autoscaler.js';
-import { Estimator } from '../../src/scaler/live/estimator.js';
-import { modelOf } from '../../src/scaler/live/load.js';
+import { Estimator, modelOf } from '../../src/scaler/live/load.js';
 import { DEFAULT_SCHEDULING } from '../../src/workflow/scheduling.js';
 
 const SLOTS = 16;
@@ -12,7 +11,7 @@ const shape = { sources: ['feed'], services: [service], scheduling: DEFAULT_SCHE
 function oneNode(outside: { connections: number }) {
   const told: string[] = [];
   const limiter = new GrowthLimiter(({ summary }) => told.push(summary));
-  const estimator = new Estimator(() => {});
+  const estimator = new Estimator();
   const totals = { in: 0, out: 0, cpuMs: 0, waitMs: 0, keys: 0 };
   let [at, arrived] = [0, 0];
   const replicas = () => Math.min(SLOTS, limiter.desired.ceilings?.task ?? SLOTS);

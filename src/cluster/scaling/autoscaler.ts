@@ -1,17 +1,18 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
-import { figure } from '../../base/quantities.js';
-import type { DecisionInput, HistoryEntry } from '../../runtime/public/changes.js';
-import type { Measurements, Notice, WorkflowShape } from '../../runtime/public/scaling.js';
+import type { History } from '../../runtime/changes/history.js';
+import type { Measurements, Notice } from '../../runtime/public/scaling.js';
 import { clamp, resourcesOf, sumOf } from '../../scaler/capacity.js';
 import type { Revision } from '../../scaler/framework.js';
 import { GuardedScheduler } from '../../scaler/live/guarded-scheduler.js';
-import type { WorkflowLoad } from '../../scaler/live/load.js';
+import { decisionInput, type WorkflowLoad } from '../../scaler/live/load.js';
 import { OutsideLimits } from '../../scaler/live/outside-limits.js';
-import { GROW_ABOVE } from '../../scaler/live/stages.js';
+import { GROW_ABOVE, threadsBusy } from '../../scaler/live/stages.js';
+import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Allocation, Model, ServiceModel } from '../../workflow/scheduler-contract.js';
-import { declaredSites } from '../../workflow/scheduling.js';
+import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
+import type { SiteSpec } from '../../workflow/spec.js';
 import type { NodeReport } from '../peers.js';
 import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
 import {
@@ -23,23 +24,19 @@ import {
   type Work,
   withUsefulSizes,
 } from './machines.js';
-import { Provisioner, type ProvisionerParts } from './provisioner.js';
-import type { DesiredState } from './scaling-store.js';
+import { type Providers, Provisioner } from './provisioner.js';
+import type { DesiredState, ScalingStore } from './scaling-store.js';
 
 /** A node is released once it has been surplus for this long, or its site's boot time if that is longer. */
 const LINGER_MS = 3000;
 const FITTED = 'The nodes were fitted to the pools, pins, slots and budget.';
 
-interface AutoscalerParts extends Omit<ProvisionerParts, 'note'> {
-  record(entry: Omit<HistoryEntry, 'at'>): void;
-}
-
 interface ClusterView {
   plan: Plan;
-  shape: WorkflowShape;
   load: WorkflowLoad;
   measurements: Measurements;
   nodes: NodeReport[];
+  inventory(): Inventory;
 }
 
 export class Autoscaler {
@@ -50,23 +47,30 @@ export class Autoscaler {
   /** The scheduler's latest change, until the nodes fit it. */
   private cause: (Revision & { before: Allocation }) | undefined;
 
-  constructor(private readonly parts: AutoscalerParts) {
+  constructor(
+    private readonly store: ScalingStore,
+    providers: Providers,
+    private readonly log: Logger,
+    private readonly history: Pick<History, 'add'>,
+  ) {
     const note = (action: string, summary: string, reason: string): void => {
-      parts.log.warn({ reason }, `Scaler: ${summary}`);
-      parts.record({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
+      log.warn({ reason }, `Scaler: ${summary}`);
+      void history.add({ action, outcome: action === 'scheduler' ? 'refused' : 'applied', summary: [summary], reason });
     };
     const notify = ({ action, summary, reason }: Notice): void => note(action, summary, reason);
     this.scheduler = new GuardedScheduler(notify);
     this.limiter = new GrowthLimiter(notify);
-    this.provisioner = new Provisioner({ ...parts, note: (summary, reason) => note('rescale', summary, reason) });
+    this.provisioner = new Provisioner(store, providers, log, (summary, reason) => note('rescale', summary, reason));
   }
 
   async review(view: ClusterView): Promise<void> {
-    const { plan, shape, nodes } = view;
-    const { scheduling } = shape;
+    const { plan, load, nodes } = view;
+    const scheduling = schedulingOf(plan.spec);
+    const sites = declaredSites(scheduling);
     this.limiter.record(view);
-    await this.provisioner.review(nodes, declaredSites(scheduling));
-    const inventory = this.parts.providers.inventory(scheduling, nodes);
+    await this.provisioner.review(nodes, sites);
+    const inventory = view.inventory();
+    await this.scheduler.follow(scheduling);
     const { model, allocation } = await this.allocate(view, inventory);
     const workOf = (service: string): Work => {
       const { concurrency, keyed } = plan.deployments[service];
@@ -74,10 +78,10 @@ export class Autoscaler {
     };
     const zones = [...Object.values(plan.spec.sources), ...Object.values(plan.spec.sinks)].map(zoneOf);
     const wanted = selectMachines(model, needsOf(model, allocation, workOf, zones), inventory, scheduling.budget);
-    if (this.provisioner.calls.closed) return;
+    if (this.provisioner.closed) return;
 
     const summary: string[] = [];
-    for (const { name, site } of this.dueForRelease(shape, inventory, wanted)) {
+    for (const { name, site } of this.dueForRelease(sites, inventory, wanted)) {
       await this.provisioner.release(name);
       summary.push(`releases ${name} at ${site}`);
     }
@@ -85,22 +89,20 @@ export class Autoscaler {
       summary.push(`starts ${await this.provisioner.request(machine)} at ${machine.site}`);
     }
     this.provisioner.sendCounts();
-    if (summary.length > 0) this.record(summary, scheduling.scheduler, model, allocation);
+    if (summary.length > 0) this.record(summary, scheduling.scheduler, load, allocation);
     if (this.surplusSince.size === 0) this.cause = undefined;
   }
 
   close(): Promise<void> {
-    this.provisioner.calls.closed = true;
+    this.provisioner.closed = true;
     return this.scheduler.close();
   }
 
   private async allocate(
-    { plan, shape, load, nodes }: ClusterView,
+    { plan, load, nodes }: ClusterView,
     inventory: Inventory,
   ): Promise<{ model: Model; allocation: Allocation }> {
-    const { store } = this.parts;
-    await this.scheduler.follow(shape.scheduling);
-    const stored = store.desired;
+    const stored = this.store.desired;
     const before = stored?.allocation ?? {};
     const offered = this.limiter.limit(federatedModel(load, plan.spec, inventory, before), before);
     const limited = withUsefulSizes(offered, inventory, before);
@@ -108,48 +110,36 @@ export class Autoscaler {
     // While a task has no node everything waits, and more replicas would not help.
     const whole = tasksOf(cutIntoStages(plan, inventory.partitions).values()).every((task) => held.includes(task));
     const question = whole ? (stored ? 'revise' : 'plan') : 'none';
-    const { model, kept, allocation, revision } = await this.scheduler.allocate(limited, before, question);
+    const { model, kept, after: allocation, revision } = await this.scheduler.allocate(limited, before, question);
     if (revision) this.cause = { ...revision, before: kept };
 
     const { problem } = this.scheduler;
     const desired = { allocation, ...(problem && { problem }), ...this.limiter.desired };
     // With nothing stored, the scheduler is still to be asked for its plan.
-    const due = (stored || whole) && !this.provisioner.calls.closed && !isDeepStrictEqual(desired, stored);
-    if (due) await store.decide(desired);
+    const due = (stored || whole) && !this.provisioner.closed && !isDeepStrictEqual(desired, stored);
+    if (due) await this.store.decide(desired);
     return { model, allocation };
   }
 
-  private dueForRelease(
-    { scheduling }: WorkflowShape,
-    { requested, available }: Inventory,
-    wanted: Machine[],
-  ): Machine[] {
+  private dueForRelease(sites: Record<string, SiteSpec>, inventory: Inventory, wanted: Machine[]): Machine[] {
     const now = performance.now();
-    const surplus = requested.filter((machine) => !wanted.includes(machine));
+    const surplus = inventory.requested.filter((machine) => !wanted.includes(machine));
     this.surplusSince = new Map(surplus.map(({ name }) => [name, this.surplusSince.get(name) ?? now]));
     // One that lingered beside a new one could break the budget.
-    if (wanted.some((machine) => available.includes(machine))) return surplus;
-    const lingerMs = (site: string): number => Math.max(LINGER_MS, declaredSites(scheduling)[site]?.boot ?? 0);
+    if (wanted.some((machine) => inventory.available.includes(machine))) return surplus;
+    const lingerMs = (site: string): number => Math.max(LINGER_MS, sites[site]?.boot ?? 0);
     return surplus.filter(({ name, site }) => now - (this.surplusSince.get(name) ?? now) >= lingerMs(site));
   }
 
-  private record(summary: string[], scheduler: string, model: Model, allocation: Allocation): void {
+  private record(summary: string[], scheduler: string, load: WorkflowLoad, after: Allocation): void {
     const { cause } = this;
-    const inputs = model.services.map(
-      ({ name, rate, mi, gamma, backlog }): DecisionInput => ({
-        service: name,
-        rate: figure(rate),
-        ...(mi !== undefined && { msPerRecord: figure(mi) }),
-        selectivity: figure(gamma),
-        backlog: Math.round(backlog),
-        replicasBefore: resourcesOf(cause?.before ?? allocation, name).length,
-        replicasAfter: resourcesOf(allocation, name).length,
-      }),
+    const inputs = load.services.map((it) =>
+      decisionInput(it, resourcesOf(cause?.before ?? after, it.name).length, resourcesOf(after, it.name).length),
     );
     const reason = cause?.reason ?? FITTED;
     const decision = { ...(cause && { scheduler, point: cause.point }), inputs };
-    this.parts.log.info({ reason }, `The cluster ${summary.join(', ')}.`);
-    this.parts.record({ action: 'rescale', outcome: 'applied', summary, reason, decision });
+    this.log.info({ reason }, `The cluster ${summary.join(', ')}.`);
+    void this.history.add({ action: 'rescale', outcome: 'applied', summary, reason, decision });
   }
 }
 
@@ -168,8 +158,9 @@ export class GrowthLimiter {
 
   /** A node runs a replica in every slot whatever the allocation says, so ceilings go to the nodes themselves. */
   get desired(): Pick<DesiredState, 'ceilings' | 'outsideLimits'> {
-    const ceilings = this.outside.all.flatMap(([name, { ceiling }]) => (ceiling ? [[name, ceiling]] : []));
-    const limits = this.outside.all.flatMap(([name, { limit }]) => (limit ? [[name, limit]] : []));
+    const searches = [...this.outside.searches];
+    const ceilings = searches.flatMap(([name, { ceiling }]) => (ceiling ? [[name, ceiling]] : []));
+    const limits = searches.flatMap(([name, { limit }]) => (limit ? [[name, limit]] : []));
     return {
       ...(ceilings.length > 0 && { ceilings: Object.fromEntries(ceilings) }),
       ...(limits.length > 0 && { outsideLimits: Object.fromEntries(limits) }),
@@ -177,7 +168,7 @@ export class GrowthLimiter {
   }
 
   record({ plan, load, measurements, nodes }: ClusterView): void {
-    const computing = sumOf([load.decoding, ...load.services], (it) => (it.throughput * (it.cost?.cpuMs ?? 0)) / 1000);
+    const computing = sumOf([load.decoding, ...load.services], threadsBusy);
     const crowded = computing > GROW_ABOVE * sumOf(nodes, ({ workers }) => workers);
     const replicasOf = (service: string): number => sumOf(nodes, ({ replicas }) => replicas[plan.ids[service]] ?? 0);
     this.outside.record(load, measurements, (service) => ({ replicas: replicasOf(service), crowded }));
@@ -185,7 +176,7 @@ export class GrowthLimiter {
 
   limit(model: Model, held: Allocation): Model {
     const mostOf = ({ name, mi, concurrency }: ServiceModel): number => {
-      const search = this.outside.of(name);
+      const search = this.outside.searches.get(name);
       if (!search || mi === undefined) return Infinity;
       const mayGrow = search.scales || mi * concurrency > LONGEST_CALL_MS;
       return search.served ?? (mayGrow ? Infinity : resourcesOf(held, name).length);

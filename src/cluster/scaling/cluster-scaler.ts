@@ -9,23 +9,25 @@ import { Samples } from '../../runtime/executor/progress.js';
 import { measure, shapeOf } from '../../runtime/observe/status.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';
-import { sumOf } from '../../scaler/capacity.js';
+import { countBySite, sumOf } from '../../scaler/capacity.js';
 import { admitting, withinLimits } from '../../scaler/constraints.js';
-import { Estimator } from '../../scaler/live/estimator.js';
+import { Estimator, type WorkflowLoad } from '../../scaler/live/load.js';
 import { ObjectiveTracker, schedulingStatus } from '../../scaler/objective.js';
 import type { Plan } from '../../workflow/plan.js';
+import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { NodeContext } from '../context.js';
 import type { NodeReport } from '../peers.js';
 import { zoneOf } from '../stages.js';
 import { Autoscaler } from './autoscaler.js';
-import { costOfRunning, federatedModel, serves } from './machines.js';
-import { type NodePaths, SiteProviders } from './provisioner.js';
+import { costOfRunning, federatedModel, type Inventory, serves } from './machines.js';
+import type { ProviderContext } from './providers.js';
+import { inventoryOf, openProvider, type Providers } from './provisioner.js';
 import { isWanted, ScalingStore } from './scaling-store.js';
 
 /** Until it has been in touch for this long, a node may not have heard all the others. */
 const LISTEN_MS = 1500;
 
-export interface ScalerSettings extends NodePaths {
+export interface ScalerSettings extends Pick<ProviderContext, 'workflowFile' | 'dataDir'> {
   /** The scheduler has let this node go. */
   released(): void;
 }
@@ -39,10 +41,10 @@ interface ScaledNode {
 }
 
 export class ClusterScaler {
-  private readonly estimator = new Estimator(() => {});
+  private readonly estimator = new Estimator();
   private readonly objective = new ObjectiveTracker();
   private readonly store: ScalingStore;
-  private readonly providers: SiteProviders;
+  private readonly providers: Providers = new Map();
   private autoscaler: Autoscaler | undefined;
   private reviewing = false;
   private inTouchSince = Infinity;
@@ -52,8 +54,11 @@ export class ClusterScaler {
     private readonly settings: ScalerSettings,
   ) {
     const { workflowFile, dataDir } = settings;
-    this.store = new ScalingStore(node.context.control.table);
-    this.providers = new SiteProviders(node.context, this.store, { workflowFile, dataDir });
+    const { control, spec, log } = node.context;
+    this.store = new ScalingStore(control.table);
+    for (const [site, provider] of Object.entries(spec.providers ?? {})) {
+      this.providers.set(site, openProvider(provider, { workflowFile, dataDir, site, log: log.child({ site }) }));
+    }
   }
 
   observe(): void {
@@ -61,13 +66,9 @@ export class ClusterScaler {
     const { progress, identity } = node.context;
     const { totals, keys, arrived } = progress;
     const at = performance.now();
-    const measurements = measure(
-      node.plan,
-      { totals, keys, samples: samplesOf(node.peers.nodes) },
-      (id) => arrived[id] ?? 0,
-      { at, speedUp: 1 },
-    );
-    this.estimator.record(shape, measurements);
+    const counts = { totals, keys, samples: samplesOf(node.peers.nodes) };
+    const measurements = measure(node.plan, counts, (id) => arrived[id] ?? 0, { at, speedUp: 1 });
+    const load = this.estimator.record(shape, measurements);
     this.objective.measure(shape.scheduling.objective, measurements);
 
     const own = this.store.request(identity.name);
@@ -75,15 +76,14 @@ export class ClusterScaler {
     // A node that does not hear itself is cut off, and must not take the others for lost.
     const inTouch = node.peers.nodes.some(({ name }) => name === identity.name);
     this.inTouchSince = inTouch ? Math.min(this.inTouchSince, at) : Infinity;
-    if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.autoscale(shape, measurements);
+    if (node.leads && at - this.inTouchSince >= LISTEN_MS) this.autoscale(load, measurements);
     else void this.stopAutoscaler();
   }
 
   model(): MeasuredModel {
-    const { shape } = this;
     const held = this.store.desired?.allocation ?? {};
-    const inventory = this.providers.inventory(shape.scheduling, this.node.peers.nodes);
-    const model = federatedModel(this.estimator.load(shape), this.node.plan.spec, inventory, held);
+    const inventory = this.inventory(this.node.plan, this.node.peers.nodes);
+    const model = federatedModel(this.estimator.load(this.shape), this.node.plan.spec, inventory, held);
     const allocation = structuredClone(withinLimits(model, held));
     return { model: admitting(model, allocation), allocation };
   }
@@ -98,16 +98,15 @@ export class ClusterScaler {
     const centsPerSecond = costOfRunning(this.model().model, [...nodes, ...starting]);
     const federated = Object.keys(scheduling.sites).length > 0 || centsPerSecond > 0;
     const poolOf = (service: string): PoolStatus => {
-      const counts = new Map<string, number>();
-      const add = (site: string, count = 0): unknown => count > 0 && counts.set(site, (counts.get(site) ?? 0) + count);
-      for (const { site, replicas } of nodes) add(site, replicas[plan.ids[service]]);
-      const coming = starting.filter((request) => serves(request, zoneOf(plan.spec.services[service])));
-      const replicasOn = ({ slots }: { slots: number }): number => (plan.deployments[service].concurrency ? slots : 1);
-      for (const request of coming) add(request.site, replicasOn(request));
-      return { sites: Object.fromEntries([...counts].sort()), booting: sumOf(coming, replicasOn) };
+      const replicasAt = (site: string, count = 0): { site: string }[] => Array(count).fill({ site });
+      const running = nodes.flatMap(({ site, replicas }) => replicasAt(site, replicas[plan.ids[service]]));
+      const booting = starting
+        .filter((request) => serves(request, zoneOf(plan.spec.services[service])))
+        .flatMap(({ site, slots }) => replicasAt(site, plan.deployments[service].concurrency ? slots : 1));
+      return { sites: countBySite([...running, ...booting]), booting: booting.length };
     };
     const services = status.services.map((service) => {
-      const outsideLimit = this.store.outsideLimitOf(service.name);
+      const outsideLimit = this.store.desired?.outsideLimits?.[service.name];
       return { ...service, ...(outsideLimit && { outsideLimit }), ...(federated && poolOf(service.name)) };
     });
     const [problem, cost] = [this.store.desired?.problem, federated ? centsPerSecond : undefined];
@@ -115,22 +114,23 @@ export class ClusterScaler {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.stopAutoscaler(), this.providers.close()]);
+    await Promise.allSettled([this.stopAutoscaler(), ...[...this.providers.values()].map((it) => it.close?.())]);
   }
 
-  private autoscale(shape: WorkflowShape, measurements: Measurements): void {
+  private inventory({ spec }: Plan, nodes: NodeReport[]): Inventory {
+    const sites = declaredSites(schedulingOf(spec));
+    return inventoryOf(this.store, this.providers, sites, nodes, this.node.context.spec.partitions);
+  }
+
+  private autoscale(load: WorkflowLoad, measurements: Measurements): void {
     if (this.reviewing) return;
-    const { node, store, providers } = this;
-    const { log } = node.context;
-    this.autoscaler ??= new Autoscaler({
-      store,
-      providers,
-      log,
-      record: (entry) => void node.history.add(entry),
-    });
+    const { plan, history } = this.node;
+    const { nodes } = this.node.peers;
+    const { log } = this.node.context;
+    this.autoscaler ??= new Autoscaler(this.store, this.providers, log, history);
     this.reviewing = true;
     this.autoscaler
-      .review({ plan: node.plan, shape, load: this.estimator.load(shape), measurements, nodes: node.peers.nodes })
+      .review({ plan, load, measurements, nodes, inventory: () => this.inventory(plan, nodes) })
       .catch((error) => this.autoscaler && log.warn({ problem: messageOf(error) }, 'A rescale was cut short'))
       .finally(() => {
         this.reviewing = false;

@@ -51,13 +51,7 @@ export class ScalingStore {
   }
 
   ceilingOf(service: string): number {
-    const { ceilings = {} } = this.desired ?? {};
-    return Object.hasOwn(ceilings, service) ? ceilings[service] : Infinity;
-  }
-
-  outsideLimitOf(service: string): OutsideLimit | undefined {
-    const { outsideLimits = {} } = this.desired ?? {};
-    return Object.hasOwn(outsideLimits, service) ? outsideLimits[service] : undefined;
+    return this.desired?.ceilings?.[service] ?? Infinity;
   }
 
   failuresAt(site: string): number[] {

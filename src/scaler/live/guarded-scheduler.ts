@@ -21,7 +21,7 @@ interface Allocated {
   model: Model;
   /** What was held, within the limits. */
   kept: Allocation;
-  allocation: Allocation;
+  after: Allocation;
   /** The scheduler's answer, if that changed anything. */
   revision: Revision | undefined;
 }
@@ -65,8 +65,8 @@ export class GuardedScheduler {
     const deployed = Object.fromEntries(Object.entries(kept).filter(([name]) => Object.hasOwn(held, name)));
     const revision =
       question === 'none' ? undefined : await this.ask(model, question === 'plan' ? undefined : deployed);
-    const allocation = revision?.allocation ?? kept;
-    return { model, kept, allocation, revision: differ(kept, allocation) ? revision : undefined };
+    const after = revision?.allocation ?? kept;
+    return { model, kept, after, revision: differ(kept, after) ? revision : undefined };
   }
 
   async close(): Promise<void> {

@@ -12,22 +12,22 @@ import type {
   MeasuredModel,
   Measurements,
   Notice,
+  PoolStatus,
   Scaler,
   ScalerStatus,
   ScalingDecision,
   WorkflowShape,
 } from '../../runtime/public/scaling.js';
 import type { Allocation, Model, Resource, Site } from '../../workflow/scheduler-contract.js';
+import type { SchedulingSpec } from '../../workflow/spec.js';
 import { costOf, countBySite, differ, differenceOf, offerOf, poolsOf, replicaSite, resourcesOf } from '../capacity.js';
-import { type CapacityRequest, type Claim, type Grant, slotsWanted } from '../capacity-pool.js';
+import { type Claim, type Grant, slotsWanted } from '../capacity-pool.js';
 import { ObjectiveTracker, schedulingStatus } from '../objective.js';
-import { describeHotKey, Estimator } from './estimator.js';
 import { GuardedScheduler, type SchedulerOpener } from './guarded-scheduler.js';
-import { fit, hostsOf, poolOf, replicaRange, workersOf } from './layouts.js';
-import { modelOf } from './load.js';
+import { decisionInput, Estimator, modelOf, type WorkflowLoad } from './load.js';
 import { OutsideLimits } from './outside-limits.js';
-import { arrange, Hysteresis } from './placement.js';
-import { DECODING, isCrowded, type Stage, stagesOf, withLimits, workersWanted } from './stages.js';
+import { fit, type Streaks, WorkerPlacement, workersOf } from './placement.js';
+import { DECODING, hostsOf, isCrowded, poolOf, type Stage, stagesOf, withLimits, workersWanted } from './stages.js';
 
 const LIMITS = 'The pools were brought within the replicas, workers, slots and budget that they may now use.';
 const QUEUEING =
@@ -40,11 +40,11 @@ export class LiveScaler implements Scaler {
   private readonly scheduler: GuardedScheduler;
   private readonly outside: OutsideLimits;
   private readonly held = new HeldReplicas();
-  private readonly hysteresis = new Hysteresis();
   private readonly objective = new ObjectiveTracker();
   private readonly turns = new Mutex();
   /** As of the last decision. */
   private stages: Stage[] = [];
+  private streaks: Streaks = new Map();
 
   constructor(
     private readonly claim: Claim,
@@ -53,34 +53,24 @@ export class LiveScaler implements Scaler {
   ) {
     this.scheduler = new GuardedScheduler(notify, open);
     this.outside = new OutsideLimits({ paceMs: 950, wary: false }, notify);
-    this.estimator = new Estimator((service, hot) =>
-      notify({ action: 'hot-key', summary: `${service} has a hot key`, reason: describeHotKey(hot) }),
-    );
+    this.estimator = new Estimator(notify);
   }
 
   record(shape: WorkflowShape, measurements: Measurements): void {
     const { stages } = this;
-    this.estimator.record(shape, measurements);
-    this.outside.record(this.estimator.load(shape), measurements, (name) => {
-      const stage = stages.find(({ service }) => service.name === name);
+    this.outside.record(this.estimator.record(shape, measurements), measurements, (name) => {
+      const stage = stages.find((it) => it.name === name);
       return { replicas: stage?.pool.length ?? 1, crowded: stage !== undefined && isCrowded(stage, stages) };
     });
     this.objective.measure(shape.scheduling.objective, measurements);
   }
 
   review(shape: WorkflowShape, current: Layout): Promise<ScalingDecision> {
-    return this.turns.run(async () => {
-      await this.scheduler.follow(shape.scheduling);
-      return this.decide(shape, current, false);
-    });
+    return this.turns.run(() => this.decide(shape, current));
   }
 
   prepare(shape: WorkflowShape, current: Layout | undefined, trials: TrialReport[]): Promise<ScalingDecision> {
-    return this.turns.run(async () => {
-      await this.scheduler.follow(shape.scheduling);
-      this.estimator.expect(shape, trials);
-      return this.decide(shape, current, true);
-    });
+    return this.turns.run(() => this.decide(shape, current, trials));
   }
 
   layout(shape: WorkflowShape, current: Layout | undefined): Layout {
@@ -94,18 +84,11 @@ export class LiveScaler implements Scaler {
 
   status(shape: WorkflowShape): ScalerStatus {
     const { model, allocation } = this.model(shape);
-    const services = model.services.map(({ name }): [string, ScalerStatus['services'][string]] => {
-      const hotKey = this.estimator.hotKeyOf(name);
-      const outsideLimit = this.outside.of(name)?.limit;
+    const services = this.estimator.load(shape).services.map(({ name, hotKey }): [string, PoolStatus] => {
+      const outsideLimit = this.outside.searches.get(name)?.limit;
       const booting = allocation[name].length - this.held.ready(name, model.at);
-      return [
-        name,
-        {
-          ...(hotKey && { hotKey }),
-          ...(outsideLimit && { outsideLimit }),
-          ...(model.federated && { sites: countBySite(allocation[name]), booting }),
-        },
-      ];
+      const placed = model.federated && { sites: countBySite(allocation[name]), booting };
+      return [name, { ...(hotKey && { hotKey }), ...(outsideLimit && { outsideLimit }), ...placed }];
     });
     const cost = model.federated ? costOf(model, allocation).centsPerSecond : undefined;
     const scheduling = schedulingStatus(shape.scheduling, this.objective, this.scheduler.problem, cost);
@@ -118,36 +101,38 @@ export class LiveScaler implements Scaler {
     this.claim.leave();
   }
 
-  private async decide(shape: WorkflowShape, current: Layout | undefined, ahead: boolean): Promise<ScalingDecision> {
+  /** With `trials`, the shape is that of a change that is about to go live. */
+  private async decide(shape: WorkflowShape, current?: Layout, trials?: TrialReport[]): Promise<ScalingDecision> {
+    await this.scheduler.follow(shape.scheduling);
+    const ahead = trials !== undefined;
+    if (ahead) this.estimator.expect(shape, trials);
+    const load = this.outside.addTo(this.estimator.load(shape));
     const before = this.held.allocation;
-    const measured = this.outside.addTo(this.estimator.load(shape));
-    const needed = workersWanted(measured);
-    this.claim.want(requestOf(shape, before, Math.max(needed, workersOf(current))));
+    this.claimFor(shape.scheduling, load, before, current);
     const ceiling = this.claim.ceiling();
-    const load = { ...measured, maxWorkers: Math.min(shape.maxWorkers, ceiling.workers) };
-    const stages = stagesOf(load, fit(shape.services, load.maxWorkers, current));
+    const maxWorkers = Math.min(shape.maxWorkers, ceiling.workers);
+    const stages = stagesOf(load, fit(shape.services, maxWorkers, current), maxWorkers);
     this.stages = stages;
-    const bounds = { threads: Math.min(load.maxWorkers, shape.cores), ahead };
+
+    const bounds = { threads: Math.min(maxWorkers, shape.cores), ahead };
     const limited = withLimits(modelOf(load, shape.scheduling, sitesOf(shape, ceiling)), stages, before, bounds);
-    const asked = { ...limited, ...(ahead && { ahead }) };
-    const {
-      model,
-      kept,
-      allocation: after,
-      revision,
-    } = await this.scheduler.allocate(asked, before, current ? 'revise' : 'plan');
-    this.held.adopt(model, after);
-    const sizes = model.services.map(
-      ({ name, min }) => [name, Math.max(min, this.held.ready(name, model.at))] as const,
+    if (ahead) limited.ahead = true;
+    const { model, kept, after, revision } = await this.scheduler.allocate(
+      limited,
+      before,
+      current ? 'revise' : 'plan',
     );
-    this.hysteresis.advance(model.at);
-    const layout = arrange(stages, new Map(sizes), load.maxWorkers, this.hysteresis);
-    this.claim.want(requestOf(shape, after, Math.max(needed, workersOf(layout))));
+    this.held.adopt(model, after);
+
+    const sizes = new Map(model.services.map(({ name, min }) => [name, Math.max(min, this.held.ready(name, load.at))]));
+    const placement = new WorkerPlacement(stages, maxWorkers, load.at, this.streaks);
+    const layout = placement.arrange(sizes);
+    this.streaks = placement.streaks;
+    this.claimFor(shape.scheduling, load, after, layout);
 
     // What a change itself forces on a pool is in that change's own entry.
-    const step = { before: ahead ? kept : before, after, layout, federated: model.federated };
-    const asRun = ahead || !current ? stages : stagesOf(load, current);
-    const { summary, inputs } = describe(asRun, step);
+    const asRun = ahead || !current ? stages : stagesOf(load, current, maxWorkers);
+    const { summary, inputs } = describe(asRun, layout, model.federated ? [ahead ? kept : before, after] : []);
     const { scheduler } = shape.scheduling;
     if (revision) {
       const { point, reason } = revision;
@@ -160,12 +145,12 @@ export class LiveScaler implements Scaler {
     const reason = queueing ? QUEUEING : forced ? LIMITS : booted ? BOOTED : PLACED;
     return { layout, summary, reason, record: { inputs } };
   }
-}
 
-function requestOf({ scheduling, services }: WorkflowShape, held: Allocation, workers: number): CapacityRequest {
-  const sites = Object.entries(scheduling.sites).map(([name, { slots }]) => ({ name, slots }));
-  const pools = services.map((service) => ({ name: service.name, min: replicaRange(service).min }));
-  return { priority: scheduling.priority, workers, sites: slotsWanted(sites, pools, held) };
+  private claimFor({ priority, sites }: SchedulingSpec, load: WorkflowLoad, held: Allocation, layout?: Layout): void {
+    const declared = Object.entries(sites).map(([name, { slots }]) => ({ name, slots }));
+    const workers = Math.max(workersWanted(load), workersOf(layout));
+    this.claim.want({ priority, workers, sites: slotsWanted(declared, load.services, held) });
+  }
 }
 
 /** With no `limit`, each has all the slots that it is declared with. */
@@ -194,40 +179,23 @@ export function reasonOnlyRepeats(
   });
 }
 
-interface Step {
-  before: Allocation;
-  after: Allocation;
-  layout: Layout;
-  /** The workflow names its sites. */
-  federated: boolean;
-}
-
-/** A decision in words and figures, for the log and the history. */
-function describe(stages: Stage[], step: Step): { summary: string[]; inputs: DecisionInput[] } {
+/** A decision in words and figures. `held` is the allocation before it and after it, if the workflow names sites. */
+function describe(stages: Stage[], layout: Layout, held: Allocation[]): { summary: string[]; inputs: DecisionInput[] } {
   const summary: string[] = [];
   const inputs: DecisionInput[] = [];
-  for (const { service, pool } of stages) {
-    const { name, rate, backlog, cost, concurrency, selectivity } = service;
-    const label = name === DECODING ? 'decoding' : name;
-    const placed = name === DECODING ? step.layout.decoders : poolOf(step.layout, name);
-    const [before, after] = [step.before, step.after].map((allocation) => sitesText(resourcesOf(allocation, name)));
+  for (const stage of stages) {
+    const { name, pool, rate, backlog, cost, concurrency } = stage;
+    const [label, placed] = name === DECODING ? ['decoding', layout.decoders] : [name, poolOf(layout, name)];
+    const [before, after] = held.map((allocation) => sitesText(resourcesOf(allocation, name)));
     const changes = [
       ...(isDeepStrictEqual(pool, placed) ? [] : [moveText(pool, placed, name === DECODING)]),
-      ...(step.federated && before !== after ? [`holds ${after}`] : []),
+      ...(before === after ? [] : [`holds ${after}`]),
     ];
     if (changes.length === 0) continue;
     const each = cost ? ` at ${figure(cost.cpuMs + cost.waitMs * concurrency)} ms each` : '';
     const evidence = `${figure(rate)} records/s${each} with ${Math.round(backlog)} waiting`;
     summary.push(`${label} ${changes.join(' and ')} for ${evidence}`);
-    inputs.push({
-      service: label,
-      rate: figure(rate),
-      ...(cost && { msPerRecord: figure(cost.cpuMs + cost.waitMs) }),
-      selectivity: figure(selectivity),
-      backlog: Math.round(backlog),
-      replicasBefore: pool.length,
-      replicasAfter: placed.length,
-    });
+    inputs.push(decisionInput({ ...stage, name: label }, pool.length, placed.length));
   }
   return { summary, inputs };
 }

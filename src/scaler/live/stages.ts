@@ -1,10 +1,10 @@
 /** How many threads and replicas each stage would keep busy, and how many it could use at all. */
+
+import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Layout } from '../../runtime/public/scaling.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
-import { clamp, resourcesOf } from '../capacity.js';
-import { replicasBeside } from './estimator.js';
-import { hostsOf, poolOf, replicaRange } from './layouts.js';
-import { DRAIN_SECONDS, type ServiceLoad, type WorkflowLoad } from './load.js';
+import { clamp, resourcesOf, sumOf } from '../capacity.js';
+import { DRAIN_SECONDS, replicasBeside, type ServiceLoad, type WorkflowLoad } from './load.js';
 
 /** A pool grows once it is busy for more than the first share of its time, and is then sized for the second. */
 export const GROW_ABOVE = 0.9;
@@ -19,8 +19,7 @@ export const SHORTEST_WAIT_MS = 1;
 /** Decoding is sized like a stateless service. No service can have this name. */
 export const DECODING = '';
 
-export interface Stage {
-  service: ServiceLoad;
+export interface Stage extends ServiceLoad {
   /** The worker of each replica now. */
   pool: number[];
   /** Records are coming but their cost is not known, so the pool is best left alone. */
@@ -34,61 +33,43 @@ export interface Stage {
   /** Threads that it would keep busy, and replicas that it would keep waiting. */
   cpu: number;
   waiting: number;
-  minReplicas: number;
-  maxReplicas: number;
+  /** The most replicas that its keys and any limit outside leave it a use for. */
+  usable: number;
 }
 
-/** How many workers the load could use, were there no limit. */
-export function workersWanted({ services, decoding }: WorkflowLoad): number {
-  const stages = services.map((service) => stageOf(service, []));
-  const spread = stages.reduce(
-    (sum, { cpu, movable, maxReplicas }) => sum + Math.min(cpu, movable ? maxReplicas : 1),
-    0,
-  );
-  return Math.ceil((spread + (decoding.rate * (decoding.cost?.cpuMs ?? 0)) / 1000) / AIM_AT);
-}
-
-export function stagesOf(model: WorkflowLoad, layout: Layout): Stage[] {
-  const decoding: ServiceLoad = {
-    ...model.decoding,
+export function stagesOf({ decoding, services }: WorkflowLoad, layout: Layout, maxWorkers: number): Stage[] {
+  const stateless = {
     name: DECODING,
     from: [],
     keyed: false,
     concurrency: 0,
     codeRevision: 0,
-    selectivity: 1,
-    keys: 0,
-    recordBytes: 0,
+    min: 1,
+    max: KEY_GROUPS,
   };
   const stages = [
-    stageOf(decoding, layout.decoders),
-    ...model.services.map((service) => stageOf(service, poolOf(layout, service.name))),
+    stageOf({ ...decoding, ...stateless, selectivity: 1, keys: 0, recordBytes: 0 }, layout.decoders),
+    ...services.map((service) => stageOf(service, poolOf(layout, service.name))),
   ];
   // A workflow advances at its slowest stage, so no stage is sized for more than the others can pass.
   const excess = Math.max(
     1,
-    totalCpu(stages) / model.maxWorkers,
-    totalCpu(stages.filter(({ movable, minReplicas }) => !movable && minReplicas === 1)),
-    ...stages.map(({ cpu, waiting, maxReplicas }) => Math.max(cpu, waiting) / maxReplicas),
+    sumOf(stages, ({ cpu }) => cpu) / maxWorkers,
+    sumOf(stages, ({ cpu, movable, min }) => (!movable && min === 1 ? cpu : 0)),
+    ...stages.map(({ cpu, waiting, usable }) => Math.max(cpu, waiting) / usable),
   );
-  return stages.map((stage) => ({
-    ...stage,
-    heldBack: excess > 1,
-    cpu: stage.cpu / excess,
-    waiting: stage.waiting / excess,
-  }));
+  return stages.map((it) => ({ ...it, heldBack: excess > 1, cpu: it.cpu / excess, waiting: it.waiting / excess }));
 }
 
 function stageOf(service: ServiceLoad, pool: number[]): Stage {
-  const { rate, backlog, concurrency, selectivity, keyed, keys, hotKey, ceiling = Infinity } = service;
+  const { rate, backlog, concurrency, selectivity, keyed, keys, hotKey, min, max, ceiling = Infinity } = service;
   const { cpuMs, waitMs } = service.cost ?? { cpuMs: 0, waitMs: 0 };
   const callMs = waitMs * concurrency;
   const inFlight = (rate * (cpuMs + callMs)) / 1000;
   const perMs = (rate + Math.max(0, backlog - inFlight) / DRAIN_SECONDS) / 1000;
-  const { min, max } = replicaRange(service);
   const byKeys = Math.min(keyed && keys > 0 ? keys : max, hotKey ? replicasBeside(hotKey) : max);
   return {
-    service,
+    ...service,
     pool,
     unmeasured: !service.cost && perMs > 0,
     movable: cpuMs >= WORTH_CROSSING * CROSSING_MS * (1 + selectivity),
@@ -96,13 +77,15 @@ function stageOf(service: ServiceLoad, pool: number[]): Stage {
     heldBack: false,
     cpu: perMs * cpuMs,
     waiting: callMs >= SHORTEST_WAIT_MS ? perMs * (waitMs + cpuMs / concurrency) : 0,
-    minReplicas: min,
-    maxReplicas: clamp(Math.min(byKeys, ceiling), min, max),
+    usable: clamp(Math.min(byKeys, ceiling), min, max),
   };
 }
 
-function totalCpu(stages: Stage[]): number {
-  return stages.reduce((sum, { cpu }) => sum + cpu, 0);
+/** How many workers the load could use, were there no limit. */
+export function workersWanted({ services, decoding }: WorkflowLoad): number {
+  const stages = services.map((service) => stageOf(service, []));
+  const spread = sumOf(stages, ({ cpu, movable, usable }) => Math.min(cpu, movable ? usable : 1));
+  return Math.ceil((spread + (decoding.rate * (decoding.cost?.cpuMs ?? 0)) / 1000) / AIM_AT);
 }
 
 /** Enough for the neighbour to try twice its replicas. */
@@ -118,7 +101,7 @@ interface Bounds {
 /** Tells a scheduler the most replicas that each service could use, which only the live layer knows. */
 export function withLimits(model: Model, stages: Stage[], held: Allocation, bounds: Bounds): Model {
   const services = model.services.map((service) => {
-    const stage = stages.find((it) => it.service.name === service.name) as Stage;
+    const stage = stages.find((it) => it.name === service.name) as Stage;
     const size = resourcesOf(held, service.name).length;
     const most = Math.min(ceilingOf(stage, stages, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
     return { ...service, max: clamp(most, service.min, service.max) };
@@ -128,44 +111,46 @@ export function withLimits(model: Model, stages: Stage[], held: Allocation, boun
 
 /** A larger pool is cut down to this. */
 function ceilingOf(stage: Stage, stages: Stage[], { threads }: Bounds): number {
-  const { waits, service, maxReplicas, heldBack, cpu, waiting } = stage;
-  const limits = [waits ? Infinity : threads, service.hotKey ? maxReplicas : Infinity, service.ceiling ?? Infinity];
+  const { waits, hotKey, usable, ceiling = Infinity, cost, throughput, heldBack, cpu, waiting } = stage;
+  const most = Math.min(waits ? Infinity : threads, hotKey ? usable : Infinity, ceiling);
+  const besideLimit = stages.some((other) => other !== stage && other.ceiling !== undefined);
+  if (!(waits && cost && heldBack && besideLimit)) return most;
   // It grew for records that a neighbour's limit outside will not let through.
-  const besideLimit = stages.some((other) => other !== stage && other.service.ceiling !== undefined);
-  if (waits && service.cost && heldBack && besideLimit) {
-    const busy = Math.max(cpu + waiting, (service.throughput * service.cost.waitMs) / 1000);
-    limits.push(Math.ceil((SPARE * busy) / AIM_AT));
-  }
-  return Math.min(...limits);
+  const busy = Math.max(cpu + waiting, (throughput * cost.waitMs) / 1000);
+  return Math.min(most, Math.ceil((SPARE * busy) / AIM_AT));
 }
 
 /** Growth stops here, though a pool that is already larger need not shrink. */
 function worthGrowingTo(stage: Stage, stages: Stage[], { threads, ahead }: Bounds): number {
-  const { service, waits, movable, heldBack, cpu, waiting, maxReplicas } = stage;
-  const limits = [maxReplicas];
-  if (!waits && service.cost && !movable) limits.push(1);
+  const { cost, backlog, concurrency, growthStop = Infinity, waits, movable, heldBack, cpu, waiting } = stage;
+  const limits = [stage.usable];
+  if (!waits && cost && !movable) limits.push(1);
   if (heldBack) limits.push(Math.ceil((cpu + waiting) / AIM_AT));
-  if (ahead) return Math.min(...limits);
-  limits.push(Math.ceil(service.backlog));
-  if (!waits) return Math.min(...limits);
-  const forComputing = movable ? Math.min(threads, Math.ceil(cpu / AIM_AT)) : 1;
-  const forWaiting = isCrowded(stage, stages)
-    ? 0
-    : Math.min(Math.ceil(service.backlog / service.concurrency), service.growthStop ?? Infinity);
-  return Math.min(...limits, Math.max(forComputing, forWaiting));
+  if (!ahead) limits.push(Math.ceil(backlog));
+  if (!ahead && waits) {
+    const forComputing = movable ? Math.min(threads, Math.ceil(cpu / AIM_AT)) : 1;
+    const forWaiting = isCrowded(stage, stages) ? 0 : Math.min(Math.ceil(backlog / concurrency), growthStop);
+    limits.push(Math.max(forComputing, forWaiting));
+  }
+  return Math.min(...limits);
 }
 
 /** Calls look slow on a thread that has no time for them, and more replicas would make them look slower still. */
-export function isCrowded({ pool }: Stage, stages: Stage[]): boolean {
-  return pool.every((worker) => busyShare(stages, worker) > GROW_ABOVE);
+export function isCrowded(stage: Stage, stages: Stage[]): boolean {
+  const busyShare = (worker: number): number =>
+    sumOf(stages, (it) => (it.pool.includes(worker) ? threadsBusy(it) / hostsOf(it.pool).length : 0));
+  return stage.pool.every((worker) => busyShare(worker) > GROW_ABOVE);
 }
 
-/** The share of its time that a worker spends computing, at the pace the workflow really has. */
-function busyShare(stages: Stage[], worker: number): number {
-  return stages
-    .filter(({ pool }) => pool.includes(worker))
-    .reduce(
-      (sum, { service, pool }) => sum + (service.throughput * (service.cost?.cpuMs ?? 0)) / 1000 / hostsOf(pool).length,
-      0,
-    );
+/** How many threads it keeps computing, at the pace that the workflow really has. */
+export function threadsBusy({ throughput, cost }: WorkflowLoad['decoding']): number {
+  return (throughput * (cost?.cpuMs ?? 0)) / 1000;
+}
+
+export function poolOf(layout: Layout | undefined, name: string): number[] {
+  return layout && Object.hasOwn(layout.pools, name) ? layout.pools[name] : [];
+}
+
+export function hostsOf(pool: number[]): number[] {
+  return [...new Set(pool)];
 }

@@ -11,7 +11,7 @@ import type { KubeConfig, RequestContext, ResponseContext } from '@kubernetes/cl
 import { Backoff } from '../../base/backoff.js';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { KubernetesProviderSpec } from '../../workflow/spec.js';
-import type { CountingProvider, ProviderContext } from './provider.js';
+import type { CountingProvider, ProviderContext } from './providers.js';
 
 const ANSWER_MS = 10_000;
 const RETRIES = 4;
@@ -26,7 +26,7 @@ export class KubernetesProvider implements CountingProvider {
   private readonly name: string;
 
   constructor(
-    private readonly spec: KubernetesProviderSpec,
+    readonly spec: KubernetesProviderSpec,
     private readonly context: ProviderContext,
     private readonly answerMs: number = ANSWER_MS,
   ) {
