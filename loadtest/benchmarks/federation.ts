@@ -3,10 +3,9 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startRuntime, type WorkflowHandle } from '../../src/app/runtime.js';
-import { threshold } from '../../src/scaler/schedulers/threshold.js';
+import { threshold } from '../../src/scaler/schedulers/built-in.js';
 import { federation } from '../../src/scaler/simulator/experiments.js';
-import { loadAt, type Scenario, type SimulatedWorkflow } from '../../src/scaler/simulator/scenario.js';
-import { simulate } from '../../src/scaler/simulator/simulate.js';
+import { loadAt, type Scenario, type SimulatedWorkflow, simulate } from '../../src/scaler/simulator/simulate.js';
 import { report } from '../support/report.js';
 import { until, workbench } from '../support/workbench.js';
 

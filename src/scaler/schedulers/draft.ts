@@ -38,11 +38,13 @@ export interface Purchase {
   missing: number;
 }
 
-/** All that tells one of the papers' schedulers from another when it buys. */
-export interface BuyingPolicy {
+/** All that tells one of the papers' schedulers from another when it resizes a pool. */
+export interface SizingPolicy {
   offer(purchase: Purchase): Offer;
   /** For a service that has no site yet. Left out: the first that has room. */
   site?(draft: Draft, service: ServiceModel, sites: Site[]): Site;
+  /** Left out: `releaseSpare`. */
+  release?(draft: Draft, service: ServiceModel): void;
 }
 
 export const fewestOf = ({ min }: ServiceModel): number => Math.max(1, min);
@@ -54,7 +56,7 @@ export class Draft {
   constructor(
     readonly model: Model,
     current: Allocation,
-    private readonly buying: BuyingPolicy,
+    private readonly policy: SizingPolicy,
   ) {
     for (const service of model.services) {
       const allowed = resourcesOf(current, service.name).filter(
@@ -137,7 +139,7 @@ export class Draft {
         this.roomAt(service, site) * unitsOf(this.model, service, strongest(site.offers)) >= this.missing(service),
     );
     const sites = [ample, open].find(({ length }) => length > 0) ?? usable;
-    return this.buying.site?.(this, service, sites) ?? sites[0];
+    return this.policy.site?.(this, service, sites) ?? sites[0];
   }
 
   /** Where room is short, an offer too weak to meet the need within it is passed over. */
@@ -148,13 +150,8 @@ export class Draft {
     const later = this.roomAt(service, site) - 1;
     const rest = later > 0 ? later * unitsOf(model, service, strongest(usable)) : 0;
     const enough = usable.filter((offer) => unitsOf(model, service, offer) + rest >= missing);
-    return this.buying.offer({
-      model,
-      service,
-      site,
-      missing,
-      offers: enough.length > 0 ? enough : [strongest(usable)],
-    });
+    const offers = enough.length > 0 ? enough : [strongest(usable)];
+    return this.policy.offer({ model, service, site, missing, offers });
   }
 }
 
@@ -194,23 +191,23 @@ export function decisionOf({ allocation, model }: Draft, current: Allocation, wh
   return { allocation, reason: `It ${actions.filter(Boolean).join(' and ')} for ${whom}, ${why}.` };
 }
 
-export function resize(
-  model: Model,
-  current: Allocation,
-  affected: string[],
-  buying: BuyingPolicy,
-  why: string,
-): Decision {
-  const draft = new Draft(model, current, buying);
-  for (const service of servicesNamed(model, affected)) draft.releaseSpare(service);
-  cover(draft);
-  return decisionOf(draft, current, why);
+/** Releases from the affected pools what is spare, and then buys what any pool is missing. */
+export function resizing(policy: SizingPolicy, why: string): Respond {
+  return (model, current, affected) => {
+    const draft = new Draft(model, current, policy);
+    for (const service of servicesNamed(model, affected)) {
+      if (policy.release) policy.release(draft, service);
+      else draft.releaseSpare(service);
+    }
+    cover(draft);
+    return decisionOf(draft, current, why);
+  };
 }
 
+export type Respond = (model: Model, current: Allocation, affected: string[]) => Decision;
+
 /** A scheduler that answers at all four plug-in points alike. */
-export function resizing(buying: BuyingPolicy, why: string): Scheduler {
-  const respond = (model: Model, current: Allocation, affected: string[]): Decision =>
-    resize(model, current, affected, buying, why);
+export function answering(respond: Respond): Scheduler {
   return {
     plan: (model) => respond(model, {}, []),
     rateChanged: respond,

@@ -7,7 +7,6 @@ import type {
   Model,
   Offer,
   Scheduler,
-  SchedulerOptions,
   ServiceModel,
   Site,
 } from '../../workflow/scheduler-contract.js';
@@ -15,30 +14,86 @@ import { fraction, integer } from '../../workflow/schema/values.js';
 import { capacityOf, costOf, type Flow, flowsOf, least, unitsOf } from '../capacity.js';
 import { anyOf, type Random, seeded } from '../random.js';
 import {
-  type BuyingPolicy,
+  answering,
   cover,
   Draft,
   decisionOf,
   demandOf,
   fewestOf,
   type Purchase,
+  type Respond,
   reserveOf,
-  resize,
+  resizing,
+  type SizingPolicy,
   servicesNamed,
   strongest,
   usableOffers,
   usableSites,
 } from './draft.js';
-import { readParams } from './params.js';
 
-const PARAMS = {
+export const GENETIC_PARAMS = {
   population: integer(2, 1000).default(50),
   generations: integer(0, 10_000).default(50),
+  /** How many of the best pass on unchanged. */
   elitism: integer(0, 1000).default(1),
+  /** The chance that a child mixes two parents, and that it mutates. */
   crossover: fraction.default(0.8),
   mutation: fraction.default(0.3),
+  /** How many of each generation are drawn afresh. */
   immigrants: integer(0, 1000).default(5),
 };
+
+type Evolution = Record<keyof typeof GENETIC_PARAMS, number>;
+export type Evolve = (model: Model, settings: Evolution, seed: number) => Answer<Allocation>;
+
+const greedy: SizingPolicy = { offer: cheapestPerNeededUnit, site: cheapestSite };
+const resizeGreedily = resizing(greedy, 'to match demand at the lowest price for each needed unit');
+
+export function genetic(settings: Evolution, seed: number, search: Evolve): Scheduler {
+  let knownMi = new Map<string, number | undefined>();
+  const remember = (model: Model): void => {
+    knownMi = new Map(model.services.map(({ name, mi }) => [name, mi]));
+  };
+  const respond: Respond = (model, current, affected) => {
+    remember(model);
+    return resizeGreedily(model, current, affected);
+  };
+  return {
+    ...answering(respond),
+    plan(model) {
+      // In a federation the site policy places each resource, which leaves a gene nothing to choose.
+      if (model.federated) return respond(model, {}, []);
+      remember(model);
+      const complete = (fittest: Allocation): Decision => {
+        const draft = new Draft(model, fittest, greedy);
+        cover(draft);
+        return decisionOf(draft, {}, `as the cheapest plan of ${settings.generations} generations`);
+      };
+      const fittest = search(model, settings, seed);
+      return fittest instanceof Promise ? fittest.then(complete) : complete(fittest);
+    },
+    costChanged(model, current, affected) {
+      const recosted = servicesNamed(model, affected).filter(
+        ({ name, mi }) => mi !== undefined && mi !== knownMi.get(name),
+      );
+      remember(model);
+      return resizing(algorithm8(recosted), 'to match a changed cost or output for each unit')(
+        model,
+        current,
+        affected,
+      );
+    },
+  };
+}
+
+/** The paper's rule for a service whose cost has changed. A draft has already dropped what gives it no unit. */
+function algorithm8(recosted: ServiceModel[]): SizingPolicy {
+  return {
+    site: cheapestSite,
+    offer: (purchase) => (recosted.includes(purchase.service) ? weakestThatCovers : cheapestPerNeededUnit)(purchase),
+    release: (draft, it) => (recosted.includes(it) ? dropAfterNeedIsMet(draft, it) : draft.releaseSpare(it)),
+  };
+}
 
 function cheapestPerNeededUnit({ model, service, offers, missing }: Purchase): Offer {
   const needed = (offer: Offer): number => (missing > 0 ? Math.min(unitsOf(model, service, offer), missing) : 1);
@@ -61,74 +116,10 @@ function cheapestSite({ model, allocation }: Draft, service: ServiceModel, sites
   return least(costs, ({ cents }) => cents).site;
 }
 
-/** The first half of the paper's Algorithm 8. A draft has already dropped those that give no unit. */
 function dropAfterNeedIsMet(draft: Draft, service: ServiceModel): void {
   const pool = draft.poolOf(service);
   const reserve = reserveOf(draft.model, service);
   while (pool.length > fewestOf(service) && capacityOf(draft.model, service, pool.slice(0, -1)) >= reserve) pool.pop();
-}
-
-const greedy: BuyingPolicy = { offer: cheapestPerNeededUnit, site: cheapestSite };
-
-export type Evolve = (model: Model, settings: Evolution, seed: number) => Answer<Allocation>;
-
-export const genetic = ({ params, seed }: SchedulerOptions, searches: { evolve: Evolve } = { evolve }): Scheduler => {
-  const settings = readParams('genetic', params, PARAMS, ({ population, elitism, immigrants }, refuse) => {
-    if (elitism + immigrants < population) return;
-    refuse(`params.population (${population}) must exceed elitism (${elitism}) plus immigrants (${immigrants})`);
-  });
-  let knownMi = new Map<string, number | undefined>();
-  const remember = (model: Model): void => {
-    knownMi = new Map(model.services.map(({ name, mi }) => [name, mi]));
-  };
-
-  const respond = (model: Model, current: Allocation, affected: string[]): Decision => {
-    remember(model);
-    return resize(model, current, affected, greedy, 'to match demand at the lowest price for each needed unit');
-  };
-
-  return {
-    plan(model) {
-      // In a federation the site policy places each resource, which leaves a gene nothing to choose.
-      if (model.federated) return respond(model, {}, []);
-      remember(model);
-      const complete = (fittest: Allocation): Decision => {
-        const draft = new Draft(model, fittest, greedy);
-        cover(draft);
-        return decisionOf(draft, {}, `as the cheapest plan of ${settings.generations} generations`);
-      };
-      const fittest = searches.evolve(model, settings, seed);
-      return fittest instanceof Promise ? fittest.then(complete) : complete(fittest);
-    },
-    rateChanged: respond,
-    servicesAdded: respond,
-    costChanged(model, current, affected) {
-      const services = servicesNamed(model, affected);
-      const recosted = services.filter(({ name, mi }) => mi !== undefined && mi !== knownMi.get(name));
-      remember(model);
-      const offer = (purchase: Purchase): Offer =>
-        (recosted.includes(purchase.service) ? weakestThatCovers : cheapestPerNeededUnit)(purchase);
-      const draft = new Draft(model, current, { ...greedy, offer });
-      for (const service of services) {
-        if (recosted.includes(service)) dropAfterNeedIsMet(draft, service);
-        else draft.releaseSpare(service);
-      }
-      cover(draft);
-      return decisionOf(draft, current, 'to match a changed cost or output for each unit');
-    },
-  };
-};
-
-interface Evolution {
-  population: number;
-  generations: number;
-  /** How many of the best pass on unchanged. */
-  elitism: number;
-  /** The chance that a child mixes two parents, and that it mutates. */
-  crossover: number;
-  mutation: number;
-  /** How many of each generation are drawn afresh. */
-  immigrants: number;
 }
 
 interface Candidate {

@@ -4,7 +4,13 @@ import type { Input, Model, ServiceModel } from '../../workflow/scheduler-contra
 import { withRates } from '../capacity.js';
 import { affectedBy } from '../framework.js';
 import { anyOf, type Random } from '../random.js';
-import type { Change } from './scenario.js';
+
+export interface Change {
+  second: number;
+  description: string;
+  /** The workflow from then on. */
+  model: Model;
+}
 
 type Made = Omit<Change, 'second'>;
 

@@ -2,15 +2,40 @@
 import { ContraflowError } from '../../base/errors.js';
 import type { Decision, Model, Scheduler } from '../../workflow/scheduler-contract.js';
 import { isExact } from '../capacity.js';
-import type { Experiment, Scenario } from './scenario.js';
-import { type ExperimentResult, meanTotals, type Outcome, type WorkflowRun } from './scenario.js';
-import { simulate } from './simulate.js';
+import { meanOf, type Scenario, simulate, type Totals, type WorkflowRun } from './simulate.js';
+
+/** A scenario for each seed. */
+export interface Experiment {
+  name: string;
+  /** The problem or workflow that it runs on, if it was given one. */
+  subject?: string;
+  description: string;
+  scenario(seed: number): Scenario;
+}
 
 export interface Contender {
   name: string;
   open(seed: number): Promise<Scheduler & { close?(): Promise<void> }>;
   /** For a scheduler that learns nothing by planning a problem: runs with the same key share one plan. */
   planKey?(seed: number): number;
+}
+
+/** One workflow under one scheduler. */
+export interface Outcome {
+  scheduler: string;
+  workflow: string;
+  /** Over the seeds. */
+  mean: Totals;
+  seeds: Totals[];
+  /** The first seed's run in full. */
+  run?: WorkflowRun;
+}
+
+export interface ExperimentResult {
+  scenario: string;
+  subject?: string;
+  description: string;
+  outcomes: Outcome[];
 }
 
 interface ComparisonOptions {
@@ -84,4 +109,12 @@ function planningOnce(scheduler: Scheduler, plans: Map<string, Decision>, planKe
     return structuredClone(decision);
   };
   return { ...scheduler, plan };
+}
+
+export function meanTotals(all: Totals[]): Totals {
+  const fields = Object.keys(all[0]) as (keyof Totals)[];
+  return {
+    ...all[0],
+    ...Object.fromEntries(fields.map((field) => [field, meanOf(all.map((totals) => totals[field]))])),
+  };
 }

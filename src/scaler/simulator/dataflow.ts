@@ -1,12 +1,25 @@
 /** Moves one workflow's units from its sources through its services, and measures them as the live runtime does. */
 
 import type { Allocation, Model, Offer, Resource, SourceModel } from '../../workflow/scheduler-contract.js';
-import { differenceOf, offerOf, siteOf, unitsOf, withRates } from '../capacity.js';
+import { differenceOf, offerOf, siteOf, sumOf, unitsOf, withRates } from '../capacity.js';
 import { RateMeter } from '../meters.js';
 import { type Batch, FluidQueue, type Links, limitTasks, type ServiceQueue, TaskQueue, type Worker } from './queues.js';
-import type { Arrivals, Sample } from './scenario.js';
 
-type Flow = Pick<Sample, 'rate' | 'throughput' | 'backlog' | 'lagSeconds' | 'latencySeconds'>;
+/** A flow of units, single tasks at even intervals, or single tasks at random (Poisson). */
+export type Arrivals = 'fluid' | 'even' | 'random';
+
+/** What happened in one second. */
+export interface Flow {
+  /** Units that the sources gave. */
+  rate: number;
+  /** Units that came through the slowest branch, counted as source units. */
+  throughput: number;
+  backlog: number;
+  /** The age of the oldest unfinished unit, at the end of the second. Objectives are judged on it. */
+  lagSeconds: number;
+  /** The longest time from source to finish of a unit that was finished. */
+  latencySeconds: number;
+}
 
 export class Dataflow {
   private readonly queues = new Map<string, ServiceQueue>();
@@ -28,7 +41,7 @@ export class Dataflow {
       outputs.set(source.name, { batches, gamma: 1, unitMB: source.unitMB });
       flow.rate += this.count(model, source.name, second, batches);
     }
-    const offered = model.sources.reduce((sum, { rate }) => sum + rate, 0);
+    const offered = sumOf(model.sources, ({ rate }) => rate);
     for (const service of model.services) {
       const [queue, workers] = [this.queueOf(service.name), resources.workersOf(service.name)];
       for (const { node, share } of service.from) {
@@ -117,12 +130,8 @@ export class ResourcePools {
   }
 
   bill(): { replicas: number; centsPerSecond: number } {
-    const bill = { replicas: 0, centsPerSecond: 0 };
-    for (const pool of this.pools.values()) {
-      bill.replicas += pool.length;
-      for (const { centsPerSecond } of pool) bill.centsPerSecond += centsPerSecond;
-    }
-    return bill;
+    const workers = [...this.pools.values()].flat();
+    return { replicas: workers.length, centsPerSecond: sumOf(workers, (worker) => worker.centsPerSecond) };
   }
 
   /** What is there at second 0 has booted already. */
@@ -147,14 +156,8 @@ export class ResourcePools {
   }
 
   dropReleased(second: number): void {
-    const gone = ({ leavesAt = Infinity }: Worker): boolean => leavesAt <= second;
-    for (const [service, pool] of this.pools) {
-      if (!pool.some(gone)) continue;
-      this.pools.set(
-        service,
-        pool.filter((worker) => !gone(worker)),
-      );
-    }
+    const stays = ({ leavesAt = Infinity }: Worker): boolean => leavesAt > second;
+    for (const [service, pool] of this.pools) this.pools.set(service, pool.filter(stays));
   }
 
   /** The newest goes first. It serves, and is paid for, until the rest have booted, unless its slot may be needed. */

@@ -5,8 +5,10 @@ import type { ObjectiveSpec } from '../../workflow/spec.js';
 import { replicaSite } from '../capacity.js';
 import { drainSecondsFor } from '../live/load.js';
 import { seeded } from '../random.js';
-import { CHANGE_KINDS, CHANGES, type ChangeKind, scaled } from './changes.js';
-import type { Arrivals, Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
+import { CHANGE_KINDS, CHANGES, type Change, type ChangeKind, scaled } from './changes.js';
+import type { Experiment } from './compare.js';
+import type { Arrivals } from './dataflow.js';
+import type { Load, SimulatedWorkflow } from './simulate.js';
 
 export interface Subject {
   name: string;

@@ -18,9 +18,10 @@ import {
 } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { seeded } from '../random.js';
-import { CHANGE_KINDS, CHANGES, multiplied, scaled } from './changes.js';
+import { CHANGE_KINDS, CHANGES, type Change, multiplied, scaled } from './changes.js';
+import type { Experiment } from './compare.js';
 import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './experiments.js';
-import type { Change, Experiment, Load, SimulatedWorkflow } from './scenario.js';
+import type { Load, SimulatedWorkflow } from './simulate.js';
 
 const second = duration('1d').transform((milliseconds) => Math.round(milliseconds / 1000));
 

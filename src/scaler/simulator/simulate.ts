@@ -2,24 +2,84 @@
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { Allocation, Model, Scheduler, Site } from '../../workflow/scheduler-contract.js';
+import type { ObjectiveSpec } from '../../workflow/spec.js';
 import { costOf, sumOf } from '../capacity.js';
 import { CapacityPool, type Claim, slotsWanted } from '../capacity-pool.js';
 import { faultOf, fitSlots } from '../constraints.js';
-import { Framework } from '../framework.js';
+import { Framework, type PlugInPoint } from '../framework.js';
 import { meets } from '../objective.js';
 import { seeded } from '../random.js';
-import { scaled } from './changes.js';
-import { Dataflow, ResourcePools } from './dataflow.js';
+import { type Change, scaled } from './changes.js';
+import { type Arrivals, Dataflow, type Flow, ResourcePools } from './dataflow.js';
 import { Links } from './queues.js';
-import {
-  loadAt,
-  meanOf,
-  type Sample,
-  type Scenario,
-  type SimulatedDecision,
-  type SimulatedWorkflow,
-  type WorkflowRun,
-} from './scenario.js';
+
+/** Every source's rate is multiplied by `times`. Straight lines join the points; two at one second make a step. */
+export type Load = [second: number, times: number][];
+
+export interface SimulatedWorkflow {
+  name: string;
+  /** A site's name means the same site in every workflow, and its slots are for all of them together. */
+  model: Model;
+  priority: number;
+  objective: ObjectiveSpec;
+  load?: Load;
+  changes?: Change[];
+  /** What it starts with, in place of the scheduler's plan. */
+  start?: Allocation;
+}
+
+export interface Scenario {
+  seconds: number;
+  arrivals: Arrivals;
+  workflows: SimulatedWorkflow[];
+}
+
+/** The second that ends at `second`. */
+export interface Sample extends Flow {
+  second: number;
+  /** Resources paid for, those that boot included. */
+  replicas: number;
+  centsPerSecond: number;
+  met: boolean;
+}
+
+interface SimulatedDecision {
+  second: number;
+  /** `shared`: another workflow's claim forced a release. `refused`: the scheduler threw or was infeasible. */
+  point: PlugInPoint | 'shared' | 'refused';
+  reason: string;
+  bought: number;
+  released: number;
+  /** The time to decide plus the longest boot. Left out if nothing was bought. */
+  responseSeconds?: number;
+}
+
+export interface Totals {
+  /** The cost of the first allocation, and of the last. */
+  centsPerSecondBefore: number;
+  centsPerSecondAfter: number;
+  cents: number;
+  replicaSeconds: number;
+  peakReplicas: number;
+  /** Bought or released after deployment. */
+  resourcesChanged: number;
+  /** The mean over the decisions that bought something. */
+  responseSeconds?: number;
+  secondsOutside: number;
+  worstLagSeconds: number;
+  refusals: number;
+}
+
+export interface WorkflowRun {
+  workflow: string;
+  objective: ObjectiveSpec;
+  totals: Totals;
+  changes: { second: number; description: string }[];
+  decisions: SimulatedDecision[];
+  samples: Sample[];
+  /** At the end. */
+  allocation: Allocation;
+}
 
 interface SimulationOptions {
   seed: number;
@@ -187,4 +247,18 @@ class WorkflowSimulation {
     const response = bought > 0 && { responseSeconds: tookSeconds + boot };
     this.decisions.push({ second, ...cause, bought, released, ...response });
   }
+}
+
+export function loadAt(load: Load | undefined, second: number): number {
+  if (!load?.length) return 1;
+  const next = load.findIndex(([at]) => at > second);
+  if (next <= 0) return load[next === 0 ? 0 : load.length - 1][1];
+  const [[from, low], [to, high]] = [load[next - 1], load[next]];
+  return low + ((high - low) * (second - from)) / (to - from);
+}
+
+/** Of the values that are there. */
+export function meanOf(values: (number | undefined)[]): number | undefined {
+  const known = values.filter((value) => value !== undefined);
+  return known.length > 0 ? known.reduce((sum, value) => sum + value, 0) / known.length : undefined;
 }

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
+import type { Arrivals } from '../../../src/scaler/simulator/dataflow.js';
 import { taskModel } from '../../../src/scaler/simulator/experiments.js';
-import { type Arrivals, loadAt, type SimulatedWorkflow } from '../../../src/scaler/simulator/scenario.js';
-import { simulate } from '../../../src/scaler/simulator/simulate.js';
+import { loadAt, type SimulatedWorkflow, simulate } from '../../../src/scaler/simulator/simulate.js';
 import type { Model, Scheduler, Site } from '../../../src/workflow/scheduler-contract.js';
 
 const site = (name: string, more: Partial<Site> = {}, bootSeconds = 0): Site => ({

@@ -3,8 +3,8 @@
  * keeps and how long it waits before it changes.
  */
 
-import type { Allocation, Model, ServiceModel } from '../../../workflow/scheduler-contract.js';
-import { offerOf, resourcesOf, unitsOf } from '../../capacity.js';
+import type { Allocation, Model, Resource, ServiceModel } from '../../../workflow/scheduler-contract.js';
+import { capacityOf, needOf, offerOf, resourcesOf, sumOf, unitsOf } from '../../capacity.js';
 import { windowMsAt } from '../../meters.js';
 
 /** Room to spare, as a share of the load. */
@@ -39,9 +39,19 @@ interface Sample {
   work: number;
 }
 
+/** Capacities are units a second. */
+export interface Target {
+  service: ServiceModel;
+  /** It grows until it has this capacity, or `useful` resources. */
+  growTo: number;
+  useful?: number;
+  /** It releases what it can without falling below this. Left out: it keeps all. */
+  shrinkTo?: number;
+  /** What it must keep even when another pool is short. */
+  need: number;
+}
+
 export class DeadZone {
-  /** A change that is about to go live brings it more work, which needs no queue as evidence. */
-  forewarned = false;
   private samples: Sample[] = [];
   /** Of the rate times the cost, which is noisy if either is. */
   private readonly work = new Readings();
@@ -51,93 +61,104 @@ export class DeadZone {
   private at = 0;
   private shortSince: number | undefined;
   private shrankAt: number | undefined;
+  private shrinkAfterMs = 0;
   /** How often lately a shrink had to be undone. */
   private regrets = 0;
   private regretsChangedAt = 0;
 
-  observe({ at, sources, ahead }: Model, { service, rate, flow }: Demand): void {
-    if (this.regrets > 0 && at - this.regretsChangedAt >= FORGET_A_REGRET_MS) this.addRegrets(-1, at);
+  targetOf(model: Model, demand: Demand): Target {
+    const { service, pool, rate, flow, waiting, holdSeconds, bootSeconds } = demand;
+    const forewarned = this.observe(model, demand);
+    // Records are coming but their cost is not known, so the pool is best left alone.
+    if (service.mi === undefined && flow > 0) return { service, growTo: 0, useful: 0, need: 0 };
+    if (!model.noisy) {
+      const need = Math.max(needOf(model, service), flow);
+      return { service, growTo: need, shrinkTo: need, need };
+    }
+    // The queue absorbs jitter, so room is mostly for the time that help would take to boot.
+    const slowness = bootSeconds / (bootSeconds + model.drainSeconds) || 0;
+    const room = LEAST_ROOM + ROOM_TO_BOOT * slowness + ROOM_A_REGRET * this.regrets;
+    const wanted = this.rate + Math.max(this.rate * room, flow - rate);
+    if (pool.length === 0) return { service, growTo: wanted, shrinkTo: wanted, need: flow };
+    if (forewarned) return { service, growTo: wanted, need: flow };
+
+    const short = this.exceeds(capacityOf(model, service, pool), demand, model.drainSeconds);
+    this.shortSince = short ? (this.shortSince ?? this.at) : undefined;
+    const growAfterMs = service.stateMB === undefined ? 0 : KEYED_GROW_AFTER_MS;
+    // A rate that has held for as long as a record takes proves that many records in flight; a burst proves nothing.
+    const sustained = this.last(1000 * holdSeconds)?.reduce((least, it) => Math.min(least, it.rate), Infinity) ?? 0;
+    return {
+      service,
+      growTo: this.at - (this.shortSince ?? Infinity) >= growAfterMs ? wanted : 0,
+      useful: Math.ceil(Math.max(waiting, sustained * holdSeconds) / Math.max(1, service.concurrency)),
+      shrinkTo: this.safeFlow() * (1 + room),
+      need: flow,
+    };
+  }
+
+  /** Growing soon after a shrink is a regret. */
+  resized(shrank: boolean): void {
+    const sinceShrink = this.at - (this.shrankAt ?? -Infinity);
+    if (!shrank && sinceShrink <= REGRET_WITHIN_MS + this.shrinkAfterMs) this.addRegrets(1);
+    this.shrankAt = shrank ? this.at : undefined;
+  }
+
+  /** True if a change that is about to go live brings it more work, which needs no queue as evidence. */
+  private observe({ at, sources, ahead, drainSeconds }: Model, { service, rate, flow, bootSeconds }: Demand): boolean {
     this.at = at;
+    if (this.regrets > 0 && at - this.regretsChangedAt >= FORGET_A_REGRET_MS) this.addRegrets(-1);
+    // A release pays only if the lull outlasts getting the resource back and moving the state.
+    const { stateMB } = service;
+    const moveMs = stateMB === undefined ? 0 : KEYED_SHRINK_AFTER_MS + PAYBACK * MS_TO_MOVE_A_MEGABYTE * stateMB;
+    this.shrinkAfterMs = Math.max(moveMs, 1000 * drainSeconds, 1000 * bootSeconds) * 2 ** this.regrets;
+
     this.cost = service.mi || 1;
-    const weight = (rate * (service.mi ?? 0)) / sources.reduce((sum, source) => sum + source.rate, 0) || 0;
-    this.forewarned = ahead === true && weight > this.weight * HEAVIER;
-    if (this.forewarned && this.weight > 0) this.work.rescale(weight / this.weight);
+    const weight = (rate * (service.mi ?? 0)) / sumOf(sources, (source) => source.rate) || 0;
+    const forewarned = ahead === true && weight > this.weight * HEAVIER;
+    if (forewarned && this.weight > 0) this.work.rescale(weight / this.weight);
     this.weight = weight;
     this.work.add(at, rate * this.cost, windowMsAt(Math.max(0, ...sources.map((source) => source.rate))));
     this.samples.push({ at, rate: service.rate, work: this.work.level + (flow - rate) * this.cost });
     // Thinning the oldest keeps the reach of the history, however often it is fed.
     if (this.samples.length > MOST_SAMPLES) this.samples.splice(1, 1);
-  }
-
-  /** The queue absorbs jitter, so room is mostly for the time that help would take to boot. */
-  room(bootSeconds: number, drainSeconds: number): number {
-    const slowness = bootSeconds / (bootSeconds + drainSeconds) || 0;
-    return LEAST_ROOM + ROOM_TO_BOOT * slowness + ROOM_A_REGRET * this.regrets;
+    return forewarned;
   }
 
   /** The rate without its noise. */
-  get rate(): number {
+  private get rate(): number {
     return this.work.level / this.cost;
   }
 
   /** Whether the capacity is too little, by more than chance would explain. */
-  exceeds(capacity: number, { rate, flow, queued }: Demand, drainSeconds: number): boolean {
+  private exceeds(capacity: number, { rate, flow, queued }: Demand, drainSeconds: number): boolean {
     const jitter = Math.max(SHORT_QUEUE * drainSeconds, JITTER_SECONDS * this.work.noise);
     const queueing = queued > capacity * Math.min(jitter, LONG_QUEUE * drainSeconds);
     const doubt = queueing ? 0 : (SURELY * this.work.error) / this.cost + queued / Math.max(0.1, drainSeconds);
     return this.rate + flow - rate - doubt > capacity;
   }
 
-  /** Whether the pool has been short for long enough to grow. */
-  mayGrow(short: boolean, { stateMB }: ServiceModel): boolean {
-    this.shortSince = short ? (this.shortSince ?? this.at) : undefined;
-    const wait = stateMB === undefined ? 0 : KEYED_GROW_AFTER_MS;
-    return this.shortSince !== undefined && this.at - this.shortSince >= wait;
-  }
-
-  /** A release pays only if the lull outlasts getting the resource back and moving the state. */
-  shrinkAfterMs({ service: { stateMB }, bootSeconds }: Demand, drainSeconds: number): number {
-    const moveMs = stateMB === undefined ? 0 : KEYED_SHRINK_AFTER_MS + PAYBACK * MS_TO_MOVE_A_MEGABYTE * stateMB;
-    return Math.max(moveMs, 1000 * drainSeconds, 1000 * bootSeconds) * 2 ** this.regrets;
-  }
-
   /** The least flow that it is safe to shrink to. A pool is trimmed closely after a change, and then left alone. */
-  safeFlow(ms: number): number {
+  private safeFlow(): number {
+    const ms = this.shrinkAfterMs;
     const peak = this.last(ms)?.reduce((most, { work }) => Math.max(most, work), 0) ?? Infinity;
     const steady = this.at - this.work.steadySince >= Math.max(STEADY_AFTER_MS, 2 * ms);
     return (peak / this.cost) * (1 + (steady ? STEADY_NOISES * this.work.noise : 0));
   }
 
-  /** The rate that has held for that long. */
-  sustainedRate(ms: number): number {
-    return this.last(ms)?.reduce((least, { rate }) => Math.min(least, rate), Infinity) ?? 0;
-  }
-
-  shrank(): void {
-    this.shrankAt = this.at;
-  }
-
-  grew(shrinkAfterMs: number): void {
-    if (this.shrankAt !== undefined && this.at - this.shrankAt <= REGRET_WITHIN_MS + shrinkAfterMs)
-      this.addRegrets(1, this.at);
-    this.shrankAt = undefined;
-  }
-
-  private addRegrets(change: number, at: number): void {
+  private addRegrets(change: number): void {
     this.regrets = Math.min(MOST_REGRETS, this.regrets + change);
-    this.regretsChangedAt = at;
+    this.regretsChangedAt = this.at;
   }
 
   private last(ms: number): Sample[] | undefined {
-    for (let i = this.samples.length - 1; i >= 0; i--) {
-      if (this.at - this.samples[i].at >= ms) return this.samples.slice(i);
-    }
-    return undefined;
+    const first = this.samples.findLastIndex(({ at }) => this.at - at >= ms);
+    return first < 0 ? undefined : this.samples.slice(first);
   }
 }
 
-export interface Demand {
+interface Demand {
   service: ServiceModel;
+  pool: Resource[];
   /** Units a second that can reach it, and that with what clears the backlogs in time. */
   rate: number;
   flow: number;
@@ -156,8 +177,8 @@ export function demandsOf(model: Model, current: Allocation): Demand[] {
   for (const service of model.services) {
     const offers = model.sites.filter(({ name }) => name === (service.site ?? name)).flatMap((site) => site.offers);
     const strongest = Math.max(0, ...offers.map((offer) => unitsOf(model, service, offer)));
-    const held = resourcesOf(current, service.name).flatMap((resource) => offerOf(model, resource) ?? []);
-    const bootSeconds = Math.max(0, ...held.map((offer) => offer.bootSeconds));
+    const pool = resourcesOf(current, service.name);
+    const bootSeconds = Math.max(0, ...pool.map((resource) => offerOf(model, resource)?.bootSeconds ?? 0));
     const holdSeconds = strongest > 0 ? Math.max(1, service.concurrency) / strongest : 0;
     const queued = Math.max(0, service.backlog - service.rate * holdSeconds);
     let { rate, backlog: waiting } = service;
@@ -173,7 +194,7 @@ export function demandsOf(model: Model, current: Allocation): Demand[] {
     }
     const most = strongest > 0 ? strongest * service.max : 0;
     [rate, flow] = [Math.max(0, rate), Math.max(0, flow)];
-    demands.set(service.name, { service, rate, flow, waiting, queued, holdSeconds, bootSeconds, most });
+    demands.set(service.name, { service, pool, rate, flow, waiting, queued, holdSeconds, bootSeconds, most });
   }
   return [...demands.values()];
 }

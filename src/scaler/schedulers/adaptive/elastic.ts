@@ -10,73 +10,29 @@ import type {
   ServiceModel,
   Site,
 } from '../../../workflow/scheduler-contract.js';
-import { capacityOf, differenceOf, least, needOf, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
+import { capacityOf, differ, least, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
 import { freeSlots, inOrderOfPreference, isOverBudget, nextResource } from '../../constraints.js';
-import { DeadZone, type Demand, demandsOf } from './dead-zone.js';
+import { DeadZone, demandsOf, type Target } from './dead-zone.js';
 
-export class Elastic {
-  private zones = new Map<string, DeadZone>();
-
-  revise(model: Model, current: Allocation): Decision | undefined {
-    this.zones = new Map(model.services.map(({ name }) => [name, this.zones.get(name) ?? new DeadZone()]));
-    const demands = demandsOf(model, current);
-    const targets = demands.map((demand) => this.targetOf(model, current, demand));
+/** It remembers each pool's past, so every workflow needs its own. */
+export function elastic(): (model: Model, current: Allocation) => Decision | undefined {
+  let zones = new Map<string, DeadZone>();
+  return (model, current) => {
+    zones = new Map(model.services.map(({ name }) => [name, zones.get(name) ?? new DeadZone()]));
+    const zoneOf = ({ name }: ServiceModel): DeadZone => zones.get(name) as DeadZone;
+    const targets = demandsOf(model, current).map((demand) => zoneOf(demand.service).targetOf(model, demand));
     const { allocation } = new Pools(model, current, targets);
     const changed: Allocation = {};
     const clauses: string[] = [];
-    for (const demand of demands) {
-      const { service } = demand;
+    for (const service of model.services) {
       const [before, after] = [resourcesOf(current, service.name), allocation[service.name]];
-      const { bought, released } = differenceOf({ pool: before }, { pool: after });
-      if (bought.length + released.length === 0) continue;
-      const zone = this.zones.get(service.name) as DeadZone;
-      if (after.length < before.length) zone.shrank();
-      else zone.grew(zone.shrinkAfterMs(demand, model.drainSeconds));
+      if (!differ({ pool: before }, { pool: after })) continue;
+      zoneOf(service).resized(after.length < before.length);
       changed[service.name] = after;
       clauses.push(describeResize(model, service, before, after));
     }
     return clauses.length > 0 ? { allocation: changed, reason: sentence(clauses) } : undefined;
-  }
-
-  private targetOf(model: Model, current: Allocation, demand: Demand): Target {
-    const { service, rate, flow, waiting, holdSeconds, bootSeconds } = demand;
-    const zone = this.zones.get(service.name) as DeadZone;
-    zone.observe(model, demand);
-    // Records are coming but their cost is not known, so the pool is best left alone.
-    if (service.mi === undefined && flow > 0) return { service, growTo: 0, useful: 0, shrinkTo: undefined, need: 0 };
-    if (!model.noisy) {
-      const need = Math.max(needOf(model, service), flow);
-      return { service, growTo: need, useful: Infinity, shrinkTo: need, need };
-    }
-    const pool = resourcesOf(current, service.name);
-    const room = zone.room(bootSeconds, model.drainSeconds);
-    const wanted = zone.rate + Math.max(zone.rate * room, flow - rate);
-    if (pool.length === 0) return { service, growTo: wanted, useful: Infinity, shrinkTo: wanted, need: flow };
-    if (zone.forewarned) return { service, growTo: wanted, useful: Infinity, shrinkTo: undefined, need: flow };
-
-    const short = zone.exceeds(capacityOf(model, service, pool), demand, model.drainSeconds);
-    // A rate that has held for as long as a record takes proves that many records in flight; a burst proves nothing.
-    const inFlight = zone.sustainedRate(1000 * holdSeconds) * holdSeconds;
-    return {
-      service,
-      growTo: zone.mayGrow(short, service) ? wanted : 0,
-      useful: Math.ceil(Math.max(waiting, inFlight) / Math.max(1, service.concurrency)),
-      shrinkTo: zone.safeFlow(zone.shrinkAfterMs(demand, model.drainSeconds)) * (1 + room),
-      need: flow,
-    };
-  }
-}
-
-/** Capacities are units a second. */
-interface Target {
-  service: ServiceModel;
-  /** It grows until it has this capacity, or `useful` resources. */
-  growTo: number;
-  useful: number;
-  /** It releases what it can without falling below this. `undefined` keeps all. */
-  shrinkTo: number | undefined;
-  /** What it must keep even when another pool is short. */
-  need: number;
+  };
 }
 
 /** Turns the capacity that each pool should have into resources, within pins, slots and the budget. */
@@ -130,7 +86,7 @@ class Pools {
     }
   }
 
-  private isShort({ service, growTo, useful }: Target): boolean {
+  private isShort({ service, growTo, useful = Infinity }: Target): boolean {
     const pool = this.allocation[service.name];
     if (pool.length < service.min) return true;
     return pool.length < Math.min(useful, service.max) && capacityOf(this.model, service, pool) < growTo - TOLERANCE;
@@ -175,12 +131,11 @@ class Pools {
   /** Releases one resource at a site, from the pool that misses it least, if that stays covered to `floor`. */
   private release(among: Target[], site: string, floor: number): boolean {
     const there = ({ service }: Target): number =>
-      this.allocation[service.name].map((resource) => resource.site).lastIndexOf(site);
+      this.allocation[service.name].findLastIndex((resource) => resource.site === site);
     const donors = among.filter((target) => there(target) >= 0 && this.coverage(target, 1) >= floor);
     if (donors.length === 0) return false;
     const donor = least(donors, (it) => -this.coverage(it, 1));
-    const index = there(donor);
-    this.allocation[donor.service.name] = this.allocation[donor.service.name].filter((_, i) => i !== index);
+    this.allocation[donor.service.name] = this.allocation[donor.service.name].toSpliced(there(donor), 1);
     return true;
   }
 }
