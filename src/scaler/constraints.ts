@@ -4,7 +4,18 @@
  */
 
 import type { Allocation, Model, Offer, Resource, ServiceModel, Site } from '../workflow/scheduler-contract.js';
-import { capacityOf, costOf, isExact, needOf, offerOf, REPLICA, resourcesOf, siteOf, TOLERANCE } from './capacity.js';
+import {
+  capacityOf,
+  clamp,
+  costOf,
+  isExact,
+  needOf,
+  offerOf,
+  REPLICA,
+  resourcesOf,
+  siteOf,
+  TOLERANCE,
+} from './capacity.js';
 
 /** The first reason why the allocation cannot be used, if there is one. A user's module may answer with anything. */
 export function faultOf(model: Model, allocation: Allocation): string | undefined {
@@ -124,13 +135,11 @@ export function isOverBudget(model: Model, allocation: Allocation): boolean {
   return model.budget !== undefined && costOf(model, allocation).centsPerSecond > model.budget;
 }
 
-/** Changes the allocation to fit the sites' slots, as far as each service's minimum allows. False if it released nothing. */
-export function fitSlots(model: Model, allocation: Allocation): boolean {
-  let released = false;
-  for (const site of model.sites) {
-    while (freeSlots(site, allocation) < 0 && releaseOne(model, allocation, [site])) released = true;
-  }
-  return released;
+/** Calls `release` for one resource at a time, until the allocation fits the slots and the budget or no more can go. */
+export function fitLimits(model: Model, allocation: Allocation, release: (sites: Site[]) => boolean): void {
+  for (const site of model.sites) while (freeSlots(site, allocation) < 0 && release([site]));
+  const paid = model.sites.filter(({ offers }) => offers.some(({ centsPerSecond }) => centsPerSecond > 0));
+  while (isOverBudget(model, allocation) && release(paid));
 }
 
 /** The nearest allocation within the pins, ranges, slots and budget. A service's minimum comes before the last two. */
@@ -147,11 +156,10 @@ export function withinLimits(model: Model, wanted: Allocation): Allocation {
     while (pool.length < service.min) pool.push(nextResource(model, allocation, service) ?? home);
   }
 
-  fitSlots(model, allocation);
-  const priced = model.sites.filter(({ offers }) => offers[0].centsPerSecond > 0);
-  for (const site of priced.sort((a, b) => b.offers[0].centsPerSecond - a.offers[0].centsPerSecond)) {
-    while (isOverBudget(model, allocation) && releaseOne(model, allocation, [site]));
-  }
+  const dearestFirst = (a: Site, b: Site): number => b.offers[0].centsPerSecond - a.offers[0].centsPerSecond;
+  fitLimits(model, allocation, (sites) =>
+    sites.toSorted(dearestFirst).some((it) => releaseOne(model, allocation, [it])),
+  );
   return allocation;
 }
 
@@ -163,4 +171,9 @@ export function admitting(model: Model, allocation: Allocation): Model {
   });
   if (model.budget === undefined) return { ...model, sites };
   return { ...model, sites, budget: Math.max(model.budget, costOf(model, allocation).centsPerSecond) };
+}
+
+/** The model with each pool's `max` lowered to what `mostOf` gives, though never below its `min`. */
+export function withMaxima(model: Model, mostOf: (service: ServiceModel) => number): Model {
+  return { ...model, services: model.services.map((it) => ({ ...it, max: clamp(mostOf(it), it.min, it.max) })) };
 }

@@ -45,22 +45,20 @@ export interface OpenScheduler extends Scheduler {
  * and the next call loads the module afresh.
  */
 export async function openScheduler(nameOrPath: string, options: OpenOptions = {}): Promise<OpenScheduler> {
-  const { params = {}, seed = 1, sealed, deadlineMs = DEADLINE_MS } = options;
-  const host = new SchedulerHost(options.memoryMb ?? MEMORY_MB);
+  const { params = {}, seed = 1, sealed, deadlineMs = DEADLINE_MS, memoryMb = MEMORY_MB } = options;
+  const host = new SchedulerHost(memoryMb);
   const close = (): Promise<void> => host.close();
   if (!isSchedulerModule(nameOrPath)) {
     return { ...builtInScheduler(nameOrPath, { params, seed }, options.live ? host.searches : undefined), close };
   }
   const bundle = options.bundle ? { ...options.bundle, warnings: [] } : await compileScheduler(nameOrPath);
   const module = { bundle, options: { params, seed }, sealed, deadlineMs };
-  const reach = await host.load(module);
-  const decide = (point: PlugInPoint, args: unknown[]): Promise<Decision> => host.decide(module, point, args);
   return {
-    reach,
-    plan: (model) => decide('plan', [model]),
-    rateChanged: (...change) => decide('rateChanged', change),
-    costChanged: (...change) => decide('costChanged', change),
-    servicesAdded: (...change) => decide('servicesAdded', change),
+    reach: await host.load(module),
+    plan: (model) => host.decide(module, 'plan', [model]),
+    rateChanged: (...change) => host.decide(module, 'rateChanged', change),
+    costChanged: (...change) => host.decide(module, 'costChanged', change),
+    servicesAdded: (...change) => host.decide(module, 'servicesAdded', change),
     close,
   };
 }

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { CapacityPool, ceilingOf, divide } from '../../src/scaler/capacity-pool.js';
-import { ObjectiveTracker } from '../../src/scaler/objective.js';
+import { ObjectiveTracker } from '../../src/scaler/meters.js';
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 

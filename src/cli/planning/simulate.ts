@@ -1,25 +1,63 @@
 /** The `simulate` command: it compares schedulers on experiments, and reports the means in a table and with charts. */
 
 import { existsSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { basename, dirname, extname, isAbsolute, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { ContraflowError } from '../../base/errors.js';
 import { openScheduler } from '../../scaler/open-scheduler.js';
 import { SCHEDULER_NAMES } from '../../scaler/schedulers/built-in.js';
-import type { ChangeKind } from '../../scaler/simulator/changes.js';
-import { type Contender, compare, type Experiment, type ExperimentResult } from '../../scaler/simulator/compare.js';
-import { changeExperiment, federation, GROUPS, SCENARIO_NAMES, type Subject, steady, TRACE_NAMES, type TraceName, trace } from '../../scaler/simulator/experiments.js';
+import {
+  type Contender,
+  compare,
+  type Experiment,
+  type ExperimentResult,
+  meanTotals,
+  type Outcome,
+} from '../../scaler/simulator/compare.js';
+import {
+  type ChangeKind,
+  changeExperiment,
+  federation,
+  GROUPS,
+  SCENARIO_NAMES,
+  type Subject,
+  steady,
+  TRACE_NAMES,
+  type TraceName,
+  trace,
+} from '../../scaler/simulator/experiments.js';
 import { parseScenario } from '../../scaler/simulator/scenario-file.js';
+import type { Sample, Totals } from '../../scaler/simulator/simulate.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
 import { suggestOrList } from '../../workflow/suggest.js';
+import {
+  barChart,
+  chartGrid,
+  checkReportFile,
+  html,
+  htmlTable,
+  lineChart,
+  type Markup,
+  page,
+  type ReportFlags,
+  type Series,
+} from '../html-report.js';
 import { usageError } from '../options.js';
-import { counted, printNote, printResult, printWarnings, progressBar, type Cell, figure, holdsNumbers, type Table, table } from '../output.js';
+import {
+  type Cell,
+  counted,
+  figure,
+  holdsNumbers,
+  printNote,
+  printResult,
+  printWarnings,
+  progressBar,
+  type Table,
+  table,
+} from '../output.js';
 import { loadModel, type ModelOptions, readText } from './model.js';
-import { htmlReport, tableLines } from './simulation-report.js';
-import { writeFile } from 'node:fs/promises';
-import { meanTotals, type Outcome, type Sample, type Totals } from '../../scaler/simulator/scenario.js';
-import { barChart, chartGrid, checkReportFile, html, htmlTable, lineChart, type Markup, page, type ReportFlags, type Series } from '../html-report.js';
 
 export interface SimulateOptions extends ModelOptions, ReportFlags {
   problem?: string[];

@@ -2,7 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { History } from '../../runtime/changes/history.js';
 import type { Measurements, Notice } from '../../runtime/public/scaling.js';
-import { clamp, resourcesOf, sumOf } from '../../scaler/capacity.js';
+import { resourcesOf, sumOf } from '../../scaler/capacity.js';
+import { withMaxima } from '../../scaler/constraints.js';
 import type { Revision } from '../../scaler/framework.js';
 import { GuardedScheduler } from '../../scaler/live/guarded-scheduler.js';
 import { decisionInput, type WorkflowLoad } from '../../scaler/live/load.js';
@@ -10,7 +11,7 @@ import { OutsideLimits } from '../../scaler/live/outside-limits.js';
 import { GROW_ABOVE, threadsBusy } from '../../scaler/live/stages.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
-import type { Allocation, Model, ServiceModel } from '../../workflow/scheduler-contract.js';
+import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { SiteSpec } from '../../workflow/spec.js';
 import type { NodeReport } from '../peers.js';
@@ -175,12 +176,11 @@ export class GrowthLimiter {
   }
 
   limit(model: Model, held: Allocation): Model {
-    const mostOf = ({ name, mi, concurrency }: ServiceModel): number => {
+    return withMaxima(model, ({ name, mi, concurrency }) => {
       const search = this.outside.searches.get(name);
       if (!search || mi === undefined) return Infinity;
       const mayGrow = search.scales || mi * concurrency > LONGEST_CALL_MS;
       return search.served ?? (mayGrow ? Infinity : resourcesOf(held, name).length);
-    };
-    return { ...model, services: model.services.map((it) => ({ ...it, max: clamp(mostOf(it), it.min, it.max) })) };
+    });
   }
 }

@@ -12,7 +12,7 @@ import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../
 import { countBySite, sumOf } from '../../scaler/capacity.js';
 import { admitting, withinLimits } from '../../scaler/constraints.js';
 import { Estimator, type WorkflowLoad } from '../../scaler/live/load.js';
-import { ObjectiveTracker, schedulingStatus } from '../../scaler/objective.js';
+import { ObjectiveTracker, schedulingStatus } from '../../scaler/meters.js';
 import type { Plan } from '../../workflow/plan.js';
 import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { NodeContext } from '../context.js';

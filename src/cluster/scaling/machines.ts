@@ -3,8 +3,8 @@
  * model, and an allocation becomes the machines that the providers should run.
  */
 
-import { clamp, costOf, REPLICA, replicaSite, resourcesOf, sumOf, TOLERANCE } from '../../scaler/capacity.js';
-import { inOrderOfPreference } from '../../scaler/constraints.js';
+import { costOf, REPLICA, replicaSite, resourcesOf, sumOf, TOLERANCE } from '../../scaler/capacity.js';
+import { inOrderOfPreference, withMaxima } from '../../scaler/constraints.js';
 import { modelOf, type WorkflowLoad } from '../../scaler/live/load.js';
 import type { Allocation, Model, Resource, ServiceModel, Site } from '../../workflow/scheduler-contract.js';
 import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
@@ -178,20 +178,13 @@ export function federatedModel(load: WorkflowLoad, spec: WorkflowSpec, inventory
 /** All services see the same backlog, so none may grow beyond what the slowest could pass on all the nodes to be had. */
 export function withUsefulSizes(model: Model, inventory: Inventory, held: Allocation): Model {
   const busy = ({ rate, backlog, mi = 0 }: ServiceModel): number => ((rate + backlog / model.drainSeconds) * mi) / 1000;
-  const reach = (service: ServiceModel): number => {
-    const hosts = machinesOf(inventory).filter((machine) => serves(machine, zoneOf(service)));
-    return clamp(
-      sumOf(hosts, ({ slots }) => slots),
-      service.min,
-      service.max,
-    );
-  };
-  const excess = Math.max(1, ...model.services.map((service) => busy(service) / reach(service)));
-  const services = model.services.map((service) => {
-    const useful = Math.max(resourcesOf(held, service.name).length, Math.ceil((MOST_ROOM * busy(service)) / excess));
-    return { ...service, max: clamp(useful, service.min, reach(service)) };
-  });
-  return { ...model, services };
+  const reachable = withMaxima(model, (service) =>
+    sumOf(machinesOf(inventory), (machine) => (serves(machine, zoneOf(service)) ? machine.slots : 0)),
+  );
+  const excess = Math.max(1, ...reachable.services.map((service) => busy(service) / service.max));
+  return withMaxima(reachable, (service) =>
+    Math.max(resourcesOf(held, service.name).length, Math.ceil((MOST_ROOM * busy(service)) / excess)),
+  );
 }
 
 /** Cents a second: the machines' prices, and the egress when each has an equal share of its zones' work. */

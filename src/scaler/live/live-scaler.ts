@@ -22,7 +22,7 @@ import type { Allocation, Model, Resource, Site } from '../../workflow/scheduler
 import type { SchedulingSpec } from '../../workflow/spec.js';
 import { costOf, countBySite, differ, differenceOf, offerOf, poolsOf, replicaSite, resourcesOf } from '../capacity.js';
 import { type Claim, type Grant, slotsWanted } from '../capacity-pool.js';
-import { ObjectiveTracker, schedulingStatus } from '../objective.js';
+import { ObjectiveTracker, schedulingStatus } from '../meters.js';
 import { GuardedScheduler, type SchedulerOpener } from './guarded-scheduler.js';
 import { decisionInput, Estimator, modelOf, type WorkflowLoad } from './load.js';
 import { OutsideLimits } from './outside-limits.js';

@@ -4,6 +4,7 @@ import { KEY_GROUPS } from '../../base/key-groups.js';
 import type { Layout } from '../../runtime/public/scaling.js';
 import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import { clamp, resourcesOf, sumOf } from '../capacity.js';
+import { withMaxima } from '../constraints.js';
 import { DRAIN_SECONDS, replicasBeside, type ServiceLoad, type WorkflowLoad } from './load.js';
 
 /** A pool grows once it is busy for more than the first share of its time, and is then sized for the second. */
@@ -100,13 +101,11 @@ interface Bounds {
 
 /** Tells a scheduler the most replicas that each service could use, which only the live layer knows. */
 export function withLimits(model: Model, stages: Stage[], held: Allocation, bounds: Bounds): Model {
-  const services = model.services.map((service) => {
-    const stage = stages.find((it) => it.name === service.name) as Stage;
-    const size = resourcesOf(held, service.name).length;
-    const most = Math.min(ceilingOf(stage, stages, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
-    return { ...service, max: clamp(most, service.min, service.max) };
+  return withMaxima(model, ({ name }) => {
+    const stage = stages.find((it) => it.name === name) as Stage;
+    const size = resourcesOf(held, name).length;
+    return Math.min(ceilingOf(stage, stages, bounds), Math.max(size, worthGrowingTo(stage, stages, bounds)));
   });
-  return { ...model, services };
 }
 
 /** A larger pool is cut down to this. */

@@ -26,7 +26,7 @@ import {
   TOLERANCE,
   unitsOf,
 } from '../capacity.js';
-import { freeSlots, inOrderOfPreference, isOverBudget, nextResource, releaseOne } from '../constraints.js';
+import { fitLimits, freeSlots, inOrderOfPreference, nextResource, releaseOne } from '../constraints.js';
 
 export interface Purchase {
   model: Model;
@@ -85,8 +85,7 @@ export class Draft {
     const usable = usableSites(model, service);
     const sites = model.federated ? usable : [this.siteFor(service, usable)];
     const among = (site: Site): Offer[] => (sites.includes(site) ? [this.offerAt(service, site)] : []);
-    // An exact plan that is over budget is refused for that, which says more than that it is short.
-    const resource = nextResource(isExact(model) ? { ...model, budget: undefined } : model, allocation, service, among);
+    const resource = nextResource(this.limits, allocation, service, among);
     if (resource) pool.push(resource);
     return resource !== undefined;
   }
@@ -112,9 +111,7 @@ export class Draft {
   meetLimits(): void {
     const { model, allocation } = this;
     const shed = (sites: Site[]): boolean => releaseOne(model, allocation, sites, 1);
-    for (const site of model.sites) while (freeSlots(site, allocation) < 0 && shed([site]));
-    const paid = model.sites.filter(({ offers }) => offers.some((it) => it.centsPerSecond));
-    while (!isExact(model) && isOverBudget(model, allocation) && shed(paid));
+    fitLimits(this.limits, allocation, shed);
     for (const service of pinnedFirst(model.services)) {
       const pool = this.poolOf(service);
       while (pool.length < fewestOf(service)) {
@@ -124,6 +121,11 @@ export class Draft {
         if (!this.buy(service) && !shed(sites)) break;
       }
     }
+  }
+
+  /** An exact plan that is over budget is refused for that, which says more than that it is short. */
+  private get limits(): Model {
+    return isExact(this.model) ? { ...this.model, budget: undefined } : this.model;
   }
 
   private roomAt(service: ServiceModel, site: Site): number {

@@ -18,10 +18,9 @@ import {
 } from '../../workflow/schema/values.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import { seeded } from '../random.js';
-import { CHANGE_KINDS, CHANGES, type Change, multiplied, scaled } from './changes.js';
 import type { Experiment } from './compare.js';
-import { arrivalsFor, DEFAULT_OBJECTIVE, type Subject } from './experiments.js';
-import type { Load, SimulatedWorkflow } from './simulate.js';
+import { arrivalsFor, CHANGE_KINDS, CHANGES, DEFAULT_OBJECTIVE, multiplied, type Subject } from './experiments.js';
+import { type Change, type Load, type SimulatedWorkflow, scaled } from './simulate.js';
 
 const second = duration('1d').transform((milliseconds) => Math.round(milliseconds / 1000));
 

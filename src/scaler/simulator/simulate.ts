@@ -3,18 +3,24 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { Allocation, Model, Scheduler, Site } from '../../workflow/scheduler-contract.js';
 import type { ObjectiveSpec } from '../../workflow/spec.js';
-import { costOf, sumOf } from '../capacity.js';
+import { costOf, differ, sumOf, withRates } from '../capacity.js';
 import { CapacityPool, type Claim, slotsWanted } from '../capacity-pool.js';
-import { faultOf, fitSlots } from '../constraints.js';
+import { faultOf, fitLimits, releaseOne } from '../constraints.js';
 import { Framework, type PlugInPoint } from '../framework.js';
-import { meets } from '../objective.js';
+import { meets } from '../meters.js';
 import { seeded } from '../random.js';
-import { type Change, scaled } from './changes.js';
 import { type Arrivals, Dataflow, type Flow, ResourcePools } from './dataflow.js';
 import { Links } from './queues.js';
 
 /** Every source's rate is multiplied by `times`. Straight lines join the points; two at one second make a step. */
 export type Load = [second: number, times: number][];
+
+export interface Change {
+  second: number;
+  description: string;
+  /** The workflow from then on. */
+  model: Model;
+}
 
 export interface SimulatedWorkflow {
   name: string;
@@ -235,7 +241,9 @@ class WorkflowSimulation {
   private withoutClaimedSlots(): Allocation | undefined {
     if (this.limitedSites.length === 0) return undefined;
     const kept = { ...this.resources.allocation };
-    return fitSlots(this.withOwnSlots(this.truth), kept) ? kept : undefined;
+    const model = { ...this.withOwnSlots(this.truth), budget: undefined };
+    fitLimits(model, kept, (sites) => releaseOne(model, kept, sites));
+    return differ(this.resources.allocation, kept) ? kept : undefined;
   }
 
   private adopt(allocation: Allocation, second: number, cause: Cause, changed: boolean, tookSeconds = 0): void {
@@ -261,4 +269,14 @@ export function loadAt(load: Load | undefined, second: number): number {
 export function meanOf(values: (number | undefined)[]): number | undefined {
   const known = values.filter((value) => value !== undefined);
   return known.length > 0 ? known.reduce((sum, value) => sum + value, 0) / known.length : undefined;
+}
+
+/** With each service's rate worked out afresh, and every queue empty. */
+export function settled(model: Model): Model {
+  const { services } = withRates(model);
+  return { ...model, services: services.map((it) => ({ ...it, throughput: it.rate, backlog: 0 })) };
+}
+
+export function scaled(model: Model, times: number): Model {
+  return settled({ ...model, sources: model.sources.map((source) => ({ ...source, rate: source.rate * times })) });
 }

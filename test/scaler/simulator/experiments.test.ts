@@ -2,9 +2,15 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { contendersOf } from '../../../src/cli/planning/simulate.js';
 import { parseProblem } from '../../../src/scaler/problem-file.js';
-import { CHANGE_KINDS, type ChangeKind } from '../../../src/scaler/simulator/changes.js';
 import { compare, type Experiment } from '../../../src/scaler/simulator/compare.js';
-import { changeExperiment, federation, TRACE_NAMES, trace } from '../../../src/scaler/simulator/experiments.js';
+import {
+  CHANGE_KINDS,
+  type ChangeKind,
+  changeExperiment,
+  federation,
+  TRACE_NAMES,
+  trace,
+} from '../../../src/scaler/simulator/experiments.js';
 import { noRealData, realData } from '../../support/real-data.js';
 
 // A busy machine must not cut the solver short.

@@ -70,7 +70,7 @@ export class DeadZone {
     const { service, pool, rate, flow, waiting, holdSeconds, bootSeconds } = demand;
     const forewarned = this.observe(model, demand);
     // Records are coming but their cost is not known, so the pool is best left alone.
-    if (service.mi === undefined && flow > 0) return { service, growTo: 0, useful: 0, need: 0 };
+    if (service.mi === undefined && flow > 0) return { service, growTo: 0, need: 0 };
     if (!model.noisy) {
       const need = Math.max(needOf(model, service), flow);
       return { service, growTo: need, shrinkTo: need, need };

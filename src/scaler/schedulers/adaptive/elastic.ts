@@ -11,7 +11,7 @@ import type {
   Site,
 } from '../../../workflow/scheduler-contract.js';
 import { capacityOf, differ, least, offerOf, resourcesOf, TOLERANCE, unitsOf } from '../../capacity.js';
-import { freeSlots, inOrderOfPreference, isOverBudget, nextResource } from '../../constraints.js';
+import { fitLimits, inOrderOfPreference, nextResource } from '../../constraints.js';
 import { DeadZone, demandsOf, type Target } from './dead-zone.js';
 
 /** It remembers each pool's past, so every workflow needs its own. */
@@ -46,9 +46,11 @@ class Pools {
   ) {
     this.allocation = { ...current };
     for (const target of targets) this.shrink(target);
-    this.fitLimits();
+    // Slots and budgets can be lowered under a running workflow.
+    const release = (sites: Site[]): boolean => sites.some(({ name }) => this.release(targets, name, 0));
+    fitLimits(model, this.allocation, release);
     this.grow();
-    this.fitLimits();
+    fitLimits(model, this.allocation, release);
   }
 
   private shrink({ service, shrinkTo }: Target): void {
@@ -62,18 +64,6 @@ class Pools {
       pool.pop();
     }
     this.allocation[service.name] = pool;
-  }
-
-  /** Slots and budgets can be lowered under a running workflow. */
-  private fitLimits(): void {
-    const { model, allocation } = this;
-    for (const site of model.sites) {
-      while (freeSlots(site, allocation) < 0 && this.release(this.targets, site.name, 0));
-    }
-    const paid = model.sites.filter(({ offers }) => offers.some(({ centsPerSecond }) => centsPerSecond > 0));
-    while (isOverBudget(model, allocation)) {
-      if (!paid.some(({ name }) => this.release(this.targets, name, 0))) break;
-    }
   }
 
   /** One resource at a time to the pool that is worst off, so that scarce slots are shared. */

@@ -55,12 +55,6 @@ interface Solver {
 /** It is 3.5 MB of WebAssembly, which a live workflow never needs. */
 let solver: Promise<Solver> | undefined;
 
-function load(): Promise<Solver> {
-  // Its types describe the CommonJS build, whose default export is one level down.
-  solver ??= import('highs').then((module) => (module.default as unknown as () => Promise<Solver>)());
-  return solver;
-}
-
 interface Solution {
   /** Left out: none was found. */
   choice?: Response[];
@@ -69,8 +63,10 @@ interface Solution {
 }
 
 export async function solve(placement: Placement, seconds: number): Promise<Solution> {
+  // Its types describe the CommonJS build, whose default export is one level down.
+  solver ??= import('highs').then((module) => (module.default as unknown as () => Promise<Solver>)());
   const options = { output_flag: false, time_limit: seconds, mip_rel_gap: 1e-7 };
-  const { Status, Columns } = (await load()).solve(programOf(placement), options);
+  const { Status, Columns } = (await solver).solve(programOf(placement), options);
   const choice = placement.responses.flatMap(
     (responses, service) => responses.find((_, i) => (Columns[`x${service}_${i}`]?.Primal ?? 0) > 0.5) ?? [],
   );
@@ -159,8 +155,7 @@ function fitSlots(placement: Placement, start: Response[]): Response[] {
     let best: { choice: Response[]; cost: number } | undefined;
     for (const [i, responses] of placement.responses.entries()) {
       for (const response of responses) {
-        const next = [...choice];
-        next[i] = response;
+        const next = choice.with(i, response);
         const freed = overflow - overflowOf(placement, next);
         const cost = freed > 0 ? (scoreOf(placement, next) - score) / freed : Infinity;
         if (cost < (best?.cost ?? Infinity)) best = { choice: next, cost };
