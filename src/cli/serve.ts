@@ -81,7 +81,7 @@ export async function run(
 
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
 async function readsOnlyFiles(files: string[]): Promise<boolean> {
-  const loaded = await Promise.all(files.map((file) => loadWorkflow(file)));
+  const loaded = await Promise.all(files.map(loadWorkflowAtStart));
   return loaded.every(({ spec }) => Object.values(spec.sources).every(isFiniteSource));
 }
 

@@ -40,6 +40,8 @@ export function ownNodes(data: unknown): OwnNode[] {
 }
 
 export class OwnConnectors {
+  /** The faults of the modules that did not load. */
+  readonly unloaded: PathProblem[] = [];
   private readonly problems: PathProblem[] = [];
   private readonly loaded: { node: OwnNode; module: ConnectorModule; settings?: Record<string, unknown> }[] = [];
 
@@ -49,7 +51,7 @@ export class OwnConnectors {
       const { section, name, keys } = node;
       const module = modules.get(moduleKey(node)) ?? [];
       if (Array.isArray(module)) {
-        this.problems.push(...module.map((problem) => ({ ...problem, path: [section, name, 'type'] })));
+        this.unloaded.push(...module.map((problem) => ({ ...problem, path: [section, name, 'type'] })));
         continue;
       }
       for (const key of DERIVED_KEYS[section].filter((derived) => Object.hasOwn(keys, derived))) {
@@ -73,7 +75,7 @@ export class OwnConnectors {
         if (key !== undefined && settings[key] !== undefined) node.keys[key] ??= settings[key];
       }
     }
-    return this.problems;
+    return [...this.unloaded, ...this.problems];
   }
 
   /** Calls the `check` of each connector whose settings are sound. */

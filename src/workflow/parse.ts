@@ -30,6 +30,8 @@ export interface ParseOptions {
   checkReference?: (reference: Reference) => Problem | undefined;
   /** The user's own connectors that the workflow names, loaded. */
   modules?: ConnectorModules;
+  /** If modules that did not load are the only faults, they go into the spec's `unloaded` and are not thrown. */
+  atStart?: boolean;
 }
 
 /** The first step of `parseWorkflow`, for a caller that must see which modules to load. */
@@ -46,7 +48,7 @@ export function pathResolver({ file, env = {} }: ParseOptions): (path: string) =
 
 /** Reads a YAML or JSON workflow. Throws WORKFLOW_INVALID with all that is wrong, in the order of the file. */
 export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, options: ParseOptions): ParsedWorkflow {
-  const { file, checkReference, modules } = options;
+  const { file, checkReference, modules, atStart } = options;
   const document = text instanceof WorkflowDocument ? text : readWorkflowDocument(text, options);
   const own = new OwnConnectors(document.data, modules);
   document.applyTraits();
@@ -57,7 +59,10 @@ export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, opti
   const origin = { name: nameOfFile(file), file, absolute: pathResolver(options), checkReference };
   const { spec, stages } = validate(document.data, own, origin);
   const problems = [...document.problems, ...firstOfEachValue([document.unreadable, ...stages])];
-  if (!spec || problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.map(placed).sort(byPlace));
+  const inOrder = problems.map(placed).sort(byPlace);
+  const isFatal = (problem: PathProblem): boolean => !atStart || !own.unloaded.includes(problem);
+  if (!spec || problems.some(isFatal)) throw new ContraflowError('WORKFLOW_INVALID', inOrder);
+  if (inOrder.length > 0) spec.unloaded = inOrder;
 
   const unread = Object.keys(spec.sources).filter((name) => readersOf(spec, name).length === 0);
   return {

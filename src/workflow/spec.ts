@@ -3,6 +3,7 @@
  * Nodes keep the order in which they were written.
  */
 
+import type { Problem } from '../base/errors.js';
 import type { EdgeSpec, KafkaConnectionSpec, SinkSpec, SourceSpec } from './connector-spec.js';
 
 export type * from './connector-spec.js';
@@ -20,6 +21,8 @@ export interface WorkflowSpec {
   sources: Record<string, SourceSpec>;
   services: Record<string, ServiceSpec>;
   sinks: Record<string, SinkSpec>;
+  /** Set only at a start: why some of the user's own connectors did not load. Such a spec never becomes a plan. */
+  unloaded?: Problem[];
 }
 
 export interface ClusterSpec extends KafkaConnectionSpec {

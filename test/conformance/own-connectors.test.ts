@@ -193,3 +193,41 @@ sinks:
   ];
   expect(texts.filter((text) => /hunter2|only-sealed/.test(text))).toEqual([]);
 });
+
+describe('a start with a connector that does not compile', () => {
+  const BROKEN = 'export default {\n  a b }';
+  const sourceWith = (keys: string) =>
+    `import { defineSource } from 'contraflow'; export default defineSource({ ${keys} });`;
+  const project = (source: string) =>
+    scratch({
+      'w.yaml': 'sources:\n  in: { type: ./in.ts }\nsinks:\n  out: { from: in, type: file, path: out.ndjson }',
+      'in.ts': source,
+    });
+
+  it('runs the stored plan and logs the refusal', async () => {
+    const poll =
+      'poll: (after) => ({ values: after === process.env.N ? [] : [{ n: process.env.N }], position: process.env.N })';
+    const folder = project(sourceWith(`open: () => ({ ${poll} })`));
+    const runUntilDelivered = async (N: string) => {
+      const run = await startRun([join(folder, 'w.yaml')], { cwd: folder, env: { N } });
+      await until(() => existsSync(join(folder, 'out.ndjson')) && readLines(folder).some(({ n }) => n === N));
+      await run.stop();
+      return run.output.stderr;
+    };
+    await runUntilDelivered('1');
+    writeFileSync(join(folder, 'in.ts'), BROKEN);
+    expect(await runUntilDelivered('2')).toMatch(/^(?=.*in\.ts:2:5: Expected).*the stored plan runs instead/m);
+  });
+
+  it('is refused if nothing is stored, and for a batch job', async () => {
+    const folder = project(BROKEN);
+    const run = () => cli(['run', 'w.yaml', '--port', '0'], { cwd: folder });
+    const refusal = { code: 1, stderr: expect.stringContaining('in.ts:2:5: Expected') };
+    expect(await run()).toMatchObject(refusal);
+    const read = "async *read() { yield { messages: [{ payload: '{}' }], position: '1' }; }";
+    writeFileSync(join(folder, 'in.ts'), sourceWith(`finite: true, open: () => ({ ${read} })`));
+    expect(await run()).toMatchObject({ code: 0 });
+    writeFileSync(join(folder, 'in.ts'), BROKEN);
+    expect(await run()).toMatchObject(refusal);
+  });
+});

@@ -225,9 +225,11 @@ async function remember(run: ChangeHost, refused: Refusals): Promise<void> {
 /** Makes the workflow file the plan, if there is none yet or the file was edited since it was last read. */
 export async function changeAtStart(host: StartHost, spec: WorkflowSpec, folder: string | undefined): Promise<void> {
   const next = await planFromFile(host, spec, folder).catch((error) => {
-    // A gateway that restarts unattended must not stay down for an edit that was never deployed.
-    const unattended = !Object.values(spec.sources).every(isFiniteSource);
-    if (!host.plans.last || !unattended || !(error instanceof ContraflowError)) throw error;
+    if (!host.plans.last || !(error instanceof ContraflowError)) throw error;
+    // Only the stored plan knows whether a source that did not load has an end.
+    const { sources } = spec.unloaded ? host.plans.last.plan.spec : spec;
+    // A gateway that restarts unattended must not stay down for an edit that was never deployed. A batch job may.
+    if (Object.values(sources).every(isFiniteSource)) throw error;
     host.log.error(
       { problem: error.message },
       'The edits since the last run are refused; the stored plan runs instead',

@@ -45,6 +45,7 @@ export async function compileBlueprint(
   bundleStore: BundleStore,
   given: Record<string, Bundle> = {},
 ): Promise<Blueprint> {
+  if (spec.unloaded) throw new ContraflowError('WORKFLOW_INVALID', spec.unloaded);
   const compiled = await allOrProblems(
     Object.entries(spec.services).map(async ([name, { module, use }]) => {
       const code = use === undefined ? { file: module as string } : { use };

@@ -13,6 +13,7 @@ import { type FileParam, fileParams, type Reference } from '../../workflow/outli
 import { type ConnectorModules, moduleKey, ownNodes } from '../../workflow/own-connectors.js';
 import {
   type ParsedWorkflow,
+  type ParseOptions,
   parseSpec,
   parseWorkflow,
   pathResolver,
@@ -24,12 +25,21 @@ import { embedProtoSchemas } from './load-proto.js';
 import { matchingFiles, noMatch } from './matching-files.js';
 
 /** Reads and validates a workflow file, checks that what it names exists, and reads the files in its params. */
-export async function loadWorkflow(file: string, env: Environment = process.env): Promise<ParsedWorkflow> {
+export function loadWorkflow(file: string, env: Environment = process.env): Promise<ParsedWorkflow> {
+  return loadFile({ file, env, checkReference });
+}
+
+/** The same, but a connector that does not load is refused only later, when a stored plan can run in its place. */
+export function loadWorkflowAtStart(file: string): Promise<ParsedWorkflow> {
+  return loadFile({ file, env: process.env, checkReference, atStart: true });
+}
+
+async function loadFile(options: ParseOptions): Promise<ParsedWorkflow> {
+  const { file } = options;
   const bytes = await readFile(file).catch((cause: unknown) => {
     const problem = unreadableFile(file, 'the workflow file') ?? `${file} cannot be read: ${messageOf(cause)}`;
     throw new ContraflowError('WORKFLOW_INVALID', problem, { cause });
   });
-  const options = { file, env, checkReference };
   const document = readWorkflowDocument(bytes, options);
   const modules = await loadConnectors(document.data, pathResolver(options));
   const parsed = parseWorkflow(document, { ...options, modules });

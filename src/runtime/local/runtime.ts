@@ -11,7 +11,7 @@ import type { ParsedWorkflow } from '../../workflow/parse.js';
 import { secretsOf } from '../../workflow/secrets.js';
 import { named } from '../../workflow/suggest.js';
 import { Handle, type HostedWorkflow } from '../changes/handle.js';
-import { loadSpec, loadWorkflow, placedBy } from '../load/load-workflow.js';
+import { loadSpec, loadWorkflowAtStart, placedBy } from '../load/load-workflow.js';
 import type { Runtime, RuntimeOptions, WorkflowHandle } from '../public/handles.js';
 import { openRun, type RunEnvironment } from './workflow-run.js';
 
@@ -39,7 +39,7 @@ export async function loadWorkflows(workflows: RuntimeOptions['workflows'], log:
   for (const workflow of workflows) {
     const { spec, warnings, placeOf, folder } =
       typeof workflow === 'string'
-        ? { ...(await loadWorkflow(workflow)), folder: dirname(resolve(workflow)) }
+        ? { ...(await loadWorkflowAtStart(workflow)), folder: dirname(resolve(workflow)) }
         : { spec: await loadSpec(workflow), warnings: [], placeOf: undefined, folder: undefined };
     noteSecrets(secretsOf(spec));
     if (loaded.some((other) => other.spec.name === spec.name)) {
