@@ -3,12 +3,13 @@ import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Writable } from 'node:stream';
 import { sinkSuite } from 'contraflow/testing';
-import { describe } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { fileSink } from '../../src/sinks/file.js';
 import { httpSink } from '../../src/sinks/http/sink.js';
 import { mqttSink } from '../../src/sinks/mqtt/sink.js';
 import { lineWriter, stdoutSink } from '../../src/sinks/stdout.js';
-import { startSource } from '../mqtt/support.js';
+import { records, startSource } from '../mqtt/support.js';
+import { createFileSink } from '../support/connectors.js';
 import { freePort, scratch } from '../support/scratch.js';
 import { httpServer, outsideBroker, passes } from './support.js';
 
@@ -104,3 +105,16 @@ describe('the file sink', () =>
       };
     }),
   ));
+
+// The suite lets such a write fail, as it must for a sink whose requests the closing aborts.
+it('the file sink delivers a write during which it is closed', async () => {
+  const path = join(scratch(), 'out.ndjson');
+  const sink = createFileSink({ type: 'file', from: [], path }, {});
+  await sink.open(undefined);
+  const outcome = sink.write(records(['1']), {}).then(
+    () => linesOf(readFileSync(path, 'utf8')),
+    (error) => error.code,
+  );
+  await sink.close();
+  expect(await outcome).toEqual(['1']);
+});
