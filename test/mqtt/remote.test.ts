@@ -32,6 +32,7 @@ test('acknowledgements wait for the sync while the connection stays up', async (
   const { inlet } = await subscribedSource({ url, keepalive: 1000 });
   const sync = inlet.block();
   await publishAll(url, numbers(100));
+  await inlet.received(100);
   await until(() => seen.pings >= 3);
   expect([inlet.messages.length, seen.acks, inlet.problems]).toEqual([100, 0, []]);
   sync();

@@ -78,7 +78,7 @@ function context({ port = 0, workflow = 'fleet', name, log = silentLogger }) {
 
 export async function startSource(spec, where = {}, inlet = new FakeInlet()) {
   const source = createMqttSource(
-    { ...connection, topic: ['fleet/{vehicle}'], sessionExpiry: 60_000, ...spec },
+    { ...connection, topic: ['fleet/{vehicle}'], sessionExpiry: 60_000, idleTimeout: 30_000, ...spec },
     context({ name: 'in', ...where }),
   );
   onTestFinished(() => source.stop());
