@@ -17,8 +17,6 @@ export default defineConfig({
   },
   test: {
     globalSetup: 'test/support/build.ts',
-    // Registers the built-in connectors, as each of the product's entry points does.
-    setupFiles: 'src/app/connectors.ts',
     // Limits catch a hang; they are not speed checks.
     testTimeout: 120_000,
     hookTimeout: 60_000,

@@ -19,7 +19,7 @@ import { type ApiOptions, startApi } from '../api/server.js';
 import { type NodeOptions, startNode, startRuntime } from '../app/runtime.js';
 import { readIdentity } from '../base/listening.js';
 import type { NodeIdentity } from '../cluster/context.js';
-import { loadWorkflow } from '../runtime/load/load-workflow.js';
+import { loadWorkflowAtStart } from '../runtime/load/load-workflow.js';
 import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
 import { storedWorkflows } from '../storage/layout.js';
 import { createLogger, type LogLevel } from '../telemetry/create-logger.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import type { KafkaMessage } from '../../src/kafka/library.js';
 import type { Outgoing } from '../../src/kafka/writers.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';

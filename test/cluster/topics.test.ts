@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { randomUUID } from 'node:crypto';
 import { expect, inject, onTestFinished, test, vi } from 'vitest';
 import { Topics } from '../../src/cluster/topics.js';

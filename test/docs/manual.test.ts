@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { spawnSync } from 'node:child_process';
 import { existsSync, symlinkSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';

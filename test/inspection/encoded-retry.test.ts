@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { encodeForSink } from '../../src/runtime/executor/executor.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { onTestFinished } from 'vitest';
 import { openDataDirectory } from '../../src/storage/data-directory.js';
 import { scratch } from '../support/scratch.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { loadWorkflow } from '../../src/runtime/load/load-workflow.js';

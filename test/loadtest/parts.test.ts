@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { parser } from 'mqtt-packet';
 import { describe, expect, it } from 'vitest';
 import { audit, Ledger } from '../../src/loadtest/audit.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
 import { GrowthLimiter } from '../../src/cluster/scaling/autoscaler.js';
 import { Estimator, modelOf } from '../../src/scaler/live/load.js';

@@ -1,5 +1,6 @@
 /** What one seed draws: a graph, a journal and a list of changes. The plain model says what must come of them. */
 
+import '../../src/app/connectors.js';
 import { expect } from 'vitest';
 import { hash32 } from '../../src/base/key-groups.js';
 import type { ServiceDefinition } from '../../src/index.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import fc from 'fast-check';
 import { unpack } from 'msgpackr';
 import { expect, it } from 'vitest';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
 import { joinCensus } from '../../src/formats/codec.js';
 import { FieldWatch } from '../../src/formats/field-watch.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { createDecoder } from '../../src/formats/decoder.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
 import { EntryCursor, EntryKind, writeEntry } from '../../src/storage/entries.js';

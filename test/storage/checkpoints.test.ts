@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';

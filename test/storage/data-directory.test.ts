@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, statSync, writeFileSync } from 'node:fs';

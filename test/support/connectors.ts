@@ -1,4 +1,5 @@
 /** The built-in connectors as the runtime drives them, each made from a spec that a test has written. */
+import '../../src/app/connectors.js';
 import { connectSink, connectSource } from '../../src/connector/connect.js';
 import { fileSink } from '../../src/sinks/file.js';
 import { httpSink } from '../../src/sinks/http/sink.js';

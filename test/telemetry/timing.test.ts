@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, it } from 'vitest';
 import { cutEntries } from '../../src/runtime/executor/epochs.js';
 import { ByteWriter } from '../../src/storage/byte-writer.js';

@@ -1,4 +1,5 @@
 /** The real clock and engine on a made-up wall clock, so that minutes of a fleet's feed take a moment. */
+import '../../src/app/connectors.js';
 import { defineService } from 'contraflow';
 import type { OperatorFunction } from 'rxjs';
 import { codecs } from '../../src/app/codecs.js';

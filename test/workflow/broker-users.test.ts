@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { secretsOf } from '../../src/workflow/secrets.js';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { asStored, insertService, removeService } from '../../src/workflow/edits.js';

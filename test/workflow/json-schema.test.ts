@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { readdirSync, readFileSync } from 'node:fs';
 import { Ajv } from 'ajv';
 import { expect, it } from 'vitest';

@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
 import { diagramOf, RENDERERS } from '../../src/workflow/diagram.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';

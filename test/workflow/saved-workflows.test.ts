@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { expect, it } from 'vitest';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 

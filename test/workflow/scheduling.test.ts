@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { SCHEDULER_NAMES } from '../../src/scaler/schedulers/built-in.js';

@@ -1,3 +1,4 @@
+import '../../../src/app/connectors.js';
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { contendersOf } from '../../../src/cli/planning/simulate.js';
