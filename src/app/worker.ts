@@ -2,8 +2,8 @@
 
 import { postEvent } from '../base/threads.js';
 import { StageRunner } from '../cluster/tasks/stage-runner.js';
-import { trialCalls } from '../runtime/forks/trial.js';
+import { SpareThread } from '../runtime/forks/spare-thread.js';
 import { serveThread } from '../runtime/workers/thread.js';
 import { codecs } from './codecs.js';
 
-serveThread(codecs, (worker) => [new StageRunner(worker, postEvent), trialCalls()]);
+serveThread(codecs, (worker) => [new StageRunner(worker, postEvent), new SpareThread(codecs)]);

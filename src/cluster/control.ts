@@ -6,7 +6,7 @@ import type { Condition } from '../base/waiting.js';
 import { type HistoryStore, keptEntries } from '../runtime/changes/history.js';
 import type { Skip } from '../runtime/engine/turn-tracker.js';
 import type { NextPlan } from '../runtime/executor/plan-log.js';
-import type { FinishedShadow, ShadowStore } from '../runtime/forks/finished-shadows.js';
+import type { FinishedShadow, ShadowStore } from '../runtime/forks/shadow.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { HistoryEntry } from '../runtime/public/changes.js';
 import { concerns } from '../runtime/workers/watchdog.js';

@@ -7,7 +7,7 @@ import { changeAtStart, Overtaken } from '../runtime/changes/change.js';
 import type { HostedWorkflow } from '../runtime/changes/handle.js';
 import { History } from '../runtime/changes/history.js';
 import type { NextPlan } from '../runtime/executor/plan-log.js';
-import type { ShadowStore } from '../runtime/forks/finished-shadows.js';
+import type { ShadowStore } from '../runtime/forks/shadow.js';
 import type { BundleStore } from '../runtime/modules/bundle.js';
 import { DeadLetters } from '../runtime/observe/dead-letters.js';
 import type { Lifecycle } from '../runtime/observe/lifecycle.js';

@@ -3,7 +3,7 @@ import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
-import { findCell } from '../runtime/engine/keyed-state.js';
+import { findCell, type KeyedState } from '../runtime/engine/keyed-state.js';
 import {
   addFinding,
   count,
@@ -128,7 +128,7 @@ export class ServiceDriver<In, Out> {
     this.runner = this.start(program.definition, restored);
   }
 
-  private start(definition: ServiceDefinition, state: FrozenState): Runner {
+  private start(definition: ServiceDefinition, state: KeyedState): Runner {
     const module = { definition, locate: (): undefined => undefined };
     const program = new Program('service', module, this.options.params ?? {}, [...this.migrations]);
     return new Runner(program, (untracked) => this.onUntracked(untracked), state);

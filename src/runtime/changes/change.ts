@@ -17,7 +17,7 @@ import { diffPlans, effectsOf } from '../../workflow/plan-diff.js';
 import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { NextPlan, Refusals, StoredPlan } from '../executor/plan-log.js';
-import type { ForkHost } from '../forks/candidate.js';
+import type { ForkHost } from '../forks/trial.js';
 import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { History } from './history.js';

@@ -33,6 +33,9 @@ const LATE_ADVICE = 'to wait longer for such records, raise the source\'s "laten
 // Timers of one key take consecutive ranges of emission indexes.
 const EMISSIONS_PER_TIMER = 2 ** 24;
 
+/** Told of each turn once it is committed, with the place in the log of its record, or of its tick. */
+export type TurnListener = (turn: Turn, seq: number) => void;
+
 /** Lays committed turns' output out in path order: records in the order of their rows, then timers. */
 export class OutcomeBuilder {
   private readonly outcome = new Outcome();
@@ -45,6 +48,7 @@ export class OutcomeBuilder {
   constructor(
     private readonly job: Job,
     private readonly program: Program,
+    private readonly onTurn?: TurnListener,
   ) {
     this.hop = hopBase(job.node);
   }
@@ -82,6 +86,7 @@ export class OutcomeBuilder {
   /** `timerPath` is that of a timer's first emission. */
   private add(outcome: Outcome, turn: Turn, timerPath: number[] | undefined): void {
     const { program, job } = this;
+    this.onTurn?.(turn, timerPath ? timerPath[0] : job.input.seq(turn.row));
     if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, 0), program));
     if (!turn.emissions) return;
     let index = 0;
@@ -130,7 +135,7 @@ function reasonOf(error: unknown): string {
   return error instanceof Error && error.name === 'TimeoutError' ? 'timeout' : 'error';
 }
 
-function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {
+export function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {
   return {
     ...letterOf(turn, id, program),
     reason: reasonOf(error),

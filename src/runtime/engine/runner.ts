@@ -4,7 +4,7 @@ import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { BroadcastState } from './broadcast-state.js';
 import { STAGED_INPUT, type StagedRecord } from './decode.js';
-import { type Job, OpenJob, OutcomeBuilder } from './job.js';
+import { type Job, OpenJob, OutcomeBuilder, type TurnListener } from './job.js';
 import { KeyQueues } from './key-queues.js';
 import { type Cell, dueOf, type KeyEntry, KeyedState } from './keyed-state.js';
 import { MaxKeysError, type Program } from './program.js';
@@ -21,6 +21,7 @@ export class Runner implements TurnHost {
   readonly keySample = new KeySample();
   /** Told of each record of a keyed service before it runs. One with no key feeds a broadcast state. */
   recorder: { record(key: string | undefined, input: Batch, row: number, watermark: number): void } | undefined;
+  onTurn: TurnListener | undefined;
   private readonly replicas: Replica[] = [];
   private active = 1;
   /** For each key group, the replica that owns it. Left out: the first. */
@@ -65,7 +66,7 @@ export class Runner implements TurnHost {
 
   /** A keyed service finishes jobs in order; a stateless one in any order. */
   submit(job: Job): void {
-    this.jobs.push(new OpenJob(job, new OutcomeBuilder(job, this.program), this.state));
+    this.jobs.push(new OpenJob(job, new OutcomeBuilder(job, this.program, this.onTurn), this.state));
     this.advance();
   }
 

@@ -10,7 +10,8 @@ const PHASE = 1;
 const NODE = 2;
 const PATH_LENGTH = 3;
 const RELEASING = 4;
-const PATH = 5;
+const OLD_VERSION = 5;
+const PATH = 6;
 const LONGEST_PATH = 1100;
 
 /** Ends the id of a turn that was passing on a held value. Only such values are then ruled out, and not the turn. */
@@ -32,6 +33,8 @@ export class WatchdogError extends Error {}
 export interface TrackerReading {
   beats: number;
   phase: number;
+  /** On a spare worker, which of the two versions in a trial ran last. */
+  version: 'old' | 'new';
   /** The turn in progress, or else the last one. */
   turn?: { node: number; seq: number; id: string };
 }
@@ -56,6 +59,11 @@ export class TurnTracker {
 
   beat(): void {
     this.cells[BEATS]++;
+  }
+
+  enterVersion(version: TrackerReading['version']): void {
+    this.cells[OLD_VERSION] = Number(version === 'old');
+    this.beat();
   }
 
   /** Gives the error to fail the record with, if it must not be run. */
@@ -95,7 +103,7 @@ export class TurnTracker {
     const { cells } = this;
     const held = cells[RELEASING] ? HELD : '';
     const turn = cells[NODE] > 0 ? { node: cells[NODE], seq: cells[PATH], id: this.id() + held } : undefined;
-    return { beats: cells[BEATS], phase: cells[PHASE], turn };
+    return { beats: cells[BEATS], phase: cells[PHASE], version: cells[OLD_VERSION] ? 'old' : 'new', turn };
   }
 
   private id(): string {

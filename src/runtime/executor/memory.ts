@@ -19,12 +19,13 @@ const READ_BYTES = 1_000_000;
 export class MemoryLog implements Log {
   readonly syncInterval = 0;
   private readonly entries: Buffer[] = [];
+  private trimmed = 0;
 
   /** Every entry counts as synced at once, and `appended` is told. */
   constructor(private readonly appended: () => void = () => {}) {}
 
   get synced(): number {
-    return this.entries.length;
+    return this.trimmed + this.entries.length;
   }
 
   append(kind: EntryKind, source: number, message: RawMessage): void {
@@ -37,9 +38,15 @@ export class MemoryLog implements Log {
   async sync(): Promise<void> {}
 
   async read(from: number): Promise<EntryRange> {
-    let end = from - 1;
+    const start = from - 1 - this.trimmed;
+    let end = start;
     for (let size = 0; end < this.entries.length && size < READ_BYTES; end++) size += this.entries[end].length;
-    return { first: from, count: end - from + 1, bytes: Buffer.concat(this.entries.slice(from - 1, end)) };
+    return { first: from, count: end - start, bytes: Buffer.concat(this.entries.slice(start, end)) };
+  }
+
+  /** Forgets the entries up to that one. */
+  trim(through: number): void {
+    this.trimmed += this.entries.splice(0, through - this.trimmed).length;
   }
 }
 

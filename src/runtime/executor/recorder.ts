@@ -1,6 +1,6 @@
 /**
- * The rule: a recording is the state of some keys at one moment, with all the records that they got from then on. So a
- * trial can run those records again on state that has not seen them. Recording must never fail a record.
+ * What a worker keeps and copies of a keyed service for forks. A recording is a small checkpoint and log: the state of
+ * some keys at one moment, with all the records that they got from then on. Recording must never fail a record.
  */
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
@@ -8,7 +8,7 @@ import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { toArray } from '../../operators/list.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { type StateRow, writeStateRow } from '../../storage/state-rows.js';
-import { Batch } from '../engine/batch.js';
+import type { Batch } from '../engine/batch.js';
 import { type Cell, KeyEntry, type KeyedState } from '../engine/keyed-state.js';
 import { copyOf, pack, unpack } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
@@ -32,9 +32,12 @@ export interface Recording {
   records: Uint8Array;
 }
 
-/** Records that met one watermark. */
-export interface RecordRun {
-  input: Batch;
+/** A record as a service got it, with the watermark that it met. */
+export interface InputRecord {
+  value: unknown;
+  input: string;
+  id: string;
+  time: number;
   watermark: number;
 }
 
@@ -153,24 +156,16 @@ function broadcastRow(cells: readonly Cell[]): Uint8Array {
   return new Uint8Array(out.bytes());
 }
 
-/** The records in runs that met one watermark, and their ids. */
-export function readRecording({ records }: Recording): { runs: RecordRun[]; ids: string[] } {
+export function readRecording({ records }: Recording): InputRecord[] {
   const bytes = asBuffer(records);
-  const runs: RecordRun[] = [];
-  const ids: string[] = [];
+  const read: InputRecord[] = [];
   for (let at = 0, end = 0; at < bytes.length; at = end) {
     end = at + 4 + bytes.readUInt32LE(at);
     const [value, input, id, time, watermark] = unpack(bytes.subarray(at + 4, end)) as Recorded;
-    if (runs.at(-1)?.watermark !== watermark)
-      runs.push({ input: Object.assign(new Batch(), { input: [] }), watermark });
-    const { input: batch } = runs[runs.length - 1];
-    batch.step(ids.push(id)).push(value, time);
-    (batch.input as string[]).push(input);
+    read.push({ value, input, id, time, watermark });
   }
-  return { runs, ids };
+  return read;
 }
-
-/** Reads keyed state for those who look in, and leaves it as it was. */
 
 /** Of further keys, for a whole pool. In a cluster, a node's answer must fit in one message. */
 const MAX_COPY_BYTES = 3 * 2 ** 20;
@@ -204,7 +199,7 @@ export function copyState({ state, seq, parts }: Recorder, keys: string[], other
   return { rows: new Uint8Array(Buffer.concat([state.copy(wanted), out.bytes()])), seq, whole };
 }
 
-export function rowOf(entry: KeyEntry, value = entry.bytes()): StateRow {
+function rowOf(entry: KeyEntry, value = entry.bytes()): StateRow {
   return { group: entry.group, key: entry.key, due: entry.due, value, unsaved: false };
 }
 

@@ -16,6 +16,8 @@ const MAX_USES = 100_000;
 const FRAMES = 50;
 const SCRIPT = new RegExp(`${SCRIPT_PREFIX}\\w+`);
 
+export const OPT_IN_HINT = 'If such calls may be made more than once, set `trial: true` in its definition.';
+
 /** An attempt to reach the outside world. */
 export interface Reach {
   /** Such as "calls fetch". */

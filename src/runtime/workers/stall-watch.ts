@@ -14,7 +14,7 @@ export interface WorkerLimits {
 
 export type Stall = 'time' | 'memory';
 
-interface Look {
+export interface Look {
   /** Any change is progress. */
   progress: number;
   /** What the thread may use while `progress` stands still. */

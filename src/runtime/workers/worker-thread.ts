@@ -11,6 +11,7 @@ const DEFAULT_STALL_MS = 10_000;
 
 /** The main thread's end of a worker. */
 export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls & Further, EpochEvent> {
+  readonly tracker: TurnTracker;
   private readonly stopWatching: (() => void) | undefined;
 
   /** With a listener, it is watched for stalls. */
@@ -24,6 +25,7 @@ export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls 
       event: listener?.event,
       died: (error) => listener?.died({ error, reading: tracker.read() }),
     });
+    this.tracker = tracker;
     const stalled = async (stall: Stall): Promise<void> => {
       const cause = stall === 'time' ? `it ran for ${stallMs / 1000} s without finishing` : 'it kept taking memory';
       const error = new ContraflowError('WORKER_FAILED', cause);
