@@ -1,5 +1,6 @@
 // Bundles the entry points into dist/. Each thread starts from one file, which halves its start time.
 import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import { buildDashboard } from './build-dashboard.mjs';
@@ -23,6 +24,18 @@ const NEVER_LOADED = ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-com
 const ENCODING_TABLES = '@exodus/bytes/encoding.js';
 const { dependencies, peerDependencies } = JSON.parse(readFileSync(`${root}package.json`, 'utf8'));
 const notBundled = Object.keys({ ...dependencies, ...peerDependencies }).filter((name) => !BUNDLED.includes(name));
+
+// A worker runs a little of the cluster's code, and must not get all that the cluster imports from the runtime.
+const onlyWhatIsUsed = {
+  name: 'only-what-is-used',
+  setup({ onResolve }) {
+    onResolve({ filter: /\.js$/ }, ({ importer, path }) =>
+      importer === join(root, 'src/runtime/index.ts')
+        ? { path: join(dirname(importer), path.replace(/js$/, 'ts')), sideEffects: false }
+        : undefined,
+    );
+  },
+};
 
 rmSync(`${root}dist/chunks`, { recursive: true, force: true });
 const [, ...builds] = await Promise.all([
@@ -53,8 +66,9 @@ const [, ...builds] = await Promise.all([
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
     },
     format: 'cjs',
+    plugins: [onlyWhatIsUsed],
     outExtension: { '.js': '.cjs' },
-    external: ['lmdb', 'msgpackr', 'highs', ENCODING_TABLES],
+    external: ['esbuild', 'lmdb', 'msgpackr', 'highs', ENCODING_TABLES],
     define: { 'import.meta.url': '__moduleUrl' },
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),

@@ -4,7 +4,7 @@ import type { Condition } from '../base/waiting.js';
 import type { ConnectorContext, Connectors } from '../connector/connector.js';
 import type { Follower } from '../kafka/follower.js';
 import type { Transactor, Writer } from '../kafka/writers.js';
-import type { Lifecycle } from '../runtime/observe/lifecycle.js';
+import type { Lifecycle } from '../runtime/index.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';

@@ -3,13 +3,17 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf } from '../base/errors.js';
 import type { Condition } from '../base/waiting.js';
-import { type HistoryStore, keptEntries } from '../runtime/changes/history.js';
-import type { Skip } from '../runtime/engine/turn-tracker.js';
-import type { NextPlan } from '../runtime/executor/plan-log.js';
-import type { FinishedShadow, ShadowStore } from '../runtime/forks/shadow.js';
-import type { Bundle } from '../runtime/modules/bundle.js';
-import type { HistoryEntry } from '../runtime/public/changes.js';
-import { concerns } from '../runtime/workers/watchdog.js';
+import {
+  type Bundle,
+  concerns,
+  type FinishedShadow,
+  type HistoryEntry,
+  type HistoryStore,
+  keptEntries,
+  type NextPlan,
+  type ShadowStore,
+  type Skip,
+} from '../runtime/index.js';
 import type { Logger } from '../telemetry/logger.js';
 import { bundlesOf, type Plan } from '../workflow/plan.js';
 import { openPart, openPlan, refuseMissing, sealedIn, sealPart, sealPlan } from '../workflow/sealed-plan.js';

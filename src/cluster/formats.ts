@@ -4,11 +4,16 @@ import { ContraflowError } from '../base/errors.js';
 import type { Run } from '../base/number-set.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import type { Outgoing } from '../kafka/writers.js';
-import type { PackedBatch } from '../runtime/engine/batch.js';
-import type { Tally } from '../runtime/engine/outcome.js';
-import { pack, unpack } from '../runtime/engine/plain-data.js';
-import type { ClockState } from '../runtime/time/clock.js';
-import { type NodeTime, type NodeTimes, timeAt } from '../runtime/time/node-time.js';
+import {
+  type ClockState,
+  type NodeTime,
+  type NodeTimes,
+  type PackedBatch,
+  pack,
+  type Tally,
+  timeAt,
+  unpack,
+} from '../runtime/index.js';
 import type { Tick } from '../storage/entries.js';
 import { FORMAT } from '../storage/failures.js';
 import type { Traced } from '../telemetry/tracing.js';

@@ -1,7 +1,7 @@
 /** What Kafka's retention deletes before it is read is reported once, and the workflow goes on with its state. */
 import type { Deleted } from '../kafka/follower.js';
 import type { Outgoing } from '../kafka/writers.js';
-import type { DeadLetter } from '../runtime/engine/dead-letter.js';
+import type { DeadLetter } from '../runtime/index.js';
 import type { NodeContext } from './context.js';
 import { letterMessage } from './outputs.js';
 

@@ -1,10 +1,6 @@
 /** What the node that has the sequencer does besides: it takes back bad versions, and clears away what is past. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ChangeHost } from '../runtime/changes/change.js';
-import { AutoRollback } from '../runtime/changes/rollback.js';
-import type { DeadLetter } from '../runtime/engine/dead-letter.js';
-import { RETRIES } from '../runtime/engine/decode.js';
-import type { DeadLetters } from '../runtime/observe/dead-letters.js';
+import { AutoRollback, type ChangeHost, type DeadLetter, type DeadLetters, RETRIES } from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';

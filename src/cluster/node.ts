@@ -3,19 +3,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { Connectors } from '../connector/connector.js';
-import { changeAtStart, Overtaken } from '../runtime/changes/change.js';
-import type { HostedWorkflow } from '../runtime/changes/handle.js';
-import { History } from '../runtime/changes/history.js';
-import type { NextPlan } from '../runtime/executor/plan-log.js';
-import type { ShadowStore } from '../runtime/forks/shadow.js';
-import type { BundleStore } from '../runtime/modules/bundle.js';
-import { DeadLetters } from '../runtime/observe/dead-letters.js';
-import type { Lifecycle } from '../runtime/observe/lifecycle.js';
-import { FindingsLog, StatusBoard } from '../runtime/observe/status.js';
-import type { RequestKey, WorkflowStatus } from '../runtime/public/handles.js';
-import type { MeasuredModel } from '../runtime/public/scaling.js';
-import type { WorkerLimits } from '../runtime/workers/stall-watch.js';
-import { WorkerThread } from '../runtime/workers/worker-thread.js';
+import {
+  type BundleStore,
+  changeAtStart,
+  DeadLetters,
+  FindingsLog,
+  History,
+  type HostedWorkflow,
+  type Lifecycle,
+  type MeasuredModel,
+  type NextPlan,
+  Overtaken,
+  type RequestKey,
+  type ShadowStore,
+  StatusBoard,
+  type WorkerLimits,
+  WorkerThread,
+  type WorkflowStatus,
+} from '../runtime/index.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';

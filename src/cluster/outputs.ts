@@ -7,9 +7,15 @@ import { randomUUID } from 'node:crypto';
 import { inDigits, SAMPLE_BYTES } from '../base/limits.js';
 import type { KafkaMessage } from '../kafka/library.js';
 import { ID_HEADER, type Outgoing } from '../kafka/writers.js';
-import { type DeadLetter, isUnreadable, withoutSecrets } from '../runtime/engine/dead-letter.js';
-import { count, type Tally } from '../runtime/engine/outcome.js';
-import { REJECTED, rejectionJson } from '../runtime/io/rejections.js';
+import {
+  count,
+  type DeadLetter,
+  isUnreadable,
+  REJECTED,
+  rejectionJson,
+  type Tally,
+  withoutSecrets,
+} from '../runtime/index.js';
 import { asBuffer } from '../storage/byte-writer.js';
 import {
   type EncodedRecords,

@@ -3,12 +3,19 @@
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import type { KafkaMessage } from '../kafka/library.js';
-import { pack, unpack } from '../runtime/engine/plain-data.js';
-import type { NodeOutput, TappedBatch } from '../runtime/executor/exchange.js';
-import type { IntakeStatus } from '../runtime/io/intake.js';
-import { Probes, type Question, type Watcher } from '../runtime/observe/probes.js';
-import type { KeyState, NodeStatus } from '../runtime/public/handles.js';
-import type { ClockState } from '../runtime/time/clock.js';
+import {
+  type ClockState,
+  type IntakeStatus,
+  type KeyState,
+  type NodeOutput,
+  type NodeStatus,
+  Probes,
+  pack,
+  type Question,
+  type TappedBatch,
+  unpack,
+  type Watcher,
+} from '../runtime/index.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import { type ExpectedDelivery, expectDelivery } from '../telemetry/tracing.js';
 import type { Plan } from '../workflow/plan.js';

@@ -5,9 +5,7 @@
 
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { Mutex } from '../base/waiting.js';
-import { Overtaken, type PlanStore, type Switched } from '../runtime/changes/change.js';
-import type { NextPlan } from '../runtime/executor/plan-log.js';
-import { BundleStore } from '../runtime/modules/bundle.js';
+import { BundleStore, type NextPlan, Overtaken, type PlanStore, type Switched } from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 import { refuseReroutedSinks } from './stages.js';

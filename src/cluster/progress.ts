@@ -1,4 +1,4 @@
-import { addTally, emptyTally, type Tally } from '../runtime/engine/outcome.js';
+import { addTally, emptyTally, type Tally } from '../runtime/index.js';
 import type { OutboxCursor } from '../storage/outbox.js';
 import type { ReaderSummary, SequencerSummary, TaskSummary } from './formats.js';
 import type { Table } from './table.js';

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Consumer } from '../kafka/library.js';
 import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
-import type { IntakeStatus } from '../runtime/io/intake.js';
+import type { IntakeStatus } from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
 import { type Attempt, Role } from './attempt.js';
 import { type NodeContext, sessionMs, zonesOf } from './context.js';

@@ -1,7 +1,7 @@
 /** Cuts a plan into stages. Records cross Kafka wherever the key or the site may change, and nowhere else. */
 import { ContraflowError } from '../base/errors.js';
 import { KEY_GROUPS } from '../base/key-groups.js';
-import type { Assignment, Pool } from '../runtime/executor/routing.js';
+import type { Assignment, Pool } from '../runtime/index.js';
 import type { KafkaSinkSpec } from '../sinks/kafka.js';
 import { usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';

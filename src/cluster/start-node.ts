@@ -11,12 +11,16 @@ import type { Connectors } from '../connector/connector.js';
 import { Follower } from '../kafka/follower.js';
 import { checkClusterKafka } from '../kafka/settings.js';
 import { Transactor, Writer } from '../kafka/writers.js';
-import { movedTo } from '../runtime/changes/change.js';
-import { placedBy } from '../runtime/load/load-workflow.js';
-import { hostWorkflows, loadWorkflows } from '../runtime/local/runtime.js';
-import { Lifecycle } from '../runtime/observe/lifecycle.js';
-import type { HistoryEntry } from '../runtime/public/changes.js';
-import type { Runtime, RuntimeOptions } from '../runtime/public/handles.js';
+import {
+  type HistoryEntry,
+  hostWorkflows,
+  Lifecycle,
+  loadWorkflows,
+  movedTo,
+  placedBy,
+  type Runtime,
+  type RuntimeOptions,
+} from '../runtime/index.js';
 import type { DataDirectory } from '../storage/data-directory.js';
 import { redactingLogger, silentLogger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';

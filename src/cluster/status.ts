@@ -1,9 +1,13 @@
 /** The whole cluster's status, from what its parts have committed and what its nodes report. */
 
-import { DEAD_LETTERS } from '../runtime/executor/progress.js';
-import type { IntakeStatus } from '../runtime/io/intake.js';
-import type { StatusBoard, StatusSources } from '../runtime/observe/status.js';
-import type { NodeStatus, WorkflowStatus } from '../runtime/public/handles.js';
+import {
+  DEAD_LETTERS,
+  type IntakeStatus,
+  type NodeStatus,
+  type StatusBoard,
+  type StatusSources,
+  type WorkflowStatus,
+} from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 import { gapsOf } from './gaps.js';

@@ -57,6 +57,11 @@ test('no files and no folders import each other in a circle', () => {
   expect(circles).toEqual([]);
 });
 
+test('the cluster uses the runtime through one file', () => {
+  const used = imports.filter(([file, target]) => partOf(file) === 'cluster' && partOf(target) === 'runtime');
+  expect([...new Set(used.map(([, target]) => target))]).toEqual([join('runtime', 'index.ts')]);
+});
+
 test('built-in services use only the public API, and workflow/ does no I/O', () => {
   const within = (part: string) => files.filter((file) => partOf(file) === part);
   expect(

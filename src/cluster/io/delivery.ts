@@ -4,9 +4,14 @@ import { counted } from '../../base/quantities.js';
 import type { Following } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import type { DeliveredOutbox } from '../../runtime/io/delivery.js';
-import { type Rejection, rejectionJson } from '../../runtime/io/rejections.js';
-import { type PlannedSink, SinkDelivery, sinksOf } from '../../runtime/io/sinks.js';
+import {
+  type DeliveredOutbox,
+  type PlannedSink,
+  type Rejection,
+  rejectionJson,
+  SinkDelivery,
+  sinksOf,
+} from '../../runtime/index.js';
 import type { OutboxCursor } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import type { SinkSpec } from '../../workflow/connector-spec.js';

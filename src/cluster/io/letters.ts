@@ -4,9 +4,13 @@ import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
 import { BEGINNING } from '../../kafka/follower.js';
 import type { KafkaMessage } from '../../kafka/library.js';
-import { parseDeadLetter } from '../../runtime/engine/dead-letter.js';
-import type { RetryEntry } from '../../runtime/io/journal.js';
-import type { LetterQuery, LetterStore, NumberedLetter } from '../../runtime/observe/dead-letters.js';
+import {
+  type LetterQuery,
+  type LetterStore,
+  type NumberedLetter,
+  parseDeadLetter,
+  type RetryEntry,
+} from '../../runtime/index.js';
 import type { NodeContext } from '../context.js';
 import { PIECE_BYTES, unstamped } from '../formats.js';
 import { EXPENDABLE } from '../outputs.js';

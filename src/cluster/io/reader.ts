@@ -1,8 +1,13 @@
 /** Reads one zone's sources into the journal topic. One node at a time does, and acknowledges only what Kafka has. */
 
-import type { IntakeSource } from '../../runtime/io/feeds.js';
-import { Intake, type IntakeStatus } from '../../runtime/io/intake.js';
-import { notePrefix, notesFrom, type SourceNotes } from '../../runtime/io/once/source-notes.js';
+import {
+  Intake,
+  type IntakeSource,
+  type IntakeStatus,
+  notePrefix,
+  notesFrom,
+  type SourceNotes,
+} from '../../runtime/index.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
 import type { Plan } from '../../workflow/plan.js';

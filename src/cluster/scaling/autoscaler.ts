@@ -1,7 +1,6 @@
 /** What the leading node does each second: it asks the scheduler, and starts and releases nodes to fit the answer. */
 import { isDeepStrictEqual } from 'node:util';
-import type { History } from '../../runtime/changes/history.js';
-import type { Measurements, Notice } from '../../runtime/public/scaling.js';
+import type { History, Measurements, Notice } from '../../runtime/index.js';
 import { resourcesOf, sumOf } from '../../scaler/capacity.js';
 import { withMaxima } from '../../scaler/constraints.js';
 import type { Revision } from '../../scaler/framework.js';

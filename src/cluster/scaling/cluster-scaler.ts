@@ -4,11 +4,17 @@
  */
 
 import { messageOf } from '../../base/errors.js';
-import type { History } from '../../runtime/changes/history.js';
-import { Samples } from '../../runtime/executor/progress.js';
-import { measure, shapeOf } from '../../runtime/observe/status.js';
-import type { WorkflowStatus } from '../../runtime/public/handles.js';
-import type { MeasuredModel, Measurements, PoolStatus, WorkflowShape } from '../../runtime/public/scaling.js';
+import {
+  type History,
+  type MeasuredModel,
+  type Measurements,
+  measure,
+  type PoolStatus,
+  Samples,
+  shapeOf,
+  type WorkflowShape,
+  type WorkflowStatus,
+} from '../../runtime/index.js';
 import { countBySite, sumOf } from '../../scaler/capacity.js';
 import { admitting, withinLimits } from '../../scaler/constraints.js';
 import { Estimator, type WorkflowLoad } from '../../scaler/live/load.js';

@@ -1,7 +1,7 @@
 /** What the scheduler has asked for. It is kept in the control table, so every node shows it and any may take the lead. */
 
 import { type BackoffPolicy, backoffDelay } from '../../base/backoff.js';
-import type { OutsideLimit } from '../../runtime/public/scaling.js';
+import type { OutsideLimit } from '../../runtime/index.js';
 import type { Allocation } from '../../workflow/scheduler-contract.js';
 import type { Table } from '../table.js';
 import type { Machine } from './machines.js';

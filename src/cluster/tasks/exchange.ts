@@ -3,8 +3,7 @@
  * `TaskInbox` gathers them, and says when a stage has all of an epoch.
  */
 import type { Outgoing } from '../../kafka/writers.js';
-import type { Tally } from '../../runtime/engine/outcome.js';
-import { addReported } from '../../runtime/executor/progress.js';
+import { addReported, type Tally } from '../../runtime/index.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Addressed, type Marker, type Parcel, piecesOf } from '../formats.js';
 import { letterMessage } from '../outputs.js';

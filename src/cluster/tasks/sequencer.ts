@@ -5,11 +5,15 @@
 
 import { NumberSet } from '../../base/number-set.js';
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
-import { EpochCutter } from '../../runtime/executor/epochs.js';
-import type { NextPlan } from '../../runtime/executor/plan-log.js';
-import type { Assignment } from '../../runtime/executor/routing.js';
-import { type EpochInFlight, EpochTelemetry, Sequencer } from '../../runtime/executor/sequencer.js';
-import { Clock } from '../../runtime/time/clock.js';
+import {
+  type Assignment,
+  Clock,
+  EpochCutter,
+  type EpochInFlight,
+  EpochTelemetry,
+  type NextPlan,
+  Sequencer,
+} from '../../runtime/index.js';
 import type { TimingStatus } from '../../telemetry/timing.js';
 import type { Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';

@@ -4,20 +4,21 @@
  */
 
 import { ContraflowError } from '../../base/errors.js';
-import type {
-  EpochEvent,
-  EpochHeader,
-  EpochReport,
-  Exchange,
-  NodeOutput,
-  PeerMessage,
-} from '../../runtime/executor/exchange.js';
-import { Executor } from '../../runtime/executor/executor.js';
-import type { LocalPool } from '../../runtime/executor/local-pool.js';
-import type { Pools, TableRows } from '../../runtime/executor/pools.js';
-import type { Pool } from '../../runtime/executor/routing.js';
-import type { Worker } from '../../runtime/executor/worker.js';
-import type { Bundle } from '../../runtime/modules/bundle.js';
+import {
+  type Bundle,
+  type EpochEvent,
+  type EpochHeader,
+  type EpochReport,
+  type Exchange,
+  Executor,
+  type LocalPool,
+  type NodeOutput,
+  type PeerMessage,
+  type Pool,
+  type Pools,
+  type TableRows,
+  type Worker,
+} from '../../runtime/index.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import { type Addressed, type Marker, markedTimes } from '../formats.js';

@@ -1,13 +1,18 @@
 /** A node's worker threads, which start and stop with its tasks. */
 
-import { dated } from '../../runtime/changes/history.js';
-import type { EpochEvent, EpochReport, NodeOutput } from '../../runtime/executor/exchange.js';
-import type { Remote } from '../../runtime/executor/sequencer.js';
-import type { Worker } from '../../runtime/executor/worker.js';
-import type { Death, WorkerListener } from '../../runtime/executor/worker-group.js';
-import type { Bundle } from '../../runtime/modules/bundle.js';
-import type { Question } from '../../runtime/observe/probes.js';
-import { Watchdog } from '../../runtime/workers/watchdog.js';
+import {
+  type Bundle,
+  type Death,
+  dated,
+  type EpochEvent,
+  type EpochReport,
+  type NodeOutput,
+  type Question,
+  type Remote,
+  Watchdog,
+  type Worker,
+  type WorkerListener,
+} from '../../runtime/index.js';
 import { reportVisits } from '../../telemetry/tracing.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';

@@ -1,0 +1,55 @@
+/** All that a cluster uses of the runtime. */
+
+export { type ChangeHost, changeAtStart, movedTo, Overtaken, type PlanStore, type Switched } from './changes/change.js';
+export type { HostedWorkflow } from './changes/handle.js';
+export { dated, History, type HistoryStore, keptEntries } from './changes/history.js';
+export { AutoRollback } from './changes/rollback.js';
+export type { PackedBatch } from './engine/batch.js';
+export { type DeadLetter, isUnreadable, parseDeadLetter, withoutSecrets } from './engine/dead-letter.js';
+export { RETRIES } from './engine/decode.js';
+export { addTally, count, emptyTally, type Tally } from './engine/outcome.js';
+export { pack, unpack } from './engine/plain-data.js';
+export type { Skip } from './engine/turn-tracker.js';
+export { type Cut, EpochCutter } from './executor/epochs.js';
+export type {
+  EpochEvent,
+  EpochHeader,
+  EpochReport,
+  Exchange,
+  NodeOutput,
+  PeerMessage,
+  TappedBatch,
+} from './executor/exchange.js';
+export { Executor } from './executor/executor.js';
+export type { LocalPool } from './executor/local-pool.js';
+export type { NextPlan } from './executor/plan-log.js';
+export type { Pools, TableRows } from './executor/pools.js';
+export { addReported, DEAD_LETTERS, Samples } from './executor/progress.js';
+export type { Assignment, Pool } from './executor/routing.js';
+export { type EpochInFlight, EpochTelemetry, type Remote, Sequencer } from './executor/sequencer.js';
+export type { Worker } from './executor/worker.js';
+export type { Death, WorkerListener } from './executor/worker-group.js';
+export type { FinishedShadow, ShadowStore } from './forks/shadow.js';
+export type { DeliveredOutbox } from './io/delivery.js';
+export type { IntakeSource } from './io/feeds.js';
+export { Intake, type IntakeStatus } from './io/intake.js';
+export type { RetryEntry } from './io/journal.js';
+export { keyReused, notePrefix, notesFrom, type SourceNotes } from './io/once/source-notes.js';
+export { REJECTED, type Rejection, rejectionJson } from './io/rejections.js';
+export { type PlannedSink, SinkDelivery, sinksOf } from './io/sinks.js';
+export { placedBy } from './load/load-workflow.js';
+export { hostWorkflows, loadWorkflows } from './local/runtime.js';
+export { HUNG_MS } from './local/supervisor.js';
+export { type Bundle, BundleStore } from './modules/bundle.js';
+export { DeadLetters, type LetterQuery, type LetterStore, type NumberedLetter } from './observe/dead-letters.js';
+export { Lifecycle } from './observe/lifecycle.js';
+export { Probes, type Question, type Watcher } from './observe/probes.js';
+export { FindingsLog, measure, StatusBoard, type StatusSources, shapeOf } from './observe/status.js';
+export type { HistoryEntry } from './public/changes.js';
+export type { KeyState, NodeStatus, RequestKey, Runtime, RuntimeOptions, WorkflowStatus } from './public/handles.js';
+export type { MeasuredModel, Measurements, Notice, OutsideLimit, PoolStatus, WorkflowShape } from './public/scaling.js';
+export { Clock, type ClockState } from './time/clock.js';
+export { type NodeTime, type NodeTimes, timeAt } from './time/node-time.js';
+export type { WorkerLimits } from './workers/stall-watch.js';
+export { concerns, Watchdog } from './workers/watchdog.js';
+export { WorkerThread } from './workers/worker-thread.js';
