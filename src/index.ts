@@ -1,5 +1,5 @@
 export { type Duration, toMilliseconds } from './base/quantities.js';
-export type { Block, Inlet, Receipt } from './connector/connector.js';
+export type { Block, Inlet, Receipt } from './connector/define.js';
 export {
   type BytesWriter,
   defineSink,

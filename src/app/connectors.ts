@@ -1,24 +1,22 @@
 /** The list of built-in connectors. Importing this file registers them, which reading any workflow needs. */
 
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { connectSink, connectSource, valueOfPayload } from '../connector/connect.js';
-import type { Connectors } from '../connector/connector.js';
+import { type Connectors, connectSink, connectSource, valueOfPayload } from '../connector/connect.js';
 import type { SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
 import { rerouter } from '../formats/encoder.js';
 import { fileSink } from '../sinks/file.js';
-import { httpSink } from '../sinks/http/sink.js';
+import { httpSink } from '../sinks/http.js';
 import { kafkaSink } from '../sinks/kafka.js';
 import { mqttSink } from '../sinks/mqtt/sink.js';
 import { stdoutSink } from '../sinks/stdout.js';
 import { fileSource } from '../sources/file/source.js';
 import { httpSource } from '../sources/http.js';
-import { kafkaSource } from '../sources/kafka/source.js';
+import { kafkaSource } from '../sources/kafka.js';
 import { mqttSource } from '../sources/mqtt/source.js';
-import type { ConnectorSpec } from '../workflow/connector-spec.js';
 import { type ConnectorSection, ownSettingsOf, registerConnectors, traitsOf } from '../workflow/connectors.js';
 import type { SettingProblem } from '../workflow/graph.js';
-import type { WorkflowSpec } from '../workflow/spec.js';
+import type { ConnectorSpec, WorkflowSpec } from '../workflow/spec.js';
 
 const sources = {
   mqtt: mqttSource,

@@ -15,9 +15,9 @@ export type { MqttConnectionSpec, MqttSinkSpec, MqttSourceSpec } from '../mqtt/s
 export { loadWorkflow } from '../runtime/load/load-workflow.js';
 export type * from '../runtime/public/handles.js';
 export type { FileSinkSpec } from '../sinks/file.js';
-export type { HttpSinkSpec } from '../sinks/http/settings.js';
+export type { HttpSinkSpec } from '../sinks/http-client.js';
 export type { KafkaSinkSpec } from '../sinks/kafka.js';
-export type { KafkaSourceSpec } from '../sources/kafka/reader.js';
+export type { KafkaSourceSpec } from '../sources/kafka.js';
 export { backupStopped, type Restored, type RestoreOptions, restoreBackup } from '../storage/backup.js';
 export type { BackupInfo } from '../storage/backup-archive.js';
 export type * from '../workflow/spec.js';

@@ -1,7 +1,8 @@
 /** What all the parts of one node share. */
 
 import type { Condition } from '../base/waiting.js';
-import type { ConnectorContext, Connectors } from '../connector/connector.js';
+import type { Connectors } from '../connector/connect.js';
+import type { ConnectorContext } from '../connector/define.js';
 import type { Follower } from '../kafka/follower.js';
 import type { Transactor, Writer } from '../kafka/writers.js';
 import type { Lifecycle } from '../runtime/index.js';

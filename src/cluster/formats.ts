@@ -2,7 +2,7 @@
 
 import { ContraflowError } from '../base/errors.js';
 import type { Run } from '../base/number-set.js';
-import type { KafkaMessage } from '../kafka/library.js';
+import type { KafkaMessage } from '../kafka/session.js';
 import type { Outgoing } from '../kafka/writers.js';
 import {
   type ClockState,

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { Connectors } from '../connector/connector.js';
+import type { Connectors } from '../connector/connect.js';
 import {
   type BundleStore,
   changeAtStart,

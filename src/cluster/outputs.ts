@@ -5,7 +5,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { inDigits, SAMPLE_BYTES } from '../base/limits.js';
-import type { KafkaMessage } from '../kafka/library.js';
+import type { KafkaMessage } from '../kafka/session.js';
 import { ID_HEADER, type Outgoing } from '../kafka/writers.js';
 import {
   count,

@@ -2,7 +2,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
-import type { KafkaMessage } from '../kafka/library.js';
+import type { KafkaMessage } from '../kafka/session.js';
 import {
   type ClockState,
   type IntakeStatus,

@@ -1,7 +1,7 @@
 /** Starts and stops a node's roles as Kafka's assignment and the plan change. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Consumer } from '../kafka/library.js';
+import type { Consumer } from '../kafka/session.js';
 import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
 import type { IntakeStatus } from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';

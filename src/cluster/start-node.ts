@@ -7,7 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { usableCores } from '../base/machine.js';
 import { redactEntry } from '../base/redaction.js';
-import type { Connectors } from '../connector/connector.js';
+import type { Connectors } from '../connector/connect.js';
 import { Follower } from '../kafka/follower.js';
 import { checkClusterKafka } from '../kafka/settings.js';
 import { Transactor, Writer } from '../kafka/writers.js';

@@ -3,7 +3,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Condition } from '../base/waiting.js';
 import { BEGINNING, type Follower, type Following } from '../kafka/follower.js';
-import type { KafkaMessage } from '../kafka/library.js';
+import type { KafkaMessage } from '../kafka/session.js';
 import type { Outgoing, Writer } from '../kafka/writers.js';
 import { jsonValue, readJson } from './formats.js';
 

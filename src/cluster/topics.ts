@@ -1,8 +1,16 @@
 /** The Kafka topics of one workflow: their names and settings, and making them. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { type Admin, called, type KafkaError, loadKafka, type NewTopic } from '../kafka/library.js';
-import { CALL_MS, producerSession, settingsOf } from '../kafka/session.js';
+import {
+  type Admin,
+  CALL_MS,
+  called,
+  type KafkaError,
+  loadKafka,
+  type NewTopic,
+  producerSession,
+  settingsOf,
+} from '../kafka/session.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';

@@ -1,4 +1,5 @@
-/** Turns a connector's definition into the source or sink that the runtime drives. */
+/** Turns a connector's definition into a `Source` or a `Sink`, which is all that the runtime knows of it. */
+
 import { isUtf8 } from 'node:buffer';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { unpack } from 'msgpackr';
@@ -9,9 +10,60 @@ import { toMilliseconds } from '../base/quantities.js';
 import { redact } from '../base/redaction.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import type { SourceTraits } from '../workflow/connector-spec.js';
-import type { ConnectorContext, Inlet, Receipt, Sink, Source } from './connector.js';
-import type { Listener, OpenContext, Poller, PollResult, Reader, SinkRecord, ValueWriter, Writer } from './define.js';
+import type { SinkSpec, SourceSpec, SourceTraits, WorkflowSpec } from '../workflow/spec.js';
+import type {
+  Block,
+  ConnectorContext,
+  Inlet,
+  Listener,
+  OpenContext,
+  Poller,
+  PollResult,
+  Reader,
+  ReadOptions,
+  Receipt,
+  SinkRecord,
+  ValueWriter,
+  Writer,
+} from './define.js';
+
+/** A source with no end. The runtime calls `start` once, then `stop` once. They keep the promises of a `Listener`. */
+export interface LiveSource {
+  kind: 'live';
+  start(inlet: Inlet, position?: string): Promise<void>;
+  readonly unanswered?: boolean;
+  stop(): Promise<void>;
+}
+
+/** A source that ends. It keeps the promises of a `Reader`. */
+export interface FiniteSource {
+  kind: 'finite';
+  read(position: string | undefined, options?: ReadOptions): AsyncIterable<Block>;
+}
+
+export type Source = LiveSource | FiniteSource;
+
+/**
+ * The runtime calls `open`, then `write` with one batch at a time, then `close`. After any rejection it calls
+ * `close`, backs off, and starts again with a new sink from the first record that was not settled or written.
+ * A mark is the sink's own note of how far it got. It is stored with the outbox's cursor, which may lag in a crash.
+ */
+export interface Sink {
+  /** Takes the stored mark. The mark that it returns is stored before the first write. */
+  open(mark: string | undefined): Promise<string | undefined>;
+  /** Resolves, with a new mark, once the destination has every record that was not rejected, or it is halted. */
+  write(records: OutputRecord[], receipt: Receipt): Promise<string | undefined>;
+  /** May be called during `open` or `write`, which must then settle soon. */
+  close(): Promise<void>;
+}
+
+/** Used on the main thread. */
+export interface Connectors {
+  source(spec: SourceSpec, context: ConnectorContext): Source;
+  sink(spec: SinkSpec, context: ConnectorContext): Sink;
+  /** Throws if a connector of the workflow could never work here. */
+  check?(spec: WorkflowSpec): void;
+}
 
 const DEFAULT_POLL_MS = 1000;
 const POLL_BACKOFF = { firstMs: 200, longestMs: 10_000, jitter: 0.5 };

@@ -4,7 +4,7 @@ import { messageOf } from '../base/errors.js';
 import { MAX_RECORDS_PER_REQUEST } from '../base/limits.js';
 import type { ServiceDefinition } from '../operators/service.js';
 import type { JournalledMessage } from '../storage/entries.js';
-import type { SinkSpec, SourceSpec } from '../workflow/connector-spec.js';
+import type { SinkSpec, SourceSpec } from '../workflow/spec.js';
 
 export interface DecodeOutput {
   /** `time` is the event time in epoch milliseconds. */

@@ -1,9 +1,8 @@
 /** A misspelt optional field, or a time that nothing maps, would be missed without a word, so records are watched. */
 
 import { isFiniteSource } from '../workflow/connectors.js';
+import { pathsOf, usesArrivalTime } from '../workflow/feeds.js';
 import { isRecord } from '../workflow/field-reader.js';
-import { pathsOf } from '../workflow/field-spec.js';
-import { usesArrivalTime } from '../workflow/profiles.js';
 import type { FieldMap, SourceSpec } from '../workflow/spec.js';
 import { didYouMean, foldName } from '../workflow/suggest.js';
 import type { DecodeOutput, FieldCensus, UnseenField } from './codec.js';

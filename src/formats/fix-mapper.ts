@@ -1,8 +1,8 @@
 /** Makes a `VehicleFix` of any record, from a map of where each field is and in which unit. */
 
 import type { VehicleFix } from '../operators/geo.js';
+import { FIX_FIELDS, pathsOf, typeOf, unitsOf } from '../workflow/feeds.js';
 import { describeFields } from '../workflow/field-reader.js';
-import { FIX_FIELDS, pathsOf, typeOf, unitsOf } from '../workflow/field-spec.js';
 import type { FieldMap, FieldSpec } from '../workflow/spec.js';
 import type { DecodeOutput } from './codec.js';
 import type { TimeNotation } from './time/event-time.js';

@@ -1,7 +1,6 @@
 /** One consumer that reads many partitions, each for its own listener. Only committed messages are seen. */
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
-import type { Consumer, KafkaMessage, Position } from './library.js';
-import type { Session } from './session.js';
+import type { Consumer, KafkaMessage, Position, Session } from './session.js';
 import { CALL_MS, consumerSession, reached } from './session.js';
 
 export const BEGINNING = -2;

@@ -2,12 +2,10 @@
 
 import { ContraflowError, messageOf, type Problem } from '../base/errors.js';
 import type { CheckContext } from '../connector/define.js';
-import type { KafkaConnectionSpec, Traits } from '../workflow/connector-spec.js';
 import type { Path, SettingProblem } from '../workflow/graph.js';
-import { brokers, settings } from '../workflow/schema/kafka.js';
-import type { WorkflowSpec } from '../workflow/spec.js';
-import { loadKafka } from './library.js';
-import { connectionOf, settingsOf } from './session.js';
+import { brokers, settings } from '../workflow/schema/workflow.js';
+import type { KafkaConnectionSpec, Traits, WorkflowSpec } from '../workflow/spec.js';
+import { connectionOf, loadKafka, settingsOf } from './session.js';
 
 export const kafkaConnection = { brokers: brokers.optional(), settings: settings.optional() };
 

@@ -1,7 +1,7 @@
 /** The two ways in which a cluster writes to Kafka: message by message, and in transactions. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { KafkaConnectionSpec } from '../workflow/spec.js';
-import type { Callback, KafkaError, Producer } from './library.js';
+import type { Callback, KafkaError, Producer } from './session.js';
 import { CALL_MS, producerSession, reached, type Session, WAIT_MS } from './session.js';
 
 export const MAX_MESSAGE_BYTES = 8_000_000;

@@ -7,7 +7,7 @@ import type { Duplex } from 'node:stream';
 import type { ConnectionOptions } from 'node:tls';
 import type { IClientOptions, IConnackPacket, MqttClient } from 'mqtt';
 import { ContraflowError, type ErrorCode, messageOf } from '../base/errors.js';
-import type { ConnectorContext } from '../connector/connector.js';
+import type { ConnectorContext } from '../connector/define.js';
 import type { MqttConnectionSpec } from './settings.js';
 import type { Wire } from './wire.js';
 

@@ -1,7 +1,7 @@
 /** The settings of the MQTT source and sink, and what the two declare alike. */
 
-import type { CommonSinkSpec, CommonSourceSpec, PayloadFormat, Traits } from '../workflow/connector-spec.js';
 import { duration, flag, integer, mapping, type Refuse, scalar, text } from '../workflow/schema/values.js';
+import type { CommonSinkSpec, CommonSourceSpec, PayloadFormat, Traits } from '../workflow/spec.js';
 
 export interface MqttConnectionSpec {
   /** Left out: the embedded broker. */

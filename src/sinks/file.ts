@@ -15,9 +15,9 @@ import { LF } from '../formats/framer.js';
 import { disk } from '../storage/disk.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { CommonSinkSpec } from '../workflow/connector-spec.js';
-import { sinkKeys } from '../workflow/schema/connectors.js';
+import { sinkKeys } from '../workflow/schema/nodes.js';
 import { mapping, text } from '../workflow/schema/values.js';
+import type { CommonSinkSpec } from '../workflow/spec.js';
 
 /** A mark is an offset and a checksum of this many bytes before it, which tells whether it is still the same file. */
 const FINGERPRINT_BYTES = 4096;

@@ -1,18 +1,17 @@
 /** The Kafka sink. It delivers at least once and in order, and finds the record at fault when Kafka refuses a batch. */
 
 import { ContraflowError, messageOf } from '../base/errors.js';
-import type { ConnectorContext, Receipt } from '../connector/connector.js';
+import type { ConnectorContext, Receipt } from '../connector/define.js';
 import { type BytesWriter, defineSink } from '../connector/define.js';
-import type { KafkaError, Producer } from '../kafka/library.js';
+import type { KafkaError, Producer } from '../kafka/session.js';
 import { connectionOf, missingTopic, producerSession, type Session } from '../kafka/session.js';
 import { checkKafkaConnector, KAFKA_DOCS, KAFKA_TRAITS, kafkaConnection } from '../kafka/settings.js';
 import { ID_HEADER, PRODUCER_DEFAULTS } from '../kafka/writers.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import type { CommonSinkSpec, PayloadFormat } from '../workflow/connector-spec.js';
-import { payloadFormat, sinkKeys } from '../workflow/schema/connectors.js';
-import { topicName } from '../workflow/schema/kafka.js';
+import { payloadFormat, sinkKeys } from '../workflow/schema/nodes.js';
 import { mapping, text } from '../workflow/schema/values.js';
-import type { KafkaConnectionSpec } from '../workflow/spec.js';
+import { topicName } from '../workflow/schema/workflow.js';
+import type { CommonSinkSpec, KafkaConnectionSpec, PayloadFormat } from '../workflow/spec.js';
 
 /** With no `brokers`, it is on the cluster's Kafka. */
 export interface KafkaSinkSpec extends CommonSinkSpec, Partial<KafkaConnectionSpec> {

@@ -5,7 +5,7 @@ import { ContraflowError } from '../base/errors.js';
 import { printableLines } from '../base/redaction.js';
 import { type BytesWriter, defineSink } from '../connector/define.js';
 import { toLines } from '../formats/encoder.js';
-import { sinkKeys } from '../workflow/schema/connectors.js';
+import { sinkKeys } from '../workflow/schema/nodes.js';
 import { mapping } from '../workflow/schema/values.js';
 
 export const stdoutSink = defineSink({

@@ -20,10 +20,10 @@ import { msgpackFramer } from '../formats/msgpack.js';
 import { BODY_BYTES, KEY_BYTES } from '../runtime/io/once/source-notes.js';
 import type { RequestKey } from '../runtime/public/handles.js';
 import type { RawMessage } from '../storage/entries.js';
-import type { SourceSpec } from '../workflow/connector-spec.js';
-import { profileFacts } from '../workflow/profiles.js';
-import { messageSourceRules, payloadKeys, sourceKeys, withFormat } from '../workflow/schema/connectors.js';
+import { profileFacts } from '../workflow/feeds.js';
+import { messageSourceRules, payloadKeys, sourceKeys, withFormat } from '../workflow/schema/nodes.js';
 import { mapping, oneOf } from '../workflow/schema/values.js';
+import type { SourceSpec } from '../workflow/spec.js';
 
 export const httpSource = defineSource({
   description: 'Takes the messages that are posted to /ingest/WORKFLOW/SOURCE.',

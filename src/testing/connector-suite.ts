@@ -1,7 +1,6 @@
 /** What the suites for sinks and for sources share. They use `node:assert`, and so work with any test runner. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ConnectorContext } from '../connector/connector.js';
-import type { SinkConnector, SourceConnector } from '../connector/define.js';
+import type { ConnectorContext, SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
 import { silentLogger } from '../telemetry/logger.js';
 import { isPlainRecord } from '../workflow/field-reader.js';

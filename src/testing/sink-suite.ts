@@ -1,9 +1,8 @@
 /** The suite that every sink passes. It drives the sink as the runtime does. */
 import assert from 'node:assert/strict';
 import type { ContraflowError } from '../base/errors.js';
-import { connectSink } from '../connector/connect.js';
-import type { Receipt, Sink } from '../connector/connector.js';
-import type { SinkConnector } from '../connector/define.js';
+import { connectSink, type Sink } from '../connector/connect.js';
+import type { Receipt, SinkConnector } from '../connector/define.js';
 import type { SettingsSchema } from '../connector/settings.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import {

@@ -3,9 +3,8 @@ import assert from 'node:assert/strict';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES } from '../base/limits.js';
 import { Condition } from '../base/waiting.js';
-import { connectSource } from '../connector/connect.js';
-import type { FiniteSource, Inlet, LiveSource, SenderLink } from '../connector/connector.js';
-import type { SourceConnector } from '../connector/define.js';
+import { connectSource, type FiniteSource, type LiveSource } from '../connector/connect.js';
+import type { Inlet, SenderLink, SourceConnector } from '../connector/define.js';
 import type { SettingsSchema } from '../connector/settings.js';
 import type { RawMessage } from '../storage/entries.js';
 import {

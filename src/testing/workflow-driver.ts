@@ -18,11 +18,10 @@ import { inspectService } from '../runtime/modules/module-cache.js';
 import { tallyOf } from '../runtime/observe/status.js';
 import { END_OF_TIME, NO_WATERMARK } from '../runtime/time/node-time.js';
 import { EntryKind, type Tick } from '../storage/entries.js';
-import type { SourceSpec } from '../workflow/connector-spec.js';
+import { usesArrivalTime } from '../workflow/feeds.js';
 import type { Plan, ServiceDescription } from '../workflow/plan.js';
 import { nextPlan } from '../workflow/plan-next.js';
-import { usesArrivalTime } from '../workflow/profiles.js';
-import type { SinkSpec } from '../workflow/spec.js';
+import type { SinkSpec, SourceSpec } from '../workflow/spec.js';
 import { named } from '../workflow/suggest.js';
 
 export interface MessageOptions {

@@ -1,6 +1,9 @@
-/** Where a workflow's records come from and go to, for a client that sends or reads them. It holds no credentials. */
+/**
+ * What a load test is told of a workflow: where its records come from and go to, and a copy of it that can be loaded
+ * and thrown away. Neither holds credentials.
+ */
 
-import type { ConnectorSpec } from './connector-spec.js';
+import { redact } from '../base/redaction.js';
 import {
   type ConnectorSection,
   fileOf,
@@ -12,9 +15,10 @@ import {
   typeLabel,
   usesEmbeddedBroker,
 } from './connectors.js';
-import { pathsOf, timeFieldOf } from './field-spec.js';
+import { pathsOf, timeFieldOf } from './feeds.js';
 import { ancestors } from './graph.js';
-import type { WorkflowSpec } from './spec.js';
+import type { ConnectorSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
+import { sharePrefixOf } from './topics.js';
 
 export interface ListedConnector {
   name: string;
@@ -74,10 +78,58 @@ function isOnBroker(section: ConnectorSection, node: ConnectorSpec): boolean {
 }
 
 /** The address of its MQTT broker, if it has one. */
-export function brokerOf(section: ConnectorSection, node: ConnectorSpec, { broker }: WorkflowSpec): string | undefined {
+function brokerOf(section: ConnectorSection, node: ConnectorSpec, { broker }: WorkflowSpec): string | undefined {
   if (!isOnBroker(section, node)) return undefined;
   const url = settingOf<string>(node, traitsOf(section, node).fallback?.setting);
   if (url) return URL.canParse(url) ? `${new URL(url).protocol}//${new URL(url).host}` : undefined;
   const host = broker.host.includes(':') ? `[${broker.host}]` : broker.host;
   return `${broker.tls ? 'mqtts' : 'mqtt'}://${host}:${broker.port}`;
+}
+
+/** What a secret in a param becomes. It is as long as a service may ask a key to be. */
+const STAND_IN = 'x'.repeat(32);
+
+/**
+ * The workflow's graph with every way in and out replaced. The broker of `loaded`, if that source has one, becomes the
+ * embedded broker. Other sources become HTTP sources, and other sinks files, whose paths are relative.
+ */
+export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowSpec {
+  const mirrored = brokerOf('sources', loaded, spec);
+  const sourceOf = (source: SourceSpec): SourceSpec => {
+    if (isPosted(source)) return { ...source, site: undefined };
+    if (!mirrored || brokerOf('sources', source, spec) !== mirrored) return { type: 'http' } as SourceSpec;
+    const filters = topicFiltersOf(source).map((filter) => filter.slice(sharePrefixOf(filter).length));
+    return { ...embedded('sources', source), [traitsOf('sources', source).topics as string]: filters };
+  };
+  const sinkOf = (sink: SinkSpec, index: number): SinkSpec => {
+    const broker = brokerOf('sinks', sink, spec);
+    if (broker && (broker === mirrored || isPosted(loaded))) return embedded('sinks', sink);
+    return { type: 'file', from: sink.from, path: `sink-${index}.ndjson` };
+  };
+  const { name, storage, scheduling } = spec;
+  return {
+    name,
+    storage,
+    broker: { host: '127.0.0.1', port: 0 },
+    ...(scheduling && { scheduling: { ...scheduling, params: withoutSecrets(scheduling.params) } }),
+    sources: mapValues(spec.sources, sourceOf),
+    services: mapValues(spec.services, (service) => ({ ...service, params: withoutSecrets(service.params) })),
+    sinks: mapValues(spec.sinks, sinkOf),
+  };
+}
+
+/** What is left out takes its default when the copy is loaded. */
+function embedded<Node extends ConnectorSpec>(section: ConnectorSection, node: Node): Node {
+  const dropped = ['site', ...(traitsOf(section, node).connection ?? [])];
+  return Object.fromEntries(Object.entries(node).filter(([key]) => !dropped.includes(key))) as Node;
+}
+
+function withoutSecrets(params: Record<string, unknown>): Record<string, unknown> {
+  return JSON.parse(JSON.stringify(params), (_name, value: unknown) =>
+    typeof value === 'string' && redact(value) !== value ? redact(value).replaceAll('***', STAND_IN) : value,
+  );
+}
+
+function mapValues<T>(nodes: Record<string, T>, map: (node: T, index: number) => T): Record<string, T> {
+  return Object.fromEntries(Object.entries(nodes).map(([name, node], index) => [name, map(node, index)]));
 }

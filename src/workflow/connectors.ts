@@ -17,7 +17,7 @@ import type {
   SourceSpec,
   SourceTraits,
   Traits,
-} from './connector-spec.js';
+} from './spec.js';
 
 export type ConnectorSection = 'sources' | 'sinks';
 

@@ -7,11 +7,10 @@ import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../base/errors.js';
 import { counted } from '../base/quantities.js';
-import { NODE_KINDS, outputName, percent, SECTIONS, sharedBy } from './graph.js';
-import { untakenShares } from './partitions.js';
+import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, slotsOf } from './graph.js';
 import type { Deployment, Plan } from './plan.js';
 import { schedulingOf } from './scheduling.js';
-import type { EdgeSpec, ReplicaRange, SchedulingSpec } from './spec.js';
+import type { EdgeSpec, ReplicaRange, SchedulingSpec, WorkflowSpec } from './spec.js';
 
 /** What differs between two plans, a line each. */
 export function diffPlans(before: Plan, after: Plan): string[] {
@@ -177,4 +176,18 @@ function stateEffects(old: Deployment, now: Deployment, keys: string): string[] 
   ];
   const named = groups.filter(([states]) => states.length > 0).map(([states, fate]) => `${quoted(states)}: ${fate}`);
   return [`the state of ${keys} carries over`, ...named.map((line) => `state ${line}`)];
+}
+
+/** A line for each output of which a part reaches no reader in `after`, unless that was so `before`. */
+function untakenShares(before: WorkflowSpec, after: WorkflowSpec): string[] {
+  const linesOf = (spec: WorkflowSpec): string[] => {
+    const left = new Map<string, number>();
+    for (const { edge } of edgesOf(spec))
+      left.set(outputName(edge), (left.get(outputName(edge)) ?? SLOTS) - slotsOf(edge));
+    return [...left]
+      .filter(([, slots]) => slots > 0)
+      .map(([output, slots]) => `${output}: ${percent(slots / SLOTS)} goes to no reader, and is counted as skipped`);
+  };
+  const known = linesOf(before);
+  return linesOf(after).filter((line) => !known.includes(line));
 }

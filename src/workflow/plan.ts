@@ -4,8 +4,8 @@
  */
 
 import { randomBytes } from 'node:crypto';
-import type { SourceSpec } from './connector-spec.js';
-import type { ReplicaRange, ServiceSpec, SinkSpec, WorkflowSpec } from './spec.js';
+import { outputName } from './graph.js';
+import type { EdgeSpec, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
 export interface Plan {
@@ -160,4 +160,8 @@ export function isOnProbation(deployment: Deployment): boolean {
 
 export function isRecent({ deployedAt }: Deployment): boolean {
   return deployedAt !== undefined && Date.now() - deployedAt < PROBATION_MS;
+}
+
+export function partitionKey(reader: string, edge: EdgeSpec): string {
+  return `${reader} ${outputName(edge)}`;
 }

@@ -4,10 +4,9 @@
  */
 
 import type { Problem } from '../base/errors.js';
-import type { EdgeSpec, KafkaConnectionSpec, SinkSpec, SourceSpec } from './connector-spec.js';
+import type { FieldMap, FieldSpec } from './feeds.js';
 
-export type * from './connector-spec.js';
-export type { FieldMap, FieldSpec, FixField, ValueType } from './field-spec.js';
+export type { FieldMap, FieldSpec, FixField, ValueType } from './feeds.js';
 
 export interface WorkflowSpec {
   name: string;
@@ -120,7 +119,6 @@ export interface ServiceSpec {
   site?: string;
 }
 
-/** How the scheduler gets more nodes at a site. Durations are in milliseconds. */
 interface Provided {
   /** Of each node. */
   slots: number;
@@ -152,3 +150,147 @@ export interface KubernetesProviderSpec extends Provided {
 
 /** How the scheduler gets more nodes at a site. */
 export type ProviderSpec = ProcessProviderSpec | CommandProviderSpec | KubernetesProviderSpec;
+
+/**
+ * `input` is a file or glob that must exist, and `tls` a PEM file. `output` is a file that nothing else in the workflow
+ * may use. `any` is not checked. `librdkafka` is a map of that library's settings, of which some name files.
+ */
+export type PathKind = 'input' | 'output' | 'tls' | 'any' | 'librdkafka';
+
+/** Traits are plain data, so that a worker thread has them without loading the connector. Most name a setting. */
+export interface Traits {
+  /** The settings whose whole value is a secret. Usual names, such as `password`, count without being listed. */
+  secrets?: readonly string[];
+  /** The settings that are paths from the workflow's folder. A nested one is written `tls.ca`. */
+  paths?: Readonly<Record<string, PathKind>>;
+  /** For built-in connectors: when `setting` is left out, it uses the embedded MQTT broker or the cluster's Kafka. */
+  fallback?: { setting: string; to: 'embedded-broker' | 'cluster' };
+  /** For built-in connectors: the settings that a scratch copy drops to move it to the embedded broker. */
+  connection?: readonly string[];
+}
+
+export interface SourceTraits extends Traits {
+  /** It has an end, and its `open` gives a `Reader`. */
+  finite?: boolean;
+  /** For built-in connectors: the API's ingest route feeds it. */
+  posted?: boolean;
+  /** No other type of source can read its position. This always holds for a user's own source. */
+  ownPosition?: boolean;
+  /** When one of these settings changes, its position means nothing any more, and it starts afresh. */
+  positionDependsOn?: readonly string[];
+  /** The setting with topic filters, whose `{name}` levels become fields of each record. */
+  topics?: string;
+  /** The setting that names the field which is given each message's whole topic, such as a Kafka key. */
+  keyField?: string;
+}
+
+export interface SinkTraits extends Traits {
+  /** Gives each record a `route`. The setting holds a template such as `alerts/{vehicle}`, or the name of a field. */
+  route?: { setting: string; holds: 'template' | 'field' };
+  /** The setting that chooses `json`, `msgpack` or `text` for each record's payload. Left out: JSON. */
+  payloadFormat?: string;
+}
+
+/** A user's own connector, compiled. It is stored with the plan, so every node and restart runs the same code. */
+export interface ConnectorBundle {
+  file: string;
+  code: string;
+  map: string;
+}
+
+/** What every source and sink has. A connector's further settings are declared with its code. */
+export interface ConnectorSpec<T extends Traits = Traits> {
+  /** The name of a built-in connector or of a package, or the absolute path of a module. */
+  type: string;
+  /** In a cluster, only the nodes of that site connect to it. */
+  site?: string;
+  /** Loading a workflow gives these two to a user's own connector. Its settings stay as they were written. */
+  traits?: T;
+  bundle?: ConnectorBundle;
+}
+
+export type PayloadFormat = 'json' | 'msgpack' | 'text';
+export type FileFormat = PayloadFormat | 'ndjson' | 'csv' | 'capture' | 'gpx' | 'nmea' | 'protobuf';
+export type DateOrder = 'dmy' | 'mdy' | 'ymd';
+
+export const DEFAULT_LATENESS_MS = 5000;
+
+export interface ProtoSchema {
+  /** The full name of the type that each payload holds. */
+  message: string;
+  /** In the JSON form of protobufjs. */
+  types: object;
+}
+
+export interface CommonSourceSpec extends ConnectorSpec<SourceTraits> {
+  format: FileFormat;
+  profile?: string;
+  /** Makes a `VehicleFix` of a feed that has no profile. */
+  fields?: FieldMap;
+  /** Set by a profile whose feed sends one field a message, or repeats its positions. */
+  assemble?: boolean;
+  /** For protobuf: the path of the .proto file, and the message in it. Loading the workflow compiles them to `schema`. */
+  proto?: string;
+  message?: string;
+  schema?: ProtoSchema;
+  /** A plain proto3 field that was not sent is read as its zero value, and not as absent. */
+  protoDefaults?: boolean;
+  /** The event-time field. `usesArrivalTime` tells whether a source has none. */
+  time?: string | FieldSpec;
+  /** Set by the test kit, where a time such as 0 or 1000 is epoch seconds and needs no `unit`. */
+  madeUpTimes?: boolean;
+  /** For timestamps that carry no zone. Left out: UTC. */
+  timezone?: string;
+  /** For dates such as 01/02/2026. Left out: those that could be either are refused. */
+  dateOrder?: DateOrder;
+  /** The decimal mark of numbers written as text. Left out: a point, or in CSV what the file shows. */
+  decimal?: '.' | ',';
+  /** How far the watermark trails the newest event time. A file may leave it out, and is then sorted first. */
+  lateness?: number;
+  /** An event time this far ahead of arrival, and of most senders, makes a dead letter. */
+  maxAhead: number;
+  /** After this long with no message, the source's windows close provisionally. */
+  idleTimeout: number;
+  dedupe?: string[];
+  /** How long `dedupe` remembers a message. */
+  dedupeFor: number;
+}
+
+/** One entry of a `from` list. */
+export interface EdgeSpec {
+  node: string;
+  /** A side output of that service, such as `late`. */
+  output?: string;
+  /** The name by which the reader knows this input. Left out: as it is written, such as `speeds.late`. */
+  as?: string;
+  /** The part of the output that this reader takes, above 0 and at most 1. Left out: all of it. */
+  share?: number;
+  /** The field whose value decides which share a record falls in. Left out: `vehicle`. */
+  by?: string;
+}
+
+export interface CommonSinkSpec extends ConnectorSpec<SinkTraits> {
+  from: EdgeSpec[];
+}
+
+/** The second half of the union lets a program write a connector's further settings. */
+export type SourceSpec = CommonSourceSpec | (CommonSourceSpec & Record<string, unknown>);
+export type SinkSpec = CommonSinkSpec | (CommonSinkSpec & Record<string, unknown>);
+
+/** A source whose messages the readers in `formats/` cut from files. */
+export interface FileSourceSpec extends CommonSourceSpec {
+  /** A file, or a glob. */
+  path: string;
+  /** For a capture: filters as in an MQTT source. */
+  topic?: string[];
+  /** For CSV: whether a row names the columns. Left out: what the file shows. */
+  header?: boolean;
+  /** For CSV: one character. Left out: what the file shows. */
+  delimiter?: string;
+}
+
+export interface KafkaConnectionSpec {
+  brokers: string[];
+  /** librdkafka's own, such as those for TLS and SASL. */
+  settings: Record<string, string>;
+}

@@ -202,3 +202,28 @@ export function sharedOverlapProblem(patterns: string[]): string | undefined {
   }
   return undefined;
 }
+
+/** Whether it is one of MQTT's own filters, in which braces mean nothing. */
+export function isValidFilter(filter: string): boolean {
+  const levels = filter.split('/');
+  const isSound = (level: string, at: number): boolean =>
+    level === '+' || (level === '#' && at === levels.length - 1) || !/[+#\0]/.test(level);
+  return filter !== '' && levels.every(isSound);
+}
+
+/** Bytes that were not UTF-8 grow when they are decoded, so a topic that came in a packet may not fit in one. */
+export function isValidTopic(topic: string): boolean {
+  return topic !== '' && !/[+#\0]/.test(topic) && Buffer.byteLength(topic) <= MAX_TOPIC_BYTES;
+}
+
+/** Whether `filter` matches every topic that `inner` does. A topic is a filter that matches only itself. */
+export function covers(filter: string, inner: string): boolean {
+  if (inner.startsWith('$') && /^[+#]/.test(filter)) return false;
+  const [levels, innerLevels] = [filter.split('/'), inner.split('/')];
+  for (const [at, level] of levels.entries()) {
+    if (level === '#') return true;
+    const other = innerLevels[at];
+    if (other === undefined || other === '#' || (level !== '+' && level !== other)) return false;
+  }
+  return levels.length === innerLevels.length;
+}

@@ -1,8 +1,7 @@
 /** A plan as it is run: nodes by id, with the steps of each source as nodes of their own. */
 
 import { inputName, sharedBy, topologicalOrder } from './graph.js';
-import { partitionKey } from './partitions.js';
-import type { Partition, Plan } from './plan.js';
+import { type Partition, type Plan, partitionKey } from './plan.js';
 import { hasParts } from './source-revisions.js';
 import type { EdgeSpec } from './spec.js';
 

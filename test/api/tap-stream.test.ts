@@ -1,3 +1,4 @@
+import '../../src/app/connectors.js';
 import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { expect, it } from 'vitest';

@@ -1,5 +1,5 @@
 import '../../src/app/connectors.js';
-import type { KafkaMessage } from '../../src/kafka/library.js';
+import type { KafkaMessage } from '../../src/kafka/session.js';
 import type { Outgoing } from '../../src/kafka/writers.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import type { Plan } from '../../src/workflow/plan.js';

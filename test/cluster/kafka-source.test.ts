@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { sourceSuite } from 'contraflow/testing';
 import { describe, expect, inject, it, onTestFinished } from 'vitest';
-import { kafkaSource } from '../../src/sources/kafka/source.js';
+import { kafkaSource } from '../../src/sources/kafka.js';
 import { passes } from '../conformance/support.js';
 import { FakeInlet, numbers } from '../mqtt/support.js';
 import { context } from '../sources/support.js';

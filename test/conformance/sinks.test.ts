@@ -5,7 +5,7 @@ import { Writable } from 'node:stream';
 import { sinkSuite } from 'contraflow/testing';
 import { describe, expect, it } from 'vitest';
 import { fileSink } from '../../src/sinks/file.js';
-import { httpSink } from '../../src/sinks/http/sink.js';
+import { httpSink } from '../../src/sinks/http.js';
 import { mqttSink } from '../../src/sinks/mqtt/sink.js';
 import { lineWriter, stdoutSink } from '../../src/sinks/stdout.js';
 import { records, startSource } from '../mqtt/support.js';

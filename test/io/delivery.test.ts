@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import type { Sink } from '../../src/connector/connector.js';
+import type { Sink } from '../../src/connector/connect.js';
 import { Delivery } from '../../src/runtime/io/delivery.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { until } from '../support/scratch.js';

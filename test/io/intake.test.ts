@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { connectors } from '../../src/app/connectors.js';
-import type { ConnectorContext, Connectors, Inlet, Source } from '../../src/connector/connector.js';
+import type { Connectors, Source } from '../../src/connector/connect.js';
+import type { ConnectorContext, Inlet } from '../../src/connector/define.js';
 import { Intake } from '../../src/runtime/io/intake.js';
 import { notesFrom } from '../../src/runtime/io/once/source-notes.js';
 import { EntryCursor, EntryKind, type Tick } from '../../src/storage/entries.js';

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../src/base/limits.js';
-import type { SenderLink } from '../../src/connector/connector.js';
+import type { SenderLink } from '../../src/connector/define.js';
 import { RUN_PAUSE_MS, Senders } from '../../src/runtime/io/once/redelivery.js';
 import { seeded } from '../chaos/support/random.js';
 

@@ -1,5 +1,5 @@
 /** What the cluster relies on in Kafka: ordered partitions, transactions, and fencing by transactional id. */
-import type { KafkaMessage } from '../../src/kafka/library.js';
+import type { KafkaMessage } from '../../src/kafka/session.js';
 import type { Outgoing } from '../../src/kafka/writers.js';
 import type { Network } from './network.js';
 

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { usesArrivalTime } from '../../src/workflow/profiles.js';
+import { usesArrivalTime } from '../../src/workflow/feeds.js';
 import { NOON, read, sourceOf } from './feed-support.js';
 import { NOW } from './support.js';
 

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Block } from '../../src/connector/connector.js';
+import type { Block } from '../../src/connector/define.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { createFileSource } from '../support/connectors.js';
 import { scratch } from '../support/scratch.js';

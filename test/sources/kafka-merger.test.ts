@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Merger } from '../../src/sources/kafka/merger.js';
+import { Merger } from '../../src/sources/kafka-merger.js';
 
 test('a paused partition is resumed when one release takes all that it held', () => {
   const calls = [];

@@ -2,12 +2,12 @@
 import '../../src/app/connectors.js';
 import { connectSink, connectSource } from '../../src/connector/connect.js';
 import { fileSink } from '../../src/sinks/file.js';
-import { httpSink } from '../../src/sinks/http/sink.js';
+import { httpSink } from '../../src/sinks/http.js';
 import { kafkaSink } from '../../src/sinks/kafka.js';
 import { mqttSink } from '../../src/sinks/mqtt/sink.js';
 import { lineWriter } from '../../src/sinks/stdout.js';
 import { fileSource } from '../../src/sources/file/source.js';
-import { kafkaSource } from '../../src/sources/kafka/source.js';
+import { kafkaSource } from '../../src/sources/kafka.js';
 import { mqttSource } from '../../src/sources/mqtt/source.js';
 
 export const createFileSource = (spec, context) => connectSource(fileSource, spec, context);

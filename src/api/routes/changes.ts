@@ -6,7 +6,7 @@ import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets, noteVariables } from '../../base/redaction.js';
 import type { ServiceCode } from '../../runtime/public/changes.js';
 import type { WorkflowHandle } from '../../runtime/public/handles.js';
-import { edges, MAX_REPLICAS } from '../../workflow/schema/services.js';
+import { edges, MAX_REPLICAS } from '../../workflow/schema/nodes.js';
 import { choose, type Schema } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';

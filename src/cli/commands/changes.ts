@@ -161,7 +161,7 @@ async function insert(service: string, file: string | undefined, flags: InsertFl
 
 /** Checked here too, so that a mistake is reported under the name of its flag. */
 async function writtenEdges({ from, share, by }: InsertFlags): Promise<object[]> {
-  const { edge } = await import('../../workflow/schema/services.js');
+  const { edge } = await import('../../workflow/schema/nodes.js');
   const { hintOf } = await import('../../workflow/schema/values.js');
   if (by !== undefined && share === undefined) throw usageError('--by needs --share');
   const written = from.map((node) => ({ node, share, by }));

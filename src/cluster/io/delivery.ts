@@ -2,7 +2,7 @@
 
 import { counted } from '../../base/quantities.js';
 import type { Following } from '../../kafka/follower.js';
-import type { KafkaMessage } from '../../kafka/library.js';
+import type { KafkaMessage } from '../../kafka/session.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import {
   type DeliveredOutbox,
@@ -14,8 +14,8 @@ import {
 } from '../../runtime/index.js';
 import type { OutboxCursor } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';
-import type { SinkSpec } from '../../workflow/connector-spec.js';
 import type { Plan } from '../../workflow/plan.js';
+import type { SinkSpec } from '../../workflow/spec.js';
 import { type Attempt, holdLease } from '../attempt.js';
 import { type NodeContext, sessionMs } from '../context.js';
 import { reportGap } from '../gaps.js';

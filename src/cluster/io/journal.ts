@@ -4,7 +4,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { inDigits, MAX_REMEMBERED_REQUESTS, SAMPLE_BYTES } from '../../base/limits.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
-import type { ConnectorContext } from '../../connector/connector.js';
+import type { ConnectorContext } from '../../connector/define.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { keyReused, RETRIES, type RequestKey, type RetryEntry } from '../../runtime/index.js';
 import { ByteWriter } from '../../storage/byte-writer.js';

@@ -3,7 +3,7 @@ import { ContraflowError } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Mutex } from '../../base/waiting.js';
 import { BEGINNING } from '../../kafka/follower.js';
-import type { KafkaMessage } from '../../kafka/library.js';
+import type { KafkaMessage } from '../../kafka/session.js';
 import {
   type LetterQuery,
   type LetterStore,

@@ -2,7 +2,7 @@
 
 import { NumberSet } from '../../base/number-set.js';
 import type { Deleted, Following } from '../../kafka/follower.js';
-import type { KafkaMessage } from '../../kafka/library.js';
+import type { KafkaMessage } from '../../kafka/session.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { type Cut, count, emptyTally } from '../../runtime/index.js';
 import type { EntryRange, LogReader } from '../../storage/contracts.js';

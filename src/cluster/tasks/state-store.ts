@@ -2,7 +2,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { BEGINNING } from '../../kafka/follower.js';
-import type { KafkaMessage } from '../../kafka/library.js';
+import type { KafkaMessage } from '../../kafka/session.js';
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { Checkpoint, CheckpointChanges, StateStore } from '../../storage/contracts.js';

@@ -6,7 +6,7 @@ import { randomUUID } from 'node:crypto';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { counted } from '../../base/quantities.js';
 import type { Deleted } from '../../kafka/follower.js';
-import type { KafkaMessage, Position } from '../../kafka/library.js';
+import type { KafkaMessage, Position } from '../../kafka/session.js';
 import type { Outgoing } from '../../kafka/writers.js';
 import { HUNG_MS, type TableRows } from '../../runtime/index.js';
 import type { Plan } from '../../workflow/plan.js';

@@ -2,7 +2,7 @@
 
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, TOO_MANY_CELLS, tooLarge } from '../../base/limits.js';
 import type { RawMessage } from '../../storage/entries.js';
-import { pathsOf, timeFieldOf } from '../../workflow/field-spec.js';
+import { pathsOf, timeFieldOf } from '../../workflow/feeds.js';
 import type { FieldSpec, SourceSpec } from '../../workflow/spec.js';
 import { didYouMean, foldName } from '../../workflow/suggest.js';
 import { readContent } from '../content.js';

@@ -1,5 +1,5 @@
 /** Reads numbers as spreadsheets write them. A mark that may be either decimal or thousands is never guessed. */
-import { pathsOf, typeOf } from '../../workflow/field-spec.js';
+import { pathsOf, typeOf } from '../../workflow/feeds.js';
 import type { FieldMap } from '../../workflow/spec.js';
 import { foldName } from '../../workflow/suggest.js';
 

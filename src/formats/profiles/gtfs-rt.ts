@@ -1,8 +1,8 @@
 /** GTFS Realtime vehicle positions, as protobuf or in its JSON form. */
 
 import { MAX_RECORDS_PER_REQUEST } from '../../base/limits.js';
+import type { FieldMap } from '../../workflow/feeds.js';
 import { describeFields, isPlainRecord } from '../../workflow/field-reader.js';
-import type { FieldMap } from '../../workflow/field-spec.js';
 import type { ProtoSchema } from '../../workflow/spec.js';
 import { type MessageParts, partsOf } from '../codec.js';
 import { fixMapper } from '../fix-mapper.js';

@@ -1,8 +1,8 @@
 /** The profiles of feeds that send each position as one JSON message: HFP, OwnTracks, Traccar, Teltonika and flespi. */
 
 import type { VehicleFix } from '../../operators/geo.js';
+import type { FieldMap } from '../../workflow/feeds.js';
 import { describeFields, fieldReader, isPlainRecord } from '../../workflow/field-reader.js';
-import type { FieldMap } from '../../workflow/field-spec.js';
 import { fixMapper } from '../fix-mapper.js';
 import { eventTimeReader } from '../time/event-time.js';
 import { timestampReader } from '../time/timestamp.js';

@@ -1,8 +1,8 @@
 /** Reads a record's time, from one field or from a date and a clock. */
 
 import { isFiniteSource } from '../../workflow/connectors.js';
+import { pathsOf, unitsOf } from '../../workflow/feeds.js';
 import { describeFields } from '../../workflow/field-reader.js';
-import { pathsOf, unitsOf } from '../../workflow/field-spec.js';
 import type { FieldSpec, SourceSpec } from '../../workflow/spec.js';
 import { isRoundedTime, isUnknown, looseReader, ROUNDED, show, toNumber, trimmed, Unreadable } from '../values.js';
 import { dateTextReader, fromEpoch, NO_TIMESTAMP, type YearOf } from './timestamp.js';

@@ -9,7 +9,7 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { inMib, MAX_CONNECTIONS_BYTES } from '../../base/limits.js';
-import type { ConnectorContext } from '../../connector/connector.js';
+import type { ConnectorContext } from '../../connector/define.js';
 import { toFileName } from '../../storage/layout.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { BrokerClient, type ClientHost } from './client.js';

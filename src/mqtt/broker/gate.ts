@@ -4,10 +4,9 @@ import { createSecureContext, type SecureContext, TLSSocket } from 'node:tls';
 import { ContraflowError } from '../../base/errors.js';
 import { readIdentity, sameSecret } from '../../base/listening.js';
 import type { Logger } from '../../telemetry/logger.js';
-import { openBrokerProblem } from '../../workflow/schema/broker.js';
+import { openBrokerProblem } from '../../workflow/schema/workflow.js';
 import type { BrokerSpec, BrokerUser } from '../../workflow/spec.js';
-import { filterForUser, toTopicLevel } from '../../workflow/topics.js';
-import { covers } from './filters.js';
+import { covers, filterForUser, toTopicLevel } from '../../workflow/topics.js';
 
 /** Where the workflows on a broker listen and publish. */
 export interface WorkflowTopics {

@@ -5,7 +5,7 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
-import type { SenderLink } from '../../connector/connector.js';
+import type { SenderLink } from '../../connector/define.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { oversized } from '../frames.js';
 import { SenderWindow } from '../wire.js';

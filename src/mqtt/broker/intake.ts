@@ -1,7 +1,7 @@
 /** Decides which journals a message at the embedded broker belongs in, and when that cannot yet be known. */
 
 import { Condition } from '../../base/waiting.js';
-import type { Inlet } from '../../connector/connector.js';
+import type { Inlet } from '../../connector/define.js';
 import { topicFiltersOf, topicTemplateOf, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import { plainFilter, templateMatcher, topicMatcher } from '../../workflow/topics.js';

@@ -2,10 +2,10 @@
 import type { Duplex } from 'node:stream';
 import { generate, type IPublishPacket, type Packet, parser, writeToStream } from 'mqtt-packet';
 import { messageOf } from '../../base/errors.js';
+import { isValidTopic } from '../../workflow/topics.js';
 import type { ProtocolLevel } from '../connection.js';
 import { PacketSizeLimiter } from '../frames.js';
 import { Wire } from '../wire.js';
-import { isValidTopic } from './filters.js';
 import type { MessageProperties, Publication } from './session.js';
 
 // The cache is 65,536 buffers that are never freed.

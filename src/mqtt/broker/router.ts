@@ -2,8 +2,8 @@
 import type { ISubscription } from 'mqtt-packet';
 import { inMib, MAX_RETAINED_BYTES, MAX_SUBSCRIPTION_BYTES, tooLarge } from '../../base/limits.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { covers, isValidFilter, isValidTopic } from '../../workflow/topics.js';
 import { isStandIn } from '../frames.js';
-import { covers, isValidFilter, isValidTopic } from './filters.js';
 import type { BrokerGate, ClientLog } from './gate.js';
 import { REASON } from './packets.js';
 import {

@@ -1,6 +1,6 @@
 /** The embedded broker's sessions. A client id is its user's own, so no user can take over another's session. */
 import { inMib, MAX_OFFLINE_SESSION_BYTES } from '../../base/limits.js';
-import { covers, FilterTree } from './filters.js';
+import { covers } from '../../workflow/topics.js';
 import type { ClientLog } from './gate.js';
 import { REASON } from './packets.js';
 import { Queues, type Recipient } from './queues.js';
@@ -227,4 +227,75 @@ function publishWill(session: Session): void {
   const { will } = session;
   session.will = undefined;
   will?.publish();
+}
+
+interface Level<K, V> {
+  below: Map<string, Level<K, V>>;
+  entries: Map<K, V>;
+}
+
+const newLevel = <K, V>(): Level<K, V> => ({ below: new Map(), entries: new Map() });
+
+/** Finds the filters that match a topic, in a time that does not grow with those that do not. */
+export class FilterTree<K, V> {
+  private readonly root = newLevel<K, V>();
+
+  set(filter: string, key: K, value: V): void {
+    let level = this.root;
+    for (const name of filter.split('/')) {
+      const next = level.below.get(name) ?? newLevel();
+      level.below.set(name, next);
+      level = next;
+    }
+    level.entries.set(key, value);
+  }
+
+  delete(filter: string, key: K): void {
+    const names = filter.split('/');
+    const path = this.pathTo(names);
+    path[names.length]?.entries.delete(key);
+    for (let depth = path.length - 1; depth > 0; depth--) {
+      if (path[depth].entries.size + path[depth].below.size === 0) path[depth - 1].below.delete(names[depth - 1]);
+    }
+  }
+
+  /** The keys with exactly this filter. */
+  keysOf(filter: string): Iterable<K> {
+    const names = filter.split('/');
+    return this.pathTo(names)[names.length]?.entries.keys() ?? [];
+  }
+
+  match(topic: string): [K, V][] {
+    const found: [K, V][] = [];
+    if (this.root.below.size === 0) return found;
+    const take = (level: Level<K, V> | undefined): void => {
+      for (const entry of level?.entries ?? []) found.push(entry);
+    };
+    let levels = [this.root];
+    for (const [at, name] of topic.split('/').entries()) {
+      const wildcardsMatch = at > 0 || !name.startsWith('$');
+      const next: Level<K, V>[] = [];
+      for (const { below } of levels) {
+        if (wildcardsMatch) take(below.get('#'));
+        for (const level of [below.get(name), wildcardsMatch && below.get('+')]) if (level) next.push(level);
+      }
+      levels = next;
+    }
+    for (const level of levels) {
+      take(level);
+      take(level.below.get('#'));
+    }
+    return found;
+  }
+
+  /** The root, and as many of the named levels as exist. */
+  private pathTo(names: string[]): Level<K, V>[] {
+    const path = [this.root];
+    for (const name of names) {
+      const next = path[path.length - 1].below.get(name);
+      if (!next) break;
+      path.push(next);
+    }
+    return path;
+  }
 }

@@ -7,7 +7,7 @@ import { createHash } from 'node:crypto';
 import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../base/errors.js';
-import type { Connectors } from '../../connector/connector.js';
+import type { Connectors } from '../../connector/connect.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { isFiniteSource } from '../../workflow/connectors.js';

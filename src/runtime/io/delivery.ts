@@ -3,7 +3,7 @@
 import { backoffDelay } from '../../base/backoff.js';
 import { messageOf } from '../../base/errors.js';
 import { Condition } from '../../base/waiting.js';
-import type { Sink } from '../../connector/connector.js';
+import type { Sink } from '../../connector/connect.js';
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { Outbox, OutboxCursor } from '../../storage/outbox.js';
 import type { OutputRecord } from '../../storage/output-records.js';

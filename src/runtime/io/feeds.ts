@@ -2,15 +2,8 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
-import type {
-  Block,
-  ConnectorContext,
-  Connectors,
-  FiniteSource,
-  Inlet,
-  LiveSource,
-  SenderLink,
-} from '../../connector/connector.js';
+import type { Connectors, FiniteSource, LiveSource } from '../../connector/connect.js';
+import type { Block, ConnectorContext, Inlet, SenderLink } from '../../connector/define.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
 import { isFiniteSource, keepsPosition, usesEmbeddedBroker } from '../../workflow/connectors.js';

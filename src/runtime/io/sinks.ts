@@ -1,7 +1,8 @@
 /** The sinks of a workflow on one machine, and what a cluster's sinks have in common with them. */
 
 import { isDeepStrictEqual } from 'node:util';
-import type { ConnectorContext, Connectors, Sink } from '../../connector/connector.js';
+import type { Connectors, Sink } from '../../connector/connect.js';
+import type { ConnectorContext } from '../../connector/define.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Outbox } from '../../storage/outbox.js';
 import type { Plan } from '../../workflow/plan.js';

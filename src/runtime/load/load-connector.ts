@@ -6,7 +6,6 @@ import { ContraflowError, type Problem } from '../../base/errors.js';
 import type { SinkConnector, SourceConnector } from '../../connector/define.js';
 import { readSettings, settingNames } from '../../connector/settings.js';
 import * as contraflow from '../../index.js';
-import type { ConnectorBundle } from '../../workflow/connector-spec.js';
 import {
   builtInConnectors,
   COMMON_KEYS,
@@ -15,7 +14,8 @@ import {
   isOwnSetting,
 } from '../../workflow/connectors.js';
 import { NODE_KINDS } from '../../workflow/graph.js';
-import type { ConnectorModule } from '../../workflow/own-connectors.js';
+import type { ConnectorModule } from '../../workflow/parse.js';
+import type { ConnectorBundle } from '../../workflow/spec.js';
 import { didYouMean, suggestOrList } from '../../workflow/suggest.js';
 import { compileConnector, packageEntry } from '../modules/compile.js';
 import { runBundle } from '../modules/evaluate.js';

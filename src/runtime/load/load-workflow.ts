@@ -5,13 +5,14 @@ import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { readDataFile } from '../../formats/data-file.js';
-import type { ConnectorSpec } from '../../workflow/connector-spec.js';
 import type { Environment } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import type { SettingProblem } from '../../workflow/graph.js';
 import { type FileParam, fileParams, type Reference } from '../../workflow/outline.js';
-import { type ConnectorModules, moduleKey, ownNodes } from '../../workflow/own-connectors.js';
 import {
+  type ConnectorModules,
+  moduleKey,
+  ownNodes,
   type ParsedWorkflow,
   type ParseOptions,
   parseSpec,
@@ -19,7 +20,7 @@ import {
   pathResolver,
   readWorkflowDocument,
 } from '../../workflow/parse.js';
-import type { WorkflowSpec } from '../../workflow/spec.js';
+import type { ConnectorSpec, WorkflowSpec } from '../../workflow/spec.js';
 import { unknownBuiltIn, unreadableFile } from '../modules/find-file.js';
 import { embedProtoSchemas } from './load-proto.js';
 import { matchingFiles, noMatch } from './matching-files.js';

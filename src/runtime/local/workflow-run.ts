@@ -3,7 +3,8 @@
 import type { Readable } from 'node:stream';
 import { messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import type { ConnectorContext, Connectors } from '../../connector/connector.js';
+import type { Connectors } from '../../connector/connect.js';
+import type { ConnectorContext } from '../../connector/define.js';
 import { backupStream } from '../../storage/backup.js';
 import type { DataDirectory } from '../../storage/data-directory.js';
 import { unlessDiskFull } from '../../storage/disk.js';

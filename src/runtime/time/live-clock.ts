@@ -4,10 +4,10 @@
  */
 
 import { LONGEST_TICK_GAP_MS, type Tick } from '../../storage/entries.js';
-import { DEFAULT_LATENESS_MS } from '../../workflow/connector-spec.js';
 import { isPosted, usesEmbeddedBroker } from '../../workflow/connectors.js';
-import { usesArrivalTime } from '../../workflow/profiles.js';
+import { usesArrivalTime } from '../../workflow/feeds.js';
 import type { SourceSpec } from '../../workflow/spec.js';
+import { DEFAULT_LATENESS_MS } from '../../workflow/spec.js';
 import { joined, NO_WATERMARK } from './node-time.js';
 import {
   type Consensus,

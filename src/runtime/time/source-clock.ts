@@ -1,7 +1,7 @@
 /** What the clocks of a file and of a live source share: their state, and the judging of early records. */
 import type { SourceActivity, Tick } from '../../storage/entries.js';
-import { DEFAULT_LATENESS_MS } from '../../workflow/connector-spec.js';
 import type { SourceSpec } from '../../workflow/spec.js';
+import { DEFAULT_LATENESS_MS } from '../../workflow/spec.js';
 import { END_OF_TIME, NO_WATERMARK, type Span } from './node-time.js';
 import {
   type EventTimes,

@@ -1,8 +1,7 @@
 /** The MQTT sink on the embedded broker. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError } from '../../base/errors.js';
-import type { ConnectorContext, Receipt } from '../../connector/connector.js';
-import type { BytesWriter } from '../../connector/define.js';
+import type { BytesWriter, ConnectorContext, Receipt } from '../../connector/define.js';
 import { type BrokerLease, type EmbeddedBroker, leaseEmbeddedBroker } from '../../mqtt/broker/broker.js';
 import { type Append, InboundQueue } from '../../mqtt/broker/inbound.js';
 import type { Publication } from '../../mqtt/broker/session.js';

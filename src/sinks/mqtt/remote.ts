@@ -2,8 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Backoff } from '../../base/backoff.js';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import type { ConnectorContext, Receipt } from '../../connector/connector.js';
-import type { BytesWriter } from '../../connector/define.js';
+import type { BytesWriter, ConnectorContext, Receipt } from '../../connector/define.js';
 import { type Connection, dial, resolveEndpoint, stableClientId } from '../../mqtt/connection.js';
 import { PublishWindow } from '../../mqtt/publisher.js';
 import { PublishingWire, type Refusal } from '../../mqtt/publishing-wire.js';

@@ -2,7 +2,7 @@
 
 import { defineSink } from '../../connector/define.js';
 import { MQTT_DOCS, MQTT_TRAITS, mqttConnection, mqttConnectionRules } from '../../mqtt/settings.js';
-import { payloadFormat, sinkKeys } from '../../workflow/schema/connectors.js';
+import { payloadFormat, sinkKeys } from '../../workflow/schema/nodes.js';
 import { flag, mapping, text } from '../../workflow/schema/values.js';
 import { topicTemplateProblem } from '../../workflow/topics.js';
 

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
-import type { Block } from '../../connector/connector.js';
+import type { Block } from '../../connector/define.js';
 import { captureFramer } from '../../formats/capture.js';
 import { readContent, withHead } from '../../formats/content.js';
 import type { CsvSettings } from '../../formats/csv/layout.js';

@@ -4,7 +4,7 @@
  */
 import { stat } from 'node:fs/promises';
 import { Thread } from '../../base/threads.js';
-import type { Block } from '../../connector/connector.js';
+import type { Block } from '../../connector/define.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryCursor, EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 import type { ReadLog } from './blocks.js';

@@ -1,14 +1,13 @@
 /** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
 
-import type { Block } from '../../connector/connector.js';
+import type { Block } from '../../connector/define.js';
 import type { DecodeOutput, Decoder } from '../../formats/codec.js';
 import { createDecoder } from '../../formats/decoder.js';
 import { timeConverter } from '../../formats/time/event-time.js';
 import { repeatReader } from '../../formats/time/timezone.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
-import { timeFieldOf } from '../../workflow/field-spec.js';
-import { usesArrivalTime } from '../../workflow/profiles.js';
+import { timeFieldOf, usesArrivalTime } from '../../workflow/feeds.js';
 import type { FileFormat, FileSourceSpec } from '../../workflow/spec.js';
 import type { Position, TimeTrend } from './blocks.js';
 

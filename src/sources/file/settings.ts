@@ -1,13 +1,7 @@
 /** A file source's settings, and its format: which its extension stands for, what it implies, and what cannot go with it. */
 
-import {
-  PAYLOAD_FORMATS,
-  punctuationOf,
-  sourceKeys,
-  sourceRules,
-  topicFilters,
-} from '../../workflow/schema/connectors.js';
 import { mapsByIndex, vehicleRule } from '../../workflow/schema/fields.js';
+import { PAYLOAD_FORMATS, punctuationOf, sourceKeys, sourceRules, topicFilters } from '../../workflow/schema/nodes.js';
 import {
   duration,
   flag,

@@ -6,9 +6,9 @@ import { join } from 'node:path';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { type CheckContext, defineSource } from '../../connector/define.js';
 import { matchingFiles } from '../../runtime/load/matching-files.js';
-import type { FileSourceSpec } from '../../workflow/connector-spec.js';
 import { fileOf } from '../../workflow/connectors.js';
 import type { SettingProblem } from '../../workflow/graph.js';
+import type { FileSourceSpec } from '../../workflow/spec.js';
 import { fileSourceSettings } from './settings.js';
 
 export const fileSource = defineSource({

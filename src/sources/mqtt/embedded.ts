@@ -1,7 +1,6 @@
 /** The MQTT source on the embedded broker. It takes messages as they come in, with no client in between. */
 import { isDeepStrictEqual } from 'node:util';
-import type { ConnectorContext } from '../../connector/connector.js';
-import type { Listener } from '../../connector/define.js';
+import type { ConnectorContext, Listener } from '../../connector/define.js';
 import { type BrokerLease, leaseEmbeddedBroker } from '../../mqtt/broker/broker.js';
 import { sourceTopics } from '../../mqtt/broker/intake.js';
 import type { MqttSourceSpec } from '../../mqtt/settings.js';

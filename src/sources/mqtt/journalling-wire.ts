@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 import { SAMPLE_BYTES } from '../../base/limits.js';
-import type { Inlet, SenderLink } from '../../connector/connector.js';
+import type { Inlet, SenderLink } from '../../connector/define.js';
 import type { ProtocolLevel } from '../../mqtt/connection.js';
 import {
   CONNACK,

@@ -2,14 +2,8 @@
 
 import { defineSource } from '../../connector/define.js';
 import { MQTT_DOCS, MQTT_TRAITS, mqttConnection, mqttConnectionRules } from '../../mqtt/settings.js';
-import { profileFacts } from '../../workflow/profiles.js';
-import {
-  messageSourceRules,
-  payloadKeys,
-  sourceKeys,
-  topicFilters,
-  withFormat,
-} from '../../workflow/schema/connectors.js';
+import { profileFacts } from '../../workflow/feeds.js';
+import { messageSourceRules, payloadKeys, sourceKeys, topicFilters, withFormat } from '../../workflow/schema/nodes.js';
 import { duration, mapping, oneOf } from '../../workflow/schema/values.js';
 import { sharedOverlapProblem } from '../../workflow/topics.js';
 

@@ -1,7 +1,7 @@
 /** A source's `fields` and `time`: where each value of a `VehicleFix` is found, and in which unit. */
+
+import { CLOCK_UNITS, FIX_FIELDS, pathsOf, profileFacts, unitName, unitNames } from '../feeds.js';
 import { isRecord } from '../field-reader.js';
-import { CLOCK_UNITS, FIX_FIELDS, pathsOf, unitName, unitNames } from '../field-spec.js';
-import { profileFacts } from '../profiles.js';
 import type { FieldMap, FieldSpec, FixField, ValueType } from '../spec.js';
 import { didYouMean, suggestOrList } from '../suggest.js';
 import { choose, flag, integer, list, mapping, type Refuse, type Schema, scalar, text } from './values.js';

@@ -5,17 +5,96 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
+import type { Problem } from '../../base/errors.js';
+import { KEY_GROUPS } from '../../base/key-groups.js';
+import { isLoopback } from '../../base/listening.js';
 import { BYTES_IN } from '../../base/quantities.js';
 import { builtInConnectors, DERIVED_KEYS, type Registry } from '../connectors.js';
 import { isRecord } from '../field-reader.js';
 import type { Path } from '../graph.js';
-import type { Budget, StorageSpec, WorkflowSpec } from '../spec.js';
-import { broker } from './broker.js';
-import { sinkSchema, sourceSchema } from './connectors.js';
-import { cluster } from './kafka.js';
-import { scheduling } from './scheduling.js';
-import { edge, edges, service } from './services.js';
-import { choose, type Form, formOf, mapping, named, oneOf, positiveDuration, type Schema, scalar } from './values.js';
+import type { BrokerSpec, BrokerUser, Budget, ClusterSpec, StorageSpec, WorkflowSpec } from '../spec.js';
+import { userFilterProblem } from '../topics.js';
+import { edge, edges, service, sinkSchema, sourceSchema } from './nodes.js';
+import { providers, scheduling } from './scheduling.js';
+import {
+  choose,
+  duration,
+  type Form,
+  formOf,
+  integer,
+  list,
+  mapping,
+  named,
+  oneOf,
+  picked,
+  positiveDuration,
+  type Schema,
+  scalar,
+  text,
+  withForm,
+} from './values.js';
+
+const pemFile = text('the path of a PEM file');
+const password = text('a password');
+const filter = text('a topic filter, such as "fleet/{user}/#"', userFilterProblem);
+const filters: Schema<string[]> = withForm(
+  picked((input) => (Array.isArray(input) ? filter.array() : list(filter))),
+  { kind: 'list', item: filter, mayBeEmpty: true },
+);
+
+const detailed: Schema<BrokerUser> = mapping({ password, publish: filters.optional(), subscribe: filters.optional() });
+const user = choose<string | BrokerUser>([password, detailed], (input) => (isRecord(input) ? detailed : password));
+const users = named(user, 'a map such as { NAME: PASSWORD }').refine(
+  (given) => Object.keys(given).length > 0,
+  'is empty, so nobody could connect',
+);
+
+export const broker: Schema<BrokerSpec> = mapping({
+  host: text('a host name or an IP address').default('127.0.0.1'),
+  port: integer(0, 65_535).default(1883),
+  tls: mapping({ cert: pemFile, key: pemFile }).optional(),
+  users: users.optional(),
+});
+
+export function openBrokerProblem({ host, users }: BrokerSpec): Problem | undefined {
+  if (isLoopback(host) || Object.keys(users ?? {}).length > 0) return undefined;
+  return {
+    message: `the embedded broker will not listen on ${host}, beyond this machine, with no passwords`,
+    hint: `Add users to it, as in broker: { users: { vans: "\${VANS_PASSWORD}" } }, or set its host to 127.0.0.1.`,
+  };
+}
+
+export function plainBrokerWarning({ host, tls }: BrokerSpec): Problem | undefined {
+  if (isLoopback(host) || tls) return undefined;
+  return {
+    message: `the embedded broker listens on ${host} in plain text, so passwords and positions can be read on the way`,
+    hint: 'Add broker: { tls: { cert: FILE, key: FILE } }.',
+  };
+}
+
+const ADDRESS = 'an address such as kafka1:9092';
+
+const addresses = scalar(ADDRESS, (value) => {
+  const parts = value.split(',').map((part) => part.trim());
+  return parts.every((part) => /^(\[[\da-f:.]+\]|[^\s:/@]+)(:\d{1,5})?$/i.test(part)) ? parts : undefined;
+});
+
+/** A list, or addresses with commas between them, as Kafka's own tools take them. */
+export const brokers = list(addresses).transform((lists) => lists.flat());
+export const settings = named(text(), 'a map of librdkafka settings, such as { security.protocol: ssl }');
+export const topicName = scalar('a name of ASCII letters, digits, ".", "-" and "_"', (value) =>
+  /^[\w.-]{1,200}$/.test(value) && !/^\.\.?$/.test(value) ? value : undefined,
+);
+
+export const cluster: Schema<Omit<ClusterSpec, 'prefix'> & { prefix?: string }> = mapping({
+  brokers,
+  settings: settings.default(() => ({})),
+  prefix: topicName.optional(),
+  partitions: integer(1, KEY_GROUPS).default(6),
+  replication: integer(1, 9).optional(),
+  retention: duration().prefault('7d'),
+  providers: providers.optional(),
+});
 
 const SMALLEST = 64_000;
 

@@ -7,7 +7,7 @@
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { MAX_REMEMBERED_PACKETS, MAX_REMEMBERED_SENDERS } from '../../../base/limits.js';
-import type { Packet, SenderLink } from '../../../connector/connector.js';
+import type { Packet, SenderLink } from '../../../connector/define.js';
 import type { RawMessage } from '../../../storage/entries.js';
 import { NO_NOTE, NoteList, type WriteNote } from './note-list.js';
 

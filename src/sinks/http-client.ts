@@ -5,10 +5,23 @@
 import { Agent, type ClientRequest, type IncomingHttpHeaders, request, STATUS_CODES } from 'node:http';
 import { unescape as percentDecode } from 'node:querystring';
 import { getProxyForUrl } from 'proxy-from-env';
-import { backoffDelay } from '../../base/backoff.js';
-import { ContraflowError, messageOf } from '../../base/errors.js';
-import { hider, noteSecrets, redact } from '../../base/redaction.js';
-import type { HttpSinkSpec } from './settings.js';
+import { backoffDelay } from '../base/backoff.js';
+import { ContraflowError, messageOf } from '../base/errors.js';
+import { hider, noteSecrets, redact } from '../base/redaction.js';
+import type { CommonSinkSpec } from '../workflow/spec.js';
+
+export interface HttpSinkSpec extends CommonSinkSpec {
+  url: string;
+  method: 'POST' | 'PUT' | 'PATCH';
+  headers: Record<string, string>;
+  /** `record` sends one record a request. */
+  body: 'array' | 'ndjson' | 'record';
+  /** The most records in one request. */
+  batchSize: number;
+  /** Sends each record as `{ id, record }`, in place of listing the ids in a header. */
+  envelope: boolean;
+  timeout: number;
+}
 
 export interface Content {
   headers: Record<string, string>;

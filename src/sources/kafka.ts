@@ -1,15 +1,56 @@
-/** Reads a Kafka source's topics into the journal. Offsets are journalled with the messages, and Kafka is told nothing. */
-import { messageOf } from '../../base/errors.js';
-import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../../base/limits.js';
-import { Condition } from '../../base/waiting.js';
-import type { ConnectorContext, Inlet } from '../../connector/connector.js';
-import type { Listener } from '../../connector/define.js';
-import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
-import { connectionOf, consumerSession, missingTopic, type Session } from '../../kafka/session.js';
-import type { RawMessage } from '../../storage/entries.js';
-import { sampling } from '../../telemetry/tracing.js';
-import type { CommonSourceSpec, KafkaConnectionSpec } from '../../workflow/connector-spec.js';
-import { Merger, nameOf, sizeOf } from './merger.js';
+/**
+ * The Kafka source. It takes each message exactly once, because offsets are journalled with the messages. Kafka is
+ * told nothing.
+ */
+
+import { messageOf } from '../base/errors.js';
+import { MAX_PAYLOAD_BYTES, SAMPLE_BYTES, tooLarge } from '../base/limits.js';
+import { Condition } from '../base/waiting.js';
+import { type ConnectorContext, defineSource, type Inlet, type Listener } from '../connector/define.js';
+import {
+  type Consumer,
+  connectionOf,
+  consumerSession,
+  type KafkaMessage,
+  missingTopic,
+  type Position,
+  type Session,
+} from '../kafka/session.js';
+import { checkKafkaConnector, KAFKA_DOCS, KAFKA_TRAITS, kafkaConnection } from '../kafka/settings.js';
+import type { RawMessage } from '../storage/entries.js';
+import { sampling } from '../telemetry/tracing.js';
+import { messageSourceRules, payloadKeys, sourceKeys, withFormat } from '../workflow/schema/nodes.js';
+import { list, mapping, oneOf, text } from '../workflow/schema/values.js';
+import { topicName } from '../workflow/schema/workflow.js';
+import type { CommonSourceSpec, KafkaConnectionSpec } from '../workflow/spec.js';
+import { Merger, nameOf, sizeOf } from './kafka-merger.js';
+
+export const kafkaSource = defineSource({
+  description: 'Reads Kafka topics.',
+  settings: mapping(
+    {
+      type: oneOf(['kafka']),
+      topic: list(topicName),
+      start: oneOf(['earliest', 'latest']).default('earliest'),
+      key: text('the name of a field').optional(),
+      ...kafkaConnection,
+      ...payloadKeys,
+      ...sourceKeys,
+    },
+    messageSourceRules,
+  ).transform((source) => ({ ...withFormat(source), topic: [...new Set(source.topic)] })),
+  docs: {
+    ...KAFKA_DOCS,
+    topic: 'The topics to read.',
+    key: "The field that is given the message's key.",
+    start: 'Where it begins in a topic that it has never read.',
+  },
+  ...KAFKA_TRAITS,
+  ownPosition: true,
+  keyField: 'key',
+  check: checkKafkaConnector,
+  open: (spec, context) => new KafkaReader(spec, context),
+});
 
 const BATCH = 2000;
 /** Each poll that brings something ends an epoch. */
@@ -36,7 +77,7 @@ export interface KafkaSourceSpec extends CommonSourceSpec, Partial<KafkaConnecti
   key?: string;
 }
 
-export class KafkaReader implements Listener {
+class KafkaReader implements Listener {
   private readonly session: Session<Consumer>;
   private readonly changed = new Condition();
   private readonly merger: Merger;

@@ -3,7 +3,7 @@
  * and make the others late, so partitions are merged by their messages' timestamps.
  */
 import TinyQueue from 'tinyqueue';
-import type { Consumer, KafkaMessage, Position } from '../../kafka/library.js';
+import type { Consumer, KafkaMessage, Position } from '../kafka/session.js';
 
 /** A partition that is this far ahead is fetched no further for now. */
 const MAX_HELD_BYTES = 2 * 2 ** 20;
