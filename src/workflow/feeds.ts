@@ -1,7 +1,5 @@
 /** How a source describes its feed: by `fields` and `time` with their units, or by the name of a `profile`. */
 
-import type { SourceSpec } from './spec.js';
-
 export type ValueType = 'number' | 'text' | 'boolean';
 
 /** The fields of a `VehicleFix`. Any other name under `fields` is a sensor. */
@@ -44,6 +42,13 @@ export interface FieldSpec {
 /** With no `vehicle`, it is the message's topic, which a file source sets to the file's name. */
 export type FieldMap = Record<string, FieldSpec>;
 
+/** The part of a source's spec that describes its feed. */
+interface Feed {
+  profile?: string;
+  fields?: FieldMap;
+  time?: string | FieldSpec;
+}
+
 export function typeOf(name: string, { type, scale, offset }: FieldSpec): ValueType | 'time' | undefined {
   if (Object.hasOwn(FIX_FIELDS, name)) return FIX_FIELDS[name as FixField];
   return type ?? (scale === undefined && offset === undefined ? undefined : 'number');
@@ -55,7 +60,7 @@ export function pathsOf({ from = [] }: FieldSpec): string[] {
 }
 
 /** The event time, whether it is set on the source or under `fields`. */
-export function timeFieldOf({ fields, time }: { fields?: FieldMap; time?: string | FieldSpec }): FieldSpec | undefined {
+export function timeFieldOf({ fields, time }: Feed): FieldSpec | undefined {
   return fields?.time ?? (typeof time === 'string' ? { from: time } : time);
 }
 
@@ -154,7 +159,7 @@ export function isAssembled(profile: unknown): boolean {
 }
 
 /** Whether the source's records have no timestamp of their own, so that their event time is their arrival. */
-export function usesArrivalTime({ profile, time, fields }: SourceSpec): boolean {
+export function usesArrivalTime({ profile, time, fields }: Feed): boolean {
   if (profile !== undefined) return profileFacts(profile)?.inParts === true;
   return time === undefined && fields?.time === undefined;
 }
