@@ -97,6 +97,19 @@ export function settingNames(schema: SettingsSchema): readonly string[] | undefi
   return names ?? (properties && Object.keys(properties));
 }
 
+/** Where a name such as `tls.ca` leaves what the schema declares, as far as the schema shows that. */
+export function undeclaredStep(
+  schema: SettingsSchema,
+  [step, ...rest]: string[],
+): { step: string; names: readonly string[] } | undefined {
+  const names = step === undefined ? undefined : settingNames(schema);
+  if (!schema || !names) return undefined;
+  if (!names.includes(step)) return { step, names };
+  const { shape, entries } = schema as Introspectable;
+  const inner = isStandard(schema) || typeof schema === 'function' ? (shape ?? entries) : schema;
+  return undeclaredStep(inner && Reflect.get(inner, step), rest);
+}
+
 interface JsonSchema {
   properties?: object;
   additionalProperties?: unknown;

@@ -16,6 +16,8 @@ const sinkWith = (keys: string) => `
   import { defineSink, param, paramSchema } from 'contraflow';
   export default defineSink({ ${keys}, open: () => ({ write() {} }) });`;
 
+const NESTED = "require('zod').object({ licence: require('zod').string() }).optional()";
+
 const workflowWith = (sink: string) =>
   `sources:\n  in: { type: http }\nsinks:\n  out:\n    from: in\n${sink.replace(/^/gm, '    ')}\n`;
 
@@ -66,6 +68,12 @@ describe('settings', () => {
     expect(redact('918273645 tok-en-1 trips')).toBe('*** *** trips');
   });
 
+  it('are hidden if they are declared as nested secrets', async () => {
+    const files = { 's.ts': sinkWith(`settings: { db: ${NESTED} }, secrets: ['db.licence']`) };
+    await load('type: ./s.ts\ndb: { licence: nested-value }', files);
+    expect(redact('nested-value')).toBe('***');
+  });
+
   it("go through the connector's own check, with paths made absolute", async () => {
     const files = {
       's.ts': sinkWith(
@@ -99,6 +107,22 @@ describe('a module', () => {
     ],
     ['misspells a key', sinkWith('setings: {}'), /"setings", which it does not take\n {2}Did you mean "settings"\?/],
     ['takes a common name', sinkWith('settings: { from: param.text() }'), /declares the setting "from"/],
+    [
+      'misspells a secret',
+      sinkWith("settings: { licence: param.text() }, secrets: ['license']"),
+      /^w.yaml:6:5: s.ts names "license" in secrets, but declares no such setting\n {2}Did you mean "licence"\?$/,
+    ],
+    [
+      'misspells a path',
+      sinkWith("settings: paramSchema({ file: param.text() }), paths: { fiel: 'any' }"),
+      /names "fiel" in paths, .*\n {2}Did you mean "file"\?$/,
+    ],
+    [
+      'misspells a nested secret',
+      sinkWith(`settings: { db: ${NESTED} }, secrets: ['db.license']`),
+      /names "db.license" in secrets, .*\n {2}Did you mean "licence"\?$/,
+    ],
+    ['gives one secret with no list', sinkWith("secrets: 'dsn'"), /gives secrets that are not a list/],
   ])('that %s is named in one problem', async (_name, code, problem) => {
     expect(await load('type: ./s.ts', code ? { 's.ts': code } : {})).toMatch(problem);
   });

@@ -4,7 +4,7 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import type { SinkConnector, SourceConnector } from '../../connector/define.js';
-import { readSettings, settingNames } from '../../connector/settings.js';
+import { readSettings, type SettingsSchema, settingNames, undeclaredStep } from '../../connector/settings.js';
 import * as contraflow from '../../index.js';
 import {
   builtInConnectors,
@@ -15,7 +15,7 @@ import {
 } from '../../workflow/connectors.js';
 import { NODE_KINDS } from '../../workflow/graph.js';
 import type { ConnectorModule } from '../../workflow/parse.js';
-import type { ConnectorBundle } from '../../workflow/spec.js';
+import type { ConnectorBundle, Traits } from '../../workflow/spec.js';
 import { didYouMean, suggestOrList } from '../../workflow/suggest.js';
 import { compileConnector, packageEntry } from '../modules/compile.js';
 import { runBundle } from '../modules/evaluate.js';
@@ -122,6 +122,21 @@ function definitionProblem(section: ConnectorSection, exported: unknown): Proble
     };
   }
   const taken = settingNames(settings)?.find((name) => !isOwnSetting(section, name));
-  if (taken === undefined) return undefined;
+  if (taken === undefined) return undeclaredProblem(settings, traits ?? {});
   return { message: `declares the setting "${taken}", which the runtime uses for every ${kind}`, hint: 'Rename it.' };
+}
+
+/** A misspelt name would leave its secret in the clear, or its path unresolved. */
+function undeclaredProblem(settings: SettingsSchema, { secrets = [], paths = {} }: Traits): Problem | undefined {
+  if (!Array.isArray(secrets))
+    return { message: 'gives secrets that are not a list', hint: "Write: secrets: ['name']" };
+  for (const [trait, listed] of Object.entries({ secrets, paths: Object.keys(paths) })) {
+    for (const name of listed) {
+      const stray = undeclaredStep(settings, String(name).split('.'));
+      if (!stray) continue;
+      const hint = suggestOrList(stray.step, stray.names);
+      return { message: `names "${name}" in ${trait}, but declares no such setting`, hint };
+    }
+  }
+  return undefined;
 }
