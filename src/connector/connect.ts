@@ -11,6 +11,7 @@ import { redact } from '../base/redaction.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { SinkSpec, SourceSpec, SourceTraits, WorkflowSpec } from '../workflow/spec.js';
+import { suggestOrList } from '../workflow/suggest.js';
 import type {
   Block,
   ConnectorContext,
@@ -66,6 +67,7 @@ export interface Connectors {
 }
 
 const DEFAULT_POLL_MS = 1000;
+const POLL_KEYS: string[] = ['values', 'position', 'more'] satisfies (keyof PollResult)[];
 const POLL_BACKOFF = { firstMs: 200, longestMs: 10_000, jitter: 0.5 };
 
 interface Openable<Settings, Opened> {
@@ -203,7 +205,7 @@ function polling(poller: Poller, { signal, log }: OpenContext): Listener {
     for (let logged: string | undefined; !signal.aborted; await backoff.wait(signal)) {
       try {
         const result = await poller.poll(position);
-        if (!result?.values || Array.isArray(result)) throw new Error('poll() must give { values, position }');
+        checkPollResult(result);
         backoff.reset();
         return [Array.from(result.values, messageOfValue), result];
       } catch (error) {
@@ -246,6 +248,14 @@ function polling(poller: Poller, { signal, log }: OpenContext): Listener {
       await poller.close?.();
     },
   };
+}
+
+/** A misspelt `position` would bring the same values again for ever. */
+function checkPollResult(result: PollResult): void {
+  if (!result?.values || Array.isArray(result)) throw new Error('poll() must give { values, position }');
+  const stray = Object.keys(result).find((key) => !POLL_KEYS.includes(key));
+  if (stray !== undefined)
+    throw new Error(`poll() gave the unknown key "${stray}". ${suggestOrList(stray, POLL_KEYS)}`);
 }
 
 /** A value with no JSON form becomes a dead letter, since polling again would only bring it back. */

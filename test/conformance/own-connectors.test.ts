@@ -3,9 +3,11 @@
 import { existsSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import Ajv from 'ajv';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { redact } from '../../src/base/redaction.js';
+import { connectSource } from '../../src/connector/connect.js';
 import { loadSpec, loadWorkflow } from '../../src/runtime/load/load-workflow.js';
+import { silentLogger } from '../../src/telemetry/logger.js';
 import { keepsPosition } from '../../src/workflow/connectors.js';
 import { workflowJsonSchema } from '../../src/workflow/schema/json-schema.js';
 import { cli, startRun } from '../support/cli.js';
@@ -143,6 +145,20 @@ it('keeps the position of a source whose module has only moved to another folder
   const at = (type: string, url = 'a') => ({ type, url, traits: { ownPosition: true, positionDependsOn: ['url'] } });
   const others = [at('/laptop/events.ts'), at('/srv/other.ts'), at('/srv/events.ts', 'b'), { type: 'mqtt' }];
   expect(others.map((other) => keepsPosition(at('/srv/events.ts'), other))).toEqual([true, false, false, false]);
+});
+
+it('refuses the result of a poll that has an unknown key, and stores none of it', async () => {
+  const open = () => ({ poll: () => ({ values: [1], positon: '1' }) });
+  const source = connectSource({ open, traits: {} }, {}, { name: 'in', log: silentLogger });
+  const inlet = { append: vi.fn(), connected: vi.fn(), stored: async () => {} };
+  await source.start(inlet);
+  await until(() => inlet.connected.mock.calls.length);
+  await source.stop();
+  expect(inlet.connected.mock.calls[0]).toEqual([
+    false,
+    'poll() gave the unknown key "positon". Did you mean "position"?',
+  ]);
+  expect(inlet.append).not.toHaveBeenCalled();
 });
 
 it('runs a poller into a sink that fails at first, through an apply and a kill, with its secret sealed', async () => {
