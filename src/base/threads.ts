@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type MessagePort, parentPort, type ResourceLimits, type Transferable, Worker } from 'node:worker_threads';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from './errors.js';
 import { packageFile } from './machine.js';
-import { redact } from './redaction.js';
+import { printUserText } from './printing.js';
 import { Mutex } from './waiting.js';
 
 const TERMINATE_MS = 2000;
@@ -57,9 +57,8 @@ export class Thread<Calls, Event = never> {
     const printing = { stdout: !quiet, stderr: !quiet };
     const settings = { name: this.name, workerData, resourceLimits, execArgv: [], ...printing };
     this.worker = new Worker(packageFile('dist', entry), settings);
-    // Standard output belongs to the stdout sink and to --json, so what a user's code prints goes to standard error.
     for (const printed of quiet ? [] : [this.worker.stdout, this.worker.stderr]) {
-      printed.setEncoding('utf8').on('data', (text: string) => process.stderr.write(redact(text)));
+      printed.setEncoding('utf8').on('data', printUserText);
     }
     const lost = (message: string, cause?: unknown): void => {
       const error = new ContraflowError('WORKER_FAILED', message, { cause });

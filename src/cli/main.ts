@@ -1,7 +1,10 @@
 #!/usr/bin/env node
 /** The `contraflow` program: it runs one command, reports its failure, and exits. */
 
+import { inspect } from 'node:util';
 import { ContraflowError } from '../base/errors.js';
+import { userConsole } from '../base/printing.js';
+import { stacksOf, withSourcePlaces } from '../runtime/modules/stacks.js';
 import { flushOutput, printJson, printNote } from './output.js';
 import { createProgram } from './program.js';
 
@@ -16,6 +19,16 @@ program.hook('preAction', (_program, command) => {
 process.stderr.on('error', () => {});
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code !== 'EPIPE') process.exitCode = 1;
+});
+
+// No command prints through the console, so whatever does is a connector or a package that one imports.
+Object.assign(console, userConsole);
+
+// Node's own report would show secrets, and the lines of a connector's bundle in place of those of its source.
+process.on('uncaughtException', (error: unknown) => {
+  const stacks = withSourcePlaces(stacksOf(error).join('\ncaused by: '));
+  printNote(`error: nothing caught ${stacks || (typeof error === 'string' ? error : inspect(error))}`);
+  process.exit(1);
 });
 
 try {

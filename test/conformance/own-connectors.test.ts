@@ -3,7 +3,7 @@
 import { existsSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import Ajv from 'ajv';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { redact } from '../../src/base/redaction.js';
 import { connectSource } from '../../src/connector/connect.js';
 import { loadSpec, loadWorkflow } from '../../src/runtime/load/load-workflow.js';
@@ -232,6 +232,53 @@ sinks:
     ...stored.map((entry) => readFileSync(join(entry.parentPath, entry.name), 'latin1')),
   ];
   expect(texts.filter((text) => /hunter2|only-sealed/.test(text))).toEqual([]);
+});
+
+describe('what a connector prints or throws', () => {
+  const LICENCE = 'Zq9-hunter2-XYZ';
+  const run = (statement: string) => {
+    const cwd = scratch({
+      'w.yaml': `
+sources:
+  in: { type: ./in.ts, licence: ${LICENCE} }
+sinks:
+  out: { from: in, type: stdout }`,
+      'node_modules/chatty/index.js': "module.exports = (text) => console.log('package', text);",
+      'in.ts': `import { defineSource } from 'contraflow';
+        import chatty from 'chatty';
+        export default defineSource({ finite: true, secrets: ['licence'], open: ({ licence }) => ({ async *read() {
+          ${statement};
+          yield { messages: [{ payload: '{"n":1}' }], position: '1' };
+        } }) });`,
+    });
+    return cli(['run', 'w.yaml', '--port', '0'], { cwd });
+  };
+
+  it('goes to stderr with its secrets hidden, also from a package', async () => {
+    const { code, stdout, stderr } = await run(
+      "console.log('log', licence); console.error({ licence }); chatty(licence)",
+    );
+    expect([code, stdout]).toEqual([0, '{"n":1}\n']);
+    expect(stderr).toContain("log ***\n{ licence: '***' }\npackage ***\n");
+  });
+
+  it('goes to stderr in an embedding program too', async () => {
+    const stderr = vi.spyOn(process.stderr, 'write').mockReturnValue(true);
+    onTestFinished(() => stderr.mockRestore());
+    const files = { 's.ts': sinkWith("secrets: ['dsn'], check({ dsn }) { console.log('at', dsn); }") };
+    await load('type: ./s.ts\ndsn: embedded-value', files);
+    expect(stderr).toHaveBeenCalledWith('at ***\n');
+  });
+
+  it.each([
+    ['in a timer', "setTimeout(() => { throw new Error('boom ' + licence); })"],
+    ['in a promise', "Promise.reject(new Error('boom ' + licence))"],
+  ])('%s ends the process, with its secrets hidden and its own line', async (_where, statement) => {
+    const { code, stderr } = await run(`${statement}; await new Promise((done) => setTimeout(done, 60_000))`);
+    expect(code).toBe(1);
+    expect(stderr).toMatch(/^error: nothing caught Error: boom \*\*\*\n +at .*\/in\.ts:4:\d+/m);
+    expect(stderr).not.toMatch(/hunter2|contraflow-service-/);
+  });
 });
 
 describe('a start with a connector that does not compile', () => {

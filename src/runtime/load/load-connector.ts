@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
+import { userConsole } from '../../base/printing.js';
 import type { SinkConnector, SourceConnector } from '../../connector/define.js';
 import { readSettings, type SettingsSchema, settingNames, undeclaredStep } from '../../connector/settings.js';
 import * as contraflow from '../../index.js';
@@ -19,6 +20,8 @@ import type { ConnectorBundle, Traits } from '../../workflow/spec.js';
 import { didYouMean, suggestOrList } from '../../workflow/suggest.js';
 import { compileConnector, packageEntry } from '../modules/compile.js';
 import { runBundle } from '../modules/evaluate.js';
+import { scriptName, tracerOf } from '../modules/locate.js';
+import { noteScript } from '../modules/stacks.js';
 
 type Connector = SourceConnector | SinkConnector;
 
@@ -76,9 +79,10 @@ export function evaluateConnector(section: ConnectorSection, bundle: ConnectorBu
   const { file, code } = bundle;
   let known = evaluated.get(file);
   if (known?.code !== code) {
-    const exports = runBundle({ ...bundle, warnings: [] }, { contraflow }, undefined, (name) =>
-      requirePackage(name, file),
-    );
+    const script = { ...bundle, code: withUserConsole(code), warnings: [] };
+    noteScript(scriptName(script), tracerOf(bundle.map));
+    const provided = { contraflow, [CONSOLE_MODULE]: userConsole };
+    const exports = runBundle(script, provided, undefined, (name) => requirePackage(name, file));
     // A CommonJS module may assign the connector to `module.exports` itself.
     known = { code, exported: exports?.default ?? (exports?.kind ? exports : undefined) };
     evaluated.set(file, known);
@@ -86,6 +90,16 @@ export function evaluateConnector(section: ConnectorSection, bundle: ConnectorBu
   const problem = definitionProblem(section, known.exported);
   if (problem) throw new ContraflowError('MODULE_INVALID', { ...problem, message: `${file} ${problem.message}` });
   return known.exported as Connector;
+}
+
+const CONSOLE_MODULE = 'contraflow:console';
+
+/**
+ * The global console may be that of an embedding program, so the bundle gets its own. The opening shares the first
+ * line, which holds no code of the user's, and so the source map still fits.
+ */
+function withUserConsole(code: string): string {
+  return `((console) => {${code.replace(/^#!/, '//')}\n})(require('${CONSOLE_MODULE}'));`;
 }
 
 /** The plan may come from another machine, where the module lay in another folder. */

@@ -2,11 +2,11 @@
 import { TraceMap, traceSegment } from '@jridgewell/trace-mapping';
 import type { Place } from '../../base/errors.js';
 import { type Bundle, bundleHash } from './bundle.js';
+import { SCRIPT_PREFIX, stacksOf, type Tracer } from './stacks.js';
 
 const known = new WeakMap<Bundle, { name: string; trace?: Tracer }>();
-const MAX_CAUSES = 5;
 
-export const SCRIPT_PREFIX = 'contraflow-service-';
+export { SCRIPT_PREFIX };
 
 function entryOf(bundle: Bundle): { name: string; trace?: Tracer } {
   const entry = known.get(bundle) ?? { name: SCRIPT_PREFIX + bundleHash(bundle) };
@@ -35,12 +35,6 @@ export function locateError(error: unknown, bundle: Bundle): Place | undefined {
   return inDependency;
 }
 
-function stacksOf(error: unknown, depth = 0): string[] {
-  if (typeof error !== 'object' || error === null || depth > MAX_CAUSES) return [];
-  const { stack, cause } = error as Error;
-  return [...(typeof stack === 'string' ? [stack] : []), ...stacksOf(cause, depth + 1)];
-}
-
 /** For a fault that has no stack: the first line of the service's own source that matches, or else its pipeline. */
 export function placeInCode(bundle: Bundle, ...patterns: RegExp[]): Place {
   return findInCode(bundle, ...patterns, /\bpipeline\b/) ?? { file: bundle.file, line: 1 };
@@ -58,9 +52,6 @@ export function findInCode(bundle: Bundle, ...patterns: RegExp[]): Place | undef
   }
   return undefined;
 }
-
-/** From a line and column of a bundle's code to its source. All four count from 1. */
-export type Tracer = (line: number, column: number) => Place | undefined;
 
 export function tracerOf(map: string): Tracer {
   const trace = new TraceMap(map);
