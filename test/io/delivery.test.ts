@@ -1,5 +1,7 @@
-import { expect, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { Deferred } from '../../src/base/waiting.js';
 import type { Sink } from '../../src/connector/connect.js';
+import type { Receipt } from '../../src/connector/define.js';
 import { Delivery } from '../../src/runtime/io/delivery.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { until } from '../support/scratch.js';
@@ -50,4 +52,46 @@ test('a stop does not wait for a failing sink, and keeps its records', async () 
   await until(() => delivery.problem === 'refused');
   await delivery.stop(3_600_000);
   expect(outbox.cursor).toEqual({ delivered: 0, mark: 'opened' });
+});
+
+describe('a write that does not answer', () => {
+  async function hang() {
+    vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
+    onTestFinished(() => void vi.useRealTimers());
+    const answer = new Deferred();
+    const write = vi.fn((_records, _receipt: Receipt) => answer.promise.then(() => undefined));
+    const started = await start(() => sink(write));
+    await until(() => write.mock.calls.length);
+    const logged = () => started.warn.mock.calls.map(([{ problem }]) => problem);
+    return { ...started, answer, logged, receipt: write.mock.calls[0][1] };
+  }
+
+  test('is reported after 30 s, logged once, and cleared by its answer', async () => {
+    const { delivery, answer, logged } = await hang();
+    vi.advanceTimersByTime(29_999);
+    expect(delivery.problem).toBeUndefined();
+    vi.advanceTimersByTime(1);
+    expect(delivery.problem).toBe('A write has not answered for 30 s');
+    vi.advanceTimersByTime(90_000);
+    expect(delivery.problem).toBe('A write has not answered for 120 s');
+    answer.resolve();
+    await delivery.drained();
+    vi.advanceTimersByTime(60_000);
+    expect([delivery.problem, logged()]).toEqual([undefined, ['A write has not answered for 30 s']]);
+    await delivery.stop(1000);
+  });
+
+  test("is timed from its last progress, and gives way to the sink's own account", async () => {
+    const { delivery, answer, logged, receipt } = await hang();
+    vi.advanceTimersByTime(20_000);
+    await receipt.settled(1);
+    vi.advanceTimersByTime(20_000);
+    expect(delivery.problem).toBeUndefined();
+    vi.advanceTimersByTime(10_000);
+    receipt.waiting('timed out');
+    vi.advanceTimersByTime(60_000);
+    expect([delivery.problem, logged()]).toEqual(['timed out', ['A write has not answered for 30 s', 'timed out']]);
+    answer.resolve();
+    await delivery.stop(1000);
+  });
 });

@@ -17,6 +17,8 @@ const SETTLE_MS = 500;
 /** How long a sink may take to close before it is left behind. */
 const CLOSE_MS = 2000;
 const WARNING_MS = 60_000;
+/** A write that says nothing for so long is reported. It is not cut short, since only the sink knows what is too long. */
+const UNANSWERED_MS = 30_000;
 /** So many records are offered at once after a refused one, unless longer runs of bad ones have been seen. */
 const FIRST_OFFERS = 2;
 
@@ -45,6 +47,34 @@ interface SinkInstance {
   finished: boolean;
 }
 
+/** Tells how long a write has been silent, at each multiple of `everyMs`. */
+class SilenceTimer {
+  private timer: NodeJS.Timeout | undefined;
+  private ended = false;
+
+  constructor(
+    private readonly everyMs: number,
+    private readonly tell: (silentMs: number) => void,
+  ) {
+    this.restart();
+  }
+
+  restart(): void {
+    this.pause();
+    let beats = 0;
+    if (!this.ended) this.timer = setInterval(() => this.tell(++beats * this.everyMs), this.everyMs).unref();
+  }
+
+  pause(): void {
+    clearInterval(this.timer);
+  }
+
+  end(): void {
+    this.ended = true;
+    this.pause();
+  }
+}
+
 export class Delivery {
   /** Why the sink is failing, until it works again. */
   problem: string | undefined;
@@ -55,7 +85,7 @@ export class Delivery {
   private readonly running: Promise<void>;
   private open: () => Sink;
   private warnedAt = Number.NEGATIVE_INFINITY;
-  private logged: { problem: string; at: number } | undefined;
+  private logged: { problem: string; at: number; vague?: boolean } | undefined;
   private acceptedAt = Number.NEGATIVE_INFINITY;
   private refused: RefusedRun | undefined;
   private diagnosis: Extract<Diagnosis, { kind: 'working' }> | undefined;
@@ -231,21 +261,35 @@ export class Delivery {
     progress?: { settle(count: number): Promise<void>; halted(): boolean },
   ): Promise<string | undefined> {
     let mark: string | undefined;
+    let unanswered: string | undefined;
+    const silence = new SilenceTimer(UNANSWERED_MS, (ms) => {
+      if (instance.retired) return silence.end();
+      unanswered = `A write has not answered for ${ms / 1000} s`;
+      this.report(unanswered, ms === UNANSWERED_MS);
+      // The sink's own account, such as its timeout, is worth logging as soon as it comes.
+      if (this.logged?.problem === unanswered) this.logged.vague = true;
+    });
     const write = async (): Promise<void> => {
       mark = await (instance.sink as Sink).write(records, {
-        settled: async (count) => progress?.settle(count),
+        settled: async (count) => {
+          silence.pause();
+          await progress?.settle(count);
+          silence.restart();
+        },
         get halted() {
           return progress?.halted() ?? false;
         },
         reject: (record, cause, detail) =>
           rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause }),
         waiting: (problem) => {
+          silence.pause();
           if (!instance.retired) this.report(problem);
         },
       });
     };
     const { name } = this.options;
-    await (name ? traceDelivery(name, records, write) : write());
+    await (name ? traceDelivery(name, records, write) : write()).finally(() => silence.end());
+    if (unanswered !== undefined && this.problem === unanswered && !instance.retired) this.working();
     return mark;
   }
 
@@ -314,7 +358,10 @@ export class Delivery {
   /** An outage is logged once, and again when its cause changes. */
   private report(problem: string, log = true): void {
     const { logged } = this;
-    if (log && (!logged || (logged.problem !== problem && performance.now() - logged.at > WARNING_MS))) {
+    if (
+      log &&
+      (!logged || (logged.problem !== problem && (logged.vague || performance.now() - logged.at > WARNING_MS)))
+    ) {
       this.log.warn({ problem }, 'The sink is failing; its records wait on disk');
       this.logged = { problem, at: performance.now() };
     }
