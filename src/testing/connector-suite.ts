@@ -1,14 +1,33 @@
 /** What the suites for sinks and for sources share. They use `node:assert`, and so work with any test runner. */
+import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConnectorContext, SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
+import { evaluateConnector } from '../runtime/load/load-connector.js';
+import { compileConnector } from '../runtime/modules/compile.js';
 import { silentLogger } from '../telemetry/logger.js';
 import { isPlainRecord } from '../workflow/field-reader.js';
 
 /** Register each with your test runner, as in `for (const { name, run } of cases) test(name, run)`. */
 export interface SuiteCase {
   name: string;
-  run(): Promise<void>;
+  /** A case that cannot be tried calls `skip` on the runner's context, which `node:test` and Vitest pass. */
+  run(context?: unknown): Promise<void>;
+}
+
+/** Gives the reason if the case could not be tried. */
+export type Case<H extends Harness> = (fixture: Fixture<H>) => Promise<string | undefined> | Promise<void>;
+
+export const lacks = (key: string): string => `the set-up gives no ${key}`;
+
+/** Compiles a sink's file as the runtime does, so that a test needs no TypeScript loader. */
+export async function loadSink(file: string): Promise<SinkConnector> {
+  return evaluateConnector('sinks', await compileConnector(resolve(file))) as SinkConnector;
+}
+
+/** The same for a source. */
+export async function loadSource(file: string): Promise<SourceConnector> {
+  return evaluateConnector('sources', await compileConnector(resolve(file))) as SourceConnector;
 }
 
 /** A fresh peer for one case: the server, folder or mock that the connector talks to. */
@@ -40,16 +59,18 @@ export interface Fixture<H extends Harness> {
 export function suiteOf<H extends Harness>(
   connector: SinkConnector | SourceConnector,
   setUp: () => H | Promise<H>,
-  cases: Record<string, (fixture: Fixture<H>) => Promise<void>>,
+  cases: Record<string, Case<H>>,
 ): SuiteCase[] {
   return Object.entries(cases).map(([name, body]) => ({
     name,
-    async run() {
+    // Jest and Mocha would take a declared parameter for a `done` callback.
+    async run(...[context]: unknown[]) {
       const harness = await setUp();
       const deferred = [(): unknown => harness.cleanUp?.()];
       const broker = { host: '127.0.0.1', port: 0 };
+      let untried: unknown;
       try {
-        await body({
+        untried = await body({
           harness,
           settings: settingsOrThrow(connector, harness.settings ?? {}),
           context: {
@@ -69,8 +90,15 @@ export function suiteOf<H extends Harness>(
       } finally {
         for (const work of deferred) await work();
       }
+      if (typeof untried === 'string') skip(context, name, untried);
     },
   }));
+}
+
+function skip(context: unknown, name: string, reason: string): void {
+  const runner = Object(context) as { skip?(reason: string): void };
+  if (runner.skip) runner.skip(reason);
+  else console.warn(`Skipped "${name}": ${reason}.`);
 }
 
 /** JSON with sorted keys, since a database may give them back in another order. */

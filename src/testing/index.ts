@@ -1,5 +1,5 @@
 export type { DeadLetter } from '../runtime/engine/dead-letter.js';
-export type { SuiteCase } from './connector-suite.js';
+export { loadSink, loadSource, type SuiteCase } from './connector-suite.js';
 export { type SendOptions, ServiceDriver, type ServiceOptions, testService } from './service-driver.js';
 export { type SinkHarness, sinkSuite } from './sink-suite.js';
 export { type SourceHarness, sourceSuite } from './source-suite.js';

@@ -11,6 +11,7 @@ import {
   type Fixture,
   type Harness,
   inTime,
+  lacks,
   type SuiteCase,
   suiteOf,
 } from './connector-suite.js';
@@ -18,7 +19,7 @@ import {
 export interface SinkHarness extends Harness {
   /** All that the destination has, in order of arrival: each record's value, or its payload as bytes. */
   received(): unknown[] | Promise<unknown[]>;
-  /** Makes the destination fail from now on. Left out: that case passes untried. */
+  /** Makes the destination fail from now on. Left out: that case is skipped. */
   spoil?(): unknown;
   /** Makes the destination stop answering, and gives a function that tells whether a write has reached it since. */
   hang?(): (() => boolean) | Promise<() => boolean>;
@@ -85,7 +86,7 @@ export function sinkSuite<Schema extends SettingsSchema>(
 
     async 'fails, or says why it waits, when the destination fails, and settles nothing'(fixture) {
       const { harness, payloads } = fixture;
-      if (!harness.spoil) return;
+      if (!harness.spoil) return lacks('spoil');
       await harness.spoil();
       const opened = create(fixture);
       const receipt = new RecordingReceipt();

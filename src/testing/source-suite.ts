@@ -8,11 +8,13 @@ import type { Inlet, SenderLink, SourceConnector } from '../connector/define.js'
 import type { SettingsSchema } from '../connector/settings.js';
 import type { RawMessage } from '../storage/entries.js';
 import {
+  type Case as CaseOf,
   canonicalJson,
   eventually,
   type Fixture,
   type Harness,
   inTime,
+  lacks,
   type SuiteCase,
   suiteOf,
 } from './connector-suite.js';
@@ -31,7 +33,7 @@ export interface SourceHarness extends Harness {
   refused?(): boolean;
 }
 
-type Case = (fixture: Fixture<SourceHarness>) => Promise<void>;
+type Case = CaseOf<SourceHarness>;
 
 const ODD_PAYLOADS = ['{"__proto__":{"a":1}}', '{"broken":', '"ö😀\\u0000\u009b"', '1'];
 
@@ -39,7 +41,7 @@ const textOf = (bytes: number): string => `"${'x'.repeat(bytes - 2)}"`;
 
 /**
  * Gives the cases that a source must pass. `setUp` is called for each, and makes a peer with no messages. A case that
- * needs something which the harness leaves out passes untried.
+ * needs something which the harness leaves out is skipped.
  *
  * @example
  * for (const { name, run } of sourceSuite(source, setUp)) test(name, run);
@@ -72,7 +74,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
   const keepsSample =
     (excess: number): Case =>
     async (fixture) => {
-      if (!fixture.harness.anyBytes) return;
+      if (!fixture.harness.anyBytes) return lacks('anyBytes');
       const [inlet] = await start(fixture);
       await fixture.harness.send(['1', textOf(MAX_PAYLOAD_BYTES + excess), '2']);
       await allTaken(fixture.harness, inlet, 3);
@@ -95,7 +97,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
       await harness.send(payloads(10));
       await allTaken(harness, before, 10);
       await first.stop();
-      if (before.position === undefined) return;
+      if (before.position === undefined) return 'the source keeps no position';
       await harness.send(payloads(10, 10));
       const [after] = await start(fixture, before.position);
       await after.received(10);
@@ -104,7 +106,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
 
     async 'acknowledges nothing until it is stored'(fixture) {
       const { harness, payloads } = fixture;
-      if (!harness.acknowledged) return;
+      if (!harness.acknowledged) return lacks('acknowledged');
       const [inlet] = await start(fixture);
       inlet.hold();
       await harness.send(payloads(20));
@@ -122,7 +124,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
 
     async 'acknowledges nothing if storing fails'(fixture) {
       const { harness, payloads } = fixture;
-      if (!harness.acknowledged) return;
+      if (!harness.acknowledged) return lacks('acknowledged');
       const [inlet] = await start(fixture);
       inlet.failure = new Error('disk full');
       await harness.send(payloads(1));
@@ -132,7 +134,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
 
     async 'acknowledges what it took before it closes'(fixture) {
       const { harness, payloads } = fixture;
-      if (!harness.acknowledged) return;
+      if (!harness.acknowledged) return lacks('acknowledged');
       const [inlet, source] = await start(fixture);
       inlet.hold();
       await harness.send(payloads(20));
@@ -145,7 +147,7 @@ function liveCases(connector: SourceConnector): Record<string, Case> {
     },
 
     async 'takes a message of the largest size'(fixture) {
-      if (!fixture.harness.anyBytes) return;
+      if (!fixture.harness.anyBytes) return lacks('anyBytes');
       const [inlet] = await start(fixture);
       await fixture.harness.send([textOf(MAX_PAYLOAD_BYTES)]);
       await inlet.received(1);
@@ -190,14 +192,14 @@ function finiteCases(connector: SourceConnector): Record<string, Case> {
     },
 
     async 'takes a message of the largest size'(fixture) {
-      if (!fixture.harness.anyBytes) return;
+      if (!fixture.harness.anyBytes) return lacks('anyBytes');
       const sizes = (await messagesOf(fixture, [textOf(MAX_PAYLOAD_BYTES), '1'])).map(({ payload }) => payload.length);
       assert.deepEqual(sizes, [MAX_PAYLOAD_BYTES, 1]);
     },
 
     async 'keeps a sample of a larger one, and goes on'(fixture) {
-      if (fixture.harness.anyBytes)
-        assertSampleBetween(await messagesOf(fixture, ['1', textOf(MAX_PAYLOAD_BYTES + 10), '2']));
+      if (!fixture.harness.anyBytes) return lacks('anyBytes');
+      assertSampleBetween(await messagesOf(fixture, ['1', textOf(MAX_PAYLOAD_BYTES + 10), '2']));
     },
   };
 }

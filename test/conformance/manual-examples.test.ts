@@ -1,27 +1,49 @@
 /** The connectors that the manual shows pass the suite, as they are printed there. */
 
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { spawnSync } from 'node:child_process';
+import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { sinkSuite, sourceSuite } from 'contraflow/testing';
+import { join, resolve } from 'node:path';
+import { loadSink, loadSource, sinkSuite, sourceSuite } from 'contraflow/testing';
 import { describe, expect, it } from 'vitest';
 import { defineSink, defineSource } from '../../src/index.js';
-import { evaluateConnector } from '../../src/runtime/load/load-connector.js';
-import { compileConnector } from '../../src/runtime/modules/compile.js';
 import { freePort, scratch } from '../support/scratch.js';
 import { httpServer, passes } from './support.js';
 
 const page = readFileSync(new URL('../../docs/writing-connectors.md', import.meta.url), 'utf8');
 
-/** Compiles the block whose first line names this file. */
-async function example(section: 'sources' | 'sinks', name: string) {
-  const code = page.split(/```ts\n|```\n/).find((block) => block.startsWith(`// ${name}\n`));
+/** The block whose first line names this file. */
+const block = (name: string) => page.split(/```[jt]s\n|```\n/).find((code) => code.startsWith(`// ${name}\n`));
+
+function example(section: 'sources' | 'sinks', name: string) {
   const folder = mkdtempSync(join(tmpdir(), 'contraflow-example-'));
-  writeFileSync(join(folder, name), code);
-  const bundle = await compileConnector(join(folder, name)).finally(() => rmSync(folder, { recursive: true }));
-  return evaluateConnector(section, bundle);
+  writeFileSync(join(folder, name), block(name));
+  const load = section === 'sinks' ? loadSink : loadSource;
+  return load(join(folder, name)).finally(() => rmSync(folder, { recursive: true }));
 }
+
+/** Runs a test file with Node's own runner, beside the built package. */
+function nodeTest(files: Record<string, string>): string {
+  const cwd = scratch({ 'package.json': '{"type":"module"}', 'node_modules/.keep': '', ...files });
+  symlinkSync(resolve('.'), join(cwd, 'node_modules/contraflow'));
+  const args = ['--test', '--test-reporter=tap', 'webhook.test.js'];
+  return spawnSync(process.execPath, args, { cwd, encoding: 'utf8' }).stdout;
+}
+
+describe("the manual's test file", () => {
+  const files = { 'webhook.ts': block('webhook.ts'), 'webhook.test.js': block('webhook.test.js') };
+
+  it('passes as it is printed', () => {
+    expect(nodeTest(files)).toMatch(/# pass 6\n# fail 0\n# cancelled 0\n# skipped 0\n/);
+  });
+
+  it('shows a case as skipped if the set-up lacks its key', () => {
+    const report = nodeTest({ ...files, 'webhook.test.js': files['webhook.test.js'].replace(/ *spoil:.*\n/, '') });
+    expect(report).toMatch(/when the destination fails.* # SKIP the set-up gives no spoil\n/);
+    expect(report).toMatch(/# pass 5\n# fail 0\n# cancelled 0\n# skipped 1\n/);
+  });
+});
 
 describe('the webhook sink', async () =>
   passes(
@@ -113,6 +135,15 @@ describe('the suite', () => {
     expect(await failures(sinkSuite(sink, () => ({ received: () => [], spoil() {} })))).toContain(
       'fails, or says why it waits, when the destination fails, and settles nothing',
     );
+  });
+
+  it('skips the cases of a source that it cannot try, and says why', async () => {
+    const source = defineSource({ open: () => ({ start: (inlet) => inlet.connected(true) }) });
+    const cases = sourceSuite(source, () => ({ send() {} })).slice(2);
+    const reasons = [];
+    for (const { run } of cases) await run({ skip: (reason) => reasons.push(reason) });
+    const lacking = (key: string) => Array(3).fill(`the set-up gives no ${key}`);
+    expect(reasons).toEqual([...lacking('acknowledged'), ...lacking('anyBytes')]);
   });
 
   it('fails a source that acknowledges before its messages are stored', async () => {
