@@ -1,6 +1,6 @@
 /**
- * Where a change takes effect on one machine. No epoch runs under a plan until it is on disk and its sources have
- * started, so a plan that is put back has done no harm.
+ * Stores a change's plan on one machine, and starts its sources. No epoch runs under a plan until both are
+ * done, so a plan that is put back has done no harm.
  */
 
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
