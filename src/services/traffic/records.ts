@@ -1,4 +1,4 @@
-import type { Point } from '../../operators/geo.js';
+import type { Point } from 'contraflow';
 
 // What flows through the traffic workflow. Times are epoch milliseconds; other units are SI unless a field says otherwise.
 // Services tell records apart by `type` or by shape, never by input name, so that one can be inserted on any edge.
