@@ -27,7 +27,7 @@ export function blocks(language: string) {
   });
 }
 
-/** As GitHub makes them, with a number after a repeated heading, and those that are written as `<a id>`. */
+/** As GitHub makes them, with a number after a repeated heading. */
 export function anchorsOf(file: string): string[] {
   const slugs = [...proseOf(file).matchAll(/^#+ (.*)$/gm)].map(([, title]) =>
     title
@@ -35,9 +35,8 @@ export function anchorsOf(file: string): string[] {
       .replace(/[^\p{L}\d_ -]/gu, '')
       .replaceAll(' ', '-'),
   );
-  const ofHeadings = slugs.map((slug, index) => {
+  return slugs.map((slug, index) => {
     const earlier = slugs.slice(0, index).filter((other) => other === slug).length;
     return earlier > 0 ? `${slug}-${earlier}` : slug;
   });
-  return [...ofHeadings, ...[...proseOf(file).matchAll(/^<a id="([^"]+)"><\/a>$/gm)].map(([, id]) => id)];
 }

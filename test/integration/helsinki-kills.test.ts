@@ -58,6 +58,8 @@ async function runFleet(disturbed: boolean) {
   await run.waitFor(() =>
     read('events.ndjson').some(({ type, time }) => type === 'vehicle-silent' && time > Date.UTC(2024, 4, 13)),
   );
+  // That event may be from before the last kill, and the counts catch up as the journal is replayed.
+  await run.waitFor(async () => (await status()).sources[0].in >= lines.length);
   const { sources, deadLetters } = await status();
   expect([sources[0].in, deadLetters, (await run.stop()).code]).toEqual([lines.length, 0, 0]);
   // Order is promised for each vehicle.

@@ -98,6 +98,7 @@ it('escapes control characters that the stdout sink writes to a terminal', async
     },
   });
   const sink = createStdoutSink({}, context, Object.assign(terminal, { isTTY: true }));
+  await sink.open();
   await sink.write([{ payload: Buffer.from('"\u009b2J\u202e"') }]);
   expect(shown).toBe('"\\u009b2J\\u202e"\n');
 });
