@@ -281,6 +281,17 @@ describe('a file', () => {
     expect(lastResults(rig.output.windows)).toEqual(countsOf(rig.sent, 10_000));
   });
 
+  test.each([1, 3])(
+    'trails its newest row, even if an older one of that vehicle follows it, in a fleet of %d',
+    (size) => {
+      const rig = feed(operators(), { in: { ...FILE, lateness: '5s' } });
+      const rows = fleet(size).map((vehicle) => ({ vehicle, time: NOON }));
+      rig.send([...rows, { vehicle: 'v0', time: NOON + 3000 }, { vehicle: 'v0', time: NOON + 1000 }]);
+      rig.tick();
+      expect(rig.time().watermark).toBe(NOON + 3000 - 5001);
+    },
+  );
+
   test('loses nothing to one vehicle of three whose clock is 9 minutes fast throughout', () => {
     const rig = read(
       rowsOf(fleet(3)).map((row) => (row.vehicle === 'v1' ? { ...row, time: row.time + 9 * MINUTE } : row)),

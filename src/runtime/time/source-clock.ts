@@ -131,8 +131,7 @@ export class FileClock extends SourceClock<FileState, SourceSpec> {
     const block = this.takeStamps();
     if (block.length > 0) {
       const rows = [...(state.lastRows ?? []), ...block];
-      const bulk = Math.min(topOfBulk(rows, TOLERANCE_MS), topOfBulk(lastOfEach(rows, SAMPLED_SENDERS), SENDER_GAP_MS));
-      state.newest = Math.max(state.newest, bulk);
+      state.newest = Math.max(state.newest, newestBelieved(rows));
       state.lastRows = rows.slice(-CARRIED_ROWS);
       state.watermark = state.newest - behind;
     }
@@ -145,6 +144,18 @@ export class FileClock extends SourceClock<FileState, SourceSpec> {
   protected witnesses(): readonly Stamp[] {
     return [...(this.state.lastRows ?? []), ...this.stamps];
   }
+}
+
+/** A vehicle is judged by its last row. That need not be its newest, since rows may be out of order. */
+function newestBelieved(rows: readonly Stamp[]): number {
+  const senders = lastOfEach(rows, SAMPLED_SENDERS);
+  const [topRow, topSender] = [topOfBulk(rows, TOLERANCE_MS), topOfBulk(senders, SENDER_GAP_MS)];
+  if (topRow <= topSender) return topRow;
+  const believed = new Set(senders.filter(([, time]) => time <= topSender).map(([sender]) => sender));
+  const limit = Math.min(topRow, topSender + SENDER_GAP_MS);
+  let newest = topSender;
+  for (const [sender, time] of rows) if (time > newest && time <= limit && believed.has(sender)) newest = time;
+  return newest;
 }
 
 /** The latest time that can be reached from the median in steps of at most `gap`. */
