@@ -99,7 +99,8 @@ class ClusterSequencer {
   async run(): Promise<void> {
     const { context, attempt, summary, window, cutter, hooks } = this;
     const { timing } = this.telemetry;
-    await this.follow(context.control.plan(summary.revision) as NextPlan);
+    this.follow(context.control.plan(summary.revision) as NextPlan);
+    await this.startDecoding();
     recountAfterGaps(context, summary.totals, attempt).catch(attempt.fail);
     hooks.timed(() => timing.status(cutter.hasEntries && (window.room === 0 || hooks.held())));
     await this.commit();
@@ -131,12 +132,15 @@ class ClusterSequencer {
     this.telemetry.timing.completed(through);
   }
 
-  private async follow({ plan }: NextPlan): Promise<void> {
+  private follow({ plan }: NextPlan): void {
     this.plan = plan;
     this.stages = cutIntoStages(plan, this.context.spec.partitions);
     this.summary.tasks = tasksOf(this.stages.values());
     this.sequencer.follow(plan, topologyOf(plan));
-    this.lease.takePlan(plan);
+  }
+
+  private async startDecoding(): Promise<void> {
+    this.lease.takePlan(this.plan);
     await this.attempt.during(this.lease.startDecoding((event) => this.sequencer.hear(event)));
   }
 
@@ -223,8 +227,10 @@ class ClusterSequencer {
       pausedMs,
       rounds: [],
     });
-    await this.follow(next);
+    this.follow(next);
+    // Tasks share the worker. If this sequencer has been fenced, its successor may yet send them epochs of the old plan.
     await this.commit();
+    await this.startDecoding();
   }
 
   private commit(messages: Outgoing[] = []): Promise<void> {

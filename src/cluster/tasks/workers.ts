@@ -144,7 +144,7 @@ export class Workers {
   private takePlan(worker: Member, plan: Plan): void {
     const held = worker.plan?.revision ?? 0;
     if (held === plan.revision) return;
-    // It is ahead if a switch was begun and never committed.
+    // It is ahead of an attempt that was fenced and has yet to hear of it.
     if (held > plan.revision || worker.plans++ >= PLANS_A_WORKER) {
       const error = new Error('its worker is replaced with a fresh one');
       this.fail(worker, error);
