@@ -20,13 +20,12 @@ Date.now = () => realNow() + faults.clockOffset;
 
 const serviceWorkers = new Set();
 process.on('worker', (worker) => {
-  serviceWorkers.add(worker);
   worker.once('exit', () => serviceWorkers.delete(worker));
   const post = worker.postMessage.bind(worker);
   let commit;
   worker.postMessage = (message, transfer) => {
-    if (message?.call && message.path) serviceWorkers.delete(worker);
-    const isCommit = message?.call?.type === 'commit';
+    if (message?.method === 'install') serviceWorkers.add(worker);
+    const isCommit = message?.method === 'commit';
     if (isCommit) reached('checkpoint due');
     post(message, transfer);
     if (!isCommit) return;
@@ -35,7 +34,7 @@ process.on('worker', (worker) => {
   };
   worker.prependListener(
     'message',
-    (reply) => commit !== undefined && reply?.id === commit && reached('checkpoint done'),
+    (reply) => commit !== undefined && reply?.replyTo === commit && reached('checkpoint done'),
   );
 });
 
