@@ -16,6 +16,8 @@ export {
 } from './connector/define.js';
 export { type Aggregate, aggregates } from './operators/aggregates.js';
 export type { StateOptions } from './operators/ambient.js';
+export type { CallContext } from './operators/calls.js';
+export { named } from './operators/durable.js';
 export {
   type SilenceEvent,
   type SilenceOptions,
@@ -41,7 +43,7 @@ export type { IntervalJoinOptions, Joined, JoinOptions, LatestJoinOptions, Side 
 export { intervalJoin, latestJoin } from './operators/joins.js';
 export { keyedProcess, keyedScan, type Process, type ProcessContext } from './operators/keyed-process.js';
 export { type LookupOptions, lookup } from './operators/lookup.js';
-export { type CallContext, type MapAsyncOptions, mapAsync } from './operators/map-async.js';
+export { type MapAsyncOptions, mapAsync } from './operators/map-async.js';
 export { type DedupeOptions, dedupe, onChange, reorder, withPrevious } from './operators/sequences.js';
 export type {
   Broadcast,

@@ -28,6 +28,10 @@ export const MAX_KEY_LENGTH = 4096;
 export const DEFAULT_MAX_KEYS = 2_000_000;
 /** A Map holds no more than 2^24 entries. */
 export const HIGHEST_MAX_KEYS = 16_000_000;
+/** What one RxJS operator may hold for one key: values in a buffer, and groups, distinct values or inner subscriptions. */
+export const MAX_BUFFERED = 100_000;
+export const MAX_MEMBERS = 1_000_000;
+export const MAX_INNER_DEPTH = 100;
 export const MAX_SKIP_REASONS = 200;
 export const MAX_REASON_LENGTH = 200;
 /** Of one node's warnings, and again of the causes of its dead letters. */

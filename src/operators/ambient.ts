@@ -4,7 +4,7 @@
  * flow through the pipe.
  */
 
-import { Observable, type OperatorFunction, type Subscriber, share } from 'rxjs';
+import type { Subscriber } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import type { List } from './list.js';
 
@@ -15,6 +15,8 @@ export interface StateCell {
   readonly timers: List<number>;
   /** The event time at which the cell is deleted. */
   readonly expires: number;
+  /** Set for a part of an RxJS subscription. It orders the key's members, and its timers of one time. */
+  readonly order?: number;
 }
 
 export interface TurnScope {
@@ -31,19 +33,13 @@ export interface TurnScope {
   listened(from: number, to: number): number;
   /** The event time of the value now in the pipe. */
   time: number;
-  read(name: string): StateCell | undefined;
-  write(name: string, cell: StateCell | undefined): void;
   broadcast(name: string): unknown;
   skip(reason: string): void;
   warn(message: string): void;
   /** `from` names the state whose operator was given this very value, so that a retry can give it again. */
   divert(reason: string, value: unknown, from?: string): void;
-  /** Passes on a value that the named state held. If it fails further on, it alone becomes a dead letter. */
-  release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void;
   /** Makes the value a dead letter, and the turn goes on. */
   reject(value: unknown, error: unknown): void;
-  /** Keeps the turn open until the hold is resumed. */
-  hold(): Hold;
 }
 
 export interface Hold {
@@ -60,79 +56,47 @@ export interface CallPatience {
   limitMs(afterTimeout: boolean): number;
 }
 
-/** The ways into the operator that keeps a state, other than down the pipe. */
-export interface StateOperator {
-  onTimer?(time: number): void;
-  /** These two take a retried dead letter: as the operator's input, or as its output. */
-  before?(value: unknown): void;
-  after?(value: unknown): void;
+/** Where an observable is being subscribed to, in a key's subscription. The next durable operator upstream claims it. */
+export interface Slot {
+  /** RxJS's operators are to be its own here. */
+  readonly untracked: boolean;
+  claim(recipe: object, subscriber: Subscriber<never>): void;
 }
 
-/** What operators tell the replica while its pipeline is built. */
+/** What operators tell the replica as they are applied, and what they ask of it. */
 export interface ReplicaScope {
-  declareState(name: string, options: StateOperator & { expires: boolean }): void;
+  /** The pipeline is complete, so whatever is applied now is inside a callback. */
+  readonly isBuilt: boolean;
+  readonly concurrency: number;
+  readonly patience: CallPatience;
+  declareState(name: string, options: { timed: boolean }): void;
   declareBroadcast(name: string): void;
   declareConcurrency(concurrency: number): void;
   waited(replicaMs: number): void;
-  readonly patience: CallPatience;
   /** A value reached the operator outside any turn. */
   outsideTurn(operator: string, value: unknown): void;
+  /** For a subscription that one of RxJS's own operators makes when it pleases. */
+  looseSlot(): Slot;
 }
 
 interface Ambient {
   turn: TurnScope | undefined;
+  slot: Slot | undefined;
+  /** These two are set while a pipeline, or a callback that returns an observable, applies its operators. */
   building: ReplicaScope | undefined;
+  providers: object[] | undefined;
+  /** That callback has been called for the same value before. */
+  rebuilding: boolean;
 }
 
 // Global, so that a program that holds two copies of this package still has one context.
-const slot: unique symbol = Symbol.for('contraflow.ambient');
-const globals = globalThis as { [slot]?: Ambient };
-globals[slot] ??= { turn: undefined, building: undefined };
+const AMBIENT: unique symbol = Symbol.for('contraflow.ambient');
+const globals = globalThis as { [AMBIENT]?: Ambient };
+globals[AMBIENT] ??= { turn: undefined, slot: undefined, building: undefined, providers: undefined, rebuilding: false };
 
-export const ambient: Ambient = globals[slot];
+export const ambient: Ambient = globals[AMBIENT];
 
 export const NO_TIMERS: readonly number[] = Object.freeze([]);
-
-function buildingReplica(operator: string): ReplicaScope {
-  if (ambient.building) return ambient.building;
-  throw new Error(
-    `${operator} must be applied in a service's pipeline itself, not inside mergeMap, defer or another callback`,
-  );
-}
-
-/** Reaches whoever is subscribed now, so that it outlives the resubscription that follows an error. */
-export interface Downstream<Out> {
-  next(value: Out): void;
-  error(error: unknown): void;
-}
-
-/** The base of every operator that needs the turn. `attach` runs once for each replica. */
-export function trackedOperator<In, Out>(
-  operator: string,
-  attach: (downstream: Downstream<Out>, replica: ReplicaScope) => (value: In, turn: TurnScope) => void,
-): OperatorFunction<In, Out> {
-  return (source) => {
-    const replica = buildingReplica(operator);
-    let current: Subscriber<Out> | undefined;
-    const onValue = attach({ next: (value) => current?.next(value), error: (error) => current?.error(error) }, replica);
-    return new Observable<Out>((subscriber) => {
-      current = subscriber;
-      return source.subscribe({
-        next(value) {
-          if (!ambient.turn) return replica.outsideTurn(operator, value);
-          try {
-            onValue(value, ambient.turn);
-          } catch (error) {
-            subscriber.error(error);
-          }
-        },
-        error: (error) => subscriber.error(error),
-        complete: () => subscriber.complete(),
-      });
-      // Shared, so that two branches of a pipeline do not apply one record to the state twice.
-    }).pipe(share());
-  };
-}
 
 export interface StateOptions {
   /** Forgets a key's state this long, in event time, after it was last written. Left out: never. */

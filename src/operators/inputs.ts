@@ -1,7 +1,7 @@
 /** Operators for a service with several inputs: picking out one of them, and reading one that is broadcast. */
 
 import type { OperatorFunction } from 'rxjs';
-import { trackedOperator } from './ambient.js';
+import { trackedOperator } from './tracked.js';
 
 /**
  * Keeps the records that came by one input of the service. What a timer emits has no input, so apply it first.
@@ -10,9 +10,11 @@ import { trackedOperator } from './ambient.js';
  * records$.pipe(fromInput<VehicleFix>('buses'));
  */
 export function fromInput<Out>(name: string): OperatorFunction<unknown, Out> {
-  return trackedOperator('fromInput', (downstream) => (record, turn) => {
-    if (turn.input === name) downstream.next(record as Out);
-  });
+  return trackedOperator({ kind: 'fromInput', stateless: true }, () => (op) => ({
+    next(record, turn) {
+      if (turn.input === name) op.next(record as Out);
+    },
+  }));
 }
 
 /**
@@ -25,8 +27,8 @@ export function withBroadcast<In, State, Out>(
   name: string,
   combine: (record: In, state: State) => Out,
 ): OperatorFunction<In, Out> {
-  return trackedOperator('withBroadcast', (downstream, replica) => {
+  return trackedOperator({ kind: 'withBroadcast', stateless: true, shared: true }, (replica) => {
     replica.declareBroadcast(name);
-    return (record, turn) => downstream.next(combine(record, turn.broadcast(name) as State));
+    return (op) => ({ next: (record, turn) => op.next(combine(record, turn.broadcast(name) as State)) });
   });
 }

@@ -1,17 +1,10 @@
 /** State for each key: `keyedScan` for a running value, and `keyedProcess`, on which the other operators are built. */
 
 import type { OperatorFunction } from 'rxjs';
-import {
-  ambient,
-  type Downstream,
-  expiryOf,
-  NO_TIMERS,
-  type StateOptions,
-  type TurnScope,
-  timeToLive,
-  trackedOperator,
-} from './ambient.js';
+import { ambient, expiryOf, NO_TIMERS, type StateOptions, type TurnScope, timeToLive } from './ambient.js';
+import type { Operation } from './durable.js';
 import { countWhile, inserted, isArray, itemAt, type List, replaced, toArray } from './list.js';
+import { trackedOperator } from './tracked.js';
 
 /**
  * `scan` with one state for each key, which survives swaps, rescales and restarts. Emits the new state for each record.
@@ -29,14 +22,16 @@ export function keyedScan<In, State>(
   if (typeof seed !== 'function')
     throw new TypeError(`the seed of keyedScan('${name}') must be a function, like () => 0`);
   const ttl = timeToLive(options);
-  return trackedOperator('keyedScan', (downstream, replica) => {
-    replica.declareState(name, { expires: ttl < Infinity });
-    return (record, turn) => {
-      const cell = turn.read(name);
-      const value = reducer(cell ? (cell.value as State) : seed(turn.key), record);
-      turn.write(name, { value, timers: NO_TIMERS, expires: expiryOf(turn, ttl) });
-      downstream.next(value);
-    };
+  return trackedOperator({ kind: 'keyedScan', name, shared: true }, (replica) => {
+    replica.declareState(name, { timed: ttl < Infinity });
+    return (op) => ({
+      next(record, turn) {
+        const cell = op.read();
+        const value = reducer(cell ? (cell.value as State) : seed(op.key), record);
+        op.write({ value, timers: NO_TIMERS, expires: expiryOf(turn, ttl) });
+        op.next(value);
+      },
+    });
   });
 }
 
@@ -61,20 +56,35 @@ export function keyedProcess<In, State, Out>(
   process: Process<In, State, Out>,
 ): OperatorFunction<In, Out> {
   const ttl = timeToLive(process);
-  return trackedOperator('keyedProcess', (downstream, replica) => {
-    const run = (record: In | typeof TIMER, turn = ambient.turn as TurnScope): void => {
-      const step = new Step(name, process, turn, downstream, record);
-      if (record === TIMER) process.onTimer?.(step);
-      else process.onRecord(record, step);
-      step.save(ttl);
+  return trackedOperator({ kind: 'keyedProcess', name, shared: true }, (replica) => {
+    replica.declareState(name, { timed: ttl < Infinity || process.onTimer !== undefined });
+    return (op) => {
+      const run = (record: In | typeof TIMER, turn: TurnScope, ended = turn.horizon === Infinity): void => {
+        const step = new Step(name, process, turn, op, record, ended);
+        if (record === TIMER) process.onTimer?.(step);
+        else process.onRecord(record, step);
+        step.save(ttl);
+      };
+      // No more records can come, so its timers fire as they do at the end of a file.
+      const fireAll = (turn: TurnScope): void => {
+        const { time } = turn;
+        for (let cell = op.read(); cell && cell.timers.length > 0 && !op.closed; cell = op.read()) {
+          const timers = replaced(cell.timers, 0, 1);
+          turn.time = itemAt(cell.timers, 0);
+          op.write(cell.value === undefined && timers.length === 0 ? undefined : { ...cell, timers });
+          run(TIMER, turn, true);
+        }
+        turn.time = time;
+      };
+      op.hooks.timer = () => run(TIMER, ambient.turn as TurnScope);
+      return {
+        next: run,
+        complete() {
+          if (op.isPrivate) fireAll(ambient.turn as TurnScope);
+          op.complete();
+        },
+      };
     };
-    replica.declareState(name, {
-      expires: ttl < Infinity,
-      onTimer: process.onTimer && (() => run(TIMER)),
-      before: (record) => run(record as In),
-      after: (value) => downstream.next(value as Out),
-    });
-    return run;
   });
 }
 
@@ -142,17 +152,18 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     private readonly name: string,
     private readonly process: Process<never, State, Out>,
     private readonly turn: TurnScope,
-    private readonly downstream: Downstream<Out>,
+    private readonly op: Operation<Out>,
     private readonly record: unknown,
+    readonly ended: boolean,
   ) {
-    const cell = turn.read(name);
+    const cell = op.read();
     this.time = turn.time;
     this.stateBefore = this.state = cell?.value as State | undefined;
     this.timesBefore = this.times = cell?.timers ?? NO_TIMERS;
   }
 
   get key(): string {
-    return this.turn.key;
+    return this.op.key;
   }
 
   get input(): string {
@@ -165,11 +176,12 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   get horizon(): number {
     // A record that an earlier operator's timer emits comes part of the way through the tick.
-    return this.record === TIMER ? this.turn.horizon : this.turn.fired;
+    if (this.record !== TIMER) return this.turn.fired;
+    return this.ended ? Infinity : this.turn.horizon;
   }
 
   get earned(): number {
-    return this.turn.earned;
+    return this.ended && this.record === TIMER ? Infinity : this.turn.earned;
   }
 
   get present(): number {
@@ -178,10 +190,6 @@ class Step<State, Out> implements ProcessContext<State, Out> {
 
   listened(from: number, to: number): number {
     return this.turn.listened(from, to);
-  }
-
-  get ended(): boolean {
-    return this.turn.horizon === Infinity;
   }
 
   get timers(): readonly number[] {
@@ -216,8 +224,8 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     if (!Number.isFinite(time)) throw new RangeError(`'${this.name}' emitted the event time ${time}`);
     this.turn.time = time;
     const wasHeld = this.record === TIMER || (this.process.emitsHeld && value !== this.record);
-    if (wasHeld) this.turn.release(this.name, value, this.downstream);
-    else this.downstream.next(value);
+    if (wasHeld) this.op.release(value);
+    else this.op.next(value);
     this.turn.time = this.time;
   }
 
@@ -230,13 +238,13 @@ class Step<State, Out> implements ProcessContext<State, Out> {
   }
 
   divert(reason: string, value: unknown): void {
-    this.turn.divert(reason, value, value === this.record ? this.name : undefined);
+    this.turn.divert(reason, value, value === this.record ? this.op.stage : undefined);
   }
 
   save(ttl: number): void {
     const { state: value, times: timers, turn } = this;
     if (value === this.stateBefore && timers === this.timesBefore) return;
     const empty = value === undefined && timers.length === 0;
-    turn.write(this.name, empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) });
+    this.op.write(empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) });
   }
 }

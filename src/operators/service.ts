@@ -32,7 +32,7 @@ export interface Broadcast<P = Params> {
 export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   /** Shown in `status`. Migrations run when it changes. Left out: `1`. */
   version?: string | number;
-  /** Records of one key reach one replica, in order, and share state. Left out: the service is stateless. */
+  /** Records of one key reach one replica, in order, and share state. Each has its own subscription. */
   key?: (record: In, context: KeyContext<P>) => string | number;
   /** Checks the workflow's `params` and fills in defaults. A throw refuses the deployment. */
   params?: (given: Params) => P;
@@ -46,7 +46,9 @@ export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
   trial?: boolean;
   /** By state name, for `withBroadcast`. It needs a `key`. */
   broadcast?: Record<string, Broadcast<P>>;
-  /** Lets values reach the output from timers and promises, and waives the guarantees for them. */
+  /** Forgets all that a key holds once it has had no record for this long, in event time. Left out: never. */
+  ttl?: Duration;
+  /** Gives the pipeline RxJS's own operators, on the wall clock and with no saved state, and waives the guarantees. */
   untracked?: boolean;
 }
 

@@ -3,7 +3,7 @@ import type { Params, ServiceDefinition } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
-import { findCell, type KeyedState } from '../runtime/engine/keyed-state.js';
+import type { KeyedState } from '../runtime/engine/keyed-state.js';
 import {
   addFinding,
   count,
@@ -104,7 +104,7 @@ export class ServiceDriver<In, Out> {
   }
 
   state(name: string, key: string): unknown {
-    const cell = findCell(this.runner.state.get(key)?.cells ?? [], name);
+    const cell = this.runner.state.get(key)?.find(name);
     return cell && copyOf(this.runner.program.migrate(cell).value);
   }
 

@@ -1,6 +1,7 @@
 import { NO_TIMERS } from '../../operators/ambient.js';
 import type { Broadcast } from '../../operators/service.js';
-import { type Cell, findCell, type KeyedState } from './keyed-state.js';
+import { type Cell, findCell } from './cells.js';
+import type { KeyedState } from './keyed-state.js';
 import type { Program } from './program.js';
 
 /** A service's broadcast states on one worker. A turn keeps the cells that it started with, however long it awaits. */

@@ -1,13 +1,8 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Place } from '../../base/errors.js';
 import { redactStored } from '../../base/redaction.js';
+import type { PipelinePosition } from '../subscription/wiring.js';
 import { pack, unpack } from './plain-data.js';
-
-/** Just before or just after the operator that keeps the state. */
-export interface PipelinePosition {
-  state: string;
-  side: 'before' | 'after';
-}
 
 /** A message or record that could not be processed. It is stored as JSON. */
 export interface DeadLetter {

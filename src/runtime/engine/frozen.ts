@@ -1,4 +1,5 @@
-import { type Cell, type KeyEntry, KeyedState } from './keyed-state.js';
+import type { Cell, KeyEntry } from './cells.js';
+import { KeyedState } from './keyed-state.js';
 
 const MUTATORS = ['set', 'add', 'delete', 'clear'];
 

@@ -2,10 +2,13 @@
 
 import { messageOf } from '../../base/errors.js';
 import { hash52 } from '../../base/key-groups.js';
+import { addressOfCell } from '../subscription/graph.js';
 import type { NodeTime } from '../time/node-time.js';
 import { type Batch, hopBase, type PathNode, pathId, timerMark } from './batch.js';
+import type { KeyEntry } from './cells.js';
 import { type DeadLetter, MADE_BY_SERVICE } from './dead-letter.js';
-import type { KeyEntry, KeyedState } from './keyed-state.js';
+import { END, START } from './key-turns.js';
+import type { KeyedState } from './keyed-state.js';
 import { addTally, countSkip, MAIN_OUTPUT, noteWarning, Outcome } from './outcome.js';
 import { MaxKeysError, MigrationError, type Program } from './program.js';
 import type { Firing, Turn } from './turn.js';
@@ -55,7 +58,10 @@ export class OutcomeBuilder {
 
   addRecord(turn: Turn): void {
     this.outcome.tally.in++;
-    this.add(this.outcome, turn, undefined);
+    let index = 0;
+    if (turn.timersBefore)
+      for (const timer of turn.timersBefore) index = this.add(this.outcome, timer, undefined, index);
+    this.add(this.outcome, turn, undefined, index);
   }
 
   /** A tick may fire a great many, so each turn is taken apart as it commits, and none is kept. */
@@ -64,7 +70,7 @@ export class OutcomeBuilder {
     const { orderTime, index } = turn.firing as Firing;
     const path = [tick?.seq ?? 0, timerMark(node), orderTime, hash52(turn.key), index * EMISSIONS_PER_TIMER];
     this.timed ??= new Outcome();
-    this.add(this.timed, turn, path);
+    this.add(this.timed, turn, path, 0);
     for (const letter of this.timed.letters.splice(0)) this.timedLetters.push({ path, letter });
   }
 
@@ -83,13 +89,14 @@ export class OutcomeBuilder {
     return outcome;
   }
 
-  /** `timerPath` is that of a timer's first emission. */
-  private add(outcome: Outcome, turn: Turn, timerPath: number[] | undefined): void {
+  /** `timerPath` is that of a timer's first emission. It numbers the emissions from `first`, and gives the next number. */
+  private add(outcome: Outcome, turn: Turn, timerPath: number[] | undefined, first: number): number {
     const { program, job } = this;
     this.onTurn?.(turn, timerPath ? timerPath[0] : job.input.seq(turn.row));
-    if (turn.failure) outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, 0), program));
-    if (!turn.emissions) return;
-    let index = 0;
+    let index = first;
+    if (turn.failure)
+      outcome.reject(failureLetter(turn, turn.failure.error, this.idOf(turn, timerPath, index++), program));
+    if (!turn.emissions) return index;
     for (const { name, kind, value, time, error: cause, stage } of turn.emissions) {
       if (kind === 'skip') countSkip(outcome.tally, name);
       else if (kind === 'warning') noteWarning(outcome.tally, name);
@@ -110,6 +117,7 @@ export class OutcomeBuilder {
         outcome.reject({ ...letter, reason: name, error, time, record: value, ...made });
       }
     }
+    return index;
   }
 
   private idOf(turn: Turn, timerPath: number[] | undefined, index: number): string {
@@ -123,9 +131,9 @@ function emissionOf(timerPath: number[], index: number): number[] {
 }
 
 function letterOf(turn: Turn, id: string, program: Program): Omit<DeadLetter, 'reason' | 'error'> {
-  const { name: node, version, keyed } = program;
+  const { name: node, version, definition } = program;
   const { startTime: time, input, key, stage } = turn;
-  return { id, node, version, time, input, key: keyed || stage ? key : undefined, stage };
+  return { id, node, version, time, input, key: definition.key || stage ? key : undefined, stage };
 }
 
 function reasonOf(error: unknown): string {
@@ -135,11 +143,16 @@ function reasonOf(error: unknown): string {
   return error instanceof Error && error.name === 'TimeoutError' ? 'timeout' : 'error';
 }
 
+function occasionOf({ state, streak }: Firing): string {
+  if (state === START || state === END) return `at the ${state === END ? 'end of the input' : 'start of the service'}`;
+  return `in a timer of '${streak === undefined ? state : addressOfCell(state).replace(/\/\d+\//g, '/')}'`;
+}
+
 export function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {
   return {
     ...letterOf(turn, id, program),
     reason: reasonOf(error),
-    error: turn.firing ? `in a timer of '${turn.firing.state}': ${messageOf(error)}` : messageOf(error),
+    error: turn.firing ? `${occasionOf(turn.firing)}: ${messageOf(error)}` : messageOf(error),
     place: program.locate(error),
     record: turn.value,
     ...(turn.firing && { noRetry: 'it came from a timer, not from a record' }),
@@ -153,6 +166,8 @@ export class OpenJob {
   /** Turns not yet committed. */
   open = 0;
   stage: 'waiting' | 'records' | 'timers' = 'waiting';
+  /** The input has just ended, so each key's subscription has its last turn. */
+  endsInput = false;
   /** Keys that may have a timer left to fire, with the one fired last. */
   readonly due: [KeyEntry, Firing | undefined][] = [];
 
@@ -165,7 +180,7 @@ export class OpenJob {
   /** Tells the watchdog whose turn it is. Gives an error if the watchdog has ruled that turn out. */
   announce({ firing, key, row }: Turn): WatchdogError | undefined {
     const { node, input, tick } = this.job;
-    if (!firing) return tracker.enterRecord(node.id, input, row);
+    if (!firing || row >= 0) return tracker.enterRecord(node.id, input, row);
     return tracker.enterTimer(node.id, [tick?.seq ?? 0, timerMark(node), firing.orderTime, hash52(key), firing.index]);
   }
 
@@ -173,7 +188,7 @@ export class OpenJob {
     turn.commit();
     this.open--;
     if (turn.replica) turn.replica.openTurns--;
-    if (!turn.firing) return;
+    if (!turn.firing || turn.precedes) return;
     this.builder.addTimer(turn);
     this.due.push([this.state.get(turn.key) as KeyEntry, turn.firing]);
   }

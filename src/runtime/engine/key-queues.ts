@@ -12,12 +12,19 @@ interface Queue {
   cautious: boolean;
 }
 
-export class KeyQueues {
-  private readonly queues = new Map<string, Queue>();
-  /** Set once a pipeline's branches have let a later turn overtake: it would do so again. */
-  private serial = false;
+export interface TurnRunner {
+  run(turn: Turn): void;
+  /** Whether a timer of the key must fire before this record. */
+  hasTimerBefore(turn: Turn): boolean;
+  timerBefore(turn: Turn): Turn;
+}
 
-  constructor(private readonly run: (turn: Turn) => void) {}
+export class KeyQueues {
+  /** How many turns of a key may be open at once. It falls to 1 once a later turn has overtaken: it would do so again. */
+  overlap = Infinity;
+  private readonly queues = new Map<string, Queue>();
+
+  constructor(private readonly runner: TurnRunner) {}
 
   add(turn: Turn): void {
     let queue = this.queues.get(turn.key);
@@ -33,8 +40,7 @@ export class KeyQueues {
     const queue = this.queues.get(turn.key) as Queue;
     for (let at = queue.started - 1; queue.turns[at] !== turn; at--) {
       if (!queue.turns[at].touched?.includes(name)) continue;
-      this.serial = true;
-      this.undoAfter(turn, queue);
+      this.overtaken(turn, queue);
       break;
     }
     turn.touched ??= [];
@@ -49,22 +55,48 @@ export class KeyQueues {
   }
 
   private advance(key: string, queue: Queue): void {
+    const { turns } = queue;
     const committed: Turn[] = [];
-    while (queue.turns.length > 0) {
-      if (queue.started > 0 && queue.turns[0].holds === 0) {
-        const turn = queue.turns.shift() as Turn;
+    while (turns.length > 0) {
+      const [oldest] = turns;
+      if (queue.started > 0 && oldest.holds === 0) {
+        if (!oldest.failure && !this.finish(oldest, queue)) continue;
+        turns.shift();
         queue.started--;
-        if (!turn.failure) queue.cautious = false;
-        committed.push(turn);
-      } else if (queue.started < (queue.cautious || this.serial ? 1 : queue.turns.length)) {
-        const turn = queue.turns[queue.started++];
-        this.run(turn);
-        this.undoIfFailed(turn, queue);
-      } else break;
+        committed.push(oldest);
+      } else if (!this.startNext(queue)) break;
     }
-    if (queue.turns.length === 0) this.queues.delete(key);
+    if (turns.length === 0) this.queues.delete(key);
     // Last, because an owner may add the next turn at once.
     for (const turn of committed) turn.owner.committed(turn);
+  }
+
+  /** False if the turn failed at that. */
+  private finish(turn: Turn, queue: Queue): boolean {
+    turn.leaveRelease();
+    if (turn.replica?.finish(turn) && queue.started > 1) this.overtaken(turn, queue);
+    this.undoIfFailed(turn, queue);
+    if (!turn.failure) queue.cautious = false;
+    return !turn.failure;
+  }
+
+  private startNext(queue: Queue): boolean {
+    const { turns, started } = queue;
+    const alone = queue.cautious || turns[0].firing !== undefined;
+    if (started >= Math.min(alone ? 1 : this.overlap, turns.length)) return false;
+    if (this.runner.hasTimerBefore(turns[started])) {
+      if (started > 0) return false;
+      turns.unshift(this.runner.timerBefore(turns[0]));
+    }
+    const turn = turns[queue.started++];
+    this.runner.run(turn);
+    this.undoIfFailed(turn, queue);
+    return true;
+  }
+
+  private overtaken(turn: Turn, queue: Queue): void {
+    this.overlap = 1;
+    this.undoAfter(turn, queue);
   }
 
   private undoIfFailed(turn: Turn, queue: Queue): void {

@@ -2,18 +2,25 @@
 
 import TinyQueue from 'tinyqueue';
 import { BROADCAST_GROUP, groupOf, KEY_GROUPS } from '../../base/key-groups.js';
-import type { StateCell } from '../../operators/ambient.js';
-import { itemAt, type List } from '../../operators/list.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
-import { readStateRow, type StateRow, stateRowStarts, writeStateRow } from '../../storage/state-rows.js';
+import {
+  KEY_OFFSET,
+  keyEndOf,
+  readStateRow,
+  type StateRow,
+  stateRowStarts,
+  writeStateRow,
+} from '../../storage/state-rows.js';
+import { type Cell, dueOf, KeyEntry, packCells, unpackCells } from './cells.js';
 import { PackedGroup } from './packed-group.js';
-import { pack, stateProblem, unpack } from './plain-data.js';
+import { stateProblem } from './plain-data.js';
 
-function replaced(cells: readonly Cell[], name: string, cell: Cell | undefined): Cell[] {
-  const copy: Cell[] = [];
-  for (const other of cells) if (other.name !== name) copy.push(other);
-  if (cell) copy.push(cell);
-  return copy;
+/** Begins the key of a row that holds one cell of a large key. Its owner's length, its owner and the cell's name follow. */
+export const CELL_ROW = '\uffff\0';
+const CELL_ROW_BYTES = Buffer.from(CELL_ROW).readUInt32LE();
+
+function isCellRow(bytes: Buffer, at: number): boolean {
+  return keyEndOf(bytes, at) > at + KEY_OFFSET + 4 && bytes.readUInt32LE(at + KEY_OFFSET) === CELL_ROW_BYTES;
 }
 
 /** The key groups of one service that one worker owns. A swap hands it to the new version as it is. */
@@ -66,10 +73,9 @@ export class KeyedState {
 
   /** An emptied key stays until the next checkpoint has recorded that it is gone. */
   set(entry: KeyEntry, name: string, cell: Cell | undefined): void {
-    const cells = entry.cells;
-    if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) entry.cells = [cell];
-    else entry.cells = replaced(cells, name, cell);
-    this.held[entry.group] += Math.sign(entry.cells.length) - Math.sign(cells.length);
+    const { isEmpty } = entry;
+    entry.set(name, cell);
+    this.held[entry.group] += Number(isEmpty) - Number(entry.isEmpty);
     this.noteChange(entry);
     if (cell) this.schedule(entry, dueOf(cell));
   }
@@ -98,7 +104,8 @@ export class KeyedState {
     const out = new ByteWriter();
     for (const entry of this.changed) {
       if (!entry.unsaved) continue;
-      if (entry !== this.broadcast || withBroadcast) this.write(out, entry);
+      if (entry !== this.broadcast || withBroadcast) this.write(out, entry, entry.many?.unsaved);
+      entry.many?.unsaved.clear();
       entry.unsaved = false;
       if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
     }
@@ -115,7 +122,8 @@ export class KeyedState {
     if (leaving.size === 0) return out.bytes();
     for (const entry of this.entries.values()) {
       if (!leaving.has(entry.group)) continue;
-      this.write(out, entry);
+      const { many } = entry;
+      this.write(out, entry, many && new Set([...many.unsaved, ...Array.from(many.values(), ({ name }) => name)]));
       entry.unsaved = false;
       this.forget(entry);
     }
@@ -127,13 +135,13 @@ export class KeyedState {
     return out.bytes();
   }
 
-  /** The rows of these keys and of the broadcast state. */
-  copy(keys: Iterable<string>): Buffer {
+  /** The rows of these keys and of the broadcast state, one for each. A key with more cells than that is left out. */
+  copy(keys: Iterable<string>, mostCells = Infinity): Buffer {
     const out = new ByteWriter();
     this.write(out, this.broadcast);
     for (const key of keys) {
       const entry = this.find(key);
-      if (entry) this.write(out, entry);
+      if (entry && (entry.many?.size ?? 0) <= mostCells) this.write(out, entry);
     }
     return out.bytes();
   }
@@ -141,7 +149,10 @@ export class KeyedState {
   /** A row replaces any earlier one of its key. */
   load(rows: Uint8Array): void {
     const bytes = asBuffer(rows);
-    for (const [group, starts] of stateRowStarts(bytes)) {
+    const cellRows: number[] = [];
+    for (const [group, all] of stateRowStarts(bytes)) {
+      const starts = all.filter((at) => !(isCellRow(bytes, at) && cellRows.push(at)));
+      if (starts.length === 0) continue;
       if (group === BROADCAST_GROUP || this.entriesIn[group] > 0 || this.unused.has(group)) {
         for (const start of starts) this.replace(readStateRow(bytes, start));
         continue;
@@ -151,6 +162,21 @@ export class KeyedState {
       this.held[group] = packed.size;
       this.unused.set(group, packed);
     }
+    for (const at of cellRows) this.loadCell(readStateRow(bytes, at));
+  }
+
+  private loadCell({ key: rowKey, value, due, unsaved }: StateRow): void {
+    const start = rowKey.indexOf(':') + 1;
+    const end = start + Number(rowKey.slice(CELL_ROW.length, start - 1));
+    const [key, name] = [rowKey.slice(start, end), rowKey.slice(end)];
+    const entry = this.find(key) ?? this.create(key);
+    const { isEmpty } = entry;
+    const many = entry.spread();
+    many.set(name, value.length > 0 ? unpackCells(value)[0] : undefined);
+    this.held[entry.group] += Number(isEmpty) - Number(entry.isEmpty);
+    if (unsaved) this.noteChange(entry);
+    else many.unsaved.delete(name);
+    this.schedule(entry, due);
   }
 
   private find(key: string): KeyEntry | undefined {
@@ -191,9 +217,20 @@ export class KeyedState {
     entry.unsaved = true;
   }
 
-  private write(out: ByteWriter, entry: KeyEntry): void {
-    const { group, key, due, unsaved } = entry;
-    writeStateRow(out, { group, key, due, value: entry.bytes(), unsaved });
+  /** With `names`, those of a large key's cells are rows of their own, and its other indexed cells are left out. */
+  private write(out: ByteWriter, entry: KeyEntry, names?: Set<string>): void {
+    const { group, key, due, unsaved, many } = entry;
+    writeStateRow(out, { group, key, due, value: entry.bytes(!names), unsaved });
+    for (const name of names ?? []) {
+      const cell = many?.get(name);
+      writeStateRow(out, {
+        group,
+        key: `${CELL_ROW}${key.length}:${key}${name}`,
+        due: cell ? dueOf(cell) : Infinity,
+        value: packCells(cell ? [cell] : []),
+        unsaved: many?.unsaved.has(name) === true,
+      });
+    }
   }
 
   private forget(entry: KeyEntry): void {
@@ -201,82 +238,4 @@ export class KeyedState {
     if (this.entries.delete(entry.key)) this.entriesIn[entry.group]--;
     entry.queuedAt = Infinity;
   }
-}
-
-export interface Cell extends StateCell {
-  readonly name: string;
-  /** How many of the service's migrations the value has already passed. */
-  readonly stamp: number;
-  /** The value as the previous version left it, while a version that cannot revert it is on probation. */
-  readonly kept?: unknown;
-}
-
-type PackedCell = [name: string, stamp: number, value: unknown, timers: List<number>, expires: number, kept?: unknown];
-
-const NO_CELLS: readonly Cell[] = [];
-const DELETED = new Uint8Array(0);
-
-/** All the state of one key. It stays packed, as it was loaded, until it is used. */
-export class KeyEntry {
-  /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
-  queuedAt = Infinity;
-  packed: Uint8Array | undefined;
-  /** It has changed since the last checkpoint. */
-  unsaved = false;
-  private unpacked = NO_CELLS;
-
-  constructor(
-    readonly key: string,
-    readonly group: number,
-  ) {}
-
-  get cells(): readonly Cell[] {
-    if (this.packed) {
-      const cells = unpack(this.packed) as PackedCell[];
-      this.unpacked = cells.map(([name, stamp, value, timers, expires, kept]) => ({
-        name,
-        stamp,
-        value,
-        timers,
-        expires,
-        kept,
-      }));
-      this.packed = undefined;
-    }
-    return this.unpacked;
-  }
-
-  set cells(cells: readonly Cell[]) {
-    this.unpacked = cells;
-  }
-
-  get isEmpty(): boolean {
-    return !this.packed && this.unpacked.length === 0;
-  }
-
-  get due(): number {
-    if (this.packed) return this.queuedAt;
-    let due = Infinity;
-    for (const cell of this.unpacked) due = Math.min(due, dueOf(cell));
-    return due;
-  }
-
-  bytes(): Uint8Array {
-    if (this.packed) return this.packed;
-    if (this.unpacked.length === 0) return DELETED;
-    return pack(this.unpacked.map(packedCell));
-  }
-}
-
-function packedCell({ name, stamp, value, timers, expires, kept }: Cell): PackedCell {
-  return kept === undefined ? [name, stamp, value, timers, expires] : [name, stamp, value, timers, expires, kept];
-}
-
-export function dueOf({ timers, expires }: StateCell): number {
-  return timers.length > 0 ? Math.min(itemAt(timers, 0), expires) : expires;
-}
-
-export function findCell(cells: readonly Cell[], name: string): Cell | undefined {
-  for (const cell of cells) if (cell.name === name) return cell;
-  return undefined;
 }

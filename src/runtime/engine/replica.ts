@@ -1,8 +1,14 @@
 import { inspect } from 'node:util';
-import { defer, isObservable, type Observable, Subject, Subscription } from 'rxjs';
+import { isObservable, type Observable } from 'rxjs';
 import { messageOf, type Place } from '../../base/errors.js';
-import { ambient, type CallPatience, type ReplicaScope, type StateOperator } from '../../operators/ambient.js';
-import type { PipelinePosition } from './dead-letter.js';
+import { ambient, type CallPatience, type ReplicaScope, type Slot } from '../../operators/ambient.js';
+import { CallQueue } from '../../operators/calls.js';
+import { durable, type Recipe } from '../../operators/durable.js';
+import { Graph } from '../subscription/graph.js';
+import { KeySubscription } from '../subscription/key-subscription.js';
+import { type Nature, natureOf } from '../subscription/nature.js';
+import type { Running, SubscriptionHost } from '../subscription/wiring.js';
+import { KeyTurns } from './key-turns.js';
 import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
@@ -19,45 +25,57 @@ export interface Untracked {
 export interface ReplicaListener {
   waited(replicaMs: number): void;
   untracked(value: Untracked): void;
+  limitOverlap(turns: number): void;
 }
 
-/** One subscription of a service's pipeline. It subscribes again after an error or a completion. */
-export class Replica implements ReplicaScope {
-  /** In pipeline order. */
-  readonly states = new Map<string, StateOperator>();
+/** One instance of a service's pipeline, which runs each turn in the subscription of that turn's key. */
+export class Replica implements ReplicaScope, SubscriptionHost {
+  /** Those of Contraflow's own operators, in pipeline order. */
+  readonly states: string[] = [];
+  readonly nature: Nature;
+  readonly untracked: boolean;
+  readonly isPrivate: boolean;
+  readonly calls: CallQueue = new CallQueue(this);
+  isBuilt = false;
   usesTimers = false;
   concurrency = 0;
   openTurns = 0;
-  private input = new Subject<unknown>();
-  private subscription = Subscription.EMPTY;
   private readonly output$: Observable<unknown>;
+  private readonly graph: Graph;
+  private readonly turns: KeyTurns;
+  /** The one that serves all keys, unless each needs its own. It begins again after an error or a completion. */
+  private common: KeySubscription | undefined;
 
   constructor(
     private readonly program: Program,
     private readonly listener: ReplicaListener,
   ) {
-    ambient.building = this;
-    try {
-      this.output$ = program.definition.pipeline(
-        defer(() => this.input),
-        { params: program.params },
-      );
-    } finally {
-      ambient.building = undefined;
-    }
+    const { definition, params } = program;
+    const run: Recipe['run'] = (op) => op.listen('records');
+    const records$ = durable({ kind: 'records', inputs: [], pointwise: true, stateless: true, replica: this, run });
+    const providers: Recipe[] = [];
+    this.untracked = definition.untracked === true;
+    this.output$ = this.apply(providers, false, () => definition.pipeline(records$, { params }));
     if (!isObservable(this.output$)) throw new TypeError('pipeline() must return an Observable: records$.pipe(...)');
+    this.isBuilt = true;
+    const tracked = providers.filter(({ replica }) => replica || !this.untracked);
+    this.graph = new Graph(this.output$, tracked, this.untracked);
+    this.nature = natureOf(this.graph, program.hints);
+    this.isPrivate = this.nature.isPrivate;
+    this.usesTimers ||= this.isPrivate || program.ttl < Infinity;
+    this.concurrency ||= this.nature.concurrency;
+    this.turns = new KeyTurns(program, this.nature, () => this.subscription());
   }
 
   /** Starts the turn, or continues it with `step`. */
   run(turn: Turn, step?: () => void): void {
-    if (this.subscription.closed) this.subscribe();
+    if (!this.isPrivate && (!this.common || this.common.closed)) {
+      this.common = this.subscription();
+      this.common.build();
+    }
     ambient.turn = turn;
     try {
-      if (step) step();
-      else if (turn.firing) this.states.get(turn.firing.state)?.onTimer?.(turn.firing.time);
-      else if (this.subscription.closed) throw new Error('the pipeline ends as soon as it is subscribed');
-      else if (turn.stage) this.enterAt(turn.stage, turn.value);
-      else this.input.next(turn.value);
+      this.turns.run(turn, this.isPrivate ? undefined : this.common, step);
     } catch (error) {
       turn.fail(error);
     } finally {
@@ -65,27 +83,53 @@ export class Replica implements ReplicaScope {
     }
   }
 
-  /** Completes the input, so that whatever stock operators hold comes out. Calls `done` once the pipeline ends. */
+  /** Call it when the turn awaits nothing, and is the oldest of its key. True if it has changed what later turns read. */
+  finish(turn: Turn): boolean {
+    try {
+      return this.turns.finish(turn);
+    } catch (error) {
+      turn.fail(error);
+      return false;
+    }
+  }
+
+  /** Completes the input, so that whatever RxJS's own operators hold comes out. Calls `done` once the pipeline ends. */
   flush(done: () => void): void {
-    const { input, subscription } = this;
-    this.input = new Subject();
-    this.subscription = Subscription.EMPTY;
-    input.complete();
-    subscription.add(done);
+    const { common } = this;
+    this.common = undefined;
+    common?.complete();
+    if (common) common.onClosed(done);
+    else done();
   }
 
   dispose(): void {
-    this.subscription.unsubscribe();
+    this.common?.drop();
   }
 
-  declareState(name: string, { expires, ...operator }: Parameters<ReplicaScope['declareState']>[1]): void {
+  apply<T>(providers: Recipe[], rebuilding: boolean, callback: () => T): T {
+    const { building, providers: outer, rebuilding: was } = ambient;
+    ambient.building = this;
+    ambient.providers = providers;
+    ambient.rebuilding = rebuilding;
+    try {
+      return callback();
+    } finally {
+      ambient.building = building;
+      ambient.providers = outer;
+      ambient.rebuilding = was;
+    }
+  }
+
+  declareState(name: string, { timed }: { timed: boolean }): void {
     if (typeof name !== 'string' || name === '') throw new TypeError('a stateful operator takes its name first');
-    if (!this.program.keyed) throw new Error(`the state '${name}' is kept by key, but the service has no \`key\``);
-    if (this.states.has(name) || this.program.broadcasts.some(([other]) => other === name)) {
+    if (this.isBuilt) return;
+    if (!this.program.definition.key)
+      throw new Error(`the state '${name}' is kept by key, but the service has no \`key\``);
+    if (this.states.includes(name) || this.program.broadcasts.some(([other]) => other === name)) {
       throw new Error(`two states are named '${name}'; give each its own name`);
     }
-    this.states.set(name, operator);
-    this.usesTimers ||= expires || operator.onTimer !== undefined;
+    this.states.push(name);
+    this.usesTimers ||= timed;
   }
 
   declareBroadcast(name: string): void {
@@ -95,7 +139,7 @@ export class Replica implements ReplicaScope {
   }
 
   declareConcurrency(concurrency: number): void {
-    this.concurrency += concurrency;
+    if (!this.isBuilt) this.concurrency += concurrency;
   }
 
   get patience(): CallPatience {
@@ -106,17 +150,25 @@ export class Replica implements ReplicaScope {
     this.listener.waited(replicaMs);
   }
 
-  outsideTurn(reached: string, value: unknown): void {
-    const problem =
-      `a value reached ${reached} outside its record's turn, from a promise or a timer (mergeMap, delay, bufferTime). ` +
-      'Use mapAsync to await, and a window or keyedProcess to wait';
-    this.emitUntracked(value, problem);
+  limitOverlap(turns: number): void {
+    this.listener.limitOverlap(turns);
   }
 
-  private enterAt({ state, side }: PipelinePosition, value: unknown): void {
-    const enter = this.states.get(state)?.[side];
-    if (!enter) throw new Error(`the retry belongs ${side} the operator named '${state}', which this version lacks`);
-    enter(value);
+  successorOf(address: string): Running | undefined {
+    return this.common?.running.get(address);
+  }
+
+  looseSlot(): Slot {
+    if (!this.common)
+      throw new Error("the service's records were subscribed to by hand; return them from the pipeline");
+    return this.common.looseSlot();
+  }
+
+  outsideTurn(reached: string, value: unknown): void {
+    const problem =
+      `a value reached ${reached} outside its record's turn, from a timer or a callback that the runtime does not know. ` +
+      "Use RxJS's operators to wait, and a promise in mergeMap or mapAsync to await";
+    this.emitUntracked(value, problem);
   }
 
   private emitUntracked(given: unknown, problem?: string): void {
@@ -129,25 +181,20 @@ export class Replica implements ReplicaScope {
     this.listener.untracked(untracked);
   }
 
-  private emit(turn: Turn, value: unknown): void {
-    try {
-      turn.divert(MAIN_OUTPUT, value);
-    } catch (error) {
-      turn.fail(error);
-    }
-  }
-
-  private subscribe(): void {
-    this.subscription = this.output$.subscribe({
+  private subscription(): KeySubscription {
+    const subscription: KeySubscription = new KeySubscription(this, this.graph, this.output$, {
       next: (value) => {
-        if (ambient.turn) this.emit(ambient.turn as Turn, value);
-        else if (this.program.definition.untracked) this.emitUntracked(value);
+        if (ambient.turn) ambient.turn.divert(MAIN_OUTPUT, value);
+        else if (this.untracked) this.emitUntracked(value);
         else this.outsideTurn('the output', value);
       },
       error: (error) => {
         if (ambient.turn) (ambient.turn as Turn).fail(error);
         else this.listener.untracked({ problem: `the pipeline failed outside any record's turn: ${error}` });
+        subscription.drop();
       },
+      complete: () => this.isPrivate && this.turns.completed(subscription),
     });
+    return subscription;
   }
 }

@@ -1,23 +1,29 @@
 import { groupOf } from '../../base/key-groups.js';
-import { itemAt, replaced } from '../../operators/list.js';
+import { MOST_OVERLAP } from '../subscription/nature.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
 import { BroadcastState } from './broadcast-state.js';
+import { type Cell, dueOf, type KeyEntry } from './cells.js';
 import { STAGED_INPUT, type StagedRecord } from './decode.js';
 import { type Job, OpenJob, OutcomeBuilder, type TurnListener } from './job.js';
-import { KeyQueues } from './key-queues.js';
-import { type Cell, dueOf, type KeyEntry, KeyedState } from './keyed-state.js';
-import { MaxKeysError, type Program } from './program.js';
+import { KeyQueues, type TurnRunner } from './key-queues.js';
+import { END } from './key-turns.js';
+import { KeyedState } from './keyed-state.js';
+import { MaxKeysError, type Program, SOLE_KEY } from './program.js';
 import { Replica, type Untracked } from './replica.js';
+import { SoleSubscription } from './sole-subscription.js';
+import { firingAfter, Timers } from './timers.js';
 import { type Firing, Turn, type TurnHost } from './turn.js';
 import { tracker } from './turn-tracker.js';
 
 const FLUSH_PATIENCE_MS = 5000;
 
 /** The replicas of one service on one worker. It turns jobs into turns, and committed turns into outcomes. */
-export class Runner implements TurnHost {
+export class Runner implements TurnHost, TurnRunner {
   /** Whether this worker answers for broadcast records, which every worker of the pool receives. */
   leads = true;
+  /** Whether this worker has the key of a service that has only one. */
+  hasSoleKey = true;
   readonly keySample = new KeySample();
   /** Told of each record of a keyed service before it runs. One with no key feeds a broadcast state. */
   recorder: { record(key: string | undefined, input: Batch, row: number, watermark: number): void } | undefined;
@@ -28,7 +34,10 @@ export class Runner implements TurnHost {
   private groups: ArrayLike<number> | undefined;
   private readonly queues: KeyQueues | undefined;
   private readonly broadcasts: BroadcastState;
-  private readonly stateOrder: string[];
+  private readonly timers: Timers;
+  private readonly sole: SoleSubscription | undefined;
+  /** Every subscription has had its last turn, and no record has come since. */
+  private hasEnded = false;
   private jobs: OpenJob[] = [];
   private advancing = false;
   private cpuMs = 0;
@@ -40,9 +49,15 @@ export class Runner implements TurnHost {
     readonly state: KeyedState = new KeyedState(),
   ) {
     this.resize(1);
-    this.stateOrder = [...this.replicas[0].states.keys()];
+    const [{ nature, states }] = this.replicas;
+    if (!program.keyed && nature.remembers) this.sole = new SoleSubscription(state, program, nature);
+    program.keyed ||= nature.remembers;
+    this.timers = new Timers(state, program, states);
     this.broadcasts = new BroadcastState(program, state);
-    if (program.keyed && this.concurrency > 0) this.queues = new KeyQueues((turn) => this.run(turn));
+    if (nature.isPrivate || program.ttl < Infinity || (program.keyed && this.concurrency > 0)) {
+      this.queues = new KeyQueues(this);
+      this.queues.overlap = nature.overlap;
+    }
   }
 
   get concurrency(): number {
@@ -50,7 +65,12 @@ export class Runner implements TurnHost {
   }
 
   get states(): string[] {
-    return [...this.stateOrder, ...this.program.broadcasts.map(([name]) => name)];
+    return [...this.replicas[0].states, ...this.operators, ...this.program.broadcasts.map(([name]) => name)];
+  }
+
+  /** Those of its states that RxJS's operators keep. */
+  get operators(): string[] {
+    return this.replicas[0].nature.operators;
   }
 
   /** Spare replicas are kept, since they may have turns open. */
@@ -58,7 +78,12 @@ export class Runner implements TurnHost {
     const waited = (ms: number): void => {
       this.waitMs += ms;
     };
-    const listener = { untracked: this.onUntracked, waited };
+    const limitOverlap = (turns: number): void => {
+      // A stateless service has one queue for all of its replicas here.
+      const limit = Math.min(turns, MOST_OVERLAP) * (this.program.keyed ? 1 : this.active);
+      if (this.queues) this.queues.overlap = this.program.keyed ? Math.min(this.queues.overlap, limit) : limit;
+    };
+    const listener = { untracked: this.onUntracked, waited, limitOverlap };
     while (this.replicas.length < replicas) this.replicas.push(new Replica(this.program, listener));
     this.active = replicas;
     this.groups = groups;
@@ -104,6 +129,29 @@ export class Runner implements TurnHost {
     if ((turn.owner as OpenJob).open === 0 || turn.firing) this.advance();
   }
 
+  run(turn: Turn, step?: () => void): void {
+    const ruledOut = (turn.owner as OpenJob).announce(turn);
+    if (ruledOut) turn.failure = { error: ruledOut };
+    else turn.replica?.run(turn, step);
+  }
+
+  hasTimerBefore({ firing, key, startTime, present }: Turn): boolean {
+    const timer = firing || !this.program.keyed ? undefined : this.state.get(key)?.firstTimer;
+    return timer !== undefined && dueOf(timer) < Math.min(startTime, present);
+  }
+
+  timerBefore(record: Turn): Turn {
+    const [open, entry] = [record.owner as OpenJob, this.state.get(record.key) as KeyEntry];
+    const firing = this.timers.takeOff(entry, entry.firstTimer as Cell, undefined);
+    const turn = new Turn(this, open, firing.time, open.job.time);
+    Object.assign(turn, { key: record.key, row: record.row, firing, precedes: record });
+    this.open(turn, open);
+    turn.broadcastCells = record.broadcastCells;
+    record.timersBefore ??= [];
+    record.timersBefore.push(turn);
+    return turn;
+  }
+
   private advance(): void {
     // A finished job's `done` may submit the next.
     if (this.advancing) return;
@@ -144,15 +192,10 @@ export class Runner implements TurnHost {
     return tick && this.replicas[0].usesTimers && !tracker.isQuarantined(node.id, tick.seq) ? tick : undefined;
   }
 
-  private run(turn: Turn, step?: () => void): void {
-    const ruledOut = (turn.owner as OpenJob).announce(turn);
-    if (ruledOut) turn.failure = { error: ruledOut };
-    else turn.replica?.run(turn, step);
-  }
-
   private startRecords(open: OpenJob): void {
     const { input, time } = open.job;
     open.stage = 'records';
+    if (input.length > 0) this.hasEnded = false;
     for (let row = 0; row < input.length; row++) {
       const turn = new Turn(this, open, input.time(row), time);
       turn.row = row;
@@ -161,7 +204,7 @@ export class Runner implements TurnHost {
       if (this.admit(turn, open)) this.start(turn, open);
       // A record that was refused for its key came to this worker alone.
       else if (!this.leads && !(turn.failure?.error instanceof MaxKeysError)) continue;
-      if (this.concurrency > 0) open.records.push(turn);
+      if (open.open > 0 || open.records.length > 0) open.records.push(turn);
       else open.builder.addRecord(turn);
     }
   }
@@ -184,6 +227,7 @@ export class Runner implements TurnHost {
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else {
         this.keySample.note(turn.key);
+        this.sole?.beforeRecord(turn.time);
         if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
       }
       return !broadcast;
@@ -193,13 +237,14 @@ export class Runner implements TurnHost {
     }
   }
 
-  private fireTimers(open: OpenJob, next: NodeTime): void {
+  private fireTimers(open: OpenJob, time: NodeTime): void {
+    const next = this.sole?.clock(time) ?? time;
     const { horizon, watermark } = next;
-    if (open.stage === 'records') for (const entry of this.state.takeDue(horizon)) open.due.push([entry, undefined]);
+    if (open.stage === 'records') this.gatherDue(open, time, horizon);
     open.stage = 'timers';
     for (let due = open.due.pop(); due; due = open.due.pop()) {
       const [entry, previous] = due;
-      const firing = takeTimer(this.state, entry, horizon, this.stateOrder, previous, this.program);
+      const firing = this.nextFiring(open, entry, next, previous);
       if (!firing) continue;
       // At the end of the input, the timers that its last records had reached fire as at any other tick.
       const ended = horizon === Infinity && firing.orderTime > watermark;
@@ -216,17 +261,42 @@ export class Runner implements TurnHost {
     }
   }
 
-  private start(turn: Turn, open: OpenJob): void {
+  private gatherDue(open: OpenJob, time: NodeTime, horizon: number): void {
+    const { state } = this;
+    const begins = this.hasSoleKey && this.sole?.begin(time);
+    open.endsInput = horizon === Infinity && !this.hasEnded && this.replicas[0].isPrivate;
+    this.hasEnded = horizon === Infinity;
+    const due = state.takeDue(horizon);
+    const entries = open.endsInput ? [...state.keys()].map((key) => state.get(key) as KeyEntry) : due;
+    // Even an empty input has an end.
+    const first = begins && open.endsInput ? firingAfter(undefined, END, 0) : undefined;
+    for (const entry of entries) open.due.push([entry, entry.key === SOLE_KEY ? first : undefined]);
+  }
+
+  /** At the end of the input, a subscription first catches up with the last records, and then has its last turn. */
+  private nextFiring(open: OpenJob, entry: KeyEntry, next: NodeTime, previous: Firing | undefined): Firing | undefined {
+    const isSubscribed = open.endsInput && !previous?.afterEnd && (previous?.state === END || entry.lastOrder > 0);
+    if (!isSubscribed) return this.timers.take(entry, next.horizon, previous);
+    const reached = Math.max(next.watermark, open.job.time.horizon);
+    const ending = (): Firing => ({ ...firingAfter(previous, END, Math.max(reached + 1, 0)), afterEnd: true });
+    return this.timers.take(entry, reached, previous) ?? ending();
+  }
+
+  private open(turn: Turn, open: OpenJob): void {
     const replica = this.replicaFor(turn);
     turn.replica = replica;
     turn.broadcastCells = this.state.broadcast.cells;
     replica.openTurns++;
     open.open++;
+  }
+
+  private start(turn: Turn, open: OpenJob): void {
+    this.open(turn, open);
     if (this.queues) this.queues.add(turn);
     else {
       // A record was announced when it was admitted.
       if (turn.firing) this.run(turn);
-      else replica.run(turn);
+      else turn.replica?.run(turn);
       this.settle(turn);
     }
   }
@@ -249,45 +319,6 @@ export class Runner implements TurnHost {
       if (replicas[at].openTurns < idlest.openTurns) idlest = replicas[at];
     }
     return idlest;
-  }
-}
-
-/**
- * Removes and returns the key's next timer up to the watermark, deleting expired state on the way. Timers of one time
- * go in pipeline order. The removal is no part of the timer's turn: a timer that throws must not fire again.
- */
-export function takeTimer(
-  state: KeyedState,
-  entry: KeyEntry,
-  watermark: number,
-  stateOrder: string[],
-  previous: Firing | undefined,
-  program: Pick<Program, 'isWithdrawn'>,
-): Firing | undefined {
-  for (;;) {
-    let first: Cell | undefined;
-    let time = Infinity;
-    for (const cell of entry.cells) {
-      // The end of the input fires every timer but expires nothing, since a file may yet grow.
-      const due = watermark === Infinity ? (itemAt(cell.timers, 0) ?? Infinity) : dueOf(cell);
-      const tied = first && due === time && stateOrder.indexOf(cell.name) < stateOrder.indexOf(first.name);
-      if (due < time || tied) {
-        first = cell;
-        time = due;
-      }
-    }
-    if (!first || time > watermark) {
-      state.schedule(entry, entry.due);
-      return undefined;
-    }
-    if (itemAt(first.timers, 0) !== time || program.isWithdrawn(first)) {
-      state.set(entry, first.name, undefined);
-      continue;
-    }
-    const timers = replaced(first.timers, 0, 1);
-    state.set(entry, first.name, first.value === undefined && timers.length === 0 ? undefined : { ...first, timers });
-    const orderTime = Math.max(time, previous?.orderTime ?? time);
-    return { state: first.name, time, orderTime, index: previous ? previous.index + 1 : 0 };
   }
 }
 

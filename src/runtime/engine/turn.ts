@@ -4,10 +4,11 @@
  */
 
 import { messageOf } from '../../base/errors.js';
-import type { Hold, StateCell, TurnScope } from '../../operators/ambient.js';
+import type { Hold, StateCell } from '../../operators/ambient.js';
+import type { PipelinePosition, SubscriptionTurn } from '../subscription/wiring.js';
 import { listened, type NodeTime } from '../time/node-time.js';
-import type { PipelinePosition } from './dead-letter.js';
-import { type Cell, findCell, type KeyEntry, type KeyedState } from './keyed-state.js';
+import type { Cell, KeyEntry } from './cells.js';
+import type { KeyedState } from './keyed-state.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import { tracker } from './turn-tracker.js';
@@ -29,6 +30,10 @@ export interface Firing {
   /** Its place among the tick's timers: never before the key's previous timer, then by its index within the key. */
   orderTime: number;
   index: number;
+  /** For a timer of RxJS: how many in a row have each been set by the one before. */
+  streak: number | undefined;
+  /** The key's subscription has had its last turn. */
+  afterEnd: boolean | undefined;
 }
 
 interface Write {
@@ -47,13 +52,14 @@ export interface TurnHost {
   broadcastValue(cells: readonly Cell[], name: string): unknown;
 }
 
-/** The subscription in which a turn runs. */
+/** The replica in which a turn runs. */
 interface TurnReplica {
   openTurns: number;
   run(turn: Turn, step?: () => void): void;
+  finish(turn: Turn): boolean;
 }
 
-export class Turn implements TurnScope {
+export class Turn implements SubscriptionTurn {
   key = '';
   input = '';
   horizon: number;
@@ -61,12 +67,17 @@ export class Turn implements TurnScope {
   fired: number;
   time: number;
   value: unknown;
-  /** Its row in the job's input, or else the timer that it fires. */
+  /** Its row in the job's input, and the timer that it fires. A timer that fires before a record has both. */
   row = -1;
   firing: Firing | undefined;
   /** Set for a retry that enters the pipeline part of the way along. */
   stage: PipelinePosition | undefined;
   replica: TurnReplica | undefined;
+  /** Its key's own subscription, for as long as the turn runs. */
+  subscription: { drop(): void } | undefined;
+  /** For a record, the timers that had to fire first. For such a timer, that record. */
+  timersBefore: Turn[] | undefined;
+  precedes: Turn | undefined;
   broadcastCells: readonly Cell[] | undefined;
   emissions: Emission[] | undefined;
   /** Set while other turns of its key may be open. */
@@ -108,21 +119,50 @@ export class Turn implements TurnScope {
     return this.lastWrite !== undefined;
   }
 
+  get catchingUpTo(): number {
+    return this.precedes ? Math.min(this.precedes.startTime, this.present) : this.horizon;
+  }
+
+  get lastOrder(): number {
+    return this.stored?.lastOrder ?? 0;
+  }
+
+  get firstTimer(): Cell | undefined {
+    return this.stored?.firstTimer;
+  }
+
+  get storedCells(): readonly Cell[] {
+    return this.stored?.all() ?? [];
+  }
+
+  /** Whether the key has any cell but that one. */
+  holdsMoreThan(name: string): boolean {
+    const { stored } = this;
+    const count = stored ? stored.cells.length + (stored.many?.size ?? 0) : 0;
+    return count > (stored?.find(name) ? 1 : 0);
+  }
+
+  namesUnder(prefix: string): string[] {
+    return this.stored?.under(prefix).map(({ name }) => name) ?? [];
+  }
+
   read(name: string): StateCell | undefined {
-    const { state, program } = this.host;
     this.host.touching(this, name);
-    this.entry ??= state.get(this.key);
-    const cell = this.entry && findCell(this.entry.cells, name);
-    if (!cell || cell.stamp === program.stamp) return cell;
-    const migrated = program.isWithdrawn(cell) ? undefined : program.migrate(cell);
+    const cell = this.stored?.find(name);
+    if (!cell || cell.stamp === this.host.program.stamp) return cell;
+    const migrated = this.migrated(cell);
     this.write(name, migrated);
     return migrated;
   }
 
-  /** Follows a `read` of the same name. */
+  peek(name: string): StateCell | undefined {
+    const cell = this.stored?.find(name);
+    return !cell || cell.stamp === this.host.program.stamp ? cell : this.migrated(cell);
+  }
+
   write(name: string, cell: StateCell | undefined): void {
     const { state, program } = this.host;
-    const replaced = this.entry && findCell(this.entry.cells, name);
+    const replaced = this.stored?.find(name);
     state.check(name, cell?.value, replaced?.value);
     this.checked = cell?.value;
     this.entry ??= state.create(this.key);
@@ -138,6 +178,7 @@ export class Turn implements TurnScope {
         timers: cell.timers,
         expires: cell.expires,
         kept: program.keptOf(replaced),
+        order: cell.order,
       },
     );
   }
@@ -164,19 +205,28 @@ export class Turn implements TurnScope {
     });
   }
 
-  release<Value>(state: string, value: Value, downstream: { next(value: Value): void }): void {
+  release(value: unknown, stage: PipelinePosition | undefined, pass: () => void): boolean {
     const outer = this.releasing;
     const release = { path: outer ? [...outer.path, outer.released++] : [this.released++], released: 0 };
     const failed = tracker.heldRuledOut ? { error: tracker.heldRuledOut } : this.failedReleases?.of(release);
     if (failed) {
-      this.reject(value, failed.error, { state, side: 'after' });
-      return;
+      this.reject(value, failed.error, stage);
+      return false;
     }
     this.releasing = release;
     tracker.releasing(true);
-    downstream.next(value);
-    this.releasing = outer;
-    tracker.releasing(outer !== undefined);
+    try {
+      pass();
+    } finally {
+      this.releasing = outer;
+      tracker.releasing(outer !== undefined);
+    }
+    return true;
+  }
+
+  /** What follows a resumed call is no longer the doing of the value that made it. */
+  leaveRelease(): void {
+    this.releasing = undefined;
   }
 
   reject(value: unknown, error: unknown, stage?: PipelinePosition): void {
@@ -222,6 +272,8 @@ export class Turn implements TurnScope {
 
   /** Takes back its writes and output, and disowns the calls that it awaits. */
   undo(): void {
+    this.subscription?.drop();
+    this.subscription = undefined;
     for (let write = this.lastWrite; write; write = write.previous) {
       this.host.state.set(this.entry as KeyEntry, write.name, write.replaced);
     }
@@ -234,6 +286,16 @@ export class Turn implements TurnScope {
   /** It is kept until its job ends, and must not keep the old state alive for as long. */
   commit(): void {
     this.lastWrite = this.broadcastCells = this.checked = undefined;
+  }
+
+  private get stored(): KeyEntry | undefined {
+    this.entry ??= this.host.state.get(this.key);
+    return this.entry;
+  }
+
+  private migrated(cell: Cell): Cell | undefined {
+    const { program } = this.host;
+    return program.isWithdrawn(cell) ? undefined : program.migrate(cell);
   }
 
   private add(emission: Emission): void {

@@ -1,8 +1,9 @@
+import { groupOf } from '../../base/key-groups.js';
 import type { TopologyNode } from '../../workflow/topology.js';
 import { Batch, timerMark } from '../engine/batch.js';
 import type { KeyedState } from '../engine/keyed-state.js';
 import { Outcome } from '../engine/outcome.js';
-import type { Program } from '../engine/program.js';
+import { type Program, SOLE_KEY } from '../engine/program.js';
 import type { Untracked } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { tracker } from '../engine/turn-tracker.js';
@@ -53,6 +54,7 @@ export class LocalPool {
     const owners = pool.groups?.map((replica) => local.indexOf(replica));
     this.runner.resize(local.length, owners);
     this.runner.leads = ownerOfGroup(pool, 0) === worker;
+    this.runner.hasSoleKey = ownerOfGroup(pool, groupOf(SOLE_KEY)) === worker;
   }
 
   process({ header, input, time, nextTime }: ReadyEpoch, done: (outcome: Outcome) => void): void {

@@ -9,7 +9,8 @@ import { toArray } from '../../operators/list.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { type StateRow, writeStateRow } from '../../storage/state-rows.js';
 import type { Batch } from '../engine/batch.js';
-import { type Cell, KeyEntry, type KeyedState } from '../engine/keyed-state.js';
+import { type Cell, KeyEntry } from '../engine/cells.js';
+import type { KeyedState } from '../engine/keyed-state.js';
 import { copyOf, pack, unpack } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
 

@@ -9,7 +9,7 @@ import { readStateRows } from '../../storage/state-rows.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
-import { KeyEntry } from '../engine/keyed-state.js';
+import { KeyEntry } from '../engine/cells.js';
 import { Outcome } from '../engine/outcome.js';
 import type { LoadedModule } from '../engine/program.js';
 import { tracker } from '../engine/turn-tracker.js';

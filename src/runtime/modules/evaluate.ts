@@ -2,6 +2,7 @@
 import { createRequire, isBuiltin } from 'node:module';
 import { compileFunction } from 'node:vm';
 import { ContraflowError, messageOf, type Place, type Problem } from '../../base/errors.js';
+import { type Duration, toMilliseconds } from '../../base/quantities.js';
 import type { ServiceDefinition } from '../../operators/service.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import { suggestOrList } from '../../workflow/suggest.js';
@@ -69,6 +70,14 @@ const isFunction = (value: unknown): boolean => typeof value === 'function';
 const isBroadcast = (value: unknown): boolean =>
   isRecord(value) && [value.seed, value.reduce, value.when ?? value.seed].every(isFunction);
 
+function isDuration(value: unknown): boolean {
+  try {
+    return toMilliseconds(value as Duration) > 0;
+  } catch {
+    return false;
+  }
+}
+
 /** Every key of a service. The type makes a key added to `ServiceDefinition` fail to compile until it is here. */
 const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: unknown): boolean }> = {
   version: {
@@ -94,6 +103,7 @@ const KEYS: Record<keyof ServiceDefinition, { expected: string; accepts(value: u
     expected: 'a seed and a reduce function for each state name, such as { limits: { seed, reduce } }',
     accepts: (value) => isRecord(value) && Object.values(value).every(isBroadcast),
   },
+  ttl: { expected: "a duration such as '24h'", accepts: isDuration },
   untracked: { expected: 'true or false', accepts: (value) => typeof value === 'boolean' },
 };
 

@@ -1,9 +1,8 @@
 /** Loads services with the runtime's own copies of their packages, keeps them by hash, and describes them for a plan. */
 import { basename } from 'node:path';
-import * as rxjs from 'rxjs';
-import * as rxjsOperators from 'rxjs/operators';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import * as contraflow from '../../index.js';
+import { rxjs, rxjsOperators } from '../../operators/rxjs/index.js';
 import type { Params } from '../../operators/service.js';
 import { ParamError } from '../../operators/service.js';
 import type { SettingProblem } from '../../workflow/graph.js';

@@ -1,0 +1,40 @@
+/** The base of Contraflow's own operators, each of which needs the turn that a value belongs to. */
+
+import type { OperatorFunction } from 'rxjs';
+import { ambient, type ReplicaScope, type TurnScope } from './ambient.js';
+import { durable, type Operation, type Recipe, shared } from './durable.js';
+
+interface Tracking extends Pick<Recipe, 'kind' | 'name' | 'stateless'> {
+  /** Two branches of a pipeline must not give it one record twice. */
+  shared?: boolean;
+}
+
+export interface TrackedHandlers<In> {
+  next(value: In, turn: TurnScope): void;
+  complete?(): void;
+}
+
+/** `apply` runs when the operator is put in a pipeline, and what it returns runs for each subscription. */
+export function trackedOperator<In, Out>(
+  { shared: isShared, ...traits }: Tracking,
+  apply: (replica: ReplicaScope) => (op: Operation<Out>) => TrackedHandlers<In>,
+): OperatorFunction<In, Out> {
+  return (source) => {
+    const replica = ambient.building;
+    if (!replica) {
+      throw new Error(
+        `${traits.kind} must be applied in a service's pipeline, or in the callback of one of its operators; ` +
+          'an untracked service can apply it only in the pipeline itself',
+      );
+    }
+    const subscribed = apply(replica);
+    const run = (op: Operation<Out>): void => {
+      const { next, complete } = subscribed(op);
+      const inTurn = (value: In): void =>
+        ambient.turn ? next(value, ambient.turn) : replica.outsideTurn(traits.kind, value);
+      op.input(0, { next: inTurn, complete }).start();
+    };
+    const recipe: Recipe<Out> = { ...traits, inputs: [source], pointwise: true, lasting: true, replica, run };
+    return isShared ? shared(recipe) : durable(recipe);
+  };
+}

@@ -1,0 +1,250 @@
+/** All the state of one key, as named cells. */
+
+import TinyQueue from 'tinyqueue';
+import type { StateCell } from '../../operators/ambient.js';
+import { countWhile, inserted, itemAt, type List, replaced, toArray } from '../../operators/list.js';
+import { pack, unpack } from './plain-data.js';
+
+export interface Cell extends StateCell {
+  readonly name: string;
+  /** How many of the service's migrations the value has already passed. */
+  readonly stamp: number;
+  /** The value as the previous version left it, while a version that cannot revert it is on probation. */
+  readonly kept?: unknown;
+}
+
+type PackedCell = [
+  name: string,
+  stamp: number,
+  value: unknown,
+  timers: List<number>,
+  expires: number,
+  kept?: unknown,
+  order?: number,
+  /** The place of an earlier cell that holds this very object. `distinctUntilChanged` can tell. */
+  sameAs?: number,
+];
+
+const NO_CELLS: readonly Cell[] = [];
+const DELETED = new Uint8Array(0);
+/** A key with more cells than this keeps those of its subscription in an index, and saves each as a row of its own. */
+const FEW = 64;
+
+/** It stays packed, as it was loaded, until it is used. */
+export class KeyEntry {
+  /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
+  queuedAt = Infinity;
+  packed: Uint8Array | undefined;
+  /** It has changed since the last checkpoint. */
+  unsaved = false;
+  many: ManyCells | undefined;
+  private unpacked = NO_CELLS;
+
+  constructor(
+    readonly key: string,
+    readonly group: number,
+  ) {}
+
+  /** All but those in `many`. */
+  get cells(): readonly Cell[] {
+    if (this.packed) {
+      this.unpacked = unpackCells(this.packed);
+      this.packed = undefined;
+    }
+    return this.unpacked;
+  }
+
+  set cells(cells: readonly Cell[]) {
+    this.unpacked = cells;
+  }
+
+  get isEmpty(): boolean {
+    return !this.packed && this.unpacked.length === 0 && !this.many?.size;
+  }
+
+  get due(): number {
+    if (this.packed) return this.queuedAt;
+    let due = this.many?.due ?? Infinity;
+    for (const cell of this.unpacked) due = Math.min(due, dueOf(cell));
+    return due;
+  }
+
+  /** The highest `order` of its cells, or 0 if its subscription holds nothing. */
+  get lastOrder(): number {
+    let last = this.many?.size ? this.many.lastOrder : 0;
+    for (const { order = 0 } of this.cells) last = Math.max(last, order);
+    return last;
+  }
+
+  /** The cell of its subscription's next timer. Those of one time fire in the order in which they were set. */
+  get firstTimer(): Cell | undefined {
+    let first = this.many?.firstTimer;
+    for (const cell of this.cells) if (isTimer(cell) && (!first || byFiring(cell, first) < 0)) first = cell;
+    return first;
+  }
+
+  find(name: string): Cell | undefined {
+    return findCell(this.cells, name) ?? this.many?.get(name);
+  }
+
+  all(): readonly Cell[] {
+    return this.many ? [...this.cells, ...this.many.values()] : this.cells;
+  }
+
+  under(prefix: string): Cell[] {
+    const found = this.cells.filter(({ name }) => name.startsWith(prefix));
+    return this.many ? found.concat(this.many.under(prefix)) : found;
+  }
+
+  set(name: string, cell: Cell | undefined): void {
+    const { cells, many } = this;
+    if (many && (cell ? isNested(cell) : many.get(name))) many.set(name, cell);
+    else if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) this.unpacked = [cell];
+    else {
+      const at = cells.findIndex((other) => other.name === name);
+      if (at >= 0) this.unpacked = cell ? cells.with(at, cell) : cells.toSpliced(at, 1);
+      else if (cell) this.unpacked = cells.toSpliced(cells.length, 0, cell);
+      if (cells.length >= FEW && cell && isNested(cell)) this.spread();
+    }
+  }
+
+  /** Moves its subscription's cells to the index. */
+  spread(): ManyCells {
+    if (this.many) return this.many;
+    this.many = new ManyCells();
+    for (const cell of this.cells) if (isNested(cell)) this.many.set(cell.name, cell);
+    this.unpacked = this.cells.filter((cell) => !isNested(cell));
+    return this.many;
+  }
+
+  /** As one row. With `whole` false, it leaves out the cells that are rows of their own. */
+  bytes(whole = true): Uint8Array {
+    if (this.packed && !(whole && this.many)) return this.packed;
+    return packCells(whole ? this.all() : this.cells);
+  }
+}
+
+/** The cells of a large subscription, such as one with many groups. */
+export class ManyCells {
+  lastOrder = 0;
+  /** The names of those that have changed since the last checkpoint. */
+  readonly unsaved = new Set<string>();
+  private readonly cells = new Map<string, Cell>();
+  /** Sorted when first needed, so that a load does not insert them one by one. */
+  private names: List<string> | undefined;
+  // A replaced cell stays in its queue until it comes to the top.
+  private timers = new TinyQueue<Cell>([], byFiring);
+  private others = new TinyQueue<Cell>([], byDue);
+
+  get size(): number {
+    return this.cells.size;
+  }
+
+  get firstTimer(): Cell | undefined {
+    return this.top(this.timers);
+  }
+
+  /** Of the cells of Contraflow's own operators, the first with a timer or an expiry. */
+  get firstOther(): Cell | undefined {
+    return this.top(this.others);
+  }
+
+  get due(): number {
+    return Math.min(...[this.firstTimer, this.firstOther].map((cell) => (cell ? dueOf(cell) : Infinity)));
+  }
+
+  get(name: string): Cell | undefined {
+    return this.cells.get(name);
+  }
+
+  values(): IterableIterator<Cell> {
+    return this.cells.values();
+  }
+
+  set(name: string, cell: Cell | undefined): void {
+    const { cells, names } = this;
+    if (names && cells.has(name) !== (cell !== undefined)) {
+      const at = countWhile(names, (other) => other < name);
+      this.names = cell ? inserted(names, at, name) : replaced(names, at, at + 1);
+    }
+    this.unsaved.add(name);
+    if (!cell) return void cells.delete(name);
+    cells.set(name, cell);
+    this.lastOrder = Math.max(this.lastOrder, cell.order ?? 0);
+    if (dueOf(cell) < Infinity) (isTimer(cell) ? this.timers : this.others).push(cell);
+    if (this.timers.length + this.others.length > 2 * cells.size + FEW) this.requeue();
+  }
+
+  under(prefix: string): Cell[] {
+    this.names ??= replaced<string>([], 0, 0, [...this.cells.keys()].sort());
+    const start = countWhile(this.names, (name) => name < prefix);
+    const end = countWhile(this.names, (name) => name < prefix || name.startsWith(prefix));
+    return toArray(this.names, start, end).map((name) => this.cells.get(name) as Cell);
+  }
+
+  private top(queue: TinyQueue<Cell>): Cell | undefined {
+    for (let cell = queue.peek(); cell; cell = queue.peek()) {
+      if (this.cells.get(cell.name) === cell) return cell;
+      queue.pop();
+    }
+    return undefined;
+  }
+
+  private requeue(): void {
+    const timed = [...this.cells.values()].filter((cell) => dueOf(cell) < Infinity);
+    this.timers = new TinyQueue(timed.filter(isTimer), byFiring);
+    this.others = new TinyQueue(
+      timed.filter((cell) => !isTimer(cell)),
+      byDue,
+    );
+  }
+}
+
+/** It is one timer of an RxJS subscription. */
+export function isTimer({ order, timers }: StateCell): boolean {
+  return order !== undefined && timers.length > 0;
+}
+
+/** It belongs to a subscription's structure, or to an operator inside a callback. */
+export function isNested({ name, order }: Cell): boolean {
+  return order !== undefined || /\/\d+\//.test(name);
+}
+
+function byFiring(a: Cell, b: Cell): number {
+  return dueOf(a) - dueOf(b) || (a.order as number) - (b.order as number);
+}
+
+function byDue(a: Cell, b: Cell): number {
+  return dueOf(a) - dueOf(b) || (a.name < b.name ? -1 : 1);
+}
+
+export function packCells(cells: readonly Cell[]): Uint8Array {
+  return cells.length === 0 ? DELETED : pack(cells.map(packedCell));
+}
+
+function packedCell(
+  { name, stamp, value, timers, expires, kept, order }: Cell,
+  at: number,
+  all: readonly Cell[],
+): PackedCell {
+  const mayBeShared = at > 0 && at <= FEW && typeof value === 'object' && value !== null;
+  const first = mayBeShared ? all.findIndex((other) => other.value === value) : at;
+  if (first < at) return [name, stamp, undefined, timers, expires, kept, order, first];
+  if (order !== undefined) return [name, stamp, value, timers, expires, kept, order];
+  return kept === undefined ? [name, stamp, value, timers, expires] : [name, stamp, value, timers, expires, kept];
+}
+
+export function unpackCells(bytes: Uint8Array): Cell[] {
+  return (unpack(bytes) as PackedCell[]).map(([name, stamp, own, timers, expires, kept, order, sameAs], _, all) => {
+    return { name, stamp, value: sameAs === undefined ? own : all[sameAs][2], timers, expires, kept, order };
+  });
+}
+
+export function dueOf({ timers, expires }: StateCell): number {
+  return timers.length > 0 ? Math.min(itemAt(timers, 0), expires) : expires;
+}
+
+export function findCell(cells: readonly Cell[], name: string): Cell | undefined {
+  for (const cell of cells) if (cell.name === name) return cell;
+  return undefined;
+}

@@ -1,0 +1,71 @@
+/** Takes a key's timers off its state in the order in which they fire. That is no part of a timer's turn, so one that throws does not fire again. */
+
+import { itemAt, replaced } from '../../operators/list.js';
+import { type Cell, dueOf, isTimer, type KeyEntry } from './cells.js';
+import type { KeyedState } from './keyed-state.js';
+import type { Program } from './program.js';
+import type { Firing } from './turn.js';
+
+export class Timers {
+  constructor(
+    private readonly state: KeyedState,
+    private readonly program: Pick<Program, 'isWithdrawn'>,
+    /** The states of Contraflow's own operators, in pipeline order. */
+    private readonly stateOrder: string[],
+  ) {}
+
+  /**
+   * The next one up to the horizon, deleting expired state on the way. Of one time, those of Contraflow's own operators
+   * go first, in pipeline order. At the end of the input, a subscription's timers are left for its last turn.
+   */
+  take(entry: KeyEntry, horizon: number, previous: Firing | undefined): Firing | undefined {
+    const { state } = this;
+    const ended = horizon === Infinity;
+    for (;;) {
+      const [own, stock] = [this.firstOwn(entry, ended), ended ? undefined : entry.firstTimer];
+      const time = own ? timeOf(own, ended) : Infinity;
+      if (stock && dueOf(stock) < time && dueOf(stock) <= horizon) return this.takeOff(entry, stock, previous);
+      if (!own || time > horizon) {
+        state.schedule(entry, entry.due);
+        return undefined;
+      }
+      if (itemAt(own.timers, 0) === time && !this.program.isWithdrawn(own)) return this.takeOff(entry, own, previous);
+      state.set(entry, own.name, undefined);
+    }
+  }
+
+  takeOff(entry: KeyEntry, cell: Cell, previous: Firing | undefined): Firing {
+    const timers = replaced(cell.timers, 0, 1);
+    const isSpent = isTimer(cell) || (cell.value === undefined && timers.length === 0);
+    this.state.set(entry, cell.name, isSpent ? undefined : { ...cell, timers });
+    return firingAfter(previous, cell.name, itemAt(cell.timers, 0), isTimer(cell) ? (cell.value as number) : undefined);
+  }
+
+  private firstOwn({ cells, many }: KeyEntry, ended: boolean): Cell | undefined {
+    let first = ended ? undefined : many?.firstOther;
+    let time = first ? dueOf(first) : Infinity;
+    for (const cell of cells) {
+      const due = cell.order === undefined ? timeOf(cell, ended) : Infinity;
+      if (due < time || (first && due === time && this.precedes(cell, first))) {
+        first = cell;
+        time = due;
+      }
+    }
+    return first;
+  }
+
+  private precedes({ name }: Cell, other: Cell): boolean {
+    const lead = this.stateOrder.indexOf(name) - this.stateOrder.indexOf(other.name);
+    return lead === 0 ? name < other.name : lead < 0;
+  }
+}
+
+/** The end of the input fires every timer but expires nothing, since a file may yet grow. */
+function timeOf(cell: Cell, ended: boolean): number {
+  return ended ? (itemAt(cell.timers, 0) ?? Infinity) : dueOf(cell);
+}
+
+export function firingAfter(previous: Firing | undefined, state: string, time: number, streak?: number): Firing {
+  const orderTime = Math.max(time, previous?.orderTime ?? time);
+  return { state, time, orderTime, index: previous ? previous.index + 1 : 0, streak, afterEnd: previous?.afterEnd };
+}

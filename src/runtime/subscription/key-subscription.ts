@@ -1,0 +1,227 @@
+/**
+ * A key's subscription to a pipeline, built from its cells for one turn. If the turn leaves the pipeline's own operators
+ * as they were, the next turn whose cells would build the same takes it over, whatever its key.
+ */
+
+import type { Observable, Subscriber } from 'rxjs';
+import type { Slot } from '../../operators/ambient.js';
+import type { Emitter, Recipe, StreamRef } from '../../operators/durable.js';
+import { addressOfCell, Graph, type GraphNode, outerOf } from './graph.js';
+import { PendingCells, type Read } from './pending-cells.js';
+import { RunningOperator } from './running-operator.js';
+import { listenTo, RECORDS, Stream } from './streams.js';
+import {
+  type Context,
+  type Ending,
+  type InnerScope,
+  Link,
+  type Outer,
+  type PipelinePosition,
+  type Running,
+  type Scope,
+  type SubscriptionHost,
+} from './wiring.js';
+
+class OperatorScope implements Scope, InnerScope {
+  readonly prefix: string;
+  readonly operators = new Set<RunningOperator>();
+  link: Link | undefined;
+
+  constructor(
+    readonly context: Context,
+    readonly graph: Graph,
+    private readonly output$: Observable<unknown>,
+    readonly outer: Outer | undefined,
+  ) {
+    this.prefix = outer ? `${outer.operator.address}/${outer.id}/` : '';
+  }
+
+  subscribe(observer: Emitter<unknown>): void {
+    const { graph, context, prefix } = this;
+    this.link = new Link(this, graph.outputs, 'output', this.outer?.operator, observer);
+    this.link.connect(this.output$);
+    for (const node of graph.nodes) {
+      const mayStandAlone = node.recipe.outlives || graph.providers.get(node.recipe) === node;
+      if (!mayStandAlone || this.link.closed || context.running.has(prefix + node.name)) continue;
+      if (context.cells.has(`${prefix}${node.name}.kept`)) this.start(node, node.recipe);
+    }
+  }
+
+  start(node: GraphNode, recipe: Recipe, subscriber?: Subscriber<never>, consumer?: Running): void {
+    const { running } = this.context;
+    const operator = new RunningOperator(this, node, recipe, subscriber, consumer);
+    // One that outlived its subscriber gives way to a new subscription.
+    running.get(operator.address)?.close();
+    running.set(operator.address, operator);
+    for (const other of this.outer ? [] : this.operators) if (other.closed) this.operators.delete(other);
+    this.operators.add(operator);
+    subscriber?.add(() => operator.leave());
+    try {
+      if (!operator.closed) recipe.run(operator);
+    } catch (error) {
+      operator.error(error);
+    }
+  }
+
+  nest(outer: Outer, observable: Observable<unknown>, providers: Recipe[]): InnerScope {
+    return new OperatorScope(this.context, new Graph(observable, providers, false, this.graph), observable, outer);
+  }
+
+  close(): void {
+    this.link?.unsubscribe();
+    for (const operator of this.operators) operator.close();
+  }
+}
+
+export class KeySubscription implements Context {
+  readonly cells = new PendingCells();
+  readonly running = new Map<string, Running>();
+  isDropping = false;
+  ending: Ending | undefined;
+  streak = 0;
+  private readonly root: OperatorScope;
+  private readonly records: Stream = new Stream(this, RECORDS);
+  /** The outputs of providers, by their addresses. */
+  private readonly streams = new Map<string, Stream>();
+  private isBuilding = false;
+  /** The reads that built it. Undefined once it is no longer as they made it. */
+  private shape: Read[] | undefined;
+  private looseSlots = 0;
+
+  constructor(
+    readonly host: SubscriptionHost,
+    graph: Graph,
+    output$: Observable<unknown>,
+    private readonly observer: Emitter<unknown>,
+  ) {
+    this.root = new OperatorScope(this, graph, output$, undefined);
+  }
+
+  get closed(): boolean {
+    return this.root.link?.closed ?? false;
+  }
+
+  /** Whether building it from the cells that it now has would give the same. */
+  get fits(): boolean {
+    return this.shape !== undefined && this.cells.agreeWith(this.shape);
+  }
+
+  build(): void {
+    const { cells } = this;
+    const [reads, writes]: [Read[], number] = [[], cells.writes];
+    cells.reads = reads;
+    this.isBuilding = true;
+    this.root.subscribe(this.observer);
+    this.isBuilding = false;
+    cells.reads = undefined;
+    if (cells.writes === writes && !this.closed) this.shape = reads;
+  }
+
+  next(record: unknown): void {
+    this.records.next(record);
+  }
+
+  complete(): void {
+    this.records.complete();
+  }
+
+  /** `cell` is a timer's own, or else that of one of Contraflow's operators. */
+  fire(cell: string, streak: number | undefined): void {
+    this.cells.firing = cell;
+    const operator = this.running.get(cell) ?? this.find(streak === undefined ? cell : addressOfCell(cell));
+    this.cells.firing = undefined;
+    this.streak = streak ?? 0;
+    operator?.fire(cell);
+  }
+
+  enter({ state, side }: PipelinePosition, value: unknown): void {
+    const operator = this.running.get(state);
+    if (!operator) throw new Error(`the retry belongs ${side} the operator named '${state}', which this version lacks`);
+    operator.enter(side, value);
+  }
+
+  /** Drops its inner subscriptions. True if another turn may be able to use the rest. */
+  rest(): boolean {
+    if (!this.shape || this.closed) return false;
+    this.isDropping = true;
+    for (const operator of this.root.operators) operator.dropInners();
+    for (const address of this.streams.keys())
+      if (!this.running.has(address) && outerOf(address)) this.streams.delete(address);
+    this.isDropping = false;
+    this.streak = 0;
+    return true;
+  }
+
+  /** Unsubscribes, and leaves the cells as they are. */
+  drop(): void {
+    this.isDropping = true;
+    this.shape = undefined;
+    this.root.close();
+  }
+
+  /** Unsubscribes for good. */
+  close(): void {
+    this.root.close();
+  }
+
+  onClosed(action: () => void): void {
+    this.root.link?.add(action);
+  }
+
+  looseSlot(): Slot {
+    const { root, host } = this;
+    const claim = (recipe: Recipe, subscriber: Subscriber<never>): void =>
+      root.start(root.graph.apart(`loose${this.looseSlots++}>`, recipe), recipe, subscriber);
+    return { untracked: host.untracked, claim };
+  }
+
+  reshaped(): void {
+    this.shape = undefined;
+  }
+
+  fail(error: unknown): void {
+    this.observer.error(error);
+  }
+
+  find(address: string): Running | undefined {
+    const outer = this.running.has(address) ? undefined : outerOf(address);
+    if (outer) this.find(outer[0])?.rebuildInner(outer[1]);
+    return this.running.get(address);
+  }
+
+  listen(listener: Running, stream: StreamRef | 'records'): void {
+    if (stream !== RECORDS) listenTo(this, listener, stream);
+    else if (this.ending?.inputEnded && !this.records.has(listener)) listener.complete();
+    else this.records.add(listener, this.isBuilding, () => {});
+  }
+
+  join(listener: Running, provider: Recipe, surveyed: GraphNode | undefined): void {
+    const { running, cells } = this;
+    let scope: Scope | undefined = listener.scope;
+    while (scope && !scope.graph.providers.has(provider)) scope = scope.outer?.operator.scope;
+    const node = scope?.graph.providers.get(provider) ?? (surveyed as GraphNode);
+    scope ??= listener.scope;
+    const address = scope.prefix + node.name;
+    const stream = this.stream(address, undefined);
+    const joined = provider.stateless || provider.pointwise ? undefined : `${listener.address}.joined`;
+    const isNew = joined !== undefined && !cells.has(joined);
+    if (isNew) cells.set(joined, true);
+    const isStored = stream.add(listener, this.isBuilding, () => {
+      if (joined) cells.delete(joined);
+      const deserted = stream.hasListeners ? undefined : running.get(address);
+      if (deserted?.hooks.deserted) deserted.hooks.deserted();
+      else deserted?.close();
+    });
+    if (isStored) cells.set(`${address}.kept`, true);
+    const known = running.get(address);
+    if (known) known.hooks.joined?.(listener, isNew);
+    else scope.start(node, provider);
+  }
+
+  stream(operator: string, id: string | undefined): Stream {
+    if (id !== undefined) return new Stream(this, operator, id);
+    const stream = this.streams.get(operator) ?? new Stream(this, operator);
+    this.streams.set(operator, stream);
+    return stream;
+  }
+}
