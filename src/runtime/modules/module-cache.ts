@@ -10,6 +10,7 @@ import type { ServiceDescription } from '../../workflow/plan.js';
 import { type LoadedModule, Program } from '../engine/program.js';
 import { Runner } from '../engine/runner.js';
 import type { Bundle } from './bundle.js';
+import { codeHints } from './code-hints.js';
 import { evaluateBundle } from './evaluate.js';
 import { builtInFile } from './find-file.js';
 import { locateError } from './locate.js';
@@ -21,6 +22,7 @@ export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
   const evaluate = (within?: Seal): LoadedModule['definition'] => evaluateBundle(bundle, PROVIDED, within);
   return {
     definition: seal ? evaluate(seal) : loadConfined(bundle, evaluate),
+    hints: codeHints(bundle.code),
     locate: (error) => locateError(error, bundle),
   };
 }
