@@ -11,7 +11,8 @@ import { connectors, inspectConnectors } from './connectors.js';
 
 export interface CheckedWorkflow {
   spec: WorkflowSpec;
-  services: { name: string; version: string; keyed: boolean }[];
+  /** One that is `sole` remembers and has no key, so it is one subscription. */
+  services: { name: string; version: string; keyed: boolean; sole?: boolean }[];
   warnings: Problem[];
 }
 
@@ -22,10 +23,11 @@ export async function checkWorkflow(file: string): Promise<CheckedWorkflow> {
   const bundleStore = new BundleStore();
   const blueprint = await compileBlueprint(spec, bundleStore);
   const proposal = await propose({ bundleStore, checkScheduler }, undefined, blueprint).catch(placedBy(placeOf));
-  const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed }]) => ({
+  const services = Object.entries(proposal.plan.deployments).map(([name, { version, keyed, sole }]) => ({
     name,
     version,
-    keyed,
+    keyed: keyed && !sole,
+    ...(sole && { sole }),
   }));
   return { spec, services, warnings: [...warnings, ...proposal.warnings] };
 }

@@ -6,6 +6,7 @@ import type { Connectors } from '../connector/connect.js';
 import {
   type BundleStore,
   changeAtStart,
+  describeAtStart,
   DeadLetters,
   FindingsLog,
   History,
@@ -126,8 +127,9 @@ export class ClusterNode implements HostedWorkflow {
 
   async start(): Promise<void> {
     // A later node runs what the cluster runs, so a stale file undoes nothing.
-    if (!this.plans.last) await this.found();
-    else this.log.info({}, "This node runs the cluster's plan; `contraflow apply` changes it to that of a file");
+    if (this.plans.last)
+      this.log.info({}, "This node runs the cluster's plan; `contraflow apply` changes it to that of a file");
+    await this.settlePlan();
     await this.peers.start();
     await this.roles.join();
     this.beat();
@@ -172,13 +174,14 @@ export class ClusterNode implements HostedWorkflow {
     await disconnect(this.context);
   }
 
-  /** The first node's file becomes the plan. Of nodes that start together, only one's does. */
-  private async found(): Promise<void> {
+  /** The first node's file becomes the plan, or an earlier release's plan is described again. Only one node's result counts. */
+  private async settlePlan(): Promise<void> {
     const { log, bundleStore, settings } = this;
+    const { last } = this.plans;
     const store = (next: NextPlan): Promise<void> =>
-      this.plans.publish(next).then(() => this.history.started(next.plan));
-    const host = { log, bundleStore, checkScheduler, plans: { last: undefined, store } };
-    await changeAtStart(host, settings.file, settings.folder).catch((error) => {
+      this.plans.publish(next).then(() => (last ? undefined : this.history.started(next.plan)));
+    const host = { log, bundleStore, checkScheduler, plans: { last, store } };
+    await (last ? describeAtStart(host) : changeAtStart(host, settings.file, settings.folder)).catch((error) => {
       if (!(error instanceof Overtaken)) throw error;
     });
   }

@@ -1,6 +1,6 @@
 /** All that a cluster uses of the runtime. */
 
-export { type ChangeHost, changeAtStart, movedTo, Overtaken, type PlanStore, type Switched } from './changes/change.js';
+export { type ChangeHost, changeAtStart, describeAtStart, movedTo, Overtaken, type PlanStore, type Switched } from './changes/change.js';
 export type { HostedWorkflow } from './changes/handle.js';
 export { dated, History, type HistoryStore, keptEntries } from './changes/history.js';
 export { AutoRollback } from './changes/rollback.js';

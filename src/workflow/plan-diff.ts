@@ -8,7 +8,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../base/errors.js';
 import { counted } from '../base/quantities.js';
 import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, slotsOf } from './graph.js';
-import type { Deployment, Plan } from './plan.js';
+import { type Deployment, type Plan, replicasOf } from './plan.js';
+import { droppedOperators, quoted, reorderedKinds } from './plan-operators.js';
 import { schedulingOf } from './scheduling.js';
 import type { EdgeSpec, ReplicaRange, SchedulingSpec, WorkflowSpec } from './spec.js';
 
@@ -99,25 +100,24 @@ function settingChanges(before: object, after: object): string[] {
 /** What runs now, by service name. */
 export type Pools = Record<string, { replicas: number; keys: number } | undefined>;
 
-const quoted = (states: string[]): string => states.map((state) => `'${state}'`).join(', ');
-
 /** What going from one plan to the other does to pools, state and outboxes, a line each. */
 export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: boolean): string[] {
   const lines: string[] = [];
   for (const name of new Set([...Object.keys(before.deployments), ...Object.keys(after.deployments)])) {
     const [old, now] = [before.deployments[name], after.deployments[name]];
     const { replicas = 1, keys = 0 } = pools[name] ?? {};
-    const range = after.spec.services[name]?.replicas;
+    const range = replicasOf(after, name);
+    const held = old?.sole ? 'its one subscription' : counted(keys, 'key');
     const say = (effect: string): number => lines.push(`${name}: ${effect}`);
     if (!old) say(`starts a pool (replicas: ${rangeText(range)})${now.keyed ? ' with no state' : ''}`);
     else if (!now) {
       say(`stops ${counted(replicas, 'replica')}`);
       const windows = flushes ? 'flushed' : 'discarded';
-      if (old.keyed) say(`open windows are ${windows}, and the state of ${counted(keys, 'key')} is dropped`);
+      if (old.keyed) say(`open windows are ${windows}, and the state of ${held} is dropped`);
     } else {
       if (old.codeRevision !== now.codeRevision) {
         say(`swaps ${counted(replicas, 'replica')}`);
-        if (old.keyed) stateEffects(old, now, counted(keys, 'key')).forEach(say);
+        stateEffects(old, now, held).forEach(say);
       }
       const size = range ? Math.min(Math.max(replicas, range.min), range.max) : replicas;
       if (size !== replicas) say(`goes from ${replicas} to ${counted(size, 'replica')}`);
@@ -140,7 +140,7 @@ export function stateWarnings(before: Plan, after: Plan): Problem[] {
       return [{ message, hint: 'A version with a `revert` keeps its updates through a rollback.' }];
     }
     if (!now.previous) return [];
-    const warnings: Problem[] = [];
+    const warnings = reorderedKinds(name, old, now);
     const orphans = orphansOf(old, now);
     if (orphans.length > 0) {
       warnings.push({
@@ -160,22 +160,33 @@ export function stateWarnings(before: Plan, after: Plan): Problem[] {
 }
 
 function orphansOf(old: Deployment, now: Deployment): string[] {
-  return old.states.filter((state) => !now.states.includes(state));
+  return old.states.filter((state) => !now.states.includes(state) && !old.operators?.includes(state));
 }
 
 function stateEffects(old: Deployment, now: Deployment, keys: string): string[] {
-  if (old.table !== now.table) return [`the state of ${keys} is dropped`];
+  const linesOf = (groups: [string[], string][]): string[] =>
+    groups.filter(([states]) => states.length > 0).map(([states, fate]) => `state ${quoted(states)}: ${fate}`);
+  if (old.table !== now.table || !old.keyed) {
+    const lines = linesOf([
+      [old.states, 'dropped'],
+      [now.states, 'starts empty'],
+    ]);
+    return old.keyed ? [`the state of ${keys} is dropped`, ...lines] : lines;
+  }
   const step = now.migrations.at(old.migrations.length);
   const added = now.states.filter((state) => !old.states.includes(state));
-  const groups: [string[], string][] = [
+  const converted = [...(step?.states ?? []), ...(step?.restores ?? [])];
+  const kept = now.states.filter((state) => !added.includes(state) && !converted.includes(state));
+  const lines = linesOf([
+    [kept, 'kept'],
     [step?.states ?? [], `${step?.back ? 'reverted' : 'migrated'} as each key is next used`],
     [step?.restores ?? [], `back as it was before version ${old.version}, whose updates to it are undone`],
     [now.keeps ?? [], 'its present values are kept for a rollback until the probation is over'],
     [orphansOf(old, now), 'kept, but no longer used'],
-    [added, 'not used by the running version'],
-  ];
-  const named = groups.filter(([states]) => states.length > 0).map(([states, fate]) => `${quoted(states)}: ${fate}`);
-  return [`the state of ${keys} carries over`, ...named.map((line) => `state ${line}`)];
+    [added, 'starts empty'],
+    [droppedOperators(old, now), 'dropped'],
+  ]);
+  return [`the state of ${keys} carries over`, ...lines];
 }
 
 /** A line for each output of which a part reaches no reader in `after`, unless that was so `before`. */

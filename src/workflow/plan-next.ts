@@ -33,6 +33,8 @@ export interface PlanChoices {
   rollBack?: string[];
   /** Services whose version has passed its probation. */
   proved?: string[];
+  /** Services whose code stays, though they are described again. */
+  redescribed?: string[];
   /** Epoch milliseconds. */
   now?: number;
   /** Every message that arrived before this time is processed. */
@@ -44,7 +46,7 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], proved = [], now, decodedUntil }: PlanChoices = {},
+  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];
@@ -72,6 +74,7 @@ export function nextPlan(
       reset: resetState.includes(name),
       back: rollBack.includes(name),
       proved: proved.includes(name),
+      redescribed: redescribed.includes(name),
       newTable: () => take(1),
       refuse: (problem) => problems.push(problem),
     });
@@ -170,6 +173,8 @@ interface ServiceChange {
   back: boolean;
   /** The running version has passed its probation. */
   proved: boolean;
+  /** `loaded` is the running version. */
+  redescribed: boolean;
   newTable(): number;
   refuse(problem: Problem): void;
 }
@@ -186,9 +191,11 @@ function nextDeployment(change: ServiceChange): Deployment {
     return change.proved ? withoutKept : old;
   }
 
-  // A stateless version had no state to return to.
-  const afresh = reset || !old.keyed || (back && !loaded.keyed);
-  const state = afresh
+  if (change.redescribed) {
+    return { ...old, ...loaded, ...(old.keyed !== loaded.keyed && { codeRevision, ...empty() }) };
+  }
+
+  const state = reset || startsAfresh(old, loaded, back)
     ? empty()
     : { table: old.table, migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, loaded, change)] };
   if (back) return { ...loaded, codeRevision, ...state };
@@ -206,13 +213,22 @@ function nextDeployment(change: ServiceChange): Deployment {
   return keeps.length > 0 ? { ...deployment, keeps } : deployment;
 }
 
+/** Whether the state is of no use to the next version. The loss of Contraflow's named states is refused instead. */
+function startsAfresh(old: Deployment, code: Code, back: boolean): boolean {
+  // A stateless version had no state to return to.
+  if (!old.keyed || (back && !code.keyed)) return true;
+  if (old.states.some((state) => !old.operators?.includes(state))) return false;
+  if (!code.keyed || code.sole !== old.sole) return true;
+  return back && old.previous?.table !== old.table && !old.states.some((state) => code.states.includes(state));
+}
+
 function oneWayStates({ migrations, previous, reverts = [] }: Deployment): string[] {
   const step = previous && migrations.at(previous.stamp);
   return step?.states.filter((state) => !reverts.includes(state)) ?? [];
 }
 
 function stepsForward(old: Deployment, code: Code, { name, refuse }: ServiceChange): MigrationStep[] {
-  if (!code.keyed && old.states.length > 0) {
+  if (!code.keyed || code.sole !== old.sole) {
     refuse({
       message: `the new version of "${name}" has no key, so its state cannot carry over`,
       hint: 'Give it a key, or pass --reset-state to drop the state.',

@@ -38,10 +38,15 @@ export interface Blueprint {
 /** What loading a service's module showed. */
 export interface ServiceDescription {
   version: string;
+  /** It has a `key`, or is `sole`. */
   keyed: boolean;
+  /** It remembers and has no `key`, so it is one subscription. */
+  sole?: boolean;
   /** How many records one replica awaits at once. */
   concurrency: number;
   states: string[];
+  /** Those of its states that RxJS's operators keep. Left out: it was described before they kept any. */
+  operators?: string[];
   /** The states for which it has a migration. */
   migrates: string[];
   /** The states for which it has a way back. */
@@ -121,6 +126,11 @@ export interface IdTag {
 /** The range, if it leaves the scheduler a choice. */
 export function boundsOf(range: ReplicaRange | undefined): ReplicaRange | undefined {
   return range && range.min < range.max ? range : undefined;
+}
+
+/** The limits on a service's pool. One subscription cannot be divided, whatever the workflow asks for. */
+export function replicasOf({ spec, deployments }: Plan, service: string): ReplicaRange | undefined {
+  return deployments[service]?.sole ? { min: 1, max: 1 } : spec.services[service]?.replicas;
 }
 
 export function bundlesOf(plan: Plan): string[] {

@@ -130,7 +130,7 @@ export class Workers {
     { zone, table, members: [{ kind, name }] }: Stage,
   ): number {
     // Computing goes no faster with more replicas on a thread.
-    if (kind !== 'service' || deployments[name].concurrency === 0) return 1;
+    if (kind !== 'service' || deployments[name].concurrency === 0 || deployments[name].sole) return 1;
     const { identity, spec: cluster } = this.context;
     const hosts = this.workers.filter((other) => tasksIn(other, zone) > 0);
     const tasks = hosts.reduce((sum, host) => sum + tasksIn(host, zone), 0);

@@ -21,7 +21,7 @@ import type { ForkHost } from '../forks/trial.js';
 import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { History } from './history.js';
-import { type Checker, compileBlueprint, propose } from './planner.js';
+import { type Checker, compileBlueprint, propose, proposeDescriptions } from './planner.js';
 import { byCode, holdBack, withFile, withoutVersions, withVersion } from './refusals.js';
 
 /** A node of a cluster may journal under a source's earlier revision for a moment after a change. */
@@ -80,7 +80,7 @@ export interface Draft {
   file: NextPlan['file'];
 }
 
-export interface Change extends ChangeOptions, Omit<PlanChoices, 'now' | 'decodedUntil'> {
+export interface Change extends ChangeOptions, Omit<PlanChoices, 'now' | 'decodedUntil' | 'redescribed'> {
   action: string;
   /** Stands in the history if it is refused. */
   intent: string;
@@ -236,6 +236,15 @@ export async function changeAtStart(host: StartHost, spec: WorkflowSpec, folder:
     );
   });
   if (next) await host.plans.store(next);
+  await describeAtStart(host, next ?? host.plans.last);
+}
+
+/** Brings what a stored plan says of its services into line with what this release makes of their code. */
+export async function describeAtStart(host: StartHost, last = host.plans.last): Promise<void> {
+  if (!last) return;
+  const { plan, warnings } = await proposeDescriptions(host, last.plan);
+  for (const warning of warnings) host.log.warn({}, formatProblem(warning));
+  if (plan) await host.plans.store({ plan, file: last.file });
 }
 
 async function planFromFile(host: StartHost, spec: WorkflowSpec, folder?: string): Promise<NextPlan | undefined> {

@@ -11,6 +11,7 @@ import { type ConnectorList, connectorsOf, scratchCopyOf } from '../../workflow/
 import { type Diagram, diagramOf } from '../../workflow/diagram.js';
 import { type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
 import { blueprintOf, boundsOf, type Plan } from '../../workflow/plan.js';
+import { oneReplicaOnly } from '../../workflow/plan-operators.js';
 import { edges } from '../../workflow/schema/nodes.js';
 import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
@@ -215,8 +216,10 @@ export class Handle implements WorkflowHandle {
       ...options,
       action: 'scale',
       intent: `scale service ${service} to ${replicas}`,
-      edit({ blueprint, file }, { bounds }) {
+      edit({ blueprint, file }, { bounds, deployments }) {
         const pool = named('service', service, blueprint.spec.services);
+        if (deployments[service].sole && replicas !== 'auto' && replicas > 1)
+          throw new ContraflowError('CHANGE_REFUSED', oneReplicaOnly(service));
         const written = file.spec.services[service];
         pool.replicas = rangeOf(replicas) ?? (written ? boundsOf(written.replicas) : bounds?.[service]);
       },

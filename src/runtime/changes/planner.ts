@@ -1,12 +1,14 @@
 /** The first two steps of a change: compile what is wanted, and check it away from the running graph. */
 
 import { isDeepStrictEqual } from 'node:util';
-import { ContraflowError, type Problem } from '../../base/errors.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
 import { asStored } from '../../workflow/edits.js';
-import type { Blueprint, Plan, ServiceDescription } from '../../workflow/plan.js';
+import { type Blueprint, blueprintOf, type Plan, type ServiceDescription } from '../../workflow/plan.js';
 import { stateWarnings } from '../../workflow/plan-diff.js';
 import { changedServices, nextPlan, type PlanChoices, refuseBrokenGraph } from '../../workflow/plan-next.js';
+import { operatorLosses, unusedReplicas } from '../../workflow/plan-operators.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
 import { refuseMissing, sealedIn } from '../../workflow/sealed-plan.js';
 import { secretsOf } from '../../workflow/secrets.js';
@@ -38,6 +40,8 @@ interface LiveCheck {
   refused(service: string): Promise<void>;
 }
 
+type Choices = PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean };
+
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
 export async function compileBlueprint(
   spec: WorkflowSpec,
@@ -63,7 +67,7 @@ export async function propose(
   { bundleStore, checkScheduler }: Checker,
   previous: Plan | undefined,
   wanted: Blueprint,
-  choices?: PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean },
+  choices?: Choices,
   live?: LiveCheck,
 ): Promise<Proposal> {
   const warnings = [...(await tryScheduler(checkScheduler, previous?.spec, wanted.spec, choices?.preview))];
@@ -73,7 +77,11 @@ export async function propose(
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
   const trials: TrialReport[] = [];
-  const planned = (): Plan => nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
+  const planned = (): Plan => {
+    const plan = nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
+    warnings.push(...unusedReplicas(previous, plan));
+    return plan;
+  };
   refuseBrokenGraph(blueprint.spec);
   if (changed.length === 0) return { plan: planned(), warnings, trials };
 
@@ -90,7 +98,7 @@ export async function propose(
       }),
     );
     const plan = planned();
-    if (previous) warnings.push(...stateWarnings(previous, plan));
+    if (previous) warnings.push(...checkLosses(previous, plan, choices), ...stateWarnings(previous, plan));
     for (const name of previous && choices?.atStart ? changed : [])
       warnings.push(...(await checkKeyAtStart(bundleStore, previous as Plan, plan, name, spare)));
     if (!previous || !live) return { plan, warnings, trials };
@@ -107,6 +115,51 @@ export async function propose(
     }
     return { plan, warnings, trials };
   });
+}
+
+/** Throws if an operator's state would be dropped unasked. Gives warnings where that is no reason to stop. */
+function checkLosses(previous: Plan, plan: Plan, choices: Choices = {}): Problem[] {
+  const { resetState = [], rollBack = [], preview, atStart } = choices;
+  const losses = operatorLosses(previous, plan, [...resetState, ...rollBack]);
+  const problems = (hint: string): Problem[] => losses.map((message) => ({ message, hint }));
+  // Whoever edits a service between two runs over files is trying things out, and has no running workflow to reset.
+  if (atStart && Object.values(plan.spec.sources).every(isFiniteSource)) {
+    return problems('To read the files again from their start, use a new --data-dir.');
+  }
+  if (preview) return problems('The change is refused without --reset-state, which empties all state of the service.');
+  if (losses.length === 0) return [];
+  const way = atStart ? 'deploy it to the running workflow with' : 'pass';
+  const hint = `Keep the service's operators and key, or ${way} --reset-state to empty all of its state.`;
+  throw new ContraflowError('CHANGE_REFUSED', problems(hint));
+}
+
+/**
+ * The plan that follows one from before RxJS's operators kept state, with the same code described again. Only a
+ * service that turns out to remember is swapped. One that does not load stays as it is, with a warning.
+ */
+export async function proposeDescriptions(
+  { bundleStore }: Checker,
+  previous: Plan,
+): Promise<{ plan?: Plan; warnings: Problem[] }> {
+  const outdated = Object.entries(previous.deployments).filter(([, { operators }]) => !operators);
+  const warnings: Problem[] = [];
+  if (outdated.length === 0 || sealedIn(previous.spec).length > 0) return { warnings };
+  const described: Record<string, ServiceDescription> = {};
+  await onSpareWorker(undefined, async (spare) => {
+    for (const [name, running] of outdated) {
+      try {
+        const [bundle, { params }] = [await bundleStore.get(running.bundle), previous.spec.services[name]];
+        described[name] = (await loadService(spare, { name, bundle, params, running, preview: false })).description;
+      } catch (error) {
+        const message = `the stored version of "${name}" does not load in this release: ${messageOf(error)}`;
+        warnings.push({ message, hint: 'Mend it, and deploy it again.' });
+      }
+    }
+  });
+  const redescribed = Object.keys(described);
+  if (redescribed.length === 0) return { warnings };
+  const plan = nextPlan(previous, blueprintOf(previous), described, { redescribed, now: Date.now() });
+  return { plan, warnings: [...warnings, ...unusedReplicas(previous, plan)] };
 }
 
 async function allOrProblems<T>(attempts: Promise<T>[]): Promise<T[]> {

@@ -209,9 +209,9 @@ export async function loadService(
   }
   const unknown = description ? '' : ', so its version and its states are unknown';
   const message = `"${name}" was not loaded in full, because its top level ${reach.what}${unknown}`;
-  const { version, keyed, concurrency, states } = running ?? UNKNOWN;
+  const { version, keyed, sole, concurrency, states, operators } = running ?? UNKNOWN;
   return {
-    description: description ?? { version, keyed, concurrency, states, migrates: [] },
+    description: description ?? { version, keyed, sole, concurrency, states, operators, migrates: [] },
     warnings: [{ message, place: reach.place, hint: OPT_IN_HINT }],
   };
 }

@@ -50,10 +50,11 @@ export class ModuleCache {
   }
 }
 
-export function describeRunner({ program, concurrency, states }: Runner): ServiceDescription {
+export function describeRunner({ program, concurrency, states, operators }: Runner): ServiceDescription {
   const { version, keyed, definition } = program;
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
-  return { version, keyed, concurrency, states, migrates, reverts };
+  const sole = keyed && definition.key === undefined;
+  return { version, keyed, ...(sole && { sole }), concurrency, states, operators, migrates, reverts };
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */

@@ -9,7 +9,7 @@ import type { Outbox } from '../../storage/outbox.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { isFiniteSource, typeLabel } from '../../workflow/connectors.js';
 import { ancestors, topologicalOrder } from '../../workflow/graph.js';
-import type { Plan } from '../../workflow/plan.js';
+import { type Plan, replicasOf } from '../../workflow/plan.js';
 import { edgeText } from '../../workflow/plan-diff.js';
 import { schedulingOf } from '../../workflow/scheduling.js';
 import { formerSourceIds } from '../../workflow/source-revisions.js';
@@ -226,9 +226,11 @@ export class FindingsLog {
 }
 
 /** A plan in the form that the scaler takes. */
-export function shapeOf({ spec, deployments }: Plan, maxWorkers: number): WorkflowShape {
+export function shapeOf(plan: Plan, maxWorkers: number): WorkflowShape {
+  const { spec, deployments } = plan;
   const services = topologicalOrder(spec).map((name) => {
-    const { from, replicas, site } = spec.services[name];
+    const { from, site } = spec.services[name];
+    const replicas = replicasOf(plan, name);
     const { keyed, concurrency, codeRevision } = deployments[name];
     const shares = new Map<string, number>();
     for (const { node, share = 1 } of from) shares.set(node, Math.min(1, (shares.get(node) ?? 0) + share));
