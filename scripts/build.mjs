@@ -63,6 +63,7 @@ const [, ...builds] = await Promise.all([
       worker: 'src/app/worker.ts',
       'scheduler-thread': 'src/scaler/scheduler-thread.ts',
       'reader-thread': 'src/sources/file/reader-thread.ts',
+      'compile-process': 'src/testing/compile-process.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
     },
     format: 'cjs',

@@ -4,6 +4,7 @@ import type { Observable } from 'rxjs';
 import { messageOf } from '../base/errors.js';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import { didYouMean } from '../workflow/suggest.js';
+import { noteOrigin } from './origins.js';
 
 export type Params = Record<string, unknown>;
 
@@ -56,6 +57,7 @@ export interface ServiceDefinition<In = unknown, Out = unknown, P = Params> {
 export function defineService<In, Out, P = Params>(
   definition: ServiceDefinition<In, Out, P>,
 ): ServiceDefinition<In, Out, P> {
+  noteOrigin(definition, defineService);
   return definition;
 }
 

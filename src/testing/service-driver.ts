@@ -1,5 +1,6 @@
 import { type Duration, toMilliseconds } from '../base/quantities.js';
-import type { Params, ServiceDefinition } from '../operators/service.js';
+import { callerOf } from '../operators/origins.js';
+import type { Params } from '../operators/service.js';
 import { Batch } from '../runtime/engine/batch.js';
 import { type DeadLetter, parseDeadLetter } from '../runtime/engine/dead-letter.js';
 import { deepFreeze, FrozenState } from '../runtime/engine/frozen.js';
@@ -13,10 +14,11 @@ import {
   type Outcome,
 } from '../runtime/engine/outcome.js';
 import { copyOf } from '../runtime/engine/plain-data.js';
-import { type LoadedMigration, Program } from '../runtime/engine/program.js';
+import { type LoadedMigration, type LoadedModule, Program, SOLE_KEY } from '../runtime/engine/program.js';
 import type { Untracked } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
 import { NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import { moduleOf, type TestedService } from './service-module.js';
 
 export interface ServiceOptions {
   params?: Params;
@@ -39,6 +41,7 @@ export class ServiceDriver<In, Out> {
   readonly deadLetters: DeadLetter[] = [];
   readonly skipped: Record<string, number> = {};
   private readonly told: HasFindings = {};
+  private module: LoadedModule;
   private runner: Runner;
   private time: NodeTime = NO_TIME;
   private newest = 0;
@@ -46,11 +49,13 @@ export class ServiceDriver<In, Out> {
   private readonly migrations: LoadedMigration[] = [];
 
   constructor(
-    definition: ServiceDefinition,
+    service: TestedService,
     private options: ServiceOptions,
+    testFile?: string,
   ) {
+    this.module = moduleOf(service, options.params ?? {}, testFile);
     for (const name of options.sideOutputs ?? []) this.sideOutputs[name] = [];
-    this.runner = this.start(definition, new FrozenState());
+    this.runner = this.start(new FrozenState());
   }
 
   /** Each distinct message that it has given to `context.warn`. */
@@ -103,34 +108,36 @@ export class ServiceDriver<In, Out> {
     return this.output.splice(0);
   }
 
-  state(name: string, key: string): unknown {
+  /** `name` is that of a state, or of an operator: `scan#1`, or what `named` gave it. A service with no key needs none. */
+  state(name: string, key = SOLE_KEY): unknown {
     const cell = this.runner.state.get(key)?.find(name);
     return cell && copyOf(this.runner.program.migrate(cell).value);
   }
 
   /** Deploys another version over the same state. */
-  swap<P>(definition: ServiceDefinition<In, Out, P>, params = this.options.params): void {
+  swap<P>(service: TestedService<In, Out, P>, params = this.options.params): void {
+    this.module = moduleOf(service as TestedService, params ?? {}, callerOf(this.swap));
+    const { definition } = this.module;
     const { version: fromVersion } = this.runner.program;
     if (String(definition.version ?? 1) !== fromVersion) {
       this.migrations.push({ fromVersion, migrationFor: (name) => definition.migrate?.[name] });
     }
     this.options = { ...this.options, params };
     this.runner.dispose();
-    this.runner = this.start(definition as ServiceDefinition, this.runner.state);
+    this.runner = this.start(this.runner.state);
   }
 
   /** Starts again from a checkpoint, so that only what the runtime stores survives. */
   restart(): void {
-    const { state, program } = this.runner;
+    const { state } = this.runner;
     const restored = new FrozenState();
     restored.load(state.copy(state.keys()));
     this.runner.dispose();
-    this.runner = this.start(program.definition, restored);
+    this.runner = this.start(restored);
   }
 
-  private start(definition: ServiceDefinition, state: KeyedState): Runner {
-    const module = { definition, locate: (): undefined => undefined };
-    const program = new Program('service', module, this.options.params ?? {}, [...this.migrations]);
+  private start(state: KeyedState): Runner {
+    const program = new Program('service', this.module, this.options.params ?? {}, [...this.migrations]);
     return new Runner(program, (untracked) => this.onUntracked(untracked), state);
   }
 
@@ -156,9 +163,9 @@ export class ServiceDriver<In, Out> {
   }
 }
 
-export function testService<In, Out, P>(
-  definition: ServiceDefinition<In, Out, P>,
+export function testService<In, Out, P = Params>(
+  service: TestedService<In, Out, P>,
   options: ServiceOptions = {},
 ): ServiceDriver<In, Out> {
-  return new ServiceDriver(definition as ServiceDefinition, options);
+  return new ServiceDriver(service as TestedService, options, callerOf(testService));
 }

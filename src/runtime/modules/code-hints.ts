@@ -24,7 +24,7 @@ interface Use {
 }
 
 /** In compiled code an import is read as `import_rxjs.timer`. Where RxJS is passed around whole, any word may be a use. */
-function usesOfRxjs(code: string): Use[] {
+export function usesOfRxjs(code: string): Use[] {
   const matching = (pattern: RegExp): Use[] =>
     [...code.matchAll(pattern)].map((found) => ({ name: found[1], end: found.index + found[0].length }));
   const everyWord = (): Use[] => matching(/([A-Za-z]\w*)/g);

@@ -1,0 +1,75 @@
+/** Gives a test the service as the runtime would load it, so that RxJS's operators in it are the durable ones. */
+
+import { execFileSync } from 'node:child_process';
+import { existsSync, readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { ContraflowError, type Problem } from '../base/errors.js';
+import { packageFile } from '../base/machine.js';
+import { originOf } from '../operators/origins.js';
+import type { Params, ServiceDefinition } from '../operators/service.js';
+import { type LoadedModule, Program } from '../runtime/engine/program.js';
+import { Runner } from '../runtime/engine/runner.js';
+import type { Bundle } from '../runtime/modules/bundle.js';
+import { loadModule } from '../runtime/modules/module-cache.js';
+import { needsRuntimeOperators, stockOperatorsIn } from './stock-operators.js';
+
+/** A definition, or the path or URL of the module that exports one. A path counts from the working directory. */
+export type TestedService<In = unknown, Out = unknown, P = Params> = ServiceDefinition<In, Out, P> | string | URL;
+
+const DEFAULT_EXPORT = /^(export default\b|export \{[^}]*\bdefault\b|module\.exports =|exports\.default =)/m;
+
+/** By the file of an imported service, which is itself loaded only once. Undefined: it runs as it was imported. */
+const imported = new Map<string, Bundle | undefined>();
+
+/** `caller` is the test's file, which is taken to hold a definition that did not pass `defineService`. */
+export function moduleOf(service: TestedService, params: Params, caller: string | undefined): LoadedModule {
+  if (typeof service === 'string' || service instanceof URL) return loadModule(compile(pathOf(service)));
+  const asGiven = { definition: service, locate: (): undefined => undefined };
+  const noted = originOf(service);
+  const where = noted?.origin.file ?? caller;
+  const file = where && pathOf(where);
+  if (service.untracked || !file || !existsSync(file)) return asGiven;
+
+  const source = readFileSync(file, 'utf8');
+  if (noted?.origin.services === 1 && DEFAULT_EXPORT.test(source)) {
+    if (!imported.has(file)) imported.set(file, needsRuntimeOperators(file) ? compile(file) : undefined);
+    const bundle = imported.get(file);
+    return bundle ? withEdits(loadModule(bundle), noted.definition, service) : asGiven;
+  }
+  const operators = stockOperatorsIn(source, String(service.pipeline));
+  if (operators.length === 0 || hasDurableOperators(asGiven, params)) return asGiven;
+  throw new ContraflowError('MODULE_INVALID', {
+    place: { file },
+    message: `this service uses RxJS's own ${operators.join(', ')}, which would not be kept by key, saved or run on event time as in the runtime`,
+    hint: "Make it the default export of a file of its own. Then import it from there, or pass that file's path to testService.",
+  });
+}
+
+function pathOf(module: string | URL): string {
+  return module instanceof URL || module.startsWith('file:') ? fileURLToPath(module) : resolve(module);
+}
+
+function compile(file: string): Bundle {
+  const printed = execFileSync(process.execPath, [packageFile('dist', 'compile-process.cjs'), file], {
+    encoding: 'utf8',
+    maxBuffer: Infinity,
+  });
+  const { bundle, problems } = JSON.parse(printed) as { bundle?: Bundle; problems: Problem[] };
+  if (bundle) return bundle;
+  throw new ContraflowError('MODULE_INVALID', problems);
+}
+
+/** A test may pass a copy of what it imported, such as `{ ...service, version: 2 }`. */
+function withEdits(module: LoadedModule, original: object, copy: object): LoadedModule {
+  const edits = Object.entries(copy).filter(([key, value]) => value !== original[key as keyof object]);
+  return { ...module, definition: { ...module.definition, ...Object.fromEntries(edits) } };
+}
+
+function hasDurableOperators(module: LoadedModule, params: Params): boolean {
+  try {
+    return new Runner(new Program('service', module, params), () => {}).operators.length > 0;
+  } catch {
+    return false;
+  }
+}
