@@ -19,11 +19,13 @@ import {
   mapping,
   named,
   oneOf,
+  picked,
   type Refuse,
   type Schema,
   scalar,
   site,
   text,
+  withForm,
 } from './values.js';
 
 const output: Schema<EdgeSpec> = text('the name of a source or service', (written) =>
@@ -67,9 +69,17 @@ const replicas = choose<ReplicaRange | undefined>([fixed, oneOf(['auto']), range
   return isRecord(input) ? range : fixed.transform((count) => ({ min: count, max: count }));
 });
 
+const NO_INPUT_HINT =
+  'Give it the name of a source or service. One that starts from a timer needs that too, for its clock; any source will do, even one of { type: http } that is sent nothing.';
+
+const serviceEdges = withForm(
+  picked((input, refuse) => (input === undefined ? z.transform(() => refuse('is missing', NO_INPUT_HINT)) : edges)),
+  { kind: 'list', item: edge },
+);
+
 export const service: Schema<ServiceSpec> = mapping(
   {
-    from: edges,
+    from: serviceEdges,
     module: text('the path of a TypeScript or JavaScript file').optional(),
     use: text('the name of a built-in service').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
