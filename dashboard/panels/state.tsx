@@ -25,12 +25,14 @@ export function StateLookup({ api, live: { status }, selected }: PanelProps): VN
       {!task.value && !task.error && (
         <Empty title="Look up a key">See what a service remembers of a vehicle or cell.</Empty>
       )}
-      {Object.entries(task.value?.states ?? {}).map(([name, { value, timers, expires }]) => (
+      {task.value?.completed && <p class="muted">The subscription has completed, so later records are skipped.</p>}
+      {Object.entries(task.value?.states ?? {}).map(([name, { value, timers, expires, ...rest }]) => (
         <div key={name}>
           <h3>{name}</h3>
           {timers.length > 0 && <p class="muted">Timers at {timers.map(moment).join(', ')}</p>}
           {expires !== undefined && <p class="muted">Expires at {moment(expires)}</p>}
-          <Json value={value} />
+          {value !== undefined && <Json value={value} />}
+          {Object.keys(rest).length > 0 && <Json value={rest} />}
         </div>
       ))}
     </div>

@@ -6,8 +6,8 @@ import type { Connectors } from '../connector/connect.js';
 import {
   type BundleStore,
   changeAtStart,
-  describeAtStart,
   DeadLetters,
+  describeAtStart,
   FindingsLog,
   History,
   type HostedWorkflow,
@@ -39,7 +39,7 @@ import { BEAT_MS, ClusterProbes, type NodeReport, Peers } from './peers.js';
 import { KafkaPlanStore } from './plan-store.js';
 import { Roles } from './roles.js';
 import { ClusterScaler, type ScalerSettings } from './scaling/cluster-scaler.js';
-import { cutIntoStages } from './stages.js';
+import { cutIntoStages, type Stage, soleTaskOf } from './stages.js';
 import { clusterStatus } from './status.js';
 import type { StageRunner } from './tasks/stage-runner.js';
 import { Workers } from './tasks/workers.js';
@@ -212,13 +212,16 @@ export class ClusterNode implements HostedWorkflow {
 
   private report(): NodeReport {
     const { context, roles, workers, plan } = this;
-    const replicas = [...cutIntoStages(plan, context.spec.partitions).values()].flatMap((stage) =>
-      stage.members.map(({ id }, at): [number, number] => [
-        id,
-        workers.replicasOf(plan, at === 0 ? stage : { ...stage, table: undefined, members: stage.members.slice(at) }),
-      ]),
-    );
     const { tasks, leads, problems, sources, sinkProblems } = roles;
+    const replicasIn = (stage: Stage, at: number): number => {
+      if (at > 0) return workers.replicasOf(plan, { ...stage, table: undefined, members: stage.members.slice(at) });
+      const [{ kind, name }] = stage.members;
+      const isSole = kind === 'service' && plan.deployments[name].sole;
+      return isSole ? Number(tasks.includes(soleTaskOf(stage))) : workers.replicasOf(plan, stage);
+    };
+    const replicas = [...cutIntoStages(plan, context.spec.partitions).values()].flatMap((stage) =>
+      stage.members.map(({ id }, at): [number, number] => [id, replicasIn(stage, at)]),
+    );
     return {
       ...context.identity,
       leaving: this.lifecycle.stopping,

@@ -6,7 +6,7 @@ import type { KafkaMessage } from '../kafka/session.js';
 import {
   type ClockState,
   type IntakeStatus,
-  type KeyState,
+  type KeyView,
   type NodeOutput,
   type NodeStatus,
   Probes,
@@ -161,11 +161,11 @@ export class ClusterProbes extends Probes {
     return this.peers.ask(question);
   }
 
-  protected async readKey(service: string, key: string): Promise<KeyState['states']> {
-    const id = this.keyedService(this.node.plan(), service);
-    const [states] = await this.ask<KeyState['states']>({ call: 'readKey', args: [id, key] });
-    if (!states) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
-    return states;
+  protected async readKey(service: string, given: string | undefined): Promise<KeyView> {
+    const [id, key] = this.whereKept(this.node.plan(), service, given);
+    const [view] = await this.ask<KeyView>({ call: 'readKey', args: [id, key] });
+    if (!view) throw new ContraflowError('UNAVAILABLE', `the task that has the key "${key}" is moving; try again`);
+    return view;
   }
 
   protected clock(): ClockState | undefined {

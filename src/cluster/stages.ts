@@ -1,7 +1,7 @@
 /** Cuts a plan into stages. Records cross Kafka wherever the key or the site may change, and nowhere else. */
 import { ContraflowError } from '../base/errors.js';
-import { KEY_GROUPS } from '../base/key-groups.js';
-import type { Assignment, Pool } from '../runtime/index.js';
+import { groupOf, KEY_GROUPS } from '../base/key-groups.js';
+import { type Assignment, type Pool, SOLE_KEY } from '../runtime/index.js';
 import type { KafkaSinkSpec } from '../sinks/kafka.js';
 import { usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
@@ -98,6 +98,11 @@ export function keyedPool(partitions: number, replicasEach: number): Pool {
     partitions: list(partitions, (partition) => partition),
     separateStores: true,
   };
+}
+
+/** The task that has the one subscription of a service with no key. */
+export function soleTaskOf({ zone, partitions }: Stage): string {
+  return taskName(zone, groupOf(SOLE_KEY) % partitions.length);
 }
 
 export function tasksOf(stages: Iterable<Stage>): string[] {

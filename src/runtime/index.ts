@@ -1,6 +1,14 @@
 /** All that a cluster uses of the runtime. */
 
-export { type ChangeHost, changeAtStart, describeAtStart, movedTo, Overtaken, type PlanStore, type Switched } from './changes/change.js';
+export {
+  type ChangeHost,
+  changeAtStart,
+  describeAtStart,
+  movedTo,
+  Overtaken,
+  type PlanStore,
+  type Switched,
+} from './changes/change.js';
 export type { HostedWorkflow } from './changes/handle.js';
 export { dated, History, type HistoryStore, keptEntries } from './changes/history.js';
 export { AutoRollback } from './changes/rollback.js';
@@ -9,6 +17,7 @@ export { type DeadLetter, isUnreadable, parseDeadLetter, withoutSecrets } from '
 export { RETRIES } from './engine/decode.js';
 export { addTally, count, emptyTally, type Tally } from './engine/outcome.js';
 export { pack, unpack } from './engine/plain-data.js';
+export { SOLE_KEY } from './engine/program.js';
 export type { Skip } from './engine/turn-tracker.js';
 export { type Cut, EpochCutter } from './executor/epochs.js';
 export type {
@@ -46,7 +55,8 @@ export { Lifecycle } from './observe/lifecycle.js';
 export { Probes, type Question, type Watcher } from './observe/probes.js';
 export { FindingsLog, measure, StatusBoard, type StatusSources, shapeOf } from './observe/status.js';
 export type { HistoryEntry } from './public/changes.js';
-export type { KeyState, NodeStatus, RequestKey, Runtime, RuntimeOptions, WorkflowStatus } from './public/handles.js';
+export type { NodeStatus, RequestKey, Runtime, RuntimeOptions, WorkflowStatus } from './public/handles.js';
+export type { KeyView } from './public/key-state.js';
 export type { MeasuredModel, Measurements, Notice, OutsideLimit, PoolStatus, WorkflowShape } from './public/scaling.js';
 export { Clock, type ClockState } from './time/clock.js';
 export { type NodeTime, type NodeTimes, timeAt } from './time/node-time.js';

@@ -195,9 +195,13 @@ function nextDeployment(change: ServiceChange): Deployment {
     return { ...old, ...loaded, ...(old.keyed !== loaded.keyed && { codeRevision, ...empty() }) };
   }
 
-  const state = reset || startsAfresh(old, loaded, back)
-    ? empty()
-    : { table: old.table, migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, loaded, change)] };
+  const state =
+    reset || startsAfresh(old, loaded, back)
+      ? empty()
+      : {
+          table: old.table,
+          migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, loaded, change)],
+        };
   if (back) return { ...loaded, codeRevision, ...state };
   const { module, use, params } = running.spec;
   const previous: PreviousVersion = {

@@ -15,7 +15,7 @@ const where = { node: z.string().optional(), reason: z.string().optional() };
 const copyQuery = workflowQuery.extend({ source: z.string() }).strict();
 const historyQuery = workflowQuery.extend({ limit }).strict();
 // In the query, because a key is a device's text: it may be empty, long, or "..".
-const stateQuery = workflowQuery.extend({ key: z.string() }).strict();
+const stateQuery = workflowQuery.extend({ key: z.string().optional() }).strict();
 const lettersQuery = workflowQuery.extend({ ...where, limit, includeRetried: z.stringbool().optional() }).strict();
 const retryBody = z.strictObject({
   ...where,

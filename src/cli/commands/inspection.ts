@@ -3,13 +3,13 @@
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { TapFilter, TapLine } from '../../api/routes/inspection.js';
-import { printable } from '../../base/redaction.js';
 import type { HistoryEntry } from '../../runtime/public/changes.js';
 import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
 import { Client, type ClientOptions, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
 import { counted, print, printNote, printResult, table, timeText } from '../output.js';
 import { stopSignal, whenAborted } from '../signals.js';
+import { stateLines } from '../state-text.js';
 import { statusLines } from '../status-text.js';
 
 type TapFlags = ClientOptions & Partial<TapFilter>;
@@ -52,10 +52,11 @@ export function addRecordCommands(program: Command): void {
 
   const stateCommand = addCommand(program, 'state', 'show what a service remembers about one key', [
     'state odometer bus-17',
+    'state fleet-total',
   ])
-    .argument('<service>', 'a service that has a key')
-    .argument('<key>', 'such as a vehicle');
-  withClientOptions(stateCommand).action(async (service: string, key: string, flags: ClientOptions) => {
+    .argument('<service>', 'a service that remembers')
+    .argument('[key]', 'such as a vehicle; leave it out if the service has no key');
+  withClientOptions(stateCommand).action(async (service: string, key: string | undefined, flags: ClientOptions) => {
     const state = await new Client(flags).get<KeyState>(['services', service, 'state'], { key });
     printResult(flags, state, () => stateLines(state));
   });
@@ -92,12 +93,4 @@ async function tap(node: string, flags: TapFlags): Promise<void> {
 function conditions(text: string, earlier: string[] = []): string[] {
   if (/^[^=]*[^=!<>]=(?!=)/.test(text)) return [...earlier, text];
   throw new InvalidArgumentError('Write field=value, such as vehicle=bus-17.');
-}
-
-function stateLines({ states }: KeyState): string[] {
-  return Object.entries(states).flatMap(([name, { value, timers, expires }]) => [
-    `${printable(name)}: ${JSON.stringify(value, null, 2) ?? '(no value)'}`,
-    ...(timers.length > 0 ? [`  timers at ${timers.map(timeText).join(', ')}`] : []),
-    ...(expires === undefined ? [] : [`  expires at ${timeText(expires)}`]),
-  ]);
 }

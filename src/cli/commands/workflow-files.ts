@@ -53,7 +53,8 @@ async function check(file: string, options: { json?: boolean }): Promise<void> {
 
   const parts = [counted(sources.length, 'source'), counted(services.length, 'service'), counted(sinks.length, 'sink')];
   print(`Workflow ${spec.name} is valid: ${parts.join(', ')}.`);
-  for (const { name, version, keyed, sole } of services) print(`  ${name} v${version}, ${sole ? 'one subscription' : keyed ? 'keyed' : 'stateless'}`);
+  for (const { name, version, keyed, sole } of services)
+    print(`  ${name} v${version}, ${sole ? 'one subscription' : keyed ? 'keyed' : 'stateless'}`);
 }
 
 async function diagramOfFile(file: string, { url, dataDir, workflow }: GraphOptions): Promise<Diagram> {

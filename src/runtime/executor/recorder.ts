@@ -3,16 +3,13 @@
  * some keys at one moment, with all the records that they got from then on. Recording must never fail a record.
  */
 
-import { ContraflowError, messageOf } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
-import { toArray } from '../../operators/list.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
 import { type StateRow, writeStateRow } from '../../storage/state-rows.js';
 import type { Batch } from '../engine/batch.js';
 import { type Cell, KeyEntry } from '../engine/cells.js';
 import type { KeyedState } from '../engine/keyed-state.js';
-import { copyOf, pack, unpack } from '../engine/plain-data.js';
-import type { Program } from '../engine/program.js';
+import { pack, unpack } from '../engine/plain-data.js';
 
 /** Both are for a whole pool. Few keys, so that even in a large fleet each has a run of records. */
 const MAX_KEYS = 128;
@@ -24,6 +21,10 @@ const PAUSE_MS = 2000;
 const BURST = 8;
 /** Keys that have gone silent give their places up after this long. */
 const TURN_MS = 60_000;
+/** A key with more cells is left out, since packing it would hold its records up each time. */
+const MAX_CELLS = 10_000;
+
+const isHuge = (entry: KeyEntry | undefined): boolean => (entry?.many?.size ?? 0) > MAX_CELLS;
 
 export interface Recording {
   rows: Uint8Array;
@@ -131,8 +132,8 @@ export class Recorder {
   private admit(open: OpenRecording, key: string): boolean {
     if (this.isFull(open)) return false;
     const entry = this.state.get(key);
-    const value = entry && this.packed(open, () => entry.bytes());
-    if (value) writeStateRow(open.rows, rowOf(entry, value));
+    const value = entry && !isHuge(entry) ? this.packed(open, () => entry.bytes()) : undefined;
+    if (entry && value) writeStateRow(open.rows, rowOf(entry, value));
     const admitted = entry === undefined || value !== undefined;
     open.keys.set(key, admitted);
     return admitted;
@@ -175,7 +176,7 @@ export interface StateCopy {
   rows: Uint8Array;
   /** The journal entry of the newest record that these rows have seen. */
   seq: number;
-  /** No key of this part of the pool is left out. */
+  /** No key of this part of the pool is left out, but for those too large ever to be copied. */
   whole: boolean;
 }
 
@@ -195,31 +196,12 @@ export function copyState({ state, seq, parts }: Recorder, keys: string[], other
       whole = false;
       break;
     }
-    writeStateRow(out, rowOf(state.get(key) as KeyEntry));
+    const entry = state.get(key) as KeyEntry;
+    if (!isHuge(entry)) writeStateRow(out, rowOf(entry));
   }
-  return { rows: new Uint8Array(Buffer.concat([state.copy(wanted), out.bytes()])), seq, whole };
+  return { rows: new Uint8Array(Buffer.concat([state.copy(wanted, MAX_CELLS), out.bytes()])), seq, whole };
 }
 
 function rowOf(entry: KeyEntry, value = entry.bytes()): StateRow {
   return { group: entry.group, key: entry.key, due: entry.due, value, unsaved: false };
-}
-
-export type KeyStates = Record<string, { value: unknown; timers: number[]; expires?: number }>;
-
-/** A key's states as the running version would read them. */
-export function readKey(state: KeyedState, program: Program, key: string): KeyStates {
-  const held = (state.get(key)?.cells ?? []).filter((cell) => !program.isWithdrawn(cell));
-  const cells = held.map((cell) => {
-    try {
-      return cell.stamp === program.stamp ? cell : program.migrate(cell);
-    } catch (error) {
-      throw new ContraflowError('MODULE_INVALID', { message: messageOf(error), place: program.locate(error) });
-    }
-  });
-  return Object.fromEntries(
-    cells.map(({ name, value, timers, expires }) => [
-      name,
-      { value: copyOf(value), timers: toArray(timers), ...(expires < Infinity && { expires }) },
-    ]),
-  );
 }

@@ -12,12 +12,14 @@ import { urgency } from '../engine/program.js';
 import { type Skip, tracker } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { ModuleCache } from '../modules/module-cache.js';
+import type { KeyView } from '../public/key-state.js';
 import type { NodeTimes } from '../time/node-time.js';
 import type { EpochHeader, Exchange, ExecutorCalls, PeerMessage } from './exchange.js';
 import { type Dataflow, Executor } from './executor.js';
+import { readKey } from './key-view.js';
 import { Pools, programOf, type TableRows } from './pools.js';
 import { Probe } from './probe.js';
-import { copyState, type KeyStates, type Recorder, type Recording, readKey, type StateCopy } from './recorder.js';
+import { copyState, type Recorder, type Recording, type StateCopy } from './recorder.js';
 import type { Assignment } from './routing.js';
 import { Router } from './routing.js';
 
@@ -128,7 +130,7 @@ export class Worker implements ExecutorCalls {
   }
 
   /** Undefined unless this worker owns the key. */
-  readKey(node: number, key: string): KeyStates | undefined {
+  readKey(node: number, key: string): KeyView | undefined {
     const state = [...this.allPools].map((pools) => pools.stateOf(node, key)).find(Boolean);
     return state && readKey(state, this.pools.program(node), key);
   }

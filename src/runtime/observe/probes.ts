@@ -9,13 +9,15 @@ import { named } from '../../workflow/suggest.js';
 import { type Topology, topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
+import { SOLE_KEY } from '../engine/program.js';
 import type { Coordinator, EpochObserver } from '../executor/coordinator.js';
 import type { NodeOutput, TappedBatch } from '../executor/exchange.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
 import { ownerOfGroup } from '../executor/routing.js';
 import type { EpochInFlight } from '../executor/sequencer.js';
 import type { Setup } from '../executor/worker-group.js';
-import type { KeyState, TappedRecord } from '../public/handles.js';
+import type { TappedRecord } from '../public/handles.js';
+import type { KeyState, KeyView } from '../public/key-state.js';
 import type { ClockState } from '../time/clock.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 
@@ -61,7 +63,7 @@ export abstract class Probes {
   /** The answer of each worker that has one. */
   protected abstract ask<T>(question: Question): Promise<T[]>;
 
-  protected abstract readKey(service: string, key: string): Promise<KeyState['states']>;
+  protected abstract readKey(service: string, key: string | undefined): Promise<KeyView>;
   protected abstract clock(): ClockState | undefined;
 
   /** `target` is a node's name, or `name.output`. Returns the way to stop. */
@@ -98,10 +100,11 @@ export abstract class Probes {
     });
   }
 
-  async state(service: string, key: string): Promise<KeyState> {
-    const states = await this.readKey(service, key);
-    if (Object.keys(states).length > 0) return { service, key, states };
-    throw new ContraflowError('NOT_FOUND', `the service "${service}" keeps no state for the key "${key}"`);
+  async state(service: string, key?: string): Promise<KeyState> {
+    const view = await this.readKey(service, key);
+    if (view.completed || Object.keys(view.states).length > 0) return { service, key: key ?? SOLE_KEY, ...view };
+    const which = key === undefined ? 'at the moment' : `for the key "${key}"`;
+    throw new ContraflowError('NOT_FOUND', `the service "${service}" keeps no state ${which}`);
   }
 
   watermark(node: number): number {
@@ -138,9 +141,15 @@ export abstract class Probes {
     return () => void this.watchers.delete(watcher);
   }
 
-  protected keyedService(plan: Plan, service: string): number {
-    if (named('service', service, plan.deployments).keyed) return plan.ids[service];
-    throw new ContraflowError('BAD_REQUEST', `the service "${service}" has no key, so it keeps no state`);
+  /** The node and the key under which the state is kept. */
+  protected whereKept(plan: Plan, service: string, key: string | undefined): [node: number, key: string] {
+    const { keyed, sole } = named('service', service, plan.deployments);
+    const refusal = (fact: string, hint?: string): Error =>
+      new ContraflowError('BAD_REQUEST', { message: `the service "${service}" ${fact}`, hint });
+    if (!keyed) throw refusal('has no key and remembers nothing, so it keeps no state');
+    if (sole && key) throw refusal('has no key, so all of its records share one state', 'Leave the key out.');
+    if (!sole && key === undefined) throw refusal('keeps its state by key', 'Give a key, such as a vehicle.');
+    return [plan.ids[service], key ?? SOLE_KEY];
   }
 }
 
@@ -176,15 +185,16 @@ export class LocalProbes extends Probes implements EpochObserver {
     for (let tries = 0; this.seen < last && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
   }
 
-  protected async readKey(service: string, key: string): Promise<KeyState['states']> {
+  protected async readKey(service: string, given: string | undefined): Promise<KeyView> {
     const local = this.local();
     // During a change, the key may be on its way to another worker.
     do await local.until(() => !local.coordinator.busy);
     while (local.coordinator.busy);
     const { workers, setup } = local.coordinator;
     const { plan, assignment } = setup as Setup;
-    const id = this.keyedService(plan, service);
-    return (await workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key))).call('readKey', [id, key])) ?? {};
+    const [id, key] = this.whereKept(plan, service, given);
+    const owner = workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key)));
+    return (await owner.call('readKey', [id, key])) ?? { states: {} };
   }
 
   protected clock(): ClockState {

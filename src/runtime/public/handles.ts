@@ -12,6 +12,7 @@ import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { WorkflowChanges } from './changes.js';
+import type { KeyState } from './key-state.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
 export type * from './changes.js';
@@ -226,12 +227,7 @@ export interface TappedRecord {
   value: unknown;
 }
 
-export interface KeyState {
-  service: string;
-  key: string;
-  /** By state name, as the running version would read them. */
-  states: Record<string, { value: unknown; timers: number[]; expires?: number }>;
-}
+export type { KeyState };
 
 export interface StoredDeadLetter extends DeadLetter {
   /** Counts from 1, in the order in which they were stored. */
@@ -253,7 +249,8 @@ export interface WorkflowInspection {
    * It never slows the workflow: `missed` counts the records left out since the last call. Returns the way to stop.
    */
   tap(node: string, listener: (records: TappedRecord[], missed: number) => void): () => void;
-  state(service: string, key: string): Promise<KeyState>;
+  /** Leave the key out for a service that remembers and has none. */
+  state(service: string, key?: string): Promise<KeyState>;
   /** The newest `limit` that match, oldest first, and how many match in all. */
   deadLetters(filter?: DeadLetterFilter & { limit?: number }): Promise<{ total: number; letters: StoredDeadLetter[] }>;
   /** Journals them again for the node at which they failed. Resolves once that is on disk. */
