@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { ANY_SECRET, expectToCarryOn } from '../compatibility/support.js';
 import { startRun } from '../support/cli.js';
 import { clientPath } from './support/broker.js';
-import { balanced } from './support/cluster.js';
+import { balanced, statusOf } from './support/cluster.js';
 import { openClusterFixture } from './support/format-1.js';
 import { textOfTopics } from './support/topic-text.js';
 
@@ -18,7 +18,9 @@ test('upgraded nodes take over the topics of format 1, and carry on with nothing
       env: { ...fixture.env, NODE_PATH: clientPath },
     });
   const [node] = await Promise.all([start('a'), start('b')]);
-  expect((await balanced(node, 2)).revision).toBe(3);
+  // One node describes the services of revision 3 again.
+  await balanced(node, 2);
+  await node.waitFor(async () => (await statusOf(node)).revision === 4);
 
   await expectToCarryOn(node, fixture);
 
