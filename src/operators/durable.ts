@@ -100,6 +100,8 @@ export interface Inners<V> {
 export interface Timers {
   has(id?: string): boolean;
   set(delayMs: number, id?: string): void;
+  /** Sets the one that is firing again. As with `setInterval`, it keeps its place among timers of one time. */
+  repeat(delayMs: number): void;
   clear(id?: string): void;
 }
 

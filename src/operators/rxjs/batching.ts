@@ -116,7 +116,8 @@ function byClosing(kind: Kind, closingOf: () => Source): Operator {
   return operator({}, (op) => {
     const batches = kind(op);
     const again = (): void => {
-      turnOver(batches);
+      if (op.mayRepeat()) turnOver(batches);
+      else finish(op, batches);
       closing.open();
     };
     const next = (): void => {
@@ -153,7 +154,7 @@ function byTime(kind: Kind, spanMs: number, rest: unknown[]): Operator {
   const overlaps = everyMs !== undefined && everyMs !== null && everyMs >= 0;
   return operator({}, (op) => {
     const [batches, sizes] = [kind(op), op.table<number>('sizes')];
-    const open = (): void => timers.set(spanMs, batches.open());
+    const open = (): void => (op.mayRepeat() ? timers.set(spanMs, batches.open()) : finish(op, batches));
     const close = (id: string): void => {
       timers.clear(id);
       sizes.delete(id);
@@ -163,7 +164,7 @@ function byTime(kind: Kind, spanMs: number, rest: unknown[]): Operator {
     const timers = op.timers((id) => {
       if (id) return close(id);
       open();
-      timers.set(everyMs as number);
+      timers.repeat(everyMs as number);
     });
     const count = (id: string): void => {
       const size = (sizes.get(id) ?? 0) + 1;

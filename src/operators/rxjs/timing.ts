@@ -31,8 +31,9 @@ export function timer(due: number | Date = 0, period?: unknown): Source {
       const value = count.get();
       count.set(value + 1);
       op.release(value);
-      if (every >= 0) timers.set(every);
-      else op.complete();
+      if (every < 0) op.complete();
+      else if (value > 0 || due === every) timers.repeat(every);
+      else timers.set(every);
     });
     if (!timers.has()) timers.set(delayOf(op, due));
   };
@@ -55,19 +56,23 @@ export function delay(due: number | Date): Operator {
 export function debounceTime(dueMs: number): Operator {
   return reacting({}, (op) => {
     const [latest, quietFrom] = [op.variable<unknown>('', undefined), op.variable('since', 0)];
+    const waited = op.variable('waited', dueMs);
     const emit = (): void => {
       if (!latest.isSet) return;
       const value = latest.get();
       latest.clear();
       quietFrom.clear();
+      waited.clear();
       timers.clear();
       op.release(value);
     };
     // A timer that is too early moves itself on, as RxJS's does. That decides the order of timers of one time.
     const timers = op.timers(() => {
       const left = quietFrom.get() + dueMs - op.now;
-      if (left > 0) timers.set(left);
-      else emit();
+      if (left <= 0) return emit();
+      if (left === waited.get()) timers.repeat(left);
+      else timers.set(left);
+      waited.set(left);
     });
     return {
       next(value) {

@@ -143,9 +143,9 @@ function reasonOf(error: unknown): string {
   return error instanceof Error && error.name === 'TimeoutError' ? 'timeout' : 'error';
 }
 
-function occasionOf({ state, streak }: Firing): string {
+function occasionOf({ state, timer }: Firing): string {
   if (state === START || state === END) return `at the ${state === END ? 'end of the input' : 'start of the service'}`;
-  return `in a timer of '${streak === undefined ? state : addressOfCell(state).replace(/\/\d+\//g, '/')}'`;
+  return `in a timer of '${!timer ? state : addressOfCell(state).replace(/\/\d+\//g, '/')}'`;
 }
 
 export function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {

@@ -8,6 +8,7 @@ import type { Nature } from '../subscription/nature.js';
 import { isNested } from './cells.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
+import { tracker } from './turn-tracker.js';
 
 /** The runtime's own cells, which are named as an operator's would be. The last is only the name of a turn. */
 const STATUS = 'subscription#1';
@@ -65,8 +66,7 @@ export class KeyTurns {
     const status = stored?.peek(STATUS)?.value;
     if (status === 'completed') return undefined;
     const prepared = (subscription: KeySubscription): KeySubscription => {
-      subscription.cells.open(stored);
-      subscription.cells.firing = turn.firing?.state;
+      subscription.cells.open(stored, turn.firing?.state, turn.firing?.timer?.order);
       return subscription;
     };
     const { spare } = this;
@@ -84,7 +84,7 @@ export class KeyTurns {
 
   private deliver(turn: Turn, subscription: KeySubscription | undefined): void {
     const { firing, stage, value } = turn;
-    if (firing) subscription?.fire(firing.state, firing.streak);
+    if (firing) subscription?.fire(firing.state, firing.timer);
     else if (!subscription || (subscription.closed && this.nature.isPrivate)) {
       turn.skip('completed');
       if (this.nature.catches) turn.warn(CAUGHT);
@@ -124,9 +124,10 @@ export class KeyTurns {
       } else if (++ending.timers > MOST_TIMERS_AT_END) {
         throw new RangeError(`more than ${inDigits(MOST_TIMERS_AT_END)} timers fired after the end of the input`);
       } else {
+        tracker.beat();
         turn.write(timer.name, undefined);
         turn.time = itemAt(timer.timers, 0);
-        subscription.fire(timer.name, timer.value as number);
+        subscription.fire(timer.name, timer);
       }
     }
   }

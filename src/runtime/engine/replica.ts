@@ -13,6 +13,7 @@ import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
+import { tracker } from './turn-tracker.js';
 
 /** What left a pipeline outside any turn: output if the service is untracked, and otherwise a dead letter. */
 export interface Untracked {
@@ -108,6 +109,8 @@ export class Replica implements ReplicaScope, SubscriptionHost {
 
   apply<T>(providers: Recipe[], rebuilding: boolean, callback: () => T): T {
     const { building, providers: outer, rebuilding: was } = ambient;
+    // One turn may rebuild a million groups, which is no stall.
+    if (rebuilding) tracker.beat();
     ambient.building = this;
     ambient.providers = providers;
     ambient.rebuilding = rebuilding;

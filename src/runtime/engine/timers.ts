@@ -38,7 +38,7 @@ export class Timers {
     const timers = replaced(cell.timers, 0, 1);
     const isSpent = isTimer(cell) || (cell.value === undefined && timers.length === 0);
     this.state.set(entry, cell.name, isSpent ? undefined : { ...cell, timers });
-    return firingAfter(previous, cell.name, itemAt(cell.timers, 0), isTimer(cell) ? (cell.value as number) : undefined);
+    return firingAfter(previous, cell.name, itemAt(cell.timers, 0), isTimer(cell) ? cell : undefined);
   }
 
   private firstOwn({ cells, many }: KeyEntry, ended: boolean): Cell | undefined {
@@ -65,7 +65,7 @@ function timeOf(cell: Cell, ended: boolean): number {
   return ended ? (itemAt(cell.timers, 0) ?? Infinity) : dueOf(cell);
 }
 
-export function firingAfter(previous: Firing | undefined, state: string, time: number, streak?: number): Firing {
+export function firingAfter(previous: Firing | undefined, state: string, time: number, timer?: Cell): Firing {
   const orderTime = Math.max(time, previous?.orderTime ?? time);
-  return { state, time, orderTime, index: previous ? previous.index + 1 : 0, streak, afterEnd: previous?.afterEnd };
+  return { state, time, orderTime, index: previous ? previous.index + 1 : 0, timer, afterEnd: previous?.afterEnd };
 }

@@ -30,8 +30,8 @@ export interface Firing {
   /** Its place among the tick's timers: never before the key's previous timer, then by its index within the key. */
   orderTime: number;
   index: number;
-  /** For a timer of RxJS: how many in a row have each been set by the one before. */
-  streak: number | undefined;
+  /** For a timer of RxJS, its cell. */
+  timer: Cell | undefined;
   /** The key's subscription has had its last turn. */
   afterEnd: boolean | undefined;
 }

@@ -13,6 +13,7 @@ import { listenTo, RECORDS, Stream } from './streams.js';
 import {
   type Context,
   type Ending,
+  type FiredTimer,
   type InnerScope,
   Link,
   type Outer,
@@ -78,7 +79,7 @@ export class KeySubscription implements Context {
   readonly running = new Map<string, Running>();
   isDropping = false;
   ending: Ending | undefined;
-  streak = 0;
+  timer: FiredTimer | undefined;
   private readonly root: OperatorScope;
   private readonly records: Stream = new Stream(this, RECORDS);
   /** The outputs of providers, by their addresses. */
@@ -126,11 +127,11 @@ export class KeySubscription implements Context {
   }
 
   /** `cell` is a timer's own, or else that of one of Contraflow's operators. */
-  fire(cell: string, streak: number | undefined): void {
+  fire(cell: string, timer: FiredTimer | undefined): void {
     this.cells.firing = cell;
-    const operator = this.running.get(cell) ?? this.find(streak === undefined ? cell : addressOfCell(cell));
+    const operator = this.running.get(cell) ?? this.find(timer ? addressOfCell(cell) : cell);
     this.cells.firing = undefined;
-    this.streak = streak ?? 0;
+    this.timer = timer;
     operator?.fire(cell);
   }
 
@@ -148,7 +149,7 @@ export class KeySubscription implements Context {
     for (const address of this.streams.keys())
       if (!this.running.has(address) && outerOf(address)) this.streams.delete(address);
     this.isDropping = false;
-    this.streak = 0;
+    this.timer = undefined;
     return true;
   }
 

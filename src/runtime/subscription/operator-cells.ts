@@ -72,13 +72,15 @@ export class OperatorCells {
     this.names.push(only);
     this.tables.push(table);
     this.fireTimer = fire;
+    const set = (delayMs: number, id?: string, order?: number): void => {
+      if (this.closed) return;
+      const streak = Math.min(((this.context.timer?.value as number | undefined) ?? 0) + 1, SERIES + 1);
+      cells.set(nameOf(id), streak, id ? table : undefined, [this.timeAfter(delayMs, streak > SERIES)], order);
+    };
     return {
       has: (id) => cells.has(nameOf(id)),
-      set: (delayMs, id) => {
-        if (this.closed) return;
-        const streak = Math.min(this.context.streak + 1, SERIES + 1);
-        cells.set(nameOf(id), streak, id ? table : undefined, [this.timeAfter(delayMs, streak > SERIES)]);
-      },
+      set: (delayMs, id) => set(delayMs, id),
+      repeat: (delayMs) => set(delayMs, undefined, this.context.timer?.order),
       clear: (id) => this.closed || cells.delete(nameOf(id), id ? table : undefined),
     };
   }

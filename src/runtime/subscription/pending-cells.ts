@@ -36,10 +36,12 @@ export class PendingCells {
   private readonly added = new Map<string, Set<string>>();
 
   /** A stateless service has no stored cells. */
-  open(stored: StoredCells | undefined): void {
+  open(stored: StoredCells | undefined, firing: string | undefined, firingOrder = 0): void {
+    const last = stored?.lastOrder ?? 0;
     this.stored = stored;
-    this.order = stored?.lastOrder ?? 0;
-    this.hasStored = this.order > 0;
+    this.firing = firing;
+    this.order = Math.max(last, firingOrder);
+    this.hasStored = last > 0;
   }
 
   get isEmpty(): boolean {
@@ -72,11 +74,12 @@ export class PendingCells {
   }
 
   /** A member names its table's prefix, and keeps its place when it changes. */
-  set(name: string, value: unknown, table?: string, timers = NO_TIMERS): void {
+  set(name: string, value: unknown, table?: string, timers = NO_TIMERS, given?: number): void {
     const before = this.find(name);
     if (before && Object.is(before.value, value) && timers === NO_TIMERS) return;
     const keepsPlace = before && table !== undefined && timers === NO_TIMERS;
-    this.write(name, { value, timers, expires: Infinity, order: keepsPlace ? before.order : this.nextOrder() });
+    const order = given ?? (keepsPlace ? before.order : this.nextOrder());
+    this.write(name, { value, timers, expires: Infinity, order });
     if (table !== undefined && !before) this.added.set(table, (this.added.get(table) ?? new Set()).add(name));
   }
 

@@ -54,6 +54,13 @@ export interface Ending {
   timers: number;
 }
 
+/** The cell of an RxJS timer that is firing. */
+export interface FiredTimer {
+  /** How many timers in a row have each been set by the one before. */
+  readonly value: unknown;
+  readonly order?: number;
+}
+
 /** A running operator, as the rest of its subscription sees it. */
 export interface Running extends Operation<unknown> {
   readonly recipe: Recipe;
@@ -78,8 +85,7 @@ export interface Context {
   /** Operators that close now are only dropped, and leave their cells as they are. */
   readonly isDropping: boolean;
   readonly ending: Ending | undefined;
-  /** How many timers in a row have each been set by the one before. */
-  readonly streak: number;
+  readonly timer: FiredTimer | undefined;
   /** The pipeline's own operators are no longer as they were built, so no other turn can use them. */
   reshaped(): void;
   fail(error: unknown): void;
