@@ -215,7 +215,15 @@ function byFiring(a: Cell, b: Cell): number {
 }
 
 function byDue(a: Cell, b: Cell): number {
-  return dueOf(a) - dueOf(b) || (a.name < b.name ? -1 : 1);
+  return dueOf(a) - dueOf(b) || byName(a, b);
+}
+
+let numeric: Intl.Collator | undefined;
+
+/** The ids of inner subscriptions may differ after a restart, but their order as numbers does not. */
+export function byName(a: Cell, b: Cell): number {
+  numeric ??= new Intl.Collator('en', { numeric: true });
+  return numeric.compare(a.name, b.name);
 }
 
 export function packCells(cells: readonly Cell[]): Uint8Array {

@@ -1,7 +1,7 @@
 /** Takes a key's timers off its state in the order in which they fire. That is no part of a timer's turn, so one that throws does not fire again. */
 
 import { itemAt, replaced } from '../../operators/list.js';
-import { type Cell, dueOf, isTimer, type KeyEntry } from './cells.js';
+import { byName, type Cell, dueOf, isTimer, type KeyEntry } from './cells.js';
 import type { KeyedState } from './keyed-state.js';
 import type { Program } from './program.js';
 import type { Firing } from './turn.js';
@@ -54,9 +54,9 @@ export class Timers {
     return first;
   }
 
-  private precedes({ name }: Cell, other: Cell): boolean {
-    const lead = this.stateOrder.indexOf(name) - this.stateOrder.indexOf(other.name);
-    return lead === 0 ? name < other.name : lead < 0;
+  private precedes(cell: Cell, other: Cell): boolean {
+    const lead = this.stateOrder.indexOf(cell.name) - this.stateOrder.indexOf(other.name);
+    return lead === 0 ? byName(cell, other) < 0 : lead < 0;
   }
 }
 

@@ -98,10 +98,14 @@ export class Graph {
   }
 }
 
+/** One that gives this many at once is a list or a range. */
+const PROBED_VALUES = 1000;
+
 /** The durable operators that a hand-made observable subscribes to. None of them runs. */
 function claimsOf(observable: Observable<unknown>): Recipe[] {
   const claims: Recipe[] = [];
-  const probe: Subscriber<unknown> = new Subscriber({ next: () => probe.unsubscribe(), error: noop, complete: noop });
+  let values = 0;
+  const probe: Subscriber<unknown> = new Subscriber({ next: () => ++values > PROBED_VALUES && probe.unsubscribe(), error: noop, complete: noop });
   const { slot } = ambient;
   ambient.slot = { untracked: false, claim: (recipe) => void claims.push(recipe as Recipe) };
   try {
