@@ -69,7 +69,7 @@ const [, ...builds] = await Promise.all([
     format: 'cjs',
     plugins: [onlyWhatIsUsed],
     outExtension: { '.js': '.cjs' },
-    external: ['esbuild', 'lmdb', 'msgpackr', 'highs', ENCODING_TABLES],
+    external: ['esbuild', 'lmdb', 'msgpackr', 'highs', 'acorn', 'acorn-walk', 'eslint-scope', ENCODING_TABLES],
     define: { 'import.meta.url': '__moduleUrl' },
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),

@@ -53,23 +53,6 @@ test('a missing file or built-in is refused', async () => {
   await expect(compileService({ use: '../errors' })).rejects.toThrow('no built-in service');
 });
 
-test('operators that break the guarantees are warned of, under any name', async () => {
-  const { warnings } = await compileService({
-    file: write(`import { scan as fold, mergeMap } from 'rxjs';
-import * as rx from 'rxjs';
-export default { pipeline: (x) => x.pipe( // scan() in a comment
-  fold((a) => a),
-  mergeMap((v) => [v]),
-  mergeMap(async (v) => v),
-  rx.delay(1)) };`),
-  });
-  expect(warnings.map(({ place, hint }) => [place.line, /keyedScan|mapAsync/.exec(hint)[0]])).toEqual([
-    [4, 'keyedScan'],
-    [6, 'mapAsync'],
-    [7, 'mapAsync'],
-  ]);
-});
-
 test("an error is traced to the user's line, in its own version only", async () => {
   const source = "import fail from 'dep';\nexport default { pipeline: () => fail() };";
   const file = write(source, { 'node_modules/dep/index.js': "module.exports = () => { throw new Error('x'); };" });

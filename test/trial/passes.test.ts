@@ -21,8 +21,10 @@ test('healthy versions pass, with a report of how they differ', async () => {
   expect(once.warnings).toMatchObject([{ message: expect.stringMatching(/fails on 1 of .*once/) }]);
   expect((await tryOut({ key: "({ vehicle }) => '' + vehicle" })).warnings).toEqual([]);
   expect((await tryOut({ key: '(fix) => fix.route' }, { resetState: true })).trials[0].records).toBe(50);
-  const untracked = await tryOut({ after: 'rx.mergeMap(async (total) => total)', extra: 'untracked: true,' });
-  expect(untracked.trials[0].new.outputs).toBe(45);
+  const promised = 'rx.mergeMap(async (total) => total)';
+  for (const extra of ['', 'untracked: true,']) {
+    expect((await tryOut({ after: promised, extra })).trials[0].new.outputs).toBe(45);
+  }
 
   const awaiting = 'mapAsync((total) => new Promise((done) => setTimeout(done, 200, total)), { concurrency: 1 })';
   const [{ records }] = (await tryOut({ after: awaiting })).trials;

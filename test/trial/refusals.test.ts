@@ -5,6 +5,9 @@ import { fixes, LINE, running, service } from './support.js';
 const holding = (value: string) =>
   `keyedScan('total', (total) => ({ n: total.n + 1, held: ${value} }), () => ({ n: 0 }))`;
 
+/** The check of the code cannot tell that `wait` calls back later. */
+const HIDDEN_DELAY = `(in$) => new rx.Observable((out) => { const wait = setTimeout; in$.subscribe((x) => wait(() => out.next(x), 50)); })`;
+
 const BAD: [Parameters<typeof service>[0], RegExp, number][] = [
   [{ after: 'rx.map((total) => total.no.such)' }, /fails on 50 of 50 recent records/, LINE.after],
   [{ before: "rx.tap((fix) => { if (fix.i % 5 === 0) throw new Error('some'); })" }, /fails on .*: some/, LINE.before],
@@ -14,8 +17,7 @@ const BAD: [Parameters<typeof service>[0], RegExp, number][] = [
   [{ state: holding('new (class Track {})()') }, /'total' holds an instance of Track/, LINE.state],
   [{ state: holding('new Map([[1, () => 1]])') }, /holds a function/, LINE.state],
   [{ state: holding('((ring) => Object.assign(ring, { ring }))({})') }, /holds a cycle/, LINE.state],
-  [{ after: 'rx.mergeMap(async (total) => total)' }, /outside its record's turn/, LINE.after],
-  [{ after: 'rx.delay(50)' }, /outside its record's turn/, LINE.after],
+  [{ after: HIDDEN_DELAY }, /outside its record's turn/, LINE.after],
   [{ before: 'rx.tap((fix) => fix.i === 7 && process.exit(1))' }, /process\.exit/, LINE.before],
   [{ after: "rx.tap(async () => { throw new Error('adrift'); })" }, /nothing caught it: adrift/, LINE.after],
   [{ after: 'rx.tap(() => { for (;;); })' }, /endless loop/, LINE.after],

@@ -20,7 +20,14 @@ import type { InputRecord } from '../executor/recorder.js';
 import type { TrialReport, VersionFigures } from '../public/changes.js';
 import { END_OF_TIME, NO_WATERMARK } from '../time/node-time.js';
 import { Fork, type ForkListener, KEYED_GROUPS } from './fork.js';
-import { CheckedState, type CountedProblem, countProblem, type TrialSetup, type Version } from './version.js';
+import {
+  CheckedState,
+  type CountedProblem,
+  countProblem,
+  type Side,
+  type TrialSetup,
+  type Version,
+} from './version.js';
 
 const MAX_DIFFERENCES = 5;
 const MAX_OUTPUTS_SHOWN = 10;
@@ -38,6 +45,7 @@ export interface Versions {
 
 /** What a version made of one record, or of one key's timers of one time. */
 interface Result {
+  key: string;
   /** Left out for timers. */
   record?: { value: unknown };
   outputs: unknown[];
@@ -86,6 +94,8 @@ export class Comparison {
   constructor(
     versions: Versions,
     private readonly setup: TrialSetup,
+    /** Told of the new version's outputs. */
+    private readonly heard?: (key: string, outputs: unknown[]) => void,
   ) {
     this.old = versions.old && new VersionRun(versions.old, setup.sharedInputs);
     this.new = new VersionRun(versions.new);
@@ -109,9 +119,10 @@ export class Comparison {
     for (const { fork } of this.runs) await fork.load(store, KEYED_GROUPS);
   }
 
-  /** The state that the running version has written so far. */
-  oldState(): Uint8Array | undefined {
-    return this.old?.state.copy([...this.old.state.keys()]);
+  /** The state that a version has written so far. */
+  stateOf(side: Side): Uint8Array | undefined {
+    const state = this[side]?.state;
+    return state?.copy([...state.keys()]);
   }
 
   /** Gives both forks the records, each at the watermark that it met, for as long as there is time. */
@@ -175,14 +186,15 @@ export class Comparison {
     this.log.trim(this.log.synced);
     const [olds, news] = [this.old?.takeResults(), this.new.takeResults()];
     for (const id of new Set([...news.keys(), ...(olds?.keys() ?? [])])) {
-      this.compare(olds?.get(id), news.get(id) ?? { outputs: [] });
+      this.compare(olds?.get(id), news.get(id) ?? { key: '', outputs: [] });
     }
   }
 
   private compare(found: Result | undefined, result: Result): void {
-    const { record } = result;
+    const { key, record } = result;
+    this.heard?.(key, result.outputs);
     // A timer that only one version set is compared with nothing. A record that only the new one reads is not compared.
-    const old = found ?? (this.old && !record ? { outputs: [] } : undefined);
+    const old = found ?? (this.old && !record ? { key, outputs: [] } : undefined);
     if (!record) this.timers++;
     (record ? this.recordScore : this.timerScore).add(old, result);
     if (!old || isDeepStrictEqual(old.outputs, result.outputs) || this.differing++ >= MAX_DIFFERENCES) return;
@@ -270,7 +282,11 @@ class VersionRun implements ForkListener {
     const results = new Map<number | string, Result>();
     for (const [turn, seq] of this.turns.splice(0)) {
       const id = turn.firing ? `${turn.firing.time} ${turn.key}` : seq;
-      const result = results.get(id) ?? { record: turn.firing ? undefined : { value: turn.value }, outputs: [] };
+      const result = results.get(id) ?? {
+        key: turn.key,
+        record: turn.firing ? undefined : { value: turn.value },
+        outputs: [],
+      };
       results.set(id, result);
       for (const { kind, name, value } of turn.emissions ?? []) {
         if (kind !== 'value' || (name !== MAIN_OUTPUT && !this.version.node.sideOutputs.includes(name))) continue;

@@ -1,6 +1,6 @@
 /** The inside of a spare worker. It turns what the live workers have kept into a checkpoint and a log for two forks. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../base/errors.js';
+import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import type { Codecs } from '../../formats/codec.js';
 import type { Params } from '../../operators/service.js';
@@ -9,7 +9,7 @@ import { readStateRows } from '../../storage/state-rows.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import type { Edge } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
-import { KeyEntry } from '../engine/cells.js';
+import { KeyedState } from '../engine/keyed-state.js';
 import { Outcome } from '../engine/outcome.js';
 import type { LoadedModule } from '../engine/program.js';
 import { tracker } from '../engine/turn-tracker.js';
@@ -18,18 +18,23 @@ import { summaryOf } from '../executor/progress.js';
 import { type InputRecord, type Recording, readRecording, type StateCopy } from '../executor/recorder.js';
 import { batchesByEdge } from '../executor/routing.js';
 import type { Bundle } from '../modules/bundle.js';
-import { SCRIPT_PREFIX } from '../modules/locate.js';
+import { type Durability, durabilityOf, NO_FINDINGS } from '../modules/durability/index.js';
+import { findInCode, SCRIPT_PREFIX } from '../modules/locate.js';
 import { inspectService, loadModule } from '../modules/module-cache.js';
 import { type Reach, sealOf } from '../modules/seal.js';
 import type { TrialReport } from '../public/changes.js';
+import { HAND_MADE } from '../subscription/graph.js';
 import { NO_WATERMARK } from '../time/node-time.js';
 import { Comparison, type Findings, judge, type Versions } from './comparison.js';
 import { KEYED_GROUPS } from './fork.js';
-import { compareKeyText, type Halting, optsIn, Seals, type TrialSetup, Version } from './version.js';
+import { InnerState } from './inner-state.js';
+import { differsWhenRebuilt, type Replay } from './rebuilds.js';
+import { compareKeyText, type Halting, optsIn, Seals, type Side, type TrialSetup, Version } from './version.js';
 
 /** Each record adds to the time of a stage, so that only a slow version is cut short, and not one on a busy machine. */
 const STAGE_MS = 1000;
 const MS_PER_RECORD = 1;
+const REBUILDS_MS = 5000;
 /** How many timers fire for each key after the last record, so that windows close. */
 const TIMERS_PER_KEY = 3;
 const RECORDS_AFTER_SWAP = 150;
@@ -49,9 +54,19 @@ export interface KeyComparison {
   /** A key function tried to reach the outside world, so none was compared. */
   reachedOut?: boolean;
   changed?: { old: string; new: string };
+  /** Set if only one of the versions has a `key`. */
+  only?: Side;
   sameText: boolean;
   /** The key function reads params, and they differ. */
   paramsMatter: boolean;
+}
+
+export interface Inspection {
+  /** Left out if the module does not load while it is sealed. */
+  description?: ServiceDescription;
+  reach?: Reach;
+  optedIn: boolean;
+  durability: Durability;
 }
 
 export interface ShadowRound {
@@ -77,12 +92,8 @@ export class SpareThread {
 
   constructor(private readonly codecs: Codecs) {}
 
-  /** The description is left out if the module does not load while it is sealed. */
-  inspectSealed(
-    name: string,
-    bundle: Bundle,
-    params: Params,
-  ): { description?: ServiceDescription; reach?: Reach; optedIn: boolean } {
+  async inspectSealed(name: string, bundle: Bundle, params: Params): Promise<Inspection> {
+    const durability = await durabilityOf(bundle);
     const found: { description?: ServiceDescription; reach?: Reach } = {};
     let module: LoadedModule | undefined;
     sealOf(bundle).onNextReach((reach) => {
@@ -94,9 +105,14 @@ export class SpareThread {
         return module;
       });
     } catch (error) {
+      // The check names the cause of such an error better.
+      const isExplained = module && !module.definition.untracked && durability.refusals.length > 0;
+      if (!found.reach && isExplained && messageOf(error).includes(HAND_MADE))
+        throw new ContraflowError('MODULE_INVALID', durability.refusals);
       if (!found.reach) throw error;
     }
-    return { ...found, optedIn: optsIn(bundle, module) };
+    const untracked = module ? module.definition.untracked : findInCode(bundle, /\buntracked: true\b/);
+    return { ...found, optedIn: optsIn(bundle, module), durability: untracked ? NO_FINDINGS : durability };
   }
 
   /** Loads both versions. If only their keys will be compared, neither a top level nor `trial: false` bars them. */
@@ -132,7 +148,8 @@ export class SpareThread {
 
   compareKeys(): Halting<KeyComparison> {
     const { old, new: next } = this.versions as Required<Versions>;
-    const written = compareKeyText(old, next);
+    const withKey = [old, next].filter(({ program }) => program.definition.key);
+    const written = { ...compareKeyText(old, next), only: withKey.length === 1 ? withKey[0].side : undefined };
     const keys = this.input
       .filter(({ input }) => this.setup.sharedInputs.includes(input))
       .map((record) => ({ old: old.keyOf(record), new: next.keyOf(record) }))
@@ -147,6 +164,7 @@ export class SpareThread {
       const { versions, setup } = this;
       const today = await this.checkpointOf(copies.map(({ rows }) => rows));
       await this.tryMigrations(today);
+      await this.tryInnerState(today);
       const broadcast = await today.rows(setup.table, [BROADCAST_GROUP]);
       const replays = recordings.map((it) => ({
         rows: [it.broadcast ?? broadcast, it.rows],
@@ -162,7 +180,8 @@ export class SpareThread {
       if (missed === 0 && this.inheritsState) await this.replay(swapped, secondHalves);
       await this.awaitUntracked(whole);
       for (const comparison of [whole, swapped]) comparison.close();
-      return judge(whole.report(missed), [whole, swapped], versions);
+      const findings = judge(whole.report(missed), [whole, swapped], versions);
+      return findings.refusals.length > 0 ? findings : { ...findings, refusals: await this.trySuspects(replays) };
     });
   }
 
@@ -212,7 +231,7 @@ export class SpareThread {
       const [first, second] = [records.slice(0, records.length >> 1), records.slice(records.length >> 1)];
       await comparison.open(await this.checkpointOf(rows));
       await comparison.play(first, hasTime);
-      const written = comparison.oldState();
+      const written = comparison.stateOf('old');
       if (written) secondHalves.push({ rows: [written], records: second.slice(0, RECORDS_AFTER_SWAP) });
       await comparison.play(second, hasTime);
 
@@ -235,10 +254,10 @@ export class SpareThread {
     if (!this.inheritsState) return;
     const { old, new: next } = this.versions;
     const hasTime = within(STAGE_MS);
-    const rows = await store.rows(this.setup.table, withBroadcast ? [BROADCAST_GROUP, ...KEYED_GROUPS] : KEYED_GROUPS);
-    for (const { key, group, value } of readStateRows(rows)) {
-      const whose = group === BROADCAST_GROUP ? 'the broadcast state' : `key "${key}"`;
-      for (const cell of Object.assign(new KeyEntry(key, group), { packed: value }).cells) {
+    const state = await this.stateIn(store, withBroadcast ? [BROADCAST_GROUP, ...KEYED_GROUPS] : KEYED_GROUPS);
+    for (const key of [undefined, ...state.keys()]) {
+      const whose = key === undefined ? 'the broadcast state' : `key "${key}"`;
+      for (const cell of (key === undefined ? state.broadcast : state.get(key))?.all() ?? []) {
         const problem = next.tryMigration(cell);
         // A value that already fails an earlier migration is not this version's doing.
         if (!problem || old?.tryMigration(cell)) continue;
@@ -246,6 +265,45 @@ export class SpareThread {
       }
       if (!hasTime()) return;
     }
+  }
+
+  private async tryInnerState(store: StateStore): Promise<void> {
+    const { old, new: next } = this.versions;
+    if (!this.inheritsState || next.faults.length > 0) return;
+    const [state, hasTime] = [await this.stateIn(store, KEYED_GROUPS), within(STAGE_MS)];
+    const [before, after] = [old && new InnerState(old, state), new InnerState(next, state)];
+    for (const key of [...state.keys()]) {
+      const losses = after.lossesOf(key);
+      // What the running version does not use either was left by an earlier one.
+      const stale = losses.size > 0 ? before?.lossesOf(key) : undefined;
+      for (const [address, loss] of losses) if (!stale?.has(address)) next.fault(loss);
+      if (next.faults.length > 0 || !hasTime()) return;
+    }
+  }
+
+  /** Gives the variables that the check of the code was not sure of, if the output turns out to depend on one. */
+  private async trySuspects(replays: Replay[]): Promise<Problem[]> {
+    const { setup, seals, codecs } = this;
+    const { bundle, program } = this.versions.new;
+    // A version that may reach the outside world would repeat its calls there.
+    if (program.definition.trial === true || program.definition.untracked) return [];
+    const { suspects } = await durabilityOf(bundle);
+    if (suspects.length === 0) return [];
+    const longest = replays.reduce((most, other) => (other.records.length > most.records.length ? other : most));
+    const differs = await differsWhenRebuilt(longest, {
+      setup,
+      load: () => new Version('new', setup, seals, codecs),
+      checkpointOf: (rows) => this.checkpointOf(rows),
+      hasTime: within(REBUILDS_MS),
+    });
+    const shown = 'in a trial, a restart between records changed the output';
+    return differs ? suspects.map((suspect) => ({ ...suspect, message: `${suspect.message}; ${shown}` })) : [];
+  }
+
+  private async stateIn(store: StateStore, groups: number[]): Promise<KeyedState> {
+    const state = new KeyedState();
+    state.load(await store.rows(this.setup.table, groups));
+    return state;
   }
 
   /** Lets promises and short timers run. A version that has emitted nothing may be holding it all, and gets longer. */
@@ -263,12 +321,6 @@ export class SpareThread {
       hasTime()
     );
   }
-}
-
-/** Some state, and records that it has not seen. */
-interface Replay {
-  rows: Uint8Array[];
-  records: InputRecord[];
 }
 
 function within(ms: number): () => boolean {

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { Mutex } from '../../base/waiting.js';
 import type { Params } from '../../operators/service.js';
-import type { ServiceDescription } from '../../workflow/plan.js';
-import type { Bundle } from '../modules/bundle.js';
+import type { Deployment, ServiceDescription } from '../../workflow/plan.js';
+import { type Bundle, bundleHash } from '../modules/bundle.js';
 import { locateError, placeInCode } from '../modules/locate.js';
 import { OPT_IN_HINT } from '../modules/seal.js';
 import type { NotTried } from '../public/changes.js';
@@ -186,7 +186,7 @@ export interface Loading {
   params: Params;
   /** The version is not about to go live. */
   preview: boolean;
-  running: ServiceDescription | undefined;
+  running: Deployment | undefined;
 }
 
 /** Loads a service to learn what the plan must know of it. In a preview, its top level does not reach outside. */
@@ -195,23 +195,27 @@ export async function loadService(
   { name, bundle, params, preview, running }: Loading,
 ): Promise<{ description: ServiceDescription; warnings: Problem[] }> {
   const doing = `loading the service "${name}"`;
-  const { description, reach, optedIn } = await spare.load(bundle, doing, async (thread) => {
+  const { description, reach, optedIn, durability } = await spare.load(bundle, doing, async (thread) => {
     const found = await thread.call('inspectSealed', [name, bundle, params]);
     // It may have left timers that cannot cope with stand-ins.
     if (found.reach) spare.discard();
     return found;
   });
-  if (!reach) return { description: description as ServiceDescription, warnings: [] };
+  // Code that runs already must still take new params, and a rollback must always be possible.
+  const hasRun = [running?.bundle, running?.previous?.bundle].includes(bundleHash(bundle));
+  if (durability.refusals.length > 0 && !hasRun) throw new ContraflowError('MODULE_INVALID', durability.refusals);
+  const warnings = [...durability.refusals, ...durability.warnings];
+  if (!reach) return { description: description as ServiceDescription, warnings };
   if (optedIn || !preview) {
     const load = (own: SpareWorker): Promise<ServiceDescription> =>
       own.load(bundle, doing, (thread) => thread.call('inspect', [name, bundle, params]));
-    return { description: await onSpareWorker(spare.memoryMb, load), warnings: [] };
+    return { description: await onSpareWorker(spare.memoryMb, load), warnings };
   }
   const unknown = description ? '' : ', so its version and its states are unknown';
   const message = `"${name}" was not loaded in full, because its top level ${reach.what}${unknown}`;
   const { version, keyed, sole, concurrency, states, operators } = running ?? UNKNOWN;
   return {
     description: description ?? { version, keyed, sole, concurrency, states, operators, migrates: [] },
-    warnings: [{ message, place: reach.place, hint: OPT_IN_HINT }],
+    warnings: [...warnings, { message, place: reach.place, hint: OPT_IN_HINT }],
   };
 }

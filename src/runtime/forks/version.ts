@@ -22,8 +22,8 @@ import { OPT_IN_HINT, sealOf } from '../modules/seal.js';
 import type { NotTried } from '../public/changes.js';
 
 const MAX_PROBLEMS = 5;
-const LEAVES_TURN = /\b(delay(When)?|(buffer|debounce|audit|sample|window)Time|observeOn|interval|timer|setTimeout)\b/;
-const MAY_LEAVE_TURN = /\b((merge|concat|switch|exhaust)Map|startWith)\b/;
+const LEAVES_TURN = /\b(set(Timeout|Interval|Immediate)|queueMicrotask|nextTick|observeOn|subscribeOn)\b/;
+const MAY_LEAVE_TURN = /\bnew [\w.]*(Observable|Subject)\b|\.subscribe\(/;
 
 export type Side = NotTried['side'];
 export type CountedProblem = Problem & { count: number };
@@ -79,7 +79,7 @@ export class Version {
     const { program } = this;
     this.enter();
     try {
-      return !program.keyed || program.broadcastOf(value, input) ? undefined : program.keyOf(value, input);
+      return !this.node.keyed || program.broadcastOf(value, input) ? undefined : program.keyOf(value, input);
     } catch {
       return undefined;
     }

@@ -11,7 +11,6 @@ import type { WorkflowSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import { type Bundle, checkBundleSize } from './bundle.js';
 import { builtInFile, unknownBuiltIn, unreadableFile } from './find-file.js';
-import { operatorWarnings } from './operator-warnings.js';
 
 /** The packages that each kind of bundle takes from the runtime. */
 const PROVIDED = {
@@ -29,8 +28,7 @@ export async function compileService(code: { file: string } | { use: string }): 
   const file = 'use' in code ? builtInFile(code.use) : resolve(code.file);
   const missing = 'use' in code ? unknownBuiltIn(code.use) : unreadableFile(file, 'the module');
   if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: 'use' in code ? undefined : { file } });
-  const bundle = await compile(file, 'service');
-  return { ...bundle, warnings: [...bundle.warnings, ...operatorWarnings(bundle)] };
+  return compile(file, 'service');
 }
 
 export async function compileScheduler(path: string): Promise<Bundle> {

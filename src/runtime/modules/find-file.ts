@@ -60,3 +60,7 @@ function namesIn(folder: string): string[] | undefined {
     return undefined;
   }
 }
+
+export function isBuiltIn(file: string): boolean {
+  return file === builtInFile(basename(file, '.ts'));
+}

@@ -1,6 +1,5 @@
 /** Loads services with the runtime's own copies of their packages, keeps them by hash, and describes them for a plan. */
-import { basename } from 'node:path';
-import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
+import { ContraflowError, messageOf, type Place, type Problem } from '../../base/errors.js';
 import * as contraflow from '../../index.js';
 import { rxjs, rxjsOperators } from '../../operators/rxjs/index.js';
 import type { Params } from '../../operators/service.js';
@@ -9,22 +8,30 @@ import type { SettingProblem } from '../../workflow/graph.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import { type LoadedModule, Program } from '../engine/program.js';
 import { Runner } from '../engine/runner.js';
+import { HAND_MADE } from '../subscription/graph.js';
 import type { Bundle } from './bundle.js';
 import { codeHints } from './code-hints.js';
 import { evaluateBundle } from './evaluate.js';
-import { builtInFile } from './find-file.js';
-import { locateError } from './locate.js';
+import { isBuiltIn } from './find-file.js';
+import { findInCode, locateError } from './locate.js';
 import { loadConfined, type Seal } from './seal.js';
 
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
+const MADE_BY_HAND = [/\bnew [\w.]*(Observable|Subject)\b|\bObservable\.create\b/, /\bpipeline\b/];
 
 export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
   const evaluate = (within?: Seal): LoadedModule['definition'] => evaluateBundle(bundle, PROVIDED, within);
   return {
     definition: seal ? evaluate(seal) : loadConfined(bundle, evaluate),
     hints: codeHints(bundle.code),
-    locate: (error) => locateError(error, bundle),
+    locate: (error) => locate(error, bundle),
   };
+}
+
+/** The runtime finds a hand-made Observable only by what it does, so that error's stack has no line of the service. */
+function locate(error: unknown, bundle: Bundle): Place | undefined {
+  const isHandMade = messageOf(error).includes(HAND_MADE);
+  return locateError(error, bundle) ?? (isHandMade ? findInCode(bundle, ...MADE_BY_HAND) : undefined);
 }
 
 /** Bundles by content hash. Each is evaluated when first asked for. */
@@ -74,12 +81,12 @@ export function inspectService(
 
 /** A built-in can fail to load only for its params, and a line of its source would not help. */
 function problemsOf(error: unknown, service: string, bundle: Bundle): SettingProblem[] {
-  const isBuiltIn = bundle.file === builtInFile(basename(bundle.file, '.ts'));
-  const inModule = isBuiltIn ? {} : { place: locateError(error, bundle) ?? { file: bundle.file } };
+  const builtIn = isBuiltIn(bundle.file);
+  const inModule = builtIn ? {} : { place: locate(error, bundle) ?? { file: bundle.file } };
   const problem = (cause: string): Problem => ({ message: `the service "${service}": ${cause}`, ...inModule });
   const params = ['services', service, 'params'];
   if (error instanceof ParamError) {
     return error.faults.map(({ name, message }) => ({ ...problem(message), setting: [...params, name] }));
   }
-  return [{ ...problem(messageOf(error)), ...(isBuiltIn && { setting: params }) }];
+  return [{ ...problem(messageOf(error)), ...(builtIn && { setting: params }) }];
 }
