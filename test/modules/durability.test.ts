@@ -70,6 +70,8 @@ test.each([
   ['const v = { count: 0 };', 'map((x) => { v.count++; return { x, n: v.count }; })'],
   ['let v = 0;', "keyedProcess('p', { onRecord(x, key) { if (v++ % 2) key.emit(x); } })"],
   ['', '(in$) => defer(() => { let v = 0; return in$.pipe(map(() => v++)); })'],
+  ['', 'rx.groupBy((x) => x.van), mergeMap((van$) => { let v = 0; return van$.pipe(map(() => v++)); })'],
+  ['', 'rx.switchMap(() => { let v = 0; return rx.interval(5).pipe(map(() => v++)); })'],
 ])('%s %s is refused for its variable', async (top, steps) => {
   for (const found of [await checkService(top, steps), await checkService('', steps, top)]) {
     expect(found).toMatchObject({
@@ -89,7 +91,7 @@ test.each([
 });
 
 test.each([
-  ['', 'rx.groupBy((x) => x.van), mergeMap((van$) => { let n = 0; return van$.pipe(map(() => n++)); })'],
+  ['', 'mergeMap((x) => { let n = 0; return from(x.items).pipe(rx.delay(5), map(() => n++)); })'],
   ['class Odometer { km = 0; add(x) { return (this.km += x); } } const o = new Odometer();', 'map((x) => o.add(x))'],
   ['let id = 0;', 'mergeMap((x) => send(x, id++))'],
   [

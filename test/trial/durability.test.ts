@@ -63,10 +63,6 @@ test('a trial refuses a suspect variable only if a rebuild changes the output', 
   expect(await tryOut(keeping('String(fix.route)'))).toMatchObject(warned);
   expect(await tryOut(keeping('String(fix.i + Math.random())'))).toMatchObject(warned);
   expect(await tryOut({ ...keeping('String(fix.i)'), extra: 'trial: true,' })).toMatchObject(warned);
-
-  const perGroup = (inner: string) => ({ before: 'rx.groupBy((fix) => fix.route)', state: `rx.mergeMap(${inner})` });
-  const counted = perGroup('(route$) => { let n = 0; return route$.pipe(rx.map(() => n++)); }');
-  await expect(deploy(service(counted), { resetState: true })).rejects.toMatchObject(at(LINE.state, /"n" changes/));
 });
 
 test('state inside a callback is not dropped without a reset, but a rollback may drop it', async () => {

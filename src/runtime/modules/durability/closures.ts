@@ -56,9 +56,23 @@ export class ClosureVariable {
       .sort((a, b) => b.certainty - a.certainty);
     if (!worst?.certainty) return undefined;
     // One that a callback declares lasts as long as its inner subscription, which may end within the record.
-    const lasts = callbacks.running(declaration).length === 0 ? sure : waits ? maybe : no;
+    const isShared = callbacks.running(declaration).length === 0;
+    const lasts = isShared || (waits && this.spansRecords(worst.at)) ? sure : waits ? maybe : no;
     const flows = new Flow(source, callbacks).ofVariable(variable);
     return { ...worst, certainty: Math.min(worst.certainty, lasts, this.isReadBeforeSet(), flows) };
+  }
+
+  /** Whether the code is in a pipe on a group, a window or an interval. A trial cannot show that: each record rebuilds it. */
+  private spansRecords(node: Node): boolean {
+    const { source, callbacks } = this;
+    const declaring = source.functionOf(this.declaration) as Fn;
+    return source.ancestorsOf(node).some((outer) => {
+      const piped = isCall(outer) && nameOf(outer) === 'pipe' && contains(declaring, outer) && receiverOf(outer);
+      if (!piped) return false;
+      if (isCall(piped)) return callbacks.operatorOf(piped) === 'interval';
+      const definition = source.variableOf(piped)?.defs[0];
+      return definition?.type === 'Parameter' && callbacks.operators.has(definition.node as Fn);
+    });
   }
 
   private outlives({ node }: Write): boolean {
