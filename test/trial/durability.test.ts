@@ -116,12 +116,11 @@ test('giving a key to a service that remembers, or taking it away, changes its k
   const counting = (key: string, version = 2) => service({ version, key, state: 'rx.scan((n) => n + 1, 0)' });
   const { deploy, feed, folder } = await running(counting('undefined', 1));
   const keyed = counting('(fix) => fix.vehicle');
-  expect((await deploy(keyed, { dryRun: true })).summary).not.toEqual([]);
   await feed(fixes(10));
-  await expect(deploy(keyed)).rejects.toMatchObject(at(LINE.key, /key of "count" is new/, /--reset-state/));
+  await expect(deploy(keyed)).rejects.toThrow(/has a key, so it drops the state of 'scan#1'\n.*--reset-state/);
   expect((await deploy(counting('undefined'))).trials).toMatchObject([{ records: 10, differing: 0 }]);
   await deploy(keyed, { resetState: true });
   await feed(fixes(1));
   expect(readLines(folder).slice(-2)).toEqual([10, 1]);
-  await expect(deploy(counting('undefined'))).rejects.toThrow(/key of "count" is gone/);
+  await expect(deploy(counting('undefined'))).rejects.toThrow(/drops the state of 'scan#1'/);
 });

@@ -29,7 +29,7 @@ import { Comparison, type Findings, judge, type Versions } from './comparison.js
 import { KEYED_GROUPS } from './fork.js';
 import { InnerState } from './inner-state.js';
 import { differsWhenRebuilt, type Replay } from './rebuilds.js';
-import { compareKeyText, type Halting, optsIn, Seals, type Side, type TrialSetup, Version } from './version.js';
+import { compareKeyText, type Halting, optsIn, Seals, type TrialSetup, Version } from './version.js';
 
 /** Each record adds to the time of a stage, so that only a slow version is cut short, and not one on a busy machine. */
 const STAGE_MS = 1000;
@@ -54,8 +54,6 @@ export interface KeyComparison {
   /** A key function tried to reach the outside world, so none was compared. */
   reachedOut?: boolean;
   changed?: { old: string; new: string };
-  /** Set if only one of the versions has a `key`. */
-  only?: Side;
   sameText: boolean;
   /** The key function reads params, and they differ. */
   paramsMatter: boolean;
@@ -148,8 +146,7 @@ export class SpareThread {
 
   compareKeys(): Halting<KeyComparison> {
     const { old, new: next } = this.versions as Required<Versions>;
-    const withKey = [old, next].filter(({ program }) => program.definition.key);
-    const written = { ...compareKeyText(old, next), only: withKey.length === 1 ? withKey[0].side : undefined };
+    const written = compareKeyText(old, next);
     const keys = this.input
       .filter(({ input }) => this.setup.sharedInputs.includes(input))
       .map((record) => ({ old: old.keyOf(record), new: next.keyOf(record) }))

@@ -1,10 +1,10 @@
 /** The checks of a new version before a change: the trial on recent records, and the check that its key is the same. */
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../../base/errors.js';
+import { BROADCAST_GROUP } from '../../base/key-groups.js';
+import { readStateRows } from '../../storage/state-rows.js';
 import type { Plan } from '../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
-import { START } from '../engine/key-turns.js';
-import { KeyedState } from '../engine/keyed-state.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
 import type { BundleStore } from '../modules/bundle.js';
 import { placeInCode } from '../modules/locate.js';
@@ -93,9 +93,12 @@ export async function checkKey(
   const [setup, feeds] = await Promise.all([candidate.setup(), candidate.recent()]);
   const keys = await compareKeys(setup, feeds, spare);
   if (Array.isArray(keys)) return keys;
-  const change = changeOf(keys);
-  if (!(change || isUnproven(keys)) || !holdsKeys(await candidate.copyState([], 100))) return [];
-  if (change) throw refusal(setup, change, 'Keep the key as it was, or pass --reset-state to drop the state.');
+  if (!(keys.changed || isUnproven(keys)) || !holdsKeys(await candidate.copyState([], 100))) return [];
+  if (keys.changed) {
+    const example = `a record that had the key "${keys.changed.old}" now has "${keys.changed.new}"`;
+    const hint = 'Keep the key as it was, or pass --reset-state to drop the state.';
+    throw refusal(setup, `has changed, so its state cannot carry over: ${example}`, hint);
+  }
   const proof = keys.reachedOut
     ? 'first deploy the running key with `trial: true`, since it reaches the outside world'
     : 'deploy it once records have arrived, apart from any change to its inputs';
@@ -120,7 +123,7 @@ export async function checkKeyAtStart(
   if (Array.isArray(keys)) return keys;
   if (!isUnproven(keys)) return [];
   const hint = 'Deploy it to the running workflow, with --reset-state if its keys differ, or use a new --data-dir.';
-  throw refusal(setup, changeOf(keys) ?? `${doubtOf(keys)}, so it may not find the stored state`, hint);
+  throw refusal(setup, `${doubtOf(keys)}, so it may not find the stored state`, hint);
 }
 
 function carriesState(previous: Plan, next: Plan, service: string): boolean {
@@ -148,13 +151,6 @@ async function compareKeys(setup: TrialSetup, feeds: Feed[], spare: SpareWorker)
   }
 }
 
-function changeOf({ only, changed }: KeyComparison): string | undefined {
-  const lost = 'so its state cannot carry over';
-  if (only === 'new') return `is new, ${lost}: all records shared one state, and now each key has its own`;
-  if (only === 'old') return `is gone, ${lost}: each key had its own state, and now all records share one`;
-  return changed && `has changed, ${lost}: a record that had the key "${changed.old}" now has "${changed.new}"`;
-}
-
 function isUnproven({ compared, sameText, paramsMatter }: KeyComparison): boolean {
   return compared === 0 && (!sameText || paramsMatter);
 }
@@ -168,12 +164,10 @@ function refusal({ service, bundles, new: plan }: TrialSetup, fault: string, hin
   return new ContraflowError('CHANGE_REFUSED', { message: `the key of "${service}" ${fault}`, place, hint });
 }
 
-/** A service with no key notes that it has started, which is nothing to lose. */
 function holdsKeys(copies: StateCopy[]): boolean {
-  const state = new KeyedState();
-  for (const { rows } of copies) state.load(rows);
-  const cells = [...state.keys()].flatMap((key) => state.get(key)?.all() ?? []);
-  return cells.some(({ name }) => name !== START);
+  return copies.some(({ rows }) =>
+    [...readStateRows(rows)].some(({ group, value }) => group !== BROADCAST_GROUP && value.length > 0),
+  );
 }
 
 /** A service as the next plan has it, and what the running workflow can offer to try it on. */
