@@ -105,7 +105,11 @@ const PROBED_VALUES = 1000;
 function claimsOf(observable: Observable<unknown>): Recipe[] {
   const claims: Recipe[] = [];
   let values = 0;
-  const probe: Subscriber<unknown> = new Subscriber({ next: () => ++values > PROBED_VALUES && probe.unsubscribe(), error: noop, complete: noop });
+  const probe: Subscriber<unknown> = new Subscriber({
+    next: () => ++values > PROBED_VALUES && probe.unsubscribe(),
+    error: noop,
+    complete: noop,
+  });
   const { slot } = ambient;
   ambient.slot = { untracked: false, claim: (recipe) => void claims.push(recipe as Recipe) };
   try {

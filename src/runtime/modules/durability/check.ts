@@ -55,6 +55,10 @@ export function checkDurability(bundle: Bundle): Durability {
   return new Check(new Source(bundle), codeHints(bundle.code).waits).run();
 }
 
+function byPlace({ place: a }: Problem, { place: b }: Problem): number {
+  return String(a?.file).localeCompare(String(b?.file)) || Number(a?.line) - Number(b?.line);
+}
+
 class Check {
   private readonly found: Durability = { refusals: [], warnings: [], suspects: [] };
   private readonly callbacks: Callbacks;
@@ -76,6 +80,7 @@ class Check {
       this.reducer(node);
     }
     for (const variable of this.source.variables) this.variable(variable);
+    for (const problems of Object.values(this.found)) problems.sort(byPlace);
     return this.found;
   }
 
