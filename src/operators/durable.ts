@@ -9,7 +9,8 @@ import { ambient, type ReplicaScope, type StateCell } from './ambient.js';
 import type { Call } from './calls.js';
 
 /** What the runtime must know of one applied operator or creation function. */
-export interface Recipe<Out = unknown> extends Traits {
+export interface Recipe<Out = unknown> {
+  traits: Traits;
   /** With its place among those of its kind, it names the operator's cells. */
   kind: string;
   /** A name that its user gave it, which takes the place of that. */
@@ -40,6 +41,8 @@ export interface Traits {
   /** It is a source of values that needs no record. */
   ticks?: boolean;
 }
+
+export const PASSING: Traits = { pointwise: true, stateless: true };
 
 /** An error or a completion with no handler is passed on. */
 export interface Handlers<T> {
@@ -216,7 +219,7 @@ export function shared<Out>(provider: Recipe<Out>): Observable<Out> {
   ambient.providers?.push(provider);
   const { replica } = provider;
   const run = (op: Operation<Out>): void => op.join(provider);
-  return durable({ kind: 'listener', inputs: [], pointwise: true, stateless: true, provider, replica, run });
+  return durable({ kind: 'listener', traits: PASSING, inputs: [], provider, replica, run });
 }
 
 /**

@@ -4,7 +4,8 @@ import type { OperatorFunction } from 'rxjs';
 import { ambient, type ReplicaScope, type TurnScope } from './ambient.js';
 import { durable, type Operation, type Recipe, shared } from './durable.js';
 
-interface Tracking extends Pick<Recipe, 'kind' | 'name' | 'stateless'> {
+interface Tracking extends Pick<Recipe, 'kind' | 'name'> {
+  stateless?: boolean;
   /** Two branches of a pipeline must not give it one record twice. */
   shared?: boolean;
 }
@@ -16,25 +17,31 @@ export interface TrackedHandlers<In> {
 
 /** `apply` runs when the operator is put in a pipeline, and what it returns runs for each subscription. */
 export function trackedOperator<In, Out>(
-  { shared: isShared, ...traits }: Tracking,
+  { kind, name, stateless, shared: isShared }: Tracking,
   apply: (replica: ReplicaScope) => (op: Operation<Out>) => TrackedHandlers<In>,
 ): OperatorFunction<In, Out> {
   return (source) => {
     const replica = ambient.building;
     if (!replica) {
       throw new Error(
-        `${traits.kind} must be applied in a service's pipeline, or in the callback of one of its operators; ` +
+        `${kind} must be applied in a service's pipeline, or in the callback of one of its operators; ` +
           'an untracked service can apply it only in the pipeline itself',
       );
     }
     const subscribed = apply(replica);
     const run = (op: Operation<Out>): void => {
       const { next, complete } = subscribed(op);
-      const inTurn = (value: In): void =>
-        ambient.turn ? next(value, ambient.turn) : replica.outsideTurn(traits.kind, value);
+      const inTurn = (value: In): void => (ambient.turn ? next(value, ambient.turn) : replica.outsideTurn(kind, value));
       op.input(0, { next: inTurn, complete }).start();
     };
-    const recipe: Recipe<Out> = { ...traits, inputs: [source], pointwise: true, lasting: true, replica, run };
+    const recipe: Recipe<Out> = {
+      kind,
+      name,
+      traits: { pointwise: true, lasting: true, stateless },
+      inputs: [source],
+      replica,
+      run,
+    };
     return isShared ? shared(recipe) : durable(recipe);
   };
 }

@@ -1,6 +1,6 @@
 /** Operators that fold values, or compare each with those before it. */
 
-import { EmptyError, NotFoundError, SequenceError, filter as stockFilter, map as stockMap } from 'rxjs';
+import { EmptyError, identity, NotFoundError, SequenceError, filter as stockFilter, map as stockMap } from 'rxjs';
 import type { Input } from '../durable.js';
 import {
   type Callback,
@@ -83,19 +83,28 @@ export function toArray(): Operator {
   });
 }
 
-/** What `map` was given, so that `map(...), mergeAll()` can store the value in place of the observable. */
-export const mappings = new WeakMap<Source, { source: Source; project: Callback }>();
+type Mapped = Source & { [MAPPING]?: { source: Source; project: Callback } };
+
+const MAPPING = Symbol('mapping');
+
+/** The source and the callback of a `map`, so that `map(...), mergeAll()` can store a value in place of an observable. */
+export function mappingOf(observables$: Mapped): { source: Source; project: Callback } {
+  return observables$[MAPPING] ?? { source: observables$, project: identity };
+}
+
+function mapWithIndex(project: Callback): Operator {
+  return reacting({ pointwise: true }, (op) => {
+    const index = counter(op, 'index');
+    return (value) => op.next(project(value, index()));
+  });
+}
 
 /** RxJS's own, unless the callback takes an index. */
-export function map(project: Callback, thisArg?: unknown): Operator {
-  const bound = thisArg === undefined ? project : project.bind(thisArg);
-  const counting = reacting({ pointwise: true }, (op) => {
-    const index = counter(op, 'index');
-    return (value) => op.next(bound(value, index()));
-  });
+export function map(given: Callback, thisArg?: unknown): Operator {
+  const project = thisArg === undefined ? given : given.bind(thisArg);
   return (source) => {
-    const mapped$ = (project?.length > 1 ? counting : stockMap(bound))(source);
-    mappings.set(mapped$, { source, project: bound });
+    const mapped$: Mapped = (project?.length > 1 ? mapWithIndex(project) : stockMap(project))(source);
+    mapped$[MAPPING] = { source, project };
     return mapped$;
   };
 }

@@ -3,9 +3,9 @@
  * the callback is called again with it to rebuild that subscription.
  */
 
-import { EMPTY, identity } from 'rxjs';
+import { EMPTY } from 'rxjs';
 import type { Inner } from '../durable.js';
-import { map, mappings, ownCopy } from './accumulating.js';
+import { map, mappingOf, ownCopy } from './accumulating.js';
 import {
   type Callback,
   checkMembers,
@@ -123,7 +123,7 @@ export function switchMapTo(inner: Source, select?: unknown): Operator {
 /** An observable cannot be stored, so the `map` that made it becomes the callback, and its value is stored. */
 function flatteningAll(strategy: Strategy): Operator {
   return (observables$) => {
-    const { source, project } = mappings.get(observables$) ?? { source: observables$, project: identity };
+    const { source, project } = mappingOf(observables$);
     return flattening(project as Project, strategy)(source);
   };
 }
@@ -162,7 +162,7 @@ export function iif(condition: () => unknown, ifTrue: unknown, ifFalse: unknown)
 /** For `combineLatestAll` and `zipAll`. */
 export function joiningAll(join: (sources: unknown[]) => Source, select?: Callback): Operator {
   return (observables$) => {
-    const { source, project } = mappings.get(observables$) ?? { source: observables$, project: identity as Callback };
+    const { source, project } = mappingOf(observables$);
     const joined: Project = (all) => {
       const sources = (all as Saved[]).map((stored, index) => project(restored(stored), index));
       return sources.length > 0 ? join(sources) : EMPTY;

@@ -29,7 +29,7 @@ export const ignore = (): void => {};
 
 /** Its kind is the name that it is exported under. */
 export function creation(traits: Traits, inputs: unknown[], run: (op: Op) => void, kind = 'source'): Source {
-  return durable({ ...traits, kind, inputs: inputs.map(from), run });
+  return durable({ kind, traits, inputs: inputs.map(from), run, stock: undefined });
 }
 
 /** Its source is input 0, and the others follow. */
@@ -53,7 +53,7 @@ export function from(input: unknown): Source {
   if (isObservable(input)) return input;
   const source = input as Partial<PromiseLike<unknown> & AsyncIterable<unknown>> | undefined;
   const stock = (): Source => stockFrom(input as ObservableInput<unknown>);
-  const awaiting = (run: (op: Op) => void): Source => durable({ kind: 'promise', inputs: [], stock, run });
+  const awaiting = (run: (op: Op) => void): Source => durable({ kind: 'promise', traits: {}, inputs: [], run, stock });
   if (typeof source?.then === 'function') {
     // A callback that is called again to rebuild its subscription makes a promise that nothing awaits.
     const promise = Promise.resolve(source);

@@ -88,7 +88,7 @@ function sharing(
     }).start();
   };
   const stateless = !replay && [resetOnError, resetOnComplete, resetOnRefCountZero].every((reset) => reset === true);
-  return (source) => shared({ kind: 'share', inputs: [source], stateless, run });
+  return (source) => shared({ kind: 'share', traits: { stateless }, inputs: [source], run });
 }
 
 export function share(config: ShareConfig = {}): Operator {

@@ -3,7 +3,7 @@ import { isObservable, type Observable } from 'rxjs';
 import { messageOf, type Place } from '../../base/errors.js';
 import { ambient, type CallPatience, type ReplicaScope, type Slot } from '../../operators/ambient.js';
 import { CallQueue } from '../../operators/calls.js';
-import { durable, type Recipe } from '../../operators/durable.js';
+import { durable, PASSING, type Recipe } from '../../operators/durable.js';
 import { Graph } from '../subscription/graph.js';
 import { KeySubscription } from '../subscription/key-subscription.js';
 import { type Nature, natureOf } from '../subscription/nature.js';
@@ -53,7 +53,7 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   ) {
     const { definition, params } = program;
     const run: Recipe['run'] = (op) => op.listen('records');
-    const records$ = durable({ kind: 'records', inputs: [], pointwise: true, stateless: true, replica: this, run });
+    const records$ = durable({ kind: 'records', traits: PASSING, inputs: [], replica: this, run });
     const providers: Recipe[] = [];
     this.untracked = definition.untracked === true;
     this.output$ = this.apply(providers, false, () => definition.pipeline(records$, { params }));

@@ -50,7 +50,7 @@ export class Runner implements TurnHost, TurnRunner {
   ) {
     this.resize(1);
     const [{ nature, states }] = this.replicas;
-    if (!program.keyed && nature.remembers) this.sole = new SoleSubscription(state, program, nature);
+    if (!program.definition.key && nature.remembers) this.sole = new SoleSubscription(state, program, nature);
     program.keyed ||= nature.remembers;
     this.timers = new Timers(state, program, states);
     this.broadcasts = new BroadcastState(program, state);

@@ -25,9 +25,10 @@ export class Graph {
   readonly nodes: GraphNode[] = [];
   readonly providers = new Map<Recipe, GraphNode>();
   readonly outputs: GraphNode[];
-  private readonly adopted = new Map<string, GraphNode>();
-  private counts = new Map<string, number>();
+  private adopted: Map<string, GraphNode> | undefined;
   private prefix = '';
+  /** Names are counted among the nodes from here on. */
+  private firstCounted = 0;
 
   /** `providers` are those that were applied along with the output. A callback's graph has a `parent`. */
   constructor(
@@ -42,9 +43,10 @@ export class Graph {
 
   /** Names an operator that a subscription reached through code which hid it. `place` says where. */
   adopt(place: string, recipe: Recipe): GraphNode {
-    const known = this.adopted.get(place);
+    const known = this.adopted?.get(place);
     if (known?.recipe.kind === recipe.kind) return known;
     const node = this.apart(`${place}>`, recipe);
+    this.adopted ??= new Map();
     this.adopted.set(place, node);
     return node;
   }
@@ -52,7 +54,7 @@ export class Graph {
   /** Names an operator and those upstream of it, and leaves them out of `nodes`. */
   apart(prefix: string, recipe: Recipe): GraphNode {
     const { length } = this.nodes;
-    Object.assign(this, { prefix, counts: new Map() });
+    Object.assign(this, { prefix, firstCounted: length });
     const node = this.nodeOf(recipe);
     this.nodes.length = length;
     return node;
@@ -86,8 +88,11 @@ export class Graph {
 
   private nameOf(recipe: Recipe): string {
     const { name, kind } = recipe;
-    const count = (this.counts.get(name ?? `#${kind}`) ?? 0) + 1;
-    this.counts.set(name ?? `#${kind}`, count);
+    let count = 1;
+    for (let at = this.firstCounted; at < this.nodes.length; at++) {
+      const other = this.nodes[at].recipe;
+      if (other.name === name && (name !== undefined || other.kind === kind)) count++;
+    }
     if (name === undefined) return `${this.prefix}${kind}#${count}`;
     if (this.nodes.some((other) => other.recipe.name === name && other.recipe !== recipe) && !this.prefix) {
       throw new Error(`two states are named '${name}'; give each its own name`);

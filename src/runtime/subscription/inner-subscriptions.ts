@@ -93,7 +93,7 @@ export class InnerSubscriptions<V extends object, T> implements Inners<V> {
     const error = (cause: unknown): void => {
       const raise = (): void => (handlers.error ? handlers.error(cause) : operator.error(cause));
       // No record is to blame for an error after a wait, so the value that began it is. A group or window lives on.
-      const isItsOwn = !isNew && operator.recipe.flattens && currentTurn().firing && 'value' in inner.value;
+      const isItsOwn = !isNew && operator.recipe.traits.flattens && currentTurn().firing && 'value' in inner.value;
       if (!isItsOwn) raise();
       else if (!operator.attempt((inner.value as { value: unknown }).value, 'before', raise)) complete();
     };

@@ -42,7 +42,7 @@ class OperatorScope implements Scope, InnerScope {
     this.link = new Link(this, graph.outputs, 'output', this.outer?.operator, observer);
     this.link.connect(this.output$);
     for (const node of graph.nodes) {
-      const mayStandAlone = node.recipe.outlives || graph.providers.get(node.recipe) === node;
+      const mayStandAlone = node.recipe.traits.outlives || graph.providers.get(node.recipe) === node;
       if (!mayStandAlone || this.link.closed || context.running.has(prefix + node.name)) continue;
       if (context.cells.has(`${prefix}${node.name}.kept`)) this.start(node, node.recipe);
     }
@@ -204,7 +204,7 @@ export class KeySubscription implements Context {
     scope ??= listener.scope;
     const address = scope.prefix + node.name;
     const stream = this.stream(address, undefined);
-    const joined = provider.stateless || provider.pointwise ? undefined : `${listener.address}.joined`;
+    const joined = provider.traits.stateless || provider.traits.pointwise ? undefined : `${listener.address}.joined`;
     const isNew = joined !== undefined && !cells.has(joined);
     if (isNew) cells.set(joined, true);
     const isStored = stream.add(listener, this.isBuilding, () => {

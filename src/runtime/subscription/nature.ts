@@ -31,11 +31,11 @@ export interface Nature {
 export const MOST_OVERLAP = 64;
 
 export function natureOf({ nodes }: Graph, { waits, awaits }: CodeHints): Nature {
-  const recipes = nodes.map(({ recipe }) => recipe);
+  const recipes = nodes.map(({ recipe: { kind, traits } }) => ({ kind, ...traits }));
   const holds = ({ recipe, inputs }: GraphNode): boolean => {
-    if (recipe.flattens && waits) return true;
+    if (recipe.traits.flattens && waits) return true;
     // An input with no durable operator ends at once, and that is something to remember.
-    return !recipe.stateless || (!recipe.pointwise && inputs.some(({ length }) => length === 0));
+    return !recipe.traits.stateless || (!recipe.traits.pointwise && inputs.some(({ length }) => length === 0));
   };
   const holding = nodes.filter(holds);
   const limits = awaits ? recipes.flatMap(({ flattens }) => flattens ?? []) : [];

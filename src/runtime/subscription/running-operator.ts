@@ -41,9 +41,9 @@ export class RunningOperator extends OperatorCells implements Running {
     subscriber: Subscriber<never> | undefined,
     readonly consumer: Running | undefined,
   ) {
-    super(scope.context, scope.prefix + node.name, recipe.pointwise === true && !scope.outer);
+    super(scope.context, scope.prefix + node.name, recipe.traits.pointwise === true && !scope.outer);
     this.subscriber = subscriber as Subscriber<unknown> | undefined;
-    this.output = this.subscriber ?? (recipe.outlives ? undefined : this.stream());
+    this.output = this.subscriber ?? (recipe.traits.outlives ? undefined : this.stream());
   }
 
   get key(): string {
@@ -77,7 +77,7 @@ export class RunningOperator extends OperatorCells implements Running {
 
   release(value: unknown): void {
     // A timer's count says nothing to whoever reads the dead letter.
-    const outer = this.recipe.ticks ? (this.scope.outer?.value as { value?: unknown }) : undefined;
+    const outer = this.recipe.traits.ticks ? (this.scope.outer?.value as { value?: unknown }) : undefined;
     this.attempt(outer?.value ?? value, 'after', () => this.next(value));
   }
 
@@ -87,7 +87,7 @@ export class RunningOperator extends OperatorCells implements Running {
   }
 
   admit(value: unknown, take: () => void): void {
-    this.attempt(value, this.recipe.flattens ? 'before' : undefined, take);
+    this.attempt(value, this.recipe.traits.flattens ? 'before' : undefined, take);
   }
 
   attempt(value: unknown, side: PipelinePosition['side'] | undefined, pass: () => void): boolean {
@@ -130,7 +130,7 @@ export class RunningOperator extends OperatorCells implements Running {
     const handlers = given as Handlers<unknown>;
     if (index === 0) this.source = handlers;
     // A pointwise operator ends with its input, so it need not remember that.
-    const ended = recipe.pointwise ? undefined : this.variable(`ended${index + 1}`, false);
+    const ended = recipe.traits.pointwise ? undefined : this.variable(`ended${index + 1}`, false);
     const stop = (): void => {
       ended?.set(true);
       links[index]?.unsubscribe();
@@ -202,7 +202,7 @@ export class RunningOperator extends OperatorCells implements Running {
   }
 
   leave(): void {
-    const outlives = this.recipe.outlives && !this.context.isDropping && this.cell(`${this.address}.listening`);
+    const outlives = this.recipe.traits.outlives && !this.context.isDropping && this.cell(`${this.address}.listening`);
     if (outlives) {
       this.subscriber = undefined;
       this.keep();
@@ -222,9 +222,9 @@ export class RunningOperator extends OperatorCells implements Running {
     if (context.isDropping) return;
     if (!this.scope.outer) context.reshaped();
     // A file may yet grow, so the end of the input leaves running totals as they are.
-    const lasts = this.isDirect && (recipe.lasting || context.ending || !this.isPrivate);
+    const lasts = this.isDirect && (recipe.traits.lasting || context.ending || !this.isPrivate);
     if (!lasts) this.deleteCells();
-    if (!this.subscriber || recipe.outlives) {
+    if (!this.subscriber || recipe.traits.outlives) {
       for (const mark of ['kept', 'listening']) context.cells.delete(`${address}.${mark}`);
     }
     this.hooks.closed?.();
@@ -246,9 +246,9 @@ export class RunningOperator extends OperatorCells implements Running {
     for (let from: Running | undefined = this; from; from = from.consumer) {
       if (!flattened) limit ??= from.hooks.callLimit;
       const { outer } = from.scope;
-      if (!outer || outer.operator !== from.consumer || !outer.operator.recipe.flattens) continue;
+      if (!outer || outer.operator !== from.consumer || !outer.operator.recipe.traits.flattens) continue;
       flattened = true;
-      if (!outer.operator.scope.outer?.isNew) this.context.host.limitOverlap(outer.operator.recipe.flattens);
+      if (!outer.operator.scope.outer?.isNew) this.context.host.limitOverlap(outer.operator.recipe.traits.flattens);
     }
     return limit;
   }
