@@ -3,6 +3,7 @@
 import TinyQueue from 'tinyqueue';
 import type { StateCell } from '../../operators/ambient.js';
 import { countWhile, inserted, itemAt, type List, replaced, toArray } from '../../operators/list.js';
+import { asBuffer } from '../../storage/byte-writer.js';
 import { pack, unpack } from './plain-data.js';
 
 export interface Cell extends StateCell {
@@ -34,7 +35,8 @@ const FEW = 64;
 export class KeyEntry {
   /** The time under which it waits in the timer queue. It may be earlier than its first timer, never later. */
   queuedAt = Infinity;
-  packed: Uint8Array | undefined;
+  /** Text has one byte in each character, and takes less room than a buffer. */
+  packed: Uint8Array | string | undefined;
   /** It has changed since the last checkpoint. */
   unsaved = false;
   many: ManyCells | undefined;
@@ -48,7 +50,7 @@ export class KeyEntry {
   /** All but those in `many`. */
   get cells(): readonly Cell[] {
     if (this.packed) {
-      this.unpacked = unpackCells(this.packed);
+      this.unpacked = unpackCells(bytesOf(this.packed));
       this.packed = undefined;
     }
     return this.unpacked;
@@ -117,9 +119,15 @@ export class KeyEntry {
     return this.many;
   }
 
+  /** Keeps only its row, until it is next used. */
+  shrink(row: Uint8Array): void {
+    this.packed = asBuffer(row).toString('latin1');
+    this.unpacked = NO_CELLS;
+  }
+
   /** As one row. With `whole` false, it leaves out the cells that are rows of their own. */
   bytes(whole = true): Uint8Array {
-    if (this.packed && !(whole && this.many)) return this.packed;
+    if (this.packed && !(whole && this.many)) return bytesOf(this.packed);
     return packCells(whole ? this.all() : this.cells);
   }
 }
@@ -198,6 +206,10 @@ export class ManyCells {
       byDue,
     );
   }
+}
+
+function bytesOf(packed: Uint8Array | string): Uint8Array {
+  return typeof packed === 'string' ? Buffer.from(packed, 'latin1') : packed;
 }
 
 /** It is one timer of an RxJS subscription. */

@@ -19,6 +19,9 @@ import { stateProblem } from './plain-data.js';
 export const CELL_ROW = '\uffff\0';
 const CELL_ROW_BYTES = Buffer.from(CELL_ROW).readUInt32LE();
 
+/** With more keys than this, a subscription's many small cells stay packed after a checkpoint. */
+const LARGE_FLEET = 50_000;
+
 function isCellRow(bytes: Buffer, at: number): boolean {
   return keyEndOf(bytes, at) > at + KEY_OFFSET + 4 && bytes.readUInt32LE(at + KEY_OFFSET) === CELL_ROW_BYTES;
 }
@@ -102,9 +105,11 @@ export class KeyedState {
   /** The rows changed since the last call. No turn may be open. */
   takeChanges(withBroadcast: boolean): Buffer {
     const out = new ByteWriter();
+    const isLarge = this.entries.size > LARGE_FLEET;
     for (const entry of this.changed) {
       if (!entry.unsaved) continue;
-      if (entry !== this.broadcast || withBroadcast) this.write(out, entry, entry.many?.unsaved);
+      const row = entry !== this.broadcast || withBroadcast ? this.write(out, entry, entry.many?.unsaved) : undefined;
+      if (isLarge && row && !entry.packed && !entry.many && entry.lastOrder > 0) entry.shrink(row);
       entry.many?.unsaved.clear();
       entry.unsaved = false;
       if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
@@ -218,9 +223,10 @@ export class KeyedState {
   }
 
   /** With `names`, those of a large key's cells are rows of their own, and its other indexed cells are left out. */
-  private write(out: ByteWriter, entry: KeyEntry, names?: Set<string>): void {
+  private write(out: ByteWriter, entry: KeyEntry, names?: Set<string>): Uint8Array {
     const { group, key, due, unsaved, many } = entry;
-    writeStateRow(out, { group, key, due, value: entry.bytes(!names), unsaved });
+    const value = entry.bytes(!names);
+    writeStateRow(out, { group, key, due, value, unsaved });
     for (const name of names ?? []) {
       const cell = many?.get(name);
       writeStateRow(out, {
@@ -231,6 +237,7 @@ export class KeyedState {
         unsaved: many?.unsaved.has(name) === true,
       });
     }
+    return value;
   }
 
   private forget(entry: KeyEntry): void {

@@ -18,9 +18,6 @@ export interface StoredCells {
 export type Read = [name: string, found: unknown, onlyPresence: boolean];
 
 const ABSENT = Symbol('absent');
-/** A million keys should share one copy of a name. */
-const NAMES = new Map<string, string>();
-const MOST_NAMES = 1000;
 
 export class PendingCells {
   /** Collects the reads while it is set. */
@@ -121,7 +118,7 @@ export class PendingCells {
           "give it one, which may be the same for all: key: () => 'all'",
       );
     }
-    for (const [name, cell] of pending) stored?.write(interned(name), cell);
+    for (const [name, cell] of pending) stored?.write(name, cell);
     this.hasStored ||= pending.size > 0;
     if (pending.size > 0) pending.clear();
     if (this.added.size > 0) this.added.clear();
@@ -132,12 +129,4 @@ export class PendingCells {
     if (pending.size > 0 && pending.has(name)) return pending.get(name);
     return this.hasStored ? this.stored?.peek(name) : undefined;
   }
-}
-
-function interned(name: string): string {
-  const known = NAMES.get(name);
-  if (known) return known;
-  if (NAMES.size >= MOST_NAMES) NAMES.clear();
-  NAMES.set(name, name);
-  return name;
 }
