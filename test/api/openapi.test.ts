@@ -44,7 +44,7 @@ it('gives the parameters and bodies that the routes check', () => {
   expect(document.paths['/api/v1/services/{service}/state'].get.parameters).toMatchObject([
     { name: 'service', in: 'path', required: true },
     { name: 'workflow', in: 'query', required: false },
-    { name: 'key', in: 'query', required: true },
+    { name: 'key', in: 'query', required: false },
   ]);
   const { schema } = document.paths['/api/v1/services/{service}/insert'].post.requestBody.content['application/json'];
   const accepts = new Ajv2020({ allowUnionTypes: true }).compile(schema);
