@@ -85,14 +85,12 @@ interface Ambient {
   /** These two are set while a pipeline, or a callback that returns an observable, applies its operators. */
   building: ReplicaScope | undefined;
   providers: object[] | undefined;
-  /** That callback has been called for the same value before. */
-  rebuilding: boolean;
 }
 
 // Global, so that a program that holds two copies of this package still has one context.
 const AMBIENT: unique symbol = Symbol.for('contraflow.ambient');
 const globals = globalThis as { [AMBIENT]?: Ambient };
-globals[AMBIENT] ??= { turn: undefined, slot: undefined, building: undefined, providers: undefined, rebuilding: false };
+globals[AMBIENT] ??= { turn: undefined, slot: undefined, building: undefined, providers: undefined };
 
 export const ambient: Ambient = globals[AMBIENT];
 

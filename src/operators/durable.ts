@@ -38,6 +38,8 @@ export interface Traits {
   concludes?: boolean;
   /** It runs on without a subscriber for as long as its streams have listeners. */
   outlives?: boolean;
+  /** It stands for a call that had begun before it was subscribed to. */
+  awaits?: boolean;
   /** It is a source of values that needs no record. */
   ticks?: boolean;
 }

@@ -138,7 +138,7 @@ export class ServiceDriver<In, Out> {
 
   private start(state: KeyedState): Runner {
     const program = new Program('service', this.module, this.options.params ?? {}, [...this.migrations]);
-    return new Runner(program, (untracked) => this.onUntracked(untracked), state);
+    return new Runner(program, (untracked) => this.onUntracked(untracked), state).refuseHandMade();
   }
 
   private onUntracked({ value, problem }: Untracked): void {

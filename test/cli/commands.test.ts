@@ -34,7 +34,7 @@ it('deploys, refuses, scales and reports on a running workflow', async () => {
   expect(JSON.parse(unknown.stdout).error.code).toBe('NOT_FOUND');
 });
 
-it('checks a workflow, and warns of state that a swap would lose', async () => {
+it('checks a workflow, and says that a service which remembers is one subscription', async () => {
   const { workflow } = project(undefined, {
     'counter.ts': `import { defineService } from 'contraflow';
       import { scan } from 'rxjs';
@@ -42,8 +42,8 @@ it('checks a workflow, and warns of state that a swap would lose', async () => {
   });
   const { code, stdout, stderr } = await cli(['check', workflow]);
   expect(code, stderr).toBe(0);
-  expect(stdout).toBe('Workflow fleet is valid: 1 source, 1 service, 1 sink.\n  counter v1, stateless\n');
-  expect(stderr).toMatch(/warning: .*counter\.ts.*scan/);
+  expect(stdout).toBe('Workflow fleet is valid: 1 source, 1 service, 1 sink.\n  counter v1, one subscription\n');
+  expect(stderr).toBe('');
 });
 
 it('names the line of a mistake, and escapes control characters', async () => {

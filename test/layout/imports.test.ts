@@ -9,7 +9,7 @@ const src = fileURLToPath(new URL('../../src', import.meta.url));
 const LAYERS: Record<string, string> = {
   '.': `cli loadtest api demo testing app cluster scaler sources sinks mqtt kafka runtime services index.ts formats
     operators connector storage workflow telemetry base`,
-  runtime: 'index.ts local changes forks observe io workers executor public load modules engine time',
+  runtime: 'index.ts local changes forks observe io workers executor public load modules engine subscription time',
 };
 
 const files = readdirSync(src, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.ts'));

@@ -131,7 +131,8 @@ test.each(['mergeMap', 'concatMap', 'switchMap', 'exhaustMap'])(
       );
       await driver.send(readings('a', 1, 2, 3, 4, 5));
       expect([driver.output, lettersOf(driver)]).toEqual([[1, 3, 7, 12], [[readings('a', 3)[0], 'down']]]);
-      expect([most, calls]).toEqual([name === 'mergeMap' ? 5 : 1, 5]);
+      // The first record runs alone.
+      expect([most, calls]).toEqual([name === 'mergeMap' ? 4 : 1, 5]);
     }
   },
 );
@@ -174,6 +175,26 @@ test('a call is tried again after its delay, across a restart, and is a dead let
   expect(driver.output).toEqual([2]);
   expect(driver.deadLetters.map(({ record }) => record)).toEqual([1]);
 });
+
+test.each(['mergeMap', 'concatMap'])(
+  'a call in %s is made once, though its subscription goes on to wait',
+  async (name) => {
+    const calls: number[] = [];
+    const post = async (n: number) => calls.push(n) && n;
+    const driver = keyed((in$) =>
+      in$.pipe(
+        numbers,
+        rx[name]((n) => rx.from(post(n)).pipe(rx.delay(2500))),
+      ),
+    );
+    await driver.send([...readings('a', 1, 2), ...readings('b', 3), ...readings('a', 4, 9)]);
+    await driver.advanceTo(60_000);
+    expect([calls.toSorted(), driver.output.toSorted()]).toEqual([
+      [1, 2, 3, 4, 9],
+      [1, 2, 3, 4, 9],
+    ]);
+  },
+);
 
 test('a timeout after a promise limits it on the wall clock', async () => {
   const driver = keyless((in$) =>

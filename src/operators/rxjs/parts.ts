@@ -13,7 +13,6 @@ import {
   TimeoutError,
 } from 'rxjs';
 import { inDigits, MAX_BUFFERED, MAX_MEMBERS } from '../../base/limits.js';
-import { ambient } from '../ambient.js';
 import { DEFAULT_CALL_MS } from '../calls.js';
 import { durable, type InnerHandlers, type Inners, type Operation, type StreamRef, type Traits } from '../durable.js';
 import { EMPTY_LIST, inserted, itemAt, type List, replaced, toArray } from '../list.js';
@@ -53,12 +52,12 @@ export function from(input: unknown): Source {
   if (isObservable(input)) return input;
   const source = input as Partial<PromiseLike<unknown> & AsyncIterable<unknown>> | undefined;
   const stock = (): Source => stockFrom(input as ObservableInput<unknown>);
-  const awaiting = (run: (op: Op) => void): Source => durable({ kind: 'promise', traits: {}, inputs: [], run, stock });
+  const awaiting = (run: (op: Op) => void): Source =>
+    durable({ kind: 'promise', traits: { awaits: true }, inputs: [], run, stock });
   if (typeof source?.then === 'function') {
     // A callback that is called again to rebuild its subscription makes a promise that nothing awaits.
     const promise = Promise.resolve(source);
     promise.catch(ignore);
-    if (ambient.rebuilding) ambient.turn?.warn(CALLED_AGAIN);
     return awaiting((op) => settle(op, () => promise, emitLast(op)));
   }
   if (typeof source?.[Symbol.asyncIterator] !== 'function') return stock();
@@ -73,10 +72,6 @@ export function from(input: unknown): Source {
     settle(op, () => iterator.next(), take);
   });
 }
-
-const CALLED_AGAIN =
-  'a callback that starts a promise was called again, to go on with its subscription after a wait; ' +
-  'write defer(() => yourCall()) so that the call is made only when it is subscribed to';
 
 function settle<T>(op: Op, start: () => PromiseLike<T>, take: (result: T) => void): void {
   op.call({ what: 'a promise', timeoutMs: DEFAULT_CALL_MS, start }, (_, failed, result) =>

@@ -19,12 +19,23 @@ export interface TurnRunner {
   timerBefore(turn: Turn): Turn;
 }
 
+const WARY_TURNS = 20;
+
 export class KeyQueues {
   /** How many turns of a key may be open at once. It falls to 1 once a later turn has overtaken: it would do so again. */
   overlap = Infinity;
   private readonly queues = new Map<string, Queue>();
 
-  constructor(private readonly runner: TurnRunner) {}
+  /** For how many more turns each key takes one at a time, because one has lately changed its subscription. */
+  private wary: number;
+
+  /** If turns may change their key's subscription, the first shows whether they do. */
+  constructor(
+    private readonly runner: TurnRunner,
+    mayChangeSubscription: boolean,
+  ) {
+    this.wary = Number(mayChangeSubscription);
+  }
 
   add(turn: Turn): void {
     let queue = this.queues.get(turn.key);
@@ -40,7 +51,8 @@ export class KeyQueues {
     const queue = this.queues.get(turn.key) as Queue;
     for (let at = queue.started - 1; queue.turns[at] !== turn; at--) {
       if (!queue.turns[at].touched?.includes(name)) continue;
-      this.overtaken(turn, queue);
+      this.overlap = 1;
+      this.undoAfter(turn, queue);
       break;
     }
     turn.touched ??= [];
@@ -74,7 +86,9 @@ export class KeyQueues {
   /** False if the turn failed at that. */
   private finish(turn: Turn, queue: Queue): boolean {
     turn.leaveRelease();
-    if (turn.replica?.finish(turn) && queue.started > 1) this.overtaken(turn, queue);
+    const changed = turn.replica?.finish(turn);
+    this.wary = changed ? WARY_TURNS : Math.max(0, this.wary - 1);
+    if (changed) this.undoAfter(turn, queue);
     this.undoIfFailed(turn, queue);
     if (!turn.failure) queue.cautious = false;
     return !turn.failure;
@@ -82,7 +96,7 @@ export class KeyQueues {
 
   private startNext(queue: Queue): boolean {
     const { turns, started } = queue;
-    const alone = queue.cautious || turns[0].firing !== undefined;
+    const alone = queue.cautious || this.wary > 0 || turns[0].firing !== undefined;
     if (started >= Math.min(alone ? 1 : this.overlap, turns.length)) return false;
     if (this.runner.hasTimerBefore(turns[started])) {
       if (started > 0) return false;
@@ -92,11 +106,6 @@ export class KeyQueues {
     this.runner.run(turn);
     this.undoIfFailed(turn, queue);
     return true;
-  }
-
-  private overtaken(turn: Turn, queue: Queue): void {
-    this.overlap = 1;
-    this.undoAfter(turn, queue);
   }
 
   private undoIfFailed(turn: Turn, queue: Queue): void {

@@ -11,11 +11,12 @@ import type { Turn } from './turn.js';
 import { tracker } from './turn-tracker.js';
 
 /** The runtime's own cells, which are named as an operator's would be. The last is only the name of a turn. */
-const STATUS = 'subscription#1';
-const TTL = 'ttl#1';
+export const STATUS = 'subscription#1';
+export const TTL = 'ttl#1';
 export const START = 'start#1';
 export const END = 'end#1';
 
+const MOST_KEPT = 10_000;
 const MOST_TIMERS_AT_END = 1_000_000;
 const CAUGHT =
   "a key's subscription has completed, so its later records are skipped. If `catchError` ended it, " +
@@ -28,6 +29,7 @@ export class KeyTurns {
   constructor(
     private readonly program: Program,
     private readonly nature: Nature,
+    private readonly kept: Map<string, KeySubscription>,
     private readonly newSubscription: () => KeySubscription,
   ) {}
 
@@ -46,7 +48,10 @@ export class KeyTurns {
     const wrote = subscription !== undefined && !subscription.cells.isEmpty;
     subscription?.cells.flush();
     turn.subscription = undefined;
-    if (subscription?.rest()) this.spare = subscription;
+    if (wrote) this.kept.delete(turn.key);
+    // Rebuilding it would make a call a second time.
+    if (subscription?.holdsCalls && this.kept.size < MOST_KEPT) this.kept.set(turn.key, subscription);
+    else if (subscription?.rest()) this.spare = subscription;
     else subscription?.drop();
     if (ttl === Infinity || turn.firing) return wrote;
     const timer = { value: 0, timers: [expiryOf(turn, ttl)], expires: Infinity, order: 0 };
@@ -69,9 +74,11 @@ export class KeyTurns {
       subscription.cells.open(stored, turn.firing?.state, turn.firing?.timer?.order);
       return subscription;
     };
-    const { spare } = this;
-    this.spare = undefined;
-    const fits = spare !== undefined && prepared(spare).fits;
+    const kept = this.kept.get(turn.key);
+    const spare = kept ?? this.spare;
+    if (kept) this.kept.delete(turn.key);
+    else this.spare = undefined;
+    const fits = spare !== undefined && (prepared(spare) === kept || spare.fits);
     if (!fits) spare?.drop();
     const subscription = fits ? spare : prepared(this.newSubscription());
     turn.subscription = subscription;
@@ -94,6 +101,7 @@ export class KeyTurns {
   }
 
   private expire(turn: Turn): void {
+    this.kept.delete(turn.key);
     // A later version may have no `ttl`.
     if (this.program.ttl < Infinity) for (const { name } of turn.storedCells) turn.write(name, undefined);
   }

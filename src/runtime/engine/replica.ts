@@ -27,6 +27,8 @@ export interface ReplicaListener {
   waited(replicaMs: number): void;
   untracked(value: Untracked): void;
   limitOverlap(turns: number): void;
+  /** The subscriptions that stay built between turns, by key. All of a worker's replicas share them. */
+  readonly kept: Map<string, KeySubscription>;
 }
 
 /** One instance of a service's pipeline, which runs each turn in the subscription of that turn's key. */
@@ -65,7 +67,7 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     this.isPrivate = this.nature.isPrivate;
     this.usesTimers ||= this.isPrivate || program.ttl < Infinity;
     this.concurrency ||= this.nature.concurrency;
-    this.turns = new KeyTurns(program, this.nature, () => this.subscription());
+    this.turns = new KeyTurns(program, this.nature, listener.kept, () => this.subscription());
   }
 
   /** Starts the turn, or continues it with `step`. */
@@ -108,18 +110,16 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   }
 
   apply<T>(providers: Recipe[], rebuilding: boolean, callback: () => T): T {
-    const { building, providers: outer, rebuilding: was } = ambient;
+    const { building, providers: outer } = ambient;
     // One turn may rebuild a million groups, which is no stall.
     if (rebuilding) tracker.beat();
     ambient.building = this;
     ambient.providers = providers;
-    ambient.rebuilding = rebuilding;
     try {
       return callback();
     } finally {
       ambient.building = building;
       ambient.providers = outer;
-      ambient.rebuilding = was;
     }
   }
 

@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from 'node:util';
 import { groupOf } from '../../base/key-groups.js';
+import { HAND_MADE } from '../subscription/graph.js';
 import { MOST_OVERLAP } from '../subscription/nature.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
@@ -10,7 +12,7 @@ import { KeyQueues, type TurnRunner } from './key-queues.js';
 import { END } from './key-turns.js';
 import { KeyedState } from './keyed-state.js';
 import { MaxKeysError, type Program, SOLE_KEY } from './program.js';
-import { Replica, type Untracked } from './replica.js';
+import { Replica, type ReplicaListener, type Untracked } from './replica.js';
 import { SoleSubscription } from './sole-subscription.js';
 import { firingAfter, Timers } from './timers.js';
 import { type Firing, Turn, type TurnHost } from './turn.js';
@@ -35,6 +37,7 @@ export class Runner implements TurnHost, TurnRunner {
   private readonly queues: KeyQueues | undefined;
   private readonly broadcasts: BroadcastState;
   private readonly timers: Timers;
+  private readonly kept: ReplicaListener['kept'] = new Map();
   private readonly sole: SoleSubscription | undefined;
   /** Every subscription has had its last turn, and no record has come since. */
   private hasEnded = false;
@@ -55,7 +58,7 @@ export class Runner implements TurnHost, TurnRunner {
     this.timers = new Timers(state, program, states);
     this.broadcasts = new BroadcastState(program, state);
     if (nature.isPrivate || program.ttl < Infinity || (program.keyed && this.concurrency > 0)) {
-      this.queues = new KeyQueues(this);
+      this.queues = new KeyQueues(this, nature.isPrivate && program.keyed);
       this.queues.overlap = nature.overlap;
     }
   }
@@ -73,6 +76,12 @@ export class Runner implements TurnHost, TurnRunner {
     return this.replicas[0].nature.operators;
   }
 
+  /** For new code. A stored version runs all the same, so that its workflow starts and its records become dead letters. */
+  refuseHandMade(): this {
+    if (this.replicas[0].nature.isHandMade) throw new Error(HAND_MADE);
+    return this;
+  }
+
   /** Spare replicas are kept, since they may have turns open. */
   resize(replicas: number, groups?: ArrayLike<number>): void {
     const waited = (ms: number): void => {
@@ -83,9 +92,11 @@ export class Runner implements TurnHost, TurnRunner {
       const limit = Math.min(turns, MOST_OVERLAP) * (this.program.keyed ? 1 : this.active);
       if (this.queues) this.queues.overlap = this.program.keyed ? Math.min(this.queues.overlap, limit) : limit;
     };
-    const listener = { untracked: this.onUntracked, waited, limitOverlap };
+    const listener = { untracked: this.onUntracked, waited, limitOverlap, kept: this.kept };
     while (this.replicas.length < replicas) this.replicas.push(new Replica(this.program, listener));
     this.active = replicas;
+    // A key may have been away, and have changed there.
+    if (!isDeepStrictEqual(groups, this.groups)) this.kept.clear();
     this.groups = groups;
   }
 
@@ -227,7 +238,7 @@ export class Runner implements TurnHost, TurnRunner {
       if (broadcast) this.broadcasts.feed(broadcast, turn.value, turn.input, turn.time);
       else {
         this.keySample.note(turn.key);
-        this.sole?.beforeRecord(turn.time);
+        if (this.sole?.beginsAgainAt(turn.time)) this.kept.clear();
         if (!this.state.hasRoomFor(turn.key, program.maxKeys)) throw new MaxKeysError(program.maxKeys);
       }
       return !broadcast;

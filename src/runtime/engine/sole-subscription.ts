@@ -36,15 +36,15 @@ export class SoleSubscription {
     return true;
   }
 
-  beforeRecord(time: number): void {
+  /** Call it before each record. True if its timers waited for a time that the feed is far from, so that it begins again. */
+  beginsAgainAt(time: number): boolean {
     const entry = this.state.get(SOLE_KEY);
     const begun = entry?.find(START)?.value;
-    if (begun === true) return;
-    // Its timers would wait for a time that the feed is far from reaching, so it begins again.
-    if (entry && typeof begun === 'number' && time < begun - REPLAY_MS) {
-      for (const cell of entry.all()) if (isNested(cell)) this.state.set(entry, cell.name, undefined);
-    }
+    if (begun === true) return false;
     this.mark(true, NO_TIMERS);
+    if (!entry || typeof begun !== 'number' || time >= begun - REPLAY_MS) return false;
+    for (const cell of entry.all()) if (isNested(cell)) this.state.set(entry, cell.name, undefined);
+    return true;
   }
 
   private mark(value: true | number, timers: readonly number[]): void {

@@ -4,7 +4,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import type { StreamRef } from '../../operators/durable.js';
 import { itemAt, toArray } from '../../operators/list.js';
 import type { Cell } from '../engine/cells.js';
-import { START } from '../engine/key-turns.js';
+import { START, STATUS, TTL } from '../engine/key-turns.js';
 import type { KeyedState } from '../engine/keyed-state.js';
 import { copyOf } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
@@ -15,8 +15,8 @@ import { addressOfCell } from '../subscription/graph.js';
 const MOST_EACH = 100;
 const MOST_IN_ALL = 1000;
 
-const [STATUS, TTL] = ['subscription#1', 'ttl#1'];
-const BOOKKEEPING = /^(listeners|(groups|windows|streams|sizes)\[|(kept|listening|joined|begun|ended\d+|open|stream)$)/;
+const BOOKKEEPING =
+  /^(listeners|(groups|windows|streams|sizes)\[|(kept|listening|joined|begun|ended\d+|open|stream|waited)$)/;
 const TIMER = /^timer($|\[)/;
 const INNER = /^inner\[(\d+)\]$/;
 

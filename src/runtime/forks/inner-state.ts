@@ -26,7 +26,7 @@ export class InnerState {
     private readonly state: KeyedState,
   ) {
     version.enter();
-    this.replica = new Replica(version.program, { waited: noop, untracked: noop, limitOverlap: noop });
+    this.replica = new Replica(version.program, { waited: noop, untracked: noop, limitOverlap: noop, kept: new Map() });
   }
 
   /** What the version would lose of the key's state, by address. */

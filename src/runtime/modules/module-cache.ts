@@ -72,7 +72,7 @@ export function inspectService(
   load = (): LoadedModule => loadModule(bundle),
 ): ServiceDescription {
   try {
-    return describeRunner(new Runner(new Program(name, load(), params), () => {}));
+    return describeRunner(new Runner(new Program(name, load(), params), () => {}).refuseHandMade());
   } catch (error) {
     if (error instanceof ContraflowError) throw error;
     throw new ContraflowError('MODULE_INVALID', problemsOf(error, name, bundle));

@@ -25,6 +25,8 @@ export class Graph {
   readonly nodes: GraphNode[] = [];
   readonly providers = new Map<Recipe, GraphNode>();
   readonly outputs: GraphNode[];
+  /** It subscribes to something that stays open and is not durable. */
+  isHandMade = false;
   private adopted: Map<string, GraphNode> | undefined;
   private prefix = '';
   /** Names are counted among the nodes from here on. */
@@ -65,7 +67,13 @@ export class Graph {
     const recipe = recipeOf(upstream);
     if (recipe) return this.untracked && recipe.stock ? [] : [this.nodeOf(recipe)];
     // Looking through it means subscribing, which a callback's observable may not like twice.
-    return this.parent || this.untracked ? [] : claimsOf(upstream).map((hidden) => this.nodeOf(hidden));
+    return this.parent || this.untracked ? [] : this.behind(upstream);
+  }
+
+  private behind(handMade$: Observable<unknown>): GraphNode[] {
+    const claims = claimsOf(handMade$);
+    this.isHandMade ||= !claims;
+    return claims?.map((hidden) => this.nodeOf(hidden)) ?? [];
   }
 
   private nodeOf(recipe: Recipe): GraphNode {
@@ -106,8 +114,8 @@ export class Graph {
 /** One that gives this many at once is a list or a range. */
 const PROBED_VALUES = 1000;
 
-/** The durable operators that a hand-made observable subscribes to. None of them runs. */
-function claimsOf(observable: Observable<unknown>): Recipe[] {
+/** The durable operators that a hand-made observable subscribes to. None of them runs. Undefined if it stays open with none. */
+function claimsOf(observable: Observable<unknown>): Recipe[] | undefined {
   const claims: Recipe[] = [];
   let values = 0;
   const probe: Subscriber<unknown> = new Subscriber({
@@ -124,8 +132,7 @@ function claimsOf(observable: Observable<unknown>): Recipe[] {
   }
   const staysOpen = !probe.closed;
   probe.unsubscribe();
-  if (staysOpen && claims.length === 0) throw new Error(HAND_MADE);
-  return claims;
+  return staysOpen && claims.length === 0 ? undefined : claims;
 }
 
 /** The operator whose cell has this name. A variable follows a dot, and a member stands in brackets. */

@@ -79,13 +79,18 @@ export class InnerSubscriptions<V extends object, T> implements Inners<V> {
     const { operator, handlers } = this;
     const providers: Recipe[] = [];
     const observable = operator.scope.context.host.apply(providers, !isNew, () => handlers.project(value, index));
-    const scope = operator.scope.nest({ operator, id, value, isNew }, observable, providers);
+    const scope = operator.scope.nest(
+      { operator, id, value, openedIn: isNew ? currentTurn() : undefined },
+      observable,
+      providers,
+    );
     this.built.set(id, scope);
     return scope;
   }
 
   private subscribe(inner: Inner<V>, isNew: boolean): void {
     const { operator, handlers } = this;
+    const openedIn = isNew ? currentTurn() : undefined;
     const complete = (): void => {
       this.end(inner.id);
       handlers.complete?.(inner);
@@ -93,7 +98,8 @@ export class InnerSubscriptions<V extends object, T> implements Inners<V> {
     const error = (cause: unknown): void => {
       const raise = (): void => (handlers.error ? handlers.error(cause) : operator.error(cause));
       // No record is to blame for an error after a wait, so the value that began it is. A group or window lives on.
-      const isItsOwn = !isNew && operator.recipe.traits.flattens && currentTurn().firing && 'value' in inner.value;
+      const isItsOwn =
+        currentTurn() !== openedIn && operator.recipe.traits.flattens && currentTurn().firing && 'value' in inner.value;
       if (!isItsOwn) raise();
       else if (!operator.attempt((inner.value as { value: unknown }).value, 'before', raise)) complete();
     };

@@ -29,12 +29,13 @@ class OperatorScope implements Scope, InnerScope {
   link: Link | undefined;
 
   constructor(
-    readonly context: Context,
+    readonly context: Context & { readonly calling: Set<Scope> },
     readonly graph: Graph,
     private readonly output$: Observable<unknown>,
     readonly outer: Outer | undefined,
   ) {
     this.prefix = outer ? `${outer.operator.address}/${outer.id}/` : '';
+    if (outer && graph.nodes.some(({ recipe }) => recipe.traits.awaits)) context.calling.add(this);
   }
 
   subscribe(observer: Emitter<unknown>): void {
@@ -69,6 +70,7 @@ class OperatorScope implements Scope, InnerScope {
   }
 
   close(): void {
+    this.context.calling.delete(this);
     this.link?.unsubscribe();
     for (const operator of this.operators) operator.close();
   }
@@ -77,6 +79,8 @@ class OperatorScope implements Scope, InnerScope {
 export class KeySubscription implements Context {
   readonly cells = new PendingCells();
   readonly running = new Map<string, Running>();
+  /** The open inner subscriptions whose callbacks began a call. */
+  readonly calling = new Set<Scope>();
   isDropping = false;
   ending: Ending | undefined;
   timer: FiredTimer | undefined;
@@ -102,6 +106,10 @@ export class KeySubscription implements Context {
     return this.root.link?.closed ?? false;
   }
 
+  get holdsCalls(): boolean {
+    return this.calling.size > 0 && !this.closed;
+  }
+
   /** Whether building it from the cells that it now has would give the same. */
   get fits(): boolean {
     return this.shape !== undefined && this.cells.agreeWith(this.shape);
@@ -119,6 +127,7 @@ export class KeySubscription implements Context {
   }
 
   next(record: unknown): void {
+    this.timer = undefined;
     this.records.next(record);
   }
 

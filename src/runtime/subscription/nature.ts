@@ -16,6 +16,7 @@ export interface Nature {
   operators: string[];
   /** Even with no key, its records must all go through one subscription. */
   remembers: boolean;
+  isHandMade: boolean;
   /** How many turns of one key may await side by side, at the most. */
   overlap: number;
   /** How many promises a replica may be expected to await at once. */
@@ -30,7 +31,7 @@ export interface Nature {
 /** RxJS's `mergeMap` has no limit, but a backlog must not become a million calls. */
 export const MOST_OVERLAP = 64;
 
-export function natureOf({ nodes }: Graph, { waits, awaits }: CodeHints): Nature {
+export function natureOf({ nodes, isHandMade }: Graph, { waits, awaits }: CodeHints): Nature {
   const recipes = nodes.map(({ recipe: { kind, traits } }) => ({ kind, ...traits }));
   const holds = ({ recipe, inputs }: GraphNode): boolean => {
     if (recipe.traits.flattens && waits) return true;
@@ -42,9 +43,10 @@ export function natureOf({ nodes }: Graph, { waits, awaits }: CodeHints): Nature
   const writesLate = recipes.some(({ stateless, pointwise }) => !stateless && !pointwise);
   const overlap = writesLate ? 1 : Infinity;
   return {
-    isPrivate: recipes.some(({ pointwise }) => !pointwise),
+    isPrivate: isHandMade || recipes.some(({ pointwise }) => !pointwise),
     operators: holding.filter(({ recipe }) => !recipe.replica).map(({ name }) => name),
     remembers: holding.length > 0 || limits.some((limit) => limit < Infinity),
+    isHandMade,
     overlap,
     concurrency: limits.length > 0 ? Math.min(...limits, MOST_OVERLAP) : 0,
     concludes: recipes.some(({ concludes }) => concludes),

@@ -248,7 +248,8 @@ export class RunningOperator extends OperatorCells implements Running {
       const { outer } = from.scope;
       if (!outer || outer.operator !== from.consumer || !outer.operator.recipe.traits.flattens) continue;
       flattened = true;
-      if (!outer.operator.scope.outer?.isNew) this.context.host.limitOverlap(outer.operator.recipe.traits.flattens);
+      if (outer.operator.scope.outer?.openedIn !== currentTurn())
+        this.context.host.limitOverlap(outer.operator.recipe.traits.flattens);
     }
     return limit;
   }

@@ -112,8 +112,8 @@ export interface Outer {
   readonly id: string;
   /** As it is stored. */
   readonly value: object;
-  /** It was opened in this turn. */
-  readonly isNew: boolean;
+  /** The turn that opened it, unless it has been rebuilt since. */
+  readonly openedIn: TurnScope | undefined;
 }
 
 export interface InnerScope {
