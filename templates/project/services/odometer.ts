@@ -1,5 +1,5 @@
-import { defineService, distance, keyedScan, type VehicleFix } from 'contraflow';
-import { filter, map } from 'rxjs';
+import { defineService, distance, type VehicleFix } from 'contraflow';
+import { filter, map, scan } from 'rxjs';
 
 type Located = VehicleFix & { lat: number; lon: number };
 
@@ -16,12 +16,12 @@ function addLeg({ metres, last }: Total, fix: Located): Total {
 
 export default defineService({
   version: '1',
-  // Each vehicle has a total of its own, which survives deploys and restarts.
+  // Each vehicle has its own subscription, so its own total, which survives deploys and restarts.
   key: (fix: VehicleFix) => fix.vehicle,
   pipeline: (fixes$) =>
     fixes$.pipe(
       filter(isLocated),
-      keyedScan('total', addLeg, (): Total => ({ metres: 0 })),
+      scan(addLeg, { metres: 0 }),
       map(({ metres, last }) => ({ vehicle: last?.vehicle, metres: Math.round(metres) })),
     ),
 });
