@@ -144,7 +144,9 @@ export function drawing({ below, chance, pick }: Random) {
       () => batches(`Toggle(${other()}, () => ${later()})`),
       () => `rx.windowCount(${n()}${pick(['', `, ${n()}`])}), ${each()}`,
       () => `rx.windowTime(${ms()}${pick(['', `, ${ms()}`, ', null, 2'])}), ${each()}`,
-      () => `rx.groupBy((x) => x % 3), ${pick(['', '', 'rx.take(2), '])}${each()}`,
+      () => `rx.groupBy((x) => x % 3), ${each()}`,
+      // Not with concatMap: a group that waits there never ends in RxJS, once `groupBy` has lost its last listener.
+      () => `rx.groupBy((x) => x % 3), rx.take(2), rx.mergeMap((g$) => ${chain('g$', depth - 1, hot, v, n())})`,
       () =>
         `rx.groupBy((x) => x % 3, { duration: (g$) => g$.pipe(${pick([`rx.debounceTime(${ms()})`, 'rx.skip(1)'])}) }), ${each()}`,
       () => `rx.catchError((e) => ((${name}) => ${source(depth - 1, hot, name)})(digest(e.message)))`,

@@ -14,6 +14,7 @@ import {
   type Source,
   streamOf,
 } from './parts.js';
+import { nothing } from './taking.js';
 import { timer } from './timing.js';
 
 export function catchError(select: Callback): Operator {
@@ -80,7 +81,7 @@ export function retry(given: number | Again = Infinity): Operator {
 export function repeat(given?: number | Again): Operator {
   const { count = Infinity, delay } =
     typeof given === 'object' && given ? given : ({ count: given ?? undefined } as Again);
-  if (count <= 0) return () => EMPTY;
+  if (count <= 0) return nothing;
   return operator({ concludes: true }, (op) => {
     const runs = op.variable('', 0);
     const project: Project = (_, ran) => (typeof delay === 'number' ? timer(delay) : (delay?.(ran) as Source));

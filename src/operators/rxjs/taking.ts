@@ -1,6 +1,6 @@
 /** Operators that take or skip values by their number, by a test, or until something happens. */
 
-import { ArgumentOutOfRangeError, EMPTY, EmptyError, identity } from 'rxjs';
+import { ArgumentOutOfRangeError, EmptyError, identity } from 'rxjs';
 import {
   counter,
   emitLast,
@@ -14,8 +14,10 @@ import {
   reacting,
 } from './parts.js';
 
+export const nothing: Operator = operator({}, (op) => op.complete());
+
 export function take(count: number): Operator {
-  if (count <= 0) return () => EMPTY;
+  if (count <= 0) return nothing;
   return reacting({}, (op) => {
     const seen = counter(op, '');
     return (value) => {
@@ -46,7 +48,7 @@ export function takeUntil(notifier: unknown): Operator {
 }
 
 export function takeLast(count: number): Operator {
-  if (count <= 0) return () => EMPTY;
+  if (count <= 0) return nothing;
   return reacting({}, (op) => {
     const values = new Queue(op);
     return {

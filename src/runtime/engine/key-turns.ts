@@ -5,6 +5,7 @@ import { expiryOf } from '../../operators/ambient.js';
 import { itemAt } from '../../operators/list.js';
 import type { KeySubscription } from '../subscription/key-subscription.js';
 import type { Nature } from '../subscription/nature.js';
+import type { Ending } from '../subscription/wiring.js';
 import { isNested } from './cells.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
@@ -66,7 +67,7 @@ export class KeyTurns {
   }
 
   /** Undefined if the key's subscription has completed. */
-  private open(turn: Turn, ending?: KeySubscription['ending']): KeySubscription | undefined {
+  private open(turn: Turn, ending?: Ending): KeySubscription | undefined {
     const stored = this.program.keyed ? turn : undefined;
     const status = stored?.peek(STATUS)?.value;
     if (status === 'completed') return undefined;
@@ -107,7 +108,7 @@ export class KeyTurns {
   }
 
   private beginEnd(turn: Turn, isEndless: boolean): void {
-    const ending = { isEndless, inputEnded: false, overran: false, calls: 0, timers: 0 };
+    const ending = { isEndless, inputEnded: false, overran: false, calls: 0, timers: 0, totals: new Map() };
     const subscription = this.open(turn, ending);
     ending.inputEnded = true;
     if (turn.peek(TTL)) turn.write(TTL, undefined);
@@ -127,7 +128,7 @@ export class KeyTurns {
         turn.forgetFailures();
         this.beginEnd(turn, true);
       } else if (!subscription || !ending || !timer) {
-        this.conclude(turn);
+        this.conclude(turn, ending);
         return;
       } else if (++ending.timers > MOST_TIMERS_AT_END) {
         throw new RangeError(`more than ${inDigits(MOST_TIMERS_AT_END)} timers fired after the end of the input`);
@@ -141,10 +142,14 @@ export class KeyTurns {
   }
 
   /** A file may yet grow. The subscription then goes on if its end gave nothing, and otherwise begins again. */
-  private conclude(turn: Turn): void {
+  private conclude(turn: Turn, ending: Ending | undefined): void {
     turn.subscription?.drop();
     turn.subscription = undefined;
-    if (!turn.emissions) turn.undo();
-    else for (const cell of turn.storedCells) if (isNested(cell)) turn.write(cell.name, undefined);
+    if (!turn.emissions) {
+      turn.undo();
+      return;
+    }
+    for (const cell of turn.storedCells) if (isNested(cell)) turn.write(cell.name, undefined);
+    for (const [name, total] of ending?.totals ?? []) turn.write(name, total);
   }
 }

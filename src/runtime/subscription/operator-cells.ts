@@ -109,8 +109,12 @@ export class OperatorCells {
   }
 
   protected deleteCells(): void {
-    const { cells } = this.context;
-    for (const name of this.names) this.delete(name);
+    const { cells, ending } = this.context;
+    for (const name of this.names) {
+      const total = this.isDirect && ending && currentTurn().read(name);
+      if (total) ending.totals.set(name, total);
+      this.delete(name);
+    }
     for (const table of this.tables) for (const name of cells.members(table)) cells.delete(name, table);
   }
 

@@ -221,8 +221,7 @@ export class RunningOperator extends OperatorCells implements Running {
     this.closing?.();
     if (context.isDropping) return;
     if (!this.scope.outer) context.reshaped();
-    // A file may yet grow, so the end of the input leaves running totals as they are.
-    const lasts = this.isDirect && (recipe.traits.lasting || context.ending || !this.isPrivate);
+    const lasts = this.isDirect && (recipe.traits.lasting || !this.isPrivate);
     if (!lasts) this.deleteCells();
     if (!this.subscriber || recipe.traits.outlives) {
       for (const mark of ['kept', 'listening']) context.cells.delete(`${address}.${mark}`);

@@ -52,6 +52,8 @@ export interface Ending {
   overran: boolean;
   calls: number;
   timers: number;
+  /** The running totals of the operators that have closed. A file may yet grow, so they are put back. */
+  readonly totals: Map<string, StateCell>;
 }
 
 /** The cell of an RxJS timer that is firing. */
