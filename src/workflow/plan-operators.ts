@@ -29,7 +29,7 @@ export function reorderedKinds(service: string, old: Deployment, now: Deployment
     if (is === was || is === 0) return [];
     return {
       message: `the number of unnamed ${kind} operators in "${service}" goes from ${was} to ${is}, and they are matched by their order, so one may get the state of another`,
-      hint: `To keep a state wherever its operator moves, name it: named('total', ${kind}(...)).`,
+      hint: `Name a new one, as in named('total', ${kind}(...)), so that the others keep their places.`,
     };
   });
 }

@@ -162,7 +162,7 @@ export function drawing({ below, chance, pick }: Random) {
           `rx.share({ resetOnRefCountZero: () => rx.timer(${ms()}), resetOnComplete: false })`,
         ]);
         const shared = `s${depth}$`;
-        const branch = () => chain(shared, depth - 1, [shared], v, 1);
+        const branch = () => chain(shared, chance(0.4) ? 1 : depth - 1, [shared], v, 1);
         return `${sharing}, (${shared}) => rx.merge(${branch()}, ${branch()})`;
       },
     ];

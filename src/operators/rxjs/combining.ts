@@ -29,8 +29,7 @@ function merging(kind: string, sources: unknown[], limit: number, onError?: 'res
     const goOn = (): void => {
       while (!op.closed && open < limit && next < inputs.length) {
         const input = inputs[next++];
-        if (input.ended) continue;
-        open++;
+        if (!input.ended) open++;
         input.start();
       }
       if (open === 0) op.complete();

@@ -39,14 +39,26 @@ class OperatorScope implements Scope, InnerScope {
   }
 
   subscribe(observer: Emitter<unknown>): void {
-    const { graph, context, prefix } = this;
+    const { graph } = this;
     this.link = new Link(this, graph.outputs, 'output', this.outer?.operator, observer);
     this.link.connect(this.output$);
-    for (const node of graph.nodes) {
-      const mayStandAlone = node.recipe.traits.outlives || graph.providers.get(node.recipe) === node;
-      if (!mayStandAlone || this.link.closed || context.running.has(prefix + node.name)) continue;
-      if (context.cells.has(`${prefix}${node.name}.kept`)) this.start(node, node.recipe);
+    if (!this.link.closed) for (const node of graph.nodes) this.startIfKept(node);
+  }
+
+  startKept(nodes: GraphNode[]): void {
+    for (const node of nodes) {
+      if (node.provider && this.graph.providers.has(node.provider.recipe)) this.startKept([node.provider]);
+      else if (!this.startIfKept(node)) for (const input of node.inputs) this.startKept(input);
     }
+  }
+
+  /** True if it is running. */
+  private startIfKept(node: GraphNode): boolean {
+    const { running, cells } = this.context;
+    if (!node.recipe.traits.outlives && this.graph.providers.get(node.recipe) !== node) return false;
+    const address = this.prefix + node.name;
+    if (!running.has(address) && cells.has(`${address}.kept`)) this.start(node, node.recipe);
+    return running.has(address);
   }
 
   start(node: GraphNode, recipe: Recipe, subscriber?: Subscriber<never>, consumer?: Running): void {
@@ -216,12 +228,15 @@ export class KeySubscription implements Context {
     const joined = provider.traits.stateless || provider.traits.pointwise ? undefined : `${listener.address}.joined`;
     const isNew = joined !== undefined && !cells.has(joined);
     if (isNew) cells.set(joined, true);
+    // One that is rebuilt to be told of the provider's end must not start it again.
+    const hasEnded = this.host.isPrivate && stream.has(listener) && !cells.has(`${address}.kept`);
     const isStored = stream.add(listener, this.isBuilding, () => {
       if (joined) cells.delete(joined);
       const deserted = stream.hasListeners ? undefined : running.get(address);
       if (deserted?.hooks.deserted) deserted.hooks.deserted();
       else deserted?.close();
     });
+    if (hasEnded) return;
     if (isStored) cells.set(`${address}.kept`, true);
     const known = running.get(address);
     if (known) known.hooks.joined?.(listener, isNew);

@@ -150,7 +150,12 @@ export class RunningOperator extends OperatorCells implements Running {
       },
     };
     const start = (): void => {
-      if (this.closed || ended?.get()) return;
+      if (this.closed) return;
+      if (ended?.get()) {
+        // At this point, so that they hear the records in the order in which they first did.
+        scope.startKept(node.inputs[index] ?? []);
+        return;
+      }
       const link = new Link(scope, node.inputs[index] ?? [], `${node.name}:${index}`, this, observer);
       links[index] = link;
       if (!scope.outer) context.reshaped();

@@ -14,6 +14,8 @@ export class Stream implements Emitter<unknown> {
   private standing: readonly Running[] = [];
   /** One was stored while the pipeline was being built, so those after it must be too, to keep their order. */
   private isStoring = false;
+  /** Stored listeners that are being told of its end. One before them may start it anew, which they must not hear. */
+  private ended: Set<number | undefined> | undefined;
   private readonly table: string;
 
   constructor(
@@ -60,18 +62,23 @@ export class Stream implements Emitter<unknown> {
   }
 
   error(error: unknown): void {
-    this.tell((listener) => listener.error(error));
+    this.tell((listener) => listener.error(error), true);
   }
 
   complete(): void {
-    this.tell((listener) => listener.complete());
+    this.tell((listener) => listener.complete(), true);
   }
 
-  private tell(tell: (listener: Running) => void): void {
-    const { context, standing, table } = this;
+  private tell(tell: (listener: Running) => void, isLast = false): void {
+    const { context, standing, table, ended } = this;
     const { cells } = context;
-    const stored = context.host.isPrivate ? cells.members(table) : [];
+    const members = context.host.isPrivate ? cells.members(table) : [];
+    const stored = ended ? members.filter((name) => !ended.has(cells.get(name)?.order)) : members;
     const orders = stored.map((name) => cells.get(name)?.order);
+    if (isLast) {
+      this.standing = [];
+      this.ended = new Set([...(ended ?? []), ...orders]);
+    }
     for (const listener of standing) tell(listener);
     for (const [at, name] of stored.entries()) {
       if (context.isDropping) return;
@@ -81,6 +88,7 @@ export class Stream implements Emitter<unknown> {
       if (listener) tell(listener);
       else cells.delete(name, table);
     }
+    this.ended = ended;
   }
 }
 

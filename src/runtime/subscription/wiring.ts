@@ -105,6 +105,8 @@ export interface Scope {
   readonly prefix: string;
   readonly outer: Outer | undefined;
   start(node: GraphNode, recipe: Recipe, subscriber?: Subscriber<never>, consumer?: Running): void;
+  /** Rebuilds those of the nodes, or of those upstream, that run on with no subscriber. */
+  startKept(nodes: GraphNode[]): void;
   /** Subscribes to an inner observable, in a scope of its own. */
   nest(outer: Outer, observable: Observable<unknown>, providers: Recipe[]): InnerScope;
 }
