@@ -73,8 +73,6 @@ export interface ReplicaScope {
   declareBroadcast(name: string): void;
   declareConcurrency(concurrency: number): void;
   waited(replicaMs: number): void;
-  /** A value reached the operator outside any turn. */
-  outsideTurn(operator: string, value: unknown): void;
   /** For a subscription that one of RxJS's own operators makes when it pleases. */
   looseSlot(): Slot;
 }

@@ -31,8 +31,7 @@ export function trackedOperator<In, Out>(
     const subscribed = apply(replica);
     const run = (op: Operation<Out>): void => {
       const { next, complete } = subscribed(op);
-      const inTurn = (value: In): void => (ambient.turn ? next(value, ambient.turn) : replica.outsideTurn(kind, value));
-      op.input(0, { next: inTurn, complete }).start();
+      op.input(0, { next: (value: In) => next(value, ambient.turn as TurnScope), complete }).start();
     };
     const recipe: Recipe<Out> = {
       kind,

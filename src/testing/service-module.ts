@@ -32,7 +32,7 @@ export function moduleOf(service: TestedService, params: Params, caller: string 
   if (service.untracked || !file || !existsSync(file)) return asGiven;
 
   const source = readFileSync(file, 'utf8');
-  if (noted?.origin.services === 1 && DEFAULT_EXPORT.test(source)) {
+  if (noted?.origin.services === 1 && where !== caller && DEFAULT_EXPORT.test(source)) {
     if (!imported.has(file)) imported.set(file, needsRuntimeOperators(file) ? compile(file) : undefined);
     const bundle = imported.get(file);
     return bundle ? withEdits(loadModule(bundle), noted.definition, service) : asGiven;

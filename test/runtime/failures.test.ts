@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ndjson, readLines, runToEnd, start, storedDeadLetters } from '../support/runtime.js';
-import { scratch } from '../support/scratch.js';
+import { scratch, until } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';
 
 const FILE = '{ type: file, path: in.ndjson }';
@@ -61,20 +61,31 @@ test('a call that times out is aborted, and the calls around it keep their order
   expect(status.services[0].deadLetters).toEqual({ timeout: 1 });
 });
 
-test.each([
-  ['mergeMap(async (r) => r)', 3],
-  ['bufferTime(60000)', 1],
-])('%s makes dead letters that name the operator to use', async (operator, letters) => {
+test.each(['mergeMap(async (r) => r)', 'bufferTime(60000)'])('%s loses nothing, tracked or not', async (operator) => {
   const files = { 'workflow.yaml': oneService(FILE), 'in.ndjson': ndjson([{ i: 0 }, { i: 1 }, { i: 2 }]) };
-  const folder = scratch({ ...files, 'count.ts': service(operator) });
-  await runToEnd(folder);
-  expect(readLines(folder)).toEqual([]);
-  const expected = { reason: 'untracked', error: expect.stringContaining('Use mapAsync') };
-  expect(await storedDeadLetters(folder)).toMatchObject(Array(letters).fill(expected));
+  for (const extra of ['', 'untracked: true']) {
+    const folder = scratch({ ...files, 'count.ts': service(operator, extra) });
+    await runToEnd(folder);
+    expect(readLines(folder).flat()).toEqual([{ i: 0 }, { i: 1 }, { i: 2 }]);
+    expect(await storedDeadLetters(folder)).toEqual([]);
+  }
+});
 
-  const waived = scratch({ ...files, 'count.ts': service(operator, 'untracked: true') });
-  await runToEnd(waived);
-  expect(readLines(waived).flat()).toEqual([{ i: 0 }, { i: 1 }, { i: 2 }]);
+test('a value that leaves its turn in a way that no check can see is a dead letter that says what to use', async () => {
+  const folder = scratch({
+    'workflow.yaml': oneService(),
+    'node_modules/later/index.js': `exports.later = (Observable) => (in$) =>
+      new Observable((out) => in$.subscribe((value) => setImmediate(() => out.next(value))));`,
+    'count.ts': `import { Observable } from 'rxjs'; import { later } from 'later';
+      export default { pipeline: later(Observable) };`,
+  });
+  const workflow = (await start(folder)).workflow();
+  await workflow.ingest('in', [{ payload: '{"i":0}' }]);
+  await until(() => workflow.status().services[0].deadLetters.untracked === 1);
+  await workflow.stop();
+  expect(await storedDeadLetters(folder)).toMatchObject([
+    { record: { i: 0 }, error: expect.stringContaining('mapAsync') },
+  ]);
 });
 
 test.each([

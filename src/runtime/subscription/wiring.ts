@@ -38,6 +38,8 @@ export interface SubscriptionHost {
   readonly calls: CallQueue;
   /** Runs a callback that applies operators, and collects its providers. */
   apply<T>(providers: Recipe[], rebuilding: boolean, callback: () => T): T;
+  /** A value reached the operator outside any turn. */
+  outsideTurn(operator: string, value: unknown): void;
   /** No more turns of one key may await at once. */
   limitOverlap(turns: number): void;
   /** A shared subscription begins again after an error, while calls of the old one may be on their way. */
@@ -173,7 +175,8 @@ export class Link extends Subscriber<unknown> implements Slot {
     const { slot } = ambient;
     ambient.slot = undefined;
     try {
-      this.observer.next(value);
+      if (ambient.turn || !this.consumer) this.observer.next(value);
+      else this.scope.context.host.outsideTurn(this.consumer.recipe.kind, value);
     } catch (error) {
       this.threw(error);
     }
