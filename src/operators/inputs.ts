@@ -13,6 +13,10 @@ export function fromInput<Out>(name: string): OperatorFunction<unknown, Out> {
   return trackedOperator({ kind: 'fromInput', stateless: true }, () => (op) => ({
     next(record, turn) {
       if (turn.input === name) op.next(record as Out);
+      else if (turn.input === '')
+        turn.warn(
+          `fromInput('${name}') drops what a timer emits, as that has no input; apply it before the operator that waits`,
+        );
     },
   }));
 }

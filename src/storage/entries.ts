@@ -50,8 +50,18 @@ export interface Tick {
   watermark?: number;
   /** The file source that was read last, so that files keep their turns across a restart. */
   turn?: number;
-  /** `unlinked`: for some of the time since the last tick, the source had no link to its senders. */
-  sources: Record<number, { activity: SourceActivity; position?: string; unlinked?: true }>;
+  sources: Record<number, TickedSource>;
+}
+
+export interface TickedSource {
+  activity: SourceActivity;
+  position?: string;
+  /** For some of the time since the last tick, it had no link to its senders. */
+  unlinked?: true;
+  /** The messages past its position that are journalled too: how many, and their checksum. */
+  taken?: [count: number, checksum: number];
+  /** It is merged with other files, which have reached this event time before its next message. */
+  waitsAt?: number;
 }
 
 /** Ticks come every second, so a longer gap means that the runtime stood still, or that its clock was set forward. */

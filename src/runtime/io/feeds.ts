@@ -2,14 +2,15 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
-import type { Connectors, FiniteSource, LiveSource } from '../../connector/connect.js';
-import type { Block, ConnectorContext, Inlet, SenderLink } from '../../connector/define.js';
+import type { Connectors, LiveSource } from '../../connector/connect.js';
+import type { ConnectorContext, Inlet, SenderLink } from '../../connector/define.js';
 import type { JournalEnd } from '../../storage/contracts.js';
-import type { RawMessage, SourceActivity, Tick } from '../../storage/entries.js';
+import type { RawMessage, SourceActivity, Tick, TickedSource } from '../../storage/entries.js';
 import { isFiniteSource, keepsPosition, usesEmbeddedBroker } from '../../workflow/connectors.js';
 import type { BrokerSpec, SourceSpec } from '../../workflow/spec.js';
 import type { RequestKey } from '../public/handles.js';
 import type { Gate } from './budgets.js';
+import { FileFeed, type FileHooks } from './file-feed.js';
 import { messageKey, type SourceNotes } from './once/source-notes.js';
 
 export interface IntakeSource {
@@ -38,15 +39,12 @@ export interface FeedParts {
 }
 
 /** What the intake gives the feed of one source. */
-interface FeedHooks {
+interface FeedHooks extends FileHooks {
   gate: Gate;
   /** What the newest tick says of the source, or else where it is to resume. */
   progress(): IntakeSource['resume'];
   write(message: RawMessage): void;
   tick(): void;
-  /** A file has a block ready, or has ended. */
-  fetched(): void;
-  failed(error: unknown): void;
 }
 
 /** The old one if it runs with these settings, or else a new one that is not yet started. */
@@ -80,12 +78,7 @@ export async function stopFeeds(running: RunningSource[], { context }: FeedParts
 
 /** What a tick says of them. */
 export function tickSources(running: RunningSource[]): Tick['sources'] {
-  const sources: Tick['sources'] = {};
-  for (const { id, feed } of running) {
-    sources[id] = { activity: feed.activity(), position: feed.position };
-    if (feed instanceof LiveFeed && feed.takeUnlinked()) sources[id].unlinked = true;
-  }
-  return sources;
+  return Object.fromEntries(running.map(({ id, feed }) => [id, feed.ticked()]));
 }
 
 /** Whether the tick lists a source that is gone, or a position in a file that is no longer read. */
@@ -96,10 +89,8 @@ export function isOutdated(tick: Tick | undefined, running: RunningSource[]): bo
   });
 }
 
-/** The unfinished file whose turn follows that of the source `turn`. */
-export function nextFile(running: RunningSource[], turn: number | undefined): RunningFile | undefined {
-  const unread = running.filter((it): it is RunningFile => it.feed instanceof FileFeed && !it.feed.exhausted);
-  return unread.find(({ id }) => turn === undefined || id > turn) ?? unread[0];
+export function unreadFiles(running: RunningSource[]): RunningFile[] {
+  return running.filter((it): it is RunningFile => it.feed instanceof FileFeed && !it.feed.exhausted);
 }
 
 /** One run of a live source: its inlet, and whether it is active, idle or offline. */
@@ -115,7 +106,7 @@ export class LiveFeed implements Inlet {
   private since = performance.now();
   /** It has been without a link since the last tick. */
   private wasDown = true;
-  private ticked = false;
+  private hasTicked = false;
   private waiting = 0;
   private refusal: unknown;
   private stopping = false;
@@ -156,7 +147,7 @@ export class LiveFeed implements Inlet {
 
   append(message: RawMessage): void {
     // The clock must know of the time without a link before it meets the records that follow it.
-    if (!this.ticked) this.hooks.tick();
+    if (!this.hasTicked) this.hooks.tick();
     this.heard = true;
     try {
       this.hooks.write(message);
@@ -242,93 +233,15 @@ export class LiveFeed implements Inlet {
     return this.linked ? 'idle' : 'offline';
   }
 
-  /** For a tick: whether it has been without a link since the last. */
-  takeUnlinked(): boolean {
+  /** What a tick says of it. That covers the time since the last call. */
+  ticked(): TickedSource {
     const unlinked = this.wasDown || !this.linked;
     this.wasDown = !this.linked;
-    this.ticked = true;
-    return unlinked;
+    this.hasTicked = true;
+    return { activity: this.activity(), position: this.position, ...(unlinked && { unlinked }) };
   }
 
   private get linked(): boolean {
     return this.up && !this.source.unanswered;
-  }
-}
-
-/** One run of a finite source. It holds at most one block that is read but not yet journalled. */
-class FileFeed {
-  position: string | undefined;
-  /** What ticks say. It may date from an earlier run, and the file may have grown since. */
-  ended: boolean;
-  /** This run has read to the end. */
-  exhausted = false;
-  problem: string | undefined;
-  running = false;
-  private blocks: AsyncIterator<Block> | undefined;
-  private fetched: IteratorResult<Block> | undefined;
-  private fetching = false;
-  private readonly stopping = new AbortController();
-
-  constructor(
-    private readonly source: FiniteSource,
-    progress: IntakeSource['resume'],
-    private readonly notes: SourceNotes,
-    private readonly hooks: FeedHooks,
-  ) {
-    this.position = progress?.position;
-    this.ended = progress?.activity === 'ended';
-  }
-
-  get up(): boolean {
-    return this.running && this.problem === undefined;
-  }
-
-  async start(): Promise<void> {
-    this.running = true;
-  }
-
-  async stop(): Promise<void> {
-    this.running = false;
-    this.stopping.abort();
-    // A read from a pipe may never return, so the file is then closed when it does.
-    if (!this.fetching) await this.blocks?.return?.();
-  }
-
-  activity(): SourceActivity {
-    return this.ended ? 'ended' : 'active';
-  }
-
-  /** Whether `take` has something to give. If not, it starts a read, and `fetched` is called after it. */
-  ready(): boolean {
-    if (!this.fetched && !this.fetching && this.up) void this.fetch();
-    return this.fetched !== undefined;
-  }
-
-  /** Moves past the next block and returns it; at the end of the file there is none. */
-  take(): Block | undefined {
-    const block: Block | undefined = this.fetched?.done ? undefined : this.fetched?.value;
-    this.fetched = undefined;
-    this.ended = this.exhausted = block === undefined;
-    if (block) this.position = block.position;
-    if (block?.note !== undefined) this.notes.own = block.note;
-    return block;
-  }
-
-  private async fetch(): Promise<void> {
-    this.fetching = true;
-    try {
-      const options = { note: this.notes.own, signal: this.stopping.signal };
-      this.blocks ??= this.source.read(this.position, options)[Symbol.asyncIterator]();
-      const next = await this.blocks.next();
-      if (this.running) this.fetched = next;
-      else await this.blocks.return?.();
-    } catch (error) {
-      if (this.running) {
-        this.problem = messageOf(error);
-        this.hooks.failed(error);
-      }
-    }
-    this.fetching = false;
-    if (this.fetched) this.hooks.fetched();
   }
 }

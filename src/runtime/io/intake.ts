@@ -14,13 +14,14 @@ import {
   type IntakeSource,
   isOutdated,
   LiveFeed,
-  nextFile,
   type RunningFile,
   type RunningSource,
   stopFeeds,
   tickSources,
+  unreadFiles,
   withFeed,
 } from './feeds.js';
+import { mergeByTime } from './file-feed.js';
 import { type RetryEntry, Stamper } from './journal.js';
 
 const BUSY_TICK_MS = 250;
@@ -222,28 +223,37 @@ export class Intake {
     this.quietBeats = 0;
   }
 
-  /** Journals blocks in strict turns, until the file whose turn it is has none ready or the backlog is long. */
+  /** Journals blocks until a file has none ready or the backlog is long. So their order follows from their content alone. */
   private readFiles(): void {
     this.guarded(() => {
       while (!this.stopping && !this.changing) {
-        const next = nextFile(this.sources, this.turn);
-        if (!next) return this.endIfAllFinite();
-        if (!next.feed.ready() || this.options.unprocessed() > MAX_UNPROCESSED) return;
+        const files = unreadFiles(this.sources);
+        if (files.length === 0) return this.endIfAllFinite();
+        if (files.filter(({ feed }) => !feed.ready()).length > 0 || this.options.unprocessed() > MAX_UNPROCESSED)
+          return;
         if (this.gate.review() || this.options.budgets?.roomForFiles === false) return;
-        this.takeTurn(next);
+        this.takeTurn(files);
       }
     });
   }
 
-  private takeTurn(source: RunningFile): void {
-    const { id, feed } = source;
-    const endedBefore = feed.ended;
-    const block = feed.take();
-    if (!block && endedBefore) return;
-    const messages = block?.messages ?? [];
-    for (const message of messages) this.write(source, message);
-    this.countOf(id).arrived += messages.length;
-    this.turn = id;
+  /** Files take turns. Those in order of time share theirs. */
+  private takeTurn(files: RunningFile[]): void {
+    const { turn } = this;
+    const next = files.find(({ id }) => turn === undefined || id > turn) ?? files[0];
+    const write = (file: RunningFile, message: RawMessage): void => {
+      this.write(file, message);
+      this.countOf(file.id).arrived++;
+    };
+    const timed = files.filter(({ feed }) => feed.nextTime !== undefined);
+    if (timed.length > 1 && timed.includes(next)) mergeByTime(timed, write);
+    else {
+      const endedBefore = next.feed.ended;
+      const messages = next.feed.take();
+      if (!messages && endedBefore) return;
+      for (const message of messages ?? []) write(next, message);
+    }
+    this.turn = next.id;
     this.tick();
   }
 

@@ -75,7 +75,10 @@ export class Clock {
       : tick.watermark === undefined
         ? this.tick(tick)
         : this.set(tick.watermark);
-    for (const node of ending) times[node] = NO_MORE_INPUT;
+    for (const id of ending) {
+      const node = this.nodes.find((other) => other.id === id);
+      times[id] = { ...NO_MORE_INPUT, lastRecord: node && lastRecordOf(this.upstreamOf(node)) };
+    }
     return times;
   }
 
@@ -100,7 +103,8 @@ export class Clock {
       if (open.length === 0) {
         // The end is not remembered: a file may have grown by the next start.
         const reached = upstream.filter((clock) => wereOpen.has(clock)).map(({ state }) => state.horizon);
-        return { ...this.timeOf(node), watermark: Math.max(nodes[node.id], ...reached), horizon: Infinity };
+        const watermark = Math.max(nodes[node.id], ...reached);
+        return { ...this.timeOf(node), watermark, horizon: Infinity, lastRecord: lastRecordOf(upstream) };
       }
       const leading = open.filter((clock) => clock.leads);
       const earned =
@@ -140,6 +144,8 @@ export class Clock {
 }
 
 const isOpen = ({ state }: SourceClock): boolean => state.activity !== 'ended';
+
+const lastRecordOf = (clocks: SourceClock[]): number => Math.max(...clocks.map(({ lastRecord }) => lastRecord));
 
 function least(clocks: SourceClock[], mark: 'watermark' | 'horizon'): number {
   return Math.min(...clocks.map(({ state }) => state[mark]));

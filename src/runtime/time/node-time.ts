@@ -12,6 +12,8 @@ export interface NodeTime {
   readonly watermark: number;
   /** Timers fire up to here. What lies past the watermark is provisional. Infinity: the input has ended. */
   readonly horizon: number;
+  /** Once the input has ended, the time of its last record. */
+  readonly lastRecord?: number;
   /** A record that is dated later than this is ahead of its time. */
   readonly present: number;
   /** When the senders could not be heard, in order and with no overlap. */

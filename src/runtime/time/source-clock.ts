@@ -46,6 +46,11 @@ export abstract class SourceClock<State extends SourceState = SourceState, Spec 
     readonly state: State,
   ) {}
 
+  /** The newest time that it has had, leaving out one that is surely wrong. */
+  get lastRecord(): number {
+    return this.state.newest;
+  }
+
   /** Its horizon holds back that of the services which read it. */
   abstract get leads(): boolean;
 
@@ -109,6 +114,8 @@ const SENDER_GAP_MS = 60_000;
 const CARRIED_ROWS = 16;
 /** The last row is believed unless its step is this many times the one before. */
 const LEAP = 10;
+/** Up to this far, such a row still says when the file ends. */
+const LONGEST_LAST_STEP_MS = 3_600_000;
 
 export interface FileState extends SourceState {
   lastRows?: Stamp[];
@@ -124,7 +131,16 @@ export class FileClock extends SourceClock<FileState, SourceSpec> {
     return false;
   }
 
-  tick(_wall: number, { activity }: Tick['sources'][number]): boolean {
+  override get lastRecord(): number {
+    const { newest, lastRows = [] } = this.state;
+    const believed = Math.max(newest, lastTime(lastRows));
+    return Math.max(
+      believed,
+      ...lastRows.map(([, time]) => time).filter((time) => time - believed <= LONGEST_LAST_STEP_MS),
+    );
+  }
+
+  tick(_wall: number, { activity, waitsAt }: Tick['sources'][number]): boolean {
     const { state } = this;
     const behind = (this.spec.lateness ?? DEFAULT_LATENESS_MS) + 1;
     state.activity = activity;
@@ -135,6 +151,8 @@ export class FileClock extends SourceClock<FileState, SourceSpec> {
       state.lastRows = rows.slice(-CARRIED_ROWS);
       state.watermark = state.newest - behind;
     }
+    if (waitsAt !== undefined && waitsAt > state.newest)
+      Object.assign(state, { newest: waitsAt, watermark: waitsAt - behind });
     // A leap waits for the next block to bear it out. At the end there is none, so the last rows must speak for it.
     const reached = activity === 'ended' ? lastTime(state.lastRows ?? []) : -Infinity;
     state.horizon = Math.max(state.watermark, reached - behind);

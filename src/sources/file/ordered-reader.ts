@@ -33,6 +33,8 @@ export interface ReadRequest {
   outputs: string[];
   /** The start of the path of the file into which a sort spills. */
   spillPrefix: string;
+  /** There are other files to merge it with. */
+  withTimes?: boolean;
 }
 
 /** One file's share of a round. Its ends are positions in that file; one that is left out is its start. */
@@ -104,8 +106,10 @@ export class OrderedReader {
     const reached = new Map(earlier?.stretches.map(({ name, until }) => [name, until]));
     const stretches = files.names.map((name) => ({ name, from: reached.get(name) ?? plain, rows: 0 }));
     const manifest: Manifest = { settings, stretches, sorted: true };
-    if (files.isGlob || (await needsOrder(spec))) manifest.sorted = await this.isSorted(manifest);
+    const isOrdered = files.isGlob || (await needsOrder(spec));
+    if (isOrdered) manifest.sorted = await this.isSorted(manifest);
     if (manifest.sorted && !files.isGlob) {
+      if (isOrdered && this.request.withTimes) return yield* this.timedBlocks(settings, stretches[0]);
       const timer = this.mayRepeat && isInLocalTime(spec) ? new BlockTimer(spec) : undefined;
       return yield* this.blocksOfFile(settings, stretches[0], log, timer);
     }
@@ -113,6 +117,19 @@ export class OrderedReader {
     if (!manifest.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
     yield* this.round(manifest, { log, isMeasured: manifest.sorted });
     if (this.damage) throw this.damage;
+  }
+
+  private async *timedBlocks(settings: Settings, stretch: Stretch): AsyncGenerator<Block> {
+    let rows: Omit<Row, 'number'>[] = [];
+    let time = NO_TIME_YET;
+    const timer = new BlockTimer(this.request.spec, (message, own) => {
+      if (Number.isFinite(own)) time = own;
+      rows.push({ message, time });
+    });
+    for await (const { position } of this.blocksOfFile(settings, stretch, this.log, timer)) {
+      yield { messages: rows.map(({ message }) => message), times: rows.map(({ time }) => time), position };
+      rows = [];
+    }
   }
 
   private async isSorted(manifest: Manifest): Promise<boolean> {
@@ -141,7 +158,9 @@ export class OrderedReader {
   private round(manifest: Manifest, pass: Pass): AsyncGenerator<Block> {
     const rows = this.rows(manifest, pass);
     const spillPath = `${this.request.spillPrefix}-${threadId}.tmp`;
-    return blocksOf(manifest.sorted ? rows : mergeSort(rows, spillPath), manifest);
+    const { spec, withTimes } = this.request;
+    const isTimed = withTimes === true && (!usesArrivalTime(spec) || spec.format === 'capture');
+    return blocksOf(manifest.sorted ? rows : mergeSort(rows, spillPath), manifest, isTimed);
   }
 
   /** The rows as they stand, file after file. One with no readable time takes that of the row before, and stays by it. */
@@ -223,10 +242,11 @@ function manifestOf(note: string | undefined, checksum: number): Manifest {
 }
 
 /** The manifest must be complete by the time that the first rows come. */
-async function* blocksOf(batches: AsyncIterable<Row[]>, manifest: Manifest): AsyncGenerator<Block> {
+async function* blocksOf(batches: AsyncIterable<Row[]>, manifest: Manifest, isTimed: boolean): AsyncGenerator<Block> {
   let note: string | undefined;
   let checksum = 0;
   let messages: RawMessage[] = [];
+  let times: number[] = [];
   let bytes = 0;
   let last: RowKey | undefined;
   const block = (after?: RowKey): Block => {
@@ -235,7 +255,7 @@ async function* blocksOf(batches: AsyncIterable<Row[]>, manifest: Manifest): Asy
       checksum = crc32(note);
     }
     const position: RoundPosition = { ledger: checksum, after: after && { time: after.time, number: after.number } };
-    return { messages, position: JSON.stringify(position), note };
+    return { messages, position: JSON.stringify(position), note, ...(isTimed && { times }) };
   };
   for await (const rows of batches) {
     for (const row of rows) {
@@ -243,9 +263,11 @@ async function* blocksOf(batches: AsyncIterable<Row[]>, manifest: Manifest): Asy
       if (isFullBlock(messages.length, bytes)) {
         yield block(last);
         messages = [];
+        times = [];
         bytes = 0;
       }
       messages.push(row.message);
+      times.push(row.time);
       bytes += row.message.payload.length;
       last = row;
     }

@@ -77,10 +77,10 @@ async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortS
 export function blockPacker(): (block: Block) => Uint8Array {
   let sentNote: string | undefined;
   let capacity = 1024;
-  return ({ messages, position, note }) => {
+  return ({ messages, position, note, times }) => {
     const out = new ByteWriter(capacity);
     // An empty note says that there is none.
-    const head = { position, note: note === sentNote ? undefined : (note ?? '') };
+    const head = { position, times, note: note === sentNote ? undefined : (note ?? '') };
     writeEntry(out, EntryKind.tick, 0, { payload: JSON.stringify(head) }, 0);
     for (const message of messages) packMessage(out, message);
     sentNote = note;
@@ -92,8 +92,8 @@ export function blockPacker(): (block: Block) => Uint8Array {
 function unpackBlock(bytes: Uint8Array, earlierNote: string | undefined): Block {
   const entry = new EntryCursor(bytes);
   entry.next();
-  const { position, note = earlierNote } = JSON.parse(entry.text()) as Omit<Block, 'messages'>;
+  const { note = earlierNote, ...head } = JSON.parse(entry.text()) as Omit<Block, 'messages'>;
   const messages: RawMessage[] = [];
   while (entry.next()) messages.push(unpackMessage(entry));
-  return note ? { messages, position, note } : { messages, position };
+  return note ? { ...head, messages, note } : { ...head, messages };
 }

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { type CheckContext, defineSource } from '../../connector/define.js';
 import { matchingFiles } from '../../runtime/load/matching-files.js';
-import { fileOf } from '../../workflow/connectors.js';
+import { fileOf, isFiniteSource } from '../../workflow/connectors.js';
 import type { SettingProblem } from '../../workflow/graph.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { fileSourceSettings } from './settings.js';
@@ -30,7 +30,8 @@ export const fileSource = defineSource({
       const { readFiles } = await import('./reading.js');
       const outputs = Object.values(currentSpec?.().sinks ?? {}).flatMap((sink) => fileOf('sinks', sink) ?? []);
       const spillPrefix = join(dataDir, `sort-${instanceId}`);
-      yield* readFiles({ spec, position, note, outputs, spillPrefix }, log, signal);
+      const withTimes = Object.values(currentSpec?.().sources ?? {}).filter(isFiniteSource).length > 1;
+      yield* readFiles({ spec, position, note, outputs, spillPrefix, withTimes }, log, signal);
     },
   }),
 });
