@@ -42,6 +42,18 @@ test.each([
   ['', 'scan((all, x) => { all.push(x); return all; }, [])', /scan alters/, STEPS],
   ['', 'scan((all, x) => all.set(x.id, x), new Map())', /scan alters/, STEPS],
   ['const add = (sum, x) => { sum.n += x; return sum; };', 'reduce(add, { n: 0 })', /reduce alters/, TOP],
+  [
+    'const add = (sum, x) => { sum.n += x; return sum; };',
+    'scan((sum, x) => add(sum, x), { n: 0 })',
+    /scan alters/,
+    TOP,
+  ],
+  [
+    'function* count() { for (let n = 0; ; ) yield n++; } const ids = count();',
+    'map(() => ids.next().value)',
+    /"ids"/,
+    STEPS,
+  ],
   ['', 'scan((by, x) => { const van = by[x.id]; van.n++; return { ...by }; }, {})', /scan alters/, STEPS],
 ])('%s %s is refused', async (top, steps, message, line) => {
   expect(await checkService(top, steps)).toMatchObject({

@@ -5,6 +5,7 @@
 
 import { deserialize, serialize } from 'node:v8';
 import { addExtension, Packr } from 'msgpackr';
+import { isObservable } from 'rxjs';
 import { inDigits, MAX_VALUE_NESTING } from '../../base/limits.js';
 import { type Branch, isBranch, toArray } from '../../operators/list.js';
 import { asBuffer } from '../../storage/byte-writer.js';
@@ -85,6 +86,11 @@ class Walk {
     const isOnlyFields = hasNoMethods(value);
     if (isOnlyFields && this.allowsFields) return this.inFields(value, old, depth + 1);
     if (value instanceof Promise) return new Flaw('a promise (use mapAsync to await it)');
+    if (isObservable(value)) {
+      return new Flaw(
+        'an observable (make it in the callback of mergeMap or its like, which stores the value that it came from)',
+      );
+    }
     return new Flaw(`an instance of ${value.constructor?.name || 'a class'}`, isOnlyFields);
   }
 

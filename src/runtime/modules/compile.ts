@@ -98,6 +98,7 @@ const provided = (kind: Kind): Plugin => ({
     build.onResolve({ filter: /^(contraflow|rxjs)(\/|$)/ }, ({ path }) => {
       if (PROVIDED[kind].includes(path)) return { path, external: true };
       const notes = [{ text: `A ${kind} can import from ${PROVIDED[kind].join(', ')}.` }];
+      if (/^rxjs\/(fetch|ajax)$/.test(path)) notes.push({ text: 'Write defer(() => fetch(url)) in its place.' });
       return { errors: [{ text: `"${path}" is not available to a ${kind}`, notes }] };
     });
   },

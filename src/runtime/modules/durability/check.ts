@@ -138,13 +138,18 @@ class Check {
     if (isBrief && !this.waits) return;
     const [reducer, seed] = node.arguments;
     const isPlain = seed !== undefined && source.originsOf(seed).some(isCollection);
-    const accumulators = source
-      .functionsOf(reducer)
-      .flatMap(({ params }) => (params[0] ? source.boundBy(params[0]) : []));
+    const parameterOf = (callee: Node, at: number): Variable[] =>
+      source.functionsOf(callee).flatMap(({ params }) => (params[at] ? source.boundBy(params[at]) : []));
+    const accumulators = new Set(parameterOf(reducer, 0));
     for (const accumulator of accumulators) {
       const writes = this.writes.get(accumulator) ?? [];
       // It may have been given a copy.
       if (writes.some(({ node, target }) => target.type === 'Identifier' && !isCall(node))) continue;
+      for (const read of source.readsOf(accumulator)) {
+        const call = source.parentOf(read);
+        const at = isCall(call) ? (call.arguments as Node[]).indexOf(read) : -1;
+        if (isCall(call) && at >= 0) for (const own of parameterOf(calleeOf(call), at)) accumulators.add(own);
+      }
       const write = writes.find(
         (each) => !isMethod(each) || isPlain || source.parentOf(each.node)?.type === 'ExpressionStatement',
       );

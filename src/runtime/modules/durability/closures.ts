@@ -87,17 +87,20 @@ export class ClosureVariable {
     return this.source.originsOf(isMember ? this.declaration : write.target).some(isCollection);
   }
 
-  /** Calls of the methods of a user's own object that change `this`. */
+  /** Calls of the methods of a user's own object that change `this`, and of a generator's `next`. */
   private methodWrites(): Write[] {
     const { source } = this;
     const changesThis = (node: Node): boolean => {
       const write = writeAt(source, node);
       return write !== undefined && !LAZY.includes(write.how) && rootOf(write.target).type === 'ThisExpression';
     };
+    const isGenerated = (origin: Node): boolean =>
+      isCall(origin) && source.functionsOf(calleeOf(origin)).some(({ generator }) => generator);
     return source.readsOf(this.variable).flatMap((target) => {
       const node = source.ancestorsOf(target)[1];
-      const methods = isCall(node) && receiverOf(node) === target ? source.functionsOf(calleeOf(node)) : [];
-      return methods.some((fn) => !fn.async && source.inside(fn).some(changesThis))
+      if (!isCall(node) || receiverOf(node) !== target) return [];
+      if (nameOf(node) === 'next' && source.originsOf(target).some(isGenerated)) return { node, target, how: '++' };
+      return source.functionsOf(calleeOf(node)).some((fn) => !fn.async && source.inside(fn).some(changesThis))
         ? { node, target, how: 'this' }
         : [];
     });
