@@ -15,6 +15,8 @@ export interface Recipe<Out = unknown> {
   kind: string;
   /** A name that its user gave it, which takes the place of that. */
   name?: string;
+  /** What it was called with, by which the next version recognises it. */
+  args?: unknown[];
   inputs: Observable<unknown>[];
   run(op: Operation<Out>): void;
   /** RxJS's own version, for a subscription that is not part of a tracked pipeline. */

@@ -17,7 +17,10 @@ import { copyOf } from '../runtime/engine/plain-data.js';
 import { type LoadedMigration, type LoadedModule, Program, SOLE_KEY } from '../runtime/engine/program.js';
 import type { Untracked } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
-import { NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import { describeRunner } from '../runtime/modules/module-cache.js';
+import { NO_MORE_INPUT, NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import type { Deployment } from '../workflow/plan.js';
+import { withOperatorsOf } from '../workflow/plan-operators.js';
 import { moduleOf, type TestedService } from './service-module.js';
 
 export interface ServiceOptions {
@@ -43,6 +46,7 @@ export class ServiceDriver<In, Out> {
   private readonly told: HasFindings = {};
   private module: LoadedModule;
   private runner: Runner;
+  private described: Pick<Deployment, 'callbacks' | 'renames'> = {};
   private time: NodeTime = NO_TIME;
   private newest = 0;
   private seq = 0;
@@ -99,7 +103,7 @@ export class ServiceDriver<In, Out> {
 
   /** Ends the input, as the end of a file does: every timer fires. */
   async end(): Promise<void> {
-    await this.advanceTo(Infinity);
+    await this.run(new Batch(), { ...NO_MORE_INPUT, lastRecord: this.newest });
     await this.runner.flush();
   }
 
@@ -138,7 +142,11 @@ export class ServiceDriver<In, Out> {
 
   private start(state: KeyedState): Runner {
     const program = new Program('service', this.module, this.options.params ?? {}, [...this.migrations]);
-    return new Runner(program, (untracked) => this.onUntracked(untracked), state).refuseHandMade();
+    const run = (): Runner => new Runner(program, (untracked) => this.onUntracked(untracked), state).refuseHandMade();
+    const runner = run();
+    this.described = withOperatorsOf(this.described, describeRunner(runner));
+    program.renames = this.described.renames;
+    return program.renames ? run() : runner;
   }
 
   private onUntracked({ value, problem }: Untracked): void {

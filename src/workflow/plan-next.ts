@@ -21,6 +21,7 @@ import {
   type SlotRange,
   withNewTag,
 } from './plan.js';
+import { misnamedMigrations, withOperatorsOf } from './plan-operators.js';
 import { siteProblems } from './scheduling.js';
 import { nextSourceHistory, successorsOf } from './source-revisions.js';
 import type { EdgeSpec, ServiceSpec, WorkflowSpec } from './spec.js';
@@ -195,12 +196,14 @@ function nextDeployment(change: ServiceChange): Deployment {
     return { ...old, ...loaded, ...(old.keyed !== loaded.keyed && { codeRevision, ...empty() }) };
   }
 
+  const matched = withOperatorsOf(old, loaded);
   const state =
-    reset || startsAfresh(old, loaded, back)
+    reset || startsAfresh(old, matched, back)
       ? empty()
       : {
+          ...matched,
           table: old.table,
-          migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, loaded, change)],
+          migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, matched, change)],
         };
   if (back) return { ...loaded, codeRevision, ...state };
   const { module, use, params } = running.spec;
@@ -238,6 +241,7 @@ function stepsForward(old: Deployment, code: Code, { name, refuse }: ServiceChan
       hint: 'Give it a key, or pass --reset-state to drop the state.',
     });
   }
+  misnamedMigrations(name, old, code).forEach(refuse);
   // With only a `revert`, the step changes no value, but it marks those that this version writes.
   const reshapes = code.version !== old.version && code.migrates.length + (code.reverts?.length ?? 0) > 0;
   return reshapes ? [{ bundle: code.bundle, fromVersion: old.version, states: code.migrates }] : [];

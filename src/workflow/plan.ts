@@ -47,6 +47,8 @@ export interface ServiceDescription {
   states: string[];
   /** Those of its states that RxJS's operators keep. Left out: it was described before they kept any. */
   operators?: string[];
+  /** By the place of each unnamed operator, such as `scan#2`, an excerpt of its callbacks. */
+  callbacks?: Record<string, string>;
   /** The states for which it has a migration. */
   migrates: string[];
   /** The states for which it has a way back. */
@@ -62,6 +64,8 @@ export interface Deployment extends ServiceDescription {
   table: number;
   /** A state value is stamped with this list's length when written, and passes the later steps when next read. */
   migrations: MigrationStep[];
+  /** From the places of operators that have moved to the names under which their state is kept. */
+  renames?: Record<string, string>;
   /** What a rollback returns to. A rollback clears it, so that a second one cannot bring the bad version back. */
   previous?: PreviousVersion;
   /** The states that it migrates with no `revert`. Their earlier values are kept until it has passed its probation. */

@@ -173,3 +173,41 @@ test('a service that starts from a timer is told what to read', async () => {
   const folder = scratch({ 'workflow.yaml': oneService().replace('from: [in], ', ''), 'count.ts': keyless });
   await expect(checkWorkflow(join(folder, 'workflow.yaml'))).rejects.toThrow(/from is missing\n.*starts from a timer/);
 });
+
+const PER_GROUP = `groupBy(() => 'all'), mergeMap((g$) => g$.pipe(${COUNT}, map((n) => ({ n: g$.key + n }))))`;
+
+test.each([
+  ['a lookup', `mergeMap(async (fix) => fix), ${PER_GROUP}`],
+  ['a list', `mergeMap((fix) => [fix]), ${PER_GROUP}`],
+  ['a lookup and an edit', `mergeMap(async (fix) => fix), ${PER_GROUP.replace('g$.key + n', 'String(g$.key) + n')}`],
+])('an operator keeps its state when %s of its kind comes before it', async (_, steps) => {
+  const run = await running(service(PER_GROUP, KEY));
+  expect(await run.next()).toBe('all1');
+  await run.deploy(service(steps, KEY), { trial: false });
+  expect(await run.next()).toBe('all2');
+  await run.runtime.stop();
+  const again = await start(run.folder);
+  await again.send([van]);
+  await again.workflow.rollback('count');
+  await again.send([van]);
+  await again.settled();
+  expect(readLines(run.folder).map(({ n }) => n)).toEqual(['all1', 'all2', 'all3', 'all4']);
+});
+
+test('a migration that names only the kind of an operator is refused', async () => {
+  const run = await running(counting);
+  const typo = service(`${COUNT}, ${SHOW}`, `${KEY} version: 2, migrate: { scan: (n) => n * 10 },`);
+  await expect(run.deploy(typo)).rejects.toThrow(/no state 'scan' to migrate.*'scan#1'/s);
+});
+
+test('a subscription by hand is refused with its line, and works in an untracked service', async () => {
+  const code = (settings: string) => `import { map } from 'rxjs';
+    export default { ${settings} pipeline: (fixes$) => {
+      let n = 0;
+      fixes$.subscribe(() => n++);
+      return fixes$.pipe(map(() => ({ n })));
+    } };`;
+  const run = await running(code('untracked: true,'), ', replicas: 1');
+  expect([await run.next(), await run.next()]).toEqual([1, 2]);
+  await expect(run.deploy(code(''), { trial: false })).rejects.toThrow(/next\.ts:4.*subscribed to by hand/s);
+});

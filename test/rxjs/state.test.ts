@@ -243,3 +243,56 @@ test('a pipeline that starts from a timer follows the wall clock until there are
   // A replay of the past would never reach those timers.
   expect(run(at('a', 5000), timeAt(6000))).toEqual(['record', 0]);
 });
+
+test('two branches keep their own states when they change places, and an edited one keeps its own too', async () => {
+  const count = (in$) => in$.pipe(rx.scan((n) => n + 1, 0));
+  const sum = (in$) => in$.pipe(rx.scan((total, { time }) => total + time, 0));
+  const doubled = (in$) => in$.pipe(rx.scan((n) => n + 2, 0));
+  const driver = testService(keyed((in$) => rx.merge(count(in$), sum(in$))));
+  await driver.send(at('a', 100));
+  driver.swap(keyed((in$) => rx.merge(sum(in$), count(in$))));
+  await driver.send(at('a', 200));
+  driver.swap(keyed((in$) => rx.merge(sum(in$), doubled(in$))));
+  driver.restart();
+  await driver.send(at('a', 300));
+  expect(driver.output).toEqual([1, 100, 300, 2, 600, 4]);
+});
+
+test("a van's backlog raises no false alert, and a true one comes once the van has had its time", async () => {
+  const doors = (in$) =>
+    in$.pipe(
+      rx.distinctUntilKeyChanged('open'),
+      rx.switchMap((fix) => (fix.open ? rx.timer(600_000).pipe(rx.map(() => fix.van)) : rx.EMPTY)),
+    );
+  const driver = testService(keyed(doors));
+  await driver.advanceTo(1_200_000);
+  await driver.send(['a', 'b'].map((van) => ({ van, time: 10_000, open: true })));
+  await driver.advanceTo(1_260_000);
+  driver.restart();
+  await driver.send({ van: 'a', time: 30_000, open: false });
+  await driver.advanceTo(1_499_999);
+  expect(driver.output).toEqual([]);
+  await driver.advanceTo(1_500_000);
+  expect(driver.output).toEqual(['b']);
+
+  const debounced = testService(keyed((in$) => in$.pipe(rx.debounceTime(60_000))));
+  for (const [index, record] of at('a', 0, 10_000, 20_000).entries()) {
+    await debounced.advanceTo(1_200_000 + index * 1000);
+    await debounced.send(record);
+  }
+  await debounced.advanceTo(1_262_000);
+  expect([debounced.output, debounced.keys]).toEqual([at('a', 20_000), 0]);
+});
+
+test.each([
+  [(in$) => rx.defer(async () => 1).pipe(rx.switchMap(() => in$))],
+  [(in$) => in$.pipe(rx.withLatestFrom(Promise.resolve(1), (fix) => fix))],
+  [(in$) => rx.concat(rx.defer(async () => 1).pipe(rx.ignoreElements()), in$)],
+])('a promise that the pipeline starts with loses no record: %s', async (pipeline) => {
+  for (const service of [keyed(pipeline), defineService({ pipeline })]) {
+    const driver = testService(service);
+    const records = [...at('a', 1, 2), ...at('b', 3, 4)];
+    await driver.send(records);
+    expect([driver.output, driver.deadLetters]).toEqual([records, []]);
+  }
+});

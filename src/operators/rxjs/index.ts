@@ -27,10 +27,12 @@ const OURS: Exports = {
 };
 
 /** Names what one of ours has made, and lets it fall back on RxJS's own outside a tracked pipeline. */
-function labelled(made: Source, kind: string, given: unknown[], fallback: () => unknown): Source {
+function labelled(made: Source, kind: string, given: unknown[], fallback: () => unknown, args = given): Source {
   const recipe = recipeOf(made);
   if (!recipe || recipe.stock || given.includes(made)) return made;
-  (recipe.provider ?? recipe).kind = kind;
+  const own = recipe.provider ?? recipe;
+  own.kind = kind;
+  own.args = args;
   recipe.stock = fallback as () => Source;
   return made;
 }
@@ -42,7 +44,7 @@ function versionOf(name: string, ours: Callback, theirs: Callback): Callback {
     if (Array.isArray(made))
       return made.map((part, at) => labelled(part, name, args, () => (theirs(...args) as Source[])[at]));
     return (source: Source) =>
-      labelled((made as Operator)(source), name, [source], () => (theirs(...args) as Operator)(source));
+      labelled((made as Operator)(source), name, [source], () => (theirs(...args) as Operator)(source), args);
   };
 }
 

@@ -1,13 +1,14 @@
 /** The life of a key's subscription across turns: its start, its records and timers, its completion, and its expiry. */
 
 import { inDigits } from '../../base/limits.js';
-import { expiryOf } from '../../operators/ambient.js';
+import { expiryOf, NO_TIMERS } from '../../operators/ambient.js';
 import { itemAt } from '../../operators/list.js';
 import type { KeySubscription } from '../subscription/key-subscription.js';
 import type { Nature } from '../subscription/nature.js';
 import type { Ending } from '../subscription/wiring.js';
 import { isNested } from './cells.js';
 import type { Program } from './program.js';
+import { BEHIND } from './timers.js';
 import type { Turn } from './turn.js';
 import { tracker } from './turn-tracker.js';
 
@@ -39,7 +40,16 @@ export class KeyTurns {
     if (step) step();
     else if (turn.firing?.state === TTL) this.expire(turn);
     else if (turn.firing?.state === END) this.beginEnd(turn, false);
-    else this.deliver(turn, common ?? this.open(turn));
+    else {
+      const subscription = common ?? this.open(turn);
+      // A promise takes no event time, so one that the subscription begins with settles before the first record.
+      turn.waitsToBegin = turn.holds > 0;
+      if (!turn.waitsToBegin) this.deliver(turn, subscription);
+    }
+    if (turn.waitsToBegin && turn.holds === 0 && !turn.failure) {
+      turn.waitsToBegin = false;
+      this.deliver(turn, turn.subscription as KeySubscription);
+    }
     if (turn.firing?.state === END) this.goOnEnding(turn);
   }
 
@@ -54,6 +64,7 @@ export class KeyTurns {
     if (subscription?.holdsCalls && this.kept.size < MOST_KEPT) this.kept.set(turn.key, subscription);
     else if (subscription?.rest()) this.spare = subscription;
     else subscription?.drop();
+    if (subscription && this.program.definition.key) noteLag(turn);
     if (ttl === Infinity || turn.firing) return wrote;
     const timer = { value: 0, timers: [expiryOf(turn, ttl)], expires: Infinity, order: 0 };
     if (turn.holdsMoreThan(TTL)) turn.write(TTL, timer);
@@ -152,4 +163,15 @@ export class KeyTurns {
     for (const cell of turn.storedCells) if (isNested(cell)) turn.write(cell.name, undefined);
     for (const [name, total] of ending?.totals ?? []) turn.write(name, total);
   }
+}
+
+/** Notes how far a key with timers is behind the fleet, for as long as it is. */
+function noteLag(turn: Turn): void {
+  const isLate = !turn.firing && turn.startTime < turn.watermark;
+  const known = turn.peek(BEHIND);
+  if (!isLate && !known) return;
+  const waits = (turn.firstTimer?.name ?? TTL) !== TTL;
+  if (isLate && waits) {
+    turn.write(BEHIND, { value: [turn.startTime, turn.watermark], timers: NO_TIMERS, expires: Infinity, order: 0 });
+  } else if (known && !(waits && turn.firing)) turn.write(BEHIND, undefined);
 }

@@ -56,6 +56,8 @@ export class Program {
   readonly patience: Patience;
   /** The states whose values from before its migration are kept. The list empties while it runs. */
   keeps: string[] = [];
+  /** From the places of operators that have moved to the names under which their state is kept. */
+  renames: Record<string, string> | undefined;
   readonly hints: CodeHints;
   readonly ttl: number;
   /** It has state. With no `key`, that is known once its pipeline has been built, and all records then share one key. */

@@ -1,10 +1,10 @@
 import { inspect } from 'node:util';
-import { isObservable, type Observable } from 'rxjs';
+import { isObservable, type Observable, type Subscriber } from 'rxjs';
 import { messageOf, type Place } from '../../base/errors.js';
 import { ambient, type CallPatience, type ReplicaScope, type Slot } from '../../operators/ambient.js';
 import { CallQueue } from '../../operators/calls.js';
 import { durable, PASSING, type Recipe } from '../../operators/durable.js';
-import { Graph } from '../subscription/graph.js';
+import { Graph, HAND_MADE } from '../subscription/graph.js';
 import { KeySubscription } from '../subscription/key-subscription.js';
 import { type Nature, natureOf } from '../subscription/nature.js';
 import type { Running, SubscriptionHost } from '../subscription/wiring.js';
@@ -14,6 +14,10 @@ import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import type { Turn } from './turn.js';
 import { tracker } from './turn-tracker.js';
+
+export const BY_HAND =
+  "the service's records are subscribed to by hand, and what that keeps cannot be saved; " +
+  'use tap for a side effect and withLatestFrom for a value, or set `untracked: true` in the service';
 
 /** What left a pipeline outside any turn: output if the service is untracked, and otherwise a dead letter. */
 export interface Untracked {
@@ -44,10 +48,12 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   concurrency = 0;
   openTurns = 0;
   private readonly output$: Observable<unknown>;
-  private readonly graph: Graph;
+  readonly graph: Graph;
   private readonly turns: KeyTurns;
   /** The one that serves all keys, unless each needs its own. It begins again after an error or a completion. */
   private common: KeySubscription | undefined;
+  /** The subscriptions to its records that `pipeline()` made by hand. */
+  private readonly byHand: [recipe: object, subscriber: Subscriber<never>][] = [];
 
   constructor(
     private readonly program: Program,
@@ -62,7 +68,7 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     if (!isObservable(this.output$)) throw new TypeError('pipeline() must return an Observable: records$.pipe(...)');
     this.isBuilt = true;
     const tracked = providers.filter(({ replica }) => replica || !this.untracked);
-    this.graph = new Graph(this.output$, tracked, this.untracked);
+    this.graph = new Graph(this.output$, tracked, this.untracked, undefined, program.renames);
     this.nature = natureOf(this.graph, program.hints);
     this.isPrivate = this.nature.isPrivate;
     this.usesTimers ||= this.isPrivate || program.ttl < Infinity;
@@ -70,10 +76,17 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     this.turns = new KeyTurns(program, this.nature, listener.kept, () => this.subscription());
   }
 
+  /** What keeps it from being durable, as far as building it has shown. */
+  get problem(): string | undefined {
+    if (this.nature.isHandMade) return HAND_MADE;
+    return this.byHand.length > 0 && !this.untracked ? BY_HAND : undefined;
+  }
+
   /** Starts the turn, or continues it with `step`. */
   run(turn: Turn, step?: () => void): void {
     if (!this.isPrivate && (!this.common || this.common.closed)) {
       this.common = this.subscription();
+      for (const claim of this.byHand) if (!claim[1].closed) this.common.looseSlot().claim(...claim);
       this.common.build();
     }
     ambient.turn = turn;
@@ -162,8 +175,8 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   }
 
   looseSlot(): Slot {
-    if (!this.common)
-      throw new Error("the service's records were subscribed to by hand; return them from the pipeline");
+    if (!this.isBuilt) return { untracked: this.untracked, claim: (...claim) => void this.byHand.push(claim) };
+    if (!this.common) throw new Error(BY_HAND);
     return this.common.looseSlot();
   }
 

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { groupOf } from '../../base/key-groups.js';
-import { HAND_MADE } from '../subscription/graph.js';
+import { callbacksOf } from '../subscription/graph.js';
 import { MOST_OVERLAP } from '../subscription/nature.js';
 import type { NodeTime } from '../time/node-time.js';
 import type { Batch } from './batch.js';
@@ -76,9 +76,14 @@ export class Runner implements TurnHost, TurnRunner {
     return this.replicas[0].nature.operators;
   }
 
+  get callbacks(): Record<string, string> {
+    return callbacksOf(this.replicas[0].graph);
+  }
+
   /** For new code. A stored version runs all the same, so that its workflow starts and its records become dead letters. */
   refuseHandMade(): this {
-    if (this.replicas[0].nature.isHandMade) throw new Error(HAND_MADE);
+    const [{ problem }] = this.replicas;
+    if (problem) throw new Error(problem);
     return this;
   }
 
@@ -288,9 +293,10 @@ export class Runner implements TurnHost, TurnRunner {
   private nextFiring(open: OpenJob, entry: KeyEntry, next: NodeTime, previous: Firing | undefined): Firing | undefined {
     const isSubscribed = open.endsInput && !previous?.afterEnd && (previous?.state === END || entry.lastOrder > 0);
     if (!isSubscribed) return this.timers.take(entry, next.horizon, previous);
-    const reached = Math.max(next.watermark, open.job.time.horizon);
+    // A timer of the last record's own time comes after the end, as it would after a record.
+    const reached = Math.max(next.watermark, open.job.time.horizon, (next.lastRecord ?? -Infinity) - 1);
     const ending = (): Firing => ({ ...firingAfter(previous, END, Math.max(reached + 1, 0)), afterEnd: true });
-    return this.timers.take(entry, reached, previous) ?? ending();
+    return this.timers.take(entry, reached, previous, false) ?? ending();
   }
 
   private open(turn: Turn, open: OpenJob): void {

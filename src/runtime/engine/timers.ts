@@ -6,6 +6,18 @@ import type { KeyedState } from './keyed-state.js';
 import type { Program } from './program.js';
 import type { Firing } from './turn.js';
 
+/** The cell of a key whose last record was late. It holds that record's time, and the watermark that it met. */
+export const BEHIND = 'behind#1';
+/** The fleet's clock waits so long at most for such a key's next record. */
+const LONGEST_GRACE_MS = 300_000;
+
+/** A van that uploads a backlog is far behind the fleet, and its next record may yet cancel the timer. */
+function fleetTimeOf(timer: Cell, entry: KeyEntry): number {
+  const due = dueOf(timer);
+  const [time, watermark] = (entry.find(BEHIND)?.value ?? [due, due]) as [number, number];
+  return Math.max(due, watermark + Math.min(due - time, LONGEST_GRACE_MS));
+}
+
 export class Timers {
   constructor(
     private readonly state: KeyedState,
@@ -18,13 +30,14 @@ export class Timers {
    * The next one up to the horizon, deleting expired state on the way. Of one time, those of Contraflow's own operators
    * go first, in pipeline order. At the end of the input, a subscription's timers are left for its last turn.
    */
-  take(entry: KeyEntry, horizon: number, previous: Firing | undefined): Firing | undefined {
+  take(entry: KeyEntry, horizon: number, previous: Firing | undefined, expectsMore = true): Firing | undefined {
     const { state } = this;
     const ended = horizon === Infinity;
     for (;;) {
       const [own, stock] = [this.firstOwn(entry, ended), ended ? undefined : entry.firstTimer];
       const time = own ? timeOf(own, ended) : Infinity;
-      if (stock && dueOf(stock) < time && dueOf(stock) <= horizon) return this.takeOff(entry, stock, previous);
+      const isDue = stock && (expectsMore ? fleetTimeOf(stock, entry) : dueOf(stock)) <= horizon;
+      if (isDue && dueOf(stock) < time) return this.takeOff(entry, stock, previous);
       if (!own || time > horizon) {
         state.schedule(entry, entry.due);
         return undefined;

@@ -84,6 +84,8 @@ export class Turn implements SubscriptionTurn {
   touched: string[] | undefined;
   failure: { error: unknown; release?: Release } | undefined;
   holds = 0;
+  /** Its record waits for the calls with which its key's subscription began. */
+  waitsToBegin = false;
   private attempt = 0;
   /** The released value that is now in the pipe, and how many the turn itself has released. */
   private releasing: Release | undefined;

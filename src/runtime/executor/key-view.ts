@@ -8,6 +8,7 @@ import { START, STATUS, TTL } from '../engine/key-turns.js';
 import type { KeyedState } from '../engine/keyed-state.js';
 import { copyOf } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
+import { BEHIND } from '../engine/timers.js';
 import type { InnerState, KeyView, OperatorState } from '../public/key-state.js';
 import { addressOfCell } from '../subscription/graph.js';
 
@@ -38,7 +39,7 @@ export function readKey(state: KeyedState, program: Program, key: string): KeyVi
   const entry = state.get(key);
   const root: Scope = { operators: new Map() };
   for (const cell of entry?.all() ?? [])
-    if (![START, STATUS, TTL].includes(cell.name) && !program.isWithdrawn(cell)) place(cell, root);
+    if (![START, STATUS, TTL, BEHIND].includes(cell.name) && !program.isWithdrawn(cell)) place(cell, root);
   const ttl = entry?.find(TTL);
   return {
     states: new Viewer(program).statesOf(root),

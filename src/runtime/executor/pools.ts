@@ -155,9 +155,10 @@ export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;
 
 export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup, codecs: Codecs): Program {
   if (kind === 'service') {
-    const { bundle, migrations } = plan.deployments[name];
+    const { bundle, migrations, renames } = plan.deployments[name];
     const { params, maxKeys = DEFAULT_MAX_KEYS } = plan.spec.services[name];
-    return new Program(name, modules(bundle), params, loadMigrations(migrations, modules), maxKeys);
+    const program = new Program(name, modules(bundle), params, loadMigrations(migrations, modules), maxKeys);
+    return Object.assign(program, { renames });
   }
   const source = plan.spec.sources[name];
   const definition = kind === 'assemble' ? codecs.assembler(source) : dedupeStep(source.dedupe ?? [], source.dedupeFor);

@@ -16,7 +16,9 @@ import type { Version } from './version.js';
 const OPEN_INNER = /^([^[]*)\.inner\[(\d+)\]$/;
 const BOOKKEEPING = /\.(listeners.*|kept|listening|joined|begun|ended\d+|open)$/;
 const MOST_PER_KEY = 200;
-const HINT = 'Keep the operator in the callback, or pass --reset-state to drop the state.';
+const HINT =
+  'Keep the operator in the callback, or pass --reset-state to drop the state. ' +
+  'If it has only moved behind a new one of its kind, give the new one a name with named().';
 
 export class InnerState {
   private readonly replica: Replica;

@@ -7,6 +7,7 @@ import { ParamError } from '../../operators/service.js';
 import type { SettingProblem } from '../../workflow/graph.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import { type LoadedModule, Program } from '../engine/program.js';
+import { BY_HAND } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { HAND_MADE } from '../subscription/graph.js';
 import type { Bundle } from './bundle.js';
@@ -17,7 +18,10 @@ import { findInCode, locateError } from './locate.js';
 import { loadConfined, type Seal } from './seal.js';
 
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
-const MADE_BY_HAND = [/\bnew [\w.]*(Observable|Subject)\b|\bObservable\.create\b/, /\bpipeline\b/];
+const SIGNS: [problem: string, signs: RegExp[]][] = [
+  [HAND_MADE, [/\bnew [\w.]*(Observable|Subject)\b|\bObservable\.create\b/, /\bpipeline\b/]],
+  [BY_HAND, [/\.subscribe\(/, /\bpipeline\b/]],
+];
 
 export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
   const evaluate = (within?: Seal): LoadedModule['definition'] => evaluateBundle(bundle, PROVIDED, within);
@@ -30,8 +34,8 @@ export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
 
 /** The runtime finds a hand-made Observable only by what it does, so that error's stack has no line of the service. */
 function locate(error: unknown, bundle: Bundle): Place | undefined {
-  const isHandMade = messageOf(error).includes(HAND_MADE);
-  return locateError(error, bundle) ?? (isHandMade ? findInCode(bundle, ...MADE_BY_HAND) : undefined);
+  const [, signs] = SIGNS.find(([problem]) => messageOf(error).includes(problem)) ?? [];
+  return locateError(error, bundle) ?? (signs && findInCode(bundle, ...signs));
 }
 
 /** Bundles by content hash. Each is evaluated when first asked for. */
@@ -57,11 +61,11 @@ export class ModuleCache {
   }
 }
 
-export function describeRunner({ program, concurrency, states, operators }: Runner): ServiceDescription {
+export function describeRunner({ program, concurrency, states, operators, callbacks }: Runner): ServiceDescription {
   const { version, keyed, definition } = program;
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
   const sole = keyed && definition.key === undefined;
-  return { version, keyed, ...(sole && { sole }), concurrency, states, operators, migrates, reverts };
+  return { version, keyed, ...(sole && { sole }), concurrency, states, operators, callbacks, migrates, reverts };
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */

@@ -4,6 +4,7 @@
  */
 
 import { noop, type Observable, Subscriber } from 'rxjs';
+import { hash52 } from '../../base/key-groups.js';
 import { ambient } from '../../operators/ambient.js';
 import { behindStock, type Recipe, recipeOf } from '../../operators/durable.js';
 
@@ -32,12 +33,16 @@ export class Graph {
   /** Names are counted among the nodes from here on. */
   private firstCounted = 0;
 
-  /** `providers` are those that were applied along with the output. A callback's graph has a `parent`. */
+  /**
+   * `providers` are those that were applied along with the output. A callback's graph has a `parent`. In the pipeline's
+   * own, operators that have moved since an earlier version have `renames`, from their places to the names that they keep.
+   */
   constructor(
     output$: Observable<unknown>,
     providers: Recipe[],
     private readonly untracked: boolean,
     readonly parent?: Graph,
+    private readonly renames?: Record<string, string>,
   ) {
     this.outputs = this.reached(output$);
     for (const provider of providers) this.providerNode(provider);
@@ -101,7 +106,8 @@ export class Graph {
       const other = this.nodes[at].recipe;
       if (other.name === name && (name !== undefined || other.kind === kind)) count++;
     }
-    if (name === undefined) return `${this.prefix}${kind}#${count}`;
+    const place = `${this.prefix}${kind}#${count}`;
+    if (name === undefined) return this.renames?.[place] ?? place;
     if (this.nodes.some((other) => other.recipe.name === name && other.recipe !== recipe) && !this.prefix) {
       throw new Error(`two states are named '${name}'; give each its own name`);
     }
@@ -109,6 +115,25 @@ export class Graph {
     const given = this.parent ? name.replace(/[./[]/g, '_') : name;
     return count > 1 ? `${given}#${count}` : given;
   }
+}
+
+const QUOTED_CODE = 300;
+
+/** The start of the code of each unnamed operator's callbacks, and a hash of the rest. */
+export function callbacksOf({ nodes }: Graph): Record<string, string> {
+  const unnamed = nodes.filter(({ recipe }) => recipe.args && recipe.name === undefined);
+  return Object.fromEntries(
+    unnamed.map(({ name, recipe: { args = [] } }) => {
+      // The compiler numbers the names that clash, so an edit elsewhere can change those digits.
+      const words =
+        args
+          .filter((arg) => typeof arg === 'function')
+          .join()
+          .match(/[A-Za-z_$]+\d*|\S/g) ?? [];
+      const code = words.map((word) => word.replace(/(?<=\D)\d+$/, '')).join(' ');
+      return [name, code.length > QUOTED_CODE ? `${code.slice(0, QUOTED_CODE)} ${hash52(code)}` : code];
+    }),
+  );
 }
 
 /** One that gives this many at once is a list or a range. */
