@@ -79,10 +79,10 @@ test('a value that leaves its turn in a way that no check can see is a dead lett
     'count.ts': `import { Observable } from 'rxjs'; import { later } from 'later';
       export default { pipeline: later(Observable) };`,
   });
-  const workflow = (await start(folder)).workflow();
+  const { runtime, workflow } = await start(folder);
   await workflow.ingest('in', [{ payload: '{"i":0}' }]);
   await until(() => workflow.status().services[0].deadLetters.untracked === 1);
-  await workflow.stop();
+  await runtime.stop();
   expect(await storedDeadLetters(folder)).toMatchObject([
     { record: { i: 0 }, error: expect.stringContaining('mapAsync') },
   ]);
