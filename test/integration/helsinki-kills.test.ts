@@ -27,7 +27,8 @@ async function runFleet(disturbed: boolean) {
   onTestFinished(() => broker.stop());
   const folder = scratch({
     'fleet.json': JSON.stringify({
-      sources: { buses: { type: 'mqtt', url: broker.url, profile: 'hfp' } },
+      // Some buses send fixes up to a minute old. With less lateness, which of them are late depends on when ticks fall.
+      sources: { buses: { type: 'mqtt', url: broker.url, profile: 'hfp', lateness: '2m' } },
       services: {
         cleaning: { from: 'buses', use: 'cleaning' },
         ...Object.fromEntries(ANALYTICS.map((use) => [use, { from: 'cleaning', use }])),
@@ -61,7 +62,8 @@ async function runFleet(disturbed: boolean) {
   // That event may be from before the last kill, and the counts catch up as the journal is replayed.
   await run.waitFor(async () => (await status()).sources[0].in >= lines.length);
   const { sources, deadLetters } = await status();
-  expect([sources[0].in, deadLetters, (await run.stop()).code]).toEqual([lines.length, 0, 0]);
+  if (deadLetters > 0) expect.fail((await run.cli(['dead-letters'])).stdout);
+  expect([sources[0].in, (await run.stop()).code]).toEqual([lines.length, 0]);
   // Order is promised for each vehicle.
   const inOrder = (name: string) => read(name).sort((a, b) => a.vehicle.localeCompare(b.vehicle));
   return {
