@@ -69,3 +69,17 @@ export class Deferred {
 export async function finishAll(tasks: Promise<unknown>[]): Promise<void> {
   for (const result of await Promise.allSettled(tasks)) if (result.status === 'rejected') throw result.reason;
 }
+
+const pauses = new Map<number, Promise<void>>();
+
+/**
+ * Waits for that long at most. All who ask for the same time share one timer, and so one wake-up of the process, which
+ * on a quiet gateway costs more than the work that it finds.
+ */
+export function sharedPause(milliseconds: number): Promise<void> {
+  const pause =
+    pauses.get(milliseconds) ??
+    new Promise<void>((resolve) => setTimeout(() => resolve(void pauses.delete(milliseconds)), milliseconds));
+  pauses.set(milliseconds, pause);
+  return pause;
+}

@@ -101,7 +101,7 @@ async function show(
     await publisher.end();
   } finally {
     clearInterval(redraw);
-    await subscriber.endAsync(true);
+    await subscriber.endAsync();
   }
 }
 

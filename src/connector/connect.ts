@@ -232,7 +232,7 @@ function polling(poller: Poller, { signal, log }: OpenContext): Listener {
         inlet.reached(position);
       }
       // Waiting for the journal counts as activity, so a source with nothing new must not do it.
-      storing = messages.length > 0 ? inlet.stored(more) : undefined;
+      storing = messages.length > 0 ? inlet.stored() : undefined;
       await storing;
       const hurries = more && (moved || messages.length > 0);
       await sleep(hurries ? 0 : pauseMs, undefined, { signal }).catch(() => {});
@@ -288,10 +288,10 @@ function withinSizeLimit(inlet: Inlet): Inlet {
     appendOnce: (id, message) => inlet.appendOnce(id, limited(message)),
     sender: (name, resumed) => inlet.sender(name, resumed),
     reached: (position) => inlet.reached(position),
-    stored: (urgent) => inlet.stored(urgent),
+    stored: (withinMs) => inlet.stored(withinMs),
     connected: (up, problem) => inlet.connected(up, problem),
-    get syncInterval() {
-      return inlet.syncInterval;
+    get latency() {
+      return inlet.latency;
     },
     get note(): string | undefined {
       return inlet.note;

@@ -224,11 +224,12 @@ export interface Inlet {
   /**
    * Resolves, in call order, once all that was appended is on disk; only then may the source acknowledge. It waits
    * while the journal is full, which is how the runtime pushes back. If it rejects, acknowledge nothing.
-   * Pass `urgent` when the sender can send no more until it is acknowledged, so that the journal does not linger.
+   * A sender that goes on without the acknowledgement can wait `withinMs`, so that one sync serves many messages.
+   * Even `Infinity` waits no longer than the workflow's `syncInterval`.
    */
-  stored(urgent?: boolean): Promise<void>;
-  /** How many milliseconds the journal lingers. A source may leave its input unread for as long, and then be urgent. */
-  readonly syncInterval: number;
+  stored(withinMs?: number): Promise<void>;
+  /** For how many milliseconds a source may leave its input unread, so that it gathers. */
+  readonly latency: number;
   /** Say `true` once subscribed, with what falls short if anything does, and `false`, with the cause, while not. */
   connected(up: boolean, problem?: string): void;
 }

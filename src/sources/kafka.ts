@@ -192,7 +192,7 @@ class KafkaReader implements Listener {
     if (this.stopped) return;
     this.inlet.reached(this.offsets.position);
     this.unstored += bytes;
-    this.storing = this.inlet.stored(this.unstored >= MAX_UNSTORED_BYTES).then(
+    this.storing = this.inlet.stored(this.unstored >= MAX_UNSTORED_BYTES ? 0 : Infinity).then(
       () => {
         this.unstored -= bytes;
         this.changed.notify();

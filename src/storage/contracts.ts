@@ -16,27 +16,37 @@ export interface EntryRange {
 export interface LogWriter {
   /** Starts a commit by itself. Entries appended in one synchronous run are stored together or not at all. */
   append(kind: EntryKind, source: number, message: RawMessage): void;
-  /** Resolves, in call order, once all appended so far is stored. `urgent` skips the wait for a fuller batch. */
-  sync(urgent?: boolean): Promise<void>;
+  /** Resolves, in call order, once all appended so far is stored. It may wait that long for a fuller batch. */
+  sync(withinMs?: number): Promise<void>;
 }
 
 /** The end at which the sequencer reads. */
 export interface LogReader {
   /** The last entry that can be read; 0 if none. */
-  readonly synced: number;
-  /** The least time between commits, in milliseconds. Each costs a sync and an epoch, so it trades latency for CPU. */
-  readonly syncInterval: number;
-  /** Entries from exactly `from`, at least one and at most about a megabyte. `from` is at most `synced`. */
+  readonly readable: number;
+  /** Entries from exactly `from`, at least one and at most about a megabyte. `from` is at most `readable`. */
   read(from: number): Promise<EntryRange>;
 }
 
 /** Entries in the order of their arrival: segment files, a Kafka partition, or memory. */
 export interface Log extends LogWriter, LogReader {}
 
+/** One machine's log. Its entries are read before they are stored, and a crash may take those back. */
+export interface SyncedLog extends LogReader {
+  /** The last entry that is stored. */
+  readonly synced: number;
+  /** The output of entries up to this one may have left, though no outbox has stored it. No other plan may take them. */
+  readonly answered: number;
+  /** Stores all that was appended, and raises `answered` in the same write. */
+  answer(through: number): Promise<void>;
+}
+
 /** What sources need of a journal. */
-export interface JournalEnd extends LogWriter, Pick<LogReader, 'syncInterval'> {
+export interface JournalEnd extends LogWriter {
   /** Its writes are waiting for room on the disk. */
   readonly stalled: boolean;
+  /** For how many milliseconds messages may gather before they are processed. */
+  readonly latency: number;
 }
 
 export interface Checkpoint {

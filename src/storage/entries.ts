@@ -50,6 +50,8 @@ export interface Tick {
   watermark?: number;
   /** The file source that was read last, so that files keep their turns across a restart. */
   turn?: number;
+  /** Like ticks came every second since the last, and were left out. */
+  unbroken?: true;
   sources: Record<number, TickedSource>;
 }
 
@@ -64,7 +66,7 @@ export interface TickedSource {
   waitsAt?: number;
 }
 
-/** Ticks come every second, so a longer gap means that the runtime stood still, or that its clock was set forward. */
+/** Ticks come every second, so unless they were left out, a longer gap means that the runtime stood still, or that its clock was set forward. */
 export const LONGEST_TICK_GAP_MS = 5000;
 
 const HEADER = 18;

@@ -1,13 +1,25 @@
 /** The journal on disk: every message in order of arrival. The entry with sequence number n is item n - 1. */
 
-import type { EntryRange, Log } from './contracts.js';
+import type { EntryRange, JournalEnd, SyncedLog } from './contracts.js';
 import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
 import { SegmentFiles } from './segments.js';
 
-export class Journal extends SegmentLog implements Log {
+export class Journal extends SegmentLog implements SyncedLog, JournalEnd {
+  latency = 0;
+  private announcing = false;
+
   static override async open(folder: string, options: Omit<LogOptions, 'itemEnd'>): Promise<Journal> {
     return new Journal(await SegmentFiles.open(folder, options.segmentBytes), { ...options, itemEnd: entryEnd });
+  }
+
+  get answered(): number {
+    return this.syncedMark;
+  }
+
+  answer(through: number): Promise<void> {
+    this.added(0, Math.max(through, this.mark));
+    return this.sync();
   }
 
   /** Gives the sequence number of the entry. */
@@ -20,12 +32,21 @@ export class Journal extends SegmentLog implements Log {
       this.staging.length = start;
       throw error;
     }
-    this.added(1, 0);
+    this.added(1, this.mark);
+    if (!this.announcing) setImmediate(() => this.releaseTurn());
+    this.announcing = true;
     return this.appended;
   }
 
   async read(from: number): Promise<EntryRange> {
     const { count, bytes } = await this.readItems(from - 1);
     return { first: from, count, bytes };
+  }
+
+  /** All that one turn of the event loop brought can be processed, without waiting for the disk. */
+  private releaseTurn(): void {
+    this.announcing = false;
+    this.release();
+    this.announce();
   }
 }

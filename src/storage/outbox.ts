@@ -25,6 +25,8 @@ export interface OutboxCursor {
   /** How many of those that left became dead letters, since their destination refused them. */
   rejected?: number;
   mark?: string;
+  /** Saved only if all had left before the log was synced: the last journal entry whose output that was. */
+  through?: number;
 }
 
 /** `through` is the log's mark, so it reaches disk in the same frame as the records that it covers. */
@@ -50,10 +52,12 @@ export class Outbox extends SegmentLog {
 
   static override async open(folder: string, options: OutboxOptions): Promise<Outbox> {
     const cursorPath = join(folder, CURSOR_FILE);
-    const cursor = (await readDocument<OutboxCursor>(cursorPath))?.document ?? { delivered: 0 };
+    const { through, ...cursor } = (await readDocument<OutboxCursor>(cursorPath))?.document ?? { delivered: 0 };
     if (!Number.isInteger(cursor.delivered)) throw damaged(cursorPath, 'it has no count of delivered records');
     const files = await SegmentFiles.open(folder, options.segmentBytes);
-    if (cursor.delivered > files.end.count) {
+    if (cursor.delivered > files.end.count && through !== undefined) {
+      await files.restartAt({ count: cursor.delivered, mark: through });
+    } else if (cursor.delivered > files.end.count) {
       await files.close();
       throw damaged(folder, `${cursor.delivered} records were delivered, but its log ends at ${files.end.count}`);
     }
@@ -67,16 +71,24 @@ export class Outbox extends SegmentLog {
     return this.mark;
   }
 
-  /** Adds the whole output of the entries up to `through`, and starts a group commit by itself. */
-  append(through: number, records: EncodedRecords): void {
+  /**
+   * Adds the whole output of the entries up to `through`, and starts a group commit by itself. Records that a replay is
+   * sure to give again are `repeatable`. They leave at once, and need no sync until a checkpoint.
+   */
+  append(through: number, records: EncodedRecords, repeatable = false): void {
+    const early = repeatable && this.readable === this.appended && !this.stalled;
     const { count, bytes } = this.admit?.(records) ?? records;
     const at = this.staging.claim(bytes.length);
     this.staging.buffer.set(bytes, at);
     // Replay passes through entries that the outbox already covers.
-    this.added(count, Math.max(through, this.mark));
+    this.added(count, Math.max(through, this.mark), count > 0 && !early);
+    if (!early) return;
+    this.release();
+    this.remember();
+    this.announce();
   }
 
-  /** Synced records, counted from 0: at least one and at most about a megabyte. `from` is below `synced`. */
+  /** Records, counted from 0: at least one and at most about a megabyte. `from` is below `readable`. */
   async read(from: number): Promise<OutputRecord[]> {
     return readOutputRecords((await this.readItems(from)).bytes);
   }
@@ -116,9 +128,10 @@ export class Outbox extends SegmentLog {
       if (this.cursor === this.saved) return;
       await this.space.persist(this.cursorFile.path, async () => {
         const { cursor } = this;
-        // A saved cursor must never point past what is on disk.
-        if (cursor.delivered > this.synced) await this.sync();
-        await this.cursorFile.save(cursor, this.frees(cursor.delivered));
+        // A cursor may point past what is on disk only if it says where the log goes on.
+        if (cursor.delivered > this.synced && cursor.delivered < this.appended) await this.sync();
+        const through = cursor.delivered > this.synced ? this.through : undefined;
+        await this.cursorFile.save({ ...cursor, through }, this.frees(cursor.delivered));
         this.saved = cursor;
       });
       await this.trim(this.saved.delivered);

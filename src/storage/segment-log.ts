@@ -1,19 +1,21 @@
 /**
  * An append-only log of numbered items, which the journal and the outboxes extend. Appends are gathered into group
- * commits, and only synced items can be read.
+ * commits. Items can be read once they are synced, or sooner if they are released.
  */
 
-import { Deferred } from '../base/waiting.js';
 import { ByteWriter } from './byte-writer.js';
 import { DiskSpace } from './disk.js';
 import { alreadyClosed, damaged, FileMutex, storageFailure } from './failures.js';
+import { GroupCommit } from './group-commit.js';
 import { type ItemEnd, SegmentReader } from './segment-reader.js';
-import { encodeFrame, FRAME_HEADER, type Items, type LogPosition, SEGMENT_BYTES, SegmentFiles } from './segments.js';
+import { encodeFrame, type Items, type LogPosition, SEGMENT_BYTES, SegmentFiles } from './segments.js';
 
 /** Space comes back a segment at a time, so a budget holds at least this many. */
 const SEGMENTS_PER_BUDGET = 8;
 const SYNC_INTERVAL_MS = 4;
 const CACHE_BYTES = 4 * 1024 * 1024;
+/** So much is worth a sync at once. It also bounds what senders have unacknowledged, and so may send again. */
+const FULL_COMMIT_BYTES = 512 * 1024;
 /** A staging buffer that a burst grew past this is given back. */
 const KEPT_STAGING_BYTES = 2 * 1024 * 1024;
 
@@ -38,7 +40,9 @@ export class SegmentLog {
   private framed: LogPosition;
   /** Where frames end within the staging buffer. */
   private readonly frameEnds: { end: LogPosition; offset: number }[] = [];
-  private announced: number;
+  /** Where the items that the reader has been given end, and where that is within the staging buffer. */
+  private remembered: { count: number; offset: number };
+  private released = 0;
   private closing: Promise<void> | undefined;
   private readonly listeners = new Set<() => void>();
   private readonly reader: SegmentReader;
@@ -55,7 +59,7 @@ export class SegmentLog {
     this.appended = files.end.count;
     this.mark = files.end.mark;
     this.framed = files.end;
-    this.announced = files.end.count;
+    this.remembered = { count: files.end.count, offset: 0 };
     this.mutex = new FileMutex(files.folder);
     this.reader = new SegmentReader(files, options.itemEnd, options.cacheBytes ?? CACHE_BYTES);
     this.commits = new GroupCommit(
@@ -72,6 +76,16 @@ export class SegmentLog {
 
   get synced(): number {
     return this.files.end.count;
+  }
+
+  /** The mark that is on disk. */
+  get syncedMark(): number {
+    return this.files.end.mark;
+  }
+
+  /** How many items can be read. */
+  get readable(): number {
+    return this.commits.failure ? this.synced : Math.max(this.synced, this.released);
   }
 
   /** On disk, or waiting for the next commit. */
@@ -112,46 +126,58 @@ export class SegmentLog {
     if (this.closing) return;
     this.newSegmentWanted = true;
     this.commits.request();
+    this.commits.hurry(0);
     await this.commits.settled();
   }
 
-  /** A mark with no items waits for the next commit or `sync`: an idle outbox should not cost a sync an epoch. */
-  added(count: number, mark: number): void {
+  /** Unless they are to `commit`, the items wait for a `sync`, or until there are many. So does a mark with no items. */
+  added(count: number, mark: number, commit = count > 0): void {
     this.appended += count;
     this.mark = mark;
     // After a failure or a close these items never count as synced, and `sync` says why.
     if (this.commits.failure) this.staging.length = 0;
-    else if (count > 0 && !this.closing) this.commits.request();
+    else if (!this.closing) {
+      const isFull = this.staging.length >= Math.min(FULL_COMMIT_BYTES, this.files.segmentBytes);
+      if (commit || isFull) this.commits.request();
+      if (isFull) this.commits.hurry(0);
+    }
   }
 
   /** What is added after this goes in another frame, and so in another segment if this frame fills one. */
   endFrame(): void {
+    this.remember();
     if (this.staging.length > 0) this.frameEnds.push(this.stagedEnd);
   }
 
-  sync(urgent = false): Promise<void> {
+  /** Resolves once all that was added is on disk. The commit starts within that time, or within the interval. */
+  sync(withinMs = 0): Promise<void> {
     if (this.appended !== this.framed.count || this.mark !== this.framed.mark) {
       if (this.closing) return this.closing.then(() => Promise.reject(alreadyClosed(this.folder)));
       this.commits.request();
     }
-    if (urgent) this.commits.hurry();
+    this.commits.hurry(withinMs);
     return this.commits.settled();
   }
 
-  /** Calls the listener whenever `synced` rises. Returns the way to stop that. */
-  onSynced(listener: () => void): () => void {
+  /** Calls the listener whenever more is synced or readable. Returns the way to stop that. */
+  onProgress(listener: () => void): () => void {
     this.listeners.add(listener);
     return () => this.listeners.delete(listener);
   }
 
   async readItems(from: number): Promise<Items> {
-    if (!Number.isInteger(from) || from < 0 || from >= this.synced) {
-      throw new RangeError(`Item ${from} is not among the ${this.synced} synced items of ${this.folder}`);
+    if (!Number.isInteger(from) || from < 0 || from >= this.readable) {
+      throw new RangeError(`Item ${from} is not among the ${this.readable} readable items of ${this.folder}`);
     }
     if (from < this.files.trimmed) {
       throw damaged(this.folder, `item ${from + 1} is needed, but its oldest is ${this.files.trimmed + 1}`);
     }
-    return this.reader.fromMemory(from) ?? this.mutex.run(() => this.reader.fromDisk(from));
+    if (this.readable > this.remembered.count) this.remember();
+    const items = this.reader.fromMemory(from, this.readable);
+    if (items) return items;
+    // Memory holds only the newest.
+    if (from >= this.synced) await this.sync();
+    return this.mutex.run(() => this.reader.fromDisk(from));
   }
 
   /** Deletes whole segments that hold only the first `count` items. */
@@ -169,6 +195,24 @@ export class SegmentLog {
     return this.closing;
   }
 
+  /** Lets all that was added be read before it is on disk. */
+  protected release(): void {
+    if (!this.closing && !this.stalled) this.released = this.appended;
+  }
+
+  protected announce(): void {
+    for (const listener of this.listeners) listener();
+  }
+
+  /** Gives the reader a copy of what has been staged since the last call. */
+  protected remember(): void {
+    const { count: first, offset } = this.remembered;
+    if (first === this.appended || this.commits.failure) return;
+    const bytes = Buffer.from(this.staging.buffer.subarray(offset, this.staging.length));
+    this.reader.remember({ first, count: this.appended - first, bytes });
+    this.remembered = { count: this.appended, offset: this.staging.length };
+  }
+
   private get stagedEnd(): { end: LogPosition; offset: number } {
     return { end: { count: this.appended, mark: this.mark }, offset: this.staging.length };
   }
@@ -179,7 +223,7 @@ export class SegmentLog {
 
   private async finish(): Promise<void> {
     try {
-      if (!this.commits.failure) await this.sync(true);
+      if (!this.commits.failure) await this.sync();
     } finally {
       await this.mutex.run(() => this.files.close());
     }
@@ -190,10 +234,8 @@ export class SegmentLog {
     this.newSegmentWanted = false;
     try {
       for (const { frame, end } of this.takeFrames()) {
-        const first = this.synced;
         await this.space.persist(this.folder, () => this.files.commit(frame, newSegmentWanted));
         this.files.end = end;
-        this.reader.remember({ first, count: end.count - first, bytes: frame.subarray(FRAME_HEADER) });
       }
     } catch (error) {
       throw storageFailure(this.folder, error);
@@ -202,6 +244,8 @@ export class SegmentLog {
 
   /** Encodes all that is staged, and empties the staging buffer. */
   private takeFrames(): { frame: Buffer; end: LogPosition }[] {
+    this.remember();
+    this.remembered.offset = 0;
     let start = 0;
     const frames = [...this.frameEnds.splice(0), this.stagedEnd].map(({ end, offset }) => {
       const first = this.framed.count;
@@ -213,87 +257,5 @@ export class SegmentLog {
     if (this.staging.buffer.length > KEPT_STAGING_BYTES) this.staging = new ByteWriter();
     else this.staging.length = 0;
     return frames;
-  }
-
-  private announce(): void {
-    if (this.announced === this.synced) return;
-    this.announced = this.synced;
-    for (const listener of this.listeners) listener();
-  }
-}
-
-/** Decides when to commit: one at a time, never within the caller's synchronous run, and never after a failure. */
-class GroupCommit {
-  failure: Error | undefined;
-  private waiting: Deferred | undefined;
-  private running: Deferred | undefined;
-  private urgent = false;
-  private timer: NodeJS.Timeout | undefined;
-  private lastStart = Number.NEGATIVE_INFINITY;
-
-  constructor(
-    private readonly commit: () => Promise<void>,
-    private readonly onCommitted: () => void,
-    private readonly onFailure: (error: Error) => void,
-    /** A sync costs about 0.4 ms of CPU whatever it carries, so under load they start at least this far apart. */
-    public syncInterval: number,
-  ) {}
-
-  /** Asks for a commit that starts after now. */
-  request(): void {
-    if (this.waiting || this.failure) return;
-    this.waiting = new Deferred();
-    if (!this.running) this.schedule();
-  }
-
-  /** Lets the requested commit start as soon as it can. */
-  hurry(): void {
-    if (!this.waiting) return;
-    this.urgent = true;
-    if (!this.timer) return;
-    clearTimeout(this.timer);
-    this.timer = undefined;
-    this.schedule();
-  }
-
-  /** Resolves once every commit requested so far is done. */
-  settled(): Promise<void> {
-    if (this.failure) return Promise.reject(this.failure);
-    return (this.waiting ?? this.running)?.promise ?? Promise.resolve();
-  }
-
-  private schedule(): void {
-    const wait = this.urgent ? 0 : this.lastStart + this.syncInterval - performance.now();
-    if (wait > 0) this.timer = setTimeout(() => this.start(), Math.ceil(wait));
-    else setImmediate(() => this.start());
-  }
-
-  private start(): void {
-    this.running = this.waiting;
-    this.waiting = undefined;
-    this.timer = undefined;
-    this.urgent = false;
-    this.lastStart = performance.now();
-    this.commit().then(
-      () => this.finish(),
-      (error: Error) => this.fail(error),
-    );
-  }
-
-  private finish(): void {
-    this.running?.resolve();
-    this.running = undefined;
-    if (this.waiting) this.schedule();
-    this.onCommitted();
-  }
-
-  /** After a failed sync the kernel may have dropped the pages, so a retry could report success for lost data. */
-  private fail(error: Error): void {
-    this.failure = error;
-    this.running?.reject(error);
-    this.waiting?.reject(error);
-    this.running = undefined;
-    this.waiting = undefined;
-    this.onFailure(error);
   }
 }

@@ -1,5 +1,5 @@
 /**
- * Reads a log forwards, a megabyte at a time: from the frames just committed if the reader keeps up, or else from the
+ * Reads a log forwards, a megabyte at a time: from what was just appended if the reader keeps up, or else from the
  * files. What the reader has passed is dropped, so going back costs a scan of one segment.
  */
 
@@ -37,24 +37,24 @@ export class SegmentReader {
   ) {}
 
   remember(frame: Items): void {
-    if (frame.count === 0) return;
     this.recent.push(frame);
     this.recentCost += frame.bytes.length + FRAME_OVERHEAD;
     while (this.recentCost > this.cacheBytes) this.dropOldest();
   }
 
-  fromMemory(from: number): Items | undefined {
+  /** It gives no item past `end`, at which a frame ends. */
+  fromMemory(from: number, end: number): Items | undefined {
     if (this.recent.length === 0 || from < this.recent[0].first) return undefined;
     while (!holds(this.recent[0], from)) this.dropOldest();
     if (this.loaded.length > 0) this.loaded = [];
-    return this.gather(this.recent, 0, from);
+    return this.gather(this.recent, 0, from, end);
   }
 
   /** One call at a time. */
   async fromDisk(from: number): Promise<Items> {
     for (;;) {
       const index = this.loaded.findIndex((frame) => holds(frame, from));
-      if (index >= 0) return this.gather(this.loaded, index, from);
+      if (index >= 0) return this.gather(this.loaded, index, from, this.files.end.count);
       await this.loadTowards(from);
     }
   }
@@ -81,7 +81,7 @@ export class SegmentReader {
     this.bookmark = { segment, offset: offset + end, first: last.first + last.count };
   }
 
-  private gather(frames: Items[], index: number, from: number): Items {
+  private gather(frames: Items[], index: number, from: number, end: number): Items {
     const head = this.slice(frames[index], from);
     if (from + head.count < frames[index].first + frames[index].count) return head;
     const parts = [head.bytes];
@@ -90,7 +90,7 @@ export class SegmentReader {
     for (let next = index + 1; next < frames.length; next++) {
       const frame = frames[next];
       // The file can hold a frame whose sync has not finished.
-      if (size + frame.bytes.length > READ_BYTES || frame.first >= this.files.end.count) break;
+      if (size + frame.bytes.length > READ_BYTES || frame.first >= end) break;
       parts.push(frame.bytes);
       count += frame.count;
       size += frame.bytes.length;

@@ -238,6 +238,13 @@ export class SegmentFiles {
     }
   }
 
+  /** Gives up all that it holds, and goes on from a later position. */
+  async restartAt(position: LogPosition): Promise<void> {
+    this.end = position;
+    await this.startSegment();
+    await this.trim(position.count);
+  }
+
   close(): Promise<void> {
     return this.file.close();
   }

@@ -234,7 +234,7 @@ function assertSampleBetween(messages: TextMessage[]): void {
 class MemoryInlet implements Inlet {
   readonly messages: TextMessage[] = [];
   readonly problems: string[] = [];
-  readonly syncInterval = 8;
+  readonly latency = 8;
   up = false;
   note: string | undefined;
   position: string | undefined;

@@ -106,9 +106,10 @@ export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowS
     if (broker && (broker === mirrored || isPosted(loaded))) return embedded('sinks', sink);
     return { type: 'file', from: sink.from, path: `sink-${index}.ndjson` };
   };
-  const { name, storage, scheduling } = spec;
+  const { name, latency, storage, scheduling } = spec;
   return {
     name,
+    latency,
     storage,
     broker: { host: '127.0.0.1', port: 0 },
     ...(scheduling && { scheduling: { ...scheduling, params: withoutSecrets(scheduling.params) } }),

@@ -11,12 +11,13 @@ import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, sl
 import { type Deployment, type Plan, replicasOf } from './plan.js';
 import { droppedOperators, quoted, reorderedKinds } from './plan-operators.js';
 import { schedulingOf } from './scheduling.js';
-import type { EdgeSpec, ReplicaRange, SchedulingSpec, WorkflowSpec } from './spec.js';
+import { type EdgeSpec, latencyOf, type ReplicaRange, type SchedulingSpec, type WorkflowSpec } from './spec.js';
 
 /** What differs between two plans, a line each. */
 export function diffPlans(before: Plan, after: Plan): string[] {
   const lines: string[] = [];
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
+  if (latencyOf(before.spec) !== latencyOf(after.spec)) lines.push('new latency');
   const storage = changedKeys(before.spec.storage, after.spec.storage).map((key) =>
     key === 'syncInterval' ? `new ${key}` : `new ${key} budget`,
   );

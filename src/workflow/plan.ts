@@ -44,6 +44,8 @@ export interface ServiceDescription {
   sole?: boolean;
   /** How many records one replica awaits at once. */
   concurrency: number;
+  /** Its code reads no clock, chance or outside world, so a replay gives the same output. */
+  repeatable?: boolean;
   states: string[];
   /** Those of its states that RxJS's operators keep. Left out: it was described before they kept any. */
   operators?: string[];
@@ -178,4 +180,9 @@ export function isRecent({ deployedAt }: Deployment): boolean {
 
 export function partitionKey(reader: string, edge: EdgeSpec): string {
   return `${reader} ${outputName(edge)}`;
+}
+
+/** Whether a replay of the journal is sure to give the output that the plan first gave. */
+export function isRepeatable({ deployments }: Plan): boolean {
+  return Object.values(deployments).every(({ repeatable }) => repeatable);
 }

@@ -12,6 +12,8 @@ export interface WorkflowSpec {
   name: string;
   /** Where the embedded broker listens, if a source or sink uses it. */
   broker: BrokerSpec;
+  /** How many milliseconds the runtime may spend on batching. Left out: the default. */
+  latency?: number;
   storage: StorageSpec;
   /** `schedulingOf` gives the defaults if it is left out. */
   scheduling?: SchedulingSpec;
@@ -49,7 +51,7 @@ export interface StorageSpec {
   outbox: Budget;
   deadLetters: Budget;
   bundles: number;
-  /** How long messages gather for one sync of the journal, in milliseconds. */
+  /** The longest that an acknowledgement waits for its sync, in milliseconds. */
   syncInterval: number;
 }
 
@@ -294,3 +296,5 @@ export interface KafkaConnectionSpec {
   /** librdkafka's own, such as those for TLS and SASL. */
   settings: Record<string, string>;
 }
+
+export const latencyOf = ({ latency = 100 }: WorkflowSpec): number => latency;

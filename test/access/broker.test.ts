@@ -15,7 +15,7 @@ sinks: { out: { from: in, type: mqtt, topic: results } }`;
 
 async function signIn(port, username, password, more = {}) {
   const client = await connectAsync(`mqtt://127.0.0.1:${port}`, { username, password, reconnectPeriod: 0, ...more });
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   return client;
 }
 

@@ -50,7 +50,7 @@ test('nothing is lost or repeated while nodes die, freeze and join, Kafka restar
   const out = await readTopic(project.brokers, `${project.prefix}.out`);
 
   const client = await connectAsync(broker.url);
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   let sent = 0;
   const load = setInterval(() => {
     for (const end = sent + 10; sent < end; sent++) {

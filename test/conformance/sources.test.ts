@@ -22,7 +22,7 @@ function publisher(port: number) {
       client = await mqtt.connectAsync(`mqtt://127.0.0.1:${port}`, { reconnectPeriod: 0 });
       client.on('error', () => {});
       client.on('packetreceive', ({ cmd }) => cmd === 'puback' && acks++);
-      onTestFinished(() => client.endAsync(true));
+      onTestFinished(() => client.endAsync());
     }
     for (const payload of payloads) client.publish('fleet/1', payload, { qos: 1 });
   }

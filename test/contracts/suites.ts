@@ -42,7 +42,7 @@ export function logContract(name: string, create: Opener<Log>) {
   });
   async function write(log: Log, entries: ReturnType<typeof entry>[]) {
     for (const { kind, source, ...message } of entries) log.append(kind, source, message);
-    await log.sync(true);
+    await log.sync();
   }
 
   describe(`the log in ${name}`, () => {

@@ -61,7 +61,7 @@ sinks: { out: { from: in, type: file, path: out.ndjson } }`,
   const missed = new Set();
   const back = connect(`mqtt://127.0.0.1:${port}`, lasting);
   back.on('message', (_topic, payload) => missed.add(JSON.parse(payload).n));
-  onTestFinished(() => back.endAsync(true));
+  onTestFinished(() => back.endAsync());
   const last = sent.at(-1);
   await until(() => missed.has(last) && viewed().has(last) && written().includes(last));
   expect([written(), [...missed], [...viewed()]]).toEqual([sent, sent, sent.slice(firstViewed)]);

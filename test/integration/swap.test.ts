@@ -35,7 +35,7 @@ test('five swaps at 2,000 messages a second lose, repeat and reorder nothing', a
   });
   const run = await startRun([join(folder, 'workflow.yaml')], { args: ['--workers', '2'] });
   const client = await connectAsync(broker.url, { reconnectPeriod: 0 });
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   const results = [];
   let ended = false;
   client.on('message', (topic, payload) => {

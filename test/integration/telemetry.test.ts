@@ -104,7 +104,7 @@ it('continues and passes on MQTT 5 traces, caps a fleet that samples everything,
   const began = performance.now();
   const run = await startRun([workflow], { env: { ...collector.env, CONTRAFLOW_TRACE_RATE: '2' } });
   const client = await connectAsync(broker.url, { protocolVersion: 5 });
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   const heard = new Map();
   client.on('message', (_, payload, { properties }) => {
     const { n } = JSON.parse(payload.toString());

@@ -19,7 +19,7 @@ describe.each([1, 5])('with %i records in flight', (window) => {
       appended: 0,
       synced: 0,
       cursor: { delivered: 0 },
-      onSynced: (listener) => listeners.add(listener) && (() => listeners.delete(listener)),
+      onProgress: (listener) => listeners.add(listener) && (() => listeners.delete(listener)),
       read: async (from) => records.slice(from, from + 40),
       advance: (cursor) => Object.assign(outbox, { cursor }),
       saveCursor: async () => {},

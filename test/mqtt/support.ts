@@ -120,7 +120,7 @@ export async function publishAll(url, payloads, options = {}) {
 /** A stock MQTT.js client, which shares no code with the connectors. */
 export async function plainClient(url, options = {}) {
   const client = await mqtt.connectAsync(url, { reconnectPeriod: 0, ...options });
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   const seen = { packets: [], acks: 0, pongs: 0 };
   client.on('message', (_topic, _payload, packet) => seen.packets.push(packet));
   client.on('packetreceive', ({ cmd }) => {

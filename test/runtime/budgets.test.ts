@@ -118,7 +118,7 @@ async function overMqtt(storage: string) {
   const connect = async () => {
     const running = await start(folder, options);
     const client = await connectAsync(`mqtt://127.0.0.1:${port}`, { reconnectPeriod: 0 });
-    onTestFinished(() => client.endAsync(true));
+    onTestFinished(() => client.endAsync());
     const progress = { acknowledged: 0 };
     const publish = (payloads: string[]) =>
       Promise.all(

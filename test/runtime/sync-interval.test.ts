@@ -26,7 +26,7 @@ test('a longer syncInterval applies live, and gathers the messages of many devic
   expect((await running.workflow.apply({ file })).summary).toEqual(['storage: new syncInterval']);
 
   const devices = await Promise.all(Array.from({ length: 40 }, () => connectAsync(`mqtt://127.0.0.1:${port}`)));
-  onTestFinished(() => Promise.all(devices.map((device) => device.endAsync(true))));
+  onTestFinished(() => Promise.all(devices.map((device) => device.endAsync())));
   const [began, before] = [performance.now(), syncs(folder)];
   const acknowledged = [];
   for (const [index, device] of devices.entries()) {

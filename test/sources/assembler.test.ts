@@ -85,7 +85,7 @@ sinks: { out: { type: file, path: out.ndjson, from: in } }`,
     });
     await start(folder);
     const client = await connectAsync(`mqtt://127.0.0.1:${port}`);
-    onTestFinished(() => client.endAsync(true));
+    onTestFinished(() => client.endAsync());
     const parts = [
       ['a', 'latitude', 60],
       ['b', 'latitude', 50],

@@ -32,7 +32,7 @@ test('the journal numbers from 1, syncs by itself and resumes after a restart', 
   expect(journal.append(EntryKind.message, 1, { payload: 'a' })).toBe(1);
   expect(() => journal.append(EntryKind.message, -1, { payload: 'bad' })).toThrow();
   journal.append(EntryKind.message, 1, { topic: 't', payload: 'b' });
-  await new Promise((resolve) => journal.onSynced(resolve));
+  await new Promise((resolve) => journal.onProgress(resolve));
   expect(journal.synced).toBe(2);
   await first.directory.close();
 

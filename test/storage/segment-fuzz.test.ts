@@ -42,7 +42,7 @@ test('random damage gives a true prefix or a refusal, and a refusal deletes noth
     for (const item of items) log.staging.field(item);
     log.added(items.length, 0);
     written.push(...items);
-    await log.sync(true);
+    await log.sync();
   }
   await log.close();
   const sound = readdirSync(source)

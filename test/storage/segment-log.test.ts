@@ -29,7 +29,7 @@ const segments = (folder) =>
 function add(log, items, mark = 0) {
   for (const item of items) log.staging.field(item);
   log.added(items.length, mark);
-  return log.sync(true);
+  return log.sync();
 }
 
 function decode(bytes) {

@@ -42,7 +42,7 @@ export async function expectCountedOnce(port: number, file: string, crash: () =>
         const options = { clientId, protocolVersion, clean, properties, reconnectPeriod: 100 };
         const client = mqtt.connect(`mqtt://127.0.0.1:${link.port}`, options).on('error', () => {});
         client.once('connect', () => ready++);
-        onTestFinished(() => client.endAsync(true));
+        onTestFinished(() => client.endAsync());
         senders.set(clientId, (payload) => client.publish(`fleet/${clientId}`, payload, { qos }));
       }
       const name = `mosquitto-${protocolVersion}-${qos}`;

@@ -75,7 +75,7 @@ export async function runDelivery(
 
 /** A sink's outbox topic. It holds a few megabytes from where delivery last read, and goes back for what it let go. */
 class KafkaOutbox implements DeliveredOutbox {
-  synced: number;
+  readable: number;
   cursor: SinkCursor;
   private saved: SinkCursor;
   private readonly chunks: { offset: number; first: number; records: OutputRecord[]; bytes: number }[] = [];
@@ -97,16 +97,16 @@ class KafkaOutbox implements DeliveredOutbox {
     // Kafka counts from the last heartbeat, which came a little before the node stopped.
     this.checkLease = holdLease(attempt, sessionMs(context.spec) * 0.75);
     this.cursor = this.saved = context.progress.cursor(sink.id);
-    this.synced = this.cursor.delivered;
+    this.readable = this.cursor.delivered;
     this.following = this.followFromCursor();
     attempt.defer(() => this.following.stop());
   }
 
   get appended(): number {
-    return this.synced;
+    return this.readable;
   }
 
-  onSynced(listener: () => void): () => void {
+  onProgress(listener: () => void): () => void {
     this.listeners.add(listener);
     return () => void this.listeners.delete(listener);
   }
@@ -197,7 +197,7 @@ class KafkaOutbox implements DeliveredOutbox {
     this.advance({ ...cursor, delivered: next, dropped: (cursor.dropped ?? 0) + dropped });
     this.cursor.offset = offset;
     this.held.end = next;
-    this.synced = Math.max(this.synced, next);
+    this.readable = Math.max(this.readable, next);
   }
 
   private take(message: KafkaMessage): void {
@@ -206,7 +206,7 @@ class KafkaOutbox implements DeliveredOutbox {
     const bytes = message.value?.length ?? 0;
     this.chunks.push({ offset: message.offset, first, records, bytes });
     this.held.end = Math.max(this.held.end, first + records.length);
-    this.synced = Math.max(this.synced, this.held.end);
+    this.readable = Math.max(this.readable, this.held.end);
     this.buffered += bytes;
     if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
     for (const listener of this.listeners) listener();

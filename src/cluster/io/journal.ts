@@ -87,7 +87,7 @@ interface JournalHooks {
 /** The journal as a reader sees it. Each batch is one transaction, and `sync` resolves once Kafka has it. */
 export class KafkaJournal implements JournalEnd {
   readonly stalled = false;
-  readonly syncInterval = LINGER_MS;
+  readonly latency = LINGER_MS;
   private readonly chunks = new Chunks();
   private notes: NoteChanges = new Map();
   private next: Promise<void> | undefined;
@@ -118,8 +118,8 @@ export class KafkaJournal implements JournalEnd {
     this.last.catch(this.hooks.failed);
   }
 
-  sync(urgent?: boolean): Promise<void> {
-    if (urgent) this.hurry();
+  sync(withinMs = 0): Promise<void> {
+    if (withinMs < LINGER_MS / 2) this.hurry();
     return this.last;
   }
 }

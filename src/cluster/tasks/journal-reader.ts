@@ -43,8 +43,7 @@ interface Chunk {
 
 /** A message holds a run of entries, so a position is an offset and a count of bytes. It reads on from one. */
 export class KafkaLogReader implements LogReader {
-  readonly syncInterval = 0;
-  synced: number;
+  readable: number;
   private readonly chunks: Chunk[] = [];
   private buffered = 0;
   private expected: number;
@@ -59,7 +58,7 @@ export class KafkaLogReader implements LogReader {
     private readonly traced: (...entry: Traced[number]) => void = () => {},
   ) {
     const { seq, offset, requests, repeats } = position;
-    this.synced = seq - 1;
+    this.readable = seq - 1;
     this.expected = offset;
     this.known = { requests, repeats };
     const from = { topic: context.topics.journal, partition: 0, offset };
@@ -115,14 +114,14 @@ export class KafkaLogReader implements LogReader {
     const request = headerOf<RequestMark>(message, REQUEST_HEADER);
     const skip = resumes && !deleted ? position.skip : request && this.isRepeat(request) ? whole.length : 0;
     const traced = headerOf<Traced>(message, TRACED_HEADER);
-    const first = this.synced + 1;
+    const first = this.readable + 1;
     for (let at = skip; at < whole.length; at = entryEnd(whole, at)) {
-      this.synced++;
+      this.readable++;
       const trace = traced?.find(([start]) => start === at);
-      if (trace) this.traced(this.synced, trace[1], trace[2]);
+      if (trace) this.traced(this.readable, trace[1], trace[2]);
     }
     const bytes = whole.subarray(skip);
-    this.chunks.push({ offset, first, count: this.synced + 1 - first, bytes, skip, deleted, known: this.known });
+    this.chunks.push({ offset, first, count: this.readable + 1 - first, bytes, skip, deleted, known: this.known });
     this.buffered += bytes.length;
     if (this.buffered > READ_AHEAD_BYTES) this.following.pause(true);
     context.changed.notify();

@@ -87,7 +87,7 @@ export class EmbeddedBroker implements ClientHost {
       if (refusal) this.log.warn(facts, `The embedded broker refused a message on "${topic}": ${refusal}`);
       return !refusal;
     };
-    return new InboundQueue(this.intake, { permits });
+    return new InboundQueue(this.intake, { permits, isAwaited: (topic) => this.router.sessions.wants(topic) });
   }
 
   closed(client: BrokerClient): void {

@@ -8,7 +8,7 @@ import { messageOf } from '../../base/errors.js';
 import type { SenderLink } from '../../connector/define.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { oversized } from '../frames.js';
-import { SenderWindow } from '../wire.js';
+import { SenderWindow } from '../sender-window.js';
 import { type Intake, isHeld, type Subscriber, whenNotHeld } from './intake.js';
 import { hasAssignedId, type Publication, type SessionFacts, sizeOf } from './session.js';
 
@@ -16,6 +16,8 @@ import { hasAssignedId, type Publication, type SessionFacts, sizeOf } from './se
 const MAX_WAITING_BYTES = 8 << 20;
 /** What a waiting message takes beside its bytes. */
 const ENTRY_OVERHEAD = 400;
+/** A subscriber gets a message once it is stored. */
+const SUBSCRIBER_PATIENCE_MS = 8;
 
 /** A message that is `forbidden` is dropped. After an error, its sender must keep it and all that follow. */
 export type Outcome = 'taken' | 'forbidden' | Error;
@@ -23,6 +25,8 @@ export type Outcome = 'taken' | 'forbidden' | Error;
 /** A client of the broker, as opposed to a sink. */
 export interface InboundClient {
   permits(topic: string): boolean;
+  /** Whether a client subscribes to the topic. */
+  isAwaited(topic: string): boolean;
 }
 
 /** Gives a message to one source's journal. */
@@ -44,6 +48,8 @@ export class InboundQueue {
   private waitingBytes = 0;
   private readonly window = new SenderWindow();
   private entered: Waiting[] = [];
+  /** The sources that have yet to store earlier messages, behind which later entries wait. */
+  private readonly storing = new Set<Subscriber>();
   private refusal: Error | undefined;
   private storageFailure: Error | undefined;
   private previous: Promise<void> = Promise.resolve();
@@ -59,7 +65,6 @@ export class InboundQueue {
 
   /** Calls `done` once the message is in the journal of every source that wants it. */
   enter(message: Publication, done: Waiting['done'], append?: Append): void {
-    if (message.qos > 0) this.window.received();
     this.wait({ message, append, size: sizeOf(message) + ENTRY_OVERHEAD, done });
   }
 
@@ -93,6 +98,7 @@ export class InboundQueue {
       this.storageFailure ??= failure;
       this.refusal ??= failure;
       for (const entry of batch) this.pass(entry);
+      if (this.waitingBytes === 0) this.storing.clear();
       // Lets the acknowledgements reach the socket before anyone closes it.
       await nextTurn();
     });
@@ -104,8 +110,21 @@ export class InboundQueue {
       for (const taker of entry.step?.(this.intake.subscribers) ?? []) takers.add(taker);
       entry.outcome = entry.message ? this.append(entry.message, entry.append ?? plainAppend, takers) : this.refusal;
     }
-    await Promise.all([...takers].map(({ inlet }) => inlet.stored(this.window.exhausted)));
+    const patienceMs = this.patienceFor(batch);
+    for (const taker of takers) this.storing.add(taker);
+    const awaited = patienceMs < Infinity ? this.storing : takers;
+    await Promise.all([...awaited].map(({ inlet }) => inlet.stored(patienceMs)));
     return undefined;
+  }
+
+  /** How long the batch can wait for its sync without keeping anyone waiting. */
+  private patienceFor(batch: Waiting[]): number {
+    const { client } = this;
+    const answers = batch.filter(({ message }) => message?.qos).length;
+    const patienceMs = answers > 0 ? this.window.received(answers) : Infinity;
+    if (!client || batch.some(({ message }) => !message)) return 0;
+    const isAwaited = batch.some(({ message }) => message && (message.retain || client.isAwaited(message.topic)));
+    return isAwaited ? Math.min(patienceMs, SUBSCRIBER_PATIENCE_MS) : patienceMs;
   }
 
   /** Gives the outcome, if it does not depend on the journals. */

@@ -138,6 +138,11 @@ export class Sessions {
     return recipients.keys();
   }
 
+  wants(topic: string): boolean {
+    for (const _subscription of this.filters.match(topic)) return true;
+    return false;
+  }
+
   /** Time is counted and not read from a clock, so that neither a clock step nor a stop ends a session. */
   passSecond(): void {
     for (const session of this.offline.keys()) {

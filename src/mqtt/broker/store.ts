@@ -55,7 +55,7 @@ export class BrokerStore {
       this.log = await SegmentLog.open(this.folder, { itemEnd, cacheBytes: 0, onFailure: (error) => this.fail(error) });
       this.log.syncInterval = SPACING_MS;
       this.log.space.onChange = () => this.progress.notify();
-      this.log.onSynced(() => this.progress.notify());
+      this.log.onProgress(() => this.progress.notify());
       for (let next = this.log.mark; next < this.log.synced; ) {
         const { bytes, count } = await this.log.readItems(next);
         for (let at = 0; at < bytes.length; at = itemEnd(bytes, at)) replay(decode(bytes, at));
@@ -83,7 +83,7 @@ export class BrokerStore {
     this.snapshotIfDue();
     const { log } = this;
     const { appended } = log;
-    log.sync(true).catch(() => {});
+    log.sync().catch(() => {});
     return this.progress.until(() => log.synced >= appended || log.stalled || this.failed);
   }
 
@@ -95,7 +95,7 @@ export class BrokerStore {
     log.added(0, start);
     for (const change of this.snapshot()) this.snapshotBytes += this.append(change, start);
     log
-      .sync(true)
+      .sync()
       .then(() => log.trim(start))
       .catch((error) => this.fail(error));
   }

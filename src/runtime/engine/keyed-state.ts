@@ -46,6 +46,13 @@ export class KeyedState {
     return size;
   }
 
+  /** No timer is due before this. */
+  get firstDue(): number {
+    let due = this.queue.peek()?.time ?? Infinity;
+    for (const packed of this.unused.values()) due = Math.min(due, packed.earliest);
+    return due;
+  }
+
   get(key: string): KeyEntry | undefined {
     return this.find(key);
   }

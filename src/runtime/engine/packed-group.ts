@@ -21,9 +21,10 @@ const sought = new ByteWriter();
 /** The loaded rows of one key group. Each can be taken once. It never writes to `bytes`, which may be shared. */
 export class PackedGroup {
   size = 0;
+  /** The first timer of its rows. */
+  earliest = Infinity;
   /** Open addressing. A slot holds an index into `starts` plus one, or 0. */
   private readonly slots: Int32Array;
-  private earliest = Infinity;
   /** Until a checkpoint, the rows' own `unsaved` flags hold. */
   private hasUnsaved = false;
   private hasDeleted = false;

@@ -26,6 +26,8 @@ export class Runner implements TurnHost, TurnRunner {
   leads = true;
   /** Whether this worker has the key of a service that has only one. */
   hasSoleKey = true;
+  /** How far the first timer lay ahead of the last tick. It may be less than that, but never more. */
+  firstTimerMs = Infinity;
   readonly keySample = new KeySample();
   /** Told of each record of a keyed service before it runs. One with no key feeds a broadcast state. */
   recorder: { record(key: string | undefined, input: Batch, row: number, watermark: number): void } | undefined;
@@ -180,10 +182,16 @@ export class Runner implements TurnHost, TurnRunner {
       outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
       outcome.tally.waitMs = this.waitMs;
       this.cpuMs = this.waitMs = 0;
+      if (job.tick) this.firstTimerMs = this.untilFirstTimer(job.tick.time);
       this.jobs = this.jobs.filter((open) => open !== finished);
       job.done(outcome);
     }
     this.advancing = false;
+  }
+
+  private untilFirstTimer(time: NodeTime): number {
+    const due = this.replicas[0].usesTimers ? this.state.firstDue : Infinity;
+    return due === Infinity ? due : Math.max(0, due - (this.sole?.clock(time) ?? time).horizon);
   }
 
   /** Does all that can be done now, up to the first job that finishes. */

@@ -6,19 +6,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
-import type { Checkpoint, LogReader } from '../../storage/contracts.js';
+import type { Checkpoint, SyncedLog } from '../../storage/contracts.js';
 import type { Outbox } from '../../storage/outbox.js';
-import type { Plan } from '../../workflow/plan.js';
+import { isRepeatable, type Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
+import { CheckpointTiming } from './checkpoint-timing.js';
 import { type Cut, EpochCutter, surveyEntries } from './epochs.js';
-import type { EpochEvent, NodeOutput } from './exchange.js';
-import { Pacer } from './pacer.js';
+import type { EpochEvent, EpochReport, NodeOutput } from './exchange.js';
+import { Gathering, gatheringMs, Pacer } from './pacer.js';
 import type { PlanSchedule } from './plan-log.js';
-import { type EpochCommit, Progress, summaryOf } from './progress.js';
+import { DEAD_LETTERS, type EpochCommit, Progress, summaryOf } from './progress.js';
 import { assign, onlyResizesQueues } from './routing.js';
 import type { EpochTelemetry } from './sequencer.js';
 import { type EpochInFlight, Sequencer } from './sequencer.js';
@@ -28,8 +29,6 @@ const MAX_EPOCHS = 64;
 /** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
 const WAITING_TICKS_PER_DECODER = 2;
 const HOLD_BACK_MS = 5;
-const CHECKPOINT_MS = 5000;
-const QUIET_CHECKPOINT_MS = 60_000;
 
 interface Staged {
   setup: Setup;
@@ -46,7 +45,9 @@ export interface EpochObserver {
 }
 
 export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'> {
-  log: LogReader;
+  log: SyncedLog;
+  /** Its messages come by the clock, so they may gather for the plan's latency. */
+  live?: boolean;
   /** By sink id. It holds every sink of a plan before that plan is stored. */
   outboxes: ReadonlyMap<number, OutputLog>;
   plans: PlanSchedule;
@@ -81,6 +82,8 @@ export class Coordinator {
   private readonly sequencer: Sequencer;
   readonly clock: Clock;
   private readonly pacer = new Pacer();
+  private readonly gathering = new Gathering(() => this.options.changed.notify());
+  private readonly timing: CheckpointTiming;
   /** The last entry whose output each outbox already holds. A replayed epoch must not straddle one. */
   private readonly replayMarks: number[];
   private staged: Staged | undefined;
@@ -88,8 +91,10 @@ export class Coordinator {
   private drainedAt = 0;
   private checkpointing: Promise<void> | 'in flight' | undefined;
   private checkpointWanted = false;
-  private checkpointAt = performance.now();
-  private messagesSinceCheckpoint = 0;
+  /** The last entry for which it has asked the log to answer. */
+  private answering = 0;
+  /** How far the first timer lay ahead of the last tick. 0 if a tick is needed at once. */
+  private firstTimerMs = 0;
   /** A gap's checkpoint is not yet stored. */
   private dropping = false;
   private stopped = false;
@@ -98,6 +103,7 @@ export class Coordinator {
     const { log, outboxes, checkpoint } = options;
     this.progress = new Progress(checkpoint);
     this.checkpointSeq = this.progress.seq;
+    this.timing = new CheckpointTiming(options.tuning.checkpointMs);
     this.cutter = new EpochCutter(log, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
     this.replayMarks = [...outboxes.values()].map((outbox) => outbox.through);
@@ -108,6 +114,7 @@ export class Coordinator {
       this.clock,
       0,
       (epoch) => this.land(epoch),
+      (epoch) => this.mayLand(epoch),
     );
   }
 
@@ -124,6 +131,12 @@ export class Coordinator {
   /** There is no room for more output. */
   get held(): boolean {
     return !this.committed && this.options.budgets?.epochProblem !== undefined;
+  }
+
+  /** For how long a tick that only tells the time could bring nothing about. */
+  get needsTickInMs(): number {
+    const isWatched = this.setup && this.options.observer?.watched(this.setup);
+    return this.busy || this.timing.isOwed || isWatched ? 0 : this.firstTimerMs;
   }
 
   /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
@@ -181,17 +194,18 @@ export class Coordinator {
 
   private nextStep(): (() => Promise<void> | void) | undefined {
     const { cutter, sequencer, setup } = this;
-    const { plans, budgets } = this.options;
+    const { plans, budgets, log } = this.options;
     const plan = plans.at(cutter.next);
     if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
       return sequencer.size === 0 ? () => this.install(plan) : undefined;
     }
     if (this.dropping || sequencer.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
     if (this.mayDrop && budgets && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
-    if (cutter.hasEntries && cutter.next < plans.heldFrom && !this.held) {
+    const gathers = !cutter.loaded && this.gathering.holdsBack(log.readable - cutter.next);
+    if (cutter.hasEntries && !gathers && cutter.next < plans.heldFrom && !this.held) {
       if (sequencer.messages >= this.pacer.limit) return undefined;
       if (sequencer.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
-      return cutter.loaded ? () => this.launch() : () => cutter.load();
+      return cutter.loaded ? () => this.launch() : () => this.load();
     }
     return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
   }
@@ -199,11 +213,17 @@ export class Coordinator {
   /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
   private get committed(): boolean {
     const { next } = this.cutter;
-    return next < (this.options.plans.last?.seq ?? 0) || this.replayMarks.some((mark) => mark >= next);
+    const { plans, log } = this.options;
+    return next < (plans.last?.seq ?? 0) || next <= log.answered || this.replayMarks.some((mark) => mark >= next);
   }
 
   private get mayDrop(): boolean {
     return !this.checkpointing && !this.committed && this.options.plans.heldFrom === Infinity;
+  }
+
+  private async load(): Promise<void> {
+    const { live, plans } = this.options;
+    if ((await this.cutter.load()) && live) this.gathering.caughtUp(gatheringMs(plans.latest));
   }
 
   private async drop(through: number): Promise<void> {
@@ -233,6 +253,9 @@ export class Coordinator {
   }
 
   private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
+    // The plan before, its code and its removed sinks are kept until a checkpoint has passed them.
+    if (this.setup?.plan !== setup.plan && this.options.plans.stored.length > 1) this.timing.owe();
+    this.firstTimerMs = 0;
     this.setup = setup;
     this.layout = layout;
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
@@ -252,14 +275,12 @@ export class Coordinator {
       Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)),
     );
     if (cut.last >= cut.first) cut.flush = plans.flushAfter(cut.last);
-    this.messagesSinceCheckpoint += cut.messages;
-    const interval = tuning.checkpointMs ?? (this.messagesSinceCheckpoint > 0 ? CHECKPOINT_MS : QUIET_CHECKPOINT_MS);
-    const due = this.checkpointWanted || performance.now() - this.checkpointAt >= interval;
-    const checkpoint = due && !this.checkpointing;
+    if (cut.messages > 0 && !isRepeatable((this.setup as Setup).plan)) this.timing.owe();
+    const checkpoint = !this.checkpointing && (this.checkpointWanted || this.timing.isDue(cut.messages > 0));
     if (checkpoint) {
       this.checkpointing = 'in flight';
       this.checkpointWanted = false;
-      this.messagesSinceCheckpoint = 0;
+      this.timing.launched();
     }
     this.handOut(cut, checkpoint);
   }
@@ -272,8 +293,26 @@ export class Coordinator {
   }
 
   private hear(event: EpochEvent): void {
+    if (event.type === 'untracked') this.firstTimerMs = 0;
     this.sequencer.hear(event);
     this.options.changed.notify();
+  }
+
+  /** Nothing that an entry has caused may leave or be stored before the entry is. An epoch that caused nothing need not wait. */
+  private mayLand({ last, checkpoint, reports }: EpochInFlight): boolean {
+    const { log, changed, storageFailed } = this.options;
+    if (this.stopped) return false;
+    if (last <= log.synced || !(checkpoint || reports.some(hasOutput))) return true;
+    if (last <= this.answering) return false;
+    this.answering = last;
+    log
+      .answer(last)
+      .then(() => {
+        this.sequencer.finishReady();
+        changed.notify();
+      })
+      .catch(storageFailed);
+    return false;
   }
 
   private land(epoch: EpochInFlight): void {
@@ -281,6 +320,8 @@ export class Coordinator {
     telemetry?.landed(epoch);
     const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
     this.pacer.observe(epoch.messages, tallies);
+    if (!epoch.checkpoint) this.timing.landed(epoch.last + 1 - epoch.first, tallies);
+    if (epoch.tick) this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
     const stored = this.store(commit);
     if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
     else stored.catch(storageFailed);
@@ -291,10 +332,11 @@ export class Coordinator {
 
   /** Output that an outbox already holds is dropped. Every outbox is synced before the checkpoint is written. */
   private async store({ last, outputs, checkpoint }: EpochCommit): Promise<void> {
-    const { outboxes, state } = this.options;
+    const { outboxes, state, log } = this.options;
+    const repeatable = last <= log.answered && isRepeatable((this.setup as Setup).plan);
     for (const [id, records] of outputs) {
       const outbox = outboxes.get(id) as OutputLog;
-      if (last > outbox.through) outbox.append(last, records);
+      if (last > outbox.through) outbox.append(last, records, repeatable && id !== DEAD_LETTERS);
     }
     if (!checkpoint) return;
     await Promise.all([...outboxes.values()].map((outbox) => outbox.sync()));
@@ -304,9 +346,13 @@ export class Coordinator {
   private checkpointStored(seq: number): void {
     this.checkpointing = undefined;
     this.dropping = false;
-    this.checkpointAt = performance.now();
+    this.timing.stored();
     this.checkpointSeq = seq;
     this.options.checkpointed?.(seq);
     this.options.changed.notify();
   }
+}
+
+function hasOutput({ outputs, deadLetters }: EpochReport): boolean {
+  return deadLetters.length > 0 || Object.keys(outputs).length > 0;
 }

@@ -1,6 +1,5 @@
 /** Cuts the journal into epochs: runs of entries that pass through the graph as one batch. */
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Run } from '../../base/number-set.js';
 import type { LogReader } from '../../storage/contracts.js';
 import { EntryCursor, EntryKind, type Tick } from '../../storage/entries.js';
@@ -35,7 +34,6 @@ export interface Cut {
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
 export class EpochCutter {
   private bytes: Uint8Array = new Uint8Array(0);
-  private caughtUpAt = -Infinity;
 
   constructor(
     private readonly log: LogReader,
@@ -44,20 +42,18 @@ export class EpochCutter {
   ) {}
 
   get hasEntries(): boolean {
-    return this.next <= this.log.synced;
+    return this.next <= this.log.readable;
   }
 
   get loaded(): boolean {
     return this.bytes.length > 0;
   }
 
-  /** Senders that wait for each answer bring many small syncs. Once caught up, it lets those gather into one epoch. */
-  async load(): Promise<void> {
-    const wait = this.caughtUpAt + this.log.syncInterval / 2 - performance.now();
-    if (wait > 0) await sleep(wait);
+  /** Says whether that was all that the log has. */
+  async load(): Promise<boolean> {
     const { count, bytes } = await this.log.read(this.next);
-    if (this.next + count > this.log.synced) this.caughtUpAt = performance.now();
     this.bytes = bytes;
+    return this.next + count > this.log.readable;
   }
 
   skipTo(next: number): void {

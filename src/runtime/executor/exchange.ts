@@ -73,6 +73,8 @@ export interface EpochReport {
   visits?: Visit[];
   /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
   samples?: { node: number; bytes?: number; keys?: string[] }[];
+  /** At a tick, how far the first timer lies ahead, if there is one. */
+  firstTimerMs?: number;
   /** In a checkpoint epoch, the rows changed since the last. */
   changes: CheckpointChanges['changes'];
 }
@@ -80,7 +82,9 @@ export interface EpochReport {
 /** The executor that decodes an epoch sends its event times once, with either event. */
 export type EpochEvent =
   | { type: 'decoded'; epoch: number; eventTimes: EpochTimes }
-  | { type: 'finished'; report: EpochReport; eventTimes?: EpochTimes };
+  | { type: 'finished'; report: EpochReport; eventTimes?: EpochTimes }
+  /** A value that belongs to no record waits for the next epoch. */
+  | { type: 'untracked' };
 
 /** Every edge sends each of its reader's partitions one batch an epoch, so the reader knows when it has them all. */
 export type BatchMessage = { type: 'batch'; epoch: number; node: number; batch: PackedBatch | undefined };

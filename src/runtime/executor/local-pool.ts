@@ -16,7 +16,7 @@ import { type Target, WorkQueue } from './work-queue.js';
 
 export interface PoolContext {
   partition: number;
-  exchange: Pick<Exchange, 'send'>;
+  exchange: Exchange;
 }
 
 /** The replicas of one service on one partition. It lasts as long as the service's code does, whatever else in the plan changes. */
@@ -82,7 +82,7 @@ export class LocalPool {
   }
 
   receive(worker: number, message: PoolMessage): void {
-    if (message.type === 'untracked') this.untracked.push(message.untracked);
+    if (message.type === 'untracked') this.onUntracked(message.untracked);
     else if (message.type === 'chunk-done') {
       const done = this.awayChunks.get(message.chunk);
       this.awayChunks.delete(message.chunk);
@@ -128,8 +128,10 @@ export class LocalPool {
   }
 
   onUntracked(untracked: Untracked): void {
-    if (this.pool.partitions.includes(this.context.partition)) this.untracked.push(untracked);
-    else this.context.exchange.send(this.pool.partitions[0], { type: 'untracked', node: this.node.id, untracked });
+    const { partition, exchange } = this.context;
+    if (!this.pool.partitions.includes(partition)) {
+      exchange.send(this.pool.partitions[0], { type: 'untracked', node: this.node.id, untracked });
+    } else if (this.untracked.push(untracked) === 1) exchange.report({ type: 'untracked' });
   }
 
   /** Untracked values belong to no record, so they leave with whichever epoch ends next. */

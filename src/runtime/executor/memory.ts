@@ -3,7 +3,7 @@
 import { callOn } from '../../base/threads.js';
 import type { Codecs } from '../../formats/codec.js';
 import { asBuffer, ByteWriter } from '../../storage/byte-writer.js';
-import type { Checkpoint, CheckpointChanges, EntryRange, Log, StateStore } from '../../storage/contracts.js';
+import type { Checkpoint, CheckpointChanges, EntryRange, Log, StateStore, SyncedLog } from '../../storage/contracts.js';
 import { type EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 import { type EncodedRecords, type OutputRecord, readOutputRecords } from '../../storage/output-records.js';
 import { readStateRows, type StateRow, writeStateRow } from '../../storage/state-rows.js';
@@ -16,16 +16,20 @@ import type { StartWorker } from './worker-group.js';
 
 const READ_BYTES = 1_000_000;
 
-export class MemoryLog implements Log {
-  readonly syncInterval = 0;
+export class MemoryLog implements Log, SyncedLog {
+  readonly answered: number = 0;
   private readonly entries: Buffer[] = [];
   private trimmed = 0;
 
   /** Every entry counts as synced at once, and `appended` is told. */
   constructor(private readonly appended: () => void = () => {}) {}
 
-  get synced(): number {
+  get readable(): number {
     return this.trimmed + this.entries.length;
+  }
+
+  get synced(): number {
+    return this.readable;
   }
 
   append(kind: EntryKind, source: number, message: RawMessage): void {
@@ -36,6 +40,8 @@ export class MemoryLog implements Log {
   }
 
   async sync(): Promise<void> {}
+
+  async answer(_through: number): Promise<void> {}
 
   async read(from: number): Promise<EntryRange> {
     const start = from - 1 - this.trimmed;

@@ -1,9 +1,12 @@
 /**
- * Keep about 100 ms of work in flight, and enough to feed every replica. That is the only backpressure, and
- * it is also what a change waits for.
+ * When to hand out work. Under load, keep about 100 ms of it in flight, and enough to feed every replica. That is the
+ * only backpressure, and it is also what a change waits for. On a light feed, let messages gather into few epochs.
  */
 
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { sharedPause } from '../../base/waiting.js';
 import type { Plan } from '../../workflow/plan.js';
+import { latencyOf } from '../../workflow/spec.js';
 import type { Topology } from '../../workflow/topology.js';
 import type { Tally } from '../engine/outcome.js';
 import type { Assignment } from './routing.js';
@@ -24,7 +27,7 @@ interface Stage {
 }
 
 export class Pacer {
-  /** How many messages may be in sequencer. */
+  /** How many messages may be in flight. */
   limit = 1;
   private stages = new Map<number, Stage>();
   private messages = 0;
@@ -76,5 +79,48 @@ export class Pacer {
     // It rises in steps, since a few cheap records prove little.
     const step = Math.max(this.limit + 4 * messages, awaited);
     this.limit = Math.ceil(Math.max(this.floor, Math.min(wanted, step, MAX_MESSAGES)));
+  }
+}
+
+/** The part of the latency that is left for the epoch itself and its sync. */
+const PROCESSING_MS = 2;
+/** So many epochs may follow each other at once after a lull, so that a sparse feed never waits. */
+const BURST = 16;
+/** So many entries are worth an epoch at once. */
+const FULL_EPOCH = 2000;
+
+export function gatheringMs({ spec }: Plan): number {
+  return Math.max(0, Math.floor(latencyOf(spec)) - PROCESSING_MS);
+}
+
+/** An epoch costs about as much as a hundred messages, so it allows one for each period of the latency on average. */
+export class Gathering {
+  private credit = BURST;
+  private creditedAt = performance.now();
+  private pausing = false;
+
+  constructor(private readonly ended: () => void) {}
+
+  holdsBack(entries: number): boolean {
+    return this.pausing && entries < FULL_EPOCH;
+  }
+
+  /** All that had arrived has been taken. */
+  caughtUp(periodMs: number): void {
+    if (periodMs === 0 || this.pausing) return;
+    const now = performance.now();
+    this.credit = Math.max(0, Math.min(BURST, this.credit + (now - this.creditedAt) / periodMs) - 1);
+    this.creditedAt = now;
+    if (this.credit < 1) void this.pause(periodMs);
+  }
+
+  private async pause(periodMs: number): Promise<void> {
+    this.pausing = true;
+    await sharedPause(periodMs);
+    // Sockets that rested for the same pause are read in this turn, and the journal releases their messages after it.
+    await nextTurn();
+    await nextTurn();
+    this.pausing = false;
+    this.ended();
   }
 }

@@ -47,6 +47,8 @@ export class Sequencer {
     readonly clock: Clock,
     public nextEpoch: number,
     private readonly finished: (epoch: EpochInFlight) => void,
+    /** An epoch that it refuses stays in flight until the next `finishReady`. */
+    private readonly mayFinish: (epoch: EpochInFlight) => boolean = () => true,
   ) {
     this.nextToClock = nextEpoch;
   }
@@ -95,12 +97,18 @@ export class Sequencer {
   }
 
   hear(event: EpochEvent): void {
+    if (event.type === 'untracked') return;
     const heard = this.find(event.type === 'decoded' ? event.epoch : event.report.epoch);
     if (event.eventTimes) heard.eventTimes = event.eventTimes;
     if (event.type === 'finished') heard.reports.push(event.report);
     this.advanceClock();
-    while (this.epochs.length > 0 && this.epochs[0].reports.length === this.epochs[0].partitions.length) {
-      const epoch = this.epochs.shift() as EpochInFlight;
+    this.finishReady();
+  }
+
+  finishReady(): void {
+    for (let epoch = this.epochs[0]; epoch; epoch = this.epochs[0]) {
+      if (epoch.reports.length < epoch.partitions.length || !this.mayFinish(epoch)) return;
+      this.epochs.shift();
       this.messages -= epoch.messages;
       this.finished(epoch);
     }

@@ -183,7 +183,7 @@ export class Comparison {
       version.enter();
       await fork.run();
     }
-    this.log.trim(this.log.synced);
+    this.log.trim(this.log.readable);
     const [olds, news] = [this.old?.takeResults(), this.new.takeResults()];
     for (const id of new Set([...news.keys(), ...(olds?.keys() ?? [])])) {
       this.compare(olds?.get(id), news.get(id) ?? { key: '', outputs: [] });

@@ -108,7 +108,7 @@ export class Fork {
   }
 
   /** Runs the entries from its cursor up to that one. Left out: up to the log's present end. */
-  async run(through = this.options.log.synced): Promise<void> {
+  async run(through = this.options.log.readable): Promise<void> {
     const { cutter, sequencer, events } = this;
     while (cutter.next <= through) {
       if (!cutter.loaded) await cutter.load();

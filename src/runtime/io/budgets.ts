@@ -16,6 +16,7 @@ import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import { isUnreadable } from '../engine/dead-letter.js';
 import type { Coordinator } from '../executor/coordinator.js';
+import { gatheringMs } from '../executor/pacer.js';
 import type { PlanLog } from '../executor/plan-log.js';
 import { DEAD_LETTERS } from '../executor/progress.js';
 import type { StorageStatus, StoreUsage } from '../public/handles.js';
@@ -105,6 +106,7 @@ export class Budgets {
     const { journal } = storage;
     journal.fit(this.spec.journal.size);
     journal.syncInterval = this.spec.syncInterval;
+    journal.latency = gatheringMs(this.options.plans.latest);
     for (const { name, outbox, budget } of this.bounded()) {
       if (budget.whenFull === 'drop-unreadable') {
         this.reviewLetters(outbox, budget.size * UNREADABLE_SHARE);

@@ -24,7 +24,7 @@ const FIRST_OFFERS = 2;
 
 export type DeliveredOutbox = Pick<
   Outbox,
-  'appended' | 'synced' | 'cursor' | 'onSynced' | 'read' | 'advance' | 'saveCursor'
+  'appended' | 'readable' | 'cursor' | 'onProgress' | 'read' | 'advance' | 'saveCursor'
 >;
 
 export interface DeliveryOptions {
@@ -103,7 +103,7 @@ export class Delivery {
     this.outbox = outbox;
     this.open = open;
     this.log = log;
-    this.unsubscribe = outbox.onSynced(() => this.changed.notify());
+    this.unsubscribe = outbox.onProgress(() => this.changed.notify());
     this.running = this.run();
   }
 
@@ -180,7 +180,7 @@ export class Delivery {
       if (opened !== undefined) await outbox.saveCursor();
       if (this.caughtUp && !instance.retired) this.working();
       for (;;) {
-        await this.changed.until(() => instance.retired || outbox.cursor.delivered < outbox.synced);
+        await this.changed.until(() => instance.retired || outbox.cursor.delivered < outbox.readable);
         if (instance.retired) return;
         const from = outbox.cursor.delivered;
         if (this.refused?.first === from) await this.judge(instance, this.refused);
@@ -230,7 +230,7 @@ export class Delivery {
   private async judge(instance: SinkInstance, run: RefusedRun): Promise<void> {
     const { outbox, changed } = this;
     const diagnosis = await run.judge({
-      available: () => outbox.synced,
+      available: () => outbox.readable,
       atEnd: () => this.inputEnded && outbox.cursor.delivered > this.rejected + (outbox.cursor.dropped ?? 0),
       interrupted: () => instance.retired || outbox.cursor.delivered !== run.first,
       read: (from) => outbox.read(from),

@@ -45,6 +45,8 @@ interface FeedHooks extends FileHooks {
   progress(): IntakeSource['resume'];
   write(message: RawMessage): void;
   tick(): void;
+  /** A live source has appended all that it had. */
+  appended(): void;
 }
 
 /** The old one if it runs with these settings, or else a new one that is not yet started. */
@@ -119,8 +121,8 @@ export class LiveFeed implements Inlet {
     private readonly hooks: FeedHooks,
   ) {}
 
-  get syncInterval(): number {
-    return this.journal.syncInterval;
+  get latency(): number {
+    return this.journal.latency;
   }
 
   async start(): Promise<void> {
@@ -142,6 +144,8 @@ export class LiveFeed implements Inlet {
     // What was held back is on disk, and would come a second time if it were left unacknowledged.
     this.stopping = true;
     this.hooks.gate.wake();
+    // The source hears of a failure.
+    this.journal.sync().catch(() => {});
     await this.source.stop();
   }
 
@@ -186,26 +190,27 @@ export class LiveFeed implements Inlet {
   }
 
   /** A source that cannot refuse is slowed by hearing late that its messages are stored. */
-  stored(urgent?: boolean): Promise<void> {
+  stored(withinMs = 0): Promise<void> {
     this.notes.senders.save();
-    return this.awaitJournal(urgent, () => this.hooks.gate.passed(() => this.stopping));
+    return this.awaitJournal(this.stopping ? 0 : withinMs, () => this.hooks.gate.passed(() => this.stopping));
   }
 
   /** Takes all of a request or, if the journal is full, none of it. */
   take(messages: RawMessage[], key?: RequestKey): Promise<void> {
     this.heard = true;
     // The first request may still be on its way to the disk.
-    if (key && this.notes.requests.has(key)) return this.awaitJournal(true);
+    if (key && this.notes.requests.has(key)) return this.awaitJournal(0);
     this.hooks.gate.refuseIfClosed();
     for (const message of messages) this.append(message);
     if (key && !this.refusal) this.notes.requests.add(key);
-    return this.awaitJournal(true);
+    return this.awaitJournal(0);
   }
 
-  private async awaitJournal(urgent: boolean | undefined, then?: () => Promise<void>): Promise<void> {
+  private async awaitJournal(withinMs: number, then?: () => Promise<void>): Promise<void> {
+    this.hooks.appended();
     this.waiting++;
     try {
-      await this.journal.sync(urgent);
+      await this.journal.sync(withinMs);
       if (this.refusal) throw this.refusal;
       await then?.();
     } finally {

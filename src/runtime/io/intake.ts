@@ -24,8 +24,12 @@ import {
 import { mergeByTime } from './file-feed.js';
 import { type RetryEntry, Stamper } from './journal.js';
 
+/** A message is followed by a tick within this time. From a little sooner on, the tick shares an epoch with later messages. */
 const BUSY_TICK_MS = 250;
-const BEATS_PER_QUIET_TICK = 4;
+const SHARED_TICK_MS = 190;
+const QUIET_TICK_MS = 1000;
+/** A crash turns the time since the last stored tick into an outage, so it delays a timer by this share of its wait at most. */
+const DEFERRED_SHARE = 0.1;
 const MAX_UNPROCESSED = 30_000;
 
 interface IntakeOptions extends FeedParts {
@@ -37,6 +41,8 @@ interface IntakeOptions extends FeedParts {
   arrived?: Record<number, number>;
   /** How many journal entries are not yet processed. */
   unprocessed: () => number;
+  /** For how long a tick that only tells the time could bring nothing about. Left out: each is journalled. */
+  needsTickInMs?: () => number;
   /** Left out: there is always room. */
   budgets?: Pick<Budgets, 'gate' | 'roomForFiles' | 'epochProblem'>;
   /** The message just journalled is traced. */
@@ -61,8 +67,11 @@ export class Intake {
   private sources: RunningSource[] = [];
   private turn: number | undefined;
   private timer: NodeJS.Timeout | undefined;
-  private quietBeats = 0;
-  private unticked = false;
+  /** Set while there are entries that no tick has followed. */
+  private unticked: { since: number; timer: NodeJS.Timeout } | undefined;
+  /** When a tick was last journalled, and when one last told of more than the time, on the monotonic clock. */
+  private tickedAt = 0;
+  private stirredAt = performance.now();
   private readonly changes = new Mutex();
   private changing = false;
   private failed = false;
@@ -108,8 +117,8 @@ export class Intake {
     this.stamper.retries(entries, letters);
     this.retried = this.retried.with(letters.runs);
     for (const { kind, node } of entries) this.countOf(kind === EntryKind.message ? node : RETRIES).arrived++;
-    this.unticked = true;
-    return this.options.journal.sync(true);
+    this.oweTick();
+    return this.options.journal.sync();
   }
 
   tickNow(): void {
@@ -140,8 +149,9 @@ export class Intake {
     this.stopping ??= this.changes.run(async () => {
       clearInterval(this.timer);
       await stopFeeds(this.sources, this.options);
-      if (this.unticked) this.guarded(() => this.tick());
-      await this.options.journal.sync(true);
+      this.guarded(() => (this.unticked ? this.tick() : this.stamper.appendDeferred()));
+      clearTimeout(this.unticked?.timer);
+      await this.options.journal.sync();
     });
     return this.stopping;
   }
@@ -173,7 +183,7 @@ export class Intake {
     // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
     if (isOutdated(this.stamper.lastTick, sources)) this.tickNow();
     if (sources.some(({ feed }) => feed instanceof LiveFeed)) {
-      this.timer ??= setInterval(() => this.guarded(() => this.beat()), BUSY_TICK_MS);
+      this.timer ??= setInterval(() => this.guarded(() => this.beat()), QUIET_TICK_MS);
     } else {
       clearInterval(this.timer);
       this.timer = undefined;
@@ -188,13 +198,16 @@ export class Intake {
       gate: this.gate,
       progress: () => this.lastTick?.sources[source.id] ?? source.resume,
       tick: () => this.tickNow(),
+      appended: () => {
+        if (this.unticked && performance.now() - this.unticked.since >= SHARED_TICK_MS) this.tickNow();
+      },
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
       write: (message) => {
         if (this.stamper.tickIsOverdue) this.tick();
         this.write(source, message);
         count.arrived++;
-        this.unticked = true;
+        this.oweTick();
       },
     });
   }
@@ -208,19 +221,36 @@ export class Intake {
     if (traceparent) this.options.traced?.(traceparent, id);
   }
 
+  private oweTick(): void {
+    this.unticked ??= {
+      since: performance.now(),
+      timer: setTimeout(() => this.options.journal.stalled || this.tickNow(), BUSY_TICK_MS).unref(),
+    };
+  }
+
   private beat(): void {
-    if (this.options.journal.stalled) return;
+    const { journal, budgets, needsTickInMs } = this.options;
+    const now = performance.now();
+    // Its own timer brings that tick, unless the disk was full then.
+    if (journal.stalled || (this.unticked && now - this.unticked.since < BUSY_TICK_MS)) return;
     const listed = this.stamper.lastTick?.sources;
-    const changed = this.sources.filter(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
+    const changed = this.sources.some(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
+    if (changed) this.stirredAt = now;
     // While nothing enters or leaves, ticks that only tell the time would grow the journal without end.
-    const jammed = this.gate.problem && this.options.budgets?.epochProblem;
-    if (this.unticked || changed.length > 0 || (!jammed && ++this.quietBeats >= BEATS_PER_QUIET_TICK)) this.tick();
+    else if (!this.unticked && this.gate.problem && budgets?.epochProblem) return;
+    const needed = this.unticked ? 0 : (needsTickInMs?.() ?? 0);
+    // Soon after a stir, the clock may yet leap, as when it stops waiting for a backlog.
+    const isDue = needed < Infinity && now - this.tickedAt >= DEFERRED_SHARE * Math.min(needed, now - this.stirredAt);
+    if (isDue) this.tick();
+    else this.stamper.defer(tickSources(this.sources), this.turn);
   }
 
   private tick(): void {
     this.stamper.tick(tickSources(this.sources), this.turn);
-    this.unticked = false;
-    this.quietBeats = 0;
+    this.tickedAt = performance.now();
+    if (this.unticked) this.stirredAt = this.tickedAt;
+    clearTimeout(this.unticked?.timer);
+    this.unticked = undefined;
   }
 
   /** Journals blocks until a file has none ready or the backlog is long. So their order follows from their content alone. */
@@ -260,7 +290,7 @@ export class Intake {
   private endIfAllFinite(): void {
     if (this.timer || this.sources.length === 0 || this.endSyncing) return;
     this.endSyncing = true;
-    this.options.journal.sync(true).then(this.end.resolve, (error) => this.fail(error));
+    this.options.journal.sync().then(this.end.resolve, (error) => this.fail(error));
   }
 
   private guarded(append: () => void): void {

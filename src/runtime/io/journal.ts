@@ -1,5 +1,6 @@
 /** The end of the journal: where an earlier run left it, and appending to it under a clock that never goes back. */
 
+import { isDeepStrictEqual } from 'node:util';
 import { NumberSet } from '../../base/number-set.js';
 import type { Checkpoint, JournalEnd } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
@@ -12,6 +13,8 @@ import { notesFrom, type SourceNotes } from './once/source-notes.js';
 
 /** Standing still instead would hold every arrival-time window and timer open for as long as the step. */
 const CATCH_UP_PACE = 0.9;
+/** A link that keeps breaking gives a tick each time. */
+const MOST_DEFERRED = 100;
 
 /** The journal entry that tries a dead letter again. */
 export interface RetryEntry {
@@ -25,6 +28,8 @@ export class Stamper {
   private latest: number;
   private readAt = performance.now();
   private wall = 0;
+  /** Ticks that are journalled only ahead of another entry. */
+  private readonly deferred: Tick[] = [];
 
   constructor(
     private readonly journal: JournalEnd,
@@ -44,6 +49,7 @@ export class Stamper {
     { topic, payload, arrival, retained, tombstone, file, line, fault }: RawMessage,
     traceparent?: string,
   ): void {
+    if (this.deferred.length > 0) this.appendDeferred();
     const stamped = {
       topic,
       payload,
@@ -61,6 +67,7 @@ export class Stamper {
 
   /** The entries that try dead letters again, behind the mark on those letters. */
   retries(entries: RetryEntry[], { runs }: NumberSet): void {
+    this.appendDeferred();
     this.retry(RETRIES, { payload: JSON.stringify(runs) });
     for (const { kind, node, message } of entries) {
       if (kind === EntryKind.message) this.message({ id: node, revision: message.revision }, message);
@@ -69,9 +76,26 @@ export class Stamper {
   }
 
   tick(sources: Tick['sources'], turn: number | undefined): void {
+    this.defer(sources, turn);
+    this.appendDeferred();
+  }
+
+  /** A tick that can wait. Of a run of like ones, the first and the last say it all, so an idle workflow writes nothing. */
+  defer(sources: Tick['sources'], turn: number | undefined): void {
+    const { deferred } = this;
     const tick: Tick = { wall: this.now(), sources, turn };
-    this.journal.append(EntryKind.tick, 0, { payload: JSON.stringify(tick), arrival: tick.wall });
+    if (deferred.length > 0 && !this.tickIsOverdue && isDeepStrictEqual(sources, this.lastTick?.sources)) {
+      if (deferred.at(-1)?.unbroken) deferred.pop();
+      tick.unbroken = true;
+    }
     this.lastTick = tick;
+    if (deferred.push(tick) > MOST_DEFERRED) this.appendDeferred();
+  }
+
+  appendDeferred(): void {
+    for (const tick of this.deferred.splice(0)) {
+      this.journal.append(EntryKind.tick, 0, { payload: JSON.stringify(tick), arrival: tick.wall });
+    }
   }
 
   private retry(node: number, { payload }: RawMessage): void {

@@ -61,9 +61,10 @@ export class StoredWorkflow {
     return stored;
   }
 
-  /** The first entry that a new plan may handle: none whose output is stored, and none before a stored plan's. */
+  /** The first entry that a new plan may handle: none whose output is stored or has left, and none before a stored plan's. */
   get earliestChange(): number {
-    return Math.max(this.plans.last?.seq ?? 1, ...[...this.outboxes.values()].map((outbox) => outbox.through + 1));
+    const stored = [...this.outboxes.values()].map((outbox) => outbox.through);
+    return Math.max(this.plans.last?.seq ?? 1, Math.max(this.storage.journal.mark, ...stored) + 1);
   }
 
   /** Stores the bundles and opens the outboxes that a plan needs before it is written. */
@@ -81,9 +82,9 @@ export class StoredWorkflow {
     const entry = { ...next, seq };
     if (next.flush?.length) {
       if (journal.appended < seq) appendEntry();
-      await journal.sync(true);
       entry.seq++;
     }
+    await journal.sync();
     await this.plans.write(entry);
     return entry;
   }

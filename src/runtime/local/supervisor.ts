@@ -107,7 +107,8 @@ export class Supervisor {
         () => lifecycle.broken || (!this.recovering && holds()),
         Math.max(deadline - performance.now(), LAST_CHECKPOINT_MS),
       );
-    const drained = (): boolean => this.coordinator.progress.seq >= this.stored.storage.journal.synced || cutShort();
+    const { journal } = this.stored.storage;
+    const drained = (): boolean => this.coordinator.progress.seq >= journal.readable || cutShort();
     if (limitMs < Infinity && (await this.hangs(drained, deadline))) return;
     await wait(drained);
     const { coordinator } = this;
@@ -157,6 +158,7 @@ export class Supervisor {
       checkpoint,
       singly,
       log: journal,
+      live: true,
       plans: stored.plans,
       outboxes: stored.outboxes,
       changed: lifecycle.changed,
@@ -196,6 +198,8 @@ export class Supervisor {
     const { error } = death;
     await coordinator.stop();
     if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
+    // A skip names an entry by its number, which a crash could otherwise give to another.
+    await this.stored.storage.journal.sync();
     const stored = [...this.stored.outboxes.values()].map((outbox) => outbox.through);
     this.passed = Math.max(this.passed, coordinator.progress.seq, ...stored);
     const unfinished = this.passed + 1;

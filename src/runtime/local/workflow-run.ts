@@ -89,6 +89,11 @@ class WorkflowRun implements HostedWorkflow {
   private readonly rescaler: Rescaler;
   private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
+  private readonly autoRollback = new AutoRollback(this, async (service) =>
+    this.supervisor.coordinator.progress.lastFailureOf(service),
+  );
+  /** The coordinator whose totals that has seen. */
+  private reviewed: Coordinator | undefined;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -127,6 +132,7 @@ class WorkflowRun implements HostedWorkflow {
       context,
       budgets,
       unprocessed: () => journal.appended - this.supervisor.coordinator.progress.seq,
+      needsTickInMs: () => this.supervisor.coordinator.needsTickInMs,
       traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),
       onFailure: lifecycle.fail,
     });
@@ -159,7 +165,7 @@ class WorkflowRun implements HostedWorkflow {
   async start(): Promise<void> {
     const { supervisor, rescaler, plans, lifecycle } = this;
     const sizing = await rescaler.prepare(plans.latest);
-    this.stored.storage.journal.onSynced(() => lifecycle.changed.notify());
+    this.stored.storage.journal.onProgress(() => lifecycle.changed.notify());
     this.budgets.review();
     await supervisor.start();
     await this.startSources(plans.latest);
@@ -212,7 +218,7 @@ class WorkflowRun implements HostedWorkflow {
     return {
       ...this.rescaler.addTo(status),
       retriedLetters: kept.size - kept.without(intake.retried).size,
-      ...this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.synced),
+      ...this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.readable),
       ...(state === 'finished' && { verdict: verdictOf(plan, progress.totals, summaryOf(stored.checkpoint).totals) }),
     };
   }
@@ -232,10 +238,6 @@ class WorkflowRun implements HostedWorkflow {
 
   private supervise(): Supervisor {
     const { stored, budgets, skips, lifecycle, environment } = this;
-    const autoRollback = new AutoRollback(this, async (service) =>
-      this.supervisor.coordinator.progress.lastFailureOf(service),
-    );
-    let observed: Coordinator | undefined;
     return new Supervisor(stored, lifecycle, {
       skips,
       budgets,
@@ -245,12 +247,8 @@ class WorkflowRun implements HostedWorkflow {
       observer: this.probes,
       layoutFor: (plan, current) => this.rescaler.layoutFor(plan, current),
       progressed: () => {
-        const { coordinator } = this.supervisor;
-        const { setup, progress } = coordinator;
-        budgets.review(coordinator);
-        if (coordinator !== observed) autoRollback.forgetTotals();
-        observed = coordinator;
-        if (setup) autoRollback.observe(setup.plan, progress.totals, progress.retrying, skips.skipsFor(setup.plan));
+        budgets.review(this.supervisor.coordinator);
+        this.reviewProbation();
       },
       recovered: (summary, reason) => {
         this.log.warn({ reason }, `Watchdog: ${summary}`);
@@ -261,6 +259,15 @@ class WorkflowRun implements HostedWorkflow {
         this.supervisor.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(lifecycle.fail);
       },
     });
+  }
+
+  private reviewProbation(): void {
+    const { coordinator } = this.supervisor;
+    const { setup, progress } = coordinator;
+    if (coordinator !== this.reviewed) this.autoRollback.forgetTotals();
+    this.reviewed = coordinator;
+    if (!setup) return;
+    this.autoRollback.observe(setup.plan, progress.totals, progress.retrying, this.skips.skipsFor(setup.plan));
   }
 
   private startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
@@ -288,7 +295,10 @@ class WorkflowRun implements HostedWorkflow {
     void this.budgets.measureDisk();
     this.rescaler.observe();
     // In a recovery the totals fall back for a while, and what was logged would be logged again.
-    if (!recovering) this.findings.review(this.status());
+    if (recovering) return;
+    this.findings.review(this.status());
+    // A probation can end with no epoch.
+    this.reviewProbation();
   }
 
   /** Deletes what no replay from this checkpoint can need. */

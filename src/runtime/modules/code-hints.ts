@@ -10,12 +10,23 @@ const REPEATS = /^(retry|repeat)$/;
 const COUNT_ONLY = /^\)?\((\w*\d|\{\s*count: [\w.]+\s*\})?\)/;
 const DELAY_OPTION = /(?<![\w.$])delay\b/;
 const AWAITS = /\basync\b|\bPromise\b|\bfetch\(|\.then\(|\/promises"\)/;
+/** Every way to the clock, to chance or out of the thread. A false match only costs a sync. */
+const OUTSIDE = new RegExp(
+  [
+    /(?<!new |instanceof )\bDate\b(?!\.(parse|UTC)\b)|\bnew Date\b(?!\([^)])|\.format(ToParts)?\(\)|\brandom/,
+    /\b(performance|process|crypto|global|globalThis|Temporal|WeakRef|eval|Function|WebSocket|fetch)\b/,
+    /\b(set(Timeout|Interval|Immediate)|queueMicrotask)\b|\bimport\(|require\((?!"(contraflow|rxjs(\/operators)?)"\))/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+);
 const REQUIRE = /(?:\b(?:var|let|const) ([\w$]+|\{[^}]*\}) = (?:__toESM\()?)?require\("rxjs(?:\/operators)?"\)(\.?)/g;
 
 export function codeHints(code: string): CodeHints {
   const waits = ({ name, end }: Use): boolean =>
     WAITS.test(name) || (REPEATS.test(name) && !COUNT_ONLY.test(code.slice(end, end + 80)) && DELAY_OPTION.test(code));
-  return { waits: usesOfRxjs(code).some(waits), awaits: AWAITS.test(code) };
+  const awaits = AWAITS.test(code);
+  return { waits: usesOfRxjs(code).some(waits), awaits, isolated: !awaits && !OUTSIDE.test(code) };
 }
 
 interface Use {

@@ -65,7 +65,8 @@ export function describeRunner({ program, concurrency, states, operators, callba
   const { version, keyed, definition } = program;
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
   const sole = keyed && definition.key === undefined;
-  return { version, keyed, ...(sole && { sole }), concurrency, states, operators, callbacks, migrates, reverts };
+  const repeatable = program.hints.isolated === true && concurrency === 0 && !definition.untracked;
+  return { version, keyed, ...(sole && { sole }), concurrency, repeatable, states, operators, callbacks, migrates, reverts };
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */

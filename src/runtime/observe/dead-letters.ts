@@ -272,7 +272,7 @@ export class StoppedLetters implements LetterInspection {
       const resend: LetterStore['resend'] = (entries, letters) => {
         resent = true;
         stamper.retries(entries.map(forNextStart), letters);
-        return storage.journal.sync(true);
+        return storage.journal.sync();
       };
       const store = new OutboxLetters(outbox, () => retried, resend);
       // A workflow with no plan never ran, so it has no letter that would need one.
@@ -280,7 +280,7 @@ export class StoppedLetters implements LetterInspection {
       // Files that have ended bring no further tick, and services would hold these records back for ever.
       if (resent && lastTick && Object.values(lastTick.sources).every(({ activity }) => activity === 'ended')) {
         stamper.tick(lastTick.sources, lastTick.turn);
-        await storage.journal.sync(true);
+        await storage.journal.sync();
       }
       return answer;
     } finally {

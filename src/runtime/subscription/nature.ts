@@ -7,6 +7,8 @@ export interface CodeHints {
   /** An inner subscription may stay open from one record to the next. */
   waits: boolean;
   awaits: boolean;
+  /** Nothing but its input can sway it. */
+  isolated?: boolean;
 }
 
 export interface Nature {

@@ -94,7 +94,7 @@ export class Clock {
     const wentBack = new Set<SourceClock>();
     for (const [id, clock] of this.sources) {
       // A source that the tick does not list was added since, and has yet to be heard.
-      if (clock.tick(tick.wall, tick.sources[id] ?? { activity: 'active' })) wentBack.add(clock);
+      if (clock.tick(tick.wall, tick.sources[id] ?? { activity: 'active' }, tick.unbroken)) wentBack.add(clock);
     }
     const { nodes } = this.state;
     return this.byNode((node) => {

@@ -75,10 +75,10 @@ export class LiveClock extends SourceClock<LiveState, SourceSpec> {
     return heardAt > 0 && (interrupted === 'lost' || wall - heardAt < this.patience);
   }
 
-  tick(wall: number, { activity, unlinked }: Tick['sources'][number]): boolean {
+  tick(wall: number, { activity, unlinked }: Tick['sources'][number], unbroken?: boolean): boolean {
     const { state } = this;
     const before = state.wall || state.heardAt || wall;
-    const down = unlinked === true || activity === 'offline' || wall - before > LONGEST_TICK_GAP_MS;
+    const down = unlinked === true || activity === 'offline' || (!unbroken && wall - before > LONGEST_TICK_GAP_MS);
     if (state.records > 0) this.hear(down ? before : wall);
     const wentBack = this.weighGatewayClock(wall);
     const consensus = consensusOf(state.senders, state.newest, wall, this.gatewayIsBehind(wall));

@@ -58,7 +58,7 @@ export abstract class SourceClock<State extends SourceState = SourceState, Spec 
   abstract get awaited(): boolean;
 
   /** Moves the clock. True if its watermark had been wrong, and has gone back. */
-  abstract tick(wall: number, source: Tick['sources'][number]): boolean;
+  abstract tick(wall: number, source: Tick['sources'][number], unbroken?: boolean): boolean;
 
   /** Those whose word counts against an early record, oldest first. */
   protected abstract witnesses(): readonly Stamp[];

@@ -20,7 +20,8 @@ import {
   UNSUBACK,
   VariableInteger,
 } from '../../mqtt/frames.js';
-import { SenderWindow, Wire } from '../../mqtt/wire.js';
+import { SenderWindow } from '../../mqtt/sender-window.js';
+import { Wire } from '../../mqtt/wire.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
 const MAX_UNSTORED_BYTES = 16 << 20;
@@ -62,7 +63,7 @@ export class JournallingWire extends Wire {
   private unstoredBytes = 0;
   private lastRead = 0;
   private bytesInTurn = 0;
-  /** What is read next has gathered during a rest, and need not wait for a fuller batch. */
+  /** What is read next has gathered during a rest. */
   private rested = false;
   private lastPacketId = 0;
   private unansweredPings = 0;
@@ -92,7 +93,9 @@ export class JournallingWire extends Wire {
   /** Resolves once the broker seems to have nothing queued, or after a while if messages keep coming. */
   async caughtUp(): Promise<void> {
     for (let waited = 0; waited < CATCH_UP_MS && !this.destroyed; waited += QUIET_MS) {
-      const [before, idle] = [this.received, this.unstoredBytes === 0];
+      const [before, idle] = [this.received, this.unstoredBytes === 0 && !this.resting];
+      // The broker may hold more back until it has its acknowledgements. A failure reaches `settled`.
+      if (this.unstoredBytes > 0) this.inlet.stored().catch(() => {});
       await sleep(QUIET_MS);
       if (idle && this.received === before) return;
     }
@@ -124,7 +127,7 @@ export class JournallingWire extends Wire {
 
   /** Whether an answer to a ping may be stuck behind messages that we have not read. */
   busyWithin(milliseconds: number): boolean {
-    return this.unstoredBytes > MAX_UNSTORED_BYTES || performance.now() - this.lastRead < milliseconds;
+    return this.resting || this.unstoredBytes > MAX_UNSTORED_BYTES || performance.now() - this.lastRead < milliseconds;
   }
 
   protected override receive(chunk: Buffer): void {
@@ -180,7 +183,6 @@ export class JournallingWire extends Wire {
     this.lastPacketId = packetId;
     this.acknowledgedBeforePing = 0;
     this.packetIds.push(packetId);
-    this.window.received();
   }
 
   private acknowledgeWhenStored(): void {
@@ -189,7 +191,8 @@ export class JournallingWire extends Wire {
     this.packetIds = [];
     this.taken = this.takenBytes = 0;
     this.account(bytes);
-    this.settled = this.inlet.stored(this.rested || this.window.exhausted).then(
+    const patienceMs = packetIds.length > 0 ? this.window.received(packetIds.length, this.rested) : Infinity;
+    this.settled = this.inlet.stored(patienceMs).then(
       () => {
         this.account(-bytes);
         this.window.acknowledged(packetIds.length);
@@ -216,10 +219,12 @@ export class JournallingWire extends Wire {
   /** Under load, waking for each message costs more than handling it, so let them gather in the socket. */
   private pace(): void {
     const now = performance.now();
-    const { syncInterval } = this.inlet;
-    const busy = now - this.lastRead < 2 * syncInterval;
+    const { latency } = this.inlet;
+    const busy = now - this.lastRead < 2 * latency && this.bytesInTurn < LARGE_READ;
     this.lastRead = now;
-    this.rested = busy && this.bytesInTurn < LARGE_READ && this.window.hasRoom && this.rest(syncInterval);
+    // No window holds QoS 0 back.
+    const restMs = this.lastPacketId === 0 ? latency : this.window.restMs(latency);
+    this.rested = busy && restMs > 0 && this.rest(restMs);
     this.bytesInTurn = 0;
   }
 }

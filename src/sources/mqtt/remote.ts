@@ -226,7 +226,7 @@ class Subscriptions {
     }
     if (!unchanged) {
       this.note({ filters, adding: [...new Set([...adding, ...this.filters])] });
-      await this.inlet.stored(true);
+      await this.inlet.stored();
     }
     const removed = [...new Set([...filters, ...adding])].filter((filter) => !this.filters.includes(filter));
     const downgraded = await this.change(connection, filters, removed);

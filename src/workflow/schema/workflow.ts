@@ -122,7 +122,7 @@ export const storage: Schema<StorageSpec> = mapping({
   outbox: budget('4GB', 'push-back'),
   deadLetters: budget('4GB', 'drop-unreadable'),
   bundles: size.prefault('500MB'),
-  syncInterval: positiveDuration('8ms', '250ms').prefault('8ms'),
+  syncInterval: positiveDuration('1s', '5s').prefault('1s'),
 });
 
 // The name becomes a folder and a part of URLs.
@@ -149,6 +149,7 @@ function schemaWith(registry: Registry): Schema<Written> {
     {
       name: name.optional(),
       broker: broker.prefault({}),
+      latency: duration('5s').optional(),
       storage: storage.prefault({}),
       scheduling: scheduling.optional(),
       cluster: cluster.optional(),

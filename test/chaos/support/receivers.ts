@@ -17,7 +17,7 @@ export async function lastingClient(url: string, clientId: string) {
     properties,
   });
   client.on('error', () => {});
-  onTestFinished(() => client.endAsync(true));
+  onTestFinished(() => client.endAsync());
   return client;
 }
 
