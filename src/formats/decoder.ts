@@ -13,6 +13,7 @@ import { FieldWatch, fileAdviser } from './field-watch.js';
 import { fixMapper } from './fix-mapper.js';
 import { nmeaAdvice } from './framer.js';
 import { jsonItems, jsonLimitProblem, parseExactJson } from './json.js';
+import { JsonShapes } from './json-shapes.js';
 import { msgpackItems, msgpackParser } from './msgpack.js';
 import { ovms, teslamate } from './profiles/assembler.js';
 import { GTFS_SCHEMA, gtfsRealtime, parsedEntities, protobufEntities } from './profiles/gtfs-rt.js';
@@ -131,14 +132,21 @@ function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): 
     const parse = msgpackParser();
     return (message) => parse(message.payload());
   }
-  return (message) => parseJson(message.text());
+  const shapes = new JsonShapes();
+  return (message) => {
+    const bytes = message.payload();
+    return shapes.parse(bytes, 0, bytes.length) ?? parseJson(bytes.toString(), shapes);
+  };
 }
 
-function parseJson(text: string): unknown {
+function parseJson(given: string, shapes: JsonShapes): unknown {
+  const text = given.charCodeAt(0) === 0xfeff ? given.slice(1) : given;
   const problem = jsonLimitProblem(text);
   if (problem) throw new Error(problem);
   try {
-    return parseExactJson(text.charCodeAt(0) === 0xfeff ? text.slice(1) : text);
+    const value = parseExactJson(text);
+    shapes.missed(text);
+    return value;
   } catch (error) {
     if (text.trim() === '') throw new Error('The payload is empty, but the source expects JSON');
     const advice = nmeaAdvice(text);

@@ -37,8 +37,8 @@ export class KeyEntry {
   queuedAt = Infinity;
   /** Text has one byte in each character, and takes less room than a buffer. */
   packed: Uint8Array | string | undefined;
-  /** It has changed since the last checkpoint. */
-  unsaved = false;
+  /** The number of the checkpoint that is to save its changes, or 0 if it has none. */
+  changedFor = 0;
   many: ManyCells | undefined;
   private unpacked = NO_CELLS;
 

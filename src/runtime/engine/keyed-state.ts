@@ -29,19 +29,23 @@ function isCellRow(bytes: Buffer, at: number): boolean {
 /** The key groups of one service that one worker owns. A swap hands it to the new version as it is. */
 export class KeyedState {
   readonly broadcast = new KeyEntry('', BROADCAST_GROUP);
-  private readonly entries = new Map<string, KeyEntry>();
+  /** By group, so that moving one group, or growing its table, takes no longer with a million keys in all. */
+  private readonly entries: (Map<string, KeyEntry> | undefined)[] = new Array(KEY_GROUPS).fill(undefined);
+  private entryCount = 0;
   /** Loaded keys that nothing has used yet, by group. A key is here or in `entries`, never in both. */
   private readonly unused = new Map<number, PackedGroup>();
-  private readonly entriesIn = new Int32Array(KEY_GROUPS);
-  /** In the order of their first change. One that has since been released is no longer `unsaved`. */
+  /** In the order of their first change. One that has since been released has no changes. */
   private changed: KeyEntry[] = [];
+  private nextCheckpoint = 1;
+  /** What the last checkpoint has yet to write. Each row is written before its key is next used, at the latest. */
+  private owed: { entries: KeyEntry[]; at: number; groups: Set<PackedGroup>; out: ByteWriter } | undefined;
   /** The keys of each group that hold state. Emptied keys do not count, or checkpoints would sway `maxKeys`. */
   private readonly held = new Int32Array(BROADCAST_GROUP + 1);
   // One item a key, not one a timer: a timer that every record postpones then costs nothing here.
   private readonly queue = new TinyQueue<{ time: number; entry: KeyEntry }>([], (a, b) => a.time - b.time);
 
   get size(): number {
-    let size = this.entries.size;
+    let size = this.entryCount;
     for (const packed of this.unused.values()) size += packed.size;
     return size;
   }
@@ -58,14 +62,14 @@ export class KeyedState {
   }
 
   *keys(): IterableIterator<string> {
-    yield* this.entries.keys();
+    for (const entries of this.entries) for (const [key, entry] of entries ?? []) if (!entry.isEmpty) yield key;
     for (const packed of this.unused.values()) yield* packed.keys();
   }
 
   /** Each key group has an equal share of `maxKeys`, so the answer is the same wherever the groups are placed. */
   hasRoomFor(key: string, maxKeys: number): boolean {
     const share = Math.floor(maxKeys / KEY_GROUPS);
-    if (this.unused.size === 0 && this.entries.size < share) return true;
+    if (this.unused.size === 0 && this.entryCount < share) return true;
     return this.find(key)?.isEmpty === false || this.held[groupOf(key)] < share;
   }
 
@@ -98,49 +102,65 @@ export class KeyedState {
 
   /** Keys that may have a timer up to the watermark. The caller schedules each again when it has fired them. */
   takeDue(watermark: number): KeyEntry[] {
-    for (const packed of this.unused.values()) for (const row of packed.takeTimed(watermark)) this.admit(row);
+    for (const packed of this.unused.values()) {
+      if (packed.earliest <= watermark) for (const row of this.paidGroup(packed).takeTimed(watermark)) this.admit(row);
+    }
     const due: KeyEntry[] = [];
     for (let next = this.queue.peek(); next && next.time <= watermark; next = this.queue.peek()) {
       this.queue.pop();
-      if (next.entry.queuedAt !== next.time) continue;
+      if (next.entry.queuedAt !== next.time || !this.paid(next.entry)) continue;
       next.entry.queuedAt = Infinity;
       due.push(next.entry);
     }
     return due;
   }
 
-  /** The rows changed since the last call. No turn may be open. */
-  takeChanges(withBroadcast: boolean): Buffer {
-    const out = new ByteWriter();
-    const isLarge = this.entries.size > LARGE_FLEET;
-    for (const entry of this.changed) {
-      if (!entry.unsaved) continue;
-      const row = entry !== this.broadcast || withBroadcast ? this.write(out, entry, entry.many?.unsaved) : undefined;
-      if (isLarge && row && !entry.packed && !entry.many && entry.lastOrder > 0) entry.shrink(row);
-      entry.many?.unsaved.clear();
-      entry.unsaved = false;
-      if (entry !== this.broadcast && entry.isEmpty) this.forget(entry);
-    }
+  /** A checkpoint still lacks rows, which `moreChanges` gives. */
+  get owesChanges(): boolean {
+    return this.owed !== undefined;
+  }
+
+  /** The rows changed since the last call, or those of so many keys. No turn may be open, and none of the last may be owed. */
+  takeChanges(withBroadcast: boolean, mostKeys = Infinity): Buffer {
+    const groups = new Set([...this.unused.values()].filter(({ hasUnsaved }) => hasUnsaved));
+    this.owed = { entries: this.changed, at: 0, groups, out: new ByteWriter() };
     this.changed = [];
-    for (const packed of this.unused.values()) packed.writeChanges(out);
-    return out.bytes();
+    this.nextCheckpoint++;
+    if (withBroadcast) this.paid(this.broadcast);
+    this.broadcast.changedFor = 0;
+    return this.moreChanges(mostKeys);
+  }
+
+  /** More rows of the state as it was at the last `takeChanges`, whatever has changed since. */
+  moreChanges(mostKeys: number): Buffer {
+    const { owed } = this;
+    if (!owed) return Buffer.alloc(0);
+    const [isLarge, end] = [this.entryCount > LARGE_FLEET, Math.min(owed.entries.length, owed.at + mostKeys)];
+    let room = mostKeys - (end - owed.at);
+    while (owed.at < end) this.paid(owed.entries[owed.at++], isLarge);
+    for (const packed of owed.groups) if (room > 0) room -= this.paidGroup(packed).size;
+    const rows = owed.out.bytes();
+    if (end === owed.entries.length && owed.groups.size === 0) this.owed = undefined;
+    else owed.out = new ByteWriter();
+    return rows;
   }
 
   /** Gives up these key groups. The broadcast group is copied, not given up. */
   release(groups: number[]): Buffer {
-    const leaving = new Set(groups);
     const out = new ByteWriter();
-    if (leaving.delete(BROADCAST_GROUP)) this.write(out, this.broadcast);
-    if (leaving.size === 0) return out.bytes();
-    for (const entry of this.entries.values()) {
-      if (!leaving.has(entry.group)) continue;
-      const { many } = entry;
-      this.write(out, entry, many && new Set([...many.unsaved, ...Array.from(many.values(), ({ name }) => name)]));
-      entry.unsaved = false;
-      this.forget(entry);
-    }
-    for (const group of leaving) {
-      this.unused.get(group)?.writeAll(out);
+    if (groups.includes(BROADCAST_GROUP)) this.write(out, this.broadcast);
+    for (const group of groups.filter((group) => group !== BROADCAST_GROUP)) {
+      for (const entry of this.entries[group]?.values() ?? []) {
+        if (!this.paid(entry)) continue;
+        const { many } = entry;
+        this.write(out, entry, many && new Set([...many.unsaved, ...Array.from(many.values(), ({ name }) => name)]));
+        entry.changedFor = 0;
+        entry.queuedAt = Infinity;
+      }
+      const packed = this.unused.get(group);
+      if (packed) this.paidGroup(packed).writeAll(out);
+      this.entryCount -= this.entries[group]?.size ?? 0;
+      this.entries[group] = undefined;
       this.unused.delete(group);
       this.held[group] = 0;
     }
@@ -165,7 +185,7 @@ export class KeyedState {
     for (const [group, all] of stateRowStarts(bytes)) {
       const starts = all.filter((at) => !(isCellRow(bytes, at) && cellRows.push(at)));
       if (starts.length === 0) continue;
-      if (group === BROADCAST_GROUP || this.entriesIn[group] > 0 || this.unused.has(group)) {
+      if (group === BROADCAST_GROUP || this.entries[group]?.size || this.unused.has(group)) {
         for (const start of starts) this.replace(readStateRow(bytes, start));
         continue;
       }
@@ -192,11 +212,11 @@ export class KeyedState {
   }
 
   private find(key: string): KeyEntry | undefined {
-    const entry = this.entries.get(key);
-    if (entry || this.unused.size === 0) return entry;
     const group = groupOf(key);
+    const entry = this.entries[group]?.get(key);
+    if (entry) return this.paid(entry);
     const packed = this.unused.get(group);
-    const row = packed?.take(key);
+    const row = packed && this.paidGroup(packed).take(key);
     if (packed?.size === 0) this.unused.delete(group);
     return row && this.admit(row);
   }
@@ -220,20 +240,39 @@ export class KeyedState {
   }
 
   private enter(entry: KeyEntry): void {
-    const before = this.entries.size;
-    this.entriesIn[entry.group] += this.entries.set(entry.key, entry).size - before;
+    const entries = this.entries[entry.group] ?? new Map<string, KeyEntry>();
+    const before = entries.size;
+    this.entries[entry.group] = entries.set(entry.key, entry);
+    this.entryCount += entries.size - before;
   }
 
   private noteChange(entry: KeyEntry): void {
-    if (!entry.unsaved) this.changed.push(entry);
-    entry.unsaved = true;
+    if (entry.changedFor === 0) this.changed.push(entry);
+    entry.changedFor = this.nextCheckpoint;
+  }
+
+  /** Writes the entry's row if the last checkpoint still lacks it. Undefined if that row says that the key is gone. */
+  private paid(entry: KeyEntry, shrinks = false): KeyEntry | undefined {
+    if (!this.owed || entry.changedFor !== this.nextCheckpoint - 1) return entry;
+    const row = this.write(this.owed.out, entry, entry.many?.unsaved);
+    if (shrinks && !entry.packed && !entry.many && entry.lastOrder > 0) entry.shrink(row);
+    entry.many?.unsaved.clear();
+    entry.changedFor = 0;
+    if (entry === this.broadcast || !entry.isEmpty) return entry;
+    this.forget(entry);
+    return undefined;
+  }
+
+  private paidGroup(packed: PackedGroup): PackedGroup {
+    if (this.owed?.groups.delete(packed)) packed.writeChanges(this.owed.out);
+    return packed;
   }
 
   /** With `names`, those of a large key's cells are rows of their own, and its other indexed cells are left out. */
   private write(out: ByteWriter, entry: KeyEntry, names?: Set<string>): Uint8Array {
-    const { group, key, due, unsaved, many } = entry;
+    const { group, key, due, many } = entry;
     const value = entry.bytes(!names);
-    writeStateRow(out, { group, key, due, value, unsaved });
+    writeStateRow(out, { group, key, due, value, unsaved: entry.changedFor > 0 });
     for (const name of names ?? []) {
       const cell = many?.get(name);
       writeStateRow(out, {
@@ -249,7 +288,7 @@ export class KeyedState {
 
   private forget(entry: KeyEntry): void {
     if (!entry.isEmpty) this.held[entry.group]--;
-    if (this.entries.delete(entry.key)) this.entriesIn[entry.group]--;
+    if (this.entries[entry.group]?.delete(entry.key)) this.entryCount--;
     entry.queuedAt = Infinity;
   }
 }

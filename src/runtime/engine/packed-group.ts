@@ -23,10 +23,10 @@ export class PackedGroup {
   size = 0;
   /** The first timer of its rows. */
   earliest = Infinity;
+  /** Until a checkpoint, the rows' own `unsaved` flags hold. */
+  hasUnsaved = false;
   /** Open addressing. A slot holds an index into `starts` plus one, or 0. */
   private readonly slots: Int32Array;
-  /** Until a checkpoint, the rows' own `unsaved` flags hold. */
-  private hasUnsaved = false;
   private hasDeleted = false;
 
   /** Of rows with one key, the last counts. */

@@ -6,11 +6,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
-import type { Checkpoint, SyncedLog } from '../../storage/contracts.js';
+import type { Checkpoint, CheckpointChanges, SyncedLog } from '../../storage/contracts.js';
 import type { Outbox } from '../../storage/outbox.js';
 import { isRepeatable, type Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
-import { topologyOf } from '../../workflow/topology.js';
+import { type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
@@ -20,7 +20,7 @@ import type { EpochEvent, EpochReport, NodeOutput } from './exchange.js';
 import { Gathering, gatheringMs, Pacer } from './pacer.js';
 import type { PlanSchedule } from './plan-log.js';
 import { DEAD_LETTERS, type EpochCommit, Progress, summaryOf } from './progress.js';
-import { assign, onlyResizesQueues } from './routing.js';
+import { assign, onlyResizesQueues, stepTowards } from './routing.js';
 import type { EpochTelemetry } from './sequencer.js';
 import { type EpochInFlight, Sequencer } from './sequencer.js';
 import { type Death, type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
@@ -29,6 +29,8 @@ const MAX_EPOCHS = 64;
 /** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
 const WAITING_TICKS_PER_DECODER = 2;
 const HOLD_BACK_MS = 5;
+/** Packing so many takes about 15 ms. */
+const KEYS_AT_ONCE = 4000;
 
 interface Staged {
   setup: Setup;
@@ -89,6 +91,8 @@ export class Coordinator {
   private staged: Staged | undefined;
   private awaited: Plan | undefined;
   private drainedAt = 0;
+  /** Between two steps of a rescale, the entries up to this one have their turn. */
+  private movesAfter = 0;
   private checkpointing: Promise<void> | 'in flight' | undefined;
   private checkpointWanted = false;
   /** The last entry for which it has asked the log to answer. */
@@ -152,7 +156,7 @@ export class Coordinator {
     const topology = topologyOf(plan);
     const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
     if (!this.setup) this.workers.restore(setup);
-    await this.workers.prepare(setup);
+    await this.workers.prepare(this.stepTo(setup));
     this.staged = { setup, layout };
   }
 
@@ -194,11 +198,16 @@ export class Coordinator {
 
   private nextStep(): (() => Promise<void> | void) | undefined {
     const { cutter, sequencer, setup } = this;
+    const plan = this.options.plans.at(cutter.next);
+    const moves = this.staged?.setup.plan === plan;
+    const step = plan !== setup?.plan || (moves && cutter.next > this.movesAfter) ? undefined : this.nextEpoch(setup);
+    const installs = plan !== setup?.plan || moves;
+    return step ?? (installs && sequencer.size === 0 ? () => this.install(plan) : undefined);
+  }
+
+  private nextEpoch(setup: Setup): (() => Promise<void> | void) | undefined {
+    const { cutter, sequencer } = this;
     const { plans, budgets, log } = this.options;
-    const plan = plans.at(cutter.next);
-    if (plan !== setup?.plan || this.staged?.setup.plan === plan) {
-      return sequencer.size === 0 ? () => this.install(plan) : undefined;
-    }
     if (this.dropping || sequencer.size >= (this.singly ? 1 : MAX_EPOCHS)) return undefined;
     if (this.mayDrop && budgets && budgets.dropThrough >= cutter.next) return () => this.drop(budgets.dropThrough);
     const gathers = !cutter.loaded && this.gathering.holdsBack(log.readable - cutter.next);
@@ -244,12 +253,32 @@ export class Coordinator {
   private async install(plan: Plan): Promise<void> {
     const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
     if (this.staged?.setup.plan !== plan) await this.prepare(plan);
-    const { setup, layout } = this.staged as Staged;
+    const { setup: target, layout } = this.staged as Staged;
+    const setup = this.stepTo(target);
+    if (setup !== target) await this.workers.prepare(setup);
     this.sequencer.follow(plan, setup.topology);
     await this.workers.install(this.setup, setup, { times: this.sequencer.times, nextEpoch: this.sequencer.nextEpoch });
-    this.staged = undefined;
-    this.pausedMs = performance.now() - began;
-    this.adopt(setup, layout, !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments));
+    this.pausedMs = Math.max(this.movesAfter > 0 ? this.pausedMs : 0, performance.now() - began);
+    if (setup === target) this.staged = undefined;
+    this.movesAfter = this.staged ? Math.min(this.options.log.readable, this.cutter.next + this.pacer.limit) : 0;
+    const newCode = !isDeepStrictEqual(this.setup?.plan.deployments, plan.deployments);
+    this.adopt(setup, this.staged ? (this.layout as Layout) : layout, newCode);
+  }
+
+  /** Key groups change workers a few at a time, so that output never stops for long. */
+  private stepTo(target: Setup): Setup {
+    const { setup, progress } = this;
+    if (!setup) return target;
+    const keysOf = (id: number): number => {
+      const [old, now] = [setup, target].map(({ plan, topology }) => tableOf(plan, topology.get(id) as TopologyNode));
+      return old === now ? (progress.keys[id] ?? 0) : 0;
+    };
+    const assignment = stepTowards(setup.assignment, target.assignment, keysOf, this.keysAtOnce);
+    return assignment === target.assignment ? target : { ...target, assignment };
+  }
+
+  private get keysAtOnce(): number {
+    return this.options.tuning.keysAtOnce ?? KEYS_AT_ONCE;
   }
 
   private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
@@ -288,6 +317,7 @@ export class Coordinator {
   private handOut(cut: Cut, checkpoint: boolean): void {
     const { observer, telemetry } = this.options;
     const setup = this.setup as Setup;
+    cut.mostKeys = this.keysAtOnce;
     cut.traced = telemetry?.launched(this.sequencer.nextEpoch, cut);
     this.sequencer.launch(cut, checkpoint, setup.assignment, observer?.watched(setup));
   }
@@ -322,28 +352,32 @@ export class Coordinator {
     this.pacer.observe(epoch.messages, tallies);
     if (!epoch.checkpoint) this.timing.landed(epoch.last + 1 - epoch.first, tallies);
     if (epoch.tick) this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
-    const stored = this.store(commit);
-    if (epoch.checkpoint) this.checkpointing = stored.then(() => this.checkpointStored(epoch.last), storageFailed);
-    else stored.catch(storageFailed);
+    this.storeOutput(commit);
+    if (commit.checkpoint)
+      this.checkpointing = this.storeCheckpoint(commit.checkpoint, epoch.reports).catch(storageFailed);
     if (this.sequencer.size === 0) this.drainedAt = performance.now();
     this.options.progressed?.();
     observer?.landed(epoch);
   }
 
-  /** Output that an outbox already holds is dropped. Every outbox is synced before the checkpoint is written. */
-  private async store({ last, outputs, checkpoint }: EpochCommit): Promise<void> {
-    const { outboxes, state, log } = this.options;
+  /** Output that an outbox already holds is dropped. */
+  private storeOutput({ last, outputs }: EpochCommit): void {
+    const { outboxes, log } = this.options;
     const repeatable = last <= log.answered && isRepeatable((this.setup as Setup).plan);
     for (const [id, records] of outputs) {
       const outbox = outboxes.get(id) as OutputLog;
       if (last > outbox.through) outbox.append(last, records, repeatable && id !== DEAD_LETTERS);
     }
-    if (!checkpoint) return;
-    await Promise.all([...outboxes.values()].map((outbox) => outbox.sync()));
-    await state.commit(checkpoint);
   }
 
-  private checkpointStored(seq: number): void {
+  /** Every outbox is synced before the checkpoint is written. */
+  private async storeCheckpoint(checkpoint: CheckpointChanges, reports: EpochReport[]): Promise<void> {
+    const { outboxes, state } = this.options;
+    const { seq, changes } = checkpoint;
+    const owed = reports.some(({ owesChanges }) => owesChanges) ? this.workers.collectChanges(this.keysAtOnce) : [];
+    const [rest] = await Promise.all([owed, ...[...outboxes.values()].map((outbox) => outbox.sync())]);
+    if (!rest) return;
+    await state.commit({ ...checkpoint, changes: [...changes, ...rest] });
     this.checkpointing = undefined;
     this.dropping = false;
     this.timing.stored();

@@ -27,6 +27,8 @@ export interface Cut {
   notes?: NoteChanges;
   /** The nodes whose input ends with this epoch, because the next plan removes them. */
   flush?: number[];
+  /** As in its header. */
+  mostKeys?: number;
   /** The entries just before it, which are dropped. */
   gap?: Gap;
 }

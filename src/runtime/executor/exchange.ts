@@ -37,6 +37,8 @@ export interface EpochHeader {
   /** Its last entry is a tick, and the nodes' times will follow. No other entry is. */
   tick: boolean;
   checkpoint: boolean;
+  /** Of a checkpoint, each state reports so many keys at most. The sequencer asks for the rest. Left out: all. */
+  mostKeys?: number;
   /** The next plan removes services, and the times that follow end their input. */
   flush?: boolean;
   /** The times that its records meet. Left out: where the last tick left them. */
@@ -77,6 +79,8 @@ export interface EpochReport {
   firstTimerMs?: number;
   /** In a checkpoint epoch, the rows changed since the last. */
   changes: CheckpointChanges['changes'];
+  /** Those are not all. */
+  owesChanges?: true;
 }
 
 /** The executor that decodes an epoch sends its event times once, with either event. */

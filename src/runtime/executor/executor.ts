@@ -198,6 +198,7 @@ export class Executor implements ExecutorCalls {
       report.firstTimerMs = runner.firstTimerMs;
     }
     if (node && outcome.changes) report.changes.push({ table: tableOf(plan, node), rows: outcome.changes });
+    if (outcome.changes && runner?.state.owesChanges) report.owesChanges = true;
     for (const letter of outcome.letters) report.deadLetters.push(letter);
     probe.sample(id, outcome, runner?.keySample.take(), report);
     for (const [output, batch] of outcome.outputs) probe.note(id, output, batch, header.watched, report);

@@ -63,7 +63,7 @@ export class LocalPool {
     const finish = (outcome: Outcome): void => {
       if (node.keyed && header.checkpoint) {
         const withBroadcast = runner.leads || this.pool.separateStores === true;
-        outcome.changes = tracker.storing(() => runner.state.takeChanges(withBroadcast));
+        outcome.changes = tracker.storing(() => runner.state.takeChanges(withBroadcast, header.mostKeys));
       }
       if (nextTime?.horizon === Infinity && !this.flushed) {
         this.flushed = true;

@@ -34,6 +34,8 @@ export class Pools {
   private pools: Assignment['pools'] = {};
   private entries = new Map<number, Entry>();
   private tables = new Map<number, KeyedState>();
+  /** States that a plan has dropped while a checkpoint still lacked their rows. */
+  private dropped: [table: number, state: KeyedState][] = [];
   private readonly recorders = new WeakMap<KeyedState, Recorder>();
 
   constructor(
@@ -64,6 +66,7 @@ export class Pools {
       this.recorders.set(table, recorder);
       recorder.place(partitions.length, upstreamIdentity(plan, topology, node), identity);
     }
+    this.dropped.push(...[...tables].filter(([table, state]) => state.owesChanges && !this.tables.has(table)));
     for (const [id, { local }] of entries) if (local !== this.entries.get(id)?.local) local?.runner.dispose();
     for (const { table, rows } of state) tracker.storing(() => this.tables.get(table)?.load(rows));
     for (const [id, { node, local }] of this.entries) local?.place(node, pools[id]);
@@ -99,6 +102,13 @@ export class Pools {
 
   table(table: number): KeyedState | undefined {
     return this.tables.get(table);
+  }
+
+  /** Undefined once the last checkpoint has all of its rows. */
+  moreChanges(mostKeys: number): TableRows | undefined {
+    this.dropped = this.dropped.filter(([, state]) => state.owesChanges);
+    const found = [...this.dropped, ...this.tables].find(([, state]) => state.owesChanges);
+    return found && { table: found[0], rows: found[1].moreChanges(mostKeys) };
   }
 
   /** The node's state, if this partition owns the key. */

@@ -73,6 +73,38 @@ export function ownerOfGroup({ replicas, groups }: Pool, group: number): number 
   return replicas[(groups as number[])[group]];
 }
 
+/**
+ * A step from one assignment to another that moves about so many keys, and at least one group. `keysOf` counts those
+ * that a node takes over. It is `after` itself once the rest fits.
+ */
+export function stepTowards(
+  before: Assignment,
+  after: Assignment,
+  keysOf: (node: number) => number,
+  mostKeys: number,
+): Assignment {
+  const pools = { ...after.pools };
+  let room = mostKeys;
+  for (const id of Object.keys(pools).map(Number)) {
+    const [old, pool] = [before.pools[id], pools[id]];
+    if (!old?.groups || !pool.groups || keysOf(id) === 0) continue;
+    const replicas = [...pool.replicas];
+    const groups = pool.groups.map((replica, group) => {
+      const holder = ownerOfGroup(old, group);
+      if (holder === replicas[replica]) return replica;
+      if (room > 0) {
+        room -= keysOf(id) / KEY_GROUPS;
+        return replica;
+      }
+      return replicas.includes(holder) ? replicas.indexOf(holder) : replicas.push(holder) - 1;
+    });
+    if (!isDeepStrictEqual(groups, pool.groups)) pools[id] = { replicas, groups, partitions: distinct(replicas) };
+  }
+  if (isDeepStrictEqual(pools, after.pools)) return after;
+  const workers = distinct([...after.workers, ...Object.values(pools).flatMap(({ replicas }) => replicas)]);
+  return { ...after, workers, pools };
+}
+
 /** True if no state, queue or decoding moves and no worker stops, so that epochs in flight can go on. */
 export function onlyResizesQueues(before: Assignment, after: Assignment): boolean {
   const fixedPart = ({ decoders, pools }: Assignment): unknown => [

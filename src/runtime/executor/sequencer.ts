@@ -89,6 +89,7 @@ export class Sequencer {
     // Each field costs its copying between threads, even if it is undefined.
     const header: EpochHeader = { epoch, first, last, tick: (tick ?? flush) !== undefined, checkpoint };
     if (flush) header.flush = true;
+    if (checkpoint && cut.mostKeys) header.mostKeys = cut.mostKeys;
     if (watched) header.watched = watched;
     if (retries) header.extraBatches = [...retries.nodes];
     if (traced) header.traced = traced;

@@ -56,7 +56,9 @@ export interface WorkerGroupOptions {
 export class WorkerGroup {
   private readonly members = new Map<number, Member>();
   private restoring: { setup: Setup; states: Promise<TableRows[][]> } | undefined;
+  private collecting: Promise<unknown> | undefined;
   private stopped = false;
+  private giveUpCollecting: (() => void) | undefined;
 
   constructor(private readonly options: WorkerGroupOptions) {}
 
@@ -86,7 +88,7 @@ export class WorkerGroup {
     this.restoring.states.catch(() => {});
   }
 
-  /** No epoch may be in sequencer. With no `before`, state comes from the checkpoint. */
+  /** No epoch may be in flight. With no `before`, state comes from the checkpoint. */
   async install(before: Setup | undefined, after: Setup, position: Position): Promise<void> {
     const { workers } = after.assignment;
     const states = await (this.restoring?.setup === after ? this.restoring.states : this.gatherAll(before, after));
@@ -94,16 +96,36 @@ export class WorkerGroup {
     await Promise.all(workers.map((worker, index) => this.installOn(worker, after, position, states[index])));
     for (const [worker, { thread }] of this.members) {
       if (workers.includes(worker)) continue;
+      await this.collecting;
       this.members.delete(worker);
       void thread.stop();
     }
   }
 
-  /** Brings in the workers that `after` adds, under the epochs in sequencer. They hold no state and no queue. */
+  /** Brings in the workers that `after` adds, under the epochs in flight. They hold no state and no queue. */
   async extend(before: Setup, after: Setup, position: Position): Promise<void> {
     const added = after.assignment.workers.filter((worker) => !before.assignment.workers.includes(worker));
     await Promise.all(added.map((worker) => this.installOn(worker, after, position, [])));
     for (const worker of before.assignment.workers) this.thread(worker).tell('resize', [after.assignment]);
+  }
+
+  /** The rest of a checkpoint's rows, a few between the workers' epochs. Undefined if a worker is lost first. */
+  collectChanges(mostKeys: number): Promise<TableRows[] | undefined> {
+    const collect = async ({ thread }: Member): Promise<TableRows[]> => {
+      const changes: TableRows[] = [];
+      for (;;) {
+        const more = await thread.call('moreChanges', [mostKeys]);
+        if (!more) return changes;
+        changes.push(more);
+      }
+    };
+    const all = Promise.all([...this.members.values()].map(collect)).then((changes) => changes.flat());
+    const collecting = new Promise<TableRows[] | undefined>((resolve) => {
+      this.giveUpCollecting = () => resolve(undefined);
+      all.then(resolve, this.giveUpCollecting);
+    });
+    this.collecting = collecting.then(() => {});
+    return collecting;
   }
 
   hurry(replaced: string[] | undefined): void {
@@ -112,6 +134,7 @@ export class WorkerGroup {
 
   async stop(): Promise<void> {
     this.stopped = true;
+    this.giveUpCollecting?.();
     await Promise.all([...this.members.values()].map(({ thread }) => thread.stop()));
   }
 

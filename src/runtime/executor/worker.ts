@@ -91,6 +91,10 @@ export class Worker implements ExecutorCalls {
     return tracker.storing(() => this.pools.table(table)?.release(groups) ?? new Uint8Array(0));
   }
 
+  moreChanges(mostKeys: number): TableRows | undefined {
+    return tracker.storing(() => this.pools.moreChanges(mostKeys));
+  }
+
   begin(header: EpochHeader): void {
     this.executor.begin(header);
   }

@@ -66,7 +66,18 @@ export function describeRunner({ program, concurrency, states, operators, callba
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
   const sole = keyed && definition.key === undefined;
   const repeatable = program.hints.isolated === true && concurrency === 0 && !definition.untracked;
-  return { version, keyed, ...(sole && { sole }), concurrency, repeatable, states, operators, callbacks, migrates, reverts };
+  return {
+    version,
+    keyed,
+    ...(sole && { sole }),
+    concurrency,
+    repeatable,
+    states,
+    operators,
+    callbacks,
+    migrates,
+    reverts,
+  };
 }
 
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */

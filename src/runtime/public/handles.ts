@@ -38,6 +38,8 @@ export interface Tuning {
   /** 0 holds the input back for a moment. */
   epochSize?: () => number;
   checkpointMs?: number;
+  /** How many keys a checkpoint writes, or a rescale moves, between two epochs. */
+  keysAtOnce?: number;
   /** The scaler's clock runs this many times faster, so that a slow experiment can run in less time. */
   speedUp?: number;
 }
