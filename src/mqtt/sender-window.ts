@@ -4,8 +4,8 @@
  * so far. To see more, a full window is now and then left waiting a little: that is a probe.
  */
 
-/** At 10,000 messages a second, a longer probe would fill half of Mosquitto's queue. */
-const LONGEST_PROBE_MS = 50;
+/** At 10,000 messages a second, a rest and a probe of this length fit Mosquitto's queue. */
+const LONGEST_PROBE_MS = 40;
 /** A window that has stayed below this may be a broker's limit, so it is never left unread for longer than a probe. */
 const NARROW_WINDOW = 64;
 /** After a window has been found full so many times without growing, and then at each multiple of the last. */
@@ -13,6 +13,7 @@ const PROBES_AT = [8, 64, 512];
 /** A device that reports now and then waits this share of its own pause, or each report would cost a sync. */
 const PAUSE_SHARE = 0.1;
 const SHORTEST_WAIT_MS = 3;
+const STEADY_SHARE = 0.3;
 
 export class SenderWindow {
   private peak = 1;
@@ -26,14 +27,16 @@ export class SenderWindow {
   /** Takes the messages of one read. Gives how long their acknowledgement can wait without slowing the sender. */
   received(count: number, afterRest = false): number {
     const now = performance.now();
-    this.gapMs = (now - this.freeSince) / count;
+    const gapMs = (now - this.freeSince) / count;
+    const isSteady = Math.abs(gapMs - this.gapMs) < STEADY_SHARE * gapMs;
+    this.gapMs = gapMs;
     this.freeSince = now;
     this.unacknowledged += count;
     if (this.unacknowledged < this.peak) return Infinity;
     this.timesFull = this.unacknowledged > this.peak ? 0 : this.timesFull + 1;
     this.peak = this.unacknowledged;
     // It may have been waiting for much of that rest.
-    if (afterRest) return 0;
+    if (afterRest && !isSteady) return 0;
     if (this.probes) return Math.max(this.probeMs, count === 1 ? 2 * this.gapMs : 0);
     return this.peak === 1 ? Math.max(0, this.gapMs * PAUSE_SHARE - SHORTEST_WAIT_MS) : 0;
   }

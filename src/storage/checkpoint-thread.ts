@@ -21,6 +21,8 @@ import { damaged, storageFailure } from './failures.js';
 const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];
 
 const databases = new Map<string, CheckpointDatabase>();
+/** The rows that have come ahead of each file's next commit. */
+const staged = new Map<string, CheckpointChanges['changes']>();
 const mutex = new Mutex();
 
 /** Each call names its database file, which is opened at its first use. */
@@ -28,7 +30,14 @@ const calls = {
   latest: (path: string) => withDatabase(path, (database) => database.latest()),
   rows: (path: string, table: number, groups: number[]) =>
     withDatabase(path, (database) => database.rows(table, groups)),
-  commit: (path: string, changes: CheckpointChanges) => withDatabase(path, (database) => database.commit(changes)),
+  stage(path: string, rows: CheckpointChanges['changes'][number]): void {
+    staged.set(path, [...(staged.get(path) ?? []), rows]);
+  },
+  commit(path: string, head: Omit<CheckpointChanges, 'changes'>): Promise<void> {
+    const changes = staged.get(path) ?? [];
+    staged.delete(path);
+    return withDatabase(path, (database) => database.commit({ ...head, changes }));
+  },
   dump: (path: string) => withDatabase(path, (database) => database.dump()),
   close: (path: string) => inOrder(path, () => closeDatabase(path)),
 };

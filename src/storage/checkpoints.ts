@@ -1,9 +1,12 @@
 /** Checkpoints on disk. LMDB blocks, so every call goes to a thread that the whole data directory shares. */
 
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Thread } from '../base/threads.js';
 import type { CheckpointCalls } from './checkpoint-thread.js';
 import type { Checkpoint, CheckpointChanges, StateStore } from './contracts.js';
 import { alreadyClosed, storageFailure } from './failures.js';
+
+const COPIED_AT_ONCE = 4 << 20;
 
 export class DiskCheckpoints implements StateStore {
   private used = false;
@@ -22,8 +25,19 @@ export class DiskCheckpoints implements StateStore {
     return this.call((thread) => thread.call('rows', [this.path, table, groups]));
   }
 
-  commit(changes: CheckpointChanges): Promise<void> {
-    return this.call((thread) => thread.call('commit', [this.path, changes]));
+  /** The rows are copied, since a full disk has them sent again. Copying all of a large state at once would stop the output. */
+  commit({ changes, ...head }: CheckpointChanges): Promise<void> {
+    return this.call(async (thread) => {
+      let copied = 0;
+      for (const rows of changes) {
+        thread.tell('stage', [this.path, rows]);
+        copied += rows.rows.length;
+        if (copied < COPIED_AT_ONCE) continue;
+        copied = 0;
+        await nextTurn();
+      }
+      return thread.call('commit', [this.path, head]);
+    });
   }
 
   /** The whole checkpoint, as the one commit that would make it. */

@@ -97,7 +97,7 @@ test.each([
   const { url } = await mosquitto({ tls, webSocket, config: [`max_inflight_messages ${window}`] });
   const spec = { url, version: '3.1.1', ...(tls && { tls: { ca: tls.cert } }) };
   const { inlet } = await subscribedSource(spec);
-  inlet.syncInterval = 250;
+  inlet.latency = 250;
   const payloads = numbers(20_000).map((number) => number.padEnd(size));
   const sink = await openSink(spec);
   // A burst shows that the broker's window is wide, and a trickle then starts the pacing.

@@ -27,6 +27,25 @@ test.each([
   [NAMED, '(x) => fetch(x.url)', false, true],
 ])('%s: mergeMap(%s) waits: %s, awaits: %s', async (imports, project, waits, awaits) => {
   const bundle = await compiled(imports, project);
-  expect(loadModule(bundle).hints).toEqual({ waits, awaits });
+  expect(loadModule(bundle).hints).toEqual({ waits, awaits, isolated: !awaits });
   expect(inspectService('s', bundle, {}).keyed).toBe(waits);
+});
+
+test.each([
+  ['[new Date(x.time).toISOString(), Date.parse(x.at), x.at instanceof Date]', true],
+  ['[Date.now()]', false],
+  ['[new Date()]', false],
+  ['[Date(1)]', false],
+  ['[new Intl.DateTimeFormat().format()]', false],
+  ['[Math.random()]', false],
+  ['[crypto.randomUUID()]', false],
+  ['[performance.now()]', false],
+  ['[process.env.DEPOT]', false],
+  ["[require('node:os').hostname()]", false],
+])('a service that gives %s is repeatable: %s', async (values, repeatable) => {
+  expect(inspectService('s', await compiled(NAMED, `(x) => ${values}`), {}).repeatable).toBe(repeatable);
+});
+
+test.each(['trips', 'speeding', 'geofence'])('the built-in service %s is repeatable', async (use) => {
+  expect(loadModule(await compileService({ use })).hints?.isolated).toBe(true);
 });

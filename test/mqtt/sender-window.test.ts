@@ -1,42 +1,69 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { SenderWindow } from '../../src/mqtt/wire.js';
+import { SenderWindow } from '../../src/mqtt/sender-window.js';
 
-beforeEach(() => void vi.useFakeTimers({ toFake: ['performance'] }));
-afterEach(() => void vi.useRealTimers());
+let now = 0;
+beforeEach(() => void vi.spyOn(performance, 'now').mockImplementation(() => now));
+afterEach(() => void vi.restoreAllMocks());
 
-/** Sends a burst so long after the last answer, and gives what the window said after each message. */
-function burst(window, messages, afterMs) {
-  vi.advanceTimersByTime(afterMs);
-  const said = Array.from({ length: messages }, () => {
-    window.received();
-    return window.exhausted ? 'waits' : window.hasRoom ? 'room' : 'unsure';
-  });
-  window.acknowledged(messages);
-  return said;
+const STEP_MS = 0.25;
+
+/** A broker with a queue and a window, read as a source reads it, beside a journal that syncs each second at the latest. */
+function simulate(limit: number, rateAt: (ms: number) => number, seconds: number) {
+  now = 0;
+  const window = new SenderWindow();
+  const seen = { syncs: 0, reads: 0, longestQueue: 0, read: 0 };
+  let [queued, inSocket, unanswered, restsUntil, rested, syncAt] = [0, 0, 0, 0, false, Infinity];
+  for (; now < seconds * 1000; now += STEP_MS) {
+    queued += (rateAt(now) * STEP_MS) / 1000;
+    const sent = Math.min(Math.floor(queued), limit - inSocket - unanswered);
+    [queued, inSocket] = [queued - sent, inSocket + sent];
+    seen.longestQueue = Math.max(seen.longestQueue, queued);
+    if (inSocket > 0 && now >= restsUntil) {
+      syncAt = Math.min(syncAt, now + Math.min(1000, window.received(inSocket, rested)) + 0.5);
+      [unanswered, seen.read, seen.reads, inSocket] = [unanswered + inSocket, seen.read + inSocket, seen.reads + 1, 0];
+      restsUntil = now + window.restMs(98);
+      rested = restsUntil > now;
+    }
+    if (now < syncAt) continue;
+    window.acknowledged(unanswered);
+    [unanswered, syncAt, seen.syncs] = [0, Infinity, seen.syncs + 1];
+  }
+  return seen;
 }
 
-test('a sender that refills a small window at once is answered urgently, and is never left unread', () => {
-  const window = new SenderWindow();
-  burst(window, 20, 0);
-  for (let round = 0; round < 50; round++) expect(burst(window, 20, 1)).toEqual([...Array(19).fill('unsure'), 'waits']);
+test.each([100, 1000, 8000])('a wide window at %i a second soon costs few syncs and reads', (rate) => {
+  const [early, all] = [30, 60].map((seconds) => simulate(65_535, () => rate, seconds));
+  expect(all.syncs - early.syncs).toBeLessThan(45);
+  expect(all.reads - early.reads).toBeLessThan(450);
 });
 
-test('a device that reports once a second does not hurry the journal', () => {
-  const window = new SenderWindow();
-  for (let second = 0; second < 10; second++) expect(burst(window, 1, 1000)).not.toContain('waits');
+test.each([
+  ['from the start', () => 10_000],
+  ['after a silence', (ms: number) => (ms < 5000 ? 0 : 10_000)],
+  ['after a trickle', (ms: number) => (ms < 5000 ? 100 : 10_000)],
+  ['in bursts', (ms: number) => (ms % 1700 < 900 ? 30 : 10_000)],
+])("a window of 20 holds 10,000 a second %s, within Mosquitto's queue", (_, rateAt) => {
+  expect(simulate(20, rateAt, 20).longestQueue).toBeLessThan(1000);
 });
 
-test('a sender may be left unread once it has long stayed within its window, until it fills that again', () => {
+/** How long a sender waits in all, if it sends each message so long after the answer to the last. */
+function waitOf(pauseMs: number, messages: number) {
   const window = new SenderWindow();
-  burst(window, 20, 0);
-  expect(burst(window, 5, 1)).toEqual(Array(5).fill('unsure'));
-  for (let round = 0; round < 50; round++) burst(window, 5, 1);
-  expect(burst(window, 5, 1)).toEqual(Array(5).fill('room'));
-  expect(burst(window, 20, 1).at(-1)).toBe('waits');
-  expect(burst(window, 5, 1)).toEqual(Array(5).fill('unsure'));
+  let waited = 0;
+  for (let sent = 0; sent < messages; sent++) {
+    now += pauseMs;
+    const wait = Math.min(1000, window.received(1));
+    [now, waited] = [now + wait, waited + wait];
+    window.acknowledged(1);
+  }
+  return waited;
+}
+
+test.each([0.2, 5, 30])('a sender that waits for each answer, %i ms away, is not slowed', (pauseMs) => {
+  expect(waitOf(pauseMs, 3)).toBe(0);
+  expect(waitOf(pauseMs, 1000)).toBeLessThan(0.01 * pauseMs * 1000);
 });
 
-test.each([20, 100])('a full window of %i is answered urgently, however late it is read', (size) => {
-  const window = new SenderWindow();
-  for (let round = 0; round < 10; round++) expect(burst(window, size, 250).at(-1)).toBe('waits');
+test('a device that reports now and then does not hurry the journal', () => {
+  expect(waitOf(10_000, 10)).toBeGreaterThan(9900);
 });

@@ -12,7 +12,7 @@ export class FakeInlet {
   problems = [];
   up = false;
   urgent = 0;
-  syncInterval = 8;
+  latency = 8;
   failure;
   position;
   /** What a restart would be given. */
@@ -44,10 +44,10 @@ export class FakeInlet {
     this.position = position;
   }
 
-  async stored(urgent) {
+  async stored(withinMs = 0) {
     const { position } = this;
     this.#senders.save();
-    if (urgent) this.urgent++;
+    if (withinMs < Infinity) this.urgent++;
     await this.#gate;
     if (this.failure) throw this.failure;
     this.storedPosition = position;

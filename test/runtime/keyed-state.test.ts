@@ -16,13 +16,14 @@ function put(state: KeyedState, key: string, value: number | undefined, expires 
   state.set(state.get(key) ?? state.create(key), 'n', cell);
 }
 
-const key = fc.constantFrom(...KEYS);
+const key = fc.oneof(fc.constantFrom(...KEYS), fc.constantFrom(...KEYS.slice(0, 4)));
 const step = fc.oneof(
   { weight: 4, arbitrary: fc.record({ put: key, value: fc.nat(), expires: fc.constantFrom(Infinity, 1, 2, 3) }) },
   fc.record({ remove: key }),
   fc.record({ read: key }),
   fc.record({ move: fc.subarray([0, 1]) }),
   fc.record({ watermark: fc.constantFrom(0, 1, 2, Infinity) }),
+  fc.record({ save: fc.nat(3) }),
   fc.constantFrom({ checkpoint: true }, { restart: true }),
 );
 
@@ -31,14 +32,23 @@ test('state equals a plain map through any moves, checkpoints, restarts and time
     let state = new KeyedState();
     const model = new Map<string, { value: number; expires: number }>();
     const log: Buffer[] = [];
-    const checkpoint = () => {
-      log.push(state.takeChanges(false));
+    /** The model as it was when the open checkpoint began. */
+    let begun: typeof model | undefined;
+    const save = (keys: number) => {
+      log.push(begun ? state.moreChanges(keys) : state.takeChanges(false, keys));
+      begun ??= new Map(model);
+      if (state.owesChanges) return;
       const stored = new Map<string, unknown>();
       for (const { key, value } of readStateRows(Buffer.concat(log))) {
         if (value.length > 0) stored.set(key, (unpack(value) as unknown[][])[0][2]);
         else stored.delete(key);
       }
-      expect(stored).toEqual(new Map([...model].map(([key, { value }]) => [key, value])));
+      expect(stored).toEqual(new Map([...begun].map(([key, { value }]) => [key, value])));
+      begun = undefined;
+    };
+    const checkpoint = () => {
+      save(Infinity);
+      save(Infinity);
       expect(state.takeChanges(false)).toHaveLength(0);
       expect([...state.keys()].sort()).toEqual([...model.keys()].sort());
       expect(state.size).toBe(model.size);
@@ -54,7 +64,8 @@ test('state equals a plain map through any moves, checkpoints, restarts and time
         expect(state.get(step.read)?.cells[0]?.value).toBe(model.get(step.read)?.value);
         const neighbours = [...model.keys()].filter((other) => groupOf(other) === groupOf(step.read));
         expect(state.hasRoomFor(step.read, 4 * KEY_GROUPS)).toBe(model.has(step.read) || neighbours.length < 4);
-      } else if ('move' in step) state.load(state.release(step.move));
+      } else if ('save' in step) save(step.save);
+      else if ('move' in step) state.load(state.release(step.move));
       else if ('watermark' in step) {
         const isDue = (time: number) => time <= step.watermark && time < Infinity;
         const woken = state.takeDue(step.watermark);
@@ -71,7 +82,7 @@ test('state equals a plain map through any moves, checkpoints, restarts and time
     }
     checkpoint();
   });
-  fc.assert(property, { seed: 5, numRuns: 80 });
+  fc.assert(property, { seed: 5, numRuns: 200 });
 });
 
 test('rows that two states load stay as they were, and a later load replaces keys', () => {

@@ -16,7 +16,7 @@ function syncs(folder) {
   return frames;
 }
 
-test('a longer syncInterval applies live, and gathers the messages of many devices into few syncs', async () => {
+test('a new syncInterval applies live, and gathers the messages of many devices into few syncs', async () => {
   const port = await freePort();
   const workflow = `broker: { port: ${port} }\n${oneService("{ type: mqtt, topic: 'fleet/{vehicle}' }")}`;
   const folder = scratch({ 'workflow.yaml': workflow, 'count.ts': counter(1) });
@@ -27,6 +27,8 @@ test('a longer syncInterval applies live, and gathers the messages of many devic
 
   const devices = await Promise.all(Array.from({ length: 40 }, () => connectAsync(`mqtt://127.0.0.1:${port}`)));
   onTestFinished(() => Promise.all(devices.map((device) => device.endAsync())));
+  // A device that reports as soon as it has connected may be waiting for the answer.
+  await sleep(2600);
   const [began, before] = [performance.now(), syncs(folder)];
   const acknowledged = [];
   for (const [index, device] of devices.entries()) {
@@ -42,7 +44,7 @@ test('a longer syncInterval applies live, and gathers the messages of many devic
 test.each([
   ['0ms', /syncInterval.*cannot be 0/],
   ['50', /syncInterval.*needs a unit/],
-  ['1s', /syncInterval.*too long.*250ms/s],
+  ['6s', /syncInterval.*too long.*5s/s],
 ])('a syncInterval of %s is refused', async (value, problem) => {
   const workflow = `storage: { syncInterval: ${value} }\n${oneService()}`;
   await expect(start(scratch({ 'workflow.yaml': workflow, 'count.ts': counter(1) }))).rejects.toThrow(problem);

@@ -35,7 +35,7 @@ describe('a valid workflow', () => {
         outbox: { size: 4e9, whenFull: 'push-back' },
         deadLetters: { size: 4e9, whenFull: 'drop-unreadable' },
         bundles: 5e8,
-        syncInterval: 8,
+        syncInterval: 1000,
       },
       services: {},
       sinks: { out: { type: 'stdout', from: [{ node: 'in' }] } },

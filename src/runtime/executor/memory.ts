@@ -18,7 +18,7 @@ const READ_BYTES = 1_000_000;
 
 export class MemoryLog implements Log, SyncedLog {
   readonly answered: number = 0;
-  private readonly entries: Buffer[] = [];
+  protected readonly entries: Buffer[] = [];
   private trimmed = 0;
 
   /** Every entry counts as synced at once, and `appended` is told. */
