@@ -10,21 +10,23 @@ export interface Shape {
   /** Copies of the service, side by side. */
   copies?: number;
   /** Left out: the default. */
-  syncInterval?: string;
+  latency?: string;
+  /** Left out: MQTT 5. With 3.1.1, the broker's own window holds. */
+  version?: string;
 }
 
-export function contraflow({ workers, copies = 1, syncInterval }: Shape = {}): Engine {
+export function contraflow({ workers, copies = 1, latency, version }: Shape = {}): Engine {
   const names = Array.from({ length: copies }, (_, copy) => `job-${copy}`);
   const service = { from: 'in', module: './job.ts', replicas: workers };
   return {
-    name: syncInterval ? `contraflow-${syncInterval}` : 'contraflow',
+    name: ['contraflow', latency, version].filter(Boolean).join('-'),
     async start(job, port) {
       const url = `mqtt://127.0.0.1:${port}`;
       const workflow = {
         name: job,
-        storage: { syncInterval },
+        latency,
         // Like the peers, it closes a window at the first later fix, and not while it waits for its next turn.
-        sources: { in: { type: 'mqtt', url, topic: 'fleet/+', time: 'time', lateness: 0, idleTimeout: '1h' } },
+        sources: { in: { type: 'mqtt', url, version, topic: 'fleet/+', time: 'time', lateness: 0, idleTimeout: '1h' } },
         services: Object.fromEntries(names.map((name) => [name, service])),
         sinks: { out: { from: names, type: 'mqtt', url, topic: 'results' } },
       };

@@ -1,5 +1,5 @@
 /**
- * The input and the four jobs that Contraflow and its peers all run. Each job emits about one result for 100 fixes,
+ * The input and the four jobs that Contraflow and its peers all run. Each job emits one or two results for 100 fixes,
  * so that a figure is the cost of the engine and not of a sink. All arithmetic is on integers, to be equal anywhere.
  */
 export interface Fix {
@@ -75,20 +75,20 @@ export const jobs: Record<JobName, Job> = {
     },
   },
 
-  /** Counts each vehicle's fixes, and emits `{ vehicle, seq, n }` at every fix whose `seq` ends in 99. */
+  /** Counts each vehicle's fixes, and emits `{ vehicle, seq, n }` at every 50th fix. */
   count: {
     service: service(`
       key: (fix) => fix.vehicle,
       pipeline: (fixes$) => fixes$.pipe(
         keyedScan('count', ({ n }, { vehicle, seq }) => ({ vehicle, seq, n: n + 1 }), () => ({ n: 0 })),
-        filter(({ seq }) => seq % 100 === 99),
+        filter(({ seq }) => seq % 50 === 49),
       )`),
     expected(input) {
       const counts: Record<string, number> = {};
       const results: object[] = [];
       for (const { vehicle, seq } of input) {
         counts[vehicle] = (counts[vehicle] ?? 0) + 1;
-        if ((seq + 1) % 100 === 0) results.push({ vehicle, seq, n: counts[vehicle] });
+        if ((seq + 1) % 50 === 0) results.push({ vehicle, seq, n: counts[vehicle] });
       }
       return results;
     },

@@ -43,7 +43,7 @@ const functions: Record<JobName, { func: string; initialize?: string }> = {
       const counts = context.get('counts');
       const n = (counts.get(vehicle) ?? 0) + 1;
       counts.set(vehicle, n);
-      return seq % 100 === 99 ? { payload: { vehicle, seq, n } } : null;`,
+      return seq % 50 === 49 ? { payload: { vehicle, seq, n } } : null;`,
   },
   window: {
     initialize: `context.set('open', { start: 0, cells: new Map() });`,

@@ -5,7 +5,7 @@ import { connectRaw, resultFrame, slicer } from './raw-mqtt.mjs';
 const socket = await connectRaw('null', 'fleet/+');
 let received = 0;
 const slice = slicer(() => {
-  if (++received % 100 === 0) socket.write(resultFrame(JSON.stringify({ seq: received - 1 })));
+  if (++received % 50 === 0) socket.write(resultFrame(JSON.stringify({ seq: received - 1 })));
 });
 for await (const chunk of socket) {
   socket.write(slice(chunk));

@@ -46,7 +46,7 @@ const pipelines = {
   ),
   count: pipe(
     map(count),
-    filter(({ seq }) => seq % 100 === 99),
+    filter(({ seq }) => seq % 50 === 49),
   ),
   window: pipe(map(addToWindow), filter(Boolean), mergeAll()),
   heavy: pipe(

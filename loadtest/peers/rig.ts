@@ -4,7 +4,7 @@ import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { connectAsync } from 'mqtt';
 import { startMosquitto } from '../../test/support/mosquitto.js';
-import { cpuMs } from '../support/process.js';
+import { cpuMs, writtenBytes } from '../support/process.js';
 import { until } from '../support/workbench.js';
 import { connectPublisher, encodeFixes } from './generator.js';
 import { canonical, fixes, type Job, type JobName, jobs, START, VEHICLES, WINDOW_MS } from './jobs.js';
@@ -14,6 +14,8 @@ export interface Engine {
   name: string;
   install?(): void;
   start(job: JobName, port: number): Promise<ChildProcess>;
+  /** Lines for Mosquitto's settings, after the usual ones. */
+  brokerConfig?: string[];
   /** Left out: the job's. */
   expected?: Job['expected'];
 }
@@ -24,6 +26,10 @@ export interface Spell {
   seconds: number;
   /** The engine's, on all threads, in microseconds a fix. */
   cpu: number;
+  /** To the disk. */
+  writtenBytes: number;
+  /** For each result of one fix, the milliseconds from when that was due to be sent. */
+  delays: number[];
 }
 
 export interface Rig {
@@ -60,16 +66,17 @@ export async function startRig(engine: Engine, job: JobName, vehicles = VEHICLES
 
 export async function startIdleRig(engine: Engine, job: JobName, vehicles = VEHICLES): Promise<Rig> {
   engine.install?.();
-  const broker = await startMosquitto({ config: BROKER_CONFIG });
+  const broker = await startMosquitto({ config: [...BROKER_CONFIG, ...(engine.brokerConfig ?? [])] });
   process.on('exit', () => void broker.stop());
   const reader = await connectAsync(broker.url, { keepalive: 0 });
   await reader.subscribeAsync(['results', SUBSCRIPTIONS], { qos: 1 });
-  const results: object[] = [];
-  let [subscribedAt, lastResultAt, sent] = [0, 0, 0];
+  const results: { seq?: number }[] = [];
+  const resultTimes: number[] = [];
+  let [subscribedAt, sent] = [0, 0];
   reader.on('message', (topic, payload) => {
     if (topic === 'results') {
       results.push(JSON.parse(payload.toString()));
-      lastResultAt = performance.now();
+      resultTimes.push(performance.now());
     } else if (payload.includes('fleet/+')) subscribedAt = performance.now();
   });
   const publisher = await connectPublisher(broker.port);
@@ -91,12 +98,16 @@ export async function startIdleRig(engine: Engine, job: JobName, vehicles = VEHI
     const frames = encodeFixes(sent, count, vehicles);
     sent = end;
 
-    const [started, cpuBefore] = [performance.now(), cpuMs(child.pid)];
+    const [started, cpuBefore, writtenBefore] = [performance.now(), cpuMs(child.pid), writtenBytes(child.pid)];
     await publisher.send(frames, rate);
     await waitFor(() => results.length >= expected.length, `the ${job} results`);
     const cpu = (1000 * (cpuMs(child.pid) - cpuBefore)) / count;
+    const times = resultTimes.splice(0);
+    const dueAt = (seq: number): number => started + (1000 * (seq + 1 - (end - count))) / rate;
+    const delays = results.flatMap(({ seq }, at) => (seq === undefined ? [] : times[at] - dueAt(seq)));
     assert.deepEqual(canonical(results.splice(0)), canonical(expected), `${engine.name} has wrong ${job} results`);
-    return { count, cpu, seconds: (lastResultAt - started) / 1000 };
+    const seconds = ((times.at(-1) ?? started) - started) / 1000;
+    return { count, cpu, seconds, delays, writtenBytes: writtenBytes(child.pid) - writtenBefore };
   }
 
   return {

@@ -1,7 +1,6 @@
 /** The peers that are a single script. */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { packageFile } from '../../src/base/machine.js';
-import { workbench } from '../support/workbench.js';
 import { HEAVY_ROUNDS, WINDOW_MS } from './jobs.js';
 import type { Engine } from './rig.js';
 
@@ -17,19 +16,13 @@ export const plainScript: Engine = {
     spawnScript(packageFile('loadtest', 'peers', 'plain-script.mjs'), [port, job, WINDOW_MS, HEAVY_ROUNDS]),
 };
 
-/** Shows what syncing and a worker cost by themselves. It runs only the keyed count. */
-export const durableSketch: Engine = {
-  name: 'sketch',
-  start: (_job, port) => spawnScript(packageFile('loadtest', 'peers', 'durable-sketch.mjs'), [port, workbench({})]),
-};
-
 /** Shows what the broker and the generator can do when the subscriber costs next to nothing. */
 export const brokerAlone: Engine = {
   name: 'broker',
   start: (_job, port) => spawnScript(packageFile('loadtest', 'peers', 'null-subscriber.mjs'), [port]),
   expected(input) {
     const results: object[] = [];
-    for (const { seq } of input) if (seq % 100 === 99) results.push({ seq });
+    for (const { seq } of input) if (seq % 50 === 49) results.push({ seq });
     return results;
   },
 };

@@ -83,3 +83,21 @@ export function sharedPause(milliseconds: number): Promise<void> {
   pauses.set(milliseconds, pause);
   return pause;
 }
+
+const intervals = new Map<number, { timer: NodeJS.Timeout; listeners: Set<() => void> }>();
+
+/** The same for work that repeats. It does not keep the process alive. Returns the way to stop. */
+export function sharedInterval(milliseconds: number, listener: () => void): () => void {
+  const { timer, listeners } = intervals.get(milliseconds) ?? {
+    listeners: new Set<() => void>(),
+    timer: setInterval(() => {
+      for (const each of listeners) each();
+    }, milliseconds).unref(),
+  };
+  intervals.set(milliseconds, { timer, listeners: listeners.add(listener) });
+  return () => {
+    if (!listeners.delete(listener) || listeners.size > 0) return;
+    clearInterval(timer);
+    intervals.delete(milliseconds);
+  };
+}

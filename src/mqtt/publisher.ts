@@ -1,6 +1,8 @@
 /** Publishing to an MQTT broker in order: the window of unacknowledged messages, and a simple client made of it. */
+
 import { randomBytes } from 'node:crypto';
 import { ContraflowError } from '../base/errors.js';
+import { sharedInterval } from '../base/waiting.js';
 import { type Connection, dial, resolveEndpoint } from './connection.js';
 import { FIRST_FAILURE, type Publication, PublishingWire, type Refusal, refusalOf } from './publishing-wire.js';
 
@@ -64,9 +66,9 @@ export class PublishWindow {
     client.keepaliveManager?.destroy();
     const keepaliveMs = 1000 * client.keepalive || Number.POSITIVE_INFINITY;
     const tickMs = Math.min(1000, keepaliveMs / 4);
-    const ticks = setInterval(() => this.tick(tickMs, keepaliveMs), tickMs);
+    const stopTicks = sharedInterval(tickMs, () => this.tick(tickMs, keepaliveMs));
     void closed.then((cause) => {
-      clearInterval(ticks);
+      stopTicks();
       // MQTT 3.1.1 can refuse a message only by hanging up.
       const fault = wire.disconnectReason === undefined ? 'unknown' : refusalOf(wire.disconnectReason).fault;
       this.loss = { fault, cause };

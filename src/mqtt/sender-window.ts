@@ -4,10 +4,8 @@
  * so far. To see more, a full window is now and then left waiting a little: that is a probe.
  */
 
-/** At 10,000 messages a second, a rest and a probe of this length fit Mosquitto's queue. */
+/** At 10,000 messages a second, this is well within Mosquitto's queue. */
 const LONGEST_PROBE_MS = 40;
-/** A window that has stayed below this may be a broker's limit, so it is never left unread for longer than a probe. */
-const NARROW_WINDOW = 64;
 /** After a window has been found full so many times without growing, and then at each multiple of the last. */
 const PROBES_AT = [8, 64, 512];
 /** A device that reports now and then waits this share of its own pause, or each report would cost a sync. */
@@ -51,8 +49,7 @@ export class SenderWindow {
     const room = this.peak - this.unacknowledged;
     if (room === 0) return 0;
     const restMs = Math.min(room * this.gapMs + (this.probes ? this.probeMs : 0), mostMs);
-    const allowed = this.peak < NARROW_WINDOW ? Math.min(restMs, LONGEST_PROBE_MS) : restMs;
-    return allowed < SHORTEST_WAIT_MS ? 0 : Math.floor(allowed);
+    return restMs < SHORTEST_WAIT_MS ? 0 : Math.floor(restMs);
   }
 
   private get probes(): boolean {

@@ -15,7 +15,7 @@ function slowDisk() {
   const { open } = disk;
   const spy = vi.spyOn(disk, 'open').mockImplementation(async (path, flags) => {
     const file = await open(path, flags);
-    const write = (bytes: Buffer, at: number) => until(() => !state.held?.test(path), 20_000).then(() => file.write(bytes, at));
+    const write = (bytes: Buffer, at: number) => until(() => !state.held?.test(path)).then(() => file.write(bytes, at));
     return { ...file, write };
   });
   onTestFinished(() => spy.mockRestore());
@@ -54,7 +54,7 @@ test('a message is processed before its sync, and nothing that it causes leaves 
   const { publish, workflow, settled } = await boot();
   slow.held = /journal/;
   await publish();
-  await until(() => workflow.status().services[0].in === 1);
+  await until(() => workflow.state('count', 'bus').catch(() => false));
   await sleep(300);
   expect([results(folder), workflow.status().sinks[0].pending]).toEqual([[], 0]);
   slow.held = undefined;

@@ -20,7 +20,7 @@ public class Jobs {
     DataStream<Fix> fixes = env.fromSource(source, WatermarkStrategy.noWatermarks(), "fixes");
     return switch (job) {
       case "filter" -> fixes.filter(fix -> fix.speed > 98).map(fix -> line(fix, "speed", fix.speed));
-      case "count" -> count(fixes, 100, "");
+      case "count" -> count(fixes, 50, "");
       case "window" -> CellSpeed.of(fixes, Duration.ofMillis(windowMs));
       case "heavy" -> fixes.<String>flatMap((fix, out) -> digest(fix.seq, rounds, out), Types.STRING);
       default -> throw new IllegalArgumentException("There is no job \"" + job + "\"");

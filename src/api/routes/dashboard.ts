@@ -5,6 +5,7 @@ import type { FastifyInstance, FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
+import { sharedInterval } from '../../base/waiting.js';
 import { builtInServices } from '../../runtime/modules/find-file.js';
 import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Diagram } from '../../workflow/diagram.js';
@@ -48,6 +49,7 @@ export interface Overview {
 }
 
 const HISTORY_SHOWN = 200;
+const IDLE_BEATS = 10;
 
 const FILE_TYPES = new Map([
   ['index.html', 'text/html'],
@@ -65,7 +67,11 @@ export const dashboardRoutes: Routes = (app, context) => {
   const charts = new Map<string, Samples>();
   const samplers = new Map<string, MapSampler>();
 
+  let [beats, shownAt] = [0, -Infinity];
   const sample = (): void => {
+    // A status costs more than all else that an idle runtime does.
+    const isIdle = charts.size > 0 && [...charts.values()].every((chart) => chart.isFlat);
+    if (++beats % IDLE_BEATS !== 0 && isIdle && beats - shownAt > IDLE_BEATS) return;
     try {
       for (const status of context.runtime().status().workflows) {
         if (!charts.has(status.name)) charts.set(status.name, new Samples());
@@ -75,12 +81,12 @@ export const dashboardRoutes: Routes = (app, context) => {
       // A runtime that is starting has no status. Any other fault shows on the routes, and must not end the process.
     }
   };
-  let timer: NodeJS.Timeout | undefined;
+  let stopSampling: (() => void) | undefined;
   app.addHook('onListen', async () => {
-    timer = setInterval(sample, SAMPLE_MS).unref();
+    stopSampling = sharedInterval(SAMPLE_MS, sample);
   });
   app.addHook('preClose', async () => {
-    clearInterval(timer);
+    stopSampling?.();
     for (const sampler of samplers.values()) sampler.close();
   });
 
@@ -96,6 +102,7 @@ export const dashboardRoutes: Routes = (app, context) => {
     async (request): Promise<Overview> => {
       const { workflow: name, after, changedAt } = queryOf(request, overviewQuery);
       const { workflows } = context.runtime().status();
+      shownAt = beats;
       const workflow = context.runtime().workflow(name ?? workflows[0].name);
       const [newest] = await workflow.history({ limit: 1 });
       const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
@@ -222,6 +229,12 @@ export class Samples {
       replicas: sum(services.map(({ replicas }) => replicas)),
     });
     if (this.ring.length > SAMPLES_KEPT) this.ring.shift();
+  }
+
+  /** No message has come or waited for a while. */
+  get isFlat(): boolean {
+    const [then, now] = [this.totals.at(-IDLE_BEATS), this.totals.at(-1)];
+    return then !== undefined && then.passed === now?.arrived;
   }
 
   after(at: number): Sample[] {

@@ -9,6 +9,7 @@ import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { inMib, MAX_CONNECTIONS_BYTES } from '../../base/limits.js';
+import { sharedInterval } from '../../base/waiting.js';
 import type { ConnectorContext } from '../../connector/define.js';
 import { toFileName } from '../../storage/layout.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -34,7 +35,7 @@ export class EmbeddedBroker implements ClientHost {
     { noDelay: true, keepAlive: true, keepAliveInitialDelay: TCP_KEEPALIVE_MS },
     (socket) => this.clients.add(new BrokerClient(this.gate.secure(socket), this)),
   );
-  private timer: NodeJS.Timeout | undefined;
+  private stopSeconds: (() => void) | undefined;
 
   constructor(
     public gate: BrokerGate,
@@ -64,7 +65,7 @@ export class EmbeddedBroker implements ClientHost {
       throw new ContraflowError('LISTEN_FAILED', problem, { cause });
     }
     this.server.on('error', (error) => this.logger.warn({}, `The embedded broker cannot accept: ${messageOf(error)}`));
-    this.timer = setInterval(() => this.passSecond(), 1000).unref();
+    this.stopSeconds = sharedInterval(1000, () => this.passSecond());
     this.logger.info({ host, port }, 'The embedded broker is listening');
   }
 
@@ -95,7 +96,7 @@ export class EmbeddedBroker implements ClientHost {
   }
 
   async close(): Promise<void> {
-    clearInterval(this.timer);
+    this.stopSeconds?.();
     this.server.close();
     const stored = this.router.close();
     for (const client of this.clients) client.close(REASON.shuttingDown);

@@ -26,7 +26,7 @@ export class Runner implements TurnHost, TurnRunner {
   leads = true;
   /** Whether this worker has the key of a service that has only one. */
   hasSoleKey = true;
-  /** How far the first timer lay ahead of the last tick. It may be less than that, but never more. */
+  /** How far the first timer lay ahead of the clock at the last job. It may be less than that, but never more. */
   firstTimerMs = Infinity;
   readonly keySample = new KeySample();
   /** Told of each record of a keyed service before it runs. One with no key feeds a broadcast state. */
@@ -182,7 +182,7 @@ export class Runner implements TurnHost, TurnRunner {
       outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
       outcome.tally.waitMs = this.waitMs;
       this.cpuMs = this.waitMs = 0;
-      if (job.tick) this.firstTimerMs = this.untilFirstTimer(job.tick.time);
+      this.firstTimerMs = this.untilFirstTimer(job.tick?.time ?? job.time);
       this.jobs = this.jobs.filter((open) => open !== finished);
       job.done(outcome);
     }

@@ -97,8 +97,10 @@ export class Coordinator {
   private checkpointWanted = false;
   /** The last entry for which it has asked the log to answer. */
   private answering = 0;
-  /** How far the first timer lay ahead of the last tick. 0 if a tick is needed at once. */
+  /** How far the first timer lay ahead of the clock at the last epoch. */
   private firstTimerMs = 0;
+  /** New code, or a value that belongs to no record, waits for a tick. */
+  private tickWanted = true;
   /** A gap's checkpoint is not yet stored. */
   private dropping = false;
   private stopped = false;
@@ -140,7 +142,7 @@ export class Coordinator {
   /** For how long a tick that only tells the time could bring nothing about. */
   get needsTickInMs(): number {
     const isWatched = this.setup && this.options.observer?.watched(this.setup);
-    return this.busy || this.timing.isOwed || isWatched ? 0 : this.firstTimerMs;
+    return this.tickWanted || this.busy || this.timing.isOwed || isWatched ? 0 : this.firstTimerMs;
   }
 
   /** Resolves when stopped, and rejects if the journal cannot be read or the workers cannot take a plan. */
@@ -284,7 +286,7 @@ export class Coordinator {
   private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
     // The plan before, its code and its removed sinks are kept until a checkpoint has passed them.
     if (this.setup?.plan !== setup.plan && this.options.plans.stored.length > 1) this.timing.owe();
-    this.firstTimerMs = 0;
+    this.tickWanted = true;
     this.setup = setup;
     this.layout = layout;
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
@@ -317,13 +319,15 @@ export class Coordinator {
   private handOut(cut: Cut, checkpoint: boolean): void {
     const { observer, telemetry } = this.options;
     const setup = this.setup as Setup;
+    if (cut.tick) this.tickWanted = false;
+    this.workers.expectWork(true);
     cut.mostKeys = this.keysAtOnce;
     cut.traced = telemetry?.launched(this.sequencer.nextEpoch, cut);
     this.sequencer.launch(cut, checkpoint, setup.assignment, observer?.watched(setup));
   }
 
   private hear(event: EpochEvent): void {
-    if (event.type === 'untracked') this.firstTimerMs = 0;
+    if (event.type === 'untracked') this.tickWanted = true;
     this.sequencer.hear(event);
     this.options.changed.notify();
   }
@@ -351,11 +355,14 @@ export class Coordinator {
     const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
     this.pacer.observe(epoch.messages, tallies);
     if (!epoch.checkpoint) this.timing.landed(epoch.last + 1 - epoch.first, tallies);
-    if (epoch.tick) this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
+    this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
     this.storeOutput(commit);
     if (commit.checkpoint)
       this.checkpointing = this.storeCheckpoint(commit.checkpoint, epoch.reports).catch(storageFailed);
-    if (this.sequencer.size === 0) this.drainedAt = performance.now();
+    if (this.sequencer.size === 0) {
+      this.drainedAt = performance.now();
+      this.workers.expectWork(false);
+    }
     this.options.progressed?.();
     observer?.landed(epoch);
   }

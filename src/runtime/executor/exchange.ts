@@ -75,7 +75,7 @@ export interface EpochReport {
   visits?: Visit[];
   /** For the scaler: the size of one record of a node's output, and a few keys of its input. */
   samples?: { node: number; bytes?: number; keys?: string[] }[];
-  /** At a tick, how far the first timer lies ahead, if there is one. */
+  /** How far the first timer lies ahead of the clock, if there is one. */
   firstTimerMs?: number;
   /** In a checkpoint epoch, the rows changed since the last. */
   changes: CheckpointChanges['changes'];

@@ -194,7 +194,7 @@ export class Executor implements ExecutorCalls {
     const runner = node?.keyed ? this.options.poolOf(node).runner : undefined;
     report.tallies[id] = outcome.tally;
     if (runner) report.keys[id] = runner.state.size;
-    if (runner && header.tick && runner.firstTimerMs < (report.firstTimerMs ?? Infinity)) {
+    if (runner && runner.firstTimerMs < (report.firstTimerMs ?? Infinity)) {
       report.firstTimerMs = runner.firstTimerMs;
     }
     if (node && outcome.changes) report.changes.push({ table: tableOf(plan, node), rows: outcome.changes });

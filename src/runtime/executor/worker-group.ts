@@ -34,7 +34,7 @@ export interface WorkerListener {
   died(death: Death): void;
 }
 
-export type RemoteWorker = Remote<Worker> & { stop(): Promise<void> };
+export type RemoteWorker = Remote<Worker> & { expectWork?(busy: boolean): void; stop(): Promise<void> };
 
 /** Starts the worker of a partition, with an exchange to those that it started before and that still run. */
 export type StartWorker = (partition: number, listener: WorkerListener) => RemoteWorker;
@@ -126,6 +126,11 @@ export class WorkerGroup {
     });
     this.collecting = collecting.then(() => {});
     return collecting;
+  }
+
+  /** Tells their watches whether an epoch is in flight. */
+  expectWork(busy: boolean): void {
+    for (const { thread } of this.members.values()) thread.expectWork?.(busy);
   }
 
   hurry(replaced: string[] | undefined): void {

@@ -154,7 +154,7 @@ export class SpareWorker {
     let stopWatching = (): void => {};
     const stalled = new Promise<Stall>((resolve) => {
       const look = (): Look => ({ progress: thread.tracker.read().beats, limitMs, growthMb });
-      stopWatching = watchProgress(look, () => thread.memory(), resolve);
+      stopWatching = watchProgress(look, () => thread.memory(), resolve).stop;
     });
     let found: [message: string, stack?: string];
     try {

@@ -2,7 +2,7 @@
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
-import { Deferred, Mutex } from '../../base/waiting.js';
+import { Deferred, Mutex, sharedInterval } from '../../base/waiting.js';
 import { EntryKind, type RawMessage, type Tick } from '../../storage/entries.js';
 import { sampling } from '../../telemetry/tracing.js';
 import { isPosted } from '../../workflow/connectors.js';
@@ -27,6 +27,7 @@ import { type RetryEntry, Stamper } from './journal.js';
 /** A message is followed by a tick within this time. From a little sooner on, the tick shares an epoch with later messages. */
 const BUSY_TICK_MS = 250;
 const SHARED_TICK_MS = 190;
+const LAZY_TICK_MS = 900;
 const QUIET_TICK_MS = 1000;
 /** A crash turns the time since the last stored tick into an outage, so it delays a timer by this share of its wait at most. */
 const DEFERRED_SHARE = 0.1;
@@ -66,7 +67,8 @@ export class Intake {
   /** By rising id, which is the order in which files take turns. */
   private sources: RunningSource[] = [];
   private turn: number | undefined;
-  private timer: NodeJS.Timeout | undefined;
+  /** Set while there is a live source. */
+  private stopBeats: (() => void) | undefined;
   /** Set while there are entries that no tick has followed. */
   private unticked: { since: number; timer: NodeJS.Timeout } | undefined;
   /** When a tick was last journalled, and when one last told of more than the time, on the monotonic clock. */
@@ -126,6 +128,7 @@ export class Intake {
   }
 
   progressed(): void {
+    this.tickIfOwed(BUSY_TICK_MS);
     this.readFiles();
   }
 
@@ -147,7 +150,7 @@ export class Intake {
 
   stop(): Promise<void> {
     this.stopping ??= this.changes.run(async () => {
-      clearInterval(this.timer);
+      this.stopBeats?.();
       await stopFeeds(this.sources, this.options);
       this.guarded(() => (this.unticked ? this.tick() : this.stamper.appendDeferred()));
       clearTimeout(this.unticked?.timer);
@@ -183,10 +186,10 @@ export class Intake {
     // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
     if (isOutdated(this.stamper.lastTick, sources)) this.tickNow();
     if (sources.some(({ feed }) => feed instanceof LiveFeed)) {
-      this.timer ??= setInterval(() => this.guarded(() => this.beat()), QUIET_TICK_MS);
+      this.stopBeats ??= sharedInterval(QUIET_TICK_MS, () => this.guarded(() => this.beat()));
     } else {
-      clearInterval(this.timer);
-      this.timer = undefined;
+      this.stopBeats?.();
+      this.stopBeats = undefined;
     }
     for (const start of starts) if (start.status === 'rejected') throw start.reason;
     this.readFiles();
@@ -198,9 +201,7 @@ export class Intake {
       gate: this.gate,
       progress: () => this.lastTick?.sources[source.id] ?? source.resume,
       tick: () => this.tickNow(),
-      appended: () => {
-        if (this.unticked && performance.now() - this.unticked.since >= SHARED_TICK_MS) this.tickNow();
-      },
+      appended: () => this.tickIfOwed(SHARED_TICK_MS),
       fetched: () => this.readFiles(),
       failed: (error) => this.fail(error),
       write: (message) => {
@@ -224,21 +225,31 @@ export class Intake {
   private oweTick(): void {
     this.unticked ??= {
       since: performance.now(),
-      timer: setTimeout(() => this.options.journal.stalled || this.tickNow(), BUSY_TICK_MS).unref(),
+      timer: setTimeout(() => this.tickIfOwed(0), BUSY_TICK_MS).unref(),
     };
+  }
+
+  /** While there are no timers, a tick can wait for the next beat, and still share an epoch with messages. */
+  private tickIfOwed(afterMs: number): void {
+    const { journal, needsTickInMs } = this.options;
+    if (!this.unticked || journal.stalled) return;
+    const owedMs = performance.now() - this.unticked.since;
+    if (owedMs >= afterMs && (owedMs >= LAZY_TICK_MS || needsTickInMs?.() !== Infinity)) this.tickNow();
   }
 
   private beat(): void {
     const { journal, budgets, needsTickInMs } = this.options;
     const now = performance.now();
-    // Its own timer brings that tick, unless the disk was full then.
-    if (journal.stalled || (this.unticked && now - this.unticked.since < BUSY_TICK_MS)) return;
+    if (this.unticked || journal.stalled) {
+      this.tickIfOwed(QUIET_TICK_MS);
+      return;
+    }
     const listed = this.stamper.lastTick?.sources;
     const changed = this.sources.some(({ id, feed }) => feed.activity() !== listed?.[id]?.activity);
     if (changed) this.stirredAt = now;
     // While nothing enters or leaves, ticks that only tell the time would grow the journal without end.
-    else if (!this.unticked && this.gate.problem && budgets?.epochProblem) return;
-    const needed = this.unticked ? 0 : (needsTickInMs?.() ?? 0);
+    else if (this.gate.problem && budgets?.epochProblem) return;
+    const needed = needsTickInMs?.() ?? 0;
     // Soon after a stir, the clock may yet leap, as when it stops waiting for a backlog.
     const isDue = needed < Infinity && now - this.tickedAt >= DEFERRED_SHARE * Math.min(needed, now - this.stirredAt);
     if (isDue) this.tick();
@@ -288,7 +299,7 @@ export class Intake {
   }
 
   private endIfAllFinite(): void {
-    if (this.timer || this.sources.length === 0 || this.endSyncing) return;
+    if (this.stopBeats || this.sources.length === 0 || this.endSyncing) return;
     this.endSyncing = true;
     this.options.journal.sync().then(this.end.resolve, (error) => this.fail(error));
   }

@@ -10,6 +10,9 @@ import type { Tuning, WorkflowStatus } from '../public/handles.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
 import type { Supervisor } from './supervisor.js';
 
+/** A tenth of the time between two observations. */
+const LIGHT_MS = 50;
+
 export interface ScalingSettings {
   createScaler(notify: (notice: Notice) => void): Scaler;
   maxWorkers: number;
@@ -24,6 +27,9 @@ export class Rescaler {
   /** The layout that a recovery goes back to. */
   private last: Layout | undefined;
   private reviewing = false;
+  /** As of the last look at whether the load is light. */
+  private busyMs = 0;
+  private arrivedThrough = 0;
   private began: number | undefined;
 
   /** `arrived` says how many of a source's messages were journalled and not dropped. */
@@ -59,7 +65,23 @@ export class Rescaler {
     return { ...status, scheduling, services: status.services.map((it) => ({ ...it, ...services[it.name] })) };
   }
 
-  observe(): void {
+  /** The default scheduler has had nothing to decide since the last call: no pool can shrink, and the one worker is all but idle. */
+  loadIsLight(): boolean {
+    const { coordinator, stored } = this.supervisor;
+    const { setup, progress } = coordinator;
+    const busyMs = Object.values(progress.totals).reduce((sum, { cpuMs, waitMs }) => sum + cpuMs + waitMs, 0);
+    const [lately, isWaiting] = [busyMs - this.busyMs, progress.seq < this.arrivedThrough];
+    this.busyMs = busyMs;
+    this.arrivedThrough = stored.storage.journal.readable;
+    if (!setup || setup.plan.spec.scheduling || lately > LIGHT_MS || isWaiting) return false;
+    return (
+      setup.assignment.workers.length === 1 &&
+      Object.values(setup.assignment.pools).every(({ replicas }) => replicas.length <= 1)
+    );
+  }
+
+  /** Takes measurements, and has them reviewed if it is asked to. */
+  observe(reviews: boolean): void {
     const { supervisor, arrived } = this;
     const { coordinator } = supervisor;
     const plan = supervisor.stored.plans.latest;
@@ -68,7 +90,15 @@ export class Rescaler {
     const clock = { at: (performance.now() - this.began) * speedUp, speedUp };
     const measurements = measure(plan, coordinator.progress, arrived, clock);
     this.scaler.record(this.shapeOf(plan), measurements);
-    if (!supervisor.free || this.reviewing || supervisor.recovering || coordinator.busy || !coordinator.layout) return;
+    if (
+      !reviews ||
+      !supervisor.free ||
+      this.reviewing ||
+      supervisor.recovering ||
+      coordinator.busy ||
+      !coordinator.layout
+    )
+      return;
     this.planned = undefined;
     this.last = coordinator.layout;
     this.reviewing = true;

@@ -34,12 +34,12 @@ import type { MeasuredModel, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
+import { Heartbeat } from './heartbeat.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler, type ScalingSettings } from './rescaler.js';
 import { StoredWorkflow } from './stored-workflow.js';
 import { Supervisor } from './supervisor.js';
 
-const OBSERVE_MS = 500;
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
 
@@ -94,7 +94,7 @@ class WorkflowRun implements HostedWorkflow {
   );
   /** The coordinator whose totals that has seen. */
   private reviewed: Coordinator | undefined;
-  private timer: NodeJS.Timeout | undefined;
+  private beat: Heartbeat | undefined;
 
   constructor(
     private readonly file: WorkflowSpec,
@@ -165,7 +165,10 @@ class WorkflowRun implements HostedWorkflow {
   async start(): Promise<void> {
     const { supervisor, rescaler, plans, lifecycle } = this;
     const sizing = await rescaler.prepare(plans.latest);
-    this.stored.storage.journal.onProgress(() => lifecycle.changed.notify());
+    this.stored.storage.journal.onProgress(() => {
+      this.beat?.stir();
+      lifecycle.changed.notify();
+    });
     this.budgets.review();
     await supervisor.start();
     await this.startSources(plans.latest);
@@ -173,14 +176,18 @@ class WorkflowRun implements HostedWorkflow {
     void this.history.started(plans.latest, this.stored.planBefore);
     rescaler.record(sizing);
     this.board.sample(supervisor.coordinator.progress);
-    this.timer = setInterval(() => this.observe(), OBSERVE_MS / (this.environment.tuning.speedUp ?? 1));
+    this.beat = new Heartbeat(this.environment.tuning.speedUp ?? 1, {
+      isLight: () => rescaler.loadIsLight() && !supervisor.recovering && !this.budgets.gate.problem,
+      observe: (reviews) => this.observe(reviews),
+      woken: () => this.board.forget(),
+    });
     this.intake.ended.then(() => this.finish()).catch(lifecycle.fail);
   }
 
   async stop(): Promise<void> {
     const { supervisor, lifecycle } = this;
-    const healthy = lifecycle.state !== 'failed' && this.timer !== undefined;
-    clearInterval(this.timer);
+    const healthy = lifecycle.state !== 'failed' && this.beat !== undefined;
+    this.beat?.stop();
     lifecycle.stop();
     this.stored.storage.space.giveUp();
     try {
@@ -197,29 +204,18 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   status(): WorkflowStatus {
-    const { supervisor, intake, sinks, stored, lifecycle } = this;
-    const { progress, setup, position } = supervisor.coordinator;
-    const plan = stored.plans.latest;
-    const state = lifecycle.state === 'running' && supervisor.recovering ? 'recovering' : lifecycle.state;
-    const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
-    const status = this.board.status(state, {
-      plan,
-      intake,
-      sinks,
-      progress,
-      storage: this.budgets.status(dropped, stored.bundleStore.bytesOf(plan)),
-      arrived: (id) => this.arrived(id),
-      workers: setup?.assignment.workers.length ?? 0,
-      placement: (id) => setup?.assignment.pools[id]?.replicas ?? [],
-      outbox: (id) => stored.outboxes.get(id),
-    });
+    const { supervisor, intake, stored } = this;
+    const { progress, position } = supervisor.coordinator;
+    const flow = this.flow();
     const letters = stored.outboxes.get(DEAD_LETTERS) as Outbox;
     const kept = new NumberSet([[letters.cursor.delivered + 1, letters.appended]]);
+    const verdict =
+      flow.state === 'finished' && verdictOf(stored.plans.latest, progress.totals, summaryOf(stored.checkpoint).totals);
     return {
-      ...this.rescaler.addTo(status),
+      ...this.rescaler.addTo(flow),
       retriedLetters: kept.size - kept.without(intake.retried).size,
-      ...this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.readable),
-      ...(state === 'finished' && { verdict: verdictOf(plan, progress.totals, summaryOf(stored.checkpoint).totals) }),
+      ...this.telemetry.timing.status(flow.backlog > 0 && position <= stored.storage.journal.readable),
+      ...(verdict && { verdict }),
     };
   }
 
@@ -234,6 +230,26 @@ class WorkflowRun implements HostedWorkflow {
   async backupStream(): Promise<Readable> {
     const stream = await this.supervisor.exclusively(() => backupStream(this.environment.directory, this.name));
     return stream.on('error', (error) => this.log.error({ problem: messageOf(error) }, 'A backup failed'));
+  }
+
+  /** The part of the status that says what has passed through the graph. */
+  private flow(): Omit<WorkflowStatus, 'scheduling'> {
+    const { supervisor, intake, sinks, stored, lifecycle } = this;
+    const { progress, setup } = supervisor.coordinator;
+    const plan = stored.plans.latest;
+    const state = lifecycle.state === 'running' && supervisor.recovering ? 'recovering' : lifecycle.state;
+    const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
+    return this.board.status(state, {
+      plan,
+      intake,
+      sinks,
+      progress,
+      storage: this.budgets.status(dropped, stored.bundleStore.bytesOf(plan)),
+      arrived: (id) => this.arrived(id),
+      workers: setup?.assignment.workers.length ?? 0,
+      placement: (id) => setup?.assignment.pools[id]?.replicas ?? [],
+      outbox: (id) => stored.outboxes.get(id),
+    });
   }
 
   private supervise(): Supervisor {
@@ -288,15 +304,17 @@ class WorkflowRun implements HostedWorkflow {
     return this.intake.arrived(id) - (this.supervisor.coordinator.progress.dropped[id] ?? 0);
   }
 
-  private observe(): void {
+  private observe(reviews: boolean): void {
     const { coordinator, recovering } = this.supervisor;
-    this.board.sample(coordinator.progress);
+    const { progress } = coordinator;
+    this.board.sample(progress);
+    this.rescaler.observe(reviews);
+    if (!reviews) return;
     this.budgets.review(coordinator);
     void this.budgets.measureDisk();
-    this.rescaler.observe();
     // In a recovery the totals fall back for a while, and what was logged would be logged again.
     if (recovering) return;
-    this.findings.review(this.status());
+    this.findings.review(this.flow());
     // A probation can end with no epoch.
     this.reviewProbation();
   }

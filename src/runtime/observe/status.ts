@@ -63,6 +63,10 @@ export class StatusBoard {
     if (this.samples.length > SAMPLES) this.samples.shift();
   }
 
+  forget(): void {
+    this.samples.length = 0;
+  }
+
   status(state: WorkflowStatus['state'], from: StatusSources): Omit<WorkflowStatus, 'scheduling'> {
     const { plan, progress, intake, workers } = from;
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
@@ -201,7 +205,7 @@ export class FindingsLog {
 
   constructor(private readonly log: Logger) {}
 
-  review({ sources, services, sinks }: WorkflowStatus): void {
+  review({ sources, services, sinks }: Pick<WorkflowStatus, 'sources' | 'services' | 'sinks'>): void {
     const present = new Set<string>();
     const isNew = (...identity: string[]): boolean => {
       const key = JSON.stringify(identity);

@@ -2,6 +2,9 @@ import { usableMemoryMb } from '../../base/machine.js';
 import { Phase, type TurnTracker } from '../engine/turn-tracker.js';
 
 const LOOK_MS = 50;
+/** Most work is over by then, and has cost no look at all. */
+const FIRST_LOOK_MS = 100;
+const IDLE_LOOK_MS = 1000;
 const GRACE_BETWEEN_TURNS_MS = 1000;
 
 export const DEFAULT_MEMORY_MB = Math.round(Math.min(4096, Math.max(32, usableMemoryMb() / 2)));
@@ -54,29 +57,52 @@ class Growth {
   }
 }
 
-/** Watches a thread from the main thread, and reports once at most. Returns the way to stop. */
-export function watchProgress(look: () => Look, ownMemory: OwnMemory, stalled: (stall: Stall) => void): () => void {
+export interface Watch {
+  /** A thread that has been given no work is looked at seldom. */
+  expectWork(busy: boolean): void;
+  stop(): void;
+}
+
+/** Watches a thread from the main thread, and reports once at most. */
+export function watchProgress(look: () => Look, ownMemory: OwnMemory, stalled: (stall: Stall) => void): Watch {
   let before: number | undefined;
-  let looks = 0;
+  let stillMs = 0;
   let growth: Growth | undefined;
+  let [isBusy, stopped] = [true, false];
+  let timer: NodeJS.Timeout | undefined;
+  const lookIn = (ms: number): void => {
+    clearTimeout(timer);
+    if (!stopped) timer = setTimeout(review, ms, ms).unref();
+  };
+  const stop = (): void => {
+    stopped = true;
+    clearTimeout(timer);
+  };
   // Looks are counted, not timed, so that a machine that was suspended is not taken for a loop.
-  const timer = setInterval(() => {
+  const stallAfter = (ms: number): Stall | undefined => {
     const { progress, limitMs, growthMb } = look();
-    if (progress !== before) {
-      before = progress;
-      looks = 0;
-      growth = undefined;
-    } else if (++looks * LOOK_MS >= limitMs) report('time');
-    else if (growthMb < Infinity) {
-      growth ??= new Growth(ownMemory);
-      if (growth.exceeds(growthMb * 2 ** 20)) report('memory');
-    }
-  }, LOOK_MS).unref();
-  function report(stall: Stall): void {
-    clearInterval(timer);
-    stalled(stall);
+    stillMs = progress === before ? stillMs + ms : 0;
+    before = progress;
+    if (stillMs >= limitMs) return 'time';
+    if (stillMs === 0 || growthMb === Infinity) growth = undefined;
+    else growth ??= new Growth(ownMemory);
+    return growth?.exceeds(growthMb * 2 ** 20) ? 'memory' : undefined;
+  };
+  function review(ms: number): void {
+    const stall = stallAfter(ms);
+    if (stall) {
+      stop();
+      stalled(stall);
+    } else lookIn(isBusy ? LOOK_MS : IDLE_LOOK_MS);
   }
-  return () => clearInterval(timer);
+  lookIn(LOOK_MS);
+  return {
+    stop,
+    expectWork(busy) {
+      if (busy !== isBusy) lookIn(busy ? FIRST_LOOK_MS : IDLE_LOOK_MS);
+      isBusy = busy;
+    },
+  };
 }
 
 /** Watches a live worker through its tracker. */
@@ -85,7 +111,7 @@ export function watchForStalls(
   limits: WorkerLimits,
   ownMemory: OwnMemory,
   stalled: (stall: Stall) => void,
-): () => void {
+): Watch {
   const look = (): Look => {
     const { beats: progress, phase } = tracker.read();
     if (phase === Phase.inTurn) return { progress, limitMs: limits.stallMs, growthMb: limits.memoryMb / 4 };

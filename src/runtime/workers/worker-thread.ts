@@ -4,7 +4,7 @@ import { TurnTracker } from '../engine/turn-tracker.js';
 import type { EpochEvent } from '../executor/exchange.js';
 import type { Worker } from '../executor/worker.js';
 import type { StartWorker, WorkerListener } from '../executor/worker-group.js';
-import { DEFAULT_MEMORY_MB, type Stall, type WorkerLimits, watchForStalls } from './stall-watch.js';
+import { DEFAULT_MEMORY_MB, type Stall, type Watch, type WorkerLimits, watchForStalls } from './stall-watch.js';
 import type { ThreadCalls, ThreadData } from './thread.js';
 
 const DEFAULT_STALL_MS = 10_000;
@@ -12,7 +12,7 @@ const DEFAULT_STALL_MS = 10_000;
 /** The main thread's end of a worker. */
 export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls & Further, EpochEvent> {
   readonly tracker: TurnTracker;
-  private readonly stopWatching: (() => void) | undefined;
+  private readonly watch: Watch | undefined;
 
   /** With a listener, it is watched for stalls. */
   constructor(partition: number, listener?: WorkerListener, limits: Partial<WorkerLimits> = {}) {
@@ -32,11 +32,15 @@ export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls 
       const death = { error, reading: tracker.read(), stalled: stall, stack: await this.stack() };
       if (this.end(error)) listener?.died(death);
     };
-    if (listener) this.stopWatching = watchForStalls(tracker, { stallMs, memoryMb }, () => this.memory(), stalled);
+    if (listener) this.watch = watchForStalls(tracker, { stallMs, memoryMb }, () => this.memory(), stalled);
+  }
+
+  expectWork(busy: boolean): void {
+    this.watch?.expectWork(busy);
   }
 
   override end(error: Error): boolean {
-    this.stopWatching?.();
+    this.watch?.stop();
     return super.end(error);
   }
 }
