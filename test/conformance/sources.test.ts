@@ -22,7 +22,7 @@ function publisher(port: number) {
       client = await mqtt.connectAsync(`mqtt://127.0.0.1:${port}`, { reconnectPeriod: 0 });
       client.on('error', () => {});
       client.on('packetreceive', ({ cmd }) => cmd === 'puback' && acks++);
-      onTestFinished(() => client.endAsync());
+      onTestFinished(() => client.endAsync(true));
     }
     for (const payload of payloads) client.publish('fleet/1', payload, { qos: 1 });
   }
@@ -59,7 +59,7 @@ describe('the HTTP source', () => {
       async start(inlet) {
         const ingest = (_source, messages) => {
           for (const message of messages) inlet.append(message);
-          return inlet.stored(true);
+          return inlet.stored();
         };
         ingestRoutes(app, { runtime: () => ({ workflow: () => ({ source: () => spec, ingest }) }) });
         url = await app.listen({ host: '127.0.0.1', port: 0 });

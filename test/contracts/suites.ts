@@ -12,7 +12,7 @@ import { until } from '../support/scratch.js';
 export type Opener<T> = () => Promise<() => Promise<T>>;
 
 async function readFrom(log: Log, from: number, last: number) {
-  await until(() => log.synced >= last);
+  await until(() => log.readable >= last);
   const entries = [];
   for (let next = from; next <= last; ) {
     const range = await log.read(next);
@@ -49,11 +49,11 @@ export function logContract(name: string, create: Opener<Log>) {
     it('numbers entries from 1, and gives them back from any position', async () => {
       const log = await (await create())();
       const entries = Array.from({ length: 9 }, (_, at) => entry(at));
-      expect(log.synced).toBe(0);
+      expect(log.readable).toBe(0);
       await write(log, entries.slice(0, 4));
       await write(log, entries.slice(4));
       for (const from of [1, 3, 5, 9]) expect(await readFrom(log, from, 9)).toEqual(entries.slice(from - 1));
-      expect(log.synced).toBe(9);
+      expect(log.readable).toBe(9);
     });
 
     it('gives a large backlog in bounded pieces', async () => {

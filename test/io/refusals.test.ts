@@ -17,7 +17,7 @@ describe.each([1, 5])('with %i records in flight', (window) => {
     const listeners = new Set<() => void>();
     const outbox = {
       appended: 0,
-      synced: 0,
+      readable: 0,
       cursor: { delivered: 0 },
       onProgress: (listener) => listeners.add(listener) && (() => listeners.delete(listener)),
       read: async (from) => records.slice(from, from + 40),
@@ -50,7 +50,7 @@ describe.each([1, 5])('with %i records in flight', (window) => {
       outbox,
       delivery: open(),
       add(...ids: string[]) {
-        outbox.appended = outbox.synced = records.push(...ids.map((id) => ({ id })));
+        outbox.appended = outbox.readable = records.push(...ids.map((id) => ({ id })));
         for (const listener of listeners) listener();
         return pass(0);
       },

@@ -16,17 +16,19 @@ function syncs(folder) {
   return frames;
 }
 
-test('a new syncInterval applies live, and gathers the messages of many devices into few syncs', async () => {
+/** Forty devices report once each, 20 ms apart. Gives the syncs that this takes, and the time. */
+async function reports(settings: string, summary: string, step: string) {
   const port = await freePort();
   const workflow = `broker: { port: ${port} }\n${oneService("{ type: mqtt, topic: 'fleet/{vehicle}' }")}`;
-  const folder = scratch({ 'workflow.yaml': workflow, 'count.ts': counter(1) });
+  const service = counter(1, '', step).replace('{ identity,', '{ identity, ignoreElements,');
+  const folder = scratch({ 'workflow.yaml': workflow, 'count.ts': service });
   const running = await start(folder, { workers: 1 });
   const file = join(folder, 'workflow.yaml');
-  writeFileSync(file, `storage: { syncInterval: 250ms }\n${workflow}`);
-  expect((await running.workflow.apply({ file })).summary).toEqual(['storage: new syncInterval']);
+  writeFileSync(file, `${settings}\n${workflow}`);
+  expect((await running.workflow.apply({ file })).summary).toEqual([summary]);
 
   const devices = await Promise.all(Array.from({ length: 40 }, () => connectAsync(`mqtt://127.0.0.1:${port}`)));
-  onTestFinished(() => Promise.all(devices.map((device) => device.endAsync())));
+  onTestFinished(() => Promise.all(devices.map((device) => device.endAsync(true))));
   // A device that reports as soon as it has connected may be waiting for the answer.
   await sleep(2600);
   const [began, before] = [performance.now(), syncs(folder)];
@@ -36,9 +38,25 @@ test('a new syncInterval applies live, and gathers the messages of many devices 
     await sleep(20);
   }
   await Promise.all(acknowledged);
-  expect(syncs(folder) - before).toBeLessThanOrEqual(2 + (performance.now() - began) / 250);
+  const taken = { count: syncs(folder) - before, ms: performance.now() - began };
   await running.settled();
-  expect(new Set(readLines(folder).map(({ vehicle }) => vehicle)).size).toBe(40);
+  expect(running.service('count').keys).toBe(40);
+  return { ...taken, results: readLines(folder).length };
+}
+
+test('a new syncInterval applies live, and gathers the messages of many devices into few syncs', async () => {
+  const { count, ms } = await reports(
+    'storage: { syncInterval: 250ms }',
+    'storage: new syncInterval',
+    'ignoreElements()',
+  );
+  expect(count).toBeLessThanOrEqual(2 + ms / 250);
+});
+
+test('a new latency applies live, and after a first burst gathers the results into few syncs', async () => {
+  const { count, ms, results } = await reports('latency: 500ms', 'new latency', 'identity');
+  expect(results).toBe(40);
+  expect(count).toBeLessThanOrEqual(20 + ms / 125);
 });
 
 test.each([

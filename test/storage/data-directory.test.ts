@@ -32,8 +32,8 @@ test('the journal numbers from 1, syncs by itself and resumes after a restart', 
   expect(journal.append(EntryKind.message, 1, { payload: 'a' })).toBe(1);
   expect(() => journal.append(EntryKind.message, -1, { payload: 'bad' })).toThrow();
   journal.append(EntryKind.message, 1, { topic: 't', payload: 'b' });
-  await new Promise((resolve) => journal.onProgress(resolve));
-  expect(journal.synced).toBe(2);
+  await new Promise((resolve) => journal.onProgress(() => journal.synced > 0 && resolve(true)));
+  expect([journal.readable, journal.synced]).toEqual([2, 2]);
   await first.directory.close();
 
   const { directory, storage } = await open(folder);
