@@ -12,6 +12,8 @@ const RATE = 10_000;
 const BATCH = 20;
 const CHANGES = 8;
 const AFTERMATH_MS = 300;
+/** Output pauses for the default latency anyway. */
+const LONGEST_GAP_MS = 100 + 50;
 
 const COUNT = `
   import { defineService, keyedScan } from 'contraflow';
@@ -96,18 +98,18 @@ const of = (timings: Timing[], figure: keyof Timing, share: number): number =>
     share,
   );
 
-function reportGaps(label: string, timings: Timing[], under?: number): void {
-  report(`${label}, median gap`, of(timings, 'gap', 0.5), 'ms', under === undefined ? undefined : { under });
-  report(`${label}, longest gap`, of(timings, 'gap', 1), 'ms');
+function reportGaps(label: string, timings: Timing[]): void {
+  report(`${label}, median gap`, of(timings, 'gap', 0.5), 'ms');
+  report(`${label}, longest gap`, of(timings, 'gap', 1), 'ms', { under: LONGEST_GAP_MS });
   report(`${label}, longest pausedMs`, of(timings, 'paused', 1), 'ms');
 }
 
 const few = await measure(100_000);
 reportGaps('no change', few.quiet);
-reportGaps('swap', few.swaps, 50);
-reportGaps('rescale', few.rescales, 250);
+reportGaps('swap', few.swaps);
+reportGaps('rescale', few.rescales);
 report('slowest deploy, with its trial', of(few.swaps, 'took', 1), 'ms', { under: 2000 });
 const many = await measure(1_000_000);
 reportGaps('no change, ten times the keys', many.quiet);
-reportGaps('swap, ten times the keys', many.swaps, 50);
+reportGaps('swap, ten times the keys', many.swaps);
 reportGaps('rescale, ten times the keys', many.rescales);

@@ -15,7 +15,8 @@ const SECONDS = number('BENCH_SECONDS', 20);
 
 const starts = chosenEngines([contraflow(), nodeRed, plainScript]).map((engine) => () => startIdleRig(engine, 'count'));
 await withRigs(starts, async (rigs) => {
-  await sleep(SECONDS * 500);
+  // V8 tidies its heaps for a while after the start.
+  await sleep(SECONDS * 1500);
   const before = rigs.map(({ pid }) => cpuMs(pid));
   const writtenBefore = rigs.map(({ pid }) => writtenBytes(pid));
   await sleep(SECONDS * 1000);

@@ -1,4 +1,4 @@
-/** From a message's intended send time to its result's arrival, through Mosquitto both ways at QoS 1. */
+/** From a message's intended send time to its result's arrival, through Mosquitto both ways at QoS 1, with `latency: 10ms`. */
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { readFileSync } from 'node:fs';
@@ -11,7 +11,7 @@ import { report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
 
 const RATE = 10_000;
-/** A checkpoint comes every 5 s, and the first few run before V8 has compiled their code. */
+/** The first few checkpoints run before V8 has compiled their code. */
 const [WARM_UP_S, MEASURED_S] = [30, 30];
 
 const broker = await startMosquitto({ config: ['max_inflight_messages 65000'] });
@@ -21,6 +21,7 @@ try {
     'relay.ts': readFileSync(packageFile('configs', 'services', 'relay.ts'), 'utf8'),
     'workflow.json': JSON.stringify({
       name: 'latency',
+      latency: '10ms',
       sources: { vehicles: { type: 'mqtt', url, topic: 'in/{vehicle}', time: 'time' } },
       services: { relay: { from: ['vehicles'], module: './relay.ts' } },
       sinks: { results: { from: ['relay'], type: 'mqtt', url, topic: 'out/{vehicle}' } },

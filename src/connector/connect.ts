@@ -161,7 +161,8 @@ export function connectSource<Settings>(
         const reader = await connector.open(settings, { ...context, signal: options.signal ?? closing.signal });
         if (!hasMethod(reader, 'read')) throw wrongShape(context, 'read(position)');
         for await (const block of (reader as Reader).read(position, options)) {
-          yield block.messages.some(isTooLarge) ? { ...block, messages: block.messages.map(limited) } : block;
+          const fits = (block.entries?.length ?? Infinity) <= MAX_PAYLOAD_BYTES || !block.messages.some(isTooLarge);
+          yield fits ? block : { ...block, entries: undefined, messages: block.messages.map(limited) };
         }
       },
     };

@@ -238,6 +238,8 @@ export interface Block {
   messages: RawMessage[];
   /** Where reading resumes after this block. It is journalled in the same write as the messages. */
   position: string;
+  /** @internal The same messages as journal entries, which the journal takes in one piece and may alter. */
+  entries?: Buffer;
   /** The event time of each message, from a source that gives them in order. Such sources are merged by time. */
   times?: number[];
   /** What the position refers to, if that is too large to repeat at every tick. It is journalled when it changes. */

@@ -2,7 +2,7 @@
 
 import { Packr } from 'msgpackr';
 import { messageOf } from '../base/errors.js';
-import type { JournalledMessage } from '../storage/entries.js';
+import { EntryCursor, type JournalledMessage } from '../storage/entries.js';
 import { settingOf, topicFiltersOf, traitsOf } from '../workflow/connectors.js';
 import { type PROFILES, profileFacts, timeFieldOf } from '../workflow/feeds.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
@@ -134,18 +134,18 @@ function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): 
   }
   const shapes = new JsonShapes();
   return (message) => {
-    const bytes = message.payload();
-    return shapes.parse(bytes, 0, bytes.length) ?? parseJson(bytes.toString(), shapes);
+    if (!(message instanceof EntryCursor)) return parseJson(message.text());
+    return shapes.parse(message.bytes, message.payloadStart, message.end) ?? parseJson(message.text(), shapes);
   };
 }
 
-function parseJson(given: string, shapes: JsonShapes): unknown {
+function parseJson(given: string, shapes?: JsonShapes): unknown {
   const text = given.charCodeAt(0) === 0xfeff ? given.slice(1) : given;
   const problem = jsonLimitProblem(text);
   if (problem) throw new Error(problem);
   try {
     const value = parseExactJson(text);
-    shapes.missed(text);
+    shapes?.missed(text);
     return value;
   } catch (error) {
     if (text.trim() === '') throw new Error('The payload is empty, but the source expects JSON');

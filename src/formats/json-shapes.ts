@@ -12,7 +12,13 @@ const EXACT_DIGITS = 15;
 const POWERS_OF_TEN = Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
 const LONGEST_SHARED_TEXT = 32;
 
-const [QUOTE, BACKSLASH, MINUS, DOT, ZERO, NINE, SPACE] = Buffer.from('"\\-.09 ');
+const SPACE = 0x20;
+const QUOTE = 0x22;
+const MINUS = 0x2d;
+const DOT = 0x2e;
+const ZERO = 0x30;
+const NINE = 0x39;
+const BACKSLASH = 0x5c;
 const WORDS = [true, false, null].map((value) => ({ value, bytes: Buffer.from(String(value)) }));
 /** A string with the colon that makes it a key, any other value, or a sign. */
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|([\w.+-]+)|[{}[\],]/g;
@@ -20,45 +26,33 @@ const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|([\w.+-]+)|[{}[\],]/g;
 /** Ids and states come again and again, so each is made once. A slot holds the last text with its hash. */
 const texts: string[] = new Array(1 << 14).fill('');
 
-interface Shape {
-  /** The bytes before each value, and those after the last. */
-  gaps: Buffer[];
-  build(reader: ValueReader, gaps: Buffer[]): unknown;
-}
+/** Gives the record that lies from `at` up to `end`, if it has this shape. */
+type Shape = (reader: ValueReader, view: DataView, at: number, end: number) => unknown;
 
 class ValueReader {
   bytes: Buffer = Buffer.alloc(0);
-  at = 0;
-  /** Once a record differs, this lies before `at`. */
   end = 0;
+  /** Where the last value ends. If it could not be read, this lies past `end`. */
+  at = 0;
 
-  /** Passes these bytes, and says whether they were there. */
-  pass(expected: Buffer): boolean {
-    const { bytes, at } = this;
-    const { length } = expected;
-    if (at + length > this.end) return false;
-    for (let index = 0; index < length; index++) if (bytes[at + index] !== expected[index]) return false;
-    this.at = at + length;
-    return true;
-  }
-
-  valueAfter(gap: Buffer): unknown {
-    if (!this.pass(gap)) return this.giveUp();
-    const first = this.bytes[this.at];
-    if (first === QUOTE) return this.text();
-    if (first <= NINE) return this.number();
-    for (const word of WORDS) if (this.pass(word.bytes)) return word.value;
-    return this.giveUp();
+  valueAt(start: number): unknown {
+    const { bytes } = this;
+    const first = bytes[start];
+    if (first === QUOTE) return this.text(start + 1);
+    if (first <= NINE) return this.number(start);
+    const word = WORDS.find((each) => each.bytes.every((byte, index) => bytes[start + index] === byte));
+    if (!word) return this.giveUp();
+    this.at = start + word.bytes.length;
+    return word.value;
   }
 
   private giveUp(): undefined {
-    this.end = -1;
+    this.at = this.end + 1;
     return undefined;
   }
 
-  private text(): string | undefined {
+  private text(start: number): string | undefined {
     const { bytes, end } = this;
-    const start = this.at + 1;
     let at = start;
     let hash = 0;
     for (let byte = bytes[at]; byte !== QUOTE; byte = bytes[++at]) {
@@ -79,8 +73,8 @@ class ValueReader {
   }
 
   /** An exponent is left where it stands, so that the next gap does not fit. */
-  private number(): number | undefined {
-    const { bytes, end, at: start } = this;
+  private number(start: number): number | undefined {
+    const { bytes, end } = this;
     const first = bytes[start] === MINUS ? start + 1 : start;
     let at = first;
     let whole = 0;
@@ -104,18 +98,19 @@ class ValueReader {
 export class JsonShapes {
   private readonly reader = new ValueReader();
   private readonly shapes: Shape[] = [];
+  private view: DataView = new DataView(new ArrayBuffer(0));
   private misses = 0;
   private nextLesson = FIRST_LESSON;
 
   /** What `JSON.parse` gives for these bytes as UTF-8, or `undefined` if they have no shape that it knows. */
   parse(bytes: Buffer, start: number, end: number): unknown {
     const { reader } = this;
+    if (reader.bytes !== bytes) this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     reader.bytes = bytes;
-    for (const { gaps, build } of this.shapes) {
-      reader.at = start;
-      reader.end = end;
-      const value = build(reader, gaps);
-      if (reader.pass(gaps[gaps.length - 1]) && reader.at === end) return value;
+    reader.end = end;
+    for (const shape of this.shapes) {
+      const value = shape(reader, this.view, start, end);
+      if (value !== undefined) return value;
     }
     return undefined;
   }
@@ -129,25 +124,44 @@ export class JsonShapes {
   }
 }
 
-/** Only a literal makes objects quickly, so the sample becomes code. Of its own text, only its keys get there, as strings. */
+/**
+ * Only a literal makes objects quickly, so the sample becomes code. What lies between its values gets there as numbers,
+ * and its keys as strings.
+ */
 function shapeOf(sample: string): Shape | undefined {
-  const gaps: Buffer[] = [];
-  let code = '';
+  const steps: string[] = [];
+  let literal = '';
   let gapStart = 0;
-  // The bytes behind a replacement character are unknown, and a number alone could run on into the next entry.
+  // The bytes behind a replacement character are unknown, and a value alone has no end of its own.
   if (sample.includes('\ufffd') || !/^\s*[{[]/.test(sample)) return undefined;
   for (const { 0: token, 1: text, 2: colon, 3: word, index } of sample.matchAll(TOKEN)) {
     if (colon) {
       const key = JSON.parse(text) as string;
       // In a literal, it would set the prototype.
       if (key === '__proto__') return undefined;
-      code += `${JSON.stringify(key)}:`;
+      literal += `${JSON.stringify(key)}:`;
     } else if (text || word) {
-      code += `reader.valueAfter(gaps[${gaps.length}])`;
-      gaps.push(Buffer.from(sample.slice(gapStart, index)));
+      const name = `value${steps.length}`;
+      steps.push(`${passing(sample.slice(gapStart, index))} const ${name} = reader.valueAt(at); at = reader.at;`);
+      literal += name;
       gapStart = index + token.length;
-    } else code += token;
+    } else literal += token;
   }
-  gaps.push(Buffer.from(sample.slice(gapStart)));
-  return { gaps, build: new Function('reader', 'gaps', `return ${code};`) as Shape['build'] };
+  steps.push(`${passing(sample.slice(gapStart))} if (at === end) return ${literal};`);
+  return new Function('reader', 'view', 'at', 'end', steps.join('\n')) as Shape;
+}
+
+/** Code that moves past this text, or gives up. */
+function passing(gap: string): string {
+  const bytes = Buffer.from(gap);
+  const differences = [`at + ${bytes.length} > end`];
+  for (let at = 0; at < bytes.length; at += bytes.length - at < 4 ? 1 : 4) {
+    const isLast = bytes.length - at < 4;
+    differences.push(
+      isLast
+        ? `view.getUint8(at + ${at}) !== ${bytes[at]}`
+        : `view.getInt32(at + ${at}, true) !== ${bytes.readInt32LE(at)}`,
+    );
+  }
+  return `if (${differences.join(' || ')}) return; at += ${bytes.length};`;
 }

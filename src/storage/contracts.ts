@@ -43,6 +43,8 @@ export interface SyncedLog extends LogReader {
 
 /** What sources need of a journal. */
 export interface JournalEnd extends LogWriter {
+  /** Appends so many entries that are already in the journal's form. */
+  appendEntries(entries: Buffer, count: number): void;
   /** Its writes are waiting for room on the disk. */
   readonly stalled: boolean;
   /** For how many milliseconds messages may gather before they are processed. */

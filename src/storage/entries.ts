@@ -99,8 +99,8 @@ export class EntryCursor implements JournalledMessage {
   /** The current entry's bytes are `start` up to `end`. */
   start = 0;
   end = 0;
-  private payloadStart = 0;
-  private readonly bytes: Buffer;
+  payloadStart = 0;
+  readonly bytes: Buffer;
   private readonly numbers: DataView;
 
   constructor(bytes: Uint8Array) {
@@ -158,6 +158,26 @@ export class EntryCursor implements JournalledMessage {
   /** Only for a copy: the journal's own bytes may be shared. */
   set arrival(time: number) {
     this.numbers.setFloat64(this.start + 10, time, true);
+  }
+
+  /** Only for a copy too. */
+  setSource(source: number, revision: number): void {
+    this.numbers.setUint32(this.start + 2, source + revision * 2 ** 24, true);
+  }
+
+  /** Its payload points into the entry's bytes. An arrival of NaN is none. */
+  message(): RawMessage {
+    const { fault, file, line, arrival, revision } = this;
+    const topic = fault === undefined ? this.topic() : undefined;
+    return {
+      payload: this.payload(),
+      topic,
+      file,
+      line,
+      fault,
+      revision: revision || undefined,
+      arrival: Number.isNaN(arrival) ? undefined : arrival,
+    };
   }
 
   topic(): string {

@@ -32,15 +32,25 @@ export class Journal extends SegmentLog implements SyncedLog, JournalEnd {
       this.staging.length = start;
       throw error;
     }
-    this.added(1, this.mark);
-    if (!this.announcing) setImmediate(() => this.releaseTurn());
-    this.announcing = true;
+    this.gained(1);
     return this.appended;
+  }
+
+  appendEntries(entries: Buffer, count: number): void {
+    const at = this.staging.claim(entries.length);
+    this.staging.buffer.set(entries, at);
+    this.gained(count);
   }
 
   async read(from: number): Promise<EntryRange> {
     const { count, bytes } = await this.readItems(from - 1);
     return { first: from, count, bytes };
+  }
+
+  private gained(count: number): void {
+    this.added(count, this.mark);
+    if (!this.announcing) setImmediate(() => this.releaseTurn());
+    this.announcing = true;
   }
 
   /** All that one turn of the event loop brought can be processed, without waiting for the disk. */

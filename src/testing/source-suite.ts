@@ -199,7 +199,7 @@ function finiteCases(connector: SourceConnector): Record<string, Case> {
 
     async 'keeps a sample of a larger one, and goes on'(fixture) {
       if (!fixture.harness.anyBytes) return lacks('anyBytes');
-      assertSampleBetween(await messagesOf(fixture, ['1', textOf(MAX_PAYLOAD_BYTES + 10), '2']));
+      assertSampleBetween(await messagesOf(fixture, ['1', textOf(MAX_PAYLOAD_BYTES + 1), '2']));
     },
   };
 }

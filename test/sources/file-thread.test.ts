@@ -56,6 +56,7 @@ describe('the thread that reads a file', () => {
       { path: 'a.csv', time: 't', timezone: 'Europe/Berlin' },
     ],
     ['a glob', { 'a.csv': csv(iso), 'b.csv': csv(iso) }, { path: '*.csv', fields: { time: 't' } }],
+    ['NDJSON', { 'a.ndjson': ndjson }, { path: 'a.ndjson', time: 't' }],
     ['unsorted NDJSON', { 'a.ndjson': ndjson.split('\n').reverse().join('\n') }, { path: 'a.ndjson', time: 't' }],
     ['GPX', { 'a.gpx': gpx }, { path: 'a.gpx' }],
     ['a capture', { 'a.capture': lines(4000, (n) => `${iso(-n)} vans/é {"n":${n}}`) }, { path: 'a.capture' }],
@@ -70,9 +71,8 @@ describe('the thread that reads a file', () => {
     expect(running()).toEqual([]);
   });
 
-  it('is not started for a small file, nor for NDJSON that is only cut at newlines', async () => {
+  it('is not started for a small file', async () => {
     await outcome((log) => readFiles(requestOf({ 'a.csv': csv(iso, 100) }, { path: 'a.csv', time: 't' }), log));
-    await outcome((log) => readFiles(requestOf({ 'a.ndjson': ndjson }, { path: 'a.ndjson', time: 't' }), log));
     expect(threads).toEqual([]);
   });
 

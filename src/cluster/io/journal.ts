@@ -9,7 +9,7 @@ import type { Outgoing } from '../../kafka/writers.js';
 import { keyReused, RETRIES, type RequestKey, type RetryEntry } from '../../runtime/index.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import type { JournalEnd } from '../../storage/contracts.js';
-import { EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
+import { EntryCursor, EntryKind, type RawMessage, type Tick, writeEntry } from '../../storage/entries.js';
 import type { NoteChanges } from '../../storage/state-rows.js';
 import { sampling, type Traced } from '../../telemetry/tracing.js';
 import type { NodeContext } from '../context.js';
@@ -116,6 +116,10 @@ export class KafkaJournal implements JournalEnd {
     });
     this.last = this.next;
     this.last.catch(this.hooks.failed);
+  }
+
+  appendEntries(entries: Buffer): void {
+    for (const entry = new EntryCursor(entries); entry.next(); ) this.append(entry.kind, entry.source, entry.message());
   }
 
   sync(withinMs = 0): Promise<void> {

@@ -6,8 +6,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
-import type { Checkpoint, CheckpointChanges, SyncedLog } from '../../storage/contracts.js';
-import type { Outbox } from '../../storage/outbox.js';
+import type { Checkpoint, CheckpointChanges } from '../../storage/contracts.js';
 import { isRepeatable, type Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
@@ -15,11 +14,12 @@ import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
 import { CheckpointTiming } from './checkpoint-timing.js';
+import { Committer, type CommitterOptions } from './committer.js';
 import { type Cut, EpochCutter, surveyEntries } from './epochs.js';
 import type { EpochEvent, EpochReport, NodeOutput } from './exchange.js';
 import { Gathering, gatheringMs, Pacer } from './pacer.js';
 import type { PlanSchedule } from './plan-log.js';
-import { DEAD_LETTERS, type EpochCommit, Progress, summaryOf } from './progress.js';
+import { Progress, summaryOf } from './progress.js';
 import { assign, onlyResizesQueues, stepTowards } from './routing.js';
 import type { EpochTelemetry } from './sequencer.js';
 import { type EpochInFlight, Sequencer } from './sequencer.js';
@@ -37,21 +37,15 @@ interface Staged {
   layout: Layout;
 }
 
-/** What the coordinator needs of an outbox. */
-export type OutputLog = Pick<Outbox, 'through' | 'append' | 'sync'>;
-
 export interface EpochObserver {
   /** The outputs of which the next epoch is to bring back a copy. */
   watched(setup: Setup): NodeOutput[] | undefined;
   landed(epoch: EpochInFlight): void;
 }
 
-export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'> {
-  log: SyncedLog;
+export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'>, CommitterOptions {
   /** Its messages come by the clock, so they may gather for the plan's latency. */
   live?: boolean;
-  /** By sink id. It holds every sink of a plan before that plan is stored. */
-  outboxes: ReadonlyMap<number, OutputLog>;
   plans: PlanSchedule;
   checkpoint?: Checkpoint;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
@@ -67,7 +61,6 @@ export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'>
   progressed?(): void;
   checkpointed?(seq: number): void;
   workerDied(death: Death): void;
-  storageFailed(error: Error): void;
 }
 
 /** Runs a workflow from a checkpoint until it is stopped. After a worker's death it is replaced, not repaired. */
@@ -86,8 +79,7 @@ export class Coordinator {
   private readonly pacer = new Pacer();
   private readonly gathering = new Gathering(() => this.options.changed.notify());
   private readonly timing: CheckpointTiming;
-  /** The last entry whose output each outbox already holds. A replayed epoch must not straddle one. */
-  private readonly replayMarks: number[];
+  private readonly committer: Committer;
   private staged: Staged | undefined;
   private awaited: Plan | undefined;
   private drainedAt = 0;
@@ -95,8 +87,6 @@ export class Coordinator {
   private movesAfter = 0;
   private checkpointing: Promise<void> | 'in flight' | undefined;
   private checkpointWanted = false;
-  /** The last entry for which it has asked the log to answer. */
-  private answering = 0;
   /** How far the first timer lay ahead of the clock at the last epoch. */
   private firstTimerMs = 0;
   /** New code, or a value that belongs to no record, waits for a tick. */
@@ -106,13 +96,16 @@ export class Coordinator {
   private stopped = false;
 
   constructor(private readonly options: CoordinatorOptions) {
-    const { log, outboxes, checkpoint } = options;
+    const { log, checkpoint } = options;
     this.progress = new Progress(checkpoint);
     this.checkpointSeq = this.progress.seq;
     this.timing = new CheckpointTiming(options.tuning.checkpointMs);
     this.cutter = new EpochCutter(log, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
-    this.replayMarks = [...outboxes.values()].map((outbox) => outbox.through);
+    this.committer = new Committer(options, () => {
+      this.sequencer.finishReady();
+      options.changed.notify();
+    });
     const listener = { event: (event: EpochEvent): void => this.hear(event), died: options.workerDied };
     this.workers = new WorkerGroup({ ...options, listener });
     this.sequencer = new Sequencer(
@@ -120,7 +113,7 @@ export class Coordinator {
       this.clock,
       0,
       (epoch) => this.land(epoch),
-      (epoch) => this.mayLand(epoch),
+      (epoch) => !this.stopped && this.committer.mayLand(epoch),
     );
   }
 
@@ -224,8 +217,7 @@ export class Coordinator {
   /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
   private get committed(): boolean {
     const { next } = this.cutter;
-    const { plans, log } = this.options;
-    return next < (plans.last?.seq ?? 0) || next <= log.answered || this.replayMarks.some((mark) => mark >= next);
+    return next < (this.options.plans.last?.seq ?? 0) || this.committer.isAnswered(next);
   }
 
   private get mayDrop(): boolean {
@@ -298,7 +290,7 @@ export class Coordinator {
   private launch(most = Infinity): Promise<void> | void {
     const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
-    const marks = [...this.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
+    const marks = [...this.committer.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
     const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
     if (size === 0) return sleep(HOLD_BACK_MS);
     const cut = this.cutter.cut(
@@ -332,23 +324,6 @@ export class Coordinator {
     this.options.changed.notify();
   }
 
-  /** Nothing that an entry has caused may leave or be stored before the entry is. An epoch that caused nothing need not wait. */
-  private mayLand({ last, checkpoint, reports }: EpochInFlight): boolean {
-    const { log, changed, storageFailed } = this.options;
-    if (this.stopped) return false;
-    if (last <= log.synced || !(checkpoint || reports.some(hasOutput))) return true;
-    if (last <= this.answering) return false;
-    this.answering = last;
-    log
-      .answer(last)
-      .then(() => {
-        this.sequencer.finishReady();
-        changed.notify();
-      })
-      .catch(storageFailed);
-    return false;
-  }
-
   private land(epoch: EpochInFlight): void {
     const { storageFailed, observer, telemetry } = this.options;
     telemetry?.landed(epoch);
@@ -356,7 +331,7 @@ export class Coordinator {
     this.pacer.observe(epoch.messages, tallies);
     if (!epoch.checkpoint) this.timing.landed(epoch.last + 1 - epoch.first, tallies);
     this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
-    this.storeOutput(commit);
+    this.committer.storeOutput(commit, (this.setup as Setup).plan);
     if (commit.checkpoint)
       this.checkpointing = this.storeCheckpoint(commit.checkpoint, epoch.reports).catch(storageFailed);
     if (this.sequencer.size === 0) {
@@ -367,24 +342,11 @@ export class Coordinator {
     observer?.landed(epoch);
   }
 
-  /** Output that an outbox already holds is dropped. */
-  private storeOutput({ last, outputs }: EpochCommit): void {
-    const { outboxes, log } = this.options;
-    const repeatable = last <= log.answered && isRepeatable((this.setup as Setup).plan);
-    for (const [id, records] of outputs) {
-      const outbox = outboxes.get(id) as OutputLog;
-      if (last > outbox.through) outbox.append(last, records, repeatable && id !== DEAD_LETTERS);
-    }
-  }
-
-  /** Every outbox is synced before the checkpoint is written. */
   private async storeCheckpoint(checkpoint: CheckpointChanges, reports: EpochReport[]): Promise<void> {
-    const { outboxes, state } = this.options;
-    const { seq, changes } = checkpoint;
-    const owed = reports.some(({ owesChanges }) => owesChanges) ? this.workers.collectChanges(this.keysAtOnce) : [];
-    const [rest] = await Promise.all([owed, ...[...outboxes.values()].map((outbox) => outbox.sync())]);
-    if (!rest) return;
-    await state.commit({ ...checkpoint, changes: [...changes, ...rest] });
+    const { seq } = checkpoint;
+    const owes = reports.some(({ owesChanges }) => owesChanges);
+    const owed = owes ? this.workers.collectChanges(this.keysAtOnce) : Promise.resolve([]);
+    if (!(await this.committer.storeCheckpoint(checkpoint, owed))) return;
     this.checkpointing = undefined;
     this.dropping = false;
     this.timing.stored();
@@ -392,8 +354,4 @@ export class Coordinator {
     this.options.checkpointed?.(seq);
     this.options.changed.notify();
   }
-}
-
-function hasOutput({ outputs, deadLetters }: EpochReport): boolean {
-  return deadLetters.length > 0 || Object.keys(outputs).length > 0;
 }

@@ -8,7 +8,7 @@ import { type EntryKind, type RawMessage, writeEntry } from '../../storage/entri
 import { type EncodedRecords, type OutputRecord, readOutputRecords } from '../../storage/output-records.js';
 import { readStateRows, type StateRow, writeStateRow } from '../../storage/state-rows.js';
 import type { ModuleCache } from '../modules/module-cache.js';
-import type { OutputLog } from './coordinator.js';
+import type { OutputLog } from './committer.js';
 import type { Exchange } from './exchange.js';
 import type { Remote } from './sequencer.js';
 import { Worker } from './worker.js';

@@ -75,21 +75,25 @@ export class FileFeed {
     return this.fetched !== undefined;
   }
 
-  /** Moves past the rest of its block, or so many of those messages, and gives them. At the end there are none. */
-  take(most = Infinity): RawMessage[] | undefined {
-    const { block } = this;
-    const [from, checksum] = this.taken ?? [0, 0];
-    const messages = block?.messages.slice(from, from + most);
+  /** Moves past the rest of its block, and gives that. At the end there is none. */
+  take(): Pick<Block, 'messages' | 'entries'> | undefined {
+    const { block, taken } = this;
     this.ended = this.exhausted = block === undefined;
-    this.waitsAt = undefined;
-    if (block && messages && from + most < block.messages.length) {
-      this.taken = [from + most, checksumOf(messages, checksum)];
-      return messages;
-    }
-    this.fetched = this.taken = undefined;
+    this.fetched = this.taken = this.waitsAt = undefined;
     if (block) this.position = block.position;
     if (block?.note !== undefined) this.notes.own = block.note;
-    return messages;
+    return block && taken ? { messages: block.messages.slice(taken[0]) } : block;
+  }
+
+  /** Moves past its next message alone. It must have a `nextTime`. */
+  takeOne(): RawMessage {
+    const { messages } = this.block as Block;
+    const [at, checksum] = this.taken ?? [0, 0];
+    this.ended = false;
+    this.waitsAt = undefined;
+    if (at + 1 < messages.length) this.taken = [at + 1, checksumOf([messages[at]], checksum)];
+    else this.take();
+    return messages[at];
   }
 
   /** A sparse file must not hold the clock at its last row, while the others move on towards its next. */
@@ -111,7 +115,8 @@ export class FileFeed {
       const next = await this.blocks.next();
       // An earlier run stopped within this block, unless the file has been replaced since.
       const [count, checksum] = this.taken ?? [0, 0];
-      if (next.done || checksumOf(next.value.messages.slice(0, count), 0) !== checksum) this.taken = undefined;
+      if (next.done || (count > 0 && checksumOf(next.value.messages.slice(0, count), 0) !== checksum))
+        this.taken = undefined;
       if (this.running) this.fetched = next;
       else await this.blocks.return?.();
     } catch (error) {
@@ -138,7 +143,7 @@ export function mergeByTime<File extends { feed: FileFeed }>(
   for (;;) {
     const first = files.reduce((best, file) => (timeOf(file) < timeOf(best) ? file : best));
     const time = timeOf(first);
-    for (const message of first.feed.take(1) ?? []) write(first, message);
+    write(first, first.feed.takeOne());
     if (first.feed.nextTime !== undefined) continue;
     for (const { feed } of files) feed.passedAt(time);
     return;

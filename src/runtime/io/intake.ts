@@ -290,9 +290,10 @@ export class Intake {
     if (timed.length > 1 && timed.includes(next)) mergeByTime(timed, write);
     else {
       const endedBefore = next.feed.ended;
-      const messages = next.feed.take();
-      if (!messages && endedBefore) return;
-      for (const message of messages ?? []) write(next, message);
+      const block = next.feed.take();
+      if (!block && endedBefore) return;
+      if (block?.entries && !sampling.open) this.countOf(next.id).arrived += this.stamper.entries(next, block.entries);
+      else for (const message of block?.messages ?? []) write(next, message);
     }
     this.turn = next.id;
     this.tick();

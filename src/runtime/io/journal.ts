@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { NumberSet } from '../../base/number-set.js';
 import type { Checkpoint, JournalEnd } from '../../storage/contracts.js';
 import type { WorkflowStorage } from '../../storage/data-directory.js';
-import { EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
+import { EntryCursor, EntryKind, LONGEST_TICK_GAP_MS, type RawMessage, type Tick } from '../../storage/entries.js';
 import { readNotes } from '../../storage/state-rows.js';
 import { RETRIES } from '../engine/decode.js';
 import { surveyEntries } from '../executor/epochs.js';
@@ -63,6 +63,19 @@ export class Stamper {
       traceparent,
     };
     this.journal.append(EntryKind.message, id, stamped);
+  }
+
+  /** Messages that another thread has made entries of. Gives their number. */
+  entries({ id, revision = 0 }: { id: number; revision?: number }, entries: Buffer): number {
+    this.appendDeferred();
+    const now = this.now();
+    let count = 0;
+    for (const entry = new EntryCursor(entries); entry.next(); count++) {
+      entry.setSource(id, revision);
+      if (Number.isNaN(entry.arrival)) entry.arrival = now;
+    }
+    this.journal.appendEntries(entries, count);
+    return count;
   }
 
   /** The entries that try dead letters again, behind the mark on those letters. */

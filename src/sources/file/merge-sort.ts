@@ -152,7 +152,7 @@ class Run implements RowKey {
     entry.end = this.at + HEAD;
     entry.next();
     this.at += this.rowBytes;
-    return { time, number, message: unpackMessage(entry) };
+    return { time, number, message: entry.message() };
   }
 }
 
@@ -196,11 +196,4 @@ class Spill {
 /** Writes a file's message as a journal entry. An arrival that it lacks is stored as NaN. */
 export function packMessage(out: ByteWriter, message: RawMessage): void {
   writeEntry(out, EntryKind.message, 0, message, Number.NaN);
-}
-
-/** Its payload points into the entry's bytes. */
-export function unpackMessage(entry: EntryCursor): RawMessage {
-  const { fault, file, line, arrival } = entry;
-  const topic = fault === undefined ? entry.topic() : undefined;
-  return { payload: entry.payload(), topic, file, line, fault, arrival: Number.isNaN(arrival) ? undefined : arrival };
 }

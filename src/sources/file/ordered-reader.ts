@@ -89,8 +89,7 @@ export class OrderedReader {
     this.files = { folder, isGlob, names: names.filter((name) => !request.outputs.includes(join(folder, name))) };
   }
 
-  /** If the rows turn out to need sorting, `sortElsewhere` takes over the whole read. */
-  async *read(sortElsewhere?: () => AsyncIterable<Block>): AsyncGenerator<Block> {
+  async *read(): AsyncGenerator<Block> {
     const { spec, position, note } = this.request;
     const { path, ...settings } = spec;
     const { files, log } = this;
@@ -113,7 +112,6 @@ export class OrderedReader {
       const timer = this.mayRepeat && isInLocalTime(spec) ? new BlockTimer(spec) : undefined;
       return yield* this.blocksOfFile(settings, stretches[0], log, timer);
     }
-    if (!manifest.sorted && sortElsewhere) return yield* sortElsewhere();
     if (!manifest.sorted) log.info({ path }, 'The rows are not in order of time; sorting them first');
     yield* this.round(manifest, { log, isMeasured: manifest.sorted });
     if (this.damage) throw this.damage;

@@ -1,5 +1,5 @@
 /**
- * Decides where a file source is read. Converting, timing and sorting rows cost CPU, so they run on a thread that lives
+ * Decides where a file source is read. Framing, converting, timing and sorting rows cost CPU, so they run on a thread that lives
  * for one read. Its blocks cross as journal entries in one buffer.
  */
 import { stat } from 'node:fs/promises';
@@ -8,7 +8,7 @@ import type { Block } from '../../connector/define.js';
 import { ByteWriter } from '../../storage/byte-writer.js';
 import { EntryCursor, EntryKind, type RawMessage, writeEntry } from '../../storage/entries.js';
 import type { ReadLog } from './blocks.js';
-import { packMessage, unpackMessage } from './merge-sort.js';
+import { packMessage } from './merge-sort.js';
 import { OrderedReader, type ReadRequest } from './ordered-reader.js';
 
 /** A thread takes longer to start than a file of this size takes to read. */
@@ -30,18 +30,10 @@ export interface LogEvent {
 
 /** The blocks from the request's position to the end of the files. */
 export async function* readFiles(request: ReadRequest, log: ReadLog, signal?: AbortSignal): AsyncGenerator<Block> {
-  const onThread = (): AsyncGenerator<Block> => readOnThread(request, log, signal);
   const file = await stat(request.spec.path).catch(() => undefined);
   // A read from a pipe may never return, and a thread that waits for one cannot be ended.
   if (file && (!file.isFile() || file.size <= SMALL_FILE_BYTES)) yield* new OrderedReader(request, log, signal).read();
-  else if (file && isOnlyCutAtNewlines(request)) yield* new OrderedReader(request, log, signal).read(onThread);
-  else yield* onThread();
-}
-
-/** Copying such lines between threads would cost as much as reading them. A note says that the file has needed sorting. */
-function isOnlyCutAtNewlines({ spec, note }: ReadRequest): boolean {
-  const isLines = spec.format === 'ndjson' || spec.format === 'text';
-  return isLines && note === undefined && spec.profile === undefined && spec.timezone === undefined;
+  else yield* readOnThread(request, log, signal);
 }
 
 async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortSignal): AsyncGenerator<Block> {
@@ -93,7 +85,15 @@ function unpackBlock(bytes: Uint8Array, earlierNote: string | undefined): Block 
   const entry = new EntryCursor(bytes);
   entry.next();
   const { note = earlierNote, ...head } = JSON.parse(entry.text()) as Omit<Block, 'messages'>;
+  const entries = entry.bytes.subarray(entry.end);
   const messages: RawMessage[] = [];
-  while (entry.next()) messages.push(unpackMessage(entry));
-  return note ? { ...head, messages, note } : { ...head, messages };
+  return {
+    ...head,
+    ...(note && { note }),
+    entries,
+    get messages() {
+      while (entry.next()) messages.push(entry.message());
+      return messages;
+    },
+  };
 }
