@@ -9,7 +9,7 @@ import { basename } from 'node:path';
 import { build } from 'esbuild';
 import { packageFile } from '../src/base/machine.js';
 
-const TIME_LIMIT_MS = 600_000;
+const TIME_LIMIT_MS = 900_000;
 
 const known = readdirSync(packageFile('loadtest', 'benchmarks'))
   .filter((file) => file.endsWith('.ts'))

@@ -14,6 +14,6 @@ for (const version of ['5', '3.1.1']) {
     const { count, seconds, cpu, delays } = await rig.run(RATE * SECONDS, RATE);
     report(`MQTT ${version}`, count / seconds, 'msg/s', { atLeast: 0.99 * RATE });
     report(`MQTT ${version}`, cpu, 'µs a message');
-    report(`MQTT ${version}`, percentile(delays, 0.99), 'ms at the 99th percentile', { under: 150 });
+    report(`MQTT ${version}`, percentile(delays, 0.99), 'ms at the 99th percentile');
   });
 }

@@ -1,8 +1,17 @@
 /**
  * Guesses how many messages a sender leaves unacknowledged before it stops to wait, and so how long it can be left
- * alone. MQTT does not tell the receiver, and brokers may stay far below the Receive Maximum. The guess is the most seen
- * so far. To see more, a full window is now and then left waiting a little: that is a probe.
+ * alone. MQTT does not tell the receiver, and brokers may stay far below the Receive Maximum. A full window is now and
+ * then left waiting a little, and the guess grows if more comes: that is a probe. The guess shrinks if a sender falls
+ * silent below it and goes on as soon as it is answered: that is a stall.
  */
+
+import type { Inlet } from '../connector/define.js';
+
+/**
+ * The most that a broker is trusted with on MQTT 3.1.1, where it chooses a small window of its own. Mosquitto 2.0.11
+ * seems to have a large one, as it answers an acknowledgement with its whole queue, but then it stops at 20 again.
+ */
+export const STOCK_WINDOW = 20;
 
 /** At 10,000 messages a second, this is well within Mosquitto's queue. */
 const LONGEST_PROBE_MS = 40;
@@ -12,52 +21,117 @@ const PROBES_AT = [8, 64, 512];
 const PAUSE_SHARE = 0.1;
 const SHORTEST_WAIT_MS = 3;
 const STEADY_SHARE = 0.3;
+/** A silence lasts so many of the usual gaps, which random arrivals almost never do. */
+const SILENT_GAPS = 16;
+/** Nagle's algorithm alone can hold a sender for 40 ms. */
+const SILENCE_MS = { least: 50, most: 1000 };
+/** A second stall within this time was no chance, so probes then stop for as long. */
+const STALL_MEMORY_MS = 60_000;
+const MEMORY = 0.9;
+
+/** Has the journal synced now. A failure reaches those who already wait for that. */
+export function hurry(inlet: Pick<Inlet, 'stored'>): void {
+  inlet.stored().catch(() => {});
+}
 
 export class SenderWindow {
-  private peak = 1;
+  private size = 1;
   private unacknowledged = 0;
   /** How often it has been found full since it last grew. A new sender may wait for each answer. */
   private timesFull = 2;
   /** From when the sender has been free to send what comes next. */
   private freeSince = performance.now();
   private gapMs = 0;
+  private readonly recent = { ms: 0, messages: 0 };
+  private silence: NodeJS.Timeout | undefined;
+  /** How many were unacknowledged when it fell silent. */
+  private silentAt = 0;
+  private stalledAt = -Infinity;
+  private probesFrom = 0;
+
+  /** `fellSilent` is to hurry the acknowledgements. */
+  constructor(
+    private readonly fellSilent: () => void,
+    private readonly largest = Infinity,
+  ) {}
 
   /** Takes the messages of one read. Gives how long their acknowledgement can wait without slowing the sender. */
   received(count: number, afterRest = false): number {
     const now = performance.now();
-    const gapMs = (now - this.freeSince) / count;
+    const elapsed = now - this.freeSince;
+    if (this.silentAt > this.unacknowledged && elapsed < this.silenceMs / 5) this.stalled(now);
+    const gapMs = elapsed / count;
     const isSteady = Math.abs(gapMs - this.gapMs) < STEADY_SHARE * gapMs;
     this.gapMs = gapMs;
+    this.recent.ms = this.recent.ms * MEMORY + elapsed;
+    this.recent.messages = this.recent.messages * MEMORY + count;
     this.freeSince = now;
+    this.silentAt = 0;
     this.unacknowledged += count;
-    if (this.unacknowledged < this.peak) return Infinity;
-    this.timesFull = this.unacknowledged > this.peak ? 0 : this.timesFull + 1;
-    this.peak = this.unacknowledged;
+    this.expectMore(0);
+    if (this.unacknowledged < this.size) return Infinity;
+    const size = now < this.probesFrom ? this.size : Math.min(this.unacknowledged, this.largest);
+    this.timesFull = size > this.size ? 0 : this.timesFull + 1;
+    this.size = size;
     // It may have been waiting for much of that rest.
     if (afterRest && !isSteady) return 0;
     if (this.probes) return Math.max(this.probeMs, count === 1 ? 2 * this.gapMs : 0);
-    return this.peak === 1 ? Math.max(0, this.gapMs * PAUSE_SHARE - SHORTEST_WAIT_MS) : 0;
+    return this.size === 1 ? Math.max(0, this.gapMs * PAUSE_SHARE - SHORTEST_WAIT_MS) : 0;
   }
 
   acknowledged(count: number): void {
-    if (count > 0 && this.unacknowledged === this.peak) this.freeSince = performance.now();
+    if (count === 0) return;
+    if (this.unacknowledged >= (this.silentAt || this.size)) this.freeSince = performance.now();
     this.unacknowledged -= count;
+    if (this.unacknowledged === 0) clearTimeout(this.silence);
   }
 
   /** For how long its socket can be left unread, up to `mostMs`. */
   restMs(mostMs: number): number {
-    const room = this.peak - this.unacknowledged;
-    if (room === 0) return 0;
-    const restMs = Math.min(room * this.gapMs + (this.probes ? this.probeMs : 0), mostMs);
-    return restMs < SHORTEST_WAIT_MS ? 0 : Math.floor(restMs);
+    const room = this.size - this.unacknowledged;
+    if (room <= 0) return 0;
+    const gapMs = Math.min(this.gapMs, this.usualGapMs);
+    const restMs = Math.floor(Math.min(room * gapMs + (this.probes ? this.probeMs : 0), mostMs));
+    if (restMs < SHORTEST_WAIT_MS) return 0;
+    this.expectMore(restMs);
+    return restMs;
+  }
+
+  private expectMore(afterMs: number): void {
+    clearTimeout(this.silence);
+    const { silenceMs, unacknowledged } = this;
+    if (unacknowledged === 0 || unacknowledged >= this.size || silenceMs > SILENCE_MS.most) return;
+    const { freeSince } = this;
+    const check = (): void => {
+      if (this.freeSince !== freeSince || this.unacknowledged === 0) return;
+      this.silentAt = this.unacknowledged;
+      this.fellSilent();
+    };
+    // After a busy turn, timers run before the sockets are read.
+    this.silence = setTimeout(() => setImmediate(check), afterMs + silenceMs).unref();
+  }
+
+  private stalled(now: number): void {
+    this.size = this.silentAt;
+    if (now - this.stalledAt < STALL_MEMORY_MS) this.probesFrom = now + STALL_MEMORY_MS;
+    this.stalledAt = now;
+  }
+
+  private get usualGapMs(): number {
+    return this.recent.ms / this.recent.messages;
+  }
+
+  private get silenceMs(): number {
+    return Math.max(SILENCE_MS.least, SILENT_GAPS * this.usualGapMs);
   }
 
   private get probes(): boolean {
     const { timesFull } = this;
-    return timesFull < 2 || PROBES_AT.includes(timesFull) || timesFull % PROBES_AT[PROBES_AT.length - 1] === 0;
+    const isDue = timesFull < 2 || PROBES_AT.includes(timesFull) || timesFull % PROBES_AT[PROBES_AT.length - 1] === 0;
+    return isDue && this.size < this.largest && this.freeSince >= this.probesFrom;
   }
 
   private get probeMs(): number {
-    return Math.min(2 * this.gapMs * this.peak, LONGEST_PROBE_MS);
+    return Math.min(2 * this.gapMs * this.size, LONGEST_PROBE_MS);
   }
 }

@@ -8,7 +8,7 @@ import { messageOf } from '../../base/errors.js';
 import type { SenderLink } from '../../connector/define.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { oversized } from '../frames.js';
-import { SenderWindow } from '../sender-window.js';
+import { hurry, SenderWindow } from '../sender-window.js';
 import { type Intake, isHeld, type Subscriber, whenNotHeld } from './intake.js';
 import { hasAssignedId, type Publication, type SessionFacts, sizeOf } from './session.js';
 
@@ -46,7 +46,9 @@ interface Waiting {
 
 export class InboundQueue {
   private waitingBytes = 0;
-  private readonly window = new SenderWindow();
+  private readonly window = new SenderWindow(() => {
+    for (const { inlet } of this.storing) hurry(inlet);
+  });
   private entered: Waiting[] = [];
   /** The sources that have yet to store earlier messages, behind which later entries wait. */
   private readonly storing = new Set<Subscriber>();

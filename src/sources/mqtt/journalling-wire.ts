@@ -20,7 +20,7 @@ import {
   UNSUBACK,
   VariableInteger,
 } from '../../mqtt/frames.js';
-import { SenderWindow } from '../../mqtt/sender-window.js';
+import { hurry, SenderWindow, STOCK_WINDOW } from '../../mqtt/sender-window.js';
 import { Wire } from '../../mqtt/wire.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
@@ -52,7 +52,7 @@ export class JournallingWire extends Wire {
   /** Resolves when all that was taken is acknowledged, or never will be. */
   settled: Promise<void> = Promise.resolve();
   private readonly limiter: PacketSizeLimiter;
-  private readonly window = new SenderWindow();
+  private readonly window: SenderWindow;
   private link: SenderLink | undefined;
   private copies: CopyFilter | undefined;
   private taking = true;
@@ -78,6 +78,7 @@ export class JournallingWire extends Wire {
     private readonly session: Session,
   ) {
     super(socket);
+    this.window = new SenderWindow(() => hurry(inlet), level < 5 ? STOCK_WINDOW : Infinity);
     const slicer = new FrameSlicer(level, {
       publish: (topic, payload, packetId, flags, traceparent) =>
         this.takeMessage(topic, payload, packetId, flags, traceparent),
@@ -94,8 +95,8 @@ export class JournallingWire extends Wire {
   async caughtUp(): Promise<void> {
     for (let waited = 0; waited < CATCH_UP_MS && !this.destroyed; waited += QUIET_MS) {
       const [before, idle] = [this.received, this.unstoredBytes === 0 && !this.resting];
-      // The broker may hold more back until it has its acknowledgements. A failure reaches `settled`.
-      if (this.unstoredBytes > 0) this.inlet.stored().catch(() => {});
+      // The broker may hold more back until it has its acknowledgements.
+      if (this.unstoredBytes > 0) hurry(this.inlet);
       await sleep(QUIET_MS);
       if (idle && this.received === before) return;
     }
