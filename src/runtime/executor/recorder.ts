@@ -18,7 +18,7 @@ const MAX_BYTES = 512 * 1024;
 const MIN_RECORD_BYTES = 256;
 /** Under load it begins a recording this often, after a burst of so many. */
 const PAUSE_MS = 2000;
-const BURST = 8;
+const BURST = 2;
 /** Keys that have gone silent give their places up after this long. */
 const TURN_MS = 60_000;
 /** A key with more cells is left out, since packing it would hold its records up each time. */
