@@ -82,7 +82,7 @@ const folder = workbench({
   'count-1.ts': count(1),
   'workflow.json': JSON.stringify({
     name: 'upgrade',
-      latency: '10ms',
+    latency: '10ms',
     sources: { in: { type: 'http' } },
     services: { count: { from: ['in'], module: './count-1.ts', replicas: 1 } },
     sinks: { out: { from: ['count'], type: 'file', path: join(ours.folder, 'out.ndjson') } },

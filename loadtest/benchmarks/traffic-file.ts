@@ -14,4 +14,4 @@ const { user, system } = process.cpuUsage(cpuBefore);
 
 await checkOutput(town);
 report('throughput', town.fixes / seconds, 'fixes/s', { atLeast: 20_000 });
-report('CPU on all threads', (1000 * (user + system)) / town.fixes, 'ns a fix');
+report('CPU on all threads', (1000 * (user + system)) / town.fixes, 'ns a fix', { under: 15_000 });
