@@ -77,7 +77,7 @@ export class Coordinator {
   private readonly sequencer: Sequencer;
   readonly clock: Clock;
   private readonly pacer = new Pacer();
-  private readonly gathering = new Gathering(() => this.options.changed.notify());
+  readonly gathering = new Gathering(() => this.options.changed.notify());
   private readonly timing: CheckpointTiming;
   private readonly committer: Committer;
   private staged: Staged | undefined;
@@ -278,6 +278,7 @@ export class Coordinator {
   private adopt(setup: Setup, layout: Layout, newCode: boolean): void {
     // The plan before, its code and its removed sinks are kept until a checkpoint has passed them.
     if (this.setup?.plan !== setup.plan && this.options.plans.stored.length > 1) this.timing.owe();
+    if (this.setup?.plan !== setup.plan) this.gathering.release();
     this.tickWanted = true;
     this.setup = setup;
     this.layout = layout;

@@ -114,6 +114,13 @@ export class Gathering {
     if (this.credit < 1) void this.pause(periodMs);
   }
 
+  /** What has gathered is taken now, as after a lull. */
+  release(): void {
+    this.credit = BURST;
+    this.pausing = false;
+    this.ended();
+  }
+
   private async pause(periodMs: number): Promise<void> {
     this.pausing = true;
     await sharedPause(periodMs);

@@ -109,6 +109,7 @@ export class Supervisor {
       );
     const { journal } = this.stored.storage;
     const drained = (): boolean => this.coordinator.progress.seq >= journal.readable || cutShort();
+    this.coordinator.gathering.release();
     if (limitMs < Infinity && (await this.hangs(drained, deadline))) return;
     await wait(drained);
     const { coordinator } = this;
