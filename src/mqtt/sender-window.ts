@@ -6,12 +6,13 @@
  */
 
 import type { Inlet } from '../connector/define.js';
+import type { ProtocolLevel } from './connection.js';
 
 /**
  * The most that a broker is trusted with on MQTT 3.1.1, where it chooses a small window of its own. Mosquitto 2.0.11
  * seems to have a large one, as it answers an acknowledgement with its whole queue, but then it stops at 20 again.
  */
-export const STOCK_WINDOW = 20;
+const STOCK_WINDOW = 20;
 
 /** At 10,000 messages a second, this is well within Mosquitto's queue. */
 const LONGEST_PROBE_MS = 40;
@@ -36,6 +37,7 @@ export function hurry(inlet: Pick<Inlet, 'stored'>): void {
 
 export class SenderWindow {
   private size = 1;
+  private readonly largest: number;
   private unacknowledged = 0;
   /** How often it has been found full since it last grew. A new sender may wait for each answer. */
   private timesFull = 2;
@@ -49,11 +51,13 @@ export class SenderWindow {
   private stalledAt = -Infinity;
   private probesFrom = 0;
 
-  /** `fellSilent` is to hurry the acknowledgements. */
+  /** `fellSilent` is to hurry the acknowledgements. If the sender is a `broker`, that is its protocol level. */
   constructor(
     private readonly fellSilent: () => void,
-    private readonly largest = Infinity,
-  ) {}
+    private readonly broker?: ProtocolLevel,
+  ) {
+    this.largest = broker !== undefined && broker < 5 ? STOCK_WINDOW : Infinity;
+  }
 
   /** Takes the messages of one read. Gives how long their acknowledgement can wait without slowing the sender. */
   received(count: number, afterRest = false): number {
@@ -75,8 +79,10 @@ export class SenderWindow {
     this.size = size;
     // It may have been waiting for much of that rest.
     if (afterRest && !isSteady) return 0;
-    if (this.probes) return Math.max(this.probeMs, count === 1 ? 2 * this.gapMs : 0);
-    return this.size === 1 ? Math.max(0, this.gapMs * PAUSE_SHARE - SHORTEST_WAIT_MS) : 0;
+    const pauseMs = this.size === 1 ? Math.max(0, this.gapMs * PAUSE_SHARE - SHORTEST_WAIT_MS) : 0;
+    if (!this.probes) return pauseMs;
+    // Nobody waits behind a broker, so a slow feed can be probed for long enough to see its next message.
+    return Math.max(this.probeMs, this.broker && count === 1 ? 2 * this.gapMs : pauseMs);
   }
 
   acknowledged(count: number): void {

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { SenderWindow, STOCK_WINDOW } from '../../src/mqtt/sender-window.js';
+import { SenderWindow } from '../../src/mqtt/sender-window.js';
 
 let now = 0;
 beforeEach(() => {
@@ -23,7 +23,7 @@ function simulate(limit: number, rateAt: (ms: number) => number, seconds: number
     () => {
       syncAt = Math.min(syncAt, now + 0.5);
     },
-    floods ? STOCK_WINDOW : Infinity,
+    floods ? 4 : 5,
   );
   const seen = { syncs: 0, reads: 0, longestQueue: 0, read: 0 };
   let [queued, inSocket, unanswered, restsUntil, rested, syncAt] = [0, 0, 0, 0, false, Infinity];
@@ -107,6 +107,10 @@ test('a sender that empties its queue in one go, and then waits for each answer,
     window.acknowledged(1);
   }
   expect(now - began).toBeLessThan(200 + 120);
+});
+
+test('a device that pauses after each answer never waits for more than a tenth of its pause', () => {
+  expect(waitOf(500, 100)).toBeLessThan(100 * 50);
 });
 
 test('a device that reports now and then does not hurry the journal', () => {

@@ -20,7 +20,7 @@ import {
   UNSUBACK,
   VariableInteger,
 } from '../../mqtt/frames.js';
-import { hurry, SenderWindow, STOCK_WINDOW } from '../../mqtt/sender-window.js';
+import { hurry, SenderWindow } from '../../mqtt/sender-window.js';
 import { Wire } from '../../mqtt/wire.js';
 
 /** Withheld acknowledgements do not slow QoS 0, so reading stops while this much waits for the disk. */
@@ -78,7 +78,7 @@ export class JournallingWire extends Wire {
     private readonly session: Session,
   ) {
     super(socket);
-    this.window = new SenderWindow(() => hurry(inlet), level < 5 ? STOCK_WINDOW : Infinity);
+    this.window = new SenderWindow(() => hurry(inlet), level);
     const slicer = new FrameSlicer(level, {
       publish: (topic, payload, packetId, flags, traceparent) =>
         this.takeMessage(topic, payload, packetId, flags, traceparent),
