@@ -62,6 +62,9 @@ test('a new latency applies live, and after a first burst gathers the results in
 test.each([
   ['0ms', /syncInterval.*cannot be 0/],
   ['50', /syncInterval.*needs a unit/],
+  ['1000', /needs a unit.*Write 1000ms for/s],
+  ['never', /such as 250ms, up to 5s/],
+  ['1s, latency: 1s', /latency.*top level/s],
   ['6s', /syncInterval.*too long.*5s/s],
 ])('a syncInterval of %s is refused', async (value, problem) => {
   const workflow = `storage: { syncInterval: ${value} }\n${oneService()}`;

@@ -91,12 +91,16 @@ export const flag: Schema<boolean> = scalar('true or false', (value) => {
 withForm(flag, { kind: 'flag', expected: 'true or false' });
 
 export function duration(longest?: string): Schema<number> {
-  const expected = 'a duration such as 250ms, 30s, 5m, 1h or 7d';
+  const expected = `a duration such as 250ms, ${longest ? `up to ${longest}` : '30s, 5m, 1h or 7d'}`;
+  const mostMs = longest ? toMilliseconds(longest) : Infinity;
   const schema = scalar(expected, (value, refuse) => {
-    if (Number(value) > 0) return refuse('needs a unit', `Write ${value}s for seconds or ${value}ms for milliseconds.`);
+    if (Number(value) > 0) {
+      const seconds = Number(value) * 1000 > mostMs ? '' : `${value}s for seconds or `;
+      return refuse('needs a unit', `Write ${seconds}${value}ms for milliseconds.`);
+    }
     try {
       const milliseconds = toMilliseconds(value);
-      if (longest && milliseconds > toMilliseconds(longest)) return refuse('is too long', `The most is ${longest}.`);
+      if (milliseconds > mostMs) return refuse('is too long', `The most is ${longest}.`);
       return milliseconds;
     } catch {
       return undefined;
@@ -106,7 +110,7 @@ export function duration(longest?: string): Schema<number> {
 }
 
 export function positiveDuration(example: string, longest?: string): Schema<number> {
-  return choose([duration()], (input, refuse) => {
+  return choose([duration(longest)], (input, refuse) => {
     if (duration().safeParse(input).data === 0) refuse('cannot be 0', `Give it a duration such as ${example}.`);
     return duration(longest);
   });
@@ -171,6 +175,12 @@ const SYNONYMS: Record<string, string[]> = {
   time: ['timestamp'],
 };
 
+/** Keys that are easily put on the wrong level. */
+const BELONGS: Record<string, string> = {
+  syncInterval: 'Put it under "storage".',
+  latency: 'Put it at the top level of the workflow, beside "sources".',
+};
+
 /**
  * A map with fixed keys; one left empty counts as left out. `rules` check keys against each other, as written.
  * With `others`, any other key is allowed and takes that.
@@ -191,7 +201,8 @@ export function mapping<Shape extends z.ZodRawShape>(
     if (!isRecord(input)) return wrong(`a map with the keys ${keys.join(', ')}`);
     for (const key of Object.keys(input).filter((given) => !others && !keys.includes(given))) {
       const synonym = keys.find((known) => SYNONYMS[known]?.includes(key));
-      refuse('is not a known key', synonym ? didYouMean(synonym, keys) : suggestOrList(key, keys), [key]);
+      const hint = Object.hasOwn(BELONGS, key) ? BELONGS[key] : suggestOrList(key, keys);
+      refuse('is not a known key', synonym ? didYouMean(synonym, keys) : hint, [key]);
     }
     rules?.(filled(input), refuse);
     return object;
