@@ -39,6 +39,7 @@ export async function* readFiles(request: ReadRequest, log: ReadLog, signal?: Ab
 async function* readOnThread(request: ReadRequest, log: ReadLog, signal?: AbortSignal): AsyncGenerator<Block> {
   signal?.throwIfAborted();
   const thread = new Thread<ReaderCalls, LogEvent>('reader-thread.cjs', {
+    resourceLimits: { maxYoungGenerationSizeMb: 12 },
     workerData: request,
     quiet: true,
     event: ({ level, fields, message }) => log[level](fields, message),
