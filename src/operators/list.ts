@@ -80,10 +80,7 @@ export function toArray<T>(list: List<T>, start = 0, end: number = list.length):
 /** The list with `items` in place of those from `start` up to `end`. */
 export function replaced<T>(list: List<T>, start: number, end: number, items: readonly T[] = EMPTY_LIST): List<T> {
   if (start === end && items.length === 0) return list;
-  if (isArray(list) && list.length + items.length <= WIDTH) {
-    if (items.length === 1) return list.toSpliced(start, end - start, items[0]);
-    return items.length === 0 ? list.toSpliced(start, end - start) : list.toSpliced(start, end - start, ...items);
-  }
+  if (isArray(list) && list.length + items.length <= WIDTH) return list.toSpliced(start, end - start, ...items);
   let nodes = edited(list, start, end, items);
   while (nodes.length > 1) nodes = branches(nodes);
   let root: List<T> = nodes[0] ?? [];
