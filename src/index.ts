@@ -44,6 +44,7 @@ export { intervalJoin, latestJoin } from './operators/joins.js';
 export { keyedProcess, keyedScan, type Process, type ProcessContext } from './operators/keyed-process.js';
 export { type LookupOptions, lookup } from './operators/lookup.js';
 export { type MapAsyncOptions, mapAsync } from './operators/map-async.js';
+export type { Retry, RetryOptions } from './operators/retry-policy.js';
 export { type DedupeOptions, dedupe, onChange, reorder, withPrevious } from './operators/sequences.js';
 export type {
   Broadcast,

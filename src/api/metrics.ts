@@ -5,7 +5,7 @@
 
 import { performance } from 'node:perf_hooks';
 import { printableLines } from '../base/redaction.js';
-import type { NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
+import type { BranchStatus, NodeCounts, WorkflowStatus } from '../runtime/public/handles.js';
 import type { Buckets, Labels, Metric } from '../telemetry/sdk.js';
 import { LATENCY_BOUNDS_MS } from '../telemetry/timing.js';
 
@@ -40,16 +40,23 @@ function perNode<Kind extends 'sources' | 'services' | 'sinks'>(
   return (workflow) => workflow[kind].map((node) => [{ node: node.name }, value(node)]);
 }
 
+function perBranch(value: (branch: BranchStatus) => Value): Samples {
+  return ({ branches = [] }) => branches.map((branch) => [{ branch: branch.name }, value(branch)]);
+}
+
 function perStore(field: 'bytes' | 'budget' | 'dropped'): Samples {
   return ({ storage }) =>
-    storage.stores.map((store) => [{ store: store.kind, ...(store.sink && { node: store.sink }) }, store[field]]);
+    storage.stores.map((store) => {
+      const node = store.sink ?? store.branch;
+      return [{ store: store.kind, ...(node && { node }) }, store[field]];
+    });
 }
 
 const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
   ['workflow_ready', 'Whether every source is subscribed.', (it) => it.ready],
   ['workflow_revision', 'The revision of the running plan.', (it) => it.revision],
   ['workflow_workers', 'Worker threads in use.', (it) => it.workers],
-  ['workflow_backlog', 'Journalled messages that have not passed the whole graph.', (it) => it.backlog],
+  ['workflow_backlog', 'Messages that wait in the journal, and records that wait for a branch.', (it) => it.backlog],
   ['workflow_running', 'Whether it is running, not recovering, stopping or failed.', (it) => it.state === 'running'],
   [
     'workflow_lag_seconds',
@@ -57,6 +64,14 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
     (it) => it.lagMs && it.lagMs / 1000,
   ],
   ['workflow_dead_letters', 'Dead letters that are kept.', (it) => it.deadLetters],
+  ['branch_backlog', 'Records that wait on disk for a branch.', perBranch((branch) => branch.backlog)],
+  ['branch_lag_seconds', 'How long the oldest of those has waited.', perBranch((branch) => branch.lagMs / 1000)],
+  [
+    'branch_behind',
+    'Set while a branch is behind, with the cause.',
+    ({ branches = [] }) =>
+      branches.flatMap(({ name, cause }): Sample[] => (cause ? [[{ branch: name, cause }, 1]] : [])),
+  ],
   ['objective_met', 'Whether the objective is met now.', (it) => it.scheduling.objective?.met],
   [
     'objective_missed_seconds_total',

@@ -45,6 +45,13 @@ export function sizeText(bytes: number): string {
   return `${figure(bytes / (BYTES_IN[unit.toLowerCase()] ?? 1))}${unit}B`;
 }
 
+/** A span of time, for a sentence. */
+export function timeText(ms: number): string {
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
+  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
+  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${(ms / 3_600_000).toFixed(1)} h`;
+}
+
 /** Rounds to three digits, for a sentence. */
 export const figure = (value: number): number => Number(value.toPrecision(3));
 

@@ -1,7 +1,7 @@
 /** A workflow's status for people: live for `status`, and as totals at the end of a run. */
 
 import { formatPlace } from '../base/errors.js';
-import { counted, figure, sizeText } from '../base/quantities.js';
+import { counted, figure, sizeText, timeText } from '../base/quantities.js';
 import { printable } from '../base/redaction.js';
 import type { BarrenNode, Cause, NodeCounts, SchedulingStatus, WorkflowStatus } from '../runtime/public/handles.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
@@ -36,6 +36,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
   return [
     `${name}: ${facts.join(', ')}`,
     ...table(header, rows),
+    ...branchLines(workflow),
     ...clusterLines(workflow),
     ...schedulingLines(workflow),
     ...remarks(workflow),
@@ -45,11 +46,19 @@ export function statusLines(workflow: WorkflowStatus): string[] {
 }
 
 function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
-  const time = (ms: number): string => (ms < 999.5 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
   return [
-    ...(lagMs === undefined ? [] : [`lag ${time(lagMs)}`]),
-    ...(latencyMs ? [`latency ${time(latencyMs.p50)} (p99 ${time(latencyMs.p99)})`] : []),
+    ...(lagMs === undefined ? [] : [`lag ${timeText(lagMs)}`]),
+    ...(latencyMs ? [`latency ${timeText(latencyMs.p50)} (p99 ${timeText(latencyMs.p99)})`] : []),
   ];
+}
+
+function branchLines({ branches = [], revision: latest }: WorkflowStatus): string[] {
+  return branches.map(({ name, members, backlog, lagMs, revision, problem }) => {
+    const branch = `branch ${name}${members.length > 1 ? ` (with ${members.slice(1).join(', ')})` : ''}`;
+    if (!problem) return `${branch}: keeps up`;
+    const at = revision < latest ? `, at revision ${revision}` : '';
+    return `${branch}: ${timeText(lagMs)} behind, ${counted(backlog, 'record')} waiting${at}: ${problem}`;
+  });
 }
 
 function clusterLines({ nodes, unheldTasks = [], gaps = [] }: WorkflowStatus): string[] {
@@ -104,9 +113,9 @@ function lateWarning({ sources, services }: WorkflowStatus): string[] {
 function diskRemarks({ storage }: WorkflowStatus): string[] {
   const stores = storage.stores
     .filter(({ bytes, budget, dropped }) => dropped > 0 || bytes >= budget / 2)
-    .map(({ kind, sink, bytes, budget, dropped }) => {
+    .map(({ kind, sink, branch, bytes, budget, dropped }) => {
       const loss = dropped > 0 ? `, ${counted(dropped, kind === 'journal' ? 'message' : 'record')} dropped` : '';
-      return `${sink ? `outbox of ${sink}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
+      return `${sink ? `outbox of ${sink}` : branch ? `log of the branch ${branch}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
     });
   return [...stores, ...storage.problems].map((remark) => `storage: ${remark}`);
 }

@@ -13,6 +13,9 @@ import type { NodeContext } from './context.js';
 const RETRY_MS = 1500;
 const RENEW_MS = 200;
 
+/** Ends an attempt for no fault of its own, so the next follows at once. */
+export class Superseded extends Error {}
+
 /** One attempt at a role. */
 export class Attempt {
   /** It should finish what it has begun, and return. */
@@ -102,14 +105,16 @@ export class Role {
     while (!this.stopped) {
       const attempt = new Attempt(this.changed);
       this.attempt = attempt;
+      let pauseMs = RETRY_MS;
       await this.work(attempt).catch((error) => {
-        if (this.stopped) return;
+        if (error instanceof Superseded) pauseMs = 0;
+        if (this.stopped || error instanceof Superseded) return;
         const problem = messageOf(error);
         if (problem !== this.problem) this.log.warn({ problem }, `The ${this.name} starts again from Kafka`);
         this.failure = { problem, at: performance.now() };
       });
       await attempt.cleanUp();
-      await this.changed.until(() => this.stopped, RETRY_MS);
+      await this.changed.until(() => this.stopped, pauseMs);
     }
   }
 }

@@ -53,7 +53,7 @@ export interface NodeContext {
   log: Logger;
   connectors: Connectors;
   connectorContext(name: string): ConnectorContext;
-  /** The plan that epochs now run under, with its paths moved to this node's folder. */
+  /** The plan that the trunk's epochs now run under, with its paths moved to this node's folder. */
   runningPlan(): Plan | undefined;
 }
 

@@ -106,13 +106,16 @@ export class Control {
     return this.table.put(`skip/${skip.node}/${skip.codeRevision}/${skip.id ?? 'all'}`, skip);
   }
 
-  /** Forgets what came before the running plan. */
-  async prune(running: Plan): Promise<void> {
+  /** Forgets what came before the oldest plan that some part runs. */
+  async prune(oldest: number): Promise<void> {
     const { table } = this;
+    const plans = this.plans.flatMap(({ plan }) => (plan.revision >= oldest ? plan : []));
     const kept = new Set(keptEntries(this.history.entries()));
     const stale = [
-      ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < running.revision),
-      ...table.list<Skip>('skip/').flatMap(({ key, value }) => (concerns(value, running) ? [] : [key])),
+      ...[...table.keys('plan/'), ...table.keys('code/')].filter((key) => Number(key.split('/')[1]) < oldest),
+      ...table
+        .list<Skip>('skip/')
+        .flatMap(({ key, value }) => (plans.some((plan) => concerns(value, plan)) ? [] : [key])),
       ...this.secrets.stale(),
       ...table.list<HistoryEntry>('history/').flatMap(({ key, value }) => (kept.has(value) ? [] : [key])),
     ];
@@ -125,7 +128,7 @@ interface PlanContext {
   changed: Condition;
   log: Logger;
   /** Plans before this revision are not worth waiting for. */
-  runningRevision(): number;
+  oldestRevision(): number;
 }
 
 /**
@@ -165,7 +168,7 @@ class PublishedPlans {
   }
 
   private isNeeded({ value }: Row<NextPlan>): boolean {
-    return value.plan.revision >= this.context.runningRevision();
+    return value.plan.revision >= this.context.oldestRevision();
   }
 
   private review(): Row<NextPlan>[] {

@@ -134,6 +134,25 @@ export interface TaskSummary {
   through: number;
   totals: Record<number, Tally>;
   keys: Record<number, number>;
+  /** Set for a task of a branch. */
+  part?: number;
+  /** By log id, how many records it has written there, trailers included. */
+  logged?: Record<number, number>;
+}
+
+/** A revision that the trunk has taken, with its first entry and epoch. */
+export interface Switch extends Pick<SequencerSummary, 'revision' | 'since' | 'sinceEpoch'> {
+  branches: number[];
+}
+
+export interface BranchPosition {
+  /** The last entry that it has cut, and the first of the trunk's epochs that it has not cut whole. */
+  through: number;
+  epoch: number;
+  /** By log id, the number of the record at which reading resumes. */
+  logs: Record<number, number>;
+  /** A plan has dropped it, and it has finished all that came before that. */
+  ended?: true;
 }
 
 export interface SequencerSummary {
@@ -160,7 +179,12 @@ export interface SequencerSummary {
   repeats?: Record<number, number>;
   /** The tasks of this revision, and the part of `totals` that they may not have finished. */
   tasks: string[];
-  rounds: { through: number; tallies: Record<number, Pick<Tally, 'in' | 'out'>> }[];
+  /** In a branch, `at` is when the trunk logged the first epoch of the round. */
+  rounds: { through: number; at?: number; tallies: Record<number, Pick<Tally, 'in' | 'out'>> }[];
+  /** The trunk's: its revisions, from the oldest that a branch still runs. */
+  switches?: Switch[];
+  /** A branch's, in place of a position in the journal. */
+  branch?: BranchPosition;
 }
 
 export interface ReaderSummary {

@@ -1,16 +1,28 @@
-/** What the node that has the sequencer does besides: it takes back bad versions, and clears away what is past. */
+/** What the node that has the sequencer does besides: it takes back bad versions, looks after the branches, and clears away what is past. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { AutoRollback, type ChangeHost, type DeadLetter, type DeadLetters, RETRIES } from '../runtime/index.js';
+import {
+  AutoRollback,
+  type ChangeHost,
+  type DeadLetter,
+  type DeadLetters,
+  RETRIES,
+  Regrouping,
+} from '../runtime/index.js';
+import type { TimingStatus } from '../telemetry/timing.js';
+import { overtakenPlan, TRUNK, withServicesOf } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
+import { BEHIND_MS, branchReadings, chasedBy, runningParts } from './parts.js';
 import type { Peers } from './peers.js';
 import type { KafkaPlanStore } from './plan-store.js';
-import { cutIntoStages } from './stages.js';
+import { overtakenKey } from './progress.js';
 import { runSequencer, type SequencerHooks } from './tasks/sequencer.js';
 import type { Workers } from './tasks/workers.js';
 
 const REVIEW_MS = 200;
+/** Tasks commit their totals in rounds, so a shorter time would show little of a service's cost. */
+const REGROUP_MS = 2000;
 const EXAMPLE_MS = 3000;
 const TIDY_MS = 60_000;
 /** How long after a retry its failures may still be counted. */
@@ -27,21 +39,43 @@ interface LeadingNode extends ChangeHost {
 
 export class Leader implements SequencerHooks {
   private readonly autoRollback: AutoRollback;
+  private readonly regrouping: Regrouping;
+  /** By branch, since when a plan has waited to overtake it. */
+  private readonly chasedSince = new Map<number, number>();
+  private readTiming: (() => TimingStatus) | undefined;
   private retries = { count: 0, at: -Infinity };
 
   constructor(
     private readonly context: NodeContext,
     private readonly node: LeadingNode,
-    readonly timed: SequencerHooks['timed'],
   ) {
     this.autoRollback = new AutoRollback(node, (service) => this.lastFailureOf(service));
+    this.regrouping = new Regrouping(node, BEHIND_MS);
   }
 
-  async run(workers: Workers, attempt: Attempt): Promise<void> {
-    const reviews = setInterval(() => this.judge(this.context.runningPlan()), REVIEW_MS);
-    const tidyings = setInterval(() => this.tidy().catch(() => {}), TIDY_MS);
-    attempt.defer(() => [reviews, tidyings].forEach(clearInterval));
-    await runSequencer(this.context, workers, this, attempt);
+  /** The trunk's, while this node leads. */
+  get timing(): TimingStatus | undefined {
+    return this.readTiming?.();
+  }
+
+  async run(workers: Workers, part: number, attempt: Attempt): Promise<void> {
+    const { context } = this;
+    if (part === TRUNK) {
+      this.autoRollback.forgetTotals();
+      const regroup = (): void =>
+        this.regrouping.observe(context.progress.totals, this.timing?.lagMs ?? 0, branchReadings(context));
+      const timers = [
+        setInterval(() => this.review(), REVIEW_MS),
+        setInterval(regroup, REGROUP_MS),
+        setInterval(() => this.tidy().catch(() => {}), TIDY_MS),
+      ];
+      attempt.defer(() => timers.forEach(clearInterval));
+    }
+    await runSequencer(context, workers, this, attempt, part);
+  }
+
+  timed(read: () => TimingStatus): void {
+    this.readTiming = read;
   }
 
   /** Records wait in the journal during a rollback, instead of failing. */
@@ -62,8 +96,22 @@ export class Leader implements SequencerHooks {
     this.judge(plan);
   }
 
-  private judge(plan: Plan | undefined): void {
-    if (!plan) return;
+  private review(): void {
+    const { context, chasedSince } = this;
+    const { control, progress } = context;
+    const plans = control.plans.map(({ plan }) => plan);
+    for (const { part, plan } of runningParts(context)) {
+      this.judge(withServicesOf(overtakenPlan(plan, plans, part, progress.overtaken(part)), part));
+      const revision = chasedBy(context, { part, plan });
+      if (revision > 0 && !chasedSince.has(part)) chasedSince.set(part, performance.now());
+      // A branch that reaches the change by itself was not behind.
+      if (revision > 0 && performance.now() - (chasedSince.get(part) ?? 0) < BEHIND_MS) continue;
+      chasedSince.delete(part);
+      if (revision > 0) progress.table.put(overtakenKey(part), revision).catch(() => {});
+    }
+  }
+
+  private judge(plan: Plan): void {
     const { progress, control } = this.context;
     const { totals } = progress;
     const count = totals[RETRIES]?.in ?? 0;
@@ -81,16 +129,14 @@ export class Leader implements SequencerHooks {
   }
 
   private async tidy(): Promise<void> {
-    const { control, topics, spec } = this.context;
-    const running = this.context.runningPlan();
-    if (!running) return;
-    const tablesOf = (plan: Plan): number[] =>
-      [...cutIntoStages(plan, spec.partitions).values()].flatMap(({ table }) => table ?? []);
+    const { control, topics, progress } = this.context;
+    const { oldestRevision } = progress;
+    if (!control.plan(oldestRevision)) return;
     const plans = control.plans.map(({ plan }) => plan);
-    const needed = plans.filter(({ revision }) => revision >= running.revision).flatMap(tablesOf);
-    for (const table of new Set(plans.flatMap(tablesOf))) {
-      if (!needed.includes(table)) await topics.delete(topics.state(table));
+    const needed = plans.flatMap((plan) => (plan.revision >= oldestRevision ? topics.ownedBy(plan) : []));
+    for (const topic of new Set(plans.flatMap((plan) => topics.ownedBy(plan)))) {
+      if (!needed.includes(topic)) await topics.delete(topic);
     }
-    await control.prune(running);
+    await control.prune(oldestRevision);
   }
 }

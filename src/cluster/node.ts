@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { Connectors } from '../connector/connect.js';
 import {
+  BranchWatch,
   type BundleStore,
   changeAtStart,
   DeadLetters,
@@ -25,7 +26,6 @@ import {
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { Logger } from '../telemetry/logger.js';
-import type { TimingStatus } from '../telemetry/timing.js';
 import { isPosted } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
 import { revisionOf } from '../workflow/source-revisions.js';
@@ -35,11 +35,12 @@ import { disconnect, type NodeContext } from './context.js';
 import { Ingress } from './io/journal.js';
 import { TopicLetters } from './io/letters.js';
 import { Leader } from './leader.js';
+import { branchReadings } from './parts.js';
 import { BEAT_MS, ClusterProbes, type NodeReport, Peers } from './peers.js';
 import { KafkaPlanStore } from './plan-store.js';
 import { Roles } from './roles.js';
 import { ClusterScaler, type ScalerSettings } from './scaling/cluster-scaler.js';
-import { cutIntoStages, type Stage, soleTaskOf } from './stages.js';
+import { allStages, type Stage, soleTaskOf } from './stages.js';
 import { clusterStatus } from './status.js';
 import type { StageRunner } from './tasks/stage-runner.js';
 import { Workers } from './tasks/workers.js';
@@ -73,12 +74,13 @@ export class ClusterNode implements HostedWorkflow {
   private readonly ingress: Ingress;
   private readonly scaler: ClusterScaler;
   private readonly workers: Workers;
+  private readonly leader: Leader;
   private readonly roles: Roles;
+  private readonly watch: BranchWatch;
   private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
   private timer: NodeJS.Timeout | undefined;
   private lastBeat = { text: '', at: 0 };
-  private readTiming: (() => TimingStatus) | undefined;
 
   constructor(
     readonly context: NodeContext,
@@ -109,10 +111,9 @@ export class ClusterNode implements HostedWorkflow {
     this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);
     this.findings = new FindingsLog(log);
     this.scaler = new ClusterScaler(this, settings.scaling);
-    const timed = (read: () => TimingStatus): void => {
-      this.readTiming = read;
-    };
-    const lead = (attempt: Attempt): Promise<void> => new Leader(context, this, timed).run(this.workers, attempt);
+    this.watch = new BranchWatch(log, () => this.probes.delays());
+    this.leader = new Leader(context, this);
+    const lead = (part: number) => (attempt: Attempt) => this.leader.run(this.workers, part, attempt);
     this.roles = new Roles(context, this.workers, lead, () => this.beat());
   }
 
@@ -162,7 +163,8 @@ export class ClusterNode implements HostedWorkflow {
     const others = this.peers.nodes.filter(({ name }) => name !== own.name);
     const reports = [own, ...others].sort((a, b) => a.name.localeCompare(b.name));
     const state = this.lifecycle.stopping ? 'stopping' : 'running';
-    return this.scaler.addTo(clusterStatus(this.context, this.board, this.plan, reports, state));
+    const status = clusterStatus(this.context, this.board, this.plan, reports, state);
+    return this.scaler.addTo(this.watch.addTo(status, branchReadings(this.context)));
   }
 
   async stop(): Promise<void> {
@@ -189,7 +191,7 @@ export class ClusterNode implements HostedWorkflow {
   private review(): void {
     try {
       this.roles.review();
-      this.workers.hurry();
+      this.workers.review();
       this.beat();
     } catch (error) {
       this.context.log.error({ problem: messageOf(error) }, "The cluster's state cannot be read");
@@ -205,7 +207,9 @@ export class ClusterNode implements HostedWorkflow {
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
     this.board.sample(this.context.progress);
-    this.findings.review(this.status());
+    const status = this.status();
+    this.findings.review(status);
+    this.watch.review(status, this.plan);
     this.ingress.saveCounts().catch(() => {});
     if (!this.lifecycle.stopping) this.scaler.observe();
   }
@@ -219,7 +223,7 @@ export class ClusterNode implements HostedWorkflow {
       const isSole = kind === 'service' && plan.deployments[name].sole;
       return isSole ? Number(tasks.includes(soleTaskOf(stage))) : workers.replicasOf(plan, stage);
     };
-    const replicas = [...cutIntoStages(plan, context.spec.partitions).values()].flatMap((stage) =>
+    const replicas = allStages(plan, context.spec.partitions).flatMap((stage) =>
       stage.members.map(({ id }, at): [number, number] => [id, replicasIn(stage, at)]),
     );
     return {
@@ -229,7 +233,7 @@ export class ClusterNode implements HostedWorkflow {
       maxWorkers: workers.most,
       tasks,
       leads,
-      timing: leads ? this.readTiming?.() : undefined,
+      timing: leads ? this.leader.timing : undefined,
       problems,
       replicas: Object.fromEntries(replicas),
       recordBytes: { ...workers.recordBytes },

@@ -24,6 +24,7 @@ import {
   readOutputRecords,
 } from '../storage/output-records.js';
 import type { Plan } from '../workflow/plan.js';
+import type { TopologyNode } from '../workflow/topology.js';
 import { MAX_ITEM_BYTES, PIECE_BYTES, stamped, unstamped } from './formats.js';
 import { writesDirectly } from './stages.js';
 import type { Topics } from './topics.js';
@@ -41,11 +42,7 @@ export function* sinkMessages(
 ): Generator<Outgoing> {
   const sink = plan.spec.sinks[name];
   const bytes = asBuffer(Buffer.concat(parts.map((part) => part.bytes)));
-  const refuse = (record: OutputRecord, limit: number): Outgoing => {
-    total.out--;
-    count(total.deadLetters, REJECTED);
-    return letterMessage(topics, rejectionJson(name, { record, error: `it is larger than ${limit} bytes` }));
-  };
+  const refuse = refusal(topics, name, total);
   if (writesDirectly(sink)) {
     for (const record of readOutputRecords(bytes)) {
       const { id, route, payload } = record;
@@ -56,8 +53,38 @@ export function* sinkMessages(
     return;
   }
 
-  // Each message holds the number of its first record, then whole records.
-  let next = total.out - parts.reduce((sum, part) => sum + part.count, 0);
+  const first = total.out - parts.reduce((sum, part) => sum + part.count, 0);
+  yield* outboxMessages(topics.outbox(plan.ids[name]), first, bytes, refuse);
+}
+
+/** The same for a branch's log. `logged` counts what each log has been given, and is moved on. */
+export function logMessages(
+  topics: Topics,
+  { id, name }: TopologyNode,
+  parts: EncodedRecords[],
+  total: Tally,
+  logged: Record<number, number>,
+): Outgoing[] {
+  const [first, before] = [logged[id] ?? 0, total.out];
+  const bytes = asBuffer(Buffer.concat(parts.map((part) => part.bytes)));
+  const messages = [...outboxMessages(topics.outbox(id), first, bytes, refusal(topics, name, total))];
+  logged[id] = parts.reduce((sum, { count }) => sum + count, first) - (before - total.out);
+  return messages;
+}
+
+type Refuse = (record: OutputRecord, limit: number) => Outgoing;
+
+function refusal(topics: Topics, node: string, total: Tally): Refuse {
+  return (record, limit) => {
+    total.out--;
+    count(total.deadLetters, REJECTED);
+    return letterMessage(topics, rejectionJson(node, { record, error: `it is larger than ${limit} bytes` }));
+  };
+}
+
+/** Each message holds the number of its first record, then whole records. */
+function* outboxMessages(topic: string, first: number, bytes: Buffer, refuse: Refuse): Generator<Outgoing> {
+  let next = first;
   for (let start = 0, end = 0; start < bytes.length; start = end) {
     const number = Buffer.allocUnsafe(8);
     number.writeDoubleLE(next);
@@ -67,7 +94,7 @@ export function* sinkMessages(
       end = after;
     }
     if (end > start) {
-      yield { topic: topics.outbox(plan.ids[name]), partition: 0, value: stamped(number, bytes.subarray(start, end)) };
+      yield { topic, partition: 0, value: stamped(number, bytes.subarray(start, end)) };
     } else {
       end = outputRecordEnd(bytes, start);
       yield refuse(readOutputRecords(bytes.subarray(start, end))[0], MAX_ITEM_BYTES);

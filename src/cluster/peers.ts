@@ -19,7 +19,6 @@ import {
 import type { TimingStatus } from '../telemetry/timing.js';
 import { type ExpectedDelivery, expectDelivery } from '../telemetry/tracing.js';
 import type { Plan } from '../workflow/plan.js';
-import { topologyOf } from '../workflow/topology.js';
 import type { NodeContext, NodeIdentity } from './context.js';
 import { stamped, unstamped } from './formats.js';
 
@@ -142,7 +141,7 @@ export class ClusterProbes extends Probes {
 
   get watching(): NodeOutput[] {
     const plan = this.watchers.size > 0 ? this.context.runningPlan() : undefined;
-    return (plan && this.watched({ topology: topologyOf(plan) })) ?? [];
+    return (plan && this.watched(plan)) ?? [];
   }
 
   async passed(): Promise<void> {

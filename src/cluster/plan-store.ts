@@ -5,13 +5,23 @@
 
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { Mutex } from '../base/waiting.js';
-import { BundleStore, type NextPlan, Overtaken, type PlanStore, type Switched } from '../runtime/index.js';
+import {
+  type BranchReading,
+  BundleStore,
+  lateRemark,
+  type NextPlan,
+  Overtaken,
+  type PlanStore,
+  type Switched,
+} from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
+import { BEHIND_MS, branchReadings, chasedBy, runningParts } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 
 const TRIES = 5;
 const SWITCH_MS = 120_000;
+const BRANCH_MS = 15_000;
 
 export class KafkaPlanStore implements PlanStore {
   readonly bundleStore: BundleStore;
@@ -55,7 +65,19 @@ export class KafkaPlanStore implements PlanStore {
       await lifecycle.refuseIfEnding(hint);
       throw new ContraflowError('UNAVAILABLE', { message: 'Some task has not finished its records in flight.', hint });
     }
-    return { seq: progress.sequencer?.since ?? 0, pausedMs: progress.sequencer?.pausedMs ?? 0, sizing: [] };
+    const { since: seq = 0, pausedMs = 0 } = progress.sequencer ?? {};
+    return { seq, pausedMs, remarks: (await this.lateBranches(next.plan)).map(lateRemark) };
+  }
+
+  /** Waits for the branches to take the plan, and gives those that are too far behind for that. */
+  private async lateBranches({ revision }: Plan): Promise<BranchReading[]> {
+    const { context } = this;
+    const late = (): BranchReading[] => branchReadings(context).filter((reading) => reading.revision < revision);
+    const isChased = (): boolean => runningParts(context).some((running) => chasedBy(context, running) > 0);
+    const isOver = (): boolean =>
+      context.lifecycle.ending || (late().every(({ lagMs }) => lagMs > BEHIND_MS) && !isChased());
+    await context.changed.until(isOver, BRANCH_MS);
+    return late();
   }
 
   /** Stores the plan without waiting for it to run. Throws `Overtaken` if another plan has won its revision. */

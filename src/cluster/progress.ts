@@ -1,5 +1,6 @@
-import { addTally, emptyTally, type Tally } from '../runtime/index.js';
+import { sumOfTotals, type Tally } from '../runtime/index.js';
 import type { OutboxCursor } from '../storage/outbox.js';
+import { TRUNK } from '../workflow/branches.js';
 import type { ReaderSummary, SequencerSummary, TaskSummary } from './formats.js';
 import type { Table } from './table.js';
 
@@ -8,7 +9,8 @@ export interface SinkCursor extends OutboxCursor {
   offset: number;
 }
 
-export const SEQUENCER = 'sequencer';
+export const sequencerKey = (part: number): string => (part === TRUNK ? 'sequencer' : `sequencer.${part}`);
+export const overtakenKey = (branch: number): string => `overtaken/${branch}`;
 export const taskKey = (task: string): string => `task/${task}`;
 export const readerKey = (name: string): string => `reader/${name}`;
 export const cursorKey = (sink: number | ''): string => `cursor/${sink}`;
@@ -17,8 +19,36 @@ export const cursorKey = (sink: number | ''): string => `cursor/${sink}`;
 export class ClusterProgress {
   constructor(readonly table: Table) {}
 
+  /** The trunk's. */
   get sequencer(): SequencerSummary | undefined {
-    return this.table.get(SEQUENCER);
+    return this.sequencerOf(TRUNK);
+  }
+
+  sequencerOf(part: number): SequencerSummary | undefined {
+    return this.table.get(sequencerKey(part));
+  }
+
+  /** Those that the trunk has begun, and that have not ended. */
+  get branches(): number[] {
+    const ids = new Set(this.sequencer?.switches?.flatMap(({ branches }) => branches));
+    return [...ids].filter((id) => !this.sequencerOf(id)?.branch?.ended);
+  }
+
+  /** The one that it runs. It is 0 before the trunk has begun it, and Infinity once it has ended. */
+  revisionOf(part: number): number {
+    const first = this.sequencer?.switches?.find(({ branches }) => branches.includes(part));
+    const summary = this.sequencerOf(part);
+    return summary?.branch?.ended ? Infinity : ((summary ?? first)?.revision ?? 0);
+  }
+
+  /** No part can need a plan from before this one. */
+  get oldestRevision(): number {
+    return Math.min(...[TRUNK, ...this.branches].map((part) => this.revisionOf(part)));
+  }
+
+  /** The revision up to which new versions have overtaken the branch. */
+  overtaken(branch: number): number {
+    return this.table.get<number>(overtakenKey(branch)) ?? 0;
   }
 
   task(name: string): TaskSummary | undefined {
@@ -34,27 +64,25 @@ export class ClusterProgress {
     return Math.min(...tasks.map((name) => this.task(name)?.through ?? -1));
   }
 
-  /** By node id, since the workflow's first start. A source's totals count a message once it has passed the whole graph. */
+  /** By node id, since the workflow's first start. A source's totals count a message once it has passed the trunk. */
   get totals(): Record<number, Tally> {
-    const totals: Record<number, Tally> = {};
-    for (const part of [this.sequencer, ...this.tasks]) {
-      for (const [id, tally] of Object.entries(part?.totals ?? {})) {
-        totals[Number(id)] = addTally(totals[Number(id)] ?? emptyTally(), tally);
-      }
-    }
-    const finished = this.through(this.sequencer?.tasks ?? []);
-    for (const { through, tallies } of this.sequencer?.rounds ?? []) {
-      for (const id in through > finished ? tallies : {}) {
-        totals[Number(id)].in -= tallies[Number(id)].in;
-        totals[Number(id)].out -= tallies[Number(id)].out;
+    const sequencers = this.table.list<SequencerSummary>(sequencerKey(TRUNK)).map(({ value }) => value);
+    const totals = sumOfTotals([...sequencers, ...this.tasks].map((summary) => summary.totals));
+    for (const { tasks, rounds } of sequencers) {
+      const finished = this.through(tasks);
+      for (const { through, tallies } of rounds) {
+        for (const id in through > finished ? tallies : {}) {
+          totals[Number(id)].in -= tallies[Number(id)].in;
+          totals[Number(id)].out -= tallies[Number(id)].out;
+        }
       }
     }
     return totals;
   }
 
   get keys(): Record<number, number> {
-    const revision = this.sequencer?.revision;
-    return sum(this.tasks.filter((task) => task.revision === revision).map((task) => task.keys));
+    const current = this.tasks.filter(({ revision, part = TRUNK }) => revision === this.revisionOf(part));
+    return sum(current.map((task) => task.keys));
   }
 
   /** Messages journalled, by source id. */

@@ -4,12 +4,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Consumer } from '../kafka/session.js';
 import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
 import type { IntakeStatus } from '../runtime/index.js';
-import type { Plan } from '../workflow/plan.js';
+import { findBranch, TRUNK } from '../workflow/branches.js';
 import { type Attempt, Role } from './attempt.js';
 import { type NodeContext, sessionMs, zonesOf } from './context.js';
 import { runDelivery, sinksIn } from './io/delivery.js';
 import { runReader, sourcesIn } from './io/reader.js';
-import { ANYWHERE, cutIntoStages, taskName, tasksOf } from './stages.js';
+import { ANYWHERE, cutIntoStages, taskName, tasksOf, zoneIn } from './stages.js';
 import { runTask } from './tasks/task.js';
 import type { Workers } from './tasks/workers.js';
 
@@ -30,11 +30,11 @@ export class Roles {
   private readonly endings = new Map<string, Promise<void>>();
   private closed = false;
 
-  /** `lead` is the work of whoever has partition 0 of the zone that every node may join. */
+  /** `lead` is the work for each part of whoever has partition 0 of the zone that every node may join. */
   constructor(
     private readonly context: NodeContext,
     private readonly workers: Workers,
-    private readonly lead: Work,
+    private readonly lead: (part: number) => Work,
     private readonly changed: () => void,
   ) {}
 
@@ -93,22 +93,33 @@ export class Roles {
   private wanted(): Map<string, Wanted> {
     const { context, workers } = this;
     const running = context.runningPlan();
-    const plans = context.control.plans
-      .map(({ plan }) => plan)
-      .filter(({ revision }) => revision >= (running?.revision ?? 0));
+    const { control, progress, spec } = context;
+    const plans = control.plans.flatMap(({ plan }) => (plan.revision >= progress.oldestRevision ? plan : []));
+    // A branch's tasks start before the trunk begins it, so that they are ready when it does.
+    const planned = new Set([TRUNK, ...plans.flatMap(({ branches = [] }) => branches.map(({ id }) => id))]);
     const tasks = new Set(
-      plans.flatMap((plan: Plan) => tasksOf(cutIntoStages(plan, context.spec.partitions).values())),
+      [...planned].flatMap((part) =>
+        plans
+          .filter((plan) => plan.revision >= progress.revisionOf(part) && (part === TRUNK || findBranch(plan, part)))
+          .flatMap((plan) => tasksOf(cutIntoStages(plan, spec.partitions, part).values())),
+      ),
     );
     const wanted = new Map<string, Wanted>();
     for (const { zone, partitions } of this.memberships) {
-      for (const partition of partitions) {
-        const task = taskName(zone, partition);
-        const work: Work = (attempt) => runTask(context, workers, zone, partition, attempt);
+      for (const place of [...planned].flatMap((part) =>
+        partitions.map((partition) => ({ part, zone: zoneIn(part, zone), partition })),
+      )) {
+        const task = taskName(place.zone, place.partition);
+        const work: Work = (attempt) => runTask(context, workers, place, attempt);
         if (tasks.has(task)) wanted.set(`task ${task}`, { kind: 'task', task, work });
       }
       // Whoever has a zone's partition 0 also runs its sources and sinks.
       if (!partitions.includes(0)) continue;
-      if (zone === ANYWHERE) wanted.set('sequencer', { kind: 'sequencer', work: this.lead });
+      for (const part of zone === ANYWHERE ? [TRUNK, ...progress.branches] : [])
+        wanted.set(part === TRUNK ? 'sequencer' : `sequencer of branch ${part}`, {
+          kind: 'sequencer',
+          work: this.lead(part),
+        });
       if (!running) continue;
       const read: Work = (attempt) => runReader(context, zone, this.sources, attempt);
       if (sourcesIn(running, zone).length > 0) wanted.set(`reader of ${zone}`, { kind: 'reader', work: read });

@@ -3,10 +3,11 @@ import { ContraflowError } from '../base/errors.js';
 import { groupOf, KEY_GROUPS } from '../base/key-groups.js';
 import { type Assignment, type Pool, SOLE_KEY } from '../runtime/index.js';
 import type { KafkaSinkSpec } from '../sinks/kafka.js';
+import { TRUNK } from '../workflow/branches.js';
 import { usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { SinkSpec } from '../workflow/spec.js';
-import { type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
+import { isOutlet, type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
 
 /** A zone is the nodes that may run something: those of one site, or for what is not pinned, all. */
 export const ANYWHERE = '_any';
@@ -14,10 +15,11 @@ export const ANYWHERE = '_any';
 export interface Stage {
   /** That of its first node. */
   id: number;
+  /** As `zoneIn` gives it. */
   zone: string;
-  /** A keyed, spread or sink node, then the stateless services that follow it on the same thread. */
+  /** A keyed or spread node, a sink or a log, then the stateless services that follow it on the same thread. */
   members: TopologyNode[];
-  /** Each is run by one task. A sink has a single partition, so that its records keep their order. */
+  /** Each is run by one task. A sink or a log has a single partition, so that its records keep their order. */
   partitions: number[];
   /** Set if its first node is keyed. */
   table?: number;
@@ -32,23 +34,31 @@ export const taskName = (zone: string, partition: number): string => `${zone}.${
 
 export const zoneOf = ({ site }: { site?: string }): string => site ?? ANYWHERE;
 
-const known = new WeakMap<Plan, { partitions: number; stages: Stages }>();
+/** A branch has its own tasks and inbox in each zone, so that what it has left undone holds up no other. */
+export const zoneIn = (part: number, zone: string): string => (part === TRUNK ? zone : `${zone}.branch-${part}`);
 
-/** The result is shared: never alter it. */
-export function cutIntoStages(plan: Plan, partitions: number): Stages {
-  const entry = known.get(plan);
-  if (entry?.partitions === partitions) return entry.stages;
-  const stages = cut(plan, partitions);
-  known.set(plan, { partitions, stages });
+const known = new WeakMap<Plan, Map<string, Stages>>();
+
+/** Those of the trunk, or of one branch. The result is shared: never alter it. */
+export function cutIntoStages(plan: Plan, partitions: number, part = TRUNK): Stages {
+  const cuts = known.get(plan) ?? new Map<string, Stages>();
+  const stages = cuts.get(`${partitions} ${part}`) ?? cut(plan, partitions, part);
+  known.set(plan, cuts.set(`${partitions} ${part}`, stages));
   return stages;
 }
 
-function cut(plan: Plan, partitions: number): Stages {
+/** Those of the trunk and of every branch. */
+export function allStages(plan: Plan, partitions: number): Stage[] {
+  const parts = [TRUNK, ...(plan.branches ?? []).map(({ id }) => id)];
+  return parts.flatMap((part) => [...cutIntoStages(plan, partitions, part).values()]);
+}
+
+function cut(plan: Plan, partitions: number, part: number): Stages {
   const stages: Stages = new Map();
   const stageOf = new Map<number, Stage>();
-  for (const node of topologyOf(plan).values()) {
+  for (const node of topologyOf(plan, part).values()) {
     if (node.kind === 'source') continue;
-    const zone = node.kind === 'service' ? zoneOf(plan.spec.services[node.name]) : ANYWHERE;
+    const zone = zoneIn(part, node.kind === 'service' ? zoneOf(plan.spec.services[node.name]) : ANYWHERE);
     const parents = node.inputs.map(({ from }) => stageOf.get(from));
     const [parent] = parents;
     if (parent?.zone === zone && parents.length === 1 && followsItsParent(plan, node)) {
@@ -60,7 +70,7 @@ function cut(plan: Plan, partitions: number): Stages {
       id: node.id,
       zone,
       members: [node],
-      partitions: node.kind === 'sink' ? [node.id % partitions] : Array.from({ length: partitions }, (_, at) => at),
+      partitions: isOutlet(node) ? [node.id % partitions] : Array.from({ length: partitions }, (_, at) => at),
       table: node.keyed ? tableOf(plan, node) : undefined,
       upstream: [...new Set(parents.flatMap((stage) => stage?.id ?? []))],
     };

@@ -130,12 +130,12 @@ async function connect(connecting: Connecting): Promise<NodeContext> {
     notesTable ??= new Table(topics.notes, follower, writer, changed, failed);
     return notesTable;
   };
-  const runningRevision = (): number => progress.sequencer?.revision ?? 0;
+  const oldestRevision = (): number => progress.oldestRevision;
   const table = new Table(topics.control, follower, writer, changed, failed);
-  const control = new Control(table, { keys: directory.keys, file }, { changed, log, runningRevision });
+  const control = new Control(table, { keys: directory.keys, file }, { changed, log, oldestRevision });
   let running: Plan | undefined;
   const runningPlan = (): Plan | undefined => {
-    const published = control.plan(runningRevision());
+    const published = control.plan(progress.sequencer?.revision ?? 0);
     if (published && published.plan.revision !== running?.revision) running = movedTo(folder, published).plan;
     return running;
   };

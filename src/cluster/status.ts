@@ -14,7 +14,7 @@ import { gapsOf } from './gaps.js';
 import { purgedLetters } from './io/letters.js';
 import type { NodeReport } from './peers.js';
 import { cursorKey, type SinkCursor } from './progress.js';
-import { cutIntoStages, tasksOf, writesDirectly } from './stages.js';
+import { allStages, tasksOf, writesDirectly } from './stages.js';
 
 const UNREAD: IntakeStatus = { connected: false, activity: 'offline', problem: 'no node reads it yet' };
 
@@ -29,7 +29,7 @@ export function clusterStatus(
   const { totals, keys, arrived } = progress;
   const gaps = gapsOf(context);
   const held = reports.flatMap(({ tasks }) => tasks);
-  const unheld = tasksOf(cutIntoStages(plan, spec.partitions).values()).filter((task) => !held.includes(task));
+  const unheld = tasksOf(allStages(plan, spec.partitions)).filter((task) => !held.includes(task));
   const source = (id: number): IntakeStatus => reports.find(({ sources }) => id in sources)?.sources[id] ?? UNREAD;
   const subscribed = Object.keys(plan.spec.sources).every((name) => source(plan.ids[name]).connected);
   const direct = Object.entries(plan.spec.sinks).flatMap(([name, sink]) =>

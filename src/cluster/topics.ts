@@ -12,9 +12,10 @@ import {
   settingsOf,
 } from '../kafka/session.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
+import { logsOf } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
-import { cutIntoStages, writesDirectly } from './stages.js';
+import { allStages, cutIntoStages, writesDirectly } from './stages.js';
 
 const ALREADY_EXISTS = 36;
 const UNKNOWN_TOPIC = 3;
@@ -91,6 +92,7 @@ export class Topics {
     return this.name(`state.${table}`);
   }
 
+  /** That of a sink, or a branch's log. */
   outbox(sink: number): string {
     return this.name(`outbox.${sink}`);
   }
@@ -113,16 +115,26 @@ export class Topics {
 
   createForPlan(plan: Plan): Promise<void> {
     const { partitions } = this.spec;
-    const stages = [...cutIntoStages(plan, partitions).values()];
+    const stages = allStages(plan, partitions);
     return this.create([
       ...[...new Set(stages.map(({ zone }) => zone))].map((zone) => this.log(this.inbox(zone), partitions)),
       ...stages.flatMap(({ table }) => (table ? [{ name: this.state(table), partitions, config: COMPACTED }] : [])),
+      ...logsOf(plan).map((id) => this.log(this.outbox(id), 1)),
       ...Object.entries(plan.spec.sinks).map(([name, sink]) =>
         writesDirectly(sink)
           ? { name: sink.topic, partitions, config: {}, foreign: true }
           : this.log(this.outbox(plan.ids[name]), 1),
       ),
     ]);
+  }
+
+  /** Those that only plans with these services and branches need. */
+  ownedBy(plan: Plan): string[] {
+    const inboxes = (plan.branches ?? []).flatMap(({ id }) =>
+      [...cutIntoStages(plan, this.spec.partitions, id).values()].map(({ zone }) => this.inbox(zone)),
+    );
+    const states = allStages(plan, this.spec.partitions).flatMap(({ table }) => (table ? this.state(table) : []));
+    return [...states, ...inboxes, ...logsOf(plan).map((id) => this.outbox(id))];
   }
 
   async exists(name: string): Promise<boolean> {

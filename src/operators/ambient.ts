@@ -49,8 +49,21 @@ export interface Hold {
   resume(step: () => void): void;
 }
 
-/** How long a change that waits for the records in flight lets a call run. */
+/** A call that has begun and not settled. */
+export interface OpenCall {
+  /** On the monotonic clock. */
+  readonly began: number;
+  /** How often it has failed and been tried again, and with what the last time. */
+  failures: number;
+  error?: unknown;
+}
+
+/** What a service waits for, and how long a change that waits for the records in flight lets a call run. */
 export interface CallPatience {
+  /** Those that have been open for a while. */
+  readonly slowCalls: Set<OpenCall>;
+  /** A change waits to replace or remove this very service. */
+  readonly isReplaced: boolean;
   answered(tookMs: number): void;
   /** Infinity if no change is waiting. */
   limitMs(afterTimeout: boolean): number;
@@ -71,7 +84,7 @@ export interface ReplicaScope {
   readonly patience: CallPatience;
   declareState(name: string, options: { timed: boolean }): void;
   declareBroadcast(name: string): void;
-  declareConcurrency(concurrency: number): void;
+  declareConcurrency(concurrency: number, retries: boolean): void;
   waited(replicaMs: number): void;
   /** For a subscription that one of RxJS's own operators makes when it pleases. */
   looseSlot(): Slot;

@@ -1,6 +1,7 @@
 /** Calls that a turn awaits. They settle in the order in which they were made, so that a replay gives the same results. */
 
-import { ambient, type Hold, type ReplicaScope } from './ambient.js';
+import { ambient, type Hold, type OpenCall, type ReplicaScope } from './ambient.js';
+import type { RetryPolicy } from './retry-policy.js';
 
 export interface CallContext {
   /** Aborted at the timeout, or when the call hangs while a change is waiting. */
@@ -14,6 +15,7 @@ export interface Call<T> {
   start(context: CallContext): PromiseLike<T> | T;
   /** Left out: the replica's own, which has no limit. */
   queue?: CallQueue;
+  retry?: RetryPolicy;
 }
 
 export const DEFAULT_CALL_MS = 30_000;
@@ -69,8 +71,9 @@ export class CallQueue {
   }
 
   // Were each queued record to wait out its timeout, the deployment that ends an outage could wait for hours.
-  private attempt({ what, start }: Call<unknown>, context: CallContext): unknown {
-    if (this.timeoutsInARow >= TIMEOUTS_OF_AN_OUTAGE && this.replica.patience.limitMs(true) < Infinity) {
+  private invoke(call: Call<unknown>, context: CallContext): unknown {
+    const { what, start } = call;
+    if (this.timeoutsInARow >= TIMEOUTS_OF_AN_OUTAGE && this.limitMs(call, true) < Infinity) {
       throw new CallTimeout(`${what} gave up: its calls were timing out, and a change was waiting`);
     }
     // What the call subscribes to by hand is its own affair, and runs on the wall clock.
@@ -83,25 +86,46 @@ export class CallQueue {
     }
   }
 
-  private start(pending: Pending): void {
+  /** A call that may be tried again is cut short only for a change that replaces its own service. */
+  private limitMs({ retry }: Call<unknown>, afterTimeout: boolean): number {
+    const { patience } = this.replica;
+    return retry && !patience.isReplaced ? Infinity : patience.limitMs(afterTimeout);
+  }
+
+  /** The call keeps its place among those that run, so an outage meets no more calls than `concurrency` allows. */
+  private attempt(pending: Pending, open: OpenCall): void {
     const { replica, concurrency } = this;
+    const { patience } = replica;
     const { call, hold } = pending;
     const { what, timeoutMs } = call;
     const context = new LazySignal();
     const began = performance.now();
-    const settle = (failed: boolean, result: unknown): void => {
-      if (pending.outcome) return;
+    let [ended, isSlow] = [false, open.failures > 0];
+    const end = (failed: boolean, result: unknown): void => {
+      if (ended) return;
+      ended = true;
       clearTimeout(timer);
+      const mayRetry = failed && hold.live && !patience.isReplaced;
+      const delayMs = mayRetry ? call.retry?.(result, open.failures + 1, performance.now() - open.began) : undefined;
+      if (delayMs !== undefined) {
+        patience.slowCalls.add(Object.assign(open, { failures: open.failures + 1, error: result }));
+        setTimeout(() => this.attempt(pending, open), delayMs);
+        return;
+      }
+      if (isSlow) patience.slowCalls.delete(open);
       pending.outcome = () => pending.settled(failed, result);
       this.running--;
+      // Of the last attempt alone, since more replicas would not end an outage.
       const tookMs = performance.now() - began;
-      if (!failed) replica.patience.answered(tookMs);
+      if (!failed) patience.answered(tookMs);
       replica.waited(tookMs / (concurrency < Infinity ? concurrency : Math.max(1, replica.concurrency)));
       this.startWaiting();
       this.resumeSettled();
     };
     const review = (ranMs: number): void => {
-      if (ranMs < Math.min(timeoutMs, replica.patience.limitMs(this.timeoutsInARow > 0))) {
+      isSlow = true;
+      patience.slowCalls.add(open);
+      if (ranMs < Math.min(timeoutMs, this.limitMs(call, this.timeoutsInARow > 0))) {
         const nextMs = Math.min(ranMs + REVIEW_MS, timeoutMs);
         timer = setTimeout(review, nextMs - ranMs, nextMs);
         return;
@@ -112,17 +136,16 @@ export class CallQueue {
           : new CallTimeout(`${what} timed out after ${timeoutMs} ms`, true);
       this.timeoutsInARow++;
       context.abort(error);
-      settle(true, error);
+      end(true, error);
     };
     const firstMs = Math.min(REVIEW_MS, timeoutMs);
     let timer = setTimeout(review, firstMs, firstMs);
-    this.running++;
-    new Promise((resolve) => resolve(hold.live ? this.attempt(call, context) : undefined)).then(
+    new Promise((resolve) => resolve(hold.live ? this.invoke(call, context) : undefined)).then(
       (result) => {
-        if (!pending.outcome && hold.live) this.timeoutsInARow = 0;
-        settle(false, result);
+        if (!ended && hold.live) this.timeoutsInARow = 0;
+        end(false, result);
       },
-      (error) => settle(true, error),
+      (error) => end(true, error),
     );
   }
 
@@ -130,7 +153,8 @@ export class CallQueue {
     while (this.waiting && this.running < this.concurrency) {
       const pending = this.waiting;
       this.waiting = pending.next;
-      this.start(pending);
+      this.running++;
+      this.attempt(pending, { began: performance.now(), failures: 0 });
     }
   }
 

@@ -1,6 +1,7 @@
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
 import { type CallContext, CallQueue, DEFAULT_CALL_MS } from './calls.js';
+import { type Retry, retryPolicy } from './retry-policy.js';
 import { trackedOperator } from './tracked.js';
 
 /**
@@ -11,24 +12,24 @@ import { trackedOperator } from './tracked.js';
  */
 export function mapAsync<In, Out>(
   project: (value: In, context: CallContext) => PromiseLike<Out> | Out,
-  { concurrency = 1, timeout = DEFAULT_CALL_MS }: MapAsyncOptions = {},
+  { concurrency = 1, timeout = DEFAULT_CALL_MS, retry }: MapAsyncOptions = {},
 ): OperatorFunction<In, Out> {
   if (!Number.isInteger(concurrency) || concurrency < 1) {
     throw new RangeError(`the concurrency of mapAsync must be a whole number from 1, not ${concurrency}`);
   }
-  const timeoutMs = toMilliseconds(timeout);
+  const [timeoutMs, policy] = [toMilliseconds(timeout), retryPolicy(retry)];
 
   return trackedOperator({ kind: 'mapAsync', stateless: true, shared: true }, (replica) => {
     // Inside a callback, its calls take their place among those of the other inner subscriptions.
     const queue = replica.isBuilt ? undefined : new CallQueue(replica, concurrency);
-    replica.declareConcurrency(concurrency);
+    replica.declareConcurrency(concurrency, policy !== undefined);
     return (op) => {
       let [calls, ended] = [0, false];
       return {
         next(value) {
           const start = (context: CallContext): PromiseLike<Out> | Out => project(value, context);
           calls++;
-          op.call({ what: 'mapAsync', timeoutMs, start, queue }, (current, failed, result) => {
+          op.call({ what: 'mapAsync', timeoutMs, start, queue, retry: policy }, (current, failed, result) => {
             if (failed) current.error(result);
             else current.next(result as Out);
             if (--calls === 0 && ended) op.complete();
@@ -48,4 +49,6 @@ export interface MapAsyncOptions {
   concurrency?: number;
   /** A call that takes longer is aborted, and its record becomes a dead letter. Left out: 30 s. */
   timeout?: Duration;
+  /** Tries a call again that fails or times out, while the records behind it wait on disk. Left out: never. */
+  retry?: Retry;
 }

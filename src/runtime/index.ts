@@ -11,15 +11,17 @@ export {
 } from './changes/change.js';
 export type { HostedWorkflow } from './changes/handle.js';
 export { dated, History, type HistoryStore, keptEntries } from './changes/history.js';
+export { Regrouping } from './changes/regroup.js';
 export { AutoRollback } from './changes/rollback.js';
 export type { PackedBatch } from './engine/batch.js';
 export { type DeadLetter, isUnreadable, parseDeadLetter, withoutSecrets } from './engine/dead-letter.js';
 export { RETRIES } from './engine/decode.js';
-export { addTally, count, emptyTally, type Tally } from './engine/outcome.js';
+export { count, emptyTally, type Tally } from './engine/outcome.js';
 export { pack, unpack } from './engine/plain-data.js';
 export { SOLE_KEY } from './engine/program.js';
 export type { Skip } from './engine/turn-tracker.js';
-export { type Cut, EpochCutter } from './executor/epochs.js';
+export { BranchCutter, withTrailer } from './executor/branch-log.js';
+export { type Cut, type Cutter, EpochCutter } from './executor/epochs.js';
 export type {
   EpochEvent,
   EpochHeader,
@@ -33,7 +35,7 @@ export { Executor } from './executor/executor.js';
 export type { LocalPool } from './executor/local-pool.js';
 export type { NextPlan } from './executor/plan-log.js';
 export type { Pools, TableRows } from './executor/pools.js';
-export { addReported, DEAD_LETTERS, Samples } from './executor/progress.js';
+export { addReported, DEAD_LETTERS, Samples, sumOfTotals } from './executor/progress.js';
 export type { Assignment, Pool } from './executor/routing.js';
 export { type EpochInFlight, EpochTelemetry, type Remote, Sequencer } from './executor/sequencer.js';
 export type { Worker } from './executor/worker.js';
@@ -50,6 +52,7 @@ export { placedBy } from './load/load-workflow.js';
 export { hostWorkflows, loadWorkflows } from './local/runtime.js';
 export { HUNG_MS } from './local/supervisor.js';
 export { type Bundle, BundleStore } from './modules/bundle.js';
+export { type BranchReading, BranchWatch, backlogOf, lateRemark } from './observe/branches.js';
 export { DeadLetters, type LetterQuery, type LetterStore, type NumberedLetter } from './observe/dead-letters.js';
 export { Lifecycle } from './observe/lifecycle.js';
 export { Probes, type Question, type Watcher } from './observe/probes.js';

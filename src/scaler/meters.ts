@@ -218,7 +218,7 @@ class LagMeter {
   private marks: { at: number; arrived: number }[] = [];
   private readonly finished = new RateMeter();
 
-  read({ at, sources }: Measurements): Reading {
+  read({ at, sources, branchLagMs = 0 }: Measurements): Reading {
     const total = (field: 'arrived' | 'in'): number => Object.values(sources).reduce((sum, it) => sum + it[field], 0);
     const [arrived, done] = [total('arrived'), total('in')];
     this.finished.add(at, done);
@@ -229,6 +229,6 @@ class LagMeter {
     const [before, after] = this.marks;
     const part = after && before.arrived <= done ? (done + 1 - before.arrived) / (after.arrived - before.arrived) : 0;
     const since = before.at + part * ((after?.at ?? at) - before.at);
-    return { at, lagMs: at - since, throughput: this.finished.perSecond };
+    return { at, lagMs: Math.max(at - since, branchLagMs), throughput: this.finished.perSecond };
   }
 }

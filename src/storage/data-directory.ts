@@ -11,7 +11,7 @@ import { DiskSpace, disk, ifThere, prepareFolder, TEMPORARY_SUFFIX, unlessDiskFu
 import { DocumentFolder, encodeDocument, readDocument } from './documents.js';
 import { alreadyClosed, Damage, damaged, FileMutex, storageFailure } from './failures.js';
 import { Journal } from './journal.js';
-import { CHECKPOINT_FILE, checkLayout, INSTANCE_FILE, outboxPath, workflowPath } from './layout.js';
+import { CHECKPOINT_FILE, checkLayout, fromFileName, INSTANCE_FILE, outboxPath, workflowPath } from './layout.js';
 import { Outbox, scrubLetters } from './outbox.js';
 import { Keyring } from './plan-documents.js';
 import { type Snapshot, takeSnapshot } from './snapshot.js';
@@ -146,6 +146,11 @@ export class WorkflowStorage {
       this.outboxes.set(name, outbox);
       return outbox;
     });
+  }
+
+  async outboxNames(): Promise<string[]> {
+    const folders = await disk.list(join(this.folder, 'outboxes'));
+    return folders.flatMap((folder) => (!folder.includes('.') && fromFileName(folder)) || []);
   }
 
   deleteOutbox(name: string): Promise<void> {

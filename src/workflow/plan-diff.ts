@@ -7,8 +7,9 @@ import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../base/errors.js';
 import { counted } from '../base/quantities.js';
+import { findBranch } from './branches.js';
 import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, slotsOf } from './graph.js';
-import { type Deployment, type Plan, replicasOf } from './plan.js';
+import { type Branch, type Deployment, type Plan, replicasOf } from './plan.js';
 import { droppedOperators, quoted, reorderedKinds } from './plan-operators.js';
 import { schedulingOf } from './scheduling.js';
 import { type EdgeSpec, latencyOf, type ReplicaRange, type SchedulingSpec, type WorkflowSpec } from './spec.js';
@@ -39,7 +40,16 @@ export function diffPlans(before: Plan, after: Plan): string[] {
       if (changes.length > 0) lines.push(`${kind} ${name}: ${changes.join('; ')}`);
     }
   }
-  return lines;
+  return lines.length > 0 ? lines : branchChanges(before, after);
+}
+
+function branchChanges(before: Plan, after: Plan): string[] {
+  const isNew = ({ id }: Branch, other: Plan): boolean => !findBranch(other, id);
+  const line = ({ members }: Branch, verb: string): string => `${verb} the branch of ${members.join(', ')}`;
+  return [
+    ...(before.branches ?? []).flatMap((branch) => (isNew(branch, after) ? line(branch, 'end') : [])),
+    ...(after.branches ?? []).flatMap((branch) => (isNew(branch, before) ? line(branch, 'make') : [])),
+  ];
 }
 
 export function edgeText(edge: EdgeSpec): string {

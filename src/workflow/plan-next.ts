@@ -5,6 +5,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../base/errors.js';
+import { type BranchChoices, nextBranches } from './branches.js';
 import { keepsPosition } from './connectors.js';
 import { edgesOf, graphProblems, inputName, outputName, SECTIONS, SLOTS, slotsOf } from './graph.js';
 import {
@@ -27,7 +28,7 @@ import { nextSourceHistory, successorsOf } from './source-revisions.js';
 import type { EdgeSpec, ServiceSpec, WorkflowSpec } from './spec.js';
 import { IDS_PER_SOURCE } from './topology.js';
 
-export interface PlanChoices {
+export interface PlanChoices extends BranchChoices {
   /** Services that start again with no state. */
   resetState?: string[];
   /** Services that return to their previous version. */
@@ -47,7 +48,7 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil }: PlanChoices = {},
+  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil, ...branching }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];
@@ -87,7 +88,7 @@ export function nextPlan(
   plan.partitions = nextPartitions(previous, spec);
   if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
-  return plan;
+  return { ...plan, ...nextBranches(previous, plan, branching) };
 }
 
 /** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
@@ -153,6 +154,7 @@ export function planBefore(failed: Plan, before: Plan, now: number): Plan {
     ...before,
     revision: failed.revision,
     nextId: failed.nextId,
+    nextBranchId: failed.nextBranchId,
     sourceRevisions: { ...before.sourceRevisions, ...sourceRevisions },
     earlierSources,
     retiredSinks: retiredSinks({ ...failed, retiredSinks: before.retiredSinks }, before.spec),

@@ -27,6 +27,20 @@ export interface Plan {
   idTags?: IdTag[];
   /** Sinks that were removed while their outboxes might hold records. */
   retiredSinks: { id: number; name: string; spec: SinkSpec }[];
+  /** Parents first. Left out: all of it is the trunk. */
+  branches?: Branch[];
+  nextBranchId?: number;
+}
+
+/** The services and sinks that fall behind together. */
+export interface Branch {
+  id: number;
+  /** The ids of the slow services that its members follow, or once followed. */
+  heads: number[];
+  /** Parents first. Users know the branch by the first. */
+  members: string[];
+  /** The ids of the logs that it reads, by the id of the trunk or branch that writes each. */
+  logs: Record<number, number>;
 }
 
 /** What a user asks for: a workflow, and the hash of each service's code. Every change is a new blueprint. */
@@ -44,6 +58,8 @@ export interface ServiceDescription {
   sole?: boolean;
   /** How many records one replica awaits at once. */
   concurrency: number;
+  /** It tries failed calls again, so a record may wait for as long as an outage lasts. */
+  retries?: boolean;
   /** Its code reads no clock, chance or outside world, so a replay gives the same output. */
   repeatable?: boolean;
   states: string[];
@@ -180,9 +196,4 @@ export function isRecent({ deployedAt }: Deployment): boolean {
 
 export function partitionKey(reader: string, edge: EdgeSpec): string {
   return `${reader} ${outputName(edge)}`;
-}
-
-/** Whether a replay of the journal is sure to give the output that the plan first gave. */
-export function isRepeatable({ deployments }: Plan): boolean {
-  return Object.values(deployments).every(({ repeatable }) => repeatable);
 }

@@ -1,5 +1,6 @@
 /** A plan as it is run: nodes by id, with the steps of each source as nodes of their own. */
 
+import { branchOf, TRUNK } from './branches.js';
 import { inputName, sharedBy, topologicalOrder } from './graph.js';
 import { type Partition, type Plan, partitionKey } from './plan.js';
 import { hasParts } from './source-revisions.js';
@@ -34,7 +35,8 @@ export interface TopologyNode {
   id: number;
   /** A step has its source's name. */
   name: string;
-  kind: 'source' | SourceStep | 'service' | 'sink';
+  /** A log takes what goes from one part of the plan to a branch. */
+  kind: 'source' | SourceStep | 'service' | 'sink' | 'log';
   /** The length of the longest way to it from a source. */
   depth: number;
   keyed: boolean;
@@ -43,12 +45,15 @@ export interface TopologyNode {
   sideOutputs: string[];
   /** The ids of the sources whose records can reach it. */
   sources: number[];
+  /** Set for a log. The trunk's lists all the nodes of its branch, as it brings their times and retried dead letters. */
+  serves?: number[];
 }
 
 /** By id, parents first. */
 export type Topology = Map<number, TopologyNode>;
 
-export function topologyOf(plan: Plan): Topology {
+/** With a `part`, only the nodes of the trunk or of that branch. Their inputs may then come from nodes that it lacks. */
+export function topologyOf(plan: Plan, part?: number): Topology {
   const { spec, ids, deployments, partitions } = plan;
   const topology: Topology = new Map();
   const lastNodeOf = new Map<string, TopologyNode>();
@@ -90,12 +95,54 @@ export function topologyOf(plan: Plan): Topology {
     add(ids[name], name, 'service', deployments[name].keyed, spec.services[name].from);
   }
   for (const [name, sink] of Object.entries(spec.sinks)) add(ids[name], name, 'sink', false, sink.from);
+  return part === undefined || !plan.branches ? topology : partOf(topology, plan, part);
+}
+
+/** Each edge that leaves the part goes to a log instead. */
+function partOf(whole: Topology, plan: Plan, part: number): Topology {
+  const topology: Topology = new Map([...whole].filter(([, { name }]) => branchOf(plan, name) === part));
+  const edges = [...topology.values()].flatMap(({ outputs }) => outputs);
+  for (const { members, logs } of plan.branches ?? []) {
+    if (!(part in logs)) continue;
+    const [id, ids] = [logs[part], members.map((name) => plan.ids[name])];
+    const inputs = edges.filter(({ to }) => ids.includes(to));
+    // New objects, since the readers' own `inputs` hold the old ones.
+    for (const [at, edge] of inputs.entries()) {
+      const { outputs } = topology.get(edge.from) as TopologyNode;
+      inputs[at] = outputs[outputs.indexOf(edge)] = { ...edge, to: id, input: addressed(edge.to, edge.input) };
+    }
+    const serves = part === TRUNK ? ids : [];
+    const rest = { depth: 0, keyed: false, outputs: [], sideOutputs: [], sources: [] };
+    topology.set(id, { id, name: members[0], kind: 'log', inputs, serves, ...rest });
+  }
   return topology;
+}
+
+/** The name of an input of a log. It says which node of the branch takes the records, and by which of its inputs. */
+export const addressed = (node: number, input: string): string => `${node} ${input}`;
+
+export function addressOf(input: string): [node: number, input: string] {
+  return [Number.parseInt(input, 10), input.slice(input.indexOf(' ') + 1)];
+}
+
+/** Where the trunk sends a record for that node: to the node itself, or to the log of its branch. */
+export function wayTo(topology: Topology, node: number): number | undefined {
+  return topology.has(node) ? node : [...topology.values()].find(({ serves }) => serves?.includes(node))?.id;
+}
+
+/** Whether a replay is sure to make these nodes give what they first gave. */
+export function isRepeatable({ deployments }: Plan, topology: Topology): boolean {
+  return [...topology.values()].every(({ kind, name }) => kind !== 'service' || deployments[name].repeatable);
 }
 
 /** Services and steps: the nodes that have replicas. */
 export function isPooled({ kind }: TopologyNode): boolean {
-  return kind !== 'source' && kind !== 'sink';
+  return kind !== 'source' && !isOutlet({ kind });
+}
+
+/** Sinks and logs: the nodes that encode their input for an outbox. */
+export function isOutlet({ kind }: Pick<TopologyNode, 'kind'>): boolean {
+  return kind === 'sink' || kind === 'log';
 }
 
 /** The name of a keyed node's state in the checkpoint. */

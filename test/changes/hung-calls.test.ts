@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { Patience, urgency } from '../../src/runtime/engine/program.js';
+import { Patience, urgency } from '../../src/runtime/engine/patience.js';
 import { readLines } from '../support/runtime.js';
 import { until } from '../support/scratch.js';
 import { counter, oneService } from '../support/services.js';

@@ -2,7 +2,7 @@ import { describe, expect, it } from 'vitest';
 import { cutIntoStages, type Stage } from '../../src/cluster/stages.js';
 import { TaskInbox } from '../../src/cluster/tasks/exchange.js';
 import { mergedTick } from '../../src/cluster/tasks/journal-reader.js';
-import { Window } from '../../src/cluster/tasks/sequencer.js';
+import { Window } from '../../src/cluster/tasks/window.js';
 import { Batch } from '../../src/runtime/engine/batch.js';
 import { planOf } from './support.js';
 

@@ -6,7 +6,7 @@ import type { NodeContext } from '../../src/cluster/context.js';
 import { Chunks } from '../../src/cluster/io/journal.js';
 import { readOutboxMessage } from '../../src/cluster/outputs.js';
 import { ClusterProgress } from '../../src/cluster/progress.js';
-import { ANYWHERE } from '../../src/cluster/stages.js';
+import { ANYWHERE, zoneIn } from '../../src/cluster/stages.js';
 import { Table } from '../../src/cluster/table.js';
 import { runSequencer } from '../../src/cluster/tasks/sequencer.js';
 import { StageRunner } from '../../src/cluster/tasks/stage-runner.js';
@@ -36,12 +36,23 @@ export function contextOf(
   };
   const control = {
     table: { version: 0, async catchUp() {}, get() {} },
+    plans: published,
     plan: (revision: number) => published[revision - 1],
     bundle: () => ({}),
     skipsFor: () => [],
   };
   const progress = new ClusterProgress(new Table(topics.progress, clients.follower, clients.writer, changed, fail));
-  return { ...clients, identity: { name, slots: 3 }, spec, topics, changed, control, progress, log: silentLogger };
+  return {
+    ...clients,
+    identity: { name, slots: 3 },
+    spec,
+    topics,
+    changed,
+    control,
+    progress,
+    clock: Date,
+    log: silentLogger,
+  };
 }
 
 export class TestNode {
@@ -65,16 +76,19 @@ export class TestNode {
     });
   }
 
-  /** A role is `sequencer`, or a task's partition. It starts once the node's last attempt at it is over. */
+  /** A role is `sequencer` or a task's partition, with `of` and an id for a branch. It starts once the node's last attempt at it is over. */
   take(role: string, failed: (error: Error) => void): Attempt {
     const { context, workers } = this;
     const hooks = { held: () => false, appetite: () => 4, drained() {}, timed() {} };
     const attempt = new Attempt(context.changed);
+    const [kind, part] = [role.split(' of ')[0], Number(role.split(' of ')[1] ?? 0)];
+    const isBegun = () => part === 0 || context.progress.revisionOf(part) > 0;
     const over = this.drop(role)
+      .then(() => attempt.until(isBegun))
       .then(() =>
-        role === 'sequencer'
-          ? runSequencer(context, workers, hooks, attempt)
-          : runTask(context, workers, ANYWHERE, Number(role), attempt),
+        kind === 'sequencer'
+          ? runSequencer(context, workers, hooks, attempt, part)
+          : runTask(context, workers, { part, zone: zoneIn(part, ANYWHERE), partition: Number(kind) }, attempt),
       )
       .catch((error) => attempt.cancelled || failed(error))
       .then(() => attempt.cleanUp());
@@ -90,7 +104,11 @@ export class TestNode {
   }
 }
 
-export const rolesOf = (partitions: number) => ['sequencer', ...Array.from({ length: partitions }, (_, at) => `${at}`)];
+export function rolesOf(partitions: number, revisions: Revision[] = []) {
+  const roles = ['sequencer', ...Array.from({ length: partitions }, (_, at) => `${at}`)];
+  const branches = new Set(revisions.flatMap(({ plan }) => plan.branches?.map(({ id }) => id) ?? []));
+  return [...roles, ...[...branches].flatMap((id) => roles.map((role) => `${role} of ${id}`))];
+}
 
 /** Follows what the cluster commits. */
 export function observe({ follower, topics, progress }: NodeContext, [{ plan }]: Revision[], entries: number) {
@@ -107,6 +125,10 @@ export function observe({ follower, topics, progress }: NodeContext, [{ plan }]:
   const isDone = () => {
     const { sequencer } = progress;
     if (!sequencer || sequencer.seq <= entries || progress.through(sequencer.tasks) < sequencer.epoch - 1) return false;
+    const isThrough = (branch) =>
+      branch?.branch.epoch >= sequencer.epoch &&
+      (branch.epoch === branch.sinceEpoch || progress.through(branch.tasks) >= branch.epoch - 1);
+    if (!progress.branches.every((id) => isThrough(progress.sequencerOf(id)))) return false;
     const { totals } = progress;
     const letters = Object.values(totals).flatMap((tally) => Object.values(tally.deadLetters));
     const isRead = (sink: string) => result.outputs[sink].length >= totals[plan.ids[sink]].out;
@@ -125,7 +147,7 @@ export async function simulateCluster({ random, entries, revisions }: Scenario, 
   const outside = contextOf('outside', kafka.connect('outside'), spec);
   const { result, isDone } = observe(outside, revisions, entries.length);
   const holders = new Map<string, Attempt>();
-  const [roles, crashOneIn] = [rolesOf(spec.partitions), [40, 200, 1e9][random(3)]];
+  const [roles, crashOneIn] = [rolesOf(spec.partitions, revisions), [40, 200, 1e9][random(3)]];
   let [appended, crashes] = [0, 0];
   let failure: unknown;
 

@@ -52,7 +52,7 @@ const [keyedModule, statelessModule] = ['keyed', 'stateless'];
 
 export function drawScenario(
   seed: number,
-  { changes = 4, messages = 60, kinds = [...STATELESS, ...KEYED] as string[], services = 1 } = {},
+  { changes = 4, messages = 60, kinds = [...STATELESS, ...KEYED] as string[], services = 1, branches = false } = {},
 ): Scenario {
   const random = seeded(hash32(`seed ${seed}`));
   const pick = <T>(among: readonly T[]) => among[random(among.length)];
@@ -72,7 +72,13 @@ export function drawScenario(
     first.services.push(service(some(namesBefore(first, Infinity))));
   first.sinks = { all: first.services.map(({ name }) => name), some: some(namesBefore(first, Infinity)) };
 
-  const revisions = [revise(undefined, first, false)];
+  // Any service may be found slow, and any head may recover, at any change.
+  const regroup = ({ services }: ModelGraph, before?: Revision) =>
+    branches && {
+      slow: services.flatMap(({ name }) => (random(3) === 0 ? name : [])),
+      recovered: before?.plan.branches?.flatMap(({ heads }) => heads.filter(() => random(4) === 0)),
+    };
+  const revisions = [revise(undefined, first, false, regroup(first))];
   for (let count = random(changes + 1); count > 0; count--) {
     const graph = structuredClone(revisions[revisions.length - 1].graph);
     const at = random(graph.services.length);
@@ -89,7 +95,7 @@ export function drawScenario(
       graph.sinks.some = bypass(graph.sinks.some);
     } else graph.services[at].salt++;
     graph.sinks.all = graph.services.map((it) => it.name);
-    revisions.push(revise(revisions.at(-1), graph, random(3) > 0));
+    revisions.push(revise(revisions.at(-1), graph, random(3) > 0, regroup(graph, revisions.at(-1))));
   }
 
   const entries: Entry[] = [];
@@ -104,7 +110,7 @@ export function drawScenario(
   return { random, entries, revisions };
 }
 
-function revise(before: Revision | undefined, graph: ModelGraph, flushes: boolean): Revision {
+function revise(before: Revision | undefined, graph: ModelGraph, flushes: boolean, choices): Revision {
   const source = (name: string) => ({ ...fileSource(name), lateness: `${LATENESS}ms` });
   const written = JSON.parse(workflowOf(graph, source, [1]));
   // Fixed replicas would make each service a stage of its own in a cluster.
@@ -116,7 +122,7 @@ function revise(before: Revision | undefined, graph: ModelGraph, flushes: boolea
   const described = each(({ name }) =>
     describeRunner(new Runner(new Program(name, loaded(bundles[name]), spec.services[name].params), () => {})),
   );
-  const plan = nextPlan(before?.plan, { spec, bundles }, described);
+  const plan = nextPlan(before?.plan, { spec, bundles }, described, choices || {});
   const gone = before && flushes ? before.graph.services.filter(({ name }) => !(name in plan.deployments)) : [];
   return {
     graph,

@@ -9,14 +9,15 @@ const first = Number(process.env.FIRST_SEED ?? 0);
 const seeds = Array.from({ length: Number(process.env.SEEDS ?? 200) }, (_, at) => first + at);
 
 test.each([
-  ['one machine', simulateMachine, 'with the entry'],
-  ['a cluster', simulateCluster, 'after it'],
+  ['one machine', simulateMachine, 'with the entry', false],
+  ['a cluster', simulateCluster, 'after it', false],
+  ['a cluster with branches', simulateCluster, 'after it', true],
 ] as const)(
   '%s gives the results of the plain model, through changes, crashes and reorderings',
-  async (_name, simulate, flushes) => {
-    for (const seed of seeds) {
+  async (_name, simulate, flushes, branches) => {
+    for (const seed of branches ? seeds.slice(0, Math.ceil(seeds.length / 2)) : seeds) {
       try {
-        const scenario = drawScenario(seed);
+        const scenario = drawScenario(seed, { branches });
         const result = await withSeededWorld(scenario.random, (network) => simulate(scenario, network));
         expectAsModelled(scenario, result, flushes);
       } catch (error) {

@@ -14,7 +14,7 @@ import type { Allocation, Model } from '../../workflow/scheduler-contract.js';
 import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { SiteSpec } from '../../workflow/spec.js';
 import type { NodeReport } from '../peers.js';
-import { cutIntoStages, tasksOf, zoneOf } from '../stages.js';
+import { allStages, tasksOf, zoneOf } from '../stages.js';
 import {
   federatedModel,
   type Inventory,
@@ -108,7 +108,7 @@ export class Autoscaler {
     const limited = withUsefulSizes(offered, inventory, before);
     const held = nodes.flatMap(({ tasks }) => tasks);
     // While a task has no node everything waits, and more replicas would not help.
-    const whole = tasksOf(cutIntoStages(plan, inventory.partitions).values()).every((task) => held.includes(task));
+    const whole = tasksOf(allStages(plan, inventory.partitions)).every((task) => held.includes(task));
     const question = whole ? (stored ? 'revise' : 'plan') : 'none';
     const { model, kept, after: allocation, revision } = await this.scheduler.allocate(limited, before, question);
     if (revision) this.cause = { ...revision, before: kept };

@@ -22,6 +22,7 @@ import { ObjectiveTracker, schedulingStatus } from '../../scaler/meters.js';
 import type { Plan } from '../../workflow/plan.js';
 import { declaredSites, schedulingOf } from '../../workflow/scheduling.js';
 import type { NodeContext } from '../context.js';
+import { branchReadings } from '../parts.js';
 import type { NodeReport } from '../peers.js';
 import { zoneOf } from '../stages.js';
 import { Autoscaler } from './autoscaler.js';
@@ -72,8 +73,9 @@ export class ClusterScaler {
     const { progress, identity } = node.context;
     const { totals, keys, arrived } = progress;
     const at = performance.now();
+    const branchLagMs = Math.max(0, ...branchReadings(node.context).map(({ lagMs }) => lagMs));
     const counts = { totals, keys, samples: samplesOf(node.peers.nodes) };
-    const measurements = measure(node.plan, counts, (id) => arrived[id] ?? 0, { at, speedUp: 1 });
+    const measurements = measure(node.plan, counts, (id) => arrived[id] ?? 0, { at, speedUp: 1, branchLagMs });
     const load = this.estimator.record(shape, measurements);
     this.objective.measure(shape.scheduling.objective, measurements);
 

@@ -20,7 +20,7 @@ import {
   type Worker,
 } from '../../runtime/index.js';
 import type { Plan } from '../../workflow/plan.js';
-import { type TopologyNode, topologyOf } from '../../workflow/topology.js';
+import { isOutlet, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import { type Addressed, type Marker, markedTimes } from '../formats.js';
 import { assignmentOf, cutIntoStages, keyedPool, type Stage, type Stages } from '../stages.js';
 
@@ -65,7 +65,7 @@ class KafkaExchange implements Exchange {
 
 /**
  * Each task has its own keyed pools. They share the worker's stateless ones, so that a node's slots serve whichever
- * task has work. One plan is enough, as the cluster drains before it takes the next.
+ * task has work. A worker serves one part, and one plan is enough, as a part drains before it takes the next.
  */
 export class StageRunner {
   private readonly tasks = new Map<string, { pools: Pools; partition: number }>();
@@ -78,15 +78,15 @@ export class StageRunner {
   ) {}
 
   /** It does nothing if the thread has this plan or a later one. */
-  takeClusterPlan(plan: Plan, partitions: number, bundles: Record<string, Bundle>): void {
+  takeClusterPlan(plan: Plan, part: number, partitions: number, bundles: Record<string, Bundle>): void {
     const { worker } = this;
     if (worker.dataflow?.plan.revision >= plan.revision) return;
-    this.stages = cutIntoStages(plan, partitions);
+    this.stages = cutIntoStages(plan, partitions, part);
     this.partitions = partitions;
-    const stateless = [...topologyOf(plan).values()].filter(({ keyed }) => !keyed);
+    const stateless = [...topologyOf(plan, part).values()].filter(({ keyed }) => !keyed);
     const pools = Object.fromEntries(stateless.map(({ id }) => [id, statelessPool(1)]));
     worker.addBundles(bundles);
-    worker.takePlan(plan, assignmentOf(this.stages), pools);
+    worker.takePlan({ plan, part, assignment: assignmentOf(this.stages) }, pools);
   }
 
   /** From here on, the worker's own executor decodes the sequencer's epochs, and runs no node. */
@@ -127,7 +127,7 @@ export class StageRunner {
     const { members } = this.stages.get(stage) as Stage;
     const [head] = members;
     const poolOf = ({ id, keyed }: TopologyNode): LocalPool => (keyed ? task.pools : stateless).of(id);
-    if (head.kind !== 'sink')
+    if (!isOutlet(head))
       poolOf(head).place(head, head.keyed ? keyedPool(this.partitions, replicas) : statelessPool(replicas));
 
     return new Promise((resolve) => {

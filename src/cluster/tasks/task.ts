@@ -8,13 +8,22 @@ import { counted } from '../../base/quantities.js';
 import type { Deleted } from '../../kafka/follower.js';
 import type { KafkaMessage, Position } from '../../kafka/session.js';
 import type { Outgoing } from '../../kafka/writers.js';
-import { HUNG_MS, type TableRows } from '../../runtime/index.js';
+import { HUNG_MS, type TableRows, withTrailer } from '../../runtime/index.js';
+import { TRUNK } from '../../workflow/branches.js';
 import type { Plan } from '../../workflow/plan.js';
+import type { TopologyNode } from '../../workflow/topology.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import { type Marker, ParcelReader, piecesOf, type SequencerSummary, type TaskSummary } from '../formats.js';
+import {
+  type Marker,
+  markedTimes,
+  ParcelReader,
+  piecesOf,
+  type SequencerSummary,
+  type TaskSummary,
+} from '../formats.js';
 import { reportGap } from '../gaps.js';
-import { sinkMessages } from '../outputs.js';
+import { logMessages, sinkMessages } from '../outputs.js';
 import { cutIntoStages, type Stage, type Stages, taskName } from '../stages.js';
 import { TaskInbox, Transaction } from './exchange.js';
 import type { StageReport, StageWork } from './stage-runner.js';
@@ -26,19 +35,34 @@ const EVERY_GROUP = Array.from({ length: BROADCAST_GROUP + 1 }, (_, group) => gr
 const OVERDUE_MS = 10_000;
 const OVERTAKEN = "Kafka's retention has overtaken its reading";
 
+/** One partition of one zone of the trunk or of a branch. */
+export interface TaskPlace {
+  part: number;
+  /** As `zoneIn` gives it. */
+  zone: string;
+  partition: number;
+}
+
 export async function runTask(
   context: NodeContext,
   workers: Workers,
-  zone: string,
-  partition: number,
+  { part, zone, partition }: TaskPlace,
   attempt: Attempt,
 ): Promise<void> {
   const transactor = await takeOver(context, `task.${taskName(zone, partition)}`, attempt);
   const store = new KafkaStateStore(context, { name: taskName(zone, partition), partition }, transactor, attempt);
   const stored = await store.latest();
-  const fresh = { offset: 0, revision: 0, stages: {}, through: -1, totals: {}, keys: {} };
+  const fresh = {
+    offset: 0,
+    revision: 0,
+    stages: {},
+    through: -1,
+    totals: {},
+    keys: {},
+    ...(part !== TRUNK && { part }),
+  };
   const summary: TaskSummary = stored ? JSON.parse(stored.summary) : fresh;
-  await new Task(context, workers.lease(attempt, zone), store, summary, zone, partition, attempt).run();
+  await new Task(context, workers.lease(attempt, part, zone), store, summary, zone, partition, attempt).run();
 }
 
 class Task {
@@ -69,7 +93,7 @@ class Task {
   async run(): Promise<void> {
     const { attempt, context, inbox } = this;
     attempt.defer(() => this.lease.thread.tell('dropTask', [this.holder]));
-    const { sequencer } = context.progress;
+    const { sequencer } = this;
     const owes = sequencer !== undefined && this.owesEpochs(sequencer);
     // A new task's inbox may not be served yet.
     const begun = owes || this.summary.offset > 0;
@@ -93,6 +117,14 @@ class Task {
     }
   }
 
+  private get part(): number {
+    return this.summary.part ?? TRUNK;
+  }
+
+  private get sequencer(): SequencerSummary | undefined {
+    return this.context.progress.sequencerOf(this.part);
+  }
+
   private get unread(): Required<Position> {
     return { topic: this.context.topics.inbox(this.zone), partition: this.partition, offset: this.readThrough + 1 };
   }
@@ -113,7 +145,7 @@ class Task {
     const through = (inbox.oldest?.epoch ?? sequencer.epoch) - 1;
     if (through < Math.max(sequencer.sinceEpoch, summary.through + 1)) return;
     const plan = planOf() as Plan;
-    const stages = cutIntoStages(plan, context.spec.partitions);
+    const stages = cutIntoStages(plan, context.spec.partitions, this.part);
     const transaction = new Transaction(name, context.topics, stages, summary.totals);
     const held = `this task's part of the work on at most ${counted(messagesIn(sequencer, summary.through), 'message')}, and on timers`;
     if (summary.revision !== plan.revision) Object.assign(summary, { revision: plan.revision, keys: {}, stages: {} });
@@ -129,9 +161,8 @@ class Task {
 
   /** With nothing after a gap, no message would show it. */
   private async checkOverdue(): Promise<void> {
-    const { follower, progress } = this.context;
-    if (!progress.sequencer || !this.owesEpochs(progress.sequencer)) return;
-    const deleted = await follower.deletedFrom(this.unread).catch(() => undefined);
+    if (!this.sequencer || !this.owesEpochs(this.sequencer)) return;
+    const deleted = await this.context.follower.deletedFrom(this.unread).catch(() => undefined);
     // The offset after a parcel is its transaction's mark.
     if (deleted && deleted.last > this.unread.offset) throw new Error(OVERTAKEN);
   }
@@ -150,12 +181,12 @@ class Task {
   /** Every epoch before the marker's is finished and committed, on all tasks. */
   private async adopt({ revision, follows, epoch }: Marker): Promise<void> {
     const { context, attempt, lease, summary, zone, partition } = this;
-    await attempt.until(() => context.control.plan(revision) !== undefined);
-    const { plan } = context.control.plan(revision) as { plan: Plan };
+    await attempt.until(() => lease.planOf(revision) !== undefined);
+    const plan = lease.planOf(revision) as Plan;
     // While it had no stages, its tables may have run elsewhere.
     const held = this.plan?.revision === follows ? this.own : [];
     if (held.length === 0) lease.thread.tell('dropTask', [this.holder]);
-    const stages = cutIntoStages(plan, context.spec.partitions);
+    const stages = cutIntoStages(plan, context.spec.partitions, this.part);
     const own = this.ownOf(stages);
     const missing = own
       .flatMap(({ table }) => table ?? [])
@@ -181,7 +212,7 @@ class Task {
     for (const calls of this.own) {
       const epochs = calls.takeReady(inbox, this.stages, plan.revision);
       if (epochs.length === 0) continue;
-      calls.track(lease.runStage(plan, calls.stage, holder, epochs)).then(() => {
+      calls.track(epochs, lease.runStage(plan, calls.stage, holder, epochs)).then(() => {
         this.startReady();
         this.context.changed.notify();
       }, attempt.fail);
@@ -195,7 +226,8 @@ class Task {
     const transaction = new Transaction(this.name, context.topics, stages, summary.totals);
     const changes: TableRows[] = [];
     for (const calls of this.own) {
-      const [reports, [{ id, kind, keyed, name }]] = [calls.takeFinished(), calls.stage.members];
+      const [reports, [head]] = [calls.takeFinished(), calls.stage.members];
+      const { id, kind, keyed, name } = head;
       const last = reports.at(-1);
       if (!last) continue;
       for (const report of reports) transaction.add(report, plan);
@@ -205,11 +237,23 @@ class Task {
       changes.push(...reports.flatMap((report) => report.changes));
       const records = reports.flatMap(({ outputs }) => outputs[id] ?? []);
       if (kind === 'sink') transaction.store(sinkMessages(context.topics, plan, name, records, summary.totals[id]));
+      if (kind === 'log') transaction.store(this.toLog(head, reports));
     }
     summary.through = Math.min(...Object.values(summary.stages));
     inbox.finish(summary.through);
     summary.offset = Math.min(inbox.oldestOffset, this.parcels.oldestOffset, this.readThrough + 1);
     await this.save(transaction.all(), changes);
+  }
+
+  private toLog(log: TopologyNode, reports: MarkedReport[]): Outgoing[] {
+    const { summary, context } = this;
+    const epochs = reports.map(({ outputs, marker: { epoch, revision, watermarks, nextWatermarks, ...rest } }) => {
+      const times = { times: markedTimes(watermarks), nextTimes: nextWatermarks && markedTimes(nextWatermarks) };
+      const logged = { ...rest, ...times, marker: { epoch, revision } };
+      return withTrailer(outputs[log.id], logged, log.serves ?? [], context.clock.now());
+    });
+    summary.logged ??= {};
+    return logMessages(context.topics, log, epochs, summary.totals[log.id], summary.logged);
   }
 
   private save(messages: Outgoing[], changes: TableRows[] = []): Promise<void> {
@@ -225,10 +269,12 @@ class Task {
   }
 }
 
+type MarkedReport = StageReport & { marker: Marker };
+
 /** One stage's calls to its worker. They may end in any order, and are committed in that of their epochs. */
 class StageCalls {
   /** Oldest first. */
-  private readonly calls: { reports?: StageReport[] }[] = [];
+  private readonly calls: { reports?: MarkedReport[] }[] = [];
 
   constructor(
     readonly stage: Stage,
@@ -253,13 +299,13 @@ class StageCalls {
     return epochs;
   }
 
-  async track(running: Promise<StageReport[]>): Promise<void> {
-    const call: { reports?: StageReport[] } = {};
+  async track(epochs: StageWork['epochs'], running: Promise<StageReport[]>): Promise<void> {
+    const call: { reports?: MarkedReport[] } = {};
     this.calls.push(call);
-    call.reports = await running;
+    call.reports = (await running).map((report, at) => ({ ...report, marker: epochs[at].marker }));
   }
 
-  takeFinished(): StageReport[] {
+  takeFinished(): MarkedReport[] {
     const open = this.calls.findIndex((call) => !call.reports);
     return this.calls.splice(0, open < 0 ? this.calls.length : open).flatMap((call) => call.reports ?? []);
   }

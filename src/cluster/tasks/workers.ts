@@ -14,9 +14,10 @@ import {
   type WorkerListener,
 } from '../../runtime/index.js';
 import { reportVisits } from '../../telemetry/tracing.js';
+import { abandonedServices, overtakenPlan, TRUNK } from '../../workflow/branches.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
-import type { Attempt } from '../attempt.js';
+import { type Attempt, Superseded } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import type { Peers } from '../peers.js';
 import { ScalingStore } from '../scaling/scaling-store.js';
@@ -32,6 +33,8 @@ export type ClusterWorker = Remote<Worker & StageRunner> & { stop(): Promise<voi
 /** A task's or the sequencer's use of a worker. If the worker is lost, the attempt fails. */
 export interface WorkerLease {
   thread: ClusterWorker;
+  /** With the versions that had overtaken its branch when the worker started. Undefined until this node has read them. */
+  planOf(revision: number): Plan | undefined;
   takePlan(plan: Plan): void;
   /** The listener hears the worker's executor from then on. */
   startDecoding(listener: (event: EpochEvent) => void): Promise<void>;
@@ -41,6 +44,10 @@ export interface WorkerLease {
 
 interface Member {
   thread: ClusterWorker;
+  /** The trunk or the branch that it serves, and the revision up to which that was overtaken when it started. */
+  part: number;
+  overtaken: number;
+  overtakenPlan?: Plan;
   /** With the zone of each task. */
   attempts: Map<Attempt, string | undefined>;
   plan?: Plan;
@@ -74,16 +81,19 @@ export class Workers {
     return this.workers.length;
   }
 
-  lease(attempt: Attempt, zone?: string): WorkerLease {
+  lease(attempt: Attempt, part: number, zone?: string): WorkerLease {
+    this.review();
+    const own = this.workers.filter((worker) => worker.part === part);
     const tasks = ({ attempts }: Member): number => [...attempts.values()].filter(Boolean).length;
-    const [idlest] = this.workers.toSorted((a, b) => tasks(a) - tasks(b));
-    const mayAdd = this.count < Math.min(this.most, this.context.identity.slots);
-    const worker = !idlest || (mayAdd && zone && tasks(idlest) > 0) ? this.start() : idlest;
+    const [idlest] = own.toSorted((a, b) => tasks(a) - tasks(b));
+    const mayAdd = own.length < Math.min(this.most, this.context.identity.slots);
+    const worker = !idlest || (mayAdd && zone && tasks(idlest) > 0) ? this.start(part) : idlest;
     worker.attempts.set(attempt, zone);
     attempt.defer(() => worker.attempts.delete(attempt) && worker.attempts.size === 0 && this.remove(worker));
     const { thread } = worker;
     return {
       thread,
+      planOf: (revision) => this.planOf(worker, revision),
       takePlan: (plan) => this.takePlan(worker, plan),
       startDecoding: async (listener) => {
         // What the thread said before its answer belongs to an earlier attempt.
@@ -109,9 +119,12 @@ export class Workers {
     }, 0);
   }
 
-  /** Tells the workers of a plan that waits for their records, so that they give up calls that hang. */
-  hurry(): void {
-    for (const worker of this.workers) this.hurryOne(worker);
+  /** Tells the workers of a plan that waits for their records, and replaces those whose branch is overtaken. */
+  review(): void {
+    for (const worker of this.workers) {
+      if (worker.overtaken === this.context.progress.overtaken(worker.part)) this.hurry(worker);
+      else this.fail(worker, new Superseded());
+    }
   }
 
   answer({ call, args }: Question): Promise<unknown[]> {
@@ -141,6 +154,17 @@ export class Workers {
     return share >= 1 && share < Infinity ? share : 1;
   }
 
+  private planOf(worker: Member, revision: number): Plan | undefined {
+    const { control } = this.context;
+    const { part, overtaken } = worker;
+    const plan = control.plan(revision)?.plan;
+    if (!plan || overtaken <= revision) return plan;
+    const plans = control.plans.map(({ plan }) => plan);
+    if (worker.overtakenPlan?.revision !== revision)
+      worker.overtakenPlan = control.plan(overtaken) && overtakenPlan(plan, plans, part, overtaken);
+    return worker.overtakenPlan;
+  }
+
   private takePlan(worker: Member, plan: Plan): void {
     const held = worker.plan?.revision ?? 0;
     if (held === plan.revision) return;
@@ -152,16 +176,18 @@ export class Workers {
     }
     const { control, spec } = this.context;
     const bundles = Object.fromEntries(bundlesOf(plan).map((hash) => [hash, control.bundle(hash) as Bundle]));
-    worker.thread.tell('takeClusterPlan', [plan, spec.partitions, bundles]);
+    worker.thread.tell('takeClusterPlan', [plan, worker.part, spec.partitions, bundles]);
     Object.assign(worker, { plan, skipsAt: -1, hurriedFor: 0 });
-    this.hurryOne(worker);
+    this.hurry(worker);
   }
 
-  private hurryOne(worker: Member): void {
+  private hurry(worker: Member): void {
     const latest = this.context.control.last?.plan;
     if (!worker.plan || !latest || worker.hurriedFor === latest.revision) return;
     worker.hurriedFor = latest.revision;
-    worker.thread.tell('hurry', [replacedServices(worker.plan, latest)]);
+    // No change waits for a branch.
+    const hurried = worker.part === TRUNK ? replacedServices : abandonedServices;
+    worker.thread.tell('hurry', [hurried(worker.plan, latest)]);
   }
 
   private sendSkips(worker: Member, plan: Plan): void {
@@ -187,7 +213,7 @@ export class Workers {
     return reports;
   }
 
-  private start(): Member {
+  private start(part: number): Member {
     const thread = this.startThread({
       event: (event) => {
         if (event.type === 'finished') this.share(worker, [event.report]);
@@ -200,7 +226,8 @@ export class Workers {
         this.judge(worker.plan, death).catch(() => {});
       },
     });
-    const worker: Member = { thread, attempts: new Map(), plans: 0, skipsAt: -1 };
+    const overtaken = this.context.progress.overtaken(part);
+    const worker: Member = { thread, part, overtaken, attempts: new Map(), plans: 0, skipsAt: -1 };
     this.workers.push(worker);
     return worker;
   }

@@ -47,8 +47,8 @@ export interface Switched {
   /** The first journal entry that the plan handles. */
   seq: number;
   pausedMs: number;
-  /** A line for each pool that was sized for it. */
-  sizing: string[];
+  /** A line for each pool that was sized for it, and for each branch that has yet to reach it. */
+  remarks: string[];
 }
 
 /** Another node's plan was stored first. The change is made again on top of that one, so the history leaves it out. */
@@ -127,7 +127,7 @@ async function carryOut(
   draft: Draft,
   span: Span,
 ): Promise<ChangeResult> {
-  const { ifRevision, resetState, rollBack, proved, trial = true, windows = 'flush' } = change;
+  const { ifRevision, resetState, rollBack, proved, slow, recovered, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
     throw new ContraflowError('CHANGE_REFUSED', {
@@ -146,6 +146,8 @@ async function carryOut(
   const file = asStored(draft.file);
   const choices = {
     proved,
+    slow,
+    recovered,
     resetState,
     rollBack,
     preview: change.dryRun,
@@ -182,7 +184,7 @@ async function carryOut(
     file: asStored({ ...file, refused: ofFile ? { versions: refusals.versions } : refusals }),
     flush,
   };
-  const { seq, pausedMs, sizing } = await inStep(span, 'switch', () => run.plans.store(next, trials)).catch(
+  const { seq, pausedMs, remarks } = await inStep(span, 'switch', () => run.plans.store(next, trials)).catch(
     async (error) => {
       if (ofFile && error instanceof ContraflowError && error.code === 'CHANGE_REFUSED') {
         await remember(run, withFile(file.refused, file));
@@ -190,7 +192,7 @@ async function carryOut(
       throw error;
     },
   );
-  return { ...result, effects: [...effects, ...sizing], applied: true, revision: plan.revision, seq, pausedMs };
+  return { ...result, effects: [...effects, ...remarks], applied: true, revision: plan.revision, seq, pausedMs };
 }
 
 function digestOf({ spec, bundles }: Blueprint, resetState: string[] = [], windows: OpenWindows): string {

@@ -83,6 +83,10 @@ export class Batch {
     return pathId(this.paths, this.pathStart(row), this.pathEnd(row));
   }
 
+  path(row: number): number[] {
+    return Array.from(this.paths.subarray(this.pathStart(row), this.pathEnd(row)));
+  }
+
   /** Gives the path's length. */
   copyPath(row: number, target: Float64Array, offset: number): number {
     const start = this.pathStart(row);

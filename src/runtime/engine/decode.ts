@@ -8,7 +8,7 @@ import { fileOf } from '../../workflow/connectors.js';
 import type { EarlierSource, Plan } from '../../workflow/plan.js';
 import { nextRevision, REVISIONS, revisionOf } from '../../workflow/source-revisions.js';
 import type { SourceSpec } from '../../workflow/spec.js';
-import type { Topology } from '../../workflow/topology.js';
+import { addressed, type Topology, wayTo } from '../../workflow/topology.js';
 import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/senders.js';
 import { Batch, hopBase } from './batch.js';
 import { type DeadLetter, parseWithRecord } from './dead-letter.js';
@@ -281,8 +281,8 @@ export function listsRetriedLetters(entry: EntryCursor): boolean {
 /** The retried records of an epoch. */
 export class RetriedRecords {
   readonly outcome = new Outcome();
-  /** By node id and input name. */
-  readonly batches = new Map<number, Map<string, Batch>>();
+  /** By the id of the node that they are for, one for each input. */
+  readonly batches = new Map<number, Batch[]>();
 
   constructor(private readonly topology: Topology) {}
 
@@ -290,15 +290,17 @@ export class RetriedRecords {
     if (listsRetriedLetters(entry)) return;
     const { node, input, time, record } = parseWithRecord<Retry>(entry.text());
     this.outcome.tally.in++;
-    if (!this.topology.has(entry.source)) {
+    const to = wayTo(this.topology, entry.source);
+    if (to === undefined) {
       const content = input === ENCODED_INPUT || input === STAGED_INPUT ? (record as object) : { input, record };
       const error = `"${node}" was removed while this retry waited`;
       this.outcome.reject({ id: `${seq}`, node, reason: 'node-removed', error, time, ...content });
       return;
     }
-    const inputs = this.batches.get(entry.source) ?? new Map<string, Batch>();
-    const batch = inputs.get(input) ?? new Batch();
-    this.batches.set(entry.source, inputs.set(input, batch));
+    const name = to === entry.source ? input : addressed(entry.source, input);
+    const batches = this.batches.get(entry.source) ?? [];
+    const batch = batches.find((other) => other.input === name) ?? new Batch().named(name);
+    if (batch.length === 0) this.batches.set(entry.source, [...batches, batch]);
     batch.step(seq).push(record, time);
   }
 }

@@ -1,12 +1,12 @@
 import { messageOf, type Place } from '../../base/errors.js';
 import { inDigits, MAX_KEY_LENGTH } from '../../base/limits.js';
 import { toMilliseconds } from '../../base/quantities.js';
-import type { CallPatience } from '../../operators/ambient.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
 import type { CodeHints } from '../subscription/nature.js';
 import type { Cell } from './cells.js';
 import { STAGED_INPUT, type StagedRecord } from './decode.js';
 import { CELL_ROW } from './keyed-state.js';
+import { Patience } from './patience.js';
 import { copyOf } from './plain-data.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
@@ -149,33 +149,5 @@ export class Program {
 
   locate(error: unknown): Place | undefined {
     return this.module.locate(error instanceof MigrationError ? error.cause : error);
-  }
-}
-
-/** How long a call may run, at the least, before it is taken to hang. */
-const REPLACED_MS = 3000;
-const STAYING_MS = 30_000;
-const AFTER_A_TIMEOUT_MS = 1000;
-const TIMES_THE_SLOWEST = 3;
-const MEMORY = 0.95;
-
-/** Holds for the whole thread. While a change waits, it names the services that the change replaces or removes. */
-export const urgency: { replaced: string[] | undefined } = { replaced: undefined };
-
-/** A change waits for calls that are slow, and not for calls that hang. One version's replicas share what they learn. */
-export class Patience implements CallPatience {
-  private slowestMs = 0;
-
-  constructor(private readonly service: string) {}
-
-  answered(tookMs: number): void {
-    this.slowestMs = Math.max(this.slowestMs * MEMORY, tookMs);
-  }
-
-  limitMs(afterTimeout: boolean): number {
-    const { replaced } = urgency;
-    if (!replaced) return Infinity;
-    const least = afterTimeout ? AFTER_A_TIMEOUT_MS : replaced.includes(this.service) ? REPLACED_MS : STAYING_MS;
-    return Math.max(least, TIMES_THE_SLOWEST * this.slowestMs);
   }
 }

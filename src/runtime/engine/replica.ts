@@ -46,6 +46,7 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   isBuilt = false;
   usesTimers = false;
   concurrency = 0;
+  retries = false;
   openTurns = 0;
   private readonly output$: Observable<unknown>;
   readonly graph: Graph;
@@ -154,8 +155,9 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     }
   }
 
-  declareConcurrency(concurrency: number): void {
+  declareConcurrency(concurrency: number, retries: boolean): void {
     if (!this.isBuilt) this.concurrency += concurrency;
+    this.retries ||= retries;
   }
 
   get patience(): CallPatience {

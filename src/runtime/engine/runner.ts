@@ -69,6 +69,10 @@ export class Runner implements TurnHost, TurnRunner {
     return this.replicas[0].concurrency;
   }
 
+  get retries(): boolean {
+    return this.replicas[0].retries;
+  }
+
   get states(): string[] {
     return [...this.replicas[0].states, ...this.operators, ...this.program.broadcasts.map(([name]) => name)];
   }

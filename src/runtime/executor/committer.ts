@@ -2,7 +2,6 @@
 
 import type { CheckpointChanges, SyncedLog } from '../../storage/contracts.js';
 import type { Outbox } from '../../storage/outbox.js';
-import { isRepeatable, type Plan } from '../../workflow/plan.js';
 import type { EpochReport } from './exchange.js';
 import { DEAD_LETTERS, type EpochCommit } from './progress.js';
 import type { EpochInFlight } from './sequencer.js';
@@ -13,8 +12,8 @@ export type OutputLog = Pick<Outbox, 'through' | 'append' | 'sync'>;
 
 export interface CommitterOptions extends Pick<WorkerGroupOptions, 'state'> {
   log: SyncedLog;
-  /** By sink id. It holds every sink of a plan before that plan is stored. */
-  outboxes: ReadonlyMap<number, OutputLog>;
+  /** By id. It holds those of every sink and log of a plan before that plan is stored. */
+  outboxes: { get(id: number): OutputLog | undefined; values(): Iterable<OutputLog> };
   storageFailed(error: Error): void;
 }
 
@@ -48,9 +47,9 @@ export class Committer {
   }
 
   /** Output that an outbox already holds is dropped. */
-  storeOutput({ last, outputs }: EpochCommit, plan: Plan): void {
+  storeOutput({ last, outputs }: EpochCommit, isRepeatable: boolean): void {
     const { outboxes, log } = this.options;
-    const repeatable = last <= log.answered && isRepeatable(plan);
+    const repeatable = last <= log.answered && isRepeatable;
     for (const [id, records] of outputs) {
       const outbox = outboxes.get(id) as OutputLog;
       if (last > outbox.through) outbox.append(last, records, repeatable && id !== DEAD_LETTERS);

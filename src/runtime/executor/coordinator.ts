@@ -1,5 +1,5 @@
 /**
- * The loop of one machine. Every epoch runs under exactly one plan. At a change, the epochs in flight finish, the
+ * The loop of one machine, for the trunk or for one branch. Every epoch runs under exactly one plan. At a change, the epochs in flight finish, the
  * workers take the new plan, and the next epoch starts at the stored position. Replay after a crash is the same loop.
  */
 
@@ -7,18 +7,20 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Condition } from '../../base/waiting.js';
 import type { Checkpoint, CheckpointChanges } from '../../storage/contracts.js';
-import { isRepeatable, type Plan } from '../../workflow/plan.js';
+import { abandonedServices, findBranch, handsOver } from '../../workflow/branches.js';
+import type { Branch, Plan } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
-import { type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
+import { isRepeatable, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import type { Tuning } from '../public/handles.js';
 import type { Layout } from '../public/scaling.js';
 import { Clock } from '../time/clock.js';
+import type { BranchCutter } from './branch-log.js';
 import { CheckpointTiming } from './checkpoint-timing.js';
 import { Committer, type CommitterOptions } from './committer.js';
-import { type Cut, EpochCutter, surveyEntries } from './epochs.js';
+import { type Cut, type Cutter, EpochCutter, surveyEntries } from './epochs.js';
 import type { EpochEvent, EpochReport, NodeOutput } from './exchange.js';
 import { Gathering, gatheringMs, Pacer } from './pacer.js';
-import type { PlanSchedule } from './plan-log.js';
+import type { Schedule } from './plan-log.js';
 import { Progress, summaryOf } from './progress.js';
 import { assign, onlyResizesQueues, stepTowards } from './routing.js';
 import type { EpochTelemetry } from './sequencer.js';
@@ -46,7 +48,13 @@ export interface EpochObserver {
 export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'>, CommitterOptions {
   /** Its messages come by the clock, so they may gather for the plan's latency. */
   live?: boolean;
-  plans: PlanSchedule;
+  plans: Schedule;
+  /** The trunk, or a branch's id. Left out: it runs the whole plan. */
+  part?: number;
+  /** What a branch reads in place of the journal. */
+  input?: BranchCutter;
+  /** Whether it may take the plan for this entry. Other parts may still have nodes that the plan gives it. */
+  mayTake?(seq: number): boolean;
   checkpoint?: Checkpoint;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
@@ -73,7 +81,9 @@ export class Coordinator {
   /** How long the last change left the workers with nothing to do. */
   pausedMs = 0;
   checkpointSeq: number;
-  private readonly cutter: EpochCutter;
+  /** State is on its way between workers. */
+  installing = false;
+  private readonly cutter: Cutter;
   private readonly sequencer: Sequencer;
   readonly clock: Clock;
   private readonly pacer = new Pacer();
@@ -81,7 +91,9 @@ export class Coordinator {
   private readonly timing: CheckpointTiming;
   private readonly committer: Committer;
   private staged: Staged | undefined;
+  private wished: Layout | undefined;
   private awaited: Plan | undefined;
+  private repeatable = false;
   private drainedAt = 0;
   /** Between two steps of a rescale, the entries up to this one have their turn. */
   private movesAfter = 0;
@@ -100,7 +112,7 @@ export class Coordinator {
     this.progress = new Progress(checkpoint);
     this.checkpointSeq = this.progress.seq;
     this.timing = new CheckpointTiming(options.tuning.checkpointMs);
-    this.cutter = new EpochCutter(log, this.progress.seq + 1);
+    this.cutter = options.input ?? new EpochCutter(log, this.progress.seq + 1);
     this.clock = new Clock(summaryOf(checkpoint).clock);
     this.committer = new Committer(options, () => {
       this.sequencer.finishReady();
@@ -148,8 +160,9 @@ export class Coordinator {
 
   /** Starts the threads and sends the code that a plan will need, while the present one runs. Not while `busy`. */
   async prepare(plan: Plan, layout = this.options.layoutFor(plan, this.layout)): Promise<void> {
-    const topology = topologyOf(plan);
-    const setup = { plan, topology, assignment: assign(topology, layout, this.setup?.assignment) };
+    const { part } = this.options;
+    const topology = topologyOf(plan, part);
+    const setup = { plan, part, topology, assignment: assign(topology, layout, this.setup?.assignment) };
     if (!this.setup) this.workers.restore(setup);
     await this.workers.prepare(this.stepTo(setup));
     this.staged = { setup, layout };
@@ -168,10 +181,19 @@ export class Coordinator {
     this.options.changed.notify();
   }
 
+  /** The same for a branch, whose changes of plan come at any time. It is done between two of its epochs. */
+  wish(layout: Layout): void {
+    this.wished = isDeepStrictEqual(layout, this.staged?.layout ?? this.layout) ? undefined : layout;
+    if (this.wished) this.options.changed.notify();
+  }
+
   /** Calls that hang are given up while this plan, or a stored one, waits for the records in flight. */
   hurryFor(awaited: Plan | undefined): void {
     this.awaited = awaited;
-    if (this.setup) this.workers.hurry(replacedServices(this.setup.plan, awaited ?? this.options.plans.latest));
+    const { input, plans } = this.options;
+    // No change waits for a branch.
+    const hurried = input ? abandonedServices : replacedServices;
+    if (this.setup) this.workers.hurry(hurried(this.setup.plan, awaited ?? plans.latest));
   }
 
   /** Takes back a `prepare` whose plan could not be stored. */
@@ -194,10 +216,23 @@ export class Coordinator {
   private nextStep(): (() => Promise<void> | void) | undefined {
     const { cutter, sequencer, setup } = this;
     const plan = this.options.plans.at(cutter.next);
+    if (this.wished && plan === setup?.plan && !this.staged) return () => this.takeWish();
     const moves = this.staged?.setup.plan === plan;
     const step = plan !== setup?.plan || (moves && cutter.next > this.movesAfter) ? undefined : this.nextEpoch(setup);
     const installs = plan !== setup?.plan || moves;
-    return step ?? (installs && sequencer.size === 0 ? () => this.install(plan) : undefined);
+    if (step || !installs || sequencer.size > 0) return step;
+    const { part, mayTake } = this.options;
+    if (plan === setup?.plan) return () => this.install(plan);
+    // The next holder of a node takes its state from the checkpoint.
+    if (setup && part !== undefined && this.checkpointSeq < cutter.next - 1 && handsOver(setup.plan, plan, part))
+      return this.checkpointing ? undefined : () => this.launch(0, true);
+    return mayTake?.(cutter.next) === false ? undefined : () => this.install(plan);
+  }
+
+  private takeWish(): Promise<void> {
+    const layout = this.wished as Layout;
+    this.wished = undefined;
+    return this.relayout(layout);
   }
 
   private nextEpoch(setup: Setup): (() => Promise<void> | void) | undefined {
@@ -217,7 +252,8 @@ export class Coordinator {
   /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
   private get committed(): boolean {
     const { next } = this.cutter;
-    return next < (this.options.plans.last?.seq ?? 0) || this.committer.isAnswered(next);
+    const { input, plans } = this.options;
+    return !input && (next < (plans.stored.at(-1)?.seq ?? 0) || this.committer.isAnswered(next));
   }
 
   private get mayDrop(): boolean {
@@ -233,7 +269,7 @@ export class Coordinator {
     const gap = await surveyEntries(this.options.log, this.cutter.next, through);
     // A change may have claimed this position meanwhile.
     if (this.stopped || !this.mayDrop || this.busy) return;
-    this.cutter.skipTo(through + 1);
+    (this.cutter as EpochCutter).skipTo(through + 1);
     this.dropping = true;
     this.checkpointing = 'in flight';
     this.handOut({ ...this.cutter.cut(0, through), gap }, true);
@@ -246,12 +282,18 @@ export class Coordinator {
 
   private async install(plan: Plan): Promise<void> {
     const began = Math.max(this.drainedAt, this.setup?.plan === plan ? performance.now() : this.options.plans.heldAt);
+    this.installing = true;
     if (this.staged?.setup.plan !== plan) await this.prepare(plan);
     const { setup: target, layout } = this.staged as Staged;
     const setup = this.stepTo(target);
     if (setup !== target) await this.workers.prepare(setup);
-    this.sequencer.follow(plan, setup.topology);
+    const { input, part } = this.options;
+    input?.follow(findBranch(plan, part as number) as Branch);
+    // The trunk's clock also serves the branches.
+    this.sequencer.follow(plan, plan.branches ? topologyOf(plan) : setup.topology);
     await this.workers.install(this.setup, setup, { times: this.sequencer.times, nextEpoch: this.sequencer.nextEpoch });
+    this.installing = false;
+    if (plan !== this.setup?.plan) this.wished = undefined;
     this.pausedMs = Math.max(this.movesAfter > 0 ? this.pausedMs : 0, performance.now() - began);
     if (setup === target) this.staged = undefined;
     this.movesAfter = this.staged ? Math.min(this.options.log.readable, this.cutter.next + this.pacer.limit) : 0;
@@ -282,13 +324,14 @@ export class Coordinator {
     this.tickWanted = true;
     this.setup = setup;
     this.layout = layout;
+    this.repeatable = isRepeatable(setup.plan, setup.topology);
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
     this.hurryFor(this.awaited);
     this.options.progressed?.();
     this.options.changed.notify();
   }
 
-  private launch(most = Infinity): Promise<void> | void {
+  private launch(most = Infinity, checkpointWanted = this.checkpointWanted): Promise<void> | void {
     const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
     const marks = [...this.committer.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
@@ -299,8 +342,8 @@ export class Coordinator {
       Math.min(plans.heldFrom - 1, ...marks.filter((mark) => mark >= next)),
     );
     if (cut.last >= cut.first) cut.flush = plans.flushAfter(cut.last);
-    if (cut.messages > 0 && !isRepeatable((this.setup as Setup).plan)) this.timing.owe();
-    const checkpoint = !this.checkpointing && (this.checkpointWanted || this.timing.isDue(cut.messages > 0));
+    if (cut.messages > 0 && !this.repeatable) this.timing.owe();
+    const checkpoint = !this.checkpointing && (checkpointWanted || this.timing.isDue(cut.messages > 0));
     if (checkpoint) {
       this.checkpointing = 'in flight';
       this.checkpointWanted = false;
@@ -312,7 +355,7 @@ export class Coordinator {
   private handOut(cut: Cut, checkpoint: boolean): void {
     const { observer, telemetry } = this.options;
     const setup = this.setup as Setup;
-    if (cut.tick) this.tickWanted = false;
+    if (cut.tick || cut.logged?.nextTimes) this.tickWanted = false;
     this.workers.expectWork(true);
     cut.mostKeys = this.keysAtOnce;
     cut.traced = telemetry?.launched(this.sequencer.nextEpoch, cut);
@@ -331,8 +374,10 @@ export class Coordinator {
     const { commit, tallies } = this.progress.take(epoch, this.setup as Setup);
     this.pacer.observe(epoch.messages, tallies);
     if (!epoch.checkpoint) this.timing.landed(epoch.last + 1 - epoch.first, tallies);
-    this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
-    this.committer.storeOutput(commit, (this.setup as Setup).plan);
+    // A branch knows the time only from its logs.
+    if (!epoch.logged || epoch.logged.times)
+      this.firstTimerMs = Math.min(...epoch.reports.map(({ firstTimerMs = Infinity }) => firstTimerMs));
+    this.committer.storeOutput(commit, this.repeatable);
     if (commit.checkpoint)
       this.checkpointing = this.storeCheckpoint(commit.checkpoint, epoch.reports).catch(storageFailed);
     if (this.sequencer.size === 0) {

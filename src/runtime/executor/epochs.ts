@@ -7,6 +7,7 @@ import { type NoteChanges, withNote } from '../../storage/state-rows.js';
 import type { Arrivals } from '../../telemetry/timing.js';
 import type { Traced } from '../../telemetry/tracing.js';
 import { listsRetriedLetters, RETRIES } from '../engine/decode.js';
+import type { NodeTimes } from '../time/node-time.js';
 
 /** Past its first few messages, an epoch has one in this many timed. */
 const TIMED_ONE_IN = 16;
@@ -31,15 +32,39 @@ export interface Cut {
   mostKeys?: number;
   /** The entries just before it, which are dropped. */
   gap?: Gap;
+  /** Set in a branch, whose `entries` are records from its logs, and whose times the trunk has worked out. */
+  logged?: {
+    times?: NodeTimes;
+    nextTimes?: NodeTimes;
+    /** When the trunk logged it. */
+    at?: number;
+    /** The trunk's epoch held retried dead letters. */
+    retrying?: boolean;
+    /** Those that it holds records for. */
+    nodes: number[];
+    /** By log id, where reading resumes after it. */
+    positions: Record<number, number>;
+  };
+}
+
+/** Where epochs come from: the journal, or a branch's logs. */
+export interface Cutter {
+  /** The first entry not yet cut. */
+  readonly next: number;
+  readonly hasEntries: boolean;
+  /** It can cut without another `load`. */
+  readonly loaded: boolean;
+  /** Says whether that was all that the journal has. */
+  load(): Promise<boolean>;
+  cut(maxMessages: number, maxSeq: number): Cut;
 }
 
 /** Cuts the journal into contiguous ranges. A range ends at a tick, so a watermark holds for a whole epoch. */
-export class EpochCutter {
+export class EpochCutter implements Cutter {
   private bytes: Uint8Array = new Uint8Array(0);
 
   constructor(
     private readonly log: LogReader,
-    /** The first entry not yet cut. */
     public next: number,
   ) {}
 
@@ -51,7 +76,6 @@ export class EpochCutter {
     return this.bytes.length > 0;
   }
 
-  /** Says whether that was all that the log has. */
   async load(): Promise<boolean> {
     const { count, bytes } = await this.log.read(this.next);
     this.bytes = bytes;

@@ -45,6 +45,8 @@ export interface EpochHeader {
   times?: NodeTimes;
   /** Only for the executor that decodes it. */
   entries?: Uint8Array;
+  /** Those are records from a branch's logs. */
+  logged?: true;
   watched?: NodeOutput[];
   traced?: Traced;
   /** A node for each batch that comes from none of the executor's own nodes, such as one of retried records. */

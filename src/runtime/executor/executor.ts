@@ -10,7 +10,7 @@ import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { preciseNow } from '../../telemetry/tracing.js';
 import { type IdTag, type Plan, taggedId } from '../../workflow/plan.js';
-import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
+import { type Topology, type TopologyNode, tableOf, wayTo } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import {
@@ -25,6 +25,7 @@ import {
 import { MAIN_OUTPUT, Outcome } from '../engine/outcome.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { type EpochTimes, hasEarly } from '../time/senders.js';
+import { encodeForLog, LoggedRecords } from './branch-log.js';
 import type { BatchMessage, EpochHeader, EpochReport, Exchange, ExecutorCalls } from './exchange.js';
 import { Inbox, type ReadyEpoch } from './inbox.js';
 import type { LocalPool } from './local-pool.js';
@@ -102,10 +103,12 @@ export class Executor implements ExecutorCalls {
     const report: EpochReport = { epoch, tallies: {}, keys: {}, outputs: {}, deadLetters: [], changes: [] };
     const open: OpenEpoch = { header, report, parts: this.inboxes.size + 1, eventTimes: undefined };
     this.epochs.set(epoch, open);
+    const takers = extraBatches?.map((node) => wayTo(this.dataflow.topology, node));
     for (const [id, inbox] of this.inboxes) {
-      inbox.begin(header, extraBatches?.filter((node) => node === id).length ?? 0, header.times?.[id]);
+      inbox.begin(header, takers?.filter((node) => node === id).length ?? 0, header.times?.[id]);
     }
-    if (entries) this.takeEntries(open, entries);
+    if (entries && header.logged) this.takeLogged(open, entries);
+    else if (entries) this.takeEntries(open, entries);
     else this.closePart(epoch);
   }
 
@@ -120,6 +123,15 @@ export class Executor implements ExecutorCalls {
   /** Takes a batch from another executor. It may come before its epoch has begun here. */
   receive({ epoch, node, batch }: Omit<BatchMessage, 'type'>): void {
     this.inboxes.get(node)?.receive(epoch, batch ? Batch.unpack(batch) : new Batch());
+  }
+
+  private takeLogged(open: OpenEpoch, entries: Uint8Array): void {
+    const { tallies, batches } = new LoggedRecords(entries);
+    Object.assign(open.report.tallies, tallies);
+    open.eventTimes = {};
+    this.reportEventTimes(open);
+    this.passExtra(open.header.epoch, batches);
+    this.closePart(open.header.epoch);
   }
 
   private takeEntries(open: OpenEpoch, entries: Uint8Array): void {
@@ -153,16 +165,21 @@ export class Executor implements ExecutorCalls {
     this.closePart(epoch);
   }
 
-  /** Every partition of a retried node gets one batch, if only an empty one. */
   private passRetries({ header, report }: OpenEpoch, { outcome, batches }: RetriedRecords): void {
-    const { router, assignment } = this.dataflow;
     report.tallies[RETRIES] = outcome.tally;
     for (const letter of outcome.letters) report.deadLetters.push(letter);
-    for (const [to, inputs] of batches) {
-      const parts = [...inputs].map(([input, batch]) => router.split({ to, input }, batch));
+    this.passExtra(header.epoch, batches);
+  }
+
+  /** Every partition of each of these nodes gets one batch, if only an empty one. */
+  private passExtra(epoch: number, batches: Map<number, Batch[]>): void {
+    const { router, assignment, topology } = this.dataflow;
+    for (const [node, inputs] of batches) {
+      const to = wayTo(topology, node) as number;
+      const parts = inputs.map((batch) => router.split({ to, input: batch.input as string }, batch));
       for (const [at, partition] of assignment.pools[to].partitions.entries()) {
         const batch = Batch.merge(parts.map((part) => part[at]));
-        this.sendAway(header.epoch, to, partition, batch)?.receive(header.epoch, batch);
+        this.sendAway(epoch, to, partition, batch)?.receive(epoch, batch);
       }
     }
   }
@@ -170,6 +187,14 @@ export class Executor implements ExecutorCalls {
   private run(node: TopologyNode, epoch: ReadyEpoch, done: (outcome: Outcome) => void): void {
     const { header, input } = epoch;
     const { report } = this.epochs.get(header.epoch) as OpenEpoch;
+    if (node.kind === 'log') {
+      const outcome = new Outcome();
+      // Even with no record, since its trailer leaves the trunk as output does.
+      report.outputs[node.id] = encodeForLog(input);
+      outcome.tally.out = input.length;
+      done(outcome);
+      return;
+    }
     const visits = header.traced && timeVisits(header.traced, node, input);
     const finish = (outcome: Outcome): void => {
       if (visits) report.visits = [...(report.visits ?? []), ...visits(outcome)];

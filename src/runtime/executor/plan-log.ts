@@ -35,6 +35,9 @@ export interface Refusals {
   file?: string;
 }
 
+/** What a coordinator asks of the plans. */
+export type Schedule = Readonly<Omit<PlanSchedule, 'last'>>;
+
 /** Says which plan handles each journal entry. */
 export class PlanSchedule<Entry extends PlacedPlan = PlacedPlan> {
   /** Nothing from this entry on may be handed out, since a plan for it is being stored. */

@@ -6,8 +6,9 @@ import { keyedProcess } from '../../operators/keyed-process.js';
 import { defineService, type ServiceDefinition } from '../../operators/service.js';
 import { fieldReader } from '../../workflow/field-reader.js';
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
-import { isPooled, type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
+import { isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
 import { KeyedState } from '../engine/keyed-state.js';
+import type { Delay } from '../engine/patience.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
 import { tracker } from '../engine/turn-tracker.js';
 import type { PoolMessage } from './exchange.js';
@@ -46,6 +47,7 @@ export class Pools {
   /** A node that `pools` leaves out runs elsewhere. New code takes the state of the old by reference. */
   install(plan: Plan, topology: Topology, pools: Assignment['pools'], state: TableRows[]): void {
     const { entries, tables } = this;
+    const whole = plan.branches ? topologyOf(plan) : topology;
     this.plan = plan;
     this.pools = pools;
     this.entries = new Map();
@@ -64,7 +66,7 @@ export class Pools {
       if (node.kind !== 'service') continue;
       const recorder = this.recorders.get(table) ?? new Recorder(table);
       this.recorders.set(table, recorder);
-      recorder.place(partitions.length, upstreamIdentity(plan, topology, node), identity);
+      recorder.place(partitions.length, upstreamIdentity(plan, whole, whole.get(node.id) as TopologyNode), identity);
     }
     this.dropped.push(...[...tables].filter(([table, state]) => state.owesChanges && !this.tables.has(table)));
     for (const [id, { local }] of entries) if (local !== this.entries.get(id)?.local) local?.runner.dispose();
@@ -122,6 +124,10 @@ export class Pools {
   recorder(table: number): Recorder | undefined {
     const state = this.tables.get(table);
     return state && this.recorders.get(state);
+  }
+
+  delays(): Delay[] {
+    return [...this.entries.values()].flatMap(({ program }) => program?.patience.delay ?? []);
   }
 
   blame(error: unknown, node?: number): boolean {

@@ -11,12 +11,13 @@ import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/state-row
 import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
-import { stepIdsOf, tableOf } from '../../workflow/topology.js';
+import { stepIdsOf, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Finding, isWarning, storable, type Tally } from '../engine/outcome.js';
 import type { NodeFindings } from '../public/handles.js';
 import type { TopKey } from '../public/scaling.js';
 import type { ClockState } from '../time/clock.js';
+import { withTrailer } from './branch-log.js';
 import type { Gap } from './epochs.js';
 import type { EpochReport } from './exchange.js';
 import type { EpochInFlight } from './sequencer.js';
@@ -32,6 +33,8 @@ export interface Summary {
   retried?: Run[];
   /** By source id, the messages that were dropped from a full journal. */
   dropped?: Record<number, number>;
+  /** Of a branch: by log id, where reading resumes. */
+  positions?: Record<number, number>;
 }
 
 /** Dead letters are an outbox like a sink's, under an id that no node has. */
@@ -92,7 +95,7 @@ export class Progress {
     this.lastTick = epoch.tick ?? this.lastTick;
     this.takeNotes(epoch.notes);
     if (epoch.retries?.letters.length) this.retried = this.retried.with(epoch.retries.letters);
-    this.retrying = epoch.retries !== undefined;
+    this.retrying = epoch.retries !== undefined || epoch.logged?.retrying === true;
     this.keys = {};
     for (const report of reports) {
       this.samples.take(report);
@@ -104,6 +107,10 @@ export class Progress {
         // Until its checkpoint is stored a gap may yet be replayed, so no outbox may claim to cover it.
         if (id in report.outputs && !epoch.gap) commit.outputs.set(id, report.outputs[id]);
       }
+    }
+    for (const [id, records] of plan.branches ? commit.outputs : []) {
+      const { serves } = topology.get(id) as TopologyNode;
+      if (serves) commit.outputs.set(id, withTrailer(records, epoch, serves));
     }
 
     const letters = reports.flatMap((report) => report.deadLetters).sort(inJournalOrder);
@@ -120,6 +127,7 @@ export class Progress {
         totals: this.totals,
         retried: this.retried.runs,
         dropped: this.dropped,
+        positions: epoch.logged?.positions,
       };
       commit.checkpoint = {
         seq: last,
@@ -157,6 +165,16 @@ export class Samples {
   readonly recordBytes = new Map<number, number>();
   private readonly keys = new Map<number, { key: string; records: number }[]>();
 
+  /** Those of several parts, for reading. */
+  static of(parts: Samples[]): Samples {
+    const all = new Samples();
+    for (const { recordBytes, keys } of parts) {
+      for (const [node, bytes] of recordBytes) all.recordBytes.set(node, bytes);
+      for (const [node, kept] of keys) all.keys.set(node, kept);
+    }
+    return all;
+  }
+
   take({ samples = [], tallies }: EpochReport): void {
     for (const { node, bytes, keys = [] } of samples) {
       if (bytes !== undefined) {
@@ -190,6 +208,13 @@ const RECORDS_TO_TELL = 20;
 function revisionOfNode(plan: Plan, id: number): number {
   const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === id);
   return service === undefined ? revisionOf(plan, id) : plan.deployments[service].codeRevision;
+}
+
+/** The totals of several parts or tasks, as one. */
+export function sumOfTotals(parts: Totals[]): Totals {
+  const totals: Totals = {};
+  for (const part of parts) for (const id in part) totals[id] = addTally(totals[id] ?? emptyTally(), part[id]);
+  return totals;
 }
 
 /** Adds what a worker reported under `plan` to the totals that are stored. */

@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { groupOf, hash32, KEY_GROUPS } from '../../base/key-groups.js';
 import { fieldReader } from '../../workflow/field-reader.js';
 import { SLOTS } from '../../workflow/graph.js';
-import { type Edge, isPooled, type Topology } from '../../workflow/topology.js';
+import { type Edge, isOutlet, isPooled, type Topology } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
 import { count, type Outcome } from '../engine/outcome.js';
 import type { Program } from '../engine/program.js';
@@ -36,7 +36,7 @@ const distinct = (workers: number[]): number[] => [...new Set(workers)].sort((a,
 export function assign(topology: Topology, layout: Layout, previous: Assignment | undefined): Assignment {
   const pools: Record<number, Pool> = {};
   for (const node of topology.values()) {
-    if (node.kind === 'sink') pools[node.id] = { replicas: [], partitions: [0] };
+    if (isOutlet(node)) pools[node.id] = { replicas: [], partitions: [0] };
     if (!isPooled(node)) continue;
     const replicas = node.kind === 'service' ? layout.pools[node.name] : [0];
     const before = previous?.pools[node.id];

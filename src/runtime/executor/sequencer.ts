@@ -64,7 +64,7 @@ export class Sequencer {
   }
 
   launch(cut: Cut, checkpoint: boolean, { decoders, pools }: Assignment, watched?: NodeOutput[]): void {
-    const { first, last, messages, entries, tick, retries, notes, flush, gap, traced } = cut;
+    const { first, last, messages, entries, tick, retries, notes, flush, gap, traced, logged } = cut;
     const epoch = this.nextEpoch++;
     const partitions = [decoders[epoch % decoders.length]];
     for (const id in pools) for (const at of pools[id].partitions) if (!partitions.includes(at)) partitions.push(at);
@@ -79,6 +79,7 @@ export class Sequencer {
       flush,
       gap,
       traced,
+      logged,
       checkpoint,
       partitions,
       reports: [],
@@ -92,6 +93,10 @@ export class Sequencer {
     if (checkpoint && cut.mostKeys) header.mostKeys = cut.mostKeys;
     if (watched) header.watched = watched;
     if (retries) header.extraBatches = [...retries.nodes];
+    if (logged) {
+      const { times, nextTimes, nodes } = logged;
+      Object.assign(header, { logged: true, tick: nextTimes !== undefined, times, extraBatches: nodes });
+    }
     if (traced) header.traced = traced;
     for (let at = 1; at < partitions.length; at++) this.executorOf(partitions[at]).tell('begin', [header]);
     this.executorOf(partitions[0]).tell('begin', [{ ...header, entries }], [entries.buffer]);
@@ -122,15 +127,17 @@ export class Sequencer {
   /** The clock sees the epochs in journal order, whichever was decoded first. */
   private advanceClock(): void {
     for (let next = this.find(this.nextToClock); next?.eventTimes; next = this.find(++this.nextToClock)) {
-      next.times = this.times;
+      next.times = next.logged?.times ?? this.times;
       const refused = this.clock.observe(next.eventTimes);
       if (hasEarly(next.eventTimes)) this.executorOf(next.partitions[0]).tell('admit', [next.epoch, refused]);
       if (next.tick) this.waitingTicks--;
-      if (next.tick || next.flush) {
+      if (next.logged) next.nextTimes = next.logged.nextTimes;
+      else if (next.tick || next.flush) {
         next.nextTimes = this.clock.advance(next.tick, next.flush);
         this.times = this.clock.now();
-        for (const partition of next.partitions) this.executorOf(partition).tell('tick', [next.epoch, next.nextTimes]);
       }
+      const { epoch, partitions, nextTimes } = next;
+      if (nextTimes) for (const partition of partitions) this.executorOf(partition).tell('tick', [epoch, nextTimes]);
       if (next.checkpoint) next.clock = this.clock.snapshot();
     }
   }
@@ -154,7 +161,7 @@ export class EpochTelemetry {
     this.timing.started(epoch, cut);
     const later = this.waiting.findIndex(([seq]) => seq > cut.last);
     const due = this.waiting.splice(0, later < 0 ? this.waiting.length : later).filter(([seq]) => seq >= cut.first);
-    return due.length > 0 ? due : undefined;
+    return due.length > 0 ? due : cut.traced;
   }
 
   landed({ epoch, reports }: EpochInFlight): void {

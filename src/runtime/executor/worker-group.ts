@@ -13,6 +13,8 @@ import type { Installation, Worker } from './worker.js';
 /** A plan, and where it runs. */
 export interface Setup {
   plan: Plan;
+  /** The trunk, or a branch's id. Left out: the whole plan. */
+  part?: number;
   topology: Topology;
   assignment: Assignment;
 }
@@ -151,12 +153,12 @@ export class WorkerGroup {
   }
 
   private async installOn(worker: number, setup: Setup, position: Position, state: TableRows[]): Promise<void> {
-    const { plan, assignment } = setup;
+    const { plan, part, assignment } = setup;
     const member = this.members.get(worker) as Member;
     member.bundles = new Set(bundlesOf(plan));
     const buffers = state.map(({ rows }) => rows.buffer as ArrayBuffer);
     member.thread.tell('setSkips', [this.options.skipsFor?.(plan) ?? []]);
-    await member.thread.call('install', [{ plan, assignment, ...position, state }], buffers);
+    await member.thread.call('install', [{ plan, part, assignment, ...position, state }], buffers);
   }
 
   private gatherAll(before: Setup | undefined, after: Setup): Promise<TableRows[][]> {
@@ -174,7 +176,8 @@ export class WorkerGroup {
         (group) => ownerOfGroup(pool, group) === worker,
       );
       const take = (rows: Promise<Uint8Array>): void => void parts.push(rows.then((rows) => ({ table, rows })));
-      if (!before) {
+      // A node that another part had until now comes by way of that part's checkpoint.
+      if (!before || (!before.topology.has(node.id) && before.plan.ids[node.name] === node.id)) {
         take(this.options.state.rows(table, [...owned, BROADCAST_GROUP]));
         continue;
       }

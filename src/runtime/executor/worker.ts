@@ -8,7 +8,7 @@ import { bundlesOf, type Plan } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { Decoders } from '../engine/decode.js';
-import { urgency } from '../engine/program.js';
+import { type Delay, urgency } from '../engine/patience.js';
 import { type Skip, tracker } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { ModuleCache } from '../modules/module-cache.js';
@@ -25,6 +25,8 @@ import { Router } from './routing.js';
 
 export interface Installation {
   plan: Plan;
+  /** The trunk, or a branch's id. Left out: the whole plan. */
+  part?: number;
   assignment: Assignment;
   times: NodeTimes;
   nextEpoch: number;
@@ -54,9 +56,9 @@ export class Worker implements ExecutorCalls {
   }
 
   /** A swap takes effect here. No epoch may be in flight, and `nextEpoch` is the first under the new plan. */
-  install({ plan, assignment, times, nextEpoch, state }: Installation): void {
+  install({ plan, part, assignment, times, nextEpoch, state }: Installation): void {
     const { partition, exchange, pools } = this;
-    this.takePlan(plan, assignment, assignment.pools, state);
+    this.takePlan({ plan, part, assignment }, assignment.pools, state);
     this.executor = new Executor(this.dataflow, {
       partition,
       exchange,
@@ -67,9 +69,13 @@ export class Worker implements ExecutorCalls {
   }
 
   /** `pools` are those of the worker's own partition. */
-  takePlan(plan: Plan, assignment: Assignment, pools: Assignment['pools'], state: TableRows[] = []): void {
+  takePlan(
+    { plan, part, assignment }: Pick<Installation, 'plan' | 'part' | 'assignment'>,
+    pools: Assignment['pools'],
+    state: TableRows[] = [],
+  ): void {
     const { codecs, probe } = this;
-    const topology = topologyOf(plan);
+    const topology = topologyOf(plan, part);
     this.pools.install(plan, topology, pools, state);
     this.modules.keepOnly(bundlesOf(plan));
     probe.keepOnly(topology);
@@ -119,6 +125,11 @@ export class Worker implements ExecutorCalls {
   /** Names the services that a waiting change replaces or removes. With no list, no change is waiting. */
   hurry(replaced: string[] | undefined): void {
     urgency.replaced = replaced;
+  }
+
+  /** What the services here have been waiting for. */
+  delays(): Delay[] {
+    return [...this.allPools].flatMap((pools) => pools.delays());
   }
 
   recent(node: number, output: string): PackedBatch | undefined {

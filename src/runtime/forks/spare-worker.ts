@@ -213,9 +213,9 @@ export async function loadService(
   }
   const unknown = description ? '' : ', so its version and its states are unknown';
   const message = `"${name}" was not loaded in full, because its top level ${reach.what}${unknown}`;
-  const { version, keyed, sole, concurrency, states, operators } = running ?? UNKNOWN;
+  const { version, keyed, sole, concurrency, retries, states, operators } = running ?? UNKNOWN;
   return {
-    description: description ?? { version, keyed, sole, concurrency, states, operators, migrates: [] },
+    description: description ?? { version, keyed, sole, concurrency, retries, states, operators, migrates: [] },
     warnings: [...warnings, { message, place: reach.place, hint: OPT_IN_HINT }],
   };
 }

@@ -1,6 +1,6 @@
 /**
- * Keeps a workflow's logs within their budgets. Pressure travels upstream: a full outbox stops epochs, and a full
- * journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
+ * Keeps a workflow's logs within their budgets. Pressure travels upstream: a full outbox or log stops the epochs of the part
+ * that writes it, and a full journal stops sources. Ticks, checkpoints and plans are never held, since they are what frees space.
  */
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
@@ -11,6 +11,7 @@ import type { WorkflowStorage } from '../../storage/data-directory.js';
 import type { Outbox } from '../../storage/outbox.js';
 import { type EncodedRecords, readOutputRecords, writeOutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { branchOf, TRUNK } from '../../workflow/branches.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
@@ -46,7 +47,9 @@ interface BudgetOptions {
 
 interface Bounded {
   name: string;
-  kind: 'outbox' | 'dead-letters';
+  kind: 'outbox' | 'branch' | 'dead-letters';
+  /** The trunk or branch that writes it. Left out: all do. */
+  writer?: number;
   outbox: Outbox;
   budget: Budget;
 }
@@ -71,14 +74,21 @@ export class Budgets {
     };
   }
 
-  /** Why no epoch may be handed out. */
+  /** Why the trunk may hand out no epoch. */
   get epochProblem(): string | undefined {
-    for (const { name, kind, outbox, budget } of this.bounded()) {
+    return this.problemOf(TRUNK);
+  }
+
+  /** The same for any part. */
+  problemOf(part: number): string | undefined {
+    for (const { name, kind, outbox, budget, writer = part } of this.bounded()) {
+      if (writer !== part) continue;
       if (outbox.stalled) return this.options.storage.space.problem;
       const waiting = outbox.cursor.delivered < outbox.appended;
       if (budget.whenFull === 'drop-oldest' || outbox.bytes < budget.size || !waiting) continue;
       const problem = `at the budget of ${sizeText(budget.size)}, so processing waits`;
       if (kind === 'outbox') return `the outbox of "${name}" is ${problem}`;
+      if (kind === 'branch') return `the log of the branch "${name}" is ${problem}`;
       if (budget.whenFull === 'push-back') return `the dead letters are ${problem}`;
       if (this.letters.waitingBytes >= budget.size) return `the dead letters are ${problem}; retry or purge them`;
     }
@@ -122,7 +132,7 @@ export class Budgets {
     if (coordinator && tight && journal.frees(coordinator.progress.seq)) coordinator.requestCheckpoint();
     if (this.dropThrough > 0) this.warn('$journal', 'The journal is over its budget; its oldest messages are dropped');
 
-    const [sources, epochs] = [this.gate.review(), this.epochProblem];
+    const [sources, [epochs]] = [this.gate.review(), this.epochProblems];
     if (sources) this.warn('$sources', `Pushing back: ${sources}`);
     if (epochs) this.warn('$epochs', `Pushing back: ${epochs}`);
     reviewed();
@@ -139,19 +149,26 @@ export class Budgets {
 
   status(droppedMessages: number, bundleBytes: number): StorageStatus {
     const { journal, space } = this.options.storage;
+    // Of a branch's logs, the fullest stands for all.
+    const usage = this.bounded().map(({ name, kind }): [string, StoreUsage] => {
+      const alike = this.bounded().filter((other) => other.name === name && other.kind === kind);
+      const [{ outbox, budget }] = alike.sort((a, b) => b.outbox.bytes - a.outbox.bytes);
+      const owner = kind === 'outbox' ? { sink: name } : kind === 'branch' && { branch: name };
+      const dropped = outbox.cursor.dropped ?? 0;
+      return [`${kind} ${name}`, { kind, ...owner, bytes: outbox.bytes, budget: budget.size, dropped }];
+    });
     const stores: StoreUsage[] = [
       { kind: 'journal', bytes: journal.bytes, budget: this.spec.journal.size, dropped: droppedMessages },
-      ...this.bounded().map(({ name, kind, outbox, budget }) => ({
-        kind,
-        ...(kind === 'outbox' && { sink: name }),
-        bytes: outbox.bytes,
-        budget: budget.size,
-        dropped: outbox.cursor.dropped ?? 0,
-      })),
+      ...new Map(usage).values(),
       { kind: 'bundles', bytes: bundleBytes, budget: this.spec.bundles, dropped: 0 },
     ];
-    const problems = new Set([space.problem, this.epochProblem, this.sourceProblem()]);
+    const problems = new Set([space.problem, ...this.epochProblems, this.sourceProblem()]);
     return { stores, problems: [...problems].filter((problem) => problem !== undefined) };
+  }
+
+  private get epochProblems(): string[] {
+    const branches = this.options.plans.latest.branches ?? [];
+    return [TRUNK, ...branches.map(({ id }) => id)].flatMap((part) => this.problemOf(part) ?? []);
   }
 
   private reviewLetters(outbox: Outbox, share: number): void {
@@ -177,11 +194,24 @@ export class Budgets {
     const { plans, outboxes } = this.options;
     const plan = plans.latest;
     if (this.boundedBy?.plan === plan) return this.boundedBy.stores;
-    const { spec, ids } = plan;
+    const { spec, ids, branches = [] } = plan;
+    // A record that was dropped from a log would change what the branch computes.
+    const budget: Budget = { size: spec.storage.outbox.size, whenFull: 'push-back' };
     const at = (id: number): Outbox => outboxes.get(id) as Outbox;
     const stores: Bounded[] = [
       ...Object.keys(spec.sinks).map(
-        (name): Bounded => ({ name, kind: 'outbox', outbox: at(ids[name]), budget: spec.storage.outbox }),
+        (name): Bounded => ({
+          name,
+          kind: 'outbox',
+          writer: branchOf(plan, name),
+          outbox: at(ids[name]),
+          budget: spec.storage.outbox,
+        }),
+      ),
+      ...branches.flatMap(({ members: [name], logs }) =>
+        Object.entries(logs).map(
+          ([writer, id]): Bounded => ({ name, kind: 'branch', writer: Number(writer), outbox: at(id), budget }),
+        ),
       ),
       { name: 'the dead letters', kind: 'dead-letters', outbox: at(DEAD_LETTERS), budget: spec.storage.deadLetters },
     ];

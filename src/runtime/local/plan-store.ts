@@ -12,8 +12,10 @@ import type { PlanStore, Switched } from '../changes/change.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { NextPlan, StoredPlan } from '../executor/plan-log.js';
 import type { Intake } from '../io/intake.js';
+import { lateRemark } from '../observe/branches.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { TrialReport } from '../public/changes.js';
+import type { Parts } from './parts.js';
 import type { Rescaler } from './rescaler.js';
 import type { StoredWorkflow } from './stored-workflow.js';
 import type { Supervisor } from './supervisor.js';
@@ -23,7 +25,9 @@ const SWITCHES_PER_WORKER = 50;
 
 interface PlanStoreParts {
   stored: StoredWorkflow;
+  /** The trunk's. */
   supervisor: Supervisor;
+  branches: Pick<Parts, 'review' | 'switched'>;
   lifecycle: Lifecycle;
   rescaler: Pick<Rescaler, 'prepare' | 'record'>;
   intake: Pick<Intake, 'lastTick' | 'tickNow'>;
@@ -47,12 +51,13 @@ export class DiskPlanStore implements PlanStore {
   }
 
   async store(next: NextPlan, trials?: TrialReport[]): Promise<Switched> {
-    const { stored, supervisor, lifecycle, rescaler, switched } = this.parts;
+    const { stored, supervisor, lifecycle, rescaler, branches, switched } = this.parts;
     const sizing = await rescaler.prepare(next.plan, trials);
     await stored.makeRoomFor(next.plan);
     try {
       await this.prepareWorkers(next.plan);
       const { seq, refusal } = await this.write(next);
+      branches.review();
       lifecycle.changed.notify();
       await supervisor.until(
         () => !supervisor.coordinator.busy,
@@ -60,9 +65,11 @@ export class DiskPlanStore implements PlanStore {
       );
       if (refusal) throw refusal;
       switched(next.plan);
+      const late = (await branches.switched()).map(lateRemark);
       if (++this.switches % SWITCHES_PER_WORKER === 0) supervisor.recycleWorkers().catch(() => {});
       rescaler.record(sizing);
-      return { seq, pausedMs: Math.round(supervisor.coordinator.pausedMs * 10) / 10, sizing: sizing.summary };
+      const pausedMs = Math.round(supervisor.coordinator.pausedMs * 10) / 10;
+      return { seq, pausedMs, remarks: [...sizing.summary, ...late] };
     } finally {
       supervisor.coordinator.hurryFor(undefined);
     }

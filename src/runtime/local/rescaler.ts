@@ -8,6 +8,7 @@ import { measure, shapeOf } from '../observe/status.js';
 import type { TrialReport } from '../public/changes.js';
 import type { Tuning, WorkflowStatus } from '../public/handles.js';
 import type { Layout, MeasuredModel, Notice, Scaler, ScalingDecision, WorkflowShape } from '../public/scaling.js';
+import type { Parts } from './parts.js';
 import type { Supervisor } from './supervisor.js';
 
 /** A tenth of the time between two observations. */
@@ -22,6 +23,8 @@ export interface ScalingSettings {
 
 export class Rescaler {
   private readonly scaler: Scaler;
+  /** The trunk's, whose layout the branches follow. */
+  private readonly supervisor: Supervisor;
   private readonly shapes = new WeakMap<Plan, WorkflowShape>();
   private planned: { plan: Plan; layout: Layout } | undefined;
   /** The layout that a recovery goes back to. */
@@ -34,10 +37,11 @@ export class Rescaler {
 
   /** `arrived` says how many of a source's messages were journalled and not dropped. */
   constructor(
-    private readonly supervisor: Supervisor,
+    private readonly parts: Parts,
     private readonly settings: ScalingSettings,
     private readonly arrived: (id: number) => number,
   ) {
+    this.supervisor = parts.trunk;
     this.scaler = settings.createScaler((notice) => this.report(notice));
   }
 
@@ -69,14 +73,14 @@ export class Rescaler {
   loadIsLight(): boolean {
     const { coordinator, stored } = this.supervisor;
     const { setup, progress } = coordinator;
-    const busyMs = Object.values(progress.totals).reduce((sum, { cpuMs, waitMs }) => sum + cpuMs + waitMs, 0);
+    const busyMs = Object.values(this.parts.counts.totals).reduce((sum, { cpuMs, waitMs }) => sum + cpuMs + waitMs, 0);
     const [lately, isWaiting] = [busyMs - this.busyMs, progress.seq < this.arrivedThrough];
     this.busyMs = busyMs;
     this.arrivedThrough = stored.storage.journal.readable;
     if (!setup || setup.plan.spec.scheduling || lately > LIGHT_MS || isWaiting) return false;
+    const pools = Object.values(coordinator.layout?.pools ?? {});
     return (
-      setup.assignment.workers.length === 1 &&
-      Object.values(setup.assignment.pools).every(({ replicas }) => replicas.length <= 1)
+      setup.assignment.workers.length === 1 && pools.every(({ length }) => length <= 1) && this.parts.lagMs < LIGHT_MS
     );
   }
 
@@ -87,8 +91,8 @@ export class Rescaler {
     const plan = supervisor.stored.plans.latest;
     const { speedUp = 1 } = this.settings.tuning;
     this.began ??= performance.now();
-    const clock = { at: (performance.now() - this.began) * speedUp, speedUp };
-    const measurements = measure(plan, coordinator.progress, arrived, clock);
+    const clock = { at: (performance.now() - this.began) * speedUp, speedUp, branchLagMs: this.parts.lagMs };
+    const measurements = measure(plan, this.parts.counts, arrived, clock);
     this.scaler.record(this.shapeOf(plan), measurements);
     if (
       !reviews ||

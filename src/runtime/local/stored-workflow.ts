@@ -10,6 +10,7 @@ import { CHECKPOINT_FILE, listIfThere, missingPart, outboxPath, workflowPath } f
 import type { Outbox } from '../../storage/outbox.js';
 import { isSegment } from '../../storage/segments.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { logsOf } from '../../workflow/branches.js';
 import type { Plan } from '../../workflow/plan.js';
 import { missingFrom, refuseMissing } from '../../workflow/sealed-plan.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
@@ -21,15 +22,18 @@ import { DEAD_LETTERS } from '../executor/progress.js';
 import { outboxName, sinksOf } from '../io/sinks.js';
 import { BundleStore } from '../modules/bundle.js';
 import type { SchedulerCheck } from '../public/scaling.js';
+import { BranchLetters, PartCheckpoints } from './part-checkpoints.js';
+
+const LOG_PREFIX = '$branch-';
 
 export class StoredWorkflow {
   readonly bundleStore: BundleStore;
-  /** By sink id. It holds every sink of a plan before that plan is stored. */
+  /** By id. It holds those of every sink and log of a plan before that plan is stored. */
   readonly outboxes = new Map<number, Outbox>();
   /** The plan that the last run ended with. */
   readonly planBefore: Plan | undefined;
-  /** The one that this run starts from. */
-  checkpoint: Checkpoint | undefined;
+  checkpoints!: PartCheckpoints;
+  private readonly letters = new Map<number, BranchLetters>();
 
   private constructor(
     readonly storage: WorkflowStorage,
@@ -63,8 +67,29 @@ export class StoredWorkflow {
 
   /** The first entry that a new plan may handle: none whose output is stored or has left, and none before a stored plan's. */
   get earliestChange(): number {
-    const stored = [...this.outboxes.values()].map((outbox) => outbox.through);
-    return Math.max(this.plans.last?.seq ?? 1, Math.max(this.storage.journal.mark, ...stored) + 1);
+    return Math.max(this.plans.last?.seq ?? 1, Math.max(this.storage.journal.mark, this.storedThrough()) + 1);
+  }
+
+  /** The last entry whose output one of these outboxes holds. */
+  storedThrough(ids: number[] = [...this.outboxes.keys()]): number {
+    return Math.max(0, ...ids.map((id) => this.outboxes.get(id)?.through ?? 0));
+  }
+
+  lettersOf(branch: number): BranchLetters {
+    const letters = this.letters.get(branch) ?? new BranchLetters(this.outboxes.get(DEAD_LETTERS) as Outbox, branch);
+    this.letters.set(branch, letters);
+    return letters;
+  }
+
+  /** Deletes the logs that no stored plan has. */
+  async dropLogs(): Promise<void> {
+    const needed = this.plans.stored.flatMap(({ plan }) => logsOf(plan));
+    for (const name of (await this.storage.outboxNames()).filter((name) => name.startsWith(LOG_PREFIX))) {
+      const id = Number(name.slice(LOG_PREFIX.length));
+      if (needed.includes(id)) continue;
+      this.outboxes.delete(id);
+      await this.storage.deleteOutbox(name);
+    }
   }
 
   /** Stores the bundles and opens the outboxes that a plan needs before it is written. */
@@ -91,15 +116,17 @@ export class StoredWorkflow {
 
   private async load(path: string): Promise<void> {
     const { storage, plans } = this;
-    this.checkpoint = await storage.checkpoints.latest();
-    await checkStoredParts(path, storage, plans.stored, this.checkpoint);
+    this.checkpoints = new PartCheckpoints(storage, plans, await storage.checkpoints.latest());
+    await checkStoredParts(path, storage, plans.stored, this.checkpoints.trunk);
     for (const { plan } of plans.stored) await this.openOutboxes(plan);
+    for (const id of new Set(plans.stored.flatMap(({ plan }) => plan.branches?.map(({ id }) => id) ?? [])))
+      await this.lettersOf(id).recover(this.checkpoints.of(id));
   }
 
   private async storeAtStart(next: NextPlan): Promise<void> {
     this.refuseMissingSecrets(next);
     await this.makeRoomFor(next.plan);
-    const seq = Math.max(this.earliestChange, (this.checkpoint?.seq ?? 0) + 1);
+    const seq = Math.max(this.earliestChange, (this.checkpoints.trunk?.seq ?? 0) + 1);
     // No source runs yet to bring a tick. A retry of no letters does nothing.
     const appendEntry = (): unknown => this.storage.journal.append(EntryKind.retry, RETRIES, { payload: '[]' });
     this.plans.adopt(await this.writePlan(next, seq, appendEntry));
@@ -112,6 +139,7 @@ export class StoredWorkflow {
   private async openOutboxes(plan: Plan): Promise<void> {
     this.outboxes.set(DEAD_LETTERS, await this.storage.outbox(DEAD_LETTER_OUTBOX));
     for (const sink of sinksOf(plan)) this.outboxes.set(sink.id, await this.storage.outbox(outboxName(sink)));
+    for (const id of logsOf(plan)) this.outboxes.set(id, await this.storage.outbox(LOG_PREFIX + id));
   }
 }
 
@@ -145,7 +173,8 @@ async function checkStoredParts(
   const sinks = plans.flatMap(({ plan }) =>
     Object.keys(plan.spec.sinks).map((name) => outboxName({ id: plan.ids[name], name })),
   );
-  for (const name of new Set([DEAD_LETTER_OUTBOX, ...sinks])) {
+  const logs = plans.flatMap(({ plan }) => logsOf(plan).map((id) => LOG_PREFIX + id));
+  for (const name of new Set([DEAD_LETTER_OUTBOX, ...sinks, ...logs])) {
     await requireOutbox(outboxPath(folder, name));
     mustReach((await storage.outbox(name)).through, `the outbox ${name}`);
   }

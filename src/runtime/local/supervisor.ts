@@ -1,10 +1,11 @@
 /**
- * Keeps a coordinator running on one machine. When a worker is lost, it finds the cause, and a new coordinator replays
+ * Keeps the coordinator of the trunk, or of one branch, running on one machine. When a worker is lost, it finds the cause, and a new coordinator replays
  * from the checkpoint. Waits, pauses and drains go through here, so that they outlast such a recovery.
  */
 
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { Mutex } from '../../base/waiting.js';
+import { TRUNK } from '../../workflow/branches.js';
 import { Coordinator, type CoordinatorOptions } from '../executor/coordinator.js';
 import type { Death } from '../executor/worker-group.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
@@ -18,11 +19,19 @@ export const HUNG_MS = 5000;
 
 type Chosen = 'startWorker' | 'tuning' | 'budgets' | 'observer' | 'telemetry' | 'layoutFor' | 'checkpointed';
 
-interface SupervisorOptions extends Pick<CoordinatorOptions, Chosen> {
+export interface SupervisorOptions extends Pick<CoordinatorOptions, Chosen> {
   skips: SkipStore;
   progressed(): void;
   /** A worker was lost, and this is what was done about it. */
   recovered(summary: string, cause: string): void;
+}
+
+/** What sets a branch apart from the trunk. */
+export interface PartInput extends Pick<CoordinatorOptions, 'state' | 'mayTake'> {
+  /** What a coordinator needs to start from the part's last checkpoint. */
+  open(): Pick<CoordinatorOptions, 'checkpoint' | 'plans' | 'input' | 'outboxes'>;
+  /** The last entry that its input has. */
+  end(): number;
 }
 
 export class Supervisor {
@@ -43,9 +52,10 @@ export class Supervisor {
   private queued = 0;
 
   constructor(
+    readonly part: number,
     readonly stored: StoredWorkflow,
     readonly lifecycle: Lifecycle,
-    private readonly options: SupervisorOptions,
+    private readonly options: SupervisorOptions & PartInput,
   ) {
     this.watchdog = new Watchdog(options.skips, (hash) => stored.bundleStore.get(hash));
   }
@@ -55,10 +65,11 @@ export class Supervisor {
     return this.queued === 0;
   }
 
-  /** Resolves once the workers have their plan. */
-  async start(): Promise<void> {
-    await this.launch();
-    await this.until(() => this.coordinator.setup !== undefined);
+  /** The last entry whose output it has stored. */
+  get storedThrough(): number {
+    return this.stored.storedThrough(
+      this.part === TRUNK ? undefined : [...(this.coordinator.setup?.topology.keys() ?? [])],
+    );
   }
 
   /** Waits for a state outside a recovery, and rejects if the workflow fails or stops first. */
@@ -92,10 +103,19 @@ export class Supervisor {
       const { coordinator } = this;
       coordinator.requestCheckpoint();
       await this.until(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= coordinator.position - 1);
-      this.replace(() => this.coordinator.stop().then(() => this.launch()));
-      await this.replacement;
+      await this.restart();
       await this.until(() => !this.coordinator.busy);
     });
+  }
+
+  /** Starts again from the checkpoint, once the work `between` is done. A recovery that is under way does as well. */
+  async restart(between?: () => Promise<void>): Promise<void> {
+    this.replace(async () => {
+      await this.coordinator.stop();
+      await between?.();
+      this.launch();
+    });
+    await this.replacement;
   }
 
   /** Processes the journal and checkpoints. What is left at the time limit, or once `cutShort`, waits for the next start. */
@@ -107,15 +127,14 @@ export class Supervisor {
         () => lifecycle.broken || (!this.recovering && holds()),
         Math.max(deadline - performance.now(), LAST_CHECKPOINT_MS),
       );
-    const { journal } = this.stored.storage;
-    const drained = (): boolean => this.coordinator.progress.seq >= journal.readable || cutShort();
+    const drained = (): boolean => this.stopped || this.coordinator.progress.seq >= this.options.end() || cutShort();
     this.coordinator.gathering.release();
     if (limitMs < Infinity && (await this.hangs(drained, deadline))) return;
     await wait(drained);
     const { coordinator } = this;
     const { seq } = coordinator.progress;
     if (coordinator.checkpointSeq < seq) coordinator.requestCheckpoint();
-    await wait(() => coordinator !== this.coordinator || coordinator.checkpointSeq >= seq);
+    await wait(() => this.stopped || coordinator !== this.coordinator || coordinator.checkpointSeq >= seq);
   }
 
   idle(): Promise<void> {
@@ -145,33 +164,22 @@ export class Supervisor {
   }
 
   /** Starts a coordinator from the last checkpoint. */
-  private async launch(singly?: CoordinatorOptions['singly']): Promise<void> {
-    const { stored, lifecycle, options } = this;
-    const { journal, checkpoints, space } = stored.storage;
-    const checkpoint = await checkpoints.latest();
+  launch(singly?: CoordinatorOptions['singly']): void {
+    const { stored, lifecycle, options, part } = this;
     if (this.stopped) return;
-    this.replayedFrom = checkpoint?.seq ?? 0;
+    const opened = options.open();
+    this.replayedFrom = opened.checkpoint?.seq ?? 0;
     const died = (death: Death): void => {
       if (this.coordinator === coordinator) this.replace(() => this.recover(death));
     };
     const coordinator: Coordinator = new Coordinator({
       ...options,
-      checkpoint,
+      ...opened,
+      part,
       singly,
-      log: journal,
-      live: true,
-      plans: stored.plans,
-      outboxes: stored.outboxes,
+      log: stored.storage.journal,
+      live: part === TRUNK,
       changed: lifecycle.changed,
-      state: {
-        latest: () => checkpoints.latest(),
-        rows: (table, groups) => checkpoints.rows(table, groups),
-        async commit(checkpoint) {
-          // The workers count these rows as saved, so no later checkpoint would bring them again.
-          await space.persist('the checkpoint', () => checkpoints.commit(checkpoint));
-          await journal.trim(checkpoint.seq);
-        },
-      },
       bundle: (hash) => stored.bundleStore.get(hash),
       skipsFor: (plan) => options.skips.skipsFor(plan),
       workerDied: died,
@@ -201,8 +209,7 @@ export class Supervisor {
     if (error instanceof ContraflowError && error.code !== 'WORKER_FAILED') throw error;
     // A skip names an entry by its number, which a crash could otherwise give to another.
     await this.stored.storage.journal.sync();
-    const stored = [...this.stored.outboxes.values()].map((outbox) => outbox.through);
-    this.passed = Math.max(this.passed, coordinator.progress.seq, ...stored);
+    this.passed = Math.max(this.passed, coordinator.progress.seq, this.storedThrough);
     const unfinished = this.passed + 1;
     const replayed = coordinator.checkpointSeq + 1;
     const gainedGround = replayed < unfinished && coordinator.checkpointSeq > this.replayedFrom;
@@ -224,6 +231,6 @@ export class Supervisor {
       throw new ContraflowError('WORKER_FAILED', `a worker keeps failing: ${messageOf(error)}`);
     }
     // Only one record at a time shows which of them kills a worker after its turn.
-    await this.launch(this.deaths >= 2 && !convicted ? this.troubled : undefined);
+    this.launch(this.deaths >= 2 && !convicted ? this.troubled : undefined);
   }
 }

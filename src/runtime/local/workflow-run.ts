@@ -11,20 +11,23 @@ import { unlessDiskFull } from '../../storage/disk.js';
 import type { RawMessage, Tick } from '../../storage/entries.js';
 import type { Outbox } from '../../storage/outbox.js';
 import type { Logger } from '../../telemetry/logger.js';
+import { TRUNK, withServicesOf } from '../../workflow/branches.js';
 import type { Plan } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { HostedWorkflow } from '../changes/handle.js';
 import type { History } from '../changes/history.js';
+import { Regrouping } from '../changes/regroup.js';
 import { AutoRollback } from '../changes/rollback.js';
 import type { Coordinator } from '../executor/coordinator.js';
-import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
+import { DEAD_LETTERS, summaryOf, sumOfTotals } from '../executor/progress.js';
 import { EpochTelemetry } from '../executor/sequencer.js';
 import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
 import { Sinks } from '../io/sinks.js';
 import type { BundleStore } from '../modules/bundle.js';
+import { type BranchReading, BranchWatch } from '../observe/branches.js';
 import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
 import { Lifecycle } from '../observe/lifecycle.js';
 import { LocalProbes } from '../observe/probes.js';
@@ -35,13 +38,16 @@ import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
 import { Heartbeat } from './heartbeat.js';
+import { Parts } from './parts.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler, type ScalingSettings } from './rescaler.js';
 import { StoredWorkflow } from './stored-workflow.js';
-import { Supervisor } from './supervisor.js';
+import type { Supervisor, SupervisorOptions } from './supervisor.js';
 
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
+/** From this lag on, a service that computes too much is made a branch. */
+const BEHIND_MS = 1000;
 
 export interface RunEnvironment extends ScalingSettings {
   directory: DataDirectory;
@@ -62,8 +68,8 @@ export async function openRun(
   const lifecycle = new Lifecycle(`The workflow "${spec.name}"`, log);
   if (spec.cluster) log.warn({}, 'This runs on one machine, apart from its cluster; `contraflow node` joins that');
   const stored = await StoredWorkflow.open(directory, spec, folder, { log, checkScheduler, failed: lifecycle.fail });
-  const { storage, checkpoint } = stored;
-  const tail = await readJournalTail(storage, checkpoint);
+  const { storage, checkpoints } = stored;
+  const tail = await readJournalTail(storage, checkpoints.trunk);
   const skips = await DiskSkips.open(storage.plans, storage.space);
   return new WorkflowRun(spec, { ...environment, log }, lifecycle, stored, tail, skips);
 }
@@ -85,15 +91,20 @@ class WorkflowRun implements HostedWorkflow {
   private readonly intake: Intake;
   private readonly sinks: Sinks;
   private readonly telemetry: EpochTelemetry;
+  private readonly parts: Parts;
+  /** The trunk's. */
   private readonly supervisor: Supervisor;
   private readonly rescaler: Rescaler;
   private readonly board = new StatusBoard();
   private readonly findings: FindingsLog;
   private readonly autoRollback = new AutoRollback(this, async (service) =>
-    this.supervisor.coordinator.progress.lastFailureOf(service),
+    this.parts.coordinators.map(({ progress }) => progress.lastFailureOf(service)).findLast(Boolean),
   );
-  /** The coordinator whose totals that has seen. */
-  private reviewed: Coordinator | undefined;
+  /** By part, the coordinator whose totals that has seen. */
+  private readonly reviewed = new WeakMap<Supervisor, Coordinator>();
+  private readonly watch: BranchWatch;
+  private readonly regrouping: Regrouping;
+  private readonly totalsAtStart: Parts['counts']['totals'];
   private beat: Heartbeat | undefined;
 
   constructor(
@@ -116,6 +127,12 @@ class WorkflowRun implements HostedWorkflow {
     this.history = stored.history;
     this.plan = plans.latest;
     this.findings = new FindingsLog(log);
+    this.watch = new BranchWatch(log, () => this.probes.delays());
+    this.regrouping = new Regrouping(this, BEHIND_MS, environment.tuning.speedUp);
+    this.totalsAtStart = sumOfTotals([
+      summaryOf(stored.checkpoints.trunk).totals,
+      ...stored.checkpoints.totalsWithout(new Set()),
+    ]);
     this.telemetry = new EpochTelemetry(file.name);
 
     const retried = { numbers: () => intake.retried, stored: () => journal.sync() };
@@ -132,7 +149,7 @@ class WorkflowRun implements HostedWorkflow {
       context,
       budgets,
       unprocessed: () => journal.appended - this.supervisor.coordinator.progress.seq,
-      needsTickInMs: () => this.supervisor.coordinator.needsTickInMs,
+      needsTickInMs: () => this.parts.needsTickInMs,
       traced: (traceparent, source) => this.telemetry.journalled(journal.appended, traceparent, source),
       onFailure: lifecycle.fail,
     });
@@ -145,14 +162,16 @@ class WorkflowRun implements HostedWorkflow {
     );
     this.letters = new DeadLetters(letterStore, () => plans.latest);
 
-    this.probes = new LocalProbes(() => this.supervisor, log);
-    this.supervisor = this.supervise();
-    this.rescaler = new Rescaler(this.supervisor, environment, (id) => this.arrived(id));
+    this.probes = new LocalProbes(() => this.parts, log);
+    this.parts = new Parts(stored, lifecycle, (part) => this.supervision(part));
+    this.supervisor = this.parts.trunk;
+    this.rescaler = new Rescaler(this.parts, environment, (id) => this.arrived(id));
     this.plans = new DiskPlanStore({
       stored,
       lifecycle,
       intake,
       supervisor: this.supervisor,
+      branches: this.parts,
       rescaler: this.rescaler,
       startSources: (plan, positions) => this.startSources(plan, positions),
       switched: (plan) => {
@@ -163,21 +182,21 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   async start(): Promise<void> {
-    const { supervisor, rescaler, plans, lifecycle } = this;
+    const { parts, rescaler, plans, lifecycle } = this;
     const sizing = await rescaler.prepare(plans.latest);
     this.stored.storage.journal.onProgress(() => {
       this.beat?.stir();
       lifecycle.changed.notify();
     });
     this.budgets.review();
-    await supervisor.start();
+    await parts.start();
     await this.startSources(plans.latest);
     this.sinks.deliver(plans.latest);
     void this.history.started(plans.latest, this.stored.planBefore);
     rescaler.record(sizing);
-    this.board.sample(supervisor.coordinator.progress);
+    this.board.sample(parts.counts);
     this.beat = new Heartbeat(this.environment.tuning.speedUp ?? 1, {
-      isLight: () => rescaler.loadIsLight() && !supervisor.recovering && !this.budgets.gate.problem,
+      isLight: () => rescaler.loadIsLight() && !parts.recovering && !this.budgets.gate.problem,
       observe: (reviews) => this.observe(reviews),
       woken: () => this.board.forget(),
     });
@@ -185,7 +204,7 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   async stop(): Promise<void> {
-    const { supervisor, lifecycle } = this;
+    const { parts, supervisor, lifecycle } = this;
     const healthy = lifecycle.state !== 'failed' && this.beat !== undefined;
     this.beat?.stop();
     lifecycle.stop();
@@ -194,27 +213,25 @@ class WorkflowRun implements HostedWorkflow {
       await this.rescaler.close();
       await supervisor.idle();
       await this.intake.stop().catch(unlessDiskFull);
-      if (healthy) await supervisor.drain(DRAIN_MS, () => supervisor.coordinator.held);
+      if (healthy) await parts.drain(DRAIN_MS, true);
       if (healthy) this.findings.review(this.status());
     } finally {
-      await supervisor.stop();
+      await parts.stop();
       await this.sinks.stop(DELIVER_MS);
       await this.history.flush();
     }
   }
 
   status(): WorkflowStatus {
-    const { supervisor, intake, stored } = this;
-    const { progress, position } = supervisor.coordinator;
+    const { intake, stored } = this;
     const flow = this.flow();
     const letters = stored.outboxes.get(DEAD_LETTERS) as Outbox;
     const kept = new NumberSet([[letters.cursor.delivered + 1, letters.appended]]);
     const verdict =
-      flow.state === 'finished' && verdictOf(stored.plans.latest, progress.totals, summaryOf(stored.checkpoint).totals);
+      flow.state === 'finished' && verdictOf(stored.plans.latest, this.parts.counts.totals, this.totalsAtStart);
     return {
       ...this.rescaler.addTo(flow),
       retriedLetters: kept.size - kept.without(intake.retried).size,
-      ...this.telemetry.timing.status(flow.backlog > 0 && position <= stored.storage.journal.readable),
       ...(verdict && { verdict }),
     };
   }
@@ -234,56 +251,76 @@ class WorkflowRun implements HostedWorkflow {
 
   /** The part of the status that says what has passed through the graph. */
   private flow(): Omit<WorkflowStatus, 'scheduling'> {
-    const { supervisor, intake, sinks, stored, lifecycle } = this;
-    const { progress, setup } = supervisor.coordinator;
+    const { trunk, readings } = this.read();
+    return this.watch.addTo(trunk, readings);
+  }
+
+  /** The backlog and the lag of the status are the trunk's alone. */
+  private read(): { trunk: Omit<WorkflowStatus, 'scheduling'>; readings: BranchReading[] } {
+    const { parts, intake, sinks, stored, lifecycle, budgets } = this;
+    const { counts, coordinators } = parts;
+    const [{ progress, position }] = coordinators;
     const plan = stored.plans.latest;
-    const state = lifecycle.state === 'running' && supervisor.recovering ? 'recovering' : lifecycle.state;
+    const state = lifecycle.state === 'running' && parts.recovering ? 'recovering' : lifecycle.state;
     const dropped = Object.values(progress.dropped).reduce((sum, count) => sum + count, 0);
-    return this.board.status(state, {
+    const assignments = coordinators.flatMap(({ setup }) => setup?.assignment ?? []);
+    const status = this.board.status(state, {
       plan,
       intake,
       sinks,
-      progress,
-      storage: this.budgets.status(dropped, stored.bundleStore.bytesOf(plan)),
+      progress: counts,
+      storage: budgets.status(dropped, stored.bundleStore.bytesOf(plan)),
       arrived: (id) => this.arrived(id),
-      workers: setup?.assignment.workers.length ?? 0,
-      placement: (id) => setup?.assignment.pools[id]?.replicas ?? [],
+      workers: assignments.reduce((sum, { workers }) => sum + workers.length, 0),
+      placement: (id) => assignments.find(({ pools }) => id in pools)?.pools[id].replicas ?? [],
       outbox: (id) => stored.outboxes.get(id),
     });
+    const timing = this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.readable);
+    return { trunk: { ...status, ...timing }, readings: parts.readings(counts, (part) => budgets.problemOf(part)) };
   }
 
-  private supervise(): Supervisor {
-    const { stored, budgets, skips, lifecycle, environment } = this;
-    return new Supervisor(stored, lifecycle, {
+  private supervision(part: number): SupervisorOptions {
+    const { budgets, skips, lifecycle, environment } = this;
+    const ofBranch = {
+      get epochProblem(): string | undefined {
+        return budgets.problemOf(part);
+      },
+      dropThrough: 0,
+    };
+    return {
       skips,
-      budgets,
+      budgets: part === TRUNK ? budgets : ofBranch,
       startWorker: workersOnThreads(environment.limits),
       tuning: environment.tuning,
-      telemetry: this.telemetry,
-      observer: this.probes,
+      telemetry: part === TRUNK ? this.telemetry : new EpochTelemetry(this.name),
+      observer: this.probes.observer(),
       layoutFor: (plan, current) => this.rescaler.layoutFor(plan, current),
       progressed: () => {
         budgets.review(this.supervisor.coordinator);
-        this.reviewProbation();
+        this.reviewProbation(part);
       },
       recovered: (summary, reason) => {
         this.log.warn({ reason }, `Watchdog: ${summary}`);
         this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });
       },
-      checkpointed: (seq) => {
+      checkpointed: () => {
         budgets.review();
-        this.supervisor.exclusively(() => this.tidy(seq).catch(unlessDiskFull)).catch(lifecycle.fail);
+        this.supervisor.exclusively(() => this.tidy().catch(unlessDiskFull)).catch(lifecycle.fail);
       },
-    });
+    };
   }
 
-  private reviewProbation(): void {
-    const { coordinator } = this.supervisor;
-    const { setup, progress } = coordinator;
-    if (coordinator !== this.reviewed) this.autoRollback.forgetTotals();
-    this.reviewed = coordinator;
-    if (!setup) return;
-    this.autoRollback.observe(setup.plan, progress.totals, progress.retrying, this.skips.skipsFor(setup.plan));
+  /** Each part may run another plan. Left out: all parts. */
+  private reviewProbation(only?: number): void {
+    for (const supervisor of this.parts.all) {
+      const { coordinator, part } = supervisor;
+      const { setup, progress } = coordinator;
+      if ((this.reviewed.get(supervisor) ?? coordinator) !== coordinator) this.autoRollback.forgetTotals();
+      this.reviewed.set(supervisor, coordinator);
+      if (!setup || part !== (only ?? part)) continue;
+      const plan = withServicesOf(setup.plan, part);
+      this.autoRollback.observe(plan, this.parts.counts.totals, progress.retrying, this.skips.skipsFor(plan));
+    }
   }
 
   private startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
@@ -305,24 +342,30 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   private observe(reviews: boolean): void {
-    const { coordinator, recovering } = this.supervisor;
-    const { progress } = coordinator;
-    this.board.sample(progress);
+    const { parts } = this;
+    const { coordinator } = this.supervisor;
+    this.board.sample(parts.counts);
+    parts.review();
     this.rescaler.observe(reviews);
     if (!reviews) return;
     this.budgets.review(coordinator);
     void this.budgets.measureDisk();
     // In a recovery the totals fall back for a while, and what was logged would be logged again.
-    if (recovering) return;
-    this.findings.review(this.flow());
+    if (parts.recovering) return;
+    const { trunk, readings } = this.read();
+    this.findings.review(trunk);
+    this.watch.review(this.watch.addTo(trunk, readings), this.plans.latest);
+    if (!this.lifecycle.ending) this.regrouping.observe(parts.counts.totals, trunk.lagMs ?? 0, readings);
     // A probation can end with no epoch.
     this.reviewProbation();
   }
 
-  /** Deletes what no replay from this checkpoint can need. */
-  private async tidy(checkpointSeq: number): Promise<void> {
+  /** Deletes what no replay from the checkpoints can need. */
+  private async tidy(): Promise<void> {
     const { stored } = this;
+    const { checkpointSeq } = this.parts;
     await stored.plans.prune(checkpointSeq);
+    if (stored.plans.latest.nextBranchId !== undefined) await stored.dropLogs();
     const plans = stored.plans.stored.map(({ plan }) => plan);
     await stored.bundleStore.keepOnly(plans);
     await this.skips.prune(checkpointSeq, plans);
@@ -330,7 +373,7 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   private async finish(): Promise<void> {
-    await this.supervisor.drain(Infinity);
+    await this.parts.drain(Infinity);
     await this.sinks.drained();
     this.lifecycle.finish();
   }

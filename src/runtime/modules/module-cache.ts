@@ -61,7 +61,14 @@ export class ModuleCache {
   }
 }
 
-export function describeRunner({ program, concurrency, states, operators, callbacks }: Runner): ServiceDescription {
+export function describeRunner({
+  program,
+  concurrency,
+  retries,
+  states,
+  operators,
+  callbacks,
+}: Runner): ServiceDescription {
   const { version, keyed, definition } = program;
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
   const sole = keyed && definition.key === undefined;
@@ -71,6 +78,7 @@ export function describeRunner({ program, concurrency, states, operators, callba
     keyed,
     ...(sole && { sole }),
     concurrency,
+    ...(retries && { retries }),
     repeatable,
     states,
     operators,

@@ -9,13 +9,12 @@ import { named } from '../../workflow/suggest.js';
 import { type Topology, topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
+import type { Delay } from '../engine/patience.js';
 import { SOLE_KEY } from '../engine/program.js';
 import type { Coordinator, EpochObserver } from '../executor/coordinator.js';
 import type { NodeOutput, TappedBatch } from '../executor/exchange.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
 import { ownerOfGroup } from '../executor/routing.js';
-import type { EpochInFlight } from '../executor/sequencer.js';
-import type { Setup } from '../executor/worker-group.js';
 import type { TappedRecord } from '../public/handles.js';
 import type { KeyState, KeyView } from '../public/key-state.js';
 import type { ClockState } from '../time/clock.js';
@@ -29,6 +28,7 @@ export type Question =
   | { call: 'recent'; args: [node: number, output: string] }
   | { call: 'copyState'; args: [table: number, keys: string[], others: number] }
   | { call: 'recordings'; args: [table: number] }
+  | { call: 'delays'; args: [] }
   | { call: 'readKey'; args: [node: number, key: string] };
 
 export interface Watcher {
@@ -40,6 +40,7 @@ export interface Watcher {
 /** One machine and a cluster differ only in how they reach the workers. A sink's main output is what it is given. */
 export abstract class Probes {
   protected readonly watchers = new Map<Watcher, NodeOutput | undefined>();
+  private readonly topologies = new WeakMap<Plan, Topology>();
 
   constructor(private readonly log: Logger) {}
 
@@ -56,6 +57,11 @@ export abstract class Probes {
   /** Recent records of some of a service's keys, with the state that they met. */
   async recordings(table: number): Promise<Recording[]> {
     return (await this.ask<Recording[]>({ call: 'recordings', args: [table] })).flat();
+  }
+
+  /** The call that each service has waited for the longest, on each worker. */
+  async delays(): Promise<Delay[]> {
+    return (await this.ask<Delay[]>({ call: 'delays', args: [] })).flat();
   }
 
   /** Resolves once the records that are under way have passed the graph, or after a short wait for them. */
@@ -113,8 +119,10 @@ export abstract class Probes {
   }
 
   /** The outputs of which workers are to send copies. */
-  watched({ topology }: { topology: Topology }): NodeOutput[] | undefined {
+  watched(plan: Plan): NodeOutput[] | undefined {
     if (this.watchers.size === 0) return undefined;
+    const topology = this.topologies.get(plan) ?? topologyOf(plan);
+    this.topologies.set(plan, topology);
     for (const watcher of this.watchers.keys()) this.watchers.set(watcher, watcher.outputIn(topology));
     return [...this.watchers.values()].filter((output) => output !== undefined);
   }
@@ -153,17 +161,16 @@ export abstract class Probes {
   }
 }
 
-/** The workers of one machine. A recovery replaces their coordinator. */
+/** The workers of one machine. */
 interface LocalWorkers {
-  readonly coordinator: Coordinator;
-  until(holds: () => boolean): Promise<void>;
+  /** The trunk's comes first. A recovery replaces one. */
+  readonly coordinators: Coordinator[];
+  readonly recovering: boolean;
+  readonly lifecycle: { until(holds: () => boolean): Promise<void> };
 }
 
 /** Copies of watched output travel with their epochs, so they come in order and follow every move of a replica. */
-export class LocalProbes extends Probes implements EpochObserver {
-  /** The last entry that has landed. A recovery runs those up to it again. */
-  private seen = 0;
-
+export class LocalProbes extends Probes {
   constructor(
     private readonly local: () => LocalWorkers,
     log: Logger,
@@ -171,41 +178,58 @@ export class LocalProbes extends Probes implements EpochObserver {
     super(log);
   }
 
-  landed({ last, reports }: EpochInFlight): void {
-    const { seen } = this;
-    if (last <= seen) return;
-    this.seen = last;
-    if (this.watchers.size === 0) return;
-    const copies = reports.flatMap(({ tapped }) => tapped ?? []);
-    this.show(copies, seen);
+  /** Each part of the plan needs its own. */
+  observer(): EpochObserver {
+    // The last entry that has landed. A recovery runs those up to it again.
+    let seen = 0;
+    return {
+      watched: ({ plan }) => this.watched(plan),
+      landed: ({ last, reports }) => {
+        const shown = seen;
+        seen = Math.max(seen, last);
+        if (last <= shown || this.watchers.size === 0) return;
+        this.show(
+          reports.flatMap(({ tapped }) => tapped ?? []),
+          shown,
+        );
+      },
+    };
   }
 
   async passed(): Promise<void> {
-    const last = this.local().coordinator.position - 1;
-    for (let tries = 0; this.seen < last && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
+    const last = this.local().coordinators[0].position - 1;
+    await this.briefly(() => this.local().coordinators.every(({ progress }) => progress.seq >= last));
   }
 
   protected async readKey(service: string, given: string | undefined): Promise<KeyView> {
     const local = this.local();
-    // During a change, the key may be on its way to another worker.
-    do await local.until(() => !local.coordinator.busy);
-    while (local.coordinator.busy);
-    const { workers, setup } = local.coordinator;
-    const { plan, assignment } = setup as Setup;
-    const [id, key] = this.whereKept(plan, service, given);
-    const owner = workers.thread(ownerOfGroup(assignment.pools[id], groupOf(key)));
-    return (await owner.call('readKey', [id, key])) ?? { states: {} };
+    do await local.lifecycle.until(() => this.isSettled);
+    while (!this.isSettled);
+    const [id, key] = this.whereKept(local.coordinators[0].setup?.plan as Plan, service, given);
+    const { workers, setup } = local.coordinators.find(({ setup }) => setup?.assignment.pools[id]?.groups) ?? {};
+    const owner = setup && workers?.thread(ownerOfGroup(setup.assignment.pools[id], groupOf(key)));
+    return (await owner?.call('readKey', [id, key])) ?? { states: {} };
   }
 
   protected clock(): ClockState {
-    return this.local().coordinator.clock.snapshot();
+    return this.local().coordinators[0].clock.snapshot();
   }
 
   protected async ask<T>({ call, args }: Question): Promise<T[]> {
-    // During a change, state is on its way between workers.
-    for (let tries = 0; this.local().coordinator.busy && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
-    const { workers, setup } = this.local().coordinator;
-    const answers = (setup?.assignment.workers ?? []).map((worker) => workers.thread(worker).call(call, args));
+    if (call !== 'delays') await this.briefly(() => this.isSettled);
+    const answers = this.local().coordinators.flatMap(({ workers, setup }) =>
+      (setup?.assignment.workers ?? []).map((worker) => workers.thread(worker).call(call, args)),
+    );
     return (await Promise.all(answers)).filter((answer) => answer !== undefined) as T[];
+  }
+
+  /** During a change, state is on its way between workers. A branch may be hours from taking it. */
+  private get isSettled(): boolean {
+    const { coordinators, recovering } = this.local();
+    return !recovering && !coordinators[0].busy && !coordinators.some(({ installing }) => installing);
+  }
+
+  private async briefly(holds: () => boolean): Promise<void> {
+    for (let tries = 0; !holds() && tries < SETTLE_TRIES; tries++) await sleep(SETTLE_MS);
   }
 }

@@ -31,6 +31,7 @@ import type {
   WorkflowStatus,
 } from '../public/handles.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from '../public/scaling.js';
+import { loggedFor } from './branches.js';
 
 const SAMPLES = 6;
 
@@ -106,6 +107,11 @@ export class StatusBoard {
     const upstream = ancestors(plan.spec, name);
     const feeding = sources.filter((source) => upstream.has(source.name));
     const total = (field: 'in' | 'pending'): number => feeding.reduce((sum, source) => sum + source[field], 0);
+    const share = (records: number, taken: number): number =>
+      records * (counts.in > 0 && taken > 0 ? counts.in / taken : 1);
+    const logged = (plan.branches ? [name, ...upstream] : [])
+      .filter((other) => other in plan.deployments)
+      .map((other) => share(loggedFor(plan, other, progress.totals), progress.totals[plan.ids[other]]?.in ?? 0));
     const busyMs = Math.max(
       this.perSecond(id, 'cpuMs', progress) / Math.max(1, new Set(placement).size),
       this.perSecond(id, 'waitMs', progress) / Math.max(1, placement.length),
@@ -117,7 +123,7 @@ export class StatusBoard {
       replicas: placement.length,
       placement,
       ...counts,
-      pending: Math.ceil(total('pending') * (counts.in > 0 && total('in') > 0 ? counts.in / total('in') : 1)),
+      pending: Math.ceil(share(total('pending'), total('in')) + logged.reduce((sum, records) => sum + records, 0)),
       keys: progress.keys[id] ?? 0,
       load: Math.min(1, Math.round(busyMs) / 1000),
     };
@@ -260,7 +266,7 @@ export function measure(
   plan: Plan,
   progress: Pick<Progress, 'totals' | 'keys'> & Partial<Pick<Progress, 'samples'>>,
   arrived: (id: number) => number,
-  { at, speedUp }: { at: number; speedUp: number },
+  { at, speedUp, branchLagMs = 0 }: { at: number; speedUp: number; branchLagMs?: number },
 ): Measurements {
   const totalsOf = (name: string): Pick<ServiceMeasurements, 'in' | 'out' | 'cpuMs' | 'waitMs' | 'recordBytes'> => {
     const { in: taken, out, cpuMs, waitMs } = tallyOf(plan, progress, name);
@@ -268,6 +274,7 @@ export function measure(
     return { in: taken, out, cpuMs: cpuMs * speedUp, waitMs: waitMs * speedUp, recordBytes };
   };
   const measurements: Measurements = { at, sources: {}, services: {} };
+  if (plan.branches) measurements.branchLagMs = branchLagMs * speedUp;
   for (const [name, source] of Object.entries(plan.spec.sources)) {
     measurements.sources[name] = {
       ...totalsOf(name),
@@ -279,6 +286,7 @@ export function measure(
     const id = plan.ids[name];
     measurements.services[name] = {
       ...totalsOf(name),
+      ...(plan.branches && { logged: loggedFor(plan, name, progress.totals) }),
       keys: progress.keys[id] ?? 0,
       topKey: progress.samples?.topKey(id),
     };

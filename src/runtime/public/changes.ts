@@ -164,7 +164,7 @@ export interface DecisionRecord {
 export interface HistoryEntry {
   /** Epoch milliseconds. */
   at: number;
-  /** The command, or `start`, `auto-rollback`, `watchdog`, `rescale`, `scheduler`, `hot-key` or `outside-limit`. */
+  /** The command, or `start`, `auto-rollback`, `watchdog`, `branch`, `rescale`, `scheduler`, `hot-key` or `outside-limit`. */
   action: string;
   outcome: 'applied' | 'refused';
   summary: string[];

@@ -97,7 +97,7 @@ export interface WorkflowStatus extends TimingStatus {
   ready: boolean;
   revision: number;
   workers: number;
-  /** Messages in the journal that have not yet passed the whole graph. */
+  /** Messages in the journal that have not yet been processed, and the records that wait for a branch. */
   backlog: number;
   /** Those that are kept. */
   deadLetters: number;
@@ -105,6 +105,8 @@ export interface WorkflowStatus extends TimingStatus {
   retriedLetters?: number;
   storage: StorageStatus;
   scheduling: SchedulingStatus;
+  /** Left out if it has none. */
+  branches?: BranchStatus[];
   /** In a cluster. */
   nodes?: NodeStatus[];
   /** Tasks that no node has. The workflow waits for them. */
@@ -116,6 +118,22 @@ export interface WorkflowStatus extends TimingStatus {
   sources: SourceStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
+}
+
+/** A slow service with all that follows it, which falls behind without holding up the rest. */
+export interface BranchStatus {
+  /** That of its first member. */
+  name: string;
+  /** Its services and sinks. */
+  members: string[];
+  /** It takes a change when it reaches the change's place in the journal. */
+  revision: number;
+  /** The records that wait for it on disk, and how long the oldest has waited. */
+  backlog: number;
+  lagMs: number;
+  /** Why it is behind, while it is: as a kind, and in words. */
+  cause?: 'failing-calls' | 'slow-calls' | 'load' | 'upstream' | 'budget';
+  problem?: string;
 }
 
 export interface RunVerdict {
@@ -154,9 +172,10 @@ export interface StorageStatus {
 }
 
 export interface StoreUsage {
-  kind: 'journal' | 'outbox' | 'dead-letters' | 'bundles';
-  /** Whose outbox it is. */
+  kind: 'journal' | 'outbox' | 'branch' | 'dead-letters' | 'bundles';
+  /** Whose outbox it is, or whose logs. */
   sink?: string;
+  branch?: string;
   bytes: number;
   budget: number;
   /** Messages or records given up to keep within the budget, since the workflow's first start. */
@@ -212,6 +231,8 @@ export interface ServiceStatus extends NodeCounts, PoolStatus {
   keys: number;
   /** The share of its replicas' time that is in use, from 0 to 1. */
   load: number;
+  /** What it has long been waiting for. */
+  problem?: string;
 }
 
 /** `out` counts records delivered, and `pending` those waiting in the outbox. */

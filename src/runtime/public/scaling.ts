@@ -52,7 +52,7 @@ export interface OutsideLimit {
   perSecond: number;
 }
 
-/** Totals only ever rise, and count an epoch once it has passed the whole graph. */
+/** Totals only ever rise, and count an epoch once it has passed the node's part of the graph. */
 export interface SourceMeasurements {
   /** Messages journalled, and how many of those were processed. The difference is the backlog. */
   arrived: number;
@@ -72,6 +72,8 @@ export interface ServiceMeasurements {
   cpuMs: number;
   /** Replica time spent awaiting: each call's duration divided by the concurrency. */
   waitMs: number;
+  /** The records that wait for it in its branch's logs. Left out: none. */
+  logged?: number;
   /** How many keys hold state now. */
   keys: number;
   topKey?: TopKey;
@@ -81,6 +83,8 @@ export interface ServiceMeasurements {
 export interface Measurements {
   /** Milliseconds on a monotonic clock. */
   at: number;
+  /** That of the branch which is furthest behind. */
+  branchLagMs?: number;
   sources: Record<string, SourceMeasurements>;
   services: Record<string, ServiceMeasurements>;
 }

@@ -72,6 +72,8 @@ interface ServiceTrack {
   keys?: number;
   hotKey?: HotKey;
   recordBytes?: number;
+  /** While records wait for it in a log: how many, and how many it had taken when it last moved. */
+  logged?: { records: number; taken: number; movingAt: number };
 }
 
 type Figures = Pick<ServiceLoad, 'cost' | 'selectivity'>;
@@ -117,6 +119,8 @@ export class Estimator {
       if (!track) continue;
       track.work.add(at, totals);
       track.keys = totals.keys;
+      const movingAt = track.logged?.taken === totals.in ? track.logged.movingAt : at;
+      track.logged = totals.logged ? { records: totals.logged, taken: totals.in, movingAt } : undefined;
       track.recordBytes = totals.recordBytes;
     }
     const load = this.load(shape);
@@ -136,11 +140,11 @@ export class Estimator {
       outputs.set(name, { rate: rate * work.selectivity, backlog: backlog * work.selectivity });
     }
     const services = shape.services.map((service): ServiceLoad => {
-      const { work, keys = 0, recordBytes = 0, hotKey } = this.services.get(service.name) ?? {};
+      const { work, keys = 0, recordBytes = 0, hotKey, logged } = this.services.get(service.name) ?? {};
       const input = (field: 'rate' | 'backlog'): number =>
         sumOf(service.from, (parent) => (outputs.get(parent)?.[field] ?? 0) * (service.shares?.get(parent) ?? 1));
-      const [rate, backlog] = [input('rate'), input('backlog')];
-      const { selectivity, cost = this.costFromStall(service, backlog) } = this.figuresOf(service);
+      const [rate, backlog] = [input('rate'), input('backlog') + (logged?.records ?? 0)];
+      const { selectivity, cost = this.costFromStall(service, backlog, logged?.movingAt) } = this.figuresOf(service);
       outputs.set(service.name, { rate: rate * selectivity, backlog: backlog * selectivity });
       const throughput = work?.throughput.perSecond ?? 0;
       return {
@@ -171,8 +175,12 @@ export class Estimator {
   }
 
   /** Very slow records report no cost until they finish, but together they have taken at least this long. */
-  private costFromStall({ concurrency, keyed }: ServiceShape, backlog: number): Cost | undefined {
-    const stalledMs = this.at - this.movingAt;
+  private costFromStall(
+    { concurrency, keyed }: ServiceShape,
+    backlog: number,
+    movingAt = this.movingAt,
+  ): Cost | undefined {
+    const stalledMs = this.at - movingAt;
     if (concurrency === 0 || keyed || backlog < 1 || stalledMs < STALL_MS) return undefined;
     return { cpuMs: 0, waitMs: stalledMs / Math.max(backlog, concurrency) };
   }

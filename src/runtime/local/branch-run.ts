@@ -1,0 +1,180 @@
+/** One branch on one machine: the plans that it runs, the logs that it reads, and new versions that overtake those. */
+
+import { unlessDiskFull } from '../../storage/disk.js';
+import type { Outbox } from '../../storage/outbox.js';
+import { findBranch, lastOvertaking, overtakenPlan, TRUNK } from '../../workflow/branches.js';
+import type { Branch, Plan } from '../../workflow/plan.js';
+import { BranchCutter } from '../executor/branch-log.js';
+import type { OutputLog } from '../executor/committer.js';
+import type { PlacedPlan, PlanLog, Schedule } from '../executor/plan-log.js';
+import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
+import type { Layout } from '../public/scaling.js';
+import type { BranchLetters } from './part-checkpoints.js';
+import type { StoredWorkflow } from './stored-workflow.js';
+import type { PartInput, Supervisor } from './supervisor.js';
+
+/** A branch that reaches a change within this time is not behind, so nothing overtakes it. */
+export const OVERTAKE_MS = 1000;
+/** A replay is left to the versions that gave its output, unless it gets no further for this long. */
+const STUCK_MS = 3000;
+
+export class BranchRun {
+  readonly supervisor: Supervisor;
+  private input!: BranchCutter;
+  private schedule!: BranchSchedule;
+  private overtaking = false;
+  private moved = { seq: 0, at: 0 };
+  /** Since when a plan has waited to overtake it. */
+  private chasedSince: number | undefined;
+
+  constructor(
+    readonly id: number,
+    private readonly stored: StoredWorkflow,
+    supervise: (input: PartInput) => Supervisor,
+  ) {
+    const letters = stored.lettersOf(id);
+    this.supervisor = supervise({
+      state: stored.checkpoints.storeOf(id, (seq) => ({ letters: letters.positionAfter(seq) })),
+      open: () => this.open(letters),
+      end: () => this.logOf(this.branch.logs[TRUNK]).through,
+    });
+  }
+
+  /** The one that it runs, or is about to. */
+  get plan(): Plan {
+    const { setup, position } = this.supervisor.coordinator;
+    return setup?.plan ?? this.schedule.at(position);
+  }
+
+  get branch(): Branch {
+    return findBranch(this.plan, this.id) as Branch;
+  }
+
+  get lagMs(): number {
+    return this.input.lagMs(this.supervisor.coordinator.progress.seq);
+  }
+
+  /** It is about to be overtaken. */
+  get isChased(): boolean {
+    return this.overtaking || this.overtakenBy > 0;
+  }
+
+  /** Its threads are its own, so its workers are numbered afresh. A service that the layout lacks gets one replica. */
+  narrow({ pools }: Layout, plan = this.plan): Layout {
+    const members = (findBranch(plan, this.id) as Branch).members.filter((name) => name in plan.deployments);
+    const workers = [...new Set(members.flatMap((name) => pools[name] ?? []))].sort((a, b) => a - b);
+    const own = members.map((name) => [name, pools[name]?.map((worker) => workers.indexOf(worker)) ?? [0]]);
+    return { decoders: [0], pools: Object.fromEntries(own) };
+  }
+
+  /** Its logs are trimmed at its checkpoints, so one is due when a log gets tight. */
+  progressed(): void {
+    const { size } = this.stored.plans.latest.spec.storage.outbox;
+    for (const [id, position] of Object.entries(this.input.positions)) {
+      const log = this.logOf(Number(id));
+      if (log.bytes >= size / 2 && log.frees(position)) this.supervisor.coordinator.requestCheckpoint();
+    }
+  }
+
+  /** Moves each log's cursor to the checkpoint. In a backup it may have been ahead of that. */
+  async trimLogs(): Promise<void> {
+    const { positions = {} } = summaryOf(this.stored.checkpoints.of(this.id));
+    for (const id of Object.values(this.branch.logs)) this.logOf(id).advance({ delivered: positions[id] ?? 0 });
+    const logs = Object.keys(positions).flatMap((id) => this.stored.outboxes.get(Number(id)) ?? []);
+    await Promise.all(logs.map((log) => log.frees(log.cursor.delivered) && log.saveCursor().catch(unlessDiskFull)));
+  }
+
+  /** Call it often while it `isChased`. */
+  review(): void {
+    const { supervisor, overtakenBy } = this;
+    const [{ seq }, now] = [supervisor.coordinator.progress, performance.now()];
+    if (seq !== this.moved.seq || this.moved.at === 0) this.moved = { seq, at: now };
+    this.chasedSince = overtakenBy > 0 ? (this.chasedSince ?? now) : undefined;
+    if (this.overtaking || supervisor.recovering || now - (this.chasedSince ?? now) < OVERTAKE_MS) return;
+    if (seq < supervisor.storedThrough && now - this.moved.at < STUCK_MS) return;
+    this.overtaking = true;
+    this.overtake(overtakenBy)
+      .catch((error) => supervisor.lifecycle.ending || supervisor.lifecycle.fail(error))
+      .finally(() => {
+        this.overtaking = false;
+        supervisor.lifecycle.changed.notify();
+      });
+  }
+
+  private get overtakenBy(): number {
+    const revision = lastOvertaking(this.plan, plansOf(this.stored.plans), this.id);
+    return revision > this.schedule.overtaken ? revision : 0;
+  }
+
+  /** Calls that hang allow no checkpoint. The new version then starts from the last one, and no record fails. */
+  private async overtake(revision: number): Promise<void> {
+    const { supervisor, schedule } = this;
+    const { coordinator, lifecycle } = supervisor;
+    schedule.held = true;
+    coordinator.requestCheckpoint();
+    const isSaved = (): boolean => coordinator.checkpointSeq >= coordinator.position - 1;
+    await lifecycle.changed.until(() => lifecycle.ending || isSaved(), OVERTAKE_MS);
+    if (!lifecycle.ending) await supervisor.restart(() => this.stored.checkpoints.overtake(this.id, revision));
+  }
+
+  private open(letters: BranchLetters): ReturnType<PartInput['open']> {
+    const { stored, id } = this;
+    const checkpoint = stored.checkpoints.of(id);
+    this.schedule = new BranchSchedule(stored.plans, id, checkpoint.overtaken ?? 0);
+    this.input = new BranchCutter((log) => this.logOf(log), checkpoint.seq, summaryOf(checkpoint).positions);
+    const outboxes = {
+      get: (sink: number): OutputLog | undefined => (sink === DEAD_LETTERS ? letters : stored.outboxes.get(sink)),
+      values: (): OutputLog[] => [letters, ...stored.outboxes.values()],
+    };
+    return { checkpoint, plans: this.schedule, input: this.input, outboxes };
+  }
+
+  private logOf(id: number): Outbox {
+    return this.stored.outboxes.get(id) as Outbox;
+  }
+}
+
+const plansOf = ({ stored }: PlanLog): Plan[] => stored.map(({ plan }) => plan);
+
+/** The stored plans, with the versions that have overtaken a branch. */
+class BranchSchedule implements Schedule {
+  held = false;
+  private readonly known = new WeakMap<Plan, Plan>();
+
+  constructor(
+    private readonly plans: PlanLog,
+    private readonly id: number,
+    readonly overtaken: number,
+  ) {}
+
+  /** While the trunk is held for a rollback, the branch's records wait too, instead of failing. */
+  get heldFrom(): number {
+    return this.held || this.plans.heldFrom < Infinity ? 0 : Infinity;
+  }
+
+  get heldAt(): number {
+    return this.plans.heldAt;
+  }
+
+  get stored(): PlacedPlan[] {
+    return this.plans.stored;
+  }
+
+  get latest(): Plan {
+    return this.plans.latest;
+  }
+
+  at(seq: number): Plan {
+    const plan = this.plans.at(seq);
+    if (!this.known.has(plan)) this.known.set(plan, overtakenPlan(plan, plansOf(this.plans), this.id, this.overtaken));
+    return this.known.get(plan) as Plan;
+  }
+
+  nextChangeAfter(seq: number): number {
+    return this.plans.nextChangeAfter(seq);
+  }
+
+  flushAfter(seq: number): number[] | undefined {
+    return this.plans.flushAfter(seq);
+  }
+}
