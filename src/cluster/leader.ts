@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   AutoRollback,
   type ChangeHost,
+  Chase,
   type DeadLetter,
   type DeadLetters,
   RETRIES,
@@ -13,7 +14,7 @@ import { overtakenPlan, TRUNK, withServicesOf } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
-import { BEHIND_MS, branchReadings, chasedBy, runningParts } from './parts.js';
+import { BEHIND_MS, branchReadings, runningParts } from './parts.js';
 import type { Peers } from './peers.js';
 import type { KafkaPlanStore } from './plan-store.js';
 import { overtakenKey } from './progress.js';
@@ -40,8 +41,8 @@ interface LeadingNode extends ChangeHost {
 export class Leader implements SequencerHooks {
   private readonly autoRollback: AutoRollback;
   private readonly regrouping: Regrouping;
-  /** By branch, since when a plan has waited to overtake it. */
-  private readonly chasedSince = new Map<number, number>();
+  /** By branch. */
+  private readonly chases = new Map<number, Chase>();
   private readTiming: (() => TimingStatus) | undefined;
   private retries = { count: 0, at: -Infinity };
 
@@ -97,17 +98,22 @@ export class Leader implements SequencerHooks {
   }
 
   private review(): void {
-    const { context, chasedSince } = this;
+    const { context, chases } = this;
     const { control, progress } = context;
-    const plans = control.plans.map(({ plan }) => plan);
-    for (const { part, plan } of runningParts(context)) {
-      this.judge(withServicesOf(overtakenPlan(plan, plans, part, progress.overtaken(part)), part));
-      const revision = chasedBy(context, { part, plan });
-      if (revision > 0 && !chasedSince.has(part)) chasedSince.set(part, performance.now());
-      // A branch that reaches the change by itself was not behind.
-      if (revision > 0 && performance.now() - (chasedSince.get(part) ?? 0) < BEHIND_MS) continue;
-      chasedSince.delete(part);
-      if (revision > 0) progress.table.put(overtakenKey(part), revision).catch(() => {});
+    const plans = control.plans.flatMap(({ plan }) => (plan.revision <= progress.revisionOf(TRUNK) ? plan : []));
+    const readings = branchReadings(context);
+    for (const id of chases.keys()) if (!readings.some(({ branch }) => branch.id === id)) chases.delete(id);
+    for (const { part: id, plan } of runningParts(context)) {
+      this.judge(withServicesOf(overtakenPlan(plan, plans, id, progress.overtaken(id)), id));
+      const reading = readings.find(({ branch }) => branch.id === id);
+      if (!reading) continue;
+      const { tasks = [], epoch = 0, sinceEpoch = 0 } = progress.sequencerOf(id) ?? {};
+      const working = epoch > sinceEpoch && progress.through(tasks) < epoch - 1;
+      const chase = chases.get(id) ?? new Chase(BEHIND_MS);
+      chases.set(id, chase);
+      const revision = chase.review({ id, plan, working, ...reading }, plans);
+      // If Kafka is away, the next review says the same.
+      if (revision > 0) progress.table.put(overtakenKey(id), revision).catch(() => {});
     }
   }
 

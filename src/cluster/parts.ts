@@ -3,8 +3,8 @@
  * revision of the plan.
  */
 
-import { type BranchReading, backlogOf } from '../runtime/index.js';
-import { findBranch, formerHolders, lastOvertaking, TRUNK } from '../workflow/branches.js';
+import { type BranchReading, countsOf } from '../runtime/index.js';
+import { findBranch, formerHolders, TRUNK } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 
@@ -33,13 +33,6 @@ export function isHandedOver({ control, progress }: Context, plan: Plan, part: n
   return !!before && formerHolders(before, plan, part).every((holder) => progress.revisionOf(holder) >= plan.revision);
 }
 
-/** The revision that is to overtake the branch and has not yet, or 0. */
-export function chasedBy({ control, progress }: Context, { part, plan }: RunningPart): number {
-  const plans = control.plans.flatMap(({ plan }) => (plan.revision <= progress.revisionOf(TRUNK) ? plan : []));
-  const revision = part === TRUNK ? 0 : lastOvertaking(plan, plans, part);
-  return revision > progress.overtaken(part) ? revision : 0;
-}
-
 export function branchReadings(context: Context & Pick<NodeContext, 'clock'>): BranchReading[] {
   const { control, progress, clock } = context;
   if (progress.branches.length === 0) return [];
@@ -52,11 +45,12 @@ export function branchReadings(context: Context & Pick<NodeContext, 'clock'>): B
   });
   for (const { branch, revision } of running.sort((a, b) => a.branch.heads.length - b.branch.heads.length)) {
     const { rounds = [], tasks = [] } = progress.sequencerOf(branch.id) ?? {};
-    const [backlog, finished] = [backlogOf(branch.id, plans, totals), progress.through(tasks)];
+    const [{ taken, backlog }, finished] = [countsOf(branch.id, plans, totals), progress.through(tasks)];
     const { at = Infinity } =
       rounds.find(({ through }) => through > finished) ?? (backlog > 0 ? rounds.at(-1) : {}) ?? {};
     const upstream = readings.flatMap((other) => (other.branch.id in branch.logs ? other.lagMs : []));
-    readings.push({ branch, revision, backlog, lagMs: Math.round(Math.max(0, clock.now() - at, ...upstream)) });
+    const lagMs = Math.round(Math.max(0, clock.now() - at, ...upstream));
+    readings.push({ branch, revision, overtaken: progress.overtaken(branch.id), taken, backlog, lagMs });
   }
   return readings;
 }

@@ -14,14 +14,16 @@ import {
   type PlanStore,
   type Switched,
 } from '../runtime/index.js';
+import { overtakers } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
-import { BEHIND_MS, branchReadings, chasedBy, runningParts } from './parts.js';
+import { BEHIND_MS, branchReadings } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 
 const TRIES = 5;
 const SWITCH_MS = 120_000;
-const BRANCH_MS = 15_000;
+/** Long enough for the leader to judge whether a version is to overtake a branch. */
+const BRANCH_MS = 3 * BEHIND_MS;
 
 export class KafkaPlanStore implements PlanStore {
   readonly bundleStore: BundleStore;
@@ -55,7 +57,8 @@ export class KafkaPlanStore implements PlanStore {
 
   async store(next: NextPlan): Promise<Switched> {
     const { progress, lifecycle } = this.context;
-    refuseReroutedSinks(this.latest, next.plan);
+    const before = this.latest;
+    refuseReroutedSinks(before, next.plan);
     await this.publish(next);
     this.base = next;
     const live = (): boolean => (progress.sequencer?.revision ?? 0) >= next.plan.revision;
@@ -66,16 +69,17 @@ export class KafkaPlanStore implements PlanStore {
       throw new ContraflowError('UNAVAILABLE', { message: 'Some task has not finished its records in flight.', hint });
     }
     const { since: seq = 0, pausedMs = 0 } = progress.sequencer ?? {};
-    return { seq, pausedMs, remarks: (await this.lateBranches(next.plan)).map(lateRemark) };
+    return { seq, pausedMs, remarks: (await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)) };
   }
 
   /** Waits for the branches to take the plan, and gives those that are too far behind for that. */
-  private async lateBranches({ revision }: Plan): Promise<BranchReading[]> {
+  private async lateBranches(before: Plan, plan: Plan): Promise<BranchReading[]> {
     const { context } = this;
-    const late = (): BranchReading[] => branchReadings(context).filter((reading) => reading.revision < revision);
-    const isChased = (): boolean => runningParts(context).some((running) => chasedBy(context, running) > 0);
-    const isOver = (): boolean =>
-      context.lifecycle.ending || (late().every(({ lagMs }) => lagMs > BEHIND_MS) && !isChased());
+    const late = (): BranchReading[] => branchReadings(context).filter(({ revision }) => revision < plan.revision);
+    // During a pause no branch gets any further.
+    const isAwaited = ({ branch, overtaken, lagMs }: BranchReading): boolean =>
+      overtakers(before, plan, branch.id).length > 0 ? overtaken < plan.revision : lagMs <= BEHIND_MS && !this.isPaused;
+    const isOver = (): boolean => context.lifecycle.ending || !late().some(isAwaited);
     await context.changed.until(isOver, BRANCH_MS);
     return late();
   }

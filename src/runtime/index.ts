@@ -9,6 +9,7 @@ export {
   type PlanStore,
   type Switched,
 } from './changes/change.js';
+export { Chase } from './changes/chase.js';
 export type { HostedWorkflow } from './changes/handle.js';
 export { dated, History, type HistoryStore, keptEntries } from './changes/history.js';
 export { Regrouping } from './changes/regroup.js';
@@ -52,7 +53,7 @@ export { placedBy } from './load/load-workflow.js';
 export { hostWorkflows, loadWorkflows } from './local/runtime.js';
 export { HUNG_MS } from './local/supervisor.js';
 export { type Bundle, BundleStore } from './modules/bundle.js';
-export { type BranchReading, BranchWatch, backlogOf, lateRemark } from './observe/branches.js';
+export { type BranchReading, BranchWatch, countsOf, lateRemark } from './observe/branches.js';
 export { DeadLetters, type LetterQuery, type LetterStore, type NumberedLetter } from './observe/dead-letters.js';
 export { Lifecycle } from './observe/lifecycle.js';
 export { Probes, type Question, type Watcher } from './observe/probes.js';

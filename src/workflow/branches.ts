@@ -124,8 +124,8 @@ const keepsState = (before: Plan, after: Plan, name: string): boolean => {
 };
 
 /**
- * The services of a branch whose new versions take over its backlog, since that is what they are deployed for. They
- * mend what makes it slow, or are rolled back. Records of the backlog would not suit a change that reaches further.
+ * The services of a branch whose new versions may take over its backlog. They mend what makes it slow, or are
+ * rolled back. Records of the backlog would not suit a change that reaches further.
  */
 export function overtakers(before: Plan, after: Plan, id: number): string[] {
   const { members = [], heads = [] } = findBranch(before, id) ?? {};
@@ -138,14 +138,14 @@ export function overtakers(before: Plan, after: Plan, id: number): string[] {
   if (related.some((name) => isChanged(name) && !swapped.includes(name))) return [];
   const isSlow = (name: string): boolean =>
     before.deployments[name].concurrency > 0 || heads.includes(before.ids[name]);
-  return swapped.some(isSlow) || swapped.every((name) => !after.deployments[name].previous) ? swapped : [];
+  return swapped.some(isSlow) || after.isUrgent ? swapped : [];
 }
 
-/** The newest revision that is to overtake a branch which still runs `plan`, or 0. `plans` are in a row, oldest first. */
-export function lastOvertaking(plan: Plan, plans: Plan[], id: number): number {
-  const overtakes = (after: Plan, at: number): boolean =>
-    at > 0 && after.revision > plan.revision && overtakers(plans[at - 1], after, id).length > 0;
-  return plans.findLast(overtakes)?.revision ?? 0;
+/** The newest plan that may overtake a branch which still runs `plan`. `plans` are in a row, oldest first. */
+export function lastOvertaking(plan: Plan, plans: Plan[], id: number): Plan | undefined {
+  return plans.findLast(
+    (after, at) => at > 0 && after.revision > plan.revision && overtakers(plans[at - 1], after, id).length > 0,
+  );
 }
 
 /** The plan with the versions that have overtaken the branch, up to that revision. It is `plan` if none has. */

@@ -37,6 +37,7 @@ export interface PlanChoices extends BranchChoices {
   proved?: string[];
   /** Services whose code stays, though they are described again. */
   redescribed?: string[];
+  isUrgent?: boolean;
   /** Epoch milliseconds. */
   now?: number;
   /** Every message that arrived before this time is processed. */
@@ -48,7 +49,7 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil, ...branching }: PlanChoices = {},
+  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil, isUrgent, ...branching }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];
@@ -88,7 +89,7 @@ export function nextPlan(
   plan.partitions = nextPartitions(previous, spec);
   if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
-  return { ...plan, ...nextBranches(previous, plan, branching) };
+  return { ...plan, ...nextBranches(previous, plan, branching), ...(isUrgent && { isUrgent }) };
 }
 
 /** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
@@ -155,6 +156,7 @@ export function planBefore(failed: Plan, before: Plan, now: number): Plan {
     revision: failed.revision,
     nextId: failed.nextId,
     nextBranchId: failed.nextBranchId,
+    isUrgent: undefined,
     sourceRevisions: { ...before.sourceRevisions, ...sourceRevisions },
     earlierSources,
     retiredSinks: retiredSinks({ ...failed, retiredSinks: before.retiredSinks }, before.spec),

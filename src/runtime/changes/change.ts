@@ -127,7 +127,7 @@ async function carryOut(
   draft: Draft,
   span: Span,
 ): Promise<ChangeResult> {
-  const { ifRevision, resetState, rollBack, proved, slow, recovered, trial = true, windows = 'flush' } = change;
+  const { ifRevision, resetState, rollBack, proved, slow, recovered, isUrgent, trial = true, windows = 'flush' } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
     throw new ContraflowError('CHANGE_REFUSED', {
@@ -148,6 +148,7 @@ async function carryOut(
     proved,
     slow,
     recovered,
+    isUrgent,
     resetState,
     rollBack,
     preview: change.dryRun,

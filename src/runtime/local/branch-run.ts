@@ -2,30 +2,30 @@
 
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { Outbox } from '../../storage/outbox.js';
-import { findBranch, lastOvertaking, overtakenPlan, TRUNK } from '../../workflow/branches.js';
+import { findBranch, overtakenPlan, TRUNK } from '../../workflow/branches.js';
 import type { Branch, Plan } from '../../workflow/plan.js';
+import { Chase } from '../changes/chase.js';
+import type { Tally } from '../engine/outcome.js';
 import { BranchCutter } from '../executor/branch-log.js';
 import type { OutputLog } from '../executor/committer.js';
 import type { PlacedPlan, PlanLog, Schedule } from '../executor/plan-log.js';
 import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
+import { type BranchReading, countsOf } from '../observe/branches.js';
 import type { Layout } from '../public/scaling.js';
 import type { BranchLetters } from './part-checkpoints.js';
 import type { StoredWorkflow } from './stored-workflow.js';
 import type { PartInput, Supervisor } from './supervisor.js';
 
-/** A branch that reaches a change within this time is not behind, so nothing overtakes it. */
-export const OVERTAKE_MS = 1000;
-/** A replay is left to the versions that gave its output, unless it gets no further for this long. */
-const STUCK_MS = 3000;
+const WINDOW_MS = 2000;
+/** How long a branch that is overtaken has for a last checkpoint. */
+const CHECKPOINT_MS = 1000;
 
 export class BranchRun {
   readonly supervisor: Supervisor;
   private input!: BranchCutter;
   private schedule!: BranchSchedule;
   private overtaking = false;
-  private moved = { seq: 0, at: 0 };
-  /** Since when a plan has waited to overtake it. */
-  private chasedSince: number | undefined;
+  private readonly chase = new Chase(WINDOW_MS);
 
   constructor(
     readonly id: number,
@@ -54,9 +54,15 @@ export class BranchRun {
     return this.input.lagMs(this.supervisor.coordinator.progress.seq);
   }
 
-  /** It is about to be overtaken. */
+  /** It may be about to be overtaken. */
   get isChased(): boolean {
-    return this.overtaking || this.overtakenBy > 0;
+    return this.overtaking || this.chase.undecided;
+  }
+
+  read(totals: Record<number, Tally>): BranchReading {
+    const { id, plan, branch, lagMs, schedule, stored } = this;
+    const counts = countsOf(id, plansOf(stored.plans), totals);
+    return { branch, revision: plan.revision, overtaken: schedule.overtaken, lagMs, ...counts };
   }
 
   /** Its threads are its own, so its workers are numbered afresh. A service that the layout lacks gets one replica. */
@@ -85,25 +91,21 @@ export class BranchRun {
   }
 
   /** Call it often while it `isChased`. */
-  review(): void {
-    const { supervisor, overtakenBy } = this;
-    const [{ seq }, now] = [supervisor.coordinator.progress, performance.now()];
-    if (seq !== this.moved.seq || this.moved.at === 0) this.moved = { seq, at: now };
-    this.chasedSince = overtakenBy > 0 ? (this.chasedSince ?? now) : undefined;
-    if (this.overtaking || supervisor.recovering || now - (this.chasedSince ?? now) < OVERTAKE_MS) return;
-    if (seq < supervisor.storedThrough && now - this.moved.at < STUCK_MS) return;
+  review(totals: Record<number, Tally>): void {
+    const { id, plan, supervisor } = this;
+    const { coordinator, lifecycle } = supervisor;
+    if (this.overtaking || supervisor.recovering) return;
+    const { seq } = coordinator.progress;
+    const activity = { working: seq < coordinator.position - 1, replaying: seq < supervisor.storedThrough };
+    const revision = this.chase.review({ id, plan, ...this.read(totals), ...activity }, plansOf(this.stored.plans));
+    if (revision === 0) return;
     this.overtaking = true;
-    this.overtake(overtakenBy)
-      .catch((error) => supervisor.lifecycle.ending || supervisor.lifecycle.fail(error))
+    this.overtake(revision)
+      .catch((error) => lifecycle.ending || lifecycle.fail(error))
       .finally(() => {
         this.overtaking = false;
-        supervisor.lifecycle.changed.notify();
+        lifecycle.changed.notify();
       });
-  }
-
-  private get overtakenBy(): number {
-    const revision = lastOvertaking(this.plan, plansOf(this.stored.plans), this.id);
-    return revision > this.schedule.overtaken ? revision : 0;
   }
 
   /** Calls that hang allow no checkpoint. The new version then starts from the last one, and no record fails. */
@@ -113,7 +115,7 @@ export class BranchRun {
     schedule.held = true;
     coordinator.requestCheckpoint();
     const isSaved = (): boolean => coordinator.checkpointSeq >= coordinator.position - 1;
-    await lifecycle.changed.until(() => lifecycle.ending || isSaved(), OVERTAKE_MS);
+    await lifecycle.changed.until(() => lifecycle.ending || isSaved(), CHECKPOINT_MS);
     if (!lifecycle.ending) await supervisor.restart(() => this.stored.checkpoints.overtake(this.id, revision));
   }
 

@@ -9,13 +9,15 @@ import type { Plan } from '../../workflow/plan.js';
 import { withTrailer } from '../executor/branch-log.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import { type Progress, Samples, sumOfTotals } from '../executor/progress.js';
-import { type BranchReading, backlogOf } from '../observe/branches.js';
+import type { BranchReading } from '../observe/branches.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { Layout } from '../public/scaling.js';
-import { BranchRun, OVERTAKE_MS } from './branch-run.js';
+import { BranchRun } from './branch-run.js';
 import type { StoredWorkflow } from './stored-workflow.js';
 import { Supervisor, type SupervisorOptions } from './supervisor.js';
 
+/** A part counts as behind from this lag on. */
+export const BEHIND_MS = 1000;
 const REVIEW_MS = 100;
 /** How long a change waits for a branch that is not behind, or that it overtakes. */
 const SWITCH_MS = 10_000;
@@ -96,21 +98,14 @@ export class Parts {
     const { needsTickInMs } = this.trunk.coordinator;
     if (this.branches.size === 0) return needsTickInMs;
     const needs = [...this.branches.values()].map(({ lagMs, supervisor }) =>
-      lagMs > OVERTAKE_MS ? 0 : supervisor.coordinator.needsTickInMs,
+      lagMs > BEHIND_MS ? 0 : supervisor.coordinator.needsTickInMs,
     );
     return Math.min(needsTickInMs, ...needs);
   }
 
   /** `heldBy` says which budget holds a part back. */
   readings({ totals }: Counts, heldBy: (part: number) => string | undefined): BranchReading[] {
-    const plans = this.stored.plans.stored.map(({ plan }) => plan);
-    return [...this.branches.values()].map(({ id, plan, branch, lagMs }) => ({
-      branch,
-      revision: plan.revision,
-      lagMs,
-      backlog: backlogOf(id, plans, totals),
-      held: heldBy(id),
-    }));
+    return [...this.branches.values()].map((run) => ({ ...run.read(totals), held: heldBy(run.id) }));
   }
 
   /** Resolves once the workers have their plans, but for those of a branch that must wait for another. */
@@ -128,12 +123,13 @@ export class Parts {
     const unfinished = this.unfinished();
     for (const [id, run] of this.branches) if (!unfinished.includes(id)) this.end(run);
     for (const id of unfinished) if (!this.branches.has(id)) this.begin(id);
-    for (const run of this.branches.values()) run.review();
+    const { totals } = this.counts;
+    for (const run of this.branches.values()) run.review(totals);
     this.reviewLogs();
   }
 
   /** Waits for the branches to take the latest plan, and gives those that are too far behind for that. */
-  async switched(): Promise<BranchRun[]> {
+  async switched(): Promise<BranchReading[]> {
     const { lifecycle } = this;
     const began = performance.now();
     for (const { supervisor } of this.branches.values()) supervisor.coordinator.hurryFor(undefined);
@@ -142,7 +138,7 @@ export class Parts {
       run.isChased || run.supervisor.recovering || !this.isBehind(run, performance.now() - began);
     const isOver = (): boolean => lifecycle.ending || !late().some(isAwaited) || performance.now() - began > SWITCH_MS;
     for (this.review(); !isOver(); this.review()) await lifecycle.changed.until(isOver, REVIEW_MS);
-    return late();
+    return late().map((run) => run.read(this.counts.totals));
   }
 
   /** The trunk goes first, since it feeds the branches. */
@@ -161,7 +157,7 @@ export class Parts {
 
   /** A new branch has no lag of its own while it waits for an earlier one. */
   private isBehind({ id, lagMs, supervisor: { coordinator } }: BranchRun, waitedMs: number): boolean {
-    return lagMs > OVERTAKE_MS || (waitedMs > OVERTAKE_MS && !this.mayTake(id, coordinator.position));
+    return lagMs > BEHIND_MS || (waitedMs > BEHIND_MS && !this.mayTake(id, coordinator.position));
   }
 
   /** The branches that have entries left before the plan that drops them. */

@@ -65,7 +65,7 @@ export class DiskPlanStore implements PlanStore {
       );
       if (refusal) throw refusal;
       switched(next.plan);
-      const late = (await branches.switched()).map(lateRemark);
+      const late = (await branches.switched()).map((late) => lateRemark(late, next.plan));
       if (++this.switches % SWITCHES_PER_WORKER === 0) supervisor.recycleWorkers().catch(() => {});
       rescaler.record(sizing);
       const pausedMs = Math.round(supervisor.coordinator.pausedMs * 10) / 10;

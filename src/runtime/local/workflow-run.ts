@@ -38,7 +38,7 @@ import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
 import { Heartbeat } from './heartbeat.js';
-import { Parts } from './parts.js';
+import { BEHIND_MS, Parts } from './parts.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler, type ScalingSettings } from './rescaler.js';
 import { StoredWorkflow } from './stored-workflow.js';
@@ -46,8 +46,6 @@ import type { Supervisor, SupervisorOptions } from './supervisor.js';
 
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
-/** From this lag on, a service that computes too much is made a branch. */
-const BEHIND_MS = 1000;
 
 export interface RunEnvironment extends ScalingSettings {
   directory: DataDirectory;

@@ -20,6 +20,10 @@ type Status = Omit<WorkflowStatus, 'scheduling'>;
 export interface BranchReading extends Pick<BranchStatus, 'revision' | 'lagMs' | 'backlog'> {
   /** As it is in the plan that it runs. */
   branch: Branch;
+  /** The revision up to which new versions have overtaken its backlog. */
+  overtaken: number;
+  /** How many records it has taken from its logs. */
+  taken: number;
   /** The budget that holds it back. */
   held?: string;
 }
@@ -27,10 +31,11 @@ export interface BranchReading extends Pick<BranchStatus, 'revision' | 'lagMs' |
 const waitingIn = (log: number, totals: Totals): number =>
   Math.max(0, (totals[log]?.out ?? 0) - (totals[log]?.in ?? 0));
 
-/** The records in the logs that the branch has in any of these plans. */
-export function backlogOf(id: number, plans: Plan[], totals: Totals): number {
+/** Over the logs that the branch has in any of these plans. */
+export function countsOf(id: number, plans: Plan[], totals: Totals): Pick<BranchReading, 'taken' | 'backlog'> {
   const logs = new Set(plans.flatMap((plan) => Object.values(findBranch(plan, id)?.logs ?? {})));
-  return [...logs].reduce((sum, log) => sum + waitingIn(log, totals), 0);
+  const sum = (count: (log: number) => number): number => [...logs].reduce((sum, log) => sum + count(log), 0);
+  return { taken: sum((log) => totals[log]?.in ?? 0), backlog: sum((log) => waitingIn(log, totals)) };
 }
 
 /** About how many records wait in a log for this very service. The edges into a branch are taken to carry alike. */
@@ -45,8 +50,10 @@ export function loggedFor(plan: Plan, service: string, totals: Totals): number {
 }
 
 /** For the result of a change that a branch has yet to reach. */
-export function lateRemark({ branch, lagMs }: Pick<BranchReading, 'branch' | 'lagMs'>): string {
-  return `${branch.members[0]}: its branch is ${timeText(lagMs)} behind, and takes the change when it gets there`;
+export function lateRemark({ branch, lagMs, backlog, overtaken }: BranchReading, { revision }: Plan): string {
+  return overtaken >= revision
+    ? `${branch.members[0]}: the new version takes over the ${counted(backlog, 'record')} that wait for its branch`
+    : `${branch.members[0]}: its branch is ${timeText(lagMs)} behind, and takes the change when it gets there`;
 }
 
 export class BranchWatch {
