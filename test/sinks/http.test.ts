@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { retryDelay } from '../../src/sinks/http-client.js';
+import { retryDelay } from '../../src/http/answers.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { createHttpSink } from '../support/connectors.js';
