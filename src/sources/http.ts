@@ -22,17 +22,20 @@ import type { RequestKey } from '../runtime/public/handles.js';
 import type { RawMessage } from '../storage/entries.js';
 import { profileFacts } from '../workflow/feeds.js';
 import { messageSourceRules, payloadKeys, sourceKeys, withFormat } from '../workflow/schema/nodes.js';
-import { mapping, oneOf } from '../workflow/schema/values.js';
+import { mapping, oneOf, type Refuse } from '../workflow/schema/values.js';
 import type { SourceSpec } from '../workflow/spec.js';
+
+/** The rules of a source whose messages have no topic. */
+export function topiclessRules(given: Record<string, unknown>, refuse: Refuse): void {
+  messageSourceRules(given, refuse);
+  if (profileFacts(given.profile)?.inParts) {
+    refuse('needs topics', 'Use it on an MQTT source or a capture.', ['profile']);
+  }
+}
 
 export const httpSource = defineSource({
   description: 'Takes the messages that are posted to /ingest/WORKFLOW/SOURCE.',
-  settings: mapping({ type: oneOf(['http']), ...payloadKeys, ...sourceKeys }, (given, refuse) => {
-    messageSourceRules(given, refuse);
-    if (profileFacts(given.profile)?.inParts) {
-      refuse('needs topics', 'Use it on an MQTT source or a capture.', ['profile']);
-    }
-  }).transform(withFormat),
+  settings: mapping({ type: oneOf(['http']), ...payloadKeys, ...sourceKeys }, topiclessRules).transform(withFormat),
   posted: true,
   open: () => ({ start: (inlet) => inlet.connected(true) }),
 });

@@ -21,8 +21,6 @@ export const BROKER = { type: 'mqtt', url: 'mqtt://127.0.0.1', topic: 'fleet', t
 export const FILE = { type: 'file', path: 'in.ndjson', time: 'time' };
 export const fleet = (size: number) => Array.from({ length: size }, (_, n) => `v${n}`);
 
-const IDLE_TIMEOUT = 30_000;
-
 /** Every operator reads all the sources, whose settings are the defaults. */
 export function feed(operators: Record<string, OperatorFunction<never, unknown>>, sources: object = { in: HTTP }) {
   const from = Object.keys(sources);
@@ -85,7 +83,7 @@ export function feed(operators: Record<string, OperatorFunction<never, unknown>>
     tick(activity?: 'ended') {
       const told = from.map((name) => {
         const down = rig.down.has(name);
-        const silent = rig.now - heardAt[name] >= IDLE_TIMEOUT && sources[name].type !== 'file';
+        const silent = rig.now - heardAt[name] >= plan.spec.sources[name].idleTimeout && sources[name].type !== 'file';
         const state = {
           activity: activity ?? (silent ? (down ? 'offline' : 'idle') : 'active'),
           ...(down && { unlinked: true }),
