@@ -12,8 +12,10 @@ import { mqttSink } from '../sinks/mqtt/sink.js';
 import { stdoutSink } from '../sinks/stdout.js';
 import { fileSource } from '../sources/file/source.js';
 import { httpSource } from '../sources/http.js';
+import { httpPollSource } from '../sources/http-poll/source.js';
 import { kafkaSource } from '../sources/kafka.js';
 import { mqttSource } from '../sources/mqtt/source.js';
+import { webSocketSource } from '../sources/websocket/source.js';
 import { type ConnectorSection, ownSettingsOf, registerConnectors, traitsOf } from '../workflow/connectors.js';
 import type { SettingProblem } from '../workflow/graph.js';
 import type { ConnectorSpec, WorkflowSpec } from '../workflow/spec.js';
@@ -23,6 +25,8 @@ const sources = {
   http: httpSource,
   file: fileSource,
   kafka: kafkaSource,
+  'http-poll': httpPollSource,
+  websocket: webSocketSource,
 };
 
 const sinks = {

@@ -67,7 +67,7 @@ export interface Connectors {
 }
 
 const DEFAULT_POLL_MS = 1000;
-const POLL_KEYS: string[] = ['values', 'position', 'more'] satisfies (keyof PollResult)[];
+const POLL_KEYS: string[] = ['values', 'position', 'more', 'note'] satisfies (keyof PollResult)[];
 const POLL_BACKOFF = { firstMs: 200, longestMs: 10_000, jitter: 0.5 };
 
 interface Openable<Settings, Opened> {
@@ -205,7 +205,7 @@ function polling(poller: Poller, { signal, log }: OpenContext): Listener {
   const nextAnswer = async (inlet: Inlet, position?: string): Promise<[RawMessage[], PollResult] | undefined> => {
     for (let logged: string | undefined; !signal.aborted; await backoff.wait(signal)) {
       try {
-        const result = await poller.poll(position);
+        const result = await poller.poll(position, inlet.note);
         checkPollResult(result);
         backoff.reset();
         return [Array.from(result.values, messageOfValue), result];
@@ -224,9 +224,10 @@ function polling(poller: Poller, { signal, log }: OpenContext): Listener {
     for (;;) {
       const answer = await nextAnswer(inlet, position);
       if (!answer || signal.aborted) return;
-      const [messages, { position: reached, more }] = answer;
+      const [messages, { position: reached, note, more }] = answer;
       inlet.connected(true);
       for (const message of messages) inlet.append(message);
+      if (note !== undefined) inlet.note = note;
       const moved = reached !== undefined && String(reached) !== position;
       if (moved) {
         position = String(reached);

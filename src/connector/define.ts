@@ -90,6 +90,8 @@ export interface PollResult {
   values: Iterable<unknown>;
   /** Where the next poll goes on from. It reaches the disk in the same write as the values, so each counts once. */
   position?: string;
+  /** What the source must remember, if that is too large to repeat at every tick as the position is. It is stored likewise. */
+  note?: string;
   /** More is waiting, so the next poll follows at once. */
   more?: boolean;
 }
@@ -101,8 +103,8 @@ export interface PollResult {
 export interface Poller {
   /** The pause between polls. Left out: one second. */
   every?: Duration;
-  /** `position` is the last one that was stored, also before a restart. At the very first poll there is none. */
-  poll(position: string | undefined): PollResult | Promise<PollResult>;
+  /** `position` and `note` are the last that were stored, also before a restart. At the very first poll there are none. */
+  poll(position: string | undefined, note: string | undefined): PollResult | Promise<PollResult>;
   /** It is called once, perhaps during a poll, whose result is then dropped. */
   close?(): unknown;
 }

@@ -1,13 +1,13 @@
 /** One connection to an MQTT broker, from its URL to the goodbye. Whoever wants another dials again. */
 import { createHash } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import { connect, isIP } from 'node:net';
+import { connect } from 'node:net';
 import { unescape as percentDecode } from 'node:querystring';
 import type { Duplex } from 'node:stream';
 import type { ConnectionOptions } from 'node:tls';
 import type { IClientOptions, IConnackPacket, MqttClient } from 'mqtt';
 import { ContraflowError, type ErrorCode, messageOf } from '../base/errors.js';
 import type { ConnectorContext } from '../connector/define.js';
+import { tlsOptions } from '../http/tls.js';
 import type { MqttConnectionSpec } from './settings.js';
 import type { Wire } from './wire.js';
 
@@ -175,7 +175,7 @@ export async function resolveEndpoint(spec: EndpointSpec, code: ErrorCode): Prom
     });
   }
   const host = url.hostname.replace(/^\[|\]$/g, '');
-  const tls = scheme.secure && (await tlsOptions(spec.tls ?? {}, host, code));
+  const tls = scheme.secure && (await tlsOptions(spec.tls ?? {}, url, code));
   const password = spec.password ?? (percentDecode(url.password) || undefined);
   // MQTT 3.1.1 allows no password without a user name.
   const username = spec.username ?? (percentDecode(url.username) || (password === undefined ? undefined : ''));
@@ -199,28 +199,4 @@ async function overWebSocket(url: string, tls?: ConnectionOptions): Promise<Endp
     const options = { ...tls, perMessageDeflate: false } as import('ws').ClientOptions;
     return createWebSocketStream(new WebSocket(url, 'mqtt', options).once('open', reached));
   };
-}
-
-async function tlsOptions(
-  tls: NonNullable<EndpointSpec['tls']>,
-  host: string,
-  code: ErrorCode,
-): Promise<ConnectionOptions> {
-  const { createSecureContext } = await import('node:tls');
-  const pem = (setting: 'ca' | 'cert' | 'key'): string | undefined => {
-    const file = tls[setting];
-    if (file === undefined) return undefined;
-    const text = readFileSync(file, 'utf8');
-    if (!text.includes('-----BEGIN ')) throw new Error(`tls.${setting}, ${file}, is not a PEM file`);
-    return text;
-  };
-  try {
-    return {
-      secureContext: createSecureContext({ ca: pem('ca'), cert: pem('cert'), key: pem('key') }),
-      servername: tls.servername ?? (isIP(host) ? undefined : host),
-      rejectUnauthorized: tls.rejectUnauthorized ?? true,
-    };
-  } catch (cause) {
-    throw new ContraflowError(code, `Cannot load the files under \`tls\`: ${messageOf(cause)}`, { cause });
-  }
 }

@@ -1,6 +1,7 @@
 /** The settings of the MQTT source and sink, and what the two declare alike. */
 
-import { duration, flag, integer, mapping, type Refuse, scalar, text } from '../workflow/schema/values.js';
+import { TLS_PATHS, type TlsSpec, tlsSettings } from '../http/tls.js';
+import { duration, integer, type Refuse, scalar, text } from '../workflow/schema/values.js';
 import type { CommonSinkSpec, CommonSourceSpec, PayloadFormat, Traits } from '../workflow/spec.js';
 
 export interface MqttConnectionSpec {
@@ -13,8 +14,7 @@ export interface MqttConnectionSpec {
   version?: '3.1.1' | '5';
   qos: 0 | 1;
   keepalive: number;
-  /** `ca`, `cert` and `key` are paths of PEM files. */
-  tls?: { ca?: string; cert?: string; key?: string; servername?: string; rejectUnauthorized?: boolean };
+  tls?: TlsSpec;
 }
 
 export interface MqttSourceSpec extends CommonSourceSpec, MqttConnectionSpec {
@@ -53,15 +53,6 @@ const version = scalar('3.1.1 or 5', (value) => {
   return value === '3.1.1' || value === '4' ? ('3.1.1' as const) : undefined;
 });
 
-const pemFile = text('the path of a PEM file').optional();
-const tls = mapping(
-  { ca: pemFile, cert: pemFile, key: pemFile, servername: text().optional(), rejectUnauthorized: flag.optional() },
-  (given, refuse) => {
-    if (given.cert && !given.key) refuse('is missing', 'A client certificate needs its private key.', ['key']);
-    if (given.key && !given.cert) refuse('is missing', 'A private key needs its client certificate.', ['cert']);
-  },
-);
-
 export const mqttConnection = {
   url: url.optional(),
   username: text().optional(),
@@ -72,7 +63,7 @@ export const mqttConnection = {
     .transform((qos) => qos as 0 | 1)
     .prefault('1'),
   keepalive: duration('65535s').prefault('30s'),
-  tls: tls.optional(),
+  tls: tlsSettings.optional(),
 };
 
 export function mqttConnectionRules(given: Record<string, unknown>, refuse: Refuse): void {
@@ -96,7 +87,7 @@ export const MQTT_DOCS = {
 
 export const MQTT_TRAITS: Traits = {
   secrets: ['password'],
-  paths: { 'tls.ca': 'tls', 'tls.cert': 'tls', 'tls.key': 'tls' },
+  paths: TLS_PATHS,
   fallback: { setting: 'url', to: 'embedded-broker' },
   connection: ['url', 'username', 'password', 'clientId', 'version', 'keepalive', 'tls', 'sessionExpiry'],
 };

@@ -38,7 +38,13 @@ export class WorkflowDocument {
   readonly secrets: string[] = [];
   readonly variables: string[] = [];
   /** What only a connector's traits can tell more of. */
-  private readonly connectorValues: { path: Path; text: string; values: Variable[]; plain: boolean }[] = [];
+  private readonly connectorValues: {
+    path: Path;
+    text: string;
+    values: Variable[];
+    plain: boolean;
+    parsed?: unknown;
+  }[] = [];
   private readonly offsets = new Map<string, number>();
   private readonly syntax: Syntax;
   private readonly env: Environment;
@@ -64,15 +70,17 @@ export class WorkflowDocument {
    */
   applyTraits(): void {
     const valueAt = (path: Path): unknown => path.reduce((outer, step) => Object(outer)[step], this.data);
-    for (const { path, text, values, plain } of this.connectorValues) {
+    for (const { path, text, values, plain, parsed } of this.connectorValues) {
       const node = valueAt(path.slice(0, 2));
       const secrets = secretsAt(path, text, values, node);
       this.secrets.push(...secrets);
       if (!isInOwnSetting(path, node)) continue;
       this.variables.push(...possibleSecrets(path, values));
       // A password of digits stays text.
-      if (plain && secrets.length === 0)
-        Reflect.set(Object(valueAt(path.slice(0, -1))), path[path.length - 1], typed(text));
+      if (!plain || secrets.length > 0) continue;
+      // A free-form setting is sent on as JSON, so `True` and `1e3` mean what YAML says.
+      const value = Object(node).traits ? typed(text) : (parsed ?? typed(text));
+      Reflect.set(Object(valueAt(path.slice(0, -1))), path[path.length - 1], value);
     }
   }
 
@@ -141,7 +149,8 @@ export class WorkflowDocument {
     const inConnector = (path[0] === 'sources' || path[0] === 'sinks') && path.length > 2;
     if (typeof node.value !== 'string') {
       if (node.value === null) return null;
-      if (inConnector) this.connectorValues.push({ path, text: node.source ?? '', values: [], plain: true });
+      if (inConnector)
+        this.connectorValues.push({ path, text: node.source ?? '', values: [], plain: true, parsed: node.value });
       if (!inParams) return node.source;
       if (typeof node.value === 'number' && !Number.isFinite(node.value)) {
         // A spec is stored as JSON, which has no infinities.

@@ -38,9 +38,10 @@ export function* secretsOf(value: unknown, path: Path = [], node: unknown = unde
   }
 }
 
-/** Whether it lies in a setting of a user's own connector. Only the connector knows what those mean. */
+/** Whether it lies in a setting of a user's own connector, or in a free-form one. The runtime cannot know what those mean. */
 export function isInOwnSetting([section, , setting]: Path, node: unknown): boolean {
-  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node) || !node.traits) return false;
+  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node)) return false;
+  if (!node.traits) return traitsOf(section, node).freeForm?.includes(String(setting)) === true;
   return isOwnSetting(section, setting) && !Object.hasOwn(traitsOf(section, node).paths ?? {}, setting);
 }
 
@@ -55,7 +56,12 @@ function judgedAs(path: Path, node: unknown): Path[] {
   const written = `${setting.join('.')}.`;
   const isDeclared = traitsOf(section, node).secrets?.some((secret) => written.startsWith(`${secret}.`));
   if (isDeclared) return [path, [section, name, 'password']];
-  return isInOwnSetting(path, node) ? [path, [section, name, 'params', ...setting]] : [path];
+  if (!isInOwnSetting(path, node)) return [path];
+  const asParam = [section, name, 'params', ...setting];
+  if (node.traits) return [path, asParam];
+  // A free-form setting may hold a key at any depth, and as plain text it may hold one anywhere.
+  const isText = setting.slice(1).every((step) => /^\d+$/.test(String(step)));
+  return [path, asParam, [section, name, 'params', isText ? 'key' : setting[setting.length - 1]]];
 }
 
 export function mayHoldSecrets(path: Path, node?: unknown): boolean {

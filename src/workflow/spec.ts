@@ -165,6 +165,8 @@ export interface Traits {
   secrets?: readonly string[];
   /** The settings that are paths from the workflow's folder. A nested one is written `tls.ca`. */
   paths?: Readonly<Record<string, PathKind>>;
+  /** For built-in connectors: the settings that hold the user's own data. They are read as a service's params are. */
+  freeForm?: readonly string[];
   /** For built-in connectors: when `setting` is left out, it uses the embedded MQTT broker or the cluster's Kafka. */
   fallback?: { setting: string; to: 'embedded-broker' | 'cluster' };
   /** For built-in connectors: the settings that a scratch copy drops to move it to the embedded broker. */
