@@ -69,7 +69,11 @@ export class KafkaPlanStore implements PlanStore {
       throw new ContraflowError('UNAVAILABLE', { message: 'Some task has not finished its records in flight.', hint });
     }
     const { since: seq = 0, pausedMs = 0 } = progress.sequencer ?? {};
-    return { seq, pausedMs, remarks: (await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)) };
+    return {
+      seq,
+      pausedMs,
+      remarks: (await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)),
+    };
   }
 
   /** Waits for the branches to take the plan, and gives those that are too far behind for that. */

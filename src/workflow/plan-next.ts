@@ -49,7 +49,16 @@ export function nextPlan(
   previous: Plan | undefined,
   { spec, bundles }: Blueprint,
   described: Record<string, ServiceDescription>,
-  { resetState = [], rollBack = [], proved = [], redescribed = [], now, decodedUntil, isUrgent, ...branching }: PlanChoices = {},
+  {
+    resetState = [],
+    rollBack = [],
+    proved = [],
+    redescribed = [],
+    now,
+    decodedUntil,
+    isUrgent,
+    ...branching
+  }: PlanChoices = {},
 ): Plan {
   refuseBrokenGraph(spec);
   const problems: Problem[] = [];

@@ -8,7 +8,8 @@ export function throttle(perSecond: number, size: () => number) {
   let allowed = 0;
   let lastDrop = 0;
   return {
-    epochSize() {
+    epochSize(branch?: number) {
+      if (branch) return size();
       if (allowed > 0) {
         const granted = Math.min(allowed, size());
         allowed -= granted;

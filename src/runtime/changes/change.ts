@@ -127,7 +127,17 @@ async function carryOut(
   draft: Draft,
   span: Span,
 ): Promise<ChangeResult> {
-  const { ifRevision, resetState, rollBack, proved, slow, recovered, isUrgent, trial = true, windows = 'flush' } = change;
+  const {
+    ifRevision,
+    resetState,
+    rollBack,
+    proved,
+    slow,
+    recovered,
+    isUrgent,
+    trial = true,
+    windows = 'flush',
+  } = change;
   const running = last.plan;
   if (ifRevision !== undefined && ifRevision !== running.revision) {
     throw new ContraflowError('CHANGE_REFUSED', {

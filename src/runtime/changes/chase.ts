@@ -33,14 +33,18 @@ export class Chase {
 
   /** Gives the revision that is to overtake the branch now, or 0. `plans` are in a row, oldest first. */
   review({ id, plan, overtaken, taken, backlog, working, replaying }: ChasedBranch, plans: Plan[]): number {
-    const [{ revision = 0, isUrgent } = {}, at, { window }] = [lastOvertaking(plan, plans, id), performance.now(), this];
+    const [{ revision = 0, isUrgent } = {}, at, { window }] = [
+      lastOvertaking(plan, plans, id),
+      performance.now(),
+      this,
+    ];
     if (revision <= overtaken || isUrgent) {
       [this.undecided, this.window] = [false, undefined];
       return revision > overtaken ? revision : 0;
     }
     const isNew = window?.revision !== revision;
     if (!isNew && at - window.at < this.windowMs) return 0;
-    [this.undecided, this.window] = [isNew, { revision, at, taken, working }];
+    [this.undecided, this.window] = [isNew && working, { revision, at, taken, working }];
     if (isNew || !working || !window.working || (replaying && taken > window.taken)) return 0;
     return backlog * (at - window.at) >= PATIENCE_MS * (taken - window.taken) ? revision : 0;
   }

@@ -335,7 +335,9 @@ export class Coordinator {
     const { plans, tuning, singly } = this.options;
     const { next } = this.cutter;
     const marks = [...this.committer.replayMarks, plans.nextChangeAfter(next) - 1, (singly?.from ?? 0) - 1];
-    const size = this.singly ? 1 : (tuning.epochSize?.() ?? this.pacer.epochSize);
+    const size = this.singly
+      ? 1
+      : (tuning.epochSize?.(this.options.input && this.options.part) ?? this.pacer.epochSize);
     if (size === 0) return sleep(HOLD_BACK_MS);
     const cut = this.cutter.cut(
       Math.min(size, most),

@@ -35,8 +35,8 @@ export interface RuntimeOptions {
 
 /** Tests use these to vary what must not affect results. */
 export interface Tuning {
-  /** 0 holds the input back for a moment. */
-  epochSize?: () => number;
+  /** 0 holds the input of the trunk, or of that branch, back for a moment. */
+  epochSize?: (branch?: number) => number;
   checkpointMs?: number;
   /** How many keys a checkpoint writes, or a rescale moves, between two epochs. */
   keysAtOnce?: number;
