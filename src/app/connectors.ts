@@ -5,6 +5,8 @@ import { type Connectors, connectSink, connectSource, valueOfPayload } from '../
 import type { SinkConnector, SourceConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
 import { rerouter } from '../formats/encoder.js';
+import { postgresSink } from '../sinks/database/postgres.js';
+import { sqliteSink } from '../sinks/database/sqlite.js';
 import { fileSink } from '../sinks/file.js';
 import { httpSink } from '../sinks/http.js';
 import { kafkaSink } from '../sinks/kafka.js';
@@ -31,6 +33,8 @@ const sinks = {
   file: fileSink,
   stdout: stdoutSink,
   kafka: kafkaSink,
+  postgres: postgresSink,
+  sqlite: sqliteSink,
 };
 
 registerConnectors({ sources, sinks });

@@ -120,12 +120,15 @@ async function writeValues(writer: ValueWriter, stored: OutputRecord[], receipt:
     if (traceparent) record.traceparent = traceparent;
     return record;
   });
+  const storedOf = ({ id }: SinkRecord): OutputRecord => {
+    const record = stored.find((candidate) => candidate.id === id);
+    if (!record) throw new Error('receipt.reject() takes one of the records of this write.');
+    return record;
+  };
   const mark = await writer.write(records, {
-    reject({ id }, cause, detail) {
-      const record = stored.find((candidate) => candidate.id === id);
-      if (!record) throw new Error('receipt.reject() takes one of the records of this write.');
-      receipt.reject(record, cause, detail);
-    },
+    reject: (record, cause, detail) => receipt.reject(storedOf(record), cause, detail),
+    rejectForGood: (record, cause) => receipt.rejectForGood(storedOf(record), cause),
+    position: receipt.position,
     settled: (count) => receipt.settled(count),
     waiting: (problem) => receipt.waiting(problem),
     get halted() {

@@ -260,6 +260,10 @@ export interface Receipt<Item = OutputRecord> {
    * all, it is down and the records wait. `detail` is the destination's own words, with secrets hidden.
    */
   reject(record: Item, cause: string, detail?: string): void;
+  /** The destination works, and the record itself is at fault. It becomes a dead letter whatever happens to others. */
+  rejectForGood(record: Item, cause: string): void;
+  /** How many records the outbox had before the first of this write. It is the same each time that one is delivered. */
+  readonly position: number;
   /** The write's first `count` records are delivered or rejected. */
   settled(count: number): Promise<void>;
   /** While it holds, which it may after `settled`, send no more. Settle what is on its way, and resolve the write. */

@@ -51,7 +51,7 @@ export function sinkSuite<Schema extends SettingsSchema>(
       await opened.open(undefined);
       const sent: string[] = [];
       for (const batch of [payloads(1500), harness.record ? payloads(2, 1500) : ODD_PAYLOADS, payloads(1, 1502)]) {
-        const receipt = new RecordingReceipt();
+        const receipt = new RecordingReceipt(sent.length);
         await opened.write(recordsOf(batch, sent.length), receipt);
         sent.push(...batch);
         assert.deepEqual(await receivedBy(harness), sent);
@@ -67,7 +67,7 @@ export function sinkSuite<Schema extends SettingsSchema>(
       for (const from of [0, 10]) {
         const opened = create(fixture);
         await opened.open(mark);
-        mark = await opened.write(recordsOf(payloads(10, from), from), new RecordingReceipt());
+        mark = await opened.write(recordsOf(payloads(10, from), from), new RecordingReceipt(from));
         await opened.close();
       }
       assert.deepEqual(await receivedBy(harness), payloads(20));
@@ -136,8 +136,14 @@ class RecordingReceipt implements Receipt {
   readonly rejections: string[] = [];
   readonly problems: string[] = [];
 
+  constructor(readonly position = 0) {}
+
   reject(_record: OutputRecord, cause: string): void {
     this.rejections.push(cause);
+  }
+
+  rejectForGood(record: OutputRecord, cause: string): void {
+    this.reject(record, cause);
   }
 
   async settled(count: number): Promise<void> {

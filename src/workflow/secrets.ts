@@ -132,7 +132,7 @@ function urlSecrets(text: string, ofConnector: boolean, variables: string[]): st
   });
   const inPath = ofConnector ? path.split('/').filter((step) => step.length >= KEY_LENGTH && /[\dA-Z]/.test(step)) : [];
   const filledIn = variables.filter((value) => [password, path, query].some((part) => part.includes(value)));
-  // A user name with no password is a token.
-  const secrets = [password || user, basic, ...inQuery, ...inPath, ...filledIn];
+  // A user name with no password is a token, except to PostgreSQL, where it is a role.
+  const secrets = [password || (/^\s*postgres/i.test(text) ? '' : user), basic, ...inQuery, ...inPath, ...filledIn];
   return secrets.flatMap((part) => [part, percentDecode(part)]);
 }

@@ -203,11 +203,12 @@ export class Delivery {
     if (instance.retired) return;
     const records = this.diagnosis ? read.slice(0, this.diagnosis.end - from) : read;
     const rejections = new Map<OutputRecord, Rejection>();
+    const isInDoubt = (record: OutputRecord): boolean => rejections.has(record) && !rejections.get(record)?.forGood;
     let [passed, settled] = [0, 0];
     const settle = async (count: number, mark = this.outbox.cursor.mark): Promise<void> => {
       if (count === settled) return;
       let accepted = count;
-      while (accepted > settled && rejections.has(records[accepted - 1])) accepted--;
+      while (accepted > settled && isInDoubt(records[accepted - 1])) accepted--;
       const anyAccepted = accepted > settled;
       settled = count;
       if (instance.abandoned) return;
@@ -220,7 +221,7 @@ export class Delivery {
       await this.advance(instance, from + start, from + end + overtaker, bad, mark);
     };
     const halted = (): boolean => passed < settled;
-    const mark = await this.send(instance, records, rejections, { settle, halted });
+    const mark = await this.send(instance, from, records, rejections, { settle, halted });
     if (!halted()) await settle(records.length, mark);
     if (!halted() || instance.abandoned) return;
     const rejection = rejections.get(records[passed]) as Rejection;
@@ -234,9 +235,9 @@ export class Delivery {
       atEnd: () => this.inputEnded && outbox.cursor.delivered > this.rejected + (outbox.cursor.dropped ?? 0),
       interrupted: () => instance.retired || outbox.cursor.delivered !== run.first,
       read: (from) => outbox.read(from),
-      offer: async (record) => {
+      offer: async (record, position) => {
         const rejections = new Map<OutputRecord, Rejection>();
-        await this.send(instance, [record], rejections);
+        await this.send(instance, position, [record], rejections);
         return rejections.get(record);
       },
       waiting: (problem, down) => this.report(problem, down),
@@ -256,6 +257,7 @@ export class Delivery {
 
   private async send(
     instance: SinkInstance,
+    position: number,
     records: OutputRecord[],
     rejections: Map<OutputRecord, Rejection>,
     progress?: { settle(count: number): Promise<void>; halted(): boolean },
@@ -281,6 +283,8 @@ export class Delivery {
         },
         reject: (record, cause, detail) =>
           rejections.set(record, { record, error: detail ? `${cause}: ${detail}` : cause }),
+        rejectForGood: (record, error) => rejections.set(record, { record, error, forGood: true }),
+        position,
         waiting: (problem) => {
           silence.pause();
           if (!instance.retired) this.report(problem);

@@ -20,6 +20,8 @@ const LAST_RECORDS = 10;
 export interface Rejection {
   record: OutputRecord;
   error: string;
+  /** The sink knows that the record is at fault, so no other need show it. */
+  forGood?: boolean;
 }
 
 export function rejectionJson(node: string, { record, error }: Rejection): string {
@@ -63,7 +65,7 @@ interface Destination {
   interrupted(): boolean;
   read(from: number): Promise<OutputRecord[]>;
   /** Sends it alone. Gives nothing if it is accepted. */
-  offer(record: OutputRecord): Promise<Rejection | undefined>;
+  offer(record: OutputRecord, position: number): Promise<Rejection | undefined>;
   /** `down` is false while the record is more likely at fault. */
   waiting(problem: string, down: boolean): void;
   until(holds: () => boolean, limitMs: number): Promise<void>;
@@ -103,7 +105,7 @@ export class RefusedRun {
   async judge(destination: Destination): Promise<Diagnosis | undefined> {
     while (!destination.interrupted()) {
       if (this.pauses > 0) {
-        const again = await destination.offer(this.rejection.record);
+        const again = await destination.offer(this.rejection.record, this.first);
         if (!again) return { kind: 'mended' };
         this.rejection = again;
         if (this.isSurelyBad(destination)) return { kind: 'working', end: this.end, endDelivered: false };
@@ -132,7 +134,7 @@ export class RefusedRun {
         this.ahead = { from: this.end, records: await destination.read(this.end) };
         if (destination.interrupted()) return false;
       }
-      if (!(await destination.offer(this.ahead.records[this.end - this.ahead.from]))) return true;
+      if (!(await destination.offer(this.ahead.records[this.end - this.ahead.from], this.end))) return true;
     }
     this.offers *= 2;
     return false;
