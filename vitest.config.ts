@@ -6,6 +6,8 @@ const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, 
 
 // Tests reach only loopback, so they and the processes that they start must not use this machine's proxy.
 for (const name of Object.keys(process.env)) if (/^(https?|all|no)_proxy$/i.test(name)) delete process.env[name];
+// Nor do they need its certificates, whose loading triples the time that Node takes to start.
+delete process.env.NODE_EXTRA_CA_CERTS;
 
 export default defineConfig({
   resolve: {
@@ -20,7 +22,8 @@ export default defineConfig({
     // Limits catch a hang; they are not speed checks.
     testTimeout: 120_000,
     hookTimeout: 60_000,
-    maxWorkers: 2,
+    // Tests wait for a quarter to a half of their time, so it takes three to keep two cores busy.
+    maxWorkers: 3,
     projects: [
       {
         extends: true,
