@@ -1,5 +1,5 @@
 // Installs the package as users do, from a tarball and from a git URL, and tries the demo and a new project with each.
-// Build first: the tarball is made from dist/ as it stands.
+// The argument `tarball` or `git` picks one. Build first: the tarball is made from dist/ as it stands.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -46,6 +46,7 @@ function start(cwd, program, ...args) {
 const run = (...command) => start(...command).ended;
 
 async function tarball() {
+  assert(existsSync(join(root, 'dist/types')), 'Run `npm run build` first');
   await run(root, 'npm', 'pack', '--ignore-scripts', '--pack-destination', work);
   return join(
     work,
@@ -109,5 +110,7 @@ async function check(name, source) {
   ]);
 }
 
-assert(existsSync(join(root, 'dist/types')), 'Run `npm run build` first');
-await Promise.all([check('tarball', tarball()), check('git', gitUrl())]);
+const SOURCES = { tarball, git: gitUrl };
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SOURCES);
+for (const name of names) assert(Object.hasOwn(SOURCES, name), `Name tarball or git, not ${name}`);
+await Promise.all(names.map((name) => check(name, SOURCES[name]())));
