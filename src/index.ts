@@ -4,6 +4,7 @@ export {
   type BytesWriter,
   defineSink,
   defineSource,
+  defineTable,
   type Listener,
   type OpenContext,
   type Poller,
@@ -12,6 +13,8 @@ export {
   type SinkConnector,
   type SinkRecord,
   type SourceConnector,
+  type TableContent,
+  type TableReader,
   type ValueWriter,
 } from './connector/define.js';
 export { type Aggregate, aggregates } from './operators/aggregates.js';
@@ -56,6 +59,8 @@ export type {
   ParamsOf,
   PipelineContext,
   ServiceDefinition,
+  Table,
+  Tables,
 } from './operators/service.js';
 export { defineService, param, paramSchema } from './operators/service.js';
 export type { CountWindowOptions, TimeWindowOptions, WindowResult } from './operators/windows.js';

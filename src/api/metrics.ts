@@ -33,11 +33,11 @@ function perReason(field: 'skipped' | 'deadLetters'): Samples {
     );
 }
 
-function perNode<Kind extends 'sources' | 'services' | 'sinks'>(
+function perNode<Kind extends 'sources' | 'tables' | 'services' | 'sinks'>(
   kind: Kind,
-  value: (node: WorkflowStatus[Kind][number]) => Value,
+  value: (node: Required<WorkflowStatus>[Kind][number]) => Value,
 ): Samples {
-  return (workflow) => workflow[kind].map((node) => [{ node: node.name }, value(node)]);
+  return (workflow) => (workflow[kind] ?? []).map((node) => [{ node: node.name }, value(node)]);
 }
 
 function perBranch(value: (branch: BranchStatus) => Value): Samples {
@@ -104,6 +104,13 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
     'The running version of a service.',
     ({ services }) => services.map(({ name, version }) => [{ node: name, version }, 1]),
   ],
+  ['table_rows', 'The rows of a table.', perNode('tables', (table) => table.rows)],
+  [
+    'table_age_seconds',
+    "How long ago a table's rows were last known to be current.",
+    perNode('tables', ({ ageMs }) => ageMs && ageMs / 1000),
+  ],
+  ['table_failing', 'Whether a table cannot be read.', perNode('tables', (table) => table.problem !== undefined)],
   ['source_connected', 'Whether a source is connected.', perNode('sources', (source) => source.connected)],
 ];
 

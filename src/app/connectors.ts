@@ -1,8 +1,8 @@
 /** The list of built-in connectors. Importing this file registers them, which reading any workflow needs. */
 
 import { ContraflowError, messageOf } from '../base/errors.js';
-import { type Connectors, connectSink, connectSource, valueOfPayload } from '../connector/connect.js';
-import type { SinkConnector, SourceConnector } from '../connector/define.js';
+import { type Connectors, connectSink, connectSource, hasMethod, valueOfPayload } from '../connector/connect.js';
+import type { SinkConnector, SourceConnector, TableConnector } from '../connector/define.js';
 import { settingsOrThrow } from '../connector/settings.js';
 import { rerouter } from '../formats/encoder.js';
 import { postgresSink } from '../sinks/database/postgres.js';
@@ -18,7 +18,13 @@ import { httpPollSource } from '../sources/http-poll/source.js';
 import { kafkaSource } from '../sources/kafka.js';
 import { mqttSource } from '../sources/mqtt/source.js';
 import { webSocketSource } from '../sources/websocket/source.js';
-import { type ConnectorSection, ownSettingsOf, registerConnectors, traitsOf } from '../workflow/connectors.js';
+import {
+  CONNECTOR_SECTIONS,
+  type ConnectorSection,
+  ownSettingsOf,
+  registerConnectors,
+  traitsOf,
+} from '../workflow/connectors.js';
 import type { SettingProblem } from '../workflow/graph.js';
 import type { ConnectorSpec, WorkflowSpec } from '../workflow/spec.js';
 
@@ -31,6 +37,8 @@ const sources = {
   websocket: webSocketSource,
 };
 
+const tables = {};
+
 const sinks = {
   mqtt: mqttSink,
   http: httpSink,
@@ -41,14 +49,17 @@ const sinks = {
   sqlite: sqliteSink,
 };
 
-registerConnectors({ sources, sinks });
+registerConnectors({ sources, tables, sinks });
 
 interface Kinds {
   sources: SourceConnector;
+  tables: TableConnector;
   sinks: SinkConnector;
 }
 
-const builtIn = { sources, sinks } as { [Section in ConnectorSection]: Record<string, Kinds[Section] | undefined> };
+const builtIn = { sources, tables, sinks } as {
+  [Section in ConnectorSection]: Record<string, Kinds[Section] | undefined>;
+};
 
 /** A connector with the settings to call it with. A built-in one takes its whole spec, which its schema has read. */
 async function resolve<Section extends ConnectorSection>(
@@ -64,7 +75,7 @@ async function resolve<Section extends ConnectorSection>(
   return [own, settingsOrThrow(own, ownSettingsOf(section, spec))];
 }
 
-/** What the runtime opens its sources and sinks with. */
+/** What the runtime opens its sources, tables and sinks with. */
 export const connectors: Connectors = {
   source(spec, context) {
     const open: SourceConnector['open'] = async (_spec, opening) => {
@@ -72,6 +83,13 @@ export const connectors: Connectors = {
       return connector.open(settings, opening);
     };
     return connectSource({ open, traits: traitsOf('sources', spec) }, spec, context);
+  },
+
+  async table(spec, context) {
+    const [connector, settings] = await resolve('tables', spec);
+    const reader = await connector.open(settings, context);
+    if (hasMethod(reader, 'read')) return reader;
+    throw new Error("The table's open() must give an object with a read() function.");
   },
 
   sink(spec, context) {
@@ -109,7 +127,7 @@ export async function inspectConnectors(workflow: WorkflowSpec): Promise<void> {
 }
 
 function* nodesOf(workflow: WorkflowSpec): Generator<[ConnectorSection, string, ConnectorSpec]> {
-  for (const section of ['sources', 'sinks'] as const) {
-    for (const [name, spec] of Object.entries(workflow[section])) yield [section, name, spec];
+  for (const section of CONNECTOR_SECTIONS) {
+    for (const [name, spec] of Object.entries(workflow[section] ?? {})) yield [section, name, spec];
   }
 }

@@ -14,6 +14,8 @@ export const MAX_OFFLINE_SESSION_BYTES = 32 * MIB;
 export const MAX_RETAINED_BYTES = 32 * MIB;
 export const MAX_CONNECTIONS_BYTES = 256 * MIB;
 export const MAX_SUBSCRIPTION_BYTES = 2 * MIB;
+/** A table's rows, as JSON. Each worker that reads it holds a copy. */
+export const MAX_TABLE_BYTES = 200_000_000;
 /** Holds for an HTTP body as sent, and again once it is unpacked. */
 export const MAX_BODY_BYTES = 32 * MIB;
 export const MAX_RECORDS_PER_REQUEST = 500_000;

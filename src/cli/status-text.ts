@@ -36,6 +36,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
   return [
     `${name}: ${facts.join(', ')}`,
     ...table(header, rows),
+    ...tableLines(workflow),
     ...branchLines(workflow),
     ...clusterLines(workflow),
     ...schedulingLines(workflow),
@@ -50,6 +51,19 @@ function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {
     ...(lagMs === undefined ? [] : [`lag ${timeText(lagMs)}`]),
     ...(latencyMs ? [`latency ${timeText(latencyMs.p50)} (p99 ${timeText(latencyMs.p99)})`] : []),
   ];
+}
+
+function tableLines({ tables = [] }: WorkflowStatus): string[] {
+  return tables.flatMap(({ name, rows, ageMs, problem, warnings = [] }) => {
+    const state =
+      ageMs === undefined
+        ? 'not loaded yet, so processing waits'
+        : `${counted(rows, 'row')}, read ${timeText(ageMs)} ago`;
+    return [
+      `table ${name}: ${state}${problem ? `: ${problem}` : ''}`,
+      ...warnings.map((warning) => `${name}: warning: ${warning}`),
+    ];
+  });
 }
 
 function branchLines({ branches = [], revision: latest }: WorkflowStatus): string[] {

@@ -6,6 +6,8 @@ import type { ConnectorContext } from '../connector/define.js';
 import type { Follower } from '../kafka/follower.js';
 import type { Transactor, Writer } from '../kafka/writers.js';
 import type { Lifecycle } from '../runtime/index.js';
+import type { DocumentStore } from '../storage/contracts.js';
+import type { TableStore } from '../storage/table-store.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
@@ -46,6 +48,12 @@ export interface NodeContext {
   progress: ClusterProgress;
   /** Sources' notes, which a node reads only once it is a reader. */
   notes(): Table;
+  /** The versions of tables, which a node reads only once a plan has one. */
+  tables(): {
+    readonly store: TableStore;
+    readonly topic: Table;
+    through(commit: Transactor['commit']): Pick<DocumentStore, 'put'>;
+  };
   /** Notified whenever anything is read from Kafka, or some work of this node ends. */
   changed: Condition;
   lifecycle: Lifecycle;

@@ -11,7 +11,7 @@ import {
 } from '../runtime/index.js';
 import type { TimingStatus } from '../telemetry/timing.js';
 import { overtakenPlan, TRUNK, withServicesOf } from '../workflow/branches.js';
-import type { Plan } from '../workflow/plan.js';
+import { type Plan, tablesOf } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
 import { BEHIND_MS, branchReadings, runningParts } from './parts.js';
@@ -44,6 +44,7 @@ export class Leader implements SequencerHooks {
   /** By branch. */
   private readonly chases = new Map<number, Chase>();
   private readTiming: (() => TimingStatus) | undefined;
+  private tablesAt: { epoch: number; at: number; versions: Record<string, number> } | undefined;
   private retries = { count: 0, at: -Infinity };
 
   constructor(
@@ -143,6 +144,22 @@ export class Leader implements SequencerHooks {
     for (const topic of new Set(plans.flatMap((plan) => topics.ownedBy(plan)))) {
       if (!needed.includes(topic)) await topics.delete(topic);
     }
+    if (plans.some(({ tableIds }) => tableIds)) await this.tidyTables(plans);
     await control.prune(oldestRevision);
+  }
+
+  /** The versions from before the last tidying go, if every part has passed that moment. */
+  private async tidyTables(plans: Plan[]): Promise<void> {
+    const { context, tablesAt } = this;
+    const { progress } = context;
+    const { epoch = 0, tasks = [], clock } = progress.sequencer ?? {};
+    const lagMs = Math.max(0, ...branchReadings(context).map((reading) => reading.lagMs));
+    const isPassed =
+      tablesAt && progress.through(tasks) >= tablesAt.epoch && lagMs + BEHIND_MS < performance.now() - tablesAt.at;
+    const ids = plans
+      .flatMap((plan) => (plan.revision >= progress.oldestRevision ? tablesOf(plan) : []))
+      .map(({ id }) => id);
+    await context.tables().store.prune(ids, isPassed ? tablesAt.versions : {});
+    if (isPassed || !tablesAt) this.tablesAt = { epoch, at: performance.now(), versions: clock?.tables ?? {} };
   }
 }

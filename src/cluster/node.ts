@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { Connectors } from '../connector/connect.js';
+import type { ConnectorContext } from '../connector/define.js';
 import {
   BranchWatch,
   type BundleStore,
@@ -25,6 +26,7 @@ import {
 } from '../runtime/index.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
+import type { TableStore } from '../storage/table-store.js';
 import type { Logger } from '../telemetry/logger.js';
 import { isPosted } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
@@ -122,6 +124,14 @@ export class ClusterNode implements HostedWorkflow {
     return this.context.runningPlan() ?? this.plans.latest;
   }
 
+  get tables(): TableStore {
+    return this.context.tables().store;
+  }
+
+  connectorContext(name: string): ConnectorContext {
+    return this.context.connectorContext(name);
+  }
+
   get leads(): boolean {
     return this.roles.leads;
   }
@@ -190,6 +200,8 @@ export class ClusterNode implements HostedWorkflow {
 
   private review(): void {
     try {
+      // So that this node has the rows when a trial or a task asks for them.
+      if (this.plan.spec.tables) this.context.tables();
       this.roles.review();
       this.workers.review();
       this.beat();
@@ -201,7 +213,7 @@ export class ClusterNode implements HostedWorkflow {
   /** Tells the others at once of any change, and otherwise once a second. */
   private beat(): void {
     const [report, at] = [this.report(), performance.now()];
-    const text = JSON.stringify({ ...report, timing: undefined });
+    const text = JSON.stringify({ ...report, timing: undefined, tables: undefined });
     const due = at - this.lastBeat.at >= BEAT_MS - REVIEW_MS / 2;
     if (due || text !== this.lastBeat.text) void this.peers.send({ beat: report, sentAt: Date.now() });
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
@@ -238,6 +250,7 @@ export class ClusterNode implements HostedWorkflow {
       replicas: Object.fromEntries(replicas),
       recordBytes: { ...workers.recordBytes },
       sources: { ...sources },
+      tables: [...roles.tables.values()].flat(),
       sinkProblems: { ...sinkProblems },
       watching: this.probes.watching,
     };

@@ -12,6 +12,7 @@ import {
   Probes,
   pack,
   type Question,
+  type TableReading,
   type TappedBatch,
   unpack,
   type Watcher,
@@ -37,6 +38,7 @@ export interface NodeReport extends NodeIdentity, NodeStatus {
   replicas: Record<number, number>;
   recordBytes: Record<number, number>;
   sources: Record<number, IntakeStatus>;
+  tables?: TableReading[];
   sinkProblems: Record<number, string>;
   watching: NodeOutput[];
 }

@@ -3,12 +3,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Consumer } from '../kafka/session.js';
 import { CALL_MS, consumerSession, reached, type Session } from '../kafka/session.js';
-import type { IntakeStatus } from '../runtime/index.js';
+import type { IntakeStatus, TableReading } from '../runtime/index.js';
 import { findBranch, TRUNK } from '../workflow/branches.js';
 import { type Attempt, Role } from './attempt.js';
 import { type NodeContext, sessionMs, zonesOf } from './context.js';
 import { runDelivery, sinksIn } from './io/delivery.js';
 import { runReader, sourcesIn } from './io/reader.js';
+import { runLoader, tablesIn } from './io/tables.js';
 import { ANYWHERE, cutIntoStages, taskName, tasksOf, zoneIn } from './stages.js';
 import { runTask } from './tasks/task.js';
 import type { Workers } from './tasks/workers.js';
@@ -20,10 +21,15 @@ const LEAVE_MS = 2000;
 type Work = (attempt: Attempt) => Promise<void>;
 
 /** A task has its own name besides that of its role. */
-type Wanted = { work: Work } & ({ kind: 'task'; task: string } | { kind: 'sequencer' | 'reader' | 'delivery' });
+type Wanted = { work: Work } & (
+  | { kind: 'task'; task: string }
+  | { kind: 'sequencer' | 'reader' | 'loader' | 'delivery' }
+);
 
 export class Roles {
   readonly sources: Record<number, IntakeStatus> = {};
+  /** By zone. */
+  readonly tables = new Map<string, TableReading[]>();
   readonly sinkProblems: Record<number, string> = {};
   private memberships: Membership[] = [];
   private readonly held = new Map<string, Wanted & { role: Role }>();
@@ -113,7 +119,7 @@ export class Roles {
         const work: Work = (attempt) => runTask(context, workers, place, attempt);
         if (tasks.has(task)) wanted.set(`task ${task}`, { kind: 'task', task, work });
       }
-      // Whoever has a zone's partition 0 also runs its sources and sinks.
+      // Whoever has a zone's partition 0 also runs its sources, tables and sinks.
       if (!partitions.includes(0)) continue;
       for (const part of zone === ANYWHERE ? [TRUNK, ...progress.branches] : [])
         wanted.set(part === TRUNK ? 'sequencer' : `sequencer of branch ${part}`, {
@@ -123,6 +129,8 @@ export class Roles {
       if (!running) continue;
       const read: Work = (attempt) => runReader(context, zone, this.sources, attempt);
       if (sourcesIn(running, zone).length > 0) wanted.set(`reader of ${zone}`, { kind: 'reader', work: read });
+      const load: Work = (attempt) => runLoader(context, zone, this.tables, attempt);
+      if (tablesIn(running, zone).length > 0) wanted.set(`tables of ${zone}`, { kind: 'loader', work: load });
       for (const sink of sinksIn(context, running, zone)) {
         const work: Work = (attempt) => runDelivery(context, sink, this.sinkProblems, attempt);
         wanted.set(`delivery ${sink.id} to ${sink.name}`, { kind: 'delivery', work });

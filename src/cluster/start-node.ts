@@ -31,6 +31,7 @@ import { named } from '../workflow/suggest.js';
 import { ClusterClock, disconnect, type NodeContext, type NodeIdentity, zonesOf } from './context.js';
 import { Control } from './control.js';
 import { jsonValue } from './formats.js';
+import { KafkaTables } from './io/tables.js';
 import { ClusterNode } from './node.js';
 import { ClusterProgress } from './progress.js';
 import { Table } from './table.js';
@@ -130,6 +131,11 @@ async function connect(connecting: Connecting): Promise<NodeContext> {
     notesTable ??= new Table(topics.notes, follower, writer, changed, failed);
     return notesTable;
   };
+  let kafkaTables: KafkaTables | undefined;
+  const tables = (): KafkaTables => {
+    kafkaTables ??= new KafkaTables(new Table(topics.tables, follower, writer, changed, failed));
+    return kafkaTables;
+  };
   const oldestRevision = (): number => progress.oldestRevision;
   const table = new Table(topics.control, follower, writer, changed, failed);
   const control = new Control(table, { keys: directory.keys, file }, { changed, log, oldestRevision });
@@ -164,6 +170,7 @@ async function connect(connecting: Connecting): Promise<NodeContext> {
     control,
     progress,
     notes,
+    tables,
     changed,
     lifecycle,
     openTransactor: (id: string, hurried: () => boolean) => new Transactor(spec, id, hurried),

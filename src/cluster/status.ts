@@ -6,6 +6,7 @@ import {
   type NodeStatus,
   type StatusBoard,
   type StatusSources,
+  tableStatuses,
   type WorkflowStatus,
 } from '../runtime/index.js';
 import type { Plan } from '../workflow/plan.js';
@@ -64,6 +65,13 @@ export function clusterStatus(
     ...status,
     ...timing,
     ...(status.backlog === 0 && { lagMs: 0 }),
+    ...(plan.spec.tables && {
+      tables: tableStatuses(
+        plan,
+        reports.flatMap(({ tables = [] }) => tables),
+        Date.now(),
+      ),
+    }),
     nodes: reports.map(nodeStatus),
     unheldTasks: unheld,
     gaps: gaps.latest,

@@ -57,6 +57,7 @@ export class Topics {
   readonly formerControl: string;
   readonly progress: string;
   readonly notes: string;
+  readonly tables: string;
   readonly requests: string;
   readonly journal: string;
   readonly letters: string;
@@ -67,6 +68,7 @@ export class Topics {
     this.formerControl = this.name('control');
     this.progress = this.name('progress');
     this.notes = this.name('notes');
+    this.tables = this.name('tables');
     this.requests = this.name('requests');
     this.journal = this.name('journal');
     this.letters = this.name('dead-letters');
@@ -99,7 +101,11 @@ export class Topics {
 
   createFor(zones: string[]): Promise<void> {
     return this.create([
-      ...[this.control, this.progress, this.notes].map((name) => ({ name, partitions: 1, config: COMPACTED })),
+      ...[this.control, this.progress, this.notes, this.tables].map((name) => ({
+        name,
+        partitions: 1,
+        config: COMPACTED,
+      })),
       this.log(this.journal, 1),
       this.log(this.requests, 1),
       // A readable letter has a key of its own, so it stays. The others share one, and go after the retention.

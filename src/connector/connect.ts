@@ -10,7 +10,7 @@ import { toMilliseconds } from '../base/quantities.js';
 import { redact } from '../base/redaction.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import type { SinkSpec, SourceSpec, SourceTraits, WorkflowSpec } from '../workflow/spec.js';
+import type { SinkSpec, SourceSpec, SourceTraits, TableSpec, WorkflowSpec } from '../workflow/spec.js';
 import { suggestOrList } from '../workflow/suggest.js';
 import type {
   Block,
@@ -24,6 +24,7 @@ import type {
   ReadOptions,
   Receipt,
   SinkRecord,
+  TableReader,
   ValueWriter,
   Writer,
 } from './define.js';
@@ -61,6 +62,7 @@ export interface Sink {
 /** Used on the main thread. */
 export interface Connectors {
   source(spec: SourceSpec, context: ConnectorContext): Source;
+  table(spec: TableSpec, context: OpenContext): Promise<TableReader>;
   sink(spec: SinkSpec, context: ConnectorContext): Sink;
   /** Throws if a connector of the workflow could never work here. */
   check?(spec: WorkflowSpec): void;
@@ -307,7 +309,7 @@ function withinSizeLimit(inlet: Inlet): Inlet {
   };
 }
 
-function hasMethod(opened: unknown, name: string): boolean {
+export function hasMethod(opened: unknown, name: string): boolean {
   return typeof Object(opened)[name] === 'function';
 }
 
@@ -323,7 +325,7 @@ function asFailure(code: ErrorCode, error: unknown): ContraflowError {
 }
 
 /** `fetch` says only "fetch failed", and keeps the reason in the error's cause. */
-function describe(error: unknown): string {
+export function describe(error: unknown): string {
   const cause = error instanceof Error ? error.cause : undefined;
   if (!(cause instanceof Error) || error instanceof ContraflowError) return redact(messageOf(error));
   return redact(`${messageOf(error)}: ${messageOf(cause instanceof AggregateError ? cause.errors[0] : cause)}`);

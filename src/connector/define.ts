@@ -1,5 +1,5 @@
 /**
- * How a connector is written: `defineSink` and `defineSource`, and the calls that the runtime makes to one.
+ * How a connector is written: `defineSink`, `defineSource` and `defineTable`, and the calls that the runtime makes to one.
  * The built-in connectors and a user's own are made in the same way. All of them run on the main thread.
  */
 
@@ -29,7 +29,7 @@ export interface CheckContext {
   path: Path;
 }
 
-/** What sources and sinks both declare. `Opened` is what does the work. */
+/** What every connector declares. `Opened` is what does the work. */
 export interface Definition<Schema extends SettingsSchema, Opened> {
   /** One sentence on what it does. */
   description?: string;
@@ -133,6 +133,26 @@ export interface Reader {
   read(position: string | undefined, options: ReadOptions): AsyncIterable<Block>;
 }
 
+/** A list of rows, or a map of them by key. Each row is stored as JSON. */
+export type TableContent = Iterable<unknown> | Map<string | number, unknown>;
+
+/**
+ * The runtime calls `read`, works out which rows have changed, waits for the table's `every`, and calls it again. After
+ * a throw it calls `close`, backs off for at least the error's `waitMs`, and opens the table anew.
+ */
+export interface TableReader {
+  /** Gives all rows, or nothing if they are sure to be those that this reader last gave. */
+  read(): TableContent | undefined | Promise<TableContent | undefined>;
+  close?(): unknown;
+}
+
+export interface TableConnector<Schema extends SettingsSchema = SettingsSchema>
+  extends Definition<Schema, TableReader> {
+  kind: 'table';
+  settings: Schema;
+  traits: Traits;
+}
+
 export interface SinkConnector<Schema extends SettingsSchema = SettingsSchema> extends Definition<Schema, Writer> {
   kind: 'sink';
   settings: Schema;
@@ -178,6 +198,20 @@ export function defineSource<Schema extends SettingsSchema = undefined>(
   definition: Definition<Schema, Poller | Listener | Reader> & SourceTraits,
 ): SourceConnector<Schema> {
   return { kind: 'source', ...withTraitsApart(definition) };
+}
+
+/**
+ * Makes a table, whose rows the runtime keeps, through outages and restarts, for services to look up.
+ *
+ * @example
+ * export default defineTable({
+ *   open: () => ({ read: () => directory.listDrivers() }),
+ * });
+ */
+export function defineTable<Schema extends SettingsSchema = undefined>(
+  definition: Definition<Schema, TableReader> & Traits,
+): TableConnector<Schema> {
+  return { kind: 'table', ...withTraitsApart(definition) };
 }
 
 function withTraitsApart<Schema extends SettingsSchema, Opened>(

@@ -8,8 +8,24 @@ import { noteOrigin } from './origins.js';
 
 export type Params = Record<string, unknown>;
 
+/** A table as it stood when the record in hand arrived. Read it in callbacks, and not while the pipeline is built. */
+export interface Table<Row = Record<string, unknown>> {
+  readonly name: string;
+  /** A key is compared as text, so 550 finds "550". */
+  get(key: string | number | null | undefined): Row | undefined;
+  has(key: string | number | null | undefined): boolean;
+  values(): IterableIterator<Row>;
+  readonly size: number;
+  /** All rows by key. It is another object whenever a row has changed, so a `WeakMap` can keep what is made of it. */
+  readonly rows: ReadonlyMap<string, Row>;
+}
+
+export type Tables = Readonly<Record<string, Table>>;
+
 export interface PipelineContext<P = Params> {
   params: P;
+  /** Those that the workflow lists for this service. */
+  tables: Tables;
 }
 
 export interface KeyContext<P = Params> {
@@ -25,7 +41,7 @@ export type Migration = { migrate(old: unknown, fromVersion: string): unknown }[
 export interface Broadcast<P = Params> {
   /** Which records feed it. Left out: those of the input that has its name. */
   when?(record: unknown, context: KeyContext<P>): boolean;
-  seed(context: PipelineContext<P>): unknown;
+  seed(context: Pick<PipelineContext<P>, 'params'>): unknown;
   /** Returns the new state, and leaves the old one as it is. */
   reduce(state: unknown, record: unknown, context: KeyContext<P> & { time: number }): unknown;
 }

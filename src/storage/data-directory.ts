@@ -107,6 +107,7 @@ export class WorkflowStorage {
     readonly checkpoints: DiskCheckpoints,
     readonly plans: DocumentFolder,
     readonly bundles: DocumentFolder,
+    readonly tables: DocumentFolder,
     /** Logs and cursors wait here when the disk is full. Documents and checkpoints fail, unless their writer uses it. */
     readonly space: DiskSpace,
     private readonly onFailure: (error: Error) => void,
@@ -122,10 +123,11 @@ export class WorkflowStorage {
     await prepareFolder(join(folder, 'outboxes'));
     const plans = await DocumentFolder.open(join(folder, 'plans'));
     const bundles = await DocumentFolder.open(join(folder, 'bundles'));
+    const tables = await DocumentFolder.open(join(folder, 'tables'));
     const space = new DiskSpace();
     const journal = await Journal.open(join(folder, 'journal'), { onFailure, space });
     const checkpoints = new DiskCheckpoints(thread, join(folder, CHECKPOINT_FILE));
-    return new WorkflowStorage(folder, journal, checkpoints, plans, bundles, space, onFailure);
+    return new WorkflowStorage(folder, journal, checkpoints, plans, bundles, tables, space, onFailure);
   }
 
   /** In bytes, of the whole disk. */
@@ -174,6 +176,7 @@ export class WorkflowStorage {
         ...parts.map((part) => part.close().catch(unlessDiskFull)),
         this.plans.idle(),
         this.bundles.idle(),
+        this.tables.idle(),
       ]);
     });
     return this.closing;

@@ -53,6 +53,8 @@ export interface Tick {
   /** Like ticks came every second since the last, and were left out. */
   unbroken?: true;
   sources: Record<number, TickedSource>;
+  /** By table id, its newest version. */
+  tables?: Record<string, number>;
 }
 
 export interface TickedSource {

@@ -2,7 +2,7 @@
  * Copies a workflow's files while it runs. The result is what a crash could have left.
  *
  * Segments are held open first, so that a trim cannot take them away. The parts are then read in this order, in which
- * each covers all that the one before relies on: checkpoint, cursors, outboxes, plans, journal.
+ * each covers all that the one before relies on: checkpoint, cursors, outboxes, plans, journal, tables.
  */
 
 import { type FileHandle, open } from 'node:fs/promises';
@@ -13,7 +13,7 @@ import type { CheckpointChanges } from './contracts.js';
 import { disk, isMissing, readAt } from './disk.js';
 import { decodeDocument } from './documents.js';
 import { damaged } from './failures.js';
-import { hasPlan, missingPart } from './layout.js';
+import { hasPlan, listIfThere, missingPart } from './layout.js';
 import { decodeFrames, decodeSegmentHeader, isSegment, isTornTail, SEGMENT_HEADER } from './segments.js';
 
 const ATTEMPTS = 10;
@@ -56,6 +56,7 @@ async function takeInOrder(folder: string, dump: Dump, outboxes: PinnedLog[], jo
   for (const outbox of outboxes) await outbox.fixEnd();
   for (const name of ['plans', 'bundles', 'journal']) parts.push(...(await documentsIn(folder, name)));
   await journal.fixEnd();
+  if (await listIfThere(join(folder, 'tables'))) parts.push(...(await documentsIn(folder, 'tables')));
   return parts;
 }
 

@@ -212,7 +212,7 @@ export async function testWorkflow(
   const described: Record<string, ServiceDescription> = {};
   for (const [name, hash] of Object.entries(bundles)) {
     const bundle = await bundleStore.get(hash);
-    described[name] = inspectService(name, bundle, spec.services[name].params);
+    described[name] = inspectService(name, bundle, spec.services[name]);
   }
   const plan = nextPlan(undefined, { spec, bundles }, described);
   for (const node of [...Object.keys(spec.sources), ...Object.keys(spec.services)]) {

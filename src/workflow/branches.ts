@@ -129,8 +129,8 @@ const keepsState = (before: Plan, after: Plan, name: string): boolean => {
  */
 export function overtakers(before: Plan, after: Plan, id: number): string[] {
   const { members = [], heads = [] } = findBranch(before, id) ?? {};
-  const isRewired = (name: string): boolean =>
-    !isDeepStrictEqual(before.spec.services[name]?.from, after.spec.services[name]?.from);
+  const inputsIn = ({ spec }: Plan, name: string): unknown => [spec.services[name]?.from, spec.services[name]?.tables];
+  const isRewired = (name: string): boolean => !isDeepStrictEqual(inputsIn(before, name), inputsIn(after, name));
   const isChanged = (name: string): boolean =>
     before.deployments[name]?.codeRevision !== after.deployments[name]?.codeRevision || isRewired(name);
   const swapped = members.filter((name) => isChanged(name) && !isRewired(name) && keepsState(before, after, name));

@@ -12,6 +12,7 @@ import type { ZodType } from 'zod';
 import type {
   CommonSinkSpec,
   CommonSourceSpec,
+  CommonTableSpec,
   ConnectorSpec,
   SinkTraits,
   SourceSpec,
@@ -19,7 +20,12 @@ import type {
   Traits,
 } from './spec.js';
 
-export type ConnectorSection = 'sources' | 'sinks';
+export const CONNECTOR_SECTIONS = ['sources', 'tables', 'sinks'] as const;
+export type ConnectorSection = (typeof CONNECTOR_SECTIONS)[number];
+
+export function isConnectorSection(section: unknown): section is ConnectorSection {
+  return CONNECTOR_SECTIONS.includes(section as ConnectorSection);
+}
 
 export interface BuiltInConnector<T extends Traits = Traits> {
   description?: string;
@@ -31,6 +37,7 @@ export interface BuiltInConnector<T extends Traits = Traits> {
 
 export interface Registry {
   sources: Record<string, BuiltInConnector<SourceTraits>>;
+  tables: Record<string, BuiltInConnector>;
   sinks: Record<string, BuiltInConnector<SinkTraits>>;
 }
 
@@ -46,7 +53,7 @@ export function registerConnectors(given: Registry): void {
   const tableOf = (connectors: Record<string, BuiltInConnector>): Map<string, Traits> =>
     new Map(Object.entries(connectors).map(([type, { traits }]) => [type, traits]));
   registry = given;
-  traitTable = { sources: tableOf(given.sources), sinks: tableOf(given.sinks) };
+  traitTable = { sources: tableOf(given.sources), tables: tableOf(given.tables), sinks: tableOf(given.sinks) };
   setEnvironmentData(TRAITS_KEY, traitTable);
 }
 
@@ -108,7 +115,7 @@ export function topicTemplateOf(sink: ConnectorNode): string | undefined {
 /** The setting with the file that a source reads or a sink writes. */
 export function fileSettingOf(section: ConnectorSection, node: ConnectorNode): string | undefined {
   const { paths = {} } = traitsOf(section, node);
-  return Object.keys(paths).find((setting) => paths[setting] === (section === 'sources' ? 'input' : 'output'));
+  return Object.keys(paths).find((setting) => paths[setting] === (section === 'sinks' ? 'output' : 'input'));
 }
 
 export function fileOf(section: ConnectorSection, node: ConnectorNode): string | undefined {
@@ -166,12 +173,14 @@ export const COMMON_KEYS: Record<ConnectorSection, readonly string[]> = {
     'dedupe',
     'dedupeFor',
   ] satisfies (keyof CommonSourceSpec)[],
+  tables: ['type', 'site', 'key', 'every'] satisfies (keyof CommonTableSpec)[],
   sinks: ['type', 'from', 'site'] satisfies (keyof CommonSinkSpec)[],
 };
 
 /** The keys that loading a workflow adds. */
 export const DERIVED_KEYS: Record<ConnectorSection, readonly string[]> = {
   sources: ['assemble', 'schema', 'traits', 'bundle'] satisfies (keyof CommonSourceSpec)[],
+  tables: ['traits', 'bundle'] satisfies (keyof CommonTableSpec)[],
   sinks: ['traits', 'bundle'] satisfies (keyof CommonSinkSpec)[],
 };
 

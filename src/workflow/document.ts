@@ -21,6 +21,7 @@ import {
   type YAMLMap,
 } from 'yaml';
 import { ContraflowError, type Place, type Problem } from '../base/errors.js';
+import { isConnectorSection } from './connectors.js';
 import type { Path, PathProblem } from './graph.js';
 import { isInOwnSetting, possibleSecrets, secretsAt, type Variable } from './secrets.js';
 import { didYouMean } from './suggest.js';
@@ -146,7 +147,7 @@ export class WorkflowDocument {
   private readScalar(node: Scalar, path: Path): unknown {
     const depth = path[0] === 'services' ? 2 : path[0] === 'scheduling' ? 1 : -1;
     const inParams = path[depth] === 'params' && path.length > depth + 1;
-    const inConnector = (path[0] === 'sources' || path[0] === 'sinks') && path.length > 2;
+    const inConnector = isConnectorSection(path[0]) && path.length > 2;
     if (typeof node.value !== 'string') {
       if (node.value === null) return null;
       if (inConnector)

@@ -17,12 +17,13 @@ export type PathProblem = Problem & { path: Path };
 /** As much of a `WorkflowSpec` as its shape depends on. */
 export interface Graph {
   sources: Record<string, unknown>;
-  services: Record<string, { from: EdgeSpec[] }>;
+  tables?: Record<string, unknown>;
+  services: Record<string, { from: EdgeSpec[]; tables?: string[] }>;
   sinks: Record<string, { from: EdgeSpec[] }>;
 }
 
-export const NODE_KINDS = { sources: 'source', services: 'service', sinks: 'sink' } as const;
-export const SECTIONS = ['sources', 'services', 'sinks'] as const;
+export const NODE_KINDS = { sources: 'source', tables: 'table', services: 'service', sinks: 'sink' } as const;
+export const SECTIONS = ['sources', 'tables', 'services', 'sinks'] as const;
 
 /** Service names, each after the services that it reads; among those that are ready, the first written goes first. */
 export function topologicalOrder(graph: Graph): string[] {
@@ -100,7 +101,7 @@ export function edgesOf(graph: Graph): PlacedEdge[] {
 }
 
 export function graphProblems(graph: Graph): PathProblem[] {
-  return [...nameProblems(graph), ...edgeProblems(graph), ...cycleProblems(graph)];
+  return [...nameProblems(graph), ...edgeProblems(graph), ...tableProblems(graph), ...cycleProblems(graph)];
 }
 
 function reachable(start: string, next: (name: string) => string[]): Set<string> {
@@ -112,7 +113,7 @@ function reachable(start: string, next: (name: string) => string[]): Set<string>
 function* nameProblems(graph: Graph): Generator<PathProblem> {
   const kinds = new Map<string, string>();
   for (const section of SECTIONS) {
-    for (const name of Object.keys(graph[section])) {
+    for (const name of Object.keys(graph[section] ?? {})) {
       const path = [section, name];
       const kind = NODE_KINDS[section];
       if (!/^[A-Za-z][\w-]*$/.test(name)) {
@@ -121,7 +122,7 @@ function* nameProblems(graph: Graph): Generator<PathProblem> {
       } else if (name in Object.prototype) {
         yield { path, message: `the name "${name}" is reserved`, hint: `Rename the ${kind}.` };
       } else if (kinds.has(name)) {
-        const hint = 'Sources, services and sinks share one set of names; rename one of the two.';
+        const hint = 'Sources, tables, services and sinks share one set of names; rename one of the two.';
         yield { path, message: `the ${kind} "${name}" has the same name as a ${kinds.get(name)}`, hint };
       } else kinds.set(name, kind);
     }
@@ -138,6 +139,17 @@ function* edgeProblems(graph: Graph): Generator<PathProblem> {
     if (!fault) continue;
     const message = `the ${NODE_KINDS[section]} "${reader}" reads ${fault.message}`;
     yield { path: [section, reader, 'from', index], message, hint: fault.hint };
+  }
+}
+
+function* tableProblems({ services, tables = {} }: Graph): Generator<PathProblem> {
+  for (const [service, { tables: read = [] }] of Object.entries(services)) {
+    for (const [index, name] of read.entries()) {
+      if (Object.hasOwn(tables, name)) continue;
+      const message = `the service "${service}" reads the table "${name}", but no table has that name`;
+      const hint = suggestOrList(name, Object.keys(tables)) ?? 'Add it under "tables" at the top of the workflow.';
+      yield { path: ['services', service, 'tables', index], message, hint };
+    }
   }
 }
 
@@ -162,7 +174,11 @@ function shareFault(edge: EdgeSpec, earlier: PlacedEdge[]): Problem | undefined 
   return { message: `${part}, which brings its shares to ${percent(slots / SLOTS)}`, hint };
 }
 
-function originFault({ sources, services, sinks }: Graph, reader: string, edge: EdgeSpec): Problem | undefined {
+function originFault(
+  { sources, tables = {}, services, sinks }: Graph,
+  reader: string,
+  edge: EdgeSpec,
+): Problem | undefined {
   const { node, output } = edge;
   if (Object.hasOwn(services, node)) return undefined;
   if (Object.hasOwn(sources, node)) {
@@ -173,6 +189,12 @@ function originFault({ sources, services, sinks }: Graph, reader: string, edge: 
   if (Object.hasOwn(sinks, node)) {
     const hint = 'A sink has no output; read the source or service that feeds it.';
     return { message: `"${node}", which is a sink`, hint };
+  }
+  if (Object.hasOwn(tables, node)) {
+    return {
+      message: `"${node}", which is a table`,
+      hint: `A service looks rows up in it; give it "tables: [${node}]".`,
+    };
   }
   const others = [...Object.keys(sources), ...Object.keys(services)].filter((name) => name !== reader);
   const hint = node.includes(',') ? `Write several inputs as a list: [${node}]` : suggestOrList(node, others);

@@ -33,11 +33,14 @@ export function writtenNodes(data: unknown): WrittenNode[] {
 export function graphOf(nodes: WrittenNode[]): Graph {
   const inputs = (from: unknown): EdgeSpec[] =>
     [from ?? []].flat().map((item) => edge.safeParse(item).data ?? { node: '' });
+  const names = (tables: unknown): string[] => [tables ?? []].flat().map(String);
   const part = (wanted: WrittenNode['section']): Graph['services'] =>
     Object.fromEntries(
-      nodes.filter(({ section }) => section === wanted).map(({ name, keys }) => [name, { from: inputs(keys.from) }]),
+      nodes
+        .filter(({ section }) => section === wanted)
+        .map(({ name, keys }) => [name, { from: inputs(keys.from), tables: names(keys.tables) }]),
     );
-  return { sources: part('sources'), services: part('services'), sinks: part('sinks') };
+  return { sources: part('sources'), tables: part('tables'), services: part('services'), sinks: part('sinks') };
 }
 
 /** Makes the workflow's paths absolute, in place, and lists them. */

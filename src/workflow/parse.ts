@@ -74,6 +74,8 @@ export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, opti
   if (inOrder.length > 0) spec.unloaded = inOrder;
 
   const unread = Object.keys(spec.sources).filter((name) => readersOf(spec, name).length === 0);
+  const looked = Object.values(spec.services).flatMap(({ tables = [] }) => tables);
+  const unused = Object.keys(spec.tables ?? {}).filter((name) => !looked.includes(name));
   return {
     spec,
     warnings: [
@@ -82,6 +84,11 @@ export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, opti
         place: document.placeOf(['sources', name]),
         message: `nothing reads the source "${name}"`,
         hint: 'Name it in the "from" of a service or sink.',
+      })),
+      ...unused.map((name) => ({
+        place: document.placeOf(['tables', name]),
+        message: `nothing reads the table "${name}"`,
+        hint: `Give a service "tables: [${name}]".`,
       })),
     ],
     placeOf: (path) => document.placeOf(path),
@@ -195,7 +202,7 @@ export function moduleKey({ section, name }: WrittenNode): string {
   return `${section}.${name}`;
 }
 
-/** The sources and sinks whose type is a path or a package. */
+/** The connectors whose type is a path or a package. */
 export function ownNodes(data: unknown): OwnNode[] {
   return writtenNodes(data).filter(
     (node): node is OwnNode => node.section !== 'services' && isOwnType(node.section, node.keys.type),

@@ -26,7 +26,7 @@ export function diffPlans(before: Plan, after: Plan): string[] {
   const scheduling = schedulingChanges(schedulingOf(before.spec), schedulingOf(after.spec));
   if (scheduling.length > 0) lines.push(`scheduling: ${scheduling.join('; ')}`);
   for (const section of SECTIONS) {
-    const [old, now] = [before.spec[section], after.spec[section]] as Record<string, object>[];
+    const [old, now] = [before.spec[section] ?? {}, after.spec[section] ?? {}] as Record<string, object>[];
     const kind = NODE_KINDS[section];
     for (const name of Object.keys(old)) if (!(name in now)) lines.push(`remove ${kind} ${name}`);
     for (const name of Object.keys(now)) {

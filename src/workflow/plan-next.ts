@@ -3,11 +3,12 @@
  * decides what becomes of each service's state.
  */
 
+import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../base/errors.js';
 import { type BranchChoices, nextBranches } from './branches.js';
 import { keepsPosition } from './connectors.js';
-import { edgesOf, graphProblems, inputName, outputName, SECTIONS, SLOTS, slotsOf } from './graph.js';
+import { edgesOf, graphProblems, inputName, outputName, SLOTS, slotsOf } from './graph.js';
 import {
   type Blueprint,
   boundsOf,
@@ -25,8 +26,11 @@ import {
 import { misnamedMigrations, withOperatorsOf } from './plan-operators.js';
 import { siteProblems } from './scheduling.js';
 import { nextSourceHistory, successorsOf } from './source-revisions.js';
-import type { EdgeSpec, ServiceSpec, WorkflowSpec } from './spec.js';
+import type { EdgeSpec, ServiceSpec, TableSpec, WorkflowSpec } from './spec.js';
 import { IDS_PER_SOURCE } from './topology.js';
+
+/** Records pass through these, so each has an id. */
+const NODE_SECTIONS = ['sources', 'services', 'sinks'] as const;
 
 export interface PlanChoices extends BranchChoices {
   /** Services that start again with no state. */
@@ -68,7 +72,7 @@ export function nextPlan(
     plan.nextId += count;
     return plan.nextId - count;
   };
-  for (const section of SECTIONS) {
+  for (const section of NODE_SECTIONS) {
     for (const name of Object.keys(spec[section])) {
       const former = previous && formerName(previous.spec, spec, section, name);
       plan.ids[name] = former ? previous.ids[former] : take(section === 'sources' ? IDS_PER_SOURCE : 1);
@@ -93,6 +97,7 @@ export function nextPlan(
   }
 
   if (previous) Object.assign(plan, nextSourceHistory(previous, plan, now ?? 0, decodedUntil));
+  if (spec.tables) plan.tableIds = nextTableIds(previous, spec);
   plan.bounds = nextBounds(previous, spec);
   plan.idTags = previous ? previous.idTags : withNewTag([], 1);
   plan.partitions = nextPartitions(previous, spec);
@@ -101,12 +106,13 @@ export function nextPlan(
   return { ...plan, ...nextBranches(previous, plan, branching), ...(isUrgent && { isUrgent }) };
 }
 
-/** The services whose code or params differ from the plan's, and so must be loaded before they can run. */
+/** The services whose code, params or tables differ from the plan's, and so must be loaded before they can run. */
 export function changedServices(previous: Plan | undefined, { spec, bundles }: Blueprint): string[] {
   return Object.keys(spec.services).filter(
     (name) =>
       previous?.deployments[name]?.bundle !== bundles[name] ||
-      !isDeepStrictEqual(previous.spec.services[name].params, spec.services[name].params),
+      !isDeepStrictEqual(previous.spec.services[name].params, spec.services[name].params) ||
+      !isDeepStrictEqual(previous.spec.services[name].tables, spec.services[name].tables),
   );
 }
 
@@ -128,6 +134,14 @@ export function refuseBrokenGraph(spec: WorkflowSpec): void {
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
 }
 
+function nextTableIds(previous: Plan | undefined, { tables = {} }: WorkflowSpec): Plan['tableIds'] {
+  const rowsOf = (table: TableSpec | undefined): unknown => ({ ...table, every: 0, site: '' });
+  const isSame = (name: string): boolean =>
+    isDeepStrictEqual(rowsOf(previous?.spec.tables?.[name]), rowsOf(tables[name]));
+  const idOf = (name: string): string => (isSame(name) && previous?.tableIds?.[name]) || randomBytes(6).toString('hex');
+  return Object.fromEntries(Object.keys(tables).map((name) => [name, idOf(name)]));
+}
+
 function nextBounds(previous: Plan | undefined, { services }: WorkflowSpec): Plan['bounds'] {
   const bounds = Object.entries(services).map(([name, { replicas }]) => [
     name,
@@ -141,7 +155,7 @@ function retiredSinks(previous: Plan, { sinks }: WorkflowSpec): Plan['retiredSin
   return [...previous.retiredSinks, ...removed.map(([name, spec]) => ({ id: previous.ids[name], name, spec }))];
 }
 
-type Section = (typeof SECTIONS)[number];
+type Section = (typeof NODE_SECTIONS)[number];
 
 /** The name that the node had, unless it is new. A source that is only renamed goes on from its position. */
 function formerName(a: WorkflowSpec, b: WorkflowSpec, section: Section, name: string): string | undefined {

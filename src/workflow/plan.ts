@@ -5,7 +5,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { outputName } from './graph.js';
-import type { EdgeSpec, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
+import type { EdgeSpec, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, TableSpec, WorkflowSpec } from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
 export interface Plan {
@@ -15,6 +15,8 @@ export interface Plan {
   ids: Record<string, number>;
   nextId: number;
   deployments: Record<string, Deployment>;
+  /** By table, the random id that its versions are stored under. Other settings give other rows, and so a new id. */
+  tableIds?: Record<string, string>;
   /** The slots of each edge that has a share. */
   partitions?: Partitions;
   /** By service, the last range that left the scheduler a choice. It outlasts a fixed size. */
@@ -164,6 +166,22 @@ export function bundlesOf(plan: Plan): string[] {
     ...migrations.map((step) => step.bundle),
   ]);
   return [...new Set(all)];
+}
+
+export interface PlannedTable {
+  id: string;
+  name: string;
+  spec: TableSpec;
+}
+
+export function tablesOf({ spec, tableIds = {} }: Plan): PlannedTable[] {
+  return Object.entries(spec.tables ?? {}).map(([name, table]) => ({ id: tableIds[name], name, spec: table }));
+}
+
+/** The ids of the tables that these services read. Left out: those of all that it has a deployment for. */
+export function tablesReadBy(plan: Plan, services = Object.keys(plan.deployments)): string[] {
+  const names = services.flatMap((name) => plan.spec.services[name].tables ?? []);
+  return tablesOf(plan).flatMap(({ id, name }) => (names.includes(name) ? id : []));
 }
 
 export function blueprintOf({ spec, deployments }: Plan): Blueprint {

@@ -19,7 +19,8 @@ export const DEFAULT_SCHEDULING: SchedulingSpec = {
   sites: {},
 };
 
-type Scheduled = Pick<WorkflowSpec, 'scheduling' | 'services'> & Partial<Pick<WorkflowSpec, 'sources' | 'sinks'>>;
+type Scheduled = Pick<WorkflowSpec, 'scheduling' | 'services'> &
+  Partial<Pick<WorkflowSpec, 'sources' | 'tables' | 'sinks'>>;
 
 export function schedulingOf({ scheduling }: Pick<WorkflowSpec, 'scheduling'>): SchedulingSpec {
   return scheduling ?? DEFAULT_SCHEDULING;

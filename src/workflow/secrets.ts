@@ -1,6 +1,6 @@
 /** Which values of a workflow are secrets. */
 import { unescape as percentDecode } from 'node:querystring';
-import { DERIVED_KEYS, isOwnSetting, traitsOf } from './connectors.js';
+import { DERIVED_KEYS, isConnectorSection, isOwnSetting, traitsOf } from './connectors.js';
 import { isRecord } from './field-reader.js';
 import type { Path } from './graph.js';
 
@@ -40,7 +40,7 @@ export function* secretsOf(value: unknown, path: Path = [], node: unknown = unde
 
 /** Whether it lies in a setting of a user's own connector, or in a free-form one. The runtime cannot know what those mean. */
 export function isInOwnSetting([section, , setting]: Path, node: unknown): boolean {
-  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node)) return false;
+  if (!isConnectorSection(section) || !isRecord(node)) return false;
   if (!node.traits) return traitsOf(section, node).freeForm?.includes(String(setting)) === true;
   return isOwnSetting(section, setting) && !Object.hasOwn(traitsOf(section, node).paths ?? {}, setting);
 }
@@ -51,7 +51,7 @@ export function isInOwnSetting([section, , setting]: Path, node: unknown): boole
  */
 function judgedAs(path: Path, node: unknown): Path[] {
   const [section, name, ...setting] = path;
-  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node)) return [path];
+  if (!isConnectorSection(section) || !isRecord(node)) return [path];
   if (DERIVED_KEYS[section].includes(String(setting[0]))) return [];
   const written = `${setting.join('.')}.`;
   const isDeclared = traitsOf(section, node).secrets?.some((secret) => written.startsWith(`${secret}.`));

@@ -20,6 +20,8 @@ export interface WorkflowSpec {
   /** Each node reads it from its own file, so it is no part of a plan. */
   cluster?: ClusterSpec;
   sources: Record<string, SourceSpec>;
+  /** Left out if it has none. */
+  tables?: Record<string, TableSpec>;
   services: Record<string, ServiceSpec>;
   sinks: Record<string, SinkSpec>;
   /** Set only at a start: why some of the user's own connectors did not load. Such a spec never becomes a plan. */
@@ -113,6 +115,8 @@ export interface ServiceSpec {
   module?: string;
   use?: string;
   params: Record<string, unknown>;
+  /** The names of the tables that it reads. */
+  tables?: string[];
   /** A fixed number has `min` equal to `max`. Left out: the scheduler decides. */
   replicas?: ReplicaRange;
   /** How many keys may hold state. Left out: `DEFAULT_MAX_KEYS`. */
@@ -202,7 +206,7 @@ export interface ConnectorBundle {
   map: string;
 }
 
-/** What every source and sink has. A connector's further settings are declared with its code. */
+/** What every source, table and sink has. A connector's further settings are declared with its code. */
 export interface ConnectorSpec<T extends Traits = Traits> {
   /** The name of a built-in connector or of a package, or the absolute path of a module. */
   type: string;
@@ -277,8 +281,16 @@ export interface CommonSinkSpec extends ConnectorSpec<SinkTraits> {
   from: EdgeSpec[];
 }
 
+export interface CommonTableSpec extends ConnectorSpec {
+  /** The field that tells its rows apart. Left out: the keys that its reader gives, or else `id`. */
+  key?: string;
+  /** The pause between two reads. */
+  every: number;
+}
+
 /** The second half of the union lets a program write a connector's further settings. */
 export type SourceSpec = CommonSourceSpec | (CommonSourceSpec & Record<string, unknown>);
+export type TableSpec = CommonTableSpec | (CommonTableSpec & Record<string, unknown>);
 export type SinkSpec = CommonSinkSpec | (CommonSinkSpec & Record<string, unknown>);
 
 /** A source whose messages the readers in `formats/` cut from files. */

@@ -10,7 +10,7 @@ import {
 } from '../../runtime/index.js';
 import type { JournalEnd } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
-import type { Plan } from '../../workflow/plan.js';
+import { type Plan, tablesOf } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
@@ -102,6 +102,7 @@ export async function runReader(
       });
     }
     for (const { id } of sources) statuses[id] = intake.status(id);
+    if (plan?.spec.tables) intake.setTables(context.tables().store.newest(tablesOf(plan)));
     intake.progressed();
     await attempt.until(() => attempt.ending, REVIEW_MS);
   }

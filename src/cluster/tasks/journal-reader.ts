@@ -225,7 +225,7 @@ export function mergedTick(
 ): Tick {
   const wall = Math.max(known.wall, tick.wall);
   const sources: SequencerSummary['sources'] = {};
-  const merged: Tick = { wall, sources: {} };
+  const merged: Tick = { wall, sources: {}, ...(tick.tables && { tables: tick.tables }) };
   for (const [name, spec] of Object.entries(plan.spec.sources)) {
     const { idleTimeout } = spec;
     const id = plan.ids[name];

@@ -7,6 +7,7 @@ import { NumberSet } from '../../base/number-set.js';
 import type { Outgoing, Transactor } from '../../kafka/writers.js';
 import {
   type Assignment,
+  awaitsTables,
   Clock,
   type EpochInFlight,
   EpochTelemetry,
@@ -125,7 +126,7 @@ class ClusterSequencer {
     };
     const mayCut = (): boolean => {
       this.finished(context.progress.through(summary.tasks));
-      return input.hasEntries && window.room > 0 && !hooks.held();
+      return input.hasEntries && window.room > 0 && !hooks.held() && !this.awaitsTables;
     };
     while (!attempt.ending && !summary.branch?.ended) {
       await attempt.until(() => attempt.ending || isHandedOver(context, this.plan, part));
@@ -136,6 +137,12 @@ class ClusterSequencer {
       else if (!(await this.runRound())) continue;
       await attempt.until(() => attempt.ending, began + ROUND_MS - performance.now());
     }
+  }
+
+  private get awaitsTables(): boolean {
+    const { context, plan, part } = this;
+    if (!plan.tableIds) return false;
+    return awaitsTables(context.tables().store, withServicesOf(plan, part), context.control.last?.plan ?? plan);
   }
 
   private get drained(): boolean {

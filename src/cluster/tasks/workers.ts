@@ -9,16 +9,19 @@ import {
   type NodeOutput,
   type Question,
   type Remote,
+  TableFeed,
+  versionsAt,
   Watchdog,
   type Worker,
   type WorkerListener,
 } from '../../runtime/index.js';
 import { reportVisits } from '../../telemetry/tracing.js';
 import { abandonedServices, overtakenPlan, TRUNK } from '../../workflow/branches.js';
-import { bundlesOf, type Plan } from '../../workflow/plan.js';
+import { bundlesOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { replacedServices } from '../../workflow/plan-next.js';
 import { type Attempt, Superseded } from '../attempt.js';
 import type { NodeContext } from '../context.js';
+import { markedTimes } from '../formats.js';
 import type { Peers } from '../peers.js';
 import { ScalingStore } from '../scaling/scaling-store.js';
 import type { Stage } from '../stages.js';
@@ -52,6 +55,9 @@ interface Member {
   attempts: Map<Attempt, string | undefined>;
   plan?: Plan;
   plans: number;
+  tables: TableFeed;
+  /** The calls in progress of stages that read tables. */
+  reading: Set<{ nodes: number[]; epochs: StageWork['epochs'] }>;
   /** The version of the control table that its skips are from. */
   skipsAt: number;
   /** The newest revision that it has been told of. */
@@ -106,7 +112,17 @@ export class Workers {
         this.sendSkips(worker, plan);
         const replicas = this.replicasOn(worker, plan, stage);
         const work = { holder, revision: plan.revision, stage: stage.id, replicas, watched: this.watched, epochs };
-        return thread.call('runStage', [work]).then((reports) => this.share(worker, reports));
+        const run = (): Promise<StageReport[]> =>
+          thread.call('runStage', [work]).then((reports) => this.share(worker, reports));
+        const nodes = stage.members.flatMap(({ id, kind, name }) =>
+          kind === 'service' && plan.spec.services[name].tables ? id : [],
+        );
+        if (nodes.length === 0) return run();
+        const call = { nodes, epochs };
+        worker.reading.add(call);
+        return this.provideTables(worker, attempt)
+          .then(run)
+          .finally(() => worker.reading.delete(call));
       },
     };
   }
@@ -154,6 +170,20 @@ export class Workers {
     return share >= 1 && share < Infinity ? share : 1;
   }
 
+  /** The tasks of a worker may be at different epochs, so it holds the versions of all its calls. */
+  private async provideTables({ reading, tables }: Member, attempt: Attempt): Promise<void> {
+    const { store } = this.context.tables();
+    const times = [...reading].flatMap(({ epochs }) => epochs.map(({ marker }) => markedTimes(marker.watermarks)));
+    const needed = versionsAt(
+      [...reading].flatMap(({ nodes }) => nodes),
+      times,
+    );
+    const isHere = (): boolean => [...needed].every(([id, [, to]]) => store.latest(id) >= to);
+    // This node's copy may be behind that of the sequencer's.
+    if (!isHere()) await attempt.during(this.context.tables().topic.catchUp(isHere));
+    await tables.provide(store, needed);
+  }
+
   private planOf(worker: Member, revision: number): Plan | undefined {
     const { control } = this.context;
     const { part, overtaken } = worker;
@@ -177,6 +207,7 @@ export class Workers {
     const { control, spec } = this.context;
     const bundles = Object.fromEntries(bundlesOf(plan).map((hash) => [hash, control.bundle(hash) as Bundle]));
     worker.thread.tell('takeClusterPlan', [plan, worker.part, spec.partitions, bundles]);
+    worker.tables.keepOnly(tablesOf(plan).map(({ id }) => id));
     Object.assign(worker, { plan, skipsAt: -1, hurriedFor: 0 });
     this.hurry(worker);
   }
@@ -227,7 +258,16 @@ export class Workers {
       },
     });
     const overtaken = this.context.progress.overtaken(part);
-    const worker: Member = { thread, part, overtaken, attempts: new Map(), plans: 0, skipsAt: -1 };
+    const worker: Member = {
+      thread,
+      part,
+      overtaken,
+      tables: new TableFeed(thread),
+      reading: new Set(),
+      attempts: new Map(),
+      plans: 0,
+      skipsAt: -1,
+    };
     this.workers.push(worker);
     return worker;
   }

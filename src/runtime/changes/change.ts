@@ -8,6 +8,8 @@ import { sep } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, formatProblem, messageOf } from '../../base/errors.js';
 import type { Connectors } from '../../connector/connect.js';
+import type { ConnectorContext } from '../../connector/define.js';
+import type { TableChange } from '../../storage/table-store.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
@@ -18,6 +20,7 @@ import { changedServices, type PlanChoices, removedIds } from '../../workflow/pl
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { NextPlan, Refusals, StoredPlan } from '../executor/plan-log.js';
 import type { ForkHost } from '../forks/trial.js';
+import { firstLoads } from '../io/tables.js';
 import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { History } from './history.js';
@@ -70,7 +73,8 @@ export interface ChangeHost extends Checker, ForkHost {
   readonly log: Logger;
   readonly plans: PlanStore;
   readonly history: History;
-  readonly connectors: Pick<Connectors, 'check'>;
+  readonly connectors: Pick<Connectors, 'check' | 'table'>;
+  connectorContext(name: string): ConnectorContext;
   status(): WorkflowStatus;
 }
 
@@ -171,8 +175,16 @@ async function carryOut(
     );
     await remember(run, withVersion(file.refused, service, bad, good, ofFile));
   };
+  let loads = new Map<string, TableChange>();
+  const loadTables = async (plan: Plan): Promise<void> => {
+    loads = await firstLoads(running, plan, {
+      connectors: run.connectors,
+      context: (name) => run.connectorContext(name),
+    });
+    if (loads.size > 0) run.tables.stage(loads);
+  };
   // A previous version has run, and the input that broke its successor must not bar the way back.
-  const live = rollBack ? undefined : { run, trial, refused };
+  const live = rollBack ? undefined : { run, trial, refused, loadTables };
   const { plan, warnings, trials } = await inStep(span, 'trial', () =>
     propose(run, running, draft.blueprint, choices, live),
   );
@@ -195,6 +207,8 @@ async function carryOut(
     file: asStored({ ...file, refused: ofFile ? { versions: refusals.versions } : refusals }),
     flush,
   };
+  // So that processing need not wait for them.
+  for (const [id, load] of loads) await run.tables.put(id, load);
   const { seq, pausedMs, remarks } = await inStep(span, 'switch', () => run.plans.store(next, trials)).catch(
     async (error) => {
       if (ofFile && error instanceof ContraflowError && error.code === 'CHANGE_REFUSED') {

@@ -36,6 +36,8 @@ export interface Checker {
 interface LiveCheck {
   run: ForkHost;
   trial: boolean;
+  /** Reads the tables that the plan adds, for its trials and its start. */
+  loadTables(plan: Plan): Promise<void>;
   /** Told of a service whose version fails on those records or on its state. */
   refused(service: string): Promise<void>;
 }
@@ -77,27 +79,34 @@ export async function propose(
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
   const trials: TrialReport[] = [];
-  const planned = (): Plan => {
+  const planned = async (): Promise<Plan> => {
     const plan = nextPlan(previous, blueprint, described, { ...choices, now: Date.now() });
     warnings.push(...unusedReplicas(previous, plan));
+    await live?.loadTables(plan);
     return plan;
   };
   refuseBrokenGraph(blueprint.spec);
-  if (changed.length === 0) return { plan: planned(), warnings, trials };
+  if (changed.length === 0) return { plan: await planned(), warnings, trials };
 
   return onSpareWorker(live?.run.workerMemoryMb, async (spare) => {
     await allOrProblems(
       changed.map(async (name) => {
         const bundle = await bundleStore.get(blueprint.bundles[name]);
-        const { params } = blueprint.spec.services[name];
+        const settings = blueprint.spec.services[name];
         warnings.push(...bundle.warnings);
         const running = previous?.deployments[name];
-        const loaded = await loadService(spare, { name, bundle, params, running, preview: choices?.preview === true });
+        const loaded = await loadService(spare, {
+          name,
+          bundle,
+          settings,
+          running,
+          preview: choices?.preview === true,
+        });
         described[name] = loaded.description;
         warnings.push(...loaded.warnings);
       }),
     );
-    const plan = planned();
+    const plan = await planned();
     if (previous) warnings.push(...checkLosses(previous, plan, choices), ...stateWarnings(previous, plan));
     for (const name of previous && choices?.atStart ? changed : [])
       warnings.push(...(await checkKeyAtStart(bundleStore, previous as Plan, plan, name, spare)));
@@ -148,8 +157,8 @@ export async function proposeDescriptions(
   await onSpareWorker(undefined, async (spare) => {
     for (const [name, running] of outdated) {
       try {
-        const [bundle, { params }] = [await bundleStore.get(running.bundle), previous.spec.services[name]];
-        described[name] = (await loadService(spare, { name, bundle, params, running, preview: false })).description;
+        const [bundle, settings] = [await bundleStore.get(running.bundle), previous.spec.services[name]];
+        described[name] = (await loadService(spare, { name, bundle, settings, running, preview: false })).description;
       } catch (error) {
         const message = `the stored version of "${name}" does not load in this release: ${messageOf(error)}`;
         warnings.push({ message, hint: 'Mend it, and deploy it again.' });

@@ -8,6 +8,7 @@ import { STAGED_INPUT, type StagedRecord } from './decode.js';
 import { CELL_ROW } from './keyed-state.js';
 import { Patience } from './patience.js';
 import { copyOf } from './plain-data.js';
+import { ServiceTables } from './tables.js';
 
 /** A service's definition, and the way from an error in it to a line of its source. */
 export interface LoadedModule {
@@ -58,6 +59,8 @@ export class Program {
   keeps: string[] = [];
   /** From the places of operators that have moved to the names under which their state is kept. */
   renames: Record<string, string> | undefined;
+  /** Set it before a pipeline is built. */
+  tables = new ServiceTables();
   readonly hints: CodeHints;
   readonly ttl: number;
   /** It has state. With no `key`, that is known once its pipeline has been built, and all records then share one key. */

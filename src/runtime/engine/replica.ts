@@ -60,12 +60,12 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     private readonly program: Program,
     private readonly listener: ReplicaListener,
   ) {
-    const { definition, params } = program;
+    const { definition, params, tables } = program;
     const run: Recipe['run'] = (op) => op.listen('records');
     const records$ = durable({ kind: 'records', traits: PASSING, inputs: [], replica: this, run });
     const providers: Recipe[] = [];
     this.untracked = definition.untracked === true;
-    this.output$ = this.apply(providers, false, () => definition.pipeline(records$, { params }));
+    this.output$ = this.apply(providers, false, () => definition.pipeline(records$, { params, tables: tables.view }));
     if (!isObservable(this.output$)) throw new TypeError('pipeline() must return an Observable: records$.pipe(...)');
     this.isBuilt = true;
     const tracked = providers.filter(({ replica }) => replica || !this.untracked);

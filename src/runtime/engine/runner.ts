@@ -204,6 +204,7 @@ export class Runner implements TurnHost, TurnRunner {
     let finished: OpenJob | undefined;
     for (const open of this.jobs) {
       const tick = this.tickOf(open.job);
+      if (open.stage === 'waiting' && !this.showTables(open)) break;
       if (open.stage === 'waiting') this.startRecords(open);
       const mayFinish = open === this.jobs[0] || !this.program.keyed;
       if (mayFinish && tick && (open.open === 0 || open.stage === 'timers')) this.fireTimers(open, tick.time);
@@ -213,6 +214,14 @@ export class Runner implements TurnHost, TurnRunner {
     tracker.leave();
     this.cpuMs += performance.now() - began;
     return finished;
+  }
+
+  /** Other rows are shown only once every job that reads the present ones has ended. */
+  private showTables(open: OpenJob): boolean {
+    const [{ tables }, { tables: versions }] = [this.program, open.job.time];
+    if (!versions || tables.shows(versions)) return true;
+    if (open === this.jobs[0]) tables.show(versions);
+    return open === this.jobs[0];
   }
 
   /** A version in quarantine leaves its timers for the next one. */

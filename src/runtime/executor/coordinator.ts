@@ -25,7 +25,15 @@ import { Progress, summaryOf } from './progress.js';
 import { assign, onlyResizesQueues, stepTowards } from './routing.js';
 import type { EpochTelemetry } from './sequencer.js';
 import { type EpochInFlight, Sequencer } from './sequencer.js';
-import { type Death, type Setup, WorkerGroup, type WorkerGroupOptions } from './worker-group.js';
+import { awaitsTables, versionsAt } from './table-feed.js';
+import {
+  type Death,
+  type Setup,
+  tableReaders,
+  WorkerGroup,
+  type WorkerGroupOptions,
+  workersOfReaders,
+} from './worker-group.js';
 
 const MAX_EPOCHS = 64;
 /** A worker decodes all that it is given before it hears of a tick, and records that wait outlive the young generation. */
@@ -94,6 +102,7 @@ export class Coordinator {
   private wished: Layout | undefined;
   private awaited: Plan | undefined;
   private repeatable = false;
+  private readers: TopologyNode[] = [];
   private drainedAt = 0;
   /** Between two steps of a rescale, the entries up to this one have their turn. */
   private movesAfter = 0;
@@ -139,8 +148,12 @@ export class Coordinator {
     return this.staged !== undefined || this.setup?.plan !== this.options.plans.latest;
   }
 
-  /** There is no room for more output. */
+  /** There is no room for more output, or a table has yet to be loaded. */
   get held(): boolean {
+    const { tables, plans } = this.options;
+    const readers = this.readers.map(({ name }) => name);
+    if (tables && readers.length > 0 && awaitsTables(tables, (this.setup as Setup).plan, plans.latest, readers))
+      return true;
     return !this.committed && this.options.budgets?.epochProblem !== undefined;
   }
 
@@ -173,7 +186,8 @@ export class Coordinator {
     const before = this.setup as Setup;
     const after = { ...before, assignment: assign(before.topology, layout, before.assignment) };
     await this.workers.prepare(after);
-    if (!onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
+    const keepsTables = isDeepStrictEqual(workersOfReaders(before), workersOfReaders(after));
+    if (!keepsTables || !onlyResizesQueues(before.assignment, after.assignment)) this.staged = { setup: after, layout };
     else {
       await this.workers.extend(before, after, { times: this.sequencer.times, nextEpoch: 0 });
       this.adopt(after, layout, false);
@@ -325,6 +339,7 @@ export class Coordinator {
     this.setup = setup;
     this.layout = layout;
     this.repeatable = isRepeatable(setup.plan, setup.topology);
+    this.readers = tableReaders(setup);
     this.pacer.follow(setup.plan, setup.topology, setup.assignment, newCode);
     this.hurryFor(this.awaited);
     this.options.progressed?.();
@@ -351,7 +366,19 @@ export class Coordinator {
       this.checkpointWanted = false;
       this.timing.launched();
     }
-    this.handOut(cut, checkpoint);
+    const providing = cut.last >= cut.first && this.readers.length > 0 && this.provideTables(cut);
+    return providing ? providing.then(() => this.handOut(cut, checkpoint)) : this.handOut(cut, checkpoint);
+  }
+
+  private provideTables({ tick, logged }: Cut): Promise<unknown> | undefined {
+    const { sequencer, readers } = this;
+    const times = [...sequencer.timesInFlight, ...(logged ? [logged.times, logged.nextTimes] : [sequencer.times])];
+    const needed = versionsAt(
+      readers.map(({ id }) => id),
+      times,
+    );
+    for (const [id, range] of needed) range[1] = Math.max(range[1], tick?.tables?.[id] ?? 0);
+    return this.workers.provideTables(this.setup as Setup, needed);
   }
 
   private handOut(cut: Cut, checkpoint: boolean): void {

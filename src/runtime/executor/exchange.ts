@@ -9,7 +9,7 @@ import type { Traced, Visit } from '../../telemetry/tracing.js';
 import type { PackedBatch } from '../engine/batch.js';
 import type { PackedOutcome, Tally } from '../engine/outcome.js';
 import type { Untracked } from '../engine/replica.js';
-import type { NodeTimes } from '../time/node-time.js';
+import type { NodeTimes, TableVersions } from '../time/node-time.js';
 import type { EpochTimes } from '../time/senders.js';
 
 /** An executor's way to the other partitions and to the sequencer. It keeps the order of each sender's messages. */
@@ -97,7 +97,7 @@ export type BatchMessage = { type: 'batch'; epoch: number; node: number; batch: 
 
 /** Between the replicas of a stateless service, which share one queue. */
 export type PoolMessage =
-  | { type: 'chunk'; chunk: number; node: number; replicas: number; batch: PackedBatch }
+  | { type: 'chunk'; chunk: number; node: number; replicas: number; batch: PackedBatch; tables?: TableVersions }
   | { type: 'flush'; chunk: number; node: number }
   | { type: 'chunk-done'; chunk: number; node: number; outcome: PackedOutcome }
   | { type: 'untracked'; node: number; untracked: Untracked };

@@ -79,6 +79,7 @@ export class Inbox {
       const { header, nextTime, time = this.time } = slot;
       if (header.tick && this.options.time && !nextTime) return;
       if (nextTime && nextTime.horizon < Infinity) this.time = nextTime;
+      else if (nextTime?.tables) this.time = { ...this.time, tables: nextTime.tables };
       this.nextToRun++;
       const input = Batch.merge(slot.batches.splice(0));
       this.options.run({ header, input, time, nextTime }, (outcome) => {

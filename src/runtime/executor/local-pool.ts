@@ -7,7 +7,7 @@ import { type Program, SOLE_KEY } from '../engine/program.js';
 import type { Untracked } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
 import { tracker } from '../engine/turn-tracker.js';
-import { NO_TIME } from '../time/node-time.js';
+import { NO_TIME, type TableVersions } from '../time/node-time.js';
 import type { Exchange, PoolMessage } from './exchange.js';
 import type { ReadyEpoch } from './inbox.js';
 import type { Recorder } from './recorder.js';
@@ -71,7 +71,7 @@ export class LocalPool {
       } else done(this.withUntracked(outcome, header.last, watermark));
     };
     if (this.queue) {
-      this.queue.submit(input, finish);
+      this.queue.submit(input, finish, time.tables);
       return;
     }
     // A flush comes after all that the last entry caused, even if that entry is no tick.
@@ -92,7 +92,7 @@ export class LocalPool {
       const reply = (outcome: Outcome): void =>
         this.context.exchange.send(worker, { type: 'chunk-done', chunk, node, outcome: outcome.pack() });
       if (message.type === 'flush') void this.runner.flush().then(() => reply(new Outcome()));
-      else this.runChunk(message.replicas, Batch.unpack(message.batch), reply);
+      else this.runChunk(message.replicas, Batch.unpack(message.batch), reply, message.tables);
     }
   }
 
@@ -112,19 +112,24 @@ export class LocalPool {
     return this.chunksSent++;
   }
 
-  private send({ worker, replicas }: Target, input: Batch, done: (outcome: Outcome) => void): void {
+  private send(
+    { worker, replicas }: Target,
+    input: Batch,
+    done: (outcome: Outcome) => void,
+    tables?: TableVersions,
+  ): void {
     if (worker === this.context.partition) {
-      this.runChunk(replicas, input, done);
+      this.runChunk(replicas, input, done, tables);
       return;
     }
     const chunk = this.expect(done);
     const batch = input.pack();
-    this.context.exchange.send(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch });
+    this.context.exchange.send(worker, { type: 'chunk', chunk, node: this.node.id, replicas, batch, tables });
   }
 
-  private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void): void {
+  private runChunk(replicas: number, input: Batch, done: (outcome: Outcome) => void, tables?: TableVersions): void {
     this.runner.resize(replicas);
-    this.runner.submit({ node: this.node, input, time: NO_TIME, done });
+    this.runner.submit({ node: this.node, input, time: tables ? { ...NO_TIME, tables } : NO_TIME, done });
   }
 
   onUntracked(untracked: Untracked): void {

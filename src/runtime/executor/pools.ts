@@ -10,6 +10,7 @@ import { isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from 
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Delay } from '../engine/patience.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
+import { type HeldTables, ServiceTables } from '../engine/tables.js';
 import { tracker } from '../engine/turn-tracker.js';
 import type { PoolMessage } from './exchange.js';
 import { LocalPool, type PoolContext } from './local-pool.js';
@@ -169,12 +170,18 @@ export function upstreamIdentity(plan: Plan, topology: Topology, { inputs }: Top
 
 export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;
 
-export function programOf(plan: Plan, { kind, name }: TopologyNode, modules: ModuleLookup, codecs: Codecs): Program {
+export function programOf(
+  plan: Plan,
+  { kind, name }: TopologyNode,
+  modules: ModuleLookup,
+  codecs: Codecs,
+  held: HeldTables,
+): Program {
   if (kind === 'service') {
     const { bundle, migrations, renames } = plan.deployments[name];
-    const { params, maxKeys = DEFAULT_MAX_KEYS } = plan.spec.services[name];
+    const { params, tables, maxKeys = DEFAULT_MAX_KEYS } = plan.spec.services[name];
     const program = new Program(name, modules(bundle), params, loadMigrations(migrations, modules), maxKeys);
-    return Object.assign(program, { renames });
+    return Object.assign(program, { renames, tables: new ServiceTables(tables, held) });
   }
   const source = plan.spec.sources[name];
   const definition = kind === 'assemble' ? codecs.assembler(source) : dedupeStep(source.dedupe ?? [], source.dedupeFor);

@@ -57,6 +57,11 @@ export class Sequencer {
     return this.epochs.length;
   }
 
+  /** All that the epochs in flight are known to meet. */
+  get timesInFlight(): (NodeTimes | undefined)[] {
+    return this.epochs.flatMap(({ times, logged }) => (logged ? [logged.times, logged.nextTimes] : [times]));
+  }
+
   /** No epoch may be in flight. */
   follow(plan: Plan, topology: Topology): void {
     this.clock.follow(plan, topology);

@@ -1,6 +1,7 @@
 /** A stateless service's records wait here, not in a replica, so whichever replica is free takes the next. */
 import type { Batch } from '../engine/batch.js';
 import { Outcome } from '../engine/outcome.js';
+import type { TableVersions } from '../time/node-time.js';
 
 /** The replicas of the service on one worker. */
 export interface Target {
@@ -13,6 +14,7 @@ export interface Target {
 
 interface Waiting {
   input: Batch;
+  tables: TableVersions | undefined;
   /** The first row not yet handed out. */
   next: number;
   parts: Outcome[];
@@ -20,7 +22,7 @@ interface Waiting {
   done(outcome: Outcome): void;
 }
 
-export type RunChunk = (target: Target, input: Batch, done: (outcome: Outcome) => void) => void;
+export type RunChunk = (target: Target, input: Batch, done: (outcome: Outcome) => void, tables?: TableVersions) => void;
 
 const CHUNK_MS = 10;
 
@@ -51,13 +53,13 @@ export class WorkQueue {
   }
 
   /** `done` gets the output in input order. Submissions may finish in any order. */
-  submit(input: Batch, done: (outcome: Outcome) => void): void {
+  submit(input: Batch, done: (outcome: Outcome) => void, tables?: TableVersions): void {
     if (input.length === 0) {
       done(new Outcome());
       return;
     }
     this.unfinished += input.length;
-    this.waiting.push({ input, next: 0, parts: [], missing: input.length, done });
+    this.waiting.push({ input, tables, next: 0, parts: [], missing: input.length, done });
     this.dispatch();
   }
 
@@ -117,7 +119,7 @@ export class WorkQueue {
     if (work.next === work.input.length) this.waiting.shift();
     target.busy += size;
     target.chunks++;
-    this.run(target, input, (outcome) => {
+    const finished = (outcome: Outcome): void => {
       target.busy -= size;
       target.chunks--;
       this.msPerRecord = Math.max(this.msPerRecord / 4, outcome.tally.cpuMs / size, 1e-4);
@@ -127,6 +129,7 @@ export class WorkQueue {
       if (this.unfinished === 0) for (const resolve of this.awaitingIdle.splice(0)) resolve();
       if (work.missing === 0) work.done(work.parts.reduce((whole, later) => whole.extend(later)));
       this.dispatch();
-    });
+    };
+    this.run(target, input, finished, work.tables);
   }
 }

@@ -1,13 +1,15 @@
 import { BROADCAST_GROUP, KEY_GROUPS } from '../../base/key-groups.js';
 import type { StateStore } from '../../storage/contracts.js';
-import { bundlesOf, type Plan } from '../../workflow/plan.js';
-import { type Topology, tableOf } from '../../workflow/topology.js';
+import type { TableStore } from '../../storage/table-store.js';
+import { bundlesOf, type Plan, tablesOf } from '../../workflow/plan.js';
+import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import type { Skip, TrackerReading } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { EpochEvent } from './exchange.js';
 import type { TableRows } from './pools.js';
 import { type Assignment, ownerOfGroup } from './routing.js';
 import type { Remote } from './sequencer.js';
+import { TableFeed, type VersionRanges } from './table-feed.js';
 import type { Installation, Worker } from './worker.js';
 
 /** A plan, and where it runs. */
@@ -17,6 +19,19 @@ export interface Setup {
   part?: number;
   topology: Topology;
   assignment: Assignment;
+}
+
+/** The services that read tables. */
+export function tableReaders({ plan, topology }: Setup): TopologyNode[] {
+  return plan.tableIds
+    ? [...topology.values()].filter(({ kind, name }) => kind === 'service' && plan.spec.services[name].tables)
+    : [];
+}
+
+export function workersOfReaders(setup: Setup): number[] {
+  return [...new Set(tableReaders(setup).flatMap(({ id }) => setup.assignment.pools[id].replicas))].sort(
+    (a, b) => a - b,
+  );
 }
 
 type Position = Pick<Installation, 'times' | 'nextEpoch'>;
@@ -44,10 +59,13 @@ export type StartWorker = (partition: number, listener: WorkerListener) => Remot
 interface Member {
   thread: RemoteWorker;
   bundles: Set<string>;
+  tables: TableFeed;
 }
 
 export interface WorkerGroupOptions {
   state: StateStore;
+  /** Left out: every table is empty. */
+  tables?: TableStore;
   bundle(hash: string): Promise<Bundle>;
   listener: WorkerListener;
   startWorker: StartWorker;
@@ -111,6 +129,14 @@ export class WorkerGroup {
     for (const worker of before.assignment.workers) this.thread(worker).tell('resize', [after.assignment]);
   }
 
+  /** Gives nothing to wait for if they have these versions. Every worker must, since any may be handed a chunk. */
+  provideTables(setup: Setup, needed: VersionRanges): Promise<unknown> | undefined {
+    const { tables: store } = this.options;
+    const feeds = workersOfReaders(setup).map((worker) => (this.members.get(worker) as Member).tables);
+    if (!store || feeds.every((feed) => feed.has(needed))) return undefined;
+    return Promise.all(feeds.map((feed) => feed.provide(store, needed)));
+  }
+
   /** The rest of a checkpoint's rows, a few between the workers' epochs. Undefined if a worker is lost first. */
   collectChanges(mostKeys: number): Promise<TableRows[] | undefined> {
     const collect = async ({ thread }: Member): Promise<TableRows[]> => {
@@ -147,7 +173,8 @@ export class WorkerGroup {
 
   private start(worker: number): Member {
     if (this.stopped) throw new Error('The workers are stopped');
-    const member = { thread: this.options.startWorker(worker, this.options.listener), bundles: new Set<string>() };
+    const thread = this.options.startWorker(worker, this.options.listener);
+    const member = { thread, bundles: new Set<string>(), tables: new TableFeed(thread) };
     this.members.set(worker, member);
     return member;
   }
@@ -156,6 +183,7 @@ export class WorkerGroup {
     const { plan, part, assignment } = setup;
     const member = this.members.get(worker) as Member;
     member.bundles = new Set(bundlesOf(plan));
+    member.tables.keepOnly(tablesOf(plan).map(({ id }) => id));
     const buffers = state.map(({ rows }) => rows.buffer as ArrayBuffer);
     member.thread.tell('setSkips', [this.options.skipsFor?.(plan) ?? []]);
     await member.thread.call('install', [{ plan, part, assignment, ...position, state }], buffers);

@@ -4,11 +4,13 @@
  */
 
 import type { Codecs } from '../../formats/codec.js';
-import { bundlesOf, type Plan } from '../../workflow/plan.js';
+import type { TableChange } from '../../storage/table-store.js';
+import { bundlesOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { topologyOf } from '../../workflow/topology.js';
 import type { PackedBatch } from '../engine/batch.js';
 import { Decoders } from '../engine/decode.js';
 import { type Delay, urgency } from '../engine/patience.js';
+import { HeldTables } from '../engine/tables.js';
 import { type Skip, tracker } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import { ModuleCache } from '../modules/module-cache.js';
@@ -41,6 +43,7 @@ export class Worker implements ExecutorCalls {
   /** In a cluster, each task on the worker has keyed pools of its own. */
   private readonly allPools = new Set<Pools>();
   private readonly probe = new Probe();
+  private readonly tables = new HeldTables();
 
   constructor(
     private readonly partition: number,
@@ -53,6 +56,10 @@ export class Worker implements ExecutorCalls {
 
   addBundles(bundles: Record<string, Bundle>): void {
     this.modules.add(bundles);
+  }
+
+  addTableVersions(id: string, oldest: number, changes: TableChange[]): void {
+    tracker.storing(() => this.tables.add(id, oldest, changes));
   }
 
   /** A swap takes effect here. No epoch may be in flight, and `nextEpoch` is the first under the new plan. */
@@ -78,6 +85,7 @@ export class Worker implements ExecutorCalls {
     const topology = topologyOf(plan, part);
     this.pools.install(plan, topology, pools, state);
     this.modules.keepOnly(bundlesOf(plan));
+    this.tables.keepOnly(tablesOf(plan).map(({ id }) => id));
     probe.keepOnly(topology);
     const router = new Router(assignment, (node) => this.pools.program(node));
     const encoders = new Map(
@@ -158,7 +166,7 @@ export class Worker implements ExecutorCalls {
   openPools(partition: number): Pools {
     const { exchange, modules, codecs } = this;
     const pools = new Pools({ partition, exchange }, (plan, node) =>
-      programOf(plan, node, (hash) => modules.get(hash), codecs),
+      programOf(plan, node, (hash) => modules.get(hash), codecs, this.tables),
     );
     this.allPools.add(pools);
     return pools;

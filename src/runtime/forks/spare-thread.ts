@@ -3,7 +3,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import type { Codecs } from '../../formats/codec.js';
-import type { Params } from '../../operators/service.js';
 import type { StateStore } from '../../storage/contracts.js';
 import { readStateRows } from '../../storage/state-rows.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
@@ -90,7 +89,7 @@ export class SpareThread {
 
   constructor(private readonly codecs: Codecs) {}
 
-  async inspectSealed(name: string, bundle: Bundle, params: Params): Promise<Inspection> {
+  async inspectSealed(name: string, bundle: Bundle, settings: ServiceSettings): Promise<Inspection> {
     const durability = await durabilityOf(bundle);
     const found: { description?: ServiceDescription; reach?: Reach } = {};
     let module: LoadedModule | undefined;
@@ -98,7 +97,7 @@ export class SpareThread {
       found.reach = reach;
     });
     try {
-      found.description = inspectService(name, bundle, params, () => {
+      found.description = inspectService(name, bundle, settings, () => {
         module = loadModule(bundle, sealOf(bundle));
         return module;
       });

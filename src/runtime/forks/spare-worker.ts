@@ -2,10 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { Mutex } from '../../base/waiting.js';
-import type { Params } from '../../operators/service.js';
 import type { Deployment, ServiceDescription } from '../../workflow/plan.js';
 import { type Bundle, bundleHash } from '../modules/bundle.js';
 import { locateError, placeInCode } from '../modules/locate.js';
+import type { ServiceSettings } from '../modules/module-cache.js';
 import { OPT_IN_HINT } from '../modules/seal.js';
 import type { NotTried } from '../public/changes.js';
 import { DEFAULT_MEMORY_MB, type Look, type Stall, watchProgress } from '../workers/stall-watch.js';
@@ -183,7 +183,7 @@ async function diagnose(thread: Spare, stall: Stall, seconds: number): Promise<[
 export interface Loading {
   name: string;
   bundle: Bundle;
-  params: Params;
+  settings: ServiceSettings;
   /** The version is not about to go live. */
   preview: boolean;
   running: Deployment | undefined;
@@ -192,11 +192,11 @@ export interface Loading {
 /** Loads a service to learn what the plan must know of it. In a preview, its top level does not reach outside. */
 export async function loadService(
   spare: SpareWorker,
-  { name, bundle, params, preview, running }: Loading,
+  { name, bundle, settings, preview, running }: Loading,
 ): Promise<{ description: ServiceDescription; warnings: Problem[] }> {
   const doing = `loading the service "${name}"`;
   const { description, reach, optedIn, durability } = await spare.load(bundle, doing, async (thread) => {
-    const found = await thread.call('inspectSealed', [name, bundle, params]);
+    const found = await thread.call('inspectSealed', [name, bundle, settings]);
     // It may have left timers that cannot cope with stand-ins.
     if (found.reach) spare.discard();
     return found;
@@ -208,7 +208,7 @@ export async function loadService(
   if (!reach) return { description: description as ServiceDescription, warnings };
   if (optedIn || !preview) {
     const load = (own: SpareWorker): Promise<ServiceDescription> =>
-      own.load(bundle, doing, (thread) => thread.call('inspect', [name, bundle, params]));
+      own.load(bundle, doing, (thread) => thread.call('inspect', [name, bundle, settings]));
     return { description: await onSpareWorker(spare.memoryMb, load), warnings };
   }
   const unknown = description ? '' : ', so its version and its states are unknown';

@@ -3,7 +3,8 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { readStateRows } from '../../storage/state-rows.js';
-import type { Plan } from '../../workflow/plan.js';
+import type { TableStore } from '../../storage/table-store.js';
+import { type Plan, tablesReadBy } from '../../workflow/plan.js';
 import { type Edge, type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import type { Recording, StateCopy } from '../executor/recorder.js';
 import type { BundleStore } from '../modules/bundle.js';
@@ -26,6 +27,7 @@ export interface ForkHost {
   readonly lifecycle: Lifecycle;
   readonly bundleStore: BundleStore;
   readonly probes: Probes;
+  readonly tables: TableStore;
   readonly workerMemoryMb: number | undefined;
 }
 
@@ -193,8 +195,11 @@ export class Candidate {
     this.sameInputs = this.changedInputs.length === 0 && isDeepStrictEqual(read, inputs);
   }
 
-  setup(): Promise<TrialSetup> {
-    return trialSetup(this.run.bundleStore, this.previous, this.next, this.service);
+  async setup(): Promise<TrialSetup> {
+    const { run, previous, next, service } = this;
+    const ids = [previous, next].flatMap((plan) => (service in plan.deployments ? tablesReadBy(plan, [service]) : []));
+    const tables = await Promise.all([...new Set(ids)].map(async (id) => [id, await run.tables.changes(id)]));
+    return { ...(await trialSetup(run.bundleStore, previous, next, service)), tables: Object.fromEntries(tables) };
   }
 
   recent(): Promise<Feed[]> {

@@ -6,12 +6,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf, type Place, type Problem } from '../../base/errors.js';
 import type { Codecs } from '../../formats/codec.js';
-import type { Plan } from '../../workflow/plan.js';
+import type { TableChange } from '../../storage/table-store.js';
+import { type Plan, tablesReadBy } from '../../workflow/plan.js';
 import { type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import type { Cell } from '../engine/cells.js';
 import { deepFreeze, FrozenState } from '../engine/frozen.js';
 import { stateProblem } from '../engine/plain-data.js';
 import type { LoadedModule, Program } from '../engine/program.js';
+import { HeldTables } from '../engine/tables.js';
 import { tracker } from '../engine/turn-tracker.js';
 import { programOf } from '../executor/pools.js';
 import type { InputRecord } from '../executor/recorder.js';
@@ -35,6 +37,8 @@ export interface TrialSetup {
   old?: Plan;
   new: Plan;
   bundles: Record<string, Bundle>;
+  /** By id, what gives today's rows of each table that either version reads. */
+  tables?: Record<string, TableChange[]>;
   /** Names the running version's state. The new version inherits that state if it has the same table. */
   table: number;
   /** The names of the inputs that the running version reads too. */
@@ -65,7 +69,10 @@ export class Version {
     // Each has its own modules, or two versions that differ only in params would share their variables.
     const modules = new ModuleCache(seals.load);
     modules.add(setup.bundles);
-    this.program = programOf(this.plan, this.node, (hash) => modules.get(hash), codecs);
+    const held = new HeldTables();
+    for (const id of tablesReadBy(this.plan, [setup.service]))
+      tracker.storing(() => held.add(id, Infinity, setup.tables?.[id] ?? []));
+    this.program = programOf(this.plan, this.node, (hash) => modules.get(hash), codecs, held);
     if (this.program.definition.trial === false) seals.optOut(side, this.bundle);
   }
 

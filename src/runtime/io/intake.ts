@@ -1,5 +1,6 @@
 /** Sources into the journal. Ticks record all that replay needs besides messages: time, silence and positions. */
 
+import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { NumberSet } from '../../base/number-set.js';
 import { Deferred, Mutex, sharedInterval } from '../../base/waiting.js';
@@ -127,6 +128,14 @@ export class Intake {
     this.guarded(() => this.tick());
   }
 
+  /** Takes the newest version of each table. A new one takes effect at a tick, which comes before the next message. */
+  setTables(versions: Tick['tables']): void {
+    if (isDeepStrictEqual(versions, this.stamper.tables)) return;
+    this.stamper.tables = versions;
+    // A tick lists every source, so it waits for them.
+    if (this.sources.length > 0 && !this.changing && !this.stopping && !this.endSyncing) this.tickNow();
+  }
+
   progressed(): void {
     this.tickIfOwed(BUSY_TICK_MS);
     this.readFiles();
@@ -184,7 +193,7 @@ export class Intake {
     this.changing = false;
 
     // A source that is gone must not hold the watermark back, nor an old file's position outlive a restart.
-    if (isOutdated(this.stamper.lastTick, sources)) this.tickNow();
+    if (isOutdated(this.stamper.lastTick, sources) || this.stamper.tablesHaveChanged) this.tickNow();
     if (sources.some(({ feed }) => feed instanceof LiveFeed)) {
       this.stopBeats ??= sharedInterval(QUIET_TICK_MS, () => this.guarded(() => this.beat()));
     } else {

@@ -30,6 +30,8 @@ export class Stamper {
   private wall = 0;
   /** Ticks that are journalled only ahead of another entry. */
   private readonly deferred: Tick[] = [];
+  /** The newest version of each table, which every tick lists. */
+  tables: Tick['tables'];
 
   constructor(
     private readonly journal: JournalEnd,
@@ -37,11 +39,16 @@ export class Stamper {
     private readonly systemTime: () => number = () => Date.now(),
   ) {
     this.latest = lastTick?.wall ?? 0;
+    this.tables = lastTick?.tables;
   }
 
-  /** The runtime has stood still, or its clock has been set forward, since the last tick. */
+  /** Since the last tick a table has changed, the runtime has stood still, or its clock has been set forward. */
   get tickIsOverdue(): boolean {
-    return this.now() - (this.lastTick?.wall ?? 0) > LONGEST_TICK_GAP_MS;
+    return this.tablesHaveChanged || this.now() - (this.lastTick?.wall ?? 0) > LONGEST_TICK_GAP_MS;
+  }
+
+  get tablesHaveChanged(): boolean {
+    return this.tables !== this.lastTick?.tables;
   }
 
   message(
@@ -96,7 +103,7 @@ export class Stamper {
   /** A tick that can wait. Of a run of like ones, the first and the last say it all, so an idle workflow writes nothing. */
   defer(sources: Tick['sources'], turn: number | undefined): void {
     const { deferred } = this;
-    const tick: Tick = { wall: this.now(), sources, turn };
+    const tick: Tick = { wall: this.now(), sources, turn, ...(this.tables && { tables: this.tables }) };
     if (deferred.length > 0 && !this.tickIsOverdue && isDeepStrictEqual(sources, this.lastTick?.sources)) {
       if (deferred.at(-1)?.unbroken) deferred.pop();
       tick.unbroken = true;

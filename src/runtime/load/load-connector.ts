@@ -4,7 +4,7 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { userConsole } from '../../base/printing.js';
-import type { SinkConnector, SourceConnector } from '../../connector/define.js';
+import type { SinkConnector, SourceConnector, TableConnector } from '../../connector/define.js';
 import { readSettings, type SettingsSchema, settingNames, undeclaredStep } from '../../connector/settings.js';
 import * as contraflow from '../../index.js';
 import {
@@ -23,13 +23,14 @@ import { runBundle } from '../modules/evaluate.js';
 import { scriptName, tracerOf } from '../modules/locate.js';
 import { noteScript } from '../modules/stacks.js';
 
-type Connector = SourceConnector | SinkConnector;
+type Connector = SourceConnector | TableConnector | SinkConnector;
 
-const DEFINE = { sources: 'defineSource', sinks: 'defineSink' };
+const DEFINE = { sources: 'defineSource', tables: 'defineTable', sinks: 'defineSink' };
 
 /** The traits that a user's own connector may declare. The others rest on parts of the runtime that it cannot reach. */
 const OPEN_TRAITS: Record<ConnectorSection, string[]> = {
   sources: ['secrets', 'paths', 'finite', 'ownPosition', 'positionDependsOn', 'topics', 'keyField'],
+  tables: ['secrets', 'paths'],
   sinks: ['secrets', 'paths', 'route', 'payloadFormat'],
 };
 
@@ -121,7 +122,7 @@ function definitionProblem(section: ConnectorSection, exported: unknown): Proble
   const hint = `Write: export default ${DEFINE[section]}({ open: (settings) => ({ ... }) })`;
   if (exported === undefined) return { message: 'has no default export', hint };
   const { kind, open, settings, traits } = Object(exported) as Partial<Connector>;
-  if (kind !== 'source' && kind !== 'sink') return { message: 'exports no connector', hint };
+  if (kind !== 'source' && kind !== 'table' && kind !== 'sink') return { message: 'exports no connector', hint };
   if (kind !== NODE_KINDS[section]) {
     return { message: `exports a ${kind}, not a ${NODE_KINDS[section]}`, hint: `Name it under "${kind}s".` };
   }

@@ -5,6 +5,7 @@ import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { readDataFile } from '../../formats/data-file.js';
+import { isConnectorSection } from '../../workflow/connectors.js';
 import type { Environment } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
 import type { SettingProblem } from '../../workflow/graph.js';
@@ -54,9 +55,9 @@ export async function loadSpec(given: WorkflowSpec): Promise<WorkflowSpec> {
   const modules = await loadConnectors(given, resolve, true);
   const checkLocal = (reference: Reference): Problem | undefined => {
     const [section, name] = reference.path;
-    const isConnector = section === 'sources' || section === 'sinks';
     // Only the nodes of its site open the files of a pinned connector.
-    const elsewhere = given.cluster && (section === 'cluster' || (isConnector && given[section][name].site));
+    const elsewhere =
+      given.cluster && (section === 'cluster' || (isConnectorSection(section) && given[section]?.[name].site));
     return (reference.kind === 'input' || reference.kind === 'tls') && !elsewhere
       ? checkReference(reference)
       : undefined;

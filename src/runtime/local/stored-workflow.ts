@@ -9,6 +9,7 @@ import { damaged } from '../../storage/failures.js';
 import { CHECKPOINT_FILE, listIfThere, missingPart, outboxPath, workflowPath } from '../../storage/layout.js';
 import type { Outbox } from '../../storage/outbox.js';
 import { isSegment } from '../../storage/segments.js';
+import { TableStore } from '../../storage/table-store.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { logsOf } from '../../workflow/branches.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -39,6 +40,7 @@ export class StoredWorkflow {
     readonly storage: WorkflowStorage,
     readonly plans: PlanLog,
     readonly history: History,
+    readonly tables: TableStore,
   ) {
     this.bundleStore = new BundleStore(storage.bundles);
     this.planBefore = plans.last?.plan;
@@ -53,7 +55,12 @@ export class StoredWorkflow {
   ): Promise<StoredWorkflow> {
     const storage = await directory.workflow(spec.name, failed);
     const plans = await PlanLog.open(storage.plans, directory.keys, spec);
-    const stored = new StoredWorkflow(storage, plans, await History.open(storage, log));
+    const stored = new StoredWorkflow(
+      storage,
+      plans,
+      await History.open(storage, log),
+      await TableStore.open(storage.tables),
+    );
     // The services compile meanwhile.
     const loaded = stored.load(workflowPath(directory.path, spec.name));
     loaded.catch(() => {});

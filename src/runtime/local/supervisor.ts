@@ -178,6 +178,7 @@ export class Supervisor {
       part,
       singly,
       log: stored.storage.journal,
+      tables: stored.tables,
       live: part === TRUNK,
       changed: lifecycle.changed,
       bundle: (hash) => stored.bundleStore.get(hash),

@@ -10,9 +10,11 @@ import type { DataDirectory } from '../../storage/data-directory.js';
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { RawMessage, Tick } from '../../storage/entries.js';
 import type { Outbox } from '../../storage/outbox.js';
+import type { TableStore } from '../../storage/table-store.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { TRUNK, withServicesOf } from '../../workflow/branches.js';
-import type { Plan } from '../../workflow/plan.js';
+import { isFiniteSource } from '../../workflow/connectors.js';
+import { type Plan, tablesOf } from '../../workflow/plan.js';
 import { sourcesOf } from '../../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { HostedWorkflow } from '../changes/handle.js';
@@ -26,6 +28,7 @@ import { Budgets } from '../io/budgets.js';
 import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
 import { Sinks } from '../io/sinks.js';
+import { TableLoaders, tableStatuses } from '../io/tables.js';
 import type { BundleStore } from '../modules/bundle.js';
 import { type BranchReading, BranchWatch } from '../observe/branches.js';
 import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
@@ -46,6 +49,8 @@ import type { Supervisor, SupervisorOptions } from './supervisor.js';
 
 const DRAIN_MS = 30_000;
 const DELIVER_MS = 10_000;
+/** How long live sources wait at a start for fresh rows, before the stored ones do. */
+const FRESH_ROWS_MS = 3000;
 
 export interface RunEnvironment extends ScalingSettings {
   directory: DataDirectory;
@@ -80,6 +85,7 @@ class WorkflowRun implements HostedWorkflow {
   readonly workerMemoryMb: number | undefined;
   readonly bundleStore: BundleStore;
   readonly history: History;
+  readonly tables: TableStore;
   readonly plans: DiskPlanStore;
   readonly probes: LocalProbes;
   readonly letters: DeadLetters;
@@ -87,6 +93,7 @@ class WorkflowRun implements HostedWorkflow {
   plan: Plan;
   private readonly budgets: Budgets;
   private readonly intake: Intake;
+  private readonly loaders: TableLoaders;
   private readonly sinks: Sinks;
   private readonly telemetry: EpochTelemetry;
   private readonly parts: Parts;
@@ -103,6 +110,8 @@ class WorkflowRun implements HostedWorkflow {
   private readonly watch: BranchWatch;
   private readonly regrouping: Regrouping;
   private readonly totalsAtStart: Parts['counts']['totals'];
+  /** The trunk's versions of the tables at some entry. No earlier ones are needed once every part has passed it. */
+  private tablesAt: { seq: number; versions: Record<string, number> } | undefined;
   private beat: Heartbeat | undefined;
 
   constructor(
@@ -123,6 +132,7 @@ class WorkflowRun implements HostedWorkflow {
     this.workerMemoryMb = environment.limits.memoryMb;
     this.bundleStore = stored.bundleStore;
     this.history = stored.history;
+    this.tables = stored.tables;
     this.plan = plans.latest;
     this.findings = new FindingsLog(log);
     this.watch = new BranchWatch(log, () => this.probes.delays());
@@ -139,7 +149,7 @@ class WorkflowRun implements HostedWorkflow {
       lifecycle.changed.notify();
     };
     const budgets = new Budgets({ storage, plans, outboxes, retried, log, reviewed, failed: lifecycle.fail });
-    const context = (name: string): ConnectorContext => this.contextOf(name);
+    const context = (name: string): ConnectorContext => this.connectorContext(name);
     const intake: Intake = new Intake({
       ...tail,
       journal,
@@ -153,6 +163,11 @@ class WorkflowRun implements HostedWorkflow {
     });
     this.budgets = budgets;
     this.intake = intake;
+    const changed = (): void => {
+      intake.setTables(stored.tables.newest(tablesOf(this.plan)));
+      lifecycle.changed.notify();
+    };
+    this.loaders = new TableLoaders({ store: stored.tables, connectors, context, changed, failed: lifecycle.fail });
     this.sinks = new Sinks(storage, outboxes, connectors, context);
     const letters = outboxes.get(DEAD_LETTERS) as Outbox;
     const letterStore = new OutboxLetters(letters, retried.numbers, (entries, numbers) =>
@@ -187,7 +202,12 @@ class WorkflowRun implements HostedWorkflow {
       lifecycle.changed.notify();
     });
     this.budgets.review();
+    this.loaders.follow(tablesOf(plans.latest));
     await parts.start();
+    // What a file gives must not depend on how quickly a table answers.
+    const limitMs = Object.values(plans.latest.spec.sources).some(isFiniteSource) ? Infinity : FRESH_ROWS_MS;
+    const tried = lifecycle.changed.ended(this.loaders.tried());
+    await lifecycle.changed.until(() => tried() || lifecycle.ending, limitMs);
     await this.startSources(plans.latest);
     this.sinks.deliver(plans.latest);
     void this.history.started(plans.latest, this.stored.planBefore);
@@ -210,11 +230,12 @@ class WorkflowRun implements HostedWorkflow {
     try {
       await this.rescaler.close();
       await supervisor.idle();
+      await this.loaders.stop();
       await this.intake.stop().catch(unlessDiskFull);
       if (healthy) await parts.drain(DRAIN_MS, true);
       if (healthy) this.findings.review(this.status());
     } finally {
-      await parts.stop();
+      await Promise.all([parts.stop(), this.loaders.stop()]);
       await this.sinks.stop(DELIVER_MS);
       await this.history.flush();
     }
@@ -229,6 +250,7 @@ class WorkflowRun implements HostedWorkflow {
       flow.state === 'finished' && verdictOf(stored.plans.latest, this.parts.counts.totals, this.totalsAtStart);
     return {
       ...this.rescaler.addTo(flow),
+      ...(this.plan.spec.tables && { tables: tableStatuses(this.plan, this.loaders.readings, Date.now()) }),
       retriedLetters: kept.size - kept.without(intake.retried).size,
       ...(verdict && { verdict }),
     };
@@ -323,10 +345,12 @@ class WorkflowRun implements HostedWorkflow {
 
   private startSources(plan: Plan, positions: Tick['sources'] = {}): Promise<void> {
     this.plan = plan;
+    this.loaders.follow(tablesOf(plan));
+    this.intake.setTables(this.tables.newest(tablesOf(plan)));
     return this.intake.setSources(sourcesOf(plan).map((source) => ({ ...source, resume: positions[source.id] })));
   }
 
-  private contextOf(name: string): ConnectorContext {
+  connectorContext(name: string): ConnectorContext {
     const { instanceId, path: dataDir } = this.environment.directory;
     const currentSpec = (): WorkflowSpec => this.plan.spec;
     const { broker } = currentSpec();
@@ -368,6 +392,14 @@ class WorkflowRun implements HostedWorkflow {
     await stored.bundleStore.keepOnly(plans);
     await this.skips.prune(checkpointSeq, plans);
     await this.sinks.dropRetired(plans[0]);
+    const { trunk } = stored.checkpoints;
+    this.tablesAt ??= { seq: trunk?.seq ?? 0, versions: summaryOf(trunk).clock?.tables ?? {} };
+    const passed = this.tablesAt.seq <= checkpointSeq ? this.tablesAt.versions : undefined;
+    await this.tables.prune(
+      plans.flatMap(tablesOf).map(({ id }) => id),
+      passed ?? {},
+    );
+    if (passed) this.tablesAt = undefined;
   }
 
   private async finish(): Promise<void> {

@@ -2,13 +2,14 @@
 import { ContraflowError, messageOf, type Place, type Problem } from '../../base/errors.js';
 import * as contraflow from '../../index.js';
 import { rxjs, rxjsOperators } from '../../operators/rxjs/index.js';
-import type { Params } from '../../operators/service.js';
 import { ParamError } from '../../operators/service.js';
 import type { SettingProblem } from '../../workflow/graph.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
+import type { ServiceSpec } from '../../workflow/spec.js';
 import { type LoadedModule, Program } from '../engine/program.js';
 import { BY_HAND } from '../engine/replica.js';
 import { Runner } from '../engine/runner.js';
+import { ServiceTables } from '../engine/tables.js';
 import { HAND_MADE } from '../subscription/graph.js';
 import type { Bundle } from './bundle.js';
 import { codeHints } from './code-hints.js';
@@ -88,15 +89,19 @@ export function describeRunner({
   };
 }
 
+/** What the workflow gives a service's code. */
+export type ServiceSettings = Pick<ServiceSpec, 'params' | 'tables'>;
+
 /** Loads a service and builds its pipeline once, to learn what the plan must know of it. */
 export function inspectService(
   name: string,
   bundle: Bundle,
-  params: Params,
+  { params, tables }: ServiceSettings,
   load = (): LoadedModule => loadModule(bundle),
 ): ServiceDescription {
   try {
-    return describeRunner(new Runner(new Program(name, load(), params), () => {}).refuseHandMade());
+    const program = Object.assign(new Program(name, load(), params), { tables: new ServiceTables(tables) });
+    return describeRunner(new Runner(program, () => {}).refuseHandMade());
   } catch (error) {
     if (error instanceof ContraflowError) throw error;
     throw new ContraflowError('MODULE_INVALID', problemsOf(error, name, bundle));

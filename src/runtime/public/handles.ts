@@ -116,6 +116,8 @@ export interface WorkflowStatus extends TimingStatus {
   /** Once a workflow of files has finished. */
   verdict?: RunVerdict;
   sources: SourceStatus[];
+  /** Left out if it has none. */
+  tables?: TableStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
 }
@@ -217,6 +219,19 @@ export interface SourceStatus extends NodeCounts {
   activity: SourceActivity;
   problem?: string;
   pending: number;
+}
+
+export interface TableStatus {
+  name: string;
+  type: string;
+  rows: number;
+  /** It rises whenever rows change. It is 0 before the first load, which its readers wait for. */
+  version: number;
+  /** How long ago its rows were last known to be current. Left out before the first load. */
+  ageMs?: number;
+  /** Why it cannot be read. Its last rows stay meanwhile. */
+  problem?: string;
+  warnings?: string[];
 }
 
 export interface ServiceStatus extends NodeCounts, PoolStatus {

@@ -2,7 +2,7 @@
 
 import type { Tick } from '../../storage/entries.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
-import type { Plan } from '../../workflow/plan.js';
+import { type Plan, tablesOf } from '../../workflow/plan.js';
 import { isPooled, type Topology, type TopologyNode } from '../../workflow/topology.js';
 import { FIRST_LIVE_STATE, LiveClock } from './live-clock.js';
 import {
@@ -26,11 +26,15 @@ export interface ClockState {
   sources: Record<number, Partial<SourceState>>;
   /** Each node's watermark. */
   nodes: Record<number, number>;
+  /** By table id, the version in effect. */
+  tables?: Record<string, number>;
 }
 
 export class Clock {
   private sources = new Map<number, SourceClock>();
   private nodes: TopologyNode[] = [];
+  /** By node id, for those that read tables: the id of each, by its name. */
+  private readers = new Map<number, [name: string, id: string][]>();
 
   constructor(private state: ClockState = { sources: {}, nodes: {} }) {}
 
@@ -56,6 +60,7 @@ export class Clock {
     for (const node of this.nodes) {
       this.state.nodes[node.id] = before.nodes[node.id] ?? least(this.upstreamOf(node), 'watermark');
     }
+    this.followTables(plan, before.tables);
   }
 
   /** The time for the records of the next epoch. */
@@ -70,6 +75,9 @@ export class Clock {
 
   /** Where an epoch takes time: it may end in a tick, and may end the input of nodes that are about to be removed. */
   advance(tick: Tick | undefined, ending: number[] = []): NodeTimes {
+    const { tables } = this.state;
+    // In a cluster, one zone's ticks may know a version sooner than another's.
+    for (const id in tables) tables[id] = Math.max(tables[id], tick?.tables?.[id] ?? 0);
     const times = !tick
       ? this.byNode(() => NO_TIME)
       : tick.watermark === undefined
@@ -80,6 +88,20 @@ export class Clock {
       times[id] = { ...NO_MORE_INPUT, lastRecord: node && lastRecordOf(this.upstreamOf(node)) };
     }
     return times;
+  }
+
+  /** A table's first load holds from the plan's start, since processing waits for it. */
+  private followTables(plan: Plan, before: ClockState['tables']): void {
+    const tables = tablesOf(plan);
+    if (tables.length > 0) this.state.tables = Object.fromEntries(tables.map(({ id }) => [id, before?.[id] ?? 1]));
+    this.readers = new Map();
+    for (const [service, { tables: names }] of Object.entries(plan.spec.services)) {
+      if (names)
+        this.readers.set(
+          plan.ids[service],
+          tables.flatMap(({ name, id }) => (names.includes(name) ? [[name, id]] : [])),
+        );
+    }
   }
 
   private set(watermark: number): NodeTimes {
@@ -139,6 +161,10 @@ export class Clock {
   private byNode(timeOf: (node: TopologyNode) => NodeTime): NodeTimes {
     const times: NodeTimes = {};
     for (const node of this.nodes) times[node.id] = timeOf(node);
+    for (const [node, tables] of this.readers) {
+      const versions = tables.map(([name, id]) => [name, { id, version: this.state.tables?.[id] }]);
+      if (node in times) times[node] = { ...times[node], tables: Object.fromEntries(versions) };
+    }
     return times;
   }
 }

@@ -7,6 +7,14 @@ export const END_OF_TIME = 8.64e15;
 /** From one event time up to another. */
 export type Span = readonly [from: number, to: number];
 
+export interface TableVersion {
+  id: string;
+  version: number;
+}
+
+/** By the table's name. */
+export type TableVersions = Readonly<Record<string, TableVersion>>;
+
 export interface NodeTime {
   /** The event time up to which data has shown the input to be complete. A record behind it is late. */
   readonly watermark: number;
@@ -18,6 +26,8 @@ export interface NodeTime {
   readonly present: number;
   /** When the senders could not be heard, in order and with no overlap. */
   readonly outages: readonly Span[];
+  /** For a service that reads tables. A version takes effect at a tick, as a watermark does. */
+  readonly tables?: TableVersions;
 }
 
 /** By node id. */

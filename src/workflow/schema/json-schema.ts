@@ -1,7 +1,7 @@
 /** The JSON Schema of workflow files, for editors. Rules between keys, and those of the graph, are left to `check`. */
 
 import * as z from 'zod';
-import { type BuiltInConnector, builtInConnectors } from '../connectors.js';
+import { type BuiltInConnector, builtInConnectors, isConnectorSection } from '../connectors.js';
 import { type Form, formOf } from './values.js';
 import { workflowSchema } from './workflow.js';
 
@@ -124,7 +124,7 @@ function ofTypes({ schemas, other }: Extract<Form, { kind: 'byType' }>, path: st
 }
 
 function connectorAt([section, type]: string[]): BuiltInConnector | undefined {
-  if (section !== 'sources' && section !== 'sinks') return undefined;
+  if (!isConnectorSection(section)) return undefined;
   const connectors = builtInConnectors()[section];
   return Object.hasOwn(connectors, type) ? connectors[type] : undefined;
 }
@@ -156,7 +156,11 @@ const MEANINGS: Record<string, string> = {
   whenFull: 'Whether to refuse what is new, drop what is oldest, or drop only dead letters that are unreadable.',
 
   sources: 'Where messages come from, by name.',
+  tables: 'Rows that services look things up in, and that may change while they run, by name.',
+  'tables.key': 'The field that tells its rows apart. Left out: id.',
+  'tables.every': 'The pause between two reads.',
   services: 'What processes them, by name.',
+  'services.tables': 'The names of the tables that it reads.',
   sinks: 'Where records go, by name.',
   type: 'Decides which other keys apply.',
   'sources.type': 'A built-in source, or your own by its path or package. It decides which other keys apply.',

@@ -6,7 +6,7 @@ import { HIGHEST_MAX_KEYS } from '../../base/limits.js';
 import { type BuiltInConnector, isFiniteSource, OWN_TYPE, type Registry } from '../connectors.js';
 import { isAssembled, PROFILES, profileFacts } from '../feeds.js';
 import { isRecord } from '../field-reader.js';
-import type { EdgeSpec, FileFormat, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec } from '../spec.js';
+import type { EdgeSpec, FileFormat, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, TableSpec } from '../spec.js';
 import { topicPatternProblem } from '../topics.js';
 import { fields, profileRules, time, vehicleRule } from './fields.js';
 import {
@@ -20,6 +20,7 @@ import {
   named,
   oneOf,
   picked,
+  positiveDuration,
   type Refuse,
   type Schema,
   scalar,
@@ -83,6 +84,7 @@ export const service: Schema<ServiceSpec> = mapping(
     module: text('the path of a TypeScript or JavaScript file').optional(),
     use: text('the name of a built-in service').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
+    tables: list(text('the name of a table')).optional(),
     replicas: replicas.optional(),
     site,
     // At least one for each key group.
@@ -105,6 +107,7 @@ const timezone = scalar('a time zone such as Europe/Helsinki or UTC', (timeZone)
 });
 
 const field = text('the name of a field');
+const rowKey = field.optional();
 export const topicFilters = list(text('a topic filter such as "fleet/{vehicle}/telemetry"', topicPatternProblem));
 
 const MARKS = new Map(
@@ -175,14 +178,27 @@ export function sinkKeys(type: string): { type: Schema<string>; from: typeof edg
   return { type: oneOf([type]), from: edges, site };
 }
 
+/** `every` is the type's own default. */
+export function tableKeys(
+  type: string,
+  every: string,
+): { type: Schema<string>; site: typeof site; key: typeof rowKey; every: Schema<number> } {
+  return { type: oneOf([type]), site, key: rowKey, every: positiveDuration(every, '7d').prefault(every) };
+}
+
 // A user's own connector checks its further keys itself.
 const ownSource = mapping({ type: text(), ...payloadKeys, ...sourceKeys }, messageSourceRules, z.unknown());
+const ownTable = mapping({ ...tableKeys('', '30s'), type: text() }, undefined, z.unknown());
 const ownSink = mapping({ type: text(), from: edges, site }, undefined, z.unknown());
 
 export function sourceSchema({ sources }: Registry): Schema<SourceSpec> {
   return connectorSchema<SourceSpec>(sources, ownSource.transform(withFormat)).transform((spec) =>
     isAssembled(spec?.profile) ? { ...spec, assemble: true } : spec,
   );
+}
+
+export function tableSchema({ tables }: Registry): Schema<TableSpec> {
+  return connectorSchema<TableSpec>(tables, ownTable);
 }
 
 export function sinkSchema({ sinks }: Registry): Schema<SinkSpec> {

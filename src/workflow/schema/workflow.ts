@@ -9,12 +9,12 @@ import type { Problem } from '../../base/errors.js';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { isLoopback } from '../../base/listening.js';
 import { BYTES_IN } from '../../base/quantities.js';
-import { builtInConnectors, DERIVED_KEYS, type Registry } from '../connectors.js';
+import { builtInConnectors, DERIVED_KEYS, isConnectorSection, type Registry } from '../connectors.js';
 import { isRecord } from '../field-reader.js';
 import type { Path } from '../graph.js';
 import type { BrokerSpec, BrokerUser, Budget, ClusterSpec, StorageSpec, WorkflowSpec } from '../spec.js';
 import { userFilterProblem } from '../topics.js';
-import { edge, edges, service, sinkSchema, sourceSchema } from './nodes.js';
+import { edge, edges, service, sinkSchema, sourceSchema, tableSchema } from './nodes.js';
 import { providers, scheduling } from './scheduling.js';
 import {
   choose,
@@ -154,6 +154,7 @@ function schemaWith(registry: Registry): Schema<Written> {
       scheduling: scheduling.optional(),
       cluster: cluster.optional(),
       sources: named(sourceSchema(registry), nodes('source')),
+      tables: named(tableSchema(registry), nodes('table')).optional(),
       services: named(service, nodes('service')).prefault({}),
       sinks: named(sinkSchema(registry), nodes('sink')).prefault({}),
     },
@@ -168,7 +169,7 @@ type Part = z.core.$ZodType | undefined;
 /** Whether loading a workflow adds this key to the map at `path`. */
 function isDerived([section, ...rest]: Path, key: string): boolean {
   if (section === 'scheduling') return rest.length === 0 && key === 'bundle';
-  return (section === 'sources' || section === 'sinks') && rest.length === 1 && DERIVED_KEYS[section].includes(key);
+  return isConnectorSection(section) && rest.length === 1 && DERIVED_KEYS[section].includes(key);
 }
 
 /** What does not fit the schema is passed on as it is, for the schema to refuse. */
