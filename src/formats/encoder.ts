@@ -3,13 +3,15 @@
 import { Packr } from 'msgpackr';
 import { messageOf } from '../base/errors.js';
 import type { OutputRecord } from '../storage/output-records.js';
-import { settingOf, topicTemplateOf, traitsOf } from '../workflow/connectors.js';
-import { describeFields, fieldReader } from '../workflow/field-reader.js';
+import { settingOf, traitsOf } from '../workflow/connectors.js';
+import { fieldReader } from '../workflow/field-reader.js';
+import { pathMatcher, splitPath } from '../workflow/path-template.js';
 import type { PayloadFormat, SinkSpec } from '../workflow/spec.js';
-import { MAX_TOPIC_BYTES, splitTopicTemplate, templateMatcher, toTopicLevel } from '../workflow/topics.js';
+import { templateMatcher } from '../workflow/topics.js';
 import type { Encoder } from './codec.js';
 import { LF } from './framer.js';
 import { exactInteger } from './json.js';
+import { pathFiller, topicFiller } from './templates.js';
 
 /** A sink that writes lines adds the line ending itself. */
 export function createEncoder(spec: SinkSpec): Encoder {
@@ -89,11 +91,25 @@ export function toLines(records: OutputRecord[]): Buffer {
   return lines;
 }
 
-function routerOf(spec: SinkSpec): (record: unknown) => string {
+function routerOf(spec: SinkSpec): Encoder['route'] {
   const { route } = traitsOf('sinks', spec);
+  if (route?.holds === 'time') return (_record, time) => String(time);
   const written = settingOf<string>(spec, route?.setting);
   if (written === undefined) return () => '';
+  if (route?.holds === 'path') return pathFiller(splitPath(written).name);
   return route?.holds === 'template' ? topicFiller(written) : keyReader(written);
+}
+
+/** What the routes that a sink's settings give look like, and how a record with another gets one. */
+function routesOf(spec: SinkSpec): [RegExp, (record: unknown) => string] | undefined {
+  const { route } = traitsOf('sinks', spec);
+  const written = settingOf<string>(spec, route?.setting);
+  if (written === undefined) return undefined;
+  if (route?.holds === 'field') return [/./s, keyReader(written)];
+  if (route?.holds === 'template') return [templateMatcher(written), topicFiller(written)];
+  const { name } = splitPath(written);
+  // Its old file may be none of the new path's, so it must get one whatever it lacks.
+  return name === '' ? undefined : [pathMatcher(name), pathFiller(name, 'unknown')];
 }
 
 /**
@@ -104,10 +120,9 @@ export function rerouter(
   spec: SinkSpec,
   decode: (payload: Buffer) => unknown,
 ): ((records: OutputRecord[]) => OutputRecord[]) | undefined {
-  if (settingOf(spec, traitsOf('sinks', spec).route?.setting) === undefined) return undefined;
-  const template = topicTemplateOf(spec);
-  const current = template === undefined ? /./s : templateMatcher(template);
-  const routeOf = routerOf(spec);
+  const routes = routesOf(spec);
+  if (!routes) return undefined;
+  const [current, routeOf] = routes;
   return (records) => {
     for (const record of records) {
       if (current.test(record.route)) continue;
@@ -128,34 +143,5 @@ function keyReader(path: string): (record: unknown) => string {
     const key = read(record);
     if (typeof key === 'string' || typeof key === 'number' || typeof key === 'bigint') return String(key);
     throw new Error(`The record's "${path}" is not text or a number, so it cannot be the message's key`);
-  };
-}
-
-/** Fills `{field}` from the record. Values are percent-encoded where needed, so that each stays one level. */
-function topicFiller(template: string): (record: unknown) => string {
-  const parts = splitTopicTemplate(template).map((part, index) => (index % 2 === 1 ? levelReader(part) : () => part));
-  return (record) => {
-    let topic = '';
-    for (const part of parts) topic += part(record);
-    if (topic === '') throw new Error(`The topic ${template} is empty for this record`);
-    if (topic.length * 3 > MAX_TOPIC_BYTES && Buffer.byteLength(topic) > MAX_TOPIC_BYTES) {
-      throw new Error(`The topic ${template} is longer than ${MAX_TOPIC_BYTES} bytes for this record`);
-    }
-    return topic;
-  };
-}
-
-function levelReader(path: string): (record: unknown) => string {
-  const read = fieldReader(path);
-  return (record) => {
-    const value = read(record);
-    if (typeof value === 'string') return toTopicLevel(value);
-    if (typeof value === 'number') return String(value).replace('+', '');
-    if (typeof value === 'boolean' || typeof value === 'bigint') return String(value);
-    if (value === undefined) {
-      throw new Error(`The topic needs the field "${path}", which the record lacks; ${describeFields(record)}`);
-    }
-    const found = value === null ? 'null' : 'an object';
-    throw new Error(`The topic needs text or a number in "${path}", but it is ${found}`);
   };
 }

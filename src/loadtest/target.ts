@@ -2,7 +2,7 @@
 import { ContraflowError } from '../base/errors.js';
 import { isLoopback } from '../base/listening.js';
 import type { ConnectorList, ListedConnector, ListedSink, ListedSource } from '../workflow/connector-list.js';
-import { splitTopicTemplate, topicPatternProblem } from '../workflow/topics.js';
+import { splitTemplate, topicPatternProblem } from '../workflow/topics.js';
 
 export interface TargetChoices {
   source?: string;
@@ -54,7 +54,8 @@ export function chooseTarget(list: ConnectorList, runtime: URL, choices: TargetC
     return { type: 'mqtt', broker, topic };
   };
   const isReadable = (sink: ListedSink): boolean => {
-    if (sink.path) return isLocal(runtime);
+    // Only one file of JSON lines can be followed.
+    if (sink.path) return isLocal(runtime) && !/\{|\.(csv|tsv|parquet)$/i.test(sink.path);
     const broker = sink.topics && brokerOf(sink);
     return !!broker && URL.canParse(broker) && (choices.allowRemote || isLocal(new URL(broker)));
   };
@@ -113,6 +114,6 @@ function seenFromHere({ broker, embedded }: ListedConnector, runtime: URL): stri
 function filterFor(template: string): string {
   return template
     .split('/')
-    .map((level) => (splitTopicTemplate(level).length > 1 ? '+' : level))
+    .map((level) => (splitTemplate(level).length > 1 ? '+' : level))
     .join('/');
 }

@@ -1,14 +1,12 @@
-/**
- * The HTTP sink. It sends one request at a time, so records arrive in order. It retries by itself, because starting a
- * write again would forget how far the search for a refused record had got, and under a rate limit might never find it.
- */
+/** The HTTP sink: its settings, and what its requests hold. */
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
-import { ContraflowError, messageOf } from '../base/errors.js';
-import { type BytesWriter, defineSink, type Receipt } from '../connector/define.js';
+import { valueOfPayload } from '../connector/connect.js';
+import { defineSink } from '../connector/define.js';
+import { type BodyTemplate, bodyFiller } from '../formats/templates.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import { isRecord } from '../workflow/field-reader.js';
+import type { Path } from '../workflow/graph.js';
 import { sinkKeys } from '../workflow/schema/nodes.js';
 import {
   choose,
@@ -17,21 +15,21 @@ import {
   mapping,
   named,
   oneOf,
+  picked,
   positiveDuration,
+  type Refuse,
   type Schema,
   scalar,
+  withForm,
 } from '../workflow/schema/values.js';
-import {
-  type Answer,
-  type Content,
-  describeStatus,
-  excerpt,
-  faultsContent,
-  HttpClient,
-  type HttpSinkSpec,
-  NoAnswer,
-  retryDelay,
-} from './http-client.js';
+import { templateProblem } from '../workflow/topics.js';
+import type { Content, HttpSinkSpec } from './http-client.js';
+import { HttpWriter, type Item } from './http-writer.js';
+
+export interface HttpSinkSettings extends HttpSinkSpec {
+  /** Makes the body of one request from each record. */
+  template?: BodyTemplate;
+}
 
 // No message quotes the address or a header's value, since either may hold a secret.
 const URL_FORM = 'an address such as https://host/path';
@@ -39,7 +37,7 @@ const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 const OWN_HEADERS = ['content-length', 'transfer-encoding', 'contraflow-ids'];
 
-const url = scalar(URL_FORM, (value, refuse) => {
+export const url = scalar(URL_FORM, (value, refuse) => {
   const parsed = URL.canParse(value) ? new URL(value) : undefined;
   if (!parsed || !/^https?:$/.test(parsed.protocol)) return refuse('is not an HTTP address', `It takes ${URL_FORM}.`);
   try {
@@ -51,7 +49,7 @@ const url = scalar(URL_FORM, (value, refuse) => {
 });
 
 // A token read from a file often ends with a line feed.
-const headerValue = scalar('text', (value, refuse) =>
+export const headerValue = scalar('text', (value, refuse) =>
   /^[\t -~]*$/.test(value.trim()) ? value.trim() : refuse('holds a line break or a character outside ASCII'),
 );
 
@@ -72,9 +70,45 @@ const headers = choose([headerMap], (input, refuse): Schema<Record<string, strin
   return headerMap;
 });
 
-const timeout = positiveDuration('30s', '1h');
+export const timeout = positiveDuration('30s', '1h');
 
-const settings: Schema<HttpSinkSpec> = mapping(
+const TEMPLATE_FORM = 'text, or a map such as { text: "{vehicle} has stopped" }';
+
+const template = withForm(
+  picked((input, refuse): Schema<BodyTemplate> => {
+    if (typeof input === 'string' && /^\s*(?:\[\s*)?\{\s*"/.test(input)) {
+      refuse('is JSON in a text, which a value could break', 'Remove the quotes around it, so that it is a map.');
+    } else if (typeof input === 'string' || typeof input === 'object') checkTemplate(input, [], refuse);
+    else refuse(`cannot be ${input}`, `It takes ${TEMPLATE_FORM}.`);
+    return z.any();
+  }),
+  { kind: 'either', options: [z.string().describe(`Takes ${TEMPLATE_FORM}.`), z.looseObject({}), z.array(z.any())] },
+);
+
+function checkTemplate(part: unknown, path: Path, refuse: Refuse): void {
+  const problem = typeof part === 'string' && templateProblem(part);
+  if (problem) refuse(`is not valid: ${problem}`, 'A brace itself is written {{} or {}}.', path);
+  if (typeof part !== 'object' || part === null) return;
+  const entries: [string | number, unknown][] = Array.isArray(part) ? [...part.entries()] : Object.entries(part);
+  // This is what YAML makes of {vehicle} with no quotes.
+  if (isRecord(part) && entries.length === 1 && entries[0][1] === null) {
+    refuse('is a map with one empty key', `For a field, write "{${entries[0][0]}}" in quotes.`, path);
+  }
+  for (const [key, item] of entries) checkTemplate(item, [...path, key], refuse);
+}
+
+function templateRules(given: Record<string, unknown>, refuse: Refuse): void {
+  if (given.template === undefined) return;
+  const hint = 'A template makes one request for each record. Remove one of the two.';
+  if (String(given.body).toLowerCase() === 'ndjson') refuse('has no effect with a template', hint, ['body']);
+  if (flag.safeParse(given.envelope).data) refuse('has no effect with a template', hint, ['envelope']);
+  const [, type] = Object.entries(Object(given.headers)).find(([name]) => /^content-type$/i.test(name)) ?? [];
+  if (typeof given.template === 'string' && /json|xml|html|form/i.test(String(type))) {
+    refuse(`is plain text, so a value could break ${type}`, 'Write it as a map to send JSON.', ['template']);
+  }
+}
+
+const settings: Schema<HttpSinkSettings> = mapping(
   {
     ...sinkKeys('http'),
     url,
@@ -85,9 +119,11 @@ const settings: Schema<HttpSinkSpec> = mapping(
     body: oneOf(['array', 'ndjson', 'record']).default('array'),
     batchSize: integer(1, 10_000).prefault('100'),
     envelope: flag.default(false),
+    template: template.optional(),
     timeout: timeout.prefault('30s'),
   },
   (given, refuse) => {
+    templateRules(given, refuse);
     if (String(given.body).toLowerCase() === 'record' && Number(given.batchSize) > 1) {
       refuse('has no effect with "body: record"', 'Remove it, or set body to array or ndjson.', ['batchSize']);
     }
@@ -104,110 +140,45 @@ export const httpSink = defineSink({
     body: 'How a request holds its records.',
     batchSize: 'The most records in a request.',
     envelope: 'Wraps each record, with its id.',
+    template: 'The body of one request for each record. {field} is filled in from the record.',
     timeout: 'How long a request may take.',
   },
-  open: (spec) => new HttpSink(spec),
+  freeForm: ['template'],
+  open(spec) {
+    const fill = spec.template === undefined ? undefined : bodyFiller(spec.template);
+    const shape: HttpSinkSettings = fill ? { ...spec, body: 'record' } : spec;
+    return new HttpWriter(shape, {
+      textOf: ({ payload }) => (fill ? fill(valueOfPayload(payload)) : payload.toString()),
+      limit: (records) => fittingOneRequest(records, shape),
+      contentOf: (items) => contentOf(items, shape),
+    });
+  },
 });
-
-/** A batch that times out, or is too large for the moment, this many times is halved. */
-const TRIES_AT_ONE_SIZE = 2;
-
-const succeeded = ({ status }: Answer): boolean => status >= 200 && status < 300;
-
-class HttpSink implements BytesWriter {
-  private readonly closing = new AbortController();
-  private client: HttpClient | undefined;
-  /** Below `batchSize` while the link or the server is too slow for that many. */
-  private batchSize: number;
-
-  constructor(private readonly spec: HttpSinkSpec) {
-    this.batchSize = spec.batchSize;
-  }
-
-  async start(): Promise<undefined> {
-    this.client = await HttpClient.create(this.spec, this.closing.signal);
-    return undefined;
-  }
-
-  async writeBytes(records: OutputRecord[], receipt: Receipt): Promise<undefined> {
-    const { client, spec } = this;
-    if (!client) throw new ContraflowError('SINK_FAILED', 'The sink is not open.');
-    const halves: OutputRecord[][] = [];
-    for (let settled = 0; settled < records.length && !receipt.halted; ) {
-      const batch = halves.pop() ?? nextBatch(records, settled, this.batchSize, spec);
-      const answer = await this.finalAnswer(client, batch, receipt);
-      if (!answer || (!succeeded(answer) && batch.length > 1)) {
-        const middle = batch.length >> 1;
-        halves.push(batch.slice(middle), batch.slice(0, middle));
-        if (!answer) this.batchSize = middle;
-        continue;
-      }
-      if (!succeeded(answer)) {
-        receipt.reject(batch[0], describeStatus(client.name, answer.status), excerpt(answer.text, spec));
-      }
-      settled += batch.length;
-      await receipt.settled(settled);
-    }
-    return undefined;
-  }
-
-  async close(): Promise<void> {
-    this.closing.abort();
-    this.client?.close();
-  }
-
-  /** Tries until the server takes the batch or faults its content. Gives nothing if a smaller one may do better. */
-  private async finalAnswer(client: HttpClient, batch: OutputRecord[], receipt: Receipt): Promise<Answer | undefined> {
-    const { signal } = this.closing;
-    const content = contentOf(batch, this.spec);
-    for (let failures = 1, ofSize = 0; !signal.aborted; failures++) {
-      if (ofSize === TRIES_AT_ONE_SIZE && batch.length > 1) return undefined;
-      let answer: Answer | undefined;
-      try {
-        const sentAt = performance.now();
-        answer = await client.send(content);
-        if (succeeded(answer) && batch.length >= this.batchSize && performance.now() - sentAt < this.spec.timeout / 4) {
-          this.batchSize = Math.min(this.spec.batchSize, 2 * this.batchSize);
-        }
-        if (succeeded(answer) || faultsContent(answer)) return answer;
-        if (answer.status === 413) ofSize++;
-        receipt.waiting(describeStatus(client.name, answer.status));
-      } catch (error) {
-        if (error instanceof NoAnswer) ofSize++;
-        if (!signal.aborted) receipt.waiting(`The request to ${client.name} failed: ${messageOf(error)}`);
-      }
-      await sleep(retryDelay(failures, answer?.headers), undefined, { signal }).catch(() => {});
-    }
-    throw new ContraflowError('SINK_FAILED', 'The sink was closed.');
-  }
-}
 
 /** Half of the 8 KiB of headers that common servers allow. */
 const MAX_IDS_BYTES = 4096;
 
 const headerId = ({ id }: OutputRecord): string => id.replace(/[^!-~]+|[,%]/g, encodeURIComponent);
 
-/** The records from `from` on that go in one request: at least one. */
-function nextBatch(records: OutputRecord[], from: number, most: number, spec: HttpSinkSpec): OutputRecord[] {
-  const batch = records.slice(from, from + (spec.body === 'record' ? 1 : most));
-  if (spec.envelope) return batch;
+function fittingOneRequest(records: OutputRecord[], { body, envelope }: HttpSinkSpec): OutputRecord[] {
+  if (body === 'record') return records.slice(0, 1);
+  if (envelope) return records;
   let bytes = 0;
-  return batch.filter((record, index) => {
+  return records.filter((record, index) => {
     bytes += headerId(record).length + 1;
     return index === 0 || bytes <= MAX_IDS_BYTES;
   });
 }
 
-function contentOf(batch: OutputRecord[], { body, envelope }: HttpSinkSpec): Content {
-  const items = batch.map(({ id, payload }) =>
-    envelope ? `{"id":${JSON.stringify(id)},"record":${payload}}` : payload.toString(),
+function contentOf(batch: Item[], { body, envelope, template }: HttpSinkSettings): Content {
+  const items = batch.map(({ record, text }) =>
+    envelope ? `{"id":${JSON.stringify(record.id)},"record":${text}}` : text,
   );
   const text = body === 'array' ? `[${items.join(',')}]` : items.join('\n') + (body === 'ndjson' ? '\n' : '');
+  const json = body === 'ndjson' ? 'application/x-ndjson' : 'application/json';
   const headers: Content['headers'] = {
-    'content-type': body === 'ndjson' ? 'application/x-ndjson' : 'application/json',
+    'content-type': typeof template === 'string' ? 'text/plain; charset=utf-8' : json,
   };
-  if (!envelope) headers['contraflow-ids'] = batch.map(headerId).join(',');
-  const traceparent = batch.find((record) => record.traceparent)?.traceparent;
-  if (traceparent) headers.traceparent = traceparent;
+  if (!envelope) headers['contraflow-ids'] = batch.map(({ record }) => headerId(record)).join(',');
   return { headers, body: Buffer.from(text) };
 }

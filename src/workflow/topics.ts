@@ -1,6 +1,6 @@
 /**
  * MQTT topics: the patterns that sources subscribe to, and the templates that sinks fill. Both write a field as
- * `{name}`.
+ * `{name}`, and so do the templates of paths and of request bodies.
  */
 
 /** `$queue/` is EMQX's shared subscription with no group. */
@@ -67,7 +67,7 @@ function compile(pattern: string): { expression: RegExp; names: string[] } {
   return { expression: new RegExp(`^${guard}${parts.join('/')}${end}`), names };
 }
 
-function literally(text: string): string {
+export function literally(text: string): string {
   return text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
 }
 
@@ -116,9 +116,28 @@ export function userFilterProblem(filter: string): string | undefined {
   return topicPatternProblem(filled);
 }
 
+/** A field, or a brace that stands for itself: `{{}` or `{}}`. */
+const BRACED = /\{([{}]|[^{}]*)\}/;
+
 /** Literal text at even indexes, field paths at odd ones. */
-export function splitTopicTemplate(template: string): string[] {
-  return template.split(/\{([^{}]*)\}/);
+export function splitTemplate(template: string): string[] {
+  const [first, ...rest] = template.split(BRACED);
+  const parts = [first];
+  for (let at = 0; at < rest.length; at += 2) {
+    if (/[{}]/.test(rest[at])) parts[parts.length - 1] += rest[at] + rest[at + 1];
+    else parts.push(rest[at], rest[at + 1]);
+  }
+  return parts;
+}
+
+export function templateProblem(template: string): string | undefined {
+  for (const [index, part] of template.split(BRACED).entries()) {
+    if (index % 2 === 0 && /[{}]/.test(part)) return 'a brace has no partner: write a field as {vehicle}';
+    if (index % 2 === 1 && part.split('.').some((step) => step === '' || step !== step.trim())) {
+      return `"{${part}}" names no field: write it as {vehicle} or {position.cell}`;
+    }
+  }
+  return undefined;
 }
 
 /** Matches every topic that the template can give. All from a level's first field to its last may be any text. */
@@ -128,20 +147,14 @@ export function templateMatcher(template: string): RegExp {
 }
 
 export function topicTemplateProblem(template: string): string | undefined {
-  const general = topicProblem(template);
+  const general = topicProblem(template) ?? templateProblem(template);
   if (general) return general;
-  for (const [index, part] of splitTopicTemplate(template).entries()) {
-    if (index % 2 === 1) {
-      if (part.split('.').some((step) => step === '' || step !== step.trim())) {
-        return `"{${part}}" names no field: write it as {vehicle} or {position.cell}`;
-      }
-    } else if (/[{}]/.test(part)) {
-      return 'a brace has no partner: write a field as {vehicle}';
-    } else if (/[+#]/.test(part)) {
-      return 'a topic to publish to cannot hold the wildcards "+" and "#"; write a field as {vehicle}';
-    }
-  }
-  return undefined;
+  const text = splitTemplate(template)
+    .filter((_, index) => index % 2 === 0)
+    .join('');
+  if (/[{}]/.test(text)) return 'a brace has no partner: write a field as {vehicle}';
+  if (!/[+#]/.test(text)) return undefined;
+  return 'a topic to publish to cannot hold the wildcards "+" and "#"; write a field as {vehicle}';
 }
 
 function topicProblem(topic: string): string | undefined {
