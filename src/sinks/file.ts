@@ -98,12 +98,10 @@ class FileSink implements BytesWriter {
     const spool = Spool.at(folder);
     // Records that it had not settled will go to the new path, so no repeat will come to it.
     spool.files = undefined;
-    await spool
-      .publish()
-      .catch((error) => {
-        const message = 'A Parquet file of the earlier path cannot be written; its rows stay in this folder';
-        this.context.log.warn({ problem: messageOf(error), folder }, message);
-      });
+    await spool.publish().catch((error) => {
+      const message = 'A Parquet file of the earlier path cannot be written; its rows stay in this folder';
+      this.context.log.warn({ problem: messageOf(error), folder }, message);
+    });
   }
 
   private attempt<T>(work: () => Promise<T>): Promise<T> {

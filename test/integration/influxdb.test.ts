@@ -55,7 +55,9 @@ it('loses no record whose vehicle has an unusual name, or that has no time of it
   const { send, settled } = await start(project({ database: 'apart' }), one);
   await send(Array.from({ length: 50 }, (_, n) => ({ vehicle: 'a', n })));
   await settled();
-  expect(await influx.query('select count(n) from fixes where time > now() - 1h', 'apart')).toMatchObject([{ count: 50 }]);
+  expect(await influx.query('select count(n) from fixes where time > now() - 1h', 'apart')).toMatchObject([
+    { count: 50 },
+  ]);
 });
 
 it('stores any text as it is, or makes a dead letter of a tag or name that the protocol cannot hold', async () => {

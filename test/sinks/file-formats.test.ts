@@ -39,16 +39,31 @@ it('gives one CSV and one Parquet file at the end of a run, and adds to them in 
     const columns = 'vehicle, time, speed, "pos.lat" lat, door, code, stops, seen, __proto__::int odd, late::int late';
     expect(await duckdb(`select ${columns} from '${folder}/out/${name}'`)).toEqual([
       { ...none, vehicle: first[0].vehicle, time: new Date(T), speed: 20, lat: -60.5, door: true, code: '1' },
-      { ...none, vehicle: 'b', time: new Date(T + 1), speed: 0.5, stops: '[1,2]', seen: new Date('2026-01-01'), odd: 1 },
+      {
+        ...none,
+        vehicle: 'b',
+        time: new Date(T + 1),
+        speed: 0.5,
+        stops: '[1,2]',
+        seen: new Date('2026-01-01'),
+        odd: 1,
+      },
       { ...none, vehicle: 'c', time: new Date(T + 2), code: 'E1', late: -3 },
     ]);
   }
 });
 
 it('publishes Parquet when a live workflow stops, and leaves the file of another program alone', async () => {
-  const folder = scratch({ 'workflow.yaml': workflowOf(['out/{vehicle}.parquet'], { type: 'http' }), 'out/b.parquet': 'theirs' });
+  const folder = scratch({
+    'workflow.yaml': workflowOf(['out/{vehicle}.parquet'], { type: 'http' }),
+    'out/b.parquet': 'theirs',
+  });
   const { send, settled, runtime } = await start(folder, one);
-  for (const n of [1, 2, 3]) await send([{ vehicle: 'a', n }, { vehicle: 'b', n }]).then(settled);
+  for (const n of [1, 2, 3])
+    await send([
+      { vehicle: 'a', n },
+      { vehicle: 'b', n },
+    ]).then(settled);
   await runtime.stop();
   expect(filesIn(join(folder, 'out'))).toEqual(['a.parquet', 'b.parquet', 'b~2.parquet']);
   expect(readFileSync(join(folder, 'out/b.parquet'), 'utf8')).toBe('theirs');
@@ -59,24 +74,29 @@ describe('a path with fields', () => {
   const routeOf = (path) => createEncoder({ type: 'file', path: `/base/${path}` }).route;
 
   it('files each record by its event time and vehicle, in a folder whose own name has braces', async () => {
-    const records = [
-      { vehicle: 'a', ts: T },
-      { vehicle: '../../x', ts: T },
-      { ts: T },
-      { vehicle: 'a', ts: T + 1000 },
-    ];
+    const records = [{ vehicle: 'a', ts: T }, { vehicle: '../../x', ts: T }, { ts: T }, { vehicle: 'a', ts: T + 1000 }];
     const workflow = workflowOf(['archive/{date}/{vehicle}.ndjson'], { type: 'file', path: 'in.ndjson', time: 'ts' });
     const folder = join(scratch({ '{my}/workflow.yaml': workflow, '{my}/in.ndjson': ndjson(records) }), '{my}');
     await runToEnd(folder, one);
     const names = ['2026-03-04/%2E.%2F..%2Fx.ndjson', '2026-03-04/a.ndjson', '2026-03-05/a.ndjson'];
     expect(filesIn(join(folder, 'archive'))).toEqual(names);
-    expect(names.map((name) => readLines(folder, `archive/${name}`))).toEqual([[records[1]], [records[0]], [records[3]]]);
-    expect(await storedDeadLetters(folder)).toMatchObject([{ error: expect.stringMatching(/path needs the field "vehicle"/) }]);
+    expect(names.map((name) => readLines(folder, `archive/${name}`))).toEqual([
+      [records[1]],
+      [records[0]],
+      [records[3]],
+    ]);
+    expect(await storedDeadLetters(folder)).toMatchObject([
+      { error: expect.stringMatching(/path needs the field "vehicle"/) },
+    ]);
   });
 
   it('is left out of a glob that a source reads', async () => {
     const workflow = workflowOf(['by/{vehicle}.ndjson'], { type: 'file', path: '**/*.ndjson' });
-    const folder = scratch({ 'workflow.yaml': workflow, 'in.ndjson': '{"vehicle":"a"}\n', 'by/b.ndjson': '{"vehicle":"c"}\n' });
+    const folder = scratch({
+      'workflow.yaml': workflow,
+      'in.ndjson': '{"vehicle":"a"}\n',
+      'by/b.ndjson': '{"vehicle":"c"}\n',
+    });
     await runToEnd(folder, one);
     expect(['a', 'c'].map((name) => existsSync(join(folder, `by/${name}.ndjson`)))).toEqual([true, false]);
   });
@@ -105,7 +125,10 @@ describe('a path with fields', () => {
 
   it('gives a file to the records that waited while the path was another', () => {
     const reroute = rerouter({ type: 'file', path: '/base/{date}/{vehicle}.csv' }, (payload) => payload);
-    const waiting = [{ route: '', payload: { vehicle: 'a', time: T } }, { route: '../a.csv', payload: {} }];
+    const waiting = [
+      { route: '', payload: { vehicle: 'a', time: T } },
+      { route: '../a.csv', payload: {} },
+    ];
     expect(reroute(waiting).map(({ route }) => route)).toEqual(['2026-03-04/a.csv', 'unknown/unknown.csv']);
   });
 

@@ -1,8 +1,21 @@
 /** The writers of CSV, Parquet and many files, driven as the runtime drives them. */
-import { cpSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, truncateSync } from 'node:fs';
+import {
+  appendFileSync,
+  cpSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  truncateSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
+import fc from 'fast-check';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { prepareCsv } from '../../src/sinks/file/csv.js';
+import { Spool } from '../../src/sinks/file/parquet.js';
 import { context } from '../sources/support.js';
 import { createFileSink } from '../support/connectors.js';
 import { duckdb } from '../support/duckdb.js';
@@ -32,7 +45,13 @@ async function csvAfter(before, ...batches) {
 describe('CSV', () => {
   it('makes formulas text, in the header too, and leaves numbers as they are', async () => {
     const values = ['=1+1', '+358', '@a', '-2+3', ' =a', '\ta', 'a;=b', -5, '-5.5', -1e-7, null];
-    expect(await csvAfter(undefined, values.map((value) => ({ '=n': value })), [{ '=n': 1 }])).toBe(
+    expect(
+      await csvAfter(
+        undefined,
+        values.map((value) => ({ '=n': value })),
+        [{ '=n': 1 }],
+      ),
+    ).toBe(
       `\ufeff'=n\r\n'=1+1\r\n'+358\r\n'@a\r\n'-2+3\r\n' =a\r\n"'\ta"\r\n"a;=b"\r\n-5\r\n-5.5\r\n-1e-7\r\n""\r\n1\r\n`,
     );
   });
@@ -71,6 +90,18 @@ describe('CSV', () => {
     expect(read(path)).toBe('{"n":1}\n{"n":2}\n{"n":3}\n');
   });
 
+  it('reads its own header back, whatever the names and values', async () => {
+    const text = fc.string({ unit: fc.constantFrom(...'aA ,;|"=-_{\t\r\n\0\ufeffä', 'sep=', '\ud800'), maxLength: 3 });
+    const folder = scratch();
+    const samples = fc.sample(fc.dictionary(text, text, { maxKeys: 3 }), { seed: 18, numRuns: 150 });
+    for (const [n, record] of samples.entries()) {
+      const path = join(folder, `${n}.${n % 3 ? 'csv' : 'tsv'}`);
+      const first = await prepareCsv(path, recordsOf([record]));
+      appendFileSync(path, first.lines);
+      expect([record, await prepareCsv(path, recordsOf([record]))]).toEqual([record, first]);
+    }
+  });
+
   it('starts a file that was rotated in the middle of a write with its header', async () => {
     const path = join(scratch(), 'a.csv');
     await (await opened(path)).write([{ n: 1 }], (count) => count === 0 && renameSync(path, `${path}.1`));
@@ -91,53 +122,82 @@ it.each(['csv', 'parquet'])('keeps the fields past the limit of columns in one c
   ]);
 });
 
-it.each(['ndjson', 'csv', 'parquet'])('holds each record once in %s files, whatever a crash left', async (extension) => {
-  const before = [{ v: 'a', n: 1 }];
-  const repeated = [{ v: 'a', n: 1 }, { v: 'b', n: 2 }, { v: 'a', n: 3, late: 'x\ny' }];
-  const after = [{ v: 'a', n: 3, late: 'x\ny' }, { v: 'b', n: 4, later: 1 }];
-  const [folder, crashed] = [scratch(), scratch()];
-  const path = join(folder, `{v}.${extension}`);
-  const sizes = () =>
-    readdirSync(folder, { recursive: true }).flatMap((name) => {
-      const stats = statSync(join(folder, name));
-      return stats.isFile() ? [[name, stats.size]] : [];
+it.each(['ndjson', 'csv', 'parquet'])(
+  'holds each record once in %s files, whatever a crash left',
+  async (extension) => {
+    const before = [{ v: 'a', n: 1 }];
+    const repeated = [
+      { v: 'a', n: 1 },
+      { v: 'b', n: 2 },
+      { v: 'a', n: 3, late: 'x\ny' },
+    ];
+    const after = [
+      { v: 'a', n: 3, late: 'x\ny' },
+      { v: 'b', n: 4, later: 1 },
+    ];
+    const [folder, crashed] = [scratch(), scratch()];
+    const path = join(folder, `{v}.${extension}`);
+    const sizes = () =>
+      readdirSync(folder, { recursive: true }).flatMap((name) => {
+        const stats = statSync(join(folder, name));
+        return stats.isFile() ? [[name, stats.size]] : [];
+      });
+    const first = await opened(path);
+    await first.write(before);
+    let [stored, synced] = [];
+    const dying = first.write(repeated, (count, mark) => {
+      if (count > 0) throw new Error('killed');
+      [stored, synced] = [mark, new Map(sizes())];
     });
-  const first = await opened(path);
-  await first.write(before);
-  let [stored, synced] = [];
-  const dying = first.write(repeated, (count, mark) => {
-    if (count > 0) throw new Error('killed');
-    [stored, synced] = [mark, new Map(sizes())];
-  });
-  await expect(dying).rejects.toThrow('killed');
-  await first.sink.close();
-  cpSync(folder, crashed, { recursive: true });
+    await expect(dying).rejects.toThrow('killed');
+    await first.sink.close();
+    cpSync(folder, crashed, { recursive: true });
 
-  for (const [kept, batch] of [[0, 5], [0.3, 1], [0.8, 2], [1, 1], [1, 5]]) {
-    rmSync(folder, { recursive: true });
-    cpSync(crashed, folder, { recursive: true });
-    for (const [name, size] of sizes()) truncateSync(join(folder, name), Math.round(size * kept + synced.get(name) * (1 - kept)));
-    const rest = [...repeated, ...after];
-    for (let mark = stored; rest.length > 0; ) {
-      const { sink, write } = await opened(path, mark);
-      mark = await write(rest.splice(0, batch));
-      await sink.close();
+    for (const [kept, batch] of [
+      [0, 5],
+      [0.3, 1],
+      [0.8, 2],
+      [1, 1],
+      [1, 5],
+    ]) {
+      rmSync(folder, { recursive: true });
+      cpSync(crashed, folder, { recursive: true });
+      for (const [name, size] of sizes())
+        truncateSync(join(folder, name), Math.round(size * kept + synced.get(name) * (1 - kept)));
+      const rest = [...repeated, ...after];
+      for (let mark = stored; rest.length > 0; ) {
+        const { sink, write } = await opened(path, mark);
+        mark = await write(rest.splice(0, batch));
+        await sink.close();
+      }
+      const reader = extension === 'ndjson' ? 'json' : extension;
+      const rows = await duckdb(
+        `select v || n::int || coalesce(late, '') it from read_${reader}('${folder}/*.${extension}', union_by_name = true)`,
+      );
+      expect(rows.map(({ it }) => it)).toEqual(['a1', 'a1', 'a3x\ny', 'a3x\ny', 'b2', 'b4']);
     }
-    const reader = extension === 'ndjson' ? 'json' : extension;
-    const rows = await duckdb(`select v || n::int || coalesce(late, '') it from read_${reader}('${folder}/*.${extension}', union_by_name = true)`);
-    expect(rows.map(({ it }) => it)).toEqual(['a1', 'a1', 'a3x\ny', 'a3x\ny', 'b2', 'b4']);
-  }
-});
+  },
+);
 
 it('writes to more files than a mark names, and keeps none of them open', async () => {
   const folder = scratch();
   const { write } = await opened(join(folder, '{v}.ndjson'));
   const marks = [];
   const handles = readdirSync('/dev/fd').length;
-  await write(Array.from({ length: 1100 }, (_, v) => ({ v })), (count, mark) => marks.push([count, JSON.parse(mark).ends.length]));
-  expect(marks).toEqual([[0, 1000], [1000, 0], [1000, 100], [1100, 0]]);
+  await write(
+    Array.from({ length: 1100 }, (_, v) => ({ v })),
+    (count, mark) => marks.push([count, JSON.parse(mark).ends.length]),
+  );
+  expect(marks).toEqual([
+    [0, 1000],
+    [1000, 0],
+    [1000, 100],
+    [1100, 0],
+  ]);
   expect(readdirSync('/dev/fd').length).toBeLessThan(handles + 5);
-  expect(readdirSync(folder).filter((name) => read(folder, name) === `{"v":${Number.parseInt(name, 10)}}\n`)).toHaveLength(1100);
+  expect(
+    readdirSync(folder).filter((name) => read(folder, name) === `{"v":${Number.parseInt(name, 10)}}\n`),
+  ).toHaveLength(1100);
 });
 
 describe('Parquet', () => {
@@ -158,7 +218,11 @@ describe('Parquet', () => {
   it('finishes a publication that was cut short, and repeats no row in the files that it had reached', async () => {
     const folder = scratch();
     const { sink, write } = await opened(join(folder, '{v}.parquet'));
-    const mark = await write([{ v: 'a', n: 1 }, { v: 'b', n: 2 }, { v: 'c', n: 3 }]);
+    const mark = await write([
+      { v: 'a', n: 1 },
+      { v: 'b', n: 2 },
+      { v: 'c', n: 3 },
+    ]);
     mkdirSync(join(folder, '.b.parquet.tmp'));
     await expect(sink.finish()).rejects.toThrow(/EISDIR/);
     await sink.close();
@@ -166,6 +230,14 @@ describe('Parquet', () => {
     rmSync(join(folder, '.b.parquet.tmp'), { recursive: true });
     await opened(join(folder, '{v}.parquet'), mark);
     expect(await numbersIn(join(folder, '*.parquet'))).toEqual([1, 2, 3]);
+  });
+
+  it('goes on in the next file once one is full', async () => {
+    const folder = scratch();
+    const { write } = await opened(join(folder, 'a.parquet'));
+    for (const n of [1, 2, 3, 4, 5]) await Spool.at(JSON.parse(await write([{ n }])).spool).publish(2);
+    const parts = await Promise.all(['a', 'a~2', 'a~3'].map((name) => numbersIn(join(folder, `${name}.parquet`))));
+    expect(parts).toEqual([[1, 2], [3, 4], [5]]);
   });
 
   it('publishes the rows that waited for a path which has since been changed', async () => {

@@ -26,11 +26,18 @@ it('sends JSON for each record, in which values stay text and constants keep the
     'template: { text: "{vehicle}: {cargo.c} °C at {time} {{}{}}", priority: 4, version: "1.4", parts: [{ on: true, c: "{cargo.c}" }], none: [] }',
   );
   const vehicle = 'a", "admin": "{time}\\\n$&';
-  await send([{ vehicle, cargo: { c: 9.5 }, time: 1767225600000 }, { van: 1 }, { vehicle: [1], cargo: { c: null }, time: 5 }]);
+  await send([
+    { vehicle, cargo: { c: 9.5 }, time: 1767225600000 },
+    { van: 1 },
+    { vehicle: [1], cargo: { c: null }, time: 5 },
+  ]);
   await settled();
   const constants = { priority: 4, version: '1.4', none: [] };
   expect(got.map(([type, body]) => [type, JSON.parse(body)])).toEqual([
-    ['application/json', { ...constants, text: `${vehicle}: 9.5 °C at 2026-01-01T00:00:00.000Z {}`, parts: [{ on: true, c: '9.5' }] }],
+    [
+      'application/json',
+      { ...constants, text: `${vehicle}: 9.5 °C at 2026-01-01T00:00:00.000Z {}`, parts: [{ on: true, c: '9.5' }] },
+    ],
     ['application/json', { ...constants, text: '[1]:  °C at 5 {}', parts: [{ on: true, c: '' }] }],
   ]);
   await runtime.stop();
@@ -50,7 +57,9 @@ it('sends plain text, and keeps the records waiting until a misspelt field is me
 });
 
 it('keeps its types when a spec is checked again, and notes a token as a secret', () => {
-  const { spec } = parseWorkflow(workflowOf('template: { token: 00123456789, n: 4, s: "4", b: false }'), { file: 'w.yaml' });
+  const { spec } = parseWorkflow(workflowOf('template: { token: 00123456789, n: 4, s: "4", b: false }'), {
+    file: 'w.yaml',
+  });
   expect(parseSpec(spec).sinks.chat.template).toEqual({ token: '00123456789', n: 4, s: '4', b: false });
   expect(redact('is 00123456789')).toBe('is ***');
 });

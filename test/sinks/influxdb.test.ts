@@ -23,7 +23,13 @@ it('writes to a bucket with a token, waits while it is missing, and finds a refu
     lines.push(body);
     response.writeHead(204).end();
   });
-  const sink = { url: `${new URL(url).origin}/influx/`, org: 'A & B', bucket: 'fleet', token, tags: ['vehicle', 'at.depot'] };
+  const sink = {
+    url: `${new URL(url).origin}/influx/`,
+    org: 'A & B',
+    bucket: 'fleet',
+    token,
+    tags: ['vehicle', 'at.depot'],
+  };
   const folder = scratch({ 'workflow.yaml': workflowOf(sink) });
   const { runtime, workflow, send, settled } = await start(folder, { workers: 1 });
   await send([

@@ -23,7 +23,11 @@ export async function startInfluxdb(): Promise<Influxdb> {
   const url = `http://${address}`;
   const config = join(folder, 'influxdb.conf');
   // Debian's build has its own name for the first setting.
-  const lines = ['reporting-disabled = true', 'reporting-enabled = false', `bind-address = "127.0.0.1:${await freePort()}"`];
+  const lines = [
+    'reporting-disabled = true',
+    'reporting-enabled = false',
+    `bind-address = "127.0.0.1:${await freePort()}"`,
+  ];
   lines.push('[meta]', `dir = "${folder}/meta"`, '[data]', `dir = "${folder}/data"`, `wal-dir = "${folder}/wal"`);
   lines.push('[monitor]', 'store-enabled = false', '[http]', `bind-address = "${address}"`, 'auth-enabled = true');
   writeFileSync(config, `${lines.join('\n')}\n`);
@@ -50,7 +54,9 @@ export async function startInfluxdb(): Promise<Influxdb> {
     const { results, error } = await (await fetch(`${url}/query`, { method: 'POST', body, headers })).json();
     if (error) throw new Error(error);
     return (results[0].series ?? []).flatMap(({ columns, values }) =>
-      values.map((row) => Object.fromEntries(columns.map((name, at) => [name, row[at]]).filter(([, it]) => it !== null))),
+      values.map((row) =>
+        Object.fromEntries(columns.map((name, at) => [name, row[at]]).filter(([, it]) => it !== null)),
+      ),
     );
   };
 

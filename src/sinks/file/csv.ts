@@ -3,6 +3,7 @@
 import { isUtf8 } from 'node:buffer';
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
+import { setImmediate } from 'node:timers/promises';
 import { type Options, stringify } from 'csv-stringify/sync';
 import { valueOfPayload } from '../../connector/connect.js';
 import { type Cell, MAX_COLUMNS, MORE, type Row, rowOf, textOf, withOverflow } from '../../formats/cells.js';
@@ -17,6 +18,7 @@ import { replaceFile } from './folders.js';
 /** Without it, Excel reads UTF-8 in the machine's own code page. */
 const BOM = '\ufeff';
 const [CR, QUOTE] = Buffer.from('\r"');
+const ROWS_PER_TURN = 1000;
 const HEAD_BYTES = 4096;
 const MAX_NAME_LENGTH = 1000;
 const FORMULA = /^(?:[\t\r]|\s*[=+\-@＝＋－＠])/;
@@ -34,18 +36,30 @@ interface Header {
 
 /** Adds the columns that the records need, and gives their lines. */
 export async function prepareCsv(path: string, records: OutputRecord[]): Promise<Addition> {
-  const rows = records.map(({ payload }) => rowOf(valueOfPayload(payload)));
+  const rows = await inTurns(records, (some) => some.map(({ payload }) => rowOf(valueOfPayload(payload))));
   const header = (await readHeader(path, rows)) ?? { columns: [], delimiter: delimiterOf(path), newline: '\r\n' };
   const columns = new Columns(header.columns);
-  let table = rows.map((row) => columns.place(row));
+  const placed = (): Promise<Cell[][]> => inTurns(rows, (some) => some.map((row) => columns.place(row)));
+  let table = await placed();
   const added = columns.names.slice(header.columns.length);
   // A repeat will find all these columns there from its first row on, and must give the same lines.
-  if (added.length > 0) table = rows.map((row) => columns.place(row));
+  if (added.length > 0) table = await placed();
   const headerLine = Buffer.from(BOM + linesOf([columns.names], header));
   if (header.start === undefined) await replaceFile(path, (file) => file.writeFile(headerLine));
   else if (added.length > 0) await widen(path, header, added);
-  const cells = table.map((row) => columns.names.map((_, index) => row[index] ?? null));
-  return { lines: Buffer.from(linesOf(cells, header)), header: headerLine };
+  const whole = (row: Cell[]): Cell[] => columns.names.map((_, index) => row[index] ?? null);
+  const lines = await inTurns(table, (some) => [Buffer.from(linesOf(some.map(whole), header))]);
+  return { lines: Buffer.concat(lines), header: headerLine };
+}
+
+/** A backlog comes in large batches, which must not keep the main thread from the sources and the other sinks. */
+async function inTurns<In, Out>(items: In[], work: (some: In[]) => Out[]): Promise<Out[]> {
+  const results: Out[] = [];
+  for (let at = 0; at < items.length; at += ROWS_PER_TURN) {
+    if (at > 0) await setImmediate();
+    results.push(...work(items.slice(at, at + ROWS_PER_TURN)));
+  }
+  return results;
 }
 
 const delimiterOf = (path: string): string => (/\.tsv$/i.test(path) ? '\t' : ',');
@@ -71,14 +85,11 @@ function linesOf(rows: Cell[][], { delimiter, newline, decimalComma }: Header): 
   );
 }
 
-/** A name as it reads after a round trip through the header. */
-const titleOf = (name: string): string =>
-  guarded(
-    name
-      .toWellFormed()
-      .replace(/[\s\p{Cf}]+/gu, ' ')
-      .trim(),
-  ) || '_';
+/** A name as it reads after a round trip through the header. It must not pass for an empty row, or for `sep=`. */
+function titleOf(name: string): string {
+  const title = name.toWellFormed().replace(/[\s\p{Cc}\p{Cf}]+/gu, ' ');
+  return guarded(title.trim()).replace(/^(?=[\s,;|"]*$|"?sep=)/, '_');
+}
 
 class Columns {
   readonly names: string[] = [];
@@ -145,7 +156,9 @@ export async function readHeader(path: string, rows: Row[] = []): Promise<Header
   const text = head.toString();
   if (/^\s*$/.test(text) && head.length === stats.size) return undefined;
   if (/^[[{]/.test(text)) refuse('holds lines of JSON, not CSV', 'set "format: ndjson" on the sink to go on with JSON');
-  if (!isUtf8(head) || head.includes(0)) refuse('is not in UTF-8', 'save it as "CSV UTF-8"');
+  // A crash may have torn the last line within a character. UTF-16 shows by its zero bytes.
+  const isLegible = isUtf8(head.subarray(0, head.lastIndexOf(LF) + 1 || undefined)) && !head.subarray(0, 4).includes(0);
+  if (!isLegible && !text.startsWith(BOM)) refuse('is not in UTF-8', 'save it as "CSV UTF-8"');
 
   const [before, declared] = /^\ufeff?(?:"?sep=(.)"?.*\r?\n)?(?:\r?\n)*/.exec(text) as RegExpExecArray;
   const [line, newline = '\r\n'] = /^[^\r\n]*(\r?\n|\r)?/.exec(text.slice(before.length)) as RegExpExecArray;
