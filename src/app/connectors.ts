@@ -7,6 +7,7 @@ import { settingsOrThrow } from '../connector/settings.js';
 import { rerouter } from '../formats/encoder.js';
 import { fileSink } from '../sinks/file.js';
 import { httpSink } from '../sinks/http.js';
+import { influxdbSink } from '../sinks/influxdb.js';
 import { kafkaSink } from '../sinks/kafka.js';
 import { mqttSink } from '../sinks/mqtt/sink.js';
 import { stdoutSink } from '../sinks/stdout.js';
@@ -31,6 +32,7 @@ const sinks = {
   file: fileSink,
   stdout: stdoutSink,
   kafka: kafkaSink,
+  influxdb: influxdbSink,
 };
 
 registerConnectors({ sources, sinks });

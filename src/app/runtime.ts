@@ -15,7 +15,8 @@ export type { MqttConnectionSpec, MqttSinkSpec, MqttSourceSpec } from '../mqtt/s
 export { loadWorkflow } from '../runtime/load/load-workflow.js';
 export type * from '../runtime/public/handles.js';
 export type { FileSinkSpec } from '../sinks/file.js';
-export type { HttpSinkSpec } from '../sinks/http-client.js';
+export type { HttpSinkSettings as HttpSinkSpec } from '../sinks/http.js';
+export type { InfluxdbSinkSpec } from '../sinks/influxdb.js';
 export type { KafkaSinkSpec } from '../sinks/kafka.js';
 export type { KafkaSourceSpec } from '../sources/kafka.js';
 export { backupStopped, type Restored, type RestoreOptions, restoreBackup } from '../storage/backup.js';

@@ -54,6 +54,8 @@ export interface Sink {
   open(mark: string | undefined): Promise<string | undefined>;
   /** Resolves, with a new mark, once the destination has every record that was not rejected, or it is halted. */
   write(records: OutputRecord[], receipt: Receipt): Promise<string | undefined>;
+  /** No more records will come. */
+  finish?(): Promise<void>;
   /** May be called during `open` or `write`, which must then settle soon. */
   close(): Promise<void>;
 }
@@ -104,6 +106,7 @@ export function connectSink<Settings>(
   return {
     open: (mark) => open(mark).catch(failed),
     write: (records, receipt) => write(records, receipt).catch(failed),
+    finish: async () => (await opening?.catch(() => undefined))?.finish?.().catch(failed),
     async close() {
       if (closing.signal.aborted) return;
       closing.abort(closed());
@@ -126,7 +129,7 @@ async function writeValues(writer: ValueWriter, stored: OutputRecord[], receipt:
       if (!record) throw new Error('receipt.reject() takes one of the records of this write.');
       receipt.reject(record, cause, detail);
     },
-    settled: (count) => receipt.settled(count),
+    settled: (count, mark) => receipt.settled(count, mark),
     waiting: (problem) => receipt.waiting(problem),
     get halted() {
       return receipt.halted;

@@ -64,6 +64,8 @@ interface WriterLifecycle {
    * a write. `start` is given the stored one, which may lag after a crash. What it returns is stored before any write.
    */
   start?(mark: string | undefined): Promise<string | undefined>;
+  /** Called when a finite run's last record is written. The run ends once it resolves, and fails if it throws. */
+  finish?(): Promise<void>;
   /** It may be called during `start` or a write, which should then end soon. */
   close?(): unknown;
 }
@@ -260,8 +262,11 @@ export interface Receipt<Item = OutputRecord> {
    * all, it is down and the records wait. `detail` is the destination's own words, with secrets hidden.
    */
   reject(record: Item, cause: string, detail?: string): void;
-  /** The write's first `count` records are delivered or rejected. */
-  settled(count: number): Promise<void>;
+  /**
+   * The write's first `count` records are delivered or rejected. A `mark` is on disk, with that count, before this
+   * resolves, so a sink can note what it is about to do.
+   */
+  settled(count: number, mark?: string): Promise<void>;
   /** While it holds, which it may after `settled`, send no more. Settle what is on its way, and resolve the write. */
   readonly halted: boolean;
   /** Why a sink that retries by itself is getting no further. It shows in the status until the next progress. */

@@ -34,8 +34,8 @@ export interface Decoder {
 
 /** Pure functions of the record. A throw makes the record a dead letter. */
 export interface Encoder {
-  /** Where it goes within the sink, such as a topic; empty if the sink has one place. */
-  route(value: unknown): string;
+  /** Where it goes within the sink, such as a topic; empty if the sink has one place. `time` is its event time. */
+  route(value: unknown, time: number): string;
   payload(value: unknown): string | Uint8Array;
 }
 

@@ -6,6 +6,7 @@
 import { isModulePath, traitsOf, usesClusterKafka } from './connectors.js';
 import { isRecord } from './field-reader.js';
 import { type Graph, type Path, type PathProblem, SECTIONS } from './graph.js';
+import { absoluteTemplate, pathMatcher } from './path-template.js';
 import { isSchedulerModule } from './scheduling.js';
 import { edge } from './schema/nodes.js';
 import type { EdgeSpec } from './spec.js';
@@ -47,10 +48,16 @@ export function resolveReferences(
   absolute: (path: string) => string,
 ): Reference[] {
   const references: Reference[] = [];
-  const take = (kind: Reference['kind'] | 'any', holder: Record<string, unknown>, at: Path, key: string): void => {
+  const take = (
+    kind: Reference['kind'] | 'any',
+    holder: Record<string, unknown>,
+    at: Path,
+    key: string,
+    resolve = absolute,
+  ): void => {
     const written = holder[key];
     if (typeof written !== 'string' || written === '') return;
-    const target = kind === 'use' ? written : absolute(written);
+    const target = kind === 'use' ? written : resolve(written);
     holder[key] = target;
     if (kind !== 'any') references.push({ kind, target, path: [...at, key] });
   };
@@ -77,7 +84,9 @@ export function resolveReferences(
       const holder = steps.reduce((outer, step) => recordOf(outer[step]), keys);
       const at = [section, name, ...steps];
       if (kind === 'librdkafka') takeKafkaFiles(holder[key], [...at, key]);
-      else take(kind, holder, at, key);
+      else if (section === 'sinks' && traitsOf(section, keys).route?.holds === 'path') {
+        take(kind, holder, at, key, (template) => absoluteTemplate(template, absolute));
+      } else take(kind, holder, at, key);
     }
   }
   const scheduling = recordOf(recordOf(data).scheduling);
@@ -114,7 +123,8 @@ export function fileClashes(references: Reference[], workflowFile: string): Path
   }
   return references.flatMap(({ kind, target, path }) => {
     if (kind !== 'output' || target === '/dev/null') return [];
-    const owner = owners.get(target);
+    const isWritten = pathMatcher(target);
+    const owner = owners.get(target) ?? [...owners].find(([file]) => isWritten.test(file))?.[1];
     if (owner === undefined) {
       owners.set(target, `the sink "${path[1]}" writes too`);
       return [];

@@ -38,9 +38,10 @@ export function* secretsOf(value: unknown, path: Path = [], node: unknown = unde
   }
 }
 
-/** Whether it lies in a setting of a user's own connector. Only the connector knows what those mean. */
+/** Whether it lies in a setting of a user's own connector, or in a free-form one. Only the connector knows what those mean. */
 export function isInOwnSetting([section, , setting]: Path, node: unknown): boolean {
-  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node) || !node.traits) return false;
+  if ((section !== 'sources' && section !== 'sinks') || !isRecord(node)) return false;
+  if (!node.traits) return traitsOf(section, node).freeForm?.includes(String(setting)) ?? false;
   return isOwnSetting(section, setting) && !Object.hasOwn(traitsOf(section, node).paths ?? {}, setting);
 }
 

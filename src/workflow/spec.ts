@@ -165,6 +165,8 @@ export interface Traits {
   secrets?: readonly string[];
   /** The settings that are paths from the workflow's folder. A nested one is written `tls.ca`. */
   paths?: Readonly<Record<string, PathKind>>;
+  /** For built-in connectors: the settings that hold the user's own data, and so are read as params are. */
+  freeForm?: readonly string[];
   /** For built-in connectors: when `setting` is left out, it uses the embedded MQTT broker or the cluster's Kafka. */
   fallback?: { setting: string; to: 'embedded-broker' | 'cluster' };
   /** For built-in connectors: the settings that a scratch copy drops to move it to the embedded broker. */
@@ -187,8 +189,11 @@ export interface SourceTraits extends Traits {
 }
 
 export interface SinkTraits extends Traits {
-  /** Gives each record a `route`. The setting holds a template such as `alerts/{vehicle}`, or the name of a field. */
-  route?: { setting: string; holds: 'template' | 'field' };
+  /**
+   * Gives each record a `route`. The setting holds a template such as `alerts/{vehicle}`, the name of a field, or the
+   * template of a file's path. With `time`, the route is the record's event time in epoch milliseconds.
+   */
+  route?: { setting: string; holds: 'template' | 'field' | 'path' } | { setting?: undefined; holds: 'time' };
   /** The setting that chooses `json`, `msgpack` or `text` for each record's payload. Left out: JSON. */
   payloadFormat?: string;
 }

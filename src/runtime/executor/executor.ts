@@ -258,7 +258,7 @@ export function encodeForSink(
       if (input.inputOf(row) === ENCODED_INPUT) {
         const { message } = record as Required<DeadLetter>;
         writeOutputRecord(out, id, message.topic, Buffer.from(message.payload, message.encoding));
-      } else writeOutputRecord(out, id, encoder.route(record), encoder.payload(record));
+      } else writeOutputRecord(out, id, encoder.route(record, input.time(row)), encoder.payload(record));
       outcome.tally.out++;
     } catch (error) {
       const origin = { id: input.id(row), node: name, time: input.time(row), input: input.inputOf(row) };

@@ -84,6 +84,7 @@ export class Delivery {
   private readonly unsubscribe: () => void;
   private readonly running: Promise<void>;
   private open: () => Sink;
+  private instance: SinkInstance | undefined;
   private warnedAt = Number.NEGATIVE_INFINITY;
   private logged: { problem: string; at: number; vague?: boolean } | undefined;
   private acceptedAt = Number.NEGATIVE_INFINITY;
@@ -120,10 +121,11 @@ export class Delivery {
   }
 
   /** For when no more will be appended. Resolves once all is delivered; never, if delivery is stopped short of that. */
-  drained(): Promise<void> {
+  async drained(): Promise<void> {
     this.inputEnded = true;
     const target = this.outbox.appended;
-    return this.changed.until(() => this.outbox.cursor.delivered >= target);
+    await this.changed.until(() => this.outbox.cursor.delivered >= target);
+    await this.instance?.sink?.finish?.();
   }
 
   stop(graceMs: number): Promise<void> {
@@ -162,6 +164,7 @@ export class Delivery {
         this.failures = 0;
       }
       const instance: SinkInstance = { retired: false, abandoned: false, finished: false };
+      this.instance = instance;
       void this.deliver(instance);
       await this.changed.until(() => instance.finished || interrupted());
       await this.retire(instance);
@@ -258,7 +261,7 @@ export class Delivery {
     instance: SinkInstance,
     records: OutputRecord[],
     rejections: Map<OutputRecord, Rejection>,
-    progress?: { settle(count: number): Promise<void>; halted(): boolean },
+    progress?: { settle(count: number, mark?: string): Promise<void>; halted(): boolean },
   ): Promise<string | undefined> {
     let mark: string | undefined;
     let unanswered: string | undefined;
@@ -271,9 +274,14 @@ export class Delivery {
     });
     const write = async (): Promise<void> => {
       mark = await (instance.sink as Sink).write(records, {
-        settled: async (count) => {
+        settled: async (count, mark) => {
           silence.pause();
-          await progress?.settle(count);
+          await progress?.settle(count, mark);
+          if (mark !== undefined) {
+            if (instance.abandoned) throw new Error('The sink was closed.');
+            this.outbox.advance({ ...this.outbox.cursor, mark });
+            await this.outbox.saveCursor();
+          }
           silence.restart();
         },
         get halted() {

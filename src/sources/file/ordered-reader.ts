@@ -5,6 +5,7 @@
  * start in mid-round can order them again and go on after the last that was journalled. Every tick repeats the position,
  * and a glob may match thousands of files, so the manifest is stored once, as the source's note.
  */
+
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { threadId } from 'node:worker_threads';
@@ -15,6 +16,7 @@ import { type MatchingFiles, matchingFiles, noMatch } from '../../runtime/load/m
 import type { RawMessage } from '../../storage/entries.js';
 import { silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/feeds.js';
+import { pathMatcher } from '../../workflow/path-template.js';
 import type { FileSourceSpec } from '../../workflow/spec.js';
 import { isFullBlock, type ReadLog, readBlocks, stillHolds } from './blocks.js';
 import { compareRows, mergeSort, type Row, type RowKey } from './merge-sort.js';
@@ -86,7 +88,8 @@ export class OrderedReader {
     private readonly signal?: AbortSignal,
   ) {
     const { folder, names, isGlob } = matchingFiles(request.spec.path);
-    this.files = { folder, isGlob, names: names.filter((name) => !request.outputs.includes(join(folder, name))) };
+    const outputs = request.outputs.map(pathMatcher);
+    this.files = { folder, isGlob, names: names.filter((name) => !outputs.some((it) => it.test(join(folder, name)))) };
   }
 
   async *read(): AsyncGenerator<Block> {
