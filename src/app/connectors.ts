@@ -9,6 +9,7 @@ import { postgresSink } from '../sinks/database/postgres.js';
 import { sqliteSink } from '../sinks/database/sqlite.js';
 import { fileSink } from '../sinks/file.js';
 import { httpSink } from '../sinks/http.js';
+import { influxdbSink } from '../sinks/influxdb.js';
 import { kafkaSink } from '../sinks/kafka.js';
 import { mqttSink } from '../sinks/mqtt/sink.js';
 import { stdoutSink } from '../sinks/stdout.js';
@@ -47,6 +48,7 @@ const sinks = {
   kafka: kafkaSink,
   postgres: postgresSink,
   sqlite: sqliteSink,
+  influxdb: influxdbSink,
 };
 
 registerConnectors({ sources, tables, sinks });

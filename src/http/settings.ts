@@ -38,7 +38,7 @@ const HEADERS_FORM = 'a map such as { Authorization: Bearer TOKEN }';
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 
 // A token read from a file often ends with a line feed.
-const headerValue = scalar('text', (value, refuse) =>
+export const headerValue = scalar('text', (value, refuse) =>
   /^[\t -~]*$/.test(value.trim()) ? value.trim() : refuse('holds a line break or a character outside ASCII'),
 );
 

@@ -193,8 +193,11 @@ export interface SourceTraits extends Traits {
 }
 
 export interface SinkTraits extends Traits {
-  /** Gives each record a `route`. The setting holds a template such as `alerts/{vehicle}`, or the name of a field. */
-  route?: { setting: string; holds: 'template' | 'field' };
+  /**
+   * Gives each record a `route`. The setting holds a template such as `alerts/{vehicle}`, the name of a field, or the
+   * template of a file's path. With `time`, the route is the record's event time in epoch milliseconds.
+   */
+  route?: { setting: string; holds: 'template' | 'field' | 'path' } | { setting?: undefined; holds: 'time' };
   /** The setting that chooses `json`, `msgpack` or `text` for each record's payload. Left out: JSON. */
   payloadFormat?: string;
 }

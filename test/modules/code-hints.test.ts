@@ -28,7 +28,7 @@ test.each([
 ])('%s: mergeMap(%s) waits: %s, awaits: %s', async (imports, project, waits, awaits) => {
   const bundle = await compiled(imports, project);
   expect(loadModule(bundle).hints).toEqual({ waits, awaits, isolated: !awaits });
-  expect(inspectService('s', bundle, {}).keyed).toBe(waits);
+  expect(inspectService('s', bundle, { params: {} }).keyed).toBe(waits);
 });
 
 test.each([
@@ -43,7 +43,7 @@ test.each([
   ['[process.env.DEPOT]', false],
   ["[require('node:os').hostname()]", false],
 ])('a service that gives %s is repeatable: %s', async (values, repeatable) => {
-  expect(inspectService('s', await compiled(NAMED, `(x) => ${values}`), {}).repeatable).toBe(repeatable);
+  expect(inspectService('s', await compiled(NAMED, `(x) => ${values}`), { params: {} }).repeatable).toBe(repeatable);
 });
 
 test.each(['trips', 'speeding', 'geofence'])('the built-in service %s is repeatable', async (use) => {

@@ -20,7 +20,7 @@ test('a fork decodes a range of a log, and another goes on from a checkpoint of 
   const bundles = new BundleStore();
   const blueprint = await compileBlueprint((await loadWorkflow(join(folder, 'workflow.yaml'))).spec, bundles);
   const bundle = await bundles.get(blueprint.bundles.count);
-  const plan = nextPlan(undefined, blueprint, { count: inspectService('count', bundle, {}) });
+  const plan = nextPlan(undefined, blueprint, { count: inspectService('count', bundle, { params: {} }) });
   const log = new MemoryLog();
   for (const fix of fixes(15)) log.append(EntryKind.message, plan.ids.in, { payload: JSON.stringify(fix) });
 

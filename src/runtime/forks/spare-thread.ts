@@ -19,7 +19,7 @@ import { batchesByEdge } from '../executor/routing.js';
 import type { Bundle } from '../modules/bundle.js';
 import { type Durability, durabilityOf, NO_FINDINGS } from '../modules/durability/index.js';
 import { findInCode, SCRIPT_PREFIX } from '../modules/locate.js';
-import { inspectService, loadModule } from '../modules/module-cache.js';
+import { inspectService, loadModule, type ServiceSettings } from '../modules/module-cache.js';
 import { type Reach, sealOf } from '../modules/seal.js';
 import type { TrialReport } from '../public/changes.js';
 import { HAND_MADE } from '../subscription/graph.js';
