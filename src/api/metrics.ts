@@ -142,7 +142,7 @@ export function metricsOf(workflows: WorkflowStatus[]): Metric[] {
   const bounds = LATENCY_BOUNDS_MS.map((ms) => ms / 1000);
   const latency: Metric = {
     name: 'contraflow_latency_seconds',
-    help: 'From the arrival of a message to its passing the whole graph.',
+    help: 'From the arrival of a message to its passing the trunk of the graph.',
     type: 'histogram',
     points: workflows.flatMap(({ name, latencyHistogram: it }): [Labels, Buckets][] =>
       it ? [[{ workflow: name }, { bounds, counts: it.counts, sum: it.sumMs / 1000 }]] : [],

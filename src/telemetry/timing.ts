@@ -21,7 +21,7 @@ interface TimedEpoch {
 export interface TimingStatus {
   /** How long the oldest message of the backlog has waited; 0 with none. */
   lagMs?: number;
-  /** From arrival to passing the whole graph, over the last few seconds. Left out if nothing passed in that time. */
+  /** From arrival to passing the trunk, over the last few seconds. Left out if nothing passed in that time. */
   latencyMs?: { p50: number; p99: number };
   /** The same since this process began to lead the workflow: messages in each bucket of `LATENCY_BOUNDS_MS`. */
   latencyHistogram?: { counts: number[]; sumMs: number };

@@ -23,7 +23,11 @@ test('a stuck branch holds up no sibling and no change, through a kill, and a me
   await pass(100, 300);
   const branch = async () => (await statusOf(node)).branches[0];
   await node.waitFor(async () => (await branch()).cause === 'failing-calls');
-  expect(await branch()).toMatchObject({ name: 'named', backlog: 200, problem: expect.stringContaining('ECONNREFUSED') });
+  expect(await branch()).toMatchObject({
+    name: 'named',
+    backlog: 200,
+    problem: expect.stringContaining('ECONNREFUSED'),
+  });
   await node.waitFor(() => /"branch":"named".*A branch is behind/.test(node.output.stderr));
   await succeeds(node, 'deploy', 'count', 'count-2.ts');
   await pass(300, 400);

@@ -41,7 +41,9 @@ test('processing waits for the first load, and an outage then keeps the rows and
   await run.send([{ vehicle: '7' }]);
   await sleep(300);
   expect(run.plates()).toEqual([]);
-  expect(statusLines(run.workflow.status()).join('\n')).toMatch(/table vans: not loaded yet, so processing waits: ENOENT/);
+  expect(statusLines(run.workflow.status()).join('\n')).toMatch(
+    /table vans: not loaded yet, so processing waits: ENOENT/,
+  );
   await run.change(vans('A'));
   await run.settled();
   expect([run.plates(), run.plates('slow')]).toEqual([['A'], ['A']]);
@@ -64,7 +66,10 @@ test('a branch that is behind, a restart and a restored backup all see the rows 
   const expected = [];
   for (let round = 0; round < 12; round++) {
     await run.change(round % 4 === 3 ? [{ id: 'other', plate: `X${round}` }] : vans(`P${round + 1}`));
-    await run.send([{ vehicle: 7, down }, { vehicle: 7, down }]);
+    await run.send([
+      { vehicle: 7, down },
+      { vehicle: 7, down },
+    ]);
     expected.push(...Array(2).fill(round % 4 === 3 ? null : `P${round + 1}`));
     if (round === 5) await run.workflow.scale('named', 3);
   }
@@ -84,7 +89,11 @@ test('a branch that is behind, a restart and a restored backup all see the rows 
 });
 
 test('old versions go once no part can need them', async () => {
-  const run = await project(JSON.stringify(tableWorkflow()), { ...TABLE_FILES, 'vans.json': '[]' }, { tuning: { checkpointMs: 20 } });
+  const run = await project(
+    JSON.stringify(tableWorkflow()),
+    { ...TABLE_FILES, 'vans.json': '[]' },
+    { tuning: { checkpointMs: 20 } },
+  );
   const documents = () => readdirSync(join(run.folder, 'data/workflows/workflow/tables'));
   for (let version = 2; version <= 10; version++) {
     setRows(run.folder, [{ id: 7, plate: `P${version}` }]);
@@ -106,7 +115,11 @@ test('a replay after a kill gives what the live run gave, though the table has c
       pipeline: (fixes$, { tables }) => fixes$.pipe(keyedScan('sum', (sum) => sum + tables.vans.get(7).plate, () => '')),
     });`;
   const { services, sinks, ...rest } = tableWorkflow();
-  const workflow = { ...rest, services: { named: { ...services.named, module: './count.ts' } }, sinks: { out: sinks.out } };
+  const workflow = {
+    ...rest,
+    services: { named: { ...services.named, module: './count.ts' } },
+    sinks: { out: sinks.out },
+  };
   const folder = scratch({ ...TABLE_FILES, 'count.ts': count, 'fleet.json': JSON.stringify(workflow) });
   setRows(folder, vans('a'));
   let run = await startRun([join(folder, 'fleet.json')]);
@@ -138,12 +151,19 @@ test('a change loads its new table first, tries new code on the rows, and is ref
   expect(trials[0].differences).toMatchObject([{ old: [{ plate: 'A' }], new: [{ plate: 'b' }] }]);
   await run.send([{ vehicle: 7 }]);
   await run.settled();
-  expect([run.plates(), run.plates('slow')]).toEqual([['A', 'b'], ['A', 'B']]);
+  expect([run.plates(), run.plates('slow')]).toEqual([
+    ['A', 'b'],
+    ['A', 'B'],
+  ]);
 
   run.save('early.ts', TABLE_FILES['named.ts'].replace('=> fixes$', '=> tables.vans.size && fixes$'));
-  await expect(run.workflow.deploy('named', run.code('early.ts'))).rejects.toThrow('has no rows yet when pipeline() runs');
+  await expect(run.workflow.deploy('named', run.code('early.ts'))).rejects.toThrow(
+    'has no rows yet when pipeline() runs',
+  );
   run.save('typo.ts', TABLE_FILES['named.ts'].replace('tables.vans', 'tables.van'));
-  await expect(run.workflow.deploy('named', run.code('typo.ts'))).rejects.toThrow('has no table "van". Did you mean "vans"?');
+  await expect(run.workflow.deploy('named', run.code('typo.ts'))).rejects.toThrow(
+    'has no table "van". Did you mean "vans"?',
+  );
 });
 
 test('rows with no key and repeated keys are reported, and a key is found however it is spelt', async () => {
@@ -158,10 +178,15 @@ test('rows with no key and repeated keys are reported, and a key is found howeve
 
 test('a worker gets any version, with its rows in one order, from whichever stored changes it is given', async () => {
   const key = fc.constantFrom('a', 'b', 'c', '"],\n["', '\\', '__proto__', 'é');
-  const contents = fc.array(fc.uniqueArray(fc.tuple(key, fc.constantFrom(1, 2, ',\n', null)), { selector: ([key]) => key }));
+  const contents = fc.array(
+    fc.uniqueArray(fc.tuple(key, fc.constantFrom(1, 2, ',\n', null)), { selector: ([key]) => key }),
+  );
   const property = fc.asyncProperty(contents, fc.array(fc.tuple(fc.nat(), fc.nat(3))), async (reads, asked) => {
     const documents = new Map();
-    const store = new TableStore({ get: async (name) => documents.get(name), put: async (...it) => void documents.set(...it) });
+    const store = new TableStore({
+      get: async (name) => documents.get(name),
+      put: async (...it) => void documents.set(...it),
+    });
     const [rows, expected] = [new TableRows(), [] as [string, unknown][][]];
     const model = new Map();
     for (const read of reads) {
@@ -181,7 +206,8 @@ test('a worker gets any version, with its rows in one order, from whichever stor
       const from = 1 + (first % expected.length);
       const to = Math.min(from + more, expected.length);
       await feed.provide(store, new Map([['t', [from, to]]]));
-      for (let version = from; version <= to; version++) expect([...held.rows({ id: 't', version })]).toEqual(expected[version - 1]);
+      for (let version = from; version <= to; version++)
+        expect([...held.rows({ id: 't', version })]).toEqual(expected[version - 1]);
     }
   });
   await fc.assert(property, { seed: 18, numRuns: 300 });
