@@ -2,6 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import type { Row } from '../../databases/database.js';
+import { timeIn } from '../../formats/cells.js';
 import { foldName } from '../../workflow/suggest.js';
 import type { MadeKind } from './dialect.js';
 
@@ -11,13 +12,6 @@ export const LONGEST_NAME = 63;
 const MOST_COLUMNS = 250;
 /** Every PostgreSQL table has these already. */
 const SYSTEM_COLUMNS = ['xmin', 'xmax', 'cmin', 'cmax', 'ctid', 'tableoid'];
-
-/** A number is taken for a time only if both its column's name and its size say so. */
-const TIME_NAME =
-  /(^|_)(t|ts|tst|time|timestamp|datetime|date|epoch|at|start|end|since|until|seen|heard|eta|etd|arrival|departure|deadline|expiry|expires|created|updated|received|recorded|sent|started|ended|arrived|departed)(_(ms|s|utc))?$|^(time|timestamp|ts)_/;
-/** From 2001 to 2100. A `lostTime` of 12 is a length of time. */
-const EPOCH_SECONDS = { from: 1e9, to: 4.1e9 };
-const ZONED_TIME = /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)$/;
 
 /** `distanceM` gives `distance_m`. */
 export function columnNameOf(field: string): string {
@@ -70,7 +64,7 @@ export function newColumns(records: Row[], existing: { name: string }[]): NewCol
       names.set(field, name);
       const column = wanted.get(foldName(name)) ?? { name, counts: new Map() };
       wanted.set(foldName(name), column);
-      const kind = kindOfValue(value, column.name);
+      const kind = kindOf(field, value);
       column.counts.set(kind, (column.counts.get(kind) ?? 0) + 1);
     }
   }
@@ -80,9 +74,8 @@ export function newColumns(records: Row[], existing: { name: string }[]): NewCol
   });
 }
 
-function kindOfValue(value: unknown, column: string): MadeKind {
-  if (typeof value === 'string') return ZONED_TIME.test(value) ? 'time' : 'text';
-  if (typeof value !== 'number') return typeof value === 'boolean' ? 'boolean' : 'json';
-  const isEpoch = [value, value / 1000].some((seconds) => seconds >= EPOCH_SECONDS.from && seconds < EPOCH_SECONDS.to);
-  return isEpoch && TIME_NAME.test(column) ? 'time' : 'number';
+function kindOf(field: string, value: unknown): MadeKind {
+  if (timeIn(field, value) !== undefined) return 'time';
+  if (typeof value === 'string') return 'text';
+  return typeof value === 'number' ? 'number' : typeof value === 'boolean' ? 'boolean' : 'json';
 }
