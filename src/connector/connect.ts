@@ -136,6 +136,7 @@ async function writeValues(writer: ValueWriter, stored: OutputRecord[], receipt:
     position: receipt.position,
     settled: (count, mark) => receipt.settled(count, mark),
     waiting: (problem) => receipt.waiting(problem),
+    warn: (...warnings) => receipt.warn(...warnings),
     get halted() {
       return receipt.halted;
     },

@@ -311,6 +311,8 @@ export interface Receipt<Item = OutputRecord> {
   readonly halted: boolean;
   /** Why a sink that retries by itself is getting no further. It shows in the status until the next progress. */
   waiting(problem: string): void;
+  /** What falls short although records are delivered. The status shows these in place of those of the last call. */
+  warn(...warnings: string[]): void;
 }
 
 export interface ConnectorContext {

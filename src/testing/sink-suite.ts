@@ -153,6 +153,8 @@ class RecordingReceipt implements Receipt {
   waiting(problem: string): void {
     this.problems.push(problem);
   }
+
+  warn(): void {}
 }
 
 /** `from` is the place of the first in the outbox, which decides its id. */

@@ -32,6 +32,8 @@ export interface DeliveryOptions {
   open: () => Sink;
   /** Resolves once they are on disk as dead letters. */
   keep: (rejections: Rejection[]) => Promise<void>;
+  /** Takes the sink's warnings, in place of the last. Left out: each new one is logged. */
+  warn?: (warnings: string[]) => void;
   log: Logger;
   /** Left out: its writes are not traced. */
   name?: { workflow: string; sink: string };
@@ -85,6 +87,7 @@ export class Delivery {
   private readonly running: Promise<void>;
   private open: () => Sink;
   private instance: SinkInstance | undefined;
+  private warnings: string[] = [];
   private warnedAt = Number.NEGATIVE_INFINITY;
   private logged: { problem: string; at: number; vague?: boolean } | undefined;
   private acceptedAt = Number.NEGATIVE_INFINITY;
@@ -162,6 +165,7 @@ export class Delivery {
         this.problem = this.logged = this.refused = this.diagnosis = undefined;
         this.acceptedAt = Number.NEGATIVE_INFINITY;
         this.failures = 0;
+        this.warn([]);
       }
       const instance: SinkInstance = { retired: false, abandoned: false, finished: false };
       this.instance = instance;
@@ -297,6 +301,9 @@ export class Delivery {
           silence.pause();
           if (!instance.retired) this.report(problem);
         },
+        warn: (...warnings) => {
+          if (!instance.abandoned) this.warn(warnings.map(String));
+        },
       });
     };
     const { name } = this.options;
@@ -359,6 +366,12 @@ export class Delivery {
     this.problem = this.logged = undefined;
     this.failures = 0;
     this.changed.notify();
+  }
+
+  private warn(warnings: string[]): void {
+    if (this.options.warn) this.options.warn(warnings);
+    else for (const warning of warnings) if (!this.warnings.includes(warning)) this.log.warn({}, warning);
+    this.warnings = warnings;
   }
 
   private warnOfRejection(problem: string): void {

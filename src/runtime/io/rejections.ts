@@ -1,6 +1,5 @@
 /** Records that a destination refuses: telling a bad record from an outage, and keeping the bad ones as dead letters. */
 
-/** Keeps the records that a destination refused for good, as dead letters. */
 import { isUtf8 } from 'node:buffer';
 import { backoffDelay } from '../../base/backoff.js';
 import { redact } from '../../base/redaction.js';

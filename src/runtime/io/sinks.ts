@@ -28,11 +28,11 @@ export class SinkDelivery {
     spec: SinkSpec,
     private readonly connectors: Connectors,
     private readonly context: () => ConnectorContext,
-    { outbox, keep }: Pick<DeliveryOptions, 'outbox' | 'keep'>,
+    options: Pick<DeliveryOptions, 'outbox' | 'keep' | 'warn'>,
   ) {
     const { log, workflow, name } = context();
     this.settings = this.settingsOf(spec);
-    this.delivery = new Delivery({ outbox, keep, log, open: () => this.open(), name: { workflow, sink: name } });
+    this.delivery = new Delivery({ ...options, log, open: () => this.open(), name: { workflow, sink: name } });
   }
 
   follow(spec: SinkSpec): void {
@@ -62,6 +62,7 @@ export const outboxName = ({ id, name }: Pick<PlannedSink, 'id' | 'name'>): stri
 export class Sinks {
   private readonly deliveries = new Map<number, SinkDelivery>();
   private readonly refused = new Map<number, HasFindings>();
+  private readonly warnings = new Map<number, string[]>();
 
   constructor(
     private readonly storage: WorkflowStorage,
@@ -81,8 +82,12 @@ export class Sinks {
         for (const { record, error } of rejections) noteCause(causes, { id: record.id, reason: REJECTED, error });
         return keepRejections(this.outboxes.get(DEAD_LETTERS) as Outbox, name, rejections);
       };
+      const warn = (warnings: string[]): void => void this.warnings.set(id, warnings);
       this.refused.set(id, causes);
-      this.deliveries.set(id, new SinkDelivery(spec, this.connectors, () => this.context(name), { outbox, keep }));
+      this.deliveries.set(
+        id,
+        new SinkDelivery(spec, this.connectors, () => this.context(name), { outbox, keep, warn }),
+      );
     }
   }
 
@@ -102,9 +107,10 @@ export class Sinks {
     return this.deliveries.get(id)?.delivery.problem;
   }
 
-  /** Why its destination has refused records in this run. No tally has these, since they come after the outbox. */
-  refusals(id: number): Finding[] {
-    return this.refused.get(id)?.findings?.map((finding) => storable(finding, 0)) ?? [];
+  /** Its warnings, and why its destination has refused records in this run. No tally has what follows the outbox. */
+  findings(id: number): Finding[] {
+    const warnings = (this.warnings.get(id) ?? []).map((message) => ({ kind: 0, message, seq: 0, count: 1 }));
+    return [...(this.refused.get(id)?.findings ?? []), ...warnings].map((finding) => storable(finding, 0));
   }
 
   async drained(): Promise<void> {
