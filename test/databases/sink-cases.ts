@@ -27,7 +27,7 @@ export function sinkCases(fresh: () => Promise<TestDatabase>) {
     expect([...sink.warnings, ...again.warnings]).toEqual([]);
   });
 
-  test('an existing table is matched by name, keeps its defaults, and a field with no column is reported once', async () => {
+  test('an existing table is matched by name, keeps its defaults, and a field with no column is reported until it has one', async () => {
     const { query, sink } = await withTable(`CREATE TABLE t (n int, distance_m real, "PlateNo" text, from_lat real,
       depot text DEFAULT 'north', twice int GENERATED ALWAYS AS (n * 2) STORED)`);
     await sink.write([
@@ -43,11 +43,11 @@ export function sinkCases(fresh: () => Promise<TestDatabase>) {
       { ...nothing, n: 3, depot: 'south', twice: 6 },
       { ...nothing, n: 4, depot: 'north', twice: 8 },
     ]);
-    expect(sink.warnings.map(({ field, hint }) => [field, hint])).toEqual([
-      ['from.lon', undefined],
-      ['twice', undefined],
-      ['depto', 'Did you mean "depot"?'],
-    ]);
+    const [lon, twice] = [matching(/the field "from.lon", .*without it\.$/), matching(/the field "twice"/)];
+    expect(sink.warnings).toEqual([lon, twice, matching(/the field "depto", .*Did you mean "depot"\?$/)]);
+    await query('ALTER TABLE t ADD COLUMN depto text');
+    await sink.write([{ n: 5 }]);
+    expect(sink.warnings).toEqual([lon, twice]);
   });
 
   test('names and values stay text, whatever they hold', async () => {
@@ -149,7 +149,6 @@ export function sinkCases(fresh: () => Promise<TestDatabase>) {
     expect(await again.write(numbered(6, 12))).toEqual({ 9: refused[9] });
     await again.write(numbered(12, 13));
     expect(await numbersIn(database)).toEqual([0, 1, 2, 3, 5, 6, 7, 8, 10, 11, 12]);
-    expect(await database.query('SELECT refused FROM contraflow_positions')).toEqual([{ refused: '[]' }]);
   });
 
   test('two live writers of one outbox write each row once, and another outbox writes its own', async () => {
@@ -175,12 +174,40 @@ export function sinkCases(fresh: () => Promise<TestDatabase>) {
     expect([await numbersIn(database), await numbersIn(database, 'elsewhere')]).toEqual([range(0, 24), [5, 6, 7]]);
   });
 
+  test('a copy of the data directory writes all that is its own under the same ids, while the original goes on', async () => {
+    const { database, sink } = await withTable('');
+    await sink.write(numbered(0, 250));
+    const own = [...numbered(90, 105), ...numbered(1000, 1200)];
+    for (const size of [7, 120]) {
+      const copy = await openSink(database, {}, sink.mark);
+      for (let at = 0; at < own.length; at += size) await copy.write(own.slice(at, at + size), 90 + at);
+      await sink.write(numbered(240, 320), 240);
+      expect([sink.logged, copy.logged]).toEqual([[], []]);
+    }
+    expect(await numbersIn(database)).toEqual([...range(0, 320), ...range(1000, 1200)]);
+  });
+
+  test('it forgets what is a million records back, and then repeats a record rather than lose one', async () => {
+    const { database, query, sink } = await withTable('');
+    await sink.write(numbered(0, 300));
+    await sink.write(numbered(300, 600), 999_950);
+    const pages = await query('SELECT page FROM contraflow_positions ORDER BY page');
+    expect(pages.map(({ page }) => Number(page))).toEqual([2, 9999, 10_000, 10_001, 10_002]);
+    for (const toldOf of [1, 0]) {
+      const restored = await openSink(database, {}, sink.mark);
+      await restored.write(numbered(198, 202), 198);
+      expect(restored.logged.filter(({ message }) => /may repeat/.test(message))).toHaveLength(toldOf);
+      await sink.write(numbered(600, 601), 1_000_400);
+    }
+    expect(await numbersIn(database)).toEqual([...range(0, 601), 198, 199].sort((a, b) => a - b));
+  });
+
   test('it goes on after records that the outbox dropped, and says how many the table missed', async () => {
     const { database, sink } = await withTable('');
     await sink.write(numbered(0, 4));
     await sink.write(numbered(2, 5), 2);
     await sink.write(numbered(8, 10), 8);
     expect(await numbersIn(database)).toEqual([0, 1, 2, 3, 4, 8, 9]);
-    expect(sink.warnings).toMatchObject([{ records: 3 }]);
+    expect(sink.logged).toMatchObject([{ records: 3 }]);
   });
 }

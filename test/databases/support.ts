@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { onTestFinished } from 'vitest';
 import { connectSink } from '../../src/connector/connect.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
@@ -18,14 +19,16 @@ export interface TestDatabase {
 
 /** Opens a sink as the runtime does. Its table is `t`, unless `settings` say otherwise. */
 export async function openSink(database: TestDatabase, settings = {}, mark?: string) {
-  const warnings = [];
-  const log = { ...silentLogger, warn: (facts, message) => warnings.push({ ...facts, message }) };
+  const [logged, warnings] = [[], []];
+  const log = { ...silentLogger, warn: (facts, message) => logged.push({ ...facts, message }) };
+  const warn = (...given) => warnings.splice(0, warnings.length, ...given);
   const all = { table: 't', timeout: 30_000, ...database.settings, ...settings };
-  const sink = connectSink(database.connector, all, { workflow: 'fleet', name: 'db', log });
+  const sink = connectSink(database.connector, all, { instanceId: randomUUID(), workflow: 'fleet', name: 'db', log });
   onTestFinished(() => sink.close());
   let next = 0;
   return {
     mark: await sink.open(mark),
+    logged,
     warnings,
     close: () => sink.close(),
     /** Gives the causes of refusals, by position. Left out, `position` follows the last write. */
@@ -37,7 +40,7 @@ export async function openSink(database: TestDatabase, settings = {}, mark?: str
       }));
       const refused = {};
       const rejectForGood = (record, cause) => Object.assign(refused, { [position + records.indexOf(record)]: cause });
-      await sink.write(records, { position, rejectForGood });
+      await sink.write(records, { position, rejectForGood, warn });
       next = position + values.length;
       return refused;
     },

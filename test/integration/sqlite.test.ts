@@ -1,16 +1,17 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { sinkSuite } from 'contraflow/testing';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { statusLines } from '../../src/cli/status-text.js';
 import { openSqlite } from '../../src/databases/sqlite.js';
 import { sqliteSink } from '../../src/sinks/database/sqlite.js';
 import { passes } from '../conformance/support.js';
 import { sinkCases } from '../databases/sink-cases.js';
 import { numbered, numbersIn, openSink, range, sqlite3 } from '../databases/support.js';
-import { ndjson, runToEnd, storedDeadLetters } from '../support/runtime.js';
-import { scratch } from '../support/scratch.js';
+import { ndjson, runToEnd, start, storedDeadLetters } from '../support/runtime.js';
+import { scratch, until } from '../support/scratch.js';
 
 function fresh() {
   const path = join(scratch(), 'a b?#%.db');
@@ -116,6 +117,48 @@ sinks:
         error: 'CHECK constraint failed: n < 3',
         record,
       })),
+    );
+  });
+
+  test('loses nothing when the data directory goes back, and repeats nothing of a service that draws lots', async () => {
+    const folder = scratch({
+      'lots.ts': `import { defineService } from 'contraflow';
+import { map } from 'rxjs';
+export default defineService({ pipeline: (in$) => in$.pipe(map(({ n }) => ({ n, lot: Math.random() }))) });`,
+      'workflow.yaml': `
+sources: { in: { type: http } }
+services: { lots: { from: in, module: ./lots.ts } }
+sinks: { db: { from: lots, type: sqlite, path: fleet.db, table: t } }`,
+    });
+    const [path, data, snapshot] = ['fleet.db', 'data', 'snapshot'].map((name) => join(folder, name));
+    const run = async (records, isDone = (running) => running.settled()) => {
+      const running = await start(folder, { workers: 1 });
+      await running.send(records);
+      await isDone(running);
+      await running.runtime.stop();
+    };
+    // The snapshot is taken while records wait, which the original then writes.
+    mkdirSync(path);
+    await run(numbered(0, 5), ({ workflow }) => until(() => workflow.status().sinks[0].pending === 5));
+    cpSync(data, snapshot, { recursive: true });
+    rmSync(path, { recursive: true });
+    await run(numbered(5, 20));
+    rmSync(data, { recursive: true });
+    cpSync(snapshot, data, { recursive: true });
+    await run(numbered(20, 25));
+    expect(sqlite3(path, 'SELECT n FROM t')).toEqual(numbered(0, 25));
+  });
+
+  test('shows a field with no column in the status', async () => {
+    const folder = scratch({
+      'in.ndjson': ndjson([{ n: 1, plat: 'AB-1' }]),
+      'workflow.yaml': `
+sources: { in: { type: file, path: in.ndjson } }
+sinks: { db: { from: in, type: sqlite, path: fleet.db, table: t } }`,
+    });
+    sqlite3(join(folder, 'fleet.db'), 'CREATE TABLE t (n, plate)');
+    expect(statusLines(await runToEnd(folder, { workers: 1 }))).toContain(
+      'db: warning: No column of "t" takes the field "plat", so the rows are written without it. Did you mean "plate"?',
     );
   });
 });

@@ -5,6 +5,9 @@ import type { ColumnKind, DatabaseError } from '../../databases/database.js';
 /** A table that the sink made carries this comment, and only such a table is given further columns. */
 export const OWN_TABLE = 'Made by Contraflow, which adds a column for each new field.';
 
+/** The lock under which tables are made and altered. */
+export const DEFINITIONS = 'definitions';
+
 export type MadeKind = Exclude<ColumnKind, 'date' | 'other'>;
 
 export interface Column {
@@ -35,17 +38,16 @@ export interface Dialect {
   qualified(table: string): string;
   /** Begins a transaction whose commit is durable. */
   begin(): Promise<void>;
-  /** Keeps other sinks from making or altering tables until the transaction ends. */
-  lockDefinitions(): Promise<void>;
+  /** Keeps other sinks from taking the lock of this name until the transaction ends. */
+  lock(name: string): Promise<void>;
   describe(table: string): Promise<Table | undefined>;
   /** The SQL that makes a table with a comment. */
   creation(table: string, definitions: string[], comment: string): string;
-  /** The SQL that lets this user read and write a table, where there is such a thing. */
-  grant?(table: string): string;
-  /** Values are $1, $2 and so on, in that order. With none, `sql` may be several statements. */
+  /** The SQL that gives this user rights to a table, where there is such a thing. */
+  grant?(table: string, rights: string): string;
+  /** Values are $1, $2 and so on, first used in that order. With none, `sql` may be several statements. */
   run(sql: string, values?: unknown[]): Promise<void>;
-  /** The rows that match, which no other writer can change until the transaction ends. */
-  selectLocked<Result>(query: string, values: unknown[]): Promise<Result[]>;
+  select<Result>(query: string, values: unknown[]): Promise<Result[]>;
   /** Each row has a value for each of the columns. `onConflict` ends the statement. */
   insert(columns: Column[], rows: unknown[][], onConflict: string): Promise<void>;
   faultOf(error: DatabaseError): Fault | undefined;

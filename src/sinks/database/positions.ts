@@ -1,23 +1,45 @@
-/** The table in which sinks note how far they have got. It changes in the same transaction as their rows. */
+/**
+ * The table in which sinks note the records that they have written. It changes in the same transaction as their rows.
+ *
+ * A count would not do: a data directory that is copied, or goes back to a snapshot, puts other records at the same
+ * positions of the same outbox. So each row is a page of positions, with a digest of every record written from them.
+ */
 
+import { createHash } from 'node:crypto';
 import { DatabaseError } from '../../databases/database.js';
-import type { Dialect } from './dialect.js';
+import type { OutputRecord } from '../../storage/output-records.js';
+import { DEFINITIONS, type Dialect } from './dialect.js';
 
 export const POSITIONS = 'contraflow_positions';
-const COMMENT = 'How far each Contraflow sink has written. Deleting the row of a sink that still runs may repeat rows.';
+const COMMENT = 'What each Contraflow sink has lately written. Deleting the rows of a running sink may repeat records.';
 
-export interface Position {
-  /** The outbox's records before this one have been written or refused. */
+/** So many positions keep their digests. It bounds how far back a backup can be, and still repeat nothing. */
+export const REMEMBERED = 1_000_000;
+/** A page this small stays within its row in PostgreSQL, and is cheap to write again at each commit. */
+const PAGE = 100;
+/** In Base64, which makes 72 bits. */
+const DIGEST_LENGTH = 12;
+
+/** A record, and where it is in its outbox. */
+export interface Entry {
+  record: OutputRecord;
   position: number;
-  /** The position and the cause of each refused record that may not be a dead letter yet. */
-  refused: [number, string][];
+  digest: string;
 }
+
+export function entryOf(record: OutputRecord, position: number): Entry {
+  const digest = createHash('sha256').update(`${record.id}\0`).update(record.payload).digest('base64url');
+  return { record, position, digest: digest.slice(0, DIGEST_LENGTH) };
+}
+
+const pageOf = (position: number): number => Math.floor(position / PAGE);
 
 export class Positions {
   private readonly name: string;
 
   constructor(
     private readonly dialect: Dialect,
+    private readonly outbox: string,
     /** It is stored for whoever reads the table. */
     private readonly sink: string,
   ) {
@@ -31,46 +53,68 @@ export class Positions {
       'table_name text NOT NULL',
       'outbox text NOT NULL',
       'sink text NOT NULL',
-      'position bigint NOT NULL DEFAULT 0',
-      "refused text NOT NULL DEFAULT '[]'",
       `updated_at ${dialect.types.time}`,
-      'PRIMARY KEY (table_name, outbox)',
+      'page bigint NOT NULL',
+      'position bigint NOT NULL',
+      'digests text NOT NULL',
+      'PRIMARY KEY (table_name, outbox, page)',
     ];
     const creation = dialect.creation(POSITIONS, definitions, COMMENT);
     await dialect.begin();
-    if (!(await dialect.describe(POSITIONS))) await dialect.lockDefinitions();
+    if (!(await dialect.describe(POSITIONS))) await dialect.lock(DEFINITIONS);
     const exists = await dialect.describe(POSITIONS);
     try {
       if (!exists) await dialect.run(creation);
       await dialect.run(`INSERT INTO ${name} SELECT * FROM ${name} WHERE false;
-        UPDATE ${name} SET position = 0 WHERE false; COMMIT`);
+        UPDATE ${name} SET position = 0 WHERE false; DELETE FROM ${name} WHERE false; COMMIT`);
     } catch (error) {
       if (!(error instanceof DatabaseError) || dialect.faultOf(error) !== 'permission') throw error;
-      const sql = `${exists ? '' : `${creation} `}${dialect.grant?.(POSITIONS)}`;
+      const sql = `${exists ? '' : `${creation} `}${dialect.grant?.(POSITIONS, 'SELECT, INSERT, UPDATE, DELETE')}`;
       const need = `The sink keeps its position in the table ${name}, which this user may not ${exists ? 'write' : 'make'}`;
       throw new DatabaseError(`${need} (${error.message}). Have an administrator run: ${sql}`);
     }
   }
 
-  /** Another writer of this outbox, or an earlier commit that is still on its way, is waited for here. */
-  async lock(outbox: string): Promise<Position> {
-    const { dialect, name } = this;
-    for (;;) {
-      const [row] = await dialect.selectLocked<Omit<Position, 'refused'> & { refused: string }>(
-        `SELECT position, refused FROM ${name} WHERE table_name = $1 AND outbox = $2`,
-        [dialect.table, outbox],
-      );
-      if (row) return { ...row, refused: JSON.parse(row.refused) };
-      const insertion = `INSERT INTO ${name} (table_name, outbox, sink) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`;
-      await dialect.run(insertion, [dialect.table, outbox, this.sink]);
+  /**
+   * Gives the entries that the table lacks, and the furthest position that any writer has `reached`. Another writer of
+   * this outbox, or an earlier commit that is still on its way, is waited for here.
+   */
+  async lock(entries: Entry[]): Promise<{ fresh: Entry[]; reached: number }> {
+    const { dialect, outbox } = this;
+    await dialect.lock(outbox);
+    const own = `SELECT position, digests FROM ${this.name} WHERE table_name = $1 AND outbox = $2`;
+    const pages = await dialect.select<{ position: number; digests: string }>(
+      `${own} AND page BETWEEN $3 AND $4 UNION ALL SELECT * FROM (${own} ORDER BY page DESC LIMIT 1) AS furthest`,
+      [dialect.table, outbox, pageOf(entries[0].position), pageOf(entries[entries.length - 1].position)],
+    );
+    const written = new Set<string>();
+    for (const { digests } of pages) {
+      for (let at = 0; at < digests.length; at += DIGEST_LENGTH) written.add(digests.slice(at, at + DIGEST_LENGTH));
     }
+    const reached = Math.max(0, ...pages.map(({ position }) => position));
+    return { fresh: entries.filter(({ digest }) => !written.has(digest)), reached };
   }
 
-  save(outbox: string, { position, refused }: Position): Promise<void> {
-    return this.dialect.run(
-      `UPDATE ${this.name} SET position = $1, refused = $2, updated_at = $3
-       WHERE table_name = $4 AND outbox = $5`,
-      [position, JSON.stringify(refused), new Date().toISOString(), this.dialect.table, outbox],
+  /** Notes that the `entries` are dealt with, and that the table has all but the `refused`. */
+  async save(entries: Entry[], refused: ReadonlyMap<Entry, unknown>): Promise<void> {
+    const { dialect, name, outbox } = this;
+    const pages = new Map<number, [position: number, digests: string]>();
+    for (const entry of entries) {
+      const page = pageOf(entry.position);
+      pages.set(page, [entry.position + 1, (pages.get(page)?.[1] ?? '') + (refused.has(entry) ? '' : entry.digest)]);
+    }
+    const rows = [...pages.keys()].map((_, at) => `($1, $2, $3, $4, $${3 * at + 5}, $${3 * at + 6}, $${3 * at + 7})`);
+    await dialect.run(
+      `INSERT INTO ${name} AS kept (table_name, outbox, sink, updated_at, page, position, digests) VALUES ${rows}
+       ON CONFLICT (table_name, outbox, page) DO UPDATE SET updated_at = excluded.updated_at,
+         position = CASE WHEN kept.position > excluded.position THEN kept.position ELSE excluded.position END,
+         digests = kept.digests || excluded.digests`,
+      [dialect.table, outbox, this.sink, new Date().toISOString(), ...[...pages].flat(2)],
     );
+    // Only the pages that it has just left behind, since a copy that is further back still needs its own.
+    const [from, to] = [entries[0], entries[entries.length - 1]].map(({ position }) => pageOf(position - REMEMBERED));
+    if (to <= 0) return;
+    const deletion = `DELETE FROM ${name} WHERE table_name = $1 AND outbox = $2 AND page >= $3 AND page < $4`;
+    await dialect.run(deletion, [dialect.table, outbox, from - 1, to]);
   }
 }

@@ -1,5 +1,6 @@
 /** The PostgreSQL sink, and its dialect. */
 
+import { createHash } from 'node:crypto';
 import { defineSink } from '../../connector/define.js';
 import { DatabaseError, kindOfDeclared, quoteName } from '../../databases/database.js';
 import { openPostgres, type Postgres } from '../../databases/postgres.js';
@@ -12,8 +13,6 @@ import { tableDocs, tableKeys, tableNameProblem } from './settings.js';
 import { DatabaseWriter } from './writer.js';
 
 const TABLE_NAME = /^(?:("[^"]+"|[^."][^.]*)\.)?("[^"]+"|[^."][^.]*)$/;
-/** Any number would do, as long as every release uses the same. */
-const DEFINITIONS_LOCK = 7_117_000_001;
 /** Cardinality, data, constraints, a view's check option, limits on size and depth, and what a trigger raises. */
 const ROW_FAULTS = /^(21|22|23|44|5400[01]|P0)/;
 const FAULTS: Record<string, Fault> = { '42P10': 'index', '42501': 'permission' };
@@ -91,8 +90,9 @@ class PostgresDialect implements Dialect {
       SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`);
   }
 
-  lockDefinitions(): Promise<void> {
-    return this.run(`SELECT pg_advisory_xact_lock(${DEFINITIONS_LOCK})`);
+  lock(name: string): Promise<void> {
+    const key = createHash('sha256').update(`contraflow ${name}`).digest().readBigInt64BE();
+    return this.run('SELECT pg_advisory_xact_lock($1)', [String(key)]);
   }
 
   async describe(name: string): Promise<Table | undefined> {
@@ -119,18 +119,18 @@ class PostgresDialect implements Dialect {
     return `CREATE TABLE ${made} (${definitions.join(', ')}); COMMENT ON TABLE ${made} IS '${comment}';`;
   }
 
-  grant(name: string): string {
+  grant(name: string, rights: string): string {
     const user = quoteName(this.location.user);
     const usage = `GRANT USAGE ON SCHEMA ${quoteName(this.location.schema)} TO ${user};`;
-    return `${usage} GRANT SELECT, INSERT, UPDATE ON ${this.qualified(name)} TO ${user};`;
+    return `${usage} GRANT ${rights} ON ${this.qualified(name)} TO ${user};`;
   }
 
   async run(sql: string, values?: unknown[]): Promise<void> {
     await this.connection.query(sql, values);
   }
 
-  selectLocked<Result>(query: string, values: unknown[]): Promise<Result[]> {
-    return this.connection.query(`${query} FOR UPDATE`, values);
+  select<Result>(query: string, values: unknown[]): Promise<Result[]> {
+    return this.connection.query(query, values);
   }
 
   /** The rows go as one JSON value, from which the server reads each column's own type. A cast would cut long text. */

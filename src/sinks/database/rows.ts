@@ -43,6 +43,12 @@ export class RowMaker {
     this.key = this.keyAt.map((at) => columns[at]);
   }
 
+  /** Whether the field, or the object that it lies in, has a column that takes values. */
+  takes(field: string): boolean {
+    const paths = [field.replaceAll('.', '_'), field, field.split('.')[0]];
+    return paths.some((path) => this.columns[this.columnOf(path)]?.generated === false);
+  }
+
   cellsOf(record: Row): Cells | Refusal {
     const cells: Cells = [];
     const refusal = this.fill(cells, record, '');

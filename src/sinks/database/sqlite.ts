@@ -49,12 +49,12 @@ class SqliteDialect implements Dialect {
     readonly table: string,
   ) {}
 
-  /** It locks the whole file, so that definitions and rows need no locks of their own. */
+  /** It locks the whole file, so no other lock is needed. */
   begin(): Promise<void> {
     return this.run('BEGIN IMMEDIATE');
   }
 
-  async lockDefinitions(): Promise<void> {}
+  async lock(): Promise<void> {}
 
   async describe(name: string): Promise<Table | undefined> {
     const found = await this.connection.read<ColumnInfo>(
@@ -81,7 +81,7 @@ class SqliteDialect implements Dialect {
     return values ? this.connection.runEach(sql, [values]) : this.connection.exec(sql);
   }
 
-  selectLocked<Result>(query: string, values: unknown[]): Promise<Result[]> {
+  select<Result>(query: string, values: unknown[]): Promise<Result[]> {
     return this.connection.read(query, values);
   }
 

@@ -1,25 +1,29 @@
 /** Puts records into the sink's table, within a transaction that the caller has begun. */
 
 import { DatabaseError, quoteName, type Row } from '../../databases/database.js';
-import type { Logger } from '../../telemetry/logger.js';
 import { describeFields, isRecord } from '../../workflow/field-reader.js';
 import { didYouMean } from '../../workflow/suggest.js';
 import { columnFinder, type NewColumn, newColumns } from './columns.js';
-import { type Column, type Dialect, OWN_TABLE, type Table } from './dialect.js';
+import { type Column, DEFINITIONS, type Dialect, OWN_TABLE, type Table } from './dialect.js';
 import { type Cells, lacksKey, Refusal, RowMaker, type Statement } from './rows.js';
 
-const MOST_FIELDS_REPORTED = 100;
+const MOST_FIELDS_REPORTED = 20;
+const RIGHTS = 'SELECT, INSERT, UPDATE';
 
 export class TargetTable {
   readonly name: string;
-  private readonly reported = new Set<string>();
+  /** The warning for each field that has been left out, until it gets a column. */
+  private readonly leftOut = new Map<string, string>();
 
   constructor(
     private readonly dialect: Dialect,
     private readonly key: string[],
-    private readonly log: Logger,
   ) {
     this.name = dialect.qualified(dialect.table);
+  }
+
+  get warnings(): string[] {
+    return [...this.leftOut.values()];
   }
 
   /** Gives the cause of each refusal, at the index of its record. */
@@ -46,7 +50,7 @@ export class TargetTable {
       refusals[indexes[at]] = cause;
       at += some.length;
     }
-    this.report(maker.leftOut, table.columns);
+    this.report(maker, table.columns);
     return refusals;
   }
 
@@ -59,7 +63,7 @@ export class TargetTable {
     const { dialect } = this;
     const known = await dialect.describe(dialect.table);
     if (known && (!known.own || newColumns(records, known.columns).length === 0)) return known;
-    await dialect.lockDefinitions();
+    await dialect.lock(DEFINITIONS);
     const table = await dialect.describe(dialect.table);
     if (table && !table.own) return table;
     const columns = newColumns(records, table?.columns ?? []);
@@ -67,7 +71,7 @@ export class TargetTable {
     if (sql === '') return table;
     await dialect.run(sql).catch((error: DatabaseError) => {
       const advice = dialect.faultOf(error) === 'permission' ? ` Have an administrator run: ${sql}` : '';
-      const grant = advice && !table ? ` ${dialect.grant?.(dialect.table)}` : '';
+      const grant = advice && !table ? ` ${dialect.grant?.(dialect.table, RIGHTS)}` : '';
       const work = table ? 'add columns to' : 'make';
       throw new DatabaseError(`Cannot ${work} the table ${this.name}: ${error.message}.${advice}${grant}`);
     });
@@ -133,17 +137,18 @@ export class TargetTable {
       return new DatabaseError(`The table ${name} has no unique index on the sink's key. To make one, run: ${sql}`);
     }
     const isAboutTable = fault === 'permission' && error.message.endsWith(` table ${dialect.table}`);
-    const advice = isAboutTable ? `. Have an administrator run: ${dialect.grant?.(dialect.table)}` : '';
+    const advice = isAboutTable ? `. Have an administrator run: ${dialect.grant?.(dialect.table, RIGHTS)}` : '';
     return new DatabaseError(`Cannot write to the table ${name}: ${error.message}${advice}`);
   }
 
-  private report(leftOut: Set<string>, columns: Column[]): void {
-    const fields = [...leftOut].filter((field) => !this.reported.has(field));
+  private report(maker: RowMaker, columns: Column[]): void {
+    const { leftOut } = this;
+    for (const field of leftOut.keys()) if (maker.takes(field) && !maker.leftOut.has(field)) leftOut.delete(field);
     const names = columns.flatMap(({ name, generated }) => (generated ? [] : name));
-    for (const field of fields.slice(0, MOST_FIELDS_REPORTED - this.reported.size)) {
-      this.reported.add(field);
-      const facts = { field, table: this.dialect.table, hint: didYouMean(field, names) };
-      this.log.warn(facts, 'No column takes this field, so the rows are written without it');
+    for (const field of maker.leftOut) {
+      if (leftOut.has(field) || leftOut.size === MOST_FIELDS_REPORTED) continue;
+      const warning = `No column of ${this.name} takes the field "${field}", so the rows are written without it.`;
+      leftOut.set(field, `${warning} ${didYouMean(field, names) ?? ''}`.trim());
     }
   }
 }

@@ -1,18 +1,18 @@
 /**
- * Writes an outbox to a table exactly once. Each transaction locks the outbox's position in the database, passes over
- * the records before it, and commits the new position with the rest. So it does not matter who wrote last, or whether
- * they heard that it was committed.
+ * Writes an outbox to a table exactly once. Each transaction locks the outbox's positions in the database, passes over
+ * the records that they name, and commits the digests of the rest with their rows. So it does not matter who wrote last,
+ * or whether they heard that it was committed. It relies on the outbox to repeat a record byte for byte.
  *
- * The sink's mark is a random name for its outbox. A restored backup has the same name, but goes its own way from the
- * first record with a new tag in its id, so each tag has a position of its own.
+ * The sink's mark is a name for its outbox. It is not random, so that a copy made before the first connection has the same.
  */
 
-import { randomUUID } from 'node:crypto';
+import { createHash } from 'node:crypto';
 import { valueOfPayload } from '../../connector/connect.js';
 import type { BytesWriter, OpenContext, Receipt } from '../../connector/define.js';
 import type { OutputRecord } from '../../storage/output-records.js';
+import type { Logger } from '../../telemetry/logger.js';
 import type { Dialect } from './dialect.js';
-import { type Position, Positions } from './positions.js';
+import { type Entry, entryOf, Positions, REMEMBERED } from './positions.js';
 import type { TableSettings } from './settings.js';
 import { TargetTable } from './table.js';
 
@@ -32,23 +32,21 @@ export class DatabaseWriter implements BytesWriter {
   ) {}
 
   async start(mark: string | undefined): Promise<string> {
-    this.mark = mark?.startsWith(MARK_PREFIX) ? mark : MARK_PREFIX + randomUUID();
-    this.transactions = new Transactions(await this.connect(), this.settings, this.context);
-    await this.transactions.positions.prepare();
+    const { instanceId, workflow, name, log } = this.context;
+    const own = createHash('sha256').update(`${instanceId}/${workflow}/${name}`).digest('hex').slice(0, 16);
+    this.mark = mark?.startsWith(MARK_PREFIX) ? mark : MARK_PREFIX + own;
+    const dialect = await this.connect();
+    const positions = new Positions(dialect, this.mark, `${workflow}/${name}`);
+    this.transactions = new Transactions(dialect, positions, new TargetTable(dialect, this.settings.key ?? []), log);
+    await positions.prepare();
     return this.mark;
   }
 
   async writeBytes(records: OutputRecord[], receipt: Receipt): Promise<string> {
     const transactions = this.transactions as Transactions;
-    const tags = records.map(({ id }) => /~.*/.exec(id)?.[0] ?? '');
-    for (let start = 0, end = 0; start < records.length; start = end) {
-      while (tags[end] === tags[start]) end++;
-      const batch = { outbox: this.mark + tags[start], first: receipt.position + start, settled: receipt.position };
-      for (const [position, cause] of await transactions.write({ ...batch, records: records.slice(start, end) })) {
-        const index = position - receipt.position;
-        if (index >= start && index < end) receipt.rejectForGood(records[index], cause);
-      }
-    }
+    const refused = await transactions.write(records.map((record, at) => entryOf(record, receipt.position + at)));
+    for (const [{ record }, cause] of refused) receipt.rejectForGood(record, cause.slice(0, LONGEST_CAUSE));
+    receipt.warn(...transactions.table.warnings);
     return this.mark;
   }
 
@@ -57,72 +55,63 @@ export class DatabaseWriter implements BytesWriter {
   }
 }
 
-interface Batch {
-  outbox: string;
-  records: OutputRecord[];
-  /** The position of the first record. */
-  first: number;
-  /** The refused records before this position are dead letters by now. */
-  settled: number;
-}
+/** The cause of each. */
+type Refusals = Map<Entry, string>;
 
 class Transactions {
-  readonly positions: Positions;
-  private readonly table: TargetTable;
+  private toldOfRepeats = false;
 
   constructor(
     readonly dialect: Dialect,
-    { key = [] }: TableSettings,
-    private readonly context: OpenContext,
-  ) {
-    this.positions = new Positions(dialect, `${context.workflow}/${context.name}`);
-    this.table = new TargetTable(dialect, key, context.log);
-  }
+    private readonly positions: Positions,
+    readonly table: TargetTable,
+    private readonly log: Logger,
+  ) {}
 
-  /** Gives the refusals that the database remembers, since a crash may have come between a commit and its dead letters. */
-  async write(batch: Batch): Promise<Position['refused']> {
+  async write(entries: Entry[]): Promise<Refusals> {
     try {
-      return await this.commit(batch);
+      return await this.commit(entries);
     } catch (error) {
       // A row can fail a whole transaction in SQLite, as through a deferred foreign key.
       if (!this.table.isRowFault(error)) throw error;
       await this.dialect.run('ROLLBACK').catch(() => {});
-      const { records, first } = batch;
-      if (records.length === 1) return this.commit(batch, error.message);
-      const half = records.length >> 1;
-      await this.write({ ...batch, records: records.slice(0, half) });
-      return this.write({ ...batch, records: records.slice(half), first: first + half });
+      if (entries.length === 1) return this.commit(entries, error.message);
+      const half = entries.length >> 1;
+      return new Map([...(await this.write(entries.slice(0, half))), ...(await this.write(entries.slice(half)))]);
     }
   }
 
-  /** With a `refusal`, the batch is one record, which is not tried again. */
-  private async commit({ outbox, records, first, settled }: Batch, refusal?: string): Promise<Position['refused']> {
+  /** With a `refusal`, there is one entry, which is not tried again. */
+  private async commit(entries: Entry[], refusal?: string): Promise<Refusals> {
     const { dialect, positions, table } = this;
+    const refused: Refusals = new Map();
     await dialect.begin();
-    const before = await positions.lock(outbox);
-    const from = Math.max(first, before.position);
-    const values = records.slice(from - first).map(({ payload }) => valueOfPayload(payload));
-    if (values.length === 0) {
+    const { fresh, reached } = await positions.lock(entries);
+    if (fresh.length === 0) {
       await dialect.run('ROLLBACK');
-      return before.refused;
+      return refused;
     }
-
-    const refusals = refusal ? [refusal] : await table.write(values);
-    const refused = refusals.flatMap((cause, at): Position['refused'] =>
-      cause ? [[from + at, cause.slice(0, LONGEST_CAUSE)]] : [],
-    );
-    const after = {
-      position: first + records.length,
-      refused: [...before.refused.filter(([position]) => position >= settled), ...refused],
-    };
-    await positions.save(outbox, after);
+    const causes = refusal ? [refusal] : await table.write(fresh.map(({ record }) => valueOfPayload(record.payload)));
+    for (const [at, cause] of causes.entries()) if (cause) refused.set(fresh[at], cause);
+    await positions.save(fresh, refused);
     await dialect.run('COMMIT');
-    if (before.position > 0 && before.position < first) {
-      this.context.log.warn(
-        { table: dialect.table, records: first - before.position },
+    if (reached > 0) this.reportJump(entries[0].position - reached);
+    return refused;
+  }
+
+  private reportJump(records: number): void {
+    const { table } = this.dialect;
+    if (records > 0) {
+      this.log.warn(
+        { table, records },
         'The table has missed records: the outbox dropped them or sent them elsewhere, or the database went back in time',
       );
+    } else if (-records > REMEMBERED && !this.toldOfRepeats) {
+      this.toldOfRepeats = true;
+      this.log.warn(
+        { table, records: -records },
+        'The data directory is a backup or a copy that is far behind the table, so records that waited in it may repeat',
+      );
     }
-    return after.refused;
   }
 }
