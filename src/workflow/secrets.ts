@@ -21,6 +21,8 @@ const KEY_LENGTH = 12;
 const TOKEN_AS_NAME = /^(?=.*\d)(?=.*[a-z])(?:\w+ )?[a-z\d]{20,}$/i;
 /** As in a database's connection string, or a key's PEM text. */
 const WITHIN_TEXT = /\b(?:password|pwd|secret)\s*=\s*([^\s;&]+)|PRIVATE KEY-----\s+(\S+)/gi;
+/** In a message: what follows `token=` or `key=`, and a long word of letters and digits. */
+const KEY_IN_PROSE = /(?:token|key|auth|sig)=([^\s;&{]+)|\b((?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{20,})\b/gi;
 const QUANTITY = /^(?:true|false|-?[\d.]{1,6}(?:ms|[smhd%])?)$/i;
 const SETTINGS_WITH_SECRETS = ['params', 'url', 'username', 'password', 'clientId', 'headers', 'settings'];
 
@@ -59,9 +61,9 @@ function judgedAs(path: Path, node: unknown): Path[] {
   if (!isInOwnSetting(path, node)) return [path];
   const asParam = [section, name, 'params', ...setting];
   if (node.traits) return [path, asParam];
-  // A free-form setting may hold a key at any depth, and as plain text it may hold one anywhere.
-  const isText = setting.slice(1).every((step) => /^\d+$/.test(String(step)));
-  return [path, asParam, [section, name, 'params', isText ? 'key' : setting[setting.length - 1]]];
+  // A free-form setting may hold a key at any depth. The text that a source sends is a login, and counts whole.
+  const isLogin = section === 'sources' && setting.slice(1).every((step) => /^\d+$/.test(String(step)));
+  return [path, asParam, [section, name, 'params', isLogin ? 'key' : setting[setting.length - 1]]];
 }
 
 export function mayHoldSecrets(path: Path, node?: unknown): boolean {
@@ -76,7 +78,9 @@ function isPlaceForSecrets([section, node, setting]: Path): boolean {
 
 /** The secrets in one value. `filled` are the parts of it that came from the environment. */
 export function secretsAt(path: Path, text: string, filled: Variable[] = [], node: unknown = undefined): string[] {
-  return judgedAs(path, node).flatMap((judged) => secretsByName(judged, text, filled));
+  const isFreeForm = isInOwnSetting(path, node) && !Object(node).traits;
+  const within = isFreeForm ? [...text.matchAll(KEY_IN_PROSE)].map(([, named, bare]) => named ?? bare) : [];
+  return [...judgedAs(path, node).flatMap((judged) => secretsByName(judged, text, filled)), ...within];
 }
 
 function secretsByName(path: Path, text: string, filled: Variable[]): string[] {
