@@ -96,7 +96,7 @@ function routerOf(spec: SinkSpec): Encoder['route'] {
   if (route?.holds === 'time') return (_record, time) => String(time);
   const written = settingOf<string>(spec, route?.setting);
   if (written === undefined) return () => '';
-  if (route?.holds === 'path') return pathFiller(splitPath(written).name);
+  if (route?.holds === 'path') return pathFiller(splitPath(written).name, settingOf(spec, 'timezone'));
   return route?.holds === 'template' ? topicFiller(written) : keyReader(written);
 }
 
@@ -109,7 +109,7 @@ function routesOf(spec: SinkSpec): [RegExp, (record: unknown) => string] | undef
   if (route?.holds === 'template') return [templateMatcher(written), topicFiller(written)];
   const { name } = splitPath(written);
   // Its old file may be none of the new path's, so it must get one whatever it lacks.
-  return name === '' ? undefined : [pathMatcher(name), pathFiller(name, 'unknown')];
+  return name === '' ? undefined : [pathMatcher(name), pathFiller(name, settingOf(spec, 'timezone'), 'unknown')];
 }
 
 /**

@@ -4,12 +4,15 @@ import { describeFields, fieldReader, isRecord } from '../workflow/field-reader.
 import { TIME_PARTS } from '../workflow/path-template.js';
 import { MAX_TOPIC_BYTES, splitTemplate, toTopicLevel } from '../workflow/topics.js';
 import { cellOf, ownTimeOf, textOf } from './cells.js';
+import { wallClockOf } from './time/timezone.js';
 
 /** `time` is the record's event time. */
 type Filler = (record: unknown, time?: number) => string;
 
 /** `after` is the literal text that follows the field, if another field follows that. */
-function filler(template: string, fieldFiller: (path: string, after: string | undefined) => Filler): Filler {
+type FieldFiller = (path: string, after: string | undefined) => Filler;
+
+function filler(template: string, fieldFiller: FieldFiller): Filler {
   const parts = splitTemplate(template).map((part, index, all): Filler => {
     return index % 2 === 0 ? () => part : fieldFiller(part, index + 2 < all.length ? all[index + 1] : undefined);
   });
@@ -68,9 +71,11 @@ const percentEncoded = (text: string): string => Buffer.from(text).toString('hex
  * Values are percent-encoded, so that none leaves its folder and no two share a file. With `fallback`, that stands in
  * for a value that would make the record a dead letter.
  */
-export function pathFiller(template: string, fallback?: string): Filler {
+export function pathFiller(template: string, timezone: string | undefined, fallback?: string): Filler {
   if (template === '') return () => '';
-  const fillerOf = (fieldOf: typeof nameFiller): Filler => {
+  const wallClock = wallClockOf(timezone);
+  const strict: FieldFiller = (path, after) => timeFiller(path, wallClock) ?? nameFiller(path, after);
+  const fillerOf = (fieldOf: FieldFiller): Filler => {
     const fill = filler(template, fieldOf);
     return (record, time) => {
       const path = fill(record, time);
@@ -79,8 +84,8 @@ export function pathFiller(template: string, fallback?: string): Filler {
       throw new Error(`The path ${template} has a name of more than ${MAX_NAME_BYTES} bytes for this record`);
     };
   };
-  if (fallback === undefined) return fillerOf(nameFiller);
-  const lenient = fillerOf((path, after) => orElse(nameFiller(path, after), () => fallback));
+  if (fallback === undefined) return fillerOf(strict);
+  const lenient = fillerOf((path, after) => orElse(strict(path, after), () => fallback));
   return orElse(
     lenient,
     filler(template, () => () => fallback),
@@ -97,9 +102,19 @@ function orElse(first: Filler, second: Filler): Filler {
   };
 }
 
-function nameFiller(path: string, after: string | undefined): Filler {
+function timeFiller(path: string, wallClock: (time: number) => number): Filler | undefined {
   const range = TIME_PARTS.get(path);
-  if (range) return (record, time) => isoHourOf(ownTimeOf(record) ?? time).slice(...range);
+  if (!range) return undefined;
+  return (record, eventTime) => {
+    const time = ownTimeOf(record) ?? eventTime;
+    if (time === undefined || !(time >= YEAR_1000 && time < YEAR_9999)) {
+      throw new Error('The path needs a date, but the record has no time');
+    }
+    return isoHourOf(wallClock(time)).slice(...range);
+  };
+}
+
+function nameFiller(path: string, after: string | undefined): Filler {
   const read = scalarReader('path', path);
   // In {route}-{vehicle}, a "-" in the route could otherwise be the one between the two.
   const separator = after === undefined || /[/\\]/.test(after) ? undefined : [...after][0];
@@ -111,39 +126,37 @@ function nameFiller(path: string, after: string | undefined): Filler {
 }
 
 const HOUR = 3_600_000;
+const [YEAR_1000, YEAR_9999] = [Date.UTC(1000, 0), Date.UTC(9999, 0)];
 let lastHour = { hour: Number.NaN, iso: '' };
 
 /** Formatting a date costs more than all the rest of a path. */
-function isoHourOf(time = Number.NaN): string {
+function isoHourOf(time: number): string {
   const hour = Math.floor(time / HOUR);
-  if (hour === lastHour.hour) return lastHour.iso;
-  const iso: string | null = new Date(hour * HOUR).toJSON();
-  if (!/^\d{4}-/.test(iso ?? '')) throw new Error('The path needs a date, but the record has no time');
-  lastHour = { hour, iso: iso as string };
+  if (hour !== lastHour.hour) lastHour = { hour, iso: new Date(hour * HOUR).toISOString() };
   return lastHour.iso;
 }
 
 /** Text, or JSON data whose texts are templates. */
 export type BodyTemplate = string | number | boolean | null | BodyTemplate[] | { [key: string]: BodyTemplate };
 
-/** Gives text for text, and otherwise JSON, in which a value is always part of a string. */
-export function bodyFiller(template: BodyTemplate): (record: unknown) => string {
-  const fill = dataFiller(template);
+/** Gives text for text, and otherwise JSON, in which a value is always part of a string. Each value is `quoted`. */
+export function bodyFiller(template: BodyTemplate, quoted: (value: string) => string): (record: unknown) => string {
+  const fill = dataFiller(template, quoted);
   return typeof template === 'string' ? (fill as Filler) : (record) => JSON.stringify(fill(record));
 }
 
-function dataFiller(template: BodyTemplate): (record: unknown) => unknown {
+function dataFiller(template: BodyTemplate, quoted: (value: string) => string): (record: unknown) => unknown {
   if (typeof template === 'string') {
     return filler(template, (path) => {
       const read = requiredReader('template', path);
-      return (record) => textOf(cellOf(path, read(record)));
+      return (record) => quoted(textOf(cellOf(path, read(record))));
     });
   }
   if (Array.isArray(template)) {
-    const items = template.map(dataFiller);
+    const items = template.map((item) => dataFiller(item, quoted));
     return (record) => items.map((fill) => fill(record));
   }
   if (!isRecord(template)) return () => template;
-  const entries = Object.entries(template).map(([key, item]) => [key, dataFiller(item)] as const);
+  const entries = Object.entries(template).map(([key, item]) => [key, dataFiller(item, quoted)] as const);
   return (record) => Object.fromEntries(entries.map(([key, fill]) => [key, fill(record)]));
 }

@@ -10,7 +10,7 @@ import { toLines } from '../formats/encoder.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import type { Logger } from '../telemetry/logger.js';
 import { pathTemplateProblem, splitPath } from '../workflow/path-template.js';
-import { sinkKeys } from '../workflow/schema/nodes.js';
+import { sinkKeys, sourceKeys } from '../workflow/schema/nodes.js';
 import { mapping, oneOf, text } from '../workflow/schema/values.js';
 import type { CommonSinkSpec } from '../workflow/spec.js';
 import { AppendedFile } from './file/appended-file.js';
@@ -25,6 +25,8 @@ export interface FileSinkSpec extends CommonSinkSpec {
   path: string;
   /** Left out: by the extension. */
   format?: Format;
+  /** Of the dates and hours in `path`. Left out: UTC. */
+  timezone?: string;
 }
 
 const formatOf = ({ path, format }: FileSinkSpec): Format =>
@@ -36,10 +38,12 @@ export const fileSink = defineSink({
     ...sinkKeys('file'),
     path: text('the path of a file', pathTemplateProblem),
     format: oneOf(FORMATS).optional(),
+    timezone: sourceKeys.timezone,
   }),
   docs: {
     path: "The file, from the workflow's folder. {date} and {field} are filled in from the record.",
     format: 'Left out: csv for .csv and .tsv, parquet for .parquet, and otherwise ndjson.',
+    timezone: 'For {date} and {hour} in the path. Left out: UTC.',
   },
   paths: { path: 'output' },
   route: { setting: 'path', holds: 'path' },

@@ -3,6 +3,7 @@
 import * as z from 'zod';
 import { valueOfPayload } from '../connector/connect.js';
 import { defineSink } from '../connector/define.js';
+import { chatQuoter } from '../formats/chat.js';
 import { type BodyTemplate, bodyFiller } from '../formats/templates.js';
 import { httpUrl, requestHeaders } from '../http/settings.js';
 import type { OutputRecord } from '../storage/output-records.js';
@@ -104,7 +105,7 @@ export const httpSink = defineSink({
   },
   freeForm: ['template'],
   open(spec) {
-    const fill = spec.template === undefined ? undefined : bodyFiller(spec.template);
+    const fill = spec.template === undefined ? undefined : bodyFiller(spec.template, chatQuoter(spec.url));
     const shape: HttpSinkSettings = fill ? { ...spec, body: 'record' } : spec;
     return new HttpWriter(shape, {
       textOf: ({ payload }) => (fill ? fill(valueOfPayload(payload)) : payload.toString()),

@@ -2,7 +2,7 @@
 
 import { literally, splitTemplate, templateProblem } from './topics.js';
 
-/** The fields that come from the record's time in UTC, as ranges of its ISO 8601 form. */
+/** The fields that come from the record's time, as ranges of its ISO 8601 form. */
 export const TIME_PARTS = new Map<string, [number, number]>([
   ['date', [0, 10]],
   ['year', [0, 4]],

@@ -123,6 +123,20 @@ describe('a path with fields', () => {
     expect(() => routeOf('{v}.csv')({ v: 'ä'.repeat(120) }, 0)).toThrow(/more than 230 bytes/);
   });
 
+  it.each([
+    ['Europe/Helsinki', '2026-03-04T22:00:00Z', '2026-03-05/00'],
+    ['Europe/Helsinki', '2026-03-29T00:59:59Z', '2026-03-29/02'],
+    ['Europe/Helsinki', '2026-03-29T01:00:00Z', '2026-03-29/04'],
+    ['Asia/Kathmandu', '2026-12-31T18:14:59Z', '2026-12-31/23'],
+    ['Asia/Kathmandu', '2026-12-31T18:15:00Z', '2027-01-01/00'],
+    ['America/Chicago', '2026-01-01T05:59:59Z', '2025-12-31/23'],
+  ])('goes by the clocks of %s at %s', (timezone, time, expected) => {
+    const text = workflowOf(['{date}/{hour}.csv']).replace('"from"', `"timezone":"${timezone}","from"`);
+    const spec = parseWorkflow(text, { file: '/base/w.yaml' }).spec.sinks.out0;
+    expect(createEncoder(spec).route({}, Date.parse(time))).toBe(`${expected}.csv`);
+    expect(rerouter(spec, () => ({ time }))([{ route: '' }])[0].route).toBe(`${expected}.csv`);
+  });
+
   it('gives a file to the records that waited while the path was another', () => {
     const reroute = rerouter({ type: 'file', path: '/base/{date}/{vehicle}.csv' }, (payload) => payload);
     const waiting = [

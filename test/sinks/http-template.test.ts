@@ -2,7 +2,9 @@ import '../../src/app/connectors.js';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
-import { redact } from '../../src/base/redaction.js';
+import { redact, redactStored } from '../../src/base/redaction.js';
+import { chatQuoter } from '../../src/formats/chat.js';
+import { bodyFiller } from '../../src/formats/templates.js';
 import { parseSpec, parseWorkflow } from '../../src/workflow/parse.js';
 import { httpServer } from '../conformance/support.js';
 import { start, storedDeadLetters } from '../support/runtime.js';
@@ -62,6 +64,31 @@ it('keeps its types when a spec is checked again, and notes a token as a secret'
   });
   expect(parseSpec(spec).sinks.chat.template).toEqual({ token: '00123456789', n: 4, s: '4', b: false });
   expect(redact('is 00123456789')).toBe('is ***');
+});
+
+it.each(['"TEXT"', '["TEXT"]', '{ text: "TEXT" }'])('hides the keys in the template %s, and not its words', (form) => {
+  const id = form.length;
+  const [variable, named, bare] = [`from-variable-${id}`, `named-${id}`, `a1b2c3d4e5f6g7h8i9j0k${id}`];
+  const words = `A van is too warm in depot ${id}`;
+  for (const text of [words, `${words} \${CHAT_TOKEN} https://example.org/?a=1 key=${named} ${bare}`]) {
+    parseWorkflow(workflowOf(`template: ${form.replace('TEXT', text)}`), {
+      file: 'w.yaml',
+      env: { CHAT_TOKEN: variable },
+    });
+  }
+  for (const hide of [redact, redactStored]) {
+    expect([words, variable, named, bare].map(hide)).toEqual([words, '***', '***', '***']);
+  }
+});
+
+it.each([
+  ['hooks.slack.com', '<!here> &lt;!channel&gt; @|everyone a@here &amp; &lt;@|12&gt; [a](b)'],
+  ['discord.com', '<!here> <!channel> @|everyone a@|here & <@|12> [a]|(b)'],
+  ['notslack.com', '<!here> <!channel> @everyone a@here & <@12> [a](b)'],
+])('keeps the mentions of a template for %s, and those of a value as text', (host, expected) => {
+  const fill = bodyFiller({ parts: [{ text: '<!here> {note}' }] }, chatQuoter(`https://${host}/hook`));
+  const { text } = JSON.parse(fill({ note: '<!channel> @everyone a@here & <@12> [a](b)' })).parts[0];
+  expect(text.replaceAll('\u200b', '|')).toBe(expected);
 });
 
 it.each([

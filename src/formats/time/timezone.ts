@@ -86,6 +86,13 @@ export function wallClockReader(zone?: string): FromWallClock {
   return (wall) => wall - offsetOfWall(wall);
 }
 
+/** What the zone's clocks show at a time, as the time at which clocks in UTC show the same. Left out, the zone is UTC. */
+export function wallClockOf(zone?: string): (time: number) => number {
+  if (zone === undefined) return asUtc;
+  const offsetAt = byQuarterHour(offsetReader(zone));
+  return (time) => time + offsetAt(time);
+}
+
 /** How much later the zone's clocks show the same as at `time` once more. It is 0 unless they are about to go back. */
 export function repeatReader(zone: string): (time: number) => number {
   const offsetAt = offsetReader(zone);
