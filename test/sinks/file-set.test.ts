@@ -8,6 +8,7 @@ import {
   renameSync,
   rmSync,
   statSync,
+  symlinkSync,
   truncateSync,
 } from 'node:fs';
 import { join } from 'node:path';
@@ -178,6 +179,34 @@ it.each(['ndjson', 'csv', 'parquet'])(
     }
   },
 );
+
+describe.each(['ndjson', 'csv'])('ids that differ only in letter case, in %s', (extension) => {
+  const values = [{ v: 'AB/x' }, { v: 'ab/x', one: 1 }, { v: 'AB/x', two: 2 }, { v: 'ab/x', one: 1 }];
+  const idsIn = (folder, name) => read(folder, `${name}/x.${extension}`).match(/ab(?=\/x)/gi);
+
+  it('have a file each on a disk that tells them apart', async () => {
+    const folder = scratch();
+    await (await opened(join(folder, `{v}.${extension}`))).write(values);
+    expect([idsIn(folder, 'AB'), idsIn(folder, 'ab')]).toEqual([
+      ['AB', 'AB'],
+      ['ab', 'ab'],
+    ]);
+  });
+
+  it('share one on a disk that does not, which holds each record once and in order through a crash', async () => {
+    const folder = scratch({ 'AB/.keep': '' });
+    symlinkSync('AB', join(folder, 'ab'));
+    const path = join(folder, `{v}.${extension}`);
+    let mark: string | undefined;
+    const dying = (await opened(path)).write(values, (count, stored) => {
+      if (count > 0) throw new Error('killed');
+      mark = stored;
+    });
+    await expect(dying).rejects.toThrow('killed');
+    for (const value of [...values, values[1]]) mark = await (await opened(path, mark)).write([value]);
+    expect(idsIn(folder, 'AB')).toEqual(['AB', 'ab', 'AB', 'ab', 'ab']);
+  });
+});
 
 it('writes to more files than a mark names, and keeps none of them open', async () => {
   const folder = scratch();

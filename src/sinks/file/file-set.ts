@@ -3,8 +3,10 @@
  * Before a step, the ends of just its files are stored as the mark. After it, an empty mark is stored.
  */
 
+import { stat } from 'node:fs/promises';
 import { finishAll } from '../../base/waiting.js';
 import type { BytesWriter, Receipt } from '../../connector/define.js';
+import { ifThere } from '../../storage/disk.js';
 import type { OutputRecord } from '../../storage/output-records.js';
 import { AppendedFile } from './appended-file.js';
 
@@ -66,7 +68,7 @@ export class FileSet implements BytesWriter {
     for (let done = 0; done < records.length; ) {
       if (done > 0) this.signal.throwIfAborted();
       // Repeats go alone, since a later record may widen a CSV file and so move its lines.
-      const groups = firstGroups(records.slice(done, this.count > 0 ? done + this.count : undefined), this.layout);
+      const groups = await this.firstGroups(records.slice(done, this.count > 0 ? done + this.count : undefined));
       const taken = [...groups.values()].reduce((sum, group) => sum + group.length, 0);
       const additions = new Map<string, Addition>();
       await forEach(groups, async (name, group) => {
@@ -92,6 +94,44 @@ export class FileSet implements BytesWriter {
     return this.markOf(this.count);
   }
 
+  /**
+   * The records by their files, up to the first that would be one file too many. A file goes by one name, even on a disk
+   * that ignores letter case, since two writers would spoil each other's lines and marks.
+   */
+  private async firstGroups(records: OutputRecord[]): Promise<Map<string, OutputRecord[]>> {
+    const groups = new Map<string, OutputRecord[]>();
+    const files = new Map<string, string>();
+    const alike = new Map<string, string[]>();
+    const add = (name: string): string => {
+      files.set(name, name);
+      alike.set(spellingOf(name), [...(alike.get(spellingOf(name)) ?? []), name]);
+      return name;
+    };
+    for (const name of this.ends.keys()) add(name);
+    for (const record of records) {
+      const name = this.layout.nameOf(record);
+      if (!files.has(name)) {
+        if (groups.size >= FILES_PER_STEP) break;
+        files.set(name, (await this.sameFile(name, alike.get(spellingOf(name)) ?? [])) ?? add(name));
+      }
+      const file = files.get(name) as string;
+      const group = groups.get(file);
+      if (group) group.push(record);
+      else groups.set(file, [record]);
+    }
+    return groups;
+  }
+
+  /** Only the disk can tell, and only once the other file is there. */
+  private async sameFile(name: string, others: string[]): Promise<string | undefined> {
+    const { pathOf } = this.layout;
+    for (const other of others) {
+      await (await AppendedFile.open(pathOf(other))).close();
+      if ((await identityOf(pathOf(name))) === (await identityOf(pathOf(other)))) return other;
+    }
+    return undefined;
+  }
+
   private markOf(count: number): string {
     return JSON.stringify({ count, ends: [...this.ends], spool: this.layout.spool } satisfies Step);
   }
@@ -102,17 +142,12 @@ export class FileSet implements BytesWriter {
   }
 }
 
-/** The records by their files' names, up to the first that would be one file too many. */
-function firstGroups(records: OutputRecord[], { nameOf }: Layout): Map<string, OutputRecord[]> {
-  const groups = new Map<string, OutputRecord[]>();
-  for (const record of records) {
-    const name = nameOf(record);
-    const group = groups.get(name);
-    if (group) group.push(record);
-    else if (groups.size === FILES_PER_STEP) break;
-    else groups.set(name, [record]);
-  }
-  return groups;
+/** It is the same for all names that some disk takes for one. */
+const spellingOf = (name: string): string => name.toLowerCase().toUpperCase().normalize('NFD');
+
+async function identityOf(path: string): Promise<string | undefined> {
+  const stats = await ifThere(stat(path, { bigint: true }));
+  return stats && `${stats.dev}:${stats.ino}`;
 }
 
 /** After a failure it waits for the rest, so that nothing still writes when the records are tried again. */
