@@ -62,6 +62,8 @@ export function requestHeaders(owner: string, own: string[]): Schema<Record<stri
   });
 }
 
+export const requestTimeout = positiveDuration('30s', '1h').prefault('30s');
+
 /** The keys of a `ReadSpec`. Check them with `readRules`, and declare `TLS_PATHS`. */
 export const readKeys = {
   url: httpUrl,
@@ -72,7 +74,7 @@ export const readKeys = {
     'if-modified-since',
   ]).prefault({}),
   tls: tlsSettings.optional(),
-  timeout: positiveDuration('30s', '1h').prefault('30s'),
+  timeout: requestTimeout,
 };
 
 export function readRules({ url, tls }: Record<string, unknown>, refuse: Refuse): void {

@@ -5,7 +5,7 @@ import { valueOfPayload } from '../connector/connect.js';
 import { defineSink } from '../connector/define.js';
 import { chatQuoter } from '../formats/chat.js';
 import { type BodyTemplate, bodyFiller } from '../formats/templates.js';
-import { httpUrl, requestHeaders } from '../http/settings.js';
+import { httpUrl, requestHeaders, requestTimeout } from '../http/settings.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import { isRecord } from '../workflow/field-reader.js';
 import type { Path } from '../workflow/graph.js';
@@ -16,7 +16,6 @@ import {
   mapping,
   oneOf,
   picked,
-  positiveDuration,
   type Refuse,
   type Schema,
   withForm,
@@ -29,8 +28,6 @@ export interface HttpSinkSettings extends HttpSinkSpec {
   /** Makes the body of one request from each record. */
   template?: BodyTemplate;
 }
-
-export const timeout = positiveDuration('30s', '1h');
 
 const TEMPLATE_FORM = 'text, or a map such as { text: "{vehicle} has stopped" }';
 
@@ -80,7 +77,7 @@ const settings: Schema<HttpSinkSettings> = mapping(
     batchSize: integer(1, 10_000).prefault('100'),
     envelope: flag.default(false),
     template: template.optional(),
-    timeout: timeout.prefault('30s'),
+    timeout: requestTimeout,
   },
   (given, refuse) => {
     templateRules(given, refuse);

@@ -5,11 +5,10 @@ import { valueOfPayload } from '../connector/connect.js';
 import { defineSink, type OpenContext } from '../connector/define.js';
 import { lineWriter } from '../formats/line-protocol.js';
 import { excerpt } from '../http/answers.js';
-import { headerValue, httpUrl } from '../http/settings.js';
+import { headerValue, httpUrl, requestTimeout } from '../http/settings.js';
 import { sinkKeys } from '../workflow/schema/nodes.js';
 import { integer, list, mapping, type Refuse, type Schema, text } from '../workflow/schema/values.js';
 import type { CommonSinkSpec } from '../workflow/spec.js';
-import { timeout } from './http.js';
 import { type Answer, HttpClient, type HttpSinkSpec } from './http-client.js';
 import { HttpWriter, succeeded } from './http-writer.js';
 
@@ -58,7 +57,7 @@ const settings: Schema<InfluxdbSinkSpec> = mapping(
     measurement: name('a measurement').optional(),
     tags: list(text('the name of a field')).optional(),
     batchSize: integer(1, 10_000).prefault('5000'),
-    timeout: timeout.prefault('30s'),
+    timeout: requestTimeout,
   },
   rules,
 );
