@@ -48,6 +48,9 @@ export function sinkCases(fresh: () => Promise<TestDatabase>) {
     await query('ALTER TABLE t ADD COLUMN depto text');
     await sink.write([{ n: 5 }]);
     expect(sink.warnings).toEqual([lon, twice]);
+    await sink.write([{ n: 6, N: 7 }]);
+    await sink.write([{ n: 8 }]);
+    expect(sink.warnings).toEqual([lon, twice, matching(/the field "N", .*Another field of the record fills/)]);
   });
 
   test('names and values stay text, whatever they hold', async () => {

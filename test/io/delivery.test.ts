@@ -47,6 +47,19 @@ test.each([
   expect(got).toEqual(['a', 'b']);
 });
 
+test("logs each of a sink's warnings once, where no status takes them", async () => {
+  const { delivery, warn } = await start(() =>
+    sink(async (_records, receipt) => {
+      receipt.warn('one');
+      receipt.warn('one', 'two');
+      return undefined;
+    }),
+  );
+  await delivery.drained();
+  await delivery.stop(1000);
+  expect([warn.mock.calls.map(([, message]) => message), delivery.problem]).toEqual([['one', 'two'], undefined]);
+});
+
 test('a stop does not wait for a failing sink, and keeps its records', async () => {
   const { delivery, outbox } = await start(refusing);
   await until(() => delivery.problem === 'refused');

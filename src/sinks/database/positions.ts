@@ -28,7 +28,7 @@ export interface Entry {
 }
 
 export function entryOf(record: OutputRecord, position: number): Entry {
-  const digest = createHash('sha256').update(`${record.id}\0`).update(record.payload).digest('base64url');
+  const digest = createHash('sha256').update(`${position} ${record.id}\0`).update(record.payload).digest('base64url');
   return { record, position, digest: digest.slice(0, DIGEST_LENGTH) };
 }
 

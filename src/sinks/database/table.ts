@@ -14,6 +14,8 @@ export class TargetTable {
   readonly name: string;
   /** The warning for each field that has been left out, until it gets a column. */
   private readonly leftOut = new Map<string, string>();
+  /** Those of them whose column another field had filled. Their warnings stay, or they would come and go. */
+  private readonly rivals = new Set<string>();
 
   constructor(
     private readonly dialect: Dialect,
@@ -143,12 +145,14 @@ export class TargetTable {
 
   private report(maker: RowMaker, columns: Column[]): void {
     const { leftOut } = this;
-    for (const field of leftOut.keys()) if (maker.takes(field) && !maker.leftOut.has(field)) leftOut.delete(field);
+    for (const field of leftOut.keys()) if (maker.takes(field) && !this.rivals.has(field)) leftOut.delete(field);
     const names = columns.flatMap(({ name, generated }) => (generated ? [] : name));
     for (const field of maker.leftOut) {
       if (leftOut.has(field) || leftOut.size === MOST_FIELDS_REPORTED) continue;
       const warning = `No column of ${this.name} takes the field "${field}", so the rows are written without it.`;
-      leftOut.set(field, `${warning} ${didYouMean(field, names) ?? ''}`.trim());
+      if (maker.takes(field)) this.rivals.add(field);
+      const hint = this.rivals.has(field) ? 'Another field of the record fills its column.' : didYouMean(field, names);
+      leftOut.set(field, hint ? `${warning} ${hint}` : warning);
     }
   }
 }
