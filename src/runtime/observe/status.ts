@@ -42,7 +42,7 @@ export interface StatusSources {
   /** The worker of each of a service's replicas. */
   placement(id: number): number[];
   intake: Pick<Intake, 'ready' | 'status'>;
-  sinks: Pick<Sinks, 'problem'> & Partial<Pick<Sinks, 'refusals'>>;
+  sinks: Pick<Sinks, 'problem'> & Partial<Pick<Sinks, 'findings'>>;
   outbox(id: number): Pick<Outbox, 'appended' | 'cursor'> | undefined;
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
@@ -137,7 +137,7 @@ export class StatusBoard {
     const settled = outbox?.cursor.delivered ?? 0;
     const pending = (outbox?.appended ?? 0) - settled;
     const rejected = outbox?.cursor.rejected ?? 0;
-    const counts = this.counts(name, from, from.sinks.refusals?.(id));
+    const counts = this.counts(name, from, from.sinks.findings?.(id));
     if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
     return {
       name,
