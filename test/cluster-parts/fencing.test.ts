@@ -1,5 +1,4 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { SEQUENCER } from '../../src/cluster/progress.js';
 import { StageRunner } from '../../src/cluster/tasks/stage-runner.js';
 import { contextOf, TestNode } from '../simulation/cluster.js';
 import { FENCED, MemoryKafka } from '../simulation/memory-kafka.js';
@@ -15,10 +14,10 @@ test('a fenced sequencer leaves its worker on the old plan, which the tasks ther
   const taken = vi.spyOn(StageRunner.prototype, 'takeClusterPlan');
   onTestFinished(() => taken.mockRestore());
   const failures: string[] = [];
-  new TestNode(context, deliver, 1).take(SEQUENCER, ({ message }) => failures.push(message));
+  new TestNode(context, deliver, 1).take('sequencer', ({ message }) => failures.push(message));
   await until(() => context.progress.sequencer !== undefined);
 
-  await kafka.connect('n1').openTransactor(context.topics.name(SEQUENCER)).fence();
+  await kafka.connect('n1').openTransactor(context.topics.name('sequencer')).fence();
   published.push({ ...first, plan: { ...first.plan, revision: 2 } });
   context.changed.notify();
   await until(() => failures.length > 0);

@@ -68,9 +68,9 @@ export function kafkaContracts(name: string, newCluster: NewCluster) {
     for (const entry of entries) appendEntry({ append: chunks.add.bind(chunks) }, entry, revisions[0]);
     for (const chunk of chunks.take(outside.topics.journal)) await outside.writer.send(chunk);
     const failures: Error[] = [];
-    for (const role of rolesOf(3)) node.take(role, (error) => failures.push(error));
+    for (const role of rolesOf(3, revisions)) node.take(role, (error) => failures.push(error));
     await until(() => failures.length > 0 || isDone());
-    await Promise.all(rolesOf(3).map((role) => node.drop(role)));
+    await Promise.all(rolesOf(3, revisions).map((role) => node.drop(role)));
     if (failures.length > 0) throw failures[0];
     return result;
   });

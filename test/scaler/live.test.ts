@@ -12,7 +12,8 @@ test.each(['adaptive', 'baseline', 'fair-share', 'genetic', 'threshold'])(
       'workflow.yaml': oneTask({ scheduler }, { replicas: { min: 1, max: 6 } }),
       'task.ts': waiting(40),
     });
-    const { workflow, service, settled } = await start(folder, { tuning: { speedUp: 10 } });
+    // With a second worker, a busy machine would make decoding look slow enough to move there.
+    const { workflow, service, settled } = await start(folder, { workers: 1, tuning: { speedUp: 10 } });
     const stop = feed(workflow, 100);
     await until(() => service('task').replicas >= 4);
     const sent = await stop();
