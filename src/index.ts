@@ -63,6 +63,6 @@ export type {
   Tables,
 } from './operators/service.js';
 export { defineService, param, paramSchema } from './operators/service.js';
-export type { CountWindowOptions, TimeWindowOptions, WindowResult } from './operators/windows.js';
+export type { CountWindowOptions, GridOptions, TimeWindowOptions, WindowResult } from './operators/windows.js';
 export { countWindow, hoppingWindow, sessionWindow, tumblingWindow } from './operators/windows.js';
 export { type Zone, type ZoneIndex, zoneIndex } from './operators/zones.js';

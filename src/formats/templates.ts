@@ -4,7 +4,7 @@ import { describeFields, fieldReader, isRecord } from '../workflow/field-reader.
 import { TIME_PARTS } from '../workflow/path-template.js';
 import { MAX_TOPIC_BYTES, splitTemplate, toTopicLevel } from '../workflow/topics.js';
 import { cellOf, ownTimeOf, textOf } from './cells.js';
-import { wallClockOf } from './time/timezone.js';
+import { wallClockOf } from '../base/wall-clock.js';
 
 /** `time` is the record's event time. */
 type Filler = (record: unknown, time?: number) => string;

@@ -130,8 +130,8 @@ export interface Emitter<T> {
 
 /** What the runtime may call on a running operator. */
 export interface Hooks {
-  /** A timer in the operator's own cell has fired. */
-  timer?(): void;
+  /** A timer in the operator's own cell, or in that of a subkey, has fired. */
+  timer?(subkey: string | undefined): void;
   /** A provider has gained a listener, or has lost its last one. Left out: it ends with its last one. */
   joined?(listener: Operation<unknown>, isNew: boolean): void;
   deserted?(): void;
@@ -169,8 +169,8 @@ export interface Operation<Out> extends Emitter<Out> {
   newId(): string;
 
   /** Its own cell, which `migrate` converts. The variable with no name is that cell's value. */
-  read(): StateCell | undefined;
-  write(cell: StateCell | undefined): void;
+  read(subkey?: string): StateCell | undefined;
+  write(cell: StateCell | undefined, subkey?: string): void;
   variable<T>(name: string, initial: T): Variable<T>;
   table<T>(name: string): Table<T>;
   timers(fire: (id: string) => void): Timers;

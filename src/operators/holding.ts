@@ -5,18 +5,19 @@
 
 import type { OperatorFunction } from 'rxjs';
 import type { Duration } from '../base/quantities.js';
-import { keyedProcess, type Process, type ProcessContext, recheckTime } from './keyed-process.js';
+import { keyedProcess, type Process, type ProcessContext, recheckTime, type Subkeyed } from './keyed-process.js';
 import { countWhile, EMPTY_LIST, itemAt, type List, replaced, toArray } from './list.js';
 import type { Settings } from './settings.js';
 
 export function holding<In, Item, Out>(
   settings: Settings,
-  { clock = 'fleet', idle }: ClockOptions,
+  { clock = 'fleet', idle, subkey }: ClockOptions & Subkeyed<In>,
   holder: Holder<In, Item, Out>,
 ): OperatorFunction<In, Out> {
   if (clock !== 'fleet' && clock !== 'key') settings.refuse(`clock must be 'fleet' or 'key', not '${clock}'`);
   const idleMs = settings.duration('idle', idle ?? '1m');
-  return keyedProcess(settings.name, clock === 'key' ? onKeyClock(holder, idleMs) : onFleetClock(holder));
+  const process = clock === 'key' ? onKeyClock(holder, idleMs) : onFleetClock(holder);
+  return keyedProcess(settings.name, { ...process, subkey });
 }
 
 export interface ClockOptions {

@@ -2,7 +2,7 @@
 
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
-import { keyedProcess, type ProcessContext, recheckTime } from './keyed-process.js';
+import { keyedProcess, type ProcessContext, recheckTime, type Subkeyed } from './keyed-process.js';
 import { countWhile, inserted, itemAt, type List, replaced, toArray } from './list.js';
 
 /**
@@ -24,7 +24,7 @@ export function intervalJoin<Left, Right>(
   options: IntervalJoinOptions,
 ): OperatorFunction<Left | Right, Joined<Left | undefined, Right | undefined>>;
 export function intervalJoin(name: string, options: IntervalJoinOptions): OperatorFunction<unknown, Result> {
-  const { outer, before, after } = options;
+  const { outer, before, after, on, subkey } = options;
   if (before === undefined && after === undefined) {
     throw new TypeError(`intervalJoin('${name}') needs "before", "after" or both, such as { after: '5m' }`);
   }
@@ -41,6 +41,7 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
     side === 'left' ? { key, time, left: record, right: partner } : { key, time, left: partner, right: record };
 
   return keyedProcess<unknown, Candidates, Result>(name, {
+    subkey,
     onRecord(record, context) {
       const { key, time } = context;
       const state: Candidates = context.state ?? NOTHING_HELD;
@@ -52,13 +53,18 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       let others: List<Candidate> = state[other];
       const start = countWhile(others, (partner) => partner.time + reach[other] < time);
       const end = countUpTo(others, time + reach[side]);
-      const partners = toArray(others, start, end);
-      for (const partner of partners) {
-        const later = Math.max(time, partner.time);
-        context.emit(result(key, later, side, record, partner.record), later);
+      const near = toArray(others, start, end);
+      let [matched, isNewlyMatched] = [false, false];
+      for (const [at, partner] of near.entries()) {
+        const pair = result(key, Math.max(time, partner.time), side, record, partner.record);
+        if (on && !on(pair.left as never, pair.right as never)) continue;
+        context.emit(pair, pair.time);
+        matched = true;
+        isNewlyMatched ||= !partner.matched;
+        near[at] = asMatched(partner);
       }
-      if (partners.some(({ matched }) => !matched)) others = replaced(others, start, end, partners.map(asMatched));
-      const own = insertedByTime(state[side], { time, record, matched: end > start });
+      if (isNewlyMatched) others = replaced(others, start, end, near);
+      const own = insertedByTime(state[side], { time, record, matched });
       const sides = { ...state, [side]: own, [other]: others };
       hold(context, sides, dueOf(sides));
     },
@@ -93,13 +99,15 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
 const OUTER = ['left', 'right', 'full'] as const;
 type Outer = (typeof OUTER)[number];
 
-export interface IntervalJoinOptions extends JoinOptions {
+export interface IntervalJoinOptions extends JoinOptions, Subkeyed<unknown> {
   /** How long before a left record its partners may be. Left out: 0. */
   before?: Duration;
   /** How long after it they may be. Left out: 0. */
   after?: Duration;
   /** Whose records are emitted alone once no partner can come. Left out: they are counted as `unmatched`. */
   outer?: Outer;
+  /** A further test that a pair must pass. */
+  on?(left: never, right: never): boolean;
 }
 
 interface Candidate extends Held {

@@ -59,8 +59,8 @@ export function keyedProcess<In, State, Out>(
   return trackedOperator({ kind: 'keyedProcess', name, shared: true }, (replica) => {
     replica.declareState(name, { timed: ttl < Infinity || process.onTimer !== undefined });
     return (op) => {
-      const run = (record: In | typeof TIMER, turn: TurnScope, ended = turn.horizon === Infinity): void => {
-        const step = new Step(name, process, turn, op, record, ended);
+      const run = (record: In | typeof TIMER, turn: TurnScope, subkey?: string, ended = turn.horizon === Infinity): void => {
+        const step = new Step(name, process, turn, op, record, subkey, ended);
         if (record === TIMER) process.onTimer?.(step);
         else process.onRecord(record, step);
         step.save(ttl);
@@ -72,13 +72,13 @@ export function keyedProcess<In, State, Out>(
           const timers = replaced(cell.timers, 0, 1);
           turn.time = itemAt(cell.timers, 0);
           op.write(cell.value === undefined && timers.length === 0 ? undefined : { ...cell, timers });
-          run(TIMER, turn, true);
+          run(TIMER, turn, undefined, true);
         }
         turn.time = time;
       };
-      op.hooks.timer = () => run(TIMER, ambient.turn as TurnScope);
+      op.hooks.timer = (subkey) => run(TIMER, ambient.turn as TurnScope, subkey);
       return {
-        next: run,
+        next: (record, turn) => run(record, turn, process.subkey?.(record)),
         complete() {
           if (op.isPrivate) fireAll(ambient.turn as TurnScope);
           op.complete();
@@ -125,7 +125,16 @@ export interface ProcessContext<State, Out> {
   divert(reason: string, value: unknown): void;
 }
 
-export interface Process<In, State, Out> extends StateOptions {
+export interface Subkeyed<In> {
+  /**
+   * Divides a key's state further, and then stands for the key. The steps of a query that group by different columns
+   * use it. It works only in a subscription that all keys share.
+   * @internal
+   */
+  subkey?(record: In): string;
+}
+
+export interface Process<In, State, Out> extends StateOptions, Subkeyed<In> {
   /** What `onRecord` emits, other than its record, comes of earlier records. If it fails further on, it fails alone. */
   emitsHeld?: boolean;
   onRecord(record: In, context: ProcessContext<State, Out>): void;
@@ -154,16 +163,17 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     private readonly turn: TurnScope,
     private readonly op: Operation<Out>,
     private readonly record: unknown,
+    private readonly subkey: string | undefined,
     readonly ended: boolean,
   ) {
-    const cell = op.read();
+    const cell = op.read(subkey);
     this.time = turn.time;
     this.stateBefore = this.state = cell?.value as State | undefined;
     this.timesBefore = this.times = cell?.timers ?? NO_TIMERS;
   }
 
   get key(): string {
-    return this.op.key;
+    return this.subkey ?? this.op.key;
   }
 
   get input(): string {
@@ -245,6 +255,6 @@ class Step<State, Out> implements ProcessContext<State, Out> {
     const { state: value, times: timers, turn } = this;
     if (value === this.stateBefore && timers === this.timesBefore) return;
     const empty = value === undefined && timers.length === 0;
-    this.op.write(empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) });
+    this.op.write(empty ? undefined : { value, timers, expires: expiryOf(turn, ttl) }, this.subkey);
   }
 }

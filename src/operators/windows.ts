@@ -1,6 +1,6 @@
 /**
  * The windows, which summarise each key's records. The three time windows differ only in which windows a record joins.
- * They share how windows are kept and closed, and how a result that was given early is revised.
+ * They share how windows are kept and closed, and how a result that was given early is given again.
  */
 
 import type { OperatorFunction } from 'rxjs';
@@ -8,9 +8,11 @@ import type { Duration } from '../base/quantities.js';
 import { type Aggregate, resultOf } from './aggregates.js';
 import { ambient, type StateOptions } from './ambient.js';
 import { type ClockOptions, type Emitter, type Holder, holding } from './holding.js';
-import { keyedProcess } from './keyed-process.js';
-import { countWhile, EMPTY_LIST, inserted, type List, replaced, toArray } from './list.js';
+import { keyedProcess, type Subkeyed } from './keyed-process.js';
+import { countWhile, replaced, toArray } from './list.js';
+import { type Revisions, takingRevisions } from './revisions.js';
 import { Settings } from './settings.js';
+import { gridProblem, type WindowGrid, windowGrid } from './window-grid.js';
 
 /**
  * One result for each key and each period of `size` in which it has records.
@@ -20,11 +22,9 @@ import { Settings } from './settings.js';
  */
 export function tumblingWindow<In, Acc, Out>(
   name: string,
-  options: TimeWindowOptions<In, Acc, Out> & { size: Duration },
+  options: TimeWindowOptions<In, Acc, Out> & GridOptions,
 ): OperatorFunction<In, WindowResult<Out>> {
-  const settings = new Settings('tumblingWindow', name);
-  const size = settings.duration('size', options.size, 1);
-  return timeWindow(settings, options, (aggregate, closesAt) => alignedWindows(size, size, aggregate, closesAt));
+  return gridWindow(new Settings('tumblingWindow', name), { ...options, hop: options.size });
 }
 
 /**
@@ -35,18 +35,37 @@ export function tumblingWindow<In, Acc, Out>(
  */
 export function hoppingWindow<In, Acc, Out>(
   name: string,
-  options: TimeWindowOptions<In, Acc, Out> & { size: Duration; hop: Duration },
+  options: TimeWindowOptions<In, Acc, Out> & GridOptions & { hop: Duration },
 ): OperatorFunction<In, WindowResult<Out>> {
-  const settings = new Settings('hoppingWindow', name);
-  const size = settings.duration('size', options.size, 1);
-  const hop = settings.duration('hop', options.hop, 1);
-  if (hop > size) settings.refuse('hop is longer than size, so records would fall between windows');
-  if (size > hop * MOST_OVERLAP) settings.refuse(`a hop of ${hop} ms puts each record in over ${MOST_OVERLAP} windows`);
-  return timeWindow(settings, options, (aggregate, closesAt) => alignedWindows(size, hop, aggregate, closesAt));
+  return gridWindow(new Settings('hoppingWindow', name), options);
 }
 
-/** Each record is added to every window that covers it, so a hop in the wrong unit would stall the service. */
-const MOST_OVERLAP = 1000;
+export interface GridOptions {
+  size: Duration;
+  /** Windows start by the clocks of this zone, such as `Europe/Helsinki`. Left out: UTC. */
+  timezone?: string;
+}
+
+function gridWindow<In, Acc, Out>(
+  settings: Settings,
+  options: TimeWindowOptions<In, Acc, Out> & GridOptions & { hop: Duration },
+): OperatorFunction<In, WindowResult<Out>> {
+  const [size, hop] = [settings.duration('size', options.size, 1), settings.duration('hop', options.hop, 1)];
+  const problem = gridProblem(size, hop, options.timezone);
+  if (problem) settings.refuse(problem);
+  const grid = windowGrid(size, hop, options.timezone);
+  return timeWindow(settings, options, (aggregate, closesAt) => alignedWindows(grid, aggregate, closesAt));
+}
+
+/** For records that have been given their window already. Its results have only a true `end`. */
+export function givenWindow<In, Acc, Out>(
+  name: string,
+  options: TimeWindowOptions<In, Acc, Out> & { endOf(record: In): number },
+): OperatorFunction<In, WindowResult<Out>> {
+  return timeWindow(new Settings('givenWindow', name), options, (aggregate, closesAt) =>
+    alignedWindows(windowGrid(1, 1), aggregate, closesAt, (record) => options.endOf(record) - 1),
+  );
+}
 
 /**
  * One result for each run of records less than `gap` apart. A session ends `gap` after its last record.
@@ -136,10 +155,12 @@ export interface WindowResult<Out> {
   revised?: true;
 }
 
-export interface TimeWindowOptions<In, Acc, Out> extends ClockOptions {
+export interface TimeWindowOptions<In, Acc, Out> extends ClockOptions, Subkeyed<In> {
   aggregate: Aggregate<In, Acc, Out>;
   /** How long a window stays open after its end. Default 0. */
   allowedLateness?: Duration;
+  /** @internal */
+  revisions?: Revisions<In>;
 }
 
 interface OpenWindow<Acc = unknown> {
@@ -177,11 +198,11 @@ function emitResult<Acc, Out>(
 /** The time windows differ in `assign`, which is told when a window with a given end closes. */
 function timeWindow<In, Acc, Out>(
   settings: Settings,
-  { aggregate, allowedLateness = 0, ...clock }: TimeWindowOptions<In, Acc, Out>,
+  { aggregate, allowedLateness = 0, revisions, ...clock }: TimeWindowOptions<In, Acc, Out>,
   assign: (aggregate: Aggregate<In, unknown, Out>, closesAt: (end: number) => number) => AddToWindows<In>,
 ): OperatorFunction<In, WindowResult<Out>> {
   settings.aggregate(aggregate);
-  const summary: Aggregate<In, unknown, Out> = takingRevisions(aggregate);
+  const summary: Aggregate<In, unknown, Out> = takingRevisions(aggregate, revisions);
   const lateness = settings.duration('allowedLateness', allowedLateness);
   const closesAt = (end: number): number => end - 1 + lateness;
   return holding<In, OpenWindow, WindowResult<Out>>(settings, clock, {
@@ -195,22 +216,24 @@ function timeWindow<In, Acc, Out>(
   });
 }
 
-/** Adds a record to each open window that covers it, among those that start at multiples of `hop` since the epoch. */
+/** Adds a record to each open window of the grid that covers its time, or else the time that `placeOf` gives. */
 function alignedWindows<In>(
-  size: number,
-  hop: number,
+  grid: WindowGrid,
   aggregate: Aggregate<In, unknown, unknown>,
   closesAt: (end: number) => number,
+  placeOf?: (record: In) => number,
 ): AddToWindows<In> {
   return (before, record, clock, { time }, timers) => {
-    const lastStart = Math.floor(time / hop) * hop;
-    const from = countWhile(before, ({ end }) => end <= time);
-    const to = countWhile(before, ({ end }) => end <= lastStart + size);
+    const place = placeOf ? placeOf(record) : time;
+    const lastStart = grid.startAt(place);
+    const lastEnd = grid.endOf(lastStart);
+    const from = countWhile(before, ({ end }) => end <= place);
+    const to = countWhile(before, ({ end }) => end <= lastEnd);
     let windows: OpenWindow[] | undefined;
     let at = to - from - 1;
-    for (let start = lastStart; start + size > time; start -= hop) {
-      const end = start + size;
-      if (closesAt(end) <= clock) break;
+    for (let start = lastStart; ; start = grid.startAt(start - 1)) {
+      const end = grid.endOf(start);
+      if (end <= place || closesAt(end) <= clock) break;
       windows ??= toArray(before, from, to);
       // Ends tie only after a swap has changed the size.
       while (at >= 0 && (windows[at].end - end || windows[at].start - start) > 0) at--;
@@ -224,59 +247,5 @@ function alignedWindows<In>(
       }
     }
     return windows && replaced(before, from, to, windows);
-  };
-}
-
-interface Part {
-  readonly record: { key: string; start: number; revised?: true };
-  readonly time: number;
-}
-
-/** No record can be taken out of an accumulator, so those that may yet be revised wait beside it, in order of time. */
-interface WithParts<Acc> {
-  readonly $parts: List<Part>;
-  readonly rest: Acc;
-}
-
-const hasParts = <Acc>(kept: Acc | WithParts<Acc>): kept is WithParts<Acc> =>
-  typeof kept === 'object' && kept !== null && '$parts' in kept;
-
-function isWindowResult(record: unknown): record is Part['record'] {
-  const { key, start, end } = (record ?? {}) as Record<string, unknown>;
-  return typeof key === 'string' && typeof start === 'number' && typeof end === 'number';
-}
-
-/** Makes a window that reads another window's results count each once, even a result that is given again. */
-function takingRevisions<In, Acc, Out>(aggregate: Aggregate<In, Acc, Out>): Aggregate<In, Acc | WithParts<Acc>, Out> {
-  const apart = (kept: Acc | WithParts<Acc>): WithParts<Acc> =>
-    hasParts(kept) ? kept : { $parts: EMPTY_LIST, rest: kept };
-  const added = (rest: Acc, parts: Part[]): Acc =>
-    parts.reduce((sum, { record, time }) => aggregate.add(sum, record as In, time), rest);
-  const whole = (kept: Acc | WithParts<Acc>): Acc => (hasParts(kept) ? added(kept.rest, toArray(kept.$parts)) : kept);
-
-  return {
-    seed: () => aggregate.seed(),
-    add(kept, record, time) {
-      if (!isWindowResult(record)) {
-        if (!hasParts(kept)) return aggregate.add(kept, record, time);
-        return { ...kept, rest: aggregate.add(kept.rest, record, time) };
-      }
-      let { $parts: parts, rest } = apart(kept);
-      // So that a record which the aggregate refuses fails now, and not its whole window later.
-      aggregate.add(rest, record, time);
-      if (record.revised) {
-        const at = toArray(parts).findIndex(
-          (part) => part.record.key === record.key && part.record.start === record.start,
-        );
-        if (at >= 0) parts = replaced(parts, at, at + 1);
-      }
-      const final = countWhile(parts, (part) => part.time <= (ambient.turn?.watermark ?? -Infinity));
-      rest = added(rest, toArray(parts, 0, final));
-      parts = replaced(parts, 0, final);
-      const place = countWhile(parts, (part) => part.time <= time);
-      return { $parts: inserted(parts, place, { record, time }), rest };
-    },
-    merge: (earlier, later) => aggregate.merge(whole(earlier), whole(later)),
-    result: (kept) => resultOf(aggregate, whole(kept)),
   };
 }

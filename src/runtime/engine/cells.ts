@@ -4,6 +4,7 @@ import TinyQueue from 'tinyqueue';
 import type { StateCell } from '../../operators/ambient.js';
 import { countWhile, inserted, itemAt, type List, replaced, toArray } from '../../operators/list.js';
 import { asBuffer } from '../../storage/byte-writer.js';
+import { hasSubkey, splitSubkey } from '../subscription/graph.js';
 import { pack, unpack } from './plain-data.js';
 
 export interface Cell extends StateCell {
@@ -142,7 +143,9 @@ export class ManyCells {
   private names: List<string> | undefined;
   // A replaced cell stays in its queue until it comes to the top.
   private timers = new TinyQueue<Cell>([], byFiring);
-  private others = new TinyQueue<Cell>([], byDue);
+  /** A state with subkeys has a queue of its own, since the states of a pipeline fire in its order. */
+  private readonly others = new Map<string, TinyQueue<Cell>>();
+  private queued = 0;
 
   get size(): number {
     return this.cells.size;
@@ -152,13 +155,13 @@ export class ManyCells {
     return this.top(this.timers);
   }
 
-  /** Of the cells of Contraflow's own operators, the first with a timer or an expiry. */
-  get firstOther(): Cell | undefined {
-    return this.top(this.others);
+  /** Of the cells of Contraflow's own operators, those that may have the first timer or expiry. */
+  get firstOthers(): Cell[] {
+    return [...this.others.values()].flatMap((queue) => this.top(queue) ?? []);
   }
 
   get due(): number {
-    return Math.min(...[this.firstTimer, this.firstOther].map((cell) => (cell ? dueOf(cell) : Infinity)));
+    return Math.min(...[this.firstTimer, ...this.firstOthers].map((cell) => (cell ? dueOf(cell) : Infinity)));
   }
 
   get(name: string): Cell | undefined {
@@ -179,8 +182,8 @@ export class ManyCells {
     if (!cell) return void cells.delete(name);
     cells.set(name, cell);
     this.lastOrder = Math.max(this.lastOrder, cell.order ?? 0);
-    if (dueOf(cell) < Infinity) (isTimer(cell) ? this.timers : this.others).push(cell);
-    if (this.timers.length + this.others.length > 2 * cells.size + FEW) this.requeue();
+    this.enqueue(cell);
+    if (this.queued > 2 * cells.size + FEW) this.requeue();
   }
 
   under(prefix: string): Cell[] {
@@ -194,17 +197,24 @@ export class ManyCells {
     for (let cell = queue.peek(); cell; cell = queue.peek()) {
       if (this.cells.get(cell.name) === cell) return cell;
       queue.pop();
+      this.queued--;
     }
     return undefined;
   }
 
+  private enqueue(cell: Cell): void {
+    if (dueOf(cell) === Infinity) return;
+    const state = hasSubkey(cell.name) ? splitSubkey(cell.name)[0] : '';
+    if (!this.others.has(state)) this.others.set(state, new TinyQueue<Cell>([], byDue));
+    (isTimer(cell) ? this.timers : this.others.get(state))?.push(cell);
+    this.queued++;
+  }
+
   private requeue(): void {
-    const timed = [...this.cells.values()].filter((cell) => dueOf(cell) < Infinity);
-    this.timers = new TinyQueue(timed.filter(isTimer), byFiring);
-    this.others = new TinyQueue(
-      timed.filter((cell) => !isTimer(cell)),
-      byDue,
-    );
+    this.timers = new TinyQueue<Cell>([], byFiring);
+    this.others.clear();
+    this.queued = 0;
+    for (const cell of this.cells.values()) this.enqueue(cell);
   }
 }
 
@@ -217,9 +227,9 @@ export function isTimer({ order, timers }: StateCell): boolean {
   return order !== undefined && timers.length > 0;
 }
 
-/** It belongs to a subscription's structure, or to an operator inside a callback. */
+/** It belongs to a subscription's structure, to an operator inside a callback, or to a subkey. */
 export function isNested({ name, order }: Cell): boolean {
-  return order !== undefined || /\/\d+\//.test(name);
+  return order !== undefined || hasSubkey(name) || /\/\d+\//.test(name);
 }
 
 function byFiring(a: Cell, b: Cell): number {
@@ -234,6 +244,7 @@ let numeric: Intl.Collator | undefined;
 
 /** The ids of inner subscriptions may differ after a restart, but their order as numbers does not. */
 export function byName(a: Cell, b: Cell): number {
+  if (hasSubkey(a.name)) return a.name < b.name ? -1 : Number(a.name > b.name);
   numeric ??= new Intl.Collator('en', { numeric: true });
   return numeric.compare(a.name, b.name);
 }

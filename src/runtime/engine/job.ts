@@ -2,7 +2,7 @@
 
 import { messageOf } from '../../base/errors.js';
 import { hash52 } from '../../base/key-groups.js';
-import { addressOfCell } from '../subscription/graph.js';
+import { addressOfCell, splitSubkey } from '../subscription/graph.js';
 import type { NodeTime } from '../time/node-time.js';
 import { type Batch, hopBase, type PathNode, pathId, timerMark } from './batch.js';
 import type { KeyEntry } from './cells.js';
@@ -145,7 +145,7 @@ function reasonOf(error: unknown): string {
 
 function occasionOf({ state, timer }: Firing): string {
   if (state === START || state === END) return `at the ${state === END ? 'end of the input' : 'start of the service'}`;
-  return `in a timer of '${!timer ? state : addressOfCell(state).replace(/\/\d+\//g, '/')}'`;
+  return `in a timer of '${!timer ? splitSubkey(state)[0] : addressOfCell(state).replace(/\/\d+\//g, '/')}'`;
 }
 
 export function failureLetter(turn: Turn, error: unknown, id: string, program: Program): DeadLetter {

@@ -1,6 +1,7 @@
 /** Takes a key's timers off its state in the order in which they fire. That is no part of a timer's turn, so one that throws does not fire again. */
 
 import { itemAt, replaced } from '../../operators/list.js';
+import { hasSubkey, splitSubkey } from '../subscription/graph.js';
 import { byName, type Cell, dueOf, isTimer, type KeyEntry } from './cells.js';
 import type { KeyedState } from './keyed-state.js';
 import type { Program } from './program.js';
@@ -55,9 +56,10 @@ export class Timers {
   }
 
   private firstOwn({ cells, many }: KeyEntry, ended: boolean): Cell | undefined {
-    let first = ended ? undefined : many?.firstOther;
-    let time = first ? dueOf(first) : Infinity;
-    for (const cell of cells) {
+    let first: Cell | undefined;
+    let time = Infinity;
+    const indexed = many?.firstOthers.filter(({ name }) => !ended || hasSubkey(name));
+    for (const cell of indexed ? [...indexed, ...cells] : cells) {
       const due = cell.order === undefined ? timeOf(cell, ended) : Infinity;
       if (due < time || (first && due === time && this.precedes(cell, first))) {
         first = cell;
@@ -68,7 +70,8 @@ export class Timers {
   }
 
   private precedes(cell: Cell, other: Cell): boolean {
-    const lead = this.stateOrder.indexOf(cell.name) - this.stateOrder.indexOf(other.name);
+    const placeOf = ({ name }: Cell): number => this.stateOrder.indexOf(splitSubkey(name)[0]);
+    const lead = placeOf(cell) - placeOf(other);
     return lead === 0 ? byName(cell, other) < 0 : lead < 0;
   }
 }

@@ -165,6 +165,20 @@ export function addressOfCell(name: string): string {
   return name.replace(/\[.*/s, '').replace(/\.[^/]*$/, '');
 }
 
+/** No state's name has it. */
+const BEFORE_SUBKEY = '\x1f';
+
+export function cellOfSubkey(address: string, subkey: string | undefined): string {
+  return subkey === undefined ? address : address + BEFORE_SUBKEY + subkey;
+}
+
+export const hasSubkey = (cell: string): boolean => cell.includes(BEFORE_SUBKEY);
+
+export function splitSubkey(cell: string): [address: string, subkey?: string] {
+  const at = cell.indexOf(BEFORE_SUBKEY);
+  return at < 0 ? [cell] : [cell.slice(0, at), cell.slice(at + 1)];
+}
+
 /** The flattening operator and the inner subscription that an address lies in, if any. */
 export function outerOf(address: string): [address: string, inner: string] | undefined {
   const found = /^(.*)\/(\d+)\/[^/]*$/s.exec(address);

@@ -6,7 +6,7 @@
 import type { Observable, Subscriber } from 'rxjs';
 import type { Slot } from '../../operators/ambient.js';
 import type { Emitter, Recipe, StreamRef } from '../../operators/durable.js';
-import { addressOfCell, Graph, type GraphNode, outerOf } from './graph.js';
+import { addressOfCell, Graph, type GraphNode, outerOf, splitSubkey } from './graph.js';
 import { PendingCells, type Read } from './pending-cells.js';
 import { RunningOperator } from './running-operator.js';
 import { listenTo, RECORDS, Stream } from './streams.js';
@@ -150,7 +150,7 @@ export class KeySubscription implements Context {
   /** `cell` is a timer's own, or else that of one of Contraflow's operators. */
   fire(cell: string, timer: FiredTimer | undefined): void {
     this.cells.firing = cell;
-    const operator = this.running.get(cell) ?? this.find(timer ? addressOfCell(cell) : cell);
+    const operator = this.running.get(cell) ?? this.find(timer ? addressOfCell(cell) : splitSubkey(cell)[0]);
     this.cells.firing = undefined;
     this.timer = timer;
     operator?.fire(cell);

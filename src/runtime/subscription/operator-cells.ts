@@ -2,6 +2,7 @@
 
 import { NO_TIMERS, type StateCell } from '../../operators/ambient.js';
 import type { Table, Timers, Variable } from '../../operators/durable.js';
+import { cellOfSubkey, splitSubkey } from './graph.js';
 import { type Context, currentTurn } from './wiring.js';
 
 /** After so many timers in a row, each set by the one before, they count as a series. */
@@ -36,15 +37,16 @@ export class OperatorCells {
     return String(this.context.cells.nextOrder());
   }
 
-  read(): StateCell | undefined {
-    return this.cell(this.address);
+  read(subkey?: string): StateCell | undefined {
+    return this.cell(cellOfSubkey(this.address, subkey));
   }
 
-  write(cell: StateCell | undefined): void {
+  write(cell: StateCell | undefined, subkey?: string): void {
     if (this.closed) return;
-    if (!cell) this.delete(this.address);
-    else if (this.isDirect) currentTurn().write(this.address, cell);
-    else this.context.cells.write(this.address, cell);
+    const name = cellOfSubkey(this.address, subkey);
+    if (!cell) this.delete(name);
+    else if (this.isDirect) currentTurn().write(name, cell);
+    else this.context.cells.write(name, cell);
   }
 
   variable<T>(name: string, initial: T): Variable<T> {
@@ -103,7 +105,7 @@ export class OperatorCells {
 
   /** False unless the cell is one of its timers. */
   protected firesTimer(cell: string): boolean {
-    if (cell === this.address) return false;
+    if (splitSubkey(cell)[0] === this.address) return false;
     this.fireTimer?.(/\[(.*)\]$/s.exec(cell)?.[1] ?? '');
     return true;
   }

@@ -13,7 +13,7 @@ import type {
   Recipe,
   StreamRef,
 } from '../../operators/durable.js';
-import type { GraphNode } from './graph.js';
+import { type GraphNode, splitSubkey } from './graph.js';
 import { InnerSubscriptions } from './inner-subscriptions.js';
 import { OperatorCells } from './operator-cells.js';
 import { currentTurn, Link, type PipelinePosition, type Running, type Scope } from './wiring.js';
@@ -102,7 +102,7 @@ export class RunningOperator extends OperatorCells implements Running {
 
   fire(cell: string): void {
     try {
-      if (!this.firesTimer(cell)) this.hooks.timer?.();
+      if (!this.firesTimer(cell)) this.hooks.timer?.(splitSubkey(cell)[1]);
     } catch (error) {
       this.error(error);
     }

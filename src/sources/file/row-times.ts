@@ -4,7 +4,7 @@ import type { Block } from '../../connector/define.js';
 import type { DecodeOutput, Decoder } from '../../formats/codec.js';
 import { createDecoder } from '../../formats/decoder.js';
 import { timeConverter } from '../../formats/time/event-time.js';
-import { repeatReader } from '../../formats/time/timezone.js';
+import { repeatReader } from '../../base/wall-clock.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { timeFieldOf, usesArrivalTime } from '../../workflow/feeds.js';

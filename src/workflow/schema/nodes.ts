@@ -3,6 +3,7 @@
 import * as z from 'zod';
 import { KEY_GROUPS } from '../../base/key-groups.js';
 import { HIGHEST_MAX_KEYS } from '../../base/limits.js';
+import { isTimeZone } from '../../base/wall-clock.js';
 import { type BuiltInConnector, isFiniteSource, OWN_TYPE, type Registry } from '../connectors.js';
 import { isAssembled, PROFILES, profileFacts } from '../feeds.js';
 import { isRecord } from '../field-reader.js';
@@ -97,14 +98,7 @@ export const service: Schema<ServiceSpec> = mapping(
   },
 ).transform(({ replicas, ...rest }) => (replicas ? { ...rest, replicas } : rest));
 
-const timezone = scalar('a time zone such as Europe/Helsinki or UTC', (timeZone) => {
-  try {
-    new Intl.DateTimeFormat('en', { timeZone });
-    return timeZone;
-  } catch {
-    return undefined;
-  }
-});
+const timezone = scalar('a time zone such as Europe/Helsinki or UTC', (zone) => (isTimeZone(zone) ? zone : undefined));
 
 const field = text('the name of a field');
 const rowKey = field.optional();
