@@ -1,0 +1,98 @@
+/** The way from a query's text to its plan. Only the main thread takes it, and only for a workflow that has a query. */
+
+import type { SelectStmt } from 'libpg-query';
+import { call, type Expression, field, isSame, QueryError } from '../expression.js';
+import { ANY_INPUT, KEYS, type Query, type Step, stepsOf } from '../query.js';
+import { bind } from './expressions.js';
+import { assignKey, originOf } from './keys.js';
+import { parseQuery } from './parse.js';
+import type { Catalogue, Planner, Relation, WindowedOutput } from './relation.js';
+import { planSelect } from './select.js';
+import { projected } from './union.js';
+
+export { parseQuery } from './parse.js';
+export type { Catalogue, Input, WindowedOutput } from './relation.js';
+
+export interface Planned {
+  query: Query;
+  /** The sources and services that it reads. */
+  inputs: string[];
+  tables: string[];
+  warnings: Planner['warnings'];
+  /** Set if its records are the results of windows. */
+  output?: WindowedOutput;
+}
+
+const plannerFor = (catalogue: Catalogue): Planner => ({
+  ...catalogue,
+  subqueries: new Map(),
+  select: planSelect,
+  fields: new Map(),
+  tables: new Set(),
+  warnings: [],
+});
+
+function planned(root: Step, { fields, tables, warnings }: Planner): Planned {
+  const inputs = stepsOf(root).flatMap((step) => (step.kind === 'read' && step.input !== ANY_INPUT ? step.input : []));
+  const query = JSON.parse(JSON.stringify({ key: assignKey(root), root, fields: [...fields.values()] })) as Query;
+  return { query, inputs: [...new Set(inputs)], tables: [...tables], warnings };
+}
+
+/** Throws a `QueryError`. */
+export function planQuery(statement: SelectStmt, catalogue: Catalogue): Planned {
+  const planner = plannerFor(catalogue);
+  const relation = planSelect(statement, planner);
+  return { ...planned(projected(relation, statement.fromClause), planner), output: outputOf(relation) };
+}
+
+function outputOf({ step, columns, window, lagMs }: Relation): WindowedOutput | undefined {
+  const nameOf = (value: Expression | undefined): string | undefined => columns.find((column) => isSame(column.value, value))?.name;
+  const [start, end] = [nameOf(window?.start), nameOf(window?.end)];
+  if (!window || window.time || (end === undefined && (start === undefined || !window.grid))) return undefined;
+  let last = step;
+  while (last.kind === 'filter') last = last.from;
+  const keys = last.kind === 'aggregate' ? last.keys.map((_, at) => nameOf(field(['value', KEYS, String(at)]))) : [undefined];
+  return { start, end, grid: window.grid, lagMs, keys: keys.includes(undefined) ? undefined : (keys as string[]) };
+}
+
+/** By input, the path of the field that the query takes for its records' time. */
+export function timeFieldsOf({ root }: Query): Record<string, string[]> {
+  const origins = stepsOf(root).flatMap((step) => {
+    if (step.kind !== 'retime') return [];
+    const { time } = step;
+    return Object.entries(originOf(step.from, time.kind === 'call' && time.args.length === 1 ? time.args[0] : time, false) ?? {});
+  });
+  return Object.fromEntries(origins.flatMap(([input, value]) => (value.kind === 'field' ? [[input, value.path]] : [])).reverse());
+}
+
+const BEFORE_CONDITION = 'SELECT ';
+
+export class ConditionError extends QueryError {
+  constructor(
+    readonly param: string,
+    { message, at, hint }: QueryError,
+  ) {
+    super(message, at === undefined ? at : Math.max(0, at - BEFORE_CONDITION.length), hint);
+  }
+}
+
+/** Plans the built-in service `alert`, whose params are expressions. Throws a `ConditionError`. */
+export async function planAlert(params: { when: string; until?: string; by: string }, catalogue: Catalogue): Promise<Planned> {
+  const planner = plannerFor(catalogue);
+  const from: Step = { kind: 'read', input: ANY_INPUT };
+  const relation: Relation = { step: from, columns: [{ value: field([]) }], shape: '', times: [], lagMs: 0 };
+  const expressionOf = async (param: keyof typeof params): Promise<Expression> => {
+    try {
+      const { targetList: [only, more] = [], op, limitOption, ...clauses } = await parseQuery(BEFORE_CONDITION + params[param]);
+      const { val, name } = only && 'ResTarget' in only ? only.ResTarget : {};
+      if (!val || more || name || Object.keys(clauses).length > 0) throw new QueryError('it must be one expression', 0, "Write one such as cargoC > 8 AND door = 'closed'.");
+      // A place would count from the start of another text.
+      return JSON.parse(JSON.stringify(bind(val, { relation, planner, clause: 'an alert' }), (key, part) => (key === 'at' ? undefined : part)));
+    } catch (error) {
+      throw error instanceof QueryError ? new ConditionError(param, error) : error;
+    }
+  };
+  const when = await expressionOf('when');
+  const until = params.until === undefined ? call('NOT', [when]) : await expressionOf('until');
+  return planned({ kind: 'alert', name: `ALERT BY ${params.by}`, subkeys: [], from, keys: [await expressionOf('by')], when, until }, planner);
+}
