@@ -19,6 +19,10 @@ import { httpPollSource } from '../sources/http-poll/source.js';
 import { kafkaSource } from '../sources/kafka.js';
 import { mqttSource } from '../sources/mqtt/source.js';
 import { webSocketSource } from '../sources/websocket/source.js';
+import { postgresTable, sqliteTable } from '../tables/databases.js';
+import { fileTable } from '../tables/file.js';
+import { httpTable } from '../tables/http.js';
+import { mqttTable } from '../tables/mqtt/table.js';
 import {
   CONNECTOR_SECTIONS,
   type ConnectorSection,
@@ -38,7 +42,7 @@ const sources = {
   websocket: webSocketSource,
 };
 
-const tables = {};
+const tables = { postgres: postgresTable, sqlite: sqliteTable, http: httpTable, file: fileTable, mqtt: mqttTable };
 
 const sinks = {
   mqtt: mqttSink,

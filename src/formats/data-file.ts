@@ -1,29 +1,35 @@
-/** Reads the JSON, YAML or CSV file that a param names with `$file`. */
+/** Reads the JSON, YAML or CSV file that a param names with `$file`. Tables read their JSON and CSV here too. */
 
 import { readFile, stat } from 'node:fs/promises';
 import { extname } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { parseDocument } from 'yaml';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { CsvFramer } from './csv/framer.js';
-import type { CsvLayout } from './csv/layout.js';
+import type { CsvLayout, CsvSettings } from './csv/layout.js';
+import type { Frame } from './framer.js';
 import { exactInteger, parseExactJson } from './json.js';
 
 /** Every revision of the plan, and every worker, holds a copy. */
 const MAX_MEGABYTES = 32;
+/** The main thread does other work after so many. */
+const ROWS_AT_ONCE = 2000;
 
 /** `offset` counts characters of the text. */
-type Refuse = (message: string, offset?: number) => never;
+export type Refuse = (message: string, offset?: number) => never;
 type Reader = (text: string, refuse: Refuse) => unknown;
+
+const readRows: Reader = async (text, refuse) => (await readCsv(text, refuse)).rows;
 
 const READERS: Record<string, Reader> = {
   '.json': readJson,
   '.geojson': readJson,
   '.yaml': readYaml,
   '.yml': readYaml,
-  '.csv': readCsv,
-  '.tsv': readCsv,
-  '.txt': readCsv,
+  '.csv': readRows,
+  '.tsv': readRows,
+  '.txt': readRows,
 };
 
 /** The content of a file that a param names. A fault inside the file is a ContraflowError with its line. */
@@ -33,17 +39,29 @@ export async function readDataFile(file: string): Promise<unknown> {
   if ((await stat(file)).size > MAX_MEGABYTES * 2 ** 20) {
     throw new Error(`${file} is over ${MAX_MEGABYTES} MB, the most that $file reads`);
   }
-  const text = decodeText(await readFile(file)).replace(/\r\n?/g, '\n');
-  const refuse: Refuse = (message, offset) => {
-    const line = offset === undefined ? undefined : text.slice(0, offset).split('\n').length;
-    throw new ContraflowError('WORKFLOW_INVALID', { message, place: { file, line } });
-  };
+  const text = textOfFile(await readFile(file));
+  const refuse = refuserIn(file, text);
   if (text.trim() === '') refuse('the file is empty');
   // A plan is stored as JSON, and must compare equal to itself when it is read back.
-  return JSON.parse(JSON.stringify(read(text, refuse)));
+  return JSON.parse(JSON.stringify(await read(text, refuse)));
 }
 
-function readJson(text: string, refuse: Refuse): unknown {
+export function textOfFile(bytes: Uint8Array): string {
+  return decodeText(bytes).replace(/\r\n?/g, '\n');
+}
+
+export function lineAt(text: string, offset: number): number {
+  return text.slice(0, offset).split('\n').length;
+}
+
+export function refuserIn(file: string, text: string): Refuse {
+  return (message, offset) => {
+    const line = offset === undefined ? undefined : lineAt(text, offset);
+    throw new ContraflowError('WORKFLOW_INVALID', { message, place: { file, line } });
+  };
+}
+
+export function readJson(text: string, refuse: Refuse): unknown {
   try {
     return parseExactJson(text);
   } catch (error) {
@@ -64,24 +82,42 @@ function readYaml(text: string, refuse: Refuse): unknown {
   return error ? refuse(`bad YAML: ${error.message}`, error.pos[0]) : document.toJS({ reviver: exact });
 }
 
-/** Reads rows as a file source does, so that an id is the same value in a table as in a feed. */
-function readCsv(text: string, refuse: Refuse): unknown[] {
+export interface CsvTable {
+  columns: string[];
+  rows: Record<string, unknown>[];
+}
+
+/**
+ * Reads rows as a file source does, so that an id is the same value in a table as in a feed. `idColumn` picks one
+ * whose cells stay text, as a vehicle's id does.
+ */
+export async function readCsv(
+  text: string,
+  refuse: Refuse,
+  settings: CsvSettings = {},
+  idColumn?: (columns: string[]) => string,
+): Promise<CsvTable> {
   const bytes = Buffer.from(text);
-  const framer = new CsvFramer();
-  const rows: unknown[] = [];
+  const rows: CsvTable['rows'] = [];
   let layout: CsvLayout | undefined;
   let at = 0;
-  try {
-    while (at < bytes.length) {
-      const frame = framer.next(bytes, at, true, layout);
-      if (!frame) break;
-      if (frame.message?.fault) throw new Error(frame.message.fault);
-      if (frame.message) rows.push(JSON.parse(frame.message.payload.toString()));
-      layout = frame.state ?? layout;
-      at = frame.end;
+  const fail = (error: unknown): never => refuse(messageOf(error), bytes.toString('utf8', 0, at).length);
+  const next = (framer: CsvFramer): Frame<CsvLayout> | undefined => {
+    try {
+      return framer.next(bytes, at, true, layout);
+    } catch (error) {
+      return fail(error);
     }
-  } catch (error) {
-    refuse(messageOf(error), bytes.toString('utf8', 0, at).length);
+  };
+  const id = idColumn?.(next(new CsvFramer(settings))?.state?.columns ?? []);
+  const framer = new CsvFramer({ ...settings, ...(id !== undefined && { fields: { vehicle: { from: id } } }) });
+  while (at < bytes.length) {
+    const frame = next(framer);
+    if (!frame) break;
+    if (frame.message?.fault) fail(frame.message.fault);
+    if (frame.message && rows.push(JSON.parse(frame.message.payload.toString())) % ROWS_AT_ONCE === 0) await nextTurn();
+    layout = frame.state ?? layout;
+    at = frame.end;
   }
-  return rows;
+  return { columns: layout?.columns ?? [], rows };
 }

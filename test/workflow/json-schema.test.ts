@@ -27,6 +27,7 @@ it.each([
   service('from: [{ node: in, as: fixes }], replicas: { max: 4 }'),
   top('sinks: { out: { type: HTTP, from: in, url: "http://127.0.0.1/", method: PUT, envelope: yes } }'),
   top('storage: { journal: 1GB, outbox: { whenFull: drop-oldest } }\nscheduling: { sites: { home: } }'),
+  top('tables: { a: { type: sqlite, path: a.db, query: select 1 }, b: { type: mqtt, topic: "v/{id}", every: 5s } }'),
   '$schema: x\nx-feed: &feed { type: http }\nsources: { in: { <<: *feed } }',
 ])('accepts what the runtime does: %s', (text) => {
   expect(() => load(text)).not.toThrow();
@@ -49,6 +50,8 @@ it.each([
   [service('from: []'), '/services/s/from'],
   [service('from: in, replicas: 0'), '/services/s/replicas'],
   [service('from: in, replicas: { most: 4 }'), '/services/s/replicas'],
+  [top('tables: { a: { type: sqlite, path: a.db } }'), '/tables/a'],
+  [top('tables: { a: { type: file, path: a.csv, every: 30 } }'), '/tables/a/every'],
   [top('broker: { port: 70000 }'), '/broker/port'],
 ])('refuses what the runtime does: %s', (text, place) => {
   expect(() => load(text)).toThrow();

@@ -135,16 +135,21 @@ export interface BrokerLease {
 interface Holder {
   workflow: string;
   gate: BrokerGate;
+  makeWay?(): void;
 }
 
 const shared = new Map<string, { broker: EmbeddedBroker; ready: Promise<void>; holders: Set<Holder> }>();
 let closing: Promise<unknown> = Promise.resolve();
 
-/** The newest lease sets the users and TLS, which is how a live change reaches a broker that stays up. */
-export function leaseEmbeddedBroker(context: ConnectorContext): BrokerLease {
+/**
+ * The newest lease sets the users and TLS, which is how a live change reaches a broker that stays up. `makeWay` is
+ * called before each later lease, so that a holder which no change restarts can free an address that was given up.
+ */
+export function leaseEmbeddedBroker(context: ConnectorContext, makeWay?: () => void): BrokerLease {
+  for (const { holders } of [...shared.values()]) for (const other of [...holders]) other.makeWay?.();
   const { workflow, broker: spec, dataDir, currentSpec, log } = context;
   const address = `${spec.host}:${spec.port}`;
-  const holder = { workflow, gate: new BrokerGate(spec) };
+  const holder = { workflow, gate: new BrokerGate(spec), makeWay };
   const broker = shared.get(address)?.broker ?? new EmbeddedBroker(holder.gate, log);
   const entry = shared.get(address) ?? {
     broker,

@@ -89,6 +89,11 @@ export class Router {
     void this.stored();
   }
 
+  /** Gives `watcher` each retained message, now and as it is set or cleared, until what it returns is called. */
+  watchRetained(watcher: (message: Message) => void): () => void {
+    return this.retained.watch(watcher);
+  }
+
   /** Gives the reason code. */
   unsubscribe(session: Session, filter: string): number {
     return this.sessions.unsubscribe(session, filter) ? REASON.success : REASON.noSubscriptionExisted;
@@ -148,6 +153,7 @@ export class Router {
 class RetainedMessages {
   /** By topic, with the one that has gone longest without an update first. */
   private readonly messages = new Map<string, Message>();
+  private readonly watchers = new Set<(message: Message) => void>();
   private bytes = 0;
 
   constructor(
@@ -164,6 +170,13 @@ class RetainedMessages {
       this.bytes += message.size;
     }
     this.record({ type: 'retain', message });
+    for (const watcher of this.watchers) watcher(message);
+  }
+
+  watch(watcher: (message: Message) => void): () => void {
+    for (const message of this.messages.values()) if (!hasExpired(message)) watcher(message);
+    this.watchers.add(watcher);
+    return () => void this.watchers.delete(watcher);
   }
 
   matching(filter: string): Message[] {

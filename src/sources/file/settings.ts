@@ -16,7 +16,7 @@ import type { FieldMap, FileFormat, FileSourceSpec } from '../../workflow/spec.j
 
 const FILE_FORMATS = [...PAYLOAD_FORMATS, 'ndjson', 'csv', 'capture', 'gpx', 'nmea', 'protobuf'] as const;
 
-const delimiter = scalar('one character in quotes, such as ";", or the word tab', (written) =>
+export const delimiter = scalar('one character in quotes, such as ";", or the word tab', (written) =>
   /^[\t !#-~]$/.test(punctuationOf(written)) ? punctuationOf(written) : undefined,
 );
 

@@ -110,7 +110,7 @@ function namesVehicle(answer: unknown): boolean {
 }
 
 /** The lists that hold objects or nothing. */
-function listsIn(value: unknown, prefix: string, depth: number): { path: string; items: unknown[] }[] {
+export function listsIn(value: unknown, prefix: string, depth: number): { path: string; items: unknown[] }[] {
   if (!isRecord(value) || depth === 0) return [];
   return Object.entries(value).flatMap(([key, inner]) => {
     if (!Array.isArray(inner)) return listsIn(inner, `${prefix}${key}.`, depth - 1);

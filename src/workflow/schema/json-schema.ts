@@ -157,8 +157,13 @@ const MEANINGS: Record<string, string> = {
 
   sources: 'Where messages come from, by name.',
   tables: 'Rows that services look things up in, and that may change while they run, by name.',
+  'tables.type': 'A built-in table, or your own by its path or package. It decides which other keys apply.',
+  'tables.site': 'In a cluster, only a node of this site reads it.',
+  'tables.*.site': 'In a cluster, only a node of this site reads it.',
   'tables.key': 'The field that tells its rows apart. Left out: id.',
+  'tables.*.key': 'The field that tells its rows apart. Left out: id.',
   'tables.every': 'The pause between two reads.',
+  'tables.*.every': 'The pause between two reads.',
   services: 'What processes them, by name.',
   'services.tables': 'The names of the tables that it reads.',
   sinks: 'Where records go, by name.',
