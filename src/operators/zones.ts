@@ -1,11 +1,16 @@
-/** Reads zones from GeoJSON, and finds those that hold a point or that a line crosses. */
+/** Reads zones from GeoJSON or a table, and finds those that hold a point or that a line crosses. */
 
 import Flatbush from 'flatbush';
+import { messageOf } from '../base/errors.js';
 import { circle, type Point } from './geo.js';
+import { isTable } from './lookup.js';
+import { featureOfRow } from './zone-rows.js';
 
 export interface ZoneIndex {
   /** Every zone, in the order written. */
   readonly zones: readonly Zone[];
+  /** Why each row of a table that is no zone was left out. Bad GeoJSON throws instead. */
+  readonly faults: readonly string[];
   /** The zones that hold a point, in the order written. A border between two zones belongs to one of them. */
   at(point: Point): Zone[];
   /** Where the straight line between two points meets a border, as rising shares of its length. */
@@ -21,15 +26,37 @@ const SAME_SHARE = 1e-9;
 
 const indexes = new WeakMap<object, ZoneIndex>();
 
-/** Indexes GeoJSON polygons. The index of an object is kept, so asking again for each record costs nothing. */
-export function zoneIndex(geojson: unknown): ZoneIndex {
-  const index = indexes.get(geojson as object) ?? build(readPolygons(geojson));
-  indexes.set(geojson as object, index);
+/**
+ * Indexes GeoJSON polygons, or a table's rows. The index of an object, or of one version of the rows, is kept, so
+ * asking again for each record costs nothing.
+ */
+export function zoneIndex(zones: unknown): ZoneIndex {
+  const source = isTable(zones) ? zones.rows : (zones as object);
+  let index = indexes.get(source);
+  if (!index) {
+    index = isTable(zones) ? indexRows(zones.rows) : build(readPolygons(zones));
+    indexes.set(source, index);
+  }
   return index;
 }
 
-function build(polygons: Polygon[]): ZoneIndex {
-  if (polygons.length === 0) return { zones: [], at: () => [], crossings: () => [], swappedAt: () => [] };
+function indexRows(rows: ReadonlyMap<string, unknown>): ZoneIndex {
+  const faults: string[] = [];
+  const polygons = [...rows].flatMap(([id, row]) => {
+    const where = `the row "${id}"`;
+    try {
+      const { properties, geometry } = featureOfRow(fieldsOf(row), where);
+      return polygonsOf({ id, properties }, geometry, where);
+    } catch (error) {
+      faults.push(messageOf(error));
+      return [];
+    }
+  });
+  return build(polygons, faults);
+}
+
+function build(polygons: Polygon[], faults: string[] = []): ZoneIndex {
+  if (polygons.length === 0) return { zones: [], faults, at: () => [], crossings: () => [], swappedAt: () => [] };
   const boxes = new Flatbush(polygons.length);
   for (const { outline } of polygons) boxes.add(...boxOf(outline));
   boxes.finish();
@@ -46,6 +73,7 @@ function build(polygons: Polygon[]): ZoneIndex {
 
   return {
     zones: [...new Set(polygons.map(({ zone }) => zone))],
+    faults,
     at({ lat, lon }) {
       const found: Zone[] = [];
       for (const [{ zone, outline, holes }, shift] of candidates(lon, lat, lon, lat)) {
@@ -102,7 +130,7 @@ function encloses(ring: Ring, x: number, y: number): boolean {
 }
 
 export interface Zone {
-  /** The feature's `id`, or else its `id` or `name` property, or else its position in the file, from 1. */
+  /** The feature's `id`, or else its `id` or `name` property, or else its position in the file, from 1. In a table, the row's key. */
   id: string;
   properties: Record<string, unknown>;
 }
@@ -143,13 +171,16 @@ function readPolygons(geojson: unknown): Polygon[] {
     const name = [feature.id, ...['id', 'name'].map((key) => anyCase(properties, key))].find(isName);
     const id = String(name ?? index + 1);
     const where = `feature ${index + 1}${name === undefined ? '' : ` ("${name}")`}`;
-    const zone = { id, properties };
     const geometry = feature.type === 'Feature' || 'geometry' in feature ? feature.geometry : feature;
-    return ringLists(fieldsOf(geometry), properties, where).map((rings) => {
-      const [outline, ...holes] = listOf(rings, where, 'rings').map((ring) => readRing(ring, where));
-      if (!outline) throw new TypeError(`${where} has a polygon with no ring`);
-      return { zone, outline, holes: holes.map((hole) => beside(outline, hole)) };
-    });
+    return polygonsOf({ id, properties }, geometry, where);
+  });
+}
+
+function polygonsOf(zone: Zone, geometry: unknown, where: string): Polygon[] {
+  return ringLists(fieldsOf(geometry), zone.properties, where).map((rings) => {
+    const [outline, ...holes] = listOf(rings, where, 'rings').map((ring) => readRing(ring, where));
+    if (!outline) throw new TypeError(`${where} has a polygon with no ring`);
+    return { zone, outline, holes: holes.map((hole) => beside(outline, hole)) };
   });
 }
 

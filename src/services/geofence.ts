@@ -5,6 +5,7 @@ import {
   type Point,
   param,
   paramSchema,
+  type Table,
   withBroadcast,
   type Zone,
   type ZoneIndex,
@@ -25,9 +26,11 @@ import {
 } from './fleet/fix.js';
 import { type Follower, followVehicle, HEARD, type Heard, type Report, usable } from './fleet/follow-vehicle.js';
 import { type JudgedFix, judgeMotion } from './fleet/motion.js';
+import { warnOfRows, zoneTableIn } from './fleet/tables.js';
 
 const settings = paramSchema({
   zones: param.data(zoneIndex),
+  zoneTable: param.text(),
   dwell: param.duration('5m', { min: '1s' }),
   exitAfter: param.duration('10s'),
   forgetAfter: param.duration('4d', { min: '1s' }),
@@ -79,15 +82,17 @@ export default defineService({
   migrate: { visits: withWaitingFixes },
   revert: { visits: (followed: { state?: Visits }) => ({ ...followed, state: followed.state?.visits }) },
   broadcast: { zones: { seed: noUpdates, reduce: (updates, message) => applyUpdate(updates as ZoneUpdates, message) } },
-  pipeline: (fixes$, { params }) =>
-    fixes$.pipe(
+  pipeline: (fixes$, { params, tables }) => {
+    const table = zoneTableIn(tables, params.zoneTable);
+    return fixes$.pipe(
       usable('no position', isPlaced),
       judgeMotion(),
       withBroadcast('zones', (fix, updates: ZoneUpdates): Located | Heard =>
-        fix !== HEARD && isPlaced(fix) ? locate(fix, zonesInForce(params.zones, updates)) : HEARD,
+        fix !== HEARD && isPlaced(fix) ? locate(fix, zonesInForce(params.zones, table, updates)) : HEARD,
       ),
-      followVehicle('visits', zoneVisits(params)),
-    ),
+      followVehicle('visits', zoneVisits(params, table)),
+    );
+  },
 });
 
 interface GeofenceEvent extends Placed<FleetEvent> {
@@ -140,7 +145,10 @@ function eventOf(type: GeofenceEvent['type'], { zone, start }: Visit, point: Zon
 }
 
 /** One fix outside a zone is no exit. It waits, with all that follow it, until the exit is sure. */
-function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Follower<Located, Visits, GeofenceEvent> {
+function zoneVisits(
+  { dwell, exitAfter, forgetAfter }: Settings,
+  table: Table | undefined,
+): Follower<Located, Visits, GeofenceEvent> {
   function moveTo(before: Visit[], point: ZonedPoint, report: Out, initial = false): Visit[] {
     const visits: Visit[] = [];
     for (const visit of before) {
@@ -198,6 +206,7 @@ function zoneVisits({ dwell, exitAfter, forgetAfter }: Settings): Follower<Locat
     },
     lost: (state, _last, report) => (isLeaving(state) ? settle(state, true, report) : undefined),
     step(state, fix, _previous, report) {
+      if (table) warnOfRows(table, zoneIndex(table).faults, report);
       if (fix.swapped !== undefined) report.warn(swapWarning(fix.swapped));
       if (!state) return { visits: moveTo([], fix, report, true), waiting: [] };
       return settle({ ...state, waiting: [...state.waiting, fix] }, false, report);
@@ -251,16 +260,22 @@ interface ZonesInForce extends Pick<ZoneIndex, 'crossings'> {
   swappedAt(point: Point): string | undefined;
 }
 
-function zonesInForce(given: ZoneIndex | undefined, { all, changed, overridden }: ZoneUpdates): ZonesInForce {
+function zonesInForce(
+  given: ZoneIndex | undefined,
+  table: Table | undefined,
+  { all, changed, overridden }: ZoneUpdates,
+): ZonesInForce {
   const base = all ? zoneIndex(all) : given;
+  const rows = table && zoneIndex(table);
   const added = overridden.size > 0 ? zoneIndex(changed) : undefined;
+  const standing = (index: ZoneIndex | undefined, find: (index: ZoneIndex) => Zone[]): Zone[] =>
+    index ? find(index).filter(({ id }) => !overridden.has(id)) : [];
   const ids = (find: (index: ZoneIndex) => Zone[]): string[] =>
-    [...(base ? find(base).filter(({ id }) => !overridden.has(id)) : []), ...(added ? find(added) : [])].map(
-      ({ id }) => id,
-    );
+    [...standing(base, find), ...standing(rows, find), ...(added ? find(added) : [])].map(({ id }) => id);
   return {
     idsAt: (point) => ids((index) => index.at(point)),
     swappedAt: (point) => ids((index) => index.swappedAt(point))[0],
-    crossings: (from, to) => [base, added].flatMap((index) => index?.crossings(from, to) ?? []).sort((a, b) => a - b),
+    crossings: (from, to) =>
+      [base, rows, added].flatMap((index) => index?.crossings(from, to) ?? []).sort((a, b) => a - b),
   };
 }
