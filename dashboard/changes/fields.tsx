@@ -35,7 +35,7 @@ function Tick({ name, label, value, on }: { name: string; label: string; value?:
 function InsertFields({ live: { graph, settings }, after }: { live: Live; after: string }): VNode {
   const ticks = (name: string, except: string): VNode[] =>
     graph.nodes
-      .filter(({ kind }) => kind !== except)
+      .filter(({ kind }) => kind !== except && kind !== 'table')
       .map((node) => (
         <Tick
           key={node.name}

@@ -1,9 +1,21 @@
-import type { ServiceStatus, WorkflowStatus } from '../../src/runtime/public/handles.js';
+import type {
+  ServiceStatus,
+  SinkStatus,
+  SourceStatus,
+  TableStatus,
+  WorkflowStatus,
+} from '../../src/runtime/public/handles.js';
 import type { DiagramNode } from '../../src/workflow/diagram.js';
 import type { EdgeSpec } from '../../src/workflow/spec.js';
 
 const SATURATED = 0.85;
 const BEHIND_MS = 2000;
+
+export type NodeStatus = SourceStatus | TableStatus | ServiceStatus | SinkStatus;
+
+export function nodesOf({ sources, tables = [], services, sinks }: WorkflowStatus): NodeStatus[] {
+  return [...sources, ...tables, ...services, ...sinks];
+}
 
 /** The busiest service, and whether it holds the workflow back. */
 export function busiest({

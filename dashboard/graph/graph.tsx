@@ -3,7 +3,7 @@ import { useEffect, useMemo, useRef } from 'preact/hooks';
 import type { Change } from '../changes/requests.js';
 import { amount, percent } from '../format.js';
 import type { Live } from '../live.js';
-import { busiest, edgeRate } from './figures.js';
+import { busiest, edgeRate, nodesOf } from './figures.js';
 import { draw, edgeId } from './layout.js';
 import { GraphNode } from './node.js';
 
@@ -18,9 +18,9 @@ interface Props {
 }
 
 export function Graph({ live: { graph, status, outRates }, selected, onSelect, onChange }: Props): VNode {
-  const shape = JSON.stringify(graph.nodes.map(({ name, from }) => [name, from]));
+  const shape = JSON.stringify(graph.nodes.map(({ name, from, tables }) => [name, from, tables]));
   const { width, height, boxes, edges } = useMemo(() => draw(graph), [shape]);
-  const figures = new Map([...status.sources, ...status.services, ...status.sinks].map((node) => [node.name, node]));
+  const figures = new Map(nodesOf(status).map((node) => [node.name, node]));
   const top = busiest(status);
   const canvas = useRef<HTMLDivElement>(null);
   useEffect(() => {
@@ -54,7 +54,8 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
           {graph.nodes.flatMap((reader) =>
             reader.from.map((edge, index) => {
               const drawn = edges.get(edgeId(reader.name, index));
-              const rate = edgeRate(edge, reader, figures.get(reader.name)?.rate ?? 0, outRates);
+              const figure = figures.get(reader.name);
+              const rate = edgeRate(edge, reader, figure && 'rate' in figure ? figure.rate : 0, outRates);
               const near = selected === reader.name || selected === edge.node;
               return (
                 <g key={edgeId(reader.name, index)} class={`edge${rate ? '' : ' idle'}${near ? ' near' : ''}`}>
@@ -65,6 +66,13 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
                 </g>
               );
             }),
+          )}
+          {graph.nodes.flatMap(({ name, tables = [] }) =>
+            tables.map((table) => (
+              <g key={edgeId(name, table)} class={`edge idle${selected === name || selected === table ? ' near' : ''}`}>
+                <path d={edges.get(edgeId(name, table))?.path} />
+              </g>
+            )),
           )}
           {graph.nodes.map(({ name, kind }) => {
             const [box, node] = [boxes.get(name), figures.get(name)];

@@ -14,7 +14,8 @@ export interface Drawing {
   edges: Map<string, { path: string; label: Point }>;
 }
 
-export const edgeId = (reader: string, index: number): string => `${reader} ${index}`;
+/** `input` is the index of an edge, or the name of a table. */
+export const edgeId = (reader: string, input: number | string): string => `${reader} ${input}`;
 
 function sizeOf({ kind, name }: DiagramNode): Pick<Box, 'width' | 'height'> {
   if (kind === 'service') return { width: Math.max(156, Math.min(name.length, 28) * 6.5 + 22), height: 56 };
@@ -27,11 +28,12 @@ export function draw({ nodes }: Diagram): Drawing {
   // With a prefix, because the library keeps nodes in plain objects.
   const id = (name: string): string => `node ${name}`;
   for (const node of nodes) graph.setNode(id(node.name), sizeOf(node));
-  for (const { name, from } of nodes) {
+  for (const { name, from, tables = [] } of nodes) {
     for (const [index, edge] of from.entries()) {
       const label = { width: edge.output ? 96 : 44, height: 14, labelpos: 'c' };
       graph.setEdge(id(edge.node), id(name), label, edgeId(name, index));
     }
+    for (const table of tables) graph.setEdge(id(table), id(name), {}, edgeId(name, table));
   }
   layout(graph);
   const edges: Drawing['edges'] = new Map();

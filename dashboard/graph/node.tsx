@@ -1,11 +1,12 @@
 import type { VNode } from 'preact';
-import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/public/handles.js';
+import type { ServiceStatus } from '../../src/runtime/public/handles.js';
 import { amount, percent, shortened } from '../format.js';
+import type { NodeStatus } from './figures.js';
 import type { Box } from './layout.js';
 
 interface Props {
   box: Box;
-  node: SourceStatus | ServiceStatus | SinkStatus;
+  node: NodeStatus;
   kind: string;
   limits: boolean;
   selected: boolean;
@@ -13,7 +14,8 @@ interface Props {
 }
 
 export function GraphNode({ box: { x, y, width, height }, node, kind, limits, selected, onSelect }: Props): VNode {
-  const failing = ('problem' in node && !!node.problem) || Object.keys(node.deadLetters).length > 0;
+  const failing =
+    ('problem' in node && !!node.problem) || ('deadLetters' in node && Object.keys(node.deadLetters).length > 0);
   return (
     <foreignObject x={x - width / 2} y={y - height / 2} width={width} height={height}>
       <button

@@ -1,14 +1,14 @@
 import type { VNode } from 'preact';
-import type { ServiceStatus, SinkStatus, SourceStatus } from '../../src/runtime/public/handles.js';
 import { VERBS } from '../changes/requests.js';
-import { amount, percent } from '../format.js';
+import { amount, duration, percent } from '../format.js';
+import { type NodeStatus, nodesOf } from '../graph/figures.js';
 import { Empty, Problems } from '../parts.js';
 import type { PanelProps } from './inspector.js';
 
 type Fact = [label: string, value: string];
 
 export function Details({ live: { status }, selected, onChange }: PanelProps): VNode {
-  const node = [...status.sources, ...status.services, ...status.sinks].find(({ name }) => name === selected);
+  const node = nodesOf(status).find(({ name }) => name === selected);
   if (!node) return <Empty title="Nothing is selected">Choose a source, service or sink in the graph.</Empty>;
   return (
     <div class="stack">
@@ -35,7 +35,16 @@ export function Details({ live: { status }, selected, onChange }: PanelProps): V
   );
 }
 
-function factsOf(node: SourceStatus | ServiceStatus | SinkStatus): Fact[] {
+function factsOf(node: NodeStatus): Fact[] {
+  if ('rows' in node) {
+    const read = node.ageMs === undefined ? 'not yet' : `${duration(node.ageMs)} ago`;
+    return [
+      ['Type', node.type],
+      ['Rows', amount(node.rows)],
+      ['Version', String(node.version)],
+      ['Read', read],
+    ];
+  }
   const each = (counts: Record<string, number>, label: string): Fact[] =>
     Object.entries(counts).map(([name, count]) => [`${label} ${name}`, amount(count)]);
   const facts: Fact[] = [

@@ -33,7 +33,9 @@ export function Tap({ api, live: { graph }, selected }: PanelProps): VNode {
   const sideOutputs = graph.nodes.flatMap(({ from }) =>
     from.flatMap(({ node, output }) => (output ? `${node}.${output}` : [])),
   );
-  const nodes = [...new Set([...graph.nodes.map(({ name }) => name), ...sideOutputs])];
+  const nodes = [
+    ...new Set([...graph.nodes.flatMap(({ name, kind }) => (kind === 'table' ? [] : name)), ...sideOutputs]),
+  ];
   return (
     <div class="stack">
       <form

@@ -2,7 +2,7 @@
 
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { readAccess } from '../api/access.js';
@@ -105,11 +105,16 @@ export async function runCopy(folder: string): Promise<never> {
     tell({ problems: [{ message: `a service ${what}`, place, hint: OUTSIDE_HINT }] }),
   );
   try {
-    const [{ spec, bundles }] = (await once(process, 'message')) as [ScratchCopy];
+    const [{ spec, bundles, tables }] = (await once(process, 'message')) as [ScratchCopy];
     spec.broker.port = await freePort(DEFAULT_HOST);
     for (const sink of Object.values(spec.sinks)) {
       const setting = fileSettingOf('sinks', sink);
       if (setting) Reflect.set(sink, setting, join(folder, Reflect.get(sink, setting)));
+    }
+    for (const [name, table] of Object.entries(spec.tables ?? {})) {
+      const path = join(folder, Reflect.get(table, 'path'));
+      writeFileSync(path, JSON.stringify(tables[name]));
+      Reflect.set(table, 'path', path);
     }
     tuneGarbageCollection();
     // A start compiles services from their files, which may have been edited or be elsewhere. A change takes bundles.

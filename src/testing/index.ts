@@ -4,4 +4,5 @@ export { type SendOptions, ServiceDriver, type ServiceOptions, testService } fro
 export type { TestedService } from './service-module.js';
 export { type SinkHarness, sinkSuite } from './sink-suite.js';
 export { type SourceHarness, sourceSuite } from './source-suite.js';
-export { type MessageOptions, testWorkflow, WorkflowDriver } from './workflow-driver.js';
+export type { TestRows } from './test-tables.js';
+export { type MessageOptions, testWorkflow, WorkflowDriver, type WorkflowOptions } from './workflow-driver.js';

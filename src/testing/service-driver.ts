@@ -17,14 +17,19 @@ import { copyOf } from '../runtime/engine/plain-data.js';
 import { type LoadedMigration, type LoadedModule, Program, SOLE_KEY } from '../runtime/engine/program.js';
 import type { Untracked } from '../runtime/engine/replica.js';
 import { Runner } from '../runtime/engine/runner.js';
+import { HeldTables, ServiceTables } from '../runtime/engine/tables.js';
 import { describeRunner } from '../runtime/modules/module-cache.js';
-import { NO_MORE_INPUT, NO_TIME, type NodeTime, timeAt } from '../runtime/time/node-time.js';
+import { NO_MORE_INPUT, NO_TIME, type NodeTime, type TableVersions, timeAt } from '../runtime/time/node-time.js';
 import type { Deployment } from '../workflow/plan.js';
 import { withOperatorsOf } from '../workflow/plan-operators.js';
+import { named } from '../workflow/suggest.js';
 import { moduleOf, type TestedService } from './service-module.js';
+import { type TestRows, TestTables } from './test-tables.js';
 
 export interface ServiceOptions {
   params?: Params;
+  /** The tables that it reads, each with its first rows. Those of a list are told apart by `id`. */
+  tables?: Record<string, TestRows>;
   /** Side outputs that something would read, such as `late`. Values for any other become dead letters. */
   sideOutputs?: string[];
 }
@@ -51,15 +56,23 @@ export class ServiceDriver<In, Out> {
   private newest = 0;
   private seq = 0;
   private readonly migrations: LoadedMigration[] = [];
+  private readonly tables = new TestTables();
+  private readonly held = new HeldTables();
+  private versions: TableVersions | undefined;
+  private readonly loaded: Promise<unknown> | undefined;
 
   constructor(
     service: TestedService,
     private options: ServiceOptions,
     testFile?: string,
   ) {
-    this.module = moduleOf(service, options.params ?? {}, testFile);
+    this.module = moduleOf(service, { params: options.params ?? {}, tables: this.tableNames }, testFile);
     for (const name of options.sideOutputs ?? []) this.sideOutputs[name] = [];
     this.runner = this.start(new FrozenState());
+    const { tables } = options;
+    this.loaded = tables && Promise.all(Object.entries(tables).map(([name, rows]) => this.load(name, rows)));
+    // The first call that waits reports it.
+    this.loaded?.catch(() => {});
   }
 
   /** Each distinct message that it has given to `context.warn`. */
@@ -84,6 +97,13 @@ export class ServiceDriver<In, Out> {
       batch.step(++this.seq).push(deepFreeze(structuredClone(record)), eventTime);
     }
     await this.run(batch, undefined);
+  }
+
+  /** Replaces all rows of a table, for the records and timers that follow. */
+  async setTable(name: string, rows: TestRows): Promise<void> {
+    named('table', name, this.options.tables ?? {});
+    await this.loaded;
+    await this.load(name, rows);
   }
 
   /** Moves the fleet's clock to an event time, and fires the timers up to it. */
@@ -120,7 +140,11 @@ export class ServiceDriver<In, Out> {
 
   /** Deploys another version over the same state. */
   swap<P>(service: TestedService<In, Out, P>, params = this.options.params): void {
-    this.module = moduleOf(service as TestedService, params ?? {}, callerOf(this.swap));
+    this.module = moduleOf(
+      service as TestedService,
+      { params: params ?? {}, tables: this.tableNames },
+      callerOf(this.swap),
+    );
     const { definition } = this.module;
     const { version: fromVersion } = this.runner.program;
     if (String(definition.version ?? 1) !== fromVersion) {
@@ -140,8 +164,21 @@ export class ServiceDriver<In, Out> {
     this.runner = this.start(restored);
   }
 
+  private get tableNames(): string[] {
+    return Object.keys(this.options.tables ?? {});
+  }
+
+  private async load(name: string, rows: TestRows): Promise<void> {
+    const id = `table${this.tableNames.indexOf(name)}`;
+    await this.tables.set(id, rows);
+    const version = this.tables.store.latest(id);
+    this.held.add(id, version, await this.tables.store.changes(id, version, version, this.versions?.[name]?.version));
+    this.versions = { ...this.versions, [name]: { id, version } };
+  }
+
   private start(state: KeyedState): Runner {
     const program = new Program('service', this.module, this.options.params ?? {}, [...this.migrations]);
+    program.tables = new ServiceTables(this.tableNames, this.held);
     const run = (): Runner => new Runner(program, (untracked) => this.onUntracked(untracked), state).refuseHandMade();
     const runner = run();
     this.described = withOperatorsOf(this.described, describeRunner(runner));
@@ -157,8 +194,9 @@ export class ServiceDriver<In, Out> {
 
   private async run(input: Batch, next: NodeTime | undefined): Promise<void> {
     const node = { id: 1, depth: 1, sideOutputs: Object.keys(this.sideOutputs) };
-    const { time } = this;
-    const tick = next && { seq: ++this.seq, time: next };
+    if (this.loaded) await this.loaded;
+    const time = { ...this.time, tables: this.versions };
+    const tick = next && { seq: ++this.seq, time: { ...next, tables: this.versions } };
     if (next && next.horizon < Infinity) this.time = next;
     const outcome = await new Promise<Outcome>((done) => this.runner.submit({ node, input, time, tick, done }));
     for (const [name, { values }] of outcome.outputs) {

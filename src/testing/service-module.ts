@@ -10,8 +10,9 @@ import { originOf } from '../operators/origins.js';
 import type { Params, ServiceDefinition } from '../operators/service.js';
 import { type LoadedModule, Program } from '../runtime/engine/program.js';
 import { Runner } from '../runtime/engine/runner.js';
+import { ServiceTables } from '../runtime/engine/tables.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
-import { loadModule } from '../runtime/modules/module-cache.js';
+import { loadModule, type ServiceSettings } from '../runtime/modules/module-cache.js';
 import { needsRuntimeOperators, stockOperatorsIn } from './stock-operators.js';
 
 /** A definition, or the path or URL of the module that exports one. A path counts from the working directory. */
@@ -23,7 +24,7 @@ const DEFAULT_EXPORT = /^(export default\b|export \{[^}]*\bdefault\b|module\.exp
 const imported = new Map<string, Bundle | undefined>();
 
 /** `caller` is the test's file, which is taken to hold a definition that did not pass `defineService`. */
-export function moduleOf(service: TestedService, params: Params, caller: string | undefined): LoadedModule {
+export function moduleOf(service: TestedService, settings: ServiceSettings, caller: string | undefined): LoadedModule {
   if (typeof service === 'string' || service instanceof URL) return loadModule(compile(pathOf(service)));
   const asGiven = { definition: service, locate: (): undefined => undefined };
   const noted = originOf(service);
@@ -38,7 +39,7 @@ export function moduleOf(service: TestedService, params: Params, caller: string 
     return bundle ? withEdits(loadModule(bundle), noted.definition, service) : asGiven;
   }
   const operators = stockOperatorsIn(source, String(service.pipeline));
-  if (operators.length === 0 || hasDurableOperators(asGiven, params)) return asGiven;
+  if (operators.length === 0 || hasDurableOperators(asGiven, settings)) return asGiven;
   throw new ContraflowError('MODULE_INVALID', {
     place: { file },
     message: `this service uses RxJS's own ${operators.join(', ')}, which would not be kept by key, saved or run on event time as in the runtime`,
@@ -66,9 +67,10 @@ function withEdits(module: LoadedModule, original: object, copy: object): Loaded
   return { ...module, definition: { ...module.definition, ...Object.fromEntries(edits) } };
 }
 
-function hasDurableOperators(module: LoadedModule, params: Params): boolean {
+function hasDurableOperators(module: LoadedModule, { params, tables }: ServiceSettings): boolean {
   try {
-    return new Runner(new Program('service', module, params), () => {}).operators.length > 0;
+    const program = Object.assign(new Program('service', module, params), { tables: new ServiceTables(tables) });
+    return new Runner(program, () => {}).operators.length > 0;
   } catch {
     return false;
   }

@@ -20,16 +20,24 @@ import { tallyOf } from '../runtime/observe/status.js';
 import { END_OF_TIME, NO_WATERMARK } from '../runtime/time/node-time.js';
 import { EntryKind, type Tick } from '../storage/entries.js';
 import { usesArrivalTime } from '../workflow/feeds.js';
-import type { Plan, ServiceDescription } from '../workflow/plan.js';
+import { type Plan, type ServiceDescription, tablesOf } from '../workflow/plan.js';
 import { nextPlan } from '../workflow/plan-next.js';
 import type { SinkSpec, SourceSpec } from '../workflow/spec.js';
 import { named } from '../workflow/suggest.js';
+import { type TestRows, TestTables } from './test-tables.js';
 
 export interface MessageOptions {
   topic?: string;
   retained?: boolean;
   /** Left out: the real time for a source that reads event times, and otherwise just after the clock's. */
   arrival?: number;
+}
+
+export interface WorkflowOptions {
+  /** In place of the process's environment variables. */
+  env?: Record<string, string | undefined>;
+  /** The first rows of its tables. One that is left out is empty. */
+  tables?: Record<string, TestRows>;
 }
 
 /** Sinks that no workflow can name, added to record what each source and service emits. */
@@ -58,6 +66,7 @@ export class WorkflowDriver {
   constructor(
     private readonly plan: Plan,
     bundle: (hash: string) => Promise<Bundle>,
+    private readonly tables = new TestTables(),
   ) {
     const failed = (error: unknown): void => {
       this.failure ??= { error };
@@ -73,6 +82,7 @@ export class WorkflowDriver {
       startWorker: workersInThread(this.recordingCodecs()),
       plans: new PlanSchedule([{ seq: 1, plan }]),
       bundle,
+      tables: tables.store,
       changed: this.changed,
       tuning: { checkpointMs: 0 },
       layoutFor: () => ({ decoders: [0], pools }),
@@ -93,6 +103,13 @@ export class WorkflowDriver {
     }
     this.heardAt.set(source, this.waitedMs);
     await this.settle();
+  }
+
+  /** Replaces all rows of a table, for the records and timers that follow. */
+  async setTable(name: string, rows: TestRows): Promise<void> {
+    await fill(this.tables, this.plan, name, rows);
+    const tables = this.tables.store.newest(tablesOf(this.plan));
+    await this.tick({ wall: 0, sources: {}, watermark: this.watermark, tables });
   }
 
   /** Sets the fleet's clock to an event time, and fires the timers up to it. */
@@ -203,9 +220,13 @@ export class WorkflowDriver {
   }
 }
 
+function fill(tables: TestTables, { spec, tableIds = {} }: Plan, name: string, rows: TestRows): Promise<void> {
+  return tables.set(tableIds[name], rows, named('table', name, spec.tables ?? {}).key);
+}
+
 export async function testWorkflow(
   file: string,
-  { env }: { env?: Record<string, string | undefined> } = {},
+  { env, tables: given = {} }: WorkflowOptions = {},
 ): Promise<WorkflowDriver> {
   const bundleStore = new BundleStore();
   const { spec, bundles } = await compileBlueprint((await loadWorkflow(file, env)).spec, bundleStore);
@@ -219,7 +240,9 @@ export async function testWorkflow(
     spec.sinks[probeName(node)] = { type: 'stdout', from: [{ node }] };
     plan.ids[probeName(node)] = plan.nextId++;
   }
-  const driver = new WorkflowDriver(plan, (hash) => bundleStore.get(hash));
+  const tables = new TestTables();
+  for (const name of Object.keys({ ...spec.tables, ...given })) await fill(tables, plan, name, given[name] ?? []);
+  const driver = new WorkflowDriver(plan, (hash) => bundleStore.get(hash), tables);
   await driver.settle();
   return driver;
 }

@@ -17,7 +17,7 @@ import {
 } from './connectors.js';
 import { pathsOf, timeFieldOf } from './feeds.js';
 import { ancestors } from './graph.js';
-import type { ConnectorSpec, SinkSpec, SourceSpec, WorkflowSpec } from './spec.js';
+import type { ConnectorSpec, SinkSpec, SourceSpec, TableSpec, WorkflowSpec } from './spec.js';
 import { sharePrefixOf } from './topics.js';
 
 export interface ListedConnector {
@@ -86,12 +86,12 @@ function brokerOf(section: ConnectorSection, node: ConnectorSpec, { broker }: Wo
   return `${broker.tls ? 'mqtts' : 'mqtt'}://${host}:${broker.port}`;
 }
 
-/** What a secret in a param becomes. It is as long as a service may ask a key to be. */
+/** What a secret in a param or a row becomes. It is as long as a service may ask a key to be. */
 const STAND_IN = 'x'.repeat(32);
 
 /**
  * The workflow's graph with every way in and out replaced. The broker of `loaded`, if that source has one, becomes the
- * embedded broker. Other sources become HTTP sources, and other sinks files, whose paths are relative.
+ * embedded broker. Other sources become HTTP sources, and tables and other sinks files, whose paths are relative.
  */
 export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowSpec {
   const mirrored = brokerOf('sources', loaded, spec);
@@ -106,7 +106,13 @@ export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowS
     if (broker && (broker === mirrored || isPosted(loaded))) return embedded('sinks', sink);
     return { type: 'file', from: sink.from, path: `sink-${index}.ndjson` };
   };
-  const { name, latency, storage, scheduling } = spec;
+  const tableOf = ({ every }: TableSpec, index: number): TableSpec => ({
+    type: 'file',
+    path: `table-${index}.json`,
+    records: '.',
+    every,
+  });
+  const { name, latency, storage, scheduling, tables } = spec;
   return {
     name,
     latency,
@@ -114,6 +120,7 @@ export function scratchCopyOf(spec: WorkflowSpec, loaded: SourceSpec): WorkflowS
     broker: { host: '127.0.0.1', port: 0 },
     ...(scheduling && { scheduling: { ...scheduling, params: withoutSecrets(scheduling.params) } }),
     sources: mapValues(spec.sources, sourceOf),
+    ...(tables && { tables: mapValues(tables, tableOf) }),
     services: mapValues(spec.services, (service) => ({ ...service, params: withoutSecrets(service.params) })),
     sinks: mapValues(spec.sinks, sinkOf),
   };
@@ -125,7 +132,7 @@ function embedded<Node extends ConnectorSpec>(section: ConnectorSection, node: N
   return Object.fromEntries(Object.entries(node).filter(([key]) => !dropped.includes(key))) as Node;
 }
 
-function withoutSecrets(params: Record<string, unknown>): Record<string, unknown> {
+export function withoutSecrets(params: Record<string, unknown>): Record<string, unknown> {
   return JSON.parse(JSON.stringify(params), (_name, value: unknown) =>
     typeof value === 'string' && redact(value) !== value ? redact(value).replaceAll('***', STAND_IN) : value,
   );

@@ -12,11 +12,13 @@ export const RENDERERS = { mermaid: toMermaid, dot: toDot, pnml: toPnml };
 
 export interface DiagramNode {
   name: string;
-  kind: 'source' | 'service' | 'sink';
+  kind: 'source' | 'table' | 'service' | 'sink';
   /** The lines below its name. */
   details: string[];
   from: EdgeSpec[];
-  /** 0 for a source or a sink. */
+  /** The tables that a service reads, if it reads any. */
+  tables?: string[];
+  /** 0 for all but a service. */
   replicas: number;
 }
 
@@ -30,7 +32,7 @@ interface Arrow {
   from: number;
   to: number;
   label: string;
-  /** It carries a side output. */
+  /** It carries a side output, or the rows of a table. */
   side: boolean;
 }
 
@@ -39,26 +41,38 @@ export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>):
   const sources = Object.entries(spec.sources).map(
     ([name, source]): DiagramNode => ({ name, kind: 'source', details: [typeLabel(source)], from: [], replicas: 0 }),
   );
-  const services = Object.entries(spec.services).map(([name, { from, replicas: range, site }]): DiagramNode => {
+  const tables = Object.entries(spec.tables ?? {}).map(
+    ([name, table]): DiagramNode => ({ name, kind: 'table', details: [typeLabel(table)], from: [], replicas: 0 }),
+  );
+  const services = Object.entries(spec.services).map(([name, service]): DiagramNode => {
+    const { from, tables, replicas: range, site } = service;
     const size = `replicas: ${running?.[name] ?? rangeText(range)}`;
     const details = site === undefined ? [size] : [size, `site: ${site}`];
-    return { name, kind: 'service', details, from, replicas: running?.[name] ?? range?.min ?? 1 };
+    return {
+      name,
+      kind: 'service',
+      details,
+      from,
+      ...(tables && { tables }),
+      replicas: running?.[name] ?? range?.min ?? 1,
+    };
   });
   const sinks = Object.entries(spec.sinks).map(
     ([name, sink]): DiagramNode => ({ name, kind: 'sink', details: [typeLabel(sink)], from: sink.from, replicas: 0 }),
   );
-  return { name: spec.name, nodes: [...sources, ...services, ...sinks] };
+  return { name: spec.name, nodes: [...sources, ...tables, ...services, ...sinks] };
 }
 
 function arrowsOf({ nodes }: Diagram): Arrow[] {
   const indices = new Map(nodes.map(({ name }, index) => [name, index]));
-  return nodes.flatMap(({ from }, to) =>
-    from.map((edge) => {
+  return nodes.flatMap(({ from, tables = [] }, to) => [
+    ...from.map((edge) => {
       const share = edge.share && `${percent(edge.share)} by ${sharedBy(edge)}`;
       const label = [edge.output, edge.as && `as ${edge.as}`, share].filter(Boolean).join(', ');
       return { from: indices.get(edge.node) as number, to, label, side: edge.output !== undefined };
     }),
-  );
+    ...tables.map((table) => ({ from: indices.get(table) as number, to, label: '', side: true })),
+  ]);
 }
 
 /** No format can show a control character, and XML cannot hold one. */
@@ -66,7 +80,7 @@ function visible(text: string): string {
   return text.toWellFormed().replace(/[\p{Cc}\uFFFE\uFFFF]/gu, ' ');
 }
 
-const BRACKETS = { source: ['([', '])'], service: ['[', ']'], sink: ['[(', ')]'] };
+const BRACKETS = { source: ['([', '])'], table: ['[[', ']]'], service: ['[', ']'], sink: ['[(', ')]'] };
 
 function toMermaid(diagram: Diagram): string {
   const nodes = diagram.nodes.map(({ name, kind, details }, index) => {
@@ -84,7 +98,12 @@ function escaped(text: string): string {
   return visible(text).replace(/[^\p{L}\p{M}\p{N} ,.:%-]|%(?=%)/gu, (sign) => `#${sign.codePointAt(0)};`);
 }
 
-const SHAPES = { source: 'shape=ellipse', service: 'shape=box, style=rounded', sink: 'shape=cylinder' };
+const SHAPES = {
+  source: 'shape=ellipse',
+  table: 'shape=tab',
+  service: 'shape=box, style=rounded',
+  sink: 'shape=cylinder',
+};
 
 function toDot(diagram: Diagram): string {
   const nodes = diagram.nodes.map(
@@ -126,9 +145,10 @@ interface PetriNet {
 
 /**
  * The workflow as a place/transition net. Each service and sink has a place for its queue, and each replica is a token
- * that moves between its service's idle and busy places. One record in gives one record out.
+ * that moves between its service's idle and busy places. One record in gives one record out. No record passes a table.
  */
-function petriNetOf({ nodes }: Diagram): PetriNet {
+function petriNetOf(diagram: Diagram): PetriNet {
+  const nodes = diagram.nodes.filter(({ kind }) => kind !== 'table');
   const net: PetriNet = { places: [], transitions: [], idle: new Set() };
   const place = (name: string, tokens = 0): string => {
     net.places.push({ id: `p${net.places.length}`, name, tokens });

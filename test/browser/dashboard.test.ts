@@ -229,3 +229,19 @@ it("opens the demo's link", async () => {
     .waitFor();
   await demo.stop();
 });
+
+it('draws a table, tells its rows, and offers it as no input', async () => {
+  const flow = `sources: { fixes: { type: http } }
+tables: { fences: { type: file, path: fences.json } }
+services: { visits: { from: fixes, use: geofence, tables: fences } }`;
+  const cwd = scratch({ 'fleet.yaml': flow, 'fences.json': '[{"id":"yard","lat":60,"lon":25,"radius":90}]' });
+  await startRun(['fleet.yaml'], { cwd, args: ['--workers', '1'] });
+  const page = await open(browser, (await cli(['dashboard'], { cwd })).stdout.trim());
+  await press(page, 'fences file table');
+  await tab(page, 'Details');
+  await see(page, 'Rows');
+  expect(await page.locator('.edge path[d]').count()).toBe(2);
+  await press(page, 'Insert a service');
+  await page.getByRole('checkbox', { name: 'fixes' }).waitFor();
+  expect(await page.getByRole('checkbox', { name: 'fences' }).count()).toBe(0);
+});

@@ -61,6 +61,7 @@ const insertBody = z.strictObject({
   trial: flag,
   from: z.preprocess(writtenEdges, edges),
   before: z.array(z.string()).optional(),
+  tables: z.array(z.string()).optional(),
   replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
     typeof input === 'object' ? range : count,
   ).optional(),

@@ -31,6 +31,7 @@ interface DeployFlags extends ChangeFlags, CodeFlags {
 interface InsertFlags extends ChangeFlags, CodeFlags {
   from: string[];
   before?: string[];
+  tables?: string[];
   share?: string;
   by?: string;
   replicas?: ReplicaRange | 'auto';
@@ -70,6 +71,7 @@ export function addChangeCommands(program: Command): void {
   withCodeOptions(insertCommand, "the service's params")
     .requiredOption('--from <nodes>', 'the sources and services that it reads, such as a,b.late', nameList)
     .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
+    .option('--tables <names>', "the workflow's tables that it reads, such as vans,zones", nameList)
     .option('--share <percent>', 'read only this share of each input, such as 30%')
     .option('--by <field>', 'the field that decides which share a record falls in (default: vehicle)')
     .option('--replicas <n>', 'a number, a range such as 1-4, or auto (the default)', replicaRange);
@@ -152,10 +154,10 @@ async function deploy(service: string, file: string | undefined, flags: DeployFl
 }
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
-  const { before, trial } = flags;
+  const { before, tables, trial } = flags;
   const from = await writtenEdges(flags);
   const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
-  const body = { ...(await codeAndParams(file, flags)), from, before, replicas, trial };
+  const body = { ...(await codeAndParams(file, flags)), from, before, tables, replicas, trial };
   await sendChange(['services', service, 'insert'], body, flags);
 }
 

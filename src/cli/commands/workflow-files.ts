@@ -48,10 +48,12 @@ async function check(file: string, options: { json?: boolean }): Promise<void> {
   // Names only: the settings of sources and sinks may hold passwords.
   const sources = Object.keys(spec.sources);
   const sinks = Object.keys(spec.sinks);
+  const tables = spec.tables && Object.keys(spec.tables);
   printWarnings(warnings);
-  if (options.json) return printJson({ name: spec.name, sources, services, sinks, warnings });
+  if (options.json) return printJson({ name: spec.name, sources, tables, services, sinks, warnings });
 
   const parts = [counted(sources.length, 'source'), counted(services.length, 'service'), counted(sinks.length, 'sink')];
+  if (tables) parts.splice(1, 0, counted(tables.length, 'table'));
   print(`Workflow ${spec.name} is valid: ${parts.join(', ')}.`);
   for (const { name, version, keyed, sole } of services)
     print(`  ${name} v${version}, ${sole ? 'one subscription' : keyed ? 'keyed' : 'stateless'}`);

@@ -7,16 +7,17 @@ import { KEY_GROUPS } from '../../base/key-groups.js';
 import { saveBackup } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage } from '../../storage/entries.js';
-import { type ConnectorList, connectorsOf, scratchCopyOf } from '../../workflow/connector-list.js';
+import { type ConnectorList, connectorsOf, scratchCopyOf, withoutSecrets } from '../../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../../workflow/diagram.js';
 import { type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
-import { blueprintOf, boundsOf, type Plan } from '../../workflow/plan.js';
+import { blueprintOf, boundsOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { oneReplicaOnly } from '../../workflow/plan-operators.js';
 import { edges } from '../../workflow/schema/nodes.js';
 import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
 import type { EdgeSpec, ReplicaRange, SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
+import { HeldTables } from '../engine/tables.js';
 import { FinishedShadows, type ShadowStore, shadowService } from '../forks/shadow.js';
 import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
 import type { Bundle, CompiledCode } from '../modules/bundle.js';
@@ -96,7 +97,16 @@ export class Handle implements WorkflowHandle {
     const { spec, deployments } = plans.latest;
     const code = Object.entries(deployments).map(async ([name, { bundle }]) => [name, await bundleStore.get(bundle)]);
     const bundles = Object.fromEntries(await Promise.all(code));
-    return { spec: scratchCopyOf(spec, named('source', source, spec.sources)), bundles };
+    const rows = tablesOf(plans.latest).map(async ({ id, name }) => [name, await this.rowsOf(id)]);
+    const tables = Object.fromEntries(await Promise.all(rows));
+    return { spec: scratchCopyOf(spec, named('source', source, spec.sources)), bundles, tables };
+  }
+
+  /** A table's rows of today, by key and with no secret. */
+  private async rowsOf(id: string): Promise<Record<string, unknown>> {
+    const [held, version] = [new HeldTables(), this.run.tables.latest(id)];
+    held.add(id, version, await this.run.tables.changes(id, version));
+    return withoutSecrets(Object.fromEntries(held.rows({ id, version })));
   }
 
   async ingest(source: string, messages: RawMessage[], key?: RequestKey): Promise<void> {
@@ -183,14 +193,18 @@ export class Handle implements WorkflowHandle {
   }
 
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
-    const { params = {}, before = [] } = options;
+    const { params = {}, before = [], tables = [] } = options;
     return this.change({
       ...options,
       action: 'insert',
       intent: `add service ${service}`,
       edit: async ({ blueprint }, { spec }) => {
         for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
-        const settings = { from: edgesOf(options.from), replicas: rangeOf(options.replicas) };
+        const settings = {
+          from: edgesOf(options.from),
+          replicas: rangeOf(options.replicas),
+          ...(tables.length > 0 && { tables }),
+        };
         const compiled = this.stage(await compileCode(code), params);
         insertService(blueprint, service, { ...settings, ...compiled }, before);
       },

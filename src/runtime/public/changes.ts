@@ -38,6 +38,8 @@ export interface InsertOptions extends ChangeOptions, CodeOptions {
   from: (string | EdgeSpec)[];
   /** Services or sinks that read the new service in place of those of its inputs that they read now. */
   before?: string[];
+  /** The workflow's tables that it reads. */
+  tables?: string[];
   replicas?: number | ReplicaRange;
 }
 
