@@ -46,7 +46,7 @@ interface Span {
 
 type JourneyEvent = { vehicle: string } & Mark &
   (
-    | { type: 'trip-start' }
+    | { type: 'trip-start'; start: number }
     | ({ type: 'stop' } & Span)
     | ({ type: 'trip'; startLat: number; startLon: number; distanceM: number; endedBy: Ending } & Span & Speeds)
   );
@@ -169,7 +169,7 @@ function journeys({
     reportStop(stop, fix.vehicle, report);
     // Carried there, as on a ferry.
     if (fix.ignition === false && !fix.switchedOff && !fix.moving && !previous.moving) return parkedAt(fix);
-    report.emit({ type: 'trip-start', vehicle: fix.vehicle, ...from });
+    report.emit({ type: 'trip-start', vehicle: fix.vehicle, ...from, start: from.time });
     const rest = { ...markOf(fix), metres: metresUpTo(stop, fix), standing: !fix.moving };
     return drive({ phase: 'driving', from, metres, topSpeed, stride, rest }, fix, report);
   }

@@ -86,7 +86,7 @@ describe('trips', () => {
       { type: 'trip-start' },
       { type: 'trip', time: at(80), distanceM: 600, endedBy: 'ignition off' },
       { type: 'stop', start: at(80), durationS: 600 },
-      { type: 'trip-start', time: at(680) },
+      { type: 'trip-start', time: at(680), start: at(680) },
       { type: 'trip', distanceM: 400 },
     ]);
   });
