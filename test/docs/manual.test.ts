@@ -42,12 +42,15 @@ function completed(part): string {
   return JSON.stringify({ ...part, sources });
 }
 
+const sampleOf = (variable: string) =>
+  variable === 'DATABASE_URL' ? 'postgres://fleet:a-long-secret-value@db.example.org/fleet' : 'a-long-secret-value';
+
 it('validates every workflow, and every part of one', () => {
-  const keys = ['sources', 'services', 'sinks', 'broker', 'storage', 'scheduling', 'cluster'];
+  const keys = ['sources', 'tables', 'services', 'sinks', 'broker', 'storage', 'scheduling', 'cluster'];
   const workflows = blocks('yaml').filter(({ code }) => keys.some((key) => parse(code)?.[key]));
   expect(workflows.length).toBeGreaterThan(10);
   const problems = workflows.flatMap(({ file, line, code }) => {
-    const env = Object.fromEntries([...code.matchAll(/\$\{(\w+)\}/g)].map(([, name]) => [name, 'a-long-secret-value']));
+    const env = Object.fromEntries([...code.matchAll(/\$\{(\w+)\}/g)].map(([, name]) => [name, sampleOf(name)]));
     try {
       parseWorkflow(parse(code).sources ? code : completed(parse(code)), { file: 'fleet.yaml', env });
       return [];
