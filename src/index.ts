@@ -5,6 +5,7 @@ export {
   defineSink,
   defineSource,
   defineTable,
+  type HeldRows,
   type Listener,
   type OpenContext,
   type Poller,

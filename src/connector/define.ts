@@ -138,13 +138,22 @@ export interface Reader {
 /** A list of rows, or a map of them by key. Each row is stored as JSON. */
 export type TableContent = Iterable<unknown> | Map<string | number, unknown>;
 
+/** The field that tells a list's rows apart, unless the table's `key` names another. */
+export const DEFAULT_TABLE_KEY = 'id';
+
+/** The rows that a table has now, which may be from before a restart. */
+export interface HeldRows {
+  readonly size: number;
+  keys(): Iterable<string>;
+}
+
 /**
  * The runtime calls `read`, works out which rows have changed, waits for the table's `every`, and calls it again. After
  * a throw it calls `close`, backs off for at least the error's `waitMs`, and opens the table anew.
  */
 export interface TableReader {
   /** Gives all rows, or nothing if they are sure to be those that this reader last gave. */
-  read(): TableContent | undefined | Promise<TableContent | undefined>;
+  read(held: HeldRows): TableContent | undefined | Promise<TableContent | undefined>;
   close?(): unknown;
 }
 

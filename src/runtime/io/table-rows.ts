@@ -3,7 +3,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MAX_TABLE_BYTES } from '../../base/limits.js';
 import { counted, sizeText } from '../../base/quantities.js';
-import type { TableContent } from '../../connector/define.js';
+import { DEFAULT_TABLE_KEY, type TableContent } from '../../connector/define.js';
 import type { TableChange } from '../../storage/table-store.js';
 import { fieldReader, isRecord } from '../../workflow/field-reader.js';
 import { foldName, suggestOrList } from '../../workflow/suggest.js';
@@ -12,7 +12,6 @@ import { foldName, suggestOrList } from '../../workflow/suggest.js';
 const ROWS_AT_ONCE = 2000;
 /** A start reads every version since the last whole one. */
 const MOST_CHANGES = 2000;
-const DEFAULT_KEY = 'id';
 
 /** By key, the line of a `TableChange`. */
 type Lines = Map<string, string>;
@@ -28,6 +27,10 @@ export class TableRows {
 
   get size(): number {
     return this.lines.size;
+  }
+
+  keys(): Iterable<string> {
+    return this.lines.keys();
   }
 
   /** Call it once a change is stored. Rows keep their order here as they do on a worker. */
@@ -65,7 +68,7 @@ export class TableRows {
   private async linesOf(content: TableContent, key: string | undefined): Promise<{ fresh: Lines; bytes: number }> {
     const isKeyed = content instanceof Map && key === undefined;
     const rows: unknown[] = [...(content instanceof Map ? content.values() : content)];
-    const keys: unknown[] = isKeyed ? [...content.keys()] : rows.map(keyReader(rows, key ?? DEFAULT_KEY));
+    const keys: unknown[] = isKeyed ? [...content.keys()] : rows.map(keyReader(rows, key ?? DEFAULT_TABLE_KEY));
     const fresh: Lines = new Map();
     const [keyless, repeated]: [number[], string[]] = [[], []];
     let bytes = 0;

@@ -137,7 +137,7 @@ class TableLoader {
 
   private async read(reader: TableReader): Promise<void> {
     const { table, options, rows } = this;
-    const content = await reader.read();
+    const content = await reader.read(rows);
     const change = content && (await rows.changeTo(content, table.spec.key));
     this.stopping.signal.throwIfAborted();
     if (change) {
@@ -178,7 +178,7 @@ export async function firstLoads(before: Plan, after: Plan, parts: TableParts): 
       signal.addEventListener('abort', () => reject(new Error(`It gave no rows in ${FIRST_LOAD_MS / 1000} s.`)));
     });
     const read = withReader(table, parts, signal, async (reader) =>
-      new TableRows().changeTo((await reader.read()) ?? [], table.spec.key),
+      new TableRows().changeTo((await reader.read(new TableRows())) ?? [], table.spec.key),
     );
     const change = await Promise.race([read, late]).catch((cause) => {
       const message = `the table "${table.name}" cannot be read: ${describe(cause)}`;

@@ -79,10 +79,12 @@ export interface RequestKey {
   body: string;
 }
 
-/** The running graph and code, with no address and no secret. The paths of its sinks are relative. */
+/** The running graph and code, with no address and no secret. The paths of its sinks and tables are relative. */
 export interface ScratchCopy {
   spec: WorkflowSpec;
   bundles: Record<string, Bundle>;
+  /** By table, what its file is to hold. */
+  tables: Record<string, unknown>;
 }
 
 export interface RuntimeStatus {
