@@ -174,6 +174,7 @@ test('rows with no key and repeated keys are reported, and a key is found howeve
     'it leaves out 1 row with no key, the first being row 2',
     '1 row had the key of an earlier one, such as "a"; the last of each counts',
   ]);
+  await expect(rows.changeTo([{ id: null }, { id: '' }], undefined)).rejects.toThrow('Every row\'s "id" is empty.');
 });
 
 test('a worker gets any version, with its rows in one order, from whichever stored changes it is given', async () => {

@@ -84,6 +84,8 @@ export class TableRows {
       if (bytes > MAX_TABLE_BYTES) throw new Error(`It is larger than the limit of ${sizeText(MAX_TABLE_BYTES)}.`);
       if (at % ROWS_AT_ONCE === ROWS_AT_ONCE - 1) await nextTurn();
     }
+    // As after a slip in a query, which must not empty the table.
+    if (fresh.size === 0 && rows.length > 0) throw new Error(`Every row's "${key ?? DEFAULT_TABLE_KEY}" is empty.`);
     this.warnings = [
       ...keyless
         .slice(0, 1)
