@@ -1,32 +1,33 @@
 /** Compiles code and reads data where the command runs, because the runtime's machine may have neither. */
 
 import { statSync } from 'node:fs';
-import { resolve } from 'node:path';
 import type { Problem } from '../base/errors.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { CodeOptions, ServiceCode } from '../runtime/public/changes.js';
-import type { WorkflowSpec } from '../workflow/spec.js';
+import { isSqlFile, type WorkflowSpec } from '../workflow/spec.js';
 import { usageError } from './options.js';
 
 export interface CodeFlags extends CodeOptions {
   use?: string;
+  functions?: string;
 }
 
 export async function codeAndParams(
   file: string | undefined,
-  { use, params }: CodeFlags,
+  { use, params, functions }: CodeFlags,
 ): Promise<ServiceCode & Pick<CodeOptions, 'params'>> {
-  return { ...(await codeOf(file, use)), params: params && (await withFilesRead(params)) };
+  return { ...(await codeOf(file, use, functions)), params: params && (await withFilesRead(params)) };
 }
 
-async function codeOf(file: string | undefined, use: string | undefined): Promise<ServiceCode> {
+async function codeOf(file: string | undefined, use: string | undefined, functions?: string): Promise<ServiceCode> {
+  if (functions !== undefined && !isSqlFile(file)) throw usageError('--functions goes with a .sql file');
   if (file === undefined && use !== undefined) return { use };
   if (file === undefined || use !== undefined) {
     throw usageError("Give either a module's file, or --use NAME for a built-in service");
   }
   if (/^[\w-]+$/.test(file) && !statSync(file, { throwIfNoEntry: false })?.isFile()) return { use: file };
   const { compileService } = await import('../runtime/modules/compile.js');
-  return { bundle: await compileService({ file: resolve(file) }) };
+  return { bundle: await compileService({ module: file, functions }) };
 }
 
 /** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
@@ -51,8 +52,10 @@ export async function compileWorkflow(file: string): Promise<CompiledWorkflow> {
     import('../app/connectors.js'),
   ]);
   const { spec, warnings } = await loadWorkflow(file);
-  const compiling = Object.entries(spec.services).flatMap(([name, { module }]) =>
-    module === undefined ? [] : [compileService({ file: module }).then((bundle) => [name, bundle] as const)],
+  const compiling = Object.entries(spec.services).flatMap(([name, service]) =>
+    (service.module ?? service.functions) === undefined
+      ? []
+      : [compileService(service).then((bundle) => [name, bundle] as const)],
   );
   const bundles = Object.fromEntries(await Promise.all(compiling));
   return { spec: await withSchedulerBundle(spec), bundles, warnings };

@@ -32,7 +32,7 @@ type ValueDecoder = (
 
 export function createDecoder(spec: SourceSpec): Decoder {
   const parse = payloadParser(spec);
-  const watch = spec.fields && new FieldWatch(spec.fields);
+  const watch = spec.fields && FieldWatch.ofMap(spec.fields);
   const decodeValue = spec.profile === undefined ? fieldsDecoder(spec, watch) : profileDecoder(spec, watch);
   const advise = fileAdviser(spec);
   const traits = traitsOf('sources', spec);

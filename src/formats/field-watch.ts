@@ -21,8 +21,9 @@ const TIME_NAME = /^(?:gps|fix|device|event|utc|local)?(?:time|timestamp|date|da
 /** A duration or a counter may be called `time` too. */
 const TIME_VALUE = /\d[-/.]\d+[-/.]\d|\d:\d\d|^\d{8}/;
 
-interface Wanted {
-  name: string;
+export interface Wanted {
+  /** What a source maps it to. Left out: a query reads it. */
+  name?: string;
   path: string;
   read(record: unknown): unknown;
 }
@@ -36,11 +37,17 @@ export class FieldWatch {
   private records = 0;
   private reported = 0;
 
-  constructor(map: FieldMap) {
-    this.wanted = Object.entries(map).flatMap(([name, field]) =>
+  constructor(wanted: Wanted[]) {
+    this.wanted = wanted;
+    // A query's names keep their letter case, so another spelling is worth suggesting.
+    this.mapped = new Set(wanted.flatMap(({ name, path }) => (name === undefined ? [] : foldName(path))));
+  }
+
+  static ofMap(map: FieldMap): FieldWatch {
+    const wanted = Object.entries(map).flatMap(([name, field]) =>
       pathsOf(field).map((path) => ({ name, path, read: looseReader(path) })),
     );
-    this.mapped = new Set(this.wanted.map(({ path }) => foldName(path)));
+    return new FieldWatch(wanted);
   }
 
   /** Once every field has been seen, it only counts. A field that holds null has been seen: its name is right. */
@@ -111,10 +118,12 @@ function holdsFields(value: unknown): value is object {
 }
 
 function unseenField({ name, path }: Wanted, others: string[]): UnseenField {
-  const suggestion = didYouMean(path, others) ?? akin(path, others) ?? akin(name, others);
+  const suggestion = didYouMean(path, others) ?? akin(path, others) ?? akin(name ?? path, others);
   const listed = `${others.slice(0, NAMES_LISTED).join(', ')}${others.length > NAMES_LISTED ? ', …' : ''}`;
-  const advice = suggestion ?? (others.length > 0 ? `The fields that nothing maps are ${listed}.` : '');
-  const message = `No record has had "${path}", which is mapped to ${name}. ${advice}`.trimEnd();
+  const advice =
+    suggestion ?? (others.length > 0 ? `The fields ${name ? 'that nothing maps ' : ''}are ${listed}.` : '');
+  const message =
+    `No record has had "${path}", which ${name ? `is mapped to ${name}` : 'the query reads'}. ${advice}`.trimEnd();
   return { path, message, suggests: suggestion !== undefined };
 }
 

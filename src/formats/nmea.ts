@@ -4,9 +4,9 @@
  */
 
 import { type Packet, parseUnsafeNmeaSentence } from 'nmea-simple';
+import { DAY } from '../base/wall-clock.js';
 import { type Frame, type Framer, LF, lineContent } from './framer.js';
 import { timestampReader } from './time/timestamp.js';
-import { DAY } from '../base/wall-clock.js';
 
 type Moment = Pick<Sentence, 'clock' | 'isCoarse' | 'day'>;
 

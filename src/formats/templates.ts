@@ -1,10 +1,10 @@
 /** Fills the `{field}`s of a topic, a file's path or a request's body from a record. */
 
+import { wallClockOf } from '../base/wall-clock.js';
 import { describeFields, fieldReader, isRecord } from '../workflow/field-reader.js';
 import { TIME_PARTS } from '../workflow/path-template.js';
 import { MAX_TOPIC_BYTES, splitTemplate, toTopicLevel } from '../workflow/topics.js';
 import { cellOf, ownTimeOf, textOf } from './cells.js';
-import { wallClockOf } from '../base/wall-clock.js';
 
 /** `time` is the record's event time. */
 type Filler = (record: unknown, time?: number) => string;

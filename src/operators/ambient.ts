@@ -84,6 +84,8 @@ export interface ReplicaScope {
   readonly patience: CallPatience;
   declareState(name: string, options: { timed: boolean }): void;
   declareBroadcast(name: string): void;
+  /** Its `census` tells which of the fields that the pipeline reads no record has had. */
+  declareFields(watch: { census(): unknown }): void;
   declareConcurrency(concurrency: number, retries: boolean): void;
   waited(replicaMs: number): void;
   /** For a subscription that one of RxJS's own operators makes when it pleases. */

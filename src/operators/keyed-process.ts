@@ -59,7 +59,12 @@ export function keyedProcess<In, State, Out>(
   return trackedOperator({ kind: 'keyedProcess', name, shared: true }, (replica) => {
     replica.declareState(name, { timed: ttl < Infinity || process.onTimer !== undefined });
     return (op) => {
-      const run = (record: In | typeof TIMER, turn: TurnScope, subkey?: string, ended = turn.horizon === Infinity): void => {
+      const run = (
+        record: In | typeof TIMER,
+        turn: TurnScope,
+        subkey?: string,
+        ended = turn.horizon === Infinity,
+      ): void => {
         const step = new Step(name, process, turn, op, record, subkey, ended);
         if (record === TIMER) process.onTimer?.(step);
         else process.onRecord(record, step);

@@ -32,8 +32,12 @@ export const constant = (value: Constant['value']): Constant => ({ kind: 'consta
 export const field = (row: string[], path: string[] = [], label = ''): Field => ({ kind: 'field', row, path, label });
 export const call = (name: string, args: Expression[], at?: number): Call => ({ kind: 'call', name, args, at });
 
-export const isCall = (expression: Expression, ...names: string[]): expression is Call =>
-  expression.kind === 'call' && names.includes(expression.name);
+export function isCall<Name extends string>(
+  expression: Expression,
+  ...names: Name[]
+): expression is Call & { name: Name } {
+  return expression.kind === 'call' && (names as string[]).includes(expression.name);
+}
 
 /** Top down: a part for which `replace` gives nothing is searched further. */
 export function rewritten(expression: Expression, replace: (part: Expression) => Expression | undefined): Expression {
@@ -46,7 +50,8 @@ export function partsOf(expression: Expression): Expression[] {
   return expression.kind === 'call' ? [expression, ...expression.args.flatMap(partsOf)] : [expression];
 }
 
-export const fieldsOf = (expression: Expression): Field[] => partsOf(expression).filter((part) => part.kind === 'field');
+export const fieldsOf = (expression: Expression): Field[] =>
+  partsOf(expression).filter((part) => part.kind === 'field');
 
 /** The same value, once the row has become the part `name` of another. */
 export function inside(name: string, expression: Expression, label = ''): Expression {

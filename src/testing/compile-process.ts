@@ -3,7 +3,7 @@
 import { ContraflowError } from '../base/errors.js';
 import { compileService } from '../runtime/modules/compile.js';
 
-void compileService({ file: process.argv[2] })
+void compileService({ module: process.argv[2] })
   .then(
     (bundle) => ({ bundle }),
     (error) => (error instanceof ContraflowError ? { problems: error.problems } : Promise.reject(error)),

@@ -16,6 +16,7 @@ import { loadWorkflow } from '../runtime/load/load-workflow.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { BundleStore } from '../runtime/modules/bundle.js';
 import { inspectService } from '../runtime/modules/module-cache.js';
+import { bindQueries } from '../runtime/modules/queries.js';
 import { tallyOf } from '../runtime/observe/status.js';
 import { END_OF_TIME, NO_WATERMARK } from '../runtime/time/node-time.js';
 import { EntryKind, type Tick } from '../storage/entries.js';
@@ -230,6 +231,7 @@ export async function testWorkflow(
 ): Promise<WorkflowDriver> {
   const bundleStore = new BundleStore();
   const { spec, bundles } = await compileBlueprint((await loadWorkflow(file, env)).spec, bundleStore);
+  await bindQueries({ spec, bundles }, bundleStore);
   const described: Record<string, ServiceDescription> = {};
   for (const [name, hash] of Object.entries(bundles)) {
     const bundle = await bundleStore.get(hash);

@@ -65,6 +65,20 @@ export class WorkflowDocument {
     return this.syntax.placeAt(offset ?? 0);
   }
 
+  /** Where the character at `offset` of the text at `path` was written. Only spaces, quotes and escapes differ. */
+  placeWithin(path: Path, text: string, offset: number): Place {
+    const { source, placeAt } = this.syntax;
+    const key = this.offsets.get(path.join('\0')) ?? 0;
+    let at = key + (/^[^:]*:(\s*[|>].*)?/.exec(source.slice(key))?.[0].length ?? 0);
+    for (const character of text.slice(0, offset + 1).replace(/\s/g, '')) {
+      const found = source.indexOf(character, at);
+      // A variable or an alias has put other text there.
+      if (found < 0 || source.slice(at, found).trim().length > 2) return this.placeOf(path);
+      at = found + character.length;
+    }
+    return placeAt(at - 1);
+  }
+
   /**
    * Call it once each of the user's own connectors has its traits. It finds the secrets that connectors declare, and
    * reads the settings of a user's own as params are read.
@@ -189,6 +203,7 @@ function typed(text: string): unknown {
 }
 
 interface Syntax {
+  source: string;
   document: Document;
   placeAt(offset: number): Place;
 }
@@ -222,7 +237,7 @@ function parseSyntax(text: string, file: string): Syntax {
   const problems = [...firstOnLine].sort(([a], [b]) => a - b).map(([, problem]) => problem);
   // One slip upsets the lines after it.
   if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.slice(0, 3));
-  return { document, placeAt };
+  return { document, source: text, placeAt };
 }
 
 function explain({ code, message }: YAMLError, line: string): Problem {

@@ -8,15 +8,15 @@ import { ContraflowError } from '../base/errors.js';
 import { isRecord } from './field-reader.js';
 import { descendants, inputName, outputName, readersOf } from './graph.js';
 import type { Blueprint } from './plan.js';
-import type { EdgeSpec, ServiceSpec, WorkflowSpec } from './spec.js';
+import { type CodeOrigin, codeOriginOf, type EdgeSpec, type ServiceSpec, type WorkflowSpec } from './spec.js';
 
-export interface Code extends Pick<ServiceSpec, 'module' | 'use' | 'params'> {
+export interface Code extends CodeOrigin, Pick<ServiceSpec, 'params'> {
   bundle: string;
 }
 
-export function setCode({ spec, bundles }: Blueprint, name: string, { module, use, params, bundle }: Code): void {
-  spec.services[name] = { ...spec.services[name], module, use, params };
-  bundles[name] = bundle;
+export function setCode({ spec, bundles }: Blueprint, name: string, code: Code): void {
+  spec.services[name] = { ...spec.services[name], ...codeOriginOf(code), params: code.params };
+  bundles[name] = code.bundle;
 }
 
 /** Each of `before` reads the new service in place of the inputs that the two have in common. */
@@ -123,9 +123,9 @@ function refuse(message: string, hint: string): never {
 export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint): Blueprint {
   const codeOf = ({ spec, bundles }: Blueprint): Record<string, Record<string, unknown>> =>
     Object.fromEntries(
-      Object.entries(spec.services).map(([name, { module, use, ...settings }]) => [
+      Object.entries(spec.services).map(([name, { module, use, sql, functions, ...settings }]) => [
         name,
-        { ...settings, code: { module, use, bundle: bundles[name] } },
+        { ...settings, code: { module, use, sql, functions, bundle: bundles[name] } },
       ]),
     );
   const [base, edited, running] = [lastRead, file, live].map((blueprint) => ({

@@ -75,6 +75,7 @@ export function resolveReferences(
   for (const { section, name, keys } of nodes) {
     if (section === 'services') {
       take('module', keys, [section, name], 'module');
+      take('module', keys, [section, name], 'functions');
       take('use', keys, [section, name], 'use');
       for (const { holder, path } of fileParams(keys.params)) take('data', holder, [section, name, ...path], '$file');
       continue;

@@ -73,26 +73,32 @@ export function parseWorkflow(text: string | Uint8Array | WorkflowDocument, opti
   if (!spec || problems.some(isFatal)) throw new ContraflowError('WORKFLOW_INVALID', inOrder);
   if (inOrder.length > 0) spec.unloaded = inOrder;
 
+  return {
+    spec,
+    // Loading has yet to find what the queries read.
+    get warnings(): Problem[] {
+      return [...atBroker(plainBrokerWarning(spec.broker)), ...unreadWarnings(spec)].map(placed);
+    },
+    placeOf: (path) => document.placeOf(path),
+  };
+}
+
+function unreadWarnings(spec: WorkflowSpec): PathProblem[] {
   const unread = Object.keys(spec.sources).filter((name) => readersOf(spec, name).length === 0);
   const looked = Object.values(spec.services).flatMap(({ tables = [] }) => tables);
   const unused = Object.keys(spec.tables ?? {}).filter((name) => !looked.includes(name));
-  return {
-    spec,
-    warnings: [
-      ...atBroker(plainBrokerWarning(spec.broker)).map(placed),
-      ...unread.map((name) => ({
-        place: document.placeOf(['sources', name]),
-        message: `nothing reads the source "${name}"`,
-        hint: 'Name it in the "from" of a service or sink.',
-      })),
-      ...unused.map((name) => ({
-        place: document.placeOf(['tables', name]),
-        message: `nothing reads the table "${name}"`,
-        hint: `Give a service "tables: [${name}]".`,
-      })),
-    ],
-    placeOf: (path) => document.placeOf(path),
-  };
+  return [
+    ...unread.map((name) => ({
+      path: ['sources', name],
+      message: `nothing reads the source "${name}"`,
+      hint: 'Name it in the "from" of a service or sink.',
+    })),
+    ...unused.map((name) => ({
+      path: ['tables', name],
+      message: `nothing reads the table "${name}"`,
+      hint: `Give a service "tables: [${name}]".`,
+    })),
+  ];
 }
 
 /** Checks a spec that a program made by the rules for a file, and gives it with its defaults filled in. */

@@ -99,7 +99,7 @@ function changedKeys(before: object, after: object): string[] {
 function settingChanges(before: object, after: object): string[] {
   const [old, now] = [before, after] as Record<string, unknown>[];
   return changedKeys(old, now)
-    .filter((key) => key !== 'module' && key !== 'use' && key !== 'traits')
+    .filter((key) => !['module', 'use', 'sql', 'functions', 'traits'].includes(key))
     .map((key) => {
       if (key === 'from') return `reads ${edgesText(old.from as EdgeSpec[])} -> ${edgesText(now.from as EdgeSpec[])}`;
       if (key === 'bundle') return 'new code';
@@ -174,6 +174,10 @@ function orphansOf(old: Deployment, now: Deployment): string[] {
   return old.states.filter((state) => !now.states.includes(state) && !old.operators?.includes(state));
 }
 
+function newAccumulators(old: Deployment, now: Deployment): string[] {
+  return (now.accumulators ?? []).filter((name) => !old.accumulators?.includes(name));
+}
+
 function stateEffects(old: Deployment, now: Deployment, keys: string): string[] {
   const linesOf = (groups: [string[], string][]): string[] =>
     groups.filter(([states]) => states.length > 0).map(([states, fate]) => `state ${quoted(states)}: ${fate}`);
@@ -195,6 +199,10 @@ function stateEffects(old: Deployment, now: Deployment, keys: string): string[] 
     [now.keeps ?? [], 'its present values are kept for a rollback until the probation is over'],
     [orphansOf(old, now), 'kept, but no longer used'],
     [added, 'starts empty'],
+    [
+      kept.length > 0 ? newAccumulators(old, now) : [],
+      'starts empty, so open windows and running totals have it only from now on',
+    ],
     [droppedOperators(old, now), 'dropped'],
   ]);
   return [`the state of ${keys} carries over`, ...lines];

@@ -8,6 +8,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, type Problem } from '../base/errors.js';
 import { type BranchChoices, nextBranches } from './branches.js';
 import { keepsPosition } from './connectors.js';
+import { asStored } from './edits.js';
 import { edgesOf, graphProblems, inputName, outputName, SLOTS, slotsOf } from './graph.js';
 import {
   type Blueprint,
@@ -26,7 +27,7 @@ import {
 import { misnamedMigrations, withOperatorsOf } from './plan-operators.js';
 import { siteProblems } from './scheduling.js';
 import { nextSourceHistory, successorsOf } from './source-revisions.js';
-import type { EdgeSpec, ServiceSpec, TableSpec, WorkflowSpec } from './spec.js';
+import { codeOriginOf, type EdgeSpec, type ServiceSpec, type TableSpec, type WorkflowSpec } from './spec.js';
 import { IDS_PER_SOURCE } from './topology.js';
 
 /** Records pass through these, so each has an id. */
@@ -233,10 +234,9 @@ function nextDeployment(change: ServiceChange): Deployment {
           migrations: [...old.migrations, ...(back ? stepsBack : stepsForward)(old, matched, change)],
         };
   if (back) return { ...loaded, codeRevision, ...state };
-  const { module, use, params } = running.spec;
   const previous: PreviousVersion = {
-    ...(use === undefined ? { module } : { use }),
-    params,
+    ...asStored(codeOriginOf(running.spec)),
+    params: running.spec.params,
     bundle: old.bundle,
     version: old.version,
     table: old.table,

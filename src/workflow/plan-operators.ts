@@ -15,7 +15,7 @@ export function operatorLosses(before: Plan, after: Plan, exempt: string[]): str
     const old = Object.hasOwn(before.deployments, name) ? before.deployments[name] : undefined;
     const dropped = old && !exempt.includes(name) ? droppedOperators(old, now) : [];
     if (dropped.length === 0) return [];
-    const rekeyed = now.keyed && now.sole !== old?.sole;
+    const rekeyed = now.keyed && now.sole !== old?.sole && !now.accumulators;
     const cause = rekeyed ? `has ${now.sole ? 'no' : 'a'} key, so it ` : '';
     return [`the new version of "${name}" ${cause}drops the state of ${quoted(dropped)}`];
   });
@@ -111,7 +111,13 @@ export function misnamedMigrations(service: string, old: Deployment, now: Servic
   });
 }
 
-export function oneReplicaOnly(service: string): Problem {
+export function oneReplicaOnly(service: string, { accumulators }: Deployment): Problem {
+  if (accumulators) {
+    return {
+      message: `no column of a record is in every GROUP BY, PARTITION BY and join of "${service}", so it runs as one replica`,
+      hint: 'To spread the work, make its first step a service of its own.',
+    };
+  }
   return {
     message: `"${service}" remembers and has no key, so it is one subscription and runs as one replica`,
     hint: 'To spread it over replicas, give it a key, such as key: (fix) => fix.vehicle.',
@@ -124,6 +130,6 @@ export function unusedReplicas(before: Plan | undefined, after: Plan): Problem[]
     (plan?.deployments[name]?.sole && plan.spec.services[name].replicas?.max) || 1;
   return Object.keys(after.deployments)
     .filter((name) => asked(after, name) > 1 && asked(after, name) !== asked(before, name))
-    .map(oneReplicaOnly)
+    .map((name) => oneReplicaOnly(name, after.deployments[name]))
     .map(({ message, hint }) => ({ message: `${message}, whatever its "replicas" says`, hint }));
 }

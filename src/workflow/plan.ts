@@ -5,7 +5,16 @@
 
 import { randomBytes } from 'node:crypto';
 import { outputName } from './graph.js';
-import type { EdgeSpec, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, TableSpec, WorkflowSpec } from './spec.js';
+import type {
+  CodeOrigin,
+  EdgeSpec,
+  ReplicaRange,
+  ServiceSpec,
+  SinkSpec,
+  SourceSpec,
+  TableSpec,
+  WorkflowSpec,
+} from './spec.js';
 
 /** All that decides a workflow's results, and the limits on its pools. Their sizes at any moment are no part of it. */
 export interface Plan {
@@ -67,8 +76,10 @@ export interface ServiceDescription {
   /** Its code reads no clock, chance or outside world, so a replay gives the same output. */
   repeatable?: boolean;
   states: string[];
-  /** Those of its states that RxJS's operators keep. Left out: it was described before they kept any. */
+  /** Those of its states that RxJS's operators or a query's steps keep. Left out: it was described before they kept any. */
   operators?: string[];
+  /** For a query, the aggregates within those states. */
+  accumulators?: string[];
   /** By the place of each unnamed operator, such as `scan#2`, an excerpt of its callbacks. */
   callbacks?: Record<string, string>;
   /** The states for which it has a migration. */
@@ -96,7 +107,7 @@ export interface Deployment extends ServiceDescription {
   deployedAt?: number;
 }
 
-export interface PreviousVersion extends Pick<ServiceSpec, 'module' | 'use' | 'params'> {
+export interface PreviousVersion extends CodeOrigin, Pick<ServiceSpec, 'params'> {
   bundle: string;
   version: string;
   table: number;

@@ -109,11 +109,34 @@ export interface ReplicaRange {
   max: number;
 }
 
-/** Exactly one of `module` and `use` is set. */
-export interface ServiceSpec {
-  from: EdgeSpec[];
+/** Where a service's code comes from. Exactly one of `module`, `use` and `sql` is set. */
+export interface CodeOrigin {
+  /** A file of TypeScript, JavaScript or SQL. */
   module?: string;
   use?: string;
+  sql?: string;
+  /** A module whose exports a query can call. */
+  functions?: string;
+}
+
+/** The built-in service whose params are SQL. */
+export const ALERT = 'alert';
+
+export const isSqlFile = (file: unknown): boolean => /\.sql$/i.test(String(file));
+
+/** Its inputs and tables follow from its text. An alert's tables do. */
+export const isQuery = ({ module, use, sql }: CodeOrigin): boolean =>
+  sql !== undefined || use === ALERT || isSqlFile(module);
+
+export const codeOriginOf = ({ module, use, sql, functions }: CodeOrigin): CodeOrigin => ({
+  module,
+  use,
+  sql,
+  functions,
+});
+
+export interface ServiceSpec extends CodeOrigin {
+  from: EdgeSpec[];
   params: Record<string, unknown>;
   /** The names of the tables that it reads. */
   tables?: string[];

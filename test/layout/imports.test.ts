@@ -8,7 +8,7 @@ const src = fileURLToPath(new URL('../../src', import.meta.url));
 /** Top first. A part may import those after it, and no others. */
 const LAYERS: Record<string, string> = {
   '.': `cli loadtest api demo testing app cluster scaler tables sources sinks mqtt kafka databases runtime http
-    services index.ts formats operators connector storage workflow telemetry base`,
+    sql services index.ts formats operators connector storage workflow telemetry base`,
   runtime: 'index.ts local changes forks observe io workers executor public load modules engine subscription time',
 };
 

@@ -17,7 +17,13 @@ export const problem = z.object({
   place: z.object({ file: z.string(), line: z.number().optional(), column: z.number().optional() }).optional(),
   hint: z.string().optional(),
 });
-const bundle = z.object({ file: z.string(), code: z.string(), map: z.string(), warnings: z.array(problem) });
+const bundle = z.object({
+  file: z.string(),
+  code: z.string(),
+  map: z.string(),
+  warnings: z.array(problem),
+  sql: z.object({ text: z.string(), file: z.string().optional() }).optional(),
+});
 const file = z.string().refine(isAbsolute, "must be an absolute path on the runtime's machine");
 const params = z.record(z.string(), z.unknown());
 const flag = z.boolean().optional();
@@ -27,6 +33,8 @@ const change = { dryRun: flag, ifRevision: z.int().min(0).optional(), ifDigest: 
 const code = {
   file: file.optional(),
   use: z.string().optional(),
+  sql: z.string().optional(),
+  functions: file.optional(),
   bundle: bundle.optional(),
   params: params.optional(),
 };
@@ -59,7 +67,7 @@ const insertBody = z.strictObject({
   ...change,
   ...code,
   trial: flag,
-  from: z.preprocess(writtenEdges, edges),
+  from: z.preprocess(writtenEdges, edges).optional(),
   before: z.array(z.string()).optional(),
   tables: z.array(z.string()).optional(),
   replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
@@ -79,9 +87,9 @@ const applyBody = z.strictObject({
 });
 
 const SUMMARIES = {
-  deploy: 'Swaps a service for the code in "file", "use" or "bundle"',
+  deploy: 'Swaps a service for the code in "file", "use", "sql" or "bundle"',
   shadow: 'Runs a version beside the live one, and reports how they differ',
-  insert: 'Adds a service with the code in "file", "use" or "bundle"',
+  insert: 'Adds a service with the code in "file", "use", "sql" or "bundle"',
   promote: 'Deploys the version whose shadow gave the id in "shadow"',
   rollback: 'Returns a service to its previous version',
   remove: 'Removes a service',
@@ -99,7 +107,7 @@ export const changeRoutes: Routes = (app, context) => {
       act(workflow, request.params.service, request.body),
     );
   verb('deploy', deployBody, (workflow, service, body) => {
-    const onlyParams = body.params && (body.file ?? body.use ?? body.bundle) === undefined;
+    const onlyParams = body.params && (body.file ?? body.use ?? body.sql ?? body.bundle) === undefined;
     return onlyParams ? workflow.deploy(service, undefined, body) : workflow.deploy(service, ...splitCode(body));
   });
   verb('shadow', shadowBody, (workflow, service, body) => workflow.shadow(service, ...splitCode(body)));
@@ -120,14 +128,14 @@ export const changeRoutes: Routes = (app, context) => {
   });
 };
 
-type CodeFields = Partial<Record<'file' | 'use' | 'bundle', unknown>>;
+type CodeFields = Partial<Record<'file' | 'use' | 'sql' | 'functions' | 'bundle', unknown>>;
 
 /** Splits a body into the service's code and the options. */
 function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {
-  const { file, use, bundle, ...options } = body;
-  const given = Object.entries({ file, use, bundle }).filter(([, value]) => value !== undefined);
+  const { file, use, sql, functions, bundle, ...options } = body;
+  const given = Object.entries({ file, use, sql, bundle }).filter(([, value]) => value !== undefined);
   if (given.length !== 1) {
-    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use" and "bundle"');
+    throw new ContraflowError('BAD_REQUEST', 'body: give exactly one of "file", "use", "sql" and "bundle"');
   }
-  return [Object.fromEntries(given) as ServiceCode, options];
+  return [{ ...Object.fromEntries(given), functions } as ServiceCode, options];
 }

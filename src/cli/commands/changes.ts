@@ -14,7 +14,7 @@ import type {
   TrialReport,
   VersionFigures,
 } from '../../runtime/public/changes.js';
-import type { ReplicaRange } from '../../workflow/spec.js';
+import { isSqlFile, type ReplicaRange } from '../../workflow/spec.js';
 import { Client, type ClientOptions, sameTarget, withClientOptions } from '../client.js';
 import { addCommand, jsonObject, nameList, positiveDuration, usageError, wholeNumber } from '../options.js';
 import { counted, grouped, printNote, printResult, printWarnings, shortened, table } from '../output.js';
@@ -29,7 +29,7 @@ interface DeployFlags extends ChangeFlags, CodeFlags {
 }
 
 interface InsertFlags extends ChangeFlags, CodeFlags {
-  from: string[];
+  from?: string[];
   before?: string[];
   tables?: string[];
   share?: string;
@@ -41,6 +41,7 @@ export function addChangeCommands(program: Command): void {
   const deployCommand = addCommand(program, 'deploy', 'swap a running service for a new version, losing nothing', [
     'deploy odometer ./odometer-v2.ts',
     'deploy odometer ./odometer-v2.ts --shadow 5m',
+    'deploy busy ./busy.sql --dry-run',
     `deploy harsh-braking --params '{"threshold": 4}'`,
   ]).argument('<service>', 'the service to replace');
   withCodeOptions(deployCommand, 'params to set; the others stay, and null unsets one')
@@ -69,7 +70,7 @@ export function addChangeCommands(program: Command): void {
     `insert zones geofence --from vehicles --params '{"zones": {"$file": "./zones.geojson"}}'`,
   ]).argument('<service>', 'the name of the new service');
   withCodeOptions(insertCommand, "the service's params")
-    .requiredOption('--from <nodes>', 'the sources and services that it reads, such as a,b.late', nameList)
+    .option('--from <nodes>', 'what it reads, such as a,b.late; a query names its own', nameList)
     .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
     .option('--tables <names>', "the workflow's tables that it reads, such as vans,zones", nameList)
     .option('--share <percent>', 'read only this share of each input, such as 30%')
@@ -108,8 +109,9 @@ export function addChangeCommands(program: Command): void {
 
 function withCodeOptions(command: Command, paramsHelp: string): Command {
   return command
-    .argument('[file]', 'its module, TypeScript or JavaScript, or the name of a built-in service')
+    .argument('[file]', 'its module, a .sql file, or the name of a built-in service')
     .option('--use <name>', 'a built-in service, in place of a file')
+    .option('--functions <file>', 'a module whose exported functions a query can call')
     .option('--params <json>', paramsHelp, jsonObject)
     .option('--no-trial', 'do not try it on recent input first');
 }
@@ -155,14 +157,16 @@ async function deploy(service: string, file: string | undefined, flags: DeployFl
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
   const { before, tables, trial } = flags;
-  const from = await writtenEdges(flags);
+  if (!flags.from && (!isSqlFile(file) || flags.share))
+    throw usageError('--from is missing', 'Name what the service reads, as in --from vehicles.');
+  const from = flags.from && (await writtenEdges(flags));
   const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
   const body = { ...(await codeAndParams(file, flags)), from, before, tables, replicas, trial };
   await sendChange(['services', service, 'insert'], body, flags);
 }
 
 /** Checked here too, so that a mistake is reported under the name of its flag. */
-async function writtenEdges({ from, share, by }: InsertFlags): Promise<object[]> {
+async function writtenEdges({ from = [], share, by }: InsertFlags): Promise<object[]> {
   const { edge } = await import('../../workflow/schema/nodes.js');
   const { hintOf } = await import('../../workflow/schema/values.js');
   if (by !== undefined && share === undefined) throw usageError('--by needs --share');

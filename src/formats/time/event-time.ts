@@ -1,12 +1,12 @@
 /** Reads a record's time, from one field or from a date and a clock. */
 
+import { DAY, repeatReader, wallClockReader } from '../../base/wall-clock.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import { pathsOf, unitsOf } from '../../workflow/feeds.js';
 import { describeFields } from '../../workflow/field-reader.js';
 import type { FieldSpec, SourceSpec } from '../../workflow/spec.js';
 import { isRoundedTime, isUnknown, looseReader, ROUNDED, show, toNumber, trimmed, Unreadable } from '../values.js';
 import { dateTextReader, fromEpoch, NO_TIMESTAMP, type YearOf } from './timestamp.js';
-import { DAY, repeatReader, wallClockReader } from '../../base/wall-clock.js';
 
 /** Gives epoch milliseconds, or `undefined` for an unknown value. Throws `Unreadable` with the way out. */
 type TimeConverter = (value: unknown, arrival: number) => number | undefined;

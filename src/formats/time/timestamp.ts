@@ -1,7 +1,8 @@
 /** Reads dates that are written as text, and epoch numbers. */
+
+import { type FromWallClock, wallClockReader } from '../../base/wall-clock.js';
 import type { DateOrder } from '../../workflow/spec.js';
 import { Unreadable } from '../values.js';
-import { type FromWallClock, wallClockReader } from '../../base/wall-clock.js';
 import { zoneReader } from './timezone.js';
 
 /** Gives epoch milliseconds, or `undefined` for a value that is no timestamp. */

@@ -21,6 +21,7 @@ import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { NextPlan, Refusals, StoredPlan } from '../executor/plan-log.js';
 import type { ForkHost } from '../forks/trial.js';
 import { firstLoads } from '../io/tables.js';
+import { bindQueries } from '../modules/queries.js';
 import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { History } from './history.js';
@@ -283,6 +284,8 @@ async function planFromFile(host: StartHost, spec: WorkflowSpec, folder?: string
     ...(folder && { folder }),
     ...(refused && { refused }),
   };
+  // A stored query's bundle has its plan in it, so a fresh copy needs that too.
+  if (last) await bindQueries(asStored(file), bundleStore);
   // The fresh copy would hide the damage until a backup, a trial or a worker's restart met it.
   for (const bundle of last ? await bundleStore.mend(last.plan) : [])
     log.warn({ bundle }, 'A stored bundle was damaged or missing, and is rebuilt from the same source');

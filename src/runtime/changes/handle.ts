@@ -9,19 +9,20 @@ import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage } from '../../storage/entries.js';
 import { type ConnectorList, connectorsOf, scratchCopyOf, withoutSecrets } from '../../workflow/connector-list.js';
 import { type Diagram, diagramOf } from '../../workflow/diagram.js';
-import { type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
+import { asStored, type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
 import { blueprintOf, boundsOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { oneReplicaOnly } from '../../workflow/plan-operators.js';
 import { edges } from '../../workflow/schema/nodes.js';
 import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
-import type { EdgeSpec, ReplicaRange, SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import { type EdgeSpec, isQuery, type ReplicaRange, type SourceSpec, type WorkflowSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
 import { HeldTables } from '../engine/tables.js';
 import { FinishedShadows, type ShadowStore, shadowService } from '../forks/shadow.js';
 import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
-import type { Bundle, CompiledCode } from '../modules/bundle.js';
+import type { Bundle, BundleStore, CompiledCode } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
+import { planQueries } from '../modules/queries.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
 import type {
   ApplyOptions,
@@ -147,7 +148,7 @@ export class Handle implements WorkflowHandle {
       edit: async (draft) => {
         const running = named('service', service, draft.blueprint.spec.services);
         const params = mergeParams(running.params, options.params);
-        if (code) this.replaceCode(draft, service, await compileCode(code), params);
+        if (code) this.replaceCode(draft, service, await this.replacement(service, code), params);
         else running.params = params;
       },
     });
@@ -159,7 +160,7 @@ export class Handle implements WorkflowHandle {
     if (!(durationMs > 0 && durationMs < 2 ** 31)) {
       throw new ContraflowError('BAD_REQUEST', 'a shadow must last more than 0 ms and less than 24 days');
     }
-    const code = await compileCode(given);
+    const code = await this.replacement(service, given);
     const { ended, against } = await run.plans.exclusively(async () => {
       const running = run.plans.latest;
       const against = named('service', service, running.deployments).codeRevision;
@@ -200,13 +201,20 @@ export class Handle implements WorkflowHandle {
       intent: `add service ${service}`,
       edit: async ({ blueprint }, { spec }) => {
         for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
+        const compiled = await compileCode(code);
+        const { sql } = compiled.bundle;
         const settings = {
-          from: edgesOf(options.from),
+          from: sql && !options.from ? [] : edgesOf(options.from ?? []),
           replicas: rangeOf(options.replicas),
           ...(tables.length > 0 && { tables }),
         };
-        const compiled = this.stage(await compileCode(code), params);
-        insertService(blueprint, service, { ...settings, ...compiled }, before);
+        const inserted = { ...settings, ...this.stage(compiled, params) };
+        if (sql && before.length > 0) {
+          // Those that it goes before lose the inputs that it reads, so these must be known now.
+          const trial = { ...spec, services: { ...asStored(spec.services), [service]: inserted } };
+          await planQueries(trial, new Map([[service, { sql, hasFunctions: true }]]));
+        }
+        insertService(blueprint, service, inserted, before);
       },
     });
   }
@@ -233,7 +241,7 @@ export class Handle implements WorkflowHandle {
       edit({ blueprint, file }, { bounds, deployments }) {
         const pool = named('service', service, blueprint.spec.services);
         if (deployments[service].sole && replicas !== 'auto' && replicas > 1)
-          throw new ContraflowError('CHANGE_REFUSED', oneReplicaOnly(service));
+          throw new ContraflowError('CHANGE_REFUSED', oneReplicaOnly(service, deployments[service]));
         const written = file.spec.services[service];
         pool.replicas = rangeOf(replicas) ?? (written ? boundsOf(written.replicas) : bounds?.[service]);
       },
@@ -279,6 +287,10 @@ export class Handle implements WorkflowHandle {
     return this.run.plans.exclusively(() => makeChange(this.run, change));
   }
 
+  private async replacement(service: string, given: ServiceCode): Promise<CompiledCode> {
+    return withFunctions(await compileCode(given), service, this.run.plans.latest, this.run.bundleStore);
+  }
+
   /** Staged bundles are forgotten between changes, so call it within one. */
   private stage({ bundle, origin }: CompiledCode, params: Code['params']): Code {
     return { ...origin, params, bundle: this.run.bundleStore.add(bundle) };
@@ -292,13 +304,33 @@ export class Handle implements WorkflowHandle {
   ): void {
     setCode(blueprint, service, this.stage(code, params));
     // The module was edited in place, and a restart must not take that edit for news.
-    if (file.spec.services[service]?.module === code.bundle.file) file.bundles[service] = blueprint.bundles[service];
+    const { module } = code.origin;
+    if (module !== undefined && file.spec.services[service]?.module === module)
+      file.bundles[service] = blueprint.bundles[service];
   }
 }
 
 async function compileCode(code: ServiceCode): Promise<CompiledCode> {
-  const bundle = 'bundle' in code ? code.bundle : await compileService(code);
-  return { bundle, origin: 'use' in code ? { use: code.use } : { module: bundle.file } };
+  const bundle =
+    'bundle' in code ? code.bundle : await compileService({ ...code, module: 'file' in code ? code.file : undefined });
+  const { file, sql } = bundle;
+  const functions = bundle.code === '' ? undefined : file;
+  if ('use' in code) return { bundle, origin: { use: code.use, ...(code.functions && { functions }) } };
+  if (!sql) return { bundle, origin: { module: file } };
+  return { bundle, origin: { ...(sql.file ? { module: sql.file } : { sql: sql.text }), functions } };
+}
+
+/** A query that brings no functions keeps those of the running one. */
+async function withFunctions(
+  code: CompiledCode,
+  service: string,
+  { spec, deployments }: Plan,
+  store: BundleStore,
+): Promise<CompiledCode> {
+  const { functions } = named('service', service, spec.services);
+  if (functions === undefined || code.origin.functions || !isQuery(code.origin)) return code;
+  const { sql, query, ...compiled } = await store.get(deployments[service].bundle);
+  return { bundle: { ...compiled, sql: code.bundle.sql }, origin: { ...code.origin, functions } };
 }
 
 function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {

@@ -17,6 +17,7 @@ import { type Loading, loadService, onSpareWorker } from '../forks/spare-worker.
 import { checkKey, checkKeyAtStart, type ForkHost, tryService } from '../forks/trial.js';
 import type { Bundle, BundleStore } from '../modules/bundle.js';
 import { compileService, withSchedulerBundle } from '../modules/compile.js';
+import { bindQueries } from '../modules/queries.js';
 import type { TrialReport } from '../public/changes.js';
 import type { SchedulerCheck } from '../public/scaling.js';
 
@@ -52,9 +53,8 @@ export async function compileBlueprint(
 ): Promise<Blueprint> {
   if (spec.unloaded) throw new ContraflowError('WORKFLOW_INVALID', spec.unloaded);
   const compiled = await allOrProblems(
-    Object.entries(spec.services).map(async ([name, { module, use }]) => {
-      const code = use === undefined ? { file: module as string } : { use };
-      const bundle = Object.hasOwn(given, name) ? given[name] : await compileService(code);
+    Object.entries(spec.services).map(async ([name, service]) => {
+      const bundle = Object.hasOwn(given, name) ? given[name] : await compileService(service);
       return [name, bundleStore.add(bundle)];
     }),
   );
@@ -76,6 +76,7 @@ export async function propose(
   refuseMissing('CHANGE_REFUSED', sealedIn(wanted.spec));
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
+  await bindQueries(blueprint, bundleStore);
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
   const trials: TrialReport[] = [];

@@ -18,10 +18,10 @@ const HINT = 'Mend it, or use `contraflow apply` to try it again.';
 /** Refusals take blueprints in this form. A bundle's own hash also changes with a comment that moves its lines. */
 export function byCode(bundleStore: BundleStore): (blueprint: Blueprint) => Promise<Blueprint> {
   return async ({ spec, bundles }) => {
-    const entries = Object.entries(bundles).map(async ([name, bundle]) => [
-      name,
-      hash((await bundleStore.get(bundle)).code),
-    ]);
+    const entries = Object.entries(bundles).map(async ([name, bundle]) => {
+      const { code, sql } = await bundleStore.get(bundle);
+      return [name, hash(code + (sql?.text ?? ''))];
+    });
     return { spec, bundles: Object.fromEntries(await Promise.all(entries)) };
   };
 }

@@ -2,6 +2,7 @@ import { messageOf, type Place } from '../../base/errors.js';
 import { inDigits, MAX_KEY_LENGTH } from '../../base/limits.js';
 import { toMilliseconds } from '../../base/quantities.js';
 import type { Broadcast, Migration, Params, ServiceDefinition } from '../../operators/service.js';
+import type { Query } from '../../sql/query.js';
 import type { CodeHints } from '../subscription/nature.js';
 import type { Cell } from './cells.js';
 import { STAGED_INPUT, type StagedRecord } from './decode.js';
@@ -15,7 +16,9 @@ export interface LoadedModule {
   definition: ServiceDefinition;
   /** Left out: its callbacks may wait. */
   hints?: CodeHints;
-  locate(error: unknown): Place | undefined;
+  locate(error: unknown, service: string): Place | undefined;
+  /** What it was made from, if it is a query. */
+  query?: Query;
 }
 
 export interface LoadedMigration {
@@ -85,6 +88,10 @@ export class Program {
     if (this.ttl < Infinity && !this.keyed) throw new Error('a service with a `ttl` needs a `key`');
   }
 
+  get query(): Query | undefined {
+    return this.module.query;
+  }
+
   get stamp(): number {
     return this.migrations.length;
   }
@@ -151,6 +158,6 @@ export class Program {
   }
 
   locate(error: unknown): Place | undefined {
-    return this.module.locate(error instanceof MigrationError ? error.cause : error);
+    return this.module.locate(error instanceof MigrationError ? error.cause : error, this.name);
   }
 }

@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { isObservable, type Observable, type Subscriber } from 'rxjs';
 import { messageOf, type Place } from '../../base/errors.js';
+import type { FieldWatch } from '../../formats/field-watch.js';
 import { ambient, type CallPatience, type ReplicaScope, type Slot } from '../../operators/ambient.js';
 import { CallQueue } from '../../operators/calls.js';
 import { durable, PASSING, type Recipe } from '../../operators/durable.js';
@@ -48,6 +49,7 @@ export class Replica implements ReplicaScope, SubscriptionHost {
   concurrency = 0;
   retries = false;
   openTurns = 0;
+  fields: FieldWatch | undefined;
   private readonly output$: Observable<unknown>;
   readonly graph: Graph;
   private readonly turns: KeyTurns;
@@ -153,6 +155,10 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     if (!this.program.broadcasts.some(([other]) => other === name)) {
       throw new Error(`the service declares no \`broadcast\` named '${name}'`);
     }
+  }
+
+  declareFields(watch: FieldWatch): void {
+    this.fields = watch;
   }
 
   declareConcurrency(concurrency: number, retries: boolean): void {

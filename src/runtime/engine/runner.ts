@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { groupOf } from '../../base/key-groups.js';
+import { joinCensus } from '../../formats/codec.js';
 import { callbacksOf } from '../subscription/graph.js';
 import { MOST_OVERLAP } from '../subscription/nature.js';
 import type { NodeTime } from '../time/node-time.js';
@@ -185,6 +186,10 @@ export class Runner implements TurnHost, TurnRunner {
       const outcome = builder.finish();
       outcome.tally.cpuMs = this.cpuMs + performance.now() - began;
       outcome.tally.waitMs = this.waitMs;
+      for (const { fields } of this.replicas) {
+        const census = fields?.census();
+        if (census) outcome.tally.census = joinCensus(outcome.tally.census, census);
+      }
       this.cpuMs = this.waitMs = 0;
       this.firstTimerMs = this.untilFirstTimer(job.tick?.time ?? job.time);
       this.jobs = this.jobs.filter((open) => open !== finished);

@@ -8,13 +8,12 @@ import type { Checkpoint, CheckpointChanges } from '../../storage/contracts.js';
 import type { Tick } from '../../storage/entries.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { NOTES_TABLE, type NoteChanges, noteRows } from '../../storage/state-rows.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import { revisionOf } from '../../workflow/source-revisions.js';
 import { stepIdsOf, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import { type DeadLetter, withoutSecrets } from '../engine/dead-letter.js';
 import { addTally, emptyTally, type Finding, isWarning, storable, type Tally } from '../engine/outcome.js';
-import type { NodeFindings } from '../public/handles.js';
+import type { NodeFindings, SourceStatus } from '../public/handles.js';
 import type { TopKey } from '../public/scaling.js';
 import type { ClockState } from '../time/clock.js';
 import { withTrailer } from './branch-log.js';
@@ -239,12 +238,13 @@ function storableCensus({ records, unseen }: FieldCensus, revision: number): Fie
   return { records, unseen: hidden, revision };
 }
 
-/** A warning for each mapped field that no record has had, once that can be told. A file's last row may yet have it. */
-export function unseenFields(plan: Plan, totals: Totals, name: string, ended: boolean): string[] {
+/** A warning for each field of a source or a query that no record has had. A file's last row may yet have it. */
+export function unseenFields(plan: Plan, totals: Totals, name: string, sources: SourceStatus[]): string[] {
   const id = plan.ids[name];
   const census = totals[id]?.census;
-  if (census?.revision !== revisionOf(plan, id)) return [];
-  const canTell = isFiniteSource(plan.spec.sources[name]) ? ended : census.records >= RECORDS_TO_TELL;
+  if (census?.revision !== revisionOfNode(plan, id)) return [];
+  const hasEnded = sources.every(({ activity, pending }) => activity === 'ended' && pending === 0);
+  const canTell = sources.every(({ finite }) => finite) ? hasEnded : census.records >= RECORDS_TO_TELL;
   return canTell ? census.unseen.map(({ message }) => message) : [];
 }
 

@@ -180,7 +180,7 @@ export class FinishedShadows {
     const found = this.of(service).filter((shadow) => id === undefined || shadow.id === id);
     if (found.length > 1) {
       const list = found.map(({ id, version, code, at }) => {
-        return `${id} (version ${version} of ${code.origin.use ?? code.origin.module}, ${new Date(at).toISOString()})`;
+        return `${id} (version ${version} of ${code.origin.use ?? code.origin.module ?? 'a query'}, ${new Date(at).toISOString()})`;
       });
       throw new ContraflowError('CHANGE_REFUSED', {
         message: `${found.length} versions of "${service}" have been shadowed: ${list.join(', ')}`,

@@ -130,6 +130,8 @@ export async function checkKeyAtStart(
 
 function carriesState(previous: Plan, next: Plan, service: string): boolean {
   const [old, now] = [previous.deployments[service], next.deployments[service]];
+  // The names of a query's states hold its key, so another key shows as state that is dropped.
+  if (old?.accumulators && now.accumulators) return false;
   return old?.keyed === true && now.keyed && old.table === now.table && old.states.length > 0;
 }
 

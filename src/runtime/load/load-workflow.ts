@@ -3,13 +3,13 @@
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
+import { ContraflowError, messageOf, type Place, type Problem } from '../../base/errors.js';
 import { readDataFile } from '../../formats/data-file.js';
 import { isConnectorSection } from '../../workflow/connectors.js';
-import type { Environment } from '../../workflow/document.js';
+import type { Environment, WorkflowDocument } from '../../workflow/document.js';
 import { isRecord } from '../../workflow/field-reader.js';
-import type { SettingProblem } from '../../workflow/graph.js';
-import { type FileParam, fileParams, type Reference } from '../../workflow/outline.js';
+import { graphProblems, inputName, type SettingProblem } from '../../workflow/graph.js';
+import { type FileParam, fileParams, graphOf, type Reference, writtenNodes } from '../../workflow/outline.js';
 import {
   type ConnectorModules,
   moduleKey,
@@ -21,8 +21,10 @@ import {
   pathResolver,
   readWorkflowDocument,
 } from '../../workflow/parse.js';
-import type { ConnectorSpec, WorkflowSpec } from '../../workflow/spec.js';
+import { type ConnectorSpec, isQuery, type WorkflowSpec } from '../../workflow/spec.js';
+import { readQuery } from '../modules/compile.js';
 import { unknownBuiltIn, unreadableFile } from '../modules/find-file.js';
+import { planQueries, type WrittenQuery } from '../modules/queries.js';
 import { embedProtoSchemas } from './load-proto.js';
 import { matchingFiles, noMatch } from './matching-files.js';
 
@@ -47,7 +49,41 @@ async function loadFile(options: ParseOptions): Promise<ParsedWorkflow> {
   const parsed = parseWorkflow(document, { ...options, modules });
   await inlineFiles(parsed);
   await embedProtoSchemas(parsed);
+  await checkQueries(parsed.spec, document)
+    .catch(placedBy(parsed.placeOf))
+    .catch((error) => {
+      if (!options.atStart || !(error instanceof ContraflowError)) throw error;
+      parsed.spec.unloaded = [...(parsed.spec.unloaded ?? []), ...error.problems];
+    });
   return parsed;
+}
+
+/** Only here can a fault be shown at its line in the workflow file. It also finds what each query reads. */
+async function checkQueries(spec: WorkflowSpec, document: WorkflowDocument): Promise<void> {
+  const queries = new Map<string, WrittenQuery>();
+  const listed = graphOf(writtenNodes(document.data)).services;
+  for (const [name, { sql: text, module, functions }] of Object.entries(spec.services).filter(([, each]) =>
+    isQuery(each),
+  )) {
+    const placeAt =
+      text === undefined ? undefined : (at: number): Place => document.placeWithin(['services', name, 'sql'], text, at);
+    const sql = module ? await readQuery(module) : text === undefined ? undefined : { text };
+    queries.set(name, { sql, placeAt, hasFunctions: functions !== undefined });
+  }
+  if ((await planQueries(spec, queries)).size === 0) return;
+  const unread = [...queries.keys()].flatMap((name) =>
+    listed[name].from.flatMap((edge, at) => {
+      if (spec.services[name].from.some((kept) => inputName(kept) === inputName(edge))) return [];
+      const message = `the query of "${name}" does not read "${inputName(edge)}"`;
+      return {
+        path: ['services', name, 'from', at],
+        message,
+        hint: 'A query needs no "from", since it names its inputs.',
+      };
+    }),
+  );
+  const problems = [...unread, ...graphProblems(spec)];
+  if (problems.length > 0) throw new ContraflowError('WORKFLOW_INVALID', problems.map(document.placed));
 }
 
 /** Checks a spec as `loadWorkflow` checks a file. Its code and its .proto files may have been compiled elsewhere. */

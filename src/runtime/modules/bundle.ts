@@ -4,10 +4,11 @@ import { basename } from 'node:path';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { inMib, MAX_BUNDLE_BYTES } from '../../base/limits.js';
 import { sizeText } from '../../base/quantities.js';
+import type { Query } from '../../sql/query.js';
 import type { DocumentStore } from '../../storage/contracts.js';
 import { Damage } from '../../storage/failures.js';
-import type { Code } from '../../workflow/edits.js';
 import { bundlesOf, type Plan } from '../../workflow/plan.js';
+import type { CodeOrigin } from '../../workflow/spec.js';
 
 /** A service compiled to one CommonJS module. It requires only `contraflow`, `rxjs` and Node's own modules. */
 export interface Bundle {
@@ -17,6 +18,16 @@ export interface Bundle {
   /** A source map as JSON, with absolute paths as its sources. */
   map: string;
   warnings: Problem[];
+  /** For a query. `code` is then that of its functions, or empty. */
+  sql?: QueryText;
+  /** The plan of a query or an alert. It is made when the bundle joins a workflow. */
+  query?: Query;
+}
+
+export interface QueryText {
+  text: string;
+  /** Left out: it was written in the workflow, or in a request. */
+  file?: string;
 }
 
 export function checkBundleSize({ file, code, map }: Omit<Bundle, 'warnings'>): void {
@@ -29,10 +40,11 @@ export function checkBundleSize({ file, code, map }: Omit<Bundle, 'warnings'>): 
 }
 
 /** Leaves folders out, so that a project that is moved keeps its hashes. */
-export function bundleHash({ file, code, map }: Bundle): string {
+export function bundleHash({ file, code, map, sql, query }: Bundle): string {
   const positions = /"mappings":\s*"([^"]*)"/.exec(map)?.[1];
   return createHash('sha256')
     .update(`${basename(file)}\0${code}\0${positions}`)
+    .update(sql || query ? JSON.stringify([sql?.text, query]) : '')
     .digest('hex')
     .slice(0, 32);
 }
@@ -108,5 +120,5 @@ export class BundleStore {
 
 export interface CompiledCode {
   bundle: Bundle;
-  origin: Pick<Code, 'module' | 'use'>;
+  origin: CodeOrigin;
 }

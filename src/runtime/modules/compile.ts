@@ -5,11 +5,12 @@ import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { BuildFailure, BuildOptions, Loader, Message, OutputFile, Plugin } from 'esbuild';
+import { decodeText } from '../../base/encoding.js';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { isSchedulerModule } from '../../workflow/scheduling.js';
-import type { WorkflowSpec } from '../../workflow/spec.js';
+import { type CodeOrigin, isQuery, type WorkflowSpec } from '../../workflow/spec.js';
 import { didYouMean } from '../../workflow/suggest.js';
-import { type Bundle, checkBundleSize } from './bundle.js';
+import { type Bundle, checkBundleSize, type QueryText } from './bundle.js';
 import { builtInFile, unknownBuiltIn, unreadableFile } from './find-file.js';
 
 /** The packages that each kind of bundle takes from the runtime. */
@@ -23,19 +24,36 @@ type Kind = keyof typeof PROVIDED;
 
 const MAY_AWAIT: Record<Kind, string> = { service: 'mapAsync', scheduler: 'a decision', connector: 'open' };
 
+const NO_CODE = { code: '', map: '{"version":3,"sources":[],"names":[],"mappings":""}', warnings: [] };
+
 /** Bundles a service with all that it imports. Types are stripped, not checked. Throws MODULE_INVALID. */
-export async function compileService(code: { file: string } | { use: string }): Promise<Bundle> {
-  const file = 'use' in code ? builtInFile(code.use) : resolve(code.file);
-  const missing = 'use' in code ? unknownBuiltIn(code.use) : unreadableFile(file, 'the module');
-  if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: 'use' in code ? undefined : { file } });
-  return compile(file, 'service');
+export async function compileService({ module, use, sql, functions }: CodeOrigin): Promise<Bundle> {
+  const unknown = use === undefined ? undefined : unknownBuiltIn(use);
+  if (unknown) throw new ContraflowError('MODULE_INVALID', unknown);
+  if (!isQuery({ module, use, sql }))
+    return compile(use === undefined ? readable(module, 'the module') : builtInFile(use), 'service');
+  const text = sql === undefined ? module && (await readQuery(module)) : { text: sql };
+  const own = functions === undefined ? undefined : await compile(readable(functions, 'the module'), 'service');
+  return {
+    ...(own ?? { ...NO_CODE, file: use ? builtInFile(use) : resolve(module ?? 'query.sql') }),
+    ...(text && { sql: text }),
+  };
+}
+
+export async function readQuery(path: string): Promise<QueryText> {
+  const file = readable(path, 'the query');
+  return { text: decodeText(await readFile(file)), file };
+}
+
+function readable(path: string | undefined, what: string): string {
+  const file = resolve(String(path));
+  const missing = unreadableFile(file, what);
+  if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: { file } });
+  return file;
 }
 
 export async function compileScheduler(path: string): Promise<Bundle> {
-  const file = resolve(path);
-  const missing = unreadableFile(file, 'the scheduler');
-  if (missing) throw new ContraflowError('MODULE_INVALID', { ...missing, place: { file } });
-  return compile(file, 'scheduler');
+  return compile(readable(path, 'the scheduler'), 'scheduler');
 }
 
 /** Bundles a connector's own files. The packages that it imports stay outside, since many have native parts. */

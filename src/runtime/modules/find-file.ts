@@ -3,13 +3,14 @@ import { accessSync, constants, existsSync, readdirSync, statSync } from 'node:f
 import { basename, dirname } from 'node:path';
 import { messageOf, type Problem } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
+import { ALERT } from '../../workflow/spec.js';
 import { didYouMean, suggestOrList } from '../../workflow/suggest.js';
 
-/** The names that `use` takes: one for each file at the top of src/services. Shared code lives in folders below it. */
+/** The names that `use` takes: `alert`, and one for each file at the top of src/services, whose shared code is in folders. */
 export function builtInServices(): string[] {
   const folder = packageFile('src/services');
   const files = existsSync(folder) ? readdirSync(folder) : [];
-  return files.flatMap((file) => /^([\w-]+)\.ts$/.exec(file)?.[1] ?? []).sort();
+  return [ALERT, ...files.flatMap((file) => /^([\w-]+)\.ts$/.exec(file)?.[1] ?? [])].sort();
 }
 
 export function builtInFile(name: string): string {

@@ -1,8 +1,11 @@
 /** Loads services with the runtime's own copies of their packages, keeps them by hash, and describes them for a plan. */
 import { ContraflowError, messageOf, type Place, type Problem } from '../../base/errors.js';
+import { hash32 } from '../../base/key-groups.js';
 import * as contraflow from '../../index.js';
 import { rxjs, rxjsOperators } from '../../operators/rxjs/index.js';
 import { ParamError } from '../../operators/service.js';
+import { QueryError } from '../../sql/expression.js';
+import { accumulatorsOf, serviceOf } from '../../sql/run/service.js';
 import type { SettingProblem } from '../../workflow/graph.js';
 import type { ServiceDescription } from '../../workflow/plan.js';
 import type { ServiceSpec } from '../../workflow/spec.js';
@@ -13,9 +16,10 @@ import { ServiceTables } from '../engine/tables.js';
 import { HAND_MADE } from '../subscription/graph.js';
 import type { Bundle } from './bundle.js';
 import { codeHints } from './code-hints.js';
-import { evaluateBundle } from './evaluate.js';
+import { evaluateBundle, runBundle } from './evaluate.js';
 import { isBuiltIn } from './find-file.js';
 import { findInCode, locateError } from './locate.js';
+import { placeInQuery } from './queries.js';
 import { loadConfined, type Seal } from './seal.js';
 
 const PROVIDED = { contraflow, rxjs, 'rxjs/operators': rxjsOperators };
@@ -25,16 +29,33 @@ const SIGNS: [problem: string, signs: RegExp[]][] = [
 ];
 
 export function loadModule(bundle: Bundle, seal?: Seal): LoadedModule {
-  const evaluate = (within?: Seal): LoadedModule['definition'] => evaluateBundle(bundle, PROVIDED, within);
+  const { query } = bundle;
+  const evaluate = (within?: Seal): LoadedModule['definition'] =>
+    query
+      ? serviceOf(query, runBundle(bundle, PROVIDED, within) ?? {}, versionOfQuery(bundle))
+      : evaluateBundle(bundle, PROVIDED, within);
   return {
     definition: seal ? evaluate(seal) : loadConfined(bundle, evaluate),
     hints: codeHints(bundle.code),
-    locate: (error) => locate(error, bundle),
+    locate: (error, service) => locate(error, bundle, service),
+    query,
   };
 }
 
+/** A query has no number of its own. */
+function versionOfQuery({ sql, code }: Bundle): string {
+  return sql
+    ? `${hash32(sql.text.trim() + code)
+        .toString(16)
+        .padStart(8, '0')
+        .slice(0, 6)}`
+    : '1';
+}
+
 /** The runtime finds a hand-made Observable only by what it does, so that error's stack has no line of the service. */
-function locate(error: unknown, bundle: Bundle): Place | undefined {
+function locate(error: unknown, bundle: Bundle, service: string): Place | undefined {
+  if (error instanceof QueryError && bundle.sql)
+    return locateError(error, bundle) ?? placeInQuery(bundle.sql, service, error.at ?? 0);
   const [, signs] = SIGNS.find(([problem]) => messageOf(error).includes(problem)) ?? [];
   return locateError(error, bundle) ?? (signs && findInCode(bundle, ...signs));
 }
@@ -70,9 +91,9 @@ export function describeRunner({
   operators,
   callbacks,
 }: Runner): ServiceDescription {
-  const { version, keyed, definition } = program;
+  const { version, keyed, definition, query } = program;
   const [migrates, reverts] = [definition.migrate, definition.revert].map((byState) => Object.keys(byState ?? {}));
-  const sole = keyed && definition.key === undefined;
+  const sole = keyed && (query ? Object.keys(query.key).length === 0 : definition.key === undefined);
   const repeatable = program.hints.isolated === true && concurrency === 0 && !definition.untracked;
   return {
     version,
@@ -82,7 +103,9 @@ export function describeRunner({
     ...(retries && { retries }),
     repeatable,
     states,
-    operators,
+    // A query does not name its states, so a version that drops one is refused, as it is for an RxJS operator's.
+    operators: query ? states : operators,
+    ...(query && { accumulators: accumulatorsOf(query) }),
     callbacks,
     migrates,
     reverts,
@@ -111,11 +134,12 @@ export function inspectService(
 /** A built-in can fail to load only for its params, and a line of its source would not help. */
 function problemsOf(error: unknown, service: string, bundle: Bundle): SettingProblem[] {
   const builtIn = isBuiltIn(bundle.file);
-  const inModule = builtIn ? {} : { place: locate(error, bundle) ?? { file: bundle.file } };
+  const inModule = builtIn ? {} : { place: locate(error, bundle, service) ?? { file: bundle.file } };
   const problem = (cause: string): Problem => ({ message: `the service "${service}": ${cause}`, ...inModule });
   const params = ['services', service, 'params'];
   if (error instanceof ParamError) {
     return error.faults.map(({ name, message }) => ({ ...problem(message), setting: [...params, name] }));
   }
-  return [{ ...problem(messageOf(error)), ...(builtIn && { setting: params }) }];
+  const hint = error instanceof QueryError ? error.hint : undefined;
+  return [{ ...problem(messageOf(error)), ...(hint && { hint }), ...(builtIn && { setting: params }) }];
 }

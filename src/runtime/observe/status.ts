@@ -24,6 +24,7 @@ import type {
   BarrenNode,
   Cause,
   NodeCounts,
+  NodeFindings,
   RunVerdict,
   ServiceStatus,
   SinkStatus,
@@ -93,10 +94,16 @@ export class StatusBoard {
     const counts = this.counts(name, from);
     const pending = from.arrived(id) - counts.in;
     const link = from.intake.status(id);
-    const unseen = unseenFields(from.plan, from.progress.totals, name, link.activity === 'ended' && pending === 0);
-    if (unseen.length > 0) counts.warnings = [...(counts.warnings ?? []), ...unseen];
     const spec = from.plan.spec.sources[name];
-    return { name, type: typeLabel(spec), ...(isFiniteSource(spec) && { finite: true }), ...link, ...counts, pending };
+    const status: SourceStatus = {
+      name,
+      type: typeLabel(spec),
+      ...(isFiniteSource(spec) && { finite: true }),
+      ...link,
+      ...counts,
+      pending,
+    };
+    return { ...status, ...warningsOf(status, unseenFields(from.plan, from.progress.totals, name, [status])) };
   }
 
   private service(name: string, from: StatusSources, sources: SourceStatus[]): ServiceStatus {
@@ -123,6 +130,7 @@ export class StatusBoard {
       replicas: placement.length,
       placement,
       ...counts,
+      ...warningsOf(counts, unseenFields(plan, progress.totals, name, feeding)),
       pending: Math.ceil(share(total('pending'), total('in')) + logged.reduce((sum, records) => sum + records, 0)),
       keys: progress.keys[id] ?? 0,
       load: Math.min(1, Math.round(busyMs) / 1000),
@@ -292,4 +300,8 @@ export function measure(
     };
   }
   return measurements;
+}
+
+function warningsOf({ warnings = [] }: NodeFindings, unseen: string[]): Pick<NodeFindings, 'warnings'> {
+  return unseen.length > 0 ? { warnings: [...warnings, ...unseen] } : {};
 }

@@ -3,8 +3,12 @@ import type { Place, Problem } from '../../base/errors.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import type { Bundle } from '../modules/bundle.js';
 
-/** A file on the runtime's machine, a built-in service, or a module compiled elsewhere. */
-export type ServiceCode = { file: string } | { use: string } | { bundle: Bundle };
+/**
+ * A file on the runtime's machine, a built-in service, a query, or code that was compiled elsewhere. A query keeps the
+ * `functions` of the running one, unless it is given its own.
+ */
+export type ServiceCode =
+  (({ file: string } | { use: string } | { sql: string }) & { functions?: string }) | { bundle: Bundle };
 
 /** A file on the runtime's machine, or a workflow loaded elsewhere, with the bundles of its `module` services. */
 export type WorkflowCode = { file: string } | { spec: WorkflowSpec; bundles?: Record<string, Bundle> };
@@ -34,8 +38,8 @@ export interface ShadowOptions extends Pick<CodeOptions, 'params'> {
 }
 
 export interface InsertOptions extends ChangeOptions, CodeOptions {
-  /** As in a workflow file: `speeds`, `speeds.late`, or an edge. */
-  from: (string | EdgeSpec)[];
+  /** As in a workflow file: `speeds`, `speeds.late`, or an edge. A query needs none. */
+  from?: (string | EdgeSpec)[];
   /** Services or sinks that read the new service in place of those of its inputs that they read now. */
   before?: string[];
   /** The workflow's tables that it reads. */

@@ -1,10 +1,10 @@
 /** The event time of a message that is not yet journalled, by the same code that a worker will run on it. */
 
+import { repeatReader } from '../../base/wall-clock.js';
 import type { Block } from '../../connector/define.js';
 import type { DecodeOutput, Decoder } from '../../formats/codec.js';
 import { createDecoder } from '../../formats/decoder.js';
 import { timeConverter } from '../../formats/time/event-time.js';
-import { repeatReader } from '../../base/wall-clock.js';
 import { asBuffer } from '../../storage/byte-writer.js';
 import type { JournalledMessage, RawMessage } from '../../storage/entries.js';
 import { timeFieldOf, usesArrivalTime } from '../../workflow/feeds.js';

@@ -46,14 +46,21 @@ export const nameOfCall = ({ funcname }: FuncCall): string => wordsOf(funcname).
 
 export function aggregateNamed(written: FuncCall): string | undefined {
   const name = nameOfCall(written).toLowerCase();
-  return Object.hasOwn(AGGREGATE_NAMES, name) ? AGGREGATE_NAMES[name] : Object.hasOwn(AGGREGATES, name) ? name : undefined;
+  return Object.hasOwn(AGGREGATE_NAMES, name)
+    ? AGGREGATE_NAMES[name]
+    : Object.hasOwn(AGGREGATES, name)
+      ? name
+      : undefined;
 }
 
 const NO_CLOCK = "A replay must give the same results. Use the record's own time.";
 const REFUSED: [RegExp, string][] = [
   [/^(now|\w+_timestamp|proctime|timeofday)$/, NO_CLOCK],
   [/^(random|gen_random_uuid|uuid)$/, 'A replay must give the same results. To take a sample, give the input a share.'],
-  [/^(tumbl(e|ing)|hop(ping)?|session|sliding)_?(window|start|end)?$/, "Write FROM TUMBLE(fixes, time, INTERVAL '1 minute') GROUP BY window_start."],
+  [
+    /^(tumbl(e|ing)|hop(ping)?|session|sliding)_?(window|start|end)?$/,
+    "Write FROM TUMBLE(fixes, time, INTERVAL '1 minute') GROUP BY window_start.",
+  ],
   [/^(row_number|rank|dense_rank|lag|lead)$/, 'It needs OVER (PARTITION BY … ORDER BY …).'],
   [/^(ifnull|nvl|isnull)$/, 'Write COALESCE.'],
   [/^(if|iff?)$/, 'Write CASE WHEN … THEN … ELSE … END.'],
@@ -73,11 +80,19 @@ const CASTS: [RegExp, string][] = [
 ];
 
 /** The bits by which the parser gives the unit in INTERVAL '5' MINUTE. */
-const INTERVAL_UNITS: Record<number, string> = { 2: 'months', 4: 'years', 8: 'days', 1024: 'hours', 2048: 'minutes', 4096: 'seconds' };
+const INTERVAL_UNITS: Record<number, string> = {
+  2: 'months',
+  4: 'years',
+  8: 'days',
+  1024: 'hours',
+  2048: 'minutes',
+  4096: 'seconds',
+};
 
 export function bind(node: Node, scope: Scope): Expression {
   const expression = bound(node, scope);
-  if (partsOf(expression).length > MOST_PARTS) refuse('this expression is too large', node, 'Split the query into two services.');
+  if (partsOf(expression).length > MOST_PARTS)
+    refuse('this expression is too large', node, 'Split the query into two services.');
   return expression;
 }
 
@@ -87,35 +102,56 @@ function bound(node: Node, scope: Scope): Expression {
   if ('A_Const' in node) return constant(constantOf(node.A_Const));
   if ('ColumnRef' in node) {
     const words = wordsOf(node.ColumnRef.fields);
-    if (node.ColumnRef.fields?.some((part) => 'A_Star' in part)) refuse('* can stand only by itself after SELECT, or in count(*)', at);
+    if (node.ColumnRef.fields?.some((part) => 'A_Star' in part))
+      refuse('* can stand only by itself after SELECT, or in count(*)', at);
     return (words.length === 1 && scope.alias?.(words[0], at)) || columnNamed(words, scope.relation, scope.planner, at);
   }
   if ('A_Expr' in node) return operation(node.A_Expr, scope);
   if ('FuncCall' in node) return functionCall(node.FuncCall, scope);
   if ('TypeCast' in node) return cast(node.TypeCast, scope);
   if ('CaseExpr' in node) return cases(node.CaseExpr, scope);
-  if ('BoolExpr' in node) return call(String(node.BoolExpr.boolop).replace('_EXPR', ''), (node.BoolExpr.args ?? []).map(inner), at);
-  if ('NullTest' in node) return negatedIf(node.NullTest.nulltesttype === 'IS_NOT_NULL', call('IS NULL', [inner(node.NullTest.arg)], at));
+  if ('BoolExpr' in node)
+    return call(String(node.BoolExpr.boolop).replace('_EXPR', ''), (node.BoolExpr.args ?? []).map(inner), at);
+  if ('NullTest' in node)
+    return negatedIf(node.NullTest.nulltesttype === 'IS_NOT_NULL', call('IS NULL', [inner(node.NullTest.arg)], at));
   if ('BooleanTest' in node) {
     const [, not, value] = /IS_(NOT_)?(.*)/.exec(String(node.BooleanTest.booltesttype)) as string[];
     return negatedIf(Boolean(not), call(`IS ${value.replace('UNKNOWN', 'NULL')}`, [inner(node.BooleanTest.arg)], at));
   }
   if ('CoalesceExpr' in node) return call('coalesce', (node.CoalesceExpr.args ?? []).map(inner), at);
-  if ('MinMaxExpr' in node) return call(node.MinMaxExpr.op === 'IS_LEAST' ? 'least' : 'greatest', (node.MinMaxExpr.args ?? []).map(inner), at);
+  if ('MinMaxExpr' in node)
+    return call(node.MinMaxExpr.op === 'IS_LEAST' ? 'least' : 'greatest', (node.MinMaxExpr.args ?? []).map(inner), at);
   if ('A_ArrayExpr' in node) return call('array', (node.A_ArrayExpr.elements ?? []).map(inner), at);
   if ('A_Indirection' in node) {
     return (node.A_Indirection.indirection ?? []).reduce<Expression>((holder, part) => {
       if ('String' in part) return memberOf(holder, wordsOf([part]));
       const { uidx, is_slice: isSlice } = nodeOf('A_Indices', part) ?? {};
-      return uidx && !isSlice ? call('[]', [holder, inner(uidx)], at) : refuse('only one item of a list can be picked', node, 'Write list[1].');
+      return uidx && !isSlice
+        ? call('[]', [holder, inner(uidx)], at)
+        : refuse('only one item of a list can be picked', node, 'Write list[1].');
     }, inner(node.A_Indirection.arg));
   }
-  if ('SubLink' in node) refuse('a subquery can stand only in FROM or WITH', node, 'Write it as a JOIN. For NOT IN, use LEFT JOIN … WHERE other.id IS NULL.');
+  if ('SubLink' in node)
+    refuse(
+      'a subquery can stand only in FROM or WITH',
+      node,
+      'Write it as a JOIN. For NOT IN, use LEFT JOIN … WHERE other.id IS NULL.',
+    );
   if ('SQLValueFunction' in node) {
-    const name = String(node.SQLValueFunction.op).replace(/^SVFOP_|_N$/g, '').toLowerCase();
-    refuse(`${name} is not available in a query`, at, /time|date/.test(name) ? NO_CLOCK : `If it is a column, write "${name}" in double quotes.`);
+    const name = String(node.SQLValueFunction.op)
+      .replace(/^SVFOP_|_N$/g, '')
+      .toLowerCase();
+    refuse(
+      `${name} is not available in a query`,
+      at,
+      /time|date/.test(name) ? NO_CLOCK : `If it is a column, write "${name}" in double quotes.`,
+    );
   }
-  return refuse('a query cannot use this kind of expression', node, 'Write a function in TypeScript, and name its file under "functions".');
+  return refuse(
+    'a query cannot use this kind of expression',
+    node,
+    'Write a function in TypeScript, and name its file under "functions".',
+  );
 }
 
 function constantOf({ ival, fval, boolval, sval, isnull, location }: A_Const): Constant['value'] {
@@ -129,21 +165,26 @@ function constantOf({ ival, fval, boolval, sval, isnull, location }: A_Const): C
   return Number.isFinite(Number(digits)) ? Number(digits) : refuse('this number is out of range', location);
 }
 
-const negatedIf = (isNegated: boolean, test: Expression): Expression => (isNegated ? call('NOT', [test], test.kind === 'call' ? test.at : undefined) : test);
+const negatedIf = (isNegated: boolean, test: Expression): Expression =>
+  isNegated ? call('NOT', [test], test.kind === 'call' ? test.at : undefined) : test;
 
 function comparison(operator: string, a: Expression, b: Expression, at: number | undefined): Expression {
-  return a.kind === 'constant' && b.kind !== 'constant' ? call(FLIPPED[operator], [b, a], at) : call(operator, [a, b], at);
+  return a.kind === 'constant' && b.kind !== 'constant'
+    ? call(FLIPPED[operator], [b, a], at)
+    : call(operator, [a, b], at);
 }
 
 function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Scope): Expression {
   const operator = wordsOf(name).at(-1) as string;
   const escaped = nodeOf('FuncCall', rexpr);
-  const items = nodeOf('List', rexpr)?.items ?? (escaped && nameOfCall(escaped) === 'like_escape' ? escaped.args : undefined);
+  const items =
+    nodeOf('List', rexpr)?.items ?? (escaped && nameOfCall(escaped) === 'like_escape' ? escaped.args : undefined);
   if (kind === 'AEXPR_SIMILAR') refuse('SIMILAR TO is not available', at, "Write LIKE, or ~ 'a regular expression'.");
   const args = [lexpr ?? [], items ?? (rexpr as Node)].flat().map((arg) => bound(arg, scope));
   const [a, b, c] = args;
   const isNegated = /^(!|<>|NOT)/.test(operator);
-  const between = (low: Expression, high: Expression): Expression => call('AND', [comparison('>=', a, low, at), comparison('<=', a, high, at)], at);
+  const between = (low: Expression, high: Expression): Expression =>
+    call('AND', [comparison('>=', a, low, at), comparison('<=', a, high, at)], at);
   switch (kind) {
     case 'AEXPR_IN':
       return negatedIf(isNegated, call('IN', args, at));
@@ -163,12 +204,14 @@ function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Sc
       return call('nullif', args, at);
     case 'AEXPR_OP_ANY':
     case 'AEXPR_OP_ALL':
-      if (operator !== (kind === 'AEXPR_OP_ANY' ? '=' : '<>')) refuse('a list can be searched only with = ANY or <> ALL', at);
+      if (operator !== (kind === 'AEXPR_OP_ANY' ? '=' : '<>'))
+        refuse('a list can be searched only with = ANY or <> ALL', at);
       return negatedIf(isNegated, call('= ANY', args, at));
   }
   if (COMPARISONS.includes(operator)) return comparison(operator, a, b, at);
   if (operator === '+' && !b) return a;
-  if (/^!?~\*?$/.test(operator) && b) return negatedIf(isNegated, checked(call(operator.replace('!', ''), args, at), scope));
+  if (/^!?~\*?$/.test(operator) && b)
+    return negatedIf(isNegated, checked(call(operator.replace('!', ''), args, at), scope));
   if (operator === '-' && !b && a.kind === 'constant' && typeof a.value === 'number') return { ...a, value: -a.value };
   if (FUNCTION_NAMES.includes(operator)) return checked(call(operator, args, at), scope);
   return refuse(`there is no operator ${operator}`, at, { '==': 'Write =.', '&&': 'Write AND.' }[operator]);
@@ -191,19 +234,29 @@ function cast({ arg, typeName, location }: TypeCast, scope: Scope): Expression {
   const at = location ?? typeName?.location;
   const type = (wordsOf(typeName?.names).at(-1) as string).toLowerCase();
   const [, name] = CASTS.find(([names]) => names.test(type)) ?? [];
-  if (!name || typeName?.arrayBounds) refuse(`there is no type "${type}"`, at, 'Cast to numeric, integer, text, boolean, timestamp, date, time, interval or json.');
+  if (!name || typeName?.arrayBounds)
+    refuse(
+      `there is no type "${type}"`,
+      at,
+      'Cast to numeric, integer, text, boolean, timestamp, date, time, interval or json.',
+    );
   const value = bound(arg as Node, scope);
   const [size, places] = (typeName?.typmods ?? []).map((part) => nodeOf('A_Const', part)?.ival?.ival ?? 0);
-  if (name === '::INTERVAL' && value.kind === 'constant') return interval(`${value.value} ${INTERVAL_UNITS[size] ?? ''}`, at);
+  if (name === '::INTERVAL' && value.kind === 'constant')
+    return interval(`${value.value} ${INTERVAL_UNITS[size] ?? ''}`, at);
   const converted = call(name, [value], at);
   if (value.kind === 'constant' && type === 'timestamp') wallTimes.add(converted);
-  return name === '::NUMERIC' && size !== undefined ? call('round', [converted, constant(places ?? 0)], at) : checked(converted, scope);
+  return name === '::NUMERIC' && size !== undefined
+    ? call('round', [converted, constant(places ?? 0)], at)
+    : checked(converted, scope);
 }
 
 export function interval(text: string, at: number | undefined): Constant {
   const value = intervalIn(text);
   if (value !== undefined) return { kind: 'constant', value, interval: true };
-  const hint = /mon|year/i.test(text) ? 'Months and years have no fixed length; count in days.' : "Write one such as INTERVAL '90 seconds' or '1 hour 30 minutes'.";
+  const hint = /mon|year/i.test(text)
+    ? 'Months and years have no fixed length; count in days.'
+    : "Write one such as INTERVAL '90 seconds' or '1 hour 30 minutes'.";
   return refuse(`'${text.trim()}' is not an interval`, at, hint);
 }
 
@@ -219,8 +272,13 @@ function functionCall(written: FuncCall, scope: Scope): Expression {
   const name = nameOfCall(written);
   const folded = name.toLowerCase();
   if (over || aggregateNamed(written)) {
-    const hint = over ? 'Put it in a subquery, and use its column here.' : 'To test a group, use HAVING. To use its result, put it in a subquery.';
-    return scope.summarise?.(written, scope) ?? refuse(`${name}${over ? ' with OVER' : ''} cannot stand in ${scope.clause}`, at, hint);
+    const hint = over
+      ? 'Put it in a subquery, and use its column here.'
+      : 'To test a group, use HAVING. To use its result, put it in a subquery.';
+    return (
+      scope.summarise?.(written, scope) ??
+      refuse(`${name}${over ? ' with OVER' : ''} cannot stand in ${scope.clause}`, at, hint)
+    );
   }
   const [, advice] = REFUSED.find(([names]) => names.test(folded)) ?? [];
   if (advice) refuse(`${name} is not available here`, at, advice);
@@ -228,7 +286,10 @@ function functionCall(written: FuncCall, scope: Scope): Expression {
     refuse(`there is no aggregate "${name}"`, at, suggestOrList(folded, [...Object.keys(AGGREGATES), 'median']));
   }
   if (/^zones?_at$/.test(folded) && given.length > 0) {
-    return checked(call(folded, [tableNamed(given[0], scope), ...given.slice(1).map((arg) => bound(arg, scope))], at), scope);
+    return checked(
+      call(folded, [tableNamed(given[0], scope), ...given.slice(1).map((arg) => bound(arg, scope))], at),
+      scope,
+    );
   }
   const args = given.map((arg) => bound(arg, scope));
   if (folded === 'timezone' && args[1] && isOnWall(args[1])) return checked(call('$from_timezone', args, at), scope);
@@ -242,7 +303,11 @@ function tableNamed(node: Node, { planner }: Scope): Expression {
     return constant(name);
   }
   const tables = planner.names.filter((other) => planner.inputOf(other)?.kind === 'table');
-  return refuse('its first argument must name a table of zones', node, suggestOrList(name, tables) ?? 'Add one under "tables" in the workflow.');
+  return refuse(
+    'its first argument must name a table of zones',
+    node,
+    suggestOrList(name, tables) ?? 'Add one under "tables" in the workflow.',
+  );
 }
 
 /** By function, the place of the time among its arguments. The others name a unit, a zone or a format. */
@@ -270,4 +335,11 @@ export function constantValue(node: Node, scope: Scope, what: string): unknown {
   const expression = bind(node, { ...scope, clause: what, summarise: undefined });
   if (fieldsOf(expression).length > 0) refuse(`${what} must be a constant`, node);
   return evaluator(expression, NO_ENVIRONMENT)(null);
+}
+
+export function wholeNumber(node: Node, scope: Scope, what: string): number {
+  const value = constantValue(node, scope, what);
+  return Number.isInteger(value) && (value as number) >= 0
+    ? (value as number)
+    : refuse(`${what} must be a whole number from 0`, node);
 }

@@ -38,27 +38,41 @@ export function planItem(node: Node, planner: Planner): Relation {
   }
   const range = nodeOf('RangeFunction', node);
   const written = nodeOf('FuncCall', nodeOf('List', range?.functions?.[0])?.items?.[0]);
-  if (written && Object.hasOwn(WINDOW_FORMS, nameOfCall(written).toLowerCase())) return aliased(windowed(written, planner), range?.alias);
+  if (written && Object.hasOwn(WINDOW_FORMS, nameOfCall(written).toLowerCase()))
+    return aliased(windowed(written, planner), range?.alias);
   return refuse('FROM takes a source, a service, a table, a subquery, TUMBLE, HOP or SESSION', node);
 }
 
-const subquery = (node: Node | undefined, planner: Planner): Relation => planner.select(nodeOf('SelectStmt', node) ?? {}, planner);
+const subquery = (node: Node | undefined, planner: Planner): Relation =>
+  planner.select(nodeOf('SelectStmt', node) ?? {}, planner);
 
 export function aliased(relation: Relation, alias: Alias | undefined): Relation {
   if (!alias) return relation;
   const names = wordsOf(alias.colnames);
   const { columns } = relation;
   if (names.length > columns.length || names.some((_, at) => columns[at].name === undefined)) {
-    refuse(`"${alias.aliasname}" names more columns than it is known to have`, undefined, 'Name them with AS in its SELECT.');
+    refuse(
+      `"${alias.aliasname}" names more columns than it is known to have`,
+      undefined,
+      'Name them with AS in its SELECT.',
+    );
   }
-  return { ...relation, columns: columns.map((column, at) => ({ ...column, name: names[at] ?? column.name, table: alias.aliasname })) };
+  return {
+    ...relation,
+    columns: columns.map((column, at) => ({ ...column, name: names[at] ?? column.name, table: alias.aliasname })),
+  };
 }
 
 function named(name: string, planner: Planner, at: number | undefined): Relation {
   const own = planner.subqueries.get(name);
   if (own) return own();
   const input = planner.inputOf(name);
-  if (!input) refuse(`no source, service or table is named "${name}"`, at, suggestOrList(name, [...planner.subqueries.keys(), ...planner.names]));
+  if (!input)
+    refuse(
+      `no source, service or table is named "${name}"`,
+      at,
+      suggestOrList(name, [...planner.subqueries.keys(), ...planner.names]),
+    );
   const step: Read = { kind: 'read', input: name };
   const columns = [{ value: RECORD, table: name.split('.').at(-1) }];
   const relation: Relation = { step, columns, shape: name, times: [], lagMs: planner.allowedLatenessMs };
@@ -68,8 +82,15 @@ function named(name: string, planner: Planner, at: number | undefined): Relation
   return { ...relation, table: { name, key: input.key } };
 }
 
-function ofSource(relation: Relation, step: Read, { time: path, isMapped, isFinite }: Extract<Input, { kind: 'source' }>): Relation {
-  if (!path) return isFinite ? { ...relation, timeHint: `Name the file's column of times in the "time" of the source "${step.input}".` } : relation;
+function ofSource(
+  relation: Relation,
+  step: Read,
+  { time: path, isMapped, hasEnd }: Extract<Input, { kind: 'source' }>,
+): Relation {
+  if (!path)
+    return hasEnd
+      ? { ...relation, timeHint: `Name the file's column of times in the "time" of the source "${step.input}".` }
+      : relation;
   const time = field([], path);
   const timeHint = `Windows close by the time of the source "${step.input}", which is ${textOf(time)}. Write that, or change the source's "time".`;
   return { ...relation, step: isMapped ? step : { ...step, time: { path } }, times: [time], eventTime: time, timeHint };
@@ -86,7 +107,11 @@ function ofService(relation: Relation, output: WindowedOutput | undefined): Rela
     ...relation,
     lagMs: Math.max(relation.lagMs, lagMs),
     window: { start: start ?? constant(null), end: last, grid },
-    revision: { id: keys ? call('$id', [last, ...keys.map((name) => field([], [name]))]) : constant(null), revised, end: last },
+    revision: {
+      id: keys ? call('$id', [last, ...keys.map((name) => field([], [name]))]) : constant(null),
+      revised,
+      end: last,
+    },
   };
 }
 
@@ -100,12 +125,22 @@ function windowed(written: FuncCall, planner: Planner): Relation {
   const [rows, column, ...settings] = written.args ?? [];
   const lengths = kind === 'hop' ? 2 : 1;
   if (settings.length < lengths || settings.length > lengths + 1) {
-    refuse(`${kind.toUpperCase()} takes ${lengths + 2} arguments, and then perhaps a time zone`, written, `Write ${WINDOW_FORMS[kind]}.`);
+    refuse(
+      `${kind.toUpperCase()} takes ${lengths + 2} arguments, and then perhaps a time zone`,
+      written,
+      `Write ${WINDOW_FORMS[kind]}.`,
+    );
   }
   const name = nodeOf('A_Const', rows)?.sval?.sval ?? wordsOf(nodeOf('ColumnRef', rows)?.fields).join('.');
-  if (name === '' && !('SubLink' in rows)) refuse('a window starts with the name of its input', rows, 'Put a name that has a hyphen in double quotes.');
+  if (name === '' && !('SubLink' in rows))
+    refuse('a window starts with the name of its input', rows, 'Put a name that has a hyphen in double quotes.');
   const inner = 'SubLink' in rows ? subquery(rows.SubLink.subselect, planner) : named(name, planner, startOf(rows));
-  if (inner.table) refuse(`"${inner.table.name}" is a table, and has no time`, rows, 'Put the window on a source, and join the table to that.');
+  if (inner.table)
+    refuse(
+      `"${inner.table.name}" is a table, and has no time`,
+      rows,
+      'Put the window on a source, and join the table to that.',
+    );
   refuseUpdates(inner, rows);
 
   const scope: Scope = { relation: inner, planner, clause: 'a window' };
@@ -113,13 +148,20 @@ function windowed(written: FuncCall, planner: Planner): Relation {
   const time = timeIn(given, inner, false) ?? refuseAsTime(given, inner, column);
   const [first, size = first] = settings.slice(0, lengths).map((length) => lengthOf(length, scope));
   const timezone = settings[lengths] && String(constantValue(settings[lengths], scope, 'a time zone'));
-  const grid: Grid | undefined = kind === 'session' ? undefined : { kind: 'grid', size, hop: first, ...(timezone && { timezone }) };
-  if (grid && grid.hop > size) refuse('the slide is longer than the size, so records would fall between windows', settings[0], 'HOP takes the slide first.');
+  const grid: Grid | undefined =
+    kind === 'session' ? undefined : { kind: 'grid', size, hop: first, ...(timezone && { timezone }) };
+  if (grid && grid.hop > size)
+    refuse(
+      'the slide is longer than the size, so records would fall between windows',
+      settings[0],
+      'HOP takes the slide first.',
+    );
   const problem = gridProblem(grid ? size : 1, grid ? first : 1, timezone);
   if (problem) refuse(problem, settings.at(-1));
 
   const operator: Window = grid ?? { kind: 'session', gap: size };
-  const [start, end] = grid?.hop === size ? [boundOf('start', time, grid), boundOf('end', time, grid)] : [UNKNOWN_START, UNKNOWN_END];
+  const [start, end] =
+    grid?.hop === size ? [boundOf('start', time, grid), boundOf('end', time, grid)] : [UNKNOWN_START, UNKNOWN_END];
   const table = inner.columns[0]?.table;
   const kept = inner.columns.filter((other) => other.name !== WINDOW_START && other.name !== WINDOW_END);
   return {
@@ -156,8 +198,15 @@ function withArrival({ step }: Relation, time: Expression, planner: Planner, whe
 /** A window's result comes at its end, so its start is that far behind, unless it lies within one window of the grid. */
 function lagOfStart({ window }: Relation, time: Expression, grid: Grid | undefined, where: Node): number {
   if (!window || window.time || !isSame(time, window.start)) return 0;
-  const inner = window.grid ?? refuse('a session is known only when it ends, which may be any time after its start', where, 'Use its window_end.');
-  const nests = grid && inner.hop === inner.size && inner.timezone === grid.timezone && grid.hop % inner.size === 0 && grid.size % inner.size === 0;
+  const inner =
+    window.grid ??
+    refuse('a session is known only when it ends, which may be any time after its start', where, 'Use its window_end.');
+  const nests =
+    grid &&
+    inner.hop === inner.size &&
+    inner.timezone === grid.timezone &&
+    grid.hop % inner.size === 0 &&
+    grid.size % inner.size === 0;
   // A day on which the clocks go back is an hour longer.
   return nests ? 0 : inner.size + (inner.timezone ? 3_600_000 : 0);
 }

@@ -1,10 +1,23 @@
 /** Plans FROM's joins: a look-up in a table, or a join of two streams within an interval or a window. */
 
 import type { JoinExpr, Node } from 'libpg-query';
-import { allOf, call, conjunctsOf, constant, type Expression, field, fieldsOf, isCall, isSame, outside, partsOf, textOf } from '../expression.js';
+import {
+  allOf,
+  call,
+  conjunctsOf,
+  constant,
+  type Expression,
+  field,
+  isCall,
+  isSame,
+  outside,
+  partsOf,
+  textOf,
+} from '../expression.js';
 import type { Join, Lookup, Revision, Step } from '../query.js';
-import { bind, FLIPPED } from './expressions.js';
+import { bind } from './expressions.js';
 import { aliased, planItem } from './from.js';
+import { intervalOf, onSides, type Pair } from './join-interval.js';
 import { nodeOf, nodesIn, refuse, wordsOf } from './parse.js';
 import {
   type Column,
@@ -15,15 +28,12 @@ import {
   type Relation,
   refuseUpdates,
   retimed,
-  timeIn,
   WINDOW_END,
   WINDOW_START,
   windowText,
   withBounds,
   wrapped,
 } from './relation.js';
-
-type Pair = [left: Expression, right: Expression];
 
 /** Two relations, and the columns and conditions of their rows side by side. */
 interface Joining {
@@ -37,7 +47,9 @@ interface Joining {
 }
 
 export const mentionsBounds = (tree: unknown): boolean =>
-  nodesIn('ColumnRef', tree).some(({ fields }) => [WINDOW_START, WINDOW_END].includes(wordsOf(fields).at(-1) as string));
+  nodesIn('ColumnRef', tree).some(({ fields }) =>
+    [WINDOW_START, WINDOW_END].includes(wordsOf(fields).at(-1) as string),
+  );
 
 /** `where` may hold the conditions of an inner join, as it does when the inputs are listed with commas. */
 export function planFrom(items: Node[], where: Node | undefined, planner: Planner): Relation {
@@ -53,23 +65,37 @@ function conjunctNodes(node: Node): Node[] {
 function planJoins(node: Node, filters: Node[], planner: Planner): Relation {
   const written = nodeOf('JoinExpr', node);
   if (!written) return planItem(node, planner);
-  const { jointype, larg, rarg, isNatural, quals, usingClause } = written;
-  if (isNatural) refuse('records have no schema, so NATURAL cannot tell which columns to compare', rarg, 'Write ON or USING.');
+  const { jointype, larg, rarg, isNatural, quals } = written;
+  if (isNatural)
+    refuse('records have no schema, so NATURAL cannot tell which columns to compare', rarg, 'Write ON or USING.');
   const isInner = jointype === 'JOIN_INNER';
   const first = planJoins(larg as Node, isInner || jointype === 'JOIN_LEFT' ? filters : [], planner);
   const second = planJoins(rarg as Node, isInner ? filters : [], planner);
   const clash = first.columns.find(({ table }) => table && second.columns.some((other) => other.table === table));
-  if (clash) refuse(`both sides of the join are called "${clash.table}"`, rarg, 'Give each its own name, as in FROM fixes a JOIN fixes b.');
+  if (clash)
+    refuse(
+      `both sides of the join are called "${clash.table}"`,
+      rarg,
+      'Give each its own name, as in FROM fixes a JOIN fixes b.',
+    );
 
   const isSwapped = jointype === 'JOIN_RIGHT' || (isInner && first.table !== undefined);
   const needsBounds = !(first.table ?? second.table) || mentionsBounds(quals);
-  const [left, right] = (isSwapped ? [second, first] : [first, second]).map((side) => (needsBounds ? withBounds(side, rarg) : side));
+  const [left, right] = (isSwapped ? [second, first] : [first, second]).map((side) =>
+    needsBounds ? withBounds(side, rarg) : side,
+  );
   const outer = isInner ? undefined : jointype === 'JOIN_FULL' ? 'full' : 'left';
   const joining = sideBySide({ left, right, outer, where: rarg }, written, isSwapped, isInner ? filters : [], planner);
   return aliased(left.table || right.table ? lookUp(joining) : joinStreams(joining, planner), written.alias);
 }
 
-function sideBySide(sides: Pick<Joining, 'left' | 'right' | 'outer' | 'where'>, written: JoinExpr, isSwapped: boolean, filters: Node[], planner: Planner): Joining {
+function sideBySide(
+  sides: Pick<Joining, 'left' | 'right' | 'outer' | 'where'>,
+  written: JoinExpr,
+  isSwapped: boolean,
+  filters: Node[],
+  planner: Planner,
+): Joining {
   const [left, right] = [wrapped(sides.left, 'left'), wrapped(sides.right, 'right', `${sides.right.shape}.`)];
   const using = wordsOf(written.usingClause);
   const shared = using.map((name) => [left, right].map((side) => columnNamed([name], side, planner)) as Pair);
@@ -80,24 +106,29 @@ function sideBySide(sides: Pick<Joining, 'left' | 'right' | 'outer' | 'where'>, 
       value: mayLack && column.value.kind !== 'field' ? call('$matched', [column.value, field([name])]) : column.value,
     }));
   const relationOf = (isAfter: boolean): Relation => {
-    const parts = [columnsOf(left, 'left', isAfter && sides.outer === 'full'), columnsOf(right, 'right', isAfter && sides.outer !== undefined)];
-    const merged = shared.map((pair, at) => ({ name: using[at], value: sides.outer === 'full' ? call('coalesce', pair) : pair[0] }));
+    const parts = [
+      columnsOf(left, 'left', isAfter && sides.outer === 'full'),
+      columnsOf(right, 'right', isAfter && sides.outer !== undefined),
+    ];
+    const merged = shared.map((pair, at) => ({
+      name: using[at],
+      value: sides.outer === 'full' ? call('coalesce', pair) : pair[0],
+    }));
     return { ...left, columns: [...merged, ...(isSwapped ? parts.reverse() : parts).flat()] };
   };
 
   const relation = relationOf(false);
   const isWithin = (filter: Node): boolean =>
     !(mentionsBounds(filter) && right.table) &&
-    nodesIn('ColumnRef', filter).every(({ fields = [] }) => fields.length > 1 && relation.columns.some(({ table }) => table === wordsOf(fields)[0]));
+    nodesIn('ColumnRef', filter).every(
+      ({ fields = [] }) => fields.length > 1 && relation.columns.some(({ table }) => table === wordsOf(fields)[0]),
+    );
   const nodes = [...(written.quals ? [written.quals] : []), ...filters.filter(isWithin)];
-  const conditions = [...shared.map((pair) => call('=', pair)), ...nodes.flatMap((node) => conjunctsOf(bind(node, { relation, planner, clause: 'ON' })))];
+  const conditions = [
+    ...shared.map((pair) => call('=', pair)),
+    ...nodes.flatMap((node) => conjunctsOf(bind(node, { relation, planner, clause: 'ON' }))),
+  ];
   return { ...sides, both: relationOf(true), conditions, keys: conditions.flatMap(equalityIn) };
-}
-
-/** Each as its own side's row has it. */
-function onSides(a: Expression, b: Expression): Pair | undefined {
-  const [left, right] = [outside('left', a), outside('right', b)];
-  return left && right && fieldsOf(a).length > 0 && fieldsOf(b).length > 0 ? [left, right] : undefined;
 }
 
 function equalityIn(condition: Expression): Pair[] {
@@ -111,13 +142,20 @@ function refuseUnqualified({ conditions, where }: Joining): void {
   const unclear = conditions.flatMap(partsOf).find((part) => isCall(part, '$either') && !outside('left', part));
   if (!unclear) return;
   const name = textOf(unclear);
-  refuse(`records have no schema, so it is not clear which side has ${name}`, unclear.kind === 'call' ? unclear.at : where, `Write its input before it, as in a.${name}.`);
+  refuse(
+    `records have no schema, so it is not clear which side has ${name}`,
+    unclear.kind === 'call' ? unclear.at : where,
+    `Write its input before it, as in a.${name}.`,
+  );
 }
 
 function lookUp(joining: Joining): Relation {
   const { left, right, outer, both, conditions, keys, where } = joining;
   if (left.table || !right.table || outer === 'full') {
-    const problem = left.table && right.table ? 'a join of two tables has no stream to drive it' : 'a stream never shows that a row of a table has no match';
+    const problem =
+      left.table && right.table
+        ? 'a join of two tables has no stream to drive it'
+        : 'a stream never shows that a row of a table has no match';
     refuse(problem, where, 'Start with a source or a service, and JOIN or LEFT JOIN each table to it.');
   }
   if (keys.length === 0) refuseUnqualified(joining);
@@ -138,31 +176,34 @@ function lookUp(joining: Joining): Relation {
   return { ...both, step, shape: `${left.shape} JOIN ${right.shape}` };
 }
 
-/** How the rows of two streams are brought together in time. */
-interface Timing {
-  times: Pair;
-  shiftMs: number;
-  beforeMs: number;
-  afterMs: number;
-  text: string;
-}
-
 function joinStreams(joining: Joining, planner: Planner): Relation {
   const { left, right, outer, both, conditions, where } = joining;
   for (const side of [left, right]) refuseUpdates(side, where);
   const sharesWindow = joining.keys.some(
-    ([a, b]) => namesWindow([a], left.window) && namesWindow([b], right.window) && isSame(a, left.window.end) === isSame(b, right.window.end) && (isSame(a, left.window.end) || left.window.grid?.size === right.window.grid?.size),
+    ([a, b]) =>
+      namesWindow([a], left.window) &&
+      namesWindow([b], right.window) &&
+      isSame(a, left.window?.end) === isSame(b, right.window?.end) &&
+      (isSame(a, left.window?.end) || left.window?.grid?.size === right.window?.grid?.size),
   );
   const ends = [left.window?.end, right.window?.end] as Pair;
   const whole = { times: [END_OF_INPUT, END_OF_INPUT] as Pair, shiftMs: -1, beforeMs: 0, afterMs: 0, text: 'ALL' };
-  const timing = sharesWindow ? { ...whole, times: ends, text: windowText(left.window ?? {}) } : (intervalOf(joining) ?? (planner.final ? whole : undefined));
+  const timing = sharesWindow
+    ? { ...whole, times: ends, text: windowText(left.window ?? {}) }
+    : (intervalOf(left, right, conditions) ?? (planner.final ? whole : undefined));
   if (!timing) {
     refuseUnqualified(joining);
-    const hint = "Add a bound such as AND b.time BETWEEN a.time AND a.time + INTERVAL '10 minutes', or join two windows on window_start.";
-    refuse('a join of two streams with no bound in time would keep every record for ever', where, [hint, left.timeHint].join(' ').trim());
+    const hint =
+      "Add a bound such as AND b.time BETWEEN a.time AND a.time + INTERVAL '10 minutes', or join two windows on window_start.";
+    refuse(
+      'a join of two streams with no bound in time would keep every record for ever',
+      where,
+      [hint, left.timeHint].join(' ').trim(),
+    );
   }
 
-  const isTiming = (pair: Pair): boolean => isSame(pair[0], timing.times[0]) || (sharesWindow && namesWindow([pair[0]], left.window));
+  const isTiming = (pair: Pair): boolean =>
+    isSame(pair[0], timing.times[0]) || (sharesWindow && namesWindow([pair[0]], left.window));
   const keys = joining.keys.filter((pair) => !isTiming(pair)).sort((a, b) => (textOf(a[0]) < textOf(b[0]) ? -1 : 1));
   // Rows are held back by as much as they may lag, so that none is late.
   const lagMs = Math.max(left.lagMs, right.lagMs);
@@ -170,10 +211,24 @@ function joinStreams(joining: Joining, planner: Planner): Relation {
   const shape = `(${left.shape} JOIN ${right.shape})`;
   const name = `${shape} ${timing.text}${keys.length > 0 ? ' ON ' : ''}${keys.map((pair) => pair.map(textOf).join(' = ')).join(', ')}`;
   const { beforeMs, afterMs } = timing;
-  const step: Join = { kind: 'join', name, subkeys: [], left: first, right: second, keys, beforeMs, afterMs, on: allOf(conditions), outer };
+  const step: Join = {
+    kind: 'join',
+    name,
+    subkeys: [],
+    left: first,
+    right: second,
+    keys,
+    beforeMs,
+    afterMs,
+    on: allOf(conditions),
+    outer,
+  };
 
   const others = wrapped(right, 'right', `${right.shape}.`);
-  const window = sharesWindow && outer !== 'full' && both.window ? { start: both.window.start, end: both.window.end, grid: both.window.grid } : undefined;
+  const window =
+    sharesWindow && outer !== 'full' && both.window
+      ? { start: both.window.start, end: both.window.end, grid: both.window.grid }
+      : undefined;
   const isUntimed = timing === whole || sharesWindow;
   return {
     step,
@@ -203,68 +258,13 @@ function revisionOfBoth(left: Revision | undefined, right: Revision | undefined)
     return only && { ...only, id: constant(null) };
   }
   const ids = [left.id, right.id];
-  const isPlain = call('AND', ids.map((id) => call('IS NULL', [id])));
+  const isPlain = call(
+    'AND',
+    ids.map((id) => call('IS NULL', [id])),
+  );
   return {
     id: call('CASE', [isPlain, constant(null), call('$id', ids)]),
     revised: call('OR', [left.revised, right.revised]),
     end: call('greatest', [left.end, right.end]),
   };
-}
-
-interface Sum {
-  terms: [value: Expression, sign: number][];
-  offset: number;
-}
-
-function sumOf(expression: Expression, sign: number, sum: Sum): Sum {
-  if (expression.kind === 'constant' && typeof expression.value === 'number') sum.offset += sign * expression.value;
-  else if (isCall(expression, '+', '-') && expression.args.length === 2) {
-    sumOf(expression.args[0], sign, sum);
-    sumOf(expression.args[1], expression.name === '-' ? -sign : sign, sum);
-  } else sum.terms.push([expression, sign]);
-  return sum;
-}
-
-/** The limits that the conditions put on the right time less the left. The join still tests each condition itself. */
-function intervalOf({ left, right, conditions }: Joining): Timing | undefined {
-  const limits: { times: Pair; least: number; most: number }[] = [];
-  for (const condition of conditions.flatMap(withoutAbs)) {
-    if (!isCall(condition, '<', '<=', '>', '>=', '=')) continue;
-    const { terms, offset } = sumOf(condition.args[1], -1, sumOf(condition.args[0], 1, { terms: [], offset: 0 }));
-    const [[a], [b, sign]] = [terms, terms.toReversed()].find(([x, y]) => terms.length === 2 && x[1] !== y[1] && onSides(x[0], y[0])) ?? [[], []];
-    const pair = a && b && onSides(a, b);
-    const byName = !partsOf(condition).some((part) => part.kind === 'constant' && part.interval);
-    const times = pair && [timeIn(pair[0], left, byName), timeIn(pair[1], right, byName)];
-    if (!times?.[0] || !times[1]) continue;
-    let found = limits.find((other) => other.times.every((time, at) => isSame(time, times[at])));
-    if (!found) limits.push((found = { times: times as Pair, least: -Infinity, most: Infinity }));
-    const [operator, limit] = sign === 1 ? [condition.name, -offset] : [FLIPPED[condition.name], offset];
-    if (!operator.startsWith('<')) found.least = Math.max(found.least, limit);
-    if (!operator.startsWith('>')) found.most = Math.min(found.most, limit);
-  }
-  const bounded = limits.find(({ least, most }) => Number.isFinite(most - least));
-  if (!bounded) return withinWindow(left, right, conditions);
-  const [beforeMs, afterMs] = [Math.max(0, -bounded.least), Math.max(0, bounded.most)];
-  const lagsBy = (side: Relation, time: Expression): number => (side.window && !side.window.time && isSame(time, side.window.start) ? (side.window.grid?.size ?? Infinity) : 0);
-  const shiftMs = Math.max(lagsBy(left, bounded.times[0]), lagsBy(right, bounded.times[1]));
-  if (shiftMs === Infinity) return undefined;
-  return { times: bounded.times, shiftMs, beforeMs, afterMs, text: `BY ${bounded.times.map(textOf).join(', ')}` };
-}
-
-/** For `b.time >= w.window_start AND b.time < w.window_end`, whose two limits are one window's bounds. */
-function withinWindow(left: Relation, right: Relation, conditions: Expression[]): Timing | undefined {
-  for (const [name, side] of [['left', left], ['right', right]] as const) {
-    const { window } = wrapped(side, name);
-    if (!window?.grid || window.time || window.grid.timezone) continue;
-    const start = call('-', [window.end, { kind: 'constant', value: window.grid.size, interval: true }]);
-    const byEnd = conditions.map((condition) => (condition.kind === 'call' ? { ...condition, args: condition.args.map((arg) => (isSame(arg, window.start) ? start : arg)) } : condition));
-    if (byEnd.some((condition, at) => !isSame(condition, conditions[at]))) return intervalOf({ left, right, conditions: byEnd } as Joining);
-  }
-  return undefined;
-}
-
-function withoutAbs(condition: Expression): Expression[] {
-  if (!isCall(condition, '<', '<=') || !isCall(condition.args[0], 'abs')) return [condition];
-  const [[difference], limit] = [condition.args[0].args, condition.args[1]];
-  return [call('<=', [difference, limit]), call('>=', [difference, call('-', [constant(0), limit])])];
 }

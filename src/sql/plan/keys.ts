@@ -3,7 +3,18 @@
  * gives them. What else a step groups by divides a key's state further, on the same replica.
  */
 
-import { type Expression, field, fieldsOf, inside, isCall, isSame, outside, partsOf, rewritten, textOf } from '../expression.js';
+import {
+  type Expression,
+  field,
+  fieldsOf,
+  inside,
+  isCall,
+  isSame,
+  outside,
+  partsOf,
+  rewritten,
+  textOf,
+} from '../expression.js';
 import { isStateful, KEYS, type Query, type Stateful, type Step, stepsOf } from '../query.js';
 
 /** By input, what a value is in the record that led to it. */
@@ -13,15 +24,24 @@ type Origin = Record<string, Expression>;
 export function assignKey(root: Step): Query['key'] {
   const steps = stepsOf(root).filter(isStateful);
   const origins = steps.map(originsOfKeys);
-  const within = (part: Origin | undefined, whole: Origin): boolean => part !== undefined && Object.entries(part).every(([input, value]) => isSame(value, whole[input]));
-  const shared = origins.flat().filter((origin): origin is Origin => origin !== undefined && origins.every((own) => own.some((part) => within(part, origin))));
+  const within = (part: Origin | undefined, whole: Origin): boolean =>
+    part !== undefined && Object.entries(part).every(([input, value]) => isSame(value, whole[input]));
+  const shared = origins
+    .flat()
+    .filter(
+      (origin): origin is Origin =>
+        origin !== undefined && origins.every((own) => own.some((part) => within(part, origin))),
+    );
   const parts = shared.filter((origin, at) => shared.findIndex((other) => within(origin, other)) === at);
 
   const names = new Map<string, number>();
   for (const [at, step] of steps.entries()) {
     step.subkeys = [...origins[at].keys()].filter((place) => !parts.some((part) => within(origins[at][place], part)));
     // State under another key would not be found, so its name must differ too.
-    const own = step.subkeys.length > 0 ? ` IN ${parts.map((part) => textOf(Object.values(part)[0])).join(', ') || 'ONE KEY'}` : '';
+    const own =
+      step.subkeys.length > 0
+        ? ` IN ${parts.map((part) => textOf(Object.values(part)[0])).join(', ') || 'ONE KEY'}`
+        : '';
     const name = `${step.name}${own}`.replace(/\p{Cc}/gu, ' ');
     names.set(name, (names.get(name) ?? 0) + 1);
     step.name = names.get(name) === 1 ? name : `${name} (${names.get(name)})`;
@@ -48,8 +68,12 @@ export function originOf(step: Step, value: Expression | undefined, isForKey = t
   const from = (input: Step, inner: Expression | undefined): Origin | undefined => originOf(input, inner, isForKey);
   switch (step.kind) {
     case 'read': {
-      const readsTime = fieldsOf(value).some(({ path }) => step.time && (path.length === 0 || path[0] === step.time.path[0]));
-      return isForKey && (readsTime || partsOf(value).some((part) => isCall(part, 'zone_at', 'zones_at'))) ? undefined : { [step.input]: value };
+      const readsTime = fieldsOf(value).some(
+        ({ path }) => step.time && (path.length === 0 || path[0] === step.time.path[0]),
+      );
+      return isForKey && (readsTime || partsOf(value).some((part) => isCall(part, 'zone_at', 'zones_at')))
+        ? undefined
+        : { [step.input]: value };
     }
     case 'filter':
     case 'retime':
@@ -65,20 +89,29 @@ export function originOf(step: Step, value: Expression | undefined, isForKey = t
       const stars = step.columns.filter(({ name }) => name === undefined).map((column) => column.value);
       const inner = (part: Expression): Expression | undefined => {
         if (part.kind !== 'field' || part.path.length !== 1) return undefined;
-        const star = stars.length === 1 && stars[0].kind === 'field' ? { ...stars[0], path: [...stars[0].path, ...part.path] } : undefined;
+        const star =
+          stars.length === 1 && stars[0].kind === 'field'
+            ? { ...stars[0], path: [...stars[0].path, ...part.path] }
+            : undefined;
         return step.columns.find(({ name }) => name === part.path[0])?.value ?? star;
       };
       return fieldsOf(value).every(inner) ? from(step.from, rewritten(value, inner)) : undefined;
     }
     case 'aggregate':
-      return from(step.from, step.keys.find((_, at) => isSame(value, field(['value', KEYS, String(at)]))));
+      return from(
+        step.from,
+        step.keys.find((_, at) => isSame(value, field(['value', KEYS, String(at)]))),
+      );
     case 'join': {
       if (!isForKey) return from(step.left, outside('left', value)) ?? from(step.right, outside('right', value));
-      const at = step.keys.findIndex(([left, right]) => step.outer !== 'full' && (isSame(value, inside('left', left)) || (!step.outer && isSame(value, inside('right', right)))));
+      const at = step.keys.findIndex(
+        ([left, right]) =>
+          step.outer !== 'full' &&
+          (isSame(value, inside('left', left)) || (!step.outer && isSame(value, inside('right', right)))),
+      );
       return at < 0 ? undefined : originsOfKeys(step)[at];
     }
     case 'alert':
       return undefined;
   }
 }
-

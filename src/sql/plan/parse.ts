@@ -29,12 +29,16 @@ const WHAT_TO_WRITE: [RegExp, string][] = [
   [/\bSYSTEM_TIME\b/i, 'Leave FOR SYSTEM_TIME out; a join always sees a table as it stood when the record came.'],
   [/\bQUALIFY\b/i, 'Put the query in a subquery, and filter that with WHERE.'],
   [/\bIGNORE\s+NULLS\b/i, 'Write last(x) FILTER (WHERE x IS NOT NULL) OVER (…).'],
-  [/\b(FROM|JOIN|(TUMBLE|HOP|SESSION)\s*\()\s*\w+-\w/i, 'Put a name that has a hyphen in double quotes, as in "my-source".'],
+  [
+    /\b(FROM|JOIN|(TUMBLE|HOP|SESSION)\s*\()\s*\w+-\w/i,
+    'Put a name that has a hyphen in double quotes, as in "my-source".',
+  ],
   [/\bINTERVAL\s+\d/i, "Put the length in single quotes, as in INTERVAL '1 minute'."],
 ];
 
 export async function parseQuery(text: string): Promise<SelectStmt> {
-  if (text.length > LONGEST_QUERY) throw new QueryError('the query is longer than 100,000 characters', 0, 'Put long lists in a table.');
+  if (text.length > LONGEST_QUERY)
+    throw new QueryError('the query is longer than 100,000 characters', 0, 'Put long lists in a table.');
   if (text.includes('\0')) throw new QueryError('the query holds a NUL character', text.indexOf('\0'));
   if (text.trim() === '') throw new QueryError('the query is empty', 0);
   const parser = await import('libpg-query');
@@ -43,14 +47,25 @@ export async function parseQuery(text: string): Promise<SelectStmt> {
   if (tokens.length === 0) throw new QueryError('the query has nothing but comments', 0);
   const statements = parseRepairing(text, tokens, parser);
   const [first, second] = nameKeywords(tokens, statements, parser) ? parseTokens(tokens, parser) : statements;
-  if (second) throw new QueryError('a service has one query, but a second starts here', second.at, 'Join them with UNION ALL, or make two services.');
+  if (second)
+    throw new QueryError(
+      'a service has one query, but a second starts here',
+      second.at,
+      'Join them with UNION ALL, or make two services.',
+    );
   if (first && 'SelectStmt' in first.node && !first.node.SelectStmt.intoClause) return first.node.SelectStmt;
-  throw new QueryError('a query must be a SELECT', tokens[0].at, 'Sources, tables and sinks are declared in the workflow file.');
+  throw new QueryError(
+    'a query must be a SELECT',
+    tokens[0].at,
+    'Sources, tables and sinks are declared in the workflow file.',
+  );
 }
 
 function tokensOf(given: string, parser: Parser): Token[] {
   // Text that is pasted from a page or a document has such spaces. Only those outside quotes are changed.
-  const text = given.replace(/'[^']*'|"[^"]*"|--.*|[\u00a0\u2007\u202f\u200b\ufeff]/g, (found) => (found.length > 1 ? found : ' '));
+  const text = given.replace(/'[^']*'|"[^"]*"|--.*|[\u00a0\u2007\u202f\u200b\ufeff]/g, (found) =>
+    found.length > 1 ? found : ' ',
+  );
   const bytes = Buffer.from(text);
   let scanned: ScanToken[];
   try {
@@ -61,7 +76,11 @@ function tokensOf(given: string, parser: Parser): Token[] {
       parser.parseSync(text);
     } catch (error) {
       const at = parser.hasSqlDetails(error) ? error.sqlDetails?.cursorPosition : 0;
-      throw new QueryError(messageOf(error).replace(/ at or near .*/s, ''), [...text].slice(0, at).join('').length, hintFor(text));
+      throw new QueryError(
+        messageOf(error).replace(/ at or near .*/s, ''),
+        [...text].slice(0, at).join('').length,
+        hintFor(text),
+      );
     }
     throw new QueryError(messageOf(cause), 0);
   }
@@ -71,7 +90,8 @@ function tokensOf(given: string, parser: Parser): Token[] {
     end = start;
     const token: Token = { at, text: bytes.toString('utf8', start, stop), tokenName, keywordName };
     if (tokenName === 'IDENT') token.name = unquoted(token.text);
-    if (tokenName === 'IDENT' && /^[‘’“”]/.test(token.text)) throw new QueryError(`syntax error at ${token.text}`, at, hintFor(token.text));
+    if (tokenName === 'IDENT' && /^[‘’“”]/.test(token.text))
+      throw new QueryError(`syntax error at ${token.text}`, at, hintFor(token.text));
     return tokenName.endsWith('COMMENT') ? [] : [token];
   });
 }
@@ -101,16 +121,25 @@ class TokenError extends Error {
 function parseTokens(tokens: Token[], parser: Parser): Statement[] {
   const words = tokens.map(({ text, name }, place) => (name === undefined ? text : `"${STAND_IN}${place}"`));
   const placesBy = (sizeOf: (word: string) => number): Map<number, number> => {
+    const places = new Map<number, number>();
     let offset = 0;
-    return new Map(words.map((word, place) => [(offset += sizeOf(word) + 1) - sizeOf(word) - 1, place]));
+    for (const [place, word] of words.entries()) {
+      places.set(offset, place);
+      offset += sizeOf(word) + 1;
+    }
+    return places;
   };
   try {
     const places = placesBy(Buffer.byteLength);
     const restore = (key: string, value: unknown): unknown => {
       if (key.endsWith('location')) return tokens[places.get(value as number) ?? -1]?.at;
-      return typeof value === 'string' && value.startsWith(STAND_IN) ? (tokens[Number(value.slice(1))]?.name ?? value) : value;
+      return typeof value === 'string' && value.startsWith(STAND_IN)
+        ? (tokens[Number(value.slice(1))]?.name ?? value)
+        : value;
     };
-    const { stmts = [] } = JSON.parse(JSON.stringify(parser.parseSync(words.join(' '))), restore) as ReturnType<Parser['parseSync']>;
+    const { stmts = [] } = JSON.parse(JSON.stringify(parser.parseSync(words.join(' '))), restore) as ReturnType<
+      Parser['parseSync']
+    >;
     return stmts.map(({ stmt, stmt_location: at = 0 }) => ({ node: stmt as Node, at }));
   } catch (error) {
     const position = parser.hasSqlDetails(error) ? error.sqlDetails?.cursorPosition : undefined;
@@ -129,14 +158,22 @@ function parseRepairing(text: string, tokens: Token[], parser: Parser): Statemen
       if (!token) throw new QueryError('the query ends too soon', text.trimEnd().length, hintFor(text));
       const isPath = token.tokenName === 'SCONST' && /^(from|join|,)$/i.test(before?.text);
       if (token.name === undefined && (isPath || USUAL_NAMES.test(token.text))) token.name = unquoted(token.text);
-      else throw new QueryError(message.replace(/at or near .*/s, `at ${token.text.slice(0, 40)}`), token.at, hintFor(text) ?? tokenHint(token, before));
+      else
+        throw new QueryError(
+          message.replace(/at or near .*/s, `at ${token.text.slice(0, 40)}`),
+          token.at,
+          hintFor(text) ?? tokenHint(token, before),
+        );
     }
   }
 }
 
 function tokenHint({ text, keywordName }: Token, before: Token | undefined): string | undefined {
-  if (before?.text === ',' && /^(from|where|group|having|order|\))$/i.test(text)) return 'Take out the comma before it.';
-  const reserved = [{ text, keywordName }, before].find((token) => /^(RESERVED|TYPE_FUNC_NAME)/.test(token?.keywordName ?? '') && /^[a-z]+$/.test(token?.text ?? ''));
+  if (before?.text === ',' && /^(from|where|group|having|order|\))$/i.test(text))
+    return 'Take out the comma before it.';
+  const reserved = [{ text, keywordName }, before].find(
+    (token) => /^(RESERVED|TYPE_FUNC_NAME)/.test(token?.keywordName ?? '') && /^[a-z]+$/.test(token?.text ?? ''),
+  );
   return reserved && `If ${reserved.text} is a name, put it in double quotes.`;
 }
 

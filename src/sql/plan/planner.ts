@@ -5,7 +5,7 @@ import { call, type Expression, field, isSame, QueryError } from '../expression.
 import { ANY_INPUT, KEYS, type Query, type Step, stepsOf } from '../query.js';
 import { bind } from './expressions.js';
 import { assignKey, originOf } from './keys.js';
-import { parseQuery } from './parse.js';
+import { nodesIn, parseQuery, wordsOf } from './parse.js';
 import type { Catalogue, Planner, Relation, WindowedOutput } from './relation.js';
 import { planSelect } from './select.js';
 import { projected } from './union.js';
@@ -38,6 +38,18 @@ function planned(root: Step, { fields, tables, warnings }: Planner): Planned {
   return { query, inputs: [...new Set(inputs)], tables: [...tables], warnings };
 }
 
+/** Every name that may be one of its inputs, and some more. */
+export function namesIn(statement: SelectStmt): string[] {
+  const inWindows = nodesIn('RangeFunction', statement);
+  return [
+    ...nodesIn('RangeVar', statement).map(({ relname }) => String(relname)),
+    ...nodesIn('FuncCall', inWindows).flatMap(({ args: [first] = [] }) => [
+      ...nodesIn('ColumnRef', first).map(({ fields }) => wordsOf(fields).join('.')),
+      ...nodesIn('A_Const', first).map(({ sval }) => String(sval?.sval)),
+    ]),
+  ];
+}
+
 /** Throws a `QueryError`. */
 export function planQuery(statement: SelectStmt, catalogue: Catalogue): Planned {
   const planner = plannerFor(catalogue);
@@ -46,12 +58,14 @@ export function planQuery(statement: SelectStmt, catalogue: Catalogue): Planned 
 }
 
 function outputOf({ step, columns, window, lagMs }: Relation): WindowedOutput | undefined {
-  const nameOf = (value: Expression | undefined): string | undefined => columns.find((column) => isSame(column.value, value))?.name;
+  const nameOf = (value: Expression | undefined): string | undefined =>
+    columns.find((column) => isSame(column.value, value))?.name;
   const [start, end] = [nameOf(window?.start), nameOf(window?.end)];
   if (!window || window.time || (end === undefined && (start === undefined || !window.grid))) return undefined;
   let last = step;
   while (last.kind === 'filter') last = last.from;
-  const keys = last.kind === 'aggregate' ? last.keys.map((_, at) => nameOf(field(['value', KEYS, String(at)]))) : [undefined];
+  const keys =
+    last.kind === 'aggregate' ? last.keys.map((_, at) => nameOf(field(['value', KEYS, String(at)]))) : [undefined];
   return { start, end, grid: window.grid, lagMs, keys: keys.includes(undefined) ? undefined : (keys as string[]) };
 }
 
@@ -60,9 +74,13 @@ export function timeFieldsOf({ root }: Query): Record<string, string[]> {
   const origins = stepsOf(root).flatMap((step) => {
     if (step.kind !== 'retime') return [];
     const { time } = step;
-    return Object.entries(originOf(step.from, time.kind === 'call' && time.args.length === 1 ? time.args[0] : time, false) ?? {});
+    return Object.entries(
+      originOf(step.from, time.kind === 'call' && time.args.length === 1 ? time.args[0] : time, false) ?? {},
+    );
   });
-  return Object.fromEntries(origins.flatMap(([input, value]) => (value.kind === 'field' ? [[input, value.path]] : [])).reverse());
+  return Object.fromEntries(
+    origins.flatMap(([input, value]) => (value.kind === 'field' ? [[input, value.path]] : [])).reverse(),
+  );
 }
 
 const BEFORE_CONDITION = 'SELECT ';
@@ -77,22 +95,38 @@ export class ConditionError extends QueryError {
 }
 
 /** Plans the built-in service `alert`, whose params are expressions. Throws a `ConditionError`. */
-export async function planAlert(params: { when: string; until?: string; by: string }, catalogue: Catalogue): Promise<Planned> {
+export async function planAlert(
+  params: { when: string; until?: string; by: string },
+  catalogue: Catalogue,
+): Promise<Planned> {
   const planner = plannerFor(catalogue);
   const from: Step = { kind: 'read', input: ANY_INPUT };
   const relation: Relation = { step: from, columns: [{ value: field([]) }], shape: '', times: [], lagMs: 0 };
   const expressionOf = async (param: keyof typeof params): Promise<Expression> => {
     try {
-      const { targetList: [only, more] = [], op, limitOption, ...clauses } = await parseQuery(BEFORE_CONDITION + params[param]);
+      const {
+        targetList: [only, more] = [],
+        op,
+        limitOption,
+        ...clauses
+      } = await parseQuery(BEFORE_CONDITION + params[param]);
       const { val, name } = only && 'ResTarget' in only ? only.ResTarget : {};
-      if (!val || more || name || Object.keys(clauses).length > 0) throw new QueryError('it must be one expression', 0, "Write one such as cargoC > 8 AND door = 'closed'.");
+      if (!val || more || name || Object.keys(clauses).length > 0)
+        throw new QueryError('it must be one expression', 0, "Write one such as cargoC > 8 AND door = 'closed'.");
       // A place would count from the start of another text.
-      return JSON.parse(JSON.stringify(bind(val, { relation, planner, clause: 'an alert' }), (key, part) => (key === 'at' ? undefined : part)));
+      return JSON.parse(
+        JSON.stringify(bind(val, { relation, planner, clause: 'an alert' }), (key, part) =>
+          key === 'at' ? undefined : part,
+        ),
+      );
     } catch (error) {
       throw error instanceof QueryError ? new ConditionError(param, error) : error;
     }
   };
   const when = await expressionOf('when');
   const until = params.until === undefined ? call('NOT', [when]) : await expressionOf('until');
-  return planned({ kind: 'alert', name: `ALERT BY ${params.by}`, subkeys: [], from, keys: [await expressionOf('by')], when, until }, planner);
+  return planned(
+    { kind: 'alert', name: `ALERT BY ${params.by}`, subkeys: [], from, keys: [await expressionOf('by')], when, until },
+    planner,
+  );
 }

@@ -54,7 +54,7 @@ export interface Relation {
 /** What a query can read. */
 export type Input =
   | { kind: 'table'; key?: string }
-  | { kind: 'source'; time?: string[]; isMapped?: boolean; isFinite?: boolean }
+  | { kind: 'source'; time?: string[]; isMapped?: boolean; hasEnd?: boolean }
   | { kind: 'service'; output?: WindowedOutput };
 
 /** What a query that reads another's results must know of them. All are names of columns. */
@@ -96,7 +96,12 @@ export function wrapped(relation: Relation, name: string, label = ''): Relation 
     columns: columns.map((column) => ({ ...column, value: move(column.value) })),
     times: times.map(move),
     eventTime: eventTime && move(eventTime),
-    window: window && { ...window, start: move(window.start), end: move(window.end), time: window.time && move(window.time) },
+    window: window && {
+      ...window,
+      start: move(window.start),
+      end: move(window.end),
+      time: window.time && move(window.time),
+    },
     revision: revision && { id: move(revision.id), revised: move(revision.revised), end: move(revision.end) },
   };
 }
@@ -127,14 +132,24 @@ export function columnNamed(words: string[], { columns }: Relation, planner: Pla
   const [named, ...others] = candidates.filter(({ name }) => name === path[0]);
   const rival = others.find(({ value }) => !isSame(value, named.value));
   if (rival) {
-    const hint = rival.table === named.table ? 'Give each its own name with AS.' : `Write ${named.table}.${path[0]} or ${rival.table}.${path[0]}.`;
+    const hint =
+      rival.table === named.table
+        ? 'Give each its own name with AS.'
+        : `Write ${named.table}.${path[0]} or ${rival.table}.${path[0]}.`;
     refuse(`two columns are named "${path[0]}"`, at, hint);
   }
   if (named) return memberOf(named.value, path.slice(1));
 
   const records = candidates.filter(({ name }) => name === undefined).map(({ value }) => memberOf(value, path));
   if (records.length === 0) {
-    refuse(`there is no column "${path[0]}" here`, at, suggestOrList(path[0], candidates.flatMap(({ name }) => name ?? [])));
+    refuse(
+      `there is no column "${path[0]}" here`,
+      at,
+      suggestOrList(
+        path[0],
+        candidates.flatMap(({ name }) => name ?? []),
+      ),
+    );
   }
   planner.fields.set(path.join('.'), path);
   return records.length === 1 ? records[0] : call('$either', records, at);
@@ -144,12 +159,17 @@ export function columnNamed(words: string[], { columns }: Relation, planner: Pla
 export function isOfWindow(expression: Expression, window: RowWindow | undefined): boolean {
   if (isSame(expression, window?.start) || isSame(expression, window?.end)) return true;
   if (expression.kind !== 'call' || !expression.args.some((arg) => isOfWindow(arg, window))) return false;
-  return expression.args.every((arg) => isOfWindow(arg, window) || (fieldsOf(arg).length === 0 && !partsOf(arg).some((part) => isCall(part, 'zone_at', 'zones_at'))));
+  return expression.args.every(
+    (arg) =>
+      isOfWindow(arg, window) ||
+      (fieldsOf(arg).length === 0 && !partsOf(arg).some((part) => isCall(part, 'zone_at', 'zones_at'))),
+  );
 }
 
 /** Whether rows with equal values of these lie in windows that end together. */
-export function namesWindow(keys: Expression[], window: RowWindow | undefined): window is RowWindow {
-  return keys.some((key) => isSame(key, window?.end) || (window?.grid && isSame(key, window.start)));
+export function namesWindow(keys: Expression[], window: RowWindow | undefined): boolean {
+  const isFixed = (window?.grid ?? window?.operator) !== undefined;
+  return keys.some((key) => isSame(key, window?.end) || (isFixed && isSame(key, window?.start)));
 }
 
 const TIME_NAME = /^(t|ts|tst|start|end|since|until|at)$|time|date|_(ts|at|start|end)$|[a-z]At$/i;
@@ -158,9 +178,12 @@ const TIME_NAME = /^(t|ts|tst|start|end|since|until|at)$|time|date|_(ts|at|start
 export function timeIn(given: Expression, relation: Relation, byName: boolean): Expression | undefined {
   const { times, timeHint, window } = relation;
   const bare = isCall(given, '::TIMESTAMP') ? given.args[0] : given;
-  const known = [...times, window?.start, window?.end].find((time) => isSame(time, bare) || (isCall(bare, '$either') && isSame(time, bare.args[0])));
+  const known = [...times, window?.start, window?.end].find(
+    (time) => isSame(time, bare) || (isCall(bare, '$either') && isSame(time, bare.args[0])),
+  );
   if (known || timeHint !== undefined || fieldsOf(given).length === 0) return known;
-  const looksLikeOne = isCall(given, '::TIMESTAMP', 'to_timestamp') || (given.kind === 'field' && TIME_NAME.test(given.path.at(-1) ?? ''));
+  const looksLikeOne =
+    isCall(given, '::TIMESTAMP', 'to_timestamp') || (given.kind === 'field' && TIME_NAME.test(given.path.at(-1) ?? ''));
   return !byName || looksLikeOne ? given : undefined;
 }
 
@@ -172,7 +195,11 @@ export function refuseAsTime(given: Expression, { timeHint }: Relation, where: u
 export function refuseUpdates({ updates }: Relation, where: unknown): void {
   if (!updates) return;
   const hint = 'Group it by a window too, as in FROM TUMBLE(…) GROUP BY window_start.';
-  refuse('this reads a GROUP BY with no window, which gives a new row at each change, so a group would count many times', where, hint);
+  refuse(
+    'this reads a GROUP BY with no window, which gives a new row at each change, so a group would count many times',
+    where,
+    hint,
+  );
 }
 
 /** Gives each row of a hop its bounds, which takes a row for each window. */
@@ -180,7 +207,8 @@ export function withBounds(relation: Relation, where: unknown): Relation {
   const { window } = relation;
   if (!window || !isSame(window.start, UNKNOWN_START)) return relation;
   if (!window.grid) {
-    const hint = 'Group by window_start in the SELECT that has SESSION, and use the bounds only in its columns and HAVING.';
+    const hint =
+      'Group by window_start in the SELECT that has SESSION, and use the bounds only in its columns and HAVING.';
     refuse('a session has no bounds until it is over', where, hint);
   }
   const step: Step = { kind: 'hop', from: retimed(relation, window.time as Expression), grid: window.grid };
@@ -191,10 +219,23 @@ export function withBounds(relation: Relation, where: unknown): Relation {
     return isSame(column.value, UNKNOWN_END) ? { ...column, value: end } : column;
   });
   const time = inner.window?.time;
-  return { ...inner, step, columns, shape: `HOP(${relation.shape})`, eventTime: time, window: { start, end, time, grid: window.grid } };
+  return {
+    ...inner,
+    step,
+    columns,
+    shape: `HOP(${relation.shape})`,
+    eventTime: time,
+    window: { start, end, time, grid: window.grid },
+  };
 }
 
-const UNITS: [string, number][] = [['d', 86_400_000], ['h', 3_600_000], ['m', 60_000], ['s', 1000], ['ms', 1]];
+const UNITS: [string, number][] = [
+  ['d', 86_400_000],
+  ['h', 3_600_000],
+  ['m', 60_000],
+  ['s', 1000],
+  ['ms', 1],
+];
 
 export function durationText(ms: number): string {
   const [unit, size] = UNITS.find(([, each]) => ms % each === 0) ?? ['ms', 1];

@@ -10,20 +10,37 @@ import type { Planner, Relation } from './relation.js';
 const REVISION: Revision = { id: field(['$id']), revised: field(['$revised']), end: field(['$end']) };
 
 export function projected({ step, columns, revision, table }: Relation, where: unknown): Project {
-  if (table) refuse(`"${table.name}" is a table, so nothing would drive this query`, where, 'Start with a source or a service, and JOIN the table to it.');
-  return { kind: 'project', from: step, columns: columns.map(({ name, value, table }) => ({ name, value, table })), revised: revision?.revised };
+  if (table)
+    refuse(
+      `"${table.name}" is a table, so nothing would drive this query`,
+      where,
+      'Start with a source or a service, and JOIN the table to it.',
+    );
+  return {
+    kind: 'project',
+    from: step,
+    columns: columns.map(({ name, value, table }) => ({ name, value, table })),
+    revised: revision?.revised,
+  };
 }
 
 export function planUnion(statement: SelectStmt, planner: Planner): Relation {
   const { op, all, larg = {}, rarg = {} } = statement;
   if (op !== 'SETOP_UNION' || !all) {
     const name = String(op).replace('SETOP_', '');
-    refuse(`${name} would keep every row for ever`, rarg, name === 'UNION' ? 'Write UNION ALL.' : 'Write a join within a window.');
+    refuse(
+      `${name} would keep every row for ever`,
+      rarg,
+      name === 'UNION' ? 'Write UNION ALL.' : 'Write a join within a window.',
+    );
   }
   const sides = [larg, rarg].map((side) => planner.select(side, planner));
   const [first, second] = sides;
   const names = first.columns.map(({ name }) => name);
-  if (names.length !== second.columns.length || names.some((name, at) => (name === undefined) !== (second.columns[at].name === undefined))) {
+  if (
+    names.length !== second.columns.length ||
+    names.some((name, at) => (name === undefined) !== (second.columns[at].name === undefined))
+  ) {
     refuse('the two sides of UNION ALL must have as many columns, with any * in the same place', rarg);
   }
 
@@ -36,21 +53,43 @@ export function planUnion(statement: SelectStmt, planner: Planner): Relation {
     if (!hasRevisions) return { ...step, columns };
     const { id, revised, end } = side.revision ?? { id: constant(null), revised: constant(false), end: constant(null) };
     const tagged: Expression = { kind: 'call', name: '||', args: [constant(`${at} `), id] };
-    return { ...step, revised: undefined, columns: [...columns, { name: '$id', value: tagged }, { name: '$revised', value: revised }, { name: '$end', value: end }] };
+    return {
+      ...step,
+      revised: undefined,
+      columns: [
+        ...columns,
+        { name: '$id', value: tagged },
+        { name: '$revised', value: revised },
+        { name: '$end', value: end },
+      ],
+    };
   });
 
   /** The union's column for what each side has in the same place, if there is one. */
   const columnFor = (values: (Expression | undefined)[]): Expression | undefined => {
-    const place = names.findIndex((_, at) => sides.every(({ columns }, side) => isSame(columns[at].value, values[side])));
+    const place = names.findIndex((_, at) =>
+      sides.every(({ columns }, side) => isSame(columns[at].value, values[side])),
+    );
     if (place >= 0) return field([], [names[place] as string]);
     const [a, b] = values;
-    const isOfStars = sides.every(({ columns }, side) => columns.some(({ name, value }) => name === undefined && a?.kind === 'field' && isSame({ ...value, path: a.path } as Expression, values[side])));
+    const isOfStars = sides.every(({ columns }, side) =>
+      columns.some(
+        ({ name, value }) =>
+          name === undefined && a?.kind === 'field' && isSame({ ...value, path: a.path } as Expression, values[side]),
+      ),
+    );
     return isOfStars && a?.kind === 'field' && b ? field([], a.path) : undefined;
   };
-  const [start, end] = (['start', 'end'] as const).map((bound) => columnFor(sides.map(({ window }) => window?.[bound])));
+  const [start, end] = (['start', 'end'] as const).map((bound) =>
+    columnFor(sides.map(({ window }) => window?.[bound])),
+  );
   const { grid } = first.window ?? {};
   const isOneGrid = JSON.stringify(grid) === JSON.stringify(second.window?.grid);
-  const last = end ?? (start && grid && isOneGrid && !grid.timezone ? { kind: 'call' as const, name: '+', args: [start, constant(grid.size)] } : undefined);
+  const last =
+    end ??
+    (start && grid && isOneGrid && !grid.timezone
+      ? { kind: 'call' as const, name: '+', args: [start, constant(grid.size)] }
+      : undefined);
   const isTrusted = sides.some(({ timeHint }) => timeHint === undefined);
   return {
     step: { kind: 'union', from },

@@ -96,11 +96,18 @@ function listing<Item>(of: (value: unknown, place: unknown[]) => Item, result: (
   });
 }
 
-function gathering(read: (value: unknown) => unknown, result: (values: unknown[], setting: unknown) => unknown): AggregateFunction {
+function gathering(
+  read: (value: unknown) => unknown,
+  result: (values: unknown[], setting: unknown) => unknown,
+): AggregateFunction {
   const summary = (setting: unknown, byPlace: ByPlace): Summary =>
     listing(
       (value, place): Placed => [read(value), place],
-      (items) => result(items.sort((a, b) => byPlace(a[1], b[1])).map(([value]) => value), setting),
+      (items) =>
+        result(
+          items.sort((a, b) => byPlace(a[1], b[1])).map(([value]) => value),
+          setting,
+        ),
     );
   return { isOrdered: true, grows: true, summary };
 }
@@ -146,7 +153,13 @@ export const AGGREGATES: Record<string, AggregateFunction> = {
   last: end(true),
   percentile_cont: percentile(interpolated),
   percentile_disc: percentile((sorted, fraction) => sorted[Math.max(0, Math.ceil(fraction * sorted.length) - 1)]),
-  array_agg: { ...gathering((value) => value, (values) => values), seesNull: true },
+  array_agg: {
+    ...gathering(
+      (value) => value,
+      (values) => values,
+    ),
+    seesNull: true,
+  },
   string_agg: { ...gathering(castToText, (values, glue) => values.join(asText(glue))), takes: 'separator' },
 };
 
@@ -177,7 +190,10 @@ export function aggregateOf(written: AggregateCall, environment: Environment): A
   const { seesNull, isOrdered = false, summary: build } = AGGREGATES[written.function];
   const [read, setting] = args.map((arg) => evaluator(arg, environment));
   const counts = written.where && tester(written.where, environment);
-  const placeOf = listEvaluator(order.map(({ value }) => value), environment);
+  const placeOf = listEvaluator(
+    order.map(({ value }) => value),
+    environment,
+  );
   let summary: Summary<unknown>;
   try {
     const own = build(setting?.(null), sorter([...order, ASCENDING]));

@@ -26,7 +26,12 @@ interface Judged {
   exits: boolean;
 }
 
-export function alerting(rows: Stream, step: Alert, environment: Environment, params: ParamsOf<typeof ALERT_PARAMS>): Stream {
+export function alerting(
+  rows: Stream,
+  step: Alert,
+  environment: Environment,
+  params: ParamsOf<typeof ALERT_PARAMS>,
+): Stream {
   const [isMet, isOver] = [step.when, step.until].map((condition) => tester(condition, environment));
   const isUnknown = tester(call('IS NULL', [step.when]), environment);
   const [key] = step.keys;
@@ -34,19 +39,29 @@ export function alerting(rows: Stream, step: Alert, environment: Environment, pa
   const keyName = key.kind === 'field' ? (key.path.at(-1) as string) : 'key';
 
   function eventOf({ phase, since, time, cause, record: { record } }: SustainedEvent<Judged>): unknown {
-    const own = { type: `alert-${phase}`, [keyName]: keyOf(record), time, start: since, durationS: (time - since) / 1000, ...(cause && { cause }) };
+    const own = {
+      type: `alert-${phase}`,
+      [keyName]: keyOf(record),
+      time,
+      start: since,
+      durationS: (time - since) / 1000,
+      ...(cause && { cause }),
+    };
     return { ...own, ...(isRecord(record) ? record : { value: record }), ...own };
   }
 
   return rows
     .staged((next) => (record, turn) => {
-      if (keyOf(record) === null) throw new TypeError(`the record has no ${textOf(key)}; name what tells vehicles apart in the param "by"`);
+      if (keyOf(record) === null)
+        throw new TypeError(`the record has no ${textOf(key)}; name what tells vehicles apart in the param "by"`);
       const judged: Judged = { record, enters: isMet(record), exits: isOver(record) };
       // A message without the sensor says nothing about it.
       if (!judged.exits && isUnknown(record)) turn.skip('no reading');
       else next(judged, turn);
     })
     .through(reorder(`${step.name} ORDER`, { delay: params.reorder, clock: 'key' }))
-    .through(sustained(step.name, { ...params, enter: (row) => (row as Judged).enters, exit: (row) => (row as Judged).exits }))
+    .through(
+      sustained(step.name, { ...params, enter: (row) => (row as Judged).enters, exit: (row) => (row as Judged).exits }),
+    )
     .staged((next) => (event, turn) => next(eventOf(event as SustainedEvent<Judged>), turn));
 }

@@ -72,7 +72,10 @@ function neighbour({ args, frame: { start: offset = 0 } }: AnalyticCall, environ
     check: (row) => [read(row), fallback?.(row)],
     valueAt(cursor) {
       const other = itemIn(cursor, cursor.place + offset);
-      return unlessFailing(() => (other ? read(other.row) : (fallback?.(itemIn(cursor, cursor.place)?.row) ?? null)), null);
+      return unlessFailing(
+        () => (other ? read(other.row) : (fallback?.(itemIn(cursor, cursor.place)?.row) ?? null)),
+        null,
+      );
     },
     needs: ({ place }) => place + 1 + offset,
   };
@@ -89,7 +92,8 @@ function framed(written: AnalyticCall, environment: Environment): Analytic {
   /** Where the frame starts, or where it is over. */
   function edge(cursor: Cursor, offset: number, isEnd: boolean): number {
     const { items, dropped, place, peers } = cursor;
-    if (frame.unit === 'rows') return Math.min(Math.max(dropped, place + offset + Number(isEnd)), dropped + items.length);
+    if (frame.unit === 'rows')
+      return Math.min(Math.max(dropped, place + offset + Number(isEnd)), dropped + items.length);
     if (offset === 0) return peers[Number(isEnd)];
     const limit = measureOf(itemIn(cursor, place)) + offset;
     return dropped + countWhile(items, (item) => (isEnd ? measureOf(item) <= limit : measureOf(item) < limit));
@@ -139,7 +143,10 @@ export class Analyser {
     });
     this.isByTime = end === undefined;
     this.isMeasured = functions.some(({ frame }) => frame.unit === 'range' && (frame.start || frame.end));
-    this.keysOf = listEvaluator(order.map(({ value }) => value), environment);
+    this.keysOf = listEvaluator(
+      order.map(({ value }) => value),
+      environment,
+    );
     const byKeys = sorter(this.isByTime ? [{ descending: false, nullsFirst: false }, ...order] : order);
     this.compare = (a, b) => byKeys(a.keys, b.keys);
   }
@@ -156,7 +163,9 @@ export class Analyser {
   advance(partition: Partition, count: number, emit: (item: Item, value: Record<string, unknown>) => void): Partition {
     const { items, dropped, done, ranks } = partition;
     if (count === 0) return partition;
-    const totals = Object.fromEntries(Object.entries(partition.totals).filter(([name]) => this.analytics.some(([own]) => own === name)));
+    const totals = Object.fromEntries(
+      Object.entries(partition.totals).filter(([name]) => this.analytics.some(([own]) => own === name)),
+    );
     const cursor: Cursor = { items, dropped, place: done, peers: [done, done], ranks: ranks - 1, totals };
     for (let place = done; place < done + count; place++) {
       const item = itemAt(items, place - dropped);
@@ -167,8 +176,17 @@ export class Analyser {
       emit(item, value);
     }
     // The last row stays, to tell whether the next is in order.
-    const kept = Math.max(dropped, Math.min(cursor.place, ...this.analytics.map(([, { needs }]) => needs?.(cursor) ?? Infinity)));
-    return { items: replaced(items, 0, kept - dropped), dropped: kept, done: done + count, ranks: cursor.ranks + 1, totals };
+    const kept = Math.max(
+      dropped,
+      Math.min(cursor.place, ...this.analytics.map(([, { needs }]) => needs?.(cursor) ?? Infinity)),
+    );
+    return {
+      items: replaced(items, 0, kept - dropped),
+      dropped: kept,
+      done: done + count,
+      ranks: cursor.ranks + 1,
+      totals,
+    };
   }
 
   private findPeers(cursor: Cursor, item: Item): void {

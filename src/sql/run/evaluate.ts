@@ -105,7 +105,8 @@ function callEvaluator(written: Call, environment: Environment): Evaluator {
   let evaluate: Evaluator;
   try {
     if (typeof own === 'function') evaluate = (row) => ownResult(own(...args.map((arg) => arg(row))));
-    else if (Object.hasOwn(FORMS, name)) evaluate = checked(written, FORMS[name])(args, written.args, environment.tables);
+    else if (Object.hasOwn(FORMS, name))
+      evaluate = checked(written, FORMS[name])(args, written.args, environment.tables);
     else throw unknownFunction(written, environment);
   } catch (error) {
     fail(error);
@@ -130,7 +131,8 @@ function checked<Run>({ name, args, at }: Call, [least, most, run]: [number, num
 
 function unknownFunction({ name, at }: Call, { functions }: Environment): QueryError {
   const known = [...Object.keys(functions), ...FUNCTION_NAMES.filter((other) => /^[a-z]/.test(other))];
-  const hint = didYouMean(name, known) ?? 'To add one, export it from a TypeScript file, and name that under "functions".';
+  const hint =
+    didYouMean(name, known) ?? 'To add one, export it from a TypeScript file, and name that under "functions".';
   return new QueryError(`there is no function "${name}"`, at, hint);
 }
 

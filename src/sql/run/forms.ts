@@ -1,10 +1,10 @@
 /** The operators and functions that see NULL, skip some of their arguments, or prepare a constant one. */
 
+import { ambient } from '../../operators/ambient.js';
 import { WINDOW_RESULTS } from '../../operators/revisions.js';
 import type { Tables } from '../../operators/service.js';
 import { windowGrid } from '../../operators/window-grid.js';
 import { type Zone, zoneIndex } from '../../operators/zones.js';
-import { ambient } from '../../operators/ambient.js';
 import { type Constant, type Expression, textOf } from '../expression.js';
 import { pointOf } from './functions.js';
 import {
@@ -35,7 +35,13 @@ const ANY = Infinity;
 const constantIn = (written: Expression | undefined): Constant['value'] | undefined =>
   written?.kind === 'constant' ? written.value : undefined;
 
-const ofValue = (run: (value: unknown) => unknown): Form => [1, 1, ([arg]) => (row) => run(arg(row))];
+const ofValue = (run: (value: unknown) => unknown): Form => [
+  1,
+  1,
+  ([arg]) =>
+    (row) =>
+      run(arg(row)),
+];
 const ofValues = (least: number, most: number, run: (values: unknown[]) => unknown): Form => [
   least,
   most,
@@ -83,10 +89,19 @@ function isAmong(value: unknown, candidates: unknown[]): boolean | null {
 
 function among([subject, ...candidates]: Evaluator[], [, ...written]: Expression[]): Evaluator {
   const constants = written.map(constantIn);
-  if (constants.includes(undefined)) return (row) => isAmong(subject(row), candidates.map((other) => other(row)));
+  if (constants.includes(undefined))
+    return (row) =>
+      isAmong(
+        subject(row),
+        candidates.map((other) => other(row)),
+      );
   const typed = (read: (text: string) => unknown): Set<unknown> =>
     new Set(constants.map((other) => (typeof other === 'string' ? read(other) : other)));
-  const [numbers, booleans, texts] = [typed(constantAsNumber), typed(booleanIn), new Set(present(constants).map(identityOf))];
+  const [numbers, booleans, texts] = [
+    typed(constantAsNumber),
+    typed(booleanIn),
+    new Set(present(constants).map(identityOf)),
+  ];
   const otherwise = constants.includes(null) && null;
   return (row) => {
     const value = subject(row);
@@ -103,10 +118,13 @@ function likeMatcher(pattern: string, escaping: string, flags: string): (text: s
   for (const character of pattern) {
     const literal = `\\u{${character.codePointAt(0)?.toString(16)}}`;
     if (!isEscaped && character === '%' && escaping !== '%') runs.push('');
-    else if (isEscaped || character !== escaping) runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literal;
+    else if (isEscaped || character !== escaping)
+      runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literal;
     isEscaped = !isEscaped && character === escaping;
   }
-  const finders = runs.map((run, at) => new RegExp(`${at === 0 ? '^' : ''}${run}${at === runs.length - 1 ? '$' : ''}`, `gsu${flags}`));
+  const finders = runs.map(
+    (run, at) => new RegExp(`${at === 0 ? '^' : ''}${run}${at === runs.length - 1 ? '$' : ''}`, `gsu${flags}`),
+  );
   return (text) => {
     let from = 0;
     return finders.every((finder) => {
@@ -161,23 +179,32 @@ function captures(text: string, pattern: RegExp): unknown[] | null {
 
 function replacing(text: string, pattern: RegExp, replacement: unknown): string | null {
   if (replacement === null) return null;
-  return text.replace(pattern, asText(replacement).split('$').join('$$').replace(/\\([1-9&])/g, '$$$1'));
+  return text.replace(
+    pattern,
+    asText(replacement)
+      .split('$')
+      .join('$$')
+      .replace(/\\([1-9&])/g, '$$$1'),
+  );
 }
 
 function extreme(sign: number): Form {
-  const pick = (best: unknown, value: unknown): unknown => (best === null || compare(value, best) * sign > 0 ? value : best);
+  const pick = (best: unknown, value: unknown): unknown =>
+    best === null || compare(value, best) * sign > 0 ? value : best;
   return ofValues(1, ANY, (values) => present(values).reduce(pick, null));
 }
 
 function zones(pick: (found: Zone[]) => unknown): Form {
-  const build = ([, lat, lon]: Evaluator[], [name]: Expression[], tables: Tables): Evaluator => (row) => {
-    const [north, east] = [lat(row), lon(row)];
-    if (north === null || east === null) return null;
-    const table = tables[String(constantIn(name))];
-    const { at, faults } = zoneIndex(table);
-    if (faults.length > 0) ambient.turn?.warn(`the table "${table.name}" has rows that are no zones: ${faults[0]}`);
-    return pick(at(pointOf(north, east)));
-  };
+  const build =
+    ([, lat, lon]: Evaluator[], [name]: Expression[], tables: Tables): Evaluator =>
+    (row) => {
+      const [north, east] = [lat(row), lon(row)];
+      if (north === null || east === null) return null;
+      const table = tables[String(constantIn(name))];
+      const { at, faults } = zoneIndex(table);
+      if (faults.length > 0) ambient.turn?.warn(`the table "${table.name}" has rows that are no zones: ${faults[0]}`);
+      return pick(at(pointOf(north, east)));
+    };
   return [3, 3, build];
 }
 
@@ -192,7 +219,11 @@ function either(args: Evaluator[], [first]: Expression[]): Evaluator {
 
 function bound(isEnd: boolean): Form {
   const build = ([time]: Evaluator[], [, size, timezone]: Expression[]): Evaluator => {
-    const grid = windowGrid(constantIn(size) as number, constantIn(size) as number, constantIn(timezone) as string | undefined);
+    const grid = windowGrid(
+      constantIn(size) as number,
+      constantIn(size) as number,
+      constantIn(timezone) as string | undefined,
+    );
     return (row) => {
       const value = time(row);
       if (value === null) return null;
@@ -229,7 +260,9 @@ export const FORMS: Record<string, Form> = {
   regexp_match: regular(2, 2, captures),
   regexp_replace: regular(3, 3, replacing),
   concat: ofValues(1, ANY, (values) => present(values).map(castToText).join('')),
-  concat_ws: ofValues(2, ANY, ([glue, ...rest]) => (glue === null ? null : present(rest).map(castToText).join(asText(glue)))),
+  concat_ws: ofValues(2, ANY, ([glue, ...rest]) =>
+    glue === null ? null : present(rest).map(castToText).join(asText(glue)),
+  ),
 
   array: ofValues(0, ANY, (values) => values),
   json_build_object: ofValues(0, ANY, objectOf),
@@ -239,7 +272,13 @@ export const FORMS: Record<string, Form> = {
 
   $either: [2, ANY, either],
   // On the side of an outer join that has no row, even a constant is NULL.
-  $matched: [2, 2, ([value, side]) => (row) => (side(row) === null ? null : value(row))],
+  $matched: [
+    2,
+    2,
+    ([value, side]) =>
+      (row) =>
+        side(row) === null ? null : value(row),
+  ],
   $window_start: bound(false),
   $window_end: bound(true),
   $result_id: ofValue((row) => WINDOW_RESULTS.idOf(row) ?? null),

@@ -21,7 +21,11 @@ export type Scalar = [least: number, most: number, run: (...values: unknown[]) =
 const LONGEST_MADE_TEXT = 1 << 20;
 
 const ofNumber = (run: (x: number) => number): Scalar => [1, 1, (x) => finite(run(asNumber(x)))];
-const ofNumbers = (run: (a: number, b: number) => number): Scalar => [2, 2, (a, b) => finite(run(asNumber(a), asNumber(b)))];
+const ofNumbers = (run: (a: number, b: number) => number): Scalar => [
+  2,
+  2,
+  (a, b) => finite(run(asNumber(a), asNumber(b))),
+];
 const ofText = (run: (text: string) => unknown): Scalar => [1, 1, (text) => run(asText(text))];
 const ofTexts = (run: (a: string, b: string) => unknown): Scalar => [2, 2, (a, b) => run(asText(a), asText(b))];
 
@@ -59,7 +63,9 @@ const charactersOf = (text: unknown): string[] => Array.from(asText(text));
 function substring(text: unknown, from: unknown, count: unknown = Number.MAX_SAFE_INTEGER): string {
   const [start, length] = [asNumber(from) - 1, asNumber(count)];
   if (length < 0) throw new RangeError('a length cannot be negative');
-  return charactersOf(text).slice(Math.max(0, start), Math.max(0, start + length)).join('');
+  return charactersOf(text)
+    .slice(Math.max(0, start), Math.max(0, start + length))
+    .join('');
 }
 
 function trimming(left: boolean, right: boolean): Scalar {
@@ -94,7 +100,8 @@ function splitPart(text: unknown, separator: unknown, place: unknown): string {
 }
 
 function member(holder: unknown, name: unknown, firstIndex: number): unknown {
-  if (typeof name === 'number') return Array.isArray(holder) ? holder[name < 0 && !firstIndex ? holder.length + name : name - firstIndex] : null;
+  if (typeof name === 'number')
+    return Array.isArray(holder) ? holder[name < 0 && !firstIndex ? holder.length + name : name - firstIndex] : null;
   const isObject = typeof holder === 'object' && !Array.isArray(holder);
   return isObject && Object.hasOwn(holder as object, asText(name)) ? Reflect.get(holder as object, asText(name)) : null;
 }
@@ -149,7 +156,11 @@ export const FUNCTIONS: Record<string, Scalar> = {
   exp: ofNumber(Math.exp),
   ln: ofNumber(Math.log),
   log10: ofNumber(Math.log10),
-  log: [1, 2, (a, b) => finite(b === undefined ? Math.log10(asNumber(a)) : Math.log2(asNumber(b)) / Math.log2(asNumber(a)))],
+  log: [
+    1,
+    2,
+    (a, b) => finite(b === undefined ? Math.log10(asNumber(a)) : Math.log2(asNumber(b)) / Math.log2(asNumber(a))),
+  ],
   pi: [0, 0, () => Math.PI],
   radians: ofNumber((degrees) => (degrees * Math.PI) / 180),
   degrees: ofNumber((radians) => (radians * 180) / Math.PI),
@@ -187,7 +198,15 @@ export const FUNCTIONS: Record<string, Scalar> = {
   '->>': [2, 2, memberText],
   cardinality: listLength,
   array_length: listLength,
-  array_to_string: [2, 2, (list, glue) => asList(list).filter((item) => item !== null).map(castToText).join(asText(glue))],
+  array_to_string: [
+    2,
+    2,
+    (list, glue) =>
+      asList(list)
+        .filter((item) => item !== null)
+        .map(castToText)
+        .join(asText(glue)),
+  ],
 
   '::NUMERIC': [1, 1, castToNumber],
   '::INTEGER': [1, 1, (value) => round[2](castToNumber(value))],

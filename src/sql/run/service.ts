@@ -31,7 +31,8 @@ function streamOf(step: Step, building: Building): Stream {
   const { records, watch, params } = building;
   if (step.kind === 'read') return records.staged(reading(step, watch));
   if (step.kind === 'union') return Stream.merged(step.from.map((side) => streamOf(side, building)));
-  if (step.kind === 'join') return joining([streamOf(step.left, building), streamOf(step.right, building)], step, building);
+  if (step.kind === 'join')
+    return joining([streamOf(step.left, building), streamOf(step.right, building)], step, building);
   const rows = streamOf(step.from, building);
   switch (step.kind) {
     case 'filter': {
@@ -49,14 +50,18 @@ function streamOf(step: Step, building: Building): Stream {
     case 'aggregate':
       return aggregating(rows, step, building, params as Lifetime);
     case 'analyse':
-      return step.end ? analysingWindows(rows, { ...step, end: step.end }, building) : analysingStream(rows, step, building, params as Lifetime);
+      return step.end
+        ? analysingWindows(rows, { ...step, end: step.end }, building)
+        : analysingStream(rows, step, building, params as Lifetime);
     case 'alert':
       return alerting(rows, step, building, params as ReturnType<typeof alertParams>);
   }
 }
 
 function keyOf({ key }: Query, functions: Environment['functions']): ServiceDefinition['key'] {
-  const byInput = new Map(Object.entries(key).map(([input, parts]) => [input, keyEvaluator(parts, { functions, tables: {} })]));
+  const byInput = new Map(
+    Object.entries(key).map(([input, parts]) => [input, keyEvaluator(parts, { functions, tables: {} })]),
+  );
   const ofAny = byInput.get(ANY_INPUT);
   return (record, { input }) => {
     try {

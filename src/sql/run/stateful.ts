@@ -26,8 +26,17 @@ type Summary = Aggregate<unknown, unknown, unknown>;
 
 const NEVER_REVISED: Revisions<unknown> = { idOf: () => undefined, isRevised: () => false };
 
-function subkeyOf(keys: Expression[], subkeys: number[], environment: Environment): ((row: unknown) => string) | undefined {
-  return subkeys.length > 0 ? keyEvaluator(subkeys.map((at) => keys[at]), environment) : undefined;
+function subkeyOf(
+  keys: Expression[],
+  subkeys: number[],
+  environment: Environment,
+): ((row: unknown) => string) | undefined {
+  return subkeys.length > 0
+    ? keyEvaluator(
+        subkeys.map((at) => keys[at]),
+        environment,
+      )
+    : undefined;
 }
 
 function revisionsOf({ revision, lagMs }: Partitioned, environment: Environment): Revisions<unknown> {
@@ -40,7 +49,12 @@ function revisionsOf({ revision, lagMs }: Partitioned, environment: Environment)
   };
 }
 
-function windowed(step: Partitioned, window: Window, aggregate: Summary, environment: Environment): OperatorFunction<unknown, WindowResult<unknown>> {
+function windowed(
+  step: Partitioned,
+  window: Window,
+  aggregate: Summary,
+  environment: Environment,
+): OperatorFunction<unknown, WindowResult<unknown>> {
   const options = {
     aggregate,
     allowedLateness: step.lagMs,
@@ -55,7 +69,12 @@ function windowed(step: Partitioned, window: Window, aggregate: Summary, environ
 
 export function aggregating(rows: Stream, step: Aggregation, environment: Environment, { ttl }: Lifetime): Stream {
   const keysOf = listEvaluator(step.keys, environment);
-  const keys: Summary = { seed: () => null, add: (known, row) => known ?? keysOf(row), merge: (a, b) => a ?? b, result: (known) => known };
+  const keys: Summary = {
+    seed: () => null,
+    add: (known, row) => known ?? keysOf(row),
+    merge: (a, b) => a ?? b,
+    result: (known) => known,
+  };
   const parts = step.aggregates.map((written) => [written.name, aggregateOf(written, environment)]);
   const combined = aggregates.combine({ [KEYS]: keys, ...Object.fromEntries(parts) }) as Summary;
   if (step.window) return rows.through(windowed(step, step.window, combined, environment));
@@ -75,7 +94,10 @@ export function aggregating(rows: Stream, step: Aggregation, environment: Enviro
 
 /** Throws for a row whose keys cannot be worked out. The service's key has put all such rows together. */
 function keyChecker(keys: Expression[], environment: Environment): (row: unknown) => unknown {
-  return listEvaluator(keys.filter(({ kind }) => kind === 'call'), environment);
+  return listEvaluator(
+    keys.filter(({ kind }) => kind === 'call'),
+    environment,
+  );
 }
 
 /** For a partition that ends with a window. Its rows are kept in order, and given their results when it closes. */
@@ -85,7 +107,9 @@ export function analysingWindows(rows: Stream, step: Analysis & { end: Expressio
   const { limit = Infinity } = step;
   const add = (items: List<Item>, item: Item): List<Item> => {
     const at = countWhile(items, (other) => analyser.compare(other, item) <= 0);
-    return at >= limit ? items : replaced(inserted(items, at, item), Math.min(limit, items.length + 1), items.length + 1);
+    return at >= limit
+      ? items
+      : replaced(inserted(items, at, item), Math.min(limit, items.length + 1), items.length + 1);
   };
   const sorted: Aggregate<unknown, List<Item>, List<Item>> = {
     seed: () => [],
@@ -103,7 +127,9 @@ export function analysingWindows(rows: Stream, step: Analysis & { end: Expressio
       // Copies, since sums are remembered by item, and a revised window may have them in other places.
       const partition = { ...EMPTY_PARTITION, items: items.map((item) => ({ ...item })) };
       let place = 0;
-      analyser.advance(partition, items.length, ({ row }, value) => next({ row, value, revised, place: place++ }, turn));
+      analyser.advance(partition, items.length, ({ row }, value) =>
+        next({ row, value, revised, place: place++ }, turn),
+      );
     })
     .released();
 }
@@ -129,11 +155,21 @@ export function analysingStream(rows: Stream, step: Analysis, environment: Envir
     const [item, first] = [analyser.itemOf(row, time), partition.done - partition.dropped];
     let { items } = partition;
     // A row behind the watermark is still in order if its own partition has got no further.
-    if (first > 0 && time < itemAt(items, first - 1).time) return context.divert('late', row);
+    if (first > 0 && time < itemAt(items, first - 1).time) {
+      context.divert('late', row);
+      return;
+    }
     const id = isRevised(row) ? idOf(row) : undefined;
     const earlier = id === undefined ? -1 : toArray(items, first).findIndex((other) => idOf(other.row) === id);
     if (earlier >= 0) items = replaced(items, first + earlier, first + earlier + 1);
-    items = inserted(items, Math.max(first, countWhile(items, (other) => analyser.compare(other, item) <= 0)), item);
+    items = inserted(
+      items,
+      Math.max(
+        first,
+        countWhile(items, (other) => analyser.compare(other, item) <= 0),
+      ),
+      item,
+    );
     keep(context, { ...partition, items }, itemAt(items, first).time + lagMs);
   }
 
@@ -154,7 +190,9 @@ export function analysingStream(rows: Stream, step: Analysis, environment: Envir
     keep(context, after, ended || due === undefined ? undefined : due > now ? due : recheckTime(context, now));
   }
 
-  return rows.through(keyedProcess(step.name, { subkey: subkeyOf(step.keys, step.subkeys, environment), onRecord, onTimer }));
+  return rows.through(
+    keyedProcess(step.name, { subkey: subkeyOf(step.keys, step.subkeys, environment), onRecord, onTimer }),
+  );
 }
 
 interface Pair {
@@ -196,6 +234,9 @@ export function joining(sides: [Stream, Stream], step: Join, environment: Enviro
   });
   return Stream.merged([left.rows, right.rows])
     .through(join as OperatorFunction<unknown, unknown>)
-    .staged((next) => (result, turn) => next(pairOf((result as Joined<Pair, Pair>).left, (result as Joined<Pair, Pair>).right), turn))
+    .staged(
+      (next) => (result, turn) =>
+        next(pairOf((result as Joined<Pair, Pair>).left, (result as Joined<Pair, Pair>).right), turn),
+    )
     .released();
 }

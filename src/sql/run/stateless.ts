@@ -19,7 +19,10 @@ const ROWS_SEEN = 100;
 function withValue(record: unknown, [name, ...rest]: string[], value: unknown): Fields {
   const fields = isRecord(record) ? record : { value: record };
   const isNested = rest.length > 0 && isRecord(fields[name]);
-  return { ...fields, [isNested ? name : [name, ...rest].join('.')]: isNested ? withValue(fields[name], rest, value) : value };
+  return {
+    ...fields,
+    [isNested ? name : [name, ...rest].join('.')]: isNested ? withValue(fields[name], rest, value) : value,
+  };
 }
 
 export function reading({ input, time }: Read, watch: FieldWatch): Stage {
@@ -83,7 +86,8 @@ export function projecting({ columns, revised }: Project, environment: Environme
     return Object.fromEntries(record);
   }
 
-  if (outputs.length === 1 && names.has(undefined) && !isRevised) return (next) => (row, turn) => next(outputs[0].read(row), turn);
+  if (outputs.length === 1 && names.has(undefined) && !isRevised)
+    return (next) => (row, turn) => next(outputs[0].read(row), turn);
   const make = names.has(undefined) || names.has('__proto__') ? recordWithStars : recordOf;
   return (next) => (row, turn) => {
     const record = make(row);
@@ -95,7 +99,12 @@ export function projecting({ columns, revised }: Project, environment: Environme
 export function lookingUp(step: Lookup, environment: Environment, watch: FieldWatch): Stage {
   const table = environment.tables[step.table];
   const keys = step.byKey ? step.keys.slice(0, 1) : step.keys;
-  const [keyOfRow, keyOfTable] = [0, 1].map((side) => keyEvaluator(keys.map((pair) => pair[side]), environment));
+  const [keyOfRow, keyOfTable] = [0, 1].map((side) =>
+    keyEvaluator(
+      keys.map((pair) => pair[side]),
+      environment,
+    ),
+  );
   const readKey = step.byKey ? evaluator(keys[0][0], environment) : undefined;
   const counts = step.where ? tester(step.where, environment) : (): boolean => true;
   const matches = tester(step.on, environment);

@@ -36,7 +36,11 @@ export class Stream {
     return new Stream(this.observable((op) => (row) => op.release(row)));
   }
 
-  observable(last = (op: Operation<unknown>): Taker => (row) => op.next(row)): Observable<unknown> {
+  observable(
+    last = (op: Operation<unknown>): Taker =>
+      (row) =>
+        op.next(row),
+  ): Observable<unknown> {
     const { source$, stages } = this;
     if (stages.length === 0) return source$;
     return trackedOperator({ kind: 'select', stateless: true }, () => (op) => ({

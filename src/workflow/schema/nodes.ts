@@ -7,7 +7,17 @@ import { isTimeZone } from '../../base/wall-clock.js';
 import { type BuiltInConnector, isFiniteSource, OWN_TYPE, type Registry } from '../connectors.js';
 import { isAssembled, PROFILES, profileFacts } from '../feeds.js';
 import { isRecord } from '../field-reader.js';
-import type { EdgeSpec, FileFormat, ReplicaRange, ServiceSpec, SinkSpec, SourceSpec, TableSpec } from '../spec.js';
+import {
+  type EdgeSpec,
+  type FileFormat,
+  isQuery,
+  isSqlFile,
+  type ReplicaRange,
+  type ServiceSpec,
+  type SinkSpec,
+  type SourceSpec,
+  type TableSpec,
+} from '../spec.js';
 import { topicPatternProblem } from '../topics.js';
 import { fields, profileRules, time, vehicleRule } from './fields.js';
 import {
@@ -74,16 +84,21 @@ const replicas = choose<ReplicaRange | undefined>([fixed, oneOf(['auto']), range
 const NO_INPUT_HINT =
   'Give it the name of a source or service. One that starts from a timer needs that too, for its clock; any source will do, even one of { type: http } that is sent nothing.';
 
+/** A query's are known only once it is planned. */
 const serviceEdges = withForm(
-  picked((input, refuse) => (input === undefined ? z.transform(() => refuse('is missing', NO_INPUT_HINT)) : edges)),
+  picked((input) => (input === undefined || isEmptyList(input) ? z.transform((): EdgeSpec[] => []) : edges)),
   { kind: 'list', item: edge },
 );
+
+const isEmptyList = (input: unknown): boolean => Array.isArray(input) && input.length === 0;
 
 export const service: Schema<ServiceSpec> = mapping(
   {
     from: serviceEdges,
-    module: text('the path of a TypeScript or JavaScript file').optional(),
+    module: text('the path of a TypeScript, JavaScript or SQL file').optional(),
     use: text('the name of a built-in service').optional(),
+    sql: text('a query').optional(),
+    functions: text('the path of a TypeScript or JavaScript file').optional(),
     params: named(z.unknown(), 'a map of names and values').default(() => ({})),
     tables: list(text('the name of a table')).optional(),
     replicas: replicas.optional(),
@@ -92,9 +107,15 @@ export const service: Schema<ServiceSpec> = mapping(
     maxKeys: integer(MAX_REPLICAS, HIGHEST_MAX_KEYS).optional(),
   },
   (given, refuse) => {
-    const hint = 'Give it either module: ./file.ts for your own code, or use: NAME for a built-in service.';
-    if (given.module && given.use) refuse('has both "module" and "use"', hint);
-    if (!given.module && !given.use) refuse('has neither "module" nor "use"', hint);
+    const hint = 'Give it module: ./file.ts for your own code, use: NAME for a built-in service, or sql: with a query.';
+    const [first, second] = ['module', 'use', 'sql'].filter((key) => given[key]);
+    if (second) refuse(`has both "${first}" and "${second}"`, hint);
+    if (!first) refuse('has neither "module" nor "use"', hint);
+    if (given.functions && !isQuery(given))
+      refuse('applies only to a query', 'Import them in the module.', ['functions']);
+    const namesItsInputs = given.sql || isSqlFile(given.module);
+    if (!namesItsInputs && (given.from === undefined || isEmptyList(given.from)))
+      refuse('is missing', NO_INPUT_HINT, ['from']);
   },
 ).transform(({ replicas, ...rest }) => (replicas ? { ...rest, replicas } : rest));
 

@@ -13,7 +13,7 @@ export const NO_FINDINGS: Durability = { refusals: [], warnings: [], suspects: [
 const known = new Map<string, Durability>();
 
 export async function durabilityOf(bundle: Bundle): Promise<Durability> {
-  if (isBuiltIn(bundle.file)) return NO_FINDINGS;
+  if (isBuiltIn(bundle.file) || bundle.code === '') return NO_FINDINGS;
   const { checkDurability } = await import('./check.js');
   const name = `${bundle.file} ${scriptName(bundle)}`;
   try {
