@@ -91,3 +91,39 @@ test('a failing version with no revert is rolled back by the next node', async (
   const last = await next.waitFor(() => readRecords(join(project.folder, 'out.ndjson')).find((total) => total.last));
   expect(last).toMatchObject({ n: 2, version: '1' });
 });
+
+test('a query keeps its open windows through a new version and the loss of a node', async () => {
+  const query = (having: string) => `SELECT * FROM (
+    SELECT vehicle, n, ROW_NUMBER() OVER (PARTITION BY depot, window_start ORDER BY n DESC) AS place FROM (
+      SELECT depot, vehicle, window_start, count(*) AS n FROM TUMBLE(in, time, INTERVAL '1 hour')
+      GROUP BY depot, vehicle, window_start ${having})) WHERE place <= 2`;
+  const workflow = {
+    name: 'fleet',
+    cluster: { partitions: 2 },
+    sources: { in: { type: 'http', time: 'time', lateness: '0s', idleTimeout: '1h' } },
+    services: { top: { sql: query('') } },
+    sinks: { out: { from: 'top', type: 'file', path: 'out.ndjson' } },
+  };
+  const project = clusterProject(workflow, { 'top.sql': query('HAVING count(*) < 9') });
+  const [a, b] = await Promise.all([project.start('a'), project.start('b')]);
+  await balanced(a, 2);
+  const time = Date.UTC(2026, 0, 1);
+  // The vehicle at each place of a depot sends that many fixes.
+  const round = [0, 1, 2, 3].flatMap((depot) =>
+    [1, 2, 3].flatMap((place) => Array(place).fill({ depot, vehicle: `${depot}-${place}`, time })),
+  );
+  await a.ingest('fleet', 'in', round);
+  await succeeds(a, 'deploy', 'top', 'top.sql');
+  await a.ingest('fleet', 'in', round);
+  await b.kill();
+  await balanced(a, 1);
+  await a.ingest('fleet', 'in', [...round, ...round.map((fix) => ({ ...fix, time: time + 3_700_000 }))]);
+  const rows = () => readRecords(join(project.folder, 'out.ndjson'));
+  await a.waitFor(() => rows().length >= 8);
+  expect(rows().sort((x, y) => x.vehicle.localeCompare(y.vehicle))).toEqual(
+    [0, 1, 2, 3].flatMap((depot) => [
+      { vehicle: `${depot}-1`, n: 3, place: 2 },
+      { vehicle: `${depot}-2`, n: 6, place: 1 },
+    ]),
+  );
+});

@@ -5,6 +5,7 @@ import { dirname, join, resolve } from 'node:path';
 import { expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { createProgram } from '../../src/cli/program.js';
+import { parseQuery, planQuery } from '../../src/sql/plan/planner.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { scratch } from '../support/scratch.js';
 import { anchorsOf, blocks, files, proseOf } from './pages.js';
@@ -34,7 +35,7 @@ it('type-checks every TypeScript block', () => {
 /** A block that shows only a part of a workflow gets a source for each node that it reads and lacks. */
 function completed(part): string {
   const inputs = Object.values({ ...part.services, ...part.sinks })
-    .flatMap(({ from }) => from)
+    .flatMap(({ from = [] }) => from)
     .map((input) => (input.node ?? input).split('.')[0]);
   const missing = inputs.filter((name) => !part.services?.[name]);
   const sources = { feed: { type: 'http' } };
@@ -59,6 +60,15 @@ it('validates every workflow, and every part of one', () => {
     }
   });
   expect(problems).toEqual([]);
+});
+
+it('plans every query', async () => {
+  const tables = ['vans', 'depots'];
+  const inputOf = (name: string) => (tables.includes(name) ? { kind: 'table' } : { kind: 'source', time: ['time'] });
+  const catalogue = { names: [], inputOf, hasFunctions: false, final: false, allowedLatenessMs: 0 };
+  const queries = blocks('sql').filter(({ file, code }) => /sql|README/.test(file) && /^SELECT/.test(code));
+  expect(queries.length).toBeGreaterThan(5);
+  for (const { code } of queries) expect(planQuery(await parseQuery(code), catalogue).inputs, code).not.toEqual([]);
 });
 
 it('names only commands and flags that exist', () => {
