@@ -80,13 +80,15 @@ assert.equal(branch.cause, 'failing-calls');
 assert.ok(branch.backlog > RATE * (OUTAGE_S - 2));
 rmSync(down);
 const mended = performance.now();
-while ((await runtime.status()).backlog > 0) await sleep(100);
+while ((await runtime.status()).branches?.[0].backlog) await sleep(100);
 const catchUpS = (performance.now() - mended) / 1000;
 await runtime.end('SIGTERM');
 hook.close();
 
-const named = readOutput<{ n: number }>(folder);
-assert.ok(named.length === sent && named.every(({ n }, at) => n === at));
+// Requests on different connections may overtake each other.
+const named = readOutput<{ n: number }>(folder).sort((a, b) => a.n - b.n);
+assert.equal(named.length, sent);
+assert.ok(named.every(({ n }, at) => n === at));
 assert.equal(delays.flat().length, sent / 10);
 const [calm, outage] = [delays.slice(WARM_UP_S, outageAt), delays.slice(outageAt)].map((it) =>
   percentile(it.flat(), 0.99),
