@@ -18,9 +18,11 @@ export default defineService({
         return { vehicle, plate: van?.plate, cargoC: cargoC as number, maxC };
       }),
       sustained('too-warm', { enter: ({ cargoC, maxC }) => cargoC > maxC, for: params.for }),
-      map(({ phase, since, time, record, cause }) => ({
+      map(({ phase, since, time, record: { cargoC, ...van }, cause }) => ({
         type: phase === 'start' ? 'too-warm' : cause === 'exit' ? 'cold-again' : 'no-readings',
-        ...record,
+        ...van,
+        // The end completes the start's row, which must keep the temperature that raised the alert.
+        [phase === 'start' ? 'cargoC' : 'endC']: cargoC,
         start: since,
         time,
       })),

@@ -32,7 +32,7 @@ export interface Plan {
   /** Parents first. Left out: all of it is the trunk. */
   branches?: Branch[];
   nextBranchId?: number;
-  /** It takes back a version that fails, so a branch that is behind takes it at once. */
+  /** It takes back a version, so a branch that is behind takes it at once. */
   isUrgent?: true;
 }
 

@@ -122,6 +122,51 @@ test('a broken version that takes over a backlog is rolled back before it has sp
   expect(run.lines('slow').length + deadLetters).toBe(5000);
 });
 
+test('a broken version that takes over fails no record that was delivered, and costs no state', async () => {
+  const run = await fleet({}, { tuning: { checkpointMs: 600_000 } });
+  await run.pass(0, 6);
+  await run.settled();
+  const end = outage(run.folder);
+  await run.pass(6, 100);
+  run.save('broken.ts', FILES['named-2.ts'].replace('if (fix.bad', 'if (true'));
+  await run.workflow.deploy('named', run.code('broken.ts'));
+  const rollback = await until(async () =>
+    (await run.workflow.history()).find(({ action }) => action === 'auto-rollback'),
+  );
+  expect(rollback.reason).toMatch(/version 2 failed on records that the version before it had handled.*no such van/);
+  end();
+  await run.settled();
+  expect(run.lines('slow')).toEqual(expectedSlow(100));
+  expect(await run.workflow.deadLetters()).toEqual({ total: 0, letters: [] });
+});
+
+test('a version that is rolled back before its branch gets there never runs', async () => {
+  const run = await fleet();
+  const end = outage(run.folder);
+  await run.pass(0, 20);
+  await run.workflow.deploy('count', run.code('count-2.ts'));
+  await run.pass(20, 40);
+  await run.workflow.rollback('count');
+  end();
+  await run.settled();
+  expect(run.lines('slow')).toEqual(expectedSlow(40));
+});
+
+test('removing a stuck service warns of its records, and after a replay makes no letter of a delivered one', async () => {
+  const run = await fleet({}, { tuning: { checkpointMs: 600_000 } });
+  await run.pass(0, 10);
+  await run.settled();
+  outage(run.folder);
+  await run.pass(10, 30);
+  await run.restart();
+  await until(() => run.branch().cause === 'failing-calls');
+  const { warnings } = await run.workflow.remove('named', { subtree: true });
+  expect(warnings).toMatchObject([{ message: expect.stringMatching(/^about \d+ records wait for "named"/) }]);
+  await until(() => run.workflow.status().branches === undefined);
+  const { letters } = await run.workflow.deadLetters({ limit: 100 });
+  expect(letters.map(({ record }) => record.at).sort()).toEqual(fixes('', 10, 30).map(({ at }) => at));
+});
+
 test('services move into a branch with their state, and a removed branch leaves no log', async () => {
   const { named, tens, ...services } = WORKFLOW.services;
   const { windows, ...sinks } = WORKFLOW.sinks;

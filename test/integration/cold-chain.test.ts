@@ -55,6 +55,7 @@ it('writes trips and alerts to SQLite as it is shipped', async () => {
     { vehicle: 'van-2', type: 'cold-again', max_c: 4, start: at(0, 630).toISOString() },
     { vehicle: 'van-3', type: 'cold-again', max_c: -15, start: at(0, 630).toISOString() },
   ]);
+  expect(query('select vehicle from temperature_alerts where cargo_c > max_c and end_c <= max_c')).toHaveLength(2);
   expect((await run.status()).workflows[0].deadLetters).toBe(0);
 });
 

@@ -157,10 +157,10 @@ it('runs the cold-chain workflow in the test kit, with rows that change', async 
   await driver.setTable('vans', [{ id: '007', plate: 'ABC-1', max_c: 4 }]);
   await send(40);
   await driver.end();
-  const alert = { vehicle: '007', plate: 'ABC-1', cargoC: 9, maxC: 4, start: START + 400_000 };
+  const alert = { vehicle: '007', plate: 'ABC-1', maxC: 4, start: START + 400_000 };
   expect(driver.output('too-warm')).toEqual([
-    { type: 'too-warm', ...alert, time: START + 700_000 },
-    { type: 'no-readings', ...alert, time: START + 790_000 },
+    { type: 'too-warm', ...alert, cargoC: 9, time: START + 700_000 },
+    { type: 'no-readings', ...alert, endC: 9, time: START + 790_000 },
   ]);
   expect(driver.deadLetters).toEqual([]);
   await expect(driver.setTable('van', [])).rejects.toThrow('no table named "van"');

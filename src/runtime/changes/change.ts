@@ -21,6 +21,7 @@ import type { WorkflowSpec } from '../../workflow/spec.js';
 import type { NextPlan, Refusals, StoredPlan } from '../executor/plan-log.js';
 import type { ForkHost } from '../forks/trial.js';
 import { firstLoads } from '../io/tables.js';
+import { abandonedBacklogs } from '../observe/branches.js';
 import type { ChangeOptions, ChangeResult, OpenWindows, TrialReport } from '../public/changes.js';
 import type { WorkflowStatus } from '../public/handles.js';
 import type { History } from './history.js';
@@ -189,7 +190,9 @@ async function carryOut(
     propose(run, running, draft.blueprint, choices, live),
   );
   const summary = diffPlans(running, plan);
-  const pools = Object.fromEntries(run.status().services.map((service) => [service.name, service]));
+  const { services, branches } = run.status();
+  warnings.push(...abandonedBacklogs(running, plan, branches));
+  const pools = Object.fromEntries(services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
   const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
   const result: ChangeResult = { ...unapplied, digest, summary, effects, trials, warnings };

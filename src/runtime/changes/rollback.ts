@@ -38,7 +38,7 @@ interface Version {
   codeRevision: number;
 }
 
-interface Regression extends Version {
+export interface Regression extends Version {
   reason: string;
 }
 
@@ -53,6 +53,7 @@ export function rollbackChange(service: string, { resetState, dryRun, ifRevision
     dryRun,
     ifRevision,
     rollBack: [service],
+    isUrgent: true,
     resetState: resetState ? [service] : [],
     edit({ blueprint }, running) {
       const { previous, version } = named('service', service, running.deployments);
@@ -86,8 +87,7 @@ export class AutoRollback {
   /** Takes the totals so far, with the plan that they last rose under and the records that it skips. */
   observe(plan: Plan, totals: Record<number, Tally>, retrying: boolean, skips: Skip[]): void {
     const { regression, passed } = this.probation.observe(plan, totals, retrying);
-    if (regression && this.isFirstTry(regression))
-      void this.takeBack(regression, this.lastFailureOf(regression.service));
+    if (regression) void this.reject(regression);
     for (const version of passed) void this.endProbation(version);
     for (const { node, id, codeRevision, why } of skips) {
       const service = Object.keys(plan.deployments).find((name) => plan.ids[name] === node) as string;
@@ -95,6 +95,13 @@ export class AutoRollback {
       if (id === undefined && plan.deployments[service].previous && this.isFirstTry(quarantined))
         void this.takeBack(quarantined);
     }
+  }
+
+  /** Resolves once the version is rolled back, or that has failed. */
+  async reject(regression: Regression): Promise<void> {
+    if (this.isFirstTry(regression)) await this.takeBack(regression, this.lastFailureOf(regression.service));
+    // An earlier try may be under way.
+    else await this.run.plans.exclusively(async () => {});
   }
 
   private isFirstTry({ service, codeRevision }: Version): boolean {
@@ -121,7 +128,7 @@ export class AutoRollback {
         const { previous, table } = run.plans.latest.deployments[service];
         // After a reset, all the state there is was written by the failing version.
         const change = rollbackChange(service, { resetState: previous?.table !== table });
-        await makeChange(run, { ...change, action: 'auto-rollback', reason, isUrgent: true });
+        await makeChange(run, { ...change, action: 'auto-rollback', reason });
       })
       .catch((error) => run.log.error({ service, problem: messageOf(error) }, 'The version could not be rolled back'));
   }

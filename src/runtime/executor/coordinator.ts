@@ -63,6 +63,7 @@ export interface CoordinatorOptions extends Omit<WorkerGroupOptions, 'listener'>
   input?: BranchCutter;
   /** Whether it may take the plan for this entry. Other parts may still have nodes that the plan gives it. */
   mayTake?(seq: number): boolean;
+  mayCheckpoint?(): boolean;
   checkpoint?: Checkpoint;
   /** Notified by the owner when the journal or the plans change, and by the coordinator when it gets further. */
   changed: Condition;
@@ -239,7 +240,7 @@ export class Coordinator {
     if (plan === setup?.plan) return () => this.install(plan);
     // The next holder of a node takes its state from the checkpoint.
     if (setup && part !== undefined && this.checkpointSeq < cutter.next - 1 && handsOver(setup.plan, plan, part))
-      return this.checkpointing ? undefined : () => this.launch(0, true);
+      return this.mayCheckpoint ? () => this.launch(0, true) : undefined;
     return mayTake?.(cutter.next) === false ? undefined : () => this.install(plan);
   }
 
@@ -260,7 +261,11 @@ export class Coordinator {
       if (sequencer.waitingTicks >= WAITING_TICKS_PER_DECODER * setup.assignment.decoders.length) return undefined;
       return cutter.loaded ? () => this.launch() : () => this.load();
     }
-    return this.checkpointWanted && !this.checkpointing ? () => this.launch(0) : undefined;
+    return this.checkpointWanted && this.mayCheckpoint ? () => this.launch(0) : undefined;
+  }
+
+  private get mayCheckpoint(): boolean {
+    return !this.checkpointing && this.options.mayCheckpoint?.() !== false;
   }
 
   /** The next entry is already behind stored output or a stored plan, so it must run whatever the budgets say. */
@@ -360,7 +365,7 @@ export class Coordinator {
     );
     if (cut.last >= cut.first) cut.flush = plans.flushAfter(cut.last);
     if (cut.messages > 0 && !this.repeatable) this.timing.owe();
-    const checkpoint = !this.checkpointing && (checkpointWanted || this.timing.isDue(cut.messages > 0));
+    const checkpoint = this.mayCheckpoint && (checkpointWanted || this.timing.isDue(cut.messages > 0));
     if (checkpoint) {
       this.checkpointing = 'in flight';
       this.checkpointWanted = false;

@@ -29,6 +29,8 @@ export interface Summary {
   lastTick?: Tick;
   /** By node id, since the workflow's first start. */
   totals: Record<number, Tally>;
+  /** By node id, how many keys hold state. */
+  keys?: Record<number, number>;
   /** The numbers of the dead letters that were retried. */
   retried?: Run[];
   /** By source id, the messages that were dropped from a full journal. */
@@ -63,7 +65,7 @@ export class Progress {
   seq: number;
   readonly totals: Record<number, Tally>;
   readonly dropped: Record<number, number>;
-  keys: Record<number, number> = {};
+  keys: Record<number, number>;
   readonly samples = new Samples();
   /** Whether the last epoch held retried dead letters. */
   retrying = false;
@@ -78,6 +80,7 @@ export class Progress {
     const summary = summaryOf(checkpoint);
     ({ totals: this.totals, lastTick: this.lastTick } = summary);
     this.dropped = summary.dropped ?? {};
+    this.keys = summary.keys ?? {};
     this.retried = new NumberSet(summary.retried);
   }
 
@@ -125,6 +128,7 @@ export class Progress {
         clock: epoch.clock,
         lastTick: this.lastTick,
         totals: this.totals,
+        keys: this.keys,
         retried: this.retried.runs,
         dropped: this.dropped,
         positions: epoch.logged?.positions,

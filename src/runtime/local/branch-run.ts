@@ -2,7 +2,7 @@
 
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { Outbox } from '../../storage/outbox.js';
-import { findBranch, overtakenPlan, TRUNK } from '../../workflow/branches.js';
+import { abandonedServices, findBranch, lastOvertaking, overtakenPlan, TRUNK } from '../../workflow/branches.js';
 import type { Branch, Plan } from '../../workflow/plan.js';
 import { Chase } from '../changes/chase.js';
 import type { Tally } from '../engine/outcome.js';
@@ -14,7 +14,8 @@ import { type BranchReading, countsOf } from '../observe/branches.js';
 import type { Layout } from '../public/scaling.js';
 import type { BranchLetters } from './part-checkpoints.js';
 import type { StoredWorkflow } from './stored-workflow.js';
-import type { PartInput, Supervisor } from './supervisor.js';
+import type { PartInput, Supervisor, SupervisorOptions } from './supervisor.js';
+import { Takeover } from './takeover.js';
 
 const WINDOW_MS = 2000;
 /** How long a branch that is overtaken has for a last checkpoint. */
@@ -25,6 +26,8 @@ export class BranchRun {
   private input!: BranchCutter;
   private schedule!: BranchSchedule;
   private overtaking = false;
+  private takeover: Takeover | undefined;
+  private readonly letters: BranchLetters;
   private readonly chase = new Chase(WINDOW_MS);
 
   constructor(
@@ -33,9 +36,11 @@ export class BranchRun {
     supervise: (input: PartInput) => Supervisor,
   ) {
     const letters = stored.lettersOf(id);
+    this.letters = letters;
     this.supervisor = supervise({
       state: stored.checkpoints.storeOf(id, (seq) => ({ letters: letters.positionAfter(seq) })),
       open: () => this.open(letters),
+      mayCheckpoint: () => (this.takeover?.state ?? 'over') === 'over',
       end: () => this.logOf(this.branch.logs[TRUNK]).through,
     });
   }
@@ -73,8 +78,9 @@ export class BranchRun {
     return { decoders: [0], pools: Object.fromEntries(own) };
   }
 
-  /** Its logs are trimmed at its checkpoints, so one is due when a log gets tight. */
-  progressed(): void {
+  progressed(reject: SupervisorOptions['reject']): void {
+    if (this.takeover?.state === 'replaying') this.reviewTakeover(this.takeover, reject);
+    // Its logs are trimmed at its checkpoints, so one is due when a log gets tight.
     const { size } = this.stored.plans.latest.spec.storage.outbox;
     for (const [id, position] of Object.entries(this.input.positions)) {
       const log = this.logOf(Number(id));
@@ -95,6 +101,8 @@ export class BranchRun {
     const { id, plan, supervisor } = this;
     const { coordinator, lifecycle } = supervisor;
     if (this.overtaking || supervisor.recovering) return;
+    // Its calls are about to be given up, and after a kill some of them are for records that were delivered.
+    if (abandonedServices(plan, this.stored.plans.latest)) this.letters.pass(supervisor.storedThrough);
     const { seq } = coordinator.progress;
     const activity = { working: seq < coordinator.position - 1, replaying: seq < supervisor.storedThrough };
     const revision = this.chase.review({ id, plan, ...this.read(totals), ...activity }, plansOf(this.stored.plans));
@@ -108,7 +116,7 @@ export class BranchRun {
       });
   }
 
-  /** Calls that hang allow no checkpoint. The new version then starts from the last one, and no record fails. */
+  /** Calls that hang allow no checkpoint. The new version then starts from the last one. */
   private async overtake(revision: number): Promise<void> {
     const { supervisor, schedule } = this;
     const { coordinator, lifecycle } = supervisor;
@@ -116,13 +124,41 @@ export class BranchRun {
     coordinator.requestCheckpoint();
     const isSaved = (): boolean => coordinator.checkpointSeq >= coordinator.position - 1;
     await lifecycle.changed.until(() => lifecycle.ending || isSaved(), CHECKPOINT_MS);
-    if (!lifecycle.ending) await supervisor.restart(() => this.stored.checkpoints.overtake(this.id, revision));
+    if (lifecycle.ending) return;
+    await supervisor.restart(async () => {
+      const passed = Math.max(coordinator.progress.seq, supervisor.storedThrough, this.letters.through);
+      // A checkpoint syncs them as a rule, and a crash must not lose results that are never given again.
+      await Promise.all([...this.stored.outboxes.values()].map((outbox) => outbox.sync()));
+      await this.stored.checkpoints.overtake(this.id, revision, passed);
+    });
+  }
+
+  private reviewTakeover(takeover: Takeover, reject: SupervisorOptions['reject']): void {
+    const { coordinator, lifecycle } = this.supervisor;
+    const { plans } = this.stored;
+    const regressions = takeover.review(coordinator.progress, plans.at(coordinator.position), this.plan);
+    const end = (): void => {
+      takeover.state = 'over';
+      coordinator.requestCheckpoint();
+      lifecycle.changed.notify();
+    };
+    if (takeover.state === 'over') end();
+    if (regressions.length === 0) return;
+    void Promise.all(regressions.map(reject)).then(() => {
+      const overtaking = lastOvertaking(this.plan, plansOf(plans), this.id)?.revision ?? 0;
+      // If there was no way back, the version goes on.
+      if (takeover === this.takeover && overtaking <= this.schedule.overtaken) end();
+    });
   }
 
   private open(letters: BranchLetters): ReturnType<PartInput['open']> {
     const { stored, id } = this;
     const checkpoint = stored.checkpoints.of(id);
-    this.schedule = new BranchSchedule(stored.plans, id, checkpoint.overtaken ?? 0);
+    const { seq, overtaken = 0, passed = 0 } = checkpoint;
+    letters.pass(passed);
+    this.takeover =
+      passed > seq ? new Takeover(passed, summaryOf(checkpoint).totals, letters.countAfter(seq)) : undefined;
+    this.schedule = new BranchSchedule(stored.plans, id, overtaken, this.takeover);
     this.input = new BranchCutter((log) => this.logOf(log), checkpoint.seq, summaryOf(checkpoint).positions);
     const outboxes = {
       get: (sink: number): OutputLog | undefined => (sink === DEAD_LETTERS ? letters : stored.outboxes.get(sink)),
@@ -147,11 +183,14 @@ class BranchSchedule implements Schedule {
     private readonly plans: PlanLog,
     private readonly id: number,
     readonly overtaken: number,
+    private readonly takeover: Takeover | undefined,
   ) {}
 
   /** While the trunk is held for a rollback, the branch's records wait too, instead of failing. */
   get heldFrom(): number {
-    return this.held || this.plans.heldFrom < Infinity ? 0 : Infinity;
+    const { takeover } = this;
+    if (this.held || this.plans.heldFrom < Infinity || takeover?.state === 'failed') return 0;
+    return takeover?.state === 'replaying' ? takeover.through + 1 : Infinity;
   }
 
   get heldAt(): number {

@@ -20,6 +20,8 @@ import { summaryOf, sumOfTotals } from '../executor/progress.js';
 export interface BranchCheckpoint extends Checkpoint {
   /** The revision up to which new versions have overtaken its backlog. */
   overtaken?: number;
+  /** The last entry whose results had left when it was overtaken. */
+  passed?: number;
   /** No earlier dead letter is one that a replay would give again. */
   letters?: number;
 }
@@ -72,8 +74,8 @@ export class PartCheckpoints {
   }
 
   /** From its checkpoint on, the branch runs the versions that overtake it up to this revision. */
-  overtake(branch: number, revision: number): Promise<void> {
-    return this.commit(branch, { changes: [], tables: [] }, { overtaken: revision });
+  overtake(branch: number, revision: number, passed: number): Promise<void> {
+    return this.commit(branch, { changes: [], tables: [] }, { overtaken: revision, passed });
   }
 
   private commit(
@@ -119,7 +121,7 @@ export class PartCheckpoints {
 export class BranchLetters implements OutputLog {
   through = 0;
   /** Where each append since the checkpoint begins. */
-  private appends: { through: number; position: number }[] = [];
+  private appends: { through: number; position: number; count: number }[] = [];
 
   constructor(
     private readonly outbox: Outbox,
@@ -130,7 +132,7 @@ export class BranchLetters implements OutputLog {
     const { outbox } = this;
     for (let position = Math.max(letters, outbox.cursor.delivered); position < outbox.readable; ) {
       for (const { id, route } of await outbox.read(position)) {
-        if (route === String(this.branch)) this.note(Number.parseInt(id, 10), position);
+        if (route === String(this.branch)) this.note(Number.parseInt(id, 10), position, 1);
         position++;
       }
     }
@@ -139,12 +141,21 @@ export class BranchLetters implements OutputLog {
   append(through: number, { count, bytes }: EncodedRecords): void {
     const out = new ByteWriter(bytes.length);
     for (const { id, payload } of readOutputRecords(bytes)) writeOutputRecord(out, id, String(this.branch), payload);
-    this.note(through, this.outbox.appended);
+    this.note(through, this.outbox.appended, count);
     this.outbox.append(this.outbox.through, { count, bytes: out.bytes() });
   }
 
   sync(): Promise<void> {
     return this.outbox.sync();
+  }
+
+  countAfter(seq: number): number {
+    return this.appends.reduce((sum, { through, count }) => sum + (through > seq ? count : 0), 0);
+  }
+
+  /** These entries have their results, so a replay of them makes no letter. */
+  pass(through: number): void {
+    this.through = Math.max(this.through, through);
   }
 
   /** Where a start from a checkpoint at this entry has to look. */
@@ -153,8 +164,8 @@ export class BranchLetters implements OutputLog {
     return Math.min(this.appends[0]?.position ?? Infinity, this.outbox.synced);
   }
 
-  private note(through: number, position: number): void {
-    this.through = Math.max(this.through, through);
-    this.appends.push({ through, position });
+  private note(through: number, position: number, count: number): void {
+    this.pass(through);
+    this.appends.push({ through, position, count });
   }
 }

@@ -187,7 +187,7 @@ export class Parts {
         mayTake: (seq) => this.mayTake(id, seq),
         layoutFor: (plan) => run.narrow(this.layoutFor(plan, options), plan),
         progressed: () => {
-          run.progressed();
+          run.progressed(options.reject);
           options.progressed();
         },
         checkpointed: (seq) => {

@@ -6,6 +6,7 @@
 import { ContraflowError, messageOf } from '../../base/errors.js';
 import { Mutex } from '../../base/waiting.js';
 import { TRUNK } from '../../workflow/branches.js';
+import type { Regression } from '../changes/rollback.js';
 import { Coordinator, type CoordinatorOptions } from '../executor/coordinator.js';
 import type { Death } from '../executor/worker-group.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
@@ -22,12 +23,14 @@ type Chosen = 'startWorker' | 'tuning' | 'budgets' | 'observer' | 'telemetry' | 
 export interface SupervisorOptions extends Pick<CoordinatorOptions, Chosen> {
   skips: SkipStore;
   progressed(): void;
+  /** Rolls a version back. */
+  reject(regression: Regression): Promise<void>;
   /** A worker was lost, and this is what was done about it. */
   recovered(summary: string, cause: string): void;
 }
 
 /** What sets a branch apart from the trunk. */
-export interface PartInput extends Pick<CoordinatorOptions, 'state' | 'mayTake'> {
+export interface PartInput extends Pick<CoordinatorOptions, 'state' | 'mayTake' | 'mayCheckpoint'> {
   /** What a coordinator needs to start from the part's last checkpoint. */
   open(): Pick<CoordinatorOptions, 'checkpoint' | 'plans' | 'input' | 'outboxes'>;
   /** The last entry that its input has. */

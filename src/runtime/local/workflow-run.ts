@@ -319,6 +319,7 @@ class WorkflowRun implements HostedWorkflow {
         budgets.review(this.supervisor.coordinator);
         this.reviewProbation(part);
       },
+      reject: (regression) => this.autoRollback.reject(regression),
       recovered: (summary, reason) => {
         this.log.warn({ reason }, `Watchdog: ${summary}`);
         this.history.add({ action: 'watchdog', outcome: 'applied', summary: [summary], reason });

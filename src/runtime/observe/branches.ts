@@ -1,10 +1,11 @@
 /** Tells which branches are behind, by how much and why: in the status, and once for each episode in the log. */
 
+import type { Problem } from '../../base/errors.js';
 import { MAX_FINDING_LENGTH } from '../../base/limits.js';
 import { counted, figure, timeText } from '../../base/quantities.js';
 import { redactStored } from '../../base/redaction.js';
 import type { Logger } from '../../telemetry/logger.js';
-import { branchOf, findBranch, TRUNK } from '../../workflow/branches.js';
+import { abandonedServices, branchOf, findBranch, TRUNK } from '../../workflow/branches.js';
 import type { Branch, Plan } from '../../workflow/plan.js';
 import type { Tally } from '../engine/outcome.js';
 import type { Delay } from '../engine/patience.js';
@@ -13,6 +14,7 @@ import type { BranchStatus, ServiceStatus, WorkflowStatus } from '../public/hand
 /** A branch is reported as behind from this lag on, and has caught up below half of it. */
 const BEHIND_MS = 3000;
 const REMINDER_MS = 600_000;
+const REVIEWS_TO_TELL = 3;
 
 type Totals = Record<number, Tally>;
 type Status = Omit<WorkflowStatus, 'scheduling'>;
@@ -56,9 +58,24 @@ export function lateRemark({ branch, lagMs, backlog, overtaken }: BranchReading,
     : `${branch.members[0]}: its branch is ${timeText(lagMs)} behind, and takes the change when it gets there`;
 }
 
+/** Warns of each branch that is behind, if the change leaves no version to take its records. */
+export function abandonedBacklogs(running: Plan, next: Plan, branches: BranchStatus[] = []): Problem[] {
+  const abandoned = abandonedServices(running, next) ?? [];
+  return branches.flatMap(({ members, backlog, cause }) => {
+    const service = members.find((name) => abandoned.includes(name) && running.deployments[name].concurrency > 0);
+    if (service === undefined || !cause?.endsWith('calls')) return [];
+    return {
+      message: `about ${counted(backlog, 'record')} wait for "${service}"; each is tried once more, and becomes a dead letter if that fails`,
+      hint: 'To keep them, first deploy a version that works, or wait until its branch has caught up.',
+    };
+  });
+}
+
 export class BranchWatch {
   private delays: Delay[] = [];
   private asking = false;
+  /** How many reviews in a row have asked. */
+  private asked = 0;
   /** By the name of a branch, or of a service in the trunk. */
   private logged = new Map<string, { cause: string | undefined; at: number }>();
 
@@ -95,8 +112,11 @@ export class BranchWatch {
   /** Takes a status that `addTo` gave. */
   review({ branches = [], services, lagMs = 0 }: Status, plan: Plan): void {
     const waits = Object.values(plan.deployments).some(({ concurrency }) => concurrency > 0);
-    if (waits && lagMs >= BEHIND_MS / 2) this.refresh();
+    this.asked = waits && lagMs >= BEHIND_MS / 2 ? this.asked + 1 : 0;
+    if (this.asked > 0) this.refresh();
     else this.delays = [];
+    // After a start the lag is there at once, but the calls have yet to show that they are its cause.
+    const isTooSoon = (cause: string): boolean => cause === 'load' && waits && this.asked <= REVIEWS_TO_TELL;
     const before = this.logged;
     this.logged = new Map();
     const isNews = (name: string, cause: string | undefined): boolean => {
@@ -108,6 +128,7 @@ export class BranchWatch {
     };
     for (const { name: branch, lagMs, backlog, cause, problem } of branches) {
       const last = before.get(branch);
+      if (cause && !last && isTooSoon(cause)) continue;
       if (cause && isNews(branch, cause))
         this.log.warn({ branch, lagMs, backlog, cause, problem }, 'A branch is behind; its records wait on disk');
       else if (last && !cause && lagMs >= BEHIND_MS / 2) this.logged.set(branch, last);
