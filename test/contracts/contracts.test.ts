@@ -51,7 +51,7 @@ const onOneMachine =
       ]),
       startWorker: workers(),
       plans: new PlanSchedule([{ seq: 1, plan }]),
-      bundle: (name) => compileService({ file: `test/runtime/model/${name}.ts` }),
+      bundle: (name) => compileService({ module: `test/runtime/model/${name}.ts` }),
       changed: new Condition(),
       tuning: {},
       layoutFor: () => ({

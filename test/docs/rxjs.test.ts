@@ -26,7 +26,7 @@ async function refusedAmong(module: string, names: string[]): Promise<string[]> 
     'export default {};',
   ];
   const file = join(scratch({ 'all.ts': lines.join('\n') }), 'all.ts');
-  const { refusals } = checkDurability(await compileService({ file }));
+  const { refusals } = checkDurability(await compileService({ module: file }));
   return refusals.map(({ place }) => names[place.line - 2]);
 }
 

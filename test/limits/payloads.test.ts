@@ -83,7 +83,7 @@ it('counts the cells of a CSV row, but not commas within one', async () => {
 
 it('refuses a bundle past the limit', async () => {
   const folder = scratch({ 'a.ts': "export { default } from './table.txt';", 'table.txt': 'x'.repeat(25 * 2 ** 20) });
-  await expect(compileService({ file: join(folder, 'a.ts') })).rejects.toThrow(/a\.ts: .*limit of 24 MiB/);
+  await expect(compileService({ module: join(folder, 'a.ts') })).rejects.toThrow(/a\.ts: .*limit of 24 MiB/);
 });
 
 it('states every limit in the manual', () => {

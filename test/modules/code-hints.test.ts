@@ -6,7 +6,7 @@ import { scratch } from '../support/scratch.js';
 
 const compiled = (imports: string, project: string) => {
   const source = `${imports};\nexport default { pipeline: (x$) => x$.pipe(mergeMap(${project})) };`;
-  return compileService({ file: join(scratch({ 'rx.ts': source, 'all.ts': "export * from 'rxjs';" }), 'rx.ts') });
+  return compileService({ module: join(scratch({ 'rx.ts': source, 'all.ts': "export * from 'rxjs';" }), 'rx.ts') });
 };
 const NAMED = "import { mergeMap, of, retry, timer as after, NEVER } from 'rxjs'";
 const WHOLE = "import * as rx from 'rxjs'; const mergeMap = rx.mergeMap";

@@ -24,9 +24,9 @@ export const factor = Number(readFileSync(new URL('n', import.meta.url))) + Numb
       'a b#/n': '7',
     },
   );
-  const [first, second] = await Promise.all([compileService({ file }), compileService({ file })]);
+  const [first, second] = await Promise.all([compileService({ module: file }), compileService({ module: file })]);
   expect(second).toEqual(first);
-  expect(await compileService({ file })).toEqual(first);
+  expect(await compileService({ module: file })).toEqual(first);
   expect(first.warnings).toEqual([]);
   expect(await run(first)).toBe(28);
 });
@@ -42,23 +42,23 @@ test.each([
   ['export default {\n  pipeline: (x) => x,\n  verison: 2,\n};', /s\.ts:3:3: .*\n.*"version"/],
   ["\n\nthrow new Error('boom');", /s\.ts:3:7: .*boom/],
 ])('%j is refused at its line', async (source, message) => {
-  const error = await compileService({ file: write(source) })
+  const error = await compileService({ module: write(source) })
     .then((bundle) => evaluateBundle(bundle, provided))
     .catch((thrown) => thrown);
   expect(error).toMatchObject({ code: 'MODULE_INVALID', message: expect.stringMatching(message) });
 });
 
 test('a missing file or built-in is refused', async () => {
-  await expect(compileService({ file: write('').replace(/ts$/, 'js') })).rejects.toThrow('Did you mean "s.ts"?');
+  await expect(compileService({ module: write('').replace(/ts$/, 'js') })).rejects.toThrow('Did you mean "s.ts"?');
   await expect(compileService({ use: '../errors' })).rejects.toThrow('no built-in service');
 });
 
 test("an error is traced to the user's line, in its own version only", async () => {
   const source = "import fail from 'dep';\nexport default { pipeline: () => fail() };";
   const file = write(source, { 'node_modules/dep/index.js': "module.exports = () => { throw new Error('x'); };" });
-  const first = await compileService({ file });
+  const first = await compileService({ module: file });
   writeFileSync(file, `\n\n${source}`);
-  const second = await compileService({ file });
+  const second = await compileService({ module: file });
   const [older, newer] = await Promise.all(
     [first, second].map((bundle) => (async () => run(bundle))().catch((e) => e)),
   );

@@ -12,7 +12,7 @@ import { defer, filter, from, map, mergeMap, Observable, observeOn as later, of,
 
 async function check(source: string, files = {}) {
   const folder = realpathSync(scratch({ 's.ts': source, ...files }));
-  return checkDurability(await compileService({ file: join(folder, 's.ts') }));
+  return checkDurability(await compileService({ module: join(folder, 's.ts') }));
 }
 
 const checkService = (top: string, steps: string, inside = '') =>
@@ -200,7 +200,7 @@ export default { pipeline: (x$) => x$.pipe(theirs, count) };`,
 
 test('the built-in services, which are never checked, would pass', async () => {
   for (const file of readdirSync('src/services').filter((name) => name.endsWith('.ts'))) {
-    const { refusals } = checkDurability(await compileService({ file: join('src/services', file) }));
+    const { refusals } = checkDurability(await compileService({ module: join('src/services', file) }));
     expect(refusals).toEqual([]);
   }
 });
