@@ -1,5 +1,6 @@
 /** What all routes share: how one describes itself for OpenAPI, checks a request, and writes its answer. */
 
+import type { ServerResponse } from 'node:http';
 import { inspect, promisify } from 'node:util';
 import { gunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
@@ -117,6 +118,37 @@ function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
     hint: hintOf(issue),
   }));
   throw new ContraflowError('BAD_REQUEST', problems);
+}
+
+const KEEP_ALIVE_MS = 15_000;
+
+/** Gives the way to begin an NDJSON answer that has no end. `stop` is called once its client or the API has gone. */
+export function lineStreams(app: FastifyInstance): (reply: FastifyReply, stop: () => void) => void {
+  const open = new Set<ServerResponse>();
+  app.addHook('preClose', async () => {
+    for (const response of open) {
+      response.end();
+      // What its client has not taken would hold up the stop.
+      if (response.writableLength > 0) response.destroy();
+    }
+  });
+  return (reply, stop) => {
+    const { raw: response, request } = reply.hijack();
+    if (request.socket.destroyed) return stop();
+    open.add(response);
+    response.on('close', () => {
+      open.delete(response);
+      stop();
+    });
+    // A client that vanishes while there is nothing to send would otherwise never be missed.
+    request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
+    response.writeHead(200, {
+      'content-type': 'application/x-ndjson',
+      'cache-control': 'no-store',
+      connection: 'close',
+    });
+    response.flushHeaders();
+  };
 }
 
 /**

@@ -30,7 +30,7 @@ const flag = z.boolean().optional();
 const windows = z.enum(['flush', 'discard']).optional();
 
 const change = { dryRun: flag, ifRevision: z.int().min(0).optional(), ifDigest: z.string().optional() };
-const code = {
+export const code = {
   file: file.optional(),
   use: z.string().optional(),
   sql: z.string().optional(),

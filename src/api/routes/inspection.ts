@@ -1,13 +1,21 @@
 /** The routes that report on a runtime, and look into a workflow's state, records, dead letters and backup. */
 
-import type { ServerResponse } from 'node:http';
 import type { Writable } from 'node:stream';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { oneLetter } from '../../runtime/observe/dead-letters.js';
 import type { RuntimeStatus, TappedRecord } from '../../runtime/public/handles.js';
 import { metricsOf, prometheusText } from '../metrics.js';
-import { about, queryOf, type Routes, readableJson, workflowName, workflowQuery, workflowRoutes } from '../route.js';
+import {
+  about,
+  lineStreams,
+  queryOf,
+  type Routes,
+  readableJson,
+  workflowName,
+  workflowQuery,
+  workflowRoutes,
+} from '../route.js';
 
 const limit = z.coerce.number().int().min(1).optional();
 const where = { node: z.string().optional(), reason: z.string().optional() };
@@ -107,37 +115,13 @@ const tapOptions = {
   exposeHeadRoute: false,
 };
 
-const KEEP_ALIVE_MS = 15_000;
-
 export const tapRoutes: Routes = (app, context) => {
-  const open = new Set<ServerResponse>();
-  app.addHook('preClose', async () => {
-    for (const response of open) {
-      response.end();
-      // What its client has not taken would hold up the stop.
-      if (response.writableLength > 0) response.destroy();
-    }
-  });
-
+  const answerInLines = lineStreams(app);
   app.get<{ Params: { node: string } }>('/api/v1/nodes/:node/tap', tapOptions, (request, reply) => {
-    const response = reply.raw;
-    const stream = new TapStream(response, queryOf(request, tapQuery));
+    const stream = new TapStream(reply.raw, queryOf(request, tapQuery));
     const workflow = context.runtime().workflow(workflowName(request));
     const stop = workflow.tap(request.params.node, (records, missed) => stream.write(records, missed));
-    open.add(response);
-    response.on('close', () => {
-      open.delete(response);
-      stop();
-    });
-    // A client that vanishes while the node is quiet would otherwise keep its tap for good.
-    request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
-    reply.hijack();
-    response.writeHead(200, {
-      'content-type': 'application/x-ndjson',
-      'cache-control': 'no-store',
-      connection: 'close',
-    });
-    response.flushHeaders();
+    answerInLines(reply, stop);
   });
 };
 

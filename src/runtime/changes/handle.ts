@@ -4,6 +4,7 @@ import { dirname, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { ContraflowError, type Problem } from '../../base/errors.js';
 import { KEY_GROUPS } from '../../base/key-groups.js';
+import { textOf } from '../../sql/expression.js';
 import { saveBackup } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage } from '../../storage/entries.js';
@@ -18,6 +19,7 @@ import { writtenEdges } from '../../workflow/schema/workflow.js';
 import { type EdgeSpec, isQuery, type ReplicaRange, type SourceSpec, type WorkflowSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
 import { HeldTables } from '../engine/tables.js';
+import { LiveQueries, ScratchBundles } from '../forks/live-queries.js';
 import { FinishedShadows, type ShadowStore, shadowService } from '../forks/shadow.js';
 import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
 import type { Bundle, BundleStore, CompiledCode } from '../modules/bundle.js';
@@ -39,7 +41,16 @@ import type {
   ShadowReport,
   WorkflowCode,
 } from '../public/changes.js';
-import type { MeasuredModel, RequestKey, ScratchCopy, WorkflowHandle, WorkflowStatus } from '../public/handles.js';
+import type {
+  KeyState,
+  LiveQuery,
+  MeasuredModel,
+  QueryCode,
+  RequestKey,
+  ScratchCopy,
+  WorkflowHandle,
+  WorkflowStatus,
+} from '../public/handles.js';
 import { type Change, type ChangeHost, type Draft, makeChange } from './change.js';
 import { compileBlueprint, propose } from './planner.js';
 import { rollbackChange } from './rollback.js';
@@ -63,9 +74,11 @@ export interface HostedWorkflow extends ChangeHost {
 /** A command that changes the workflow only edits a blueprint, and `makeChange` does the rest. */
 export class Handle implements WorkflowHandle {
   private readonly shadows: FinishedShadows;
+  private readonly queries: LiveQueries;
 
   constructor(private readonly run: HostedWorkflow) {
     this.shadows = new FinishedShadows(run.shadows);
+    this.queries = new LiveQueries(run);
   }
 
   get name(): string {
@@ -125,7 +138,29 @@ export class Handle implements WorkflowHandle {
 
   readonly tap: WorkflowHandle['tap'] = (node, listener) => this.run.probes.tap(this.run.plan, node, listener);
 
-  readonly state: WorkflowHandle['state'] = (service, key) => this.run.probes.state(service, key);
+  sql(query: QueryCode, { params = {} }: Parameters<WorkflowHandle['sql']>[1] = {}): Promise<LiveQuery> {
+    // It is no change, so it takes no turn among them, and its code never joins the workflow's.
+    return this.queries.start(async (running, service) => {
+      const { bundle, origin } = await compileCode(query);
+      if (!bundle.sql) throw new ContraflowError('BAD_REQUEST', `${bundle.file} is not a query`);
+      const [blueprint, bundleStore] = [blueprintOf(running), new ScratchBundles(this.run.bundleStore)];
+      insertService(blueprint, service, { ...origin, from: [], params, bundle: bundleStore.add(bundle) }, []);
+      const checker = { bundleStore, checkScheduler: this.run.checkScheduler };
+      return { ...(await propose(checker, running, blueprint, { preview: true })), bundleStore };
+    });
+  }
+
+  async state(service: string, key?: string): Promise<KeyState> {
+    try {
+      return await this.run.probes.state(service, key);
+    } catch (error) {
+      const { deployments } = this.run.plan;
+      const isAboutKey = error instanceof ContraflowError && ['NOT_FOUND', 'BAD_REQUEST'].includes(error.code);
+      if (!isAboutKey || !Object.hasOwn(deployments, service)) throw error;
+      const hint = keyHint(await this.run.bundleStore.get(deployments[service].bundle));
+      throw hint ? new ContraflowError(error.code, { ...error.problems[0], hint }) : error;
+    }
+  }
 
   readonly deadLetters: WorkflowHandle['deadLetters'] = (filter) => this.run.letters.list(filter);
 
@@ -331,6 +366,14 @@ async function withFunctions(
   if (functions === undefined || code.origin.functions || !isQuery(code.origin)) return code;
   const { sql, query, ...compiled } = await store.get(deployments[service].bundle);
   return { bundle: { ...compiled, sql: code.bundle.sql }, origin: { ...code.origin, functions } };
+}
+
+/** A query's key is written nowhere, since it follows from the text. */
+function keyHint({ query }: Bundle): string | undefined {
+  const [parts = []] = Object.values(query?.key ?? {});
+  const names = parts.map((part) => textOf(part));
+  if (names.length < 2) return names[0] && `Its key is ${names[0]}.`;
+  return `Its key is a JSON list of texts with no spaces between them: ${JSON.stringify(names)}.`;
 }
 
 function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {

@@ -2,12 +2,8 @@
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../../base/errors.js';
 import type { LogReader, StateStore } from '../../storage/contracts.js';
-import { EntryKind, type Tick } from '../../storage/entries.js';
 import type { TopologyNode } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
-import type { KeyEntry } from '../engine/cells.js';
-import { jsonWithRecord } from '../engine/dead-letter.js';
-import type { Retry } from '../engine/decode.js';
 import { deepFreeze, isAlteration } from '../engine/frozen.js';
 import { failureLetter, type TurnListener } from '../engine/job.js';
 import type { KeyedState } from '../engine/keyed-state.js';
@@ -16,10 +12,10 @@ import { MaxKeysError } from '../engine/program.js';
 import type { Untracked } from '../engine/replica.js';
 import type { Turn } from '../engine/turn.js';
 import { MemoryLog } from '../executor/memory.js';
-import type { InputRecord } from '../executor/recorder.js';
 import type { TrialReport, VersionFigures } from '../public/changes.js';
-import { END_OF_TIME, NO_WATERMARK } from '../time/node-time.js';
+import { NO_WATERMARK } from '../time/node-time.js';
 import { Fork, type ForkListener, KEYED_GROUPS } from './fork.js';
+import { Playback } from './playback.js';
 import {
   CheckedState,
   type CountedProblem,
@@ -31,10 +27,6 @@ import {
 
 const MAX_DIFFERENCES = 5;
 const MAX_OUTPUTS_SHOWN = 10;
-/** Epochs grow to this size, or to the service's concurrency, for as long as they are quick. */
-const EPOCH_RECORDS = 32;
-const SLOW_EPOCH_MS = 500;
-const FIRST_STRIDE_MS = 1000;
 const FEW_FAILURES = 3;
 const CLEAR_SHARE = 0.05;
 
@@ -77,19 +69,14 @@ class Score {
   }
 }
 
-export class Comparison {
+export class Comparison extends Playback<VersionRun> {
   readonly recordScore = new Score('recent records');
   readonly timerScore = new Score('timers');
-  records = 0;
   private readonly old: VersionRun | undefined;
   private readonly new: VersionRun;
-  private readonly runs: VersionRun[];
+  protected readonly runs: VersionRun[];
   private readonly differences: TrialReport['differences'] = [];
   private differing = 0;
-  private log = new MemoryLog();
-  private watermark = NO_WATERMARK;
-  private epochRecords = 1;
-  private timers = 0;
 
   constructor(
     versions: Versions,
@@ -97,6 +84,7 @@ export class Comparison {
     /** Told of the new version's outputs. */
     private readonly heard?: (key: string, outputs: unknown[]) => void,
   ) {
+    super(versions.new);
     this.old = versions.old && new VersionRun(versions.old, setup.sharedInputs);
     this.new = new VersionRun(versions.new);
     this.runs = this.old ? [this.old, this.new] : [this.new];
@@ -125,47 +113,6 @@ export class Comparison {
     return state?.copy([...state.keys()]);
   }
 
-  /** Gives both forks the records, each at the watermark that it met, for as long as there is time. */
-  async play(records: InputRecord[], hasTime: () => boolean): Promise<void> {
-    const { id, name } = this.new.version.node;
-    // A record that fails would cancel the untracked promises of the others in its epoch.
-    const untracked = this.runs.some(({ version }) => version.program.definition.untracked);
-    const most = untracked ? 1 : Math.max(EPOCH_RECORDS, this.setup.new.deployments[name].concurrency);
-    for (let at = 0; at < records.length; ) {
-      const { watermark } = records[at];
-      await this.advance(watermark, hasTime);
-      if (!hasTime()) return;
-      for (let size = 0; size < this.epochRecords && records[at]?.watermark === watermark; size++) {
-        const { input, time, value } = records[at++];
-        const retry: Retry = { node: name, input, time, record: value };
-        this.log.append(EntryKind.retry, id, { payload: jsonWithRecord(retry) });
-        this.records++;
-      }
-      const began = performance.now();
-      await this.runForks();
-      const isQuick = performance.now() - began < SLOW_EPOCH_MS;
-      this.epochRecords = isQuick ? Math.min(this.epochRecords * 2, most) : Math.ceil(this.epochRecords / 2);
-    }
-  }
-
-  /**
-   * Moves the clock towards an event time, until time is up or so many timers have fired. It goes in growing strides,
-   * since one leap could fire a timer that sets itself again millions of times.
-   */
-  async advance(target: number, hasTime: () => boolean, timers = Infinity): Promise<void> {
-    const enough = this.timers + timers;
-    for (let stride = FIRST_STRIDE_MS; this.watermark < target && this.timers < enough && hasTime(); stride *= 2) {
-      const due = target - this.watermark > stride ? Math.min(...this.runs.map((run) => run.nextDue())) : -Infinity;
-      const watermark = Math.min(target, Math.max(this.watermark, due) + stride);
-      if (watermark >= END_OF_TIME) return;
-      this.watermark = watermark;
-      this.log.append(EntryKind.tick, 0, {
-        payload: JSON.stringify({ wall: 0, sources: {}, watermark } satisfies Tick),
-      });
-      await this.runForks();
-    }
-  }
-
   report(missed: number): TrialReport {
     const { records, differing, differences } = this;
     const old = this.old && { old: this.old.figures(records) };
@@ -177,13 +124,8 @@ export class Comparison {
     for (const { forks } of this.runs) for (const fork of forks) fork.close();
   }
 
-  private async runForks(): Promise<void> {
-    // Whichever goes first warms the caches for the other, so they take turns.
-    for (const { version, fork } of this.runs.reverse()) {
-      version.enter();
-      await fork.run();
-    }
-    this.log.trim(this.log.readable);
+  protected override async runForks(): Promise<void> {
+    await super.runForks();
     const [olds, news] = [this.old?.takeResults(), this.new.takeResults()];
     for (const id of new Set([...news.keys(), ...(olds?.keys() ?? [])])) {
       this.compare(olds?.get(id), news.get(id) ?? { key: '', outputs: [] });
@@ -259,11 +201,6 @@ class VersionRun implements ForkListener {
     const options = { plan, nodes: [node.id], log, store, codecs, programOf: () => program, newState, listener: this };
     version.enter();
     this.forks.unshift(await Fork.open(options));
-  }
-
-  nextDue(): number {
-    const { state } = this;
-    return [...state.keys()].reduce((least, key) => Math.min(least, (state.get(key) as KeyEntry).due), Infinity);
   }
 
   input(batch: Batch): Batch {

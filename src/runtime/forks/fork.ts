@@ -53,6 +53,8 @@ export interface ForkOptions {
   codecs: Codecs;
   programOf(node: TopologyNode): Program;
   newState?(): KeyedState;
+  /** Left out: it starts where the checkpoint's stood. */
+  clock?: Clock;
   listener: ForkListener;
 }
 
@@ -75,7 +77,7 @@ export class Fork {
     private readonly options: ForkOptions,
     checkpoint: Checkpoint | undefined,
   ) {
-    const { plan, nodes, log, codecs } = options;
+    const { plan, nodes, log, codecs, clock = new Clock(summaryOf(checkpoint).clock) } = options;
     const topology = partOf(topologyOf(plan), nodes);
     const pools = Object.fromEntries(Object.keys(plan.spec.services).map((name) => [name, [0]]));
     const assignment = assign(topology, { decoders: [0], pools }, undefined);
@@ -95,7 +97,7 @@ export class Fork {
 
     const remote = (): Remote<ExecutorCalls> => remoteInThread([executor], (call) => call());
     this.cutter = new EpochCutter(log, (checkpoint?.seq ?? 0) + 1);
-    this.sequencer = new Sequencer(remote, new Clock(summaryOf(checkpoint).clock), 0, () => {});
+    this.sequencer = new Sequencer(remote, clock, 0, () => {});
     this.sequencer.follow(plan, topology);
 
     const sources = Object.entries(plan.spec.sources).filter(([name]) => topology.has(plan.ids[name]));

@@ -4,18 +4,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError } from '../../base/errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
-import type { Edge } from '../../workflow/topology.js';
-import type { PackedBatch } from '../engine/batch.js';
 import { bundleHash, type CompiledCode } from '../modules/bundle.js';
 import type { TrialReport } from '../public/changes.js';
+import { LiveInput, ROUND_MS } from './live-input.js';
 import type { Feed, ShadowRound } from './spare-thread.js';
 import { type Ask, onSpareWorker, type SpareWorker, VersionBarred, VersionBroke } from './spare-worker.js';
 import { Candidate, type ForkHost } from './trial.js';
 
-const ROUND_MS = 50;
 /** The state of further keys is copied when they appear. */
 const FIRST_KEYS = 10_000;
-const MAX_WAITING = 10_000;
 const KEPT_PER_SERVICE = 8;
 /** For so long, a shadow that is out of date may still be the one that a caller means. */
 const OUTDATED_KEPT_MS = 24 * 3_600_000;
@@ -30,18 +27,8 @@ export async function shadowService(
 ): Promise<TrialReport> {
   const candidate = new Candidate(run, previous, next, service);
   const setup = await candidate.setup();
-  const backlog = new Backlog();
+  const input = new LiveInput(run, candidate.edges);
   let report = candidate.emptyReport();
-  let over = false;
-  const unwatch = candidate.edges.map((edge) =>
-    run.probes.watch(edge.from, edge.output, (batch, missed) => backlog.add(edge, batch, missed)),
-  );
-  // The wait also ends once the workflow stops or fails.
-  const stopped = run.lifecycle.until(() => over).catch(() => {});
-  let finished = false;
-  void Promise.race([stopped, run.lifecycle.finished.catch(() => {})]).then(() => {
-    finished = true;
-  });
 
   // If the forks must be opened again, they start from the same copy and input, unless they had got beyond those.
   let start: ShadowRound | undefined;
@@ -61,12 +48,12 @@ export async function shadowService(
     const whole = first.copies.every((copy) => copy.whole);
     end ??= performance.now() + durationMs;
     report = await ask((thread) => thread.call('runShadow', [first]));
-    for (let leftMs = Infinity; leftMs > 0 && !over; ) {
+    for (let leftMs = Infinity; leftMs > 0 && !input.closed; ) {
       // It is read before the wait, so that the records from before this watermark have arrived when it is applied.
       const reached = watermark();
       await sleep(ROUND_MS);
-      leftMs = finished ? 0 : end - performance.now();
-      if (feeds.length === 0) feeds = backlog.take();
+      leftMs = input.ended ? 0 : end - performance.now();
+      if (feeds.length === 0) feeds = input.take();
       const keys = await ask((thread) => thread.call('feedTrial', [feeds, Infinity]));
       const copies = !whole && keys.length > 0 ? await candidate.copyState(keys, 0) : [];
       report = await ask((thread) => thread.call('runShadow', [{ copies, watermark: reached, leftMs }]));
@@ -85,7 +72,7 @@ export async function shadowService(
 
   try {
     start = await firstRound();
-    await onSpareWorker(run.workerMemoryMb, (spare) => Promise.race([follow(spare), stopped]));
+    await onSpareWorker(run.workerMemoryMb, (spare) => Promise.race([follow(spare), input.stopped]));
   } catch (error) {
     if (error instanceof VersionBarred) {
       const { reason, place, hint } = error.notTried;
@@ -96,37 +83,11 @@ export async function shadowService(
       const figures = report[error.side] ?? report.new;
       figures.errors++;
       figures.problems.unshift({ message: error.message, place: error.problem.place, count: 1 });
-    } else if (!finished) throw error;
+    } else if (!input.ended) throw error;
   } finally {
-    over = true;
-    run.lifecycle.changed.notify();
-    for (const stop of unwatch) stop();
+    input.close();
   }
-  return { ...report, ...leftOut, missed: report.missed + backlog.missed };
-}
-
-/** Live input that waits for the spare worker. What does not fit is counted. */
-class Backlog {
-  missed = 0;
-  private waiting = 0;
-  private readonly batches = new Map<Edge, PackedBatch[]>();
-
-  add(edge: Edge, batch: PackedBatch, missed: number): void {
-    const records = batch.rows.length / 2;
-    this.missed += missed;
-    if (this.waiting >= MAX_WAITING) this.missed += records;
-    else {
-      this.waiting += records;
-      this.batches.set(edge, [...(this.batches.get(edge) ?? []), batch]);
-    }
-  }
-
-  take(): Feed[] {
-    const feeds = [...this.batches].map(([edge, batches]) => ({ edge, batches }));
-    this.batches.clear();
-    this.waiting = 0;
-    return feeds;
-  }
+  return { ...report, ...leftOut, missed: report.missed + input.missed };
 }
 
 export interface FinishedShadow {

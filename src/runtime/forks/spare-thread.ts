@@ -27,6 +27,7 @@ import { NO_WATERMARK } from '../time/node-time.js';
 import { Comparison, type Findings, judge, type Versions } from './comparison.js';
 import { KEYED_GROUPS } from './fork.js';
 import { InnerState } from './inner-state.js';
+import { type FetchedOutput, OutputFork, type OutputRound } from './output-fork.js';
 import { differsWhenRebuilt, type Replay } from './rebuilds.js';
 import { compareKeyText, type Halting, optsIn, Seals, type TrialSetup, Version } from './version.js';
 
@@ -39,6 +40,7 @@ const TIMERS_PER_KEY = 3;
 const RECORDS_AFTER_SWAP = 150;
 const UNTRACKED_MS = 200;
 const SILENT_UNTRACKED_MS = 1500;
+const OUTPUT_MS = 250;
 const MAX_SHADOW_KEYS = 100_000;
 
 /** What one parent emitted, before the edge has taken its share. */
@@ -75,7 +77,7 @@ export interface ShadowRound {
   leftMs: number;
 }
 
-/** Its public methods are the calls that the main thread makes. It holds one trial or shadow at a time. */
+/** Its public methods are the calls that the main thread makes. It holds one trial, shadow or stream at a time. */
 export class SpareThread {
   private setup!: TrialSetup;
   private seals!: Seals;
@@ -83,6 +85,7 @@ export class SpareThread {
   /** The input in hand, with the place in the journal that each record came from. */
   private input: (InputRecord & { seq: number; key?: string })[] = [];
   private shadow: Comparison | undefined;
+  private output: OutputFork | undefined;
   /** For each key, the newest journal entry that its copy had seen. The broadcast state is under `undefined`. */
   private readonly copied = new Map<string | undefined, { seq: number; atStart: boolean }>();
   private missed = 0;
@@ -115,7 +118,7 @@ export class SpareThread {
   /** Loads both versions. If only their keys will be compared, neither a top level nor `trial: false` bars them. */
   openTrial(setup: TrialSetup, keysOnly: boolean): Promise<Halting<void>> {
     const seals = new Seals(setup);
-    Object.assign(this, { setup, seals, input: [], shadow: undefined, missed: 0 });
+    Object.assign(this, { setup, seals, input: [], shadow: undefined, output: undefined, missed: 0 });
     this.copied.clear();
     return seals.unlessHalted(() => {
       const old = setup.old && new Version('old', setup, seals, this.codecs);
@@ -208,6 +211,22 @@ export class SpareThread {
       this.missed += unseen.length - (shadow.records - before);
       if (leftMs <= 0) await this.awaitUntracked(shadow);
       return shadow.report(this.missed);
+    });
+  }
+
+  /** Adds to the input in hand, and runs the new version on it for a moment. False if the round needs another call. */
+  runOutput(feeds: Feed[], round: OutputRound): Promise<Halting<boolean>> {
+    return this.seals.unlessHalted(async () => {
+      this.output ??= await OutputFork.open(this.versions.new);
+      this.input = this.input.concat(recordsOf(feeds, Infinity));
+      return this.output.run(this.input, round, within(OUTPUT_MS));
+    });
+  }
+
+  fetchOutput(): Promise<Halting<FetchedOutput>> {
+    return this.seals.unlessHalted(async () => {
+      this.output ??= await OutputFork.open(this.versions.new);
+      return this.output.fetch();
     });
   }
 

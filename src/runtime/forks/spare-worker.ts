@@ -29,6 +29,8 @@ export class VersionBroke extends Error {
   constructor(
     readonly side: Side,
     readonly problem: Problem,
+    /** What it did, with no word of a trial. */
+    readonly fault: string = problem.message,
   ) {
     super(problem.message);
   }
@@ -138,7 +140,7 @@ export class SpareWorker {
     const suspects: Side[] = !plans.old ? ['new'] : error.side === 'old' ? ['old', 'new'] : ['new', 'old'];
     const side = suspects.find((suspect) => locateError(error, bundleOf(suspect))) ?? suspects[0];
     const doing = `trying the ${side === 'old' ? 'running' : 'new'} version of "${service}"`;
-    return new VersionBroke(side, error.problemIn(bundleOf(side), doing));
+    return new VersionBroke(side, error.problemIn(bundleOf(side), doing), error.message);
   }
 
   /** Rejects with a Breakdown if the thread dies, or if its turn tracker stands still for `limitMs`. */

@@ -239,7 +239,12 @@ export class Candidate {
   }
 }
 
-async function trialSetup(bundleStore: BundleStore, previous: Plan, next: Plan, service: string): Promise<TrialSetup> {
+export async function trialSetup(
+  bundleStore: BundleStore,
+  previous: Plan,
+  next: Plan,
+  service: string,
+): Promise<TrialSetup> {
   const hashes = [previous, next].flatMap((plan) => bundlesOfService(plan, service));
   const fetched = hashes.map(async (hash) => [hash, await bundleStore.get(hash)] as const);
   const [read, inputs] = [previous, next].map((plan) => topologyOf(plan).get(plan.ids[service])?.inputs ?? []);

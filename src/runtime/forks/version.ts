@@ -55,6 +55,7 @@ export class Version {
   /** What is wrong however seldom it happens. */
   readonly faults: CountedProblem[] = [];
   private readonly places = new Map<string, Place>();
+  private readonly held = new HeldTables();
 
   constructor(
     readonly side: Side,
@@ -69,11 +70,14 @@ export class Version {
     // Each has its own modules, or two versions that differ only in params would share their variables.
     const modules = new ModuleCache(seals.load);
     modules.add(setup.bundles);
-    const held = new HeldTables();
-    for (const id of tablesReadBy(this.plan, [setup.service]))
-      tracker.storing(() => held.add(id, Infinity, setup.tables?.[id] ?? []));
-    this.program = programOf(this.plan, this.node, (hash) => modules.get(hash), codecs, held);
+    for (const id of tablesReadBy(this.plan, [setup.service])) this.addRows(id, setup.tables?.[id] ?? []);
+    this.program = programOf(this.plan, this.node, (hash) => modules.get(hash), codecs, this.held);
     if (this.program.definition.trial === false) seals.optOut(side, this.bundle);
+  }
+
+  /** Only the newest version of a table is kept. */
+  addRows(table: string, changes: TableChange[]): void {
+    tracker.storing(() => this.held.add(table, Infinity, changes));
   }
 
   /** Call it before the version's code runs, so that the main thread knows which version to blame for a hang. */

@@ -1,7 +1,7 @@
 /** A running runtime, as the API, the command line and an embedding program see it. */
 
 import type { Readable } from 'node:stream';
-import type { Place } from '../../base/errors.js';
+import type { Place, Problem } from '../../base/errors.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
 import type { RawMessage, SourceActivity } from '../../storage/entries.js';
 import type { Logger } from '../../telemetry/logger.js';
@@ -11,7 +11,7 @@ import type { Diagram } from '../../workflow/diagram.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Bundle } from '../modules/bundle.js';
-import type { WorkflowChanges } from './changes.js';
+import type { ServiceCode, WorkflowChanges } from './changes.js';
 import type { KeyState } from './key-state.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
@@ -267,6 +267,32 @@ export interface TappedRecord {
   value: unknown;
 }
 
+/** A query's text, a .sql file on the runtime's machine, or a query that was compiled elsewhere. */
+export type QueryCode = Exclude<ServiceCode, { use: string }>;
+
+/** Counts run from the query's start. */
+export interface QueryFindings extends Required<NodeFindings> {
+  /** Records that it had no time for, so that its results leave them out. */
+  unread: number;
+  /** Rows that its reader had no time for. */
+  missed: number;
+  /** By reason, the records that failed. None is kept. */
+  deadLetters: Record<string, number>;
+}
+
+export interface QueryUpdate {
+  records: TappedRecord[];
+  /** Given when they have changed, and at most once a second. */
+  findings?: QueryFindings;
+}
+
+/** It ends when it is stopped, when a loop over it is left, and when the workflow stops. It throws if the query breaks. */
+export interface LiveQuery extends AsyncIterable<QueryUpdate> {
+  /** What was found in its text. */
+  readonly warnings: Problem[];
+  stop(): void;
+}
+
 export type { KeyState };
 
 export interface StoredDeadLetter extends DeadLetter {
@@ -289,6 +315,8 @@ export interface WorkflowInspection {
    * It never slows the workflow: `missed` counts the records left out since the last call. Returns the way to stop.
    */
   tap(node: string, listener: (records: TappedRecord[], missed: number) => void): () => void;
+  /** Runs a query on live records, on a thread of its own, and changes nothing. It gets all that come once this resolves. */
+  sql(query: QueryCode, options?: { params?: Record<string, unknown> }): Promise<LiveQuery>;
   /** Leave the key out for a service that remembers and has none. */
   state(service: string, key?: string): Promise<KeyState>;
   /** The newest `limit` that match, oldest first, and how many match in all. */

@@ -19,7 +19,7 @@ export interface OperatorState {
   value: unknown;
   timers: number[];
   expires?: number;
-  /** What else an RxJS operator holds, such as `latest1` or `buffers[1]`. */
+  /** What else an RxJS operator holds, such as `latest1` or `buffers[1]`, or a query's groups within the key. */
   parts?: Record<string, unknown>;
   /** Its open inner subscriptions, oldest first. */
   inner?: InnerState[];
