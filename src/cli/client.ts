@@ -65,8 +65,8 @@ export class Client {
   }
 
   /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
-  async stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>> {
-    return this.linesOf<T>(await this.open({ path, query }, 'application/x-ndjson'));
+  async stream<T>(path: string[], query: Query, body?: unknown): Promise<AsyncIterable<T>> {
+    return this.linesOf<T>(await this.open({ path, query, body }, 'application/x-ndjson'));
   }
 
   async download(path: string[]): Promise<AsyncIterable<Buffer>> {

@@ -6,6 +6,7 @@ import { packageFile } from '../base/machine.js';
 import { addChangeCommands } from './commands/changes.js';
 import { addRecordCommands, addStatusCommands } from './commands/inspection.js';
 import { addPlanningCommands } from './commands/planning.js';
+import { addSqlCommand } from './commands/sql.js';
 import { addStartCommands } from './commands/start.js';
 import { addBackupCommands, addDeadLetterCommand } from './commands/stored.js';
 import { addTokenCommands } from './commands/tokens.js';
@@ -25,6 +26,7 @@ export function createProgram(): Command {
   addStatusCommands(program);
   addPlanningCommands(program);
   addRecordCommands(program);
+  addSqlCommand(program);
   addDeadLetterCommand(program);
   addBackupCommands(program);
   addTokenCommands(program);
