@@ -1,7 +1,7 @@
 export type { DeadLetter } from '../runtime/engine/dead-letter.js';
 export { loadSink, loadSource, type SuiteCase } from './connector-suite.js';
 export { type SendOptions, ServiceDriver, type ServiceOptions, testService } from './service-driver.js';
-export type { TestedService } from './service-module.js';
+export type { TestedQuery, TestedService } from './service-module.js';
 export { type SinkHarness, sinkSuite } from './sink-suite.js';
 export { type SourceHarness, sourceSuite } from './source-suite.js';
 export type { TestRows } from './test-tables.js';

@@ -20,6 +20,7 @@ import { Runner } from '../runtime/engine/runner.js';
 import { HeldTables, ServiceTables } from '../runtime/engine/tables.js';
 import { describeRunner } from '../runtime/modules/module-cache.js';
 import { NO_MORE_INPUT, NO_TIME, type NodeTime, type TableVersions, timeAt } from '../runtime/time/node-time.js';
+import { ANY_INPUT, stepsOf } from '../sql/query.js';
 import type { Deployment } from '../workflow/plan.js';
 import { withOperatorsOf } from '../workflow/plan-operators.js';
 import { named } from '../workflow/suggest.js';
@@ -35,7 +36,7 @@ export interface ServiceOptions {
 }
 
 export interface SendOptions {
-  /** Left out: `in`. */
+  /** Left out: `in`, or the first input that a query names. */
   input?: string;
   /** The event time. Left out: the record's own `time` if that is a number, or else just after the clock's. */
   time?: number;
@@ -87,7 +88,9 @@ export class ServiceDriver<In, Out> {
   }
 
   /** Resolves once the records are processed. It does not move the clock. */
-  async send(records: In | readonly In[], { input = 'in', time }: SendOptions = {}): Promise<void> {
+  async send(records: In | readonly In[], { input = this.firstInput, time }: SendOptions = {}): Promise<void> {
+    const { queryInputs } = this;
+    if (queryInputs.length > 0) named('input', input, Object.fromEntries(queryInputs.map((name) => [name, name])));
     const batch = new Batch();
     batch.input = input;
     for (const record of Array.isArray(records) ? records : [records]) {
@@ -162,6 +165,16 @@ export class ServiceDriver<In, Out> {
     restored.load(state.copy(state.keys()));
     this.runner.dispose();
     this.runner = this.start(restored);
+  }
+
+  /** Empty unless it is a query that names them. */
+  private get queryInputs(): string[] {
+    const steps = this.module.query ? stepsOf(this.module.query.root) : [];
+    return steps.flatMap((step) => (step.kind === 'read' && step.input !== ANY_INPUT ? step.input : []));
+  }
+
+  private get firstInput(): string {
+    return this.queryInputs[0] ?? 'in';
   }
 
   private get tableNames(): string[] {

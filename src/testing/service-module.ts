@@ -13,10 +13,18 @@ import { Runner } from '../runtime/engine/runner.js';
 import { ServiceTables } from '../runtime/engine/tables.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import { loadModule, type ServiceSettings } from '../runtime/modules/module-cache.js';
+import { isQuery } from '../workflow/spec.js';
+import type { CompileRequest } from './compile-process.js';
 import { needsRuntimeOperators, stockOperatorsIn } from './stock-operators.js';
 
-/** A definition, or the path or URL of the module that exports one. A path counts from the working directory. */
-export type TestedService<In = unknown, Out = unknown, P = Params> = ServiceDefinition<In, Out, P> | string | URL;
+/** A query's text, a .sql file, or the built-in `alert`. */
+export type TestedQuery = ({ sql: string } | { module: string | URL } | { use: 'alert' }) & {
+  functions?: string | URL;
+};
+
+/** A definition, a query, or the path or URL of a module or a .sql file. A path counts from the working directory. */
+export type TestedService<In = unknown, Out = unknown, P = Params> =
+  ServiceDefinition<In, Out, P> | TestedQuery | string | URL;
 
 const DEFAULT_EXPORT = /^(export default\b|export \{[^}]*\bdefault\b|module\.exports =|exports\.default =)/m;
 
@@ -25,7 +33,9 @@ const imported = new Map<string, Bundle | undefined>();
 
 /** `caller` is the test's file, which is taken to hold a definition that did not pass `defineService`. */
 export function moduleOf(service: TestedService, settings: ServiceSettings, caller: string | undefined): LoadedModule {
-  if (typeof service === 'string' || service instanceof URL) return loadModule(compile(pathOf(service)));
+  if (typeof service === 'string' || service instanceof URL) return loadModule(compile({ module: service }, settings));
+  if (!('pipeline' in service) && ('sql' in service || 'module' in service || 'use' in service))
+    return loadModule(compile(service, settings));
   const asGiven = { definition: service, locate: (): undefined => undefined };
   const noted = originOf(service);
   const where = noted?.origin.file ?? caller;
@@ -34,7 +44,8 @@ export function moduleOf(service: TestedService, settings: ServiceSettings, call
 
   const source = readFileSync(file, 'utf8');
   if (noted?.origin.services === 1 && where !== caller && DEFAULT_EXPORT.test(source)) {
-    if (!imported.has(file)) imported.set(file, needsRuntimeOperators(file) ? compile(file) : undefined);
+    if (!imported.has(file))
+      imported.set(file, needsRuntimeOperators(file) ? compile({ module: file }, settings) : undefined);
     const bundle = imported.get(file);
     return bundle ? withEdits(loadModule(bundle), noted.definition, service) : asGiven;
   }
@@ -51,8 +62,15 @@ function pathOf(module: string | URL): string {
   return module instanceof URL || module.startsWith('file:') ? fileURLToPath(module) : resolve(module);
 }
 
-function compile(file: string): Bundle {
-  const printed = execFileSync(process.execPath, [packageFile('dist', 'compile-process.cjs'), file], {
+function compile(code: TestedQuery, { params, tables = [] }: ServiceSettings): Bundle {
+  const [module, functions] = ['module' in code ? code.module : undefined, code.functions].map(
+    (path) => path && pathOf(path),
+  );
+  const origin = { ...code, module, functions };
+  // A module's params are not the compiler's concern, and need not be JSON.
+  const request: CompileRequest = { origin, params: isQuery(origin) ? params : {}, tables };
+  const printed = execFileSync(process.execPath, [packageFile('dist', 'compile-process.cjs')], {
+    input: JSON.stringify(request),
     encoding: 'utf8',
     maxBuffer: Infinity,
   });
