@@ -9,13 +9,22 @@ export function CodeFields({ builtIns }: { builtIns: string[] }): VNode {
     <>
       <label>
         Code: a built-in service, or an absolute path on the runtime's machine
-        <input name="code" list={list} required placeholder="/srv/services/odometer.ts" autocomplete="off" />
+        <input name="code" list={list} placeholder="/srv/services/odometer.ts" autocomplete="off" />
       </label>
       <datalist id={list}>
         {builtIns.map((name) => (
           <option key={name} value={name} />
         ))}
       </datalist>
+      <label>
+        Or a query in SQL
+        <textarea
+          name="sql"
+          rows={4}
+          spellcheck={false}
+          placeholder="SELECT vehicle, speed FROM fixes WHERE speed > 30"
+        />
+      </label>
       <label>
         Params as JSON (optional)
         <input name="params" placeholder='{ "limitKmh": 80 }' autocomplete="off" />
@@ -53,7 +62,7 @@ function InsertFields({ live: { graph, settings }, after }: { live: Live; after:
       </label>
       <CodeFields builtIns={settings.builtIns} />
       <fieldset>
-        <legend>Reads from</legend>
+        <legend>Reads from (a query names its own)</legend>
         {ticks('from', 'sink')}
       </fieldset>
       <fieldset>
