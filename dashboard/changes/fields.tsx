@@ -62,7 +62,7 @@ function InsertFields({ live: { graph, settings }, after }: { live: Live; after:
       </label>
       <CodeFields builtIns={settings.builtIns} />
       <fieldset>
-        <legend>Reads from (a query names its own)</legend>
+        <legend>Reads from (not needed for a query)</legend>
         {ticks('from', 'sink')}
       </fieldset>
       <fieldset>

@@ -6,7 +6,7 @@ import { gunzip } from 'node:zlib';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
-import { ContraflowError, messageOf } from '../base/errors.js';
+import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
 import { redactInJson } from '../base/redaction.js';
 import type { Runtime, WorkflowHandle } from '../runtime/public/handles.js';
@@ -15,6 +15,10 @@ import { hintOf } from '../workflow/schema/values.js';
 export interface ApiContext {
   /** Throws UNAVAILABLE while the runtime is still starting. */
   runtime(): Runtime;
+}
+
+export interface ErrorBody {
+  error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
 /** A group of routes. Each needs the full token unless auth.ts opens it to another. */

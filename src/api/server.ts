@@ -11,7 +11,7 @@ import type { Logger } from '../telemetry/logger.js';
 import { DEFAULT_RATE_LIMIT, type Tokens } from './access.js';
 import { checkExposure, guardRoutes, RateLimit } from './auth.js';
 import type { Route } from './openapi.js';
-import { type ApiContext, about, readableJson } from './route.js';
+import { type ApiContext, about, type ErrorBody, readableJson } from './route.js';
 import { changeRoutes } from './routes/changes.js';
 import { dashboardRoutes } from './routes/dashboard.js';
 import { ingestRoutes } from './routes/ingest.js';
@@ -139,10 +139,6 @@ function openApiRoutes(app: FastifyInstance): void {
     // As bytes, which the serializer of answers leaves alone.
     return reply.type('application/json').send(Buffer.from(document));
   });
-}
-
-export interface ErrorBody {
-  error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
 function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {

@@ -5,7 +5,7 @@ import type { RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { accessFile, checkedToken, readAccess } from '../api/access.js';
-import type { ErrorBody } from '../api/server.js';
+import type { ErrorBody } from '../api/route.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT, usageError } from './options.js';
 import { shellWord } from './output.js';

@@ -50,7 +50,8 @@ it('gives the parameters and bodies that the routes check', () => {
   const accepts = new Ajv2020({ allowUnionTypes: true }).compile(schema);
   const body = { use: 'trips', from: ['speeds.late', { node: 'vehicles', share: 0.3 }], replicas: { min: 1, max: 2 } };
   expect(accepts(body)).toBe(true);
-  for (const slip of [{ from: undefined }, { from: [{ name: 'a' }] }, { replicas: 0 }, { dryrun: true }]) {
+  expect(accepts({ sql: 'SELECT * FROM vehicles' })).toBe(true);
+  for (const slip of [{ from: [] }, { from: [{ name: 'a' }] }, { replicas: 0 }, { dryrun: true }]) {
     expect(accepts({ ...body, ...slip }), JSON.stringify(slip)).toBe(false);
   }
 });

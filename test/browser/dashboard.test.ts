@@ -245,3 +245,21 @@ services: { visits: { from: fixes, use: geofence, tables: fences } }`;
   await page.getByRole('checkbox', { name: 'fixes' }).waitFor();
   expect(await page.getByRole('checkbox', { name: 'fences' }).count()).toBe(0);
 });
+
+it('inserts and deploys the text of a query', async () => {
+  const { link, services } = await fleet();
+  const page = await open(browser, await link());
+  const dialog = page.getByRole('dialog');
+  const submit = async (sql: string) => {
+    await dialog.getByLabel('Or a query').fill(sql);
+    for (const name of ['Preview', 'Apply', 'Done']) await dialog.getByRole('button', { name }).click();
+    return (await services())[1];
+  };
+  await page.getByRole('button', { name: 'Insert a service' }).click();
+  await dialog.getByLabel('Name', { exact: true }).fill('fast');
+  expect(await submit('SELECT vehicle\nFROM vans')).toMatchObject({ name: 'fast', from: ['vans'] });
+  await page.getByRole('button', { name: /^fast v/ }).press('Enter');
+  await page.getByRole('tab', { name: 'Details' }).click();
+  await page.getByRole('button', { name: 'Deploy', exact: true }).click();
+  expect(await submit('SELECT n FROM counter')).toMatchObject({ from: ['counter'] });
+});

@@ -10,14 +10,21 @@ it('joins a glob to a file, by windows of a local time, and leaves nothing behin
     scratch({
       'day 1.csv': 'van;at;speed\na;2026-03-04 09:10;4\na;2026-03-04 08:10;1,5\n',
       'day 2.csv': 'van;at;speed\nb;2026-03-04 08:20;7\na;2026-03-04 08:50;2,5\n',
-      'vans.ndjson': '{"id":"a","plate":"abc"}\n{"id":"b","plate":"xyz"}\n',
+      'vans.data': 'id,plate\na,abc\nb,xyz\n',
       'own.ts': 'export const loud = (text: string) => text.toUpperCase();',
-      'hourly.sql': `SELECT loud(v.plate) AS plate, h.window_start, h.speed
-        FROM (SELECT van, window_start, avg(speed) AS speed FROM TUMBLE('day *.csv', at, INTERVAL '1 hour') GROUP BY 1, 2) h
-        JOIN 'vans.ndjson' v ON v.id = h.van ORDER BY speed DESC`,
+      'hourly.sql': `SELECT loud(v.plate) AS plate, window_start, avg(f.speed) AS speed
+        FROM TUMBLE('day *.csv', at, INTERVAL '1 hour') f JOIN 'vans.data' v ON v.id = f.van
+        GROUP BY 1, 2 ORDER BY 3 DESC`,
     }),
   ];
-  const flags = ['--timezone', 'Europe/Helsinki', '--functions', 'own.ts'];
+  const flags = [
+    '--timezone',
+    'Europe/Helsinki',
+    '--functions',
+    'own.ts',
+    '--source',
+    '{"vans.data":{"format":"csv"}}',
+  ];
   const { code, stdout, stderr } = await cli(['sql', 'hourly.sql', ...flags], { cwd, env: { TMPDIR } });
   expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
   expect(parseLines(stdout)).toEqual([

@@ -4,8 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import * as z from 'zod';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import type { LiveQuery, QueryCode, QueryFindings, TappedRecord } from '../../runtime/public/handles.js';
-import { lineStreams, type Routes, readableJson, workflowRoutes } from '../route.js';
-import type { ErrorBody } from '../server.js';
+import { type ErrorBody, lineStreams, type Routes, readableJson, workflowRoutes } from '../route.js';
 import { code } from './changes.js';
 
 /** One line of the answer. An error is the last. */

@@ -12,11 +12,14 @@ import { printable } from '../../base/redaction.js';
 import { placeInQuery } from '../../runtime/modules/queries.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import { QueryError } from '../../sql/expression.js';
+import { nodeOf, nodesIn, wordsOf } from '../../sql/plan/parse.js';
 import { type Planned, planQuery, timeFieldsOf } from '../../sql/plan/planner.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/feeds.js';
+import { isRecord } from '../../workflow/field-reader.js';
 import { parseSpec } from '../../workflow/parse.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import { usageError } from '../options.js';
 import { counted, printNote, printWarnings } from '../output.js';
 import { tuneGarbageCollection } from '../serve.js';
 import type { GivenQuery, SqlFlags } from './query.js';
@@ -43,7 +46,8 @@ export async function queryFiles(
     planned.warnings.map(({ at = 0, ...it }) => query.shown({ ...it, place: placeInQuery(query, 'query', at) })),
   );
   try {
-    const workflows = [workflowOf(query, planned, flags, rowsFile)];
+    const sources = sourcesOf(paths, timesOf(statement, planned), flags);
+    const workflows = [workflowOf(query, paths, sources, flags, rowsFile)];
     tuneGarbageCollection();
     const runtime = await startRuntime({ workflows, dataDir: join(folder, 'data'), log: fileWarnings });
     // Nothing in it is worth a drain, so it is left to end with the process.
@@ -76,28 +80,51 @@ function planOnFiles(statement: SelectStmt, files: string[], { functions }: SqlF
   }
 }
 
-function workflowOf(query: GivenQuery, planned: Planned, flags: SqlFlags, rowsFile: string | undefined): WorkflowSpec {
-  const { timezone, profile, functions, params } = flags;
-  const times = timeFieldsOf(planned.query);
+/** The plan lacks a window whose rows are joined before they are grouped, so its call is read too. */
+function timesOf(statement: SelectStmt, { query }: Planned): Map<string, string> {
+  const ofWindows = nodesIn('FuncCall', nodesIn('RangeFunction', statement)).flatMap(({ args: [input, time] = [] }) => {
+    const [path, column] = [nodeOf('A_Const', input)?.sval?.sval, nodeOf('ColumnRef', time)];
+    return path !== undefined && column ? [[path, wordsOf(column.fields)] as const] : [];
+  });
+  return new Map(
+    [...ofWindows, ...Object.entries(timeFieldsOf(query))].map(([path, field]) => [path, field.join('.')]),
+  );
+}
+
+/** In --source, the settings under a file's path are that file's alone. */
+function sourcesOf(paths: string[], times: Map<string, string>, flags: SqlFlags): Record<string, SourceSpec> {
+  const { timezone, profile, source: settings = {} } = flags;
+  const shared = Object.fromEntries(
+    Object.entries({ timezone, profile, ...settings }).filter(
+      ([key, value]) => value !== undefined && !paths.includes(key),
+    ),
+  );
   const sourceOf = (path: string, at: number): [string, SourceSpec] => {
-    const name = `file${at + 1}`;
-    const given = {
-      ...flags.source,
-      ...(timezone && { timezone }),
-      ...(profile && { profile }),
-      type: 'file',
-      path: resolve(path),
-    };
+    const [name, own, time] = [`file${at + 1}`, settings[path], times.get(path)];
+    const given = { ...shared, ...(isRecord(own) && own), type: 'file', path: resolve(path) };
     const source = parseSpec({ sources: { [name]: given } }).sources[name];
-    const time = times[path]?.join('.');
     // A profile, a format such as GPX, or the user may have named the time already.
     if (time === undefined || source.profile !== undefined || !usesArrivalTime(source)) return [name, source];
     return [name, { ...source, time, ...(/^\d+$/.test(time) && source.format === 'csv' && { header: false }) }];
   };
-  const sources = Object.fromEntries(planned.inputs.map(sourceOf));
+  const sources = paths.map(sourceOf);
+  if (timezone && sources.every(([, source]) => usesArrivalTime(source))) {
+    const hint = `To have a column read as a time, name it: --source '{"time": "at"}'.`;
+    throw usageError('--timezone has nothing to read, since the query has no window or OVER that names a time', hint);
+  }
+  return Object.fromEntries(sources);
+}
+
+function workflowOf(
+  query: GivenQuery,
+  paths: string[],
+  sources: Record<string, SourceSpec>,
+  { functions, params }: SqlFlags,
+  rowsFile: string | undefined,
+): WorkflowSpec {
   const service = {
     ...(query.file ? { module: query.file } : { sql: query.text }),
-    from: Object.keys(sources).map((node, at) => ({ node, as: planned.inputs[at] })),
+    from: Object.keys(sources).map((node, at) => ({ node, as: paths[at] })),
     functions,
     params: { ...params, final: true },
     maxKeys: HIGHEST_MAX_KEYS,
