@@ -72,6 +72,7 @@ const [, ...builds] = await Promise.all([
     outExtension: { '.js': '.cjs' },
     external: [
       'esbuild',
+      'libpg-query',
       'libsql',
       'lmdb',
       'msgpackr',

@@ -10,7 +10,7 @@ import { copyOf } from '../engine/plain-data.js';
 import type { Program } from '../engine/program.js';
 import { BEHIND } from '../engine/timers.js';
 import type { InnerState, KeyView, OperatorState } from '../public/key-state.js';
-import { addressOfCell } from '../subscription/graph.js';
+import { addressOfCell, splitSubkey } from '../subscription/graph.js';
 
 /** Of one operator's parts, timers or inner subscriptions, and of all those of a key. */
 const MOST_EACH = 100;
@@ -49,6 +49,13 @@ export function readKey(state: KeyedState, program: Program, key: string): KeyVi
 }
 
 function place(cell: Cell, root: Scope): void {
+  const [state, subkey] = splitSubkey(cell.name);
+  if (subkey !== undefined) {
+    const { parts, timers } = operatorIn(root, state);
+    parts.push([`for ${subkey}`, cell]);
+    timers.push(...toArray(cell.timers));
+    return;
+  }
   // The name of one of Contraflow's own states may hold any character.
   const address = cell.order === undefined ? cell.name : addressOfCell(cell.name);
   const part = cell.name.slice(address.length + 1);

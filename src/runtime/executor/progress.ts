@@ -201,7 +201,7 @@ export class Samples {
 type Totals = Record<number, Tally>;
 
 /** Few, since one phone may send only a record a minute, and a field that turns up later takes its warning back. */
-const RECORDS_TO_TELL = 20;
+export const RECORDS_TO_TELL = 20;
 
 /** Findings belong to the revision of a node that made them, so they go once its user has mended it. */
 function revisionOfNode(plan: Plan, id: number): number {

@@ -158,5 +158,7 @@ function sourceInput(source: SourceSpec): Input {
   if (usesArrivalTime(source)) return { kind: 'source', hasEnd };
   // A time that is made of two columns, or found by its place, has no name of its own.
   const { from } = timeFieldOf(source) ?? {};
-  return { kind: 'source', time: typeof from === 'string' && !/^\d+$/.test(from) ? from.split('.') : ['time'] };
+  const hasNoHeader = 'header' in source && source.header === false;
+  const isNamed = typeof from === 'string' && (hasNoHeader || !/^\d+$/.test(from));
+  return { kind: 'source', time: isNamed ? from.split('.') : ['time'] };
 }

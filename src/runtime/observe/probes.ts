@@ -6,7 +6,7 @@ import { groupOf } from '../../base/key-groups.js';
 import type { Logger } from '../../telemetry/logger.js';
 import type { Plan } from '../../workflow/plan.js';
 import { named } from '../../workflow/suggest.js';
-import { type Topology, topologyOf } from '../../workflow/topology.js';
+import { type Topology, type TopologyNode, topologyOf } from '../../workflow/topology.js';
 import { Batch, type PackedBatch } from '../engine/batch.js';
 import { MAIN_OUTPUT } from '../engine/outcome.js';
 import type { Delay } from '../engine/patience.js';
@@ -17,8 +17,8 @@ import type { Recording, StateCopy } from '../executor/recorder.js';
 import { ownerOfGroup } from '../executor/routing.js';
 import type { TappedRecord } from '../public/handles.js';
 import type { KeyState, KeyView } from '../public/key-state.js';
-import type { ClockState } from '../time/clock.js';
-import { NO_WATERMARK } from '../time/node-time.js';
+import { Clock, type ClockState } from '../time/clock.js';
+import { NO_WATERMARK, type NodeTime } from '../time/node-time.js';
 
 const SETTLE_TRIES = 200;
 const SETTLE_MS = 10;
@@ -118,11 +118,23 @@ export abstract class Probes {
     return clock?.nodes[node] ?? clock?.sources[node]?.watermark ?? NO_WATERMARK;
   }
 
+  /** The time that a service would have now, if it ran as this plan has it and had this time before. */
+  timeOf(plan: Plan, node: number, before: NodeTime): NodeTime {
+    const [clock, topology] = [new Clock(this.clock()), this.topologyOf(plan)];
+    clock.follow(plan, topology);
+    return clock.timeOfAdded(topology.get(node) as TopologyNode, before.watermark);
+  }
+
+  private topologyOf(plan: Plan): Topology {
+    const topology = this.topologies.get(plan) ?? topologyOf(plan);
+    this.topologies.set(plan, topology);
+    return topology;
+  }
+
   /** The outputs of which workers are to send copies. */
   watched(plan: Plan): NodeOutput[] | undefined {
     if (this.watchers.size === 0) return undefined;
-    const topology = this.topologies.get(plan) ?? topologyOf(plan);
-    this.topologies.set(plan, topology);
+    const topology = this.topologyOf(plan);
     for (const watcher of this.watchers.keys()) this.watchers.set(watcher, watcher.outputIn(topology));
     return [...this.watchers.values()].filter((output) => output !== undefined);
   }

@@ -90,6 +90,14 @@ export class Clock {
     return times;
   }
 
+  /** The time of a node that `follow` has just added, had it been there at the last tick and reached that watermark. */
+  timeOfAdded(node: TopologyNode, reached: number): NodeTime {
+    const open = this.upstreamOf(node).filter(isOpen);
+    const [leading, awaited] = [open.filter((clock) => clock.leads), open.filter((clock) => clock.awaited)];
+    this.state.nodes[node.id] = Math.max(reached, earnedBy(leading, awaited) ?? this.state.nodes[node.id]);
+    return this.timeOf(node);
+  }
+
   /** A table's first load holds from the plan's start, since processing waits for it. */
   private followTables(plan: Plan, before: ClockState['tables']): void {
     const tables = tablesOf(plan);
