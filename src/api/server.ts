@@ -11,13 +11,14 @@ import type { Logger } from '../telemetry/logger.js';
 import { DEFAULT_RATE_LIMIT, type Tokens } from './access.js';
 import { checkExposure, guardRoutes, RateLimit } from './auth.js';
 import type { Route } from './openapi.js';
-import { type ApiContext, about, readableJson } from './route.js';
+import { type ApiContext, about, type ErrorBody, readableJson } from './route.js';
 import { changeRoutes } from './routes/changes.js';
 import { dashboardRoutes } from './routes/dashboard.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
+import { sqlRoutes } from './routes/sql.js';
 
-const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, dashboardRoutes];
+const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, sqlRoutes, dashboardRoutes];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {
@@ -138,10 +139,6 @@ function openApiRoutes(app: FastifyInstance): void {
     // As bytes, which the serializer of answers leaves alone.
     return reply.type('application/json').send(Buffer.from(document));
   });
-}
-
-export interface ErrorBody {
-  error: { code: ErrorCode; message: string; problems: Problem[] };
 }
 
 function sendError(reply: FastifyReply, thrown: unknown, log: Logger): void {

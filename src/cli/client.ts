@@ -5,7 +5,7 @@ import type { RequestOptions } from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { accessFile, checkedToken, readAccess } from '../api/access.js';
-import type { ErrorBody } from '../api/server.js';
+import type { ErrorBody } from '../api/route.js';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { DEFAULT_DATA_DIR, DEFAULT_HOST, DEFAULT_PORT, usageError } from './options.js';
 import { shellWord } from './output.js';
@@ -65,8 +65,8 @@ export class Client {
   }
 
   /** Resolves once the runtime has accepted. The answer's lines are read no faster than they are taken. */
-  async stream<T>(path: string[], query: Query): Promise<AsyncIterable<T>> {
-    return this.linesOf<T>(await this.open({ path, query }, 'application/x-ndjson'));
+  async stream<T>(path: string[], query: Query, body?: unknown): Promise<AsyncIterable<T>> {
+    return this.linesOf<T>(await this.open({ path, query, body }, 'application/x-ndjson'));
   }
 
   async download(path: string[]): Promise<AsyncIterable<Buffer>> {
