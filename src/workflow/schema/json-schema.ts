@@ -96,8 +96,17 @@ function ofMapping(shape: z.ZodRawShape, path: string[]): JsonSchema {
     const shown = typeof defaultValue === 'object' ? undefined : defaultValue;
     return [key, { ...(required.includes(key) ? value : orEmpty(value)), description, default: shown }];
   });
-  return { type: 'object', properties: Object.fromEntries(properties), required };
+  return { type: 'object', properties: Object.fromEntries(properties), required, ...('sql' in shape && NEEDS_INPUTS) };
 }
+
+/** Only a query names its own. */
+const NEEDS_INPUTS = {
+  anyOf: [
+    { required: ['from'] },
+    { required: ['sql'] },
+    { required: ['module'], properties: { module: { type: 'string', pattern: '\\.[sS][qQ][lL]$' } } },
+  ],
+};
 
 function ofTypes({ schemas, other }: Extract<Form, { kind: 'byType' }>, path: string[]): JsonSchema {
   const names = Object.keys(schemas);
