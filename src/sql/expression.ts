@@ -53,6 +53,12 @@ export function partsOf(expression: Expression): Expression[] {
 export const fieldsOf = (expression: Expression): Field[] =>
   partsOf(expression).filter((part) => part.kind === 'field');
 
+/** It reads neither a row nor a table. The planner's own calls, such as the start of a session, stand for a row's. */
+export const isConstant = (expression: Expression): boolean =>
+  partsOf(expression).every(
+    (part) => part.kind === 'constant' || (part.kind === 'call' && !/^(\$(?!from_)|zones?_at$)/.test(part.name)),
+  );
+
 /** The same value, once the row has become the part `name` of another. */
 export function inside(name: string, expression: Expression, label = ''): Expression {
   return rewritten(expression, (part) =>
@@ -66,10 +72,13 @@ export function outside(name: string, expression: Expression): Expression | unde
   return rewritten(expression, (part) => (part.kind === 'field' ? { ...part, row: part.row.slice(1) } : undefined));
 }
 
+const isSamePath = (a: string[], b: string[]): boolean =>
+  a.length === b.length && a.every((name, at) => name === b[at]);
+
 export function isSame(a: Expression | undefined, b: Expression | undefined): boolean {
   if (!a || !b) return false;
   if (a.kind === 'constant') return b.kind === 'constant' && a.value === b.value;
-  if (a.kind === 'field') return b.kind === 'field' && `${a.row}\0${a.path}` === `${b.row}\0${b.path}`;
+  if (a.kind === 'field') return b.kind === 'field' && isSamePath(a.row, b.row) && isSamePath(a.path, b.path);
   if (b.kind !== 'call' || a.name !== b.name || a.args.length !== b.args.length) return false;
   return a.args.every((arg, at) => isSame(arg, b.args[at]));
 }

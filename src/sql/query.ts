@@ -151,6 +151,8 @@ export interface Frame {
 
 export interface AnalyticCall extends AggregateCall {
   frame: Frame;
+  /** Its result is calculated with, so its argument must be a number. */
+  isNumeric?: true;
 }
 
 /** The functions of one OVER clause. It gives `{ row, value }`, where `value` has each by name. */
@@ -159,6 +161,8 @@ export interface Analysis extends Partitioned {
   /** When a partition is complete. Left out: never, and its rows are taken in order of event time before `order`. */
   end?: Expression;
   order: SortKey[];
+  /** Takes the place of the event time in that order and in a RANGE. It must rise with the event time. */
+  measure?: Expression;
   functions: AnalyticCall[];
   /** Only so many of a partition's first rows are wanted. */
   limit?: number;

@@ -81,7 +81,8 @@ async function compare(dice: Dice, note: (query: string) => string, { input, row
   }
   if (texts.length > 1) await oracle.rows(`CREATE OR REPLACE VIEW first AS ${texts[0]}`);
   const expected = await oracle.rows(texts.at(-1));
-  const falls = !rows.isHasty && !final && dice.chance(0.6);
+  const isTraceable = chain.length === 1 || chain[0].output.keys !== undefined;
+  const falls = !rows.isHasty && !final && isTraceable && dice.chance(0.6);
   const { output, letters } = await play(dice, input, chain, falls);
   if (letters.length > 0) return `${falls ? 'silent: ' : ''}${JSON.stringify(letters[0]).slice(0, 300)}`;
   const last = new Map();
@@ -128,7 +129,8 @@ queries('full joins', (drawer, { chance, int }) => {
 queries('queries that wait for the end of a file', (drawer, { int }) => drawer.final(int(1, 2)), { final: true });
 queries(
   'long frames, and many groups within one key',
-  (drawer, { chance }) => (chance(0.5) ? drawer.overStream(drawer.timed(0)) : drawer.after(drawer.grouped(drawer.timed(0)))),
+  (drawer, { chance }) =>
+    chance(0.5) ? drawer.overStream(drawer.timed(0)) : drawer.after(drawer.grouped(drawer.timed(0))),
   { count: 500 },
 );
 

@@ -1,12 +1,22 @@
 /** Reads the calls of aggregates, and names their accumulators. */
 
 import type { FuncCall, Node, SortBy } from 'libpg-query';
-import { call, constant, type Expression, field, fieldsOf, isCall, isSame, rewritten, textOf } from '../expression.js';
+import {
+  call,
+  constant,
+  type Expression,
+  field,
+  isCall,
+  isConstant,
+  isSame,
+  rewritten,
+  textOf,
+} from '../expression.js';
 import type { AggregateCall, SortKey } from '../query.js';
 import { AGGREGATES, aggregateOf } from '../run/aggregates.js';
 import { COMPARISONS, NO_ENVIRONMENT } from '../run/evaluate.js';
 import { aggregateNamed, bind, nameOfCall, type Scope } from './expressions.js';
-import { nodeOf, refuse } from './parse.js';
+import { nodeOf, refuse } from './tree.js';
 
 export function sortKeyOf(written: SortBy | undefined, value: Expression): SortKey {
   const descending = written?.sortby_dir === 'SORTBY_DESC';
@@ -39,6 +49,16 @@ export function aggregateCall(written: FuncCall, scope: Scope): AggregateCall {
   let order = sortKeysOf(written.agg_order, scope);
   let args = given.map((arg) => bind(arg, scope));
   const conditions = filter ? [bind(filter, scope)] : [];
+  if (
+    written.agg_within_group
+      ? takes !== 'fraction' || spelt === 'median' || order.length > 1
+      : order.length > 0 && (takes === 'fraction' || isByOther)
+  )
+    refuse(
+      `${spelt} cannot be ordered in this way`,
+      written.agg_order,
+      'Only a percentile takes WITHIN GROUP, with one column.',
+    );
   if (written.agg_within_group) args = [order[0].value, ...args];
   if (spelt === 'median') args.push(constant(0.5));
   const wanted = written.agg_star && name === 'count' ? 0 : takes || isByOther ? 2 : 1;
@@ -51,7 +71,7 @@ export function aggregateCall(written: FuncCall, scope: Scope): AggregateCall {
   }
   if (isByOther || spelt === 'any_value') conditions.push(...args.map((arg) => call('NOT', [call('IS NULL', [arg])])));
   if (isByOther) [args, order] = [[args[0]], [sortKeyOf(undefined, args[1])]];
-  if (takes && fieldsOf(args[1]).length > 0) refuse(`the ${takes} of ${spelt} must be a constant`, at);
+  if (takes && !isConstant(args[1])) refuse(`the ${takes} of ${spelt} must be a constant`, at);
   if (distinct && order.some(({ value }) => !isSame(value, args[0])))
     refuse('with DISTINCT, an aggregate can be ordered only by its argument', at);
   const where = conditions.length > 1 ? call('AND', conditions) : conditions.at(0);

@@ -3,12 +3,12 @@
 import type { A_Const, A_Expr, CaseExpr, FuncCall, Node, TypeCast } from 'libpg-query';
 import { messageOf } from '../../base/errors.js';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { type Call, type Constant, call, constant, type Expression, fieldsOf, partsOf, textOf } from '../expression.js';
+import { type Call, type Constant, call, constant, type Expression, isConstant, textOf } from '../expression.js';
 import { AGGREGATES } from '../run/aggregates.js';
 import { COMPARISONS, evaluator, FUNCTION_NAMES, NO_ENVIRONMENT } from '../run/evaluate.js';
 import { intervalIn } from '../run/values.js';
-import { nodeOf, refuse, wordsOf } from './parse.js';
 import { columnNamed, memberOf, type Planner, type Relation } from './relation.js';
+import { nodeOf, refuse, wordsOf } from './tree.js';
 
 export interface Scope {
   relation: Relation;
@@ -23,7 +23,7 @@ export interface Scope {
 
 export const FLIPPED: Record<string, string> = { '<': '>', '<=': '>=', '>': '<', '>=': '<=', '=': '=', '<>': '<>' };
 /** Subqueries are written out wherever their columns are used. */
-const MOST_PARTS = 20_000;
+const [MOST_PARTS, MOST_DEPTH] = [50_000, 600];
 
 const AGGREGATE_NAMES: Record<string, string> = {
   mean: 'avg',
@@ -55,7 +55,7 @@ export function aggregateNamed(written: FuncCall): string | undefined {
 
 const NO_CLOCK = "A replay must give the same results. Use the record's own time.";
 const REFUSED: [RegExp, string][] = [
-  [/^(now|\w+_timestamp|proctime|timeofday)$/, NO_CLOCK],
+  [/^(now|(current|clock|statement|transaction)_timestamp|proctime|timeofday)$/, NO_CLOCK],
   [/^(random|gen_random_uuid|uuid)$/, 'A replay must give the same results. To take a sample, give the input a share.'],
   [
     /^(tumbl(e|ing)|hop(ping)?|session|sliding)_?(window|start|end)?$/,
@@ -89,15 +89,29 @@ const INTERVAL_UNITS: Record<number, string> = {
   4096: 'seconds',
 };
 
+const sizes = new WeakMap<Expression, [parts: number, depth: number]>();
+
+/** A part that is shared counts each time, but is measured once. */
+function sizeOf(expression: Expression): [parts: number, depth: number] {
+  let size = sizes.get(expression);
+  if (size) return size;
+  size = [1, 1];
+  for (const [parts, depth] of expression.kind === 'call' ? expression.args.map(sizeOf) : [])
+    size = [size[0] + parts, Math.max(size[1], depth + 1)];
+  sizes.set(expression, size);
+  return size;
+}
+
 export function bind(node: Node, scope: Scope): Expression {
   const expression = bound(node, scope);
-  if (partsOf(expression).length > MOST_PARTS)
+  const [parts, depth] = sizeOf(expression);
+  if (parts > MOST_PARTS || depth > MOST_DEPTH)
     refuse('this expression is too large', node, 'Split the query into two services.');
   return expression;
 }
 
 function bound(node: Node, scope: Scope): Expression {
-  const inner = (part: Node | undefined): Expression => bound(part as Node, scope);
+  const inner = (part: Node | undefined): Expression => bind(part as Node, scope);
   const [{ location: at }] = Object.values(node) as { location?: number }[];
   if ('A_Const' in node) return constant(constantOf(node.A_Const));
   if ('ColumnRef' in node) {
@@ -178,9 +192,10 @@ function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Sc
   const operator = wordsOf(name).at(-1) as string;
   const escaped = nodeOf('FuncCall', rexpr);
   const items =
-    nodeOf('List', rexpr)?.items ?? (escaped && nameOfCall(escaped) === 'like_escape' ? escaped.args : undefined);
+    nodeOf('List', rexpr)?.items ??
+    (escaped && /LIKE$/.test(String(kind)) && nameOfCall(escaped) === 'like_escape' ? escaped.args : undefined);
   if (kind === 'AEXPR_SIMILAR') refuse('SIMILAR TO is not available', at, "Write LIKE, or ~ 'a regular expression'.");
-  const args = [lexpr ?? [], items ?? (rexpr as Node)].flat().map((arg) => bound(arg, scope));
+  const args = [lexpr ?? [], items ?? (rexpr as Node)].flat().map((arg) => bind(arg, scope));
   const [a, b, c] = args;
   const isNegated = /^(!|<>|NOT)/.test(operator);
   const between = (low: Expression, high: Expression): Expression =>
@@ -190,6 +205,8 @@ function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Sc
       return negatedIf(isNegated, call('IN', args, at));
     case 'AEXPR_LIKE':
     case 'AEXPR_ILIKE':
+      if (c && (c.kind !== 'constant' || [...String(c.value)].length > 1))
+        refuse('ESCAPE takes one character in single quotes', items?.[1]);
       return negatedIf(isNegated, call(kind.slice('AEXPR_'.length), args, at));
     case 'AEXPR_BETWEEN':
     case 'AEXPR_NOT_BETWEEN':
@@ -208,23 +225,23 @@ function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Sc
         refuse('a list can be searched only with = ANY or <> ALL', at);
       return negatedIf(isNegated, call('= ANY', args, at));
   }
+  if (!b && !/^[+-]$/.test(operator)) refuse(`${operator} needs a value on each side`, at);
   if (COMPARISONS.includes(operator)) return comparison(operator, a, b, at);
   if (operator === '+' && !b) return a;
-  if (/^!?~\*?$/.test(operator) && b)
-    return negatedIf(isNegated, checked(call(operator.replace('!', ''), args, at), scope));
+  if (/^!?~\*?$/.test(operator)) return negatedIf(isNegated, checked(call(operator.replace('!', ''), args, at), scope));
   if (operator === '-' && !b && a.kind === 'constant' && typeof a.value === 'number') return { ...a, value: -a.value };
   if (FUNCTION_NAMES.includes(operator)) return checked(call(operator, args, at), scope);
   return refuse(`there is no operator ${operator}`, at, { '==': 'Write =.', '&&': 'Write AND.' }[operator]);
 }
 
 function cases({ arg, args = [], defresult, location: at }: CaseExpr, scope: Scope): Expression {
-  const subject = arg && bound(arg, scope);
+  const subject = arg && bind(arg, scope);
   const branches = args.flatMap((branch) => {
     const { expr, result } = nodeOf('CaseWhen', branch) ?? {};
-    const [test, value] = [expr, result].map((part) => bound(part as Node, scope));
+    const [test, value] = [expr, result].map((part) => bind(part as Node, scope));
     return [subject ? comparison('=', subject, test, at) : test, value];
   });
-  return call('CASE', [...branches, defresult ? bound(defresult, scope) : constant(null)], at);
+  return call('CASE', [...branches, defresult ? bind(defresult, scope) : constant(null)], at);
 }
 
 /** The casts that were written as TIMESTAMP, which stands for what a clock on the wall shows. */
@@ -234,26 +251,35 @@ function cast({ arg, typeName, location }: TypeCast, scope: Scope): Expression {
   const at = location ?? typeName?.location;
   const type = (wordsOf(typeName?.names).at(-1) as string).toLowerCase();
   const [, name] = CASTS.find(([names]) => names.test(type)) ?? [];
-  if (!name || typeName?.arrayBounds)
+  if (!name || typeName?.arrayBounds || typeName?.setof)
     refuse(
       `there is no type "${type}"`,
       at,
       'Cast to numeric, integer, text, boolean, timestamp, date, time, interval or json.',
     );
-  const value = bound(arg as Node, scope);
-  const [size, places] = (typeName?.typmods ?? []).map((part) => nodeOf('A_Const', part)?.ival?.ival ?? 0);
-  if (name === '::INTERVAL' && value.kind === 'constant')
-    return interval(`${value.value} ${INTERVAL_UNITS[size] ?? ''}`, at);
-  const converted = call(name, [value], at);
+  const value = bind(arg as Node, scope);
+  const [size, places] = (typeName?.typmods ?? []).map((part) => wholeNumber(part, scope, "a type's size"));
+  if (name === '::INTERVAL') {
+    const unit = size === undefined ? '' : INTERVAL_UNITS[size];
+    if (unit === undefined || places !== undefined || (unit && value.kind !== 'constant'))
+      refuse(
+        'an interval cannot be written in this way',
+        at,
+        "Write INTERVAL '1 hour 30 minutes', or n * INTERVAL '1 minute'.",
+      );
+    if (value.kind === 'constant' && value.value !== null) return interval(`${value.value} ${unit}`, at);
+  }
+  const converted = checked(call(name, [value], at), scope);
   if (value.kind === 'constant' && type === 'timestamp') wallTimes.add(converted);
-  return name === '::NUMERIC' && size !== undefined
-    ? call('round', [converted, constant(places ?? 0)], at)
-    : checked(converted, scope);
+  if (size === undefined) return converted;
+  if (name === '::NUMERIC') return call('round', [converted, constant(places ?? 0)], at);
+  if (name === '::TEXT') return call('left', [converted, constant(size)], at);
+  return refuse(`the type ${type} takes no precision`, at, 'Leave it out, or use date_trunc.');
 }
 
 export function interval(text: string, at: number | undefined): Constant {
   const value = intervalIn(text);
-  if (value !== undefined) return { kind: 'constant', value, interval: true };
+  if (value !== undefined && Number.isSafeInteger(value)) return { kind: 'constant', value, interval: true };
   const hint = /mon|year/i.test(text)
     ? 'Months and years have no fixed length; count in days.'
     : "Write one such as INTERVAL '90 seconds' or '1 hour 30 minutes'.";
@@ -287,11 +313,11 @@ function functionCall(written: FuncCall, scope: Scope): Expression {
   }
   if (/^zones?_at$/.test(folded) && given.length > 0) {
     return checked(
-      call(folded, [tableNamed(given[0], scope), ...given.slice(1).map((arg) => bound(arg, scope))], at),
+      call(folded, [tableNamed(given[0], scope), ...given.slice(1).map((arg) => bind(arg, scope))], at),
       scope,
     );
   }
-  const args = given.map((arg) => bound(arg, scope));
+  const args = given.map((arg) => bind(arg, scope));
   if (folded === 'timezone' && args[1] && isOnWall(args[1])) return checked(call('$from_timezone', args, at), scope);
   return checked(call(FUNCTION_NAMES.includes(folded) ? folded : name, args, at), scope);
 }
@@ -333,7 +359,7 @@ function checked(expression: Call, { planner }: Scope): Call {
 /** The value of an expression that reads no record. */
 export function constantValue(node: Node, scope: Scope, what: string): unknown {
   const expression = bind(node, { ...scope, clause: what, summarise: undefined });
-  if (fieldsOf(expression).length > 0) refuse(`${what} must be a constant`, node);
+  if (!isConstant(expression)) refuse(`${what} must be a constant`, node);
   return evaluator(expression, NO_ENVIRONMENT)(null);
 }
 

@@ -6,9 +6,9 @@ import { suggestOrList } from '../../workflow/suggest.js';
 import { call, constant, type Expression, field, isSame, textOf } from '../expression.js';
 import type { Grid, Read, Window } from '../query.js';
 import { bind, constantValue, interval, nameOfCall, type Scope } from './expressions.js';
-import { nodeOf, refuse, startOf, wordsOf } from './parse.js';
 import {
   type Input,
+  IS_REVISED,
   type Planner,
   type Relation,
   refuseAsTime,
@@ -20,40 +20,49 @@ import {
   WINDOW_START,
   type WindowedOutput,
 } from './relation.js';
+import { nodeOf, refuse, startOf, wordsOf } from './tree.js';
 
 const RECORD = field([]);
+const LONGEST_WINDOW_MS = 1000 * 365.25 * 86_400_000;
 const WINDOW_FORMS: Record<string, string> = {
   tumble: "TUMBLE(fixes, time, INTERVAL '1 minute')",
   hop: "HOP(fixes, time, INTERVAL '1 minute', INTERVAL '5 minutes')",
   session: "SESSION(fixes, time, INTERVAL '10 minutes')",
 };
 
+/** A name from WITH is planned at each use, so a short query can stand for a vast one. */
+export const MOST_ITEMS = 200;
+
+export const refuseAsTooMany = (where: Node): never =>
+  refuse(`the query reads over ${MOST_ITEMS} inputs and subqueries`, where, 'Split it into two services.');
+
 export function planItem(node: Node, planner: Planner): Relation {
+  if (planner.items.push(node) > MOST_ITEMS) refuseAsTooMany(node);
   if ('RangeVar' in node) {
     const { catalogname, schemaname, relname, alias, location } = node.RangeVar;
-    return aliased(named([catalogname, schemaname, relname].filter(Boolean).join('.'), planner, location), alias);
+    return aliased(named([catalogname, schemaname, relname].filter(Boolean).join('.'), planner, location), alias, node);
   }
   if ('RangeSubselect' in node && !node.RangeSubselect.lateral) {
-    return aliased(subquery(node.RangeSubselect.subquery, planner), node.RangeSubselect.alias);
+    return aliased(subquery(node.RangeSubselect.subquery, planner), node.RangeSubselect.alias, node);
   }
   const range = nodeOf('RangeFunction', node);
   const written = nodeOf('FuncCall', nodeOf('List', range?.functions?.[0])?.items?.[0]);
   if (written && Object.hasOwn(WINDOW_FORMS, nameOfCall(written).toLowerCase()))
-    return aliased(windowed(written, planner), range?.alias);
+    return aliased(windowed(written, planner), range?.alias, node);
   return refuse('FROM takes a source, a service, a table, a subquery, TUMBLE, HOP or SESSION', node);
 }
 
 const subquery = (node: Node | undefined, planner: Planner): Relation =>
   planner.select(nodeOf('SelectStmt', node) ?? {}, planner);
 
-export function aliased(relation: Relation, alias: Alias | undefined): Relation {
+export function aliased(relation: Relation, alias: Alias | undefined, where: unknown): Relation {
   if (!alias) return relation;
   const names = wordsOf(alias.colnames);
   const { columns } = relation;
   if (names.length > columns.length || names.some((_, at) => columns[at].name === undefined)) {
     refuse(
       `"${alias.aliasname}" names more columns than it is known to have`,
-      undefined,
+      where,
       'Name them with AS in its SELECT.',
     );
   }
@@ -98,20 +107,18 @@ function ofSource(
 
 /** A module's records may be a window's results. Of another query's, that is known. */
 function ofService(relation: Relation, output: WindowedOutput | undefined): Relation {
-  const revised = call('$is_set', [field(['revised'])]);
-  if (!output) return { ...relation, revision: { id: call('$result_id', [RECORD]), revised, end: field(['end']) } };
+  if (!output)
+    return { ...relation, revision: { id: call('$result_id', [RECORD]), revised: IS_REVISED, end: field(['end']) } };
   const { grid, keys, lagMs } = output;
   const [start, end] = [output.start, output.end].map((name) => (name === undefined ? undefined : field([], [name])));
   const last = end ?? boundOf('end', start as Expression, grid as Grid);
+  const identity = keys?.map((name) => field([], [name]));
   return {
     ...relation,
+    identity,
     lagMs: Math.max(relation.lagMs, lagMs),
     window: { start: start ?? constant(null), end: last, grid },
-    revision: {
-      id: keys ? call('$id', [last, ...keys.map((name) => field([], [name]))]) : constant(null),
-      revised,
-      end: last,
-    },
+    revision: { id: identity ? call('$id', [last, ...identity]) : constant(null), revised: IS_REVISED, end: last },
   };
 }
 
@@ -147,6 +154,8 @@ function windowed(written: FuncCall, planner: Planner): Relation {
   const given = bind(column, scope);
   const time = timeIn(given, inner, false) ?? refuseAsTime(given, inner, column);
   const [first, size = first] = settings.slice(0, lengths).map((length) => lengthOf(length, scope));
+  if (kind === 'session' && settings[lengths])
+    refuse('a session is the same in every time zone', settings[lengths], 'Leave it out.');
   const timezone = settings[lengths] && String(constantValue(settings[lengths], scope, 'a time zone'));
   const grid: Grid | undefined =
     kind === 'session' ? undefined : { kind: 'grid', size, hop: first, ...(timezone && { timezone }) };
@@ -169,6 +178,7 @@ function windowed(written: FuncCall, planner: Planner): Relation {
     step: withArrival(inner, time, planner, column),
     columns: [...kept, { name: WINDOW_START, value: start, table }, { name: WINDOW_END, value: end, table }],
     times: [time, ...inner.times],
+    identity: undefined,
     lagMs: inner.lagMs + lagOfStart(inner, time, grid, column),
     window: { start, end, grid, time, operator },
   };
@@ -179,6 +189,7 @@ function lengthOf(node: Node, scope: Scope): number {
   if (written && !written.sval) refuse('a length needs a unit', node, "Write one such as INTERVAL '1 minute'.");
   const value = constantValue(node, scope, "a window's length");
   const ms = typeof value === 'number' ? value : (interval(String(value), startOf(node)).value as number);
+  if (ms > LONGEST_WINDOW_MS) refuse('a window cannot be longer than 1,000 years', node);
   return ms >= 1 ? Math.round(ms) : refuse("a window's length must be positive", node);
 }
 

@@ -1,9 +1,9 @@
 import { call, constant, type Expression, field, isCall, isSame, partsOf, rewritten, textOf } from '../expression.js';
 import { type AggregateCall, type Aggregation, KEYS, type Window } from '../query.js';
 import { fullText, grows } from './aggregate-calls.js';
-import { refuse } from './parse.js';
 import {
   END_OF_INPUT,
+  IS_REVISED,
   isOfWindow,
   namesWindow,
   type Planner,
@@ -16,6 +16,7 @@ import {
   WINDOW_START,
   windowText,
 } from './relation.js';
+import { refuse } from './tree.js';
 
 const USE_A_WINDOW = "Write FROM TUMBLE(fixes, time, INTERVAL '1 hour'), and group by window_start.";
 
@@ -200,7 +201,8 @@ export function planGroups(
     updates: !window,
     ...(isWindowed && {
       window: { start: start ?? constant(null), end, grid: window.grid },
-      revision: { id: call('$result_id', [field([])]), revised: call('$is_set', [field(['revised'])]), end },
+      revision: { id: call('$result_id', [field([])]), revised: IS_REVISED, end },
+      identity: own.map((_, at) => keyAt(at)),
     }),
   };
   return { relation, lift };

@@ -16,9 +16,8 @@ import {
 } from '../expression.js';
 import type { Join, Lookup, Revision, Step } from '../query.js';
 import { bind } from './expressions.js';
-import { aliased, planItem } from './from.js';
+import { aliased, MOST_ITEMS, planItem, refuseAsTooMany } from './from.js';
 import { intervalOf, onSides, type Pair } from './join-interval.js';
-import { nodeOf, nodesIn, refuse, wordsOf } from './parse.js';
 import {
   type Column,
   columnNamed,
@@ -34,6 +33,7 @@ import {
   withBounds,
   wrapped,
 } from './relation.js';
+import { nodeOf, nodesIn, refuse, wordsOf } from './tree.js';
 
 /** Two relations, and the columns and conditions of their rows side by side. */
 interface Joining {
@@ -53,6 +53,7 @@ export const mentionsBounds = (tree: unknown): boolean =>
 
 /** `where` may hold the conditions of an inner join, as it does when the inputs are listed with commas. */
 export function planFrom(items: Node[], where: Node | undefined, planner: Planner): Relation {
+  if (items.length > MOST_ITEMS) refuseAsTooMany(items[MOST_ITEMS]);
   const tree = items.reduce((larg, rarg) => ({ JoinExpr: { jointype: 'JOIN_INNER', larg, rarg } }));
   return planJoins(tree, where ? conjunctNodes(where) : [], planner);
 }
@@ -86,7 +87,7 @@ function planJoins(node: Node, filters: Node[], planner: Planner): Relation {
   );
   const outer = isInner ? undefined : jointype === 'JOIN_FULL' ? 'full' : 'left';
   const joining = sideBySide({ left, right, outer, where: rarg }, written, isSwapped, isInner ? filters : [], planner);
-  return aliased(left.table || right.table ? lookUp(joining) : joinStreams(joining, planner), written.alias);
+  return aliased(left.table || right.table ? lookUp(joining) : joinStreams(joining, planner), written.alias, rarg);
 }
 
 function sideBySide(
@@ -238,6 +239,7 @@ function joinStreams(joining: Joining, planner: Planner): Relation {
     timeHint: isUntimed ? 'After this join, only the bounds of its window are times.' : left.timeHint && right.timeHint,
     lagMs: lagMs + Math.max(beforeMs, afterMs),
     window,
+    identity: both.identity && others.identity && [...both.identity, ...others.identity],
     revision: revisionOfBoth(both.revision, others.revision),
   };
 }

@@ -15,7 +15,7 @@ import {
   rewritten,
   textOf,
 } from '../expression.js';
-import { isStateful, KEYS, type Query, type Stateful, type Step, stepsOf } from '../query.js';
+import { isStateful, type Join, KEYS, type Query, type Stateful, type Step, stepsOf } from '../query.js';
 
 /** By input, what a value is in the record that led to it. */
 type Origin = Record<string, Expression>;
@@ -52,8 +52,11 @@ export function assignKey(root: Step): Query['key'] {
 
 function originsOfKeys(step: Stateful): (Origin | undefined)[] {
   if (step.kind !== 'join') return step.keys.map((key) => originOf(step.from, key));
-  return step.keys.map(([left, right]) => joined([originOf(step.left, left), originOf(step.right, right)]));
+  return step.keys.map((pair) => originOfPair(step, pair));
 }
+
+const originOfPair = ({ left, right }: Join, pair: Join['keys'][number]): Origin | undefined =>
+  joined([originOf(left, pair[0]), originOf(right, pair[1])]);
 
 /** Undefined if two sides need different values of one record, since that has only one key. */
 function joined(origins: (Origin | undefined)[]): Origin | undefined {
@@ -104,12 +107,12 @@ export function originOf(step: Step, value: Expression | undefined, isForKey = t
       );
     case 'join': {
       if (!isForKey) return from(step.left, outside('left', value)) ?? from(step.right, outside('right', value));
-      const at = step.keys.findIndex(
+      const pair = step.keys.find(
         ([left, right]) =>
           step.outer !== 'full' &&
           (isSame(value, inside('left', left)) || (!step.outer && isSame(value, inside('right', right)))),
       );
-      return at < 0 ? undefined : originsOfKeys(step)[at];
+      return pair && originOfPair(step, pair);
     }
     case 'alert':
       return undefined;

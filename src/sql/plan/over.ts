@@ -2,14 +2,34 @@
 
 import type { FuncCall, Node, WindowDef } from 'libpg-query';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { call, type Expression, field, inside, isCall, isSame, partsOf, rewritten } from '../expression.js';
+import {
+  type Call,
+  type Constant,
+  call,
+  type Expression,
+  field,
+  inside,
+  isCall,
+  isSame,
+  partsOf,
+  rewritten,
+} from '../expression.js';
 import type { Analysis, AnalyticCall, Frame, SortKey, Step } from '../query.js';
 import { RANKS } from '../run/analytics.js';
 import { aggregateCall, fullText, grows, sortKeysOf, sortText, withNames } from './aggregate-calls.js';
 import { aggregateNamed, bind, constantValue, interval, nameOfCall, type Scope, wholeNumber } from './expressions.js';
 import { partitioningOf } from './grouping.js';
-import { nodeOf, refuse, startOf } from './parse.js';
-import { END_OF_INPUT, type Planner, type Relation, refuseAsTime, retimed, timeIn, wrapped } from './relation.js';
+import {
+  END_OF_INPUT,
+  IS_REVISED,
+  type Planner,
+  type Relation,
+  refuseAsTime,
+  retimed,
+  timeIn,
+  wrapped,
+} from './relation.js';
+import { nodeOf, refuse, startOf } from './tree.js';
 
 export interface OverCall {
   partition: Expression[];
@@ -19,12 +39,21 @@ export interface OverCall {
 }
 
 /** The bits of the parser's `frameOptions`. Those for a frame's end are twice those for its start. */
-const FRAME = { rows: 0x4, groups: 0x8, current: 0x200, preceding: 0x800, following: 0x2000, excludes: 0x38000 };
+const FRAME = {
+  written: 0x1,
+  rows: 0x4,
+  groups: 0x8,
+  current: 0x200,
+  preceding: 0x800,
+  following: 0x2000,
+  excludes: 0x38000,
+};
 const NEIGHBOURS = ['lag', 'lead'];
 const IN_A_WINDOW = 'To do this within each window, add window_start to PARTITION BY.';
 
 /** Stands for such a function until it is planned. */
 export const overAt = (place: number): Expression => call('$over', [{ kind: 'constant', value: place }]);
+const placeOf = ({ args: [place] }: Call): number => (place as Constant).value as number;
 
 export function overCall(written: FuncCall, definitions: WindowDef[], scope: Scope): OverCall {
   const { args: given = [], location: at } = written;
@@ -37,9 +66,11 @@ export function overCall(written: FuncCall, definitions: WindowDef[], scope: Sco
   if (aggregateNamed(written))
     return { ...keys, written: { ...aggregateCall(written, scope), frame: frameOf(clause, scope) } };
   const plain = { name, function: name, distinct: false, order: [], at };
+  if (written.agg_filter || written.agg_distinct || written.agg_order || written.agg_star)
+    refuse(`${name} is not an aggregate, so it takes no FILTER, DISTINCT, ORDER BY or *`, at, 'Leave that out.');
   if (Object.hasOwn(RANKS, name) && given.length === 0)
     return { ...keys, written: { ...plain, args: [], frame: { unit: 'rows', end: 0 } } };
-  if (!NEIGHBOURS.includes(name) || given.length === 0 || given.length > 3 || written.agg_filter) {
+  if (!NEIGHBOURS.includes(name) || given.length === 0 || given.length > 3) {
     refuse(
       `${name} cannot be used with OVER in this way`,
       at,
@@ -65,6 +96,13 @@ function resolved(clause: WindowDef, definitions: WindowDef[], isUse: boolean): 
       ),
     );
   const base = resolved(definitions[at], definitions.slice(0, at), false);
+  const own = clause.partitionClause ?? (base.orderClause && clause.orderClause);
+  if (own || (clause.refname !== undefined && (base.frameOptions ?? 0) & FRAME.written))
+    refuse(
+      `the WINDOW "${name}" can only be added to`,
+      own ?? clause.location,
+      'Write the whole clause here, or OVER with only its name.',
+    );
   return clause.refname === undefined
     ? base
     : { ...clause, partitionClause: base.partitionClause, orderClause: clause.orderClause ?? base.orderClause };
@@ -133,7 +171,7 @@ export function planOver(input: Relation, calls: OverCall[], planner: Planner): 
     const [before, results] = [lift, new Map(alike.map(([place], at) => [place, functions[at].name]))];
     lift = (expression) =>
       rewritten(inside('row', before(expression)), (part) => {
-        const name = isCall(part, '$over') ? results.get((part.args[0] as { value: number }).value) : undefined;
+        const name = isCall(part, '$over') ? results.get(placeOf(part)) : undefined;
         return name === undefined ? undefined : field(['value', name], [], name);
       });
     waiting = waiting
@@ -162,8 +200,7 @@ function analysed(
   );
   for (const { frame, at: where } of functions) {
     const isMeasured = frame.unit === 'range' && (frame.start || frame.end);
-    if (isMeasured && (order.length !== 1 || order[0].descending || order[0].nullsFirst))
-      refuse('a RANGE with a size needs one ascending column in ORDER BY', where);
+    if (isMeasured && order.length !== 1) refuse('a RANGE with a size needs one column in ORDER BY', where);
   }
   const name = `OVER ${text}${order.length > 0 ? ` ORDER BY ${sortText(order)}` : ''} OF ${input.shape}`;
   const common = {
@@ -193,11 +230,11 @@ function analysed(
     };
     if (window.end === END_OF_INPUT) return { ...closed, window: undefined, revision: undefined };
     const { start, end, grid } = wrapped({ ...input, window }, 'row').window as typeof window;
-    const id = call('$id', [end, ...keys.map((key) => inside('row', key)), field(['place'])]);
+    const id = call('$id', [end, ...keys.map((key) => inside('row', key)), field(['id'])]);
     return {
       ...closed,
       window: { start, end, grid },
-      revision: { id, revised: call('$is_set', [field(['revised'])]), end },
+      revision: { id, revised: IS_REVISED, end },
     };
   }
 
@@ -217,17 +254,28 @@ function analysed(
       at,
     );
   if (fault) refuse(...fault);
-  const isBound = input.window && (isSame(time, input.window.start) || isSame(time, input.window.end));
+  const bounds = [input.window?.start, input.window?.end].some((bound) => isSame(time, bound))
+    ? input.window
+    : undefined;
+  const isByStart = isSame(time, bounds?.start);
+  const isOneSeries = input.identity?.every((part) => partition.some((key) => isSame(key, part)));
+  if (isByStart && !bounds?.grid && !isOneSeries)
+    refuse(
+      'a session is known only when it ends, so those of several groups cannot be taken in order of their starts',
+      at,
+      'Write ORDER BY window_end, or partition by all that the sessions are grouped by.',
+    );
   // A window's result comes at its end, and the windows of a partition end in the order in which they start.
-  const from = isBound && input.window ? retimed(input, input.window.end, -1) : retimed(input, time);
-  const step: Analysis = { ...common, from, order: order.slice(1) };
-  const eventTime = isBound ? undefined : inside('row', time);
+  const from = bounds ? retimed(input, bounds.end, -1) : retimed(input, time);
+  const step: Analysis = { ...common, from, order: order.slice(1), ...(isByStart && { measure: time }) };
+  const eventTime = bounds ? undefined : inside('row', time);
+  const { revision } = inner;
   return {
     ...inner,
     step,
     eventTime,
     times: eventTime ? [eventTime, ...inner.times] : inner.times,
-    revision: undefined,
+    revision: revision && { ...revision, revised: call('OR', [IS_REVISED, revision.revised]) },
   };
 }
 
@@ -262,6 +310,16 @@ export function limitRanks(step: Step, condition: Expression): void {
     return;
   const most = condition.name === '<' ? Math.ceil(limit.value) - 1 : Math.floor(limit.value);
   step.limit = Math.max(0, Math.min(step.limit ?? most, most));
+}
+
+const CALCULATIONS = ['+', '-', '*', '/', '%', '^', 'abs', 'round', 'distance', 'bearing'];
+
+/** In `x - LAG(x)`, text in `x` would fail the next row too. So it is refused as it comes. */
+export function markNumeric(calls: OverCall[], values: Expression[]): void {
+  for (const operand of values.flatMap(partsOf).flatMap((part) => (isCall(part, ...CALCULATIONS) ? part.args : []))) {
+    const written = isCall(operand, '$over') ? calls[placeOf(operand)].written : undefined;
+    if (written && /^(lag|lead|first|last|min|max)$/.test(written.function)) written.isNumeric = true;
+  }
 }
 
 export const hasOver = (expression: Expression): boolean => partsOf(expression).some((part) => isCall(part, '$over'));

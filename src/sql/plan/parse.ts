@@ -6,6 +6,8 @@
 import type { Node, ScanToken, SelectStmt } from 'libpg-query';
 import { messageOf } from '../../base/errors.js';
 import { QueryError } from '../expression.js';
+import { refuseIgnored } from './ignored.js';
+import { nodeOf, refuse } from './tree.js';
 
 type Parser = typeof import('libpg-query');
 
@@ -17,10 +19,14 @@ interface Token extends Pick<ScanToken, 'tokenName' | 'keywordName'> {
 }
 
 const LONGEST_QUERY = 100_000;
-/** No name has this character. */
-const STAND_IN = '\ue000';
+/** The parser, the planner and the evaluator all recurse. */
+const MOST_NESTING = 500;
+/** Each costs a parse of the whole query. */
+const MOST_REPAIRS = 100;
+/** No name or text begins with these characters. */
+const STAND_IN = '\ue000\uf8ff\ue000';
 /** PostgreSQL reserves these, but windows and trips have an `end`, and many a source is called `in`. */
-const USUAL_NAMES = /^(end|in)$/;
+const USUAL_NAMES = /^([Ee]nd|[Ii]n)$/;
 
 const WHAT_TO_WRITE: [RegExp, string][] = [
   [/`/, 'Put a name in double quotes, not in backticks.'],
@@ -45,6 +51,7 @@ export async function parseQuery(text: string): Promise<SelectStmt> {
   await parser.loadModule();
   const tokens = tokensOf(text, parser);
   if (tokens.length === 0) throw new QueryError('the query has nothing but comments', 0);
+  refuseDeepNesting(tokens);
   const statements = parseRepairing(text, tokens, parser);
   const [first, second] = nameKeywords(tokens, statements, parser) ? parseTokens(tokens, parser) : statements;
   if (second)
@@ -53,12 +60,30 @@ export async function parseQuery(text: string): Promise<SelectStmt> {
       second.at,
       'Join them with UNION ALL, or make two services.',
     );
-  if (first && 'SelectStmt' in first.node && !first.node.SelectStmt.intoClause) return first.node.SelectStmt;
-  throw new QueryError(
-    'a query must be a SELECT',
-    tokens[0].at,
-    'Sources, tables and sinks are declared in the workflow file.',
-  );
+  const statement =
+    nodeOf('SelectStmt', first?.node) ??
+    refuse('a query must be a SELECT', tokens[0].at, 'Sources, tables and sinks are declared in the workflow file.');
+  refuseIgnored(statement);
+  return statement;
+}
+
+/** Each bracket, operator or join makes the tree a level deeper. The items of a list do not. */
+function refuseDeepNesting(tokens: Token[]): void {
+  const outer: number[] = [];
+  let [base, depth, joins] = [0, 0, 0];
+  for (const { text, at, keywordName, tokenName } of tokens) {
+    if (/^(\(|\[|case)$/i.test(text)) {
+      outer.push(base, ++depth);
+      base = depth;
+    } else if (/^(\)|]|end)$/i.test(text) && outer.length > 0) [base, depth] = outer.splice(-2);
+    else if (/^(,|and|or|when|then)$/i.test(text)) depth = base;
+    else if (/^(join|union|intersect|except)$/i.test(text)) joins++;
+    else if (
+      keywordName === 'NO_KEYWORD' ? !/IDENT|CONST/.test(tokenName) : /^(not|is\w*|notnull|at|collate)$/i.test(text)
+    )
+      depth++;
+    if (depth + joins > MOST_NESTING) refuse('the query is nested too deeply', at, 'Split it into two services.');
+  }
 }
 
 function tokensOf(given: string, parser: Parser): Token[] {
@@ -134,7 +159,7 @@ function parseTokens(tokens: Token[], parser: Parser): Statement[] {
     const restore = (key: string, value: unknown): unknown => {
       if (key.endsWith('location')) return tokens[places.get(value as number) ?? -1]?.at;
       return typeof value === 'string' && value.startsWith(STAND_IN)
-        ? (tokens[Number(value.slice(1))]?.name ?? value)
+        ? (tokens[Number(value.slice(STAND_IN.length))]?.name ?? value)
         : value;
     };
     const { stmts = [] } = JSON.parse(JSON.stringify(parser.parseSync(words.join(' '))), restore) as ReturnType<
@@ -149,7 +174,7 @@ function parseTokens(tokens: Token[], parser: Parser): Statement[] {
 
 /** Where the grammar wants a name, a file's path in single quotes is taken as one, and so are `USUAL_NAMES`. */
 function parseRepairing(text: string, tokens: Token[], parser: Parser): Statement[] {
-  for (;;) {
+  for (let repairs = 0; ; repairs++) {
     try {
       return parseTokens(tokens, parser);
     } catch (error) {
@@ -157,7 +182,8 @@ function parseRepairing(text: string, tokens: Token[], parser: Parser): Statemen
       const [token, before] = [tokens[place], tokens[place - 1]];
       if (!token) throw new QueryError('the query ends too soon', text.trimEnd().length, hintFor(text));
       const isPath = token.tokenName === 'SCONST' && /^(from|join|,)$/i.test(before?.text);
-      if (token.name === undefined && (isPath || USUAL_NAMES.test(token.text))) token.name = unquoted(token.text);
+      const isName = isPath || USUAL_NAMES.test(token.text);
+      if (isName && token.name === undefined && repairs < MOST_REPAIRS) token.name = unquoted(token.text);
       else
         throw new QueryError(
           message.replace(/at or near .*/s, `at ${token.text.slice(0, 40)}`),
@@ -169,22 +195,29 @@ function parseRepairing(text: string, tokens: Token[], parser: Parser): Statemen
 }
 
 function tokenHint({ text, keywordName }: Token, before: Token | undefined): string | undefined {
-  if (before?.text === ',' && /^(from|where|group|having|order|\))$/i.test(text))
-    return 'Take out the comma before it.';
+  const isAfterComma = before?.text === ',' && /^(from|where|group|having|order|\))$/i.test(text);
   const reserved = [{ text, keywordName }, before].find(
-    (token) => /^(RESERVED|TYPE_FUNC_NAME)/.test(token?.keywordName ?? '') && /^[a-z]+$/.test(token?.text ?? ''),
+    (token) => /^(RESERVED|TYPE_FUNC_NAME)/.test(token?.keywordName ?? '') && /^[A-Z]?[a-z]+$/.test(token?.text ?? ''),
   );
-  return reserved && `If ${reserved.text} is a name, put it in double quotes.`;
+  const hints = [
+    isAfterComma && 'Take out the comma before it.',
+    reserved && `If ${reserved.text} is a name, put it in double quotes.`,
+  ];
+  return hints.filter(Boolean).join(' ') || undefined;
 }
 
 /** A keyword such as `Time` or `Value` is a name if a stand-in in its place gives the same tree. True if any was. */
 function nameKeywords(tokens: Token[], statements: Statement[], parser: Parser): boolean {
   const folded = (tree: Statement[]): string => JSON.stringify(tree).toLowerCase();
-  const expected = folded(statements);
+  const [written, expected] = [JSON.stringify(statements), folded(statements)];
   const names = tokens.filter((token, place) => {
     const { name, text, keywordName } = token;
     if (name !== undefined || keywordName === 'NO_KEYWORD' || text === text.toLowerCase()) return false;
-    if (keywordName === 'RESERVED_KEYWORD' && !/^(as|\.)$/i.test(tokens[place - 1]?.text)) return false;
+    // Each try costs a parse, so those that cannot be names, and types and functions in capitals, are passed over.
+    const [before, after] = [tokens[place - 1], tokens[place + 1]];
+    if (!written.includes(`:"${text.toLowerCase()}"`) || before?.text === '::' || after?.tokenName === 'SCONST')
+      return false;
+    if (after?.text === '(' && text === text.toUpperCase() && before?.text.toLowerCase() !== 'with') return false;
     try {
       return folded(parseTokens(tokens.with(place, { ...token, name: text }), parser)) === expected;
     } catch {
@@ -193,31 +226,4 @@ function nameKeywords(tokens: Token[], statements: Statement[], parser: Parser):
   });
   for (const token of names) token.name = token.text;
   return names.length > 0;
-}
-
-type NodeOf<Kind extends string> = Extract<Node, Record<Kind, unknown>>[Kind];
-type Kinds<Each> = Each extends unknown ? keyof Each : never;
-
-/** What the node holds, if it is of that kind. */
-export function nodeOf<Kind extends Kinds<Node>>(kind: Kind, node: Node | undefined): NodeOf<Kind> | undefined {
-  return (node as Record<Kind, NodeOf<Kind>> | undefined)?.[kind];
-}
-
-/** Every node of that kind within a part of the tree. */
-export function nodesIn<Kind extends Kinds<Node>>(kind: Kind, tree: unknown): NodeOf<Kind>[] {
-  if (typeof tree !== 'object' || tree === null) return [];
-  return Object.entries(tree).flatMap(([key, part]) => [...(key === kind ? [part] : []), ...nodesIn(kind, part)]);
-}
-
-export const wordsOf = (nodes: Node[] = []): string[] => nodes.map((node) => nodeOf('String', node)?.sval ?? '*');
-
-/** Where a part of the tree begins in the text. */
-export function startOf(tree: unknown): number | undefined {
-  if (typeof tree !== 'object' || tree === null) return undefined;
-  const all = Object.entries(tree).flatMap(([key, part]) => (key === 'location' ? part : startOf(part)) ?? []);
-  return all.length > 0 ? Math.min(...all) : undefined;
-}
-
-export function refuse(message: string, where: unknown, hint?: string): never {
-  throw new QueryError(message, typeof where === 'number' ? where : startOf(where), hint);
 }

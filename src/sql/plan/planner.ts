@@ -2,12 +2,13 @@
 
 import type { SelectStmt } from 'libpg-query';
 import { call, type Expression, field, isSame, QueryError } from '../expression.js';
-import { ANY_INPUT, KEYS, type Query, type Step, stepsOf } from '../query.js';
+import { ANY_INPUT, type Query, type Step, stepsOf } from '../query.js';
 import { bind } from './expressions.js';
 import { assignKey, originOf } from './keys.js';
-import { nodesIn, parseQuery, wordsOf } from './parse.js';
+import { parseQuery } from './parse.js';
 import type { Catalogue, Planner, Relation, WindowedOutput } from './relation.js';
 import { planSelect } from './select.js';
+import { nodesIn, wordsOf } from './tree.js';
 import { projected } from './union.js';
 
 export { parseQuery } from './parse.js';
@@ -29,6 +30,7 @@ const plannerFor = (catalogue: Catalogue): Planner => ({
   select: planSelect,
   fields: new Map(),
   tables: new Set(),
+  items: [],
   warnings: [],
 });
 
@@ -57,16 +59,13 @@ export function planQuery(statement: SelectStmt, catalogue: Catalogue): Planned 
   return { ...planned(projected(relation, statement.fromClause), planner), output: outputOf(relation) };
 }
 
-function outputOf({ step, columns, window, lagMs }: Relation): WindowedOutput | undefined {
+function outputOf({ columns, window, lagMs, identity }: Relation): WindowedOutput | undefined {
   const nameOf = (value: Expression | undefined): string | undefined =>
     columns.find((column) => isSame(column.value, value))?.name;
   const [start, end] = [nameOf(window?.start), nameOf(window?.end)];
   if (!window || window.time || (end === undefined && (start === undefined || !window.grid))) return undefined;
-  let last = step;
-  while (last.kind === 'filter') last = last.from;
-  const keys =
-    last.kind === 'aggregate' ? last.keys.map((_, at) => nameOf(field(['value', KEYS, String(at)]))) : [undefined];
-  return { start, end, grid: window.grid, lagMs, keys: keys.includes(undefined) ? undefined : (keys as string[]) };
+  const keys = identity?.map(nameOf);
+  return { start, end, grid: window.grid, lagMs, keys: keys?.every((name) => name !== undefined) ? keys : undefined };
 }
 
 /** By input, the path of the field that the query takes for its records' time. */

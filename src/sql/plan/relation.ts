@@ -3,11 +3,11 @@
  * adds no step: it only gives other columns.
  */
 
-import type { SelectStmt } from 'libpg-query';
+import type { Node, SelectStmt } from 'libpg-query';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { call, type Expression, field, fieldsOf, inside, isCall, isSame, partsOf, textOf } from '../expression.js';
+import { call, type Expression, field, fieldsOf, inside, isCall, isConstant, isSame, textOf } from '../expression.js';
 import type { Grid, Output, Revision, Step, Window } from '../query.js';
-import { refuse } from './parse.js';
+import { refuse } from './tree.js';
 
 export const [WINDOW_START, WINDOW_END] = ['window_start', 'window_end'];
 
@@ -47,6 +47,8 @@ export interface Relation {
   lagMs: number;
   window?: RowWindow;
   revision?: Revision;
+  /** The values that tell a result from the others of its window, where they are known. */
+  identity?: Expression[];
   /** Each row takes the place of an earlier one. */
   updates?: boolean;
 }
@@ -84,12 +86,14 @@ export interface Planner extends Catalogue {
   /** What the query reads, as it is found. */
   fields: Map<string, string[]>;
   tables: Set<string>;
+  /** The inputs and subqueries that it has planned, each as often as it is used. */
+  items: Node[];
   warnings: { message: string; at?: number; hint: string }[];
 }
 
 /** The same relation, once each row has become the part `name` of another. */
 export function wrapped(relation: Relation, name: string, label = ''): Relation {
-  const { columns, times, eventTime, window, revision } = relation;
+  const { columns, times, eventTime, window, revision, identity } = relation;
   const move = (expression: Expression): Expression => inside(name, expression, label);
   return {
     ...relation,
@@ -102,9 +106,13 @@ export function wrapped(relation: Relation, name: string, label = ''): Relation 
       end: move(window.end),
       time: window.time && move(window.time),
     },
+    identity: identity?.map(move),
     revision: revision && { id: move(revision.id), revised: move(revision.revised), end: move(revision.end) },
   };
 }
+
+/** A step marks a row that it gives again. */
+export const IS_REVISED = call('$is_set', [field(['revised'])]);
 
 export function filtered(relation: Relation, where: Expression): Relation {
   return { ...relation, step: { kind: 'filter', from: relation.step, where } };
@@ -158,12 +166,9 @@ export function columnNamed(words: string[], { columns }: Relation, planner: Pla
 /** It is a function of the window's bounds alone. */
 export function isOfWindow(expression: Expression, window: RowWindow | undefined): boolean {
   if (isSame(expression, window?.start) || isSame(expression, window?.end)) return true;
-  if (expression.kind !== 'call' || !expression.args.some((arg) => isOfWindow(arg, window))) return false;
-  return expression.args.every(
-    (arg) =>
-      isOfWindow(arg, window) ||
-      (fieldsOf(arg).length === 0 && !partsOf(arg).some((part) => isCall(part, 'zone_at', 'zones_at'))),
-  );
+  if (expression.kind !== 'call') return false;
+  const varying = expression.args.filter((arg) => !isConstant(arg));
+  return varying.length > 0 && varying.every((arg) => isOfWindow(arg, window));
 }
 
 /** Whether rows with equal values of these lie in windows that end together. */

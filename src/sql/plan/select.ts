@@ -8,9 +8,19 @@ import { aggregateNamed, bind, nameOfCall, type Scope, wholeNumber } from './exp
 import { aliased } from './from.js';
 import { aggregateAt, planGroups } from './grouping.js';
 import { mentionsBounds, planFrom } from './joins.js';
-import { definitionsOf, hasOver, limitRanks, mapOverCall, type OverCall, overAt, overCall, planOver } from './over.js';
-import { nodeOf, nodesIn, refuse, wordsOf } from './parse.js';
+import {
+  definitionsOf,
+  hasOver,
+  limitRanks,
+  mapOverCall,
+  markNumeric,
+  type OverCall,
+  overAt,
+  overCall,
+  planOver,
+} from './over.js';
 import { type Column, filtered, namesWindow, type Planner, type Relation, withBounds } from './relation.js';
+import { nodeOf, nodesIn, refuse, wordsOf } from './tree.js';
 import { planUnion } from './union.js';
 
 interface Target extends Column {
@@ -26,7 +36,10 @@ export function planSelect(statement: SelectStmt, outer: Planner): Relation {
   const relation = planUnion(statement, planner);
   const order = (statement.sortClause ?? []).map((node) => {
     const written = nodeOf('SortBy', node);
-    const place = nodeOf('A_Const', written?.node)?.ival?.ival ?? 0;
+    const given = nodeOf('A_Const', written?.node);
+    const place = given?.ival?.ival ?? 0;
+    if (given && relation.columns[place - 1]?.name === undefined)
+      refuse('this names no known column', node, 'Write its name.');
     return sortKeyOf(
       written,
       relation.columns[place - 1]?.value ?? bind(written?.node as Node, { relation, planner, clause: 'ORDER BY' }),
@@ -43,7 +56,7 @@ function withSubqueries({ withClause }: SelectStmt, outer: Planner): Planner {
     const { ctename = '', ctequery, aliascolnames: colnames, location } = nodeOf('CommonTableExpr', node) ?? {};
     const statement = nodeOf('SelectStmt', ctequery) ?? refuse('WITH takes a SELECT', location);
     const earlier = planner;
-    const plan = (): Relation => aliased(planSelect(statement, earlier), { aliasname: ctename, colnames });
+    const plan = (): Relation => aliased(planSelect(statement, earlier), { aliasname: ctename, colnames }, location);
     planner = { ...earlier, subqueries: new Map(earlier.subqueries).set(ctename, plan) };
   }
   return planner;
@@ -100,6 +113,11 @@ class Select {
     if (where && planner.final && isGrouped && !groupClause)
       for (const { call } of this.aggregates) call.where = allOf([where, call.where ?? []].flat());
     else if (where) this.filter(where);
+
+    markNumeric(
+      this.overs,
+      this.targets.map(({ value }) => value),
+    );
 
     const move = (lift: (expression: Expression, where: unknown) => Expression): void => {
       this.targets = this.targets.map((target) => ({ ...target, value: lift(target.value, target.node) }));
@@ -224,6 +242,8 @@ class Select {
     const target = place ? this.targets[(place.ival ?? 0) - 1] : named;
     if (place && (!target || this.targets.slice(0, place.ival).some((other) => other.name === undefined)))
       refuse(`no known column is number ${place.ival ?? 0}`, node, 'Write its name.');
+    if ('A_Const' in node && !place)
+      refuse(`${clause} a constant would do nothing`, node, 'Write the name of a column, with no single quotes.');
     if ('GroupingSet' in node)
       refuse(
         'ROLLUP, CUBE and GROUPING SETS are not available',

@@ -1,13 +1,14 @@
 /** Plans UNION ALL, and the step that makes a query's records. */
 
 import type { SelectStmt } from 'libpg-query';
-import { constant, type Expression, field, isSame } from '../expression.js';
+import { call, constant, type Expression, field, isSame } from '../expression.js';
 import type { Output, Project, Revision, Step } from '../query.js';
-import { refuse } from './parse.js';
 import type { Planner, Relation } from './relation.js';
+import { refuse } from './tree.js';
 
-/** The columns in which a union's rows bring what is known of their revisions. */
-const REVISION: Revision = { id: field(['$id']), revised: field(['$revised']), end: field(['$end']) };
+/** The columns in which a union's rows bring what is known of their revisions. No query can write these names. */
+const [ID, REVISED, END] = ['\0id', '\0revised', '\0end'];
+const REVISION: Revision = { id: field([ID]), revised: field([REVISED]), end: field([END]) };
 
 export function projected({ step, columns, revision, table }: Relation, where: unknown): Project {
   if (table)
@@ -52,16 +53,11 @@ export function planUnion(statement: SelectStmt, planner: Planner): Relation {
     const columns: Output[] = step.columns.map((column, place) => ({ ...column, name: names[place] }));
     if (!hasRevisions) return { ...step, columns };
     const { id, revised, end } = side.revision ?? { id: constant(null), revised: constant(false), end: constant(null) };
-    const tagged: Expression = { kind: 'call', name: '||', args: [constant(`${at} `), id] };
+    const tagged = call('||', [constant(`${at} `), id]);
     return {
       ...step,
       revised: undefined,
-      columns: [
-        ...columns,
-        { name: '$id', value: tagged },
-        { name: '$revised', value: revised },
-        { name: '$end', value: end },
-      ],
+      columns: [...columns, { name: ID, value: tagged }, { name: REVISED, value: revised }, { name: END, value: end }],
     };
   });
 
@@ -86,10 +82,7 @@ export function planUnion(statement: SelectStmt, planner: Planner): Relation {
   const { grid } = first.window ?? {};
   const isOneGrid = JSON.stringify(grid) === JSON.stringify(second.window?.grid);
   const last =
-    end ??
-    (start && grid && isOneGrid && !grid.timezone
-      ? { kind: 'call' as const, name: '+', args: [start, constant(grid.size)] }
-      : undefined);
+    end ?? (start && grid && isOneGrid && !grid.timezone ? call('+', [start, constant(grid.size)]) : undefined);
   const isTrusted = sides.some(({ timeHint }) => timeHint === undefined);
   return {
     step: { kind: 'union', from },

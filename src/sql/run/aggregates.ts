@@ -4,7 +4,18 @@ import type { Aggregate } from '../../operators/aggregates.js';
 import { concatenated, countWhile, inserted, itemAt, type List, toArray } from '../../operators/list.js';
 import type { AggregateCall } from '../query.js';
 import { blame, type Environment, evaluator, listEvaluator, tester } from './evaluate.js';
-import { asBoolean, asNumber, asText, castToText, compare, finite, identityOf, notA, sorter } from './values.js';
+import {
+  ASCENDING,
+  asBoolean,
+  asNumber,
+  asText,
+  castToText,
+  compare,
+  finite,
+  identityOf,
+  notA,
+  sorter,
+} from './values.js';
 
 /** An aggregate of values. `place` is what the values are ordered by: the call's ORDER BY, and then their time. */
 interface Summary<Acc = never> {
@@ -183,7 +194,6 @@ function distinct(inner: Summary, isOrdered: boolean): Summary {
 }
 
 const NO_PLACE: unknown[] = [];
-const ASCENDING = { descending: false, nullsFirst: false };
 
 export function aggregateOf(written: AggregateCall, environment: Environment): Aggregate<unknown, unknown, unknown> {
   const { name, args, order, at } = written;

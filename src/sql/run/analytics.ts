@@ -1,17 +1,22 @@
 /** Works out the functions of an OVER clause for the rows of one partition, which may go on for ever. */
 
 import { resultOf } from '../../operators/aggregates.js';
-import { countWhile, itemAt, type List, replaced } from '../../operators/list.js';
+import { countWhile, itemAt, type List, replaced, toArray } from '../../operators/list.js';
+import { call, constant } from '../expression.js';
 import type { Analysis, AnalyticCall } from '../query.js';
 import { aggregateOf } from './aggregates.js';
 import { type Environment, evaluator, listEvaluator } from './evaluate.js';
-import { asNumber, sorter } from './values.js';
+import { ASCENDING, asNumber, type Direction, sorter } from './values.js';
 
 export interface Item {
   readonly row: unknown;
   readonly time: number;
   /** What the partition is sorted by. A RANGE is measured in the first. */
   readonly keys: readonly unknown[];
+  /** Its results were given while its source was silent. They are still whole, or outdated by a row before it. */
+  readonly given?: 'whole' | 'outdated';
+  /** How many rows came to its window before it. */
+  readonly arrival?: number;
 }
 
 export interface Partition {
@@ -81,11 +86,15 @@ function neighbour({ args, frame: { start: offset = 0 } }: AnalyticCall, environ
   };
 }
 
-function framed(written: AnalyticCall, environment: Environment): Analytic {
+function framed(written: AnalyticCall, environment: Environment, direction: Direction): Analytic {
   const { name, frame } = written;
   const aggregate = aggregateOf(written, environment);
   const sums = BLOCKS.map(() => new WeakMap<Item, unknown>());
-  const measureOf = (item: Item | undefined): number => (item?.keys[0] ?? Infinity) as number;
+  /** It rises through the partition. */
+  const measureOf = ({ keys: [key] }: Item): number => {
+    if (key === null) return direction.nullsFirst ? -Infinity : Infinity;
+    return direction.descending ? -(key as number) : (key as number);
+  };
   const add = (sum: unknown, cursor: Cursor, place: number): unknown =>
     unlessFailing(() => aggregate.add(sum, itemIn(cursor, place)?.row, place), sum);
 
@@ -95,7 +104,7 @@ function framed(written: AnalyticCall, environment: Environment): Analytic {
     if (frame.unit === 'rows')
       return Math.min(Math.max(dropped, place + offset + Number(isEnd)), dropped + items.length);
     if (offset === 0) return peers[Number(isEnd)];
-    const limit = measureOf(itemIn(cursor, place)) + offset;
+    const limit = measureOf(itemIn(cursor, place) as Item) + offset;
     return dropped + countWhile(items, (item) => (isEnd ? measureOf(item) <= limit : measureOf(item) < limit));
   }
 
@@ -129,38 +138,50 @@ function framed(written: AnalyticCall, environment: Environment): Analytic {
   };
 }
 
+type Emit = (item: Item, value: Record<string, unknown>) => void;
+
 export class Analyser {
   readonly compare: (a: Item, b: Item) => number;
   private readonly analytics: [name: string, Analytic][];
   private readonly keysOf: (row: unknown) => unknown[];
-  private readonly isByTime: boolean;
+  private readonly timeOf: ((row: unknown, eventTime: number) => unknown) | undefined;
   private readonly isMeasured: boolean;
+  private readonly checkNumbers: (row: unknown) => unknown;
 
-  constructor({ functions, order, end }: Analysis, environment: Environment) {
+  constructor({ functions, order, end, measure }: Analysis, environment: Environment) {
+    const directions = end ? order : [ASCENDING, ...order];
     this.analytics = functions.map((written) => {
-      const isNeighbour = written.function === 'lag' || written.function === 'lead';
-      return [written.name, RANKS[written.function] ?? (isNeighbour ? neighbour : framed)(written, environment)];
+      const build = written.function === 'lag' || written.function === 'lead' ? neighbour : framed;
+      return [written.name, RANKS[written.function] ?? build(written, environment, directions[0])];
     });
-    this.isByTime = end === undefined;
+    if (!end) this.timeOf = measure ? evaluator(measure, environment) : (_, eventTime) => eventTime;
     this.isMeasured = functions.some(({ frame }) => frame.unit === 'range' && (frame.start || frame.end));
+    this.checkNumbers = listEvaluator(
+      functions.flatMap(({ isNumeric, args, where, at }) => {
+        const value = where ? call('CASE', [where, args[0], constant(null)]) : args[0];
+        return isNumeric ? call('$number', [value], at) : [];
+      }),
+      environment,
+    );
     this.keysOf = listEvaluator(
       order.map(({ value }) => value),
       environment,
     );
-    const byKeys = sorter(this.isByTime ? [{ descending: false, nullsFirst: false }, ...order] : order);
+    const byKeys = sorter(directions);
     this.compare = (a, b) => byKeys(a.keys, b.keys);
   }
 
   /** Throws for a row that a function cannot take, so that it fails as it comes. */
   itemOf(row: unknown, time: number): Item {
-    const keys = this.isByTime ? [time, ...this.keysOf(row)] : this.keysOf(row);
+    const keys = this.timeOf ? [this.timeOf(row, time), ...this.keysOf(row)] : this.keysOf(row);
     if (this.isMeasured && keys[0] !== null) keys[0] = asNumber(keys[0]);
     for (const [, { check }] of this.analytics) check?.(row);
+    this.checkNumbers(row);
     return { row, time, keys };
   }
 
   /** Gives the results of the next `count` rows, and what is left to keep. */
-  advance(partition: Partition, count: number, emit: (item: Item, value: Record<string, unknown>) => void): Partition {
+  advance(partition: Partition, count: number, emit: Emit): Partition {
     const { items, dropped, done, ranks } = partition;
     if (count === 0) return partition;
     const totals = Object.fromEntries(
@@ -187,6 +208,12 @@ export class Analyser {
       ranks: cursor.ranks + 1,
       totals,
     };
+  }
+
+  /** As `advance`, for rows that may yet move or change. It works on copies, since sums are remembered by item. */
+  preview(partition: Partition, count: number, emit: Emit): void {
+    if (count > 0)
+      this.advance({ ...partition, items: toArray(partition.items).map((item) => ({ ...item })) }, count, emit);
   }
 
   private findPeers(cursor: Cursor, item: Item): void {

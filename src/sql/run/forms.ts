@@ -160,6 +160,8 @@ function regular(
   const build = ([subject, , third]: Evaluator[], written: Expression[]): Evaluator => {
     const [source, given] = [written[1], written[flags as number]].map(constantIn);
     if (typeof source !== 'string') throw new TypeError('its pattern must be a constant in single quotes');
+    if (written[flags as number] && typeof given !== 'string')
+      throw new TypeError('its flags must be a constant in single quotes');
     const pattern = new RegExp(source, `s${typeof flags === 'string' ? flags : (given ?? '')}`);
     return (row) => {
       const text = subject(row);
@@ -234,8 +236,11 @@ function bound(isEnd: boolean): Form {
   return [2, 3, build];
 }
 
-const objectOf = (values: unknown[]): unknown =>
-  Object.fromEntries(values.flatMap((name, at) => (at % 2 === 0 ? [[asText(name), values[at + 1] ?? null]] : [])));
+function objectOf(args: Evaluator[]): Evaluator {
+  if (args.length % 2 === 1) throw new TypeError('it takes a value after each name');
+  const names = args.filter((_, at) => at % 2 === 0);
+  return (row) => Object.fromEntries(names.map((name, at) => [asText(name(row)), args[2 * at + 1](row)]));
+}
 
 export const FORMS: Record<string, Form> = {
   AND: connective(false),
@@ -265,8 +270,8 @@ export const FORMS: Record<string, Form> = {
   ),
 
   array: ofValues(0, ANY, (values) => values),
-  json_build_object: ofValues(0, ANY, objectOf),
-  jsonb_build_object: ofValues(0, ANY, objectOf),
+  json_build_object: [0, ANY, objectOf],
+  jsonb_build_object: [0, ANY, objectOf],
   zone_at: zones((found) => found[0]?.id ?? null),
   zones_at: zones((found) => found.map(({ id }) => id)),
 

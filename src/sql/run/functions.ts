@@ -118,7 +118,6 @@ export function pointOf(lat: unknown, lon: unknown): Point {
 
 const round = toPlaces(Math.round);
 const length: Scalar = [1, 1, (value) => (Array.isArray(value) ? value : charactersOf(value)).length];
-const listLength: Scalar = [1, 2, (list) => asList(list).length];
 const power = ofNumbers((base, exponent) => base ** exponent);
 const remainder = ofNumbers((a, b) => a % divisor(b));
 
@@ -196,8 +195,8 @@ export const FUNCTIONS: Record<string, Scalar> = {
   '[]': [2, 2, (holder, name) => member(holder, name, 1)],
   '->': [2, 2, (holder, name) => member(holder, name, 0)],
   '->>': [2, 2, memberText],
-  cardinality: listLength,
-  array_length: listLength,
+  cardinality: [1, 1, (list) => asList(list).length],
+  array_length: [1, 2, (list, level = 1) => (level === 1 ? asList(list).length : notA('1, the only dimension', level))],
   array_to_string: [
     2,
     2,
@@ -208,6 +207,7 @@ export const FUNCTIONS: Record<string, Scalar> = {
         .join(asText(glue)),
   ],
 
+  $number: [1, 1, asNumber],
   '::NUMERIC': [1, 1, castToNumber],
   '::INTEGER': [1, 1, (value) => round[2](castToNumber(value))],
   '::TEXT': [1, 1, castToText],

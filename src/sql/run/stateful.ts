@@ -9,12 +9,12 @@ import { countWhile, inserted, itemAt, type List, replaced, toArray } from '../.
 import { type Revisions, takingRevisions } from '../../operators/revisions.js';
 import { givenWindow, hoppingWindow, sessionWindow, type WindowResult } from '../../operators/windows.js';
 import type { Expression } from '../expression.js';
-import { type Aggregation, type Analysis, type Join, KEYS, type Window } from '../query.js';
+import { type Aggregation, type Analysis, isStateful, type Join, KEYS, stepsOf, type Window } from '../query.js';
 import { aggregateOf } from './aggregates.js';
 import { Analyser, EMPTY_PARTITION, type Item, type Partition } from './analytics.js';
 import { type Environment, evaluator, keyEvaluator, listEvaluator, tester } from './evaluate.js';
 import { Stream } from './stream.js';
-import { asTime, notA } from './values.js';
+import { asTime } from './values.js';
 
 export interface Lifetime {
   /** How long a group or a partition that has no window is kept after its last row. Left out: for ever. */
@@ -64,7 +64,7 @@ function windowed(
   if (window.kind === 'grid') return hoppingWindow(step.name, { ...options, ...window });
   if (window.kind === 'session') return sessionWindow(step.name, { ...options, gap: window.gap });
   const end = evaluator(window.end, environment);
-  return givenWindow(step.name, { ...options, endOf: (row) => asTime(end(row) ?? notA('a time', 'NULL')) });
+  return givenWindow(step.name, { ...options, endOf: (row) => asTime(end(row)) });
 }
 
 export function aggregating(rows: Stream, step: Aggregation, environment: Environment, { ttl }: Lifetime): Stream {
@@ -104,6 +104,7 @@ function keyChecker(keys: Expression[], environment: Environment): (row: unknown
 export function analysingWindows(rows: Stream, step: Analysis & { end: Expression }, environment: Environment): Stream {
   const analyser = new Analyser(step, environment);
   const checkKeys = keyChecker(step.keys, environment);
+  const { idOf } = revisionsOf(step, environment);
   const { limit = Infinity } = step;
   const add = (items: List<Item>, item: Item): List<Item> => {
     const at = countWhile(items, (other) => analyser.compare(other, item) <= 0);
@@ -115,7 +116,7 @@ export function analysingWindows(rows: Stream, step: Analysis & { end: Expressio
     seed: () => [],
     add(items, row, time) {
       checkKeys(row);
-      return add(items, analyser.itemOf(row, time));
+      return add(items, { ...analyser.itemOf(row, time), arrival: items.length });
     },
     merge: (a, b) => toArray(b).reduce(add, a),
     result: (items) => items,
@@ -124,30 +125,26 @@ export function analysingWindows(rows: Stream, step: Analysis & { end: Expressio
     .through(windowed(step, { kind: 'given', end: step.end }, sorted as Summary, environment))
     .staged((next) => (result, turn) => {
       const { value: items, revised } = result as WindowResult<Item[]>;
-      // Copies, since sums are remembered by item, and a revised window may have them in other places.
-      const partition = { ...EMPTY_PARTITION, items: items.map((item) => ({ ...item })) };
       let place = 0;
-      analyser.advance(partition, items.length, ({ row }, value) =>
-        next({ row, value, revised, place: place++ }, turn),
-      );
+      analyser.preview({ ...EMPTY_PARTITION, items }, items.length, ({ row, arrival }, value) => {
+        // A revised row takes the place of the same row, or among the top rows of whichever had its rank.
+        const id = limit < Infinity ? place++ : (idOf(row) ?? arrival);
+        next({ row, value, revised, id }, turn);
+      });
     })
     .released();
 }
 
-/** For a partition with no end. A row waits until the clock has passed it, so that it meets its peers. */
+/**
+ * For a partition with no end. A row waits until the clock has passed it, so that it meets its peers. Each has its own
+ * timer, so that the rows of all partitions reach the next step in order of time.
+ */
 export function analysingStream(rows: Stream, step: Analysis, environment: Environment, { ttl }: Lifetime): Stream {
   const analyser = new Analyser(step, environment);
   const checkKeys = keyChecker(step.keys, environment);
   const { idOf, isRevised } = revisionsOf(step, environment);
-  const { lagMs } = step;
+  const dueOf = ({ time }: Item): number => time + step.lagMs;
   type Context = ProcessContext<Partition, unknown>;
-
-  function keep(context: Context, partition: Partition, due: number | undefined): void {
-    context.state = partition;
-    if (due === context.nextTimer) return;
-    context.clearTimer();
-    if (due !== undefined) context.setTimer(due);
-  }
 
   function onRecord(row: unknown, context: Context): void {
     checkKeys(row);
@@ -159,35 +156,76 @@ export function analysingStream(rows: Stream, step: Analysis, environment: Envir
       context.divert('late', row);
       return;
     }
+    // The timer of a partition that has nothing to do is that of its end.
+    if (first === items.length) context.clearTimer();
     const id = isRevised(row) ? idOf(row) : undefined;
     const earlier = id === undefined ? -1 : toArray(items, first).findIndex((other) => idOf(other.row) === id);
-    if (earlier >= 0) items = replaced(items, first + earlier, first + earlier + 1);
-    items = inserted(
-      items,
-      Math.max(
-        first,
-        countWhile(items, (other) => analyser.compare(other, item) <= 0),
-      ),
-      item,
+    let changedFrom = time;
+    if (earlier >= 0) {
+      changedFrom = Math.min(time, itemAt(items, first + earlier).time);
+      items = replaced(items, first + earlier, first + earlier + 1);
+    }
+    const place = countWhile(items, (other) => analyser.compare(other, item) <= 0);
+    items = inserted(items, Math.max(first, place), item);
+    context.setTimer(dueOf(item));
+    if (step.revision) items = outdated(items, first, changedFrom, context);
+    context.state = { ...partition, items };
+  }
+
+  /** The rows from that time on must be given again, if they have been given. */
+  function outdated(items: List<Item>, first: number, since: number, context: Context): List<Item> {
+    const from = Math.max(
+      first,
+      countWhile(items, ({ time }) => time < since),
     );
-    keep(context, { ...partition, items }, itemAt(items, first).time + lagMs);
+    const later = toArray(items, from).map((item): Item => {
+      if (item.given !== 'whole') return item;
+      context.setTimer(dueOf(item));
+      return { ...item, given: 'outdated' };
+    });
+    return replaced(items, from, items.length, later);
   }
 
   function onTimer(context: Context): void {
-    const { state: before = EMPTY_PARTITION, time: now, earned, ended } = context;
+    const { state: before = EMPTY_PARTITION, time: now, earned, ended, nextTimer } = context;
     const first = before.done - before.dropped;
     if (first === before.items.length) {
-      if (!ended) context.state = undefined;
+      if (!ended && ttl !== undefined) context.state = undefined;
       return;
     }
-    // A result that may yet be revised must not enter a frame.
-    const isProvisional = idOf(itemAt(before.items, first).row) !== undefined;
-    const reached = ended ? Infinity : isProvisional ? Math.min(now, earned) : now;
-    const count = Math.max(0, countWhile(before.items, ({ time }) => time + lagMs <= reached) - first);
-    const after = analyser.advance(before, count, ({ row, time }, value) => context.emit({ row, value }, time));
-    const next: Item | undefined = itemAt(after.items, after.done - after.dropped);
-    const due = next ? next.time + lagMs : ttl && Math.max(now, context.horizon) + ttl;
-    keep(context, after, ended || due === undefined ? undefined : due > now ? due : recheckTime(context, now));
+    const reached = ended && nextTimer === undefined ? Infinity : now;
+    const due = toArray(
+      before.items,
+      first,
+      Math.max(
+        first,
+        countWhile(before.items, (item) => dueOf(item) <= reached),
+      ),
+    );
+    // A result that may yet be revised is given all the same, but stays out of what is kept of the frames.
+    const unsure = due.findIndex((item) => dueOf(item) > earned && idOf(item.row) !== undefined);
+    const provisional = unsure < 0 ? [] : due.slice(unsure);
+    const give = ({ row, time, given }: Item, value: unknown): void => {
+      if (given !== 'whole') context.emit(given ? { row, value, revised: true } : { row, value }, time);
+    };
+    let after = analyser.advance(before, due.length - provisional.length, give);
+    const start = after.done - after.dropped;
+    if (provisional.some(({ given }) => given !== 'whole')) {
+      analyser.preview(after, provisional.length, give);
+      const given = provisional.map((item): Item => ({ ...item, given: 'whole' }));
+      after = { ...after, items: replaced(after.items, start, start + given.length, given) };
+    }
+    context.state = after;
+
+    const next: Item | undefined = itemAt(after.items, start + provisional.length);
+    // The next has a timer already, unless a swap changed the settings.
+    if (next) context.setTimer(dueOf(next));
+    else if (provisional.length > 0) {
+      if (nextTimer === undefined) context.setTimer(recheckTime(context, dueOf(provisional[0])));
+    } else if (!ended) {
+      context.clearTimer();
+      if (ttl !== undefined) context.setTimer(Math.max(now, context.horizon) + ttl);
+    }
   }
 
   return rows.through(
@@ -230,6 +268,7 @@ export function joining(sides: [Stream, Stream], step: Join, environment: Enviro
     after: step.afterMs,
     outer: step.outer,
     on,
+    followsTimers: [step.left, step.right].flatMap(stepsOf).some(isStateful),
     subkey: leftKey && rightKey && ((row: Pair) => ('left' in row ? leftKey(row.left) : rightKey(row.right))),
   });
   return Stream.merged([left.rows, right.rows])

@@ -15,6 +15,7 @@ function described(value: unknown): string {
   if (typeof value === 'string') {
     return `the text ${JSON.stringify(value.length > LONGEST_QUOTE ? `${value.slice(0, LONGEST_QUOTE)}…` : value)}`;
   }
+  if (value === null) return 'NULL';
   if (typeof value === 'object') return Array.isArray(value) ? 'a list' : 'an object';
   return `the ${typeof value === 'boolean' ? 'boolean' : 'number'} ${value}`;
 }
@@ -123,6 +124,8 @@ export interface Direction {
   descending: boolean;
   nullsFirst: boolean;
 }
+
+export const ASCENDING: Direction = { descending: false, nullsFirst: false };
 
 /** Compares the sort keys of two rows. A stray text among numbers comes after them in either direction. */
 export function sorter(order: Direction[]): (a: readonly unknown[], b: readonly unknown[]) => number {

@@ -63,7 +63,10 @@ const FORMS: Record<string, string[]> = {
     "regexp_replace({T}, {'a'|'[a-c]+'|'(.)(b)'|'^.'}, {'-'|'$1'|''}{|, 'g'|, 'i'})",
     "regexp_replace({T}, '(.)(b)', '\\2\\1')",
     either("(regexp_match({T1}, '(a.)'))[1]", "nullif(regexp_extract({T1}, '(a.)', 1), '')"),
-    either("array_to_string({L1}, '-')", "CASE WHEN {L1} IS NOT NULL THEN coalesce(array_to_string({L1}, '-'), '') END"),
+    either(
+      "array_to_string({L1}, '-')",
+      "CASE WHEN {L1} IS NOT NULL THEN coalesce(array_to_string({L1}, '-'), '') END",
+    ),
     "(string_to_array(nullif({T}, ''), ','))[{1|2|3}]",
     '{I}::text',
     '{B}::text',

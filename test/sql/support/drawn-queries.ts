@@ -118,14 +118,25 @@ export class QueryDrawer {
   }
 
   private columns({ kind }: Pick<Rows, 'kind'>, own: Record<string, string> = {}, table = 'r'): string {
-    const all = { ...Object.fromEntries([...COLUMNS, ...TIMES[kind]].map((name) => [name, `${table}.${name}`])), ...own };
+    const all = {
+      ...Object.fromEntries([...COLUMNS, ...TIMES[kind]].map((name) => [name, `${table}.${name}`])),
+      ...own,
+    };
     return Object.entries(all)
       .map(([name, value]) => `${value} AS ${name}`)
       .join(', ');
   }
 
   private number(r = 'r'): string {
-    const forms = ['@.x', '@.x', '@.n', '@.x * @.g', 'coalesce(@.x, @.n)', 'abs(@.x) - @.n', 'CASE WHEN @.f THEN @.x END'];
+    const forms = [
+      '@.x',
+      '@.x',
+      '@.n',
+      '@.x * @.g',
+      'coalesce(@.x, @.n)',
+      'abs(@.x) - @.n',
+      'CASE WHEN @.f THEN @.x END',
+    ];
     return this.dice.pick(...forms).replaceAll('@', r);
   }
 
@@ -231,7 +242,13 @@ export class QueryDrawer {
     const test = maybe(pick('l.x <= r.x', this.condition('l'), this.condition('r')), 0.4);
     const on = [...keys, bound, test].filter(Boolean).join(' AND ');
     const kind = outer === 'FULL' ? 'untimed' : left.kind;
-    const own = { id: "concat(l.id, '&', r.id)", x: 'coalesce(l.x, 0) + r.x', s: 'r.s', n: 'l.n', g: pick('l.g', 'r.g') };
+    const own = {
+      id: "concat(l.id, '&', r.id)",
+      x: 'coalesce(l.x, 0) + r.x',
+      s: 'r.s',
+      n: 'l.n',
+      g: pick('l.g', 'r.g'),
+    };
     const rows = both(left, right);
     const isHasty = rows.isHasty || outer !== '' || (rows.revises && test !== '');
     const columns = this.columns({ kind }, own, outer === 'RIGHT' ? 'r' : outer === '' ? pick('l', 'r') : 'l');
@@ -352,7 +369,8 @@ export class QueryDrawer {
       one(
         () => `${pick('lag', 'lead')}(r.x, ${int(1, 2)})${over(`${order}, r.id`)}`,
         () => this.aggregate(true, over(pick('', order))),
-        () => this.aggregate(true, over(`${order}, r.id ROWS BETWEEN ${int(0, 2)} PRECEDING AND ${int(0, 20)} FOLLOWING`)),
+        () =>
+          this.aggregate(true, over(`${order}, r.id ROWS BETWEEN ${int(0, 2)} PRECEDING AND ${int(0, 20)} FOLLOWING`)),
         () => this.aggregate(true, over(`${order}, r.id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING`)),
         () => this.aggregate(true, over(`ORDER BY ${this.sortKey('r.x')} RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING`)),
       );
