@@ -101,6 +101,7 @@ export function textOf(expression: Expression): string {
     return typeof value === 'string' ? `'${value}'` : String(value ?? 'NULL');
   }
   const { name, args } = expression;
+  if (name.startsWith('$window_')) return name.slice(1);
   if (name === '$either' || name === '$matched') return textOf(args[0]);
   if (!isOperator(expression) || name === 'CASE') return `${name.replace('$', '')}(${args.map(textOf).join(', ')})`;
   const operands = args.map((arg) => (arg.kind === 'call' && isOperator(arg) ? `(${textOf(arg)})` : textOf(arg)));

@@ -46,6 +46,8 @@ export interface Project {
   from: Step;
   columns: Output[];
   revised?: Expression;
+  /** Set for a side of a union that may be revised. It then gives `{ row, id, revised, end }`. */
+  tags?: Revision;
 }
 
 /** Gives each row another event time. */

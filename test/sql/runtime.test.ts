@@ -56,8 +56,8 @@ test.each(Array.from({ length: ROUNDS }, (_, seed) => seed))(
       a: { type: 'file', path: './a.ndjson', time: 'time', lateness: `${7 * input.unit}ms` },
       b: { type: 'file', path: './b.ndjson', time: 'time' },
     };
-    const tables = { t: { type: 'file', path: './t.ndjson', key: 'id' } };
-    const files = Object.fromEntries(['a', 'b', 't'].map((name) => [`${name}.ndjson`, ndjson(input[name])]));
+    const tables = { t: { type: 'file', path: './t.json', key: 'id' } };
+    const files = { 'a.ndjson': ndjson(input.a), 'b.ndjson': ndjson(input.b), 't.json': JSON.stringify(input.t) };
     const counts = await expectSame({ sources, tables }, queries, files);
     expect(counts.filter(Boolean).length).toBeGreaterThan(counts.length / 2);
   },
@@ -117,8 +117,8 @@ describe.skipIf(noRealData)('real feeds', () => {
   test('the fleet of Helsinki, and an hour of a tram and a bus', async () => {
     const [capture, csv] = ['fleet-burst-v1.capture', 'one-hour.csv.gz'].map((name) => realData(`helsinki/${name}`));
     await oracle.run(`
-      CREATE TABLE fleet AS SELECT epoch_ms((j ->> 'tst')::TIMESTAMPTZ) AS time, (j ->> 'spd')::DOUBLE AS speed, j ->> 'desi' AS route
-      FROM (SELECT line[strpos(line, ' {'):]::JSON -> 'VP' AS j
+      CREATE TABLE fleet AS SELECT epoch_ms((j ->> 'tst')::TIMESTAMPTZ) AS time, (j ->> 'spd')::DOUBLE AS speed, nullif(split_part(line, '/', 9), '') AS route
+      FROM (SELECT line, line[strpos(line, ' {'):]::JSON -> 'VP' AS j
             FROM (SELECT unnest(string_split(trim(content, chr(10)), chr(10))) AS line FROM read_text('${capture}')));
       CREATE TABLE fixes AS SELECT column38 AS time, column39 AS vehicle, column30 AS speed FROM read_csv('${csv}', header = false)`);
     const sources = {

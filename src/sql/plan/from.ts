@@ -7,8 +7,10 @@ import { call, constant, type Expression, field, isSame, textOf } from '../expre
 import type { Grid, Read, Window } from '../query.js';
 import { bind, constantValue, interval, nameOfCall, type Scope } from './expressions.js';
 import {
+  boundOf,
   type Input,
   IS_REVISED,
+  longestOf,
   type Planner,
   type Relation,
   refuseAsTime,
@@ -122,11 +124,6 @@ function ofService(relation: Relation, output: WindowedOutput | undefined): Rela
   };
 }
 
-function boundOf(which: 'start' | 'end', time: Expression, { size, hop, timezone }: Grid): Expression {
-  if (size !== hop) return call('+', [time, constant(size)]);
-  return call(`$window_${which}`, [time, constant(size), ...(timezone ? [constant(timezone)] : [])]);
-}
-
 function windowed(written: FuncCall, planner: Planner): Relation {
   const kind = nameOfCall(written).toLowerCase();
   const [rows, column, ...settings] = written.args ?? [];
@@ -218,6 +215,5 @@ function lagOfStart({ window }: Relation, time: Expression, grid: Grid | undefin
     inner.timezone === grid.timezone &&
     grid.hop % inner.size === 0 &&
     grid.size % inner.size === 0;
-  // A day on which the clocks go back is an hour longer.
-  return nests ? 0 : inner.size + (inner.timezone ? 3_600_000 : 0);
+  return nests ? 0 : longestOf(inner);
 }

@@ -16,7 +16,7 @@ import {
   WINDOW_START,
   windowText,
 } from './relation.js';
-import { refuse } from './tree.js';
+import { refuse, startOf } from './tree.js';
 
 const USE_A_WINDOW = "Write FROM TUMBLE(fixes, time, INTERVAL '1 hour'), and group by window_start.";
 
@@ -35,6 +35,13 @@ export function partitioningOf(
   where: unknown,
 ): Partitioning {
   refuseUpdates(relation, where);
+  if (relation.revision?.id.kind === 'constant') {
+    planner.warnings.push({
+      message: 'the rows of the query that this reads cannot be told apart, so one that is revised counts twice',
+      at: typeof where === 'number' ? where : startOf(where),
+      hint: 'Select there all that it groups by, or make it a subquery here.',
+    });
+  }
   const unique = given.filter(
     (key, at) => key.kind !== 'constant' && given.findIndex((other) => isSame(key, other)) === at,
   );

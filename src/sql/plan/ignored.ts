@@ -70,8 +70,8 @@ const RULES: Rule[] = [
   ),
   rule(
     'RangeFunction',
-    ({ functions: [first] = [] }) => {
-      const written = nodeOf('FuncCall', nodeOf('List', first)?.items?.[0]);
+    ({ functions }) => {
+      const written = nodeOf('FuncCall', nodeOf('List', functions?.[0])?.items?.[0]);
       return written?.agg_distinct || written?.agg_order;
     },
     'a window cannot take DISTINCT or ORDER BY',

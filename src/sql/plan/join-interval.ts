@@ -2,7 +2,7 @@
 
 import { call, constant, type Expression, fieldsOf, isCall, isSame, outside, partsOf, textOf } from '../expression.js';
 import { FLIPPED } from './expressions.js';
-import { type Relation, timeIn, wrapped } from './relation.js';
+import { longestOf, type Relation, timeIn, wrapped } from './relation.js';
 
 export type Pair = [left: Expression, right: Expression];
 
@@ -60,8 +60,10 @@ export function intervalOf(left: Relation, right: Relation, conditions: Expressi
   const bounded = limits.find(({ least, most }) => Number.isFinite(most - least));
   if (!bounded) return withinWindow(left, right, conditions);
   const [beforeMs, afterMs] = [Math.max(0, -bounded.least), Math.max(0, bounded.most)];
-  const lagsBy = (side: Relation, time: Expression): number =>
-    side.window && !side.window.time && isSame(time, side.window.start) ? (side.window.grid?.size ?? Infinity) : 0;
+  const lagsBy = ({ window }: Relation, time: Expression): number => {
+    if (!window || window.time || !isSame(time, window.start)) return 0;
+    return window.grid ? longestOf(window.grid) : Infinity;
+  };
   const shiftMs = Math.max(lagsBy(left, bounded.times[0]), lagsBy(right, bounded.times[1]));
   if (shiftMs === Infinity) return undefined;
   return { times: bounded.times, shiftMs, beforeMs, afterMs, text: `BY ${bounded.times.map(textOf).join(', ')}` };

@@ -237,7 +237,7 @@ function joinStreams(joining: Joining, planner: Planner): Relation {
     columns: window && !outer ? withOneWindow(both.columns, window, others) : both.columns,
     times: isUntimed ? [] : [...both.times, ...others.times],
     timeHint: isUntimed ? 'After this join, only the bounds of its window are times.' : left.timeHint && right.timeHint,
-    lagMs: lagMs + Math.max(beforeMs, afterMs),
+    lagMs: lagMs + Math.max(0, timing.shiftMs) + Math.max(beforeMs, afterMs),
     window,
     identity: both.identity && others.identity && [...both.identity, ...others.identity],
     revision: revisionOfBoth(both.revision, others.revision),
@@ -253,20 +253,22 @@ function withOneWindow(columns: Column[], window: NonNullable<Relation['window']
   });
 }
 
+/** A row that is no result of a window is told from others by all that it holds. */
 function revisionOfBoth(left: Revision | undefined, right: Revision | undefined): Revision | undefined {
-  if (!left || !right) {
-    // A pair with a plain record has nothing to tell it from the other pairs of its result.
-    const only = left ?? right;
-    return only && { ...only, id: constant(null) };
-  }
-  const ids = [left.id, right.id];
-  const isPlain = call(
-    'AND',
-    ids.map((id) => call('IS NULL', [id])),
-  );
+  const revisions = [left, right].filter((revision) => revision !== undefined);
+  if (revisions.length === 0) return undefined;
+  const each = (name: string, part: keyof Revision): Expression =>
+    call(
+      name,
+      revisions.map((revision) => revision[part]),
+    );
+  const ids = [
+    call('coalesce', [left?.id ?? constant(null), field(['left'])]),
+    call('coalesce', [right?.id ?? constant(null), field(['right'])]),
+  ];
   return {
-    id: call('CASE', [isPlain, constant(null), call('$id', ids)]),
-    revised: call('OR', [left.revised, right.revised]),
-    end: call('greatest', [left.end, right.end]),
+    id: call('CASE', [call('IS NULL', [each('coalesce', 'id')]), constant(null), call('$id', ids)]),
+    revised: each('OR', 'revised'),
+    end: each('greatest', 'end'),
   };
 }

@@ -15,7 +15,8 @@ import {
   rewritten,
   textOf,
 } from '../expression.js';
-import { isStateful, type Join, KEYS, type Query, type Stateful, type Step, stepsOf } from '../query.js';
+import { isStateful, type Join, KEYS, type Project, type Query, type Stateful, type Step, stepsOf } from '../query.js';
+import { memberOf } from './relation.js';
 
 /** By input, what a value is in the record that led to it. */
 type Origin = Record<string, Expression>;
@@ -65,6 +66,18 @@ function joined(origins: (Origin | undefined)[]): Origin | undefined {
   return origins.every(Boolean) && entries.every(([input, value]) => isSame(value, all[input])) ? all : undefined;
 }
 
+/** What a value over a step's records is over the rows that they are made of. */
+function beforeProjection({ columns }: Project, value: Expression | undefined): Expression | undefined {
+  const [star, ...others] = columns.filter(({ name }) => name === undefined);
+  const inner = (part: Expression): Expression | undefined => {
+    if (part.kind !== 'field' || part.path.length === 0) return undefined;
+    const named = columns.find(({ name }) => name === part.path[0]);
+    if (named) return memberOf(named.value, part.path.slice(1));
+    return star && others.length === 0 ? memberOf(star.value, part.path) : undefined;
+  };
+  return value && fieldsOf(value).every(inner) ? rewritten(value, inner) : undefined;
+}
+
 /** `isForKey`: the value must be known before the record's turn, when neither its time nor a table is at hand. */
 export function originOf(step: Step, value: Expression | undefined, isForKey = true): Origin | undefined {
   if (!value) return undefined;
@@ -88,18 +101,8 @@ export function originOf(step: Step, value: Expression | undefined, isForKey = t
       return from(step.from, outside('left', value));
     case 'union':
       return joined(step.from.map((side) => from(side, value)));
-    case 'project': {
-      const stars = step.columns.filter(({ name }) => name === undefined).map((column) => column.value);
-      const inner = (part: Expression): Expression | undefined => {
-        if (part.kind !== 'field' || part.path.length !== 1) return undefined;
-        const star =
-          stars.length === 1 && stars[0].kind === 'field'
-            ? { ...stars[0], path: [...stars[0].path, ...part.path] }
-            : undefined;
-        return step.columns.find(({ name }) => name === part.path[0])?.value ?? star;
-      };
-      return fieldsOf(value).every(inner) ? from(step.from, rewritten(value, inner)) : undefined;
-    }
+    case 'project':
+      return from(step.from, beforeProjection(step, step.tags ? outside('row', value) : value));
     case 'aggregate':
       return from(
         step.from,

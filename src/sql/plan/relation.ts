@@ -4,8 +4,20 @@
  */
 
 import type { Node, SelectStmt } from 'libpg-query';
+import { HOUR } from '../../base/wall-clock.js';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { call, type Expression, field, fieldsOf, inside, isCall, isConstant, isSame, textOf } from '../expression.js';
+import {
+  call,
+  constant,
+  type Expression,
+  field,
+  fieldsOf,
+  inside,
+  isCall,
+  isConstant,
+  isSame,
+  textOf,
+} from '../expression.js';
 import type { Grid, Output, Revision, Step, Window } from '../query.js';
 import { refuse } from './tree.js';
 
@@ -30,6 +42,14 @@ export interface RowWindow {
 
 /** The bounds of a hop or a session, which a row does not have until it is grouped. */
 export const [UNKNOWN_START, UNKNOWN_END] = [call('$start', []), call('$end', [])];
+
+/** A bound of the last window that starts by that time. */
+export function boundOf(which: 'start' | 'end', time: Expression, { size, hop, timezone }: Grid): Expression {
+  return call(`$window_${which}`, [time, ...[size, hop, timezone ?? []].flat().map(constant)]);
+}
+
+/** A day on which the clocks go back is an hour longer. */
+export const longestOf = ({ size, timezone }: Grid): number => size + (timezone ? HOUR : 0);
 
 export interface Relation {
   step: Step;

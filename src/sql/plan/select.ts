@@ -1,13 +1,14 @@
 /** Plans one SELECT, clause by clause in the order in which SQL applies them. */
 
 import type { FuncCall, Node, ResTarget, SelectStmt } from 'libpg-query';
-import { allOf, call, conjunctsOf, constant, type Expression, isCall, partsOf, textOf } from '../expression.js';
-import type { AggregateCall, AnalyticCall, SortKey } from '../query.js';
+import { allOf, conjunctsOf, type Expression, isCall, partsOf, textOf } from '../expression.js';
+import type { AggregateCall, SortKey } from '../query.js';
 import { aggregateCall, sortKeyOf, withNames } from './aggregate-calls.js';
-import { aggregateNamed, bind, nameOfCall, type Scope, wholeNumber } from './expressions.js';
+import { aggregateNamed, bind, nameOfCall, type Scope } from './expressions.js';
 import { aliased } from './from.js';
-import { aggregateAt, planGroups } from './grouping.js';
+import { aggregateAt, type Grouped, planGroups } from './grouping.js';
 import { mentionsBounds, planFrom } from './joins.js';
+import { orderOfUnion, sorted } from './ordering.js';
 import {
   definitionsOf,
   hasOver,
@@ -34,18 +35,7 @@ export function planSelect(statement: SelectStmt, outer: Planner): Relation {
   const planner = withSubqueries(statement, outer);
   if (statement.op === 'SETOP_NONE') return new Select(statement, planner).plan();
   const relation = planUnion(statement, planner);
-  const order = (statement.sortClause ?? []).map((node) => {
-    const written = nodeOf('SortBy', node);
-    const given = nodeOf('A_Const', written?.node);
-    const place = given?.ival?.ival ?? 0;
-    if (given && relation.columns[place - 1]?.name === undefined)
-      refuse('this names no known column', node, 'Write its name.');
-    return sortKeyOf(
-      written,
-      relation.columns[place - 1]?.value ?? bind(written?.node as Node, { relation, planner, clause: 'ORDER BY' }),
-    );
-  });
-  return sorted(relation, order, statement, planner);
+  return sorted(relation, orderOfUnion(relation, statement, planner), statement, planner);
 }
 
 /** Each use of a subquery is planned anew, and so has its own state. */
@@ -68,6 +58,7 @@ class Select {
   private overs: OverCall[] = [];
   private relation: Relation;
   private targets: Target[] = [];
+  private order: SortKey[] = [];
 
   constructor(
     private readonly statement: SelectStmt,
@@ -97,9 +88,30 @@ class Select {
     const where =
       whereClause && bind(whereClause, { ...this.scope('WHERE'), alias: (name, at) => this.refuseAlias(name, at) });
     this.targets = this.written.flatMap((target) => this.targetsOf(target));
-    let order = sortClause.map((node) =>
-      sortKeyOf(nodeOf('SortBy', node), this.reference(nodeOf('SortBy', node)?.node as Node, 'ORDER BY')),
+    this.order = sortClause
+      .map((node) => nodeOf('SortBy', node))
+      .map((written) => sortKeyOf(written, this.reference(written?.node as Node, 'ORDER BY')));
+    markNumeric(
+      this.overs,
+      this.targets.map(({ value }) => value),
     );
+
+    if (isGrouped) this.group(where, groupClause ?? aggregates[0] ?? havingClause);
+    else if (where) this.filter(where);
+    this.moveTo(planOver(this.relation, this.overs, planner));
+    if (statement.distinctClause) this.moveTo(this.distinct());
+    return sorted({ ...this.relation, columns: this.columns() }, this.order, statement, planner);
+  }
+
+  /** Goes on to a step, whose rows hold the columns in other places. */
+  private moveTo({ relation, lift }: Grouped): void {
+    this.relation = relation;
+    this.targets = this.targets.map((target) => ({ ...target, value: lift(target.value, target.node) }));
+    this.order = this.order.map((key) => ({ ...key, value: lift(key.value, this.statement.sortClause) }));
+  }
+
+  private group(where: Expression | undefined, blamed: unknown): void {
+    const { groupClause, havingClause } = this.statement;
     const groups = (groupClause ?? [])
       .flatMap((node) => nodeOf('RowExpr', node)?.args ?? node)
       .map((node) => this.reference(node, 'GROUP BY'));
@@ -110,40 +122,17 @@ class Select {
       refuse('OVER cannot stand in HAVING', havingClause, 'Put the query in a subquery, and filter that with WHERE.');
 
     // With no record to count, there would be no row to say 0.
-    if (where && planner.final && isGrouped && !groupClause)
+    if (where && this.planner.final && !groupClause)
       for (const { call } of this.aggregates) call.where = allOf([where, call.where ?? []].flat());
     else if (where) this.filter(where);
 
-    markNumeric(
-      this.overs,
-      this.targets.map(({ value }) => value),
+    const calls = withNames(
+      this.aggregates.map(({ call }) => call),
+      this.aggregates.map(({ alias }) => alias),
     );
-
-    const move = (lift: (expression: Expression, where: unknown) => Expression): void => {
-      this.targets = this.targets.map((target) => ({ ...target, value: lift(target.value, target.node) }));
-      order = order.map((key) => ({ ...key, value: lift(key.value, sortClause) }));
-    };
-    if (isGrouped) {
-      const calls = withNames(
-        this.aggregates.map(({ call }) => call),
-        this.aggregates.map(({ alias }) => alias),
-      );
-      const { relation, lift } = planGroups(
-        this.relation,
-        groups,
-        calls,
-        planner,
-        groupClause ?? aggregates[0] ?? havingClause,
-      );
-      this.relation = having ? filtered(relation, lift(having, havingClause)) : relation;
-      this.overs = this.overs.map((over) => mapOverCall(over, (part) => lift(part, over.written.at)));
-      move(lift);
-    }
-    const analysed = planOver(this.relation, this.overs, planner);
-    this.relation = analysed.relation;
-    move(analysed.lift);
-    if (statement.distinctClause) move(this.distinct());
-    return sorted({ ...this.relation, columns: this.columns() }, order, statement, planner);
+    const { relation, lift } = planGroups(this.relation, groups, calls, this.planner, blamed);
+    this.overs = this.overs.map((over) => mapOverCall(over, (part) => lift(part, over.written.at)));
+    this.moveTo({ relation: having ? filtered(relation, lift(having, havingClause)) : relation, lift });
   }
 
   private scope(clause: string, summarises = false, alias?: string): Scope {
@@ -261,7 +250,7 @@ class Select {
     this.relation = filtered(this.relation, where);
   }
 
-  private distinct(): (expression: Expression, where: unknown) => Expression {
+  private distinct(): Grouped {
     const { relation, planner, targets, statement } = this;
     const values = targets.map(({ value }) => value);
     if (statement.distinctClause?.some((node) => Object.keys(node).length > 0)) {
@@ -278,9 +267,7 @@ class Select {
         'Select window_start from a window too. To drop repeats of a feed, give the source "dedupe".',
       );
     }
-    const grouped = planGroups(relation, values, [], planner, targets[0].node);
-    this.relation = grouped.relation;
-    return grouped.lift;
+    return planGroups(relation, values, [], planner, targets[0].node);
   }
 
   /** A column that has no name of its own, or shares a function's, is known by its text. */
@@ -316,40 +303,4 @@ function nameOf(node: Node | undefined): string {
   if ('CoalesceExpr' in node) return 'coalesce';
   const last = nodeOf('A_Indirection', node)?.indirection?.at(-1);
   return nodeOf('String', last)?.sval ?? '';
-}
-
-/** ORDER BY and LIMIT number the rows at the end of the input. */
-function sorted(
-  input: Relation,
-  order: SortKey[],
-  { sortClause, limitCount, limitOffset, limitOption }: SelectStmt,
-  planner: Planner,
-): Relation {
-  const where = sortClause ?? limitCount ?? limitOffset;
-  if (!where) return input;
-  if (!planner.final || limitOption === 'LIMIT_OPTION_WITH_TIES') {
-    const hint =
-      'For the top rows of each window, number them with ROW_NUMBER() OVER (PARTITION BY window_start ORDER BY …) in a subquery, and filter that.';
-    refuse(`a stream has no end, so it cannot take ${sortClause ? 'ORDER BY' : 'LIMIT'}`, where, hint);
-  }
-  const scope = { relation: input, planner, clause: 'LIMIT' };
-  const skipped = limitOffset ? wholeNumber(limitOffset, scope, 'OFFSET') : 0;
-  const count =
-    limitCount && !nodeOf('A_Const', limitCount)?.isnull ? wholeNumber(limitCount, scope, 'LIMIT') : undefined;
-  const written: AnalyticCall = {
-    name: '',
-    function: 'row_number',
-    args: [],
-    distinct: false,
-    order: [],
-    frame: { unit: 'rows' },
-  };
-  const { relation, lift } = planOver(input, [{ partition: [], order, written }], planner);
-  const rank = lift(overAt(0));
-  const conditions = [
-    call('>', [rank, constant(skipped)]),
-    ...(count === undefined ? [] : [call('<=', [rank, constant(skipped + count)])]),
-  ];
-  for (const condition of conditions) limitRanks(relation.step, condition);
-  return filtered(relation, allOf(conditions));
 }

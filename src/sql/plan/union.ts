@@ -2,13 +2,12 @@
 
 import type { SelectStmt } from 'libpg-query';
 import { call, constant, type Expression, field, isSame } from '../expression.js';
-import type { Output, Project, Revision, Step } from '../query.js';
-import type { Planner, Relation } from './relation.js';
+import type { Project, Revision } from '../query.js';
+import { boundOf, memberOf, type Planner, type Relation, wrapped } from './relation.js';
 import { refuse } from './tree.js';
 
-/** The columns in which a union's rows bring what is known of their revisions. No query can write these names. */
-const [ID, REVISED, END] = ['\0id', '\0revised', '\0end'];
-const REVISION: Revision = { id: field([ID]), revised: field([REVISED]), end: field([END]) };
+const TAGS: Revision = { id: field(['id']), revised: field(['revised']), end: field(['end']) };
+const NEVER_REVISED: Revision = { id: constant(null), revised: constant(false), end: constant(null) };
 
 export function projected({ step, columns, revision, table }: Relation, where: unknown): Project {
   if (table)
@@ -45,54 +44,58 @@ export function planUnion(statement: SelectStmt, planner: Planner): Relation {
     refuse('the two sides of UNION ALL must have as many columns, with any * in the same place', rarg);
   }
 
-  // With a *, the names are not known, so the rows are the records themselves.
-  const isOpen = names.includes(undefined);
-  const hasRevisions = !isOpen && sides.some(({ revision }) => revision);
-  const from = sides.map((side, at): Step => {
+  const hasRevisions = sides.some(({ revision }) => revision);
+  const from = sides.map((side, at): Project => {
     const step = projected(side, at === 0 ? larg : rarg);
-    const columns: Output[] = step.columns.map((column, place) => ({ ...column, name: names[place] }));
-    if (!hasRevisions) return { ...step, columns };
-    const { id, revised, end } = side.revision ?? { id: constant(null), revised: constant(false), end: constant(null) };
-    const tagged = call('||', [constant(`${at} `), id]);
-    return {
-      ...step,
-      revised: undefined,
-      columns: [...columns, { name: ID, value: tagged }, { name: REVISED, value: revised }, { name: END, value: end }],
-    };
+    const columns = step.columns.map((column, place) => ({ ...column, name: names[place] }));
+    const { revision = NEVER_REVISED } = side;
+    // The two sides may have results for one window and key.
+    const tags = { ...revision, id: call('||', [constant(`${at} `), revision.id]) };
+    return { kind: 'project', from: step.from, columns, ...(hasRevisions && { tags }) };
   });
-
-  /** The union's column for what each side has in the same place, if there is one. */
-  const columnFor = (values: (Expression | undefined)[]): Expression | undefined => {
-    const place = names.findIndex((_, at) =>
-      sides.every(({ columns }, side) => isSame(columns[at].value, values[side])),
-    );
-    if (place >= 0) return field([], [names[place] as string]);
-    const [a, b] = values;
-    const isOfStars = sides.every(({ columns }, side) =>
-      columns.some(
-        ({ name, value }) =>
-          name === undefined && a?.kind === 'field' && isSame({ ...value, path: a.path } as Expression, values[side]),
-      ),
-    );
-    return isOfStars && a?.kind === 'field' && b ? field([], a.path) : undefined;
+  const relation: Relation = {
+    step: { kind: 'union', from },
+    // With a *, the names are not known.
+    columns: names.includes(undefined)
+      ? [{ value: field([]) }]
+      : names.map((name) => ({ name, value: field([], [name as string]) })),
+    shape: `UNION(${names.map((name) => name ?? '*')})`,
+    updates: first.updates || second.updates,
+    ...timesOfBoth(first, second),
   };
+  return hasRevisions ? { ...wrapped(relation, 'row'), shape: `TAGGED ${relation.shape}`, revision: TAGS } : relation;
+}
+
+/** The union's column for what each side has in the same place, if there is one. */
+function columnFor(sides: Relation[], values: (Expression | undefined)[]): Expression | undefined {
+  const named = sides[0].columns.find((_, at) =>
+    sides.every(({ columns }, side) => isSame(columns[at].value, values[side])),
+  );
+  if (named?.name !== undefined) return field([], [named.name]);
+  const [own] = values;
+  if (own?.kind !== 'field') return undefined;
+  const isInStars = sides.every(({ columns }, side) =>
+    columns.some(({ name, value }) => name === undefined && isSame(memberOf(value, own.path), values[side])),
+  );
+  return isInStars ? field([], own.path) : undefined;
+}
+
+function timesOfBoth(first: Relation, second: Relation): Pick<Relation, 'times' | 'timeHint' | 'lagMs' | 'window'> {
+  const sides = [first, second];
   const [start, end] = (['start', 'end'] as const).map((bound) =>
-    columnFor(sides.map(({ window }) => window?.[bound])),
+    columnFor(
+      sides,
+      sides.map(({ window }) => window?.[bound]),
+    ),
   );
   const { grid } = first.window ?? {};
   const isOneGrid = JSON.stringify(grid) === JSON.stringify(second.window?.grid);
-  const last =
-    end ?? (start && grid && isOneGrid && !grid.timezone ? call('+', [start, constant(grid.size)]) : undefined);
+  const last = end ?? (start && grid && isOneGrid ? boundOf('end', start, grid) : undefined);
   const isTrusted = sides.some(({ timeHint }) => timeHint === undefined);
   return {
-    step: { kind: 'union', from },
-    columns: isOpen ? [{ value: field([]) }] : names.map((name) => ({ name, value: field([], [name as string]) })),
-    shape: `UNION(${names.map((name) => name ?? '*')})`,
-    times: first.times.flatMap((a) => second.times.flatMap((b) => columnFor([a, b]) ?? [])),
+    times: first.times.flatMap((a) => second.times.flatMap((b) => columnFor(sides, [a, b]) ?? [])),
     timeHint: isTrusted ? undefined : 'Each side of UNION ALL must select its own time in that place.',
     lagMs: Math.max(first.lagMs, second.lagMs),
     window: last && { start: start ?? constant(null), end: last, grid: isOneGrid ? grid : undefined },
-    revision: hasRevisions ? REVISION : undefined,
-    updates: first.updates || second.updates,
   };
 }

@@ -220,12 +220,8 @@ function either(args: Evaluator[], [first]: Expression[]): Evaluator {
 }
 
 function bound(isEnd: boolean): Form {
-  const build = ([time]: Evaluator[], [, size, timezone]: Expression[]): Evaluator => {
-    const grid = windowGrid(
-      constantIn(size) as number,
-      constantIn(size) as number,
-      constantIn(timezone) as string | undefined,
-    );
+  const build = ([time]: Evaluator[], [, ...written]: Expression[]): Evaluator => {
+    const grid = windowGrid(...(written.map(constantIn) as Parameters<typeof windowGrid>));
     return (row) => {
       const value = time(row);
       if (value === null) return null;
@@ -233,7 +229,7 @@ function bound(isEnd: boolean): Form {
       return isEnd ? grid.endOf(start) : start;
     };
   };
-  return [2, 3, build];
+  return [3, 4, build];
 }
 
 function objectOf(args: Evaluator[]): Evaluator {

@@ -60,7 +60,14 @@ export function hopping({ grid: { size, hop, timezone } }: Hop): Stage {
   };
 }
 
-export function projecting({ columns, revised }: Project, environment: Environment): Stage {
+export function projecting({ tags, ...step }: Project, environment: Environment): Stage {
+  const make = recordMaker(step, environment);
+  if (!tags) return (next) => (row, turn) => next(make(row), turn);
+  const [id, revised, end] = [tags.id, tags.revised, tags.end].map((tag) => evaluator(tag, environment));
+  return (next) => (row, turn) => next({ row: make(row), id: id(row), revised: revised(row), end: end(row) }, turn);
+}
+
+function recordMaker({ columns, revised }: Project, environment: Environment): (row: unknown) => unknown {
   const outputs = columns.map((column) => ({ ...column, read: evaluator(column.value, environment) }));
   const isRevised = revised && tester(revised, environment);
   const names = new Set(columns.map(({ name }) => name));
@@ -86,13 +93,13 @@ export function projecting({ columns, revised }: Project, environment: Environme
     return Object.fromEntries(record);
   }
 
-  if (outputs.length === 1 && names.has(undefined) && !isRevised)
-    return (next) => (row, turn) => next(outputs[0].read(row), turn);
+  if (outputs.length === 1 && names.has(undefined) && !isRevised) return outputs[0].read;
   const make = names.has(undefined) || names.has('__proto__') ? recordWithStars : recordOf;
-  return (next) => (row, turn) => {
+  if (!isRevised) return make;
+  return (row) => {
     const record = make(row);
-    if (isRevised?.(row)) record.revised = true;
-    next(record, turn);
+    if (isRevised(row)) record.revised = true;
+    return record;
   };
 }
 

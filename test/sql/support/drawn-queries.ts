@@ -46,7 +46,9 @@ export class QueryDrawer {
   }
 
   /** A step that reads the results of windows. */
-  after(rows: Rows): Rows {
+  after(given: Rows): Rows {
+    // A revised session may have other bounds, and so belong in another group.
+    const rows = { ...given, isHasty: given.isHasty || !given.grid };
     const ways = [
       () => this.regrouped(rows),
       () => this.grouped(rows),
@@ -89,6 +91,7 @@ export class QueryDrawer {
       () => this.grouped(inner(), grid),
       () => this.united(inner(), inner()),
       () => this.joinedByWindow(inner(), inner()),
+      () => this.joinedByWindow(this.inWindows(timed(), grid), inner()),
     );
   }
 
@@ -220,7 +223,8 @@ export class QueryDrawer {
     const sides = [first, second].map(
       (side, at) => `SELECT ${this.columns(side, { id: `'${at}' || r.id` })} FROM ${side.from} r`,
     );
-    return this.rows(both(first, second), sides.join(' UNION ALL '));
+    const rows = both(first, second);
+    return this.rows({ ...rows, isHasty: rows.isHasty || first.revises !== second.revises }, sides.join(' UNION ALL '));
   }
 
   private lookedUp(rows: Rows): Rows {
@@ -312,7 +316,7 @@ export class QueryDrawer {
   inSessions(rows: Rows): Rows {
     const [keys, where] = [this.keys(), this.dice.maybe(this.condition(), 0.3)];
     const from = sessions(rows.from, 'time', this.dice.int(1, 4) * this.input.unit, keys, where || undefined);
-    return { ...this.groups(rows, from, keys, where, undefined), isHasty: true };
+    return this.groups(rows, from, keys, where, undefined);
   }
 
   running(rows: Rows): Rows {

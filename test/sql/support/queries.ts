@@ -11,6 +11,7 @@ export interface Setting extends Partial<Catalogue> {
   inputs?: Record<string, Input>;
   tables?: Record<string, object[]>;
   functions?: Record<string, unknown>;
+  ttl?: string;
 }
 
 export const INPUTS: Record<string, Input> = { a: TIMED, b: TIMED, t: { kind: 'table', key: 'id' } };
@@ -30,6 +31,7 @@ export async function startQuery(text: string, setting: Setting = {}) {
   const planned = await plan(text, setting);
   const { functions = {}, tables = {} } = setting;
   const driver = testService<object, Record<string, unknown>>(serviceOf(planned.query, functions, 'first'), {
+    params: { allowedLateness: `${setting.allowedLatenessMs ?? 0}ms`, ttl: setting.ttl },
     tables: Object.fromEntries(planned.tables.map((name) => [name, tables[name] ?? []])),
   });
   let swaps = 0;
