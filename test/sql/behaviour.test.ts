@@ -1,5 +1,6 @@
 /** What the manual promises where DuckDB cannot be asked. */
 
+import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { INPUTS, plan, runQuery, startQuery, TIMED } from './support/queries.js';
 
@@ -9,6 +10,7 @@ const input = 'a';
 test.each([
   ['7 / 2', 3.5],
   ["g = '550' AND g IN ('550') AND s = 550", true],
+  ["'a-😀\\.' ~ '^a\\-.\\\\\\.$'", true],
   ['round(1.005, 2)', 1.01],
   ['(-2.5)::integer', -3],
   ["substring('hello', -1, 4)", 'he'],
@@ -118,4 +120,12 @@ test("a union of two queries' results, taken whole, counts a revised one once", 
   }
   expect(summed.driver.output).toEqual([{ n: 21 }]);
   expect(whole.driver.output).toEqual(rows);
+});
+
+test.each(['sql', 'sql-functions', 'nexmark'])('each query of docs/%s.md is planned with no warning', async (page) => {
+  const text = readFileSync(new URL(`../../docs/${page}.md`, import.meta.url), 'utf8');
+  const queries = [...text.matchAll(/```sql\n(.*?)```/gs)];
+  expect(queries.length).toBeGreaterThan(0);
+  const inputOf = (name: string) => (/^(vans|depots)$/.test(name) ? INPUTS.t : TIMED);
+  for (const [, query] of queries) expect((await plan(query, { inputOf })).warnings).toEqual([]);
 });

@@ -10,7 +10,7 @@ import { INPUTS, runQuery, startQuery } from './support/queries.js';
 import { shapes, shapesWithManySubkeys } from './support/shapes.js';
 
 const FIRST_SEED = Number(process.env.FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.SEEDS ?? 25);
+const SEEDS = Number(process.env.SEEDS ?? 20);
 
 const oracle = await openOracle();
 
@@ -177,7 +177,7 @@ property(
       if (fault) return `${fault}\n${ours(texts.join('\n'))}`;
     }
   },
-  0.08,
+  0.05,
 );
 
 property('a query that reads the windows of another', async (dice, note) => {

@@ -111,15 +111,16 @@ function among([subject, ...candidates]: Evaluator[], [, ...written]: Expression
   };
 }
 
+const literalOf = (character: string): string => `\\u{${character.codePointAt(0)?.toString(16)}}`;
+
 /** Each run between two `%` is found in turn, so no pattern can make it backtrack. */
 function likeMatcher(pattern: string, escaping: string, flags: string): (text: string) => boolean {
   const runs = [''];
   let isEscaped = false;
   for (const character of pattern) {
-    const literal = `\\u{${character.codePointAt(0)?.toString(16)}}`;
     if (!isEscaped && character === '%' && escaping !== '%') runs.push('');
     else if (isEscaped || character !== escaping)
-      runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literal;
+      runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literalOf(character);
     isEscaped = !isEscaped && character === escaping;
   }
   const finders = runs.map(
@@ -151,6 +152,12 @@ function like(flags: string): Form {
   return [2, 3, build];
 }
 
+/** It matches whole characters. In that mode JavaScript refuses a needless backslash, as in `\-`, which PostgreSQL takes. */
+function patternOf(source: string, flags: string): RegExp {
+  const plain = source.replace(/\\([^A-Za-z0-9])/gu, (_, sign: string) => literalOf(sign));
+  return new RegExp(plain, [...new Set(`su${flags}`)].join(''));
+}
+
 /** `flags` is their text, or the place of the argument that has them. */
 function regular(
   least: number,
@@ -162,7 +169,7 @@ function regular(
     if (typeof source !== 'string') throw new TypeError('its pattern must be a constant in single quotes');
     if (written[flags as number] && typeof given !== 'string')
       throw new TypeError('its flags must be a constant in single quotes');
-    const pattern = new RegExp(source, `s${typeof flags === 'string' ? flags : (given ?? '')}`);
+    const pattern = patternOf(source, typeof flags === 'string' ? flags : String(given ?? ''));
     return (row) => {
       const text = subject(row);
       pattern.lastIndex = 0;

@@ -28,7 +28,7 @@ const FORMS: Record<string, string[]> = {
     either('({L1} -> {0|1|-1})', '(to_json({L1}) ->> {0|1|-1})::bigint'),
     'CASE {I} WHEN {I} THEN {I} WHEN {I} THEN {I} END',
     ...['extract({U} FROM @)', "date_part('{U}', @)"].map((form) =>
-      either(form.replace('@', '{D1}'), form.replace('@', 'ts({D1})')).replaceAll('{U}', '{U1}'),
+      either(form.replace('@', '{D1}'), `${form.replace('@', 'ts({D1})')}::bigint`).replaceAll('{U}', '{U1}'),
     ),
     '{greatest|least|coalesce|nullif}({I}, {I})',
   ],

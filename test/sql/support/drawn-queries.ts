@@ -299,7 +299,7 @@ export class QueryDrawer {
     const by = [...keys, grid ? bounds : 'r.window_start, r.window_end'].join(', ');
     return this.rows(
       next,
-      `SELECT ${this.summary(next, keys, true)} FROM ${from} r${where && ` WHERE ${where}`} GROUP BY ${by}${having && ` HAVING ${having}`}`,
+      `SELECT ${this.summary(next, [...keys, ...(grid || rows.kind === 'timed' ? [] : ['r.window_end'])], true)} FROM ${from} r${where && ` WHERE ${where}`} GROUP BY ${by}${having && ` HAVING ${having}`}`,
     );
   }
 

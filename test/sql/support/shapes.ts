@@ -20,7 +20,7 @@ export function shapes({ pick }: Dice, { unit, zone }: DrawnInput) {
   const top = `SELECT * FROM (SELECT k, window_start, n, row_number() OVER (PARTITION BY window_start ORDER BY n DESC, k) AS place
     FROM (${counts(a)})) WHERE place <= 2`;
   const steady = [
-    `SELECT ${id('t.s', 'window_start')}, sum(a.x) AS x FROM ${a} a LEFT JOIN t ON t.id = a.k GROUP BY t.s, window_start`,
+    `SELECT ${id('t.s', 't.s IS NULL', 'window_start')}, sum(a.x) AS x FROM ${a} a LEFT JOIN t ON t.id = a.k GROUP BY t.s, window_start`,
     `SELECT ${id('k', 'window_start')}, sum(n) AS n FROM ${a} a JOIN t ON t.id = a.k GROUP BY k, window_start`,
     `SELECT ${id('a.k', 'a.window_start')}, count(*) AS n, sum(b.x) AS x FROM ${a} a JOIN ${b} b
      ON a.k = b.k AND a.window_start = b.window_start GROUP BY a.k, a.window_start`,
@@ -55,7 +55,7 @@ export function shapes({ pick }: Dice, { unit, zone }: DrawnInput) {
   const label = either('t.s', 's');
   const hasty = [
     `SELECT a.id FROM a LEFT JOIN b ON a.k = b.k AND ${near} WHERE b.id IS NULL`,
-    `SELECT ${id(label, 'window_start')}, window_end, count(*) AS n
+    `SELECT ${id(label, `${label} IS NULL`, 'window_start')}, window_end, count(*) AS n
      FROM ${either(`SESSION(a, time, ${interval(unit)}) a JOIN t ON t.id = a.k`, sessions(joined, 'time', unit, ['s']))}
      GROUP BY ${label}, window_start, window_end`,
     `SELECT ${id('k', 'window_start')}, window_start - lag(window_end) OVER w AS pause,
