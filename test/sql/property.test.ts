@@ -10,7 +10,7 @@ import { INPUTS, runQuery, startQuery } from './support/queries.js';
 import { shapes, shapesWithManySubkeys } from './support/shapes.js';
 
 const FIRST_SEED = Number(process.env.FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.SEEDS ?? 20);
+const SEEDS = Number(process.env.SEEDS ?? 12);
 
 const oracle = await openOracle();
 

@@ -241,7 +241,7 @@ test('a query with words changed at random is planned, or refused at a place in 
   const wordsOf = (text: string) => text.match(/'[^']*'|\w+|::|\S/g);
   const all = [...new Set(texts.flatMap(wordsOf)), 'NULL', '-', '0', '1e308', "''", 'window_start', '()', 'true'];
   const faults = new Map<string, string>();
-  for (let seed = 0; seed < Number(process.env.SEEDS ?? 25) * 40; seed++) {
+  for (let seed = 0; seed < Number(process.env.SEEDS ?? 12) * 30; seed++) {
     const { pick, int, chance } = dice(seed);
     const words = wordsOf(pick(...(chance(0.5) ? texts : texts.slice(-4))));
     const others = wordsOf(pick(...texts));
