@@ -24,7 +24,7 @@ export function intervalJoin<Left, Right>(
   options: IntervalJoinOptions,
 ): OperatorFunction<Left | Right, Joined<Left | undefined, Right | undefined>>;
 export function intervalJoin(name: string, options: IntervalJoinOptions): OperatorFunction<unknown, Result> {
-  const { outer, before, after, on, subkey } = options;
+  const { outer, before, after, on, subkey, followsTimers } = options;
   if (before === undefined && after === undefined) {
     throw new TypeError(`intervalJoin('${name}') needs "before", "after" or both, such as { after: '5m' }`);
   }
@@ -66,10 +66,15 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       if (isNewlyMatched) others = replaced(others, start, end, near);
       const own = insertedByTime(state[side], { time, record, matched });
       const sides = { ...state, [side]: own, [other]: others };
-      hold(context, sides, dueOf(sides));
+      if (!followsTimers) return hold(context, sides, dueOf(sides));
+      context.state = sides;
+      context.setTimer(time + reach[side]);
     },
     onTimer(context) {
-      const { key, horizon, earned } = context;
+      const { key } = context;
+      const hasMore = followsTimers && context.nextTimer !== undefined;
+      const reached = hasMore ? context.time : Infinity;
+      const [horizon, earned] = [Math.min(context.horizon, reached), Math.min(context.earned, reached)];
       const { left, right } = context.state ?? NOTHING_HELD;
       const sides: Record<SideName, List<Candidate>> = { left, right };
       const alone: Result[] = [];
@@ -90,7 +95,8 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       }
       for (const each of alone.sort((a, b) => a.time - b.time)) context.emit(each, each.time);
       const oldest = dueOf(sides);
-      if (oldest >= next) hold(context, sides, next);
+      if (hasMore) context.state = sides;
+      else if (oldest >= next) hold(context, sides, next);
       else hold(context, { ...sides, flushed: horizon }, Math.min(next, recheckTime(context, oldest)));
     },
   });
@@ -108,6 +114,11 @@ export interface IntervalJoinOptions extends JoinOptions, Subkeyed<unknown> {
   outer?: Outer;
   /** A further test that a pair must pass. */
   on?(left: never, right: never): boolean;
+  /**
+   * Timers of the same pipeline give it records while the clock moves, so each record waits for a timer of its own.
+   * @internal
+   */
+  followsTimers?: boolean;
 }
 
 interface Candidate extends Held {
