@@ -16,9 +16,8 @@ import {
 } from '../expression.js';
 import type { Join, Lookup, Revision, Step } from '../query.js';
 import { bind } from './expressions.js';
-import { aliased, planItem } from './from.js';
+import { aliased, MOST_ITEMS, planItem, refuseAsTooMany } from './from.js';
 import { intervalOf, onSides, type Pair } from './join-interval.js';
-import { nodeOf, nodesIn, refuse, wordsOf } from './parse.js';
 import {
   type Column,
   columnNamed,
@@ -34,6 +33,7 @@ import {
   withBounds,
   wrapped,
 } from './relation.js';
+import { nodeOf, nodesIn, refuse, wordsOf } from './tree.js';
 
 /** Two relations, and the columns and conditions of their rows side by side. */
 interface Joining {
@@ -53,6 +53,7 @@ export const mentionsBounds = (tree: unknown): boolean =>
 
 /** `where` may hold the conditions of an inner join, as it does when the inputs are listed with commas. */
 export function planFrom(items: Node[], where: Node | undefined, planner: Planner): Relation {
+  if (items.length > MOST_ITEMS) refuseAsTooMany(items[MOST_ITEMS]);
   const tree = items.reduce((larg, rarg) => ({ JoinExpr: { jointype: 'JOIN_INNER', larg, rarg } }));
   return planJoins(tree, where ? conjunctNodes(where) : [], planner);
 }
@@ -86,7 +87,7 @@ function planJoins(node: Node, filters: Node[], planner: Planner): Relation {
   );
   const outer = isInner ? undefined : jointype === 'JOIN_FULL' ? 'full' : 'left';
   const joining = sideBySide({ left, right, outer, where: rarg }, written, isSwapped, isInner ? filters : [], planner);
-  return aliased(left.table || right.table ? lookUp(joining) : joinStreams(joining, planner), written.alias);
+  return aliased(left.table || right.table ? lookUp(joining) : joinStreams(joining, planner), written.alias, rarg);
 }
 
 function sideBySide(
@@ -236,8 +237,9 @@ function joinStreams(joining: Joining, planner: Planner): Relation {
     columns: window && !outer ? withOneWindow(both.columns, window, others) : both.columns,
     times: isUntimed ? [] : [...both.times, ...others.times],
     timeHint: isUntimed ? 'After this join, only the bounds of its window are times.' : left.timeHint && right.timeHint,
-    lagMs: lagMs + Math.max(beforeMs, afterMs),
+    lagMs: lagMs + Math.max(0, timing.shiftMs) + Math.max(beforeMs, afterMs),
     window,
+    identity: both.identity && others.identity && [...both.identity, ...others.identity],
     revision: revisionOfBoth(both.revision, others.revision),
   };
 }
@@ -251,20 +253,22 @@ function withOneWindow(columns: Column[], window: NonNullable<Relation['window']
   });
 }
 
+/** A row that is no result of a window is told from others by all that it holds. */
 function revisionOfBoth(left: Revision | undefined, right: Revision | undefined): Revision | undefined {
-  if (!left || !right) {
-    // A pair with a plain record has nothing to tell it from the other pairs of its result.
-    const only = left ?? right;
-    return only && { ...only, id: constant(null) };
-  }
-  const ids = [left.id, right.id];
-  const isPlain = call(
-    'AND',
-    ids.map((id) => call('IS NULL', [id])),
-  );
+  const revisions = [left, right].filter((revision) => revision !== undefined);
+  if (revisions.length === 0) return undefined;
+  const each = (name: string, part: keyof Revision): Expression =>
+    call(
+      name,
+      revisions.map((revision) => revision[part]),
+    );
+  const ids = [
+    call('coalesce', [left?.id ?? constant(null), field(['left'])]),
+    call('coalesce', [right?.id ?? constant(null), field(['right'])]),
+  ];
   return {
-    id: call('CASE', [isPlain, constant(null), call('$id', ids)]),
-    revised: call('OR', [left.revised, right.revised]),
-    end: call('greatest', [left.end, right.end]),
+    id: call('CASE', [call('IS NULL', [each('coalesce', 'id')]), constant(null), call('$id', ids)]),
+    revised: each('OR', 'revised'),
+    end: each('greatest', 'end'),
   };
 }

@@ -111,15 +111,16 @@ function among([subject, ...candidates]: Evaluator[], [, ...written]: Expression
   };
 }
 
+const literalOf = (character: string): string => `\\u{${character.codePointAt(0)?.toString(16)}}`;
+
 /** Each run between two `%` is found in turn, so no pattern can make it backtrack. */
 function likeMatcher(pattern: string, escaping: string, flags: string): (text: string) => boolean {
   const runs = [''];
   let isEscaped = false;
   for (const character of pattern) {
-    const literal = `\\u{${character.codePointAt(0)?.toString(16)}}`;
     if (!isEscaped && character === '%' && escaping !== '%') runs.push('');
     else if (isEscaped || character !== escaping)
-      runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literal;
+      runs[runs.length - 1] += !isEscaped && character === '_' ? '.' : literalOf(character);
     isEscaped = !isEscaped && character === escaping;
   }
   const finders = runs.map(
@@ -151,6 +152,12 @@ function like(flags: string): Form {
   return [2, 3, build];
 }
 
+/** It matches whole characters. In that mode JavaScript refuses a needless backslash, as in `\-`, which PostgreSQL takes. */
+function patternOf(source: string, flags: string): RegExp {
+  const plain = source.replace(/\\([^A-Za-z0-9])/gu, (_, sign: string) => literalOf(sign));
+  return new RegExp(plain, [...new Set(`su${flags}`)].join(''));
+}
+
 /** `flags` is their text, or the place of the argument that has them. */
 function regular(
   least: number,
@@ -160,7 +167,9 @@ function regular(
   const build = ([subject, , third]: Evaluator[], written: Expression[]): Evaluator => {
     const [source, given] = [written[1], written[flags as number]].map(constantIn);
     if (typeof source !== 'string') throw new TypeError('its pattern must be a constant in single quotes');
-    const pattern = new RegExp(source, `s${typeof flags === 'string' ? flags : (given ?? '')}`);
+    if (written[flags as number] && typeof given !== 'string')
+      throw new TypeError('its flags must be a constant in single quotes');
+    const pattern = patternOf(source, typeof flags === 'string' ? flags : String(given ?? ''));
     return (row) => {
       const text = subject(row);
       pattern.lastIndex = 0;
@@ -218,12 +227,8 @@ function either(args: Evaluator[], [first]: Expression[]): Evaluator {
 }
 
 function bound(isEnd: boolean): Form {
-  const build = ([time]: Evaluator[], [, size, timezone]: Expression[]): Evaluator => {
-    const grid = windowGrid(
-      constantIn(size) as number,
-      constantIn(size) as number,
-      constantIn(timezone) as string | undefined,
-    );
+  const build = ([time]: Evaluator[], [, ...written]: Expression[]): Evaluator => {
+    const grid = windowGrid(...(written.map(constantIn) as Parameters<typeof windowGrid>));
     return (row) => {
       const value = time(row);
       if (value === null) return null;
@@ -231,11 +236,14 @@ function bound(isEnd: boolean): Form {
       return isEnd ? grid.endOf(start) : start;
     };
   };
-  return [2, 3, build];
+  return [3, 4, build];
 }
 
-const objectOf = (values: unknown[]): unknown =>
-  Object.fromEntries(values.flatMap((name, at) => (at % 2 === 0 ? [[asText(name), values[at + 1] ?? null]] : [])));
+function objectOf(args: Evaluator[]): Evaluator {
+  if (args.length % 2 === 1) throw new TypeError('it takes a value after each name');
+  const names = args.filter((_, at) => at % 2 === 0);
+  return (row) => Object.fromEntries(names.map((name, at) => [asText(name(row)), args[2 * at + 1](row)]));
+}
 
 export const FORMS: Record<string, Form> = {
   AND: connective(false),
@@ -265,8 +273,8 @@ export const FORMS: Record<string, Form> = {
   ),
 
   array: ofValues(0, ANY, (values) => values),
-  json_build_object: ofValues(0, ANY, objectOf),
-  jsonb_build_object: ofValues(0, ANY, objectOf),
+  json_build_object: [0, ANY, objectOf],
+  jsonb_build_object: [0, ANY, objectOf],
   zone_at: zones((found) => found[0]?.id ?? null),
   zones_at: zones((found) => found.map(({ id }) => id)),
 
