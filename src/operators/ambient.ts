@@ -81,6 +81,10 @@ export interface ReplicaScope {
   /** The pipeline is complete, so whatever is applied now is inside a callback. */
   readonly isBuilt: boolean;
   readonly concurrency: number;
+  /** Of the operators that have been applied so far. */
+  readonly usesTimers: boolean;
+  /** Each key has a subscription of its own. It is unset until the pipeline is complete. */
+  readonly isPrivate: boolean;
   readonly patience: CallPatience;
   declareState(name: string, options: { timed: boolean }): void;
   declareBroadcast(name: string): void;

@@ -1,8 +1,9 @@
-/** The joins of two streams. Both hold each key's two sides in order of event time, under a single timer. */
+/** The joins of two streams. Both hold each key's two sides in order of event time. */
 
 import type { OperatorFunction } from 'rxjs';
 import { type Duration, toMilliseconds } from '../base/quantities.js';
-import { keyedProcess, type ProcessContext, recheckTime, type Subkeyed } from './keyed-process.js';
+import { ambient } from './ambient.js';
+import { keyedProcess, type Process, type ProcessContext, recheckTime, type Subkeyed } from './keyed-process.js';
 import { countWhile, inserted, itemAt, type List, replaced, toArray } from './list.js';
 
 /**
@@ -24,7 +25,7 @@ export function intervalJoin<Left, Right>(
   options: IntervalJoinOptions,
 ): OperatorFunction<Left | Right, Joined<Left | undefined, Right | undefined>>;
 export function intervalJoin(name: string, options: IntervalJoinOptions): OperatorFunction<unknown, Result> {
-  const { outer, before, after, on, subkey, followsTimers } = options;
+  const { outer, before, after, on, subkey } = options;
   if (before === undefined && after === undefined) {
     throw new TypeError(`intervalJoin('${name}') needs "before", "after" or both, such as { after: '5m' }`);
   }
@@ -40,7 +41,7 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
   const result = (key: string, time: number, side: SideName, record: unknown, partner: unknown): Result =>
     side === 'left' ? { key, time, left: record, right: partner } : { key, time, left: partner, right: record };
 
-  return keyedProcess<unknown, Candidates, Result>(name, {
+  return joinProcess<unknown, Candidates, Result>(name, (followsTimers) => ({
     subkey,
     onRecord(record, context) {
       const { key, time } = context;
@@ -66,15 +67,12 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       if (isNewlyMatched) others = replaced(others, start, end, near);
       const own = insertedByTime(state[side], { time, record, matched });
       const sides = { ...state, [side]: own, [other]: others };
-      if (!followsTimers) return hold(context, sides, dueOf(sides));
-      context.state = sides;
-      context.setTimer(time + reach[side]);
+      if (followsTimers()) holdUntil(context, sides, time + reach[side]);
+      else hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
       const { key } = context;
-      const hasMore = followsTimers && context.nextTimer !== undefined;
-      const reached = hasMore ? context.time : Infinity;
-      const [horizon, earned] = [Math.min(context.horizon, reached), Math.min(context.earned, reached)];
+      const { horizon, earned, hasMore } = reachOf(context, followsTimers());
       const { left, right } = context.state ?? NOTHING_HELD;
       const sides: Record<SideName, List<Candidate>> = { left, right };
       const alone: Result[] = [];
@@ -99,7 +97,7 @@ export function intervalJoin(name: string, options: IntervalJoinOptions): Operat
       else if (oldest >= next) hold(context, sides, next);
       else hold(context, { ...sides, flushed: horizon }, Math.min(next, recheckTime(context, oldest)));
     },
-  });
+  }));
 }
 
 const OUTER = ['left', 'right', 'full'] as const;
@@ -114,11 +112,6 @@ export interface IntervalJoinOptions extends JoinOptions, Subkeyed<unknown> {
   outer?: Outer;
   /** A further test that a pair must pass. */
   on?(left: never, right: never): boolean;
-  /**
-   * Timers of the same pipeline give it records while the clock moves, so each record waits for a timer of its own.
-   * @internal
-   */
-  followsTimers?: boolean;
 }
 
 interface Candidate extends Held {
@@ -153,7 +146,7 @@ export function latestJoin<Left, Right>(
   const dueOf = ({ left, right }: Sides<Held>): number =>
     Math.min(timeAt(left, 0), timeAt(right, 1), timeAt(right, 0) + maxAge);
 
-  return keyedProcess<Left | Right, Sides<Held>, Joined<Left, Right | undefined>>(name, {
+  return joinProcess<Left | Right, Sides<Held>, Joined<Left, Right | undefined>>(name, (followsTimers) => ({
     onRecord(record, context) {
       const { time, watermark, state = NOTHING_HELD } = context;
       const side = sideOf(record, context.input);
@@ -161,10 +154,12 @@ export function latestJoin<Left, Right>(
       if ((side === 'left' ? time : time + maxAge) <= watermark) return context.divert('late', record);
       if (state[side].length >= limit) return context.divert('overflow', record);
       const sides = { ...state, [side]: insertedByTime(state[side], { time, record }) };
-      hold(context, sides, dueOf(sides));
+      if (followsTimers()) holdUntil(context, sides, side === 'left' ? time : time + maxAge);
+      else hold(context, sides, dueOf(sides));
     },
     onTimer(context) {
-      const { key, horizon, earned, state: { left, right } = NOTHING_HELD } = context;
+      const { key, state: { left, right } = NOTHING_HELD } = context;
+      const { horizon, earned, hasMore } = reachOf(context, followsTimers());
       const ready = countUpTo(left, horizon);
       for (const { time, record } of toArray(left, 0, ready)) {
         const latest: Held | undefined = itemAt(right, countUpTo(right, time) - 1);
@@ -172,15 +167,16 @@ export function latestJoin<Left, Right>(
         context.emit({ key, time, left: record as Left, right: match }, time);
       }
       // The right side outlasts the end of a file, which may have grown by the next start.
-      if (context.ended) return hold(context, { left: [], right }, Infinity);
+      if (context.ended && !hasMore) return hold(context, { left: [], right }, Infinity);
       // Only data ends a right record: after a silence, left records may yet come that need it.
       const tooOld = countWhile(right, ({ time }) => time + maxAge <= earned);
-      const gone = Math.max(tooOld, countUpTo(right, earned) - 1);
+      const gone = context.ended ? 0 : Math.max(tooOld, countUpTo(right, earned) - 1);
       const sides = { left: replaced(left, 0, ready), right: replaced(right, 0, gone) };
       const due = dueOf(sides);
-      hold(context, sides, due > horizon ? due : Math.min(timeAt(sides.left, 0), recheckTime(context, due)));
+      if (hasMore) context.state = sides;
+      else hold(context, sides, due > horizon ? due : Math.min(timeAt(sides.left, 0), recheckTime(context, due)));
     },
-  });
+  }));
 }
 
 export interface LatestJoinOptions extends JoinOptions {
@@ -249,6 +245,39 @@ function timeAt(items: List<Held>, index: number): number {
 
 function insertedByTime<Item extends Held>(items: List<Item>, item: Item): List<Item> {
   return inserted(items, countUpTo(items, item.time), item);
+}
+
+/**
+ * If an earlier operator has timers, they give the join records while the clock moves. It must then not look past its
+ * own timer's time, so each record has a timer of its own.
+ */
+function joinProcess<In, State, Out>(
+  name: string,
+  processOf: (followsTimers: () => boolean) => Process<In, State, Out>,
+): OperatorFunction<In, Out> {
+  return (source) => {
+    const replica = ambient.building;
+    const hasEarlierTimers = replica?.usesTimers === true;
+    // Whether RxJS's operators have timers is known only once the pipeline is built.
+    return keyedProcess(
+      name,
+      processOf(() => hasEarlierTimers || replica?.isPrivate === true),
+    )(source);
+  };
+}
+
+function holdUntil<Both, Out>(context: ProcessContext<Both, Out>, sides: NoInfer<Both>, due: number): void {
+  context.state = sides;
+  context.setTimer(due);
+}
+
+function reachOf(
+  { horizon, earned, time, nextTimer }: ProcessContext<unknown, unknown>,
+  followsTimers: boolean,
+): { horizon: number; earned: number; hasMore: boolean } {
+  const hasMore = followsTimers && nextTimer !== undefined;
+  const reached = hasMore ? time : Infinity;
+  return { horizon: Math.min(horizon, reached), earned: Math.min(earned, reached), hasMore };
 }
 
 /** Stores both sides with a single timer, so that a key costs one firing for each move of the clock. */

@@ -26,6 +26,8 @@ export async function readDocument(text: string, spec: DocumentSpec, refuse: Ref
   if (first === undefined) refuse('it is empty');
   if (first === '<') refuse('it is a web page or XML, and not CSV, JSON or GeoJSON');
   if (text.startsWith('PK\x03\x04')) refuse('it is a zip archive or a spreadsheet; unpack it, or save it as CSV');
+  if (/^\s*\{.*\}[ \t]*\n\s*\{/.test(text))
+    refuse('it has a JSON value on each line; put them in one list, or save it as CSV');
   const isCsv = spec.format ? spec.format === 'csv' : first !== '{' && first !== '[';
   return isCsv ? csvTable(text, spec, refuse) : { rows: rowsIn(readJson(text, refuse), spec, refuse) };
 }

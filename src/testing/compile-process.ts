@@ -33,13 +33,8 @@ async function compile({ origin, params, tables }: CompileRequest): Promise<Bund
 
 /** A fault in the text is reported later, with its place. */
 async function namesOf(text: string): Promise<string[]> {
-  const [{ namesIn }, { nodesIn, parseQuery }] = await Promise.all([
-    import('../sql/plan/planner.js'),
-    import('../sql/plan/parse.js'),
-  ]);
-  const statement = await parseQuery(text).catch(() => ({}));
-  const withSideOutputs = nodesIn('RangeVar', statement).flatMap(({ schemaname }) => schemaname ?? []);
-  return [...namesIn(statement), ...withSideOutputs];
+  const { namesIn, parseQuery } = await import('../sql/plan/planner.js');
+  return namesIn(await parseQuery(text).catch(() => ({})));
 }
 
 void json(process.stdin)

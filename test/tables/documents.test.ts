@@ -69,6 +69,7 @@ describe('the rows of a document', () => {
   it.each([
     ['', 'it is empty'],
     ['<html>Sign in</html>', 'a web page'],
+    ['{"id":1}\n{"id":2}\n', 'a JSON value on each line'],
     ['Service unavailable', 'no column "id"'],
     ['{"error":{"code":429}}', 'reports an error'],
     ['{"data":{"vans":[]},"errors":[{"message":"denied"}]}', 'reports an error'],

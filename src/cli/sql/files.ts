@@ -12,8 +12,7 @@ import { printable } from '../../base/redaction.js';
 import { placeInQuery } from '../../runtime/modules/queries.js';
 import type { WorkflowStatus } from '../../runtime/public/handles.js';
 import { QueryError } from '../../sql/expression.js';
-import { nodeOf, nodesIn, wordsOf } from '../../sql/plan/parse.js';
-import { type Planned, planQuery, timeFieldsOf } from '../../sql/plan/planner.js';
+import { type Planned, planQuery } from '../../sql/plan/planner.js';
 import { type Logger, silentLogger } from '../../telemetry/logger.js';
 import { usesArrivalTime } from '../../workflow/feeds.js';
 import { isRecord } from '../../workflow/field-reader.js';
@@ -46,7 +45,11 @@ export async function queryFiles(
     planned.warnings.map(({ at = 0, ...it }) => query.shown({ ...it, place: placeInQuery(query, 'query', at) })),
   );
   try {
-    const sources = sourcesOf(paths, timesOf(statement, planned), flags);
+    const sources = sourcesOf(
+      paths,
+      new Map(Object.entries(planned.timeFields).map(([path, field]) => [path, field.join('.')])),
+      flags,
+    );
     const workflows = [workflowOf(query, paths, sources, flags, rowsFile)];
     tuneGarbageCollection();
     const runtime = await startRuntime({ workflows, dataDir: join(folder, 'data'), log: fileWarnings });
@@ -78,17 +81,6 @@ function planOnFiles(statement: SelectStmt, files: string[], { functions }: SqlF
     const hint = `Put a file's path in single quotes. A query reads either files or a running workflow.`;
     throw new QueryError(`"${other}" is neither a file nor a name from WITH`, error.at, error.hint ?? hint);
   }
-}
-
-/** The plan lacks a window whose rows are joined before they are grouped, so its call is read too. */
-function timesOf(statement: SelectStmt, { query }: Planned): Map<string, string> {
-  const ofWindows = nodesIn('FuncCall', nodesIn('RangeFunction', statement)).flatMap(({ args: [input, time] = [] }) => {
-    const [path, column] = [nodeOf('A_Const', input)?.sval?.sval, nodeOf('ColumnRef', time)];
-    return path !== undefined && column ? [[path, wordsOf(column.fields)] as const] : [];
-  });
-  return new Map(
-    [...ofWindows, ...Object.entries(timeFieldsOf(query))].map(([path, field]) => [path, field.join('.')]),
-  );
 }
 
 /** In --source, the settings under a file's path are that file's alone. */

@@ -169,6 +169,7 @@ function windowed(written: FuncCall, planner: Planner): Relation {
   const [start, end] =
     grid?.hop === size ? [boundOf('start', time, grid), boundOf('end', time, grid)] : [UNKNOWN_START, UNKNOWN_END];
   const table = inner.columns[0]?.table;
+  planner.timed.push({ from: inner.step, time });
   const kept = inner.columns.filter((other) => other.name !== WINDOW_START && other.name !== WINDOW_END);
   return {
     ...inner,

@@ -19,6 +19,8 @@ export interface Planned {
   /** The sources and services that it reads. */
   inputs: string[];
   tables: string[];
+  /** By input, the path of the field that it takes for its records' time. */
+  timeFields: Record<string, string[]>;
   warnings: Planner['warnings'];
   /** Set if its records are the results of windows. */
   output?: WindowedOutput;
@@ -31,20 +33,22 @@ const plannerFor = (catalogue: Catalogue): Planner => ({
   fields: new Map(),
   tables: new Set(),
   items: [],
+  timed: [],
   warnings: [],
 });
 
-function planned(root: Step, { fields, tables, warnings }: Planner): Planned {
+function planned(root: Step, { fields, tables, warnings, timed }: Planner): Planned {
   const inputs = stepsOf(root).flatMap((step) => (step.kind === 'read' && step.input !== ANY_INPUT ? step.input : []));
   const query = JSON.parse(JSON.stringify({ key: assignKey(root), root, fields: [...fields.values()] })) as Query;
-  return { query, inputs: [...new Set(inputs)], tables: [...tables], warnings };
+  const timeFields = timeFieldsOf([...timed, ...stepsOf(root).filter((step) => step.kind === 'retime')]);
+  return { query, inputs: [...new Set(inputs)], tables: [...tables], warnings, timeFields };
 }
 
 /** Every name that may be one of its inputs, and some more. */
 export function namesIn(statement: SelectStmt): string[] {
   const inWindows = nodesIn('RangeFunction', statement);
   return [
-    ...nodesIn('RangeVar', statement).map(({ relname }) => String(relname)),
+    ...nodesIn('RangeVar', statement).map(({ schemaname, relname }) => [schemaname ?? [], relname].flat().join('.')),
     ...nodesIn('FuncCall', inWindows).flatMap(({ args: [first] = [] }) => [
       ...nodesIn('ColumnRef', first).map(({ fields }) => wordsOf(fields).join('.')),
       ...nodesIn('A_Const', first).map(({ sval }) => String(sval?.sval)),
@@ -68,15 +72,10 @@ function outputOf({ columns, window, lagMs, identity }: Relation): WindowedOutpu
   return { start, end, grid: window.grid, lagMs, keys: keys?.every((name) => name !== undefined) ? keys : undefined };
 }
 
-/** By input, the path of the field that the query takes for its records' time. */
-export function timeFieldsOf({ root }: Query): Record<string, string[]> {
-  const origins = stepsOf(root).flatMap((step) => {
-    if (step.kind !== 'retime') return [];
-    const { time } = step;
-    return Object.entries(
-      originOf(step.from, time.kind === 'call' && time.args.length === 1 ? time.args[0] : time, false) ?? {},
-    );
-  });
+function timeFieldsOf(timed: Planner['timed']): Planned['timeFields'] {
+  const origins = timed.flatMap(({ from, time }) =>
+    Object.entries(originOf(from, time.kind === 'call' && time.args.length === 1 ? time.args[0] : time, false) ?? {}),
+  );
   return Object.fromEntries(
     origins.flatMap(([input, value]) => (value.kind === 'field' ? [[input, value.path]] : [])).reverse(),
   );

@@ -106,6 +106,8 @@ export interface Planner extends Catalogue {
   /** What the query reads, as it is found. */
   fields: Map<string, string[]>;
   tables: Set<string>;
+  /** The rows that its windows are put on, and the time of each. */
+  timed: { from: Step; time: Expression }[];
   /** The inputs and subqueries that it has planned, each as often as it is used. */
   items: Node[];
   warnings: { message: string; at?: number; hint: string }[];

@@ -9,7 +9,7 @@ import { countWhile, inserted, itemAt, type List, replaced, toArray } from '../.
 import { type Revisions, takingRevisions } from '../../operators/revisions.js';
 import { givenWindow, hoppingWindow, sessionWindow, type WindowResult } from '../../operators/windows.js';
 import type { Expression } from '../expression.js';
-import { type Aggregation, type Analysis, isStateful, type Join, KEYS, stepsOf, type Window } from '../query.js';
+import { type Aggregation, type Analysis, type Join, KEYS, type Window } from '../query.js';
 import { aggregateOf } from './aggregates.js';
 import { Analyser, EMPTY_PARTITION, type Item, type Partition } from './analytics.js';
 import { type Environment, evaluator, keyEvaluator, listEvaluator, tester } from './evaluate.js';
@@ -268,7 +268,6 @@ export function joining(sides: [Stream, Stream], step: Join, environment: Enviro
     after: step.afterMs,
     outer: step.outer,
     on,
-    followsTimers: [step.left, step.right].flatMap(stepsOf).some(isStateful),
     subkey: leftKey && rightKey && ((row: Pair) => ('left' in row ? leftKey(row.left) : rightKey(row.right))),
   });
   return Stream.merged([left.rows, right.rows])

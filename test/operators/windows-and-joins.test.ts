@@ -1,4 +1,4 @@
-import { aggregates, defineService, hoppingWindow, intervalJoin, tumblingWindow } from 'contraflow';
+import { aggregates, defineService, hoppingWindow, intervalJoin, latestJoin, tumblingWindow } from 'contraflow';
 import { testService } from 'contraflow/testing';
 import { expect, test } from 'vitest';
 
@@ -61,3 +61,24 @@ test('a pair that fails the test of an interval join leaves its records unmatche
     [5, undefined],
   ]);
 });
+
+test.each([
+  ['intervalJoin', () => intervalJoin('j', { left: isSecond(true), right: isSecond(false), before: '1s' })],
+  ['latestJoin', () => latestJoin('j', { left: isSecond(true), right: isSecond(false), maxAge: '1s' })],
+])('%s after a window finds every pair, however far the clock moves at once', async (_name, join) => {
+  for (const leap of [(driver) => driver.advanceTo(60_000), (driver) => driver.end()]) {
+    const pipeline = (in$) => in$.pipe(tumblingWindow('w', { size: '1s', aggregate }), join());
+    const driver = testService(defineService({ key: () => 'k', pipeline }));
+    await driver.send([0, 1, 2, 3, 4, 5].map((second) => ({ time: second * 1000 })));
+    await leap(driver);
+    expect(driver.output.map(({ left, right }) => [right?.start, left.start])).toEqual([
+      [0, 1000],
+      [2000, 3000],
+      [4000, 5000],
+    ]);
+  }
+});
+
+function isSecond(odd: boolean) {
+  return ({ start }) => (start % 2000 !== 0) === odd;
+}
