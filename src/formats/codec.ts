@@ -25,7 +25,9 @@ export interface MessageParts {
 
 /** A pure function of the message. After a throw each of its parts is decoded alone, or else it is a dead letter. */
 export interface Decoder {
-  (message: JournalledMessage, output: DecodeOutput): void;
+  /** If it `narrows`, a message's only record may lack the fields that are not `wanted`, but for its time and vehicle. */
+  (message: JournalledMessage, output: DecodeOutput, wanted?: ReadonlySet<string>): void;
+  narrows?: boolean;
   /** Undefined unless the message has two parts or more. */
   split?(message: JournalledMessage): MessageParts | undefined;
   /** For one that maps fields: what it has learnt of them, if it has had a record since the last call. */

@@ -4,9 +4,10 @@ import { Packr } from 'msgpackr';
 import { messageOf } from '../base/errors.js';
 import { EntryCursor, type JournalledMessage } from '../storage/entries.js';
 import { settingOf, topicFiltersOf, traitsOf } from '../workflow/connectors.js';
-import { type PROFILES, profileFacts, timeFieldOf } from '../workflow/feeds.js';
+import { type PROFILES, pathsOf, profileFacts, timeFieldOf } from '../workflow/feeds.js';
 import { isPlainRecord, isRecord } from '../workflow/field-reader.js';
 import type { SourceSpec } from '../workflow/spec.js';
+import { foldName } from '../workflow/suggest.js';
 import { type TopicFields, toMqttFilter, topicMatcher } from '../workflow/topics.js';
 import type { DecodeOutput, Decoder } from './codec.js';
 import { FieldWatch, fileAdviser } from './field-watch.js';
@@ -44,18 +45,20 @@ export function createDecoder(spec: SourceSpec): Decoder {
   // Other sources split arrays before the journal, so what is still an array there is one record.
   const splitsArrays = (!traits.finite && !traits.posted) || spec.format === 'capture';
   const keyField = settingOf<string>(spec, traits.keyField);
+  const narrows = spec.profile === undefined && !spec.fields && !['protobuf', 'text', 'msgpack'].includes(spec.format);
 
-  const decode: Decoder = (message, output) => {
+  const decode: Decoder = (message, output, wanted) => {
     if (message.tombstone) return output.skip('tombstone');
     const matched = match?.(message.topic());
     if (match && !matched) return output.skip('other topic');
     const fields = hasFields ? matched : keyAs(keyField, message);
-    const value = parse(message);
+    const value = parse(message, narrows ? wanted : undefined);
     advise?.(value, output);
     if (!splitsArrays || !Array.isArray(value)) return decodeValue(value, fields, message, output);
     if (value.length === 0) output.skip('empty array');
     for (const item of value) decodeValue(item, fields, message, output);
   };
+  decode.narrows = narrows;
   decode.split = messageSplitter(spec, splitsArrays, parse);
   decode.census = () => watch?.census();
   return decode;
@@ -118,10 +121,18 @@ function profileDecoder(spec: SourceSpec, watch: FieldWatch | undefined): ValueD
   };
 }
 
-type PayloadParser = (message: JournalledMessage) => unknown;
+type PayloadParser = (message: JournalledMessage, wanted?: ReadonlySet<string>) => unknown;
+
+/** Whether the source itself may read a record's outermost field of that name. It finds its time by any spelling. */
+function readsField(spec: SourceSpec, name: string): boolean {
+  return (
+    name === 'vehicle' || pathsOf(timeFieldOf(spec) ?? {}).some((path) => foldName(path).startsWith(foldName(name)))
+  );
+}
 
 /** File sources journal CSV rows and capture payloads as JSON. */
-function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): PayloadParser {
+function payloadParser(spec: SourceSpec): PayloadParser {
+  const { format, profile, schema, protoDefaults } = spec;
   if (format === 'protobuf') {
     // Only the gtfs-rt profile may go without a .proto file.
     const parse = protobufParser(schema ?? GTFS_SCHEMA, protoDefaults);
@@ -132,10 +143,10 @@ function payloadParser({ format, profile, schema, protoDefaults }: SourceSpec): 
     const parse = msgpackParser();
     return (message) => parse(message.payload());
   }
-  const shapes = new JsonShapes();
-  return (message) => {
+  const shapes = new JsonShapes((name) => readsField(spec, name));
+  return (message, wanted) => {
     if (!(message instanceof EntryCursor)) return parseJson(message.text());
-    return shapes.parse(message.bytes, message.payloadStart, message.end) ?? parseJson(message.text(), shapes);
+    return shapes.parse(message.bytes, message.payloadStart, message.end, wanted) ?? parseJson(message.text(), shapes);
   };
 }
 

@@ -50,6 +50,11 @@ export class FieldWatch {
     return new FieldWatch(wanted);
   }
 
+  /** It has seen every field, so the names of the others no longer matter. */
+  get isSatisfied(): boolean {
+    return this.wanted.length === 0;
+  }
+
   /** Once every field has been seen, it only counts. A field that holds null has been seen: its name is right. */
   see(record: unknown): void {
     this.records++;

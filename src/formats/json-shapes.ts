@@ -1,6 +1,7 @@
 /**
  * A feed sends the same keys in the same order a million times. Reading only the values between them, straight from the
  * bytes, takes a fraction of what `JSON.parse` does. Any record that differs is left to that.
+ * The value of a field that nobody wants is only checked.
  */
 
 /** A shape is learnt at the first of these counts of records that none fits, and then at each double of it. */
@@ -29,6 +30,13 @@ const texts: string[] = new Array(1 << 14).fill('');
 /** Gives the record that lies from `at` up to `end`, if it has this shape. */
 type Shape = (reader: ValueReader, view: DataView, at: number, end: number) => unknown;
 
+interface Lesson {
+  sample: string;
+  whole: Shape;
+  /** For the fields that were last wanted. */
+  narrow?: { wanted: ReadonlySet<string>; shape: Shape };
+}
+
 class ValueReader {
   bytes: Buffer = Buffer.alloc(0);
   end = 0;
@@ -44,6 +52,35 @@ class ValueReader {
     if (!word) return this.giveUp();
     this.at = start + word.bytes.length;
     return word.value;
+  }
+
+  /** Where the value ends, as `at` would say. */
+  pass(start: number): number {
+    const { bytes, end } = this;
+    let at = start;
+    let byte = bytes[at];
+    if (byte === QUOTE) {
+      for (byte = bytes[++at]; byte !== QUOTE; byte = bytes[++at])
+        if (at >= end || byte < SPACE || byte === BACKSLASH) return end + 1;
+      return at + 1;
+    }
+    if (byte > NINE) {
+      this.valueAt(start);
+      return this.at;
+    }
+    const first = byte === MINUS ? start + 1 : start;
+    at = this.digitsEnd(first);
+    if (at === first || (at > first + 1 && bytes[first] === ZERO)) return end + 1;
+    if (bytes[at] !== DOT) return at;
+    const last = this.digitsEnd(at + 1);
+    return last === at + 1 ? end + 1 : last;
+  }
+
+  private digitsEnd(start: number): number {
+    const { bytes, end } = this;
+    let at = start;
+    while (at < end && bytes[at] >= ZERO && bytes[at] <= NINE) at++;
+    return at;
   }
 
   private giveUp(): undefined {
@@ -97,18 +134,24 @@ class ValueReader {
 /** The shapes of one source's records. */
 export class JsonShapes {
   private readonly reader = new ValueReader();
-  private readonly shapes: Shape[] = [];
+  private readonly lessons: Lesson[] = [];
   private view: DataView = new DataView(new ArrayBuffer(0));
   private misses = 0;
   private nextLesson = FIRST_LESSON;
 
-  /** What `JSON.parse` gives for these bytes as UTF-8, or `undefined` if they have no shape that it knows. */
-  parse(bytes: Buffer, start: number, end: number): unknown {
+  constructor(private readonly isAlwaysWanted: (name: string) => boolean = () => false) {}
+
+  /**
+   * What `JSON.parse` gives for these bytes as UTF-8, or `undefined` if they have no shape that it knows. With `wanted`,
+   * an object has only those of its outermost fields.
+   */
+  parse(bytes: Buffer, start: number, end: number, wanted?: ReadonlySet<string>): unknown {
     const { reader } = this;
     if (reader.bytes !== bytes) this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     reader.bytes = bytes;
     reader.end = end;
-    for (const shape of this.shapes) {
+    for (const lesson of this.lessons) {
+      const shape = wanted ? this.narrowed(lesson, wanted) : lesson.whole;
       const value = shape(reader, this.view, start, end);
       if (value !== undefined) return value;
     }
@@ -119,8 +162,18 @@ export class JsonShapes {
   missed(text: string): void {
     if (++this.misses < this.nextLesson) return;
     this.nextLesson *= 2;
-    const shape = text.length <= LONGEST_SAMPLE ? shapeOf(text) : undefined;
-    if (shape && this.shapes.push(shape) > MOST_SHAPES) this.shapes.shift();
+    const whole = text.length <= LONGEST_SAMPLE ? shapeOf(text) : undefined;
+    if (whole && this.lessons.push({ sample: text, whole }) > MOST_SHAPES) this.lessons.shift();
+  }
+
+  private narrowed(lesson: Lesson, wanted: ReadonlySet<string>): Shape {
+    if (lesson.narrow?.wanted !== wanted)
+      lesson.narrow = { wanted, shape: shapeOf(lesson.sample, this.keeping(wanted)) as Shape };
+    return lesson.narrow.shape;
+  }
+
+  private keeping(wanted: ReadonlySet<string>): (name: string) => boolean {
+    return (name) => wanted.has(name) || this.isAlwaysWanted(name);
   }
 }
 
@@ -128,10 +181,12 @@ export class JsonShapes {
  * Only a literal makes objects quickly, so the sample becomes code. What lies between its values gets there as numbers,
  * and its keys as strings.
  */
-function shapeOf(sample: string): Shape | undefined {
+function shapeOf(sample: string, keeps = (_name: string): boolean => true): Shape | undefined {
   const steps: string[] = [];
   let literal = '';
   let gapStart = 0;
+  let depth = 0;
+  let isKept = true;
   // The bytes behind a replacement character are unknown, and a value alone has no end of its own.
   if (sample.includes('\ufffd') || !/^\s*[{[]/.test(sample)) return undefined;
   for (const { 0: token, 1: text, 2: colon, 3: word, index } of sample.matchAll(TOKEN)) {
@@ -139,13 +194,19 @@ function shapeOf(sample: string): Shape | undefined {
       const key = JSON.parse(text) as string;
       // In a literal, it would set the prototype.
       if (key === '__proto__') return undefined;
-      literal += `${JSON.stringify(key)}:`;
+      if (depth === 1) isKept = keeps(key);
+      if (isKept) literal += `${JSON.stringify(key)}:`;
     } else if (text || word) {
       const name = `value${steps.length}`;
-      steps.push(`${passing(sample.slice(gapStart, index))} const ${name} = reader.valueAt(at); at = reader.at;`);
-      literal += name;
+      const reading = isKept ? `const ${name} = reader.valueAt(at); at = reader.at;` : 'at = reader.pass(at);';
+      steps.push(`${passing(sample.slice(gapStart, index))} ${reading}`);
+      if (isKept) literal += name;
       gapStart = index + token.length;
-    } else literal += token;
+    } else {
+      if (token !== ',') depth += '{['.includes(token) ? 1 : -1;
+      // A comma goes with the field before it, since a literal may end in one.
+      if (isKept || depth === 0) literal += token;
+    }
   }
   steps.push(`${passing(sample.slice(gapStart))} if (at === end) return ${literal};`);
   return new Function('reader', 'view', 'at', 'end', steps.join('\n')) as Shape;

@@ -14,12 +14,13 @@ function taught(sample: string) {
 }
 
 /** The bytes lie between others, as they do in the journal. */
-function parsed(shapes: JsonShapes, bytes: Buffer, after = '7"}]') {
-  return shapes.parse(Buffer.concat([Buffer.from('1'), bytes, Buffer.from(after)]), 1, bytes.length + 1);
+function parsed(shapes: JsonShapes, bytes: Buffer, after = '7"}]', wanted?: Set<string>) {
+  return shapes.parse(Buffer.concat([Buffer.from('1'), bytes, Buffer.from(after)]), 1, bytes.length + 1, wanted);
 }
 
-function expectSame(value: unknown, bytes: Buffer) {
-  const expected = JSON.parse(bytes.toString());
+function expectSame(value: unknown, bytes: Buffer, wanted?: Set<string>) {
+  const whole = JSON.parse(bytes.toString());
+  const expected = wanted ? Object.fromEntries(Object.entries(whole).filter(([name]) => wanted.has(name))) : whole;
   assert.deepEqual(value, expected);
   expect(JSON.stringify(value)).toBe(JSON.stringify(expected));
 }
@@ -50,10 +51,15 @@ const pair = fc
   .map(([shape, first, second]) => [filled(shape, first), filled(shape, second)])
   .filter(([sample]) => sample.length <= 4096 && !sample.includes('\ufffd'));
 
+/** Those of its outermost fields whose bits are set. */
+const someFields = (sample: string, bits: number) =>
+  new Set(Object.keys(JSON.parse(sample)).filter((_, at) => (bits >> at) & 1));
+
 test('a record of a known shape is read as JSON.parse reads it', { timeout: TIMEOUT_MS }, () => {
-  const property = fc.property(pair, ([sample, text]) => {
-    const bytes = Buffer.from(text);
-    expectSame(parsed(taught(sample), bytes), bytes);
+  const property = fc.property(pair, fc.nat(31), ([sample, text], bits) => {
+    const [bytes, shapes] = [Buffer.from(text), taught(sample)];
+    for (const wanted of [undefined, someFields(sample, bits), someFields(sample, ~bits)])
+      expectSame(parsed(shapes, bytes, undefined, wanted), bytes, wanted);
   });
   fc.assert(property, RUNS);
 });
@@ -66,11 +72,12 @@ test('a damaged record is read as JSON.parse reads it, or not at all', { timeout
   });
   let accepted = 0;
   const property = fc.property(pair, edits, fc.constantFrom('', '5', '.5', '"', '}'), ([sample, text], all, after) => {
-    const shapes = taught(sample);
+    const [shapes, some] = [taught(sample), someFields(sample, all[0][0])];
     for (const [place, removed, added] of all) {
       const whole = [...Buffer.from(text)];
       const bytes = Buffer.from(whole.toSpliced(place % whole.length, removed, ...added));
-      const value = parsed(shapes, bytes, after);
+      const [value, narrow] = [parsed(shapes, bytes, after), parsed(shapes, bytes, after, some)];
+      if (narrow !== undefined) expectSame(narrow, bytes, some);
       if (value === undefined) continue;
       accepted++;
       expectSame(value, bytes);

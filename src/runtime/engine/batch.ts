@@ -9,6 +9,7 @@
  * larger timer marks, since a node fires its timers after it has taken the output of those upstream.
  */
 
+import { NarrowRecord } from './narrow-record.js';
 import { pack, unpack } from './plain-data.js';
 
 const EMISSIONS = 2 ** 24;
@@ -59,7 +60,8 @@ export interface PackedBatch {
 
 /** Records in path order. Times and paths lie in typed arrays beside the values, with no envelope for each record. */
 export class Batch {
-  values: unknown[] = [];
+  private records: unknown[] = [];
+  private mayBeNarrow = false;
   /** The input that the records came by, or one for each record. */
   input: string | string[] = '';
   /** Two numbers a record: its event time, and where its path ends. */
@@ -68,7 +70,31 @@ export class Batch {
   private pathsUsed = 0;
 
   get length(): number {
-    return this.values.length;
+    return this.records.length;
+  }
+
+  get values(): unknown[] {
+    if (this.mayBeNarrow) for (let row = 0; row < this.length; row++) this.value(row);
+    this.mayBeNarrow = false;
+    return this.records;
+  }
+
+  /** Unlike `values`, it makes no other narrow record whole. */
+  value(row: number): unknown {
+    const record = this.records[row];
+    if (record instanceof NarrowRecord) this.records[row] = record.whole();
+    return this.records[row];
+  }
+
+  /** The record as far as it was decoded. It has its `vehicle`, and all that the queries which read its source want. */
+  narrowValue(row: number): unknown {
+    const record = this.records[row];
+    return record instanceof NarrowRecord ? record.fields : record;
+  }
+
+  markNarrow(row: number, record: NarrowRecord): void {
+    this.records[row] = record;
+    this.mayBeNarrow = true;
   }
 
   time(row: number): number {
@@ -112,19 +138,20 @@ export class Batch {
   }
 
   push(value: unknown, time: number): void {
-    const at = 2 * this.values.length;
+    const at = 2 * this.records.length;
     if (at === this.rows.length) this.rows = grown(this.rows);
     this.rows[at] = time;
     this.rows[at + 1] = this.pathsUsed;
-    this.values.push(value);
+    this.records.push(value);
   }
 
   copy(from: Batch, row: number): void {
-    this.follow(from, row).push(from.values[row], from.time(row));
+    this.follow(from, row).push(from.records[row], from.time(row));
+    this.mayBeNarrow ||= from.mayBeNarrow;
   }
 
   truncate(length: number): void {
-    this.values.length = length;
+    this.records.length = length;
     this.pathsUsed = this.pathStart(length);
   }
 
@@ -138,7 +165,9 @@ export class Batch {
 
   /** The same records, as seen through an input of that name. */
   named(input: string): Batch {
-    return Batch.of(this.values, this.rows, this.paths, this.pathsUsed, input);
+    const batch = Batch.of(this.records, this.rows, this.paths, this.pathsUsed, input);
+    batch.mayBeNarrow = this.mayBeNarrow;
+    return batch;
   }
 
   compare(row: number, other: Batch, otherRow: number): number {
@@ -196,7 +225,7 @@ export class Batch {
     input: string | string[],
   ): Batch {
     const batch = new Batch();
-    batch.values = values;
+    batch.records = values;
     batch.rows = rows;
     batch.paths = paths;
     batch.pathsUsed = pathsUsed;

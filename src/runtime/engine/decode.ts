@@ -12,6 +12,7 @@ import { addressed, type Topology, wayTo } from '../../workflow/topology.js';
 import { type EarlyRecord, type EpochTimes, type EventTimes, earlyId, sampleTimes } from '../time/senders.js';
 import { Batch, hopBase } from './batch.js';
 import { type DeadLetter, parseWithRecord } from './dead-letter.js';
+import { NarrowRecord } from './narrow-record.js';
 import { countSkip, noteWarning, Outcome } from './outcome.js';
 import { tracker } from './turn-tracker.js';
 
@@ -44,6 +45,8 @@ export class DecodedSource implements DecodeOutput {
     private readonly id: number,
     private readonly source: DecodingSource | undefined,
     private readonly refused: ReadonlySet<string> | undefined,
+    /** The only fields that its readers want, if they can say. */
+    private readonly wanted?: ReadonlySet<string>,
   ) {
     this.hop = hopBase({ id, depth: 0 });
   }
@@ -63,7 +66,8 @@ export class DecodedSource implements DecodeOutput {
       this.reject(message, { reason: 'source-removed', error: 'its source was removed while it waited' });
     else if (fault !== undefined) this.reject(message, { reason: 'decode', error: fault });
     else {
-      const failure = this.decode(received.decode, message, message, '');
+      const wanted = received === this.source && received.decode.narrows ? this.wanted : undefined;
+      const failure = this.decode(received.decode, message, message, '', wanted);
       if (failure) this.reject(message, failure);
     }
   }
@@ -92,18 +96,28 @@ export class DecodedSource implements DecodeOutput {
   }
 
   /** Decodes an entry, or the part of it that `place` names. Gives the failure of one that has no parts. */
-  private decode(decoder: Decoder, entry: EntryCursor, message: JournalledMessage, place: string): Failure | undefined {
+  private decode(
+    decoder: Decoder,
+    entry: EntryCursor,
+    message: JournalledMessage,
+    place: string,
+    wanted?: ReadonlySet<string>,
+  ): Failure | undefined {
     const { early, batch, skips } = this;
     const rows = batch.length;
     const earlyRows = early.length;
     try {
-      decoder(message, this);
+      decoder(message, this, wanted);
+      if (wanted && batch.length === rows + 1)
+        batch.markNarrow(rows, new NarrowRecord(batch.narrowValue(rows), decoder, entry.bytes, entry.start));
       if (skips.length > 0) for (const reason of skips.splice(0)) countSkip(this.outcome.tally, reason);
       return undefined;
     } catch (error) {
       batch.truncate(rows);
       early.length = earlyRows;
       skips.length = 0;
+      // An error may list the record's fields.
+      if (wanted) return this.decode(decoder, entry, message, place);
       const parts = decoder.split?.(message);
       if (!parts)
         return { reason: error instanceof TooFarAhead ? 'future' : 'decode', error: place + messageOf(error) };
@@ -159,10 +173,11 @@ export function decodeEntries(
   decoders: Decoders,
   retries?: RetriedRecords,
   refused?: ReadonlySet<string>,
+  wantedOf?: (source: number) => ReadonlySet<string> | undefined,
 ): Map<number, DecodedSource> {
   const began = performance.now();
   const decoded = new Map<number, DecodedSource>();
-  for (const [id, source] of decoders.sources) decoded.set(id, new DecodedSource(id, source, refused));
+  for (const [id, source] of decoders.sources) decoded.set(id, new DecodedSource(id, source, refused, wantedOf?.(id)));
   const shareOf = (id: number): DecodedSource => {
     let share = decoded.get(id);
     if (!share) {

@@ -87,6 +87,11 @@ export class Runner implements TurnHost, TurnRunner {
     return callbacksOf(this.replicas[0].graph);
   }
 
+  /** A query may be given narrow records, once it has no missing field for which to suggest another. */
+  get takesNarrow(): boolean {
+    return !this.queues && !this.onTurn && this.replicas.some(({ fields }) => fields?.isSatisfied);
+  }
+
   /** For new code. A stored version runs all the same, so that its workflow starts and its records become dead letters. */
   refuseHandMade(): this {
     const [{ problem }] = this.replicas;
@@ -238,10 +243,11 @@ export class Runner implements TurnHost, TurnRunner {
     const { input, time } = open.job;
     open.stage = 'records';
     if (input.length > 0) this.hasEnded = false;
+    const { takesNarrow } = this;
     for (let row = 0; row < input.length; row++) {
       const turn = new Turn(this, open, input.time(row), time);
       turn.row = row;
-      turn.value = input.values[row];
+      turn.value = takesNarrow ? input.narrowValue(row) : input.value(row);
       turn.input = input.inputOf(row);
       if (this.admit(turn, open)) this.start(turn, open);
       // A record that was refused for its key came to this worker alone.
@@ -275,6 +281,7 @@ export class Runner implements TurnHost, TurnRunner {
       return !broadcast;
     } catch (error) {
       turn.failure = { error };
+      this.makeWhole(turn);
       return false;
     }
   }
@@ -344,7 +351,22 @@ export class Runner implements TurnHost, TurnRunner {
     }
   }
 
+  /** False unless the turn had a narrow record. */
+  private makeWhole(turn: Turn): boolean {
+    if (turn.row < 0 || turn.firing || turn.stage) return false;
+    const whole = (turn.owner as OpenJob).job.input.value(turn.row);
+    if (Object.is(whole, turn.value)) return false;
+    turn.value = whole;
+    return true;
+  }
+
   private settle(turn: Turn): void {
+    // A dead letter or a side output may hold the record, or a row made of it. A query gives the same again.
+    if (turn.setsAside && this.makeWhole(turn)) {
+      turn.undo();
+      turn.forgetFailures();
+      this.run(turn);
+    }
     if (turn.failure) turn.undo();
     while (turn.spareRest()) {
       this.run(turn);

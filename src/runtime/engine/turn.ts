@@ -9,6 +9,7 @@ import type { PipelinePosition, SubscriptionTurn } from '../subscription/wiring.
 import { listened, type NodeTime } from '../time/node-time.js';
 import type { Cell, KeyEntry } from './cells.js';
 import type { KeyedState } from './keyed-state.js';
+import { MAIN_OUTPUT } from './outcome.js';
 import { plainRecord } from './plain-data.js';
 import type { Program } from './program.js';
 import { tracker } from './turn-tracker.js';
@@ -23,6 +24,8 @@ export interface Emission {
   /** Where a retry of it would enter the pipeline. */
   stage?: PipelinePosition;
 }
+
+const isAside = ({ kind, name }: Emission): boolean => kind === 'failure' || (kind === 'value' && name !== MAIN_OUTPUT);
 
 export interface Firing {
   state: string;
@@ -119,6 +122,11 @@ export class Turn implements SubscriptionTurn {
 
   get wrote(): boolean {
     return this.lastWrite !== undefined;
+  }
+
+  /** It has failed, or sent a value elsewhere than to the main output. */
+  get setsAside(): boolean {
+    return this.failure !== undefined || this.emissions?.some(isAside) === true;
   }
 
   get catchingUpTo(): number {

@@ -10,7 +10,7 @@ import { ByteWriter } from '../../storage/byte-writer.js';
 import { type EncodedRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { preciseNow } from '../../telemetry/tracing.js';
 import { type IdTag, type Plan, taggedId } from '../../workflow/plan.js';
-import { type Topology, type TopologyNode, tableOf, wayTo } from '../../workflow/topology.js';
+import { type Edge, type Topology, type TopologyNode, tableOf, wayTo } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import {
@@ -23,12 +23,14 @@ import {
   RetriedRecords,
 } from '../engine/decode.js';
 import { MAIN_OUTPUT, Outcome } from '../engine/outcome.js';
+import type { Runner } from '../engine/runner.js';
 import type { NodeTimes } from '../time/node-time.js';
 import { type EpochTimes, hasEarly } from '../time/senders.js';
 import { encodeForLog, LoggedRecords } from './branch-log.js';
 import type { BatchMessage, EpochHeader, EpochReport, Exchange, ExecutorCalls } from './exchange.js';
 import { Inbox, type ReadyEpoch } from './inbox.js';
 import type { LocalPool } from './local-pool.js';
+import { Narrowing } from './narrowing.js';
 import { decodeVisits, type Probe, timeVisits } from './probe.js';
 import type { Assignment } from './routing.js';
 import { batchesByEdge, type Router } from './routing.js';
@@ -74,6 +76,7 @@ interface Decoded {
 export class Executor implements ExecutorCalls {
   private readonly inboxes = new Map<number, Inbox>();
   private readonly epochs = new Map<number, OpenEpoch>();
+  private readonly narrowing: Narrowing;
 
   constructor(
     private readonly dataflow: Dataflow,
@@ -81,6 +84,7 @@ export class Executor implements ExecutorCalls {
   ) {
     const { topology, assignment } = dataflow;
     const { partition, nodes = [...topology.keys()], nextEpoch, times } = options;
+    this.narrowing = new Narrowing(topology, (edge) => this.onlyRunnerOf(edge));
     for (const id of nodes) {
       const [node, pool] = [topology.get(id) as TopologyNode, assignment.pools[id]];
       if (!pool?.partitions.includes(partition)) continue;
@@ -152,9 +156,19 @@ export class Executor implements ExecutorCalls {
     const { topology, decoders } = this.dataflow;
     const began = header.traced ? preciseNow() : 0;
     const retries = header.extraBatches && new RetriedRecords(topology);
-    const sources = decodeEntries(entries, header.first, decoders, retries, refused);
+    const sources = decodeEntries(entries, header.first, decoders, retries, refused, (id) =>
+      this.narrowing.fieldsOf(id),
+    );
+    this.narrowing.note(sources);
     if (header.traced) report.visits = decodeVisits(header.traced, decoders.sources, sources, began);
     return { sources, retries };
+  }
+
+  private onlyRunnerOf({ to }: Edge): Runner | undefined {
+    const [{ topology, assignment }, { partition, poolOf }] = [this.dataflow, this.options];
+    const node = topology.get(to);
+    const isHere = this.inboxes.has(to) && assignment.pools[to].replicas.every((worker) => worker === partition);
+    return node?.kind === 'service' && isHere ? poolOf(node).runner : undefined;
   }
 
   private passDecoded(open: OpenEpoch, { sources, retries }: Decoded): void {

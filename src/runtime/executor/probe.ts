@@ -8,7 +8,7 @@ import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { pack } from '../engine/plain-data.js';
 import type { EpochReport, NodeOutput } from './exchange.js';
 
-const RECENT_RECORDS = 256;
+export const RECENT_RECORDS = 256;
 /** For each watched output, and also the most that one epoch can give. */
 const WATCHED_PER_SECOND = 5000;
 const WEIGH_EVERY_MS = 1000;
@@ -80,7 +80,7 @@ export class Probe {
     let bytes: number | undefined;
     if (output?.length && performance.now() - (this.weighedAt.get(node) ?? -Infinity) >= WEIGH_EVERY_MS) {
       this.weighedAt.set(node, performance.now());
-      bytes = pack([output.values[0]]).length;
+      bytes = pack([output.value(0)]).length;
     }
     if (bytes !== undefined || keys) report.samples = [...(report.samples ?? []), { node, bytes, keys }];
   }

@@ -79,7 +79,7 @@ export class Recorder {
     if (!open) return;
     const recorded = key === undefined || (open.keys.get(key) ?? this.admit(open, key));
     if (!recorded) return;
-    const entry: Recorded = [input.values[row], input.inputOf(row), input.id(row), input.time(row), watermark];
+    const entry: Recorded = [input.value(row), input.inputOf(row), input.id(row), input.time(row), watermark];
     const bytes = this.packed(open, () => pack(entry));
     if (bytes) open.records.field(bytes);
     else if (key !== undefined) open.keys.set(key, false);

@@ -39,7 +39,7 @@ export function sampleSize(source: SourceSpec): number {
 }
 
 export function sampleTimes(
-  batch: { length: number; values: unknown[]; time(row: number): number },
+  batch: { length: number; narrowValue(row: number): unknown; time(row: number): number },
   spec: SourceSpec,
   early: EarlyRecord[],
 ): EventTimes {
@@ -47,7 +47,7 @@ export function sampleTimes(
   const first = early.length > 0 ? 0 : Math.max(0, records - sampleSize(spec));
   const stamps = new Float64Array(2 * (records - first));
   for (let row = first, at = 0; row < records; row++) {
-    stamps[at++] = senderOf(batch.values[row]);
+    stamps[at++] = senderOf(batch.narrowValue(row));
     stamps[at++] = batch.time(row);
   }
   return early.length > 0 ? { records, stamps, early } : { records, stamps };
