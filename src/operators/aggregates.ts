@@ -114,7 +114,10 @@ function combine<In, Results>(
 ): Aggregate<In, ByName, Results> {
   const named = Object.entries<Aggregate<In, unknown, unknown>>(parts).map(([name, part]) => ({ name, part }));
   type Part = (typeof named)[number];
-  const own = (all: ByName, { name, part }: Part): unknown => (name in all ? all[name] : part.seed());
+  const own = (all: ByName, { name, part }: Part): unknown => {
+    const kept = all[name];
+    return kept !== undefined || name in all ? kept : part.seed();
+  };
   const each = (value: (part: Part) => unknown): ByName => {
     const all: ByName = {};
     for (const entry of named) all[entry.name] = value(entry);
@@ -128,7 +131,11 @@ function combine<In, Results>(
       return after;
     },
     merge: (a, b) => each((entry) => entry.part.merge(own(a, entry), own(b, entry))),
-    result: (all) => each((entry) => resultOf(entry.part, own(all, entry))) as Results,
+    result(all) {
+      const results: ByName = {};
+      for (const entry of named) results[entry.name] = resultOf(entry.part, own(all, entry));
+      return results as Results;
+    },
   };
 }
 

@@ -86,6 +86,8 @@ export interface ReplicaScope {
   declareBroadcast(name: string): void;
   /** Its `census` tells which of the fields that the pipeline reads no record has had. */
   declareFields(watch: { census(): unknown }): void;
+  /** No code of the user's makes its state, so that need not be checked at each write. */
+  declarePlainState(): void;
   declareConcurrency(concurrency: number, retries: boolean): void;
   waited(replicaMs: number): void;
   /** For a subscription that one of RxJS's own operators makes when it pleases. */

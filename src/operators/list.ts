@@ -80,6 +80,12 @@ export function toArray<T>(list: List<T>, start = 0, end: number = list.length):
 /** The list with `items` in place of those from `start` up to `end`. */
 export function replaced<T>(list: List<T>, start: number, end: number, items: readonly T[] = EMPTY_LIST): List<T> {
   if (start === end && items.length === 0) return list;
+  if (isArray(list) && list.length <= WIDTH && items.length === end - start && end <= list.length) {
+    // A window does this at every record, and `toSpliced` takes several times as long.
+    const copy = [...list];
+    for (let at = 0; at < items.length; at++) copy[start + at] = items[at];
+    return copy;
+  }
   if (isArray(list) && list.length + items.length <= WIDTH) return list.toSpliced(start, end - start, ...items);
   let nodes = edited(list, start, end, items);
   while (nodes.length > 1) nodes = branches(nodes);

@@ -31,6 +31,8 @@ const NO_CELLS: readonly Cell[] = [];
 const DELETED = new Uint8Array(0);
 /** A key with more cells than this keeps those of its subscription in an index, and saves each as a row of its own. */
 const FEW = 64;
+/** The names of subkeys' cells begin alike, so a search through them is slow. */
+const FEW_SUBKEYS = 16;
 
 /** It stays packed, as it was loaded, until it is used. */
 export class KeyEntry {
@@ -101,13 +103,14 @@ export class KeyEntry {
 
   set(name: string, cell: Cell | undefined): void {
     const { cells, many } = this;
-    if (many && (cell ? isNested(cell) : many.get(name))) many.set(name, cell);
+    if (many && (many.get(name) || (cell && isNested(cell)))) many.set(name, cell);
     else if (cell && (cells.length === 0 || (cells.length === 1 && cells[0].name === name))) this.unpacked = [cell];
     else {
       const at = cells.findIndex((other) => other.name === name);
       if (at >= 0) this.unpacked = cell ? cells.with(at, cell) : cells.toSpliced(at, 1);
       else if (cell) this.unpacked = cells.toSpliced(cells.length, 0, cell);
-      if (cells.length >= FEW && cell && isNested(cell)) this.spread();
+      if (cell && cells.length >= FEW_SUBKEYS && (hasSubkey(name) || (cells.length >= FEW && isNested(cell))))
+        this.spread();
     }
   }
 
@@ -174,7 +177,8 @@ export class ManyCells {
 
   set(name: string, cell: Cell | undefined): void {
     const { cells, names } = this;
-    if (names && cells.has(name) !== (cell !== undefined)) {
+    const old = cells.get(name);
+    if (names && (old === undefined) !== (cell === undefined)) {
       const at = countWhile(names, (other) => other < name);
       this.names = cell ? inserted(names, at, name) : replaced(names, at, at + 1);
     }
@@ -182,7 +186,7 @@ export class ManyCells {
     if (!cell) return void cells.delete(name);
     cells.set(name, cell);
     this.lastOrder = Math.max(this.lastOrder, cell.order ?? 0);
-    this.enqueue(cell);
+    if (!old || !keepsPlace(old, cell)) this.enqueue(cell);
     if (this.queued > 2 * cells.size + FEW) this.requeue();
   }
 
@@ -195,7 +199,8 @@ export class ManyCells {
 
   private top(queue: TinyQueue<Cell>): Cell | undefined {
     for (let cell = queue.peek(); cell; cell = queue.peek()) {
-      if (this.cells.get(cell.name) === cell) return cell;
+      const current = this.cells.get(cell.name);
+      if (current && (current === cell || keepsPlace(cell, current))) return current;
       queue.pop();
       this.queued--;
     }
@@ -225,6 +230,11 @@ function bytesOf(packed: Uint8Array | string): Uint8Array {
 /** It is one timer of an RxJS subscription. */
 export function isTimer({ order, timers }: StateCell): boolean {
   return order !== undefined && timers.length > 0;
+}
+
+/** A window's cell is replaced at every record, but its place in the queue changes only with its first timer. */
+function keepsPlace(old: Cell, cell: Cell): boolean {
+  return old.order === undefined && cell.order === undefined && dueOf(old) === dueOf(cell);
 }
 
 /** It belongs to a subscription's structure, to an operator inside a callback, or to a subkey. */

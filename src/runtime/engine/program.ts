@@ -68,6 +68,8 @@ export class Program {
   readonly ttl: number;
   /** It has state. With no `key`, that is known once its pipeline has been built, and all records then share one key. */
   keyed: boolean;
+  /** Whether each value that it writes must be shown to be plain data. */
+  checksState = true;
 
   constructor(
     readonly name: string,

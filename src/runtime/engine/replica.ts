@@ -161,6 +161,10 @@ export class Replica implements ReplicaScope, SubscriptionHost {
     this.fields = watch;
   }
 
+  declarePlainState(): void {
+    this.program.checksState = false;
+  }
+
   declareConcurrency(concurrency: number, retries: boolean): void {
     if (!this.isBuilt) this.concurrency += concurrency;
     this.retries ||= retries;

@@ -173,8 +173,10 @@ export class Turn implements SubscriptionTurn {
   write(name: string, cell: StateCell | undefined): void {
     const { state, program } = this.host;
     const replaced = this.stored?.find(name);
-    state.check(name, cell?.value, replaced?.value);
-    this.checked = cell?.value;
+    if (program.checksState) {
+      state.check(name, cell?.value, replaced?.value);
+      this.checked = cell?.value;
+    }
     this.entry ??= state.create(this.key);
     this.lastWrite = { name, replaced, previous: this.lastWrite };
     const { stamp } = program;

@@ -81,6 +81,7 @@ export function serviceOf(query: Query, functions: Environment['functions'], ver
     pipeline(records$, { params, tables }) {
       const watch = new FieldWatch(fields.map((path) => ({ path: path.join('.'), read: pathReader(path) })));
       ambient.building?.declareFields(watch);
+      if (Object.keys(functions).length === 0) ambient.building?.declarePlainState();
       return streamOf(root, { records: new Stream(records$), watch, params, tables, functions }).observable();
     },
   };
