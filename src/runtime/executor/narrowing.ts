@@ -7,10 +7,14 @@ import { fieldsRead } from '../../sql/run/fields-read.js';
 import type { Edge, Topology } from '../../workflow/topology.js';
 import type { DecodedSource } from '../engine/decode.js';
 import type { Runner } from '../engine/runner.js';
-import { RECENT_RECORDS } from './probe.js';
+
+/**
+ * A source is busy if it gave so many records in the last epoch. A narrow record holds on to its whole epoch's bytes,
+ * and a quiet source's would stay in the probe's trail for hundreds of epochs.
+ */
+const BUSY_RECORDS = 64;
 
 export class Narrowing {
-  /** A narrow record holds on to its whole epoch's bytes. Only a busy source's soon leave the probe's trail. */
   private busy: number[] = [];
   private readonly names = new Map<number, ReadonlySet<string> | undefined>();
 
@@ -21,7 +25,7 @@ export class Narrowing {
   ) {}
 
   note(decoded: Map<number, DecodedSource>): void {
-    this.busy = [...decoded].flatMap(([id, { outcome }]) => (outcome.tally.out >= RECENT_RECORDS ? id : []));
+    this.busy = [...decoded].flatMap(([id, { outcome }]) => (outcome.tally.out >= BUSY_RECORDS ? id : []));
   }
 
   /** For the next epoch. */

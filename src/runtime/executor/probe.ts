@@ -8,7 +8,7 @@ import { MAIN_OUTPUT, type Outcome } from '../engine/outcome.js';
 import { pack } from '../engine/plain-data.js';
 import type { EpochReport, NodeOutput } from './exchange.js';
 
-export const RECENT_RECORDS = 256;
+const RECENT_RECORDS = 256;
 /** For each watched output, and also the most that one epoch can give. */
 const WATCHED_PER_SECOND = 5000;
 const WEIGH_EVERY_MS = 1000;
