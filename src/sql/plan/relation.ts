@@ -5,7 +5,20 @@
 
 import type { SelectStmt } from 'libpg-query';
 import { suggestOrList } from '../../workflow/suggest.js';
-import { call, type Expression, field, fieldsOf, inside, isCall, isSame, partsOf, textOf } from '../expression.js';
+import {
+  allOf,
+  call,
+  conjunctsOf,
+  type Expression,
+  field,
+  fieldsOf,
+  inside,
+  isCall,
+  isSame,
+  outside,
+  partsOf,
+  textOf,
+} from '../expression.js';
 import type { Grid, Output, Revision, Step, Window } from '../query.js';
 import { refuse } from './parse.js';
 
@@ -107,7 +120,18 @@ export function wrapped(relation: Relation, name: string, label = ''): Relation 
 }
 
 export function filtered(relation: Relation, where: Expression): Relation {
-  return { ...relation, step: { kind: 'filter', from: relation.step, where } };
+  const { step } = relation;
+  if (step.kind !== 'join') return { ...relation, step: { kind: 'filter', from: step, where } };
+  // A row that fails a condition on its own side need not wait for a partner, unless that partner is kept alone.
+  const sideOf = (side: 'left' | 'right'): Step => {
+    const own = conjunctsOf(where).flatMap((condition) => outside(side, condition) ?? []);
+    const mayDrop = own.length > 0 && (step.outer === undefined || step.outer === side);
+    return mayDrop ? { kind: 'filter', from: step[side], where: allOf(own) } : step[side];
+  };
+  return {
+    ...relation,
+    step: { kind: 'filter', from: { ...step, left: sideOf('left'), right: sideOf('right') }, where },
+  };
 }
 
 /** Gives the step whose rows have that event time. */

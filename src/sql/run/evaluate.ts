@@ -85,6 +85,9 @@ export function pathReader(path: string[]): (record: unknown) => unknown {
 function fieldEvaluator({ row: parts, path }: Field): Evaluator {
   const read = path.length > 0 ? pathReader(path) : undefined;
   if (read && parts.length === 0) return (row) => read(row) ?? null;
+  // A join reads these for every pair, and a property that the code names is found faster.
+  if (read && `${parts}` === 'left') return (row) => read((row as Holder)?.left) ?? null;
+  if (read && `${parts}` === 'right') return (row) => read((row as Holder)?.right) ?? null;
   return (row) => {
     let holder = row;
     for (const part of parts) holder = (holder as Holder)?.[part];
@@ -160,6 +163,16 @@ function withTypedConstant({ name, args: written }: Call, args: Evaluator[]): Ev
 
 function strict(run: Scalar[2], args: Evaluator[], fail: (error: unknown) => never): Evaluator {
   const [first, second] = args;
+  if (args.length === 1) {
+    return (row) => {
+      const a = first(row);
+      try {
+        return a === null ? null : (run(a) ?? null);
+      } catch (error) {
+        return fail(error);
+      }
+    };
+  }
   if (args.length === 2) {
     return (row) => {
       const a = first(row);
