@@ -80,7 +80,7 @@ export class Probe {
     let bytes: number | undefined;
     if (output?.length && performance.now() - (this.weighedAt.get(node) ?? -Infinity) >= WEIGH_EVERY_MS) {
       this.weighedAt.set(node, performance.now());
-      bytes = pack([output.values[0]]).length;
+      bytes = pack([output.value(0)]).length;
     }
     if (bytes !== undefined || keys) report.samples = [...(report.samples ?? []), { node, bytes, keys }];
   }

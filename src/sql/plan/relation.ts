@@ -7,7 +7,9 @@ import type { Node, SelectStmt } from 'libpg-query';
 import { HOUR } from '../../base/wall-clock.js';
 import { suggestOrList } from '../../workflow/suggest.js';
 import {
+  allOf,
   call,
+  conjunctsOf,
   constant,
   type Expression,
   field,
@@ -16,6 +18,7 @@ import {
   isCall,
   isConstant,
   isSame,
+  outside,
   textOf,
 } from '../expression.js';
 import type { Grid, Output, Revision, Step, Window } from '../query.js';
@@ -137,7 +140,18 @@ export function wrapped(relation: Relation, name: string, label = ''): Relation 
 export const IS_REVISED = call('$is_set', [field(['revised'])]);
 
 export function filtered(relation: Relation, where: Expression): Relation {
-  return { ...relation, step: { kind: 'filter', from: relation.step, where } };
+  const { step } = relation;
+  if (step.kind !== 'join') return { ...relation, step: { kind: 'filter', from: step, where } };
+  // A row that fails a condition on its own side need not wait for a partner, unless that partner is kept alone.
+  const sideOf = (side: 'left' | 'right'): Step => {
+    const own = conjunctsOf(where).flatMap((condition) => outside(side, condition) ?? []);
+    const mayDrop = own.length > 0 && (step.outer === undefined || step.outer === side);
+    return mayDrop ? { kind: 'filter', from: step[side], where: allOf(own) } : step[side];
+  };
+  return {
+    ...relation,
+    step: { kind: 'filter', from: { ...step, left: sideOf('left'), right: sideOf('right') }, where },
+  };
 }
 
 /** Gives the step whose rows have that event time. */
