@@ -126,7 +126,10 @@ function unseenField({ name, path }: Wanted, others: string[]): UnseenField {
   const suggestion = didYouMean(path, others) ?? akin(path, others) ?? akin(name ?? path, others);
   const listed = `${others.slice(0, NAMES_LISTED).join(', ')}${others.length > NAMES_LISTED ? ', …' : ''}`;
   const advice =
-    suggestion ?? (others.length > 0 ? `The fields ${name ? 'that nothing maps ' : ''}are ${listed}.` : '');
+    suggestion ??
+    (others.length > 0
+      ? `The fields ${name ? 'that nothing maps ' : ''}are ${listed}.${name ? '' : ' Text goes in single quotes.'}`
+      : '');
   const message =
     `No record has had "${path}", which ${name ? `is mapped to ${name}` : 'the query reads'}. ${advice}`.trimEnd();
   return { path, message, suggests: suggestion !== undefined };

@@ -44,6 +44,8 @@ export interface Holder<In, Item, Out> {
    * if it has nothing new to give. Left out: the item is released.
    */
   flush?(item: Item, emitter: Emitter<Out>): Item;
+  /** On the fleet's clock, a flushed item takes records until the watermark is so far past it. */
+  revisableMs?: number;
   /** It holds records back from later operators, so it lets go of a silent key first, and is `idle` only to forget. */
   delaysRecords?: boolean;
 }
@@ -105,15 +107,16 @@ function forget(context: ProcessContext<unknown, unknown>): void {
 }
 
 function onFleetClock<In, Item, Out>(holder: Holder<In, Item, Out>): Process<In, Held<Item>, Out> {
+  const { revisableMs = 0 } = holder;
   return {
     onRecord(record, context) {
-      const items = holder.add(itemsOf(context.state), record, context.watermark, context, context);
+      const items = holder.add(itemsOf(context.state), record, context.watermark - revisableMs, context, context);
       if (items) context.state = items;
       else context.divert('late', record);
     },
     onTimer(context) {
       const clock = context.ended && context.nextTimer === undefined ? Infinity : context.time;
-      const final = holder.flush ? Math.min(clock, context.earned) : clock;
+      const final = holder.flush ? Math.min(clock, context.earned - revisableMs) : clock;
       const items = releaseDue(holder, itemsOf(context.state), final, context);
       if (items.length === 0) return forget(context);
       const earlier = countWhile(items, (item) => holder.due(item) < clock);

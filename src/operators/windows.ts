@@ -161,6 +161,11 @@ export interface TimeWindowOptions<In, Acc, Out> extends ClockOptions, Subkeyed<
   allowedLateness?: Duration;
   /** @internal */
   revisions?: Revisions<In>;
+  /**
+   * For so long after a window has closed, a record revises its result and is not late.
+   * @internal
+   */
+  revisableMs?: number;
 }
 
 interface OpenWindow<Acc = unknown> {
@@ -198,7 +203,7 @@ function emitResult<Acc, Out>(
 /** The time windows differ in `assign`, which is told when a window with a given end closes. */
 function timeWindow<In, Acc, Out>(
   settings: Settings,
-  { aggregate, allowedLateness = 0, revisions, ...clock }: TimeWindowOptions<In, Acc, Out>,
+  { aggregate, allowedLateness = 0, revisions, revisableMs, ...clock }: TimeWindowOptions<In, Acc, Out>,
   assign: (aggregate: Aggregate<In, unknown, Out>, closesAt: (end: number) => number) => AddToWindows<In>,
 ): OperatorFunction<In, WindowResult<Out>> {
   settings.aggregate(aggregate);
@@ -206,6 +211,7 @@ function timeWindow<In, Acc, Out>(
   const lateness = settings.duration('allowedLateness', allowedLateness);
   const closesAt = (end: number): number => end - 1 + lateness;
   return holding<In, OpenWindow, WindowResult<Out>>(settings, clock, {
+    revisableMs,
     due: (window) => closesAt(window.end),
     add: assign(summary, closesAt),
     release: (window, emitter) => emitResult(window, summary, emitter),

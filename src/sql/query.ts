@@ -11,6 +11,8 @@ export interface Query {
   key: Record<string, Expression[]>;
   /** The paths that it reads in records and in the rows of tables. */
   fields: string[][];
+  /** Set if its input may be far behind the watermark. Its windows then take records for so long after they close. */
+  revisableMs?: number;
 }
 
 export type Step = Read | Filter | Project | Retime | Hop | Lookup | Union | Stateful;

@@ -205,7 +205,8 @@ function stateEffects(old: Deployment, now: Deployment, keys: string): string[] 
     ],
     [droppedOperators(old, now), 'dropped'],
   ]);
-  return [`the state of ${keys} carries over`, ...lines];
+  const isAllDropped = old.states.length > 0 && droppedOperators(old, now).length === old.states.length;
+  return [`the state of ${keys} ${isAllDropped ? 'is dropped' : 'carries over'}`, ...lines];
 }
 
 /** A line for each output of which a part reaches no reader in `after`, unless that was so `before`. */

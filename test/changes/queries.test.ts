@@ -1,5 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { testWorkflow } from 'contraflow/testing';
 import { expect, test } from 'vitest';
 import { checkWorkflow } from '../../src/app/check-workflow.js';
 import { readLines, start } from '../support/runtime.js';
@@ -152,4 +153,58 @@ test.each([
 ])('a fault is shown at its place in the workflow file: %s', async (service, expected) => {
   const text = `sources: { in: { type: http }, other: { type: http } }\nservices:\n  q:\n${service}\n`;
   await expect(checkWorkflow(join(scratch({ 'workflow.yaml': text }), 'workflow.yaml'))).rejects.toThrow(expected);
+});
+
+test('a slip in a column is refused by the trial, and a cast that mends dead letters keeps the sum', async () => {
+  const folder = scratch({ 'workflow.yaml': workflowOf({ sql: busy('sum(speed) AS total') }) });
+  const { workflow, send, settled } = await start(folder, { workers: 1 });
+  await send([1, 2, 3, 4].map((second) => fix('a', second, 10)));
+  await settled();
+  await expect(workflow.deploy('busy', { sql: busy('sum(speed) AS total', 'sped > 0') })).rejects.toThrow(
+    /No record has had "sped".*Did you mean "speed"/,
+  );
+  const sql = busy('sum(speed::numeric) AS total, WINDOW_START', 'alarm IS NULL');
+  const { warnings } = await workflow.deploy('busy', { sql });
+  expect(warnings).toMatchObject([{ message: expect.stringContaining('No record has had "alarm"') }]);
+  await send([fix('a', 5, '10'), fix('a', 61, 1)]);
+  expect(await rowsOf(folder, 1)).toEqual([{ route: 'a', total: 50, window_start: T }]);
+});
+
+test('windows after trips count every trip, though each is reported long after its start', async () => {
+  const start = Date.UTC(2026, 0, 1, 8);
+  // Each van drives for 50 minutes from its own start, and then stands.
+  const fixes = Array.from({ length: 1500 }, (_, step) =>
+    [5, 20, 70].map((from, van) => {
+      const driven = Math.min(Math.max(step - from * 6, 0), 300);
+      const speed = driven > 0 && driven < 300 ? 11 : 0;
+      return { vehicle: `v${van}`, time: start + step * 10_000, lat: 60 + driven / 1000, lon: 24, speed };
+    }),
+  ).flat();
+  const hourly = "SELECT window_start, count(*) AS n FROM TUMBLE(trips, start, '30m') WHERE type = 'trip' GROUP BY 1";
+  const driver = await testWorkflow(
+    join(
+      scratch({
+        'workflow.yaml': JSON.stringify({
+          sources: { in: { type: 'http', time: 'time' } },
+          services: {
+            trips: { from: 'in', use: 'trips' },
+            half: { sql: hourly },
+            day: { sql: "SELECT window_start, sum(n) AS n FROM TUMBLE(half, window_start, '2h') GROUP BY 1" },
+          },
+        }),
+      }),
+      'workflow.yaml',
+    ),
+  );
+  for (let at = 0; at < fixes.length; at += 30) {
+    await driver.send('in', fixes.slice(at, at + 30));
+    await driver.advanceTo(fixes[at].time);
+  }
+  const latest = (node: string) => [...new Map(driver.output(node).map((row) => [row.window_start - start, row.n]))];
+  expect(driver.deadLetters).toEqual([]);
+  expect(latest('half')).toEqual([
+    [0, 2],
+    [60 * MINUTE, 1],
+  ]);
+  expect(latest('day')).toEqual([[0, 3]]);
 });

@@ -9,6 +9,11 @@ const input = 'a';
 
 test.each([
   ['7 / 2', 3.5],
+  ["greatest('9.5', '10.5', '-20') || least('a', '10', '')", '10.5'],
+  ["greatest('2017-03-21T09:00:00-05:00', '2017-03-21T13:00:00Z')", '2017-03-21T09:00:00-05:00'],
+  ["seen >= '2017-03-21T13:00:00Z' AND seen < '2017-03-21 14:01' AND seen = '2017-03-21 14:00'", true],
+  ["seconds > '2017-03-21' AND s <> '2017-03-21'", true],
+  ['coalesce(TRY_CAST(seen AS numeric), try_cast((s) AS integer))', 550],
   ["g = '550' AND g IN ('550') AND s = 550", true],
   ["'a-😀\\.' ~ '^a\\-.\\\\\\.$'", true],
   ['round(1.005, 2)', 1.01],
@@ -32,7 +37,7 @@ test.each([
   ],
   ["'\ue0003'", '\ue0003'],
 ])('%s is %j', async (expression, y) => {
-  const a = [{ time: 0, g: 550, s: '550', big: '9007199254740993' }];
+  const a = [{ time: 0, g: 550, s: '550', big: '9007199254740993', seen: '2017-03-21T09:00:00-05:00', seconds: 1.5e9 }];
   expect((await runQuery(`SELECT ${expression} AS y FROM a`, { a })).output).toEqual([{ y }]);
 });
 

@@ -1,6 +1,7 @@
 /** Two forks over one log, of the running version and of the new one, whose output is compared turn by turn. */
 import { inspect, isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../../base/errors.js';
+import { type FieldCensus, joinCensus, type UnseenField } from '../../formats/codec.js';
 import type { LogReader, StateStore } from '../../storage/contracts.js';
 import type { TopologyNode } from '../../workflow/topology.js';
 import { Batch } from '../engine/batch.js';
@@ -29,6 +30,9 @@ const MAX_DIFFERENCES = 5;
 const MAX_OUTPUTS_SHOWN = 10;
 const FEW_FAILURES = 3;
 const CLEAR_SHARE = 0.05;
+const NEW_FIELD = 'If the name is right and the field is rare, pass --no-trial.';
+/** Fewer say nothing of which fields a feed has. */
+const LEAST_RECORDS = 3;
 
 export interface Versions {
   old?: Version;
@@ -107,6 +111,13 @@ export class Comparison extends Playback<VersionRun> {
     for (const { fork } of this.runs) await fork.load(store, KEYED_GROUPS);
   }
 
+  /** The fields that only the new version reads, and that none of its records has had. */
+  get unseenFields(): UnseenField[] {
+    const { records = 0, unseen = [] } = this.new.census ?? {};
+    const known = this.old?.version.program.query?.fields.map((path) => path.join('.')) ?? [];
+    return records < LEAST_RECORDS ? [] : unseen.filter(({ path }) => !known.includes(path));
+  }
+
   /** The state that a version has written so far. */
   stateOf(side: Side): Uint8Array | undefined {
     const state = this[side]?.state;
@@ -117,7 +128,9 @@ export class Comparison extends Playback<VersionRun> {
     const { records, differing, differences } = this;
     const old = this.old && { old: this.old.figures(records) };
     const { service } = this.setup;
-    return { service, records, missed, ...old, new: this.new.figures(records), differing, differences };
+    const figures = this.new.figures(records);
+    figures.problems.push(...this.unseenFields.map(({ message }) => ({ message, count: records })));
+    return { service, records, missed, ...old, new: figures, differing, differences };
   }
 
   close(): void {
@@ -165,10 +178,17 @@ export function judge(report: TrialReport, comparisons: Comparison[], versions: 
   };
   const clear = scores.find((score) => score.isClearlyWorse(versions.old !== undefined));
   const faults = versions.new.faults.map(({ message, place, hint }) => ({ message, place, hint }));
+  // The first has had all the records.
+  const [{ unseenFields: unseen }] = comparisons;
+  // With a near name in the records it is a slip, which would make every value NULL.
+  const slips = unseen.filter(({ suggests }) => suggests).map(({ message }) => ({ message, hint: NEW_FIELD }));
   return {
     report,
-    refusals: [...faults, ...(clear ? describe(clear) : [])],
-    warnings: !clear && scores.length > 0 ? describe(scores[0]) : [],
+    refusals: [...faults, ...slips, ...(clear ? describe(clear) : [])],
+    warnings: [
+      ...(!clear && scores.length > 0 ? describe(scores[0]) : []),
+      ...unseen.map(({ message }) => ({ message })),
+    ],
   };
 }
 
@@ -179,6 +199,7 @@ class VersionRun implements ForkListener {
   private readonly turns: [Turn, seq: number][] = [];
   private readonly totals = { outputs: 0, errors: 0, cpuMs: 0, waitMs: 0 };
   private readonly problems: CountedProblem[] = [];
+  census: FieldCensus | undefined;
 
   /** `inputs` names those that it reads, if not all. */
   constructor(
@@ -239,6 +260,7 @@ class VersionRun implements ForkListener {
   output(_node: TopologyNode, { tally }: Outcome): void {
     this.totals.cpuMs += tally.cpuMs;
     this.totals.waitMs += tally.waitMs;
+    if (tally.census) this.census = joinCensus(this.census, tally.census);
     const { state } = this;
     if (!(state instanceof CheckedState)) return;
     this.totals.cpuMs -= Math.min(tally.cpuMs, state.freezingMs);

@@ -14,6 +14,9 @@ import type { Blueprint } from '../../workflow/plan.js';
 import { ALERT, type EdgeSpec, isQuery, type SourceSpec, type WorkflowSpec } from '../../workflow/spec.js';
 import type { BundleStore, QueryText } from './bundle.js';
 
+/** These built-in services report an event once they are sure of it, which may be long after its time. */
+const HOLDING_BACK = [ALERT, 'trips', 'speeding', 'idling', 'geofence', 'harsh-driving', 'silent-vehicle'];
+
 export interface WrittenQuery {
   /** Left out for an alert. */
   sql?: QueryText;
@@ -143,7 +146,10 @@ function catalogueOf(
     const { node, output } = describedBy(spec, service, name);
     if (Object.hasOwn(sources, node)) return output === undefined ? sourceInput(sources[node]) : undefined;
     if (!Object.hasOwn(services, node) || node === service || name.split('.').length > 2) return undefined;
-    return { kind: 'service', output: output === undefined ? planned.get(node)?.output : undefined };
+    const holdsBack = [node, ...ancestors(spec, node)].some((other) =>
+      HOLDING_BACK.includes(String(services[other]?.use)),
+    );
+    return { kind: 'service', output: output === undefined ? planned.get(node)?.output : undefined, holdsBack };
   };
   return {
     names: [...new Set([...services[service].from.map(inputName), ...nodes])].filter((name) => name !== service),

@@ -102,19 +102,26 @@ const withoutThresholds = (expression: Expression): string =>
     ),
   );
 
+function withoutCasts<Written extends AggregateCall>(written: Written): Written {
+  const bare = (value: Expression): Expression =>
+    rewritten(value, (part) => (isCall(part, '::NUMERIC', '::TIMESTAMP', 'try_cast') ? bare(part.args[0]) : undefined));
+  return { ...written, args: written.args.map(bare) };
+}
+
 export const fullText = (written: AggregateCall): string =>
   aggregateText(written, textOf, written.where ? ` FILTER (${textOf(written.where)})` : '');
 
 /**
  * An accumulator is found by its name, so the name leaves out what a new version may change without losing it: a FILTER,
- * and the constants that values are compared with. The column's name then tells it from its like.
+ * and the constants that values are compared with. The column's name then tells it from its like. A cast to a number, which
+ * only lets more values in, does not count either.
  */
 export function withNames<Written extends AggregateCall>(
   calls: Written[],
   aliases: (string | undefined)[],
   suffix = (_: Written): string => '',
 ): Written[] {
-  const names = calls.map((written, at) => {
+  const names = calls.map(withoutCasts).map((written, at) => {
     const loose = aggregateText(written, withoutThresholds, ' FILTER');
     return loose + suffix(written) + (loose !== fullText(written) && aliases[at] ? ` AS ${aliases[at]}` : '');
   });

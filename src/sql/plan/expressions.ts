@@ -62,6 +62,14 @@ const REFUSED: [RegExp, string][] = [
     "Write FROM TUMBLE(fixes, time, INTERVAL '1 minute') GROUP BY window_start.",
   ],
   [/^(row_number|rank|dense_rank|lag|lead)$/, 'It needs OVER (PARTITION BY … ORDER BY …).'],
+  [
+    /^window_(start|end)$/,
+    "It is a column: write FROM TUMBLE(fixes, time, INTERVAL '1 minute'), and leave its brackets out.",
+  ],
+  [
+    /^(timestamp|date)_?(diff|add|sub)$/,
+    "Times are milliseconds, so write (b - a) / 1000, or time + INTERVAL '1 hour'.",
+  ],
   [/^(ifnull|nvl|isnull)$/, 'Write COALESCE.'],
   [/^(if|iff?)$/, 'Write CASE WHEN … THEN … ELSE … END.'],
   [/^(unnest|\w+_array_elements\w*)$/, 'Pick an item with list[1], or split the list in a module before the query.'],
@@ -231,7 +239,10 @@ function operation({ kind, name, lexpr, rexpr, location: at }: A_Expr, scope: Sc
   if (/^!?~\*?$/.test(operator)) return negatedIf(isNegated, checked(call(operator.replace('!', ''), args, at), scope));
   if (operator === '-' && !b && a.kind === 'constant' && typeof a.value === 'number') return { ...a, value: -a.value };
   if (FUNCTION_NAMES.includes(operator)) return checked(call(operator, args, at), scope);
-  return refuse(`there is no operator ${operator}`, at, { '==': 'Write =.', '&&': 'Write AND.' }[operator]);
+  const hint = /.[-+]$/.test(operator)
+    ? 'Put a space before the sign.'
+    : { '==': 'Write =.', '&&': 'Write AND.' }[operator];
+  return refuse(`there is no operator ${operator}`, at, hint);
 }
 
 function cases({ arg, args = [], defresult, location: at }: CaseExpr, scope: Scope): Expression {

@@ -28,11 +28,15 @@ const STAND_IN = '\ue000\uf8ff\ue000';
 /** PostgreSQL reserves these, but windows and trips have an `end`, and many a source is called `in`. */
 const USUAL_NAMES = /^([Ee]nd|[Ii]n)$/;
 
+/** These are not the record's names, so they may be written in capitals, as keywords are. */
+const BOUND = /^window_(start|end)$/i;
+
 const WHAT_TO_WRITE: [RegExp, string][] = [
   [/`/, 'Put a name in double quotes, not in backticks.'],
   [/[‘’“”]/, 'It has curly quotes; write straight ones.'],
   [/\bTABLE\s*\(|\bDESCRIPTOR\b/i, "Write a window as FROM TUMBLE(fixes, time, INTERVAL '1 minute')."],
   [/\bSYSTEM_TIME\b/i, 'Leave FOR SYSTEM_TIME out; a join always sees a table as it stood when the record came.'],
+  [/\*\s*(EXCEPT\s*\(|EXCLUDE\b|REPLACE\s*\()/i, 'Name the columns that you want.'],
   [/\bQUALIFY\b/i, 'Put the query in a subquery, and filter that with WHERE.'],
   [/\bIGNORE\s+NULLS\b/i, 'Write last(x) FILTER (WHERE x IS NOT NULL) OVER (…).'],
   [
@@ -49,7 +53,7 @@ export async function parseQuery(text: string): Promise<SelectStmt> {
   if (text.trim() === '') throw new QueryError('the query is empty', 0);
   const parser = await import('libpg-query');
   await parser.loadModule();
-  const tokens = tokensOf(text, parser);
+  const tokens = withTryCasts(tokensOf(text, parser));
   if (tokens.length === 0) throw new QueryError('the query has nothing but comments', 0);
   refuseDeepNesting(tokens);
   const statements = parseRepairing(text, tokens, parser);
@@ -114,10 +118,22 @@ function tokensOf(given: string, parser: Parser): Token[] {
     at += bytes.toString('utf8', end, start).length;
     end = start;
     const token: Token = { at, text: bytes.toString('utf8', start, stop), tokenName, keywordName };
-    if (tokenName === 'IDENT') token.name = unquoted(token.text);
+    if (tokenName === 'IDENT') token.name = BOUND.test(token.text) ? token.text.toLowerCase() : unquoted(token.text);
     if (tokenName === 'IDENT' && /^[‘’“”]/.test(token.text))
       throw new QueryError(`syntax error at ${token.text}`, at, hintFor(token.text));
     return tokenName.endsWith('COMMENT') ? [] : [token];
+  });
+}
+
+/** PostgreSQL has no TRY_CAST, so it is given `try_cast(CAST(…))`. */
+function withTryCasts(tokens: Token[]): Token[] {
+  const closing: boolean[] = [];
+  const isTry = (place: number): boolean => /^try_cast$/i.test(tokens[place]?.text) && tokens[place + 1]?.text === '(';
+  return tokens.flatMap((token, place) => {
+    if (token.text === ')') return closing.pop() ? [token, token] : token;
+    if (token.text !== '(') return token;
+    closing.push(isTry(place - 1));
+    return isTry(place - 1) ? [token, { ...token, text: 'cast' }, token] : token;
   });
 }
 

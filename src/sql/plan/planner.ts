@@ -1,6 +1,7 @@
 /** The way from a query's text to its plan. Only the main thread takes it, and only for a workflow that has a query. */
 
 import type { SelectStmt } from 'libpg-query';
+import { DAY } from '../../base/wall-clock.js';
 import { call, type Expression, field, isSame, QueryError } from '../expression.js';
 import { ANY_INPUT, type Query, type Step, stepsOf } from '../query.js';
 import { bind } from './expressions.js';
@@ -37,9 +38,10 @@ const plannerFor = (catalogue: Catalogue): Planner => ({
   warnings: [],
 });
 
-function planned(root: Step, { fields, tables, warnings, timed }: Planner): Planned {
+function planned(root: Step, { fields, tables, warnings, timed, inputOf }: Planner): Planned {
   const inputs = stepsOf(root).flatMap((step) => (step.kind === 'read' && step.input !== ANY_INPUT ? step.input : []));
   const query = JSON.parse(JSON.stringify({ key: assignKey(root), root, fields: [...fields.values()] })) as Query;
+  if (inputs.map(inputOf).some((input) => input?.kind === 'service' && input.holdsBack)) query.revisableMs = DAY;
   const timeFields = timeFieldsOf([...timed, ...stepsOf(root).filter((step) => step.kind === 'retime')]);
   return { query, inputs: [...new Set(inputs)], tables: [...tables], warnings, timeFields };
 }

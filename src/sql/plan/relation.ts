@@ -80,7 +80,7 @@ export interface Relation {
 export type Input =
   | { kind: 'table'; key?: string }
   | { kind: 'source'; time?: string[]; isMapped?: boolean; hasEnd?: boolean }
-  | { kind: 'service'; output?: WindowedOutput };
+  | { kind: 'service'; output?: WindowedOutput; holdsBack?: boolean };
 
 /** What a query that reads another's results must know of them. All are names of columns. */
 export interface WindowedOutput {
@@ -184,6 +184,8 @@ export function columnNamed(words: string[], { columns }: Relation, planner: Pla
   }
   if (named) return memberOf(named.value, path.slice(1));
 
+  if (path[0] === 'window_time' && columns.some(({ name }) => name === WINDOW_END))
+    refuse('a window has no window_time', at, 'Write window_end.');
   const records = candidates.filter(({ name }) => name === undefined).map(({ value }) => memberOf(value, path));
   if (records.length === 0) {
     refuse(

@@ -7,12 +7,14 @@ import { type Call, type Expression, type Field, QueryError, textOf } from '../e
 import { type Evaluator, FORMS, isTrue } from './forms.js';
 import { FUNCTIONS, type Scalar } from './functions.js';
 import { TIME_FUNCTIONS } from './time-functions.js';
-import { booleanIn, constantAsNumber, identityOf, identityOfAll } from './values.js';
+import { asTime, booleanIn, constantAsNumber, identityOf, identityOfAll, timeInText, timestampIn } from './values.js';
 
 export interface Environment {
   tables: Tables;
   /** What the user's module exports. */
   functions: Record<string, unknown>;
+  /** That of the query. */
+  revisableMs?: number;
 }
 
 export const NO_ENVIRONMENT: Environment = { tables: {}, functions: {} };
@@ -152,6 +154,8 @@ function withTypedConstant({ name, args: written }: Call, args: Evaluator[]): Ev
   const [, second] = written;
   if (!COMPARISONS.includes(name) || second.kind !== 'constant' || typeof second.value !== 'string') return args;
   const text = second.value;
+  const time = timeInText(text);
+  if (time !== undefined) return [timesOf(args[0], name === '=' || name === '<>'), () => time];
   const [number, boolean] = [constantAsNumber(text) ?? text, booleanIn(text) ?? text];
   let other: unknown;
   const first: Evaluator = (row) => {
@@ -159,6 +163,15 @@ function withTypedConstant({ name, args: written }: Call, args: Evaluator[]): Ev
     return other;
   };
   return [first, () => (typeof other === 'string' ? text : typeof other === 'boolean' ? boolean : number)];
+}
+
+/** Beside a constant time, a value counts as the time that it stands for. Other text is simply unequal to that. */
+function timesOf(read: Evaluator, isEquality: boolean): Evaluator {
+  return (row) => {
+    const value = read(row);
+    if (typeof value === 'string') return isEquality ? (timeInText(value) ?? value) : (timestampIn(value) ?? value);
+    return typeof value === 'number' && Math.abs(value) < Date.UTC(9999, 0) ? asTime(value) : value;
+  };
 }
 
 function strict(run: Scalar[2], args: Evaluator[], fail: (error: unknown) => never): Evaluator {

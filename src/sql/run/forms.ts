@@ -82,6 +82,16 @@ function coalesce(args: Evaluator[]): Evaluator {
   };
 }
 
+function orNull(cast: Evaluator): Evaluator {
+  return (row) => {
+    try {
+      return cast(row);
+    } catch {
+      return null;
+    }
+  };
+}
+
 function isAmong(value: unknown, candidates: unknown[]): boolean | null {
   if (value === null) return candidates.length > 0 && null;
   return present(candidates).some((other) => isEqual(value, other)) || (candidates.includes(null) && null);
@@ -256,6 +266,7 @@ export const FORMS: Record<string, Form> = {
   'IS FALSE': ofValue((value) => value !== null && !asBoolean(value)),
   'IS DISTINCT FROM': ofValues(2, 2, ([a, b]) => (a === null || b === null ? a !== b : !isEqual(a, b))),
   coalesce: [1, ANY, coalesce],
+  try_cast: [1, 1, ([cast]) => orNull(cast)],
   nullif: ofValues(2, 2, ([a, b]) => (a !== null && b !== null && isEqual(a, b) ? null : a)),
   greatest: extreme(1),
   least: extreme(-1),

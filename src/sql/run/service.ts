@@ -73,7 +73,7 @@ function keyOf({ key }: Query, functions: Environment['functions']): ServiceDefi
 }
 
 export function serviceOf(query: Query, functions: Environment['functions'], version: string): ServiceDefinition {
-  const { root, fields } = query;
+  const { root, fields, revisableMs } = query;
   return {
     version,
     key: stepsOf(root).some(isStateful) ? keyOf(query, functions) : undefined,
@@ -82,7 +82,14 @@ export function serviceOf(query: Query, functions: Environment['functions'], ver
       const watch = new FieldWatch(fields.map((path) => ({ path: path.join('.'), read: pathReader(path) })));
       ambient.building?.declareFields(watch);
       if (Object.keys(functions).length === 0) ambient.building?.declarePlainState();
-      return streamOf(root, { records: new Stream(records$), watch, params, tables, functions }).observable();
+      return streamOf(root, {
+        records: new Stream(records$),
+        watch,
+        params,
+        tables,
+        functions,
+        revisableMs,
+      }).observable();
     },
   };
 }

@@ -45,7 +45,7 @@ function revisionsOf({ revision, lagMs }: Partitioned, environment: Environment)
   return {
     idOf: (row) => (id(row) ?? undefined) as string | undefined,
     isRevised: tester(revision.revised, environment),
-    finalAt: (row) => (end(row) as number) - 1 + lagMs,
+    finalAt: (row) => (end(row) as number) - 1 + lagMs + (environment.revisableMs ?? 0),
   };
 }
 
@@ -58,6 +58,7 @@ function windowed(
   const options = {
     aggregate,
     allowedLateness: step.lagMs,
+    revisableMs: environment.revisableMs,
     subkey: subkeyOf(step.keys, step.subkeys, environment),
     revisions: revisionsOf(step, environment),
   };
@@ -143,6 +144,7 @@ export function analysingStream(rows: Stream, step: Analysis, environment: Envir
   const analyser = new Analyser(step, environment);
   const checkKeys = keyChecker(step.keys, environment);
   const { idOf, isRevised } = revisionsOf(step, environment);
+  const { revisableMs = 0 } = environment;
   const dueOf = ({ time }: Item): number => time + step.lagMs;
   type Context = ProcessContext<Partition, unknown>;
 
@@ -203,7 +205,7 @@ export function analysingStream(rows: Stream, step: Analysis, environment: Envir
       ),
     );
     // A result that may yet be revised is given all the same, but stays out of what is kept of the frames.
-    const unsure = due.findIndex((item) => dueOf(item) > earned && idOf(item.row) !== undefined);
+    const unsure = due.findIndex((item) => dueOf(item) + revisableMs > earned && idOf(item.row) !== undefined);
     const provisional = unsure < 0 ? [] : due.slice(unsure);
     const give = ({ row, time, given }: Item, value: unknown): void => {
       if (given !== 'whole') context.emit(given ? { row, value, revised: true } : { row, value }, time);

@@ -5,11 +5,12 @@ import { DAY } from '../../base/wall-clock.js';
 import { timestampReader } from '../../formats/time/timestamp.js';
 
 const DECIMAL = /^\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*$/i;
+const ISO_DATE = /^\d{4}-\d\d-\d\d([T ]|$)/;
 const LONGEST_QUOTE = 60;
 /** As milliseconds, these would lie between 1970 and 1973. */
 const [FIRST_EPOCH_SECONDS, LAST_EPOCH_SECONDS] = [1e9, 1e11];
 
-const readTimestamp = timestampReader();
+export const timestampIn = timestampReader();
 
 function described(value: unknown): string {
   if (typeof value === 'string') {
@@ -48,7 +49,7 @@ export function booleanIn(text: string): boolean | undefined {
 
 /** As in PostgreSQL, a quoted constant takes the type of what it is compared with. This is it beside a number. */
 export function constantAsNumber(text: string): number | undefined {
-  return numberIn(text) ?? intervalIn(text) ?? readTimestamp(text);
+  return numberIn(text) ?? intervalIn(text) ?? timestampIn(text);
 }
 
 export function asNumber(value: unknown): number {
@@ -57,7 +58,7 @@ export function asNumber(value: unknown): number {
   if (typeof value === 'bigint') return Number(value);
   if (typeof value !== 'string') return notA('a number', value);
   if (numberIn(value) !== undefined) return notA('a number; cast it with ::numeric', value);
-  return notA(readTimestamp(value) === undefined ? 'a number' : 'a number; cast it with ::timestamp', value);
+  return notA(timestampIn(value) === undefined ? 'a number' : 'a number; cast it with ::timestamp', value);
 }
 
 export function finite(result: number): number {
@@ -80,7 +81,7 @@ export function asList(value: unknown): unknown[] {
 }
 
 export function asTime(value: unknown): number {
-  if (typeof value === 'string') return readTimestamp(value) ?? notA('a time', value);
+  if (typeof value === 'string') return timestampIn(value) ?? notA('a time', value);
   const time = typeof value === 'number' || value instanceof Date ? asNumber(value) : notA('a time', value);
   if (time >= FIRST_EPOCH_SECONDS && time < LAST_EPOCH_SECONDS) return Math.round(time * 1000);
   return Math.abs(time) < 8.64e15 ? time : notA('a time', value);
@@ -113,10 +114,23 @@ export function isEqual(a: unknown, b: unknown): boolean {
 
 /** Neither is NULL. */
 export function compare(a: unknown, b: unknown): number {
-  if (typeof a === 'string' && typeof b === 'string') return a < b ? -1 : Number(a > b);
+  if (typeof a === 'string' && typeof b === 'string') return compareTexts(a, b);
   if (typeof a === 'boolean' && typeof b === 'boolean') return Number(a) - Number(b);
   return asNumber(a) - asNumber(b);
 }
+
+/** Feeds quote their numbers, and write their times in several zones. Numerals stand just before other text with digits. */
+function compareTexts(a: string, b: string): number {
+  const byCodes = a < b ? -1 : Number(a > b);
+  const [x, y] = [numberIn(a), numberIn(b)];
+  if (x !== undefined && y !== undefined) return x - y || byCodes;
+  if (x !== undefined || y !== undefined)
+    return (x === undefined ? -1 : 1) * ((x === undefined ? a : b) < '0' ? 1 : -1);
+  const [first, second] = [timeInText(a), timeInText(b)];
+  return (first !== undefined && second !== undefined && first - second) || byCodes;
+}
+
+export const timeInText = (text: string): number | undefined => (ISO_DATE.test(text) ? timestampIn(text) : undefined);
 
 const SORTED_TYPES = ['number', 'string', 'boolean', 'object'];
 
