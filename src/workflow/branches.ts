@@ -138,7 +138,7 @@ export function overtakers(before: Plan, after: Plan, id: number): string[] {
   if (related.some((name) => isChanged(name) && !swapped.includes(name))) return [];
   const isSlow = (name: string): boolean =>
     before.deployments[name].concurrency > 0 || heads.includes(before.ids[name]);
-  return swapped.some(isSlow) || after.isUrgent ? swapped : [];
+  return swapped.some(isSlow) || after.rollback ? swapped : [];
 }
 
 /** The newest plan that may overtake a branch which still runs `plan`. `plans` are in a row, oldest first. */

@@ -104,7 +104,8 @@ export function nextPlan(
   plan.partitions = nextPartitions(previous, spec);
   if (previous) plan.retiredSinks = retiredSinks(previous, spec);
   if (problems.length > 0) throw new ContraflowError('CHANGE_REFUSED', problems);
-  return { ...plan, ...nextBranches(previous, plan, branching), ...(isUrgent && { isUrgent }) };
+  if (rollBack.length > 0) plan.rollback = isUrgent ? 'urgent' : 'asked';
+  return { ...plan, ...nextBranches(previous, plan, branching) };
 }
 
 /** The services whose code, params or tables differ from the plan's, and so must be loaded before they can run. */
@@ -180,7 +181,7 @@ export function planBefore(failed: Plan, before: Plan, now: number): Plan {
     revision: failed.revision,
     nextId: failed.nextId,
     nextBranchId: failed.nextBranchId,
-    isUrgent: undefined,
+    rollback: undefined,
     sourceRevisions: { ...before.sourceRevisions, ...sourceRevisions },
     earlierSources,
     retiredSinks: retiredSinks({ ...failed, retiredSinks: before.retiredSinks }, before.spec),

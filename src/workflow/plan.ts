@@ -41,8 +41,8 @@ export interface Plan {
   /** Parents first. Left out: all of it is the trunk. */
   branches?: Branch[];
   nextBranchId?: number;
-  /** It takes back a version, so a branch that is behind takes it at once. */
-  isUrgent?: true;
+  /** It takes back a version, so it may overtake a branch. If `urgent`, it does so however little that is behind. */
+  rollback?: 'urgent' | 'asked';
 }
 
 /** The services and sinks that fall behind together. */

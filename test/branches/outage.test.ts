@@ -140,7 +140,7 @@ test('a broken version that takes over fails no record that was delivered, and c
   expect(await run.workflow.deadLetters()).toEqual({ total: 0, letters: [] });
 });
 
-test('a version that is rolled back before its branch gets there never runs', async () => {
+test('a version that is rolled back while its branch is stuck never runs', async () => {
   const run = await fleet();
   const end = outage(run.folder);
   await run.pass(0, 20);

@@ -1,5 +1,6 @@
 import '../../src/app/connectors.js';
 import { expect, test } from 'vitest';
+import { Chase } from '../../src/runtime/changes/chase.js';
 import { overtakers } from '../../src/workflow/branches.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { nextPlan } from '../../src/workflow/plan-next.js';
@@ -58,10 +59,20 @@ test.each([
   ['u<in w2<u a<w A<a B<u', {}, ['w']],
   ['u<in w2<u a2<w A<a B<u', {}, ['w', 'a']],
   ['u<in w<u a2<w A<a B<u', {}, []],
-  ['u<in w<u a2<w A<a B<u', { isUrgent: true }, ['a']],
   ['u2<in w2<u a<w A<a B<u', {}, []],
   ['u<in w2<in a<w A<a B<u', {}, []],
 ])('a change to %s with %j may overtake with %j', (text, choices, services) => {
   const before = planOf('u<in w<u a<w A<a B<u');
   expect(overtakers(before, planOf(text, before, choices), before.branches[0].id)).toEqual(services);
+});
+
+test('a rollback may overtake with any service, but only an automatic one does so however short the backlog', () => {
+  const before = planOf('u<in w<u a2<w A<a B<u', planOf('u<in w<u a<w A<a B<u'));
+  const [{ id }] = before.branches;
+  const branch = { id, plan: before, overtaken: 0, taken: 100, backlog: 1, working: true };
+  for (const isUrgent of [false, true]) {
+    const after = planOf('u<in w<u a<w A<a B<u', before, { rollBack: ['a'], isUrgent });
+    expect(overtakers(before, after, id)).toEqual(['a']);
+    expect(new Chase(2000).review(branch, [before, after])).toBe(isUrgent ? after.revision : 0);
+  }
 });

@@ -4,7 +4,7 @@ import { joinCensus } from '../../src/formats/codec.js';
 import { FieldWatch } from '../../src/formats/field-watch.js';
 
 function censusOf(from: string | string[], ...records: unknown[]) {
-  const watch = new FieldWatch({ vehicle: { from: 'id' }, kind: { value: 'van' }, speed: { from } });
+  const watch = FieldWatch.ofMap({ vehicle: { from: 'id' }, kind: { value: 'van' }, speed: { from } });
   for (const record of records) watch.see(record);
   return watch.census();
 }

@@ -9,7 +9,7 @@ import type { WorkflowHandle } from '../../runtime/public/handles.js';
 import { edges, MAX_REPLICAS } from '../../workflow/schema/nodes.js';
 import { choose, type Schema } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
-import type { WorkflowSpec } from '../../workflow/spec.js';
+import { isSqlFile, type WorkflowSpec } from '../../workflow/spec.js';
 import { about, jsonBody, type Routes, workflowName, workflowRoutes } from '../route.js';
 
 export const problem = z.object({
@@ -63,17 +63,23 @@ const scaleBody = z.strictObject({
   ...change,
   replicas: z.union([count, z.literal('auto')], `${REPLICAS}, or "auto"`),
 });
-const insertBody = z.strictObject({
-  ...change,
-  ...code,
-  trial: flag,
-  from: z.preprocess(writtenEdges, edges).optional(),
-  before: z.array(z.string()).optional(),
-  tables: z.array(z.string()).optional(),
-  replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
-    typeof input === 'object' ? range : count,
-  ).optional(),
-});
+const insertBody = z
+  .strictObject({
+    ...change,
+    ...code,
+    trial: flag,
+    from: z.preprocess(writtenEdges, edges).optional(),
+    before: z.array(z.string()).optional(),
+    tables: z.array(z.string()).optional(),
+    replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
+      typeof input === 'object' ? range : count,
+    ).optional(),
+  })
+  .refine(
+    // A query names its own inputs.
+    ({ from, sql, bundle, file }) => from ?? sql ?? bundle?.sql ?? isSqlFile(file),
+    { path: ['from'], message: 'is missing' },
+  );
 const applyBody = z.strictObject({
   ...change,
   file: file.optional(),

@@ -33,12 +33,12 @@ export class Chase {
 
   /** Gives the revision that is to overtake the branch now, or 0. `plans` are in a row, oldest first. */
   review({ id, plan, overtaken, taken, backlog, working, replaying }: ChasedBranch, plans: Plan[]): number {
-    const [{ revision = 0, isUrgent } = {}, at, { window }] = [
+    const [{ revision = 0, rollback } = {}, at, { window }] = [
       lastOvertaking(plan, plans, id),
       performance.now(),
       this,
     ];
-    if (revision <= overtaken || isUrgent) {
+    if (revision <= overtaken || rollback === 'urgent') {
       [this.undecided, this.window] = [false, undefined];
       return revision > overtaken ? revision : 0;
     }

@@ -53,7 +53,6 @@ export function rollbackChange(service: string, { resetState, dryRun, ifRevision
     dryRun,
     ifRevision,
     rollBack: [service],
-    isUrgent: true,
     resetState: resetState ? [service] : [],
     edit({ blueprint }, running) {
       const { previous, version } = named('service', service, running.deployments);
@@ -128,7 +127,7 @@ export class AutoRollback {
         const { previous, table } = run.plans.latest.deployments[service];
         // After a reset, all the state there is was written by the failing version.
         const change = rollbackChange(service, { resetState: previous?.table !== table });
-        await makeChange(run, { ...change, action: 'auto-rollback', reason });
+        await makeChange(run, { ...change, action: 'auto-rollback', reason, isUrgent: true });
       })
       .catch((error) => run.log.error({ service, problem: messageOf(error) }, 'The version could not be rolled back'));
   }
