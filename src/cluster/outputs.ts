@@ -32,13 +32,14 @@ import type { Topics } from './topics.js';
 /** Kafka's usual limit. A message that the broker refused would fail its transaction at every try. */
 const MAX_DIRECT_BYTES = 1_000_000;
 
-/** `total` is the sink's tally, which already counts these records. */
+/** `total` is this task's tally for the sink, which already counts these records. Other tasks gave it `earlier`. */
 export function* sinkMessages(
   topics: Topics,
   plan: Plan,
   name: string,
   parts: EncodedRecords[],
   total: Tally,
+  earlier = 0,
 ): Generator<Outgoing> {
   const sink = plan.spec.sinks[name];
   const bytes = asBuffer(Buffer.concat(parts.map((part) => part.bytes)));
@@ -53,7 +54,7 @@ export function* sinkMessages(
     return;
   }
 
-  const first = total.out - parts.reduce((sum, part) => sum + part.count, 0);
+  const first = earlier + total.out - parts.reduce((sum, part) => sum + part.count, 0);
   yield* outboxMessages(topics.outbox(plan.ids[name]), first, bytes, refuse);
 }
 

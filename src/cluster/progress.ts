@@ -59,6 +59,12 @@ export class ClusterProgress {
     return this.table.get(cursorKey(sink)) ?? { delivered: 0, offset: 0 };
   }
 
+  /** How many records a sink was given by other tasks than this one. */
+  givenByOthers(sink: number, task: string): number {
+    const others = this.table.list<TaskSummary>(taskKey('')).filter(({ key }) => key !== taskKey(task));
+    return others.reduce((sum, { value }) => sum + (value.totals[sink]?.out ?? 0), 0);
+  }
+
   /** The last epoch that all these tasks have finished. */
   through(tasks: string[]): number {
     return Math.min(...tasks.map((name) => this.task(name)?.through ?? -1));

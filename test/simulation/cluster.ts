@@ -114,8 +114,14 @@ export function rolesOf(partitions: number, revisions: Revision[] = []) {
 export function observe({ follower, topics, progress }: NodeContext, [{ plan }]: Revision[], entries: number) {
   const result: Result = { outputs: { all: [], some: [] }, deadLetters: 0, switches: [] };
   const follow = (topic: string, listener) => follower.follow({ topic, partition: 0, offset: 0 }, listener, () => {});
+  // Delivery goes by these numbers, and passes over a record whose number it has had.
+  const misnumbered = [];
   for (const [sink, records] of Object.entries(result.outputs)) {
-    follow(topics.outbox(plan.ids[sink]), (message) => records.push(...readOutboxMessage(message).records));
+    follow(topics.outbox(plan.ids[sink]), (message) => {
+      const { first, records: more } = readOutboxMessage(message);
+      if (first !== records.length) misnumbered.push(`record ${records.length} of "${sink}" is numbered ${first}`);
+      records.push(...more);
+    });
   }
   follow(topics.letters, () => result.deadLetters++);
   progress.table.watch(() => {
@@ -123,6 +129,7 @@ export function observe({ follower, topics, progress }: NodeContext, [{ plan }]:
     if (revision > 1) result.switches[revision - 2] = since;
   });
   const isDone = () => {
+    if (misnumbered.length > 0) throw new Error(misnumbered[0]);
     const { sequencer } = progress;
     if (!sequencer || sequencer.seq <= entries || progress.through(sequencer.tasks) < sequencer.epoch - 1) return false;
     const isThrough = (branch) =>

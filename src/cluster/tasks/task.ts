@@ -75,6 +75,8 @@ class Task {
   private plan: Plan | undefined;
   private stages: Stages = new Map();
   private own: StageCalls[] = [];
+  /** By sink id, what its outbox was given while the sink was in another part. */
+  private earlier = new Map<number, number>();
 
   constructor(
     private readonly context: NodeContext,
@@ -194,6 +196,10 @@ class Task {
     const state = await Promise.all(
       missing.map(async (table) => ({ table, rows: await this.store.rows(table, EVERY_GROUP) })),
     );
+    // A sink moves between tasks as branches come and go, and its records must be numbered on from theirs.
+    const sinks = plan.nextBranchId === undefined ? [] : own.filter(({ members }) => members[0].kind === 'sink');
+    if (sinks.length > 0) await attempt.during(context.progress.table.catchUp());
+    this.earlier = new Map(sinks.map(({ id }) => [id, context.progress.givenByOthers(id, this.name)]));
     lease.takePlan(plan);
     await attempt.during(lease.thread.call('takeTask', [this.holder, zone, partition, state]));
 
@@ -236,7 +242,8 @@ class Task {
       if (keyed) summary.keys[id] = last.keys[id];
       changes.push(...reports.flatMap((report) => report.changes));
       const records = reports.flatMap(({ outputs }) => outputs[id] ?? []);
-      if (kind === 'sink') transaction.store(sinkMessages(context.topics, plan, name, records, summary.totals[id]));
+      if (kind === 'sink')
+        transaction.store(sinkMessages(context.topics, plan, name, records, summary.totals[id], this.earlier.get(id)));
       if (kind === 'log') transaction.store(this.toLog(head, reports));
     }
     summary.through = Math.min(...Object.values(summary.stages));
