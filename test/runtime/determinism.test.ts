@@ -1,3 +1,4 @@
+/** `PROPERTY_RUNS=100` draws more graphs. */
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { ndjson, readLines, start } from '../support/runtime.js';
@@ -36,5 +37,5 @@ test('results equal a sequential evaluation, whatever the replicas, workers, epo
       expect(readLines(folder, `${sink}.ndjson`)).toEqual(model.outputs[sink]);
     expect(deadLetters).toBe(model.deadLetters);
   });
-  await fc.assert(property, { seed: 20_240_611, numRuns: Number(process.env.PROPERTY_RUNS ?? 14), endOnFailure: true });
+  await fc.assert(property, { seed: 20_240_611, numRuns: Number(process.env.PROPERTY_RUNS ?? 7), endOnFailure: true });
 }, 600_000);

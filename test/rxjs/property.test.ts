@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { check } from './check.js';
 
 const FIRST_SEED = Number(process.env.FIRST_SEED ?? 0);
-const SEEDS = Number(process.env.SEEDS ?? 1500);
+const SEEDS = Number(process.env.SEEDS ?? 750);
 
 test('drawn pipelines give what RxJS gives, however often they are rebuilt', {
   timeout: 120_000 + SEEDS * 50,

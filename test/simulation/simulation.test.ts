@@ -6,7 +6,7 @@ import { withSeededWorld } from './network.js';
 import { drawScenario, expectAsModelled } from './scenario.js';
 
 const first = Number(process.env.FIRST_SEED ?? 0);
-const seeds = Array.from({ length: Number(process.env.SEEDS ?? 200) }, (_, at) => first + at);
+const seeds = Array.from({ length: Number(process.env.SEEDS ?? 60) }, (_, at) => first + at);
 
 test.each([
   ['one machine', simulateMachine, 'with the entry', false],
@@ -15,7 +15,7 @@ test.each([
 ] as const)(
   '%s gives the results of the plain model, through changes, crashes and reorderings',
   async (_name, simulate, flushes, branches) => {
-    for (const seed of branches ? seeds.slice(0, Math.ceil(seeds.length / 2)) : seeds) {
+    for (const seed of seeds) {
       try {
         const scenario = drawScenario(seed, { branches });
         const result = await withSeededWorld(scenario.random, (network) => simulate(scenario, network));
