@@ -1,11 +1,13 @@
 /** The dashboard's routes: its files, its settings and the samples for its charts. The browser app imports the types. */
 
 import { createReadStream } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
 import { sharedInterval } from '../../base/waiting.js';
+import { keptEntries } from '../../runtime/changes/history.js';
 import { builtInServices } from '../../runtime/modules/find-file.js';
 import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Diagram } from '../../workflow/diagram.js';
@@ -38,7 +40,7 @@ export interface Settings {
 }
 
 export interface Overview {
-  workflows: Pick<WorkflowStatus, 'name' | 'state'>[];
+  workflows: Pick<WorkflowStatus, 'name' | 'state' | 'ready' | 'faults'>[];
   status: WorkflowStatus;
   graph: Diagram;
   /** Records a second that each source and service emits. */
@@ -48,7 +50,10 @@ export interface Overview {
   history?: HistoryEntry[];
 }
 
+/** So many changes, and so many of each kind of the scaler's entries besides. */
 const HISTORY_SHOWN = 200;
+/** A page asks once a second. */
+const LAST_WORD_MS = 1500;
 const IDLE_BEATS = 10;
 
 const FILE_TYPES = new Map([
@@ -86,6 +91,16 @@ export const dashboardRoutes: Routes = (app, context) => {
     stopSampling = sharedInterval(SAMPLE_MS, sample);
   });
   app.addHook('preClose', async () => {
+    // A failure ends the process, and an open page would learn only that it has gone.
+    const isShown = beats - shownAt <= 2;
+    if (
+      isShown &&
+      context
+        .runtime()
+        .status()
+        .workflows.some(({ state }) => state === 'failed')
+    )
+      await sleep(LAST_WORD_MS);
     stopSampling?.();
     for (const sampler of samplers.values()) sampler.close();
   });
@@ -105,10 +120,11 @@ export const dashboardRoutes: Routes = (app, context) => {
       shownAt = beats;
       const workflow = context.runtime().workflow(name ?? workflows[0].name);
       const [newest] = await workflow.history({ limit: 1 });
-      const history = newest?.at === changedAt ? undefined : await workflow.history({ limit: HISTORY_SHOWN });
+      const history =
+        newest?.at === changedAt ? undefined : keptEntries(await workflow.history(), HISTORY_SHOWN, HISTORY_SHOWN);
       const chart = charts.get(workflow.name);
       return {
-        workflows: workflows.map(({ name, state }) => ({ name, state })),
+        workflows: workflows.map(({ name, state, ready, faults }) => ({ name, state, ready, faults })),
         status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
         graph: workflow.graph(),
         outRates: chart?.outRates ?? {},

@@ -31,6 +31,8 @@ const retryBody = z.strictObject({
   all: z.literal(true).optional(),
 });
 
+const discardBody = z.strictObject({ numbers: z.array(z.int().min(1)).min(1) });
+
 export const statusRoutes: Routes = (app, context) => {
   app.get('/healthz', about('Answers while the process is up'), async () => ({ ok: true }));
 
@@ -76,6 +78,10 @@ export const inspectionRoutes: Routes = (app, context) => {
     history: await workflow.history({ limit: query.limit }),
   }));
 
+  // Not for a token that only reads: code may hold a secret that nothing marks as one.
+  const code = { summary: "Gives a service's running code or query, and its params" };
+  route('GET', 'services/:service/code', code, (workflow, { params }) => workflow.code(params.service));
+
   const state = { summary: "Gives one key's state", query: stateQuery };
   route('GET', 'services/:service/state', state, (it, { params, query }) => it.state(params.service, query.key));
 
@@ -89,6 +95,9 @@ export const inspectionRoutes: Routes = (app, context) => {
   );
 
   route('POST', 'dead-letters/purge', { summary: 'Deletes the dead letters' }, (it) => it.purgeDeadLetters());
+
+  const discard = { summary: 'Takes dead letters off the list', body: discardBody };
+  route('POST', 'dead-letters/discard', discard, (workflow, { body }) => workflow.discardDeadLetters(body.numbers));
 
   route('POST', 'dead-letters/retry', { summary: 'Retries dead letters', body: retryBody }, (workflow, { body }) => {
     const { all, ...filter } = body;
@@ -106,7 +115,7 @@ export const inspectionRoutes: Routes = (app, context) => {
   });
 };
 
-const condition = z.string().regex(/^[^=]+=/, 'must be written field=value');
+const condition = z.string().regex(/^[^=]*[^=!<>]=/, 'must be written field=value');
 const conditions = z.preprocess((given) => [given].flat(), z.array(condition)).default([]);
 const tapQuery = workflowQuery.extend({ count: limit, where: conditions }).strict();
 
@@ -175,14 +184,19 @@ export class TapStream {
   }
 }
 
-/** Compares as text, so that `vehicle=42` finds both the number and the string. A field may be a dotted path. */
+/**
+ * Compares as text, so that `vehicle=42` finds both the number and the string. A field may be a dotted path. Spaces,
+ * quotes and a second `=` may belong to the value, or be there as in a query: `vehicle == 'bus-1'`.
+ */
 function fieldTest(condition: string): (value: unknown) => boolean {
   const at = condition.indexOf('=');
-  const [field, wanted] = [condition.slice(0, at), condition.slice(at + 1)];
-  const path = field.split('.');
+  const [field, written] = [condition.slice(0, at), condition.slice(at + 1)];
+  const bare = written.replace(/^=/, '').trim();
+  const wanted = [written, bare, /^['"‘“](.*)['"’”]$/s.exec(bare)?.[1]];
+  const path = field.trim().split('.');
   const child = (value: unknown, key: string): unknown => (value as Record<string, unknown> | undefined)?.[key];
   return (value) => {
-    const found = child(value, field) ?? path.reduce(child, value);
-    return (found === null || typeof found !== 'object') && found !== undefined && String(found) === wanted;
+    const found = child(value, field) ?? child(value, field.trim()) ?? path.reduce(child, value);
+    return (found === null || typeof found !== 'object') && found !== undefined && wanted.includes(String(found));
   };
 }

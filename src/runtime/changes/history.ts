@@ -84,8 +84,12 @@ export class History {
 }
 
 /** Leaves out the oldest entries of each kind that has too many. */
-export function keptEntries(entries: HistoryEntry[]): HistoryEntry[] {
-  const room = [MAX_CHANGES, ...SCALER_ACTIONS.map(() => MAX_OF_EACH_SCALER_ACTION)];
+export function keptEntries(
+  entries: HistoryEntry[],
+  changes = MAX_CHANGES,
+  ofEachScalerAction = MAX_OF_EACH_SCALER_ACTION,
+): HistoryEntry[] {
+  const room = [changes, ...SCALER_ACTIONS.map(() => ofEachScalerAction)];
   return entries
     .toReversed()
     .filter(({ action }) => room[SCALER_ACTIONS.indexOf(action) + 1]-- > 0)

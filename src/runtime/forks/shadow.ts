@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError } from '../../base/errors.js';
 import type { Deployment, Plan } from '../../workflow/plan.js';
 import { bundleHash, type CompiledCode } from '../modules/bundle.js';
-import type { TrialReport } from '../public/changes.js';
+import type { ShadowReport } from '../public/changes.js';
 import { LiveInput, ROUND_MS } from './live-input.js';
 import type { Feed, ShadowRound } from './spare-thread.js';
 import { type Ask, onSpareWorker, type SpareWorker, VersionBarred, VersionBroke } from './spare-worker.js';
@@ -24,7 +24,7 @@ export async function shadowService(
   next: Plan,
   service: string,
   durationMs: number,
-): Promise<TrialReport> {
+): Promise<Omit<ShadowReport, 'id'>> {
   const candidate = new Candidate(run, previous, next, service);
   const setup = await candidate.setup();
   const input = new LiveInput(run, candidate.edges);
@@ -62,11 +62,11 @@ export async function shadowService(
     }
   }
 
-  const leftOut: Pick<TrialReport, 'notTried'> = {};
+  const remarks: Pick<ShadowReport, 'notTried' | 'broke'> = {};
   const follow = (spare: SpareWorker): Promise<void> =>
     spare.trial(setup, rounds).catch((error) => {
       if (!(error instanceof VersionBarred) || error.notTried.side === 'new') throw error;
-      leftOut.notTried = { ...error.notTried, hint: 'The new version ran alone.' };
+      remarks.notTried = { ...error.notTried, hint: 'The new version ran alone.' };
       return spare.trial({ ...setup, old: undefined }, rounds);
     });
 
@@ -81,13 +81,14 @@ export async function shadowService(
     }
     if (error instanceof VersionBroke) {
       const figures = report[error.side] ?? report.new;
+      remarks.broke = { ...error.problem, side: error.side };
       figures.errors++;
       figures.problems.unshift({ message: error.message, place: error.problem.place, count: 1 });
     } else if (!input.ended) throw error;
   } finally {
     input.close();
   }
-  return { ...report, ...leftOut, missed: report.missed + input.missed };
+  return { ...report, ...remarks, missed: report.missed + input.missed };
 }
 
 export interface FinishedShadow {

@@ -85,12 +85,14 @@ export class BranchWatch {
     private readonly ask: () => Promise<Delay[]>,
   ) {}
 
+  /** The call that a service has long been waiting for, in words. */
+  readonly longCallOf = (service: string): string | undefined => {
+    const delay = this.delayOf([service]);
+    return delay && delay.waitedMs >= BEHIND_MS ? `it ${delayText(delay)}` : undefined;
+  };
+
   addTo<S extends Status>(status: S, readings: BranchReading[]): S {
-    const services = status.services.map((service) => {
-      const delay = this.delayOf([service.name]);
-      return delay && delay.waitedMs >= BEHIND_MS ? { ...service, problem: `it ${delayText(delay)}` } : service;
-    });
-    if (readings.length === 0) return { ...status, services };
+    if (readings.length === 0) return status;
     // While a change regroups them, an old branch and its successor may have one name.
     const byName = readings.toSorted((a, b) => a.lagMs - b.lagMs).map((it) => [it.branch.members[0], it] as const);
     const branches = [...new Map(byName)]
@@ -102,7 +104,6 @@ export class BranchWatch {
       });
     return {
       ...status,
-      services,
       branches,
       backlog: readings.reduce((sum, { backlog }) => sum + backlog, status.backlog),
       lagMs: Math.max(status.lagMs ?? 0, ...readings.map(({ lagMs, backlog }) => (backlog > 0 ? lagMs : 0))),
@@ -134,8 +135,8 @@ export class BranchWatch {
       else if (last && !cause && lagMs >= BEHIND_MS / 2) this.logged.set(branch, last);
       else if (last && !cause) this.log.info({ branch }, 'The branch has caught up');
     }
-    for (const { name: node, problem } of services) {
-      if (problem && branchOf(plan, node) === TRUNK && isNews(node, undefined))
+    for (const { name: node, problem, quarantined } of services) {
+      if (problem && !quarantined && branchOf(plan, node) === TRUNK && isNews(node, undefined))
         this.log.warn({ node, lagMs, problem }, 'The workflow is behind; its messages wait on disk');
     }
   }
@@ -173,6 +174,7 @@ export class BranchWatch {
     if (upstream) return { cause: 'upstream', problem: `it waits for the branch ${upstream.branch.members[0]}` };
     const [busiest] = services.filter(({ name }) => branch.members.includes(name)).sort((a, b) => b.load - a.load);
     if (!busiest) return { cause: 'load', problem: 'it is catching up' };
+    if (busiest.problem) return { cause: 'load', problem: `${busiest.name}: ${busiest.problem}` };
     const pace = `${figure(busiest.rate)} records/s with ${counted(busiest.replicas, 'replica')}`;
     return { cause: 'load', problem: `${busiest.name} takes ${pace}, at ${Math.round(100 * busiest.load)}% load` };
   }

@@ -31,10 +31,27 @@ export interface LetterQuery extends Pick<DeadLetterFilter, 'numbers' | 'include
   newest?: number;
 }
 
+/** Of the letters that are stored. */
+export interface LetterCounts {
+  retried: number;
+  discarded: number;
+}
+
+/** A discard is a retry with nothing to send. To tell the two apart, it also marks the letter's number negated. */
+const mirrored = ({ runs }: NumberSet): NumberSet => new NumberSet(runs.map(([first, last]) => [-last, -first]));
+
+/** Counts the marks on the letters after that number. */
+export function letterCounts(marks: NumberSet, after: number): LetterCounts {
+  const stored = (numbers: NumberSet): number => numbers.without(new NumberSet([[-Infinity, after]])).size;
+  const discarded = stored(mirrored(marks));
+  return { retried: stored(marks) - discarded, discarded };
+}
+
 /** The outbox of dead letters on one machine, or their topic in a cluster, with the journal that takes retries. */
 export interface LetterStore {
   /** Visits pages of letters, oldest first, and says how many letters the query covers. */
   read(query: LetterQuery, visit: (page: NumberedLetter[]) => Promise<void> | void): Promise<number>;
+  /** The marks on letters that were retried or discarded. */
   retried(): NumberSet;
   /** Journals the entries together with a mark on their letters. No later visit finds those unmarked. */
   resend(entries: RetryEntry[], letters: NumberSet): Promise<void>;
@@ -56,17 +73,19 @@ export class DeadLetters {
       throw new ContraflowError('BAD_REQUEST', `limit must be a whole number from 0, not ${limit}`);
     }
     checkNumbers(filter);
-    const allMatch = filter.node === undefined && filter.reason === undefined;
+    const retried = this.store.retried();
+    const discarded = mirrored(retried);
+    const readsDiscarded = filter.includeRetried && retried.runs[0]?.[0] < 0;
+    const allMatch = filter.node === undefined && filter.reason === undefined && !readsDiscarded;
     const newest: NumberedLetter[] = [];
     let matched = 0;
     const covered = await this.store.read({ ...filter, ...(allMatch && { newest: limit }) }, (page) => {
-      for (const letter of page.filter((candidate) => matches(candidate, filter))) {
+      for (const letter of page.filter((it) => matches(it, filter) && !discarded.has(it.number))) {
         matched++;
         newest.push(letter);
       }
       newest.splice(0, newest.length - limit);
     });
-    const retried = this.store.retried();
     const letters = newest.map((letter) => ({ ...letter, retried: retried.has(letter.number) }));
     return { total: allMatch ? covered : matched, letters };
   }
@@ -82,6 +101,7 @@ export class DeadLetters {
       const topology = topologyOf(plan);
       const entries = new Map<number, RetryEntry>();
       for (const { number, ...letter } of page) {
+        if (before.has(-number)) continue;
         left.delete(number);
         if (!matches(letter, filter)) continue;
         const entry = before.has(number) ? 'it was already retried' : retryEntryOf(letter, plan, topology);
@@ -92,6 +112,17 @@ export class DeadLetters {
       if (entries.size > 0) await this.store.resend([...entries.values()], NumberSet.of([...entries.keys()]));
     });
     return { retried, left: [...left].map(([number, why]) => ({ number, why })).sort((a, b) => a.number - b.number) };
+  }
+
+  async discard(numbers: number[]): Promise<{ discarded: number }> {
+    checkNumbers({ numbers });
+    let discarded = 0;
+    await this.store.read({ numbers }, async (page) => {
+      const waiting = NumberSet.of(page.map(({ number }) => number)).without(this.store.retried());
+      discarded += waiting.size;
+      if (waiting.size > 0) await this.store.resend([], waiting.with(mirrored(waiting).runs));
+    });
+    return { discarded };
   }
 
   async purge(): ReturnType<LetterInspection['purgeDeadLetters']> {

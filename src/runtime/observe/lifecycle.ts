@@ -12,6 +12,8 @@ export class Lifecycle {
   /** Resolves when the workflow has nothing left to do, and rejects if it cannot go on. */
   readonly finished: Promise<void> = this.outcome.promise;
   state: 'running' | 'stopping' | 'finished' | 'failed' = 'running';
+  /** Why it has failed. */
+  failure: string | undefined;
   stopping = false;
   /** It has failed, or met a full disk while stopping. Either way, nothing more will be stored. */
   broken = false;
@@ -58,6 +60,7 @@ export class Lifecycle {
     if (this.state === 'failed') return;
     if (!this.stopping || !isDiskFull(error)) {
       this.state = 'failed';
+      this.failure = messageOf(error);
       this.outcome.reject(error);
     } else if (!this.broken) {
       this.log.warn({ problem: messageOf(error) }, 'The disk is full; the next start finishes the work');

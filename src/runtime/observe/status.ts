@@ -5,6 +5,7 @@
 
 import { formatPlace } from '../../base/errors.js';
 import { usableCores } from '../../base/machine.js';
+import { timeText } from '../../base/quantities.js';
 import type { Outbox } from '../../storage/outbox.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { isFiniteSource, typeLabel } from '../../workflow/connectors.js';
@@ -16,6 +17,7 @@ import { formerSourceIds } from '../../workflow/source-revisions.js';
 import { stepIdsOf } from '../../workflow/topology.js';
 import { RETRIES } from '../engine/decode.js';
 import { addTally, causeKind, emptyTally, type Finding, type Tally } from '../engine/outcome.js';
+import type { LongTurn, Skip } from '../engine/turn-tracker.js';
 import { DEAD_LETTERS, findingsOf, type Progress, shownFindings, unseenFields } from '../executor/progress.js';
 import type { Intake } from '../io/intake.js';
 import { REJECTED } from '../io/rejections.js';
@@ -33,8 +35,13 @@ import type {
 } from '../public/handles.js';
 import type { Measurements, ServiceMeasurements, WorkflowShape } from '../public/scaling.js';
 import { loggedFor } from './branches.js';
+import type { LetterCounts } from './dead-letters.js';
+import { OutboxWatch } from './outbox-watch.js';
 
 const SAMPLES = 6;
+/** Below this load a service is not what a backlog waits for. */
+const BUSY = 0.25;
+const STUCK_SINK_MS = 5000;
 
 export interface StatusSources {
   plan: Plan;
@@ -48,6 +55,10 @@ export interface StatusSources {
   storage: WorkflowStatus['storage'];
   /** Journalled, and not dropped. */
   arrived(id: number): number;
+  letters: LetterCounts;
+  longTurns: LongTurn[];
+  longCallOf(service: string): string | undefined;
+  skips: Skip[];
 }
 
 interface Sample {
@@ -58,6 +69,8 @@ interface Sample {
 /** Puts a workflow's status together, and keeps the few samples that rates are taken over. */
 export class StatusBoard {
   private readonly samples: Sample[] = [];
+  /** By sink id. */
+  private readonly waits = new Map<number, OutboxWatch>();
 
   sample(progress: StatusSources['progress']): void {
     const totals = Object.entries(progress.totals).map(([id, tally]) => [id, { ...tally }]);
@@ -74,6 +87,7 @@ export class StatusBoard {
     const sources = Object.keys(plan.spec.sources).map((name) => this.source(name, from));
     const unowned = [RETRIES, ...formerSourceIds(plan)].map((id) => from.arrived(id) - (progress.totals[id]?.in ?? 0));
     const letters = from.outbox(DEAD_LETTERS);
+    const kept = letters ? letters.appended - letters.cursor.delivered : 0;
     return {
       name: plan.spec.name,
       state,
@@ -81,7 +95,8 @@ export class StatusBoard {
       revision: plan.revision,
       workers,
       backlog: [...sources.map(({ pending }) => pending), ...unowned].reduce((sum, count) => sum + count, 0),
-      deadLetters: letters ? letters.appended - letters.cursor.delivered : 0,
+      deadLetters: Math.max(0, kept - from.letters.discarded),
+      retriedLetters: from.letters.retried,
       storage: from.storage,
       sources,
       services: Object.keys(plan.spec.services).map((name) => this.service(name, from, sources)),
@@ -116,24 +131,35 @@ export class StatusBoard {
     const total = (field: 'in' | 'pending'): number => feeding.reduce((sum, source) => sum + source[field], 0);
     const share = (records: number, taken: number): number =>
       records * (counts.in > 0 && taken > 0 ? counts.in / taken : 1);
-    const logged = (plan.branches ? [name, ...upstream] : [])
+    const logged = (other: string): number => (plan.branches ? loggedFor(plan, other, progress.totals) : 0);
+    const toCome = [...upstream]
       .filter((other) => other in plan.deployments)
-      .map((other) => share(loggedFor(plan, other, progress.totals), progress.totals[plan.ids[other]]?.in ?? 0));
+      .map((other) => share(logged(other), progress.totals[plan.ids[other]]?.in ?? 0))
+      .reduce((sum, records) => sum + records, share(total('pending'), total('in')));
     const busyMs = Math.max(
       this.perSecond(id, 'cpuMs', progress) / Math.max(1, new Set(placement).size),
       this.perSecond(id, 'waitMs', progress) / Math.max(1, placement.length),
     );
+    const turnMs = Math.max(0, ...from.longTurns.flatMap(({ node, ms }) => (node === id ? ms : [])));
+    const stuck = turnMs > 0 ? `its code has run for ${timeText(turnMs)} on one record` : from.longCallOf(name);
+    // Time is counted when a record is done, which one that hangs never is.
+    const load = stuck ? 1 : Math.min(1, Math.round(busyMs) / 1000);
+    const quarantine = from.skips.find((skip) => skip.node === id && skip.id === undefined);
+    const replicaRange = replicasOf(plan, name);
     return {
       name,
       version: plan.deployments[name].version,
       from: plan.spec.services[name].from.map(edgeText),
       replicas: placement.length,
+      ...(replicaRange && { replicaRange }),
       placement,
       ...counts,
       ...warningsOf(counts, unseenFields(plan, progress.totals, name, feeding)),
-      pending: Math.ceil(share(total('pending'), total('in')) + logged.reduce((sum, records) => sum + records, 0)),
+      pending: Math.ceil(logged(name) + (load >= BUSY ? toCome : 0)),
       keys: progress.keys[id] ?? 0,
-      load: Math.min(1, Math.round(busyMs) / 1000),
+      load,
+      ...(stuck && { problem: stuck }),
+      ...(quarantine && { problem: quarantine.why, quarantined: true }),
     };
   }
 
@@ -147,6 +173,10 @@ export class StatusBoard {
     const rejected = outbox?.cursor.rejected ?? 0;
     const counts = this.counts(name, from, from.sinks.findings?.(id));
     if (rejected > 0) counts.deadLetters[REJECTED] = rejected;
+    const watch = this.waits.get(id) ?? new OutboxWatch();
+    this.waits.set(id, watch);
+    const { lagMs, stillMs } = watch.look(settled + pending, settled);
+    const silence = stillMs >= STUCK_SINK_MS ? `No write has finished for ${timeText(stillMs)}` : undefined;
     return {
       name,
       type,
@@ -154,7 +184,8 @@ export class StatusBoard {
       ...counts,
       out: settled - rejected - (outbox?.cursor.dropped ?? 0),
       pending,
-      problem: from.sinks.problem(id),
+      lagMs,
+      problem: from.sinks.problem(id) ?? silence,
     };
   }
 
