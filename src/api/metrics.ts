@@ -60,8 +60,18 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
   ['workflow_running', 'Whether it is running, not recovering, stopping or failed.', (it) => it.state === 'running'],
   [
     'workflow_lag_seconds',
-    'How long the oldest message of the backlog has waited.',
+    'How long the oldest record has waited, to be processed or delivered.',
     (it) => it.lagMs && it.lagMs / 1000,
+  ],
+  [
+    'workflow_fault',
+    'Set while something is wrong, with its kind.',
+    ({ faults = [] }) => {
+      const labels = faults.map(
+        ({ kind, severity, node = '' }) => [`${kind} ${node}`, { fault: kind, severity, node }] as const,
+      );
+      return [...new Map(labels).values()].map((label) => [label, 1]);
+    },
   ],
   ['workflow_dead_letters', 'Dead letters that are kept.', (it) => it.deadLetters],
   ['branch_backlog', 'Records that wait on disk for a branch.', perBranch((branch) => branch.backlog)],
@@ -87,6 +97,7 @@ const OF_WORKFLOW: [name: string, help: string, samples: Samples][] = [
     ({ nodes = [] }) => nodes.map(({ name, site, tasks }) => [{ cluster_node: name, site }, tasks.length]),
   ],
   ['sink_failing', 'Whether a sink cannot deliver.', perNode('sinks', (sink) => sink.problem !== undefined)],
+  ['sink_lag_seconds', 'How long the oldest undelivered record has waited.', perNode('sinks', (it) => it.lagMs / 1000)],
   ['records_in_total', 'Records that a node has taken.', perAnyNode('in')],
   ['records_out_total', 'Records that a node has emitted or delivered.', perAnyNode('out')],
   ['records_pending', 'Records that wait for a node.', perAnyNode('pending')],

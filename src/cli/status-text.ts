@@ -18,7 +18,7 @@ function nodesOf({ sources, services, sinks }: WorkflowStatus): [kind: string, n
 }
 
 export function statusLines(workflow: WorkflowStatus): string[] {
-  const { name, state, ready, revision, workers, backlog, deadLetters, services } = workflow;
+  const { name, state, ready, revision, workers, backlog, deadLetters, services, faults = [] } = workflow;
   const facts = [
     state === 'running' && !ready ? 'waiting for its sources' : state,
     `revision ${revision}`,
@@ -33,8 +33,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     return [node.name, kind, node.rate, node.in, node.out, node.pending, ...pool];
   });
   const header = ['NODE', 'KIND', 'RATE/S', 'IN', 'OUT', 'PENDING', 'REPLICAS', 'LOAD%', 'KEYS'];
-  return [
-    `${name}: ${facts.join(', ')}`,
+  const details = [
     ...table(header, rows),
     ...tableLines(workflow),
     ...branchLines(workflow),
@@ -43,7 +42,12 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     ...remarks(workflow),
     ...diskRemarks(workflow),
     ...causeLines(workflow),
-  ].map(printable);
+  ];
+  const faultLines = faults.map(({ severity, node = name, summary, cause }) => {
+    const isToldBelow = details.some((line) => line.endsWith(cause));
+    return `${severity}: ${node} ${summary}${isToldBelow ? '' : `: ${cause}`}`;
+  });
+  return [`${name}: ${facts.join(', ')}`, ...faultLines, ...details].map(printable);
 }
 
 function timingFacts({ lagMs, latencyMs }: WorkflowStatus): string[] {

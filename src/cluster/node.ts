@@ -23,6 +23,7 @@ import {
   type WorkerLimits,
   WorkerThread,
   type WorkflowStatus,
+  withHealth,
 } from '../runtime/index.js';
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
@@ -73,6 +74,7 @@ export class ClusterNode implements HostedWorkflow {
   readonly peers: Peers;
   readonly probes: ClusterProbes;
   readonly letters: DeadLetters;
+  private readonly letterStore: TopicLetters;
   private readonly ingress: Ingress;
   private readonly scaler: ClusterScaler;
   private readonly workers: Workers;
@@ -110,7 +112,8 @@ export class ClusterNode implements HostedWorkflow {
     );
     this.probes = new ClusterProbes(context, this.peers, { plan: () => this.plan, announce: () => this.beat() });
     this.ingress = new Ingress(context);
-    this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);
+    this.letterStore = new TopicLetters(context, this.ingress);
+    this.letters = new DeadLetters(this.letterStore, () => this.plan);
     this.findings = new FindingsLog(log);
     this.scaler = new ClusterScaler(this, settings.scaling);
     this.watch = new BranchWatch(log, () => this.probes.delays());
@@ -169,11 +172,17 @@ export class ClusterNode implements HostedWorkflow {
   }
 
   status(): WorkflowStatus {
+    return withHealth(this.flow(), this.lifecycle.failure);
+  }
+
+  /** Its lag is that of processing alone. */
+  private flow(): WorkflowStatus {
     const own = this.report();
     const others = this.peers.nodes.filter(({ name }) => name !== own.name);
     const reports = [own, ...others].sort((a, b) => a.name.localeCompare(b.name));
     const state = this.lifecycle.stopping ? 'stopping' : 'running';
-    const status = clusterStatus(this.context, this.board, this.plan, reports, state);
+    const known = { letters: this.letterStore.counts(), longCallOf: this.watch.longCallOf };
+    const status = clusterStatus(this.context, this.board, this.plan, reports, state, known);
     return this.scaler.addTo(this.watch.addTo(status, branchReadings(this.context)));
   }
 
@@ -213,13 +222,13 @@ export class ClusterNode implements HostedWorkflow {
   /** Tells the others at once of any change, and otherwise once a second. */
   private beat(): void {
     const [report, at] = [this.report(), performance.now()];
-    const text = JSON.stringify({ ...report, timing: undefined, tables: undefined });
+    const text = JSON.stringify({ ...report, timing: undefined, tables: undefined, longTurns: undefined });
     const due = at - this.lastBeat.at >= BEAT_MS - REVIEW_MS / 2;
     if (due || text !== this.lastBeat.text) void this.peers.send({ beat: report, sentAt: Date.now() });
     this.lastBeat = { text, at: due ? at : this.lastBeat.at };
     if (!due) return;
     this.board.sample(this.context.progress);
-    const status = this.status();
+    const status = this.flow();
     this.findings.review(status);
     this.watch.review(status, this.plan);
     this.ingress.saveCounts().catch(() => {});
@@ -252,6 +261,7 @@ export class ClusterNode implements HostedWorkflow {
       sources: { ...sources },
       tables: [...roles.tables.values()].flat(),
       sinkProblems: { ...sinkProblems },
+      longTurns: workers.longTurns,
       watching: this.probes.watching,
     };
   }

@@ -7,6 +7,7 @@ import {
   type ClockState,
   type IntakeStatus,
   type KeyView,
+  type LongTurn,
   type NodeOutput,
   type NodeStatus,
   Probes,
@@ -40,6 +41,7 @@ export interface NodeReport extends NodeIdentity, NodeStatus {
   sources: Record<number, IntakeStatus>;
   tables?: TableReading[];
   sinkProblems: Record<number, string>;
+  longTurns?: LongTurn[];
   watching: NodeOutput[];
 }
 

@@ -25,6 +25,7 @@ export function clusterStatus(
   plan: Plan,
   reports: NodeReport[],
   state: WorkflowStatus['state'],
+  known: Pick<StatusSources, 'letters' | 'longCallOf'>,
 ): Omit<WorkflowStatus, 'scheduling'> {
   const { progress, spec } = context;
   const { totals, keys, arrived } = progress;
@@ -57,6 +58,9 @@ export function clusterStatus(
     intake: { ready: subscribed && state === 'running', status: source },
     sinks: { problem: (id) => reports.find(({ sinkProblems }) => id in sinkProblems)?.sinkProblems[id] },
     outbox,
+    ...known,
+    longTurns: reports.flatMap(({ longTurns = [] }) => longTurns),
+    skips: context.control.skipsFor(plan),
     storage: { stores: [], problems: [] },
     arrived: (id) => Math.max(arrived[id] ?? 0, totals[id]?.in ?? 0),
   });

@@ -20,7 +20,7 @@ export { RETRIES } from './engine/decode.js';
 export { count, emptyTally, type Tally } from './engine/outcome.js';
 export { pack, unpack } from './engine/plain-data.js';
 export { SOLE_KEY } from './engine/program.js';
-export type { Skip } from './engine/turn-tracker.js';
+export type { LongTurn, Skip } from './engine/turn-tracker.js';
 export { BranchCutter, withTrailer } from './executor/branch-log.js';
 export { type Cut, type Cutter, EpochCutter } from './executor/epochs.js';
 export type {
@@ -56,7 +56,14 @@ export { hostWorkflows, loadWorkflows } from './local/runtime.js';
 export { HUNG_MS } from './local/supervisor.js';
 export { type Bundle, BundleStore } from './modules/bundle.js';
 export { type BranchReading, BranchWatch, countsOf, lateRemark } from './observe/branches.js';
-export { DeadLetters, type LetterQuery, type LetterStore, type NumberedLetter } from './observe/dead-letters.js';
+export {
+  DeadLetters,
+  type LetterQuery,
+  type LetterStore,
+  letterCounts,
+  type NumberedLetter,
+} from './observe/dead-letters.js';
+export { withHealth } from './observe/health.js';
 export { Lifecycle } from './observe/lifecycle.js';
 export { Probes, type Question, type Watcher } from './observe/probes.js';
 export { FindingsLog, measure, StatusBoard, type StatusSources, shapeOf } from './observe/status.js';

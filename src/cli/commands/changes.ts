@@ -151,8 +151,17 @@ async function deploy(service: string, file: string | undefined, flags: DeployFl
   const body = { ...code, durationMs };
   const report = await client.post<ShadowReport>(['services', service, 'shadow'], body, { changes: false });
   const promote = ['contraflow promote', service, '--shadow', report.id, ...sameTarget(flags)].join(' ');
-  const advice = ['', 'Nothing was changed. To make this version live:', `  ${promote}`];
-  printResult(flags, report, () => [...trialLines(report, 'Shadow'), ...advice]);
+  const { broke, records } = report;
+  const advice =
+    broke?.side === 'new'
+      ? ['Nothing was changed.']
+      : ['Nothing was changed. To make this version live:', `  ${promote}`];
+  printResult(flags, report, () => [
+    ...(broke ? [`The shadow of ${service} ended early: ${formatProblem(broke)}`] : []),
+    ...(broke && records === 0 ? [] : trialLines(report, 'Shadow')),
+    '',
+    ...advice,
+  ]);
 }
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {

@@ -7,6 +7,7 @@ import type { KafkaMessage } from '../../kafka/session.js';
 import {
   type LetterQuery,
   type LetterStore,
+  letterCounts,
   type NumberedLetter,
   parseDeadLetter,
   type RetryEntry,
@@ -71,6 +72,10 @@ export class TopicLetters implements LetterStore {
 
   retried(): NumberSet {
     return this.retriedHere.with(this.context.progress.sequencer?.retried ?? []);
+  }
+
+  counts(): ReturnType<typeof letterCounts> {
+    return letterCounts(this.retried(), purgedLetters(this.context).offset);
   }
 
   async resend(entries: RetryEntry[], letters: NumberSet): Promise<void> {

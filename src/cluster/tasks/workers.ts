@@ -6,6 +6,7 @@ import {
   dated,
   type EpochEvent,
   type EpochReport,
+  type LongTurn,
   type NodeOutput,
   type Question,
   type Remote,
@@ -31,7 +32,7 @@ import type { StageReport, StageRunner, StageWork } from './stage-runner.js';
 const PLANS_A_WORKER = 50;
 const MOST_INCIDENTS = 100;
 
-export type ClusterWorker = Remote<Worker & StageRunner> & { stop(): Promise<void> };
+export type ClusterWorker = Remote<Worker & StageRunner> & { longTurn?(): LongTurn | undefined; stop(): Promise<void> };
 
 /** A task's or the sequencer's use of a worker. If the worker is lost, the attempt fails. */
 export interface WorkerLease {
@@ -85,6 +86,10 @@ export class Workers {
 
   get count(): number {
     return this.workers.length;
+  }
+
+  get longTurns(): LongTurn[] {
+    return this.workers.flatMap(({ thread }) => thread.longTurn?.() ?? []);
   }
 
   lease(attempt: Attempt, part: number, zone?: string): WorkerLease {

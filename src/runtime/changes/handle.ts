@@ -26,6 +26,7 @@ import type { Bundle, BundleStore, CompiledCode } from '../modules/bundle.js';
 import { compileService } from '../modules/compile.js';
 import { planQueries } from '../modules/queries.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
+import { runningCode } from '../observe/running-code.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -150,6 +151,9 @@ export class Handle implements WorkflowHandle {
     });
   }
 
+  readonly code: WorkflowHandle['code'] = (service) =>
+    runningCode(this.run.plans.latest, service, this.run.bundleStore);
+
   async state(service: string, key?: string): Promise<KeyState> {
     try {
       return await this.run.probes.state(service, key);
@@ -167,6 +171,11 @@ export class Handle implements WorkflowHandle {
   readonly retryDeadLetters: WorkflowHandle['retryDeadLetters'] = async (filter) => {
     await this.run.lifecycle.refuseIfEnding();
     return this.run.letters.retry(filter);
+  };
+
+  readonly discardDeadLetters: WorkflowHandle['discardDeadLetters'] = async (numbers) => {
+    await this.run.lifecycle.refuseIfEnding();
+    return this.run.letters.discard(numbers);
   };
 
   readonly purgeDeadLetters: WorkflowHandle['purgeDeadLetters'] = async () => {

@@ -39,6 +39,12 @@ export interface TrackerReading {
   turn?: { node: number; seq: number; id: string };
 }
 
+/** A node's code has kept its worker for so long on one record or timer. */
+export interface LongTurn {
+  node: number;
+  ms: number;
+}
+
 export class TurnTracker {
   skips: Skip[] = [];
   /** The error to fail the held values with that this turn lets go, if they must not be run. */

@@ -3,7 +3,7 @@ import type { StateStore } from '../../storage/contracts.js';
 import type { TableStore } from '../../storage/table-store.js';
 import { bundlesOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
-import type { Skip, TrackerReading } from '../engine/turn-tracker.js';
+import type { LongTurn, Skip, TrackerReading } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { EpochEvent } from './exchange.js';
 import type { TableRows } from './pools.js';
@@ -51,7 +51,11 @@ export interface WorkerListener {
   died(death: Death): void;
 }
 
-export type RemoteWorker = Remote<Worker> & { expectWork?(busy: boolean): void; stop(): Promise<void> };
+export type RemoteWorker = Remote<Worker> & {
+  expectWork?(busy: boolean): void;
+  longTurn?(): LongTurn | undefined;
+  stop(): Promise<void>;
+};
 
 /** Starts the worker of a partition, with an exchange to those that it started before and that still run. */
 export type StartWorker = (partition: number, listener: WorkerListener) => RemoteWorker;
@@ -159,6 +163,10 @@ export class WorkerGroup {
   /** Tells their watches whether an epoch is in flight. */
   expectWork(busy: boolean): void {
     for (const { thread } of this.members.values()) thread.expectWork?.(busy);
+  }
+
+  longTurns(): LongTurn[] {
+    return [...this.members.values()].flatMap(({ thread }) => thread.longTurn?.() ?? []);
   }
 
   hurry(replaced: string[] | undefined): void {

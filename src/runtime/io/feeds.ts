@@ -98,7 +98,6 @@ export function unreadFiles(running: RunningSource[]): RunningFile[] {
 /** One run of a live source: its inlet, and whether it is active, idle or offline. */
 export class LiveFeed implements Inlet {
   up = false;
-  problem: string | undefined;
   position: string | undefined;
   /** Between a start that succeeded and the stop. */
   running = false;
@@ -111,6 +110,7 @@ export class LiveFeed implements Inlet {
   private hasTicked = false;
   private waiting = 0;
   private refusal: unknown;
+  private reported: string | undefined;
   private stopping = false;
 
   constructor(
@@ -224,7 +224,7 @@ export class LiveFeed implements Inlet {
     if (up !== this.up) this.since = performance.now();
     this.up = up;
     this.wasDown ||= !up;
-    this.problem = up ? problem : (problem ?? this.problem);
+    this.reported = up ? problem : (problem ?? this.reported);
   }
 
   activity(): SourceActivity {
@@ -244,6 +244,11 @@ export class LiveFeed implements Inlet {
     this.wasDown = !this.linked;
     this.hasTicked = true;
     return { activity: this.activity(), position: this.position, ...(unlinked && { unlinked }) };
+  }
+
+  /** A link that is half open still counts as up. */
+  get problem(): string | undefined {
+    return this.up && this.source.unanswered ? 'Its server does not answer, so the link may be broken' : this.reported;
   }
 
   private get linked(): boolean {

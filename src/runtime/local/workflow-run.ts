@@ -2,7 +2,6 @@
 
 import type { Readable } from 'node:stream';
 import { messageOf } from '../../base/errors.js';
-import { NumberSet } from '../../base/number-set.js';
 import type { Connectors } from '../../connector/connect.js';
 import type { ConnectorContext } from '../../connector/define.js';
 import { backupStream } from '../../storage/backup.js';
@@ -31,7 +30,8 @@ import { Sinks } from '../io/sinks.js';
 import { TableLoaders, tableStatuses } from '../io/tables.js';
 import type { BundleStore } from '../modules/bundle.js';
 import { type BranchReading, BranchWatch } from '../observe/branches.js';
-import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
+import { DeadLetters, letterCounts, OutboxLetters } from '../observe/dead-letters.js';
+import { withHealth } from '../observe/health.js';
 import { Lifecycle } from '../observe/lifecycle.js';
 import { LocalProbes } from '../observe/probes.js';
 import { FindingsLog, StatusBoard, verdictOf } from '../observe/status.js';
@@ -242,18 +242,16 @@ class WorkflowRun implements HostedWorkflow {
   }
 
   status(): WorkflowStatus {
-    const { intake, stored } = this;
+    const { stored } = this;
     const flow = this.flow();
-    const letters = stored.outboxes.get(DEAD_LETTERS) as Outbox;
-    const kept = new NumberSet([[letters.cursor.delivered + 1, letters.appended]]);
     const verdict =
       flow.state === 'finished' && verdictOf(stored.plans.latest, this.parts.counts.totals, this.totalsAtStart);
-    return {
+    const status = {
       ...this.rescaler.addTo(flow),
       ...(this.plan.spec.tables && { tables: tableStatuses(this.plan, this.loaders.readings, Date.now()) }),
-      retriedLetters: kept.size - kept.without(intake.retried).size,
       ...(verdict && { verdict }),
     };
+    return withHealth(status, this.lifecycle.failure);
   }
 
   model(): MeasuredModel {
@@ -294,6 +292,10 @@ class WorkflowRun implements HostedWorkflow {
       workers: assignments.reduce((sum, { workers }) => sum + workers.length, 0),
       placement: (id) => assignments.find(({ pools }) => id in pools)?.pools[id].replicas ?? [],
       outbox: (id) => stored.outboxes.get(id),
+      letters: letterCounts(intake.retried, (stored.outboxes.get(DEAD_LETTERS) as Outbox).cursor.delivered),
+      longTurns: coordinators.flatMap(({ workers }) => workers.longTurns()),
+      longCallOf: this.watch.longCallOf,
+      skips: this.skips.skipsFor(plan),
     });
     const timing = this.telemetry.timing.status(status.backlog > 0 && position <= stored.storage.journal.readable);
     return { trunk: { ...status, ...timing }, readings: parts.readings(counts, (part) => budgets.problemOf(part)) };

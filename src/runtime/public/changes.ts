@@ -144,6 +144,8 @@ export interface TrialReport {
 export interface ShadowReport extends TrialReport {
   /** Names this version to `promote`. */
   id: string;
+  /** It ended early, since that version hung, ended its thread or would not load. */
+  broke?: Problem & { side: 'old' | 'new' };
 }
 
 /** What was measured of a pool that a decision changed. */

@@ -8,7 +8,7 @@ import type { Logger } from '../../telemetry/logger.js';
 import type { TimingStatus } from '../../telemetry/timing.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import type { Diagram } from '../../workflow/diagram.js';
-import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import type { ReplicaRange, SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { ServiceCode, WorkflowChanges } from './changes.js';
@@ -96,14 +96,16 @@ export interface RuntimeStatus {
 export interface WorkflowStatus extends TimingStatus {
   name: string;
   state: 'running' | 'recovering' | 'stopping' | 'finished' | 'failed';
+  /** What is wrong now, errors first. Left out if nothing is. */
+  faults?: Fault[];
   ready: boolean;
   revision: number;
   workers: number;
   /** Messages in the journal that have not yet been processed, and the records that wait for a branch. */
   backlog: number;
-  /** Those that are kept. */
+  /** Those that are kept, and were not discarded. */
   deadLetters: number;
-  /** How many of those have been retried. A cluster does not say. */
+  /** How many of those have been retried. */
   retriedLetters?: number;
   storage: StorageStatus;
   scheduling: SchedulingStatus;
@@ -122,6 +124,31 @@ export interface WorkflowStatus extends TimingStatus {
   tables?: TableStatus[];
   services: ServiceStatus[];
   sinks: SinkStatus[];
+}
+
+/** Something that keeps records from getting through, for as long as it lasts. */
+export interface Fault {
+  kind:
+    | 'failed'
+    | 'source-disconnected'
+    | 'source-impaired'
+    | 'table-failing'
+    | 'service-stuck'
+    | 'service-quarantined'
+    | 'pool-at-maximum'
+    | 'sink-failing'
+    | 'behind'
+    | 'storage-full'
+    | 'scheduler-failing'
+    | 'machine-failing'
+    | 'tasks-unheld';
+  /** After an error records stand still or fail. After a warning they still get through. */
+  severity: 'error' | 'warning';
+  /** Left out: it concerns the whole workflow. */
+  node?: string;
+  /** The kind in words that follow the node's name, such as "cannot deliver". */
+  summary: string;
+  cause: string;
 }
 
 /** A slow service with all that follows it, which falls behind without holding up the rest. */
@@ -241,15 +268,19 @@ export interface ServiceStatus extends NodeCounts, PoolStatus {
   version: string;
   from: string[];
   replicas: number;
+  /** What its pool is held to. With equal ends, the pool is fixed. Left out: the scheduler alone decides. */
+  replicaRange?: ReplicaRange;
   /** The worker that hosts each replica; in a cluster, the node's index in `nodes`. */
   placement: number[];
-  /** Records still to come from the backlog, estimated from the share of messages that has reached it so far. */
+  /** Records that wait for it. A backlog counts only for the services that are busy with it, and is an estimate. */
   pending: number;
   keys: number;
   /** The share of its replicas' time that is in use, from 0 to 1. */
   load: number;
-  /** What it has long been waiting for. */
+  /** What it has long been waiting for or computing, or why it is in quarantine. */
   problem?: string;
+  /** The watchdog has ruled this version out, so its records become dead letters. */
+  quarantined?: true;
 }
 
 /** `out` counts records delivered, and `pending` those waiting in the outbox. */
@@ -258,6 +289,8 @@ export interface SinkStatus extends NodeCounts {
   type: string;
   from: string[];
   pending: number;
+  /** How long the oldest of those has waited since this process started. */
+  lagMs: number;
   problem?: string;
 }
 
@@ -295,6 +328,25 @@ export interface LiveQuery extends AsyncIterable<QueryUpdate> {
 
 export type { KeyState };
 
+/** Every secret in it is `***`. */
+export interface RunningCode {
+  /** The revision of the plan that it was read from. */
+  revision: number;
+  version: string;
+  /** The version that a rollback returns to, if there is one. */
+  previous?: string;
+  /** Whether it keeps state. */
+  stateful: boolean;
+  /** The name of a built-in service. */
+  use?: string;
+  /** The file that it was compiled from. */
+  file?: string;
+  sql?: string;
+  /** A module's text, or that of a query's functions. It is `compiled` if the file is no longer what runs. */
+  source?: { text: string; compiled: boolean };
+  params: Record<string, unknown>;
+}
+
 export interface StoredDeadLetter extends DeadLetter {
   /** Counts from 1, in the order in which they were stored. */
   number: number;
@@ -317,12 +369,16 @@ export interface WorkflowInspection {
   tap(node: string, listener: (records: TappedRecord[], missed: number) => void): () => void;
   /** Runs a query on live records, on a thread of its own, and changes nothing. It gets all that come once this resolves. */
   sql(query: QueryCode, options?: { params?: Record<string, unknown> }): Promise<LiveQuery>;
+  /** What a service runs, with its secrets hidden. */
+  code(service: string): Promise<RunningCode>;
   /** Leave the key out for a service that remembers and has none. */
   state(service: string, key?: string): Promise<KeyState>;
   /** The newest `limit` that match, oldest first, and how many match in all. */
   deadLetters(filter?: DeadLetterFilter & { limit?: number }): Promise<{ total: number; letters: StoredDeadLetter[] }>;
   /** Journals them again for the node at which they failed. Resolves once that is on disk. */
   retryDeadLetters(filter?: DeadLetterFilter): Promise<{ retried: number; left: { number: number; why: string }[] }>;
+  /** Takes them off the list for good. Their bytes leave the disk at a purge, or when the room is needed. */
+  discardDeadLetters(numbers: number[]): Promise<{ discarded: number }>;
   /** Deletes them all, retried or not. Their numbers are not used again. */
   purgeDeadLetters(): Promise<{ purged: number }>;
 }

@@ -124,6 +124,8 @@ export interface SchedulingStatus {
 }
 
 export interface PoolStatus {
+  /** The most replicas that its workers, keys and limits leave it a use for. A cluster does not say. */
+  usableReplicas?: number;
   hotKey?: HotKey;
   outsideLimit?: OutsideLimit;
   /** If the workflow names sites: its replicas at each, and how many of those do not count yet. */

@@ -58,6 +58,8 @@ class Growth {
 }
 
 export interface Watch {
+  /** How long progress has stood still. */
+  stillMs(): number;
   /** A thread that has been given no work is looked at seldom. */
   expectWork(busy: boolean): void;
   stop(): void;
@@ -98,6 +100,7 @@ export function watchProgress(look: () => Look, ownMemory: OwnMemory, stalled: (
   lookIn(LOOK_MS);
   return {
     stop,
+    stillMs: () => (stopped ? 0 : stillMs),
     expectWork(busy) {
       if (busy !== isBusy) lookIn(busy ? FIRST_LOOK_MS : IDLE_LOOK_MS);
       isBusy = busy;

@@ -1,6 +1,6 @@
 import { ContraflowError } from '../../base/errors.js';
 import { Thread } from '../../base/threads.js';
-import { TurnTracker } from '../engine/turn-tracker.js';
+import { type LongTurn, Phase, TurnTracker } from '../engine/turn-tracker.js';
 import type { EpochEvent } from '../executor/exchange.js';
 import type { Worker } from '../executor/worker.js';
 import type { StartWorker, WorkerListener } from '../executor/worker-group.js';
@@ -8,6 +8,7 @@ import { DEFAULT_MEMORY_MB, type Stall, type Watch, type WorkerLimits, watchForS
 import type { ThreadCalls, ThreadData } from './thread.js';
 
 const DEFAULT_STALL_MS = 10_000;
+const LONG_TURN_MS = 2000;
 
 /** The main thread's end of a worker. */
 export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls & Further, EpochEvent> {
@@ -37,6 +38,14 @@ export class WorkerThread<Further = object> extends Thread<Worker & ThreadCalls 
 
   expectWork(busy: boolean): void {
     this.watch?.expectWork(busy);
+  }
+
+  /** It is read from shared memory, since a thread that is blocked answers no call. */
+  longTurn(): LongTurn | undefined {
+    const ms = this.watch?.stillMs() ?? 0;
+    if (ms < LONG_TURN_MS) return undefined;
+    const { phase, turn } = this.tracker.read();
+    return phase === Phase.inTurn && turn ? { node: turn.node, ms } : undefined;
   }
 
   override end(error: Error): boolean {

@@ -84,11 +84,14 @@ export class LiveScaler implements Scaler {
 
   status(shape: WorkflowShape): ScalerStatus {
     const { model, allocation } = this.model(shape);
+    const threads = Math.min(shape.maxWorkers, shape.cores, this.claim.ceiling().workers);
     const services = this.estimator.load(shape).services.map(({ name, hotKey }): [string, PoolStatus] => {
       const outsideLimit = this.outside.searches.get(name)?.limit;
       const booting = allocation[name].length - this.held.ready(name, model.at);
       const placed = model.federated && { sites: countBySite(allocation[name]), booting };
-      return [name, { ...(hotKey && { hotKey }), ...(outsideLimit && { outsideLimit }), ...placed }];
+      const stage = this.stages.find((it) => it.name === name);
+      const usable = stage && { usableReplicas: Math.min(stage.usable, stage.waits ? Infinity : threads) };
+      return [name, { ...usable, ...(hotKey && { hotKey }), ...(outsideLimit && { outsideLimit }), ...placed }];
     });
     const cost = model.federated ? costOf(model, allocation).centsPerSecond : undefined;
     const scheduling = schedulingStatus(shape.scheduling, this.objective, this.scheduler.problem, cost);
