@@ -17,6 +17,9 @@ export function apiError(thrown: unknown): ApiError {
   return new ApiError(0, [{ message: 'The runtime does not answer' }]);
 }
 
+/** What the page itself will not send. */
+export const refusal = (message: string, hint?: string): ApiError => new ApiError(400, [{ message, hint }]);
+
 const READ_LIMIT_MS = 10_000;
 
 /** Addresses are relative, so the page also works below a proxy's prefix. */
@@ -38,9 +41,12 @@ export class Api {
     return (await this.request(path, {}, { method: 'POST', body: JSON.stringify(body) })).json();
   }
 
-  /** Gives the lines of an NDJSON answer as they come. */
-  async *lines<T>(path: string, query: Query, signal: AbortSignal): AsyncGenerator<T[]> {
-    const { body } = await this.request(path, query, { signal });
+  /** Gives the lines of an NDJSON answer as they come. With `sent`, it is a POST. */
+  async *lines<T>(path: string, query: Query, signal: AbortSignal, sent?: object): AsyncGenerator<T[]> {
+    const { body } = await this.request(path, query, {
+      signal,
+      ...(sent && { method: 'POST', body: JSON.stringify(sent) }),
+    });
     const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
     let rest = '';
     for (let part = await reader?.read(); part && !part.done; part = await reader?.read()) {

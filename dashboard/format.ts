@@ -1,3 +1,5 @@
+import type { ServiceStatus } from '../src/runtime/public/handles.js';
+
 const compact = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
 
 export function amount(value: number): string {
@@ -16,6 +18,15 @@ export const counted = (count: number, noun: string): string => `${amount(count)
 export const clock = (at: number): string => new Date(at).toTimeString().slice(0, 8);
 export const shortened = (text: string, most: number): string =>
   text.length > most ? `${text.slice(0, most - 1)}…` : text;
+
+export const isFixed = ({ replicaRange: range }: ServiceStatus): boolean =>
+  range !== undefined && range.min === range.max;
+
+export function poolText(service: ServiceStatus): string {
+  const { replicaRange: range } = service;
+  if (!range) return 'automatic';
+  return isFixed(service) ? `fixed at ${range.max}` : `automatic, from ${range.min} to ${range.max}`;
+}
 
 export function moment(at: number): string {
   const date = new Date(at);

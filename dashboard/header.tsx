@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import { counted, duration } from './format.js';
+import { FaultBanners, faultText, healthOf } from './health.js';
 import type { Live } from './live.js';
 import { Brand } from './parts.js';
 import type { Theme } from './theme.js';
@@ -15,40 +16,62 @@ interface Props {
 }
 
 export function Header({ live, offline, theme, onTheme, onWorkflow, onSignOut }: Props): VNode {
-  const [tone, state] = offline ? ['bad', 'disconnected'] : stateOf(live?.status);
+  const { tone, text: state } = stateOf(live, offline);
   return (
-    <header class="top">
-      <Brand />
-      {live && live.workflows.length > 1 ? (
-        <nav aria-label="Workflows">
-          {live.workflows.map(({ name, state }) => (
-            <button key={name} type="button" aria-pressed={name === live.status.name} onClick={() => onWorkflow(name)}>
-              {state === 'running' ? name : `${name} (${state})`}
-            </button>
-          ))}
-        </nav>
-      ) : (
-        <strong>{live?.status.name}</strong>
-      )}
-      <span class={`pill ${tone}`} role="status">
-        {state}
-      </span>
-      <span class="muted facts">{live && factsOf(live.status).join(' · ')}</span>
-      {live?.settings.role === 'read' && <span class="pill">read-only</span>}
-      <button type="button" class="quiet" onClick={onTheme}>
-        {theme === 'dark' ? 'Light' : 'Dark'} theme
-      </button>
-      <button type="button" class="quiet" onClick={onSignOut}>
-        Sign out
-      </button>
-    </header>
+    <>
+      <header class="top">
+        <Brand />
+        {live && live.workflows.length > 1 ? (
+          <Switcher {...{ live, onWorkflow }} />
+        ) : (
+          <strong>{live?.status.name}</strong>
+        )}
+        <span class={`pill ${tone}`} role="status">
+          {state}
+        </span>
+        <span class="muted facts">{live && factsOf(live.status).join(' · ')}</span>
+        {live?.settings.role === 'read' && <span class="pill">read-only</span>}
+        <button type="button" class="quiet" onClick={onTheme}>
+          {theme === 'dark' ? 'Light' : 'Dark'} theme
+        </button>
+        <button type="button" class="quiet" onClick={onSignOut}>
+          Sign out
+        </button>
+      </header>
+      {live && <FaultBanners live={live} />}
+    </>
   );
 }
 
-function stateOf(status?: WorkflowStatus): [tone: string, text: string] {
-  if (!status) return ['', 'connecting'];
-  if (status.state === 'running') return status.ready ? ['good', 'running'] : ['warn', 'waiting for its sources'];
-  return [status.state === 'failed' ? 'bad' : 'warn', status.state];
+/** A failure ends the runtime, and says more than that it has gone. */
+function stateOf(live: Live | undefined, offline: boolean): { tone: string; text: string } {
+  if (offline && live?.status.state !== 'failed') return { tone: 'bad', text: 'disconnected' };
+  return live ? healthOf(live.status) : { tone: '', text: 'connecting' };
+}
+
+function Switcher({ live, onWorkflow }: { live: Live } & Pick<Props, 'onWorkflow'>): VNode {
+  return (
+    <nav class="switcher" aria-label="Workflows">
+      {live.workflows.map((workflow) => {
+        const { name, faults = [] } = workflow;
+        const [{ tone, text }, isShown] = [healthOf(workflow), name === live.status.name];
+        const causes = faults.map((fault) => faultText(fault, name)).join('\n');
+        return (
+          <button
+            key={name}
+            type="button"
+            aria-pressed={isShown}
+            title={causes || text}
+            onClick={() => onWorkflow(name)}
+          >
+            <span class={`dot ${tone}`} />
+            {name}
+            {tone !== 'good' && !isShown && <span class={`ailing ${tone}`}> {text}</span>}
+          </button>
+        );
+      })}
+    </nav>
+  );
 }
 
 function factsOf({ revision, workers, nodes, scheduling }: WorkflowStatus): string[] {

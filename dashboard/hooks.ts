@@ -1,4 +1,4 @@
-import { useEffect, useState } from 'preact/hooks';
+import { useEffect, useRef, useState } from 'preact/hooks';
 import { type ApiError, apiError } from './api.js';
 
 /** Runs `step` again and again while the page can be seen. `start` makes it anew whenever `inputs` change. */
@@ -35,21 +35,36 @@ export interface Task<T> {
   clear(): void;
 }
 
-/** A request that the user starts, and what came of it. */
+/** A request that the user starts, and what came of it. The answer to one that was cleared or replaced is dropped. */
 export function useTask<T>(): Task<T> {
   const [state, setState] = useState<Omit<Task<T>, 'run' | 'clear'>>({});
+  const latest = useRef(0);
   return {
     ...state,
-    clear: () => setState({}),
+    clear() {
+      latest.current++;
+      setState({});
+    },
     async run(work) {
+      const own = ++latest.current;
       setState({ busy: true });
+      const settle = (outcome: typeof state): void => void (own === latest.current && setState(outcome));
       try {
-        setState({ value: await work() });
+        settle({ value: await work() });
       } catch (thrown) {
-        setState({ error: apiError(thrown) });
+        settle({ error: apiError(thrown) });
       }
     },
   };
+}
+
+/** One of the options: the node that was last chosen, in the graph or with the setter. */
+export function useChosen(options: string[], selected: string | undefined): [string, (name: string) => void] {
+  const [chosen, choose] = useState(selected);
+  useEffect(() => {
+    if (selected !== undefined && options.includes(selected)) choose(selected);
+  }, [selected]);
+  return [chosen !== undefined && options.includes(chosen) ? chosen : options[0], choose];
 }
 
 export function submitted(handle: (form: FormData) => void): (event: Event) => void {

@@ -1,6 +1,9 @@
 /** Small pieces that several views share. */
 import type { ComponentChildren, VNode } from 'preact';
 import type { Problem } from '../src/base/errors.js';
+import type { TappedRecord } from '../src/runtime/public/handles.js';
+import { moment, shortened } from './format.js';
+import { adviceInPageWords, inPageWords } from './wording.js';
 
 export function Brand(): VNode {
   return (
@@ -27,8 +30,8 @@ export function Problems({ problems, mild }: { problems?: Problem[]; mild?: bool
       {problems.map(({ message, place, hint }) => (
         <p key={message}>
           {place && <code>{[place.file, place.line, place.column].filter(Boolean).join(':')} </code>}
-          {message}
-          {hint && <span class="hint">{hint}</span>}
+          {inPageWords(message)}
+          {hint && <span class="hint">{adviceInPageWords(hint)}</span>}
         </p>
       ))}
     </div>
@@ -39,24 +42,33 @@ export function Json({ value }: { value: unknown }): VNode {
   return <pre>{JSON.stringify(value, null, 2)}</pre>;
 }
 
-interface ChoiceProps {
-  label: string;
-  name: string;
-  options: string[];
-  chosen?: string;
+export function Records({ records }: { records: TappedRecord[] }): VNode {
+  return (
+    <div class="rows">
+      {records.map(({ id, time, value }) => (
+        <details key={id}>
+          <summary>
+            <time>{moment(time)}</time> <code>{shortened(JSON.stringify(value) ?? '', 200)}</code>
+          </summary>
+          <Json value={value} />
+        </details>
+      ))}
+    </div>
+  );
 }
 
-export function Choice({ label, name, options, chosen }: ChoiceProps): VNode {
-  // Set once, or each refresh of the page's data would undo the user's choice.
-  const choose = (select: HTMLSelectElement | null): void => {
-    if (!select || !chosen || !options.includes(chosen) || select.dataset.chosen === chosen) return;
-    select.dataset.chosen = chosen;
-    select.value = chosen;
-  };
+interface ChoiceProps {
+  label: string;
+  options: string[];
+  chosen: string;
+  onChoose(option: string): void;
+}
+
+export function Choice({ label, options, chosen, onChoose }: ChoiceProps): VNode {
   return (
     <label>
       {label}
-      <select name={name} ref={choose}>
+      <select value={chosen} onChange={({ currentTarget }) => onChoose(currentTarget.value)}>
         {options.map((option) => (
           <option key={option}>{option}</option>
         ))}

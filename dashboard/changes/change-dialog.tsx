@@ -1,13 +1,17 @@
 import type { VNode } from 'preact';
-import { useLayoutEffect, useRef } from 'preact/hooks';
-import type { ChangeResult } from '../../src/runtime/public/handles.js';
-import { type Api, servicePath } from '../api.js';
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import type { Api } from '../api.js';
 import { submitted, useTask } from '../hooks.js';
 import type { Live } from '../live.js';
+import { useRunningCode } from '../panels/code.js';
 import { Problems } from '../parts.js';
+import { CONTROLS } from '../wording.js';
+import { type Answer, apply, send } from './apply.js';
+import { Differences } from './differences.js';
 import { ChangeFields } from './fields.js';
+import { reachOf, SPANS } from './past.js';
 import { Outcome } from './report.js';
-import { type Change, requestOf, VERBS } from './requests.js';
+import { type Change, type ChangeRequest, requestOf, VERBS } from './requests.js';
 
 interface Props {
   api: Api;
@@ -16,44 +20,111 @@ interface Props {
   onClose(): void;
 }
 
-/** Applies only what was previewed: an edit of the form, of the code's file or of the workflow needs a new preview. */
-export function ChangeDialog({ api, live, change, onClose }: Props): VNode {
+export function ChangeDialog({ change: first, onClose, ...props }: Props): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
-  const task = useTask<ChangeResult>();
+  const [change, setChange] = useState(first);
   useLayoutEffect(() => dialog.current?.showModal(), []);
-  const { value: result, busy } = task;
-  const previewed = result && !result.applied && result.summary.length > 0;
-  const submit = (form: FormData): void => {
-    if (busy) return;
-    if (result?.applied) dialog.current?.close();
-    else {
-      const stage = previewed ? { ifRevision: result.revision, ifDigest: result.digest } : { dryRun: true };
-      void task.run(() => {
-        const { service, body } = requestOf(change, form);
-        return api.post(servicePath(service, change.verb), { ...body, ...stage });
-      });
-    }
-  };
-  const title = `${VERBS[change.verb]} ${change.verb === 'insert' ? 'a service' : change.service}`;
-  const next = result?.applied ? 'Done' : previewed ? 'Apply' : 'Preview';
+  const subject = change.query ? 'a query' : change.verb === 'insert' ? 'a service' : change.service;
+  const title = `${VERBS[change.verb]} ${subject}`;
   return (
     <dialog ref={dialog} class="card" aria-label={title} onClose={onClose}>
-      <form class="fields" onSubmit={submitted(submit)} onInput={task.clear}>
-        <h2>{title}</h2>
-        <fieldset class="fields" disabled={busy} hidden={result?.applied}>
-          <ChangeFields change={change} live={live} />
-        </fieldset>
-        <Problems problems={task.error?.problems} />
-        {result && <Outcome result={result} />}
-        <div class="toolbar end">
-          <button type="button" hidden={result?.applied} onClick={() => dialog.current?.close()}>
-            {busy ? 'Close' : 'Cancel'}
-          </button>
-          <button type="submit" class="primary" aria-disabled={busy} ref={(button) => void (busy && button?.focus())}>
-            {busy ? 'Working…' : next}
+      <ChangeForm
+        key={change.verb}
+        {...props}
+        {...{ change, title }}
+        onNext={setChange}
+        onClose={() => dialog.current?.close()}
+      />
+    </dialog>
+  );
+}
+
+/** Applies only what was previewed: an edit of the form, of the code's file or of the workflow needs a new preview. */
+function ChangeForm({
+  api,
+  live,
+  change,
+  title,
+  onNext,
+  onClose,
+}: Props & { title: string; onNext(change: Change): void }): VNode {
+  const form = useRef<HTMLFormElement>(null);
+  const task = useTask<{ request: ChangeRequest; result: Answer }>();
+  const [isLost, setLost] = useState(false);
+  const closed = useMemo(() => new AbortController(), []);
+  useEffect(() => () => closed.abort(), []);
+  const edits = change.verb === 'deploy';
+  const code = useRunningCode(api, edits ? change.service : undefined);
+  const { value: { request, result } = {}, busy, error } = task;
+  const previewed = result && !result.applied && result.summary.length > 0;
+
+  const preview = (data: FormData): Promise<void> =>
+    task.run(async () => {
+      const request = requestOf(change, data, live, code.value);
+      return { request, result: await send(api, request, { dryRun: true }) };
+    });
+  const submit = (data: FormData): void => {
+    if (busy || (edits && !code.value)) return;
+    setLost(false);
+    if (result?.applied) onClose();
+    else if (!previewed || !request) void preview(data);
+    else {
+      const waiter = { lost: () => setLost(true), signal: closed.signal };
+      void task.run(async () => ({ request, result: await apply(api, request, result, waiter) }));
+    }
+  };
+  const buildFromHistory = (): void => {
+    const element = form.current as HTMLFormElement;
+    (element.elements.namedItem('state') as HTMLSelectElement).value = String(SPANS[0].ms);
+    void preview(new FormData(element));
+  };
+  // By the runtime's own account: what it says of the state, or the way out that a refusal names.
+  const startsEmpty = previewed
+    ? !request?.options.since && result.effects.some((line) => /starts empty|with no state/.test(line))
+    : error?.problems.some(({ hint }) => hint?.includes('--reset-state'));
+  const offersHistory = startsEmpty && (edits || change.verb === 'insert') && reachOf(live, SPANS[0].ms);
+  const next = result?.applied ? 'Done' : previewed ? 'Apply' : 'Preview';
+  return (
+    <form ref={form} class="fields" onSubmit={submitted(submit)} onInput={task.clear}>
+      <h2>{title}</h2>
+      <fieldset class="fields" disabled={busy} hidden={result?.applied}>
+        <ChangeFields change={change} live={live} running={code.value} />
+      </fieldset>
+      <Problems problems={(error ?? code.error)?.problems} />
+      {busy && isLost && (
+        <Problems
+          mild
+          problems={[
+            {
+              message: 'The connection was lost, so the change may or may not have been made.',
+              hint: 'This says which as soon as the runtime answers. So does the History tab.',
+            },
+          ]}
+        />
+      )}
+      {offersHistory && (
+        <div class="toolbar offer">
+          <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
+          <button type="button" onClick={buildFromHistory}>
+            {CONTROLS.since}
           </button>
         </div>
-      </form>
-    </dialog>
+      )}
+      {previewed && edits && request && <Differences {...{ api, live, request }} />}
+      {result && <Outcome result={result} />}
+      <div class="toolbar end">
+        <button type="button" hidden={result?.applied} onClick={onClose}>
+          {busy ? 'Close' : 'Cancel'}
+        </button>
+        {result?.applied && (edits || change.verb === 'promote') && (
+          <button type="button" onClick={() => onNext({ verb: 'rollback', service: change.service })}>
+            {VERBS.rollback}
+          </button>
+        )}
+        <button type="submit" class="primary" aria-disabled={busy} ref={(button) => void (busy && button?.focus())}>
+          {busy ? 'Working…' : next}
+        </button>
+      </div>
+    </form>
   );
 }

@@ -1,9 +1,30 @@
 import type { VNode } from 'preact';
 import { useId } from 'preact/hooks';
+import type { RunningCode } from '../../src/runtime/public/handles.js';
+import { poolText } from '../format.js';
 import type { Live } from '../live.js';
+import { CONTROLS } from '../wording.js';
+import { ParamFields } from './params.js';
+import { reachOf, SPANS } from './past.js';
 import type { Change } from './requests.js';
 
-export function CodeFields({ builtIns }: { builtIns: string[] }): VNode {
+function QueryField({ label, text }: { label: string; text?: string }): VNode {
+  return (
+    <label>
+      {label}
+      <textarea
+        name="sql"
+        rows={Math.max(4, Math.min(14, (text ?? '').split('\n').length + 1))}
+        spellcheck={false}
+        autocapitalize="off"
+        defaultValue={text}
+        placeholder="SELECT vehicle, speed FROM fixes WHERE speed > 30"
+      />
+    </label>
+  );
+}
+
+function ModuleField({ builtIns }: { builtIns: string[] }): VNode {
   const list = useId();
   return (
     <>
@@ -16,19 +37,15 @@ export function CodeFields({ builtIns }: { builtIns: string[] }): VNode {
           <option key={name} value={name} />
         ))}
       </datalist>
-      <label>
-        Or a query in SQL
-        <textarea
-          name="sql"
-          rows={4}
-          spellcheck={false}
-          placeholder="SELECT vehicle, speed FROM fixes WHERE speed > 30"
-        />
-      </label>
-      <label>
-        Params as JSON (optional)
-        <input name="params" placeholder='{ "limitKmh": 80 }' autocomplete="off" />
-      </label>
+    </>
+  );
+}
+
+export function CodeFields({ builtIns }: { builtIns: string[] }): VNode {
+  return (
+    <>
+      <ModuleField builtIns={builtIns} />
+      <QueryField label="Or a query in SQL" />
     </>
   );
 }
@@ -41,9 +58,60 @@ function Tick({ name, label, value, on }: { name: string; label: string; value?:
   );
 }
 
-function InsertFields({ live: { graph, settings }, after }: { live: Live; after: string }): VNode {
+/** `kept` names the choice that needs no history. A service that is new cannot be reset. */
+function StateField({ live, kept, resets }: { live: Live; kept: string; resets?: boolean }): VNode {
+  const isOff = !reachOf(live, SPANS[0].ms);
+  return (
+    <label>
+      State
+      <select name="state">
+        <option value="">{kept}</option>
+        {isOff && <option disabled>{CONTROLS.since}: no history is kept</option>}
+        {!isOff &&
+          SPANS.map(({ ms, text }) => (
+            <option key={ms} value={ms}>
+              {CONTROLS.since}: {text}
+            </option>
+          ))}
+        {resets && <option value="empty">{CONTROLS.resetState}</option>}
+      </select>
+    </label>
+  );
+}
+
+function EditFields({ live, running }: { live: Live; running: RunningCode }): VNode {
+  const { builtIns } = live.settings;
+  const isQuery = running.sql !== undefined;
+  return (
+    <>
+      {isQuery && <QueryField label="Query in SQL" text={running.sql} />}
+      <ParamFields running={running.params} />
+      <StateField live={live} kept="Keep what it has" resets />
+      <details open={!isQuery && Object.keys(running.params).length === 0}>
+        <summary>Replace its code</summary>
+        <div class="fields">{isQuery ? <ModuleField builtIns={builtIns} /> : <CodeFields builtIns={builtIns} />}</div>
+      </details>
+      <Tick name="noTrial" label={CONTROLS.noTrial} />
+    </>
+  );
+}
+
+/** A query that changes nothing, at that node: after a source or service, before a sink, or joined to a table. */
+function firstQuery({ graph: { nodes } }: Live, at: string): string {
+  const quoted = (name: string): string => `"${name}"`;
+  const node = nodes.find(({ name }) => name === at);
+  if (node?.kind === 'table') {
+    const source = quoted(nodes.find(({ kind }) => kind === 'source')?.name ?? '');
+    return `SELECT *\nFROM ${source} AS record\nJOIN ${quoted(at)} AS entry ON entry.id = record.vehicle`;
+  }
+  const inputs =
+    node?.kind === 'sink' ? node.from.map(({ node, output }) => (output ? [node, output] : [node])) : [[at]];
+  return inputs.map((input) => `SELECT *\nFROM ${input.map(quoted).join('.')}`).join('\nUNION ALL\n');
+}
+
+function InsertFields({ live, change: { service: at, query } }: { live: Live; change: Change }): VNode {
   const ticks = (name: string, except: string): VNode[] =>
-    graph.nodes
+    live.graph.nodes
       .filter(({ kind }) => kind !== except && kind !== 'table')
       .map((node) => (
         <Tick
@@ -51,36 +119,59 @@ function InsertFields({ live: { graph, settings }, after }: { live: Live; after:
           name={name}
           label={node.name}
           value={node.name}
-          on={name === 'from' && node.name === after}
+          on={node.name === at && (name === 'from' || node.kind === 'sink')}
         />
       ));
   return (
     <>
       <label>
         Name
-        <input name="name" required autocomplete="off" />
+        <input name="name" required autocomplete="off" autocapitalize="off" />
       </label>
-      <CodeFields builtIns={settings.builtIns} />
-      <fieldset>
-        <legend>Reads from (not needed for a query)</legend>
-        {ticks('from', 'sink')}
-      </fieldset>
+      {query ? (
+        <QueryField label="Query in SQL" text={firstQuery(live, at)} />
+      ) : (
+        <CodeFields builtIns={live.settings.builtIns} />
+      )}
+      <ParamFields />
+      {!query && (
+        <fieldset>
+          <legend>{CONTROLS.from} (not needed for a query)</legend>
+          {ticks('from', 'sink')}
+        </fieldset>
+      )}
       <fieldset>
         <legend>Goes before (optional)</legend>
         {ticks('before', 'source')}
       </fieldset>
+      <StateField live={live} kept={CONTROLS.resetState} />
+      <Tick name="noTrial" label={CONTROLS.noTrial} />
     </>
   );
 }
 
-export function ChangeFields({ change: { verb, service }, live }: { change: Change; live: Live }): VNode {
-  if (verb === 'insert') return <InsertFields live={live} after={service} />;
+export function ChangeFields({
+  change,
+  live,
+  running,
+}: {
+  change: Change;
+  live: Live;
+  running?: RunningCode;
+}): VNode | null {
+  const { verb, service } = change;
+  if (verb === 'insert') return <InsertFields {...{ live, change }} />;
+  if (verb === 'deploy') return running ? <EditFields {...{ live, running }} /> : null;
   if (verb === 'scale') {
+    const pool = live.status.services.find(({ name }) => name === service);
     return (
-      <label>
-        Replicas (empty: the scheduler decides)
-        <input name="replicas" type="number" min="1" placeholder="auto" />
-      </label>
+      <>
+        {pool && <p class="muted">Its pool is {poolText(pool)}.</p>}
+        <label>
+          Replicas (a number fixes the pool, and none leaves it to the scheduler)
+          <input name="replicas" type="number" min="1" placeholder="automatic" />
+        </label>
+      </>
     );
   }
   if (verb === 'remove') {
@@ -90,18 +181,13 @@ export function ChangeFields({ change: { verb, service }, live }: { change: Chan
           What reads it
           <select name="readers">
             <option value="">Refuse if a service reads it</option>
-            <option value="subtree">Remove all that is downstream too</option>
-            <option value="bypass">Bypass: its readers and sinks get its raw input</option>
+            <option value="subtree">{CONTROLS.subtree}</option>
+            <option value="bypass">{CONTROLS.bypass}: its readers and sinks get its raw input</option>
           </select>
         </label>
         <Tick name="discard" label="Discard its open windows instead of flushing them" />
       </>
     );
   }
-  return (
-    <>
-      {verb === 'deploy' && <CodeFields builtIns={live.settings.builtIns} />}
-      <Tick name="resetState" label="Start with empty state" />
-    </>
-  );
+  return <Tick name="state" value="empty" label={CONTROLS.resetState} />;
 }

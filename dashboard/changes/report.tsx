@@ -1,7 +1,9 @@
 import type { VNode } from 'preact';
-import type { ChangeResult, TrialReport, VersionFigures } from '../../src/runtime/public/handles.js';
+import type { TrialReport, VersionFigures } from '../../src/runtime/public/handles.js';
 import { amount, counted, duration } from '../format.js';
 import { Json, Problems, Table } from '../parts.js';
+import { inPageWords } from '../wording.js';
+import type { Answer } from './apply.js';
 
 export function Report({ report }: { report: TrialReport }): VNode {
   const { records, missed, old, differing, differences, notTried } = report;
@@ -39,15 +41,20 @@ export function Report({ report }: { report: TrialReport }): VNode {
   );
 }
 
-export function Outcome({ result }: { result: ChangeResult }): VNode {
-  const { applied, revision, pausedMs, summary, effects, trials, warnings } = result;
+export function Outcome({ result }: { result: Answer }): VNode {
+  const { applied, revision, pausedMs, summary, effects, trials, warnings, inferred } = result;
   const preview = summary.length > 0 ? 'Preview: nothing has changed yet' : 'This would change nothing';
   return (
     <div class={applied ? 'outcome stack applied' : 'outcome stack'} role="status">
-      <h3>{applied ? `Live as revision ${revision}, after a pause of ${duration(pausedMs)}` : preview}</h3>
+      <h3>
+        {applied
+          ? `Live as revision ${revision}${inferred ? '' : `, after a pause of ${duration(pausedMs)}`}`
+          : preview}
+      </h3>
+      {inferred && <p>The connection was lost, but the change was made.</p>}
       <ul>
         {[...summary, ...effects].map((line) => (
-          <li key={line}>{line}</li>
+          <li key={line}>{inPageWords(line).replaceAll(' -> ', ' → ')}</li>
         ))}
       </ul>
       {!applied && trials.map((report) => <Report key={report.service} report={report} />)}

@@ -1,8 +1,12 @@
 /** Turns the forms of changes into the API's request bodies. */
-import { ApiError } from '../api.js';
+import type { RunningCode } from '../../src/runtime/public/handles.js';
+import { refusal } from '../api.js';
+import type { Live } from '../live.js';
+import { changedParams, HIDDEN, isSameText } from './params.js';
+import { reachOf } from './past.js';
 
 export const VERBS = {
-  deploy: 'Deploy',
+  deploy: 'Edit',
   rollback: 'Roll back',
   promote: 'Promote',
   scale: 'Scale',
@@ -12,49 +16,67 @@ export const VERBS = {
 
 export interface Change {
   verb: keyof typeof VERBS;
-  /** For an insert, the node that the new service reads at first. */
+  /** For an insert, the node at which the new service is put at first. */
   service: string;
+  /** For an insert: it is a query. */
+  query?: boolean;
   /** For a promotion, the id in the report on the page. */
   shadow?: string;
 }
 
-const text = (form: FormData, name: string): string => String(form.get(name) ?? '').trim();
-
-/** With `keepsCode`, params alone will do. */
-export function codeIn(form: FormData, keepsCode = false): object {
-  const [code, params] = [text(form, 'code'), text(form, 'params')];
-  // Not trimmed, so that the place of a fault is the form's.
-  const sql = text(form, 'sql') && String(form.get('sql'));
-  if (code && sql) throw new ApiError(400, [{ message: 'Give either code or a query, not both.' }]);
-  if (!code && !sql && !(keepsCode && params)) throw new ApiError(400, [{ message: 'Give code or a query.' }]);
-  const given = sql ? { sql } : code && { [/^[\w-]+$/.test(code) ? 'use' : 'file']: code };
-  try {
-    return { ...given, params: params ? JSON.parse(params) : undefined };
-  } catch (error) {
-    throw new ApiError(400, [{ message: `The params are not JSON: ${(error as Error).message}` }]);
-  }
+export interface ChangeRequest {
+  verb: Change['verb'];
+  service: string;
+  /** The code and params, if it has any. */
+  code?: object;
+  options: { resetState?: boolean; since?: string; [name: string]: unknown };
 }
 
-export function requestOf({ verb, service, shadow }: Change, form: FormData): { service: string; body: object } {
-  const resetState = form.has('resetState') || undefined;
+const text = (form: FormData, name: string): string => String(form.get(name) ?? '').trim();
+
+/** Of a `running` service, only what was edited. */
+export function codeIn(form: FormData, running?: RunningCode): object {
+  const code = text(form, 'code');
+  // Not trimmed, so that the place of a fault is the form's.
+  const written = text(form, 'sql') && String(form.get('sql'));
+  const sql = isSameText(written, running?.sql ?? '') ? '' : written;
+  if (code && sql) throw refusal('Give either code or a query, not both.');
+  if (!code && !written && (!running || running.sql)) throw refusal('Give code or a query.');
+  if (sql.includes(HIDDEN) && running?.sql?.includes(HIDDEN)) {
+    throw refusal(`The query holds a secret, shown as ${HIDDEN}. To change the query, type the secret in its place.`);
+  }
+  const given = sql ? { sql } : code && { [/^[\w-]+$/.test(code) ? 'use' : 'file']: code };
+  return { ...given, params: changedParams(form, running?.params) };
+}
+
+export function requestOf(
+  { verb, service, shadow }: Change,
+  form: FormData,
+  live: Live,
+  running?: RunningCode,
+): ChangeRequest {
+  const state = text(form, 'state');
+  const resetState = state === 'empty' || undefined;
+  const since = Number(state) > 0 ? reachOf(live, Number(state))?.since : undefined;
+  const trial = form.has('noTrial') ? false : undefined;
   switch (verb) {
     case 'deploy':
-      return { service, body: { ...codeIn(form, true), resetState } };
+      return { verb, service, code: codeIn(form, running), options: { resetState, since, trial } };
     case 'scale':
-      return { service, body: { replicas: text(form, 'replicas') ? Number(text(form, 'replicas')) : 'auto' } };
+      return { verb, service, options: { replicas: text(form, 'replicas') ? Number(text(form, 'replicas')) : 'auto' } };
     case 'insert': {
       const before = form.has('before') ? form.getAll('before') : undefined;
       const isQuery = text(form, 'sql') !== '' || /\.sql$/i.test(text(form, 'code'));
-      const from = isQuery ? undefined : form.getAll('from');
-      if (from?.length === 0) throw new ApiError(400, [{ message: 'Choose at least one node for it to read.' }]);
-      return { service: text(form, 'name'), body: { ...codeIn(form), from, before } };
+      const [code, from] = [codeIn(form), isQuery ? undefined : form.getAll('from')];
+      if (from?.length === 0) throw refusal('Choose at least one node for it to read.');
+      return { verb, service: text(form, 'name'), code, options: { from, before, since, trial } };
     }
     case 'remove': {
       const readers = text(form, 'readers');
       const windows = form.has('discard') ? 'discard' : 'flush';
-      return { service, body: { windows, ...(readers && { [readers]: true }) } };
+      return { verb, service, options: { windows, ...(readers && { [readers]: true }) } };
     }
     default:
-      return { service, body: { resetState, shadow } };
+      return { verb, service, options: { resetState, shadow } };
   }
 }

@@ -1,4 +1,5 @@
 import type {
+  Fault,
   ServiceStatus,
   SinkStatus,
   SourceStatus,
@@ -7,6 +8,7 @@ import type {
 } from '../../src/runtime/public/handles.js';
 import type { DiagramNode } from '../../src/workflow/diagram.js';
 import type { EdgeSpec } from '../../src/workflow/spec.js';
+import { percent } from '../format.js';
 
 const SATURATED = 0.85;
 const BEHIND_MS = 2000;
@@ -25,6 +27,20 @@ export function busiest({
   const [service] = services.toSorted((a, b) => b.load - a.load);
   if (!service || service.load < 0.05) return undefined;
   return { service, limits: service.load >= SATURATED || (lagMs > BEHIND_MS && service.load >= 0.5) };
+}
+
+const HOLDING_UP: Fault['kind'][] = ['service-stuck', 'sink-failing', 'pool-at-maximum', 'behind'];
+
+/** What records are piling up in front of, if anything. */
+export function bottleneckOf(status: WorkflowStatus): { node?: string; text: string } {
+  const fault = status.faults?.find(({ kind, node }) => node !== undefined && HOLDING_UP.includes(kind));
+  if (fault) return { node: fault.node, text: `Bottleneck: ${fault.node} ${fault.summary}` };
+  const top = busiest(status);
+  const load = top && `${top.service.name}, at ${percent(top.service.load)} load`;
+  if (top?.limits) return { node: top.service.name, text: `Bottleneck: ${load}` };
+  const verdict =
+    (status.lagMs ?? 0) > BEHIND_MS ? 'Records are waiting, and no service is at full load' : 'No bottleneck';
+  return { text: load ? `${verdict}. Busiest: ${load}` : verdict };
 }
 
 /** Counts are kept by node, so a side output's rate is what the reader's other inputs leave unexplained. */

@@ -1,9 +1,9 @@
 import type { VNode } from 'preact';
 import { useEffect, useMemo, useRef } from 'preact/hooks';
 import type { Change } from '../changes/requests.js';
-import { amount, percent } from '../format.js';
+import { amount } from '../format.js';
 import type { Live } from '../live.js';
-import { busiest, edgeRate, nodesOf } from './figures.js';
+import { bottleneckOf, edgeRate, nodesOf } from './figures.js';
 import { draw, edgeId } from './layout.js';
 import { GraphNode } from './node.js';
 
@@ -17,11 +17,11 @@ interface Props {
   onChange?(change: Change): void;
 }
 
-export function Graph({ live: { graph, status, outRates }, selected, onSelect, onChange }: Props): VNode {
+export function Graph({ live: { graph, status, outRates, lettered }, selected, onSelect, onChange }: Props): VNode {
   const shape = JSON.stringify(graph.nodes.map(({ name, from, tables }) => [name, from, tables]));
   const { width, height, boxes, edges } = useMemo(() => draw(graph), [shape]);
   const figures = new Map(nodesOf(status).map((node) => [node.name, node]));
-  const top = busiest(status);
+  const bottleneck = bottleneckOf(status);
   const canvas = useRef<HTMLDivElement>(null);
   useEffect(() => {
     // In a narrow window the graph scrolls, and its middle says more than its edge.
@@ -38,11 +38,7 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
     <section class="card graph" aria-label="Graph">
       <header>
         <h2>Graph</h2>
-        <span class={top?.limits ? 'note limits' : 'note'}>
-          {top
-            ? `${top.limits ? 'Bottleneck' : 'No bottleneck. Busiest'}: ${top.service.name}, at ${percent(top.service.load)} load`
-            : 'No bottleneck'}
-        </span>
+        <span class={bottleneck.node ? 'note limits' : 'note'}>{bottleneck.text}</span>
         {onChange && (
           <button type="button" onClick={() => onChange({ verb: 'insert', service: selected ?? '' })}>
             Insert a service
@@ -76,11 +72,13 @@ export function Graph({ live: { graph, status, outRates }, selected, onSelect, o
           )}
           {graph.nodes.map(({ name, kind }) => {
             const [box, node] = [boxes.get(name), figures.get(name)];
-            const limits = !!top?.limits && top.service.name === name;
-            return (
-              box &&
-              node && <GraphNode key={name} {...{ box, node, kind, limits, onSelect }} selected={name === selected} />
-            );
+            const marks = {
+              limits: bottleneck.node === name,
+              fault: status.faults?.find((fault) => fault.node === name),
+              hasLetters: lettered.includes(name),
+              selected: name === selected,
+            };
+            return box && node && <GraphNode key={name} {...{ box, node, kind, onSelect }} {...marks} />;
           })}
         </svg>
       </div>

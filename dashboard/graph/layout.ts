@@ -19,7 +19,7 @@ export const edgeId = (reader: string, input: number | string): string => `${rea
 
 function sizeOf({ kind, name }: DiagramNode): Pick<Box, 'width' | 'height'> {
   if (kind === 'service') return { width: Math.max(156, Math.min(name.length, 28) * 6.5 + 22), height: 56 };
-  return { width: Math.max(84, Math.min(name.length, 22) * 7.5 + 30), height: 36 };
+  return { width: Math.max(104, Math.min(name.length, 22) * 7.5 + 30), height: 36 };
 }
 
 export function draw({ nodes }: Diagram): Drawing {

@@ -4,25 +4,36 @@ import type { WorkflowInspection } from '../../src/runtime/public/handles.js';
 import { type ApiError, apiError } from '../api.js';
 import { counted, moment } from '../format.js';
 import { useTask } from '../hooks.js';
+import { lettersLeft } from '../live.js';
 import { Empty, Json, Problems } from '../parts.js';
 import type { PanelProps } from './inspector.js';
 
 type Listing = Awaited<ReturnType<WorkflowInspection['deadLetters']>>;
-type Retry = Awaited<ReturnType<WorkflowInspection['retryDeadLetters']>>;
+type Outcome = Partial<Awaited<ReturnType<WorkflowInspection['retryDeadLetters']>> & { discarded: number }>;
 
 const SHOWN = 50;
+
+/** A purge also counts the letters that had left the list before. */
+function outcomeText({ retried, discarded }: Outcome): string {
+  return retried === undefined ? `Discarded ${discarded ?? 'all'}. ` : `Retried ${retried}. `;
+}
 
 export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VNode {
   const [listing, setListing] = useState<Listing>();
   const [error, setError] = useState<ApiError>();
-  const retry = useTask<Retry>();
+  const action = useTask<Outcome>();
+  const [confirming, setConfirming] = useState(false);
+  const left = lettersLeft(status);
   // On request only: a list that moved would slip from under the pointer, and reading it costs disk time.
   const load = (): void => {
     setError(undefined);
     api.get<Listing>('dead-letters', { limit: SHOWN }).then(setListing, (thrown) => setError(apiError(thrown)));
   };
-  useEffect(load, [retry.value, status.deadLetters > 0]);
-  const send = (which: object): Promise<void> => retry.run(() => api.post('dead-letters/retry', which));
+  useEffect(load, [action.value, left > 0]);
+  const send = (verb: 'retry' | 'discard' | 'purge', which: object = {}): Promise<void> => {
+    setConfirming(false);
+    return action.run(() => api.post(`dead-letters/${verb}`, which));
+  };
 
   if (!listing) return error ? <Problems problems={error.problems} /> : <Empty title="Loading…" />;
   const { total, letters } = listing;
@@ -30,22 +41,38 @@ export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VN
     <div class="stack">
       <div class="toolbar">
         <p class="note" role="status">
-          {retry.value && `Retried ${retry.value.retried}. `}
+          {action.value && outcomeText(action.value)}
           {total > 0 && `${counted(total, 'dead letter')}${total > SHOWN ? `; these are the newest ${SHOWN}` : ''}`}
         </p>
         <button type="button" onClick={load}>
           Refresh
         </button>
         {onChange && total > 0 && (
-          <button type="button" disabled={retry.busy} onClick={() => send({ all: true })}>
-            Retry all
-          </button>
+          <>
+            <button type="button" disabled={action.busy} onClick={() => send('retry', { all: true })}>
+              Retry all
+            </button>
+            <button type="button" disabled={action.busy} onClick={() => setConfirming(true)}>
+              Discard all
+            </button>
+          </>
         )}
       </div>
-      <Problems problems={(error ?? retry.error)?.problems} />
+      {confirming && (
+        <div class="toolbar problem" role="alert">
+          <p>This deletes {counted(Math.max(left, total), 'dead letter')} for good.</p>
+          <button type="button" onClick={() => setConfirming(false)}>
+            Cancel
+          </button>
+          <button type="button" onClick={() => send('purge')}>
+            Delete
+          </button>
+        </div>
+      )}
+      <Problems problems={(error ?? action.error)?.problems} />
       <Problems
         mild
-        problems={retry.value?.left.slice(0, 5).map(({ number, why }) => ({ message: `#${number}: ${why}` }))}
+        problems={action.value?.left?.slice(0, 5).map(({ number, why }) => ({ message: `#${number}: ${why}` }))}
       />
       {total === 0 && <Empty title="No dead letters">A record that fails is kept here, to be retried.</Empty>}
       <div class="rows">
@@ -57,10 +84,20 @@ export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VN
             <div class="stack">
               <Problems problems={[{ message: error, place, hint: noRetry && `It cannot be retried: ${noRetry}.` }]} />
               <Json value={record ?? message} />
-              {onChange && !noRetry && (
-                <button type="button" disabled={retry.busy} onClick={() => send({ numbers: [number] })}>
-                  Retry #{number}
-                </button>
+              {onChange && (
+                <div class="toolbar">
+                  <button
+                    type="button"
+                    hidden={!!noRetry}
+                    disabled={action.busy}
+                    onClick={() => send('retry', { numbers: [number] })}
+                  >
+                    Retry #{number}
+                  </button>
+                  <button type="button" disabled={action.busy} onClick={() => send('discard', { numbers: [number] })}>
+                    Discard #{number}
+                  </button>
+                </div>
               )}
             </div>
           </details>

@@ -1,28 +1,55 @@
 import type { VNode } from 'preact';
 import { VERBS } from '../changes/requests.js';
-import { amount, duration, percent } from '../format.js';
+import { amount, duration, percent, poolText } from '../format.js';
 import { type NodeStatus, nodesOf } from '../graph/figures.js';
+import { faultText } from '../health.js';
 import { Empty, Problems } from '../parts.js';
+import { Code, useRunningCode } from './code.js';
 import type { PanelProps } from './inspector.js';
 
 type Fact = [label: string, value: string];
 
-export function Details({ live: { status }, selected, onChange }: PanelProps): VNode {
-  const node = nodesOf(status).find(({ name }) => name === selected);
+export function Details(props: PanelProps): VNode {
+  const node = nodesOf(props.live.status).find(({ name }) => name === props.selected);
   if (!node) return <Empty title="Nothing is selected">Choose a source, service or sink in the graph.</Empty>;
+  return <NodeDetails key={node.name} node={node} {...props} />;
+}
+
+function NodeDetails({ api, live: { status }, node, onChange }: PanelProps & { node: NodeStatus }): VNode {
+  const { name: service } = node;
+  const isService = 'load' in node;
+  const code = useRunningCode(api, isService && onChange ? service : undefined, status.revision);
+  const faults = status.faults?.filter((fault) => fault.node === service) ?? [];
+  const verbs = isService ? (['deploy', 'rollback', 'scale', 'remove'] as const) : [];
   return (
     <div class="stack">
-      <div class="toolbar">
-        <h3>{node.name}</h3>
-        {onChange &&
-          'load' in node &&
-          (['deploy', 'rollback', 'scale', 'remove'] as const).map((verb) => (
-            <button key={verb} type="button" onClick={() => onChange({ verb, service: node.name })}>
+      <h3>{service}</h3>
+      {onChange && (
+        <div class="toolbar">
+          {verbs.map((verb) => (
+            <button
+              key={verb}
+              type="button"
+              class={verb === 'deploy' ? 'primary' : ''}
+              hidden={verb === 'rollback' && code.value && code.value.previous === undefined}
+              onClick={() => onChange({ verb, service })}
+            >
               {VERBS[verb]}
             </button>
           ))}
-      </div>
-      {'problem' in node && node.problem && <Problems problems={[{ message: node.problem }]} />}
+          <button type="button" onClick={() => onChange({ verb: 'insert', service, query: true })}>
+            Add a query
+          </button>
+        </div>
+      )}
+      {faults.map((fault) => (
+        <Problems
+          key={fault.kind}
+          mild={fault.severity === 'warning'}
+          problems={[{ message: faultText(fault, service) }]}
+        />
+      ))}
+      <Problems mild problems={node.warnings?.map((message) => ({ message }))} />
       <dl>
         {factsOf(node).map(([label, value]) => (
           <div key={label}>
@@ -31,6 +58,9 @@ export function Details({ live: { status }, selected, onChange }: PanelProps): V
           </div>
         ))}
       </dl>
+      <Problems problems={code.error?.problems} />
+      {code.value && <Code code={code.value} />}
+      {isService && !onChange && <p class="muted">Its code and params are shown only to the full token.</p>}
     </div>
   );
 }
@@ -56,10 +86,16 @@ function factsOf(node: NodeStatus): Fact[] {
   if ('load' in node) {
     const { version, replicas, booting, load, keys, sites = {}, hotKey, outsideLimit } = node;
     facts.push(['Version', version], ['Replicas', `${replicas}${booting ? ` (${booting} booting)` : ''}`]);
-    facts.push(['Load', percent(load)], ['Keys', amount(keys)], ...each(sites, 'Replicas at'));
+    facts.push(
+      ['Pool', poolText(node)],
+      ['Load', percent(load)],
+      ['Keys', amount(keys)],
+      ...each(sites, 'Replicas at'),
+    );
     if (hotKey) facts.push(['Hot key', `${hotKey.key}, ${percent(hotKey.share)}`]);
     if (outsideLimit) facts.push(['Limit outside', `${amount(outsideLimit.perSecond)}/s`]);
   } else facts.push(['Type', node.type]);
+  if ('lagMs' in node) facts.push(['Lag', duration(node.lagMs)]);
   if ('connected' in node) facts.push(['Connected', node.connected ? 'yes' : 'no']);
-  return [...facts, ...each(node.skipped, 'Skipped:'), ...each(node.deadLetters, 'Dead letters:')];
+  return [...facts, ...each(node.skipped, 'Skipped:'), ...each(node.deadLetters, 'Ever failed:')];
 }

@@ -2,7 +2,13 @@ import type { VNode } from 'preact';
 import type { DecisionInput, HistoryEntry } from '../../src/runtime/public/handles.js';
 import { amount, counted, duration, moment } from '../format.js';
 import { Empty } from '../parts.js';
+import { reasonInPageWords } from '../wording.js';
 import type { PanelProps } from './inspector.js';
+
+/** A longer run of scaling decisions is folded, so that it does not bury the changes. */
+const UNFOLDED = 2;
+
+const isScaling = ({ action }: HistoryEntry): boolean => action === 'rescale';
 
 export function toneOf({ action, outcome }: HistoryEntry): string {
   if (outcome === 'refused' || action === 'auto-rollback' || action === 'watchdog') return 'bad';
@@ -36,7 +42,7 @@ export function Explanation({ entry }: { entry: HistoryEntry }): VNode {
         {(resized ? inputs.map(resizing) : summary).join('; ').replaceAll(' -> ', ' → ')}
       </strong>
       <time>{moment(at)}</time>
-      {reason && <p class="muted">{reason}</p>}
+      {reason && <p class="muted">{reasonInPageWords(reason)}</p>}
       {facts.length > 0 && <p class="muted">{facts.join(' · ')}</p>}
     </div>
   );
@@ -44,13 +50,36 @@ export function Explanation({ entry }: { entry: HistoryEntry }): VNode {
 
 export function History({ live: { history } }: PanelProps): VNode {
   if (history.length === 0) return <Empty title="No changes yet">Deploys and scaling decisions are listed here.</Empty>;
+  const runs: HistoryEntry[][] = [];
+  for (const entry of history.toReversed()) {
+    const run = runs.at(-1);
+    if (run && isScaling(run[0]) && isScaling(entry)) run.push(entry);
+    else runs.push([entry]);
+  }
   return (
     <ol class="rows">
-      {history.toReversed().map((entry) => (
-        <li key={`${entry.at} ${entry.summary}`}>
-          <Explanation entry={entry} />
-        </li>
-      ))}
+      {runs.map((run) =>
+        run.length <= UNFOLDED ? (
+          run.map(rowOf)
+        ) : (
+          <li key={`from ${run.at(-1)?.at}`}>
+            <details class="folded">
+              <summary>
+                {run.length} scaling decisions, the last at <time>{moment(run[0].at)}</time>
+              </summary>
+              <ol class="rows">{run.map(rowOf)}</ol>
+            </details>
+          </li>
+        ),
+      )}
     </ol>
+  );
+}
+
+function rowOf(entry: HistoryEntry): VNode {
+  return (
+    <li key={`${entry.at} ${entry.summary}`}>
+      <Explanation entry={entry} />
+    </li>
   );
 }

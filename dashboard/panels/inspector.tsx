@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 import type { Api } from '../api.js';
 import type { Change } from '../changes/requests.js';
 import { amount } from '../format.js';
-import type { Live } from '../live.js';
+import { type Live, lettersLeft } from '../live.js';
 import { DeadLetters } from './dead-letters.js';
 import { Details } from './details.js';
 import { History } from './history.js';
@@ -23,7 +23,8 @@ const PANELS = { History, Details, Tap, State: StateLookup, 'Dead letters': Dead
 export type Tab = keyof typeof PANELS;
 
 export function Inspector({ tab, onTab, ...props }: PanelProps & { tab: Tab; onTab(tab: Tab): void }): VNode {
-  const { nodes, deadLetters } = props.live.status;
+  const { nodes } = props.live.status;
+  const deadLetters = lettersLeft(props.live.status);
   const tabs = (Object.keys(PANELS) as Tab[]).filter(
     (name) => (name !== 'Shadow' || props.onChange) && (name !== 'Machines' || nodes),
   );

@@ -1,20 +1,25 @@
 import type { VNode } from 'preact';
+import { useEffect } from 'preact/hooks';
 import type { KeyState } from '../../src/runtime/public/handles.js';
 import { servicePath } from '../api.js';
 import { moment } from '../format.js';
-import { submitted, useTask } from '../hooks.js';
+import { submitted, useChosen, useTask } from '../hooks.js';
 import { Choice, Empty, Json, Problems } from '../parts.js';
 import type { PanelProps } from './inspector.js';
 
 export function StateLookup({ api, live: { status }, selected }: PanelProps): VNode {
   const task = useTask<KeyState>();
-  if (status.services.length === 0) return <Empty title="No state">This workflow has no services.</Empty>;
+  const services = status.services.map(({ name }) => name);
+  const [service, choose] = useChosen(services, selected);
+  useEffect(task.clear, [service]);
+  const found = task.value?.service === service ? task.value : undefined;
+  if (services.length === 0) return <Empty title="No state">This workflow has no services.</Empty>;
   const lookUp = (form: FormData): Promise<KeyState> =>
-    api.get(servicePath(String(form.get('service')), 'state'), { key: String(form.get('key')) });
+    api.get(servicePath(service, 'state'), { key: String(form.get('key')) });
   return (
     <div class="stack">
       <form class="toolbar" onSubmit={submitted((form) => task.run(() => lookUp(form)))}>
-        <Choice label="Service" name="service" options={status.services.map(({ name }) => name)} chosen={selected} />
+        <Choice label="Service" options={services} chosen={service} onChoose={choose} />
         <label>
           Key
           <input name="key" placeholder="bus-17" />
@@ -22,11 +27,14 @@ export function StateLookup({ api, live: { status }, selected }: PanelProps): VN
         <button type="submit">Look up</button>
       </form>
       <Problems problems={task.error?.problems} mild={task.error?.status === 404} />
-      {!task.value && !task.error && (
-        <Empty title="Look up a key">See what a service remembers of a vehicle or cell.</Empty>
+      {!found && !task.error && <Empty title="Look up a key">See what a service remembers of a vehicle or cell.</Empty>}
+      {found && (
+        <p class="muted">
+          What {found.service} holds{found.key && ` for ${found.key}`}
+        </p>
       )}
-      {task.value?.completed && <p class="muted">The subscription has completed, so later records are skipped.</p>}
-      {Object.entries(task.value?.states ?? {}).map(([name, { value, timers, expires, ...rest }]) => (
+      {found?.completed && <p class="muted">The subscription has completed, so later records are skipped.</p>}
+      {Object.entries(found?.states ?? {}).map(([name, { value, timers, expires, ...rest }]) => (
         <div key={name}>
           <h3>{name}</h3>
           {timers.length > 0 && <p class="muted">Timers at {timers.map(moment).join(', ')}</p>}

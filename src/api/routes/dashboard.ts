@@ -40,6 +40,8 @@ export interface Settings {
 }
 
 export interface Overview {
+  /** The runtime's clock, in epoch milliseconds. */
+  now: number;
   workflows: Pick<WorkflowStatus, 'name' | 'state' | 'ready' | 'faults'>[];
   status: WorkflowStatus;
   graph: Diagram;
@@ -124,6 +126,7 @@ export const dashboardRoutes: Routes = (app, context) => {
         newest?.at === changedAt ? undefined : keptEntries(await workflow.history(), HISTORY_SHOWN, HISTORY_SHOWN);
       const chart = charts.get(workflow.name);
       return {
+        now: Date.now(),
         workflows: workflows.map(({ name, state, ready, faults }) => ({ name, state, ready, faults })),
         status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
         graph: workflow.graph(),

@@ -15,16 +15,14 @@ const HIDDEN = '***';
 const LITERAL = /(?:\b([\w$-]{1,80})['"]?(?:\s*:\s*string)?\s*(?::|=+)\s*)?(['"`])((?:\\.|(?!\2)[^\\\n])*)\2/g;
 
 export async function runningCode(plan: Plan, service: string, store: BundleStore): Promise<RunningCode> {
-  const { version, previous, keyed, bundle: hash } = named('service', service, plan.deployments);
+  const { version, previous, bundle: hash } = named('service', service, plan.deployments);
   const { use, params } = plan.spec.services[service];
   const bundle = await store.get(hash);
   const { sql } = bundle;
   const hasOwnCode = use === undefined && bundle.code !== '';
   return {
-    revision: plan.revision,
     version,
     previous: previous?.version,
-    stateful: keyed,
     use,
     file: sql?.file ?? (hasOwnCode ? bundle.file : undefined),
     sql: sql && shownText(sql.text),

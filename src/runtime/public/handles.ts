@@ -330,13 +330,9 @@ export type { KeyState };
 
 /** Every secret in it is `***`. */
 export interface RunningCode {
-  /** The revision of the plan that it was read from. */
-  revision: number;
   version: string;
   /** The version that a rollback returns to, if there is one. */
   previous?: string;
-  /** Whether it keeps state. */
-  stateful: boolean;
   /** The name of a built-in service. */
   use?: string;
   /** The file that it was compiled from. */
