@@ -1,6 +1,5 @@
 import type { VNode } from 'preact';
 import { useEffect, useMemo, useState } from 'preact/hooks';
-import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import type { Api } from './api.js';
 import { ChangeDialog } from './changes/change-dialog.js';
 import type { Change } from './changes/requests.js';
@@ -27,11 +26,6 @@ export function Workspace({ api: anyWorkflow, live, theme }: { api: Api; live: L
   };
   return (
     <>
-      {problemsOf(status).map((problem) => (
-        <p key={problem} class="banner warn">
-          {problem}
-        </p>
-      ))}
       <main class="workspace">
         <Charts live={live} theme={theme} />
         <Graph live={live} selected={selected} onSelect={select} onChange={onChange} />
@@ -41,23 +35,4 @@ export function Workspace({ api: anyWorkflow, live, theme }: { api: Api; live: L
       {change && <ChangeDialog {...{ api, live, change }} onClose={() => setChange(undefined)} />}
     </>
   );
-}
-
-function problemsOf({
-  sources,
-  sinks,
-  storage,
-  scheduling,
-  nodes = [],
-  unheldTasks = [],
-  gaps = [],
-}: WorkflowStatus): string[] {
-  return [
-    ...[...sources, ...sinks].flatMap(({ name, problem }) => (problem ? [`${name}: ${problem}`] : [])),
-    ...storage.problems.map((problem) => `Storage: ${problem}`),
-    ...(scheduling.problem ? [`The scheduler is failing: ${scheduling.problem}`] : []),
-    ...gaps.map((gap) => `Lost: ${gap}`),
-    ...nodes.flatMap(({ name, problems }) => problems.map((problem) => `${name}: ${problem}`)),
-    ...(unheldTasks.length > 0 ? [`Waiting for a machine to take ${unheldTasks.join(', ')}`] : []),
-  ];
 }
