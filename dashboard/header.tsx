@@ -66,7 +66,7 @@ function Switcher({ live, onWorkflow }: { live: Live } & Pick<Props, 'onWorkflow
           >
             <span class={`dot ${tone}`} />
             {name}
-            {tone !== 'good' && !isShown && <span class={`ailing ${tone}`}> {text}</span>}
+            {tone !== 'good' && !isShown && <span class={`ailing ${tone}`}> · {text}</span>}
           </button>
         );
       })}

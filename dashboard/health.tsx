@@ -22,7 +22,7 @@ export function healthOf({ state, ready, faults = [] }: Workflow): { tone: strin
   if (state === 'failed') return { tone: 'bad', text: 'failed' };
   if (worst) {
     const more = faults.length > 1 ? `, and ${faults.length - 1} more` : '';
-    return { tone: toneOfFault(worst), text: `${worst.node ?? 'it'} ${worst.summary}${more}` };
+    return { tone: toneOfFault(worst), text: `${worst.node ?? 'the workflow'} ${worst.summary}${more}` };
   }
   if (state !== 'running') return { tone: 'warn', text: state };
   return ready ? { tone: 'good', text: 'running' } : { tone: 'warn', text: 'waiting for its sources' };

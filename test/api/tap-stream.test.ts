@@ -34,6 +34,18 @@ it('matches fields as text, by name or by path', async () => {
   expect(parseLines(await text(output))).toEqual(records(...matching));
 });
 
+it.each(['vehicle=bus-1', 'vehicle = bus-1', " vehicle == 'bus-1' ", 'vehicle="bus-1"', 'vehicle = “bus-1”'])(
+  'matches %s',
+  async (where) => {
+    const output = new PassThrough();
+    new TapStream(output, { where: [where], count: 1 }).write(
+      records({ vehicle: 'bus-10' }, {}, { vehicle: 'bus-1' }),
+      0,
+    );
+    expect(parseLines(await text(output.end()))).toEqual(records({ vehicle: 'bus-1' }));
+  },
+);
+
 it('shows what JSON would drop or refuse', () => {
   const shared = { n: 1 };
   const loop = new Map<unknown, unknown>([[1, shared]]);

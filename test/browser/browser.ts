@@ -1,7 +1,12 @@
-import { existsSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { type Browser, chromium, type Page } from 'playwright-core';
-import { expect, onTestFinished } from 'vitest';
+import { afterAll, expect, onTestFinished } from 'vitest';
+import { until } from '../support/scratch.js';
 
 export function launch(): Promise<Browser> {
   const onPath = (process.env.PATH ?? '')
@@ -25,4 +30,34 @@ export async function open(browser: Browser, link: string): Promise<Page> {
   });
   await page.goto(link);
   return page;
+}
+
+/** One `contraflow run` of all the YAML files, for all the tests of a file. Call it at the file's top level. */
+export async function sharedRun(files: Record<string, string>, env: Record<string, string> = {}) {
+  const cwd = mkdtempSync(join(tmpdir(), 'contraflow-'));
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(cwd, name), text);
+  const entry = fileURLToPath(new URL('../../dist/cli.js', import.meta.url));
+  const workflows = Object.keys(files).filter((name) => name.endsWith('.yaml'));
+  const child = spawn(process.execPath, [entry, 'run', ...workflows, '--port', '0'], { cwd, env });
+  const exited = once(child, 'close');
+  let log = '';
+  child.stderr.on('data', (text) => {
+    log += text;
+  });
+  afterAll(async () => {
+    child.kill('SIGKILL');
+    await exited;
+    rmSync(cwd, { recursive: true, force: true, maxRetries: 3 });
+  });
+  await until(() => child.exitCode !== null || log.includes('The API is listening'));
+  if (child.exitCode !== null) throw new Error(log);
+  const { url, token, readToken } = JSON.parse(readFileSync(join(cwd, '.contraflow/api.json'), 'utf8'));
+  /** A POST if it has a body. It throws unless the request succeeds. */
+  const request = async (path: string, body?: unknown) => {
+    const sent = body === undefined ? {} : { method: 'POST', body: JSON.stringify(body) };
+    const answer = await fetch(url + path, { ...sent, headers: { authorization: `Bearer ${token}` } });
+    if (!answer.ok) throw new Error(await answer.text());
+    return answer.json();
+  };
+  return { cwd, url, token, readToken, request, kill: () => child.kill('SIGKILL'), log: () => log };
 }
