@@ -16,9 +16,9 @@ import { changeRoutes } from './routes/changes.js';
 import { dashboardRoutes } from './routes/dashboard.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
-import { sqlRoutes } from './routes/sql.js';
+import { replayRoutes } from './routes/replay.js';
 
-const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, sqlRoutes, dashboardRoutes];
+const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, replayRoutes, dashboardRoutes];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {

@@ -1,4 +1,5 @@
 /** All that commands print passes through here, so that no secret and no raw control character reaches the terminal. */
+import { once } from 'node:events';
 import { formatProblem, type Problem } from '../base/errors.js';
 import { inDigits } from '../base/limits.js';
 import { printable, printableLines, redact, redactInJson } from '../base/redaction.js';
@@ -9,6 +10,12 @@ export function print(text: string | string[]): void {
 }
 
 /** Prints `result` as it is with --json, and else the text for people. */
+/** Resolves once the reader has room for more. */
+export async function printLines(lines: string[]): Promise<void> {
+  if (lines.length > 0) print(lines);
+  if (process.stdout.writableNeedDrain) await once(process.stdout, 'drain');
+}
+
 export function printResult({ json }: { json?: boolean }, result: unknown, text: () => string | string[]): void {
   if (json) printJson(result);
   else print(text());
@@ -51,6 +58,8 @@ export function shortened(text: string, length: number): string {
 export function timeText(time: number): string {
   return new Date(time).toJSON()?.replace('.000Z', 'Z') ?? String(time);
 }
+
+export const toSecond = (time: number): string => timeText(time - (time % 1000));
 
 export type Cell = string | number;
 export type Table = [header: string[], rows: Cell[][]];

@@ -6,6 +6,7 @@ import { packageFile } from '../base/machine.js';
 import { addChangeCommands } from './commands/changes.js';
 import { addRecordCommands, addStatusCommands } from './commands/inspection.js';
 import { addPlanningCommands } from './commands/planning.js';
+import { addReplayCommand } from './commands/replay.js';
 import { addSqlCommand } from './commands/sql.js';
 import { addStartCommands } from './commands/start.js';
 import { addBackupCommands, addDeadLetterCommand } from './commands/stored.js';
@@ -27,6 +28,7 @@ export function createProgram(): Command {
   addPlanningCommands(program);
   addRecordCommands(program);
   addSqlCommand(program);
+  addReplayCommand(program);
   addDeadLetterCommand(program);
   addBackupCommands(program);
   addTokenCommands(program);

@@ -1,15 +1,34 @@
 /** Compiles code and reads data where the command runs, because the runtime's machine may have neither. */
 
 import { statSync } from 'node:fs';
+import type { Command } from 'commander';
 import type { Problem } from '../base/errors.js';
 import type { Bundle } from '../runtime/modules/bundle.js';
 import type { CodeOptions, ServiceCode } from '../runtime/public/changes.js';
 import { isSqlFile, type WorkflowSpec } from '../workflow/spec.js';
-import { usageError } from './options.js';
+import { jsonObject, usageError } from './options.js';
 
 export interface CodeFlags extends CodeOptions {
   use?: string;
   functions?: string;
+}
+
+export function withCodeOptions(command: Command, paramsHelp: string): Command {
+  return command
+    .argument('[file]', 'its module, a .sql file, or the name of a built-in service')
+    .option('--use <name>', 'a built-in service, in place of a file')
+    .option('--functions <file>', 'a module whose exported functions a query can call')
+    .option('--params <json>', paramsHelp, jsonObject);
+}
+
+/** With no code, the running code is meant. */
+export async function optionalCodeAndParams(
+  file: string | undefined,
+  flags: CodeFlags,
+): Promise<Pick<CodeOptions, 'params'>> {
+  const { use, functions, params } = flags;
+  if ((file ?? use ?? functions) !== undefined) return codeAndParams(file, flags);
+  return { params: params && (await withFilesRead(params)) };
 }
 
 export async function codeAndParams(
@@ -31,7 +50,7 @@ async function codeOf(file: string | undefined, use: string | undefined, functio
 }
 
 /** Reads each `$file` as a workflow's own are read, by way of a workflow that holds only these params. */
-export async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
+async function withFilesRead(params: Record<string, unknown>): Promise<Record<string, unknown>> {
   const { inlineFiles } = await import('../runtime/load/load-workflow.js');
   const services: WorkflowSpec['services'] = { service: { from: [], params } };
   await inlineFiles({ spec: { services } as WorkflowSpec, warnings: [], placeOf: () => ({ file: '--params' }) });

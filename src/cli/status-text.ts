@@ -5,7 +5,7 @@ import { counted, figure, sizeText, timeText } from '../base/quantities.js';
 import { printable } from '../base/redaction.js';
 import type { BarrenNode, Cause, NodeCounts, SchedulingStatus, WorkflowStatus } from '../runtime/public/handles.js';
 import { DEFAULT_SCHEDULING } from '../workflow/scheduling.js';
-import { grouped, table } from './output.js';
+import { grouped, table, toSecond } from './output.js';
 
 type Node = NodeCounts & { name: string; pending: number; problem?: string };
 
@@ -38,6 +38,7 @@ export function statusLines(workflow: WorkflowStatus): string[] {
     ...table(header, rows),
     ...tableLines(workflow),
     ...branchLines(workflow),
+    ...historyLines(workflow),
     ...clusterLines(workflow),
     ...schedulingLines(workflow),
     ...remarks(workflow),
@@ -64,6 +65,19 @@ function tableLines({ tables = [] }: WorkflowStatus): string[] {
       ...warnings.map((warning) => `${name}: warning: ${warning}`),
     ];
   });
+}
+
+function historyLines({ storage: { history }, backfills = [] }: WorkflowStatus): string[] {
+  if (!history) return ['history: none is kept'];
+  const { since, whole, bytes } = history;
+  const reach = `${whole ? 'the first start, at ' : ''}${toSecond(since)} (${timeText(Math.max(0, Date.now() - since))} ago)`;
+  return [
+    `history: back to ${reach}${bytes ? `, in ${sizeText(bytes)}` : ''}`,
+    ...backfills.map(
+      ({ service, done, total }) =>
+        `${service}: a new version is ${Math.floor((100 * done) / Math.max(1, total))}% through history`,
+    ),
+  ];
 }
 
 function branchLines({ branches = [], revision: latest }: WorkflowStatus): string[] {

@@ -49,7 +49,9 @@ export interface NodeContext {
   /** Sources' notes, which a node reads only once it is a reader. */
   notes(): Table;
   /** The versions of tables, which a node reads only once a plan has one. */
-  tables(): {
+  tables(): Pick<DocumentStore, 'get'> & {
+    /** If set, it is given each document before that is deleted. */
+    retire?: (name: string, document: unknown) => Promise<void>;
     readonly store: TableStore;
     readonly topic: Table;
     through(commit: Transactor['commit']): Pick<DocumentStore, 'put'>;

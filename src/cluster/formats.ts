@@ -77,6 +77,8 @@ export interface Marker {
   /** Where the epoch's tick takes them. */
   nextWatermarks?: MarkedTimes;
   flush?: boolean;
+  /** All state goes into the history as this epoch leaves it, under the number of this entry. */
+  keep?: number;
   traced?: Traced;
 }
 
@@ -181,6 +183,8 @@ export interface SequencerSummary {
   tasks: string[];
   /** In a branch, `at` is when the trunk logged the first epoch of the round. */
   rounds: { through: number; at?: number; tallies: Record<number, Pick<Tally, 'in' | 'out'>> }[];
+  /** The trunk's: it cuts no further epoch under this revision, since a backfill is to take over here. */
+  held?: number;
   /** The trunk's: its revisions, from the oldest that a branch still runs. */
   switches?: Switch[];
   /** A branch's, in place of a position in the journal. */

@@ -14,6 +14,8 @@ import { overtakenPlan, TRUNK, withServicesOf } from '../workflow/branches.js';
 import { type Plan, tablesOf } from '../workflow/plan.js';
 import type { Attempt } from './attempt.js';
 import type { NodeContext } from './context.js';
+import { endLostHandovers, forgetHandovers } from './history/handover.js';
+import { keptCheckpoints, retire, retirePlans } from './history/kept.js';
 import { BEHIND_MS, branchReadings, runningParts } from './parts.js';
 import type { Peers } from './peers.js';
 import type { KafkaPlanStore } from './plan-store.js';
@@ -26,6 +28,7 @@ const REVIEW_MS = 200;
 const REGROUP_MS = 2000;
 const EXAMPLE_MS = 3000;
 const TIDY_MS = 60_000;
+const HANDOVER_MS = 2000;
 /** How long after a retry its failures may still be counted. */
 const RETRY_MS = 3000;
 /** Where nothing waits, a message costs far less than its hops, and a window that began with a few would be slow to grow. */
@@ -66,9 +69,14 @@ export class Leader implements SequencerHooks {
       this.autoRollback.forgetTotals();
       const regroup = (): void =>
         this.regrouping.observe(context.progress.totals, this.timing?.lagMs ?? 0, branchReadings(context));
+      const endLost = (): void => {
+        const nodes = this.node.peers.nodes.map(({ name }) => name);
+        endLostHandovers(context, nodes, (next) => this.node.plans.publish(next)).catch(() => {});
+      };
       const timers = [
         setInterval(() => this.review(), REVIEW_MS),
         setInterval(regroup, REGROUP_MS),
+        setInterval(endLost, HANDOVER_MS),
         setInterval(() => this.tidy().catch(() => {}), TIDY_MS),
       ];
       attempt.defer(() => timers.forEach(clearInterval));
@@ -139,12 +147,15 @@ export class Leader implements SequencerHooks {
     const { control, topics, progress } = this.context;
     const { oldestRevision } = progress;
     if (!control.plan(oldestRevision)) return;
+    await forgetHandovers(this.context);
     const plans = control.plans.map(({ plan }) => plan);
     const needed = plans.flatMap((plan) => (plan.revision >= oldestRevision ? topics.ownedBy(plan) : []));
     for (const topic of new Set(plans.flatMap((plan) => topics.ownedBy(plan)))) {
       if (!needed.includes(topic)) await topics.delete(topic);
     }
     if (plans.some(({ tableIds }) => tableIds)) await this.tidyTables(plans);
+    const pruned = control.plans.filter(({ plan }) => plan.revision < oldestRevision);
+    if (keptCheckpoints(this.context).length > 0) await retirePlans(this.context, pruned);
     await control.prune(oldestRevision);
   }
 
@@ -159,6 +170,8 @@ export class Leader implements SequencerHooks {
     const ids = plans
       .flatMap((plan) => (plan.revision >= progress.oldestRevision ? tablesOf(plan) : []))
       .map(({ id }) => id);
+    const isKept = keptCheckpoints(context).length > 0;
+    context.tables().retire = isKept ? (name, document) => retire(context, name, document) : undefined;
     await context.tables().store.prune(ids, isPassed ? tablesAt.versions : {});
     if (isPassed || !tablesAt) this.tablesAt = { epoch, at: performance.now(), versions: clock?.tables ?? {} };
   }

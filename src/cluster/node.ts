@@ -34,6 +34,7 @@ import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Attempt } from './attempt.js';
 import { disconnect, type NodeContext } from './context.js';
+import { KafkaHistory } from './history/reader.js';
 import { Ingress } from './io/journal.js';
 import { TopicLetters } from './io/letters.js';
 import { Leader } from './leader.js';
@@ -69,6 +70,7 @@ export class ClusterNode implements HostedWorkflow {
   readonly plans: KafkaPlanStore;
   readonly bundleStore: BundleStore;
   readonly history: History;
+  readonly journalHistory: KafkaHistory;
   readonly shadows: ShadowStore;
   readonly peers: Peers;
   readonly probes: ClusterProbes;
@@ -97,6 +99,7 @@ export class ClusterNode implements HostedWorkflow {
     this.plans = new KafkaPlanStore(context);
     this.bundleStore = this.plans.bundleStore;
     this.history = new History(control.history, log);
+    this.journalHistory = new KafkaHistory(context);
     this.shadows = control.shadows;
     this.peers = new Peers(context, {
       answer: (question) => this.workers.answer(question),

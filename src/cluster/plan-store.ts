@@ -6,6 +6,7 @@
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { Mutex } from '../base/waiting.js';
 import {
+  type Backfill,
   type BranchReading,
   BundleStore,
   lateRemark,
@@ -15,8 +16,9 @@ import {
   type Switched,
 } from '../runtime/index.js';
 import { overtakers } from '../workflow/branches.js';
-import type { Plan } from '../workflow/plan.js';
+import { type Plan, tableToBackfill } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
+import { handOver } from './history/handover.js';
 import { BEHIND_MS, branchReadings } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 
@@ -55,11 +57,16 @@ export class KafkaPlanStore implements PlanStore {
     return this.pauses > 0;
   }
 
-  async store(next: NextPlan): Promise<Switched> {
+  async store(next: NextPlan, _trials?: unknown, backfill?: Backfill): Promise<Switched> {
     const { progress, lifecycle } = this.context;
     const before = this.latest;
     refuseReroutedSinks(before, next.plan);
-    await this.publish(next);
+    const table = tableToBackfill(before, next.plan);
+    if (!backfill || table === undefined) await this.publish(next);
+    else
+      await handOver(this.context, { running: this.last as NextPlan, next, table }, backfill, (plan) =>
+        this.publish(plan),
+      );
     this.base = next;
     const live = (): boolean => (progress.sequencer?.revision ?? 0) >= next.plan.revision;
     await lifecycle.changed.until(() => lifecycle.ending || live(), SWITCH_MS);

@@ -12,6 +12,7 @@ import {
   settingsOf,
 } from '../kafka/session.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
+import { KEPT_CHECKPOINTS } from '../runtime/index.js';
 import { logsOf } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { ClusterSpec } from '../workflow/spec.js';
@@ -60,6 +61,8 @@ export class Topics {
   readonly tables: string;
   readonly requests: string;
   readonly journal: string;
+  readonly history: string;
+  readonly historyState: string;
   readonly letters: string;
   readonly talk: string;
 
@@ -71,6 +74,8 @@ export class Topics {
     this.tables = this.name('tables');
     this.requests = this.name('requests');
     this.journal = this.name('journal');
+    this.history = this.name('history');
+    this.historyState = this.name('history-state');
     this.letters = this.name('dead-letters');
     this.talk = this.name('talk');
   }
@@ -106,8 +111,7 @@ export class Topics {
         partitions: 1,
         config: COMPACTED,
       })),
-      this.log(this.journal, 1),
-      this.log(this.requests, 1),
+      ...[this.journal, this.history, this.historyState, this.requests].map((name) => this.log(name, 1)),
       // A readable letter has a key of its own, so it stays. The others share one, and go after the retention.
       {
         name: this.letters,
@@ -169,7 +173,13 @@ export class Topics {
     return {
       name,
       partitions,
-      config: { 'cleanup.policy': 'delete', 'retention.ms': String(retention), 'retention.bytes': '-1' },
+      config: {
+        'cleanup.policy': 'delete',
+        'retention.ms': String(retention),
+        'retention.bytes': '-1',
+        // Kafka deletes only whole segments, and by default ends one a week.
+        'segment.ms': String(Math.max(TALK_RETENTION_MS, Math.round(retention / KEPT_CHECKPOINTS))),
+      },
     };
   }
 

@@ -50,7 +50,7 @@ function msgpackSerializer(): Encoder['payload'] {
 }
 
 /** One line of JSON. Maps become objects, Sets arrays, and BigInts numbers or, if too large for that, strings. */
-function toJson(value: unknown): string {
+export function toJson(value: unknown): string {
   // A replacer doubles the cost, so it runs only where plain JSON threw or may have hidden something as `{}`.
   try {
     const json = JSON.stringify(value);

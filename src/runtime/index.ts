@@ -1,6 +1,7 @@
 /** All that a cluster uses of the runtime. */
 
 export {
+  type Backfill,
   type ChangeHost,
   changeAtStart,
   describeAtStart,
@@ -20,9 +21,9 @@ export { RETRIES } from './engine/decode.js';
 export { count, emptyTally, type Tally } from './engine/outcome.js';
 export { pack, unpack } from './engine/plain-data.js';
 export { SOLE_KEY } from './engine/program.js';
-export type { Skip } from './engine/turn-tracker.js';
+export { type Skip, tracker } from './engine/turn-tracker.js';
 export { BranchCutter, withTrailer } from './executor/branch-log.js';
-export { type Cut, type Cutter, EpochCutter } from './executor/epochs.js';
+export { type Cut, type Cutter, cutEntries, EpochCutter } from './executor/epochs.js';
 export type {
   EpochEvent,
   EpochHeader,
@@ -34,7 +35,7 @@ export type {
 } from './executor/exchange.js';
 export { Executor } from './executor/executor.js';
 export type { LocalPool } from './executor/local-pool.js';
-export type { NextPlan } from './executor/plan-log.js';
+export type { NextPlan, PlacedPlan } from './executor/plan-log.js';
 export type { Pools, TableRows } from './executor/pools.js';
 export { addReported, DEAD_LETTERS, Samples, sumOfTotals } from './executor/progress.js';
 export type { Assignment, Pool } from './executor/routing.js';
@@ -42,6 +43,14 @@ export { type EpochInFlight, EpochTelemetry, type Remote, Sequencer } from './ex
 export { awaitsTables, TableFeed, versionsAt } from './executor/table-feed.js';
 export type { Worker } from './executor/worker.js';
 export type { Death, WorkerListener } from './executor/worker-group.js';
+export {
+  checkpointFor,
+  type HistoryReader,
+  type JournalHistory,
+  KEPT_CHECKPOINTS,
+  type KeptCheckpoint,
+  statusOf,
+} from './forks/journal-history.js';
 export type { FinishedShadow, ShadowStore } from './forks/shadow.js';
 export type { DeliveredOutbox } from './io/delivery.js';
 export type { IntakeSource } from './io/feeds.js';
@@ -63,6 +72,7 @@ export { FindingsLog, measure, StatusBoard, type StatusSources, shapeOf } from '
 export type { HistoryEntry } from './public/changes.js';
 export type { NodeStatus, RequestKey, Runtime, RuntimeOptions, WorkflowStatus } from './public/handles.js';
 export type { KeyView } from './public/key-state.js';
+export type { HistoryStatus } from './public/replay.js';
 export type { MeasuredModel, Measurements, Notice, OutsideLimit, PoolStatus, WorkflowShape } from './public/scaling.js';
 export { Clock, type ClockState } from './time/clock.js';
 export { type NodeTime, type NodeTimes, timeAt } from './time/node-time.js';

@@ -102,7 +102,7 @@ export class WorkflowStorage {
   private readonly mutex: FileMutex;
 
   private constructor(
-    private readonly folder: string,
+    readonly folder: string,
     readonly journal: Journal,
     readonly checkpoints: DiskCheckpoints,
     readonly plans: DocumentFolder,

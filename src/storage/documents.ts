@@ -45,6 +45,8 @@ export function encodeDocument(name: string, content: unknown): Buffer {
 
 /** One JSON file for each document. */
 export class DocumentFolder implements DocumentStore {
+  /** If set, it gets the file of a document that is deleted, and must take it away. */
+  retire: ((path: string) => Promise<void>) | undefined;
   private readonly mutex: FileMutex;
 
   private constructor(private readonly folder: string) {
@@ -78,7 +80,7 @@ export class DocumentFolder implements DocumentStore {
   }
 
   delete(name: string): Promise<void> {
-    return this.mutex.run(() => disk.remove(this.pathOf(name)));
+    return this.mutex.run(() => (this.retire ?? disk.remove)(this.pathOf(name)));
   }
 
   idle(): Promise<void> {

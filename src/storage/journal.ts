@@ -3,7 +3,8 @@
 import type { EntryRange, JournalEnd, SyncedLog } from './contracts.js';
 import { type EntryKind, entryEnd, type RawMessage, writeEntry } from './entries.js';
 import { type LogOptions, SegmentLog } from './segment-log.js';
-import { SegmentFiles } from './segments.js';
+import { SegmentReader } from './segment-reader.js';
+import { type Items, type Segment, SegmentFiles } from './segments.js';
 
 export class Journal extends SegmentLog implements SyncedLog, JournalEnd {
   latency = 0;
@@ -15,6 +16,27 @@ export class Journal extends SegmentLog implements SyncedLog, JournalEnd {
 
   get answered(): number {
     return this.syncedMark;
+  }
+
+  get oldest(): Segment {
+    return this.files.oldest;
+  }
+
+  set retire(retire: SegmentFiles['retire']) {
+    this.files.retire = retire;
+  }
+
+  /** Reads synced items with a cursor of its own. `retired` finds those that have been trimmed. */
+  readerWith(retired: (item: number) => Segment | undefined): (from: number) => Promise<Items> {
+    const { files } = this;
+    const segments = {
+      holding: (item: number): Segment | undefined => files.holding(item) ?? retired(item),
+      get end(): SegmentFiles['end'] {
+        return files.end;
+      },
+    };
+    const reader = new SegmentReader(segments, entryEnd, 0);
+    return (from) => this.mutex.run(() => reader.fromDisk(from));
   }
 
   answer(through: number): Promise<void> {

@@ -121,6 +121,13 @@ export class Outbox extends SegmentLog {
     return synced - cursor.delivered;
   }
 
+  /** Delivered records stay until their segment is full. This ends it, so they go now, or at the next call. */
+  async forgetDelivered(): Promise<void> {
+    await this.saveCursor();
+    await this.seal();
+    await this.trim(this.saved.delivered);
+  }
+
   saveCursor(): Promise<void> {
     clearTimeout(this.saveTimer);
     this.saveTimer = undefined;

@@ -48,10 +48,10 @@ export class SegmentLog {
   private readonly reader: SegmentReader;
   private readonly commits: GroupCommit;
   /** Keeps a trim from deleting a file under a read. */
-  private readonly mutex: FileMutex;
+  protected readonly mutex: FileMutex;
 
   protected constructor(
-    private readonly files: SegmentFiles,
+    protected readonly files: SegmentFiles,
     options: LogOptions,
   ) {
     this.folder = files.folder;
@@ -123,7 +123,7 @@ export class SegmentLog {
 
   /** Ends the newest segment, so that a trim can delete it. */
   async seal(): Promise<void> {
-    if (this.closing) return;
+    if (this.closing || (this.files.newestIsEmpty && this.appended === this.synced)) return;
     this.newSegmentWanted = true;
     this.commits.request();
     this.commits.hurry(0);

@@ -31,7 +31,7 @@ export class SegmentReader {
   private inside = { frameFirst: -1, item: 0, offset: 0 };
 
   constructor(
-    private readonly files: SegmentFiles,
+    private readonly files: Pick<SegmentFiles, 'holding' | 'end'>,
     private readonly itemEnd: ItemEnd,
     private readonly cacheBytes: number,
   ) {}

@@ -130,7 +130,7 @@ async function createSegment(folder: string, ordinal: number, start: LogPosition
   return { path, ordinal, format: FORMAT, start, bytes: SEGMENT_HEADER };
 }
 
-async function findSegments(folder: string): Promise<Segment[]> {
+export async function findSegments(folder: string): Promise<Segment[]> {
   const names = (await prepareFolder(folder)).filter(isSegment).sort();
   const segments: Segment[] = [];
   for (const name of names) {
@@ -147,6 +147,8 @@ async function findSegments(folder: string): Promise<Segment[]> {
 export class SegmentFiles {
   /** The size of all of them. */
   bytes: number;
+  /** If set, a segment that is trimmed goes to it in place of being deleted. */
+  retire: ((segment: Segment) => Promise<void>) | undefined;
 
   private constructor(
     readonly folder: string,
@@ -185,7 +187,11 @@ export class SegmentFiles {
 
   /** How many items have been trimmed away. */
   get trimmed(): number {
-    return this.segments[0].start.count;
+    return this.oldest.start.count;
+  }
+
+  get oldest(): Segment {
+    return this.segments[0];
   }
 
   holding(item: number): Segment | undefined {
@@ -195,6 +201,10 @@ export class SegmentFiles {
   /** The next commit starts a new segment. */
   get newestIsFull(): boolean {
     return this.newest.bytes >= this.segmentBytes;
+  }
+
+  get newestIsEmpty(): boolean {
+    return this.newest.start.count === this.end.count && !this.newestIsFull;
   }
 
   /** Whether a trim to `count` would delete a segment. */
@@ -232,8 +242,8 @@ export class SegmentFiles {
   /** Deletes the segments that hold only items below `count`, oldest first so that a crash leaves no gap. */
   async trim(count: number): Promise<void> {
     while (this.frees(count)) {
-      await disk.remove(this.segments[0].path);
-      this.bytes -= this.segments[0].bytes;
+      await (this.retire?.(this.oldest) ?? disk.remove(this.oldest.path));
+      this.bytes -= this.oldest.bytes;
       this.segments.shift();
     }
   }

@@ -18,6 +18,7 @@ import type {
   SourceSpec,
   SourceTraits,
   Traits,
+  WorkflowSpec,
 } from './spec.js';
 
 export const CONNECTOR_SECTIONS = ['sources', 'tables', 'sinks'] as const;
@@ -87,6 +88,13 @@ export function settingOf<T>(node: object, setting: string | undefined): T | und
 
 export function isFiniteSource(source: ConnectorNode): boolean {
   return traitsOf('sources', source).finite === true;
+}
+
+const DEFAULT_HISTORY_MS = 86_400_000;
+
+/** For how long one machine keeps its journal. Files are their own history. */
+export function historyOf({ storage, sources }: WorkflowSpec): number {
+  return storage.history ?? (Object.values(sources).every(isFiniteSource) ? 0 : DEFAULT_HISTORY_MS);
 }
 
 export function isPosted(source: ConnectorNode): boolean {

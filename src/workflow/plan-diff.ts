@@ -9,7 +9,7 @@ import type { Problem } from '../base/errors.js';
 import { counted } from '../base/quantities.js';
 import { findBranch } from './branches.js';
 import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, slotsOf } from './graph.js';
-import { type Branch, type Deployment, type Plan, replicasOf } from './plan.js';
+import { type Branch, type Deployment, isBackfilled, type Plan, replicasOf } from './plan.js';
 import { droppedOperators, quoted, reorderedKinds } from './plan-operators.js';
 import { schedulingOf } from './scheduling.js';
 import { type EdgeSpec, latencyOf, type ReplicaRange, type SchedulingSpec, type WorkflowSpec } from './spec.js';
@@ -20,7 +20,7 @@ export function diffPlans(before: Plan, after: Plan): string[] {
   if (!isDeepStrictEqual(before.spec.broker, after.spec.broker)) lines.push('change the embedded broker');
   if (latencyOf(before.spec) !== latencyOf(after.spec)) lines.push('new latency');
   const storage = changedKeys(before.spec.storage, after.spec.storage).map((key) =>
-    key === 'syncInterval' ? `new ${key}` : `new ${key} budget`,
+    key === 'syncInterval' || key === 'history' ? `new ${key}` : `new ${key} budget`,
   );
   if (storage.length > 0) lines.push(`storage: ${storage.join('; ')}`);
   const scheduling = schedulingChanges(schedulingOf(before.spec), schedulingOf(after.spec));
@@ -74,7 +74,8 @@ function codeChanges(before: Plan, after: Plan, name: string): string[] {
   if (old.keeps && !now.keeps && old.codeRevision === now.codeRevision) {
     changes.push(`version ${now.version} has passed its probation`);
   }
-  if (old.keyed && old.table !== now.table) changes.push('state reset');
+  if (isRebuilt(old, now)) changes.push('state built from history');
+  else if (old.keyed && old.table !== now.table) changes.push('state reset');
   return changes;
 }
 
@@ -120,7 +121,10 @@ export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: bool
     const range = replicasOf(after, name);
     const held = old?.sole ? 'its one subscription' : counted(keys, 'key');
     const say = (effect: string): number => lines.push(`${name}: ${effect}`);
-    if (!old) say(`starts a pool (replicas: ${rangeText(range)})${now.keyed ? ' with no state' : ''}`);
+    if (!old)
+      say(
+        `starts a pool (replicas: ${rangeText(range)})${now.keyed ? ` with ${isBackfilled(now.table) ? 'state from history' : 'no state'}` : ''}`,
+      );
     else if (!now) {
       say(`stops ${counted(replicas, 'replica')}`);
       const windows = flushes ? 'flushed' : 'discarded';
@@ -170,6 +174,8 @@ export function stateWarnings(before: Plan, after: Plan): Problem[] {
   });
 }
 
+const isRebuilt = (old: Deployment, now: Deployment): boolean => old.table !== now.table && isBackfilled(now.table);
+
 function orphansOf(old: Deployment, now: Deployment): string[] {
   return old.states.filter((state) => !now.states.includes(state) && !old.operators?.includes(state));
 }
@@ -181,6 +187,7 @@ function newAccumulators(old: Deployment, now: Deployment): string[] {
 function stateEffects(old: Deployment, now: Deployment, keys: string): string[] {
   const linesOf = (groups: [string[], string][]): string[] =>
     groups.filter(([states]) => states.length > 0).map(([states, fate]) => `state ${quoted(states)}: ${fate}`);
+  if (isRebuilt(old, now)) return old.keyed ? [`the state of ${keys} is replaced by what history gives`] : [];
   if (old.table !== now.table || !old.keyed) {
     const lines = linesOf([
       [old.states, 'dropped'],

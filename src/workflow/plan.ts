@@ -3,7 +3,7 @@
  * stored, so these shapes are a stored format.
  */
 
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomInt } from 'node:crypto';
 import { outputName } from './graph.js';
 import type {
   CodeOrigin,
@@ -212,6 +212,31 @@ export function taggedId(id: string, tags: IdTag[]): string {
     if (from === 1 || from <= Number.parseInt(id, 10)) return `${id}~${tag}`;
   }
   return id;
+}
+
+const FIRST_BACKFILLED = 2 ** 40;
+
+/** A backfill stores its rows before its plan, and may be given up. So its table has a number that no plan counts up to. */
+export const newBackfilledTable = (): number => FIRST_BACKFILLED + randomInt(FIRST_BACKFILLED);
+
+/** Such a table has rows in the state store when the first plan that has it begins. */
+export const isBackfilled = (table: number): boolean => table >= FIRST_BACKFILLED;
+
+/** The backfilled table that `after` brings. */
+export function tableToBackfill(before: Plan, after: Plan): number | undefined {
+  const isNew = ([name, { table }]: [string, Deployment]): boolean =>
+    isBackfilled(table) && before.deployments[name]?.table !== table;
+  return Object.entries(after.deployments).find(isNew)?.[1].table;
+}
+
+/** The plan in which the service's state is that table's. State that it would have inherited can still be rolled back. */
+export function withBackfilledTable(plan: Plan, service: string, table: number): Plan {
+  const deployment = plan.deployments[service];
+  if (!deployment.keyed) return plan;
+  const { previous } = deployment;
+  const inherited = previous?.table === deployment.table && { previous: { ...previous, table } };
+  const backfilled = { ...deployment, ...inherited, table, codeRevision: plan.revision };
+  return { ...plan, deployments: { ...plan.deployments, [service]: backfilled } };
 }
 
 const PROBATION_MS = 600_000;

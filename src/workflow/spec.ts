@@ -53,6 +53,8 @@ export interface StorageSpec {
   outbox: Budget;
   deadLetters: Budget;
   bundles: number;
+  /** For how long the journal is kept once it is processed, in milliseconds. Left out: as `historyOf` says. */
+  history?: number;
   /** The longest that an acknowledgement waits for its sync, in milliseconds. */
   syncInterval: number;
 }

@@ -149,3 +149,8 @@ export function isOutlet({ kind }: Pick<TopologyNode, 'kind'>): boolean {
 export function tableOf(plan: Plan, node: TopologyNode): number {
   return node.kind === 'service' ? plan.deployments[node.name].table : node.id;
 }
+
+/** Those of the whole plan, or of one part. */
+export function keyedTables(plan: Plan, part?: number): number[] {
+  return [...topologyOf(plan, part).values()].flatMap((node) => (node.keyed ? tableOf(plan, node) : []));
+}

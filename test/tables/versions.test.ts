@@ -202,7 +202,7 @@ test('a worker gets any version, with its rows in one order, from whichever stor
       expected.push([...model]);
     }
     const held = new HeldTables();
-    const feed = new TableFeed({ call: async (_name, args) => held.add(...args) });
+    const feed = new TableFeed(async (...change) => held.add(...change));
     for (const [first, more] of expected.length > 0 ? asked : []) {
       const from = 1 + (first % expected.length);
       const to = Math.min(from + more, expected.length);

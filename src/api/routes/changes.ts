@@ -1,6 +1,7 @@
 /** The routes that change a workflow, and the bodies that they accept. */
 
 import { isAbsolute } from 'node:path';
+import type { FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError } from '../../base/errors.js';
 import { noteSecrets, noteVariables } from '../../base/redaction.js';
@@ -39,6 +40,10 @@ export const code = {
   params: params.optional(),
 };
 
+export const moment = z.union([z.string(), z.number()], 'must be a duration such as "6h", or a time');
+export const past = { since: moment.optional(), keepState: flag, allowOutside: flag };
+const { keepState: _, ...inserted } = { ...past, emitPast: flag };
+
 const REPLICAS = `must be a whole number from 1 to ${MAX_REPLICAS}`;
 const count = z.int(REPLICAS).min(1, REPLICAS).max(MAX_REPLICAS, REPLICAS);
 const range = z
@@ -53,7 +58,7 @@ const spec = z.looseObject({
   sources: nodes,
 }) as unknown as Schema<WorkflowSpec>;
 
-const deployBody = z.strictObject({ ...change, ...code, trial: flag, resetState: flag });
+const deployBody = z.strictObject({ ...change, ...code, ...past, emitPast: flag, trial: flag, resetState: flag });
 const TIMER_LIMIT_MS = 2 ** 31;
 const shadowBody = z.strictObject({ ...code, durationMs: z.number().positive().lt(TIMER_LIMIT_MS) });
 const versionBody = z.strictObject({ ...change, resetState: flag });
@@ -67,6 +72,7 @@ const insertBody = z
   .strictObject({
     ...change,
     ...code,
+    ...inserted,
     trial: flag,
     from: z.preprocess(writtenEdges, edges).optional(),
     before: z.array(z.string()).optional(),
@@ -107,17 +113,19 @@ export const changeRoutes: Routes = (app, context) => {
   const verb = <Body>(
     name: keyof typeof SUMMARIES,
     schema: z.ZodType<Body>,
-    act: (workflow: WorkflowHandle, service: string, body: Body) => Promise<unknown>,
+    act: (workflow: WorkflowHandle, service: string, body: Body, signal: AbortSignal) => Promise<unknown>,
   ): void =>
     route('POST', `services/:service/${name}`, { summary: SUMMARIES[name], body: schema }, (workflow, request) =>
-      act(workflow, request.params.service, request.body),
+      act(workflow, request.params.service, request.body, untilClosed(request.reply)),
     );
-  verb('deploy', deployBody, (workflow, service, body) => {
-    const onlyParams = body.params && (body.file ?? body.use ?? body.sql ?? body.bundle) === undefined;
-    return onlyParams ? workflow.deploy(service, undefined, body) : workflow.deploy(service, ...splitCode(body));
+  verb('deploy', deployBody, (workflow, service, body, signal) => {
+    const split = (body.params ?? body.since) === undefined ? splitCode : optionalCode;
+    return workflow.deploy(service, ...split({ ...body, signal }));
   });
   verb('shadow', shadowBody, (workflow, service, body) => workflow.shadow(service, ...splitCode(body)));
-  verb('insert', insertBody, (workflow, service, body) => workflow.insert(service, ...splitCode(body)));
+  verb('insert', insertBody, (workflow, service, body, signal) =>
+    workflow.insert(service, ...splitCode({ ...body, signal })),
+  );
   verb('promote', promoteBody, (workflow, service, body) => workflow.promote(service, body));
   verb('rollback', versionBody, (workflow, service, body) => workflow.rollback(service, body));
   verb('remove', removeBody, (workflow, service, body) => workflow.remove(service, body));
@@ -135,6 +143,20 @@ export const changeRoutes: Routes = (app, context) => {
 };
 
 type CodeFields = Partial<Record<'file' | 'use' | 'sql' | 'functions' | 'bundle', unknown>>;
+
+/** A backfill is given up when its client goes. */
+function untilClosed({ raw }: FastifyReply): AbortSignal {
+  const closing = new AbortController();
+  raw.once('close', () => closing.abort());
+  return closing.signal;
+}
+
+/** With no code, the running code is meant. */
+export function optionalCode<Body extends CodeFields>(
+  body: Body,
+): [ServiceCode | undefined, Omit<Body, keyof CodeFields>] {
+  return (body.file ?? body.use ?? body.sql ?? body.bundle) === undefined ? [undefined, body] : splitCode(body);
+}
 
 /** Splits a body into the service's code and the options. */
 function splitCode<Body extends CodeFields>(body: Body): [ServiceCode, Omit<Body, keyof CodeFields>] {

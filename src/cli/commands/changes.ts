@@ -14,13 +14,31 @@ import type {
   TrialReport,
   VersionFigures,
 } from '../../runtime/public/changes.js';
+import type { BackfillOptions, RuntimeStatus } from '../../runtime/public/handles.js';
 import { isSqlFile, type ReplicaRange } from '../../workflow/spec.js';
 import { Client, type ClientOptions, sameTarget, withClientOptions } from '../client.js';
-import { addCommand, jsonObject, nameList, positiveDuration, usageError, wholeNumber } from '../options.js';
+import {
+  moment,
+  Progress,
+  printFindings,
+  refuseWithoutSince,
+  spanText,
+  withOutsideOption,
+  withPastOptions,
+} from '../history.js';
+import { addCommand, nameList, positiveDuration, usageError, wholeNumber } from '../options.js';
 import { counted, grouped, printNote, printResult, printWarnings, shortened, table } from '../output.js';
-import { type CodeFlags, codeAndParams, compileWorkflow, withFilesRead } from '../service-code.js';
+import {
+  type CodeFlags,
+  codeAndParams,
+  compileWorkflow,
+  optionalCodeAndParams,
+  withCodeOptions,
+} from '../service-code.js';
 
-type ChangeFlags = ClientOptions & ChangeOptions;
+const PROGRESS_MS = 500;
+
+type ChangeFlags = ClientOptions & ChangeOptions & BackfillOptions;
 type WindowFlags = Partial<Record<OpenWindows, boolean>>;
 
 interface DeployFlags extends ChangeFlags, CodeFlags {
@@ -42,14 +60,15 @@ export function addChangeCommands(program: Command): void {
     'deploy odometer ./odometer-v2.ts',
     'deploy odometer ./odometer-v2.ts --shadow 5m',
     'deploy busy ./busy.sql --dry-run',
+    'deploy busy ./busy.sql --since 6h',
     `deploy harsh-braking --params '{"threshold": 4}'`,
   ]).argument('<service>', 'the service to replace');
-  withCodeOptions(deployCommand, 'params to set; the others stay, and null unsets one')
+  withPastOptions(withVersionOptions(deployCommand, 'params to set; the others stay, and null unsets one'))
     .option('--reset-state', 'start the new version with no state')
     .addOption(
       new Option('--shadow <duration>', 'only run it beside the live version for this long, and compare the two')
         .argParser(positiveDuration)
-        .conflicts(['dryRun', 'ifRevision', 'ifDigest', 'resetState', 'trial']),
+        .conflicts(['dryRun', 'ifRevision', 'ifDigest', 'resetState', 'trial', 'since']),
     );
   withChangeOptions(deployCommand).action(deploy);
 
@@ -69,7 +88,7 @@ export function addChangeCommands(program: Command): void {
     'insert sample ./sample.ts --from vehicles --share 30%',
     `insert zones geofence --from vehicles --params '{"zones": {"$file": "./zones.geojson"}}'`,
   ]).argument('<service>', 'the name of the new service');
-  withCodeOptions(insertCommand, "the service's params")
+  withOutsideOption(withVersionOptions(insertCommand, "the service's params"))
     .option('--from <nodes>', 'what it reads, such as a,b.late; a query names its own', nameList)
     .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
     .option('--tables <names>', "the workflow's tables that it reads, such as vans,zones", nameList)
@@ -107,13 +126,11 @@ export function addChangeCommands(program: Command): void {
   withChangeOptions(withWindowOptions(applyCommand)).action(apply);
 }
 
-function withCodeOptions(command: Command, paramsHelp: string): Command {
-  return command
-    .argument('[file]', 'its module, a .sql file, or the name of a built-in service')
-    .option('--use <name>', 'a built-in service, in place of a file')
-    .option('--functions <file>', 'a module whose exported functions a query can call')
-    .option('--params <json>', paramsHelp, jsonObject)
-    .option('--no-trial', 'do not try it on recent input first');
+function withVersionOptions(command: Command, paramsHelp: string): Command {
+  return withCodeOptions(command, paramsHelp)
+    .option('--no-trial', 'do not try it on recent input first')
+    .option('--since <when>', 'build its state from history: a duration such as 6h, or a time', moment)
+    .option('--emit-past', 'send what it gives for that history to its sinks');
 }
 
 function withChangeOptions(command: Command): Command {
@@ -140,9 +157,9 @@ function addSwitch(command: Command): void {
 }
 
 async function deploy(service: string, file: string | undefined, flags: DeployFlags): Promise<void> {
-  const { trial, resetState, shadow: durationMs, use, params } = flags;
-  const onlyParams = params && (file ?? use ?? durationMs) === undefined;
-  const code = onlyParams ? { params: await withFilesRead(params) } : await codeAndParams(file, flags);
+  const { trial, resetState, shadow: durationMs, params, since } = flags;
+  const mayKeepCode = (params ?? since) !== undefined && durationMs === undefined;
+  const code = await (mayKeepCode ? optionalCodeAndParams : codeAndParams)(file, flags);
   if (durationMs === undefined)
     return sendChange(['services', service, 'deploy'], { ...code, trial, resetState }, flags);
 
@@ -195,19 +212,39 @@ function openWindows({ flush, discard }: WindowFlags): OpenWindows | undefined {
 }
 
 async function sendChange(path: string[], body: object, flags: ChangeFlags): Promise<void> {
-  const { dryRun, ifRevision, ifDigest } = flags;
-  const change = await new Client(flags).post<ChangeResult>(path, { ...body, dryRun, ifRevision, ifDigest });
+  const { dryRun, ifRevision, ifDigest, since, keepState, emitPast, allowOutside } = flags;
+  refuseWithoutSince(flags);
+  const client = new Client(flags);
+  const past = { since, keepState, emitPast, allowOutside };
+  const sent = client.post<ChangeResult>(path, { ...body, ...past, dryRun, ifRevision, ifDigest });
+  const change = await (since === undefined ? sent : withProgress(sent, client, path[1]));
   printWarnings(change.warnings);
+  if (change.backfill) printFindings(change.backfill);
   printResult(flags, change, () => changeLines(change, dryRun).map(printable));
 }
 
+/** A Ctrl-C ends the command, and the runtime gives up a backfill whose client has gone. */
+async function withProgress<T>(change: Promise<T>, client: Client, service: string): Promise<T> {
+  const progress = new Progress();
+  const show = ({ workflows }: RuntimeStatus): void => {
+    const backfill = workflows.flatMap(({ backfills = [] }) => backfills).find((it) => it.service === service);
+    if (backfill && timer.hasRef()) progress.show(backfill);
+  };
+  const timer = setInterval(() => client.get<RuntimeStatus>(['status']).then(show, () => {}), PROGRESS_MS);
+  return change.finally(() => {
+    clearInterval(timer.unref());
+    progress.clear();
+  });
+}
+
 function changeLines(change: ChangeResult, dryRun: boolean | undefined): string[] {
-  const { applied, revision, digest, seq, summary, effects, trials, pausedMs } = change;
+  const { applied, revision, digest, seq, summary, effects, trials, pausedMs, backfill } = change;
   if (!applied && summary.length === 0) return [`Nothing differs from revision ${revision}, which runs on.`];
   return [
     ...summary,
     ...effects.map((effect) => `  ${effect}`),
     ...trials.flatMap((trial) => (dryRun ? ['', ...trialLines(trial, 'Trial'), ''] : [trialLine(trial, 'Trial')])),
+    ...(backfill ? [`It was run over ${spanText(backfill)}, and gave ${counted(backfill.outputs, 'record')}.`] : []),
     applied
       ? `Revision ${revision} is live from message ${seq}; paused ${pausedMs.toFixed(1)} ms.`
       : `Nothing was changed. To make exactly this change, replace --dry-run with --if-revision ${revision} --if-digest ${digest}`,

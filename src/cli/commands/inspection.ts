@@ -7,7 +7,7 @@ import type { HistoryEntry } from '../../runtime/public/changes.js';
 import type { KeyState, RuntimeStatus } from '../../runtime/public/handles.js';
 import { Client, type ClientOptions, withClientOptions } from '../client.js';
 import { addCommand, wholeNumber } from '../options.js';
-import { counted, print, printNote, printResult, table, timeText } from '../output.js';
+import { counted, print, printNote, printResult, table, toSecond } from '../output.js';
 import { stopSignal, whenAborted } from '../signals.js';
 import { stateLines } from '../state-text.js';
 import { statusLines } from '../status-text.js';
@@ -68,7 +68,7 @@ function historyRows(entry: HistoryEntry): (string | number)[][] {
   const [first = '', ...rest] = [...summary, ...(why?.split('\n') ?? [])];
   const paused = pausedMs === undefined ? '' : `${pausedMs.toFixed(1)} ms`;
   return [
-    [timeText(at - (at % 1000)), action, revision ?? '', seq ?? '', paused, first],
+    [toSecond(at), action, revision ?? '', seq ?? '', paused, first],
     ...rest.map((line) => ['', '', '', '', '', line]),
   ];
 }

@@ -19,10 +19,10 @@ import { isRecord } from '../../workflow/field-reader.js';
 import { parseSpec } from '../../workflow/parse.js';
 import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import { usageError } from '../options.js';
-import { counted, printNote, printWarnings } from '../output.js';
+import { counted, printLines, printNote, printWarnings } from '../output.js';
 import { tuneGarbageCollection } from '../serve.js';
 import type { GivenQuery, SqlFlags } from './query.js';
-import { printLines, RowTable, showsTable } from './rows.js';
+import { RowTable, showsTable } from './rows.js';
 
 /** A table's columns are fitted to so many rows at a time. */
 const PAGE_ROWS = 50_000;

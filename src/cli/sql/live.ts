@@ -1,17 +1,38 @@
-/** `sql` against a running workflow: it prints the rows that the runtime streams, until Ctrl-C. */
+/** `sql` against a running workflow: it prints the rows that the runtime streams, for history or until Ctrl-C. */
 
-import type { SqlLine } from '../../api/routes/sql.js';
+import type { ReplayLine, SqlLine } from '../../api/routes/replay.js';
 import { ContraflowError } from '../../base/errors.js';
+import type { Bundle } from '../../runtime/modules/bundle.js';
 import { compileService } from '../../runtime/modules/compile.js';
 import type { QueryFindings } from '../../runtime/public/handles.js';
 import { Client } from '../client.js';
-import { counted, printNote, printWarnings } from '../output.js';
+import { printFindings, printReplay, spanText } from '../history.js';
+import { counted, printLines, printNote, printWarnings } from '../output.js';
 import { stopSignal, whenAborted } from '../signals.js';
 import type { GivenQuery, SqlFlags } from './query.js';
-import { printLines, RowTable, showsTable } from './rows.js';
+import { RowTable, showsTable } from './rows.js';
 
 /** A count that keeps rising is told again so often, and at the end. */
 const TELL_EVERY_MS = 10_000;
+
+export async function queryHistory(query: GivenQuery, flags: SqlFlags): Promise<void> {
+  const { params, since, until, allowOutside } = flags;
+  const body = { bundle: await bundleOf(query, flags), params, since, until, allowOutside };
+  const table = showsTable(flags) ? new RowTable() : undefined;
+  const summary = await printReplay(await clientOf(flags).stream<ReplayLine>(['sql'], {}, body), {
+    print: (records) =>
+      printRows(
+        records.map(({ value }) => value),
+        table,
+      ),
+    shown: (warning) => query.shown(warning),
+  });
+  if (!summary) return;
+  printFindings(summary, (cause) => query.causeText(cause));
+  printNote(`Queried ${spanText(summary)}: ${counted(summary.outputs, 'row')}.`);
+  // As on a file, a script must learn from the code that the rows leave records out.
+  if (summary.deadLetters > 0) process.exitCode = 2;
+}
 
 export async function followWorkflow(query: GivenQuery, flags: SqlFlags): Promise<void> {
   const teller = new Teller(query);
@@ -25,17 +46,13 @@ export async function followWorkflow(query: GivenQuery, flags: SqlFlags): Promis
 }
 
 async function follow(query: GivenQuery, flags: SqlFlags, teller: Teller): Promise<void> {
-  const { functions, params } = flags;
-  const bundle = await compileService({ functions, ...(query.file ? { module: query.file } : { sql: query.text }) });
-  const lines = await clientOf(flags).stream<SqlLine>(['sql'], {}, { bundle, params });
+  const body = { bundle: await bundleOf(query, flags), params: flags.params };
+  const lines = await clientOf(flags).stream<SqlLine>(['sql'], {}, body);
   printNote('Following live records from now on; Ctrl-C ends it.');
   const table = showsTable(flags) ? new RowTable() : undefined;
   // Rows that come together are printed together, so that a table's columns fit them all.
   const rows: unknown[] = [];
-  const flush = (): Promise<void> => {
-    const values = rows.splice(0);
-    return printLines(table?.linesOf(values) ?? values.map((value) => JSON.stringify(value))).catch(() => {});
-  };
+  const flush = (): Promise<void> => printRows(rows.splice(0), table).catch(() => {});
   let flushed = Promise.resolve();
   try {
     for await (const line of lines) {
@@ -49,6 +66,14 @@ async function follow(query: GivenQuery, flags: SqlFlags, teller: Teller): Promi
     await flushed;
   }
   printNote('The runtime has stopped.');
+}
+
+function bundleOf({ file, text }: GivenQuery, { functions }: SqlFlags): Promise<Bundle> {
+  return compileService({ functions, ...(file ? { module: file } : { sql: text }) });
+}
+
+function printRows(values: unknown[], table: RowTable | undefined): Promise<void> {
+  return printLines(table?.linesOf(values) ?? values.map((value) => JSON.stringify(value)));
 }
 
 function clientOf(flags: SqlFlags): Client {

@@ -1,13 +1,13 @@
 /** The query that `sql` was given, and how its faults and findings are shown at their place in it. */
 
-import { ContraflowError, formatProblem, type Place, type Problem } from '../../base/errors.js';
+import { ContraflowError, type Place, type Problem } from '../../base/errors.js';
 import { printable } from '../../base/redaction.js';
 import type { QueryText } from '../../runtime/modules/bundle.js';
-import type { Cause } from '../../runtime/public/handles.js';
+import type { Cause, ReplayOptions } from '../../runtime/public/handles.js';
 import type { ClientOptions } from '../client.js';
-import { counted } from '../output.js';
+import { causeText } from '../history.js';
 
-export interface SqlFlags extends ClientOptions {
+export interface SqlFlags extends ClientOptions, Partial<Pick<ReplayOptions, 'since' | 'until' | 'allowOutside'>> {
   functions?: string;
   params?: Record<string, unknown>;
   timezone?: string;
@@ -40,10 +40,8 @@ export class GivenQuery implements QueryText {
     return new ContraflowError(error.code, problems);
   }
 
-  causeText({ reason, error, place, count }: Cause): string {
-    const what = `${counted(count, 'record')} ${reason === 'late' ? 'came late' : 'failed'}`;
-    const problem = formatProblem(this.shown({ message: printable(error), place }));
-    return `${what}${count > 1 ? ', the first' : ''}${place ? ' at' : ':'} ${problem}`;
+  causeText(cause: Cause): string {
+    return causeText(cause, (problem) => this.shown(problem));
   }
 
   private holds({ file }: Place): boolean {

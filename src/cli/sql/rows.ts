@@ -1,9 +1,8 @@
 /** Prints a query's rows as they come: as a table on a terminal, and otherwise as NDJSON. */
 
-import { once } from 'node:events';
 import { printable } from '../../base/redaction.js';
 import { isRecord } from '../../workflow/field-reader.js';
-import { print, shortened, timeText } from '../output.js';
+import { shortened, timeText } from '../output.js';
 
 const LONGEST_CELL = 80;
 const DIGITS = 9;
@@ -12,12 +11,6 @@ const TIME_COLUMN = /^(window_start|window_end|time)$/;
 const EARLIEST_TIME = 1e11;
 
 export const showsTable = ({ json }: { json?: boolean }): boolean => !json && process.stdout.isTTY === true;
-
-/** Resolves once the reader has room for more. */
-export async function printLines(lines: string[]): Promise<void> {
-  if (lines.length > 0) print(lines);
-  if (process.stdout.writableNeedDrain) await once(process.stdout, 'drain');
-}
 
 /** Records have no schema, so later rows may widen a column or add one. The header is then given again. */
 export class RowTable {

@@ -8,11 +8,12 @@ import { placeInQuery } from '../../runtime/modules/queries.js';
 import { QueryError } from '../../sql/expression.js';
 import { namesIn, parseQuery } from '../../sql/plan/planner.js';
 import { isSqlFile } from '../../workflow/spec.js';
+import { refuseWithoutSince } from '../history.js';
 import { usageError } from '../options.js';
 import { GivenQuery, type SqlFlags } from './query.js';
 
 const FOR_FILES = ['timezone', 'profile', 'source'] as const;
-const FOR_WORKFLOW = ['url', 'token', 'ca', 'dataDir', 'workflow'] as const;
+const FOR_WORKFLOW = ['url', 'token', 'ca', 'dataDir', 'workflow', 'since'] as const;
 
 export async function runSql(argument: string, flags: SqlFlags): Promise<void> {
   const isPath = isSqlFile(argument) && (existsSync(argument) || !/\bselect\s/i.test(argument));
@@ -30,6 +31,7 @@ export async function runSql(argument: string, flags: SqlFlags): Promise<void> {
 }
 
 async function run(query: GivenQuery, flags: SqlFlags): Promise<void> {
+  refuseWithoutSince(flags);
   const statement = await parseQuery(query.text);
   const files = namesIn(statement).filter((name) => isFile(name, query));
   const misplaced = (files.length > 0 ? FOR_WORKFLOW : FOR_FILES).find((flag) => flags[flag] !== undefined);
@@ -42,7 +44,8 @@ async function run(query: GivenQuery, flags: SqlFlags): Promise<void> {
     throw usageError(`--${misplaced.replace('dataDir', 'data-dir')} is for ${why}`, hint);
   }
   if (files.length > 0) return (await import('./files.js')).queryFiles(query, statement, files, flags);
-  return (await import('./live.js')).followWorkflow(query, flags);
+  const { followWorkflow, queryHistory } = await import('./live.js');
+  return (flags.since === undefined ? followWorkflow : queryHistory)(query, flags);
 }
 
 /** Quotes alone do not tell, since a window's input may be in them, and `speeds.late` looks like a path. Any two signs do. */

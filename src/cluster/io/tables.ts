@@ -20,6 +20,7 @@ export function tablesIn(plan: Plan, zone: string): PlannedTable[] {
 /** A document is its pieces, and last a row that says how many they are. */
 export class KafkaTables implements DocumentStore {
   readonly store: TableStore = new TableStore(this);
+  retire?: (name: string, document: unknown) => Promise<void>;
 
   constructor(readonly topic: Table) {
     topic.watch((key) => this.store.note(key, topic.get(key) !== undefined));
@@ -35,7 +36,7 @@ export class KafkaTables implements DocumentStore {
   }
 
   async put(name: string, document: unknown): Promise<void> {
-    for (const [key, value] of rowsOf(name, document)) await this.topic.put(key, value);
+    for (const [key, value] of rowsOfDocument(name, document)) await this.topic.put(key, value);
     await this.topic.catchUp();
   }
 
@@ -43,13 +44,14 @@ export class KafkaTables implements DocumentStore {
   through(commit: (messages: Outgoing[]) => Promise<void>): Pick<DocumentStore, 'put'> {
     return {
       put: async (name, document) => {
-        await commit(rowsOf(name, document).map(([key, value]) => this.topic.message(key, value)));
+        await commit(rowsOfDocument(name, document).map(([key, value]) => this.topic.message(key, value)));
         await this.topic.catchUp();
       },
     };
   }
 
   async delete(name: string): Promise<void> {
+    await this.retire?.(name, await this.get(name));
     for (const key of [name, ...this.keysOf(name)]) await this.topic.put(key, undefined);
   }
 
@@ -58,7 +60,7 @@ export class KafkaTables implements DocumentStore {
   }
 }
 
-function rowsOf(name: string, document: unknown): [key: string, value: unknown][] {
+export function rowsOfDocument(name: string, document: unknown): [key: string, value: unknown][] {
   const text = JSON.stringify(document);
   const pieces = Array.from({ length: Math.ceil(text.length / PIECE_BYTES) }, (_, at): [string, string] => [
     `${name}/${at}`,

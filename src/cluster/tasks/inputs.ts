@@ -13,7 +13,7 @@ import { findBranch } from '../../workflow/branches.js';
 import type { Branch, Plan } from '../../workflow/plan.js';
 import type { Attempt } from '../attempt.js';
 import type { NodeContext } from '../context.js';
-import type { BranchPosition, SequencerSummary } from '../formats.js';
+import type { BranchPosition, Marker, SequencerSummary } from '../formats.js';
 import { KafkaOutbox } from '../io/outbox.js';
 import { KafkaLogReader, recountAfterGaps, TickMerger } from './journal-reader.js';
 
@@ -25,7 +25,8 @@ export interface SequencerInput extends Pick<Cutter, 'hasEntries' | 'loaded' | '
   isDue(next: Plan): boolean;
   /** The epoch that ends the input of the services which the next plan removes, if that is the sequencer's to make. */
   flush(next: NextPlan): Cut | undefined;
-  cut(room: number): Cut;
+  /** A branch keeps its state where the trunk did. */
+  cut(room: number): Cut & Pick<Marker, 'keep'>;
   /** Moves the summary past all that was cut. Gives what is to be committed with it. */
   pass(): Outgoing[];
   /** That summary is stored. */
@@ -108,11 +109,12 @@ export class BranchInput implements SequencerInput {
 
   flush(): undefined {}
 
-  cut(room: number): Cut {
+  cut(room: number): Cut & Pick<Marker, 'keep'> {
     const { head } = this.cutter;
     const cut = this.cutter.cut(room, Infinity);
-    if (head?.marker && head !== this.cutter.head) this.position.epoch = head.marker.epoch + 1;
-    return cut;
+    if (!head?.marker || head === this.cutter.head) return cut;
+    this.position.epoch = head.marker.epoch + 1;
+    return { ...cut, keep: head.marker.keep };
   }
 
   pass(): Outgoing[] {

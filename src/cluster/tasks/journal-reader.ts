@@ -66,6 +66,11 @@ export class KafkaLogReader implements LogReader {
     attempt.defer(this.following.stop);
   }
 
+  /** Kafka has deleted some of what it has yet to pass. */
+  get hasGap(): boolean {
+    return this.chunks.some(({ deleted }) => deleted);
+  }
+
   async read(from: number): Promise<EntryRange> {
     const parts: Buffer[] = [];
     let [next, size] = [from, 0];

@@ -21,6 +21,8 @@ import { topologyOf } from '../../workflow/topology.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import type { Marker, SequencerSummary, Switch } from '../formats.js';
+import { isHeld } from '../history/handover.js';
+import { checkpointRows, isCheckpointDue, keepsHistory, planKey } from '../history/kept.js';
 import { isHandedOver } from '../parts.js';
 import { sequencerKey } from '../progress.js';
 import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
@@ -84,6 +86,9 @@ class ClusterSequencer {
   private readonly telemetry: EpochTelemetry;
   /** The epochs of the round that are decoded. */
   private readonly decoded: EpochInFlight[] = [];
+  /** By epoch, the `keep` of its marker. */
+  private readonly keeps = new Map<number, number>();
+  private keptAt = 0;
   private plan!: Plan;
   private stages!: Stages;
 
@@ -116,7 +121,8 @@ class ClusterSequencer {
     this.follow();
     await this.startDecoding();
     if (part === TRUNK) hooks.timed(() => timing.status(input.hasEntries && (window.room === 0 || hooks.held())));
-    await this.commit();
+    const isFirst = part === TRUNK && summary.seq === 1 && keepsHistory(this.plan);
+    await this.commit([], isFirst);
     // What the last holder left in flight is of unknown size.
     await attempt.until(() => attempt.ending || this.drained);
 
@@ -126,17 +132,30 @@ class ClusterSequencer {
     };
     const mayCut = (): boolean => {
       this.finished(context.progress.through(summary.tasks));
-      return input.hasEntries && window.room > 0 && !hooks.held() && !this.awaitsTables;
+      return (
+        input.hasEntries && window.room > 0 && !hooks.held() && !this.awaitsTables && summary.held !== summary.revision
+      );
     };
     while (!attempt.ending && !summary.branch?.ended) {
       await attempt.until(() => attempt.ending || isHandedOver(context, this.plan, part));
-      await attempt.until(() => attempt.ending || nextPlan() !== undefined || mayCut());
+      await attempt.until(() => attempt.ending || nextPlan() !== undefined || this.owesHold || mayCut());
       const [began, next] = [performance.now(), nextPlan()];
       if (attempt.ending) return;
       if (next) await this.switchTo(next);
+      else if (this.owesHold) await this.hold();
       else if (!(await this.runRound())) continue;
       await attempt.until(() => attempt.ending, began + ROUND_MS - performance.now());
     }
+  }
+
+  private get owesHold(): boolean {
+    const { context, summary, part } = this;
+    return part === TRUNK && summary.held !== summary.revision && isHeld(context, summary.revision);
+  }
+
+  private hold(): Promise<void> {
+    this.summary.held = this.summary.revision;
+    return this.commit();
   }
 
   private get awaitsTables(): boolean {
@@ -177,14 +196,18 @@ class ClusterSequencer {
 
   /** Says whether there was an epoch to cut. What a branch loads may be too little for one. */
   private async runRound(): Promise<boolean> {
-    const { window, input, sequencer } = this;
+    const { window, input, sequencer, keeps } = this;
+    const isDue = this.part === TRUNK && isCheckpointDue(this.context, this.plan, this.keptAt);
     for (
       let bytes = 0, { room } = window;
-      input.hasEntries && room > 0 && !window.isFull && bytes < MAX_ROUND_BYTES;
+      input.hasEntries && room > 0 && !window.isFull && bytes < MAX_ROUND_BYTES && keeps.size === 0;
     ) {
       if (!input.loaded) await input.load();
       if (!input.loaded) continue;
       const cut = input.cut(room);
+      // At a tick, the summary has all that the next tick is worked out from.
+      const keep = isDue && cut.tick ? cut.last : cut.keep;
+      if (keep !== undefined) keeps.set(sequencer.nextEpoch, keep);
       room -= cut.messages;
       bytes += cut.entries.length;
       window.sent(sequencer.nextEpoch, cut.messages, input.hasEntries, performance.now());
@@ -220,7 +243,8 @@ class ClusterSequencer {
       ...summary.rounds.filter(({ through }) => through > finished),
       { through: summary.epoch - 1, at: epochs[0].logged?.at, tallies },
     ];
-    await this.commit(transaction.all());
+    await this.commit(transaction.all(), this.part === TRUNK && this.keeps.size > 0);
+    this.keeps.clear();
     this.input.committed?.();
   }
 
@@ -230,6 +254,7 @@ class ClusterSequencer {
       ...(nextTimes && { nextWatermarks: nextTimes }),
       ...(flush && { flush: true }),
       ...(traced && { traced }),
+      ...(this.keeps.has(epoch) && { keep: this.keeps.get(epoch) }),
     };
     return { epoch, first, last, revision, follows, watermarks: times, ...optional };
   }
@@ -264,14 +289,17 @@ class ClusterSequencer {
     }
     this.follow();
     // Tasks share the worker. If this sequencer has been fenced, its successor may yet send them epochs of the old plan.
-    await this.commit();
+    const placed = this.part === TRUNK && keepsHistory(next.plan);
+    await this.commit(placed ? [this.context.progress.table.message(planKey(summary.revision), summary.since)] : []);
     await this.startDecoding();
   }
 
-  private commit(messages: Outgoing[] = []): Promise<void> {
+  private async commit(messages: Outgoing[] = [], keepsCheckpoint = false): Promise<void> {
     if (this.part === TRUNK) this.summary.clock = this.sequencer.clock.snapshot();
+    if (keepsCheckpoint) this.keptAt = this.context.clock.now();
     return this.transactor.commit([
       ...messages,
+      ...(keepsCheckpoint ? await checkpointRows(this.context, this.plan, this.summary) : []),
       this.context.progress.table.message(sequencerKey(this.part), this.summary),
     ]);
   }

@@ -17,6 +17,7 @@ import {
   type Pool,
   type Pools,
   type TableRows,
+  tracker,
   type Worker,
 } from '../../runtime/index.js';
 import type { Plan } from '../../workflow/plan.js';
@@ -27,6 +28,8 @@ import { assignmentOf, cutIntoStages, keyedPool, type Stage, type Stages } from 
 /** An epoch's report, with the batches that are for other stages. */
 export interface StageReport extends EpochReport {
   batches: (Addressed & { partition: number })[];
+  /** All rows of the stage's state, if the epoch's marker asks to keep them. */
+  kept?: Uint8Array;
 }
 
 export interface StageWork {
@@ -133,7 +136,10 @@ export class StageRunner {
     return new Promise((resolve) => {
       const reports: StageReport[] = [];
       const exchange = new KafkaExchange((event) => {
-        if (event.type === 'finished' && reports.push(event.report as StageReport) === epochs.length) resolve(reports);
+        if (event.type !== 'finished' || reports.push(event.report as StageReport) < epochs.length) return;
+        const state = head.keyed && epochs.at(-1)?.marker.keep !== undefined ? poolOf(head).runner.state : undefined;
+        if (state) (event.report as StageReport).kept = tracker.storing(() => state.copy([...state.keys()]));
+        resolve(reports);
       });
       const { epoch: nextEpoch, watermarks } = epochs[0].marker;
       const nodes = members.map(({ id }) => id);

@@ -23,6 +23,7 @@ import {
   type TaskSummary,
 } from '../formats.js';
 import { reportGap } from '../gaps.js';
+import { stateMessages } from '../history/kept.js';
 import { logMessages, sinkMessages } from '../outputs.js';
 import { cutIntoStages, type Stage, type Stages, taskName } from '../stages.js';
 import { TaskInbox, Transaction } from './exchange.js';
@@ -241,6 +242,10 @@ class Task {
       summary.stages[id] = last.epoch;
       if (keyed) summary.keys[id] = last.keys[id];
       changes.push(...reports.flatMap((report) => report.changes));
+      for (const { kept, marker } of reports) {
+        const state = { table: calls.stage.table as number, seq: marker.keep, sender: this.partition };
+        if (kept) transaction.store([...stateMessages(context.topics.historyState, state, kept)]);
+      }
       const records = reports.flatMap(({ outputs }) => outputs[id] ?? []);
       if (kind === 'sink')
         transaction.store(sinkMessages(context.topics, plan, name, records, summary.totals[id], this.earlier.get(id)));
@@ -254,11 +259,13 @@ class Task {
 
   private toLog(log: TopologyNode, reports: MarkedReport[]): Outgoing[] {
     const { summary, context } = this;
-    const epochs = reports.map(({ outputs, marker: { epoch, revision, watermarks, nextWatermarks, ...rest } }) => {
-      const times = { times: markedTimes(watermarks), nextTimes: nextWatermarks && markedTimes(nextWatermarks) };
-      const logged = { ...rest, ...times, marker: { epoch, revision } };
-      return withTrailer(outputs[log.id], logged, log.serves ?? [], context.clock.now());
-    });
+    const epochs = reports.map(
+      ({ outputs, marker: { epoch, revision, keep, watermarks, nextWatermarks, ...rest } }) => {
+        const times = { times: markedTimes(watermarks), nextTimes: nextWatermarks && markedTimes(nextWatermarks) };
+        const logged = { ...rest, ...times, marker: { epoch, revision, ...(keep !== undefined && { keep }) } };
+        return withTrailer(outputs[log.id], logged, log.serves ?? [], context.clock.now());
+      },
+    );
     summary.logged ??= {};
     return logMessages(context.topics, log, epochs, summary.totals[log.id], summary.logged);
   }
@@ -302,6 +309,8 @@ class StageCalls {
     const epochs = [];
     while (epochs.length < MAX_EPOCHS_A_CALL && inbox.isReady(this.stage, stages, this.next, revision)) {
       epochs.push(inbox.take(this.stage, this.next++));
+      // State can be read only between calls.
+      if (epochs[epochs.length - 1].marker.keep !== undefined) break;
     }
     return epochs;
   }

@@ -262,7 +262,7 @@ export class Workers {
       thread,
       part,
       overtaken,
-      tables: new TableFeed(thread),
+      tables: new TableFeed((...change) => thread.call('addTableVersions', change)),
       reading: new Set(),
       attempts: new Map(),
       plans: 0,

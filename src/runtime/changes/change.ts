@@ -14,7 +14,7 @@ import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
 import { isFiniteSource } from '../../workflow/connectors.js';
 import { asStored, mergeEdits } from '../../workflow/edits.js';
-import { type Blueprint, blueprintOf, type Plan } from '../../workflow/plan.js';
+import { type Blueprint, blueprintOf, type Plan, withBackfilledTable } from '../../workflow/plan.js';
 import { diffPlans, effectsOf } from '../../workflow/plan-diff.js';
 import { changedServices, type PlanChoices, removedIds } from '../../workflow/plan-next.js';
 import type { WorkflowSpec } from '../../workflow/spec.js';
@@ -37,7 +37,7 @@ export interface PlanStore {
   readonly last: NextPlan | undefined;
   readonly latest: Plan;
   /** Stores the plan at the next free journal position, and resolves once it runs. */
-  store(next: NextPlan, trials?: TrialReport[]): Promise<Switched>;
+  store(next: NextPlan, trials?: TrialReport[], backfill?: Backfill): Promise<Switched>;
   /** Notes a new reading of the workflow file that leaves the plan as it is. */
   refile(file: NextPlan['file']): Promise<void>;
   /** Runs the work when no other change is under way. */
@@ -46,6 +46,17 @@ export interface PlanStore {
   paused<T>(work: () => Promise<T>): Promise<T>;
   /** Throws if there is no room for a plan. */
   refuseIfFull?(): void;
+}
+
+/** Gives the state for the plan's one new backfilled table, if it has one. */
+export interface Backfill {
+  /** The last entry that it has run. The plan cannot begin sooner. */
+  readonly seq: number;
+  /**
+   * Runs up to that entry, which the live graph must not pass meanwhile, or else until it has caught up. Gives all rows
+   * at the first call, and after that those that have changed.
+   */
+  rows(through?: number): Promise<Uint8Array>;
 }
 
 export interface Switched {
@@ -94,6 +105,11 @@ export interface Change extends ChangeOptions, Omit<PlanChoices, 'now' | 'decode
   reason?: string;
   trial?: boolean;
   windows?: OpenWindows;
+  /** The service whose state comes from history, and the table that it is to have. */
+  backfilled?: { service: string; table: number };
+  backfill?: Backfill;
+  /** If set, it is given the plan in place of the plan store, as if the service were not backfilled. */
+  checked?(running: Plan, next: Plan): Promise<void>;
   edit(draft: Draft, running: Plan): void | Promise<void>;
 }
 
@@ -187,17 +203,20 @@ async function carryOut(
   };
   // A previous version has run, and the input that broke its successor must not bar the way back.
   const live = rollBack ? undefined : { run, trial, refused, loadTables };
-  const { plan, warnings, trials } = await inStep(span, 'trial', () =>
-    propose(run, running, draft.blueprint, choices, live),
-  );
+  const proposal = await inStep(span, 'trial', () => propose(run, running, draft.blueprint, choices, live));
+  const { warnings, trials } = proposal;
+  const { backfilled, backfill, checked } = change;
+  const plan = backfilled ? withBackfilledTable(proposal.plan, backfilled.service, backfilled.table) : proposal.plan;
   const summary = diffPlans(running, plan);
+  if (backfill && summary.length === 0) summary.push(`service ${backfilled?.service}: past output sent again`);
   const { services, branches } = run.status();
   warnings.push(...abandonedBacklogs(running, plan, branches));
   const pools = Object.fromEntries(services.map((service) => [service.name, service]));
   const effects = effectsOf(running, plan, pools, windows === 'flush');
   const unapplied = { applied: false, revision: running.revision, seq: 0, pausedMs: 0 };
   const result: ChangeResult = { ...unapplied, digest, summary, effects, trials, warnings };
-  if (change.dryRun) return result;
+  await checked?.(running, proposal.plan);
+  if (change.dryRun || checked) return result;
   if (summary.length === 0) {
     // The file may have caught up with what runs, and a restart must not take that for an edit.
     if (!isDeepStrictEqual(file, last.file)) await run.plans.refile(file);
@@ -213,7 +232,7 @@ async function carryOut(
   };
   // So that processing need not wait for them.
   for (const [id, load] of loads) await run.tables.put(id, load);
-  const { seq, pausedMs, remarks } = await inStep(span, 'switch', () => run.plans.store(next, trials)).catch(
+  const { seq, pausedMs, remarks } = await inStep(span, 'switch', () => run.plans.store(next, trials, backfill)).catch(
     async (error) => {
       if (ofFile && error instanceof ContraflowError && error.code === 'CHANGE_REFUSED') {
         await remember(run, withFile(file.refused, file));

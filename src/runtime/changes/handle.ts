@@ -1,9 +1,7 @@
 /** The handle through which the API and an embedding program reach a workflow, on one machine or in a cluster. */
 
-import { dirname, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { ContraflowError, type Problem } from '../../base/errors.js';
-import { KEY_GROUPS } from '../../base/key-groups.js';
 import { textOf } from '../../sql/expression.js';
 import { saveBackup } from '../../storage/backup.js';
 import type { BackupInfo } from '../../storage/backup-archive.js';
@@ -13,19 +11,14 @@ import { type Diagram, diagramOf } from '../../workflow/diagram.js';
 import { asStored, type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
 import { blueprintOf, boundsOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { oneReplicaOnly } from '../../workflow/plan-operators.js';
-import { edges } from '../../workflow/schema/nodes.js';
-import { problemOfIssue } from '../../workflow/schema/values.js';
-import { writtenEdges } from '../../workflow/schema/workflow.js';
-import { type EdgeSpec, isQuery, type ReplicaRange, type SourceSpec, type WorkflowSpec } from '../../workflow/spec.js';
+import type { SourceSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
 import { HeldTables } from '../engine/tables.js';
-import { LiveQueries, ScratchBundles } from '../forks/live-queries.js';
+import { LiveQueries, nameForQuery } from '../forks/live-queries.js';
+import { Replays } from '../forks/replays.js';
 import { FinishedShadows, type ShadowStore, shadowService } from '../forks/shadow.js';
-import { loadSpec, loadWorkflow } from '../load/load-workflow.js';
-import type { Bundle, BundleStore, CompiledCode } from '../modules/bundle.js';
-import { compileService } from '../modules/compile.js';
+import type { Bundle, CompiledCode } from '../modules/bundle.js';
 import { planQueries } from '../modules/queries.js';
-import type { DeadLetters } from '../observe/dead-letters.js';
 import type {
   ApplyOptions,
   ChangeOptions,
@@ -51,15 +44,18 @@ import type {
   WorkflowHandle,
   WorkflowStatus,
 } from '../public/handles.js';
-import { type Change, type ChangeHost, type Draft, makeChange } from './change.js';
+import type { BackfillOptions, Replay, ReplayOptions } from '../public/replay.js';
+import { type BackfillHost, Backfills } from './backfill.js';
+import { type Change, type Draft, makeChange } from './change.js';
+import { compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, withFunctions } from './given-code.js';
 import { compileBlueprint, propose } from './planner.js';
 import { rollbackChange } from './rollback.js';
+import { planWithQuery, planWithVersion } from './scratch-plans.js';
 
 /** A workflow as one machine or one node runs it. */
-export interface HostedWorkflow extends ChangeHost {
+export interface HostedWorkflow extends BackfillHost {
   /** The plan whose sources run. */
   readonly plan: Plan;
-  readonly letters: DeadLetters;
   /** Left out: finished shadows are kept in memory. */
   readonly shadows?: ShadowStore;
   start(): Promise<void>;
@@ -75,10 +71,14 @@ export interface HostedWorkflow extends ChangeHost {
 export class Handle implements WorkflowHandle {
   private readonly shadows: FinishedShadows;
   private readonly queries: LiveQueries;
+  private readonly replays: Replays;
+  private readonly backfills: Backfills;
 
   constructor(private readonly run: HostedWorkflow) {
     this.shadows = new FinishedShadows(run.shadows);
     this.queries = new LiveQueries(run);
+    this.replays = new Replays(run);
+    this.backfills = new Backfills(run, this.replays);
   }
 
   get name(): string {
@@ -86,7 +86,12 @@ export class Handle implements WorkflowHandle {
   }
 
   status(): WorkflowStatus {
-    return this.run.status();
+    const [status, history, backfills] = [this.run.status(), this.run.journalHistory.status, this.backfills.statuses];
+    return {
+      ...status,
+      storage: { ...status.storage, ...(history && { history }) },
+      ...(backfills.length > 0 && { backfills }),
+    };
   }
 
   model(): MeasuredModel {
@@ -138,16 +143,16 @@ export class Handle implements WorkflowHandle {
 
   readonly tap: WorkflowHandle['tap'] = (node, listener) => this.run.probes.tap(this.run.plan, node, listener);
 
-  sql(query: QueryCode, { params = {} }: Parameters<WorkflowHandle['sql']>[1] = {}): Promise<LiveQuery> {
-    // It is no change, so it takes no turn among them, and its code never joins the workflow's.
-    return this.queries.start(async (running, service) => {
-      const { bundle, origin } = await compileCode(query);
-      if (!bundle.sql) throw new ContraflowError('BAD_REQUEST', `${bundle.file} is not a query`);
-      const [blueprint, bundleStore] = [blueprintOf(running), new ScratchBundles(this.run.bundleStore)];
-      insertService(blueprint, service, { ...origin, from: [], params, bundle: bundleStore.add(bundle) }, []);
-      const checker = { bundleStore, checkScheduler: this.run.checkScheduler };
-      return { ...(await propose(checker, running, blueprint, { preview: true })), bundleStore };
-    });
+  sql(query: QueryCode, options: ReplayOptions): Promise<Replay>;
+  sql(query: QueryCode, options?: Pick<ReplayOptions, 'params'>): Promise<LiveQuery>;
+  async sql(query: QueryCode, { since, ...options }: Partial<ReplayOptions> = {}): Promise<LiveQuery | Replay> {
+    const { run } = this;
+    if (since === undefined)
+      return this.queries.start((running, service) => planWithQuery(run, running, service, query, options));
+    const running = run.plans.latest;
+    const service = nameForQuery(running);
+    const planned = await planWithQuery(run, running, service, query, { ...options, inputEnds: true });
+    return this.replays.stream({ ...planned, service }, { ...options, since }, true);
   }
 
   async state(service: string, key?: string): Promise<KeyState> {
@@ -175,15 +180,17 @@ export class Handle implements WorkflowHandle {
   };
 
   deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
-    return this.change({
-      ...options,
+    const { resetState, keepState, since } = options;
+    const replacement = once(async () => code && this.replacement(service, code));
+    return this.changeService(service, options, {
       action: 'deploy',
       intent: `deploy service ${service}`,
-      resetState: options.resetState ? [service] : [],
+      resetState: resetState || (since !== undefined && !keepState) ? [service] : [],
       edit: async (draft) => {
         const running = named('service', service, draft.blueprint.spec.services);
         const params = mergeParams(running.params, options.params);
-        if (code) this.replaceCode(draft, service, await this.replacement(service, code), params);
+        const compiled = await replacement();
+        if (compiled) this.replaceCode(draft, service, compiled, params);
         else running.params = params;
       },
     });
@@ -211,6 +218,11 @@ export class Handle implements WorkflowHandle {
     return { id: await this.shadows.add({ service, code, params, version, against }, run.plans.latest), ...report };
   }
 
+  async replay(service: string, code: ServiceCode | undefined, options: ReplayOptions): Promise<Replay> {
+    const planned = await planWithVersion(this.run, service, code, options);
+    return this.replays.stream({ ...planned, service, diff: options.diff }, options);
+  }
+
   async promote(service: string, options: PromoteOptions = {}): Promise<ChangeResult> {
     let { shadow } = options;
     const result = await this.change({
@@ -230,13 +242,13 @@ export class Handle implements WorkflowHandle {
 
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
     const { params = {}, before = [], tables = [] } = options;
-    return this.change({
-      ...options,
+    const compile = once(() => compileCode(code));
+    return this.changeService(service, options, {
       action: 'insert',
       intent: `add service ${service}`,
       edit: async ({ blueprint }, { spec }) => {
         for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
-        const compiled = await compileCode(code);
+        const compiled = await compile();
         const { sql } = compiled.bundle;
         const settings = {
           from: sql && !options.from ? [] : edgesOf(options.from ?? []),
@@ -316,6 +328,15 @@ export class Handle implements WorkflowHandle {
     return this.run.history.list(limit);
   }
 
+  private async changeService(service: string, options: DeployOptions, edit: Change): Promise<ChangeResult> {
+    const { since } = options;
+    const change = { ...options, ...edit } as Change;
+    refuseMisplaced(options);
+    if (since === undefined) return this.change(change);
+    if (!change.dryRun) this.run.plans.refuseIfFull?.();
+    return this.backfills.change(service, change, { ...options, since });
+  }
+
   private async change(change: Change): Promise<ChangeResult> {
     // Before its turn, since housekeeping ahead of it may be waiting for room.
     if (!change.dryRun) this.run.plans.refuseIfFull?.();
@@ -345,27 +366,20 @@ export class Handle implements WorkflowHandle {
   }
 }
 
-async function compileCode(code: ServiceCode): Promise<CompiledCode> {
-  const bundle =
-    'bundle' in code ? code.bundle : await compileService({ ...code, module: 'file' in code ? code.file : undefined });
-  const { file, sql } = bundle;
-  const functions = bundle.code === '' ? undefined : file;
-  if ('use' in code) return { bundle, origin: { use: code.use, ...(code.functions && { functions }) } };
-  if (!sql) return { bundle, origin: { module: file } };
-  return { bundle, origin: { ...(sql.file ? { module: sql.file } : { sql: sql.text }), functions } };
+/** A backfill edits the blueprint twice, and its file may be edited in between. */
+function once<T>(work: () => Promise<T>): () => Promise<T> {
+  let result: Promise<T> | undefined;
+  return () => {
+    result ??= work();
+    return result;
+  };
 }
 
-/** A query that brings no functions keeps those of the running one. */
-async function withFunctions(
-  code: CompiledCode,
-  service: string,
-  { spec, deployments }: Plan,
-  store: BundleStore,
-): Promise<CompiledCode> {
-  const { functions } = named('service', service, spec.services);
-  if (functions === undefined || code.origin.functions || !isQuery(code.origin)) return code;
-  const { sql, query, ...compiled } = await store.get(deployments[service].bundle);
-  return { bundle: { ...compiled, sql: code.bundle.sql }, origin: { ...code.origin, functions } };
+function refuseMisplaced(options: BackfillOptions & { resetState?: boolean }): void {
+  const stray = (['keepState', 'emitPast', 'allowOutside'] as const).find((name) => options[name]);
+  if (stray && options.since === undefined) throw new ContraflowError('BAD_REQUEST', `"${stray}" needs "since"`);
+  if (options.keepState && options.resetState)
+    throw new ContraflowError('BAD_REQUEST', 'the state cannot be both kept and reset');
 }
 
 /** A query's key is written nowhere, since it follows from the text. */
@@ -374,41 +388,4 @@ function keyHint({ query }: Bundle): string | undefined {
   const names = parts.map((part) => textOf(part));
   if (names.length < 2) return names[0] && `Its key is ${names[0]}.`;
   return `Its key is a JSON list of texts with no spaces between them: ${JSON.stringify(names)}.`;
-}
-
-function rangeOf(replicas: number | ReplicaRange | 'auto' | undefined): ReplicaRange | undefined {
-  if (replicas === undefined || replicas === 'auto') return undefined;
-  const { min, max } = typeof replicas === 'object' ? replicas : { min: replicas, max: replicas };
-  if (Number.isInteger(min) && Number.isInteger(max) && min >= 1 && min <= max && max <= KEY_GROUPS)
-    return { min, max };
-  const given = typeof replicas === 'object' ? `${min} to ${max}` : replicas;
-  throw new ContraflowError('BAD_REQUEST', `replicas must be "auto" or from 1 to ${KEY_GROUPS}, not ${given}`);
-}
-
-/** What is given replaces the param of that name, whole, and `null` unsets it. */
-function mergeParams(running: Code['params'], given: Code['params'] = {}): Code['params'] {
-  const set = Object.entries(given).filter(([, value]) => value !== undefined);
-  const merged = Object.entries({ ...running, ...Object.fromEntries(set) });
-  return Object.fromEntries(merged.filter(([name]) => given[name] !== null));
-}
-
-function edgesOf(from: (string | EdgeSpec)[]): EdgeSpec[] {
-  if (from.length === 0) throw new ContraflowError('BAD_REQUEST', 'a service needs at least one input');
-  const { data, error } = edges.safeParse(writtenEdges(from));
-  if (data) return data;
-  const problems = error.issues.map((issue) => problemOfIssue({ ...issue, path: ['from', ...issue.path] }, 'from'));
-  throw new ContraflowError('BAD_REQUEST', problems);
-}
-
-interface ReadWorkflow {
-  spec: WorkflowSpec;
-  bundles?: Record<string, Bundle>;
-  folder?: string;
-  warnings: Problem[];
-}
-
-async function readWorkflow(code: WorkflowCode): Promise<ReadWorkflow> {
-  if ('spec' in code) return { spec: await loadSpec(code.spec), bundles: code.bundles, warnings: [] };
-  const { spec, warnings } = await loadWorkflow(code.file);
-  return { spec, warnings, folder: dirname(resolve(code.file)) };
 }

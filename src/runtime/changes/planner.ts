@@ -43,7 +43,7 @@ interface LiveCheck {
   refused(service: string): Promise<void>;
 }
 
-type Choices = PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean };
+type Choices = PlanChoices & Partial<Pick<Loading, 'preview'>> & { atStart?: boolean; inputEnds?: boolean };
 
 /** Compiles every service of a workflow, and reports all that do not compile at once. */
 export async function compileBlueprint(
@@ -76,7 +76,7 @@ export async function propose(
   refuseMissing('CHANGE_REFUSED', sealedIn(wanted.spec));
   noteSecrets(secretsOf(wanted.spec));
   const blueprint = asStored(wanted);
-  await bindQueries(blueprint, bundleStore);
+  await bindQueries(blueprint, bundleStore, choices?.inputEnds);
   const changed = changedServices(previous, blueprint);
   const described: Record<string, ServiceDescription> = {};
   const trials: TrialReport[] = [];

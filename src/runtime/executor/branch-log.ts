@@ -30,7 +30,7 @@ export interface LoggedEpoch {
   nextTimes?: NodeTimes;
   traced?: Traced;
   /** In a cluster, where a plan has no place in the journal until the trunk takes it. */
-  marker?: { epoch: number; revision: number };
+  marker?: { epoch: number; revision: number; keep?: number };
 }
 
 interface Trailer extends Omit<LoggedEpoch, 'last' | 'flush' | 'retries'> {

@@ -36,13 +36,15 @@ export interface Refusals {
 }
 
 /** What a coordinator asks of the plans. */
-export type Schedule = Readonly<Omit<PlanSchedule, 'last'>>;
+export type Schedule = Readonly<Omit<PlanSchedule, 'last' | 'holdsBranches'>>;
 
 /** Says which plan handles each journal entry. */
 export class PlanSchedule<Entry extends PlacedPlan = PlacedPlan> {
   /** Nothing from this entry on may be handed out, since a plan for it is being stored. */
   heldFrom = Infinity;
   heldAt = 0;
+  /** The hold stops the branches too, wherever they are. */
+  holdsBranches = false;
 
   /** Oldest first. */
   constructor(readonly stored: Entry[]) {}
@@ -85,13 +87,13 @@ export class PlanLog extends PlanSchedule<StoredPlan> {
     return new PlanLog(documents, await documents.load(file));
   }
 
-  hold(seq: number): void {
+  hold(seq: number, holdsBranches = true): void {
     if (this.heldFrom === Infinity) this.heldAt = performance.now();
-    this.heldFrom = seq;
+    [this.heldFrom, this.holdsBranches] = [seq, holdsBranches];
   }
 
   release(): void {
-    if (!this.storing) this.heldFrom = Infinity;
+    if (!this.storing) [this.heldFrom, this.holdsBranches] = [Infinity, false];
   }
 
   /** It replaces any plan of that revision. If it fails and the plan may be on disk all the same, a hold stays for good. */

@@ -4,7 +4,6 @@ import { Mutex } from '../../base/waiting.js';
 import type { TableStore } from '../../storage/table-store.js';
 import { type Plan, tablesOf, tablesReadBy } from '../../workflow/plan.js';
 import type { NodeTimes } from '../time/node-time.js';
-import type { Remote } from './sequencer.js';
 import type { Worker } from './worker.js';
 
 /** By table id, the oldest and the newest version. */
@@ -33,7 +32,7 @@ export class TableFeed {
   private readonly held: VersionRanges = new Map();
   private readonly turns = new Mutex();
 
-  constructor(private readonly worker: Remote<Pick<Worker, 'addTableVersions'>>) {}
+  constructor(private readonly add: (...change: Parameters<Worker['addTableVersions']>) => Promise<void>) {}
 
   has(needed: VersionRanges): boolean {
     return [...needed].every(([id, [from, to]]) => {
@@ -43,14 +42,14 @@ export class TableFeed {
   }
 
   /** The worker lets go of the versions before these. A table that was never loaded stays empty. */
-  provide(store: TableStore, needed: VersionRanges): Promise<void> {
+  provide(store: Pick<TableStore, 'changes'>, needed: VersionRanges): Promise<void> {
     return this.turns.run(async () => {
       for (const [id, [from, wanted]] of needed) {
         if (this.has(new Map([[id, [from, wanted]]]))) continue;
         const [oldest, newest] = this.held.get(id) ?? [Infinity, 0];
         const to = Math.max(wanted, newest);
         const changes = await store.changes(id, from, to, oldest <= from ? newest : undefined);
-        await this.worker.call('addTableVersions', [id, from, changes]);
+        await this.add(id, from, changes);
         this.held.set(id, [from, to]);
       }
     });

@@ -1,7 +1,7 @@
 import { BROADCAST_GROUP, KEY_GROUPS } from '../../base/key-groups.js';
 import type { StateStore } from '../../storage/contracts.js';
 import type { TableStore } from '../../storage/table-store.js';
-import { bundlesOf, type Plan, tablesOf } from '../../workflow/plan.js';
+import { bundlesOf, isBackfilled, type Plan, tablesOf } from '../../workflow/plan.js';
 import { type Topology, type TopologyNode, tableOf } from '../../workflow/topology.js';
 import type { Skip, TrackerReading } from '../engine/turn-tracker.js';
 import type { Bundle } from '../modules/bundle.js';
@@ -174,7 +174,11 @@ export class WorkerGroup {
   private start(worker: number): Member {
     if (this.stopped) throw new Error('The workers are stopped');
     const thread = this.options.startWorker(worker, this.options.listener);
-    const member = { thread, bundles: new Set<string>(), tables: new TableFeed(thread) };
+    const member = {
+      thread,
+      bundles: new Set<string>(),
+      tables: new TableFeed((...change) => thread.call('addTableVersions', change)),
+    };
     this.members.set(worker, member);
     return member;
   }
@@ -205,7 +209,8 @@ export class WorkerGroup {
       );
       const take = (rows: Promise<Uint8Array>): void => void parts.push(rows.then((rows) => ({ table, rows })));
       // A node that another part had until now comes by way of that part's checkpoint.
-      if (!before || (!before.topology.has(node.id) && before.plan.ids[node.name] === node.id)) {
+      const isHandedOver = before && !before.topology.has(node.id) && before.plan.ids[node.name] === node.id;
+      if (!before || isHandedOver || (isBackfilled(table) && before.plan.deployments[node.name]?.table !== table)) {
         take(this.options.state.rows(table, [...owned, BROADCAST_GROUP]));
         continue;
       }

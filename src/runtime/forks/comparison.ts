@@ -218,8 +218,8 @@ class VersionRun implements ForkListener {
   async open(log: LogReader, store: StateStore): Promise<void> {
     const { version } = this;
     const { plan, node, program, codecs } = version;
-    const newState = version.side === 'new' ? () => new CheckedState(version) : undefined;
-    const options = { plan, nodes: [node.id], log, store, codecs, programOf: () => program, newState, listener: this };
+    const stateOf = version.side === 'new' ? () => new CheckedState(version) : undefined;
+    const options = { plan, nodes: [node.id], log, store, codecs, programOf: () => program, stateOf, listener: this };
     version.enter();
     this.forks.unshift(await Fork.open(options));
   }

@@ -25,7 +25,7 @@ import { remoteInThread } from '../executor/memory.js';
 import { Probe } from '../executor/probe.js';
 import { summaryOf } from '../executor/progress.js';
 import { type Assignment, assign, type Pool, Router } from '../executor/routing.js';
-import { type Remote, Sequencer } from '../executor/sequencer.js';
+import { type EpochInFlight, type Remote, Sequencer } from '../executor/sequencer.js';
 import { Clock } from '../time/clock.js';
 
 const EPOCH_MESSAGES = 256;
@@ -41,18 +41,21 @@ export interface ForkListener {
   turn?: TurnListener;
   /** Gives what a service is to take in place of this input. */
   input?(batch: Batch): Batch;
+  /** Its one report has what the sinks were given. */
+  finished?(epoch: EpochInFlight): void;
 }
 
 export interface ForkOptions {
   plan: Plan;
-  /** The ids of the sources, steps and services that it runs. Retry entries in the log give records to any service. */
+  /** The ids of the sources, steps, services and sinks that it runs. Retry entries in the log give records to any service. */
   nodes: number[];
   log: LogReader;
   /** The cursor starts just after its checkpoint. With none, the state is empty and the cursor at the log's start. */
-  store: StateStore;
+  store: Pick<StateStore, 'latest' | 'rows'>;
   codecs: Codecs;
   programOf(node: TopologyNode): Program;
-  newState?(): KeyedState;
+  /** Left out: a node has a state of its own. */
+  stateOf?(node: TopologyNode): KeyedState | undefined;
   /** Left out: it starts where the checkpoint's stood. */
   clock?: Clock;
   listener: ForkListener;
@@ -97,24 +100,28 @@ export class Fork {
 
     const remote = (): Remote<ExecutorCalls> => remoteInThread([executor], (call) => call());
     this.cutter = new EpochCutter(log, (checkpoint?.seq ?? 0) + 1);
-    this.sequencer = new Sequencer(remote, clock, 0, () => {});
+    this.sequencer = new Sequencer(remote, clock, 0, (epoch) => options.listener.finished?.(epoch));
     this.sequencer.follow(plan, topology);
 
     const sources = Object.entries(plan.spec.sources).filter(([name]) => topology.has(plan.ids[name]));
     const decoders = new Decoders({ ...plan, spec: { ...plan.spec, sources: Object.fromEntries(sources) } }, codecs);
     const router = new Router(assignment, (id) => this.poolOf(id).runner.program);
+    const sinks = [...topology.values()].filter(({ kind }) => kind === 'sink');
+    const encoders = new Map(sinks.map(({ id, name }) => [id, codecs.encoder(plan.spec.sinks[name])]));
     const executor = new Executor(
-      { plan, topology, assignment, router, decoders, encoders: new Map(), probe: new Probe() },
+      { plan, topology, assignment, router, decoders, encoders, probe: new Probe() },
       { partition: 0, exchange, nextEpoch: 0, times: this.sequencer.times, poolOf: ({ id }) => this.poolOf(id) },
     );
   }
 
-  /** Runs the entries from its cursor up to that one. Left out: up to the log's present end. */
-  async run(through = this.options.log.readable): Promise<void> {
+  /** Runs the entries from its cursor up to that one. Left out: up to the log's present end. The input of the `flush` nodes ends there. */
+  async run(through = this.options.log.readable, flush?: number[]): Promise<void> {
     const { cutter, sequencer, events } = this;
-    while (cutter.next <= through) {
-      if (!cutter.loaded) await cutter.load();
-      sequencer.launch(cutter.cut(EPOCH_MESSAGES, through), false, this.assignment);
+    for (let owed = flush; cutter.next <= through || owed; ) {
+      if (!cutter.loaded && cutter.next <= through) await cutter.load();
+      const cut = cutter.cut(EPOCH_MESSAGES, through);
+      if (cut.last >= through) [cut.flush, owed] = [owed, undefined];
+      sequencer.launch(cut, false, this.assignment);
       while (sequencer.size > 0) {
         await this.reported.until(() => events.length > 0);
         sequencer.hear(events.shift() as EpochEvent);
@@ -123,7 +130,7 @@ export class Fork {
   }
 
   /** Takes in the stored state of these key groups. A stored row replaces the fork's own row of that key. */
-  async load(store: StateStore, groups: number[]): Promise<void> {
+  async load(store: Pick<StateStore, 'rows'>, groups: number[]): Promise<void> {
     for (const node of [...this.topology.values()].filter(({ keyed }) => keyed)) {
       this.stateOf(node.id).load(await store.rows(tableOf(this.options.plan, node), groups));
     }
@@ -150,7 +157,7 @@ class ForkPool extends LocalPool {
     private readonly service: TopologyNode,
     pool: Pool,
   ) {
-    super({ partition: 0, exchange }, service, pool, options.programOf(service), options.newState?.());
+    super({ partition: 0, exchange }, service, pool, options.programOf(service), options.stateOf?.(service));
     this.runner.onTurn = options.listener.turn;
     this.place(service, pool);
   }

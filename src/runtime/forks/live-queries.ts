@@ -14,7 +14,7 @@ const MOST_AT_ONCE = 4;
 type Planning = (
   running: Plan,
   service: string,
-) => Promise<{ plan: Plan; warnings: Problem[]; bundleStore: BundleStore }>;
+) => Promise<{ next: Plan; warnings: Problem[]; bundleStore: BundleStore }>;
 
 export class LiveQueries {
   private running = 0;
@@ -41,9 +41,8 @@ export class LiveQueries {
   private async open(planning: Planning): Promise<LiveQuery & { ended: Promise<void> }> {
     const { host } = this;
     const running = host.plans.latest;
-    let service = 'query';
-    while (Object.hasOwn(running.ids, service) || Object.hasOwn(running.spec.tables ?? {}, service)) service += '_';
-    const { plan, warnings, bundleStore } = await planning(running, service);
+    const service = nameForQuery(running);
+    const { next: plan, warnings, bundleStore } = await planning(running, service);
     const setup = await trialSetup(bundleStore, running, plan, service);
     const input = new QueryInput(host, plan, service);
     const stream = streamOutput(setup, input, host.workerMemoryMb);
@@ -55,6 +54,12 @@ export class LiveQueries {
       [Symbol.asyncIterator]: () => stream[Symbol.asyncIterator](),
     };
   }
+}
+
+export function nameForQuery({ ids, spec }: Plan): string {
+  let service = 'query';
+  while (Object.hasOwn(ids, service) || Object.hasOwn(spec.tables ?? {}, service)) service += '_';
+  return service;
 }
 
 /** Holds the code of a plan that will not go live. The rest is read from the workflow's. */

@@ -10,6 +10,7 @@ import { OPT_IN_HINT } from '../modules/seal.js';
 import type { NotTried } from '../public/changes.js';
 import { DEFAULT_MEMORY_MB, type Look, type Stall, watchProgress } from '../workers/stall-watch.js';
 import { WorkerThread } from '../workers/worker-thread.js';
+import type { ReplayThread } from './replay-thread.js';
 import type { SpareThread } from './spare-thread.js';
 import type { Halting, Side, TrialSetup } from './version.js';
 
@@ -19,7 +20,7 @@ const MAX_GROWTH_MB = 512;
 const PING_MS = 250;
 const UNKNOWN: ServiceDescription = { version: '?', keyed: false, concurrency: 0, states: [], migrates: [] };
 
-type Spare = WorkerThread<Pick<SpareThread, keyof SpareThread>>;
+export type Spare = WorkerThread<Pick<SpareThread, keyof SpareThread> & Pick<ReplayThread, keyof ReplayThread>>;
 
 /** Makes a call of an open trial. It rejects with VersionBroke or VersionBarred. */
 export type Ask = <T>(call: (thread: Spare) => Promise<Halting<T>>, limitMs?: number) => Promise<T>;
@@ -49,6 +50,8 @@ class Breakdown extends Error {
     message: string,
     readonly side: Side,
     override readonly stack = '',
+    /** The one whose turn came last. */
+    readonly node?: number,
   ) {
     super(message);
   }
@@ -81,12 +84,20 @@ export class SpareWorker {
 
   /** Blames the bundle if the thread hangs or dies. */
   load<T>(bundle: Bundle, doing: string, call: (thread: Spare) => Promise<T>): Promise<T> {
+    return this.blaming(call, () => ({ bundle, doing }));
+  }
+
+  /** The same where several nodes run. `suspect` is told which had the last turn. */
+  blaming<T>(
+    call: (thread: Spare) => Promise<T>,
+    suspect: (node?: number) => { bundle: Bundle; doing: string },
+  ): Promise<T> {
     return this.turns
       .run(() => this.watch(call, LOADING_MS))
       .catch((error) => {
-        throw error instanceof Breakdown
-          ? new ContraflowError('MODULE_INVALID', error.problemIn(bundle, doing))
-          : error;
+        if (!(error instanceof Breakdown)) throw error;
+        const { bundle, doing } = suspect(error.node);
+        throw new ContraflowError('MODULE_INVALID', error.problemIn(bundle, doing));
       });
   }
 
@@ -171,7 +182,8 @@ export class SpareWorker {
       stopWatching();
     }
     this.discard();
-    throw new Breakdown(found[0], thread.tracker.read().version, found[1]);
+    const { version, turn } = thread.tracker.read();
+    throw new Breakdown(found[0], version, found[1], turn?.node);
   }
 }
 

@@ -189,7 +189,7 @@ class BranchSchedule implements Schedule {
   /** While the trunk is held for a rollback, the branch's records wait too, instead of failing. */
   get heldFrom(): number {
     const { takeover } = this;
-    if (this.held || this.plans.heldFrom < Infinity || takeover?.state === 'failed') return 0;
+    if (this.held || this.plans.holdsBranches || takeover?.state === 'failed') return 0;
     return takeover?.state === 'replaying' ? takeover.through + 1 : Infinity;
   }
 

@@ -11,7 +11,8 @@ import type { Outbox } from '../../storage/outbox.js';
 import { type EncodedRecords, readOutputRecords, writeOutputRecord } from '../../storage/output-records.js';
 import { NOTES_TABLE } from '../../storage/state-rows.js';
 import { findBranch, TRUNK } from '../../workflow/branches.js';
-import { tableOf, topologyOf } from '../../workflow/topology.js';
+import { isBackfilled } from '../../workflow/plan.js';
+import { keyedTables } from '../../workflow/topology.js';
 import type { Tally } from '../engine/outcome.js';
 import type { OutputLog } from '../executor/committer.js';
 import type { PlanSchedule } from '../executor/plan-log.js';
@@ -35,6 +36,8 @@ interface Branches {
 const NO_CHECKPOINT: Checkpoint = { seq: 0, summary: JSON.stringify(summaryOf(undefined)) };
 
 export class PartCheckpoints {
+  /** The tables that have rows, though no stored plan has them yet. */
+  readonly backfilling = new Set<number>();
   private stored: Branches;
   private readonly commits = new Mutex();
 
@@ -78,8 +81,18 @@ export class PartCheckpoints {
     return this.commit(branch, { changes: [], tables: [] }, { overtaken: revision, passed });
   }
 
+  /** Stores rows of a table that is `backfilling`. They are deleted at the next checkpoint once it is not, unless a plan has it. */
+  addRows(table: number, rows: Uint8Array): Promise<void> {
+    return this.commit(undefined, { changes: [{ table, rows }], tables: [] });
+  }
+
+  /** No checkpoint is stored during the work. */
+  unchanged<T>(work: () => Promise<T>): Promise<T> {
+    return this.commits.run(work);
+  }
+
   private commit(
-    part: number,
+    part: number | undefined,
     { changes, tables, ...head }: Omit<CheckpointChanges, keyof Checkpoint> & Partial<Checkpoint>,
     noted?: Partial<BranchCheckpoint>,
   ): Promise<void> {
@@ -87,11 +100,13 @@ export class PartCheckpoints {
     return this.commits.run(async () => {
       const trunk = part === TRUNK ? (head as Checkpoint) : this.trunk;
       const stored = this.withoutEnded();
-      if (part !== TRUNK) stored.branches[part] = { ...this.of(part), ...head, ...noted };
+      if (part !== TRUNK && part !== undefined) stored.branches[part] = { ...this.of(part), ...head, ...noted };
       const { seq, summary } = trunk ?? NO_CHECKPOINT;
       const isAlone = Object.values(stored).every((held) => Object.keys(held).length === 0);
       const whole = isAlone ? summary : JSON.stringify({ ...JSON.parse(summary), ...stored });
-      const kept = this.plans.stored.some(({ plan }) => plan.branches) ? this.allTables() : tables;
+      const isWhole = part === TRUNK && !this.plans.stored.some(({ plan }) => plan.branches);
+      const planned = isWhole ? [...tables, ...this.allTables().filter(isBackfilled)] : this.allTables();
+      const kept = [...planned, ...this.backfilling];
       // The workers count these rows as saved, so no later checkpoint would bring them again.
       await space.persist('the checkpoint', () => checkpoints.commit({ seq, summary: whole, changes, tables: kept }));
       [this.trunk, this.stored] = [trunk, stored];
@@ -107,10 +122,7 @@ export class PartCheckpoints {
 
   /** Some part may yet run any of the stored plans. */
   private allTables(): number[] {
-    const tables = this.plans.stored.flatMap(({ plan }) =>
-      [...topologyOf(plan).values()].flatMap((node) => (node.keyed ? tableOf(plan, node) : [])),
-    );
-    return [NOTES_TABLE, ...new Set(tables)];
+    return [NOTES_TABLE, ...new Set(this.plans.stored.flatMap(({ plan }) => keyedTables(plan)))];
   }
 }
 

@@ -6,15 +6,16 @@
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { isDiskFull } from '../../storage/disk.js';
 import type { Tick } from '../../storage/entries.js';
-import type { Plan } from '../../workflow/plan.js';
+import { type Plan, tableToBackfill } from '../../workflow/plan.js';
 import { planBefore } from '../../workflow/plan-next.js';
-import type { PlanStore, Switched } from '../changes/change.js';
+import type { Backfill, PlanStore, Switched } from '../changes/change.js';
 import type { Coordinator } from '../executor/coordinator.js';
 import type { NextPlan, StoredPlan } from '../executor/plan-log.js';
 import type { Intake } from '../io/intake.js';
 import { lateRemark } from '../observe/branches.js';
 import type { Lifecycle } from '../observe/lifecycle.js';
 import type { TrialReport } from '../public/changes.js';
+import type { DiskHistory } from './disk-history.js';
 import type { Parts } from './parts.js';
 import type { Rescaler } from './rescaler.js';
 import type { StoredWorkflow } from './stored-workflow.js';
@@ -29,6 +30,7 @@ interface PlanStoreParts {
   supervisor: Supervisor;
   branches: Pick<Parts, 'review' | 'switched'>;
   lifecycle: Lifecycle;
+  history: Pick<DiskHistory, 'addBackfill'>;
   rescaler: Pick<Rescaler, 'prepare' | 'record'>;
   intake: Pick<Intake, 'lastTick' | 'tickNow'>;
   /** `positions` are for the sources that the last tick does not list. */
@@ -50,13 +52,16 @@ export class DiskPlanStore implements PlanStore {
     return this.last.plan;
   }
 
-  async store(next: NextPlan, trials?: TrialReport[]): Promise<Switched> {
+  async store(next: NextPlan, trials?: TrialReport[], backfill?: Backfill): Promise<Switched> {
     const { stored, supervisor, lifecycle, rescaler, branches, switched } = this.parts;
     const sizing = await rescaler.prepare(next.plan, trials);
     await stored.makeRoomFor(next.plan);
+    const table = tableToBackfill(this.latest, next.plan);
     try {
+      // The second time brings few rows, and leaves little for the pause.
+      for (let round = 0; backfill && round < 2; round++) await this.addRows(table, await backfill.rows());
       await this.prepareWorkers(next.plan);
-      const { seq, refusal } = await this.write(next);
+      const { seq, refusal } = await this.write(next, backfill ? await this.finish(backfill, table) : undefined);
       branches.review();
       lifecycle.changed.notify();
       await supervisor.until(
@@ -71,6 +76,7 @@ export class DiskPlanStore implements PlanStore {
       const pausedMs = Math.round(supervisor.coordinator.pausedMs * 10) / 10;
       return { seq, pausedMs, remarks: [...sizing.summary, ...late] };
     } finally {
+      stored.checkpoints.backfilling.clear();
       supervisor.coordinator.hurryFor(undefined);
     }
   }
@@ -114,14 +120,41 @@ export class DiskPlanStore implements PlanStore {
     }
   }
 
+  private async addRows(table: number | undefined, rows: Uint8Array): Promise<void> {
+    if (table === undefined) return;
+    const { stored, history } = this.parts;
+    stored.checkpoints.backfilling.add(table);
+    await Promise.all([stored.checkpoints.addRows(table, rows), history.addBackfill(table, rows)]);
+  }
+
+  /** Holds the trunk, and stores the state as it is at that entry, which it gives. */
+  private async finish(backfill: Backfill, table: number | undefined): Promise<number> {
+    const { stored, supervisor, lifecycle } = this.parts;
+    const seq = Math.max(supervisor.coordinator.position, backfill.seq + 1);
+    // Past output waits for the branches to get there.
+    stored.plans.hold(seq, false);
+    try {
+      await this.addRows(table, await backfill.rows(seq - 1));
+      return seq;
+    } catch (error) {
+      stored.plans.release();
+      supervisor.coordinator.abandon();
+      lifecycle.changed.notify();
+      throw error;
+    }
+  }
+
   /** Writes the plan and starts its sources. If one cannot start, the plan before it is written in its place. */
-  private async write(next: NextPlan): Promise<{ seq: number; refusal?: Error }> {
+  private async write(
+    next: NextPlan,
+    seq = this.parts.supervisor.coordinator.position,
+  ): Promise<{ seq: number; refusal?: Error }> {
     const { stored, supervisor, lifecycle, intake, startSources } = this.parts;
     const { plans } = stored;
     const before = this.last;
     const write = (plan: NextPlan, at: number): Promise<StoredPlan> =>
       stored.writePlan(plan, at, () => intake.tickNow());
-    let entry = { ...next, seq: supervisor.coordinator.position };
+    let entry = { ...next, seq };
     let refusal: Error | undefined;
     plans.hold(entry.seq);
     try {

@@ -40,7 +40,9 @@ import type { MeasuredModel, SchedulerCheck } from '../public/scaling.js';
 import type { WorkerLimits } from '../workers/stall-watch.js';
 import { DiskSkips } from '../workers/watchdog.js';
 import { workersOnThreads } from '../workers/worker-thread.js';
+import { DiskHistory } from './disk-history.js';
 import { Heartbeat } from './heartbeat.js';
+import { HistoryKeeper } from './history-keeper.js';
 import { BEHIND_MS, Parts } from './parts.js';
 import { DiskPlanStore } from './plan-store.js';
 import { Rescaler, type ScalingSettings } from './rescaler.js';
@@ -89,8 +91,10 @@ class WorkflowRun implements HostedWorkflow {
   readonly plans: DiskPlanStore;
   readonly probes: LocalProbes;
   readonly letters: DeadLetters;
+  readonly journalHistory: HistoryKeeper;
   /** The plan whose sources run. During a change it is ahead of the workers'. */
   plan: Plan;
+  private readonly kept: DiskHistory;
   private readonly budgets: Budgets;
   private readonly intake: Intake;
   private readonly loaders: TableLoaders;
@@ -179,9 +183,12 @@ class WorkflowRun implements HostedWorkflow {
     this.parts = new Parts(stored, lifecycle, (part) => this.supervision(part));
     this.supervisor = this.parts.trunk;
     this.rescaler = new Rescaler(this.parts, environment, (id) => this.arrived(id));
+    this.kept = new DiskHistory(stored, environment.directory.keys, log);
+    this.journalHistory = new HistoryKeeper(this.kept, this.parts, skips);
     this.plans = new DiskPlanStore({
       stored,
       lifecycle,
+      history: this.kept,
       intake,
       supervisor: this.supervisor,
       branches: this.parts,
@@ -203,6 +210,7 @@ class WorkflowRun implements HostedWorkflow {
     });
     this.budgets.review();
     this.loaders.follow(tablesOf(plans.latest));
+    await this.journalHistory.start();
     await parts.start();
     // What a file gives must not depend on how quickly a table answers.
     const limitMs = Object.values(plans.latest.spec.sources).some(isFiniteSource) ? Infinity : FRESH_ROWS_MS;
@@ -232,6 +240,7 @@ class WorkflowRun implements HostedWorkflow {
       await supervisor.idle();
       await this.loaders.stop();
       await this.intake.stop().catch(unlessDiskFull);
+      await this.journalHistory.stop();
       if (healthy) await parts.drain(DRAIN_MS, true);
       if (healthy) this.findings.review(this.status());
     } finally {
@@ -387,11 +396,15 @@ class WorkflowRun implements HostedWorkflow {
   private async tidy(): Promise<void> {
     const { stored } = this;
     const { checkpointSeq } = this.parts;
+    const keptPlans = this.kept.plans.map(({ plan }) => plan);
     await stored.plans.prune(checkpointSeq);
     if (stored.plans.latest.nextBranchId !== undefined) await stored.dropLogs();
     const plans = stored.plans.stored.map(({ plan }) => plan);
     await stored.bundleStore.keepOnly(plans);
-    await this.skips.prune(checkpointSeq, plans);
+    await this.skips.prune(
+      Math.min(checkpointSeq, this.kept.checkpoints[0]?.seq ?? Infinity),
+      this.kept.isOpen ? keptPlans : plans,
+    );
     await this.sinks.dropRetired(plans[0]);
     const { trunk } = stored.checkpoints;
     this.tablesAt ??= { seq: trunk?.seq ?? 0, versions: summaryOf(trunk).clock?.tables ?? {} };

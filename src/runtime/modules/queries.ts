@@ -28,20 +28,21 @@ export interface WrittenQuery {
 export type PlannedQuery = Omit<Planned, 'warnings'> & { warnings: Problem[] };
 
 /** Gives each query of the blueprint a bundle with its plan, in place. */
-export async function bindQueries({ spec, bundles }: Blueprint, store: BundleStore): Promise<void> {
+export async function bindQueries({ spec, bundles }: Blueprint, store: BundleStore, inputEnds = false): Promise<void> {
   const names = Object.keys(spec.services).filter((name) => isQuery(spec.services[name]));
   const stored = new Map(await Promise.all(names.map(async (name) => [name, await store.get(bundles[name])] as const)));
   const written = new Map([...stored].map(([name, { sql, code }]) => [name, { sql, hasFunctions: code !== '' }]));
-  for (const [name, { query, warnings }] of await planQueries(spec, written)) {
+  for (const [name, { query, warnings }] of await planQueries(spec, written, inputEnds)) {
     const bundle = stored.get(name);
     if (bundle) bundles[name] = store.add({ ...bundle, query, warnings });
   }
 }
 
-/** Sets the `from` and `tables` of each. Throws MODULE_INVALID, with the first fault of every query. */
+/** Sets the `from` and `tables` of each. Throws MODULE_INVALID, with the first fault of every query. Over history, the `inputEnds` whatever the sources are. */
 export async function planQueries(
   spec: WorkflowSpec,
   queries: Map<string, WrittenQuery>,
+  inputEnds = false,
 ): Promise<Map<string, PlannedQuery>> {
   const planned = new Map<string, PlannedQuery>();
   if (queries.size === 0) return planned;
@@ -82,7 +83,7 @@ export async function planQueries(
   }
 
   for (const name of queries.keys()) await plan(name);
-  if (problems.length === 0)
+  if (problems.length === 0 && !inputEnds)
     problems.push(...[...planned.keys()].flatMap((name) => endlessFinal(spec, name, queryParams)));
   if (problems.length > 0) throw new ContraflowError('MODULE_INVALID', problems);
   return planned;

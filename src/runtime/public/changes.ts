@@ -2,6 +2,7 @@
 import type { Place, Problem } from '../../base/errors.js';
 import type { EdgeSpec, ReplicaRange, WorkflowSpec } from '../../workflow/spec.js';
 import type { Bundle } from '../modules/bundle.js';
+import type { BackfillOptions, Replay, ReplayOptions, ReplaySummary } from './replay.js';
 
 /**
  * A file on the runtime's machine, a built-in service, a query, or code that was compiled elsewhere. A query keeps the
@@ -29,7 +30,7 @@ export interface CodeOptions {
   trial?: boolean;
 }
 
-export interface DeployOptions extends ChangeOptions, CodeOptions {
+export interface DeployOptions extends ChangeOptions, CodeOptions, BackfillOptions {
   resetState?: boolean;
 }
 
@@ -37,7 +38,7 @@ export interface ShadowOptions extends Pick<CodeOptions, 'params'> {
   durationMs: number;
 }
 
-export interface InsertOptions extends ChangeOptions, CodeOptions {
+export interface InsertOptions extends ChangeOptions, CodeOptions, Omit<BackfillOptions, 'keepState'> {
   /** As in a workflow file: `speeds`, `speeds.late`, or an edge. A query needs none. */
   from?: (string | EdgeSpec)[];
   /** Services or sinks that read the new service in place of those of its inputs that they read now. */
@@ -79,6 +80,8 @@ export interface WorkflowChanges {
   deploy(service: string, code: ServiceCode | undefined, options?: DeployOptions): Promise<ChangeResult>;
   /** Runs a version beside the live one for a while, with its output discarded. */
   shadow(service: string, code: ServiceCode, options: ShadowOptions): Promise<ShadowReport>;
+  /** Runs a version over history, and changes nothing. With no code, it is the running code. */
+  replay(service: string, code: ServiceCode | undefined, options: ReplayOptions): Promise<Replay>;
   /** Deploys the version that was shadowed. */
   promote(service: string, options?: PromoteOptions): Promise<ChangeResult>;
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult>;
@@ -105,6 +108,8 @@ export interface ChangeResult {
   trials: TrialReport[];
   pausedMs: number;
   warnings: Problem[];
+  /** What the new version made of history, if it was given `since`. */
+  backfill?: ReplaySummary;
 }
 
 export interface VersionFigures {

@@ -13,9 +13,11 @@ import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { ServiceCode, WorkflowChanges } from './changes.js';
 import type { KeyState } from './key-state.js';
+import type { BackfillStatus, HistoryStatus, Replay, ReplayOptions } from './replay.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
 
 export type * from './changes.js';
+export type * from './replay.js';
 export type { MeasuredModel, PoolStatus, SchedulingStatus };
 
 export interface RuntimeOptions {
@@ -109,6 +111,8 @@ export interface WorkflowStatus extends TimingStatus {
   scheduling: SchedulingStatus;
   /** Left out if it has none. */
   branches?: BranchStatus[];
+  /** The versions whose state is being built from history. In a cluster, those that this node was asked for. */
+  backfills?: BackfillStatus[];
   /** In a cluster. */
   nodes?: NodeStatus[];
   /** Tasks that no node has. The workflow waits for them. */
@@ -171,6 +175,8 @@ export interface NodeStatus {
 
 export interface StorageStatus {
   stores: StoreUsage[];
+  /** Left out while it holds none. */
+  history?: HistoryStatus;
   /** Why sources or processing wait for space. Empty when they do not. */
   problems: string[];
 }
@@ -315,6 +321,8 @@ export interface WorkflowInspection {
    * It never slows the workflow: `missed` counts the records left out since the last call. Returns the way to stop.
    */
   tap(node: string, listener: (records: TappedRecord[], missed: number) => void): () => void;
+  /** Runs a query over history, as over a file, and changes nothing. */
+  sql(query: QueryCode, options: Pick<ReplayOptions, 'since' | 'until' | 'params' | 'allowOutside'>): Promise<Replay>;
   /** Runs a query on live records, on a thread of its own, and changes nothing. It gets all that come once this resolves. */
   sql(query: QueryCode, options?: { params?: Record<string, unknown> }): Promise<LiveQuery>;
   /** Leave the key out for a service that remembers and has none. */

@@ -160,6 +160,7 @@ const MEANINGS: Record<string, string> = {
   outbox: 'The budget for records that wait for a sink.',
   deadLetters: 'The budget for what failed.',
   bundles: 'The budget for the code of past versions.',
+  history: "For how long messages are kept for a replay, within the journal's budget. 0 keeps none. Left out: 24h.",
   syncInterval: 'The longest that an acknowledgement waits for its sync. Longer saves disk writes.',
   size: 'The most that is kept.',
   whenFull: 'Whether to refuse what is new, drop what is oldest, or drop only dead letters that are unreadable.',

@@ -177,6 +177,7 @@ const SYNONYMS: Record<string, string[]> = {
 
 /** Keys that are easily put on the wrong level. */
 const BELONGS: Record<string, string> = {
+  history: 'Put it under "storage".',
   syncInterval: 'Put it under "storage".',
   latency: 'Put it at the top level of the workflow, beside "sources".',
 };

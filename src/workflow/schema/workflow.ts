@@ -122,6 +122,7 @@ export const storage: Schema<StorageSpec> = mapping({
   outbox: budget('4GB', 'push-back'),
   deadLetters: budget('4GB', 'drop-unreadable'),
   bundles: size.prefault('500MB'),
+  history: duration().optional(),
   syncInterval: positiveDuration('1s', '5s').prefault('1s'),
 });
 
