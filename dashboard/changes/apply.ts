@@ -1,6 +1,6 @@
 /** Applies a change that was previewed. If no answer comes, it finds out whether the change was made. */
 import type { ChangeResult, HistoryEntry, RuntimeStatus } from '../../src/runtime/public/handles.js';
-import { type Api, type ApiError, apiError, refusal, servicePath } from '../api.js';
+import { type Api, ApiError, apiError, refusal, servicePath } from '../api.js';
 import type { ChangeRequest } from './requests.js';
 
 const ASK_AGAIN_MS = 1000;
@@ -15,7 +15,9 @@ interface Waiter {
 }
 
 export function send(api: Api, { verb, service, code, options }: ChangeRequest, stage: object): Promise<ChangeResult> {
-  return api.post(servicePath(service, verb), { ...code, ...options, ...stage });
+  const { allowOutside, ...body } = { ...code, ...options, ...stage };
+  // It is only for history, which a change with no `since` does not run over.
+  return api.post(servicePath(service, verb), { ...body, ...(body.since && { allowOutside }) });
 }
 
 /** A proxy may answer in the runtime's place, and a runtime that stops may have stored the change first. */
@@ -47,7 +49,9 @@ async function findOut(api: Api, request: ChangeRequest, preview: ChangeResult, 
   const again = await send(api, request, { dryRun: true, resetState: undefined, since: undefined }).catch((thrown) => {
     if (isInDoubt(apiError(thrown))) throw thrown;
   });
-  const [{ revision: running }] = (await api.get<RuntimeStatus>('status')).workflows;
+  const [{ revision: running, backfills = [] }] = (await api.get<RuntimeStatus>('status')).workflows;
+  // It takes no turn while it reads history, and behind a proxy it goes on.
+  if (backfills.some(({ service }) => service === request.service)) throw new ApiError(0, []);
   const since = (await api.get<{ history: HistoryEntry[] }>('history')).history.filter(({ at }) => at > sentAt);
   const revision = preview.revision + 1;
   // A crash can come between storing a change and listing it. A start with no edits makes no revision.

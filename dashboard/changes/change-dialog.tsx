@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { Api } from '../api.js';
+import { moment } from '../format.js';
 import { submitted, useTask } from '../hooks.js';
 import type { Live } from '../live.js';
 import { useRunningCode } from '../panels/code.js';
@@ -51,6 +52,7 @@ function ChangeForm({
   const form = useRef<HTMLFormElement>(null);
   const task = useTask<{ request: ChangeRequest; result: Answer }>();
   const [isLost, setLost] = useState(false);
+  const [applying, setApplying] = useState<string>();
   const closed = useMemo(() => new AbortController(), []);
   useEffect(() => () => closed.abort(), []);
   const edits = change.verb === 'deploy';
@@ -69,6 +71,7 @@ function ChangeForm({
     if (result?.applied) onClose();
     else if (!previewed || !request) void preview(data);
     else {
+      setApplying(request.service);
       const waiter = { lost: () => setLost(true), signal: closed.signal };
       void task.run(async () => ({ request, result: await apply(api, request, result, waiter) }));
     }
@@ -83,6 +86,7 @@ function ChangeForm({
     ? !request?.options.since && result.effects.some((line) => /starts empty|with no state/.test(line))
     : error?.problems.some(({ hint }) => hint?.includes('--reset-state'));
   const offersHistory = startsEmpty && (edits || change.verb === 'insert') && reachOf(live, SPANS[0].ms);
+  const backfill = busy && live.status.backfills?.find(({ service }) => service === applying);
   const next = result?.applied ? 'Done' : previewed ? 'Apply' : 'Preview';
   return (
     <form ref={form} class="fields" onSubmit={submitted(submit)} onInput={task.clear}>
@@ -102,6 +106,12 @@ function ChangeForm({
           ]}
         />
       )}
+      {backfill && (
+        <label>
+          Building its state from history, now at {moment(backfill.at)}. The running version goes on meanwhile.
+          <progress value={backfill.done} max={backfill.total} />
+        </label>
+      )}
       {offersHistory && (
         <div class="toolbar offer">
           <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
@@ -110,7 +120,7 @@ function ChangeForm({
           </button>
         </div>
       )}
-      {previewed && edits && request && <Differences {...{ api, live, request }} />}
+      {previewed && request?.code && <Differences {...{ api, live, request }} />}
       {result && <Outcome result={result} />}
       <div class="toolbar end">
         <button type="button" hidden={result?.applied} onClick={onClose}>

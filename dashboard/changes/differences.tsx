@@ -1,44 +1,34 @@
 /** What a new version would have given over the last hour, beside what the running one gives. */
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import type { TappedRecord } from '../../src/runtime/public/handles.js';
+import type { ReplayLine } from '../../src/api/routes/replay.js';
+import type { ReplayedRecord, ReplaySummary } from '../../src/runtime/public/handles.js';
 import { type Api, ApiError, apiError, servicePath } from '../api.js';
-import { amount, counted, moment } from '../format.js';
+import { amount, counted } from '../format.js';
 import type { Live } from '../live.js';
 import { Problems, Records } from '../parts.js';
 import { reachOf, SPANS } from './past.js';
 import type { ChangeRequest } from './requests.js';
 
-type Difference = TappedRecord & { only: 'old' | 'new' };
-interface Summary {
-  since: number;
-  messages: number;
-  outputs: number;
-  deadLetters: number;
-  same?: number;
-  onlyOld?: number;
-  onlyNew?: number;
-}
-type Line =
-  | Difference
-  | { progress: { done: number; total: number } }
-  | { summary: Summary }
-  | { error: { problems: ApiError['problems'] } };
-
 interface Findings {
   /** From 0 to 1. */
   share: number;
-  old: Difference[];
-  new: Difference[];
-  summary?: Summary;
+  old: ReplayedRecord[];
+  new: ReplayedRecord[];
+  summary?: ReplaySummary;
   error?: ApiError;
 }
 
 /** Of each version, the latest are shown. */
 const SHOWN = 20;
 
-function withLine(found: Findings, line: Line): Findings {
-  if ('only' in line) return { ...found, [line.only]: [line, ...found[line.only].slice(0, SHOWN - 1)] };
+function withLine(found: Findings, line: ReplayLine): Findings {
+  if ('id' in line) {
+    const { only = 'new' } = line;
+    return { ...found, [only]: [line, ...found[only].slice(0, SHOWN - 1)] };
+  }
+  // The dry run has given the same.
+  if ('warnings' in line) return found;
   if ('progress' in line) return { ...found, share: line.progress.done / Math.max(1, line.progress.total) };
   return 'summary' in line ? { ...found, ...line } : { ...found, error: new ApiError(500, line.error.problems) };
 }
@@ -46,14 +36,22 @@ function withLine(found: Findings, line: Line): Findings {
 /** The replay starts when this is first shown, and is cancelled when it goes. */
 export function Differences({ api, live, request }: { api: Api; live: Live; request: ChangeRequest }): VNode {
   const [reach] = useState(reachOf(live, SPANS[0].ms));
+  const isNew = request.verb === 'insert';
   const [found, setFound] = useState<Findings>({ share: 0, old: [], new: [] });
   useEffect(() => {
     if (!reach) return;
     const cancel = new AbortController();
-    const body = { ...request.code, since: reach.since, diff: true };
+    const { from, allowOutside, resetState, since } = request.options;
+    const start = isNew ? { from } : { diff: true, keepState: !resetState && !since };
+    const body = { ...request.code, ...start, allowOutside, since: reach.since };
     const follow = async (): Promise<void> => {
       let sofar = found;
-      for await (const lines of api.lines<Line>(servicePath(request.service, 'replay'), {}, cancel.signal, body)) {
+      for await (const lines of api.lines<ReplayLine>(
+        servicePath(request.service, 'replay'),
+        {},
+        cancel.signal,
+        body,
+      )) {
         sofar = lines.reduce(withLine, sofar);
         setFound(sofar);
       }
@@ -66,7 +64,10 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
   const { summary, error, share } = found;
   return (
     <section class="outcome stack" aria-label="Differences">
-      <h3>What would have differed {reach?.shortfall ? 'so far' : 'over the last hour'}</h3>
+      <h3>
+        What {isNew ? 'it would have given' : 'would have differed'}{' '}
+        {reach?.shortfall ? 'so far' : 'over the last hour'}
+      </h3>
       {!reach && (
         <p>This workflow keeps no history, so there is nothing to compare on. You can still apply the change.</p>
       )}
@@ -75,9 +76,18 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
       {summary && (
         <>
           <p>
-            {reach?.shortfall} {verdictOf(summary)}
+            {reach?.shortfall} {verdictOf(summary, isNew)}
           </p>
-          <Side title="Only with the change" tone="good" count={summary.onlyNew} records={found.new} />
+          <Problems
+            mild
+            problems={summary.causes.map(({ error, place, count }) => ({ message: `${error} (×${count})`, place }))}
+          />
+          <Side
+            title={isNew ? 'Its records' : 'Only with the change'}
+            tone="good"
+            count={isNew ? summary.outputs : summary.onlyNew}
+            records={found.new}
+          />
           <Side title="Only without it" tone="bad" count={summary.onlyOld} records={found.old} />
         </>
       )}
@@ -85,14 +95,18 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
   );
 }
 
-function verdictOf({ since, messages, deadLetters, same = 0, onlyOld = 0, onlyNew = 0 }: Summary): string {
-  if (messages === 0) return `No message has come since ${moment(since)}.`;
-  const outcome =
+function verdictOf(
+  { messages, outputs, deadLetters, same = 0, onlyOld = 0, onlyNew = 0 }: ReplaySummary,
+  isNew: boolean,
+): string {
+  if (messages === 0) return 'No message has come in that time.';
+  const compared =
     onlyOld + onlyNew === 0
       ? `nothing would have differed: both versions give the same ${counted(same, 'record')}.`
       : `it would have given ${counted(same + onlyNew, 'record')} in place of ${amount(same + onlyOld)}, and ${amount(same)} of them the same.`;
+  const outcome = isNew ? `it would have given ${counted(outputs, 'record')}.` : compared;
   const failures = deadLetters > 0 ? ` It would have made ${counted(deadLetters, 'dead letter')}.` : '';
-  return `For the ${counted(messages, 'message')} since ${moment(since)}, ${outcome}${failures}`;
+  return `For the ${counted(messages, 'message')} of that time, ${outcome}${failures}`;
 }
 
 function Side({
@@ -104,7 +118,7 @@ function Side({
   title: string;
   tone: string;
   count?: number;
-  records: Difference[];
+  records: ReplayedRecord[];
 }): VNode | null {
   if (count === 0) return null;
   return (

@@ -79,6 +79,15 @@ function StateField({ live, kept, resets }: { live: Live; kept: string; resets?:
   );
 }
 
+function Checks(): VNode {
+  return (
+    <div class="toolbar ticks">
+      <Tick name="noTrial" label={CONTROLS.noTrial} />
+      <Tick name="allowOutside" label={CONTROLS.allowOutside} />
+    </div>
+  );
+}
+
 function EditFields({ live, running }: { live: Live; running: RunningCode }): VNode {
   const { builtIns } = live.settings;
   const isQuery = running.sql !== undefined;
@@ -91,7 +100,7 @@ function EditFields({ live, running }: { live: Live; running: RunningCode }): VN
         <summary>Replace its code</summary>
         <div class="fields">{isQuery ? <ModuleField builtIns={builtIns} /> : <CodeFields builtIns={builtIns} />}</div>
       </details>
-      <Tick name="noTrial" label={CONTROLS.noTrial} />
+      <Checks />
     </>
   );
 }
@@ -145,7 +154,7 @@ function InsertFields({ live, change: { service: at, query } }: { live: Live; ch
         {ticks('before', 'source')}
       </fieldset>
       <StateField live={live} kept={CONTROLS.resetState} />
-      <Tick name="noTrial" label={CONTROLS.noTrial} />
+      <Checks />
     </>
   );
 }

@@ -3,7 +3,7 @@ import { duration } from '../format.js';
 import type { Live } from '../live.js';
 
 const HOUR = 3_600_000;
-/** The page's clock may differ from the runtime's, and history moves on while a request is under way. */
+/** History moves on between a preview and its change. */
 const MARGIN_MS = 60_000;
 
 export const SPANS = [
@@ -21,12 +21,13 @@ export interface Reach {
 
 /** Gives nothing if no history is kept. */
 export function reachOf({ status, now }: Live, wantedMs: number): Reach | undefined {
-  const oldest = (status.storage as { history?: { since: number } }).history?.since;
-  if (oldest === undefined) return undefined;
-  const heldMs = now - oldest;
-  if (heldMs >= wantedMs + MARGIN_MS) return { since: `${wantedMs / HOUR}h` };
+  const { history } = status.storage;
+  if (!history) return undefined;
+  const heldMs = now - history.since;
+  const isAccepted = history.whole || heldMs >= wantedMs + MARGIN_MS;
   return {
-    since: new Date(oldest).toISOString(),
+    // The oldest moment itself counts as deleted.
+    since: isAccepted ? `${wantedMs / HOUR}h` : new Date(history.since + 1).toISOString(),
     ...(heldMs < wantedMs && { shortfall: `History reaches back only ${duration(heldMs)}.` }),
   };
 }

@@ -29,7 +29,7 @@ export interface ChangeRequest {
   service: string;
   /** The code and params, if it has any. */
   code?: object;
-  options: { resetState?: boolean; since?: string; [name: string]: unknown };
+  options: { resetState?: boolean; since?: string; allowOutside?: boolean; [name: string]: unknown };
 }
 
 const text = (form: FormData, name: string): string => String(form.get(name) ?? '').trim();
@@ -58,10 +58,13 @@ export function requestOf(
   const state = text(form, 'state');
   const resetState = state === 'empty' || undefined;
   const since = Number(state) > 0 ? reachOf(live, Number(state))?.since : undefined;
-  const trial = form.has('noTrial') ? false : undefined;
+  const checks = {
+    trial: form.has('noTrial') ? false : undefined,
+    allowOutside: form.has('allowOutside') || undefined,
+  };
   switch (verb) {
     case 'deploy':
-      return { verb, service, code: codeIn(form, running), options: { resetState, since, trial } };
+      return { verb, service, code: codeIn(form, running), options: { resetState, since, ...checks } };
     case 'scale':
       return { verb, service, options: { replicas: text(form, 'replicas') ? Number(text(form, 'replicas')) : 'auto' } };
     case 'insert': {
@@ -69,7 +72,7 @@ export function requestOf(
       const isQuery = text(form, 'sql') !== '' || /\.sql$/i.test(text(form, 'code'));
       const [code, from] = [codeIn(form), isQuery ? undefined : form.getAll('from')];
       if (from?.length === 0) throw refusal('Choose at least one node for it to read.');
-      return { verb, service: text(form, 'name'), code, options: { from, before, since, trial } };
+      return { verb, service: text(form, 'name'), code, options: { from, before, since, ...checks } };
     }
     case 'remove': {
       const readers = text(form, 'readers');

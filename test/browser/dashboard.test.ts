@@ -57,7 +57,10 @@ const [browser, run] = await Promise.all([
       ...Object.fromEntries(files),
       'v1.ts': counter(1),
       'v2.ts': counter(2),
-      'hangs.ts': service(1, 'pipeline: (fixes$) => fixes$.pipe(mapAsync(() => new Promise(() => {})))'),
+      'hangs.ts': service(
+        1,
+        'key: (fix) => fix.vehicle, pipeline: (fixes$) => fixes$.pipe(mapAsync(() => new Promise(() => {})))',
+      ),
       'fences.json': '[{"id":"yard","lat":60,"lon":25,"radius":90}]',
     },
     { CONTRAFLOW_TILE_URL: `http://127.0.0.1:${tilePort}/{z}/{x}/{y}.png`, CONTRAFLOW_TILE_ATTRIBUTION: MARKUP },
@@ -285,8 +288,9 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await press(page, 'Add a query');
   expect(await query.inputValue()).toBe('SELECT *\nFROM "fast"');
   await dialog.getByLabel('Name').fill('seen');
-  await query.fill('SELECT vehicle, count(*) OVER (PARTITION BY vehicle) AS n FROM fast');
+  await query.fill('SELECT vehicle, count(*) OVER (PARTITION BY vehicle ORDER BY time) AS n FROM vans WHERE speed > 30');
   await preview();
+  await see(page, 'it would have given 2 records');
   await press(page, 'Build it from history');
   await press(page, 'Apply');
   await press(page, 'Done');
