@@ -59,6 +59,11 @@ function ChangeForm({
   const code = useRunningCode(api, edits ? change.service : undefined);
   const { value: { request, result } = {}, busy, error } = task;
   const previewed = result && !result.applied && result.summary.length > 0;
+  // Apply is always in sight, so what it would do must be too.
+  const findings = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    if (result || error) findings.current?.scrollIntoView({ block: 'nearest' });
+  }, [result, error]);
 
   const preview = (data: FormData): Promise<void> =>
     task.run(async () => {
@@ -94,34 +99,36 @@ function ChangeForm({
       <fieldset class="fields" disabled={busy} hidden={result?.applied}>
         <ChangeFields change={change} live={live} running={code.value} />
       </fieldset>
-      <Problems problems={(error ?? code.error)?.problems} />
-      {busy && isLost && (
-        <Problems
-          mild
-          problems={[
-            {
-              message: 'The connection was lost, so the change may or may not have been made.',
-              hint: 'This says which as soon as the runtime answers. So does the History tab.',
-            },
-          ]}
-        />
-      )}
-      {backfill && (
-        <label>
-          Building its state from history, now at {moment(backfill.at)}. The running version goes on meanwhile.
-          <progress value={backfill.done} max={backfill.total} />
-        </label>
-      )}
-      {offersHistory && (
-        <div class="toolbar offer">
-          <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
-          <button type="button" onClick={buildFromHistory}>
-            {CONTROLS.since}
-          </button>
-        </div>
-      )}
-      {previewed && request?.code && <Differences {...{ api, live, request }} />}
-      {result && <Outcome result={result} />}
+      <div ref={findings} class="findings">
+        <Problems problems={(error ?? code.error)?.problems} />
+        {busy && isLost && (
+          <Problems
+            mild
+            problems={[
+              {
+                message: 'The connection was lost, so the change may or may not have been made.',
+                hint: 'This says which as soon as the runtime answers. So does the History tab.',
+              },
+            ]}
+          />
+        )}
+        {backfill && (
+          <label>
+            Building its state from history, now at {moment(backfill.at)}. The running version goes on meanwhile.
+            <progress value={backfill.done} max={backfill.total} />
+          </label>
+        )}
+        {offersHistory && (
+          <div class="toolbar offer">
+            <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
+            <button type="button" onClick={buildFromHistory}>
+              {CONTROLS.since}
+            </button>
+          </div>
+        )}
+        {result && <Outcome result={result} />}
+        {previewed && request?.code && <Differences {...{ api, live, request }} />}
+      </div>
       <div class="toolbar end">
         <button type="button" hidden={result?.applied} onClick={onClose}>
           {busy ? 'Close' : 'Cancel'}

@@ -103,7 +103,7 @@ function verdictOf(
   const compared =
     onlyOld + onlyNew === 0
       ? `nothing would have differed: both versions give the same ${counted(same, 'record')}.`
-      : `it would have given ${counted(same + onlyNew, 'record')} in place of ${amount(same + onlyOld)}, and ${amount(same)} of them the same.`;
+      : `it would have given ${counted(same + onlyNew, 'record')} in place of ${amount(same + onlyOld)}, with ${amount(same)} unchanged.`;
   const outcome = isNew ? `it would have given ${counted(outputs, 'record')}.` : compared;
   const failures = deadLetters > 0 ? ` It would have made ${counted(deadLetters, 'dead letter')}.` : '';
   return `For the ${counted(messages, 'message')} of that time, ${outcome}${failures}`;

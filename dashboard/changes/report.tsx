@@ -57,8 +57,14 @@ export function Outcome({ result }: { result: Answer }): VNode {
           <li key={line}>{inPageWords(line).replaceAll(' -> ', ' → ')}</li>
         ))}
       </ul>
-      {!applied && trials.map((report) => <Report key={report.service} report={report} />)}
       <Problems mild problems={warnings} />
+      {!applied &&
+        trials.map((report) => (
+          <details key={report.service} open={report.new.problems.length > 0 || report.notTried !== undefined}>
+            <summary>Its trial on recent records</summary>
+            <Report report={report} />
+          </details>
+        ))}
     </div>
   );
 }
