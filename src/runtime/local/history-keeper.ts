@@ -70,7 +70,9 @@ export class HistoryKeeper implements JournalHistory {
   /** Call it once the sources have stopped. With no history, the last checkpoint then leaves no message behind. */
   async stop(): Promise<void> {
     await Promise.all([this.watching, this.stepping]);
-    if (this.spanMs === 0 && this.isLive) await this.parts.stored.storage.journal.seal().catch(unlessDiskFull);
+    if (this.spanMs > 0 || !this.isLive) return;
+    const { storage, checkpoints } = this.parts.stored;
+    await storage.journal.seal().then(() => storage.journal.trim(checkpoints.seqOf(TRUNK)), unlessDiskFull);
   }
 
   async open(since: number): Promise<HistoryReader> {

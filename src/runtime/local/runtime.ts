@@ -92,7 +92,7 @@ export async function hostWorkflows(
       throw new ContraflowError('BAD_REQUEST', { message: 'several workflows are running', hint });
     },
     status() {
-      const workflows = runs.map((run) => run.status());
+      const workflows = runs.map(({ name }) => handles[name].status());
       return { ready: workflows.every((workflow) => workflow.ready), workflows };
     },
   };
