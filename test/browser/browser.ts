@@ -17,19 +17,40 @@ export function launch(): Promise<Browser> {
   return chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
 }
 
-/** The test fails if the page throws or breaks its Content-Security-Policy. */
-export async function open(browser: Browser, link: string): Promise<Page> {
-  const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+const DESKTOP = { width: 1280, height: 800 };
+
+/** `faults` fills as the page throws or breaks its Content-Security-Policy. */
+async function watchedPage(browser: Browser) {
+  const page = await browser.newPage({ viewport: DESKTOP });
   page.setDefaultTimeout(45_000);
   const faults: string[] = [];
   page.on('pageerror', (error) => faults.push(String(error.stack)));
   page.on('console', (line) => /Content.Security.Policy/i.test(line.text()) && faults.push(line.text()));
+  return { page, faults };
+}
+
+/** The test fails if the page throws or breaks its Content-Security-Policy. */
+export async function open(browser: Browser, link: string): Promise<Page> {
+  const { page, faults } = await watchedPage(browser);
   onTestFinished(async () => {
     await page.close();
     expect(faults).toEqual([]);
   });
   await page.goto(link);
   return page;
+}
+
+/** Gives the same as `open`, for tests that take turns in one page. A new page starts processes of its own. */
+export async function sharedPage(browser: Browser): Promise<(link: string) => Promise<Page>> {
+  const { page, faults } = await watchedPage(browser);
+  return async (link) => {
+    onTestFinished(() => expect(faults.splice(0)).toEqual([]));
+    await page.unrouteAll();
+    await page.setViewportSize(DESKTOP);
+    // A link that differs only in its fragment loads nothing.
+    if (!(await page.goto(link))) await page.reload();
+    return page;
+  };
 }
 
 /** One `contraflow run` of all the YAML files, for all the tests of a file. Call it at the file's top level. */

@@ -1,4 +1,4 @@
-/** The tests share one browser and one runtime, in which each has a workflow. The last but one ends that runtime. */
+/** The tests share one page and one runtime, in which each has a workflow. The last but one ends that runtime. */
 import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
@@ -7,7 +7,7 @@ import type { Page } from 'playwright-core';
 import { afterAll, expect, it } from 'vitest';
 import { cli, spawnCli } from '../support/cli.js';
 import { freePort, until } from '../support/scratch.js';
-import { launch, open, sharedRun } from './browser.js';
+import { launch, sharedPage, sharedRun } from './browser.js';
 
 const MARKUP = '<img src=x class=injected>';
 const SECRET = 'hunter2-of-the-depot';
@@ -23,8 +23,10 @@ const counter = (version: number) =>
       return { vehicle: fix.vehicle, n: total.n + 1 };
     }, () => ({ n: 0 }))),`,
   );
-const counting = (name: string) => `
-services: { counter: { from: [vans], module: ./v1.ts } }
+// With no history, a preview starts no replay.
+const counting = (name: string, params = '') => `
+storage: { history: 0 }
+services: { counter: { from: [vans], module: ./v1.ts, params: { ${params} } } }
 sinks: { out: { from: [counter], type: file, path: ./${name}.ndjson } }`;
 
 const tiles: string[] = [];
@@ -33,25 +35,24 @@ const [tilePort, closedPort] = [await freePort(), await freePort()];
 server.listen(tilePort, '127.0.0.1');
 
 const workflows = {
-  fleet: counting('fleet'),
+  fleet: counting('fleet', `limit: 5, password: ${SECRET}`),
   changes: counting('changes'),
   rules: `
 tables: { fences: { type: file, path: fences.json } }
 services:
   fast: { sql: SELECT vehicle FROM vans WHERE speed > 30 }
-  visits: { from: vans, use: geofence, tables: fences }
-  tally: { from: vans, module: ./v2.ts, params: { limit: 5, password: ${SECRET} } }`,
+  visits: { from: vans, use: geofence, tables: fences }`,
   ailing: `
-storage: { history: 0 }
-services: { hangs: { from: vans, module: ./hangs.ts }, idle: { sql: SELECT * FROM vans } }
+services: { hangs: { from: vans, module: ./hangs.ts }, idle: { from: vans, module: ./v1.ts } }
 sinks: { dead: { from: vans, type: http, url: "http://127.0.0.1:${closedPort}/" } }`,
 };
 const files = Object.entries(workflows).map(([name, rest]) => [
   `${name}.yaml`,
   `name: ${name}\nsources: { vans: { type: http } }${rest}`,
 ]);
-const [browser, run] = await Promise.all([
-  launch(),
+const browser = launch();
+const [open, run] = await Promise.all([
+  browser.then(sharedPage),
   sharedRun(
     {
       ...Object.fromEntries(files),
@@ -66,9 +67,9 @@ const [browser, run] = await Promise.all([
     { CONTRAFLOW_TILE_URL: `http://127.0.0.1:${tilePort}/{z}/{x}/{y}.png`, CONTRAFLOW_TILE_ATTRIBUTION: MARKUP },
   ),
 ]);
-afterAll(() => {
+afterAll(async () => {
   server.close().closeAllConnections();
-  return browser.close();
+  await (await browser).close();
 });
 
 const press = (page: Page, name: string) => page.getByRole('button', { name, exact: true }).press('Enter');
@@ -78,7 +79,7 @@ const node = (page: Page, name: string) => page.locator('.node', { has: page.get
 const ingest = (workflow: string, records: unknown[]) => run.request(`/ingest/${workflow}/vans`, records);
 
 async function visit(workflow: keyof typeof workflows, token = run.token) {
-  const page = await open(browser, `${run.url}/?workflow=${workflow}&page=workflow#token=${token}`);
+  const page = await open(`${run.url}/?workflow=${workflow}&page=workflow#token=${token}`);
   const api = (path: string, body?: object) => run.request(`/api/v1/${path}?workflow=${workflow}`, body);
   const status = async () => (await api('status')).workflows[0];
   /** Taps see only what passes while they listen, so this sends until the page shows the text. */
@@ -278,7 +279,7 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
 
   await node(page, 'fences').click();
   await see(page, 'Rows');
-  expect(await page.locator('.edge path[d]').count()).toBe(4);
+  expect(await page.locator('.edge path[d]').count()).toBe(3);
   await press(page, 'Insert a service');
   await page.getByRole('checkbox', { name: 'vans' }).waitFor();
   expect(await page.getByRole('checkbox', { name: 'fences' }).count()).toBe(0);
@@ -288,7 +289,9 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await press(page, 'Add a query');
   expect(await query.inputValue()).toBe('SELECT *\nFROM "fast"');
   await dialog.getByLabel('Name').fill('seen');
-  await query.fill('SELECT vehicle, count(*) OVER (PARTITION BY vehicle ORDER BY time) AS n FROM vans WHERE speed > 30');
+  await query.fill(
+    'SELECT vehicle, count(*) OVER (PARTITION BY vehicle ORDER BY time) AS n FROM vans WHERE speed > 30',
+  );
   await preview();
   await see(page, 'it would have given 2 records');
   await press(page, 'Build it from history');
@@ -299,13 +302,13 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await page.getByLabel('Key', { exact: true }).fill('bus-40');
   await press(page, 'Look up');
   await see(page, 'What seen holds for bus-40');
-  await node(page, 'tally').click();
+  await node(page, 'visits').click();
   await see(page, 'Look up a key');
 });
 
 it('edits a param beside a secret, and says what became of a change whose answer was lost', async () => {
-  const { page, dialog, api, preview } = await visit('rules');
-  await node(page, 'tally').click();
+  const { page, dialog, api, preview } = await visit('fleet');
+  await node(page, 'counter').click();
   await see(page, "keyedScan('total'");
   await press(page, 'Edit');
   expect(await dialog.getByLabel('password').inputValue()).toBe('***');
@@ -325,18 +328,19 @@ it('edits a param beside a secret, and says what became of a change whose answer
     await route.abort('connectionreset');
   });
   await preview();
+  await see(page, 'This workflow keeps no history');
   await press(page, 'Apply');
   await see(page, 'The connection was lost, and the change was not made');
-  expect((await api('services/tally/code')).params.limit).toBe(5);
+  expect((await api('services/counter/code')).params.limit).toBe(5);
   await preview();
   await press(page, 'Apply');
   await see(page, 'The connection was lost, but the change was made');
-  expect((await api('services/tally/code')).params.limit).toBe(7.5);
+  expect((await api('services/counter/code')).params.limit).toBe(7.5);
   expect(sent).toEqual([{ limit: 7.5 }, { limit: 7.5 }]);
 });
 
-it('shows each fault in the header, the switcher and the graph, and compares nothing without history', async () => {
-  const { page, dialog, preview } = await visit('ailing');
+it('shows each fault in the header, the switcher and the graph', async () => {
+  const { page } = await visit('ailing');
   await page.getByRole('banner').getByRole('status').getByText('hangs is stuck, and 1 more').waitFor();
   const faults = page.getByRole('region', { name: 'Faults' });
   expect(await faults.innerText()).toMatch(
@@ -347,14 +351,6 @@ it('shows each fault in the header, the switcher and the graph, and compares not
   expect(await node(page, 'hangs').innerText()).toMatch(/100%\s+stuck/);
   expect(await node(page, 'idle').innerText()).toMatch(/\s0 waiting/);
   await see(page, 'Bottleneck: hangs is stuck');
-
-  await node(page, 'idle').click();
-  await press(page, 'Edit');
-  await dialog.getByLabel('Query in SQL').fill('SELECT vehicle FROM vans');
-  await preview();
-  await see(page, 'This workflow keeps no history');
-  await dialog.getByRole('button', { name: 'Apply' }).waitFor();
-  await press(page, 'Cancel');
 
   await press(page, 'fleet');
   await page.getByRole('banner').getByRole('status').getByText('running').waitFor();
@@ -371,7 +367,7 @@ it('signs a reader in, shows it no code, and says why the runtime has gone', asy
   }
   expect((await fetch(`${url}/dashboard/cli.js`)).status).toBe(404);
   const headers = { authorization: `Bearer ${readToken}` };
-  expect((await fetch(`${url}/api/v1/services/tally/code?workflow=rules`, { headers })).status).toBe(403);
+  expect((await fetch(`${url}/api/v1/services/counter/code?workflow=fleet`, { headers })).status).toBe(403);
 
   const { page } = await visit('changes', 'wrong');
   await see(page, 'does not know that token');
@@ -420,7 +416,7 @@ it('signs a reader in, shows it no code, and says why the runtime has gone', asy
 it("opens the demo's link, and says when it has gone", async () => {
   const demo = spawnCli(['demo', '--vehicles', '50', '--port', '0', '--broker-port', `${await freePort()}`]);
   const [, link] = await demo.waitFor(() => /Dashboard: (\S+)\n/.exec(demo.output.stdout));
-  const page = await open(browser, link);
+  const page = await open(link);
   await see(page, /^[1-9]\d* vehicles$/);
   await page
     .locator('.edge', { hasText: /^[1-9][\d.]*\/s$/ })

@@ -38,6 +38,7 @@ export function withHealth(status: WorkflowStatus, failure?: string): WorkflowSt
   const sinkLagMs = Math.max(0, ...status.sinks.map(({ lagMs }) => lagMs));
   return {
     ...status,
+    ...(failure !== undefined && { state: 'failed' }),
     ...(sinkLagMs > (status.lagMs ?? 0) && { lagMs: sinkLagMs }),
     ...(faults.length > 0 && { faults }),
   };
