@@ -15,6 +15,8 @@ interface Findings {
   share: number;
   old: ReplayedRecord[];
   new: ReplayedRecord[];
+  /** The state that the service had at the start could not be used. */
+  startsEmpty?: boolean;
   summary?: ReplaySummary;
   error?: ApiError;
 }
@@ -30,7 +32,8 @@ function withLine(found: Findings, line: ReplayLine): Findings {
   // The dry run has given the same.
   if ('warnings' in line) return found;
   if ('progress' in line) return { ...found, share: line.progress.done / Math.max(1, line.progress.total) };
-  return 'summary' in line ? { ...found, ...line } : { ...found, error: new ApiError(500, line.error.problems) };
+  if ('error' in line) throw new ApiError(500, line.error.problems);
+  return { ...found, ...line };
 }
 
 /** The replay starts when this is first shown, and is cancelled when it goes. */
@@ -42,22 +45,26 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
     if (!reach) return;
     const cancel = new AbortController();
     const { from, allowOutside, resetState, since } = request.options;
-    const start = isNew ? { from } : { diff: true, keepState: !resetState && !since };
-    const body = { ...request.code, ...start, allowOutside, since: reach.since };
-    const follow = async (): Promise<void> => {
-      let sofar = found;
-      for await (const lines of api.lines<ReplayLine>(
-        servicePath(request.service, 'replay'),
-        {},
-        cancel.signal,
-        body,
-      )) {
+    const path = servicePath(request.service, 'replay');
+    const follow = async (keepState: boolean, start = found): Promise<void> => {
+      const body = {
+        ...request.code,
+        ...(isNew ? { from } : { diff: true, keepState }),
+        allowOutside,
+        since: reach.since,
+      };
+      let sofar = start;
+      for await (const lines of api.lines<ReplayLine>(path, {}, cancel.signal, body)) {
         sofar = lines.reduce(withLine, sofar);
         setFound(sofar);
       }
-      if (!sofar.summary && !sofar.error) throw new ApiError(0, [{ message: 'The comparison was cut short.' }]);
+      if (!sofar.summary) throw new ApiError(0, [{ message: 'The comparison was cut short.' }]);
     };
-    follow().catch((thrown) => setFound((sofar) => ({ ...sofar, error: apiError(thrown) })));
+    const keepsState = !isNew && !resetState && !since;
+    follow(keepsState)
+      // The service may have been added, reset or rebuilt within the hour.
+      .catch((thrown) => (keepsState ? follow(false, { ...found, startsEmpty: true }) : Promise.reject(thrown)))
+      .catch((thrown) => setFound((sofar) => ({ ...sofar, error: apiError(thrown) })));
     return () => cancel.abort();
   }, []);
 
@@ -77,6 +84,7 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
         <>
           <p>
             {reach?.shortfall} {verdictOf(summary, isNew)}
+            {found.startsEmpty && ' The state of that time is no longer there, so both versions began with none.'}
           </p>
           <Problems
             mild
