@@ -8,10 +8,11 @@ const module = (limit: number, key: string, password: string) => `import { defin
 import { filter } from 'rxjs';
 // Only the fast ones.
 const apiKey: string = '${key}';
+const sent = { 'x-api-key': '${key}', accept: 'text/csv', pem: \`-----BEGIN PRIVATE KEY-----${key}-----END\` };
 const depot = "https://van:${password}@depot.example/x";
 export default defineService({
   version: '1',
-  pipeline: (fixes$) => fixes$.pipe(filter((fix) => fix.speed > ${limit} && fix.kind === 'bus' && apiKey !== depot)),
+  pipeline: (fixes$) => fixes$.pipe(filter((fix) => fix.speed > ${limit} && fix.kind === 'bus' && apiKey !== depot + sent)),
 });
 `;
 

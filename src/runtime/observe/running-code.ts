@@ -12,7 +12,9 @@ import type { RunningCode } from '../public/handles.js';
 
 const HIDDEN = '***';
 /** A text in quotes, with the name that it is given or compared to. */
-const LITERAL = /(?:\b([\w$-]{1,80})['"]?(?:\s*:\s*string)?\s*(?::|=+)\s*)?(['"`])((?:\\.|(?!\2)[^\\\n])*)\2/g;
+const LITERAL = /(?:['"]?\b([\w$-]{1,80})['"]?(?:\s*:\s*string)?\s*(?::|=+|\?\?|\|\|)\s*)?(['"`])((?:\\.|(?!\2)[^\\\n])*)\2/g;
+
+const PRIVATE_KEY = /(?<=BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\s\S]*?(?=-----END)/g;
 
 export async function runningCode(plan: Plan, service: string, store: BundleStore): Promise<RunningCode> {
   const { version, previous, bundle: hash } = named('service', service, plan.deployments);
@@ -40,7 +42,7 @@ async function sourceOf({ sql, query, ...bundle }: Bundle): Promise<RunningCode[
 
 /** Besides the secrets that are known, it hides each text that would be one as a param of that name. */
 function shownText(text: string): string {
-  return redactStored(text).replace(LITERAL, (whole: string, name = '', quote: string, value: string) => {
+  return redactStored(text).replace(PRIVATE_KEY, HIDDEN).replace(LITERAL, (whole: string, name = '', quote: string, value: string) => {
     const secrets = secretsAt(['services', '', 'params', name], value);
     const shown = value !== '' && secrets.includes(value.trim()) ? HIDDEN : hider(secrets)(value);
     return whole.slice(0, -value.length - 1) + shown + quote;
