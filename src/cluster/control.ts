@@ -20,6 +20,16 @@ import { openPart, openPlan, refuseMissing, sealedIn, sealPart, sealPlan } from 
 import { ClusterSecrets, type SecretSources } from './secrets.js';
 import type { Row, Table } from './table.js';
 
+/** A backfill that is about to take over. */
+export interface Handover {
+  /** The running revision. */
+  revision: number;
+  table: number;
+  node: string;
+  /** Since when it has asked the sequencer to hold still, by the cluster's clock. */
+  heldAt?: number;
+}
+
 export class Control {
   readonly secrets: ClusterSecrets;
   private readonly published: PublishedPlans;
@@ -93,6 +103,14 @@ export class Control {
     put: (id, shadow) =>
       this.table.put(`shadow/${id}`, shadow && sealPart(shadow, ['services', shadow.service], this.secrets.key)),
   };
+
+  get handovers(): Handover[] {
+    return this.table.list<Handover>('handover/').map(({ value }) => value);
+  }
+
+  putHandover(table: number, handover: Handover | undefined): Promise<void> {
+    return this.table.put(`handover/${table}`, handover);
+  }
 
   /** Those that concern the code that the plan runs. */
   skipsFor(plan: Plan): Skip[] {

@@ -35,7 +35,7 @@ import { revisionOf } from '../workflow/source-revisions.js';
 import type { WorkflowSpec } from '../workflow/spec.js';
 import type { Attempt } from './attempt.js';
 import { disconnect, type NodeContext } from './context.js';
-import { KafkaHistory } from './history/reader.js';
+import { KafkaHistory } from './history-reader.js';
 import { Ingress } from './io/journal.js';
 import { TopicLetters } from './io/letters.js';
 import { Leader } from './leader.js';

@@ -18,7 +18,7 @@ import {
 import { overtakers } from '../workflow/branches.js';
 import { type Plan, tableToBackfill } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
-import { handOver } from './history/handover.js';
+import { handOver } from './handover.js';
 import { BEHIND_MS, branchReadings } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 

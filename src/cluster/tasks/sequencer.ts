@@ -21,8 +21,7 @@ import { topologyOf } from '../../workflow/topology.js';
 import { type Attempt, takeOver } from '../attempt.js';
 import type { NodeContext } from '../context.js';
 import type { Marker, SequencerSummary, Switch } from '../formats.js';
-import { isHeld } from '../history/handover.js';
-import { checkpointRows, isCheckpointDue, keepsHistory, planKey } from '../history/kept.js';
+import { checkpointRows, isCheckpointDue, keepsHistory, planKey } from '../history.js';
 import { isHandedOver } from '../parts.js';
 import { sequencerKey } from '../progress.js';
 import { cutIntoStages, type Stages, tasksOf } from '../stages.js';
@@ -150,7 +149,10 @@ class ClusterSequencer {
 
   private get owesHold(): boolean {
     const { context, summary, part } = this;
-    return part === TRUNK && summary.held !== summary.revision && isHeld(context, summary.revision);
+    if (part !== TRUNK || summary.held === summary.revision) return false;
+    return context.control.handovers.some(
+      ({ revision, heldAt }) => revision === summary.revision && heldAt !== undefined,
+    );
   }
 
   private hold(): Promise<void> {

@@ -23,7 +23,7 @@ import {
   type TaskSummary,
 } from '../formats.js';
 import { reportGap } from '../gaps.js';
-import { stateMessages } from '../history/kept.js';
+import { stateMessages } from '../history.js';
 import { logMessages, sinkMessages } from '../outputs.js';
 import { cutIntoStages, type Stage, type Stages, taskName } from '../stages.js';
 import { TaskInbox, Transaction } from './exchange.js';

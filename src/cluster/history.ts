@@ -4,15 +4,15 @@
  * state. Rows in the progress topic say where those begin.
  */
 
-import type { KafkaMessage } from '../../kafka/session.js';
-import type { Outgoing } from '../../kafka/writers.js';
-import { KEPT_CHECKPOINTS, type KeptCheckpoint, type NextPlan, type Skip } from '../../runtime/index.js';
-import { bundlesOf, type Plan } from '../../workflow/plan.js';
-import { sealPlan } from '../../workflow/sealed-plan.js';
-import { keyedTables } from '../../workflow/topology.js';
-import type { NodeContext } from '../context.js';
-import { jsonValue, PIECE_BYTES, type SequencerSummary, stamped, unstamped } from '../formats.js';
-import { rowsOfDocument } from '../io/tables.js';
+import type { KafkaMessage } from '../kafka/session.js';
+import type { Outgoing } from '../kafka/writers.js';
+import { KEPT_CHECKPOINTS, type KeptCheckpoint, type NextPlan, type Skip } from '../runtime/index.js';
+import { bundlesOf, type Plan } from '../workflow/plan.js';
+import { sealPlan } from '../workflow/sealed-plan.js';
+import { keyedTables } from '../workflow/topology.js';
+import type { NodeContext } from './context.js';
+import { jsonValue, PIECE_BYTES, type SequencerSummary, stamped, unstamped } from './formats.js';
+import { rowsOfDocument } from './io/tables.js';
 
 const SHORTEST_STEP_MS = 1000;
 const CHECKPOINT = 'history/checkpoint/';

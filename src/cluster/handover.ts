@@ -4,39 +4,22 @@
  * changes nothing, and since the first plan of a revision wins, the backfill's can then never begin at a later entry.
  */
 
-import { ContraflowError } from '../../base/errors.js';
-import { BROADCAST_GROUP } from '../../base/key-groups.js';
-import { type Backfill, type NextPlan, Overtaken } from '../../runtime/index.js';
-import { ByteWriter } from '../../storage/byte-writer.js';
-import { readStateRows, writeStateRow } from '../../storage/state-rows.js';
-import { keyedTables } from '../../workflow/topology.js';
-import type { NodeContext } from '../context.js';
-import { StateLog } from '../tasks/state-store.js';
-import { backfillKey, stateMessages } from './kept.js';
+import { ContraflowError } from '../base/errors.js';
+import { BROADCAST_GROUP } from '../base/key-groups.js';
+import { type Backfill, type NextPlan, Overtaken } from '../runtime/index.js';
+import { ByteWriter } from '../storage/byte-writer.js';
+import { readStateRows, writeStateRow } from '../storage/state-rows.js';
+import { keyedTables } from '../workflow/topology.js';
+import type { NodeContext } from './context.js';
+import type { Handover } from './control.js';
+import { backfillKey, stateMessages } from './history.js';
+import { StateLog } from './tasks/state-store.js';
 
-const HANDOVER = 'handover/';
 /** The longest that the graph waits for a backfill's last rows. */
 const HOLD_MS = 15_000;
 const SENT_AT_ONCE = 10_000;
 
-/** A row of the control topic. */
-interface Handover {
-  /** The running revision. */
-  revision: number;
-  table: number;
-  node: string;
-  /** Since when it has asked for the hold, by the cluster's clock. */
-  heldAt?: number;
-}
-
 type Publish = (next: NextPlan) => Promise<void>;
-
-const handovers = ({ control }: NodeContext): Handover[] =>
-  control.table.list<Handover>(HANDOVER).map(({ value }) => value);
-
-export function isHeld(context: NodeContext, revision: number): boolean {
-  return handovers(context).some((handover) => handover.revision === revision && handover.heldAt !== undefined);
-}
 
 /** Resolves once `next` is published, with the table's state as it is where that plan will begin. */
 export async function handOver(
@@ -49,13 +32,13 @@ export async function handOver(
   const handover: Handover = { revision: running.plan.revision, table, node: identity.name };
   const logs = Array.from({ length: context.spec.partitions }, (_, at) => new StateLog(topics.state(table), at));
   try {
-    await control.table.put(HANDOVER + table, handover);
+    await control.putHandover(table, handover);
     await topics.createForPlan(next.plan);
     const { high: offset } = await follower.range(topics.historyState, 0);
     await progress.table.put(backfillKey(table), { at: clock.now(), offset });
     // The second time brings few rows, and leaves little for the pause.
     for (let round = 0; round < 2; round++) await write(context, table, logs, await backfill.rows(), false);
-    await control.table.put(HANDOVER + table, { ...handover, heldAt: clock.now() });
+    await control.putHandover(table, { ...handover, heldAt: clock.now() });
     const isStill = (): boolean => progress.sequencer?.held === handover.revision;
     await changed.until(
       () => lifecycle.ending || isStill() || control.last?.plan.revision !== handover.revision,
@@ -77,16 +60,16 @@ export async function endLostHandovers(context: NodeContext, nodes: string[], pu
   const { last } = context.control;
   const isLost = ({ revision, node, heldAt = Infinity }: Handover): boolean =>
     revision === last?.plan.revision && (!nodes.includes(node) || context.clock.now() - heldAt > HOLD_MS);
-  if (last && handovers(context).some(isLost)) await giveUp(last, publish);
+  if (last && context.control.handovers.some(isLost)) await giveUp(last, publish);
 }
 
 /** Call it before plans are pruned. It deletes the state of those whose plan has lost. */
 export async function forgetHandovers(context: NodeContext): Promise<void> {
   const { control, topics } = context;
-  for (const { revision, table } of handovers(context)) {
+  for (const { revision, table } of control.handovers) {
     if (revision >= (control.last?.plan.revision ?? 0)) continue;
     if (!control.plans.some(({ plan }) => keyedTables(plan).includes(table))) await topics.delete(topics.state(table));
-    await control.table.put(HANDOVER + table, undefined);
+    await control.putHandover(table, undefined);
   }
 }
 

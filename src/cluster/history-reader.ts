@@ -1,8 +1,8 @@
 /** Reads a cluster's history for a replay, with a consumer of its own. */
 
-import { ContraflowError } from '../../base/errors.js';
-import { Follower } from '../../kafka/follower.js';
-import type { KafkaMessage } from '../../kafka/session.js';
+import { ContraflowError } from '../base/errors.js';
+import { Follower } from '../kafka/follower.js';
+import type { KafkaMessage } from '../kafka/session.js';
 import {
   type Bundle,
   checkpointFor,
@@ -13,18 +13,15 @@ import {
   type PlacedPlan,
   type Skip,
   statusOf,
-} from '../../runtime/index.js';
-import { ByteWriter } from '../../storage/byte-writer.js';
-import type { DocumentStore, EntryRange } from '../../storage/contracts.js';
-import { EntryCursor, EntryKind, writeEntry } from '../../storage/entries.js';
-import { TableStore } from '../../storage/table-store.js';
-import type { Plan } from '../../workflow/plan.js';
-import { openPlan } from '../../workflow/sealed-plan.js';
-import { Attempt } from '../attempt.js';
-import type { NodeContext } from '../context.js';
-import { KafkaTables } from '../io/tables.js';
-import { Table } from '../table.js';
-import { KafkaLogReader, TickMerger } from '../tasks/journal-reader.js';
+} from '../runtime/index.js';
+import { ByteWriter } from '../storage/byte-writer.js';
+import type { DocumentStore, EntryRange } from '../storage/contracts.js';
+import { EntryCursor, EntryKind, writeEntry } from '../storage/entries.js';
+import { TableStore } from '../storage/table-store.js';
+import type { Plan } from '../workflow/plan.js';
+import { openPlan } from '../workflow/sealed-plan.js';
+import { Attempt } from './attempt.js';
+import type { NodeContext } from './context.js';
 import {
   backfillKey,
   type ClusterCheckpoint,
@@ -32,7 +29,10 @@ import {
   planKey,
   type RetiredPlan,
   StateReader,
-} from './kept.js';
+} from './history.js';
+import { KafkaTables } from './io/tables.js';
+import { Table } from './table.js';
+import { KafkaLogReader, TickMerger } from './tasks/journal-reader.js';
 
 /** How long it waits for the sequencer to pass what has arrived, and for Kafka to give what it must have. */
 const ARRIVED_MS = 5000;
