@@ -15,7 +15,7 @@ export const WAIT_MS = 1000;
 const LONGEST_WAIT_MS = 4000;
 /** A first answer takes two connections, each up to eight round trips with TLS and SASL. */
 const FIRST_ANSWER_MS = 30_000;
-const TIMED_OUT = -185;
+export const TIMED_OUT = -185;
 const AGAIN_MS = 50;
 /** A failed login or TLS handshake, by its words, because the library drops the code of an event. */
 const TELLING = /authentication|ssl/i;
@@ -217,7 +217,7 @@ export interface KafkaError extends Error {
 }
 
 /** `opaque` is whatever was produced with the message. */
-type DeliveryReport = (error: KafkaError | null, report: { offset: number; opaque: never }) => void;
+type DeliveryReport = (error: KafkaError | null, report: Required<Position> & { opaque: never }) => void;
 
 export interface Position {
   topic: string;
@@ -278,6 +278,7 @@ export interface Producer extends Omit<Client, 'disconnect'> {
     headers?: Record<string, string>[],
   ): void;
   poll(): void;
+  flush(timeout: number, done: Callback): void;
   initTransactions(timeout: number, done: Callback): void;
   beginTransaction(done: Callback): void;
   commitTransaction(timeout: number, done: Callback): void;

@@ -3,10 +3,11 @@
 import { ContraflowError, messageOf } from '../base/errors.js';
 import type { ConnectorContext, Receipt } from '../connector/define.js';
 import { type BytesWriter, defineSink } from '../connector/define.js';
+import { KnownPartitions } from '../kafka/known-partitions.js';
 import type { KafkaError, Producer } from '../kafka/session.js';
 import { connectionOf, missingTopic, producerSession, type Session } from '../kafka/session.js';
 import { checkKafkaConnector, KAFKA_DOCS, KAFKA_TRAITS, kafkaConnection } from '../kafka/settings.js';
-import { ID_HEADER, PRODUCER_DEFAULTS } from '../kafka/writers.js';
+import { ID_HEADER, PRODUCER_DEFAULTS, UNCONFIRMED } from '../kafka/writers.js';
 import type { OutputRecord } from '../storage/output-records.js';
 import { payloadFormat, sinkKeys } from '../workflow/schema/nodes.js';
 import { mapping, text } from '../workflow/schema/values.js';
@@ -66,6 +67,7 @@ class KafkaSink implements BytesWriter {
   /** It shrinks until the topic takes a full batch. */
   private batchBytes: number;
   private singlyFor = 0;
+  private partitions = 0;
   private closed = false;
   private interrupt: (error: Error) => void = () => {};
 
@@ -80,7 +82,8 @@ class KafkaSink implements BytesWriter {
   start(): Promise<undefined> {
     return this.untilClosed(async () => {
       const { session } = await this.senderFor(this.batchBytes);
-      if ((await session.partitions(this.spec.topic)).length === 0) throw new Error(missingTopic(this.spec.topic));
+      this.partitions = (await session.partitions(this.spec.topic)).length;
+      if (this.partitions === 0) throw new Error(missingTopic(this.spec.topic));
     });
   }
 
@@ -107,23 +110,28 @@ class KafkaSink implements BytesWriter {
     await this.sender?.close();
   }
 
-  /** Gives those that failed, and chooses how they are sent next. */
+  /** Gives those that failed or were not sent, and chooses how they are sent next. */
   private async sendInBatches(records: OutputRecord[]): Promise<OutputRecord[]> {
-    const errors = await (await this.senderFor(this.batchBytes)).send(records);
+    const errors = await (await this.senderFor(this.batchBytes)).sendSome(records, this.partitions);
     const failed = records.filter((_, at) => errors[at]);
-    if (failed.length === 0) return failed;
+    const left = failed.concat(records.slice(errors.length));
+    if (failed.length === 0) return left;
     const smaller = Math.floor(this.batchBytes / 4);
     const tooLarge = errors.some((error) => error && TOO_LARGE.test(error.message));
     if (tooLarge && failed.length > 1 && failed.every(({ id, payload }) => id.length + payload.length < smaller)) {
       this.batchBytes = smaller;
     } else this.singlyFor = failed.length;
-    return failed;
+    return left;
   }
 
   private async sendSingly(records: OutputRecord[], receipt: Receipt): Promise<void> {
-    const errors = await (await this.senderFor('singly')).send(records);
-    const failure = errors.find((error) => error && !TOO_LARGE.test(error.message) && !INVALID.test(error.message));
-    if (failure) throw new Error(`Kafka takes no records for "${this.spec.topic}": ${failure.message}`);
+    const sender = await this.senderFor('singly');
+    const errors: Outcome[] = [];
+    while (errors.length < records.length) {
+      errors.push(...(await sender.sendSome(records.slice(errors.length), this.partitions)));
+      const failure = errors.find((error) => error && !TOO_LARGE.test(error.message) && !INVALID.test(error.message));
+      if (failure) throw new Error(`Kafka takes no records for "${this.spec.topic}": ${failure.message}`);
+    }
     for (const [at, error] of errors.entries()) {
       if (error) receipt.reject(records[at], `Kafka refuses it for "${this.spec.topic}": ${error.message}`);
     }
@@ -163,14 +171,29 @@ const IN_BATCHES = { 'enable.gapless.guarantee': true };
 /** Kafka refuses a batch whole, so only a batch of one tells which record is at fault. */
 const SINGLY = { 'enable.gapless.guarantee': false, 'batch.num.messages': 1, 'max.in.flight': 1 };
 
-type Answer = (error?: KafkaError) => void;
+/** More are not remembered: so many keys soon reach every partition. */
+const MOST_KEYS = 10_000;
+
+/** A record's error, if it has one. */
+type Outcome = Error | undefined;
+type Answer = (error: Outcome, partition?: number) => void;
+
+interface Report {
+  offset: number;
+  partition: number;
+  opaque: Answer;
+}
 
 /** One producer for one topic. */
 class Sender {
   readonly session: Session<Producer>;
   /** When Kafka last answered for a record, on the monotonic clock. */
   answeredAt = 0;
-  private stoppedBy: KafkaError | undefined;
+  private stoppedBy: Outcome;
+  private readonly known = new KnownPartitions<number>();
+  /** The client chooses a key's partition, and tells it only in its report. */
+  private readonly partitionOf = new Map<string, number>();
+  private highestPartition = 0;
   private polling: NodeJS.Timeout | undefined;
 
   constructor(
@@ -181,39 +204,73 @@ class Sender {
   ) {
     const singly = batch === 'singly';
     const needed = { ...NEEDED, ...(singly ? SINGLY : { ...IN_BATCHES, 'batch.size': batch }) };
-    const report = (error: KafkaError | null, { opaque }: { opaque: Answer }): void => {
+    const report = (refusal: KafkaError | null, { offset, partition, opaque }: Report): void => {
+      const error = refusal ?? (offset < 0 ? new Error(UNCONFIRMED) : undefined);
       this.answeredAt = performance.now();
       if (error && !singly) this.stoppedBy = error;
-      opaque(error ?? undefined);
+      opaque(error, partition);
     };
     this.session = producerSession(connection, { defaults: PRODUCER_DEFAULTS, needed, report });
   }
 
-  /** Gives each record's error, if it has one. After a `close` it never settles. */
-  async send(records: OutputRecord[]): Promise<(KafkaError | undefined)[]> {
+  /**
+   * Sends the first records, as many as cannot overtake a failed one of their key, and gives the outcome of each.
+   * After a `close` it never settles.
+   */
+  async sendSome(records: OutputRecord[], partitions: number): Promise<Outcome[]> {
     const { client } = this.session;
     this.answeredAt = performance.now();
+    const allKnown = this.known.size >= Math.max(partitions, this.highestPartition + 1);
     const answers: Answer[] = [];
+    const outcomes: Promise<Outcome>[] = [];
+    for (const { id, route, payload, traceparent } of allKnown ? records : this.untilRepeat(records)) {
+      let answer: Answer = () => {};
+      const outcome = new Promise<Outcome>((resolve) => {
+        answer = (error, partition) => {
+          if (!error && partition !== undefined) this.learn(route, partition);
+          resolve(error);
+        };
+      });
+      try {
+        const headers: Record<string, string>[] = [{ [ID_HEADER]: id }, ...(traceparent ? [{ traceparent }] : [])];
+        client.produce(this.topic, null, payload, route || undefined, undefined, answer, headers);
+      } catch (error) {
+        // Its queue may only be full, so the record has failed only if it was the first.
+        if (outcomes.length === 0) return [error as Error];
+        break;
+      }
+      answers.push(answer);
+      outcomes.push(outcome);
+    }
     this.polling = setInterval(() => {
       client.poll();
       if (!this.stoppedBy || performance.now() - this.answeredAt < LAST_ANSWER_MS) return;
       for (const answer of answers) answer(this.stoppedBy);
     }, POLL_MS);
-    const sendOne = ({ id, route, payload, traceparent }: OutputRecord): Promise<KafkaError | undefined> =>
-      new Promise<KafkaError | undefined>((answer) => {
-        answers.push(answer);
-        client.produce(this.topic, null, payload, route || undefined, undefined, answer, [
-          { [ID_HEADER]: id },
-          ...(traceparent ? [{ traceparent }] : []),
-        ]);
-      }).catch((error: KafkaError) => error);
-    const errors = await Promise.all(records.map(sendOne));
-    clearInterval(this.polling);
-    return errors;
+    return Promise.all(outcomes).finally(() => clearInterval(this.polling));
   }
 
   close(): Promise<void> {
     clearInterval(this.polling);
     return this.session.close();
+  }
+
+  /** Up to the second record of a key whose partition is not known. */
+  private *untilRepeat(records: OutputRecord[]): Iterable<OutputRecord> {
+    const unsafe = new Set<string>();
+    for (const record of records) {
+      if (unsafe.has(record.route)) return;
+      if (!this.known.has(this.partitionOf.get(record.route) ?? -1)) unsafe.add(record.route);
+      yield record;
+    }
+  }
+
+  private learn(route: string, partition: number): void {
+    // Singly, a failure does not stop the producer, so no partition holds later records back.
+    if (this.batch === 'singly') return;
+    this.known.add(partition);
+    this.highestPartition = Math.max(this.highestPartition, partition);
+    if (this.partitionOf.size >= MOST_KEYS) this.partitionOf.clear();
+    this.partitionOf.set(route, partition);
   }
 }

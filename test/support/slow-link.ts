@@ -10,13 +10,15 @@ export interface SlowLinkOptions {
   bytesPerSecond?: number;
   /** Changes what the server sends, in place. */
   edit?(chunk: Buffer): void;
+  /** Changes what the client sends, in place. */
+  editRequest?(chunk: Buffer): void;
 }
 
 const SEGMENT_BYTES = 500;
 
 /** A loopback TCP proxy that buffers without limit, as a mobile network nearly does. */
 export async function slowLink(port: number, options: SlowLinkOptions) {
-  const { roundTripMs = 0, handshakes = 1, bytesPerSecond, edit } = options;
+  const { roundTripMs = 0, handshakes = 1, bytesPerSecond, edit, editRequest } = options;
   const sockets: Socket[] = [];
   function carry(from: Socket, to: Socket, speed = Infinity, change?: SlowLinkOptions['edit']) {
     let freeAt = performance.now() + handshakes * roundTripMs;
@@ -42,7 +44,7 @@ export async function slowLink(port: number, options: SlowLinkOptions) {
   const server = createServer({ noDelay: true }, (near) => {
     const far = connect({ port, host: '127.0.0.1', noDelay: true });
     sockets.push(near, far);
-    carry(near, far, bytesPerSecond);
+    carry(near, far, bytesPerSecond, editRequest);
     carry(far, near, undefined, edit);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
