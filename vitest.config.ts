@@ -1,6 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 import { clientPath } from './test/cluster/support/broker.js';
+import { fromSourceBundle } from './test/support/source-bundle.js';
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
 
@@ -10,6 +11,7 @@ for (const name of Object.keys(process.env)) if (/^(https?|all|no)_proxy$/i.test
 delete process.env.NODE_EXTRA_CA_CERTS;
 
 export default defineConfig({
+  plugins: [fromSourceBundle],
   resolve: {
     alias: [
       { find: /^contraflow$/, replacement: source('index.ts') },
