@@ -47,7 +47,7 @@ it('the merge sort equals a stable sort in memory, however many runs it spills',
         expect(readdirSync(folder)).toEqual([]);
       },
     ),
-    { numRuns: 40 },
+    { seed: 1, numRuns: 40 },
   );
 });
 
