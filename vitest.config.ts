@@ -1,6 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 import { clientPath } from './test/cluster/support/broker.js';
+import { MixingSequencer } from './test/support/sequencer.js';
 import { fromSourceBundle } from './test/support/source-bundle.js';
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
@@ -21,6 +22,8 @@ export default defineConfig({
   },
   test: {
     globalSetup: 'test/support/build.ts',
+    setupFiles: 'test/support/quick-equality.ts',
+    sequence: { sequencer: MixingSequencer },
     // Limits catch a hang; they are not speed checks.
     testTimeout: 120_000,
     hookTimeout: 60_000,
