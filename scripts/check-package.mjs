@@ -1,12 +1,14 @@
-// Installs the package as users do, from a tarball and from a git URL, and tries the demo and a new project with each.
-// The argument `tarball` or `git` picks one. Build first: the tarball is made from dist/ as it stands.
+// Installs the package as users do, from a tarball and from a git URL, and tries the demo and a new project.
+// The two must install the same files, so what works with one works with the other.
+// Build first: the tarball is made from dist/ as it stands, or, with a file as the argument, once that exists.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
+import { hash } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
@@ -21,7 +23,8 @@ env.PATH = env.PATH.replace(/[^:]*node_modules\/\.bin:/g, '');
 const running = new Set();
 process.on('exit', () => {
   for (const child of running) child.kill('SIGKILL');
-  rmSync(work, { recursive: true, force: true, maxRetries: 5 });
+  // Deleting three installs takes seconds, for which nobody need wait.
+  spawn('rm', ['-rf', work], { detached: true, stdio: 'ignore' });
 });
 
 function start(cwd, program, ...args) {
@@ -45,7 +48,8 @@ function start(cwd, program, ...args) {
 
 const run = (...command) => start(...command).ended;
 
-async function tarball() {
+async function tarball(built = process.argv[2]) {
+  while (built && !existsSync(built)) await sleep(100);
   assert(existsSync(join(root, 'dist/types')), 'Run `npm run build` first');
   await run(root, 'npm', 'pack', '--ignore-scripts', '--pack-destination', work);
   return join(
@@ -98,19 +102,27 @@ async function freePort() {
   return port;
 }
 
-async function check(name, source) {
-  const passed = (what) => () => console.log(`${name}: ${what} (at ${Math.round(process.uptime())} s)`);
+const passed = (what) => () => console.log(`${what} (at ${Math.round(process.uptime())} s)`);
+
+async function install(name, source) {
   const folder = join(work, name);
   mkdirSync(folder);
   writeFileSync(join(folder, 'package.json'), '{ "private": true }\n');
-  await run(folder, ...INSTALL, await source).then(passed('installed'));
-  await Promise.all([
-    checkDemo(folder).then(passed('the demo gives results')),
-    checkProject(folder).then(passed('a new project passes its test, type-checks and runs')),
-  ]);
+  await run(folder, ...INSTALL, await source).then(passed(`installed from ${name}`));
+  return folder;
 }
 
-const SOURCES = { tarball, git: gitUrl };
-const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SOURCES);
-for (const name of names) assert(Object.hasOwn(SOURCES, name), `Name tarball or git, not ${name}`);
-await Promise.all(names.map((name) => check(name, SOURCES[name]())));
+/** The hash of each file of the installed package. */
+function filesIn(folder) {
+  const entries = readdirSync(join(folder, 'node_modules/contraflow'), { recursive: true, withFileTypes: true });
+  const paths = entries.filter((entry) => entry.isFile()).map((entry) => join(entry.parentPath, entry.name));
+  return Object.fromEntries(paths.map((path) => [relative(folder, path), hash('sha1', readFileSync(path))]));
+}
+
+const [fromTarball, fromGit] = [install('tarball', tarball()), install('git', gitUrl())];
+await Promise.all([
+  fromTarball.then(checkProject).then(passed('a new project passes its test, type-checks and runs')),
+  fromGit.then(checkDemo).then(passed('the demo gives results')),
+]);
+assert.deepEqual(filesIn(await fromGit), filesIn(await fromTarball), 'The two installs differ. Is dist/ up to date?');
+passed('both installs have the same files')();
