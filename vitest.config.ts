@@ -1,6 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 import { clientPath } from './test/cluster/support/broker.js';
+import { MixingSequencer } from './test/support/sequencer.js';
+import { fromSourceBundle } from './test/support/source-bundle.js';
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}`, import.meta.url));
 
@@ -10,6 +12,7 @@ for (const name of Object.keys(process.env)) if (/^(https?|all|no)_proxy$/i.test
 delete process.env.NODE_EXTRA_CA_CERTS;
 
 export default defineConfig({
+  plugins: [fromSourceBundle],
   resolve: {
     alias: [
       { find: /^contraflow$/, replacement: source('index.ts') },
@@ -19,6 +22,8 @@ export default defineConfig({
   },
   test: {
     globalSetup: 'test/support/build.ts',
+    setupFiles: 'test/support/quick-equality.ts',
+    sequence: { sequencer: MixingSequencer },
     // Limits catch a hang; they are not speed checks.
     testTimeout: 120_000,
     hookTimeout: 60_000,
