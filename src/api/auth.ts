@@ -23,6 +23,9 @@ export const OPEN_TO: Record<string, Role | 'anyone' | undefined> = {
   'GET /api/v1/openapi.json': 'read',
   'GET /api/v1/nodes/:node/tap': 'read',
   'GET /api/v1/services/:service/state': 'read',
+  'GET /api/v1/views': 'read',
+  'GET /api/v1/views/:view': 'read',
+  'GET /api/v1/views/:view/:key': 'read',
   'GET /api/v1/dead-letters': 'read',
   'GET /api/v1/dead-letters/:number': 'read',
 };

@@ -126,8 +126,11 @@ function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
 
 const KEEP_ALIVE_MS = 15_000;
 
-/** Gives the way to begin an NDJSON answer that has no end. `stop` is called once its client or the API has gone. */
-export function lineStreams(app: FastifyInstance): (reply: FastifyReply, stop: () => void) => void {
+/** Gives the way to begin an answer of lines that has no end. `stop` is called once its client or the API has gone. */
+export function lineStreams(
+  app: FastifyInstance,
+  type = 'application/x-ndjson',
+): (reply: FastifyReply, stop: () => void) => void {
   const open = new Set<ServerResponse>();
   app.addHook('preClose', async () => {
     for (const response of open) {
@@ -147,7 +150,7 @@ export function lineStreams(app: FastifyInstance): (reply: FastifyReply, stop: (
     // A client that vanishes while there is nothing to send would otherwise never be missed.
     request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
     response.writeHead(200, {
-      'content-type': 'application/x-ndjson',
+      'content-type': type,
       'cache-control': 'no-store',
       connection: 'close',
     });

@@ -3,7 +3,7 @@
 import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { type FastifyInstance, type FastifyReply, fastify } from 'fastify';
 import { ContraflowError, type ErrorCode, errorCatalogue, messageOf, type Problem } from '../base/errors.js';
-import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
+import { inMib, MAX_BODY_BYTES, MAX_KEY_LENGTH } from '../base/limits.js';
 import type { Identity } from '../base/listening.js';
 import { noteSecrets, redact } from '../base/redaction.js';
 import type { Runtime } from '../runtime/public/handles.js';
@@ -17,8 +17,18 @@ import { dashboardRoutes } from './routes/dashboard.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
 import { sqlRoutes } from './routes/sql.js';
+import { viewRoutes } from './routes/views.js';
 
-const ROUTES = [statusRoutes, ingestRoutes, changeRoutes, inspectionRoutes, tapRoutes, sqlRoutes, dashboardRoutes];
+const ROUTES = [
+  statusRoutes,
+  ingestRoutes,
+  changeRoutes,
+  inspectionRoutes,
+  tapRoutes,
+  sqlRoutes,
+  viewRoutes,
+  dashboardRoutes,
+];
 const CLOSE_GRACE_MS = 2000;
 
 export interface ApiOptions {
@@ -84,7 +94,7 @@ function createApp(options: ApiOptions, context: ApiContext): FastifyInstance {
     return503OnClosing: false,
     // Bodies are checked with zod, so the compilers that Fastify would load for JSON Schema are left out.
     schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
-    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
+    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true, maxParamLength: 12 * MAX_KEY_LENGTH },
     frameworkErrors: (error, _request, reply) => sendError(reply, error, log),
   });
   app.removeAllContentTypeParsers();

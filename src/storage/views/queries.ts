@@ -1,0 +1,122 @@
+/** The questions that a view answers. Each merges the answers of its slices, which are given oldest first. */
+
+import { ContraflowError } from '../../base/errors.js';
+import type { PageQuery, PastQuery, ViewChange, ViewChanges, ViewPage, ViewRecord } from './contracts.js';
+import { filed } from './keys.js';
+import { followedBy, latestSeq, NO_STANDING, placeOf, type Row, type Slice, type Standing, seqAt } from './slice.js';
+
+const DEFAULT_LIMIT = 1000;
+/** A page ends with the record that takes it past this. */
+const PAGE_BYTES = 4_000_000;
+const CHANGES_AT_ONCE = 1000;
+const CHANGE_BYTES = 500_000;
+
+export const positionOf = (slices: Slice[]): number => slices.at(-1)?.head.next ?? 0;
+
+/** Below 0 if the key has no record. */
+export function latestSeqOf(slices: Slice[], name: Buffer): number {
+  let standing = NO_STANDING;
+  for (const slice of slices) {
+    const own = slice.standing(name);
+    if (own) standing = followedBy(standing, own);
+  }
+  return latestSeq(standing);
+}
+
+/** In the order of their keys. */
+export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT }: PageQuery): ViewPage {
+  if (key !== undefined) {
+    const seq = latestSeqOf(slices, filed(key));
+    return pageOf(slices, seq < 0 ? [] : [{ seq, cursor: Buffer.alloc(0) }], limit);
+  }
+  const found: Found[] = [];
+  let after = cursorOf(cursor, (bytes) => bytes.toString('latin1', 0, 1) === 'k' && bytes.length < 500);
+  // One round is enough unless keys have expired.
+  for (let more = true; more && found.length <= limit; ) {
+    const standings = new Map<string, Standing>();
+    for (const slice of slices) {
+      for (const [name, own] of slice.standingsAfter(after, limit + 1))
+        standings.set(name, followedBy(standings.get(name) ?? NO_STANDING, own));
+    }
+    more = standings.size > limit;
+    for (const name of [...standings.keys()].sort().slice(0, limit + 1)) {
+      const seq = latestSeq(standings.get(name) as Standing);
+      after = Buffer.from(name, 'latin1');
+      if (seq >= 0) found.push({ seq, cursor: after });
+    }
+  }
+  return pageOf(slices, found, limit);
+}
+
+/** By event time. Records of one time are in the order in which they came. */
+export function pastPage(slices: Slice[], query: PastQuery): ViewPage {
+  const { since = -Infinity, until = Infinity, limit = DEFAULT_LIMIT } = query;
+  const name = query.key === undefined ? undefined : filed(query.key);
+  const sign = query.order === 'oldest' ? 1 : -1;
+  const inOrder = (a: Buffer, b: Buffer): number => sign * a.compare(b);
+  // Each lies just before every record of its time.
+  const [low, high] = [since, until].map((time) => placeOf(time, 0).subarray(0, 8));
+  let [start, end] = sign > 0 ? [low, high] : [high, low];
+  const cursor = cursorOf(query.cursor, ({ length }) => length === 16);
+  if (cursor && inOrder(cursor, start) > 0) start = cursor;
+  let places: Buffer[] = [];
+  for (const slice of sign > 0 ? slices : slices.toReversed()) {
+    const { times } = slice.head;
+    if (!times || times[1] < since || times[0] >= until || inOrder(start, end) >= 0) continue;
+    places = [...places, ...slice.places(name, start, end, limit + 1)].sort(inOrder).slice(0, limit + 1);
+    if (places.length > limit) end = places[limit];
+  }
+  const found = places.map((place) => ({ seq: seqAt(place), cursor: place }));
+  return pageOf(slices, found, limit);
+}
+
+/** The next few records from a position on, in the order in which they came. */
+export function changesFrom(slices: Slice[], from: number, key: string | undefined): ViewChanges {
+  const end = positionOf(slices);
+  const whole = slices.filter(({ head }) => !head.thinned);
+  const first = whole.length > 0 ? Math.max(whole[0].head.first, whole[0].floor) : end;
+  // A position past the end is from before a restore, or from a view that was removed.
+  const [gap, start] = [from < first || from > end, Math.min(Math.max(from, first), end)];
+  const changes: ViewChange[] = [];
+  const latest = new Map<string, number>();
+  let [read, bytes] = [0, 0];
+  for (const slice of whole.filter(({ head }) => head.next > start)) {
+    for (const row of slice.rowsFrom(start)) {
+      if (read++ >= CHANGES_AT_ONCE || bytes >= CHANGE_BYTES) return { changes, gap, position: row.seq };
+      if (row.key === undefined || row.key !== (key ?? row.key)) continue;
+      if (!latest.has(row.key)) latest.set(row.key, latestSeqOf(slices, filed(row.key)));
+      changes.push({ ...recordOf(row), position: row.seq + 1, latest: latest.get(row.key) === row.seq });
+      bytes += row.payload.length;
+    }
+  }
+  return { changes, gap, position: end };
+}
+
+interface Found {
+  seq: number;
+  cursor: Buffer;
+}
+
+/** More than `limit` are `found` if there is a next page. */
+function pageOf(slices: Slice[], found: Found[], limit: number): ViewPage {
+  const records: ViewRecord[] = [];
+  for (let bytes = 0; records.length < Math.min(limit, found.length) && bytes < PAGE_BYTES; ) {
+    const { seq } = found[records.length];
+    const row = (slices.findLast(({ head }) => head.first <= seq) as Slice).row(seq);
+    records.push(recordOf(row));
+    bytes += row.payload.length;
+  }
+  const next = records.length < found.length && found[records.length - 1].cursor.toString('base64url');
+  return { records, ...(next && { next }), position: positionOf(slices) };
+}
+
+function recordOf({ key, id, time, payload }: Row): ViewRecord {
+  return { key: key as string, id, time, value: JSON.parse(payload.toString()) };
+}
+
+function cursorOf(text: string | undefined, fits: (bytes: Buffer) => boolean): Buffer | undefined {
+  if (text === undefined) return undefined;
+  const bytes = Buffer.from(text, 'base64url');
+  if (fits(bytes) && bytes.toString('base64url') === text) return bytes;
+  throw new ContraflowError('BAD_REQUEST', 'The cursor is not the "next" of a page of this kind');
+}

@@ -1,0 +1,271 @@
+/**
+ * One LMDB file of a view: the records of one span of time, with their indexes. LMDB leaves a deleted row's bytes in its
+ * file, so nothing is ever deleted from a slice. The whole file goes instead.
+ */
+
+import { chmodSync, statSync } from 'node:fs';
+import { crc32 } from 'node:zlib';
+import { type Database, open, type RootDatabase } from 'lmdb';
+import { ContraflowError } from '../../base/errors.js';
+import { checkFormat, FORMAT } from '../failures.js';
+import { filed } from './keys.js';
+
+/** A record whose time is so far past the moment at which it was stored comes from a wrong clock. */
+const AHEAD_MS = 60_000;
+const HEAD = Buffer.from('head');
+const NOTHING = Buffer.alloc(0);
+const BINARY = { encoding: 'binary', keyEncoding: 'binary' } as const;
+/** A checksum u32, the event time f64, the time of storing f64, and the sizes of the key and the id, each u16. */
+const ROW_HEADER = 24;
+const NONE = -1;
+
+export interface Row {
+  /** Counts the view's records in the order in which they came. */
+  seq: number;
+  time: number;
+  at: number;
+  id: string;
+  /** Left out: it lacks the field that has since become the view's key. */
+  key?: string;
+  payload: Buffer;
+}
+
+/** What a view knows of itself. It is committed with the rows, and each slice takes it over from the one before. */
+export interface Progress {
+  origin: string;
+  /** A record's `seq` is this plus its position in the outbox. */
+  base: number;
+  /** The `seq` after the last. */
+  next: number;
+  offset: number;
+  dropped: number;
+}
+
+export interface Head extends Progress {
+  format: number;
+  key: string[];
+  first: number;
+  rows: number;
+  /** The range of the times at which its rows were stored, and that of their event times. Left out while it is empty. */
+  stored?: [number, number];
+  times?: [number, number];
+  /** It holds only the rows that were the latest of their keys. */
+  thinned?: true;
+}
+
+/** Of one key: the row with the newest believable time, and its last row if that one's time lies ahead. */
+export interface Standing {
+  time: number;
+  seq: number;
+  ahead: number;
+}
+
+export const NO_STANDING: Standing = { time: Number.NEGATIVE_INFINITY, seq: NONE, ahead: NONE };
+
+/** A time that lies ahead stands only until its key's next record, so it cannot pin the key. */
+export function followedBy(earlier: Standing, later: Standing): Standing {
+  const { time, seq } = later.seq !== NONE && later.time >= earlier.time ? later : earlier;
+  return { time, seq, ahead: later.ahead };
+}
+
+export const latestSeq = ({ seq, ahead }: Standing): number => (ahead === NONE ? seq : ahead);
+
+/** A time and a `seq`, in 16 bytes that sort as they do. */
+export function placeOf(time: number, seq: number): Buffer {
+  const place = Buffer.allocUnsafe(16);
+  place.writeDoubleBE(time + 0, 0);
+  if (time < 0) for (let at = 0; at < 8; at++) place[at] ^= 0xff;
+  else place[0] |= 0x80;
+  place.writeDoubleBE(seq, 8);
+  return place;
+}
+
+export const seqAt = (place: Buffer): number => place.readDoubleBE(8);
+
+export class Slice {
+  bytes = 0;
+  /** The rows before this one have expired. */
+  floor = 0;
+  private stored: Head | undefined;
+  private readonly root: RootDatabase<Buffer, Buffer>;
+  private readonly rows: Database<Buffer, Buffer>;
+  private readonly byTime: Database<Buffer, Buffer>;
+  private readonly byKey: Database<Buffer, Buffer>;
+  private readonly standings: Database<Buffer, Buffer>;
+
+  constructor(readonly path: string) {
+    // Overlapping sync would return from a commit before it is on disk.
+    this.root = open({ path, noSubdir: true, overlappingSync: false, ...BINARY });
+    chmodSync(path, 0o600);
+    [this.rows, this.byTime, this.byKey, this.standings] = this.root.transactionSync(() =>
+      ['rows', 'times', 'keys', 'latest'].map((name) => this.root.openDB<Buffer, Buffer>({ name, ...BINARY })),
+    );
+    const head = this.root.get(HEAD);
+    this.stored = head && JSON.parse(head.toString());
+    this.bytes = statSync(path).size;
+    checkFormat(path, this.stored?.format ?? FORMAT);
+  }
+
+  /** A crash came between the making of its file and its first commit. */
+  get blank(): boolean {
+    return this.stored === undefined;
+  }
+
+  get head(): Head {
+    return this.stored as Head;
+  }
+
+  /** One transaction. The rows follow all that it has. */
+  commit(rows: Row[], changes: Partial<Head>): void {
+    const head = { ...this.stored, ...changes, format: FORMAT } as Head;
+    const keys = new Map<string, { name: Buffer; prefix: Buffer; standing: Standing }>();
+    this.root.transactionSync(() => {
+      for (const row of rows) {
+        const { seq, time, at, key } = row;
+        this.rows.putSync(seqKey(seq), encodeRow(row), { append: true });
+        head.stored = widened(head.stored, at);
+        if (key === undefined) continue;
+        head.rows++;
+        head.times = widened(head.times, time);
+        let ofKey = keys.get(key);
+        if (!ofKey) {
+          const name = filed(key);
+          ofKey = { name, prefix: prefixOf(name), standing: this.standing(name) ?? NO_STANDING };
+          keys.set(key, ofKey);
+        }
+        const own = time > at + AHEAD_MS ? { ...NO_STANDING, ahead: seq } : { time, seq, ahead: NONE };
+        ofKey.standing = followedBy(ofKey.standing, own);
+        const place = placeOf(time, seq);
+        this.byTime.putSync(place, NOTHING);
+        this.byKey.putSync(Buffer.concat([ofKey.prefix, place]), NOTHING);
+      }
+      for (const { name, standing } of keys.values()) this.standings.putSync(name, encodeStanding(standing));
+      this.root.putSync(HEAD, Buffer.from(JSON.stringify(head)));
+    });
+    this.stored = head;
+    this.bytes = statSync(this.path).size;
+  }
+
+  row(seq: number): Row {
+    return this.decodeRow(seq, this.rows.get(seqKey(seq)));
+  }
+
+  /** Those that have not expired, in the order in which they came. */
+  rowsFrom(seq: number, limit?: number): Iterable<Row> {
+    return this.rows
+      .getRange({ start: seqKey(Math.max(seq, this.floor)), limit })
+      .map(({ key, value }) => this.decodeRow(key.readDoubleBE(0), value));
+  }
+
+  /** Hides the rows that were stored before that time. */
+  expire(before: number): void {
+    const { stored, next } = this.head;
+    if (!stored || stored[0] >= before) {
+      this.floor = 0;
+      return;
+    }
+    let [low, high] = [this.head.first, next];
+    for (this.floor = 0; low < high; ) {
+      const middle = Math.floor((low + high) / 2);
+      const [row] = this.rowsFrom(middle, 1);
+      if (row && row.at < before) low = row.seq + 1;
+      else high = middle;
+    }
+    this.floor = low;
+  }
+
+  standing(name: Buffer): Standing | undefined {
+    const bytes = this.standings.getBinaryFast(name);
+    return bytes && this.decodeStanding(bytes);
+  }
+
+  /** In the order of their names, which are given as Latin-1 so that they sort as text. */
+  standingsAfter(name: Buffer | undefined, limit?: number): Iterable<[string, Standing]> {
+    return this.standings
+      .getRange({ start: name, exclusiveStart: name !== undefined, limit })
+      .map(({ key, value }) => [key.toString('latin1'), this.decodeStanding(value)]);
+  }
+
+  /** The places between two others, from `start` on. With a name, only those of that key. */
+  places(name: Buffer | undefined, start: Buffer, end: Buffer, limit: number): Buffer[] {
+    const prefix = name ? prefixOf(name) : NOTHING;
+    const range = {
+      start: Buffer.concat([prefix, start]),
+      end: Buffer.concat([prefix, end]),
+      exclusiveStart: true,
+      reverse: start.compare(end) > 0,
+    };
+    const places: Buffer[] = [];
+    for (const key of (name ? this.byKey : this.byTime).getKeys(range)) {
+      const place = key.subarray(prefix.length);
+      if (seqAt(place) >= this.floor && places.push(place) >= limit) break;
+    }
+    return places;
+  }
+
+  close(): Promise<void> {
+    return this.root.close();
+  }
+
+  private decodeStanding(bytes: Buffer): Standing {
+    const [seq, ahead] = [bytes.readDoubleLE(8), bytes.readDoubleLE(16)];
+    const sound = seq < this.floor ? NO_STANDING : { time: bytes.readDoubleLE(0), seq };
+    return { time: sound.time, seq: sound.seq, ahead: ahead < this.floor ? NONE : ahead };
+  }
+
+  private decodeRow(seq: number, bytes: Buffer | undefined): Row {
+    if (!bytes || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4)))
+      throw damagedSlice(this.path, 'a record fails its checksum');
+    const keySize = bytes.readUInt16LE(20);
+    const idAt = ROW_HEADER + keySize;
+    const payloadAt = idAt + bytes.readUInt16LE(22);
+    return {
+      seq,
+      time: bytes.readDoubleLE(4),
+      at: bytes.readDoubleLE(12),
+      key: keySize === 0 ? undefined : bytes.toString('utf8', ROW_HEADER + 1, idAt),
+      id: bytes.toString('utf8', idAt, payloadAt),
+      payload: bytes.subarray(payloadAt),
+    };
+  }
+}
+
+export function damagedSlice(file: string, what: string): ContraflowError {
+  const hint = 'Stop the runtime and delete this file. The view then goes on without the records that it held.';
+  return new ContraflowError('STORAGE_CORRUPT', { place: { file }, message: `is damaged: ${what}`, hint });
+}
+
+function encodeRow({ time, at, key, id, payload }: Row): Buffer {
+  const name = key === undefined ? '' : `k${key}`;
+  const [keySize, idSize] = [Buffer.byteLength(name), Buffer.byteLength(id)];
+  const bytes = Buffer.allocUnsafe(ROW_HEADER + keySize + idSize + payload.length);
+  bytes.writeDoubleLE(time, 4);
+  bytes.writeDoubleLE(at, 12);
+  bytes.writeUInt16LE(keySize, 20);
+  bytes.writeUInt16LE(idSize, 22);
+  bytes.write(name + id, ROW_HEADER);
+  bytes.set(payload, ROW_HEADER + keySize + idSize);
+  bytes.writeUInt32LE(crc32(bytes.subarray(4)), 0);
+  return bytes;
+}
+
+function encodeStanding({ time, seq, ahead }: Standing): Buffer {
+  const bytes = Buffer.allocUnsafe(24);
+  for (const [index, value] of [time, seq, ahead].entries()) bytes.writeDoubleLE(value, 8 * index);
+  return bytes;
+}
+
+function seqKey(seq: number): Buffer {
+  const bytes = Buffer.allocUnsafe(8);
+  bytes.writeDoubleBE(seq);
+  return bytes;
+}
+
+/** Its length comes first, so that no key's places lie among those of a longer one. */
+function prefixOf(name: Buffer): Buffer {
+  return Buffer.concat([Buffer.from([name.length >> 8, name.length]), name]);
+}
+
+function widened(range: [number, number] | undefined, value: number): [number, number] {
+  return range ? [Math.min(range[0], value), Math.max(range[1], value)] : [value, value];
+}

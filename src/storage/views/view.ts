@@ -1,0 +1,239 @@
+/**
+ * One view: a folder of slices, of which only the newest is written. Its commit holds the outbox's position with the
+ * rows, so each record is stored once. Calls block, so it runs only in the thread of views, one call at a time.
+ */
+
+import { rm } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { disk, prepareFolder, TEMPORARY_SUFFIX } from '../disk.js';
+import { readOutputRecords } from '../output-records.js';
+import type { Refusal, ViewBatch, ViewSettings, ViewUsage } from './contracts.js';
+import { isSlice } from './files.js';
+import { filed, keyReader } from './keys.js';
+import { latestSeqOf, positionOf } from './queries.js';
+import { type Head, type Progress, type Row, Slice } from './slice.js';
+
+/** A slice takes this share of `keep` or of `size`, whichever is reached first. */
+const SHARE = 1 / 24;
+const SHORTEST_SPAN_MS = 1000;
+/** An empty slice takes some tens of kilobytes, and a backup holds one slice in memory. */
+const SLICE_BYTES = { least: 200_000, most: 256_000_000 };
+/** What the latest records of silent keys may take of the budget. */
+const THINNED_SHARE = 1 / 4;
+const COPIED_AT_ONCE = 5000;
+const NO_PROGRESS: Progress = { origin: '', base: 0, next: 0, offset: 0, dropped: 0 };
+
+export class View {
+  /** Oldest first. */
+  readonly slices: Slice[] = [];
+
+  private constructor(
+    private readonly folder: string,
+    public settings: ViewSettings,
+    /** Throws if long work should be given up. */
+    private readonly checkWanted: () => void,
+  ) {}
+
+  static async open(folder: string, settings: ViewSettings, checkWanted: () => void): Promise<View> {
+    const view = new View(folder, settings, checkWanted);
+    try {
+      for (const file of (await prepareFolder(folder)).filter(isSlice).sort()) {
+        const before = view.slices.at(-1)?.head;
+        const slice = new Slice(join(folder, file));
+        view.slices.push(slice);
+        // A crash may have left a slice beside the one that it was merged into.
+        if (slice.blank || slice.head.first < (before?.next ?? 0)) await view.remove(slice);
+      }
+      return view;
+    } catch (error) {
+      await view.close();
+      throw error;
+    }
+  }
+
+  get progress(): Progress {
+    const { origin, base, next, offset, dropped } = this.slices.at(-1)?.head ?? NO_PROGRESS;
+    return { origin, base, next, offset, dropped };
+  }
+
+  get usage(): ViewUsage {
+    const { slices } = this;
+    const [oldest] = slices.find((slice) => !slice.head.thinned && visibleRows(slice) > 0)?.head.stored ?? [];
+    return {
+      records: slices.reduce((sum, slice) => sum + visibleRows(slice), 0),
+      bytes: bytesOf(slices),
+      dropped: this.progress.dropped,
+      ...(oldest !== undefined && { since: Math.max(oldest, Date.now() - this.settings.keep) }),
+      position: positionOf(slices),
+    };
+  }
+
+  /** When the next slice is to go. */
+  get expiresAt(): number {
+    return Math.min(...this.slices.map(({ head }) => head.stored?.[1] ?? Infinity)) + this.settings.keep;
+  }
+
+  /** Gives the refusals of each batch, also of one that was stored before, since their dead letters may not have been. */
+  async write(batches: ViewBatch[]): Promise<Refusal[][]> {
+    const keyOf = keyReader(this.settings.key);
+    const refusals = batches.map((): Refusal[] => []);
+    let [rows, progress]: [Row[], Progress] = [[], this.progress];
+    const commit = (): void => {
+      if (rows.length > 0 || !isDeepStrictEqual(progress, this.progress)) this.newest.commit(rows, progress);
+      rows = [];
+    };
+    for (const [number, { origin, position, at, bytes, offset = 0 }] of batches.entries()) {
+      const stored = this.slices.at(-1)?.head.stored;
+      if (!this.takes(at, stored?.[0] ?? rows[0]?.at)) {
+        if (this.slices.length > 0) commit();
+        await this.begin();
+      }
+      const base = origin === progress.origin ? progress.base : progress.next - Math.min(position, progress.next);
+      const records = readOutputRecords(bytes);
+      // Within a slice these times never fall, so that what has expired is found by halving.
+      const storedAt = Math.max(at, rows.at(-1)?.at ?? this.newest.head.stored?.[1] ?? at);
+      for (const [index, { id, route, payload }] of records.entries()) {
+        const [seq, { key, refusal }] = [base + position + index, keyOf(payload)];
+        // A record that waited for a sink of another type has no time.
+        const time = route !== '' && Number.isFinite(Number(route)) ? Number(route) : at;
+        if (refusal !== undefined) refusals[number].push([index, refusal]);
+        else if (seq >= progress.next) rows.push({ seq, time, at: storedAt, id, key, payload });
+      }
+      const next = Math.max(progress.next, base + position + records.length);
+      progress = { ...progress, origin, base, next, offset };
+    }
+    commit();
+    return refusals;
+  }
+
+  /** Hides what has expired, deletes the slices that hold nothing else, and keeps the rest to the key and the budget. */
+  async tidy(): Promise<void> {
+    const { key, keep, size } = this.settings;
+    const before = Date.now() - keep;
+    for (const slice of [...this.slices]) {
+      if ((slice.head.stored?.[1] ?? Infinity) <= before) await this.drop(slice);
+      else slice.expire(before);
+    }
+    for (const slice of this.slices.filter(({ head }) => !isDeepStrictEqual(head.key, key))) {
+      const keyOf = keyReader(key);
+      await this.rewrite([slice], { key }, (row) => ({ ...row, key: keyOf(row.payload).key }));
+    }
+    while (bytesOf(this.slices) > size && this.slices.some(({ head }) => head.stored)) await this.shrink();
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.slices.splice(0).map((slice) => slice.close()));
+  }
+
+  private get newest(): Slice {
+    return this.slices[this.slices.length - 1];
+  }
+
+  private get spanMs(): number {
+    return Math.max(SHORTEST_SPAN_MS, this.settings.keep * SHARE);
+  }
+
+  /** Whether the newest slice, whose first row was stored at `since`, has room for one that is stored `at`. */
+  private takes(at: number, since: number | undefined): boolean {
+    if (this.slices.length === 0 || this.newest.head.thinned) return false;
+    const mostBytes = Math.min(SLICE_BYTES.most, Math.max(SLICE_BYTES.least, this.settings.size * SHARE));
+    return since === undefined || (this.newest.bytes < mostBytes && Math.abs(at - since) < this.spanMs);
+  }
+
+  private async begin(): Promise<void> {
+    const { progress, slices } = this;
+    const number = slices.length > 0 ? Number.parseInt(basename(this.newest.path), 10) + 1 : 1;
+    const slice = new Slice(join(this.folder, `${String(number).padStart(12, '0')}.mdb`));
+    try {
+      slice.commit([], { ...progress, key: this.settings.key, first: progress.next, rows: 0 });
+      await disk.syncFolder(this.folder);
+    } catch (error) {
+      await discard(slice);
+      throw error;
+    }
+    slices.push(slice);
+  }
+
+  /** The past gives way first. A silent key keeps its latest record, unless such records take too much themselves. */
+  private async shrink(): Promise<void> {
+    const thinned = this.slices.filter(({ head }) => head.thinned);
+    const oldest = this.slices.find(({ head }) => !head.thinned && head.stored);
+    if (oldest === this.newest) await this.begin();
+    const before = this.usage.records;
+    if (!oldest || bytesOf(thinned) > this.settings.size * THINNED_SHARE) await this.drop(thinned[0]);
+    else {
+      const last = thinned.at(-1);
+      const joins =
+        last?.head.stored && oldest.head.stored && oldest.head.stored[1] - last.head.stored[0] < this.spanMs;
+      const parts = last && joins ? [last, oldest] : [oldest];
+      const latest = new Map<string, number>();
+      const isLatest = ({ key, seq }: Row): boolean => {
+        if (key !== undefined && !latest.has(key)) latest.set(key, latestSeqOf(this.slices, filed(key)));
+        return key !== undefined && latest.get(key) === seq;
+      };
+      await this.rewrite(parts, { thinned: true }, (row) => (isLatest(row) ? row : undefined));
+    }
+    this.newest.commit([], { dropped: this.progress.dropped + before - this.usage.records });
+  }
+
+  /** Puts one new file in the place of some slices that follow each other. It holds what `edit` makes of their rows. */
+  private async rewrite(parts: Slice[], changes: Partial<Head>, edit: (row: Row) => Row | undefined): Promise<void> {
+    const [{ path, head }, last] = [parts[0], parts[parts.length - 1]];
+    const draft = new Slice(path + TEMPORARY_SUFFIX);
+    try {
+      const empty = { first: Math.max(head.first, parts[0].floor), rows: 0, stored: undefined, times: undefined };
+      draft.commit([], { ...last.head, ...empty, ...changes });
+      for (const part of parts) {
+        for (let rows = [...part.rowsFrom(0, COPIED_AT_ONCE)]; rows.length > 0; ) {
+          const kept = rows.flatMap((row) => edit(row) ?? []);
+          if (kept.length > 0) draft.commit(kept, {});
+          await nextTurn();
+          this.checkWanted();
+          rows = [...part.rowsFrom(rows[rows.length - 1].seq + 1, COPIED_AT_ONCE)];
+        }
+      }
+    } catch (error) {
+      await discard(draft);
+      throw error;
+    }
+    await Promise.all([release(draft), release(parts[0])]);
+    const at = this.slices.indexOf(parts[0]);
+    try {
+      await disk.rename(draft.path, path);
+    } finally {
+      this.slices[at] = new Slice(path);
+    }
+    for (const part of parts.slice(1)) await this.remove(part);
+    if (!this.slices[at].head.stored && this.slices[at] !== this.newest) await this.remove(this.slices[at]);
+  }
+
+  /** The newest slice has the view's progress, so another takes that over first. */
+  private async drop(slice: Slice): Promise<void> {
+    if (slice === this.newest) await this.begin();
+    await this.remove(slice);
+  }
+
+  private async remove(slice: Slice): Promise<void> {
+    this.slices.splice(this.slices.indexOf(slice), 1);
+    await discard(slice);
+  }
+}
+
+const bytesOf = (slices: Slice[]): number => slices.reduce((sum, { bytes }) => sum + bytes, 0);
+
+/** For a slice that has partly expired, it takes the rows to be spread evenly, as they are unless some were refused. */
+function visibleRows({ head: { rows, first, next }, floor }: Slice): number {
+  return floor <= first ? rows : Math.round((rows * (next - floor)) / (next - first));
+}
+
+async function release(slice: Slice): Promise<void> {
+  await slice.close();
+  await rm(`${slice.path}-lock`, { force: true });
+}
+
+async function discard(slice: Slice): Promise<void> {
+  await release(slice);
+  await disk.remove(slice.path);
+}
