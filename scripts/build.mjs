@@ -65,6 +65,7 @@ const [, ...builds] = await Promise.all([
       'reader-thread': 'src/sources/file/reader-thread.ts',
       'compile-process': 'src/testing/compile-process.ts',
       'checkpoint-thread': 'src/storage/checkpoint-thread.ts',
+      'view-thread': 'src/storage/views/view-thread.ts',
       'sqlite-thread': 'src/databases/sqlite-thread.ts',
     },
     format: 'cjs',

@@ -13,6 +13,7 @@ import { influxdbSink } from '../sinks/influxdb.js';
 import { kafkaSink } from '../sinks/kafka.js';
 import { mqttSink } from '../sinks/mqtt/sink.js';
 import { stdoutSink } from '../sinks/stdout.js';
+import { viewSink } from '../sinks/view.js';
 import { fileSource } from '../sources/file/source.js';
 import { httpSource } from '../sources/http.js';
 import { httpPollSource } from '../sources/http-poll/source.js';
@@ -53,6 +54,7 @@ const sinks = {
   postgres: postgresSink,
   sqlite: sqliteSink,
   influxdb: influxdbSink,
+  view: viewSink,
 };
 
 registerConnectors({ sources, tables, sinks });

@@ -129,7 +129,7 @@ function diskRemarks({ storage }: WorkflowStatus): string[] {
     .filter(({ bytes, budget, dropped }) => dropped > 0 || bytes >= budget / 2)
     .map(({ kind, sink, branch, bytes, budget, dropped }) => {
       const loss = dropped > 0 ? `, ${counted(dropped, kind === 'journal' ? 'message' : 'record')} dropped` : '';
-      return `${sink ? `outbox of ${sink}` : branch ? `log of the branch ${branch}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
+      return `${sink ? `${kind} of ${sink}` : branch ? `log of the branch ${branch}` : kind} holds ${sizeText(bytes)} of ${sizeText(budget)}${loss}`;
     });
   return [...stores, ...storage.problems].map((remark) => `storage: ${remark}`);
 }

@@ -20,6 +20,7 @@ import {
   type RequestKey,
   type ShadowStore,
   StatusBoard,
+  Views,
   type WorkerLimits,
   WorkerThread,
   type WorkflowStatus,
@@ -27,6 +28,7 @@ import {
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { TableStore } from '../storage/table-store.js';
+import { ViewStore } from '../storage/views/store.js';
 import type { Logger } from '../telemetry/logger.js';
 import { isPosted } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
@@ -73,6 +75,7 @@ export class ClusterNode implements HostedWorkflow {
   readonly peers: Peers;
   readonly probes: ClusterProbes;
   readonly letters: DeadLetters;
+  readonly views = new Views(new ViewStore(''));
   private readonly ingress: Ingress;
   private readonly scaler: ClusterScaler;
   private readonly workers: Workers;

@@ -6,6 +6,7 @@
 import type { Duration } from '../base/quantities.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { OutputRecord } from '../storage/output-records.js';
+import type { ViewWriter } from '../storage/views/contracts.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Path } from '../workflow/graph.js';
 import type {
@@ -337,5 +338,7 @@ export interface ConnectorContext {
   currentSpec?(): WorkflowSpec;
   /** The `cluster` block's, for a Kafka connector with no brokers of its own. */
   kafka?: KafkaConnectionSpec;
+  /** @internal For a view's sink. */
+  writeView?: ViewWriter;
   log: Logger;
 }

@@ -51,6 +51,7 @@ export { keyReused, notePrefix, notesFrom, type SourceNotes } from './io/once/so
 export { REJECTED, type Rejection, rejectionJson } from './io/rejections.js';
 export { type PlannedSink, SinkDelivery, sinksOf } from './io/sinks.js';
 export { TableLoaders, type TableReading, tableStatuses } from './io/tables.js';
+export { type PlannedView, Views } from './io/views.js';
 export { placedBy } from './load/load-workflow.js';
 export { hostWorkflows, loadWorkflows } from './local/runtime.js';
 export { HUNG_MS } from './local/supervisor.js';

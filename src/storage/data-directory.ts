@@ -15,6 +15,8 @@ import { CHECKPOINT_FILE, checkLayout, fromFileName, INSTANCE_FILE, outboxPath, 
 import { Outbox, scrubLetters } from './outbox.js';
 import { Keyring } from './plan-documents.js';
 import { type Snapshot, takeSnapshot } from './snapshot.js';
+import { VIEWS_FOLDER } from './views/files.js';
+import { ViewStore } from './views/store.js';
 
 /** Creates the directory if need be, and holds it against other processes until `close`. */
 export async function openDataDirectory(path: string): Promise<DataDirectory> {
@@ -98,6 +100,7 @@ export class DataDirectory {
 /** One workflow's folder, while it is open. */
 export class WorkflowStorage {
   closing: Promise<void> | undefined;
+  readonly views: ViewStore;
   private readonly outboxes = new Map<string, Outbox>();
   private readonly mutex: FileMutex;
 
@@ -113,6 +116,7 @@ export class WorkflowStorage {
     private readonly onFailure: (error: Error) => void,
   ) {
     this.mutex = new FileMutex(folder);
+    this.views = new ViewStore(join(folder, VIEWS_FOLDER));
   }
 
   static async open(
@@ -177,6 +181,7 @@ export class WorkflowStorage {
         this.plans.idle(),
         this.bundles.idle(),
         this.tables.idle(),
+        this.views.close(),
       ]);
     });
     return this.closing;

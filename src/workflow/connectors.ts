@@ -18,6 +18,7 @@ import type {
   SourceSpec,
   SourceTraits,
   Traits,
+  ViewSpec,
 } from './spec.js';
 
 export const CONNECTOR_SECTIONS = ['sources', 'tables', 'sinks'] as const;
@@ -91,6 +92,10 @@ export function isFiniteSource(source: ConnectorNode): boolean {
 
 export function isPosted(source: ConnectorNode): boolean {
   return traitsOf('sources', source).posted === true;
+}
+
+export function isView<Sink extends ConnectorNode>(sink: Sink): sink is Sink & ViewSpec {
+  return traitsOf('sinks', sink).view === true;
 }
 
 export function usesEmbeddedBroker(section: ConnectorSection, node: ConnectorNode): boolean {

@@ -223,6 +223,19 @@ export interface SinkTraits extends Traits {
   route?: { setting: string; holds: 'template' | 'field' | 'path' } | { setting?: undefined; holds: 'time' };
   /** The setting that chooses `json`, `msgpack` or `text` for each record's payload. Left out: JSON. */
   payloadFormat?: string;
+  /** For built-in connectors: its settings are a `ViewSpec`, and the runtime keeps its records for the API. */
+  view?: boolean;
+}
+
+export const VIEW_CONTENTS = ['positions', 'alerts', 'trips'] as const;
+export type ViewContent = (typeof VIEW_CONTENTS)[number];
+
+export interface ViewSpec extends CommonSinkSpec {
+  key: string[];
+  /** In milliseconds, and in bytes. */
+  keep: number;
+  size: number;
+  show?: ViewContent;
 }
 
 /** A user's own connector, compiled. It is stored with the plan, so every node and restart runs the same code. */

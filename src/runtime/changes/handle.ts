@@ -50,6 +50,7 @@ import type {
   ScratchCopy,
   WorkflowHandle,
   WorkflowStatus,
+  WorkflowViews,
 } from '../public/handles.js';
 import { type Change, type ChangeHost, type Draft, makeChange } from './change.js';
 import { compileBlueprint, propose } from './planner.js';
@@ -60,6 +61,7 @@ export interface HostedWorkflow extends ChangeHost {
   /** The plan whose sources run. */
   readonly plan: Plan;
   readonly letters: DeadLetters;
+  readonly views: WorkflowViews;
   /** Left out: finished shadows are kept in memory. */
   readonly shadows?: ShadowStore;
   start(): Promise<void>;
@@ -83,6 +85,10 @@ export class Handle implements WorkflowHandle {
 
   get name(): string {
     return this.run.name;
+  }
+
+  get views(): WorkflowViews {
+    return this.run.views;
   }
 
   status(): WorkflowStatus {

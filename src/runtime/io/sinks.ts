@@ -68,7 +68,7 @@ export class Sinks {
     private readonly storage: WorkflowStorage,
     private readonly outboxes: Map<number, Outbox>,
     private readonly connectors: Connectors,
-    private readonly context: (name: string) => ConnectorContext,
+    private readonly context: (name: string, id: number) => ConnectorContext,
   ) {}
 
   /** Starts each sink of the plan, or moves it to its new settings. */
@@ -86,7 +86,7 @@ export class Sinks {
       this.refused.set(id, causes);
       this.deliveries.set(
         id,
-        new SinkDelivery(spec, this.connectors, () => this.context(name), { outbox, keep, warn }),
+        new SinkDelivery(spec, this.connectors, () => this.context(name, id), { outbox, keep, warn }),
       );
     }
   }

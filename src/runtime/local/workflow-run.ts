@@ -29,6 +29,7 @@ import { Intake } from '../io/intake.js';
 import { type JournalTail, readJournalTail } from '../io/journal.js';
 import { Sinks } from '../io/sinks.js';
 import { TableLoaders, tableStatuses } from '../io/tables.js';
+import { Views } from '../io/views.js';
 import type { BundleStore } from '../modules/bundle.js';
 import { type BranchReading, BranchWatch } from '../observe/branches.js';
 import { DeadLetters, OutboxLetters } from '../observe/dead-letters.js';
@@ -89,6 +90,7 @@ class WorkflowRun implements HostedWorkflow {
   readonly plans: DiskPlanStore;
   readonly probes: LocalProbes;
   readonly letters: DeadLetters;
+  readonly views: Views;
   /** The plan whose sources run. During a change it is ahead of the workers'. */
   plan: Plan;
   private readonly budgets: Budgets;
@@ -168,7 +170,11 @@ class WorkflowRun implements HostedWorkflow {
       lifecycle.changed.notify();
     };
     this.loaders = new TableLoaders({ store: stored.tables, connectors, context, changed, failed: lifecycle.fail });
-    this.sinks = new Sinks(storage, outboxes, connectors, context);
+    this.views = new Views(storage.views);
+    this.sinks = new Sinks(storage, outboxes, connectors, (name, id) => ({
+      ...context(name),
+      writeView: this.views.writer(id),
+    }));
     const letters = outboxes.get(DEAD_LETTERS) as Outbox;
     const letterStore = new OutboxLetters(letters, retried.numbers, (entries, numbers) =>
       intake.retry(entries, numbers),
@@ -189,6 +195,7 @@ class WorkflowRun implements HostedWorkflow {
       startSources: (plan, positions) => this.startSources(plan, positions),
       switched: (plan) => {
         budgets.review();
+        this.views.adopt(plan);
         this.sinks.deliver(plan);
       },
     });
@@ -209,6 +216,7 @@ class WorkflowRun implements HostedWorkflow {
     const tried = lifecycle.changed.ended(this.loaders.tried());
     await lifecycle.changed.until(() => tried() || lifecycle.ending, limitMs);
     await this.startSources(plans.latest);
+    this.views.adopt(plans.latest);
     this.sinks.deliver(plans.latest);
     void this.history.started(plans.latest, this.stored.planBefore);
     rescaler.record(sizing);
@@ -249,7 +257,7 @@ class WorkflowRun implements HostedWorkflow {
     const verdict =
       flow.state === 'finished' && verdictOf(stored.plans.latest, this.parts.counts.totals, this.totalsAtStart);
     return {
-      ...this.rescaler.addTo(flow),
+      ...this.rescaler.addTo({ ...flow, storage: this.views.addTo(flow.storage) }),
       ...(this.plan.spec.tables && { tables: tableStatuses(this.plan, this.loaders.readings, Date.now()) }),
       retriedLetters: kept.size - kept.without(intake.retried).size,
       ...(verdict && { verdict }),

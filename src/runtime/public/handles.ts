@@ -14,8 +14,10 @@ import type { Bundle } from '../modules/bundle.js';
 import type { ServiceCode, WorkflowChanges } from './changes.js';
 import type { KeyState } from './key-state.js';
 import type { MeasuredModel, PoolStatus, SchedulingStatus } from './scaling.js';
+import type { WorkflowViews } from './views.js';
 
 export type * from './changes.js';
+export type * from './views.js';
 export type { MeasuredModel, PoolStatus, SchedulingStatus };
 
 export interface RuntimeOptions {
@@ -56,6 +58,7 @@ export interface Runtime {
 
 export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   readonly name: string;
+  readonly views: WorkflowViews;
   status(): WorkflowStatus;
   /** What the workflow measures now, and the replicas that it holds. */
   model(): MeasuredModel;
@@ -176,8 +179,8 @@ export interface StorageStatus {
 }
 
 export interface StoreUsage {
-  kind: 'journal' | 'outbox' | 'branch' | 'dead-letters' | 'bundles';
-  /** Whose outbox it is, or whose logs. */
+  kind: 'journal' | 'outbox' | 'branch' | 'dead-letters' | 'bundles' | 'view';
+  /** Whose outbox or view it is, or whose logs. */
   sink?: string;
   branch?: string;
   bytes: number;

@@ -98,7 +98,7 @@ export const cluster: Schema<Omit<ClusterSpec, 'prefix'> & { prefix?: string }> 
 
 const SMALLEST = 64_000;
 
-const size = scalar('a size such as 500MB or 2GB', (value, refuse) => {
+export const size = scalar('a size such as 500MB or 2GB', (value, refuse) => {
   if (Number(value) > 0) return refuse('needs a unit', `Write ${value}MB for megabytes or ${value}GB for gigabytes.`);
   const [, number, unit] = /^\s*(\d+(?:\.\d+)?)\s*([kmgt]i?)?b?\s*$/.exec(value.toLowerCase()) ?? [];
   if (number === undefined) return undefined;
