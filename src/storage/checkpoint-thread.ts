@@ -1,24 +1,18 @@
 /**
  * The entry point of the thread that holds every workflow's checkpoint database.
- *
- * LMDB trusts its pages, and a bad one kills the whole process. So before the thread opens a file, it runs this same
- * module as a child process, which reads the file through.
+ * Before it opens a file, it runs this same module as a child process, which reads the file through.
  */
 
-import { execFile } from 'node:child_process';
 import { chmodSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { isMainThread } from 'node:worker_threads';
-import { ContraflowError } from '../base/errors.js';
-import { packageFile, runInBackground } from '../base/machine.js';
+import { runInBackground } from '../base/machine.js';
 import { serveCalls } from '../base/threads.js';
 import { Mutex } from '../base/waiting.js';
 import { CheckpointDatabase, databaseFailure } from './checkpoint-database.js';
 import type { CheckpointChanges } from './contracts.js';
 import { disk } from './disk.js';
-import { damaged, storageFailure } from './failures.js';
-
-const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGFPE', 'SIGILL', 'SIGTRAP'];
+import { verifyInChildProcess } from './verify-process.js';
 
 const databases = new Map<string, CheckpointDatabase>();
 /** The rows that have come ahead of each file's next commit. */
@@ -55,7 +49,7 @@ function withDatabase<T>(path: string, use: (database: CheckpointDatabase) => T)
 
 async function openDatabase(path: string): Promise<CheckpointDatabase> {
   const size = statSync(path, { throwIfNoEntry: false })?.size;
-  if (size) await verifyInChildProcess(path, size);
+  if (size) await verifyInChildProcess('checkpoint-thread.cjs', path, size);
   const database = new CheckpointDatabase(path);
   databases.set(path, database);
   if (!size) chmodSync(path, 0o600);
@@ -70,25 +64,6 @@ async function closeDatabase(path: string): Promise<void> {
   const database = databases.get(path);
   databases.delete(path);
   await database?.close();
-}
-
-function verifyInChildProcess(path: string, size: number): Promise<void> {
-  const args = [packageFile('dist', 'checkpoint-thread.cjs'), path];
-  // Options such as --inspect and --require are meant for this process.
-  const env = { ...process.env, NODE_OPTIONS: '', ELECTRON_RUN_AS_NODE: '1' };
-  // A damaged page can also lead in a circle. This allows a slow memory card a megabyte a second.
-  const timeout = 60_000 + Math.ceil(size / 1000);
-  return new Promise((resolve, reject) => {
-    execFile(process.execPath, args, { env, timeout }, (error, report) => {
-      if (report.startsWith('{"code"')) {
-        const { code, problems } = JSON.parse(report);
-        reject(new ContraflowError(code, problems));
-      } else if (!error) resolve();
-      else if (error.killed) reject(damaged(path, 'reading it does not end'));
-      else if (CRASHES.includes(error.signal ?? '')) reject(damaged(path, 'a page is missing or garbled'));
-      else reject(storageFailure(path, error));
-    });
-  });
 }
 
 /** Runs in the child process. If it finds a fault, it prints it as JSON. */
