@@ -36,8 +36,8 @@ export class Views implements WorkflowViews {
 
   constructor(
     private readonly store: ViewStore,
-    /** In a cluster, it resolves once this node's copy has all that the view had at the call. */
-    private readonly current?: (view: PlannedView) => Promise<void>,
+    /** In a cluster, it resolves once this node's copy has all that the view had at the call, or up to a position. */
+    private readonly current?: (view: PlannedView, position?: number) => Promise<void>,
   ) {}
 
   /** Deletes the views that the plan lacks. `suffix` ends the name of each folder. */
@@ -92,9 +92,9 @@ export class Views implements WorkflowViews {
   }
 
   async follow(name: string, { position, signal, ...query }: FollowOptions = {}): Promise<AsyncIterable<ViewChanges>> {
-    const view = await this.find(name);
     if (position !== undefined && !(Number.isSafeInteger(position) && position >= 0))
       throw new ContraflowError('BAD_REQUEST', `A position is a whole number from 0, and not ${position}`);
+    const view = await this.find(name, position);
     const { key } = checked(view, query);
     return this.changes(view, position ?? (await this.store.call('usage', [view.folder])).position, key, signal);
   }
@@ -123,9 +123,9 @@ export class Views implements WorkflowViews {
     }
   }
 
-  private async find(name: string): Promise<PlannedView> {
+  private async find(name: string, position?: number): Promise<PlannedView> {
     const view = named('view', name, Object.fromEntries(this.planned.map((view) => [view.name, view])));
-    await this.current?.(view);
+    await this.current?.(view, position);
     return view;
   }
 }

@@ -14,13 +14,20 @@ const CHANGE_BYTES = 500_000;
 export const positionOf = (slices: Slice[]): number => slices.at(-1)?.head.next ?? 0;
 
 /** Below 0 if the key has no record. */
-export function latestSeqOf(slices: Slice[], name: Buffer): number {
+function latestSeqOf(slices: Slice[], name: Buffer): number {
   let standing = NO_STANDING;
   for (const slice of slices) {
     const own = slice.standing(name);
     if (own) standing = followedBy(standing, own);
   }
   return latestSeq(standing);
+}
+
+/** Those of one slice's rows that are the latest of their keys, in the order in which they came. */
+export function* latestRowsIn(slices: Slice[], slice: Slice): Iterable<Row> {
+  const { first, next } = slice.head;
+  const all = Array.from(slice.standingsAfter(undefined), ([name]) => latestSeqOf(slices, Buffer.from(name, 'latin1')));
+  for (const seq of all.filter((seq) => seq >= first && seq < next).sort((a, b) => a - b)) yield slice.row(seq);
 }
 
 /** In the order of their keys. */

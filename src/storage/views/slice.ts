@@ -43,6 +43,8 @@ export interface Progress {
 
 export interface Head extends Progress {
   format: number;
+  /** The size of the file before this commit. */
+  bytes: number;
   key: string[];
   first: number;
   rows: number;
@@ -117,7 +119,7 @@ export class Slice {
 
   /** One transaction. The rows follow all that it has. */
   commit(rows: Row[], changes: Partial<Head>): void {
-    const head = { ...this.stored, ...changes, format: FORMAT } as Head;
+    const head = { ...this.stored, ...changes, format: FORMAT, bytes: this.bytes } as Head;
     const keys = new Map<string, { name: Buffer; prefix: Buffer; standing: Standing }>();
     this.root.transactionSync(() => {
       for (const row of rows) {
@@ -201,6 +203,13 @@ export class Slice {
       if (seqAt(place) >= this.floor && places.push(place) >= limit) break;
     }
     return places;
+  }
+
+  verify(): void {
+    if (this.bytes < (this.stored?.bytes ?? 0)) throw damagedSlice(this.path, 'it is cut short');
+    for (const table of [this.rows, this.byTime, this.byKey, this.standings]) {
+      for (const reverse of [false, true]) Array.from(table.getRange({ limit: 1, reverse }));
+    }
   }
 
   close(): Promise<void> {

@@ -45,6 +45,14 @@ export class ViewStore {
     return this.thread.call(method, args);
   };
 
+  /** No view's files change during the work. */
+  async paused(work: () => Promise<void>): Promise<void> {
+    await this.arranged;
+    const thread = this.thread?.ended ? undefined : this.thread;
+    await thread?.call('pause', []);
+    await work().finally(() => thread?.tell('resume', []));
+  }
+
   async close(): Promise<void> {
     this.closed = true;
     this.changed.notify();

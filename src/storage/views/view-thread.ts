@@ -1,14 +1,18 @@
-/** The entry point of the thread that holds a workflow's views, so that neither a commit nor a query stalls its sources. */
+/**
+ * The entry point of the thread that holds a workflow's views, so that neither a commit nor a query stalls its sources.
+ * As a child process, it looks for damage in one view.
+ */
 
 import { join } from 'node:path';
-import { workerData } from 'node:worker_threads';
+import { isMainThread, workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
 import { postEvent, serveCalls } from '../../base/threads.js';
-import { Mutex } from '../../base/waiting.js';
-import { disk, prepareFolder, TEMPORARY_SUFFIX } from '../disk.js';
+import { Deferred, Mutex } from '../../base/waiting.js';
+import { disk, isDiskFull, prepareFolder, TEMPORARY_SUFFIX } from '../disk.js';
 import { alreadyClosed, storageFailure } from '../failures.js';
 import type { PageQuery, PastQuery, ViewBatch, ViewSettings, ViewUsage } from './contracts.js';
 import { changesFrom, latestPage, pastPage } from './queries.js';
+import { reportDamage } from './verify.js';
 import { View } from './view.js';
 
 /** The wall clock may jump, and a failure may pass. */
@@ -46,8 +50,13 @@ class HeldView {
       try {
         this.view ??= await View.open(folder, this.settings, checkWanted);
         this.view.settings = this.settings;
-        await this.view.tidy();
-        return await work(this.view);
+        const { view } = this;
+        await view.tidy().catch((error) => {
+          // On a full disk it can still be read.
+          if (view.rekeying || !isDiskFull(error)) throw error;
+          problem = messageOf(error);
+        });
+        return await work(view);
       } catch (cause) {
         const error = storageFailure(folder, cause);
         if (error.code !== 'BAD_REQUEST') problem = messageOf(error);
@@ -58,7 +67,11 @@ class HeldView {
     });
   }
 
-  readonly review = (): void => void this.use(() => {}).catch(() => {});
+  readonly review = (): void => void use(this.name, () => {}).catch(() => {});
+
+  idle(): Promise<void> {
+    return this.mutex.idle();
+  }
 
   async close(): Promise<void> {
     this.closed = true;
@@ -78,6 +91,8 @@ class HeldView {
 
 const views = new Map<string, HeldView>();
 const arranging = new Mutex();
+/** Each ends one pause. */
+const pauses: Deferred[] = [];
 
 async function use<T>(name: string, work: (view: View) => T | Promise<T>): Promise<T> {
   await arranging.idle();
@@ -124,9 +139,22 @@ const calls = {
   past: (name: string, query: PastQuery) => use(name, ({ slices }) => pastPage(slices, query)),
   changes: (name: string, from: number, key: string | undefined) =>
     use(name, ({ slices }) => changesFrom(slices, from, key)),
+  /** Resolves once no file changes any more, which holds until `resume`. */
+  pause(): Promise<void> {
+    const [begun, ended] = [new Deferred(), new Deferred()];
+    pauses.push(ended);
+    void arranging.run(async () => {
+      await Promise.all([...views.values()].map((held) => held.idle()));
+      begun.resolve();
+      await ended.promise;
+    });
+    return begun.promise;
+  },
+  resume: () => pauses.shift()?.resolve(),
   close: () => arranging.run(() => closeAllBut(new Map())),
 };
 
 export type ViewCalls = typeof calls;
 
-serveCalls(calls);
+if (isMainThread) void reportDamage(process.argv[2]);
+else serveCalls(calls);

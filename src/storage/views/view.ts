@@ -8,12 +8,13 @@ import { basename, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { disk, prepareFolder, TEMPORARY_SUFFIX } from '../disk.js';
-import { readOutputRecords } from '../output-records.js';
+import { type OutputRecord, readOutputRecords } from '../output-records.js';
 import type { Refusal, ViewBatch, ViewSettings, ViewUsage } from './contracts.js';
 import { isSlice } from './files.js';
-import { filed, keyReader } from './keys.js';
-import { latestSeqOf, positionOf } from './queries.js';
+import { keyReader } from './keys.js';
+import { latestRowsIn, positionOf } from './queries.js';
 import { type Head, type Progress, type Row, Slice } from './slice.js';
+import { verifyView } from './verify.js';
 
 /** A slice takes this share of `keep` or of `size`, whichever is reached first. */
 const SHARE = 1 / 24;
@@ -38,6 +39,7 @@ export class View {
 
   static async open(folder: string, settings: ViewSettings, checkWanted: () => void): Promise<View> {
     const view = new View(folder, settings, checkWanted);
+    await verifyView(folder);
     try {
       for (const file of (await prepareFolder(folder)).filter(isSlice).sort()) {
         const before = view.slices.at(-1)?.head;
@@ -75,34 +77,45 @@ export class View {
     return Math.min(...this.slices.map(({ head }) => head.stored?.[1] ?? Infinity)) + this.settings.keep;
   }
 
+  /** Its slices are still filed under a key that it had before. */
+  get rekeying(): boolean {
+    return this.slices.some(({ head }) => !isDeepStrictEqual(head.key, this.settings.key));
+  }
+
   /** Gives the refusals of each batch, also of one that was stored before, since their dead letters may not have been. */
   async write(batches: ViewBatch[]): Promise<Refusal[][]> {
     const keyOf = keyReader(this.settings.key);
     const refusals = batches.map((): Refusal[] => []);
-    let [rows, progress]: [Row[], Progress] = [[], this.progress];
+    let rows: Row[] = [];
+    const { progress } = this;
     const commit = (): void => {
-      if (rows.length > 0 || !isDeepStrictEqual(progress, this.progress)) this.newest.commit(rows, progress);
+      if (!isDeepStrictEqual(progress, this.progress)) this.newest.commit(rows, progress);
       rows = [];
     };
     for (const [number, { origin, position, at, bytes, offset = 0 }] of batches.entries()) {
-      const stored = this.slices.at(-1)?.head.stored;
-      if (!this.takes(at, stored?.[0] ?? rows[0]?.at)) {
-        if (this.slices.length > 0) commit();
+      if (!this.takes(at, this.slices.at(-1)?.head.stored?.[0] ?? rows[0]?.at)) {
+        commit();
         await this.begin();
       }
-      const base = origin === progress.origin ? progress.base : progress.next - Math.min(position, progress.next);
-      const records = readOutputRecords(bytes);
+      if (origin !== progress.origin) progress.base = Math.max(0, progress.next - position);
+      const lastAt = rows.at(-1)?.at ?? this.newest.head.stored?.[1];
+      // So that a follower hears of the records that the outbox has given up.
+      if (lastAt === undefined && progress.base + position > progress.next)
+        this.newest.commit([], { first: progress.base + position, next: progress.base + position });
       // Within a slice these times never fall, so that what has expired is found by halving.
-      const storedAt = Math.max(at, rows.at(-1)?.at ?? this.newest.head.stored?.[1] ?? at);
-      for (const [index, { id, route, payload }] of records.entries()) {
-        const [seq, { key, refusal }] = [base + position + index, keyOf(payload)];
+      const storedAt = Math.max(at, lastAt ?? at);
+      for (const [index, record] of readOutputRecords(bytes).entries()) {
+        const { id, route, payload } = record;
+        if (this.holdsAnother(progress.base + position + index, record))
+          progress.base = progress.next - position - index;
+        const [seq, { key, refusal }] = [progress.base + position + index, keyOf(payload)];
         // A record that waited for a sink of another type has no time.
         const time = route !== '' && Number.isFinite(Number(route)) ? Number(route) : at;
         if (refusal !== undefined) refusals[number].push([index, refusal]);
         else if (seq >= progress.next) rows.push({ seq, time, at: storedAt, id, key, payload });
+        progress.next = Math.max(progress.next, seq + 1);
       }
-      const next = Math.max(progress.next, base + position + records.length);
-      progress = { ...progress, origin, base, next, offset };
+      Object.assign(progress, { origin, offset });
     }
     commit();
     return refusals;
@@ -118,7 +131,9 @@ export class View {
     }
     for (const slice of this.slices.filter(({ head }) => !isDeepStrictEqual(head.key, key))) {
       const keyOf = keyReader(key);
-      await this.rewrite([slice], { key }, (row) => ({ ...row, key: keyOf(row.payload).key }));
+      await this.rewrite([slice], { key }, function* (part) {
+        for (const row of part.rowsFrom(0)) yield { ...row, key: keyOf(row.payload).key };
+      });
     }
     while (bytesOf(this.slices) > size && this.slices.some(({ head }) => head.stored)) await this.shrink();
   }
@@ -129,6 +144,13 @@ export class View {
 
   private get newest(): Slice {
     return this.slices[this.slices.length - 1];
+  }
+
+  /** An outbox that has gone back in time, as in a directory that was copied while it ran, reuses its positions. */
+  private holdsAnother(seq: number, { id, payload }: OutputRecord): boolean {
+    if (seq >= positionOf(this.slices)) return false;
+    const [row] = this.slices.findLast(({ head }) => head.first <= seq)?.rowsFrom(seq, 1) ?? [];
+    return row?.seq === seq && (row.id !== id || !row.payload.equals(payload));
   }
 
   private get spanMs(): number {
@@ -168,32 +190,28 @@ export class View {
       const joins =
         last?.head.stored && oldest.head.stored && oldest.head.stored[1] - last.head.stored[0] < this.spanMs;
       const parts = last && joins ? [last, oldest] : [oldest];
-      const latest = new Map<string, number>();
-      const isLatest = ({ key, seq }: Row): boolean => {
-        if (key !== undefined && !latest.has(key)) latest.set(key, latestSeqOf(this.slices, filed(key)));
-        return key !== undefined && latest.get(key) === seq;
-      };
-      await this.rewrite(parts, { thinned: true }, (row) => (isLatest(row) ? row : undefined));
+      await this.rewrite(parts, { thinned: true }, (part) => latestRowsIn(this.slices, part));
     }
     this.newest.commit([], { dropped: this.progress.dropped + before - this.usage.records });
   }
 
-  /** Puts one new file in the place of some slices that follow each other. It holds what `edit` makes of their rows. */
-  private async rewrite(parts: Slice[], changes: Partial<Head>, edit: (row: Row) => Row | undefined): Promise<void> {
+  /** Puts one new file, with the rows that `rowsOf` gives, in the place of some slices that follow each other. */
+  private async rewrite(parts: Slice[], changes: Partial<Head>, rowsOf: (part: Slice) => Iterable<Row>): Promise<void> {
     const [{ path, head }, last] = [parts[0], parts[parts.length - 1]];
     const draft = new Slice(path + TEMPORARY_SUFFIX);
     try {
       const empty = { first: Math.max(head.first, parts[0].floor), rows: 0, stored: undefined, times: undefined };
       draft.commit([], { ...last.head, ...empty, ...changes });
+      const rows: Row[] = [];
       for (const part of parts) {
-        for (let rows = [...part.rowsFrom(0, COPIED_AT_ONCE)]; rows.length > 0; ) {
-          const kept = rows.flatMap((row) => edit(row) ?? []);
-          if (kept.length > 0) draft.commit(kept, {});
+        for (const row of rowsOf(part)) {
+          if (rows.push(row) < COPIED_AT_ONCE) continue;
+          draft.commit(rows.splice(0), {});
           await nextTurn();
           this.checkWanted();
-          rows = [...part.rowsFrom(rows[rows.length - 1].seq + 1, COPIED_AT_ONCE)];
         }
       }
+      draft.commit(rows, {});
     } catch (error) {
       await discard(draft);
       throw error;
