@@ -30,7 +30,7 @@ export interface Part {
 /** Besides these there is only the manifest. No name can lead out of a workflow's folder. */
 export const CHECKPOINT_PART = 'checkpoint';
 export const STATE_PART = /^state\/(\d+)$/;
-const FILE_PART = /^([\w%~-]+\/)*[\w%~-]+\.(json|log)$/;
+const FILE_PART = /^([\w%~-]+\/)*[\w%~-]+\.(json|log|mdb)$/;
 
 function numbers(...values: number[]): Buffer {
   const bytes = Buffer.alloc(4 * values.length);

@@ -76,7 +76,7 @@ export class DataDirectory {
     return this.mutex.run(async () => {
       await checkLayout(folder);
       try {
-        return await takeSnapshot(folder, () => checkpoints.dump());
+        return await takeSnapshot(folder, () => checkpoints.dump(), this.workflows.get(name)?.views);
       } finally {
         if (!this.workflows.has(name)) await checkpoints.close();
       }

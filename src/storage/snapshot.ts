@@ -2,7 +2,7 @@
  * Copies a workflow's files while it runs. The result is what a crash could have left.
  *
  * Segments are held open first, so that a trim cannot take them away. The parts are then read in this order, in which
- * each covers all that the one before relies on: checkpoint, cursors, outboxes, plans, journal, tables.
+ * each covers all that the one before relies on: checkpoint, cursors, views, outboxes, plans, journal, tables.
  */
 
 import { type FileHandle, open } from 'node:fs/promises';
@@ -15,6 +15,8 @@ import { decodeDocument } from './documents.js';
 import { damaged } from './failures.js';
 import { hasPlan, listIfThere, missingPart } from './layout.js';
 import { decodeFrames, decodeSegmentHeader, isSegment, isTornTail, SEGMENT_HEADER } from './segments.js';
+import { PinnedViews } from './views/files.js';
+import type { ViewStore } from './views/store.js';
 
 const ATTEMPTS = 10;
 
@@ -26,18 +28,21 @@ export interface Snapshot {
   release(): Promise<void>;
 }
 
-export async function takeSnapshot(folder: string, dump: Dump): Promise<Snapshot> {
+export async function takeSnapshot(folder: string, dump: Dump, store?: ViewStore): Promise<Snapshot> {
   if (!(await hasPlan(folder))) throw missingPart(join(folder, 'plans'));
   for (let attempt = 1; ; attempt++) {
     const names = (await disk.list(join(folder, 'outboxes'))).filter((name) => !name.includes('.'));
     const outboxes = names.map((name) => new PinnedLog(folder, `outboxes/${name}`));
     const journal = new PinnedLog(folder, 'journal');
     const logs = [...outboxes, journal];
-    const release = async (): Promise<void> => void (await Promise.all(logs.map((log) => log.release())));
+    const views = new PinnedViews(folder);
+    const pinViews = (): Promise<void> => store?.paused(() => views.pin()) ?? views.pin();
+    const pinned = [...logs, views];
+    const release = async (): Promise<void> => void (await Promise.all(pinned.map((files) => files.release())));
     try {
-      const taken = await takeInOrder(folder, dump, outboxes, journal);
+      const taken = await takeInOrder(folder, dump, outboxes, journal, pinViews);
       const broken = logs.find((log) => log.hasGap);
-      if (!broken) return { parts: () => partsOf(taken, logs), release };
+      if (!broken) return { parts: () => partsOf(taken, pinned), release };
       if (attempt === ATTEMPTS) throw damaged(join(folder, broken.name), 'a segment is missing');
     } catch (error) {
       if (!isMissing(error) || attempt === ATTEMPTS) {
@@ -49,10 +54,17 @@ export async function takeSnapshot(folder: string, dump: Dump): Promise<Snapshot
   }
 }
 
-async function takeInOrder(folder: string, dump: Dump, outboxes: PinnedLog[], journal: PinnedLog): Promise<Part[]> {
+async function takeInOrder(
+  folder: string,
+  dump: Dump,
+  outboxes: PinnedLog[],
+  journal: PinnedLog,
+  pinViews: () => Promise<void>,
+): Promise<Part[]> {
   for (const log of [journal, ...outboxes]) await log.pin();
   const parts = checkpointParts(await dump());
   for (const outbox of outboxes) parts.push(...(await documentsIn(folder, outbox.name)));
+  await pinViews();
   for (const outbox of outboxes) await outbox.fixEnd();
   for (const name of ['plans', 'bundles', 'journal']) parts.push(...(await documentsIn(folder, name)));
   await journal.fixEnd();
@@ -81,9 +93,9 @@ async function documentsIn(folder: string, name: string): Promise<Part[]> {
   return parts;
 }
 
-async function* partsOf(taken: Part[], logs: PinnedLog[]): AsyncIterable<Part> {
+async function* partsOf(taken: Part[], pinned: (PinnedLog | PinnedViews)[]): AsyncIterable<Part> {
   yield* taken.splice(0);
-  for (const log of logs) yield* log.parts();
+  for (const files of pinned) yield* files.parts();
 }
 
 /** A log's segments, held open so that they stay readable after a trim has deleted them. */
