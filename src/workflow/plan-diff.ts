@@ -8,11 +8,20 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Problem } from '../base/errors.js';
 import { counted } from '../base/quantities.js';
 import { findBranch } from './branches.js';
+import { isView } from './connectors.js';
 import { edgesOf, NODE_KINDS, outputName, percent, SECTIONS, SLOTS, sharedBy, slotsOf } from './graph.js';
 import { type Branch, type Deployment, type Plan, replicasOf } from './plan.js';
 import { droppedOperators, quoted, reorderedKinds } from './plan-operators.js';
 import { schedulingOf } from './scheduling.js';
-import { type EdgeSpec, latencyOf, type ReplicaRange, type SchedulingSpec, type WorkflowSpec } from './spec.js';
+import {
+  type EdgeSpec,
+  latencyOf,
+  type ReplicaRange,
+  type SchedulingSpec,
+  type SinkSpec,
+  type ViewSpec,
+  type WorkflowSpec,
+} from './spec.js';
 
 /** What differs between two plans, a line each. */
 export function diffPlans(before: Plan, after: Plan): string[] {
@@ -134,10 +143,22 @@ export function effectsOf(before: Plan, after: Plan, pools: Pools, flushes: bool
       if (size !== replicas) say(`goes from ${replicas} to ${counted(size, 'replica')}`);
     }
   }
-  for (const name of Object.keys(before.spec.sinks)) {
-    if (!Object.hasOwn(after.spec.sinks, name)) lines.push(`${name}: delivers what waits in its outbox, then closes`);
+  for (const [name, old] of Object.entries(before.spec.sinks)) {
+    const now = Object.hasOwn(after.spec.sinks, name) ? after.spec.sinks[name] : undefined;
+    if (isView(old)) lines.push(...viewEffects(old, now).map((effect) => `${name}: ${effect}`));
+    else if (!now) lines.push(`${name}: delivers what waits in its outbox, then closes`);
   }
   return [...lines, ...untakenShares(before.spec, after.spec)];
+}
+
+function viewEffects(old: ViewSpec, now: SinkSpec | undefined): string[] {
+  if (!now || !isView(now)) return ['the view is deleted, with all its records'];
+  return [
+    ...(isDeepStrictEqual(old.key, now.key)
+      ? []
+      : ['its records are filed anew, and those that lack the key are hidden']),
+    ...(now.keep < old.keep || now.size < old.size ? ['the records past its new limits are deleted'] : []),
+  ];
 }
 
 /** State that the next plan keeps but no longer reads, and migrations that it will not run. */
