@@ -20,7 +20,7 @@ import {
   type RequestKey,
   type ShadowStore,
   StatusBoard,
-  Views,
+  type Views,
   type WorkerLimits,
   WorkerThread,
   type WorkflowStatus,
@@ -28,7 +28,6 @@ import {
 import { checkScheduler } from '../scaler/open-scheduler.js';
 import type { RawMessage } from '../storage/entries.js';
 import type { TableStore } from '../storage/table-store.js';
-import { ViewStore } from '../storage/views/store.js';
 import type { Logger } from '../telemetry/logger.js';
 import { isPosted } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
@@ -38,6 +37,7 @@ import type { Attempt } from './attempt.js';
 import { disconnect, type NodeContext } from './context.js';
 import { Ingress } from './io/journal.js';
 import { TopicLetters } from './io/letters.js';
+import { ViewCopies } from './io/views.js';
 import { Leader } from './leader.js';
 import { branchReadings } from './parts.js';
 import { BEAT_MS, ClusterProbes, type NodeReport, Peers } from './peers.js';
@@ -59,6 +59,8 @@ interface NodeSettings {
   workers: number;
   limits: Partial<WorkerLimits>;
   scaling: ScalerSettings;
+  /** Where it keeps its copies of the views. */
+  viewFolder: string;
 }
 
 export class ClusterNode implements HostedWorkflow {
@@ -75,7 +77,7 @@ export class ClusterNode implements HostedWorkflow {
   readonly peers: Peers;
   readonly probes: ClusterProbes;
   readonly letters: DeadLetters;
-  readonly views = new Views(new ViewStore(''));
+  private readonly copies: ViewCopies;
   private readonly ingress: Ingress;
   private readonly scaler: ClusterScaler;
   private readonly workers: Workers;
@@ -114,6 +116,7 @@ export class ClusterNode implements HostedWorkflow {
     this.probes = new ClusterProbes(context, this.peers, { plan: () => this.plan, announce: () => this.beat() });
     this.ingress = new Ingress(context);
     this.letters = new DeadLetters(new TopicLetters(context, this.ingress), () => this.plan);
+    this.copies = new ViewCopies(context, settings.viewFolder);
     this.findings = new FindingsLog(log);
     this.scaler = new ClusterScaler(this, settings.scaling);
     this.watch = new BranchWatch(log, () => this.probes.delays());
@@ -125,6 +128,11 @@ export class ClusterNode implements HostedWorkflow {
   /** The one that runs, or before any has, the newest. */
   get plan(): Plan {
     return this.context.runningPlan() ?? this.plans.latest;
+  }
+
+  get views(): Views {
+    this.copies.review();
+    return this.copies.views;
   }
 
   get tables(): TableStore {
@@ -177,12 +185,13 @@ export class ClusterNode implements HostedWorkflow {
     const reports = [own, ...others].sort((a, b) => a.name.localeCompare(b.name));
     const state = this.lifecycle.stopping ? 'stopping' : 'running';
     const status = clusterStatus(this.context, this.board, this.plan, reports, state);
-    return this.scaler.addTo(this.watch.addTo(status, branchReadings(this.context)));
+    const storage = this.views.addTo(status.storage);
+    return this.scaler.addTo(this.watch.addTo({ ...status, storage }, branchReadings(this.context)));
   }
 
   async stop(): Promise<void> {
     this.lifecycle.stop();
-    await Promise.all([this.plans.idle(), this.scaler.close(), this.roles.leave()]);
+    await Promise.all([this.plans.idle(), this.scaler.close(), this.roles.leave(), this.copies.stop()]);
     clearInterval(this.timer);
     const said = Promise.allSettled([this.ingress.saveCounts(), this.peers.send({ gone: this.context.identity.name })]);
     await Promise.race([said, sleep(GOODBYE_MS, undefined, { ref: false })]);
@@ -207,6 +216,7 @@ export class ClusterNode implements HostedWorkflow {
       if (this.plan.spec.tables) this.context.tables();
       this.roles.review();
       this.workers.review();
+      this.copies.review();
       this.beat();
     } catch (error) {
       this.context.log.error({ problem: messageOf(error) }, "The cluster's state cannot be read");

@@ -103,9 +103,14 @@ function* outboxMessages(topic: string, first: number, bytes: Buffer, refuse: Re
   }
 }
 
-export function readOutboxMessage(message: KafkaMessage): { first: number; records: OutputRecord[] } {
+export function splitOutboxMessage(message: KafkaMessage): { first: number; records: Buffer } {
   const bytes = unstamped(message);
-  return { first: bytes.readDoubleLE(0), records: readOutputRecords(bytes.subarray(8)) };
+  return { first: bytes.readDoubleLE(0), records: bytes.subarray(8) };
+}
+
+export function readOutboxMessage(message: KafkaMessage): { first: number; records: OutputRecord[] } {
+  const { first, records } = splitOutboxMessage(message);
+  return { first, records: readOutputRecords(records) };
 }
 
 /** The key of all in the topic that compaction may delete. */

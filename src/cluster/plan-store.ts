@@ -17,6 +17,7 @@ import {
 import { overtakers } from '../workflow/branches.js';
 import type { Plan } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
+import { retentionRemarks } from './io/views.js';
 import { BEHIND_MS, branchReadings } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 
@@ -72,7 +73,10 @@ export class KafkaPlanStore implements PlanStore {
     return {
       seq,
       pausedMs,
-      remarks: (await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)),
+      remarks: [
+        ...(await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)),
+        ...retentionRemarks(this.context.topics, before, next.plan),
+      ],
     };
   }
 

@@ -4,7 +4,7 @@ import { groupOf, KEY_GROUPS } from '../base/key-groups.js';
 import { type Assignment, type Pool, SOLE_KEY } from '../runtime/index.js';
 import type { KafkaSinkSpec } from '../sinks/kafka.js';
 import { TRUNK } from '../workflow/branches.js';
-import { usesClusterKafka } from '../workflow/connectors.js';
+import { isView, usesClusterKafka } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
 import type { SinkSpec } from '../workflow/spec.js';
 import { isOutlet, type TopologyNode, tableOf, topologyOf } from '../workflow/topology.js';
@@ -124,11 +124,18 @@ export function writesDirectly(sink: SinkSpec): sink is KafkaSinkSpec {
   return usesClusterKafka('sinks', sink);
 }
 
-/** A sink that is written directly has no delivery, so what its outbox still held would never leave. */
+/**
+ * A sink that is written directly has no delivery, so what its outbox still held would never leave. A view's topic
+ * is the view, so it can hold nothing else.
+ */
 export function refuseReroutedSinks(before: Plan, next: Plan): void {
   for (const [name, sink] of Object.entries(next.spec.sinks)) {
-    if (before.ids[name] !== next.ids[name] || writesDirectly(before.spec.sinks[name]) === writesDirectly(sink))
-      continue;
+    if (before.ids[name] !== next.ids[name]) continue;
+    if (isView(before.spec.sinks[name]) !== isView(sink)) {
+      const message = `in a cluster, the sink "${name}" cannot ${isView(sink) ? 'become' : 'stop being'} a view`;
+      throw new ContraflowError('CHANGE_REFUSED', { message, hint: 'Give it a new name.' });
+    }
+    if (writesDirectly(before.spec.sinks[name]) === writesDirectly(sink)) continue;
     throw new ContraflowError('CHANGE_REFUSED', {
       message: `the sink "${name}" cannot move ${writesDirectly(sink) ? 'onto' : 'off'} the cluster's own Kafka`,
       hint: 'Give it a new name. The old sink then delivers what it has, and ends.',

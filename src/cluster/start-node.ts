@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import { hostname } from 'node:os';
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ContraflowError, messageOf } from '../base/errors.js';
 import { usableCores } from '../base/machine.js';
@@ -54,7 +54,7 @@ interface Connecting extends Pick<NodeContext, 'spec' | 'identity' | 'connectors
   /** This node's workflow file, and its folder. */
   file: WorkflowSpec;
   folder: string | undefined;
-  /** It holds only the tokens, the node's id, the keys to the plans' secrets, and the sessions of an embedded broker. */
+  /** It holds only the tokens, the node's id, the keys to the plans' secrets, an embedded broker's sessions, and copies of views. */
   directory: DataDirectory;
 }
 
@@ -84,6 +84,7 @@ export async function createNode(options: NodeOptions, connectors: Connectors): 
       folder,
       workers: options.workers ?? usableCores(),
       limits: { stallMs: options.stallMs, memoryMb: options.workerMemoryMb },
+      viewFolder: join(directory.path, 'view-copies'),
       scaling: {
         workflowFile: resolve(options.workflow),
         dataDir: options.dataDir,

@@ -13,8 +13,9 @@ import {
 } from '../kafka/session.js';
 import { MAX_MESSAGE_BYTES } from '../kafka/writers.js';
 import { logsOf } from '../workflow/branches.js';
+import { isView } from '../workflow/connectors.js';
 import type { Plan } from '../workflow/plan.js';
-import type { ClusterSpec } from '../workflow/spec.js';
+import type { ClusterSpec, SinkSpec } from '../workflow/spec.js';
 import { allStages, cutIntoStages, writesDirectly } from './stages.js';
 
 const ALREADY_EXISTS = 36;
@@ -24,6 +25,7 @@ const SETTINGS_REFUSED = [40, 44];
 /** An admin client first has to connect, which over a slow link with TLS and SASL takes many round trips. */
 const ADMIN_MS = 30_000;
 const TALK_RETENTION_MS = 600_000;
+const VIEW_SEGMENTS = 24;
 /** Only closed segments are compacted, so these bound what a node reads when it starts. */
 const COMPACTED = {
   'cleanup.policy': 'compact',
@@ -129,18 +131,19 @@ export class Topics {
       ...Object.entries(plan.spec.sinks).map(([name, sink]) =>
         writesDirectly(sink)
           ? { name: sink.topic, partitions, config: {}, foreign: true }
-          : this.log(this.outbox(plan.ids[name]), 1),
+          : this.sinkLog(plan.ids[name], sink),
       ),
     ]);
   }
 
-  /** Those that only plans with these services and branches need. */
+  /** Those that only plans with these services, branches and views need. */
   ownedBy(plan: Plan): string[] {
     const inboxes = (plan.branches ?? []).flatMap(({ id }) =>
       [...cutIntoStages(plan, this.spec.partitions, id).values()].map(({ zone }) => this.inbox(zone)),
     );
     const states = allStages(plan, this.spec.partitions).flatMap(({ table }) => (table ? this.state(table) : []));
-    return [...states, ...inboxes, ...logsOf(plan).map((id) => this.outbox(id))];
+    const views = Object.keys(plan.spec.sinks).flatMap((name) => (isView(plan.spec.sinks[name]) ? plan.ids[name] : []));
+    return [...states, ...inboxes, ...[...logsOf(plan), ...views].map((id) => this.outbox(id))];
   }
 
   async exists(name: string): Promise<boolean> {
@@ -171,6 +174,14 @@ export class Topics {
       partitions,
       config: { 'cleanup.policy': 'delete', 'retention.ms': String(retention), 'retention.bytes': '-1' },
     };
+  }
+
+  /** Kafka deletes whole segments, so those of a view are short beside its `keep`. */
+  private sinkLog(id: number, sink: SinkSpec): Topic {
+    if (!isView(sink)) return this.log(this.outbox(id), 1);
+    const topic = this.log(this.outbox(id), 1, Math.ceil(sink.keep));
+    const segmentMs = Math.max(Number(COMPACTED['segment.ms']), Math.ceil(sink.keep / VIEW_SEGMENTS));
+    return { ...topic, config: { ...topic.config, 'segment.ms': String(segmentMs) } };
   }
 
   private async create(topics: Topic[]): Promise<void> {

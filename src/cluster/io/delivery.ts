@@ -1,6 +1,8 @@
 /** Delivers one sink's outbox topic, at least once, from whichever node has that role. */
 
+import type { ConnectorContext } from '../../connector/define.js';
 import { type PlannedSink, type Rejection, rejectionJson, SinkDelivery, sinksOf } from '../../runtime/index.js';
+import { isView } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { SinkSpec } from '../../workflow/spec.js';
 import type { Attempt } from '../attempt.js';
@@ -8,15 +10,17 @@ import type { NodeContext } from '../context.js';
 import { letterMessage } from '../outputs.js';
 import { writesDirectly, zoneOf } from '../stages.js';
 import { KafkaOutbox } from './outbox.js';
+import { keyChecker } from './views.js';
 
 const SAVE_MS = 500;
 const DELIVER_MS = 3000;
 
-/** A removed sink goes on until it has delivered what it was given. */
+/** A removed sink goes on until it has delivered what it was given. A removed view's topic is deleted. */
 export function sinksIn({ progress }: NodeContext, plan: Plan, zone: string): PlannedSink[] {
   const waiting = (id: number): boolean => progress.cursor(id).delivered < (progress.totals[id]?.out ?? 0);
   return sinksOf(plan).filter(
-    ({ id, name, spec }) => zoneOf(spec) === zone && !writesDirectly(spec) && (plan.ids[name] === id || waiting(id)),
+    ({ id, name, spec }) =>
+      zoneOf(spec) === zone && !writesDirectly(spec) && (plan.ids[name] === id || (waiting(id) && !isView(spec))),
   );
 }
 
@@ -37,7 +41,8 @@ export async function runDelivery(
     );
   };
   const outbox = new KafkaOutbox(context, { id, name }, attempt);
-  const sink = new SinkDelivery(spec(), connectors, () => context.connectorContext(name), { outbox, keep });
+  const sinkContext = (): ConnectorContext => ({ ...context.connectorContext(name), writeView: keyChecker(spec()) });
+  const sink = new SinkDelivery(spec(), connectors, sinkContext, { outbox, keep });
   const { delivery } = sink;
   let graceMs = 0;
   attempt.defer(() => {
