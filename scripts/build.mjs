@@ -3,6 +3,7 @@ import { chmodSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { answerSchemas } from './answer-schemas.mjs';
 import { buildDashboard } from './build-dashboard.mjs';
 import { licencesOf } from './licences.mjs';
 
@@ -87,5 +88,6 @@ const [, ...builds] = await Promise.all([
     banner: { js: "'use strict';const __moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
   }),
 ]);
+writeFileSync(`${root}dist/answers.json`, JSON.stringify(answerSchemas(root)));
 writeFileSync(`${root}dist/licences.txt`, licencesOf(root, ...builds));
 chmodSync(`${root}dist/cli.js`, 0o755);

@@ -1,4 +1,4 @@
-/** The OpenAPI document, made from the registered routes and the schemas that check their requests. */
+/** The OpenAPI document, made from the registered routes, the schemas that check their requests, and answers.ts. */
 
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
@@ -16,6 +16,9 @@ export interface Route {
   about?: About;
 }
 
+/** What the build makes of answers.ts. The first two are by method and URL. */
+type AnswerSchemas = Record<'Answers' | 'Events' | 'schemas', Record<string, JsonSchema | undefined>>;
+
 const failure = z.object({
   error: z.object({ code: z.enum(Object.keys(errorCatalogue)), message: z.string(), problems: z.array(problem) }),
 });
@@ -30,18 +33,26 @@ const MESSAGES = {
   },
 };
 
+/** OpenAPI 3.1 has no word for the items of a stream. */
+const SUCCESS: Record<string, string | undefined> = {
+  'application/x-ndjson': 'Success. The schema is that of each line.',
+  'text/event-stream': "Success. For server-sent events, the schema is that of each message's data.",
+};
+
 export function openApiDocument(routes: Route[]): object {
   const { version, description } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8'));
+  const answers: AnswerSchemas = JSON.parse(readFileSync(packageFile('dist', 'answers.json'), 'utf8'));
   const paths: Record<string, object> = {};
   for (const route of routes) {
     const path = route.url.replace(/:(\w+)/g, '{$1}');
-    paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route, path) };
+    paths[path] = { ...paths[path], [route.method.toLowerCase()]: operationOf(route, path, answers) };
   }
   return {
     openapi: '3.1.0',
     info: { title: 'Contraflow', version, description },
     paths,
     components: {
+      schemas: answers.schemas,
       securitySchemes: {
         token: { type: 'http', scheme: 'bearer', description: '`contraflow token` shows them.' },
         basic: { type: 'http', scheme: 'basic', description: 'Any user name, with a token as the password.' },
@@ -51,9 +62,10 @@ export function openApiDocument(routes: Route[]): object {
   };
 }
 
-function operationOf({ method, url, about }: Route, path: string): object {
+function operationOf({ method, url, about }: Route, path: string, { Answers, Events }: AnswerSchemas): object {
   const usualQuery = url.startsWith('/api/v1/') ? workflowQuery : null;
   const { summary, query = usualQuery, body, answers = 'application/json', status = 200 } = about ?? ({} as About);
+  const [schema, event] = [Answers, Events].map((table) => table[`${method} ${url}`]);
   const role = OPEN_TO[`${method} ${url}`] ?? 'full';
   const inPath = [...path.matchAll(/\{(\w+)\}/g)].map(([, name]) => name);
   const words = path
@@ -77,7 +89,10 @@ function operationOf({ method, url, about }: Route, path: string): object {
         ? MESSAGES
         : body && { required: !body.safeParse({}).success, content: asJson(inputOf(body)) },
     responses: {
-      [status]: { description: 'Success', content: { [answers]: {} } },
+      [status]: {
+        description: SUCCESS[event ? 'text/event-stream' : answers] ?? 'Success',
+        content: { [answers]: { schema }, ...(event && { 'text/event-stream': { schema: event } }) },
+      },
       default: { $ref: '#/components/responses/Failure' },
     },
   };

@@ -24,7 +24,7 @@ export interface ErrorBody {
 /** A group of routes. Each needs the full token unless auth.ts opens it to another. */
 export type Routes = (app: FastifyInstance, context: ApiContext) => void;
 
-/** What the OpenAPI document says of a route. */
+/** What the OpenAPI document says of a route. The type of its answer is a line in answers.ts. */
 export interface About {
   summary: string;
   /** Left out: `?workflow=` under /api/v1, and nothing elsewhere. Null: nothing. */

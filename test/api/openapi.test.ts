@@ -1,9 +1,11 @@
 import '../../src/app/connectors.js';
+import { readFileSync } from 'node:fs';
 import { Validator } from '@seriousme/openapi-schema-validator';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import type { FastifyInstance } from 'fastify';
 import { afterAll, expect, it, vi } from 'vitest';
 import { startApi } from '../../src/api/server.js';
+import { packageFile } from '../../src/base/machine.js';
 import { silentLogger } from '../../src/telemetry/logger.js';
 
 const registered = vi.hoisted((): string[] => []);
@@ -37,6 +39,18 @@ it('describes every registered route', () => {
   expect(registered).toContain('POST /api/v1/services/:service/deploy');
   const routes = registered.filter((route) => !route.startsWith('HEAD'));
   expect(described.sort(), 'Give each route `about(...)` from src/api/route.ts').toEqual(routes.sort());
+});
+
+it('gives every route the schema of its success', () => {
+  const described = operations.flatMap(({ method, path, responses }) => {
+    const { content } = responses[200] ?? responses[202];
+    const whole = Object.values(content).every(({ schema }) => Object.keys(schema ?? {}).length > 0);
+    return whole ? `${method.toUpperCase()} ${path.replace(/\{(\w+)\}/g, ':$1')}` : [];
+  });
+  const routes = registered.filter((route) => !route.startsWith('HEAD')).sort();
+  expect(described.sort(), 'Give each route a line in src/api/answers.ts').toEqual(routes);
+  const { Answers } = JSON.parse(readFileSync(packageFile('dist', 'answers.json'), 'utf8'));
+  expect(Object.keys(Answers).sort(), 'A line in src/api/answers.ts has no route').toEqual(routes);
 });
 
 it('gives the parameters and bodies that the routes check', () => {
