@@ -8,7 +8,7 @@ import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
-import { redactInJson } from '../base/redaction.js';
+import { redact, redactInJson } from '../base/redaction.js';
 import type { Runtime, WorkflowHandle } from '../runtime/public/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
 
@@ -172,6 +172,12 @@ export function readableJson(value: unknown): string {
     ancestors.push({ given, shown });
     return shown;
   });
+}
+
+/** The same for what came from JSON, and several times quicker unless it holds a secret or an escape, which could mask one. */
+export function plainJson(value: unknown): string {
+  const text = JSON.stringify(value);
+  return text.includes('\\') || redact(text) !== text ? readableJson(value) : text;
 }
 
 function showable(value: unknown): unknown {

@@ -11,8 +11,8 @@ import { size } from '../workflow/schema/workflow.js';
 import { VIEW_CONTENTS } from '../workflow/spec.js';
 
 const MARK_PREFIX = 'view-';
-/** A commit writes a page for each key and syncs twice, so on a light feed records gather for this long. */
-const GATHER_MS = 50;
+/** A commit writes several pages and syncs twice, so on a light feed records gather for this long. */
+const GATHER_MS = 200;
 const LIGHT_BYTES = 100_000;
 const SMALLEST_BYTES = 1_000_000;
 

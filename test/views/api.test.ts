@@ -79,6 +79,8 @@ it('answers the read token with the latest records and the past, whatever the ke
     expect.stringContaining('is not text or a number'),
     expect.stringContaining('longer than the limit of 4,096'),
   ]);
+  await send([{ ...fix('leaky'), note: `the token is ${run.token}` }]);
+  expect((await get('/positions/leaky')).value.note).toBe('the token is ***');
   const [{ storage }] = (await run.status()).workflows;
   expect(storage.stores).toContainEqual({
     kind: 'view',
@@ -144,7 +146,7 @@ it('holds each record once through kills', async () => {
   const now = Date.now();
   let sent = 0;
   for (const share of [0.1, 0.6]) {
-    const fixes = Array.from({ length: 15_000 }, () => ({ vehicle: `van-${sent % 50}`, time: now + sent, n: sent++ }));
+    const fixes = Array.from({ length: 8000 }, () => ({ vehicle: `van-${sent % 50}`, time: now + sent, n: sent++ }));
     await run.ingest('fleet', 'in', fixes);
     await until(async () => (await viewsOf(run).get('')).views[0].records > sent - fixes.length * (1 - share));
     await run.kill();

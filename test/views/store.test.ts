@@ -33,7 +33,7 @@ async function open(settings = {}, folder = scratch()) {
   const all = (read, query) => {
     const records = [];
     for (let cursor: string | undefined, more = true; more; more = cursor !== undefined) {
-      const page = read(view.slices, { ...query, cursor });
+      const page = JSON.parse(read(view.slices, { ...query, cursor }));
       expect(page.records.length).toBeLessThanOrEqual(query.limit ?? 1000);
       records.push(...page.records.map(({ value }) => value));
       cursor = page.next;
@@ -52,7 +52,11 @@ it('answers as a sorted list would, however its records fall into slices and pag
   const long = 'x'.repeat(3000);
   const key = fc.constantFrom('', 'a', 'ab', 'a\0', 'a/b', 'Ü🚐', 7, '7', `${long}1`, `${long}2`);
   const time = fc.oneof(fc.integer({ min: -3, max: 3 }), fc.integer({ min: START - 3, max: START }));
-  const batch = fc.record({ records: fc.array(fc.record({ k: key, t: time })), hours: fc.constantFrom(0, 2) });
+  const batch = fc.record({
+    records: fc.array(fc.record({ k: key, t: time })),
+    hours: fc.constantFrom(0, 2),
+    indexed: fc.boolean(),
+  });
   const question = fc.record({ a: time, b: time, key: fc.option(key), limit: fc.integer({ min: 1, max: 6 }) });
   const property = fc.asyncProperty(
     fc.array(batch, { maxLength: 6 }),
@@ -60,12 +64,13 @@ it('answers as a sorted list would, however its records fall into slices and pag
     async (batches, questions) => {
       const { view, write, latest, past } = await open();
       const sent = [];
-      for (const { records, hours } of batches) {
+      for (const { records, hours, indexed } of batches) {
         pass(hours * HOUR);
         const numbered = records.map((record, at) => ({ ...record, n: sent.length + at }));
         // The record before them comes again, as after a crash.
         await write([...sent.slice(-1), ...numbered], { position: Math.max(0, sent.length - 1) });
         sent.push(...numbered);
+        if (indexed) view.slices.at(-1).index();
       }
       const sorted = sent.toSorted((a, b) => a.t - b.t);
       const newest = [...new Map(sorted.map((record) => [String(record.k), record])).values()];

@@ -8,7 +8,7 @@ import { toMilliseconds } from '../../base/quantities.js';
 import { timestampReader } from '../../formats/time/timestamp.js';
 import { MAX_PAGE_RECORDS } from '../../runtime/io/views.js';
 import type { ViewChanges, ViewPage, WorkflowViews } from '../../runtime/public/handles.js';
-import { lineStreams, type Routes, readableJson, workflowQuery, workflowRoutes } from '../route.js';
+import { lineStreams, plainJson, type Routes, readableJson, workflowQuery, workflowRoutes } from '../route.js';
 
 const EVENTS = 'text/event-stream';
 /** A proxy closes a connection that stays silent. */
@@ -84,6 +84,7 @@ export const viewRoutes: Routes = (app, context) => {
     if (method === 'GET' && (query.follow ?? headers.accept?.includes(EVENTS)))
       return follow(views, view, query, reply);
     if (query.position !== undefined) throw new ContraflowError('BAD_REQUEST', '"position" needs follow=true');
+    reply.type('application/json; charset=utf-8').serializer(plainJson);
     if (asksForPast(query)) return views.past(view, { key, since, until, order, limit, cursor });
     return views.latest(view, { key, limit, cursor });
   };
@@ -112,7 +113,7 @@ async function sendEvents(response: ServerResponse, updates: AsyncIterable<ViewC
   try {
     for await (const { changes, gap, position } of updates) {
       if (!isOpen()) break;
-      const events = changes.map((change) => `id: ${change.position}\ndata: ${readableJson(change)}\n\n`);
+      const events = changes.map((change) => `id: ${change.position}\ndata: ${plainJson(change)}\n\n`);
       if (gap) events.unshift('event: gap\ndata: {}\n\n');
       // An id alone is no event, but the client resumes from it.
       if (changes.at(-1)?.position !== position) events.push(`id: ${position}\n\n`);

@@ -77,7 +77,7 @@ export class Views implements WorkflowViews {
 
   async latest(name: string, query: PageQuery = {}): Promise<ViewPage> {
     const view = await this.find(name);
-    return this.store.call('latest', [view.folder, checked(view, query)]);
+    return JSON.parse(await this.store.call('latest', [view.folder, checked(view, query)]));
   }
 
   async get(name: string, key: string): Promise<ViewRecord | undefined> {
@@ -88,7 +88,7 @@ export class Views implements WorkflowViews {
     const view = await this.find(name);
     if (!((query.since ?? -Infinity) <= (query.until ?? Infinity)))
       throw new ContraflowError('BAD_REQUEST', '"since" must be a time that is not after "until"');
-    return this.store.call('past', [view.folder, checked(view, query)]);
+    return JSON.parse(await this.store.call('past', [view.folder, checked(view, query)]));
   }
 
   async follow(name: string, { position, signal, ...query }: FollowOptions = {}): Promise<AsyncIterable<ViewChanges>> {

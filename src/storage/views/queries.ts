@@ -1,15 +1,19 @@
 /** The questions that a view answers. Each merges the answers of its slices, which are given oldest first. */
 
 import { ContraflowError } from '../../base/errors.js';
-import type { PageQuery, PastQuery, ViewChange, ViewChanges, ViewPage, ViewRecord } from './contracts.js';
+import type { PageQuery, PastQuery, ViewChange, ViewChanges } from './contracts.js';
+import { followedBy, latestSeq, NO_STANDING, placeOf, type Standing, seqAt } from './index-entries.js';
 import { filed } from './keys.js';
-import { followedBy, latestSeq, NO_STANDING, placeOf, type Row, type Slice, type Standing, seqAt } from './slice.js';
+import type { Row, Slice } from './slice.js';
 
 const DEFAULT_LIMIT = 1000;
 /** A page ends with the record that takes it past this. */
 const PAGE_BYTES = 4_000_000;
 const CHANGES_AT_ONCE = 1000;
 const CHANGE_BYTES = 500_000;
+
+/** A `ViewPage`. Records are stored as JSON, and text also passes between threads far quicker than objects do. */
+type PageJson = string;
 
 export const positionOf = (slices: Slice[]): number => slices.at(-1)?.head.next ?? 0;
 
@@ -27,11 +31,12 @@ function latestSeqOf(slices: Slice[], name: Buffer): number {
 export function* latestRowsIn(slices: Slice[], slice: Slice): Iterable<Row> {
   const { first, next } = slice.head;
   const all = Array.from(slice.standingsAfter(undefined), ([name]) => latestSeqOf(slices, Buffer.from(name, 'latin1')));
-  for (const seq of all.filter((seq) => seq >= first && seq < next).sort((a, b) => a - b)) yield slice.row(seq);
+  for (const seq of [...new Set(all)].filter((seq) => seq >= first && seq < next).sort((a, b) => a - b))
+    yield slice.row(seq);
 }
 
 /** In the order of their keys. */
-export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT }: PageQuery): ViewPage {
+export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT }: PageQuery): PageJson {
   if (key !== undefined) {
     const seq = latestSeqOf(slices, filed(key));
     return pageOf(slices, seq < 0 ? [] : [{ seq, cursor: Buffer.alloc(0) }], limit);
@@ -56,7 +61,7 @@ export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT
 }
 
 /** By event time. Records of one time are in the order in which they came. */
-export function pastPage(slices: Slice[], query: PastQuery): ViewPage {
+export function pastPage(slices: Slice[], query: PastQuery): PageJson {
   const { since = -Infinity, until = Infinity, limit = DEFAULT_LIMIT } = query;
   const name = query.key === undefined ? undefined : filed(query.key);
   const sign = query.order === 'oldest' ? 1 : -1;
@@ -92,7 +97,7 @@ export function changesFrom(slices: Slice[], from: number, key: string | undefin
       if (read++ >= CHANGES_AT_ONCE || bytes >= CHANGE_BYTES) return { changes, gap, position: row.seq };
       if (row.key === undefined || row.key !== (key ?? row.key)) continue;
       if (!latest.has(row.key)) latest.set(row.key, latestSeqOf(slices, filed(row.key)));
-      changes.push({ ...recordOf(row), position: row.seq + 1, latest: latest.get(row.key) === row.seq });
+      changes.push({ ...JSON.parse(jsonOf(row)), position: row.seq + 1, latest: latest.get(row.key) === row.seq });
       bytes += row.payload.length;
     }
   }
@@ -105,20 +110,20 @@ interface Found {
 }
 
 /** More than `limit` are `found` if there is a next page. */
-function pageOf(slices: Slice[], found: Found[], limit: number): ViewPage {
-  const records: ViewRecord[] = [];
+function pageOf(slices: Slice[], found: Found[], limit: number): PageJson {
+  const records: string[] = [];
   for (let bytes = 0; records.length < Math.min(limit, found.length) && bytes < PAGE_BYTES; ) {
     const { seq } = found[records.length];
     const row = (slices.findLast(({ head }) => head.first <= seq) as Slice).row(seq);
-    records.push(recordOf(row));
+    records.push(jsonOf(row));
     bytes += row.payload.length;
   }
   const next = records.length < found.length && found[records.length - 1].cursor.toString('base64url');
-  return { records, ...(next && { next }), position: positionOf(slices) };
+  return `{"records":[${records.join()}],${next ? `"next":"${next}",` : ''}"position":${positionOf(slices)}}`;
 }
 
-function recordOf({ key, id, time, payload }: Row): ViewRecord {
-  return { key: key as string, id, time, value: JSON.parse(payload.toString()) };
+function jsonOf({ key, id, time, payload }: Row): string {
+  return `{"key":${JSON.stringify(key)},"id":${JSON.stringify(id)},"time":${time},"value":${payload.toString()}}`;
 }
 
 function cursorOf(text: string | undefined, fits: (bytes: Buffer) => boolean): Buffer | undefined {

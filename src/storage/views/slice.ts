@@ -8,16 +8,15 @@ import { crc32 } from 'node:zlib';
 import { type Database, open, type RootDatabase } from 'lmdb';
 import { ContraflowError } from '../../base/errors.js';
 import { checkFormat, FORMAT } from '../failures.js';
-import { filed } from './keys.js';
+import { followedBy, NO_STANDING, PendingEntries, type Standing, seqAt, standingFrom } from './index-entries.js';
 
-/** A record whose time is so far past the moment at which it was stored comes from a wrong clock. */
-const AHEAD_MS = 60_000;
 const HEAD = Buffer.from('head');
 const NOTHING = Buffer.alloc(0);
 const BINARY = { encoding: 'binary', keyEncoding: 'binary' } as const;
 /** A checksum u32, the event time f64, the time of storing f64, and the sizes of the key and the id, each u16. */
 const ROW_HEADER = 24;
-const NONE = -1;
+/** An index takes a page for each key that a commit touches, so it is written only once so many rows wait for it. */
+const UNINDEXED_ROWS = 20_000;
 
 export interface Row {
   /** Counts the view's records in the order in which they came. */
@@ -47,6 +46,8 @@ export interface Head extends Progress {
   bytes: number;
   key: string[];
   first: number;
+  /** The rows from this one on are not yet in the indexes. */
+  indexed: number;
   rows: number;
   /** The range of the times at which its rows were stored, and that of their event times. Left out while it is empty. */
   stored?: [number, number];
@@ -55,40 +56,12 @@ export interface Head extends Progress {
   thinned?: true;
 }
 
-/** Of one key: the row with the newest believable time, and its last row if that one's time lies ahead. */
-export interface Standing {
-  time: number;
-  seq: number;
-  ahead: number;
-}
-
-export const NO_STANDING: Standing = { time: Number.NEGATIVE_INFINITY, seq: NONE, ahead: NONE };
-
-/** A time that lies ahead stands only until its key's next record, so it cannot pin the key. */
-export function followedBy(earlier: Standing, later: Standing): Standing {
-  const { time, seq } = later.seq !== NONE && later.time >= earlier.time ? later : earlier;
-  return { time, seq, ahead: later.ahead };
-}
-
-export const latestSeq = ({ seq, ahead }: Standing): number => (ahead === NONE ? seq : ahead);
-
-/** A time and a `seq`, in 16 bytes that sort as they do. */
-export function placeOf(time: number, seq: number): Buffer {
-  const place = Buffer.allocUnsafe(16);
-  place.writeDoubleBE(time + 0, 0);
-  if (time < 0) for (let at = 0; at < 8; at++) place[at] ^= 0xff;
-  else place[0] |= 0x80;
-  place.writeDoubleBE(seq, 8);
-  return place;
-}
-
-export const seqAt = (place: Buffer): number => place.readDoubleBE(8);
-
 export class Slice {
   bytes = 0;
   /** The rows before this one have expired. */
   floor = 0;
   private stored: Head | undefined;
+  private pending = new PendingEntries();
   private readonly root: RootDatabase<Buffer, Buffer>;
   private readonly rows: Database<Buffer, Buffer>;
   private readonly byTime: Database<Buffer, Buffer>;
@@ -105,7 +78,13 @@ export class Slice {
     const head = this.root.get(HEAD);
     this.stored = head && JSON.parse(head.toString());
     this.bytes = statSync(path).size;
-    checkFormat(path, this.stored?.format ?? FORMAT);
+  }
+
+  /** Call it on a file that was there before. */
+  load(): void {
+    checkFormat(this.path, this.stored?.format ?? FORMAT);
+    if (this.bytes < (this.stored?.bytes ?? 0)) throw damagedSlice(this.path, 'it is cut short');
+    if (this.stored) this.note(this.rowsFrom(this.stored.indexed));
   }
 
   /** A crash came between the making of its file and its first commit. */
@@ -119,33 +98,33 @@ export class Slice {
 
   /** One transaction. The rows follow all that it has. */
   commit(rows: Row[], changes: Partial<Head>): void {
-    const head = { ...this.stored, ...changes, format: FORMAT, bytes: this.bytes } as Head;
-    const keys = new Map<string, { name: Buffer; prefix: Buffer; standing: Standing }>();
-    this.root.transactionSync(() => {
+    this.transact(changes, (head) => {
       for (const row of rows) {
-        const { seq, time, at, key } = row;
-        this.rows.putSync(seqKey(seq), encodeRow(row), { append: true });
-        head.stored = widened(head.stored, at);
-        if (key === undefined) continue;
+        this.rows.putSync(seqKey(row.seq), encodeRow(row), { append: true });
+        head.stored = widened(head.stored, row.at);
+        if (row.key === undefined) continue;
         head.rows++;
-        head.times = widened(head.times, time);
-        let ofKey = keys.get(key);
-        if (!ofKey) {
-          const name = filed(key);
-          ofKey = { name, prefix: prefixOf(name), standing: this.standing(name) ?? NO_STANDING };
-          keys.set(key, ofKey);
-        }
-        const own = time > at + AHEAD_MS ? { ...NO_STANDING, ahead: seq } : { time, seq, ahead: NONE };
-        ofKey.standing = followedBy(ofKey.standing, own);
-        const place = placeOf(time, seq);
-        this.byTime.putSync(place, NOTHING);
-        this.byKey.putSync(Buffer.concat([ofKey.prefix, place]), NOTHING);
+        head.times = widened(head.times, row.time);
       }
-      for (const { name, standing } of keys.values()) this.standings.putSync(name, encodeStanding(standing));
-      this.root.putSync(HEAD, Buffer.from(JSON.stringify(head)));
     });
-    this.stored = head;
-    this.bytes = statSync(this.path).size;
+    this.note(rows);
+    if (this.pending.places.length >= UNINDEXED_ROWS) this.index();
+  }
+
+  /** Writes the entries that wait in memory. */
+  index(): void {
+    const { places, keys } = this.pending;
+    if (places.length === 0) return;
+    this.transact({ indexed: seqAt(places[places.length - 1]) + 1 }, () => {
+      for (const place of places) this.byTime.putSync(place, NOTHING);
+      for (const [text, ofKey] of keys) {
+        const name = Buffer.from(text, 'latin1');
+        const prefix = prefixOf(name);
+        for (const place of ofKey.places) this.byKey.putSync(Buffer.concat([prefix, place]), NOTHING);
+        this.standings.putSync(name, encodeStanding(this.standing(name) as Standing));
+      }
+    });
+    this.pending = new PendingEntries();
   }
 
   row(seq: number): Row {
@@ -178,35 +157,44 @@ export class Slice {
 
   standing(name: Buffer): Standing | undefined {
     const bytes = this.standings.getBinaryFast(name);
-    return bytes && this.decodeStanding(bytes);
+    const written = bytes && this.decodeStanding(bytes);
+    const pending = this.pending.keys.get(name.toString('latin1'))?.standing;
+    return pending ? followedBy(written ?? NO_STANDING, standingFrom(this.floor, pending)) : written;
   }
 
-  /** In the order of their names, which are given as Latin-1 so that they sort as text. */
-  standingsAfter(name: Buffer | undefined, limit?: number): Iterable<[string, Standing]> {
-    return this.standings
-      .getRange({ start: name, exclusiveStart: name !== undefined, limit })
-      .map(({ key, value }) => [key.toString('latin1'), this.decodeStanding(value)]);
+  /** At least the first `limit` by name, which is given as Latin-1 to sort as text. A key may come twice, in turn. */
+  *standingsAfter(name: Buffer | undefined, limit?: number): Iterable<[string, Standing]> {
+    for (const { key, value } of this.standings.getRange({ start: name, exclusiveStart: name !== undefined, limit }))
+      yield [key.toString('latin1'), this.decodeStanding(value)];
+    const after = name?.toString('latin1') ?? '';
+    for (const [text, { standing }] of this.pending.keys)
+      if (text > after) yield [text, standingFrom(this.floor, standing)];
   }
 
-  /** The places between two others, from `start` on. With a name, only those of that key. */
+  /** At least the first `limit` places on the way from `start` to `end`, unsorted. With a name, only those of that key. */
   places(name: Buffer | undefined, start: Buffer, end: Buffer, limit: number): Buffer[] {
     const prefix = name ? prefixOf(name) : NOTHING;
+    const reverse = start.compare(end) > 0;
     const range = {
       start: Buffer.concat([prefix, start]),
       end: Buffer.concat([prefix, end]),
       exclusiveStart: true,
-      reverse: start.compare(end) > 0,
+      reverse,
     };
     const places: Buffer[] = [];
     for (const key of (name ? this.byKey : this.byTime).getKeys(range)) {
       const place = key.subarray(prefix.length);
       if (seqAt(place) >= this.floor && places.push(place) >= limit) break;
     }
-    return places;
+    const [low, high] = reverse ? [end, start] : [start, end];
+    const pending = (name ? this.pending.keys.get(name.toString('latin1')) : this.pending)?.places ?? [];
+    return places.concat(
+      pending.filter((place) => seqAt(place) >= this.floor && place.compare(low) > 0 && place.compare(high) < 0),
+    );
   }
 
   verify(): void {
-    if (this.bytes < (this.stored?.bytes ?? 0)) throw damagedSlice(this.path, 'it is cut short');
+    this.load();
     for (const table of [this.rows, this.byTime, this.byKey, this.standings]) {
       for (const reverse of [false, true]) Array.from(table.getRange({ limit: 1, reverse }));
     }
@@ -216,10 +204,23 @@ export class Slice {
     return this.root.close();
   }
 
+  private transact(changes: Partial<Head>, work: (head: Head) => void): void {
+    const head = { ...this.stored, ...changes, format: FORMAT, bytes: this.bytes } as Head;
+    this.root.transactionSync(() => {
+      work(head);
+      this.root.putSync(HEAD, Buffer.from(JSON.stringify(head)));
+    });
+    this.stored = head;
+    this.bytes = statSync(this.path).size;
+  }
+
+  private note(rows: Iterable<Row>): void {
+    for (const { key, seq, time, at } of rows) if (key !== undefined) this.pending.add(key, seq, time, at);
+  }
+
   private decodeStanding(bytes: Buffer): Standing {
-    const [seq, ahead] = [bytes.readDoubleLE(8), bytes.readDoubleLE(16)];
-    const sound = seq < this.floor ? NO_STANDING : { time: bytes.readDoubleLE(0), seq };
-    return { time: sound.time, seq: sound.seq, ahead: ahead < this.floor ? NONE : ahead };
+    const [time, seq, ahead] = [bytes.readDoubleLE(0), bytes.readDoubleLE(8), bytes.readDoubleLE(16)];
+    return standingFrom(this.floor, { time, seq, ahead });
   }
 
   private decodeRow(seq: number, bytes: Buffer | undefined): Row {

@@ -45,6 +45,7 @@ export class View {
         const before = view.slices.at(-1)?.head;
         const slice = new Slice(join(folder, file));
         view.slices.push(slice);
+        slice.load();
         // A crash may have left a slice beside the one that it was merged into.
         if (slice.blank || slice.head.first < (before?.next ?? 0)) await view.remove(slice);
       }
@@ -166,10 +167,11 @@ export class View {
 
   private async begin(): Promise<void> {
     const { progress, slices } = this;
+    slices.at(-1)?.index();
     const number = slices.length > 0 ? Number.parseInt(basename(this.newest.path), 10) + 1 : 1;
     const slice = new Slice(join(this.folder, `${String(number).padStart(12, '0')}.mdb`));
     try {
-      slice.commit([], { ...progress, key: this.settings.key, first: progress.next, rows: 0 });
+      slice.commit([], { ...progress, key: this.settings.key, first: progress.next, indexed: 0, rows: 0 });
       await disk.syncFolder(this.folder);
     } catch (error) {
       await discard(slice);
@@ -200,7 +202,13 @@ export class View {
     const [{ path, head }, last] = [parts[0], parts[parts.length - 1]];
     const draft = new Slice(path + TEMPORARY_SUFFIX);
     try {
-      const empty = { first: Math.max(head.first, parts[0].floor), rows: 0, stored: undefined, times: undefined };
+      const empty = {
+        first: Math.max(head.first, parts[0].floor),
+        indexed: 0,
+        rows: 0,
+        stored: undefined,
+        times: undefined,
+      };
       draft.commit([], { ...last.head, ...empty, ...changes });
       const rows: Row[] = [];
       for (const part of parts) {
@@ -212,6 +220,7 @@ export class View {
         }
       }
       draft.commit(rows, {});
+      draft.index();
     } catch (error) {
       await discard(draft);
       throw error;
