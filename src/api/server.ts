@@ -16,7 +16,7 @@ import { changeRoutes } from './routes/changes.js';
 import { dashboardRoutes } from './routes/dashboard.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
-import { sqlRoutes } from './routes/sql.js';
+import { replayRoutes } from './routes/replay.js';
 import { viewRoutes } from './routes/views.js';
 
 const ROUTES = [
@@ -25,7 +25,7 @@ const ROUTES = [
   changeRoutes,
   inspectionRoutes,
   tapRoutes,
-  sqlRoutes,
+  replayRoutes,
   viewRoutes,
   dashboardRoutes,
 ];

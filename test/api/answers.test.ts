@@ -84,6 +84,8 @@ it('gives answers that fit their schemas, on every route', async () => {
   await fits('views/seen?follow=true', undefined, SECOND_EVENT);
 
   const next = { file: join(folder, 'next.ts') };
+  await fits('sql', { sql: 'SELECT vehicle FROM counter', since: '1h' });
+  await fits('services/counter/replay', { ...next, since: '1h', diff: true });
   await fits('services/counter/shadow', { ...next, durationMs: 1 });
   await fits('services/counter/promote', {});
   await fits('services/counter/rollback', {});

@@ -59,7 +59,7 @@ it('answers the read token with the latest records and the past, whatever the ke
   for (const [path, status, text] of [
     ['/position', 404, 'Did you mean "positions"?'],
     ['/positions/nobody', 404, 'no record of the key "nobody"'],
-    ['/positions?since=yesterday', 400, 'query.since: "yesterday" is neither a duration'],
+    ['/positions?since=yesterday', 400, 'since: "yesterday" is neither a duration'],
     ['/positions?since=1h&until=2h', 400, 'not after "until"'],
     ['/positions?limit=10001', 400, 'query.limit'],
     ['/positions?cursor=42', 400, 'The cursor is not'],
