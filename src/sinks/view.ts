@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type BytesWriter, defineSink, type OpenContext } from '../connector/define.js';
 import { ByteWriter } from '../storage/byte-writer.js';
 import { writeOutputRecord } from '../storage/output-records.js';
+import { SMALLEST_VIEW_BYTES } from '../storage/views/contracts.js';
 import { sinkKeys } from '../workflow/schema/nodes.js';
 import { list, mapping, oneOf, positiveDuration, text } from '../workflow/schema/values.js';
 import { size } from '../workflow/schema/workflow.js';
@@ -14,7 +15,6 @@ const MARK_PREFIX = 'view-';
 /** A commit writes several pages and syncs twice, so on a light feed records gather for this long. */
 const GATHER_MS = 200;
 const LIGHT_BYTES = 100_000;
-const SMALLEST_BYTES = 1_000_000;
 
 export const viewSink = defineSink({
   description: "Keeps each key's latest record and its past, for the API to answer from.",
@@ -27,7 +27,7 @@ export const viewSink = defineSink({
       show: oneOf(VIEW_CONTENTS).optional(),
     },
     (given, refuse) => {
-      if ((size.safeParse(given.size).data ?? Infinity) < SMALLEST_BYTES)
+      if ((size.safeParse(given.size).data ?? Infinity) < SMALLEST_VIEW_BYTES)
         refuse('is too small', 'The least for a view is 1MB.', ['size']);
     },
   ),

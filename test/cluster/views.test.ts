@@ -31,10 +31,10 @@ it('answers alike on every node, through a kill and on a node that joins later',
   await until(() => onA.events.length + onB.events.length >= 1000);
   expect([...onA.events, ...onB.events].map(({ data }) => data.value.n)).toEqual(upTo(1000));
 
-  // One comes back to its copy, and the other has none. Neither may answer with less than all.
+  // One comes back to its copy, and the other makes one when it is asked. Neither may answer with less than all.
   const expected = await viewsOf(b).all('/seen?order=oldest');
   expect(expected.map(({ value }) => value.n)).toEqual(upTo(1000));
-  for (const node of await Promise.all([start('a'), start('c')])) {
+  for (const node of await Promise.all([start('a'), start('c', ['--pinned-only'])])) {
     await until(async () => (await viewsOf(node).ask('/seen?limit=1')).status !== 503);
     expect(await viewsOf(node).all('/seen?order=oldest&limit=300')).toEqual(expected);
     expect((await statusOf(node)).storage.stores).toMatchObject([{ kind: 'view', sink: 'seen', dropped: 0 }]);

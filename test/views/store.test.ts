@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
+import { disk } from '../../src/storage/disk.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { changesFrom, latestPage, pastPage } from '../../src/storage/views/queries.js';
 import { View } from '../../src/storage/views/view.js';
@@ -169,6 +170,23 @@ it("gives up the oldest past to keep within its budget, but not a silent key's l
   expect(view.usage.bytes).toBeLessThanOrEqual(size);
   expect(view.usage.records + view.usage.dropped).toBe(8040 + 6000);
   expect(latest({ key: 'trip-19-299' })).toHaveLength(1);
+});
+
+it('stops growing before it fills a small disk, and keeps what it has when others fill that', async () => {
+  const { view, write, latest } = await open();
+  let others = 0;
+  const room = vi
+    .spyOn(disk, 'room')
+    .mockImplementation(async () => ({ total: 2e6, free: 2e6 - others - view.usage.bytes }));
+  onTestFinished(() => room.mockRestore());
+  for (let round = 0; round < 12; round++)
+    await write(Array.from({ length: 20 }, () => ({ k: 'a', round, pad: '.'.repeat(9000) })));
+  const { bytes, budget, records, dropped } = view.usage;
+  expect([budget, records + dropped, latest()[0].round]).toEqual([1_850_000, 240, 11]);
+  expect(bytes).toBeLessThanOrEqual(budget);
+  others = 2e6 - bytes;
+  await write([{ k: 'b' }]);
+  expect(view.usage.records).toBeGreaterThan(records / 2);
 });
 
 it('files its records anew under a changed key, and loses none if that is changed back', async () => {

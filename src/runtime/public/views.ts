@@ -20,8 +20,6 @@ export interface ViewInfo extends ViewUsage {
   /** What the workflow declares it to hold, for the dashboard. */
   show?: ViewContent;
   keepMs: number;
-  /** In bytes. */
-  budget: number;
   /** Why it cannot be read or written. */
   problem?: string;
 }

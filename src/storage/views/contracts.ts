@@ -1,5 +1,7 @@
 /** What the store of views is told and asked, and what it answers. Times are in milliseconds since 1970. */
 
+export const SMALLEST_VIEW_BYTES = 1_000_000;
+
 export interface ViewRecord {
   /** A key of several fields is a JSON list of texts. */
   key: string;
@@ -51,6 +53,8 @@ export interface PastQuery extends PageQuery {
 export interface ViewUsage {
   records: number;
   bytes: number;
+  /** Its `size` in bytes, or less if the disk has no room for that. */
+  budget: number;
   /** Records given up to keep within the budget. */
   dropped: number;
   /** It has every record that it stored from this time on. Left out while it is empty. */

@@ -9,7 +9,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { disk, prepareFolder, TEMPORARY_SUFFIX } from '../disk.js';
 import { type OutputRecord, readOutputRecords } from '../output-records.js';
-import type { Refusal, ViewBatch, ViewSettings, ViewUsage } from './contracts.js';
+import { type Refusal, SMALLEST_VIEW_BYTES, type ViewBatch, type ViewSettings, type ViewUsage } from './contracts.js';
 import { isSlice } from './files.js';
 import { keyReader } from './keys.js';
 import { latestRowsIn, positionOf } from './queries.js';
@@ -23,12 +23,16 @@ const SHORTEST_SPAN_MS = 1000;
 const SLICE_BYTES = { least: 200_000, most: 256_000_000 };
 /** What the latest records of silent keys may take of the budget. */
 const THINNED_SHARE = 1 / 4;
+/** It leaves this much of the disk free: less than history does, and more than that at which sources wait. */
+const RESERVE = { bytes: 128e6, share: 0.075 };
 const COPIED_AT_ONCE = 5000;
 const NO_PROGRESS: Progress = { origin: '', base: 0, next: 0, offset: 0, dropped: 0 };
 
 export class View {
   /** Oldest first. */
   readonly slices: Slice[] = [];
+  /** What the disk allowed it at its last write. A disk that others have filled only stops it from growing. */
+  private room = Infinity;
 
   private constructor(
     private readonly folder: string,
@@ -67,6 +71,7 @@ export class View {
     return {
       records: slices.reduce((sum, slice) => sum + visibleRows(slice), 0),
       bytes: bytesOf(slices),
+      budget: this.budget,
       dropped: this.progress.dropped,
       ...(oldest !== undefined && { since: Math.max(oldest, Date.now() - this.settings.keep) }),
       position: positionOf(slices),
@@ -85,6 +90,9 @@ export class View {
 
   /** Gives the refusals of each batch, also of one that was stored before, since their dead letters may not have been. */
   async write(batches: ViewBatch[]): Promise<Refusal[][]> {
+    const { free, total } = await disk.room(this.folder);
+    const spare = Math.floor(free - Math.min(RESERVE.bytes, total * RESERVE.share));
+    this.room = Math.max(SMALLEST_VIEW_BYTES, bytesOf(this.slices) + Math.max(0, spare));
     const keyOf = keyReader(this.settings.key);
     const refusals = batches.map((): Refusal[] => []);
     let rows: Row[] = [];
@@ -124,7 +132,7 @@ export class View {
 
   /** Hides what has expired, deletes the slices that hold nothing else, and keeps the rest to the key and the budget. */
   async tidy(): Promise<void> {
-    const { key, keep, size } = this.settings;
+    const { key, keep } = this.settings;
     const before = Date.now() - keep;
     for (const slice of [...this.slices]) {
       if ((slice.head.stored?.[1] ?? Infinity) <= before) await this.drop(slice);
@@ -136,7 +144,7 @@ export class View {
         for (const row of part.rowsFrom(0)) yield { ...row, key: keyOf(row.payload).key };
       });
     }
-    while (bytesOf(this.slices) > size && this.slices.some(({ head }) => head.stored)) await this.shrink();
+    while (bytesOf(this.slices) > this.budget && this.slices.some(({ head }) => head.stored)) await this.shrink();
   }
 
   async close(): Promise<void> {
@@ -154,6 +162,10 @@ export class View {
     return row?.seq === seq && (row.id !== id || !row.payload.equals(payload));
   }
 
+  private get budget(): number {
+    return Math.min(this.settings.size, this.room);
+  }
+
   private get spanMs(): number {
     return Math.max(SHORTEST_SPAN_MS, this.settings.keep * SHARE);
   }
@@ -161,7 +173,7 @@ export class View {
   /** Whether the newest slice, whose first row was stored at `since`, has room for one that is stored `at`. */
   private takes(at: number, since: number | undefined): boolean {
     if (this.slices.length === 0 || this.newest.head.thinned) return false;
-    const mostBytes = Math.min(SLICE_BYTES.most, Math.max(SLICE_BYTES.least, this.settings.size * SHARE));
+    const mostBytes = Math.min(SLICE_BYTES.most, Math.max(SLICE_BYTES.least, this.budget * SHARE));
     return since === undefined || (this.newest.bytes < mostBytes && Math.abs(at - since) < this.spanMs);
   }
 
@@ -186,7 +198,7 @@ export class View {
     const oldest = this.slices.find(({ head }) => !head.thinned && head.stored);
     if (oldest === this.newest) await this.begin();
     const before = this.usage.records;
-    if (!oldest || bytesOf(thinned) > this.settings.size * THINNED_SHARE) await this.drop(thinned[0]);
+    if (!oldest || bytesOf(thinned) > this.budget * THINNED_SHARE) await this.drop(thinned[0]);
     else {
       const last = thinned.at(-1);
       const joins =
