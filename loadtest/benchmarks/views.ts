@@ -45,21 +45,23 @@ report('records stored', stored(), 'records');
 report('storing', stored() / ((performance.now() - began) / 1000), 'records/s');
 report('on disk', workflow.views.list()[0].bytes / stored(), 'bytes a record');
 
-/** The time includes reading and parsing the answer. */
+/** The times include reading and parsing the answer. That of the CPU is of all threads, and suffers less on a busy machine. */
 async function delays(
   pathOf: (vehicle: string) => string,
   check: (page: ViewPage, vehicle: string) => void,
-): Promise<number[]> {
-  const taken: number[] = [];
+): Promise<{ taken: number[]; cpu: number[] }> {
+  const [taken, cpu]: number[][] = [[], []];
   for (let question = 0; question < QUESTIONS; question++) {
     const vehicle = `van-${(question * 37) % VEHICLES}`;
-    const asked = performance.now();
+    const [asked, used] = [performance.now(), process.cpuUsage()];
     const headers = { authorization: `Bearer ${tokens.read}` };
     const page = (await (await fetch(`${api.url}/api/v1/views/${pathOf(vehicle)}`, { headers })).json()) as ViewPage;
     taken.push(performance.now() - asked);
+    const { user, system } = process.cpuUsage(used);
+    cpu.push((user + system) / 1000);
     check(page, vehicle);
   }
-  return taken;
+  return { taken, cpu };
 }
 
 const hour = await delays(
@@ -72,8 +74,9 @@ const hour = await delays(
     );
   },
 );
-report(`a key's last hour of ${HOUR} records, median`, percentile(hour, 0.5), 'ms', { under: 50 });
-report('the same, 95th percentile', percentile(hour, 0.95), 'ms');
+report(`a key's last hour of ${HOUR} records, median`, percentile(hour.taken, 0.5), 'ms', { under: 50 });
+report('the same, 95th percentile', percentile(hour.taken, 0.95), 'ms');
+report('the same, median CPU time', percentile(hour.cpu, 0.5), 'ms');
 
 const latest = await delays(
   () => 'positions',
@@ -83,7 +86,8 @@ const latest = await delays(
       new Array(VEHICLES).fill(timeOf(SECONDS - 1)),
     ),
 );
-report(`the latest records of ${VEHICLES} keys, median`, percentile(latest, 0.5), 'ms');
+report(`the latest records of ${VEHICLES} keys, median`, percentile(latest.taken, 0.5), 'ms');
+report('the same, median CPU time', percentile(latest.cpu, 0.5), 'ms');
 
 await api.close();
 await runtime.stop();
