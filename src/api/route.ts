@@ -8,7 +8,7 @@ import * as z from 'zod';
 import { decodeText } from '../base/encoding.js';
 import { ContraflowError, type ErrorCode, messageOf, type Problem } from '../base/errors.js';
 import { inMib, MAX_BODY_BYTES } from '../base/limits.js';
-import { redactInJson } from '../base/redaction.js';
+import { redact, redactInJson } from '../base/redaction.js';
 import type { Runtime, WorkflowHandle } from '../runtime/public/handles.js';
 import { hintOf } from '../workflow/schema/values.js';
 
@@ -24,7 +24,7 @@ export interface ErrorBody {
 /** A group of routes. Each needs the full token unless auth.ts opens it to another. */
 export type Routes = (app: FastifyInstance, context: ApiContext) => void;
 
-/** What the OpenAPI document says of a route. */
+/** What the OpenAPI document says of a route. The type of its answer is a line in answers.ts. */
 export interface About {
   summary: string;
   /** Left out: `?workflow=` under /api/v1, and nothing elsewhere. Null: nothing. */
@@ -126,8 +126,11 @@ function validated<T>(part: string, value: unknown, schema: z.ZodType<T>): T {
 
 const KEEP_ALIVE_MS = 15_000;
 
-/** Gives the way to begin an NDJSON answer that has no end. `stop` is called once its client or the API has gone. */
-export function lineStreams(app: FastifyInstance): (reply: FastifyReply, stop: () => void) => void {
+/** Gives the way to begin an answer of lines that has no end. `stop` is called once its client or the API has gone. */
+export function lineStreams(
+  app: FastifyInstance,
+  type = 'application/x-ndjson',
+): (reply: FastifyReply, stop: () => void) => void {
   const open = new Set<ServerResponse>();
   app.addHook('preClose', async () => {
     for (const response of open) {
@@ -147,7 +150,7 @@ export function lineStreams(app: FastifyInstance): (reply: FastifyReply, stop: (
     // A client that vanishes while there is nothing to send would otherwise never be missed.
     request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
     response.writeHead(200, {
-      'content-type': 'application/x-ndjson',
+      'content-type': type,
       'cache-control': 'no-store',
       connection: 'close',
     });
@@ -169,6 +172,12 @@ export function readableJson(value: unknown): string {
     ancestors.push({ given, shown });
     return shown;
   });
+}
+
+/** The same for what came from JSON, and several times quicker unless it holds a secret or an escape, which could mask one. */
+export function plainJson(value: unknown): string {
+  const text = JSON.stringify(value);
+  return text.includes('\\') || redact(text) !== text ? readableJson(value) : text;
 }
 
 function showable(value: unknown): unknown {

@@ -19,6 +19,7 @@ import { overtakers } from '../workflow/branches.js';
 import { type Plan, tableToBackfill } from '../workflow/plan.js';
 import type { NodeContext } from './context.js';
 import { handOver } from './handover.js';
+import { retentionRemarks } from './io/views.js';
 import { BEHIND_MS, branchReadings } from './parts.js';
 import { refuseReroutedSinks } from './stages.js';
 
@@ -79,7 +80,10 @@ export class KafkaPlanStore implements PlanStore {
     return {
       seq,
       pausedMs,
-      remarks: (await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)),
+      remarks: [
+        ...(await this.lateBranches(before, next.plan)).map((late) => lateRemark(late, next.plan)),
+        ...retentionRemarks(this.context.topics, before, next.plan),
+      ],
     };
   }
 

@@ -18,6 +18,7 @@ import type {
   SourceSpec,
   SourceTraits,
   Traits,
+  ViewSpec,
   WorkflowSpec,
 } from './spec.js';
 
@@ -99,6 +100,10 @@ export function historyOf({ storage, sources }: WorkflowSpec): number {
 
 export function isPosted(source: ConnectorNode): boolean {
   return traitsOf('sources', source).posted === true;
+}
+
+export function isView<Sink extends ConnectorNode>(sink: Sink): sink is Sink & ViewSpec {
+  return traitsOf('sinks', sink).view === true;
 }
 
 export function usesEmbeddedBroker(section: ConnectorSection, node: ConnectorNode): boolean {

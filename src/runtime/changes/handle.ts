@@ -44,6 +44,7 @@ import type {
   ScratchCopy,
   WorkflowHandle,
   WorkflowStatus,
+  WorkflowViews,
 } from '../public/handles.js';
 import type { BackfillOptions, Replay, ReplayOptions } from '../public/replay.js';
 import { type BackfillHost, Backfills } from './backfill.js';
@@ -57,6 +58,7 @@ import { planWithQuery, planWithVersion } from './scratch-plans.js';
 export interface HostedWorkflow extends BackfillHost {
   /** The plan whose sources run. */
   readonly plan: Plan;
+  readonly views: WorkflowViews;
   /** Left out: finished shadows are kept in memory. */
   readonly shadows?: ShadowStore;
   start(): Promise<void>;
@@ -84,6 +86,10 @@ export class Handle implements WorkflowHandle {
 
   get name(): string {
     return this.run.name;
+  }
+
+  get views(): WorkflowViews {
+    return this.run.views;
   }
 
   status(): WorkflowStatus {
