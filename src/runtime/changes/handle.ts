@@ -16,8 +16,16 @@ import { oneReplicaOnly } from '../../workflow/plan-operators.js';
 import { edges } from '../../workflow/schema/nodes.js';
 import { problemOfIssue } from '../../workflow/schema/values.js';
 import { writtenEdges } from '../../workflow/schema/workflow.js';
-import { type EdgeSpec, isQuery, type ReplicaRange, type SourceSpec, type WorkflowSpec } from '../../workflow/spec.js';
+import {
+  type EdgeSpec,
+  isQuery,
+  type ReplicaRange,
+  type ServiceSpec,
+  type SourceSpec,
+  type WorkflowSpec,
+} from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
+import { lastNodeOf } from '../engine/batch.js';
 import { HeldTables } from '../engine/tables.js';
 import { LiveQueries, ScratchBundles } from '../forks/live-queries.js';
 import { FinishedShadows, type ShadowStore, shadowService } from '../forks/shadow.js';
@@ -104,6 +112,15 @@ export class Handle implements WorkflowHandle {
 
   source(name: string): SourceSpec {
     return named('source', name, this.run.plan.spec.sources);
+  }
+
+  service(name: string): ServiceSpec {
+    return named('service', name, this.run.plan.spec.services);
+  }
+
+  emitterOf(id: string): string | undefined {
+    const [{ spec, ids }, node] = [this.run.plan, lastNodeOf(id)];
+    return Object.keys(spec.services).find((name) => ids[name] === node);
   }
 
   async scratchCopy(source: string): Promise<ScratchCopy> {

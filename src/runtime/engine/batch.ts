@@ -46,6 +46,11 @@ export function pathId(path: ArrayLike<number>, start = 0, end = path.length): s
   return id;
 }
 
+/** The node that emitted the record with this id. */
+export function lastNodeOf(id: string): number {
+  return Number(/.*-(\d+)[.t]/.exec(id)?.[1]);
+}
+
 const NO_NUMBERS = new Float64Array(0);
 const FIRST_NUMBERS = 32;
 const SLAB_NUMBERS = 4096;

@@ -8,7 +8,7 @@ import type { Logger } from '../../telemetry/logger.js';
 import type { TimingStatus } from '../../telemetry/timing.js';
 import type { ConnectorList } from '../../workflow/connector-list.js';
 import type { Diagram } from '../../workflow/diagram.js';
-import type { SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
+import type { ServiceSpec, SourceSpec, WorkflowSpec } from '../../workflow/spec.js';
 import type { DeadLetter } from '../engine/dead-letter.js';
 import type { Bundle } from '../modules/bundle.js';
 import type { ServiceCode, WorkflowChanges } from './changes.js';
@@ -63,6 +63,9 @@ export interface WorkflowHandle extends WorkflowChanges, WorkflowInspection {
   graph(): Diagram;
   connectors(): ConnectorList;
   source(name: string): SourceSpec;
+  service(name: string): ServiceSpec;
+  /** The service that emitted the record with this id. Undefined if that was a source, or has been removed. */
+  emitterOf(id: string): string | undefined;
   /** What `loadtest` runs in place of the workflow, to load that source. */
   scratchCopy(source: string): Promise<ScratchCopy>;
   /** Feeds an HTTP source. Resolves once the messages are on disk, which a repeat's already are. */
