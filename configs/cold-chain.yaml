@@ -35,3 +35,7 @@ sinks:
   trip-rows: { <<: *database, from: named, table: trips, key: [vehicle, start] }
   alert-rows: { <<: *database, from: too-warm, table: temperature_alerts, key: [vehicle, start] }
   alerts: { type: mqtt, from: too-warm, topic: "alerts/{vehicle}/temperature" }
+  # What the dashboard shows. See docs/dashboard-fleet.md.
+  positions: { type: view, from: fixes, key: vehicle, show: positions }
+  journeys: { type: view, from: named, key: vehicle, show: trips }
+  warnings: { type: view, from: too-warm, key: vehicle, show: alerts }

@@ -15,6 +15,14 @@ services:
   speed-limits:
     from: [vehicles]
     module: ./services/speed-limits.ts
+  cargo-too-warm:
+    from: [vehicles]
+    use: alert
+    params: { when: cargoC > 8, for: 3s, reorder: 1s }
+  trips:
+    from: [vehicles]
+    use: trips
+    params: { minStop: 5s, stopRadiusM: 10, maxGap: 15s } # a demo has no time for stops of five minutes
 
 sinks:
   alerts:
@@ -25,3 +33,7 @@ sinks:
     from: [speed-limits]
     type: mqtt
     topic: speeding/{vehicle}
+  # What the dashboard shows.
+  positions: { type: view, from: [vehicles], key: vehicle, show: positions, keep: 1h, size: 500MB }
+  journeys: { type: view, from: [trips], key: vehicle, show: trips, keep: 1h }
+  alert-log: { type: view, from: [harsh-driving, cargo-too-warm], key: vehicle, show: alerts, keep: 1h }

@@ -51,3 +51,11 @@ sinks:
     type: mqtt
     url: ${FLEET_BROKER_URL:-mqtt://127.0.0.1:1883}
     topic: events/{vehicle}/{type}
+  # What the dashboard shows. See docs/dashboard-fleet.md.
+  positions: { type: view, from: [cleaning], key: vehicle, show: positions }
+  journeys: { type: view, from: [trips], key: vehicle, show: trips }
+  alerts:
+    type: view
+    from: [harsh-driving, speeding, idling, geofence, silent-vehicle]
+    key: vehicle
+    show: alerts

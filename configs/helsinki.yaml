@@ -32,3 +32,7 @@ sinks:
   out:
     from: [harsh-driving, trips, idling]
     type: stdout
+  # What the dashboard shows. The whole city sends over a thousand fixes a second, so positions are kept only briefly.
+  positions: { type: view, from: [cleaning], key: vehicle, show: positions, keep: 1h }
+  journeys: { type: view, from: [trips], key: vehicle, show: trips }
+  alerts: { type: view, from: [harsh-driving, idling], key: vehicle, show: alerts }

@@ -81,3 +81,9 @@ sinks:
     from: [accident-risk]
     type: mqtt
     topic: risk/{cell}/{direction}
+  # The dashboard lists these. See docs/dashboard-fleet.md.
+  incident-log:
+    from: [event-alerts]
+    type: view
+    key: cell
+    show: alerts

@@ -4,6 +4,7 @@ import { Api } from './api.js';
 import { clock } from './format.js';
 import { Header } from './header.js';
 import { useLive } from './live.js';
+import { go, Pages, usePage, useRoute } from './navigation.js';
 import { Empty } from './parts.js';
 import { useToken } from './session.js';
 import { SignIn } from './sign-in.js';
@@ -30,13 +31,12 @@ interface Props {
 }
 
 function SignedIn({ token, theme, onTheme, onSignOut }: Props): VNode {
-  const [workflow, setWorkflow] = useState(new URLSearchParams(location.search).get('workflow') ?? undefined);
+  const route = useRoute();
+  const { workflow } = route;
   const api = useMemo(() => new Api(token, workflow), [token, workflow]);
   const { live, error } = useLive(api);
-  const choose = (name?: string): void => {
-    history.replaceState(null, '', name ? `?workflow=${encodeURIComponent(name)}` : location.pathname);
-    setWorkflow(name);
-  };
+  const choose = (name?: string): void => go({ workflow: name, page: route.page }, 'replaceState');
+  const page = usePage(route, live);
   useEffect(() => {
     if (error?.status === 401) onSignOut('The runtime does not know that token.');
     if (error?.status === 403) onSignOut('That token can only post messages. Use the full or the read token.');
@@ -45,14 +45,20 @@ function SignedIn({ token, theme, onTheme, onSignOut }: Props): VNode {
 
   return (
     <div class={error ? 'app stale' : 'app'}>
-      <Header {...{ live, theme, onTheme }} offline={!!error} onWorkflow={choose} onSignOut={() => onSignOut()} />
+      <Header {...{ live, theme, onTheme }} offline={!!error} onWorkflow={choose} onSignOut={() => onSignOut()}>
+        {live && <Pages page={page} />}
+      </Header>
       {error && (
         <p class="banner bad" role="alert">
           <strong>{error.message}.</strong> Trying again.
           {live && ` What you see is from ${clock(live.receivedAt)}.`}
         </p>
       )}
-      {live ? <Workspace key={live.status.name} {...{ api, live, theme }} /> : <Empty title="Connecting…" />}
+      {live ? (
+        <Workspace key={live.status.name} {...{ api, live, route, page, theme }} />
+      ) : (
+        <Empty title="Connecting…" />
+      )}
     </div>
   );
 }

@@ -1,4 +1,4 @@
-import type { VNode } from 'preact';
+import type { ComponentChildren, VNode } from 'preact';
 import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import { counted, duration } from './format.js';
 import type { Live } from './live.js';
@@ -9,16 +9,18 @@ interface Props {
   live?: Live;
   offline: boolean;
   theme: Theme;
+  children?: ComponentChildren;
   onTheme(): void;
   onWorkflow(name: string): void;
   onSignOut(): void;
 }
 
-export function Header({ live, offline, theme, onTheme, onWorkflow, onSignOut }: Props): VNode {
+export function Header({ live, offline, theme, children, onTheme, onWorkflow, onSignOut }: Props): VNode {
   const [tone, state] = offline ? ['bad', 'disconnected'] : stateOf(live?.status);
   return (
     <header class="top">
       <Brand />
+      {children}
       {live && live.workflows.length > 1 ? (
         <nav aria-label="Workflows">
           {live.workflows.map(({ name, state }) => (

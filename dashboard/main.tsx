@@ -6,6 +6,7 @@ import './styles/graph.css';
 import './styles/charts.css';
 import './styles/map.css';
 import './styles/panels.css';
+import './styles/fleet.css';
 import { render } from 'preact';
 import { App } from './app.js';
 

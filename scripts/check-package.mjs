@@ -84,9 +84,9 @@ async function checkProject(folder) {
   writeFileSync(join(project, 'fleet.yaml'), `${workflow}broker: { port: ${port} }\n`);
   const runtime = start(project, CONTRAFLOW, 'run', 'fleet.yaml', '--watch', '--port', '0');
   await runtime.prints(/The API is listening/);
-  await run(project, 'npm', 'run', 'drive', '--', '--url', `mqtt://127.0.0.1:${port}`, '--speed', '100');
-  // Four legs of 111.2 m.
-  await runtime.prints(/"vehicle":"van-1","metres":445/);
+  await run(project, 'npm', 'run', 'drive', '--', '--url', `mqtt://127.0.0.1:${port}`, '--speed', '2000');
+  // The sum of its legs on a sphere.
+  await runtime.prints(/"vehicle":"van-1","metres":5924/);
   await runtime.stop();
 }
 

@@ -1,31 +1,49 @@
 /** What the map shows: the updates so far, less what has grown old. */
-import type { Alert, Cell, MapUpdate, Vehicle } from '../../src/api/routes/dashboard-map.js';
+
+import { supersedes } from '../../src/api/fleet/fields.js';
+import type { MapUpdate } from '../../src/api/fleet/map-feed.js';
+import type { Vehicle } from '../../src/api/fleet/positions.js';
+import type { Cell } from '../../src/api/fleet/sampler.js';
+import { folded } from '../../src/api/fleet/units.js';
 
 const TRAIL_POINTS = 6;
-const LIFETIME_MS = { vehicle: 600_000, cell: 120_000, alert: 120_000 };
-const MOST = { vehicles: 2000, cells: 2000, alerts: 30 };
+const CELL_LIFETIME_MS = 120_000;
+const MOST = { vehicles: 10_000, cells: 2000 };
 
-type Seen<T> = T & { seenAt: number };
-export type Track = Seen<Vehicle> & { trail: [number, number][] };
+export type Tracked = Vehicle & { trail: [number, number][] };
 
 export class Scene {
   cursor = 0;
-  readonly vehicles = new Map<string, Track>();
-  readonly cells = new Map<string, Seen<Cell>>();
-  readonly alerts = new Map<string, Seen<Alert>>();
+  private isSample?: boolean;
+  readonly vehicles = new Map<string, Tracked>();
+  private readonly cells = new Map<string, Cell & { seenAt: number }>();
+  /** How far the runtime's clock is ahead of the browser's, which may be wrong. */
+  private skew = 0;
 
-  add({ cursor, vehicles, cells, alerts }: MapUpdate, seenAt: number): void {
-    this.cursor = cursor;
+  add({ cursor, now, isSample, vehicles, cells }: MapUpdate): void {
+    if (isSample !== this.isSample) this.vehicles.clear();
+    Object.assign(this, { cursor, isSample, skew: now - Date.now() });
     for (const vehicle of vehicles) {
-      const trail = this.vehicles.get(vehicle.id)?.trail.slice(1 - TRAIL_POINTS) ?? [];
-      renew(this.vehicles, vehicle.id, { ...vehicle, seenAt, trail: [...trail, [vehicle.lat, vehicle.lon]] });
+      const known = this.vehicles.get(vehicle.id);
+      if (!supersedes(vehicle, known, now)) continue;
+      const trail = known?.trail.slice(1 - TRAIL_POINTS) ?? [];
+      renew(this.vehicles, vehicle.id, { ...vehicle, trail: [...trail, [vehicle.lat, vehicle.lon]] }, MOST.vehicles);
     }
-    for (const cell of cells) renew(this.cells, `${cell.cell} ${cell.direction}`, { ...cell, seenAt });
-    for (const alert of alerts)
-      renew(this.alerts, `${alert.what} ${alert.vehicle} ${alert.time}`, { ...alert, seenAt });
-    prune(this.vehicles, MOST.vehicles, seenAt - LIFETIME_MS.vehicle);
-    prune(this.cells, MOST.cells, seenAt - LIFETIME_MS.cell);
-    prune(this.alerts, MOST.alerts, seenAt - LIFETIME_MS.alert);
+    for (const cell of cells) renew(this.cells, `${cell.cell} ${cell.direction}`, { ...cell, seenAt: now }, MOST.cells);
+    for (const [key, { seenAt }] of this.cells) if (seenAt < now - CELL_LIFETIME_MS) this.cells.delete(key);
+  }
+
+  get now(): number {
+    return Date.now() + this.skew;
+  }
+
+  /** Those whose names hold the text, in the order of their names, with an exact match first. */
+  matching(text: string): Tracked[] {
+    const wanted = folded(text.trim());
+    const found = [...this.vehicles.values()].filter(({ id }) => folded(id).includes(wanted));
+    found.sort((a, b) => BY_NAME.compare(a.id, b.id));
+    const exact = found.findIndex(({ id }) => folded(id) === wanted);
+    return exact > 0 ? [...found.splice(exact, 1), ...found] : found;
   }
 
   /** Each cell that is not free, at the level of its worst direction. */
@@ -38,11 +56,10 @@ export class Scene {
   }
 }
 
-function renew<T>(entries: Map<string, T>, key: string, value: T): void {
+const BY_NAME = new Intl.Collator(undefined, { numeric: true });
+
+function renew<T>(entries: Map<string, T>, key: string, value: T, most: number): void {
   entries.delete(key);
   entries.set(key, value);
-}
-
-function prune(entries: Map<string, { seenAt: number }>, most: number, oldest: number): void {
-  for (const [key, { seenAt }] of entries) if (entries.size > most || seenAt < oldest) entries.delete(key);
+  if (entries.size > most) entries.delete(entries.keys().next().value as string);
 }

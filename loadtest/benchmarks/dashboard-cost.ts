@@ -1,8 +1,8 @@
 /** The runtime's CPU for each message, in alternating spells with and without the requests of an open dashboard. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { MapUpdate } from '../../src/api/fleet/map-feed.js';
 import type { Overview } from '../../src/api/routes/dashboard.js';
-import type { MapUpdate } from '../../src/api/routes/dashboard-map.js';
 import { cpuMs, serve } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';

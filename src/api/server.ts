@@ -14,6 +14,7 @@ import type { Route } from './openapi.js';
 import { type ApiContext, about, type ErrorBody, readableJson } from './route.js';
 import { changeRoutes } from './routes/changes.js';
 import { dashboardRoutes } from './routes/dashboard.js';
+import { dashboardFleetRoutes } from './routes/dashboard-fleet.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
 import { sqlRoutes } from './routes/sql.js';
@@ -28,6 +29,7 @@ const ROUTES = [
   sqlRoutes,
   viewRoutes,
   dashboardRoutes,
+  dashboardFleetRoutes,
 ];
 const CLOSE_GRACE_MS = 2000;
 

@@ -6,6 +6,8 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { connectAsync } from 'mqtt';
 import { readAccess, signInLink } from '../api/access.js';
+import { vehicleIn } from '../api/fleet/fields.js';
+import { wordingOf } from '../api/fleet/wording.js';
 import { packageFile } from '../base/machine.js';
 import { printable } from '../base/redaction.js';
 import { driveFleet } from '../demo/drive.js';
@@ -143,7 +145,7 @@ class Screen {
   noteResult(topic: string, payload: Buffer): void {
     const result = parse(payload);
     if (topic.startsWith('traffic/')) this.roads.set(topic, { seenAt: Date.now(), level: result.level });
-    else if (result.phase !== 'end') this.alerts.push(printable(alertLine(result) ?? `${topic} ${payload}`));
+    else if (result.phase !== 'end') this.alerts.push(printable(alertLine(topic, result)));
   }
 
   draw(fleet: Fleet, workflow: WorkflowStatus): void {
@@ -209,12 +211,10 @@ function parse(payload: Buffer): Result {
   }
 }
 
-function alertLine(result: Result): string | undefined {
-  const { type, event, vehicle, time, acceleration, severity, cell, direction } = result;
-  const clock = new Date(Number(time)).toTimeString().slice(0, 8);
-  if (type === 'traffic-alert') return `${clock} ${event} in cell ${cell}, heading ${direction}`;
-  if (typeof acceleration !== 'number') return undefined;
-  const grade = severity === undefined ? '' : `, ${severity}`;
-  const did = acceleration < 0 ? 'braked' : 'sped up';
-  return `${clock} ${vehicle} ${did} at ${Math.abs(acceleration).toFixed(1)} m/s²${grade}`;
+/** In the dashboard's words. */
+function alertLine(topic: string, result: Result): string {
+  const time = Number(result.time) || Date.now();
+  const { title, facts } = wordingOf(result, time, { name: topic });
+  const what = [new Date(time).toTimeString().slice(0, 8), vehicleIn(result) ?? result.cell, title].filter(Boolean);
+  return `${what.join(' ')}: ${facts.map(({ text }) => text).join(', ')}`;
 }

@@ -31,6 +31,7 @@ const manifest: Manifest = JSON.parse(readFileSync(packageFile('package.json'), 
 const tarballName = `contraflow-${manifest.version}.tgz`;
 
 const TEMPLATE = packageFile('templates/project');
+const DRIVE = 'drive.capture';
 const VENDORED = `vendor/${tarballName}`;
 /** A new repository often has these, and the project works with any. */
 const OPTIONAL = ['README.md', '.gitignore'];
@@ -40,6 +41,7 @@ export function createProject(dir: string): { folder: string; files: string[] } 
   const folder = resolve(dir);
   const makers = new Map<string, () => string | Buffer>([
     ...templateFiles(),
+    [DRIVE, recentDrive],
     ['package.json', () => packageJson(basename(folder))],
     [VENDORED, packOwnPackage],
   ]);
@@ -75,6 +77,13 @@ function templateFiles(): [string, () => Buffer][] {
   );
 }
 
+/** The recording is dated to end now, so that the dashboard shows its vans as current. */
+function recentDrive(): string {
+  const [text, times] = [readFileSync(join(TEMPLATE, DRIVE), 'utf8'), /\d{4}-[\d-]+T[\d:]+Z/g];
+  const shift = Date.now() - Date.parse(text.match(times)?.at(-1) as string);
+  return text.replace(times, (time) => new Date(Date.parse(time) + shift).toISOString().replace(/\.\d+/, ''));
+}
+
 function packageJson(folderName: string): string {
   const name =
     folderName
@@ -89,7 +98,8 @@ function packageJson(folderName: string): string {
     engines: manifest.engines,
     scripts: {
       start: 'contraflow run fleet.yaml --watch',
-      drive: 'contraflow publish drive.capture --url mqtt://127.0.0.1:1883 --speed 10',
+      drive: 'contraflow publish drive.capture --url mqtt://127.0.0.1:1883 --speed 100',
+      dashboard: 'contraflow dashboard',
       test: 'node --test',
       typecheck: 'tsc',
       contraflow: 'contraflow',

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Publisher } from '../mqtt/publisher.js';
-import type { Fleet } from './fleet.js';
+import { cargoTemperature, type Fleet } from './fleet.js';
 import { roadsideReports } from './town.js';
 
 const STEP_MS = 50;
@@ -21,7 +21,8 @@ export async function driveFleet(fleet: Fleet, publisher: Publisher, over: () =>
       await publisher.publish(topic, JSON.stringify(record));
     }
     for (const { vehicle, ...reading } of fixes) {
-      await publisher.publish(`fleet/${vehicle}/telemetry`, JSON.stringify(reading));
+      const cargoC = cargoTemperature(vehicle, reading.time - fleet.start);
+      await publisher.publish(`fleet/${vehicle}/telemetry`, JSON.stringify({ ...reading, cargoC }));
     }
     sentUpTo = now;
   }

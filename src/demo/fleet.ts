@@ -97,6 +97,13 @@ function createVehicle(seed: number, index: number): Vehicle {
   };
 }
 
+/** In °C. A fridge cycles around 4°, and that of every 25th van lets its cargo get too warm once in each cycle. */
+export function cargoTemperature(vehicle: string, elapsedMs: number): number {
+  const number = Number(/\d+$/.exec(vehicle));
+  const cycle = Math.sin(2 * Math.PI * (elapsedMs / 90_000 + draw(number) * 0.6 - 0.6));
+  return Math.round((number % 25 === 1 ? 6 + 3.5 * cycle : 4 + cycle) * 10) / 10;
+}
+
 /** Pulls away from one junction, cruises, and brakes to a stop at the next. */
 function driveBlock(cruise: number, braking: number, seconds: number): { metres: number; speed: number } {
   const cruisesAt = cruise / GENTLE;

@@ -11,12 +11,12 @@ const anyPorts = ['--port', '0', '--broker-port', '0'];
 it('prints rates and alerts, and a command that swaps in version 2 from another shell', async () => {
   const temporary = join(scratch({ "Ann's files/.keep": '' }), "Ann's files");
   const demo = spawnCli(['demo', '--vehicles', '1500', ...anyPorts], { env: { TMPDIR: temporary } });
-  await demo.waitFor(() => /^alert .* braked at .*²$/m.test(demo.output.stdout));
+  await demo.waitFor(() => /^alert .* van-\d+ Harsh braking: From \d+ to \d+ km\/h .*²$/m.test(demo.output.stdout));
 
   const [command] = /^ {2}.* deploy harsh-driving .*$/m.exec(demo.output.stdout) ?? [''];
   const deployed = await promisify(exec)(command, { cwd: scratch(), env: {} });
   expect(deployed.stdout).toContain('is live');
-  await demo.waitFor(() => /^alert .*, (severe|moderate)$/m.test(demo.output.stdout));
+  await demo.waitFor(() => /^alert .*, severity: (severe|moderate)$/m.test(demo.output.stdout));
   await demo.waitFor(() =>
     /[1-9]\d* msg\/s.*harsh-driving v2 x\d.*speed-limits v1 x([2-9]|\d\d)/.test(demo.output.stdout),
   );

@@ -7,12 +7,11 @@ import { ContraflowError } from '../../base/errors.js';
 import { packageFile } from '../../base/machine.js';
 import { sharedInterval } from '../../base/waiting.js';
 import { builtInServices } from '../../runtime/modules/find-file.js';
-import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
+import type { HistoryEntry, ViewInfo, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Diagram } from '../../workflow/diagram.js';
 import type { Role } from '../access.js';
 import { callerRoles } from '../auth.js';
-import { about, queryOf, type Routes, workflowQuery, workflowRoutes } from '../route.js';
-import { MapSampler, type MapUpdate } from './dashboard-map.js';
+import { about, queryOf, type Routes, workflowQuery } from '../route.js';
 
 export interface Sample {
   /** Epoch milliseconds. */
@@ -41,6 +40,7 @@ export interface Overview {
   workflows: Pick<WorkflowStatus, 'name' | 'state'>[];
   status: WorkflowStatus;
   graph: Diagram;
+  views: Pick<ViewInfo, 'name' | 'show'>[];
   /** Records a second that each source and service emits. */
   outRates: Record<string, number>;
   samples: Sample[];
@@ -59,13 +59,11 @@ const FILE_TYPES = new Map([
 ]);
 
 const cursor = z.coerce.number().min(0).default(0);
-const mapQuery = workflowQuery.extend({ after: cursor }).strict();
 const overviewQuery = workflowQuery.extend({ after: cursor, changedAt: cursor }).strict();
 
 export const dashboardRoutes: Routes = (app, context) => {
   const tiles = tilesOf(process.env);
   const charts = new Map<string, Samples>();
-  const samplers = new Map<string, MapSampler>();
 
   let [beats, shownAt] = [0, -Infinity];
   const sample = (): void => {
@@ -87,7 +85,6 @@ export const dashboardRoutes: Routes = (app, context) => {
   });
   app.addHook('preClose', async () => {
     stopSampling?.();
-    for (const sampler of samplers.values()) sampler.close();
   });
 
   app.get(
@@ -111,19 +108,13 @@ export const dashboardRoutes: Routes = (app, context) => {
         workflows: workflows.map(({ name, state }) => ({ name, state })),
         status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
         graph: workflow.graph(),
+        views: workflow.views.list().map(({ name, show }) => ({ name, show })),
         outRates: chart?.outRates ?? {},
         samples: chart?.after(after) ?? [],
         history,
       };
     },
   );
-
-  const map = { summary: 'Gives the dashboard sampled vehicles, cells and alerts', query: mapQuery };
-  workflowRoutes(app, context)('GET', 'dashboard/map', map, (workflow, { query }): MapUpdate => {
-    const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
-    samplers.set(workflow.name, sampler);
-    return sampler.read(query.after);
-  });
 
   addFileRoutes(app, pageHeaders(tiles));
 };

@@ -1,0 +1,103 @@
+import type { VNode } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import type { FleetEvent } from '../../src/api/fleet/events.js';
+import { placeText } from '../../src/api/fleet/units.js';
+import type { Route } from '../navigation.js';
+import { Key } from '../parts.js';
+import { Advice } from './advice.js';
+import { EventList } from './event-list.js';
+import type { FleetProps } from './fleet-page.js';
+import { type Period, PeriodPicker, periodOf, showPeriod, timeIn } from './period.js';
+import { ageOf, ageText, joined, speedOf } from './phrases.js';
+import { SensorChart } from './sensor-chart.js';
+import { TrackCard } from './track-card.js';
+import { useEvents } from './use-events.js';
+import { useTrack } from './use-track.js';
+
+type Props = FleetProps & { vehicle: string; route: Route };
+
+export function VehiclePage(props: Props): VNode {
+  const { scene, vehicle, route } = props;
+  const last = scene.vehicles.get(vehicle);
+  const period = useMemo(() => periodOf(route, scene.now, last?.time), [route, last === undefined]);
+  return (
+    <main class="workspace one-vehicle">
+      <section class="card heading">
+        <div>
+          <h2>{vehicle}</h2>
+          {last ? (
+            <Key tone={ageOf(last, scene.now).tone}>
+              {joined(`Last fix ${ageText(last, scene.now)}`, speedOf(last), placeText(last))}
+            </Key>
+          ) : (
+            <span class="muted">No position is known</span>
+          )}
+        </div>
+        <PeriodPicker {...{ vehicle, period }} />
+      </section>
+      <Past key={`${period.since} ${period.until}`} {...props} period={period} />
+    </main>
+  );
+}
+
+function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props & { period: Period }): VNode {
+  const { since, until } = period;
+  const [at, setAt] = useState(timeIn(route.at));
+  const [chosen, setChosen] = useState<FleetEvent>();
+  const track = useTrack(api, views.positions, vehicle, period, scene);
+  const alerts = useEvents(api, views.alerts, { vehicle, since, until });
+  const trips = useEvents(api, views.trips, { vehicle, since, until });
+  const { points, gapMs } = track;
+  const sensors = useMemo(() => [...new Set(points.flatMap(({ sensors }) => Object.keys(sensors)))], [points]);
+  const onChoose = (alert?: FleetEvent): void => {
+    setChosen(alert);
+    if (alert) setAt(alert.time);
+  };
+  const onZoom = (from: number, to?: number): void => showPeriod(vehicle, from, to);
+  return (
+    <>
+      {views.positions.length > 0 ? (
+        <TrackCard {...{ track, chosen, at, tiles, theme, onChoose }} alerts={alerts.events} onPoint={setAt} />
+      ) : (
+        <section class="card map" aria-label="Track">
+          <header>
+            <h2>Track</h2>
+          </header>
+          <Advice show="positions" />
+        </section>
+      )}
+      <div class="sensors">
+        {sensors.map((name) => (
+          <SensorChart key={name} {...{ name, points, gapMs, at, theme, onZoom }} onPoint={setAt} />
+        ))}
+      </div>
+      <div class="lists">
+        <section class="card" aria-label="Trips">
+          <header>
+            <h2>Trips</h2>
+          </header>
+          {views.trips.length > 0 ? (
+            <EventList
+              list={trips}
+              none="No trips in this time"
+              isOwn
+              onChoose={({ time, end }) => onZoom(time, end && end + 1)}
+            />
+          ) : (
+            <Advice show="trips" />
+          )}
+        </section>
+        <section class="card" aria-label="Alerts">
+          <header>
+            <h2>Alerts</h2>
+          </header>
+          {views.alerts.length > 0 ? (
+            <EventList list={alerts} none="No alerts in this time" chosen={chosen?.id} isOwn onChoose={onChoose} />
+          ) : (
+            <Advice show="alerts" />
+          )}
+        </section>
+      </div>
+    </>
+  );
+}
