@@ -188,7 +188,7 @@ function written(schema: Part, value: unknown, path: Path): unknown {
     const fits = (option: Part): boolean => shapeOf(formOf(option)) === shapeOfValue(value);
     return written(form.options.find(fits) ?? form.options[0], value, path);
   }
-  if (typeof value === 'number') return `${value}${unitOf(form, path)}`;
+  if (typeof value === 'number') return `${value}${unitOf(form)}`;
   if (typeof value === 'boolean') return String(value);
   if (form.kind === 'list') {
     const item = (one: unknown): unknown => written(form.item, form.item === edge ? withWholeNode(one) : one, path);
@@ -220,9 +220,9 @@ function shapeOfValue(value: unknown): string {
 }
 
 /** A spec counts milliseconds and bytes. */
-function unitOf(form: Form, path: Path): string {
+function unitOf(form: Form): string {
   if (form.kind === 'duration') return 'ms';
-  return path[0] === 'storage' ? 'B' : '';
+  return form === formOf(size) ? 'B' : '';
 }
 
 function withWholeNode(input: unknown): unknown {
