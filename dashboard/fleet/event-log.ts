@@ -10,6 +10,7 @@ export interface Entry extends FleetEvent {
 }
 
 export const PAGE_ENTRIES = 100;
+const MOST_NEWS = 5000;
 
 type Reading = Pick<EventPage, 'next' | 'position'>;
 
@@ -18,6 +19,7 @@ export class EventLog {
   wanted = PAGE_ENTRIES;
   private readonly events = new Map<string, FleetEvent>();
   private readonly readings = new Map<string, Reading>();
+  private taken = 0;
 
   constructor(
     private readonly api: Pick<Api, 'get'>,
@@ -31,12 +33,14 @@ export class EventLog {
     for (const [view, reading] of readings) {
       for (let more = true; more; yield) {
         const news = await api.get<EventNews>('dashboard/events/news', { ...filter, view, position: reading.position });
-        // A list that was left open for long is quicker to read anew than to catch up.
-        if (news.gap || this.events.size > this.wanted * 50) {
+        // A list that stays open for days would otherwise grow without end.
+        if (news.gap || this.taken > MOST_NEWS) {
+          this.taken = 0;
           for (const held of [readings, this.events]) held.clear();
           break;
         }
         this.add(news.events);
+        this.taken += news.events.length;
         ({ position: reading.position, more } = news);
       }
     }

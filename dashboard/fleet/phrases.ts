@@ -5,9 +5,9 @@ import { moment } from '../format.js';
 
 /** The map's colours and their key. */
 export const AGES = [
-  { under: 60_000, tone: 'accent', label: 'under 1 min' },
-  { under: 600_000, tone: 'aging', label: 'under 10 min' },
-  { under: Infinity, tone: 'old', label: 'older' },
+  { under: 60_000, tone: 'accent', label: 'seen in the last minute' },
+  { under: 600_000, tone: 'aging', label: 'seen 1 to 10 min ago' },
+  { under: Infinity, tone: 'old', label: 'seen over 10 min ago' },
 ];
 
 export const ageOf = ({ time }: Vehicle, now: number): (typeof AGES)[number] =>

@@ -44,6 +44,11 @@ function tickText(at: number, step: number, span: number): string {
   return span > DAY_MS && time === '00:00' ? day : time;
 }
 
+function showMoment(plot: uPlot, at: number | undefined): void {
+  const left = at === undefined ? -10 : plot.valToPos(at, 'x');
+  if (!plot.over.matches(':hover') && Number.isFinite(left)) plot.setCursor({ left, top: 10 }, false);
+}
+
 export function SensorChart(props: Props): VNode {
   const { name, points, gapMs, at, theme } = props;
   const holder = useRef<HTMLDivElement>(null);
@@ -66,6 +71,7 @@ export function SensorChart(props: Props): VNode {
       legend: { show: false },
       cursor: { y: false, drag: { x: true, y: false, setScale: false, dist: 8 } },
       hooks: {
+        draw: [(drawn) => showMoment(drawn, latest.current.at)],
         setCursor: [
           ({ cursor, data, over }) => {
             // It is also called when new data comes, wherever the pointer is.
@@ -118,10 +124,7 @@ export function SensorChart(props: Props): VNode {
     };
   }, [theme, isSwitch]);
   useEffect(() => plot?.setData(columnsOf(name, points, gapMs)), [plot, points, gapMs]);
-  useEffect(() => {
-    if (plot && !plot.over.matches(':hover'))
-      plot.setCursor({ left: at === undefined ? -10 : plot.valToPos(at, 'x'), top: 10 }, false);
-  }, [plot, points, at]);
+  useEffect(() => plot && showMoment(plot, at), [plot, at]);
 
   const value = readings.findLast(({ time }) => time <= (at ?? Infinity))?.sensors[name];
   const title = capitalised(label);
@@ -131,7 +134,7 @@ export function SensorChart(props: Props): VNode {
       <p class="readings">
         <b>{value === undefined ? '–' : isSwitch ? switchText(value) : numberText(Number(value) * factor, unit)}</b>
       </p>
-      <div ref={holder} />
+      <div ref={holder} onPointerLeave={() => props.onPoint(undefined)} />
     </section>
   );
 }

@@ -6,6 +6,7 @@ import type { Route } from '../navigation.js';
 import { Key } from '../parts.js';
 import { Advice } from './advice.js';
 import { EventList } from './event-list.js';
+import type { Entry } from './event-log.js';
 import type { FleetProps } from './fleet-page.js';
 import { type Period, PeriodPicker, periodOf, showPeriod, timeIn } from './period.js';
 import { ageOf, ageText, joined, speedOf } from './phrases.js';
@@ -42,7 +43,9 @@ export function VehiclePage(props: Props): VNode {
 
 function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props & { period: Period }): VNode {
   const { since, until } = period;
-  const [at, setAt] = useState(timeIn(route.at));
+  const [held, setAt] = useState(timeIn(route.at));
+  const [pointed, setPointed] = useState<number>();
+  const at = pointed ?? held;
   const [chosen, setChosen] = useState<FleetEvent>();
   const track = useTrack(api, views.positions, vehicle, period, scene);
   const alerts = useEvents(api, views.alerts, { vehicle, since, until });
@@ -54,6 +57,8 @@ function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props
     if (alert) setAt(alert.time);
   };
   const onZoom = (from: number, to?: number): void => showPeriod(vehicle, from, to);
+  const showTrip = ({ time, start = time, episode, end = episode ? undefined : time }: Entry): void =>
+    onZoom(start, end && end + 1);
   return (
     <>
       {views.positions.length > 0 ? (
@@ -68,7 +73,7 @@ function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props
       )}
       <div class="sensors">
         {sensors.map((name) => (
-          <SensorChart key={name} {...{ name, points, gapMs, at, theme, onZoom }} onPoint={setAt} />
+          <SensorChart key={name} {...{ name, points, gapMs, at, theme, onZoom }} onPoint={setPointed} />
         ))}
       </div>
       <div class="lists">
@@ -77,12 +82,7 @@ function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props
             <h2>Trips</h2>
           </header>
           {views.trips.length > 0 ? (
-            <EventList
-              list={trips}
-              none="No trips in this time"
-              isOwn
-              onChoose={({ time, end }) => onZoom(time, end && end + 1)}
-            />
+            <EventList list={trips} none="No trips in this time" isOwn onChoose={showTrip} />
           ) : (
             <Advice show="trips" />
           )}

@@ -59,7 +59,7 @@ export class FleetMap extends BaseMap {
     return dot.on('click', () => this.choose({ vehicle: latest().id }));
   });
   private readonly labels = new Layers(this.map, (latest: () => Tracked) =>
-    L.tooltip(pointOf(latest()), { direction: 'right', permanent: true, className: 'name' }),
+    L.tooltip(pointOf(latest()), { direction: 'auto', permanent: true, className: 'name' }),
   );
   private readonly drawAlerts = alertRings(this, (alert) => this.choose({ alert }));
 
@@ -103,7 +103,7 @@ export class FleetMap extends BaseMap {
     const taken: L.Point[] = [];
     const labelled = (inView.length > MOST_LABELS ? [] : inView).filter((vehicle) => {
       const at = this.map.latLngToContainerPoint(pointOf(vehicle));
-      const covers = taken.some(({ x, y }) => Math.abs(x - at.x) < 120 && Math.abs(y - at.y) < 15);
+      const covers = taken.some(({ x, y }) => Math.abs(x - at.x) < 150 && Math.abs(y - at.y) < 15);
       return !covers && taken.push(at);
     });
     this.labels.draw(

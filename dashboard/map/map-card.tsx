@@ -90,12 +90,17 @@ export function MapCard(props: Props): VNode {
         )}
       </div>
       <footer>
-        <span class="muted">{counted(vehicles.length, 'vehicle')}, by the age of the last fix:</span>
-        {AGES.map((age) => (
-          <Key key={age.tone} tone={age.tone}>
-            {amount(vehicles.filter((vehicle) => ageOf(vehicle, now) === age).length)} {age.label}
-          </Key>
-        ))}
+        <span class="muted">{counted(vehicles.length, 'vehicle')}</span>
+        {AGES.map((age) => {
+          const count = vehicles.filter((vehicle) => ageOf(vehicle, now) === age).length;
+          return (
+            count > 0 && (
+              <Key key={age.tone} tone={age.tone}>
+                {amount(count)} {age.label}
+              </Key>
+            )
+          );
+        })}
         {cells.length > 0 &&
           ['slow', 'congested', 'jammed'].map((level) => (
             <Key key={level} tone={`${level} cell`}>

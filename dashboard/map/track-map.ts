@@ -14,8 +14,9 @@ export class TrackMap extends BaseMap {
   private readonly line = L.polyline([], { weight: 3, opacity: 0.75, interactive: false }).addTo(this.map);
   private readonly gaps = L.polyline([], { weight: 1.5, dashArray: '3 6', interactive: false }).addTo(this.map);
   private readonly start = L.circleMarker([0, 0], { radius: 4, weight: 2, fillOpacity: 1, interactive: false });
-  private readonly marker = L.circleMarker([0, 0], { radius: 7, weight: 2, fillOpacity: 1, interactive: false });
+  private readonly marker = L.circleMarker([0, 0], { radius: 9, weight: 2, fillOpacity: 1, interactive: false });
   private readonly drawAlerts: (alerts: Placed[]) => void;
+  private alerts: Placed[] = [];
 
   constructor(element: HTMLElement, tiles: Tiles | undefined, choose: (alert: FleetEvent) => void) {
     super(element, tiles);
@@ -36,12 +37,15 @@ export class TrackMap extends BaseMap {
     this.line.setLatLngs(legs).setStyle({ color: colour('accent') });
     this.gaps.setLatLngs(gaps).setStyle({ color: colour('muted') });
     this.place(this.start, points[0], 'accent', 'card');
+    this.alerts = alerts;
     this.drawAlerts(alerts);
     this.fit(L.latLngBounds([...points, ...alerts].map(pointOf)));
   }
 
   mark(point: PlacedPoint | undefined): void {
     this.place(this.marker, point, 'card', 'accent');
+    // An alert at that very place stays in sight.
+    this.drawAlerts(this.alerts);
   }
 
   private place(marker: L.CircleMarker, point: Position | undefined, edge: string, fill: string): void {

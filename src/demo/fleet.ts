@@ -97,11 +97,11 @@ function createVehicle(seed: number, index: number): Vehicle {
   };
 }
 
-/** In °C. A fridge cycles around 4°, and that of every 25th van lets its cargo get too warm once in each cycle. */
+/** In °C. A fridge cycles around 4°, and that of every 60th van lets its cargo get too warm once in each cycle. */
 export function cargoTemperature(vehicle: string, elapsedMs: number): number {
   const number = Number(/\d+$/.exec(vehicle));
   const cycle = Math.sin(2 * Math.PI * (elapsedMs / 90_000 + draw(number) * 0.6 - 0.6));
-  return Math.round((number % 25 === 1 ? 6 + 3.5 * cycle : 4 + cycle) * 10) / 10;
+  return Math.round((number % 60 === 1 ? 6 + 3.5 * cycle : 4 + cycle) * 10) / 10;
 }
 
 /** Pulls away from one junction, cruises, and brakes to a stop at the next. */

@@ -3,7 +3,7 @@
 import { redactInJson } from '../../base/redaction.js';
 import type { ViewRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import { ALERT } from '../../workflow/spec.js';
-import { fieldsOf, namesVehicle, type Position, positionIn, vehicleIn } from './fields.js';
+import { fieldsOf, isEpochMs, namesVehicle, type Position, positionIn, timeIn, vehicleIn } from './fields.js';
 import { lastFix, positionViews } from './positions.js';
 import { folded } from './units.js';
 import { type Origin, type Wording, wordingOf } from './wording.js';
@@ -11,6 +11,8 @@ import { type Origin, type Wording, wordingOf } from './wording.js';
 export interface FleetEvent extends Wording, Partial<Position> {
   id: string;
   time: number;
+  /** When it began, if the record says. */
+  start?: number;
   /** The service that emitted it, or else the view. */
   origin: string;
   vehicle?: string;
@@ -45,7 +47,7 @@ export interface EventNews {
 
 const PAGE = 100;
 /** How many records one request looks through, if only some are wanted. */
-const SEARCHED = 2000;
+const SEARCHED = 1000;
 /** An older fix does not tell where an alert happened. */
 const PLACE_WITHIN_MS = 900_000;
 
@@ -95,9 +97,10 @@ export class Events {
   private wanted(records: ViewRecord[]): FleetEvent[] {
     const { vehicle, since = -Infinity, until = Infinity } = this.filter;
     return records
+      .filter(({ time }) => time >= since)
       .map((record) => this.eventOf(record))
       .filter((event) => {
-        if (event.time < since || (event.episode?.start ?? event.time) >= until) return false;
+        if ((event.episode?.start ?? event.time) >= until) return false;
         if (vehicle !== undefined && event.vehicle !== vehicle) return false;
         const told = [event.title, event.vehicle, event.origin, event.episode?.outcome];
         const text = folded([...told, ...event.facts.map(({ text }) => text)].join(' '));
@@ -105,12 +108,14 @@ export class Events {
       });
   }
 
-  private eventOf({ key, id, time, value }: ViewRecord): FleetEvent {
+  private eventOf({ key, id, time: emitted, value }: ViewRecord): FleetEvent {
     // A secret would no longer be recognised once it had been reworded or cut.
     const record = fieldsOf(JSON.parse(JSON.stringify(value, redactInJson)));
-    const origin = this.originOf(id);
+    // A service may be sure of something only a while after it happened.
+    const [time, origin] = [Math.min(timeIn(record) ?? emitted, emitted), this.originOf(id)];
     const vehicle = this.isKeyedByVehicle ? key : vehicleIn(record);
-    return { id, time, origin: origin.name, vehicle, ...positionIn(record), ...wordingOf(record, time, origin) };
+    const start = [record.start, record.window_start].find(isEpochMs);
+    return { id, time, start, origin: origin.name, vehicle, ...positionIn(record), ...wordingOf(record, time, origin) };
   }
 
   private originOf(id: string): Origin {

@@ -39,6 +39,14 @@ export const namesVehicle = (field: string): boolean => field !== 'id' && IDS.in
 
 export const vehicleIn = (record: Fields): string | undefined => textIn(record, IDS);
 
+/** What a record says of its own time, in epoch milliseconds or in ISO 8601 with a zone. */
+export function timeIn({ time }: Fields): number | undefined {
+  const ms = typeof time === 'string' && /^\d{4}-.*T.*(Z|[+-]\d\d:?\d\d)$/.test(time) ? Date.parse(time) : time;
+  return isEpochMs(ms) ? ms : undefined;
+}
+
+export const isEpochMs = (value: unknown): value is number => typeof value === 'number' && value > 1e11 && value < 1e13;
+
 function ownPosition(record: unknown): Position | undefined {
   if (!isRecord(record)) return undefined;
   const [lat = Number.NaN, lon = Number.NaN] = [numberIn(record, LATITUDES), numberIn(record, LONGITUDES)];

@@ -6,7 +6,7 @@
 import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import type { DiagramNode } from '../../workflow/diagram.js';
 import { isRecord } from '../../workflow/field-reader.js';
-import { type Fields, numberIn, textIn, vehicleIn } from './fields.js';
+import { type Fields, numberIn, textIn, timeIn, vehicleIn } from './fields.js';
 import { fixOf, type Vehicle } from './positions.js';
 
 export interface Cell {
@@ -94,7 +94,7 @@ export class Sampler {
     const cell = cellIn(record);
     const id = this.givesVehicles(tap) ? vehicleIn(record)?.slice(0, LONGEST_TEXT) : undefined;
     // The news of a silence repeats the last position.
-    const heard = record.type === 'vehicle-silent' ? numberIn(record, ['lastSeen']) : undefined;
+    const heard = record.type === 'vehicle-silent' ? numberIn(record, ['lastSeen']) : timeIn(record);
     const vehicle = id === undefined ? undefined : fixOf(id, heard ?? time, record);
     if (cell) this.found.cell(cell);
     if (vehicle) this.found.vehicle(vehicle);

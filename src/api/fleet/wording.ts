@@ -1,6 +1,6 @@
 /** Puts an alert or a trip into words. Times stay numbers, since only the browser knows its user's time zone. */
 
-import { type Fields, numberIn, readingsIn, textIn } from './fields.js';
+import { type Fields, isEpochMs, numberIn, readingsIn, textIn } from './fields.js';
 import { capitalised, distanceText, numberText, quantityOf, spanText, speedText, wordsOf } from './units.js';
 
 /** A phrase, and the time that follows it, if any. */
@@ -164,8 +164,7 @@ const shortened = (text: string): string => (text.length > LONGEST_TEXT ? `${tex
 const titleOf = (name: string): string => capitalised(/\s/.test(name) ? name : wordsOf(name).join(' ') || name);
 
 export function isTime(name: string, value: unknown): value is number {
-  const isRecent = typeof value === 'number' && value > 1e11 && value < 1e13;
-  return isRecent && TIME_WORDS.includes(wordsOf(name).at(-1)?.toLowerCase() ?? '');
+  return isEpochMs(value) && TIME_WORDS.includes(wordsOf(name).at(-1)?.toLowerCase() ?? '');
 }
 
 function factOf(name: string, value: unknown): Fact {
@@ -228,7 +227,7 @@ function ownWording(record: Fields, time: number, { name: service, when }: Origi
   if (!lasts) return { title, facts };
   if (phase === 'start') return { title, facts, episode: { kind: title, start } };
   // A rule's end has the readings that were in order again.
-  const ending = tested.length > 0 ? `, until ${facts.map(({ text }) => text).join(', ')}` : '';
+  const ending = tested.length > 0 ? `, and ended with ${facts.map(({ text }) => text).join(', ')}` : '';
   const outcome = `Lasted ${spanText(time - start)}${CAUSES.get(record.cause) ?? ending}`;
   return { title, facts: isRule ? [] : facts, episode: { kind: title, start, outcome } };
 }
