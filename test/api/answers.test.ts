@@ -117,6 +117,9 @@ it('gives answers that fit their schemas, on every route', async () => {
     'dashboard/settings',
     'dashboard/overview',
     'dashboard/map',
+    'dashboard/events?view=seen',
+    'dashboard/events/news?view=seen&position=0',
+    'dashboard/track?view=seen&vehicle=a&since=0',
   ])
     await fits(url);
   await fits('dead-letters/retry', { all: true });

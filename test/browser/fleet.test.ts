@@ -1,17 +1,12 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import type { Locator, Page } from 'playwright-core';
 import { afterAll, expect, it } from 'vitest';
-import { serve } from '../../src/cli/serve.js';
-import { createLogger } from '../../src/telemetry/create-logger.js';
 import { until } from '../support/scratch.js';
-import { launch, open } from './browser.js';
+import { launch, open, sharedRun } from './browser.js';
 
 const MARKUP = '<img src=x class=injected>';
 const SOURCE = 'sources: { vans: { type: http, time: time, lateness: 0s } }';
 const WORKFLOWS = {
-  fleet: `${SOURCE}
+  'fleet.yaml': `${SOURCE}
 services:
   trips: { from: vans, use: trips, params: { minStop: 1m } }
   speeding: { from: vans, use: speeding, params: { limitKmh: 80 } }
@@ -20,29 +15,18 @@ sinks:
   positions: { type: view, from: vans, key: vehicle, show: positions }
   journeys: { type: view, from: trips, key: vehicle, show: trips }
   alerts: { type: view, from: [speeding, panic], key: vehicle, show: alerts }`,
-  plain: SOURCE,
+  'plain.yaml': SOURCE,
 };
 
-const folder = mkdtempSync(join(tmpdir(), 'contraflow-'));
-const workflows = Object.entries(WORKFLOWS).map(([name, text]) => {
-  writeFileSync(join(folder, `${name}.yaml`), text);
-  return join(folder, `${name}.yaml`);
-});
-const read = 'a-read-token-for-the-fleet-pages';
-const options = { workflows, dataDir: join(folder, 'data'), workers: 2, host: '127.0.0.1', port: 0, tokens: { read } };
-const [browser, served] = await Promise.all([launch(), serve({ ...options, log: createLogger('error') })]);
-afterAll(async () => {
-  await Promise.all([browser.close(), served.stop()]);
-  rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
-});
+const [browser, run] = await Promise.all([launch(), sharedRun(WORKFLOWS)]);
+afterAll(() => browser.close());
 
-async function send(records: object[], name = 'fleet') {
-  const workflow = served.runtime.workflow(name);
-  await workflow.ingest(
-    'vans',
-    records.map((record) => ({ payload: JSON.stringify(record) })),
-  );
-  await until(() => workflow.status().backlog === 0 && workflow.status().sinks.every(({ pending }) => pending === 0));
+async function send(records: object[], workflow = 'fleet') {
+  await run.request(`/ingest/${workflow}/vans`, records);
+  await until(async () => {
+    const { backlog, sinks } = (await run.request(`/api/v1/status?workflow=${workflow}`)).workflows[0];
+    return backlog === 0 && sinks.every(({ pending }) => pending === 0);
+  });
 }
 
 /** In India, whose offset is no whole number of hours. */
@@ -50,7 +34,7 @@ async function visit(query: string): Promise<Page> {
   const page = await open(browser, 'about:blank');
   const session = await page.context().newCDPSession(page);
   await session.send('Emulation.setTimezoneOverride', { timezoneId: 'Asia/Kolkata' });
-  await page.goto(`${served.url}/?${query}#token=${read}`);
+  await page.goto(`${run.url}/?${query}#token=${run.readToken}`);
   return page;
 }
 const inIndia = (time: number) => new Date(time + 5.5 * 3_600_000).toISOString();
