@@ -20,7 +20,7 @@ import type { MapUpdate } from './fleet/map-feed.js';
 import type { TrackPage } from './fleet/track.js';
 import type { Overview, Settings } from './routes/dashboard.js';
 import type { TapLine } from './routes/inspection.js';
-import type { SqlLine } from './routes/sql.js';
+import type { ReplayLine, SqlLine } from './routes/replay.js';
 
 /** What that method of a workflow's handle gives. */
 type Of<Method extends keyof WorkflowHandle> = WorkflowHandle[Method] extends (...args: never[]) => infer Result
@@ -53,7 +53,9 @@ export interface Answers {
 
   'GET /api/v1/services/:service/state': Of<'state'>;
   'GET /api/v1/nodes/:node/tap': TapLine;
-  'POST /api/v1/sql': SqlLine;
+  /** With "since", its lines are those of a replay. */
+  'POST /api/v1/sql': SqlLine | ReplayLine;
+  'POST /api/v1/services/:service/replay': ReplayLine;
   'GET /api/v1/dead-letters': Of<'deadLetters'>;
   'GET /api/v1/dead-letters/:number': StoredDeadLetter;
   'POST /api/v1/dead-letters/purge': Of<'purgeDeadLetters'>;

@@ -17,7 +17,7 @@ import { dashboardRoutes } from './routes/dashboard.js';
 import { dashboardFleetRoutes } from './routes/dashboard-fleet.js';
 import { ingestRoutes } from './routes/ingest.js';
 import { inspectionRoutes, statusRoutes, tapRoutes } from './routes/inspection.js';
-import { sqlRoutes } from './routes/sql.js';
+import { replayRoutes } from './routes/replay.js';
 import { viewRoutes } from './routes/views.js';
 
 const ROUTES = [
@@ -26,7 +26,7 @@ const ROUTES = [
   changeRoutes,
   inspectionRoutes,
   tapRoutes,
-  sqlRoutes,
+  replayRoutes,
   viewRoutes,
   dashboardRoutes,
   dashboardFleetRoutes,

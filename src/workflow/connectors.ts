@@ -19,6 +19,7 @@ import type {
   SourceTraits,
   Traits,
   ViewSpec,
+  WorkflowSpec,
 } from './spec.js';
 
 export const CONNECTOR_SECTIONS = ['sources', 'tables', 'sinks'] as const;
@@ -88,6 +89,13 @@ export function settingOf<T>(node: object, setting: string | undefined): T | und
 
 export function isFiniteSource(source: ConnectorNode): boolean {
   return traitsOf('sources', source).finite === true;
+}
+
+const DEFAULT_HISTORY_MS = 86_400_000;
+
+/** For how long one machine keeps its journal. Files are their own history. */
+export function historyOf({ storage, sources }: WorkflowSpec): number {
+  return storage.history ?? (Object.values(sources).every(isFiniteSource) ? 0 : DEFAULT_HISTORY_MS);
 }
 
 export function isPosted(source: ConnectorNode): boolean {

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
 import { ByteWriter } from '../../src/storage/byte-writer.js';
+import { disk } from '../../src/storage/disk.js';
 import { writeOutputRecord } from '../../src/storage/output-records.js';
 import { changesFrom, latestPage, pastPage } from '../../src/storage/views/queries.js';
 import { View } from '../../src/storage/views/view.js';
@@ -33,7 +34,7 @@ async function open(settings = {}, folder = scratch()) {
   const all = (read, query) => {
     const records = [];
     for (let cursor: string | undefined, more = true; more; more = cursor !== undefined) {
-      const page = read(view.slices, { ...query, cursor });
+      const page = JSON.parse(read(view.slices, { ...query, cursor }));
       expect(page.records.length).toBeLessThanOrEqual(query.limit ?? 1000);
       records.push(...page.records.map(({ value }) => value));
       cursor = page.next;
@@ -52,7 +53,11 @@ it('answers as a sorted list would, however its records fall into slices and pag
   const long = 'x'.repeat(3000);
   const key = fc.constantFrom('', 'a', 'ab', 'a\0', 'a/b', 'Ü🚐', 7, '7', `${long}1`, `${long}2`);
   const time = fc.oneof(fc.integer({ min: -3, max: 3 }), fc.integer({ min: START - 3, max: START }));
-  const batch = fc.record({ records: fc.array(fc.record({ k: key, t: time })), hours: fc.constantFrom(0, 2) });
+  const batch = fc.record({
+    records: fc.array(fc.record({ k: key, t: time })),
+    hours: fc.constantFrom(0, 2),
+    indexed: fc.boolean(),
+  });
   const question = fc.record({ a: time, b: time, key: fc.option(key), limit: fc.integer({ min: 1, max: 6 }) });
   const property = fc.asyncProperty(
     fc.array(batch, { maxLength: 6 }),
@@ -60,12 +65,13 @@ it('answers as a sorted list would, however its records fall into slices and pag
     async (batches, questions) => {
       const { view, write, latest, past } = await open();
       const sent = [];
-      for (const { records, hours } of batches) {
+      for (const { records, hours, indexed } of batches) {
         pass(hours * HOUR);
         const numbered = records.map((record, at) => ({ ...record, n: sent.length + at }));
         // The record before them comes again, as after a crash.
         await write([...sent.slice(-1), ...numbered], { position: Math.max(0, sent.length - 1) });
         sent.push(...numbered);
+        if (indexed) view.slices.at(-1).index();
       }
       const sorted = sent.toSorted((a, b) => a.t - b.t);
       const newest = [...new Map(sorted.map((record) => [String(record.k), record])).values()];
@@ -164,6 +170,23 @@ it("gives up the oldest past to keep within its budget, but not a silent key's l
   expect(view.usage.bytes).toBeLessThanOrEqual(size);
   expect(view.usage.records + view.usage.dropped).toBe(8040 + 6000);
   expect(latest({ key: 'trip-19-299' })).toHaveLength(1);
+});
+
+it('stops growing before it fills a small disk, and keeps what it has when others fill that', async () => {
+  const { view, write, latest } = await open();
+  let others = 0;
+  const room = vi
+    .spyOn(disk, 'room')
+    .mockImplementation(async () => ({ total: 2e6, free: 2e6 - others - view.usage.bytes }));
+  onTestFinished(() => room.mockRestore());
+  for (let round = 0; round < 12; round++)
+    await write(Array.from({ length: 20 }, () => ({ k: 'a', round, pad: '.'.repeat(9000) })));
+  const { bytes, budget, records, dropped } = view.usage;
+  expect([budget, records + dropped, latest()[0].round]).toEqual([1_850_000, 240, 11]);
+  expect(bytes).toBeLessThanOrEqual(budget);
+  others = 2e6 - bytes;
+  await write([{ k: 'b' }]);
+  expect(view.usage.records).toBeGreaterThan(records / 2);
 });
 
 it('files its records anew under a changed key, and loses none if that is changed back', async () => {

@@ -4,39 +4,24 @@ import type { ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { ContraflowError, messageOf } from '../../base/errors.js';
-import { toMilliseconds } from '../../base/quantities.js';
-import { timestampReader } from '../../formats/time/timestamp.js';
+import { timeOfMoment } from '../../formats/time/moment.js';
 import { MAX_PAGE_RECORDS } from '../../runtime/io/views.js';
 import type { ViewChanges, ViewPage, WorkflowViews } from '../../runtime/public/handles.js';
-import { lineStreams, type Routes, readableJson, workflowQuery, workflowRoutes } from '../route.js';
+import { lineStreams, plainJson, type Routes, readableJson, workflowQuery, workflowRoutes } from '../route.js';
 
 const EVENTS = 'text/event-stream';
 /** A proxy closes a connection that stays silent. */
 const HEARTBEAT_MS = 15_000;
 
-const moment = z.string().transform((text, context) => {
-  const time = momentOf(text.trim());
-  if (time !== undefined) return time;
-  const message = `"${text}" is neither a duration, such as 1h, nor a time, such as 2026-01-31T12:00:00Z`;
-  context.issues.push({ code: 'custom', input: text, message });
-  return z.NEVER;
-});
-
-function momentOf(text: string): number | undefined {
-  // An offset's plus sign becomes a space in a query that was not escaped.
-  const time = timestampReader()(text.replace(/(T[\d:.]+) (\d\d:?\d\d)$/, '$1+$2'));
-  try {
-    return time ?? Date.now() - toMilliseconds(text);
-  } catch {
-    return undefined;
-  }
-}
+// An offset's plus sign becomes a space in a query that was not escaped.
+const momentOf = (name: string, text: string | undefined): number | undefined =>
+  text === undefined ? text : timeOfMoment(name, text.trim().replace(/(T[\d:.]+) (\d\d:?\d\d)$/, '$1+$2'));
 
 const position = z.string().regex(/^\d{1,15}$/, 'must be the position of a page, or the id of an event');
 const keyQuery = workflowQuery
   .extend({
-    since: moment.optional().describe('Gives the past from this time on, or from so long ago'),
-    until: moment.optional().describe('Gives the past before this time, or before so long ago'),
+    since: z.string().optional().describe('Gives the past from this time on, or from so long ago'),
+    until: z.string().optional().describe('Gives the past before this time, or before so long ago'),
     order: z.enum(['newest', 'oldest']).optional().describe('Which come first in the past. Left out: the newest'),
     limit: z.coerce.number().int().min(1).max(MAX_PAGE_RECORDS).optional().describe('Left out: 1,000'),
     cursor: z.string().optional().describe('The `next` of the page before'),
@@ -79,11 +64,13 @@ export const viewRoutes: Routes = (app, context) => {
     query: Query,
     reply: FastifyReply,
   ): Promise<ViewPage | undefined> => {
-    const { key, since, until, order, limit, cursor } = query;
+    const { key, order, limit, cursor } = query;
+    const [since, until] = [momentOf('since', query.since), momentOf('until', query.until)];
     const { method, headers } = reply.request;
     if (method === 'GET' && (query.follow ?? headers.accept?.includes(EVENTS)))
       return follow(views, view, query, reply);
     if (query.position !== undefined) throw new ContraflowError('BAD_REQUEST', '"position" needs follow=true');
+    reply.type('application/json; charset=utf-8').serializer(plainJson);
     if (asksForPast(query)) return views.past(view, { key, since, until, order, limit, cursor });
     return views.latest(view, { key, limit, cursor });
   };
@@ -112,7 +99,7 @@ async function sendEvents(response: ServerResponse, updates: AsyncIterable<ViewC
   try {
     for await (const { changes, gap, position } of updates) {
       if (!isOpen()) break;
-      const events = changes.map((change) => `id: ${change.position}\ndata: ${readableJson(change)}\n\n`);
+      const events = changes.map((change) => `id: ${change.position}\ndata: ${plainJson(change)}\n\n`);
       if (gap) events.unshift('event: gap\ndata: {}\n\n');
       // An id alone is no event, but the client resumes from it.
       if (changes.at(-1)?.position !== position) events.push(`id: ${position}\n\n`);
