@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { Api } from '../api.js';
+import { moment } from '../format.js';
 import { submitted, useTask } from '../hooks.js';
 import type { Live } from '../live.js';
 import { useRunningCode } from '../panels/code.js';
@@ -51,12 +52,18 @@ function ChangeForm({
   const form = useRef<HTMLFormElement>(null);
   const task = useTask<{ request: ChangeRequest; result: Answer }>();
   const [isLost, setLost] = useState(false);
+  const [applying, setApplying] = useState<string>();
   const closed = useMemo(() => new AbortController(), []);
   useEffect(() => () => closed.abort(), []);
   const edits = change.verb === 'deploy';
   const code = useRunningCode(api, edits ? change.service : undefined);
   const { value: { request, result } = {}, busy, error } = task;
   const previewed = result && !result.applied && result.summary.length > 0;
+  // Apply is always in sight, so what it would do must be too.
+  const findings = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    if (result || error) findings.current?.scrollIntoView({ block: 'nearest' });
+  }, [result, error]);
 
   const preview = (data: FormData): Promise<void> =>
     task.run(async () => {
@@ -69,6 +76,7 @@ function ChangeForm({
     if (result?.applied) onClose();
     else if (!previewed || !request) void preview(data);
     else {
+      setApplying(request.service);
       const waiter = { lost: () => setLost(true), signal: closed.signal };
       void task.run(async () => ({ request, result: await apply(api, request, result, waiter) }));
     }
@@ -83,6 +91,7 @@ function ChangeForm({
     ? !request?.options.since && result.effects.some((line) => /starts empty|with no state/.test(line))
     : error?.problems.some(({ hint }) => hint?.includes('--reset-state'));
   const offersHistory = startsEmpty && (edits || change.verb === 'insert') && reachOf(live, SPANS[0].ms);
+  const backfill = busy && live.status.backfills?.find(({ service }) => service === applying);
   const next = result?.applied ? 'Done' : previewed ? 'Apply' : 'Preview';
   return (
     <form ref={form} class="fields" onSubmit={submitted(submit)} onInput={task.clear}>
@@ -90,28 +99,36 @@ function ChangeForm({
       <fieldset class="fields" disabled={busy} hidden={result?.applied}>
         <ChangeFields change={change} live={live} running={code.value} />
       </fieldset>
-      <Problems problems={(error ?? code.error)?.problems} />
-      {busy && isLost && (
-        <Problems
-          mild
-          problems={[
-            {
-              message: 'The connection was lost, so the change may or may not have been made.',
-              hint: 'This says which as soon as the runtime answers. So does the History tab.',
-            },
-          ]}
-        />
-      )}
-      {offersHistory && (
-        <div class="toolbar offer">
-          <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
-          <button type="button" onClick={buildFromHistory}>
-            {CONTROLS.since}
-          </button>
-        </div>
-      )}
-      {previewed && edits && request && <Differences {...{ api, live, request }} />}
-      {result && <Outcome result={result} />}
+      <div ref={findings} class="findings">
+        <Problems problems={(error ?? code.error)?.problems} />
+        {busy && isLost && (
+          <Problems
+            mild
+            problems={[
+              {
+                message: 'The connection was lost, so the change may or may not have been made.',
+                hint: 'This says which as soon as the runtime answers. So does the History tab.',
+              },
+            ]}
+          />
+        )}
+        {backfill && (
+          <label>
+            Building its state from history, now at {moment(backfill.at)}. The running version goes on meanwhile.
+            <progress value={backfill.done} max={backfill.total} />
+          </label>
+        )}
+        {offersHistory && (
+          <div class="toolbar offer">
+            <p>Its state need not start empty. It can be as if this version had been running for the last hour.</p>
+            <button type="button" onClick={buildFromHistory}>
+              {CONTROLS.since}
+            </button>
+          </div>
+        )}
+        {result && <Outcome result={result} />}
+        {previewed && request?.code && <Differences {...{ api, live, request }} />}
+      </div>
       <div class="toolbar end">
         <button type="button" hidden={result?.applied} onClick={onClose}>
           {busy ? 'Close' : 'Cancel'}
