@@ -15,6 +15,11 @@ const PAIRS = Number(process.env.DASHBOARD_PAIRS ?? 7);
 /** The map's sampling outlasts the last request by this long. */
 const LINGER_SECONDS = 6;
 
+/** With DASHBOARD_VIEWS=1, the map reads a view instead of a sample. */
+const views = process.env.DASHBOARD_VIEWS && {
+  positions: { from: ['cleaning'], type: 'view', key: 'vehicle', show: 'positions' },
+};
+
 const workflow = {
   name: 'fleet',
   sources: { vans: { type: 'http', time: 'time' } },
@@ -22,7 +27,7 @@ const workflow = {
     cleaning: { from: ['vans'], use: 'cleaning', replicas: 1 },
     speeding: { from: ['cleaning'], use: 'speeding', params: { limitKmh: 80 }, replicas: 1 },
   },
-  sinks: { out: { from: ['speeding'], type: 'file', path: './out.ndjson' } },
+  sinks: { out: { from: ['speeding'], type: 'file', path: './out.ndjson' }, ...views },
 };
 const runtime = await serve('run', workbench({ 'workflow.json': JSON.stringify(workflow) }), 'data', [
   '--workers',
