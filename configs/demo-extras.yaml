@@ -19,6 +19,12 @@ services:
     from: [vehicles]
     use: alert
     params: { when: cargoC > 8, for: 3s, reorder: 1s }
+  too-fast:
+    sql: |
+      SELECT vehicle, max(speed) * 3.6 AS kmh
+      FROM TUMBLE(vehicles, time, INTERVAL '20 seconds')
+      GROUP BY vehicle, window_start
+      HAVING max(speed) * 3.6 > 53.5
   trips:
     from: [vehicles]
     use: trips
@@ -36,4 +42,4 @@ sinks:
   # What the dashboard shows.
   positions: { type: view, from: [vehicles], key: vehicle, show: positions, keep: 1h, size: 500MB }
   journeys: { type: view, from: [trips], key: vehicle, show: trips, keep: 1h }
-  alert-log: { type: view, from: [harsh-driving, cargo-too-warm], key: vehicle, show: alerts, keep: 1h }
+  alert-log: { type: view, from: [harsh-driving, cargo-too-warm, too-fast], key: vehicle, show: alerts, keep: 1h }
