@@ -25,7 +25,10 @@ export interface FleetProps {
   theme: Theme;
 }
 
-const typed = (event: Event): string => (event.currentTarget as HTMLInputElement).value;
+function Search({ label, value, onType }: { label: string; value: string; onType(text: string): void }): VNode {
+  const onInput = (event: Event): void => onType((event.currentTarget as HTMLInputElement).value);
+  return <input type="search" placeholder={label} aria-label={label} {...{ value, onInput }} />;
+}
 
 /** While it is hidden, it keeps its searches and its view of the map, and asks for nothing. */
 export function FleetPage(props: FleetProps & { hidden: boolean; problem?: string }): VNode {
@@ -44,13 +47,7 @@ export function FleetPage(props: FleetProps & { hidden: boolean; problem?: strin
       <section class="card vehicles" aria-label="Vehicles">
         <header>
           <form onSubmit={submitted(() => setChoice(vehicles[0] && { vehicle: vehicles[0].id }))}>
-            <input
-              type="search"
-              placeholder="Find a vehicle"
-              aria-label="Find a vehicle"
-              value={search}
-              onInput={(event) => onSearch(typed(event))}
-            />
+            <Search label="Find a vehicle" value={search} onType={onSearch} />
           </form>
         </header>
         <VehicleList {...{ vehicles, search }} now={scene.now} chosen={choice?.vehicle} onChoose={setChoice} />
@@ -68,15 +65,7 @@ export function FleetPage(props: FleetProps & { hidden: boolean; problem?: strin
           <span class="note" role="status">
             {alerts.events.length > 0 && `${alerts.more ? 'newest ' : ''}${amount(alerts.events.length)}`}
           </span>
-          {views.alerts.length > 0 && (
-            <input
-              type="search"
-              placeholder="Search alerts"
-              aria-label="Search alerts"
-              value={words}
-              onInput={(event) => setWords(typed(event))}
-            />
-          )}
+          {views.alerts.length > 0 && <Search label="Search alerts" value={words} onType={setWords} />}
         </header>
         {views.alerts.length > 0 ? (
           <EventList
