@@ -1,4 +1,4 @@
-import type { VNode } from 'preact';
+import type { ComponentChildren, VNode } from 'preact';
 import type { WorkflowStatus } from '../src/runtime/public/handles.js';
 import { counted, duration } from './format.js';
 import { FaultBanners, faultText, healthOf } from './health.js';
@@ -10,17 +10,19 @@ interface Props {
   live?: Live;
   offline: boolean;
   theme: Theme;
+  children?: ComponentChildren;
   onTheme(): void;
   onWorkflow(name: string): void;
   onSignOut(): void;
 }
 
-export function Header({ live, offline, theme, onTheme, onWorkflow, onSignOut }: Props): VNode {
+export function Header({ live, offline, theme, children, onTheme, onWorkflow, onSignOut }: Props): VNode {
   const { tone, text: state } = stateOf(live, offline);
   return (
     <>
       <header class="top">
         <Brand />
+        {children}
         {live && live.workflows.length > 1 ? (
           <Switcher {...{ live, onWorkflow }} />
         ) : (

@@ -1,8 +1,8 @@
 /** The runtime's CPU for each message, in alternating spells with and without the requests of an open dashboard. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { MapUpdate } from '../../src/api/fleet/map-feed.js';
 import type { Overview } from '../../src/api/routes/dashboard.js';
-import type { MapUpdate } from '../../src/api/routes/dashboard-map.js';
 import { cpuMs, serve } from '../support/process.js';
 import { percentile, report } from '../support/report.js';
 import { workbench } from '../support/workbench.js';
@@ -15,6 +15,11 @@ const PAIRS = Number(process.env.DASHBOARD_PAIRS ?? 7);
 /** The map's sampling outlasts the last request by this long. */
 const LINGER_SECONDS = 6;
 
+/** With DASHBOARD_VIEWS=1, the map reads a view instead of a sample. */
+const views = process.env.DASHBOARD_VIEWS && {
+  positions: { from: ['cleaning'], type: 'view', key: 'vehicle', show: 'positions' },
+};
+
 const workflow = {
   name: 'fleet',
   sources: { vans: { type: 'http', time: 'time' } },
@@ -22,7 +27,7 @@ const workflow = {
     cleaning: { from: ['vans'], use: 'cleaning', replicas: 1 },
     speeding: { from: ['cleaning'], use: 'speeding', params: { limitKmh: 80 }, replicas: 1 },
   },
-  sinks: { out: { from: ['speeding'], type: 'file', path: './out.ndjson' } },
+  sinks: { out: { from: ['speeding'], type: 'file', path: './out.ndjson' }, ...views },
 };
 const runtime = await serve('run', workbench({ 'workflow.json': JSON.stringify(workflow) }), 'data', [
   '--workers',

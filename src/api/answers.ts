@@ -15,8 +15,10 @@ import type {
   ViewRecord,
   WorkflowHandle,
 } from '../runtime/public/handles.js';
+import type { EventNews, EventPage } from './fleet/events.js';
+import type { MapUpdate } from './fleet/map-feed.js';
+import type { TrackPage } from './fleet/track.js';
 import type { Overview, Settings } from './routes/dashboard.js';
-import type { MapUpdate } from './routes/dashboard-map.js';
 import type { TapLine } from './routes/inspection.js';
 import type { ReplayLine, SqlLine } from './routes/replay.js';
 
@@ -71,6 +73,9 @@ export interface Answers {
   'GET /api/v1/dashboard/settings': Settings;
   'GET /api/v1/dashboard/overview': Overview;
   'GET /api/v1/dashboard/map': MapUpdate;
+  'GET /api/v1/dashboard/events': EventPage;
+  'GET /api/v1/dashboard/events/news': EventNews;
+  'GET /api/v1/dashboard/track': TrackPage;
 }
 
 /** The data of an event, for the routes that can answer with server-sent events instead. */

@@ -9,12 +9,11 @@ import { packageFile } from '../../base/machine.js';
 import { sharedInterval } from '../../base/waiting.js';
 import { keptEntries } from '../../runtime/changes/history.js';
 import { builtInServices } from '../../runtime/modules/find-file.js';
-import type { HistoryEntry, WorkflowStatus } from '../../runtime/public/handles.js';
+import type { HistoryEntry, ViewInfo, WorkflowStatus } from '../../runtime/public/handles.js';
 import type { Diagram } from '../../workflow/diagram.js';
 import type { Role } from '../access.js';
 import { callerRoles } from '../auth.js';
-import { about, queryOf, type Routes, workflowQuery, workflowRoutes } from '../route.js';
-import { MapSampler, type MapUpdate } from './dashboard-map.js';
+import { about, queryOf, type Routes, workflowQuery } from '../route.js';
 
 export interface Sample {
   /** Epoch milliseconds. */
@@ -45,6 +44,7 @@ export interface Overview {
   workflows: Pick<WorkflowStatus, 'name' | 'state' | 'ready' | 'faults'>[];
   status: WorkflowStatus;
   graph: Diagram;
+  views: Pick<ViewInfo, 'name' | 'show'>[];
   /** Records a second that each source and service emits. */
   outRates: Record<string, number>;
   samples: Sample[];
@@ -66,13 +66,11 @@ const FILE_TYPES = new Map([
 ]);
 
 const cursor = z.coerce.number().min(0).default(0);
-const mapQuery = workflowQuery.extend({ after: cursor }).strict();
 const overviewQuery = workflowQuery.extend({ after: cursor, changedAt: cursor }).strict();
 
 export const dashboardRoutes: Routes = (app, context) => {
   const tiles = tilesOf(process.env);
   const charts = new Map<string, Samples>();
-  const samplers = new Map<string, MapSampler>();
 
   let [beats, shownAt] = [0, -Infinity];
   const sample = (): void => {
@@ -104,7 +102,6 @@ export const dashboardRoutes: Routes = (app, context) => {
     )
       await sleep(LAST_WORD_MS);
     stopSampling?.();
-    for (const sampler of samplers.values()) sampler.close();
   });
 
   app.get(
@@ -130,19 +127,13 @@ export const dashboardRoutes: Routes = (app, context) => {
         workflows: workflows.map(({ name, state, ready, faults }) => ({ name, state, ready, faults })),
         status: workflows.find((status) => status.name === workflow.name) ?? workflow.status(),
         graph: workflow.graph(),
+        views: workflow.views.list().map(({ name, show }) => ({ name, show })),
         outRates: chart?.outRates ?? {},
         samples: chart?.after(after) ?? [],
         history,
       };
     },
   );
-
-  const map = { summary: 'Gives the dashboard sampled vehicles, cells and alerts', query: mapQuery };
-  workflowRoutes(app, context)('GET', 'dashboard/map', map, (workflow, { query }): MapUpdate => {
-    const sampler = samplers.get(workflow.name) ?? new MapSampler(workflow, () => samplers.delete(workflow.name));
-    samplers.set(workflow.name, sampler);
-    return sampler.read(query.after);
-  });
 
   addFileRoutes(app, pageHeaders(tiles));
 };

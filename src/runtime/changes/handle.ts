@@ -11,8 +11,9 @@ import { type Diagram, diagramOf } from '../../workflow/diagram.js';
 import { asStored, type Code, insertService, removeService, setCode } from '../../workflow/edits.js';
 import { blueprintOf, boundsOf, type Plan, tablesOf } from '../../workflow/plan.js';
 import { oneReplicaOnly } from '../../workflow/plan-operators.js';
-import type { SourceSpec } from '../../workflow/spec.js';
+import type { ServiceSpec, SourceSpec } from '../../workflow/spec.js';
 import { named } from '../../workflow/suggest.js';
+import { lastNodeOf } from '../engine/batch.js';
 import { HeldTables } from '../engine/tables.js';
 import { LiveQueries, nameForQuery } from '../forks/live-queries.js';
 import { Replays } from '../forks/replays.js';
@@ -116,6 +117,15 @@ export class Handle implements WorkflowHandle {
 
   source(name: string): SourceSpec {
     return named('source', name, this.run.plan.spec.sources);
+  }
+
+  service(name: string): ServiceSpec {
+    return named('service', name, this.run.plan.spec.services);
+  }
+
+  emitterOf(id: string): string | undefined {
+    const [{ spec, ids }, node] = [this.run.plan, lastNodeOf(id)];
+    return Object.keys(spec.services).find((name) => ids[name] === node);
   }
 
   async scratchCopy(source: string): Promise<ScratchCopy> {
