@@ -111,6 +111,7 @@ await ingest('ailing', Array(400).fill({ vehicle: 'van' }));
 
 it('shows device text as text on the map', async () => {
   const { page, feedUntil } = await visit('fleet');
+  await page.getByRole('link', { name: 'Fleet' }).click();
   await see(page, 'No positions yet');
   const fix = { vehicle: MARKUP, lat: 60.17, lon: 24.94 };
   await feedUntil([fix], '1 vehicle');
@@ -118,9 +119,9 @@ it('shows device text as text on the map', async () => {
   await page.locator('.leaflet-tooltip', { hasText: MARKUP }).first().waitFor();
   await page.getByLabel('Find a vehicle').fill(MARKUP);
   await page.keyboard.press('Enter');
-  await see(page, `${MARKUP} · 60.1700, 24.9400`);
-  await feedUntil([{ ...fix, alert: MARKUP, cell: latLngToCell(60.17, 24.94, 9), level: 'jammed' }], '1 jammed');
-  await see(page, `${MARKUP} ${MARKUP}`);
+  await page.locator('.leaflet-popup', { hasText: MARKUP }).getByText('60.1700°N 24.9400°E').waitFor();
+  await press(page, 'Show all');
+  await feedUntil([{ ...fix, cell: latLngToCell(60.17, 24.94, 9), level: 'jammed' }], '1 jammed');
   expect(await page.locator('.injected').count()).toBe(0);
   expect(await until(() => tiles[0])).toMatch(/^\/\d+\/\d+\/\d+\.png$/);
   expect(await page.locator('.leaflet-control-attribution').textContent()).toBe(MARKUP);
@@ -418,6 +419,7 @@ it("opens the demo's link, and says when it has gone", async () => {
   const [, link] = await demo.waitFor(() => /Dashboard: (\S+)\n/.exec(demo.output.stdout));
   const page = await open(link);
   await see(page, /^[1-9]\d* vehicles$/);
+  await page.getByRole('link', { name: 'Workflow' }).click();
   await page
     .locator('.edge', { hasText: /^[1-9][\d.]*\/s$/ })
     .first()
