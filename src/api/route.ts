@@ -174,10 +174,9 @@ export function readableJson(value: unknown): string {
   });
 }
 
-/** The same for what came from JSON, and several times quicker unless it holds a secret or an escape, which could mask one. */
-export function plainJson(value: unknown): string {
-  const text = JSON.stringify(value);
-  return text.includes('\\') || redact(text) !== text ? readableJson(value) : text;
+/** The same for JSON text, which is parsed only if it holds a secret, or an escape that could mask one. */
+export function redactedJson(text: string): string {
+  return text.includes('\\') || redact(text) !== text ? readableJson(JSON.parse(text)) : text;
 }
 
 function showable(value: unknown): unknown {

@@ -7,7 +7,7 @@ import { ContraflowError, messageOf } from '../../base/errors.js';
 import { timeOfMoment } from '../../formats/time/moment.js';
 import { MAX_PAGE_RECORDS } from '../../runtime/io/views.js';
 import type { ViewChanges, ViewPage, WorkflowViews } from '../../runtime/public/handles.js';
-import { lineStreams, plainJson, type Routes, readableJson, workflowQuery, workflowRoutes } from '../route.js';
+import { lineStreams, type Routes, readableJson, redactedJson, workflowQuery, workflowRoutes } from '../route.js';
 
 const EVENTS = 'text/event-stream';
 /** A proxy closes a connection that stays silent. */
@@ -58,21 +58,28 @@ export const viewRoutes: Routes = (app, context) => {
     void sendEvents(reply.raw, updates);
   };
 
-  const answer = (
+  const answer = async (
     views: WorkflowViews,
     view: string,
     query: Query,
     reply: FastifyReply,
-  ): Promise<ViewPage | undefined> => {
+  ): Promise<string | undefined> => {
     const { key, order, limit, cursor } = query;
     const [since, until] = [momentOf('since', query.since), momentOf('until', query.until)];
     const { method, headers } = reply.request;
     if (method === 'GET' && (query.follow ?? headers.accept?.includes(EVENTS)))
       return follow(views, view, query, reply);
     if (query.position !== undefined) throw new ContraflowError('BAD_REQUEST', '"position" needs follow=true');
-    reply.type('application/json; charset=utf-8').serializer(plainJson);
-    if (asksForPast(query)) return views.past(view, { key, since, until, order, limit, cursor });
-    return views.latest(view, { key, limit, cursor });
+    const page = await views.pageJson(view, asksForPast(query) ? 'past' : 'latest', {
+      key,
+      since,
+      until,
+      order,
+      limit,
+      cursor,
+    });
+    reply.type('application/json; charset=utf-8');
+    return redactedJson(page);
   };
 
   route('GET', 'views', { summary: 'Lists the views' }, ({ views }) => ({ views: views.list() }));
@@ -84,7 +91,8 @@ export const viewRoutes: Routes = (app, context) => {
   route('GET', 'views/:view/:key', one, async ({ views }, { params: { view, key }, query, reply }) => {
     const page = await answer(views, view, { ...query, key }, reply);
     if (!page || asksForPast(query)) return page;
-    if (page.records.length > 0) return page.records[0];
+    const [record] = (JSON.parse(page) as ViewPage).records;
+    if (record) return JSON.stringify(record);
     throw new ContraflowError('NOT_FOUND', `The view "${view}" has no record of the key ${JSON.stringify(key)}`);
   });
 };
@@ -99,7 +107,9 @@ async function sendEvents(response: ServerResponse, updates: AsyncIterable<ViewC
   try {
     for await (const { changes, gap, position } of updates) {
       if (!isOpen()) break;
-      const events = changes.map((change) => `id: ${change.position}\ndata: ${plainJson(change)}\n\n`);
+      const events = changes.map(
+        (change) => `id: ${change.position}\ndata: ${redactedJson(JSON.stringify(change))}\n\n`,
+      );
       if (gap) events.unshift('event: gap\ndata: {}\n\n');
       // An id alone is no event, but the client resumes from it.
       if (changes.at(-1)?.position !== position) events.push(`id: ${position}\n\n`);

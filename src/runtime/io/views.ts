@@ -76,8 +76,7 @@ export class Views implements WorkflowViews {
   }
 
   async latest(name: string, query: PageQuery = {}): Promise<ViewPage> {
-    const view = await this.find(name);
-    return JSON.parse(await this.store.call('latest', [view.folder, checked(view, query)]));
+    return JSON.parse(await this.pageJson(name, 'latest', query));
   }
 
   async get(name: string, key: string): Promise<ViewRecord | undefined> {
@@ -85,10 +84,14 @@ export class Views implements WorkflowViews {
   }
 
   async past(name: string, query: PastQuery = {}): Promise<ViewPage> {
+    return JSON.parse(await this.pageJson(name, 'past', query));
+  }
+
+  async pageJson(name: string, of: 'latest' | 'past', query: PastQuery): Promise<string> {
     const view = await this.find(name);
     if (!((query.since ?? -Infinity) <= (query.until ?? Infinity)))
       throw new ContraflowError('BAD_REQUEST', '"since" must be a time that is not after "until"');
-    return JSON.parse(await this.store.call('past', [view.folder, checked(view, query)]));
+    return this.store.call(of, [view.folder, checked(view, query)]);
   }
 
   async follow(name: string, { position, signal, ...query }: FollowOptions = {}): Promise<AsyncIterable<ViewChanges>> {

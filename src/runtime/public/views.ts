@@ -41,6 +41,8 @@ export interface WorkflowViews {
   get(view: string, key: string): Promise<ViewRecord | undefined>;
   /** The records of one key or of all, by event time. */
   past(view: string, query?: PastQuery): Promise<ViewPage>;
+  /** @internal The page of `latest` or `past` as text, which the API need not parse. */
+  pageJson(view: string, of: 'latest' | 'past', query: PastQuery): Promise<string>;
   /**
    * Gives every record that the view stores, in that order, starting with an empty update if none waits. They are read
    * from disk as the loop asks, so a slow one holds up nothing. It ends with its signal, the view or the workflow.

@@ -2,7 +2,17 @@
 
 import { ContraflowError } from '../../base/errors.js';
 import type { PageQuery, PastQuery, ViewChange, ViewChanges } from './contracts.js';
-import { followedBy, latestSeq, NO_STANDING, placeOf, type Standing, seqAt } from './index-entries.js';
+import {
+  comparePlaces,
+  decodePlace,
+  encodePlace,
+  followedBy,
+  latestSeq,
+  NO_STANDING,
+  PLACE_BYTES,
+  type Place,
+  type Standing,
+} from './index-entries.js';
 import { filed } from './keys.js';
 import type { Row, Slice } from './slice.js';
 
@@ -39,9 +49,9 @@ export function* latestRowsIn(slices: Slice[], slice: Slice): Iterable<Row> {
 export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT }: PageQuery): PageJson {
   if (key !== undefined) {
     const seq = latestSeqOf(slices, filed(key));
-    return pageOf(slices, seq < 0 ? [] : [{ seq, cursor: Buffer.alloc(0) }], limit);
+    return pageOf(slices, seq < 0 ? [] : [{ seq }], limit, () => filed(key));
   }
-  const found: Found[] = [];
+  const found: { seq: number; name: string }[] = [];
   let after = cursorOf(cursor, (bytes) => bytes.toString('latin1', 0, 1) === 'k' && bytes.length < 500);
   // One round is enough unless keys have expired.
   for (let more = true; more && found.length <= limit; ) {
@@ -54,10 +64,10 @@ export function latestPage(slices: Slice[], { key, cursor, limit = DEFAULT_LIMIT
     for (const name of [...standings.keys()].sort().slice(0, limit + 1)) {
       const seq = latestSeq(standings.get(name) as Standing);
       after = Buffer.from(name, 'latin1');
-      if (seq >= 0) found.push({ seq, cursor: after });
+      if (seq >= 0) found.push({ seq, name });
     }
   }
-  return pageOf(slices, found, limit);
+  return pageOf(slices, found, limit, ({ name }) => Buffer.from(name, 'latin1'));
 }
 
 /** By event time. Records of one time are in the order in which they came. */
@@ -65,21 +75,20 @@ export function pastPage(slices: Slice[], query: PastQuery): PageJson {
   const { since = -Infinity, until = Infinity, limit = DEFAULT_LIMIT } = query;
   const name = query.key === undefined ? undefined : filed(query.key);
   const sign = query.order === 'oldest' ? 1 : -1;
-  const inOrder = (a: Buffer, b: Buffer): number => sign * a.compare(b);
-  // Each lies just before every record of its time.
-  const [low, high] = [since, until].map((time) => placeOf(time, 0).subarray(0, 8));
+  const inOrder = (a: Place, b: Place): number => sign * comparePlaces(a, b);
+  const [low, high] = [since, until].map((time) => ({ time, seq: -1 }));
   let [start, end] = sign > 0 ? [low, high] : [high, low];
-  const cursor = cursorOf(query.cursor, ({ length }) => length === 16);
+  const bytes = cursorOf(query.cursor, ({ length }) => length === PLACE_BYTES);
+  const cursor = bytes && decodePlace(bytes, PLACE_BYTES);
   if (cursor && inOrder(cursor, start) > 0) start = cursor;
-  let places: Buffer[] = [];
+  let places: Place[] = [];
   for (const slice of sign > 0 ? slices : slices.toReversed()) {
     const { times } = slice.head;
     if (!times || times[1] < since || times[0] >= until || inOrder(start, end) >= 0) continue;
     places = [...places, ...slice.places(name, start, end, limit + 1)].sort(inOrder).slice(0, limit + 1);
     if (places.length > limit) end = places[limit];
   }
-  const found = places.map((place) => ({ seq: seqAt(place), cursor: place }));
-  return pageOf(slices, found, limit);
+  return pageOf(slices, places, limit, encodePlace);
 }
 
 /** The next few records from a position on, in the order in which they came. */
@@ -97,33 +106,33 @@ export function changesFrom(slices: Slice[], from: number, key: string | undefin
       if (read++ >= CHANGES_AT_ONCE || bytes >= CHANGE_BYTES) return { changes, gap, position: row.seq };
       if (row.key === undefined || row.key !== (key ?? row.key)) continue;
       if (!latest.has(row.key)) latest.set(row.key, latestSeqOf(slices, filed(row.key)));
-      changes.push({ ...JSON.parse(jsonOf(row)), position: row.seq + 1, latest: latest.get(row.key) === row.seq });
+      changes.push({
+        ...JSON.parse(slice.json(row.seq)),
+        position: row.seq + 1,
+        latest: latest.get(row.key) === row.seq,
+      });
       bytes += row.payload.length;
     }
   }
   return { changes, gap, position: end };
 }
 
-interface Found {
-  seq: number;
-  cursor: Buffer;
-}
-
 /** More than `limit` are `found` if there is a next page. */
-function pageOf(slices: Slice[], found: Found[], limit: number): PageJson {
+function pageOf<Found extends { seq: number }>(
+  slices: Slice[],
+  found: Found[],
+  limit: number,
+  cursorAfter: (last: Found) => Buffer,
+): PageJson {
   const records: string[] = [];
   for (let bytes = 0; records.length < Math.min(limit, found.length) && bytes < PAGE_BYTES; ) {
     const { seq } = found[records.length];
-    const row = (slices.findLast(({ head }) => head.first <= seq) as Slice).row(seq);
-    records.push(jsonOf(row));
-    bytes += row.payload.length;
+    const json = (slices.findLast(({ head }) => head.first <= seq) as Slice).json(seq);
+    records.push(json);
+    bytes += json.length;
   }
-  const next = records.length < found.length && found[records.length - 1].cursor.toString('base64url');
+  const next = records.length < found.length && cursorAfter(found[records.length - 1]).toString('base64url');
   return `{"records":[${records.join()}],${next ? `"next":"${next}",` : ''}"position":${positionOf(slices)}}`;
-}
-
-function jsonOf({ key, id, time, payload }: Row): string {
-  return `{"key":${JSON.stringify(key)},"id":${JSON.stringify(id)},"time":${time},"value":${payload.toString()}}`;
 }
 
 function cursorOf(text: string | undefined, fits: (bytes: Buffer) => boolean): Buffer | undefined {

@@ -8,11 +8,33 @@ import { crc32 } from 'node:zlib';
 import { type Database, open, type RootDatabase } from 'lmdb';
 import { ContraflowError } from '../../base/errors.js';
 import { checkFormat, FORMAT } from '../failures.js';
-import { followedBy, NO_STANDING, PendingEntries, type Standing, seqAt, standingFrom } from './index-entries.js';
+import {
+  comparePlaces,
+  decodePlace,
+  encodePlace,
+  followedBy,
+  NO_STANDING,
+  PendingEntries,
+  type Place,
+  type Standing,
+  standingFrom,
+} from './index-entries.js';
 
 const HEAD = Buffer.from('head');
+const SEQ_KEY = Buffer.alloc(8);
 const NOTHING = Buffer.alloc(0);
 const BINARY = { encoding: 'binary', keyEncoding: 'binary' } as const;
+/** Reading a key as a place at once spares a buffer for each. */
+const PLACES = {
+  encoding: 'binary' as const,
+  keyEncoder: {
+    writeKey(key: Buffer, target: Uint8Array, start: number): number {
+      target.set(key, start);
+      return start + key.length;
+    },
+    readKey: (bytes: Uint8Array, _start: number, end: number): Place => decodePlace(bytes, end),
+  },
+};
 /** A checksum u32, the event time f64, the time of storing f64, and the sizes of the key and the id, each u16. */
 const ROW_HEADER = 24;
 /** An index takes a page for each key that a commit touches, so it is written only once so many rows wait for it. */
@@ -73,7 +95,9 @@ export class Slice {
     this.root = open({ path, noSubdir: true, overlappingSync: false, ...BINARY });
     chmodSync(path, 0o600);
     [this.rows, this.byTime, this.byKey, this.standings] = this.root.transactionSync(() =>
-      ['rows', 'times', 'keys', 'latest'].map((name) => this.root.openDB<Buffer, Buffer>({ name, ...BINARY })),
+      ['rows', 'times', 'keys', 'latest'].map((name) =>
+        this.root.openDB<Buffer, Buffer>({ name, ...(name === 'times' || name === 'keys' ? PLACES : BINARY) }),
+      ),
     );
     const head = this.root.get(HEAD);
     this.stored = head && JSON.parse(head.toString());
@@ -115,12 +139,12 @@ export class Slice {
   index(): void {
     const { places, keys } = this.pending;
     if (places.length === 0) return;
-    this.transact({ indexed: seqAt(places[places.length - 1]) + 1 }, () => {
-      for (const place of places) this.byTime.putSync(place, NOTHING);
+    this.transact({ indexed: places[places.length - 1].seq + 1 }, () => {
+      for (const place of places) this.byTime.putSync(encodePlace(place), NOTHING);
       for (const [text, ofKey] of keys) {
         const name = Buffer.from(text, 'latin1');
         const prefix = prefixOf(name);
-        for (const place of ofKey.places) this.byKey.putSync(Buffer.concat([prefix, place]), NOTHING);
+        for (const place of ofKey.places) this.byKey.putSync(Buffer.concat([prefix, encodePlace(place)]), NOTHING);
         this.standings.putSync(name, encodeStanding(this.standing(name) as Standing));
       }
     });
@@ -129,6 +153,17 @@ export class Slice {
 
   row(seq: number): Row {
     return this.decodeRow(seq, this.rows.get(seqKey(seq)));
+  }
+
+  /** The row as a `ViewRecord`. It is read in LMDB's own buffer, since a page has thousands. */
+  json(seq: number): string {
+    SEQ_KEY.writeDoubleBE(seq);
+    const bytes = this.checked(this.rows.getBinaryFast(SEQ_KEY));
+    const idAt = ROW_HEADER + bytes.readUInt16LE(20);
+    const payloadAt = idAt + bytes.readUInt16LE(22);
+    const key = JSON.stringify(bytes.toString('utf8', ROW_HEADER + 1, idAt));
+    const id = JSON.stringify(bytes.toString('utf8', idAt, payloadAt));
+    return `{"key":${key},"id":${id},"time":${bytes.readDoubleLE(4)},"value":${bytes.toString('utf8', payloadAt, bytes.length)}}`;
   }
 
   /** Those that have not expired, in the order in which they came. */
@@ -172,24 +207,25 @@ export class Slice {
   }
 
   /** At least the first `limit` places on the way from `start` to `end`, unsorted. With a name, only those of that key. */
-  places(name: Buffer | undefined, start: Buffer, end: Buffer, limit: number): Buffer[] {
+  places(name: Buffer | undefined, start: Place, end: Place, limit: number): Place[] {
     const prefix = name ? prefixOf(name) : NOTHING;
-    const reverse = start.compare(end) > 0;
+    const reverse = comparePlaces(start, end) > 0;
     const range = {
-      start: Buffer.concat([prefix, start]),
-      end: Buffer.concat([prefix, end]),
+      start: Buffer.concat([prefix, encodePlace(start)]),
+      end: Buffer.concat([prefix, encodePlace(end)]),
       exclusiveStart: true,
       reverse,
     };
-    const places: Buffer[] = [];
-    for (const key of (name ? this.byKey : this.byTime).getKeys(range)) {
-      const place = key.subarray(prefix.length);
-      if (seqAt(place) >= this.floor && places.push(place) >= limit) break;
+    const places: Place[] = [];
+    for (const place of (name ? this.byKey : this.byTime).getKeys(range) as Iterable<unknown> as Iterable<Place>) {
+      if (place.seq >= this.floor && places.push(place) >= limit) break;
     }
     const [low, high] = reverse ? [end, start] : [start, end];
     const pending = (name ? this.pending.keys.get(name.toString('latin1')) : this.pending)?.places ?? [];
     return places.concat(
-      pending.filter((place) => seqAt(place) >= this.floor && place.compare(low) > 0 && place.compare(high) < 0),
+      pending.filter(
+        (place) => place.seq >= this.floor && comparePlaces(place, low) > 0 && comparePlaces(place, high) < 0,
+      ),
     );
   }
 
@@ -219,13 +255,18 @@ export class Slice {
   }
 
   private decodeStanding(bytes: Buffer): Standing {
-    const [time, seq, ahead] = [bytes.readDoubleLE(0), bytes.readDoubleLE(8), bytes.readDoubleLE(16)];
-    return standingFrom(this.floor, { time, seq, ahead });
+    const standing = { time: bytes.readDoubleLE(0), seq: bytes.readDoubleLE(8), ahead: bytes.readDoubleLE(16) };
+    return standingFrom(this.floor, standing);
   }
 
-  private decodeRow(seq: number, bytes: Buffer | undefined): Row {
-    if (!bytes || bytes.readUInt32LE(0) !== crc32(bytes.subarray(4)))
-      throw damagedSlice(this.path, 'a record fails its checksum');
+  private checked(bytes: Buffer | undefined): Buffer {
+    const sum = bytes && crc32(new Uint8Array(bytes.buffer, bytes.byteOffset + 4, bytes.length - 4));
+    if (bytes && sum === bytes.readUInt32LE(0)) return bytes;
+    throw damagedSlice(this.path, 'a record fails its checksum');
+  }
+
+  private decodeRow(seq: number, stored: Buffer | undefined): Row {
+    const bytes = this.checked(stored);
     const keySize = bytes.readUInt16LE(20);
     const idAt = ROW_HEADER + keySize;
     const payloadAt = idAt + bytes.readUInt16LE(22);
