@@ -14,6 +14,7 @@ import {
   type Blueprint,
   boundsOf,
   type Deployment,
+  isBackfilled,
   type MigrationStep,
   type Partition,
   type Partitions,
@@ -279,7 +280,7 @@ function stepsBack(old: Deployment, code: Code, { name, refuse }: ServiceChange)
   const { table, stamp } = old.previous as PreviousVersion;
   const hint = 'Pass --reset-state to roll back without the state, or deploy a version whose "migrate" converts it.';
   if (table !== old.table) {
-    const message = `the state of "${name}" was reset, and version ${code.version} may not understand what it holds now`;
+    const message = `the state of "${name}" was ${isBackfilled(old.table) ? 'rebuilt' : 'reset'}, and version ${code.version} may not understand what it holds now`;
     if (old.states.length > 0) refuse({ message, hint });
     return [];
   }

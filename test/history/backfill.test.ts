@@ -54,7 +54,7 @@ test('past output follows what it corrects, through services with no state, and 
   await run.send(fixes(30));
   const since = await between();
   await run.send(fixes(30, 30));
-  const options = { since, params: { scale: 10 }, keepState: true, emitPast: true, trial: false };
+  const options = { since, params: { scale: 10 }, emitPast: true, trial: false };
   const deploy = run.workflow.deploy('sum', undefined, options);
   const sent = await feeding(run.send, 60, deploy);
   await run.settled();
@@ -73,6 +73,9 @@ test('past output follows what it corrects, through services with no state, and 
   );
   expect(out.slice(-3)).toEqual(corrected.slice(-3));
   expect(run.service('most').in).toBe(sent);
+  expect((await run.workflow.history()).map(({ action }) => action)).toEqual(
+    expect.arrayContaining(['backfill', 'deploy']),
+  );
 
   await run.workflow.rollback('sum');
   await run.send(fixes(1, sent));
@@ -105,7 +108,7 @@ test('from the command line, a cancel or a kill leaves the old version, and a ki
     await deploy.waitFor(backfills);
     return deploy;
   };
-  await (await begin()).stop('SIGINT');
+  expect((await (await begin()).stop('SIGINT')).stderr).toMatch(/Cancelled/);
   await run.waitFor(async () => !(await backfills()));
   const deploy = await begin();
   await run.kill();
@@ -130,4 +133,19 @@ test('from the command line, a cancel or a kill leaves the old version, and a ki
     { only: 'new', time: expect.any(Number), value: { vehicle: 'v0', sum: 2 } },
   ]);
   expect(diff.stderr).toMatch(/Replayed 52 messages .* 0 records the same, 52 only from the live version/);
+});
+
+test('the state of a time can be kept after the same code has rebuilt it, and a new key warns of partial output', async () => {
+  const run = await project(JSON.stringify(chain()), CHAIN_FILES, { workers: 1 });
+  await run.send(fixes(10));
+  const since = await between();
+  await run.send(fixes(10, 10));
+  await run.workflow.deploy('sum', undefined, { since, trial: false });
+  await run.workflow.deploy('sum', undefined, { since, keepState: true, trial: false });
+  await run.send(fixes(10, 20));
+  await run.settled();
+  expect(readLines(run.folder)).toEqual(summed(numbered(fixes(30)), 'vehicle'));
+  const options = { since, emitPast: true, dryRun: true, trial: false };
+  const { warnings } = await run.workflow.deploy('sum', run.code('by-route.ts'), options);
+  expect(warnings.map(({ message }) => message)).toEqual([expect.stringMatching(/starts with no state/)]);
 });

@@ -49,6 +49,7 @@ test('what has expired is in no file, is refused, and is not needed for what cam
   await expect(run.workflow.deploy('sum', undefined, { since: '1h', trial: false })).rejects.toThrow(
     /goes back only to/,
   );
+  await readAll(run.workflow.replay('sum', undefined, { since: historyOf(run).since }));
   const since = await between();
   await run.send(fixes(10, 10));
   const { values } = await readAll(run.workflow.replay('sum', undefined, { since }));

@@ -9,6 +9,8 @@ import { MAX_PAGE_RECORDS } from '../../runtime/io/views.js';
 import type { ViewChanges, ViewPage, WorkflowViews } from '../../runtime/public/handles.js';
 import { lineStreams, type Routes, readableJson, redactedJson, workflowQuery, workflowRoutes } from '../route.js';
 
+const LIMIT = `must be a whole number from 1 to ${MAX_PAGE_RECORDS}`;
+
 const EVENTS = 'text/event-stream';
 /** A proxy closes a connection that stays silent. */
 const HEARTBEAT_MS = 15_000;
@@ -23,7 +25,13 @@ const keyQuery = workflowQuery
     since: z.string().optional().describe('Gives the past from this time on, or from so long ago'),
     until: z.string().optional().describe('Gives the past before this time, or before so long ago'),
     order: z.enum(['newest', 'oldest']).optional().describe('Which come first in the past. Left out: the newest'),
-    limit: z.coerce.number().int().min(1).max(MAX_PAGE_RECORDS).optional().describe('Left out: 1,000'),
+    limit: z.coerce
+      .number(LIMIT)
+      .int(LIMIT)
+      .min(1, LIMIT)
+      .max(MAX_PAGE_RECORDS, LIMIT)
+      .optional()
+      .describe('Left out: 1,000'),
     cursor: z.string().optional().describe('The `next` of the page before'),
     follow: z.stringbool().optional().describe(`Answers with events, as \`Accept: ${EVENTS}\` does`),
     position: position.optional().describe('Where the events start, unless `Last-Event-ID` says'),

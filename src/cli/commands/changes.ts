@@ -240,6 +240,13 @@ async function withProgress<T>(change: Promise<T>, client: Client, service: stri
     if (backfill && timer.hasRef()) progress.show(backfill);
   };
   const timer = setInterval(() => client.get<RuntimeStatus>(['status']).then(show, () => {}), PROGRESS_MS);
+  process.once('SIGINT', () => {
+    progress.clear();
+    printNote(
+      'Cancelled. Unless the new version had just taken over, the old one runs on; `contraflow history` tells.',
+    );
+    process.exit(130);
+  });
   return change.finally(() => {
     clearInterval(timer.unref());
     progress.clear();

@@ -68,6 +68,9 @@ export class Backfills {
     const { host } = this;
     const { service, running, next, emitPast } = catchUp.tried;
     const backfill = next.deployments[service].keyed || emitPast ? catchUp : undefined;
+    // Whatever becomes of the change, the sinks may have some of this.
+    const summary = [`service ${service}: past output is sent by a version that has yet to take over`];
+    if (emitPast) await host.history.add({ action: 'backfill', outcome: 'applied', summary });
     await backfill?.follow().catch((error) => {
       const { action, intent } = change;
       void host.history.add({ action, outcome: 'refused', summary: [intent], reason: messageOf(error) });
@@ -168,11 +171,15 @@ function refuseUnlessSent({ journalHistory }: BackfillHost, tried: Tried): void 
 async function warningsOf(host: BackfillHost, tried: Tried): Promise<Problem[]> {
   const { service, running, next, emitPast } = tried;
   const warnings: Problem[] = [];
-  const { downstream } = new ReplayPlans(tried);
+  const { downstream, inheritsState } = new ReplayPlans(tried);
   const unsent = [...descendants(next.spec, service)].filter((name) => !downstream.includes(name));
   if (emitPast && unsent.length > 0) {
     const hint = 'Past output goes through no service that has state, since that would count it twice.';
     warnings.push({ message: `past output does not reach ${unsent.join(', ')}`, hint });
+  }
+  if (emitPast && next.deployments[service].keyed && !inheritsState) {
+    const message = `"${service}" starts with no state, so a window or a total that began before that time is sent with only its later part`;
+    warnings.push({ message, hint: 'Choose a time at which its windows begin.' });
   }
   if (!next.deployments[service].keyed && !emitPast)
     return [{ message: `"${service}" has no state, so history makes no difference to it` }];

@@ -53,7 +53,7 @@ import { type Change, type Draft, makeChange } from './change.js';
 import { compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, withFunctions } from './given-code.js';
 import { compileBlueprint, propose } from './planner.js';
 import { rollbackChange } from './rollback.js';
-import { planWithQuery, planWithVersion } from './scratch-plans.js';
+import { inheritsState, planWithQuery, planWithVersion } from './scratch-plans.js';
 
 /** A workflow as one machine or one node runs it. */
 export interface HostedWorkflow extends BackfillHost {
@@ -204,8 +204,12 @@ export class Handle implements WorkflowHandle {
     return this.run.letters.purge();
   };
 
-  deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
-    const { resetState, keepState, since } = options;
+  async deploy(service: string, code: ServiceCode | undefined, options: DeployOptions = {}): Promise<ChangeResult> {
+    const { resetState, since, emitPast } = options;
+    // From no state, the first windows and every total would overwrite right rows with parts of them.
+    const corrects = since !== undefined && emitPast && !resetState;
+    const keepState =
+      options.keepState ?? (corrects && (await inheritsState(this.run, service, code, { ...options, since })));
     const replacement = once(async () => code && this.replacement(service, code));
     return this.changeService(service, options, {
       action: 'deploy',

@@ -139,7 +139,7 @@ function checkLosses(previous: Plan, plan: Plan, choices: Choices = {}): Problem
   if (preview) return problems('The change is refused without --reset-state, which empties all state of the service.');
   if (losses.length === 0) return [];
   const way = atStart ? 'deploy it to the running workflow with' : 'pass';
-  const hint = `Keep the service's operators and key, or ${way} --reset-state to empty all of its state. Pass --since to build a new one from history.`;
+  const hint = `Keep the service's operators and key, or ${way} --reset-state to empty all of its state. Pass --since alone to build a new one from history.`;
   throw new ContraflowError('CHANGE_REFUSED', problems(hint));
 }
 

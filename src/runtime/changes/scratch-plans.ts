@@ -4,6 +4,7 @@ import { ContraflowError, type Problem } from '../../base/errors.js';
 import { HIGHEST_MAX_KEYS } from '../../base/limits.js';
 import { insertService, setCode } from '../../workflow/edits.js';
 import { blueprintOf, type Plan } from '../../workflow/plan.js';
+import { operatorLosses } from '../../workflow/plan-operators.js';
 import { named } from '../../workflow/suggest.js';
 import { ScratchBundles } from '../forks/live-queries.js';
 import type { BundleStore } from '../modules/bundle.js';
@@ -37,6 +38,19 @@ export async function planWithQuery(
   const choices = { preview: !allowOutside, inputEnds };
   const { plan, warnings } = await propose({ bundleStore, checkScheduler }, running, blueprint, choices);
   return { running, next: plan, warnings, bundleStore };
+}
+
+/** Whether an ordinary deploy of that version would carry the service's state over. */
+export function inheritsState(
+  ...[host, service, given, options]: Parameters<typeof planWithVersion>
+): Promise<boolean> {
+  return planWithVersion(host, service, given, { ...options, keepState: true }).then(
+    ({ running, next }) =>
+      running.deployments[service]?.table === next.deployments[service].table &&
+      operatorLosses(running, next, []).length === 0,
+    // If anything else is wrong with it, the deploy says so.
+    () => false,
+  );
 }
 
 /** The running plan with another version of a service, or a new one. With no code, the running code takes the params. */

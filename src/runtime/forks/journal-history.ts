@@ -59,7 +59,13 @@ export interface JournalHistory {
 }
 
 export function statusOf([oldest]: KeptCheckpoint[]): HistoryStatus | undefined {
-  return oldest && { since: oldest.at, whole: oldest.seq === 0 };
+  // The next whole second, so that it is accepted as it is shown.
+  return (
+    oldest &&
+    (oldest.seq === 0
+      ? { since: oldest.at, whole: true }
+      : { since: oldest.at + 1000 - (oldest.at % 1000), whole: false })
+  );
 }
 
 /** The newest that lies before that time. `hint` says how to keep more. */
@@ -67,8 +73,8 @@ export function checkpointFor<Kept extends KeptCheckpoint>(kept: Kept[], since: 
   const earlier = kept.filter(({ at, seq }) => at < since || seq === 0);
   const found = earlier.findLast(({ completeAt = Infinity, seq }) => completeAt < since || seq === 0) ?? earlier.at(-1);
   if (found) return found;
-  const [oldest] = kept;
-  const reach = oldest && `${momentText(oldest.at + 1000)} (${timeText(Date.now() - oldest.at)} ago)`;
+  const oldest = statusOf(kept)?.since;
+  const reach = oldest && `${momentText(oldest)} (${timeText(Math.max(0, Date.now() - oldest))} ago)`;
   const message = reach
     ? `history goes back only to ${reach}, and what came before has been deleted`
     : 'this workflow holds no history';

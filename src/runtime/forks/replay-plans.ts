@@ -48,6 +48,17 @@ export class ReplayPlans {
     return now.keyed && old?.table === now.table;
   }
 
+  /** Whether the state of that plan has the keys and the shape of the running one, though a reset or a backfill came between. */
+  understands(past: Plan): boolean {
+    const { service, running } = this.replayed;
+    const shapeIn = ({ deployments, spec }: Plan): unknown => {
+      const { bundle, states, accumulators, migrations, renames } = deployments[service];
+      // The names of a query's states hold its keys.
+      return [migrations, renames ?? {}, accumulators ? states : [bundle, spec.services[service].params]];
+    };
+    return isDeepStrictEqual(shapeIn(past), shapeIn(running));
+  }
+
   /** An input or a table that the version needs and that plan lacked. */
   missingFrom(past: Plan): string | undefined {
     const { service, next } = this.replayed;

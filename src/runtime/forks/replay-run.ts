@@ -107,7 +107,7 @@ export class ReplayRun {
   async summary(): Promise<ReplaySummary> {
     const { warnings, ...counts } = await this.call((thread) => thread.call('replayCounts', []));
     const until = Math.min(this.request.until, Date.now());
-    const since = this.began ?? until;
+    const since = Math.min(this.began ?? until, until);
     if (this.joinsLate) {
       const missing = this.plans.missingFrom(this.placed[this.joinsAt - 1].plan);
       warnings.unshift(
@@ -161,10 +161,15 @@ export class ReplayRun {
     const { service, next, diff, since } = this.request;
     this.began = this.joinsLate ? arrival : Math.max(since, Math.min(arrival, this.reader.checkpoint.at));
     if (this.plans.inheritsState) {
-      const [then, { table }] = [this.placed[this.at].plan.deployments[service], next.deployments[service]];
-      if (then?.keyed && !this.held.has(table)) {
-        const message = `the state that "${service}" had at ${momentText(this.began)} cannot be kept, since it has been reset or rebuilt since`;
-        throw new ContraflowError('CHANGE_REFUSED', { message, hint: 'Choose a later time, or start with no state.' });
+      const { plan: past } = this.placed[this.at];
+      const [then, { table }] = [past.deployments[service], next.deployments[service]];
+      if (then?.keyed && then.table !== table) {
+        if (!this.plans.understands(past)) {
+          const message = `the state that "${service}" had at ${momentText(this.began)} cannot be kept, since another version has reset or rebuilt it since`;
+          const hint = 'Choose a time after that change, which `contraflow history` lists, or start with no state.';
+          throw new ContraflowError('CHANGE_REFUSED', { message, hint });
+        }
+        await this.call((thread) => thread.call('copyReplayState', [then.table, table]));
       }
       if (diff) await this.call((thread) => thread.call('copyReplayState', [table, next.nextId + 1]));
     }

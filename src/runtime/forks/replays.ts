@@ -5,7 +5,7 @@ import { redact, redactInJson } from '../../base/redaction.js';
 import { timeOfMoment } from '../../formats/time/moment.js';
 import type { BundleStore } from '../modules/bundle.js';
 import type { Replay, ReplayedRecord, ReplayOptions, ReplayUpdate } from '../public/replay.js';
-import type { HistoryReader, JournalHistory } from './journal-history.js';
+import { type HistoryReader, type JournalHistory, momentText } from './journal-history.js';
 import type { Replayed } from './replay-plans.js';
 import { type ReplayRequest, ReplayRun } from './replay-run.js';
 import { SpareWorker } from './spare-worker.js';
@@ -93,8 +93,12 @@ function spanOf(options: ReplayOptions): { since: number; until: number } {
   const now = Date.now();
   const since = timeOfMoment('since', options.since, now);
   const until = options.until === undefined ? Infinity : timeOfMoment('until', options.until, now);
-  if (since > now) throw new ContraflowError('BAD_REQUEST', `since: ${new Date(since).toISOString()} is in the future`);
-  if (until <= since) throw new ContraflowError('BAD_REQUEST', 'until must be later than since');
+  if (since > now + 1000) throw new ContraflowError('BAD_REQUEST', `since: ${momentText(since)} is in the future`);
+  if (until <= since)
+    throw new ContraflowError(
+      'BAD_REQUEST',
+      `until (${momentText(until)}) must be later than since (${momentText(since)})`,
+    );
   return { since, until };
 }
 

@@ -99,7 +99,7 @@ export async function checkKey(
   if (keys.changed) {
     const example = `a record that had the key "${keys.changed.old}" now has "${keys.changed.new}"`;
     const hint =
-      'Keep the key as it was, or pass --reset-state to drop the state. Pass --since to build a new one from history.';
+      'Keep the key as it was, or pass --reset-state to drop the state. Pass --since alone to build a new one from history.';
     throw refusal(setup, `has changed, so its state cannot carry over: ${example}`, hint);
   }
   const proof = keys.reachedOut

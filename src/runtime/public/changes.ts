@@ -177,7 +177,7 @@ export interface DecisionRecord {
 export interface HistoryEntry {
   /** Epoch milliseconds. */
   at: number;
-  /** The command, or `start`, `auto-rollback`, `watchdog`, `branch`, `rescale`, `scheduler`, `hot-key` or `outside-limit`. */
+  /** The command, or `start`, `auto-rollback`, `backfill`, `watchdog`, `branch`, `rescale`, `scheduler`, `hot-key` or `outside-limit`. */
   action: string;
   outcome: 'applied' | 'refused';
   summary: string[];

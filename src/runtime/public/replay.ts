@@ -8,7 +8,7 @@ export type { Moment };
 export interface PastOptions {
   /** The code gets the messages that arrived from then on. */
   since: Moment;
-  /** It starts from the state that the service had then. Left out: it starts with none. */
+  /** It starts from the state that the service had then. Left out: it starts with none, unless its past output is sent. */
   keepState?: boolean;
   /** Lets code that reaches the outside world run, and so make its calls again. */
   allowOutside?: boolean;
