@@ -96,23 +96,36 @@ const CONTRADICTION_MS = 2000;
 const CROWD = 10;
 const TOGETHER_MS = 10_000;
 
-const offsetOf = ([, time, at]: Heard): number => time - at;
-const ascending = (senders: readonly Heard[]): number[] => senders.map(offsetOf).sort((a, b) => a - b);
+const offsetOf = (heard: Heard): number => heard[1] - heard[2];
 const isCrowd = (senders: readonly Heard[]): boolean => senders.filter(([id]) => id !== UNNAMED).length >= CROWD;
 
 export function withStamps(senders: readonly Heard[], stamps: readonly Stamp[], at: number): Heard[] {
-  const remembered = senders.filter((heard) => at - heard[2] <= REMEMBERED_MS);
-  return lastOfEach([...remembered, ...stamps.map(([sender, time]): Heard => [sender, time, at])], SAMPLED_SENDERS);
+  const heard = senders.filter((sender) => at - sender[2] <= REMEMBERED_MS);
+  for (const stamp of stamps) heard.push([stamp[0], stamp[1], at]);
+  return lastOfEach(heard, SAMPLED_SENDERS);
 }
 
 /** More than half of them are ahead of the gateway's clock. */
 export function mostAreAhead(senders: readonly Heard[]): boolean {
-  return ascending(senders)[(senders.length - 1) >> 1] > TOLERANCE_MS;
+  let ahead = 0;
+  for (const heard of senders) if (offsetOf(heard) > TOLERANCE_MS) ahead++;
+  return 2 * ahead > senders.length;
 }
 
 /** A crowd was sending up to the moment `at`, and none of it since. That is a lost link, not as many faults. */
 export function stoppedTogether(senders: readonly Heard[], at: number): boolean {
   return isCrowd(senders.filter((heard) => at - heard[2] <= TOGETHER_MS));
+}
+
+/** It is used again at every tick, of which a replay has hundreds of thousands. */
+let offsets = new Float64Array(SAMPLED_SENDERS);
+
+/** Of the senders whose last record is no older than that. */
+function medianOffset(senders: readonly Heard[], oldest: number): number {
+  if (offsets.length < senders.length) offsets = new Float64Array(senders.length);
+  let count = 0;
+  for (const heard of senders) if (heard[1] >= oldest) offsets[count++] = offsetOf(heard);
+  return count === 0 ? 0 : offsets.subarray(0, count).sort()[count >> 1];
 }
 
 export interface Consensus {
@@ -130,8 +143,7 @@ export function consensusOf(
   wall: number,
   gatewayIsBehind: boolean,
 ): Consensus {
-  const current = ascending(senders.filter(([, time]) => time >= newest - STALE_MS));
-  const offset = current[current.length >> 1] ?? 0;
+  const offset = medianOffset(senders, newest - STALE_MS);
   const result: Consensus = { offset, newest, likely: NO_WATERMARK };
   const isAhead = (heard: Heard): boolean => !gatewayIsBehind && offsetOf(heard) > 0;
   const believed = (heard: Heard): boolean =>
