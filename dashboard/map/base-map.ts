@@ -7,6 +7,8 @@ import { plain } from './text.js';
 
 export const pointOf = ({ lat, lon }: Position): L.LatLngTuple => [lat, lon];
 
+const SETTLED_MS = 1000;
+
 /** What the fleet's map and a vehicle's share: the ground, the view, a tooltip and a pinned note. */
 export class BaseMap {
   readonly map: L.Map;
@@ -23,7 +25,15 @@ export class BaseMap {
   constructor(element: HTMLElement, tiles?: Tiles) {
     // A finger is wider than a dot.
     const renderer = L.canvas({ tolerance: L.Browser.mobile ? 8 : 3 });
-    const map = L.map(element, { renderer, zoomControl: false, zoomSnap: 0.25, maxZoom: 19, fadeAnimation: false });
+    // The observer below follows the size, also where the window's stays the same.
+    const map = L.map(element, {
+      renderer,
+      trackResize: false,
+      zoomControl: false,
+      zoomSnap: 0.25,
+      maxZoom: 19,
+      fadeAnimation: false,
+    });
     this.map = map;
     map.attributionControl.setPrefix(false);
     L.control.scale({ imperial: false, position: 'bottomright' }).addTo(map);
@@ -97,7 +107,8 @@ export class BaseMap {
   close(): void {
     this.unpin();
     this.resizing.disconnect();
-    this.map.remove();
+    // Leaflet does not cancel the timers of a zoom, and they throw if the map is gone.
+    setTimeout(() => this.map.remove(), SETTLED_MS);
   }
 }
 
