@@ -4,7 +4,7 @@ import { placeText } from '../../src/api/fleet/units.js';
 import { moment } from '../format.js';
 import { isPlaced } from '../map/fleet-map.js';
 import { Link } from '../navigation.js';
-import { Empty, Problems } from '../parts.js';
+import { Empty, Key, Problems } from '../parts.js';
 import type { Entry } from './event-log.js';
 import { detailOf } from './phrases.js';
 import type { Events } from './use-events.js';
@@ -37,6 +37,7 @@ export function EventList({ list, none, chosen, isOwn, onChoose }: Props): VNode
             </p>
             <time dateTime={new Date(event.time).toISOString()}>{moment(event.time)}</time>
             <p class="detail">{detailOf(event)}</p>
+            <Ongoing event={event} />
             <p class="detail muted">{isPlaced(event) ? placeText(event) : 'Place not known'}</p>
           </li>
         ))}
@@ -50,6 +51,16 @@ export function EventList({ list, none, chosen, isOwn, onChoose }: Props): VNode
   );
 }
 
+/** A trip's title already says that it is under way. */
+function Ongoing({ event: { episode } }: { event: FleetEvent }): VNode | null {
+  if (!episode || episode.outcome !== undefined || episode.kind === 'trip') return null;
+  return (
+    <p class="detail ongoing">
+      <Key tone="bad">Still going on</Key>
+    </p>
+  );
+}
+
 function VehicleLink({ event, children }: { event: FleetEvent; children: ComponentChildren }): VNode | null {
   const { vehicle, time } = event;
   return vehicle === undefined ? null : <Link to={{ vehicle, at: String(time) }}>{children}</Link>;
@@ -60,6 +71,7 @@ export function AlertNote({ alert, isOwn }: { alert: FleetEvent; isOwn?: boolean
     <>
       <h3>{alert.title}</h3>
       <p>{detailOf(alert)}</p>
+      <Ongoing event={alert} />
       <p class="muted">{moment(alert.time)}</p>
       {!isOwn && <VehicleLink event={alert}>{alert.vehicle} at that time</VehicleLink>}
     </>

@@ -66,7 +66,9 @@ export class EventLog {
       entries.set(key, end ? joined(start, end) : event);
     }
     const reached = Math.max(...this.views.map((view) => this.reached(view)));
-    return [...entries.values()].filter(({ time }) => time >= reached).sort((a, b) => b.time - a.time);
+    return [...entries.values()]
+      .filter(({ time, isUnmatched }) => time >= reached && !isUnmatched)
+      .sort((a, b) => b.time - a.time);
   }
 
   get hasOlder(): boolean {

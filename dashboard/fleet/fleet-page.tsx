@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import type { Heard } from '../../src/api/fleet/positions.js';
 import type { Tiles } from '../../src/api/routes/dashboard.js';
 import type { ViewContent } from '../../src/workflow/spec.js';
 import type { Api } from '../api.js';
@@ -7,8 +8,8 @@ import { amount } from '../format.js';
 import { submitted } from '../hooks.js';
 import type { Choice } from '../map/fleet-map.js';
 import { MapCard } from '../map/map-card.js';
-import type { Scene, Tracked } from '../map/scene.js';
-import { Link } from '../navigation.js';
+import { isTracked, type Scene, type Tracked } from '../map/scene.js';
+import { go, Link } from '../navigation.js';
 import { Empty, Key } from '../parts.js';
 import type { Theme } from '../theme.js';
 import { Advice } from './advice.js';
@@ -42,18 +43,24 @@ export function FleetPage(props: FleetProps & { hidden: boolean; problem?: strin
     setSearch(text);
     setChoice(undefined);
   };
+  const goToFirst = (): void => {
+    const [first] = vehicles;
+    if (first && !isTracked(first)) go({ vehicle: first.id });
+    else setChoice(first && { vehicle: first.id });
+  };
   return (
     <main class="workspace fleet" hidden={hidden}>
       <section class="card vehicles" aria-label="Vehicles">
         <header>
-          <form onSubmit={submitted(() => setChoice(vehicles[0] && { vehicle: vehicles[0].id }))}>
+          <form onSubmit={submitted(goToFirst)}>
             <Search label="Find a vehicle" value={search} onType={onSearch} />
           </form>
         </header>
         <VehicleList {...{ vehicles, search }} now={scene.now} chosen={choice?.vehicle} onChoose={setChoice} />
       </section>
       <MapCard
-        {...{ scene, vehicles, choice, tiles, theme, problem }}
+        {...{ scene, choice, tiles, theme, problem }}
+        vehicles={vehicles.filter(isTracked)}
         search={search.trim()}
         alerts={alerts.events}
         onChoose={setChoice}
@@ -86,7 +93,7 @@ export function FleetPage(props: FleetProps & { hidden: boolean; problem?: strin
 const MOST_LISTED = 200;
 
 interface ListProps {
-  vehicles: Tracked[];
+  vehicles: (Tracked | Heard)[];
   search: string;
   now: number;
   chosen?: string;
@@ -101,15 +108,19 @@ function VehicleList({ vehicles, search, now, chosen, onChoose }: ListProps): VN
         {vehicles.slice(0, MOST_LISTED).map((vehicle) => (
           <li key={vehicle.id} class="vehicle" aria-current={vehicle.id === chosen || undefined}>
             <Link to={{ vehicle: vehicle.id }}>{vehicle.id}</Link>
-            <span class="muted">{speedOf(vehicle)}</span>
-            <button
-              type="button"
-              class="cover"
-              aria-label={`Show ${vehicle.id} on the map, last fix ${ageText(vehicle, now)}`}
-              onClick={() => onChoose({ vehicle: vehicle.id })}
-            >
+            <span class="muted">{isTracked(vehicle) ? speedOf(vehicle) : 'no position'}</span>
+            {isTracked(vehicle) ? (
+              <button
+                type="button"
+                class="cover"
+                aria-label={`Show ${vehicle.id} on the map, last fix ${ageText(vehicle, now)}`}
+                onClick={() => onChoose({ vehicle: vehicle.id })}
+              >
+                <Key tone={ageOf(vehicle, now).tone}>{ageText(vehicle, now)}</Key>
+              </button>
+            ) : (
               <Key tone={ageOf(vehicle, now).tone}>{ageText(vehicle, now)}</Key>
-            </button>
+            )}
           </li>
         ))}
       </ul>

@@ -1,5 +1,5 @@
 import type { FleetEvent } from '../../src/api/fleet/events.js';
-import type { Vehicle } from '../../src/api/fleet/positions.js';
+import type { Heard } from '../../src/api/fleet/positions.js';
 import { capitalised, spanText, speedText } from '../../src/api/fleet/units.js';
 import { moment } from '../format.js';
 
@@ -10,11 +10,11 @@ export const AGES = [
   { under: Infinity, tone: 'old', label: 'seen over 10 min ago' },
 ];
 
-export const ageOf = ({ time }: Vehicle, now: number): (typeof AGES)[number] =>
+export const ageOf = ({ time }: Heard, now: number): (typeof AGES)[number] =>
   AGES.find(({ under }) => now - time < under) ?? AGES[0];
 
 /** Clocks differ a little, so only a fix that is well ahead is called so. */
-export const ageText = ({ time }: Vehicle, now: number): string =>
+export const ageText = ({ time }: Heard, now: number): string =>
   time - now > 30_000 ? `dated ${spanText(time - now)} ahead` : `${spanText(now - time)} ago`;
 
 export const joined = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(' · ');

@@ -46,7 +46,7 @@ export function TrackCard({ track, alerts, chosen, at, tiles, theme, onPoint, on
     map?.goTo(chosen);
     map?.pin(chosen, <AlertNote alert={chosen} isOwn />, onChoose);
     holder.current?.scrollIntoView({ block: 'nearest' });
-  }, [chosen]);
+  }, [chosen?.id, chosen?.episode?.outcome]);
 
   const slide = (event: Event): void => {
     const to = (event.currentTarget as HTMLInputElement).valueAsNumber;

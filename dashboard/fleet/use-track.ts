@@ -38,7 +38,10 @@ export function useTrack(api: Api, views: string[], vehicle: string, period: Per
     POLL_MS,
     (isWanted) => {
       const parts = views.map((): Part => ({ points: [] }));
+      let readAt = -Infinity;
       return async () => {
+        // A time that is over seldom gains a fix, and a view in order of arrival is read to its end to find one.
+        if ((period.until ?? Infinity) < readAt - REREAD_MS && clock.now < readAt + REREAD_MS) return;
         for (const [index, view] of views.entries()) {
           let part = parts[index];
           if (part.first === undefined || part.points.length > part.first + MOST_GROWTH) part = { points: [] };
@@ -56,6 +59,7 @@ export function useTrack(api: Api, views: string[], vehicle: string, period: Per
           }
           parts[index] = { first: part.points.length, ...part };
         }
+        readAt = clock.now;
         setTrack(trackOf(parts, false));
       };
     },

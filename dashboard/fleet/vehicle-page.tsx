@@ -4,7 +4,7 @@ import type { FleetEvent } from '../../src/api/fleet/events.js';
 import { placeText } from '../../src/api/fleet/units.js';
 import type { Route } from '../navigation.js';
 import { Key } from '../parts.js';
-import { Advice } from './advice.js';
+import { Advice, TimeAdvice } from './advice.js';
 import { EventList } from './event-list.js';
 import type { Entry } from './event-log.js';
 import type { FleetProps } from './fleet-page.js';
@@ -20,7 +20,8 @@ type Props = FleetProps & { vehicle: string; route: Route };
 export function VehiclePage(props: Props): VNode {
   const { scene, vehicle, route } = props;
   const last = scene.vehicles.get(vehicle);
-  const period = useMemo(() => periodOf(route, scene.now, last?.time), [route, last === undefined]);
+  const heard = last ?? scene.unplaced.get(vehicle);
+  const period = useMemo(() => periodOf(route, scene.now, heard?.time), [route, heard === undefined]);
   return (
     <main class="workspace one-vehicle">
       <section class="card heading">
@@ -31,10 +32,13 @@ export function VehiclePage(props: Props): VNode {
               {joined(`Last fix ${ageText(last, scene.now)}`, speedOf(last), placeText(last))}
             </Key>
           ) : (
-            <span class="muted">No position is known</span>
+            <span class="muted">
+              {joined('No position is known', heard && `last heard ${ageText(heard, scene.now)}`)}
+            </span>
           )}
         </div>
         <PeriodPicker {...{ vehicle, period }} />
+        <TimeAdvice sources={scene.untimed} />
       </section>
       <Past key={`${period.since} ${period.until}`} {...props} period={period} />
     </main>
@@ -62,7 +66,12 @@ function Past({ api, scene, views, tiles, theme, vehicle, route, period }: Props
   return (
     <>
       {views.positions.length > 0 ? (
-        <TrackCard {...{ track, chosen, at, tiles, theme, onChoose }} alerts={alerts.events} onPoint={setAt} />
+        <TrackCard
+          {...{ track, at, tiles, theme, onChoose }}
+          chosen={chosen && (alerts.events.find(({ id }) => id === chosen.id) ?? chosen)}
+          alerts={alerts.events}
+          onPoint={setAt}
+        />
       ) : (
         <section class="card map" aria-label="Track">
           <header>

@@ -3,6 +3,7 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 import type { FleetEvent } from '../../src/api/fleet/events.js';
 import { placeText } from '../../src/api/fleet/units.js';
 import type { Tiles } from '../../src/api/routes/dashboard.js';
+import { TimeAdvice } from '../fleet/advice.js';
 import { AlertNote } from '../fleet/event-list.js';
 import { AGES, ageOf, ageText, joined, speedOf } from '../fleet/phrases.js';
 import { amount, counted } from '../format.js';
@@ -81,6 +82,7 @@ export function MapCard(props: Props): VNode {
           Show all
         </button>
       </header>
+      <TimeAdvice sources={scene.untimed} />
       <div class="ground">
         <div ref={holder} role="application" aria-label="Arrow keys pan the map; plus and minus zoom" />
         {scene.vehicles.size + cells.length + alerts.length === 0 && (

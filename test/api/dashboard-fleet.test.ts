@@ -79,6 +79,10 @@ sinks:
     'Silent | No signal for 10 min, ignition was on | Back after 20 min',
     'Speeding | 72 km/h where the limit is 50 km/h | Lasted 60 s, at up to 72 km/h',
   ]);
+  // Only the start has these words, and it must not seem to be still going on.
+  expect((await listOf(workflow, ['alerts'], { search: 'ignition was' })).first.map(sentence)).toEqual([
+    'Silent | No signal for 10 min, ignition was on | Back after 20 min',
+  ]);
 });
 
 it.each([
@@ -154,8 +158,54 @@ sinks:
   const own = (await listOf(workflow, ['few', 'many'], { vehicle: 'P1', since: T, until: T + 2000 })).first;
   expect(own).toMatchObject([{ time: T + 1000 }, { time: T + 500, lat: 60 }]);
   expect(JSON.stringify(own)).not.toMatch(/hidden/i);
-  const track = await readTrack(workflow.views, { view: 'positions', vehicle: 'P1', since: T + 1 });
+  const track = await readTrack(workflow, { view: 'positions', vehicle: 'P1', since: T + 1 });
   expect(track.points.map(({ lat }) => lat)).toEqual([61, 62]);
+});
+
+it.each([true, false])("goes by the records' own time if the source maps none (views: %s)", async (hasViews) => {
+  const sinks = `
+services: { fast: { sql: "SELECT vehicle, time FROM buses WHERE speed > 30" } }
+sinks:
+  positions: { type: view, from: buses, key: vehicle, show: positions }
+  alerts: { type: view, from: fast, key: vehicle, show: alerts }`;
+  const flow = `sources: { buses: { type: http }, other: { type: http } }${hasViews ? sinks : ''}`;
+  const { workflow, send, settled } = await start(scratch({ 'workflow.yaml': flow }), { workers: 1 });
+  const feed = new MapFeed(workflow, () => {});
+  if (!hasViews) await feed.read(0);
+  const now = Math.floor(Date.now() / 1000) * 1000;
+  const old = now - 10_800_000;
+  await send(
+    [
+      { vehicle: 'live', time: now - 1000, lat: 60, lon: 25 },
+      { vehicle: 'live', time: now - 600_000, lat: 59, lon: 25 },
+      { vehicle: 'live', time: now },
+      { vehicle: 'old', time: old / 1000, lat: 61, lon: 25, speed: 40 },
+      { vehicle: 'trailer', time: new Date(old).toISOString(), cargoC: 4 },
+    ],
+    'buses',
+  );
+  await settled();
+  await until(async () => (await feed.read(0)).vehicles.length === 3);
+  const { vehicles, untimed } = await feed.read(0);
+  feed.close();
+  expect(untimed).toEqual(['buses']);
+  expect(vehicles).toEqual([
+    { id: 'live', time: now - 1000, lat: 60, lon: 25 },
+    { id: 'old', time: old, lat: 61, lon: 25, speed: 40 },
+    { id: 'trailer', time: old },
+  ]);
+  if (!hasViews) return;
+
+  const [then, lately] = [{ since: old - 900_000, until: old + 900_000 }, { since: now - 3_600_000 }];
+  const track = async (vehicle, period) =>
+    (await readTrack(workflow, { view: 'positions', vehicle, ...period })).points.flatMap(({ lat }) => lat ?? []);
+  const alerts = async (period) => (await listOf(workflow, ['alerts'], { vehicle: 'old', ...period })).first;
+  expect([await track('old', then), await track('old', lately), await track('live', lately)]).toEqual([
+    [61],
+    [],
+    [59, 60],
+  ]);
+  expect([await alerts(then), await alerts(lately)]).toMatchObject([[{ time: old, lat: 61 }], []]);
 });
 
 it("thins a track, and keeps its ends and each sensor's extremes", () => {
@@ -210,7 +260,7 @@ services: { cleaning: { from: in, use: cleaning } }`;
     };
     const closed = vi.fn();
     const graph = () => ({ nodes: [{ name: 'in', kind: 'source', from: [] }] });
-    const feed = new MapFeed({ graph, tap, views: { list: () => [] } }, closed);
+    const feed = new MapFeed({ graph, tap, source: () => ({}), views: { list: () => [] } }, closed);
     let taken = 0;
     for (let step = 0; step < 6000; step++) {
       if (step % 200 === 0) await feed.read(0);

@@ -1,12 +1,11 @@
 import type { Locator, Page } from 'playwright-core';
 import { afterAll, expect, it } from 'vitest';
-import { until } from '../support/scratch.js';
+import { freePort, until } from '../support/scratch.js';
 import { launch, open, sharedRun } from './browser.js';
 
 const MARKUP = '<img src=x class=injected>';
-const SOURCE = 'sources: { vans: { type: http, time: time, lateness: 0s } }';
 const WORKFLOWS = {
-  'fleet.yaml': `${SOURCE}
+  'fleet.yaml': `sources: { vans: { type: http, time: time, lateness: 0s }, doors: { type: http, time: time } }
 services:
   trips: { from: vans, use: trips, params: { minStop: 1m } }
   speeding: { from: vans, use: speeding, params: { limitKmh: 80 } }
@@ -14,8 +13,12 @@ services:
 sinks:
   positions: { type: view, from: vans, key: vehicle, show: positions }
   journeys: { type: view, from: trips, key: vehicle, show: trips }
-  alerts: { type: view, from: [speeding, panic], key: vehicle, show: alerts }`,
-  'plain.yaml': SOURCE,
+  alerts: { type: view, from: [speeding, panic, doors], key: vehicle, show: alerts }`,
+  'plain.yaml': 'sources: { vans: { type: http } }',
+  'wide.yaml': `sources: { vans: { type: http } }
+sinks:
+${[1, 2, 3, 4, 5, 6, 7].map((n) => `  view-${n}: { type: view, from: vans, key: vehicle }`).join('\n')}
+  dead: { type: http, from: vans, url: "http://127.0.0.1:${await freePort()}/" }`,
 };
 
 const [browser, run] = await Promise.all([launch(), sharedRun(WORKFLOWS)]);
@@ -62,6 +65,7 @@ it('lists the alerts that came while no page was open, loses none of a burst, an
   await rows(alerts, 1);
   await see(alerts, inIndia(START + 90_000).slice(11, 19));
   await see(alerts, '60.0121°N 25.0000°E');
+  expect(await alerts.innerText()).not.toContain('Still going on');
 
   // They are older than the alert that is shown, and more than a page.
   const panic = { time: START - 1000, lat: 61, lon: 26, alarm: 1 };
@@ -120,6 +124,39 @@ it('finds a vehicle by part of its name, and shows its age, track, sensors, trip
   await see(card(page, 'Speed'), '36 km/h');
   expect(await page.getByLabel('Moment').getAttribute('max')).toBe('1');
   expect(await fits(page)).toBe(true);
+
+  // The map is closed while a resize and a zoom are under way, and neither may throw afterwards.
+  await page.evaluate(`(async () => {
+    const frame = () => new Promise(requestAnimationFrame);
+    const map = document.querySelector('[aria-label=Track] [role=application]');
+    map.style.width = '200px';
+    dispatchEvent(new Event('resize'));
+    await frame();
+    map.querySelector('.leaflet-control-zoom-out').click();
+    await frame();
+    [...document.querySelectorAll('button')].find((button) => button.textContent.includes('plain')).click();
+    await new Promise((done) => setTimeout(done, 400));
+  })()`);
+  await card(page, 'Graph').waitFor();
+});
+
+it('marks an alert until it ends, and lists a vehicle that has no position', async () => {
+  const door = (type: string, time: number) =>
+    run.request('/ingest/fleet/doors', [{ vehicle: 'lorry', type, start, time }]);
+  const start = Date.now() - 60_000;
+  await door('door-start', start);
+  await send([{ vehicle: 'trailer', time: Date.now(), cargoC: 3 }]);
+  const page = await visit('workflow=fleet');
+  const alert = card(page, 'Alerts').getByRole('listitem').filter({ hasText: 'lorry' });
+  await see(alert, 'Still going on');
+  await door('door-end', start + 30_000);
+  await see(alert, 'Lasted 30 s');
+  expect(await alert.innerText()).not.toContain('Still going on');
+
+  await page.getByLabel('Find a vehicle').fill('trail');
+  await see(card(page, 'Vehicles'), 'no position');
+  await page.keyboard.press('Enter');
+  await see(card(page, 'Cargo'), '3 °C');
 });
 
 it('draws the vehicles of a workflow with no views, keeps a tooltip, and says what to add', async () => {
@@ -134,6 +171,7 @@ it('draws the vehicles of a workflow with no views, keeps a tooltip, and says wh
     await page.waitForTimeout(100);
     return page.getByText('1 seen 1 to 10 min ago').count();
   });
+  await see(page, 'Set time on the source vans');
   await page.getByRole('application').hover();
   const tooltip = page.locator('.leaflet-tooltip.pointed');
   await see(tooltip, `${MARKUP} · 108 km/h · 5 min ago`);
@@ -146,4 +184,23 @@ it('draws the vehicles of a workflow with no views, keeps a tooltip, and says wh
   );
   await see(tooltip, /36 km\/h · \d+ s ago/);
   expect(await page.locator('.injected').count()).toBe(0);
+});
+
+it('says how many nodes of a wide graph are out of sight, fits them, and goes to one with a fault', async () => {
+  const page = await visit('workflow=wide');
+  await page.setViewportSize({ width: 380, height: 760 });
+  const graph = card(page, 'Graph');
+  const inSight = async (name: string) => {
+    const box = await graph.locator('.node', { hasText: name }).boundingBox();
+    return box !== null && box.x >= 0 && box.x + box.width <= 380;
+  };
+  const cues = graph.getByRole('button', { name: /more at the/ });
+  await until(async () => (await cues.count()) === 2 && !(await inSight('dead')));
+  await run.request('/ingest/wide/vans', [drive[0]]);
+  await until(async () => (await inSight('dead')) && (await cues.count()) === 1);
+  await cues.click();
+  await until(async () => !(await inSight('dead')));
+  await graph.getByRole('button', { name: 'Fit', exact: true }).click();
+  await until(async () => (await cues.count()) === 0);
+  expect([await inSight('dead'), await inSight('view-1'), await fits(page)]).toEqual([true, true, true]);
 });

@@ -3,7 +3,8 @@
 import { redactInJson } from '../../base/redaction.js';
 import type { ViewRecord, WorkflowHandle } from '../../runtime/public/handles.js';
 import { ALERT } from '../../workflow/spec.js';
-import { fieldsOf, isEpochMs, namesVehicle, type Position, positionIn, timeIn, vehicleIn } from './fields.js';
+import { ownTime, timedView, type Wiring } from './clock.js';
+import { fieldsOf, isEpochMs, namesVehicle, type Position, positionIn, vehicleIn } from './fields.js';
 import { lastFix, positionViews } from './positions.js';
 import { folded } from './units.js';
 import { type Origin, type Wording, wordingOf } from './wording.js';
@@ -16,6 +17,8 @@ export interface FleetEvent extends Wording, Partial<Position> {
   /** The service that emitted it, or else the view. */
   origin: string;
   vehicle?: string;
+  /** An end that the search did not find. It is given so that its start is not taken to be still going on. */
+  isUnmatched?: true;
 }
 
 export interface EventFilter {
@@ -51,13 +54,17 @@ const SEARCHED = 1000;
 /** An older fix does not tell where an alert happened. */
 const PLACE_WITHIN_MS = 900_000;
 
+/** `stored` is its record's event time. */
+type Stored = FleetEvent & { stored: number };
+
 export class Events {
   private readonly words: string[];
   private readonly isKeyedByVehicle: boolean;
   private readonly key?: string;
+  private readonly byArrival: boolean;
 
   constructor(
-    private readonly workflow: Pick<WorkflowHandle, 'views' | 'service' | 'emitterOf'>,
+    private readonly workflow: Wiring & Pick<WorkflowHandle, 'views' | 'service' | 'emitterOf'>,
     private readonly filter: EventFilter,
   ) {
     const { views } = workflow;
@@ -65,6 +72,7 @@ export class Events {
     const isVehicle = namesVehicle(field) || positionViews(views).some(({ key }) => String(key) === field);
     this.isKeyedByVehicle = isVehicle && others.length === 0;
     this.key = this.isKeyedByVehicle ? filter.vehicle : undefined;
+    this.byArrival = timedView(workflow, filter.view).byArrival;
     this.words = folded(filter.search ?? '').match(/\S+/g) ?? [];
   }
 
@@ -77,7 +85,7 @@ export class Events {
     const events = this.wanted(records);
     if (!next && key !== undefined && since !== undefined) {
       const before = await workflow.views.past(view, { key, until: since, limit: 1 });
-      const isOpen = ({ episode }: FleetEvent): boolean => episode !== undefined && episode.outcome === undefined;
+      const isOpen = ({ episode }: Stored): boolean => episode !== undefined && episode.outcome === undefined;
       events.push(...before.records.map((record) => this.eventOf(record)).filter(isOpen));
     }
     const time = records.at(-1)?.time ?? 0;
@@ -94,28 +102,31 @@ export class Events {
     return { events: [], position: from, more: false, gap: false };
   }
 
-  private wanted(records: ViewRecord[]): FleetEvent[] {
+  private wanted(records: ViewRecord[]): Stored[] {
     const { vehicle, since = -Infinity, until = Infinity } = this.filter;
-    return records
-      .filter(({ time }) => time >= since)
-      .map((record) => this.eventOf(record))
-      .filter((event) => {
-        if ((event.episode?.start ?? event.time) >= until) return false;
-        if (vehicle !== undefined && event.vehicle !== vehicle) return false;
-        const told = [event.title, event.vehicle, event.origin, event.episode?.outcome];
-        const text = folded([...told, ...event.facts.map(({ text }) => text)].join(' '));
-        return this.words.every((word) => text.includes(word));
-      });
+    return records.flatMap((record): Stored[] => {
+      const event = this.eventOf(record);
+      const { time, episode } = event;
+      if ((this.byArrival ? time : record.time) < since || Math.min(episode?.start ?? time, time) >= until) return [];
+      if (vehicle !== undefined && event.vehicle !== vehicle) return [];
+      const told = [event.title, event.vehicle, event.origin, episode?.outcome];
+      const text = folded([...told, ...event.facts.map(({ text }) => text)].join(' '));
+      if (this.words.every((word) => text.includes(word))) return [event];
+      return episode?.outcome === undefined ? [] : [{ ...event, isUnmatched: true }];
+    });
   }
 
-  private eventOf({ key, id, time: emitted, value }: ViewRecord): FleetEvent {
+  private eventOf(kept: ViewRecord): Stored {
+    const { key, id, time: stored, value } = kept;
     // A secret would no longer be recognised once it had been reworded or cut.
     const record = fieldsOf(JSON.parse(JSON.stringify(value, redactInJson)));
     // A service may be sure of something only a while after it happened.
-    const [time, origin] = [Math.min(timeIn(record) ?? emitted, emitted), this.originOf(id)];
+    const [time, origin] = [ownTime(kept), this.originOf(id)];
+    // A rule gives its start in event time, so its length is measured in that.
+    const wording = wordingOf(record, this.byArrival && origin.when !== undefined ? stored : time, origin);
     const vehicle = this.isKeyedByVehicle ? key : vehicleIn(record);
     const start = [record.start, record.window_start].find(isEpochMs);
-    return { id, time, start, origin: origin.name, vehicle, ...positionIn(record), ...wordingOf(record, time, origin) };
+    return { id, time, stored, start, origin: origin.name, vehicle, ...positionIn(record), ...wording };
   }
 
   private originOf(id: string): Origin {
@@ -126,17 +137,19 @@ export class Events {
   }
 
   /** One with no position of its own happened where its vehicle then was. */
-  private async placed(events: FleetEvent[]): Promise<FleetEvent[]> {
+  private async placed(events: Stored[]): Promise<FleetEvent[]> {
     const { views } = this.workflow;
     for (const { name } of positionViews(views)) {
+      const view = timedView(this.workflow, name);
       const places = events.map(async (event) => {
-        const { vehicle: key, time } = event;
-        if (key === undefined || event.lat !== undefined) return;
-        const fix = await lastFix(views, name, { key, time, since: time - PLACE_WITHIN_MS });
-        if (fix) Object.assign(event, { lat: fix.lat, lon: fix.lon });
+        const { vehicle: key, time, stored } = event;
+        if (key === undefined || event.lat !== undefined || event.isUnmatched) return;
+        const since = time - PLACE_WITHIN_MS;
+        const fix = await lastFix(views, view, { key, time, stored, since });
+        if (fix && fix.time >= since) Object.assign(event, { lat: fix.lat, lon: fix.lon });
       });
       await Promise.all(places);
     }
-    return events;
+    return events.map(({ stored: _stored, ...event }) => event);
   }
 }

@@ -39,9 +39,10 @@ export const namesVehicle = (field: string): boolean => field !== 'id' && IDS.in
 
 export const vehicleIn = (record: Fields): string | undefined => textIn(record, IDS);
 
-/** What a record says of its own time, in epoch milliseconds or in ISO 8601 with a zone. */
+/** What a record says of its own time, in epoch seconds or milliseconds, or in ISO 8601 with a zone. */
 export function timeIn({ time }: Fields): number | undefined {
   const ms = typeof time === 'string' && /^\d{4}-.*T.*(Z|[+-]\d\d:?\d\d)$/.test(time) ? Date.parse(time) : time;
+  if (typeof ms === 'number' && ms > 1e9 && ms < 1e10) return Math.round(ms * 1000);
   return isEpochMs(ms) ? ms : undefined;
 }
 
@@ -74,7 +75,14 @@ export function readingsIn(record: Fields): [name: string, value: unknown][] {
 
 const AHEAD_MS = 60_000;
 
-/** A vehicle never moves to an older fix, unless the one that it has is from a clock that runs ahead. */
-export function supersedes(next: { time: number }, known: { time: number } | undefined, now: number): boolean {
-  return !known || next.time >= known.time || known.time > now + AHEAD_MS;
+type Sighting = { time: number; lat?: number };
+
+/**
+ * A vehicle never moves to an older fix, unless the one that it has is from a clock that runs ahead. Any fix says more
+ * than a record with no position.
+ */
+export function supersedes(next: Sighting, known: Sighting | undefined, now: number): boolean {
+  if (!known) return true;
+  if ((next.lat === undefined) !== (known.lat === undefined)) return known.lat === undefined;
+  return next.time >= known.time || known.time > now + AHEAD_MS;
 }

@@ -5,8 +5,9 @@
 
 import { Mutex } from '../../base/waiting.js';
 import type { WorkflowHandle } from '../../runtime/public/handles.js';
+import { timedView, untimedSources } from './clock.js';
 import { supersedes } from './fields.js';
-import { LatestPositions, MOST_VEHICLES, positionViews, type Vehicle } from './positions.js';
+import { type Heard, LatestPositions, MOST_VEHICLES, positionViews, type Vehicle } from './positions.js';
 import { type Cell, Sampler } from './sampler.js';
 
 /** What was seen after the cursor that the request gave. */
@@ -16,7 +17,9 @@ export interface MapUpdate {
   now: number;
   /** No view shows positions. */
   isSample: boolean;
-  vehicles: Vehicle[];
+  /** The sources of what is shown that map no time. */
+  untimed: string[];
+  vehicles: (Vehicle | Heard)[];
   cells: Cell[];
 }
 
@@ -25,9 +28,11 @@ const MOST_CELLS = 2000;
 const LEASE_MS = 6000;
 
 export class MapFeed {
-  private vehicles = new Recent<Vehicle>(MOST_VEHICLES);
+  private vehicles = new Recent<Vehicle | Heard>(MOST_VEHICLES);
   private readonly cells = new Recent<Cell>(MOST_CELLS);
-  private readers = new Map<string, LatestPositions>();
+  private readers: LatestPositions[] = [];
+  /** The views that the readers are for. */
+  private followed = '[]';
   private readonly sampler: Sampler;
   private readonly reading = new Mutex();
   private readonly lease: NodeJS.Timeout;
@@ -36,7 +41,7 @@ export class MapFeed {
   private cursor = Date.now();
 
   constructor(
-    private readonly workflow: Pick<WorkflowHandle, 'graph' | 'tap' | 'service' | 'views'>,
+    private readonly workflow: Pick<WorkflowHandle, 'graph' | 'source' | 'tap' | 'service' | 'views'>,
     private readonly closed: () => void,
   ) {
     this.lease = setTimeout(() => this.close(), LEASE_MS).unref();
@@ -51,10 +56,12 @@ export class MapFeed {
     return this.reading.run(async () => {
       const isSample = !this.followViews();
       if (!this.isClosed) this.sampler.followGraph(isSample);
-      for (const reader of this.readers.values()) for await (const vehicle of reader.news()) this.move(vehicle);
+      for (const reader of this.readers) for await (const vehicle of reader.news()) this.move(vehicle);
       const [cursor, now] = [this.cursor, Date.now()];
       this.cursor = Math.max(cursor + 1, now);
-      return { cursor, now, isSample, vehicles: this.vehicles.after(after), cells: this.cells.after(after) };
+      const shown = this.workflow.views.list().flatMap(({ name, show }) => (show ? [name] : []));
+      const untimed = untimedSources(this.workflow, [...shown, ...this.sampler.placing]);
+      return { cursor, now, isSample, untimed, vehicles: this.vehicles.after(after), cells: this.cells.after(after) };
     });
   }
 
@@ -69,15 +76,16 @@ export class MapFeed {
   /** Gives whether any view shows positions. */
   private followViews(): boolean {
     const { views } = this.workflow;
-    const names = positionViews(views).map(({ name }) => name);
-    if (String(names) !== String([...this.readers.keys()])) {
-      this.readers = new Map(names.map((name) => [name, new LatestPositions(views, name)]));
+    const timed = positionViews(views).map(({ name }) => timedView(this.workflow, name));
+    if (JSON.stringify(timed) !== this.followed) {
+      this.followed = JSON.stringify(timed);
+      this.readers = timed.map((view) => new LatestPositions(views, view));
       this.vehicles = new Recent(MOST_VEHICLES);
     }
-    return names.length > 0;
+    return timed.length > 0;
   }
 
-  private move(vehicle: Vehicle): void {
+  private move(vehicle: Vehicle | Heard): void {
     if (supersedes(vehicle, this.vehicles.get(vehicle.id), Date.now()))
       this.vehicles.set(vehicle.id, vehicle, this.cursor);
   }

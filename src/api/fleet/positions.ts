@@ -1,15 +1,22 @@
 /** Where vehicles are and were, from the views that show positions. */
 
 import type { ViewInfo, ViewRecord, WorkflowViews } from '../../runtime/public/handles.js';
+import { fixTime, type TimedView } from './clock.js';
 import { fieldsOf, numberIn, type Position, positionIn } from './fields.js';
 
-export interface Vehicle extends Position {
+/** A vehicle, and the time of its last record. */
+export interface Heard {
   id: string;
-  /** That of the fix that gave the position. */
   time: number;
+}
+
+/** Its time is that of the fix that gave the position. */
+export interface Vehicle extends Heard, Position {
   /** Metres a second. */
   speed?: number;
 }
+
+export const hasPosition = (vehicle: Heard): vehicle is Vehicle => 'lat' in vehicle;
 
 export const positionViews = (views: WorkflowViews): ViewInfo[] =>
   views.list().filter(({ show }) => show === 'positions');
@@ -21,29 +28,39 @@ export function fixOf(id: string, time: number, value: unknown): Vehicle | undef
   return position && { id, time, ...position, speed: speed < 0 ? undefined : Math.round(speed * 100) / 100 };
 }
 
-const placed = ({ key, time, value }: ViewRecord): Vehicle | undefined => fixOf(key, time, value);
+const placed = (view: TimedView, record: ViewRecord): Vehicle | undefined =>
+  fixOf(record.key, fixTime(view, record), record.value);
 
 /** Most of the time one of the last few has a position. A tracker in a garage may send many without. */
 const LOOKS_BACK = [10, 2000];
 
-/** A vehicle's last fix with a position, from `since` up to and including `time`. */
+/** A vehicle's newest fix with a position up to `time`, of those with event times from `since` to `stored`. */
 export async function lastFix(
   views: WorkflowViews,
-  view: string,
-  { key, since, time }: { key: string; since?: number; time: number },
+  view: TimedView,
+  { key, since, time, stored = time }: { key: string; since?: number; time: number; stored?: number },
 ): Promise<Vehicle | undefined> {
+  const until = (view.byArrival ? stored : time) + 1;
   let cursor: string | undefined;
+  let newest: Vehicle | undefined;
   for (const limit of LOOKS_BACK) {
-    const { records, next } = await views.past(view, { key, since, until: time + 1, limit, cursor });
-    const found = records.find(placed);
-    if (found || !next) return found && placed(found);
+    const { records, next } = await views.past(view.name, { key, since, until, limit, cursor });
+    for (const record of records) {
+      const fix = placed(view, record);
+      if (fix && fix.time <= time && fix.time > (newest?.time ?? -Infinity)) newest = fix;
+      // No fix is newer than its event time, so none further back can be newer than this one.
+      if (newest && newest.time >= record.time) return newest;
+    }
+    if (!next) break;
     cursor = next;
   }
-  return undefined;
+  return newest;
 }
 
 export const MOST_VEHICLES = 10_000;
 const PAGE = 2000;
+/** A fix that arrived this soon is taken as the newest, which spares a look at each live vehicle's past. */
+const PROMPT_MS = 5000;
 
 /** Reads each vehicle's latest record rather than all changes, so the cost does not grow with the rate. */
 export class LatestPositions {
@@ -53,24 +70,25 @@ export class LatestPositions {
 
   constructor(
     private readonly views: WorkflowViews,
-    private readonly view: string,
+    private readonly view: TimedView,
   ) {}
 
-  /** Gives the vehicles that have a new position since the last call. */
-  async *news(): AsyncGenerator<Vehicle> {
+  /** Gives the vehicles that have a new record since the last call. */
+  async *news(): AsyncGenerator<Vehicle | Heard> {
     const { views, view, seen } = this;
-    let page = await views.latest(view, { limit: 1 });
+    let page = await views.latest(view.name, { limit: 1 });
     const { position } = page;
     if (position === this.position) return;
-    for (let read = 0; ; page = await views.latest(view, { limit: PAGE, cursor: page.next })) {
+    for (let read = 0; ; page = await views.latest(view.name, { limit: PAGE, cursor: page.next })) {
       for (const record of page.records) {
         const { key, id, time } = record;
         const before = seen.get(key);
         if (before?.id === id) continue;
         const since = before && before.time <= time ? before.time : undefined;
-        const fix = placed(record) ?? (await lastFix(views, view, { key, since, time }));
+        const own = placed(view, record);
+        const fix = own && time - own.time <= PROMPT_MS ? own : await lastFix(views, view, { key, since, time });
         seen.set(key, { id, time });
-        if (fix) yield fix;
+        yield fix ?? { id: key, time: fixTime(view, record) };
       }
       read += page.records.length;
       if (!page.next || read >= MOST_VEHICLES) break;

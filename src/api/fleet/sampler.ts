@@ -4,10 +4,10 @@
  */
 
 import type { TappedRecord, WorkflowHandle } from '../../runtime/public/handles.js';
-import type { DiagramNode } from '../../workflow/diagram.js';
 import { isRecord } from '../../workflow/field-reader.js';
+import { upstreamOf } from './clock.js';
 import { type Fields, numberIn, textIn, timeIn, vehicleIn } from './fields.js';
-import { fixOf, type Vehicle } from './positions.js';
+import { fixOf, type Heard, type Vehicle } from './positions.js';
 
 export interface Cell {
   cell: string;
@@ -36,7 +36,7 @@ export class Sampler {
 
   constructor(
     private readonly workflow: Pick<WorkflowHandle, 'graph' | 'tap' | 'service'>,
-    private readonly found: { vehicle(vehicle: Vehicle): void; cell(cell: Cell): void },
+    private readonly found: { vehicle(vehicle: Vehicle | Heard): void; cell(cell: Cell): void },
   ) {}
 
   followGraph(wantsVehicles: boolean): void {
@@ -61,6 +61,11 @@ export class Sampler {
       this.taps.set(name, tap);
       this.resume(tap);
     }
+  }
+
+  /** The nodes in whose records it has found positions. */
+  get placing(): string[] {
+    return [...this.taps.values()].filter(({ gives }) => gives === 'vehicles').map(({ name }) => name);
   }
 
   close(): void {
@@ -98,6 +103,9 @@ export class Sampler {
     const vehicle = id === undefined ? undefined : fixOf(id, heard ?? time, record);
     if (cell) this.found.cell(cell);
     if (vehicle) this.found.vehicle(vehicle);
+    // With no position beside it, a plain `id` is no sign of a vehicle.
+    else if (id !== undefined && vehicleIn({ ...record, id: undefined }))
+      this.found.vehicle({ id, time: heard ?? time });
     if (vehicle) tap.gives = 'vehicles';
     else if (cell && tap.gives === 'nothing') tap.gives = 'cells';
   }
@@ -109,14 +117,6 @@ export class Sampler {
     if (!isNeeded && tap.gives === 'vehicles') tap.gives = 'nothing';
     return isNeeded;
   }
-}
-
-function upstreamOf(name: string, nodes: DiagramNode[]): string[] {
-  const found = new Set([name]);
-  for (const reader of found) {
-    for (const { node } of nodes.find((each) => each.name === reader)?.from ?? []) found.add(node);
-  }
-  return [...found].slice(1);
 }
 
 export function cellIn(record: Fields): Cell | undefined {

@@ -1,6 +1,7 @@
 /** A vehicle's fixes over some time, thinned to what a map and a chart can show. */
 
-import type { ViewRecord, WorkflowViews } from '../../runtime/public/handles.js';
+import type { WorkflowHandle } from '../../runtime/public/handles.js';
+import { fixTime, timedView, type Wiring } from './clock.js';
 import { fieldsOf, numberIn, type Position, positionIn, readingsIn } from './fields.js';
 import { isTime } from './wording.js';
 
@@ -33,20 +34,39 @@ const MOST_SENSORS = 24;
 /** They are names, or say how a fix was made, or make no sense as a line. */
 const UNCHARTED = new Set(['kind', 'route', 'cell', 'heading', 'speedDerived', 'jumped']);
 
-export async function readTrack(views: WorkflowViews, query: TrackQuery): Promise<TrackPage> {
-  const { view, vehicle: key, since, until, cursor } = query;
-  const { records, next } = await views.past(view, { key, since, until, cursor, order: 'oldest', limit: PAGE });
+export async function readTrack(
+  workflow: Wiring & Pick<WorkflowHandle, 'views'>,
+  query: TrackQuery,
+): Promise<TrackPage> {
+  const { vehicle: key, since, until = Infinity, cursor } = query;
+  const [{ views }, view] = [workflow, timedView(workflow, query.view)];
+  // A fix may have arrived at any time after it was taken.
+  const stored = view.byArrival ? undefined : query.until;
+  const { records, next } = await views.past(view.name, {
+    key,
+    since,
+    until: stored,
+    cursor,
+    order: 'oldest',
+    limit: PAGE,
+  });
+  const points = records
+    .map((record) => ({ time: fixTime(view, record), value: record.value }))
+    .filter(({ time }) => time >= since && time < until)
+    .sort((a, b) => a.time - b.time)
+    .map(pointOf);
   let { stepMs } = query;
   if (stepMs === undefined) {
     // A fix from a clock that runs ahead must not make the steps coarse.
-    const end = Math.max(since, Math.min(until ?? Infinity, Date.now()));
-    const [last] = (await views.past(view, { key, since, until: end, limit: 1 })).records;
-    stepMs = Math.max(1, last ? Math.ceil((last.time - (records[0] ?? last).time) / STEPS) : 1);
+    const end = Math.max(since, Math.min(stored ?? Infinity, Date.now()));
+    const [last] = (await views.past(view.name, { key, since, until: end, limit: 1 })).records;
+    const spanMs = last ? Math.min(until, last.time) - (points[0]?.time ?? since) : 0;
+    stepMs = Math.max(1, Math.ceil(spanMs / STEPS));
   }
-  return { points: thinned(records.map(pointOf), stepMs), stepMs, next };
+  return { points: thinned(points, stepMs), stepMs, next };
 }
 
-function pointOf({ time, value }: ViewRecord): TrackPoint {
+function pointOf({ time, value }: { time: number; value: unknown }): TrackPoint {
   const record = fieldsOf(value);
   const sensors = readingsIn(record).flatMap(([name, reading]): [string, number | boolean][] => {
     if (UNCHARTED.has(name) || isTime(name, reading)) return [];

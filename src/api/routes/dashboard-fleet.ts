@@ -48,5 +48,5 @@ export const dashboardFleetRoutes: Routes = (app, context) => {
   });
 
   const track = { summary: "Gives the dashboard a page of a vehicle's positions and sensors", query: trackQuery };
-  route('GET', 'dashboard/track', track, ({ views }, { query }): Promise<TrackPage> => readTrack(views, query));
+  route('GET', 'dashboard/track', track, (workflow, { query }): Promise<TrackPage> => readTrack(workflow, query));
 };
