@@ -2,6 +2,7 @@
 
 import { printable } from '../base/redaction.js';
 import type { InnerState, KeyView, OperatorState } from '../runtime/public/key-state.js';
+import { timersText } from '../runtime/time/node-time.js';
 import { timeText } from './output.js';
 
 const indented = (line: string): string => line.replace(/^/gm, '  ');
@@ -24,7 +25,7 @@ function linesOf(states: KeyView['states']): string[] {
 function detailsOf({ timers, expires, parts = {}, inner = [], more }: OperatorState): string[] {
   return [
     ...Object.entries(parts).map(([name, value]) => `${printable(name)}: ${JSON.stringify(value)}`),
-    ...(timers.length > 0 ? [`timers at ${timers.map(timeText).join(', ')}`] : []),
+    ...(timers.length > 0 ? [`timers at ${timersText(timers, timeText)}`] : []),
     ...(expires === undefined ? [] : [`expires at ${timeText(expires)}`]),
     ...inner.flatMap((each) => [headingOf(each), ...linesOf(each.states).map(indented)]),
     ...(more ? [`and ${more.toLocaleString('en')} more`] : []),

@@ -1,4 +1,4 @@
-/** `run --watch`: finds the files that make up a workflow, and applies it whenever one of them is saved. */
+/** `run --watch`: finds the files that make up a workflow, and applies the edits whenever one of them is saved. */
 
 import '../app/connectors.js';
 import { accessSync, constants, readFileSync, statSync } from 'node:fs';
@@ -52,7 +52,7 @@ export class Watcher {
     try {
       const { spec, bundles, warnings } = await this.read();
       for (const warning of warnings) log.warn({}, formatProblem(warning));
-      const { applied, revision } = await workflow.apply({ spec, bundles });
+      const { applied, revision } = await workflow.apply({ spec, bundles }, { editsOnly: true });
       log.info({ saved, revision }, applied ? 'The save is live' : 'The save changes nothing');
     } catch (error) {
       log.error({ saved }, `The save is refused; the workflow runs on as it was:\n${messageOf(error)}`);

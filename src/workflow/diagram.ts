@@ -6,7 +6,7 @@
 import { typeLabel } from './connectors.js';
 import { outputName, percent, SLOTS, sharedBy, slotsOf } from './graph.js';
 import { rangeText } from './plan-diff.js';
-import type { EdgeSpec, WorkflowSpec } from './spec.js';
+import { type EdgeSpec, namesItsInputs, type WorkflowSpec } from './spec.js';
 
 export const RENDERERS = { mermaid: toMermaid, dot: toDot, pnml: toPnml };
 
@@ -18,6 +18,8 @@ export interface DiagramNode {
   from: EdgeSpec[];
   /** The tables that a service reads, if it reads any. */
   tables?: string[];
+  /** It is a query, whose text names its inputs. */
+  query?: boolean;
   /** 0 for all but a service. */
   replicas: number;
 }
@@ -54,6 +56,7 @@ export function diagramOf(spec: WorkflowSpec, running?: Record<string, number>):
       details,
       from,
       ...(tables && { tables }),
+      ...(namesItsInputs(service) && { query: true }),
       replicas: running?.[name] ?? range?.min ?? 1,
     };
   });

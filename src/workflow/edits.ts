@@ -1,6 +1,6 @@
 /**
  * Edits of a blueprint: those that the commands make, and the merge of a workflow file into the live plan at a
- * restart. `nextPlan` then checks that the result is a sound graph.
+ * restart or a save. `nextPlan` then checks that the result is a sound graph.
  */
 
 import { isDeepStrictEqual } from 'node:util';
@@ -8,7 +8,14 @@ import { ContraflowError } from '../base/errors.js';
 import { isRecord } from './field-reader.js';
 import { descendants, inputName, outputName, readersOf } from './graph.js';
 import type { Blueprint } from './plan.js';
-import { type CodeOrigin, codeOriginOf, type EdgeSpec, type ServiceSpec, type WorkflowSpec } from './spec.js';
+import {
+  type CodeOrigin,
+  codeOriginOf,
+  type EdgeSpec,
+  namesItsInputs,
+  type ServiceSpec,
+  type WorkflowSpec,
+} from './spec.js';
 
 export interface Code extends CodeOrigin, Pick<ServiceSpec, 'params'> {
   bundle: string;
@@ -19,12 +26,13 @@ export function setCode({ spec, bundles }: Blueprint, name: string, code: Code):
   bundles[name] = code.bundle;
 }
 
-/** Each of `before` reads the new service in place of the inputs that the two have in common. */
+/** Each of `before` reads the new service in place of the inputs that the two have in common, and each of `to` besides its own. */
 export function insertService(
   { spec, bundles }: Blueprint,
   name: string,
   { bundle, ...service }: Code & ServiceSpec,
   before: string[],
+  to: string[] = [],
 ): void {
   if (Object.hasOwn(spec.services, name)) {
     refuse(`there is already a service named "${name}"`, 'Deploy to replace its code, or choose another name.');
@@ -35,7 +43,7 @@ export function insertService(
     const moved = reader.from.filter((edge) => inputs.includes(outputName(edge)));
     const [first] = moved;
     if (!first) {
-      const hint = `It reads ${reader.from.map(outputName).join(', ')}; name one of those in --from.`;
+      const hint = `It reads ${reader.from.map(outputName).join(', ')}. Read one of those, or pass --to to feed it besides them.`;
       refuse(`"${name}" cannot go before "${readerName}", which does not read ${inputs.join(' or ')}`, hint);
     }
     if (moved.some((edge) => !sameShare(edge, first))) {
@@ -44,6 +52,13 @@ export function insertService(
     const oneName = moved.every((edge) => inputName(edge) === inputName(first));
     const edge = knownAs({ node: name, share: first.share, by: first.by }, oneName ? inputName(first) : name);
     reader.from = reader.from.flatMap((old) => (old === first ? [edge] : moved.includes(old) ? [] : [old]));
+  }
+  for (const readerName of new Set(to.filter((reader) => !before.includes(reader)))) {
+    if (Object.hasOwn(spec.services, readerName) && namesItsInputs(spec.services[readerName])) {
+      const message = `"${readerName}" is a query, which reads only what its text names`;
+      refuse(message, `Insert "${name}" first, and then name it in that query.`);
+    }
+    readerOf(spec, readerName).from.push({ node: name });
   }
   // Not by assignment: a name such as __proto__ must reach the graph's check.
   spec.services = { ...spec.services, [name]: service };
@@ -117,7 +132,7 @@ function refuse(message: string, hint: string): never {
 }
 
 /**
- * What runs after a restart: the live plan, with whatever was edited in the workflow file since it was last read.
+ * What runs after a restart or a save: the live plan, with whatever was edited in the workflow file since it was last read.
  * So a deployed version outlives a restart, and so does an edit.
  */
 export function mergeEdits(lastRead: Blueprint, file: Blueprint, live: Blueprint): Blueprint {
@@ -156,8 +171,22 @@ function isMerged([section, , setting, ...deeper]: string[]): boolean {
   return setting === undefined || (section === 'services' && setting === 'params' && deeper.length === 0);
 }
 
+/** An edit of one input leaves alone the services that were inserted before the others, or beside them. */
+function mergeEdges(base: EdgeSpec[], edited: EdgeSpec[], running: EdgeSpec[]): EdgeSpec[] {
+  const named = (edges: EdgeSpec[], name: string): EdgeSpec[] => edges.filter((edge) => inputName(edge) === name);
+  // Inputs that were joined into one can no longer be told apart.
+  if (base.some((edge) => named(running, inputName(edge)).length === 0)) return edited;
+  const merged = [...new Set([...edited, ...running].map(inputName))].flatMap((name) =>
+    named(isDeepStrictEqual(named(base, name), named(edited, name)) ? running : edited, name),
+  );
+  return new Set(merged.map(outputName)).size === merged.length ? merged : edited;
+}
+
 function merge(base: unknown, edited: unknown, running: unknown, path: string[]): unknown {
   if (isDeepStrictEqual(base, edited)) return running;
+  if (path.length === 3 && path[2] === 'from' && [base, edited, running].every(Array.isArray)) {
+    return mergeEdges(base as EdgeSpec[], edited as EdgeSpec[], running as EdgeSpec[]);
+  }
   if (!isMerged(path) || !isRecord(base) || !isRecord(edited) || !isRecord(running)) return edited;
   // Settings of different connector types do not mix.
   if (path.length === 2 && edited.type !== running.type) return edited;

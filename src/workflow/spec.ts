@@ -353,3 +353,6 @@ export interface KafkaConnectionSpec {
 }
 
 export const latencyOf = ({ latency = 100 }: WorkflowSpec): number => latency;
+
+/** A query's text says what it reads. An alert is planned as a query is, but has a `from`. */
+export const namesItsInputs = (service: ServiceSpec): boolean => isQuery(service) && service.use !== ALERT;

@@ -1,7 +1,7 @@
 import '../../src/app/connectors.js';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { asStored, insertService, removeService } from '../../src/workflow/edits.js';
+import { asStored, insertService, mergeEdits, removeService } from '../../src/workflow/edits.js';
 import { parseWorkflow } from '../../src/workflow/parse.js';
 import { blueprintOf } from '../../src/workflow/plan.js';
 import { nextPlan } from '../../src/workflow/plan-next.js';
@@ -39,6 +39,23 @@ describe('insert and remove', () => {
     const third = planOf(edited, second);
     expect(third.spec).toEqual(first.spec);
     expect(third.partitions).toEqual(first.partitions);
+  });
+
+  it('adds a further input to sinks and services, but not to a query', () => {
+    const edited = blueprint({ a: 'other', q: 'other' });
+    insertService(edited, 'x', code('in'), [], ['a', 'out', 'a']);
+    expect(edited.spec.services.a.from).toEqual([{ node: 'other' }, { node: 'x' }]);
+    expect(edited.spec.sinks.out.from).toEqual([{ node: 'in' }, { node: 'x' }]);
+    edited.spec.services.q.module = '/w/q.sql';
+    expect(() => insertService(edited, 'y', code('in'), [], ['q'])).toThrow('"q" is a query');
+  });
+
+  it("keeps inserted services connected when the file edits their reader's other inputs", () => {
+    const [read, live] = [1, 2].map(() => blueprint({ a: 'in' }, { out: 'in, a' }));
+    insertService(live, 'x', code('in'), ['out']);
+    insertService(live, 'y', code('in'), [], ['out']);
+    const { spec } = mergeEdits(read, blueprint({ a: 'in' }, { out: 'in, other' }), live);
+    expect(spec.sinks.out.from).toEqual([{ node: 'x', as: 'in' }, { node: 'other' }, { node: 'y' }]);
   });
 
   it('joins several inputs of a reader into one', () => {

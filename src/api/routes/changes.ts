@@ -76,6 +76,7 @@ const insertBody = z
     trial: flag,
     from: z.preprocess(writtenEdges, edges).optional(),
     before: z.array(z.string()).optional(),
+    to: z.array(z.string()).optional(),
     tables: z.array(z.string()).optional(),
     replicas: choose<z.output<typeof range> | number>([count, range], (input) =>
       typeof input === 'object' ? range : count,

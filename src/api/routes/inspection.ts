@@ -24,6 +24,7 @@ const copyQuery = workflowQuery.extend({ source: z.string() }).strict();
 const historyQuery = workflowQuery.extend({ limit }).strict();
 // In the query, because a key is a device's text: it may be empty, long, or "..".
 const stateQuery = workflowQuery.extend({ key: z.string().optional() }).strict();
+const codeQuery = workflowQuery.extend({ previous: z.stringbool().optional() }).strict();
 const lettersQuery = workflowQuery.extend({ ...where, limit, includeRetried: z.stringbool().optional() }).strict();
 const retryBody = z.strictObject({
   ...where,
@@ -31,7 +32,9 @@ const retryBody = z.strictObject({
   all: z.literal(true).optional(),
 });
 
-const discardBody = z.strictObject({ numbers: z.array(z.int().min(1)).min(1) });
+const discardBody = z
+  .strictObject({ numbers: retryBody.shape.numbers, through: z.int().min(1).optional() })
+  .refine(({ numbers, through }) => !numbers !== !through, 'give either "numbers" or "through"');
 
 export const statusRoutes: Routes = (app, context) => {
   app.get('/healthz', about('Answers while the process is up'), async () => ({ ok: true }));
@@ -79,8 +82,8 @@ export const inspectionRoutes: Routes = (app, context) => {
   }));
 
   // Not for a token that only reads: code may hold a secret that nothing marks as one.
-  const code = { summary: "Gives a service's running code or query, and its params" };
-  route('GET', 'services/:service/code', code, (workflow, { params }) => workflow.code(params.service));
+  const code = { summary: "Gives a service's running code or query, and its params", query: codeQuery };
+  route('GET', 'services/:service/code', code, (workflow, { params, query }) => workflow.code(params.service, query));
 
   const state = { summary: "Gives one key's state", query: stateQuery };
   route('GET', 'services/:service/state', state, (it, { params, query }) => it.state(params.service, query.key));
@@ -97,7 +100,9 @@ export const inspectionRoutes: Routes = (app, context) => {
   route('POST', 'dead-letters/purge', { summary: 'Deletes the dead letters' }, (it) => it.purgeDeadLetters());
 
   const discard = { summary: 'Takes dead letters off the list', body: discardBody };
-  route('POST', 'dead-letters/discard', discard, (workflow, { body }) => workflow.discardDeadLetters(body.numbers));
+  route('POST', 'dead-letters/discard', discard, (workflow, { body: { numbers = [], through } }) =>
+    workflow.discardDeadLetters(through ? { through } : numbers),
+  );
 
   route('POST', 'dead-letters/retry', { summary: 'Retries dead letters', body: retryBody }, (workflow, { body }) => {
     const { all, ...filter } = body;

@@ -49,6 +49,7 @@ interface DeployFlags extends ChangeFlags, CodeFlags {
 interface InsertFlags extends ChangeFlags, CodeFlags {
   from?: string[];
   before?: string[];
+  to?: string[];
   tables?: string[];
   share?: string;
   by?: string;
@@ -85,12 +86,14 @@ export function addChangeCommands(program: Command): void {
 
   const insertCommand = addCommand(program, 'insert', 'add a service to a running workflow', [
     'insert smooth ./smooth.ts --from vehicles --before odometer',
+    'insert too-warm ./too-warm.sql --to alerts',
     'insert sample ./sample.ts --from vehicles --share 30%',
     `insert zones geofence --from vehicles --params '{"zones": {"$file": "./zones.geojson"}}'`,
   ]).argument('<service>', 'the name of the new service');
   withOutsideOption(withVersionOptions(insertCommand, "the service's params"))
     .option('--from <nodes>', 'what it reads, such as a,b.late; a query names its own', nameList)
     .option('--before <nodes>', 'services or sinks that will read it in place of those inputs', nameList)
+    .option('--to <nodes>', 'services or sinks that will read it besides their other inputs', nameList)
     .option('--tables <names>', "the workflow's tables that it reads, such as vans,zones", nameList)
     .option('--share <percent>', 'read only this share of each input, such as 30%')
     .option('--by <field>', 'the field that decides which share a record falls in (default: vehicle)')
@@ -182,12 +185,12 @@ async function deploy(service: string, file: string | undefined, flags: DeployFl
 }
 
 async function insert(service: string, file: string | undefined, flags: InsertFlags): Promise<void> {
-  const { before, tables, trial } = flags;
+  const { before, to, tables, trial } = flags;
   if (!flags.from && (!isSqlFile(file) || flags.share))
     throw usageError('--from is missing', 'Name what the service reads, as in --from vehicles.');
   const from = flags.from && (await writtenEdges(flags));
   const replicas = flags.replicas === 'auto' ? undefined : flags.replicas;
-  const body = { ...(await codeAndParams(file, flags)), from, before, tables, replicas, trial };
+  const body = { ...(await codeAndParams(file, flags)), from, before, to, tables, replicas, trial };
   await sendChange(['services', service, 'insert'], body, flags);
 }
 

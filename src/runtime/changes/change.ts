@@ -314,10 +314,7 @@ async function planFromFile(host: StartHost, spec: WorkflowSpec, folder?: string
   if (isDeepStrictEqual(file, last?.file)) return undefined;
 
   const stored = last && movedTo(folder, last);
-  const wanted = stored ? mergeEdits(stored.file, file, blueprintOf(stored.plan)) : file;
-  for (const service of stored ? await holdBack(refused, file, wanted, stored.plan, bundleStore) : []) {
-    log.error({ service }, 'The version in its file was refused or rolled back; the stored one runs instead');
-  }
+  const wanted = stored ? await withEdits(host, stored, file, refused) : file;
   const { plan, warnings } = await propose(host, stored?.plan, wanted, { atStart: true });
   for (const warning of warnings) log.warn({}, formatProblem(warning));
   if (!stored) return { plan, file };
@@ -327,6 +324,20 @@ async function planFromFile(host: StartHost, spec: WorkflowSpec, folder?: string
     ([name, { keyed }]) => keyed && !Object.hasOwn(plan.deployments, name),
   );
   return { plan, file, ...(holdsState && { flush: removedIds(stored.plan, plan) }) };
+}
+
+/** The stored plan with what was edited in the file since it was last read, but for the versions that were `refused`. */
+export async function withEdits(
+  { bundleStore, log }: Pick<StartHost, 'bundleStore' | 'log'>,
+  stored: Pick<NextPlan, 'file' | 'plan'>,
+  file: Blueprint,
+  refused: Refusals | undefined,
+): Promise<Blueprint> {
+  const wanted = mergeEdits(stored.file, file, blueprintOf(stored.plan));
+  for (const service of await holdBack(refused, file, wanted, stored.plan, bundleStore)) {
+    log.error({ service }, 'The version in its file was refused or rolled back; the stored one runs instead');
+  }
+  return wanted;
 }
 
 /** Stored paths are absolute. If the workflow's folder has moved, those within it move too, and count as no edit. */

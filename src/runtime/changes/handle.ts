@@ -49,7 +49,7 @@ import type {
 } from '../public/handles.js';
 import type { BackfillOptions, Replay, ReplayOptions } from '../public/replay.js';
 import { type BackfillHost, Backfills } from './backfill.js';
-import { type Change, type Draft, makeChange } from './change.js';
+import { type Change, type Draft, makeChange, withEdits } from './change.js';
 import { compileCode, edgesOf, mergeParams, rangeOf, readWorkflow, withFunctions } from './given-code.js';
 import { compileBlueprint, propose } from './planner.js';
 import { rollbackChange } from './rollback.js';
@@ -172,8 +172,8 @@ export class Handle implements WorkflowHandle {
     return this.replays.stream({ ...planned, service }, { ...options, since }, true);
   }
 
-  readonly code: WorkflowHandle['code'] = (service) =>
-    runningCode(this.run.plans.latest, service, this.run.bundleStore);
+  readonly code: WorkflowHandle['code'] = (service, options) =>
+    runningCode(this.run.plans.latest, service, this.run.bundleStore, options?.previous);
 
   async state(service: string, key?: string): Promise<KeyState> {
     try {
@@ -194,9 +194,9 @@ export class Handle implements WorkflowHandle {
     return this.run.letters.retry(filter);
   };
 
-  readonly discardDeadLetters: WorkflowHandle['discardDeadLetters'] = async (numbers) => {
+  readonly discardDeadLetters: WorkflowHandle['discardDeadLetters'] = async (which) => {
     await this.run.lifecycle.refuseIfEnding();
-    return this.run.letters.discard(numbers);
+    return this.run.letters.discard(which);
   };
 
   readonly purgeDeadLetters: WorkflowHandle['purgeDeadLetters'] = async () => {
@@ -266,13 +266,13 @@ export class Handle implements WorkflowHandle {
   }
 
   insert(service: string, code: ServiceCode, options: InsertOptions): Promise<ChangeResult> {
-    const { params = {}, before = [], tables = [] } = options;
+    const { params = {}, before = [], to = [], tables = [] } = options;
     const compile = once(() => compileCode(code));
     return this.changeService(service, options, {
       action: 'insert',
       intent: `add service ${service}`,
       edit: async ({ blueprint }, { spec }) => {
-        for (const reader of before) named('service or sink', reader, { ...spec.services, ...spec.sinks });
+        for (const reader of [...before, ...to]) named('service or sink', reader, { ...spec.services, ...spec.sinks });
         const compiled = await compile();
         const { sql } = compiled.bundle;
         const settings = {
@@ -286,7 +286,7 @@ export class Handle implements WorkflowHandle {
           const trial = { ...spec, services: { ...asStored(spec.services), [service]: inserted } };
           await planQueries(trial, new Map([[service, { sql, hasFunctions: true }]]));
         }
-        insertService(blueprint, service, inserted, before);
+        insertService(blueprint, service, inserted, before, to);
       },
     });
   }
@@ -325,13 +325,14 @@ export class Handle implements WorkflowHandle {
   }
 
   async apply(workflow: WorkflowCode, options: ApplyOptions = {}): Promise<ChangeResult> {
-    const { name, bundleStore, connectors } = this.run;
+    const { run } = this;
+    const { name, bundleStore, connectors } = run;
     const fileWarnings: Problem[] = [];
     const result = await this.change({
       ...options,
       action: 'apply',
       intent: 'apply the workflow file',
-      async edit(draft) {
+      async edit(draft, plan) {
         const { spec, bundles, warnings, folder = draft.file.folder } = await readWorkflow(workflow);
         if (spec.name !== name) {
           throw new ContraflowError('CHANGE_REFUSED', {
@@ -342,8 +343,13 @@ export class Handle implements WorkflowHandle {
         for (const service of options.resetState ?? []) named('service', service, spec.services);
         connectors.check?.(spec);
         fileWarnings.push(...warnings);
-        draft.blueprint = await compileBlueprint(spec, bundleStore, bundles);
-        draft.file = { ...draft.file, ...draft.blueprint, folder };
+        const file = await compileBlueprint(spec, bundleStore, bundles);
+        // Unlike a restart, this has a trial. So a file that was refused is tried again, as another edit may mend it.
+        const versions = draft.file.refused?.versions?.filter(({ withFile }) => !withFile);
+        draft.blueprint = options.editsOnly
+          ? await withEdits(run, { file: draft.file, plan }, file, { versions })
+          : file;
+        draft.file = { ...draft.file, ...file, folder };
       },
     });
     return { ...result, warnings: [...fileWarnings, ...result.warnings] };

@@ -114,11 +114,13 @@ export class DeadLetters {
     return { retried, left: [...left].map(([number, why]) => ({ number, why })).sort((a, b) => a.number - b.number) };
   }
 
-  async discard(numbers: number[]): Promise<{ discarded: number }> {
-    checkNumbers({ numbers });
+  async discard(which: number[] | { through: number }): Promise<{ discarded: number }> {
+    const [numbers, through] = Array.isArray(which) ? [which, Infinity] : [undefined, which.through];
+    checkNumbers({ numbers: numbers ?? [through] });
     let discarded = 0;
     await this.store.read({ numbers }, async (page) => {
-      const waiting = NumberSet.of(page.map(({ number }) => number)).without(this.store.retried());
+      const chosen = page.map(({ number }) => number).filter((number) => number <= through);
+      const waiting = NumberSet.of(chosen).without(this.store.retried());
       discarded += waiting.size;
       if (waiting.size > 0) await this.store.resend([], waiting.with(mirrored(waiting).runs));
     });

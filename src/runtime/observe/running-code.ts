@@ -2,6 +2,7 @@
 
 import { readFile } from 'node:fs/promises';
 import { decodeText } from '../../base/encoding.js';
+import { ContraflowError } from '../../base/errors.js';
 import { hider, holdsSecret, redactStored } from '../../base/redaction.js';
 import type { Plan } from '../../workflow/plan.js';
 import { secretsAt, secretsOf } from '../../workflow/secrets.js';
@@ -17,15 +18,23 @@ const LITERAL =
 
 const PRIVATE_KEY = /(?<=BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[\s\S]*?(?=-----END)/g;
 
-export async function runningCode(plan: Plan, service: string, store: BundleStore): Promise<RunningCode> {
-  const { version, previous, bundle: hash } = named('service', service, plan.deployments);
-  const { use, params } = plan.spec.services[service];
+export async function runningCode(
+  plan: Plan,
+  service: string,
+  store: BundleStore,
+  ofPrevious = false,
+): Promise<RunningCode> {
+  const deployment = named('service', service, plan.deployments);
+  const { previous } = deployment;
+  const shown = ofPrevious ? previous : { ...plan.spec.services[service], ...deployment };
+  if (!shown) throw new ContraflowError('NOT_FOUND', `"${service}" has no version before ${deployment.version}`);
+  const { version, bundle: hash, use, params } = shown;
   const bundle = await store.get(hash);
   const { sql } = bundle;
   const hasOwnCode = use === undefined && bundle.code !== '';
   return {
     version,
-    previous: previous?.version,
+    previous: ofPrevious ? undefined : previous?.version,
     use,
     file: sql?.file ?? (hasOwnCode ? bundle.file : undefined),
     sql: sql && shownText(sql.text),

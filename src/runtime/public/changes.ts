@@ -43,6 +43,8 @@ export interface InsertOptions extends ChangeOptions, CodeOptions, Omit<Backfill
   from?: (string | EdgeSpec)[];
   /** Services or sinks that read the new service in place of those of its inputs that they read now. */
   before?: string[];
+  /** Services or sinks that read the new service besides all that they read now. */
+  to?: string[];
   /** The workflow's tables that it reads. */
   tables?: string[];
   replicas?: number | ReplicaRange;
@@ -69,6 +71,8 @@ export interface PromoteOptions extends RollbackOptions {
 }
 
 export interface ApplyOptions extends ChangeOptions, Pick<CodeOptions, 'trial'> {
+  /** Applies only what was edited since the file was last read, as a restart does, so that live changes stay. */
+  editsOnly?: boolean;
   /** The services that may lose their state. */
   resetState?: string[];
   windows?: OpenWindows;

@@ -379,16 +379,19 @@ export interface WorkflowInspection {
   sql(query: QueryCode, options: Pick<ReplayOptions, 'since' | 'until' | 'params' | 'allowOutside'>): Promise<Replay>;
   /** Runs a query on live records, on a thread of its own, and changes nothing. It gets all that come once this resolves. */
   sql(query: QueryCode, options?: { params?: Record<string, unknown> }): Promise<LiveQuery>;
-  /** What a service runs, with its secrets hidden. */
-  code(service: string): Promise<RunningCode>;
+  /** What a service runs, with its secrets hidden. With `previous`, what a rollback would restore. */
+  code(service: string, options?: { previous?: boolean }): Promise<RunningCode>;
   /** Leave the key out for a service that remembers and has none. */
   state(service: string, key?: string): Promise<KeyState>;
   /** The newest `limit` that match, oldest first, and how many match in all. */
   deadLetters(filter?: DeadLetterFilter & { limit?: number }): Promise<{ total: number; letters: StoredDeadLetter[] }>;
   /** Journals them again for the node at which they failed. Resolves once that is on disk. */
   retryDeadLetters(filter?: DeadLetterFilter): Promise<{ retried: number; left: { number: number; why: string }[] }>;
-  /** Takes them off the list for good. Their bytes leave the disk at a purge, or when the room is needed. */
-  discardDeadLetters(numbers: number[]): Promise<{ discarded: number }>;
+  /**
+   * Takes those with these numbers, or all up to and including one, off the list for good. Their bytes leave the disk
+   * at a purge, or when the room is needed.
+   */
+  discardDeadLetters(which: number[] | { through: number }): Promise<{ discarded: number }>;
   /** Deletes them all, retried or not. Their numbers are not used again. */
   purgeDeadLetters(): Promise<{ purged: number }>;
 }

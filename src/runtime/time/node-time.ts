@@ -62,3 +62,7 @@ export function joined(spans: readonly Span[]): Span[] {
   }
   return result;
 }
+
+/** A timer at the end of time fires only once no more input can come. */
+export const timersText = (timers: number[], timeText: (time: number) => string): string =>
+  timers.map((time) => (time < END_OF_TIME ? timeText(time) : 'the end of the input')).join(', ');
