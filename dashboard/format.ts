@@ -19,6 +19,10 @@ export const clock = (at: number): string => new Date(at).toTimeString().slice(0
 export const shortened = (text: string, most: number): string =>
   text.length > most ? `${text.slice(0, most - 1)}…` : text;
 
+/** A query's version is six digits of a hash, which a "v" would run into, as it would into a word. */
+export const versionText = (version: string): string =>
+  /^[\da-f]{6}$/.test(version) ? `#${version}` : /^\d/.test(version) ? `v${version}` : version;
+
 export const isFixed = ({ replicaRange: range }: ServiceStatus): boolean =>
   range !== undefined && range.min === range.max;
 

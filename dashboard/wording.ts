@@ -9,6 +9,7 @@ export const CONTROLS = {
   subtree: 'Remove all that is downstream too',
   bypass: 'Bypass it',
   from: 'Reads from',
+  to: 'Also feeds',
 };
 
 const FLAGS: Record<string, string> = {
@@ -19,6 +20,7 @@ const FLAGS: Record<string, string> = {
   '--subtree': CONTROLS.subtree,
   '--bypass': CONTROLS.bypass,
   '--from': CONTROLS.from,
+  '--to': CONTROLS.to,
 };
 
 const PHRASES: [string, string][] = [

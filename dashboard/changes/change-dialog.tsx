@@ -4,7 +4,7 @@ import type { Api } from '../api.js';
 import { moment } from '../format.js';
 import { submitted, useTask } from '../hooks.js';
 import type { Live } from '../live.js';
-import { useRunningCode } from '../panels/code.js';
+import { RestoredCode, useRunningCode } from '../panels/code.js';
 import { Problems } from '../parts.js';
 import { CONTROLS } from '../wording.js';
 import { type Answer, apply, send } from './apply.js';
@@ -96,6 +96,10 @@ function ChangeForm({
   return (
     <form ref={form} class="fields" onSubmit={submitted(submit)} onInput={task.clear}>
       <h2>{title}</h2>
+      <p class="muted">
+        A change made here is stored with the running workflow, not in its file, and outlasts restarts and saves unless
+        you edit the same setting there or apply the whole file.
+      </p>
       <fieldset class="fields" disabled={busy} hidden={result?.applied}>
         <ChangeFields change={change} live={live} running={code.value} />
       </fieldset>
@@ -127,6 +131,7 @@ function ChangeForm({
           </div>
         )}
         {result && <Outcome result={result} />}
+        {previewed && change.verb === 'rollback' && <RestoredCode api={api} service={change.service} />}
         {previewed && request?.code && <Differences {...{ api, live, request }} />}
       </div>
       <div class="toolbar end">

@@ -4,9 +4,10 @@ import { useEffect, useState } from 'preact/hooks';
 import type { ReplayLine } from '../../src/api/routes/replay.js';
 import type { ReplayedRecord, ReplaySummary } from '../../src/runtime/public/handles.js';
 import { type Api, ApiError, apiError, servicePath } from '../api.js';
-import { amount, counted } from '../format.js';
+import { amount, counted, moment } from '../format.js';
 import type { Live } from '../live.js';
-import { Problems, Records } from '../parts.js';
+import { Problems } from '../parts.js';
+import { type Compared, fieldsOf, paired } from './compared.js';
 import { reachOf, SPANS } from './past.js';
 import type { ChangeRequest } from './requests.js';
 
@@ -69,6 +70,8 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
   }, []);
 
   const { summary, error, share } = found;
+  const rows = summary ? paired(found.old, found.new) : [];
+  const isCut = Math.max(summary?.onlyOld ?? 0, (isNew ? summary?.outputs : summary?.onlyNew) ?? 0) > SHOWN;
   return (
     <section class="outcome stack" aria-label="Differences">
       <h3>
@@ -90,13 +93,18 @@ export function Differences({ api, live, request }: { api: Api; live: Live; requ
             mild
             problems={summary.causes.map(({ error, place, count }) => ({ message: `${error} (×${count})`, place }))}
           />
+          {isCut && (
+            <p class="muted">
+              Only the last {SHOWN} {isNew ? 'records' : 'that differ in each version'} are listed.
+            </p>
+          )}
+          <Side title="Changed" tone="warn" rows={rows.filter((row) => row.old && row.new)} />
           <Side
             title={isNew ? 'Its records' : 'Only with the change'}
             tone="good"
-            count={isNew ? summary.outputs : summary.onlyNew}
-            records={found.new}
+            rows={rows.filter((row) => !row.old)}
           />
-          <Side title="Only without it" tone="bad" count={summary.onlyOld} records={found.old} />
+          <Side title="Only without it" tone="bad" rows={rows.filter((row) => !row.new)} />
         </>
       )}
     </section>
@@ -117,25 +125,35 @@ function verdictOf(
   return `For the ${counted(messages, 'message')} of that time, ${outcome}${failures}`;
 }
 
-function Side({
-  title,
-  tone,
-  count = 0,
-  records,
-}: {
-  title: string;
-  tone: string;
-  count?: number;
-  records: ReplayedRecord[];
-}): VNode | null {
-  if (count === 0) return null;
+function Side({ title, tone, rows }: { title: string; tone: string; rows: Compared[] }): VNode | null {
+  if (rows.length === 0) return null;
   return (
     <section class={`side ${tone}`} aria-label={title}>
       <h3>
-        {title}: {amount(count)}{' '}
-        {count > records.length && <span class="muted">(the last {records.length} are shown)</span>}
+        {title}: {rows.length}
       </h3>
-      <Records records={records} />
+      <ol class="rows">
+        {rows.map((row) => {
+          const { id, time } = (row.new ?? row.old) as ReplayedRecord;
+          return (
+            <li key={id}>
+              <time>{moment(time)}</time>
+              {fieldsOf(row).map(({ name, text, was }) => (
+                <span key={name}>
+                  <span class="muted">{name}</span>{' '}
+                  {was === undefined ? (
+                    text
+                  ) : (
+                    <mark>
+                      {was} → {text}
+                    </mark>
+                  )}
+                </span>
+              ))}
+            </li>
+          );
+        })}
+      </ol>
     </section>
   );
 }

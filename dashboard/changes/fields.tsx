@@ -1,11 +1,12 @@
 import type { VNode } from 'preact';
-import { useId } from 'preact/hooks';
+import { useId, useState } from 'preact/hooks';
 import type { RunningCode } from '../../src/runtime/public/handles.js';
 import { poolText } from '../format.js';
 import type { Live } from '../live.js';
 import { CONTROLS } from '../wording.js';
 import { ParamFields } from './params.js';
 import { reachOf, SPANS } from './past.js';
+import { inputsIn, possibleReaders } from './readers.js';
 import type { Change } from './requests.js';
 
 function QueryField({ label, text }: { label: string; text?: string }): VNode {
@@ -119,20 +120,26 @@ function firstQuery({ graph: { nodes } }: Live, at: string): string {
 }
 
 function InsertFields({ live, change: { service: at, query } }: { live: Live; change: Change }): VNode {
-  const ticks = (name: string, except: string): VNode[] =>
-    live.graph.nodes
-      .filter(({ kind }) => kind !== except && kind !== 'table')
-      .map((node) => (
-        <Tick
-          key={node.name}
-          name={name}
-          label={node.name}
-          value={node.name}
-          on={node.name === at && (name === 'from' || node.kind === 'sink')}
-        />
-      ));
+  const { nodes } = live.graph;
+  const outputs = nodes.filter(({ kind }) => kind === 'source' || kind === 'service').map(({ name }) => name);
+  const [inputs, setInputs] = useState(query ? inputsIn(firstQuery(live, at)) : outputs.filter((name) => name === at));
+  const readInputs = ({ target }: Event): void => {
+    const form = new FormData((target as HTMLInputElement).form ?? undefined);
+    const sql = String(form.get('sql')).trim();
+    setInputs(sql ? inputsIn(sql) : form.getAll('from').map(String));
+  };
+  const { to, before } = possibleReaders(nodes, inputs);
+  const ticks = (name: string, legend: string, choices: string[], on?: string): VNode | false =>
+    choices.length > 0 && (
+      <fieldset>
+        <legend>{legend}</legend>
+        {choices.map((choice) => (
+          <Tick key={choice} name={name} label={choice} value={choice} on={choice === on} />
+        ))}
+      </fieldset>
+    );
   return (
-    <>
+    <div class="fields" onInput={readInputs}>
       <label>
         Name
         <input name="name" required autocomplete="off" autocapitalize="off" />
@@ -143,19 +150,17 @@ function InsertFields({ live, change: { service: at, query } }: { live: Live; ch
         <CodeFields builtIns={live.settings.builtIns} />
       )}
       <ParamFields />
-      {!query && (
-        <fieldset>
-          <legend>{CONTROLS.from} (not needed for a query)</legend>
-          {ticks('from', 'sink')}
-        </fieldset>
+      {!query && ticks('from', `${CONTROLS.from} (not needed for a query)`, outputs, at)}
+      {ticks('to', `${CONTROLS.to}: these get its records besides what they read now`, to)}
+      {ticks(
+        'before',
+        'Goes before: these get its records in place of what it reads',
+        before,
+        outputs.includes(at) ? undefined : at,
       )}
-      <fieldset>
-        <legend>Goes before (optional)</legend>
-        {ticks('before', 'source')}
-      </fieldset>
       <StateField live={live} kept={CONTROLS.resetState} />
       <Checks />
-    </>
+    </div>
   );
 }
 

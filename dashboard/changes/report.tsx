@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { TrialReport, VersionFigures } from '../../src/runtime/public/handles.js';
-import { amount, counted, duration } from '../format.js';
+import { amount, counted, duration, versionText } from '../format.js';
 import { Json, Problems, Table } from '../parts.js';
 import { inPageWords } from '../wording.js';
 import type { Answer } from './apply.js';
@@ -8,7 +8,7 @@ import type { Answer } from './apply.js';
 export function Report({ report }: { report: TrialReport }): VNode {
   const { records, missed, old, differing, differences, notTried } = report;
   const row = (label: string, { version, outputs, errors, microsecondsPerRecord }: VersionFigures): string[] => [
-    `${label} v${version}`,
+    `${label} ${versionText(version)}`,
     amount(outputs),
     amount(errors),
     `${amount(microsecondsPerRecord)} µs`,

@@ -68,11 +68,11 @@ export function requestOf(
     case 'scale':
       return { verb, service, options: { replicas: text(form, 'replicas') ? Number(text(form, 'replicas')) : 'auto' } };
     case 'insert': {
-      const before = form.has('before') ? form.getAll('before') : undefined;
+      const [before, to] = ['before', 'to'].map((name) => (form.has(name) ? form.getAll(name) : undefined));
       const isQuery = text(form, 'sql') !== '' || /\.sql$/i.test(text(form, 'code'));
       const [code, from] = [codeIn(form), isQuery ? undefined : form.getAll('from')];
       if (from?.length === 0) throw refusal('Choose at least one node for it to read.');
-      return { verb, service: text(form, 'name'), code, options: { from, before, since, ...checks } };
+      return { verb, service: text(form, 'name'), code, options: { from, before, to, since, ...checks } };
     }
     case 'remove': {
       const readers = text(form, 'readers');

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { Fault, ServiceStatus } from '../../src/runtime/public/handles.js';
-import { amount, isFixed, percent, shortened } from '../format.js';
+import { amount, isFixed, percent, shortened, versionText } from '../format.js';
 import { faultText, toneOfFault } from '../health.js';
 import type { NodeStatus } from './figures.js';
 import type { Box } from './layout.js';
@@ -47,7 +47,7 @@ function Pool({ service }: { service: ServiceStatus }): VNode {
   return (
     <>
       <span class="line">
-        <span>v{shortened(version, 9)}</span>
+        <span>{shortened(versionText(version), 10)}</span>
         <span>{amount(pending)} waiting</span>
       </span>
       <span class="line">

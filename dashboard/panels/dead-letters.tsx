@@ -13,13 +13,12 @@ type Outcome = Partial<Awaited<ReturnType<WorkflowInspection['retryDeadLetters']
 
 const SHOWN = 50;
 
-/** A purge also counts the letters that had left the list before. */
 function outcomeText({ retried, discarded }: Outcome): string {
-  return retried === undefined ? `Discarded ${discarded ?? 'all'}. ` : `Retried ${retried}. `;
+  return retried === undefined ? `Discarded ${discarded}. ` : `Retried ${retried}. `;
 }
 
 export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VNode {
-  const [listing, setListing] = useState<Listing>();
+  const [listing, setListing] = useState<Listing & { at: number }>();
   const [error, setError] = useState<ApiError>();
   const action = useTask<Outcome>();
   const [confirming, setConfirming] = useState(false);
@@ -27,22 +26,26 @@ export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VN
   // On request only: a list that moved would slip from under the pointer, and reading it costs disk time.
   const load = (): void => {
     setError(undefined);
-    api.get<Listing>('dead-letters', { limit: SHOWN }).then(setListing, (thrown) => setError(apiError(thrown)));
+    api.get<Listing>('dead-letters', { limit: SHOWN }).then(
+      (found) => setListing({ ...found, at: Date.now() }),
+      (thrown) => setError(apiError(thrown)),
+    );
   };
   useEffect(load, [action.value, left > 0]);
-  const send = (verb: 'retry' | 'discard' | 'purge', which: object = {}): Promise<void> => {
+  const send = (verb: 'retry' | 'discard', which: object): Promise<void> => {
     setConfirming(false);
     return action.run(() => api.post(`dead-letters/${verb}`, which));
   };
 
   if (!listing) return error ? <Problems problems={error.problems} /> : <Empty title="Loading…" />;
-  const { total, letters } = listing;
+  const { total, letters, at } = listing;
   return (
     <div class="stack">
       <div class="toolbar">
         <p class="note" role="status">
           {action.value && outcomeText(action.value)}
-          {total > 0 && `${counted(total, 'dead letter')}${total > SHOWN ? `; these are the newest ${SHOWN}` : ''}`}
+          {total > 0 &&
+            `${counted(total, 'dead letter')} at ${moment(at)}${total > SHOWN ? `; these are the newest ${SHOWN}` : ''}`}
         </p>
         <button type="button" onClick={load}>
           Refresh
@@ -58,14 +61,16 @@ export function DeadLetters({ api, live: { status }, onChange }: PanelProps): VN
           </>
         )}
       </div>
-      {confirming && (
+      {confirming && total > 0 && (
         <div class="toolbar problem" role="alert">
-          <p>This deletes {counted(Math.max(left, total), 'dead letter')} for good.</p>
+          <p>
+            This discards {counted(total, 'dead letter')} for good. Any that came after {moment(at)} are kept.
+          </p>
           <button type="button" onClick={() => setConfirming(false)}>
             Cancel
           </button>
-          <button type="button" onClick={() => send('purge')}>
-            Delete
+          <button type="button" onClick={() => send('discard', { through: letters.at(-1)?.number })}>
+            Discard
           </button>
         </div>
       )}

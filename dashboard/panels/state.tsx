@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
 import type { KeyState } from '../../src/runtime/public/handles.js';
+import { timersText } from '../../src/runtime/time/node-time.js';
 import { servicePath } from '../api.js';
 import { moment } from '../format.js';
 import { submitted, useChosen, useTask } from '../hooks.js';
@@ -37,7 +38,7 @@ export function StateLookup({ api, live: { status }, selected }: PanelProps): VN
       {Object.entries(found?.states ?? {}).map(([name, { value, timers, expires, ...rest }]) => (
         <div key={name}>
           <h3>{name}</h3>
-          {timers.length > 0 && <p class="muted">Timers at {timers.map(moment).join(', ')}</p>}
+          {timers.length > 0 && <p class="muted">Timers at {timersText(timers, moment)}</p>}
           {expires !== undefined && <p class="muted">Expires at {moment(expires)}</p>}
           {value !== undefined && <Json value={value} />}
           {Object.keys(rest).length > 0 && <Json value={rest} />}

@@ -41,7 +41,8 @@ const workflows = {
 tables: { fences: { type: file, path: fences.json } }
 services:
   fast: { sql: SELECT vehicle FROM vans WHERE speed > 30 }
-  visits: { from: vans, use: geofence, tables: fences }`,
+  visits: { from: vans, use: geofence, tables: fences }
+sinks: { alerts: { from: visits, type: file, path: ./alerts.ndjson } }`,
   ailing: `
 services: { hangs: { from: vans, module: ./hangs.ts }, idle: { from: vans, module: ./v1.ts } }
 sinks: { dead: { from: vans, type: http, url: "http://127.0.0.1:${closedPort}/" } }`,
@@ -94,9 +95,10 @@ async function visit(workflow: keyof typeof workflows, token = run.token) {
     await see(page, 'nothing has changed yet');
   };
   const dialog = page.getByRole('dialog');
-  const previewAndApply = async () => {
+  const previewAndApply = async (check?) => {
     const { revision } = await status();
     await preview();
+    await check?.();
     expect(await status()).toMatchObject({ revision });
     await press(page, 'Apply');
     await see(page, `Live as revision ${revision + 1}`);
@@ -159,8 +161,14 @@ it('shows taps, state and dead letters as text and under their own node, and cle
 
   await ingest('fleet', [{}, {}]);
   await press(page, 'Discard all');
-  await see(page, 'This deletes 2 dead letters for good');
-  await press(page, 'Delete');
+  await see(page, 'This discards 2 dead letters for good');
+  await ingest('fleet', [{ late: true }]);
+  await page.getByRole('tab', { name: /Dead letters\s*3/ }).waitFor();
+  await press(page, 'Discard');
+  await see(page, 'Discarded 2. 1 dead letter');
+  expect((await api('dead-letters')).letters).toMatchObject([{ record: { late: true } }]);
+  await press(page, 'Discard all');
+  await press(page, 'Discard');
   await see(page, 'No dead letters');
   expect(await api('dead-letters')).toMatchObject({ total: 0 });
 
@@ -264,6 +272,12 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await press(page, 'Edit');
   const query = dialog.getByLabel('Query in SQL');
   expect(await query.inputValue()).toBe('SELECT vehicle FROM vans WHERE speed > 30');
+  await query.fill('SELECT vehicle, time AS at FROM vans WHERE speed > 30');
+  await preview();
+  await dialog.getByRole('region', { name: 'Changed' }).waitFor();
+  expect(await dialog.locator('mark').allInnerTexts()).toEqual(
+    Array(2).fill(expect.stringMatching(/^none → .*\d:\d\d$/)),
+  );
   await query.fill('SELECT vehicle FROM vans WHERE speed > 20 AND speed < 38');
   await preview();
   await see(page, /History reaches back only .* 4 records in place of 2/);
@@ -275,12 +289,15 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await see(page, 'Live as revision 2');
   expect((await api('services/fast/code')).sql).toContain('speed < 38');
   await dialog.getByRole('button', { name: 'Roll back' }).click();
-  await previewAndApply();
+  await previewAndApply(() =>
+    dialog.getByRole('region', { name: 'What it restores' }).getByText('speed > 30').waitFor(),
+  );
+  expect(await node(page, 'fast').innerText()).toMatch(/\s#[\da-f]{6}\s/);
   expect((await api('services/fast/code')).sql).toContain('speed > 30');
 
   await node(page, 'fences').click();
   await see(page, 'Rows');
-  expect(await page.locator('.edge path[d]').count()).toBe(3);
+  expect(await page.locator('.edge path[d]').count()).toBe(4);
   await press(page, 'Insert a service');
   await page.getByRole('checkbox', { name: 'vans' }).waitFor();
   expect(await page.getByRole('checkbox', { name: 'fences' }).count()).toBe(0);
@@ -293,7 +310,25 @@ it('edits a query on a phone, shows what would have differed, and rolls it back'
   await query.fill(
     'SELECT vehicle, count(*) OVER (PARTITION BY vehicle ORDER BY time) AS n FROM vans WHERE speed > 30',
   );
+  const choices = (name: RegExp) => dialog.getByRole('group', { name });
+  await choices(/^Goes before/)
+    .getByLabel('visits')
+    .waitFor();
+  expect(
+    await choices(/^Goes before/)
+      .locator('label')
+      .allInnerTexts(),
+  ).toEqual(['fast', 'visits']);
+  expect(
+    await choices(/^Also feeds/)
+      .locator('label')
+      .allInnerTexts(),
+  ).toEqual(['visits', 'alerts']);
+  await choices(/^Also feeds/)
+    .getByLabel('alerts')
+    .check();
   await preview();
+  await see(page, 'sink alerts: reads visits → visits, seen');
   await see(page, 'it would have given 2 records');
   await press(page, 'Build it from history');
   await press(page, 'Apply');
@@ -338,6 +373,11 @@ it('edits a param beside a secret, and says what became of a change whose answer
   await see(page, 'The connection was lost, but the change was made');
   expect((await api('services/counter/code')).params.limit).toBe(7.5);
   expect(sent).toEqual([{ limit: 7.5 }, { limit: 7.5 }]);
+  await dialog.getByRole('button', { name: 'Roll back' }).click();
+  await preview();
+  await see(page, 'in place of 7.5');
+  expect(await dialog.locator('.values').innerText()).toMatch(/limit\s+5 in place of 7.5\s+password\s+\*{3}/);
+  expect(await page.content()).not.toContain(SECRET);
 });
 
 it('shows each fault in the header, the switcher and the graph', async () => {
