@@ -33,6 +33,7 @@ export interface Handover {
 export class Control {
   readonly secrets: ClusterSecrets;
   private readonly published: PublishedPlans;
+  private known = { version: -1, handovers: [] as Handover[] };
 
   constructor(
     readonly table: Table,
@@ -104,8 +105,12 @@ export class Control {
       this.table.put(`shadow/${id}`, shadow && sealPart(shadow, ['services', shadow.service], this.secrets.key)),
   };
 
+  /** The sequencer asks at every message that its node reads. */
   get handovers(): Handover[] {
-    return this.table.list<Handover>('handover/').map(({ value }) => value);
+    const { version } = this.table;
+    if (this.known.version !== version)
+      this.known = { version, handovers: this.table.list<Handover>('handover/').map(({ value }) => value) };
+    return this.known.handovers;
   }
 
   putHandover(table: number, handover: Handover | undefined): Promise<void> {

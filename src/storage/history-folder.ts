@@ -110,6 +110,8 @@ export class HistoryFolder {
       for (const name of await prepareFolder(join(path, kind)))
         this.note(join(path, kind, name), await disk.size(join(path, kind, name)));
     }
+    // After a power cut, one that was being moved may be in both folders.
+    await this.delete(join(path, 'journal', basename(storage.journal.oldest.path)));
     this.segments = await findSegments(join(path, 'journal'));
     const last = this.segments.at(-1);
     if (last && last.ordinal + 1 !== storage.journal.oldest.ordinal) throw damaged(path, 'a segment is missing');

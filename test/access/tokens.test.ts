@@ -44,7 +44,7 @@ test('every registered route admits only the tokens meant for it', async () => {
     }
     const reads =
       method !== 'POST' &&
-      /(metrics|status|history|tap|state|model|graph|openapi\.json|dashboard\/(settings|overview|map)|dead-letters(\/:number)?)$/.test(
+      /(metrics|status|history|tap|state|model|graph|openapi\.json|dashboard\/(settings|overview|map|events|events\/news|track)|views(\/:view(\/:key)?)?|dead-letters(\/:number)?)$/.test(
         route,
       );
     const expected = /^\/(healthz|readyz|dashboard\/:file)?$/.test(route)

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { moment } from '../../src/cli/history.js';
@@ -80,10 +80,18 @@ test("it gives way within the journal's budget and on a disk that fills, and hol
 });
 
 test('a damaged history stops no start, and 0 deletes it', async () => {
-  const run = await project(passOn({ history: '8s' }), {}, { workers: 1 });
+  const run = await project(passOn({ journal: '64kB' }), {}, { workers: 1 });
   const folder = join(run.folder, 'data/workflows/workflow/history');
-  await run.send([{ place: 'Elm Street' }]);
+  await run.send([{ place: 'Elm Street', padding: 'x'.repeat(9000) }]);
   await until(() => readdirSync(join(folder, 'journal')).length > 0);
+  // A power cut may leave a segment in both folders, which is no damage.
+  await run.restart(() => {
+    const [oldest] = readdirSync(join(folder, '../journal'));
+    cpSync(join(folder, '../journal', oldest), join(folder, 'journal', oldest));
+  });
+  expect((await readAll(run.workflow.sql(everything, { since: '1h' }))).values).toMatchObject([
+    { place: 'Elm Street' },
+  ]);
   await run.restart(() => rmSync(join(folder, 'journal'), { recursive: true }));
   await until(() => historyOf(run));
   await expect(run.workflow.sql(everything, { since: '1h' })).rejects.toThrow(/goes back only to/);

@@ -37,6 +37,7 @@ export function contextOf(
   const control = {
     table: { version: 0, async catchUp() {}, get() {} },
     plans: published,
+    handovers: [],
     plan: (revision: number) => published[revision - 1],
     bundle: () => ({}),
     skipsFor: () => [],

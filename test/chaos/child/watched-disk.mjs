@@ -5,6 +5,7 @@ import { dirname, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 const AREAS = [
+  ['history', /\/history\//],
   ['cursor', /cursor\.json/],
   ['journal', /\/journal\//],
   ['outbox', /\/outboxes\//],
@@ -84,7 +85,8 @@ export function watchDisk({ root, reached, isFull }) {
     naming(from);
     naming(to);
     fs.renameSync(from, to);
-    reached(`${areaOf(to)} renamed`);
+    // The journal trims a segment by moving it to the history.
+    reached(from.endsWith('.log') ? `${areaOf(from)} trimmed` : `${areaOf(to)} renamed`);
   };
   fs.promises.rm = async (path, options) => {
     if (!isWatched(path) || !keep(path)) return rm(path, options);
