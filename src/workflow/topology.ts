@@ -130,6 +130,13 @@ export function wayTo(topology: Topology, node: number): number | undefined {
   return topology.has(node) ? node : [...topology.values()].find(({ serves }) => serves?.includes(node))?.id;
 }
 
+/** Those nodes, and after them all that lie upstream, the nearest first. */
+export function withAncestors(topology: Topology, nodes: TopologyNode[]): TopologyNode[] {
+  const all = new Set(nodes);
+  for (const { inputs } of all) for (const { from } of inputs) all.add(topology.get(from) as TopologyNode);
+  return [...all];
+}
+
 /** Whether a replay is sure to make these nodes give what they first gave. */
 export function isRepeatable({ deployments }: Plan, topology: Topology): boolean {
   return [...topology.values()].every(({ kind, name }) => kind !== 'service' || deployments[name].repeatable);

@@ -6,7 +6,14 @@ import { keyedProcess } from '../../operators/keyed-process.js';
 import { defineService, type ServiceDefinition } from '../../operators/service.js';
 import { fieldReader } from '../../workflow/field-reader.js';
 import type { MigrationStep, Plan } from '../../workflow/plan.js';
-import { isPooled, type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
+import {
+  isPooled,
+  type Topology,
+  type TopologyNode,
+  tableOf,
+  topologyOf,
+  withAncestors,
+} from '../../workflow/topology.js';
 import { KeyedState } from '../engine/keyed-state.js';
 import type { Delay } from '../engine/patience.js';
 import { type LoadedMigration, type LoadedModule, Program } from '../engine/program.js';
@@ -163,9 +170,9 @@ export function programIdentity(plan: Plan, { kind, name }: TopologyNode): strin
 
 /** Equal for two plans if the node gets the same records under both. */
 export function upstreamIdentity(plan: Plan, topology: Topology, { inputs }: TopologyNode): string {
-  const upstream = new Set(inputs.map(({ from }) => topology.get(from) as TopologyNode));
-  for (const node of upstream) for (const { from } of node.inputs) upstream.add(topology.get(from) as TopologyNode);
-  return JSON.stringify([inputs, [...upstream].map((node) => [programIdentity(plan, node), node.inputs])]);
+  const parents = inputs.map(({ from }) => topology.get(from) as TopologyNode);
+  const upstream = withAncestors(topology, parents);
+  return JSON.stringify([inputs, upstream.map((node) => [programIdentity(plan, node), node.inputs])]);
 }
 
 export type ProgramFactory = (plan: Plan, node: TopologyNode) => Program;

@@ -7,7 +7,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ancestors, descendants, inputName, topologicalOrder } from '../../workflow/graph.js';
 import { type Plan, partitionKey, withNewTag } from '../../workflow/plan.js';
 import type { EdgeSpec } from '../../workflow/spec.js';
-import { type Topology, type TopologyNode, tableOf, topologyOf } from '../../workflow/topology.js';
+import { type Topology, type TopologyNode, tableOf, topologyOf, withAncestors } from '../../workflow/topology.js';
 
 /** The name under which a diff runs the live version. No node of a workflow can have it. */
 export const LIVE_VERSION = '$live';
@@ -161,12 +161,6 @@ function copyNode(plan: Plan, as: string, origin: Plan, name: string, wired = or
     const partition = wired.partitions?.[partitionKey(name, edge)];
     if (partition) plan.partitions = { ...plan.partitions, [partitionKey(as, edge)]: partition };
   }
-}
-
-function withAncestors(topology: Topology, nodes: TopologyNode[]): TopologyNode[] {
-  const all = new Set(nodes);
-  for (const { inputs } of all) for (const { from } of inputs) all.add(topology.get(from) as TopologyNode);
-  return [...all];
 }
 
 /** A service that remembers has had the past already, so nothing goes through one. */

@@ -8,7 +8,7 @@ import { unlessDiskFull } from '../../storage/disk.js';
 import type { Outbox } from '../../storage/outbox.js';
 import { branchOf, TRUNK } from '../../workflow/branches.js';
 import { historyOf, isFiniteSource } from '../../workflow/connectors.js';
-import { keyedTables, topologyOf } from '../../workflow/topology.js';
+import { keyedTables } from '../../workflow/topology.js';
 import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
 import {
   type HistoryReader,
@@ -223,7 +223,7 @@ export class HistoryKeeper implements JournalHistory {
     if (!isKept) return history.begin(undefined);
     let { seq } = kept;
     for (const { id } of plan.branches ?? []) {
-      if (![...topologyOf(plan, id).values()].some(({ keyed }) => keyed)) continue;
+      if (keyedTables(plan, id).length === 0) continue;
       await history.save(kept);
       const keepBranch = async (): Promise<boolean> => {
         seq = checkpoints.seqOf(id);
