@@ -38,8 +38,9 @@ export class ReplayPlans {
     this.downstream = replayed.emitPast ? statelessReach(replayed.next, replayed.service) : [];
   }
 
-  get service(): string {
-    return this.replayed.service;
+  /** Where a diff holds the live version's state. No plan has given out this number. */
+  get liveTable(): number {
+    return this.replayed.next.nextId + 1;
   }
 
   get inheritsState(): boolean {
@@ -115,7 +116,7 @@ export class ReplayPlans {
     for (const [name, own] of this.versions()) copyNode(plan, name, own, service, this.wiredIn(past, own));
     if (diff) {
       plan.ids[LIVE_VERSION] = next.nextId;
-      plan.deployments[LIVE_VERSION] = { ...plan.deployments[LIVE_VERSION], table: next.nextId + 1 };
+      plan.deployments[LIVE_VERSION] = { ...plan.deployments[LIVE_VERSION], table: this.liveTable };
     }
     for (const name of this.downstream) copyNode(plan, name, next, name, next, [service, ...this.downstream]);
     return [...this.versions().map(([name]) => name), ...this.downstream].map((name) => plan.ids[name]);

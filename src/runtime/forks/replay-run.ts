@@ -171,7 +171,7 @@ export class ReplayRun {
         }
         await this.call((thread) => thread.call('copyReplayState', [then.table, table]));
       }
-      if (diff) await this.call((thread) => thread.call('copyReplayState', [table, next.nextId + 1]));
+      if (diff) await this.call((thread) => thread.call('copyReplayState', [table, this.plans.liveTable]));
     }
     await this.install();
   }
