@@ -26,7 +26,7 @@ import { createLogger, type LogLevel } from '../telemetry/create-logger.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Telemetry } from '../telemetry/sdk.js';
 import { startTelemetry } from '../telemetry/start.js';
-import { isFiniteSource } from '../workflow/connectors.js';
+import { isFiniteWorkflow } from '../workflow/connectors.js';
 import { localDataDir, sameTarget } from './client.js';
 import { DEFAULT_PORT, usageError } from './options.js';
 import { printNote } from './output.js';
@@ -82,7 +82,7 @@ export async function run(
 /** Nobody depends on the address of a batch job, so it can run beside a live runtime. */
 async function readsOnlyFiles(files: string[]): Promise<boolean> {
   const loaded = await Promise.all(files.map(loadWorkflowAtStart));
-  return loaded.every(({ spec }) => Object.values(spec.sources).every(isFiniteSource));
+  return loaded.every(({ spec }) => isFiniteWorkflow(spec));
 }
 
 export async function runNode(

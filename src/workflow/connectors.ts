@@ -91,11 +91,16 @@ export function isFiniteSource(source: ConnectorNode): boolean {
   return traitsOf('sources', source).finite === true;
 }
 
+/** Whether a run ends by itself, since all of its sources do. */
+export function isFiniteWorkflow({ sources }: Pick<WorkflowSpec, 'sources'>): boolean {
+  return Object.values(sources).every(isFiniteSource);
+}
+
 const DEFAULT_HISTORY_MS = 86_400_000;
 
 /** For how long one machine keeps its journal. Files are their own history. */
-export function historyOf({ storage, sources }: WorkflowSpec): number {
-  return storage.history ?? (Object.values(sources).every(isFiniteSource) ? 0 : DEFAULT_HISTORY_MS);
+export function historyOf(spec: WorkflowSpec): number {
+  return spec.storage.history ?? (isFiniteWorkflow(spec) ? 0 : DEFAULT_HISTORY_MS);
 }
 
 export function isPosted(source: ConnectorNode): boolean {

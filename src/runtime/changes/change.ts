@@ -12,7 +12,7 @@ import type { ConnectorContext } from '../../connector/define.js';
 import type { TableChange } from '../../storage/table-store.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { inSpan, inStep, type Span } from '../../telemetry/tracing.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
+import { isFiniteWorkflow } from '../../workflow/connectors.js';
 import { asStored, mergeEdits } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan, withBackfilledTable } from '../../workflow/plan.js';
 import { diffPlans, effectsOf } from '../../workflow/plan-diff.js';
@@ -279,7 +279,7 @@ export async function changeAtStart(host: StartHost, spec: WorkflowSpec, folder:
     // Only the stored plan knows whether a source that did not load has an end.
     const { sources } = spec.unloaded ? host.plans.last.plan.spec : spec;
     // A gateway that restarts unattended must not stay down for an edit that was never deployed. A batch job may.
-    if (Object.values(sources).every(isFiniteSource)) throw error;
+    if (isFiniteWorkflow({ sources })) throw error;
     host.log.error(
       { problem: error.message },
       'The edits since the last run are refused; the stored plan runs instead',

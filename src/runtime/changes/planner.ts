@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ContraflowError, messageOf, type Problem } from '../../base/errors.js';
 import { noteSecrets } from '../../base/redaction.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
+import { isFiniteWorkflow } from '../../workflow/connectors.js';
 import { asStored } from '../../workflow/edits.js';
 import { type Blueprint, blueprintOf, type Plan, type ServiceDescription } from '../../workflow/plan.js';
 import { stateWarnings } from '../../workflow/plan-diff.js';
@@ -133,7 +133,7 @@ function checkLosses(previous: Plan, plan: Plan, choices: Choices = {}): Problem
   const losses = operatorLosses(previous, plan, [...resetState, ...rollBack]);
   const problems = (hint: string): Problem[] => losses.map((message) => ({ message, hint }));
   // Whoever edits a service between two runs over files is trying things out, and has no running workflow to reset.
-  if (atStart && Object.values(plan.spec.sources).every(isFiniteSource)) {
+  if (atStart && isFiniteWorkflow(plan.spec)) {
     return problems('To read the files again from their start, use a new --data-dir.');
   }
   if (preview) return problems('The change is refused without --reset-state, which empties all state of the service.');

@@ -7,7 +7,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import { figure, timeText } from '../../base/quantities.js';
 import { type BranchChoices, branchOf, nextBranches, TRUNK } from '../../workflow/branches.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
+import { isFiniteWorkflow } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Tally } from '../engine/outcome.js';
 import type { BranchReading } from '../observe/branches.js';
@@ -43,7 +43,7 @@ export class Regrouping {
   observe(totals: Record<number, Tally>, trunkLagMs: number, branches: BranchReading[]): void {
     const [plan, at, before] = [this.run.plans.latest, performance.now(), this.sample];
     // A file is always behind, and nobody waits for any one of its results.
-    if (Object.values(plan.spec.sources).every(isFiniteSource)) return;
+    if (isFiniteWorkflow(plan.spec)) return;
     if (before && at - before.at < SHORTEST_WINDOW_MS) return;
     const work = Object.entries(totals).map(([id, { in: records, cpuMs }]): [number, Work] => [
       +id,

@@ -12,7 +12,7 @@ import type { Outbox } from '../../storage/outbox.js';
 import { type EncodedRecords, readOutputRecords, writeOutputRecord } from '../../storage/output-records.js';
 import type { Logger } from '../../telemetry/logger.js';
 import { branchOf, TRUNK } from '../../workflow/branches.js';
-import { isFiniteSource } from '../../workflow/connectors.js';
+import { isFiniteWorkflow } from '../../workflow/connectors.js';
 import type { Plan } from '../../workflow/plan.js';
 import type { Budget, StorageSpec } from '../../workflow/spec.js';
 import { isUnreadable } from '../engine/dead-letter.js';
@@ -106,7 +106,7 @@ export class Budgets {
     const { storage, plans } = this.options;
     const { size, whenFull } = this.spec.journal;
     if (whenFull !== 'drop-oldest' || storage.journal.bytes <= size) return 0;
-    const live = !Object.values(plans.latest.spec.sources).every(isFiniteSource);
+    const live = !isFiniteWorkflow(plans.latest.spec);
     return live ? storage.journal.excess(size * AFTER_DROP) : 0;
   }
 

@@ -7,7 +7,7 @@ import { BROADCAST_GROUP } from '../../base/key-groups.js';
 import { unlessDiskFull } from '../../storage/disk.js';
 import type { Outbox } from '../../storage/outbox.js';
 import { branchOf, TRUNK } from '../../workflow/branches.js';
-import { historyOf, isFiniteSource } from '../../workflow/connectors.js';
+import { historyOf, isFiniteWorkflow } from '../../workflow/connectors.js';
 import { keyedTables } from '../../workflow/topology.js';
 import { DEAD_LETTERS, summaryOf } from '../executor/progress.js';
 import {
@@ -125,7 +125,7 @@ export class HistoryKeeper implements JournalHistory {
   }
 
   private get isLive(): boolean {
-    return !Object.values(this.parts.stored.plans.latest.spec.sources).every(isFiniteSource);
+    return !isFiniteWorkflow(this.parts.stored.plans.latest.spec);
   }
 
   private get budget(): number {
