@@ -1,4 +1,6 @@
+import type { RefObject } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
+import type uPlot from 'uplot';
 import { type ApiError, apiError } from './api.js';
 
 /** Runs `step` again and again while the page can be seen. `start` makes it anew whenever `inputs` change. */
@@ -65,6 +67,27 @@ export function useChosen(options: string[], selected: string | undefined): [str
     if (selected !== undefined && options.includes(selected)) choose(selected);
   }, [selected]);
   return [chosen !== undefined && options.includes(chosen) ? chosen : options[0], choose];
+}
+
+/** A plot that stays as wide as the element which gets `holder`. `create` makes it anew whenever `inputs` change. */
+export function usePlot(
+  create: (target: HTMLElement) => uPlot,
+  inputs: unknown[],
+): [holder: RefObject<HTMLDivElement | null>, plot: uPlot | undefined] {
+  const holder = useRef<HTMLDivElement>(null);
+  const [plot, setPlot] = useState<uPlot>();
+  useEffect(() => {
+    const target = holder.current as HTMLElement;
+    const made = create(target);
+    const resizing = new ResizeObserver(() => made.setSize({ width: target.clientWidth, height: made.height }));
+    resizing.observe(target);
+    setPlot(made);
+    return () => {
+      resizing.disconnect();
+      made.destroy();
+    };
+  }, inputs);
+  return [holder, plot];
 }
 
 export function submitted(handle: (form: FormData) => void): (event: Event) => void {

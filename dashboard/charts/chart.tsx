@@ -1,13 +1,13 @@
 import type { VNode } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
-import type uPlot from 'uplot';
+import { useEffect, useState } from 'preact/hooks';
 import type { Sample } from '../../src/api/routes/dashboard.js';
 import type { HistoryEntry } from '../../src/runtime/public/handles.js';
 import { clock } from '../format.js';
+import { usePlot } from '../hooks.js';
 import { Explanation, toneOf } from '../panels/history.js';
 import { Key } from '../parts.js';
 import type { Theme } from '../theme.js';
-import { type ChartSpec, columnsOf, createPlot, HEIGHT, INSET, spanOf } from './plot.js';
+import { type ChartSpec, columnsOf, createPlot, INSET, spanOf } from './plot.js';
 
 interface Props {
   spec: ChartSpec;
@@ -17,21 +17,9 @@ interface Props {
 }
 
 export function Chart({ spec, samples, marks, theme }: Props): VNode {
-  const holder = useRef<HTMLDivElement>(null);
-  const [plot, setPlot] = useState<uPlot>();
   const [pointed, setPointed] = useState<number>();
   const [explained, setExplained] = useState<HistoryEntry>();
-  useEffect(() => {
-    const target = holder.current as HTMLElement;
-    const made = createPlot(spec, target, setPointed);
-    const resizing = new ResizeObserver(() => made.setSize({ width: target.clientWidth, height: HEIGHT }));
-    resizing.observe(target);
-    setPlot(made);
-    return () => {
-      resizing.disconnect();
-      made.destroy();
-    };
-  }, [theme]);
+  const [holder, plot] = usePlot((target) => createPlot(spec, target, setPointed), [theme]);
   useEffect(() => plot?.setData(columnsOf(spec, samples)), [plot, samples]);
 
   const shown = samples.at(pointed ?? -1);

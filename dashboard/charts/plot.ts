@@ -11,7 +11,7 @@ export interface ChartSpec {
   series: { field: keyof Sample; label: string; tone: string }[];
 }
 
-export const HEIGHT = 98;
+const HEIGHT = 98;
 /** Of the plotted area within the chart, which the marks share. */
 export const INSET = { left: 48, right: 12 };
 const SHORTEST_SPAN_MS = 60_000;

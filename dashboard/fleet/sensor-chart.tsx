@@ -1,9 +1,10 @@
 import type { VNode } from 'preact';
-import { useEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { useEffect, useMemo, useRef } from 'preact/hooks';
 import uPlot from 'uplot';
 import type { TrackPoint } from '../../src/api/fleet/track.js';
 import { capitalised, numberText, quantityOf } from '../../src/api/fleet/units.js';
 import { clock } from '../format.js';
+import { usePlot } from '../hooks.js';
 import { colour, type Theme } from '../theme.js';
 
 const HEIGHT = 110;
@@ -51,17 +52,14 @@ function showMoment(plot: uPlot, at: number | undefined): void {
 
 export function SensorChart(props: Props): VNode {
   const { name, points, gapMs, at, theme } = props;
-  const holder = useRef<HTMLDivElement>(null);
   const latest = useRef(props);
   latest.current = props;
-  const [plot, setPlot] = useState<uPlot>();
   const readings = useMemo(() => points.filter(({ sensors }) => Object.hasOwn(sensors, name)), [points]);
   const isSwitch = typeof readings[0]?.sensors[name] === 'boolean';
   const { label, unit, factor } = quantityOf(name);
   const switchText = (value: unknown): string => (name === 'ignition' ? ['off', 'on'] : ['no', 'yes'])[Number(value)];
 
-  useEffect(() => {
-    const target = holder.current as HTMLElement;
+  const create = (target: HTMLElement): uPlot => {
     const axis = { stroke: colour('muted'), font: `10px ${colour('font')}`, ticks: { show: false }, gap: 4 };
     const options: uPlot.Options = {
       width: target.clientWidth,
@@ -114,15 +112,9 @@ export function SensorChart(props: Props): VNode {
         },
       ],
     };
-    const made = new uPlot(options, [[], []], target);
-    const resizing = new ResizeObserver(() => made.setSize({ width: target.clientWidth, height: HEIGHT }));
-    resizing.observe(target);
-    setPlot(made);
-    return () => {
-      resizing.disconnect();
-      made.destroy();
-    };
-  }, [theme, isSwitch]);
+    return new uPlot(options, [[], []], target);
+  };
+  const [holder, plot] = usePlot(create, [theme, isSwitch]);
   useEffect(() => plot?.setData(columnsOf(name, points, gapMs)), [plot, points, gapMs]);
   useEffect(() => plot && showMoment(plot, at), [plot, at]);
 
